@@ -1,0 +1,38 @@
+"""Reading users' files, and writing the lab's own."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+from poseidon_lab.errors import LabError
+
+MAX_TEXT_BYTES = 16 * 2**20
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise LabError(f"{path} is larger than {MAX_TEXT_BYTES >> 20} MiB, which is the limit.")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise LabError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise LabError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write all of `text` or nothing: a reader never sees half a file."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            draft = Path(scratch, path.name)
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(path)
+    except OSError as error:
+        raise LabError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("POSEIDON_LAB_CACHE") or platformdirs.user_cache_dir("poseidon-lab"))

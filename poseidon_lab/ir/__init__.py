@@ -1,0 +1,1 @@
+"""Formats, the operator table, kernels, expressions, and pure passes over them."""

@@ -1,0 +1,174 @@
+"""Assembles a `Function` one instruction at a time."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+from poseidon_lab.errors import LabError
+from poseidon_lab.ir import cfg
+from poseidon_lab.ir.expr import CONDITIONS, Expr, num
+from poseidon_lab.ir.function import Block, Const, Function, Instr, Location, Operand, Param, Value
+from poseidon_lab.ir.types import BOOL, I64, PTR, Type, round_to
+
+MAX_INSTRUCTIONS = 50_000
+
+
+def real_constant(value: Fraction, type_: Type) -> Const:
+    rounded = round_to(value, type_)
+    return Const(rounded, type_, None if rounded == value else num(value))
+
+
+class Builder:
+    def __init__(self, first_id: int = 0, first_label: int = 0) -> None:
+        self._next_id = first_id
+        self._next_label = first_label
+        self._emitted = 0
+        self.blocks: dict[int, list[Instr]] = {}
+        self.params: list[Param] = []
+        self.names: dict[int, str] = {}
+        self.definition: dict[Value, Instr] = {}
+        self.location: Location | None = None
+        self.entry = self.current = self.new_block()
+
+    @classmethod
+    def extending(cls, function: Function) -> "Builder":
+        """A builder whose new values and blocks do not clash with those of `function`."""
+        builder = cls(function.next_id, max(function.block) + 1)
+        builder.params, builder.names = list(function.params), dict(function.names)
+        return builder
+
+    def value(self, type_: Type) -> Value:
+        self._next_id += 1
+        return Value(self._next_id - 1, type_)
+
+    def param(self, name: str, type_: Type, rank: int = 0, written: bool = False) -> Param:
+        shape = tuple(self.value(I64) for _ in range(rank))
+        param = Param(name, type_, self.value(PTR if rank else type_), shape, written)
+        self.params.append(param)
+        self.name(param.value, name)
+        for axis, extent in enumerate(shape):
+            self.name(extent, f"{name}_len" if rank == 1 else f"{name}_len{axis}")
+        return param
+
+    def name(self, operand: Operand, name: str) -> None:
+        if isinstance(operand, Value):
+            self.names.setdefault(operand.id, name)
+
+    def new_block(self) -> int:
+        self.blocks[self._next_label] = []
+        self._next_label += 1
+        return self._next_label - 1
+
+    def append(self, instr: Instr) -> None:
+        self._emitted += 1
+        self.blocks[self.current].append(instr)
+        if instr.result:
+            self.definition[instr.result] = instr
+
+    def emit(
+        self, op: str, type_: Type, *args: Operand, attr: Any = None, flags: Iterable[str] = ()
+    ) -> Value:
+        result = self.value(type_)
+        self.append(Instr(op, args, result, attr, self.location, frozenset(flags)))
+        return result
+
+    def effect(self, op: str, *args: Operand, attr: Any = None) -> None:
+        self.append(Instr(op, args, None, attr, self.location))
+
+    def operation(self, op: str, *args: Operand) -> Value:
+        """Emit an instruction whose type follows from its operands."""
+        return self.emit(op, BOOL if op in CONDITIONS else args[-1].type, *args)
+
+    def check_size(self) -> None:
+        if self._emitted > MAX_INSTRUCTIONS:
+            raise LabError(f"The kernel has more than {MAX_INSTRUCTIONS:,} instructions, which is the limit.")
+
+    def cast(self, operand: Operand, type_: Type) -> Operand:
+        if operand.type is type_:
+            return operand
+        if isinstance(operand, Const) and type_.is_float:
+            value = operand.value if operand.type.is_float else Fraction(operand.value)
+            rounded = round_to(value, type_)
+            unchanged = rounded == value or rounded != rounded
+            return Const(rounded, type_, operand.exact if unchanged else operand.meaning)
+        if isinstance(operand, Const) and operand.type is BOOL:
+            return Const(int(operand.value), type_)
+        return self.emit("cast", type_, operand)
+
+    def jump(self, target: int) -> None:
+        self.effect("jump", attr=(target,))
+
+    def branch(self, condition: Operand) -> tuple[int, int]:
+        """End the current block with a branch to two new ones."""
+        targets = self.new_block(), self.new_block()
+        self.effect("branch", condition, attr=targets)
+        return targets
+
+    def phi(self, incoming: Mapping[int, Operand]) -> Value:
+        operands = list(incoming.values())
+        return self.emit("phi", operands[0].type, *operands, attr=tuple(incoming))
+
+    def extend_phi(self, header: int, phi: Value, operand: Operand) -> None:
+        """Give a loop's phi its operand for the edge from the current block."""
+        instrs = self.blocks[header]
+        index = next(i for i, instr in enumerate(instrs) if instr.result == phi)
+        old = instrs[index]
+        instrs[index] = replace(old, args=(*old.args, operand), attr=(*old.attr, self.current))
+        self.definition[phi] = instrs[index]
+
+    def choose(self, condition: Operand, *arms: Callable[[], Sequence[Operand]]) -> list[Value]:
+        """Branch to the first or second arm and merge their values, each in the wider of its types."""
+        ends = {}
+        for label, arm in zip(self.branch(condition), arms):
+            self.current = label
+            values = arm()
+            ends[self.current] = values
+        types = [widest(column) for column in zip(*ends.values())]
+        merge = self.new_block()
+        for self.current, values in ends.items():
+            ends[self.current] = [self.cast(value, type_) for value, type_ in zip(values, types)]
+            self.jump(merge)
+        self.current = merge
+        return [self.phi({label: values[i] for label, values in ends.items()}) for i in range(len(types))]
+
+    def finish(self, name: str, results: Sequence[Type]) -> Function:
+        successors = {label: instrs[-1].attr or () for label, instrs in self.blocks.items() if instrs}
+        order = cfg.reverse_postorder(self.entry, successors)
+        order.sort(key=lambda label: self.blocks[label][-1].op == "ret")
+        blocks = tuple(Block(label, tuple(self.blocks[label])) for label in order)
+        return Function(name, tuple(self.params), tuple(results), blocks, self.names)
+
+    def copy(self, function: Function, visit: Callable[[Instr], None]) -> None:
+        """Lay out `function`'s blocks again, with `visit` emitting what stands for each instruction.
+
+        `visit` may split a block; the phis that name it are pointed at its last part.
+        """
+        del self.blocks[self.entry]
+        self.entry = function.blocks[0].label
+        last_part = {}
+        for block in function.blocks:
+            self.blocks[block.label] = []
+            self.current = block.label
+            for instr in block.instrs:
+                self.location = instr.location
+                visit(instr)
+            last_part[block.label] = self.current
+        for label in last_part:
+            self.blocks[label] = [
+                replace(i, attr=tuple(last_part[p] for p in i.attr)) if i.op == "phi" else i
+                for i in self.blocks[label]
+            ]
+
+
+_WIDTH = [BOOL, I64, Type.F32, Type.F64]
+
+
+def widest(operands: Iterable[Operand]) -> Type:
+    return max((operand.type for operand in operands), key=_WIDTH.index)
+
+
+def named_constant(name: str, type_: Type) -> Const:
+    value = {"PI": math.pi, "E": math.e, "INFINITY": math.inf, "NAN": math.nan}
+    return Const(round_to(value[name], type_), type_, Expr(name))

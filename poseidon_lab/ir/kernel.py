@@ -1,0 +1,78 @@
+"""A kernel: a user's numeric function, in the lab's IR."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from poseidon_lab.errors import LabError
+from poseidon_lab.ir import canonical
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.types import Type
+
+
+@dataclass(frozen=True)
+class ArgumentType:
+    """What the inputs show about an argument; None where they leave it open."""
+
+    type: Type | None = None
+    rank: int = 0
+
+
+Signature: TypeAlias = Mapping[str, ArgumentType]
+
+
+@dataclass(frozen=True)
+class Precondition:
+    """Where a kernel is meant to be used: closed bounds per argument, and a test for the rest."""
+
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    # Takes the kernel's arguments, and returns 1 where they are allowed and 0 where not.
+    test: Function | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Kernel:
+    """A numeric function that the lab can explore. Make one with `lab.kernel` or `lab.load`."""
+
+    name: str
+    # The body, or for a language without types, what builds it from the argument types.
+    definition: Function | Callable[[Signature], Function]
+    precondition: Precondition | None = None
+    signature: Signature = field(default_factory=dict)
+    python: Callable[..., Any] | None = None
+
+    @cached_property
+    def body(self) -> Function:
+        """As written: the baseline, and the definition of the exact value."""
+        return self.definition if isinstance(self.definition, Function) else self.definition(self.signature)
+
+    @cached_property
+    def canonical(self) -> Function:
+        return canonical.canonicalize(self.body)
+
+    @property
+    def canonical_hash(self) -> str:
+        """Upstream's CanonicalHash."""
+        return canonical.canonical_hash(self.canonical)
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return tuple(param.name for param in self.body.params)
+
+    def specialized(self, signature: Signature) -> "Kernel":
+        return self if signature == self.signature else replace(self, signature=signature)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the Python function that the kernel was made from."""
+        if self.python is None:
+            raise LabError(f"{self.name} has no Python function to call. Run it with study.baseline.jit().")
+        return self.python(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The decorator took the function's name, so pickle could not find the function again.
+        return Kernel, (self.name, self.definition, self.precondition, self.signature)
+
+    def __repr__(self) -> str:
+        count = len(canonical.slots(self.canonical))
+        return f"<Kernel {self.name}({', '.join(self.arguments)}): {count} operations>"

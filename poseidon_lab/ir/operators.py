@@ -1,0 +1,187 @@
+"""The operator table: one row holds all that the lab knows about a floating-point operator."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from poseidon_lab.ir import reals
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`name` is also the libm, C and FPCore name, unless the operator has a `symbol`."""
+
+    name: str
+    # One partial derivative per operand, over the operands a, b, c and the result r.
+    partials: tuple[str, ...]
+    # Exact evaluation: on Arb balls, and in an mpmath context.
+    ball: Callable[..., Any]
+    mp: Callable[..., Any]
+    # True where the operands are certainly outside the real domain.
+    undefined: Callable[..., Any] | None = None
+    symbol: str = ""
+    # An LLVM instruction or intrinsic. Without one the operator is a call to libm.
+    llvm: str = ""
+    math: str = ""
+    numpy: str = ""
+    sympy: str = ""
+    # Its row in a cost model, where that is not `name`.
+    priced_as: str = ""
+    # For an operator that upstream does not optimize: the row to use where a cost model lacks its own.
+    priced_like: str = ""
+
+    @property
+    def arity(self) -> int:
+        return len(self.partials)
+
+    @property
+    def optimizable(self) -> bool:
+        """Whether upstream gives it a slot."""
+        return not self.priced_like
+
+    @property
+    def is_libm_call(self) -> bool:
+        return not self.llvm
+
+    @property
+    def cost_row(self) -> str:
+        return self.priced_as or self.name
+
+
+def _arithmetic(name: str, symbol: str, numpy: str, partials: tuple[str, ...], **row: Any) -> Operator:
+    ball = row.pop("ball")
+    return Operator(
+        name,
+        partials,
+        ball,
+        lambda _, *operands: ball(*operands),
+        symbol=symbol,
+        llvm=f"f{name}",
+        numpy=numpy,
+        priced_as=f"f{name}",
+        **row,
+    )
+
+
+def _function(name: str, *partials: str, **row: Any) -> Operator:
+    """A row for a function that has the same name everywhere, except as `row` says."""
+    defaults: dict[str, Any] = {
+        "ball": lambda a: getattr(a, name)(),
+        "mp": lambda m, *operands: getattr(m, name)(*operands),
+        "math": name,
+        "numpy": name,
+    }
+    return Operator(name, partials, **(defaults | row))
+
+
+def _piecewise(name: str, *partials: str, exact: Callable[..., Any], **row: Any) -> Operator:
+    """A row for a function built on floor, which `exact` takes as its first argument."""
+    return _function(
+        name,
+        *partials,
+        ball=lambda *operands: exact(reals.ball_floor, *operands),
+        mp=lambda m, *operands: exact(m.floor, *operands),
+        **row,
+    )
+
+
+def _digamma_template() -> str:
+    """Digamma, which libm lacks: reflection, ten steps of the recurrence, then Stirling's series."""
+    x = "(if (< a 0.5) (- 1 a) a)"
+    t = f"(/ 1 (+ {x} 10))"
+    series = "1/132"
+    for coefficient in ("1/240", "1/252", "1/120", "1/12"):
+        series = f"(- {coefficient} (* (* {t} {t}) {series}))"
+    value = f"(- (- (log {t})) (* {t} (+ 0.5 (* {t} {series}))))"
+    for step in range(10):
+        value = f"(- {value} (/ 1 (+ {x} {step})))"
+    return f"(- {value} (if (< a 0.5) (/ PI (tan (* PI a))) 0))"
+
+
+_DIGAMMA = _digamma_template()
+_GAUSSIAN = "(* (/ 2 (sqrt PI)) (exp (- (* a a))))"
+_ASIN = "(/ 1 (sqrt (* (- 1 a) (+ 1 a))))"
+
+# fmt: off
+_ROWS = (
+    _arithmetic("neg", "-", "negative", ("-1",), ball=lambda a: -a),
+    _arithmetic("add", "+", "add", ("1", "1"), ball=lambda a, b: a + b),
+    _arithmetic("sub", "-", "subtract", ("1", "-1"), ball=lambda a, b: a - b),
+    _arithmetic("mul", "*", "multiply", ("b", "a"), ball=lambda a, b: a * b),
+    _arithmetic("div", "/", "divide", ("(/ 1 b)", "(- (/ r b))"), ball=lambda a, b: a / b,
+                undefined=lambda a, b: b == 0),
+    _function("fma", "b", "a", "1", ball=lambda a, b, c: a * b + c, mp=lambda m, a, b, c: a * b + c,
+              llvm="llvm.fma", numpy=""),
+    _function("sqrt", "(/ 0.5 r)", undefined=lambda a: a < 0, llvm="llvm.sqrt"),
+    _function("cbrt", "(/ 1 (* 3 (* r r)))", ball=reals.ball_cbrt, mp=lambda m, a: m.sign(a) * m.cbrt(abs(a))),
+    _function("hypot", "(/ a r)", "(/ b r)", ball=lambda a, b: (a * a + b * b).nonnegative_part().sqrt()),
+    _function("pow", "(if (== b 0) 0 (* b (pow a (- b 1))))", "(if (> a 0) (* r (log a)) 0)",
+              ball=reals.ball_pow, mp=lambda m, a, b: m.power(a, b), undefined=reals.pow_undefined,
+              numpy="power", sympy="Pow"),
+    _function("exp", "r", sympy="exp"),
+    _function("exp2", "(* r (log 2))", ball=lambda a: reals.ball_pow(type(a)(2), a),
+              mp=lambda m, a: m.power(2, a), sympy="exp2"),
+    _function("expm1", "(exp a)", sympy="expm1"),
+    _function("log", "(/ 1 a)", undefined=lambda a: a <= 0, sympy="log"),
+    _function("log2", "(/ 1 (* a (log 2)))", ball=lambda a: a.log_base(2), mp=lambda m, a: m.log(a, 2),
+              undefined=lambda a: a <= 0, sympy="log2"),
+    _function("log10", "(/ 1 (* a (log 10)))", ball=lambda a: a.log_base(10), undefined=lambda a: a <= 0,
+              sympy="log10"),
+    _function("log1p", "(/ 1 (+ 1 a))", undefined=lambda a: a <= -1, sympy="log1p"),
+    _function("sin", "(cos a)", sympy="sin"),
+    _function("cos", "(- (sin a))", sympy="cos"),
+    _function("tan", "(+ 1 (* r r))", sympy="tan"),
+    _function("asin", _ASIN, undefined=lambda a: abs(a) > 1, numpy="arcsin", sympy="asin"),
+    _function("acos", f"(- {_ASIN})", undefined=lambda a: abs(a) > 1, numpy="arccos", sympy="acos"),
+    _function("atan", "(/ 1 (+ 1 (* a a)))", numpy="arctan", sympy="atan"),
+    _function("atan2", "(/ (/ b (hypot a b)) (hypot a b))", "(- (/ (/ a (hypot a b)) (hypot a b)))",
+              ball=lambda a, b: type(a).atan2(a, b), numpy="arctan2", sympy="atan2"),
+    _function("sinh", "(cosh a)", sympy="sinh"),
+    _function("cosh", "(sinh a)", sympy="cosh"),
+    _function("tanh", "(/ 1 (* (cosh a) (cosh a)))", sympy="tanh"),
+    _function("asinh", "(/ 1 (hypot a 1))", numpy="arcsinh", sympy="asinh"),
+    _function("acosh", "(/ 1 (* (sqrt (- a 1)) (sqrt (+ a 1))))", undefined=lambda a: a < 1,
+              numpy="arccosh", sympy="acosh"),
+    _function("atanh", "(/ 1 (* (- 1 a) (+ 1 a)))", undefined=lambda a: abs(a) >= 1, numpy="arctanh",
+              sympy="atanh"),
+    _function("erf", _GAUSSIAN, numpy="", sympy="erf"),
+    _function("erfc", f"(- {_GAUSSIAN})", mp=reals.mp_erfc, numpy="", sympy="erfc", priced_like="erf"),
+    _function("lgamma", _DIGAMMA, ball=reals.ball_lgamma, mp=lambda m, a: m.loggamma(a).real,
+              undefined=reals.is_gamma_pole, numpy="", sympy="loggamma"),
+    _function("tgamma", f"(* r {_DIGAMMA})", ball=lambda a: a.gamma(), mp=lambda m, a: m.gamma(a),
+              undefined=reals.is_gamma_pole, math="gamma", numpy="", sympy="gamma"),
+    _function("fabs", "(copysign 1 a)", ball=abs, llvm="llvm.fabs", sympy="Abs"),
+    _function("copysign", "(* (copysign 1 a) (copysign 1 b))", "0", ball=reals.ball_copysign,
+              mp=lambda m, a, b: -abs(a) if b < 0 else abs(a), llvm="llvm.copysign"),
+    _function("fmax", "(if (== r a) 1 0)", "(if (== r a) 0 1)", ball=reals.ball_max,
+              mp=lambda m, a, b: max(a, b), llvm="llvm.maxnum", math="", sympy="Max", priced_as="maxnum"),
+    _function("fmin", "(if (== r a) 1 0)", "(if (== r a) 0 1)", ball=lambda a, b: -reals.ball_max(-a, -b),
+              mp=lambda m, a, b: min(a, b), llvm="llvm.minnum", math="", sympy="Min", priced_as="minnum"),
+    _function("fdim", "(if (> a b) 1 0)", "(if (> a b) -1 0)", ball=lambda a, b: (a - b).max(0),
+              mp=lambda m, a, b: max(a - b, m.zero), math="", numpy=""),
+    _piecewise("floor", "0", exact=lambda floor, a: floor(a), llvm="llvm.floor", sympy="floor"),
+    _piecewise("ceil", "0", exact=lambda floor, a: -floor(-a), llvm="llvm.ceil", sympy="ceiling"),
+    _piecewise("trunc", "0", exact=reals.trunc, llvm="llvm.trunc"),
+    _piecewise("rint", "0", exact=reals.rint, llvm="llvm.rint", math=""),
+    _piecewise("round", "0", exact=reals.round_away, llvm="llvm.round", math="", numpy=""),
+    _piecewise("fmod", "1", "(- (rint (/ (- a r) b)))", undefined=lambda a, b: b == 0,
+               exact=lambda floor, a, b: a - b * reals.trunc(floor, a / b)),
+    _piecewise("remainder", "1", "(- (rint (/ (- a r) b)))", undefined=lambda a, b: b == 0, numpy="",
+               exact=lambda floor, a, b: a - b * reals.rint(floor, a / b)),
+)
+# fmt: on
+
+OPERATORS = {row.name: row for row in _ROWS}
+
+COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+# Integer division and remainder round towards minus infinity, as Python's do.
+INTEGER_OPS = {
+    "iadd": "+",
+    "isub": "-",
+    "imul": "*",
+    "idiv": "//",
+    "imod": "%",
+    "iand": "&",
+    "ior": "|",
+    "ixor": "^",
+}

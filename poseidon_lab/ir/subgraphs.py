@@ -1,0 +1,95 @@
+"""Subgraphs: connected floating-point operations, in upstream's order and numbering."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from poseidon_lab.ir.expr import Expr, var
+from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.naming import unique_names
+from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.types import Type
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    """A view of a function. All three lists are in the order of upstream's flood fill."""
+
+    function: Function
+    operations: tuple[Instr, ...]
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    # The variable that stands for each value in expressions.
+    names: Mapping[Value, str]
+
+    @property
+    def type(self) -> Type:
+        return self.operations[0].value.type
+
+    @cached_property
+    def in_program_order(self) -> list[Instr]:
+        members = {instr.value for instr in self.operations}
+        return [instr for instr in self.function.instructions() if instr.result in members]
+
+    @cached_property
+    def expressions(self) -> dict[Value, Expr]:
+        """The real function that each input and operation computes."""
+        found = {value: var(self.names[value]) for value in self.inputs}
+        for instr in self.in_program_order:
+            args = (arg.meaning if isinstance(arg, Const) else found[arg] for arg in instr.args)
+            found[instr.value] = Expr(instr.op, tuple(args))
+        return found
+
+    def cone(self, output: Value) -> list[Instr]:
+        """The operations that `output` needs, in program order."""
+        needed: set[Operand] = {output}
+        for instr in reversed(self.in_program_order):
+            if instr.value in needed:
+                needed.update(instr.args)
+        return [instr for instr in self.in_program_order if instr.value in needed]
+
+
+def components(function: Function, member: Callable[[Instr], bool]) -> list[Subgraph]:
+    """The connected sets of instructions that satisfy `member`, in order of discovery."""
+    names = unique_names(function)
+    seen: set[Value] = set()
+    found = []
+    for start in function.instructions():
+        if not member(start) or start.value in seen:
+            continue
+        operations: list[Instr] = []
+        inputs: dict[Value, None] = {}
+        outputs: dict[Value, None] = {}
+        stack = [start]
+        while stack:
+            node = stack.pop()
+            if node.value in seen:
+                continue
+            seen.add(node.value)
+            operations.append(node)
+            for operand in node.args:
+                if isinstance(operand, Value):
+                    source = function.definition.get(operand)
+                    if source and member(source):
+                        stack.append(source)
+                    else:
+                        inputs[operand] = None
+            # LLVM lists the newest use first, so the earliest user ends on top of the stack.
+            for user in reversed(function.users[node.value]):
+                if member(user):
+                    stack.append(user)
+                else:
+                    outputs[node.value] = None
+        found.append(Subgraph(function, tuple(operations), tuple(inputs), tuple(outputs), names))
+    return found
+
+
+def subgraphs(function: Function) -> list[Subgraph]:
+    """Upstream's subgraphs: lone operations are dropped, and the last one found comes first."""
+    found = components(function, lambda instr: instr.has_slot)
+    return [subgraph for subgraph in reversed(found) if len(subgraph.operations) > 1]
+
+
+def regions(function: Function) -> list[Subgraph]:
+    """Like subgraphs, but with lone operations, and not cut at the operators that upstream skips."""
+    return components(function, lambda instr: instr.op in OPERATORS)[::-1]
