@@ -1,0 +1,1 @@
+"""Python, SymPy and FPCore, each to a `Kernel`."""

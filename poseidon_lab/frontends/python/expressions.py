@@ -1,0 +1,303 @@
+"""Lowering of Python expressions."""
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.frontends.python import arithmetic, library, sequences
+from poseidon_lab.frontends.python.arithmetic import binary, compare, logical_not, scalar, truth
+from poseidon_lab.frontends.python.capture import Builtin, Captured, NamedReal, Opaque, dotted
+from poseidon_lab.frontends.python.merging import Variables, join
+from poseidon_lab.frontends.python.values import (
+    UNBOUND,
+    ArrayRef,
+    Context,
+    Kind,
+    Scalar,
+    Unusable,
+    describe,
+    float_scalar,
+    int_scalar,
+)
+from poseidon_lab.ir.builder import named_constant
+from poseidon_lab.ir.expr import Expr
+from poseidon_lab.ir.function import Const, Operand
+from poseidon_lab.ir.types import BOOL, F32, F64
+
+# fmt: off
+_BINARY = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow", ast.Mod: "mod",
+    ast.FloorDiv: "floordiv", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
+    ast.LShift: "lshift", ast.RShift: "rshift",
+}
+# fmt: on
+_COMPARE = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
+_REDUCTIONS = ("sum", "prod", "max", "min")
+# Evaluating these costs nothing and cannot fail, so they need no branch around them.
+_HARMLESS = (ast.Name, ast.Constant, ast.Compare, ast.BoolOp, ast.cmpop, ast.boolop, ast.Load)
+
+
+@dataclass(frozen=True)
+class Closure:
+    """A function defined inside another. It reads the variables of its `owner` when it is called."""
+
+    tree: ast.FunctionDef | ast.Lambda
+    owner: "Expressions"
+
+
+class Expressions(ABC):
+    """One activation of a function."""
+
+    def __init__(self, context: Context, source: Captured, variables: Variables) -> None:
+        self.context = context
+        self.builder = context.builder
+        self.source = source
+        self.variables = variables
+
+    @abstractmethod
+    def inline(self, function: Captured | Closure, args: Sequence[Any], keywords: dict[str, Any]) -> Any: ...
+
+    @abstractmethod
+    def assign(self, target: ast.expr, value: Any) -> None: ...
+
+    @abstractmethod
+    def reduce(self, step: Callable[[Any, Scalar], Scalar], start: Any, node: ast.expr) -> Any: ...
+
+    def value(self, node: ast.expr) -> Any:
+        outer = self.builder.location
+        self.builder.location = self.source.location(node)
+        result = self.dispatch(node)
+        self.builder.location = outer
+        return result
+
+    def number(self, node: ast.expr) -> Scalar:
+        return scalar(self.context, self.value(node))
+
+    def condition(self, node: ast.expr) -> Operand:
+        return truth(self.context, self.value(node))
+
+    def dispatch(self, node: ast.expr) -> Any:
+        context = self.context
+        match node:
+            case ast.Constant():
+                return self.constant(node.value, repr(node.value))
+            case ast.Name() | ast.Attribute():
+                return self.lookup(node)
+            case ast.Tuple() | ast.List():
+                return tuple(self.spread(node.elts))
+            case ast.UnaryOp(op=ast.USub()):
+                return arithmetic.negate(context, self.number(node.operand))
+            case ast.UnaryOp(op=ast.UAdd()):
+                return self.number(node.operand)
+            case ast.UnaryOp(op=ast.Not()):
+                return Scalar(logical_not(context, self.condition(node.operand)), Kind.BOOL)
+            case ast.BinOp():
+                return self.operate(node.op, self.value(node.left), self.value(node.right))
+            case ast.Compare():
+                return self.comparison(self.value(node.left), node.ops, node.comparators)
+            case ast.BoolOp():
+                return self.logical(node.op, node.values)
+            case ast.IfExp():
+                arms = [lambda arm=arm: self.value(arm) for arm in (node.body, node.orelse)]
+                return self.either(self.condition(node.test), *arms, [node.body, node.orelse])
+            case ast.Subscript():
+                return self.subscript(node)
+            case ast.Call():
+                return self.call(node)
+            case ast.NamedExpr():
+                self.assign(node.target, value := self.value(node.value))
+                return value
+            case ast.Lambda():
+                return Closure(node, self)
+            case ast.ListComp() | ast.GeneratorExp():
+                return tuple(self.comprehension(node.elt, node.generators))
+        context.fail(f"{ast.unparse(node)} is not supported in a kernel")
+
+    def constant(self, value: Any, name: str) -> Any:
+        if isinstance(value, bool | np.bool_):
+            return Scalar(Const(bool(value), BOOL), Kind.BOOL)
+        if isinstance(value, int | np.integer):
+            return arithmetic.literal_integer(self.context, int(value))
+        if isinstance(value, np.float32):
+            return Scalar(Const(float(value), F32), Kind.SINGLE)
+        if isinstance(value, float):
+            return Scalar(Const(float(value), F64), Kind.WEAK if type(value) is float else Kind.DOUBLE)
+        if isinstance(value, NamedReal):
+            real = named_constant(value.name, F64)
+            meaning = Expr(value.name) if value.factor == 1 else Expr(value.name) * value.factor
+            return Scalar(Const(real.value * value.factor, F64, meaning), Kind.WEAK)
+        if isinstance(value, np.ndarray):
+            kind = Kind.INT if value.dtype.kind != "f" else Kind.SINGLE if value.itemsize == 4 else Kind.DOUBLE
+            array = sequences.table(self.context, value, kind)
+            self.builder.name(array.pointer, name)
+            return array
+        if isinstance(value, tuple):
+            return tuple(self.constant(item, name) for item in value)
+        if value is None or isinstance(value, str | dict | Builtin | Captured):
+            return value
+        reason = value.reason if isinstance(value, Opaque) else f"{type(value).__name__} is not supported"
+        self.context.fail(f"{name} cannot be used in a kernel: {reason}")
+
+    def lookup(self, node: ast.Name | ast.Attribute) -> Any:
+        path = dotted(node) or ""
+        if path in self.source.free and path.partition(".")[0] not in self.variables:
+            return self.constant(self.source.free[path], path)
+        if isinstance(node, ast.Attribute):
+            return self.attribute(self.value(node.value), node)
+        value = self.variables.get(node.id, UNBOUND)
+        if isinstance(value, Unusable):
+            self.context.fail(f"{node.id} cannot be used here: {value.reason}")
+        return value
+
+    def attribute(self, array: Any, node: ast.Attribute) -> Any:
+        if node.attr not in ("shape", "size"):
+            self.context.fail(f"{ast.unparse(node)} is not supported; an array has .shape and .size here")
+        if not isinstance(array, ArrayRef):
+            sequences.not_an_array(self.context, array)
+        if node.attr == "shape":
+            return tuple(map(int_scalar, array.shape))
+        size = array.shape[0]
+        for extent in array.shape[1:]:
+            size = arithmetic.integer_op(self.context, "mul", size, extent)
+        return int_scalar(size)
+
+    def need_axes(self, node: ast.expr, count: int) -> None:
+        """If `node` is `a.shape` of an argument, then `a` has at least `count` axes."""
+        if isinstance(node, ast.Attribute) and node.attr == "shape":
+            array = self.value(node.value)
+            if isinstance(array, ArrayRef) and array.argument and len(array.shape) < count:
+                element = Scalar(array.offset, Kind.INT, argument=array.argument)
+                sequences.not_an_array(self.context, element)
+
+    def spread(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        values: list[Any] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                values += sequences.unpack(self.context, self.value(node.value))
+            else:
+                values.append(self.value(node))
+        return values
+
+    def operate(self, op: ast.operator, left: Any, right: Any) -> Any:
+        context = self.context
+        if type(op) not in _BINARY:
+            context.fail("the @ operator is not supported; write the product as loops")
+        if isinstance(left, tuple) and isinstance(right, tuple) and isinstance(op, ast.Add):
+            return left + right
+        if isinstance(left, tuple) and isinstance(op, ast.Mult):
+            times = scalar(context, right).constant
+            if times is None or times * len(left) > sequences.MAX_LOCAL_ELEMENTS:
+                context.fail(f"a list needs a constant length of at most {sequences.MAX_LOCAL_ELEMENTS}")
+            return left * times
+        return binary(context, _BINARY[type(op)], scalar(context, left), scalar(context, right))
+
+    def either(self, condition: Operand, yes: Any, no: Any, nodes: Sequence[ast.expr]) -> Any:
+        """The value of yes() or of no(). `nodes` is the syntax that they evaluate."""
+        if isinstance(condition, Const):
+            return yes() if condition.value else no()
+        if all(isinstance(part, _HARMLESS) for node in nodes for part in ast.walk(node)):
+            first, second = yes(), no()
+            if isinstance(first, Scalar) and isinstance(second, Scalar):
+                return arithmetic.select(self.context, condition, first, second)
+        before, edges = self.variables, []
+        for self.builder.current, arm in zip(self.builder.branch(condition), (yes, no)):
+            self.variables = dict(before)
+            value = arm()
+            edges.append((self.builder.current, self.variables | {"<value>": value}))
+        self.variables = join(self.context, edges) or {}
+        if isinstance(result := self.variables.pop("<value>"), Unusable):
+            self.context.fail("the two arms of this conditional are not the same kind of thing")
+        return result
+
+    def both(self, op: ast.boolop, first: Any, rest: Callable[[], Any], nodes: Sequence[ast.expr]) -> Any:
+        """`first and rest()` or `first or rest()`."""
+        condition = truth(self.context, first)
+        if isinstance(first, Scalar) and first.kind is Kind.BOOL and not isinstance(condition, Const):
+            first = Scalar(Const(isinstance(op, ast.Or), BOOL), Kind.BOOL)
+        arms = (rest, lambda: first) if isinstance(op, ast.And) else (lambda: first, rest)
+        return self.either(condition, *arms, nodes)
+
+    def logical(self, op: ast.boolop, nodes: Sequence[ast.expr]) -> Any:
+        first = self.value(nodes[0])
+        return self.both(op, first, lambda: self.logical(op, nodes[1:]), nodes[1:]) if nodes[1:] else first
+
+    def comparison(self, left: Any, ops: Sequence[ast.cmpop], nodes: Sequence[ast.expr]) -> Any:
+        context, op, right = self.context, ops[0], self.value(nodes[0])
+        if isinstance(op, ast.In | ast.NotIn):
+            holds = Scalar(Const(False, BOOL), Kind.BOOL)
+            for item in sequences.unpack(context, right):
+                equal = compare(context, "eq", scalar(context, left), scalar(context, item))
+                holds = equal if holds.constant is False else binary(context, "or", holds, equal)
+            result = holds if isinstance(op, ast.In) else Scalar(logical_not(context, holds.operand), Kind.BOOL)
+        elif isinstance(right, str | None) and isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
+            result = Scalar(Const((left == right) == isinstance(op, ast.Is | ast.Eq), BOOL), Kind.BOOL)
+        elif type(op) in _COMPARE:
+            result = compare(context, _COMPARE[type(op)], scalar(context, left), scalar(context, right))
+        else:
+            context.fail("`is` can only compare with None here")
+        if len(ops) == 1:
+            return result
+        return self.both(ast.And(), result, lambda: self.comparison(right, ops[1:], nodes[1:]), nodes[1:])
+
+    def indices(self, node: ast.expr) -> list[Any]:
+        def index(part: ast.expr) -> Any:
+            if not isinstance(part, ast.Slice):
+                return self.value(part)
+            return slice(*(bound and self.value(bound) for bound in (part.lower, part.upper, part.step)))
+
+        return [index(part) for part in (node.elts if isinstance(node, ast.Tuple) else [node])]
+
+    def subscript(self, node: ast.Subscript) -> Any:
+        indices = self.indices(node.slice)
+        position = indices[0].constant if isinstance(indices[0], Scalar) else None
+        self.need_axes(node.value, (position or 0) + 1)
+        value = self.value(node.value)
+        if isinstance(value, dict):
+            key = indices[0] if position is None else position
+            if not isinstance(key, str | int) or key not in value:
+                self.context.fail(f"{ast.unparse(node)} needs a constant key that the dict holds")
+            return self.constant(value[key], ast.unparse(node))
+        return sequences.subscript(self.context, value, indices, ast.unparse(node.value))
+
+    def comprehension(self, element: ast.expr, clauses: Sequence[ast.comprehension]) -> list[Any]:
+        if not clauses:
+            self.builder.check_size()
+            return [self.value(element)]
+        outer, values = dict(self.variables), []
+        for item in sequences.unpack(self.context, self.value(clauses[0].iter)):
+            self.assign(clauses[0].target, item)
+            tests = [self.condition(test) for test in clauses[0].ifs]
+            if not all(isinstance(test, Const) for test in tests):
+                self.context.fail("a list whose length depends on the inputs is not supported")
+            if all(isinstance(test, Const) and test.value for test in tests):
+                values += self.comprehension(element, clauses[1:])
+        self.variables = outer
+        return values
+
+    def call(self, node: ast.Call) -> Any:
+        context, function = self.context, self.value(node.func)
+        if isinstance(function, Builtin) and function.name in _REDUCTIONS and not node.keywords:
+            if function.library == "numpy":
+                context.fail(f"numpy.{function.name} is not supported; use Python's own, or a loop")
+            if len(node.args) == 1 or (function.name == "sum" and len(node.args) == 2):
+                return self.reduction(function.name, *node.args)
+        args = self.spread(node.args)
+        keywords = {keyword.arg or "**": self.value(keyword.value) for keyword in node.keywords}
+        if isinstance(function, Builtin):
+            return library.call(context, function, args, keywords)
+        if isinstance(function, Captured | Closure):
+            return self.inline(function, args, keywords)
+        context.fail(f"{ast.unparse(node.func)} is {describe(function)}, which cannot be called")
+
+    def reduction(self, name: str, items: ast.expr, start: ast.expr | None = None) -> Any:
+        context = self.context
+        if name in ("max", "min"):
+            nothing = float_scalar(-np.inf if name == "max" else np.inf)
+            return self.reduce(lambda best, item: library.extremum(context, name, best, item), nothing, items)
+        first = self.value(start) if start else int_scalar(int(name == "prod"))
+        op = "add" if name == "sum" else "mul"
+        return self.reduce(lambda total, item: binary(context, op, scalar(context, total), item), first, items)

@@ -1,0 +1,409 @@
+"""Lowering of Python statements and whole functions."""
+
+import ast
+import inspect
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from poseidon_lab.frontends.nesting import deep_recursion
+from poseidon_lab.frontends.python import merging, sequences
+from poseidon_lab.frontends.python.arithmetic import integer_op, scalar, to_kind
+from poseidon_lab.frontends.python.capture import Builtin, Captured, body_nodes
+from poseidon_lab.frontends.python.expressions import Closure, Expressions
+from poseidon_lab.frontends.python.merging import Edge, Layout, Variables, join
+from poseidon_lab.frontends.python.values import (
+    KIND_OF,
+    UNBOUND,
+    ArrayRef,
+    Context,
+    Kind,
+    Restart,
+    Scalar,
+    Stream,
+    Unusable,
+    int_scalar,
+    placeholder,
+)
+from poseidon_lab.ir import passes
+from poseidon_lab.ir.builder import Builder
+from poseidon_lab.ir.function import FALSE, WHILE_TICKS, Const, Function, Operand, Value, integer
+from poseidon_lab.ir.kernel import ArgumentType, Signature
+from poseidon_lab.ir.types import Type
+
+_MAX_CALL_DEPTH = 64
+_UNSUPPORTED = {
+    ast.Try: "try",
+    ast.With: "with",
+    ast.Global: "global",
+    ast.Nonlocal: "nonlocal",
+    ast.Delete: "del",
+    ast.ClassDef: "class",
+    ast.Match: "match",
+}
+
+
+@dataclass
+class _Loop:
+    breaks: list[Edge] = field(default_factory=list)
+    continues: list[Edge] = field(default_factory=list)
+
+
+@dataclass
+class _Carried:
+    """The layouts of the variables that each loop carries, in the order that loops are met."""
+
+    layouts: list[dict[str, Layout]] = field(default_factory=list)
+    met: int = 0
+
+    def next_loop(self) -> dict[str, Layout]:
+        self.met += 1
+        if self.met > len(self.layouts):
+            self.layouts.append({})
+        return self.layouts[self.met - 1]
+
+
+def lower_function(source: Captured, signature: Signature, precision: Type) -> Function:
+    """Types come from annotations, from `signature`, and from use: what is indexed is an array."""
+    arguments = {}
+    for name in _signature(source.tree).parameters:
+        given = signature.get(name, ArgumentType())
+        arguments[name] = replace(given, type=source.annotations.get(name) or given.type or precision)
+    carried = _Carried()
+    with deep_recursion(source.name):
+        while True:
+            known, carried.met = dict(arguments), 0
+            try:
+                return _lower_once(source, Context(Builder(), arguments), carried)
+            except Restart:
+                if arguments != known:
+                    carried.layouts.clear()
+
+
+def _lower_once(source: Captured, context: Context, carried: _Carried) -> Function:
+    builder, variables = context.builder, Variables()
+    builder.location = source.location(source.tree)
+    if source.tree.args.vararg or source.tree.args.kwarg:
+        context.fail("a kernel cannot take *args or **kwargs; name each argument")
+    for name, argument in context.arguments.items():
+        assert argument.type is not None
+        param, kind = builder.param(name, argument.type, argument.rank), KIND_OF[argument.type]
+        context.nonnegative.update(param.shape)
+        if param.rank:
+            variables[name] = ArrayRef(param.value, kind, param.shape, argument=name)
+        else:
+            variables[name] = Scalar(param.value, kind, frozenset([name]), name)
+    results = _flatten(context, _Statements(context, source, variables, carried, 0).run(source.tree))
+    if not results and not context.written:
+        builder.location = source.location(source.tree)
+        context.fail(f"{source.name} returns nothing and writes no array, so there is nothing to measure")
+    builder.effect("ret", *results)
+    defaults: dict[str, Any] = {name: v for name, v in source.defaults.items() if isinstance(v, numbers.Real)}
+    builder.params = [
+        replace(p, written=p.name in context.written, default=defaults.get(p.name)) for p in builder.params
+    ]
+    return passes.tidy(builder.finish(source.name, [result.type for result in results]))
+
+
+def _flatten(context: Context, value: Any) -> list[Operand]:
+    if value is None or value is UNBOUND:
+        return []
+    if isinstance(value, ArrayRef) and value.argument in context.written:
+        return []  # Every buffer is returned anyway.
+    if isinstance(value, tuple | ArrayRef | Stream):
+        return [leaf for item in sequences.unpack(context, value) for leaf in _flatten(context, item)]
+    number = scalar(context, value)
+    return [to_kind(context, number, max(number.kind, Kind.WEAK)).operand]
+
+
+def _signature(tree: ast.FunctionDef | ast.Lambda) -> inspect.Signature:
+    """The parameters, with the syntax of their defaults."""
+    make, args = inspect.Parameter, tree.args
+    positional = [*args.posonlyargs, *args.args]
+    defaults = [make.empty] * (len(positional) - len(args.defaults)) + list(args.defaults)
+    params = [make(a.arg, make.POSITIONAL_OR_KEYWORD, default=d) for a, d in zip(positional, defaults)]
+    params += [make(args.vararg.arg, make.VAR_POSITIONAL)] if args.vararg else []
+    keyword_only = zip(args.kwonlyargs, args.kw_defaults)
+    params += [make(a.arg, make.KEYWORD_ONLY, default=d or make.empty) for a, d in keyword_only]
+    return inspect.Signature(params)
+
+
+def _assigned(nodes: Sequence[ast.AST]) -> list[str]:
+    parts = (part for node in nodes for part in ast.walk(node))
+    return list(dict.fromkeys(p.id for p in parts if isinstance(p, ast.Name) and isinstance(p.ctx, ast.Store)))
+
+
+class _Statements(Expressions):
+    def __init__(
+        self, context: Context, source: Captured, variables: Variables, carried: _Carried, depth: int
+    ) -> None:
+        super().__init__(context, source, variables)
+        self.carried, self.depth = carried, depth
+        self.reachable = True
+        self.returns: list[Edge] = []
+        self.loops: list[_Loop] = []
+        self.mutated: set[str] = set()
+
+    def run(self, tree: ast.FunctionDef | ast.Lambda) -> Any:
+        if isinstance(tree, ast.Lambda):
+            return self.value(tree.body)
+        for node in body_nodes(tree):
+            if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+                base = node.value
+                while isinstance(base, ast.Subscript):
+                    base = base.value
+                self.mutated.add(getattr(base, "id", ""))
+        self.block(tree.body)
+        if self.reachable:
+            self.leave(self.returns, {"result": None})
+        self.builder.location = self.source.location(tree)
+        if not self.returns:
+            self.context.fail(f"{tree.name} never returns: its loop has no way out")
+        if all(variables["result"] in (None, UNBOUND) for _, variables in self.returns):
+            self.returns = [(block, {"result": None}) for block, _ in self.returns]
+        result = (join(self.context, self.returns) or {})["result"]
+        if isinstance(result, Unusable):
+            self.context.fail(f"{tree.name} does not return the same number of values on every path")
+        return result
+
+    def inline(self, function: Captured | Closure, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if self.depth == _MAX_CALL_DEPTH:
+            self.context.fail("recursion is not supported; write it as a loop")
+        try:
+            bound = _signature(function.tree).bind(*args, **keywords)
+        except TypeError as error:
+            self.context.fail(f"this call does not fit the function: {error}")
+        given = set(bound.arguments)
+        bound.apply_defaults()
+        variables = dict(function.owner.variables) if isinstance(function, Closure) else {}
+        for name, value in bound.arguments.items():
+            if name in given or value == ():
+                variables[name] = value
+            elif isinstance(function, Closure):
+                variables[name] = function.owner.value(value)
+            else:
+                variables[name] = self.constant(function.defaults[name], name)
+        source = function.owner.source if isinstance(function, Closure) else function
+        return _Statements(self.context, source, variables, self.carried, self.depth + 1).run(function.tree)
+
+    def leave(self, edges: list[Edge], variables: Variables | None = None) -> None:
+        if self.reachable:
+            edges.append((self.builder.current, variables or self.variables))
+        self.reachable = False
+
+    def arrive(self, edges: Sequence[Edge]) -> None:
+        variables = join(self.context, edges)
+        self.reachable, self.variables = variables is not None, dict(variables or {})
+
+    def block(self, statements: Sequence[ast.stmt]) -> None:
+        for statement in statements:
+            if self.reachable:
+                self.builder.location = self.source.location(statement)
+                self.builder.check_size()
+                self.statement(statement)
+
+    def statement(self, node: ast.stmt) -> None:
+        match node:
+            case ast.Assign(targets=targets, value=source):
+                if isinstance(targets[0], ast.Tuple):
+                    self.need_axes(source, len(targets[0].elts))
+                self.assign_all(targets, source)
+            case ast.AnnAssign(target=target, value=ast.expr() as source):
+                self.assign_all([target], source)
+            case ast.AugAssign():
+                self.assign(node.target, self.operate(node.op, self.value(node.target), self.value(node.value)))
+            case ast.Return():
+                self.leave(self.returns, {"result": node.value and self.value(node.value)})
+            case ast.If():
+                self.conditional(node.test, lambda: self.block(node.body), lambda: self.block(node.orelse))
+            case ast.For():
+                self.iterate(node.target, node.iter, _assigned([node]), lambda: self.block(node.body), node.orelse)
+            case ast.While():
+                self.while_loop(node)
+            case ast.Break():
+                self.leave(self.loops[-1].breaks)
+            case ast.Continue():
+                self.leave(self.loops[-1].continues)
+            case ast.Assert():
+                self.context.check(self.condition(node.test), "the assertion failed")
+            case ast.Raise():
+                self.context.check(FALSE, "the kernel raised an exception")
+                self.leave(self.returns, {"result": UNBOUND})
+            case ast.FunctionDef(decorator_list=[]):
+                self.variables[node.name] = Closure(node, self)
+            case ast.Expr(value=ast.Call(func=ast.Name(id="print"))):
+                self.context.fail("print is not supported: a compiled kernel has no output but its results")
+            case ast.Expr():
+                self.value(node.value)
+            case ast.Pass() | ast.Import() | ast.ImportFrom() | ast.AnnAssign():
+                pass
+            case _:
+                self.context.fail(f"{_UNSUPPORTED.get(type(node), 'this statement')} is not supported in a kernel")
+
+    def assign_all(self, targets: Sequence[ast.expr], source: ast.expr) -> None:
+        value = self.value(source)
+        is_new_list = isinstance(source, ast.List | ast.ListComp | ast.BinOp) or (
+            isinstance(source, ast.Call) and self.source.free.get(ast.unparse(source.func)) == Builtin("builtins", "list")
+        )
+        if isinstance(value, tuple) and is_new_list and self.mutated.intersection(_assigned(targets)):
+            value = sequences.array_of(self.context, value, Kind.WEAK)
+        for target in targets:
+            self.assign(target, value)
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            self.variables[target.id] = value
+            if isinstance(value, Scalar | ArrayRef):
+                self.builder.name(value.operand if isinstance(value, Scalar) else value.pointer, target.id)
+        elif isinstance(target, ast.Tuple | ast.List):
+            for part, item in zip(target.elts, sequences.unpack(self.context, value, len(target.elts))):
+                self.assign(part, item)
+        elif isinstance(target, ast.Subscript):
+            array, indices = self.value(target.value), self.indices(target.slice)
+            sequences.store(self.context, array, indices, value, ast.unparse(target.value))
+        else:
+            self.context.fail(f"assigning to {ast.unparse(target)} is not supported")
+
+    def conditional(self, test: ast.expr, yes: Callable[[], None], no: Callable[[], None]) -> None:
+        condition = self.condition(test)
+        if isinstance(condition, Const):
+            return yes() if condition.value else no()
+        before, ends = self.variables, list[Edge]()
+        for self.builder.current, arm in zip(self.builder.branch(condition), (yes, no)):
+            self.reachable, self.variables = True, dict(before)
+            arm()
+            self.leave(ends)
+        self.arrive(ends)
+
+    def run_body(self, loop: _Loop, body: Callable[[], None]) -> None:
+        self.loops.append(loop)
+        body()
+        self.loops.pop()
+        self.leave(loop.continues)
+        self.arrive(loop.continues)
+        loop.continues = []
+
+    def iterate(
+        self,
+        target: ast.expr,
+        source: ast.expr,
+        names: Sequence[str],
+        body: Callable[[], None],
+        orelse: Sequence[ast.stmt] = (),
+    ) -> None:
+        """A for loop whose body assigns `names`. One over a tuple is unrolled."""
+        iterable, loop = self.value(source), _Loop()
+        if isinstance(iterable, tuple):
+            for item in iterable:
+                if self.reachable:
+                    self.assign(target, item)
+                    self.run_body(loop, body)
+        else:
+            items, counter = sequences.stream(self.context, iterable), f"<counter {len(self.loops)}>"
+            self.builder.effect("tick", items.length)
+            self.variables[counter] = int_scalar(0)
+
+            def more() -> Operand:
+                self.context.nonnegative.add(index := self.variables[counter].operand)
+                return self.builder.operation("lt", index, items.length)
+
+            def iteration() -> None:
+                self.assign(target, items.item(index := self.variables[counter].operand))
+                self.run_body(loop, body)
+                if self.reachable:
+                    following = integer_op(self.context, "add", index, integer(1))
+                    self.variables[counter] = int_scalar(following)
+                    self.builder.name(following, self.builder.names.get(index.id, "step"))
+                    self.builder.name(index, "step")
+
+            self.repeat([counter, *names], more, iteration)
+            self.variables.pop(counter, None)
+        self.finish_loop(loop, orelse)
+
+    def while_loop(self, node: ast.While) -> None:
+        loop = _Loop()
+
+        def iteration() -> None:
+            self.builder.effect("tick", integer(WHILE_TICKS))
+            self.run_body(loop, lambda: self.block(node.body))
+
+        self.repeat(_assigned([node]), lambda: self.condition(node.test), iteration)
+        self.finish_loop(loop, node.orelse)
+
+    def finish_loop(self, loop: _Loop, orelse: Sequence[ast.stmt]) -> None:
+        self.block(orelse)
+        ends: list[Edge] = []
+        self.leave(ends)
+        self.arrive(ends + loop.breaks)
+
+    def repeat(self, names: Sequence[str], test: Callable[[], Operand], iteration: Callable[[], None]) -> None:
+        """Emit a loop, and stand where its test has failed."""
+        builder, context, layouts = self.builder, self.context, self.carried.next_loop()
+        known = {name: self.variables.get(name, UNBOUND) for name in names}
+        before = {name: UNBOUND if isinstance(value, Unusable) else value for name, value in known.items()}
+        for name, value in before.items():
+            if name not in layouts and (shape := merging.layout([value])) is not None:
+                layouts[name] = shape
+        starts = {name: merging.operands(context, before[name], shape) for name, shape in layouts.items()}
+        entry, header = builder.current, builder.new_block()
+        builder.jump(header)
+        builder.current, location = header, builder.location
+        phis: dict[str, list[Value]] = {}
+        for name, shape in layouts.items():
+            incoming = {entry: starts[name]}
+            self.variables[name], phis[name] = merging.make_phis(context, name, shape, incoming, [before[name]])
+        condition, exits = test(), list[Edge]()
+        if not (isinstance(condition, Const) and condition.value):
+            builder.current, after = builder.branch(condition)
+            exits.append((after, dict(self.variables)))
+        iteration()
+        if self.reachable:
+            builder.location = location
+            self.settle(layouts, before)
+            for name, shape in layouts.items():
+                for phi, operand in zip(phis[name], merging.operands(context, self.variables[name], shape)):
+                    builder.extend_phi(header, phi, operand)
+            builder.jump(header)
+        self.arrive(exits)
+
+    def settle(self, layouts: dict[str, Layout], before: Variables) -> None:
+        """Start again with wider phis if the loop's variables did not keep their types."""
+        old = dict(layouts)
+        for name, start in before.items():
+            end = self.variables.get(name, UNBOUND)
+            assumed = merging.rebuild(old[name], lambda k: Scalar(placeholder(k), k)) if name in old else UNBOUND
+            shape = merging.layout([start, assumed, end])
+            if shape is not None:
+                layouts[name] = shape
+            elif name in old or (start is not UNBOUND and end is not start):
+                self.context.fail(f"{name} is rebound to another array or kind of value inside this loop")
+        if layouts != old:
+            raise Restart
+
+    def reduce(self, step: Callable[[Any, Scalar], Scalar], start: Any, node: ast.expr) -> Any:
+        """Fold a sequence or a comprehension, as the loop that it stands for."""
+        total = "total"
+        while total in self.variables or total in _assigned([node]):
+            total += "_"
+        if isinstance(node, ast.GeneratorExp | ast.ListComp):
+            element, clauses = node.elt, node.generators
+        else:
+            element = ast.copy_location(ast.Name(f"{total}_item", ast.Store()), node)
+            clauses = [ast.comprehension(element, node, [], 0)]
+        names = [total, *_assigned([clause.target for clause in clauses])]
+        hidden = {name: self.variables[name] for name in names if name in self.variables}
+
+        def clause(depth: int, test: int) -> None:
+            if depth and test < len(tests := clauses[depth - 1].ifs):
+                self.conditional(tests[test], lambda: clause(depth, test + 1), lambda: None)
+            elif depth < len(clauses):
+                self.iterate(clauses[depth].target, clauses[depth].iter, [total], lambda: clause(depth + 1, 0))
+            else:
+                self.assign(ast.Name(total), step(self.variables[total], self.number(element)))
+
+        self.variables[total] = start
+        clause(0, 0)
+        result = self.variables[total]
+        self.variables = {k: v for k, v in self.variables.items() if k not in names} | hidden
+        return result
