@@ -1,0 +1,1 @@
+"""The CPU and GPU compilers, the source printers and the cost model."""

@@ -1,0 +1,122 @@
+"""A compiled program as a Python function that broadcasts like a generalized ufunc."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.backends.points import Points, Program
+from poseidon_lab.errors import LabError
+from poseidon_lab.ir.function import Param
+from poseidon_lab.ir.types import I64, Array
+
+
+def as_argument(param: Param, value: Any, xp: Any = np) -> Array:
+    """`value` as an array of the argument's type, with at least the argument's axes."""
+    try:
+        array = xp.asarray(value)
+        if array.dtype.kind == "O":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise LabError(f"{param.name} must be a number or an array of numbers: {error}") from None
+    if array.dtype.kind not in "fiub" or value is None:
+        raise LabError(f"{param.name} must hold real numbers, but it holds {'None' if value is None else array.dtype}.")
+    if array.ndim < param.rank:
+        raise LabError(f"{param.name} is an array of {param.rank} axes in the kernel, but has shape {array.shape}.")
+    if array.dtype == param.type.dtype:
+        return array  # type: ignore[no-any-return]
+    with np.errstate(all="ignore"):
+        converted: Array = array.astype(param.type.dtype)
+    if param.type is I64 and not (converted == array).all():
+        raise LabError(f"{param.name} is an integer in the kernel, but was given {array[converted != array].ravel()[0]}.")
+    return converted
+
+
+class CompiledKernel:
+    """Call it with the kernel's input arguments; axes beyond an argument's own are points.
+
+    Returns the return values, then the buffers; one result comes bare. `out=` takes arrays for them in
+    that order, and `threads=` divides the points among CPU threads. Arguments are never changed.
+    """
+
+    def __init__(self, program: Program, output_shapes: Mapping[str, tuple[int, ...]]) -> None:
+        self._program, self._output_shapes = program, output_shapes
+        self._inputs = [p for p in program.function.params if p.name not in output_shapes]
+
+    def __repr__(self) -> str:
+        names = ", ".join(param.name for param in self._inputs)
+        return f"<compiled {self._program.function.name}({names}) on {self._program.device}>"
+
+    def __call__(self, /, *args: Any, out: Any = None, threads: int = 1, **kwargs: Any) -> Any:
+        if not isinstance(threads, int | np.integer) or threads < 1:
+            raise LabError(f"threads= must be a whole number from 1 up, not {threads!r}.")
+        program, function, xp = self._program, self._program.function, self._program.xp
+        given = self._bind(args, kwargs)
+        values = {p.name: as_argument(p, given[p.name], xp) for p in self._inputs}
+        leading = {p.name: values[p.name].shape[: values[p.name].ndim - p.rank] for p in self._inputs}
+        try:
+            shape = np.broadcast_shapes(*leading.values())
+        except ValueError:
+            shapes = ", ".join(f"{name} has {axes}" for name, axes in leading.items())
+            raise LabError(f"The arguments' numbers of points do not match: {shapes}.") from None
+        count, arrays = math.prod(shape), {}
+        for name, value in values.items():
+            core = value.shape[len(leading[name]) :]
+            rows = 1 if math.prod(leading[name]) == 1 else count
+            spread = value if rows == math.prod(leading[name]) else xp.broadcast_to(value, shape + core)
+            arrays[name] = xp.ascontiguousarray(spread).reshape(rows, *core)
+        targets = self._targets(out, shape, arrays)
+        work = [
+            target if self._can_fill(target, [*arrays.values(), *targets[:i]], out) else xp.empty(target.shape, target.dtype)
+            for i, target in enumerate(targets)
+        ]
+        rows_ = [array.reshape(count, *array.shape[len(shape) :]) for array in work]
+        for param, buffer in zip(function.buffers, rows_[len(function.results) :]):
+            buffer[...] = arrays.get(param.name, 0)
+            arrays[param.name] = buffer
+        program.launch(Points(count, arrays), rows_[: len(function.results)], threads=int(threads))
+        for target, array in zip(targets, work):
+            if array is not target:
+                target[...] = array if isinstance(target, xp.ndarray) else program.to_host(array)
+        if out is None and not (xp is not np and any(isinstance(v, xp.ndarray) for v in given.values())):
+            targets = [program.to_host(target)[()] for target in targets]
+        return targets[0] if len(targets) == 1 else tuple(targets)
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        names = [param.name for param in self._inputs]
+        given = dict(zip(names, args)) | dict(kwargs)
+        defaults = {p.name: p.default for p in self._inputs if p.default is not None}
+        if len(given) != len(args) + len(kwargs) or (defaults | given).keys() != set(names):
+            got = ", ".join([f"{len(args)} positional", *kwargs])
+            raise LabError(f"{self._program.function.name} takes ({', '.join(names)}), but was given: {got}.")
+        return defaults | given
+
+    def _targets(self, out: Any, shape: tuple[int, ...], arrays: Mapping[str, Array]) -> list[Any]:
+        """The arrays that the caller gets."""
+        function, xp = self._program.function, self._program.xp
+        wanted = [(type_.dtype, shape) for type_ in function.results]
+        for param in function.buffers:
+            core = arrays[param.name].shape[1:] if param.name in arrays else self._output_shapes[param.name]
+            wanted.append((param.type.dtype, shape + core))
+        if out is None:
+            return [xp.empty(extents, dtype) for dtype, extents in wanted]
+        targets = list(out) if isinstance(out, tuple | list) else [out]
+        if len(targets) != len(wanted):
+            raise LabError(f"out= needs {len(wanted)} array(s), one per result, but has {len(targets)}.")
+        resizable = [False] * len(function.results) + [p.name not in arrays for p in function.buffers]
+        for target, (dtype, extents), free in zip(targets, wanted, resizable):
+            fits = isinstance(target, np.ndarray | xp.ndarray) and (target.dtype, target.ndim) == (dtype, len(extents))
+            fixed = len(shape) if free else len(extents)
+            if not fits or target.shape[:fixed] != extents[:fixed] or not getattr(target.flags, "writeable", True):
+                raise LabError(f"out= needs a writable {dtype} array of shape {extents}.")
+        return targets
+
+    def _can_fill(self, target: Any, others: Sequence[Array], out: Any) -> bool:
+        """Compiled code assumes that what it writes is contiguous and overlaps nothing."""
+        xp = self._program.xp
+        if out is None:
+            return True
+        if not (isinstance(target, xp.ndarray) and target.flags.c_contiguous):
+            return False
+        return not any(xp.may_share_memory(target, other) for other in others if isinstance(other, xp.ndarray))

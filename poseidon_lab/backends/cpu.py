@@ -1,0 +1,144 @@
+"""The CPU JIT, through llvmlite."""
+
+import ctypes
+import functools
+import math
+import platform
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.backends.llvm import loop_module
+from poseidon_lab.backends.points import MAX_STEPS, Points, Stops
+from poseidon_lab.errors import LabError
+from poseidon_lab.ir import cfg, libm
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.types import FORMATS, Array
+
+# ctypes passes at most 1,024.
+_MAX_NATIVE_ARGUMENTS = 1000
+# Native code cannot be interrupted, so a kernel with loops comes back about this often, in seconds.
+_SLICE = 0.05
+
+
+@functools.cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    # A call to a symbol that the JIT cannot find would crash the process.
+    for row in OPERATORS.values():
+        for type_ in FORMATS if not row.symbol else ():
+            llvm.add_symbol(libm.symbol(row.name, type_), libm.address(row.name, type_))
+    return llvm
+
+
+@functools.cache
+def host() -> tuple[str, str]:
+    """LLVM's name for this CPU, and its features."""
+    return _llvm().get_host_cpu_name(), _llvm().get_host_cpu_features().flatten()
+
+
+def device_name() -> str:
+    return f"CPU ({platform.machine()}, {host()[0]})"
+
+
+class NativeModule:
+    """LLVM text, compiled. The code lives as long as this object."""
+
+    def __init__(self, text: str, optimize: bool, vectorize: bool = True) -> None:
+        llvm, (cpu, features) = _llvm(), host()
+        machine = llvm.Target.from_default_triple().create_target_machine(
+            cpu=cpu, features=features, opt=2 if optimize else 0, jit=True
+        )
+        # In a context of its own, a module's constants are freed with it.
+        self._context = llvm.create_context()
+        self.module = llvm.parse_assembly(text, self._context)
+        self.module.triple, self.module.data_layout = machine.triple, str(machine.target_data)
+        self.module.verify()
+        if optimize:
+            tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+            tuning.loop_vectorization = tuning.slp_vectorization = vectorize
+            with llvm.create_pass_builder(machine, tuning) as passes, passes.getModulePassManager() as manager:
+                manager.run(self.module, passes)
+        self._engine = llvm.create_mcjit_compiler(self.module, machine)
+        self._engine.finalize_object()
+
+    def __del__(self) -> None:
+        # The engine owns the module, and both must go before their context.
+        for name in ("_engine", "module", "_context"):
+            if hasattr(self, name):
+                getattr(self, name).close()
+
+    def function(self, name: str, words: int) -> Callable[..., int]:
+        """A function that takes `words` pointers or 64-bit integers, and returns such an integer."""
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * words)
+        return prototype(self._engine.get_function_address(name))
+
+
+class CpuProgram:
+    """`optimize=False` compiles several times sooner, and computes the same bits."""
+
+    xp: Any = np
+
+    def __init__(self, function: Function, optimize: bool = True, vectorize: bool = True) -> None:
+        self.function, self.device = function, device_name()
+        self._options = optimize, vectorize
+        self._stops = Stops(function)
+        self._has_loops = bool(cfg.loops(function))
+        self._words = 3 + len(function.results) + sum(2 + p.rank if p.rank else 1 for p in function.params)
+        if self._words > _MAX_NATIVE_ARGUMENTS:
+            raise LabError(f"A kernel may have {_MAX_NATIVE_ARGUMENTS} arguments and results. Use arrays.")
+        self._variants: dict[frozenset[str], tuple[NativeModule, Callable[..., int]]] = {}
+
+    def native(self, uniform: frozenset[str] = frozenset()) -> tuple[NativeModule, Callable[..., int]]:
+        """The code for calls in which the `uniform` scalars are the same at every point."""
+        if uniform not in self._variants:
+            module = NativeModule(loop_module(self.function, uniform), *self._options)
+            self._variants[uniform] = module, module.function("run", self._words)
+        return self._variants[uniform]
+
+    def bind(self, points: Points, results: Sequence[Array], steps: int) -> Callable[[int, int], None]:
+        """A function that runs the points from `start` to `stop`. The arrays must outlive it."""
+        words, uniform = [], set()
+        for param in self.function.params:
+            array = points.arrays[param.name]
+            assert array.dtype == param.type.dtype and array.flags.c_contiguous and array.ndim == 1 + param.rank
+            words.append(array.ctypes.data)
+            if param.rank:
+                words += [math.prod(array.shape[1:]) * (len(array) > 1), *array.shape[1:]]
+            elif len(array) < points.count:
+                uniform.add(param.name)
+        words += [array.ctypes.data for array in results]
+        _, run = self.native(frozenset(uniform))
+
+        def run_range(start: int, stop: int) -> None:
+            if start < stop and (status := run(start, stop, steps, *words)):
+                raise self._stops.error(status, points, steps)
+
+        return run_range
+
+    def launch(self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1) -> None:
+        run = self.bind(points, results, steps)
+        start, size = 0, threads if self._has_loops else points.count
+        if threads == 1 and size == points.count:
+            return run(0, size)
+        with ThreadPoolExecutor(threads) as pool:
+            while start < points.count:
+                began, size = time.perf_counter(), min(size, points.count - start)
+                shares = list(pairwise(start + size * i // threads for i in range(threads + 1)))
+                others = [pool.submit(run, *share) for share in shares[1:]]
+                run(*shares[0])
+                for other in others:
+                    other.result()
+                start += size
+                size = max(threads, int(size * min(32, _SLICE / max(time.perf_counter() - began, 1e-9))))
+
+    def to_host(self, array: Array) -> Array:
+        return array

@@ -1,0 +1,232 @@
+"""LLVM IR as text. It carries no fast-math flag, so LLVM neither fuses nor reorders."""
+
+import struct
+from collections.abc import Iterable, Sequence
+
+from poseidon_lab.backends.points import Stops
+from poseidon_lab.ir import libm, naming, passes
+from poseidon_lab.ir.function import CHECKED, Const, Function, Instr, Operand, Param, Value
+from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
+from poseidon_lab.ir.types import BOOL, F64, I64
+
+_INTEGER = {"iadd": "add", "isub": "sub", "imul": "mul", "iand": "and", "ior": "or", "ixor": "xor"}
+# LLVM merges these two into one call to sincos, which gives the same bits.
+_MERGEABLE = ("sin", "cos")
+
+
+class _Emitter:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.names = naming.unique_names(function)
+        self.stops = Stops(function)
+        self.globals: dict[str, None] = {}
+        self.tables: dict[Value, str] = {}
+        self.prologue: list[str] = []
+        self.lines: list[str] = []
+        self.failures: list[tuple[int, str]] = []
+        self.label = ""
+
+    def ref(self, operand: Operand) -> str:
+        if isinstance(operand, Value):
+            return self.tables.get(operand) or f"%{self.names[operand]}"
+        if not operand.type.is_float:
+            return str(operand.value).lower()
+        if abs(operand.value) < 2**20 and operand.value * 1024 % 1 == 0:
+            return f"{operand.value:.10f}".rstrip("0") + "0" * (operand.value % 1 == 0)
+        return "0x" + struct.pack(">d", operand.value).hex().upper()
+
+    def typed(self, operands: Iterable[Operand]) -> str:
+        return ", ".join(f"{operand.type} {self.ref(operand)}" for operand in operands)
+
+    def temporary(self, text: str) -> str:
+        name = f"%x.{len(self.lines)}"
+        self.lines.append(f"  {name} = {text}")
+        return name
+
+    def call(self, result: str, callee: str, args: Sequence[Operand], attributes: str = "") -> str:
+        self.globals[f"declare {result} @{callee}({', '.join(a.type for a in args)}){attributes}"] = None
+        return f"call {result} @{callee}({self.typed(args)})"
+
+    def stop_if(self, failed: str, instr: Instr) -> None:
+        self.failures.append((self.stops.code(instr), self.label))
+        self.label = f"ok.{len(self.failures)}"
+        self.lines += [f"  br i1 {failed}, label %stop.here, label %{self.label}", f"{self.label}:"]
+
+    def body(self) -> None:
+        """Everything but the `ret`, which the caller writes."""
+        last_label, phis = {}, []
+        for block in self.function.blocks:
+            self.label = f"block.{block.label}"
+            self.lines.append(f"{self.label}:")
+            for instr in block.instrs:
+                if instr.op == "phi":
+                    phis.append((len(self.lines), instr))
+                    self.lines.append("")
+                elif (text := self.instruction(instr)) is not None:
+                    self.lines.append(f"  {self.ref(instr.result)} = {text}" if instr.result else f"  {text}")
+            last_label[block.label] = self.label
+        for index, phi in phis:
+            arms = ", ".join(f"[ {self.ref(a)}, %{last_label[p]} ]" for a, p in zip(phi.args, phi.attr))
+            self.lines[index] = f"  {self.ref(phi.value)} = phi {phi.value.type} {arms}"
+
+    def instruction(self, instr: Instr) -> str | None:
+        op, args = instr.op, instr.args
+        pair = f"{args[0].type} {', '.join(map(self.ref, args))}" if args else ""
+        if op in OPERATORS:
+            row, type_ = OPERATORS[op], instr.value.type
+            if row.symbol:
+                return f"{row.llvm} {pair}"
+            if row.llvm or op in _MERGEABLE:
+                return self.call(type_, f"{row.llvm or f'llvm.{op}'}.f{type_.format.bits}", args)
+            # Without nobuiltin, LLVM would turn pow(x, 2) into x * x, which libm does not always give.
+            return self.call(type_, libm.symbol(op, type_), args, " nobuiltin nounwind willreturn memory(none)")
+        if op in COMPARISONS:
+            if args[0].type.is_float:
+                return f"fcmp {'une' if op == 'ne' else 'o' + op} {pair}"
+            return f"icmp {op if op in ('eq', 'ne') else 's' + op} {pair}"
+        if CHECKED in instr.flags:
+            both = self.temporary(self.call("{ i64, i1 }", f"llvm.s{_INTEGER[op]}.with.overflow.i64", args))
+            self.stop_if(self.temporary(f"extractvalue {{ i64, i1 }} {both}, 1"), instr)
+            return f"extractvalue {{ i64, i1 }} {both}, 0"
+        match op:
+            case _ if op in _INTEGER or op in ("and", "or"):
+                return f"{_INTEGER.get(op, op)} {pair}"
+            case "idiv" | "imod":
+                return self.floor_division(op, *map(self.ref, args))
+            case "not":
+                return f"xor {pair}, true"
+            case "select":
+                return f"select {self.typed(args)}"
+            case "cast":
+                return self.cast(instr)
+            case "jump":
+                return f"br label %block.{instr.attr[0]}"
+            case "branch":
+                return f"br {pair}, label %block.{instr.attr[0]}, label %block.{instr.attr[1]}"
+            case "check":
+                self.stop_if(self.temporary(f"xor {pair}, true"), instr)
+            case "tick":
+                left = self.temporary("load i64, ptr %steps.left")
+                self.stop_if(self.temporary(f"icmp slt i64 {left}, {self.ref(args[0])}"), instr)
+                return f"store i64 {self.temporary(f'sub i64 {left}, {self.ref(args[0])}')}, ptr %steps.left"
+            case "load" | "store" | "alloca" | "table":
+                return self.memory(instr)
+        return None
+
+    def cast(self, instr: Instr) -> str:
+        source, target = instr.args[0].type, instr.value.type
+        if target is I64 and source.is_float:
+            return self.call("i64", f"llvm.fptosi.sat.i64.f{source.format.bits}", instr.args)
+        if source.is_float:
+            opcode = "fpext" if target is F64 else "fptrunc"
+        else:
+            opcode = "sitofp" if source is not BOOL else "uitofp" if target.is_float else "zext"
+        return f"{opcode} {self.typed(instr.args)} to {target}"
+
+    def floor_division(self, op: str, a: str, b: str) -> str:
+        # Dividing the least integer by -1 would trap, so -1 is kept away from the instruction.
+        minus_one = self.temporary(f"icmp eq i64 {b}, -1")
+        divisor = self.temporary(f"select i1 {minus_one}, i64 1, i64 {b}")
+        rest = self.temporary(f"srem i64 {a}, {divisor}")
+        differ = self.temporary(f"icmp slt i64 {self.temporary(f'xor i64 {rest}, {b}')}, 0")
+        adjust = self.temporary(f"and i1 {differ}, {self.temporary(f'icmp ne i64 {rest}, 0')}")
+        if op == "imod":
+            return f"add i64 {rest}, {self.temporary(f'select i1 {adjust}, i64 {b}, i64 0')}"
+        quotient = self.temporary(f"sdiv i64 {a}, {divisor}")
+        floor = self.temporary(f"sub i64 {quotient}, {self.temporary(f'zext i1 {adjust} to i64')}")
+        return f"select i1 {minus_one}, i64 {self.temporary(f'sub i64 0, {a}')}, i64 {floor}"
+
+    def memory(self, instr: Instr) -> str | None:
+        if instr.op in ("load", "store"):
+            type_ = (instr.result or instr.args[2]).type
+            address = self.temporary(f"getelementptr inbounds {type_}, {self.typed(instr.args[:2])}")
+            action = f"load {type_}" if instr.result else f"store {self.typed(instr.args[2:])}"
+            return f"{action}, ptr {address}"
+        type_, contents = instr.attr
+        if instr.op == "table":
+            name = self.tables[instr.value] = f"@table.{self.names[instr.value]}"
+            values = self.typed(Const(value, type_) for value in contents)
+            self.globals[f"{name} = private constant [{len(contents)} x {type_}] [{values}]"] = None
+        else:
+            self.prologue.append(f"  {self.ref(instr.value)} = alloca [{contents} x {type_}]")
+            self.globals["declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"] = None
+            size = contents * type_.dtype.itemsize
+            self.lines.append(f"  call void @llvm.memset.p0.i64({self.typed([instr.value])}, i8 0, i64 {size}, i1 0)")
+        return None
+
+    @property
+    def returned(self) -> Sequence[Operand] | None:
+        last = self.function.blocks[-1].instrs[-1]
+        return last.args if last.op == "ret" else None
+
+    def module(self, head: str, opening: Sequence[str]) -> str:
+        return "\n".join([*self.globals, "", head, "entry.0:", *self.prologue, *opening, *self.lines, "}", ""])
+
+
+def llvm_source(function: Function, header: str) -> str:
+    """One point's function. An array is a pointer and its extents; several results are a struct."""
+    emitter = _Emitter(passes.without_checks(function))
+    emitter.body()
+    types = function.results
+    result = "void" if not types else types[0] if len(types) == 1 else f"{{ {', '.join(types)} }}"
+    if emitter.returned is not None:
+        value = "poison"
+        for position, operand in enumerate(emitter.returned if len(types) > 1 else ()):
+            value = emitter.temporary(f"insertvalue {result} {value}, {emitter.typed([operand])}, {position}")
+        emitter.lines.append(f"  ret {f'{result} {value}' if types[1:] else emitter.typed(emitter.returned) or 'void'}")
+    params = emitter.typed(value for param in function.params for value in (param.value, *param.shape))
+    head = f"define {result} @{naming.function_name(function.name)}({params}) {{"
+    return f"; {header}\n" + emitter.module(head, [f"  br label %block.{function.blocks[0].label}"])
+
+
+def loop_module(function: Function, uniform: frozenset[str]) -> str:
+    """`i64 run(start, stop, steps, arguments..., results...)` over a range of points.
+
+    A scalar is a pointer to one value per point, or to one for all if it is `uniform`. An array is a
+    pointer, its stride between points, and its extents. Returns 0, or why and where the kernel stopped.
+    """
+    emitter = _Emitter(function)
+    emitter.body()
+    params = ["i64 %point.start", "i64 %point.stop", "i64 %steps.limit"]
+    opening = ["  %steps.left = alloca i64", "  br label %point.head", "point.head:"]
+    opening.append("  %point.i = phi i64 [ %point.start, %entry.0 ], [ %point.next, %point.tail ]")
+    opening.append("  store i64 %steps.limit, ptr %steps.left")
+    for param in function.params:
+        name = emitter.ref(param.value)
+        params.append(f"ptr noalias {name}.base")
+        params += [f"i64 {name}.stride", emitter.typed(param.shape)] if param.rank else []
+        opening += _fetch(param, name, "0" if param.name in uniform else "%point.i")
+    opening.append(f"  br label %block.{function.blocks[0].label}")
+    params += [f"ptr noalias %result.{i}" for i in range(len(function.results))]
+    for position, operand in enumerate(emitter.returned or ()):
+        address = emitter.temporary(f"getelementptr inbounds {operand.type}, ptr %result.{position}, i64 %point.i")
+        emitter.lines.append(f"  store {emitter.typed([operand])}, ptr {address}")
+    emitter.lines += ["  br label %point.tail"] * (emitter.returned is not None)
+    emitter.lines += [
+        "point.tail:",
+        "  %point.next = add nuw nsw i64 %point.i, 1",
+        "  %point.more = icmp ult i64 %point.next, %point.stop",
+        "  br i1 %point.more, label %point.head, label %point.done, !llvm.loop !0",
+        "point.done:",
+        "  ret i64 0",
+    ]
+    if emitter.failures:
+        emitter.lines += [
+            "stop.here:",
+            "  %stop.code = phi i64 " + ", ".join(f"[ {code}, %{label} ]" for code, label in emitter.failures),
+            f"  %stop.point = shl i64 %point.i, {Stops.CODE_BITS}",
+            "  %stop.status = or i64 %stop.point, %stop.code",
+            "  ret i64 %stop.status",
+        ]
+    # Points are independent and the processor overlaps them by itself, so copies of this loop's
+    # body would only cost compile time.
+    hints = '!0 = distinct !{!0, !1, !2}\n!1 = !{!"llvm.loop.unroll.disable"}\n'
+    hints += '!2 = !{!"llvm.loop.interleave.count", i32 1}\n'
+    return emitter.module(f"define i64 @run({', '.join(params)}) nounwind {{", opening) + hints
+
+
+def _fetch(param: Param, name: str, index: str) -> list[str]:
+    element = f"getelementptr inbounds {param.type}, ptr {name}.base, i64"
+    if param.rank:
+        return [f"  {name}.offset = mul i64 %point.i, {name}.stride", f"  {name} = {element} {name}.offset"]
+    return [f"  {name}.address = {element} {index}", f"  {name} = load {param.type}, ptr {name}.address"]

@@ -1,0 +1,117 @@
+"""What every compiled program takes, and how it reports a point at which it stopped."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from poseidon_lab.errors import LabError
+from poseidon_lab.ir.function import CHECKED, WHILE_TICKS, Function, Instr, integer
+from poseidon_lab.ir.types import Array
+
+# What one point may spend on loops: 2**32 passes of a for loop, or 2**28 of a while loop.
+MAX_STEPS = 2**32
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Arguments for `count` calls. Each array's first axis is `count` long, or 1 if all calls share it."""
+
+    count: int
+    arrays: Mapping[str, Array]
+
+    def take(self, selection: slice | Array) -> "Points":
+        count = len(range(self.count)[selection]) if isinstance(selection, slice) else len(selection)
+        arrays = {
+            name: np.ascontiguousarray(array[selection]) if len(array) > 1 else array
+            for name, array in self.arrays.items()
+        }
+        return Points(count, arrays)
+
+    def column(self, name: str) -> Array:
+        array = self.arrays[name]
+        return np.broadcast_to(array, (self.count, *array.shape[1:]))
+
+    def at(self, index: int) -> dict[str, Any]:
+        return {name: array[index % len(array)].tolist() for name, array in self.arrays.items()}
+
+    def describe(self, index: int) -> str:
+        # Names in angle brackets are the lab's own arguments, such as the profiler's tape.
+        rows = {name: a[index % len(a)] for name, a in self.arrays.items() if not name.startswith("<")}
+        return ", ".join(
+            f"{name}={row.tolist()!r}" if row.size <= 4 else f"{name}=<array of shape {row.shape}>"
+            for name, row in rows.items()
+        )
+
+
+def concatenate(parts: Sequence[Points]) -> Points:
+    arrays = {
+        name: first
+        if len(first) == 1 and all(part.arrays[name] is first for part in parts)
+        else np.concatenate([part.column(name) for part in parts])
+        for name, first in parts[0].arrays.items()
+    }
+    return Points(sum(part.count for part in parts), arrays)
+
+
+class KernelStopped(LabError):
+    """A check failed or a loop ran out of steps. `instr` is where, and `point` the index of the call."""
+
+    def __init__(self, message: str, instr: Instr | None = None, point: int = 0) -> None:
+        super().__init__(message)
+        self.instr, self.point = instr, point
+
+    @property
+    def ran_too_long(self) -> bool:
+        return self.instr is not None and self.instr.op == "tick"
+
+
+class Stops:
+    """Numbers the instructions that can stop a kernel. A status is point << CODE_BITS | code."""
+
+    CODE_BITS = 20
+
+    def __init__(self, function: Function) -> None:
+        self.instrs = [i for i in function.instructions() if i.op in ("check", "tick") or CHECKED in i.flags]
+        self._codes = {id(instr): code for code, instr in enumerate(self.instrs, 1)}
+
+    def code(self, instr: Instr) -> int:
+        return self._codes[id(instr)]
+
+    def error(self, status: int, points: Points, steps: int) -> KernelStopped:
+        point, code = divmod(status, 1 << self.CODE_BITS)
+        instr = self.instrs[code - 1]
+        if instr.op == "tick":
+            passes = steps // WHILE_TICKS if instr.args[0] == integer(WHILE_TICKS) else steps
+            cause = f"this loop does not end within the limit of {passes:,} passes"
+        else:
+            cause = instr.attr or "an integer overflows 64 bits (start it as a float, such as 1.0)"
+        message = f"{cause}, at {points.describe(point)}."
+        return KernelStopped(instr.location.explain(message) if instr.location else message, instr, point)
+
+
+class Program(Protocol):
+    """A function compiled for a device."""
+
+    function: Function
+    device: str
+    # NumPy, or its counterpart for the device's memory.
+    xp: Any
+
+    def launch(self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1) -> None:
+        """Fill `results` and update the buffers among `points`, or raise KernelStopped."""
+
+    def to_host(self, array: Any) -> Array: ...
+
+
+def execute(program: Program, points: Points, steps: int = MAX_STEPS) -> list[Array]:
+    """The return values, then the buffers, each as a matrix with a row per point. `points` is not changed."""
+    xp, function = program.xp, program.function
+    arrays = {name: xp.asarray(array) for name, array in points.arrays.items()}
+    arrays |= {p.name: xp.array(points.column(p.name), order="C") for p in function.buffers}
+    results = [xp.empty(points.count, type_.dtype) for type_ in function.results]
+    program.launch(Points(points.count, arrays), results, steps)
+    outputs = [*results, *(arrays[p.name] for p in function.buffers)]
+    return [program.to_host(array).reshape(points.count, math.prod(array.shape[1:])) for array in outputs]

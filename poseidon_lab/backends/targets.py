@@ -1,0 +1,21 @@
+"""Choosing a back end by name."""
+
+from poseidon_lab.backends.cpu import CpuProgram
+from poseidon_lab.backends.cuda import CudaProgram
+from poseidon_lab.backends.points import Program
+from poseidon_lab.errors import LabError
+from poseidon_lab.ir.function import Function
+
+
+def checked_target(target: str) -> str:
+    if target not in ("cpu", "cuda"):
+        raise LabError(f"The target must be 'cpu' or 'cuda', not {target!r}.")
+    return target
+
+
+def compile_for(target: str, function: Function) -> Program:
+    if checked_target(target) == "cuda":
+        return CudaProgram(function)
+    program = CpuProgram(function)
+    program.native()
+    return program
