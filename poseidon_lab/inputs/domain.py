@@ -1,0 +1,179 @@
+"""A kernel's arguments bound to the user's inputs."""
+
+import difflib
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.backends.calling import as_argument
+from poseidon_lab.backends.points import Points
+from poseidon_lab.errors import LabError
+from poseidon_lab.inputs.distributions import Distribution, InOut, Output, all_floats, uniform
+from poseidon_lab.ir.function import Param
+from poseidon_lab.ir.kernel import ArgumentType, Kernel
+from poseidon_lab.ir.types import F32, I64, Array
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    kernel: Kernel
+    # Data has one row per point, or one row for all.
+    sources: Mapping[str, Distribution | Array]
+    output_shapes: Mapping[str, tuple[int, ...]]
+    where: Callable[..., Any] | None = field(default=None, repr=False)
+    # True if the user gave no inputs, and the kernel's precondition stands in.
+    implied: bool = False
+
+    @property
+    def rows(self) -> int | None:
+        """How many points there are, or None if any number can be drawn."""
+        lengths = [len(source) for source in self.sources.values() if isinstance(source, np.ndarray)]
+        longest = max(lengths, default=1)
+        return longest if longest > 1 or len(lengths) == len(self.sources) else None
+
+    @property
+    def elements(self) -> int:
+        """How many numbers one point holds."""
+        shapes = (s.shape if isinstance(s, Distribution) else s.shape[1:] for s in self.sources.values())
+        return sum(map(math.prod, shapes))
+
+    def draw(self, rng: np.random.Generator, count: int) -> Points:
+        """`count` new points, or with data, all of its rows."""
+        count, arrays = self.rows or count, {}
+        for param in self.kernel.body.params:
+            source = self.sources[param.name]
+            arrays[param.name] = source.draw(rng, count, param.type) if isinstance(source, Distribution) else source
+        return Points(count, arrays)
+
+    def range_of(self, param: Param) -> tuple[float, float]:
+        """The declared range, or that of the data."""
+        source = self.sources[param.name]
+        if isinstance(source, Distribution):
+            lo, hi = source.ends(param.type)
+            return float(lo), float(hi)
+        finite = source[np.isfinite(source)]
+        return (float(finite.min()), float(finite.max())) if finite.size else (-math.inf, math.inf)
+
+    def accepted_by_where(self, points: Points) -> Array:
+        if self.where is None:
+            return np.ones(points.count, bool)
+        wanted = list(inspect.signature(self.where).parameters)
+        inputs = [name for name in self.sources if name not in self.output_shapes]
+        if not set(wanted) <= set(inputs):
+            if len(wanted) != len(inputs):
+                raise LabError(f"where= takes ({', '.join(wanted)}), but the inputs are ({', '.join(inputs)}).")
+            wanted = inputs
+        columns = [points.column(name) for name in wanted]
+        try:
+            with np.errstate(all="ignore"):
+                return np.array([bool(self.where(*(c[i] for c in columns))) for i in range(points.count)], bool)
+        except Exception as error:
+            raise LabError(f"where= raised {type(error).__name__}: {error}") from error
+
+    def __str__(self) -> str:
+        def text(source: Distribution | Array) -> str:
+            if isinstance(source, Distribution):
+                return f"~ {source}"
+            return f"= {source.item():g}" if source.size == 1 else "from data"
+
+        parts = [f"{name} {text(s)}" for name, s in self.sources.items() if name not in self.output_shapes]
+        precondition = self.kernel.precondition
+        conditions = ["where="] * (self.where is not None) + [":pre"] * bool(precondition and precondition.test)
+        return ", ".join(parts) + (f", under {' and '.join(conditions)}" if conditions else "")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A lambda cannot be pickled, and a finished study draws no more points.
+        return {**vars(self), "where": self.where and _lost_predicate}
+
+
+def _lost_predicate() -> bool:
+    raise LabError("it was not stored with the study; pass where= again")
+
+
+def bind(kernel: Kernel, inputs: Any, where: Callable[..., Any] | None = None, adapt: bool = True) -> Domain:
+    """With `adapt`, the kernel takes on the types that the inputs show, such as binary32."""
+    if where is not None and not callable(where):
+        raise LabError("where= must be a function of the inputs, such as lambda a, b: a < b.")
+    given = _by_name(kernel, inputs)
+    if adapt:
+        shown = {name: _argument_type(spec) for name, spec in given.items()}
+        kernel = kernel.specialized({name: shown[name] for name in shown if shown[name] != ArgumentType()})
+    sources = {p.name: _source(kernel, p, given[p.name] if p.name in given else _missing(kernel, p)) for p in kernel.body.params}
+    lengths = {name: len(s) for name, s in sources.items() if isinstance(s, np.ndarray) and len(s) > 1}
+    if len(set(lengths.values())) > 1:
+        listing = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        raise LabError(f"The inputs' lengths do not match: {listing} points.")
+    outputs = {name: spec.shape for name, spec in given.items() if isinstance(spec, Output)}
+    return Domain(kernel, sources, outputs, where, implied=not given)
+
+
+def _by_name(kernel: Kernel, inputs: Any) -> dict[str, Any]:
+    names = kernel.arguments
+    if hasattr(inputs, "columns"):  # A DataFrame may have columns to spare.
+        return {name: inputs[name] for name in names if name in inputs.columns}
+    if inputs is not None and not isinstance(inputs, Mapping):
+        raise LabError(
+            f"The inputs must be a dict by argument name, such as {{{names[0] if names else 'x'!r}: (0, 1)}}, "
+            f"or a DataFrame; this is a {type(inputs).__name__}."
+        )
+    given = {str(name): spec for name, spec in (inputs or {}).items()}
+    for name in given:
+        if name not in names:
+            close = difflib.get_close_matches(name.lower(), [n for n in names if n not in given], 1, 0.4)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise LabError(f"{kernel.name} has no argument {name!r}; it takes ({', '.join(names)}).{hint}")
+    return given
+
+
+def _argument_type(spec: Any) -> ArgumentType:
+    if isinstance(spec, InOut):
+        return _argument_type(spec.values)
+    if isinstance(spec, Distribution | Output):
+        return ArgumentType(rank=len(spec.shape))
+    return ArgumentType(F32 if str(getattr(spec, "dtype", "")) == "float32" else None)
+
+
+def _missing(kernel: Kernel, param: Param) -> Any:
+    if param.default is not None:
+        return param.default
+    if kernel.precondition is None:
+        example = "lab.output(3)" if param.written else "lab.uniform(0, 1, shape=3)" if param.rank else "(0, 1)"
+        raise LabError(f"The input for {param.name} is missing. Give one, such as {{{param.name!r}: {example}}}.")
+    lo, hi = kernel.precondition.bounds.get(param.name, (-math.inf, math.inf))
+    if lo > hi:
+        raise LabError(f"{kernel.name} has no valid point: its :pre allows no value of {param.name}.")
+    return all_floats(lo, hi)
+
+
+def _source(kernel: Kernel, param: Param, spec: Any) -> Distribution | Array:
+    name = param.name
+    if isinstance(spec, Output | InOut) and not param.written:
+        raise LabError(f"{name} is given as a buffer, but {kernel.name} never writes to it.")
+    if isinstance(spec, InOut):
+        spec = spec.values
+    if isinstance(spec, tuple):
+        if len(spec) != 2:
+            raise LabError(f"{name}: a tuple is a range (lo, hi), but this has {len(spec)} items. A list is data.")
+        try:
+            spec = uniform(*spec)
+        except LabError as error:
+            raise LabError(f"{name}: {error}") from None
+    if isinstance(spec, Distribution | Output) and len(spec.shape) != param.rank:
+        raise LabError(
+            f"{name} has {param.rank} axes in the kernel, but its input has shape {spec.shape}. "
+            f"Give one, as in lab.uniform(0, 1, shape={(3,) * param.rank})."
+        )
+    if isinstance(spec, Output):
+        return np.zeros((1, *spec.shape), param.type.dtype)
+    if isinstance(spec, Distribution):
+        if param.type is I64 and np.greater(*spec.ends(I64)):
+            raise LabError(f"{name} is an integer in the kernel, but {spec} holds none.")
+        return spec
+    data = as_argument(param, spec)
+    if not data.size:
+        raise LabError(f"The input for {name} is an empty array. Give at least one value.")
+    return np.array(data.reshape(-1, *data.shape[data.ndim - param.rank :]), order="C")

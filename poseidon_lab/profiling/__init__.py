@@ -1,0 +1,1 @@
+"""Ranges, counts and adjoints, from a compiled and instrumented run."""

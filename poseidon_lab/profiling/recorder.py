@@ -1,0 +1,140 @@
+"""Runs the instrumented kernel over points, a tape at a time, so that memory stays bounded."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from poseidon_lab.backends.cpu import CpuProgram
+from poseidon_lab.backends.points import KernelStopped, Points
+from poseidon_lab.errors import LabError
+from poseidon_lab.ir.function import Function, Operand, Value
+from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.ir.types import Array
+from poseidon_lab.profiling import instrument as tapes
+from poseidon_lab.profiling import sweep as sweeps
+from poseidon_lab.profiling.profile import Profile
+from poseidon_lab.reference.metrics import Metric
+from poseidon_lab.reference.sampling import MAX_EXPLORED_STEPS, Sample
+
+_TAPE_ROWS = 2**16
+MAX_OPERATIONS_PER_POINT = 2**23
+_POINTS_PER_TAPE = 8192
+_BUFFER_ELEMENTS_PER_TAPE = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """Operand tuples that one output's expression really saw, drawn evenly from its executions."""
+
+    columns: dict[str, Array]
+    # How much relative error of the kernel's results one unit of error in the output causes.
+    weights: Array
+
+
+@dataclass(frozen=True, eq=False)
+class _Tape:
+    points: slice
+    rows: Array
+    # The rows that produced each point's result elements.
+    sources: Array
+    visits: Array
+
+
+class Recorder:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self._program = CpuProgram(tapes.instrument(function), optimize=False)
+        self._operations = tapes.operations(function)
+
+    def _record(self, points: Points, rows: Array) -> tuple[Array, Array, Array]:
+        arrays = {**points.arrays, tapes.TAPE: rows[None], tapes.CURSOR: np.ones((1, 1), np.int64)}
+        arrays[tapes.VISITS] = np.zeros((1, len(self.function.blocks)), np.int64)
+        shadows = []
+        for buffer in self.function.buffers:
+            arrays[buffer.name] = np.array(points.column(buffer.name), order="C")
+            shadows.append(np.zeros((points.count, arrays[buffer.name][0].size), np.int64))
+            arrays[tapes.shadow_name(buffer.name)] = shadows[-1]
+        *returned, ends = results = [np.empty(points.count, np.int64) for _ in self._program.function.results]
+        self._program.launch(Points(points.count, arrays), results, MAX_EXPLORED_STEPS)
+        return rows[: ends[-1]], np.column_stack([*returned, *shadows]), arrays[tapes.VISITS][0]
+
+    def _tapes(self, points: Points) -> Iterator[_Tape]:
+        rows, start = np.empty((_TAPE_ROWS, tapes.WIDTH)), 0
+        elements = 1 + sum(points.arrays[buffer.name][0].size for buffer in self.function.buffers)
+        size = most = max(1, min(_POINTS_PER_TAPE, _BUFFER_ELEMENTS_PER_TAPE // elements))
+        while start < points.count:
+            part = slice(start, min(start + size, points.count))
+            try:
+                tape = _Tape(part, *self._record(points.take(part), rows))
+            except KernelStopped as stop:
+                if stop.instr is None or stop.instr.attr != tapes.TAPE_FULL:
+                    raise
+                size = max(1, stop.point)
+                if stop.point == 0 and len(rows) >= MAX_OPERATIONS_PER_POINT:
+                    raise LabError(
+                        f"{self.function.name} runs more than {MAX_OPERATIONS_PER_POINT:,} operations in one "
+                        f"call, at {points.describe(start)}, which is the limit. Explore it at a smaller size."
+                    ) from None
+                if stop.point == 0:
+                    rows = np.empty((2 * len(rows), tapes.WIDTH))
+                continue
+            yield tape
+            start = part.stop
+            size = min(most, max(1, int(0.9 * size * len(rows) / len(tape.rows))))
+
+    def _swept(self, tape: _Tape, totals: Array, relative_seeds: Array | float) -> Array:
+        adjoints = np.zeros((len(tape.rows), 2))
+        np.add.at(adjoints[:, sweeps.PLAIN], tape.sources, 1.0)
+        with np.errstate(all="ignore"):
+            np.add.at(adjoints[:, sweeps.RELATIVE], tape.sources, relative_seeds)
+        sweeps.sweep(tape.rows, adjoints, totals)
+        return adjoints
+
+    def _totals(self) -> Array:
+        return sweeps.empty_totals([len(instr.args) for instr in self._operations])
+
+    def profile(self, batches: Iterator[Points]) -> Profile:
+        totals, visits, calls = self._totals(), np.zeros(len(self.function.blocks), np.int64), 0
+        for points in batches:
+            calls += points.count
+            for tape in self._tapes(points):
+                self._swept(tape, totals, 0.0)
+                visits += tape.visits
+        return Profile(self.function, calls, totals, dict(zip(self.function.block, visits.tolist())))
+
+    def observe(
+        self, sample: Sample, metric: Metric, outputs: Sequence[tuple[Subgraph, Value]], limit: int, seed: int
+    ) -> list[Observed]:
+        """At most `limit` tuples for each of `outputs`."""
+        rng, index = np.random.default_rng(seed), {instr.value: i for i, instr in enumerate(self._operations)}
+        # With random signs, errors of different results do not cancel on average.
+        signs = rng.choice([-1.0, 1.0], sample.exact.values.shape)
+        with np.errstate(over="ignore"):
+            seeds = signs * metric.weights / np.maximum(np.abs(sample.exact.values), metric.atol)
+        cones = [subgraph.cone(output) for subgraph, output in outputs]
+        # Per output: a random key, the weight and the operands. The rows with the least keys stay.
+        kept: list[dict[Operand | str, Array]] = [{} for _ in outputs]
+        for tape in self._tapes(sample.points):
+            adjoints = self._swept(tape, self._totals(), seeds[tape.points])
+            operation = tape.rows[1:, tapes.OPERATION].astype(np.int32)
+            for position, (_, output) in enumerate(outputs):
+                rows = 1 + np.flatnonzero(operation == index[output])
+                new: dict[Operand | str, Array] = {"key": rng.random(len(rows))}
+                chosen = np.sort(np.argsort(new["key"])[:limit])
+                new = {"key": new["key"][chosen], "weight": np.abs(adjoints[rows[chosen], sweeps.RELATIVE])}
+                instances: dict[Operand, Array] = {output: rows[chosen]}
+                members = {instr.value for instr in cones[position]}
+                for instr in reversed(cones[position]):
+                    for j, arg in enumerate(instr.args):
+                        if arg in members:
+                            instances[arg] = tape.rows[instances[instr.value], tapes.PARENTS + j].astype(np.int64)
+                        elif isinstance(arg, Value):
+                            new[arg] = tape.rows[instances[instr.value], tapes.OPERANDS + j]
+                merged = {k: np.concatenate([kept[position].get(k, []), column]) for k, column in new.items()}
+                least = np.sort(np.argsort(merged["key"])[:limit])
+                kept[position] = {k: column[least] for k, column in merged.items()}
+        return [
+            Observed({subgraph.names[v]: found[v].astype(v.type.dtype) for v in subgraph.inputs if v in found}, found["weight"])
+            for (subgraph, _), found in zip(outputs, kept)
+        ]

@@ -1,0 +1,165 @@
+"""Samples: points at which a kernel has an exact value, and a count of those at which it has none."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from poseidon_lab.backends.cpu import CpuProgram
+from poseidon_lab.backends.points import KernelStopped, Points, Stops, concatenate, execute
+from poseidon_lab.errors import LabError
+from poseidon_lab.inputs.domain import Domain
+from poseidon_lab.ir.types import Array
+from poseidon_lab.reference.exact import Exact, Reference, Status
+
+# What one point may spend on loops while a kernel is explored.
+MAX_EXPLORED_STEPS = 2**24
+# A sample ends early once its exact values have taken this much work, in instructions.
+_WORK = 3_000_000
+_FEWEST_POINTS = 8
+_MAX_ELEMENTS_PER_BATCH = 2**20
+_DRAWS_PER_POINT = 2000
+_INVALID_PER_POINT = 30
+_MAX_ENDLESS = 100
+# How many points' float verdicts on a precondition are checked over the reals before they are trusted.
+_AUDITED = 256
+
+EXCLUDED, ENDLESS = "excluded", "endless"
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Valid points with their exact values."""
+
+    points: Points
+    exact: Exact
+    # The other points that were drawn: excluded by a condition, endless, invalid or undecidable.
+    skipped: Counter[str]
+    # Enough for the kernel as written at any of the points.
+    steps: int
+
+    def take(self, rows: Array) -> "Sample":
+        exact = Exact(self.exact.values[rows], self.exact.status[rows], self.exact.bits[rows])
+        return replace(self, points=self.points.take(rows), exact=exact)
+
+
+class Sampler:
+    def __init__(self, domain: Domain) -> None:
+        self.domain, self.function = domain, domain.kernel.body
+        self.reference = Reference(self.function)
+        self._program = CpuProgram(self.function, optimize=False)
+        self._can_stop = bool(Stops(self.function).instrs)
+        self._steps = 64
+
+    @cached_property
+    def _test(self) -> tuple[CpuProgram, Reference] | None:
+        test = self.domain.kernel.precondition and self.domain.kernel.precondition.test
+        return (CpuProgram(test, optimize=False), Reference(test)) if test else None
+
+    def allowed(self, points: Points) -> Points:
+        """Those that meet `where=` and the kernel's precondition."""
+        return points.take(np.flatnonzero(self.is_allowed(points)))
+
+    def is_allowed(self, points: Points) -> Array:
+        allowed = self.domain.accepted_by_where(points)
+        if precondition := self.domain.kernel.precondition:
+            for name, (lo, hi) in precondition.bounds.items():
+                allowed &= (points.column(name) >= lo) & (points.column(name) <= hi)
+        if self._test and allowed.any():
+            (program, reference), rows = self._test, np.flatnonzero(allowed)
+            allowed[rows] = execute(program, points.take(rows))[0][:, 0] == 1
+            # A precondition is over the reals. Floats decide only where a sample shows that they agree.
+            for verdict, group in [(True, rows[allowed[rows]]), (False, rows[~allowed[rows]])]:
+                if ((reference.certify(points.take(group[:_AUDITED])).values[:, 0] == 1) != verdict).any():
+                    allowed[group] = reference.certify(points.take(group)).values[:, 0] == 1
+        return allowed
+
+    def _ending(self, points: Points, skipped: Counter[str]) -> Points:
+        """Run the kernel as written. A user's point at which it stops is an error."""
+        start, endless = 0, []
+        while self._can_stop and start < points.count:
+            try:
+                execute(self._program, points.take(slice(start, None)), self._steps)
+                break
+            except KernelStopped as stop:
+                start += stop.point
+                if stop.ran_too_long and self._steps < MAX_EXPLORED_STEPS:
+                    self._steps *= 4
+                    continue
+                if not (stop.ran_too_long and self.domain.implied):
+                    raise
+                self._last_stop = stop
+                endless.append(start)
+                start += 1
+                if skipped[ENDLESS] + len(endless) >= _MAX_ENDLESS:
+                    points = points.take(slice(start))
+        skipped[ENDLESS] += len(endless)
+        return points.take(np.delete(np.arange(points.count), endless)) if endless else points
+
+    def _batches(self, rng: np.random.Generator, wanted: int, skipped: Counter[str]) -> Iterator[Points]:
+        size, drawn = wanted, 0
+        while drawn < _DRAWS_PER_POINT * wanted:
+            batch = self.domain.draw(rng, max(1, min(size, _MAX_ELEMENTS_PER_BATCH // max(1, self.domain.elements))))
+            allowed = self.allowed(batch)
+            skipped[EXCLUDED] += batch.count - allowed.count
+            yield allowed
+            drawn += batch.count
+            size *= 4 if 2 * allowed.count < wanted and size < 2**18 else 1
+
+    def draw(self, rng: np.random.Generator, wanted: int) -> Sample:
+        """Up to `wanted` new points."""
+        skipped: Counter[str] = Counter()
+        return self._gather(self._batches(rng, wanted, skipped), wanted, skipped)
+
+    def from_points(self, points: Points, wanted: int | None = None) -> Sample:
+        """The first `wanted` valid ones of `points`, or all of them, however long that takes."""
+        return self._gather(iter([points]), wanted, Counter())
+
+    def _gather(self, batches: Iterator[Points], wanted: int | None, skipped: Counter[str]) -> Sample:
+        parts: list[tuple[Points, Exact]] = []
+        found, size, first = 0, 2, self.reference.work
+
+        def finished() -> bool:
+            spent, failed = self.reference.work - first, skipped.total() - skipped[EXCLUDED]
+            return wanted is not None and (
+                found >= wanted
+                or spent > (_WORK if found >= _FEWEST_POINTS else 4 * _WORK)
+                or failed > _INVALID_PER_POINT * wanted
+                or skipped[ENDLESS] >= _MAX_ENDLESS
+            )
+
+        for batch in batches:
+            start = 0
+            while start < batch.count and not finished():
+                size = min(size, (wanted or batch.count) - found)
+                points, before = self._ending(batch.take(slice(start, start + size)), skipped), self.reference.work
+                # Over the reals a loop may need more passes, but one that needs far more will not end.
+                exact = self.reference.certify(points, 8 * self._steps)
+                skipped.update(Status(code).name.lower() for code in exact.status[~exact.valid])
+                parts.append((points, exact))
+                found, start = found + int(exact.valid.sum()), start + size
+                size = max(1, min(16 * size, size * _WORK // 8 // max(1, self.reference.work - before)))
+            if finished():
+                break
+        if not found:
+            raise LabError(self._why_none(+skipped))
+        fields = zip(*((exact.values, exact.status, exact.bits) for _, exact in parts))
+        exact = Exact(*map(np.concatenate, fields))
+        sample = Sample(concatenate([points for points, _ in parts]), exact, +skipped, self._steps)
+        return sample.take(np.flatnonzero(exact.valid))
+
+    def _why_none(self, skipped: Counter[str]) -> str:
+        reasons = {
+            EXCLUDED: "do not meet where= or :pre",
+            ENDLESS: "make a loop run on without end",
+            "invalid": "have an exact value that does not exist or is not finite",
+            "undecidable": "have an exact value that cannot be decided (over the reals, a loop may never end)",
+        }
+        listing = "; ".join(f"{count:,} {reasons[why]}" for why, count in skipped.most_common())
+        detail = f"\n{self._last_stop}" if ENDLESS in skipped else ""
+        return (
+            f"{self.domain.kernel.name} has no valid point for {self.domain}. "
+            f"Of those tried, {listing or 'none meets where= or :pre'}. Change the inputs.{detail}"
+        )
