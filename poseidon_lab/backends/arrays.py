@@ -37,7 +37,9 @@ def _mappers() -> tuple[NativeModule, dict[tuple[Type, int], Callable[..., int]]
             " br i1 %more, label %loop, label %done\ndone:\n ret i64 0\n}",
         ]
     module = NativeModule("\n".join(text), optimize=False)
-    return module, {(type_, arity): module.function(f"map_{type_}_{arity}", 3 + arity) for type_, arity in keys}
+    return module, {
+        (type_, arity): module.function(f"map_{type_}_{arity}", 3 + arity) for type_, arity in keys
+    }
 
 
 def apply(op: str, type_: Type, *operands: Array) -> Array:

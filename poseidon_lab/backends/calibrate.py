@@ -40,7 +40,9 @@ def host_cost_model(progress: bool = True) -> CostModel:
         model = read_cost_model(path)
         if model.rows.keys() >= {(row.cost_row, t) for row in OPERATORS.values() for t in FORMATS}:
             return model
-    model = CostModel(measure(progress), path.name, {"native_arch": cpu.host()[0], "scalar_types": "double,float"})
+    model = CostModel(
+        measure(progress), path.name, {"native_arch": cpu.host()[0], "scalar_types": "double,float"}
+    )
     with suppress(LabError):  # A cache that cannot be written only costs time.
         write_text(path, model.to_csv())
     return model
@@ -107,7 +109,10 @@ def _benchmark(op: str, type_: Type, copies: int) -> Function:
 def _time(functions: Sequence[Function], vectorize: bool) -> list[float]:
     """The best time per point of each function. They take turns, so that a busy spell slows all alike."""
     dtype, rng = functions[0].results[0].dtype, np.random.default_rng(0)
-    arrays = {"x": rng.uniform(0.1, 0.9, _POINTS).astype(dtype), "y": rng.uniform(0.9, 1.1, _POINTS).astype(dtype)}
+    arrays = {
+        "x": rng.uniform(0.1, 0.9, _POINTS).astype(dtype),
+        "y": rng.uniform(0.9, 1.1, _POINTS).astype(dtype),
+    }
     points, results = Points(_POINTS, arrays), [np.empty(_POINTS, dtype)]
     programs = [cpu.CpuProgram(function, vectorize=vectorize) for function in functions]
     runs = [program.bind(points, results, MAX_STEPS) for program in programs]

@@ -21,15 +21,21 @@ def as_argument(param: Param, value: Any, xp: Any = np) -> Array:
     except (TypeError, ValueError, OverflowError) as error:
         raise LabError(f"{param.name} must be a number or an array of numbers: {error}") from None
     if array.dtype.kind not in "fiub" or value is None:
-        raise LabError(f"{param.name} must hold real numbers, but it holds {'None' if value is None else array.dtype}.")
+        raise LabError(
+            f"{param.name} must hold real numbers, but it holds {'None' if value is None else array.dtype}."
+        )
     if array.ndim < param.rank:
-        raise LabError(f"{param.name} is an array of {param.rank} axes in the kernel, but has shape {array.shape}.")
+        raise LabError(
+            f"{param.name} is an array of {param.rank} axes in the kernel, but has shape {array.shape}."
+        )
     if array.dtype == param.type.dtype:
         return array  # type: ignore[no-any-return]
     with np.errstate(all="ignore"):
         converted: Array = array.astype(param.type.dtype)
     if param.type is I64 and not (converted == array).all():
-        raise LabError(f"{param.name} is an integer in the kernel, but was given {array[converted != array].ravel()[0]}.")
+        raise LabError(
+            f"{param.name} is an integer in the kernel, but was given {array[converted != array].ravel()[0]}."
+        )
     return converted
 
 
@@ -68,7 +74,9 @@ class CompiledKernel:
             arrays[name] = xp.ascontiguousarray(spread).reshape(rows, *core)
         targets = self._targets(out, shape, arrays)
         work = [
-            target if self._can_fill(target, [*arrays.values(), *targets[:i]], out) else xp.empty(target.shape, target.dtype)
+            target
+            if self._can_fill(target, [*arrays.values(), *targets[:i]], out)
+            else xp.empty(target.shape, target.dtype)
             for i, target in enumerate(targets)
         ]
         rows_ = [array.reshape(count, *array.shape[len(shape) :]) for array in work]
@@ -106,9 +114,16 @@ class CompiledKernel:
             raise LabError(f"out= needs {len(wanted)} array(s), one per result, but has {len(targets)}.")
         resizable = [False] * len(function.results) + [p.name not in arrays for p in function.buffers]
         for target, (dtype, extents), free in zip(targets, wanted, resizable):
-            fits = isinstance(target, np.ndarray | xp.ndarray) and (target.dtype, target.ndim) == (dtype, len(extents))
+            fits = isinstance(target, np.ndarray | xp.ndarray) and (target.dtype, target.ndim) == (
+                dtype,
+                len(extents),
+            )
             fixed = len(shape) if free else len(extents)
-            if not fits or target.shape[:fixed] != extents[:fixed] or not getattr(target.flags, "writeable", True):
+            if (
+                not fits
+                or target.shape[:fixed] != extents[:fixed]
+                or not getattr(target.flags, "writeable", True)
+            ):
                 raise LabError(f"out= needs a writable {dtype} array of shape {extents}.")
         return targets
 
@@ -119,4 +134,6 @@ class CompiledKernel:
             return True
         if not (isinstance(target, xp.ndarray) and target.flags.c_contiguous):
             return False
-        return not any(xp.may_share_memory(target, other) for other in others if isinstance(other, xp.ndarray))
+        return not any(
+            xp.may_share_memory(target, other) for other in others if isinstance(other, xp.ndarray)
+        )

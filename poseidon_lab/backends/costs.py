@@ -33,7 +33,11 @@ class CostModel:
         """The rows that hold for `function`. Points run side by side unless loops or memory prevent it."""
         if cfg.loops(function) or any(param.rank for param in function.params):
             return self
-        simd = {(row.removeprefix(_SIMD), t): cost for (row, t), cost in self.rows.items() if row.startswith(_SIMD)}
+        simd = {
+            (row.removeprefix(_SIMD), t): cost
+            for (row, t), cost in self.rows.items()
+            if row.startswith(_SIMD)
+        }
         return CostModel({**self.rows, **simd}, self.origin, self.header)
 
     def price(self, op: str, type_: Type, source: Type | None = None) -> float:

@@ -65,7 +65,10 @@ class NativeModule:
         if optimize:
             tuning = llvm.create_pipeline_tuning_options(speed_level=2)
             tuning.loop_vectorization = tuning.slp_vectorization = vectorize
-            with llvm.create_pass_builder(machine, tuning) as passes, passes.getModulePassManager() as manager:
+            with (
+                llvm.create_pass_builder(machine, tuning) as passes,
+                passes.getModulePassManager() as manager,
+            ):
                 manager.run(self.module, passes)
         self._engine = llvm.create_mcjit_compiler(self.module, machine)
         self._engine.finalize_object()
@@ -109,7 +112,9 @@ class CpuProgram:
         words, uniform = [], set()
         for param in self.function.params:
             array = points.arrays[param.name]
-            assert array.dtype == param.type.dtype and array.flags.c_contiguous and array.ndim == 1 + param.rank
+            assert (
+                array.dtype == param.type.dtype and array.flags.c_contiguous and array.ndim == 1 + param.rank
+            )
             words.append(array.ctypes.data)
             if param.rank:
                 words += [math.prod(array.shape[1:]) * (len(array) > 1), *array.shape[1:]]
@@ -124,7 +129,9 @@ class CpuProgram:
 
         return run_range
 
-    def launch(self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1) -> None:
+    def launch(
+        self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1
+    ) -> None:
         run = self.bind(points, results, steps)
         start, size = 0, threads if self._has_loops else points.count
         if threads == 1 and size == points.count:

@@ -79,7 +79,9 @@ class CudaProgram:
             self._module = self.xp.RawModule(path=str(path))
             self._kernel = self._module.get_function(ENTRY)
 
-    def launch(self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1) -> None:
+    def launch(
+        self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1
+    ) -> None:
         if not points.count:
             return
         status = self.xp.full(1, _NO_STOP, np.uint64)

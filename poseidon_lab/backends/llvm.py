@@ -79,7 +79,9 @@ class _Emitter:
             if row.llvm or op in _MERGEABLE:
                 return self.call(type_, f"{row.llvm or f'llvm.{op}'}.f{type_.format.bits}", args)
             # Without nobuiltin, LLVM would turn pow(x, 2) into x * x, which libm does not always give.
-            return self.call(type_, libm.symbol(op, type_), args, " nobuiltin nounwind willreturn memory(none)")
+            return self.call(
+                type_, libm.symbol(op, type_), args, " nobuiltin nounwind willreturn memory(none)"
+            )
         if op in COMPARISONS:
             if args[0].type.is_float:
                 return f"fcmp {'une' if op == 'ne' else 'o' + op} {pair}"
@@ -151,7 +153,9 @@ class _Emitter:
             self.prologue.append(f"  {self.ref(instr.value)} = alloca [{contents} x {type_}]")
             self.globals["declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"] = None
             size = contents * type_.dtype.itemsize
-            self.lines.append(f"  call void @llvm.memset.p0.i64({self.typed([instr.value])}, i8 0, i64 {size}, i1 0)")
+            self.lines.append(
+                f"  call void @llvm.memset.p0.i64({self.typed([instr.value])}, i8 0, i64 {size}, i1 0)"
+            )
         return None
 
     @property
@@ -160,7 +164,9 @@ class _Emitter:
         return last.args if last.op == "ret" else None
 
     def module(self, head: str, opening: Sequence[str]) -> str:
-        return "\n".join([*self.globals, "", head, "entry.0:", *self.prologue, *opening, *self.lines, "}", ""])
+        return "\n".join(
+            [*self.globals, "", head, "entry.0:", *self.prologue, *opening, *self.lines, "}", ""]
+        )
 
 
 def llvm_source(function: Function, header: str) -> str:
@@ -173,7 +179,9 @@ def llvm_source(function: Function, header: str) -> str:
         value = "poison"
         for position, operand in enumerate(emitter.returned if len(types) > 1 else ()):
             value = emitter.temporary(f"insertvalue {result} {value}, {emitter.typed([operand])}, {position}")
-        emitter.lines.append(f"  ret {f'{result} {value}' if types[1:] else emitter.typed(emitter.returned) or 'void'}")
+        emitter.lines.append(
+            f"  ret {f'{result} {value}' if types[1:] else emitter.typed(emitter.returned) or 'void'}"
+        )
     params = emitter.typed(value for param in function.params for value in (param.value, *param.shape))
     head = f"define {result} @{naming.function_name(function.name)}({params}) {{"
     return f"; {header}\n" + emitter.module(head, [f"  br label %block.{function.blocks[0].label}"])
@@ -199,7 +207,9 @@ def loop_module(function: Function, uniform: frozenset[str]) -> str:
     opening.append(f"  br label %block.{function.blocks[0].label}")
     params += [f"ptr noalias %result.{i}" for i in range(len(function.results))]
     for position, operand in enumerate(emitter.returned or ()):
-        address = emitter.temporary(f"getelementptr inbounds {operand.type}, ptr %result.{position}, i64 %point.i")
+        address = emitter.temporary(
+            f"getelementptr inbounds {operand.type}, ptr %result.{position}, i64 %point.i"
+        )
         emitter.lines.append(f"  store {emitter.typed([operand])}, ptr {address}")
     emitter.lines += ["  br label %point.tail"] * (emitter.returned is not None)
     emitter.lines += [
@@ -213,7 +223,8 @@ def loop_module(function: Function, uniform: frozenset[str]) -> str:
     if emitter.failures:
         emitter.lines += [
             "stop.here:",
-            "  %stop.code = phi i64 " + ", ".join(f"[ {code}, %{label} ]" for code, label in emitter.failures),
+            "  %stop.code = phi i64 "
+            + ", ".join(f"[ {code}, %{label} ]" for code, label in emitter.failures),
             f"  %stop.point = shl i64 %point.i, {Stops.CODE_BITS}",
             "  %stop.status = or i64 %stop.point, %stop.code",
             "  ret i64 %stop.status",

@@ -100,7 +100,9 @@ class Program(Protocol):
     # NumPy, or its counterpart for the device's memory.
     xp: Any
 
-    def launch(self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1) -> None:
+    def launch(
+        self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1
+    ) -> None:
         """Fill `results` and update the buffers among `points`, or raise KernelStopped."""
 
     def to_host(self, array: Any) -> Array: ...

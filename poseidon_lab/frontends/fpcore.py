@@ -185,7 +185,9 @@ class _Compiler:
             return scope
         known = {**BY_FORMAT_NAME, "integer": I64, "(float 11 64)": F64, "(float 8 32)": Type.F32}
         if _spelled(node) not in known:
-            self.fail(node, f":precision {_spelled(node)} is not supported; use binary64, binary32 or integer")
+            self.fail(
+                node, f":precision {_spelled(node)} is not supported; use binary64, binary32 or integer"
+            )
         return replace(scope, precision=known[_spelled(node)])
 
     def scalar(self, node: Node, scope: _Scope) -> Operand:
@@ -278,7 +280,9 @@ class _Compiler:
         # An operand wider than the context is not rounded first.
         type_ = widest([*operands, Const(0.0, scope.type)])
         operands = [builder.cast(operand, type_) for operand in operands]
-        return self.rounded(self.chain(op, operands) if arity == 2 else builder.operation(op, *operands), scope)
+        return self.rounded(
+            self.chain(op, operands) if arity == 2 else builder.operation(op, *operands), scope
+        )
 
     def chain(self, op: str, operands: Sequence[Operand]) -> Operand:
         result = operands[0]
@@ -347,14 +351,19 @@ class _Compiler:
         for (name, _), phi in phis.items():
             builder.name(phi, name)
         scope = scope.binding(
-            {name: _like(scope.variables[name], [p for (n, _), p in phis.items() if n == name]) for name in named}
+            {
+                name: _like(scope.variables[name], [p for (n, _), p in phis.items() if n == name])
+                for name in named
+            }
         )
         builder.current, after = builder.branch(self.truth(condition, scope))
         builder.location = Location(self.core.origin, condition.line)
         builder.effect("tick", integer(WHILE_TICKS))
         updated = self.bind(bindings, 2, scope, in_sequence).variables
         for (name, i), phi in phis.items():
-            self.check_alike(named[name], scope.variables[name], updated[name], f"the start and update of {name}")
+            self.check_alike(
+                named[name], scope.variables[name], updated[name], f"the start and update of {name}"
+            )
             update = _elements(updated[name])[i]
             if widest([phi, update]) is not phi.type:
                 self.widened[id(named[name]), i] = update.type

@@ -34,7 +34,11 @@ def kernel(
     source: Any, args: Sequence[Any] | None = None, *, name: str | None = None, precision: str = "binary64"
 ) -> Kernel: ...
 def kernel(
-    source: Any = None, args: Sequence[Any] | None = None, *, name: str | None = None, precision: str = "binary64"
+    source: Any = None,
+    args: Sequence[Any] | None = None,
+    *,
+    name: str | None = None,
+    precision: str = "binary64",
 ) -> Kernel | Callable[[Any], Kernel]:
     """Make a kernel from a Python function, a SymPy expression, or Python or FPCore source text.
 
@@ -101,7 +105,9 @@ def _pick(options: Sequence[tuple[Sequence[str], T]], name: str | None, origin: 
     if matches:
         raise LabError(f"{origin} holds {len(matches)} kernels named {name!r}. Give each its own name.")
     close = difflib.get_close_matches(name, titles, n=1)
-    raise LabError(f"{origin} has no kernel {name!r}. " + (f"Is it {close[0]!r}?" if close else f"It has {listing}."))
+    raise LabError(
+        f"{origin} has no kernel {name!r}. " + (f"Is it {close[0]!r}?" if close else f"It has {listing}.")
+    )
 
 
 def _from_fpcore(text: str, origin: str, name: str | None) -> Kernel:
@@ -122,7 +128,9 @@ def _from_python(text: str, file: str, name: str | None, precision: Type) -> Ker
     except SyntaxError as error:
         raise LabError(f"{origin}, line {error.lineno}: {error.msg}.") from None
     except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
+        ]
         where = f"{origin}, line {lines[-1]}" if lines else origin
         raise LabError(f"{where}: running it raised {type(error).__name__}: {error}") from error
     functions = {

@@ -67,7 +67,9 @@ def sympy_kernel(source: Any, args: Sequence[Any] | None, name: str, precision: 
     try:
         results = [sympy.sympify(item, strict=True) for item in (source if several else [source])]
     except sympy.SympifyError as error:
-        raise LabError(f"A kernel's results must be SymPy expressions, and {error.expr!r} is not one.") from None
+        raise LabError(
+            f"A kernel's results must be SymPy expressions, and {error.expr!r} is not one."
+        ) from None
     free = {str(symbol): symbol for result in results for symbol in result.free_symbols}
     names = sorted(free) if args is None else [str(arg) for arg in args]
     if missing := sorted(free.keys() - set(names)):

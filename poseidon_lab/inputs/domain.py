@@ -46,7 +46,9 @@ class Domain:
         count, arrays = self.rows or count, {}
         for param in self.kernel.body.params:
             source = self.sources[param.name]
-            arrays[param.name] = source.draw(rng, count, param.type) if isinstance(source, Distribution) else source
+            arrays[param.name] = (
+                source.draw(rng, count, param.type) if isinstance(source, Distribution) else source
+            )
         return Points(count, arrays)
 
     def range_of(self, param: Param) -> tuple[float, float]:
@@ -65,12 +67,16 @@ class Domain:
         inputs = [name for name in self.sources if name not in self.output_shapes]
         if not set(wanted) <= set(inputs):
             if len(wanted) != len(inputs):
-                raise LabError(f"where= takes ({', '.join(wanted)}), but the inputs are ({', '.join(inputs)}).")
+                raise LabError(
+                    f"where= takes ({', '.join(wanted)}), but the inputs are ({', '.join(inputs)})."
+                )
             wanted = inputs
         columns = [points.column(name) for name in wanted]
         try:
             with np.errstate(all="ignore"):
-                return np.array([bool(self.where(*(c[i] for c in columns))) for i in range(points.count)], bool)
+                return np.array(
+                    [bool(self.where(*(c[i] for c in columns))) for i in range(points.count)], bool
+                )
         except Exception as error:
             raise LabError(f"where= raised {type(error).__name__}: {error}") from error
 
@@ -82,7 +88,9 @@ class Domain:
 
         parts = [f"{name} {text(s)}" for name, s in self.sources.items() if name not in self.output_shapes]
         precondition = self.kernel.precondition
-        conditions = ["where="] * (self.where is not None) + [":pre"] * bool(precondition and precondition.test)
+        conditions = ["where="] * (self.where is not None) + [":pre"] * bool(
+            precondition and precondition.test
+        )
         return ", ".join(parts) + (f", under {' and '.join(conditions)}" if conditions else "")
 
     def __getstate__(self) -> dict[str, Any]:
@@ -102,7 +110,10 @@ def bind(kernel: Kernel, inputs: Any, where: Callable[..., Any] | None = None, a
     if adapt:
         shown = {name: _argument_type(spec) for name, spec in given.items()}
         kernel = kernel.specialized({name: shown[name] for name in shown if shown[name] != ArgumentType()})
-    sources = {p.name: _source(kernel, p, given[p.name] if p.name in given else _missing(kernel, p)) for p in kernel.body.params}
+    sources = {
+        p.name: _source(kernel, p, given[p.name] if p.name in given else _missing(kernel, p))
+        for p in kernel.body.params
+    }
     lengths = {name: len(s) for name, s in sources.items() if isinstance(s, np.ndarray) and len(s) > 1}
     if len(set(lengths.values())) > 1:
         listing = ", ".join(f"{name} has {length}" for name, length in lengths.items())
@@ -141,8 +152,12 @@ def _missing(kernel: Kernel, param: Param) -> Any:
     if param.default is not None:
         return param.default
     if kernel.precondition is None:
-        example = "lab.output(3)" if param.written else "lab.uniform(0, 1, shape=3)" if param.rank else "(0, 1)"
-        raise LabError(f"The input for {param.name} is missing. Give one, such as {{{param.name!r}: {example}}}.")
+        example = (
+            "lab.output(3)" if param.written else "lab.uniform(0, 1, shape=3)" if param.rank else "(0, 1)"
+        )
+        raise LabError(
+            f"The input for {param.name} is missing. Give one, such as {{{param.name!r}: {example}}}."
+        )
     lo, hi = kernel.precondition.bounds.get(param.name, (-math.inf, math.inf))
     if lo > hi:
         raise LabError(f"{kernel.name} has no valid point: its :pre allows no value of {param.name}.")
@@ -157,7 +172,9 @@ def _source(kernel: Kernel, param: Param, spec: Any) -> Distribution | Array:
         spec = spec.values
     if isinstance(spec, tuple):
         if len(spec) != 2:
-            raise LabError(f"{name}: a tuple is a range (lo, hi), but this has {len(spec)} items. A list is data.")
+            raise LabError(
+                f"{name}: a tuple is a range (lo, hi), but this has {len(spec)} items. A list is data."
+            )
         try:
             spec = uniform(*spec)
         except LabError as error:

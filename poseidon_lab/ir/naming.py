@@ -41,7 +41,9 @@ def function_name(text: str) -> str:
 
 
 def unused(stem: str, taken: Container[str]) -> str:
-    return next(n for n in itertools.chain([stem], (f"{stem}_{i}" for i in itertools.count(2))) if n not in taken)
+    return next(
+        n for n in itertools.chain([stem], (f"{stem}_{i}" for i in itertools.count(2))) if n not in taken
+    )
 
 
 def unique_names(function: Function) -> dict[Value, str]:

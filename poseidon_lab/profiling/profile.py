@@ -50,7 +50,10 @@ class Profile:
             }
             row |= {field: totals[column] for field, column in _FIELDS.items()}
             for position in range(len(instr.args)):
-                row |= {f"operand{position}_{f}": totals[column + position] for f, column in _OPERAND_FIELDS.items()}
+                row |= {
+                    f"operand{position}_{f}": totals[column + position]
+                    for f, column in _OPERAND_FIELDS.items()
+                }
             rows.append(row)
         columns = None if rows else ["op", "type", "name", "line", "executions", *_FIELDS]
         frame = pd.DataFrame(rows, columns=columns).rename_axis("slot")

@@ -128,13 +128,18 @@ class Recorder:
                 for instr in reversed(cones[position]):
                     for j, arg in enumerate(instr.args):
                         if arg in members:
-                            instances[arg] = tape.rows[instances[instr.value], tapes.PARENTS + j].astype(np.int64)
+                            instances[arg] = tape.rows[instances[instr.value], tapes.PARENTS + j].astype(
+                                np.int64
+                            )
                         elif isinstance(arg, Value):
                             new[arg] = tape.rows[instances[instr.value], tapes.OPERANDS + j]
                 merged = {k: np.concatenate([kept[position].get(k, []), column]) for k, column in new.items()}
                 least = np.sort(np.argsort(merged["key"])[:limit])
                 kept[position] = {k: column[least] for k, column in merged.items()}
         return [
-            Observed({subgraph.names[v]: found[v].astype(v.type.dtype) for v in subgraph.inputs if v in found}, found["weight"])
+            Observed(
+                {subgraph.names[v]: found[v].astype(v.type.dtype) for v in subgraph.inputs if v in found},
+                found["weight"],
+            )
             for (subgraph, _), found in zip(outputs, kept)
         ]

@@ -155,7 +155,9 @@ class Rationals(Balls):
                 if power.q == 1 and base != 0 and abs(power.p) * base.height_bits() < _MAX_RATIONAL_BITS:
                     return base ** int(power.p)
             result = run(*(arb(x) if type(x) is fmpq and not stays_rational else x for x in operands))
-            return arb(result) if type(result) is fmpq and result.height_bits() > _MAX_RATIONAL_BITS else result
+            return (
+                arb(result) if type(result) is fmpq and result.height_bits() > _MAX_RATIONAL_BITS else result
+            )
 
         return exactly
 

@@ -77,7 +77,9 @@ class Reference:
                             unsettled.append(index)
                         except TooLong:
                             pass
-                self.work += (run.interpreter.executed - before) * (1 + bits // 1024) * (1 + 3 * use_rationals)
+                self.work += (
+                    (run.interpreter.executed - before) * (1 + bits // 1024) * (1 + 3 * use_rationals)
+                )
                 pending = unsettled
         return Exact(values, status, settled)
 
@@ -86,7 +88,13 @@ class Reference:
 
         It cannot where a branch hangs on an exact tie, or an intermediate value is astronomically large.
         """
-        run = _Run(Interpreter(self.function, Mpmath()), self.function, points, column_types(self.function, points), steps)
+        run = _Run(
+            Interpreter(self.function, Mpmath()),
+            self.function,
+            points,
+            column_types(self.function, points),
+            steps,
+        )
         confirmed = np.zeros(points.count, bool)
         for index in np.flatnonzero(exact.valid):
             for bits in (int(exact.bits[index]), 4 * int(exact.bits[index])):
@@ -120,7 +128,9 @@ class _Run:
         for param, array in self.columns:
             row = index if len(array) > 1 else 0
             if not param.shape:
-                arguments.append(arithmetic.number(array.item(row)) if array.dtype.kind == "f" else array.item(row))
+                arguments.append(
+                    arithmetic.number(array.item(row)) if array.dtype.kind == "f" else array.item(row)
+                )
                 continue
             if (elements := self.shared.get(param.name)) is None:
                 elements = array[row].ravel().tolist()
@@ -132,7 +142,9 @@ class _Run:
         results = [*self.interpreter(bits, self.steps, arguments), *(x for buffer in buffers for x in buffer)]
         if any(result is UNDEFINED for result in results):
             raise Invalid
-        rounded = [float(x) if type(x) is int else arithmetic.rounded(x, t) for x, t in zip(results, self.types)]
+        rounded = [
+            float(x) if type(x) is int else arithmetic.rounded(x, t) for x, t in zip(results, self.types)
+        ]
         if not all(map(math.isfinite, rounded)):
             raise Invalid
         return rounded

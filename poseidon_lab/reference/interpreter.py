@@ -24,9 +24,18 @@ class Interpreter:
         self._by_precision: dict[int, list[Any]] = {}
         self._executed = [0]
         self._namespace: dict[str, Any] = {f"op_{name}": run for name, run in arithmetic.functions.items()}
-        self._namespace |= {"UNDEFINED": UNDEFINED, "Invalid": Invalid, "TooLong": TooLong, "executed": self._executed}
+        self._namespace |= {
+            "UNDEFINED": UNDEFINED,
+            "Invalid": Invalid,
+            "TooLong": TooLong,
+            "executed": self._executed,
+        }
         params = [self._operand(value) for param in function.params for value in (param.value, *param.shape)]
-        lines = [f"def run(k, steps, {', '.join(params)}):", f" at = {function.blocks[0].label}", " while True:"]
+        lines = [
+            f"def run(k, steps, {', '.join(params)}):",
+            f" at = {function.blocks[0].label}",
+            " while True:",
+        ]
         for block in function.blocks:
             lines += [f"  if at == {block.label}:", f"   executed[0] += {len(block.instrs)}"]
             for instr in block.instrs:
@@ -101,7 +110,9 @@ class Interpreter:
             case "table":
                 type_, values = instr.attr
                 name = f"table{instr.value.id}"
-                self._namespace[name] = [self.arithmetic.number(v) for v in values] if type_.is_float else values
+                self._namespace[name] = (
+                    [self.arithmetic.number(v) for v in values] if type_.is_float else values
+                )
                 return name
             case "cast" if on_reals:
                 return f"op_integer({args[0]})" if instr.value.type is I64 else args[0]

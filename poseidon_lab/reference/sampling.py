@@ -101,7 +101,9 @@ class Sampler:
     def _batches(self, rng: np.random.Generator, wanted: int, skipped: Counter[str]) -> Iterator[Points]:
         size, drawn = wanted, 0
         while drawn < _DRAWS_PER_POINT * wanted:
-            batch = self.domain.draw(rng, max(1, min(size, _MAX_ELEMENTS_PER_BATCH // max(1, self.domain.elements))))
+            batch = self.domain.draw(
+                rng, max(1, min(size, _MAX_ELEMENTS_PER_BATCH // max(1, self.domain.elements)))
+            )
             allowed = self.allowed(batch)
             skipped[EXCLUDED] += batch.count - allowed.count
             yield allowed
@@ -134,7 +136,10 @@ class Sampler:
             start = 0
             while start < batch.count and not finished():
                 size = min(size, (wanted or batch.count) - found)
-                points, before = self._ending(batch.take(slice(start, start + size)), skipped), self.reference.work
+                points, before = (
+                    self._ending(batch.take(slice(start, start + size)), skipped),
+                    self.reference.work,
+                )
                 # Over the reals a loop may need more passes, but one that needs far more will not end.
                 exact = self.reference.certify(points, 8 * self._steps)
                 skipped.update(Status(code).name.lower() for code in exact.status[~exact.valid])

@@ -74,7 +74,9 @@ class CPrinter(InfixPrinter):
             return f"{at_least(condition, OR)} ? {at_least(yes, OR)} : {no[0]}", TERNARY
         if op in _HELPERS:
             name, body = _HELPERS[op]
-            self.helpers[f"static {self.QUALIFIER}long long {name}(long long a, long long b) {{ {body} }}"] = None
+            self.helpers[
+                f"static {self.QUALIFIER}long long {name}(long long a, long long b) {{ {body} }}"
+            ] = None
             return f"{name}({self.listed(instr.args)})", ATOM
         if op in OPERATORS and not OPERATORS[op].symbol:
             return f"{libm.symbol(op, type_)}({self.listed(instr.args)})", ATOM
@@ -128,5 +130,9 @@ class CPrinter(InfixPrinter):
 
 
 def c_source(function: Function, header: str) -> str:
-    note = "// For the measured bits, compile with -ffp-contract=off -fno-builtin-pow and without -ffast-math."
-    return f"// {header}\n{note}\n#include <math.h>\n\n{CPrinter(passes.without_checks(function)).definition()}"
+    note = (
+        "// For the measured bits, compile with -ffp-contract=off -fno-builtin-pow and without -ffast-math."
+    )
+    return (
+        f"// {header}\n{note}\n#include <math.h>\n\n{CPrinter(passes.without_checks(function)).definition()}"
+    )

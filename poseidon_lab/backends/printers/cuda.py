@@ -28,7 +28,9 @@ _WRAPS = {
 class _DevicePrinter(CPrinter):
     QUALIFIER = "__device__ "
 
-    def launcher(self, extra_params: list[str], before: list[str], extra_args: list[str], after: list[str]) -> str:
+    def launcher(
+        self, extra_params: list[str], before: list[str], extra_args: list[str], after: list[str]
+    ) -> str:
         """Each argument is a pointer, its stride between points (0 if they share it), and its extents."""
         names, params, args = self.variables.names, ["long long lab_points", *extra_params], []
         for param in self.function.params:
@@ -94,7 +96,13 @@ def cuda_source(function: Function, header: str) -> str:
 def launch_source(function: Function) -> str:
     """What the JIT compiles. It reports a stop in `*lab_status`, which starts as the largest value."""
     printer = _CheckedPrinter(replace(function, name="kernel"))
-    report = f"if (lab_stop) atomicMin(lab_status, (unsigned long long)lab_i << {Stops.CODE_BITS} | lab_stop);"
+    report = (
+        f"if (lab_stop) atomicMin(lab_status, (unsigned long long)lab_i << {Stops.CODE_BITS} | lab_stop);"
+    )
     params = ["long long lab_steps", "unsigned long long *lab_status"]
     definition = printer.definition()
-    return _PRELUDE + definition + printer.launcher(params, ["int lab_stop = 0;"], ["lab_steps", "&lab_stop"], [report])
+    return (
+        _PRELUDE
+        + definition
+        + printer.launcher(params, ["int lab_stop = 0;"], ["lab_steps", "&lab_stop"], [report])
+    )

@@ -105,13 +105,18 @@ class _Printer:
         result: list[Statement] = []
         for index, statement in enumerate(statements):
             if isinstance(statement, Jump):
-                return [*result, Assign(done, I64, integer(_BROKEN if statement == BREAK else _CONTINUED))], True
+                return [
+                    *result,
+                    Assign(done, I64, integer(_BROKEN if statement == BREAK else _CONTINUED)),
+                ], True
             if isinstance(statement, Return):
                 result += [Assign(name, v.type, v) for name, v in zip(self.results, statement.values)]
             elif isinstance(statement, Loop):
                 result += self.plain_loop(statement)
             elif isinstance(statement, If):
-                (yes, first), (no, second) = (self.without_jumps(arm, done) for arm in (statement.yes, statement.no))
+                (yes, first), (no, second) = (
+                    self.without_jumps(arm, done) for arm in (statement.yes, statement.no)
+                )
                 result.append(If(statement.condition, yes, no))
                 if first or second:
                     rest, _ = self.without_jumps(statements[index + 1 :], done)
@@ -143,11 +148,15 @@ class _Printer:
                     rows.append((names[0], text))
                 else:
                     bundle = self.fresh("values")
-                    rows += [(name, f"(ref {bundle} {i})") for i, name in enumerate(names)][::-1] + [(bundle, text)]
+                    rows += [(name, f"(ref {bundle} {i})") for i, name in enumerate(names)][::-1] + [
+                        (bundle, text)
+                    ]
         body = _bundle(wanted)
         if rows and rows[0][0] == body:
             body = rows.pop(0)[1]
-        return _form("let*", _bindings([f"{n} {text}" for n, text in rows[::-1]]), body) if rows else body, needed
+        return _form(
+            "let*", _bindings([f"{n} {text}" for n, text in rows[::-1]]), body
+        ) if rows else body, needed
 
     def statement(self, statement: Statement, names: Sequence[str]) -> tuple[str, set[str]]:
         if isinstance(statement, Assign):
@@ -175,7 +184,9 @@ def fpcore_source(function: Function, header: str) -> str:
     for instr in function.instructions():
         if instr.op in _INEXPRESSIBLE or any(param.rank for param in function.params):
             what = _INEXPRESSIBLE.get(instr.op, "arrays")
-            raise LabError(f"{function.name} uses {what}, which the lab cannot write as FPCore. Try 'c' or 'python'.")
+            raise LabError(
+                f"{function.name} uses {what}, which the lab cannot write as FPCore. Try 'c' or 'python'."
+            )
     printer = _Printer(function)
     statements, _ = printer.without_jumps(structure(printer.variables, early_returns=False), "")
     body, reads = printer.value(statements, printer.results)

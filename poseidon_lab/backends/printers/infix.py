@@ -71,7 +71,11 @@ class InfixPrinter(ABC):
     def source(self, assign: Assign) -> str:
         if isinstance(assign.source, str):
             return assign.source
-        return (self.expression(assign.source) if isinstance(assign.source, Instr) else self.operand(assign.source))[0]
+        return (
+            self.expression(assign.source)
+            if isinstance(assign.source, Instr)
+            else self.operand(assign.source)
+        )[0]
 
     def element(self, instr: Instr) -> str:
         return f"{self.operand(instr.args[0])[0]}[{self.operand(instr.args[1])[0]}]"
@@ -100,7 +104,10 @@ class InfixPrinter(ABC):
         symbol = INTEGER_OPS.get(op) or OPERATORS[op].symbol
         if symbol not in _BINDING:
             return f"{at_least(left, UNARY)} {symbol} {at_least(right, UNARY)}", BITS
-        return f"{at_least(left, _BINDING[symbol])} {symbol} {at_least(right, _BINDING[symbol] + 1)}", _BINDING[symbol]
+        return (
+            f"{at_least(left, _BINDING[symbol])} {symbol} {at_least(right, _BINDING[symbol] + 1)}",
+            _BINDING[symbol],
+        )
 
     def negated(self, condition: Text) -> Text:
         return self.WORDS["not"] + at_least(condition, ATOM), NOT
@@ -117,12 +124,20 @@ class InfixPrinter(ABC):
             if isinstance(statement, Jump):
                 lines.append(indent + statement.keyword + self.END)
             elif isinstance(statement, Loop):
-                test = self.WORDS["true"] if statement.condition is None else self.condition(statement.condition)
-                lines += [indent + self.opening("while", test), *self.lines(statement.body, depth + 1), *closing]
+                test = (
+                    self.WORDS["true"] if statement.condition is None else self.condition(statement.condition)
+                )
+                lines += [
+                    indent + self.opening("while", test),
+                    *self.lines(statement.body, depth + 1),
+                    *closing,
+                ]
             elif isinstance(statement, If):
                 keyword, rest = "if", list[Statement]([statement])
                 while len(rest) == 1 and isinstance(branch := rest[0], If):
-                    lines.append(indent + self.opening(keyword, self.condition(branch.condition, bool(branch.yes))))
+                    lines.append(
+                        indent + self.opening(keyword, self.condition(branch.condition, bool(branch.yes)))
+                    )
                     lines += self.lines(branch.yes or branch.no, depth + 1)
                     keyword, rest = "elif", branch.no if branch.yes else []
                 if rest:

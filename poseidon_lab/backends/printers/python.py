@@ -85,7 +85,13 @@ def python_source(function: Function, header: str) -> str:
     printer = _Printer(passes.without_checks(function))
     body = [f"    {line}" for param in function.params for line in printer.entry(param)]
     body += printer.lines(printer.statements)
-    lines = [f"# {header}", *["import ctypes.util", ""] * bool(printer.routines), "import numpy as np", "", ""]
+    lines = [
+        f"# {header}",
+        *["import ctypes.util", ""] * bool(printer.routines),
+        "import numpy as np",
+        "",
+        "",
+    ]
     if printer.routines:
         lines += [_LIBM_HELPER, "", *printer.routines.values(), "", ""]
     params = ", ".join(printer.variables.names[param.value] for param in function.params)

@@ -90,7 +90,9 @@ class _Structurer:
         sources, dominator = cfg.predecessors(function), cfg.immediate_dominators(function)
         last = function.blocks[-1]
         only_returns = all(i.op == "phi" for i in last.instrs[:-1]) and last.instrs[-1].op == "ret"
-        self.inline_return = last.label if early_returns and only_returns and sources[last.label][1:] else None
+        self.inline_return = (
+            last.label if early_returns and only_returns and sources[last.label][1:] else None
+        )
         self.after_block: dict[int, list[int]] = defaultdict(list)
         self.after_loop: dict[int, list[int]] = defaultdict(list)
         self.labels: set[int] = set()
@@ -103,7 +105,9 @@ class _Structurer:
 
         for label in dominator:
             merges = sum(self.rank[source] < self.rank[label] for source in sources[label]) > 1
-            if label != self.inline_return and (merges or not (early_returns or function.block[label].successors)):
+            if label != self.inline_return and (
+                merges or not (early_returns or function.block[label].successors)
+            ):
                 place(label)
         for header, body in self.loops.items():
             # The code that follows a loop belongs after it, even if only one exit leads there.
@@ -202,7 +206,9 @@ class _Structurer:
                 copy = next(copy for copy, reads in waiting if reads)
                 spare = naming.unused(f"{copy.name}_next", set(names.values()))
                 statements.append(Assign(spare, copy.type, copy.source))
-                waiting = [w for w in waiting if w[0] is not copy] + [(Assign(copy.name, copy.type, spare), set())]
+                waiting = [w for w in waiting if w[0] is not copy] + [
+                    (Assign(copy.name, copy.type, spare), set())
+                ]
         return statements
 
 

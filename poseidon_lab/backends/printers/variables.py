@@ -81,7 +81,11 @@ def _reads(function: Function, inlined: frozenset[Value], operands: Iterable[Ope
     found: set[Value] = set()
     for operand in operands:
         if isinstance(operand, Value):
-            found |= _reads(function, inlined, function.definition[operand].args) if operand in inlined else {operand}
+            found |= (
+                _reads(function, inlined, function.definition[operand].args)
+                if operand in inlined
+                else {operand}
+            )
     return found
 
 

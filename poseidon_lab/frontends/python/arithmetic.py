@@ -88,7 +88,9 @@ def truth(context: Context, value: Any) -> Operand:
     if value is None or isinstance(value, tuple | str):
         return Const(bool(value), BOOL)
     number = scalar(context, value)
-    return number.operand if number.kind is Kind.BOOL else compare(context, "ne", number, int_scalar(0)).operand
+    return (
+        number.operand if number.kind is Kind.BOOL else compare(context, "ne", number, int_scalar(0)).operand
+    )
 
 
 def formula(context: Context, text: str, values: Sequence[Scalar], least: Kind = Kind.WEAK) -> Scalar:
@@ -172,7 +174,9 @@ def binary(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:
 def integer_op(context: Context, op: str, a: Operand, b: Operand, checked: bool = False) -> Operand:
     name, fold = _INTEGER[op]
     if op in ("floordiv", "mod"):
-        context.check(compare(context, "ne", int_scalar(b), int_scalar(0)).operand, "integer division by zero")
+        context.check(
+            compare(context, "ne", int_scalar(b), int_scalar(0)).operand, "integer division by zero"
+        )
     if isinstance(a, Const) and isinstance(b, Const) and (b.value or op not in ("floordiv", "mod")):
         return integer(fold(a.value, b.value))
     if isinstance(b, Const) and b.value == _NEUTRAL.get(op):

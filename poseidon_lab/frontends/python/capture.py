@@ -130,7 +130,10 @@ def _syntax(function: Callable[..., Any]) -> tuple[ast.FunctionDef | ast.Lambda,
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
             if min(n.lineno for n in [node, *node.decorator_list]) == code.co_firstlineno:
                 found.append(node)
-        elif isinstance(node, ast.Lambda) and (node.lineno, code.co_name) == (code.co_firstlineno, "<lambda>"):
+        elif isinstance(node, ast.Lambda) and (node.lineno, code.co_name) == (
+            code.co_firstlineno,
+            "<lambda>",
+        ):
             starts = {(n.lineno, n.col_offset) for n in ast.walk(node.body) if isinstance(n, ast.expr)}
             if starts & spans:
                 found.append(node)

@@ -131,7 +131,9 @@ class Expressions(ABC):
             meaning = Expr(value.name) if value.factor == 1 else Expr(value.name) * value.factor
             return Scalar(Const(real.value * value.factor, F64, meaning), Kind.WEAK)
         if isinstance(value, np.ndarray):
-            kind = Kind.INT if value.dtype.kind != "f" else Kind.SINGLE if value.itemsize == 4 else Kind.DOUBLE
+            kind = (
+                Kind.INT if value.dtype.kind != "f" else Kind.SINGLE if value.itemsize == 4 else Kind.DOUBLE
+            )
             array = sequences.table(self.context, value, kind)
             self.builder.name(array.pointer, name)
             return array
@@ -232,7 +234,9 @@ class Expressions(ABC):
             for item in sequences.unpack(context, right):
                 equal = compare(context, "eq", scalar(context, left), scalar(context, item))
                 holds = equal if holds.constant is False else binary(context, "or", holds, equal)
-            result = holds if isinstance(op, ast.In) else Scalar(logical_not(context, holds.operand), Kind.BOOL)
+            result = (
+                holds if isinstance(op, ast.In) else Scalar(logical_not(context, holds.operand), Kind.BOOL)
+            )
         elif isinstance(right, str | None) and isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
             result = Scalar(Const((left == right) == isinstance(op, ast.Is | ast.Eq), BOOL), Kind.BOOL)
         elif type(op) in _COMPARE:
@@ -300,4 +304,6 @@ class Expressions(ABC):
             return self.reduce(lambda best, item: library.extremum(context, name, best, item), nothing, items)
         first = self.value(start) if start else int_scalar(int(name == "prod"))
         op = "add" if name == "sum" else "mul"
-        return self.reduce(lambda total, item: binary(context, op, scalar(context, total), item), first, items)
+        return self.reduce(
+            lambda total, item: binary(context, op, scalar(context, total), item), first, items
+        )

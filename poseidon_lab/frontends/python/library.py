@@ -99,7 +99,9 @@ def _scalar_handler(context: Context, function: Builtin, count: int) -> Callable
         exact = tuple(literal_integer(context, math.factorial(n)) for n in range(23))
         small = to_integer(context, value, "the argument of factorial")
         context.check(compare(context, "ge", value, int_scalar(0)).operand, "factorial of a negative number")
-        return scalar(context, sequences.subscript(context, exact, [int_scalar(small)], "factorial (0 to 22)"))
+        return scalar(
+            context, sequences.subscript(context, exact, [int_scalar(small)], "factorial (0 to 22)")
+        )
 
     match name, count:
         case "abs" | "absolute", 1:
@@ -133,7 +135,9 @@ def _scalar_handler(context: Context, function: Builtin, count: int) -> Callable
 
 def extremum(context: Context, name: str, best: Scalar, other: Scalar) -> Scalar:
     """Python's max and min, which keep the first of two that tie or do not compare."""
-    return select(context, compare(context, "gt" if name == "max" else "lt", other, best).operand, other, best)
+    return select(
+        context, compare(context, "gt" if name == "max" else "lt", other, best).operand, other, best
+    )
 
 
 def _sequence_call(context: Context, name: str, args: Sequence[Any]) -> Any:
@@ -149,7 +153,9 @@ def _sequence_call(context: Context, name: str, args: Sequence[Any]) -> Any:
         case "enumerate", [value, *rest] if len(rest) < 2:
             items = sequences.stream(context, value)
             first = to_integer(context, rest[0], "the start") if rest else integer(0)
-            pairs = Stream(items.length, lambda i: (int_scalar(integer_op(context, "add", i, first)), items.item(i)))
+            pairs = Stream(
+                items.length, lambda i: (int_scalar(integer_op(context, "add", i, first)), items.item(i))
+            )
             return sequences.unpack(context, pairs) if isinstance(value, tuple) else pairs
         case "zip", [_, *_]:
             if all(isinstance(arg, tuple) for arg in args):
@@ -161,7 +167,9 @@ def _sequence_call(context: Context, name: str, args: Sequence[Any]) -> Any:
         case "tuple" | "list", [value]:
             return sequences.unpack(context, value)
         case "max" | "min", [_, _, *_]:
-            return functools.reduce(functools.partial(extremum, context, name), (scalar(context, a) for a in args))
+            return functools.reduce(
+                functools.partial(extremum, context, name), (scalar(context, a) for a in args)
+            )
     return None
 
 
@@ -177,6 +185,8 @@ def _new_array(context: Context, name: str, argument: Any, keywords: dict[str, A
         return sequences.array_of(context, argument, kind)
     shape = [scalar(context, n).constant for n in (argument if isinstance(argument, tuple) else [argument])]
     if None in shape:
-        context.fail(f"numpy.{name} needs a constant shape; for another, take the array as a lab.output argument")
+        context.fail(
+            f"numpy.{name} needs a constant shape; for another, take the array as a lab.output argument"
+        )
     ones = min(math.prod(shape), sequences.MAX_LOCAL_ELEMENTS) if name == "ones" else 0
     return sequences.local_array(context, shape, kind, [int_scalar(1)] * ones)

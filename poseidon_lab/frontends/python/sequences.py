@@ -111,7 +111,9 @@ def range_stream(context: Context, start: Operand, stop: Operand, step: Operand)
         # The ceiling of span / step.
         quotient = integer_op(context, "floordiv", integer_op(context, "sub", integer(0), length), step)
         length = integer_op(context, "sub", integer(0), quotient)
-    return Stream(_clamp(context, length, integer(0), "lt") if not context.is_nonnegative(length) else length, value)
+    return Stream(
+        _clamp(context, length, integer(0), "lt") if not context.is_nonnegative(length) else length, value
+    )
 
 
 def _clamp(context: Context, value: Operand, limit: Operand, beyond: str) -> Operand:
@@ -182,10 +184,14 @@ def _sliced(context: Context, value: Any, part: slice) -> Any:
     lowest, highest = (integer(0), items.length) if step.value > 0 else (integer(-1), last)
 
     def resolve(bound: Operand) -> Operand:
-        return _clamp(context, _clamp(context, _from_end(context, bound, items.length), lowest, "lt"), highest, "gt")
+        return _clamp(
+            context, _clamp(context, _from_end(context, bound, items.length), lowest, "lt"), highest, "gt"
+        )
 
     first, end = (lowest, highest) if step.value > 0 else (highest, lowest)
-    positions = range_stream(context, resolve(start) if start else first, resolve(stop) if stop else end, step)
+    positions = range_stream(
+        context, resolve(start) if start else first, resolve(stop) if stop else end, step
+    )
     view = Stream(positions.length, lambda index: items.item(positions.item(index).operand))
     return unpack(context, view) if isinstance(value, tuple) else view
 

@@ -131,7 +131,9 @@ def _signature(tree: ast.FunctionDef | ast.Lambda) -> inspect.Signature:
 
 def _assigned(nodes: Sequence[ast.AST]) -> list[str]:
     parts = (part for node in nodes for part in ast.walk(node))
-    return list(dict.fromkeys(p.id for p in parts if isinstance(p, ast.Name) and isinstance(p.ctx, ast.Store)))
+    return list(
+        dict.fromkeys(p.id for p in parts if isinstance(p, ast.Name) and isinstance(p.ctx, ast.Store))
+    )
 
 
 class _Statements(Expressions):
@@ -212,13 +214,17 @@ class _Statements(Expressions):
             case ast.AnnAssign(target=target, value=ast.expr() as source):
                 self.assign_all([target], source)
             case ast.AugAssign():
-                self.assign(node.target, self.operate(node.op, self.value(node.target), self.value(node.value)))
+                self.assign(
+                    node.target, self.operate(node.op, self.value(node.target), self.value(node.value))
+                )
             case ast.Return():
                 self.leave(self.returns, {"result": node.value and self.value(node.value)})
             case ast.If():
                 self.conditional(node.test, lambda: self.block(node.body), lambda: self.block(node.orelse))
             case ast.For():
-                self.iterate(node.target, node.iter, _assigned([node]), lambda: self.block(node.body), node.orelse)
+                self.iterate(
+                    node.target, node.iter, _assigned([node]), lambda: self.block(node.body), node.orelse
+                )
             case ast.While():
                 self.while_loop(node)
             case ast.Break():
@@ -239,12 +245,15 @@ class _Statements(Expressions):
             case ast.Pass() | ast.Import() | ast.ImportFrom() | ast.AnnAssign():
                 pass
             case _:
-                self.context.fail(f"{_UNSUPPORTED.get(type(node), 'this statement')} is not supported in a kernel")
+                self.context.fail(
+                    f"{_UNSUPPORTED.get(type(node), 'this statement')} is not supported in a kernel"
+                )
 
     def assign_all(self, targets: Sequence[ast.expr], source: ast.expr) -> None:
         value = self.value(source)
         is_new_list = isinstance(source, ast.List | ast.ListComp | ast.BinOp) or (
-            isinstance(source, ast.Call) and self.source.free.get(ast.unparse(source.func)) == Builtin("builtins", "list")
+            isinstance(source, ast.Call)
+            and self.source.free.get(ast.unparse(source.func)) == Builtin("builtins", "list")
         )
         if isinstance(value, tuple) and is_new_list and self.mutated.intersection(_assigned(targets)):
             value = sequences.array_of(self.context, value, Kind.WEAK)
@@ -337,7 +346,9 @@ class _Statements(Expressions):
         self.leave(ends)
         self.arrive(ends + loop.breaks)
 
-    def repeat(self, names: Sequence[str], test: Callable[[], Operand], iteration: Callable[[], None]) -> None:
+    def repeat(
+        self, names: Sequence[str], test: Callable[[], Operand], iteration: Callable[[], None]
+    ) -> None:
         """Emit a loop, and stand where its test has failed."""
         builder, context, layouts = self.builder, self.context, self.carried.next_loop()
         known = {name: self.variables.get(name, UNBOUND) for name in names}
@@ -352,7 +363,9 @@ class _Statements(Expressions):
         phis: dict[str, list[Value]] = {}
         for name, shape in layouts.items():
             incoming = {entry: starts[name]}
-            self.variables[name], phis[name] = merging.make_phis(context, name, shape, incoming, [before[name]])
+            self.variables[name], phis[name] = merging.make_phis(
+                context, name, shape, incoming, [before[name]]
+            )
         condition, exits = test(), list[Edge]()
         if not (isinstance(condition, Const) and condition.value):
             builder.current, after = builder.branch(condition)
@@ -372,7 +385,9 @@ class _Statements(Expressions):
         old = dict(layouts)
         for name, start in before.items():
             end = self.variables.get(name, UNBOUND)
-            assumed = merging.rebuild(old[name], lambda k: Scalar(placeholder(k), k)) if name in old else UNBOUND
+            assumed = (
+                merging.rebuild(old[name], lambda k: Scalar(placeholder(k), k)) if name in old else UNBOUND
+            )
             shape = merging.layout([start, assumed, end])
             if shape is not None:
                 layouts[name] = shape
@@ -398,7 +413,9 @@ class _Statements(Expressions):
             if depth and test < len(tests := clauses[depth - 1].ifs):
                 self.conditional(tests[test], lambda: clause(depth, test + 1), lambda: None)
             elif depth < len(clauses):
-                self.iterate(clauses[depth].target, clauses[depth].iter, [total], lambda: clause(depth + 1, 0))
+                self.iterate(
+                    clauses[depth].target, clauses[depth].iter, [total], lambda: clause(depth + 1, 0)
+                )
             else:
                 self.assign(ast.Name(total), step(self.variables[total], self.number(element)))
 

@@ -116,4 +116,8 @@ def placeholder(kind: Kind) -> Const:
 
 def describe(value: Any) -> str:
     names = {Scalar: "a number", ArrayRef: "an array", tuple: "a tuple or list", Stream: "a sequence"}
-    return "None" if value is None else names.get(type(value), "text" if isinstance(value, str) else "a function")
+    return (
+        "None"
+        if value is None
+        else names.get(type(value), "text" if isinstance(value, str) else "a function")
+    )
