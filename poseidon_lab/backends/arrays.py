@@ -80,3 +80,19 @@ def evaluate(
                 known[node] = apply(node.op, own, *[known[arg] for arg in node.args])
     result = known[expr]
     return result if result.ndim else np.full(len(next(iter(columns.values()), [0])), result)
+
+
+def reach(expr: Expr, known: Mapping[Expr, Array], rows: slice = slice(None)) -> dict[Expr, float]:
+    """The share of the rows at which each operation is needed, given the values that `evaluate` found."""
+    nodes = [node for node in walk(expr) if node.args]
+    if not any(node.op == "if" for node in nodes):
+        return dict.fromkeys(nodes, 1.0)
+    needed: dict[Expr, Any] = {expr: np.True_}
+    for node in reversed(nodes):
+        masks = [needed[node]] * len(node.args)
+        if node.op == "if":
+            taken = np.atleast_1d(known[node.args[0]])[rows]
+            masks[1:] = needed[node] & taken, needed[node] & ~taken
+        for arg, mask in zip(node.args, masks):
+            needed[arg] = needed[arg] | mask if arg in needed else mask
+    return {node: np.count_nonzero(needed[node]) / max(1, needed[node].size) for node in nodes}

@@ -1,8 +1,8 @@
 """Cost models: what one operation costs on a device."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -28,17 +28,22 @@ class CostModel:
     rows: Rows = field(repr=False)
     origin: str
     header: Mapping[str, str] = field(default_factory=dict)
+    # Whether points run side by side, each paying for both arms of a branch.
+    side_by_side: bool = False
+    # The prices for the kernel at hand, once it calls no library function.
+    without_calls: "CostModel | None" = field(default=None, repr=False)
 
     def for_kernel(self, function: Function) -> "CostModel":
-        """The rows that hold for `function`. Points run side by side unless loops or memory prevent it."""
+        """Points can run side by side unless the kernel has loops or memory."""
         if cfg.loops(function) or any(param.rank for param in function.params):
             return self
-        simd = {
-            (row.removeprefix(_SIMD), t): cost
-            for (row, t), cost in self.rows.items()
-            if row.startswith(_SIMD)
-        }
-        return CostModel({**self.rows, **simd}, self.origin, self.header)
+        simd = {(row.removeprefix(_SIMD), t): cost for (row, t), cost in self.rows.items() if row.startswith(_SIMD)}
+        return replace(self, without_calls=replace(self, rows={**self.rows, **simd}, side_by_side=True))
+
+    def given(self, ops: Iterable[str]) -> "CostModel":
+        """The prices that hold for code made of `ops`: one call to libm keeps a whole loop scalar."""
+        calls = any(op in OPERATORS and OPERATORS[op].is_libm_call for op in ops)
+        return self if calls else self.without_calls or self
 
     def price(self, op: str, type_: Type, source: Type | None = None) -> float:
         """`type_` is the type that the operation works in; `source` is what a cast converts from."""
@@ -52,6 +57,11 @@ class CostModel:
         # Upstream's files have no rows for the operators that it does not optimize.
         known = row.optimizable or (row.cost_row, type_) in self.rows
         return self._row(row.cost_row if known else row.priced_like, type_)
+
+    def paid(self, op: str, type_: Type, share: float, source: Type | None = None) -> float:
+        """The price per point of an operation that only `share` of the points need."""
+        skipped = not self.side_by_side or (op in OPERATORS and OPERATORS[op].is_libm_call)
+        return self.price(op, type_, source) * (share if skipped else 1.0)
 
     def _row(self, name: str, type_: Type) -> float:
         if (name, type_) not in self.rows:

@@ -1,0 +1,1 @@
+"""Alternatives for parts of a kernel, proposed through one interface."""

@@ -1,0 +1,116 @@
+"""Applying a choice to a function: outputs get new expressions, and operations new formats."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from poseidon_lab.ir import libm, passes
+from poseidon_lab.ir.builder import Builder, named_constant
+from poseidon_lab.ir.expr import NAMED_CONSTANTS, Expr, num, transform, var
+from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.lowering import lower
+from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.ir.types import Type, round_to
+
+# What becomes of a range guard: a branch to the code as written, an `expect`, or nothing.
+Guards: TypeAlias = Literal["branch", "expect", "off"]
+
+
+@dataclass(frozen=True, eq=False)
+class Replacement:
+    """A typed expression for one output of a subgraph. Where `guard` fails, the original runs."""
+
+    subgraph: Subgraph
+    output: Value
+    expr: Expr
+    guard: Expr | None = None
+
+
+def converted(node: Expr, type_: Type) -> Expr:
+    return node if node.type is type_ else Expr("cast", (node,), type_=type_)
+
+
+def typed(expr: Expr, type_: Type, inputs: Mapping[str, Type], result: Type) -> Expr:
+    """`expr` computed in `type_`, with every format, cast and constant spelled out."""
+
+    def change(node: Expr) -> Expr:
+        if node.op == "var":
+            return converted(var(node.value, inputs[node.value]), type_)
+        if node.op == "num":
+            return num(round_to(node.value, type_), type_)
+        if node.op in NAMED_CONSTANTS:
+            return num(named_constant(node.op, type_).value, type_)
+        if node.op in OPERATORS and all(arg.op == "num" for arg in node.args):
+            value = libm.evaluate(node.op, type_, [float(arg.value) for arg in node.args])
+            return Const(value, type_).literal(type_)
+        return Expr(node.op, node.args, type_=type_)
+
+    return converted(transform(expr, change), result)
+
+
+def typed_operations(
+    subgraph: Subgraph, formats: Mapping[Value, Type], cuts: Sequence[Value] = ()
+) -> dict[Value, Expr]:
+    """Each operation as written, in the format that `formats` gives it. Users see `cuts` as variables."""
+    seen = {value: var(subgraph.names[value], value.type) for value in subgraph.inputs}
+    found = {}
+    for instr in subgraph.in_program_order:
+        type_ = formats.get(instr.value, instr.value.type)
+        args = tuple(
+            Const(round_to(a.value, type_), type_).literal(type_)
+            if isinstance(a, Const)
+            else converted(seen[a], type_)
+            for a in instr.args
+        )
+        found[instr.value] = seen[instr.value] = Expr(instr.op, args, type_=type_)
+        if instr.value in cuts:
+            seen[instr.value] = var(subgraph.names[instr.value], type_)
+    return found
+
+
+def edit(
+    function: Function,
+    replacements: Sequence[Replacement],
+    formats: Mapping[Value, Type],
+    guards: Guards = "branch",
+) -> Function:
+    """As upstream combines them: a replaced output has its own formats, and the rest take `formats`."""
+    builder, by_output = Builder.extending(function), {r.output: r for r in replacements}
+    retyped: dict[Operand, Operand] = {}
+    new: dict[Value, Operand] = {}
+
+    def visit(instr: Instr) -> None:
+        if instr.result in by_output:
+            new[instr.value] = _lower(builder, by_output[instr.value], guards)
+        elif instr.result in formats and (type_ := formats[instr.value]) is not instr.value.type:
+            args = [builder.cast(retyped.get(arg, arg), type_) for arg in instr.args]
+            retyped[instr.value] = builder.operation(instr.op, *args)
+            new[instr.value] = builder.cast(retyped[instr.value], instr.value.type)
+            if instr.value.id in function.names:
+                builder.name(retyped[instr.value], function.names[instr.value.id])
+        else:
+            builder.append(instr)
+
+    builder.copy(function, visit)
+    edited = passes.replace_values(builder.finish(function.name, function.results), new)
+    # Dead code goes first, or a guard's rare arm would keep it alive by sharing it.
+    return passes.tidy(passes.share_common_values(passes.tidy(edited)))
+
+
+def _lower(builder: Builder, replacement: Replacement, guards: Guards) -> Operand:
+    subgraph, type_, expr = replacement.subgraph, replacement.output.type, replacement.expr
+    bindings = {subgraph.names[value]: value for value in subgraph.inputs}
+    if replacement.guard is None or guards == "off":
+        return lower(builder, expr, bindings, type_)
+    holds = lower(builder, replacement.guard, bindings, type_)
+    if guards == "expect":
+        builder.effect("expect", holds)
+        return lower(builder, expr, bindings, type_)
+    original = typed_operations(subgraph, {})[replacement.output]
+    (merged,) = builder.choose(
+        holds,
+        lambda: [lower(builder, expr, bindings, type_)],
+        lambda: [lower(builder, original, bindings, type_)],
+    )
+    return merged
