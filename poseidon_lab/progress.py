@@ -1,4 +1,4 @@
-"""Progress bars, drawn as a widget in a notebook and as text elsewhere."""
+"""Progress bars, drawn as a widget in a notebook and as text on a terminal."""
 
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
@@ -12,4 +12,4 @@ def progress_bar(items: Sequence[T], title: str, show: bool, delay: float = 0.0)
         return items
     from tqdm.auto import tqdm
 
-    return tqdm(items, desc=title, leave=False, delay=delay)
+    return tqdm(items, desc=title, leave=False, delay=delay, disable=None)

@@ -37,7 +37,11 @@ class CostModel:
         """Points can run side by side unless the kernel has loops or memory."""
         if cfg.loops(function) or any(param.rank for param in function.params):
             return self
-        simd = {(row.removeprefix(_SIMD), t): cost for (row, t), cost in self.rows.items() if row.startswith(_SIMD)}
+        simd = {
+            (row.removeprefix(_SIMD), t): cost
+            for (row, t), cost in self.rows.items()
+            if row.startswith(_SIMD)
+        }
         return replace(self, without_calls=replace(self, rows={**self.rows, **simd}, side_by_side=True))
 
     def given(self, ops: Iterable[str]) -> "CostModel":

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import math
 import platform
+import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.backends.llvm import loop_module
+from poseidon_lab.backends.llvm import UNEXPECTED, loop_module
 from poseidon_lab.backends.points import MAX_STEPS, Points, Stops
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import cfg, libm
@@ -24,6 +25,7 @@ from poseidon_lab.ir.types import FORMATS, Array
 _MAX_NATIVE_ARGUMENTS = 1000
 # Native code cannot be interrupted, so a kernel with loops comes back about this often, in seconds.
 _SLICE = 0.05
+_SPECULATED = 2**16
 
 
 @functools.cache
@@ -73,9 +75,9 @@ class NativeModule:
         self._engine = llvm.create_mcjit_compiler(self.module, machine)
         self._engine.finalize_object()
 
-    def __del__(self) -> None:
-        # The engine owns the module, and both must go before their context.
-        for name in ("_engine", "module", "_context"):
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        # The engine owns the module, and both must go before their context. At exit LLVM may be gone.
+        for name in () if exiting() else ("_engine", "module", "_context"):
             if hasattr(self, name):
                 getattr(self, name).close()
 
@@ -86,11 +88,22 @@ class NativeModule:
 
 
 class CpuProgram:
-    """`optimize=False` compiles several times sooner, and computes the same bits."""
+    """`optimize=False` compiles several times sooner, and computes the same bits.
+
+    `fallback` reruns a block of points in which an `expect` failed. A range guard then costs
+    vectorised code only its comparisons, and not the code that it guards against.
+    """
 
     xp: Any = np
 
-    def __init__(self, function: Function, optimize: bool = True, vectorize: bool = True) -> None:
+    def __init__(
+        self,
+        function: Function,
+        optimize: bool = True,
+        vectorize: bool = True,
+        fallback: "CpuProgram | None" = None,
+    ) -> None:
+        self._fallback = fallback
         self.function, self.device = function, device_name()
         self._options = optimize, vectorize
         self._stops = Stops(function)
@@ -124,8 +137,13 @@ class CpuProgram:
         _, run = self.native(frozenset(uniform))
 
         def run_range(start: int, stop: int) -> None:
-            if start < stop and (status := run(start, stop, steps, *words)):
-                raise self._stops.error(status, points, steps)
+            size = _SPECULATED if self._fallback else max(1, stop - start)
+            for first in range(start, stop, size):
+                status = run(first, min(first + size, stop), steps, *words)
+                if status == UNEXPECTED and self._fallback:
+                    self._fallback.bind(points, results, steps)(first, min(first + size, stop))
+                elif status:
+                    raise self._stops.error(status, points, steps)
 
         return run_range
 

@@ -9,6 +9,7 @@ from poseidon_lab.ir.function import CHECKED, Const, Function, Instr, Operand, P
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.types import BOOL, F64, I64
 
+UNEXPECTED = -1
 _INTEGER = {"iadd": "add", "isub": "sub", "imul": "mul", "iand": "and", "ior": "or", "ixor": "xor"}
 # LLVM merges these two into one call to sincos, which gives the same bits.
 _MERGEABLE = ("sin", "cos")
@@ -107,6 +108,9 @@ class _Emitter:
                 return f"br {pair}, label %block.{instr.attr[0]}, label %block.{instr.attr[1]}"
             case "check":
                 self.stop_if(self.temporary(f"xor {pair}, true"), instr)
+            case "expect":
+                so_far = self.temporary("load i1, ptr %as.expected")
+                return f"store i1 {self.temporary(f'and {pair}, {so_far}')}, ptr %as.expected"
             case "tick":
                 left = self.temporary("load i64, ptr %steps.left")
                 self.stop_if(self.temporary(f"icmp slt i64 {left}, {self.ref(args[0])}"), instr)
@@ -191,12 +195,17 @@ def loop_module(function: Function, uniform: frozenset[str]) -> str:
     """`i64 run(start, stop, steps, arguments..., results...)` over a range of points.
 
     A scalar is a pointer to one value per point, or to one for all if it is `uniform`. An array is a
-    pointer, its stride between points, and its extents. Returns 0, or why and where the kernel stopped.
+    pointer, its stride between points, and its extents. Returns 0, UNEXPECTED, or why and where it stopped.
     """
     emitter = _Emitter(function)
     emitter.body()
     params = ["i64 %point.start", "i64 %point.stop", "i64 %steps.limit"]
-    opening = ["  %steps.left = alloca i64", "  br label %point.head", "point.head:"]
+    opening = [
+        "  %steps.left = alloca i64",
+        "  %as.expected = alloca i1",
+        "  store i1 true, ptr %as.expected",
+    ]
+    opening += ["  br label %point.head", "point.head:"]
     opening.append("  %point.i = phi i64 [ %point.start, %entry.0 ], [ %point.next, %point.tail ]")
     opening.append("  store i64 %steps.limit, ptr %steps.left")
     for param in function.params:
@@ -218,7 +227,9 @@ def loop_module(function: Function, uniform: frozenset[str]) -> str:
         "  %point.more = icmp ult i64 %point.next, %point.stop",
         "  br i1 %point.more, label %point.head, label %point.done, !llvm.loop !0",
         "point.done:",
-        "  ret i64 0",
+        "  %all.expected = load i1, ptr %as.expected",
+        f"  %done.status = select i1 %all.expected, i64 0, i64 {UNEXPECTED}",
+        "  ret i64 %done.status",
     ]
     if emitter.failures:
         emitter.lines += [

@@ -13,9 +13,10 @@ def checked_target(target: str) -> str:
     return target
 
 
-def compile_for(target: str, function: Function) -> Program:
+def compile_for(target: str, function: Function, hopeful: Function | None = None) -> Program:
+    """`hopeful` is the same function with an `expect` in place of each range guard."""
     if checked_target(target) == "cuda":
         return CudaProgram(function)
-    program = CpuProgram(function)
+    program = CpuProgram(hopeful, fallback=CpuProgram(function)) if hopeful else CpuProgram(function)
     program.native()
     return program

@@ -25,8 +25,8 @@ class Domain:
     sources: Mapping[str, Distribution | Array]
     output_shapes: Mapping[str, tuple[int, ...]]
     where: Callable[..., Any] | None = field(default=None, repr=False)
-    # True if the user gave no inputs, and the kernel's precondition stands in.
-    implied: bool = False
+    # The inputs as the user gave them. With none, the kernel's precondition stands in.
+    given: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def rows(self) -> int | None:
@@ -102,11 +102,17 @@ def _lost_predicate() -> bool:
     raise LabError("it was not stored with the study; pass where= again")
 
 
-def bind(kernel: Kernel, inputs: Any, where: Callable[..., Any] | None = None, adapt: bool = True) -> Domain:
+def bind(
+    kernel: Kernel,
+    inputs: Any,
+    where: Callable[..., Any] | None = None,
+    adapt: bool = True,
+    defaults: Mapping[str, Any] | None = None,
+) -> Domain:
     """With `adapt`, the kernel takes on the types that the inputs show, such as binary32."""
     if where is not None and not callable(where):
         raise LabError("where= must be a function of the inputs, such as lambda a, b: a < b.")
-    given = _by_name(kernel, inputs)
+    given = {**(defaults or {}), **_by_name(kernel, inputs)}
     if adapt:
         shown = {name: _argument_type(spec) for name, spec in given.items()}
         kernel = kernel.specialized({name: shown[name] for name in shown if shown[name] != ArgumentType()})
@@ -119,7 +125,7 @@ def bind(kernel: Kernel, inputs: Any, where: Callable[..., Any] | None = None, a
         listing = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise LabError(f"The inputs' lengths do not match: {listing} points.")
     outputs = {name: spec.shape for name, spec in given.items() if isinstance(spec, Output)}
-    return Domain(kernel, sources, outputs, where, implied=not given)
+    return Domain(kernel, sources, outputs, where, given)
 
 
 def _by_name(kernel: Kernel, inputs: Any) -> dict[str, Any]:

@@ -86,16 +86,21 @@ def compensate(function: Function, phi: Value) -> Function:
             lost = builder.operation("add", error[term], lost) if term in error else lost
         defined[error[instr.value]] = lost
 
+    def read(value: Value) -> Operand:
+        # Once the sum overflows its error is NaN, and the sum itself is the better answer.
+        usable = builder.operation("lt", builder.operation("fabs", error[value]), Const(math.inf, type_))
+        return builder.operation("select", usable, builder.operation("add", value, error[value]), value)
+
     def visit(instr: Instr) -> None:
+        # Nothing can stand before a phi, so what one reads is corrected where it is defined.
         while waiting and instr.op != "phi":
-            # Once the sum overflows its error is NaN, and the sum itself is the better answer.
-            value = waiting.pop()
-            size = builder.operation("fabs", error[value])
-            usable = builder.operation("lt", size, Const(math.inf, type_))
-            total = builder.operation("add", value, error[value])
-            defined[corrected[value]] = builder.operation("select", usable, total, value)
+            defined[corrected[waiting[-1]]] = read(waiting[-1])
+            waiting.pop()
         carried = _carried(instr) if instr.result in cycle else ()
-        instr = instr.with_args(a if a in carried else corrected.get(a, a) for a in instr.args)
+        reader = corrected.__getitem__ if instr.op == "phi" else read
+        instr = instr.with_args(
+            reader(a) if isinstance(a, Value) and a in cycle and a not in carried else a for a in instr.args
+        )
         if instr.result not in cycle:
             return builder.append(instr)
         if instr.op in ("phi", "select"):

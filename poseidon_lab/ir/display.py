@@ -42,7 +42,9 @@ def to_infix(expr: Expr, type_: Type = F64) -> str:
         elif node.op == "if":
             text = f"{operand(args[1], 1)} if {operand(args[0], 1)} else {operand(args[2])}"
         elif binding < _ATOM:
-            text = f"{operand(args[0], binding)} {SYMBOLS.get(node.op, node.op)} {operand(args[1], binding + 1)}"
+            text = (
+                f"{operand(args[0], binding)} {SYMBOLS.get(node.op, node.op)} {operand(args[1], binding + 1)}"
+            )
         else:
             text = f"{node.op}({', '.join(map(operand, args))})"
         if args and uses[node] > 1 and len(text) > _REPEATABLE:

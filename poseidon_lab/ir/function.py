@@ -11,6 +11,7 @@ Besides the operator table's rows, comparisons and integer operations, the instr
     load p, i           element i of p
     store p, i, x
     check c             stop the kernel unless c holds; `attr` is the message
+    expect c            go on, but report afterwards if c failed at any point; only the CPU JIT knows it
     tick n              spend n of the steps that a call may take, so that no loop is endless
     jump; branch c      `attr` holds the target blocks
     ret x...

@@ -8,6 +8,7 @@ from collections.abc import Container
 
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.types import I64
 
 _C_WORDS = """
     alignas alignof asm auto bool case catch char class compl const constexpr default delete do double enum
@@ -53,7 +54,8 @@ def unique_names(function: Function) -> dict[Value, str]:
         stem = function.names.get(value.id)
         source = function.definition.get(value)
         if stem is None and source and source.op in ("load", "cast") and source.args[0] in names:
-            stem = names[source.args[0]] + ("_i" if source.op == "load" else "")  # type: ignore[index]
+            suffix = "_i" if source.op == "load" else "_real" if source.args[0].type is I64 else ""
+            stem = names[source.args[0]] + suffix  # type: ignore[index]
         names[value] = unused(identifier(stem or f"t{value.id}"), taken)
         taken.add(names[value])
     return names

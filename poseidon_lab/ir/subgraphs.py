@@ -1,6 +1,6 @@
 """Subgraphs: connected floating-point operations, in upstream's order and numbering."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,9 +27,12 @@ class Subgraph:
         return self.operations[0].value.type
 
     @cached_property
+    def members(self) -> frozenset[Value]:
+        return frozenset(instr.value for instr in self.operations)
+
+    @cached_property
     def in_program_order(self) -> list[Instr]:
-        members = {instr.value for instr in self.operations}
-        return [instr for instr in self.function.instructions() if instr.result in members]
+        return [instr for instr in self.function.instructions() if instr.result in self.members]
 
     @cached_property
     def expressions(self) -> dict[Value, Expr]:
@@ -40,12 +43,12 @@ class Subgraph:
             found[instr.value] = Expr(instr.op, tuple(args))
         return found
 
-    def cone(self, output: Value) -> list[Instr]:
-        """The operations that `output` needs, in program order."""
+    def cone(self, output: Value, cuts: Container[Value] = ()) -> list[Instr]:
+        """The operations that `output` needs, in program order, up to but without the `cuts`."""
         needed: set[Operand] = {output}
         for instr in reversed(self.in_program_order):
             if instr.value in needed:
-                needed.update(instr.args)
+                needed.update(arg for arg in instr.args if arg not in cuts)
         return [instr for instr in self.in_program_order if instr.value in needed]
 
 

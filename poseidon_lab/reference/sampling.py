@@ -62,6 +62,10 @@ class Sampler:
         """Those that meet `where=` and the kernel's precondition."""
         return points.take(np.flatnonzero(self.is_allowed(points)))
 
+    def runnable(self, points: Points) -> Points:
+        """Those that are allowed, and at which the kernel as written ends."""
+        return self._ending(self.allowed(points), Counter())
+
     def is_allowed(self, points: Points) -> Array:
         allowed = self.domain.accepted_by_where(points)
         if precondition := self.domain.kernel.precondition:
@@ -88,7 +92,7 @@ class Sampler:
                 if stop.ran_too_long and self._steps < MAX_EXPLORED_STEPS:
                     self._steps *= 4
                     continue
-                if not (stop.ran_too_long and self.domain.implied):
+                if self.domain.given or not stop.ran_too_long:
                     raise
                 self._last_stop = stop
                 endless.append(start)

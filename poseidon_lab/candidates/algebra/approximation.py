@@ -92,7 +92,9 @@ def _truncations(
     found = []
     for count in sorted({min(count, len(present)) for count in _TERMS}):
         expr = _horner(expansion, series, present[:count], centre is None) if count else num(0)
-        how = f"series of {to_infix(site)} in {to_infix(variable)} at {place}, {count} term{'s' * (count != 1)}"
+        how = (
+            f"series of {to_infix(site)} in {to_infix(variable)} at {place}, {count} term{'s' * (count != 1)}"
+        )
         found.append((fold(substitute(expr, {_STAND_IN: variable})), how))
     return found, expansion.one_sided
 
@@ -106,13 +108,22 @@ def _horner(expansion: Expansion, series: Series, indices: Sequence[int], at_inf
     result = None
     for index in reversed(range(0, indices[-1] + 1, step)):
         term = ring.expr(polys.scale(series.coefficients[index], sign * stride_sign ** (index // step)))
-        result = term if result is None else result * stride if term is num(0) else call("fma", result, stride, term)
+        result = (
+            term
+            if result is None
+            else result * stride
+            if term is num(0)
+            else call("fma", result, stride, term)
+        )
     assert result is not None
     # One factor at a time: the whole power may overflow or underflow where the product does not.
     whole, fraction = divmod(abs(power), 1)
     factors = [expansion.distance(Fraction(1))[0]] * whole
     if fraction:
-        factors = [*(f if expansion.distance(Fraction(1))[1] > 0 else -f for f in factors), expansion.distance(fraction)[0]]
+        factors = [
+            *(f if expansion.distance(Fraction(1))[1] > 0 else -f for f in factors),
+            expansion.distance(fraction)[0],
+        ]
     for factor in factors:
         result = result / factor if power < 0 else factor if result is num(1) else result * factor
     return result

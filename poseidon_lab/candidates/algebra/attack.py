@@ -12,7 +12,8 @@ from poseidon_lab.ir.types import Array, Type, convert, from_ordinals, to_ordina
 from poseidon_lab.reference import metrics
 from poseidon_lab.reference.exact import exact_values
 
-_SIFTED = 16384
+# Points drawn for each one that gets an exact value.
+_SIFTED = 64
 _CROSSINGS = 6
 _BISECTIONS = 40
 
@@ -26,7 +27,9 @@ class Attacker:
 
     def _clipped(self, name: str, ordinals: Array) -> Array:
         type_ = self.problem.input_types[name]
-        lo, hi = to_ordinals(convert(np.clip(self.box[name], -type_.format.largest, type_.format.largest), type_))
+        lo, hi = to_ordinals(
+            convert(np.clip(self.box[name], -type_.format.largest, type_.format.largest), type_)
+        )
         return from_ordinals(np.clip(ordinals, lo, hi), type_)
 
     def _moved(self, name: str, values: Array, most: float) -> Array:
@@ -38,10 +41,14 @@ class Attacker:
         power = np.where(
             self.rng.random(len(start)) < 0.5,
             self.rng.uniform(0, precision, len(start)),
-            self.rng.uniform(precision - 4, precision + most * (type_.format.bits - 2 - precision), len(start)),
+            self.rng.uniform(
+                precision - 4, precision + most * (type_.format.bits - 2 - precision), len(start)
+            ),
         )
         step = (2.0**power).astype(np.int64) * self.rng.choice([-1, 1], len(start))
-        return self._clipped(name, np.clip(start, -top - np.minimum(step, 0), top - np.maximum(step, 0)) + step)
+        return self._clipped(
+            name, np.clip(start, -top - np.minimum(step, 0), top - np.maximum(step, 0)) + step
+        )
 
     def _special(self, name: str, count: int) -> Array:
         type_ = self.problem.input_types[name]
@@ -56,7 +63,9 @@ class Attacker:
     def fresh(self, count: int) -> dict[str, Array]:
         """New combinations of the observed values, each a little changed."""
         observed = self.problem.columns
-        return self._admitted({name: self._moved(name, self.rng.choice(c, count), 0.3) for name, c in observed.items()})
+        return self._admitted(
+            {name: self._moved(name, self.rng.choice(c, count), 0.3) for name, c in observed.items()}
+        )
 
     def extremes(self, count: int) -> dict[str, Array]:
         """Observed points with some coordinates at or near a range end, 0, 1 or another coordinate."""
@@ -65,7 +74,12 @@ class Attacker:
         for name in names:
             special = self._special(name, count)
             other = columns[names[self.rng.integers(len(names))]] * self.rng.choice([-1, 1], count)
-            options = [special, self._moved(name, special, 0.6), self._moved(name, special, 1), self._moved(name, other, 0)]
+            options = [
+                special,
+                self._moved(name, special, 0.6),
+                self._moved(name, special, 1),
+                self._moved(name, other, 0),
+            ]
             changed = np.choose(self.rng.choice(4, count, p=[0.3, 0.3, 0.25, 0.15]), options)
             columns[name] = np.where(self.rng.random(count) < chance, changed, columns[name])
         return self._admitted(columns)
@@ -75,7 +89,10 @@ class Attacker:
         columns = take(columns, self.rng.integers(length(columns), size=count))
         chance = max(0.6, 1 / len(columns))
         return self._admitted(
-            {n: np.where(self.rng.random(count) < chance, self._moved(n, c, 0.6), c) for n, c in columns.items()}
+            {
+                n: np.where(self.rng.random(count) < chance, self._moved(n, c, 0.6), c)
+                for n, c in columns.items()
+            }
         )
 
     def at_thresholds(self, expr: Expr, type_: Type, known: Columns) -> dict[str, Array]:
@@ -85,9 +102,13 @@ class Attacker:
             holds = evaluate(test, known, type_)
             if holds.all() or not holds.any():
                 continue
-            yes, no = (take(known, self.rng.choice(np.flatnonzero(side), _CROSSINGS)) for side in (holds, ~holds))
+            yes, no = (
+                take(known, self.rng.choice(np.flatnonzero(side), _CROSSINGS)) for side in (holds, ~holds)
+            )
             for _ in range(_BISECTIONS):
-                middle = {n: self._clipped(n, to_ordinals(yes[n]) // 2 + to_ordinals(no[n]) // 2) for n in yes}
+                middle = {
+                    n: self._clipped(n, to_ordinals(yes[n]) // 2 + to_ordinals(no[n]) // 2) for n in yes
+                }
                 inside = evaluate(test, middle, type_)
                 yes = {name: np.where(inside, middle[name], yes[name]) for name in yes}
                 no = {name: np.where(inside, no[name], middle[name]) for name in no}
@@ -99,7 +120,10 @@ class Attacker:
 
         This needs no exact values, so it can sift many points for the rare ones that deserve them.
         """
-        columns, known = join(self.fresh(_SIFTED), self.extremes(_SIFTED // 4)), dict[Expr, Array]()
+        columns, known = (
+            join(self.fresh(_SIFTED * count), self.extremes(_SIFTED * count // 4)),
+            dict[Expr, Array](),
+        )
         first, *others = (evaluate(expr, columns, type_, known) for expr in exprs)
         verdicts = [np.isfinite(first), *(metrics.ulps(other, first) < 64 for other in others)]
         verdicts += [known[node] & verdicts[0] for node in walk(exprs[0]) if node.op in COMPARISONS]

@@ -78,7 +78,9 @@ class _Site:
             first, second = ring.expr(p), ring.expr(q)
             # The numerator is p - q. Its square or cube is free of the root.
             degree = ROOTS[ring.atoms[atom].op]
-            conjugate = ring.expr(polys.add(p, q)) if degree == 2 else first * (first + second) + second * second
+            conjugate = (
+                ring.expr(polys.add(p, q)) if degree == 2 else first * (first + second) + second * second
+            )
             rational = polys.add(ring.power(p, degree), polys.scale(ring.power(q, degree), -1))
             rational, more = ring.over_one_denominator(rational)
             quotient = ring.quotient(rational, polys.times(denominator, more))
@@ -94,7 +96,9 @@ class _Site:
                 limit = self.value(fold(rule.right.args[0]))
                 if (np.abs(self.value(part) - limit) < np.abs(limit) / 8).mean() > 0.3:
                     split[part] = result, rule
-        for chosen in [split, *({part: split[part]} for part in split if 1 < len(split) < 4)] if split else ():
+        for chosen in (
+            [split, *({part: split[part]} for part in split if 1 < len(split) < 4)] if split else ()
+        ):
             poly = self.ring.poly(substitute(node, {part: result for part, (result, _) in chosen.items()}))
             how = "; ".join(dict.fromkeys(str(rule) for _, rule in chosen.values()))
             yield self.ring.expr(poly), how
@@ -131,7 +135,9 @@ def _operands(node: Expr) -> list[Expr]:
         for part in walk(node)
         if part.op not in _ARITHMETIC and not (part.op == "pow" and _is_integer(part.args[1]))
     }
-    return list(dict.fromkeys(a for part in walk(node, known=calls) for a in part.args if a in calls and a.args))
+    return list(
+        dict.fromkeys(a for part in walk(node, known=calls) for a in part.args if a in calls and a.args)
+    )
 
 
 def _is_integer(node: Expr) -> bool:

@@ -127,7 +127,9 @@ def saturate(seed: Expr, signs: Mapping[Expr, Iterable[str]], max_nodes: int) ->
             terms[node] = f"(Leaf {len(leaves)})"
             leaves.append(node)
         else:
-            terms[node] = f"(op_{node.op} {' '.join(terms[a] for a in node.args)})" if node.args else _pattern(node)
+            terms[node] = (
+                f"(op_{node.op} {' '.join(terms[a] for a in node.args)})" if node.args else _pattern(node)
+            )
         if len(terms[node]) > 400:  # Written out, a graph with much sharing would be exponentially long.
             lines.append(f"(let $t{len(terms)} {terms[node]})")
             terms[node] = f"$t{len(terms)}"

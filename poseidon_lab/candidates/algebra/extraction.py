@@ -45,8 +45,12 @@ def extract(
     """Expressions with the rules that made their nodes. `prices` are shares of the seed's cost."""
     with np.errstate(all="ignore"):
         nodes = _analyse(graph, columns, type_, prices)
-        alone = _Paths(graph, nodes, nodes.magnification[..., None], nodes.rounding[..., None], _BITS_PER_COST[:1])
-        together = _Paths(graph, nodes, nodes.magnification[:, :, None], nodes.rounding[:, None], _BITS_PER_COST)
+        alone = _Paths(
+            graph, nodes, nodes.magnification[..., None], nodes.rounding[..., None], _BITS_PER_COST[:1]
+        )
+        together = _Paths(
+            graph, nodes, nodes.magnification[:, :, None], nodes.rounding[:, None], _BITS_PER_COST
+        )
     return dict([*together.best(), *together.root_variants(), *alone.best()])
 
 
@@ -74,7 +78,9 @@ def _analyse(graph: EGraph, columns: Mapping[str, Array], type_: Type, prices: M
             values[node.eclass] = evaluate(node.leaf, columns, type_)
             errors[node.eclass] = rounding[index] = conditioning.constant_error(node.leaf, type_)
             scaling[node.eclass] = node.op == "num" and is_power_of_two(node.leaf.value)
-    scales = (scaling[children[:, 0]] & (ops == "mul")) | (scaling[children[:, 1]] & np.isin(ops, ["mul", "div"]))
+    scales = (scaling[children[:, 0]] & (ops == "mul")) | (
+        scaling[children[:, 1]] & np.isin(ops, ["mul", "div"])
+    )
     changed = np.r_[errors[:-1, 0] < np.inf, False]
     for _ in range(_MAX_DEPTH):
         rows = np.flatnonzero(changed[children].any(axis=1) & (errors[children, 0] < np.inf).all(axis=1))
@@ -100,13 +106,17 @@ def _analyse(graph: EGraph, columns: Mapping[str, Array], type_: Type, prices: M
         changed[owners] = better.any(axis=1)
     cost = np.array([prices[node.op] if node.children else 0.0 for node in graph.nodes], np.float32)
     starts = np.searchsorted(classes, np.arange(spare))
-    return _Nodes(classes, children, starts, cost, magnification.astype(np.float32), rounding.astype(np.float32))
+    return _Nodes(
+        classes, children, starts, cost, magnification.astype(np.float32), rounding.astype(np.float32)
+    )
 
 
 class _Paths:
     """The best node of each class for each group. Array axes end in (group, point of the group)."""
 
-    def __init__(self, graph: EGraph, nodes: _Nodes, magnification: Array, rounding: Array, weights: Array) -> None:
+    def __init__(
+        self, graph: EGraph, nodes: _Nodes, magnification: Array, rounding: Array, weights: Array
+    ) -> None:
         self.graph, classes = graph, len(nodes.starts)
         self.groups, points = max(rounding.shape[1], len(weights)), rounding.shape[2]
         errors = np.zeros((classes + 1, self.groups, points), np.float32)

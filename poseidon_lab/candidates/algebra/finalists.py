@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from poseidon_lab.candidates.algebra.problem import Columns, Problem, Rewrite, j
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr, call, num, size, var, walk
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.raising import conjunction
 from poseidon_lab.ir.types import F64, Array, Type, convert
 from poseidon_lab.reference import metrics
 
@@ -83,7 +84,13 @@ def shortlist(pool: Pool, entries: Iterable[Entry], count: int = _MAX_FINALISTS)
     def scores(entry: Entry) -> Array:
         relative = metrics.relative(entry.values[sample], pool.exact[sample], fmt.smallest_normal).mean()
         bits, loss = entry.bits[sample].mean() + entry.bits.max() / 64, pool.mean_loss(entry)
-        return np.array([math.log2(bits + 0.15) * 3, math.log2(loss + 0.15) * 3, math.log2(relative + fmt.unit_roundoff) / 3])
+        return np.array(
+            [
+                math.log2(bits + 0.15) * 3,
+                math.log2(loss + 0.15) * 3,
+                math.log2(relative + fmt.unit_roundoff) / 3,
+            ]
+        )
 
     kept: list[tuple[Entry, Array]] = []
     written = metrics.bits(pool.written[sample], pool.exact[sample]).mean()
@@ -135,7 +142,10 @@ class Examiner:
     def _outside(self) -> tuple[Columns, Array, Array]:
         everywhere = Attacker(self.problem, self._rng, dict.fromkeys(self.problem.box, (-math.inf, math.inf)))
         near = everywhere.around(self.problem.columns, 256)
-        mirrored = {name: column * self._rng.choice([-1, 1], len(column)).astype(column.dtype) for name, column in near.items()}
+        mirrored = {
+            name: column * self._rng.choice([-1, 1], len(column)).astype(column.dtype)
+            for name, column in near.items()
+        }
         columns = join(near, take(mirrored, self.problem.reaches(mirrored)), everywhere.extremes(256))
         columns = take(columns, ~self.problem.admits(columns) & np.isfinite(self.problem.as_written(columns)))
         columns, exact = everywhere.with_exact(columns)
@@ -150,9 +160,12 @@ class Examiner:
         if not worse.any() and not (rewrite.approximate and not rewrite.finished):
             return rewrite
         tests = list(_box_tests(problem))
-        if problem.precondition and (worse & evaluate(_all(tests) or call("eq", 0, 0), columns, F64)).any():
+        if (
+            problem.precondition
+            and (worse & evaluate(conjunction(tests) or call("eq", 0, 0), columns, F64)).any()
+        ):
             tests.append(problem.precondition)
-        return replace(rewrite, guard=_all(tests))
+        return replace(rewrite, guard=conjunction(tests))
 
 
 def _box_tests(problem: Problem) -> Iterable[Expr]:
@@ -165,8 +178,3 @@ def _box_tests(problem: Problem) -> Iterable[Expr]:
             yield call("ge", var(name), num(lo))
         if hi < type_.format.largest:
             yield call("le", var(name), num(hi))
-
-
-def _all(tests: Sequence[Expr]) -> Expr | None:
-    both: Callable[[Expr, Expr], Expr] = functools.partial(call, "and")
-    return functools.reduce(both, tests) if tests else None

@@ -60,7 +60,11 @@ def cure(pool: Pool, start: Entry, expansions: int) -> Iterator[Rewrite]:
                 if expr in seen or (operations := size(expr)) > limit:
                     continue
                 seen.add(expr)
-                yield (child := parent.then(expr, f"{how}: {to_infix(node)} becomes {to_infix(neatened(replacement))}"))
+                yield (
+                    child := parent.then(
+                        expr, f"{how}: {to_infix(node)} becomes {to_infix(neatened(replacement))}"
+                    )
+                )
                 if depth < _MAX_CURES_IN_A_ROW:
                     bits = (pool.entries.get(expr) or pool.measure(child)).bits[rows].mean()
                     heapq.heappush(queue, (bits + operations / 8 + depth, next(tiebreak), depth + 1, child))
@@ -72,10 +76,15 @@ def saturate(pool: Pool, start: Entry, max_nodes: int) -> Iterator[Rewrite]:
     graph = egraph.saturate(seed.expr, _signs(pool, seed.expr), max_nodes)
     if graph is None:
         return
-    rows = np.union1d(failing_rows(pool, start, _EXTRACTION_POINTS), np.arange(min(_EXTRACTION_POINTS, pool.sampled)))
+    rows = np.union1d(
+        failing_rows(pool, start, _EXTRACTION_POINTS), np.arange(min(_EXTRACTION_POINTS, pool.sampled))
+    )
     unit = max(start.cost, 1 / 32) * pool.unit_cost
     # An operation is never quite free, or clumsy forms would tie with neat ones.
-    prices = {op: math.inf if op in pool.problem.exclude else costs.price(op, pool.type) / unit + 0.004 for op in OPERATORS}
+    prices = {
+        op: math.inf if op in pool.problem.exclude else costs.price(op, pool.type) / unit + 0.004
+        for op in OPERATORS
+    }
     for expr, rules in extract(graph, take(pool.columns, rows), pool.type, prices).items():
         yield seed.then(fold(expr), *dict.fromkeys(str(rule) for rule in rules if "commute" not in rule.name))
 
@@ -118,12 +127,16 @@ def harden(pool: Pool, start: Entry) -> Iterator[Rewrite]:
     """Rescale if some intermediate leaves the format's range, and compensate."""
     plain = start.rewrite.then(as_arithmetic(start.rewrite.expr))
     yield from _compensate(pool, plain, plain.expr)
-    for node in list(culprits(plain.expr, take(pool.columns, failing_rows(pool, start, _FOCUS)), pool.type))[:1]:
+    for node in list(culprits(plain.expr, take(pool.columns, failing_rows(pool, start, _FOCUS)), pool.type))[
+        :1
+    ]:
         yield from _compensate(pool, plain, node)
     known: dict[Expr, Array] = {}
     evaluate(plain.expr, pool.columns, pool.type, known)
     fmt, sizes = pool.type.format, {node: np.abs(values) for node, values in known.items()}
-    lost = [(x < fmt.smallest_normal) | (x > fmt.largest) for node, x in sizes.items() if node.args and x.ndim]
+    lost = [
+        (x < fmt.smallest_normal) | (x > fmt.largest) for node, x in sizes.items() if node.args and x.ndim
+    ]
     if lost and (np.any(lost, axis=0) & (start.bits > BAD)).any():
         bound = 2.0 ** (fmt.emax // 16)
         moderate = {node for node, x in sizes.items() if ((x > 1 / bound) & (x < bound)).all() or not x.any()}

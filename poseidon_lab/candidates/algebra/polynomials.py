@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import TypeAlias
 
 from poseidon_lab.candidates.algebra.constants import fold_node, is_rounded, shortened, total
-from poseidon_lab.ir.expr import Expr, call, num
+from poseidon_lab.ir.expr import Expr, call, num, walk
 
 # Pairs of an atom's number in its ring and an exponent, in ascending order.
 Monomial: TypeAlias = tuple[tuple[int, int], ...]
@@ -85,12 +85,17 @@ class Ring:
         self._numbers: dict[Hashable, int] = {}
         # For a root or a sum: the power at which it is multiplied out, and the result.
         self._relations: dict[int, tuple[int, Poly]] = {}
-        self._polys: dict[Expr, Poly] = {}
+        self._polys: dict[Expr, Poly | None] = {}
 
     def poly(self, expr: Expr) -> Poly:
-        if expr not in self._polys:
-            self._polys[expr] = self._convert(expr)
-        return self._polys[expr]
+        for node in walk(expr, known=self._polys):
+            try:
+                self._polys[node] = self._convert(node)
+            except TooLarge:
+                self._polys[node] = None
+        if (found := self._polys[expr]) is None:
+            raise TooLarge
+        return found
 
     def _convert(self, expr: Expr) -> Poly:
         op = expr.op

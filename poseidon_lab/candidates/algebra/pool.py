@@ -70,8 +70,14 @@ class Pool:
     def measure(self, rewrite: Rewrite) -> Entry:
         values = convert(self.values(rewrite.expr), self.problem.type)
         bits = metrics.bits(values, self.exact)
-        loss = bits + np.maximum(bits - 2, 0) * np.minimum(bits, 16) / 2 + _NEW_FAILURE * (self.written_right & ~np.isfinite(values))
-        return Entry(rewrite, self._cost(rewrite.expr, self.type, self.known) / self.unit_cost, values, bits, loss)
+        loss = (
+            bits
+            + np.maximum(bits - 2, 0) * np.minimum(bits, 16) / 2
+            + _NEW_FAILURE * (self.written_right & ~np.isfinite(values))
+        )
+        return Entry(
+            rewrite, self._cost(rewrite.expr, self.type, self.known) / self.unit_cost, values, bits, loss
+        )
 
     def offer(self, rewrite: Rewrite) -> Entry | None:
         """Measure and keep a rewrite, unless it was pruned before or uses an excluded operator."""

@@ -49,7 +49,9 @@ class Problem:
 
     @cached_property
     def input_types(self) -> dict[str, Type]:
-        return {name: next(t for t in Type if t.dtype == column.dtype) for name, column in self.columns.items()}
+        return {
+            name: next(t for t in Type if t.dtype == column.dtype) for name, column in self.columns.items()
+        }
 
     def as_written(self, columns: Columns) -> Array:
         return evaluate(self.written, columns, self.type)

@@ -96,13 +96,17 @@ class _Scaler:
         if op in ("log", "log2", "log10", "log1p") and a.exponent is not _ZERO:
             base = op.removesuffix("1p")
             far = call("fma", a.exponent, fold(call(base, 2)), call(base, a.mantissa))
-            extreme = call("gt", a.exponent if op == "log1p" else call("fabs", a.exponent), self.limit * 3 // 4)
+            extreme = call(
+                "gt", a.exponent if op == "log1p" else call("fabs", a.exponent), self.limit * 3 // 4
+            )
             plain = call("if", extreme, far, plain)
         result = self.split(plain)
         if op in _LIKE_IDENTITY and a.exponent is not _ZERO:
             result = _either(call("lt", a.exponent, -self.limit // 2), a, result)
         if op == "expm1":
-            result = _either(call("gt", self.join(a), self.limit // 2), self.exponential(self.join(a)), result)
+            result = _either(
+                call("gt", self.join(a), self.limit // 2), self.exponential(self.join(a)), result
+            )
         return result
 
     def exponential(self, x: Expr) -> _Scaled:
@@ -110,11 +114,17 @@ class _Scaler:
         high = Fraction(round_to(log2, self.type))
         x = _clamped(x, 2 ** (self.type.format.precision - 8))
         whole = call("rint", x * (1 / log2))
-        return _Scaled(call("exp", call("fma", whole, high - log2, call("fma", whole, -high, x))), whole, None)
+        return _Scaled(
+            call("exp", call("fma", whole, high - log2, call("fma", whole, -high, x))), whole, None
+        )
 
 
 def _either(condition: Expr, yes: _Scaled, no: _Scaled) -> _Scaled:
-    return _Scaled(call("if", condition, yes.mantissa, no.mantissa), call("if", condition, yes.exponent, no.exponent), None)
+    return _Scaled(
+        call("if", condition, yes.mantissa, no.mantissa),
+        call("if", condition, yes.exponent, no.exponent),
+        None,
+    )
 
 
 def rescaled(expr: Expr, type_: Type, moderate: Container[Expr]) -> Expr:

@@ -35,28 +35,35 @@ class Effort:
     cures: int
     # Per round: the new points with exact values that attack the best expression.
     probes: int
+    # False for a piece of a larger expression, which is examined and guarded only as a whole.
+    final: bool = True
 
 
-THOROUGH, BRISK, LIGHT = Effort(4, 3, 5000, 24, 384), Effort(2, 2, 3000, 12, 128), Effort(1, 1, 2000, 6, 32)
+THOROUGH, BRISK, LIGHT = Effort(4, 3, 5000, 24, 384), Effort(2, 2, 3000, 12, 128), Effort(1, 1, 2000, 6, 48)
+PIECE = Effort(1, 1, 1500, 4, 0, final=False)
+# For what was put together from pieces, and is too large for an e-graph.
+ASSEMBLY = Effort(1, 1, 0, 3, 16)
+INTERRUPTED, OUT_OF_TIME = "it was interrupted", "the time budget ran out"
 
 
 class OutOfTime(Exception):
     """The time budget is spent."""
 
 
-def search(problem: Problem, effort: Effort, seed: int, deadline: float = math.inf) -> Outcome:
+def search(
+    problem: Problem, effort: Effort, seed: int, deadline: float = math.inf, given: Iterable[Rewrite] = ()
+) -> Outcome:
     """`deadline` is on the monotonic clock. After it, or an interrupt, the answer is what was found."""
     run = _Search(problem, effort, np.random.default_rng(seed), deadline)
+    for rewrite in given:
+        run.pool.offer(rewrite)
     try:
         stopped, complete = run.rounds(), True
     except OutOfTime:
-        stopped, complete = "the time budget ran out", False
+        stopped, complete = OUT_OF_TIME, False
     except KeyboardInterrupt:
         stopped, complete = INTERRUPTED, False
     return run.outcome(stopped, complete)
-
-
-INTERRUPTED = "it was interrupted"
 
 
 class _Search:
@@ -83,7 +90,9 @@ class _Search:
         """The expressions that matter most, among those that algebra can still work on and `move` has not had."""
         entries = (e for e in self.pool.entries.values() if not e.rewrite.finished)
         entries = (e for e in entries if approximate or not e.rewrite.approximate)
-        chosen = [e for e in self.pool.cover(entries, 2 * count) if (move, e.rewrite.expr) not in self.done][:count]
+        chosen = [e for e in self.pool.cover(entries, 2 * count) if (move, e.rewrite.expr) not in self.done][
+            :count
+        ]
         self.done |= {(move, entry.rewrite.expr) for entry in chosen}
         return chosen
 
@@ -95,8 +104,8 @@ class _Search:
             if number == 0:
                 self.done |= {(move, self.original.expr) for move in ("cure", "saturate", "harden")}
                 self.offer(moves.cure(pool, original, effort.cures))
-                self.offer(moves.saturate(pool, original, effort.nodes))
-                self.offer(moves.expand(pool, original))
+                self.offer(moves.saturate(pool, original, effort.nodes) if effort.nodes else ())
+                self.offer(moves.expand(pool, original) if effort.nodes else ())
                 self.offer(moves.harden(pool, original))
             self.improve(original)
             self.prune()
@@ -127,15 +136,19 @@ class _Search:
             self.offer(moves.cure(pool, entry, effort.cures // 2))
         for entry in self.leaders("saturate", effort.seeds - 1):
             self.offer(moves.saturate(pool, entry, effort.nodes))
-        for entry in self.leaders("harden", effort.seeds) + self.leaders("harden", effort.seeds, approximate=True):
+        for entry in self.leaders("harden", effort.seeds) + self.leaders(
+            "harden", effort.seeds, approximate=True
+        ):
             self.offer(moves.harden(pool, entry))
-        self.offer(moves.expand_inside(pool, original))
+        self.offer(moves.expand_inside(pool, original) if effort.nodes else ())
 
     def prune(self) -> None:
         pool, entries = self.pool, list(self.pool.entries.values())
         unfinished = [entry for entry in entries if not entry.rewrite.finished]
         kept = [entry for price in PRICES_OF_SPEED for entry in pool.cover(entries, 14, price)]
-        kept += pool.cover(unfinished, 12) + pool.cover((e for e in unfinished if not e.rewrite.approximate), 12)
+        kept += pool.cover(unfinished, 12) + pool.cover(
+            (e for e in unfinished if not e.rewrite.approximate), 12
+        )
         kept += finalists.shortlist(pool, entries, 16) + sorted(entries, key=pool.mean_loss)[:8]
         # The longest series win nowhere until an attack finds the edge of the shorter ones' reach.
         kept += sorted(unfinished, key=lambda entry: -np.count_nonzero(entry.bits < BAD))[:8]
@@ -145,6 +158,8 @@ class _Search:
         """Add to the pool the points at which `target` fails, and those beside its thresholds."""
         pool, attacker, expr = self.pool, self.attacker, target.rewrite.expr
         self.check_time()
+        if not probes:
+            return
 
         def tried(columns: Columns) -> tuple[Columns, Array, Array]:
             columns, exact = attacker.with_exact(columns)
@@ -154,7 +169,9 @@ class _Search:
         exact_forms = pool.cover((e for e in pool.entries.values() if not e.rewrite.approximate), 4)
         rivals = [entry.rewrite.expr for entry in (*exact_forms, *pool.cover(pool.entries.values(), 3))]
         disputed = attacker.disputed([expr, *rivals], pool.type, probes // 2)
-        columns, exact, bits = tried(join(disputed, attacker.fresh(probes // 2), attacker.extremes(probes // 2)))
+        columns, exact, bits = tried(
+            join(disputed, attacker.fresh(probes // 2), attacker.extremes(probes // 2))
+        )
         columns, exact, bits = join(edges[0], columns), np.r_[edges[1], exact], np.r_[edges[2], bits]
         for _ in range(_CLIMBS if length(columns) else 0):
             worst = np.argsort(-bits, kind="stable")[:8]
@@ -166,12 +183,20 @@ class _Search:
         pool.extend(take(columns, rows), exact[rows])
 
     def outcome(self, stopped: str, complete: bool) -> Outcome:
+        if not self.effort.final:
+            entries = [*self.pool.entries.values(), *map(self.pool.measure, self.attacked)]
+            found = tuple(entry.rewrite for entry in finalists.shortlist(self.pool, entries))
+            return Outcome({self.problem.type: found}, stopped, complete)
         examiner = Examiner(self.problem, self.rng, self.pool.columns)
         rewrites: dict[Type, tuple[Rewrite, ...]] = {}
         dropped: list[tuple[str, str]] = []
         for type_ in FORMATS:
             pool = self.pool if type_ is self.problem.type else self.in_format(type_)
-            branching = (finalists.combine(pool, price) for price in PRICES_OF_SPEED[type_.format.bits < self.problem.type.format.bits :])
+            # At the first price, the expression that was attacked stands; a new one would be untried.
+            prices = PRICES_OF_SPEED[
+                bool(self.attacked) and type_.format.bits <= self.problem.type.format.bits :
+            ]
+            branching = (finalists.combine(pool, price) for price in (prices if self.effort.nodes else ()))
             entries = [*pool.entries.values(), *(entry for entry in branching if entry)]
             entries += map(pool.measure, self.attacked if pool is self.pool else ())
             sound = []

@@ -93,7 +93,10 @@ class Expansion:
 
     def _expand(self, expr: Expr) -> Series:
         op, args = expr.op, [self.of(arg) for arg in expr.args]
-        if all(arg.lead == 0 and len(arg.coefficients) > self.order and not any(arg.coefficients[1:]) for arg in args):
+        if all(
+            arg.lead == 0 and len(arg.coefficients) > self.order and not any(arg.coefficients[1:])
+            for arg in args
+        ):
             raise _NoSeries  # It does not depend on the variable.
         a = args[0]
         exponent = expr.args[1].value if op == "pow" and expr.args[1].op == "num" else None
@@ -142,12 +145,18 @@ class Expansion:
         shifted = [*[{}] * min(int(gap), len(a.coefficients)), *b.coefficients]
         return _series(a.lead, [polys.add(x, y) for x, y in zip(a.coefficients, shifted)])
 
-    def _convolution(self, a: list[Poly] | tuple[Poly, ...], b: list[Poly] | tuple[Poly, ...], k: int) -> Poly:
-        return _sum([self.ring.mul(a[j], b[k - j]) for j in range(max(0, k + 1 - len(b)), k + 1) if a[j] and b[k - j]])
+    def _convolution(
+        self, a: list[Poly] | tuple[Poly, ...], b: list[Poly] | tuple[Poly, ...], k: int
+    ) -> Poly:
+        return _sum(
+            [self.ring.mul(a[j], b[k - j]) for j in range(max(0, k + 1 - len(b)), k + 1) if a[j] and b[k - j]]
+        )
 
     def _mul(self, a: Series, b: Series) -> Series:
         count = min(len(a.coefficients), len(b.coefficients))
-        return _series(a.lead + b.lead, [self._convolution(a.coefficients, b.coefficients, k) for k in range(count)])
+        return _series(
+            a.lead + b.lead, [self._convolution(a.coefficients, b.coefficients, k) for k in range(count)]
+        )
 
     def _power(self, a: Series, r: Fraction) -> Series:
         if not a.coefficients:
@@ -173,7 +182,9 @@ class Expansion:
         first, second = [self._at(f, dense[0])], [self._at(g, dense[0])]
         for k in range(1, len(dense)):
             new = polys.scale(self._convolution(slope, second, k), Fraction(1, k))
-            second.append(new if f == g else polys.scale(self._convolution(slope, first, k), Fraction(sign, k)))
+            second.append(
+                new if f == g else polys.scale(self._convolution(slope, first, k), Fraction(sign, k))
+            )
             first.append(new)
         return _series(0, first), _series(0, second)
 

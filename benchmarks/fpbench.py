@@ -1,0 +1,52 @@
+"""Loads every core in a folder of .fpcore files, and explores each. Fails if one crashes.
+
+python benchmarks/fpbench.py FOLDER [JOBS]
+"""
+
+import sys
+import time
+import traceback
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import poseidon_lab as lab
+from poseidon_lab.backends.calibrate import host_cost_model
+from poseidon_lab.frontends import fpcore
+
+
+def run(job):
+    path, position = job
+    cores, began = fpcore.read_cores(path.read_text(), path.name), time.perf_counter()
+    status = "refused"
+    try:
+        kernel = fpcore.core_kernel(cores[position], cores)
+        status = "loaded, but not explored"
+        study = lab.explore(kernel, progress=False)
+        best = study.most_accurate()
+        best.jit()
+        status, detail = (
+            "explored",
+            f"{study.baseline.bits:5.2f} -> {best.bits:5.2f} bits, {len(study.frontier):2} points",
+        )
+    except lab.LabError as error:
+        detail = " ".join(str(error).split())
+    except Exception:
+        status, detail = "crashed", traceback.format_exc()
+    return status, f"{cores[position].name[:40]:40} {time.perf_counter() - began:5.1f} s  {status}: {detail}"
+
+
+def main(folder, jobs="2"):
+    paths, counts = sorted(Path(folder).glob("*.fpcore")), Counter()
+    work = [(path, i) for path in paths for i in range(len(fpcore.read_cores(path.read_text(), path.name)))]
+    host_cost_model()
+    with ProcessPoolExecutor(int(jobs)) as pool:
+        for status, line in pool.map(run, work):
+            counts[status] += 1
+            print(line, flush=True)
+    print(f"\n{len(work)} cores: {len(work) - counts['refused']} load; {dict(counts)}")
+    return 1 if counts["crashed"] or not counts["explored"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]) if sys.argv[1:] else __doc__)

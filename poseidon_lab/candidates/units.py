@@ -1,0 +1,77 @@
+"""The interface between those who propose alternatives and the solver."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from poseidon_lab.ir import accumulators
+from poseidon_lab.ir.edits import Guards, Replacement, edit
+from poseidon_lab.ir.function import Function, Location, Value
+from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.ir.types import Type
+
+
+@dataclass(frozen=True, eq=False)
+class Retyping:
+    subgraph: Subgraph
+    formats: Mapping[Value, Type]
+
+
+@dataclass(frozen=True, eq=False)
+class Compensation:
+    """Of the running sum that `phi` carries round a loop."""
+
+    phi: Value
+
+
+Change: TypeAlias = Replacement | Retyping | Compensation
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    # R<i>, PT<i> or L<i>. A choice takes at most one candidate of each.
+    unit: str
+    kind: str
+    name: str
+    change: Change
+    location: Location | None
+    # Its item in -poseidon-apply-rewrites, or else why it has none.
+    item: str | None = None
+    why_not_exportable: str = ""
+    # The range outside which it must not be used.
+    holds_on: str = ""
+    derivation: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Something that the lab skipped or refused, or why a search ended."""
+
+    unit: str
+    kind: str
+    message: str
+    location: Location | None = None
+
+
+def conflict(a: Candidate, b: Candidate) -> str | None:
+    """Why the two cannot be picked together, if they cannot."""
+    x, y = a.change, b.change
+    if a.unit == b.unit:
+        return f"both belong to {a.unit}"
+    if isinstance(x, Compensation) or isinstance(y, Compensation):
+        return None
+    if isinstance(x, Replacement) and isinstance(y, Replacement) and x.output == y.output:
+        return f"{a.unit} and {b.unit} replace the same value"
+    if x.subgraph is not y.subgraph and x.subgraph.members & y.subgraph.members:
+        return f"{a.unit} and {b.unit} change the same operations"
+    return None
+
+
+def applied(canonical: Function, candidates: Sequence[Candidate], guards: Guards = "branch") -> Function:
+    changes = [candidate.change for candidate in candidates]
+    formats = {value: t for c in changes if isinstance(c, Retyping) for value, t in c.formats.items()}
+    function = edit(canonical, [c for c in changes if isinstance(c, Replacement)], formats, guards)
+    for change in changes:
+        if isinstance(change, Compensation):
+            function = accumulators.compensate(function, change.phi)
+    return function

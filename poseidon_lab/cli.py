@@ -1,0 +1,126 @@
+"""The `poseidon-lab` command."""
+
+import argparse
+import json
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import poseidon_lab as lab
+from poseidon_lab.backends.printers import PRINTERS
+
+_INPUT = re.compile(r"\s*([^=]+?)\s*=\s*(?:(uniform|log_uniform|log|all_floats):)?([^:]+)(?::([^:]+))?")
+_DISTRIBUTIONS = {
+    "uniform": lab.uniform,
+    "log": lab.log_uniform,
+    "log_uniform": lab.log_uniform,
+    "all_floats": lab.all_floats,
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="poseidon-lab", description=lab.__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    explore = commands.add_parser("explore", help="print a kernel's frontier, and a pick from it")
+    explore.set_defaults(run=_explore)
+    add = explore.add_argument
+    add("file", help="a .py or .fpcore file")
+    add("--name", help="which kernel, where the file holds several")
+    add("-i", "--input", action="append", default=[], metavar="NAME=SPEC", help=(
+        "one for each argument: x=0:1 (uniform), x=log:1e-9:1, x=all_floats:-1:1 or x=3; "
+        "for an array, x[8]=0:1 or y[3,3]=output"
+    ))  # fmt: skip
+    add("--tau", type=float, help="pick the cheapest choice within this mean relative error")
+    add("--max-ulp", type=float, help="pick the cheapest choice within this worst error seen")
+    add(
+        "--budget",
+        type=float,
+        help="pick the most accurate choice within this change in cost (-0.3 saves 30%%)",
+    )
+    add("--exportable", action="store_true", help="pick only what -poseidon-apply-rewrites can express")
+    add("--source", choices=list(PRINTERS), help="also print the pick in this language")
+    add("--cost-model", metavar="CSV", help="prices to use in place of this CPU's")
+    add("--target", choices=["cpu", "cuda"], default="cpu")
+    add("--time-budget", type=float, metavar="SECONDS")
+    add("--seed", type=int, default=0)
+    add("--json", action="store_true", help="print one JSON object in place of the table")
+    return parser
+
+
+def _input(text: str) -> tuple[str, Any]:
+    try:
+        if not (parts := _INPUT.fullmatch(text)):
+            raise ValueError
+        target, kind, first, second = parts.groups()
+        name, _, extents = target.removesuffix("]").partition("[")
+        shape = tuple(map(int, extents.split(","))) if extents else ()
+        if first == "output":
+            return name, lab.output(*shape)
+        if not (second or kind or shape):
+            return name, int(first) if first.strip().lstrip("+-").isdigit() else float(first)
+        return name, _DISTRIBUTIONS[kind or "uniform"](float(first), float(second or first), shape=shape)
+    except ValueError:
+        raise lab.LabError(f"--input {text!r} is not understood. Write x=0:1, x=log:1e-9:1 or x=3.") from None
+
+
+def _explore(args: argparse.Namespace) -> str:
+    kernel, inputs = lab.load(args.file, args.name), dict(map(_input, args.input))
+    options = {name: getattr(args, name) for name in ("target", "cost_model", "time_budget", "seed")}
+    study = lab.explore(kernel, inputs, **options)
+    targets = {
+        name: value for name in ("tau", "max_ulp", "budget") if (value := getattr(args, name)) is not None
+    }
+    # Without a target, every cost is within the budget, and the pick is the most accurate.
+    wanted = targets or args.exportable
+    choice = (
+        study.pick(**(targets or {"budget": float("inf")}), exportable=args.exportable)
+        if wanted
+        else study.most_accurate()
+    )
+    pins = choice.apply_rewrites if choice.exportable else None
+    source = choice.source(args.source) if args.source else None
+    compared = study.compare(choice).reset_index()
+    if args.json:
+        frames = {
+            "frontier": study.frontier.to_frame(),
+            "candidates": study.candidates.reset_index(),
+            "remarks": study.remarks,
+        }
+        rows = _records(compared)
+        pick = rows[-1] | {"rows": choice.rows, "apply_rewrites": pins, "source": source}
+        tables = {name: _records(frame) for name, frame in frames.items()}
+        return json.dumps(
+            {"kernel": kernel.name, "baseline": rows[0], "pick": pick, **tables}, indent=2, allow_nan=False
+        )
+    lines = [
+        repr(study),
+        "",
+        f"As written: {repr(study.baseline)[1:-1]}",
+        f"Picked:     {repr(choice)[1:-1]}",
+    ]
+    lines += [
+        f"  {row.unit}: {row.name}" + f"\n    where {row.holds_on}" * bool(row.holds_on)
+        for row in choice.candidates.itertuples()
+    ]
+    lines += [f"-poseidon-apply-rewrites={pins}"] * bool(pins)
+    return "\n".join(lines + ["", str(source)] * bool(source))
+
+
+def _records(frame: Any) -> list[dict[str, Any]]:
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")  # type: ignore[no-any-return]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", lab.LabWarning)
+        try:
+            print(args.run(args))
+        except lab.LabError as error:
+            print(f"poseidon-lab: {error}", file=sys.stderr)
+            return 2
+    for warning in caught:
+        print(f"poseidon-lab: warning: {warning.message}", file=sys.stderr)
+    return 0

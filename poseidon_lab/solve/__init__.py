@@ -1,0 +1,1 @@
+"""Pricing, the dynamic program, and scoring whole kernels."""

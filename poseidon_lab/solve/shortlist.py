@@ -1,0 +1,51 @@
+"""Which sets of picks deserve to be compiled and scored. Predictions only shortlist."""
+
+from collections.abc import Sequence
+
+from poseidon_lab.candidates.units import Candidate, Compensation
+from poseidon_lab.ir.edits import Replacement
+from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.solve.frontier import solve, thinned
+from poseidon_lab.solve.pricing import BITS, RELATIVE, Pricer
+
+# Compiling takes time in proportion to size, so a large kernel gets fewer points from each program.
+_INSTRUCTIONS, _MOST_POINTS, _FEWEST_POINTS = 2400, 20, 6
+
+
+def shortlist(pricer: Pricer, candidates: Sequence[Candidate]) -> list[tuple[Candidate, ...]]:
+    function, costs = pricer.function, pricer.costs
+    count = min(_MOST_POINTS, max(_FEWEST_POINTS, _INSTRUCTIONS // sum(1 for _ in function.instructions())))
+    exportable = [candidate for candidate in candidates if candidate.item]
+    found: list[tuple[Candidate, ...]] = [()]
+    most_accurate = [found[0]]
+    for model in filter(None, (costs.without_calls, costs)):
+        for allowed, share in [(candidates, 1), *([(exportable, 2)] * (len(exportable) < len(candidates)))]:
+            for measure, rarer in ((RELATIVE, 1), (BITS, 2)):
+                solutions = thinned(solve(pricer, allowed, model, measure), max(2, count // share // rarer))
+                found += [solution.picks for solution in solutions]
+                most_accurate.append(solutions[-1].picks)
+    # The model knows nothing of a loop's sum, so those candidates are simply tried.
+    sums = tuple(c for c in candidates if isinstance(c.change, Compensation))
+    found += [(*picks, *sums) for picks in most_accurate] + [(candidate,) for candidate in sums[: 2 * count]]
+    found += [(c,) for c in candidates if _feeds_a_result(c, function)][
+        : 4 * count * (count > _FEWEST_POINTS)
+    ]
+    return found
+
+
+def _feeds_a_result(candidate: Candidate, function: Function) -> bool:
+    change = candidate.change
+    if isinstance(change, Compensation):
+        return False
+    pending, seen = (
+        [change.output] if isinstance(change, Replacement) else [*change.subgraph.outputs],
+        set[Value](),
+    )
+    while pending:
+        for user in function.users[pending.pop()]:
+            if user.op in ("ret", "store"):
+                return True
+            if user.op in ("phi", "select", "cast") and user.value not in seen:
+                seen.add(user.value)
+                pending.append(user.value)
+    return False

@@ -1,0 +1,1 @@
+"""Wiring: explore, and the objects that it returns."""

@@ -1,0 +1,1 @@
+"""What the lab exchanges with the Poseidon LLVM pass."""

@@ -1,0 +1,1 @@
+"""Plots and widgets. They hold no numerics."""
