@@ -15,6 +15,16 @@ from poseidon_lab.backends.calibrate import host_cost_model
 from poseidon_lab.frontends import fpcore
 
 
+def explore(kernel):
+    try:
+        return lab.explore(kernel, progress=False)
+    except lab.LabError as error:
+        # Among all the floats of a box, those that meet a narrow :pre can be too rare to draw.
+        if "do not meet" not in str(error):
+            raise
+        return lab.explore(kernel, dict(kernel.precondition.bounds), progress=False)
+
+
 def run(job):
     path, position = job
     cores, began = fpcore.read_cores(path.read_text(), path.name), time.perf_counter()
@@ -22,7 +32,7 @@ def run(job):
     try:
         kernel = fpcore.core_kernel(cores[position], cores)
         status = "loaded, but not explored"
-        study = lab.explore(kernel, progress=False)
+        study = explore(kernel)
         best = study.most_accurate()
         best.jit()
         status, detail = (

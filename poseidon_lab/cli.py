@@ -109,7 +109,7 @@ def _explore(args: argparse.Namespace) -> str:
 
 
 def _records(frame: Any) -> list[dict[str, Any]]:
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")  # type: ignore[no-any-return]
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

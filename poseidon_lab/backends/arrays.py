@@ -45,7 +45,7 @@ def _mappers() -> tuple[NativeModule, dict[tuple[Type, int], Callable[..., int]]
 def apply(op: str, type_: Type, *operands: Array) -> Array:
     """One operation, elementwise. The caller decides what NumPy does about overflow."""
     if op in _NATIVE:
-        return _NATIVE[op](*operands)  # type: ignore[no-any-return]
+        return _NATIVE[op](*operands)
     if any(operand.shape != operands[0].shape for operand in operands):
         operands = np.broadcast_arrays(*operands)
     sources = [np.asarray(operand, type_.dtype, order="C") for operand in operands]

@@ -29,7 +29,7 @@ def as_argument(param: Param, value: Any, xp: Any = np) -> Array:
             f"{param.name} is an array of {param.rank} axes in the kernel, but has shape {array.shape}."
         )
     if array.dtype == param.type.dtype:
-        return array  # type: ignore[no-any-return]
+        return array
     with np.errstate(all="ignore"):
         converted: Array = array.astype(param.type.dtype)
     if param.type is I64 and not (converted == array).all():

@@ -93,7 +93,7 @@ def read_cost_model(path: Path) -> CostModel:
                     raise ValueError
             except ValueError:
                 raise LabError(
-                    f"{path}, line {number}: expected op,type,cost with a cost of 0 or more, but found {line!r}."
+                    f"{path}, line {number}: expected op,type,cost with cost >= 0, but found {line!r}."
                 ) from None
     if not rows:
         raise LabError(f"{path} holds no op,type,cost rows.")

@@ -96,4 +96,4 @@ class CudaProgram:
             raise self._stops.error(code, points, steps)
 
     def to_host(self, array: Any) -> Array:
-        return self.xp.asnumpy(array)  # type: ignore[no-any-return]
+        return self.xp.asnumpy(array)

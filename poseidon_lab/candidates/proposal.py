@@ -32,7 +32,7 @@ class Options:
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """Upstream's subgraphs, and the regions that are none of them: lone operations, and those across an erfc."""
+    """Upstream's subgraphs, and the other regions: lone operations, and those that span an erfc."""
 
     subgraphs: list[Subgraph]
     others: list[Subgraph]
@@ -77,7 +77,7 @@ def propose(
                 f"compensated sum in {unique_names(function)[phi]}",
                 function.definition[phi].location,
             )
-            how = "carry what each addition and product loses, by two-sum and fma, and add it where the sum is read"
+            how = "carry what each addition and product loses, and add it where the sum is read"
             found.append(
                 Candidate(
                     next(local),

@@ -133,7 +133,8 @@ def answers(
     for type_ in FORMATS:
         for rewrite in (rewrite for outcome in outcomes for rewrite in outcome.rewrites.get(type_, ())):
             candidate = as_candidate(site, units[type_], rewrite, type_)
-            assert isinstance(change := candidate.change, Replacement)
+            change = candidate.change
+            assert isinstance(change, Replacement)
             if change.expr not in seen:
                 seen.add(change.expr)
                 yield candidate if guard else replace(candidate, change=replace(change, guard=None))

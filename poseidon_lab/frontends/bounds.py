@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from poseidon_lab.ir import passes
-from poseidon_lab.ir.expr import walk
+from poseidon_lab.ir.expr import Expr, walk
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
 from poseidon_lab.ir.kernel import Precondition
 from poseidon_lab.ir.operators import OPERATORS
@@ -61,7 +61,7 @@ def precondition(test: Function) -> Precondition:
 
 def _real(constant: Const) -> Fraction | float:
     """The constant's exact value where it is rational, else its float."""
-    values: dict[object, Fraction] = {}
+    values: dict[Expr, Fraction] = {}
     for node in walk(constant.meaning):
         row = OPERATORS.get(node.op)
         if node.op == "num":
@@ -75,7 +75,7 @@ def _real(constant: Const) -> Fraction | float:
 
 def _greatest(limit: Fraction | float, strict: bool, type_: Type) -> float:
     """The greatest value of the type that is below `limit`, or equal to it unless `strict`."""
-    if type_ is I64 and abs(limit) < 2**63:
+    if type_ is I64 and -(2**63) < limit < 2**63:
         return math.ceil(limit) - 1 if strict else math.floor(limit)
     type_ = Type.F64 if type_ is I64 else type_
     nearest = round_to(limit, type_)

@@ -1,7 +1,6 @@
 """`lab.kernel` and `lab.load`: from what a user has to a `Kernel`."""
 
 import difflib
-import functools
 import hashlib
 import linecache
 import math
@@ -47,7 +46,7 @@ def kernel(
     `name` names the kernel, or picks one where the text holds several.
     """
     if source is None:
-        return functools.partial(kernel, name=name, precision=precision)
+        return lambda function: kernel(function, None, name=name, precision=precision)
     if precision not in BY_FORMAT_NAME:
         raise LabError(f"precision={precision!r} is not one of {', '.join(BY_FORMAT_NAME)}.")
     type_ = BY_FORMAT_NAME[precision]

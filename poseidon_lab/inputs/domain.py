@@ -134,7 +134,7 @@ def _by_name(kernel: Kernel, inputs: Any) -> dict[str, Any]:
         return {name: inputs[name] for name in names if name in inputs.columns}
     if inputs is not None and not isinstance(inputs, Mapping):
         raise LabError(
-            f"The inputs must be a dict by argument name, such as {{{names[0] if names else 'x'!r}: (0, 1)}}, "
+            f"The inputs must be a dict by argument name, such as {{{(*names, 'x')[0]!r}: (0, 1)}}, "
             f"or a DataFrame; this is a {type(inputs).__name__}."
         )
     given = {str(name): spec for name, spec in (inputs or {}).items()}

@@ -10,7 +10,7 @@ def reverse_postorder(entry: int, successors: Mapping[int, Sequence[int]]) -> li
     order, seen = [], {entry}
     stack = [(entry, list(successors[entry]))]
     while stack:
-        label, pending = stack[-1]
+        _label, pending = stack[-1]
         if not pending:
             order.append(stack.pop()[0])
         elif (target := pending.pop()) not in seen:

@@ -26,7 +26,12 @@ _RESERVED = frozenset(
     + [name + suffix for name in OPERATORS for suffix in ("", "f") if not OPERATORS[name].symbol]
 )
 # Declared by <math.h> or by Python, so a function must not take them; a variable may hide them.
-_GLOBAL_NAMES = frozenset([*dir(builtins), *"gamma j0 j1 jn y0 y1 yn nan norm modf frexp rsqrt div".split()])
+_GLOBAL_NAMES = frozenset(
+    [
+        *dir(builtins),
+        *["gamma", "j0", "j1", "jn", "y0", "y1", "yn", "nan", "norm", "modf", "frexp", "rsqrt", "div"],
+    ]
+)
 
 
 def identifier(text: str) -> str:
@@ -55,7 +60,7 @@ def unique_names(function: Function) -> dict[Value, str]:
         source = function.definition.get(value)
         if stem is None and source and source.op in ("load", "cast") and source.args[0] in names:
             suffix = "_i" if source.op == "load" else "_real" if source.args[0].type is I64 else ""
-            stem = names[source.args[0]] + suffix  # type: ignore[index]
+            stem = names[source.args[0]] + suffix
         names[value] = unused(identifier(stem or f"t{value.id}"), taken)
         taken.add(names[value])
     return names

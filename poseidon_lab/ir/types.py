@@ -26,7 +26,7 @@ class Type(StrEnum):
         return self in FORMATS
 
     @property
-    def format(self) -> "Format":
+    def format(self) -> "Format":  # type: ignore[override]
         return FORMATS[self]
 
     @property

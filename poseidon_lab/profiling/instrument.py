@@ -41,9 +41,9 @@ def instrument(function: Function) -> Function:
         shadows[buffer.value] = builder.param(shadow_name(buffer.name), I64, rank=1, written=True).value
     index = {instr.value: position for position, instr in enumerate(operations(function))}
     for instr in function.instructions():  # A phi may name a value that is defined further on.
-        if instr.result and (instr.result.type.is_float or instr.op == "alloca"):
-            if instr.op != "load" or instr.args[0] in shadows:
-                shadows[instr.result] = builder.value(PTR if instr.op == "alloca" else I64)
+        unwritten = instr.op == "load" and instr.args[0] not in shadows
+        if instr.result and (instr.result.type.is_float or instr.op == "alloca") and not unwritten:
+            shadows[instr.result] = builder.value(PTR if instr.op == "alloca" else I64)
     first = {id(next(i for i in b.instrs if i.op != "phi")): (n, b) for n, b in enumerate(function.blocks)}
 
     def shadow(operand: Operand) -> Operand:

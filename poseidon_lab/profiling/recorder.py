@@ -74,7 +74,7 @@ class Recorder:
                 if stop.point == 0 and len(rows) >= MAX_OPERATIONS_PER_POINT:
                     raise LabError(
                         f"{self.function.name} runs more than {MAX_OPERATIONS_PER_POINT:,} operations in one "
-                        f"call, at {points.describe(start)}, which is the limit. Explore it at a smaller size."
+                        f"call, at {points.describe(start)}, the limit. Explore it at a smaller size."
                     ) from None
                 if stop.point == 0:
                     rows = np.empty((2 * len(rows), tapes.WIDTH))

@@ -41,7 +41,7 @@ class Exact:
 
     @property
     def valid(self) -> Array:
-        return self.status == Status.VALID  # type: ignore[no-any-return]
+        return self.status == Status.VALID
 
 
 class Reference:
@@ -96,7 +96,7 @@ class Reference:
             steps,
         )
         confirmed = np.zeros(points.count, bool)
-        for index in np.flatnonzero(exact.valid):
+        for index in np.flatnonzero(exact.valid).tolist():
             for bits in (int(exact.bits[index]), 4 * int(exact.bits[index])):
                 try:
                     with run.interpreter.arithmetic.precision(bits):

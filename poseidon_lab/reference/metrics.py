@@ -22,7 +22,7 @@ def ulps(got: Array, exact: Array) -> Array:
 
 
 def bits(got: Array, exact: Array) -> Array:
-    return np.log2(1 + ulps(got, exact))  # type: ignore[no-any-return]
+    return np.log2(1 + ulps(got, exact))
 
 
 def absolute(got: Array, exact: Array) -> Array:
@@ -32,7 +32,7 @@ def absolute(got: Array, exact: Array) -> Array:
 
 def relative(got: Array, exact: Array, atol: float | Array) -> Array:
     with np.errstate(all="ignore"):
-        return np.minimum(1.0, absolute(got, exact) / np.maximum(np.abs(exact, dtype=np.float64), atol))  # type: ignore[no-any-return]
+        return np.minimum(1.0, absolute(got, exact) / np.maximum(np.abs(exact, dtype=np.float64), atol))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class Metric:
     def per_point(self, errors: Array) -> Array:
         counted = self.weights > 0
         with np.errstate(over="ignore"):
-            return errors[:, counted] @ self.weights[counted]  # type: ignore[no-any-return]
+            return errors[:, counted] @ self.weights[counted]
 
 
 def metric_for(function: Function, points: Points, weights: Any = None, atol: float | None = None) -> Metric:

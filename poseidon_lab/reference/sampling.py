@@ -164,7 +164,7 @@ class Sampler:
             EXCLUDED: "do not meet where= or :pre",
             ENDLESS: "make a loop run on without end",
             "invalid": "have an exact value that does not exist or is not finite",
-            "undecidable": "have an exact value that cannot be decided (over the reals, a loop may never end)",
+            "undecidable": "have no exact value that can be decided (over the reals, a loop may not end)",
         }
         listing = "; ".join(f"{count:,} {reasons[why]}" for why, count in skipped.most_common())
         detail = f"\n{self._last_stop}" if ENDLESS in skipped else ""

@@ -58,8 +58,15 @@ def _independent(tables: Iterable[Sequence[Solution]]) -> list[Solution]:
         )
         kept = (divmod(int(i), len(table)) for i in pareto(costs, errors))
         total = _best(
-            [Solution(total[i].picks + table[j].picks, total[i].cost + table[j].cost, total[i].error + table[j].error) for i, j in kept]
-        )  # fmt: skip
+            [
+                Solution(
+                    total[i].picks + table[j].picks,
+                    total[i].cost + table[j].cost,
+                    total[i].error + table[j].error,
+                )
+                for i, j in kept
+            ]
+        )
     return total
 
 
@@ -88,9 +95,14 @@ def solve(pricer: Pricer, candidates: Sequence[Candidate], costs: CostModel, mea
 
 
 def _outputs(
-    pricer: Pricer, part: Subgraph, own: Sequence[Candidate], retyping: Candidate | None, costs: CostModel, measure: int
-) -> list[Solution]:  # fmt: skip
-    """Decide the outputs one by one. A state also holds the operations so far that later outputs could share."""
+    pricer: Pricer,
+    part: Subgraph,
+    own: Sequence[Candidate],
+    retyping: Candidate | None,
+    costs: CostModel,
+    measure: int,
+) -> list[Solution]:
+    """Decide the outputs one by one. A state also holds the operations that later ones could share."""
     sites, base = pricer.sites[part], [retyping] if retyping else []
     rest = pricer.ways(part, base)
     menus = []

@@ -40,8 +40,13 @@ class Pricer:
     """
 
     def __init__(
-        self, function: Function, profile: Profile, costs: CostModel, sites: Mapping[Subgraph, list[Site]], others: Sequence[Subgraph]
-    ) -> None:  # fmt: skip
+        self,
+        function: Function,
+        profile: Profile,
+        costs: CostModel,
+        sites: Mapping[Subgraph, list[Site]],
+        others: Sequence[Subgraph],
+    ) -> None:
         self.function, self.profile, self.costs, self.sites = function, profile, costs, sites
         # The subgraphs inside each region that is no subgraph; and the parts that lie in no other.
         self.inner = {r: [s for s in sites if s is not r and s.members <= r.members] for r in others}
@@ -111,7 +116,7 @@ class Pricer:
     def part_error(self, part: Subgraph, picks: Sequence[Candidate]) -> Array:
         own = sum((way.error for way in self.ways(part, picks).values()), np.zeros(2))
         inner = (self.part_error(s, picks) - self.part_error(s, []) for s in self.inner.get(part, ()))
-        return np.maximum(sum(inner, own), 0)  # type: ignore[no-any-return]
+        return np.maximum(sum(inner, own), 0)
 
     def error(self, picks: Sequence[Candidate]) -> Array:
         return sum((self.part_error(part, picks) for part in self.outermost), np.zeros(2))

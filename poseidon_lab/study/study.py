@@ -149,7 +149,7 @@ class Study:
         return dict(zip(timed, 1 / Frontier(timed, self.baseline).measure()["measured_speedup"]))
 
     def apply(self, picks: Any) -> Choice:
-        """The choice for rows of `candidates` (numbers, or part of the table) or a -poseidon-apply-rewrites string."""
+        """The choice for row numbers, a part of `candidates`, or a -poseidon-apply-rewrites string."""
         bench = self._bench
         rows = read_pins(picks, bench.proposal.candidates) if isinstance(picks, str) else _row_numbers(picks)
         for row in rows:
@@ -168,7 +168,7 @@ class Study:
         """Price your own expression beside the rest, and return the choice that picks it alone.
 
         `rewrite` is text such as "1 / (sqrt(x + 1) + sqrt(x))", a Python function, a SymPy expression or
-        an FPCore, over the inputs that `subgraphs` lists. `unit` says what it replaces, where that is not clear.
+        an FPCore, over the inputs that `subgraphs` lists. `unit` says what it replaces.
         """
         bench = self._bench
         site, type_, expr = _place(bench, rewrite, unit)

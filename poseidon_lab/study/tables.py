@@ -29,17 +29,19 @@ def subgraphs(bench: Bench) -> "pd.DataFrame":
     for index, part in enumerate(bench.parts.subgraphs):
         sites, location = pricer.sites[part], part.in_program_order[0].location
         units = dict.fromkeys(unit for site in sites for unit in bench.proposal.units[site].values())
-        rows.append([
-            ", ".join([*units, f"PT{index}"]),
-            location and location.line,
-            len(part.operations),
-            ", ".join(part.names[value] for value in part.inputs),
-            ", ".join(part.names[value] for value in part.outputs),
-            sites[0].visits,
-            pricer.part_cost(part, [], costs) / (bench.baseline_cost or 1),
-            min(1.0, pricer.part_error(part, [])[RELATIVE]),
-            ", ".join(to_infix(site.expr, part.type) for site in sites),
-        ])  # fmt: skip
+        rows.append(
+            [
+                ", ".join([*units, f"PT{index}"]),
+                location and location.line,
+                len(part.operations),
+                ", ".join(part.names[value] for value in part.inputs),
+                ", ".join(part.names[value] for value in part.outputs),
+                sites[0].visits,
+                pricer.part_cost(part, [], costs) / (bench.baseline_cost or 1),
+                min(1.0, pricer.part_error(part, [])[RELATIVE]),
+                ", ".join(to_infix(site.expr, part.type) for site in sites),
+            ]
+        )
     return _frame(
         rows,
         "units line operations inputs outputs runs_per_call cost_share predicted_error expression",
@@ -48,25 +50,28 @@ def subgraphs(bench: Bench) -> "pd.DataFrame":
 
 
 def candidates(bench: Bench, rows: Rows | None = None) -> "pd.DataFrame":
-    """Each candidate alone. Deltas are against the baseline: cost as a share of it, error in mean relative error."""
+    """Each candidate alone. Deltas are predicted: in shares of the baseline's cost, and in relative error."""
     rows = tuple(range(len(bench.proposal.candidates))) if rows is None else rows
     written, table = min(1.0, bench.pricer.error([])[RELATIVE]), []
     for row, pick in zip(rows, bench.picks(rows)):
         measured, predicted = bench.scores.get((row,)), min(1.0, bench.pricer.error([pick])[RELATIVE])
-        table.append([
-            pick.unit,
-            pick.kind,
-            pick.name,
-            bench.relative_cost((row,)) - 1,
-            float("nan") if isinstance(pick.change, Compensation) else predicted - written,
-            measured.relative if measured else float("nan"),
-            measured.bits if measured else float("nan"),
-            pick.item is not None,
-            pick.holds_on,
-            pick.location and pick.location.line,
-            "\n".join(pick.derivation),
-        ])  # fmt: skip
-    columns = "unit kind name cost_delta error_delta measured_error measured_bits exportable holds_on line derivation"
+        table.append(
+            [
+                pick.unit,
+                pick.kind,
+                pick.name,
+                bench.relative_cost((row,)) - 1,
+                float("nan") if isinstance(pick.change, Compensation) else predicted - written,
+                measured.relative if measured else float("nan"),
+                measured.bits if measured else float("nan"),
+                pick.item is not None,
+                pick.holds_on,
+                pick.location and pick.location.line,
+                "\n".join(pick.derivation),
+            ]
+        )
+    columns = "unit kind name cost_delta error_delta measured_error measured_bits"
+    columns += " exportable holds_on line derivation"
     return _frame(table, columns, "row").set_axis(list(rows)).rename_axis("row")
 
 

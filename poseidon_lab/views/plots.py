@@ -47,7 +47,7 @@ def profile_plot(frame: pd.DataFrame) -> Any:
     figure = _figure(
         "Sensitivity of each operation",
         {"title": "slot"},
-        {"title": "sum of |adjoint × value|", "type": "log"},
+        {"title": "sum of |adjoint * value|", "type": "log"},
     )
     texts = [
         html.escape(f"{op} {name}, line {line}")

@@ -148,8 +148,9 @@ class _Printer:
                     rows.append((names[0], text))
                 else:
                     bundle = self.fresh("values")
-                    rows += [(name, f"(ref {bundle} {i})") for i, name in enumerate(names)][::-1] + [
-                        (bundle, text)
+                    rows += [
+                        *[(name, f"(ref {bundle} {i})") for i, name in enumerate(names)][::-1],
+                        (bundle, text),
                     ]
         body = _bundle(wanted)
         if rows and rows[0][0] == body:

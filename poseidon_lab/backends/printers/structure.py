@@ -174,7 +174,7 @@ class _Structurer:
     def goto(self, source: int, target: int, place: _Place) -> tuple[list[Statement], set[int]]:
         copies = self.function.block[target].edge_copies(source)
         if target == self.inline_return:
-            received: dict[Operand, Operand] = dict(copies)  # type: ignore[arg-type]
+            received: dict[Operand, Operand] = dict(copies)
             returned = self.function.block[target].instrs[-1].args
             return [Return(tuple(received.get(value, value) for value in returned))], set()
         statements = self.copy_at_once(copies)

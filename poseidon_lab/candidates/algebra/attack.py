@@ -1,4 +1,4 @@
-"""Points at which a finalist may fail: fresh ones, range ends, both sides of each threshold, and the worst."""
+"""Points at which a finalist may fail: fresh ones, range ends, and both sides of each threshold."""
 
 from collections.abc import Sequence
 
@@ -33,7 +33,7 @@ class Attacker:
         return from_ordinals(np.clip(ordinals, lo, hi), type_)
 
     def _moved(self, name: str, values: Array, most: float) -> Array:
-        """Each value moved by a number of floats that is log-uniform up to 2**most times the width in bits."""
+        """Each value moved by a log-uniform number of floats. With `most` = 1 it may reach any exponent."""
         type_ = self.problem.input_types[name]
         start, top = to_ordinals(convert(values, type_)), to_ordinals(convert([type_.format.largest], type_))
         precision = type_.format.precision
@@ -96,7 +96,7 @@ class Attacker:
         )
 
     def at_thresholds(self, expr: Expr, type_: Type, known: Columns) -> dict[str, Array]:
-        """Pairs that lie close on either side of each comparison, found by bisecting between `known` points."""
+        """Close pairs on either side of each comparison, found by bisecting between `known` points."""
         found = [take(known, slice(0))]
         for test in (node for node in walk(expr) if node.op in COMPARISONS):
             holds = evaluate(test, known, type_)

@@ -59,7 +59,8 @@ def _encode(outcome: Outcome) -> dict[str, Any]:
 def _decode(data: dict[str, Any]) -> Outcome:
     def decoded(row: dict[str, Any]) -> Rewrite:
         exprs = {key: row[key] and unflatten(row[key]) for key in ("expr", "guard")}
-        return Rewrite(**(row | exprs | {"steps": tuple(row["steps"])}))
+        fields: dict[str, Any] = {**row, **exprs, "steps": tuple(row["steps"])}
+        return Rewrite(**fields)
 
     rewrites = {Type(type_): tuple(map(decoded, rows)) for type_, rows in data["rewrites"].items()}
     return Outcome(rewrites, data["stopped"], True, tuple(map(tuple, data["dropped"])))

@@ -42,9 +42,11 @@ def compensated(expr: Expr, type_: Type) -> tuple[Expr, Expr | None]:
             value = num(Fraction(round_to(node.value, type_)))
             error = num(node.value - value.value) if value is not node else None
         # Exponents are small whole numbers, on which arithmetic is exact.
-        if node.op in _ROUNDING or (node.op == "num" and node.value.denominator == 1 and error is None):
-            whole.add(value)
-        elif node.op in (*_KEEP_WHOLE, "if") and whole.issuperset(value.args[node.op == "if" :]):
+        if (
+            node.op in _ROUNDING
+            or (node.op == "num" and node.value.denominator == 1 and error is None)
+            or (node.op in (*_KEEP_WHOLE, "if") and whole.issuperset(value.args[node.op == "if" :]))
+        ):
             whole.add(value)
         elif node.op == "if" and any(known[1:]):
             error = call("if", value.args[0], *(part or num(0) for part in known[1:]))

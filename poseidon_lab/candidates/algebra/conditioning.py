@@ -17,7 +17,7 @@ _FIXED = {"mul": 1.0, "div": 1.0, "neg": 1.0, "fabs": 1.0, "sqrt": 0.5, "cbrt": 
 
 
 def magnitude(values: Array, type_: Type) -> Array:
-    return np.maximum(np.abs(values, dtype=np.float64), type_.format.smallest)  # type: ignore[no-any-return]
+    return np.maximum(np.abs(values, dtype=np.float64), type_.format.smallest)
 
 
 def magnifications(op: str, operands: Sequence[Array], result: Array, type_: Type) -> list[Array]:

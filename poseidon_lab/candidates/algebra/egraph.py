@@ -96,7 +96,13 @@ def _preamble(present: frozenset[str]) -> str:
     ]
     small = "(< (numer (abs r)) (<< (bigint 1) 200)) (< (denom r) (<< (bigint 1) 200))"
     facts = [
-        *((f"(= e (op_{op} (Num a) (Num b))) (= r ({OPERATORS[op].symbol} a b)) {small}", "(union e (Num r))") for op in ("add", "sub", "mul")),
+        *(
+            (
+                f"(= e (op_{op} (Num a) (Num b))) (= r ({OPERATORS[op].symbol} a b)) {small}",
+                "(union e (Num r))",
+            )
+            for op in ("add", "sub", "mul")
+        ),
         (f"(= e (op_div (Num a) (Num b))) (!= b {zero}) (= r (/ a b)) {small}", "(union e (Num r))"),
         ("(= e (op_neg (Num a)))", "(union e (Num (neg a)))"),
         (f"(= e (op_div a (Num b))) (!= b {zero})", f"(union e (op_mul a (Num (/ {one} b))))"),
@@ -106,7 +112,7 @@ def _preamble(present: frozenset[str]) -> str:
         ("(negative e)", "(nonzero e)"),
         ("(= e (op_div a b))", "(nonzero b)"),
         ("(= e (op_mul a a))", "(nonnegative e)"),
-    ]  # fmt: skip
+    ]
     for op, signs, sign in _SIGNS:
         if op in ops:
             given = " ".join(f"({test} {name})" for test, name in zip(signs, "ab") if test)
@@ -115,7 +121,7 @@ def _preamble(present: frozenset[str]) -> str:
 
 
 def saturate(seed: Expr, signs: Mapping[Expr, Iterable[str]], max_nodes: int) -> EGraph | None:
-    """`signs` are known of subexpressions. None if the rules proved two numbers equal, as 0/0 can make them."""
+    """`signs` are those of subexpressions. None if the rules proved two numbers equal, as 0/0 can."""
     from egglog import bindings
 
     opaque = {n for n in walk(seed) if n.op not in OPERATORS and (n.op != "num" or is_rounded(n.value))}
@@ -139,10 +145,10 @@ def saturate(seed: Expr, signs: Mapping[Expr, Iterable[str]], max_nodes: int) ->
     lines += [f"(let $root {terms[seed]})", *actions]
     full = f":until (<= {max_nodes} (get-size!))"
     lines.append(
-        f"(run-schedule (let-scheduler s (back-off :match-limit {_MATCHES} :ban-length 1)) (repeat 2 (run facts))"
-        f" (repeat {_ROUNDS} (run-with s algebra {full}) (run facts {full})))"
+        f"(run-schedule (let-scheduler s (back-off :match-limit {_MATCHES} :ban-length 1))"
+        f" (repeat 2 (run facts)) (repeat {_ROUNDS} (run-with s algebra {full}) (run facts {full})))"
     )
-    graph = bindings.EGraph()
+    graph: Any = bindings.EGraph()
     report = graph.run_program(*graph.parse_program("\n".join(lines)))[-1].report
     return _read(graph, leaves, report)
 

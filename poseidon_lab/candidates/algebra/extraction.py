@@ -55,7 +55,7 @@ def extract(
 
 
 def _least(scores: Array, rows: Array, classes: Array) -> tuple[Array, Array, Array]:
-    """For the classes that `rows` belong to: those classes, and per column the best score and its position."""
+    """The classes that `rows` belong to, and for each, per column, the best score and its position."""
     owners = classes[rows]
     first = np.r_[True, owners[1:] != owners[:-1]]
     starts = np.flatnonzero(first)
@@ -143,7 +143,7 @@ class _Paths:
             self.history.append(np.full((classes + 1, self.groups), -1, np.int32))
             self.history[-1][owner, group] = rows[position]
             changed = (self.history[-1] >= 0).any(axis=1)
-            reached = (costs[:, 0] < np.inf)[nodes.children].all(axis=1)
+            reached = costs[nodes.children, 0].max(axis=1) < np.inf
             rows = np.flatnonzero(changed[nodes.children].any(axis=1) & reached)
 
     def best(self) -> Iterator[tuple[Expr, list[Rule]]]:

@@ -1,6 +1,7 @@
 """From the pool to the few rewrites that reach the user: branch, thin out, refuse new failures, guard."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -105,7 +106,7 @@ def shortlist(pool: Pool, entries: Iterable[Entry], count: int = _MAX_FINALISTS)
                 kept.pop()
             kept.append((entry, own))
     while len(kept) > count:
-        gains = [(before[1] - own[1]).max() for before, own in zip(kept, kept[1:-1])]
+        gains = [(before[1] - own[1]).max() for before, own in itertools.pairwise(kept)]
         del kept[1 + int(np.argmin(gains))]
     return [entry for entry, _ in kept]
 

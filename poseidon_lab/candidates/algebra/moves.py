@@ -35,7 +35,7 @@ _MAX_EXPANSIONS = 10
 
 def _some(rows: Array, count: int) -> Array:
     """At most `count`, spread evenly, so that both sampled and attacking points are among them."""
-    return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)]
+    return np.take(rows, np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int))
 
 
 def failing_rows(pool: Pool, entry: Entry, count: int) -> Array:

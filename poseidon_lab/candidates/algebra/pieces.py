@@ -23,7 +23,7 @@ _TOLERANCES = (0.0, 0.75, 4.0)
 
 
 def cut(outputs: Sequence[Expr]) -> list[Expr]:
-    """The roots of the pieces, operands first. A node belongs to the piece of its users if they have only one."""
+    """The roots of the pieces, operands first. A node joins its users if all are in one piece."""
     owners: dict[Expr, set[Expr]] = {}
     sizes = dict.fromkeys(outputs, 0)
     for node in reversed(nodes := walk(*outputs)):

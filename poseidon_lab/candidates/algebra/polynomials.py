@@ -209,7 +209,7 @@ class Ring:
 
     def term(self, monomial: Monomial, coefficient: Fraction, more: Iterable[Expr] = ()) -> Expr:
         """The monomial with its coefficient, times the `more` factors."""
-        above, below = list(more), []
+        above, below = list(more), list[Expr]()
         for number, power in monomial:
             atom = self.atoms[number]
             if atom.op == "exp" and power != 1:

@@ -27,7 +27,7 @@ class Entry:
     cost: float
     values: Array
     bits: Array
-    # Bits, with large errors counting for more: the worst case matters, and mean relative error is all worst case.
+    # Bits, with large errors counting for more, since they alone decide the mean relative error.
     loss: Array
 
 
@@ -103,12 +103,12 @@ class Pool:
     def least_bits(self) -> Array:
         """At each point, the error of the best expression there."""
         written = metrics.bits(self.written, self.exact)
-        return np.min([written, *(entry.bits for entry in self.entries.values())], axis=0)  # type: ignore[no-any-return]
+        return np.min([written, *(entry.bits for entry in self.entries.values())], axis=0)
 
     def priced(self, entries: Sequence[Entry], bits_per_doubling: float) -> Array:
         """Each entry's loss at each point, with its cost added."""
         costs = np.log2([entry.cost + 1 / 32 for entry in entries])
-        return np.array([entry.loss for entry in entries]) + bits_per_doubling * (costs[:, None] + 5)  # type: ignore[no-any-return]
+        return np.array([entry.loss for entry in entries]) + bits_per_doubling * (costs[:, None] + 5)
 
     def cover(self, entries: Iterable[Entry], count: int, bits_per_doubling: float = 0.05) -> list[Entry]:
         """Up to `count` that together do best: the best on average, then whichever adds the most."""

@@ -30,11 +30,11 @@ def as_arithmetic(expr: Expr) -> Expr:
     """Small powers as products, and fused operations apart, for passes that know only arithmetic."""
 
     def change(node: Expr) -> Expr:
-        if node.op == "pow" and (n := node.args[1]).op == "num" and 0 < abs(n.value) <= _MAX_POWER:
-            if n.value.denominator <= 2:
-                base = node.args[0] if n.value.denominator == 1 else call("sqrt", node.args[0])
-                power = integer_power(base, abs(n.value.numerator))
-                return power if n.value > 0 else num(1) / power
+        n = node.args[1].value if node.op == "pow" and node.args[1].op == "num" else 0
+        if 0 < abs(n) <= _MAX_POWER and n.denominator <= 2:
+            base = node.args[0] if n.denominator == 1 else call("sqrt", node.args[0])
+            power = integer_power(base, abs(n.numerator))
+            return power if n > 0 else num(1) / power
         return node.args[0] * node.args[1] + node.args[2] if node.op == "fma" else node
 
     return transform(expr, change)
@@ -82,8 +82,8 @@ class _Scaler:
         if op in ("add", "sub", "hypot", "fmax", "fmin", "atan2"):
             half = a.half and b.half and (a.half if a.half is b.half else call("fmax", a.half, b.half))
             exponent = _plus(half, half) if half else call("fmax", a.exponent, b.exponent)
-            result = call(op, *(_times_two_to(x.mantissa, _plus(x.exponent, exponent, -1)) for x in args))
-            return self.split(result) if op == "atan2" else _Scaled(result, exponent, half)
+            aligned = call(op, *(_times_two_to(x.mantissa, _plus(x.exponent, exponent, -1)) for x in args))
+            return self.split(aligned) if op == "atan2" else _Scaled(aligned, exponent, half)
         if op == "sqrt" and a.half:
             return _Scaled(call(op, a.mantissa), a.half, _ZERO if a.half is _ZERO else None)
         if op in ("sqrt", "cbrt"):

@@ -87,7 +87,7 @@ class _Search:
             raise OutOfTime
 
     def leaders(self, move: str, count: int, approximate: bool = False) -> list[Entry]:
-        """The expressions that matter most, among those that algebra can still work on and `move` has not had."""
+        """The best expressions that algebra can still work on, and that `move` has not had."""
         entries = (e for e in self.pool.entries.values() if not e.rewrite.finished)
         entries = (e for e in entries if approximate or not e.rewrite.approximate)
         chosen = [e for e in self.pool.cover(entries, 2 * count) if (move, e.rewrite.expr) not in self.done][

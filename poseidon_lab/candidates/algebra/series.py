@@ -26,7 +26,12 @@ _FOR_LARGE_OPERANDS = {
     "acosh": "(log (+ a (sqrt (- (* a a) 1))))",
 }
 _INTEGRATED = ("expm1", "log1p", "asin", "acos", "atan", "asinh", "acosh", "atanh", "erf", "erfc")
-_PAIRED = {"sin": ("sin", "cos", -1), "cos": ("sin", "cos", -1), "sinh": ("sinh", "cosh", 1), "cosh": ("sinh", "cosh", 1)}  # fmt: skip
+_PAIRED = {
+    "sin": ("sin", "cos", -1),
+    "cos": ("sin", "cos", -1),
+    "sinh": ("sinh", "cosh", 1),
+    "cosh": ("sinh", "cosh", 1),
+}
 _MAX_POWER = 64
 
 
@@ -71,7 +76,7 @@ class Expansion:
         self._known = {variable: _series(-(centre is None), [*start, *[{}] * order])}
 
     def distance(self, power: Fraction) -> tuple[Expr, int]:
-        """An expression and a sign whose product is t**power, or at infinity t**-power, for a power over 0."""
+        """An expression and a sign whose product is t**power, or at infinity t**-power; power > 0."""
         if power.denominator == 1:
             return polys.integer_power(self._moving, int(power)), self._sign ** int(power)
         base = self._moving if self._sign > 0 else -self._moving

@@ -128,7 +128,7 @@ def _syntax(function: Callable[..., Any]) -> tuple[ast.FunctionDef | ast.Lambda,
     found: list[ast.FunctionDef | ast.Lambda] = []
     for node in ast.walk(_parse("".join(lines))):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if min(n.lineno for n in [node, *node.decorator_list]) == code.co_firstlineno:
+            if min([node.lineno, *(d.lineno for d in node.decorator_list)]) == code.co_firstlineno:
                 found.append(node)
         elif isinstance(node, ast.Lambda) and (node.lineno, code.co_name) == (
             code.co_firstlineno,

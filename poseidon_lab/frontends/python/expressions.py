@@ -102,8 +102,8 @@ class Expressions(ABC):
             case ast.BoolOp():
                 return self.logical(node.op, node.values)
             case ast.IfExp():
-                arms = [lambda arm=arm: self.value(arm) for arm in (node.body, node.orelse)]
-                return self.either(self.condition(node.test), *arms, [node.body, node.orelse])
+                yes, no = (lambda arm=arm: self.value(arm) for arm in (node.body, node.orelse))
+                return self.either(self.condition(node.test), yes, no, [node.body, node.orelse])
             case ast.Subscript():
                 return self.subscript(node)
             case ast.Call():
@@ -206,8 +206,8 @@ class Expressions(ABC):
             if isinstance(first, Scalar) and isinstance(second, Scalar):
                 return arithmetic.select(self.context, condition, first, second)
         before, edges = self.variables, []
-        for self.builder.current, arm in zip(self.builder.branch(condition), (yes, no)):
-            self.variables = dict(before)
+        for label, arm in zip(self.builder.branch(condition), (yes, no)):
+            self.builder.current, self.variables = label, dict(before)
             value = arm()
             edges.append((self.builder.current, self.variables | {"<value>": value}))
         self.variables = join(self.context, edges) or {}

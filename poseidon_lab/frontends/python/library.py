@@ -180,7 +180,7 @@ def _new_array(context: Context, name: str, argument: Any, keywords: dict[str, A
     if kind is None or keywords:
         context.fail(f"numpy.{name} takes only dtype= float64, float32 or int64 here")
     if name == "asarray" and not isinstance(argument, tuple):
-        return argument  # type: ignore[no-any-return]
+        return argument
     if name in ("array", "asarray"):
         return sequences.array_of(context, argument, kind)
     shape = [scalar(context, n).constant for n in (argument if isinstance(argument, tuple) else [argument])]

@@ -279,8 +279,8 @@ class _Statements(Expressions):
         if isinstance(condition, Const):
             return yes() if condition.value else no()
         before, ends = self.variables, list[Edge]()
-        for self.builder.current, arm in zip(self.builder.branch(condition), (yes, no)):
-            self.reachable, self.variables = True, dict(before)
+        for label, arm in zip(self.builder.branch(condition), (yes, no)):
+            self.builder.current, self.reachable, self.variables = label, True, dict(before)
             arm()
             self.leave(ends)
         self.arrive(ends)

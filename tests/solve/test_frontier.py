@@ -1,0 +1,98 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+from support import COSTS, explore
+
+import poseidon_lab as lab
+from poseidon_lab.backends.points import Points
+from poseidon_lab.candidates.units import applied, conflict
+from poseidon_lab.profiling.recorder import Recorder
+from poseidon_lab.solve import pricing
+from poseidon_lab.solve.frontier import pareto, solve
+
+
+def sharing(x, y):
+    t = math.exp(x) - 1
+    return t * y + t, t / y
+
+
+def two_subgraphs(x, y):
+    total = math.sqrt(x + 1) - 1
+    for _ in range(3):
+        total = total * y + y * y
+    return total
+
+
+def across_erfc(x, y):
+    return (1 - math.erfc(x * y / 3)) * y
+
+
+KERNELS = pytest.mark.parametrize("kernel", [sharing, two_subgraphs, across_erfc])
+INPUTS = {"x": lab.log_uniform(1e-9, 1), "y": (1, 2)}
+
+
+def every_choice(candidates):
+    units = {}
+    for candidate in candidates:
+        units.setdefault(candidate.unit, [None]).append(candidate)
+    for combination in itertools.product(*(own[:1] + own[1::2] for own in units.values())):
+        picks = [candidate for candidate in combination if candidate]
+        if not any(conflict(a, b) for a, b in itertools.combinations(picks, 2)):
+            yield picks
+
+
+@KERNELS
+@pytest.mark.parametrize("measure", [pricing.RELATIVE, pricing.BITS])
+def test_the_dynamic_program_equals_brute_force(kernel, measure):
+    bench = explore(kernel, INPUTS)._bench
+    pricer, choices = bench.pricer, list(every_choice(bench.proposal.candidates))
+    assert len(choices) > 5
+    cost, error = np.transpose(
+        [(pricer.cost(p) - pricer.cost([]), pricer.error(p)[measure]) for p in choices]
+    )
+    solutions = solve(pricer, list(dict.fromkeys(itertools.chain(*choices))), COSTS, measure)
+    for solution in solutions:
+        assert solution.cost == pytest.approx(pricer.cost(solution.picks) - pricer.cost([]), abs=1e-9)
+        assert solution.error == pytest.approx(pricer.error(solution.picks)[measure], rel=1e-9, abs=1e-300)
+    for i in pareto(cost, error):
+        assert any(s.cost <= cost[i] + 1e-9 and s.error <= error[i] * (1 + 1e-9) for s in solutions)
+
+
+@KERNELS
+def test_a_price_equals_the_instructions_that_really_run(kernel):
+    bench, checked = explore(kernel, INPUTS, guard=False)._bench, 0
+    pricer, point = bench.pricer, Points(1, {"x": np.array([0.5]), "y": np.array([1.5])})
+    for picks in itertools.islice(every_choice(bench.proposal.candidates), 0, None, 7):
+        function = applied(pricer.function, picks)
+        if not any(" if " in pick.name for pick in picks):
+            counted = pricing.Pricer(function, Recorder(function).profile(iter([point])), COSTS, {}, [])
+            assert pricer.cost(picks) == pytest.approx(counted.cost([]))
+            checked += 1
+    assert checked
+
+
+def test_predicted_errors_are_near_measured_ones():
+    frame = explore(two_subgraphs, INPUTS, enable_rewrites=False).frontier.to_frame()
+    assert np.all(np.abs(np.log10(frame.predicted_error / frame.measured_error)) < 1)
+
+
+def test_a_flipped_branch_is_caught_by_scoring_though_adjoints_miss_it():
+    def kernel(x):
+        return 1.0 if (x + 1e6) * (x + 1e6) - 1e12 > 1e6 else 2.0
+
+    study = explore(kernel, {"x": (0.49, 0.51)}, enable_rewrites=False)
+    assert study.apply("PT0_0").error > 0.1
+    assert study.pick(tau=1e-3).error <= 1e-3
+
+
+def test_a_choice_that_makes_a_loop_endless_is_dropped_with_its_reason():
+    def kernel(x):
+        total = x
+        while total < x + 1e-9:
+            total = (total + 1e-10) * 1.0
+        return total
+
+    study = explore(kernel, {"x": (1, 2)}, enable_rewrites=False)
+    assert study.remarks.message.str.contains("loop does not end").any()
