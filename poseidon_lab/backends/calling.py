@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.backends.points import Points, Program
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import Param
@@ -49,12 +50,15 @@ class CompiledKernel:
     def __init__(self, program: Program, output_shapes: Mapping[str, tuple[int, ...]]) -> None:
         self._program, self._output_shapes = program, output_shapes
         self._inputs = [p for p in program.function.params if p.name not in output_shapes]
+        self._flat = program.flat_call() if isinstance(program, CpuProgram) else None
 
     def __repr__(self) -> str:
         names = ", ".join(param.name for param in self._inputs)
         return f"<compiled {self._program.function.name}({names}) on {self._program.device}>"
 
     def __call__(self, /, *args: Any, out: Any = None, threads: int = 1, **kwargs: Any) -> Any:
+        if self._flat and not kwargs and threads == 1 and (result := self._flat(args, out)) is not None:
+            return result
         if not isinstance(threads, int | np.integer) or threads < 1:
             raise LabError(f"threads= must be a whole number from 1 up, not {threads!r}.")
         program, function, xp = self._program, self._program.function, self._program.xp

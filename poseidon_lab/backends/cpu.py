@@ -17,7 +17,7 @@ from poseidon_lab.backends.llvm import UNEXPECTED, loop_module
 from poseidon_lab.backends.points import MAX_STEPS, Points, Stops
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import cfg, libm
-from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.function import Const, Function
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import FORMATS, Array
 
@@ -25,6 +25,7 @@ from poseidon_lab.ir.types import FORMATS, Array
 _MAX_NATIVE_ARGUMENTS = 1000
 # Native code cannot be interrupted, so a kernel with loops comes back about this often, in seconds.
 _SLICE = 0.05
+_SHORT_LOOP = 64
 _SPECULATED = 2**16
 
 
@@ -65,7 +66,7 @@ class NativeModule:
         self.module.triple, self.module.data_layout = machine.triple, str(machine.target_data)
         self.module.verify()
         if optimize:
-            tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+            tuning = llvm.create_pipeline_tuning_options(speed_level=3)
             tuning.loop_vectorization = tuning.slp_vectorization = vectorize
             with (
                 llvm.create_pass_builder(machine, tuning) as passes,
@@ -87,6 +88,15 @@ class NativeModule:
         return prototype(self._engine.get_function_address(name))
 
 
+def _may_run_long(function: Function) -> bool:
+    """False where every loop has a small, constant trip count, and none lies in another."""
+    looping = {label for body in cfg.loops(function).values() for label in body}
+    ticks = [(block.label, i.args[0]) for block in function.blocks for i in block.instrs if i.op == "tick"]
+    if any(label in looping or not isinstance(count, Const) for label, count in ticks):
+        return True
+    return sum(count.value for _, count in ticks if isinstance(count, Const)) > _SHORT_LOOP
+
+
 class CpuProgram:
     """`optimize=False` compiles several times sooner, and computes the same bits.
 
@@ -106,8 +116,10 @@ class CpuProgram:
         self._fallback = fallback
         self.function, self.device = function, device_name()
         self._options = optimize, vectorize
+        # Against a constant limit, the counting of a loop with a constant trip count folds away.
+        self._fixed_steps = MAX_STEPS if optimize else None
         self._stops = Stops(function)
-        self._has_loops = bool(cfg.loops(function))
+        self._may_run_long = _may_run_long(function)
         self._words = 3 + len(function.results) + sum(2 + p.rank if p.rank else 1 for p in function.params)
         if self._words > _MAX_NATIVE_ARGUMENTS:
             raise LabError(f"A kernel may have {_MAX_NATIVE_ARGUMENTS} arguments and results. Use arrays.")
@@ -116,7 +128,7 @@ class CpuProgram:
     def native(self, uniform: frozenset[str] = frozenset()) -> tuple[NativeModule, Callable[..., int]]:
         """The code for calls in which the `uniform` scalars are the same at every point."""
         if uniform not in self._variants:
-            module = NativeModule(loop_module(self.function, uniform), *self._options)
+            module = NativeModule(loop_module(self.function, uniform, self._fixed_steps), *self._options)
             self._variants[uniform] = module, module.function("run", self._words)
         return self._variants[uniform]
 
@@ -143,7 +155,7 @@ class CpuProgram:
                 if status == UNEXPECTED and self._fallback:
                     self._fallback.bind(points, results, steps)(first, min(first + size, stop))
                 elif status:
-                    raise self._stops.error(status, points, steps)
+                    raise self._stops.error(status, points, self._fixed_steps or steps)
 
         return run_range
 
@@ -151,7 +163,7 @@ class CpuProgram:
         self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1
     ) -> None:
         run = self.bind(points, results, steps)
-        start, size = 0, threads if self._has_loops else points.count
+        start, size = 0, threads if self._may_run_long else points.count
         if threads == 1 and size == points.count:
             return run(0, size)
         with ThreadPoolExecutor(threads) as pool:
@@ -164,6 +176,34 @@ class CpuProgram:
                     other.result()
                 start += size
                 size = max(threads, int(size * min(32, _SLICE / max(time.perf_counter() - began, 1e-9))))
+
+    def flat_call(self) -> Callable[[Sequence[Any], Any], Any] | None:
+        """A short cut for the usual call: one result, and arguments that are plain vectors of one length.
+
+        The function returns None for any other call, and for one that does not simply succeed.
+        """
+        params, results = self.function.params, self.function.results
+        if len(results) != 1 or not params or any(param.rank for param in params) or self._may_run_long:
+            return None
+        dtypes = [*(param.type.dtype for param in params), results[0].dtype]
+
+        def call(args: Sequence[Any], out: Any) -> Any:
+            if len(args) != len(params) or type(args[0]) is not np.ndarray or args[0].ndim != 1:
+                return None
+            shape, addresses = args[0].shape, []
+            out = np.empty(shape, dtypes[-1]) if out is None else out
+            for array, dtype in zip((*args, out), dtypes):
+                if type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
+                    return None
+                try:  # This refuses an array that is empty, strided or read-only.
+                    addresses.append(ctypes.addressof(ctypes.c_char.from_buffer(array)))
+                except (TypeError, ValueError):
+                    return None
+            if any(abs(address - addresses[-1]) < 8 * shape[0] for address in addresses[:-1]):
+                return None
+            return None if self.native()[1](0, shape[0], MAX_STEPS, *addresses) else out
+
+        return call
 
     def to_host(self, array: Array) -> Array:
         return array

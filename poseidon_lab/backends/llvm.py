@@ -11,8 +11,8 @@ from poseidon_lab.ir.types import BOOL, F64, I64
 
 UNEXPECTED = -1
 _INTEGER = {"iadd": "add", "isub": "sub", "imul": "mul", "iand": "and", "ior": "or", "ixor": "xor"}
-# LLVM merges these two into one call to sincos, which gives the same bits.
-_MERGEABLE = ("sin", "cos")
+# As intrinsics these are still calls to libm, with its bits, but do not keep a loop from being vectorised.
+_INTRINSICS = ("sin", "cos", "exp", "log", "log2", "log10")
 
 
 class _Emitter:
@@ -77,7 +77,7 @@ class _Emitter:
             row, type_ = OPERATORS[op], instr.value.type
             if row.symbol:
                 return f"{row.llvm} {pair}"
-            if row.llvm or op in _MERGEABLE:
+            if row.llvm or op in _INTRINSICS:
                 return self.call(type_, f"{row.llvm or f'llvm.{op}'}.f{type_.format.bits}", args)
             # Without nobuiltin, LLVM would turn pow(x, 2) into x * x, which libm does not always give.
             return self.call(
@@ -191,7 +191,7 @@ def llvm_source(function: Function, header: str) -> str:
     return f"; {header}\n" + emitter.module(head, [f"  br label %block.{function.blocks[0].label}"])
 
 
-def loop_module(function: Function, uniform: frozenset[str]) -> str:
+def loop_module(function: Function, uniform: frozenset[str], fixed_steps: int | None = None) -> str:
     """`i64 run(start, stop, steps, arguments..., results...)` over a range of points.
 
     A scalar is a pointer to one value per point, or to one for all if it is `uniform`. An array is a
@@ -207,7 +207,7 @@ def loop_module(function: Function, uniform: frozenset[str]) -> str:
     ]
     opening += ["  br label %point.head", "point.head:"]
     opening.append("  %point.i = phi i64 [ %point.start, %entry.0 ], [ %point.next, %point.tail ]")
-    opening.append("  store i64 %steps.limit, ptr %steps.left")
+    opening.append(f"  store i64 {fixed_steps or '%steps.limit'}, ptr %steps.left")
     for param in function.params:
         name = emitter.ref(param.value)
         params.append(f"ptr noalias {name}.base")

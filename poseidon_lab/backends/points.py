@@ -38,8 +38,8 @@ class Points:
         return {name: array[index % len(array)].tolist() for name, array in self.arrays.items()}
 
     def describe(self, index: int) -> str:
-        # Names in angle brackets are the lab's own arguments, such as the profiler's tape.
-        rows = {name: a[index % len(a)] for name, a in self.arrays.items() if not name.startswith("<")}
+        # Names in parentheses are the lab's own arguments, such as the profiler's tape.
+        rows = {name: a[index % len(a)] for name, a in self.arrays.items() if not name.startswith("(")}
         return ", ".join(
             f"{name}={row.tolist()!r}" if row.size <= 4 else f"{name}=<array of shape {row.shape}>"
             for name, row in rows.items()

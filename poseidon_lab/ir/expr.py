@@ -44,7 +44,8 @@ class Expr:
         return unflatten, (flatten(self),)
 
     def __repr__(self) -> str:
-        return to_sexpr(self)
+        # Written out in full, shared terms could make the text exponentially long.
+        return to_sexpr(self) if size(self) <= 24 else f"<Expr of {size(self)} operations>"
 
     def with_args(self, args: Iterable["Expr"]) -> "Expr":
         return Expr(self.op, tuple(args), self.value, self.type)

@@ -15,12 +15,12 @@ from poseidon_lab.ir.types import F64, I64, PTR
 
 # A row holds the operation's index and its result, then three columns for each of these.
 OPERATION, RESULT, OPERANDS, PARENTS, PARTIALS, WIDTH = 0, 1, 2, 5, 8, 11
-TAPE, CURSOR, VISITS = "<tape>", "<cursor>", "<visits>"
+TAPE, CURSOR, VISITS = "(tape)", "(cursor)", "(visits)"
 TAPE_FULL = "the tape is full"
 
 
 def shadow_name(buffer: str) -> str:
-    return f"<shadow of {buffer}>"
+    return f"(shadow of {buffer})"
 
 
 def operations(function: Function) -> list[Instr]:

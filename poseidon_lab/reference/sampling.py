@@ -82,19 +82,20 @@ class Sampler:
 
     def _ending(self, points: Points, skipped: Counter[str]) -> Points:
         """Run the kernel as written. A user's point at which it stops is an error."""
-        start, endless = 0, []
+        start, endless, enough = 0, [], self._steps
         while self._can_stop and start < points.count:
             try:
                 execute(self._program, points.take(slice(start, None)), self._steps)
                 break
             except KernelStopped as stop:
                 start += stop.point
+                enough = self._steps if stop.point else enough
                 if stop.ran_too_long and self._steps < MAX_EXPLORED_STEPS:
                     self._steps *= 4
                     continue
                 if self.domain.given or not stop.ran_too_long:
                     raise
-                self._last_stop = stop
+                self._last_stop, self._steps = stop, enough
                 endless.append(start)
                 start += 1
                 if skipped[ENDLESS] + len(endless) >= _MAX_ENDLESS:

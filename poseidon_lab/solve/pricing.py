@@ -54,10 +54,11 @@ class Pricer:
         self.outermost = [part for part in sites if part not in nested]
         self._ways: dict[tuple[Site, Replacement | Retyping | None], Way] = {}
         self._typed: dict[Subgraph | Retyping, dict[Any, Expr]] = {}
+        self._charges: dict[tuple[Way, bool], dict[Hashable, float]] = {}
         self._blocks: dict[Subgraph, dict[Expr, int]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_ways": {}, "_typed": {}, "_blocks": {}}
+        return vars(self) | {"_ways": {}, "_typed": {}, "_blocks": {}, "_charges": {}}
 
     def way(self, site: Site, change: Replacement | Retyping | None) -> Way:
         if (site, change) not in self._ways:
@@ -90,8 +91,10 @@ class Pricer:
 
     def charges(self, site: Site, way: Way, costs: CostModel) -> dict[Hashable, float]:
         """By a key that is equal for two sites exactly where one instruction serves both."""
+        if (way, costs.side_by_side) in self._charges:
+            return self._charges[way, costs.side_by_side]
         self.way(site, None)
-        home, found = self.function.home[site.output], dict[Hashable, float]()
+        home, found = self.function.home[site.output], self._charges.setdefault((way, costs.side_by_side), {})
         for node, share in way.nodes.items():
             assert node.type
             block = self._blocks[site.subgraph].get(node, home)

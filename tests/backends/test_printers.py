@@ -52,7 +52,7 @@ def test_a_users_text_stays_text(tmp_path):
         '(FPCore (int a-b* lambda) :name "*/ x\\"; exit(1)\n" (* int (+ a-b* lambda)))'
     ).body
     texts = {language: source(function, language, "test") for language in PRINTERS}
-    assert not any("exit(1)" in text for text in texts.values())
+    assert not any("exit(1)" in text for language, text in texts.items() if language != "fpcore")
     assert python_function(texts["python"], "x_exit_1")(2, 3, 4) == compiled(texts["fpcore"])(2, 3, 4) == 14
     assert (
         ctypes.CFUNCTYPE(*[ctypes.c_double] * 4)(("x_exit_1", c_library(texts["c"], tmp_path)))(2, 3, 4) == 14

@@ -87,7 +87,7 @@ def test_a_finished_search_is_read_from_disk_and_a_damaged_file_is_redone(monkey
     (stored,) = tmp_path.rglob("*.json")
     stored.write_text(stored.read_text()[:100])
     assert explore(root, ROOT_INPUTS).candidates.equals(first)
-    monkeypatch.setattr(schedule, "search", None)
+    monkeypatch.setattr(schedule, "search", pytest.fail)
     assert explore(root, ROOT_INPUTS).candidates.equals(first)
 
 

@@ -27,6 +27,8 @@ _MAX_FEATURES = 20
 # What an arm must gain in mean loss.
 _ARM_PENALTY = 0.03
 _MAX_FINALISTS = 8
+# Operations times points that the examination of a finalist may take.
+_EXAMINED = 160_000
 # Outside its range a rewrite may lose this many bits more than the original before it needs a guard.
 _TOLERATED = 6.0
 
@@ -57,6 +59,7 @@ def combine(pool: Pool, price_of_speed: float) -> Entry | None:
         approximate=any(arm.approximate for arm in used),
         compensated=any(arm.compensated for arm in used),
         finished=True,
+        branches=True,
     )
     return pool.measure(rewrite)
 
@@ -114,17 +117,23 @@ def shortlist(pool: Pool, entries: Iterable[Entry], count: int = _MAX_FINALISTS)
 class Examiner:
     """Tries finalists on many more points than have exact values, inside the range and outside it."""
 
-    def __init__(self, problem: Problem, rng: np.random.Generator, known: Columns) -> None:
-        self.problem, self.attacker = problem, Attacker(problem, rng)
-        self.inside = join(known, problem.columns, self.attacker.fresh(2048), self.attacker.extremes(2048))
-        self.inside_finite = np.isfinite(problem.as_written(self.inside))
-        self._rng = rng
+    def __init__(self, pool: Pool, best: Expr, rng: np.random.Generator) -> None:
+        problem = self.problem = pool.problem
+        self.attacker, self._rng = Attacker(problem, rng), rng
+        count = int(np.clip(_EXAMINED // size(problem.expr), 1024, 16384))
+        self.inside = join(
+            pool.columns, problem.columns, self.attacker.fresh(count), self.attacker.extremes(count)
+        )
+        written = problem.as_written(self.inside)
+        self.inside_finite = np.isfinite(written)
+        # Where the best rewrite confirms the original, the original is very likely right.
+        self.confirmed = is_right(written, evaluate(best, self.inside, pool.type))
 
     def new_failure(self, expr: Expr, type_: Type) -> str | None:
         """A point at which `expr` is NaN or infinite and the original is right."""
         values = convert(evaluate(expr, self.inside, type_), self.problem.type)
         rows = np.flatnonzero(self.inside_finite & ~np.isfinite(values))
-        for part in (rows[:8], rows[8 :: max(1, len(rows) // 64)]):
+        for part in (rows[self.confirmed[rows]][:8], rows[:: max(1, len(rows) // 48)]):
             columns, exact = self.attacker.with_exact(take(self.inside, part))
             for row in np.flatnonzero(is_right(self.problem.as_written(columns), exact))[:1]:
                 point = ", ".join(f"{name}={column[row].item()!r}" for name, column in columns.items())
@@ -158,7 +167,7 @@ class Examiner:
         bits = metrics.bits(convert(evaluate(rewrite.expr, columns, type_), problem.type), exact)
         rounding = problem.type.format.precision - min(type_.format.precision, problem.type.format.precision)
         worse = bits > np.maximum(written, min(worst_inside, rounding + 2)) + _TOLERATED
-        if not worse.any() and not (rewrite.approximate and not rewrite.finished):
+        if not worse.any() and not rewrite.is_bare_series:
             return rewrite
         tests = list(_box_tests(problem))
         if (

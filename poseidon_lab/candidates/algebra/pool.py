@@ -8,6 +8,7 @@ import numpy as np
 from poseidon_lab.backends.arrays import evaluate, reach
 from poseidon_lab.candidates.algebra.neatness import neatened
 from poseidon_lab.candidates.algebra.problem import Columns, Problem, Rewrite, join, take
+from poseidon_lab.candidates.algebra.scaling import as_arithmetic
 from poseidon_lab.ir.expr import Expr, walk
 from poseidon_lab.ir.types import Array, Type, convert
 from poseidon_lab.reference import metrics
@@ -82,7 +83,8 @@ class Pool:
     def offer(self, rewrite: Rewrite) -> Entry | None:
         """Measure and keep a rewrite, unless it was pruned before or uses an excluded operator."""
         if rewrite.expr not in self._neat:
-            self._neat[rewrite.expr] = neatened(rewrite.expr)
+            unfuse = "fma" in self.problem.exclude and not rewrite.compensated
+            self._neat[rewrite.expr] = neatened(as_arithmetic(rewrite.expr) if unfuse else rewrite.expr)
         rewrite = rewrite.then(self._neat[rewrite.expr])
         if rewrite.expr in self._seen:
             return self.entries.get(rewrite.expr)

@@ -81,8 +81,14 @@ class Rewrite:
     compensated: bool = False
     # Rescaled, compensated or branching: past the reach of algebra.
     finished: bool = False
+    # It has regimes, so that a series in it is used only where it was found to hold.
+    branches: bool = False
     # Where it holds, if not everywhere.
     guard: Expr | None = None
+
+    @property
+    def is_bare_series(self) -> bool:
+        return self.approximate and not self.branches
 
     def then(self, expr: Expr, *steps: str, **marks: bool) -> "Rewrite":
         return replace(self, expr=expr, steps=(*self.steps, *steps), **marks)  # type: ignore[arg-type]

@@ -102,9 +102,11 @@ class _Search:
         for number in range(effort.rounds):
             original = pool.measure(self.original)
             if number == 0:
-                self.done |= {(move, self.original.expr) for move in ("cure", "saturate", "harden")}
+                self.done |= {(move, self.original.expr) for move in ("cure", "harden")}
                 self.offer(moves.cure(pool, original, effort.cures))
-                self.offer(moves.saturate(pool, original, effort.nodes) if effort.nodes else ())
+                if effort.seeds > 1:
+                    self.done.add(("saturate", self.original.expr))
+                    self.offer(moves.saturate(pool, original, effort.nodes))
                 self.offer(moves.expand(pool, original) if effort.nodes else ())
                 self.offer(moves.harden(pool, original))
             self.improve(original)
@@ -134,7 +136,7 @@ class _Search:
         pool, effort = self.pool, self.effort
         for entry in self.leaders("cure", effort.seeds) if (pool.least_bits() > BAD).any() else ():
             self.offer(moves.cure(pool, entry, effort.cures // 2))
-        for entry in self.leaders("saturate", effort.seeds - 1):
+        for entry in self.leaders("saturate", max(1, effort.seeds - 1)) if effort.nodes else ():
             self.offer(moves.saturate(pool, entry, effort.nodes))
         for entry in self.leaders("harden", effort.seeds) + self.leaders(
             "harden", effort.seeds, approximate=True
@@ -185,9 +187,11 @@ class _Search:
     def outcome(self, stopped: str, complete: bool) -> Outcome:
         if not self.effort.final:
             entries = [*self.pool.entries.values(), *map(self.pool.measure, self.attacked)]
+            # A bare series holds only on the range that was seen, which the whole could not guard.
+            entries = [entry for entry in entries if not entry.rewrite.is_bare_series]
             found = tuple(entry.rewrite for entry in finalists.shortlist(self.pool, entries))
             return Outcome({self.problem.type: found}, stopped, complete)
-        examiner = Examiner(self.problem, self.rng, self.pool.columns)
+        examiner = Examiner(self.pool, (self.attacked or [self.original])[0].expr, self.rng)
         rewrites: dict[Type, tuple[Rewrite, ...]] = {}
         dropped: list[tuple[str, str]] = []
         for type_ in FORMATS:
