@@ -35,7 +35,7 @@ def _figure(title: str, x: Mapping[str, Any], y: Mapping[str, Any]) -> Any:
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
         "font": {"color": "#808080"},
-        "legend": {"orientation": "h", "x": 0, "y": 1.0, "yanchor": "bottom"},
+        "legend": {"orientation": "h", "x": 0, "y": 1.0, "yanchor": "bottom", "itemsizing": "constant"},
         "hovermode": "closest",
         "xaxis": {**lines, **x},
         "yaxis": {**lines, **y},
@@ -99,7 +99,7 @@ def _axis(name: str, values: Array) -> tuple[Array, dict[str, Any]]:
         return values, {"title": html.escape(name)}
     least = np.floor(np.log10(sizes.min())) - 1
     positions = np.sign(values) * (np.log10(np.maximum(np.abs(values), sizes.min())) - least)
-    ticks = np.unique(np.linspace(positions.min(), positions.max(), 7).round())
+    ticks = np.arange(positions.min().round(), positions.max() + 0.5, np.ceil(np.ptp(positions) / 6))
     labels = [f"{'-' * bool(tick < 0)}1e{abs(tick) + least:.0f}" if tick else "0" for tick in ticks]
     return positions, {"title": html.escape(name), "tickvals": ticks.tolist(), "ticktext": labels}
 

@@ -1,6 +1,7 @@
 """The study's widget: pick a point of the frontier, and it is compiled and compared."""
 
 import html
+import textwrap
 import warnings
 from typing import Any
 
@@ -16,7 +17,7 @@ _LANGUAGES = ("python", "c", "cuda", "fpcore", "llvm")
 
 
 def _code(text: str) -> str:
-    style = "white-space:pre-wrap;overflow:auto;max-height:18em;line-height:1.35;margin:0"
+    style = "white-space:pre-wrap;word-break:normal;overflow:auto;max-height:18em;line-height:1.35;margin:0"
     return f'<pre style="{style}">{html.escape(text)}</pre>'
 
 
@@ -49,10 +50,10 @@ class Workbench(widgets.VBox):  # type: ignore[misc]
         self._summary, self._source = widgets.HTML(), widgets.HTML()
         for control in (self._point, self._input, self._language):
             control.observe(self._refresh, "value")
-        halves = [
-            widgets.Box([f], layout={"flex": "1 1 380px", "min_width": "0", "display": "block"})
-            for f in (self._frontier, self._errors)
-        ]
+        # A figure in a row cannot tell how wide it may be. Two of these fit a notebook at 1280 pixels.
+        halves = [figure.update_layout(width=415) for figure in (self._frontier, self._errors)]
+        for control in (self._point, self._input, self._language):
+            control.layout.width = "275px"
         super().__init__(
             [
                 widgets.HTML(f"<b>{html.escape(repr(study).partition(chr(10))[0])}</b>"),
@@ -98,7 +99,10 @@ class Workbench(widgets.VBox):  # type: ignore[misc]
             f"Mean error {choice.bits:.2f} bits, relative {choice.error:.2g}, on {bits['points']:,} "
             f"{choice.evidence} points on {comparison.device}.",
             f"Worst seen: {bits['worst_seen']:.1f} bits, at {bits['worst_input']}.",
-            *(f"{row.unit}: {str(row.name)[:300]}" for row in choice.candidates.itertuples()),
+            *(
+                f"{row.unit}: {textwrap.shorten(str(row.name), 200)}"
+                for row in choice.candidates.itertuples()
+            ),
             _export_line(choice),
         ]
         self._summary.value = _code("\n".join(lines) + "\n\n")

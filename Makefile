@@ -1,0 +1,21 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: lab test lint
+
+lab: $(INSTALLED)
+	$(BIN)/jupyter lab notebooks/tour.ipynb $(LAB_FLAGS)
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n auto --maxprocesses 4
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
