@@ -91,7 +91,7 @@ def profiling(costs):
         tracemalloc.start()
         run(count)
         print(
-            f"{count:>11,} points: {times[-1]:5.2f} s, at most {tracemalloc.get_traced_memory()[1] / 2**20:.0f} MiB"
+            f"{count:>11,} points: {times[-1]:5.2f} s, {tracemalloc.get_traced_memory()[1] >> 20} MiB at most"
         )
         tracemalloc.stop()
     print(f"10 times the points take {times[1] / times[0]:.1f} times as long")

@@ -6,7 +6,8 @@ from support import ROOT
 
 import poseidon_lab as lab
 
-LAYERS = "errors files progress ir frontends backends inputs reference profiling candidates solve upstream study views cli"
+LAYERS = "errors files progress ir frontends backends inputs reference profiling"
+LAYERS += " candidates solve upstream study views cli"
 
 
 def test_imports_point_down_the_layers():

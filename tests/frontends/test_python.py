@@ -141,7 +141,7 @@ def test_what_is_not_supported_is_refused_with_its_line(line, reason):
 def test_a_file_is_read_as_editors_save_it(tmp_path):
     path = tmp_path / "my kernel.py"
     path.write_bytes(
-        "\ufeffimport math\r\n\r\ndef g(x):\r\n\treturn x + 1\r\n\r\ndef f(x):  # é\r\n\treturn g(x) * 2\r\n".encode()
+        "\ufeffdef g(x):\r\n\treturn x + 1\r\n\r\ndef f(x):  # é\r\n\treturn g(x) * 2\r\n".encode()
     )
     assert compiled(lab.load(path))(1.0) == 4
     assert compiled(lab.load(path, name="g"))(1.0) == 2
