@@ -1,5 +1,6 @@
 """Reading users' files, and writing the lab's own."""
 
+import io
 import os
 import tempfile
 from pathlib import Path
@@ -8,16 +9,21 @@ import platformdirs
 
 from poseidon_lab.errors import LabError
 
-MAX_TEXT_BYTES = 16 * 2**20
+MAX_FILE_BYTES = 64 * 2**20
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
     try:
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise LabError(f"{path} is larger than {MAX_TEXT_BYTES >> 20} MiB, which is the limit.")
-        return path.read_text(encoding="utf-8-sig")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise LabError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB, which is the limit.")
+        return path.read_bytes()
     except OSError as error:
         raise LabError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def read_text(path: Path, errors: str = "strict") -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), "utf-8-sig", errors).read()
     except UnicodeDecodeError:
         raise LabError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 

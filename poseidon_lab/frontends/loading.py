@@ -1,6 +1,5 @@
 """`lab.kernel` and `lab.load`: from what a user has to a `Kernel`."""
 
-import difflib
 import hashlib
 import linecache
 import math
@@ -12,18 +11,19 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from textwrap import dedent
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import numpy
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_text
-from poseidon_lab.frontends import fpcore
+from poseidon_lab.frontends import fpcore, llvm
+from poseidon_lab.frontends.picking import pick
 from poseidon_lab.frontends.python import python_kernel
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.types import BY_FORMAT_NAME, F64, Type
 
-T = TypeVar("T")
+_SUFFIXES = (".py", ".fpcore", *llvm.SUFFIXES)
 
 
 @overload
@@ -55,7 +55,7 @@ def kernel(
     if isinstance(source, str):
         if source.lstrip().startswith(("(", ";")):
             return _from_fpcore(source, "<text>", name)
-        if source.endswith((".py", ".fpcore")) and "\n" not in source:
+        if source.endswith(_SUFFIXES) and "\n" not in source:
             return load(source, name)
         # Each text gets a name of its own, since Python finds a function's source by that name.
         origin = f"<text {hashlib.sha256(source.encode()).hexdigest()[:8]}>"
@@ -72,16 +72,23 @@ def kernel(
     )
 
 
-def load(path: str | PathLike[str], name: str | None = None) -> Kernel:
-    """Read a kernel from a .py or .fpcore file; `name` picks one where the file holds several.
+def load(
+    path: str | PathLike[str], name: str | None = None, *, flags: str | Sequence[str] | None = None
+) -> Kernel:
+    """Read a kernel from a .py, .fpcore, .ll, .bc, .c, .cpp or .cu file; `name` picks one of several.
 
-    A .py file is run, as by `import`, so that its constants and helpers exist.
+    A .py file is run, as by `import`, so that its constants and helpers exist. `flags` go to clang, after
+    -O2 -g -fno-vectorize -fno-slp-vectorize.
     """
     file = Path(path)
+    if file.suffix.lower() in llvm.SUFFIXES:
+        return llvm.load_compiled(file, name, flags)
+    if file.suffix.lower() not in _SUFFIXES:
+        raise LabError(f"{file}: a kernel's file must end in one of {', '.join(_SUFFIXES)}.")
+    if flags:
+        raise LabError(f"flags= is for C, C++ and CUDA files, and {file.name} is none.")
     if file.suffix.lower() == ".fpcore":
         return _from_fpcore(read_text(file), file.name, name)
-    if file.suffix.lower() != ".py":
-        raise LabError(f"{file}: a kernel's file must end in .py or .fpcore.")
     folder = str(file.resolve().parent)
     sys.path.insert(0, folder)
     try:
@@ -90,28 +97,9 @@ def load(path: str | PathLike[str], name: str | None = None) -> Kernel:
         sys.path.remove(folder)
 
 
-def _pick(options: Sequence[tuple[Sequence[str], T]], name: str | None, origin: str) -> T:
-    """The option that has `name` among its names, or the only one."""
-    titles = [names[0] for names, _ in options]
-    matches = [option for names, option in options if name is None or name in names]
-    if len(matches) == 1:
-        return matches[0]
-    listing = ", ".join(map(repr, titles))
-    if not options:
-        raise LabError(f"{origin} defines no function.")
-    if name is None:
-        raise LabError(f"{origin} holds {len(options)} kernels. Pick one by name: {listing}.")
-    if matches:
-        raise LabError(f"{origin} holds {len(matches)} kernels named {name!r}. Give each its own name.")
-    close = difflib.get_close_matches(name, titles, n=1)
-    raise LabError(
-        f"{origin} has no kernel {name!r}. " + (f"Is it {close[0]!r}?" if close else f"It has {listing}.")
-    )
-
-
 def _from_fpcore(text: str, origin: str, name: str | None) -> Kernel:
     cores = fpcore.read_cores(text, origin)
-    return fpcore.core_kernel(_pick([((c.name, c.identifier), c) for c in cores], name, origin), cores)
+    return fpcore.core_kernel(pick([((c.name, c.identifier), c) for c in cores], name, origin), cores)
 
 
 def _from_python(text: str, file: str, name: str | None, precision: Type) -> Kernel:
@@ -144,7 +132,7 @@ def _from_python(text: str, file: str, name: str | None, precision: Type) -> Ker
         called = {used for function in functions.values() for used in function.__code__.co_names}
         functions = {} if kernels else {k: f for k, f in functions.items() if k not in called} or functions
     found: dict[str, Any] = functions | kernels
-    key = _pick([((key,), key) for key in found], name, origin)
+    key = pick([((key,), key) for key in found], name, origin)
     if key in kernels:
         return replace(kernels[key], name=key) if kernels[key].name == "kernel" else kernels[key]
     return python_kernel(found[key], key, precision)

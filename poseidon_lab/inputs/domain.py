@@ -4,7 +4,7 @@ import difflib
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -116,6 +116,12 @@ def bind(
     if adapt:
         shown = {name: _argument_type(spec) for name, spec in given.items()}
         kernel = kernel.specialized({name: shown[name] for name in shown if shown[name] != ArgumentType()})
+    for param in (param for param in kernel.body.params if param.extent):
+        spec = given.get(param.name, Output((param.extent or 0,)) if param.written else None)
+        spec = _range(param.name, spec) if isinstance(spec, tuple) else spec
+        if spec is not None:
+            whole = isinstance(spec, Distribution) and not spec.shape
+            given[param.name] = replace(spec, shape=(param.extent,)) if whole else spec
     sources = {
         p.name: _source(kernel, p, given[p.name] if p.name in given else _missing(kernel, p))
         for p in kernel.body.params
@@ -170,6 +176,17 @@ def _missing(kernel: Kernel, param: Param) -> Any:
     return all_floats(lo, hi)
 
 
+def _range(name: str, ends: tuple[Any, ...]) -> Distribution:
+    if len(ends) != 2:
+        raise LabError(
+            f"{name}: a tuple is a range (lo, hi), but this has {len(ends)} items. A list is data."
+        )
+    try:
+        return uniform(*ends)
+    except LabError as error:
+        raise LabError(f"{name}: {error}") from None
+
+
 def _source(kernel: Kernel, param: Param, spec: Any) -> Distribution | Array:
     name = param.name
     if isinstance(spec, Output | InOut) and not param.written:
@@ -177,14 +194,7 @@ def _source(kernel: Kernel, param: Param, spec: Any) -> Distribution | Array:
     if isinstance(spec, InOut):
         spec = spec.values
     if isinstance(spec, tuple):
-        if len(spec) != 2:
-            raise LabError(
-                f"{name}: a tuple is a range (lo, hi), but this has {len(spec)} items. A list is data."
-            )
-        try:
-            spec = uniform(*spec)
-        except LabError as error:
-            raise LabError(f"{name}: {error}") from None
+        spec = _range(name, spec)
     if isinstance(spec, Distribution | Output) and len(spec.shape) != param.rank:
         raise LabError(
             f"{name} has {param.rank} axes in the kernel, but its input has shape {spec.shape}. "

@@ -1,7 +1,8 @@
 """Assembles a `Function` one instruction at a time."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -10,6 +11,7 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.expr import CONDITIONS, Expr, num
 from poseidon_lab.ir.function import Block, Const, Function, Instr, Location, Operand, Param, Value
+from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import BOOL, I64, PTR, Type, round_to
 
 MAX_INSTRUCTIONS = 50_000
@@ -30,6 +32,8 @@ class Builder:
         self.names: dict[int, str] = {}
         self.definition: dict[Value, Instr] = {}
         self.location: Location | None = None
+        # These go on every floating-point operation that is emitted.
+        self.flags: frozenset[str] = frozenset()
         self.entry = self.current = self.new_block()
 
     @classmethod
@@ -71,7 +75,16 @@ class Builder:
         self, op: str, type_: Type, *args: Operand, attr: Any = None, flags: Iterable[str] = ()
     ) -> Value:
         result = self.value(type_)
-        self.append(Instr(op, args, result, attr, self.location, frozenset(flags)))
+        self.append(
+            Instr(
+                op,
+                args,
+                result,
+                attr,
+                self.location,
+                frozenset(flags) | (self.flags if op in OPERATORS else frozenset()),
+            )
+        )
         return result
 
     def effect(self, op: str, *args: Operand, attr: Any = None) -> None:
@@ -132,6 +145,28 @@ class Builder:
             self.jump(merge)
         self.current = merge
         return [self.phi({label: values[i] for label, values in ends.items()}) for i in range(len(types))]
+
+    @contextmanager
+    def flagged(self, flag: str) -> Iterator[None]:
+        before, self.flags = self.flags, self.flags | {flag}
+        try:
+            yield
+        finally:
+            self.flags = before
+
+    @contextmanager
+    def counting(self, count: Operand) -> Iterator[Operand]:
+        """What is emitted inside runs for each number from 0 up to `count`."""
+        self.effect("tick", count)
+        before, header = self.current, self.new_block()
+        self.jump(header)
+        self.current = header
+        index = self.phi({before: Const(0, I64)})
+        self.current, after = self.branch(self.operation("lt", index, count))
+        yield index
+        self.extend_phi(header, index, self.operation("iadd", index, Const(1, I64)))
+        self.jump(header)
+        self.current = after
 
     def finish(self, name: str, results: Sequence[Type]) -> Function:
         successors = {label: instrs[-1].attr or () for label, instrs in self.blocks.items() if instrs}

@@ -14,7 +14,7 @@ def canonicalize(written: Function) -> Function:
 
 
 def slots(function: Function) -> list[Instr]:
-    return [instr for instr in function.instructions() if instr.has_slot]
+    return sorted((i for i in function.instructions() if i.has_slot), key=lambda instr: instr.layout_rank)
 
 
 def fnv1a(text: str) -> str:
@@ -33,5 +33,5 @@ def canonical_hash(function: Function) -> str:
             fields.append(libm.symbol(instr.op, type_))
         elif not row.symbol:
             fields.append(f"{row.llvm}.f{type_.format.bits}")
-        lines.append("|".join(fields) + "\n")
+        lines.append((f"{slot}|{instr.attr.signature}" if instr.attr else "|".join(fields)) + "\n")
     return fnv1a("".join(lines))

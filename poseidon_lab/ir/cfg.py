@@ -1,11 +1,15 @@
 """Order, dominators and loops of a control-flow graph."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from poseidon_lab.ir.function import Function
 
 
-def reverse_postorder(entry: int, successors: Mapping[int, Sequence[int]]) -> list[int]:
+Label = TypeVar("Label")
+
+
+def reverse_postorder(entry: Label, successors: Mapping[Label, Sequence[Label]]) -> list[Label]:
     """The reachable blocks, with a branch's first target ahead of its second."""
     order, seen = [], {entry}
     stack = [(entry, list(successors[entry]))]

@@ -12,6 +12,7 @@ Besides the operator table's rows, comparisons and integer operations, the instr
     store p, i, x
     check c             stop the kernel unless c holds; `attr` is the message
     expect c            go on, but report afterwards if c failed at any point; only the CPU JIT knows it
+    perturb x           x times 1 + `attr` or 1 - `attr`, by a hash of its bits; likewise only for the CPU JIT
     tick n              spend n of the steps that a call may take, so that no loop is endless
     jump; branch c      `attr` holds the target blocks
     ret x...
@@ -29,6 +30,11 @@ from poseidon_lab.ir.types import BOOL, I64, Type
 
 # An integer operation with this flag stops the kernel if it overflows.
 CHECKED = "checked"
+# Nothing may rewrite, retype or fuse an operation with this flag. It sits on the operation itself, so
+# that it survives when the operation is shared with other code.
+STRICT = "strict"
+# Upstream does not see an imported operation with this flag, unless the operation has a `Slot`.
+FOREIGN = "foreign"
 # A pass of a loop with no trip count spends this many steps, since it is the likelier to be endless.
 WHILE_TICKS = 16
 
@@ -84,6 +90,16 @@ class Location:
 
 
 @dataclass(frozen=True)
+class Slot:
+    """The `attr` of an imported operation that upstream optimizes."""
+
+    # Its place in the function as LLVM lays it out, which is not the order of the lab's blocks.
+    rank: int
+    # Its part of the text that is hashed.
+    signature: str
+
+
+@dataclass(frozen=True)
 class Instr:
     op: str
     args: tuple[Operand, ...] = ()
@@ -99,7 +115,18 @@ class Instr:
 
     @property
     def has_slot(self) -> bool:
-        return self.op in OPERATORS and OPERATORS[self.op].optimizable
+        return (
+            self.is_free and OPERATORS[self.op].optimizable and (bool(self.attr) or FOREIGN not in self.flags)
+        )
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it is a floating-point operation that a candidate may change."""
+        return self.op in OPERATORS and STRICT not in self.flags
+
+    @property
+    def layout_rank(self) -> int:
+        return self.attr.rank if isinstance(self.attr, Slot) else 0
 
     @property
     def has_effect(self) -> bool:
@@ -137,6 +164,8 @@ class Param:
     shape: tuple[Value, ...] = ()
     written: bool = False
     default: float | None = None
+    # The length of a flat buffer, where its source says so, as for a reference to a struct.
+    extent: int | None = None
 
     @property
     def rank(self) -> int:

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import canonical
-from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.function import Function, Location
 from poseidon_lab.ir.types import Type
 
 
@@ -31,6 +32,39 @@ class Precondition:
     test: Function | None = None
 
 
+@dataclass(frozen=True)
+class Launch:
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Access:
+    """A load or a store, and the buffers that it may touch: any, if there is no list."""
+
+    kind: str
+    buffers: tuple[str, ...] | None
+    location: Location | None
+
+
+@dataclass(frozen=True, eq=False)
+class Imported:
+    """What is known of a kernel that came through LLVM."""
+
+    symbol: str
+    file: Path
+    flags: tuple[str, ...]
+    processor: str | None
+    # Whether its file marks it for Poseidon, and whether by an annotation.
+    marked: bool
+    annotated: bool
+    canonical: Function
+    accesses: tuple[Access, ...]
+    # For a CUDA kernel: the launch that one call stands for, and the same kernel for another.
+    launch: Launch | None = None
+    relaunched: Callable[[Launch], "Kernel"] | None = None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Kernel:
     """A numeric function that the lab can explore. Make one with `lab.kernel` or `lab.load`."""
@@ -41,6 +75,7 @@ class Kernel:
     precondition: Precondition | None = None
     signature: Signature = field(default_factory=dict)
     python: Callable[..., Any] | None = None
+    imported: Imported | None = None
 
     @cached_property
     def body(self) -> Function:
@@ -49,7 +84,7 @@ class Kernel:
 
     @cached_property
     def canonical(self) -> Function:
-        return canonical.canonicalize(self.body)
+        return self.imported.canonical if self.imported else canonical.canonicalize(self.body)
 
     @property
     def canonical_hash(self) -> str:
@@ -71,7 +106,7 @@ class Kernel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The decorator took the function's name, so pickle could not find the function again.
-        return Kernel, (self.name, self.definition, self.precondition, self.signature)
+        return Kernel, (self.name, self.definition, self.precondition, self.signature, None, self.imported)
 
     def __repr__(self) -> str:
         count = len(canonical.slots(self.canonical))

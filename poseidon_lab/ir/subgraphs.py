@@ -7,7 +7,6 @@ from functools import cached_property
 from poseidon_lab.ir.expr import Expr, var
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
 from poseidon_lab.ir.naming import unique_names
-from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import Type
 
 
@@ -57,7 +56,7 @@ def components(function: Function, member: Callable[[Instr], bool]) -> list[Subg
     names = unique_names(function)
     seen: set[Value] = set()
     found = []
-    for start in function.instructions():
+    for start in sorted(function.instructions(), key=lambda instr: instr.layout_rank):
         if not member(start) or start.value in seen:
             continue
         operations: list[Instr] = []
@@ -78,7 +77,7 @@ def components(function: Function, member: Callable[[Instr], bool]) -> list[Subg
                     else:
                         inputs[operand] = None
             # LLVM lists the newest use first, so the earliest user ends on top of the stack.
-            for user in reversed(function.users[node.value]):
+            for user in reversed(sorted(function.users[node.value], key=lambda instr: instr.layout_rank)):
                 if member(user):
                     stack.append(user)
                 else:
@@ -95,4 +94,4 @@ def subgraphs(function: Function) -> list[Subgraph]:
 
 def regions(function: Function) -> list[Subgraph]:
     """Like subgraphs, but with lone operations, and not cut at the operators that upstream skips."""
-    return components(function, lambda instr: instr.op in OPERATORS)[::-1]
+    return components(function, lambda instr: instr.is_free)[::-1]

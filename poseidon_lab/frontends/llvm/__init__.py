@@ -1,0 +1,106 @@
+"""LLVM IR, and through clang C, C++ and CUDA, to kernels."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from poseidon_lab.errors import LabError
+from poseidon_lab.files import read_bytes, read_text
+from poseidon_lab.frontends.llvm.canonical import PREPARING, canonical_text, transformed
+from poseidon_lab.frontends.llvm.clang import DEFAULT_FLAGS, LANGUAGES, compile_to_ir
+from poseidon_lab.frontends.llvm.importer import import_function
+from poseidon_lab.frontends.llvm.memory import Knowledge
+from poseidon_lab.frontends.llvm.module import Module, plain_names
+from poseidon_lab.frontends.nesting import deep_recursion
+from poseidon_lab.frontends.picking import pick
+from poseidon_lab.ir import passes
+from poseidon_lab.ir.kernel import Imported, Kernel, Launch
+
+SUFFIXES = (".ll", ".bc", *LANGUAGES)
+_ONE_THREAD = Launch((1, 1, 1), (1, 1, 1))
+
+
+def load_compiled(path: Path, name: str | None, flags: str | Sequence[str] | None) -> Kernel:
+    given = tuple(shlex.split(flags) if isinstance(flags, str) else map(str, flags or ()))
+    # Further flags are added to the defaults, and the later of two wins.
+    used = (*DEFAULT_FLAGS, *given) if path.suffix.lower() in LANGUAGES else ()
+    if given and not used:
+        raise LabError(f"{path.name} is compiled already, so flags= does not apply to it.")
+    if path.suffix.lower() == ".bc":
+        source: str | bytes = read_bytes(path)
+        lines: tuple[str, ...] = ()
+    else:
+        # Only the compiler needs to understand a comment, in whatever encoding.
+        source = read_text(path, errors="replace" if used else "strict")
+        source, lines = compile_to_ir(path, used) if used else source, tuple(source.split("\n"))
+    module = Module(transformed(source, path.name, PREPARING), path.name, lines)
+    symbol = _choose(module, name)
+    canonical = Module(canonical_text(module.text, symbol, path.name), path.name, lines)
+    return _kernel(module, canonical, symbol, path.resolve(), used, None)
+
+
+def _is_cuda_kernel(module: Module, symbol: str) -> bool:
+    return "ptx_kernel" in module.functions[symbol].head or f'{symbol}, !"kernel"' in module.text
+
+
+def _choose(module: Module, name: str | None) -> str:
+    """Without a name: the marked function, else the CUDA kernel, else the one that no other calls."""
+    symbols = list(module.functions)
+    if name is None:
+        visible = [
+            s
+            for s in symbols
+            if s != "@main" and not re.search(r"internal|linkonce|weak|available", module.functions[s].head)
+        ]
+        outermost = [
+            s for s in visible if not any(f"{s}(" in module.functions[other].body for other in visible)
+        ]
+        symbols = (
+            module.marked() or [s for s in symbols if _is_cuda_kernel(module, s)] or outermost or visible
+        )
+    try:
+        return pick([(plain_names(symbol), symbol) for symbol in symbols], name, module.origin)
+    except LabError as error:
+        overloads = [symbol.strip('@"') for symbol in symbols if name in plain_names(symbol)]
+        if overloads:
+            raise LabError(f"{name} is overloaded. Pick one by its symbol: {', '.join(overloads)}.") from None
+        hint = " A static, inline or template function is there only if it is marked, or was not inlined."
+        raise LabError(f"{error}{hint if name or not symbols else ''}") from None
+
+
+def _kernel(
+    module: Module, canonical: Module, symbol: str, path: Path, flags: tuple[str, ...], launch: Launch | None
+) -> Kernel:
+    is_cuda, knowledge = _is_cuda_kernel(module, symbol), Knowledge()
+    with deep_recursion(module.origin):
+        while True:
+            before = knowledge.size()
+            (body, accesses), (optimized, _) = (
+                import_function(own, symbol, knowledge, (launch or _ONE_THREAD) if is_cuda else None)
+                for own in (module, canonical)
+            )
+            if knowledge.size() == before:
+                untyped = [key for key in knowledge.guesses if not knowledge.views.get(key)]
+                if not untyped:
+                    break
+                # One at a time, since its type may settle that of the others.
+                key = next((key for key in untyped if key[0] == "global"), untyped[0])
+                knowledge.views[key] = {knowledge.guesses[key]}
+    if not body.results and not body.buffers:
+        raise LabError(f"{body.name} returns no number and writes no array, so there is nothing to explore.")
+    processor = re.search(r'"their-target-cpu"="([^"]*)"', module.text)
+    imported = Imported(
+        symbol.strip('@"'),
+        path,
+        flags,
+        processor[1] if processor else None,
+        symbol in module.marked(),
+        symbol in module.annotated(),
+        passes.tidy(passes.share_common_values(optimized)),
+        tuple(dict.fromkeys(accesses)),
+        launch,
+        partial(_kernel, module, canonical, symbol, path, flags) if is_cuda else None,
+    )
+    return Kernel(body.name, body, imported=imported)

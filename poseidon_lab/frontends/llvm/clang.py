@@ -1,0 +1,85 @@
+"""Runs clang: the user's own, or else the one in the ziglang package."""
+
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from poseidon_lab.errors import LabError
+
+DEFAULT_FLAGS = ("-O2", "-g", "-fno-vectorize", "-fno-slp-vectorize")
+LANGUAGES = {".c": "c", ".cpp": "c++", ".cc": "c++", ".cxx": "c++", ".cu": "cuda"}
+_INCLUDE = Path(__file__).with_name("include")
+_SECONDS = 120
+# Headers of the CUDA toolkit, for which the prelude stands in.
+_TOOLKIT_HEADERS = (
+    "cuda.h",
+    "cuda_runtime.h",
+    "cuda_runtime_api.h",
+    "device_launch_parameters.h",
+    "vector_types.h",
+)
+
+
+def _zig() -> Path | None:
+    package = importlib.util.find_spec("ziglang")
+    return Path(package.origin).parent if package and package.origin else None
+
+
+def has_clang() -> bool:
+    return bool(os.environ.get("POSEIDON_LAB_CLANG") or shutil.which("clang") or _zig())
+
+
+def _driver(language: str, flags: Sequence[str]) -> list[str]:
+    if own := os.environ.get("POSEIDON_LAB_CLANG") or shutil.which("clang"):
+        return [own]
+    if not (zig := _zig()):
+        raise LabError(
+            "Reading C, C++ or CUDA needs clang. Put one on the PATH, or install the extra: pip install '.[c]'."
+        )
+    if language == "cuda":
+        return [str(zig / "zig"), "clang", "-isystem", str(zig / "lib" / "include")]
+    # Unlike clang, zig compiles for this very processor and adds checks and debug information.
+    generic = [] if any(flag.startswith(("-march", "-mcpu")) for flag in flags) else ["-mcpu=baseline"]
+    return [str(zig / "zig"), "cc" if language == "c" else "c++", *generic, "-fno-sanitize=undefined", "-g0"]
+
+
+def compile_to_ir(path: Path, flags: Sequence[str]) -> str:
+    language = LANGUAGES[path.suffix.lower()]
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "kernel.ll")
+        command = [
+            *_driver(language, flags),
+            "-S",
+            "-emit-llvm",
+            "-fno-discard-value-names",
+            "-idirafter",
+            str(_INCLUDE),
+        ]
+        if language == "cuda":
+            for header in _TOOLKIT_HEADERS:
+                Path(folder, header).touch()
+            command += [
+                "-x",
+                "cuda",
+                "--cuda-device-only",
+                "-nocudainc",
+                "-nocudalib",
+                "-Wno-unknown-cuda-version",
+            ]
+            command += ["-I", folder, "-include", str(_INCLUDE / "cuda_prelude.h")]
+            command += [] if any("arch=" in flag for flag in flags) else ["--cuda-gpu-arch=sm_80"]
+        command += [*flags, str(path.resolve()), "-o", str(output)]
+        try:
+            run = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SECONDS)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise LabError(f"clang could not compile {path.name}: {error}") from None
+        if run.returncode or not output.exists():
+            raise LabError(
+                f"clang cannot compile {path.name} with {shlex.join(flags)}:\n{run.stderr.strip()[:4000]}"
+            )
+        return output.read_text(encoding="utf-8", errors="replace")
