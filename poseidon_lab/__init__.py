@@ -1,31 +1,54 @@
 """poseidon-lab: make a numeric kernel faster or more accurate, and measure both."""
 
+import sys
+
+from poseidon_lab.backends.costs import CostModel, read_cost_model
 from poseidon_lab.errors import LabError, LabWarning
 from poseidon_lab.frontends.loading import kernel, load
 from poseidon_lab.inputs.distributions import all_floats, inout, log_uniform, output, uniform
 from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.ir.strictness import strict
+from poseidon_lab.magic import load_ipython_extension
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison
 from poseidon_lab.study.explore import explore
 from poseidon_lab.study.frontier import Frontier
+from poseidon_lab.study.joint import JointChoice, JointStudy, explore_jointly
 from poseidon_lab.study.study import Study
+from poseidon_lab.upstream.export import Export
+from poseidon_lab.upstream.profiles import read_profile
+from poseidon_lab.upstream.reports import Report, read_report
 
 __all__ = [
     "Choice",
     "Comparison",
+    "CostModel",
+    "Export",
     "Frontier",
+    "JointChoice",
+    "JointStudy",
     "Kernel",
     "LabError",
     "LabWarning",
     "Profile",
+    "Report",
     "Study",
     "all_floats",
     "explore",
+    "explore_jointly",
     "inout",
     "kernel",
     "load",
+    "load_ipython_extension",
     "log_uniform",
     "output",
+    "read_cost_model",
+    "read_profile",
+    "read_report",
+    "strict",
     "uniform",
 ]
+
+if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
+    load_ipython_extension(_shell)

@@ -2,14 +2,18 @@
 
 import argparse
 import json
+import os
 import re
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import poseidon_lab as lab
 from poseidon_lab.backends.printers import PRINTERS
+from poseidon_lab.study import live_herbie
+from poseidon_lab.upstream.profiles import DIALECTS
 
 _INPUT = re.compile(r"\s*([^=]+?)\s*=\s*(?:(uniform|log_uniform|log|all_floats):)?([^:]+)(?::([^:]+))?")
 _DISTRIBUTIONS = {
@@ -26,7 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     explore = commands.add_parser("explore", help="print a kernel's frontier, and a pick from it")
     explore.set_defaults(run=_explore)
     add = explore.add_argument
-    add("file", help="a .py or .fpcore file")
+    add("file", help="a .py, .fpcore, .c, .cpp, .cu, .ll or .bc file")
     add("--name", help="which kernel, where the file holds several")
     add("-i", "--input", action="append", default=[], metavar="NAME=SPEC", help=(
         "one for each argument: x=0:1 (uniform), x=log:1e-9:1, x=all_floats:-1:1 or x=3; "
@@ -41,12 +45,40 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--exportable", action="store_true", help="pick only what -poseidon-apply-rewrites can express")
     add("--source", choices=list(PRINTERS), help="also print the pick in this language")
+    add("--export", metavar="FOLDER", help="write what a Poseidon compile needs for the pick")
+    add("--dialect", choices=DIALECTS[1:], default="G2", help="the generation of Poseidon to export for")
+    add("--flags", help="for clang, as in --flags='-O3 -ffast-math'")
+    add("--launch", nargs=2, type=_extents, metavar=("GRID", "BLOCK"), help="for CUDA: 2 32, or 2,2 8,8")
+    add("--profile", metavar="PATH", help="a profile that Poseidon recorded; inputs are then optional")
+    add("--loose-coverage", action="store_true", help="allow operations that the profile never saw")
+    add("--model", choices=["measured", "poseidon"], default="measured")
     add("--cost-model", metavar="CSV", help="prices to use in place of this CPU's")
     add("--target", choices=["cpu", "cuda"], default="cpu")
     add("--time-budget", type=float, metavar="SECONDS")
     add("--seed", type=int, default=0)
     add("--json", action="store_true", help="print one JSON object in place of the table")
+    herbie = commands.add_parser("herbie", help="answer Poseidon in Herbie's place")
+    herbie.set_defaults(run=_herbie)
+    herbie.add_argument("words", nargs=argparse.REMAINDER, help="report [OPTIONS] INPUT OUTPUT_FOLDER")
     return parser
+
+
+def _extents(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(",")))
+
+
+def _herbie(args: argparse.Namespace) -> str:
+    """Poseidon's options vary, so those that are not known are passed over."""
+    if len(args.words) < 2:
+        raise lab.LabError("Usage: poseidon-lab herbie report [OPTIONS] INPUT OUTPUT_FOLDER")
+    *options, cores, folder = args.words
+    parser = argparse.ArgumentParser(prog="poseidon-lab herbie", allow_abbrev=False)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--timeout", type=float)
+    parser.add_argument("--cost-model", default=os.environ.get("POSEIDON_COST_MODEL"))
+    known, _ = parser.parse_known_args(options)
+    costs = lab.read_cost_model(known.cost_model) if known.cost_model else None
+    return "\n".join(live_herbie.report(Path(cores), Path(folder), costs, known.seed, known.timeout))
 
 
 def _input(text: str) -> tuple[str, Any]:
@@ -66,20 +98,28 @@ def _input(text: str) -> tuple[str, Any]:
 
 
 def _explore(args: argparse.Namespace) -> str:
-    kernel, inputs = lab.load(args.file, args.name), dict(map(_input, args.input))
-    options = {name: getattr(args, name) for name in ("target", "cost_model", "time_budget", "seed")}
-    study = lab.explore(kernel, inputs, **options)
+    kernel, inputs = lab.load(args.file, args.name, flags=args.flags), dict(map(_input, args.input))
+    needed = (p for p in kernel.body.params if p.default is None and not (p.written and p.extent))
+    missing = [param for param in needed if param.name not in inputs]
+    if missing and not (inputs or args.profile or kernel.precondition):
+        example = " ".join(
+            f"-i {p.name}{'[3]' * bool(p.rank)}={'output' if p.written else '0:1'}" for p in missing
+        )
+        raise lab.LabError(f"The input for {missing[0].name} is missing. Give each, as in {example}")
+    names = ("target", "cost_model", "time_budget", "seed", "profile", "model", "launch", "loose_coverage")
+    study = lab.explore(kernel, inputs or None, **{name: getattr(args, name) for name in names})
     targets = {
         name: value for name in ("tau", "max_ulp", "budget") if (value := getattr(args, name)) is not None
     }
+    exportable = args.exportable or bool(args.export)
     # Without a target, every cost is within the budget, and the pick is the most accurate.
-    wanted = targets or args.exportable
     choice = (
-        study.pick(**(targets or {"budget": float("inf")}), exportable=args.exportable)
-        if wanted
+        study.pick(**(targets or {"budget": float("inf")}), exportable=exportable)
+        if targets or exportable
         else study.most_accurate()
     )
-    pins = choice.apply_rewrites if choice.exportable else None
+    export = choice.export(args.export, args.dialect) if args.export else None
+    pins = export.apply_rewrites if export else choice.apply_rewrites if exportable else None
     source = choice.source(args.source) if args.source else None
     compared = study.compare(choice).reset_index()
     if args.json:
@@ -105,6 +145,11 @@ def _explore(args: argparse.Namespace) -> str:
         for row in choice.candidates.itertuples()
     ]
     lines += [f"-poseidon-apply-rewrites={pins}"] * bool(pins)
+    lines += (
+        [f"Compile with {export.folder / 'compile.sh'}. The numbering is {export.numbering}."]
+        if export
+        else []
+    )
     return "\n".join(lines + ["", str(source)] * bool(source))
 
 
@@ -124,3 +169,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for warning in caught:
         print(f"poseidon-lab: warning: {warning.message}", file=sys.stderr)
     return 0
+
+
+def herbie() -> int:
+    """`poseidon-lab herbie` as one word, which is all that -poseidon-herbie-binary takes."""
+    return main(["herbie", *sys.argv[1:]])

@@ -18,6 +18,19 @@ from poseidon_lab.ir.operators import OPERATORS
 ROOT = Path(__file__).parents[1]
 
 
+def upstream_file(name):
+    """Poseidon's own files are not part of the project."""
+    path = ROOT.parent / "shared" / "data" / "upstream" / name
+    if not path.exists():
+        pytest.skip("needs Poseidon's files in ../shared/data/upstream")
+    return path
+
+
+def loaded(folder, source, suffix=".c", name=None, flags=None):
+    (path := folder / f"kernel{suffix}").write_text(source)
+    return lab.load(path, name, flags=flags)
+
+
 def _costs():
     """Made-up prices, so that no test depends on how fast this machine is."""
     double = {row.cost_row: 40.0 if row.is_libm_call else 2.0 for row in OPERATORS.values()}

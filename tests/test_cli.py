@@ -19,7 +19,16 @@ def run(tmp_path, capsys):
 
 def test_a_table_and_source(run):
     status, out, _ = run(
-        ROOT / "data" / "root.py", "-i", "b=log:10:1e10", "-i", "k=1e-3:10", "--tau", "1e-7", "--source", "c"
+        ROOT / "data" / "root.py",
+        "-i",
+        "b=log:10:1e10",
+        "-i",
+        "k=1e-3:10",
+        "--tau",
+        "1e-7",
+        "--exportable",
+        "--source",
+        "c",
     )
     assert status == 0
     assert all(

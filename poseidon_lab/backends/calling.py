@@ -52,6 +52,9 @@ class CompiledKernel:
         self._inputs = [p for p in program.function.params if p.name not in output_shapes]
         self._flat = program.flat_call() if isinstance(program, CpuProgram) else None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledKernel, (self._program, self._output_shapes)
+
     def __repr__(self) -> str:
         names = ", ".join(param.name for param in self._inputs)
         return f"<compiled {self._program.function.name}({names}) on {self._program.device}>"
@@ -64,6 +67,7 @@ class CompiledKernel:
         program, function, xp = self._program, self._program.function, self._program.xp
         given = self._bind(args, kwargs)
         values = {p.name: as_argument(p, given[p.name], xp) for p in self._inputs}
+        self._refuse_overlap(values)
         leading = {p.name: values[p.name].shape[: values[p.name].ndim - p.rank] for p in self._inputs}
         try:
             shape = np.broadcast_shapes(*leading.values())
@@ -94,6 +98,17 @@ class CompiledKernel:
         if out is None and not (xp is not np and any(isinstance(v, xp.ndarray) for v in given.values())):
             targets = [program.to_host(target)[()] for target in targets]
         return targets[0] if len(targets) == 1 else tuple(targets)
+
+    def _refuse_overlap(self, values: Mapping[str, Array]) -> None:
+        """The kernel was compiled for separate arrays, so it would not see its own writes through another."""
+        function, xp = self._program.function, self._program.xp
+        for buffer in (buffer for buffer in function.buffers if buffer.name in values):
+            for other in (p for p in self._inputs if p.rank and p is not buffer):
+                if xp.shares_memory(values[buffer.name], values[other.name]):
+                    raise LabError(
+                        f"{buffer.name}, which {function.name} updates, overlaps {other.name}. "
+                        "Arrays are compiled as independent: pass a copy."
+                    )
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         names = [param.name for param in self._inputs]

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.files import read_text
+from poseidon_lab.files import read_text, write_text
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
@@ -72,12 +73,20 @@ class CostModel:
             raise LabError(f"The cost model {self.origin} has no row {name},{type_}. Add one.")
         return self.rows[name, type_]
 
+    def save(self, path: str | PathLike[str], dialect: str = "G2", *, native_arch: str | None = None) -> None:
+        """Write it as Poseidon's generation "G1", "G2" or "G3" reads it, for the processor `native_arch`."""
+        from poseidon_lab.upstream.cost_files import cost_model_text
+
+        write_text(Path(path), cost_model_text(self, dialect, native_arch))
+
     def to_csv(self) -> str:
         lines = [f"# {key}={value}" for key, value in self.header.items()]
         return "\n".join([*lines, *(f"{op},{t},{cost!r}" for (op, t), cost in self.rows.items()), ""])
 
 
-def read_cost_model(path: Path) -> CostModel:
+def read_cost_model(path: str | PathLike[str]) -> CostModel:
+    """Read a CSV of prices in Poseidon's format."""
+    path = Path(path)
     rows, header = {}, {}
     for number, line in enumerate(read_text(path).splitlines(), 1):
         line = line.strip().strip(",")

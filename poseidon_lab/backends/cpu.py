@@ -125,6 +125,9 @@ class CpuProgram:
             raise LabError(f"A kernel may have {_MAX_NATIVE_ARGUMENTS} arguments and results. Use arrays.")
         self._variants: dict[frozenset[str], tuple[NativeModule, Callable[..., int]]] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CpuProgram, (self.function, *self._options, self._fallback)
+
     def native(self, uniform: frozenset[str] = frozenset()) -> tuple[NativeModule, Callable[..., int]]:
         """The code for calls in which the `uniform` scalars are the same at every point."""
         if uniform not in self._variants:
@@ -196,7 +199,7 @@ class CpuProgram:
                 if type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
                     return None
                 try:  # This refuses an array that is empty, strided or read-only.
-                    addresses.append(ctypes.addressof(ctypes.c_char.from_buffer(array)))
+                    addresses.append(ctypes.addressof(ctypes.c_char.from_buffer(array)))  # type: ignore[arg-type]
                 except (TypeError, ValueError):
                     return None
             if any(abs(address - addresses[-1]) < 8 * shape[0] for address in addresses[:-1]):

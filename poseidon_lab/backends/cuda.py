@@ -79,6 +79,9 @@ class CudaProgram:
             self._module = self.xp.RawModule(path=str(path))
             self._kernel = self._module.get_function(ENTRY)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CudaProgram, (self.function,)
+
     def launch(
         self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1
     ) -> None:

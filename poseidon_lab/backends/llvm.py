@@ -10,6 +10,8 @@ from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.types import BOOL, F64, I64
 
 UNEXPECTED = -1
+# Upstream's hash for the sign of a perturbation.
+_MIXER = 0xFF51AFD7ED558CCD
 _INTEGER = {"iadd": "add", "isub": "sub", "imul": "mul", "iand": "and", "ior": "or", "ixor": "xor"}
 # As intrinsics these are still calls to libm, with its bits, but do not keep a loop from being vectorised.
 _INTRINSICS = ("sin", "cos", "exp", "log", "log2", "log10")
@@ -102,6 +104,8 @@ class _Emitter:
                 return f"select {self.typed(args)}"
             case "cast":
                 return self.cast(instr)
+            case "perturb":
+                return self.perturb(instr)
             case "jump":
                 return f"br label %block.{instr.attr[0]}"
             case "branch":
@@ -128,6 +132,20 @@ class _Emitter:
         else:
             opcode = "sitofp" if source is not BOOL else "uitofp" if target.is_float else "zext"
         return f"{opcode} {self.typed(instr.args)} to {target}"
+
+    def perturb(self, instr: Instr) -> str:
+        type_, wide = instr.value.type, self.ref(instr.args[0])
+        wide = wide if type_ is F64 else self.temporary(f"fpext float {wide} to double")
+
+        def mixed(word: str) -> str:
+            return self.temporary(f"xor i64 {word}, {self.temporary(f'lshr i64 {word}, 33')}")
+
+        word = mixed(self.temporary(f"bitcast double {wide} to i64"))
+        word = mixed(self.temporary(f"mul i64 {word}, {_MIXER - 2**64}"))
+        odd = self.temporary(f"trunc i64 {word} to i1")
+        factors = self.typed([Const(1 + instr.attr, F64), Const(1 - instr.attr, F64)])
+        product = f"fmul double {wide}, {self.temporary(f'select i1 {odd}, {factors}')}"
+        return product if type_ is F64 else f"fptrunc double {self.temporary(product)} to float"
 
     def floor_division(self, op: str, a: str, b: str) -> str:
         # Dividing the least integer by -1 would trap, so -1 is kept away from the instruction.

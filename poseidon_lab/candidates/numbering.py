@@ -7,7 +7,7 @@ from poseidon_lab.ir.expr import SYMBOLS, Expr, walk
 from poseidon_lab.ir.function import Value
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import F32, F64, Type
-from poseidon_lab.profiling.profile import Profile, has_gradient
+from poseidon_lab.profiling.profile import Profile, gradient
 
 # Upstream's default for -poseidon-max-expr-length.
 _MAX_EXPR_LENGTH = 10_000
@@ -20,8 +20,8 @@ def rewrite_units(
     units, eligible = {}, itertools.count()
     for part in (*subgraphs, *others):
         for output in part.outputs:
-            long = _written_length(part.expressions[output]) > _MAX_EXPR_LENGTH
-            if part in others or long or len(part.cone(output)) == 1 or not has_gradient(profile, output):
+            long = written_length(part.expressions[output]) > _MAX_EXPR_LENGTH
+            if part in others or long or len(part.cone(output)) == 1 or not gradient(profile, output):
                 units[part, output] = dict.fromkeys((F64, F32), next(local))
             else:
                 k = next(eligible)
@@ -29,7 +29,7 @@ def rewrite_units(
     return units
 
 
-def _written_length(expr: Expr) -> int:
+def written_length(expr: Expr) -> int:
     """The length of the prefix text with every shared term written out, variables being v0, v1, ..."""
     lengths: dict[Expr, int] = {}
     for node in walk(expr):

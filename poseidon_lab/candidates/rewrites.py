@@ -8,6 +8,7 @@ import numpy as np
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.backends.points import Points
 from poseidon_lab.candidates.algebra.problem import Columns, Outcome, Problem, Rewrite, length
+from poseidon_lab.candidates.numbering import written_length
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate, Remark
 from poseidon_lab.inputs.distributions import Distribution
@@ -22,6 +23,7 @@ from poseidon_lab.ir.types import FORMATS, Array, Type
 from poseidon_lab.profiling.profile import Profile, observed_range
 
 MAX_SEARCHED_OPERATIONS = 3000
+_MAX_ANSWER = 200_000
 # Upstream cannot read these in an answer from Herbie.
 _UNREADABLE = {"erf", "NAN", *(row.name for row in OPERATORS.values() if not row.optimizable)}
 
@@ -34,7 +36,7 @@ class Setting:
     profile: Profile
     costs: CostModel
     # Values for the arguments that `where=` reads and a site does not.
-    points: Points
+    points: Points | None
     exclude: frozenset[str]
 
 
@@ -67,7 +69,8 @@ def _range(value: Value, site: Site, setting: Setting) -> tuple[float, float]:
         if not isinstance(instr.args[0], Value) or not instr.value.type.is_float:
             break
         source = instr.args[0]
-    param = next((p for p in function.params if p.value == source and not p.written), None)
+    given = (p for p in function.params if p.name in setting.domain.sources and not p.written)
+    param = next((p for p in given if p.value == source), None)
     lo, hi = setting.domain.range_of(param) if param else observed_range(setting.profile, value)
     declared = param and setting.domain.sources[param.name]
     if param and isinstance(declared, Distribution) and (precondition := setting.domain.kernel.precondition):
@@ -93,6 +96,7 @@ def _precondition(domain: Domain, params: Mapping[Param, str]) -> Expr | None:
 
 def _where(setting: Setting, params: Mapping[Param, str]) -> Callable[[Columns], Array]:
     def accepts(columns: Columns) -> Array:
+        assert setting.points
         others = setting.points.take(np.arange(length(columns)) % setting.points.count)
         arrays = {**others.arrays, **{param.name: columns[name] for param, name in params.items()}}
         return setting.domain.accepted_by_where(Points(others.count, arrays))
@@ -109,6 +113,7 @@ def as_candidate(site: Site, unit: str, rewrite: Rewrite, type_: Type, kind: str
         "upstream has no such unit" if unit.startswith("L")
         else f"upstream cannot read {unreadable[0]} in a rewrite" if unreadable
         else "a compiler that may reassociate would undo its compensation" if rewrite.compensated
+        else "it is too long with its shared terms written out" if written_length(rewrite.expr) > _MAX_ANSWER
         else ""
     )  # fmt: skip
     return Candidate(

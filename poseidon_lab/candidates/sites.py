@@ -1,6 +1,6 @@
 """Sites: each output of each subgraph, with operands that it really saw and its exact value at them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,10 +8,11 @@ import numpy as np
 from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.ir.edits import typed_operations
 from poseidon_lab.ir.expr import Expr
-from poseidon_lab.ir.function import Value
+from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Array
-from poseidon_lab.profiling.profile import Profile, visits_per_call
+from poseidon_lab.profiling import sweep, upstream_sampler
+from poseidon_lab.profiling.profile import Profile, gradient, total, visits_per_call
 from poseidon_lab.profiling.recorder import Observed, Recorder
 from poseidon_lab.reference.exact import exact_values
 from poseidon_lab.reference.metrics import Metric
@@ -54,7 +55,49 @@ def observe_sites(
     return sites
 
 
+def sites_from_ranges(parts: Sequence[Subgraph], profile: Profile, count: int) -> dict[Subgraph, list[Site]]:
+    """With nothing but a profile: on upstream's samples, weighted by the mean adjoints."""
+    sites: dict[Subgraph, list[Site]] = {part: [] for part in parts}
+    size = sum(_size_in_results(part.function, profile, v) for part in parts for v in part.outputs)
+    for part in parts:
+        columns, written = upstream_sampler.draw(part, profile, count), typed_operations(part, {})
+        for output in part.outputs:
+            read = {
+                part.names.get(arg) for i in part.cone(output) for arg in i.args if isinstance(arg, Value)
+            }
+            own = {name: column for name, column in columns.items() if name in read}
+            adjoint = np.fmax(total(profile, output, sweep.SUM_ABS_GRAD), gradient(profile, output))
+            # A weight of 0 lets the output's own relative error stand in.
+            inner = size and not feeds_a_result(part.function, [output])
+            weight = adjoint / max(1, total(profile, output, sweep.EXEC)) / size if inner else 0.0
+            seen = Observed(own, np.full(max(map(len, own.values()), default=0), weight))
+            visits = visits_per_call(profile, part.function.home[output])
+            sites[part].append(_site(part, output, visits, seen, written[output]))
+    return sites
+
+
+def _size_in_results(function: Function, profile: Profile, value: Value) -> float:
+    """What the value adds, in magnitude, to the results of one call."""
+    stored = any(user.op == "store" for user in function.users[value])
+    times = profile.calls if stored else max(profile.calls, total(profile, value, sweep.EXEC))
+    return total(profile, value, sweep.SUM_SENS) / times if feeds_a_result(function, [value]) else 0.0
+
+
+def feeds_a_result(function: Function, values: Iterable[Value]) -> bool:
+    pending, seen = list(values), set[Value]()
+    while pending:
+        for user in function.users[pending.pop()]:
+            if user.op in ("ret", "store"):
+                return True
+            if user.op in ("phi", "select", "cast") and user.value not in seen:
+                seen.add(user.value)
+                pending.append(user.value)
+    return False
+
+
 def _site(part: Subgraph, output: Value, visits: float, seen: Observed, written: Expr) -> Site:
+    if not seen.columns:
+        return Site(part, output, visits, {}, {}, np.zeros(0), np.zeros(0))
     finite = np.all([np.isfinite(column) for column in seen.columns.values()], axis=0)
     columns = {name: column[finite] for name, column in seen.columns.items()}
     exact = exact_values(part.expressions[output], columns, output.type)

@@ -65,7 +65,8 @@ def kernel(
     if isinstance(source, list | tuple) or type(source).__module__.startswith("sympy."):
         from poseidon_lab.frontends.symbolic import sympy_kernel
 
-        return sympy_kernel(source, args, name or "kernel", type_)
+        listed = [args] if getattr(args, "is_Symbol", False) else args
+        return sympy_kernel(source, listed, name or "kernel", type_)
     raise LabError(
         f"A kernel cannot be made from a {type(source).__name__}. Pass a plain Python function, a SymPy "
         "expression or source text, or use lab.load for a file."

@@ -86,6 +86,8 @@ class Domain:
                 return f"~ {source}"
             return f"= {source.item():g}" if source.size == 1 else "from data"
 
+        if self.kernel.body.params and not self.sources:
+            return "its profiled ranges"
         parts = [f"{name} {text(s)}" for name, s in self.sources.items() if name not in self.output_shapes]
         precondition = self.kernel.precondition
         conditions = ["where="] * (self.where is not None) + [":pre"] * bool(
@@ -112,7 +114,7 @@ def bind(
     """With `adapt`, the kernel takes on the types that the inputs show, such as binary32."""
     if where is not None and not callable(where):
         raise LabError("where= must be a function of the inputs, such as lambda a, b: a < b.")
-    given = {**(defaults or {}), **_by_name(kernel, inputs)}
+    given = {**(defaults or {}), **by_name(kernel, inputs)}
     if adapt:
         shown = {name: _argument_type(spec) for name, spec in given.items()}
         kernel = kernel.specialized({name: shown[name] for name in shown if shown[name] != ArgumentType()})
@@ -134,7 +136,12 @@ def bind(
     return Domain(kernel, sources, outputs, where, given)
 
 
-def _by_name(kernel: Kernel, inputs: Any) -> dict[str, Any]:
+def without_inputs(kernel: Kernel) -> Domain:
+    """For a kernel that is known only through a profile."""
+    return Domain(kernel, {}, {p.name: (p.extent,) for p in kernel.body.buffers if p.extent})
+
+
+def by_name(kernel: Kernel, inputs: Any) -> dict[str, Any]:
     names = kernel.arguments
     if hasattr(inputs, "columns"):  # A DataFrame may have columns to spare.
         return {name: inputs[name] for name in names if name in inputs.columns}

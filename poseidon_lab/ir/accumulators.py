@@ -7,7 +7,7 @@ from dataclasses import replace
 from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expr import template
-from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.function import STRICT, Const, Function, Instr, Operand, Value
 from poseidon_lab.ir.lowering import lower
 
 # What r = a + b or r = a - b lost to rounding, by Knuth's two-sum.
@@ -19,6 +19,8 @@ TWO_SUM = {
 
 def _carried(instr: Instr) -> Sequence[Operand]:
     """The operands whose rounding error passes unchanged into the result."""
+    if STRICT in instr.flags:
+        return ()
     passing = {"phi": instr.args, "add": instr.args, "sub": instr.args[:1], "fma": instr.args[2:]}
     return passing.get(instr.op, instr.args[1:] if instr.op == "select" else ())
 
@@ -72,7 +74,10 @@ def compensate(function: Function, phi: Value) -> Function:
         products = {
             x: source.args
             for x in (a, b)
-            if isinstance(x, Value) and (source := function.definition.get(x)) and source.op == "mul"
+            if isinstance(x, Value)
+            and (source := function.definition.get(x))
+            and source.op == "mul"
+            and source.is_free
         }
         if op == "fma":
             op, a, b = "add", instr.args[2], builder.operation("mul", a, b)

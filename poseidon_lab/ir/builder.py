@@ -123,13 +123,13 @@ class Builder:
         operands = list(incoming.values())
         return self.emit("phi", operands[0].type, *operands, attr=tuple(incoming))
 
-    def extend_phi(self, header: int, phi: Value, operand: Operand) -> None:
+    def extend_phi(self, header: int, phi: Operand, operand: Operand) -> None:
         """Give a loop's phi its operand for the edge from the current block."""
         instrs = self.blocks[header]
         index = next(i for i, instr in enumerate(instrs) if instr.result == phi)
         old = instrs[index]
         instrs[index] = replace(old, args=(*old.args, operand), attr=(*old.attr, self.current))
-        self.definition[phi] = instrs[index]
+        self.definition[old.value] = instrs[index]
 
     def choose(self, condition: Operand, *arms: Callable[[], Sequence[Operand]]) -> list[Value]:
         """Branch to the first or second arm and merge their values, each in the wider of its types."""

@@ -1,6 +1,7 @@
 """Upstream's canonical body, its slots and its CanonicalHash."""
 
 from poseidon_lab.ir import libm, passes
+from poseidon_lab.ir.folds import fold_operations
 from poseidon_lab.ir.function import Function, Instr
 from poseidon_lab.ir.operators import OPERATORS
 
@@ -10,7 +11,8 @@ def canonicalize(written: Function) -> Function:
 
     Values keep their ids, which is the map between the two bodies, and every result keeps its bits.
     """
-    return passes.tidy(passes.share_common_values(passes.fold_constants(written)))
+    shared = passes.tidy(passes.share_common_values(passes.fold_constants(written)))
+    return passes.tidy(passes.share_common_values(fold_operations(shared)))
 
 
 def slots(function: Function) -> list[Instr]:

@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from poseidon_lab.ir.function import Function
 
-
 Label = TypeVar("Label")
 
 

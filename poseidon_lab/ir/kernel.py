@@ -102,7 +102,13 @@ class Kernel:
         """Call the Python function that the kernel was made from."""
         if self.python is None:
             raise LabError(f"{self.name} has no Python function to call. Run it with study.baseline.jit().")
-        return self.python(*args, **kwargs)
+        try:
+            return self.python(*args, **kwargs)
+        except (TypeError, ValueError) as error:
+            given = zip(self.body.params, args)
+            if all(param.rank >= getattr(arg, "ndim", 0) for param, arg in given):
+                raise
+            raise LabError(f"{self.name} takes one point. For arrays, use study.baseline.jit().") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The decorator took the function's name, so pickle could not find the function again.

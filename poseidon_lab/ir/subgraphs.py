@@ -77,7 +77,7 @@ def components(function: Function, member: Callable[[Instr], bool]) -> list[Subg
                     else:
                         inputs[operand] = None
             # LLVM lists the newest use first, so the earliest user ends on top of the stack.
-            for user in reversed(sorted(function.users[node.value], key=lambda instr: instr.layout_rank)):
+            for user in sorted(function.users[node.value], key=lambda instr: instr.layout_rank)[::-1]:
                 if member(user):
                     stack.append(user)
                 else:
@@ -95,3 +95,37 @@ def subgraphs(function: Function) -> list[Subgraph]:
 def regions(function: Function) -> list[Subgraph]:
     """Like subgraphs, but with lone operations, and not cut at the operators that upstream skips."""
     return components(function, lambda instr: instr.is_free)[::-1]
+
+
+def narrowed(subgraph: Subgraph, kept: Container[Value]) -> Subgraph:
+    """The view of only some of its operations."""
+    operations = tuple(instr for instr in subgraph.operations if instr.value in kept)
+    own, users = {instr.result for instr in operations}, subgraph.function.users
+    inputs = dict.fromkeys(
+        a for instr in operations for a in instr.args if isinstance(a, Value) and a not in own
+    )
+    outputs = (i.value for i in operations if any(user.result not in own for user in users[i.value]))
+    return Subgraph(subgraph.function, operations, tuple(inputs), tuple(outputs), subgraph.names)
+
+
+def split(subgraph: Subgraph, min_uses: int, min_ops: int) -> list[Subgraph]:
+    """Upstream's splitting: a much-used operation leaves with the operations that serve only it."""
+    users = subgraph.function.users
+    for root in subgraph.in_program_order if len(subgraph.operations) > 2 else ():
+        uses = sum(user.result in subgraph.members for user in users[root.value])
+        if uses < min_uses or subgraph.outputs == (root.value,):
+            continue
+        serving = exclusive_cone(subgraph, root.value)
+        if len(serving) >= min_ops:
+            rest = narrowed(subgraph, subgraph.members - serving)
+            return [narrowed(subgraph, serving), *split(rest, min_uses, min_ops)]
+    return [subgraph]
+
+
+def exclusive_cone(subgraph: Subgraph, root: Value) -> set[Value]:
+    """`root`, and the operations that would be dead without it."""
+    found = {root}
+    for instr in reversed(subgraph.cone(root)):
+        if all(user.result in found for user in subgraph.function.users[instr.value]):
+            found.add(instr.value)
+    return found

@@ -8,7 +8,10 @@ import numpy as np
 from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.backends.points import KernelStopped, Points
 from poseidon_lab.errors import LabError
+from poseidon_lab.ir.canonical import canonical_hash, slots
 from poseidon_lab.ir.function import Function, Operand, Value
+from poseidon_lab.ir.kernel import Launch
+from poseidon_lab.ir.naming import function_name
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Array
 from poseidon_lab.profiling import instrument as tapes
@@ -94,14 +97,24 @@ class Recorder:
     def _totals(self) -> Array:
         return sweeps.empty_totals([len(instr.args) for instr in self._operations])
 
-    def profile(self, batches: Iterator[Points]) -> Profile:
+    def profile(self, batches: Iterator[Points], symbol: str = "", launch: Launch | None = None) -> Profile:
         totals, visits, calls = self._totals(), np.zeros(len(self.function.blocks), np.int64), 0
         for points in batches:
             calls += points.count
             for tape in self._tapes(points):
                 self._swept(tape, totals, 0.0)
                 visits += tape.visits
-        return Profile(self.function, calls, totals, dict(zip(self.function.block, visits.tolist())))
+        function, header = self.function, [("WrittenBy", "poseidon-lab")]
+        if launch:
+            extents = {"MaxBlockDims": launch.block, "MaxGridDims": launch.grid, "LaunchCount": [calls]}
+            header += [(key, " ".join(map(str, numbers))) for key, numbers in extents.items()]
+        header += [("SiteId", "0"), ("CanonicalHash", canonical_hash(function))]
+        rows = {instr.value: row for instr, row in zip(self._operations, totals)}
+        records = {slot: rows.pop(instr.value) for slot, instr in enumerate(slots(function))}
+        counts = dict(zip(function.block, visits.tolist()))
+        return Profile(
+            symbol or function_name(function.name), tuple(header), records, calls, function, rows, counts
+        )
 
     def observe(
         self, sample: Sample, metric: Metric, outputs: Sequence[tuple[Subgraph, Value]], limit: int, seed: int

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -15,10 +16,12 @@ from poseidon_lab.solve.pricing import Pricer
 # Up to this many partial solutions the program is exact; beyond, the least promising are let go.
 _MAX_STATES = 192
 
+Pick = TypeVar("Pick")
+
 
 @dataclass(frozen=True)
-class Solution:
-    picks: tuple[Candidate, ...]
+class Solution(Generic[Pick]):
+    picks: tuple[Pick, ...]
     # Less the cost as written.
     cost: float
     error: float
@@ -31,7 +34,7 @@ def pareto(costs: Array, errors: Array) -> Array:
     return order[np.r_[True, ranked[1:] < np.minimum.accumulate(ranked)[:-1]]] if len(order) else order
 
 
-def thinned(solutions: Sequence[Solution], count: int) -> list[Solution]:
+def thinned(solutions: Sequence[Solution[Pick]], count: int) -> list[Solution[Pick]]:
     """At most `count` of a frontier's points, spread evenly along it, with both its ends."""
     if len(solutions) <= count:
         return list(solutions)
@@ -42,15 +45,15 @@ def thinned(solutions: Sequence[Solution], count: int) -> list[Solution]:
     return [solutions[i] for i in np.unique(np.r_[nearest[:-1], len(solutions) - 1])]
 
 
-def _best(solutions: Sequence[Solution]) -> list[Solution]:
+def _best(solutions: Sequence[Solution[Pick]]) -> list[Solution[Pick]]:
     # Rounded, so that the order in which prices were added up decides nothing.
     costs = np.array([float(f"{solution.cost:.11e}") for solution in solutions])
     kept = pareto(costs, np.array([solution.error for solution in solutions]))
     return thinned([solutions[i] for i in kept], _MAX_STATES)
 
 
-def _independent(tables: Iterable[Sequence[Solution]]) -> list[Solution]:
-    total = [Solution((), 0.0, 0.0)]
+def independent(tables: Iterable[Sequence[Solution[Pick]]]) -> list[Solution[Pick]]:
+    total = [Solution[Pick]((), 0.0, 0.0)]
     for table in tables:
         costs, errors = (
             np.add.outer([getattr(s, axis) for s in total], [getattr(s, axis) for s in table]).ravel()
@@ -70,14 +73,16 @@ def _independent(tables: Iterable[Sequence[Solution]]) -> list[Solution]:
     return total
 
 
-def solve(pricer: Pricer, candidates: Sequence[Candidate], costs: CostModel, measure: int) -> list[Solution]:
+def solve(
+    pricer: Pricer, candidates: Sequence[Candidate], costs: CostModel, measure: int
+) -> list[Solution[Candidate]]:
     """Cheapest first. `measure` is the position of the error to go by."""
     by_part: dict[Subgraph, list[Candidate]] = {}
     for candidate in candidates:
         if not isinstance(candidate.change, Compensation):
             by_part.setdefault(candidate.change.subgraph, []).append(candidate)
 
-    def table(part: Subgraph) -> list[Solution]:
+    def table(part: Subgraph) -> list[Solution[Candidate]]:
         own = by_part.get(part, [])
         retypings = [None, *(c for c in own if isinstance(c.change, Retyping))]
         found = [s for retyping in retypings for s in _outputs(pricer, part, own, retyping, costs, measure)]
@@ -87,11 +92,11 @@ def solve(pricer: Pricer, candidates: Sequence[Candidate], costs: CostModel, mea
                 pricer.part_error(s, [])[measure] for s in inner
             )
             found += [
-                Solution(s.picks, s.cost, max(0.0, s.error + offset)) for s in _independent(map(table, inner))
+                Solution(s.picks, s.cost, max(0.0, s.error + offset)) for s in independent(map(table, inner))
             ]
         return _best(found)
 
-    return _independent(map(table, pricer.outermost))
+    return independent(map(table, pricer.outermost))
 
 
 def _outputs(
@@ -101,7 +106,7 @@ def _outputs(
     retyping: Candidate | None,
     costs: CostModel,
     measure: int,
-) -> list[Solution]:
+) -> list[Solution[Candidate]]:
     """Decide the outputs one by one. A state also holds the operations that later ones could share."""
     sites, base = pricer.sites[part], [retyping] if retyping else []
     rest = pricer.ways(part, base)

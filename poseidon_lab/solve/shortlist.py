@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from poseidon_lab.candidates.sites import feeds_a_result
 from poseidon_lab.candidates.units import Candidate, Compensation
 from poseidon_lab.ir.edits import Replacement
-from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.ir.function import Function
 from poseidon_lab.solve.frontier import solve, thinned
 from poseidon_lab.solve.pricing import BITS, RELATIVE, Pricer
 
@@ -37,15 +38,5 @@ def _feeds_a_result(candidate: Candidate, function: Function) -> bool:
     change = candidate.change
     if isinstance(change, Compensation):
         return False
-    pending, seen = (
-        [change.output] if isinstance(change, Replacement) else [*change.subgraph.outputs],
-        set[Value](),
-    )
-    while pending:
-        for user in function.users[pending.pop()]:
-            if user.op in ("ret", "store"):
-                return True
-            if user.op in ("phi", "select", "cast") and user.value not in seen:
-                seen.add(user.value)
-                pending.append(user.value)
-    return False
+    outputs = [change.output] if isinstance(change, Replacement) else change.subgraph.outputs
+    return feeds_a_result(function, outputs)

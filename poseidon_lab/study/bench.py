@@ -1,5 +1,6 @@
 """What a study and its choices share: the kernel, its samples, its candidates and their scores."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,42 +9,62 @@ from typing import Any, TypeAlias
 from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.backends.cuda import CudaProgram, has_device
 from poseidon_lab.backends.points import Program
-from poseidon_lab.candidates.proposal import Parts, Proposal
-from poseidon_lab.candidates.units import Candidate, applied
+from poseidon_lab.candidates.proposal import Options, Parts, Proposal
+from poseidon_lab.candidates.units import Candidate, Compensation, applied
+from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.function import Function
 from poseidon_lab.reference.metrics import Metric
-from poseidon_lab.reference.sampling import Sample, Sampler
-from poseidon_lab.solve.pricing import Pricer
+from poseidon_lab.reference.sampling import Sample
+from poseidon_lab.solve.poseidon_model import PoseidonPricer
+from poseidon_lab.solve.pricing import RELATIVE, Pricer
 from poseidon_lab.solve.scoring import Score, score
 
 # Positions in the candidates' table, ascending.
 Rows: TypeAlias = tuple[int, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """The points that choices are run on, and whether the search saw them too."""
+
+    sample: Sample
+    reused: bool
+    metric: Metric
+
+
 @dataclass(eq=False)
 class Bench:
     domain: Domain
     target: str
-    seed: int
+    options: Options
     weights: Any
     atol: float | None
-    metric: Metric
-    # The points that choices are scored on, and whether the search saw them too.
-    sample: Sample
-    reused: bool
+    # None where there is only a profile.
+    scoring: Scoring | None
     parts: Parts
     proposal: Proposal
-    pricer: Pricer
+    pricer: Pricer | PoseidonPricer
     scores: dict[Rows, Score] = field(default_factory=dict)
+    # The choices that `pick` chooses among.
+    considered: list[Rows] = field(default_factory=list)
+    # The rows that have been written as ordinals, which tells `apply` what R0_0 meant.
+    exported: set[int] = field(default_factory=set)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("sampler", "on_device")}
+        return {key: value for key, value in vars(self).items() if key != "on_device"}
 
-    @cached_property
-    def sampler(self) -> Sampler:
-        return Sampler(self.domain)
+    @property
+    def judges_by_runs(self) -> bool:
+        return self.scoring is not None and self.options.model == "measured"
+
+    def needed_scoring(self) -> Scoring:
+        if self.scoring is None:
+            raise LabError(
+                "This study has a profile but no points to run. Give inputs with study.with_inputs."
+            )
+        return self.scoring
 
     @cached_property
     def on_device(self) -> bool:
@@ -63,12 +84,25 @@ class Bench:
     def relative_cost(self, rows: Rows) -> float:
         return self.pricer.cost(self.picks(rows)) / self.baseline_cost if self.baseline_cost else 1.0
 
+    def predicted_error(self, rows: Rows) -> float:
+        picks = self.picks(rows)
+        if any(isinstance(pick.change, Compensation) for pick in picks):
+            return math.nan
+        error = float(self.pricer.error(picks)[RELATIVE])
+        return min(1.0, error) if self.options.model == "measured" else error
+
+    def judged_error(self, rows: Rows) -> float:
+        """What `tau` is compared with."""
+        return self.score(rows).relative if self.judges_by_runs else self.predicted_error(rows)
+
     def score(self, rows: Rows) -> Score:
         """Raises KernelStopped if the picks make a loop run on, or an index leave its array."""
+        if self.scoring is None:
+            return Score(math.nan, math.nan, math.nan)
         if rows not in self.scores:
             function = self.function(rows)
             program: Program = (
                 CudaProgram(function) if self.on_device else CpuProgram(function, optimize=False)
             )
-            self.scores[rows] = score(program, self.sample, self.metric)
+            self.scores[rows] = score(program, self.scoring.sample, self.scoring.metric)
         return self.scores[rows]

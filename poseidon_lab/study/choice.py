@@ -1,8 +1,11 @@
 """A choice: one set of candidates, applied to the kernel."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,18 +15,15 @@ from poseidon_lab.backends.calling import CompiledKernel
 from poseidon_lab.backends.points import Program
 from poseidon_lab.backends.targets import checked_target, compile_for
 from poseidon_lab.backends.timing import Timing, time_programs
-from poseidon_lab.candidates.units import Compensation
-from poseidon_lab.errors import LabError
-from poseidon_lab.inputs.distributions import Output
 from poseidon_lab.inputs.domain import bind
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.reference.metrics import metric_for
 from poseidon_lab.reference.sampling import Sampler
-from poseidon_lab.solve.pricing import RELATIVE
-from poseidon_lab.study import tables
+from poseidon_lab.study import exporting, tables
 from poseidon_lab.study.bench import Bench, Rows
 from poseidon_lab.study.comparison import Comparison, compare
-from poseidon_lab.upstream.pins import write_pins
+from poseidon_lab.upstream.export import Export
+from poseidon_lab.upstream.pins import warn_of_conditions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,15 +46,17 @@ class Choice:
 
     @cached_property
     def predicted_error(self) -> float:
-        """The model's mean relative error. NaN with a compensated sum, which only a run can judge."""
-        picks = self._bench.picks(self.rows)
-        if any(isinstance(pick.change, Compensation) for pick in picks):
-            return float("nan")
-        return min(1.0, float(self._bench.pricer.error(picks)[RELATIVE]))
+        """The model's error. NaN with a compensated sum, which only a run can judge."""
+        return self._bench.predicted_error(self.rows)
+
+    @cached_property
+    def _judged_error(self) -> float:
+        error = self._bench.judged_error(self.rows)
+        return math.inf if math.isnan(error) else error
 
     @property
     def error(self) -> float:
-        """The measured mean relative error."""
+        """The measured mean relative error. Like `bits` and `max_ulp`, it is NaN with only a profile."""
         return self._bench.score(self.rows).relative
 
     @property
@@ -69,15 +71,13 @@ class Choice:
 
     @property
     def evidence(self) -> str:
-        """Where the errors were measured: `fresh` points, `reused` ones, or a CPU in place of the GPU."""
+        """What it was judged by: `fresh` or `reused` points, an `emulated` GPU, or a `predicted` error."""
         bench = self._bench
-        return (
-            "emulated"
-            if bench.target == "cuda" and not bench.on_device
-            else "reused"
-            if bench.reused
-            else "fresh"
-        )
+        if not bench.judges_by_runs:
+            return "predicted"
+        if bench.target == "cuda" and not bench.on_device:
+            return "emulated"
+        return "reused" if bench.needed_scoring().reused else "fresh"
 
     @property
     def exportable(self) -> bool:
@@ -90,10 +90,18 @@ class Choice:
     @property
     def apply_rewrites(self) -> str:
         """The value for -poseidon-apply-rewrites. Warns where the string alone is not enough."""
-        try:
-            return write_pins(self._bench.picks(self.rows))
-        except LabError as error:
-            raise LabError(f"{error} Pick with exportable=True, or take choice.source(...).") from None
+        text = exporting.string_for(self._bench, self.rows)
+        warn_of_conditions(self._bench.picks(self.rows), has_stand_in=False)
+        return text
+
+    def export(
+        self, folder: str | PathLike[str], dialect: str = "G2", *, explain: str | PathLike[str] | None = None
+    ) -> Export:
+        """Write all that a Poseidon compile needs to apply this choice.
+
+        `explain` is an explain.json from a real compile, against which the numbering is checked.
+        """
+        return exporting.export(self._bench, self.rows, Path(folder), dialect, explain)
 
     def jit(self, target: str | None = None, *, guard: bool = True) -> Callable[..., Any]:
         """Compile for "cpu" or "cuda". With `guard=False`, a rewrite also runs outside its range."""
@@ -101,23 +109,29 @@ class Choice:
 
     def source(self, language: str, *, guard: bool = True) -> str:
         """Self-contained "python", "c", "cuda", "fpcore" or "llvm" for one call of the kernel."""
-        header = (
-            f"From poseidon-lab: mean relative error {self.error:.2g}, {self.bits:.2f} bits, on its inputs."
-        )
+        header = f"From poseidon-lab: predicted error {self.predicted_error:.2g}, not measured."
+        if self._bench.scoring:
+            figures = f"mean relative error {self.error:.2g}, {self.bits:.2f} bits"
+            header = f"From poseidon-lab: {figures}, on its inputs."
         return printers.source(
             self._bench.function(self.rows, "branch" if guard else "off"), language, header
         )
 
     def compare(self, inputs: Any = None, target: str | None = None) -> Comparison:
-        """Run it beside the exact values: at the study's scoring points, or at `inputs`."""
+        """Run it beside the exact values: at the study's scoring points, or at `inputs`.
+
+        An argument that `inputs` does not name keeps the study's range or constant.
+        """
         bench = self._bench
         if inputs is None:
-            return compare(program(self, target), bench.domain, bench.sample, bench.metric)
+            scoring = bench.needed_scoring()
+            return compare(program(self, target), bench.domain, scoring.sample, scoring.metric)
         # The user's own points are compared whatever the kernel's precondition says of them.
         kernel = replace(bench.domain.kernel, precondition=None, definition=bench.domain.kernel.body)
-        buffers = {name: Output(shape) for name, shape in bench.domain.output_shapes.items()}
-        domain = bind(kernel, inputs, adapt=False, defaults=buffers)
-        sampler, rng = Sampler(domain), np.random.default_rng([bench.seed, 3])
+        sources = bench.domain.sources
+        kept = {name: spec for name, spec in bench.domain.given.items() if not _is_data(sources[name])}
+        domain = bind(kernel, inputs, adapt=False, defaults=kept)
+        sampler, rng = Sampler(domain), np.random.default_rng([bench.options.seed, 3])
         sample = (
             sampler.from_points(domain.draw(rng, 0)) if domain.rows else sampler.draw(rng, _COMPARED_POINTS)
         )
@@ -126,7 +140,7 @@ class Choice:
 
     def time(self, target: str | None = None) -> Timing:
         """Measured nanoseconds per point: `.median`, `.spread` and `.device`."""
-        return time_programs([program(self, target)], self._bench.sample.points)[0]
+        return time_programs([program(self, target)], self._bench.needed_scoring().sample.points)[0]
 
     @cached_property
     def _programs(self) -> dict[tuple[str, bool], Program]:
@@ -136,15 +150,20 @@ class Choice:
         return Choice, (self._bench, self.rows)
 
     def __repr__(self) -> str:
-        figures = (
-            f"cost {self.cost:.2f}, relative error {self.error:.2g}, {self.bits:.2f} bits ({self.evidence})"
-        )
+        errors = f"error {self.predicted_error:.2g}"
+        if self._bench.judges_by_runs:
+            errors = f"relative error {self.error:.2g}, {self.bits:.2f} bits"
+        figures = f"cost {self.cost:.2f}, {errors} ({self.evidence})"
         return f"<Choice {tables.label(self._bench, self.rows)}: {figures}>"
 
     def _repr_html_(self) -> str:
         import html
 
         return f"<p>{html.escape(repr(self)[1:-1])}</p>" + (self.candidates.to_html() if self.rows else "")
+
+
+def _is_data(source: Any) -> bool:
+    return isinstance(source, np.ndarray) and len(source) > 1
 
 
 def program(choice: Choice, target: str | None, guard: bool = True) -> Program:

@@ -1,14 +1,13 @@
 """`lab.explore`: from a kernel and its inputs to a study."""
 
-import difflib
 import math
 import numbers
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import fields
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,27 +16,32 @@ from poseidon_lab.backends.calibrate import host_cost_model
 from poseidon_lab.backends.costs import CostModel, read_cost_model
 from poseidon_lab.backends.points import Points
 from poseidon_lab.backends.targets import checked_target
-from poseidon_lab.candidates.proposal import Options, Parts, propose
+from poseidon_lab.candidates.proposal import Options, Proposal, propose
 from poseidon_lab.candidates.rewrites import Setting
-from poseidon_lab.candidates.sites import observe_sites
-from poseidon_lab.candidates.units import Remark
+from poseidon_lab.candidates.sites import observe_sites, sites_from_ranges
+from poseidon_lab.candidates.units import Candidate, Remark
 from poseidon_lab.errors import LabError, LabWarning
 from poseidon_lab.frontends.loading import kernel as make_kernel
 from poseidon_lab.frontends.loading import load
-from poseidon_lab.inputs.domain import Domain, bind
-from poseidon_lab.ir.expr import operator_named
-from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.inputs.domain import Domain, bind, by_name, without_inputs
+from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.ir.naming import function_name
+from poseidon_lab.profiling.profile import Profile, attach
 from poseidon_lab.profiling.recorder import Recorder
 from poseidon_lab.reference.metrics import metric_for
 from poseidon_lab.reference.sampling import EXCLUDED, Sample, Sampler
+from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.pricing import Pricer
-from poseidon_lab.study.bench import Bench
+from poseidon_lab.study.bench import Bench, Scoring
+from poseidon_lab.study.options import check_counts, launched, operators, warn_of_pairs
 from poseidon_lab.study.study import Study
+from poseidon_lab.upstream.profiles import ANNOTATED, read_profile
 
 _SEARCHED_POINTS, _SCORED_POINTS, _PROFILED_POINTS = 1024, 4096, 8192
 # Data with fewer rows is not divided between the search and the scoring.
 _FEWEST_ROWS_TO_SPLIT = 64
 _ELEMENTS_PER_BATCH = 2**18
+_UPSTREAM_SAMPLES = 1024
 # The share of a time budget that the search may use; pricing and scoring need the rest.
 _SEARCH_SHARE = 0.6
 
@@ -48,14 +52,22 @@ def explore(
     *,
     target: str = "cpu",
     cost_model: CostModel | str | PathLike[str] | None = None,
+    profile: Profile | str | PathLike[str] | None = None,
+    model: str = "measured",
     seed: int = 0,
     weights: Iterable[float] | None = None,
     atol: float | None = None,
     where: Callable[..., Any] | None = None,
+    launch: Any = None,
     enable_rewrites: bool = True,
     enable_pt: bool = True,
     two_tier_step: int = 10,
     num_samples: int | None = None,
+    loose_coverage: bool = False,
+    strict_mode: bool = False,
+    aggressive_dce: bool = False,
+    min_uses_split: int = 99,
+    min_ops_split: int = 99,
     time_budget: float | None = None,
     exclude: Iterable[str] = (),
     guard: bool = True,
@@ -68,67 +80,102 @@ def explore(
     size below which a result's error counts as absolute. `num_samples` is how many points are profiled.
     `time_budget` is in seconds. Rewrites use no operator in `exclude`. With `guard=False`, a rewrite
     that holds only on the inputs' range is used outside it too.
+
+    `profile` is one that Poseidon recorded; with it, `inputs` may be left out. `model="poseidon"` prices and
+    picks as Poseidon does. `launch` is a CUDA kernel's (grid, block). The rest are Poseidon's flags.
     """
     kept = {name: value for name, value in locals().items() if name not in ("kernel", "inputs", "where")}
     began = time.monotonic()
-    _check_numbers(seed=(seed, 0), two_tier_step=(two_tier_step, 1), num_samples=(num_samples, 1))
+    check_counts(seed=(seed, 0), two_tier_step=(two_tier_step, 1))
+    check_counts(min_uses_split=(min_uses_split, 1), min_ops_split=(min_ops_split, 1))
+    check_counts(num_samples=(1 if num_samples is None else num_samples, 1))
     if time_budget is not None and not (isinstance(time_budget, numbers.Real) and float(time_budget) > 0):
         raise LabError(f"time_budget= must be a number of seconds above 0, not {time_budget!r}.")
-    excluded = kept["exclude"] = _operators(exclude)
-    domain = bind(load(kernel) if isinstance(kernel, PathLike) else make_kernel(kernel), inputs, where)
-    function, sampler = domain.kernel.canonical, Sampler(domain)
-    searched, scored = _samples(sampler, seed)
-    metric = metric_for(function, searched.points, weights, atol)
-    costs = _cost_model(checked_target(target), cost_model, progress).for_kernel(function)
-    recorder, parts = Recorder(function), Parts.of(function)
-    profile = recorder.profile(_profiled_points(sampler, searched, num_samples, seed))
-    sites = observe_sites([*parts.subgraphs, *parts.others], recorder, profile, searched, metric, seed)
-    options = Options(enable_rewrites, enable_pt, two_tier_step, guard, seed, progress)
+    if model not in ("measured", "poseidon"):
+        raise LabError(f"model= must be 'measured' or 'poseidon', not {model!r}.")
+    excluded = kept["exclude"] = operators(exclude)
+    options = Options(**{field.name: kept[field.name] for field in fields(Options)})
+    runs = inputs is not None or profile is None
+    kernel = launched(load(kernel) if isinstance(kernel, PathLike) else make_kernel(kernel), launch, runs)
+    domain = bind(kernel, inputs, where) if runs else without_inputs(kernel)
+    warn_of_pairs(domain)
+    function, count = domain.kernel.canonical, num_samples or _UPSTREAM_SAMPLES
+    attached = None if profile is None else _given_profile(profile, domain.kernel, loose_coverage)
+    scoring = searched = None
+    if runs:
+        sampler = Sampler(domain)
+        searched, scored = _samples(sampler, seed)
+        scoring = Scoring(scored, scored is searched, metric_for(function, searched.points, weights, atol))
+        recorder, imported = Recorder(function), kernel.imported
+        batches = _profiled_points(sampler, searched, num_samples, seed)
+        attached = attached or recorder.profile(batches, _site_symbol(kernel), imported and imported.launch)
+    assert attached
+    costs = _cost_model(checked_target(target), cost_model, progress)
+    costs, parts = (
+        costs.for_kernel(function) if model == "measured" else costs,
+        options.parts(function, attached),
+    )
+    if scoring and searched and model == "measured":
+        everything = [*parts.subgraphs, *parts.others]
+        sites = observe_sites(everything, recorder, attached, searched, scoring.metric, seed)
+    else:
+        sites = sites_from_ranges([*parts.subgraphs, *parts.others], attached, count)
     deadline = began + _SEARCH_SHARE * time_budget if time_budget else math.inf
-    proposal = propose(
-        parts, sites, Setting(domain, profile, costs, searched.points, excluded), options, deadline
-    )
-    for why, count in scored.skipped.items():
-        message = (
-            f"{count:,} points were {why}, beside the {scored.points.count:,} valid ones that are scored."
-        )
-        proposal.remarks.append(Remark("", "points", message))
-    pricer = Pricer(function, profile, costs, sites, parts.others)
-    bench = Bench(
-        domain, target, seed, weights, atol, metric, scored, scored is searched, parts, proposal, pricer
-    )
-    study = Study(bench, partial(_again, kept), progress)
+    setting = Setting(domain, attached, costs, searched.points if searched else None, excluded)
+    proposal = propose(parts, sites, setting, options, deadline)
+    pricer: Pricer | PoseidonPricer
+    if model == "poseidon":
+        pricer = PoseidonPricer(function, attached, costs, parts.subgraphs, count)
+        _keep_admitted(proposal, pricer, options)
+    else:
+        pricer = Pricer(function, attached, costs, sites, parts.others)
+    proposal.remarks.extend(_skipped_points(scoring.sample) if scoring else ())
+    bench = Bench(domain, target, options, weights, atol, scoring, parts, proposal, pricer)
+    study = Study(bench, partial(_again, kept))
     if cut_short := [remark for remark in proposal.remarks if remark.kind == "incomplete search"]:
         warnings.warn(f"{cut_short[0].message} The study holds what was found.", LabWarning, stacklevel=2)
     return study
 
 
 def _again(options: Mapping[str, Any], domain: Domain, inputs: Any, changed: Mapping[str, Any]) -> Study:
-    given = bind(domain.kernel, inputs, defaults=domain.given).given
-    return explore(domain.kernel, {**given, **changed}, where=domain.where, **options)
+    given = {**domain.given, **by_name(domain.kernel, inputs), **changed}
+    return explore(domain.kernel, given, where=domain.where, **options)
 
 
-def _check_numbers(**options: tuple[Any, int]) -> None:
-    for name, (value, least) in options.items():
-        if value is None and name == "num_samples":
-            continue
-        if not isinstance(value, numbers.Integral) or int(value) < least:
-            raise LabError(f"{name}= must be a whole number from {least} up, not {value!r}.")
+def _site_symbol(kernel: Kernel) -> str:
+    if not kernel.imported:
+        return function_name(kernel.name)
+    return kernel.imported.symbol + ANNOTATED * kernel.imported.annotated
 
 
-def _operators(names: Iterable[str]) -> frozenset[str]:
-    found = frozenset(operator_named(str(name), 2) for name in ([names] if isinstance(names, str) else names))
-    for name in sorted(found - {*OPERATORS, "if"}):
-        close = difflib.get_close_matches(name, list(OPERATORS), 1)
-        raise LabError(
-            f"exclude= names {name!r}, which is no operator." + (f" Is it {close[0]!r}?" if close else "")
+def _given_profile(given: Profile | str | PathLike[str], kernel: Kernel, loose_coverage: bool) -> Profile:
+    if not isinstance(given, Profile | str | PathLike):
+        raise LabError(f"profile= must be a file, a folder or a Profile, not a {type(given).__name__}.")
+    profile = given if isinstance(given, Profile) else read_profile(given, _site_symbol(kernel))
+    return attach(profile, kernel.canonical, loose_coverage)
+
+
+def _keep_admitted(proposal: Proposal, pricer: PoseidonPricer, options: Options) -> None:
+    verdicts = pricer.admitted(proposal.candidates, options.strict_mode)
+    proposal.candidates[:] = [verdict for verdict in verdicts if isinstance(verdict, Candidate)]
+    proposal.remarks.extend(verdict for verdict in verdicts if isinstance(verdict, Remark))
+    units = {candidate.unit for candidate in proposal.candidates}
+    for index in range(len(pricer.judges)) if options.strict_mode and options.enable_pt else ():
+        if f"PT{index}" not in units:
+            raise LabError(f"Subgraph {index} has no precision candidate, which strict_mode does not allow.")
+
+
+def _skipped_points(sample: Sample) -> Iterator[Remark]:
+    for why, count in sample.skipped.items():
+        message = (
+            f"{count:,} points were {why}, beside the {sample.points.count:,} valid ones that are scored."
         )
-    return found
+        yield Remark("", "points", message)
 
 
 def _cost_model(target: str, given: CostModel | str | PathLike[str] | None, progress: bool) -> CostModel:
     if isinstance(given, str | PathLike):
-        return read_cost_model(Path(given))
+        return read_cost_model(given)
     if given is None and target == "cuda":
         raise LabError(
             "target='cuda' needs cost_model=, a CSV of the GPU's prices in Poseidon's format. "

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Frontier(Sequence[Choice]):
-    """The choices that no other beats in both cost and measured error, cheapest first."""
+    """The choices that no other beats in both cost and error, cheapest first."""
 
     def __init__(self, choices: Sequence[Choice], baseline: Choice) -> None:
         self._choices, self._baseline = list(choices), baseline
@@ -32,7 +32,8 @@ class Frontier(Sequence[Choice]):
         """Time every point and the baseline on the study's target. Returns `to_frame()`, with the times."""
         choices = list(dict.fromkeys([self._baseline, *self._choices]))
         timings = time_programs(
-            [program(choice, None) for choice in choices], self._baseline._bench.sample.points
+            [program(choice, None) for choice in choices],
+            self._baseline._bench.needed_scoring().sample.points,
         )
         self._timings = dict(zip(choices, timings))
         return self.to_frame()
@@ -63,7 +64,8 @@ class Frontier(Sequence[Choice]):
         """A plotly figure of error against cost, with the baseline marked."""
         from poseidon_lab.views.plots import frontier_plot
 
-        return frontier_plot(self.to_frame(), self._row(self._baseline))
+        measured = self._baseline._bench.judges_by_runs
+        return frontier_plot(self.to_frame(), self._row(self._baseline), measured)
 
     def __repr__(self) -> str:
         return self.to_frame().to_string()

@@ -1,19 +1,22 @@
 """A study: everything that the lab found out about one kernel on one set of inputs."""
 
 import itertools
+import math
 import numbers
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.backends.points import KernelStopped
 from poseidon_lab.candidates.algebra.problem import Rewrite
 from poseidon_lab.candidates.rewrites import as_candidate
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import Remark, conflict
+from poseidon_lab.candidates.units import Compensation, Remark, conflict
 from poseidon_lab.errors import LabError, LabWarning
 from poseidon_lab.frontends.formula import formula
 from poseidon_lab.ir.expr import Expr
@@ -24,52 +27,75 @@ from poseidon_lab.progress import progress_bar
 from poseidon_lab.reference import metrics
 from poseidon_lab.reference.exact import exact_values
 from poseidon_lab.solve.frontier import pareto
+from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.shortlist import shortlist
-from poseidon_lab.study import tables
+from poseidon_lab.study import exporting, tables
 from poseidon_lab.study.bench import Bench, Rows
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.frontier import Frontier
-from poseidon_lab.upstream.pins import read_pins
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_NOTABLE_BITS = 2
+_OUT_OF_REACH = (
+    "Each search sees one expression and takes its operands as exact, so it cannot mend an error that "
+    "builds up across a loop, a branch or an array. A result that crosses zero may only need atol=."
+)
 
 
 class Study:
     """What `lab.explore` returns. In a notebook it shows as a widget."""
 
-    def __init__(self, bench: Bench, again: Callable[..., "Study"], progress: bool) -> None:
-        self._bench, self._again, self._progress = bench, again, progress
-        self.baseline = Choice(bench, ())
-        self._choices: dict[Rows, Choice] = {(): self.baseline}
-        bench.score(())
+    def __init__(self, bench: Bench, again: Callable[..., "Study"]) -> None:
+        self._bench, self._again = bench, again
+        self._choices: dict[Rows, Choice] = {}
+        self.baseline = self._choice(())
+        bench.considered.append(())
         self._solve()
+        if bench.judges_by_runs and (bits := self.most_accurate().bits) > _NOTABLE_BITS:
+            message = f"The most accurate choice is still {bits:.1f} bits off. {_OUT_OF_REACH}"
+            bench.proposal.remarks.append(Remark("", "remaining error", message))
+
+    def _choice(self, rows: Rows) -> Choice:
+        if self._bench.judges_by_runs:
+            self._bench.score(rows)
+        return self._choices.setdefault(rows, Choice(self._bench, rows))
 
     def _solve(self) -> None:
-        bench = self._bench
-        row_of = {candidate: row for row, candidate in enumerate(bench.proposal.candidates)}
-        wanted = (
-            tuple(sorted(map(row_of.__getitem__, picks))) for picks in shortlist(bench.pricer, list(row_of))
-        )
-        untried = [rows for rows in dict.fromkeys(wanted) if rows not in self._choices]
+        bench, pricer, candidates = self._bench, self._bench.pricer, self._bench.proposal.candidates
+        row_of = {candidate: row for row, candidate in enumerate(candidates)}
+        if isinstance(pricer, PoseidonPricer):
+            proposed = pricer.solutions(candidates)
+        else:
+            # Only a run can judge a compensated sum.
+            priced = [c for c in candidates if bench.scoring or not isinstance(c.change, Compensation)]
+            proposed = shortlist(pricer, priced)
+        wanted = (tuple(sorted(map(row_of.__getitem__, picks))) for picks in proposed)
+        untried = [rows for rows in dict.fromkeys(wanted) if rows not in bench.considered]
         try:
-            for rows in progress_bar(untried, "Scoring", self._progress, delay=1):
+            for rows in progress_bar(untried, "Scoring", bench.options.progress, delay=1):
                 try:
-                    bench.score(rows)
-                    self._choices[rows] = Choice(bench, rows)
+                    bench.considered.append(self._choice(rows).rows)
                 except KernelStopped as stop:
                     message = f"{tables.label(bench, rows)} was dropped: {stop}"
                     bench.proposal.remarks.append(Remark(bench.picks(rows)[0].unit, "dropped", message))
         except KeyboardInterrupt:
             bench.proposal.remarks.append(Remark("", "incomplete search", "Scoring was interrupted."))
         choices = self._ranked()
-        best = {choices[i] for i in pareto(np.arange(len(choices)), np.array([c.error for c in choices]))}
-        self.frontier = Frontier(
-            [c for c in choices if c in best or c == self.most_accurate()], self.baseline
-        )
+        front = pareto(np.arange(len(choices)), np.array([_error(choice) for choice in choices]))
+        best = {self.most_accurate(), *(choices[i] for i in front)}
+        self.frontier = Frontier([choice for choice in choices if choice in best], self.baseline)
 
-    def _ranked(self) -> list[Choice]:
-        return sorted(self._choices.values(), key=lambda c: (round(c.cost, 9), c.error, len(c.rows), c.rows))
+    def _ranked(self, exportable: bool = False) -> list[Choice]:
+        """Cheapest first. Of equal ones, a precision change needs no stand-in, so it comes first."""
+
+        def rank(choice: Choice) -> tuple[Any, ...]:
+            rewrites = sum(pick.kind != "precision" for pick in self._bench.picks(choice.rows))
+            return round(choice.cost, 9), _error(choice), rewrites, len(choice.rows), choice.rows
+
+        choices = (self._choices[rows] for rows in self._bench.considered)
+        return sorted((choice for choice in choices if choice.exportable or not exportable), key=rank)
 
     @property
     def kernel(self) -> Kernel:
@@ -78,6 +104,15 @@ class Study:
     @property
     def profile(self) -> Profile:
         return self._bench.pricer.profile
+
+    @property
+    def cost_model(self) -> CostModel:
+        return self._bench.pricer.costs
+
+    @property
+    def accesses(self) -> "pd.DataFrame":
+        """A row per load and store, with the buffers that it may touch."""
+        return tables.accesses(self.kernel)
 
     @property
     def subgraphs(self) -> "pd.DataFrame":
@@ -95,8 +130,11 @@ class Study:
         return tables.remarks(self._bench)
 
     def most_accurate(self) -> Choice:
-        """The choice with the least mean bits of error."""
-        return min(self._ranked(), key=lambda choice: choice.bits)
+        """The one with the least mean bits of error, or where a model judges, the least predicted error."""
+        if not self._bench.judges_by_runs:
+            return min(self._ranked(), key=_error)
+        # Where nothing helps, a cheaper choice that is just as hopeless is no answer.
+        return min(self._ranked(), key=lambda choice: (choice.bits, bool(choice.rows and choice.error == 1)))
 
     def pick(
         self,
@@ -104,30 +142,40 @@ class Study:
         tau: float | None = None,
         max_ulp: float | None = None,
         budget: float | None = None,
+        comp_cost_budget: float | None = None,
         exportable: bool = False,
         by: str = "predicted",
     ) -> Choice:
         """The cheapest choice within `tau` and `max_ulp`; with `budget` alone, the most accurate within it.
 
         `tau` is a mean relative error, and `max_ulp` the worst error seen. `budget` is a change in cost
-        as a share of the baseline's: -0.3 saves 30%. `by="measured"` goes by timings, not by the cost model.
+        as a share of the baseline's: -0.3 saves 30%. `comp_cost_budget` is upstream's: a change in cost over
+        the whole profile. `by="measured"` goes by timings, not by the cost model.
         """
-        targets = {"tau": tau, "max_ulp": max_ulp, "budget": budget}
+        targets = {"tau": tau, "max_ulp": max_ulp, "budget": budget, "comp_cost_budget": comp_cost_budget}
         given = {name: value for name, value in targets.items() if value is not None}
         if not given:
             raise LabError("pick needs a target: tau=, max_ulp= or budget=.")
         for name, value in given.items():
-            if not isinstance(value, numbers.Real) or not float(value) >= (-1 if name == "budget" else 0):
-                raise LabError(
-                    f"{name}= must be a number from {-1 if name == 'budget' else 0} up, not {value!r}."
-                )
+            least = {"budget": -1, "comp_cost_budget": -math.inf}.get(name, 0)
+            if not isinstance(value, numbers.Real) or not float(value) >= least:
+                raise LabError(f"{name}= must be a number from {least} up, not {value!r}.")
+        if max_ulp is not None:
+            self._bench.needed_scoring()
         if by not in ("predicted", "measured"):
             raise LabError(f"by= must be 'predicted' or 'measured', not {by!r}.")
-        choices = [choice for choice in self._ranked() if choice.exportable or not exportable]
+        choices = self._ranked(exportable)
         costs = (
             self._measured_costs(choices) if by == "measured" else {choice: choice.cost for choice in choices}
         )
-        figures = {c: {"tau": c.error, "max_ulp": c.max_ulp, "budget": round(costs[c] - 1, 9)} for c in costs}
+        whole = self._bench.baseline_cost * self.profile.calls
+        measures: dict[str, Callable[[Choice], float]] = {
+            "tau": _error,
+            "max_ulp": lambda choice: choice.max_ulp,
+            "budget": lambda choice: round(costs[choice] - 1, 9),
+            "comp_cost_budget": lambda choice: round((costs[choice] - 1) * whole, 3),
+        }
+        figures = {choice: {name: measures[name](choice) for name in given} for choice in costs}
         fitting = [c for c in costs if all(figures[c][name] <= value for name, value in given.items())]
         if not fitting:
             wanted = ", ".join(f"{name}={value:g}" for name, value in given.items())
@@ -135,12 +183,13 @@ class Study:
             raise LabError(
                 f"No {'exportable ' * exportable}choice meets {wanted}. The best reached is {reached}."
             )
-        return min(
-            fitting, key=lambda choice: choice.error if list(given) == ["budget"] else round(costs[choice], 9)
-        )
+        if tau is None and max_ulp is None:
+            return min(fitting, key=_error)
+        return min(fitting, key=lambda choice: round(costs[choice], 9))
 
     def _measured_costs(self, choices: list[Choice]) -> dict[Choice, float]:
         """For the baseline and those that are the best in some measure of error at their predicted cost."""
+        self._bench.needed_scoring()
         order = np.arange(len(choices))
         fronts = (
             pareto(order, np.array([getattr(c, name) for c in choices])) for name in ("error", "max_ulp")
@@ -149,9 +198,9 @@ class Study:
         return dict(zip(timed, 1 / Frontier(timed, self.baseline).measure()["measured_speedup"]))
 
     def apply(self, picks: Any) -> Choice:
-        """The choice for row numbers, a part of `candidates`, or a -poseidon-apply-rewrites string."""
+        """The choice for rows of `candidates`, a -poseidon-apply-rewrites string, or an export's folder."""
         bench = self._bench
-        rows = read_pins(picks, bench.proposal.candidates) if isinstance(picks, str) else _row_numbers(picks)
+        rows = exporting.rows_for(bench, picks) if isinstance(picks, str | PathLike) else _row_numbers(picks)
         for row in rows:
             if not isinstance(row, numbers.Integral) or not 0 <= int(row) < len(bench.proposal.candidates):
                 raise LabError(
@@ -161,8 +210,7 @@ class Study:
         for first, second in itertools.combinations(chosen, 2):
             if reason := conflict(*bench.picks((first, second))):
                 raise LabError(f"Rows {first} and {second} cannot be picked together: {reason}.")
-        bench.score(chosen)
-        return self._choices.get(chosen) or Choice(bench, chosen)
+        return self._choice(chosen)
 
     def add_rewrite(self, rewrite: Any, unit: str | None = None) -> Choice:
         """Price your own expression beside the rest, and return the choice that picks it alone.
@@ -183,7 +231,7 @@ class Study:
             as_candidate(site, bench.proposal.units[site][type_], own, type_, "user")
         )
         choice = self.apply(len(bench.proposal.candidates) - 1)
-        self._choices[choice.rows] = choice
+        bench.considered.append(choice.rows)
         self._solve()
         return choice
 
@@ -202,6 +250,7 @@ class Study:
         """The frontier and an error plot: picking a point compiles it."""
         from poseidon_lab.views.widget import Workbench
 
+        self._bench.needed_scoring()
         return Workbench(self)
 
     def __repr__(self) -> str:
@@ -210,7 +259,12 @@ class Study:
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        display(self.widget())  # type: ignore[no-untyped-call]
+        shown = [self.widget()] if self._bench.scoring else [self.frontier.plot(), self.frontier]
+        display(*shown)  # type: ignore[no-untyped-call]
+
+
+def _error(choice: Choice) -> float:
+    return choice._judged_error
 
 
 def _row_numbers(picks: Any) -> list[Any]:

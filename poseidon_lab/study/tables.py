@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from poseidon_lab.candidates.units import Compensation
 from poseidon_lab.ir.display import to_infix
+from poseidon_lab.ir.function import Value
+from poseidon_lab.ir.kernel import Access, Kernel
+from poseidon_lab.ir.naming import unique_names
+from poseidon_lab.profiling.profile import visits_per_call
 from poseidon_lab.solve.pricing import RELATIVE
 from poseidon_lab.study.bench import Bench, Rows
 
@@ -27,7 +30,8 @@ def subgraphs(bench: Bench) -> "pd.DataFrame":
     pricer, rows = bench.pricer, []
     costs = pricer.costs.given(instr.op for instr in pricer.function.instructions())
     for index, part in enumerate(bench.parts.subgraphs):
-        sites, location = pricer.sites[part], part.in_program_order[0].location
+        sites = [site for site in bench.proposal.units if site.subgraph is part]
+        location = part.in_program_order[0].location
         units = dict.fromkeys(unit for site in sites for unit in bench.proposal.units[site].values())
         rows.append(
             [
@@ -36,7 +40,7 @@ def subgraphs(bench: Bench) -> "pd.DataFrame":
                 len(part.operations),
                 ", ".join(part.names[value] for value in part.inputs),
                 ", ".join(part.names[value] for value in part.outputs),
-                sites[0].visits,
+                visits_per_call(pricer.profile, part.function.home[part.operations[0].value]),
                 pricer.part_cost(part, [], costs) / (bench.baseline_cost or 1),
                 min(1.0, pricer.part_error(part, [])[RELATIVE]),
                 ", ".join(to_infix(site.expr, part.type) for site in sites),
@@ -52,16 +56,16 @@ def subgraphs(bench: Bench) -> "pd.DataFrame":
 def candidates(bench: Bench, rows: Rows | None = None) -> "pd.DataFrame":
     """Each candidate alone. Deltas are predicted: in shares of the baseline's cost, and in relative error."""
     rows = tuple(range(len(bench.proposal.candidates))) if rows is None else rows
-    written, table = min(1.0, bench.pricer.error([])[RELATIVE]), []
+    written, table = bench.predicted_error(()), []
     for row, pick in zip(rows, bench.picks(rows)):
-        measured, predicted = bench.scores.get((row,)), min(1.0, bench.pricer.error([pick])[RELATIVE])
+        measured = bench.scores.get((row,))
         table.append(
             [
                 pick.unit,
                 pick.kind,
                 pick.name,
                 bench.relative_cost((row,)) - 1,
-                float("nan") if isinstance(pick.change, Compensation) else predicted - written,
+                bench.predicted_error((row,)) - written,
                 measured.relative if measured else float("nan"),
                 measured.bits if measured else float("nan"),
                 pick.item is not None,
@@ -78,3 +82,20 @@ def candidates(bench: Bench, rows: Rows | None = None) -> "pd.DataFrame":
 def remarks(bench: Bench) -> "pd.DataFrame":
     rows = ([r.unit, r.kind, r.location and r.location.line, r.message] for r in bench.proposal.remarks)
     return _frame(rows, "unit kind line message", "remark")
+
+
+def accesses(kernel: Kernel) -> "pd.DataFrame":
+    body, names = kernel.body, unique_names(kernel.body)
+    # Outside LLVM's IR, an access names its one buffer itself.
+    memory = ((i, i.args[0]) for i in body.instructions() if i.op in ("load", "store"))
+    own = (Access(i.op, (names[buffer],), i.location) for i, buffer in memory if isinstance(buffer, Value))
+    rows = (
+        [
+            access.kind,
+            "anything" if access.buffers is None else ", ".join(access.buffers),
+            access.location and access.location.line,
+            access.location.text if access.location else "",
+        ]
+        for access in (kernel.imported.accesses if kernel.imported else dict.fromkeys(own))
+    )
+    return _frame(rows, "kind may_touch line source", "access")

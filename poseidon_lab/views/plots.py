@@ -43,17 +43,25 @@ def _figure(title: str, x: Mapping[str, Any], y: Mapping[str, Any]) -> Any:
     return go.Figure(layout=layout)
 
 
-def profile_plot(frame: pd.DataFrame) -> Any:
-    figure = _figure(
-        "Sensitivity of each operation",
-        {"title": "slot"},
-        {"title": "sum of |adjoint * value|", "type": "log"},
-    )
+def profile_plot(frame: pd.DataFrame, show: str) -> Any:
+    if show not in ("sensitivity", "range"):
+        raise LabError(f"show= must be 'sensitivity' or 'range', not {show!r}.")
     texts = [
-        html.escape(f"{op} {name}, line {line}")
-        for op, name, line in zip(frame["op"], frame["name"], frame["line"])
+        html.escape(f"{row.op} {row.name}" + (f", line {row.line}" if pd.notna(row.line) else ""))
+        + f"<br>from {row.min:.3g} to {row.max:.3g}"
+        for row in frame.itertuples()
     ]
-    figure.add_bar(x=frame.index, y=np.minimum(frame["sum_sens"], 1e308), hovertext=texts, marker_color=BLUE)
+    if show == "range":
+        positions, axis = _axis("value", frame[["min", "max"]].to_numpy().ravel())
+        figure = _figure("Range of each operation's results", {"title": "slot"}, axis)
+        low, high = positions.reshape(-1, 2).T
+        bar = {"color": BLUE, "line": {"color": BLUE, "width": 1}}
+        figure.add_bar(x=frame.index, base=low, y=high - low, hovertext=texts, hoverinfo="text", marker=bar)
+    else:
+        axis = {"title": "sum of |adjoint * value|", "type": "log"}
+        figure = _figure("Sensitivity of each operation", {"title": "slot"}, axis)
+        heights = np.minimum(frame["sum_sens"], 1e308)
+        figure.add_bar(x=frame.index, y=heights, hovertext=texts, marker_color=BLUE)
     if len(frame) <= 24:
         figure.update_xaxes(
             tickvals=list(frame.index), ticktext=[f"{i} {op}" for i, op in frame["op"].items()]
@@ -61,26 +69,29 @@ def profile_plot(frame: pd.DataFrame) -> Any:
     return figure
 
 
-def frontier_plot(frame: pd.DataFrame, baseline: Mapping[str, Any]) -> Any:
+def frontier_plot(frame: pd.DataFrame, baseline: Mapping[str, Any], measured: bool = False) -> Any:
     """The first trace holds the frontier's points in order, and the second the baseline."""
     costs = [*frame["predicted_cost"], baseline["predicted_cost"]]
     x_axis = {
         "title": "predicted cost (baseline = 1)",
         "type": "log" if max(costs) > 20 * min(costs) > 0 else "linear",
     }
-    figure = _figure("Frontier", x_axis, {"title": "measured mean relative error", "type": "log"})
+    error = "measured_error" if measured else "predicted_error"
+    title = "measured mean relative error" if measured else "modelled error"
+    figure = _figure("Frontier", x_axis, {"title": title, "type": "log"})
     for name, rows, marker in [
         ("choices", frame, {"color": BLUE, "size": 10}),
         ("baseline", pd.DataFrame([baseline]), {"color": ORANGE, "size": 13, "symbol": "diamond"}),
     ]:
         texts = [
-            f"{row['picks'][:80]}<br>error {row['measured_error']:.2g}, {row['measured_bits']:.2f} bits"
+            f"{html.escape(row['picks'][:80])}<br>error {row[error]:.2g}"
+            + (f", {row['measured_bits']:.2f} bits" if measured else "")
             + (f"<br>{row['measured_ns']:.3g} ns per point" if "measured_ns" in row else "")
             for _, row in rows.iterrows()
         ]
         figure.add_scatter(
             x=rows["predicted_cost"].tolist(),
-            y=np.maximum(rows["measured_error"], _ERROR_FLOOR).tolist(),
+            y=np.maximum(rows[error], _ERROR_FLOOR).tolist(),
             name=name,
             mode="lines+markers" if len(rows) > 1 else "markers",
             line={"shape": "hv", "width": 1},

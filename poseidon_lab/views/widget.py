@@ -28,7 +28,7 @@ class Workbench(widgets.VBox):  # type: ignore[misc]
         self._choices = [*study.frontier, study.baseline]
         self.choice = study.most_accurate()
         # Where a study for the GPU has no device, its figures came from the CPU too.
-        self._target = "cpu" if self.choice.evidence == "emulated" else None
+        self._target = None if study._bench.on_device else "cpu"
         self._baseline = study.baseline.compare(target=self._target)
         self._frontier = go.FigureWidget(study.frontier.plot())
         ring = {"size": 20, "symbol": "circle-open", "color": plots.GREEN, "line": {"width": 3}}
@@ -97,7 +97,7 @@ class Workbench(widgets.VBox):  # type: ignore[misc]
         bits = comparison.summary().loc["bits"]
         lines = [
             f"Mean error {choice.bits:.2f} bits, relative {choice.error:.2g}, on {bits['points']:,} "
-            f"{choice.evidence} points on {comparison.device}.",
+            f"points on {comparison.device}. Evidence for the pick: {choice.evidence}.",
             f"Worst seen: {bits['worst_seen']:.1f} bits, at {bits['worst_input']}.",
             *(
                 f"{row.unit}: {textwrap.shorten(str(row.name), 200)}"

@@ -142,3 +142,17 @@ def test_a_region_across_erfc_is_a_unit_that_cannot_be_exported():
     study = explore(lambda x: (1 - math.erfc(x * x * 0.5)) * x, {"x": lab.log_uniform(1e-9, 1e-3)})
     best = study.most_accurate()
     assert (best.bits < 1, best.candidates.unit.tolist(), best.exportable) == (True, ["L0"], False)
+
+
+@pytest.mark.parametrize(
+    ("body", "inputs"),
+    [
+        ("math.exp(x * x) * math.erfc(x)", {"x": (0, 100)}),
+        ("math.cosh(x) / math.sinh(x + 1)", {"x": (0, 2000)}),
+        ("math.lgamma(x + 0.25) - math.lgamma(x)", {"x": lab.log_uniform(100, 1e12)}),
+        ("x * math.log(x / y) - x + y", {"x": (7, 7.01), "y": (7, 7.01)}),
+    ],
+)
+def test_tails_and_diagonals(body, inputs):
+    study = explore(f"def f({', '.join(inputs)}):\n    return {body}", inputs)
+    assert study.most_accurate().bits < 1 < 15 < study.baseline.bits

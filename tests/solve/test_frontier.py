@@ -92,7 +92,7 @@ def test_a_choice_that_makes_a_loop_endless_is_dropped_with_its_reason():
     def kernel(x):
         total = x
         while total < x + 1e-9:
-            total = (total + 1e-10) * 1.0
+            total = total + 5e-11 + 5e-11
         return total
 
     study = explore(kernel, {"x": (1, 2)}, enable_rewrites=False)

@@ -56,6 +56,7 @@ def test_what_upstream_cannot_express_raises(study):
         ("R2_0", "may mean any"),
     ],
 )
-def test_bad_strings(study, text, message):
+def test_bad_strings(text, message):
+    study = explore(kernel, {"x": lab.log_uniform(1e-9, 1), "y": lab.log_uniform(1, 1e9)})
     with pytest.raises(lab.LabError, match=message):
         study.apply(text)

@@ -53,6 +53,11 @@ class CPrinter(InfixPrinter):
         self.result_names = [naming.unused(f"result{i}", taken) for i in range(len(function.results))]
 
     @property
+    def pointer(self) -> str:
+        """Every access names its one array, so arrays that do not overlap are independent."""
+        return "*__restrict__ " if self.function.buffers else "*"
+
+    @property
     def returns_value(self) -> bool:
         return len(self.function.results) == 1
 
@@ -113,7 +118,9 @@ class CPrinter(InfixPrinter):
         names, params = self.variables.names, []
         for param in self.function.params:
             const = "const " * bool(param.rank and not param.written)
-            params.append(f"{const}{C_TYPES[param.type]} {'*' * bool(param.rank)}{names[param.value]}")
+            params.append(
+                f"{const}{C_TYPES[param.type]} {self.pointer * bool(param.rank)}{names[param.value]}"
+            )
             params += [f"long long {names[extent]}" for extent in param.shape]
         if not self.returns_value:
             params += [f"{C_TYPES[t]} *{name}" for t, name in zip(self.function.results, self.result_names)]
@@ -136,3 +143,23 @@ def c_source(function: Function, header: str) -> str:
     return (
         f"// {header}\n{note}\n#include <math.h>\n\n{CPrinter(passes.without_checks(function)).definition()}"
     )
+
+
+def marked_source(function: Function) -> str:
+    """The function, and beside it one of the same signature that has Poseidon optimize it."""
+    printer = CPrinter(passes.without_checks(function))
+    definition, params, name = printer.definition(), printer.parameters(), printer.name
+    result = C_TYPES[function.results[0]] if printer.returns_value else "void"
+    args = "".join(f", enzyme_const, {param.split()[-1].lstrip('*')}" for param in params)
+    lines = [
+        "#include <math.h>",
+        "",
+        "extern int enzyme_const;",
+        f"extern {result} __poseidon_fp_optimize(void *, ...);",
+        "",
+        definition,
+        f"{result} {name}_optimized({', '.join(params) or 'void'}) {{",
+        f"    {'return ' * printer.returns_value}__poseidon_fp_optimize((void *){name}{args});",
+        "}",
+    ]
+    return "\n".join([*lines, ""])

@@ -7,7 +7,7 @@ from poseidon_lab.backends.printers.c import C_TYPES, CPrinter
 from poseidon_lab.backends.printers.infix import ATOM, Text
 from poseidon_lab.backends.printers.structure import Assign, Return
 from poseidon_lab.ir import passes
-from poseidon_lab.ir.function import CHECKED, Function, Instr
+from poseidon_lab.ir.function import CHECKED, STRICT, Function, Instr
 
 ENTRY = "lab_kernel_points"
 # NVRTC has no <math.h>.
@@ -18,6 +18,7 @@ _PRELUDE = """#ifndef INFINITY
 #define NAN __int_as_float(0x7fc00000)
 #endif
 """
+_ROUNDED = ("add", "sub", "mul", "div", "sqrt")
 _WRAPS = {
     "iadd": ("+", "((a ^ r) & (b ^ r)) < 0"),
     "isub": ("-", "((a ^ b) & (a ^ r)) < 0"),
@@ -27,6 +28,12 @@ _WRAPS = {
 
 class _DevicePrinter(CPrinter):
     QUALIFIER = "__device__ "
+
+    def special(self, instr: Instr) -> Text | None:
+        if STRICT in instr.flags and instr.op in _ROUNDED:
+            # No compiler option fuses or approximates these intrinsics.
+            return f"__{C_TYPES[instr.value.type][0]}{instr.op}_rn({self.listed(instr.args)})", ATOM
+        return super().special(instr)
 
     def launcher(
         self, extra_params: list[str], before: list[str], extra_args: list[str], after: list[str]

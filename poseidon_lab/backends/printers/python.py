@@ -1,5 +1,6 @@
 """Python source. NumPy's scalars give IEEE 754 arithmetic, where Python's floats would raise."""
 
+import itertools
 import math
 from typing import ClassVar
 
@@ -94,5 +95,9 @@ def python_source(function: Function, header: str) -> str:
     ]
     if printer.routines:
         lines += [_LIBM_HELPER, "", *printer.routines.values(), "", ""]
-    params = ", ".join(printer.variables.names[param.value] for param in function.params)
+    optional = set(itertools.takewhile(lambda param: param.default is not None, reversed(function.params)))
+    params = ", ".join(
+        printer.variables.names[p.value] + f"={p.default!r}".replace("inf", "np.inf") * (p in optional)
+        for p in function.params
+    )
     return "\n".join([*lines, '@np.errstate(all="ignore")', f"def {printer.name}({params}):", *body, ""])

@@ -1,5 +1,6 @@
 """Where to expand an expression, and its series as expressions of more and more terms."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -18,7 +19,7 @@ from poseidon_lab.ir.expr import Expr, call, num, substitute, var, variables, wa
 from poseidon_lab.ir.types import F64, Array
 
 # Symbolic coefficients grow quickly, so series in one of several variables are shorter.
-_ORDER, _SYMBOLIC_ORDER = 30, 5
+_ORDER, _SYMBOLIC_ORDER, _DIAGONAL_ORDER = 30, 5, 12
 _TERMS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20)
 _NEWTON_STEPS = 8
 _STAND_IN = var("<stand-in>")
@@ -61,6 +62,17 @@ def inside(site: Expr, variable: Expr, columns: Mapping[str, Array]) -> Iterator
         yield from _truncations(site, variable, Fraction(centre), sign)[0]
 
 
+def on_diagonal(site: Expr, columns: Mapping[str, Array]) -> Iterator[tuple[Expr, str]]:
+    """Series in the relative gap of two variables that are close at the failing points in `columns`."""
+    with np.errstate(all="ignore"):
+        pairs = itertools.combinations(variables(site), 2)
+        close = [(a, b) for a, b in pairs if np.median(np.abs(columns[a] / columns[b] - 1)) < 1 / 4]
+    for a, b in (map(var, pair) for pair in close[:2]):
+        gap = var(f"(({a.value} - {b.value}) / {b.value})")
+        found, _ = _truncations(substitute(site, {a: b * (gap + 1)}), gap, Fraction(0), 1, _DIAGONAL_ORDER)
+        yield from ((substitute(series, {gap: (a - b) / b}), how) for series, how in found)
+
+
 def _zero_near(general: Expr, start: float) -> float | None:
     point = start
     with suppress(TooLarge, KeyError, OverflowError):
@@ -76,10 +88,10 @@ def _zero_near(general: Expr, start: float) -> float | None:
 
 
 def _truncations(
-    site: Expr, variable: Expr, centre: Fraction | None, sign: int
+    site: Expr, variable: Expr, centre: Fraction | None, sign: int, symbolic_order: int = _SYMBOLIC_ORDER
 ) -> tuple[list[tuple[Expr, str]], bool]:
     general = substitute(site, {variable: _STAND_IN})
-    order = _SYMBOLIC_ORDER if len(variables(general)) > 1 else _ORDER if not centre else _ORDER // 2
+    order = symbolic_order if len(variables(general)) > 1 else _ORDER if not centre else _ORDER // 2
     for length in (order, order // 2):
         with suppress(TooLarge):
             expansion = Expansion(_STAND_IN, centre, sign, length)

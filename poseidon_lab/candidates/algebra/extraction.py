@@ -142,7 +142,7 @@ class _Paths:
             scores[owner, group] = score[position, group]
             self.history.append(np.full((classes + 1, self.groups), -1, np.int32))
             self.history[-1][owner, group] = rows[position]
-            changed = (self.history[-1] >= 0).any(axis=1)
+            changed = self.history[-1].max(axis=1) >= 0
             reached = costs[nodes.children, 0].max(axis=1) < np.inf
             rows = np.flatnonzero(changed[nodes.children].any(axis=1) & reached)
 

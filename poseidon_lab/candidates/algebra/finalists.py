@@ -85,14 +85,16 @@ def shortlist(pool: Pool, entries: Iterable[Entry], count: int = _MAX_FINALISTS)
     """Cheapest first, each clearly better than all before it in bits, relative error or worst cases."""
     sample, fmt = slice(pool.sampled), pool.problem.type.format
 
+    def relative(values: Array) -> float:
+        return float(metrics.relative(values[sample], pool.exact[sample], fmt.smallest_normal).mean())
+
     def scores(entry: Entry) -> Array:
-        relative = metrics.relative(entry.values[sample], pool.exact[sample], fmt.smallest_normal).mean()
         bits, loss = entry.bits[sample].mean() + entry.bits.max() / 64, pool.mean_loss(entry)
         return np.array(
             [
                 math.log2(bits + 0.15) * 3,
                 math.log2(loss + 0.15) * 3,
-                math.log2(relative + fmt.unit_roundoff) / 3,
+                math.log2(relative(entry.values) + fmt.unit_roundoff) / 3,
             ]
         )
 
@@ -100,7 +102,9 @@ def shortlist(pool: Pool, entries: Iterable[Entry], count: int = _MAX_FINALISTS)
     written = metrics.bits(pool.written[sample], pool.exact[sample]).mean()
     for entry in sorted(entries, key=lambda entry: (round(entry.cost, 3), size(entry.rewrite.expr))):
         # With under three digits right, a rewrite is of no use unless the original is worse still.
-        if entry.bits[sample].mean() > max(fmt.precision - 10, written - 1):
+        if entry.bits[sample].mean() > fmt.precision - 10 and (
+            entry.bits[sample].mean() > written - 1 or relative(entry.values) > 0.9 * relative(pool.written)
+        ):
             continue
         own = scores(entry)
         if all((own < other - 1).any() for _, other in kept):

@@ -17,7 +17,7 @@ from poseidon_lab.candidates.algebra.extraction import extract
 from poseidon_lab.candidates.algebra.neatness import neatened
 from poseidon_lab.candidates.algebra.polynomials import Ring
 from poseidon_lab.candidates.algebra.pool import Entry, Pool
-from poseidon_lab.candidates.algebra.problem import Rewrite, take
+from poseidon_lab.candidates.algebra.problem import Rewrite, length, take
 from poseidon_lab.candidates.algebra.rules import SIGN_TESTS
 from poseidon_lab.candidates.algebra.scaling import as_arithmetic, rescaled
 from poseidon_lab.ir.display import to_infix
@@ -31,6 +31,7 @@ _FOCUS = 48
 _EXTRACTION_POINTS = 12
 _MAX_CURES_IN_A_ROW = 6
 _MAX_EXPANSIONS = 10
+_SMALL = 16
 
 
 def _some(rows: Array, count: int) -> Array:
@@ -68,6 +69,21 @@ def cure(pool: Pool, start: Entry, expansions: int) -> Iterator[Rewrite]:
                 if depth < _MAX_CURES_IN_A_ROW:
                     bits = (pool.entries.get(expr) or pool.measure(child)).bits[rows].mean()
                     heapq.heappush(queue, (bits + operations / 8 + depth, next(tiebreak), depth + 1, child))
+
+
+def cure_each(pool: Pool, start: Entry) -> Iterator[Rewrite]:
+    """Where several operations lose digits side by side, no single cure shows a gain. So all are cured."""
+    columns, ring = take(pool.columns, failing_rows(pool, start, _FOCUS)), Ring()
+    losing = culprits(start.rewrite.expr, columns, pool.type) if length(columns) else {}
+    cured, steps = {}, []
+    for node, at in losing.items() if len(losing) > 2 else ():
+        own = take(columns, at)
+        found = ((neatened(expr), how) for expr, how in cures(node, own, ring) if size(node) <= _SMALL)
+        if clean := [(expr, how) for expr, how in found if not culprits(expr, own, pool.type)]:
+            cured[node], how = min(clean, key=lambda cure: size(cure[0]))
+            steps.append(f"{how}: {to_infix(node)} becomes {to_infix(cured[node])}")
+    if len(cured) > 1:
+        yield start.rewrite.then(substitute(start.rewrite.expr, cured), *steps)
 
 
 def saturate(pool: Pool, start: Entry, max_nodes: int) -> Iterator[Rewrite]:
@@ -121,6 +137,8 @@ def expand_inside(pool: Pool, start: Entry) -> Iterator[Rewrite]:
     for variable in approximation.expansion_variables(root)[:2] if len(rows) else ():
         for series, how in approximation.inside(root, variable, take(pool.columns, rows)):
             yield start.rewrite.then(series, how, approximate=True)
+    for series, how in approximation.on_diagonal(root, take(pool.columns, rows)) if len(rows) else ():
+        yield start.rewrite.then(series, how, approximate=True)
 
 
 def harden(pool: Pool, start: Entry) -> Iterator[Rewrite]:

@@ -71,11 +71,11 @@ class Pool:
     def measure(self, rewrite: Rewrite) -> Entry:
         values = convert(self.values(rewrite.expr), self.problem.type)
         bits = metrics.bits(values, self.exact)
-        loss = (
-            bits
-            + np.maximum(bits - 2, 0) * np.minimum(bits, 16) / 2
-            + _NEW_FAILURE * (self.written_right & ~np.isfinite(values))
-        )
+        # Among results with no right digit none is better, and a plausible number is worse than a NaN.
+        fmt, finite = self.problem.type.format, np.isfinite(values)
+        counted = np.where(bits < fmt.precision - 1, bits, fmt.bits + (finite & ~np.isfinite(self.written)))
+        loss = counted + np.maximum(counted - 2, 0) * np.minimum(counted, 16) / 2
+        loss += _NEW_FAILURE * (self.written_right & ~finite)
         return Entry(
             rewrite, self._cost(rewrite.expr, self.type, self.known) / self.unit_cost, values, bits, loss
         )

@@ -3,6 +3,7 @@
 Scaling by a power of two is exact, so the digits are those of a format with an unbounded exponent.
 """
 
+import math
 from collections.abc import Container
 from dataclasses import dataclass
 from fractions import Fraction
@@ -16,6 +17,7 @@ _ZERO = num(0)
 # Near 0 these equal their operand, which may be too small to be a float.
 _LIKE_IDENTITY = ("sin", "tan", "asin", "atan", "sinh", "tanh", "asinh", "atanh", "expm1", "log1p")
 _MAX_POWER = 16
+_TAIL_TERMS = 7
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,23 @@ class _Scaler:
             result = _either(
                 call("gt", self.join(a), self.limit // 2), self.exponential(self.join(a)), result
             )
+        x = self.join(a)
+        if op in ("sinh", "cosh"):
+            large = self.exponential(call("fabs", x))
+            half = large.mantissa * (call("copysign", 0.5, x) if op == "sinh" else 0.5)
+            far = call("gt", call("fabs", x), self.limit // 2)
+            result = _either(far, _Scaled(half, large.exponent, None), result)
+        if op == "erfc":
+            result = _either(call("gt", x, math.isqrt(self.limit // 2)), self.erfc_tail(x), result)
         return result
+
+    def erfc_tail(self, x: Expr) -> _Scaled:
+        """By its asymptotic series, which is exact to the last digit long before erfc underflows."""
+        series, small, decay = num(1), num(Fraction(-1, 2)) / (x * x), self.exponential(-(x * x))
+        for odd in range(2 * _TAIL_TERMS - 1, 0, -2):
+            series = call("fma", series, small * odd, 1)
+        root_pi = fold(call("sqrt", Expr("PI")))
+        return _Scaled(decay.mantissa * series / (x * root_pi), decay.exponent, None)
 
     def exponential(self, x: Expr) -> _Scaled:
         log2 = fold_node(call("log", 2)).value

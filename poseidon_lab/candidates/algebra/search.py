@@ -104,6 +104,7 @@ class _Search:
             if number == 0:
                 self.done |= {(move, self.original.expr) for move in ("cure", "harden")}
                 self.offer(moves.cure(pool, original, effort.cures))
+                self.offer(moves.cure_each(pool, original))
                 if effort.seeds > 1:
                     self.done.add(("saturate", self.original.expr))
                     self.offer(moves.saturate(pool, original, effort.nodes))

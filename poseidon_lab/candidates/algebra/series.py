@@ -24,6 +24,9 @@ _FOR_LARGE_OPERANDS = {
     "atan": "(- (* (/ PI 2) (/ a (fabs a))) (atan (/ 1 a)))",
     "asinh": "(* (/ a (fabs a)) (log (+ (fabs a) (hypot a 1))))",
     "acosh": "(log (+ a (sqrt (- (* a a) 1))))",
+    # Stirling's series, for a > 0.
+    "lgamma": "(+ (+ (- (* (- a 1/2) (log a)) a) (/ (log (* 2 PI)) 2)) (/ (+ 1/12 (/ (+ -1/360 (/ (+ 1/1260 "
+    "(/ (+ -1/1680 (/ (+ 1/1188 (/ -691/360360 (* a a))) (* a a))) (* a a))) (* a a))) (* a a))) a))",
 }
 _INTEGRATED = ("expm1", "log1p", "asin", "acos", "atan", "asinh", "acosh", "atanh", "erf", "erfc")
 _PAIRED = {

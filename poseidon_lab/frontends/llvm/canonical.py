@@ -30,6 +30,7 @@ def transformed(source: str | bytes, origin: str, passes: Sequence[str], only: s
                 with llvm.parse_bitcode(source, context) as module:
                     source = str(module)
             # The passes run for this machine, which may know nothing of the module's processor.
+            source = re.sub(r"(?m)^(attributes .*) optnone\b", r"\1", source)
             module = llvm.parse_assembly(
                 re.sub(r'"(target-cpu|target-features|tune-cpu)"=', r'"their-\1"=', source), context
             )

@@ -123,7 +123,7 @@ class Module:
         records = re.findall(
             rf"#dbg_(?:value|declare)\([^,%]* (%{NAME}), (!\d+), !DIExpression\(\), (!\d+)", function.body
         )
-        own_last = sorted(reversed(records), key=lambda record: not self._field(record[2], "inlinedAt"))
+        own_last = sorted(records, key=lambda record: bool(self._field(record[2], "inlinedAt")))[::-1]
         return {
             value: name
             for value, node, _ in own_last

@@ -20,7 +20,8 @@ _SCALAR_SIZES = {
 _TYPE_START = re.compile(rf"({'|'.join(_SCALAR_SIZES)}|metadata|i\d+|[\[{{<]|%.*)")
 _VALUE_WORDS = {"true", "false", "null", "undef", "poison", "zeroinitializer", "splat", "asm"}
 CASTS = frozenset(
-    "trunc zext sext fptrunc fpext fptoui fptosi uitofp sitofp ptrtoint ptrtoaddr inttoptr bitcast addrspacecast".split()
+    "trunc zext sext fptrunc fpext fptoui fptosi uitofp sitofp".split()
+    + "ptrtoint ptrtoaddr inttoptr bitcast addrspacecast".split()
 )
 BINARY = frozenset(
     "add sub mul udiv sdiv urem srem shl lshr ashr and or xor fadd fsub fmul fdiv frem".split()
@@ -70,7 +71,7 @@ def scalar_type(name: str) -> LType:
 
 @dataclass(frozen=True, eq=False)
 class Typed:
-    """`value` is a name with its sigil, a number, None for zeros, a list of parts or a constant expression."""
+    """`value` is a name with its sigil, a number, None for zeros, a list of parts, or an expression."""
 
     type: LType
     value: Any
@@ -158,7 +159,7 @@ class Reader:
     def typed(self) -> Typed:
         type_ = self.type()
         if type_.name == "metadata":
-            return Typed(type_, self.accept("!") and self.take())
+            return Typed(type_, (self.accept("!"), self.take())[1])
         attributes = self.words()
         return Typed(type_, self.value(type_), attributes)
 

@@ -152,6 +152,8 @@ def binary(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:
             context.fail("a shift must be by a constant from 0 to 62")
         shifted = int_scalar(to_integer(context, left, "a shifted value"))
         return binary(context, "mul" if op == "lshift" else "floordiv", shifted, int_scalar(1 << bits))
+    if op == "xor" and kind > Kind.WHOLE:
+        context.fail("^ is exclusive or in Python. For a power write **; for integers annotate them with int")
     if op in ("and", "or", "xor") or (kind <= Kind.INT and op in _INTEGER):
         a, b = (to_integer(context, value, "an operand of & | ^") for value in (left, right))
         if isinstance(a, Const) and isinstance(b, Const) and b.value:

@@ -20,6 +20,7 @@ import numpy as np
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import Location
 from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.ir.strictness import strict
 from poseidon_lab.ir.types import F32, F64, I64, Type
 
 
@@ -192,6 +193,8 @@ def _snapshot(value: Any, callers: tuple[Any, ...]) -> Any:
         return tuple(_snapshot(item, callers) for item in value)
     if isinstance(value, dict):
         return {key: _snapshot(item, callers) for key, item in value.items() if isinstance(key, str | int)}
+    if value is strict:
+        return Builtin("lab", "strict")
     if isinstance(value, np.ufunc):
         return Builtin("numpy", value.__name__)
     name = getattr(value, "__name__", "")

@@ -25,7 +25,8 @@ from poseidon_lab.frontends.python.values import (
 )
 from poseidon_lab.ir.builder import named_constant
 from poseidon_lab.ir.expr import Expr
-from poseidon_lab.ir.function import Const, Operand
+from poseidon_lab.ir.function import STRICT, Const, Operand
+from poseidon_lab.ir.strictness import mark_strict
 from poseidon_lab.ir.types import BOOL, F32, F64
 
 # fmt: off
@@ -284,6 +285,8 @@ class Expressions(ABC):
 
     def call(self, node: ast.Call) -> Any:
         context, function = self.context, self.value(node.func)
+        if function == Builtin("lab", "strict"):
+            return self.strict(node)
         if isinstance(function, Builtin) and function.name in _REDUCTIONS and not node.keywords:
             if function.library == "numpy":
                 context.fail(f"numpy.{function.name} is not supported; use Python's own, or a loop")
@@ -296,6 +299,15 @@ class Expressions(ABC):
         if isinstance(function, Captured | Closure):
             return self.inline(function, args, keywords)
         context.fail(f"{ast.unparse(node.func)} is {describe(function)}, which cannot be called")
+
+    def strict(self, node: ast.Call) -> Any:
+        if len(node.args) != 1 or node.keywords:
+            self.context.fail("lab.strict takes one expression")
+        with self.builder.flagged(STRICT):
+            result = self.value(node.args[0])
+        parts = result if isinstance(result, tuple) else [result]
+        mark_strict(self.builder, (scalar(self.context, part).operand for part in parts))
+        return result
 
     def reduction(self, name: str, items: ast.expr, start: ast.expr | None = None) -> Any:
         context = self.context

@@ -69,6 +69,8 @@ def call(context: Context, function: Builtin, args: Sequence[Any], keywords: dic
     if function.library != "math" and (handled := _sequence_call(context, name, args)) is not None:
         return handled
     handler = _scalar_handler(context, function, len(args))
+    if name.endswith("_like"):
+        context.fail(f"{title} is not supported; use np.zeros(3), or take the array as a lab.output argument")
     if handler is None:
         context.fail(f"{title} with {len(args)} argument(s) is not supported in a kernel")
     return handler(*(scalar(context, arg) for arg in args))
