@@ -3,6 +3,7 @@
 python benchmarks/fpbench.py FOLDER [JOBS]
 """
 
+import math
 import sys
 import time
 import traceback
@@ -20,7 +21,8 @@ def explore(kernel):
         return lab.explore(kernel, progress=False)
     except lab.LabError as error:
         # Among all the floats of a box, those that meet a narrow :pre can be too rare to draw.
-        if "do not meet" not in str(error):
+        bounded = all(hi - lo < math.inf for lo, hi in kernel.precondition.bounds.values())
+        if "do not meet" not in str(error) or not bounded:
             raise
         return lab.explore(kernel, dict(kernel.precondition.bounds), progress=False)
 

@@ -2,6 +2,7 @@
 
 import sys
 
+from poseidon_lab import gallery, teach
 from poseidon_lab.backends.costs import CostModel, read_cost_model
 from poseidon_lab.errors import LabError, LabWarning
 from poseidon_lab.frontends.loading import kernel, load
@@ -15,7 +16,8 @@ from poseidon_lab.study.comparison import Comparison
 from poseidon_lab.study.explore import explore
 from poseidon_lab.study.frontier import Frontier
 from poseidon_lab.study.joint import JointChoice, JointStudy, explore_jointly
-from poseidon_lab.study.study import Study
+from poseidon_lab.study.study import Study, read_study
+from poseidon_lab.study.tracing import Trace
 from poseidon_lab.upstream.export import Export
 from poseidon_lab.upstream.profiles import read_profile
 from poseidon_lab.upstream.reports import Report, read_report
@@ -34,9 +36,11 @@ __all__ = [
     "Profile",
     "Report",
     "Study",
+    "Trace",
     "all_floats",
     "explore",
     "explore_jointly",
+    "gallery",
     "inout",
     "kernel",
     "load",
@@ -46,7 +50,9 @@ __all__ = [
     "read_cost_model",
     "read_profile",
     "read_report",
+    "read_study",
     "strict",
+    "teach",
     "uniform",
 ]
 

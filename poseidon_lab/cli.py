@@ -12,6 +12,7 @@ from typing import Any
 
 import poseidon_lab as lab
 from poseidon_lab.backends.printers import PRINTERS
+from poseidon_lab.inputs.tables import from_file
 from poseidon_lab.study import live_herbie
 from poseidon_lab.upstream.profiles import DIALECTS
 
@@ -36,6 +37,9 @@ def _parser() -> argparse.ArgumentParser:
         "one for each argument: x=0:1 (uniform), x=log:1e-9:1, x=all_floats:-1:1 or x=3; "
         "for an array, x[8]=0:1 or y[3,3]=output"
     ))  # fmt: skip
+    add("--data", metavar="FILE", help="a .csv, .tsv, .parquet, .npy or .npz file with the other inputs")
+    add("--save", metavar="FILE", help="write the study, for lab.read_study")
+    add("--report", metavar="HTML", help="write a page about the pick")
     add("--tau", type=float, help="pick the cheapest choice within this mean relative error")
     add("--max-ulp", type=float, help="pick the cheapest choice within this worst error seen")
     add(
@@ -99,6 +103,8 @@ def _input(text: str) -> tuple[str, Any]:
 
 def _explore(args: argparse.Namespace) -> str:
     kernel, inputs = lab.load(args.file, args.name, flags=args.flags), dict(map(_input, args.input))
+    if args.data:
+        inputs |= from_file(Path(args.data), [p for p in kernel.body.params if p.name not in inputs])
     needed = (p for p in kernel.body.params if p.default is None and not (p.written and p.extent))
     missing = [param for param in needed if param.name not in inputs]
     if missing and not (inputs or args.profile or kernel.precondition):
@@ -119,6 +125,10 @@ def _explore(args: argparse.Namespace) -> str:
         else study.most_accurate()
     )
     export = choice.export(args.export, args.dialect) if args.export else None
+    if args.save:
+        study.save(args.save)
+    if args.report:
+        study.report(args.report, choice)
     pins = export.apply_rewrites if export else choice.apply_rewrites if exportable else None
     source = choice.source(args.source) if args.source else None
     compared = study.compare(choice).reset_index()

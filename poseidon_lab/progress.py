@@ -1,15 +1,47 @@
-"""Progress bars, drawn as a widget in a notebook and as text on a terminal."""
+"""Progress: a bar in a notebook or on a terminal, or a watcher that may also cancel the work."""
 
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
+# Told what is being done and the share that is finished, or None if that has not changed.
+Watcher: TypeAlias = Callable[[tuple[str, float] | None], None]
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+class Cancelled(BaseException):
+    """A watcher raises this to end the work. Like an interrupt, it passes `except Exception`."""
+
+
+@contextmanager
+def watched(watcher: Watcher) -> Iterator[None]:
+    """Within this thread, `watcher` takes the place of the bars."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+def pulse(stage: tuple[str, float] | None = None) -> None:
+    if watcher := _watcher.get():
+        watcher(stage)
 
 
 def progress_bar(items: Sequence[T], title: str, show: bool, delay: float = 0.0) -> Iterable[T]:
     """The bar appears once the work has taken `delay` seconds, and goes when it is done."""
+    if _watcher.get():
+        return _pulsing(items, title)
     if not show:
         return items
     from tqdm.auto import tqdm
 
     return tqdm(items, desc=title, leave=False, delay=delay, disable=None)
+
+
+def _pulsing(items: Sequence[T], title: str) -> Iterator[T]:
+    for done, item in enumerate(items):
+        pulse((title, done / len(items)))
+        yield item

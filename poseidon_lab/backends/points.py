@@ -41,7 +41,7 @@ class Points:
         # Names in parentheses are the lab's own arguments, such as the profiler's tape.
         rows = {name: a[index % len(a)] for name, a in self.arrays.items() if not name.startswith("(")}
         return ", ".join(
-            f"{name}={row.tolist()!r}" if row.size <= 4 else f"{name}=<array of shape {row.shape}>"
+            f"{name}={row.tolist()!r}" if row.size <= 9 else f"{name}=<array of shape {row.shape}>"
             for name, row in rows.items()
         )
 

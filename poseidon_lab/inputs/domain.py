@@ -5,6 +5,8 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from poseidon_lab.backends.calling import as_argument
 from poseidon_lab.backends.points import Points
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.distributions import Distribution, InOut, Output, all_floats, uniform
+from poseidon_lab.inputs.tables import SUFFIXES, from_columns, from_file
 from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.kernel import ArgumentType, Kernel
 from poseidon_lab.ir.types import F32, I64, Array
@@ -97,10 +100,10 @@ class Domain:
 
     def __getstate__(self) -> dict[str, Any]:
         # A lambda cannot be pickled, and a finished study draws no more points.
-        return {**vars(self), "where": self.where and _lost_predicate}
+        return {**vars(self), "where": self.where and lost_predicate}
 
 
-def _lost_predicate() -> bool:
+def lost_predicate() -> bool:
     raise LabError("it was not stored with the study; pass where= again")
 
 
@@ -143,12 +146,14 @@ def without_inputs(kernel: Kernel) -> Domain:
 
 def by_name(kernel: Kernel, inputs: Any) -> dict[str, Any]:
     names = kernel.arguments
-    if hasattr(inputs, "columns"):  # A DataFrame may have columns to spare.
-        return {name: inputs[name] for name in names if name in inputs.columns}
+    if isinstance(inputs, str | PathLike):
+        return from_file(Path(inputs), kernel.body.params)
+    if hasattr(inputs, "columns"):
+        return from_columns(inputs, kernel.body.params)
     if inputs is not None and not isinstance(inputs, Mapping):
         raise LabError(
             f"The inputs must be a dict by argument name, such as {{{(*names, 'x')[0]!r}: (0, 1)}}, "
-            f"or a DataFrame; this is a {type(inputs).__name__}."
+            f"a DataFrame or a file; this is a {type(inputs).__name__}."
         )
     given = {str(name): spec for name, spec in (inputs or {}).items()}
     for name in given:
@@ -156,6 +161,10 @@ def by_name(kernel: Kernel, inputs: Any) -> dict[str, Any]:
             close = difflib.get_close_matches(name.lower(), [n for n in names if n not in given], 1, 0.4)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise LabError(f"{kernel.name} has no argument {name!r}; it takes ({', '.join(names)}).{hint}")
+    for param in kernel.body.params:
+        spec = given.get(param.name)
+        if isinstance(spec, PathLike) or (isinstance(spec, str) and spec.lower().endswith(SUFFIXES)):
+            given |= from_file(Path(spec), [replace(param, default=None, written=False)])
     return given
 
 

@@ -76,6 +76,8 @@ class Kernel:
     signature: Signature = field(default_factory=dict)
     python: Callable[..., Any] | None = None
     imported: Imported | None = None
+    # From a saved study: the canonical body that its candidates refer to, and the source's lines.
+    saved: tuple[Function, Mapping[tuple[str, int], str]] | None = None
 
     @cached_property
     def body(self) -> Function:
@@ -84,6 +86,8 @@ class Kernel:
 
     @cached_property
     def canonical(self) -> Function:
+        if self.saved:
+            return self.saved[0]
         return self.imported.canonical if self.imported else canonical.canonicalize(self.body)
 
     @property
@@ -112,7 +116,8 @@ class Kernel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The decorator took the function's name, so pickle could not find the function again.
-        return Kernel, (self.name, self.definition, self.precondition, self.signature, None, self.imported)
+        rest = self.precondition, self.signature, None, self.imported, self.saved
+        return Kernel, (self.name, self.definition, *rest)
 
     def __repr__(self) -> str:
         count = len(canonical.slots(self.canonical))

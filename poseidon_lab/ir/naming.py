@@ -6,7 +6,7 @@ import keyword
 import re
 from collections.abc import Container
 
-from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.ir.function import Const, Function, Value
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import I64
 
@@ -59,7 +59,8 @@ def unique_names(function: Function) -> dict[Value, str]:
         stem = function.names.get(value.id)
         source = function.definition.get(value)
         if stem is None and source and source.op in ("load", "cast") and source.args[0] in names:
-            suffix = "_i" if source.op == "load" else "_real" if source.args[0].type is I64 else ""
+            index = source.args[-1].value if isinstance(source.args[-1], Const) else "i"
+            suffix = f"_{index}" if source.op == "load" else "_real" if source.args[0].type is I64 else ""
             stem = names[source.args[0]] + suffix
         names[value] = unused(identifier(stem or f"t{value.id}"), taken)
         taken.add(names[value])

@@ -12,6 +12,7 @@ from poseidon_lab.backends.points import KernelStopped, Points, Stops, concatena
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.types import Array
+from poseidon_lab.progress import pulse
 from poseidon_lab.reference.exact import Exact, Reference, Status
 
 # What one point may spend on loops while a kernel is explored.
@@ -140,6 +141,7 @@ class Sampler:
         for batch in batches:
             start = 0
             while start < batch.count and not finished():
+                pulse()
                 size = min(size, (wanted or batch.count) - found)
                 points, before = (
                     self._ending(batch.take(slice(start, start + size)), skipped),

@@ -37,7 +37,7 @@ class PoseidonPricer:
         count: int,
     ) -> None:
         self.function, self.profile, self.costs = function, profile, costs
-        self.scale = total_sensitivity(profile)
+        self.count, self.scale = count, total_sensitivity(profile)
         if subgraphs and not 0 < self.scale < math.inf:
             raise LabError(
                 f"model='poseidon' divides by the sum of all sensitivities, which is {self.scale:g} here."

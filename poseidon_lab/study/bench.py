@@ -9,20 +9,25 @@ from typing import Any, TypeAlias
 from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.backends.cuda import CudaProgram, has_device
 from poseidon_lab.backends.points import Program
+from poseidon_lab.backends.targets import checked_target, compile_for
+from poseidon_lab.backends.timing import Timing, time_programs
 from poseidon_lab.candidates.proposal import Options, Parts, Proposal
 from poseidon_lab.candidates.units import Candidate, Compensation, applied
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain
-from poseidon_lab.ir.edits import Guards
-from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.edits import Guards, Replacement
+from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.progress import progress_bar
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.pricing import RELATIVE, Pricer
 from poseidon_lab.solve.scoring import Score, score
+from poseidon_lab.study.tracing import local_errors
 
 # Positions in the candidates' table, ascending.
 Rows: TypeAlias = tuple[int, ...]
+_KEPT_PROGRAMS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +52,15 @@ class Bench:
     proposal: Proposal
     pricer: Pricer | PoseidonPricer
     scores: dict[Rows, Score] = field(default_factory=dict)
+    # On the study's target, each with its speed-up over the baseline in the same run.
+    timings: dict[Rows, tuple[Timing, float]] = field(default_factory=dict)
     # The choices that `pick` chooses among.
     considered: list[Rows] = field(default_factory=list)
     # The rows that have been written as ordinals, which tells `apply` what R0_0 meant.
     exported: set[int] = field(default_factory=set)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "on_device"}
+        return {key: value for key, value in vars(self).items() if key not in ("on_device", "_programs")}
 
     @property
     def judges_by_runs(self) -> bool:
@@ -83,6 +90,35 @@ class Bench:
 
     def relative_cost(self, rows: Rows) -> float:
         return self.pricer.cost(self.picks(rows)) / self.baseline_cost if self.baseline_cost else 1.0
+
+    @cached_property
+    def local_errors(self) -> dict[Value, float]:
+        return local_errors(self.pricer.function, self.scoring.sample.points) if self.scoring else {}
+
+    @cached_property
+    def _programs(self) -> dict[tuple[Rows, str, bool], Program]:
+        return {}
+
+    def program(self, rows: Rows, target: str | None = None, guard: bool = True) -> Program:
+        key = rows, checked_target(target or self.target), guard
+        if not (program := self._programs.pop(key, None)):
+            guarded = any(isinstance(p.change, Replacement) and p.change.guard for p in self.picks(rows))
+            speculate = guard and guarded and key[1] == "cpu" and self.pricer.costs.without_calls
+            hopeful = self.function(rows, "expect") if speculate else None
+            program = compile_for(key[1], self.function(rows, "branch" if guard else "off"), hopeful)
+        self._programs[key] = program
+        if len(self._programs) > _KEPT_PROGRAMS:
+            del self._programs[next(iter(self._programs))]
+        return program
+
+    def measure(self, wanted: Iterable[Rows], target: str | None = None) -> dict[Rows, tuple[Timing, float]]:
+        """Time these in turns with the baseline."""
+        listed, points = list(dict.fromkeys([(), *wanted])), self.needed_scoring().sample.points
+        programs = [self.program(rows, target) for rows in progress_bar(listed, "Compiling", False)]
+        timings = time_programs(programs, points)
+        found = {rows: (own, timings[0].median / own.median) for rows, own in zip(listed, timings)}
+        self.timings |= found if target in (None, self.target) else {}
+        return found
 
     def predicted_error(self, rows: Rows) -> float:
         picks = self.picks(rows)

@@ -1,7 +1,7 @@
 """A choice: one set of candidates, applied to the kernel."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -12,16 +12,13 @@ import numpy as np
 
 from poseidon_lab.backends import printers
 from poseidon_lab.backends.calling import CompiledKernel
-from poseidon_lab.backends.points import Program
-from poseidon_lab.backends.targets import checked_target, compile_for
-from poseidon_lab.backends.timing import Timing, time_programs
-from poseidon_lab.inputs.domain import bind
-from poseidon_lab.ir.edits import Replacement
+from poseidon_lab.backends.timing import Timing
+from poseidon_lab.inputs.domain import Domain, bind
 from poseidon_lab.reference.metrics import metric_for
 from poseidon_lab.reference.sampling import Sampler
-from poseidon_lab.study import exporting, tables
+from poseidon_lab.study import exporting, tables, tracing
 from poseidon_lab.study.bench import Bench, Rows
-from poseidon_lab.study.comparison import Comparison, compare
+from poseidon_lab.study.comparison import Comparison, bits_per_point, compare
 from poseidon_lab.upstream.export import Export
 from poseidon_lab.upstream.pins import warn_of_conditions
 
@@ -105,7 +102,7 @@ class Choice:
 
     def jit(self, target: str | None = None, *, guard: bool = True) -> Callable[..., Any]:
         """Compile for "cpu" or "cuda". With `guard=False`, a rewrite also runs outside its range."""
-        return CompiledKernel(program(self, target, guard), self._bench.domain.output_shapes)
+        return CompiledKernel(self._bench.program(self.rows, target, guard), self._bench.domain.output_shapes)
 
     def source(self, language: str, *, guard: bool = True) -> str:
         """Self-contained "python", "c", "cuda", "fpcore" or "llvm" for one call of the kernel."""
@@ -125,26 +122,42 @@ class Choice:
         bench = self._bench
         if inputs is None:
             scoring = bench.needed_scoring()
-            return compare(program(self, target), bench.domain, scoring.sample, scoring.metric)
-        # The user's own points are compared whatever the kernel's precondition says of them.
-        kernel = replace(bench.domain.kernel, precondition=None, definition=bench.domain.kernel.body)
-        sources = bench.domain.sources
-        kept = {name: spec for name, spec in bench.domain.given.items() if not _is_data(sources[name])}
-        domain = bind(kernel, inputs, adapt=False, defaults=kept)
+            return compare(bench.program(self.rows, target), bench.domain, scoring.sample, scoring.metric)
+        domain = self._bound(inputs)
         sampler, rng = Sampler(domain), np.random.default_rng([bench.options.seed, 3])
         sample = (
             sampler.from_points(domain.draw(rng, 0)) if domain.rows else sampler.draw(rng, _COMPARED_POINTS)
         )
-        metric = metric_for(kernel.body, sample.points, bench.weights, bench.atol)
-        return compare(program(self, target), domain, sample, metric)
+        metric = metric_for(domain.kernel.body, sample.points, bench.weights, bench.atol)
+        return compare(bench.program(self.rows, target), domain, sample, metric)
 
     def time(self, target: str | None = None) -> Timing:
         """Measured nanoseconds per point: `.median`, `.spread` and `.device`."""
-        return time_programs([program(self, target)], self._bench.needed_scoring().sample.points)[0]
+        return self._bench.measure([self.rows], target)[self.rows][0]
 
-    @cached_property
-    def _programs(self) -> dict[tuple[str, bool], Program]:
-        return {}
+    def trace(self, point: Any = None) -> tracing.Trace:
+        """The computed and exact value at each operation, as on the CPU.
+
+        `point` is a dict of arguments, or a point's number in `compare()`. By default it is the worst one.
+        """
+        function = self._bench.function(self.rows)
+        if isinstance(point, Mapping):
+            drawn = self._bound(point).draw(np.random.default_rng(self._bench.options.seed), 1)
+            return tracing.trace(function, drawn, 0)
+        index = bits_per_point(self.compare(target="cpu")).argmax() if point is None else point
+        return tracing.trace(function, self._bench.needed_scoring().sample.points, index)
+
+    @property
+    def operations(self) -> "pd.DataFrame":
+        """A row per operation as written: its sensitivity, its local error, and what this choice makes of it."""
+        return tables.operations(self._bench, self.rows)
+
+    def _bound(self, inputs: Any) -> Domain:
+        domain = self._bench.domain
+        # The user's own points are taken whatever the kernel's precondition says of them.
+        kernel = replace(domain.kernel, precondition=None, definition=domain.kernel.body)
+        kept = {name: spec for name, spec in domain.given.items() if not _is_data(domain.sources[name])}
+        return bind(kernel, inputs, adapt=False, defaults=kept)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Choice, (self._bench, self.rows)
@@ -164,16 +177,3 @@ class Choice:
 
 def _is_data(source: Any) -> bool:
     return isinstance(source, np.ndarray) and len(source) > 1
-
-
-def program(choice: Choice, target: str | None, guard: bool = True) -> Program:
-    bench, rows = choice._bench, choice.rows
-    key = checked_target(target or bench.target), guard
-    if key not in choice._programs:
-        guarded = any(isinstance(p.change, Replacement) and p.change.guard for p in bench.picks(rows))
-        speculate = guard and guarded and key[0] == "cpu" and bench.pricer.costs.without_calls
-        function = bench.function(rows, "branch" if guard else "off")
-        choice._programs[key] = compile_for(
-            key[0], function, bench.function(rows, "expect") if speculate else None
-        )
-    return choice._programs[key]

@@ -19,6 +19,8 @@ from poseidon_lab.solve.scoring import run
 if TYPE_CHECKING:
     import pandas as pd
 
+_MAX_ELEMENTS = 16
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
@@ -85,11 +87,11 @@ class Comparison:
             }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("measure")
 
-    def plot(self, x: str | None = None) -> Any:
-        """A plotly figure of the bits of error against the input named `x`."""
-        from poseidon_lab.views.plots import error_plot
+    def plot(self, x: str | None = None, y: str | None = None) -> Any:
+        """A plotly figure of the bits of error against the input `x`, or a heat map over `x` and `y`."""
+        from poseidon_lab.views.plots import error_map, error_plot
 
-        return error_plot({"this choice": self}, x)
+        return error_map({"this choice": self}, x, y) if x and y else error_plot({"this choice": self}, x)
 
     def __repr__(self) -> str:
         bits = bits_per_point(self)
@@ -108,8 +110,13 @@ def compare(program: Program, domain: Domain, sample: Sample, metric: Metric) ->
 
 
 def scalar_inputs(comparison: Comparison) -> dict[str, Array]:
-    points = comparison._sample.points
-    return {name: points.column(name) for name, array in points.arrays.items() if array.ndim == 1}
+    """The elements of a small array count as scalars too."""
+    points, found = comparison._sample.points, {}
+    for name in (name for name in points.arrays if name not in comparison._domain.output_shapes):
+        column = points.column(name)
+        for index in np.ndindex(column.shape[1:]) if column[0].size <= _MAX_ELEMENTS else ():
+            found[name + f"[{', '.join(map(str, index))}]" * bool(index)] = column[:, *index]
+    return found
 
 
 def bits_per_point(comparison: Comparison) -> Array:

@@ -4,9 +4,8 @@ import math
 import numbers
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
-from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -23,7 +22,7 @@ from poseidon_lab.candidates.units import Candidate, Remark
 from poseidon_lab.errors import LabError, LabWarning
 from poseidon_lab.frontends.loading import kernel as make_kernel
 from poseidon_lab.frontends.loading import load
-from poseidon_lab.inputs.domain import Domain, bind, by_name, without_inputs
+from poseidon_lab.inputs.domain import bind, without_inputs
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.naming import function_name
 from poseidon_lab.profiling.profile import Profile, attach
@@ -55,7 +54,7 @@ def explore(
     profile: Profile | str | PathLike[str] | None = None,
     model: str = "measured",
     seed: int = 0,
-    weights: Iterable[float] | None = None,
+    weights: Sequence[float] | None = None,
     atol: float | None = None,
     where: Callable[..., Any] | None = None,
     launch: Any = None,
@@ -76,7 +75,7 @@ def explore(
     """Profile a kernel on its inputs, search for alternatives, and find the frontier.
 
     `inputs` maps each argument's name to a range `(lo, hi)`, a distribution, a constant or data; or it is
-    a DataFrame. `where` is a predicate on them. `weights` has one entry per result, and `atol` is the
+    a DataFrame or a file. `where` is a predicate on them. `weights` has one entry per result, and `atol` is the
     size below which a result's error counts as absolute. `num_samples` is how many points are profiled.
     `time_budget` is in seconds. Rewrites use no operator in `exclude`. With `guard=False`, a rewrite
     that holds only on the inputs' range is used outside it too.
@@ -84,7 +83,7 @@ def explore(
     `profile` is one that Poseidon recorded; with it, `inputs` may be left out. `model="poseidon"` prices and
     picks as Poseidon does. `launch` is a CUDA kernel's (grid, block). The rest are Poseidon's flags.
     """
-    kept = {name: value for name, value in locals().items() if name not in ("kernel", "inputs", "where")}
+    kept = dict(locals())
     began = time.monotonic()
     check_counts(seed=(seed, 0), two_tier_step=(two_tier_step, 1))
     check_counts(min_uses_split=(min_uses_split, 1), min_ops_split=(min_ops_split, 1))
@@ -93,7 +92,7 @@ def explore(
         raise LabError(f"time_budget= must be a number of seconds above 0, not {time_budget!r}.")
     if model not in ("measured", "poseidon"):
         raise LabError(f"model= must be 'measured' or 'poseidon', not {model!r}.")
-    excluded = kept["exclude"] = operators(exclude)
+    excluded, weights = operators(exclude), None if weights is None else np.ravel(weights).tolist()
     options = Options(**{field.name: kept[field.name] for field in fields(Options)})
     runs = inputs is not None or profile is None
     kernel = launched(load(kernel) if isinstance(kernel, PathLike) else make_kernel(kernel), launch, runs)
@@ -131,15 +130,11 @@ def explore(
         pricer = Pricer(function, attached, costs, sites, parts.others)
     proposal.remarks.extend(_skipped_points(scoring.sample) if scoring else ())
     bench = Bench(domain, target, options, weights, atol, scoring, parts, proposal, pricer)
-    study = Study(bench, partial(_again, kept))
+    settings = {name: kept[name] for name in ("num_samples", "loose_coverage", "time_budget")}
+    study = Study(bench, settings | {"exclude": sorted(excluded), "profile": profile is not None})
     if cut_short := [remark for remark in proposal.remarks if remark.kind == "incomplete search"]:
         warnings.warn(f"{cut_short[0].message} The study holds what was found.", LabWarning, stacklevel=2)
     return study
-
-
-def _again(options: Mapping[str, Any], domain: Domain, inputs: Any, changed: Mapping[str, Any]) -> Study:
-    given = {**domain.given, **by_name(domain.kernel, inputs), **changed}
-    return explore(domain.kernel, given, where=domain.where, **options)
 
 
 def _site_symbol(kernel: Kernel) -> str:

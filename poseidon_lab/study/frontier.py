@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from poseidon_lab.backends.timing import Timing, time_programs
 from poseidon_lab.study import tables
-from poseidon_lab.study.choice import Choice, program
+from poseidon_lab.study.choice import Choice
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,7 +15,6 @@ class Frontier(Sequence[Choice]):
 
     def __init__(self, choices: Sequence[Choice], baseline: Choice) -> None:
         self._choices, self._baseline = list(choices), baseline
-        self._timings: dict[Choice, Timing] = {}
 
     @overload
     def __getitem__(self, index: int) -> Choice: ...
@@ -30,12 +28,7 @@ class Frontier(Sequence[Choice]):
 
     def measure(self) -> "pd.DataFrame":
         """Time every point and the baseline on the study's target. Returns `to_frame()`, with the times."""
-        choices = list(dict.fromkeys([self._baseline, *self._choices]))
-        timings = time_programs(
-            [program(choice, None) for choice in choices],
-            self._baseline._bench.needed_scoring().sample.points,
-        )
-        self._timings = dict(zip(choices, timings))
+        self._baseline._bench.measure(choice.rows for choice in self._choices)
         return self.to_frame()
 
     def to_frame(self) -> "pd.DataFrame":
@@ -55,8 +48,8 @@ class Frontier(Sequence[Choice]):
             "exportable": choice.exportable,
             "evidence": choice.evidence,
         }
-        if timing := self._timings.get(choice):
-            speedup = self._timings[self._baseline].median / timing.median
+        if timed := choice._bench.timings.get(choice.rows):
+            timing, speedup = timed
             row |= {"measured_ns": timing.median, "spread_ns": timing.spread, "measured_speedup": speedup}
         return row
 

@@ -4,35 +4,33 @@ import itertools
 import math
 import numbers
 import warnings
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.backends.points import KernelStopped
-from poseidon_lab.candidates.algebra.problem import Rewrite
-from poseidon_lab.candidates.rewrites import as_candidate
-from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Compensation, Remark, conflict
 from poseidon_lab.errors import LabError, LabWarning
-from poseidon_lab.frontends.formula import formula
-from poseidon_lab.ir.expr import Expr
+from poseidon_lab.files import write_text
+from poseidon_lab.inputs.domain import by_name
 from poseidon_lab.ir.kernel import Kernel
-from poseidon_lab.ir.types import Type
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.progress import progress_bar
-from poseidon_lab.reference import metrics
-from poseidon_lab.reference.exact import exact_values
 from poseidon_lab.solve.frontier import pareto
 from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.shortlist import shortlist
 from poseidon_lab.study import exporting, tables
+from poseidon_lab.study.archive import MALFORMED, damaged, read_archive, write_archive
 from poseidon_lab.study.bench import Bench, Rows
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.frontier import Frontier
+from poseidon_lab.study.own_rewrites import own_candidate
+from poseidon_lab.study.storage import read_bench, write_bench
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,10 +45,15 @@ _OUT_OF_REACH = (
 class Study:
     """What `lab.explore` returns. In a notebook it shows as a widget."""
 
-    def __init__(self, bench: Bench, again: Callable[..., "Study"]) -> None:
-        self._bench, self._again = bench, again
+    def __init__(self, bench: Bench, settings: Mapping[str, Any], picks: Iterable[Rows] = ()) -> None:
+        """`settings` are the options of `explore` that the bench does not hold."""
+        self._bench, self._settings = bench, settings
         self._choices: dict[Rows, Choice] = {}
+        self._picks = list(picks)
         self.baseline = self._choice(())
+        if bench.considered:  # It was saved.
+            self._find_frontier()
+            return
         bench.considered.append(())
         self._solve()
         if bench.judges_by_runs and (bits := self.most_accurate().bits) > _NOTABLE_BITS:
@@ -82,6 +85,9 @@ class Study:
                     bench.proposal.remarks.append(Remark(bench.picks(rows)[0].unit, "dropped", message))
         except KeyboardInterrupt:
             bench.proposal.remarks.append(Remark("", "incomplete search", "Scoring was interrupted."))
+        self._find_frontier()
+
+    def _find_frontier(self) -> None:
         choices = self._ranked()
         front = pareto(np.arange(len(choices)), np.array([_error(choice) for choice in choices]))
         best = {self.most_accurate(), *(choices[i] for i in front)}
@@ -94,8 +100,17 @@ class Study:
             rewrites = sum(pick.kind != "precision" for pick in self._bench.picks(choice.rows))
             return round(choice.cost, 9), _error(choice), rewrites, len(choice.rows), choice.rows
 
-        choices = (self._choices[rows] for rows in self._bench.considered)
+        choices = map(self._choice, self._bench.considered)
         return sorted((choice for choice in choices if choice.exportable or not exportable), key=rank)
+
+    def _picked(self, choice: Choice) -> Choice:
+        self._picks = [*(rows for rows in self._picks if rows != choice.rows), choice.rows]
+        return choice
+
+    @property
+    def picks(self) -> list[Choice]:
+        """What `pick`, `apply`, `add_rewrite` and the widget have returned, the latest last."""
+        return list(map(self._choice, self._picks))
 
     @property
     def kernel(self) -> Kernel:
@@ -184,8 +199,8 @@ class Study:
                 f"No {'exportable ' * exportable}choice meets {wanted}. The best reached is {reached}."
             )
         if tau is None and max_ulp is None:
-            return min(fitting, key=_error)
-        return min(fitting, key=lambda choice: round(costs[choice], 9))
+            return self._picked(min(fitting, key=_error))
+        return self._picked(min(fitting, key=lambda choice: round(costs[choice], 9)))
 
     def _measured_costs(self, choices: list[Choice]) -> dict[Choice, float]:
         """For the baseline and those that are the best in some measure of error at their predicted cost."""
@@ -210,7 +225,7 @@ class Study:
         for first, second in itertools.combinations(chosen, 2):
             if reason := conflict(*bench.picks((first, second))):
                 raise LabError(f"Rows {first} and {second} cannot be picked together: {reason}.")
-        return self._choice(chosen)
+        return self._picked(self._choice(chosen))
 
     def add_rewrite(self, rewrite: Any, unit: str | None = None) -> Choice:
         """Price your own expression beside the rest, and return the choice that picks it alone.
@@ -219,17 +234,10 @@ class Study:
         an FPCore, over the inputs that `subgraphs` lists. `unit` says what it replaces.
         """
         bench = self._bench
-        site, type_, expr = _place(bench, rewrite, unit)
-        if (wrong := _differing_rows(site, expr)).size:
-            point = ", ".join(f"{name}={column[wrong[0]].item()!r}" for name, column in site.columns.items())
-            message = (
-                f"This is not the same real function: it differs at {wrong.size} of {len(site.exact)} points"
-            )
-            warnings.warn(f"{message}, such as {point}.", LabWarning, stacklevel=2)
-        own = Rewrite(expr, ("given by the user",))
-        bench.proposal.candidates.append(
-            as_candidate(site, bench.proposal.units[site][type_], own, type_, "user")
-        )
+        candidate, warning = own_candidate(bench, rewrite, unit)
+        if warning:
+            warnings.warn(warning, LabWarning, stacklevel=2)
+        bench.proposal.candidates.append(candidate)
         choice = self.apply(len(bench.proposal.candidates) - 1)
         bench.considered.append(choice.rows)
         self._solve()
@@ -244,10 +252,36 @@ class Study:
 
     def with_inputs(self, inputs: Any = None, **changed: Any) -> "Study":
         """A new study with the same options. Arguments that are not named keep their inputs."""
-        return self._again(self._bench.domain, inputs, changed)
+        from poseidon_lab.study.explore import explore
+
+        bench, domain = self._bench, self._bench.domain
+        given = {**domain.given, **by_name(domain.kernel, inputs), **changed}
+        options: dict[str, Any] = asdict(bench.options) | {
+            "target": bench.target,
+            "weights": bench.weights,
+            "atol": bench.atol,
+        }
+        options |= {**self._settings, "where": domain.where, "cost_model": self.cost_model}
+        options["profile"] = self.profile if options["profile"] else None
+        return explore(domain.kernel, given, **options)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one file, which `lab.read_study` opens without searching again."""
+        write_archive(
+            Path(path), write_bench(self._bench) | {"settings": self._settings, "picks": self._picks}
+        )
+
+    def report(self, path: str | PathLike[str], choice: Choice | None = None) -> None:
+        """Write one self-contained HTML page about `choice`: by default the latest pick, or the most accurate."""
+        from poseidon_lab.views.report import page
+
+        write_text(Path(path), page(self, choice or self._current()))
+
+    def _current(self) -> Choice:
+        return self._choice(self._picks[-1]) if self._picks else self.most_accurate()
 
     def widget(self) -> Any:
-        """The frontier and an error plot: picking a point compiles it."""
+        """The workbench. Picking a point compiles it, and shows its error and its time."""
         from poseidon_lab.views.widget import Workbench
 
         self._bench.needed_scoring()
@@ -257,10 +291,18 @@ class Study:
         return f"Study of {self.kernel.name} for {self._bench.domain}\n{self.frontier!r}"
 
     def _ipython_display_(self) -> None:
-        from IPython.display import display
+        from poseidon_lab.views.widget import show
 
-        shown = [self.widget()] if self._bench.scoring else [self.frontier.plot(), self.frontier]
-        display(*shown)  # type: ignore[no-untyped-call]
+        show(self, self.widget() if self._bench.scoring else None)
+
+
+def read_study(path: str | PathLike[str]) -> Study:
+    """Open what `study.save` wrote."""
+    data = read_archive(Path(path))
+    try:
+        return Study(read_bench(data), data["settings"], map(tuple, data["picks"]))
+    except MALFORMED as error:
+        raise damaged(Path(path), error) from None
 
 
 def _error(choice: Choice) -> float:
@@ -273,32 +315,3 @@ def _row_numbers(picks: Any) -> list[Any]:
     if hasattr(picks, "dtype") and hasattr(picks, "name") and "unit" in getattr(picks, "index", ()):
         return [picks.name]
     return list(picks) if isinstance(picks, Iterable) else [picks]
-
-
-def _differing_rows(site: Site, expr: Expr) -> Any:
-    return np.flatnonzero(metrics.ulps(exact_values(expr, site.columns, site.output.type), site.exact) > 1)
-
-
-def _place(bench: Bench, rewrite: Any, unit: str | None) -> tuple[Site, Type, Expr]:
-    """The site that `unit` names; without one, the only site, or the only one that the rewrite equals."""
-    units = bench.proposal.units
-    names = ", ".join(dict.fromkeys(name for own in units.values() for name in own.values())) or "none"
-    places = [
-        (s, t)
-        for s, own in units.items()
-        for t in (s.output.type, *own)
-        if own[t] == (unit or own[s.output.type])
-    ]
-    places = list({site: (site, type_) for site, type_ in reversed(places)}.values())
-    if len(places) == 1:
-        return *places[0], formula(rewrite, list(places[0][0].columns))
-    equal = []
-    for site, type_ in places:
-        with suppress(LabError):
-            expr = formula(rewrite, list(site.columns))
-            equal += [(site, type_, expr)] * bool(len(site.exact) and not _differing_rows(site, expr).size)
-    if len(equal) != 1:
-        raise LabError(
-            f"Say which unit the rewrite replaces, with unit=. This study's rewrite units are: {names}."
-        )
-    return equal[0]

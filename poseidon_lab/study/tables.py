@@ -3,11 +3,15 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from poseidon_lab.candidates.units import Retyping, conflict
 from poseidon_lab.ir.display import to_infix
+from poseidon_lab.ir.edits import Replacement
+from poseidon_lab.ir.expr import walk
 from poseidon_lab.ir.function import Value
 from poseidon_lab.ir.kernel import Access, Kernel
 from poseidon_lab.ir.naming import unique_names
-from poseidon_lab.profiling.profile import visits_per_call
+from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.profiling.profile import sensitivity, visits_per_call
 from poseidon_lab.solve.pricing import RELATIVE
 from poseidon_lab.study.bench import Bench, Rows
 
@@ -99,3 +103,42 @@ def accesses(kernel: Kernel) -> "pd.DataFrame":
         for access in (kernel.imported.accesses if kernel.imported else dict.fromkeys(own))
     )
     return _frame(rows, "kind may_touch line source", "access")
+
+
+def operations(bench: Bench, rows: Rows) -> "pd.DataFrame":
+    function, profile = bench.pricer.function, bench.pricer.profile
+    free = [instr for instr in function.instructions() if instr.op in OPERATORS]
+    fates = {instr.value: instr.value.type.format.name for instr in free}
+    changes = [pick.change for pick in bench.picks(rows)]
+    for change in (change for change in changes if isinstance(change, Retyping)):
+        fates |= {value: type_.format.name for value, type_ in change.formats.items()}
+    replaced = [change for change in changes if isinstance(change, Replacement)]
+    kept = bench.function(rows, "off").definition if replaced else function.definition
+    for own in replaced:
+        widest = max(
+            (n.type.format for n in walk(own.expr) if n.type and n.args and n.op != "cast"),
+            key=lambda fmt: fmt.bits,
+            default=own.output.type.format,
+        )
+        gone = (i.value for i in own.subgraph.cone(own.output) if i.value not in kept)
+        fates |= dict.fromkeys(gone, f"rewritten in {widest.name}")
+    names, whole = unique_names(function), sum(sensitivity(profile, instr.value) for instr in free) or 1
+    table = [
+        [
+            names[instr.value],
+            instr.op,
+            instr.location.file if instr.location else "",
+            instr.location and instr.location.line,
+            sensitivity(profile, instr.value) / whole,
+            bench.local_errors.get(instr.value, float("nan")),
+            fates[instr.value],
+        ]
+        for instr in free
+    ]
+    return _frame(table, "name op file line sensitivity local_error precision", "operation")
+
+
+def conflicts(bench: Bench, row: int, others: Iterable[int]) -> list[tuple[int, str]]:
+    """Those of `others` that cannot be picked with `row`, and why."""
+    reasons = ((other, conflict(*bench.picks((row, other)))) for other in others if other != row)
+    return [(other, reason) for other, reason in reasons if reason]

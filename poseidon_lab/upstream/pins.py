@@ -67,7 +67,7 @@ def warn_of_conditions(picks: Sequence[Candidate], has_stand_in: bool) -> None:
         f"Poseidon applies no guard, and {p.unit} holds only where {p.holds_on}." for p in picks if p.holds_on
     ]
     if notes:
-        warnings.warn(" ".join(notes), LabWarning, stacklevel=3)
+        warnings.warn(" ".join(notes), LabWarning, stacklevel=3 + has_stand_in)
 
 
 def read_pins(text: str, sites: Collection[str]) -> list[Pin]:

@@ -10,16 +10,18 @@ import plotly.graph_objects as go
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.types import Array
+from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison, bits_per_point, scalar_inputs
 
-# From Okabe and Ito's palette, which stays distinct to colour-blind eyes.
-BLUE, ORANGE, GREEN, GREY = "#0072B2", "#E69F00", "#009E73", "#888888"
+# After Okabe and Ito's palette for colour-blind eyes, with a blue that also shows on black.
+BLUE, ORANGE, GREEN, GREY = "#1F87CF", "#E69F00", "#009E73", "#888888"
 # An error of exactly 0 has no place on a log axis, so it is drawn here.
-_ERROR_FLOOR = 1e-18
-_MAX_PLOTTED_POINTS = 2000
+ERROR_FLOOR = 1e-18
+_MAX_PLOTTED_POINTS = 1200
+_CELLS = 16
 
 
-def _figure(title: str, x: Mapping[str, Any], y: Mapping[str, Any]) -> Any:
+def new_figure(title: str, x: Mapping[str, Any], y: Mapping[str, Any]) -> Any:
     lines = {
         "gridcolor": "rgba(128,128,128,0.2)",
         "zeroline": False,
@@ -29,13 +31,21 @@ def _figure(title: str, x: Mapping[str, Any], y: Mapping[str, Any]) -> Any:
     layout = {
         "template": "none",
         "title": {"text": title, "x": 0.01, "y": 0.97, "font": {"size": 14}},
-        "height": 340,
-        "margin": {"l": 60, "r": 16, "t": 64, "b": 48},
+        "height": 330,
+        "margin": {"l": 60, "r": 16, "t": 56, "b": 44},
         # No background and a middle grey, so that a figure suits both a light and a dark page.
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
         "font": {"color": "#808080"},
-        "legend": {"orientation": "h", "x": 0, "y": 1.0, "yanchor": "bottom", "itemsizing": "constant"},
+        "legend": {
+            "orientation": "h",
+            "x": 0,
+            "y": 1.0,
+            "yanchor": "bottom",
+            "itemsizing": "constant",
+            "font": {"size": 11},
+            "itemwidth": 30,
+        },
         "hovermode": "closest",
         "xaxis": {**lines, **x},
         "yaxis": {**lines, **y},
@@ -53,13 +63,13 @@ def profile_plot(frame: pd.DataFrame, show: str) -> Any:
     ]
     if show == "range":
         positions, axis = _axis("value", frame[["min", "max"]].to_numpy().ravel())
-        figure = _figure("Range of each operation's results", {"title": "slot"}, axis)
+        figure = new_figure("Range of each operation's results", {"title": "slot"}, axis)
         low, high = positions.reshape(-1, 2).T
         bar = {"color": BLUE, "line": {"color": BLUE, "width": 1}}
         figure.add_bar(x=frame.index, base=low, y=high - low, hovertext=texts, hoverinfo="text", marker=bar)
     else:
         axis = {"title": "sum of |adjoint * value|", "type": "log"}
-        figure = _figure("Sensitivity of each operation", {"title": "slot"}, axis)
+        figure = new_figure("Sensitivity of each operation", {"title": "slot"}, axis)
         heights = np.minimum(frame["sum_sens"], 1e308)
         figure.add_bar(x=frame.index, y=heights, hovertext=texts, marker_color=BLUE)
     if len(frame) <= 24:
@@ -70,36 +80,55 @@ def profile_plot(frame: pd.DataFrame, show: str) -> Any:
 
 
 def frontier_plot(frame: pd.DataFrame, baseline: Mapping[str, Any], measured: bool = False) -> Any:
-    """The first trace holds the frontier's points in order, and the second the baseline."""
+    """The traces are the frontier's points in order, the baseline, the predictions, and the timings."""
     costs = [*frame["predicted_cost"], baseline["predicted_cost"]]
-    x_axis = {
-        "title": "predicted cost (baseline = 1)",
-        "type": "log" if max(costs) > 20 * min(costs) > 0 else "linear",
-    }
-    error = "measured_error" if measured else "predicted_error"
-    title = "measured mean relative error" if measured else "modelled error"
-    figure = _figure("Frontier", x_axis, {"title": title, "type": "log"})
-    for name, rows, marker in [
-        ("choices", frame, {"color": BLUE, "size": 10}),
-        ("baseline", pd.DataFrame([baseline]), {"color": ORANGE, "size": 13, "symbol": "diamond"}),
+    x_axis = {"title": "cost (baseline = 1)", "type": "log" if max(costs) > 20 * min(costs) > 0 else "linear"}
+    error, title = (
+        ("measured_error", "mean relative error") if measured else ("predicted_error", "modelled error")
+    )
+    figure = new_figure("Frontier", x_axis, {"title": title, "type": "log"})
+    times = (1 / frame["measured_speedup"]).tolist() if "measured_speedup" in frame else []
+    written = pd.DataFrame([baseline])
+    for name, rows, x, y, marker in [
+        ("choices", frame, costs[:-1], error, {"color": BLUE, "size": 10}),
+        ("baseline", written, [1.0], error, {"color": ORANGE, "size": 13, "symbol": "diamond"}),
+        (
+            "predicted",
+            frame,
+            costs[:-1] * measured,
+            "predicted_error",
+            {"color": GREY, "size": 6, "symbol": "circle-open"},
+        ),
+        ("timed", frame, times, error, {"color": BLUE, "size": 8, "symbol": "diamond-open"}),
     ]:
         texts = [
-            f"{html.escape(row['picks'][:80])}<br>error {row[error]:.2g}"
-            + (f", {row['measured_bits']:.2f} bits" if measured else "")
-            + (f"<br>{row['measured_ns']:.3g} ns per point" if "measured_ns" in row else "")
-            for _, row in rows.iterrows()
+            f"{html.escape(row['picks'][:60])}<br>predicted cost {row['predicted_cost']:.2f}"
+            + f", {y.replace('_', ' ')} {row[y]:.2g}"
+            + (f"<br>{row['measured_ns']:.3g} ns per point" if row.get("measured_ns", 0) > 0 else "")
+            for row in rows.to_dict("records")
         ]
         figure.add_scatter(
-            x=rows["predicted_cost"].tolist(),
-            y=np.maximum(rows[error], _ERROR_FLOOR).tolist(),
+            x=list(x),
+            y=np.clip(rows[y], ERROR_FLOOR, 1e300).tolist()[: len(x)],
             name=name,
-            mode="lines+markers" if len(rows) > 1 else "markers",
+            mode="lines+markers" if name == "choices" else "markers",
             line={"shape": "hv", "width": 1},
             marker=marker,
             hovertext=texts,
             hoverinfo="text",
+            # The choices lie on top, where they can be clicked.
+            zorder=int(name in ("choices", "baseline")),
         )
     return figure
+
+
+def ringed(frontier: Any, choice: Choice) -> Any:
+    """With a ring round the choice, which need not be on the frontier."""
+    ring = {"size": 20, "symbol": "circle-open", "color": GREEN, "line": {"width": 3}}
+    place = {"x": [choice.cost], "y": [min(max(choice._judged_error, ERROR_FLOOR), 1e300)]}
+    return frontier.add_scatter(
+        **place, name="picked", mode="markers", marker=ring, hoverinfo="skip", zorder=1, showlegend=False
+    )
 
 
 def _axis(name: str, values: Array) -> tuple[Array, dict[str, Any]]:
@@ -129,18 +158,60 @@ def error_plot(comparisons: Mapping[str, Comparison], x: str | None = None) -> A
     positions, axis = (
         _axis(x, inputs[x]) if x else (np.arange(len(bits_per_point(first))), {"title": "point"})
     )
-    figure = _figure("Error at each point", axis, {"title": "bits of error", "rangemode": "tozero"})
+    figure = new_figure("Error at each point", axis, {"title": "bits of error"})
     for (name, comparison), colour in zip(comparisons.items(), [ORANGE, BLUE][-len(comparisons) :]):
         bits = bits_per_point(comparison)
         # A large sample is thinned, but its worst points always stay.
-        rows = np.union1d(np.arange(min(len(bits), _MAX_PLOTTED_POINTS)), np.argsort(bits)[-50:])
+        rows = np.union1d(
+            np.arange(len(bits))[:: -(-len(bits) // _MAX_PLOTTED_POINTS)], np.argsort(bits)[-50:]
+        )
         figure.add_scatter(
             x=positions[rows],
             y=bits[rows],
-            customdata=inputs[x][rows] if x else rows,
+            customdata=np.column_stack([inputs[x][rows] if x else rows, rows]),
             name=name,
             mode="markers",
             marker={"color": colour, "size": 4, "opacity": 0.6},
-            hovertemplate="%{y:.1f} bits at %{customdata:.6g}",
+            hovertemplate="%{y:.1f} bits at %{customdata[0]:.6g}",
         )
     return figure
+
+
+def error_map(comparisons: Mapping[str, Comparison], x: str, y: str) -> Any:
+    """Mean bits of error over two inputs, side by side. Each cell also holds its worst point's number."""
+    inputs = scalar_inputs(next(iter(comparisons.values())))
+    for name in (name for name in (x, y) if name not in inputs):
+        raise LabError(f"{name!r} is no scalar input. Those are: {', '.join(inputs) or 'none'}.")
+    (across, x_axis), (up, y_axis) = _axis(x, inputs[x]), _axis(y, inputs[y])
+    figure = new_figure("Mean bits of error: " + ", then ".join(comparisons), x_axis, y_axis)
+    edges = [np.linspace(own.min(), own.max(), _CELLS + 1) for own in (across, up)]
+    column, row = (np.digitize(own, ends[1:-1]) for own, ends in zip((across, up), edges))
+    cells, base = row * _CELLS + column, figure.layout.xaxis.to_plotly_json()
+    for index, (name, comparison) in enumerate(comparisons.items()):
+        bits, worst, suffix = (
+            bits_per_point(comparison),
+            np.zeros(_CELLS**2, int),
+            str(index + 1) * bool(index),
+        )
+        worst[cells[np.argsort(bits)]] = np.argsort(bits)
+        with np.errstate(invalid="ignore"):
+            means = np.bincount(cells, bits, _CELLS**2) / np.bincount(cells, minlength=_CELLS**2)
+        domain = [
+            index / len(comparisons) + 0.02 * index,
+            (index + 1) / len(comparisons) - 0.02 * (1 - index),
+        ]
+        figure.update_layout(
+            {f"xaxis{suffix}": base | {"domain": np.clip(domain, 0, 1), "anchor": "y", "tickangle": -45}}
+        )
+        figure.add_heatmap(
+            x=edges[0],
+            y=edges[1],
+            z=means.reshape(_CELLS, _CELLS).tolist(),
+            customdata=worst.reshape(_CELLS, _CELLS).tolist(),
+            xaxis=f"x{suffix}",
+            name=name,
+            coloraxis="coloraxis",
+            hoverongaps=False,
+            hovertemplate="%{z:.1f} bits",
+        )
+    return figure.update_layout(coloraxis={"colorscale": "Cividis", "cmin": 0, "colorbar": {"thickness": 10}})

@@ -1,11 +1,14 @@
 import math
+import re
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from plotly.callbacks import Points
 from support import ROOT_INPUTS, as_written, explore, root
 
 import poseidon_lab as lab
+from poseidon_lab.ir.expr import template
+from poseidon_lab.views.mathml import to_mathml
 
 
 @pytest.fixture(scope="module")
@@ -14,8 +17,8 @@ def study():
 
 
 def test_plots_show_the_tables(study):
-    choices, baseline = study.frontier.plot().data
-    assert list(choices.x) == study.frontier.to_frame().predicted_cost.tolist()
+    choices, baseline, predicted, _ = study.frontier.plot().data
+    assert list(choices.x) == list(predicted.x) == study.frontier.to_frame().predicted_cost.tolist()
     assert (baseline.x, baseline.y) == ((1.0,), (study.baseline.error,))
     np.testing.assert_array_equal(study.profile.plot().data[0].y, study.profile.to_frame().sum_sens)
 
@@ -28,20 +31,34 @@ def test_points_that_overflow_stay_in_the_error_plot():
         comparison.plot("y")
 
 
-def test_clicking_a_point_compiles_it_and_plots_its_error(study):
-    widget = study.widget()
-    widget._frontier.data[0]._dispatch_on_click(Points(point_inds=[0]), None)
-    assert widget.choice == study.frontier[0]
-    np.testing.assert_array_equal(widget._errors.data[1].y, study.frontier[0].compare().plot().data[0].y)
-    assert "-poseidon-apply-rewrites=" in widget._summary.value and "double root(" in widget._source.value
-    assert widget.select(len(study.frontier)) == study.baseline
+def test_a_heat_maps_cells_hold_their_mean_and_their_worst_point(study):
+    comparison = study.baseline.compare()
+    (cells,), frame = comparison.plot("k", "b").data, comparison.to_frame()
+    corner = frame[(frame.k < cells.x[1]) & (np.log10(frame.b / frame.b.min()) < cells.y[1] - cells.y[0])]
+    assert cells.z[0][0] == pytest.approx(corner.bits.mean())
+    assert frame.bits[cells.customdata[0][0]] == corner.bits.max()
 
 
-def test_a_users_text_stays_text():
-    study = as_written('(FPCore (<b>) :name "<script>" :pre (< 1 <b> 2) (+ <b> 1))')
-    pages = [
-        study.widget().children[0].value,
-        study.widget()._summary.value,
-        study.baseline.compare()._repr_html_(),
-    ]
-    assert all("&lt;b&gt;" in page and "<script>" not in page for page in pages)
+def test_maths_is_typeset_with_its_structure():
+    tree = ElementTree.fromstring(re.sub(r"&\w+;", "", to_mathml(template("(/ (* (+ a b) c) (sqrt (- a)))"))))
+    above, below = tree.find(".//mfrac")
+    assert "".join(above.itertext()) == "(a+b)c" and below.find("msqrt") is not None
+
+
+def test_a_report_needs_no_other_file(study, tmp_path):
+    study.report(path := tmp_path / "report.html", choice := study.pick(tau=1e-15))
+    page = path.read_text()
+    assert page.count("<svg") == 3 and "<mfrac>" in page and f"{choice.bits:.2f} bits" in page
+    assert "Cancellation in" in page and not re.search("<script|src=|href=|url\\(", page)
+
+
+def test_a_users_text_stays_text(tmp_path):
+    study = explore('(FPCore (<i>) :name "<script>$x$" :pre (< 1 <i> 2) (- (sqrt (+ <i> 1)) (sqrt <i>)))')
+    study.report(tmp_path / "report.html")
+    widget, pages = study.widget(), [(tmp_path / "report.html").read_text()]
+    for tab in widget._tabs:
+        widget.show_tab(tab.title)
+        pages += [tab.pane.value, widget._title.value, widget._summary.value]
+    pages += [study.baseline.compare()._repr_html_(), study.baseline.trace()._repr_html_()]
+    assert not any("<i>" in page or "<script>" in page for page in pages)
+    assert "&lt;i&gt;" in pages[0] and "$x$" not in widget._title.value

@@ -18,6 +18,7 @@ from poseidon_lab.candidates.algebra.problem import Columns, Outcome, Problem, R
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.types import FORMATS, Array, Type, convert
+from poseidon_lab.progress import pulse
 from poseidon_lab.reference import metrics
 
 _CLIMBS = 2
@@ -83,6 +84,7 @@ class _Search:
             self.check_time()
 
     def check_time(self) -> None:
+        pulse()
         if time.monotonic() > self.deadline:
             raise OutOfTime
 

@@ -1,0 +1,141 @@
+"""Kernels to try the lab on, as in `lab.explore(*lab.gallery.example("haversine"))`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from poseidon_lab.errors import LabError
+from poseidon_lab.frontends.loading import kernel
+from poseidon_lab.inputs.distributions import log_uniform, uniform
+from poseidon_lab.ir.kernel import Kernel
+
+__all__ = ["example", "names"]
+
+
+def quadratic_root(b: float, k: float) -> float:
+    """The small root of r**2 + b r + k, which cancels for a large b."""
+    return -b / 2 + math.sqrt(b * b - 4 * k) / 2
+
+
+def black_scholes(spot: float, strike: float, years: float) -> float:
+    """The price of a European call, at 2% interest and 30% volatility."""
+    spread = 0.3 * math.sqrt(years)
+    d1 = (math.log(spot / strike) + 0.065 * years) / spread
+    above = 0.5 * math.erfc(-d1 * 0.7071067811865476)
+    below = 0.5 * math.erfc((spread - d1) * 0.7071067811865476)
+    return spot * above - strike * math.exp(-0.02 * years) * below
+
+
+def gelu(x: float) -> float:
+    """The activation function, in its tanh form."""
+    return 0.5 * x * (1 + math.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)))
+
+
+def haversine(lat1: float, lon1: float, lat2: float, lon2: float) -> float:
+    """The distance in kilometres between two places that are given in radians."""
+    north, east = math.sin((lat2 - lat1) / 2), math.sin((lon2 - lon1) / 2)
+    return 12742 * math.asin(math.sqrt(north * north + math.cos(lat1) * math.cos(lat2) * east * east))
+
+
+def planck(micrometres: float, kelvin: float) -> float:
+    """A black body's spectral radiance."""
+    squared = micrometres * micrometres
+    return 1.191042972e8 / (
+        squared * squared * micrometres * (math.exp(14387.77 / (micrometres * kelvin)) - 1)
+    )
+
+
+def lennard_jones(r: float) -> tuple[float, float]:
+    """The pair potential and its force."""
+    sixth = 1 / (r * r * r * r * r * r)
+    return 4 * sixth * (sixth - 1), 24 * sixth * (2 * sixth - 1) / r
+
+
+def kepler(mean_anomaly: float, eccentricity: float) -> float:
+    """Kepler's equation, by Newton's method."""
+    anomaly = mean_anomaly
+    for _ in range(5):
+        residual = anomaly - eccentricity * math.sin(anomaly) - mean_anomaly
+        anomaly -= residual / (1 - eccentricity * math.cos(anomaly))
+    return anomaly
+
+
+def quaternion_derivative(x: float, y: float, z: float) -> tuple[float, float, float, float]:
+    """The derivative by x of the quaternion of the rotation vector (x, y, z)."""
+    squared = x * x + y * y + z * z
+    angle = math.sqrt(squared)
+    if angle < 1e-4:
+        sinc, slope = 0.5 - squared / 48, -1 / 24 + squared / 960
+    else:
+        sinc = math.sin(0.5 * angle) / angle
+        slope = (0.5 * math.cos(0.5 * angle) - sinc) / squared
+    return -0.5 * sinc * x, sinc + slope * x * x, slope * x * y, slope * x * z
+
+
+def eigenvalues(
+    xx: float, yy: float, zz: float, xy: float, xz: float, yz: float
+) -> tuple[float, float, float]:
+    """Of a symmetric 3x3 matrix, ascending."""
+    mean = (xx + yy + zz) / 3
+    a, b, c = xx - mean, yy - mean, zz - mean
+    spread = math.sqrt((a * a + b * b + c * c + 2 * (xy * xy + xz * xz + yz * yz)) / 6)
+    determinant = a * (b * c - yz * yz) - xy * (xy * c - yz * xz) + xz * (xy * yz - b * xz)
+    angle = math.acos(min(max(determinant / (2 * spread * spread * spread), -1.0), 1.0)) / 3
+    high, low = mean + 2 * spread * math.cos(angle), mean + 2 * spread * math.cos(angle + 2 * math.pi / 3)
+    return low, 3 * mean - high - low, high
+
+
+def damped_wave(x: float) -> float:
+    return math.exp(-0.5 * x * x) * math.cos(4 * x)
+
+
+def softplus(x: float) -> float:
+    return math.log(1 + math.exp(x))
+
+
+def srgb_to_linear(level: float) -> float:
+    return level / 12.92 if level <= 0.04045 else math.pow((level + 0.055) / 1.055, 2.4)
+
+
+def box_muller(u: float, v: float) -> tuple[float, float]:
+    """Two normal deviates from two uniform ones."""
+    radius = math.sqrt(-2 * math.log(u))
+    return radius * math.cos(2 * math.pi * v), radius * math.sin(2 * math.pi * v)
+
+
+def dot(x: Any, y: Any) -> float:
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i] * y[i]
+    return total
+
+
+_INPUTS: dict[Callable[..., Any], tuple[Any, ...]] = {
+    quadratic_root: (log_uniform(10, 1e10), (1e-3, 10)),
+    black_scholes: ((80, 120), (80, 120), (0.25, 2)),
+    gelu: ((-3, 6),),
+    haversine: ((-1.2, 1.2), (-3, 3), (-1.2, 1.2), (-3, 3)),
+    planck: ((0.4, 20), (1000, 8000)),
+    lennard_jones: ((0.85, 3),),
+    kepler: ((0.01, 3.14), (0, 0.5)),
+    quaternion_derivative: ((-1.5, 1.5),) * 3,
+    eigenvalues: ((2, 4),) * 3 + ((-0.5, 0.5),) * 3,
+    damped_wave: ((-2, 2),),
+    softplus: ((-10, 10),),
+    srgb_to_linear: ((0, 1),),
+    box_muller: ((1e-9, 1), (0, 1)),
+    dot: (uniform(-1, 1, shape=100),) * 2,
+}
+
+
+def names() -> list[str]:
+    return [function.__name__ for function in _INPUTS]
+
+
+def example(name: str) -> tuple[Kernel, dict[str, Any]]:
+    """The kernel, and inputs that suit it."""
+    if name not in names():
+        raise LabError(f"The gallery has no {name!r}. It has {', '.join(names())}.")
+    function, inputs = list(_INPUTS.items())[names().index(name)]
+    made = kernel(function)
+    return made, dict(zip(made.arguments, inputs))

@@ -1,0 +1,96 @@
+"""Functions as JSON data. Reading coerces every number, since numbers end up in generated code."""
+
+from typing import Any
+
+from poseidon_lab.ir.expr import Expr, Flat, flatten, unflatten
+from poseidon_lab.ir.function import Block, Const, Function, Instr, Location, Operand, Param, Slot, Value
+from poseidon_lab.ir.types import BOOL, Type
+
+
+def write_expr(expr: Expr | None) -> Flat | None:
+    return flatten(expr) if expr else None
+
+
+def read_expr(rows: Flat | None) -> Expr | None:
+    return unflatten(rows) if rows else None
+
+
+def write_location(location: Location | None) -> list[Any] | None:
+    return [location.file, location.line, location.text] if location else None
+
+
+def read_location(row: list[Any] | None) -> Location | None:
+    return Location(str(row[0]), int(row[1]), str(row[2])) if row else None
+
+
+def _write_operand(operand: Operand) -> list[Any]:
+    if isinstance(operand, Value):
+        return [operand.type, operand.id]
+    return [operand.type, _scalar(operand.value, operand.type), write_expr(operand.exact)]
+
+
+def _scalar(value: Any, type_: Type) -> float:
+    return float(value) if type_.is_float else bool(value) if type_ is BOOL else int(value)
+
+
+def _read_value(row: list[Any]) -> Value:
+    return Value(int(row[1]), Type(row[0]))
+
+
+def _read_operand(row: list[Any]) -> Operand:
+    if len(row) == 2:
+        return _read_value(row)
+    return Const(_scalar(row[1], Type(row[0])), Type(row[0]), read_expr(row[2]))
+
+
+def _read_attr(op: str, attr: Any) -> Any:
+    if attr is None or op == "check":
+        return attr and str(attr)
+    if op in ("phi", "jump", "branch"):
+        return tuple(map(int, attr))
+    if op in ("alloca", "table"):
+        type_ = Type(attr[0])
+        return type_, int(attr[1]) if op == "alloca" else tuple(_scalar(x, type_) for x in attr[1])
+    return Slot(int(attr[0]), str(attr[1]))
+
+
+def write_function(function: Function) -> dict[str, Any]:
+    def instruction(instr: Instr) -> list[Any]:
+        return [
+            instr.op,
+            list(map(_write_operand, instr.args)),
+            instr.result and _write_operand(instr.result),
+            [instr.attr.rank, instr.attr.signature] if isinstance(instr.attr, Slot) else instr.attr,
+            write_location(instr.location),
+            sorted(instr.flags),
+        ]
+
+    return {
+        "name": function.name,
+        "params": [
+            [p.name, p.type, list(map(_write_operand, (p.value, *p.shape))), p.written, p.default, p.extent]
+            for p in function.params
+        ],
+        "results": function.results,
+        "blocks": [[block.label, list(map(instruction, block.instrs))] for block in function.blocks],
+        "names": list(function.names.items()),
+    }
+
+
+def read_function(data: dict[str, Any]) -> Function:
+    def instruction(op: str, args: Any, result: Any, attr: Any, location: Any, flags: Any) -> Instr:
+        operands, value = tuple(map(_read_operand, args)), _read_value(result) if result else None
+        return Instr(op, operands, value, _read_attr(op, attr), read_location(location), frozenset(flags))
+
+    def param(name: str, type_: str, values: Any, written: bool, default: Any, extent: Any) -> Param:
+        value, *shape = map(_read_value, values)
+        own = None if default is None else _scalar(default, Type(type_))
+        return Param(str(name), Type(type_), value, tuple(shape), bool(written), own, extent and int(extent))
+
+    return Function(
+        str(data["name"]),
+        tuple(param(*row) for row in data["params"]),
+        tuple(map(Type, data["results"])),
+        tuple(Block(int(label), tuple(instruction(*row) for row in rows)) for label, rows in data["blocks"]),
+        {int(key): str(name) for key, name in data["names"]},
+    )

@@ -1,0 +1,219 @@
+"""The panels that the workbench and the report share, as HTML."""
+
+import difflib
+import math
+import warnings
+from typing import Any
+
+from poseidon_lab.errors import LabError
+from poseidon_lab.ir.display import to_infix
+from poseidon_lab.ir.edits import Replacement
+from poseidon_lab.ir.expr import Expr, size
+from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.study import tables
+from poseidon_lab.study.choice import Choice
+from poseidon_lab.study.comparison import Comparison
+from poseidon_lab.study.listing import listing
+from poseidon_lab.study.study import Study
+from poseidon_lab.study.tracing import Trace
+from poseidon_lab.views import graph, markup
+from poseidon_lab.views.markup import Raw, bold, code, number, paragraph
+from poseidon_lab.views.mathml import to_mathml
+
+COLOURINGS = ("sensitivity", "local error", "precision")
+_MAX_TYPESET, _MAX_LETTERS, _MAX_STEPS = 20, 600, 300
+_ORANGE, _BLUE, _GREEN = "230,159,0", "0,114,178", "0,158,115"
+
+
+def summary(choice: Choice, comparison: Comparison | None, timed: tuple[Any, float] | None) -> str:
+    picked = bold(tables.label(choice._bench, choice.rows)[:200])
+    lines = [paragraph(picked, f": predicted cost {choice.cost:.2f} of the baseline's.")]
+    if comparison is None:
+        return lines[0] + paragraph(f"Modelled error {choice.predicted_error:.3g}. Nothing was measured.")
+    figures = comparison.summary()
+    bits, relative = figures.loc["bits"].to_dict(), figures["mean"]["relative"]
+    where = f" on {bits['points']:,} points, evidence {choice.evidence}. Worst seen "
+    worst = bold(f"{bits['worst_seen']:.1f} bits"), " at ", code(str(bits["worst_input"])[:240]), "."
+    lines.append(
+        paragraph(
+            "Mean error ", bold(f"{bits['mean']:.2f} bits"), f" (relative {relative:.2g})", where, *worst
+        )
+    )
+    if timed:
+        timing, speedup = timed
+        spent = bold(f"{timing.median:.3g} ± {float(f'{timing.spread / 2:.2g}'):g} ns")
+        lines.append(
+            paragraph(
+                "Time ", spent, f" per point on {timing.device}, {speedup:.2f} times the baseline's speed."
+            )
+        )
+    return "".join(lines)
+
+
+def formula(expr: Expr, name: str, typeset: bool) -> Raw:
+    letters = _MAX_LETTERS // 6 if typeset else _MAX_LETTERS
+    shown = name if len(name) <= letters else f"{name[:letters]}\u2026 ({size(expr)} operations)"
+    body = to_mathml(expr) if typeset and size(expr) <= _MAX_TYPESET else code(shown)
+    return Raw(f'<div class="pl-formula">{body}</div>')
+
+
+def units(study: Study) -> dict[str, str]:
+    """A description of each unit, for a menu."""
+    found = {}
+    for candidate in study._bench.proposal.candidates:
+        what, change = "precision" if candidate.kind == "precision" else "loop sum", candidate.change
+        if isinstance(change, Replacement):
+            what = f"rewrite {change.subgraph.names[change.output]}"
+            what += " in binary32" * (candidate.unit.startswith("R") and int(candidate.unit[1:]) % 2)
+        line = f", line {candidate.location.line}" if candidate.location else ""
+        found[candidate.unit] = f"{candidate.unit}: {what}{line}"
+    return found
+
+
+def candidates(choice: Choice, unit: str | None, typeset: bool) -> str:
+    """A row that can be clicked for each candidate of the unit. The first, -1, is the code as written."""
+    bench = choice._bench
+    own = tuple(row for row, candidate in enumerate(bench.proposal.candidates) if candidate.unit == unit)
+    if not own:
+        return paragraph("There is no candidate. study.remarks says why.")
+    first, frame = bench.picks(own)[0].change, tables.candidates(bench, own)
+    written = first.subgraph.expressions[first.output] if isinstance(first, Replacement) else None
+    rows: list[list[Any]] = [
+        ["", formula(written, to_infix(written), typeset) if written else "", "", "", "as written"]
+    ]
+    for row, pick in zip(own, bench.picks(own)):
+        change, figures = pick.change, frame.loc[row]
+        notes = (
+            ["guarded"] * bool(pick.holds_on)
+            + ["not exportable"] * (not pick.item)
+            + ["yours"] * (pick.kind == "user")
+        )
+        notes += [
+            f"replaces row {other}: {why}"
+            for other, why in tables.conflicts(bench, row, choice.rows)
+            if other not in own
+        ]
+        shown = formula(change.expr, pick.name, typeset) if isinstance(change, Replacement) else pick.name
+        error = f"{bench.predicted_error((row,)):.1e}".replace("nan", "")
+        rows.append([row, shown, f"{figures['cost_delta']:+.0%}", error, ", ".join(notes)])
+    picked = next((row for row in choice.rows if row in own), -1)
+    marked = [["\u25c9" if row == picked else "\u25cb", *cells] for row, cells in zip((-1, *own), rows)]
+    attributes = [
+        f'data-click="{row}" tabindex="0"' + ' class="pl-on" data-focus' * (row == picked)
+        for row in (-1, *own)
+    ]
+    return markup.scrolling(
+        markup.table(["", "row", "candidate", "cost", "error alone", ""], marked, attributes, (1, 3, 4))
+    )
+
+
+def derivation(choice: Choice, unit: str | None = None) -> str:
+    parts = []
+    for pick in (pick for pick in choice._bench.picks(choice.rows) if unit in (None, pick.unit)):
+        steps = [f"{n}. {step[:_MAX_LETTERS]}" for n, step in enumerate(pick.derivation or [pick.name], 1)]
+        steps += [f"It holds where {pick.holds_on}. Elsewhere the original runs."] * bool(pick.holds_on)
+        parts += [markup.heading(f"How {pick.unit} was derived"), markup.block("\n".join(steps))]
+    return "".join(parts)
+
+
+def _look(row: Any, colouring: str, largest: float) -> tuple[float, str, str]:
+    """How much the operation stands out, its colour, and its figure."""
+    if colouring == "precision":
+        rewritten, narrow = row.precision.startswith("rewritten"), not row.precision.endswith("binary64")
+        colour = f"rgba({_GREEN if rewritten else _BLUE},{0.45 if narrow else 0.15 * rewritten})"
+        return (
+            rewritten + narrow,
+            colour,
+            row.precision.replace("rewritten in", "new,").replace("binary", "f"),
+        )
+    if colouring == "local error":
+        level, figure = math.sqrt(min(1, max(0, row.local_error - 0.5) / 32)), f"{row.local_error:.1f} bits"
+    else:
+        level = max(0, 1 + math.log10(row.sensitivity / largest + 1e-300) / 4)
+        figure = f"{row.sensitivity:.0%}" if row.sensitivity >= 0.01 else f"{row.sensitivity:.0e}"
+    known = "nan" not in figure
+    return level * known, f"rgba({_ORANGE},{0.6 * level if known else 0:.2f})", figure if known else "not run"
+
+
+def where(choice: Choice, part: Subgraph | None, colouring: str) -> str:
+    """The drawn subgraph and the source's lines, in the same colours."""
+    frame, bench = choice.operations, choice._bench
+    largest = frame["sensitivity"].max() or 1
+    looks = {row.name: _look(row, colouring, largest) for row in frame.itertuples()}
+    lines: dict[tuple[Any, Any], tuple[float, str, str]] = {}
+    for row in frame.dropna(subset="line").itertuples():
+        lines[row.file, row.line] = max(looks[row.name], lines.get((row.file, row.line), (-1, "", "")))
+    source = []
+    for place, words in listing(bench.domain.kernel).items():
+        _, colour, figure = lines.get(place, (0, "none", ""))
+        focus = " data-focus" * (place == max(lines, key=lines.__getitem__, default=None))
+        source.append(
+            f'<div style="background:{colour}"{focus}>{markup.text(f"{figure:>9} {place[1]:>4}  {words}")}</div>'
+        )
+    meaning = {
+        "sensitivity": "Each operation's share of how far rounding can move the result. Darker is more.",
+        "local error": "The mean error that an operation makes from correctly rounded operands. Darker is more.",
+        "precision": "The format of each operation in the pick. Blue is narrowed, and green is rewritten.",
+    }
+    drawn = part and graph.draw(part, {value: looks[part.names[value]] for value in part.members})
+    listed = markup.scrolling(f'<div class="pl-source">{"".join(source)}</div>') if source else ""
+    return paragraph(meaning[colouring], look="note") + (markup.scrolling(drawn) if drawn else "") + listed
+
+
+def trace(traced: Trace) -> str:
+    frame = traced.to_frame()
+    worst = frame.sort_values(["bits_lost", "cause"], ascending=False).index[: _MAX_STEPS // 2]
+    shown = frame.loc[worst.union(frame.index[: _MAX_STEPS // 2])] if len(frame) > _MAX_STEPS else frame
+    rows = [
+        [
+            "" if row["line"] is None else row["line"],
+            code(row["operation"]),
+            *(
+                repr(row[key]) if row["error_bits"] == row["error_bits"] else f"{row[key]:g}"
+                for key in ("computed", "exact")
+            ),
+            number(row["error_bits"], ".1f"),
+            f"{row['bits_lost']:.1f}" * (row["bits_lost"] >= 1.5),
+            row["cause"],
+        ]
+        for row in shown.to_dict("records")
+    ]
+    headings = ["line", "operation", "computed", "exact", "error, bits", "bits lost", "cause"]
+    marks = [
+        'class="pl-bad"' * bool(row[-1]) + " data-focus" * (i == worst[0])
+        for i, row in zip(shown.index, rows)
+    ]
+    table = markup.table(headings, rows, marks, (0, 2, 3, 4, 5))
+    rest = f"{len(shown)} of {len(frame):,} steps are shown: the first, and those that lose most." * (
+        len(shown) < len(frame)
+    )
+    head = paragraph("At ", code(traced.point[:400])) + paragraph(bold(traced.explanation))
+    return head + markup.scrolling(table) + paragraph(rest, look="note")
+
+
+def export(choice: Choice, buttons: bool) -> str:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            flag = f"-poseidon-apply-rewrites={choice.apply_rewrites}"
+        except LabError as error:
+            return paragraph(error, look="note")
+    notes = (paragraph(warning.message, look="note") for warning in caught)
+    return paragraph(code(flag), " ", markup.copy_button(flag) if buttons else "") + "".join(notes)
+
+
+def source(choice: Choice, baseline: Choice, language: str, as_diff: bool, buttons: bool) -> str:
+    try:
+        new = choice.source(language)
+        old = baseline.source(language) if as_diff else new
+    except LabError as error:
+        return paragraph(error, look="note")
+    if not as_diff:
+        return markup.block(new) + paragraph(markup.copy_button(new) if buttons else "")
+    changes = list(difflib.unified_diff(old.splitlines()[1:], new.splitlines()[1:], lineterm=""))[2:]
+    looks = {"+": "added", "-": "removed"}
+    lines = (
+        f'<span class="pl-{looks.get(line[0], "same")}" style="display:block">{markup.text(line)}</span>'
+        for line in changes
+    )
+    return markup.scrolling(f"<pre>{''.join(lines) or 'This is the original.'}</pre>")

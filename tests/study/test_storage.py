@@ -1,0 +1,87 @@
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import ROOT, ROOT_INPUTS, as_written, explore, root, three_results
+
+import poseidon_lab as lab
+
+pytestmark = pytest.mark.filterwarnings("ignore::poseidon_lab.LabWarning")
+
+
+def from_a_profile():
+    return explore(root, profile=as_written(root, ROOT_INPUTS).profile, model="poseidon")
+
+
+STUDIES = {
+    "python": lambda: explore(root, ROOT_INPUTS, where=lambda b, k: k < b, weights=[2], atol=1e-30),
+    "loop": lambda: explore(three_results, {"x": np.linspace(0.1, 2, 80), "n": 9}),
+    "fpcore": lambda: explore(lab.load(ROOT / "data" / "examples.fpcore", "square root gap")),
+    "cuda": lambda: as_written(
+        lab.load(ROOT / "data" / "nbody.cu"),
+        {"bodies": lab.uniform(0, 1, shape=8), "out": lab.output(6), "n": 2, "softening": 0.1},
+        launch=(1, 2),
+    ),
+    "profile": from_a_profile,
+}
+
+
+@pytest.mark.parametrize("kind", STUDIES)
+def test_a_study_reopens_whole(kind, tmp_path, monkeypatch):
+    study = STUDIES[kind]()
+    choice = study.apply(list(study.candidates.index[-1:]))
+    if kind != "profile":
+        study.frontier.measure()
+    study.save(path := tmp_path / "saved.study")
+    monkeypatch.setattr("poseidon_lab.study.bench.score", None)
+    again = lab.read_study(path)
+    for name in ("candidates", "subgraphs", "remarks", "accesses"):
+        pd.testing.assert_frame_equal(getattr(again, name), getattr(study, name))
+    for name in ("frontier", "profile"):
+        pd.testing.assert_frame_equal(getattr(again, name).to_frame(), getattr(study, name).to_frame())
+    assert again.picks[-1].source("c") == choice.source("c")
+    assert again.kernel.canonical_hash == study.kernel.canonical_hash
+    monkeypatch.undo()
+    again.report(tmp_path / "report.html")
+    if kind in ("loop", "cuda"):
+        assert again.with_inputs(n=1).baseline.bits == study.with_inputs(n=1).baseline.bits
+
+
+def test_format_1_opens(tmp_path):
+    study = lab.read_study(Path(__file__).with_name("format-1.study"))
+    (pick,) = study.picks
+    assert pick.jit()(1e10, 1.0) == pytest.approx(-1e-10, rel=1e-14, abs=0) and study.baseline.bits > 25
+    assert study.frontier.to_frame()["measured_ns"].min() > 0
+    for choice in map(study.apply, study.candidates.index):
+        assert choice.compare().summary()["mean"]["bits"] == pytest.approx(choice.bits)
+    study.pick(tau=1e-7, exportable=True).export(tmp_path)
+
+
+def test_damage_and_newer_versions_get_a_clear_error(tmp_path):
+    whole, path = Path(__file__).with_name("format-1.study").read_bytes(), tmp_path / "bad.study"
+    flipped = bytes(byte ^ (index == len(whole) // 2) for index, byte in enumerate(whole))
+    for data in (b"", whole[:-30], flipped, b"x,y\n1,2\n"):
+        path.write_bytes(data)
+        with pytest.raises(lab.LabError, match="damaged"):
+            lab.read_study(path)
+    for version, message in [(1, "damaged"), (99, "newer")]:
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("study.json", json.dumps({"format": version}))
+        with pytest.raises(lab.LabError, match=message):
+            lab.read_study(path)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    (path := tmp_path / "saved.study").write_text("old")
+
+    def full(self, data):
+        self.write_text("half")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    with pytest.raises(lab.LabError, match="No space"):
+        as_written(root, ROOT_INPUTS).save(path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
