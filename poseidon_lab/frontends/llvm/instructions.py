@@ -66,12 +66,15 @@ class Frame:
         words = reader.words()
         if words.get("addrspace") == ["3"]:
             raise Unsupported("shared memory is not supported")
-        # What the host or another file fills in becomes an argument.
-        if "external" in words or (
-            "externally_initialized" in words and "zeroinitializer" in self.module.globals[name]
-        ):
+        if name.startswith("@_ZGV"):
+            raise Unsupported("a static local that is set at run time is not supported; drop the static")
+        # What the host, another file or another function fills in becomes an argument.
+        if "external" in words:
             return self.memory.allocate(("global", name), title, reader.type().size or None, is_argument=True)
         contents = reader.typed()
+        may_change = "constant" not in words or "externally_initialized" in words
+        if may_change and (not contents.value or self.module.stores_to(name)):
+            return self.memory.allocate(("global", name), title, contents.type.size, is_argument=True)
         return self.memory.allocate(("global", name), title, contents.type.size, contents=contents)
 
     def buffers_of(self, typed: Typed) -> frozenset[Buffer] | None:
