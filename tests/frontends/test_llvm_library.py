@@ -26,3 +26,23 @@ def test_a_global_that_is_set_at_run_time_is_an_argument(tmp_path, source, suffi
 def test_other_globals_keep_their_values(tmp_path):
     source = "double g = 9.5; double f(double x) { return x * g; }"
     assert as_written(loaded(tmp_path, source), {"x": (0, 1)}).baseline.jit()(2.0) == 19
+
+
+EXTREMES = [0.0, -0.0, 1.0, -0.75, 2 - 2**-52, 3.5e-310, 5e-324, -1e300, 1.7e308, 1e-40, 3e38, np.inf]
+
+
+@pytest.mark.parametrize("flags", ["-O2", "-O2 -fno-math-errno"])
+@pytest.mark.parametrize(("type_", "f"), [("double", ""), ("float", "f")])
+def test_floats_are_split_and_scaled_exactly(tmp_path, type_, f, flags):
+    source = f"""#include <math.h>
+    void parts({type_} x, int n, {type_} *out) {{
+      int e; out[0] = frexp{f}(x, &e); out[1] = e; out[2] = modf{f}(x, out + 3);
+      out[4] = ldexp{f}(x, n); out[5] = signbit(x) ? 3 : 2; out[6] = ldexp{f}(x, -1030);
+    }}"""
+    kernel = loaded(tmp_path, source, flags=flags)
+    parts = as_written(kernel, {"x": (1, 9), "n": 2, "out": lab.output(7)}).baseline.jit()
+    x, n = (a.ravel() for a in np.meshgrid(EXTREMES, [0, 3, -140, 200, -1074, 1100, -2097, 2090, -9000]))
+    with np.errstate(all="ignore"):
+        x = x.astype(type_[0])
+        expected = [*np.frexp(x), *np.modf(x), np.ldexp(x, n), 2 + np.signbit(x), np.ldexp(x, -1030)]
+    assert_same_bits(parts(x, n), np.column_stack(expected))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from poseidon_lab.frontends.llvm import exponents
 from poseidon_lab.frontends.llvm.integers import Integers
 from poseidon_lab.frontends.llvm.syntax import LType, Unsupported
 from poseidon_lab.ir.builder import Builder
@@ -14,13 +15,12 @@ from poseidon_lab.ir.types import I64
 
 _ALIASES = {"fmuladd": "fma", "maxnum": "fmax", "minnum": "fmin", "powi": "pow", "frem": "fmod"}
 _ALIASES |= {f"f{op}": op for op in ("add", "sub", "mul", "div", "neg")}
+_SCALING = ("ldexp", "scalbn", "scalbln")
 # Upstream gives these no slot.
 _FORMULAS = {
     "rsqrt": "(/ 1 (sqrt a))",
     "rcbrt": "(/ 1 (cbrt a))",
     "exp10": "(pow 10 a)",
-    "ldexp": "(* a (exp2 b))",
-    "scalbn": "(* a (exp2 b))",
     "fdividef": "(/ a b)",
     "canonicalize": "a",
     **dict.fromkeys(["nearbyint", "roundeven", "lrint", "llrint"], "(rint a)"),
@@ -52,7 +52,7 @@ def base_name(callee: str) -> str:
     if name.startswith("llvm."):
         return re.sub(r"^llvm\.(experimental\.constrained\.)?|(\.(v\d+)?[fip]\d+)+$", "", name)
     name = re.sub(r"^__(nv_fast_|nv_|ocml_)?|_(finite|f32|f64)$", "", name)
-    known = {*OPERATORS, *_FORMULAS, *_ALIASES, "sincos"}
+    known = {*OPERATORS, *_FORMULAS, *_ALIASES, *_SCALING, *exponents.SPLITTING, "sincos"}
     return name[:-1] if name not in known and name.removesuffix("f") in known else name
 
 
@@ -67,6 +67,8 @@ def float_operation(
 ) -> Operand | None:
     """None if `name` is no function of floats. The builder's flags go on whatever gets no slot."""
     op = _ALIASES.get(name, name)
+    if op in _SCALING:
+        return exponents.ldexp(builder, *args)
     if not args or not args[0].type.is_float or (op not in OPERATORS and op not in _FORMULAS):
         return None
     args = [builder.cast(arg, args[0].type) for arg in args]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.frontends.llvm import functions
+from poseidon_lab.frontends.llvm import exponents, functions
 from poseidon_lab.frontends.llvm.instructions import Frame, compute, lane_type, lanewise, leaves, shaped
 from poseidon_lab.frontends.llvm.memory import Address, Knowledge, Memory, lab_type
 from poseidon_lab.frontends.llvm.module import Definition, Line, Module, plain_names
@@ -353,6 +353,12 @@ class _Inliner:
             for address, value in zip(args[1:], both):
                 self.memory.store(address, statement.operands[0].type.name, value)
             return both
+        if name in exponents.SPLITTING and not statement.operands[0].type.is_compound:
+            first, second = exponents.SPLITTING[name](builder, args[0])
+            if len(args) == 1:
+                return [first, second]
+            self.memory.store(args[1], type_.name if second.type.is_float else "i32", second)
+            return first
         if name.startswith("vector.reduce."):
             return functools.reduce(
                 functools.partial(scalar, name.removeprefix("vector.reduce.")), leaves(args)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from poseidon_lab.frontends.llvm import functions, provenance
+from poseidon_lab.frontends.llvm import exponents, functions, provenance
 from poseidon_lab.frontends.llvm.memory import Address, Buffer, Memory, constants, lab_type
 from poseidon_lab.frontends.llvm.module import Definition, Line, Module, plain_names
 from poseidon_lab.frontends.llvm.syntax import BINARY, CASTS, LType, Reader, Statement, Typed, Unsupported
@@ -136,6 +136,8 @@ def compute(frame: Frame, statement: Statement, line: Line | None) -> Any:
     if opcode in ("fadd", "fsub", "fmul", "fdiv", "frem", "fneg"):
         slot = frame.slot(line, statement)
         return lanewise(lambda *lane: functions.float_operation(builder, opcode, lane, slot), *args)
+    if _reads_only_a_sign(statement, args):
+        args[0] = exponents.sign(builder, args[0][0])
     if opcode in BINARY:
         bits = _integer_bits(type_, args)
         return lanewise(lambda a, b: ints.binary(opcode, a, b, bits, statement.words), *args)
@@ -171,6 +173,17 @@ def compute(frame: Frame, statement: Statement, line: Line | None) -> Any:
         case "atomicrmw":
             return _atomic(frame, statement, *args)
     return _rearrange(memory, statement, args)
+
+
+def _reads_only_a_sign(statement: Statement, args: Sequence[Any]) -> bool:
+    """Whether it is one of the forms that signbit compiles to."""
+    if len(args) != 2 or not isinstance(args[0], Bytes) or len(args[0]) != 1:
+        return False
+    top = statement.type.bits - 1
+    forms = {"slt": 0, "sgt": -1, "lshr": top, "ashr": top, "and": -(2**top)}
+    return any(
+        args[1] == integer(forms[word]) for word in forms.keys() & {statement.opcode, *statement.words}
+    )
 
 
 def _integer_bits(type_: LType, args: Sequence[Any]) -> int:
