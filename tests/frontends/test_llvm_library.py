@@ -46,3 +46,29 @@ def test_floats_are_split_and_scaled_exactly(tmp_path, type_, f, flags):
         x = x.astype(type_[0])
         expected = [*np.frexp(x), *np.modf(x), np.ldexp(x, n), 2 + np.signbit(x), np.ldexp(x, -1030)]
     assert_same_bits(parts(x, n), np.column_stack(expected))
+
+
+@pytest.mark.parametrize(
+    ("report", "message"),
+    [
+        ("assert(x <= 4);", "calls __assert_fail"),
+        ('fprintf(stderr, "bad %g", x); exit(1);', "calls exit"),
+        ('throw std::domain_error("bad " + std::to_string(x));', "throws an exception"),
+        ('std::cerr << "bad " << x << std::endl; return 0;', "writes to std::cerr"),
+    ],
+)
+def test_an_error_path_fails_only_when_it_is_taken(tmp_path, report, message):
+    headers = "".join(f"#include <{name}>\n" for name in ("cassert", "cstdio", "iostream", "stdexcept"))
+    kernel = loaded(
+        tmp_path, f"{headers}double f(double x) {{ if (x > 4) {{ {report} }} return x * x; }}", ".cpp"
+    )
+    assert as_written(kernel, {"x": (0, 4)}).baseline.jit()(3.0) == 9
+    with pytest.raises(lab.LabError, match=f"line 5.*{message}"):
+        as_written(kernel, {"x": (5, 6)})
+
+
+def test_printing_does_nothing_but_keeps_its_slots(tmp_path):
+    source = '#include <stdio.h>\ndouble f(double x) { printf("%g", x / 3); return x * x; }'
+    study = as_written(loaded(tmp_path, source), {"x": (1, 4)})
+    assert study.baseline.jit()(3.0) == 9
+    assert study.profile.to_frame()["op"].tolist() == ["div", "mul"]

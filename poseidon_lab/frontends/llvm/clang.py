@@ -41,12 +41,13 @@ def _driver(language: str, flags: Sequence[str]) -> list[str]:
         raise LabError("Reading C, C++ or CUDA needs clang. Put one on the PATH, or run pip install '.[c]'.")
     if language == "cuda":
         return [str(zig / "zig"), "clang", "-isystem", str(zig / "lib" / "include")]
-    # Unlike clang, zig compiles for this very processor and adds checks and debug information.
+    # Unlike clang, zig compiles for this very processor, adds checks and debug information, and drops asserts.
     generic = [] if any(flag.startswith(("-march", "-mcpu")) for flag in flags) else ["-mcpu=baseline"]
     # It also takes every -O for -O2, unless the level goes past it to clang.
     generic += [word for flag in flags if flag.startswith("-O") for word in ("-Xclang", flag)][-2:]
     generic += [] if any(flag.startswith("-g") for flag in flags) else ["-g0"]
-    return [str(zig / "zig"), "cc" if language == "c" else "c++", *generic, "-fno-sanitize=undefined"]
+    undone = ["-fno-sanitize=undefined", "-UNDEBUG"]
+    return [str(zig / "zig"), "cc" if language == "c" else "c++", *generic, *undone]
 
 
 def compile_to_ir(path: Path, flags: Sequence[str]) -> str:

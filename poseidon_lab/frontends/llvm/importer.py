@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.frontends.llvm import exponents, functions
+from poseidon_lab.frontends.llvm import exponents, failures, functions
 from poseidon_lab.frontends.llvm.instructions import Frame, compute, lane_type, lanewise, leaves, shaped
 from poseidon_lab.frontends.llvm.memory import Address, Knowledge, Memory, lab_type
 from poseidon_lab.frontends.llvm.module import Definition, Line, Module, plain_names
@@ -38,7 +38,6 @@ _IGNORED = (
     "llvm.prefetch",
     "llvm.invariant",
 )
-_ABORTS = ("abort", "assert_fail", "assertfail", "trap", "ubsantrap", "exit")
 _MAX_CALL_DEPTH = 64
 
 
@@ -156,9 +155,9 @@ class _Inliner:
             if "byval" in param.attributes:
                 arg = self._own_copy(param, arg)
             frame.values[param.value] = arg
+        ends = failures.dead_ends(frame.function)
         targets = {
-            label: re.findall(r'label (%(?:"[^"]*"|[-\w.$]+))', lines[-1].text)
-            for label, lines in self.blocks.items()
+            label: [] if label in ends else failures.targets(lines) for label, lines in self.blocks.items()
         }
         order = cfg.reverse_postorder(next(iter(self.blocks)), targets)
         headers = _loop_headers(order, targets)
@@ -171,6 +170,9 @@ class _Inliner:
                 with self._at(line):
                     if label in headers and line is self.blocks[label][len(phis)]:
                         memory.builder.effect("tick", integer(WHILE_TICKS))
+                    if label in ends and line is ends[label][0]:
+                        self._fail(ends[label][1])
+                        break
                     self._run(label, line)
         if not self.joins["exit"].edges:
             raise Unsupported(f"{plain_names(frame.function.symbol)[0]} never returns")
@@ -219,23 +221,28 @@ class _Inliner:
                 self._leave(label, target)
                 builder.current = otherwise
             self._leave(label, default)
-        elif statement.opcode in ("ret", "unreachable"):
-            if statement.opcode == "unreachable":
-                ints.check(FALSE, "the kernel reaches code that was never meant to run")
-            result = self.frame.function.result
-            self._jump(
-                self.joins["exit"],
-                [
-                    []
-                    if result.name == "void"
-                    else self.frame.get((*statement.operands, Typed(result, None))[0])
-                ],
-            )
+        elif statement.opcode == "unreachable":
+            self._fail("reaches code that was never meant to run")
+        elif statement.opcode == "ret":
+            self._return(*statement.operands)
+        elif failures.names_a_stream(line):
+            self._define(line, Address(frozenset()))
         else:
             self._define(
                 line,
                 self._call(statement, line) if statement.callee else compute(self.frame, statement, line),
             )
+
+    def _return(self, value: Typed | None = None) -> None:
+        result = self.frame.function.result
+        self._jump(
+            self.joins["exit"],
+            [[] if result.name == "void" else self.frame.get(value or Typed(result, None))],
+        )
+
+    def _fail(self, deed: str) -> None:
+        self.memory.integers.check(FALSE, f"the kernel {deed}")
+        self._return()
 
     def _leave(self, source: str, target: str) -> None:
         phis = [line.statement for line in self.blocks[target] if line.text.startswith("phi ")]
@@ -291,8 +298,12 @@ class _Inliner:
         symbol, name = statement.callee.strip('@"'), functions.base_name(statement.callee)
         if symbol.startswith(_IGNORED):
             return None
-        if name in _ABORTS or "__throw_" in symbol or "verbose_abort" in symbol:
-            return memory.integers.check(FALSE, f"the kernel calls {plain_names(symbol)[0]}")
+        if failures.prints(symbol):
+            for value in (frame.get(x) for x in statement.operands if x.type.name == "double"):
+                # A check that always holds keeps the operations behind the value, which upstream gives slots.
+                tests = (builder.operation(op, value, value) for op in ("eq", "ne"))
+                memory.integers.check(builder.operation("or", *tests), "")
+            return integer(0)
         args = [frame.get(operand) for operand in statement.operands if operand.type.name != "metadata"]
         if statement.callee in frame.module.functions and not symbol.startswith("__nv_"):
             if len(frame.path) > _MAX_CALL_DEPTH or any(
