@@ -72,3 +72,19 @@ def test_printing_does_nothing_but_keeps_its_slots(tmp_path):
     study = as_written(loaded(tmp_path, source), {"x": (1, 4)})
     assert study.baseline.jit()(3.0) == 9
     assert study.profile.to_frame()["op"].tolist() == ["div", "mul"]
+
+
+@pytest.mark.parametrize("order", ["", ", [](double p, double q) { return p * 2 < q * 2; }"])
+def test_std_sort(tmp_path, order):
+    source = f"#include <algorithm>\nvoid f(double *a, int n) {{ std::sort(a, a + n{order}); a[0] *= 2; }}"
+    a = np.random.default_rng(0).uniform(-1, 1, (20, 16))
+    study = as_written(loaded(tmp_path, source, ".cpp"), {"a": lab.inout(a), "n": 16})
+    assert_same_bits(study.baseline.jit()(a, 16), np.sort(a) * [2, *[1] * 15])
+
+
+def test_complex_arithmetic(tmp_path):
+    source = "double f(double x) {{ _Complex double z = x + 2i; return __real__(z {} (z + 1)); }}"
+    assert as_written(loaded(tmp_path, source.format("*")), {"x": (3, 4)}).baseline.jit()(3.0) == 8
+    with pytest.raises(lab.LabError, match="-fcx-limited-range"):
+        loaded(tmp_path, source.format("/"))
+    loaded(tmp_path, source.format("/"), flags="-fcx-limited-range")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.frontends.llvm import exponents, failures, functions
+from poseidon_lab.frontends.llvm import exponents, failures, functions, runtime
 from poseidon_lab.frontends.llvm.instructions import Frame, compute, lane_type, lanewise, leaves, shaped
 from poseidon_lab.frontends.llvm.memory import Address, Knowledge, Memory, lab_type
 from poseidon_lab.frontends.llvm.module import Definition, Line, Module, plain_names
@@ -323,6 +323,8 @@ class _Inliner:
                 args[0], bytes([args[1].value % 256]) if name.startswith("memset") else args[1], args[2]
             )
             return args[0]
+        if (results := runtime.call(memory, symbol, args)) is not None:
+            return results
         if "constrained" not in symbol:
             return self._library(name, statement, args, line)
         modes = [operand.value for operand in statement.operands if operand.type.name == "metadata"]
