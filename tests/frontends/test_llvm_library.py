@@ -88,3 +88,13 @@ def test_complex_arithmetic(tmp_path):
     with pytest.raises(lab.LabError, match="-fcx-limited-range"):
         loaded(tmp_path, source.format("/"))
     loaded(tmp_path, source.format("/"), flags="-fcx-limited-range")
+
+
+@pytest.mark.parametrize("name", [None, "operator()", "geo::Solver::operator()"])
+def test_members_of_templates_are_found_by_name(tmp_path, name):
+    source = """namespace geo {
+      template <class T, int N> struct Box { T v[N]; };
+      template <class T, class B> struct Solver { T operator()(T x) const { return x * x - 1; } };
+      template struct Solver<double, Box<double, 3>>;
+    }"""
+    assert loaded(tmp_path, source, ".cpp", name).arguments == ("x",)

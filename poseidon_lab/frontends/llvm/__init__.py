@@ -49,11 +49,10 @@ def _choose(module: Module, name: str | None) -> str:
     """Without a name: the marked function, else the CUDA kernel, else the one that no other calls."""
     symbols = list(module.functions)
     if name is None:
-        visible = [
-            s
-            for s in symbols
-            if s != "@main" and not re.search(r"internal|linkonce|weak|available", module.functions[s].head)
-        ]
+        heads = {s: module.functions[s].head for s in symbols if s != "@main"}
+        own = [s for s in heads if not re.search(r"internal|linkonce|available", heads[s])]
+        # An explicit instantiation of a template is weak.
+        visible = [s for s in own if "weak" not in heads[s]] or own
         outermost = [
             s for s in visible if not any(f"{s}(" in module.functions[other].body for other in visible)
         ]

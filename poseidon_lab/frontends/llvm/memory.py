@@ -98,7 +98,9 @@ class Memory:
                 )
             self.buffers[key] = Buffer(key, name, len(self.buffers) + 1, size, is_argument, contents)
             if is_argument:
-                self.knowledge.guesses.setdefault(key, "double")
+                # A member function that never reads its object needs no input for it.
+                if name != "this":
+                    self.knowledge.guesses.setdefault(key, "double")
                 for view in self.views(self.buffers[key]):
                     self._view(self.buffers[key], view)
         return Address(frozenset([self.buffers[key]]))

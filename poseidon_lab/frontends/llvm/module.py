@@ -12,6 +12,8 @@ from poseidon_lab.ir.function import Location
 NAME = r'(?:"[^"]*"|[-\w.$]+)'
 DEFINITION = re.compile(rf"^define ([^@\n]*)(@{NAME})\((.*)\n((?s:.*?))^}}$", re.MULTILINE)
 _MARKER = re.compile(rf"@{NAME}\([^@\n]*?(@{NAME})")
+# In a mangled name: a name's length, a literal, a substitution, an array's extent, or one letter.
+_MANGLED = re.compile(r"(?P<length>\d+)|L[a-z]n?\d+E|[STA][0-9A-Z]*_|.")
 _MARKER_NAMES = ("fp_optimize", "__poseidon_optimize", "__poseidon_site")
 
 
@@ -151,9 +153,20 @@ class Module:
 def plain_names(symbol: str) -> list[str]:
     """The unqualified name first, then the qualified one and the symbol itself."""
     symbol = symbol.strip('@"')
-    parts, nested = [], re.match(r"_Z(N[KVRO]*)?L?", symbol)
-    rest = symbol[nested.end() :] if nested else ""
-    while length := re.match(r"L?(\d+)", rest):
-        parts.append(rest[length.end() : length.end() + int(length[1])])
-        rest = rest[length.end() + int(length[1]) :] if nested and nested[1] else ""
+    start = re.match(r"_Z(N[KVRO]*)?L?(?:St)?", symbol)
+    parts, depth, rest = [], 0, symbol[start.end() :] if start else ""
+    while start and (token := _MANGLED.match(rest)):
+        rest = rest[token.end() :]
+        if token["length"]:
+            parts += [] if depth else [rest[: int(token["length"])]]
+            rest = rest[int(token["length"]) :]
+        elif token[0] == "I" or (depth and token[0] in "NJXFL"):
+            depth += 1
+        elif depth:
+            depth -= token[0] == "E"
+        elif token[0] != "L":
+            parts += ["operator()"] if token[0] == "c" and rest.startswith("l") else []
+            break
+        if not start[1]:
+            break
     return list(dict.fromkeys([*parts[-1:], "::".join(parts) or symbol, symbol]))
