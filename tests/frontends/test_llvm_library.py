@@ -98,3 +98,16 @@ def test_members_of_templates_are_found_by_name(tmp_path, name):
       template struct Solver<double, Box<double, 3>>;
     }"""
     assert loaded(tmp_path, source, ".cpp", name).arguments == ("x",)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("return x * __builtin_popcount(n);", "llvm.ctpop.i32 is not supported"),
+        ("double *t = new double[n](); t[1] = x; return t[n / 2];", "heap memory"),
+        ("static double first = x; return first * x;", "a static local"),
+    ],
+)
+def test_refusals_say_what_the_source_does(tmp_path, body, message):
+    with pytest.raises(lab.LabError, match=f"line 2: {message}"):
+        loaded(tmp_path, f"double f(double x, int n) {{\n{body} }}", ".cpp")

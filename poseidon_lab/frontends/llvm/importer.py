@@ -189,7 +189,9 @@ class _Inliner:
     @contextmanager
     def _at(self, line: Line) -> Iterator[None]:
         module = self.frame.module
-        found = module.location(line.text)
+        # An instruction that LLVM moved or merged has no line, so it borrows that of a user.
+        users = self.frame.function.users.get(line.result or "", [])
+        found = next(filter(None, (module.location(own.text) for own in (line, *users))), None)
         in_header = found and self.outer and self.outer.text and not found.text
         self.builder.location = self.outer if in_header else found or self.outer or module.line_in_file(line)
         with _explained(module, self.builder, f"{line.result} = {line.text}" if line.result else line.text):
@@ -353,12 +355,7 @@ class _Inliner:
             if own in ("add", "mul", "and", "or", "xor") and not result:
                 return self.memory.integers.binary(own, lane[0], lane[1], type_.bits)
             if (result := result or functions.other_function(builder, own, lane, type_)) is None:
-                what = (
-                    "barriers are"
-                    if "barrier" in name or "bar.sync" in name
-                    else f"{plain_names(statement.callee)[0]} is not defined in this file, and is"
-                )
-                raise Unsupported(f"{what} not supported")
+                raise Unsupported(_refusal(statement.callee))
             return result
 
         if name == "sincos":
@@ -379,6 +376,15 @@ class _Inliner:
         if not args or any(isinstance(arg, Address) for arg in leaves(args)):
             return scalar(f"{name}?")
         return lanewise(functools.partial(scalar, name), *args)
+
+
+def _refusal(callee: str) -> str:
+    if re.match(r"@llvm\.nvvm\.bar", callee):
+        return "barriers are not supported"
+    if re.match(r"@((m|c|re)alloc|_Zn[wa][mj].*)$", callee):
+        return "heap memory is not supported"
+    where = "" if callee.startswith("@llvm.") else " is not defined in this file, and"
+    return f"{plain_names(callee)[0]}{where} is not supported"
 
 
 def _loop_headers(order: Sequence[str], targets: dict[str, list[str]]) -> set[str]:
