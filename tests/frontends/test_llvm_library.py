@@ -111,3 +111,23 @@ def test_members_of_templates_are_found_by_name(tmp_path, name):
 def test_refusals_say_what_the_source_does(tmp_path, body, message):
     with pytest.raises(lab.LabError, match=f"line 2: {message}"):
         loaded(tmp_path, f"double f(double x, int n) {{\n{body} }}", ".cpp")
+
+
+def test_cuda_device_functions(tmp_path):
+    source = """#include <assert.h>
+    #include <stdio.h>
+    __global__ void sum(double *a) { *a += __shfl_down_sync(~0u, *a, 1); }
+    __global__ void f(double x, double *out) {
+      dim3 t = threadIdx; int e;
+      assert(x < 100); if (x < 0) printf("bad %d %f", t.x, x);
+      out[0] = __expf(x - 3) + __fdividef(x, 2) + __saturatef(x);
+      out[1] = __dmul_rn(x, x) + __fmaf_rn(x, x, 1);
+      out[2] = max(x, 1.f) + min(t.x + 5, 2);
+      out[3] = ldexp(frexp(x, &e), 3) + e;
+    }"""
+    study = as_written(
+        loaded(tmp_path, source, ".cu", "f"), {"x": (1, 4), "out": lab.output(4)}, launch=(1, 1)
+    )
+    assert study.baseline.jit()(3.0).tolist() == [3.5, 19, 5, 8]
+    with pytest.raises(lab.LabError, match="line 3: __shfl_down_sync"):
+        loaded(tmp_path, source, ".cu", "sum")

@@ -15,6 +15,7 @@ from poseidon_lab.ir.types import I64
 
 _ALIASES = {"fmuladd": "fma", "maxnum": "fmax", "minnum": "fmin", "powi": "pow", "frem": "fmod"}
 _ALIASES |= {f"f{op}": op for op in ("add", "sub", "mul", "div", "neg")}
+ROUNDED = re.compile(r"__nv_(?:[df](add|sub|mul|div|sqrt)|fmaf?)_rn")
 _SCALING = ("ldexp", "scalbn", "scalbln")
 # Upstream gives these no slot.
 _FORMULAS = {
@@ -51,6 +52,8 @@ def base_name(callee: str) -> str:
     name = callee.strip('@"')
     if name.startswith("llvm."):
         return re.sub(r"^llvm\.(experimental\.constrained\.)?|(\.(v\d+)?[fip]\d+)+$", "", name)
+    if rounded := ROUNDED.fullmatch(name):
+        return rounded[1] or "fma"
     name = re.sub(r"^__(nv_fast_|nv_|ocml_)?|_(finite|f32|f64)$", "", name)
     known = {*OPERATORS, *_FORMULAS, *_ALIASES, *_SCALING, *exponents.SPLITTING, "sincos"}
     return name[:-1] if name not in known and name.removesuffix("f") in known else name
@@ -84,7 +87,7 @@ def takes_a_slot(callee: str) -> bool:
     if symbol.startswith("llvm."):
         return name not in _NO_SLOT_AS_INTRINSIC and "constrained" not in symbol
     if symbol.startswith(("__nv_", "__ocml_")):
-        return not symbol.startswith("__nv_fast_")
+        return not symbol.startswith("__nv_fast_") and not ROUNDED.fullmatch(symbol)
     return name not in ("fmin", "fmax", "powi") and not symbol.startswith("__")
 
 

@@ -327,7 +327,7 @@ class _Inliner:
             return args[0]
         if (results := runtime.call(memory, symbol, args)) is not None:
             return results
-        if "constrained" not in symbol:
+        if "constrained" not in symbol and not functions.ROUNDED.fullmatch(symbol):
             return self._library(name, statement, args, line)
         modes = [operand.value for operand in statement.operands if operand.type.name == "metadata"]
         if any(

@@ -27,6 +27,7 @@ LAB_VECTORS(uint, unsigned)
 struct dim3 {
   unsigned x, y, z;
   __host__ __device__ constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  __host__ __device__ constexpr dim3(uint3 v) : x(v.x), y(v.y), z(v.z) {}
 };
 
 #define LAB_REGISTER(name, r)                                                                      \
@@ -41,6 +42,8 @@ struct dim3 {
     __declspec(property(get = get_x)) unsigned x;                                                  \
     __declspec(property(get = get_y)) unsigned y;                                                  \
     __declspec(property(get = get_z)) unsigned z;                                                  \
+    __device__ __forceinline__ operator uint3() const { return lab_##name(); }                     \
+    __device__ __forceinline__ operator dim3() const { return lab_##name(); }                      \
   } name;
 LAB_REGISTER(threadIdx, tid)
 LAB_REGISTER(blockIdx, ctaid)
@@ -69,12 +72,50 @@ LAB_INLINE double pow(double a, int b) { return __nv_pow(a, b); }
 LAB_INLINE void sincos(double a, double *s, double *c) { *s = __nv_sin(a), *c = __nv_cos(a); }
 LAB_INLINE void sincosf(float a, float *s, float *c) { *s = __nv_sinf(a), *c = __nv_cosf(a); }
 LAB_INLINE int abs(int a) { return a < 0 ? -a : a; }
-LAB_INLINE int min(int a, int b) { return a < b ? a : b; }
-LAB_INLINE int max(int a, int b) { return a < b ? b : a; }
-LAB_INLINE double min(double a, double b) { return __nv_fmin(a, b); }
-LAB_INLINE double max(double a, double b) { return __nv_fmax(a, b); }
-LAB_INLINE float min(float a, float b) { return __nv_fminf(a, b); }
-LAB_INLINE float max(float a, float b) { return __nv_fmaxf(a, b); }
+#define LAB_EXTREMA(R, A, B, least, greatest)                                                      \
+  LAB_INLINE R min(A a, B b) { return least((R)a, (R)b); }                                         \
+  LAB_INLINE R max(A a, B b) { return greatest((R)a, (R)b); }
+#define LAB_PAIRS(Narrow, Wide, ...)                                                               \
+  LAB_EXTREMA(Narrow, Narrow, Narrow, __VA_ARGS__) LAB_EXTREMA(Wide, Wide, Wide, __VA_ARGS__)      \
+  LAB_EXTREMA(Wide, Narrow, Wide, __VA_ARGS__) LAB_EXTREMA(Wide, Wide, Narrow, __VA_ARGS__)
+#define LAB_INTEGERS(T) LAB_PAIRS(T, unsigned T, __builtin_elementwise_min, __builtin_elementwise_max)
+LAB_INTEGERS(int) LAB_INTEGERS(long) LAB_INTEGERS(long long) LAB_PAIRS(float, double, fmin, fmax)
+
+#define LAB_PARTS(T, f)                                                                            \
+  extern "C" __device__ T __nv_ldexp##f(T, int), __nv_frexp##f(T, int *), __nv_modf##f(T, T *);    \
+  LAB_INLINE T ldexp##f(T a, int n) { return __nv_ldexp##f(a, n); }                                \
+  LAB_INLINE T scalbn##f(T a, int n) { return __nv_ldexp##f(a, n); }                               \
+  LAB_INLINE T frexp##f(T a, int *n) { return __nv_frexp##f(a, n); }                               \
+  LAB_INLINE T modf##f(T a, T *whole) { return __nv_modf##f(a, whole); }
+LAB_PARTS(double, ) LAB_PARTS(float, f)
+
+// These run as the functions that they approximate, and take no slot.
+#define LAB_FAST(name, params, args)                                                               \
+  extern "C" __device__ __attribute__((const)) float __nv_fast_##name##f params(float);            \
+  LAB_INLINE float __##name##f params(float) { return __nv_fast_##name##f args; }
+#define LAB_FAST_1(name) LAB_FAST(name, LAB_A, (a))
+LAB_FAST_1(exp) LAB_FAST_1(exp10) LAB_FAST_1(log) LAB_FAST_1(log2) LAB_FAST_1(log10) LAB_FAST_1(sin)
+LAB_FAST_1(cos) LAB_FAST_1(tan) LAB_FAST(pow, LAB_AB, (a, b)) LAB_FAST(fdivide, LAB_AB, (a, b))
+LAB_INLINE void __sincosf(float a, float *s, float *c) { *s = __sinf(a), *c = __cosf(a); }
+LAB_INLINE float __saturatef(float a) { return fminf(fmaxf(a, 0), 1); }
+
+#define LAB_ROUNDED(T, name, params, args)                                                         \
+  extern "C" __device__ __attribute__((const)) T __nv_##name##_rn params(T);                       \
+  LAB_INLINE T __##name##_rn params(T) { return __nv_##name##_rn args; }
+#define LAB_ROUNDED_2(name) LAB_ROUNDED(double, d##name, LAB_AB, (a, b)) LAB_ROUNDED(float, f##name, LAB_AB, (a, b))
+LAB_ROUNDED_2(add) LAB_ROUNDED_2(sub) LAB_ROUNDED_2(mul) LAB_ROUNDED_2(div)
+LAB_ROUNDED(double, dsqrt, LAB_A, (a)) LAB_ROUNDED(float, fsqrt, LAB_A, (a))
+LAB_ROUNDED(double, fma, LAB_ABC, (a, b, c)) LAB_ROUNDED(float, fmaf, LAB_ABC, (a, b, c))
+
+extern "C" __device__ int printf(const char *, ...);
+extern "C" __device__ __attribute__((noreturn)) void __assertfail(const char *, const char *, unsigned, const char *, size_t);
+LAB_INLINE void __assert_fail(const char *test, const char *file, unsigned line, const char *function) {
+  __assertfail(test, file, line, function, 1);
+}
+// Only declared, so that another kernel of the same file may use them.
+#define LAB_SHUFFLE(name) template <class T> __device__ T name(unsigned, T, int, int = 32);
+LAB_SHUFFLE(__shfl_sync) LAB_SHUFFLE(__shfl_up_sync) LAB_SHUFFLE(__shfl_down_sync) LAB_SHUFFLE(__shfl_xor_sync)
+__device__ void __syncwarp(unsigned = ~0u), __threadfence();
 template <class T> LAB_INLINE T __ldg(const T *p) { return *p; }
 template <class T, class U> LAB_INLINE T atomicAdd(T *p, U x) { return __atomic_fetch_add(p, (T)x, 0); }
 
