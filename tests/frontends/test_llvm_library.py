@@ -13,7 +13,7 @@ import poseidon_lab as lab
         ("double dt; double f(double x) { return x * dt; }", ".c"),
         ("static double dt = 1; void set(double t) { dt = t; } double f(double x) { return x * dt; }", ".c"),
         (
-            "double dt[2] = {1, 2}; void set(double t) { dt[1] = t; } double f(double x) { return x * dt[1]; }",
+            "double dt[] = {1, 2}; void set() { dt[1] = 3; } double f(double x) { return x * dt[1]; }",
             ".c",
         ),
         ("__constant__ double dt; __global__ void f(double *x) { *x *= dt; }", ".cu"),

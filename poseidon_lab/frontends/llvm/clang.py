@@ -41,7 +41,7 @@ def _driver(language: str, flags: Sequence[str]) -> list[str]:
         raise LabError("Reading C, C++ or CUDA needs clang. Put one on the PATH, or run pip install '.[c]'.")
     if language == "cuda":
         return [str(zig / "zig"), "clang", "-isystem", str(zig / "lib" / "include")]
-    # Unlike clang, zig compiles for this very processor, adds checks and debug information, and drops asserts.
+    # Unlike clang, zig compiles for this very processor, adds checks and debug data, and drops asserts.
     generic = [] if any(flag.startswith(("-march", "-mcpu")) for flag in flags) else ["-mcpu=baseline"]
     # It also takes every -O for -O2, unless the level goes past it to clang.
     generic += [word for flag in flags if flag.startswith("-O") for word in ("-Xclang", flag)][-2:]

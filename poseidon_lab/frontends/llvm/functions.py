@@ -97,6 +97,8 @@ def other_function(builder: Builder, name: str, args: Sequence[Operand], type_: 
         return ints.select(ints.compare(_INTEGER_EXTREMA[name], args[0], args[1], type_.bits), *args)
     if name in ("abs", "labs", "llabs") and args[0].type is I64:
         return ints.magnitude(args[0])
+    if name == "ctlz":
+        return ints.leading_zeros(args[0], type_.bits)
     if name == "usub.sat":
         above = ints.compare("ugt", args[0], args[1], type_.bits)
         return ints.select(above, ints.binary("sub", args[0], args[1], type_.bits), ints.op("iadd", 0, 0))

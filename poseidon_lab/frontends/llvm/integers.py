@@ -100,6 +100,12 @@ class Integers:
             return self.unsigned(self.test("lt", a, 0), 1) if count else a
         return self.op("iand", self.op("idiv", a, 2**count), 2 ** (64 - count) - 1)
 
+    def leading_zeros(self, x: Operand, bits: int) -> Operand:
+        count: Operand = integer(bits)
+        for bit in range(bits - 1):
+            count = self.select(self.test("ge", x, 2**bit), integer(bits - 1 - bit), count)
+        return self.select(self.test("lt", x, 0), integer(0), count)
+
     def magnitude(self, x: Operand) -> Operand:
         return self.select(self.test("lt", x, 0), self.op("isub", 0, x), x)
 
