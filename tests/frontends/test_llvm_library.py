@@ -131,3 +131,11 @@ def test_cuda_device_functions(tmp_path):
     assert study.baseline.jit()(3.0).tolist() == [3.5, 19, 5, 8]
     with pytest.raises(lab.LabError, match="line 3: __shfl_down_sync"):
         loaded(tmp_path, source, ".cu", "sum")
+
+
+def test_an_updated_global_asks_for_its_state(tmp_path):
+    kernel = loaded(tmp_path, "double s = 1; void f(double x) { s *= x; }")
+    with pytest.raises(lab.LabError, match="input for s is missing"):
+        as_written(kernel, {"x": (1, 2)})
+    study = as_written(kernel, {"x": (1, 2), "s": lab.inout([1.0])})
+    assert study.baseline.jit()(2.0, [3.0]).tolist() == [6]

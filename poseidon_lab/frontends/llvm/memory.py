@@ -120,7 +120,9 @@ class Memory:
                         f"{buffer.name} holds pointers; pass each array as an argument of its own"
                     )
                 param = builder.param(name, type_, 1, buffer.key in self.knowledge.written)
-                builder.params[-1] = replace(param, extent=count)
+                # With its extent known, an updated global would start as zeros, and not ask for its state.
+                is_state = param.written and buffer.key[0] == "global"
+                builder.params[-1] = replace(param, extent=None if is_state else count)
                 buffer.views[view] = param.value, param.shape[0]
             else:
                 attr = (
