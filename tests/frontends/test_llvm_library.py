@@ -139,3 +139,9 @@ def test_an_updated_global_asks_for_its_state(tmp_path):
         as_written(kernel, {"x": (1, 2)})
     study = as_written(kernel, {"x": (1, 2), "s": lab.inout([1.0])})
     assert study.baseline.jit()(2.0, [3.0]).tolist() == [6]
+
+
+def test_modulus_and_argument(tmp_path):
+    source = "#include <complex.h>\ndouble f(double x) { return cabsf(x + 4 * I) + carg(x + 4 * I); }"
+    study = as_written(loaded(tmp_path, source), {"x": (3, 4)})
+    assert study.baseline.jit()(3.0) == pytest.approx(5 + np.arctan2(4, 3))

@@ -325,8 +325,8 @@ class _Inliner:
                 args[0], bytes([args[1].value % 256]) if name.startswith("memset") else args[1], args[2]
             )
             return args[0]
-        if (results := runtime.call(memory, symbol, args)) is not None:
-            return results
+        if (result := runtime.call(memory, symbol, args)) is not None:
+            return result
         if "constrained" not in symbol and not functions.ROUNDED.fullmatch(symbol):
             return self._library(name, statement, args, line)
         modes = [operand.value for operand in statement.operands if operand.type.name == "metadata"]
