@@ -87,7 +87,7 @@ def draw(part: Subgraph, looks: Mapping[Value, tuple[float, str, str]]) -> str:
         )
         lines = [(top[: _LETTERS - 1] + "\u2026" if len(top) > _LETTERS else top, 12, 1), (figure, 25, 0.7)]
         shapes.append(
-            f"<g><title>{html.escape(tip)}</title>"
+            f"<g{' data-focus' * (value == focus)}><title>{html.escape(tip)}</title>"
             f'<rect {box} fill="{colour}" stroke="#888" stroke-width="{1 + 1.5 * (value in part.outputs)}"/>'
             + "".join(
                 f'<text x="{x + _WIDTH / 2}" y="{y + down}" text-anchor="middle" opacity="{shade}">'

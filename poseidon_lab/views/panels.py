@@ -180,7 +180,7 @@ def trace(traced: Trace) -> str:
     ]
     headings = ["line", "operation", "computed", "exact", "error, bits", "bits lost", "cause"]
     marks = [
-        'class="pl-bad"' * bool(row[-1]) + " data-focus" * (i == worst[0])
+        'class="pl-bad"' * bool(row[-1]) + " data-focus" * bool(i == worst[0])
         for i, row in zip(shown.index, rows)
     ]
     table = markup.table(headings, rows, marks, (0, 2, 3, 4, 5))
