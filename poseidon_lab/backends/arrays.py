@@ -12,12 +12,13 @@ from poseidon_lab.ir import libm
 from poseidon_lab.ir.builder import named_constant
 from poseidon_lab.ir.expr import NAMED_CONSTANTS, Expr, walk
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
+from poseidon_lab.ir.primitives import PRIMITIVES
 from poseidon_lab.ir.types import FORMATS, Array, Type, round_to
 
 _NATIVE: dict[str, Callable[..., Any]] = {
     **{row.name: getattr(np, row.numpy) for row in OPERATORS.values() if row.llvm and row.numpy},
     **{name: getattr(operator, name) for name in COMPARISONS},
-    **{"and": np.logical_and, "or": np.logical_or, "not": np.logical_not, "if": np.where},
+    **{"and": np.logical_and, "or": np.logical_or, "not": np.logical_not, "if": np.where, "select": np.where},
 }
 
 
@@ -46,6 +47,8 @@ def apply(op: str, type_: Type, *operands: Array) -> Array:
     """One operation, elementwise. The caller decides what NumPy does about overflow."""
     if op in _NATIVE:
         return _NATIVE[op](*operands)
+    if op in PRIMITIVES:
+        return evaluate(PRIMITIVES[op].formula, {"a": np.atleast_1d(operands[0])}, type_)
     if any(operand.shape != operands[0].shape for operand in operands):
         operands = np.broadcast_arrays(*operands)
     sources = [np.asarray(operand, type_.dtype, order="C") for operand in operands]

@@ -7,16 +7,19 @@ from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 
+from poseidon_lab.backends.simd import has_elementwise_shape
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_text, write_text
-from poseidon_lab.ir import cfg
+from poseidon_lab.ir import emulation
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
-from poseidon_lab.ir.types import F64, Type
+from poseidon_lab.ir.primitives import PRIMITIVES
+from poseidon_lab.ir.types import EMULATED, F32, F64, HALVES, Type
 
 # By upstream's row name and type name.
 Rows: TypeAlias = Mapping[tuple[str, str], float]
 _SIMD = "simd_"
+STREAM = ("stream", "byte")
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,13 @@ class CostModel:
     # The prices for the kernel at hand, once it calls no library function.
     without_calls: "CostModel | None" = field(default=None, repr=False)
 
+    @property
+    def is_gpu(self) -> bool:
+        return self.header.get("native_arch", "").startswith("sm_")
+
     def for_kernel(self, function: Function) -> "CostModel":
-        """Points can run side by side unless the kernel has loops or memory."""
-        if cfg.loops(function) or any(param.rank for param in function.params):
+        """On a CPU, points can run side by side unless the kernel walks through arrays."""
+        if self.is_gpu or not has_elementwise_shape(function):
             return self
         simd = {
             (row.removeprefix(_SIMD), t): cost
@@ -52,8 +59,21 @@ class CostModel:
 
     def price(self, op: str, type_: Type, source: Type | None = None) -> float:
         """`type_` is the type that the operation works in; `source` is what a cast converts from."""
-        if op == "cast" and source and source.is_float and type_.is_float:
-            return self._row(f"{'fpext' if type_ is F64 else 'fptrunc'}_{source}_to_{type_}", source)
+        source, name = source or type_, OPERATORS[op].cost_row if op in OPERATORS else op
+        if op == "cast" and source.is_float and type_.is_float:
+            name = f"{'fpext' if type_.format.bits > source.format.bits else 'fptrunc'}_{source}_to_{type_}"
+        if {type_, source} & EMULATED.keys() and (op in OPERATORS or op == "cast"):
+            own = self.rows.get((name, source if op == "cast" else type_))
+            return self._emulation(op, type_, source if op == "cast" else type_) if own is None else own
+        if name.startswith(("fpext", "fptrunc")):
+            return self._row(name, source)
+        if op in PRIMITIVES and (op, type_) not in self.rows:
+            # A GPU's estimates all run on one unit. An exponent is moved by integer operations.
+            return (
+                self.rows.get(("rsqrt", F32), self._row("sqrt", F32))
+                if PRIMITIVES[op].ptx
+                else 2 * self._row("fadd", F32)
+            )
         if op in COMPARISONS and type_.is_float:
             return self._row("fcmp", type_)
         if op not in OPERATORS:
@@ -62,6 +82,19 @@ class CostModel:
         # Upstream's files have no rows for the operators that it does not optimize.
         known = row.optimizable or (row.cost_row, type_) in self.rows
         return self._row(row.cost_row if known else row.priced_like, type_)
+
+    def _emulation(self, op: str, type_: Type, source: Type) -> float:
+        if self.is_gpu and {type_, source} & set(HALVES) and {type_, source} <= {*HALVES, F32, F64}:
+            # One instruction, which a model without 16-bit rows prices like its binary32 counterpart.
+            if F64 in (type_, source):
+                return self.price("cast", F32, F64)
+            return self.price("add" if op == "cast" else op, F32)
+        nodes = emulation.steps(op, type_, source, OPERATORS[op].arity if op in OPERATORS else 1)
+        return sum(self.price(node.op, node.type, node.args[0].type) for node in nodes if node.type)
+
+    def traffic(self, size: float) -> float:
+        """The least that streaming so many bytes costs. 0 if the model does not say."""
+        return size * self.rows.get(STREAM, 0.0)
 
     def paid(self, op: str, type_: Type, share: float, source: Type | None = None) -> float:
         """The price per point of an operation that only `share` of the points need."""

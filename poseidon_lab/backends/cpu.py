@@ -5,6 +5,7 @@ import functools
 import math
 import platform
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.backends.llvm import UNEXPECTED, loop_module
+from poseidon_lab.backends import simd
+from poseidon_lab.backends.llvm import loop_module
 from poseidon_lab.backends.points import MAX_STEPS, Points, Stops
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import cfg, libm
@@ -26,7 +28,6 @@ _MAX_NATIVE_ARGUMENTS = 1000
 # Native code cannot be interrupted, so a kernel with loops comes back about this often, in seconds.
 _SLICE = 0.05
 _SHORT_LOOP = 64
-_SPECULATED = 2**16
 
 
 @functools.cache
@@ -46,6 +47,11 @@ def _llvm() -> Any:
 def host() -> tuple[str, str]:
     """LLVM's name for this CPU, and its features."""
     return _llvm().get_host_cpu_name(), _llvm().get_host_cpu_features().flatten()
+
+
+def vector_bits() -> int:
+    features = host()[1].split(",")
+    return 512 if "+avx512f" in features else 256 if "+avx" in features else 128
 
 
 def device_name() -> str:
@@ -100,8 +106,8 @@ def _may_run_long(function: Function) -> bool:
 class CpuProgram:
     """`optimize=False` compiles several times sooner, and computes the same bits.
 
-    `fallback` reruns a block of points in which an `expect` failed. A range guard then costs
-    vectorised code only its comparisons, and not the code that it guards against.
+    `hopeful` is the same function with an `expect` in place of each range guard. If it suits SIMD it runs,
+    and `function` runs only the points at which an `expect` fails. So a guard costs just its comparisons.
     """
 
     xp: Any = np
@@ -111,11 +117,11 @@ class CpuProgram:
         function: Function,
         optimize: bool = True,
         vectorize: bool = True,
-        fallback: "CpuProgram | None" = None,
+        hopeful: Function | None = None,
     ) -> None:
-        self._fallback = fallback
         self.function, self.device = function, device_name()
-        self._options = optimize, vectorize
+        self._options, self._hopeful = (optimize, vectorize), hopeful
+        self.is_simd = optimize and vectorize and simd.suits(hopeful or function)
         # Against a constant limit, the counting of a loop with a constant trip count folds away.
         self._fixed_steps = MAX_STEPS if optimize else None
         self._stops = Stops(function)
@@ -123,21 +129,40 @@ class CpuProgram:
         self._words = 3 + len(function.results) + sum(2 + p.rank if p.rank else 1 for p in function.params)
         if self._words > _MAX_NATIVE_ARGUMENTS:
             raise LabError(f"A kernel may have {_MAX_NATIVE_ARGUMENTS} arguments and results. Use arrays.")
-        self._variants: dict[frozenset[str], tuple[NativeModule, Callable[..., int]]] = {}
+        self._variants: dict[tuple[frozenset[str], bool], tuple[NativeModule, Callable[..., int]]] = {}
+        self._compiling = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CpuProgram, (self.function, *self._options, self._fallback)
+        return CpuProgram, (self.function, *self._options, self._hopeful)
 
-    def native(self, uniform: frozenset[str] = frozenset()) -> tuple[NativeModule, Callable[..., int]]:
+    def native(
+        self, uniform: frozenset[str] = frozenset(), scalar: bool = False
+    ) -> tuple[NativeModule, Callable[..., int]]:
         """The code for calls in which the `uniform` scalars are the same at every point."""
-        if uniform not in self._variants:
-            module = NativeModule(loop_module(self.function, uniform, self._fixed_steps), *self._options)
-            self._variants[uniform] = module, module.function("run", self._words)
-        return self._variants[uniform]
+        key = uniform, (vectors := self.is_simd and not scalar)
+        with self._compiling:
+            if key not in self._variants:
+                if vectors:
+                    text = simd.simd_module(self._hopeful or self.function, uniform, vector_bits())
+                else:
+                    text = loop_module(self.function, uniform, self._fixed_steps)
+                module = NativeModule(text, self._options[0], self._options[1] and not self.is_simd)
+                self._variants[key] = module, module.function("run", self._words + vectors)
+            return self._variants[key]
+
+    def _run(self, uniform: frozenset[str], start: int, stop: int, steps: int, words: Sequence[int]) -> int:
+        run = (self._variants.get((uniform, self.is_simd)) or self.native(uniform))[1]
+        if not self.is_simd:
+            return run(start, stop, steps, *words)
+        # The scalar code is compiled only once a point needs it.
+        if (status := run(start, stop, steps, *words, 0)) < 0:
+            scalar = ctypes.cast(self.native(uniform, scalar=True)[1], ctypes.c_void_p).value  # type: ignore[arg-type]
+            return run(~status, stop, steps, *words, scalar)
+        return status
 
     def bind(self, points: Points, results: Sequence[Array], steps: int) -> Callable[[int, int], None]:
         """A function that runs the points from `start` to `stop`. The arrays must outlive it."""
-        words, uniform = [], set()
+        words, shared = [], set()
         for param in self.function.params:
             array = points.arrays[param.name]
             assert (
@@ -147,18 +172,13 @@ class CpuProgram:
             if param.rank:
                 words += [math.prod(array.shape[1:]) * (len(array) > 1), *array.shape[1:]]
             elif len(array) < points.count:
-                uniform.add(param.name)
+                shared.add(param.name)
         words += [array.ctypes.data for array in results]
-        _, run = self.native(frozenset(uniform))
+        self.native(uniform := frozenset(shared))
 
         def run_range(start: int, stop: int) -> None:
-            size = _SPECULATED if self._fallback else max(1, stop - start)
-            for first in range(start, stop, size):
-                status = run(first, min(first + size, stop), steps, *words)
-                if status == UNEXPECTED and self._fallback:
-                    self._fallback.bind(points, results, steps)(first, min(first + size, stop))
-                elif status:
-                    raise self._stops.error(status, points, self._fixed_steps or steps)
+            if start < stop and (status := self._run(uniform, start, stop, steps, words)):
+                raise self._stops.error(status, points, self._fixed_steps or steps)
 
         return run_range
 
@@ -179,6 +199,11 @@ class CpuProgram:
                     other.result()
                 start += size
                 size = max(threads, int(size * min(32, _SLICE / max(time.perf_counter() - began, 1e-9))))
+
+    def seconds(self, points: Points, results: Sequence[Array]) -> float:
+        run, began = self.bind(points, results, MAX_STEPS), time.perf_counter()
+        run(0, points.count)
+        return time.perf_counter() - began
 
     def flat_call(self) -> Callable[[Sequence[Any], Any], Any] | None:
         """A short cut for the usual call: one result, and arguments that are plain vectors of one length.
@@ -204,7 +229,7 @@ class CpuProgram:
                     return None
             if any(abs(address - addresses[-1]) < 8 * shape[0] for address in addresses[:-1]):
                 return None
-            return None if self.native()[1](0, shape[0], MAX_STEPS, *addresses) else out
+            return None if self._run(frozenset(), 0, shape[0], MAX_STEPS, addresses) else out
 
         return call
 

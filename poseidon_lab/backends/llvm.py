@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 
 from poseidon_lab.backends.points import Stops
 from poseidon_lab.ir import libm, naming, passes
-from poseidon_lab.ir.function import CHECKED, Const, Function, Instr, Operand, Param, Value
+from poseidon_lab.ir.emulation import emulated
+from poseidon_lab.ir.function import CHECKED, TRUE, Const, Function, Instr, Operand, Param, Value
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
-from poseidon_lab.ir.types import BOOL, F64, I64
+from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
+from poseidon_lab.ir.types import BOOL, F64, I64, Type
 
-UNEXPECTED = -1
 # Upstream's hash for the sign of a perturbation.
 _MIXER = 0xFF51AFD7ED558CCD
 _INTEGER = {"iadd": "add", "isub": "sub", "imul": "mul", "iand": "and", "ior": "or", "ixor": "xor"}
@@ -17,9 +18,19 @@ _INTEGER = {"iadd": "add", "isub": "sub", "imul": "mul", "iand": "and", "ior": "
 _INTRINSICS = ("sin", "cos", "exp", "log", "log2", "log10")
 
 
-class _Emitter:
+def _number(constant: Const) -> str:
+    if not constant.type.is_float:
+        return str(constant.value).lower()
+    if abs(constant.value) < 2**20 and constant.value * 1024 % 1 == 0:
+        return f"{constant.value:.10f}".rstrip("0") + "0" * (constant.value % 1 == 0)
+    return "0x" + struct.pack(">d", constant.value).hex().upper()
+
+
+class Emitter:
+    """Writes instructions on scalars, or on vectors of `lanes` of them."""
+
     def __init__(self, function: Function) -> None:
-        self.function = function
+        self.function = function = spelled_out(emulated(function), EXPONENT_OPS)
         self.names = naming.unique_names(function)
         self.stops = Stops(function)
         self.globals: dict[str, None] = {}
@@ -28,18 +39,25 @@ class _Emitter:
         self.lines: list[str] = []
         self.failures: list[tuple[int, str]] = []
         self.label = ""
+        self.lanes = 1
+
+    def type(self, scalar: str) -> str:
+        return f"<{self.lanes} x {scalar}>" if self.lanes > 1 else scalar
+
+    def suffix(self, type_: Type) -> str:
+        """The type, as an intrinsic's name spells it."""
+        return f"v{self.lanes}" * (self.lanes > 1) + (f"f{type_.format.bits}" if type_.is_float else type_)
+
+    def literal(self, scalar: str, text: object) -> str:
+        return f"splat ({scalar} {text})" if self.lanes > 1 else str(text)
 
     def ref(self, operand: Operand) -> str:
         if isinstance(operand, Value):
             return self.tables.get(operand) or f"%{self.names[operand]}"
-        if not operand.type.is_float:
-            return str(operand.value).lower()
-        if abs(operand.value) < 2**20 and operand.value * 1024 % 1 == 0:
-            return f"{operand.value:.10f}".rstrip("0") + "0" * (operand.value % 1 == 0)
-        return "0x" + struct.pack(">d", operand.value).hex().upper()
+        return self.literal(operand.type, _number(operand))
 
     def typed(self, operands: Iterable[Operand]) -> str:
-        return ", ".join(f"{operand.type} {self.ref(operand)}" for operand in operands)
+        return ", ".join(f"{self.type(operand.type)} {self.ref(operand)}" for operand in operands)
 
     def temporary(self, text: str) -> str:
         name = f"%x.{len(self.lines)}"
@@ -47,7 +65,9 @@ class _Emitter:
         return name
 
     def call(self, result: str, callee: str, args: Sequence[Operand], attributes: str = "") -> str:
-        self.globals[f"declare {result} @{callee}({', '.join(a.type for a in args)}){attributes}"] = None
+        self.globals[
+            f"declare {result} @{callee}({', '.join(self.type(a.type) for a in args)}){attributes}"
+        ] = None
         return f"call {result} @{callee}({self.typed(args)})"
 
     def stop_if(self, failed: str, instr: Instr) -> None:
@@ -74,13 +94,13 @@ class _Emitter:
 
     def instruction(self, instr: Instr) -> str | None:
         op, args = instr.op, instr.args
-        pair = f"{args[0].type} {', '.join(map(self.ref, args))}" if args else ""
+        pair = f"{self.type(args[0].type)} {', '.join(map(self.ref, args))}" if args else ""
         if op in OPERATORS:
             row, type_ = OPERATORS[op], instr.value.type
             if row.symbol:
                 return f"{row.llvm} {pair}"
             if row.llvm or op in _INTRINSICS:
-                return self.call(type_, f"{row.llvm or f'llvm.{op}'}.f{type_.format.bits}", args)
+                return self.call(self.type(type_), f"{row.llvm or f'llvm.{op}'}.{self.suffix(type_)}", args)
             # Without nobuiltin, LLVM would turn pow(x, 2) into x * x, which libm does not always give.
             return self.call(
                 type_, libm.symbol(op, type_), args, " nobuiltin nounwind willreturn memory(none)"
@@ -90,16 +110,19 @@ class _Emitter:
                 return f"fcmp {'une' if op == 'ne' else 'o' + op} {pair}"
             return f"icmp {op if op in ('eq', 'ne') else 's' + op} {pair}"
         if CHECKED in instr.flags:
-            both = self.temporary(self.call("{ i64, i1 }", f"llvm.s{_INTEGER[op]}.with.overflow.i64", args))
-            self.stop_if(self.temporary(f"extractvalue {{ i64, i1 }} {both}, 1"), instr)
-            return f"extractvalue {{ i64, i1 }} {both}, 0"
+            fields, name = f"{{ {self.type(I64)}, {self.type(BOOL)} }}", f"llvm.s{_INTEGER[op]}.with.overflow"
+            both = self.temporary(self.call(fields, f"{name}.{self.suffix(I64)}", args))
+            self.stop_if(self.temporary(f"extractvalue {fields} {both}, 1"), instr)
+            return f"extractvalue {fields} {both}, 0"
         match op:
             case _ if op in _INTEGER or op in ("and", "or"):
                 return f"{_INTEGER.get(op, op)} {pair}"
             case "idiv" | "imod":
                 return self.floor_division(op, *map(self.ref, args))
             case "not":
-                return f"xor {pair}, true"
+                return f"xor {pair}, {self.ref(TRUE)}"
+            case "pow2" | "logb":
+                return self.exponent(instr)
             case "select":
                 return f"select {self.typed(args)}"
             case "cast":
@@ -110,11 +133,8 @@ class _Emitter:
                 return f"br label %block.{instr.attr[0]}"
             case "branch":
                 return f"br {pair}, label %block.{instr.attr[0]}, label %block.{instr.attr[1]}"
-            case "check":
-                self.stop_if(self.temporary(f"xor {pair}, true"), instr)
-            case "expect":
-                so_far = self.temporary("load i1, ptr %as.expected")
-                return f"store i1 {self.temporary(f'and {pair}, {so_far}')}, ptr %as.expected"
+            case "check" | "expect":
+                self.stop_if(self.temporary(f"xor {pair}, {self.ref(TRUE)}"), instr)
             case "tick":
                 left = self.temporary("load i64, ptr %steps.left")
                 self.stop_if(self.temporary(f"icmp slt i64 {left}, {self.ref(args[0])}"), instr)
@@ -126,12 +146,32 @@ class _Emitter:
     def cast(self, instr: Instr) -> str:
         source, target = instr.args[0].type, instr.value.type
         if target is I64 and source.is_float:
-            return self.call("i64", f"llvm.fptosi.sat.i64.f{source.format.bits}", instr.args)
+            return self.call(
+                self.type(I64), f"llvm.fptosi.sat.{self.suffix(I64)}.{self.suffix(source)}", instr.args
+            )
         if source.is_float:
             opcode = "fpext" if target is F64 else "fptrunc"
         else:
             opcode = "sitofp" if source is not BOOL else "uitofp" if target.is_float else "zext"
-        return f"{opcode} {self.typed(instr.args)} to {target}"
+        return f"{opcode} {self.typed(instr.args)} to {self.type(target)}"
+
+    def exponent(self, instr: Instr) -> str:
+        """A whole number plus 2**fraction_bits has that number in its low bits, so no conversion is needed."""
+        type_, x = instr.value.type, self.ref(instr.args[0])
+        real, word, shift = self.type(type_), f"i{type_.format.bits}", type_.format.precision - 1
+        words, places, biased = (
+            self.type(word),
+            self.literal(word, shift),
+            Const(2.0**shift + type_.format.emax, type_),
+        )
+        if instr.op == "pow2":
+            bits = self.temporary(
+                f"bitcast {real} {self.temporary(f'fadd {real} {x}, {self.ref(biased)}')} to {words}"
+            )
+            return f"bitcast {words} {self.temporary(f'shl {words} {bits}, {places}')} to {real}"
+        field = self.temporary(f"lshr {words} {self.temporary(f'bitcast {real} {x} to {words}')}, {places}")
+        bits = self.temporary(f"or {words} {field}, {self.literal(word, shift + type_.format.emax << shift)}")
+        return f"fsub {real} {self.temporary(f'bitcast {words} {bits} to {real}')}, {self.ref(biased)}"
 
     def perturb(self, instr: Instr) -> str:
         type_, wide = instr.value.type, self.ref(instr.args[0])
@@ -148,17 +188,20 @@ class _Emitter:
         return product if type_ is F64 else f"fptrunc double {self.temporary(product)} to float"
 
     def floor_division(self, op: str, a: str, b: str) -> str:
-        # Dividing the least integer by -1 would trap, so -1 is kept away from the instruction.
-        minus_one = self.temporary(f"icmp eq i64 {b}, -1")
-        divisor = self.temporary(f"select i1 {minus_one}, i64 1, i64 {b}")
-        rest = self.temporary(f"srem i64 {a}, {divisor}")
-        differ = self.temporary(f"icmp slt i64 {self.temporary(f'xor i64 {rest}, {b}')}, 0")
-        adjust = self.temporary(f"and i1 {differ}, {self.temporary(f'icmp ne i64 {rest}, 0')}")
+        whole, truth, new = self.type(I64), self.type(BOOL), self.temporary
+        zero, one, minus_one = (self.literal(I64, n) for n in (0, 1, -1))
+        # Dividing the least integer by -1 would trap, and so would the 0 of an idle lane.
+        trapping = new(f"icmp ule {whole} {new(f'add {whole} {b}, {one}')}, {one}")
+        divisor = new(f"select {truth} {trapping}, {whole} {one}, {whole} {b}")
+        rest = new(f"srem {whole} {a}, {divisor}")
+        differ = new(f"icmp slt {whole} {new(f'xor {whole} {rest}, {b}')}, {zero}")
+        adjust = new(f"and {truth} {differ}, {new(f'icmp ne {whole} {rest}, {zero}')}")
         if op == "imod":
-            return f"add i64 {rest}, {self.temporary(f'select i1 {adjust}, i64 {b}, i64 0')}"
-        quotient = self.temporary(f"sdiv i64 {a}, {divisor}")
-        floor = self.temporary(f"sub i64 {quotient}, {self.temporary(f'zext i1 {adjust} to i64')}")
-        return f"select i1 {minus_one}, i64 {self.temporary(f'sub i64 0, {a}')}, i64 {floor}"
+            return f"add {whole} {rest}, {new(f'select {truth} {adjust}, {whole} {b}, {whole} {zero}')}"
+        floor = new(
+            f"sub {whole} {new(f'sdiv {whole} {a}, {divisor}')}, {new(f'zext {truth} {adjust} to {whole}')}"
+        )
+        return f"select {truth} {trapping}, {whole} {new(f'mul {whole} {a}, {minus_one}')}, {whole} {floor}"
 
     def memory(self, instr: Instr) -> str | None:
         if instr.op in ("load", "store"):
@@ -169,7 +212,7 @@ class _Emitter:
         type_, contents = instr.attr
         if instr.op == "table":
             name = self.tables[instr.value] = f"@table.{self.names[instr.value]}"
-            values = self.typed(Const(value, type_) for value in contents)
+            values = ", ".join(f"{type_} {_number(Const(value, type_))}" for value in contents)
             self.globals[f"{name} = private constant [{len(contents)} x {type_}] [{values}]"] = None
         else:
             self.prologue.append(f"  {self.ref(instr.value)} = alloca [{contents} x {type_}]")
@@ -193,7 +236,7 @@ class _Emitter:
 
 def llvm_source(function: Function, header: str) -> str:
     """One point's function. An array is a pointer and its extents; several results are a struct."""
-    emitter = _Emitter(passes.without_checks(function))
+    emitter = Emitter(passes.without_checks(function))
     emitter.body()
     types = function.results
     result = "void" if not types else types[0] if len(types) == 1 else f"{{ {', '.join(types)} }}"
@@ -213,26 +256,17 @@ def loop_module(function: Function, uniform: frozenset[str], fixed_steps: int | 
     """`i64 run(start, stop, steps, arguments..., results...)` over a range of points.
 
     A scalar is a pointer to one value per point, or to one for all if it is `uniform`. An array is a
-    pointer, its stride between points, and its extents. Returns 0, UNEXPECTED, or why and where it stopped.
+    pointer, its stride between points, and its extents. Returns 0, or why and where it stopped.
     """
-    emitter = _Emitter(function)
+    emitter = Emitter(function)
     emitter.body()
-    params = ["i64 %point.start", "i64 %point.stop", "i64 %steps.limit"]
-    opening = [
-        "  %steps.left = alloca i64",
-        "  %as.expected = alloca i1",
-        "  store i1 true, ptr %as.expected",
-    ]
-    opening += ["  br label %point.head", "point.head:"]
+    opening = ["  %steps.left = alloca i64", "  br label %point.head", "point.head:"]
     opening.append("  %point.i = phi i64 [ %point.start, %entry.0 ], [ %point.next, %point.tail ]")
     opening.append(f"  store i64 {fixed_steps or '%steps.limit'}, ptr %steps.left")
     for param in function.params:
         name = emitter.ref(param.value)
-        params.append(f"ptr noalias {name}.base")
-        params += [f"i64 {name}.stride", emitter.typed(param.shape)] if param.rank else []
         opening += _fetch(param, name, "0" if param.name in uniform else "%point.i")
     opening.append(f"  br label %block.{function.blocks[0].label}")
-    params += [f"ptr noalias %result.{i}" for i in range(len(function.results))]
     for position, operand in enumerate(emitter.returned or ()):
         address = emitter.temporary(
             f"getelementptr inbounds {operand.type}, ptr %result.{position}, i64 %point.i"
@@ -245,9 +279,7 @@ def loop_module(function: Function, uniform: frozenset[str], fixed_steps: int | 
         "  %point.more = icmp ult i64 %point.next, %point.stop",
         "  br i1 %point.more, label %point.head, label %point.done, !llvm.loop !0",
         "point.done:",
-        "  %all.expected = load i1, ptr %as.expected",
-        f"  %done.status = select i1 %all.expected, i64 0, i64 {UNEXPECTED}",
-        "  ret i64 %done.status",
+        "  ret i64 0",
     ]
     if emitter.failures:
         emitter.lines += [
@@ -262,7 +294,18 @@ def loop_module(function: Function, uniform: frozenset[str], fixed_steps: int | 
     # body would only cost compile time.
     hints = '!0 = distinct !{!0, !1, !2}\n!1 = !{!"llvm.loop.unroll.disable"}\n'
     hints += '!2 = !{!"llvm.loop.interleave.count", i32 1}\n'
-    return emitter.module(f"define i64 @run({', '.join(params)}) nounwind {{", opening) + hints
+    return emitter.module(f"define i64 @run({run_parameters(emitter)}) nounwind {{", opening) + hints
+
+
+def run_parameters(emitter: Emitter) -> str:
+    params = ["i64 %point.start", "i64 %point.stop", "i64 %steps.limit"]
+    for param in emitter.function.params:
+        name = emitter.names[param.value]
+        params.append(f"ptr noalias %{name}.base")
+        params += [f"i64 %{name}.stride", *(f"i64 %{emitter.names[n]}" for n in param.shape)] * bool(
+            param.rank
+        )
+    return ", ".join(params + [f"ptr noalias %result.{i}" for i in range(len(emitter.function.results))])
 
 
 def _fetch(param: Param, name: str, index: str) -> list[str]:

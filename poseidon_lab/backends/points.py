@@ -9,7 +9,7 @@ import numpy as np
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import CHECKED, WHILE_TICKS, Function, Instr, integer
-from poseidon_lab.ir.types import Array
+from poseidon_lab.ir.types import Array, convert
 
 # What one point may spend on loops: 2**32 passes of a for loop, or 2**28 of a while loop.
 MAX_STEPS = 2**32
@@ -105,14 +105,26 @@ class Program(Protocol):
     ) -> None:
         """Fill `results` and update the buffers among `points`, or raise KernelStopped."""
 
+    def seconds(self, points: Points, results: Sequence[Array]) -> float:
+        """Launch, and say how long the device took."""
+
     def to_host(self, array: Any) -> Array: ...
+
+
+def arguments_for(program: Program, points: Points) -> dict[str, Any]:
+    """On the program's device and in its formats, with a copy of each buffer for each point."""
+    return {
+        p.name: program.xp.array(convert(points.column(p.name), p.type), order="C")
+        if p.written
+        else program.xp.asarray(convert(points.arrays[p.name], p.type))
+        for p in program.function.params
+    }
 
 
 def execute(program: Program, points: Points, steps: int = MAX_STEPS) -> list[Array]:
     """The return values, then the buffers, each as a matrix with a row per point. `points` is not changed."""
     xp, function = program.xp, program.function
-    arrays = {name: xp.asarray(array) for name, array in points.arrays.items()}
-    arrays |= {p.name: xp.array(points.column(p.name), order="C") for p in function.buffers}
+    arrays = arguments_for(program, points)
     results = [xp.empty(points.count, type_.dtype) for type_ in function.results]
     program.launch(Points(points.count, arrays), results, steps)
     outputs = [*results, *(arrays[p.name] for p in function.buffers)]

@@ -17,6 +17,6 @@ def compile_for(target: str, function: Function, hopeful: Function | None = None
     """`hopeful` is the same function with an `expect` in place of each range guard."""
     if checked_target(target) == "cuda":
         return CudaProgram(function)
-    program = CpuProgram(hopeful, fallback=CpuProgram(function)) if hopeful else CpuProgram(function)
+    program = CpuProgram(function, hopeful=hopeful)
     program.native()
     return program

@@ -1,38 +1,95 @@
-"""Upstream's precision sweeps: the most sensitive operations in one format, and the rest in a narrower."""
+"""Upstream's precision sweeps: the most sensitive operations in one format, and the rest in narrower ones."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates.units import Candidate, Retyping
+from poseidon_lab.ir import expansions
 from poseidon_lab.ir.function import Instr
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.subgraphs import Subgraph
-from poseidon_lab.ir.types import F32, F64
+from poseidon_lab.ir.types import BF16, DOUBLE_DOUBLE, EXPANSIONS, F16, F32, F64, HALVES, Type
 from poseidon_lab.profiling.profile import Profile, sensitivity
 
 _LEAST_STEP = 5
+_E2, _E3, _E4 = EXPANSIONS
+# In upstream's order.
+_PAIRS = (
+    [(F64, t) for t in (F32, _E2, F16, BF16)]
+    + [(_E2, t) for t in (F32, F16, BF16)]
+    + [(F32, F16), (F32, BF16)]
+)
+_PAIRS += [(F64, _E3), (_E3, _E2), (_E3, F32), (F64, _E4), (_E4, _E3), (_E4, _E2), (_E4, F32)]
+_TRIPLES = [(F64, _E2, t) for t in (F32, *HALVES)] + [(wide, F32, t) for wide in (F64, _E2) for t in HALVES]
+_THREE_TIER_CUTS = [(20, 40), (20, 60), (20, 80), (40, 60), (40, 80), (60, 80)]
+# A format, its share in percent, and its operations.
+_Tier: TypeAlias = tuple[Type, int, Sequence[Instr]]
+
+
+@dataclass(frozen=True)
+class Sweeps:
+    step: int
+    three_tiers: bool
+    # The formats that upstream would use, and those that the user asked for besides.
+    formats: frozenset[Type]
+    extra: frozenset[Type] = frozenset()
+
+
+def upstream_formats(costs: CostModel, multifloat: bool, components: int) -> frozenset[Type]:
+    scalars = costs.header.get("scalar_types", "half,bf16").split(",")
+    on_gpu = [
+        *(t for t in HALVES if t in scalars),
+        *(t for t, n in EXPANSIONS.items() if multifloat and n <= components),
+    ]
+    return frozenset([F64, F32, *on_gpu * costs.is_gpu])
 
 
 def precision_candidates(
-    index: int, subgraph: Subgraph, profile: Profile, costs: CostModel, step: int
+    index: int, subgraph: Subgraph, profile: Profile, costs: CostModel, sweeps: Sweeps
 ) -> Iterator[Candidate]:
     """For subgraph number `index`, in upstream's order, which gives each its ordinal."""
-    ranked = sorted(subgraph.operations, key=lambda instr: sensitivity(profile, instr.value))
-    functions = [instr for instr in ranked if _pays_for_its_casts(instr.op, costs)]
-    sweeps = [*_sweep("All", ranked, step), *_sweep("Funcs", functions, step)]
-    changing = (
-        (name, formats)
-        for name, wide, narrow in sweeps
-        if (
-            formats := {
-                i.value: t for t, tier in ((F64, wide), (F32, narrow)) for i in tier if t is not subgraph.type
-            }
-        )
+    ranked = sorted(subgraph.operations, key=lambda instr: sensitivity(profile, instr.value))[::-1]
+    lists = {"All": ranked, "Funcs": [instr for instr in ranked if _pays_for_its_casts(instr.op, costs)]}
+    found = [
+        (title, tiers)
+        for pair in _PAIRS
+        for title in lists
+        for tiers in _two_tiers(pair, lists[title], sweeps.step)
+    ]
+    found += [
+        ("All", tiers) for triple in _TRIPLES * sweeps.three_tiers for tiers in _three_tiers(triple, ranked)
+    ]
+    location, ordinal = subgraph.in_program_order[0].location, 0
+    for title, tiers in found:
+        used = {type_ for type_, _, _ in tiers}
+        # An expansion has no other operations, so those are left in binary64.
+        formats = {
+            instr.value: F64 if type_ in EXPANSIONS and instr.op not in expansions.SUPPORTED else type_
+            for type_, _, instrs in tiers
+            for instr in instrs
+            if type_ is not subgraph.type
+        }
+        if formats and used <= sweeps.formats | sweeps.extra:
+            name = f"{title} " + " + ".join(f"{type_.format.upstream}({share}%)" for type_, share, _ in tiers)
+            offered = used <= sweeps.formats
+            export = (
+                (f"PT{index}_{ordinal}", "")
+                if offered
+                else (None, "upstream does not offer these formats here")
+            )
+            yield Candidate(f"PT{index}", "precision", name, Retyping(subgraph, formats), location, *export)
+            ordinal += offered
+
+
+def double_double(unit: str, region: Subgraph) -> Candidate:
+    change = Retyping(region, dict.fromkeys(region.members, DOUBLE_DOUBLE))
+    steps = ("carry each value as the sum of two binary64 numbers; functions keep the library's own error",)
+    location, obstacle = region.in_program_order[0].location, "upstream has no such format"
+    return Candidate(
+        unit, "double-double", "All DoubleDouble(100%)", change, location, None, obstacle, "", steps
     )
-    location = subgraph.in_program_order[0].location
-    for ordinal, (name, formats) in enumerate(changing):
-        change = Retyping(subgraph, formats)
-        yield Candidate(f"PT{index}", "precision", name, change, location, item=f"PT{index}_{ordinal}")
 
 
 def _pays_for_its_casts(op: str, costs: CostModel) -> bool:
@@ -43,11 +100,18 @@ def _pays_for_its_casts(op: str, costs: CostModel) -> bool:
     return costs.price(op, F32) + casts < costs.price(op, F64)
 
 
-def _sweep(
-    title: str, ranked: Sequence[Instr], step: int
-) -> Iterator[tuple[str, Sequence[Instr], Sequence[Instr]]]:
+def _two_tiers(pair: Sequence[Type], ranked: Sequence[Instr], step: int) -> Iterator[list[_Tier]]:
     step, previous = max(step, _LEAST_STEP), -1
     for share in range(0, 101 - step, step) if ranked else ():
         if (kept := len(ranked) * share // 100) != previous:
-            previous, cut = kept, len(ranked) - kept
-            yield f"{title} FP64({share}%) + FP32({100 - share}%)", ranked[cut:], ranked[:cut]
+            previous = kept
+            yield [(pair[0], share, ranked[:kept]), (pair[1], 100 - share, ranked[kept:])]
+
+
+def _three_tiers(triple: Sequence[Type], ranked: Sequence[Instr]) -> Iterator[list[_Tier]]:
+    for p, q in _THREE_TIER_CUTS:
+        first, second = len(ranked) * p // 100, len(ranked) * q // 100
+        if 0 < first < second < len(ranked):
+            yield list(
+                zip(triple, (p, q - p, 100 - q), (ranked[:first], ranked[first:second], ranked[second:]))
+            )

@@ -1,25 +1,33 @@
 """Gathers every kind of candidate for one kernel."""
 
 import itertools
-from collections.abc import Mapping
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates import rewrites
 from poseidon_lab.candidates.algebra.schedule import search_all
+from poseidon_lab.candidates.fitting.approximations import approximations
 from poseidon_lab.candidates.numbering import rewrite_units
-from poseidon_lab.candidates.precision import precision_candidates
+from poseidon_lab.candidates.precision import Sweeps, double_double, precision_candidates, upstream_formats
 from poseidon_lab.candidates.rewrites import MAX_SEARCHED_OPERATIONS, Setting
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import Candidate, Compensation, Remark
+from poseidon_lab.candidates.units import Candidate, Compensation, Remark, Storage
 from poseidon_lab.ir.accumulators import accumulators
 from poseidon_lab.ir.expr import size
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.naming import unique_names
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.subgraphs import Subgraph, narrowed, regions, split, subgraphs
-from poseidon_lab.ir.types import Type
+from poseidon_lab.ir.types import BY_FORMAT_NAME, BY_UPSTREAM_NAME, F64, Type
 from poseidon_lab.profiling import sweep
 from poseidon_lab.profiling.profile import Profile, total
+from poseidon_lab.progress import progress_bar
+
+# Of the time that is left, what the search may use. Fitting has the rest.
+_SEARCH_SHARE = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +45,13 @@ class Options:
     model: str
     enable_rewrites: bool
     enable_pt: bool
+    enable_approximations: bool
     two_tier_step: int
+    enable_three_tier: bool
+    enable_multifloat: bool
+    expansion_components: int
+    formats: Sequence[str]
+    storage: str | None
     min_uses_split: int
     min_ops_split: int
     aggressive_dce: bool
@@ -55,6 +69,11 @@ class Options:
         others = [region for region in regions(function) if region.members not in known]
         return Parts(found, others if self.model == "measured" else [])
 
+    def sweeps(self, costs: CostModel) -> Sweeps:
+        formats = upstream_formats(costs, self.enable_multifloat, self.expansion_components)
+        extra = frozenset(BY_UPSTREAM_NAME[name] for name in self.formats)
+        return Sweeps(self.two_tier_step, self.enable_three_tier, formats, extra)
+
     def upstream_flags(self) -> list[str]:
         """What makes Poseidon number its units in the same way."""
         counts = {
@@ -62,10 +81,15 @@ class Options:
             "min-uses-split": self.min_uses_split,
             "min-ops-split": self.min_ops_split,
         }
+        counts |= (
+            {"expansion-components": self.expansion_components} if self.expansion_components != 2 else {}
+        )
+        defaults = {"enable-multifloat": self.enable_multifloat, "enable-three-tier": self.enable_three_tier}
         switches = {"aggressive-dce": self.aggressive_dce, "strict-mode": self.strict_mode}
         return [
             *(f"-poseidon-{name}={n}" for name, n in counts.items()),
             *(f"-poseidon-{s}" for s in switches if switches[s]),
+            *(f"-poseidon-{name}=false" for name, on in defaults.items() if not on),
         ]
 
 
@@ -109,7 +133,12 @@ def propose(
             s: rewrites.problem_for(s, setting) for s in searched if not obstacles[s] and _has_alternatives(s)
         }
         groups = [[problems[site] for site in own if site in problems] for own in sites.values()]
-        outcomes = search_all(groups, options.seed, deadline, options.progress)
+        share = (
+            _SEARCH_SHARE if options.enable_approximations and parts_are_ours and deadline < math.inf else 1
+        )
+        outcomes = search_all(
+            groups, options.seed, share * deadline + (1 - share) * time.monotonic(), options.progress
+        )
         for site in searched:
             if site in problems:
                 found += rewrites.answers(site, units[site], outcomes[problems[site]], options.guard)
@@ -119,10 +148,58 @@ def propose(
         if parts_are_ours and "fma" not in setting.exclude:
             found += [_compensated(function, phi, next(local)) for phi in accumulators(function)]
     for index, subgraph in enumerate(parts.subgraphs) if options.enable_pt else ():
-        found += precision_candidates(index, subgraph, setting.profile, setting.costs, options.two_tier_step)
+        found += precision_candidates(
+            index, subgraph, setting.profile, setting.costs, options.sweeps(setting.costs)
+        )
+    if options.model == "measured":
+        found += _beyond_upstream(parts, sites, setting, options, deadline, local, found)
     return Proposal(
         [x for x in found if isinstance(x, Candidate)], [x for x in found if isinstance(x, Remark)], units
     )
+
+
+def _beyond_upstream(
+    parts: Parts,
+    sites: Mapping[Subgraph, list[Site]],
+    setting: Setting,
+    options: Options,
+    deadline: float,
+    local: Iterator[str],
+    earlier: Sequence[Candidate | Remark],
+) -> list[Candidate | Remark]:
+    found: list[Candidate | Remark] = []
+    rewritten = [candidate for candidate in earlier if isinstance(candidate, Candidate)]
+    outermost = [part for part in sites if not any(part.members < other.members for other in parts.others)]
+    # Without a fused multiply-add there is no exact product, and no cheap range reduction.
+    fitted = outermost if options.enable_approximations and "fma" not in setting.exclude else []
+    try:
+        for part in progress_bar(fitted, "Fitting approximations", options.progress, delay=0.5):
+            if time.monotonic() > deadline:
+                found.append(Remark("", "incomplete search", "The fitting stopped because its time was up."))
+                break
+            found += approximations(sites[part], setting, rewritten, local, options.guard)
+    except KeyboardInterrupt:
+        found.append(Remark("", "incomplete search", "The fitting was interrupted."))
+    wanted = "DoubleDouble" in options.formats or (options.enable_pt and options.enable_rewrites)
+    for part in outermost if wanted and "fma" not in setting.exclude else ():
+        found += [double_double(next(local), part)] if part.type is F64 else []
+    if options.storage:
+        steps = (f"take and return {options.storage} arrays in place of binary64 ones",)
+        change, obstacle = Storage(BY_FORMAT_NAME[options.storage]), "upstream keeps a kernel's signature"
+        found.append(
+            Candidate(
+                next(local),
+                "storage",
+                f"{options.storage} arguments and results",
+                change,
+                None,
+                None,
+                obstacle,
+                "",
+                steps,
+            )
+        )
+    return found
 
 
 def _compensated(function: Function, phi: Value, unit: str) -> Candidate:

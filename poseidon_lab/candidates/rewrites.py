@@ -62,15 +62,23 @@ def problem_for(site: Site, setting: Setting) -> Problem:
     )
 
 
-def _range(value: Value, site: Site, setting: Setting) -> tuple[float, float]:
-    """The declared range of an argument or of an element of one; otherwise the range that was seen."""
+def _argument_behind(value: Value, site: Site, setting: Setting) -> Param | None:
     function, source = site.subgraph.function, value
     while (instr := function.definition.get(source)) and instr.op in ("load", "cast"):
         if not isinstance(instr.args[0], Value) or not instr.value.type.is_float:
             break
         source = instr.args[0]
     given = (p for p in function.params if p.name in setting.domain.sources and not p.written)
-    param = next((p for p in given if p.value == source), None)
+    return next((p for p in given if p.value == source), None)
+
+
+def is_declared(value: Value, site: Site, setting: Setting) -> bool:
+    return _argument_behind(value, site, setting) is not None
+
+
+def _range(value: Value, site: Site, setting: Setting) -> tuple[float, float]:
+    """The declared range of an argument or of an element of one; otherwise the range that was seen."""
+    param = _argument_behind(value, site, setting)
     lo, hi = setting.domain.range_of(param) if param else observed_range(setting.profile, value)
     declared = param and setting.domain.sources[param.name]
     if param and isinstance(declared, Distribution) and (precondition := setting.domain.kernel.precondition):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from poseidon_lab.ir import accumulators
+from poseidon_lab.ir import accumulators, narrowing
 from poseidon_lab.ir.edits import Guards, Replacement, edit
 from poseidon_lab.ir.function import Function, Location, Value
 from poseidon_lab.ir.subgraphs import Subgraph
@@ -24,7 +24,16 @@ class Compensation:
     phi: Value
 
 
-Change: TypeAlias = Replacement | Retyping | Compensation
+@dataclass(frozen=True, eq=False)
+class Storage:
+    """The kernel's binary64 arguments and results are kept in `type`."""
+
+    type: Type
+
+
+# These change one subgraph, and are priced on its samples. The others are judged by running them.
+Local: TypeAlias = Replacement | Retyping
+Change: TypeAlias = Local | Compensation | Storage
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +67,7 @@ def conflict(a: Candidate, b: Candidate) -> str | None:
     x, y = a.change, b.change
     if a.unit == b.unit:
         return f"both belong to {a.unit}"
-    if isinstance(x, Compensation) or isinstance(y, Compensation):
+    if not (isinstance(x, Local) and isinstance(y, Local)):
         return None
     if isinstance(x, Replacement) and isinstance(y, Replacement) and x.output == y.output:
         return f"{a.unit} and {b.unit} replace the same value"
@@ -74,4 +83,7 @@ def applied(canonical: Function, candidates: Sequence[Candidate], guards: Guards
     for change in changes:
         if isinstance(change, Compensation):
             function = accumulators.compensate(function, change.phi)
-    return function
+    for change in changes:
+        if isinstance(change, Storage):
+            function = narrowing.stored_in(function, change.type)
+    return narrowing.keep_formats(function)

@@ -5,7 +5,7 @@ from collections import Counter
 from poseidon_lab.ir.expr import SYMBOLS, Expr, walk
 from poseidon_lab.ir.types import F64, Type, round_to
 
-_BINDING = {"if": 0, "or": 1, "and": 2, "add": 4, "sub": 4, "mul": 5, "div": 5, "neg": 6}
+_BINDING = {"if": 0, "select": 0, "or": 1, "and": 2, "add": 4, "sub": 4, "mul": 5, "div": 5, "neg": 6}
 _COMPARISON, _ATOM = 3, 7
 # A subexpression that is used twice gets a name once its text is longer than this.
 _REPEATABLE = 24
@@ -39,7 +39,7 @@ def to_infix(expr: Expr, type_: Type = F64) -> str:
             text, binding = texts[args[0]]
         elif node.op == "neg":
             text = f"-{operand(args[0], _ATOM)}"
-        elif node.op == "if":
+        elif node.op in ("if", "select"):
             text = f"{operand(args[1], 1)} if {operand(args[0], 1)} else {operand(args[2])}"
         elif binding < _ATOM:
             text = (

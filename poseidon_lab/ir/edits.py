@@ -6,12 +6,14 @@ from typing import Literal, TypeAlias
 
 from poseidon_lab.ir import libm, passes
 from poseidon_lab.ir.builder import Builder, named_constant
+from poseidon_lab.ir.emulation import HALF_OPERATIONS
 from poseidon_lab.ir.expr import NAMED_CONSTANTS, Expr, num, transform, var
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
-from poseidon_lab.ir.lowering import lower
+from poseidon_lab.ir.lowering import lower, lower_all
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.raising import conjuncts
 from poseidon_lab.ir.subgraphs import Subgraph
-from poseidon_lab.ir.types import Type, round_to
+from poseidon_lab.ir.types import F32, HALVES, Type, round_to
 
 # What becomes of a range guard: a branch to the code as written, an `expect`, or nothing.
 Guards: TypeAlias = Literal["branch", "expect", "off"]
@@ -85,7 +87,11 @@ def edit(
             new[instr.value] = _lower(builder, by_output[instr.value], guards)
         elif instr.result in formats and (type_ := formats[instr.value]) is not instr.value.type:
             args = [builder.cast(retyped.get(arg, arg), type_) for arg in instr.args]
-            retyped[instr.value] = builder.operation(instr.op, *args)
+            if type_ in HALVES and instr.op not in HALF_OPERATIONS:
+                wide = builder.operation(instr.op, *(builder.cast(arg, F32) for arg in args))
+                retyped[instr.value] = builder.cast(wide, type_)
+            else:
+                retyped[instr.value] = builder.operation(instr.op, *args)
             new[instr.value] = builder.cast(retyped[instr.value], instr.value.type)
             if instr.value.id in function.names:
                 builder.name(retyped[instr.value], function.names[instr.value.id])
@@ -103,10 +109,12 @@ def _lower(builder: Builder, replacement: Replacement, guards: Guards) -> Operan
     bindings = {subgraph.names[value]: value for value in subgraph.inputs}
     if replacement.guard is None or guards == "off":
         return lower(builder, expr, bindings, type_)
-    holds = lower(builder, replacement.guard, bindings, type_)
     if guards == "expect":
-        builder.effect("expect", holds)
-        return lower(builder, expr, bindings, type_)
+        *tests, result = lower_all(builder, [*conjuncts(replacement.guard), expr], bindings, type_)
+        for test in tests:
+            builder.effect("expect", test)
+        return result
+    holds = lower(builder, replacement.guard, bindings, type_)
     original = typed_operations(subgraph, {})[replacement.output]
     (merged,) = builder.choose(
         holds,

@@ -8,14 +8,16 @@ from weakref import WeakValueDictionary
 
 from poseidon_lab.ir import sexpr
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
-from poseidon_lab.ir.types import Type
+from poseidon_lab.ir.types import Type, round_to
 
 NAMED_CONSTANTS = ("PI", "E", "INFINITY", "NAN")
 CONDITIONS = frozenset({*COMPARISONS, "and", "or", "not"})
 
 
 class Expr:
-    """An operator of the table, a condition, `if`, `cast`, `num`, `var` or a named constant.
+    """An operator of the table, a primitive, a condition, `if`, `cast`, `num`, `var` or a named constant.
+
+    `select` is an `if` that computes both its arms.
 
     Equal expressions are one object, so comparing and hashing take constant time. A node with a
     `type` rounds to that format; one without takes the format that it is evaluated in.
@@ -107,6 +109,19 @@ def transform(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     for node in walk(expr):
         done[node] = change(node.with_args([done[a] for a in node.args]) if node.args else node)
     return done[expr]
+
+
+def stamped(roots: Iterable[Expr], type_: Type) -> list[Expr]:
+    """Give `type_` to the nodes that have no type yet. Those that have one are not looked into."""
+    done: dict[Expr, Expr] = {}
+
+    def visit(node: Expr) -> Expr:
+        if node.type is None and node not in done:
+            value = num(round_to(node.value, type_), type_) if node.op == "num" else None
+            done[node] = value or Expr(node.op, tuple(map(visit, node.args)), node.value, type_)
+        return done.get(node, node)
+
+    return list(map(visit, roots))
 
 
 def substitute(expr: Expr, replacements: Mapping[Expr, Expr]) -> Expr:

@@ -1,6 +1,6 @@
 """The IR: immutable, typed SSA in basic blocks.
 
-Besides the operator table's rows, comparisons and integer operations, the instructions are:
+Besides the operator table's rows, the primitives, comparisons and integer operations, the instructions are:
 
     cast x              convert to the result's type
     and, or, not        on truth values
@@ -11,8 +11,8 @@ Besides the operator table's rows, comparisons and integer operations, the instr
     load p, i           element i of p
     store p, i, x
     check c             stop the kernel unless c holds; `attr` is the message
-    expect c            go on, but report afterwards if c failed at any point; only the CPU JIT knows it
-    perturb x           x times 1 + `attr` or 1 - `attr`, by a hash of its bits; likewise only for the CPU JIT
+    expect c            where c fails, the point is run again by other code; only the SIMD back end knows it
+    perturb x           x times 1 + `attr` or 1 - `attr`, by a hash of its bits; only the CPU JIT knows it
     tick n              spend n of the steps that a call may take, so that no loop is endless
     jump; branch c      `attr` holds the target blocks
     ret x...

@@ -1,8 +1,7 @@
 """From expressions to instructions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from poseidon_lab.ir import libm
 from poseidon_lab.ir.builder import Builder, named_constant, real_constant
 from poseidon_lab.ir.expr import NAMED_CONSTANTS, Expr, walk
 from poseidon_lab.ir.function import Const, Operand
@@ -12,6 +11,14 @@ from poseidon_lab.ir.types import Type
 def lower(builder: Builder, expr: Expr, bindings: Mapping[str, Operand], type_: Type) -> Operand:
     """Emit `expr`, its untyped nodes in `type_`. An `if` becomes a branch unless its arms are free."""
     return _lower(builder, expr, bindings, type_, {})
+
+
+def lower_all(
+    builder: Builder, exprs: Iterable[Expr], bindings: Mapping[str, Operand], type_: Type
+) -> list[Operand]:
+    """What they share is emitted once."""
+    done: dict[Expr, Operand] = {}
+    return [_lower(builder, expr, bindings, type_, done) for expr in exprs]
 
 
 def _lower(
@@ -31,7 +38,7 @@ def _lower(
         elif node.op == "cast":
             done[node] = builder.cast(done[node.args[0]], own_type)
         elif node.op == "neg" and isinstance(operand := done[node.args[0]], Const):
-            done[node] = Const(libm.evaluate("neg", own_type, [operand.value]), own_type, -operand.meaning)
+            done[node] = Const(-operand.value, own_type, -operand.meaning)
         else:
             operands = [done[arg] for arg in node.args]
             done[node] = builder.operation("select" if node.op == "if" else node.op, *operands)

@@ -20,7 +20,9 @@ _C_WORDS = """
 _FPCORE_WORDS = """
     E LOG2E LOG10E LN2 LN10 PI PI_2 PI_4 SQRT2 SQRT1_2 INFINITY NAN TRUE FALSE array cast ref let
 """
-_PRINTED_WORDS = "np ctypes libm floor_div floor_mod len skip done max_steps"
+_PRINTED_WORDS = (
+    "np ctypes libm floor_div floor_mod pow2 pow2f exponent_of exponent_off len skip done max_steps"
+)
 _RESERVED = frozenset(
     [*keyword.kwlist, *f"{_C_WORDS} {_FPCORE_WORDS} {_PRINTED_WORDS}".split()]
     + [name + suffix for name in OPERATORS for suffix in ("", "f") if not OPERATORS[name].symbol]

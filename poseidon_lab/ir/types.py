@@ -20,14 +20,21 @@ class Type(StrEnum):
     I64 = "i64"
     BOOL = "i1"
     PTR = "ptr"
+    # Only a candidate brings these in. See `EMULATED`.
+    F16 = "half"
+    BF16 = "bf16"
+    EXPANSION2 = "expansion2"
+    EXPANSION3 = "expansion3"
+    EXPANSION4 = "expansion4"
+    DOUBLE_DOUBLE = "double_double"
 
     @property
     def is_float(self) -> bool:
-        return self in FORMATS
+        return self in _ALL_FORMATS
 
     @property
     def format(self) -> "Format":  # type: ignore[override]
-        return FORMATS[self]
+        return _ALL_FORMATS[self]
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -35,6 +42,13 @@ class Type(StrEnum):
 
 
 F64, F32, I64, BOOL, PTR = Type.F64, Type.F32, Type.I64, Type.BOOL, Type.PTR
+F16, BF16, DOUBLE_DOUBLE = Type.F16, Type.BF16, Type.DOUBLE_DOUBLE
+HALVES = (F16, BF16)
+EXPANSIONS = {Type.EXPANSION2: 2, Type.EXPANSION3: 3, Type.EXPANSION4: 4}
+# A value of one of these formats is held in so many floats of another.
+EMULATED = {F16: (F32, 1), BF16: (F32, 1), DOUBLE_DOUBLE: (F64, 2)} | {
+    t: (F32, n) for t, n in EXPANSIONS.items()
+}
 
 
 @dataclass(frozen=True)
@@ -61,13 +75,24 @@ class Format:
 
     @property
     def largest(self) -> float:
-        return math.ldexp(2.0 - 2.0 ** (1 - self.precision), self.emax)
+        return math.ldexp(2.0 - 2.0 ** (1 - min(self.precision, 53)), self.emax)
 
 
 FORMATS = {
     F64: Format("binary64", "FP64", 64, 53, -1022, 1023, ""),
     F32: Format("binary32", "FP32", 32, 24, -126, 127, "f"),
 }
+_ALL_FORMATS = {
+    **FORMATS,
+    F16: Format("binary16", "FP16", 16, 11, -14, 15, ""),
+    BF16: Format("bfloat16", "BF16", 16, 8, -126, 127, ""),
+    **{
+        t: Format(f"{n} x binary32", f"Expansion{n}", 32 * n, 24 * n, -126, 127, "")
+        for t, n in EXPANSIONS.items()
+    },
+    DOUBLE_DOUBLE: Format("double-double", "DoubleDouble", 128, 106, -1022, 1023, ""),
+}
+BY_UPSTREAM_NAME = {fmt.upstream: type_ for type_, fmt in _ALL_FORMATS.items()}
 BY_FORMAT_NAME = {fmt.name: type_ for type_, fmt in FORMATS.items()}
 _DTYPES: dict[Type, np.dtype[Any]] = {
     F64: np.dtype("float64"),
@@ -79,7 +104,7 @@ _DTYPES: dict[Type, np.dtype[Any]] = {
 
 def round_to(value: Fraction | float, type_: Type) -> float:
     """The nearest float of the format, ties to even, in one rounding."""
-    if isinstance(value, float) and (type_ is F64 or value == 0 or not math.isfinite(value)):
+    if isinstance(value, float) and (type_ in (F64, DOUBLE_DOUBLE) or value == 0 or not math.isfinite(value)):
         return value
     fmt, size = type_.format, abs(Fraction(value))
     exponent = size.numerator.bit_length() - size.denominator.bit_length()

@@ -9,7 +9,7 @@ import numpy as np
 from poseidon_lab.backends.points import Points
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.types import FORMATS, Array, to_ordinals
+from poseidon_lab.ir.types import FORMATS, Array, Type, convert, to_ordinals
 
 MEASURES = ("bits", "ulps", "relative", "absolute")
 
@@ -42,9 +42,12 @@ class Metric:
     labels: tuple[str, ...]
     weights: Array
     atol: Array
+    # Of each result as written. One that is stored in a narrower format is still scored in this.
+    types: tuple[Type, ...]
 
     def errors(self, outputs: Sequence[Array], exact: Array) -> dict[str, Array]:
         """Each measure, with a row per point and a column per result element."""
+        outputs = [convert(output, type_) for output, type_ in zip(outputs, self.types)]
         starts = np.cumsum([0, *(output.shape[1] for output in outputs)])
         distances = [
             ulps(got, exact[:, start : start + got.shape[1]].astype(got.dtype))
@@ -85,4 +88,9 @@ def metric_for(function: Function, points: Points, weights: Any = None, atol: fl
     sizes = [len(labels) for labels, _ in groups]
     floors = [floor or (FORMATS[type_].smallest_normal if type_.is_float else 1.0) for _, type_ in groups]
     labels = tuple(label for labels, _ in groups for label in labels)
-    return Metric(labels, np.repeat(shares / shares.sum() / sizes, sizes), np.repeat(floors, sizes))
+    return Metric(
+        labels,
+        np.repeat(shares / shares.sum() / sizes, sizes),
+        np.repeat(floors, sizes),
+        tuple(t for _, t in groups),
+    )

@@ -6,6 +6,7 @@ import numpy as np
 
 from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.ir.edits import Replacement, typed_operations
+from poseidon_lab.ir.emulation import emulated_expr
 from poseidon_lab.ir.expr import Expr, walk
 from poseidon_lab.ir.function import Value
 from poseidon_lab.ir.subgraphs import Subgraph
@@ -43,7 +44,7 @@ class Judge:
             else exact_values(self.subgraph.expressions[output], columns, F64)
         )
         with np.errstate(all="ignore"):
-            return np.abs(exact - evaluate(expr, columns or self.columns, output.type))
+            return np.abs(exact - evaluate(emulated_expr(expr), columns or self.columns, output.type))
 
     def exact(self, output: Value) -> Array:
         if output not in self._exact:

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from poseidon_lab.backends.costs import CostModel
-from poseidon_lab.candidates.units import Candidate, Compensation, Retyping
+from poseidon_lab.candidates.units import Candidate, Local, Retyping
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Array
@@ -79,7 +79,7 @@ def solve(
     """Cheapest first. `measure` is the position of the error to go by."""
     by_part: dict[Subgraph, list[Candidate]] = {}
     for candidate in candidates:
-        if not isinstance(candidate.change, Compensation):
+        if isinstance(candidate.change, Local):
             by_part.setdefault(candidate.change.subgraph, []).append(candidate)
 
     def table(part: Subgraph) -> list[Solution[Candidate]]:
@@ -116,6 +116,8 @@ def _outputs(
             (c, c.change) for c in own if isinstance(c.change, Replacement) and c.change.output == site.output
         ]
         ways = [((), rest[site]), *(((c,), pricer.way(site, change)) for c, change in rewrites)]
+        if costs.side_by_side and not pricer.is_rare(part.function.home[site.output]):
+            ways = [(picks, way) for picks, way in ways if not way.has_calls] or ways
         menus.append([(picks, pricer.charges(site, way, costs), way.error[measure]) for picks, way in ways])
     users: dict[Hashable, set[int]] = {}
     prices: dict[Hashable, float] = {}

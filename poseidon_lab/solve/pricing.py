@@ -6,22 +6,27 @@ from typing import Any
 
 import numpy as np
 
+from poseidon_lab.backends import simd
 from poseidon_lab.backends.arrays import evaluate, reach
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import Candidate, Compensation, Retyping
-from poseidon_lab.ir.accumulators import compensate
-from poseidon_lab.ir.edits import Replacement, converted, typed_operations
+from poseidon_lab.candidates.units import Candidate, Local, Retyping, applied
+from poseidon_lab.ir import passes
+from poseidon_lab.ir.edits import Guards, Replacement, converted, typed_operations
+from poseidon_lab.ir.emulation import emulated_expr
 from poseidon_lab.ir.expr import Expr, walk
-from poseidon_lab.ir.function import Function, Instr
+from poseidon_lab.ir.function import FALSE, Const, Function, Instr, Operand, Value
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.profiling.profile import Profile, visits_per_call
 from poseidon_lab.reference import metrics
+from poseidon_lab.solve.running_cost import block_runs, function_cost
 
 # Positions in an error vector. Both add up over sites.
 RELATIVE, BITS = 0, 1
+# Visits per call.
+_RARE = 1 / 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +36,10 @@ class Way:
     # Typed operations, with the share of the site's executions that need each.
     nodes: Mapping[Expr, float]
     error: Array
+
+    @property
+    def has_calls(self) -> bool:
+        return any(node.op in OPERATORS and OPERATORS[node.op].is_libm_call for node in self.nodes)
 
 
 class Pricer:
@@ -56,6 +65,7 @@ class Pricer:
         self._typed: dict[Subgraph | Retyping, dict[Any, Expr]] = {}
         self._charges: dict[tuple[Way, bool], dict[Hashable, float]] = {}
         self._blocks: dict[Subgraph, dict[Expr, int]] = {}
+        self._runs = {side: block_runs(function, function, profile, side, 0) for side in (False, True)}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_ways": {}, "_typed": {}, "_blocks": {}, "_charges": {}}
@@ -80,8 +90,17 @@ class Pricer:
                 }
             expr = converted(self._typed[change or part][site.output], type_)
         known: dict[Expr, Array] = {}
-        values = evaluate(expr, site.columns | site.inner_outputs, type_, known)
+        values = evaluate(
+            expr if change is None or isinstance(change, Replacement) else emulated_expr(expr),
+            site.columns | site.inner_outputs,
+            type_,
+            known,
+        )
         nodes = reach(expr, known) | dict.fromkeys((n for n in walk(guard) if n.args) if guard else (), 1.0)
+        if guard and len(site.exact) and not (holds := evaluate(guard, site.columns, type_, known)).all():
+            values = np.where(
+                holds, values, evaluate(typed_operations(part, {})[site.output], site.columns, type_)
+            )
         if not len(site.exact):
             return Way(nodes, np.zeros(2))
         with np.errstate(all="ignore"):
@@ -99,13 +118,13 @@ class Pricer:
             assert node.type
             block = self._blocks[site.subgraph].get(node, home)
             paid = costs.paid(node.op, node.type, share, node.args[0].type)
-            found[(node, block) if share == 1 else (node, site)] = paid * visits_per_call(self.profile, block)
+            found[(node, block) if share == 1 else (node, site)] = (
+                paid * self._runs[costs.side_by_side][block]
+            )
         return found
 
     def ways(self, part: Subgraph, picks: Iterable[Candidate]) -> dict[Site, Way]:
-        changes = [
-            c.change for c in picks if not isinstance(c.change, Compensation) and c.change.subgraph is part
-        ]
+        changes = [c.change for c in picks if isinstance(c.change, Local) and c.change.subgraph is part]
         retyping = next((change for change in changes if isinstance(change, Retyping)), None)
         replaced = {change.output: change for change in changes if isinstance(change, Replacement)}
         return {site: self.way(site, replaced.get(site.output, retyping)) for site in self.sites[part]}
@@ -124,35 +143,36 @@ class Pricer:
     def error(self, picks: Sequence[Candidate]) -> Array:
         return sum((self.part_error(part, picks) for part in self.outermost), np.zeros(2))
 
+    def is_rare(self, block: int) -> bool:
+        return block in self.function.block and visits_per_call(self.profile, block) < _RARE
+
+    def hopeful(self, picks: Sequence[Candidate], guards: Guards = "expect") -> Function:
+        """What SIMD code runs. Points that need a library call on a rare path are left to scalar code."""
+        function, new = applied(self.function, picks, guards), dict[Value, Operand]()
+        for value, instr in function.definition.items() if picks and self.costs.without_calls else ():
+            if (
+                instr.op in OPERATORS
+                and OPERATORS[instr.op].is_libm_call
+                and self.is_rare(function.home[value])
+            ):
+                new[value] = Const(1.0, value.type)
+        marked = function.map_instructions(
+            lambda i: [Instr("expect", (FALSE,)), i] if i.result in new else [i]
+        )
+        return function if not new or not simd.suits(left := passes.replace_values(marked, new)) else left
+
     def cost(self, picks: Sequence[Candidate]) -> float:
-        """Per call of the kernel, in the cost model's unit."""
-        touched = dict.fromkeys(c.change.subgraph for c in picks if not isinstance(c.change, Compensation))
-        changed = {value for part in touched for value in part.members}
-        ops = [instr.op for instr in self.function.instructions() if instr.result not in changed]
-        ops += [node.op for part in touched for way in self.ways(part, picks).values() for node in way.nodes]
-        costs = self.costs.given(ops)
-        total = written = self._function_cost(self.function, costs)
-        for part in touched:
-            total += self.part_cost(part, picks, costs) - self.part_cost(part, [], costs)
-        for change in (candidate.change for candidate in picks):
-            if isinstance(change, Compensation):
-                total += self._function_cost(compensate(self.function, change.phi), costs) - written
+        """Per call of the kernel, in the cost model's unit: the price of the instructions that are left."""
+        function = self.hopeful(picks)
+        costs = self.costs.without_calls if self.costs.without_calls and simd.suits(function) else self.costs
+        total = function_cost(function, self.function, self.profile, costs)
+        for part in dict.fromkeys(c.change.subgraph for c in picks if isinstance(c.change, Local)):
+            for site, way in self.ways(part, picks).items():
+                skipped = ((n, share) for n, share in way.nodes.items() if share < 1 and n.type)
+                total -= site.visits * sum(
+                    costs.paid(n.op, n.type, 1, n.args[0].type)
+                    - costs.paid(n.op, n.type, share, n.args[0].type)
+                    for n, share in skipped
+                    if n.type
+                )
         return total
-
-    def _function_cost(self, function: Function, costs: CostModel) -> float:
-        return sum(
-            visits_per_call(self.profile, block.label) * _price(instr, costs)
-            for block in function.blocks
-            for instr in block.instrs
-        ) + self._traffic(costs)
-
-    def _traffic(self, costs: CostModel) -> float:
-        """Reading the scalar arguments and writing the results, which no candidate saves."""
-        reads = sum(costs.price("load", param.type) for param in self.function.params if not param.rank)
-        return reads + sum(costs.price("store", type_) for type_ in self.function.results)
-
-
-def _price(instr: Instr, costs: CostModel) -> float:
-    if instr.op in OPERATORS or instr.op in ("cast", "load"):
-        return costs.price(instr.op, instr.value.type, instr.args[0].type)
-    return costs.price(instr.op, instr.args[-1].type) if instr.args else 0.0

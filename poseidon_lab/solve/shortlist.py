@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from poseidon_lab.candidates.sites import feeds_a_result
-from poseidon_lab.candidates.units import Candidate, Compensation
+from poseidon_lab.candidates.units import Candidate, Compensation, Local, Storage
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.function import Function
 from poseidon_lab.solve.frontier import solve, thinned
@@ -11,6 +11,8 @@ from poseidon_lab.solve.pricing import BITS, RELATIVE, Pricer
 
 # Compiling takes time in proportion to size, so a large kernel gets fewer points from each program.
 _INSTRUCTIONS, _MOST_POINTS, _FEWEST_POINTS = 2400, 20, 6
+# Narrow storage would throw away what a choice has beyond this accuracy.
+_NARROW = 1e-10
 
 
 def shortlist(pricer: Pricer, candidates: Sequence[Candidate]) -> list[tuple[Candidate, ...]]:
@@ -28,6 +30,10 @@ def shortlist(pricer: Pricer, candidates: Sequence[Candidate]) -> list[tuple[Can
     # The model knows nothing of a loop's sum, so those candidates are simply tried.
     sums = tuple(c for c in candidates if isinstance(c.change, Compensation))
     found += [(*picks, *sums) for picks in most_accurate] + [(candidate,) for candidate in sums[: 2 * count]]
+    for storage in (c for c in candidates if isinstance(c.change, Storage)):
+        found += [
+            (*picks, storage) for picks in found if pricer.error(picks)[RELATIVE] > _NARROW or not picks
+        ]
     found += [(c,) for c in candidates if _feeds_a_result(c, function)][
         : 4 * count * (count > _FEWEST_POINTS)
     ]
@@ -36,7 +42,7 @@ def shortlist(pricer: Pricer, candidates: Sequence[Candidate]) -> list[tuple[Can
 
 def _feeds_a_result(candidate: Candidate, function: Function) -> bool:
     change = candidate.change
-    if isinstance(change, Compensation):
+    if not isinstance(change, Local):
         return False
     outputs = [change.output] if isinstance(change, Replacement) else change.subgraph.outputs
     return feeds_a_result(function, outputs)

@@ -12,10 +12,10 @@ from poseidon_lab.backends.points import Program
 from poseidon_lab.backends.targets import checked_target, compile_for
 from poseidon_lab.backends.timing import Timing, time_programs
 from poseidon_lab.candidates.proposal import Options, Parts, Proposal
-from poseidon_lab.candidates.units import Candidate, Compensation, applied
+from poseidon_lab.candidates.units import Candidate, Local, applied
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain
-from poseidon_lab.ir.edits import Guards, Replacement
+from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.progress import progress_bar
 from poseidon_lab.reference.metrics import Metric
@@ -89,7 +89,15 @@ class Bench:
         return applied(kernel.canonical, self.picks(rows), guards) if rows else kernel.body
 
     def relative_cost(self, rows: Rows) -> float:
-        return self.pricer.cost(self.picks(rows)) / self.baseline_cost if self.baseline_cost else 1.0
+        if rows not in self._costs:
+            self._costs[rows] = (
+                self.pricer.cost(self.picks(rows)) / self.baseline_cost if self.baseline_cost else 1.0
+            )
+        return self._costs[rows]
+
+    @cached_property
+    def _costs(self) -> dict[Rows, float]:
+        return {}
 
     @cached_property
     def local_errors(self) -> dict[Value, float]:
@@ -102,9 +110,9 @@ class Bench:
     def program(self, rows: Rows, target: str | None = None, guard: bool = True) -> Program:
         key = rows, checked_target(target or self.target), guard
         if not (program := self._programs.pop(key, None)):
-            guarded = any(isinstance(p.change, Replacement) and p.change.guard for p in self.picks(rows))
-            speculate = guard and guarded and key[1] == "cpu" and self.pricer.costs.without_calls
-            hopeful = self.function(rows, "expect") if speculate else None
+            pricer, hopeful = self.pricer, None
+            if rows and key[1] == "cpu" and isinstance(pricer, Pricer):
+                hopeful = pricer.hopeful(self.picks(rows), "expect" if guard else "off")
             program = compile_for(key[1], self.function(rows, "branch" if guard else "off"), hopeful)
         self._programs[key] = program
         if len(self._programs) > _KEPT_PROGRAMS:
@@ -122,7 +130,7 @@ class Bench:
 
     def predicted_error(self, rows: Rows) -> float:
         picks = self.picks(rows)
-        if any(isinstance(pick.change, Compensation) for pick in picks):
+        if not all(isinstance(pick.change, Local) for pick in picks):
             return math.nan
         error = float(self.pricer.error(picks)[RELATIVE])
         return min(1.0, error) if self.options.model == "measured" else error

@@ -43,7 +43,7 @@ class Choice:
 
     @cached_property
     def predicted_error(self) -> float:
-        """The model's error. NaN with a compensated sum, which only a run can judge."""
+        """The model's error. NaN with a compensated sum or narrow storage, which only a run can judge."""
         return self._bench.predicted_error(self.rows)
 
     @cached_property

@@ -32,7 +32,7 @@ from poseidon_lab.reference.sampling import EXCLUDED, Sample, Sampler
 from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.pricing import Pricer
 from poseidon_lab.study.bench import Bench, Scoring
-from poseidon_lab.study.options import check_counts, launched, operators, warn_of_pairs
+from poseidon_lab.study.options import check_counts, checked_formats, launched, operators, warn_of_pairs
 from poseidon_lab.study.study import Study
 from poseidon_lab.upstream.profiles import ANNOTATED, read_profile
 
@@ -60,7 +60,13 @@ def explore(
     launch: Any = None,
     enable_rewrites: bool = True,
     enable_pt: bool = True,
+    enable_approximations: bool | None = None,
     two_tier_step: int = 10,
+    enable_three_tier: bool = True,
+    enable_multifloat: bool = True,
+    expansion_components: int = 2,
+    formats: Iterable[str] = (),
+    storage: str | None = None,
     num_samples: int | None = None,
     loose_coverage: bool = False,
     strict_mode: bool = False,
@@ -78,7 +84,8 @@ def explore(
     a DataFrame or a file. `where` is a predicate on them. `weights` has one entry per result, and `atol` is the
     size below which a result's error counts as absolute. `num_samples` is how many points are profiled.
     `time_budget` is in seconds. Rewrites use no operator in `exclude`. With `guard=False`, a rewrite
-    that holds only on the inputs' range is used outside it too.
+    that holds only on the inputs' range is used outside it too. `formats` adds formats to the precision sweeps,
+    such as "FP16" or "Expansion3". `storage="binary32"` allows choices that take and return such arrays.
 
     `profile` is one that Poseidon recorded; with it, `inputs` may be left out. `model="poseidon"` prices and
     picks as Poseidon does. `launch` is a CUDA kernel's (grid, block). The rest are Poseidon's flags.
@@ -93,6 +100,10 @@ def explore(
     if model not in ("measured", "poseidon"):
         raise LabError(f"model= must be 'measured' or 'poseidon', not {model!r}.")
     excluded, weights = operators(exclude), None if weights is None else np.ravel(weights).tolist()
+    kept |= checked_formats(formats, expansion_components, storage)
+    kept["enable_approximations"] = (
+        enable_rewrites if enable_approximations is None else enable_approximations
+    )
     options = Options(**{field.name: kept[field.name] for field in fields(Options)})
     runs = inputs is not None or profile is None
     kernel = launched(load(kernel) if isinstance(kernel, PathLike) else make_kernel(kernel), launch, runs)

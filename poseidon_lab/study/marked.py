@@ -20,7 +20,7 @@ from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.expr import substitute, var, walk
 from poseidon_lab.ir.function import STRICT, Function, Value
 from poseidon_lab.ir.subgraphs import Subgraph
-from poseidon_lab.ir.types import Array
+from poseidon_lab.ir.types import EMULATED, Array
 from poseidon_lab.profiling import sweep
 from poseidon_lab.profiling.profile import Profile, observed_range, total
 from poseidon_lab.profiling.recorder import Recorder
@@ -86,12 +86,14 @@ def _carried_over(
 
     change = pick.change
     assert isinstance(change, Replacement | Retyping)
+    if isinstance(change, Retyping) and EMULATED.keys() & change.formats.values():
+        raise LabError(f"Poseidon offers {pick.name} only in a CUDA kernel. Load the kernel from a .cu file.")
     wanted = mark(ours, change.output if isinstance(change, Replacement) else change.subgraph.outputs[0])
     for index, part in enumerate(parts):
         for output in (output for output in part.outputs if mark(theirs, output) == wanted):
             if isinstance(change, Retyping):
                 sweeps = precision_candidates(
-                    index, part, theirs, bench.pricer.costs, bench.options.two_tier_step
+                    index, part, theirs, bench.pricer.costs, bench.options.sweeps(bench.pricer.costs)
                 )
                 whole = len(part.outputs) == len(change.subgraph.outputs)
                 if same := next(

@@ -14,6 +14,7 @@ from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.expr import operator_named
 from poseidon_lab.ir.kernel import Kernel, Launch
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.types import BY_UPSTREAM_NAME
 
 _MAX_THREADS = 2**20
 
@@ -76,3 +77,17 @@ def warn_of_pairs(domain: Domain) -> None:
             f"The list for {pairs[0]} is data, so there are 2 points. For a range, write a tuple (lo, hi)."
         )
         warnings.warn(message, LabWarning, stacklevel=3)
+
+
+def checked_formats(formats: Iterable[str], components: int, storage: str | None) -> dict[str, Any]:
+    if components not in (2, 3, 4):
+        raise LabError(f"expansion_components= must be 2, 3 or 4, not {components!r}.")
+    if storage not in (None, "binary32"):
+        raise LabError(f"storage= must be 'binary32' or None, not {storage!r}.")
+    known, names = (
+        {name.lower(): name for name in BY_UPSTREAM_NAME},
+        [formats] if isinstance(formats, str) else list(formats),
+    )
+    for name in (name for name in names if str(name).lower() not in known):
+        raise LabError(f"formats= names {name!r}, but the formats are {', '.join(BY_UPSTREAM_NAME)}.")
+    return {"formats": [known[name.lower()] for name in names]}

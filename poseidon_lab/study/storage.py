@@ -13,7 +13,7 @@ from poseidon_lab.backends.points import Points
 from poseidon_lab.backends.timing import Timing
 from poseidon_lab.candidates.proposal import Options, Parts, Proposal
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import Candidate, Change, Compensation, Remark, Retyping
+from poseidon_lab.candidates.units import Candidate, Change, Compensation, Remark, Retyping, Storage
 from poseidon_lab.inputs.distributions import Distribution, Output
 from poseidon_lab.inputs.domain import Domain, lost_predicate
 from poseidon_lab.ir import stored
@@ -233,6 +233,8 @@ def _write_candidate(candidate: Candidate, parts: Sequence[Subgraph]) -> dict[st
             change = ["retype", parts.index(part), [[value.id, t] for value, t in formats.items()]]
         case Compensation(phi):
             change = ["compensate", phi.id]
+        case Storage(type_):
+            change = ["store", type_]
     return {
         "label": [candidate.unit, candidate.kind, candidate.name],
         "change": change,
@@ -254,6 +256,8 @@ def _read_candidate(
             change = Retyping(parts[part], {values[key]: Type(type_) for key, type_ in formats})
         case ["compensate", phi]:
             change = Compensation(values[phi])
+        case ["store", type_]:
+            change = Storage(Type(type_))
         case other:
             raise ValueError(f"unknown change {other[0]!r}")
     (unit, kind, name), (item, why_not) = data["label"], data["export"]

@@ -14,7 +14,7 @@ import numpy as np
 
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.backends.points import KernelStopped
-from poseidon_lab.candidates.units import Compensation, Remark, conflict
+from poseidon_lab.candidates.units import Local, Remark, conflict
 from poseidon_lab.errors import LabError, LabWarning
 from poseidon_lab.files import write_text
 from poseidon_lab.inputs.domain import by_name
@@ -71,8 +71,8 @@ class Study:
         if isinstance(pricer, PoseidonPricer):
             proposed = pricer.solutions(candidates)
         else:
-            # Only a run can judge a compensated sum.
-            priced = [c for c in candidates if bench.scoring or not isinstance(c.change, Compensation)]
+            # Only a run can judge the others.
+            priced = [c for c in candidates if bench.scoring or isinstance(c.change, Local)]
             proposed = shortlist(pricer, priced)
         wanted = (tuple(sorted(map(row_of.__getitem__, picks))) for picks in proposed)
         untried = [rows for rows in dict.fromkeys(wanted) if rows not in bench.considered]

@@ -10,10 +10,13 @@ import numpy as np
 from poseidon_lab.backends.points import Points
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.display import to_infix
+from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.expr import Expr, var
 from poseidon_lab.ir.function import Const, Function, Instr, Value
 from poseidon_lab.ir.naming import unique_names
 from poseidon_lab.ir.operators import COMPARISONS
+from poseidon_lab.ir.primitives import spelled_out
+from poseidon_lab.ir.types import convert
 from poseidon_lab.progress import pulse
 from poseidon_lab.reference import causes
 from poseidon_lab.reference.lockstep import Step, lockstep
@@ -86,12 +89,15 @@ def _text(instr: Instr, names: Mapping[Value, str]) -> str:
 
 
 def _steps_at(function: Function, points: Points, index: int) -> list[Step]:
-    return lockstep(function, {name: np.asarray(a[index % len(a)]) for name, a in points.arrays.items()})
+    return lockstep(
+        function, {p.name: convert(points.column(p.name)[index], p.type) for p in function.params}
+    )
 
 
 def trace(function: Function, points: Points, index: Any) -> Trace:
     if not isinstance(index, numbers.Integral) or not 0 <= int(index) < points.count:
         raise LabError(f"A point is a dict of arguments or a number below {points.count}, not {index!r}.")
+    function = spelled_out(emulated(function))
     return Trace(points.describe(int(index)), function, _steps_at(function, points, int(index)))
 
 

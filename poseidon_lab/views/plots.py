@@ -45,7 +45,7 @@ def new_figure(title: str, x: Mapping[str, Any], y: Mapping[str, Any]) -> Any:
             "itemsizing": "constant",
             "font": {"size": 11},
             "entrywidth": 46,
-"xref": "container",
+            "xref": "container",
         },
         "hovermode": "closest",
         "xaxis": {**lines, **x},

@@ -53,7 +53,10 @@ def test_a_study_reopens_whole(kind, tmp_path, monkeypatch):
 def test_format_1_opens(tmp_path):
     study = lab.read_study(Path(__file__).with_name("format-1.study"))
     (pick,) = study.picks
-    assert pick.jit(guard=False)(1e10, 1.0) == pytest.approx(-1e-10, rel=1e-14, abs=0) and study.baseline.bits > 25
+    assert (
+        pick.jit(guard=False)(1e10, 1.0) == pytest.approx(-1e-10, rel=1e-14, abs=0)
+        and study.baseline.bits > 25
+    )
     assert study.frontier.to_frame()["measured_ns"].min() > 0
     for choice in map(study.apply, study.candidates.index):
         assert choice.compare().summary()["mean"]["bits"] == pytest.approx(choice.bits)

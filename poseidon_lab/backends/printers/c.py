@@ -15,9 +15,11 @@ from poseidon_lab.backends.printers.infix import (
 )
 from poseidon_lab.backends.printers.structure import Assign, Return, assignments
 from poseidon_lab.ir import libm, naming, passes
+from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.function import Const, Function, Instr
 from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.types import BOOL, F32, F64, I64
+from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
+from poseidon_lab.ir.types import BOOL, F32, F64, I64, Type
 
 C_TYPES = {F64: "double", F32: "float", I64: "long long", BOOL: "int"}
 _HELPERS = {
@@ -83,9 +85,23 @@ class CPrinter(InfixPrinter):
                 f"static {self.QUALIFIER}long long {name}(long long a, long long b) {{ {body} }}"
             ] = None
             return f"{name}({self.listed(instr.args)})", ATOM
+        if op in EXPONENT_OPS:
+            return f"{self.exponent_helper(op, type_)}({self.listed(instr.args)})", ATOM
         if op in OPERATORS and not OPERATORS[op].symbol:
             return f"{libm.symbol(op, type_)}({self.listed(instr.args)})", ATOM
         return None
+
+    def exponent_helper(self, op: str, type_: Type) -> str:
+        fmt, real, word = type_.format, C_TYPES[type_], "unsigned long long" if type_ is F64 else "unsigned"
+        name, shift = {"pow2": "pow2", "logb": "exponent_of"}[op] + fmt.libm_suffix, fmt.precision - 1
+        biased = f"{2**shift + fmt.emax}.0{fmt.libm_suffix}"
+        body = {
+            "pow2": f"{{x + {biased}}}; u.bits <<= {shift}; return u.real;",
+            "logb": f"{{x}}; return ({real})(int)(u.bits >> {shift}) - {fmt.emax};",
+        }[op]
+        union = f"union {{ {real} real; {word} bits; }} u"
+        self.helpers[f"static {self.QUALIFIER}{real} {name}({real} x) {{ {union} = {body} }}"] = None
+        return name
 
     def simple(self, statement: Assign | Return | Instr, depth: int) -> list[str]:
         if isinstance(statement, Assign):
@@ -140,6 +156,7 @@ def c_source(function: Function, header: str) -> str:
     note = (
         "// For the measured bits, compile with -ffp-contract=off -fno-builtin-pow and without -ffast-math."
     )
+    function = spelled_out(emulated(function), EXPONENT_OPS)
     return (
         f"// {header}\n{note}\n#include <math.h>\n\n{CPrinter(passes.without_checks(function)).definition()}"
     )

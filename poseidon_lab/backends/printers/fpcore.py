@@ -20,8 +20,10 @@ from poseidon_lab.backends.printers.structure import (
 from poseidon_lab.backends.printers.variables import allocate
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import naming, passes
+from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.expr import SYMBOLS, Expr
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, integer
+from poseidon_lab.ir.primitives import spelled_out
 from poseidon_lab.ir.types import BOOL, F64, I64, Type
 
 _SPELLING = SYMBOLS | {"iadd": "+", "isub": "-", "imul": "*", "select": "if", "rint": "nearbyint"}
@@ -181,7 +183,7 @@ def _bundle(names: Sequence[str]) -> str:
 
 
 def fpcore_source(function: Function, header: str) -> str:
-    function = passes.without_checks(function)
+    function = passes.without_checks(spelled_out(emulated(function)))
     for instr in function.instructions():
         if instr.op in _INEXPRESSIBLE or any(param.rank for param in function.params):
             what = _INEXPRESSIBLE.get(instr.op, "arrays")

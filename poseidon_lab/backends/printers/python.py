@@ -7,8 +7,10 @@ from typing import ClassVar
 from poseidon_lab.backends.printers.infix import ATOM, OR, TERNARY, InfixPrinter, Text, at_least, decimal
 from poseidon_lab.backends.printers.structure import Assign, Return
 from poseidon_lab.ir import libm, passes
+from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.function import Const, Function, Instr, Param
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.primitives import spelled_out
 from poseidon_lab.ir.types import Type
 
 _LIBM_HELPER = '''def libm(name, real, arity):
@@ -83,7 +85,7 @@ class _Printer(InfixPrinter):
 
 def python_source(function: Function, header: str) -> str:
     """One point's function, with the kernel's own arguments. It fills buffers in place."""
-    printer = _Printer(passes.without_checks(function))
+    printer = _Printer(passes.without_checks(spelled_out(emulated(function))))
     body = [f"    {line}" for param in function.params for line in printer.entry(param)]
     body += printer.lines(printer.statements)
     lines = [

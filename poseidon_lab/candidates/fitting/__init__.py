@@ -1,0 +1,1 @@
+"""Approximations: library functions replaced by polynomials and rationals that are fitted to their range."""
