@@ -1,5 +1,6 @@
 """Value types, and the floating-point formats among them."""
 
+import functools
 import math
 from dataclasses import dataclass
 from enum import StrEnum
@@ -106,7 +107,14 @@ def round_to(value: Fraction | float, type_: Type) -> float:
     """The nearest float of the format, ties to even, in one rounding."""
     if isinstance(value, float) and (type_ in (F64, DOUBLE_DOUBLE) or value == 0 or not math.isfinite(value)):
         return value
-    fmt, size = type_.format, abs(Fraction(value))
+    if isinstance(value, Fraction) and type_ is F64 and abs(value) < 2**1023:
+        return float(value)
+    return _rounded(Fraction(value), type_)
+
+
+@functools.lru_cache(maxsize=4096)
+def _rounded(value: Fraction, type_: Type) -> float:
+    fmt, size = type_.format, abs(value)
     exponent = size.numerator.bit_length() - size.denominator.bit_length()
     if size < Fraction(2) ** exponent:
         exponent -= 1

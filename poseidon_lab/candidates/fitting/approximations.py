@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +11,10 @@ from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.algebra.attack import Attacker
 from poseidon_lab.candidates.algebra.problem import join
 from poseidon_lab.candidates.fitting import shortcuts
+from poseidon_lab.candidates.fitting.methods import Methods, is_call
 from poseidon_lab.candidates.fitting.routines import EVERYWHERE, Span
 from poseidon_lab.candidates.fitting.survey import survey, widened
-from poseidon_lab.candidates.fitting.variants import Recipe, Tailor, Version, is_call, range_tests
+from poseidon_lab.candidates.fitting.variants import Recipe, Tailor, Version, range_tests
 from poseidon_lab.candidates.rewrites import Setting, is_declared, problem_for
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate
@@ -32,6 +33,7 @@ _MOST_VARIANTS, _FEWEST_VARIANTS, _CANDIDATES = 18, 6, 72
 # A variant with under two digits is offered only if the code as written is as bad.
 _USELESS = 1e-2
 _PROBES = 512
+_PROBING = (Recipe(5e-7, math.inf, False), Recipe(0.0, 0.0, False))
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class _Start:
 class _Variant:
     starts: Sequence[_Start]
     versions: Sequence[Version]
-    guards: Sequence[Mapping[Expr, str]]
+    guards: Sequence[Mapping[Expr, Expr]]
     cost: float
     error: float
 
@@ -118,26 +120,42 @@ class _Fitter:
                 yield from (Recipe(tolerance, 0.0, whole) for tolerance in _WIDE_TOLERANCES)
         yield Recipe(0.0, 0.0, False, fuse=False)
 
-    def guard(self, start: _Start, version: Version) -> dict[Expr, str]:
+    def guard(self, start: _Start, version: Version) -> dict[Expr, Expr]:
         change = start.rewrite and start.rewrite.change
         inherited = conjuncts(change.guard) if isinstance(change, Replacement) and change.guard else []
         # A rewrite's own tests of the inputs' ranges give way to those below, which may be cheaper.
         plain = {
             test: [n.value for n in walk(test) if n.op == "var"] for test in inherited if size(test) <= 2
         }
-        tests = {t: to_infix(t) for t in inherited if not (t in plain and set(plain[t]) <= version.relies_on)}
+        tests = {t: t for t in inherited if not (t in plain and set(plain[t]) <= version.relies_on)}
         for name in (name for name in self.box if name in version.relies_on):
             value = var(name, self.inputs[name])
             # Testing the narrowed input is cheaper, where it is narrowed anyway and keeps its range.
             largest, least = F32.format.largest, F32.format.smallest_normal
             fits = all(not end or least < abs(end) < largest for end in self.box[name])
             value = converted(value, F32) if version.formats == {F32} and fits else value
-            for test, words in range_tests(value, var(name), self.box[name], EVERYWHERE):
-                tests[stamped([test], value.type or F64)[0]] = words
+            tests |= range_tests(value, var(name), self.box[name], EVERYWHERE)
         return tests | dict(version.tests)
 
-    def variants(self) -> Iterator[_Variant]:
-        seen: set[object] = {tuple(self.written)}
+    def variants(self) -> list[_Variant]:
+        found: list[_Variant] = []
+        seen, methods = set[object](), Methods(self.costs)
+
+        def tried(tailor: Tailor, starts: Sequence[_Start], recipe: Recipe) -> bool:
+            """Whether the recipe gives something that no earlier variant matches."""
+            pulse()
+            versions = tailor.versions(recipe)
+            if not versions or all(
+                version.expr is written for version, written in zip(versions, self.written)
+            ):
+                return False
+            for new in self.judged(starts, versions):
+                found.append(new)
+                return not any(
+                    old.cost <= 1.02 * new.cost and old.error <= 1.1 * new.error for old in found[:-1]
+                )
+            return False
+
         for starts in self.starts():
             plain = [shortcuts.with_products(start.expr) for start in starts]
             for roots in (plain, shortcuts.with_reciprocals(plain), [start.expr for start in starts]):
@@ -145,14 +163,13 @@ class _Fitter:
                     continue
                 seen.add(tuple(roots))
                 tailor = Tailor(
-                    roots, survey(self.sites, roots, self.box), self.costs, self.inputs, self.part.type
+                    roots, survey(self.sites, roots, self.box), methods, self.inputs, self.part.type
                 )
-                for recipe in self.recipes(tailor):
-                    pulse()
-                    versions = tailor.versions(recipe)
-                    if (exprs := tuple(version.expr for version in versions)) not in seen:
-                        seen.add(exprs)
-                        yield from self.judged(starts, versions)
+                # Other forms than the first get the whole ladder only if a few rungs show promise.
+                if sum(tried(tailor, starts, recipe) for recipe in _PROBING) or len(seen) == 1:
+                    for recipe in self.recipes(tailor):
+                        tried(tailor, starts, recipe)
+        return found
 
     def judged(self, starts: Sequence[_Start], versions: Sequence[Version]) -> Iterator[_Variant]:
         guards = list(map(self.guard, starts, versions))
@@ -201,12 +218,17 @@ class _Fitter:
                 holds = evaluate(conjunction(list(tests)) or call("eq", 0, 0), probes, F64)
                 if (finite & holds & ~np.isfinite(evaluate(version.expr, probes, F64))).any():
                     (test,) = stamped([call("lt", call("fabs", version.expr), math.inf)], self.part.type)
-                    tests[test] = "the result is finite"
+                    tests[test] = call("isfinite", var(self.part.names[site.output]))
                 guard = conjunction(list(tests)) if guarded else None
                 change = Replacement(self.part, site.output, version.expr, guard and stamped([guard], F64)[0])
-                yield _described(
-                    units[site], change, start, version, " and ".join(dict.fromkeys(tests.values()))
-                )
+                yield _described(units[site], change, start, version, _in_words(tests.values()))
+
+
+def _in_words(tests: Iterable[Expr]) -> str:
+    texts = (to_infix(test) for test in tests)
+    return " and ".join(
+        dict.fromkeys(text if len(text) < 120 else f"{text[:80]} ... {text[-30:]}" for text in texts)
+    )
 
 
 def _described(unit: str, change: Replacement, start: _Start, version: Version, holds_on: str) -> Candidate:

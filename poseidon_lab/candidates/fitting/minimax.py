@@ -84,11 +84,12 @@ def _lawson(basis: Array, target: Array, weight: Array, below: int) -> tuple[Arr
         scale = np.sqrt(share) * weight / np.abs(denominator)
         scaled = matrix * scale[:, None]
         sizes = np.abs(scaled).max(axis=0)
-        solution = np.linalg.lstsq(scaled / sizes, target * scale, rcond=1e-17)[0] / sizes
+        q, r = np.linalg.qr(scaled / sizes)
+        if not (np.isfinite(r).all() and r.diagonal().all()):
+            break
+        solution = np.linalg.solve(r, q.T @ (target * scale)) / sizes
         # One step of refinement wins back the digits that the solver loses.
-        solution += (
-            np.linalg.lstsq(scaled / sizes, (target - matrix @ solution) * scale, rcond=1e-17)[0] / sizes
-        )
+        solution += np.linalg.solve(r, q.T @ ((target - matrix @ solution) * scale)) / sizes
         denominator = 1 + basis[:, 1 : below + 1] @ solution[count:]
         errors = np.abs(basis @ solution[:count] / denominator - target) * weight
         if denominator.min() > 0 and errors.max() < best[2]:

@@ -53,10 +53,9 @@ def with_products(expr: Expr) -> Expr:
     return transform(expr, change)
 
 
-def fused(roots: Sequence[Expr]) -> dict[Expr, Expr]:
+def fused(roots: Sequence[Expr], tests: Sequence[Expr]) -> dict[Expr, Expr]:
     """Each typed node, with the products that only sums read fused into those sums."""
-    nodes = walk(*roots)
-    read = {arg for node in nodes if node.op not in ("add", "sub") for arg in node.args} | set(roots)
+    read = {arg for node in walk(*roots) if node.op not in ("add", "sub") for arg in node.args} | set(roots)
     done: dict[Expr, Expr] = {}
 
     def negated(node: Expr) -> Expr:
@@ -66,7 +65,7 @@ def fused(roots: Sequence[Expr]) -> dict[Expr, Expr]:
             else Expr("neg", (node,), type_=node.type)
         )
 
-    for node in nodes:
+    for node in walk(*roots, *tests):
         done[node] = node.with_args(done[arg] for arg in node.args)
         # Fusing one of two equal products would leave its rounding error where there should be 0.
         products = [i for i, arg in enumerate(node.args) if arg.op == "mul" and arg not in read]
@@ -113,7 +112,7 @@ def on_hardware(op: str, operands: Sequence[Expr], type_: Type) -> Expr | None:
         "exp": call("approx_exp2", x * log2e),
         "log": call("approx_log2", x) * math.log(2),
         "log10": call("approx_log2", x) * math.log10(2),
-        "pow": call("approx_exp2", operands[-1] * call("approx_log2", x)),
+        "pow": call("approx_exp2", operands[1] * call("approx_log2", x)),
         "tan": call("approx_sin", x) * call("approx_rcp", call("approx_cos", x)),
         "tanh": call("fma", call("approx_rcp", call("approx_exp2", x * (2 * log2e)) + 1), -2, 1),
         **{name: call(f"approx_{name}", x) for name in ("exp2", "log2", "sin", "cos")},
