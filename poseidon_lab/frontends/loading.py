@@ -114,7 +114,9 @@ def _from_python(text: str, file: str, name: str | None, precision: Type) -> Ker
     except LabError:
         raise
     except SyntaxError as error:
-        raise LabError(f"{origin}, line {error.lineno}: {error.msg}.") from None
+        # Python gives no line for a NUL, which is how UTF-16 without a byte-order mark looks.
+        line = error.lineno or text.partition("\0")[0].count("\n") + 1
+        raise LabError(f"{origin}, line {line}: {error.msg}.") from None
     except (Exception, SystemExit) as error:
         lines = [
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file

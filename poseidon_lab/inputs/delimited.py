@@ -19,6 +19,8 @@ _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 200
 _NUMBER = re.compile(r"[+-]?([\d.,]+)(?:[eE][+-]?\d+)?")
 _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+") for mark in ".,"}
+# Such as #DIV/0!, #NAME? and #N/A, in any language.
+_SPREADSHEET_ERROR = re.compile(r"#[^\s#]+[!?]|#N/[A-Z]|#NV")
 _OTHER = {".": ",", ",": "."}
 
 
@@ -31,9 +33,9 @@ def read_delimited(
     if "\0" in text:
         raise LabError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     delimiter, header, positions, rows = _table(path, text, match, needed)
-    body = [(line, row) for line, row in rows if row != header and not row[0].startswith("#")]
+    body = [(line, row) for line, row in rows if row != header and not _is_comment(row)]
     if not body:
-        raise LabError(f"{path} has a header, but no rows below it.")
+        raise LabError(f"{path} has a header, but no rows below it. A row that starts with # is a comment.")
     for line, row in body:
         if any(row[len(header) :]):
             cause = " Is a decimal comma in a cell without quotes?" * (delimiter == ",")
@@ -47,6 +49,12 @@ def read_delimited(
         name: np.column_stack([columns[i] for i in at]) if isinstance(at, list) else columns[at]
         for name, at in positions.items()
     }
+
+
+def _is_comment(row: Sequence[str]) -> bool:
+    # A spreadsheet shows a number that is too wide for its column as ####.
+    too_wide = set(row[0]) == {"#"} and len(row[0]) > 2 and any(map(_NUMBER.fullmatch, row[1:]))
+    return row[0].startswith("#") and not (too_wide or _SPREADSHEET_ERROR.fullmatch(row[0]))
 
 
 def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:

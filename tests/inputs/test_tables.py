@@ -32,6 +32,7 @@ def read(tmp_path, text, name="data.csv", kernel=KERNEL):
         CLEAN.replace("time_step,x", " Time Step (s) , X"),
         "\n".join(f'"a, b",{line},' for line in CLEAN.splitlines()),
         "\n".join('"' + line.replace(";", '","') + '"' for line in EUROPEAN.splitlines()),
+        CLEAN + "# Done!\n#####\n#0.5,2\n",
         "# " + CLEAN.replace("-7", "\u22127"),
     ],
 )
@@ -51,6 +52,9 @@ def test_one_column_with_decimal_commas(tmp_path):
         ("time_step,x\n1,5,2,5\n", "line 2: .*more cells"),
         ("time_step,x\n1,\n", "line 2: the column x has no value"),
         ("time_step,x\n1,n/a\n", "'n/a', which is not a number"),
+        ("time_step,x\n1,2\n#DIV/0!,3\n", "line 3: the column time_step has '#DIV/0!'"),
+        ("time_step,x\n1,2\n#N/A,#N/A\n", "line 3: the column time_step has '#N/A'"),
+        ("time_step,x\n1,2\n####,3\n", "line 3: the column time_step has '####'"),
         ("time_step,y\n1,2\n", "column for x"),
         ("time step,TIME_STEP,x\n1,2,3\n", "could be"),
         ("time_step,x\n", "no rows"),

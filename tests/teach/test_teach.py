@@ -86,6 +86,12 @@ def test_conditioning_tells_the_problem_from_the_formula():
     ) == {"accurate"}
 
 
+def test_a_well_conditioned_problem_is_never_blamed():
+    frame = teach.conditioning(lambda x: math.exp(x) - 1, {"x": lab.log_uniform(1e-4, 1e-1)}).to_frame()
+    assert frame["condition"].max() < 2 and frame["error_ulps"].between(17, 32).any()
+    assert set(frame["verdict"]) == {"accurate", "unstable formula"}
+
+
 def test_error_growth_follows_a_running_sum():
     def tenths(n):
         total = 0.0
