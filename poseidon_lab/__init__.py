@@ -17,6 +17,7 @@ from poseidon_lab.study.explore import explore
 from poseidon_lab.study.frontier import Frontier
 from poseidon_lab.study.joint import JointChoice, JointStudy, explore_jointly
 from poseidon_lab.study.study import Study, read_study
+from poseidon_lab.study.suite import explore_all
 from poseidon_lab.study.tracing import Trace
 from poseidon_lab.upstream.export import Export
 from poseidon_lab.upstream.profiles import read_profile
@@ -39,6 +40,7 @@ __all__ = [
     "Trace",
     "all_floats",
     "explore",
+    "explore_all",
     "explore_jointly",
     "gallery",
     "inout",

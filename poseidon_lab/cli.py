@@ -7,11 +7,14 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import poseidon_lab as lab
+from poseidon_lab.backends.calibrate import host_cost_model, host_model_path
 from poseidon_lab.backends.printers import PRINTERS
+from poseidon_lab.files import write_text
 from poseidon_lab.inputs.tables import from_file
 from poseidon_lab.study import live_herbie
 from poseidon_lab.upstream.profiles import DIALECTS
@@ -25,13 +28,22 @@ _DISTRIBUTIONS = {
 }
 
 
+_OPTIONS = ("target", "cost_model", "time_budget", "seed", "profile", "model", "launch", "loose_coverage")
+_FOR_ONE_KERNEL = "name data save report max_ulp budget exportable source export flags".split()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="poseidon-lab", description=lab.__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     explore = commands.add_parser("explore", help="print a kernel's frontier, and a pick from it")
     explore.set_defaults(run=_explore)
     add = explore.add_argument
-    add("file", help="a .py, .fpcore, .c, .cpp, .cu, .ll or .bc file")
+    add(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="a .py, .fpcore, .c, .cpp, .cu, .ll or .bc file; several make a suite",
+    )
     add("--name", help="which kernel, where the file holds several")
     add("-i", "--input", action="append", default=[], metavar="NAME=SPEC", help=(
         "one for each argument: x=0:1 (uniform), x=log:1e-9:1, x=all_floats:-1:1 or x=3; "
@@ -61,6 +73,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--time-budget", type=float, metavar="SECONDS")
     add("--seed", type=int, default=0)
     add("--json", action="store_true", help="print one JSON object in place of the table")
+    add("--jobs", type=int, metavar="N", help="explore every kernel of the files, on N processes")
+    add("--scheduler", metavar="ADDRESS", help="explore every kernel of the files, on a Dask cluster")
+    calibrate = commands.add_parser("calibrate", help="measure this machine's cost model again")
+    calibrate.set_defaults(run=_calibrate)
+    calibrate.add_argument("--target", choices=["cpu", "cuda"], default="cpu")
+    calibrate.add_argument("--output", metavar="CSV", help="also write it here, for --cost-model")
     herbie = commands.add_parser("herbie", help="answer Poseidon in Herbie's place")
     herbie.set_defaults(run=_herbie)
     herbie.add_argument("words", nargs=argparse.REMAINDER, help="report [OPTIONS] INPUT OUTPUT_FOLDER")
@@ -101,8 +119,45 @@ def _input(text: str) -> tuple[str, Any]:
         raise lab.LabError(f"--input {text!r} is not understood. Write x=0:1, x=log:1e-9:1 or x=3.") from None
 
 
+def _calibrate(args: argparse.Namespace) -> str:
+    model = host_cost_model(target=args.target, again=True)
+    write_text(path := Path(args.output or host_model_path(args.target)), model.to_csv())
+    return f"Wrote {len(model.rows)} prices for {model.header['native_arch']} to {path}"
+
+
+def _explore_all(args: argparse.Namespace) -> str:
+    for name in (name for name in _FOR_ONE_KERNEL if getattr(args, name) not in (None, False)):
+        raise lab.LabError(f"--{name.replace('_', '-')} is for one kernel, not for a suite.")
+    options = {name: getattr(args, name) for name in (*_OPTIONS, "tau")}
+    with ExitStack() as stack:
+        executor = stack.enter_context(_dask_client(args.scheduler)) if args.scheduler else None
+        files, inputs = list(map(Path, args.files)), dict(map(_input, args.input))
+        table = lab.explore_all(
+            files, inputs, executor=executor, jobs=1 if args.jobs is None else args.jobs, **options
+        )
+    if args.json:
+        return json.dumps(_records(table), indent=2)
+    shown = table.drop(columns=["message", "study"]).to_string(
+        index=False, float_format="{:.3g}".format, na_rep=""
+    )
+    return "\n".join([shown, *(f"{row.kernel}: {row.message}" for row in table.itertuples() if row.message)])
+
+
+def _dask_client(address: str) -> Any:
+    try:
+        from distributed import Client
+
+        return Client(address)
+    except ImportError:
+        raise lab.LabError("--scheduler needs Dask. Install the dask extra.") from None
+    except (OSError, ValueError) as error:
+        raise lab.LabError(f"The scheduler {address} cannot be reached: {error}") from None
+
+
 def _explore(args: argparse.Namespace) -> str:
-    kernel, inputs = lab.load(args.file, args.name, flags=args.flags), dict(map(_input, args.input))
+    if len(args.files) > 1 or args.jobs is not None or args.scheduler:
+        return _explore_all(args)
+    kernel, inputs = lab.load(args.files[0], args.name, flags=args.flags), dict(map(_input, args.input))
     if args.data:
         inputs |= from_file(Path(args.data), [p for p in kernel.body.params if p.name not in inputs])
     needed = (p for p in kernel.body.params if p.default is None and not (p.written and p.extent))
@@ -112,8 +167,7 @@ def _explore(args: argparse.Namespace) -> str:
             f"-i {p.name}{'[3]' * bool(p.rank)}={'output' if p.written else '0:1'}" for p in missing
         )
         raise lab.LabError(f"The input for {missing[0].name} is missing. Give each, as in {example}")
-    names = ("target", "cost_model", "time_budget", "seed", "profile", "model", "launch", "loose_coverage")
-    study = lab.explore(kernel, inputs or None, **{name: getattr(args, name) for name in names})
+    study = lab.explore(kernel, inputs or None, **{name: getattr(args, name) for name in _OPTIONS})
     targets = {
         name: value for name in ("tau", "max_ulp", "budget") if (value := getattr(args, name)) is not None
     }

@@ -1,5 +1,7 @@
 """Reading users' files, and writing the lab's own."""
 
+import functools
+import hashlib
 import io
 import os
 import tempfile
@@ -46,3 +48,10 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 def cache_folder() -> Path:
     return Path(os.environ.get("POSEIDON_LAB_CACHE") or platformdirs.user_cache_dir("poseidon-lab"))
+
+
+@functools.cache
+def code_digest() -> str:
+    """Another version of the lab may answer differently, so its cache is another."""
+    files = sorted(p for p in Path(__file__).parent.rglob("*") if p.suffix in (".py", ".txt"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.backends.cpu import CpuProgram
+from poseidon_lab.backends.cuda import on_device
 from poseidon_lab.backends.points import Points, Program
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import Param
@@ -40,6 +41,10 @@ def as_argument(param: Param, value: Any, xp: Any = np) -> Array:
     return converted
 
 
+def _listed(out: Any) -> list[Any]:
+    return list(out) if isinstance(out, tuple | list) else [out]
+
+
 class CompiledKernel:
     """Call it with the kernel's input arguments; axes beyond an argument's own are points.
 
@@ -65,8 +70,9 @@ class CompiledKernel:
         if not isinstance(threads, int | np.integer) or threads < 1:
             raise LabError(f"threads= must be a whole number from 1 up, not {threads!r}.")
         program, function, xp = self._program, self._program.function, self._program.xp
-        given = self._bind(args, kwargs)
-        values = {p.name: as_argument(p, given[p.name], xp) for p in self._inputs}
+        given = {name: on_device(value, xp) for name, value in self._bind(args, kwargs).items()}
+        modules = {p.name: np if np.isscalar(given[p.name]) else xp for p in self._inputs}
+        values = {p.name: as_argument(p, given[p.name], modules[p.name]) for p in self._inputs}
         self._refuse_overlap(values)
         leading = {p.name: values[p.name].shape[: values[p.name].ndim - p.rank] for p in self._inputs}
         try:
@@ -79,7 +85,7 @@ class CompiledKernel:
             core = value.shape[len(leading[name]) :]
             rows = 1 if math.prod(leading[name]) == 1 else count
             spread = value if rows == math.prod(leading[name]) else xp.broadcast_to(value, shape + core)
-            arrays[name] = xp.ascontiguousarray(spread).reshape(rows, *core)
+            arrays[name] = modules[name].ascontiguousarray(spread).reshape(rows, *core)
         targets = self._targets(out, shape, arrays)
         work = [
             target
@@ -97,6 +103,8 @@ class CompiledKernel:
                 target[...] = array if isinstance(target, xp.ndarray) else program.to_host(array)
         if out is None and not (xp is not np and any(isinstance(v, xp.ndarray) for v in given.values())):
             targets = [program.to_host(target)[()] for target in targets]
+        elif out is not None:
+            targets = _listed(out)
         return targets[0] if len(targets) == 1 else tuple(targets)
 
     def _refuse_overlap(self, values: Mapping[str, Array]) -> None:
@@ -128,7 +136,7 @@ class CompiledKernel:
             wanted.append((param.type.dtype, shape + core))
         if out is None:
             return [xp.empty(extents, dtype) for dtype, extents in wanted]
-        targets = list(out) if isinstance(out, tuple | list) else [out]
+        targets = [on_device(target, xp) for target in _listed(out)]
         if len(targets) != len(wanted):
             raise LabError(f"out= needs {len(wanted)} array(s), one per result, but has {len(targets)}.")
         resizable = [False] * len(function.results) + [p.name not in arrays for p in function.buffers]

@@ -28,6 +28,7 @@ from poseidon_lab.progress import progress_bar
 
 # Of the time that is left, what the search may use. Fitting has the rest.
 _SEARCH_SHARE = 0.75
+_EXACT = ("neg", "fabs", "copysign", "fmin", "fmax")
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,6 +171,7 @@ def _beyond_upstream(
     found: list[Candidate | Remark] = []
     rewritten = [candidate for candidate in earlier if isinstance(candidate, Candidate)]
     outermost = [part for part in sites if not any(part.members < other.members for other in parts.others)]
+    outermost = [part for part in outermost if any(instr.op not in _EXACT for instr in part.operations)]
     # Without a fused multiply-add there is no exact product, and no cheap range reduction.
     fitted = outermost if options.enable_approximations and "fma" not in setting.exclude else []
     try:

@@ -9,6 +9,12 @@ from poseidon_lab.errors import LabError
 T = TypeVar("T")
 
 
+class SeveralKernels(LabError):
+    def __init__(self, message: str, titles: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.titles = titles
+
+
 def pick(options: Sequence[tuple[Sequence[str], T]], name: str | None, origin: str) -> T:
     """The option that has `name` among its names, or the only one."""
     titles = [names[0] for names, _ in options]
@@ -19,7 +25,7 @@ def pick(options: Sequence[tuple[Sequence[str], T]], name: str | None, origin: s
     if not options:
         raise LabError(f"{origin} defines no function.")
     if name is None:
-        raise LabError(f"{origin} holds {len(options)} kernels. Pick one by name: {listing}.")
+        raise SeveralKernels(f"{origin} holds {len(options)} kernels. Pick one by name: {listing}.", titles)
     if matches:
         raise LabError(f"{origin} holds {len(matches)} kernels named {name!r}. Give each its own name.")
     close = difflib.get_close_matches(name, titles, n=1)

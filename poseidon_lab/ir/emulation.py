@@ -35,7 +35,7 @@ def _rounded(value: Expr, type_: Type) -> Expr:
     shift = call("pow2", call("logb", size)) * 2.0 ** (53 - fmt.precision)
     kept = (call("fabs", wide) + shift) - shift
     limited = call("select", call("gt", kept, fmt.largest), math.inf, kept)
-    return _cast(*stamped([call("copysign", limited, wide)], F64), F32)
+    return _cast(stamped([call("copysign", limited, wide)], F64)[0], F32)
 
 
 def _converted(parts: Parts, target: Type) -> Parts:

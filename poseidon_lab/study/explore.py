@@ -13,6 +13,7 @@ import numpy as np
 
 from poseidon_lab.backends.calibrate import host_cost_model
 from poseidon_lab.backends.costs import CostModel, read_cost_model
+from poseidon_lab.backends.cuda import has_device
 from poseidon_lab.backends.points import Points
 from poseidon_lab.backends.targets import checked_target
 from poseidon_lab.candidates.proposal import Options, Proposal, propose
@@ -120,7 +121,7 @@ def explore(
         batches = _profiled_points(sampler, searched, num_samples, seed)
         attached = attached or recorder.profile(batches, _site_symbol(kernel), imported and imported.launch)
     assert attached
-    costs = _cost_model(checked_target(target), cost_model, progress)
+    costs = cost_model_for(checked_target(target), cost_model, progress)
     costs, parts = (
         costs.for_kernel(function) if model == "measured" else costs,
         options.parts(function, attached),
@@ -179,17 +180,17 @@ def _skipped_points(sample: Sample) -> Iterator[Remark]:
         yield Remark("", "points", message)
 
 
-def _cost_model(target: str, given: CostModel | str | PathLike[str] | None, progress: bool) -> CostModel:
+def cost_model_for(target: str, given: CostModel | str | PathLike[str] | None, progress: bool) -> CostModel:
     if isinstance(given, str | PathLike):
         return read_cost_model(given)
-    if given is None and target == "cuda":
+    if given is None and target == "cuda" and not has_device():
         raise LabError(
-            "target='cuda' needs cost_model=, a CSV of the GPU's prices in Poseidon's format. "
-            "Without one, explore for the CPU and run the pick with choice.jit('cuda')."
+            "There is no GPU here to measure, so target='cuda' needs cost_model=, a CSV in Poseidon's format. "
+            "On a machine with the GPU, `poseidon-lab calibrate --target cuda --output FILE` writes one."
         )
     if given is not None and not isinstance(given, CostModel):
         raise LabError(f"cost_model= must be the path of a CSV file, not a {type(given).__name__}.")
-    return given or host_cost_model(progress)
+    return given or host_cost_model(progress, target)
 
 
 def _samples(sampler: Sampler, seed: int) -> tuple[Sample, Sample]:

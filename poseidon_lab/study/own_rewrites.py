@@ -11,6 +11,7 @@ from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.formula import formula
+from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.types import Type
 from poseidon_lab.reference import metrics
@@ -40,11 +41,17 @@ def _place(bench: Bench, rewrite: Any, unit: str | None) -> tuple[Site, Type, Ex
     """The site that `unit` names; without one, the only site, or the only one that the rewrite equals."""
     units = bench.proposal.units
     names = ", ".join(dict.fromkeys(name for own in units.values() for name in own.values())) or "none"
+    # A unit of approximations stands for the same value as a rewrite unit does.
+    changes = [
+        c.change for c in bench.proposal.candidates if c.unit == unit and isinstance(c.change, Replacement)
+    ]
+    replaced = {(change.subgraph, change.output) for change in changes}
     places = [
         (s, t)
         for s, own in units.items()
         for t in (s.output.type, *own)
         if own[t] == (unit or own[s.output.type])
+        or ((s.subgraph, s.output) in replaced and unit not in own.values())
     ]
     places = list({site: (site, type_) for site, type_ in reversed(places)}.values())
     if len(places) == 1:

@@ -1,15 +1,14 @@
-import ctypes
 import math
 import re
-import types
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import stand_in_gpu
 from support import (
     ROOT_INPUTS,
     as_written,
     assert_same_bits,
-    c_library,
     compiled,
     explore,
     root,
@@ -17,12 +16,13 @@ from support import (
 )
 
 import poseidon_lab as lab
-from poseidon_lab.backends import cuda
+from poseidon_lab.backends import calibrate, cuda
 from poseidon_lab.backends.calling import CompiledKernel
 from poseidon_lab.backends.printers import source
-from poseidon_lab.backends.printers.cuda import launch_source
+from poseidon_lab.backends.printers.cuda import launch_source, pack_size
 from poseidon_lab.ir.expr import SYMBOLS
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.primitives import PRIMITIVES
 
 
 def gather(table, i, scale, result):
@@ -67,44 +67,9 @@ def test_without_a_gpu_the_error_says_what_to_do():
         study.baseline.jit()
 
 
-_HOST_PRELUDE = """#include <math.h>
-#define __device__
-#define __global__
-struct { long long x; } blockIdx, blockDim, threadIdx;
-static void atomicMin(unsigned long long *p, unsigned long long v) { if (v < *p) *p = v; }
-static long long __mul64hi(long long a, long long b) { return (long long)((__int128)a * b >> 64); }
-void set_thread(long long block, long long size, long long thread) {
-    blockIdx.x = block; blockDim.x = size; threadIdx.x = thread;
-}
-"""
-
-
 @pytest.fixture
 def host_as_gpu(monkeypatch, tmp_path):
-    """Stands in for CuPy and NVRTC: gcc compiles the launched source, and its threads run in turn."""
-    libraries = []
-
-    def compile_with_gcc(text, architecture):
-        libraries.append(c_library(_HOST_PRELUDE + text.replace('extern "C" ', ""), tmp_path))
-        return b"", ""
-
-    def get_function(name):
-        def launch(grid, block, args, library=libraries[-1]):
-            words = [a.ctypes if isinstance(a, np.ndarray) else ctypes.c_longlong(a) for a in args]
-            for thread in np.ndindex(*grid, *block):
-                library.set_thread(*map(ctypes.c_longlong, (thread[0], *block, thread[1])))
-                library[name](*words)
-
-        return launch
-
-    space = types.SimpleNamespace
-    runtime = space(getDeviceProperties=lambda _: {"name": b"host"})
-    device = space(Device=lambda: space(id=0, compute_capability="80"), runtime=runtime)
-    cupy = space(
-        **vars(np), cuda=device, asnumpy=np.asarray, RawModule=lambda path: space(get_function=get_function)
-    )
-    monkeypatch.setattr(cuda, "load_cupy", lambda: cupy)
-    monkeypatch.setattr(cuda, "compile_cuda", compile_with_gcc)
+    return stand_in_gpu.install(monkeypatch, tmp_path)
 
 
 @pytest.fixture(params=["stand-in", pytest.param("device", marks=pytest.mark.gpu)])
@@ -140,3 +105,72 @@ def test_cupy_arrays_stay_on_the_device():
     result = choice.jit("cuda")(cupy.asarray(b), 1.0)
     assert isinstance(result, cupy.ndarray)
     assert_same_bits(result.get(), choice.jit()(b, 1.0))
+
+
+@pytest.mark.parametrize(
+    ("precision", "access"), [("binary32", r"v4\.[fbu]32"), ("binary64", r"v2\.[fbu]64")]
+)
+def test_a_light_kernel_moves_16_bytes_at_once(precision, access):
+    function = lab.kernel(lambda a, x, y: a * x + y, precision=precision).body
+    assembly = ptx(launch_source(function, frozenset("a"), pack_size(function)))
+    assert len(re.findall(rf"ld\.global\S*\.{access}", assembly)) == 2
+    assert len(re.findall(rf"st\.global\S*\.{access}", assembly)) == 1
+
+
+@pytest.mark.parametrize("count", [1, 3, 4, 1027])
+@pytest.mark.parametrize("offset", [0, 1])
+def test_packed_and_unaligned_launches_equal_numpy(host_as_gpu, count, offset):
+    kernel = lab.kernel(lambda a, x: (a * x + 1, x / a), precision="binary32")
+    x = host_as_gpu.asarray(np.linspace(1, 2, count + offset, dtype=np.float32))[offset:]
+    got = CompiledKernel(cuda.CudaProgram(kernel.body), {})(3.0, x)
+    assert_same_bits(got, (3 * x + 1, x / 3))
+    assert ("lab_pack_of_float" in host_as_gpu.launched[-1]) == (offset == 0)
+
+
+def test_a_kernel_is_compiled_once_across_processes(host_as_gpu):
+    for _ in range(2):
+        cuda._module.cache_clear()
+        cuda.CudaProgram(lab.kernel(root).body)
+    assert len(host_as_gpu.compiled) == 1
+
+
+class ByInterface:
+    __cuda_array_interface__ = None
+
+    def __init__(self, array):
+        self.__array_interface__, self.array = array.__array_interface__, array
+
+
+class ByDlpack:
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+
+@pytest.mark.parametrize("foreign", [ByInterface, ByDlpack])
+def test_other_libraries_arrays_are_used_in_place(host_as_gpu, foreign):
+    run, x, y = (
+        CompiledKernel(cuda.CudaProgram(lab.kernel(lambda x: 2 * x).body), {}),
+        np.arange(5.0),
+        np.zeros(5),
+    )
+    assert isinstance(run(foreign(x)), host_as_gpu.ndarray)
+    assert run(foreign(x), out=(out := foreign(y))) is out
+    assert_same_bits(y, 2 * x)
+
+
+def test_a_gpu_is_calibrated_and_timed_as_a_cpu_is(host_as_gpu, monkeypatch):
+    monkeypatch.setattr(calibrate, "_GPU", replace(calibrate._GPU, points=64, streamed=64, calls=1, copies=4))
+    monkeypatch.setattr(calibrate, "_REPEATS", 1)
+    monkeypatch.setattr(calibrate, "OPERATORS", {op: OPERATORS[op] for op in ("add", "mul", "exp")})
+    monkeypatch.setattr(calibrate, "PRIMITIVES", {op: PRIMITIVES[op] for op in calibrate.EXPONENT_OPS})
+    model = calibrate.host_cost_model(False, "cuda")
+    assert model.is_gpu and model.header["device"] == "host"
+    assert all(model.rows[row, t] > 0 for row in ("fadd", "fmul", "exp") for t in ("double", "float"))
+    launches = len(host_as_gpu.launched)
+    assert calibrate.host_cost_model(False, "cuda") == model and len(host_as_gpu.launched) == launches > 0

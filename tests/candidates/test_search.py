@@ -105,7 +105,7 @@ def test_an_interrupt_returns_what_was_found_and_caches_nothing(monkeypatch, tmp
 def test_a_spent_time_budget_is_reported():
     with pytest.warns(lab.LabWarning, match="time budget ran out"):
         study = explore(root, ROOT_INPUTS, time_budget=1e-9)
-    assert set(study.candidates.kind) == {"precision"}
+    assert set(study.candidates.kind) == {"precision", "double-double"}
 
 
 def test_outputs_keep_sharing_the_term_that_is_cured():
@@ -139,7 +139,8 @@ def test_a_loops_sum_is_compensated():
 
 
 def test_a_region_across_erfc_is_a_unit_that_cannot_be_exported():
-    study = explore(lambda x: (1 - math.erfc(x * x * 0.5)) * x, {"x": lab.log_uniform(1e-9, 1e-3)})
+    inputs = {"x": lab.log_uniform(1e-9, 1e-3)}
+    study = explore(lambda x: (1 - math.erfc(x * x * 0.5)) * x, inputs, enable_approximations=False)
     best = study.most_accurate()
     assert (best.bits < 1, best.candidates.unit.tolist(), best.exportable) == (True, ["L0"], False)
 

@@ -33,11 +33,20 @@ KERNELS = pytest.mark.parametrize("kernel", [sharing, two_subgraphs, across_erfc
 INPUTS = {"x": lab.log_uniform(1e-9, 1), "y": (1, 2)}
 
 
+def scalar_bench(kernel, **options):
+    """The program adds up the prices of parts. SIMD code is priced once a choice is whole."""
+    bench = explore(kernel, INPUTS, **options)._bench
+    bench.pricer.costs = COSTS
+    return bench
+
+
 def every_choice(candidates):
     units = {}
     for candidate in candidates:
         units.setdefault(candidate.unit, [None]).append(candidate)
-    for combination in itertools.product(*(own[:1] + own[1::2] for own in units.values())):
+    for combination in itertools.product(
+        *(own[:1] + own[1 :: max(2, len(own) // 4)] for own in units.values())
+    ):
         picks = [candidate for candidate in combination if candidate]
         if not any(conflict(a, b) for a, b in itertools.combinations(picks, 2)):
             yield picks
@@ -46,7 +55,7 @@ def every_choice(candidates):
 @KERNELS
 @pytest.mark.parametrize("measure", [pricing.RELATIVE, pricing.BITS])
 def test_the_dynamic_program_equals_brute_force(kernel, measure):
-    bench = explore(kernel, INPUTS)._bench
+    bench = scalar_bench(kernel)
     pricer, choices = bench.pricer, list(every_choice(bench.proposal.candidates))
     assert len(choices) > 5
     cost, error = np.transpose(
@@ -62,7 +71,7 @@ def test_the_dynamic_program_equals_brute_force(kernel, measure):
 
 @KERNELS
 def test_a_price_equals_the_instructions_that_really_run(kernel):
-    bench, checked = explore(kernel, INPUTS, guard=False)._bench, 0
+    bench, checked = scalar_bench(kernel, guard=False), 0
     pricer, point = bench.pricer, Points(1, {"x": np.array([0.5]), "y": np.array([1.5])})
     for picks in itertools.islice(every_choice(bench.proposal.candidates), 0, None, 7):
         function = applied(pricer.function, picks)

@@ -113,7 +113,7 @@ def test_drop_rules():
 
 def test_loose_coverage(tmp_path):
     def kernel(x):
-        return x * x + 1 if x > 0 else math.exp(x) * x
+        return x * math.sqrt(x) + 1 if x > 0 else math.exp(x) * x
 
     as_written(kernel, {"x": (1, 2)}).profile.save(tmp_path)
     with pytest.raises(lab.LabError, match="no record of slot.*loose_coverage"):

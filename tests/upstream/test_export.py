@@ -122,7 +122,7 @@ EXAMPLES = {
 @pytest.mark.parametrize("file", EXAMPLES)
 def test_the_examples_round_trip(tmp_path, file):
     options = {"launch": (1, 4)} if file.endswith(".cu") else {}
-    options |= {"enable_rewrites": file not in ("eigen3.cpp", "hexahedron.c")}
+    options |= {"enable_rewrites": file not in ("eigen3.cpp", "hexahedron.c"), "enable_approximations": False}
     study = explore(lab.load(ROOT / "data" / file), EXAMPLES[file], **options)
     choices = [choice for choice in study.frontier if choice.exportable and choice.rows]
     assert len(study.frontier) > 1 and choices

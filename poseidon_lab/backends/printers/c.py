@@ -19,9 +19,11 @@ from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.function import Const, Function, Instr
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
-from poseidon_lab.ir.types import BOOL, F32, F64, I64, Type
+from poseidon_lab.ir.types import BOOL, F32, F64, HALVES, I64, Type
 
-C_TYPES = {F64: "double", F32: "float", I64: "long long", BOOL: "int"}
+C_TYPES = {F64: "double", F32: "float", I64: "long long", BOOL: "int"} | dict.fromkeys(
+    HALVES, "unsigned short"
+)
 _HELPERS = {
     "idiv": ("floor_div", "return a / b - (a % b != 0 && (a < 0) != (b < 0));"),
     "imod": ("floor_mod", "return a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);"),

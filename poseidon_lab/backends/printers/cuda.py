@@ -1,15 +1,23 @@
 """CUDA source: the C function on the device, and a kernel that calls it once per point."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from poseidon_lab.backends.points import Stops
+from poseidon_lab.backends.printers import halves
 from poseidon_lab.backends.printers.c import C_TYPES, CPrinter
 from poseidon_lab.backends.printers.infix import ATOM, Text
 from poseidon_lab.backends.printers.structure import Assign, Return
-from poseidon_lab.ir import passes
-from poseidon_lab.ir.function import CHECKED, STRICT, Function, Instr
+from poseidon_lab.ir import cfg, passes
+from poseidon_lab.ir.emulation import HALF_OPERATIONS
+from poseidon_lab.ir.function import CHECKED, STRICT, Const, Function, Instr
+from poseidon_lab.ir.primitives import PRIMITIVES
+from poseidon_lab.ir.types import BOOL, HALVES, Type
 
 ENTRY = "lab_kernel_points"
+PACK_BYTES = 16
+# A longer kernel waits for arithmetic, not for memory.
+_MAX_PACKED_INSTRUCTIONS = 150
 # NVRTC has no <math.h>.
 _PRELUDE = """#ifndef INFINITY
 #define INFINITY __int_as_float(0x7f800000)
@@ -29,34 +37,93 @@ _WRAPS = {
 class _DevicePrinter(CPrinter):
     QUALIFIER = "__device__ "
 
+    def constant(self, constant: Const, beside_variable: bool) -> Text:
+        if constant.type in HALVES:
+            return halves.bits(constant), ATOM
+        return super().constant(constant, beside_variable)
+
     def special(self, instr: Instr) -> Text | None:
+        op, type_ = instr.op, instr.value.type
+        if (op == "cast" or op in HALF_OPERATIONS) and {type_, instr.args[0].type} & set(HALVES):
+            *_, name = needed = halves.helpers(op, type_, instr.args[0].type)
+            self.helpers |= dict.fromkeys(needed.values())
+            return f"{name}({self.listed(instr.args)})", ATOM
+        if op in PRIMITIVES and (ptx := PRIMITIVES[op].ptx):
+            body = f'float r; asm("{ptx}.approx.f32 %0, %1;" : "=f"(r) : "f"(a)); return r;'
+            self.helpers[f"static __device__ float lab_{op}(float a) {{ {body} }}"] = None
+            return f"lab_{op}({self.listed(instr.args)})", ATOM
         if STRICT in instr.flags and instr.op in _ROUNDED:
             # No compiler option fuses or approximates these intrinsics.
             return f"__{C_TYPES[instr.value.type][0]}{instr.op}_rn({self.listed(instr.args)})", ATOM
         return super().special(instr)
 
-    def launcher(
-        self, extra_params: list[str], before: list[str], extra_args: list[str], after: list[str]
-    ) -> str:
-        """Each argument is a pointer, its stride between points (0 if they share it), and its extents."""
-        names, params, args = self.variables.names, ["long long lab_points", *extra_params], []
+    def call(self, args: list[str], results: list[str], last: Sequence[str] = ()) -> str:
+        if self.returns_value:
+            return f"{results[0]} = {self.name}({', '.join([*args, *last])});"
+        return f"{self.name}({', '.join([*args, *(f'&{r}' for r in results), *last])});"
+
+    def run(self, point: str, args: list[str], results: list[str]) -> list[str]:
+        return [self.call(args, results)]
+
+    def launcher(self, first: list[str], by_value: frozenset[str] = frozenset(), pack: int = 1) -> str:
+        """Each argument is a pointer, its stride between points (0 if they share it), and its extents.
+
+        With `pack`, a thread takes that many neighbouring points, and moves each array's share in one access.
+        """
+        names, params, args = self.variables.names, ["long long lab_points", *first], []
+        packed, loads = [], []
         for param in self.function.params:
             name, extents = names[param.value], [names[extent] for extent in param.shape]
-            params.append(f"{'const ' * (not param.written)}{C_TYPES[param.type]} *{name}")
+            if param.name in by_value:
+                params.append(f"{C_TYPES[param.type]} {name}")
+                args.append(name)
+                packed.append(name)
+                continue
+            params.append(f"{'const ' * (not param.written)}{C_TYPES[param.type]} *__restrict__ {name}")
             params += [f"long long {word}" for word in (f"lab_{name}_stride", *extents)]
             args += [f"{'&' * bool(param.rank)}{name}[lab_i * lab_{name}_stride]", *extents]
-        params += [f"{C_TYPES[t]} *{name}" for t, name in zip(self.function.results, self.result_names)]
-        args += [] if self.returns_value else [f"&{name}[lab_i]" for name in self.result_names]
-        target = f"{self.result_names[0]}[lab_i] = " if self.returns_value else ""
-        body = [
-            "long long lab_i = (long long)blockIdx.x * blockDim.x + threadIdx.x;",
-            "if (lab_i >= lab_points) return;",
-            *before,
-            f"{target}{self.name}({', '.join(args + extra_args)});",
-            *after,
-        ]
+            packed.append(f"lab_{name}_pack.at[lab_j]")
+            loads.append(
+                f"{_pack(param.type)} lab_{name}_pack = *(const {_pack(param.type)} *)&{name}[lab_i];"
+            )
+        results = dict(zip(self.result_names, self.function.results))
+        params += [f"{C_TYPES[type_]} *__restrict__ {name}" for name, type_ in results.items()]
+        single = self.run("lab_i", args, [f"{name}[lab_i]" for name in results])
+        thread = "(long long)blockIdx.x * blockDim.x + threadIdx.x"
+        body, types = [f"long long lab_i = {thread};", "if (lab_i >= lab_points) return;", *single], []
+        if pack > 1:
+            types = [
+                f"struct __align__({PACK_BYTES}) {_pack(t)} {{ {C_TYPES[t]} at[{pack}]; }};"
+                for t in dict.fromkeys([*(p.type for p in self.function.params), *results.values()])
+            ]
+            each = self.run("(lab_i + lab_j)", packed, [f"lab_{name}_pack.at[lab_j]" for name in results])
+            body = [
+                f"long long lab_i = ({thread}) * {pack};",
+                f"if (lab_i + {pack} > lab_points) {{",
+                f"    for (; lab_i < lab_points; lab_i++) {{ {' '.join(single)} }}",
+                "    return;",
+                "}",
+                *loads,
+                *(f"{_pack(type_)} lab_{name}_pack;" for name, type_ in results.items()),
+                "#pragma unroll",
+                f"for (int lab_j = 0; lab_j < {pack}; lab_j++) {{ {' '.join(each)} }}",
+                *(f"*({_pack(type_)} *)&{name}[lab_i] = lab_{name}_pack;" for name, type_ in results.items()),
+            ]
         head = f'extern "C" __global__ void {self.name}_points(\n    {", ".join(params)}) {{'
-        return "\n".join([head, *(f"    {line}" for line in body), "}", ""])
+        return "\n".join([*types, head, *(f"    {line}" for line in body), "}", ""])
+
+
+def _pack(type_: Type) -> str:
+    return f"lab_pack_of_{type_}"
+
+
+def pack_size(function: Function) -> int:
+    """How many points make 16 bytes of the narrowest array; 1 for a kernel that would not gain."""
+    types = [*(param.type for param in function.params), *function.results]
+    light = sum(1 for _ in function.instructions()) <= _MAX_PACKED_INSTRUCTIONS and not cfg.loops(function)
+    if not light or not types or BOOL in types or any(param.rank for param in function.params):
+        return 1
+    return PACK_BYTES // min(type_.dtype.itemsize for type_ in types)
 
 
 class _CheckedPrinter(_DevicePrinter):
@@ -91,25 +158,25 @@ class _CheckedPrinter(_DevicePrinter):
     def parameters(self) -> list[str]:
         return [*super().parameters(), "long long lab_steps", "int *lab_stop"]
 
+    def run(self, point: str, args: list[str], results: list[str]) -> list[str]:
+        code = f"(unsigned long long){point} << {Stops.CODE_BITS} | lab_stop"
+        call = self.call(args, results, ["lab_steps", "&lab_stop"])
+        return ["int lab_stop = 0;", call, f"if (lab_stop) atomicMin(lab_status, {code});"]
+
 
 def cuda_source(function: Function, header: str) -> str:
-    printer = _DevicePrinter(passes.without_checks(function))
+    printer = _DevicePrinter(halves.with_native_halves(passes.without_checks(function)))
     note = "// For the measured bits, compile with --fmad=false and without --use_fast_math."
     definition = printer.definition()
     prelude = _PRELUDE * ("INFINITY" in definition or "NAN" in definition)
-    return f"// {header}\n{note}\n{prelude}\n{definition}\n{printer.launcher([], [], [], [])}"
+    return f"// {header}\n{note}\n{prelude}\n{definition}\n{printer.launcher([])}"
 
 
-def launch_source(function: Function) -> str:
-    """What the JIT compiles. It reports a stop in `*lab_status`, which starts as the largest value."""
+def launch_source(function: Function, by_value: frozenset[str] = frozenset(), pack: int = 1) -> str:
+    """What the JIT compiles, once `with_native_halves` has been applied.
+
+    It reports a stop in `*lab_status`, which starts as the largest value.
+    """
     printer = _CheckedPrinter(replace(function, name="kernel"))
-    report = (
-        f"if (lab_stop) atomicMin(lab_status, (unsigned long long)lab_i << {Stops.CODE_BITS} | lab_stop);"
-    )
     params = ["long long lab_steps", "unsigned long long *lab_status"]
-    definition = printer.definition()
-    return (
-        _PRELUDE
-        + definition
-        + printer.launcher(params, ["int lab_stop = 0;"], ["lab_steps", "&lab_stop"], [report])
-    )
+    return _PRELUDE + printer.definition() + printer.launcher(params, by_value, pack)

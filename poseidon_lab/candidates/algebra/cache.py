@@ -1,25 +1,16 @@
 """Finished searches on disk, under a digest of everything that decides their answer."""
 
-import functools
 import hashlib
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from poseidon_lab.candidates.algebra.problem import Outcome, Problem, Rewrite
 from poseidon_lab.errors import LabError
-from poseidon_lab.files import cache_folder, read_text, write_text
+from poseidon_lab.files import cache_folder, code_digest, read_text, write_text
 from poseidon_lab.ir.expr import flatten, unflatten
 from poseidon_lab.ir.types import Type
-
-
-@functools.cache
-def _code_digest() -> str:
-    """Another version of the lab may answer differently, so its cache is another."""
-    files = sorted(p for p in Path(__file__).parents[2].rglob("*") if p.suffix in (".py", ".txt"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
 def cached(problem: Problem, options: object, search: Callable[[], Outcome]) -> Outcome:
@@ -31,7 +22,7 @@ def cached(problem: Problem, options: object, search: Callable[[], Outcome]) -> 
     ]
     prices = sorted(problem.costs.rows.items()), problem.costs.without_calls is None
     digest = hashlib.sha256(
-        repr((_code_digest(), exprs, problem.box, prices, sorted(problem.exclude), options)).encode()
+        repr((code_digest(), exprs, problem.box, prices, sorted(problem.exclude), options)).encode()
     )
     for name, column in problem.columns.items():
         digest.update(name.encode() + column.tobytes())

@@ -110,7 +110,8 @@ def _monomials(coefficients: Array, lo: float, hi: float) -> list[Fraction]:
     before, term, total = [offset, slope], [Fraction(1)], [Fraction(0)] * len(coefficients)
     for coefficient in map(Fraction, coefficients):
         total[: len(term)] = [a + coefficient * b for a, b in zip(total, term)]
-        raised = zip([*term, 0], [0, *term], [*before, 0, 0])
+        zero = Fraction(0)
+        raised = zip([*term, zero], [zero, *term], [*before, zero, zero])
         before, term = term, [2 * (offset * a + slope * b) - c for a, b, c in raised]
     return total
 

@@ -74,14 +74,14 @@ class Tailor:
             variable = (self.through[node] or [node])[-1]
             cone = [part for part in walk(node, known={variable}) if part in self.through]
             dear = len(cone) > 1 and any(is_call(part) or part.op in ("div", "sqrt") for part in cone)
-            if (
+            worth = (
                 dear
                 and all(part.op in OPERATORS for part in cone)
                 and (tried := tried + 1) <= _MAX_WHOLE_FITS
-            ):
-                if any(fitted(node, variable, self.survey.span(variable), F64)):
-                    found[node] = variable
-                    continue
+            )
+            if worth and any(fitted(node, variable, self.survey.span(variable), F64)):
+                found[node] = variable
+                continue
             pending += [arg for arg in node.args if arg in self.through and arg not in pending]
         return found
 

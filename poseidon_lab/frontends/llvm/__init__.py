@@ -14,7 +14,7 @@ from poseidon_lab.frontends.llvm.importer import import_function
 from poseidon_lab.frontends.llvm.memory import Knowledge
 from poseidon_lab.frontends.llvm.module import Module, plain_names
 from poseidon_lab.frontends.nesting import deep_recursion
-from poseidon_lab.frontends.picking import pick
+from poseidon_lab.frontends.picking import SeveralKernels, pick
 from poseidon_lab.ir import passes
 from poseidon_lab.ir.kernel import Imported, Kernel, Launch
 
@@ -61,6 +61,8 @@ def _choose(module: Module, name: str | None) -> str:
         )
     try:
         return pick([(plain_names(symbol), symbol) for symbol in symbols], name, module.origin)
+    except SeveralKernels:
+        raise
     except LabError as error:
         overloads = [symbol.strip('@"') for symbol in symbols if name in plain_names(symbol)]
         if overloads:
