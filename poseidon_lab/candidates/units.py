@@ -71,7 +71,8 @@ def conflict(a: Candidate, b: Candidate) -> str | None:
         return None
     if isinstance(x, Replacement) and isinstance(y, Replacement) and x.output == y.output:
         return f"{a.unit} and {b.unit} replace the same value"
-    if x.subgraph is not y.subgraph and x.subgraph.members & y.subgraph.members:
+    retyped = isinstance(x, Retyping) and isinstance(y, Retyping)
+    if (retyped or x.subgraph is not y.subgraph) and x.subgraph.members & y.subgraph.members:
         return f"{a.unit} and {b.unit} change the same operations"
     return None
 

@@ -14,14 +14,14 @@ from poseidon_lab.candidates.units import Candidate, Local, Retyping, applied
 from poseidon_lab.ir import passes
 from poseidon_lab.ir.edits import Guards, Replacement, converted, typed_operations
 from poseidon_lab.ir.emulation import emulated_expr
-from poseidon_lab.ir.expr import Expr, walk
+from poseidon_lab.ir.expr import Expr, var, walk
 from poseidon_lab.ir.function import FALSE, Const, Function, Instr, Operand, Value
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.profiling.profile import Profile, visits_per_call
 from poseidon_lab.reference import metrics
-from poseidon_lab.solve.running_cost import block_runs, function_cost
+from poseidon_lab.solve.running_cost import block_runs, executions, function_cost
 
 # Positions in an error vector. Both add up over sites.
 RELATIVE, BITS = 0, 1
@@ -66,6 +66,8 @@ class Pricer:
         self._charges: dict[tuple[Way, bool], dict[Hashable, float]] = {}
         self._blocks: dict[Subgraph, dict[Expr, int]] = {}
         self._runs = {side: block_runs(function, function, profile, side, 0) for side in (False, True)}
+
+        self._executions = {side: executions(function, runs) for side, runs in self._runs.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_ways": {}, "_typed": {}, "_blocks": {}, "_charges": {}}
@@ -114,13 +116,16 @@ class Pricer:
             return self._charges[way, costs.side_by_side]
         self.way(site, None)
         home, found = self.function.home[site.output], self._charges.setdefault((way, costs.side_by_side), {})
+        part, computed = site.subgraph, self._executions[costs.side_by_side]
+        counts = {var(part.names[value], value.type): computed[value] for value in part.inputs}
         for node, share in way.nodes.items():
             assert node.type
-            block = self._blocks[site.subgraph].get(node, home)
+            block = self._blocks[part].get(node, home)
+            runs = self._runs[costs.side_by_side][block]
+            changes = (counts.get(arg, runs if arg.op == "var" else 1.0) for arg in node.args)
+            counts[node] = min(runs, max(1.0, *changes))
             paid = costs.paid(node.op, node.type, share, node.args[0].type)
-            found[(node, block) if share == 1 else (node, site)] = (
-                paid * self._runs[costs.side_by_side][block]
-            )
+            found[(node, block) if share == 1 else (node, site)] = paid * counts[node]
         return found
 
     def ways(self, part: Subgraph, picks: Iterable[Candidate]) -> dict[Site, Way]:

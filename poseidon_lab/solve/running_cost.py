@@ -1,9 +1,11 @@
 """What one call of a whole function is predicted to cost, from its instructions and the profile's counts."""
 
+from collections.abc import Mapping
+
 from poseidon_lab.backends import simd
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.ir import cfg
-from poseidon_lab.ir.function import Function, Instr
+from poseidon_lab.ir.function import Function, Instr, Value
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import PRIMITIVES
 from poseidon_lab.profiling.profile import Profile, visits_per_call
@@ -37,17 +39,29 @@ def block_runs(
     return runs
 
 
+def executions(function: Function, runs: Mapping[int, float]) -> dict[Value, float]:
+    """How often each value is computed in one call. Compilers move what a loop does not change out of it."""
+    found = {value: runs[home] for value, home in function.home.items()}
+    for value, instr in function.definition.items():
+        if instr.op in OPERATORS or instr.op in PRIMITIVES or instr.op == "cast":
+            found[value] = min(
+                found[value], max([1.0, *(found[a] for a in instr.args if isinstance(a, Value))])
+            )
+    return found
+
+
 def function_cost(function: Function, profiled: Function, profile: Profile, costs: CostModel) -> float:
     lanes = simd.lanes_for(function, int(costs.header.get("vector_bits", 256)))
     runs, spent = block_runs(function, profiled, profile, costs.side_by_side, lanes), [0.0, 0.0]
-    arrays = {param.value for param in function.params}
+    arrays, computed = {param.value for param in function.params}, executions(function, runs)
     moved = [(param.type, 1.0) for param in function.params if not param.rank] + [
         (t, 1.0) for t in function.results
     ]
     spent[0] = sum(costs.price("load", type_) for type_, _ in moved)
     for block in function.blocks:
         for instr in block.instrs:
-            spent[costs.side_by_side and instr.op in _DIVIDER] += runs[block.label] * _price(instr, costs)
+            count = computed[instr.result] if instr.result else runs[block.label]
+            spent[costs.side_by_side and instr.op in _DIVIDER] += count * _price(instr, costs)
             # What a kernel that walks through arrays reads again comes from a cache, so it is not counted.
             if instr.op in ("load", "store") and instr.args[0] in arrays and costs.side_by_side:
                 moved.append(((instr.result or instr.args[2]).type, min(1.0, runs[block.label])))

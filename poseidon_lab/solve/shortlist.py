@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from poseidon_lab.candidates.sites import feeds_a_result
-from poseidon_lab.candidates.units import Candidate, Compensation, Local, Storage
+from poseidon_lab.candidates.units import Candidate, Compensation, Local, Retyping, Storage
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.types import Type
 from poseidon_lab.solve.frontier import solve, thinned
 from poseidon_lab.solve.pricing import BITS, RELATIVE, Pricer
 
@@ -27,6 +28,7 @@ def shortlist(pricer: Pricer, candidates: Sequence[Candidate]) -> list[tuple[Can
                 solutions = thinned(solve(pricer, allowed, model, measure), max(2, count // share // rarer))
                 found += [solution.picks for solution in solutions]
                 most_accurate.append(solutions[-1].picks)
+    found += _in_one_format(candidates)
     # The model knows nothing of a loop's sum, so those candidates are simply tried.
     sums = tuple(c for c in candidates if isinstance(c.change, Compensation))
     found += [(*picks, *sums) for picks in most_accurate] + [(candidate,) for candidate in sums[: 2 * count]]
@@ -38,6 +40,18 @@ def shortlist(pricer: Pricer, candidates: Sequence[Candidate]) -> list[tuple[Can
         : 4 * count * (count > _FEWEST_POINTS)
     ]
     return found
+
+
+def _in_one_format(candidates: Sequence[Candidate]) -> list[tuple[Candidate, ...]]:
+    """With every subgraph in one format the casts between them go, which no subgraph's own price shows."""
+    found: dict[Type, dict[str, Candidate]] = {}
+    for candidate in (c for c in candidates if c.kind == "precision"):
+        change = candidate.change
+        assert isinstance(change, Retyping)
+        formats = set(change.formats.values()) - {change.subgraph.type}
+        if change.formats.keys() == change.subgraph.members and len(formats) == 1:
+            found.setdefault(formats.pop(), {}).setdefault(candidate.unit, candidate)
+    return [tuple(picks.values()) for picks in found.values()]
 
 
 def _feeds_a_result(candidate: Candidate, function: Function) -> bool:

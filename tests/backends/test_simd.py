@@ -6,7 +6,7 @@ import re
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
-from support import assert_same_bits, explore, three_results
+from support import COSTS, assert_same_bits, explore, three_results
 
 import poseidon_lab as lab
 from poseidon_lab.backends import cpu, simd
@@ -49,7 +49,10 @@ def wave(x):
 
 @pytest.fixture(scope="module")
 def choice():
-    return explore(wave, {"x": (-1, 1)}).pick(tau=1e-6)
+    vectors = {(f"simd_{op}", t): cost / 8 for (op, t), cost in COSTS.rows.items() if cost < 20}
+    return explore(wave, {"x": (-1, 1)}, cost_model=lab.CostModel(COSTS.rows | vectors, "vectors")).pick(
+        tau=1e-6
+    )
 
 
 def test_points_outside_the_range_get_the_original(choice):

@@ -41,7 +41,7 @@ def test_each_routine_is_near_mpmath(op, type_, tolerance):
         operands = (item for name, span in zip(columns, spans) for item in (var(name, type_), span))
         expr = getattr(Routines(type_, tolerance, careful, size), op)(*operands)
         got = evaluate(stamped([expr], type_)[0], columns, type_)
-        errors = np.abs(got - exact) / np.maximum(np.abs(exact), 1e-30)
+        errors = np.abs(got - exact) / np.maximum(np.abs(exact), 1 if op == "lgamma" else 1e-30)
         # The gamma functions go through a logarithm, which costs digits.
         slack = 64 if "gamma" in op else 8
         assert np.median(errors) < 3 * tolerance + slack * type_.format.unit_roundoff

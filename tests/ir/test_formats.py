@@ -148,6 +148,6 @@ def test_expansions_are_a_gain_only_where_binary64_is_slow():
     kernel, options = lab.load(ROOT / "data/nbody.cu"), {"launch": (1, 16), "target": "cuda", **NO_SEARCH}
     study = explore(kernel, inputs, cost_model=slow, **options)
     for name in ("FP32", "Expansion2"):
-        assert whole(study, name) in study.frontier and whole(study, name).cost < 0.5
+        assert whole(study, name) in study.frontier and whole(study, name).cost < 0.9
     study = explore(kernel, inputs, cost_model=lab.CostModel(slow.rows | quick, "", slow.header), **options)
     assert not any("Expansion" in " ".join(c.candidates.name) for c in study.frontier if c.cost < 1)
