@@ -82,7 +82,9 @@ def conditioning(kernel: Any, inputs: Any = None) -> Chart:
     ulps, condition = ulps[worst], condition[worst]
     problem = np.where(condition > _STABLE, "ill-conditioned problem", "accurate")
     own = {"output": np.take(metric.labels, worst[1]), "condition": condition, "error_ulps": ulps}
-    own["verdict"] = np.where(ulps > _STABLE * (1 + np.nan_to_num(condition, posinf=np.inf)), "unstable formula", problem)
+    own["verdict"] = np.where(
+        ulps > _STABLE * (1 + np.nan_to_num(condition, posinf=np.inf)), "unstable formula", problem
+    )
     scalars = {name: points.column(name) for name, array in points.arrays.items() if array.ndim == 1}
     return Chart(
         pd.DataFrame({n + " (input)" * (n in own): c for n, c in scalars.items()} | own), conditioning_plot

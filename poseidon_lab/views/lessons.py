@@ -48,7 +48,7 @@ def conditioning_plot(frame: pd.DataFrame) -> Any:
     ends = [1, max(100, condition[np.isfinite(condition)].max())]
     line = {"color": GREY, "dash": "dot"}
     figure.add_scatter(x=ends, y=ends, name="what rounded inputs alone would cause", mode="lines", line=line)
-    return figure.update_layout(legend_entrywidth=0)
+    return figure
 
 
 def growth_plot(frame: pd.DataFrame) -> Any:

@@ -2,9 +2,11 @@
 
 import difflib
 import math
+import textwrap
 import warnings
 from typing import Any
 
+from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.edits import Replacement
@@ -22,7 +24,10 @@ from poseidon_lab.views.mathml import to_mathml
 
 COLOURINGS = ("sensitivity", "local error", "precision")
 _MAX_TYPESET, _MAX_LETTERS, _MAX_STEPS = 20, 600, 300
-_ORANGE, _BLUE, _GREEN = "230,159,0", "0,114,178", "0,158,115"
+_ORANGE, _BLUE, _GREEN, _PINK = "230,159,0", "0,114,178", "0,158,115", "204,121,167"
+# These kinds share one unit for each value.
+_FITTED = ("approximation", "fused", "reciprocal")
+_UNIT_TITLES = {"compensated": "compensated sum", "storage": "storage of arguments and results"}
 
 
 def summary(choice: Choice, comparison: Comparison | None, timed: tuple[Any, float] | None) -> str:
@@ -41,7 +46,7 @@ def summary(choice: Choice, comparison: Comparison | None, timed: tuple[Any, flo
     )
     if timed:
         timing, speedup = timed
-        spent = bold(f"{timing.median:.3g} ± {float(f'{timing.spread / 2:.2g}'):g} ns")
+        spent = bold(f"{_rounded(timing.median, 3)} ± {_rounded(timing.spread / 2, 2)} ns")
         lines.append(
             paragraph(
                 "Time ", spent, f" per point on {timing.device}, {speedup:.2f} times the baseline's speed."
@@ -50,9 +55,31 @@ def summary(choice: Choice, comparison: Comparison | None, timed: tuple[Any, flo
     return "".join(lines)
 
 
-def formula(expr: Expr, name: str, typeset: bool) -> Raw:
-    letters = _MAX_LETTERS // 6 if typeset else _MAX_LETTERS
-    shown = name if len(name) <= letters else f"{name[:letters]}\u2026 ({size(expr)} operations)"
+def _rounded(value: float, digits: int) -> str:
+    return f"{float(f'{value:.{digits}g}'):,.10g}"
+
+
+def described(pick: Candidate, typeset: bool) -> Raw | str:
+    """An approximation's name says more than its coefficients do."""
+    if not isinstance(pick.change, Replacement) or pick.kind == "approximation":
+        return textwrap.shorten(_without_formats(pick), _MAX_LETTERS // 3, placeholder=" \u2026")
+    return _formula(pick.change.expr, _without_formats(pick), typeset)
+
+
+def _without_formats(pick: Candidate) -> str:
+    return pick.name.partition("  [")[0]
+
+
+def _notes(pick: Candidate) -> list[str]:
+    formats = pick.name.removeprefix(_without_formats(pick)).strip(" []")
+    kind = "yours" if pick.kind == "user" else pick.kind * (pick.kind in _FITTED)
+    notes = kind, formats, "guarded" * bool(pick.holds_on), "not\u00a0exportable" * (not pick.item)
+    return list(filter(None, notes))
+
+
+def _formula(expr: Expr, name: str, typeset: bool) -> Raw:
+    letters = _MAX_LETTERS // 8 if typeset else _MAX_LETTERS
+    shown = textwrap.shorten(name, letters + 20, placeholder=f" \u2026 ({size(expr)}\u00a0operations)")
     body = to_mathml(expr) if typeset and size(expr) <= _MAX_TYPESET else code(shown)
     return Raw(f'<div class="pl-formula">{body}</div>')
 
@@ -61,9 +88,10 @@ def units(study: Study) -> dict[str, str]:
     """A description of each unit, for a menu."""
     found = {}
     for candidate in study._bench.proposal.candidates:
-        what, change = "precision" if candidate.kind == "precision" else "loop sum", candidate.change
+        what, change = _UNIT_TITLES.get(candidate.kind, candidate.kind), candidate.change
         if isinstance(change, Replacement):
-            what = f"rewrite {change.subgraph.names[change.output]}"
+            what = "fit or fuse " if candidate.kind in _FITTED else "rewrite "
+            what += change.subgraph.names[change.output]
             what += " in binary32" * (candidate.unit.startswith("R") and int(candidate.unit[1:]) % 2)
         line = f", line {candidate.location.line}" if candidate.location else ""
         found[candidate.unit] = f"{candidate.unit}: {what}{line}"
@@ -76,26 +104,26 @@ def candidates(choice: Choice, unit: str | None, typeset: bool) -> str:
     own = tuple(row for row, candidate in enumerate(bench.proposal.candidates) if candidate.unit == unit)
     if not own:
         return paragraph("There is no candidate. study.remarks says why.")
+
+    def error(rows: tuple[int, ...]) -> str:
+        """What the model cannot price is run."""
+        modelled = bench.predicted_error(rows)
+        value = bench.score(rows).relative if math.isnan(modelled) else modelled
+        return number(value, ".1e") if value else "0"
+
     first, frame = bench.picks(own)[0].change, tables.candidates(bench, own)
     written = first.subgraph.expressions[first.output] if isinstance(first, Replacement) else None
     rows: list[list[Any]] = [
-        ["", formula(written, to_infix(written), typeset) if written else "", "", "", "as written"]
+        ["", _formula(written, to_infix(written), typeset) if written else "", "", error(()), "as written"]
     ]
     for row, pick in zip(own, bench.picks(own)):
-        change, figures = pick.change, frame.loc[row]
-        notes = (
-            ["guarded"] * bool(pick.holds_on)
-            + ["not exportable"] * (not pick.item)
-            + ["yours"] * (pick.kind == "user")
-        )
-        notes += [
+        notes = _notes(pick) + [
             f"replaces row {other}: {why}"
             for other, why in tables.conflicts(bench, row, choice.rows)
             if other not in own
         ]
-        shown = formula(change.expr, pick.name, typeset) if isinstance(change, Replacement) else pick.name
-        error = f"{bench.predicted_error((row,)):.1e}".replace("nan", "")
-        rows.append([row, shown, f"{figures['cost_delta']:+.0%}", error, ", ".join(notes)])
+        cost = f"{frame['cost_delta'][row]:+.0%}"
+        rows.append([row, described(pick, typeset), cost, error((row,)), ", ".join(notes)])
     picked = next((row for row in choice.rows if row in own), -1)
     marked = [["\u25c9" if row == picked else "\u25cb", *cells] for row, cells in zip((-1, *own), rows)]
     attributes = [
@@ -119,13 +147,11 @@ def derivation(choice: Choice, unit: str | None = None) -> str:
 def _look(row: Any, colouring: str, largest: float) -> tuple[float, str, str]:
     """How much the operation stands out, its colour, and its figure."""
     if colouring == "precision":
-        rewritten, narrow = row.precision.startswith("rewritten"), not row.precision.endswith("binary64")
-        colour = f"rgba({_GREEN if rewritten else _BLUE},{0.45 if narrow else 0.15 * rewritten})"
-        return (
-            rewritten + narrow,
-            colour,
-            row.precision.replace("rewritten in", "new,").replace("binary", "f"),
-        )
+        rewritten, other = row.precision.startswith("rewritten"), not row.precision.endswith("binary64")
+        hue = _GREEN if rewritten else _PINK if row.precision == "double-double" else _BLUE
+        short = row.precision.replace("rewritten in", "new,").replace("double-double", "2 x f64")
+        colour = f"rgba({hue},{0.45 if other else 0.15 * rewritten})"
+        return rewritten + other, colour, short.replace("binary", "f")
     if colouring == "local error":
         level, figure = math.sqrt(min(1, max(0, row.local_error - 0.5) / 32)), f"{row.local_error:.1f} bits"
     else:
@@ -151,9 +177,9 @@ def where(choice: Choice, part: Subgraph | None, colouring: str) -> str:
             f'<div style="background:{colour}"{focus}>{markup.text(f"{figure:>9} {place[1]:>4}  {words}")}</div>'
         )
     meaning = {
-        "sensitivity": "Each operation's share of how far rounding can move the result. Darker is more.",
-        "local error": "The mean error that an operation makes from correctly rounded operands. Darker is more.",
-        "precision": "The format of each operation in the pick. Blue is narrowed, and green is rewritten.",
+        "sensitivity": "Each operation's share of how far rounding can move the result. More orange is more.",
+        "local error": "An operation's mean error on correctly rounded operands. More orange is more.",
+        "precision": "Each operation's format in the pick. Blue is narrow, pink wide and green rewritten.",
     }
     drawn = part and graph.draw(part, {value: looks[part.names[value]] for value in part.members})
     listed = markup.scrolling(f'<div class="pl-source">{"".join(source)}</div>') if source else ""

@@ -39,19 +39,22 @@ def new_figure(title: str, x: Mapping[str, Any], y: Mapping[str, Any]) -> Any:
         "font": {"color": "#808080"},
         "legend": {
             "orientation": "h",
-            "x": 0,
+            "x": -0.1,
             "y": 1.0,
             "yanchor": "bottom",
-            "itemsizing": "constant",
             "font": {"size": 11},
-            "entrywidth": 46,
-            "xref": "container",
         },
         "hovermode": "closest",
         "xaxis": {**lines, **x},
         "yaxis": {**lines, **y},
     }
     return go.Figure(layout=layout)
+
+
+def _sendable(values: Any) -> Any:
+    """Lists with None for a gap, since JSON has no NaN."""
+    array = np.asarray(values, float)
+    return np.where(np.isfinite(array), array, np.array(None)).tolist()
 
 
 def profile_plot(frame: pd.DataFrame, show: str) -> Any:
@@ -87,7 +90,9 @@ def frontier_plot(frame: pd.DataFrame, baseline: Mapping[str, Any], measured: bo
     error, title = (
         ("measured_error", "mean relative error") if measured else ("predicted_error", "modelled error")
     )
-    figure = new_figure("Frontier", x_axis, {"title": title, "type": "log"})
+    # With a format, the ticks between two powers of ten are written in full, not as lone digits.
+    y_axis = {"title": title, "type": "log", "tickformat": ".1~e"}
+    figure = new_figure("Frontier", x_axis | {"tickformat": ".3~g"}, y_axis)
     times = (1 / frame["measured_speedup"]).tolist() if "measured_speedup" in frame else []
     written = pd.DataFrame([baseline])
     for name, rows, x, y, marker in [
@@ -109,8 +114,8 @@ def frontier_plot(frame: pd.DataFrame, baseline: Mapping[str, Any], measured: bo
             for row in rows.to_dict("records")
         ]
         figure.add_scatter(
-            x=list(x),
-            y=np.clip(rows[y], ERROR_FLOOR, 1e300).tolist()[: len(x)],
+            x=_sendable(x),
+            y=_sendable(np.clip(rows[y], ERROR_FLOOR, 1e300))[: len(x)],
             name=name,
             mode="lines+markers" if name == "choices" else "markers",
             line={"shape": "hv", "width": 1},
@@ -160,6 +165,7 @@ def error_plot(comparisons: Mapping[str, Comparison], x: str | None = None) -> A
         _axis(x, inputs[x]) if x else (np.arange(len(bits_per_point(first))), {"title": "point"})
     )
     figure = new_figure("Error at each point", axis, {"title": "bits of error"})
+    figure.layout.legend.itemsizing = "constant"
     for (name, comparison), colour in zip(comparisons.items(), [ORANGE, BLUE][-len(comparisons) :]):
         bits = bits_per_point(comparison)
         # A large sample is thinned, but its worst points always stay.
@@ -207,7 +213,7 @@ def error_map(comparisons: Mapping[str, Comparison], x: str, y: str) -> Any:
         figure.add_heatmap(
             x=edges[0],
             y=edges[1],
-            z=means.reshape(_CELLS, _CELLS).tolist(),
+            z=_sendable(means.reshape(_CELLS, _CELLS)),
             customdata=worst.reshape(_CELLS, _CELLS).tolist(),
             xaxis=f"x{suffix}",
             name=name,

@@ -3,7 +3,6 @@
 import html
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.study import Study
 from poseidon_lab.views import markup, panels, plots
@@ -58,10 +57,7 @@ def page(study: Study, choice: Choice) -> str:
     if not isinstance(choice, Choice) or choice._bench is not study._bench:
         raise LabError("A report is about a choice of this study, such as study.pick(tau=1e-7).")
     bench = study._bench
-    picks = [
-        [p.unit, panels.formula(p.change.expr, p.name, True) if isinstance(p.change, Replacement) else p.name]
-        for p in bench.picks(choice.rows)
-    ]
+    picks = [[pick.unit, panels.described(pick, True)] for pick in bench.picks(choice.rows)]
     largest = max(
         [*bench.parts.subgraphs, *bench.parts.others], key=lambda p: len(p.operations), default=None
     )

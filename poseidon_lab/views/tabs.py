@@ -14,6 +14,7 @@ from poseidon_lab.backends.printers import PRINTERS
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs import distributions
 from poseidon_lab.inputs.distributions import Distribution
+from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.views import markup, panels
 
@@ -85,6 +86,17 @@ class Candidates(Tab):
         self.unit.value = next(
             (pick.unit for pick in choice._bench.picks(choice.rows)), next(iter(units), None)
         )
+
+    def rewrite_unit(self) -> str | None:
+        """The unit that takes rewrites of the value that is shown. A unit of fitted forms takes none."""
+        proposal, shown = self.bench.study._bench.proposal, self.unit.value
+        change = next((pick.change for pick in proposal.candidates if pick.unit == shown), None)
+        if not isinstance(change, Replacement):
+            return None
+        for site, names in proposal.units.items():
+            if (site.subgraph, site.output) == (change.subgraph, change.output):
+                return shown if shown in names.values() else names[site.output.type]
+        return None
 
     def html(self) -> str:
         choice = self.bench.choice

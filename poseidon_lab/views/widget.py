@@ -128,13 +128,10 @@ class Workbench(widgets.VBox):  # type: ignore[misc]
 
     def add_rewrite(self, rewrite: Any, unit: str | None = None) -> Choice:
         """Add your own candidate, by default to the unit that is shown, and pick it."""
-        shown = self._candidates.unit.value
         with self._changing(), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             pulse(("Scoring", 0))
-            (row,) = self.study.add_rewrite(
-                rewrite, unit or (shown if shown and shown[0] != "P" else None)
-            ).rows
+            (row,) = self.study.add_rewrite(rewrite, unit or self._candidates.rewrite_unit()).rows
             self._candidates.reset()
             choice = self.choose(self.study._bench.proposal.candidates[row].unit, row)
             self._show_error(" ".join(str(warning.message) for warning in caught))

@@ -1,3 +1,4 @@
+import json
 import math
 import threading
 
@@ -47,6 +48,20 @@ def test_typed_rewrites_and_ranges(widget):
     )
 
 
+def test_every_kind_of_unit_has_its_own_label_and_takes_a_rewrite():
+    widget = explore(lambda x: math.exp(x) - 1, {"x": (0.1, 1)}, storage="binary32").widget()
+    units = {unit: label for label, unit in widget._candidates.unit.options}
+    first = widget.study.candidates.drop_duplicates("kind")
+    words = {"approximation": "fit or fuse", "double-double": "double-double", "storage": "storage"}
+    for kind, label in words.items():
+        ((row, unit),) = first.unit[first.kind == kind].items()
+        assert label in units[unit]
+        widget.select(widget.study.baseline)
+        widget.choose(unit, row)
+        assert "nan" not in widget._candidates.pane.value
+        assert widget.add_rewrite("expm1(x)").candidates.unit.iloc[-1] == "R0"
+
+
 def test_errors_appear_in_the_widget(widget):
     widget._candidates.own.value = "b +"
     widget._candidates.box.children[2].children[1].click()
@@ -87,6 +102,7 @@ def test_tabs_and_the_heat_map(widget):
     assert "pl-added" in widget._tabs[4].pane.value
     widget.plot_against("b", "k")
     assert [trace.visible for trace in widget._errors.data] == [False, False, True, True]
+    json.dumps([widget._errors.data[2].z, *(trace.x for trace in widget._frontier.data)], allow_nan=False)
     with pytest.raises(lab.LabError, match="no setting"):
         widget.show_tab("Export", "cobol")
 
@@ -123,6 +139,8 @@ def test_in_jupyterlab(tmp_path):
 
         expect(bench).to_contain_text("ns per point")
         expect(still).to_be_hidden()
+        widths = bench.locator(".js-plotly-plot").evaluate_all("all => all.map((p) => p._fullLayout._size.w)")
+        assert min(widths) > 280
         click_marker(page, 0, 0, 0)
         shows("study.frontier[0]")
 
