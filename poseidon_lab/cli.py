@@ -140,7 +140,9 @@ def _explore_all(args: argparse.Namespace) -> str:
     shown = table.drop(columns=["message", "study"]).to_string(
         index=False, float_format="{:.3g}".format, na_rep=""
     )
-    return "\n".join([shown, *(f"{row.kernel}: {row.message}" for row in table.itertuples() if row.message)])
+    return "\n".join(
+        [shown, *(f"{row.kernel}: {row.message!s}" for row in table.itertuples() if row.message)]
+    )
 
 
 def _dask_client(address: str) -> Any:

@@ -43,6 +43,9 @@ def _costs():
 
 
 COSTS = _costs()
+BLAS_COSTS = CostModel(
+    {**COSTS.rows, ("blas_dispatch_rel", "f64_f64"): 0.1, ("blas_dispatch_rel", "f32_f32"): 0.05}, "tests"
+)
 
 
 def explore(kernel, inputs=None, **options):

@@ -13,6 +13,7 @@ import numpy as np
 from poseidon_lab.backends import cpu, cuda
 from poseidon_lab.backends.costs import STREAM, CostModel, read_cost_model
 from poseidon_lab.backends.points import Points, Program, arguments_for
+from poseidon_lab.backends.products.calibration import product_rows
 from poseidon_lab.backends.timing import STREAMED_ELEMENTS
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import cache_folder, write_text
@@ -24,7 +25,7 @@ from poseidon_lab.ir.types import F32, F64, FORMATS, Type
 from poseidon_lab.progress import progress_bar
 
 # Part of the cached file's name. Raise it when the method changes.
-_METHOD = 2
+_METHOD = 3
 _REPEATS = 15
 # These can feed themselves. LLVM would fold a chain of any other, so each copy is followed by a sum.
 _CHAINED = ("add", "mul", "div", "fma", "sqrt")
@@ -97,6 +98,7 @@ def measure(progress: bool, target: str = "cpu") -> dict[tuple[str, str], float]
             cost = max(_time_operation(op, type_, way, add or 0), _LEAST_SHARE_OF_ADD * (add or way.quickest))
             for name, row_type in _row_names(op, type_):
                 rows[way.prefix + name, row_type] = float(f"{cost:.3g}")
+    rows |= product_rows(cuda.load_cupy() if target == "cuda" else np, fma_price=rows["fma", F64])
     return rows | {
         STREAM: float(f"{_time([_benchmark('add', F64, 1)], widest, widest.streamed)[0] / 24:.3g}")
     }

@@ -54,7 +54,7 @@ class CompiledKernel:
 
     def __init__(self, program: Program, output_shapes: Mapping[str, tuple[int, ...]]) -> None:
         self._program, self._output_shapes = program, output_shapes
-        self._inputs = [p for p in program.function.params if p.name not in output_shapes]
+        self._inputs = [p for p in program.function.params if p.name not in output_shapes and not p.made]
         self._flat = program.flat_call() if isinstance(program, CpuProgram) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -131,15 +131,18 @@ class CompiledKernel:
         """The arrays that the caller gets."""
         function, xp = self._program.function, self._program.xp
         wanted = [(type_.dtype, shape) for type_ in function.results]
+        cores = {**self._output_shapes, **{name: array.shape[1:] for name, array in arrays.items()}}
         for param in function.buffers:
-            core = arrays[param.name].shape[1:] if param.name in arrays else self._output_shapes[param.name]
-            wanted.append((param.type.dtype, shape + core))
+            cores[param.name] = param.made_shape(cores) or cores[param.name]
+            wanted.append((param.type.dtype, shape + cores[param.name]))
         if out is None:
             return [xp.empty(extents, dtype) for dtype, extents in wanted]
         targets = [on_device(target, xp) for target in _listed(out)]
         if len(targets) != len(wanted):
             raise LabError(f"out= needs {len(wanted)} array(s), one per result, but has {len(targets)}.")
-        resizable = [False] * len(function.results) + [p.name not in arrays for p in function.buffers]
+        resizable = [False] * len(function.results) + [
+            p.name not in arrays and not p.made for p in function.buffers
+        ]
         for target, (dtype, extents), free in zip(targets, wanted, resizable):
             fits = isinstance(target, np.ndarray | xp.ndarray) and (target.dtype, target.ndim) == (
                 dtype,

@@ -15,12 +15,14 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.backends import simd
-from poseidon_lab.backends.llvm import loop_module
+from poseidon_lab.backends.llvm import loop_module, product_slot
 from poseidon_lab.backends.points import MAX_STEPS, Points, Stops
+from poseidon_lab.backends.products import running
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import cfg, libm
 from poseidon_lab.ir.function import Const, Function
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.products.nests import calls
 from poseidon_lab.ir.types import FORMATS, Array
 
 # ctypes passes at most 1,024.
@@ -88,6 +90,10 @@ class NativeModule:
             if hasattr(self, name):
                 getattr(self, name).close()
 
+    def set_pointer(self, name: str, function: Any) -> None:
+        address = ctypes.cast(function, ctypes.c_void_p).value
+        ctypes.c_void_p.from_address(self._engine.get_global_value_address(name)).value = address
+
     def function(self, name: str, words: int) -> Callable[..., int]:
         """A function that takes `words` pointers or 64-bit integers, and returns such an integer."""
         prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * words)
@@ -131,6 +137,7 @@ class CpuProgram:
             raise LabError(f"A kernel may have {_MAX_NATIVE_ARGUMENTS} arguments and results. Use arrays.")
         self._variants: dict[tuple[frozenset[str], bool], tuple[NativeModule, Callable[..., int]]] = {}
         self._compiling = threading.Lock()
+        self._callbacks = {product_slot(i): running.callback(i.attr, i.args) for i in calls(function)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CpuProgram, (self.function, *self._options, self._hopeful)
@@ -147,6 +154,8 @@ class CpuProgram:
                 else:
                     text = loop_module(self.function, uniform, self._fixed_steps)
                 module = NativeModule(text, self._options[0], self._options[1] and not self.is_simd)
+                for name, callback in self._callbacks.items():
+                    module.set_pointer(name, callback)
                 self._variants[key] = module, module.function("run", self._words + vectors)
             return self._variants[key]
 
@@ -178,6 +187,7 @@ class CpuProgram:
 
         def run_range(start: int, stop: int) -> None:
             if start < stop and (status := self._run(uniform, start, stop, steps, words)):
+                running.raise_pending()
                 raise self._stops.error(status, points, self._fixed_steps or steps)
 
         return run_range

@@ -9,7 +9,7 @@ from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.function import CHECKED, TRUE, Const, Function, Instr, Operand, Param, Value
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
-from poseidon_lab.ir.types import BOOL, F64, I64, Type
+from poseidon_lab.ir.types import BOOL, F32, F64, I64, Type
 
 # Upstream's hash for the sign of a perturbation.
 _MIXER = 0xFF51AFD7ED558CCD
@@ -24,6 +24,10 @@ def _number(constant: Const) -> str:
     if abs(constant.value) < 2**20 and constant.value * 1024 % 1 == 0:
         return f"{constant.value:.10f}".rstrip("0") + "0" * (constant.value % 1 == 0)
     return "0x" + struct.pack(">d", constant.value).hex().upper()
+
+
+def product_slot(instr: Instr) -> str:
+    return f"product.{instr.value.id}"
 
 
 class Emitter:
@@ -129,6 +133,8 @@ class Emitter:
                 return self.cast(instr)
             case "perturb":
                 return self.perturb(instr)
+            case "product":
+                return self.product(instr)
             case "jump":
                 return f"br label %block.{instr.attr[0]}"
             case "branch":
@@ -142,6 +148,20 @@ class Emitter:
             case "load" | "store" | "alloca" | "table":
                 return self.memory(instr)
         return None
+
+    def product(self, instr: Instr) -> str:
+        """A call to the function whose address the JIT puts into a global."""
+        words, target = f"%words.{instr.value.id}", product_slot(instr)
+        self.prologue.append(f"  {words} = alloca [{len(instr.args)} x i64]")
+        self.globals[f"@{target} = global ptr null"] = None
+        for position, arg in enumerate(instr.args):
+            word = self.typed([arg])
+            if arg.type in (F32, BOOL):
+                opcode, wide = ("fpext", F64) if arg.type is F32 else ("zext", I64)
+                word = f"{wide} {self.temporary(f'{opcode} {word} to {wide}')}"
+            address = self.temporary(f"getelementptr i64, ptr {words}, i64 {position}")
+            self.lines.append(f"  store {word}, ptr {address}")
+        return f"call i64 {self.temporary(f'load ptr, ptr @{target}')}(ptr {words})"
 
     def cast(self, instr: Instr) -> str:
         source, target = instr.args[0].type, instr.value.type

@@ -35,7 +35,9 @@ def has_elementwise_shape(function: Function) -> bool:
 def suits(function: Function) -> bool:
     ops = [instr.op for instr in function.instructions()]
     calls = any(
-        op == "perturb" or op.startswith("approx_") or (op in OPERATORS and OPERATORS[op].is_libm_call)
+        op in ("perturb", "product")
+        or op.startswith("approx_")
+        or (op in OPERATORS and OPERATORS[op].is_libm_call)
         for op in ops
     )
     return not calls and len(ops) <= _MAX_INSTRUCTIONS and has_elementwise_shape(function)

@@ -118,6 +118,12 @@ class Proposal:
     # The names of each site's rewrite units, by format.
     units: Mapping[Site, Mapping[Type, str]]
 
+    def add(self, found: Candidate | Remark) -> None:
+        if isinstance(found, Candidate):
+            self.candidates.append(found)
+        else:
+            self.remarks.append(found)
+
 
 def propose(
     parts: Parts, sites: Mapping[Subgraph, list[Site]], setting: Setting, options: Options, deadline: float

@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from poseidon_lab.backends.products.program import Multiplying
+from poseidon_lab.backends.products.schemes import Scheme
 from poseidon_lab.ir import accumulators, narrowing
 from poseidon_lab.ir.edits import Guards, Replacement, edit
 from poseidon_lab.ir.function import Function, Location, Value
+from poseidon_lab.ir.products.nests import Call, Nest, with_calls
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Type
 
@@ -31,14 +34,26 @@ class Storage:
     type: Type
 
 
+@dataclass(frozen=True, eq=False)
+class Raising:
+    """A nest of loops becomes one matrix product."""
+
+    nest: Nest
+    scheme: Scheme
+    # As a share of a scalar FP64 product's time.
+    price: float
+    # Normwise, on each sampled product, ascending.
+    errors: tuple[float, ...]
+
+
 # These change one subgraph, and are priced on its samples. The others are judged by running them.
 Local: TypeAlias = Replacement | Retyping
-Change: TypeAlias = Local | Compensation | Storage
+Change: TypeAlias = Local | Compensation | Storage | Raising
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    # R<i>, PT<i> or L<i>. A choice takes at most one candidate of each.
+    # R<i>, PT<i>, M<i> or L<i>. A choice takes at most one candidate of each.
     unit: str
     kind: str
     name: str
@@ -60,6 +75,8 @@ class Remark:
     kind: str
     message: str
     location: Location | None = None
+    # What it costs that a matrix loses its shape.
+    shuffles: int | None = None
 
 
 def conflict(a: Candidate, b: Candidate) -> str | None:
@@ -67,6 +84,9 @@ def conflict(a: Candidate, b: Candidate) -> str | None:
     x, y = a.change, b.change
     if a.unit == b.unit:
         return f"both belong to {a.unit}"
+    for product, other in ((x, y), (y, x)):
+        if isinstance(product, Raising) and _reaches_into(other, product.nest):
+            return f"{a.unit} and {b.unit} change the same loops"
     if not (isinstance(x, Local) and isinstance(y, Local)):
         return None
     if isinstance(x, Replacement) and isinstance(y, Replacement) and x.output == y.output:
@@ -77,10 +97,19 @@ def conflict(a: Candidate, b: Candidate) -> str | None:
     return None
 
 
+def _reaches_into(change: Change, nest: Nest) -> bool:
+    if isinstance(change, Local):
+        return bool(change.subgraph.members & nest.values)
+    return isinstance(change, Storage) or (isinstance(change, Compensation) and change.phi in nest.values)
+
+
 def applied(canonical: Function, candidates: Sequence[Candidate], guards: Guards = "branch") -> Function:
     changes = [candidate.change for candidate in candidates]
     formats = {value: t for c in changes if isinstance(c, Retyping) for value, t in c.formats.items()}
-    function = edit(canonical, [c for c in changes if isinstance(c, Replacement)], formats, guards)
+    calls = [Call(c.nest, Multiplying(c.scheme)) for c in changes if isinstance(c, Raising)]
+    function = edit(
+        with_calls(canonical, calls), [c for c in changes if isinstance(c, Replacement)], formats, guards
+    )
     for change in changes:
         if isinstance(change, Compensation):
             function = accumulators.compensate(function, change.phi)

@@ -41,8 +41,7 @@ class Domain:
     @property
     def elements(self) -> int:
         """How many numbers one point holds."""
-        shapes = (s.shape if isinstance(s, Distribution) else s.shape[1:] for s in self.sources.values())
-        return sum(map(math.prod, shapes))
+        return sum(math.prod(_shape(source)) for source in self.sources.values())
 
     def draw(self, rng: np.random.Generator, count: int) -> Points:
         """`count` new points, or with data, all of its rows."""
@@ -103,6 +102,10 @@ class Domain:
         return {**vars(self), "where": self.where and lost_predicate}
 
 
+def _shape(source: Distribution | Array) -> tuple[int, ...]:
+    return source.shape if isinstance(source, Distribution) else source.shape[1:]
+
+
 def lost_predicate() -> bool:
     raise LabError("it was not stored with the study; pass where= again")
 
@@ -127,15 +130,19 @@ def bind(
         if spec is not None:
             whole = isinstance(spec, Distribution) and not spec.shape
             given[param.name] = replace(spec, shape=(param.extent,)) if whole else spec
-    sources = {
-        p.name: _source(kernel, p, given[p.name] if p.name in given else _missing(kernel, p))
-        for p in kernel.body.params
-    }
+    outputs = {name: spec.shape for name, spec in given.items() if isinstance(spec, Output)}
+    sources: dict[str, Distribution | Array] = {}
+    for param in kernel.body.params:
+        if param.made:
+            outputs[param.name] = param.made_shape({name: _shape(own) for name, own in sources.items()})
+            sources[param.name] = _source(kernel, param, Output(outputs[param.name]))
+        else:
+            spec = given[param.name] if param.name in given else _missing(kernel, param)
+            sources[param.name] = _source(kernel, param, spec)
     lengths = {name: len(s) for name, s in sources.items() if isinstance(s, np.ndarray) and len(s) > 1}
     if len(set(lengths.values())) > 1:
         listing = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise LabError(f"The inputs' lengths do not match: {listing} points.")
-    outputs = {name: spec.shape for name, spec in given.items() if isinstance(spec, Output)}
     return Domain(kernel, sources, outputs, where, given)
 
 

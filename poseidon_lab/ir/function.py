@@ -13,6 +13,7 @@ Besides the operator table's rows, the primitives, comparisons and integer opera
     check c             stop the kernel unless c holds; `attr` is the message
     expect c            where c fails, the point is run again by other code; only the SIMD back end knows it
     perturb x           x times 1 + `attr` or 1 - `attr`, by a hash of its bits; only the CPU JIT knows it
+    product x...        a matrix product in place of the loops that follow; see `products.nests`
     tick n              spend n of the steps that a call may take, so that no loop is endless
     jump; branch c      `attr` holds the target blocks
     ret x...
@@ -166,10 +167,15 @@ class Param:
     default: float | None = None
     # The length of a flat buffer, where its source says so, as for a reference to a struct.
     extent: int | None = None
+    # For an array that the kernel makes and returns: each extent, or the argument and axis that it is taken from.
+    made: tuple[int | tuple[str, int], ...] = ()
 
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    def made_shape(self, shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
+        return tuple(own if isinstance(own, int) else shapes[own[0]][own[1]] for own in self.made)
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,6 +47,16 @@ class Access:
     location: Location | None
 
 
+@dataclass(frozen=True)
+class ShapeLoss:
+    """A matrix is "split" from a flat vector, "reshaped" or "flattened"."""
+
+    kind: str
+    what: str
+    shuffles: int
+    location: Location | None
+
+
 @dataclass(frozen=True, eq=False)
 class Imported:
     """What is known of a kernel that came through LLVM."""
@@ -63,6 +73,7 @@ class Imported:
     # For a CUDA kernel: the launch that one call stands for, and the same kernel for another.
     launch: Launch | None = None
     relaunched: Callable[[Launch], "Kernel"] | None = None
+    shape_losses: tuple[ShapeLoss, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,7 +108,7 @@ class Kernel:
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        return tuple(param.name for param in self.body.params)
+        return tuple(param.name for param in self.body.params if not param.made)
 
     def specialized(self, signature: Signature) -> "Kernel":
         return self if signature == self.signature else replace(self, signature=signature)

@@ -135,7 +135,12 @@ def _stage_in(function: Function, type_: Type) -> Function:
         readers = [
             u for load in function.users[array] if load.op == "load" for u in function.users[load.value]
         ]
-        if readers and all(user.op == "cast" and user.value.type is type_ for user in readers):
+        is_multiplied = any(user.op == "product" for user in function.users[array])
+        if (
+            readers
+            and not is_multiplied
+            and all(user.op == "cast" and user.value.type is type_ for user in readers)
+        ):
             staged.add(array)
     builder, new = Builder.extending(function), dict[Value, Operand]()
 

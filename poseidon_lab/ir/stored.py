@@ -68,7 +68,15 @@ def write_function(function: Function) -> dict[str, Any]:
     return {
         "name": function.name,
         "params": [
-            [p.name, p.type, list(map(_write_operand, (p.value, *p.shape))), p.written, p.default, p.extent]
+            [
+                p.name,
+                p.type,
+                list(map(_write_operand, (p.value, *p.shape))),
+                p.written,
+                p.default,
+                p.extent,
+                p.made,
+            ]
             for p in function.params
         ],
         "results": function.results,
@@ -82,10 +90,15 @@ def read_function(data: dict[str, Any]) -> Function:
         operands, value = tuple(map(_read_operand, args)), _read_value(result) if result else None
         return Instr(op, operands, value, _read_attr(op, attr), read_location(location), frozenset(flags))
 
-    def param(name: str, type_: str, values: Any, written: bool, default: Any, extent: Any) -> Param:
+    def param(
+        name: str, type_: str, values: Any, written: bool, default: Any, extent: Any, made: Any
+    ) -> Param:
         value, *shape = map(_read_value, values)
         own = None if default is None else _scalar(default, Type(type_))
-        return Param(str(name), Type(type_), value, tuple(shape), bool(written), own, extent and int(extent))
+        axes = tuple(n if isinstance(n, int) else (str(n[0]), int(n[1])) for n in made)
+        return Param(
+            str(name), Type(type_), value, tuple(shape), bool(written), own, extent and int(extent), axes
+        )
 
     return Function(
         str(data["name"]),

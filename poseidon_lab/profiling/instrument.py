@@ -84,6 +84,11 @@ def instrument(function: Function) -> Function:
         if instr.op == "ret":
             builder.effect("ret", *map(shadow, instr.args), builder.emit("load", I64, cursor, integer(0)))
             return
+        if instr.op == "product":
+            builder.append(instr.with_args([*instr.args, *map(shadow, instr.args), cursor]))
+            end = builder.emit("load", I64, cursor, integer(0))
+            builder.effect("check", builder.operation("le", end, tape.shape[0]), attr=TAPE_FULL)
+            return
         builder.append(instr)
         twin = replace(instr, result=shadows.get(instr.result) if instr.result else None)
         if instr.op in OPERATORS:

@@ -147,7 +147,7 @@ def attach(profile: Profile, function: Function, loose_coverage: bool) -> Profil
         if slot >= len(instrs) or totals[sweep.ARITY] != len(instrs[slot].args):
             raise LabError(f"{where} has a slot {slot} that does not fit {function.name}. {advice}")
     if given is None:
-        warnings.warn(f"{where} has no CanonicalHash, so it may be of other code.", LabWarning, stacklevel=4)
+        warnings.warn(f"{where} has no CanonicalHash, so it may be of other code.", LabWarning, stacklevel=3)
     needed = {value for subgraph in subgraphs(function) for value in subgraph.members}
     missing = [
         slot for slot, instr in enumerate(instrs) if slot not in profile._records and instr.value in needed

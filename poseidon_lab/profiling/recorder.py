@@ -1,5 +1,6 @@
 """Runs the instrumented kernel over points, a tape at a time, so that memory stays bounded."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -7,14 +8,17 @@ import numpy as np
 
 from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.backends.points import KernelStopped, Points
+from poseidon_lab.backends.products.running import Visit
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.canonical import canonical_hash, slots
-from poseidon_lab.ir.function import Function, Operand, Value
+from poseidon_lab.ir.function import Function, Instr, Operand, Value
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.ir.naming import function_name
+from poseidon_lab.ir.products.nests import Call, Nest, with_calls
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Array
 from poseidon_lab.profiling import instrument as tapes
+from poseidon_lab.profiling import products
 from poseidon_lab.profiling import sweep as sweeps
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.reference.metrics import Metric
@@ -24,6 +28,7 @@ _TAPE_ROWS = 2**16
 MAX_OPERATIONS_PER_POINT = 2**23
 _POINTS_PER_TAPE = 8192
 _BUFFER_ELEMENTS_PER_TAPE = 2**20
+_SAMPLED_PRODUCTS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,17 +47,25 @@ class _Tape:
     # The rows that produced each point's result elements.
     sources: Array
     visits: Array
+    products: Sequence[products.Taped]
 
 
 class Recorder:
-    def __init__(self, function: Function) -> None:
-        self.function = function
-        self._program = CpuProgram(tapes.instrument(function), optimize=False)
-        self._operations = tapes.operations(function)
+    def __init__(self, function: Function, nests: Sequence[Nest] = ()) -> None:
+        """`nests` are the function's matrix products."""
+        self.function, self._operations = function, tapes.operations(function)
+        self._rows, self._taped = np.empty(0), list[products.Taped]()
+        calls = [Call(nest, self._tape_product) for nest in nests]
+        self._raised = with_calls(function, calls)
+        self._program = CpuProgram(tapes.instrument(self._raised), optimize=False)
 
-    def _record(self, points: Points, rows: Array) -> tuple[Array, Array, Array]:
+    def _tape_product(self, visit: Visit) -> int:
+        return products.tape_product(visit, self._rows, self._taped)
+
+    def _record(self, points: Points, rows: Array) -> tuple[Array, Array, Array, list[products.Taped]]:
+        self._rows, self._taped = rows, []
         arrays = {**points.arrays, tapes.TAPE: rows[None], tapes.CURSOR: np.ones((1, 1), np.int64)}
-        arrays[tapes.VISITS] = np.zeros((1, len(self.function.blocks)), np.int64)
+        arrays[tapes.VISITS] = np.zeros((1, len(self._raised.blocks)), np.int64)
         shadows = []
         for buffer in self.function.buffers:
             arrays[buffer.name] = np.array(points.column(buffer.name), order="C")
@@ -60,7 +73,11 @@ class Recorder:
             arrays[tapes.shadow_name(buffer.name)] = shadows[-1]
         *returned, ends = results = [np.empty(points.count, np.int64) for _ in self._program.function.results]
         self._program.launch(Points(points.count, arrays), results, MAX_EXPLORED_STEPS)
-        return rows[: ends[-1]], np.column_stack([*returned, *shadows]), arrays[tapes.VISITS][0]
+        visits = Counter(dict(zip(self._raised.block, arrays[tapes.VISITS][0].tolist())))
+        for taped in self._taped:
+            visits.update(taped.plan.visits)
+        counts = np.array([visits[label] for label in self.function.block])
+        return rows[: ends[-1]], np.column_stack([*returned, *shadows]), counts, self._taped
 
     def _tapes(self, points: Points) -> Iterator[_Tape]:
         rows, start = np.empty((_TAPE_ROWS, tapes.WIDTH)), 0
@@ -91,7 +108,12 @@ class Recorder:
         np.add.at(adjoints[:, sweeps.PLAIN], tape.sources, 1.0)
         with np.errstate(all="ignore"):
             np.add.at(adjoints[:, sweeps.RELATIVE], tape.sources, relative_seeds)
-        sweeps.sweep(tape.rows, adjoints, totals)
+            stop = len(tape.rows)
+            for taped in reversed(tape.products):
+                sweeps.sweep(tape.rows[:stop], adjoints, totals, taped.rows.stop)
+                products.pull_back(taped, adjoints)
+                stop = taped.start
+        sweeps.sweep(tape.rows[:stop], adjoints, totals)
         return adjoints
 
     def _totals(self) -> Array:
@@ -99,17 +121,21 @@ class Recorder:
 
     def profile(self, batches: Iterator[Points], symbol: str = "", launch: Launch | None = None) -> Profile:
         totals, visits, calls = self._totals(), np.zeros(len(self.function.blocks), np.int64), 0
+        rows = {instr.value: row for instr, row in zip(self._operations, totals)}
+        rng = np.random.default_rng(0)
         for points in batches:
             calls += points.count
             for tape in self._tapes(points):
-                self._swept(tape, totals, 0.0)
+                adjoints = self._swept(tape, totals, 0.0)
                 visits += tape.visits
+                with np.errstate(all="ignore"):
+                    for taped in tape.products:
+                        products.add_records(taped, products.sample(taped, adjoints, rng), rows)
         function, header = self.function, [("WrittenBy", "poseidon-lab")]
         if launch:
             extents = {"MaxBlockDims": launch.block, "MaxGridDims": launch.grid, "LaunchCount": [calls]}
             header += [(key, " ".join(map(str, numbers))) for key, numbers in extents.items()]
         header += [("SiteId", "0"), ("CanonicalHash", canonical_hash(function))]
-        rows = {instr.value: row for instr, row in zip(self._operations, totals)}
         records = {slot: rows.pop(instr.value) for slot, instr in enumerate(slots(function))}
         counts = dict(zip(function.block, visits.tolist()))
         return Profile(
@@ -131,6 +157,10 @@ class Recorder:
         for tape in self._tapes(sample.points):
             adjoints = self._swept(tape, self._totals(), seeds[tape.points])
             operation = tape.rows[1:, tapes.OPERATION].astype(np.int32)
+            with np.errstate(all="ignore"):
+                sampled = [
+                    products.sample(taped, adjoints, rng) for taped in tape.products[:_SAMPLED_PRODUCTS]
+                ]
             for position, (_, output) in enumerate(outputs):
                 rows = 1 + np.flatnonzero(operation == index[output])
                 new: dict[Operand | str, Array] = {"key": rng.random(len(rows))}
@@ -146,6 +176,9 @@ class Recorder:
                             )
                         elif isinstance(arg, Value):
                             new[arg] = tape.rows[instances[instr.value], tapes.OPERANDS + j]
+                for own in (own for own in sampled if output in own.nest.values):
+                    more = _from_product(own, output, cones[position], limit, rng)
+                    new = {k: np.concatenate([new[k], more[k]]) for k in new}
                 merged = {k: np.concatenate([kept[position].get(k, []), column]) for k, column in new.items()}
                 least = np.sort(np.argsort(merged["key"])[:limit])
                 kept[position] = {k: column[least] for k, column in merged.items()}
@@ -156,3 +189,18 @@ class Recorder:
             )
             for (subgraph, _), found in zip(outputs, kept)
         ]
+
+
+def _from_product(
+    sampled: products.Sampled, output: Value, cone: Sequence[Instr], limit: int, rng: np.random.Generator
+) -> dict[Operand | str, Array]:
+    """As `observe` takes them from a tape. What was computed ahead of the nest is not known here."""
+    shape = sampled.values[output].shape
+    chosen = np.unravel_index(rng.permutation(np.prod(shape))[:limit], shape)
+    weights = np.abs(np.broadcast_to(sampled.adjoint(output, sweeps.RELATIVE), shape)[chosen])
+    columns: dict[Operand | str, Array] = {
+        arg: np.broadcast_to(sampled.operand(instr, arg), shape)[chosen]
+        for instr in cone
+        for arg in instr.args
+    }
+    return columns | {"key": rng.random(len(weights)), "weight": weights}

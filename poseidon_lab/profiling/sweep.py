@@ -26,8 +26,8 @@ def empty_totals(arities: list[int]) -> Array:
     return totals
 
 
-def _reverse_pass(tape: Array, adjoints: Array, totals: Array) -> None:
-    for i in range(len(tape) - 1, 0, -1):
+def _reverse_pass(tape: Array, adjoints: Array, totals: Array, first: int) -> None:
+    for i in range(len(tape) - 1, first - 1, -1):
         op, value, adjoint = int(tape[i, OPERATION]), tape[i, RESULT], adjoints[i, PLAIN]
         totals[op, MIN] = min(totals[op, MIN], value)
         totals[op, MAX] = max(totals[op, MAX], value)
@@ -56,7 +56,12 @@ def _program() -> CpuProgram:
     return CpuProgram(python_kernel(_reverse_pass, None, F64).body, vectorize=False)
 
 
-def sweep(tape: Array, adjoints: Array, totals: Array) -> None:
-    """Carry the seeds in `adjoints` back through the tape, and add what is seen to `totals`."""
-    arrays = {"tape": tape[None], "adjoints": adjoints[None], "totals": totals[None]}
+def sweep(tape: Array, adjoints: Array, totals: Array, first: int = 1) -> None:
+    """Carry the seeds in `adjoints` back as far as the row `first`, and add what is seen to `totals`."""
+    arrays = {
+        "tape": tape[None],
+        "adjoints": adjoints[None],
+        "totals": totals[None],
+        "first": np.array([first]),
+    }
     _program().launch(Points(1, arrays), [])

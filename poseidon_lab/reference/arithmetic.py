@@ -16,6 +16,7 @@ from poseidon_lab.ir.types import F64, Type, round_to
 _MAX_RATIONAL_BITS = 20_000
 # mpmath would need this many bits to reduce an argument, or more memory than there is.
 _MAX_MPMATH_MAGNITUDE = 2**16
+_MAX_MPMATH_MULTIPLY_ADDS = 2**21
 _OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 # Arb's precision is one setting for the whole process.
 _ARB_LOCK = threading.RLock()
@@ -111,6 +112,12 @@ class Balls:
 
         return run
 
+    def matrix_product(self, a: list[list[Any]], b: list[list[Any]]) -> list[Any]:
+        """Of matrices given as rows. Returns the elements, row by row."""
+        is_rational = all(type(x) is self.flint.fmpq for row in a + b for x in row)
+        matrix = self.flint.fmpq_mat if is_rational else self.flint.arb_mat
+        return (matrix(a) * matrix(b)).entries()
+
     def integer(self, value: Any) -> int:
         """Round towards zero."""
         if (whole := self.functions["trunc"](value)) is UNDEFINED:
@@ -205,6 +212,12 @@ class Mpmath(Balls):
             return result if isinstance(result, context.mpf) else UNDEFINED
 
         return run
+
+    def matrix_product(self, a: list[list[Any]], b: list[list[Any]]) -> list[Any]:
+        if len(a) * len(b) * len(b[0]) > _MAX_MPMATH_MULTIPLY_ADDS:
+            raise Undecided
+        columns = list(zip(*b))
+        return [self.context.fdot(row, column) for row in a for column in columns]
 
     def integer(self, value: Any) -> int:
         if value is UNDEFINED:

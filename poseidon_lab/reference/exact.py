@@ -14,6 +14,7 @@ from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.lowering import lower
+from poseidon_lab.ir.products.nests import Call, Nest, with_calls
 from poseidon_lab.ir.types import F64, Array, Type
 from poseidon_lab.reference.arithmetic import UNDEFINED, Balls, Invalid, Mpmath, Rationals, Undecided
 from poseidon_lab.reference.interpreter import Interpreter, TooLong
@@ -45,8 +46,8 @@ class Exact:
 
 
 class Reference:
-    def __init__(self, function: Function) -> None:
-        self.function = function
+    def __init__(self, function: Function, products: Sequence[Nest] = ()) -> None:
+        self.function = function = with_calls(function, list(map(Call, products)))
         self._balls = Interpreter(function, Balls())
         # Instructions run so far, weighted by their precision.
         self.work = 0

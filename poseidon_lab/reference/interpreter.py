@@ -3,6 +3,7 @@
 The generated text holds only numbered variables: nothing of the user's reaches it.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from poseidon_lab.ir.function import Const, Function, Instr, Operand
 from poseidon_lab.ir.operators import COMPARISONS, INTEGER_OPS, OPERATORS
 from poseidon_lab.ir.types import I64
 from poseidon_lab.reference.arithmetic import UNDEFINED, Balls, Invalid
+from poseidon_lab.reference.products import run_product
 
 
 class TooLong(Exception):
@@ -105,6 +107,10 @@ class Interpreter:
                 return f"{args[1]} if {args[0]} else {args[2]}"
             case "load":
                 return f"{args[0]}[{args[1]}]"
+            case "product":
+                run = functools.partial(run_product, instr.attr.nest, self.arithmetic, self._executed)
+                self._namespace[name := f"product{instr.value.id}"] = run
+                return f"{name}({', '.join(args)})"
             case "alloca":
                 return f"[{self._operand(Const(0, instr.attr[0]))}] * {instr.attr[1]}"
             case "table":

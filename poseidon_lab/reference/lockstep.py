@@ -1,5 +1,6 @@
 """One call, run in floats and over the reals side by side. Branches go the way that the floats take."""
 
+import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -38,7 +39,8 @@ class Step:
     nonzero: bool = False
 
 
-def lockstep(function: Function, point: Mapping[str, Array]) -> list[Step]:
+def lockstep(function: Function, point: Mapping[str, Array], enough: float = math.inf) -> list[Step]:
+    """It stops early once it has `enough` steps."""
     run = _Run()
     with run.reals.precision(_BITS):
         for param in function.params:
@@ -51,7 +53,7 @@ def lockstep(function: Function, point: Mapping[str, Array]) -> list[Step]:
             *body, last = block.instrs
             for instr in (instr for instr in body if instr.op != "phi"):
                 run.execute(instr)
-            if last.op == "ret":
+            if last.op == "ret" or len(run.steps) >= enough:
                 return run.steps
             target = function.block[last.attr[last.op == "branch" and not run.read(last.args[0])]]
             run.values |= {phi: run.read(source) for phi, source in target.edge_copies(block.label)}

@@ -35,6 +35,14 @@ def relative(got: Array, exact: Array, atol: float | Array) -> Array:
         return np.minimum(1.0, absolute(got, exact) / np.maximum(np.abs(exact, dtype=np.float64), atol))
 
 
+def _normwise(got: Array, exact: Array, atol: Array) -> Array:
+    """For each row, in the Frobenius norm."""
+    scale = np.maximum(np.abs(exact), atol).max(axis=1, keepdims=True)
+    with np.errstate(all="ignore"):
+        lost, whole = (np.linalg.norm(x / scale, axis=1) for x in (absolute(got, exact), exact))
+    return np.minimum(1.0, lost / np.maximum(whole, 1.0))
+
+
 @dataclass(frozen=True, eq=False)
 class Metric:
     """How a kernel's results are scored. Each array has an entry per result element."""
@@ -44,6 +52,8 @@ class Metric:
     atol: Array
     # Of each result as written. One that is stored in a narrower format is still scored in this.
     types: tuple[Type, ...]
+    # The results, by position, that come from a matrix product.
+    normwise: tuple[int, ...] = ()
 
     def errors(self, outputs: Sequence[Array], exact: Array) -> dict[str, Array]:
         """Each measure, with a row per point and a column per result element."""
@@ -56,10 +66,13 @@ class Metric:
             for got, start in zip(outputs, starts)
         ]
         got, distance = np.hstack([output.astype(np.float64) for output in outputs]), np.hstack(distances)
+        shares = relative(got, exact, self.atol)
+        for own in (slice(*starts[position : position + 2]) for position in self.normwise):
+            shares[:, own] = _normwise(got[:, own], exact[:, own], self.atol[own])[:, None]
         return {
             "bits": np.log2(1 + distance),
             "ulps": distance,
-            "relative": relative(got, exact, self.atol),
+            "relative": shares,
             "absolute": absolute(got, exact),
         }
 
@@ -69,7 +82,13 @@ class Metric:
             return errors[:, counted] @ self.weights[counted]
 
 
-def metric_for(function: Function, points: Points, weights: Any = None, atol: float | None = None) -> Metric:
+def metric_for(
+    function: Function,
+    points: Points,
+    weights: Any = None,
+    atol: float | None = None,
+    normwise: Sequence[int] = (),
+) -> Metric:
     """`weights` has one entry per return value and buffer; a buffer's elements share theirs."""
     several = len(function.results) > 1
     groups = [([f"result[{i}]" if several else "result"], type_) for i, type_ in enumerate(function.results)]
@@ -93,4 +112,5 @@ def metric_for(function: Function, points: Points, weights: Any = None, atol: fl
         np.repeat(shares / shares.sum() / sizes, sizes),
         np.repeat(floors, sizes),
         tuple(t for _, t in groups),
+        tuple(normwise),
     )

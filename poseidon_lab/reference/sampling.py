@@ -9,8 +9,12 @@ import numpy as np
 
 from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.backends.points import KernelStopped, Points, Stops, concatenate, execute
+from poseidon_lab.backends.products.census import Seen, census, products_in
+from poseidon_lab.backends.products.running import Visit
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain
+from poseidon_lab.ir.function import WHILE_TICKS, Function
+from poseidon_lab.ir.products.nests import FEW_MULTIPLY_ADDS, Call, suspects, with_calls
 from poseidon_lab.ir.types import Array
 from poseidon_lab.progress import pulse
 from poseidon_lab.reference.exact import Exact, Reference, Status
@@ -26,6 +30,7 @@ _INVALID_PER_POINT = 30
 _MAX_ENDLESS = 100
 # How many points' float verdicts on a precondition are checked over the reals before they are trusted.
 _AUDITED = 256
+_SURVEYED = 8
 
 EXCLUDED, ENDLESS = "excluded", "endless"
 
@@ -46,13 +51,31 @@ class Sample:
         return replace(self, points=self.points.take(rows), exact=exact)
 
 
+def survey(function: Function, domain: Domain) -> list[Seen]:
+    """What each nest that might be a product does at a few of the domain's points."""
+    if not (nests := suspects(function)):
+        return []
+    count = max(1, min(_SURVEYED, _MAX_ELEMENTS_PER_BATCH // max(1, domain.elements)))
+    return census(function, domain.draw(np.random.default_rng(0), count).take(slice(count)), nests)
+
+
 class Sampler:
     def __init__(self, domain: Domain) -> None:
         self.domain, self.function = domain, domain.kernel.body
-        self.reference = Reference(self.function)
-        self._program = CpuProgram(self.function, optimize=False)
+        self.products = [seen.nest for seen in products_in(survey(self.function, domain))]
+        self.reference = Reference(self.function, self.products)
+        # Loops that a product stands in for do not count towards the limit. `_spared` is enough for them.
+        self._spared, calls = 0, [Call(nest, self._multiply) for nest in self.products]
+        self._program = CpuProgram(with_calls(self.function, calls), optimize=False)
         self._can_stop = bool(Stops(self.function).instrs)
         self._steps = 64
+
+    def _multiply(self, visit: Visit) -> bool:
+        if not (plan := visit.plan) or plan.gemm.multiply_adds <= FEW_MULTIPLY_ADDS:
+            return False
+        self._spared += WHILE_TICKS * sum(plan.visits.values())
+        visit.compute(plan, np.matmul)
+        return True
 
     @cached_property
     def _test(self) -> tuple[CpuProgram, Reference] | None:
@@ -127,7 +150,7 @@ class Sampler:
 
     def _gather(self, batches: Iterator[Points], wanted: int | None, skipped: Counter[str]) -> Sample:
         parts: list[tuple[Points, Exact]] = []
-        found, size, first = 0, 2, self.reference.work
+        found, size, first = 0, 1 if self.products else 2, self.reference.work
 
         def finished() -> bool:
             spent, failed = self.reference.work - first, skipped.total() - skipped[EXCLUDED]
@@ -159,7 +182,9 @@ class Sampler:
             raise LabError(self._why_none(+skipped))
         fields = zip(*((exact.values, exact.status, exact.bits) for _, exact in parts))
         exact = Exact(*map(np.concatenate, fields))
-        sample = Sample(concatenate([points for points, _ in parts]), exact, +skipped, self._steps)
+        sample = Sample(
+            concatenate([points for points, _ in parts]), exact, +skipped, self._steps + self._spared
+        )
         return sample.take(np.flatnonzero(exact.valid))
 
     def _why_none(self, skipped: Counter[str]) -> str:

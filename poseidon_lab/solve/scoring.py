@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from poseidon_lab.backends.points import Program, execute
 from poseidon_lab.ir.types import Array
 from poseidon_lab.reference.metrics import Metric
@@ -26,7 +24,9 @@ def run(program: Program, sample: Sample) -> list[Array]:
     return execute(program, sample.points, _STEPS_FACTOR * sample.steps)
 
 
-def score(program: Program, sample: Sample, metric: Metric) -> Score:
+def score(program: Program, sample: Sample, metric: Metric) -> tuple[Score, Array]:
+    """And each point's relative error."""
     errors = metric.errors(run(program, sample), sample.exact.values)
-    relative, bits = (float(np.mean(metric.per_point(errors[measure]))) for measure in ("relative", "bits"))
-    return Score(relative, bits, float(errors["ulps"][:, metric.weights > 0].max()))
+    relative, bits = (metric.per_point(errors[measure]) for measure in ("relative", "bits"))
+    worst = errors["ulps"][:, metric.weights > 0].max()
+    return Score(float(relative.mean()), float(bits.mean()), float(worst)), relative

@@ -7,21 +7,23 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from poseidon_lab.backends.cpu import CpuProgram
-from poseidon_lab.backends.cuda import CudaProgram, has_device
+from poseidon_lab.backends.cuda import has_device
 from poseidon_lab.backends.points import Program
 from poseidon_lab.backends.targets import checked_target, compile_for
 from poseidon_lab.backends.timing import Timing, time_programs
 from poseidon_lab.candidates.proposal import Options, Parts, Proposal
-from poseidon_lab.candidates.units import Candidate, Local, applied
+from poseidon_lab.candidates.units import Candidate, Local, Raising, applied
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.ir.types import Array
 from poseidon_lab.progress import progress_bar
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample
+from poseidon_lab.solve import products
 from poseidon_lab.solve.poseidon_model import PoseidonPricer
-from poseidon_lab.solve.pricing import RELATIVE, Pricer
+from poseidon_lab.solve.pricing import Pricer
 from poseidon_lab.solve.scoring import Score, score
 from poseidon_lab.study.tracing import local_errors
 
@@ -78,8 +80,12 @@ class Bench:
         return self.target == "cuda" and has_device()
 
     @cached_property
+    def _beside_the_pricer(self) -> float:
+        return products.cost_outside_subgraphs(self.pricer, self.proposal.candidates)
+
+    @cached_property
     def baseline_cost(self) -> float:
-        return self.pricer.cost([])
+        return self.pricer.cost([]) + self._beside_the_pricer
 
     def picks(self, rows: Iterable[int]) -> list[Candidate]:
         return [self.proposal.candidates[row] for row in rows]
@@ -90,9 +96,10 @@ class Bench:
 
     def relative_cost(self, rows: Rows) -> float:
         if rows not in self._costs:
-            self._costs[rows] = (
-                self.pricer.cost(self.picks(rows)) / self.baseline_cost if self.baseline_cost else 1.0
-            )
+            picks = self.picks(rows)
+            cost = self.pricer.cost(products.elementwise(picks)) + self._beside_the_pricer
+            cost += sum(products.cost_delta(self.pricer, change) for change in products.raisings(picks))
+            self._costs[rows] = cost / self.baseline_cost if self.baseline_cost else 1.0
         return self._costs[rows]
 
     @cached_property
@@ -128,25 +135,37 @@ class Bench:
         self.timings |= found if target in (None, self.target) else {}
         return found
 
-    def predicted_error(self, rows: Rows) -> float:
+    def predicted_error(self, rows: Rows, confidence: float | None = None) -> float:
         picks = self.picks(rows)
-        if not all(isinstance(pick.change, Local) for pick in picks):
+        if not all(isinstance(pick.change, Local | Raising) for pick in picks):
             return math.nan
-        error = float(self.pricer.error(picks)[RELATIVE])
+        error = products.error(self.pricer, picks, confidence)
         return min(1.0, error) if self.options.model == "measured" else error
 
-    def judged_error(self, rows: Rows) -> float:
+    def judged_error(self, rows: Rows, confidence: float | None = None) -> float:
         """What `tau` is compared with."""
-        return self.score(rows).relative if self.judges_by_runs else self.predicted_error(rows)
+        if not self.judges_by_runs:
+            return self.predicted_error(rows, confidence)
+        if confidence is None:
+            return self.score(rows).relative
+        if rows not in self._errors_by_point:
+            self._run(rows)
+        return products.at_confidence(self._errors_by_point[rows], confidence)
 
     def score(self, rows: Rows) -> Score:
         """Raises KernelStopped if the picks make a loop run on, or an index leave its array."""
         if self.scoring is None:
             return Score(math.nan, math.nan, math.nan)
         if rows not in self.scores:
-            function = self.function(rows)
-            program: Program = (
-                CudaProgram(function) if self.on_device else CpuProgram(function, optimize=False)
-            )
-            self.scores[rows] = score(program, self.scoring.sample, self.scoring.metric)
+            self.scores[rows] = self._run(rows)
         return self.scores[rows]
+
+    @cached_property
+    def _errors_by_point(self) -> dict[Rows, Array]:
+        return {}
+
+    def _run(self, rows: Rows) -> Score:
+        function, scoring = self.function(rows), self.needed_scoring()
+        program = compile_for("cuda", function) if self.on_device else CpuProgram(function, optimize=False)
+        figures, self._errors_by_point[rows] = score(program, scoring.sample, scoring.metric)
+        return figures

@@ -1,7 +1,7 @@
 """A choice: one set of candidates, applied to the kernel."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -12,10 +12,15 @@ import numpy as np
 
 from poseidon_lab.backends import printers
 from poseidon_lab.backends.calling import CompiledKernel
+from poseidon_lab.backends.products.multiply import cuda_source
 from poseidon_lab.backends.timing import Timing
+from poseidon_lab.candidates.units import Raising
+from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain, bind
+from poseidon_lab.ir.products.nests import results_from
 from poseidon_lab.reference.metrics import metric_for
 from poseidon_lab.reference.sampling import Sampler
+from poseidon_lab.solve.products import raisings
 from poseidon_lab.study import exporting, tables, tracing
 from poseidon_lab.study.bench import Bench, Rows
 from poseidon_lab.study.comparison import Comparison, bits_per_point, compare
@@ -106,6 +111,8 @@ class Choice:
 
     def source(self, language: str, *, guard: bool = True) -> str:
         """Self-contained "python", "c", "cuda", "fpcore" or "llvm" for one call of the kernel."""
+        if raised := raisings(self._bench.picks(self.rows)):
+            return _product_source(raised, language)
         header = f"From poseidon-lab: predicted error {self.predicted_error:.2g}, not measured."
         if self._bench.scoring:
             figures = f"mean relative error {self.error:.2g}, {self.bits:.2f} bits"
@@ -128,7 +135,10 @@ class Choice:
         sample = (
             sampler.from_points(domain.draw(rng, 0)) if domain.rows else sampler.draw(rng, _COMPARED_POINTS)
         )
-        metric = metric_for(domain.kernel.body, sample.points, bench.weights, bench.atol)
+        body = domain.kernel.body
+        metric = metric_for(
+            body, sample.points, bench.weights, bench.atol, results_from(body, sampler.products)
+        )
         return compare(bench.program(self.rows, target), domain, sample, metric)
 
     def time(self, target: str | None = None) -> Timing:
@@ -140,6 +150,10 @@ class Choice:
 
         `point` is a dict of arguments, or a point's number in `compare()`. By default it is the worst one.
         """
+        if raisings(self._bench.picks(self.rows)):
+            raise LabError(
+                "A raised product has no operations to trace. Trace the baseline, or use compare()."
+            )
         function = self._bench.function(self.rows)
         if isinstance(point, Mapping):
             drawn = self._bound(point).draw(np.random.default_rng(self._bench.options.seed), 1)
@@ -173,6 +187,16 @@ class Choice:
         import html
 
         return f"<p>{html.escape(repr(self)[1:-1])}</p>" + (self.candidates.to_html() if self.rows else "")
+
+
+def _product_source(raised: Sequence[Raising], language: str) -> str:
+    first = raised[0]
+    stored = next(instr.args[2].type for instr in first.nest.instrs if instr.op == "store")
+    if language == "cuda" and len(raised) == 1 and (text := cuda_source(first.scheme, stored.dtype)):
+        return f"// From poseidon-lab: the kernels that {first.scheme} launches.\n{text}"
+    raise LabError(
+        f"{first.scheme} is a call from the host, which {language} source cannot express here. Run it with jit()."
+    )
 
 
 def _is_data(source: Any) -> bool:

@@ -11,9 +11,8 @@ import numpy as np
 from poseidon_lab.backends.points import Program
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.types import Array
-from poseidon_lab.reference.exact import Reference
 from poseidon_lab.reference.metrics import MEASURES, Metric
-from poseidon_lab.reference.sampling import Sample
+from poseidon_lab.reference.sampling import Sample, Sampler
 from poseidon_lab.solve.scoring import run
 
 if TYPE_CHECKING:
@@ -42,7 +41,7 @@ class Comparison:
     @cached_property
     def _confirmed(self) -> Array:
         sample = self._sample
-        return Reference(self._domain.kernel.body).confirmed_by_mpmath(
+        return Sampler(self._domain).reference.confirmed_by_mpmath(
             sample.points, sample.exact, 8 * sample.steps
         )
 

@@ -15,7 +15,9 @@ from poseidon_lab.backends.calibrate import host_cost_model
 from poseidon_lab.backends.costs import CostModel, read_cost_model
 from poseidon_lab.backends.cuda import has_device
 from poseidon_lab.backends.points import Points
+from poseidon_lab.backends.products.census import census, products_in
 from poseidon_lab.backends.targets import checked_target
+from poseidon_lab.candidates import products
 from poseidon_lab.candidates.proposal import Options, Proposal, propose
 from poseidon_lab.candidates.rewrites import Setting
 from poseidon_lab.candidates.sites import observe_sites, sites_from_ranges
@@ -26,6 +28,7 @@ from poseidon_lab.frontends.loading import load
 from poseidon_lab.inputs.domain import bind, without_inputs
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.naming import function_name
+from poseidon_lab.ir.products.nests import results_from, suspects
 from poseidon_lab.profiling.profile import Profile, attach
 from poseidon_lab.profiling.recorder import Recorder
 from poseidon_lab.reference.metrics import metric_for
@@ -33,7 +36,14 @@ from poseidon_lab.reference.sampling import EXCLUDED, Sample, Sampler
 from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.pricing import Pricer
 from poseidon_lab.study.bench import Bench, Scoring
-from poseidon_lab.study.options import check_counts, checked_formats, launched, operators, warn_of_pairs
+from poseidon_lab.study.options import (
+    check_counts,
+    checked_formats,
+    launched,
+    launched_as_profiled,
+    operators,
+    warn_of_pairs,
+)
 from poseidon_lab.study.study import Study
 from poseidon_lab.upstream.profiles import ANNOTATED, read_profile
 
@@ -42,6 +52,8 @@ _SEARCHED_POINTS, _SCORED_POINTS, _PROFILED_POINTS = 1024, 4096, 8192
 _FEWEST_ROWS_TO_SPLIT = 64
 _ELEMENTS_PER_BATCH = 2**18
 _UPSTREAM_SAMPLES = 1024
+# The points at which matrix products are looked for.
+_COUNTED_POINTS = 64
 # The share of a time budget that the search may use; pricing and scoring need the rest.
 _SEARCH_SHARE = 0.6
 
@@ -108,18 +120,26 @@ def explore(
     options = Options(**{field.name: kept[field.name] for field in fields(Options)})
     runs = inputs is not None or profile is None
     kernel = launched(load(kernel) if isinstance(kernel, PathLike) else make_kernel(kernel), launch, runs)
+    given = None if profile is None else _given_profile(profile, kernel)
+    kernel = kernel if runs else launched_as_profiled(kernel, given)
     domain = bind(kernel, inputs, where) if runs else without_inputs(kernel)
     warn_of_pairs(domain)
     function, count = domain.kernel.canonical, num_samples or _UPSTREAM_SAMPLES
-    attached = None if profile is None else _given_profile(profile, domain.kernel, loose_coverage)
+    attached = given and attach(given, function, loose_coverage)
     scoring = searched = None
     if runs:
         sampler = Sampler(domain)
         searched, scored = _samples(sampler, seed)
-        scoring = Scoring(scored, scored is searched, metric_for(function, searched.points, weights, atol))
-        recorder, imported = Recorder(function), kernel.imported
-        batches = _profiled_points(sampler, searched, num_samples, seed)
-        attached = attached or recorder.profile(batches, _site_symbol(kernel), imported and imported.launch)
+        nests = census(function, searched.points.take(slice(_COUNTED_POINTS)), suspects(function))
+        raised = [seen.nest for seen in products_in(nests)]
+        metric = metric_for(function, searched.points, weights, atol, results_from(function, raised))
+        scoring, recorder = Scoring(scored, scored is searched, metric), Recorder(function, raised)
+        if not attached:
+            batches, imported = _profiled_points(sampler, searched, num_samples, seed), kernel.imported
+            recorded = recorder.profile(batches, _site_symbol(kernel), imported and imported.launch)
+            attached = products.with_reduction_trips(recorded, domain.kernel, nests)
+    else:
+        nests = products.from_constants(kernel)
     assert attached
     costs = cost_model_for(checked_target(target), cost_model, progress)
     costs, parts = (
@@ -140,6 +160,10 @@ def explore(
         _keep_admitted(proposal, pricer, options)
     else:
         pricer = Pricer(function, attached, costs, sites, parts.others)
+    for found in products.product_candidates(
+        domain.kernel, nests, attached, costs, count * (model == "poseidon")
+    ):
+        proposal.add(found)
     proposal.remarks.extend(_skipped_points(scoring.sample) if scoring else ())
     bench = Bench(domain, target, options, weights, atol, scoring, parts, proposal, pricer)
     settings = {name: kept[name] for name in ("num_samples", "loose_coverage", "time_budget")}
@@ -155,11 +179,10 @@ def _site_symbol(kernel: Kernel) -> str:
     return kernel.imported.symbol + ANNOTATED * kernel.imported.annotated
 
 
-def _given_profile(given: Profile | str | PathLike[str], kernel: Kernel, loose_coverage: bool) -> Profile:
+def _given_profile(given: Profile | str | PathLike[str], kernel: Kernel) -> Profile:
     if not isinstance(given, Profile | str | PathLike):
         raise LabError(f"profile= must be a file, a folder or a Profile, not a {type(given).__name__}.")
-    profile = given if isinstance(given, Profile) else read_profile(given, _site_symbol(kernel))
-    return attach(profile, kernel.canonical, loose_coverage)
+    return given if isinstance(given, Profile) else read_profile(given, _site_symbol(kernel))
 
 
 def _keep_admitted(proposal: Proposal, pricer: PoseidonPricer, options: Options) -> None:

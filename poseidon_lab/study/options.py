@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+import re
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -14,7 +15,9 @@ from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.expr import operator_named
 from poseidon_lab.ir.kernel import Kernel, Launch
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.products.nests import suspects
 from poseidon_lab.ir.types import BY_UPSTREAM_NAME
+from poseidon_lab.profiling.profile import Profile
 
 _MAX_THREADS = 2**20
 
@@ -68,6 +71,17 @@ def launched(kernel: Kernel, launch: Any, needed: bool) -> Kernel:
             f"A launch may have {_MAX_THREADS:,} threads. A small one profiles as well as a large one."
         )
     return imported.relaunched(Launch(grid, block))  # type: ignore[arg-type]
+
+
+def launched_as_profiled(kernel: Kernel, profile: Profile | None) -> Kernel:
+    """Without inputs, only the profile's geometry can tell the shape of a CUDA kernel's product."""
+    header, imported = dict(profile.header if profile else ()), kernel.imported
+    if not imported or imported.launch or not imported.relaunched or not suspects(kernel.canonical):
+        return kernel
+    grid, block = (
+        tuple(map(int, re.findall(r"[1-9]\d*", header.get(f"Max{key}Dims", "")))) for key in ("Grid", "Block")
+    )
+    return imported.relaunched(Launch(grid, block)) if len(grid) == 3 and len(block) == 3 else kernel
 
 
 def warn_of_pairs(domain: Domain) -> None:

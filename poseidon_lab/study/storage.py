@@ -1,7 +1,8 @@
 """A study's bench as plain data. Every key here is part of the file format, whatever the classes call it."""
 
+import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,11 @@ import numpy as np
 
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.backends.points import Points
+from poseidon_lab.backends.products.schemes import scheme_named
 from poseidon_lab.backends.timing import Timing
 from poseidon_lab.candidates.proposal import Options, Parts, Proposal
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import Candidate, Change, Compensation, Remark, Retyping, Storage
+from poseidon_lab.candidates.units import Candidate, Change, Compensation, Raising, Remark, Retyping, Storage
 from poseidon_lab.inputs.distributions import Distribution, Output
 from poseidon_lab.inputs.domain import Domain, lost_predicate
 from poseidon_lab.ir import stored
@@ -21,6 +23,7 @@ from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.expr import unflatten
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.kernel import Access, Imported, Kernel, Launch, Precondition
+from poseidon_lab.ir.products.nests import Nest
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Type
 from poseidon_lab.profiling.profile import Profile
@@ -55,6 +58,7 @@ def write_bench(bench: Bench) -> dict[str, Any]:
             "skipped": dict(sample.skipped),
             "steps": sample.steps,
             "reused": bench.scoring.reused,
+            "normwise": bench.scoring.metric.normwise,
         },
         "profile": _write_profile(pricer.profile),
         "costs": {
@@ -81,7 +85,8 @@ def write_bench(bench: Bench) -> dict[str, Any]:
         ],
         "candidates": [_write_candidate(candidate, parts) for candidate in bench.proposal.candidates],
         "remarks": [
-            [r.unit, r.kind, r.message, stored.write_location(r.location)] for r in bench.proposal.remarks
+            [r.unit, r.kind, r.message, stored.write_location(r.location), r.shuffles]
+            for r in bench.proposal.remarks
         ],
         "scores": [[rows, *astuple(score)] for rows, score in bench.scores.items()],
         "timings": [[rows, *astuple(timing), speedup] for rows, (timing, speedup) in bench.timings.items()],
@@ -113,9 +118,13 @@ def read_bench(data: Mapping[str, Any]) -> Bench:
     profile, prices = _read_profile(data["profile"], function, values), data["costs"]
     costs = CostModel({(op, t): c for op, t, c in prices["rows"]}, prices["origin"], dict(prices["header"]))
     sites = {part: [site for site in units if site.subgraph is part] for part in parts}
+    nests = functools.cache(functools.partial(Nest, function))
     proposal = Proposal(
-        [_read_candidate(row, parts, values) for row in data["candidates"]],
-        [Remark(unit, kind, text, stored.read_location(at)) for unit, kind, text, at in data["remarks"]],
+        [_read_candidate(row, parts, values, nests) for row in data["candidates"]],
+        [
+            Remark(unit, kind, text, stored.read_location(at), n)
+            for unit, kind, text, at, n in data["remarks"]
+        ],
         units,
     )
     return Bench(
@@ -196,7 +205,8 @@ def _read_scoring(data: Mapping[str, Any], function: Function) -> Scoring | None
         return None
     points = Points(len(own["exact"][0]), dict(own["points"]))
     sample = Sample(points, Exact(*own["exact"]), Counter(own["skipped"]), int(own["steps"]))
-    return Scoring(sample, own["reused"], metric_for(function, points, data["weights"], data["atol"]))
+    metric = metric_for(function, points, data["weights"], data["atol"], own["normwise"])
+    return Scoring(sample, own["reused"], metric)
 
 
 def _write_profile(profile: Profile) -> dict[str, Any]:
@@ -235,6 +245,8 @@ def _write_candidate(candidate: Candidate, parts: Sequence[Subgraph]) -> dict[st
             change = ["compensate", phi.id]
         case Storage(type_):
             change = ["store", type_]
+        case Raising(nest, scheme, price, errors):
+            change = ["raise", nest.header, scheme.label, price, errors]
     return {
         "label": [candidate.unit, candidate.kind, candidate.name],
         "change": change,
@@ -246,7 +258,10 @@ def _write_candidate(candidate: Candidate, parts: Sequence[Subgraph]) -> dict[st
 
 
 def _read_candidate(
-    data: Mapping[str, Any], parts: Sequence[Subgraph], values: Mapping[int, Value]
+    data: Mapping[str, Any],
+    parts: Sequence[Subgraph],
+    values: Mapping[int, Value],
+    nests: Callable[[int | None], Nest],
 ) -> Candidate:
     change: Change
     match data["change"]:
@@ -258,6 +273,8 @@ def _read_candidate(
             change = Compensation(values[phi])
         case ["store", type_]:
             change = Storage(Type(type_))
+        case ["raise", header, label, price, errors]:
+            change = Raising(nests(header), scheme_named(label), float(price), tuple(map(float, errors)))
         case other:
             raise ValueError(f"unknown change {other[0]!r}")
     (unit, kind, name), (item, why_not) = data["label"], data["export"]

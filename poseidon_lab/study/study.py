@@ -21,6 +21,7 @@ from poseidon_lab.inputs.domain import by_name
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.progress import progress_bar
+from poseidon_lab.solve import products
 from poseidon_lab.solve.frontier import pareto
 from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.shortlist import shortlist
@@ -56,7 +57,8 @@ class Study:
             return
         bench.considered.append(())
         self._solve()
-        if bench.judges_by_runs and (bits := self.most_accurate().bits) > _NOTABLE_BITS:
+        by_elements = bench.judges_by_runs and not bench.needed_scoring().metric.normwise
+        if by_elements and (bits := self.most_accurate().bits) > _NOTABLE_BITS:
             message = f"The most accurate choice is still {bits:.1f} bits off. {_OUT_OF_REACH}"
             bench.proposal.remarks.append(Remark("", "remaining error", message))
 
@@ -69,11 +71,14 @@ class Study:
         bench, pricer, candidates = self._bench, self._bench.pricer, self._bench.proposal.candidates
         row_of = {candidate: row for row, candidate in enumerate(candidates)}
         if isinstance(pricer, PoseidonPricer):
-            proposed = pricer.solutions(candidates)
+            proposed = pricer.solutions(products.elementwise(candidates))
         else:
             # Only a run can judge the others.
-            priced = [c for c in candidates if bench.scoring or isinstance(c.change, Local)]
+            priced = [
+                c for c in products.elementwise(candidates) if bench.scoring or isinstance(c.change, Local)
+            ]
             proposed = shortlist(pricer, priced)
+        proposed += products.joined(pricer, candidates, proposed)
         wanted = (tuple(sorted(map(row_of.__getitem__, picks))) for picks in proposed)
         untried = [rows for rows in dict.fromkeys(wanted) if rows not in bench.considered]
         try:
@@ -158,6 +163,7 @@ class Study:
         max_ulp: float | None = None,
         budget: float | None = None,
         comp_cost_budget: float | None = None,
+        confidence: float | None = None,
         exportable: bool = False,
         by: str = "predicted",
     ) -> Choice:
@@ -165,7 +171,8 @@ class Study:
 
         `tau` is a mean relative error, and `max_ulp` the worst error seen. `budget` is a change in cost
         as a share of the baseline's: -0.3 saves 30%. `comp_cost_budget` is upstream's: a change in cost over
-        the whole profile. `by="measured"` goes by timings, not by the cost model.
+        the whole profile. `by="measured"` goes by timings, not by the cost model. With `confidence=0.95`,
+        `tau` must hold at that share of the points, in place of the mean.
         """
         targets = {"tau": tau, "max_ulp": max_ulp, "budget": budget, "comp_cost_budget": comp_cost_budget}
         given = {name: value for name, value in targets.items() if value is not None}
@@ -175,6 +182,8 @@ class Study:
             least = {"budget": -1, "comp_cost_budget": -math.inf}.get(name, 0)
             if not isinstance(value, numbers.Real) or not float(value) >= least:
                 raise LabError(f"{name}= must be a number from {least} up, not {value!r}.")
+        if confidence is not None and not (isinstance(confidence, numbers.Real) and 0 < confidence <= 1):
+            raise LabError(f"confidence= must be a share above 0 and up to 1, not {confidence!r}.")
         if max_ulp is not None:
             self._bench.needed_scoring()
         if by not in ("predicted", "measured"):
@@ -185,7 +194,7 @@ class Study:
         )
         whole = self._bench.baseline_cost * self.profile.calls
         measures: dict[str, Callable[[Choice], float]] = {
-            "tau": _error,
+            "tau": lambda choice: self._bench.judged_error(choice.rows, confidence),
             "max_ulp": lambda choice: choice.max_ulp,
             "budget": lambda choice: round(costs[choice] - 1, 9),
             "comp_cost_budget": lambda choice: round((costs[choice] - 1) * whole, 3),

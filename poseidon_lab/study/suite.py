@@ -155,7 +155,7 @@ def _prepared(job: _Job, tau: float | None) -> _Job:
 
     kernel, pre = domain.kernel, domain.kernel.precondition
     functions = [kernel.body, kernel.canonical, *([pre.test] if pre and pre.test else [])]
-    parts = [code_digest(), list(map(stored.write_function, functions)), dict(domain.sources), tau]
+    parts: list[Any] = [code_digest(), list(map(stored.write_function, functions)), dict(domain.sources), tau]
     parts += [dict(domain.output_shapes), sorted(options.items())]
     return replace(job, digest=hashlib.sha256(json.dumps(parts, default=content).encode()).hexdigest())
 
@@ -232,7 +232,7 @@ def _on_executor(
             try:
                 futures[executor.submit(_run, job, tau)] = job
             except Exception as error:
-                futures[(refused := Future())] = job
+                futures[(refused := Future[Outcome]())] = job
                 refused.set_exception(error)
         for future in as_completed(futures):
             if (failure := future.exception()) and lost and isinstance(failure, BrokenExecutor):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from poseidon_lab.candidates.units import Retyping, conflict
+from poseidon_lab.candidates.units import Raising, Retyping, conflict
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.expr import walk
@@ -84,8 +84,11 @@ def candidates(bench: Bench, rows: Rows | None = None) -> "pd.DataFrame":
 
 
 def remarks(bench: Bench) -> "pd.DataFrame":
-    rows = ([r.unit, r.kind, r.location and r.location.line, r.message] for r in bench.proposal.remarks)
-    return _frame(rows, "unit kind line message", "remark")
+    rows = (
+        [r.unit, r.kind, r.location and r.location.line, r.message, r.shuffles]
+        for r in bench.proposal.remarks
+    )
+    return _frame(rows, "unit kind line message shuffles", "remark").astype({"shuffles": "Int64"})
 
 
 def accesses(kernel: Kernel) -> "pd.DataFrame":
@@ -112,6 +115,8 @@ def operations(bench: Bench, rows: Rows) -> "pd.DataFrame":
     changes = [pick.change for pick in bench.picks(rows)]
     for change in (change for change in changes if isinstance(change, Retyping)):
         fates |= {value: type_.format.name for value, type_ in change.formats.items()}
+    for raised in (change for change in changes if isinstance(change, Raising)):
+        fates |= dict.fromkeys(raised.nest.values, f"rewritten in {raised.scheme.operand}")
     replaced = [change for change in changes if isinstance(change, Replacement)]
     kept = bench.function(rows, "off").definition if replaced else function.definition
     for own in replaced:

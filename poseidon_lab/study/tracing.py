@@ -1,5 +1,6 @@
 """One point, operation by operation; and each operation's local error over many points."""
 
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -88,9 +89,9 @@ def _text(instr: Instr, names: Mapping[Value, str]) -> str:
     return text if instr.op in COMPARISONS else f"{names[instr.value]} = {text}"
 
 
-def _steps_at(function: Function, points: Points, index: int) -> list[Step]:
+def _steps_at(function: Function, points: Points, index: int, enough: float = math.inf) -> list[Step]:
     return lockstep(
-        function, {p.name: convert(points.column(p.name)[index], p.type) for p in function.params}
+        function, {p.name: convert(points.column(p.name)[index], p.type) for p in function.params}, enough
     )
 
 
@@ -106,7 +107,7 @@ def local_errors(function: Function, points: Points) -> dict[Value, float]:
     found: dict[Value, list[float]] = {}
     for index in range(min(points.count, _LOCAL_POINTS)):
         pulse()
-        for step in _steps_at(function, points, index)[:_LOCAL_WORK]:
+        for step in _steps_at(function, points, index, _LOCAL_WORK):
             found.setdefault(step.instr.value, []).append(causes.local_error(step))
         if sum(map(len, found.values())) >= _LOCAL_WORK:
             break

@@ -4,7 +4,7 @@ from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.errors import LabError
 from poseidon_lab.upstream.profiles import checked_dialect
 
-_OWN_ROWS = ("simd_", "load", "store", "erfc", "stream", "select", "pow2", "logb")
+_OWN_ROWS = ("simd_", "blas_", "load", "store", "erfc", "stream", "select", "pow2", "logb")
 # G1 reads integers, so the cheapest row is scaled to at least this.
 _G1_LEAST = 1000
 

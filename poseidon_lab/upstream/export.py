@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from poseidon_lab.backends.costs import CostModel
-from poseidon_lab.candidates.units import Candidate, Retyping
+from poseidon_lab.candidates.units import Candidate, Raising, Retyping
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_text, write_text
 from poseidon_lab.ir.edits import Replacement, typed_operations
@@ -59,7 +59,8 @@ def flags_against_drop_rules(job: Compile) -> list[str]:
     """Raises if upstream would drop a pick whatever the flags."""
     flags = []
     for pick in job.picks:
-        assert isinstance(pick.change, Replacement | Retyping)
+        if not isinstance(pick.change, Replacement | Retyping):
+            continue
         judge = Judge(pick.change.subgraph, job.profile, _SAMPLES)
         unpriced = [] if judge.is_priced else [("an input's profiled range is empty or unbounded", None)]
         for reason, flag in (
@@ -89,7 +90,7 @@ def confirm(job: Compile, report: Report) -> None:
             )
     summaries = {row["id"]: row["name"] or "" for row in report.candidates.to_dict("records")}
     for pick in job.picks:
-        if isinstance(pick.change, Retyping) and not summaries.get(pick.item, pick.name).startswith(
+        if isinstance(pick.change, Retyping | Raising) and not summaries.get(pick.item, pick.name).startswith(
             pick.name
         ):
             raise LabError(

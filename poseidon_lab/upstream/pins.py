@@ -64,6 +64,11 @@ def warn_of_conditions(picks: Sequence[Candidate], has_stand_in: bool) -> None:
             "choice.export(folder) writes. With Herbie itself it selects another."
         )
     notes += [
+        f"{pick.item} counts on Poseidon offering the same products. In G3, {pick.unit}={pick.name} is safer."
+        for pick in picks
+        if pick.unit.startswith("M")
+    ]
+    notes += [
         f"Poseidon applies no guard, and {p.unit} holds only where {p.holds_on}." for p in picks if p.holds_on
     ]
     if notes:

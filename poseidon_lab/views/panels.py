@@ -27,7 +27,11 @@ _MAX_TYPESET, _MAX_LETTERS, _MAX_STEPS = 20, 600, 300
 _ORANGE, _BLUE, _GREEN, _PINK = "230,159,0", "0,114,178", "0,158,115", "204,121,167"
 # These kinds share one unit for each value.
 _FITTED = ("approximation", "fused", "reciprocal")
-_UNIT_TITLES = {"compensated": "compensated sum", "storage": "storage of arguments and results"}
+_UNIT_TITLES = {
+    "product": "matrix product",
+    "compensated": "compensated sum",
+    "storage": "storage of arguments and results",
+}
 
 
 def summary(choice: Choice, comparison: Comparison | None, timed: tuple[Any, float] | None) -> str:

@@ -13,6 +13,7 @@ from poseidon_lab.frontends.llvm.clang import DEFAULT_FLAGS, LANGUAGES, compile_
 from poseidon_lab.frontends.llvm.importer import import_function
 from poseidon_lab.frontends.llvm.memory import Knowledge
 from poseidon_lab.frontends.llvm.module import Module, plain_names
+from poseidon_lab.frontends.llvm.shapes import shape_losses
 from poseidon_lab.frontends.nesting import deep_recursion
 from poseidon_lab.frontends.picking import SeveralKernels, pick
 from poseidon_lab.ir import passes
@@ -103,5 +104,6 @@ def _kernel(
         tuple(dict.fromkeys(accesses)),
         launch,
         partial(_kernel, module, canonical, symbol, path, flags) if is_cuda else None,
+        tuple(shape_losses(module, module.functions[symbol])),
     )
     return Kernel(body.name, body, imported=imported)

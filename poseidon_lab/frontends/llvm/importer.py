@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.frontends.llvm import exponents, failures, functions, runtime
+from poseidon_lab.frontends.llvm import exponents, failures, functions, matrices, runtime
 from poseidon_lab.frontends.llvm.instructions import Frame, compute, lane_type, lanewise, leaves, shaped
 from poseidon_lab.frontends.llvm.memory import Address, Knowledge, Memory, lab_type
 from poseidon_lab.frontends.llvm.module import Definition, Line, Module, plain_names
@@ -325,6 +325,9 @@ class _Inliner:
                 args[0], bytes([args[1].value % 256]) if name.startswith("memset") else args[1], args[2]
             )
             return args[0]
+        if symbol.startswith(matrices.PREFIX):
+            vector = statement.type if statement.type.is_compound else statement.operands[0].type
+            return matrices.call(memory, symbol, args, lane_type(vector))
         if (result := runtime.call(memory, symbol, args)) is not None:
             return result
         if "constrained" not in symbol and not functions.ROUNDED.fullmatch(symbol):

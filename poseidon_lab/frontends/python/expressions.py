@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.frontends.python import arithmetic, library, sequences
+from poseidon_lab.frontends.python import arithmetic, library, matrices, sequences
 from poseidon_lab.frontends.python.arithmetic import binary, compare, logical_not, scalar, truth
 from poseidon_lab.frontends.python.capture import Builtin, Captured, NamedReal, Opaque, dotted
 from poseidon_lab.frontends.python.merging import Variables, join
@@ -157,8 +157,10 @@ class Expressions(ABC):
         return value
 
     def attribute(self, array: Any, node: ast.Attribute) -> Any:
+        if node.attr == "T":
+            return matrices.transposed(self.context, array)
         if node.attr not in ("shape", "size"):
-            self.context.fail(f"{ast.unparse(node)} is not supported; an array has .shape and .size here")
+            self.context.fail(f"{ast.unparse(node)} is not supported; an array has .shape, .size and .T here")
         if not isinstance(array, ArrayRef):
             sequences.not_an_array(self.context, array)
         if node.attr == "shape":
@@ -187,8 +189,8 @@ class Expressions(ABC):
 
     def operate(self, op: ast.operator, left: Any, right: Any) -> Any:
         context = self.context
-        if type(op) not in _BINARY:
-            context.fail("the @ operator is not supported; write the product as loops")
+        if isinstance(op, ast.MatMult):
+            return matrices.product(context, left, right)
         if isinstance(left, tuple) and isinstance(right, tuple) and isinstance(op, ast.Add):
             return left + right
         if isinstance(left, tuple) and isinstance(op, ast.Mult):

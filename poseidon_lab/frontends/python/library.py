@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from poseidon_lab.frontends.python import sequences
+from poseidon_lab.frontends.python import matrices, sequences
 from poseidon_lab.frontends.python.arithmetic import (
     binary,
     compare,
@@ -62,6 +62,10 @@ def call(context: Context, function: Builtin, args: Sequence[Any], keywords: dic
     title = name if function.library == "builtins" else f"{function.library}.{name}"
     if name in ("zeros", "empty", "ones", "array", "asarray") and len(args) == 1:
         return _new_array(context, name, args[0], keywords)
+    if name in ("matmul", "dot") and len(args) == 2 and keywords.keys() <= {"out"}:
+        return matrices.product(context, args[0], args[1], keywords.get("out"))
+    if name == "transpose" and len(args) == 1 and not keywords:
+        return matrices.transposed(context, args[0])
     if name == "enumerate" and "start" in keywords:
         args = [*args, keywords.pop("start")]
     if keywords.keys() - {"strict"}:
@@ -185,10 +189,11 @@ def _new_array(context: Context, name: str, argument: Any, keywords: dict[str, A
         return argument
     if name in ("array", "asarray"):
         return sequences.array_of(context, argument, kind)
-    shape = [scalar(context, n).constant for n in (argument if isinstance(argument, tuple) else [argument])]
+    extents = [scalar(context, n) for n in (argument if isinstance(argument, tuple) else [argument])]
+    shape = [extent.constant for extent in extents]
+    if None in shape and name != "ones":
+        return sequences.zeros(context, [extent.operand for extent in extents], kind)
     if None in shape:
-        context.fail(
-            f"numpy.{name} needs a constant shape; for another, take the array as a lab.output argument"
-        )
+        context.fail("numpy.ones needs a constant shape; for another, fill a numpy.zeros")
     ones = min(math.prod(shape), sequences.MAX_LOCAL_ELEMENTS) if name == "ones" else 0
     return sequences.local_array(context, shape, kind, [int_scalar(1)] * ones)

@@ -1,5 +1,6 @@
 """Arrays, tuples and ranges: making, indexing and iterating over them."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,6 +28,7 @@ from poseidon_lab.frontends.python.values import (
     int_scalar,
 )
 from poseidon_lab.ir.function import Const, Operand, integer
+from poseidon_lab.ir.naming import unused
 from poseidon_lab.ir.types import PTR, Array
 
 MAX_LOCAL_ELEMENTS = 4096
@@ -52,6 +54,32 @@ def local_array(context: Context, shape: Sequence[int], kind: Kind, fill: Sequen
         if operand != Const(0.0, kind.type):
             context.builder.effect("store", pointer, integer(position), operand)
     return ArrayRef(pointer, kind, tuple(map(integer, shape)))
+
+
+def zeros(context: Context, shape: Sequence[Operand], kind: Kind) -> ArrayRef:
+    """With an extent of an argument in its shape, it is one more buffer, which the caller provides."""
+    builder = context.builder
+    axes: dict[Operand, tuple[str, int]] = {
+        extent: (param.name, axis) for param in builder.params for axis, extent in enumerate(param.shape)
+    }
+    made = [int(n.value) if isinstance(n, Const) else axes.get(n) for n in shape]
+    if all(isinstance(n, int) for n in made):
+        return local_array(context, [n for n in made if isinstance(n, int)], kind)
+    if None in made or any(isinstance(n, int) and n < 1 for n in made):
+        context.fail(
+            "each extent of a new array must be a positive constant or an extent of an argument; "
+            "for another, take the array as a lab.output argument"
+        )
+    name = unused("result", {param.name for param in builder.params})
+    param = builder.param(name, kind.type, len(shape), written=True)
+    builder.params[-1] = replace(param, made=tuple(filter(None, made)))
+    context.written.add(name)
+    context.unreturned[param.value] = builder.location
+    # It may be made again in each pass of a loop.
+    size = functools.reduce(lambda a, b: integer_op(context, "mul", a, b), shape)
+    with builder.counting(size) as index:
+        builder.effect("store", param.value, index, builder.cast(integer(0), kind.type))
+    return ArrayRef(param.value, kind, tuple(shape))
 
 
 def array_of(context: Context, items: Any, least: Kind) -> ArrayRef:

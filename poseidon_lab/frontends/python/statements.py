@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from poseidon_lab.frontends.nesting import deep_recursion
-from poseidon_lab.frontends.python import merging, sequences
+from poseidon_lab.frontends.python import matrices, merging, sequences
 from poseidon_lab.frontends.python.arithmetic import integer_op, scalar, to_kind
 from poseidon_lab.frontends.python.capture import Builtin, Captured, body_nodes
 from poseidon_lab.frontends.python.expressions import Closure, Expressions
@@ -95,6 +95,10 @@ def _lower_once(source: Captured, context: Context, carried: _Carried) -> Functi
         else:
             variables[name] = Scalar(param.value, kind, frozenset([name]), name)
     results = _flatten(context, _Statements(context, source, variables, carried, 0).run(source.tree))
+    for builder.location in context.unreturned.values():
+        context.fail(
+            "an array of a run-time shape must be returned; or else take it as a lab.output argument"
+        )
     if not results and not context.written:
         builder.location = source.location(source.tree)
         context.fail(f"{source.name} returns nothing and writes no array, so there is nothing to measure")
@@ -111,6 +115,9 @@ def _flatten(context: Context, value: Any) -> list[Operand]:
         return []
     if isinstance(value, ArrayRef) and value.argument in context.written:
         return []  # Every buffer is returned anyway.
+    if isinstance(value, ArrayRef) and value.pointer in context.unreturned and value.offset == integer(0):
+        del context.unreturned[value.pointer]
+        return []
     if isinstance(value, tuple | ArrayRef | Stream):
         return [leaf for item in sequences.unpack(context, value) for leaf in _flatten(context, item)]
     number = scalar(context, value)
@@ -206,6 +213,10 @@ class _Statements(Expressions):
                 self.statement(statement)
 
     def statement(self, node: ast.stmt) -> None:
+        if in_place := matrices.written_in_place(node):
+            left, right, target = map(self.value, in_place[0])
+            matrices.product(self.context, left, right, target, in_place[1])
+            return
         match node:
             case ast.Assign(targets=targets, value=source):
                 if isinstance(targets[0], ast.Tuple):

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import Const, Operand, integer
+from poseidon_lab.ir.function import Const, Location, Operand, integer
 from poseidon_lab.ir.kernel import ArgumentType
 from poseidon_lab.ir.types import BOOL, F32, F64, I64, Type
 
@@ -86,6 +86,8 @@ class Context:
     arguments: dict[str, ArgumentType]
     written: set[str] = field(default_factory=set)
     nonnegative: set[Operand] = field(default_factory=set)
+    # The arrays of a run-time shape that were made and are not returned yet, with where they were made.
+    unreturned: dict[Operand, Location | None] = field(default_factory=dict)
 
     def fail(self, message: str) -> NoReturn:
         raise LabError(self.explain(message))

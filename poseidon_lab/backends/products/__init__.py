@@ -1,0 +1,1 @@
+"""Matrix products: the schemes, their emulation in NumPy, and their code for a GPU."""

@@ -1,0 +1,105 @@
+"""A product by any scheme, on the processor or on a GPU."""
+
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.backends.products import device
+from poseidon_lab.backends.products.cublas import gemm
+from poseidon_lab.backends.products.emulation import CORRECTED_DEPTH, check_operands, emulate
+from poseidon_lab.backends.products.ozaki import MAX_DEPTH
+from poseidon_lab.backends.products.schemes import FLOATS, Scheme
+from poseidon_lab.backends.products.tensor_kernel import Variant, default_variant, tensor_kernel
+from poseidon_lab.backends.products.tuning import shared_limit, tuned_variant
+from poseidon_lab.errors import LabError
+
+_NATIVE = {"f64": np.float64, "f32": np.float32}
+
+
+def multiply(scheme: Scheme, a: Any, b: Any, xp: Any = np, variant: Variant | None = None) -> Any:
+    """`a @ b` as a new array of the operands' dtype. With NumPy, a GPU's scheme is emulated.
+
+    With CuPy it runs on the current stream. A generated kernel is tuned for the shape unless given a `variant`.
+    """
+    check_operands(a, b)
+    if not isinstance(a, xp.ndarray) or not isinstance(b, xp.ndarray):
+        raise LabError(f"With xp={xp.__name__}, both matrices must be its arrays. Convert them with asarray.")
+    if not a.size or not b.size:
+        return xp.zeros((a.shape[0], b.shape[1]), a.dtype)
+    if xp is not np:
+        return _on_device(xp, scheme, a, b, variant)
+    with np.errstate(all="ignore"):
+        if scheme.family == "blas":
+            own = _NATIVE[scheme.operand]
+            return (a.astype(own, copy=False) @ b.astype(own, copy=False)).astype(a.dtype, copy=False)
+        return emulate(scheme, a, b).astype(a.dtype, copy=False)
+
+
+def cuda_source(scheme: Scheme, dtype: Any = np.float64, variant: Variant | None = None) -> str:
+    """The kernels that the scheme launches for matrices of this dtype. Empty where cuBLAS does it all."""
+    if _is_native(scheme):
+        return ""
+    source = device.module_source(scheme, np.dtype(dtype))
+    if not scheme.in_kernel:
+        return source
+    variant = variant or default_variant(scheme)
+    return f"{source}\n{tensor_kernel(scheme, variant.tiling, variant.schedule)}"
+
+
+def runs_on(xp: Any, scheme: Scheme) -> bool:
+    """Asynchronous copies, BF16 and TF32 came with Ampere."""
+    recent = scheme.in_kernel or scheme.operand in ("bf16", "tf32")
+    return not recent or int(xp.cuda.Device().compute_capability) >= 80
+
+
+def _is_native(scheme: Scheme) -> bool:
+    return scheme.operand in _NATIVE and not scheme.in_kernel
+
+
+def _on_device(xp: Any, scheme: Scheme, a: Any, b: Any, variant: Variant | None) -> Any:
+    (m, k), n = a.shape, b.shape[1]
+    if _is_native(scheme):
+        c = xp.empty((m, n), _NATIVE[scheme.operand])
+        gemm(xp, scheme.operand, a.astype(c.dtype, copy=False), b.astype(c.dtype, copy=False), c)
+        return c.astype(a.dtype, copy=False)
+    if not runs_on(xp, scheme):
+        raise LabError(f"{scheme} needs a GPU of compute capability 8.0 or later. Pick another product.")
+    if scheme.family == "ozaki-ii":
+        if k <= MAX_DEPTH:
+            return _ozaki(xp, scheme, a, b)
+        a, b, dtype = a.astype(np.float64, copy=False), b.astype(np.float64, copy=False), a.dtype
+        slices = (slice(start, start + MAX_DEPTH) for start in range(0, k, MAX_DEPTH))
+        return xp.asarray(sum(_ozaki(xp, scheme, a[:, ks], b[ks]) for ks in slices), dtype)
+    if not scheme.in_kernel:
+        return _dispatch(xp, scheme, a, b)
+    variant = variant or tuned_variant(xp, scheme, (m, n, k), a.dtype)
+    if (needed := variant.shared_bytes(scheme)) > (limit := shared_limit(xp)):
+        raise LabError(f"{variant} needs {needed} bytes of shared memory, and has {limit}. Lower in_flight.")
+    c = xp.empty((m, n), a.dtype)
+    device.run_variant(scheme, variant, device.pack(xp, scheme, a), device.pack(xp, scheme, b.T), c)
+    return c
+
+
+def _dispatch(xp: Any, scheme: Scheme, a: Any, b: Any) -> Any:
+    left, right = device.pack(xp, scheme, a).words, device.pack(xp, scheme, b.T).words
+    c = xp.empty((left.shape[1], right.shape[1]), np.float32)
+    if scheme.parts == 1:
+        gemm(xp, scheme.operand, left[0], right[0].T, c)
+    else:
+        scale = FLOATS[scheme.operand].unit_roundoff
+        gemm(xp, scheme.operand, left[0], right[1].T, c, scale)
+        gemm(xp, scheme.operand, left[1], right[0].T, c, scale, 1)
+        for start in range(0, left.shape[2], CORRECTED_DEPTH):
+            ks = slice(start, start + CORRECTED_DEPTH)
+            gemm(xp, scheme.operand, left[0, :, ks], right[0, :, ks].T, c, 1, 1)
+    return xp.ascontiguousarray(c[: a.shape[0], : b.shape[1]], a.dtype)
+
+
+def _ozaki(xp: Any, scheme: Scheme, a: Any, b: Any) -> Any:
+    left, right = device.pack(xp, scheme, a), device.pack(xp, scheme, b.T)
+    products = xp.empty((scheme.parts, left.words.shape[1], right.words.shape[1]), np.int32)
+    for part in range(scheme.parts):
+        gemm(xp, "s8", left.words[part], right.words[part].T, products[part])
+    c = xp.empty((left.rows, right.rows), a.dtype)
+    device.reconstruct(scheme, products, left, right, c)
+    return c

@@ -1,0 +1,96 @@
+"""Kernels whose products are raised to a scheme."""
+
+import functools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.backends import cuda
+from poseidon_lab.backends.cpu import CpuProgram
+from poseidon_lab.backends.points import MAX_STEPS, Points
+from poseidon_lab.backends.products.multiply import multiply
+from poseidon_lab.backends.products.running import Visit
+from poseidon_lab.backends.products.schemes import Scheme
+from poseidon_lab.ir.function import Function, Operand
+from poseidon_lab.ir.products.nests import calls
+from poseidon_lab.ir.types import Array
+
+
+@dataclass(frozen=True)
+class Multiplying:
+    """A `Call`'s method. Off the device, a GPU's scheme is emulated."""
+
+    scheme: Scheme
+    on_device: bool = False
+
+    def __call__(self, visit: Visit) -> bool:
+        if plan := visit.plan:
+            visit.compute(plan, self._sent if self.on_device else functools.partial(multiply, self.scheme))
+        return plan is not None
+
+    def _sent(self, a: Array, b: Array) -> Array:
+        xp = cuda.load_cupy()
+        return xp.asnumpy(multiply(self.scheme, xp.asarray(a), xp.asarray(b), xp))
+
+
+class ProductProgram:
+    """On a GPU. A kernel that is nothing but a product stays there.
+
+    A thread cannot call a library. So any other kernel runs on the host, and sends each product over.
+    """
+
+    def __init__(self, function: Function) -> None:
+        self.function, self.xp = function, cuda.load_cupy()
+        first = calls(function)[0].attr
+        self._whole = first if first.nest.header is None else None
+        self.device = cuda.device_name(self.xp) + ", with the CPU around each product" * (not self._whole)
+        self._host = CpuProgram(
+            function.map_instructions(
+                lambda i: [
+                    replace(i, attr=replace(i.attr, method=replace(i.attr.method, on_device=True)))
+                    if i.op == "product"
+                    else i
+                ]
+            )
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ProductProgram, (self.function,)
+
+    def _visit(self, points: Points, index: int) -> Visit:
+        assert self._whole
+        inputs: dict[Operand, Any] = {}
+        for param in self.function.params:
+            own = points.arrays[param.name][index % len(points.arrays[param.name])]
+            inputs[param.value] = own.reshape(-1) if param.rank else own.item()
+            inputs.update(zip(param.shape, own.shape))
+        return Visit(self._whole.nest, inputs)
+
+    def launch(
+        self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1
+    ) -> None:
+        xp, visits = self.xp, [self._visit(points, i) for i in range(points.count) if self._whole]
+        plans = [plan for visit in visits if (plan := visit.plan)]
+        # CuPy's views cannot step backwards from their first element.
+        forwards = all(min(*plan.gemm.a.strides, *plan.gemm.b.strides) >= 0 for plan in plans)
+        if self._whole and len(plans) == points.count and forwards:
+            for visit, plan in zip(visits, plans):
+                visit.compute(plan, functools.partial(multiply, self._whole.method.scheme, xp=xp), xp)
+            return
+        arrays = {name: np.ascontiguousarray(self.to_host(a)) for name, a in points.arrays.items()}
+        returned = [np.empty(points.count, type_.dtype) for type_ in self.function.results]
+        self._host.launch(Points(points.count, arrays), returned, steps)
+        buffers = [(points.arrays[p.name], arrays[p.name]) for p in self.function.buffers]
+        for target, values in (*zip(results, returned), *buffers):
+            target[...] = xp.asarray(values)
+
+    def seconds(self, points: Points, results: Sequence[Array]) -> float:
+        began = time.perf_counter()
+        on_device = cuda.device_seconds(self.xp, lambda: self.launch(points, results))
+        return on_device if self._whole else time.perf_counter() - began
+
+    def to_host(self, array: Any) -> Array:
+        return self.xp.asnumpy(array)

@@ -1,0 +1,75 @@
+"""Finds the generated kernel's fastest variant for a shape, by timing on the device."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.backends.products import device
+from poseidon_lab.backends.products.schedule import Pipeline
+from poseidon_lab.backends.products.schemes import Scheme
+from poseidon_lab.backends.products.tensor_kernel import Variant, default_variant, tilings
+
+# With fewer multiply-adds a product takes microseconds, and compiling variants would never be repaid.
+TUNED_FROM = 2**28
+# A rival must win by this much, so that noise does not choose.
+_MARGIN = 0.99
+# Only a cache: no variant changes a result.
+_TUNED: dict[object, Variant] = {}
+
+
+def tuned_variant(xp: Any, scheme: Scheme, shape: tuple[int, int, int], dtype: Any) -> Variant:
+    """For m, n and k. Shapes that round up to the same powers of two are tuned once in a process."""
+    if math.prod(shape) < TUNED_FROM:
+        return default_variant(scheme)
+    sizes = tuple((size - 1).bit_length() for size in shape)
+    key = xp.cuda.Device().id, scheme.row, sizes, np.dtype(dtype)
+    if key not in _TUNED:
+        (m, n, k), random = shape, xp.random.default_rng(0).standard_normal
+        a, b = (device.pack(xp, scheme, random((rows, k), dtype=dtype)) for rows in (m, n))
+        c = xp.empty((m, n), dtype)
+
+        def time(variant: Variant) -> float:
+            return device.median_seconds(xp, lambda: device.run_variant(scheme, variant, a, b, c))
+
+        _TUNED[key] = search(scheme, shared_limit(xp), time)
+    return _TUNED[key]
+
+
+def shared_limit(xp: Any) -> int:
+    return xp.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"]
+
+
+def search(scheme: Scheme, limit: int, time: Callable[[Variant], float]) -> Variant:
+    """Changes one parameter at a time until none helps, among variants within `limit` bytes of shared memory."""
+    time = functools.cache(time)
+    best, before = default_variant(scheme), None
+    while best != before:
+        before = best
+        for parameter in ("tiling", "in_flight", "share", "mixed"):
+            for rival in _rivals(scheme, best, parameter, limit):
+                if rival.shared_bytes(scheme) <= limit and time(rival) < _MARGIN * time(best):
+                    best = rival
+    return best
+
+
+def _rivals(scheme: Scheme, best: Variant, parameter: str, limit: int) -> list[Variant]:
+    own, pieces = best.pipeline, best.tiling.pieces
+    if parameter == "tiling":
+        # A larger tile is tried with as many loads in flight as still fit, and one piece read ahead.
+        variants = []
+        for tiling in tilings(scheme):
+            room = limit // Variant(tiling, Pipeline(0)).shared_bytes(scheme) - 1
+            variants += [
+                Variant(tiling, Pipeline(max(1, min(own.in_flight, room)), 1 / tiling.pieces, own.mixed))
+            ]
+        return variants
+    values: dict[str, list[Any]] = {
+        "in_flight": [1, 2, 3, 4],
+        "share": [1 / pieces, 0.5, 1.0],
+        "mixed": [True, False],
+    }
+    return [replace(best, pipeline=replace(own, **{parameter: value})) for value in values[parameter]]

@@ -1,0 +1,260 @@
+import itertools
+
+import numpy as np
+import pytest
+from support import BLAS_COSTS, as_written, loaded
+
+import poseidon_lab as lab
+
+M, N, K = 6, 5, 7
+RNG = np.random.default_rng(0)
+A, B, C = (RNG.integers(-9, 9, shape).astype(float) for shape in ((M, K), (K, N), (M, N)))
+# A number that binary32 cannot hold shows whether a raised FP32 product really ran.
+A[0, 0] += 2.0**-30
+PLAIN = {"A": A, "B": B, "C": lab.inout(C)}
+FLAT = {"A": A.ravel(), "B": B.ravel(), "C": lab.inout(C.ravel()), "m": M, "n": N, "k": K}
+SIGNATURE = "(const double* A, const double* B, double* C, int m, int n, int k)"
+
+
+def python(body, arguments="A, B, C"):
+    return lab.kernel(
+        f"import numpy as np\ndef f({arguments}):\n" + "\n".join(f" {line}" for line in body.split("\n"))
+    )
+
+
+def check_raised(kernel, inputs, expected, **options):
+    study = as_written(kernel, inputs, cost_model=BLAS_COSTS, **options)
+    assert list(study.candidates.name) == ["blas f64/f64", "blas f32/f32"], list(study.remarks.message)
+    args = {name: getattr(value, "values", value) for name, value in inputs.items()}
+    written, double, single = (np.ravel(study.apply(rows).jit()(**args)) for rows in ([], 0, 1))
+    np.testing.assert_array_equal(written, expected.ravel())
+    np.testing.assert_array_equal(double, expected.ravel())
+    assert 0 < np.abs(single - double).max() < 1e-7 * np.abs(double).max()
+    return study
+
+
+def reason(kernel, inputs, **options):
+    study = as_written(kernel, inputs, cost_model=BLAS_COSTS, **options)
+    assert study.candidates.empty
+    (remark,) = study.remarks.query("kind == 'not raised'").itertuples()
+    assert remark.line > 1
+    return remark.message
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations("ijk")))
+def test_any_loop_order(order):
+    extents = {"i": "A.shape[0]", "j": "B.shape[1]", "k": "A.shape[1]"}
+    loops = "".join(f"{' ' * n}for {x} in range({extents[x]}):\n" for n, x in enumerate(order))
+    check_raised(python(loops + "   C[i, j] += A[i, k] * B[k, j]"), PLAIN, C + A @ B)
+
+
+DOT = "for i in range(len(C)):\n for j in range(C.shape[1]):\n  s = 0.0\n"
+DOT += "  for k in range(len(B)):\n   s += {}\n  C[i, j] = {}"
+PYTHON = {
+    "a running sum": (DOT.format("A[i, k] * B[k, j]", "s"), A @ B),
+    "alpha and beta": (DOT.format("B[k][j] * A[i][k]", "2 * s - 0.5 * C[i, j]"), 2 * A @ B - C / 2),
+    "backwards": (DOT.format("A[i, -1 - k] * B[-1 - k, j]", "s"), A @ B),
+    "a generator": (
+        "for i in range(len(C)):\n for j in range(C.shape[1]):\n"
+        "  C[i, j] = sum(A[i, k] * B[k, j] for k in range(len(B)))",
+        A @ B,
+    ),
+    "tiles": (
+        "for t in range(0, len(B), 4):\n for i in range(len(C)):\n  for k in range(t, min(t + 4, len(B))):\n"
+        "   a = A[i, k]\n   for j in range(C.shape[1]):\n    C[i, j] -= a * B[k, j]",
+        C - A @ B,
+    ),
+    "assigned": ("C[:] = A @ B", A @ B),
+    "added": ("C += A @ B", C + A @ B),
+    "matmul": ("np.matmul(A.T.T, B, out=C)", A @ B),
+    "before other work": ("C[:, :] = A @ B\nfor i in range(len(C)):\n C[i, 0] = abs(C[i, 0])", None),
+}
+
+
+@pytest.mark.parametrize("name", PYTHON)
+def test_python(name):
+    body, expected = PYTHON[name]
+    if expected is None:
+        expected = np.hstack([np.abs(A @ B)[:, :1], (A @ B)[:, 1:]])
+    check_raised(python(body), PLAIN, expected)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return A.T @ B",
+        "C = np.zeros((A.shape[1], B.shape[1]))\n" + DOT.format("A[k, i] * B[k, j]", "s") + "\nreturn C",
+    ],
+)
+def test_a_returned_product_takes_its_shape_from_each_call(body):
+    study = check_raised(python(body, "A, B"), {"A": A.T, "B": B}, A @ B)
+    a, b = RNG.integers(0, 9, (2, 40, 30)), RNG.integers(0, 9, (40, 3))
+    np.testing.assert_array_equal(study.apply(0).jit()(a, b), a.transpose(0, 2, 1) @ b)
+    with pytest.raises(lab.LabError, match="do not match|out of range"):
+        study.apply(0).jit()(a[0, :9], b)
+
+
+def test_a_gram_matrix_and_a_batch():
+    check_raised(
+        python("return A @ A.T", "A"),
+        {"A": A[:, 1:] + np.eye(M) * 2.0**-22},
+        (x := A[:, 1:] + np.eye(M) * 2.0**-22) @ x.T,
+    )
+    body = "for n in range(len(A)):\n C[n] += A[n] @ B"
+    check_raised(
+        python(body),
+        {"A": np.stack([A, -A]), "B": B, "C": lab.inout(np.stack([C, C]))},
+        C + np.stack([A, -A]) @ B,
+    )
+
+
+IJK = "for (int i = 0; i < m; i++) for (int j = 0; j < n; j++) "
+SUM = "{{ double s = 0; for (int l = 0; l < k; l++) s += {}; {} = s; }}"
+ROW_MAJOR = SUM.format("A[i * k + l] * B[l * n + j]", "C[i * n + j]")
+COMPILED = {
+    "a running sum": (IJK + ROW_MAJOR, A @ B),
+    "memset and ikj": (
+        "__builtin_memset(C, 0, 8L * m * n); for (int i = 0; i < m; i++) for (int l = 0; l < k; l++)"
+        " for (int j = 0; j < n; j++) C[i * n + j] += A[i * k + l] * B[l * n + j];",
+        A @ B,
+    ),
+    "moving pointers": (
+        "for (int i = 0; i < m; i++, A += k) for (int j = 0; j < n; j++, C++) { const double* b = B + j;"
+        " for (const double* a = A; a < A + k; a++, b += n) *C += *a * *b; }",
+        C + A @ B,
+    ),
+    "column-major": (
+        IJK + SUM.format("A[i + l * m] * B[l + j * k]", "C[i + j * m]"),
+        (A.reshape(K, M).T @ B.reshape(N, K).T).T,
+    ),
+    "leading dimensions": (
+        "for (int i = 0; i < m; i++) for (int j = 0; j < n - 1; j++) for (int l = 0; l < k - 2; l++)"
+        " C[i * n + j] += A[i * k + l] * B[l * n + j];",
+        C + np.hstack([A[:, :-2] @ B[:-2, :-1], np.zeros((M, 1))]),
+    ),
+}
+
+
+@pytest.mark.parametrize("flags", ["-O1", "-O3 -ffast-math"])
+@pytest.mark.parametrize("name", COMPILED)
+def test_c(name, flags, tmp_path):
+    body, expected = COMPILED[name]
+    check_raised(loaded(tmp_path, f"void f{SIGNATURE} {{\n{body}\n}}", flags=flags), FLAT, expected)
+
+
+@pytest.mark.parametrize(
+    ("indices", "launch"),
+    [
+        (
+            "i = blockIdx.y * blockDim.y + threadIdx.y, j = blockIdx.x * blockDim.x + threadIdx.x",
+            ((2, 2), (4, 4)),
+        ),
+        ("t = blockIdx.x * blockDim.x + threadIdx.x, i = t / n, j = t % n", (4, 8)),
+    ],
+)
+def test_one_thread_for_each_element(indices, launch, tmp_path):
+    source = f"__global__ void f{SIGNATURE} {{\nint {indices};\nif (i < m && j < n) {ROW_MAJOR}\n}}"
+    check_raised(loaded(tmp_path, source, ".cu"), FLAT, A @ B, launch=launch)
+
+
+def test_llvms_matrix_intrinsics(tmp_path):
+    (path := tmp_path / "f.ll").write_text("""
+define void @f(ptr %A, ptr %B, ptr %C) {
+  %at = call <42 x double> @llvm.matrix.column.major.load.v42f64.i64(ptr %A, i64 7, i1 false, i32 7, i32 6)
+  %a = call <42 x double> @llvm.matrix.transpose.v42f64(<42 x double> %at, i32 7, i32 6)
+  %b = call <35 x double> @llvm.matrix.column.major.load.v35f64.i64(ptr %B, i64 7, i1 false, i32 7, i32 5)
+  %c = call <30 x double> @llvm.matrix.multiply.v30f64.v42f64.v35f64(<42 x double> %a, <35 x double> %b,
+    i32 6, i32 7, i32 5)
+  call void @llvm.matrix.column.major.store.v30f64.i64(<30 x double> %c, ptr %C, i64 6, i1 false, i32 6, i32 5)
+  ret void
+}
+""")
+    inputs = {"A": A.ravel(), "B": B.T.ravel(), "C": lab.inout(C.ravel())}
+    assert check_raised(lab.load(path), inputs, (A @ B).T).remarks.shuffles.isna().all()
+
+
+def test_where_a_matrix_loses_its_shape(tmp_path):
+    (path := tmp_path / "f.ll").write_text("""
+define void @f(<6 x double> %flat, ptr %out, ptr %diagonal) {
+  %t = call <6 x double> @llvm.matrix.transpose.v6f64(<6 x double> %flat, i32 2, i32 3)
+  %twice = fadd <6 x double> %t, %t
+  %u = call <6 x double> @llvm.matrix.transpose.v6f64(<6 x double> %twice, i32 1, i32 6)
+  store <6 x double> %u, ptr %out
+  %d = shufflevector <6 x double> %t, <6 x double> poison, <2 x i32> <i32 0, i32 4>
+  store <2 x double> %d, ptr %diagonal
+  ret void
+}
+""")
+    kernel = lab.load(path)
+    inputs = dict.fromkeys(kernel.arguments, (1, 2)) | {"out": lab.output(6), "diagonal": lab.output(2)}
+    remarks = as_written(kernel, inputs).remarks.set_index("kind")
+    events = remarks.loc[["split", "reshaped", "flattened"]]
+    assert (list(events.line), list(events.shuffles)) == ([3, 5, 7], [3, 7, 1])
+    assert "3 x 2 matrix is reshaped to 1 x 6" in remarks.message["reshaped"]
+    assert "shufflevector" in remarks.message["flattened"] and remarks.shuffles["total reshaped"] == 7
+
+
+SQUARE = {name: lab.uniform(0, 1, shape=(5, 5)) for name in "ABC"}
+NEAR_MISSES = {
+    "overlaps an input": DOT.format("C[i, k] * B[k, j]", "s"),
+    "goes through fabs": DOT.format("A[i, k] * B[k, j]", "abs(s)"),
+    "three elements": DOT.format("A[i, k] * B[k, j] * A[k, k]", "s"),
+    "triangle": DOT.format("A[i, k] * B[k, j]", "s").replace("len(B)", "i + 1"),
+    "value of a float": DOT.format("A[i, k] * B[k, j] if A[i, k] > 0.5 else 0.0", "s"),
+    "adds an element of A": DOT.format("A[i, k] * B[k, j]", "s + A[i, j]"),
+    "operand is a vector": DOT.format("A[i, k] * B[k, 0]", "s").replace("C.shape[1]", "1"),
+    "no sum of products|indices are not": DOT.format("A[i, j] * B[i, j]", "s"),
+}
+
+
+@pytest.mark.parametrize("why", NEAR_MISSES)
+def test_a_near_miss_is_explained(why):
+    assert any(words in reason(python(NEAR_MISSES[why]), SQUARE) for words in why.split("|"))
+
+
+def test_a_raised_kernel_runs_its_loops_where_they_are_no_product(tmp_path):
+    body = IJK + SUM.format("A[i * k + l] * B[l * n + j]", "C[i * ld + j]")
+    kernel = loaded(tmp_path, f"void f{SIGNATURE.replace(')', ', int ld)')} {{\n{body}\n}}")
+    study = check_raised(kernel, FLAT | {"ld": N}, A @ B)
+    overlapping = A.ravel(), B.ravel(), C.ravel(), M, N, K, 2
+    np.testing.assert_array_equal(study.apply(1).jit()(*overlapping), study.baseline.jit()(*overlapping))
+
+
+def test_random_nests_are_raised_only_if_they_are_products():
+    """Whatever is recognised must equal its own loops on whole numbers, where no order of summing matters."""
+    rng, raised = np.random.default_rng(1), 0
+    inputs = {name: rng.integers(-5, 5, (6, 6)).astype(float) for name in "ABC"}
+    for _ in range(60):
+        cells = [["i", "j"], ["i", "k"], ["k", "j"]]
+        for cell in cells:
+            rng.shuffle(cell)
+        if rng.random() < 0.6:
+            cells[rng.integers(3)][rng.integers(2)] = rng.choice(
+                ["i", "j", "k", "i + 1", "4 - k", "2", "j // 2"]
+            )
+        ranges = rng.choice(["4", "1, 5", "0, 5, 2", "4, 0, -1"], 3)
+        loops = "".join(
+            f"{' ' * n}for {x} in range({own}):\n"
+            for n, (x, own) in enumerate(zip(rng.permutation([*"ijk"]), ranges))
+        )
+        c, a, b = (", ".join(cell) for cell in cells)
+        update, left = rng.choice(["+=", "+=", "-=", "="]), rng.choice([*"AAAAC"])
+        kernel = python(f"{loops}   C[{c}] {update} {left}[{a}] * B[{b}]\nA[0, 0] += 0")
+        study = as_written(kernel, inputs, cost_model=BLAS_COSTS)
+        if len(study.candidates):
+            raised += 1
+            np.testing.assert_array_equal(study.apply(0).jit()(**inputs), study.baseline.jit()(**inputs))
+    assert 10 < raised < 50
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("A[:] = A @ B", "own operands"),
+        ("T = A @ B\nC[0, 0] = T[0, 0]", "must be returned"),
+        ("return 2 @ A", "two axes"),
+    ],
+)
+def test_what_at_cannot_do(body, message):
+    with pytest.raises(lab.LabError, match=message):
+        python(body)
