@@ -56,7 +56,7 @@ def with_numba(study, count):
 
 def with_lab(choice, **options):
     run = choice.jit()
-    return lambda inputs, out: run(*inputs, out=out[0] if len(out) == 1 else tuple(out), **options)
+    return lambda inputs, out: run(*inputs, out=tuple(out), **options)
 
 
 def draw(ranges, count, seed):

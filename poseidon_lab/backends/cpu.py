@@ -8,8 +8,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +16,7 @@ from poseidon_lab.backends import simd
 from poseidon_lab.backends.llvm import loop_module, product_slot
 from poseidon_lab.backends.points import MAX_STEPS, Points, Stops
 from poseidon_lab.backends.products import running
+from poseidon_lab.backends.threads import in_threads
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import cfg, libm
 from poseidon_lab.ir.function import Const, Function
@@ -197,18 +196,11 @@ class CpuProgram:
     ) -> None:
         run = self.bind(points, results, steps)
         start, size = 0, threads if self._may_run_long else points.count
-        if threads == 1 and size == points.count:
-            return run(0, size)
-        with ThreadPoolExecutor(threads) as pool:
-            while start < points.count:
-                began, size = time.perf_counter(), min(size, points.count - start)
-                shares = list(pairwise(start + size * i // threads for i in range(threads + 1)))
-                others = [pool.submit(run, *share) for share in shares[1:]]
-                run(*shares[0])
-                for other in others:
-                    other.result()
-                start += size
-                size = max(threads, int(size * min(32, _SLICE / max(time.perf_counter() - began, 1e-9))))
+        while start < points.count:
+            began, size = time.perf_counter(), min(size, points.count - start)
+            in_threads(run, start, start + size, threads)
+            start += size
+            size = max(threads, int(size * min(32, _SLICE / max(time.perf_counter() - began, 1e-9))))
 
     def seconds(self, points: Points, results: Sequence[Array]) -> float:
         run, began = self.bind(points, results, MAX_STEPS), time.perf_counter()
@@ -216,30 +208,38 @@ class CpuProgram:
         return time.perf_counter() - began
 
     def flat_call(self) -> Callable[[Sequence[Any], Any], Any] | None:
-        """A short cut for the usual call: one result, and arguments that are plain vectors of one length.
+        """A short cut for the usual call, in which all arguments are plain vectors of one length.
 
         The function returns None for any other call, and for one that does not simply succeed.
         """
         params, results = self.function.params, self.function.results
-        if len(results) != 1 or not params or any(param.rank for param in params) or self._may_run_long:
+        if not params or any(param.rank for param in params) or self._may_run_long:
             return None
-        dtypes = [*(param.type.dtype for param in params), results[0].dtype]
+        dtypes, first = [own.dtype for own in (*(param.type for param in params), *results)], len(params)
 
         def call(args: Sequence[Any], out: Any) -> Any:
-            if len(args) != len(params) or type(args[0]) is not np.ndarray or args[0].ndim != 1:
+            if len(args) != first or type(args[0]) is not np.ndarray or args[0].ndim != 1:
                 return None
-            shape, addresses = args[0].shape, []
-            out = np.empty(shape, dtypes[-1]) if out is None else out
-            for array, dtype in zip((*args, out), dtypes):
+            shape, addresses = args[0].shape, list[int]()
+            if out is None:
+                out = tuple([np.empty(shape, dtype) for dtype in dtypes[first:]])
+            arrays = (*args, *out) if type(out) is tuple else (*args, out)
+            if len(arrays) != len(dtypes):
+                return None
+            for array, dtype in zip(arrays, dtypes):
                 if type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
                     return None
                 try:  # This refuses an array that is empty, strided or read-only.
-                    addresses.append(ctypes.addressof(ctypes.c_char.from_buffer(array)))  # type: ignore[arg-type]
+                    address = ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
                 except (TypeError, ValueError):
                     return None
-            if any(abs(address - addresses[-1]) < 8 * shape[0] for address in addresses[:-1]):
+                for other in addresses if len(addresses) >= first else ():
+                    if abs(address - other) < 8 * shape[0]:
+                        return None
+                addresses.append(address)
+            if self._run(frozenset(), 0, shape[0], MAX_STEPS, addresses):
                 return None
-            return None if self._run(frozenset(), 0, shape[0], MAX_STEPS, addresses) else out
+            return arrays[first:] if len(results) > 1 else arrays[-1]
 
         return call
 

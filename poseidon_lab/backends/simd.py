@@ -10,10 +10,12 @@ from poseidon_lab.backends.llvm import Emitter, run_parameters
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Block, Const, Function, Instr, Operand, Param, Value
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
-from poseidon_lab.ir.types import BOOL, I64, PTR
+from poseidon_lab.ir.types import BOOL, F64, I64, PTR
 
 # A block with this many instructions is worth a test that skips it when no lane is there.
 SKIPPED_FROM = 24
+# Each value fills this many registers, so that independent chains hide an operation's latency.
+_REGISTERS = 4
 _MAX_LOCAL_ELEMENTS = 256
 _MAX_INSTRUCTIONS = 6000
 _COUNTING = {"phi", "iadd", "isub", "imul", *COMPARISONS}
@@ -44,13 +46,9 @@ def suits(function: Function) -> bool:
 
 
 def lanes_for(function: Function, vector_bits: int) -> int:
-    """Several registers' worth, so that independent chains hide each operation's latency."""
-    sizes = [value.type.format.bits for value, instr in function.definition.items() if instr.op in OPERATORS]
-    narrow = 2 * sum(size < 64 for size in sizes) > len(sizes)
-    return vector_bits // (32 if narrow else 64) * REGISTERS
-
-
-REGISTERS = 4
+    """Where binary64 is read or computed at all, more lanes would only spill it."""
+    narrow = not any(value.type is F64 for value in function.home)
+    return vector_bits // (32 if narrow else 64) * _REGISTERS
 
 
 class _Lanes(Emitter):

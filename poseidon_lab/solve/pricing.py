@@ -172,8 +172,11 @@ class Pricer:
         costs = self.costs.without_calls if self.costs.without_calls and simd.suits(function) else self.costs
         total = function_cost(function, self.function, self.profile, costs)
         for part in dict.fromkeys(c.change.subgraph for c in picks if isinstance(c.change, Local)):
-            for site, way in self.ways(part, picks).items():
-                skipped = ((n, share) for n, share in way.nodes.items() if share < 1 and n.type)
+            ways = self.ways(part, picks)
+            # What another output always needs is computed whichever arm is taken.
+            always = {n for way in ways.values() for n, share in way.nodes.items() if share == 1}
+            for site, way in ways.items():
+                skipped = ((n, share) for n, share in way.nodes.items() if n not in always)
                 total -= site.visits * sum(
                     costs.paid(n.op, n.type, 1, n.args[0].type)
                     - costs.paid(n.op, n.type, share, n.args[0].type)

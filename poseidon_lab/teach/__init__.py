@@ -2,6 +2,17 @@
 
 from poseidon_lab.teach.errors import Chart, conditioning, error_growth, trace
 from poseidon_lab.teach.floats import Bits, bits, spacing
-from poseidon_lab.teach.pipelines import pipeline
+from poseidon_lab.teach.products import emulated_product, pipeline, product_errors
 
-__all__ = ["Bits", "Chart", "bits", "conditioning", "error_growth", "pipeline", "spacing", "trace"]
+__all__ = [
+    "Bits",
+    "Chart",
+    "bits",
+    "conditioning",
+    "emulated_product",
+    "error_growth",
+    "pipeline",
+    "product_errors",
+    "spacing",
+    "trace",
+]

@@ -61,3 +61,16 @@ def growth_plot(frame: pd.DataFrame) -> Any:
             x=shown["pass"], y=errors, name=html.escape(str(name)), mode="lines", line=_style(index)
         )
     return figure.update_layout(showlegend=True)
+
+
+def scheme_plot(frame: pd.DataFrame) -> Any:
+    ranked = frame.assign(error=frame["error"].clip(ERROR_FLOOR, 1)).sort_values("error")
+    labels = {"categoryorder": "array", "categoryarray": list(ranked.index), "dtick": 1}
+    figure = new_figure("Each scheme's error", {"title": "normwise error", "type": "log"}, labels)
+    for name, colour, symbol in (("offered", BLUE, "circle"), ("refused", ORANGE, "x")):
+        own = ranked[(ranked["refused"] != "") == (name == "refused")]
+        marker = {"color": colour, "symbol": symbol, "size": 8}
+        figure.add_scatter(
+            x=own["error"], y=own.index, text=own["refused"], name=name, mode="markers", marker=marker
+        )
+    return figure.update_layout(height=560)

@@ -8,7 +8,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
-from support import ROOT, assert_same_bits, c_library, explore, python_function, upstream_file
+from support import COSTS, ROOT, assert_same_bits, c_library, explore, python_function, upstream_file
 
 import poseidon_lab as lab
 from poseidon_lab.backends.arrays import evaluate
@@ -136,7 +136,8 @@ def test_narrow_storage_is_offered_only_when_allowed():
 
     inputs = {"x": lab.uniform(1, 2, shape=2), "y": (1, 2), "out": lab.output(1)}
     assert "storage" not in set(explore(kernel, inputs, **NO_SEARCH).candidates.kind)
-    choice = explore(kernel, inputs, storage="binary32", **NO_SEARCH).pick(tau=1e-6)
+    streaming = lab.CostModel({**COSTS.rows, ("stream", "byte"): 1.0}, "tests")
+    choice = explore(kernel, inputs, storage="binary32", cost_model=streaming, **NO_SEARCH).pick(tau=1e-6)
     product, out = choice.jit()(np.float32([[1.5, 3]] * 5), np.float32(2))
     assert (product.dtype, out.dtype, product[0], out[0, 0]) == (np.float32, np.float32, 6, 6)
 

@@ -49,7 +49,9 @@ class Pipeline:
     mixed: bool = True
 
     def __post_init__(self) -> None:
-        if self.in_flight not in range(8) or not 0 <= self.share <= 1:
+        if self.in_flight not in range(8) or not (
+            isinstance(self.share, int | float) and 0 <= self.share <= 1
+        ):
             raise LabError(f"A pipeline needs in_flight from 0 to 7 and a share from 0 to 1, not {self}.")
 
 

@@ -137,7 +137,7 @@ class StandIn:
         result[...] = values
         return result
 
-    ascontiguousarray = asarray
+    ascontiguousarray, shares_memory = asarray, staticmethod(np.shares_memory)
 
     def asnumpy(self, array):
         return np.array(array)
