@@ -1,6 +1,8 @@
 """Loads every core in a folder of .fpcore files, and explores each. Fails if one crashes.
 
-python benchmarks/fpbench.py FOLDER [JOBS]
+python benchmarks/fpbench.py FOLDER [JOBS] [EVERY]
+
+With EVERY, only one core in so many is explored.
 """
 
 import math
@@ -28,11 +30,13 @@ def explore(kernel):
 
 
 def run(job):
-    path, position = job
+    path, position, wanted = job
     cores, began = fpcore.read_cores(path.read_text(), path.name), time.perf_counter()
     status = "refused"
     try:
         kernel = fpcore.core_kernel(cores[position], cores)
+        if not wanted:
+            return "loaded", ""
         status = "loaded, but not explored"
         study = explore(kernel)
         best = study.most_accurate()
@@ -48,14 +52,15 @@ def run(job):
     return status, f"{cores[position].name[:40]:40} {time.perf_counter() - began:5.1f} s  {status}: {detail}"
 
 
-def main(folder, jobs="2"):
+def main(folder, jobs="2", every="1"):
     paths, counts = sorted(Path(folder).glob("*.fpcore")), Counter()
     work = [(path, i) for path in paths for i in range(len(fpcore.read_cores(path.read_text(), path.name)))]
     host_cost_model()
     with ProcessPoolExecutor(int(jobs)) as pool:
-        for status, line in pool.map(run, work):
+        for status, line in pool.map(run, [(*job, n % int(every) == 0) for n, job in enumerate(work)]):
             counts[status] += 1
-            print(line, flush=True)
+            if line:
+                print(line, flush=True)
     print(f"\n{len(work)} cores: {len(work) - counts['refused']} load; {dict(counts)}")
     return 1 if counts["crashed"] or not counts["explored"] else 0
 
