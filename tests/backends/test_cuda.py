@@ -168,7 +168,7 @@ def test_a_gpu_is_calibrated_and_timed_as_a_cpu_is(host_as_gpu, monkeypatch):
     monkeypatch.setattr(calibrate, "_GPU", replace(calibrate._GPU, points=64, streamed=64, calls=1, copies=4))
     monkeypatch.setattr(calibrate, "_REPEATS", 1)
     monkeypatch.setattr(calibrate, "product_rows", lambda *_, **__: {})
-    monkeypatch.setattr(calibrate, "OPERATORS", {op: OPERATORS[op] for op in ("add", "mul", "exp")})
+    monkeypatch.setattr(calibrate, "OPERATORS", {op: OPERATORS[op] for op in ("add", "mul", "fma", "exp")})
     monkeypatch.setattr(calibrate, "PRIMITIVES", {op: PRIMITIVES[op] for op in calibrate.EXPONENT_OPS})
     model = calibrate.host_cost_model(False, "cuda")
     assert model.is_gpu and model.header["device"] == "host"
