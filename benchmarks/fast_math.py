@@ -20,6 +20,7 @@ import pandas as pd
 import poseidon_lab as lab
 
 TAU, REPEATS, SCORED = 1e-6, 21, 8192
+THREADED = (19, 22)  # Powers of two. Waking a thread shows in the shorter calls.
 GCC = "gcc -O3 -march=native -ffast-math -shared -fPIC".split()
 
 
@@ -104,7 +105,9 @@ def measure(name, points, folder):
     frame = study.frontier.measure()
     row["spearman"] = frame["predicted_cost"].rank().corr(frame["measured_ns"].rank())
     threaded = [with_lab(study.baseline, threads=threads) for threads in (1, 2)]
-    return row | {"threads": np.divide(*nanoseconds(threaded, draw(ranges, 2**19, 3), count))}
+    for size in THREADED:
+        row[f"threads_{size}"] = np.divide(*nanoseconds(threaded, draw(ranges, 2**size, 3), count))
+    return row
 
 
 def main(points="65536", *names):
@@ -126,7 +129,9 @@ def main(points="65536", *names):
         print(f"{title:10} geometric mean {statistics.geometric_mean(own):.2f}x, least {own.min():.2f}x")
     print(f"as accurate as gcc: {(table.match_error <= table.gcc_error).sum()} of {len(table)} kernels")
     heavy = table[table.numba > 5]
-    print(f"two threads, where numba takes over 5 ns: {statistics.geometric_mean(heavy.threads):.2f}x")
+    for size in THREADED:
+        gain = statistics.geometric_mean(heavy[f"threads_{size}"])
+        print(f"two threads on 2^{size} points, where numba takes over 5 ns: {gain:.2f}x")
     print(f"Spearman, predicted against measured: median {table.spearman.median():.2f}")
 
 
