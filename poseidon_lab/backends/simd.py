@@ -7,9 +7,10 @@ whose `expect` or `check` fails is run again alone by the scalar code, which als
 from collections.abc import Iterable, Mapping
 
 from poseidon_lab.backends.llvm import Emitter, run_parameters
+from poseidon_lab.backends.uniformity import counted_loops, uniform_integers
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Block, Const, Function, Instr, Operand, Param, Value
-from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
+from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import BOOL, F64, I64, PTR
 
 # A block with this many instructions is worth a test that skips it when no lane is there.
@@ -18,7 +19,6 @@ SKIPPED_FROM = 24
 _REGISTERS = 4
 _MAX_LOCAL_ELEMENTS = 256
 _MAX_INSTRUCTIONS = 6000
-_COUNTING = {"phi", "iadd", "isub", "imul", *COMPARISONS}
 
 
 def has_elementwise_shape(function: Function) -> bool:
@@ -71,32 +71,14 @@ class _Lanes(Emitter):
         own = {value: function.home[value] for value in function.definition if value.type is not PTR}
         self.kept = {value for value, home in own.items() if uses[value] - {home}}
         # Lanes leave a loop at different times, and each must keep the value that it left with.
-        self.escaping = {
-            v for v in self.kept for body in self.loops.values() if own[v] in body and uses[v] - body
+        leaving = {
+            header: {v for v in self.kept if own[v] in body and uses[v] - body}
+            for header, body in self.loops.items()
         }
-        self.scalars = self._counters()
+        self.scalars = uniform_integers(function, set[Value]().union(*leaving.values()))
+        self.counted = counted_loops(function, self.scalars)
+        self.escaping = {v for header in leaving.keys() - self.counted for v in leaving[header]}
         self.here: dict[tuple[Value, int], str] = {}
-
-    def _counters(self) -> set[Operand]:
-        """Integers that are the same in every active lane: extents, and what loops count with."""
-        function = self.function
-        found: set[Operand] = {
-            value
-            for value, instr in function.definition.items()
-            if instr.op in _COUNTING
-            and instr.args[0].type is I64
-            and not instr.flags
-            and value not in self.escaping
-            if instr.op != "phi" or (function.home[value] in self.loops and len(instr.args) == 2)
-        }
-        found |= {extent for param in function.params for extent in param.shape}
-        while varying := {
-            value
-            for value, instr in function.definition.items()
-            if value in found and not all(isinstance(arg, Const) or arg in found for arg in instr.args)
-        }:
-            found -= varying
-        return found
 
     def variable(self, name: str, type_: str) -> str:
         """Memory that LLVM turns into registers. It is zero at the start of each vector."""
@@ -198,6 +180,14 @@ class _Lanes(Emitter):
             masks = [self.logic("and", self.mask, test), self.logic("and", self.mask, self.negated(test))]
         for target, mask in zip(block.successors, masks):
             self.edge(label, target, mask)
+        if label in self.counted:  # This spares a last turn under an empty mask.
+            self.lanes = 1
+            ways = (f"%{'turn' if to in self.loops[label] else 'left'}.{label}" for to in block.successors)
+            self.lines += [
+                f"  br i1 {self.ref(last.args[0])}, label {', label '.join(ways)}",
+                f"turn.{label}:",
+            ]
+            self.lanes = self.width
         self.lines += [f"  br label %after.{label}", f"after.{label}:"] * skippable
 
     def edge(self, source: int, target: int, mask: str) -> None:

@@ -30,8 +30,25 @@ def counted(x, y):
     return three_results(x, int(abs(y) * 3))
 
 
+def in_step(x, y):
+    """Loops that all lanes leave together, in and around loops that they leave one by one."""
+    total, last = x, 0.0
+    while abs(total) < 20:
+        for i in range(3):
+            last = total
+            if y > i:
+                continue
+            total = total * 1.25
+        total += math.copysign(2, total)
+    if x > 0:
+        for i in range(4):
+            while abs(y) > 1 / (i + 1):
+                y *= 0.75
+    return total, last, y
+
+
 @pytest.mark.parametrize("bits", [128, 256, 512])
-@pytest.mark.parametrize("kernel", [escape, looked_up, counted])
+@pytest.mark.parametrize("kernel", [escape, looked_up, counted, in_step])
 def test_lanes_that_part_ways_equal_python(kernel, bits, monkeypatch):
     monkeypatch.setattr(cpu, "vector_bits", lambda: bits)
     program = cpu.CpuProgram(lab.kernel(kernel).body)
