@@ -221,7 +221,7 @@ def _source(kernel: Kernel, param: Param, spec: Any) -> Distribution | Array:
     if isinstance(spec, Distribution | Output) and len(spec.shape) != param.rank:
         raise LabError(
             f"{name} has {param.rank} axes in the kernel, but its input has shape {spec.shape}. "
-            f"Give one, as in lab.uniform(0, 1, shape={(3,) * param.rank})."
+            f"Give it as many, as in lab.uniform(0, 1, shape={(3,) * param.rank})."
         )
     if isinstance(spec, Output):
         return np.zeros((1, *spec.shape), param.type.dtype)

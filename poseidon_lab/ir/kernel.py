@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import canonical
+from poseidon_lab.ir.axes import with_axes
 from poseidon_lab.ir.function import Function, Location
 from poseidon_lab.ir.types import Type
 
@@ -93,13 +94,18 @@ class Kernel:
     @cached_property
     def body(self) -> Function:
         """As written: the baseline, and the definition of the exact value."""
-        return self.definition if isinstance(self.definition, Function) else self.definition(self.signature)
+        if not isinstance(self.definition, Function):
+            return self.definition(self.signature)
+        return self._shaped(self.definition) if self.imported else self.definition
+
+    def _shaped(self, function: Function) -> Function:
+        return with_axes(function, {name: own.rank for name, own in self.signature.items()})
 
     @cached_property
     def canonical(self) -> Function:
         if self.saved:
             return self.saved[0]
-        return self.imported.canonical if self.imported else canonical.canonicalize(self.body)
+        return self._shaped(self.imported.canonical) if self.imported else canonical.canonicalize(self.body)
 
     @property
     def canonical_hash(self) -> str:

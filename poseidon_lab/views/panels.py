@@ -42,7 +42,9 @@ def summary(choice: Choice, comparison: Comparison | None, timed: tuple[Any, flo
     figures = comparison.summary()
     bits, relative = figures.loc["bits"].to_dict(), figures["mean"]["relative"]
     where = f" on {bits['points']:,} points, evidence {choice.evidence}. Worst seen "
-    worst = bold(f"{bits['worst_seen']:.1f} bits"), " at ", code(str(bits["worst_input"])[:240]), "."
+    # Large arrays are not spelt out, so the element that is off says more.
+    at = ("in", "worst_output") if "<array" in bits["worst_input"] else ("at", "worst_input")
+    worst = bold(f"{bits['worst_seen']:.1f} bits"), f" {at[0]} ", code(str(bits[at[1]])[:240]), "."
     lines.append(
         paragraph(
             "Mean error ", bold(f"{bits['mean']:.2f} bits"), f" (relative {relative:.2g})", where, *worst

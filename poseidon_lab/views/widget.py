@@ -249,6 +249,8 @@ class Workbench(widgets.VBox):  # type: ignore[misc]
             self._x.options = inputs = plots.varying_inputs(baseline)
             self._y.options = [_NO_INPUT, *inputs]
             self._x.value, self._y.value = next(iter(inputs), None), _NO_INPUT
+            for axis in (self._x, self._y):
+                axis.layout.display = None if inputs else "none"
             for tab in self._tabs:
                 tab.reset()
             self._show(self.choice)

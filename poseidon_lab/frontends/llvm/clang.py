@@ -75,7 +75,9 @@ def compile_to_ir(path: Path, flags: Sequence[str]) -> str:
             ]
             command += ["-I", folder, "-include", str(_INCLUDE / "cuda_prelude.h")]
             command += [] if any("arch=" in flag for flag in flags) else ["--cuda-gpu-arch=sm_80"]
-        command += [*flags, str(path.resolve()), "-o", str(output)]
+        # Given to the driver, this flag also lowers the matrix intrinsics, and their shapes would be lost.
+        words = (word for flag in flags for word in ["-Xclang"] * (flag == "-fenable-matrix") + [flag])
+        command += [*words, str(path.resolve()), "-o", str(output)]
         try:
             run = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SECONDS)
         except (OSError, subprocess.TimeoutExpired) as error:

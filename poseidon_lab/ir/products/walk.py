@@ -221,8 +221,9 @@ class Walk:
                 return self._store(instr, *args)
         if op == "store" or instr.value.type is PTR:
             raise Miss("it also makes or fills another array", at)
-        what = "an index" if instr.value.type is I64 else "which terms it adds"
-        raise Miss(f"{what} depends on the value of a float", at)
+        if instr.value.type is I64:
+            raise Miss("an index depends on the value of a float", at)
+        raise Miss("it tests the value of a float; a threshold on the result needs a loop of its own", at)
 
     def _store(self, instr: Instr, pointer: Value, index: Affine, value: Sum) -> None:
         if self._output not in (None, pointer):

@@ -173,6 +173,39 @@ define void @f(ptr %A, ptr %B, ptr %C) {
     assert check_raised(lab.load(path), inputs, (A @ B).T).remarks.shuffles.isna().all()
 
 
+def test_clangs_matrix_types(tmp_path):
+    (path := tmp_path / "f.c").write_text("""
+void f(const double *A, const double *B, double *C) {
+  __builtin_matrix_column_major_store(
+    __builtin_matrix_column_major_load(B, 5, 7, 5) * __builtin_matrix_column_major_load(A, 7, 6, 7), C, 5);
+}""")
+    inputs = {"A": A.ravel(), "B": B.ravel(), "C": lab.inout(C.ravel())}
+    check_raised(lab.load(path, flags="-fenable-matrix"), inputs, A @ B)
+
+
+def test_c_arrays_of_several_axes(tmp_path):
+    (path := tmp_path / "f.c").write_text("""
+void f(int n, const double A[][7], const double B[][7][5], double C[][5]) {
+  for (int i = 0; i < n; i++)
+    for (int j = 0; j < 5; j++) {
+      double s = 0;
+#pragma nounroll
+      for (int k = 0; k < 7; k++) s += A[i][k] * B[1][k][j];
+      C[i][j] = s;
+    }
+}""")
+    inputs = {"A": lab.uniform(-1, 1, shape=(6, 7)), "B": lab.uniform(-1, 1, shape=(2, 7, 5))}
+    study = as_written(lab.load(path), {"n": 6, **inputs, "C": lab.output((6, 5))}, cost_model=BLAS_COSTS)
+    assert study.kernel.canonical_hash == lab.load(path).canonical_hash
+    study.save(tmp_path / "f.study")
+    for own in (study, lab.read_study(tmp_path / "f.study")):
+        raised = own.apply(own.candidates[own.candidates.unit == "M0"].head(1))
+        for choice in (own.baseline, raised):
+            np.testing.assert_allclose(choice.jit()(6, A, np.stack([-B, B])), A @ B, atol=1e-5)
+    with pytest.raises(lab.LabError, match="out of range"):
+        study.baseline.jit()(6, A, B[None])
+
+
 def test_where_a_matrix_loses_its_shape(tmp_path):
     (path := tmp_path / "f.ll").write_text("""
 define void @f(<6 x double> %flat, ptr %out, ptr %diagonal) {
