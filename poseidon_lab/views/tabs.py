@@ -19,6 +19,7 @@ from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.views import markup, panels
 
 if TYPE_CHECKING:
+    from poseidon_lab.study.choice import Choice
     from poseidon_lab.views.widget import Workbench
 
 
@@ -81,11 +82,17 @@ class Candidates(Tab):
         )
 
     def reset(self) -> None:
-        units, choice = panels.units(self.bench.study), self.bench.choice
+        units = panels.units(self.bench.study)
         self.unit.options = [(label, unit) for unit, label in units.items()]
-        self.unit.value = next(
-            (pick.unit for pick in choice._bench.picks(choice.rows)), next(iter(units), None)
-        )
+        self.unit.value = next(iter(units), None)
+        self.follow(self.bench.choice)
+
+    def follow(self, choice: "Choice") -> None:
+        """Show a unit that the choice changes, unless one is shown already."""
+        changed = [pick.unit for pick in choice._bench.picks(choice.rows)]
+        offered = [unit for _, unit in self.unit.options if unit in changed]
+        if offered and self.unit.value not in offered:
+            self.unit.value = offered[0]
 
     def rewrite_unit(self) -> str | None:
         """The unit that takes rewrites of the value that is shown. A unit of fitted forms takes none."""

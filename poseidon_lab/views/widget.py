@@ -101,12 +101,15 @@ class Workbench(widgets.VBox):  # type: ignore[misc]
             point._bench is self.study._bench if isinstance(point, Choice) else point in range(len(points))
         ):
             raise LabError(f"{point!r} is no choice of this study, nor a point from 0 to {len(points) - 1}.")
-        return self._show(point if isinstance(point, Choice) else points[point])
+        with self._changing():
+            self._candidates.follow(choice := point if isinstance(point, Choice) else points[point])
+            return self._show(choice)
 
     def tolerate(self, tau: float) -> Choice:
         """Pick the cheapest choice within this mean relative error."""
         with self._changing():
             choice, self._tolerance.value = self.study.pick(tau=tau), max(tau, 1e-17)
+            self._candidates.follow(choice)
             return self._show(choice, move_slider=False)
 
     def choose(self, unit: str, row: int | None) -> Choice:

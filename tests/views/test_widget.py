@@ -28,6 +28,15 @@ def test_a_pick_is_compiled_plotted_and_timed(widget):
     )
 
 
+def test_the_candidates_tab_follows_the_pick(widget):
+    table = widget.study.candidates
+    for unit in ("PT0", "R1"):
+        widget.select(widget.study.apply([int(table.index[table.unit == unit][0])]))
+        assert widget._candidates.unit.value == unit
+    widget.choose("R1", None)
+    assert widget._candidates.unit.value == "R1"
+
+
 def test_a_hand_made_pick_explains_its_conflict(widget):
     table = widget.study.candidates
     wide, narrow, sweep = (int(table.index[table.unit == unit][0]) for unit in ("R0", "R1", "PT0"))
