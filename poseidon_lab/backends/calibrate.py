@@ -123,9 +123,8 @@ def _row_names(op: str, type_: Type) -> list[tuple[str, str]]:
 
 def _time_operation(op: str, type_: Type, way: _Way, add: float) -> float:
     """The time that one more copy of the operation adds to a point, in nanoseconds."""
-    if (
-        op == "load"
-    ):  # two loads and a store; a GPU's go on beside its arithmetic, and the stream row has them
+    if op == "load":
+        # Two loads and a store. A GPU's go on beside its arithmetic, and the stream row has them.
         return 0.0 if way is _GPU else _time([_benchmark("add", type_, 1)], way, way.points)[0] / 3
     few, many = (way.calls, 3 * way.calls) if _is_call(op) else (way.copies, 4 * way.copies)
     short, long = _time([_benchmark(op, type_, copies) for copies in (few, many)], way, way.points)

@@ -108,8 +108,7 @@ def product_candidates(
 def _schemes(costs: CostModel) -> Sequence[Scheme]:
     if not costs.is_gpu:
         return CPU_SCHEMES
-    # The oblong tiles are the square one's kernel again. They matter only to upstream's numbering.
-    return [s for s in GPU_SCHEMES if not s.tile or s.tile[0] == s.tile[1] or s.tile_row in costs.rows]
+    return [s for s in GPU_SCHEMES if not s.is_oblong or s.tile_row in costs.rows]
 
 
 def _price(scheme: Scheme, plan: Plan, costs: CostModel, as_upstream: bool) -> float:

@@ -39,13 +39,11 @@ def product_errors(a: Any, b: Any) -> Chart:
     import pandas as pd
 
     left, right = _operands(a, b)
-    exact, distinct = (
-        exact_product(left, right),
-        [s for s in GPU_SCHEMES if not s.tile or s.tile[0] == s.tile[1]],
-    )
+    exact = exact_product(left, right)
     rows = [
         [s.label, normwise_error(emulate(s, left, right), exact), refusal(s, left, right) or ""]
-        for s in distinct
+        for s in GPU_SCHEMES
+        if not s.is_oblong
     ]
 
     def plot(frame: "pd.DataFrame") -> Any:

@@ -95,15 +95,9 @@ class Candidates(Tab):
             self.unit.value = offered[0]
 
     def rewrite_unit(self) -> str | None:
-        """The unit that takes rewrites of the value that is shown. A unit of fitted forms takes none."""
-        proposal, shown = self.bench.study._bench.proposal, self.unit.value
-        change = next((pick.change for pick in proposal.candidates if pick.unit == shown), None)
-        if not isinstance(change, Replacement):
-            return None
-        for site, names in proposal.units.items():
-            if (site.subgraph, site.output) == (change.subgraph, change.output):
-                return shown if shown in names.values() else names[site.output.type]
-        return None
+        """The unit that is shown, if it stands for one value, which a rewrite could replace."""
+        own = (pick for pick in self.bench.study._bench.proposal.candidates if pick.unit == self.unit.value)
+        return next((pick.unit for pick in own if isinstance(pick.change, Replacement)), None)
 
     def html(self) -> str:
         choice = self.bench.choice

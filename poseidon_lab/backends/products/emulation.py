@@ -17,6 +17,7 @@ _ALIGNED_BITS = 25
 # A large random matrix has an entry next to zero by chance. Losing a greater share than this is a refusal.
 _STRAY_SHARE = 2.0**-16
 _SLAB_ELEMENTS = 4096
+NATIVE = {"f64": np.float64, "f32": np.float32}
 
 
 def check_operands(a: Any, b: Any) -> None:
@@ -27,29 +28,34 @@ def check_operands(a: Any, b: Any) -> None:
 
 
 def emulate(scheme: Scheme, a: Array, b: Array) -> Array:
-    """The scheme's result, rounded to the operands' dtype and given as float64.
+    """`on_host`'s result, given as float64.
 
     An entry depends only on its row of `a` and column of `b`, so a sample of those scores a large product.
     """
     check_operands(a, b)
     if not a.size or not b.size:
         return np.zeros((len(a), b.shape[1]))
+    return on_host(scheme, a, b).astype(np.float64, copy=False)
+
+
+def on_host(scheme: Scheme, a: Array, b: Array) -> Array:
+    """The scheme's result in the operands' dtype, for matrices that are checked and not empty."""
     with np.errstate(all="ignore"):
         if scheme.family == "blas":
-            own = np.float64 if scheme.operand == "f64" else np.float32
+            own = NATIVE[scheme.operand]
             result = a.astype(own, copy=False) @ b.astype(own, copy=False)
         else:
             result = _on_device(scheme, a.astype(np.float64), b.astype(np.float64))
-        return result.astype(a.dtype, copy=False).astype(np.float64, copy=False)
+        return result.astype(a.dtype, copy=False)
 
 
 def _on_device(scheme: Scheme, a: Array, b: Array) -> Array:
     if scheme.family == "ozaki-ii":
-        slices = _slices(len(b), MAX_DEPTH)
-        return np.sum([ozaki_product(scheme.parts, a[:, ks], b[ks]) for ks in slices], axis=0)
+        depths = slices(len(b), MAX_DEPTH)
+        return np.sum([ozaki_product(scheme.parts, a[:, ks], b[ks]) for ks in depths], axis=0)
     left, right = (split(np.ascontiguousarray(x), scheme.operand, scheme.parts) for x in (a.T, b))
     # Slabs of rows keep a block's products in the processor's cache.
-    slabs = _slices(len(a), max(1, _SLAB_ELEMENTS // b.shape[1]))
+    slabs = slices(len(a), max(1, _SLAB_ELEMENTS // b.shape[1]))
     return np.vstack([_float_product(scheme, left[:, :, rows], right) for rows in slabs])
 
 
@@ -62,14 +68,14 @@ def _float_product(scheme: Scheme, a: Array, b: Array) -> Array:
         for x, y in zip(a[0], b[0]):
             total = narrow(total + x[:, None] * y, scheme.accumulator)
     elif scheme.family == "tcec":
-        for ks in _slices(depth, block):
+        for ks in slices(depth, block):
             start = narrow(_corrections(a[:, ks], b[:, ks]), "f32")
             total = narrow(total + tensor_step(start, a[0, ks], b[0, ks], "f32"), "f32")
     else:
         total = narrow(total + _corrections(a, b), "f32")
-        for piece in _slices(depth, CORRECTED_DEPTH if scheme.parts > 1 else depth):
+        for piece in slices(depth, CORRECTED_DEPTH if scheme.parts > 1 else depth):
             own, x, y = np.zeros_like(total), a[0, piece], b[0, piece]
-            for ks in _slices(len(x), block):
+            for ks in slices(len(x), block):
                 own = tensor_step(own, x[ks], y[ks], scheme.accumulator)
             total = narrow(total + own, "f32")
     return total
@@ -103,7 +109,7 @@ def _binade(x: Array) -> Array:
     return (x.view(np.int64) & 0x7FF << 52).view(np.float64)
 
 
-def _slices(length: int, step: int) -> list[slice]:
+def slices(length: int, step: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, length, step)]
 
 

@@ -6,14 +6,12 @@ import numpy as np
 
 from poseidon_lab.backends.products import device
 from poseidon_lab.backends.products.cublas import gemm
-from poseidon_lab.backends.products.emulation import CORRECTED_DEPTH, check_operands, emulate
+from poseidon_lab.backends.products.emulation import CORRECTED_DEPTH, NATIVE, check_operands, on_host, slices
 from poseidon_lab.backends.products.ozaki import MAX_DEPTH
 from poseidon_lab.backends.products.schemes import FLOATS, Scheme
 from poseidon_lab.backends.products.tensor_kernel import Variant, default_variant, tensor_kernel
 from poseidon_lab.backends.products.tuning import shared_limit, tuned_variant
 from poseidon_lab.errors import LabError
-
-_NATIVE = {"f64": np.float64, "f32": np.float32}
 
 
 def multiply(scheme: Scheme, a: Any, b: Any, xp: Any = np, variant: Variant | None = None) -> Any:
@@ -26,13 +24,7 @@ def multiply(scheme: Scheme, a: Any, b: Any, xp: Any = np, variant: Variant | No
         raise LabError(f"With xp={xp.__name__}, both matrices must be its arrays. Convert them with asarray.")
     if not a.size or not b.size:
         return xp.zeros((a.shape[0], b.shape[1]), a.dtype)
-    if xp is not np:
-        return _on_device(xp, scheme, a, b, variant)
-    with np.errstate(all="ignore"):
-        if scheme.family == "blas":
-            own = _NATIVE[scheme.operand]
-            return (a.astype(own, copy=False) @ b.astype(own, copy=False)).astype(a.dtype, copy=False)
-        return emulate(scheme, a, b).astype(a.dtype, copy=False)
+    return on_host(scheme, a, b) if xp is np else _on_device(xp, scheme, a, b, variant)
 
 
 def cuda_source(scheme: Scheme, dtype: Any = np.float64, variant: Variant | None = None) -> str:
@@ -53,13 +45,13 @@ def runs_on(xp: Any, scheme: Scheme) -> bool:
 
 
 def _is_native(scheme: Scheme) -> bool:
-    return scheme.operand in _NATIVE and not scheme.in_kernel
+    return scheme.operand in NATIVE and not scheme.in_kernel
 
 
 def _on_device(xp: Any, scheme: Scheme, a: Any, b: Any, variant: Variant | None) -> Any:
     (m, k), n = a.shape, b.shape[1]
     if _is_native(scheme):
-        c = xp.empty((m, n), _NATIVE[scheme.operand])
+        c = xp.empty((m, n), NATIVE[scheme.operand])
         gemm(xp, scheme.operand, a.astype(c.dtype, copy=False), b.astype(c.dtype, copy=False), c)
         return c.astype(a.dtype, copy=False)
     if not runs_on(xp, scheme):
@@ -68,8 +60,7 @@ def _on_device(xp: Any, scheme: Scheme, a: Any, b: Any, variant: Variant | None)
         if k <= MAX_DEPTH:
             return _ozaki(xp, scheme, a, b)
         a, b, dtype = a.astype(np.float64, copy=False), b.astype(np.float64, copy=False), a.dtype
-        slices = (slice(start, start + MAX_DEPTH) for start in range(0, k, MAX_DEPTH))
-        return xp.asarray(sum(_ozaki(xp, scheme, a[:, ks], b[ks]) for ks in slices), dtype)
+        return xp.asarray(sum(_ozaki(xp, scheme, a[:, ks], b[ks]) for ks in slices(k, MAX_DEPTH)), dtype)
     if not scheme.in_kernel:
         return _dispatch(xp, scheme, a, b)
     variant = variant or tuned_variant(xp, scheme, (m, n, k), a.dtype)
@@ -89,8 +80,7 @@ def _dispatch(xp: Any, scheme: Scheme, a: Any, b: Any) -> Any:
         scale = FLOATS[scheme.operand].unit_roundoff
         gemm(xp, scheme.operand, left[0], right[1].T, c, scale)
         gemm(xp, scheme.operand, left[1], right[0].T, c, scale, 1)
-        for start in range(0, left.shape[2], CORRECTED_DEPTH):
-            ks = slice(start, start + CORRECTED_DEPTH)
+        for ks in slices(left.shape[2], CORRECTED_DEPTH):
             gemm(xp, scheme.operand, left[0, :, ks], right[0, :, ks].T, c, 1, 1)
     return xp.ascontiguousarray(c[: a.shape[0], : b.shape[1]], a.dtype)
 

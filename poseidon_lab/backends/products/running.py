@@ -78,9 +78,8 @@ def callback(call: Call, operands: Sequence[Operand]) -> Any:
         try:
             values = layout.unpack(ctypes.string_at(words, layout.size))
             return int(call.method(Visit(call.nest, dict(zip(inputs, values)), values[len(inputs) :])))
-        except (
-            BaseException
-        ) as error:  # It cannot pass through native code, so it waits for the kernel to stop.
+        except BaseException as error:
+            # It cannot pass through native code, so it waits for the kernel to stop.
             _raised.error = error
             return -1
 

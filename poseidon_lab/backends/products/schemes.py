@@ -51,6 +51,11 @@ class Scheme:
         return self.family in ("wmma", "tcec")
 
     @property
+    def is_oblong(self) -> bool:
+        """Such a tile is the square one's kernel again. It matters only to upstream's numbering."""
+        return self.tile is not None and self.tile[0] != self.tile[1]
+
+    @property
     def row(self) -> Row:
         """The cost model's row for its time over that of a scalar FP64 product."""
         formats = f"{self.operand}_{self.accumulator}"

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.fitting import shortcuts
@@ -154,13 +154,7 @@ class Tailor:
             return found
         final = shortcuts.fused([v.expr for v in found], [test for v in found for test in v.tests])
         return [
-            Version(
-                final[v.expr],
-                {final[t]: text for t, text in v.tests.items()},
-                v.relies_on,
-                v.methods,
-                v.formats,
-            )
+            replace(v, expr=final[v.expr], tests={final[t]: text for t, text in v.tests.items()})
             for v in found
         ]
 

@@ -5,12 +5,12 @@ import functools
 import re
 import shutil
 import subprocess
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from stand_in_gpu import DeviceArray, Event
 
 from poseidon_lab.backends import cuda
 from poseidon_lab.backends.products.emulation import tensor_step
@@ -39,20 +39,6 @@ def as_call(statement):
 
     text = re.sub(r"%(\d+)", operand, re.sub(r"[\[\]]", "", text))
     return f"{name.replace('.', '_')}({text});"
-
-
-class DeviceArray(np.ndarray):
-    @property
-    def data(self):
-        return SimpleNamespace(ptr=self.ctypes.data)
-
-
-class Event:
-    def record(self):
-        self.moment = time.perf_counter()
-
-    def synchronize(self):
-        pass
 
 
 class Kernel:
@@ -95,7 +81,7 @@ class StandIn:
         self.cuda = SimpleNamespace(
             Device=lambda: self.device,
             Event=Event,
-            get_elapsed_time=lambda start, end: 1e3 * (end.moment - start.moment),
+            get_elapsed_time=lambda start, end: 1e3 * (end.time - start.time),
             get_cublas_handle=lambda: "handle",
             cublas=SimpleNamespace(gemmEx=self.gemm_ex),
         )
