@@ -17,7 +17,7 @@ from poseidon_lab.backends.printers import PRINTERS
 from poseidon_lab.files import write_text
 from poseidon_lab.inputs.tables import from_file
 from poseidon_lab.study import live_herbie
-from poseidon_lab.upstream.profiles import DIALECTS
+from poseidon_lab.upstream.dialects import DIALECTS
 
 _INPUT = re.compile(r"\s*([^=]+?)\s*=\s*(?:(uniform|log_uniform|log|all_floats):)?([^:]+)(?::([^:]+))?")
 _DISTRIBUTIONS = {
@@ -62,7 +62,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--exportable", action="store_true", help="pick only what -poseidon-apply-rewrites can express")
     add("--source", choices=list(PRINTERS), help="also print the pick in this language")
     add("--export", metavar="FOLDER", help="write what a Poseidon compile needs for the pick")
-    add("--dialect", choices=DIALECTS[1:], default="G2", help="the generation of Poseidon to export for")
+    add(
+        "--dialect", choices=list(DIALECTS)[1:], default="G2", help="the generation of Poseidon to export for"
+    )
     add("--flags", help="for clang, as in --flags='-O3 -ffast-math'")
     add("--launch", nargs=2, type=_extents, metavar=("GRID", "BLOCK"), help="for CUDA: 2 32, or 2,2 8,8")
     add("--profile", metavar="PATH", help="a profile that Poseidon recorded; inputs are then optional")
@@ -210,7 +212,8 @@ def _explore(args: argparse.Namespace) -> str:
         f"  {row.unit}: {row.name}" + f"\n    where {row.holds_on}" * bool(row.holds_on)
         for row in choice.candidates.itertuples()
     ]
-    lines += [f"-poseidon-apply-rewrites={pins}"] * bool(pins)
+    if pins:
+        lines.append(export.flags[0] if export else f"-poseidon-apply-rewrites={pins}")
     lines += (
         [f"Compile with {export.folder / 'compile.sh'}. The numbering is {export.numbering}."]
         if export

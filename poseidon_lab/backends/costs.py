@@ -20,6 +20,8 @@ from poseidon_lab.ir.types import EMULATED, F32, F64, HALVES, Type
 Rows: TypeAlias = Mapping[tuple[str, str], float]
 _SIMD = "simd_"
 STREAM = ("stream", "byte")
+# The name that the lab uses for each row that G4 renamed.
+RENAMED_ROWS = {"inkernel_rel": "wmma_inkernel_rel"}
 
 
 @dataclass(frozen=True)
@@ -107,10 +109,11 @@ class CostModel:
         return self.rows[name, type_]
 
     def save(self, path: str | PathLike[str], dialect: str = "G2", *, native_arch: str | None = None) -> None:
-        """Write it as Poseidon's generation "G1", "G2" or "G3" reads it, for the processor `native_arch`."""
+        """Write it as Poseidon's generation "G1" to "G4" reads it, for the processor `native_arch`."""
         from poseidon_lab.upstream.cost_files import cost_model_text
+        from poseidon_lab.upstream.dialects import dialect_named
 
-        write_text(Path(path), cost_model_text(self, dialect, native_arch))
+        write_text(Path(path), cost_model_text(self, dialect_named(dialect), native_arch))
 
     def to_csv(self) -> str:
         lines = [f"# {key}={value}" for key, value in self.header.items()]
@@ -130,6 +133,7 @@ def read_cost_model(path: str | PathLike[str]) -> CostModel:
         elif line:
             try:
                 op, type_, text = (cell.strip(' \t"') for cell in line.split(","))
+                op = RENAMED_ROWS.get(op, op)
                 rows[op, type_] = float(text)
                 if not 0 <= rows[op, type_] < math.inf:
                     raise ValueError

@@ -1,5 +1,6 @@
 """Upstream's precision sweeps: the most sensitive operations in one format, and the rest in narrower ones."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -11,9 +12,15 @@ from poseidon_lab.ir.function import Instr
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import BF16, DOUBLE_DOUBLE, EXPANSIONS, F16, F32, F64, HALVES, Type
-from poseidon_lab.profiling.profile import Profile, sensitivity
+from poseidon_lab.profiling import sweep
+from poseidon_lab.profiling.profile import Profile, sensitivity, total, with_sensitivities
 
 _LEAST_STEP = 5
+# G2 sorts equal sensitivities in no fixed order, and G4 takes those that rounding could explain for equal.
+# For up to 10**9 executions that is less than this relative distance.
+_TIE = 5e-7
+# Far below any real sensitivity, and far enough above zero to take those steps.
+_LEAST_SENSITIVITY = 1e-290
 _E2, _E3, _E4 = EXPANSIONS
 # In upstream's order.
 _PAIRS = (
@@ -50,7 +57,7 @@ def precision_candidates(
     index: int, subgraph: Subgraph, profile: Profile, costs: CostModel, sweeps: Sweeps
 ) -> Iterator[Candidate]:
     """For subgraph number `index`, in upstream's order, which gives each its ordinal."""
-    ranked = sorted(subgraph.operations, key=lambda instr: sensitivity(profile, instr.value))[::-1]
+    ranked = _least_sensitive_first(subgraph, profile)[::-1]
     lists = {"All": ranked, "Funcs": [instr for instr in ranked if _pays_for_its_casts(instr.op, costs)]}
     found = [
         (title, tiers)
@@ -81,6 +88,30 @@ def precision_candidates(
             )
             yield Candidate(f"PT{index}", "precision", name, Retyping(subgraph, formats), location, *export)
             ordinal += offered
+
+
+def _least_sensitive_first(subgraph: Subgraph, profile: Profile) -> list[Instr]:
+    return sorted(subgraph.operations, key=lambda instr: sensitivity(profile, instr.value))
+
+
+def without_ties(profile: Profile, subgraphs: Sequence[Subgraph]) -> Profile:
+    """The profile with each subgraph's sensitivities moved just far enough apart to sort in one way only."""
+    moved = {}
+    for subgraph in subgraphs:
+        least = _LEAST_SENSITIVITY
+        for instr in _least_sensitive_first(subgraph, profile):
+            if total(profile, instr.value, sweep.EXEC):
+                moved[instr.value] = max(sensitivity(profile, instr.value), least)
+                least = moved[instr.value] * (1 + _TIE)
+    return with_sensitivities(profile, moved)
+
+
+def cuts_through_a_tie(change: Retyping, profile: Profile) -> bool:
+    for lower, upper in itertools.pairwise(_least_sensitive_first(change.subgraph, profile)):
+        is_tie = sensitivity(profile, upper.value) <= sensitivity(profile, lower.value) * (1 + _TIE)
+        if is_tie and change.formats.get(lower.value) is not change.formats.get(upper.value):
+            return True
+    return False
 
 
 def double_double(unit: str, region: Subgraph) -> Candidate:

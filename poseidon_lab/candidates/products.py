@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from poseidon_lab.backends.costs import CostModel
-from poseidon_lab.backends.products.census import Seen, products_in
+from poseidon_lab.backends.points import Points
+from poseidon_lab.backends.products.census import Seen, census, products_in
 from poseidon_lab.backends.products.emulation import emulate, exact_product, normwise_error, refusal
 from poseidon_lab.backends.products.schemes import CPU_SCHEMES, FLOATS, GPU_SCHEMES, Scheme
 from poseidon_lab.candidates import upstream_products as upstream
@@ -20,6 +21,7 @@ from poseidon_lab.ir.function import Value
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.naming import unique_names
 from poseidon_lab.ir.products.affine import Miss
+from poseidon_lab.ir.products.fission import fissioned
 from poseidon_lab.ir.products.nests import Nest, Plan, multiply_adds, suspects
 from poseidon_lab.ir.types import BOOL, I64, Array
 from poseidon_lab.profiling import sweep
@@ -28,9 +30,28 @@ from poseidon_lab.profiling.profile import Profile, total
 # A scheme is emulated on this many products, and on so many rows and columns of each.
 _EMULATED_PRODUCTS, _EMULATED_LINES = 8, 24
 _ANY_LENGTH = 2**40
+# The points at which matrix products are looked for.
+_COUNTED_POINTS = 64
 
 
-def from_constants(kernel: Kernel) -> list[Seen]:
+def find_products(kernel: Kernel, points: Points | None) -> tuple[Kernel, list[Seen]]:
+    """What the kernel's nests do. Its loops are divided where that lays open one more product."""
+
+    def nests_of(own: Kernel) -> list[Seen]:
+        if points is None:
+            return _from_constants(own)
+        return census(own.canonical, points.take(slice(_COUNTED_POINTS)), suspects(own.canonical))
+
+    found = nests_of(kernel)
+    if fissioned(kernel.canonical) is not kernel.canonical:
+        divided = replace(kernel, fission=True)
+        more = nests_of(divided)
+        if len(products_in(more)) > len(products_in(found)):
+            return divided, more
+    return kernel, found
+
+
+def _from_constants(kernel: Kernel) -> list[Seen]:
     """Without inputs: the nests that are products whatever the arguments are."""
     lengths = {extent for param in kernel.canonical.params if param.rank == 1 for extent in param.shape}
     found = []
@@ -149,9 +170,8 @@ def _on_ranges(kernel: Kernel, seen: Seen, profile: Profile, count: int) -> Call
     least = min(filter(None, (total(profile, fma, sweep.OPERAND_LEAST + j) for j in range(2))), default=1.0)
     if not all(0 <= hi - lo < math.inf for lo, hi in ranges):
         return lambda _: "an operand's profiled range is empty or unbounded"
-    stacks = functools.cache(
-        lambda: upstream.draw(upstream.block_shape(kernel, _largest(seen)), ranges, count or 1024)
-    )
+    shape = upstream.block_shape(kernel, _largest(seen))
+    stacks = functools.cache(lambda: upstream.draw(shape, ranges, count or 1024, by_magnitude=count > 0))
 
     def judge(scheme: Scheme) -> str | Array:
         if narrow := FLOATS.get(scheme.operand):

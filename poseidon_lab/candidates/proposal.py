@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates import rewrites
 from poseidon_lab.candidates.algebra.schedule import search_all
+from poseidon_lab.candidates.coverage import deleted_by_dce, never_run
 from poseidon_lab.candidates.fitting.approximations import approximations
 from poseidon_lab.candidates.numbering import rewrite_units
 from poseidon_lab.candidates.precision import Sweeps, double_double, precision_candidates, upstream_formats
@@ -19,11 +20,10 @@ from poseidon_lab.ir.accumulators import accumulators
 from poseidon_lab.ir.expr import size
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.naming import unique_names
-from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
-from poseidon_lab.ir.subgraphs import Subgraph, narrowed, regions, split, subgraphs
+from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.subgraphs import Subgraph, regions, split, subgraphs, without
 from poseidon_lab.ir.types import BY_FORMAT_NAME, BY_UPSTREAM_NAME, F64, Type
-from poseidon_lab.profiling import sweep
-from poseidon_lab.profiling.profile import Profile, total
+from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.progress import progress_bar
 
 # Of the time that is left, what the search may use. Fitting has the rest.
@@ -61,10 +61,12 @@ class Options:
     seed: int
     progress: bool
 
-    def parts(self, function: Function, profile: Profile) -> Parts:
-        found = subgraphs(function)
+    def parts(self, function: Function, profile: Profile, keep_never_run: bool) -> Parts:
+        found = subgraphs(function, () if keep_never_run else never_run(function, profile))
         if self.aggressive_dce:
-            found = [live for part in found if (live := _without_idle_operations(part, profile)).operations]
+            deleted = deleted_by_dce(function, profile)
+            remainders = (without(part, deleted) for part in found)
+            found = [part for part in remainders if part.outputs]
         found = [piece for part in found for piece in split(part, self.min_uses_split, self.min_ops_split)]
         known = {subgraph.members for subgraph in found}
         others = [region for region in regions(function) if region.members not in known]
@@ -75,40 +77,24 @@ class Options:
         extra = frozenset(BY_UPSTREAM_NAME[name] for name in self.formats)
         return Sweeps(self.two_tier_step, self.enable_three_tier, formats, extra)
 
-    def upstream_flags(self) -> list[str]:
-        """What makes Poseidon number its units in the same way."""
-        counts = {
+    def upstream_flags(self) -> dict[str, str | int | None]:
+        """What makes Poseidon number its units in the same way, by G2's names. A switch has no value."""
+        flags: dict[str, str | int | None] = {
             "two-tier-step": self.two_tier_step,
             "min-uses-split": self.min_uses_split,
             "min-ops-split": self.min_ops_split,
         }
-        counts |= (
-            {"expansion-components": self.expansion_components} if self.expansion_components != 2 else {}
-        )
-        defaults = {"enable-multifloat": self.enable_multifloat, "enable-three-tier": self.enable_three_tier}
-        switches = {"aggressive-dce": self.aggressive_dce, "strict-mode": self.strict_mode}
-        return [
-            *(f"-poseidon-{name}={n}" for name, n in counts.items()),
-            *(f"-poseidon-{s}" for s in switches if switches[s]),
-            *(f"-poseidon-{name}=false" for name, on in defaults.items() if not on),
-        ]
-
-
-def _without_idle_operations(subgraph: Subgraph, profile: Profile) -> Subgraph:
-    """Upstream's aggressive DCE: an operation without a gradient goes, unless it feeds a comparison."""
-    compared: set[Value] = set()
-    for instr in reversed(subgraph.in_program_order):
-        if any(
-            user.op in COMPARISONS or user.result in compared for user in subgraph.function.users[instr.value]
-        ):
-            compared.add(instr.value)
-    sums = {
-        value: (total(profile, value, sweep.SUM_GRAD), total(profile, value, sweep.SUM_ABS_GRAD))
-        for value in subgraph.members
-    }
-    return narrowed(
-        subgraph, compared | {value for value, (signed, size) in sums.items() if signed or size > 0}
-    )
+        if self.expansion_components != 2:
+            flags["expansion-components"] = self.expansion_components
+        if self.aggressive_dce:
+            flags["aggressive-dce"] = None
+        if self.strict_mode:
+            flags["strict-mode"] = None
+        if not self.enable_multifloat:
+            flags["enable-multifloat"] = "false"
+        if not self.enable_three_tier:
+            flags["enable-three-tier"] = "false"
+        return flags
 
 
 @dataclass(frozen=True, eq=False)

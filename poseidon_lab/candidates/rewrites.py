@@ -130,7 +130,7 @@ def as_candidate(site: Site, unit: str, rewrite: Rewrite, type_: Type, kind: str
         to_infix(rewrite.expr, type_) + (f"  [{type_.format.name}]" if type_ is not result else ""),
         Replacement(subgraph, site.output, typed(rewrite.expr, type_, inputs, result), guard),
         subgraph.function.definition[site.output].location,
-        # The export hands upstream exactly one rewrite per unit, so its ordinal is always 0.
+        # Its ordinal is settled once all the rewrites of its unit are known.
         None if obstacle else f"{unit}_0",
         obstacle,
         to_infix(rewrite.guard, subgraph.type) if rewrite.guard else "",

@@ -79,6 +79,11 @@ class Remark:
     shuffles: int | None = None
 
 
+def ordinal_of(candidate: Candidate) -> int:
+    assert candidate.item
+    return int(candidate.item.partition("_")[2])
+
+
 def conflict(a: Candidate, b: Candidate) -> str | None:
     """Why the two cannot be picked together, if they cannot."""
     x, y = a.change, b.change

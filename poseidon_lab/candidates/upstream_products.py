@@ -17,6 +17,8 @@ from poseidon_lab.profiling.upstream_sampler import SEED
 _SHARED_BYTES = 48 * 1024
 _FEWEST_SAMPLES, _MOST_SAMPLES, _MOST_TERMS = 8, 256, 2**17
 _DGEMM_TILE = 16
+# Upstream's default for how far below the largest entry its log-uniform entries reach.
+_BINADES = 40
 
 
 def block_shape(kernel: Kernel, plan: Plan) -> tuple[int, int, int]:
@@ -50,8 +52,10 @@ def objection(kernel: Kernel, nest: Nest, plan: Plan, scheme: Scheme) -> str:
     if not (kernel.imported and kernel.imported.launch):
         return "upstream raises products only in a CUDA kernel, so load one from a .cu file"
     if not scheme.in_kernel:
-        is_plain = not plan.gemm.alpha.factors and not (plan.gemm.beta and plan.gemm.beta.factors)
-        return "" if is_plain else "upstream calls a library only for a kernel that is purely a product"
+        is_scaled = plan.gemm.alpha.factors or (plan.gemm.beta and plan.gemm.beta.factors)
+        if is_scaled or nest.header is not None:
+            return "upstream calls a library only for a kernel that is purely a product"
+        return ""
     if not has_constant_trips(nest, plan):
         return "upstream puts tensor-core code only into a rolled loop of constant length"
     m, n, k = (-(-size // step) * step for size, step in zip(block_shape(kernel, plan), scheme.tile or ()))
@@ -75,16 +79,29 @@ def twister(seed: int) -> Iterator[Array]:
         yield x ^ x >> 43
 
 
-def draw(shape: tuple[int, int, int], ranges: list[tuple[float, float]], count: int) -> tuple[Array, Array]:
-    """Stacks of A and B, with entries uniform in the two ranges."""
+def draw(
+    shape: tuple[int, int, int], ranges: list[tuple[float, float]], count: int, by_magnitude: bool
+) -> tuple[Array, Array]:
+    """Stacks of A and B, with entries uniform in the two ranges, or log-uniform as upstream draws under a tau."""
     (m, n, k), stream = shape, twister(SEED)
     count = max(_FEWEST_SAMPLES, min(count, _MOST_SAMPLES, _MOST_TERMS // k))
-    size = count * (m + n) * k
-    shares = (
-        np.concatenate([next(stream) for _ in range(-(-size // 312))])[:size].reshape(count, -1) / 2.0**64
-    )
-    a, b = (lo + own * (hi - lo) for own, (lo, hi) in zip(np.split(shares, [m * k], axis=1), ranges))
-    return a.reshape(count, m, k), b.reshape(count, k, n)
+    # An entry of either sign takes a second number for that sign.
+    numbers_a, numbers_b = (2 if by_magnitude and lo < 0 < hi else 1 for lo, hi in ranges)
+    size = count * (m * numbers_a + n * numbers_b) * k
+    words = np.concatenate([next(stream) for _ in range(-(-size // 312))])[:size]
+    shares_a, shares_b = np.split(words.reshape(count, -1) / 2.0**64, [m * k * numbers_a], axis=1)
+    a = _entries(shares_a.reshape(count, m, k, -1), *ranges[0], by_magnitude)
+    b = _entries(shares_b.reshape(count, k, n, -1), *ranges[1], by_magnitude)
+    return a, b
+
+
+def _entries(shares: Array, lo: float, hi: float, by_magnitude: bool) -> Array:
+    if not by_magnitude or lo == hi:
+        return lo + shares[..., 0] * (hi - lo)
+    sizes = max(abs(lo), abs(hi)) * 2 ** (_BINADES * (shares[..., 0] - 1))
+    if lo < 0 < hi:
+        return np.where(shares[..., 1] < 0.5, -sizes, sizes)
+    return sizes if lo >= 0 else -sizes
 
 
 def domain_errors(scheme: Scheme, a: Array, b: Array) -> Array:

@@ -1,8 +1,10 @@
 """Upstream's canonical body, its slots and its CanonicalHash."""
 
+from dataclasses import replace
+
 from poseidon_lab.ir import libm, passes
 from poseidon_lab.ir.folds import fold_operations
-from poseidon_lab.ir.function import Function, Instr
+from poseidon_lab.ir.function import Function, Instr, Slot
 from poseidon_lab.ir.operators import OPERATORS
 
 
@@ -26,14 +28,24 @@ def fnv1a(text: str) -> str:
     return f"{state:016x}"
 
 
+def _signature(instr: Instr) -> str:
+    """An operation's part of the text that is hashed."""
+    if instr.attr:
+        return str(instr.attr.signature)
+    row, type_ = OPERATORS[instr.op], instr.value.type
+    fields = [row.llvm if row.symbol else "call", type_, *(arg.type for arg in instr.args)]
+    if row.is_libm_call or instr.op == "sqrt":  # clang keeps sqrt a call, for errno's sake
+        fields.append(libm.symbol(instr.op, type_))
+    elif not row.symbol:
+        fields.append(f"{row.llvm}.f{type_.format.bits}")
+    return "|".join(fields)
+
+
 def canonical_hash(function: Function) -> str:
-    lines = []
-    for slot, instr in enumerate(slots(function)):
-        row, type_ = OPERATORS[instr.op], instr.value.type
-        fields = [str(slot), row.llvm if row.symbol else "call", type_, *(arg.type for arg in instr.args)]
-        if row.is_libm_call or instr.op == "sqrt":  # clang keeps sqrt a call, for errno's sake
-            fields.append(libm.symbol(instr.op, type_))
-        elif not row.symbol:
-            fields.append(f"{row.llvm}.f{type_.format.bits}")
-        lines.append((f"{slot}|{instr.attr.signature}" if instr.attr else "|".join(fields)) + "\n")
-    return fnv1a("".join(lines))
+    return fnv1a("".join(f"{slot}|{_signature(instr)}\n" for slot, instr in enumerate(slots(function))))
+
+
+def with_fixed_slots(function: Function) -> Function:
+    """Each operation carries its slot, so that a pass may move it without changing any of upstream's numbers."""
+    fixed = {instr.result: Slot(rank, _signature(instr)) for rank, instr in enumerate(slots(function))}
+    return function.map_instructions(lambda i: [replace(i, attr=fixed[i.result]) if i.result in fixed else i])

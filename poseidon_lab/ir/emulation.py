@@ -93,7 +93,9 @@ def steps(op: str, type_: Type, source: Type, arity: int) -> list[Expr]:
 
 
 def emulated_expr(expr: Expr) -> Expr:
-    """`expr` is typed, and its root is in binary32 or binary64."""
+    """`expr` is typed. A root in an emulated format gives the sum of all its components, in binary64."""
+    if expr.type in EMULATED:
+        expr = _cast(expr, F64)
     done: dict[Expr, Parts] = {}
     for node in walk(expr):
         assert node.type

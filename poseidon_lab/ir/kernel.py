@@ -10,6 +10,7 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.ir import canonical
 from poseidon_lab.ir.axes import with_axes
 from poseidon_lab.ir.function import Function, Location
+from poseidon_lab.ir.products.fission import fissioned
 from poseidon_lab.ir.types import Type
 
 
@@ -90,6 +91,8 @@ class Kernel:
     imported: Imported | None = None
     # From a saved study: the canonical body that its candidates refer to, and the source's lines.
     saved: tuple[Function, Mapping[tuple[str, int], str]] | None = None
+    # Whether the canonical body gives each matrix product loops of its own.
+    fission: bool = False
 
     @cached_property
     def body(self) -> Function:
@@ -105,7 +108,8 @@ class Kernel:
     def canonical(self) -> Function:
         if self.saved:
             return self.saved[0]
-        return self._shaped(self.imported.canonical) if self.imported else canonical.canonicalize(self.body)
+        body = self._shaped(self.imported.canonical) if self.imported else canonical.canonicalize(self.body)
+        return fissioned(body) if self.fission else body
 
     @property
     def canonical_hash(self) -> str:
@@ -133,7 +137,7 @@ class Kernel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The decorator took the function's name, so pickle could not find the function again.
-        rest = self.precondition, self.signature, None, self.imported, self.saved
+        rest = self.precondition, self.signature, None, self.imported, self.saved, self.fission
         return Kernel, (self.name, self.definition, *rest)
 
     def __repr__(self) -> str:

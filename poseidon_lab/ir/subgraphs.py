@@ -1,7 +1,7 @@
 """Subgraphs: connected floating-point operations, in upstream's order and numbering."""
 
-from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from poseidon_lab.ir.expr import Expr, var
@@ -12,7 +12,7 @@ from poseidon_lab.ir.types import Type
 
 @dataclass(frozen=True, eq=False)
 class Subgraph:
-    """A view of a function. All three lists are in the order of upstream's flood fill."""
+    """A view of a function. All three lists are in upstream's order."""
 
     function: Function
     operations: tuple[Instr, ...]
@@ -86,9 +86,9 @@ def components(function: Function, member: Callable[[Instr], bool]) -> list[Subg
     return found
 
 
-def subgraphs(function: Function) -> list[Subgraph]:
+def subgraphs(function: Function, left_out: Container[Value] = ()) -> list[Subgraph]:
     """Upstream's subgraphs: lone operations are dropped, and the last one found comes first."""
-    found = components(function, lambda instr: instr.has_slot)
+    found = components(function, lambda instr: instr.has_slot and instr.value not in left_out)
     return [subgraph for subgraph in reversed(found) if len(subgraph.operations) > 1]
 
 
@@ -97,35 +97,59 @@ def regions(function: Function) -> list[Subgraph]:
     return components(function, lambda instr: instr.is_free)[::-1]
 
 
-def narrowed(subgraph: Subgraph, kept: Container[Value]) -> Subgraph:
-    """The view of only some of its operations."""
-    operations = tuple(instr for instr in subgraph.operations if instr.value in kept)
-    own, users = {instr.result for instr in operations}, subgraph.function.users
-    inputs = dict.fromkeys(
-        a for instr in operations for a in instr.args if isinstance(a, Value) and a not in own
-    )
-    outputs = (i.value for i in operations if any(user.result not in own for user in users[i.value]))
-    return Subgraph(subgraph.function, operations, tuple(inputs), tuple(outputs), subgraph.names)
+def inputs_of(operations: Sequence[Instr]) -> tuple[Value, ...]:
+    members = {instr.value for instr in operations}
+    operands = (arg for instr in operations for arg in instr.args if isinstance(arg, Value))
+    return tuple(dict.fromkeys(value for value in operands if value not in members))
+
+
+def without(subgraph: Subgraph, deleted: Container[Value]) -> Subgraph:
+    """What is left once some operations are deleted. A value that only they used becomes no output."""
+    operations = tuple(instr for instr in subgraph.operations if instr.value not in deleted)
+    inputs = tuple(dict.fromkeys([*subgraph.inputs, *inputs_of(operations)]))
+    outputs = tuple(value for value in subgraph.outputs if value not in deleted)
+    return replace(subgraph, operations=operations, inputs=inputs, outputs=outputs)
 
 
 def split(subgraph: Subgraph, min_uses: int, min_ops: int) -> list[Subgraph]:
     """Upstream's splitting: a much-used operation leaves with the operations that serve only it."""
+    if len(subgraph.operations) <= 2:
+        return [subgraph]
     users = subgraph.function.users
-    for root in subgraph.in_program_order if len(subgraph.operations) > 2 else ():
+    for root in subgraph.in_program_order:
         uses = sum(user.result in subgraph.members for user in users[root.value])
         if uses < min_uses or subgraph.outputs == (root.value,):
             continue
         serving = exclusive_cone(subgraph, root.value)
-        if len(serving) >= min_ops:
-            rest = narrowed(subgraph, subgraph.members - serving)
-            return [narrowed(subgraph, serving), *split(rest, min_uses, min_ops)]
+        if len(serving) < min_ops:
+            continue
+        moved = tuple(instr for instr in _from_the_root(subgraph, root) if instr.value in serving)
+        kept = tuple(instr for instr in subgraph.operations if instr.value not in serving)
+        outputs = tuple(value for value in subgraph.outputs if value != root.value)
+        cone = replace(subgraph, operations=moved, inputs=inputs_of(moved), outputs=(root.value,))
+        rest = replace(subgraph, operations=kept, inputs=inputs_of(kept), outputs=outputs)
+        return [cone, *split(rest, min_uses, min_ops)]
     return [subgraph]
+
+
+def _from_the_root(subgraph: Subgraph, root: Instr) -> list[Instr]:
+    """The cone of `root` in the order in which upstream reaches it, which orders a split-off part's inputs."""
+    reached = {root.value: root}
+    stack = [root]
+    while stack:
+        for operand in stack.pop().args:
+            if isinstance(operand, Value) and operand in subgraph.members and operand not in reached:
+                reached[operand] = subgraph.function.definition[operand]
+                stack.append(reached[operand])
+    return list(reached.values())
 
 
 def exclusive_cone(subgraph: Subgraph, root: Value) -> set[Value]:
     """`root`, and the operations that would be dead without it."""
     found = {root}
     for instr in reversed(subgraph.cone(root)):
-        if all(user.result in found for user in subgraph.function.users[instr.value]):
+        users = (user.result for user in subgraph.function.users[instr.value])
+        inner_users = subgraph.members.intersection(users)
+        if instr.value not in subgraph.outputs and inner_users <= found:
             found.add(instr.value)
     return found

@@ -87,10 +87,11 @@ class Profile:
         return profile_plot(self.to_frame(), show)
 
     def save(self, folder: str | PathLike[str], dialect: str = "G2") -> Path:
-        """Write it into `folder` as Poseidon's generation "G1", "G2" or "G3" reads it. Returns the file."""
+        """Write it into `folder` as Poseidon's generation "G1" to "G4" reads it. Returns the file."""
+        from poseidon_lab.upstream.dialects import dialect_named
         from poseidon_lab.upstream.profiles import write_profile
 
-        return write_profile(self, Path(folder), dialect)
+        return write_profile(self, Path(folder), dialect_named(dialect))
 
     @cached_property
     def _row(self) -> dict[Value, Array]:
@@ -128,7 +129,7 @@ class Profile:
         return self.to_frame().to_html(max_rows=40, max_cols=14)
 
 
-def attach(profile: Profile, function: Function, loose_coverage: bool) -> Profile:
+def attach(profile: Profile, function: Function, needs_every_record: bool) -> Profile:
     """Tie a profile to the canonical body that it must have come from."""
     if profile._function is function:
         return profile
@@ -152,7 +153,7 @@ def attach(profile: Profile, function: Function, loose_coverage: bool) -> Profil
     missing = [
         slot for slot, instr in enumerate(instrs) if slot not in profile._records and instr.value in needed
     ]
-    if missing and not loose_coverage:
+    if missing and needs_every_record:
         at = f" ({instrs[missing[0]].location})" if instrs[missing[0]].location else ""
         raise LabError(
             f"{where} has no record of slot {missing[0]}{at}: it never ran, or the file is cut short. "
@@ -178,6 +179,16 @@ def sensitivity(profile: Profile, value: Value) -> float:
     return total(profile, value, sweep.SUM_SENS)
 
 
+def with_sensitivities(profile: Profile, changed: Mapping[Value, float]) -> Profile:
+    assert profile._function
+    records = dict(profile._records)
+    for slot, instr in enumerate(slots(profile._function)):
+        if instr.value in changed:
+            records[slot] = records[slot].copy()
+            records[slot][sweep.SUM_SENS] = changed[instr.value]
+    return replace(profile, _records=records)
+
+
 def total_sensitivity(profile: Profile) -> float:
     return float(sum(totals[sweep.SUM_SENS] for totals in profile._records.values()))
 
@@ -185,6 +196,21 @@ def total_sensitivity(profile: Profile) -> float:
 def gradient(profile: Profile, value: Value) -> float:
     """The size of the signed sum of adjoints, after upstream's floor."""
     return profile._floored.get(value, 0.0)
+
+
+def meets_a_floor(profile: Profile, value: Value) -> bool:
+    """Whether G2's floor on gradients raises this value's weight, or the floor on sensitivities of G3 would."""
+    totals = profile._row[value]
+    if not totals[sweep.EXEC]:
+        return False
+    if gradient(profile, value) != abs(totals[sweep.SUM_GRAD]):
+        return True
+    largest = max(
+        own[sweep.SUM_SENS] / own[sweep.EXEC] for own in profile._records.values() if own[sweep.EXEC]
+    )
+    size = max(abs(totals[sweep.MIN]), abs(totals[sweep.MAX]))
+    weight = np.fmax(totals[sweep.SUM_ABS_GRAD], abs(totals[sweep.SUM_GRAD]))
+    return bool(float(weight) * float(size) < _GRADIENT_FLOOR * largest * totals[sweep.EXEC])
 
 
 def visits_per_call(profile: Profile, block: int) -> float:

@@ -1,7 +1,7 @@
 """Upstream's own prices and dynamic program, for `model="poseidon"`."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates.units import Candidate, Remark, Retyping, conflict
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir import cfg
 from poseidon_lab.ir.edits import Replacement, converted, typed_operations
 from poseidon_lab.ir.expr import Expr, walk
 from poseidon_lab.ir.function import Function, Value
@@ -17,7 +16,8 @@ from poseidon_lab.ir.subgraphs import Subgraph, exclusive_cone
 from poseidon_lab.ir.types import Array
 from poseidon_lab.profiling import sweep
 from poseidon_lab.profiling.profile import Profile, gradient, total, total_sensitivity
-from poseidon_lab.solve.drop_rules import Judge
+from poseidon_lab.solve.boundary_casts import cast_shares
+from poseidon_lab.solve.drop_rules import NOT_FINITE, Judge
 from poseidon_lab.solve.frontier import Solution, pareto
 
 
@@ -54,72 +54,49 @@ class PoseidonPricer:
             if reason := candidate.why_not_exportable or self._objection(candidate.change, strict_mode):
                 message = f"{candidate.name} was dropped, as upstream would: {reason}."
                 found.append(Remark(candidate.unit, "dropped", message, candidate.location))
-            else:
+            elif isinstance(candidate.change, Retyping):
                 ordinal = sum(isinstance(c, Candidate) and c.unit == candidate.unit for c in found)
-                is_sweep = isinstance(candidate.change, Retyping)
-                found.append(
-                    replace(candidate, item=f"{candidate.unit}_{ordinal}") if is_sweep else candidate
-                )
+                found.append(replace(candidate, item=f"{candidate.unit}_{ordinal}"))
+            else:
+                found.append(candidate)
         return found
 
     def _objection(self, change: object, strict_mode: bool) -> str:
         if isinstance(change, Replacement):
-            return "; ".join(reason for reason, _ in self.judges[change.subgraph].verdict(change).objections)
+            return "; ".join(self.judges[change.subgraph].verdict(change).objections)
         assert isinstance(change, Retyping)
-        judge, exprs = self.judges[change.subgraph], typed_operations(change.subgraph, change.formats)
-        if not judge.is_priced:
-            return "an input's profiled range is empty or unbounded"
-        finite = not strict_mode or all(
-            judge.is_finite(output, exprs[output]) for output in change.subgraph.outputs
-        )
-        return "" if finite else "it is not finite at one of upstream's samples"
+        judge = self.judges[change.subgraph]
+        if strict_mode and judge.overflows(change):
+            return NOT_FINITE
+        return judge.why_unpriced
 
     def _error(self, part: Subgraph, output: Value, change: Replacement | Retyping | None) -> float:
         if (output, change) not in self._errors:
+            judge = self.judges[part]
             if isinstance(change, Replacement):
-                error = self.judges[part].verdict(change).error
+                error = judge.verdict(change).error
+            elif isinstance(change, Retyping):
+                error = judge.retyped_error(output, change, self.costs.is_gpu)
             else:
-                error = self.judges[part].mean_error(
-                    output, typed_operations(part, change.formats if change else {})[output]
-                )
-            self._errors[output, change] = (
-                gradient(self.profile, output) and gradient(self.profile, output) * error
-            ) / self.scale
+                error = judge.written_error(output)
+            weight = gradient(self.profile, output)
+            self._errors[output, change] = weight * error / self.scale if weight else 0.0
         return self._errors[output, change]
 
-    def _price(self, nodes: Iterable[Expr], boundary: dict[str, float] | None = None) -> float:
-        """Both arms of an `if` are paid. `boundary` scales the casts of some inputs."""
+    def _price(self, nodes: Iterable[Expr], shares: Mapping[Expr, float] | None = None) -> float:
+        """Both arms of an `if` are paid. `shares` has the nodes that run less often than the rest."""
         return sum(
-            self.costs.price(node.op, node.type, node.args[0].type)
-            * (boundary.get(node.args[0].value, 1.0) if boundary and node.op == "cast" else 1.0)
+            self.costs.price(node.op, node.type, node.args[0].type) * (shares or {}).get(node, 1.0)
             for node in nodes
             if node.args and node.type
         )
 
     def _cone_cost(self, part: Subgraph, change: Retyping | None, rewritten: frozenset[Value]) -> float:
-        exprs, runs = (
-            typed_operations(part, change.formats if change else {}, list(rewritten)),
-            self._runs(part.outputs[0]),
-        )
+        formats = change.formats if change else {}
+        exprs = typed_operations(part, formats, list(rewritten))
+        runs = self._runs(part.outputs[0])
         roots = [converted(exprs[output], output.type) for output in part.outputs if output not in rewritten]
-        return runs * self._price(walk(*roots), self._boundary(part, runs))
-
-    def _boundary(self, part: Subgraph, runs: float) -> dict[str, float]:
-        """On a GPU, what is converted outside the arithmetic's loop is converted once for each thread."""
-        header = dict(self.profile.header)
-        if not runs or not {"MaxBlockDims", "MaxGridDims", "LaunchCount"} <= header.keys():
-            return {}
-        threads = math.prod(
-            map(int, " ".join(header[key] for key in ("MaxBlockDims", "MaxGridDims", "LaunchCount")).split())
-        )
-        loops = cfg.loops(self.function).values()
-        depth = {
-            v: sum(self.function.home[v] in body for body in loops) for v in (*part.inputs, *part.members)
-        }
-        deepest = max(depth[value] for value in part.members)
-        return {
-            part.names[value]: min(1.0, threads / runs) for value in part.inputs if depth[value] < deepest
-        }
+        return runs * self._price(walk(*roots), cast_shares(part, formats, exprs, self.profile))
 
     def _runs(self, value: Value) -> float:
         return total(self.profile, value, sweep.EXEC)

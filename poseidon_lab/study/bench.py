@@ -26,6 +26,7 @@ from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.pricing import Pricer
 from poseidon_lab.solve.scoring import Score, score
 from poseidon_lab.study.tracing import local_errors
+from poseidon_lab.upstream.compile import Compile
 
 # Positions in the candidates' table, ascending.
 Rows: TypeAlias = tuple[int, ...]
@@ -58,11 +59,12 @@ class Bench:
     timings: dict[Rows, tuple[Timing, float]] = field(default_factory=dict)
     # The choices that `pick` chooses among.
     considered: list[Rows] = field(default_factory=list)
-    # The rows that have been written as ordinals, which tells `apply` what R0_0 meant.
-    exported: set[int] = field(default_factory=set)
+    # The numberings that have been worked out, which `study.numbering` keeps here.
+    compiles: dict[tuple[bool, int], Compile] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("on_device", "_programs")}
+        state = {key: value for key, value in vars(self).items() if key not in ("on_device", "_programs")}
+        return state | {"compiles": {}}
 
     @property
     def judges_by_runs(self) -> bool:

@@ -24,8 +24,8 @@ from poseidon_lab.solve.products import raisings
 from poseidon_lab.study import exporting, tables, tracing
 from poseidon_lab.study.bench import Bench, Rows
 from poseidon_lab.study.comparison import Comparison, bits_per_point, compare
+from poseidon_lab.upstream.dialects import G2, dialect_named
 from poseidon_lab.upstream.export import Export
-from poseidon_lab.upstream.pins import warn_of_conditions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,18 +92,17 @@ class Choice:
     @property
     def apply_rewrites(self) -> str:
         """The value for -poseidon-apply-rewrites. Warns where the string alone is not enough."""
-        text = exporting.string_for(self._bench, self.rows)
-        warn_of_conditions(self._bench.picks(self.rows), has_stand_in=False)
-        return text
+        return exporting.string_for(self._bench, self.rows, G2)
 
     def export(
         self, folder: str | PathLike[str], dialect: str = "G2", *, explain: str | PathLike[str] | None = None
     ) -> Export:
         """Write all that a Poseidon compile needs to apply this choice.
 
-        `explain` is an explain.json from a real compile, against which the numbering is checked.
+        `dialect` is the generation of Poseidon: "G2", "G3" or "G4". `explain` is an explain.json from a real
+        compile, against which the numbering is checked.
         """
-        return exporting.export(self._bench, self.rows, Path(folder), dialect, explain)
+        return exporting.export(self._bench, self.rows, Path(folder), dialect_named(dialect), explain)
 
     def jit(self, target: str | None = None, *, guard: bool = True) -> Callable[..., Any]:
         """Compile for "cpu" or "cuda". With `guard=False`, a rewrite also runs outside its range."""

@@ -5,7 +5,7 @@ import numbers
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from os import PathLike
 from typing import Any
 
@@ -15,7 +15,7 @@ from poseidon_lab.backends.calibrate import host_cost_model
 from poseidon_lab.backends.costs import CostModel, read_cost_model
 from poseidon_lab.backends.cuda import has_device
 from poseidon_lab.backends.points import Points
-from poseidon_lab.backends.products.census import census, products_in
+from poseidon_lab.backends.products.census import products_in
 from poseidon_lab.backends.targets import checked_target
 from poseidon_lab.candidates import products
 from poseidon_lab.candidates.proposal import Options, Proposal, propose
@@ -28,11 +28,12 @@ from poseidon_lab.frontends.loading import load
 from poseidon_lab.inputs.domain import bind, without_inputs
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.naming import function_name
-from poseidon_lab.ir.products.nests import results_from, suspects
+from poseidon_lab.ir.products.nests import results_from
 from poseidon_lab.profiling.profile import Profile, attach
 from poseidon_lab.profiling.recorder import Recorder
 from poseidon_lab.reference.metrics import metric_for
 from poseidon_lab.reference.sampling import EXCLUDED, Sample, Sampler
+from poseidon_lab.solve.drop_rules import SAMPLES, numbered
 from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.pricing import Pricer
 from poseidon_lab.study.bench import Bench, Scoring
@@ -45,15 +46,14 @@ from poseidon_lab.study.options import (
     warn_of_pairs,
 )
 from poseidon_lab.study.study import Study
-from poseidon_lab.upstream.profiles import ANNOTATED, read_profile
+from poseidon_lab.upstream.dialects import ANNOTATED
+from poseidon_lab.upstream.differences import differences
+from poseidon_lab.upstream.profiles import read_profile
 
 _SEARCHED_POINTS, _SCORED_POINTS, _PROFILED_POINTS = 1024, 4096, 8192
 # Data with fewer rows is not divided between the search and the scoring.
 _FEWEST_ROWS_TO_SPLIT = 64
 _ELEMENTS_PER_BATCH = 2**18
-_UPSTREAM_SAMPLES = 1024
-# The points at which matrix products are looked for.
-_COUNTED_POINTS = 64
 # The share of a time budget that the search may use; pricing and scoring need the rest.
 _SEARCH_SHARE = 0.6
 
@@ -124,27 +124,32 @@ def explore(
     kernel = kernel if runs else launched_as_profiled(kernel, given)
     domain = bind(kernel, inputs, where) if runs else without_inputs(kernel)
     warn_of_pairs(domain)
-    function, count = domain.kernel.canonical, num_samples or _UPSTREAM_SAMPLES
-    attached = given and attach(given, function, loose_coverage)
     scoring = searched = None
     if runs:
         sampler = Sampler(domain)
         searched, scored = _samples(sampler, seed)
-        nests = census(function, searched.points.take(slice(_COUNTED_POINTS)), suspects(function))
+    kernel, nests = products.find_products(domain.kernel, searched.points if searched else None)
+    domain = replace(domain, kernel=kernel)
+    function, count = kernel.canonical, num_samples or SAMPLES
+    # G2 keeps operations that never ran in its subgraphs, and stops at them without loose coverage.
+    # Later generations leave them out, and go on.
+    keep_never_run = model == "measured" or loose_coverage
+    attached = given and attach(
+        given, function, needs_every_record=model == "measured" and not loose_coverage
+    )
+    if searched:
         raised = [seen.nest for seen in products_in(nests)]
         metric = metric_for(function, searched.points, weights, atol, results_from(function, raised))
         scoring, recorder = Scoring(scored, scored is searched, metric), Recorder(function, raised)
         if not attached:
             batches, imported = _profiled_points(sampler, searched, num_samples, seed), kernel.imported
             recorded = recorder.profile(batches, _site_symbol(kernel), imported and imported.launch)
-            attached = products.with_reduction_trips(recorded, domain.kernel, nests)
-    else:
-        nests = products.from_constants(kernel)
+            attached = products.with_reduction_trips(recorded, kernel, nests)
     assert attached
     costs = cost_model_for(checked_target(target), cost_model, progress)
     costs, parts = (
         costs.for_kernel(function) if model == "measured" else costs,
-        options.parts(function, attached),
+        options.parts(function, attached, keep_never_run),
     )
     if scoring and searched and model == "measured":
         everything = [*parts.subgraphs, *parts.others]
@@ -164,6 +169,9 @@ def explore(
         domain.kernel, nests, attached, costs, count * (model == "poseidon")
     ):
         proposal.add(found)
+    proposal.candidates[:] = numbered(proposal.candidates, attached)
+    if isinstance(pricer, PoseidonPricer):
+        _note_differences(proposal, pricer, keep_never_run)
     proposal.remarks.extend(_skipped_points(scoring.sample) if scoring else ())
     bench = Bench(domain, target, options, weights, atol, scoring, parts, proposal, pricer)
     settings = {name: kept[name] for name in ("num_samples", "loose_coverage", "time_budget")}
@@ -193,6 +201,13 @@ def _keep_admitted(proposal: Proposal, pricer: PoseidonPricer, options: Options)
     for index in range(len(pricer.judges)) if options.strict_mode and options.enable_pt else ():
         if f"PT{index}" not in units:
             raise LabError(f"Subgraph {index} has no precision candidate, which strict_mode does not allow.")
+
+
+def _note_differences(proposal: Proposal, pricer: PoseidonPricer, keep_never_run: bool) -> None:
+    messages = list(differences(pricer, proposal.candidates, keep_never_run))
+    proposal.remarks.extend(Remark("", "differs upstream", message) for message in messages)
+    if messages:
+        warnings.warn(" ".join(messages), LabWarning, stacklevel=3)
 
 
 def _skipped_points(sample: Sample) -> Iterator[Remark]:

@@ -1,166 +1,192 @@
-"""Wiring for `choice.export` and `study.apply`: between rows of a study and what Poseidon reads."""
+"""Wiring for `choice.apply_rewrites` and `choice.export`: from rows of a study to what Poseidon reads."""
 
 import math
-import os
 import warnings
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
-from poseidon_lab.candidates.units import Candidate
+from poseidon_lab.candidates.units import Retyping
 from poseidon_lab.errors import LabError, LabWarning
-from poseidon_lab.files import write_text
-from poseidon_lab.frontends.llvm.module import plain_names
-from poseidon_lab.ir import naming
-from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.edits import Replacement
+from poseidon_lab.solve.drop_rules import SAMPLES, Judge, approximated_roots
 from poseidon_lab.study import tables
 from poseidon_lab.study.bench import Bench, Rows
-from poseidon_lab.study.marked import marked_compile
+from poseidon_lab.study.numbering import compile_of
 from poseidon_lab.upstream import pins
-from poseidon_lab.upstream.export import (
-    MANIFEST,
-    Compile,
-    Export,
-    confirm,
-    exported_picks,
-    flags_against_drop_rules,
-    write_export,
-)
-from poseidon_lab.upstream.herbie_syntax import read_answer, variable_names
-from poseidon_lab.upstream.profiles import checked_dialect
+from poseidon_lab.upstream.compile import Compile
+from poseidon_lab.upstream.dialects import G1, Dialect
+from poseidon_lab.upstream.differences import dce_warning, tie_warning
+from poseidon_lab.upstream.export import MANIFEST, Export, write_export
+from poseidon_lab.upstream.herbie_syntax import variable_names
 from poseidon_lab.upstream.reports import read_report
 
 
-def _with_nearest(bench: Bench, rows: Rows, error: LabError) -> LabError:
-    def place(own: Rows) -> tuple[float, float]:
-        return math.log10(bench.judged_error(own) + 1e-17), math.log2(bench.relative_cost(own) + 1e-3)
-
-    others = [
-        own
-        for own in bench.considered
-        if not set(rows) <= set(own) and all(pick.item for pick in bench.picks(own))
-    ]
-    if not others:
-        return error
-    nearest = min(others, key=lambda own: math.dist(place(own), place(rows)))
-    figures = f"cost {bench.relative_cost(nearest):.2f} and error {bench.judged_error(nearest):.2g}"
-    return LabError(
-        f"{error} The nearest choice that Poseidon can express is study.apply({list(nearest)}), "
-        f"{tables.label(bench, nearest)}, with {figures}. Pick with exportable=True to see only such choices."
-    )
-
-
-def string_for(bench: Bench, rows: Rows) -> pins.Pins:
-    try:
-        text = pins.by_ordinals(bench.picks(rows), variable_names(bench.parts.subgraphs))
-    except LabError as error:
-        raise _with_nearest(bench, rows, error) from None
-    bench.exported.update(rows)
-    return text
+def string_for(bench: Bench, rows: Rows, dialect: Dialect) -> str:
+    """Warns of whatever Poseidon needs besides the string."""
+    _refuse_unexportable(bench, rows, ())
+    job = compile_of(bench, dialect)
+    if dialect.names_sites:
+        _refuse_unexportable(bench, rows, job.lost.items())
+    _warn([*_needs_of_the_string(bench, job, rows), *_conditions(bench, job, rows)])
+    return job.string(rows, dialect)
 
 
 def export(
-    bench: Bench, rows: Rows, folder: Path, dialect: str, explain: str | PathLike[str] | None
+    bench: Bench, rows: Rows, folder: Path, dialect: Dialect, explain: str | PathLike[str] | None
 ) -> Export:
-    kernel, picks, folder, predicted = (
-        bench.domain.kernel,
-        bench.picks(rows),
-        folder.resolve(),
-        string_for(bench, rows),
-    )
-    if (dialect := checked_dialect(dialect)) == "G1":
+    folder = folder.resolve()
+    if dialect is G1:
         raise LabError(
-            "An export is for G2 or G3. For G1, save the profile and the cost model with dialect='G1'."
+            "An export is for G2 or later. For G1, save the profile and the cost model with dialect='G1'."
         )
     if folder.is_dir() and any(folder.iterdir()) and not (folder / MANIFEST).exists():
         raise LabError(
             f"{folder} holds other files, which an export could overwrite. Name a new or empty folder."
         )
-    source, profile, numbering = None, bench.pricer.profile, "predicted from the lab's model of Poseidon"
-    try:
-        if imported := kernel.imported:
-            processor = imported.processor or bench.pricer.costs.header.get("native_arch", "x86-64")
-            on_gpu = [f"--cuda-gpu-arch={processor}"] * (imported.file.suffix == ".cu")
-            job = Compile(
-                imported.file, (*imported.flags, *on_gpu), processor, bench.parts.subgraphs, profile, picks
-            )
-        else:
-            job, source, asked_clang = marked_compile(
-                bench, picks, folder / f"{naming.function_name(kernel.name)}.c"
-            )
-            numbering += ", on clang's own output" * asked_clang
-        flags = [*bench.options.upstream_flags(), *flags_against_drop_rules(job)]
-    except LabError as error:
-        raise _with_nearest(bench, rows, error) from None
-    given = dict(job.profile.header)
-    if job.profile._file and "CanonicalHash" in given and "WrittenBy" not in given:
-        numbering = f"confirmed by the CanonicalHash of {job.profile._file.name}"
+    job = compile_of(bench, dialect)
+    _refuse_unexportable(bench, rows, job.lost.items())
+    if not job.source and not job.printed:
+        raise LabError(f"{bench.domain.kernel.name} cannot be printed as C that Poseidon could optimize.")
+    numbering = _evidence_of_numbering(job)
     if explain is not None:
-        confirm(job, read_report(explain))
+        job.confirm(rows, read_report(explain))
         numbering = f"confirmed by {Path(explain).name}"
-    manifest = {
+    manifest = _manifest(bench, job, dialect) | {"numbering": numbering}
+    written = write_export(folder, job, rows, dialect, bench.options.upstream_flags(), manifest)
+    _warn([*_conditions(bench, job, rows), *_needs_of_the_compile(bench, job, rows, dialect)])
+    return written
+
+
+def _evidence_of_numbering(job: Compile) -> str:
+    header = dict(job.profile.header)
+    if job.profile._file and "CanonicalHash" in header and "WrittenBy" not in header:
+        return f"confirmed by the CanonicalHash of {job.profile._file.name}"
+    if job.counterparts is not None:
+        return "predicted from the lab's model of Poseidon, on clang's own output"
+    return "predicted from the lab's model of Poseidon"
+
+
+def _manifest(bench: Bench, job: Compile, dialect: Dialect) -> dict[str, Any]:
+    """For each candidate: the items that select it, what the compiler then echoes, and what the study calls it."""
+    kernel = bench.domain.kernel
+    variables = variable_names(bench.parts.subgraphs)
+    entries = []
+    for row, candidate in sorted(job.offered.items()):
+        own = bench.proposal.candidates[row]
+        items = [dialect.unit(str(candidate.item))]
+        if dialect.names_sites:
+            items.append(job.named_item(candidate, dialect))
+        selects = pins.upstream_name(candidate, job.variables)
+        entries.append(
+            {"items": items, "name": own.name, "selects": selects, "pick": pins.by_name(own, variables)}
+        )
+    return {
         "kernel": kernel.name,
         "canonical_hash": kernel.canonical_hash,
-        "picks": predicted.by_name,
-        "numbering": numbering,
+        "variables": {variable: name for name, variable in variables.items()},
+        "candidates": entries,
     }
-    written = write_export(folder, job, dialect, bench.pricer.costs, flags, manifest)
-    if source:
-        write_text(job.source, source)
-    pins.warn_of_conditions(picks, has_stand_in=True)
-    notes = [f"{kernel.name} is not marked for Poseidon in {job.source.name} yet."] * bool(
-        imported and not imported.marked
+
+
+def _refuse_unexportable(bench: Bench, rows: Rows, lost: Iterable[tuple[int, str]]) -> None:
+    reasons = dict(lost)
+    for row, candidate in enumerate(bench.proposal.candidates):
+        if not candidate.item:
+            reasons[row] = candidate.why_not_exportable
+    for row, pick in zip(rows, bench.picks(rows)):
+        if row in reasons:
+            others = [own for own in bench.considered if reasons.keys().isdisjoint(own)]
+            raise LabError(f"{pick.unit} cannot be exported: {reasons[row]}.{_nearest(bench, rows, others)}")
+
+
+def _nearest(bench: Bench, rows: Rows, others: list[Rows]) -> str:
+    def place(own: Rows) -> tuple[float, float]:
+        return math.log10(bench.judged_error(own) + 1e-17), math.log2(bench.relative_cost(own) + 1e-3)
+
+    if not others:
+        return ""
+    nearest = min(others, key=lambda own: math.dist(place(own), place(rows)))
+    figures = f"cost {bench.relative_cost(nearest):.2f} and error {bench.judged_error(nearest):.2g}"
+    return (
+        f" The nearest choice that Poseidon can express is study.apply({list(nearest)}), "
+        f"{tables.label(bench, nearest)}, with {figures}. Pick with exportable=True to see only such choices."
     )
-    notes += [
-        f"Poseidon would drop a rewrite without {flag}, which the export passes."
-        for flag in flags
-        if "-min-arm" in flag or "-broken" in flag
-    ]
-    if (renumbered := str(pins.by_ordinals(job.picks, variable_names(job.subgraphs)))) != predicted:
-        notes.append(f"After clang, {predicted} is numbered {renumbered}. The export has the latter.")
-    if notes:
-        warnings.warn(" ".join(notes), LabWarning, stacklevel=3)
-    text = pins.Pins(written.apply_rewrites)
-    text.by_name = predicted.by_name
-    return replace(written, apply_rewrites=text)
 
 
-def rows_for(bench: Bench, given: str | PathLike[str]) -> list[int]:
-    """For a string or an export folder. A rewrite that the study lacks is added to its candidates."""
-    kernel, site = bench.domain.kernel, bench.pricer.profile.name
-    if not isinstance(given, str) or os.path.isdir(given):
-        given = exported_picks(Path(given), kernel.canonical_hash)
-    names = [site, kernel.name, *plain_names(kernel.imported.symbol if kernel.imported else site)]
-    return [_row(bench, pin) for pin in pins.read_pins(given, names)]
+def _warn(notes: Iterable[str]) -> None:
+    if message := " ".join(filter(None, notes)):
+        warnings.warn(message, LabWarning, stacklevel=4)
 
 
-def _row(bench: Bench, pin: pins.Pin) -> int:
-    candidates, variables = bench.proposal.candidates, variable_names(bench.parts.subgraphs)
-    own = [row for row, candidate in enumerate(candidates) if candidate.unit == pin.unit and candidate.item]
-    if pin.name is None:
-        found = [row for row in own if candidates[row].item == f"{pin.unit}_{pin.ordinal}"]
-        found = [row for row in found if row in bench.exported] or found
-    else:
-        found = [row for row in own if pins.upstream_name(candidates[row], variables) == pin.name][:1]
-    if len(found) > 1:
-        raise LabError(
-            f"{pin.unit}_0 may mean any of the candidates in rows {found}. "
-            "Pass the row, or the export's folder."
+def _needs_of_the_string(bench: Bench, job: Compile, rows: Rows) -> Iterator[str]:
+    """What an export would see to."""
+    rewrites = []
+    for row, pick in zip(rows, bench.picks(rows)):
+        item = str(job.candidates[row].item)
+        if row in job.lost:
+            yield f"Only the lab can apply {item}: {job.lost[row]}."
+            continue
+        yield tie_warning(pick, item, bench.pricer.profile)
+        if isinstance(pick.change, Replacement):
+            rewrites.append(item)
+            if reason := _why_only_here(bench, row):
+                yield f"{item} {reason}, so another study needs the folder from choice.export to apply it."
+    if rewrites:
+        yield (
+            f"{', '.join(rewrites)} selects the lab's rewrite only with the -poseidon-herbie-binary that "
+            "choice.export(folder) writes. With Herbie itself it selects another."
         )
-    site = next((site for site, units in bench.proposal.units.items() if pin.unit in units.values()), None)
-    if not found and site and pin.name:
-        part = site.subgraph
-        inputs = {
-            variables[part.names[v]]: (part.names[v], v) for v in part.inputs if part.names[v] in site.columns
-        }
-        change = Replacement(part, site.output, read_answer(pin.name, inputs, site.output.type))
-        location = part.function.definition[site.output].location
-        candidates.append(
-            Candidate(pin.unit, "user", to_infix(change.expr), change, location, f"{pin.unit}_0")
-        )
-        return len(candidates) - 1
-    if not found:
-        item = f"{pin.unit}={pin.name}" if pin.name else f"{pin.unit}_{pin.ordinal}"
-        raise LabError(f"This study has no candidate {item}. See the exportable rows of study.candidates.")
-    return found[0]
+
+
+def _why_only_here(bench: Bench, row: int) -> str:
+    """Why a fresh study would not give this rewrite the same ordinal, if it would not."""
+    candidates = bench.proposal.candidates
+    if candidates[row].kind == "user":
+        return "is a typed rewrite"
+    if any(remark.kind == "incomplete search" for remark in bench.proposal.remarks):
+        return "comes from a search that was cut short"
+    own = [c for c in candidates if c.unit == candidates[row].unit and c.item and c.kind != "user"]
+    if any(candidate.item != f"{candidate.unit}_{ordinal}" for ordinal, candidate in enumerate(own)):
+        return "keeps the meaning that it had when this study was saved"
+    return ""
+
+
+def _conditions(bench: Bench, job: Compile, rows: Rows) -> Iterator[str]:
+    """Where Poseidon's code differs from the lab's, with or without an export."""
+    if not rows:
+        yield "To Poseidon an empty string means 'solve', not 'change nothing'. Leave this kernel unmarked."
+    if bench.options.aggressive_dce:
+        yield dce_warning(job.function, job.profile)
+    for row in rows:
+        pick = job.candidates[row]
+        if pick.unit.startswith("M"):
+            yield f"{pick.item} counts on Poseidon offering the same products. In G3, {pick.unit}={pick.name} is safer."
+        if pick.holds_on:
+            yield f"Poseidon applies no guard, and {pick.unit} holds only where {pick.holds_on}."
+        if job.costs.is_gpu and isinstance(pick.change, Retyping) and approximated_roots(pick.change):
+            yield (
+                f"For {pick.item} Poseidon takes the GPU's approximate square root, which is up to 2e-7 off. "
+                "The lab's own code rounds that root correctly."
+            )
+
+
+def _needs_of_the_compile(bench: Bench, job: Compile, rows: Rows, dialect: Dialect) -> Iterator[str]:
+    kernel, costs = bench.domain.kernel, bench.pricer.costs
+    if imported := kernel.imported:
+        if not imported.marked:
+            yield f"{kernel.name} is not marked for Poseidon in {imported.file.name} yet."
+        elif imported.annotated and not job.costs.is_gpu and not dialect.names_sites:
+            yield (
+                f"G2 ignores POSEIDON_OPTIMIZE on the host. Call {kernel.name} through __poseidon_fp_optimize, "
+                "or export for a later generation."
+            )
+    priced_for, compiled_for = costs.header.get("native_arch", "a CPU"), job.costs.header["native_arch"]
+    if priced_for != compiled_for and (costs.is_gpu or job.costs.is_gpu):
+        yield f"The pick was priced for {priced_for}, but is compiled for {compiled_for}."
+    for pick in (job.candidates[row] for row in rows):
+        if isinstance(pick.change, Replacement):
+            verdict = Judge(pick.change.subgraph, job.profile, SAMPLES).verdict(pick.change)
+            for reason in verdict.objections:
+                yield f"Poseidon would drop {pick.item}, since {reason}. The export switches that rule off."

@@ -16,12 +16,11 @@ from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.errors import LabError
 from poseidon_lab.profiling.kappa import EPSILONS, Kappa, classify, perturbed
 from poseidon_lab.solve.frontier import Solution, independent
-from poseidon_lab.study import tables
+from poseidon_lab.study import exporting, tables
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.study import Study
-from poseidon_lab.upstream import pins
+from poseidon_lab.upstream.dialects import G3
 from poseidon_lab.upstream.export import Export
-from poseidon_lab.upstream.herbie_syntax import variable_names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,12 +52,9 @@ class JointChoice(Sequence[Choice]):
     @property
     def apply_rewrites(self) -> str:
         """By names, each with its site. That is G3's form: G2 would apply one list at every site."""
-        parts = [(c._bench, c._bench.picks(c.rows)) for c in self]
-        text = ",".join(
-            pins.by_names(p, variable_names(b.parts.subgraphs), b.pricer.profile.name) for b, p in parts if p
+        return ",".join(
+            [exporting.string_for(choice._bench, choice.rows, G3) for choice in self if choice.rows]
         )
-        pins.warn_of_conditions([pick for _, picks in parts for pick in picks], has_stand_in=False)
-        return text
 
     def export(self, folder: str | PathLike[str], dialect: str = "G2") -> list[Export]:
         """A folder inside `folder` for each kernel that changes."""

@@ -8,7 +8,7 @@ import numpy as np
 from poseidon_lab.candidates.algebra.problem import Rewrite
 from poseidon_lab.candidates.rewrites import as_candidate
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import Candidate
+from poseidon_lab.candidates.units import Candidate, ordinal_of
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.formula import formula
 from poseidon_lab.ir.edits import Replacement
@@ -16,6 +16,7 @@ from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.types import Type
 from poseidon_lab.reference import metrics
 from poseidon_lab.reference.exact import exact_values
+from poseidon_lab.solve.drop_rules import numbered
 from poseidon_lab.study.bench import Bench
 
 
@@ -31,6 +32,14 @@ def own_candidate(bench: Bench, rewrite: Any, unit: str | None) -> tuple[Candida
         warning += f", such as {point}."
     own = Rewrite(expr, ("given by the user", *filter(None, [warning])))
     return as_candidate(site, bench.proposal.units[site][type_], own, type_, "user"), warning
+
+
+def add_candidate(bench: Bench, candidate: Candidate) -> int:
+    """Its row. Its ordinal comes after those of its unit's other rewrites, which keep theirs."""
+    candidates = bench.proposal.candidates
+    earlier = sorted((c for c in candidates if c.unit == candidate.unit and c.item), key=ordinal_of)
+    candidates.append(numbered([*earlier, candidate], bench.pricer.profile)[-1])
+    return len(candidates) - 1
 
 
 def _differing_rows(site: Site, expr: Expr) -> Any:

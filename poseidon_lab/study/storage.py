@@ -30,6 +30,7 @@ from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.reference.exact import Exact
 from poseidon_lab.reference.metrics import metric_for
 from poseidon_lab.reference.sampling import Sample
+from poseidon_lab.solve.drop_rules import numbered
 from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.pricing import Pricer
 from poseidon_lab.solve.scoring import Score
@@ -91,7 +92,6 @@ def write_bench(bench: Bench) -> dict[str, Any]:
         "scores": [[rows, *astuple(score)] for rows, score in bench.scores.items()],
         "timings": [[rows, *astuple(timing), speedup] for rows, (timing, speedup) in bench.timings.items()],
         "considered": bench.considered,
-        "exported": sorted(bench.exported),
     }
 
 
@@ -119,8 +119,11 @@ def read_bench(data: Mapping[str, Any]) -> Bench:
     costs = CostModel({(op, t): c for op, t, c in prices["rows"]}, prices["origin"], dict(prices["header"]))
     sites = {part: [site for site in units if site.subgraph is part] for part in parts}
     nests = functools.cache(functools.partial(Nest, function))
+    candidates = [_read_candidate(row, parts, values, nests) for row in data["candidates"]]
+    if data["format"] == 1:
+        candidates = _with_ordinals(candidates, data["exported"], profile)
     proposal = Proposal(
-        [_read_candidate(row, parts, values, nests) for row in data["candidates"]],
+        candidates,
         [
             Remark(unit, kind, text, stored.read_location(at), n)
             for unit, kind, text, at, n in data["remarks"]
@@ -142,8 +145,16 @@ def read_bench(data: Mapping[str, Any]) -> Bench:
         scores={tuple(rows): Score(*figures) for rows, *figures in data["scores"]},
         timings={tuple(rows): (Timing(*own), speedup) for rows, *own, speedup in data["timings"]},
         considered=list(map(tuple, data["considered"])),
-        exported=set(data["exported"]),
     )
+
+
+def _with_ordinals(
+    candidates: Sequence[Candidate], exported: Sequence[int], profile: Profile
+) -> list[Candidate]:
+    """Format 1 gave every rewrite the ordinal 0, which meant the one that had been exported. That one keeps it."""
+    order = sorted(range(len(candidates)), key=lambda row: row not in exported)
+    by_row = dict(zip(order, numbered((candidates[row] for row in order), profile)))
+    return [by_row[row] for row in range(len(candidates))]
 
 
 def _ids(values: Any) -> list[int]:

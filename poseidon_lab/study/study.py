@@ -25,12 +25,13 @@ from poseidon_lab.solve import products
 from poseidon_lab.solve.frontier import pareto
 from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.shortlist import shortlist
-from poseidon_lab.study import exporting, tables
+from poseidon_lab.study import importing, tables
 from poseidon_lab.study.archive import MALFORMED, damaged, read_archive, write_archive
 from poseidon_lab.study.bench import Bench, Rows
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.frontier import Frontier
-from poseidon_lab.study.own_rewrites import own_candidate
+from poseidon_lab.study.numbering import no_compile_offers
+from poseidon_lab.study.own_rewrites import add_candidate, own_candidate
 from poseidon_lab.study.storage import read_bench, write_bench
 
 if TYPE_CHECKING:
@@ -105,8 +106,11 @@ class Study:
             rewrites = sum(pick.kind != "precision" for pick in self._bench.picks(choice.rows))
             return round(choice.cost, 9), _error(choice), rewrites, len(choice.rows), choice.rows
 
-        choices = map(self._choice, self._bench.considered)
-        return sorted((choice for choice in choices if choice.exportable or not exportable), key=rank)
+        choices = list(map(self._choice, self._bench.considered))
+        if exportable:
+            lost = no_compile_offers(self._bench)
+            choices = [choice for choice in choices if choice.exportable and lost.isdisjoint(choice.rows)]
+        return sorted(choices, key=rank)
 
     def _picked(self, choice: Choice) -> Choice:
         self._picks = [*(rows for rows in self._picks if rows != choice.rows), choice.rows]
@@ -222,9 +226,14 @@ class Study:
         return dict(zip(timed, 1 / Frontier(timed, self.baseline).measure()["measured_speedup"]))
 
     def apply(self, picks: Any) -> Choice:
-        """The choice for rows of `candidates`, a -poseidon-apply-rewrites string, or an export's folder."""
+        """The choice for rows of `candidates`, a -poseidon-apply-rewrites string, or an export's folder.
+
+        A row of a report's frontier gives Poseidon's own pick, with the rewrites that Herbie found for it.
+        """
         bench = self._bench
-        rows = exporting.rows_for(bench, picks) if isinstance(picks, str | PathLike) else _row_numbers(picks)
+        if hasattr(picks, "dtype") and "by_name" in getattr(picks, "index", ()):
+            picks = picks["by_name"]
+        rows = importing.rows_for(bench, picks) if isinstance(picks, str | PathLike) else _row_numbers(picks)
         for row in rows:
             if not isinstance(row, numbers.Integral) or not 0 <= int(row) < len(bench.proposal.candidates):
                 raise LabError(
@@ -246,8 +255,7 @@ class Study:
         candidate, warning = own_candidate(bench, rewrite, unit)
         if warning:
             warnings.warn(warning, LabWarning, stacklevel=2)
-        bench.proposal.candidates.append(candidate)
-        choice = self.apply(len(bench.proposal.candidates) - 1)
+        choice = self.apply(add_candidate(bench, candidate))
         bench.considered.append(choice.rows)
         self._solve()
         return choice

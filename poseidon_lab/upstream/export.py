@@ -3,40 +3,32 @@
 import hashlib
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from poseidon_lab.backends.costs import CostModel
-from poseidon_lab.candidates.units import Candidate, Raising, Retyping
+from poseidon_lab.candidates.coverage import never_run
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_text, write_text
+from poseidon_lab.frontends import llvm
 from poseidon_lab.ir.edits import Replacement, typed_operations
-from poseidon_lab.ir.subgraphs import Subgraph
-from poseidon_lab.profiling import sweep
-from poseidon_lab.profiling.profile import Profile, total
-from poseidon_lab.solve.drop_rules import Judge
-from poseidon_lab.upstream import pins, replay
+from poseidon_lab.upstream import check_selection, pins, replay
+from poseidon_lab.upstream.compile import Compile
 from poseidon_lab.upstream.cost_files import cost_model_text
-from poseidon_lab.upstream.herbie_syntax import answer, question, variable_names
+from poseidon_lab.upstream.dialects import Dialect
+from poseidon_lab.upstream.herbie_syntax import question
 from poseidon_lab.upstream.profiles import write_profile
-from poseidon_lab.upstream.reports import Report, read_json
+from poseidon_lab.upstream.reports import read_json
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "export.json"
-_SAMPLES = 1024
-
-
-@dataclass(frozen=True, eq=False)
-class Compile:
-    """A kernel as the compiler will see it, and the picks in its numbering."""
-
-    source: Path
-    compiler_flags: tuple[str, ...]
-    processor: str
-    subgraphs: Sequence[Subgraph]
-    profile: Profile
-    picks: Sequence[Candidate]
+_STRING = "apply-rewrites.txt"
+_HEADER = "include/poseidon/poseidon.h"
+_COMPILER = (
+    '"${CLANG:-clang}" -fpass-plugin="$POSEIDON_PLUGIN" -Xclang -load -Xclang "$POSEIDON_PLUGIN" '
+    '${POSEIDON_INCLUDE:+"-I$POSEIDON_INCLUDE"}'
+)
 
 
 @dataclass(frozen=True)
@@ -55,140 +47,139 @@ class Export:
         return str(self.folder)
 
 
-def flags_against_drop_rules(job: Compile) -> list[str]:
-    """Raises if upstream would drop a pick whatever the flags."""
-    flags = []
-    for pick in job.picks:
-        if not isinstance(pick.change, Replacement | Retyping):
-            continue
-        judge = Judge(pick.change.subgraph, job.profile, _SAMPLES)
-        unpriced = [] if judge.is_priced else [("an input's profiled range is empty or unbounded", None)]
-        for reason, flag in (
-            judge.verdict(pick.change).objections if isinstance(pick.change, Replacement) else unpriced
-        ):
-            if flag is None:
-                raise LabError(f"Poseidon would drop {pick.unit}: {reason}.")
-            flags.append(flag)
-    return list(dict.fromkeys(flags))
-
-
-def confirm(job: Compile, report: Report) -> None:
-    """Raises unless the report has the same subgraphs, in the same order, and the same sweeps."""
-    theirs = [row for row in report.subgraphs.to_dict("records") if row["id"].startswith("S")]
-    if len(theirs) != len(job.subgraphs):
-        raise LabError(f"The report has {len(theirs)} subgraphs, and the lab finds {len(job.subgraphs)}.")
-    names = variable_names(job.subgraphs)
-    for row, subgraph in zip(sorted(theirs, key=lambda row: int(row["id"][1:])), job.subgraphs):
-        exprs, single = typed_operations(subgraph, {}), subgraph.type.format.bits == 32
-        own = [replay.parse(question(exprs[output], names))[0] for output in subgraph.outputs]
-        given = [replay.parse(text or "?")[0] for text in row["outputs"]]
-        if len(own) != len(given) or not all(
-            any(True for _ in replay.bindings(a, b, {}, single)) for a, b in zip(own, given)
-        ):
-            raise LabError(
-                f"The report's subgraph {row['id']} is not the lab's, so the units' numbers would differ."
-            )
-    summaries = {row["id"]: row["name"] or "" for row in report.candidates.to_dict("records")}
-    for pick in job.picks:
-        if isinstance(pick.change, Retyping | Raising) and not summaries.get(pick.item, pick.name).startswith(
-            pick.name
-        ):
-            raise LabError(
-                f"In the report {pick.item} is {summaries[pick.item]!r}, not {pick.name!r}. "
-                "Use its cost model."
-            )
-
-
 def write_export(
     folder: Path,
     job: Compile,
-    dialect: str,
-    costs: CostModel,
-    flags: Sequence[str],
-    manifest: Mapping[str, str],
+    rows: Iterable[int],
+    dialect: Dialect,
+    options: Mapping[str, object],
+    manifest: Mapping[str, Any],
 ) -> Export:
-    variables, profile = variable_names(job.subgraphs), job.profile
-    text = (
-        pins.by_names(job.picks, variables, profile.name)
-        if dialect == "G3"
-        else str(pins.by_ordinals(job.picks, variables))
-    )
-    rewrites = [
-        {
-            "unit": pick.unit,
-            "precision": "binary32" if int(pick.unit[1:]) % 2 else "binary64",
-            "source_precision": change.output.type.format.name,
-            "question": question(typed_operations(change.subgraph, {})[change.output], variables),
-            "answer": answer(change.expr, variables),
-        }
-        for pick in job.picks
-        if isinstance(change := pick.change, Replacement)
-    ]
-    files = {
-        "cost-model.csv": cost_model_text(costs, dialect, job.processor),
-        "apply-rewrites.txt": text + "\n",
-    }
+    """`options` are further flags, by G2's names. Nothing is written if the dialect lacks one of them."""
+    text = job.string(rows, dialect)
+    files = {"cost-model.csv": cost_model_text(job.costs, dialect), _STRING: text + "\n"}
+    if rewrites := _rewrites(job):
+        files["herbie-stand-in"] = read_text(Path(replay.__file__))
+        files["rewrites.json"] = json.dumps(rewrites, indent=2)
     # Poseidon's cache is keyed on too little to be shared between exports.
-    cache = hashlib.sha256(repr((files, rewrites)).encode()).hexdigest()[:12]
-    own = {
-        "apply-rewrites": text,
-        "profile-use": folder / "poseidon.profile",
-        "cost-model": folder / "cost-model.csv",
+    digest = hashlib.sha256(repr(files).encode()).hexdigest()[:12]
+    settings = {
+        **_settings(folder, job, dialect, bool(rewrites)),
+        "cache": folder / f"cache-{digest}",
+        **options,
     }
-    own |= {"cache": folder / f"cache-{cache}"}
-    own |= {"herbie-binary": folder / "herbie-stand-in"} if rewrites else {"enable-herbie": "false"}
-    own |= {"herbie-platform": "default"} if rewrites and job.processor.startswith("sm_") else {}
-    never_ran = any(
-        not total(profile, value, sweep.EXEC) for subgraph in job.subgraphs for value in subgraph.members
-    )
-    listed = (
-        *(f"-poseidon-{name}={value}" for name, value in own.items()),
-        *flags,
-        *["-poseidon-loose-coverage"] * never_ran,
-    )
-    words = [
-        *job.compiler_flags,
-        *(word for flag in listed for word in ("-mllvm", flag)),
-        "-c",
-        str(job.source),
-    ]
-    plugin = '-fpass-plugin="$POSEIDON_PLUGIN" -Xclang -load -Xclang "$POSEIDON_PLUGIN"'
-    command = f'"${{CLANG:-clang}}" {plugin} {shlex.join(words)}'
-    files["flags.txt"] = "".join(f"{flag}\n" for flag in listed)
-    check = ': "${POSEIDON_PLUGIN:?set it to the path of the Poseidon plugin for clang}"'
-    files["compile.sh"] = f'#!/bin/sh\n{check}\nexec {command} "$@"\n'
-    if rewrites:
-        files |= {
-            "herbie-stand-in": read_text(Path(replay.__file__)),
-            "rewrites.json": json.dumps(rewrites, indent=2),
-        }
-    files[MANIFEST] = json.dumps(
-        {"format": FORMAT, "dialect": dialect, "apply_rewrites": text, **manifest}, indent=2
-    )
-    write_profile(profile, folder / "poseidon.profile", dialect)
+    others = [dialect.flag(name, value) for name, value in settings.items()]
+    pin = dialect.flag("apply-rewrites", text)
+
+    source = job.source or folder / job.printed_name
+    words = [*job.compiler_flags, "-idirafter", str(folder / "include")]
+    words += [word for flag in others for word in ("-mllvm", flag)]
+    rest = shlex.join([*words, "-c", str(source)])
+    files["flags.txt"] = "".join(f"{flag}\n" for flag in (pin, *others))
+    files["compile.sh"] = _script(folder, dialect, rest)
+    files["check-selection"] = read_text(Path(check_selection.__file__))
+    files[_HEADER] = read_text(Path(llvm.__file__).parent / _HEADER)
+    if job.source is None:
+        files[job.printed_name] = job.printed
+    files[MANIFEST] = json.dumps({"format": FORMAT, "dialect": dialect.name, **manifest}, indent=2)
+
+    write_profile(job.profile, folder / "poseidon.profile", dialect)
     for name, contents in files.items():
         write_text(folder / name, contents)
         if contents.startswith("#!"):
             (folder / name).chmod(0o755)
-    return Export(folder, text, listed, command, manifest["numbering"])
+    command = f"{_COMPILER} -mllvm {shlex.quote(pin)} {rest}"
+    return Export(folder, text, (pin, *others), command, manifest["numbering"])
 
 
-def exported_picks(folder: Path, canonical_hash: str) -> str:
-    """The picks of an export, by names."""
+def _settings(folder: Path, job: Compile, dialect: Dialect, has_rewrites: bool) -> dict[str, object]:
+    settings: dict[str, object] = {
+        "profile-use": folder / "poseidon.profile",
+        "cost-model": folder / "cost-model.csv",
+        # Array cores would take the first numbers of a subgraph with several outputs.
+        "herbie-arrays": "false",
+    }
+    if has_rewrites:
+        settings["herbie-binary"] = folder / "herbie-stand-in"
+        # These two rules judge on upstream's own samples. A rewrite that they dropped would shift the
+        # ordinals of those after it.
+        settings["min-arm-samples"] = 0
+        settings["max-broken-share"] = -1
+        if job.costs.is_gpu:
+            settings["herbie-platform"] = "default"
+    else:
+        settings["enable-herbie"] = "false"
+    if dialect.names_sites:
+        # Without this flag, later revisions do not say what they select.
+        settings["print"] = None
+    elif never_run(job.function, job.profile):
+        settings["loose-coverage"] = None
+    return settings
+
+
+def _script(folder: Path, dialect: Dialect, rest: str) -> str:
+    check = shlex.quote(str(folder / "check-selection"))
+    lines = [
+        "#!/bin/sh",
+        f"# Compiles the pick that {_STRING} holds. For another pick, put its string there.",
+        ': "${POSEIDON_PLUGIN:?set it to the path of the Poseidon plugin for clang}"',
+        f"pick=$(tr -d '\\r\\n' < {shlex.quote(str(folder / _STRING))}) || exit",
+        f'exec "${{PYTHON:-python3}}" {check} {_COMPILER} \\',
+        f'    -mllvm "{dialect.flag("apply-rewrites", "$pick")}" {rest} "$@"',
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _rewrites(job: Compile) -> list[dict[str, Any]]:
+    """What the stand-in answers: each unit's rewrites, in the order of their ordinals."""
+    units: dict[str, dict[str, Any]] = {}
+    for candidate in job.offered.values():
+        change = candidate.change
+        if not isinstance(change, Replacement):
+            continue
+        if candidate.unit not in units:
+            units[candidate.unit] = {
+                "unit": candidate.unit,
+                "precision": "binary32" if int(candidate.unit[1:]) % 2 else "binary64",
+                "source_precision": change.output.type.format.name,
+                "question": question(typed_operations(change.subgraph, {})[change.output], job.variables),
+                "answers": [],
+            }
+        answers = units[candidate.unit]["answers"]
+        if (text := pins.upstream_name(candidate, job.variables)) not in answers:
+            answers.append(text)
+    return list(units.values())
+
+
+@dataclass(frozen=True)
+class Exported:
+    """An export's picks by names, as the study that made it numbered its units."""
+
+    picks: str
+    # The lab's name for each of upstream's variables. Format 1 does not record them.
+    variables: Mapping[str, str] | None
+
+
+def read_export(folder: Path, canonical_hash: str) -> Exported:
     data = read_json(folder / MANIFEST)
-    if (
-        not isinstance(data, dict)
-        or not isinstance(data.get("picks"), str)
-        or not isinstance(data.get("format"), int)
-    ):
-        raise LabError(f"{folder / MANIFEST} is damaged, or is not from poseidon-lab.")
-    if data["format"] > FORMAT:
-        raise LabError(
-            f"{folder} was exported by a newer poseidon-lab (format {data['format']}). Upgrade to read it."
-        )
-    if data.get("canonical_hash") != canonical_hash:
-        raise LabError(
-            f"{folder} was exported from another kernel, {data.get('kernel')!r}, "
-            "or from another version of this one."
-        )
-    return str(data["picks"])
+    try:
+        if data["format"] > FORMAT:
+            raise LabError(
+                f"{folder} was exported by a newer poseidon-lab (format {data['format']}). Upgrade to read it."
+            )
+        if data["canonical_hash"] != canonical_hash:
+            advice = " A CUDA file needs flags='-ffp-contract=fast' for it." if data["format"] == 1 else ""
+            raise LabError(
+                f"{folder} was exported from another kernel, {data.get('kernel')!r}, "
+                f"or from another version of this one.{advice}"
+            )
+        if data["format"] == 1:
+            return Exported(data["picks"].strip(), None)
+        picks = {item: entry["pick"] for entry in data["candidates"] for item in entry["items"]}
+        items = [item.strip() for item in read_text(folder / _STRING).split(",") if item.strip()]
+        for item in items:
+            if item not in picks:
+                raise LabError(f"{folder / _STRING} holds {item[:200]}, which {MANIFEST} does not list.")
+        return Exported(",".join(picks[item] for item in items), dict(data["variables"]))
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise LabError(f"{folder / MANIFEST} is damaged, or is not from poseidon-lab.") from None

@@ -57,6 +57,19 @@ def answer(expr: Expr, names: Mapping[str, str]) -> str:
     return texts[expr]
 
 
+def array_elements(text: str) -> list[str]:
+    """The rewrite of each output, if the answer is one to an array core."""
+
+    def written(node: sexpr.Node) -> str:
+        return node.text if isinstance(node, sexpr.Atom) else f"({' '.join(map(written, node.items))})"
+
+    if not text.startswith("(array"):
+        return []
+    node = sexpr.read(text.replace("#s(", "("))[0]
+    assert not isinstance(node, sexpr.Atom)
+    return [written(item) for item in node.items[1:]]
+
+
 def read_answer(text: str, inputs: Mapping[str, tuple[str, Value]], result: Type) -> Expr:
     """`inputs` gives the lab's name and value for each of upstream's variables."""
 

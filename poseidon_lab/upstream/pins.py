@@ -1,37 +1,36 @@
-"""The -poseidon-apply-rewrites string."""
+"""The grammar of the -poseidon-apply-rewrites string, which G4 calls -poseidon-pin."""
 
 import re
-import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from poseidon_lab.candidates.units import Candidate
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError
 from poseidon_lab.ir.edits import Replacement
+from poseidon_lab.upstream.dialects import G2, Dialect, in_g2
 from poseidon_lab.upstream.herbie_syntax import answer
 
-_ITEM = re.compile(r"(?:(.+?):)??((?:R|M|PT)\d+)(?:_(\d+)|=(.+))")
+_ITEM = re.compile(r"(?:(.+?):)??((?:R|A|M|PT|P)\d+)(?:_(\d+)|=(.+))")
+# What is often copied along with the string: its flag, or the start of the line that a compile prints.
+_LEAD = re.compile(r"-*poseidon-(apply-rewrites|pin)=|\[poseidon\] pin:")
 _STEP_ORDER = ("R", "M", "P")
-
-
-class Pins(str):
-    """The string by ordinals, which also remembers it by names: `R0_0` alone does not say which rewrite."""
-
-    by_name: str
 
 
 @dataclass(frozen=True)
 class Pin:
+    # In G2's letters.
     unit: str
     # One of the two is given.
     ordinal: int | None
     name: str | None
+    # Whether G2 could have read it as it was written.
+    is_g2: bool
+
+    def __str__(self) -> str:
+        return f"{self.unit}={self.name}" if self.name else f"{self.unit}_{self.ordinal}"
 
 
-def in_step_order(picks: Sequence[Candidate]) -> list[Candidate]:
-    for pick in picks:
-        if not pick.item:
-            raise LabError(f"{pick.unit} cannot be exported: {pick.why_not_exportable}.")
+def in_step_order(picks: Iterable[Candidate]) -> list[Candidate]:
     return sorted(picks, key=lambda pick: (_STEP_ORDER.index(pick.unit[0]), len(pick.unit), pick.unit))
 
 
@@ -40,53 +39,22 @@ def upstream_name(candidate: Candidate, variables: Mapping[str, str]) -> str:
     return answer(change.expr, variables) if isinstance(change, Replacement) else candidate.name
 
 
-def by_names(picks: Sequence[Candidate], variables: Mapping[str, str], site: str | None = None) -> str:
-    prefix = f"{site}:" if site else ""
-    return ",".join(f"{prefix}{pick.unit}={upstream_name(pick, variables)}" for pick in in_step_order(picks))
-
-
-def by_ordinals(picks: Sequence[Candidate], variables: Mapping[str, str]) -> Pins:
-    pins = Pins(",".join(str(pick.item) for pick in in_step_order(picks)))
-    pins.by_name = by_names(picks, variables)
-    return pins
-
-
-def warn_of_conditions(picks: Sequence[Candidate], has_stand_in: bool) -> None:
-    """Whatever upstream needs besides the string to apply the same picks."""
-    notes, rewrites = [], [str(pick.item) for pick in picks if pick.unit.startswith("R")]
-    if not picks:
-        notes.append(
-            "To Poseidon an empty string means 'solve', not 'change nothing'. Leave this kernel unmarked."
-        )
-    if rewrites and not has_stand_in:
-        notes.append(
-            f"{', '.join(rewrites)} selects the lab's rewrite only with the -poseidon-herbie-binary that "
-            "choice.export(folder) writes. With Herbie itself it selects another."
-        )
-    notes += [
-        f"{pick.item} counts on Poseidon offering the same products. In G3, {pick.unit}={pick.name} is safer."
-        for pick in picks
-        if pick.unit.startswith("M")
-    ]
-    notes += [
-        f"Poseidon applies no guard, and {p.unit} holds only where {p.holds_on}." for p in picks if p.holds_on
-    ]
-    if notes:
-        warnings.warn(" ".join(notes), LabWarning, stacklevel=3 + has_stand_in)
+def by_name(pick: Candidate, variables: Mapping[str, str], site: str = "", dialect: Dialect = G2) -> str:
+    item = f"{dialect.unit(pick.unit)}={upstream_name(pick, variables)}"
+    return f"{dialect.site(site)}:{item}" if site else item
 
 
 def read_pins(text: str, sites: Collection[str]) -> list[Pin]:
     """The items that apply at the site that has these names."""
-    items = (
-        getattr(text, "by_name", text).strip().lstrip("-").removeprefix("poseidon-apply-rewrites=").split(",")
-    )
+    items = [item.strip() for item in _LEAD.sub("", text).strip().strip("'\"").split(",")]
     pins, others = [], []
-    for item in filter(None, map(str.strip, items)):
+    for item in filter(None, items):
         if not (parts := _ITEM.fullmatch(item)):
             raise LabError(f"{item!r} is no item of -poseidon-apply-rewrites. Items look like R0_0 or PT1_2.")
         site, unit, ordinal, name = parts.groups()
         if site is None or site in sites:
-            pins.append(Pin(unit, None if ordinal is None else int(ordinal), name))
+            is_g2 = site is None and name is None and unit == in_g2(unit)
+            pins.append(Pin(in_g2(unit), None if ordinal is None else int(ordinal), name, is_g2))
         else:
             others.append(site)
     if others and not pins:

@@ -1,4 +1,4 @@
-"""Poseidon's .fpprofile files, in all three generations."""
+"""Poseidon's .fpprofile files, in every generation."""
 
 import hashlib
 import re
@@ -15,8 +15,8 @@ from poseidon_lab.ir.canonical import fnv1a
 from poseidon_lab.ir.types import Array
 from poseidon_lab.profiling import sweep
 from poseidon_lab.profiling.profile import Profile
+from poseidon_lab.upstream.dialects import ANNOTATED, DIALECTS, G1, G2, Dialect
 
-DIALECTS = ("G1", "G2", "G3")
 _COLUMNS = {
     **{"MinRes": sweep.MIN, "MaxRes": sweep.MAX, "SumValue": sweep.SUM_VALUE, "SumSens": sweep.SUM_SENS},
     **{
@@ -30,20 +30,15 @@ _OPERAND_COLUMNS = (sweep.OPERAND_MIN, sweep.OPERAND_MAX, sweep.OPERAND_LEAST)
 _GEOMETRY = {"MaxBlockDims": r"\d+\s+\d+\s+\d+", "MaxGridDims": r"\d+\s+\d+\s+\d+", "LaunchCount": r"\d+"}
 _G3_KEYS = {*_GEOMETRY, "SiteId", "ReductionTrip", "CanonicalHash", "Executed", "TrafficArray", "Traffic"}
 _MAX_STEM_BYTES, _KEPT_BYTES = 200, 160
-ANNOTATED = "_poseidon_body"
 
 
-def checked_dialect(dialect: str) -> str:
-    if str(dialect).upper() not in DIALECTS:
-        raise LabError(f"dialect= must be one of {', '.join(DIALECTS)}, not {dialect!r}.")
-    return dialect.upper()
-
-
-def file_name(symbol: str, dialect: str) -> str:
-    stem = symbol if dialect == "G3" else f"preprocess_{symbol}"
+def file_name(symbol: str, dialect: Dialect) -> str:
+    stem = dialect.site(symbol) if dialect.names_sites else f"preprocess_{symbol}"
     if len(data := stem.encode()) > _MAX_STEM_BYTES:
         digest = (
-            hashlib.md5(data, usedforsecurity=False).digest()[7::-1].hex() if dialect == "G3" else fnv1a(stem)
+            hashlib.md5(data, usedforsecurity=False).digest()[7::-1].hex()
+            if dialect.names_sites
+            else fnv1a(stem)
         )
         stem = f"{data[:_KEPT_BYTES].decode(errors='ignore')}~{digest}"
     return f"{stem}.fpprofile"
@@ -60,7 +55,9 @@ def find_profile(path: Path, name: str | None) -> Path:
     if not files:
         raise LabError(f"{path} holds no .fpprofile file.")
     exact = [
-        file for file in files if name and file.name in (file_name(name, dialect) for dialect in DIALECTS)
+        file
+        for file in files
+        if name and file.name in (file_name(name, dialect) for dialect in DIALECTS.values())
     ]
     names = [([*plain_names(_symbol(file).removesuffix(ANNOTATED)), _symbol(file)], file) for file in files]
     return exact[0] if exact else pick(names, name, str(path))
@@ -124,20 +121,22 @@ def _record(file: Path, slot: int, line: int, fields: dict[str, list[float]]) ->
     return totals
 
 
-def write_profile(profile: Profile, folder: Path, dialect: str) -> Path:
-    dialect, own = checked_dialect(dialect), dict(profile.header)
-    renamed = {"RedTrip": "ReductionTrip"} if dialect == "G3" else {"ReductionTrip": "RedTrip"}
-    header = [(renamed.get(key, key), value) for key, value in profile.header if dialect != "G1"]
-    if dialect == "G3":
+def write_profile(profile: Profile, folder: Path, dialect: Dialect) -> Path:
+    own = dict(profile.header)
+    renamed = {"RedTrip": "ReductionTrip"} if dialect.names_sites else {"ReductionTrip": "RedTrip"}
+    header = [(renamed.get(key, key), value) for key, value in profile.header if dialect is not G1]
+    if dialect.names_sites:
         if "CanonicalHash" not in own:
             raise LabError(
-                "G3 needs a CanonicalHash, and this profile has none. Save a study's profile instead."
+                f"{dialect.name} needs a CanonicalHash, and this profile has none. Save a study's profile instead."
             )
         header = [(key, value) for key, value in header if key in _G3_KEYS or key.startswith("Kappa")]
     # Upstream's CPU runs write the short form of a record, and its GPU runs and G3 the long one.
-    long = dialect == "G3" or (dialect == "G2" and "LaunchCount" in own)
+    long = dialect.names_sites or (dialect is G2 and "LaunchCount" in own)
     keys = [
-        key for key in _COLUMNS if key != ("SumValue" if dialect == "G3" else "" if long else "SumAbsGrad")
+        key
+        for key in _COLUMNS
+        if key != ("SumValue" if dialect.names_sites else "" if long else "SumAbsGrad")
     ]
     lines = [f"{key} = {value}" for key, value in header]
     for slot, record in sorted(profile._records.items()):

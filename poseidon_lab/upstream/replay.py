@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Stands in for Herbie: answers Poseidon with the rewrites in rewrites.json, and with no others.
+"""Stands in for Herbie: answers Poseidon with the rewrites in rewrites.json, in their order.
 
 An export holds a copy of this file. It needs nothing but Python 3.
 """
@@ -63,26 +63,27 @@ def renamed(text: str, names: dict[str, str]) -> str:
     return _VARIABLE.sub(lambda found: names[found[0]], text)
 
 
-def reply(core: list[Any], rewrites: list[dict[str, Any]]) -> dict[str, Any]:
+def reply(core: list[Any], units: list[dict[str, Any]]) -> dict[str, Any]:
     properties = dict(zip(core[2:-1:2], core[3:-1:2]))
     precision = properties.get(":precision", "binary64")
-    matches = [
-        (sum(old != new for old, new in names.items()), renamed(rewrite["answer"], names))
-        for rewrite in rewrites
-        if rewrite["precision"] == precision
+    matches = []
+    for unit in units:
+        if unit["precision"] != precision:
+            continue
         for names in bindings(
-            parse(rewrite["question"])[0], core[-1], {}, rewrite["source_precision"] == "binary32"
-        )
-    ]
+            parse(unit["question"])[0], core[-1], {}, unit["source_precision"] == "binary32"
+        ):
+            renamings = sum(old != new for old, new in names.items())
+            matches.append((renamings, [renamed(answer, names) for answer in unit["answers"]]))
     # Where one shape occurs twice, the variables that the lab predicted tell the two apart.
-    output = min(matches)[1] if matches else "#f"
-    name, bits = properties.get(":name", "").strip('"'), int(precision[-2:])
+    first, *others = min(matches)[1] if matches else ["#f"]
+    # Poseidon numbers the output first, and then the alternatives. It only displays their figures.
     return {
-        "name": name,
-        "output": output,
-        "bits": bits,
+        "name": properties.get(":name", "").strip('"'),
+        "output": first,
+        "bits": int(precision[-2:]),
         "status": "imp-start",
-        "cost-accuracy": [[1, 0], [1, 0], []],
+        "cost-accuracy": [[1, 0], [1, 0], [[1, 0, answer] for answer in others]],
     }
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_text
+from poseidon_lab.upstream.dialects import in_g2
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,7 +54,7 @@ class Report:
             )
 
     def __repr__(self) -> str:
-        table = self.candidates if self.frontier.empty else self.frontier
+        table = self.candidates if self.frontier.empty else self.frontier.drop(columns="by_name")
         return f"Poseidon's report on {self.function}\n{table.to_string()}"
 
 
@@ -106,10 +107,31 @@ def _from_rewrites(data: Mapping[str, Any]) -> Report:
     return Report(str(data["function"]), pd.DataFrame(), pd.DataFrame(), pd.DataFrame(rows), {})
 
 
+def _by_name(entry: Mapping[str, Any]) -> str:
+    """The item that says which candidate it is, whatever Herbie answered and however its units were numbered."""
+    name = (
+        entry.get("fpcore")
+        if entry.get("kind") == "algebraic"
+        else entry.get("summary", "").partition(": ")[0]
+    )
+    return f"{entry['id'].partition('_')[0]}={name}" if name else ""
+
+
+def _unnamed(item: str) -> str:
+    """The ordinal of a rewrite counts Herbie's answers, so it must not pass for one of the lab's."""
+    return f"{item.partition('_')[0]}=(not in the report)" if in_g2(item).startswith("R") else item
+
+
 def _from_explanation(data: Mapping[str, Any]) -> Report:
     import pandas as pd
 
     result, parts = data.get("result", {}), data.get("subgraphs", [])
+    named = {
+        entry["id"]: _by_name(entry)
+        for part in parts
+        for entry in part.get("alternatives", [])
+        if "id" in entry
+    }
     points = [
         {
             "apply_rewrites": ",".join(point["applied"]),
@@ -119,6 +141,7 @@ def _from_explanation(data: Mapping[str, Any]) -> Report:
             ),
             "cost_delta": point.get("budget"),
             "selected": point.get("selected", False),
+            "by_name": ",".join(named.get(item) or _unnamed(item) for item in point["applied"]),
         }
         for point in data.get("pareto", [])
     ]

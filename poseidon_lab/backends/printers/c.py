@@ -170,11 +170,13 @@ def marked_source(function: Function) -> str:
     definition, params, name = printer.definition(), printer.parameters(), printer.name
     result = C_TYPES[function.results[0]] if printer.returns_value else "void"
     args = "".join(f", enzyme_const, {param.split()[-1].lstrip('*')}" for param in params)
+    # The marker is declared with each argument's own type, since a variadic one would widen a float.
+    types = "".join(f", int, {param.removesuffix(param.split()[-1].lstrip('*')).strip()}" for param in params)
     lines = [
         "#include <math.h>",
         "",
         "extern int enzyme_const;",
-        f"extern {result} __poseidon_fp_optimize(void *, ...);",
+        f"extern {result} __poseidon_fp_optimize(void *{types});",
         "",
         definition,
         f"{result} {name}_optimized({', '.join(params) or 'void'}) {{",

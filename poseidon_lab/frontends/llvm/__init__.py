@@ -10,9 +10,10 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_bytes, read_text
 from poseidon_lab.frontends.llvm.canonical import PREPARING, canonical_text, transformed
 from poseidon_lab.frontends.llvm.clang import DEFAULT_FLAGS, LANGUAGES, compile_to_ir
+from poseidon_lab.frontends.llvm.contraction import with_contraction
 from poseidon_lab.frontends.llvm.importer import import_function
 from poseidon_lab.frontends.llvm.memory import Knowledge
-from poseidon_lab.frontends.llvm.module import Module, plain_names
+from poseidon_lab.frontends.llvm.module import NAME, Module, plain_names
 from poseidon_lab.frontends.llvm.shapes import shape_losses
 from poseidon_lab.frontends.nesting import deep_recursion
 from poseidon_lab.frontends.picking import SeveralKernels, pick
@@ -26,7 +27,7 @@ _ONE_THREAD = Launch((1, 1, 1), (1, 1, 1))
 def load_compiled(path: Path, name: str | None, flags: str | Sequence[str] | None) -> Kernel:
     given = tuple(shlex.split(flags) if isinstance(flags, str) else map(str, flags or ()))
     # Further flags are added to the defaults, and the later of two wins.
-    used = (*DEFAULT_FLAGS, *given) if path.suffix.lower() in LANGUAGES else ()
+    used = with_contraction((*DEFAULT_FLAGS, *given), "on") if path.suffix.lower() in LANGUAGES else ()
     if given and not used:
         raise LabError(f"{path.name} is compiled already, so flags= does not apply to it.")
     if path.suffix.lower() == ".bc":
@@ -44,6 +45,20 @@ def load_compiled(path: Path, name: str | None, flags: str | Sequence[str] | Non
 
 def _is_cuda_kernel(module: Module, symbol: str) -> bool:
     return "ptx_kernel" in module.functions[symbol].head or f'{symbol}, !"kernel"' in module.text
+
+
+def _needs_a_launch(module: Module, symbol: str) -> bool:
+    """A CUDA kernel does, and so does a device function that asks which thread it runs on."""
+    reached = {symbol}
+    pending = [symbol]
+    while pending:
+        for callee in re.findall(rf"(@{NAME})\(", module.functions[pending.pop()].body):
+            if callee.startswith("@llvm.nvvm.read.ptx.sreg."):
+                return True
+            if callee in module.functions and callee not in reached:
+                reached.add(callee)
+                pending.append(callee)
+    return _is_cuda_kernel(module, symbol)
 
 
 def _choose(module: Module, name: str | None) -> str:
@@ -75,7 +90,7 @@ def _choose(module: Module, name: str | None) -> str:
 def _kernel(
     module: Module, canonical: Module, symbol: str, path: Path, flags: tuple[str, ...], launch: Launch | None
 ) -> Kernel:
-    is_cuda, knowledge = _is_cuda_kernel(module, symbol), Knowledge()
+    is_cuda, knowledge = _needs_a_launch(module, symbol), Knowledge()
     with deep_recursion(module.origin):
         while True:
             before = knowledge.size()

@@ -49,9 +49,15 @@ def import_function(
     memory = Memory(builder, knowledge)
     with _explained(module, builder, f"define {definition.head}{symbol}(...)"), ExitStack() as threads:
         args = _arguments(module, definition, memory)
+        per_thread = _array_of_results(definition, memory) if launch else None
         declared = len(builder.params)
         registers = _registers(memory, launch, threads) if launch else {}
         returned = _Inliner(Frame(module, memory, definition, (), registers)).run(args)
+        if per_thread:
+            place = per_thread.plus(registers["thread"], definition.result.size)
+            for (offset, part), value in zip(definition.result.leaves(), leaves(returned)):
+                memory.store(place.plus(offset), part.name, value)
+            returned = []
     results = [
         value if value.type.is_float else builder.cast(value, I64)
         for value in leaves(returned)
@@ -108,6 +114,16 @@ def _arguments(module: Module, definition: Definition, memory: Memory) -> list[A
     return args
 
 
+def _array_of_results(definition: Definition, memory: Memory) -> Address | None:
+    """A launch of a device function returns what each thread returned, as one more array."""
+    if definition.result.name == "void":
+        return None
+    if any(part.name in ("ptr", "i1") for _, part in definition.result.leaves()):
+        raise Unsupported("a device function that reads its thread's index must return numbers, or nothing")
+    name = naming.unused("result", {param.name for param in memory.builder.params})
+    return memory.allocate(("argument", len(definition.params)), name, None, is_argument=True)
+
+
 def _pointee_size(module: Module, param: Typed) -> int | None:
     if tokens := param.attributes.get("sret") or param.attributes.get("byval"):
         return Reader(" ".join(tokens), module.structs).type().size
@@ -120,7 +136,7 @@ def _registers(memory: Memory, launch: Launch, scope: ExitStack) -> dict[str, Op
         memory.builder.counting(integer(math.prod([*launch.grid, *launch.block])))
     )
     memory.builder.name(rest, "thread")
-    registers: dict[str, Operand] = {"warpsize": integer(32)}
+    registers: dict[str, Operand] = {"warpsize": integer(32), "thread": rest}
     for register, extents in (("tid", launch.block), ("ctaid", launch.grid)):
         for axis, extent in zip("xyz", extents):
             registers[f"n{register}.{axis}"] = integer(extent)

@@ -95,6 +95,8 @@ class Frame:
             return None
         if statement.callee and not functions.takes_a_slot(statement.callee):
             return None
+        if not all(map(self._is_modelled, statement.operands)):
+            return None
         types = (operand.type.name for operand in statement.operands)
         fields = [
             statement.opcode,
@@ -103,6 +105,13 @@ class Frame:
             *filter(None, [statement.callee.strip('@"')]),
         ]
         return Slot(line.rank, "|".join(fields))
+
+    def _is_modelled(self, operand: Typed) -> bool:
+        """Upstream cannot sample undef, a constant expression, or an integer argument such as powi's."""
+        if operand.value is None or isinstance(operand.value, Statement):
+            return False
+        is_argument = any(operand.value == param.value for param in self.function.params)
+        return not is_argument or operand.type.name in ("float", "double")
 
 
 def leaves(value: Any) -> Iterator[Any]:

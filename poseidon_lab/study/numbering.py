@@ -1,0 +1,215 @@
+"""Gives a study's candidates the numbers that a Poseidon compile of its kernel will give them.
+
+Every string is written and read through this one numbering, so a pasted string means what it meant.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from poseidon_lab.candidates.coverage import never_run
+from poseidon_lab.candidates.numbering import rewrite_units
+from poseidon_lab.candidates.precision import precision_candidates, without_ties
+from poseidon_lab.candidates.units import Candidate, Retyping, ordinal_of
+from poseidon_lab.errors import LabError
+from poseidon_lab.frontends.llvm.clang import LANGUAGES
+from poseidon_lab.frontends.llvm.contraction import with_contraction
+from poseidon_lab.ir.edits import Replacement
+from poseidon_lab.ir.expr import substitute, var, walk
+from poseidon_lab.ir.function import Value
+from poseidon_lab.ir.kernel import Imported
+from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.ir.types import EMULATED, F32, F64
+from poseidon_lab.solve.drop_rules import SAMPLES, Judge, numbered
+from poseidon_lab.study.bench import Bench
+from poseidon_lab.study.marked import marked_compile
+from poseidon_lab.upstream.compile import Compile
+from poseidon_lab.upstream.cost_files import filed_under
+from poseidon_lab.upstream.dialects import ANNOTATED, G2, G3, Dialect
+
+_PATH_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-include")
+
+
+def compile_of(bench: Bench, dialect: Dialect) -> Compile:
+    key = dialect.names_sites, len(bench.proposal.candidates)
+    if key not in bench.compiles:
+        bench.compiles[key] = _numbered_compile(bench, keep_never_run=not dialect.names_sites)
+    return bench.compiles[key]
+
+
+def no_compile_offers(bench: Bench) -> set[int]:
+    """The rows that look exportable, but that no generation of Poseidon would offer."""
+    lost = set(compile_of(bench, G2).lost)
+    return lost and lost & set(compile_of(bench, G3).lost)
+
+
+def _numbered_compile(bench: Bench, keep_never_run: bool) -> Compile:
+    kernel = bench.domain.kernel
+    exportable = {row: candidate for row, candidate in enumerate(bench.proposal.candidates) if candidate.item}
+    profile = without_ties(bench.pricer.profile, bench.parts.subgraphs)
+    job = Compile(None, (), bench.pricer.costs, kernel.canonical, profile, subgraphs=bench.parts.subgraphs)
+    if kernel.imported:
+        job = _from_file(job, kernel.imported)
+    else:
+        try:
+            job = marked_compile(bench, profile)
+        except LabError as error:
+            return replace(job, candidates=exportable, lost=dict.fromkeys(exportable, str(error)))
+    subgraphs = bench.options.parts(job.function, job.profile, keep_never_run).subgraphs
+    job = replace(job, subgraphs=subgraphs, profile=without_ties(job.profile, subgraphs))
+
+    carrier = _Carrier(bench, job)
+    carried, lost = {}, {}
+    for row in sorted(exportable, key=lambda row: ordinal_of(exportable[row])):
+        try:
+            carried[row] = carrier.carried(exportable[row])
+        except LabError as error:
+            lost[row] = str(error)
+    offered = {}
+    for row, candidate in zip(carried, numbered(carried.values(), job.profile)):
+        if candidate.item:
+            offered[row] = candidate
+        else:
+            lost[row] = candidate.why_not_exportable
+    unused = _with_unused_items({row: exportable[row] for row in lost}, offered)
+    return replace(job, candidates=offered | unused, lost=lost)
+
+
+def _with_unused_items(
+    lost: Mapping[int, Candidate], offered: Mapping[int, Candidate]
+) -> dict[int, Candidate]:
+    """A candidate that the compile lacks still gets an item that no other has: its own, where that is free."""
+    taken = {candidate.item for candidate in offered.values()}
+    found = {}
+    for row, candidate in sorted(lost.items()):
+        items = (f"{candidate.unit}_{ordinal}" for ordinal in itertools.count(ordinal_of(candidate)))
+        found[row] = replace(candidate, item=next(item for item in items if item not in taken))
+        taken.add(found[row].item)
+    return found
+
+
+def _from_file(job: Compile, imported: Imported) -> Compile:
+    language = LANGUAGES.get(imported.file.suffix.lower())
+    flags = tuple(_with_absolute_paths(imported.flags))
+    if language:
+        # The flags of a format-1 study do not state the mode. It was then clang's own for the language.
+        flags = with_contraction(flags, "fast" if language == "cuda" else "on")
+    processor = imported.processor or job.costs.header.get("native_arch", "x86-64")
+    if language == "cuda" and not any("arch=" in flag for flag in flags):
+        # The user named no GPU, so it is the one whose prices were given.
+        if job.costs.is_gpu:
+            processor = job.costs.header["native_arch"]
+        flags = (*flags, f"--cuda-gpu-arch={processor}")
+    costs = filed_under(job.costs, processor)
+    # G2 outlines annotated GPU kernels only. On the host it knows a function by its own symbol.
+    name = job.profile.name if costs.is_gpu else job.profile.name.removesuffix(ANNOTATED)
+    profile = replace(job.profile, name=name)
+    return replace(job, source=imported.file, compiler_flags=flags, costs=costs, profile=profile)
+
+
+def _with_absolute_paths(flags: Sequence[str]) -> Iterator[str]:
+    """So that the export compiles from any folder."""
+    for previous, flag in itertools.pairwise(["", *flags]):
+        if previous in _PATH_FLAGS and Path(flag).exists():
+            yield str(Path(flag).resolve())
+        elif flag.startswith("-I") and flag != "-I":
+            yield f"-I{Path(flag[2:]).resolve()}"
+        else:
+            yield flag
+
+
+class _Carrier:
+    """Finds the compile's own candidate for each of the study's."""
+
+    def __init__(self, bench: Bench, job: Compile) -> None:
+        self._job = job
+        self._units = rewrite_units(job.subgraphs, [], job.profile, itertools.repeat("L"))
+        self._never_run = never_run(bench.pricer.function, bench.pricer.profile)
+        self._judges = {part: Judge(part, job.profile, SAMPLES) for part in job.subgraphs}
+        self._sweeps = {part: _sweep(bench, job, self._judges[part]) for part in job.subgraphs}
+
+    def carried(self, candidate: Candidate) -> Candidate:
+        """Raises if there is none."""
+        change = candidate.change
+        if isinstance(change, Replacement):
+            return self._rewrite(candidate, change)
+        if isinstance(change, Retyping):
+            return self._retyping(candidate, change)
+        return candidate
+
+    def _priced_part(self, candidate: Candidate, outputs: Sequence[Value]) -> Subgraph:
+        wanted = {self._job.counterpart(output) for output in outputs if output not in self._never_run}
+        for part, judge in self._judges.items():
+            if wanted and wanted <= part.members:
+                if judge.why_unpriced:
+                    raise LabError(f"Poseidon would drop {candidate.unit}: {judge.why_unpriced}")
+                return part
+        raise self._not_seen(candidate)
+
+    def _rewrite(self, candidate: Candidate, change: Replacement) -> Candidate:
+        part = self._priced_part(candidate, [change.output])
+        output = self._job.counterpart(change.output)
+        if output is None or output not in part.outputs or self._units[part, output][F64] == "L":
+            raise self._not_seen(candidate)
+        # Upstream drops a rewrite that reads an input which the output does not.
+        read = {arg for instr in part.cone(output) for arg in instr.args} & set(part.inputs)
+        renaming = {}
+        for value in change.subgraph.inputs:
+            if (new := self._job.counterpart(value)) and new in read:
+                renaming[var(change.subgraph.names[value], value.type)] = var(part.names[new], new.type)
+        if any(node.op == "var" and node not in renaming for node in walk(change.expr)):
+            raise self._not_seen(candidate)
+        unit = self._units[part, output][F32 if int(candidate.unit[1:]) % 2 else F64]
+        return replace(
+            candidate, unit=unit, change=Replacement(part, output, substitute(change.expr, renaming))
+        )
+
+    def _retyping(self, candidate: Candidate, change: Retyping) -> Candidate:
+        if EMULATED.keys() & change.formats.values() and not self._job.costs.is_gpu:
+            raise LabError(f"Poseidon offers {candidate.name} only in a CUDA kernel. Load it from a .cu file")
+        operations = change.subgraph.members - self._never_run
+        part = self._priced_part(candidate, [v for v in change.subgraph.outputs if v in operations])
+        # The format that each of the compile's operations must get. One that clang made anew may have any.
+        wanted = {}
+        for value in operations:
+            if (new := self._job.counterpart(value)) and new in part.members:
+                wanted[new] = change.formats.get(value, value.type)
+        agreeing = []
+        for other in self._sweeps[part]:
+            assert isinstance(other.change, Retyping)
+            if all(other.change.formats.get(value, value.type) is wanted[value] for value in wanted):
+                agreeing.append(other)
+        same_name = [other for other in agreeing if other.name == candidate.name]
+        if same_name:
+            return same_name[0]
+        if agreeing and len(wanted) == len(operations):
+            return agreeing[0]
+        raise self._not_seen(candidate)
+
+    def _not_seen(self, candidate: Candidate) -> LabError:
+        if self._job.counterparts is not None:
+            return LabError(
+                f"clang rearranges the code of {candidate.unit}, so Poseidon would not see that candidate. "
+                "Save study.baseline.source('c') to a file, load it, and choose there"
+            )
+        if self._never_run:
+            return LabError(
+                f"Some operations never ran, so this generation of Poseidon would not see {candidate.unit} "
+                "as the study does. Give inputs that reach them"
+            )
+        return LabError(f"Poseidon would not offer {candidate.name} with this cost model")
+
+
+def _sweep(bench: Bench, job: Compile, judge: Judge) -> list[Candidate]:
+    """The precision candidates that the compile keeps for one subgraph, with their ordinals."""
+    part = judge.subgraph
+    kept: list[Candidate] = []
+    if not bench.options.enable_pt:
+        return kept
+    sweeps = bench.options.sweeps(job.costs)
+    for candidate in precision_candidates(job.subgraphs.index(part), part, job.profile, job.costs, sweeps):
+        assert isinstance(candidate.change, Retyping)
+        if candidate.item and not (bench.options.strict_mode and judge.overflows(candidate.change)):
+            kept.append(replace(candidate, item=f"{candidate.unit}_{len(kept)}"))
+    return kept

@@ -1,0 +1,74 @@
+"""Poseidon's generations, and how each spells what the lab exchanges with it. The lab itself speaks G2."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from poseidon_lab.backends.costs import RENAMED_ROWS
+from poseidon_lab.errors import LabError
+
+# G2 moves the body of an annotated kernel into a function with this suffix.
+ANNOTATED = "_poseidon_body"
+
+
+@dataclass(frozen=True, eq=False)
+class Dialect:
+    name: str
+    # From G3 on, a candidate is pinned by its name and site, and a site is known by the user's own symbol.
+    # Operations that never ran are then in no subgraph, and profiles have another layout.
+    names_sites: bool = False
+    # What it calls the flags, kinds of unit and cost rows that it has renamed. A flag that it lacks is None.
+    flags: Mapping[str, str | None] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
+    cost_rows: Mapping[str, str] = field(default_factory=dict)
+
+    def flag(self, name: str, value: object = None) -> str:
+        own = self.flags.get(name, name)
+        if own is None:
+            raise LabError(f"{self.name} has no -poseidon-{name}. Explore without that option.")
+        return f"-poseidon-{own}" if value is None else f"-poseidon-{own}={value}"
+
+    def unit(self, text: str) -> str:
+        """A unit such as PT0, or an item such as PT0_1."""
+        kind = text.rstrip("0123456789_")
+        return self.units.get(kind, kind) + text.removeprefix(kind)
+
+    def site(self, symbol: str) -> str:
+        return symbol.removesuffix(ANNOTATED) if self.names_sites else symbol
+
+
+G1 = Dialect("G1")
+G2 = Dialect("G2")
+G3 = Dialect("G3", names_sites=True)
+G4 = replace(
+    G3,
+    name="G4",
+    flags={
+        "apply-rewrites": "pin",
+        "enable-herbie": "enable-algebraic",
+        "enable-multifloat": "precision-expansions",
+        "enable-three-tier": "precision-three-tier",
+        "expansion-components": "precision-expansion-components",
+        "two-tier-step": "precision-tier-step",
+        "min-uses-split": "subgraph-split-uses",
+        "min-ops-split": "subgraph-split-ops",
+        "min-arm-samples": "algebraic-min-regime-samples",
+        "max-broken-share": "algebraic-max-broken-share",
+        "aggressive-dce": None,
+    },
+    units={"R": "A", "PT": "P"},
+    cost_rows={old: new for new, old in RENAMED_ROWS.items()},
+)
+DIALECTS = {dialect.name: dialect for dialect in (G1, G2, G3, G4)}
+
+
+def dialect_named(name: str) -> Dialect:
+    if str(name).upper() not in DIALECTS:
+        raise LabError(f"dialect= must be one of {', '.join(DIALECTS)}, not {name!r}.")
+    return DIALECTS[name.upper()]
+
+
+def in_g2(text: str) -> str:
+    """A unit or an item of any generation, as G2 spells it."""
+    kind = text.rstrip("0123456789_")
+    older = {new: old for old, new in G4.units.items()}
+    return older.get(kind, kind) + text.removeprefix(kind)
