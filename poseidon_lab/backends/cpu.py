@@ -20,7 +20,6 @@ from poseidon_lab.backends.threads import in_threads
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import cfg, libm
 from poseidon_lab.ir.function import Const, Function
-from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.products.nests import calls
 from poseidon_lab.ir.types import FORMATS, Array
 
@@ -38,9 +37,9 @@ def _llvm() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     # A call to a symbol that the JIT cannot find would crash the process.
-    for row in OPERATORS.values():
-        for type_ in FORMATS if not row.symbol else ():
-            llvm.add_symbol(libm.symbol(row.name, type_), libm.address(row.name, type_))
+    for op in libm.ROUTINES:
+        for type_ in FORMATS:
+            llvm.add_symbol(libm.symbol(op, type_), libm.address(op, type_))
     return llvm
 
 

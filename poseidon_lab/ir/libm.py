@@ -3,6 +3,7 @@
 import ctypes
 import ctypes.util
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,10 +12,13 @@ import numpy as np
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F64, Type
 
+# The operators that every platform's library exports. Windows has no fabsf, which compilers always inline.
+ROUTINES = frozenset(row.name for row in OPERATORS.values() if not row.symbol) - {"fabs"}
+
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    return ctypes.CDLL(ctypes.util.find_library("m"))
+    return ctypes.CDLL("ucrtbase" if sys.platform == "win32" else ctypes.util.find_library("m"))
 
 
 def symbol(op: str, type_: Type) -> str:
@@ -23,8 +27,11 @@ def symbol(op: str, type_: Type) -> str:
 
 @functools.cache
 def routine(op: str, type_: Type) -> Any:
+    name = symbol(op, type_)
+    if sys.platform == "win32" and name == "hypotf":
+        name = "_hypotf"
     real = ctypes.c_double if type_ is F64 else ctypes.c_float
-    return ctypes.CFUNCTYPE(real, *[real] * OPERATORS[op].arity)((symbol(op, type_), _library()))
+    return ctypes.CFUNCTYPE(real, *[real] * OPERATORS[op].arity)((name, _library()))
 
 
 @functools.cache
@@ -34,8 +41,7 @@ def address(op: str, type_: Type) -> int:
 
 def evaluate(op: str, type_: Type, operands: Sequence[float]) -> float:
     """One operation in floating point."""
-    row = OPERATORS[op]
-    if not row.symbol:
+    if op in ROUTINES:
         return float(routine(op, type_)(*operands))
     with np.errstate(all="ignore"):
-        return float(getattr(np, row.numpy)(*map(type_.dtype.type, operands)))
+        return float(getattr(np, OPERATORS[op].numpy)(*map(type_.dtype.type, operands)))

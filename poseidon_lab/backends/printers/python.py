@@ -15,8 +15,13 @@ from poseidon_lab.ir.types import Type
 
 _LIBM_HELPER = '''def libm(name, real, arity):
     """The C library's routine. Those of math raise on overflow, and NumPy's round differently."""
+    if sys.platform == "win32":
+        library = ctypes.CDLL("ucrtbase")
+        name = "_hypotf" if name == "hypotf" else name
+    else:
+        library = ctypes.CDLL(ctypes.util.find_library("m"))
     c_real = np.ctypeslib.as_ctypes_type(real)
-    routine = ctypes.CFUNCTYPE(c_real, *[c_real] * arity)((name, ctypes.CDLL(ctypes.util.find_library("m"))))
+    routine = ctypes.CFUNCTYPE(c_real, *[c_real] * arity)((name, library))
     return lambda *operands: real(routine(*operands))
 '''
 
@@ -88,13 +93,10 @@ def python_source(function: Function, header: str) -> str:
     printer = _Printer(passes.without_checks(spelled_out(emulated(function))))
     body = [f"    {line}" for param in function.params for line in printer.entry(param)]
     body += printer.lines(printer.statements)
-    lines = [
-        f"# {header}",
-        *["import ctypes.util", ""] * bool(printer.routines),
-        "import numpy as np",
-        "",
-        "",
-    ]
+    lines = [f"# {header}"]
+    if printer.routines:
+        lines += ["import ctypes.util", "import sys", ""]
+    lines += ["import numpy as np", "", ""]
     if printer.routines:
         lines += [_LIBM_HELPER, "", *printer.routines.values(), "", ""]
     optional = set(itertools.takewhile(lambda param: param.default is not None, reversed(function.params)))
