@@ -1,6 +1,8 @@
 """LLVM IR as text. It carries no fast-math flag, so LLVM neither fuses nor reorders."""
 
+import math
 import struct
+import sys
 from collections.abc import Iterable, Sequence
 
 from poseidon_lab.backends.points import Stops
@@ -15,7 +17,12 @@ from poseidon_lab.ir.types import BOOL, F32, F64, I64, Type
 _MIXER = 0xFF51AFD7ED558CCD
 _INTEGER = {"iadd": "add", "isub": "sub", "imul": "mul", "iand": "and", "ior": "or", "ixor": "xor"}
 # As intrinsics these are still calls to libm, with its bits, but do not keep a loop from being vectorised.
-_INTRINSICS = ("sin", "cos", "exp", "log", "log2", "log10")
+_INTRINSICS: tuple[str, ...] = ("exp", "log", "log2", "log10")
+# On macOS, LLVM would merge these two into __sincos_stret, which need not round as they do.
+if sys.platform != "darwin":
+    _INTRINSICS += ("sin", "cos")
+# Local arrays beyond this total go on the heap. A thread on Windows may have just 1 MiB of stack.
+_STACK_BYTES = 2**17
 
 
 def _number(constant: Const) -> str:
@@ -31,9 +38,12 @@ def product_slot(instr: Instr) -> str:
 
 
 class Emitter:
-    """Writes instructions on scalars, or on vectors of `lanes` of them."""
+    """Writes instructions on scalars, or on vectors of `lanes` of them.
 
-    def __init__(self, function: Function) -> None:
+    Local arrays that do not fit in `stack_bytes` go on the heap. The caller writes `frees` before each `ret`.
+    """
+
+    def __init__(self, function: Function, stack_bytes: float = math.inf) -> None:
         self.function = function = spelled_out(emulated(function), EXPONENT_OPS)
         self.names = naming.unique_names(function)
         self.stops = Stops(function)
@@ -44,6 +54,8 @@ class Emitter:
         self.failures: list[tuple[int, str]] = []
         self.label = ""
         self.lanes = 1
+        self.stack_left = stack_bytes
+        self.frees: list[str] = []
 
     def type(self, scalar: str) -> str:
         return f"<{self.lanes} x {scalar}>" if self.lanes > 1 else scalar
@@ -235,13 +247,21 @@ class Emitter:
             values = ", ".join(f"{type_} {_number(Const(value, type_))}" for value in contents)
             self.globals[f"{name} = private constant [{len(contents)} x {type_}] [{values}]"] = None
         else:
-            self.prologue.append(f"  {self.ref(instr.value)} = alloca [{contents} x {type_}]")
-            self.globals["declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"] = None
-            size = contents * type_.dtype.itemsize
-            self.lines.append(
-                f"  call void @llvm.memset.p0.i64({self.typed([instr.value])}, i8 0, i64 {size}, i1 0)"
-            )
+            self.local_array(self.ref(instr.value), type_, contents)
         return None
+
+    def local_array(self, name: str, type_: Type, count: int) -> None:
+        size = count * type_.dtype.itemsize
+        if size <= self.stack_left:
+            self.stack_left -= size
+            self.prologue.append(f"  {name} = alloca [{count} x {type_}]")
+        else:
+            self.globals["declare noalias ptr @malloc(i64)"] = None
+            self.globals["declare void @free(ptr)"] = None
+            self.prologue.append(f"  {name} = call ptr @malloc(i64 {size})")
+            self.frees.append(f"  call void @free(ptr {name})")
+        self.globals["declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"] = None
+        self.lines.append(f"  call void @llvm.memset.p0.i64(ptr {name}, i8 0, i64 {size}, i1 0)")
 
     @property
     def returned(self) -> Sequence[Operand] | None:
@@ -278,7 +298,7 @@ def loop_module(function: Function, uniform: frozenset[str], fixed_steps: int | 
     A scalar is a pointer to one value per point, or to one for all if it is `uniform`. An array is a
     pointer, its stride between points, and its extents. Returns 0, or why and where it stopped.
     """
-    emitter = Emitter(function)
+    emitter = Emitter(function, _STACK_BYTES)
     emitter.body()
     opening = ["  %steps.left = alloca i64", "  br label %point.head", "point.head:"]
     opening.append("  %point.i = phi i64 [ %point.start, %entry.0 ], [ %point.next, %point.tail ]")
@@ -299,6 +319,7 @@ def loop_module(function: Function, uniform: frozenset[str], fixed_steps: int | 
         "  %point.more = icmp ult i64 %point.next, %point.stop",
         "  br i1 %point.more, label %point.head, label %point.done, !llvm.loop !0",
         "point.done:",
+        *emitter.frees,
         "  ret i64 0",
     ]
     if emitter.failures:
@@ -308,6 +329,7 @@ def loop_module(function: Function, uniform: frozenset[str], fixed_steps: int | 
             + ", ".join(f"[ {code}, %{label} ]" for code, label in emitter.failures),
             f"  %stop.point = shl i64 %point.i, {Stops.CODE_BITS}",
             "  %stop.status = or i64 %stop.point, %stop.code",
+            *emitter.frees,
             "  ret i64 %stop.status",
         ]
     # Points are independent and the processor overlaps them by itself, so copies of this loop's
