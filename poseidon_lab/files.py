@@ -4,7 +4,7 @@ import functools
 import hashlib
 import io
 import os
-import tempfile
+import uuid
 from pathlib import Path
 
 import platformdirs
@@ -36,12 +36,15 @@ def write_text(path: Path, text: str) -> None:
 
 def write_bytes(path: Path, data: bytes) -> None:
     """Write all of `data` or nothing: a reader never sees half a file."""
+    # On Windows a file made in one of tempfile's folders would stay unreadable to other users.
+    draft = path.parent / f".{uuid.uuid4().hex}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            draft = Path(scratch, path.name)
+        try:
             draft.write_bytes(data)
             draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
     except OSError as error:
         raise LabError(f"{path} cannot be written: {error.strerror}.") from None
 

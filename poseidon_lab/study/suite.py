@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 import multiprocessing
+import sys
 import tempfile
 import time
 import warnings
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
 _FIGURES = "baseline_bits baseline_error best_bits best_error pick pick_error pick_cost seconds".split()
 _COLUMNS = ["kernel", "status", *_FIGURES, "message", "study"]
 _DIED = "Its process died. A script that uses jobs= must call explore_all under `if __name__ == '__main__':`."
+# ProcessPoolExecutor refuses more than this on Windows.
+_MAX_WINDOWS_PROCESSES = 61
 # A row of the table, and the saved study.
 Outcome: TypeAlias = tuple[dict[str, Any], bytes]
 
@@ -248,6 +251,8 @@ def _on_processes(
     work: list[_Job], count: int, tau: float | None
 ) -> Generator[tuple[_Job, Outcome], None, None]:
     """A process that dies breaks its pool. What was lost is tried again in halves, so only the cause fails."""
+    if sys.platform == "win32":
+        count = min(count, _MAX_WINDOWS_PROCESSES)
     lost: list[_Job] = []
     with ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as pool:
         yield from _on_executor(pool, work, tau, lost.append)

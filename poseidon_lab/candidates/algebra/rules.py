@@ -39,7 +39,7 @@ class Rule:
 def rule_table() -> dict[str, tuple[Rule, ...]]:
     """The rules by section. One that runs both ways gives two."""
     sections: dict[str, list[Rule]] = {}
-    for line in resources.files(__package__).joinpath("rules.txt").read_text().splitlines():
+    for line in resources.files(__package__).joinpath("rules.txt").read_text(encoding="utf-8").splitlines():
         if line.startswith("["):
             rules = sections[line.strip("[]")] = []
         elif line and not line.startswith("#"):
