@@ -1,11 +1,11 @@
 """The `%%poseidon` cell magic."""
 
 import hashlib
-import shlex
 from typing import Any
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import cache_folder, write_text
+from poseidon_lab.frontends.llvm.clang import split_flags
 from poseidon_lab.frontends.loading import load
 from poseidon_lab.ir.kernel import Kernel
 
@@ -22,7 +22,7 @@ _SUFFIXES = {
 
 def load_cell(line: str, cell: str) -> Kernel:
     """`line` is the language, then perhaps the function's name, then compiler flags."""
-    language, *words = shlex.split(line) or [""]
+    language, *words = split_flags(line) or [""]
     if language not in _SUFFIXES:
         raise LabError(
             f"Write %%poseidon LANGUAGE [NAME] [FLAGS], the language being one of {', '.join(_SUFFIXES)}."

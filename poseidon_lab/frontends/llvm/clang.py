@@ -1,10 +1,13 @@
 """Runs clang: the user's own, or else the one in the ziglang package."""
 
+import functools
 import importlib.util
 import os
+import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +18,11 @@ DEFAULT_FLAGS = ("-O2", "-g", "-fno-vectorize", "-fno-slp-vectorize")
 LANGUAGES = {".c": "c", ".cpp": "c++", ".cc": "c++", ".cxx": "c++", ".cu": "cuda"}
 _INCLUDE = Path(__file__).with_name("include")
 _SECONDS = 120
+# Older versions write constant expressions, such as the address of a vtable, that LLVM no longer parses.
+_OLDEST_CLANG = 19
+# Text names its compiler in !llvm.ident. For bitcode, LLVM's own error names it.
+_PRODUCER = re.compile(r"(?:clang version |Producer: 'LLVM)(\d+)")
+_INSTALL_ZIG = 'install the c extra (pip install ".[c]" in a clone)'
 # Headers of the CUDA toolkit, for which the prelude stands in.
 _TOOLKIT_HEADERS = (
     "cuda.h",
@@ -25,29 +33,76 @@ _TOOLKIT_HEADERS = (
 )
 
 
+def split_flags(text: str) -> list[str]:
+    """The words of a command line. On Windows a backslash belongs to a path, and escapes nothing."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    if sys.platform == "win32":
+        lexer.escape = ""
+    try:
+        return list(lexer)
+    except ValueError as error:
+        raise LabError(f"The flags {text} cannot be split into words: {error}.") from None
+
+
+def version_advice(source: str | bytes, error: str) -> str:
+    """For IR that llvmlite refused with `error`: the cure, if a clang of the wrong version wrote it."""
+    import llvmlite.binding as llvm
+
+    producer = _PRODUCER.search(source if isinstance(source, str) else error)
+    newest = llvm.llvm_version_info[0]
+    if not producer or _OLDEST_CLANG <= int(producer[1]) <= newest:
+        return ""
+    return (
+        f"\nIt comes from clang {producer[1]}, and llvmlite reads the IR of clang {_OLDEST_CLANG} to {newest}. "
+        f"Use one of those: set POSEIDON_LAB_CLANG to its path, or {_INSTALL_ZIG} and set "
+        "POSEIDON_LAB_CLANG=ziglang."
+    )
+
+
+def _own_clang() -> str | None:
+    chosen = os.environ.get("POSEIDON_LAB_CLANG")
+    if chosen == "ziglang":
+        return None
+    return chosen or shutil.which("clang")
+
+
 def _zig() -> Path | None:
     package = importlib.util.find_spec("ziglang")
-    return Path(package.origin).parent if package and package.origin else None
+    if not package or not package.origin:
+        return None
+    return Path(package.origin).with_name("zig.exe" if sys.platform == "win32" else "zig")
 
 
 def has_clang() -> bool:
-    return bool(os.environ.get("POSEIDON_LAB_CLANG") or shutil.which("clang") or _zig())
+    return bool(_own_clang() or _zig())
+
+
+@functools.cache
+def _header_flags(zig: Path) -> tuple[str, ...]:
+    """Only `zig clang` takes CUDA, and unlike `zig cc` it does not know where zig keeps its headers."""
+    listing = subprocess.run([zig, "libc", "-includes"], capture_output=True, encoding="utf-8")
+    flags = ["-isystem", str(zig.parent / "lib" / "include")]
+    for folder in listing.stdout.splitlines():
+        flags += ["-idirafter", folder]
+    return tuple(flags)
 
 
 def _driver(language: str, flags: Sequence[str]) -> list[str]:
-    if own := os.environ.get("POSEIDON_LAB_CLANG") or shutil.which("clang"):
+    if own := _own_clang():
         return [own]
     if not (zig := _zig()):
-        raise LabError("Reading C, C++ or CUDA needs clang. Put one on the PATH, or run pip install '.[c]'.")
+        raise LabError(f"Reading C, C++ or CUDA needs clang. Put one on the PATH, or {_INSTALL_ZIG}.")
     if language == "cuda":
-        return [str(zig / "zig"), "clang", "-isystem", str(zig / "lib" / "include")]
+        return [str(zig), "clang", *_header_flags(zig)]
     # Unlike clang, zig compiles for this very processor, adds checks and debug data, and drops asserts.
     generic = [] if any(flag.startswith(("-march", "-mcpu")) for flag in flags) else ["-mcpu=baseline"]
     # It also takes every -O for -O2, unless the level goes past it to clang.
     generic += [word for flag in flags if flag.startswith("-O") for word in ("-Xclang", flag)][-2:]
     generic += [] if any(flag.startswith("-g") for flag in flags) else ["-g0"]
     undone = ["-fno-sanitize=undefined", "-UNDEBUG"]
-    return [str(zig / "zig"), "cc" if language == "c" else "c++", *generic, *undone]
+    return [str(zig), "cc" if language == "c" else "c++", *generic, *undone]
 
 
 def compile_to_ir(path: Path, flags: Sequence[str]) -> str:
@@ -79,7 +134,9 @@ def compile_to_ir(path: Path, flags: Sequence[str]) -> str:
         words = (word for flag in flags for word in ["-Xclang"] * (flag == "-fenable-matrix") + [flag])
         command += [*words, str(path.resolve()), "-o", str(output)]
         try:
-            run = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SECONDS)
+            run = subprocess.run(
+                command, capture_output=True, encoding="utf-8", errors="replace", timeout=_SECONDS
+            )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise LabError(f"clang could not compile {path.name}: {error}") from None
         if run.returncode or not output.exists():
