@@ -1,7 +1,6 @@
 """LLVM IR, and through clang C, C++ and CUDA, to kernels."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_bytes, read_text
 from poseidon_lab.frontends.llvm.canonical import PREPARING, canonical_text, transformed
-from poseidon_lab.frontends.llvm.clang import DEFAULT_FLAGS, LANGUAGES, compile_to_ir
+from poseidon_lab.frontends.llvm.clang import DEFAULT_FLAGS, LANGUAGES, compile_to_ir, split_flags
 from poseidon_lab.frontends.llvm.contraction import with_contraction
 from poseidon_lab.frontends.llvm.importer import import_function
 from poseidon_lab.frontends.llvm.memory import Knowledge
@@ -25,7 +24,7 @@ _ONE_THREAD = Launch((1, 1, 1), (1, 1, 1))
 
 
 def load_compiled(path: Path, name: str | None, flags: str | Sequence[str] | None) -> Kernel:
-    given = tuple(shlex.split(flags) if isinstance(flags, str) else map(str, flags or ()))
+    given = tuple(split_flags(flags) if isinstance(flags, str) else map(str, flags or ()))
     # Further flags are added to the defaults, and the later of two wins.
     used = with_contraction((*DEFAULT_FLAGS, *given), "on") if path.suffix.lower() in LANGUAGES else ()
     if given and not used:

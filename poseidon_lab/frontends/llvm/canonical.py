@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from poseidon_lab.errors import LabError
+from poseidon_lab.frontends.llvm.clang import version_advice
 from poseidon_lab.frontends.llvm.module import DEFINITION, NAME
 
 # These change no computed bit, so the body as written has them too.
@@ -37,7 +38,8 @@ def transformed(source: str | bytes, origin: str, passes: Sequence[str], only: s
             module.verify()
         except RuntimeError as error:
             detail = str(error).replace("<string>:", "line ").removeprefix("LLVM IR parsing error").strip()
-            raise LabError(f"{origin} is not valid LLVM IR: {detail[:2000]}") from None
+            advice = version_advice(source, detail)
+            raise LabError(f"{origin} is not valid LLVM IR: {detail[:2000]}{advice}") from None
         with module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)) as builder:
             for function in module.functions:
                 if not function.is_declaration and only in (None, function.name):

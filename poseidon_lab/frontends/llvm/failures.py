@@ -11,7 +11,7 @@ _PRINTING = re.compile(r"(__)?(v?f?printf|f?puts|f?putc|putchar|fwrite|fflush|pe
 _C_STREAM = re.compile(r"load ptr, ptr @(std(out|err)|__std(out|err)p),")
 _CPP_STREAM = re.compile(r"@_ZN?St(?:3__1)?4(cout|cerr|clog)")
 _CALL = re.compile(rf"(?:\w*tail )?call [^@]*(@{NAME})\(")
-_ABORTS = ("abort", "assert_fail", "assertfail", "trap", "ubsantrap", "exit")
+_ABORTS = ("abort", "assert_fail", "assertfail", "_assert", "_wassert", "trap", "ubsantrap", "exit")
 
 
 def prints(symbol: str) -> bool:

@@ -17,6 +17,8 @@ def call(memory: Memory, symbol: str, args: list[Any]) -> Any:
         _sort(memory, args[0], args[1], _MANGLED_TYPES[found[1]])
         return []
     if symbol in ("__muldc3", "__mulsc3"):
+        if len(args) != 4:
+            raise Unsupported("on this target, complex products need -fcx-limited-range or -ffast-math")
         # Compiled code calls these only when its own product was NaN, in the hope of an infinity.
         (a, b, c, d), op = args, memory.builder.operation
         return [op("sub", op("mul", a, c), op("mul", b, d)), op("add", op("mul", a, d), op("mul", b, c))]

@@ -112,6 +112,9 @@ extern "C" __device__ __attribute__((noreturn)) void __assertfail(const char *, 
 LAB_INLINE void __assert_fail(const char *test, const char *file, unsigned line, const char *function) {
   __assertfail(test, file, line, function, 1);
 }
+// What assert calls on macOS, and with MinGW.
+LAB_INLINE void __assert_rtn(const char *f, const char *file, int line, const char *test) { __assert_fail(test, file, line, f); }
+LAB_INLINE void _assert(const char *test, const char *file, unsigned line) { __assert_fail(test, file, line, ""); }
 // Only declared, so that another kernel of the same file may use them.
 #define LAB_SHUFFLE(name) template <class T> __device__ T name(unsigned, T, int, int = 32);
 LAB_SHUFFLE(__shfl_sync) LAB_SHUFFLE(__shfl_up_sync) LAB_SHUFFLE(__shfl_down_sync) LAB_SHUFFLE(__shfl_xor_sync)
