@@ -1,6 +1,7 @@
 """The `poseidon-lab` command."""
 
 import argparse
+import io
 import json
 import os
 import re
@@ -29,7 +30,7 @@ _DISTRIBUTIONS = {
 
 
 _OPTIONS = ("target", "cost_model", "time_budget", "seed", "profile", "model", "launch", "loose_coverage")
-_FOR_ONE_KERNEL = "name data save report max_ulp budget exportable source export flags".split()
+_FOR_ONE_KERNEL = "example name data save report max_ulp budget exportable source export flags".split()
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,12 +39,17 @@ def _parser() -> argparse.ArgumentParser:
     explore = commands.add_parser("explore", help="print a kernel's frontier, and a pick from it")
     explore.set_defaults(run=_explore)
     add = explore.add_argument
-    add(
+    source = explore.add_mutually_exclusive_group(required=True)
+    source.add_argument(
         "files",
-        nargs="+",
+        nargs="*",
+        default=[],
         metavar="FILE",
         help="a .py, .fpcore, .c, .cpp, .cu, .ll or .bc file; several make a suite",
     )
+    source.add_argument("--example", choices=lab.gallery.names(), metavar="NAME", help=(
+        "in place of a file, a kernel of the gallery with its inputs: %(choices)s"
+    ))  # fmt: skip
     add("--name", help="which kernel, where the file holds several")
     add("-i", "--input", action="append", default=[], metavar="NAME=SPEC", help=(
         "one for each argument: x=0:1 (uniform), x=log:1e-9:1, x=all_floats:-1:1 or x=3; "
@@ -158,12 +164,23 @@ def _dask_client(address: str) -> Any:
         raise lab.LabError(f"The scheduler {address} cannot be reached: {error}") from None
 
 
+def _kernel(args: argparse.Namespace) -> tuple[lab.Kernel, dict[str, Any]]:
+    """With the inputs to use where the command line gives none."""
+    if not args.example:
+        return lab.load(args.files[0], args.name, flags=args.flags), {}
+    if args.name or args.flags:
+        raise lab.LabError("--name and --flags are for a file, not for --example.")
+    return lab.gallery.example(args.example)
+
+
 def _explore(args: argparse.Namespace) -> str:
     if len(args.files) > 1 or args.jobs is not None or args.scheduler:
         return _explore_all(args)
-    kernel, inputs = lab.load(args.files[0], args.name, flags=args.flags), dict(map(_input, args.input))
+    kernel, defaults = _kernel(args)
+    inputs = dict(map(_input, args.input))
     if args.data:
         inputs |= from_file(Path(args.data), [p for p in kernel.body.params if p.name not in inputs])
+    inputs = defaults | inputs
     needed = (p for p in kernel.body.params if p.default is None and not (p.written and p.extent))
     missing = [param for param in needed if param.name not in inputs]
     if missing and not (inputs or args.profile or kernel.precondition):
@@ -227,6 +244,9 @@ def _records(frame: Any) -> list[dict[str, Any]]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Windows would write to a pipe in a code page that lacks most of the letters that names may hold.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     args = _parser().parse_args(argv)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", lab.LabWarning)

@@ -1,3 +1,4 @@
+import io
 import json
 
 import pytest
@@ -63,3 +64,32 @@ def test_arrays_and_constants(run, tmp_path):
 def test_errors_are_one_message(run, args, message):
     status, out, err = run(*args)
     assert (status, out) == (2, "") and message in err and "Traceback" not in err
+
+
+def test_an_example_brings_inputs_that_others_replace(run):
+    status, out, _ = run("--example", "quadratic_root", "-i", "k=2:3")
+    assert status == 0
+    assert "b ~ log_uniform(10, 1e+10), k ~ uniform(2, 3)" in out
+
+
+@pytest.mark.parametrize("words", [[], ["root.py", "--example", "gelu"], ["--example", "jelly"]])
+def test_either_files_or_a_known_example_are_needed(run, capsys, words):
+    with pytest.raises(SystemExit):
+        run(*words)
+    assert "--example" in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("option", [["--name", "f"], ["--flags=-O3"], ["--jobs", "2"]])
+def test_an_example_refuses_the_options_of_files(run, option):
+    status, _, err = run("--example", "gelu", *option)
+    assert status == 2
+    assert "--example" in err
+
+
+def test_output_is_utf8_whatever_the_code_page(run, tmp_path, monkeypatch):
+    path = tmp_path / "angle.py"
+    path.write_text("def twice(θ):\n    return θ * 2\n", encoding="utf-8")
+    pipe = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr("sys.stdout", pipe)
+    run(path, "-i", "θ=0:1")
+    assert "θ ~ uniform" in pipe.buffer.getvalue().decode()
