@@ -2,6 +2,7 @@
 
 import sys
 
+import llvmlite.binding as llvm
 import pytest
 from support import as_written, loaded
 
@@ -49,6 +50,15 @@ def unreadable_ir(version):
 def test_ir_of_another_clang_names_the_cause_and_the_cure(tmp_path, version):
     with pytest.raises(lab.LabError, match=f"clang {version}, .* 19 to 22.*POSEIDON_LAB_CLANG=ziglang"):
         loaded(tmp_path, unreadable_ir(version), ".ll")
+
+
+def test_newer_bitcode_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
+    path = tmp_path / "kernel.bc"
+    path.write_bytes(llvm.parse_assembly("define double @f(double %x) { ret double %x }").as_bitcode())
+    assert lab.load(path).arguments == ("x",)
+    monkeypatch.setattr(llvm, "llvm_version_info", (21, 1, 0))
+    with pytest.raises(lab.LabError, match="clang 22, .* 19 to 21"):
+        lab.load(path)
 
 
 def test_a_suitable_clang_is_not_blamed(tmp_path):

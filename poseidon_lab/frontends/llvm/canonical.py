@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.frontends.llvm.clang import version_advice
 from poseidon_lab.frontends.llvm.module import DEFINITION, NAME
+from poseidon_lab.frontends.llvm.versions import refuse_newer_bitcode, version_advice
 
 # These change no computed bit, so the body as written has them too.
 PREPARING = ("lower_invoke", "sroa", "sroa", "simplify_cfg")
@@ -28,6 +28,7 @@ def transformed(source: str | bytes, origin: str, passes: Sequence[str], only: s
     with llvm.create_context() as context:
         try:
             if isinstance(source, bytes):
+                refuse_newer_bitcode(source, origin)
                 with llvm.parse_bitcode(source, context) as module:
                     source = str(module)
             # The passes run for this machine, which may know nothing of the module's processor.
@@ -38,7 +39,7 @@ def transformed(source: str | bytes, origin: str, passes: Sequence[str], only: s
             module.verify()
         except RuntimeError as error:
             detail = str(error).replace("<string>:", "line ").removeprefix("LLVM IR parsing error").strip()
-            advice = version_advice(source, detail)
+            advice = version_advice(source) if isinstance(source, str) else ""
             raise LabError(f"{origin} is not valid LLVM IR: {detail[:2000]}{advice}") from None
         with module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)) as builder:
             for function in module.functions:

@@ -3,7 +3,6 @@
 import functools
 import importlib.util
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -18,11 +17,6 @@ DEFAULT_FLAGS = ("-O2", "-g", "-fno-vectorize", "-fno-slp-vectorize")
 LANGUAGES = {".c": "c", ".cpp": "c++", ".cc": "c++", ".cxx": "c++", ".cu": "cuda"}
 _INCLUDE = Path(__file__).with_name("include")
 _SECONDS = 120
-# Older versions write constant expressions, such as the address of a vtable, that LLVM no longer parses.
-_OLDEST_CLANG = 19
-# Text names its compiler in !llvm.ident. For bitcode, LLVM's own error names it.
-_PRODUCER = re.compile(r"(?:clang version |Producer: 'LLVM)(\d+)")
-_INSTALL_ZIG = 'install the c extra (pip install ".[c]" in a clone)'
 # Headers of the CUDA toolkit, for which the prelude stands in.
 _TOOLKIT_HEADERS = (
     "cuda.h",
@@ -44,21 +38,6 @@ def split_flags(text: str) -> list[str]:
         return list(lexer)
     except ValueError as error:
         raise LabError(f"The flags {text} cannot be split into words: {error}.") from None
-
-
-def version_advice(source: str | bytes, error: str) -> str:
-    """For IR that llvmlite refused with `error`: the cure, if a clang of the wrong version wrote it."""
-    import llvmlite.binding as llvm
-
-    producer = _PRODUCER.search(source if isinstance(source, str) else error)
-    newest = llvm.llvm_version_info[0]
-    if not producer or _OLDEST_CLANG <= int(producer[1]) <= newest:
-        return ""
-    return (
-        f"\nIt comes from clang {producer[1]}, and llvmlite reads the IR of clang {_OLDEST_CLANG} to {newest}. "
-        f"Use one of those: set POSEIDON_LAB_CLANG to its path, or {_INSTALL_ZIG} and set "
-        "POSEIDON_LAB_CLANG=ziglang."
-    )
 
 
 def _own_clang() -> str | None:
@@ -93,7 +72,7 @@ def _driver(language: str, flags: Sequence[str]) -> list[str]:
     if own := _own_clang():
         return [own]
     if not (zig := _zig()):
-        raise LabError(f"Reading C, C++ or CUDA needs clang. Put one on the PATH, or {_INSTALL_ZIG}.")
+        raise LabError("Reading C, C++ or CUDA needs clang. Put one on the PATH, or run pip install '.[c]'.")
     if language == "cuda":
         return [str(zig), "clang", *_header_flags(zig)]
     # Unlike clang, zig compiles for this very processor, adds checks and debug data, and drops asserts.

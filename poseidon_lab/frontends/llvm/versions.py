@@ -1,0 +1,43 @@
+"""Which clang wrote some IR, and what to do if llvmlite cannot read that version."""
+
+import re
+import string
+
+from poseidon_lab.errors import LabError
+
+# Older versions print constant expressions, such as the address of a vtable, that LLVM no longer parses.
+_OLDEST_CLANG = 19
+# Bitcode opens with a record of its writer, such as "LLVM22.1.8": a length, then characters of 6 bits each.
+_WRITER_BYTES = slice(16, 22)
+_CHAR6 = string.ascii_lowercase + string.ascii_uppercase + string.digits + "._"
+
+
+def _newest_clang() -> int:
+    import llvmlite.binding as llvm
+
+    return llvm.llvm_version_info[0]
+
+
+def _advice(version: int) -> str:
+    return (
+        f"It comes from clang {version}, and llvmlite reads the IR of clang {_OLDEST_CLANG} to "
+        f"{_newest_clang()}. Use one of those: set POSEIDON_LAB_CLANG to its path, or install the c extra "
+        "and set POSEIDON_LAB_CLANG=ziglang."
+    )
+
+
+def version_advice(text: str) -> str:
+    """A line to add to a parse error, or "" if the version of clang does not explain it."""
+    writer = re.search(r"clang version (\d+)", text)
+    if not writer or _OLDEST_CLANG <= int(writer[1]) <= _newest_clang():
+        return ""
+    return "\n" + _advice(int(writer[1]))
+
+
+def refuse_newer_bitcode(bitcode: bytes, origin: str) -> None:
+    """LLVM may abort the process on bitcode from a later version, so this comes before parsing."""
+    bits = int.from_bytes(bitcode[_WRITER_BYTES], "little")
+    name = "".join(_CHAR6[(bits >> shift) % 64] for shift in range(6, 48, 6))
+    writer = re.match(r"LLVM(\d+)", name)
+    if writer and int(writer[1]) > _newest_clang():
+        raise LabError(f"{origin} cannot be read. {_advice(int(writer[1]))}")
