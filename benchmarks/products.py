@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from poseidon_lab.backends import cuda
+from poseidon_lab.backends.gpu.first_use import checked_cupy
 from poseidon_lab.backends.products import device
 from poseidon_lab.backends.products.cublas import gemm
 from poseidon_lab.backends.products.emulation import emulate, exact_product, normwise_error
@@ -46,7 +47,7 @@ def multiply_alone(xp, a, b):
     left, right, c = device.pack(xp, HALF, a), device.pack(xp, HALF, b.T), xp.empty(a.shape, np.float32)
 
     def seconds(variant):
-        return device.median_seconds(xp, lambda: device.run_variant(HALF, variant, left, right, c))
+        return device.median_seconds(xp, lambda: device.run_variant(xp, HALF, variant, left, right, c))
 
     best = tuned_variant(xp, HALF, (len(a),) * 3, np.float32)
     plain = min(seconds(Variant(tiling, UNPIPELINED)) for tiling in tilings(HALF))
@@ -76,7 +77,7 @@ def main(*sizes):
         compiled = [cuda.compile_cuda(text, "sm_90") for text in map(cuda_source, SCHEMES) if text]
         return print(f"Not run on a GPU. NVRTC compiled the kernels of {len(compiled)} schemes for sm_90.")
     for size in map(int, sizes or (4096, 8192)):
-        report(cuda.load_cupy(), size)
+        report(checked_cupy(), size)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.backends.cpu import CpuProgram
-from poseidon_lab.backends.cuda import on_device
+from poseidon_lab.backends.gpu.arithmetic import converted
+from poseidon_lab.backends.gpu.memory import adopted, overlap
 from poseidon_lab.backends.points import Points, Program
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import Param
@@ -33,12 +34,17 @@ def as_argument(param: Param, value: Any, xp: Any = np) -> Array:
     if array.dtype == param.type.dtype:
         return array
     with np.errstate(all="ignore"):
-        converted: Array = array.astype(param.type.dtype)
-    if param.type is I64 and not (converted == array).all():
+        if param.type.is_float:
+            return converted(xp, array, param.type.dtype)
+        if array.dtype == np.float32:
+            # CuPy's comparison would take a binary32 subnormal for zero.
+            array = converted(xp, array, np.float64)
+        whole: Array = array.astype(param.type.dtype)
+    if param.type is I64 and not (whole == array).all():
         raise LabError(
-            f"{param.name} is an integer in the kernel, but was given {array[converted != array].ravel()[0]}."
+            f"{param.name} is an integer in the kernel, but was given {array[whole != array].ravel()[0]}."
         )
-    return converted
+    return whole
 
 
 def _listed(out: Any) -> list[Any]:
@@ -70,10 +76,13 @@ class CompiledKernel:
         if not isinstance(threads, int | np.integer) or threads < 1:
             raise LabError(f"threads= must be a whole number from 1 up, not {threads!r}.")
         program, function, xp = self._program, self._program.function, self._program.xp
-        given = {name: on_device(value, xp) for name, value in self._bind(args, kwargs).items()}
-        modules = {p.name: np if np.isscalar(given[p.name]) else xp for p in self._inputs}
-        values = {p.name: as_argument(p, given[p.name], modules[p.name]) for p in self._inputs}
+        passed = self._bind(args, kwargs)
+        given = {name: adopted(name, value, xp) for name, value in passed.items()}
+        outs = None if out is None else [adopted("out=", target, xp) for target in _listed(out)]
+        # What is on the host is converted there, and only then sent to a device.
+        values = {p.name: as_argument(p, given[p.name], self._module_of(given[p.name])) for p in self._inputs}
         self._refuse_overlap(values)
+        values = {name: xp.asarray(value) if value.ndim else value for name, value in values.items()}
         leading = {p.name: values[p.name].shape[: values[p.name].ndim - p.rank] for p in self._inputs}
         try:
             shape = np.broadcast_shapes(*leading.values())
@@ -85,8 +94,8 @@ class CompiledKernel:
             core = value.shape[len(leading[name]) :]
             rows = 1 if math.prod(leading[name]) == 1 else count
             spread = value if rows == math.prod(leading[name]) else xp.broadcast_to(value, shape + core)
-            arrays[name] = modules[name].ascontiguousarray(spread).reshape(rows, *core)
-        targets = self._targets(out, shape, arrays)
+            arrays[name] = self._module_of(spread).ascontiguousarray(spread).reshape(rows, *core)
+        targets = self._targets(outs, shape, arrays)
         work = [
             target
             if self._can_fill(target, [*arrays.values(), *targets[:i]], out)
@@ -101,18 +110,26 @@ class CompiledKernel:
         for target, array in zip(targets, work):
             if array is not target:
                 target[...] = array if isinstance(target, xp.ndarray) else program.to_host(array)
+        borrowed = [*zip(passed.values(), given.values()), *zip(_listed(out), outs or [])]
+        if any(own is not view for own, view in borrowed):
+            # Their owner may read or reuse the memory on a stream that knows nothing of CuPy's.
+            xp.cuda.get_current_stream().synchronize()
         if out is None and not (xp is not np and any(isinstance(v, xp.ndarray) for v in given.values())):
             targets = [program.to_host(target)[()] for target in targets]
         elif out is not None:
             targets = _listed(out)
         return targets[0] if len(targets) == 1 else tuple(targets)
 
+    def _module_of(self, value: Any) -> Any:
+        xp = self._program.xp
+        return xp if isinstance(value, xp.ndarray) else np
+
     def _refuse_overlap(self, values: Mapping[str, Array]) -> None:
         """The kernel was compiled for separate arrays, so it would not see its own writes through another."""
-        function, xp = self._program.function, self._program.xp
+        function = self._program.function
         for buffer in (buffer for buffer in function.buffers if buffer.name in values):
             for other in (p for p in self._inputs if p.rank and p is not buffer):
-                if xp.shares_memory(values[buffer.name], values[other.name]):
+                if overlap(values[buffer.name], values[other.name]):
                     raise LabError(
                         f"{buffer.name}, which {function.name} updates, overlaps {other.name}. "
                         "Arrays are compiled as independent: pass a copy."
@@ -127,7 +144,9 @@ class CompiledKernel:
             raise LabError(f"{self._program.function.name} takes ({', '.join(names)}), but was given: {got}.")
         return defaults | given
 
-    def _targets(self, out: Any, shape: tuple[int, ...], arrays: Mapping[str, Array]) -> list[Any]:
+    def _targets(
+        self, targets: list[Any] | None, shape: tuple[int, ...], arrays: Mapping[str, Array]
+    ) -> list[Any]:
         """The arrays that the caller gets."""
         function, xp = self._program.function, self._program.xp
         wanted = [(type_.dtype, shape) for type_ in function.results]
@@ -135,9 +154,8 @@ class CompiledKernel:
         for param in function.buffers:
             cores[param.name] = param.made_shape(cores) or cores[param.name]
             wanted.append((param.type.dtype, shape + cores[param.name]))
-        if out is None:
+        if targets is None:
             return [xp.empty(extents, dtype) for dtype, extents in wanted]
-        targets = [on_device(target, xp) for target in _listed(out)]
         if len(targets) != len(wanted):
             raise LabError(f"out= needs {len(wanted)} array(s), one per result, but has {len(targets)}.")
         resizable = [False] * len(function.results) + [
@@ -164,6 +182,4 @@ class CompiledKernel:
             return True
         if not (isinstance(target, xp.ndarray) and target.flags.c_contiguous):
             return False
-        return not any(
-            xp.may_share_memory(target, other) for other in others if isinstance(other, xp.ndarray)
-        )
+        return not any(overlap(target, other) for other in others)

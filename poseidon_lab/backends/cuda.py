@@ -1,40 +1,52 @@
-"""The GPU JIT: NVRTC compiles the kernel, and CuPy launches it."""
+"""The ways into NVIDIA's software: NVRTC compiles a kernel, and CuPy loads it.
+
+Whatever is absent or unusable here becomes a `LabError` that names the cure.
+"""
 
 import functools
 import hashlib
-import math
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from poseidon_lab.backends.points import MAX_STEPS, Points, Stops
-from poseidon_lab.backends.printers.cuda import ENTRY, PACK_BYTES, launch_source, pack_size
-from poseidon_lab.backends.printers.halves import with_native_halves
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import cache_folder, write_bytes
-from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.types import Array
 
 # cupy.RawKernel flushes binary32 subnormals whatever its options say, so NVRTC is called directly.
 EXACT_OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
-_BLOCK = 256
-# Device memory, and managed memory.
-_DLPACK_CUDA = (2, 13)
-_NO_STOP = np.iinfo(np.uint64).max
-_ADVICE = "Install the cuda12 or cuda13 extra on a machine with an NVIDIA GPU, or use target='cpu'."
+INSTALL_EXTRA = (
+    'In the clone of poseidon-lab, run pip install ".[cuda12]" or pip install ".[cuda13]", '
+    "for the CUDA version that nvidia-smi shows."
+)
+_OR_USE_THE_CPU = "Without an NVIDIA GPU, use target='cpu'."
+
+
+class Absent(LabError):
+    """A part of the GPU's path is not there at all, as opposed to being there and not working."""
+
+
+def load_nvrtc() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        # The shared library is looked for at the first call.
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        raise Absent(f"NVRTC cannot be loaded ({first_line(error)}). {INSTALL_EXTRA}") from None
+    return nvrtc
+
+
+def nvrtc_version() -> str:
+    _, major, minor = load_nvrtc().nvrtcVersion()
+    return f"{major}.{minor}"
 
 
 def compile_cuda(source: str, architecture: str) -> tuple[bytes, str]:
     """The cubin and the PTX for an architecture such as "sm_90". This needs no GPU."""
-    try:
-        from cuda.bindings import nvrtc
-
-        _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
-    except (ImportError, RuntimeError, OSError) as error:
-        raise LabError(f"NVRTC cannot be loaded ({error}). {_ADVICE}") from None
+    nvrtc = load_nvrtc()
+    _require_architecture(nvrtc, architecture)
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
 
     def fetch(part: str) -> bytes:
         buffer = bytearray(getattr(nvrtc, f"nvrtcGet{part}Size")(program)[1])
@@ -44,6 +56,8 @@ def compile_cuda(source: str, architecture: str) -> tuple[bytes, str]:
     try:
         options = [option.encode() for option in (*EXACT_OPTIONS, f"--gpu-architecture={architecture}")]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        if status == nvrtc.nvrtcResult.NVRTC_ERROR_BUILTIN_OPERATION_FAILURE:
+            raise LabError(f"NVRTC cannot load its library nvrtc-builtins. {INSTALL_EXTRA}")
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             raise LabError(f"NVRTC cannot compile for {architecture}:\n{fetch('ProgramLog')[:-1].decode()}")
         return fetch("CUBIN"), fetch("PTX")[:-1].decode()
@@ -51,25 +65,84 @@ def compile_cuda(source: str, architecture: str) -> tuple[bytes, str]:
         nvrtc.nvrtcDestroyProgram(program)
 
 
+def _require_architecture(nvrtc: Any, architecture: str) -> None:
+    _, supported = nvrtc.nvrtcGetSupportedArchs()
+    capability = int(architecture.removeprefix("sm_"))
+    if capability in supported:
+        return
+    if capability < min(supported):
+        cure = 'An older card needs CUDA 12: in a new environment, run pip install ".[cuda12]" in the clone.'
+    else:
+        cure = 'A newer card needs a newer NVRTC: run pip install --upgrade ".[cuda13]" in the clone.'
+    raise LabError(f"NVRTC {nvrtc_version()} cannot compile for {architecture}. {cure}")
+
+
 def load_cupy() -> Any:
-    """CuPy, if it has a device to run on."""
+    """CuPy, if it has a device to run on. `gpu.first_use.checked_cupy` also tries the device."""
     try:
         import cupy
-
+    except (ImportError, RuntimeError, OSError) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+            message = f"Running on a GPU needs CuPy, which is not installed. {INSTALL_EXTRA}"
+            raise Absent(f"{message} {_OR_USE_THE_CPU}") from None
+        raise LabError(
+            f"CuPy is installed, but cannot be imported. {INSTALL_EXTRA} CuPy says: {str(error).strip()}"
+        ) from None
+    try:
         cupy.cuda.runtime.getDeviceCount()
-    except ImportError:
-        raise LabError(f"Running on a GPU needs CuPy, which is not installed. {_ADVICE}") from None
     except RuntimeError as error:
-        raise LabError(f"CuPy finds no usable GPU ({error}). {_ADVICE}") from None
+        raise _driver_error(cupy.cuda.runtime, error) from None
     return cupy
 
 
-def has_device() -> bool:
+def _driver_error(runtime: Any, error: RuntimeError) -> LabError:
+    """CUDA has one status for a driver that is absent and for one that is too old."""
+    driver = runtime.driverGetVersion()
+    if not driver:
+        return Absent(f"No GPU driver is installed. Install NVIDIA's. {_OR_USE_THE_CPU}")
+    if "cudaErrorNoDevice" in str(error):
+        return Absent(f"The driver finds no GPU. See nvidia-smi and CUDA_VISIBLE_DEVICES. {_OR_USE_THE_CPU}")
+    if "cudaErrorInsufficientDriver" in str(error):
+        return LabError(
+            f"The GPU driver is for CUDA {dotted(driver)}, which is too old for this CuPy. "
+            f"Update the driver, or install the lab in a new environment. {INSTALL_EXTRA}"
+        )
+    return LabError(f"The GPU driver does not start ({error}). If nvidia-smi fails too, install it again.")
+
+
+def load_cublas(xp: Any) -> tuple[Any, int]:
+    """CuPy's bindings, and the current device's handle."""
+    try:
+        return xp.cuda.cublas, xp.cuda.get_cublas_handle()
+    except ImportError as error:
+        raise Absent(f"cuBLAS cannot be loaded ({first_line(error)}). {INSTALL_EXTRA}") from None
+    except RuntimeError as error:
+        raise LabError(
+            f"cuBLAS does not start ({first_line(error)}). Free some of the GPU's memory, or install it again. "
+            f"{INSTALL_EXTRA}"
+        ) from None
+
+
+def why_no_device() -> str | None:
     try:
         load_cupy()
-    except LabError:
-        return False
-    return True
+    except LabError as error:
+        return str(error)
+    return None
+
+
+def has_device() -> bool:
+    return why_no_device() is None
+
+
+def first_line(error: Exception) -> str:
+    """A loader's error goes on to list every folder that it searched."""
+    return str(error).strip().partition("\n")[0]
+
+
+def dotted(version: int) -> str:
+    """CUDA numbers its version 12.4 as 12040."""
+    return f"{version // 1000}.{version % 1000 // 10}"
 
 
 def device_name(xp: Any) -> str:
@@ -80,15 +153,19 @@ def architecture(xp: Any) -> str:
     return f"sm_{xp.cuda.Device().compute_capability}"
 
 
-def load_kernels(source: str) -> Any:
+def is_ampere_or_later(xp: Any) -> bool:
+    """Asynchronous copies, BF16 and TF32 came with compute capability 8.0."""
+    return int(xp.cuda.Device().compute_capability) >= 80
+
+
+def load_kernels(xp: Any, source: str) -> Any:
     """A CuPy module on the current device. A source is compiled once, and kept in the cache folder."""
-    return _module(source, load_cupy().cuda.Device().id)
+    return _module(xp, source, xp.cuda.Device().id)
 
 
 @functools.lru_cache(maxsize=256)
-def _module(source: str, device: int) -> Any:
-    xp = load_cupy()
-    digest = hashlib.sha256(repr((source, EXACT_OPTIONS)).encode()).hexdigest()
+def _module(xp: Any, source: str, device: int) -> Any:
+    digest = hashlib.sha256(repr((source, EXACT_OPTIONS, nvrtc_version())).encode()).hexdigest()
     path = cache_folder() / "kernels" / f"{architecture(xp)}-{digest}.cubin"
     with tempfile.TemporaryDirectory() as folder:
         if not path.exists():
@@ -96,21 +173,18 @@ def _module(source: str, device: int) -> Any:
             try:
                 write_bytes(path, cubin)
             except LabError:  # A cache that cannot be written only costs time.
-                write_bytes(path := Path(folder, path.name), cubin)
+                path = Path(folder, path.name)
+                write_bytes(path, cubin)
         module = xp.RawModule(path=str(path))
-        module.compile()
+        try:
+            module.compile()
+        except RuntimeError as error:
+            driver = dotted(xp.cuda.runtime.driverGetVersion())
+            raise LabError(
+                f"The driver, for CUDA {driver}, cannot load a kernel from NVRTC {nvrtc_version()} ({error}). "
+                f"If the driver is the older, update it. Otherwise delete {path}."
+            ) from None
         return module
-
-
-def on_device(value: Any, xp: Any) -> Any:
-    """Another library's GPU array as CuPy's view of the same memory. Anything else comes back as it is."""
-    if xp is np or isinstance(value, xp.ndarray):
-        return value
-    if hasattr(value, "__cuda_array_interface__"):
-        return xp.asarray(value)
-    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_CUDA:
-        return xp.from_dlpack(value)
-    return value
 
 
 def device_seconds(xp: Any, work: Callable[[], object]) -> float:
@@ -121,60 +195,3 @@ def device_seconds(xp: Any, work: Callable[[], object]) -> float:
     end.record()
     end.synchronize()
     return xp.cuda.get_elapsed_time(start, end) / 1e3
-
-
-class CudaProgram:
-    """It launches on CuPy's current device and stream. A scalar that is left on the host is passed by value."""
-
-    def __init__(self, function: Function) -> None:
-        self.function, self.xp = function, load_cupy()
-        self.device, self._lowered = device_name(self.xp), with_native_halves(function)
-        self._stops, self._pack = Stops(self._lowered), pack_size(self._lowered)
-        self._kernels: dict[tuple[frozenset[str], int, int], Any] = {}
-        self._kernel(frozenset(), self._pack)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return CudaProgram, (self.function,)
-
-    def _kernel(self, by_value: frozenset[str], pack: int) -> Any:
-        if (key := (by_value, pack, self.xp.cuda.Device().id)) not in self._kernels:
-            self._kernels[key] = load_kernels(launch_source(self._lowered, by_value, pack)).get_function(
-                ENTRY
-            )
-        return self._kernels[key]
-
-    def _bind(self, points: Points, results: Sequence[Array], steps: int, status: Any) -> Callable[[], None]:
-        args: list[Any] = [np.int64(points.count), np.int64(steps), status]
-        by_value, arrays = set[str](), list[Any](results)
-        for param in self.function.params:
-            array = points.arrays[param.name]
-            if not isinstance(array, self.xp.ndarray):
-                by_value.add(param.name)
-                args.append(array[0])
-            else:
-                stride = math.prod(array.shape[1:]) * (len(array) > 1)
-                args += [array, *map(np.int64, (stride, *array.shape[1:]))]
-                arrays.append(array)
-        aligned = all(len(array) == points.count and array.data.ptr % PACK_BYTES == 0 for array in arrays)
-        pack = self._pack if aligned else 1
-        grid = (-(-points.count // (_BLOCK * pack)),)
-        return functools.partial(self._kernel(frozenset(by_value), pack), grid, (_BLOCK,), (*args, *results))
-
-    def _status(self) -> Any:
-        return self.xp.full(1, _NO_STOP, np.uint64) if self._stops.instrs else np.uint64(0)
-
-    def launch(
-        self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1
-    ) -> None:
-        if not points.count:
-            return
-        self._bind(points, results, steps, status := self._status())()
-        # Reading the status waits for the device, so it is read only where the kernel can stop.
-        if self._stops.instrs and (code := int(self.to_host(status)[0])) != _NO_STOP:
-            raise self._stops.error(code, points, steps)
-
-    def seconds(self, points: Points, results: Sequence[Array]) -> float:
-        return device_seconds(self.xp, self._bind(points, results, MAX_STEPS, self._status()))
-
-    def to_host(self, array: Any) -> Array:
-        return self.xp.asnumpy(array)

@@ -27,12 +27,16 @@ class Timing:
         return f"{self.median:.3g} ± {self.spread / 2:.2g} ns per point on {self.device}"
 
 
-def time_programs(programs: Sequence[Program], points: Points) -> list[Timing]:
-    """The programs take turns, so that a busy spell slows all alike. They share one device."""
+def batch_size(program: Program, points: Points) -> int:
+    """How many points make one timed run of this program."""
     elements = max(1, sum(array[0].size for array in points.arrays.values()))
-    most = max(1, (STREAMED_ELEMENTS if programs[0].xp is np else _MAX_DEVICE_ELEMENTS) // elements)
-    first = _timer(programs[0], points)
-    count = min(most, math.ceil(_SECONDS_PER_RUN / min(first(), first()) * points.count))
+    most = max(1, (STREAMED_ELEMENTS if program.xp is np else _MAX_DEVICE_ELEMENTS) // elements)
+    timer = _timer(program, points)
+    return min(most, math.ceil(_SECONDS_PER_RUN / min(timer(), timer()) * points.count))
+
+
+def time_programs(programs: Sequence[Program], points: Points, count: int) -> list[Timing]:
+    """On `count` points, which repeat those given. The programs take turns, so a busy spell slows all alike."""
     batch = points.take(np.arange(count) % points.count)
     timers = [_timer(program, batch) for program in programs]
     # Each turn's first run brings the program's own arrays back into the cache.

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.backends.cuda import has_device
 from poseidon_lab.backends.points import Program
-from poseidon_lab.backends.targets import checked_target, compile_for
-from poseidon_lab.backends.timing import Timing, time_programs
+from poseidon_lab.backends.targets import checked_target, cpu_program, gpu_program
+from poseidon_lab.backends.timing import Timing, batch_size, time_programs
 from poseidon_lab.candidates.proposal import Options, Parts, Proposal
 from poseidon_lab.candidates.units import Candidate, Local, Raising, applied
 from poseidon_lab.errors import LabError
@@ -63,7 +63,8 @@ class Bench:
     compiles: dict[tuple[bool, int], Compile] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {key: value for key, value in vars(self).items() if key not in ("on_device", "_programs")}
+        of_this_machine = ("on_device", "_programs", "_gpu_baseline")
+        state = {key: value for key, value in vars(self).items() if key not in of_this_machine}
         return state | {"compiles": {}}
 
     @property
@@ -119,23 +120,47 @@ class Bench:
     def program(self, rows: Rows, target: str | None = None, guard: bool = True) -> Program:
         key = rows, checked_target(target or self.target), guard
         if not (program := self._programs.pop(key, None)):
-            pricer, hopeful = self.pricer, None
-            if rows and key[1] == "cpu" and isinstance(pricer, Pricer):
-                hopeful = pricer.hopeful(self.picks(rows), "expect" if guard else "off")
-            program = compile_for(key[1], self.function(rows, "branch" if guard else "off"), hopeful)
+            function = self.function(rows, "branch" if guard else "off")
+            if key[1] == "cuda":
+                program = self._gpu_program(function)
+            elif rows and isinstance(self.pricer, Pricer):
+                hopeful = self.pricer.hopeful(self.picks(rows), "expect" if guard else "off")
+                program = cpu_program(function, hopeful)
+            else:
+                program = cpu_program(function)
         self._programs[key] = program
         if len(self._programs) > _KEPT_PROGRAMS:
             del self._programs[next(iter(self._programs))]
         return program
 
+    def _gpu_program(self, function: Function) -> Program:
+        """The kernel decides how it is launched, so that the baseline and every pick are launched alike."""
+        imported = self.domain.kernel.imported
+        has_product = any(remark.kind == "product" for remark in self.proposal.remarks)
+        return gpu_program(function, imported.launch if imported else None, has_product)
+
     def measure(self, wanted: Iterable[Rows], target: str | None = None) -> dict[Rows, tuple[Timing, float]]:
-        """Time these in turns with the baseline."""
-        listed, points = list(dict.fromkeys([(), *wanted])), self.needed_scoring().sample.points
+        """Time these and the baseline. A CPU's speed drifts with its load, so there they all take turns."""
+        points = self.needed_scoring().sample.points
+        listed = list(dict.fromkeys([(), *wanted]))
         programs = [self.program(rows, target) for rows in progress_bar(listed, "Compiling", False)]
-        timings = time_programs(programs, points)
+        if (target or self.target) == "cuda":
+            count, baseline = self._gpu_baseline
+            timings = [baseline, *time_programs(programs[1:], points, count)]
+        else:
+            timings = time_programs(programs, points, batch_size(programs[0], points))
         found = {rows: (own, timings[0].median / own.median) for rows, own in zip(listed, timings)}
-        self.timings |= found if target in (None, self.target) else {}
+        if target in (None, self.target):
+            self.timings |= found
         return found
+
+    @cached_property
+    def _gpu_baseline(self) -> tuple[int, Timing]:
+        """How many points every choice is timed on, and the baseline's time on them."""
+        points = self.needed_scoring().sample.points
+        program = self.program((), "cuda")
+        count = batch_size(program, points)
+        return count, time_programs([program], points, count)[0]
 
     def predicted_error(self, rows: Rows, confidence: float | None = None) -> float:
         picks = self.picks(rows)
@@ -168,6 +193,6 @@ class Bench:
 
     def _run(self, rows: Rows) -> Score:
         function, scoring = self.function(rows), self.needed_scoring()
-        program = compile_for("cuda", function) if self.on_device else CpuProgram(function, optimize=False)
+        program = self._gpu_program(function) if self.on_device else CpuProgram(function, optimize=False)
         figures, self._errors_by_point[rows] = score(program, scoring.sample, scoring.metric)
         return figures

@@ -13,7 +13,7 @@ import numpy as np
 
 from poseidon_lab.backends.calibrate import host_cost_model
 from poseidon_lab.backends.costs import CostModel, read_cost_model
-from poseidon_lab.backends.cuda import has_device
+from poseidon_lab.backends.cuda import why_no_device
 from poseidon_lab.backends.points import Points
 from poseidon_lab.backends.products.census import products_in
 from poseidon_lab.backends.targets import checked_target
@@ -221,10 +221,11 @@ def _skipped_points(sample: Sample) -> Iterator[Remark]:
 def cost_model_for(target: str, given: CostModel | str | PathLike[str] | None, progress: bool) -> CostModel:
     if isinstance(given, str | PathLike):
         return read_cost_model(given)
-    if given is None and target == "cuda" and not has_device():
+    if given is None and target == "cuda" and (reason := why_no_device()):
         raise LabError(
             "There is no GPU here to measure, so target='cuda' needs cost_model=, a CSV in Poseidon's format. "
-            "On a machine with the GPU, `poseidon-lab calibrate --target cuda --output FILE` writes one."
+            "On a machine with the GPU, `poseidon-lab calibrate --target cuda --output FILE` writes one.\n"
+            f"{reason}"
         )
     if given is not None and not isinstance(given, CostModel):
         raise LabError(f"cost_model= must be the path of a CSV file, not a {type(given).__name__}.")

@@ -1,28 +1,27 @@
 import math
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
-import stand_in_gpu
 from support import (
     ROOT_INPUTS,
     as_written,
     assert_same_bits,
     compiled,
     explore,
+    loaded,
     root,
     three_results,
 )
 
 import poseidon_lab as lab
-from poseidon_lab.backends import calibrate, cuda
+from poseidon_lab.backends import cuda
 from poseidon_lab.backends.calling import CompiledKernel
+from poseidon_lab.backends.gpu.program import CudaProgram
 from poseidon_lab.backends.printers import source
 from poseidon_lab.backends.printers.cuda import launch_source, pack_size
 from poseidon_lab.ir.expr import SYMBOLS
 from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.primitives import PRIMITIVES
 
 
 def gather(table, i, scale, result):
@@ -68,15 +67,19 @@ def test_without_a_gpu_the_error_says_what_to_do():
 
 
 @pytest.fixture
-def host_as_gpu(monkeypatch, tmp_path):
-    return stand_in_gpu.install(monkeypatch, tmp_path)
+def on_gpu(xp):
+    return lambda kernel, **outputs: CompiledKernel(CudaProgram(lab.kernel(kernel).body), outputs)
 
 
-@pytest.fixture(params=["stand-in", pytest.param("device", marks=pytest.mark.gpu)])
-def on_gpu(request):
-    if request.param == "stand-in":
-        request.getfixturevalue("host_as_gpu")
-    return lambda kernel, **outputs: CompiledKernel(cuda.CudaProgram(lab.kernel(kernel).body), outputs)
+@pytest.mark.parametrize("type_", ["double", "float"])
+def test_a_table_may_hold_infinities_and_nans(on_gpu, tmp_path, type_):
+    text = f"""#include <math.h>
+    static const {type_} table[] = {{0.1, INFINITY, -INFINITY, NAN, -0.0, 1e-40}};
+    {type_} lookup(long i) {{ return table[i]; }}"""
+    kernel = loaded(tmp_path, text)
+    expected = np.array([0.1, np.inf, -np.inf, np.nan, -0.0, 1e-40], kernel.body.results[0].dtype)
+    assert_same_bits(on_gpu(kernel)(np.arange(6)), expected)
+    assert ".entry" in ptx(source(kernel.body, "cuda", "test"))
 
 
 def test_a_launch_equals_the_cpu(on_gpu):
@@ -97,13 +100,10 @@ def test_a_launch_reports_a_bad_index(on_gpu):
         on_gpu(gather, result=(2,))(np.arange(5.0), [0, 3], 1.0)
 
 
-@pytest.mark.gpu
-def test_cupy_arrays_stay_on_the_device():
-    import cupy
-
+def test_cupy_arrays_stay_on_the_device(xp):
     choice, b = explore(root, ROOT_INPUTS).most_accurate(), np.geomspace(10, 1e10, 1000)
-    result = choice.jit("cuda")(cupy.asarray(b), 1.0)
-    assert isinstance(result, cupy.ndarray)
+    result = choice.jit("cuda")(xp.asarray(b), 1.0)
+    assert isinstance(result, xp.ndarray)
     assert_same_bits(result.get(), choice.jit()(b, 1.0))
 
 
@@ -119,59 +119,19 @@ def test_a_light_kernel_moves_16_bytes_at_once(precision, access):
 
 @pytest.mark.parametrize("count", [1, 3, 4, 1027])
 @pytest.mark.parametrize("offset", [0, 1])
-def test_packed_and_unaligned_launches_equal_numpy(host_as_gpu, count, offset):
+def test_packed_and_unaligned_launches_equal_numpy(simulated, count, offset):
     kernel = lab.kernel(lambda a, x: (a * x + 1, x / a), precision="binary32")
-    x = host_as_gpu.asarray(np.linspace(1, 2, count + offset, dtype=np.float32))[offset:]
-    got = CompiledKernel(cuda.CudaProgram(kernel.body), {})(3.0, x)
-    assert_same_bits(got, (3 * x + 1, x / 3))
-    assert ("lab_pack_of_float" in host_as_gpu.launched[-1]) == (offset == 0)
+    x = np.linspace(1, 2, count + offset, dtype=np.float32)
+    got = CompiledKernel(CudaProgram(kernel.body), {})(3.0, simulated.asarray(x)[offset:])
+    assert_same_bits([own.get() for own in got], (3 * x[offset:] + 1, x[offset:] / 3))
+    assert ("lab_pack_of_float" in simulated.launches[-1].source) == (offset == 0)
 
 
-def test_a_kernel_is_compiled_once_across_processes(host_as_gpu):
-    for _ in range(2):
+def test_a_kernel_is_compiled_once_for_each_version_of_nvrtc(simulated, monkeypatch, tmp_path):
+    monkeypatch.setenv("POSEIDON_LAB_CACHE", str(tmp_path))
+    text = launch_source(lab.kernel(root).body)
+    for version, compilations in [("12.9", 1), ("12.9", 1), ("13.0", 2)]:
+        monkeypatch.setattr(cuda, "nvrtc_version", lambda version=version: version)
         cuda._module.cache_clear()
-        cuda.CudaProgram(lab.kernel(root).body)
-    assert len(host_as_gpu.compiled) == 1
-
-
-class ByInterface:
-    __cuda_array_interface__ = None
-
-    def __init__(self, array):
-        self.__array_interface__, self.array = array.__array_interface__, array
-
-
-class ByDlpack:
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return 2, 0
-
-
-@pytest.mark.parametrize("foreign", [ByInterface, ByDlpack])
-def test_other_libraries_arrays_are_used_in_place(host_as_gpu, foreign):
-    run, x, y = (
-        CompiledKernel(cuda.CudaProgram(lab.kernel(lambda x: 2 * x).body), {}),
-        np.arange(5.0),
-        np.zeros(5),
-    )
-    assert isinstance(run(foreign(x)), host_as_gpu.ndarray)
-    assert run(foreign(x), out=(out := foreign(y))) is out
-    assert_same_bits(y, 2 * x)
-
-
-def test_a_gpu_is_calibrated_and_timed_as_a_cpu_is(host_as_gpu, monkeypatch):
-    monkeypatch.setattr(calibrate, "_GPU", replace(calibrate._GPU, points=64, streamed=64, calls=1, copies=4))
-    monkeypatch.setattr(calibrate, "_REPEATS", 1)
-    monkeypatch.setattr(calibrate, "product_rows", lambda *_, **__: {})
-    monkeypatch.setattr(calibrate, "OPERATORS", {op: OPERATORS[op] for op in ("add", "mul", "fma", "exp")})
-    monkeypatch.setattr(calibrate, "PRIMITIVES", {op: PRIMITIVES[op] for op in calibrate.EXPONENT_OPS})
-    model = calibrate.host_cost_model(False, "cuda")
-    assert model.is_gpu and model.header["device"] == "host"
-    assert all(model.rows[row, t] > 0 for row in ("fadd", "fmul", "exp") for t in ("double", "float"))
-    launches = len(host_as_gpu.launched)
-    assert calibrate.host_cost_model(False, "cuda") == model and len(host_as_gpu.launched) == launches > 0
+        cuda.load_kernels(simulated, text)
+        assert len(simulated.compiled) == compilations

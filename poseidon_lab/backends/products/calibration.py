@@ -3,6 +3,8 @@
 import functools
 import math
 import timeit
+import warnings
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +18,7 @@ from poseidon_lab.backends.products.multiply import multiply, runs_on
 from poseidon_lab.backends.products.program import Multiplying
 from poseidon_lab.backends.products.schemes import CALL_ROW, CPU_SCHEMES, GPU_SCHEMES, Row
 from poseidon_lab.backends.products.tensor_kernel import default_variant
+from poseidon_lab.errors import LabError, LabWarning
 from poseidon_lab.frontends.python import python_kernel
 from poseidon_lab.ir.products.nests import Call, Nest, with_calls
 from poseidon_lab.ir.types import F64, Array
@@ -41,7 +44,8 @@ def product_rows(xp: Any, size: int | None = None, fma_price: float = 1.0) -> di
     """Times square FP64 products, conversions included: `CPU_SCHEMES` with NumPy, `GPU_SCHEMES` with CuPy.
 
     A `wmma_mma` row is a thread's share of one tile, in the units in which an FP64 fma costs `fma_price`.
-    Generated kernels are timed in their default variant, which tuning can only better.
+    Generated kernels are timed in their default variant, which tuning can only better. A scheme that cannot
+    run here, as when cuBLAS is missing, gets no row, and a warning says why.
     """
     size, rng = size or (_CPU_SIZE if xp is np else _GPU_SIZE), np.random.default_rng(0)
     a, b, c = (xp.asarray(rng.uniform(-1, 1, (size, size))) for _ in range(3))
@@ -51,14 +55,27 @@ def product_rows(xp: Any, size: int | None = None, fma_price: float = 1.0) -> di
 
     baseline = seconds(scalar_product(xp, a, b, c))
     rows: dict[Row, float] = {}
+    failures: dict[Row, str] = {}
     for scheme in CPU_SCHEMES if xp is np else (own for own in GPU_SCHEMES if runs_on(xp, own)):
-        if scheme.row not in rows:
-            variant = default_variant(scheme) if scheme.in_kernel else None
+        if scheme.row in rows or scheme.row in failures:
+            continue
+        variant = default_variant(scheme) if scheme.in_kernel else None
+        try:
             rows[scheme.row] = seconds(functools.partial(multiply, scheme, a, b, xp, variant)) / baseline
-            if scheme.tile and scheme.tile_row:
-                # A tile's first scheme has one part, except that Ozaki-II has a product for each modulus.
-                share = rows[scheme.row] / scheme.parts * math.prod(scheme.tile) / _WARP
-                rows.setdefault(scheme.tile_row, share * fma_price)
+        except (LabError, MemoryError) as error:
+            failures[scheme.row] = str(error)
+            continue
+        if scheme.tile and scheme.tile_row:
+            # A tile's first scheme has one part, except that Ozaki-II has a product for each modulus.
+            share = rows[scheme.row] / scheme.parts * math.prod(scheme.tile) / _WARP
+            rows.setdefault(scheme.tile_row, share * fma_price)
+    for reason, count in Counter(failures.values()).items():
+        warnings.warn(
+            f"{count} of the matrix products got no price, and will not be offered. {reason} "
+            "After that, run `poseidon-lab calibrate --target cuda`.",
+            LabWarning,
+            stacklevel=2,
+        )
     if xp is np:
         a, b, c = np.ones((3, 2, 2))
         rows[CALL_ROW] = 1e9 * seconds(_on_cpu(a, b, c, Multiplying(CPU_SCHEMES[0])))
@@ -68,7 +85,7 @@ def product_rows(xp: Any, size: int | None = None, fma_price: float = 1.0) -> di
 def scalar_product(xp: Any, a: Any, b: Any, c: Any) -> Callable[[], object]:
     """The baseline, for square C-contiguous float64 matrices: a triple loop, or a thread for each entry."""
     if xp is not np:
-        kernel = cuda.load_kernels(SCALAR_CUDA).get_function("scalar_product")
+        kernel = cuda.load_kernels(xp, SCALAR_CUDA).get_function("scalar_product")
         return lambda: device.launch(kernel, -(-c.size // _THREADS), _THREADS, a, b, c, len(c))
     return _on_cpu(a, b, c)
 

@@ -4,6 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from poseidon_lab.backends import cuda
+from poseidon_lab.errors import LabError
+
 # By format: cudaDataType of the operands and of the result, and cublasComputeType_t.
 _TYPES = {
     "f64": (1, 1, 70),
@@ -21,20 +24,18 @@ def gemm(xp: Any, operand: str, a: Any, b: Any, c: Any, alpha: float = 1, beta: 
     source, result, compute = _TYPES[operand]
     (a, a_flag, a_leading), (b, b_flag, b_leading) = _laid_out(xp, a), _laid_out(xp, b)
     scalars = np.array([alpha, beta], c.dtype)
-    # cuBLAS counts by columns, so it is asked for the transpose of c: that of b times that of a.
-    xp.cuda.cublas.gemmEx(
-        *(
-            xp.cuda.get_cublas_handle(),
-            b_flag,
-            a_flag,
-            c.shape[1],
-            c.shape[0],
-            a.shape[1],
-            scalars.ctypes.data,
-        ),
-        *(b.data.ptr, source, b_leading, a.data.ptr, source, a_leading),
-        *(scalars[1:].ctypes.data, c.data.ptr, result, c.shape[1], compute, _DEFAULT_ALGORITHM),
-    )
+    cublas, handle = cuda.load_cublas(xp)
+    try:
+        # cuBLAS counts by columns, so it is asked for the transpose of c: that of b times that of a.
+        cublas.gemmEx(
+            *(handle, b_flag, a_flag, c.shape[1], c.shape[0], a.shape[1], scalars.ctypes.data),
+            *(b.data.ptr, source, b_leading, a.data.ptr, source, a_leading),
+            *(scalars[1:].ctypes.data, c.data.ptr, result, c.shape[1], compute, _DEFAULT_ALGORITHM),
+        )
+    except cublas.CUBLASError as error:
+        raise LabError(
+            f"cuBLAS cannot multiply these {operand} matrices on this GPU ({error}). Pick another product."
+        ) from None
 
 
 def _laid_out(xp: Any, x: Any) -> tuple[Any, int, int]:

@@ -48,10 +48,8 @@ def launch(kernel: Any, blocks: int, threads: int, *args: Any, shared: int = 0) 
 
 def pack(xp: Any, scheme: Scheme, x: Any) -> Packed:
     """The rows of `x`, which may have any strides, in the scheme's operand format."""
-    kernel, size = (
-        cuda.load_kernels(module_source(scheme, x.dtype)).get_function,
-        conversions.word_bytes(scheme),
-    )
+    kernel = cuda.load_kernels(xp, module_source(scheme, x.dtype)).get_function
+    size = conversions.word_bytes(scheme)
     row_step, k_step = (
         (PADDED_ROWS, max(DEPTH, 4 * PIECE_BYTES // size)) if scheme.in_kernel else (ROWS, DEPTH)
     )
@@ -67,16 +65,16 @@ def pack(xp: Any, scheme: Scheme, x: Any) -> Packed:
     return Packed(words, x.shape[0], shifts)
 
 
-def reconstruct(scheme: Scheme, products: Any, a: Packed, b: Packed, c: Any) -> None:
+def reconstruct(xp: Any, scheme: Scheme, products: Any, a: Packed, b: Packed, c: Any) -> None:
     """Fills `c` from Ozaki-II's products, one for each modulus."""
-    kernel = cuda.load_kernels(module_source(scheme, c.dtype)).get_function("reconstruct")
+    kernel = cuda.load_kernels(xp, module_source(scheme, c.dtype)).get_function("reconstruct")
     blocks = a.rows * _count(b.rows, THREADS)
     launch(kernel, blocks, THREADS, products, *products.shape[1:], a.shifts, b.shifts, c, *c.shape)
 
 
-def run_variant(scheme: Scheme, variant: Variant, a: Packed, b: Packed, c: Any) -> None:
+def run_variant(xp: Any, scheme: Scheme, variant: Variant, a: Packed, b: Packed, c: Any) -> None:
     """Fills `c` by the generated kernel."""
-    kernel = cuda.load_kernels(module_source(scheme, c.dtype, variant)).get_function(ENTRY)
+    kernel = cuda.load_kernels(xp, module_source(scheme, c.dtype, variant)).get_function(ENTRY)
     (height, width), threads = variant.tiling.block, variant.tiling.threads
     strides = a.words.strides[1], a.words.strides[0], b.words.strides[0]
     blocks = _count(a.rows, height) * _count(b.rows, width)

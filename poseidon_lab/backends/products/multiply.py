@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from poseidon_lab.backends import cuda
+from poseidon_lab.backends.gpu.arithmetic import converted
 from poseidon_lab.backends.products import device
 from poseidon_lab.backends.products.cublas import gemm
 from poseidon_lab.backends.products.emulation import CORRECTED_DEPTH, NATIVE, check_operands, on_host, slices
@@ -39,9 +41,8 @@ def cuda_source(scheme: Scheme, dtype: Any = np.float64, variant: Variant | None
 
 
 def runs_on(xp: Any, scheme: Scheme) -> bool:
-    """Asynchronous copies, BF16 and TF32 came with Ampere."""
     recent = scheme.in_kernel or scheme.operand in ("bf16", "tf32")
-    return not recent or int(xp.cuda.Device().compute_capability) >= 80
+    return not recent or cuda.is_ampere_or_later(xp)
 
 
 def _is_native(scheme: Scheme) -> bool:
@@ -52,22 +53,23 @@ def _on_device(xp: Any, scheme: Scheme, a: Any, b: Any, variant: Variant | None)
     (m, k), n = a.shape, b.shape[1]
     if _is_native(scheme):
         c = xp.empty((m, n), NATIVE[scheme.operand])
-        gemm(xp, scheme.operand, a.astype(c.dtype, copy=False), b.astype(c.dtype, copy=False), c)
-        return c.astype(a.dtype, copy=False)
+        gemm(xp, scheme.operand, converted(xp, a, c.dtype), converted(xp, b, c.dtype), c)
+        return converted(xp, c, a.dtype)
     if not runs_on(xp, scheme):
         raise LabError(f"{scheme} needs a GPU of compute capability 8.0 or later. Pick another product.")
     if scheme.family == "ozaki-ii":
         if k <= MAX_DEPTH:
             return _ozaki(xp, scheme, a, b)
-        a, b, dtype = a.astype(np.float64, copy=False), b.astype(np.float64, copy=False), a.dtype
-        return xp.asarray(sum(_ozaki(xp, scheme, a[:, ks], b[ks]) for ks in slices(k, MAX_DEPTH)), dtype)
+        left, right = converted(xp, a, np.float64), converted(xp, b, np.float64)
+        total = sum(_ozaki(xp, scheme, left[:, ks], right[ks]) for ks in slices(k, MAX_DEPTH))
+        return converted(xp, total, a.dtype)
     if not scheme.in_kernel:
         return _dispatch(xp, scheme, a, b)
     variant = variant or tuned_variant(xp, scheme, (m, n, k), a.dtype)
     if (needed := variant.shared_bytes(scheme)) > (limit := shared_limit(xp)):
         raise LabError(f"{variant} needs {needed} bytes of shared memory, and has {limit}. Lower in_flight.")
     c = xp.empty((m, n), a.dtype)
-    device.run_variant(scheme, variant, device.pack(xp, scheme, a), device.pack(xp, scheme, b.T), c)
+    device.run_variant(xp, scheme, variant, device.pack(xp, scheme, a), device.pack(xp, scheme, b.T), c)
     return c
 
 
@@ -82,7 +84,7 @@ def _dispatch(xp: Any, scheme: Scheme, a: Any, b: Any) -> Any:
         gemm(xp, scheme.operand, left[1], right[0].T, c, scale, 1)
         for ks in slices(left.shape[2], CORRECTED_DEPTH):
             gemm(xp, scheme.operand, left[0, :, ks], right[0, :, ks].T, c, 1, 1)
-    return xp.ascontiguousarray(c[: a.shape[0], : b.shape[1]], a.dtype)
+    return converted(xp, xp.ascontiguousarray(c[: a.shape[0], : b.shape[1]]), a.dtype)
 
 
 def _ozaki(xp: Any, scheme: Scheme, a: Any, b: Any) -> Any:
@@ -91,5 +93,5 @@ def _ozaki(xp: Any, scheme: Scheme, a: Any, b: Any) -> Any:
     for part in range(scheme.parts):
         gemm(xp, "s8", left.words[part], right.words[part].T, products[part])
     c = xp.empty((left.rows, right.rows), a.dtype)
-    device.reconstruct(scheme, products, left, right, c)
+    device.reconstruct(xp, scheme, products, left, right, c)
     return c

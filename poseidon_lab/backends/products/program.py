@@ -10,12 +10,14 @@ import numpy as np
 
 from poseidon_lab.backends import cuda
 from poseidon_lab.backends.cpu import CpuProgram
+from poseidon_lab.backends.gpu.arithmetic import added, converted, scaled
+from poseidon_lab.backends.gpu.first_use import checked_cupy
 from poseidon_lab.backends.points import MAX_STEPS, Points
 from poseidon_lab.backends.products.multiply import multiply
 from poseidon_lab.backends.products.running import Visit
 from poseidon_lab.backends.products.schemes import Scheme
 from poseidon_lab.ir.function import Function, Operand
-from poseidon_lab.ir.products.nests import calls
+from poseidon_lab.ir.products.nests import Plan, calls
 from poseidon_lab.ir.types import Array
 
 
@@ -32,7 +34,7 @@ class Multiplying:
         return plan is not None
 
     def _sent(self, a: Array, b: Array) -> Array:
-        xp = cuda.load_cupy()
+        xp = checked_cupy()
         return xp.asnumpy(multiply(self.scheme, xp.asarray(a), xp.asarray(b), xp))
 
 
@@ -43,7 +45,8 @@ class ProductProgram:
     """
 
     def __init__(self, function: Function) -> None:
-        self.function, self.xp = function, cuda.load_cupy()
+        self.function = function
+        self.xp = checked_cupy()
         first = calls(function)[0].attr
         self._whole = first if first.nest.header is None else None
         self.device = cuda.device_name(self.xp) + ", with the CPU around each product" * (not self._whole)
@@ -78,7 +81,7 @@ class ProductProgram:
         forwards = all(min(*plan.gemm.a.strides, *plan.gemm.b.strides) >= 0 for plan in plans)
         if self._whole and len(plans) == points.count and forwards:
             for visit, plan in zip(visits, plans):
-                visit.compute(plan, functools.partial(multiply, self._whole.method.scheme, xp=xp), xp)
+                _compute_on_device(xp, self._whole.method.scheme, visit, plan)
             return
         arrays = {name: np.ascontiguousarray(self.to_host(a)) for name, a in points.arrays.items()}
         returned = [np.empty(points.count, type_.dtype) for type_ in self.function.results]
@@ -94,3 +97,16 @@ class ProductProgram:
 
     def to_host(self, array: Any) -> Array:
         return self.xp.asnumpy(array)
+
+
+def _compute_on_device(xp: Any, scheme: Scheme, visit: Visit, plan: Plan) -> None:
+    """With the roundings of `Visit.compute`."""
+    gemm = plan.gemm
+    a, b, c = (visit.view(matrix, xp) for matrix in (gemm.a, gemm.b, gemm.c))
+    dtype = np.result_type(a.dtype, b.dtype, c.dtype)
+    result = multiply(scheme, converted(xp, a, dtype), converted(xp, b, dtype), xp)
+    result = scaled(xp, result, visit.number(gemm.alpha))
+    if gemm.beta is not None:
+        kept = scaled(xp, c, visit.number(gemm.beta))
+        result = added(xp, result, converted(xp, kept, dtype))
+    c[...] = converted(xp, result, c.dtype)

@@ -49,9 +49,10 @@ class Visit:
         factors = (own.value if isinstance(own, Const) else self.inputs[own] for own in scale.factors)
         return float(np.prod([-1.0 if scale.negative else 1.0, *factors]))
 
-    def compute(self, plan: Plan, multiply: Callable[[Any, Any], Any], xp: Any = np) -> None:
+    def compute(self, plan: Plan, multiply: Callable[[Any, Any], Any]) -> None:
+        """On the host."""
         gemm = plan.gemm
-        a, b, c = (self.view(matrix, xp) for matrix in (gemm.a, gemm.b, gemm.c))
+        a, b, c = (self.view(matrix) for matrix in (gemm.a, gemm.b, gemm.c))
         with np.errstate(all="ignore"):
             dtype = np.result_type(a.dtype, b.dtype, c.dtype)
             result = multiply(a.astype(dtype, copy=False), b.astype(dtype, copy=False))

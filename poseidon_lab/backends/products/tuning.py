@@ -1,6 +1,7 @@
 """Finds the generated kernel's fastest variant for a shape, by timing on the device."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,11 +13,13 @@ from poseidon_lab.backends.products import device
 from poseidon_lab.backends.products.schedule import Pipeline
 from poseidon_lab.backends.products.schemes import Scheme
 from poseidon_lab.backends.products.tensor_kernel import Variant, default_variant, tilings
+from poseidon_lab.progress import progress_bar
 
 # With fewer multiply-adds a product takes microseconds, and compiling variants would never be repaid.
 TUNED_FROM = 2**28
 # A rival must win by this much, so that noise does not choose.
 _MARGIN = 0.99
+_PARAMETERS = ("tiling", "in_flight", "share", "mixed")
 # Only a cache: no variant changes a result.
 _TUNED: dict[object, Variant] = {}
 
@@ -28,12 +31,14 @@ def tuned_variant(xp: Any, scheme: Scheme, shape: tuple[int, int, int], dtype: A
     sizes = tuple((size - 1).bit_length() for size in shape)
     key = xp.cuda.Device().id, scheme.row, sizes, np.dtype(dtype)
     if key not in _TUNED:
-        (m, n, k), random = shape, xp.random.default_rng(0).standard_normal
-        a, b = (device.pack(xp, scheme, random((rows, k), dtype=dtype)) for rows in (m, n))
+        m, n, k = shape
+        # The operands are drawn on the host, since CuPy's generators would need cuRAND.
+        random = np.random.default_rng(0).standard_normal
+        a, b = (device.pack(xp, scheme, xp.asarray(random((rows, k), dtype=dtype))) for rows in (m, n))
         c = xp.empty((m, n), dtype)
 
         def time(variant: Variant) -> float:
-            return device.median_seconds(xp, lambda: device.run_variant(scheme, variant, a, b, c))
+            return device.median_seconds(xp, lambda: device.run_variant(xp, scheme, variant, a, b, c))
 
         _TUNED[key] = search(scheme, shared_limit(xp), time)
     return _TUNED[key]
@@ -46,13 +51,19 @@ def shared_limit(xp: Any) -> int:
 def search(scheme: Scheme, limit: int, time: Callable[[Variant], float]) -> Variant:
     """Changes one parameter at a time until none helps, among variants within `limit` bytes of shared memory."""
     time = functools.cache(time)
-    best, before = default_variant(scheme), None
-    while best != before:
+    best = default_variant(scheme)
+    steps = [
+        (name, index) for name in _PARAMETERS for index in range(len(_rivals(scheme, best, name, limit)))
+    ]
+    for round_number in itertools.count(1):
         before = best
-        for parameter in ("tiling", "in_flight", "share", "mixed"):
-            for rival in _rivals(scheme, best, parameter, limit):
-                if rival.shared_bytes(scheme) <= limit and time(rival) < _MARGIN * time(best):
-                    best = rival
+        # Each variant must be compiled first, which takes seconds.
+        for parameter, index in progress_bar(steps, f"Tuning {scheme}, round {round_number}", show=True):
+            rival = _rivals(scheme, best, parameter, limit)[index]
+            if rival.shared_bytes(scheme) <= limit and time(rival) < _MARGIN * time(best):
+                best = rival
+        if best == before:
+            break
     return best
 
 

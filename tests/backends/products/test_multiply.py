@@ -1,7 +1,9 @@
 """The CuPy path. Tests that take `xp` run on the stand-in, and again on a GPU where there is one."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import COSTS, as_written
@@ -17,6 +19,7 @@ from poseidon_lab.backends.products.schedule import UNPIPELINED, Pipeline
 from poseidon_lab.backends.products.schemes import CPU_SCHEMES, GPU_SCHEMES, scheme_named
 from poseidon_lab.backends.products.tensor_kernel import Variant, default_variant, tilings
 from poseidon_lab.errors import LabError
+from poseidon_lab.progress import watched
 
 # Upstream's other tiles are the same kernels.
 DISTINCT = list({scheme.row: scheme for scheme in GPU_SCHEMES[::-1]}.values())[::-1]
@@ -24,6 +27,8 @@ HALF = scheme_named("wmma m16n16k16 f16/f32")
 OZAKI = scheme_named("ozaki-ii nm=14 wmma m16n16k16 s8/s32")
 CORRECTED = scheme_named("tcec-dispatch wmma m16n16k16 f16/f32")
 DGEMM = scheme_named("native-dgemm cublas f64/f64")
+SGEMM = scheme_named("direct-dispatch cublas f32/f32")
+BFLOAT = scheme_named("direct-dispatch cublas bf16/f32")
 
 
 def matrices(m, n, k, dtype=np.float64):
@@ -56,10 +61,48 @@ def test_the_kernels_compute_what_is_emulated(simulated, scheme):
         assert normwise_error(got, expected) < 1e-15
     elif scheme.operand == "f32":
         assert 1e-8 < normwise_error(got, a @ b) < normwise_error(expected, a @ b)
-    elif scheme.family.startswith("tcec"):
+    elif scheme.family in ("direct-dispatch", "tcec-dispatch"):
+        # The emulation truncates each of its 5 to 10 partial sums, and the stand-in for cuBLAS rounds once.
+        assert 0 < normwise_error(got, expected) < 5e-7
+    elif scheme.family == "tcec":
         assert normwise_error(got, expected) < 3e-8 and (got == expected).mean() > 0.8
     else:
         np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize(("operand", "dtype"), [("f16", np.float16), ("bf16", ml_dtypes.bfloat16)])
+def test_cublas_is_given_the_rounded_entries(xp, operand, dtype):
+    a, b = matrices(37, 41, 75, np.float32)
+    got = run(xp, scheme_named(f"direct-dispatch cublas {operand}/f32"), a, b)
+    left, right = (x.astype(dtype).astype(np.float64) for x in (a, b))
+    assert normwise_error(got, left @ right) < 1e-6 and normwise_error(got, a @ b) > 1e-4
+
+
+@pytest.mark.parametrize("scheme", [DGEMM, SGEMM, BFLOAT, OZAKI], ids=str)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_conversions_keep_binary32_subnormals(xp, scheme, dtype, monkeypatch):
+    monkeypatch.setattr(multiplying, "MAX_DEPTH", 2)
+    a = np.arange(1, 10, dtype=dtype).reshape(3, 3) * dtype(2.0**-132)
+    np.testing.assert_array_equal(run(xp, scheme, a, np.eye(3, dtype=dtype)), a)
+
+
+@pytest.mark.parametrize("narrow", ["ABC", "AB", "C"])
+def test_alpha_and_beta_keep_binary32_subnormals(xp, narrow):
+    kernel = lab.kernel(
+        "def f(A, B, C):\n"
+        "    for i in range(3):\n"
+        "        for j in range(3):\n"
+        "            total = 0.0\n"
+        "            for k in range(3):\n"
+        "                total += A[i, k] * B[k, j]\n"
+        "            C[i, j] = 0.5 * total + 0.25 * C[i, j]"
+    )
+    tiny = np.arange(1.0, 10).reshape(3, 3) * 2.0**-135
+    given = {"A": tiny, "B": np.eye(3), "C": tiny.T}
+    a, b, c = (x.astype(np.float32 if name in narrow else np.float64) for name, x in given.items())
+    costs = lab.CostModel({**COSTS.rows, DGEMM.row: 0.1}, "", {"native_arch": "sm_90"})
+    choice = as_written(kernel, {"A": a, "B": b, "C": lab.inout(c)}, cost_model=costs).apply(0)
+    np.testing.assert_array_equal(choice.jit("cuda")(a, b, c), tiny / 2 + tiny.T / 4)
 
 
 @pytest.mark.gpu
@@ -113,7 +156,7 @@ def test_any_strides_give_the_same_product(xp, scheme, dtype):
 def test_native_products_read_transposed_views_in_place(simulated):
     x = simulated.asarray(matrices(9, 1, 9)[0])
     multiply(DGEMM, x[:4].T, x[1:5, :3], simulated)
-    assert simulated.gemms[-1] == (x[1:].data.ptr, x.data.ptr)
+    assert simulated.cuda.cublas.gemms[-1] == (x[1:].data.ptr, x.data.ptr)
 
 
 def test_a_long_corrected_product_is_summed_in_slices(xp):
@@ -170,6 +213,20 @@ def test_the_search_finds_the_best_variant_that_fits():
     assert max(variant.shared_bytes(HALF) for variant in timed) <= 99 * 1024
 
 
+def test_the_search_reports_its_progress_before_each_variant():
+    events = []
+
+    def time(variant):
+        events.append(None)
+        return 10 - variant.pipeline.in_flight
+
+    with watched(events.append):
+        tuning.search(HALF, 99 * 1024, time)
+    titles, shares = zip(*filter(None, events))
+    assert events[0] and set(titles) == {f"Tuning {HALF}, round {number}" for number in (1, 2)}
+    assert len(set(shares)) >= events.count(None) - 1 and max(shares) < 1
+
+
 def test_a_shape_is_tuned_once(xp, monkeypatch):
     times = []
 
@@ -190,6 +247,10 @@ def test_what_a_device_cannot_run_is_explained(simulated, monkeypatch):
     a, b = matrices(3, 3, 3)
     with pytest.raises(LabError, match="Convert them"):
         multiply(HALF, a, b, simulated)
+    with monkeypatch.context() as patch, pytest.raises(LabError, match="NOT_SUPPORTED.*Pick another"):
+        cublas = simulated.cuda.cublas
+        patch.setattr(cublas, "gemmEx", Mock(side_effect=cublas.CUBLASError("CUBLAS_STATUS_NOT_SUPPORTED")))
+        run(simulated, DGEMM, a, b)
     with pytest.raises(LabError, match="Lower in_flight"):
         run(simulated, HALF, a, b, variant=Variant(tilings(HALF)[3], Pipeline(4)))
     monkeypatch.setattr(simulated.device, "compute_capability", "75")
@@ -218,6 +279,13 @@ def test_a_device_is_calibrated_under_upstreams_names(xp):
     rows = product_rows(xp, size=8)
     assert rows.keys() == {row for scheme in DISTINCT for row in (scheme.row, scheme.tile_row) if row}
     assert min(rows.values()) > 0
+
+
+def test_without_cublas_the_generated_kernels_are_still_priced(simulated):
+    simulated.cuda.library = None
+    with pytest.warns(lab.LabWarning, match=r"13 of the matrix products.*cuBLAS.*\[cuda12\].*calibrate"):
+        rows = product_rows(simulated, size=8)
+    assert rows.keys() == {row for own in DISTINCT if own.in_kernel for row in (own.row, own.tile_row)}
 
 
 def test_blas_is_calibrated_as_faster_than_a_loop():

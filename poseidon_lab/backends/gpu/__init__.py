@@ -1,0 +1,1 @@
+"""Runs the lab's functions on a GPU."""
