@@ -15,6 +15,7 @@ from typing import Any
 import poseidon_lab as lab
 from poseidon_lab.backends.calibrate import host_cost_model, host_model_path
 from poseidon_lab.backends.printers import PRINTERS
+from poseidon_lab.doctor.report import report
 from poseidon_lab.files import write_text
 from poseidon_lab.inputs.tables import from_file
 from poseidon_lab.study import live_herbie
@@ -87,6 +88,10 @@ def _parser() -> argparse.ArgumentParser:
     calibrate.set_defaults(run=_calibrate)
     calibrate.add_argument("--target", choices=["cpu", "cuda"], default="cpu")
     calibrate.add_argument("--output", metavar="CSV", help="also write it here, for --cost-model")
+    doctor = commands.add_parser("doctor", help="check this installation by running it")
+    doctor.add_argument(
+        "--target", choices=["cpu", "cuda"], default="cpu", help="with cuda, a missing GPU is a failure"
+    )
     herbie = commands.add_parser("herbie", help="answer Poseidon in Herbie's place")
     herbie.set_defaults(run=_herbie)
     herbie.add_argument("words", nargs=argparse.REMAINDER, help="report [OPTIONS] INPUT OUTPUT_FOLDER")
@@ -248,6 +253,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     args = _parser().parse_args(argv)
+    if args.command == "doctor":
+        return 0 if report(args.target) else 1
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", lab.LabWarning)
         try:

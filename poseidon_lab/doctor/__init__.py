@@ -1,0 +1,1 @@
+"""`poseidon-lab doctor`: checks this installation by running it."""

@@ -1,0 +1,111 @@
+"""The checks of the GPU's path. Each returns what it saw, or raises."""
+
+from typing import Any
+
+import numpy as np
+
+import poseidon_lab as lab
+from poseidon_lab.backends import cuda
+from poseidon_lab.backends.calling import CompiledKernel
+from poseidon_lab.backends.gpu import first_use
+from poseidon_lab.backends.gpu.grids import GridProgram
+from poseidon_lab.backends.gpu.program import CudaProgram
+from poseidon_lab.backends.printers.cuda import launch_source
+from poseidon_lab.backends.products.multiply import multiply, runs_on
+from poseidon_lab.backends.products.schemes import scheme_named
+from poseidon_lab.doctor.outcomes import NotApplicable, require
+
+# What is compiled for where there is no card to ask. Every NVRTC 12 and 13 knows it.
+_USUAL_ARCHITECTURE = "sm_80"
+_LIBRARY_PRODUCTS = (
+    "native-dgemm cublas f64/f64",
+    "direct-dispatch cublas f32/f32",
+    "direct-dispatch cublas f16/f32",
+    "ozaki-ii nm=14 wmma m16n16k16 s8/s32",
+)
+_GENERATED_PRODUCTS = (
+    "wmma m16n16k16 f16/f32",
+    "wmma m16n16k16 bf16/f32",
+    "wmma m16n16k8 tf32/f32",
+    "wmma m8n8k4 f64/f64",
+)
+# A few roundings of binary64, which is libdevice's documented accuracy for exp and sin.
+_ACCURATE = 1e-15
+
+
+def device() -> str:
+    xp = cuda.load_cupy()
+    driver = cuda.dotted(xp.cuda.runtime.driverGetVersion())
+    runtime = cuda.dotted(xp.cuda.runtime.runtimeGetVersion())
+    return f"{cuda.device_name(xp)}, {cuda.architecture(xp)}, driver for CUDA {driver}, runtime {runtime}"
+
+
+def compiler() -> str:
+    architecture = cuda.architecture(cuda.load_cupy()) if cuda.has_device() else _USUAL_ARCHITECTURE
+    _, ptx = cuda.compile_cuda(launch_source(first_use.probe()), architecture)
+    require(".ftz" not in ptx and "fma." not in ptx, "NVRTC flushes or fuses, although it is told not to.")
+    return f"NVRTC {cuda.nvrtc_version()} compiles for {architecture}"
+
+
+def exact_bits() -> str:
+    x = np.linspace(1, 2, 1001)
+    got = _compiled("def f(x):\n    return math.sqrt(x) / 3 - x * x")(x)
+    require(np.array_equal(got, np.sqrt(x) / 3 - x * x), "Arithmetic on the GPU differs from NumPy's.")
+    got = _compiled("def f(x):\n    return math.exp(x) + math.sin(x)")(x)
+    require(
+        np.allclose(got, np.exp(x) + np.sin(x), rtol=_ACCURATE, atol=0), "exp or sin is wrong on the GPU."
+    )
+    return "arithmetic has NumPy's bits, and exp and sin agree with it"
+
+
+def subnormals() -> str:
+    xp = first_use.checked_cupy()
+    wide = np.geomspace(1e-44, 1e-39, 64)
+    narrow = wide.astype(np.float32)
+    for precision, given in (("binary32", wide), ("binary64", narrow)):
+        got = xp.asnumpy(_compiled("def f(x):\n    return x + x", precision)(xp.asarray(given)))
+        fault = f"A {precision} kernel loses the binary32 subnormals of a {given.dtype} array."
+        require(np.array_equal(got, 2 * narrow), fault)
+    return "binary32 subnormals survive casts and arithmetic"
+
+
+def grids() -> str:
+    a, b = _whole_matrices()
+    product = lab.kernel("def f(a, b):\n    return a @ b").body
+    got = CompiledKernel(GridProgram(product, None), {})(a, b)
+    require(np.array_equal(got, a @ b), "A product with a thread for each element is wrong.")
+    return "a product with a thread for each element is exact"
+
+
+def cublas() -> str:
+    xp = first_use.checked_cupy()
+    library, handle = cuda.load_cublas(xp)
+    _multiply_exactly(xp, _LIBRARY_PRODUCTS)
+    return f"cuBLAS {library.getVersion(handle)} multiplies exactly in FP64, FP32, FP16 and INT8"
+
+
+def tensor_cores() -> str:
+    xp = first_use.checked_cupy()
+    if not all(runs_on(xp, scheme_named(label)) for label in _GENERATED_PRODUCTS):
+        raise NotApplicable(
+            f"The generated kernels need sm_80 or later, and this is {cuda.architecture(xp)}."
+        )
+    _multiply_exactly(xp, _GENERATED_PRODUCTS)
+    return "the generated kernels multiply exactly in FP16, BF16, TF32 and FP64"
+
+
+def _compiled(source: str, precision: str = "binary64") -> CompiledKernel:
+    return CompiledKernel(CudaProgram(lab.kernel(source, precision=precision).body), {})
+
+
+def _whole_matrices() -> tuple[Any, Any]:
+    """Every format holds these entries and their sums exactly. No side is a multiple of a tile's."""
+    rng = np.random.default_rng(0)
+    return rng.integers(-8, 9, (37, 75)).astype(np.float64), rng.integers(-8, 9, (75, 41)).astype(np.float64)
+
+
+def _multiply_exactly(xp: Any, labels: tuple[str, ...]) -> None:
+    a, b = _whole_matrices()
+    for label in labels:
+        got = xp.asnumpy(multiply(scheme_named(label), xp.asarray(a), xp.asarray(b), xp))
+        require(np.array_equal(got, a @ b), f"{label} gives a wrong product of small whole numbers.")
