@@ -166,4 +166,7 @@ class PoseidonPricer:
                 for i in pareto(np.array([entry.cost for entry in table]), np.nan_to_num(errors, nan=np.inf))
             ]
         # A precision change alone needs nothing but the string, so it is offered even where it only ties.
-        return [entry.picks for entry in table] + [(c,) for c in candidates if isinstance(c.change, Retyping)]
+        alone = [(candidate,) for candidate in candidates if isinstance(candidate.change, Retyping)]
+        # A change that overflows keeps its ordinal, but upstream never selects it.
+        found = [entry.picks for entry in table] + alone
+        return [picks for picks in found if not picks or np.isfinite(self.error(picks)[0])]

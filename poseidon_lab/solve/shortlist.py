@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from poseidon_lab.candidates.coverage import never_run
 from poseidon_lab.candidates.sites import feeds_a_result
 from poseidon_lab.candidates.units import Candidate, Compensation, Local, Retyping, Storage
 from poseidon_lab.ir.edits import Replacement
-from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.types import Type
 from poseidon_lab.solve.frontier import solve, thinned
 from poseidon_lab.solve.pricing import BITS, RELATIVE, Pricer
@@ -19,6 +20,8 @@ _NARROW = 1e-10
 def shortlist(pricer: Pricer, candidates: Sequence[Candidate]) -> list[tuple[Candidate, ...]]:
     function, costs = pricer.function, pricer.costs
     count = min(_MOST_POINTS, max(_FEWEST_POINTS, _INSTRUCTIONS // sum(1 for _ in function.instructions())))
+    idle = never_run(function, pricer.profile)
+    candidates = [candidate for candidate in candidates if not _retypes_only(candidate, idle)]
     exportable = [candidate for candidate in candidates if candidate.item]
     found: list[tuple[Candidate, ...]] = [()]
     most_accurate = [found[0]]
@@ -40,6 +43,15 @@ def shortlist(pricer: Pricer, candidates: Sequence[Candidate]) -> list[tuple[Can
         : 4 * count * (count > _FEWEST_POINTS)
     ]
     return found
+
+
+def _retypes_only(candidate: Candidate, idle: set[Value]) -> bool:
+    """Narrowing code that never ran gains nothing, and no run could show what it loses."""
+    change = candidate.change
+    if not isinstance(change, Retyping):
+        return False
+    changed = {value for value, type_ in change.formats.items() if type_ is not value.type}
+    return bool(changed) and changed <= idle
 
 
 def _in_one_format(candidates: Sequence[Candidate]) -> list[tuple[Candidate, ...]]:

@@ -105,7 +105,7 @@ def test_chain_split_below_its_thresholds(uses, operations):
 
 
 def test_chain_split():
-    """The second figure is that of G2's version of the test."""
+    """The figures are those of G2's version of the test."""
     with pytest.warns(lab.LabWarning, match="drawn independently, as in G2"):
         study = modelled(chain, FINE, min_uses_split=3, min_ops_split=4)
     assert study.subgraphs["operations"].tolist() == [4, 5]
@@ -113,7 +113,7 @@ def test_chain_split():
     assert list(map(printed, costs)) == ["5.730790e-11", "1.809276e-10"]
     choice = study.pick(budget=-0.05)
     assert (choice.apply_rewrites, printed(choice.cost - 1)) == ("PT1_3", "-5.555556e-02")
-    assert printed(accuracy_delta(study, choice)) == "2.672498e-03"
+    assert printed(accuracy_delta(study, choice)) == "4.744200e-03"
 
 
 LOGISTIC = """__global__ void iterate(const double *start, double *end) {

@@ -86,12 +86,11 @@ def test_the_replaying_stand_in(tmp_path):
         ("1", 64, False),
         ("2", 64, True),
     ]
-    assert (
-        export.apply_rewrites == "R0_0"
-        and tests[1]["cost-accuracy"][0][0]
-        and not tests[1]["cost-accuracy"][2]
-    )
-    assert value_of(tests[1]["output"], v7=16, v3=9) == pytest.approx(1, rel=1e-12)
+    written, _, alternatives = tests[1]["cost-accuracy"]
+    answers = [tests[1]["output"], *(other[2] for other in alternatives)]
+    assert written[0] and len(set(answers)) == len(answers) > 1
+    picked = answers[int(export.apply_rewrites.removeprefix("R0_"))]
+    assert value_of(picked, v7=16, v3=9) == pytest.approx(1, rel=1e-12)
 
 
 def test_the_live_stand_in(tmp_path, monkeypatch):
@@ -160,7 +159,8 @@ def test_a_guard_is_left_out_with_a_warning(tmp_path):
     choice = study.apply(study.candidates.query("exportable and holds_on != ''").index[0])
     with pytest.warns(lab.LabWarning, match="no guard.*0.0001"):
         choice.export(tmp_path)
-    assert "if" not in json.loads((tmp_path / "rewrites.json").read_text())[0]["answer"]
+    answers = json.loads((tmp_path / "rewrites.json").read_text())[0]["answers"]
+    assert "if" not in answers[int(choice.apply_rewrites.partition("_")[2])]
 
 
 def test_what_upstream_would_drop_is_refused(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from support import COSTS, as_written, explore, upstream_file
 
 import poseidon_lab as lab
+from poseidon_lab.upstream.dialects import G2
 from poseidon_lab.upstream.profiles import file_name
 
 
@@ -51,7 +52,7 @@ def test_each_dialect_has_its_own_lines(profile, tmp_path, dialect, name, keys):
 
 
 def test_a_long_name_is_shortened():
-    assert re.fullmatch(r"preprocess_a{149}~[0-9a-f]{16}\.fpprofile", file_name("a" * 190, "G2"))
+    assert re.fullmatch(r"preprocess_a{149}~[0-9a-f]{16}\.fpprofile", file_name("a" * 190, G2))
 
 
 def test_reordered_records_and_crlf_change_nothing(profile, tmp_path):

@@ -53,7 +53,7 @@ def test_what_upstream_cannot_express_raises(study):
         ("X0_0", "no item"),
         ("PT0_99", "no candidate PT0_99"),
         ("PT0_0,PT0_1", "both belong"),
-        ("R2_0", "may mean any"),
+        ("R2_99", "no candidate R2_99.*needs the export's folder"),
     ],
 )
 def test_bad_strings(text, message):
