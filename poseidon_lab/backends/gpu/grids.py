@@ -33,8 +33,7 @@ class GridProgram(CudaProgram):
         self._written = written
         if written:
             _check_limits(written)
-            phase = loops.launch_phase(function)
-            phases = [phase] if phase else []
+            phases = loops.launch_phases(function) or []
         else:
             phases = loops.product_phases(function) or []
         self._phases = [Launcher(self.xp, phase) for phase in phases]

@@ -19,13 +19,20 @@ from poseidon_lab.ir.types import I64
 THREADS, COLUMNS = "(threads)", "(columns)"
 
 
-def launch_phase(function: Function) -> Function | None:
-    """For a CUDA kernel, whose outermost loop runs through the threads. Local arrays become a thread's own."""
+def launch_phases(function: Function) -> list[Function] | None:
+    """For a CUDA kernel, whose outermost loop runs through the threads. Local arrays become a thread's own.
+
+    Loop fission leaves several such loops, and each is then a launch.
+    """
     nests = _outermost_loops(function)
-    if len(nests) != 1 or not _works_only_in(function, nests):
+    if not _works_only_in(function, nests):
         return None
-    loop = _divisible(function, nests[0])
-    return _phase(function, [[loop]], skipped=[]) if loop else None
+    phases = []
+    for header in nests:
+        if not (loop := _divisible(function, header)):
+            return None
+        phases.append(_phase(function, [[loop]], skipped=[other for other in nests if other != header]))
+    return phases
 
 
 def product_phases(function: Function) -> list[Function] | None:

@@ -192,3 +192,22 @@ def test_the_baseline_is_timed_once_and_a_pick_on_as_many_points(simulated, monk
     later = simulated.launches[count:]
     assert baseline.source not in {launch.source for launch in later}
     assert {(launch.grid, launch.block) for launch in later} == {(baseline.grid, baseline.block)}
+
+
+def test_a_cuda_product_with_a_second_write_is_launched_as_written(simulated, tmp_path):
+    source = """__global__ void k(const double *a, const double *b, double *c, double *d) {
+        int i = threadIdx.y, j = threadIdx.x;
+        double s = 0;
+        _Pragma("unroll 1") for (int k = 0; k < 6; k++) s += a[6 * i + k] * b[6 * k + j];
+        c[6 * i + j] = s;
+        d[6 * i + j] = (a[6 * i + j] + 1) / 3;
+    }"""
+    entries = lab.uniform(1, 2, shape=36)
+    inputs = {"a": entries, "b": entries, "c": lab.output(36), "d": lab.output(36)}
+    study = explore(loaded(tmp_path, source, ".cu"), inputs, launch=(1, (6, 6)), enable_rewrites=False)
+    assert "product" in study.remarks["kind"].tolist()
+    for choice in (study.baseline, study.apply("PT0_0")):
+        assert_same_bits(
+            choice.jit("cuda")(random(36), random(36)), choice.jit("cpu")(random(36), random(36))
+        )
+        assert simulated.launches[-1].block == (6, 6, 1)
