@@ -59,6 +59,8 @@ class Bench:
     timings: dict[Rows, tuple[Timing, float]] = field(default_factory=dict)
     # The choices that `pick` chooses among.
     considered: list[Rows] = field(default_factory=list)
+    # Items that a study of format 1 handed out for several rewrites.
+    ambiguous_items: list[str] = field(default_factory=list)
     # The numberings that have been worked out, which `study.numbering` keeps here.
     compiles: dict[tuple[bool, int], Compile] = field(default_factory=dict)
 

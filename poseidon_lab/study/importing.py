@@ -15,11 +15,13 @@ from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.frontends.llvm import readings_of_format_1
 from poseidon_lab.frontends.llvm.module import plain_names
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.expr import variables as variables_in
+from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.subgraphs import inputs_of, subgraphs
 from poseidon_lab.ir.types import F32, F64
 from poseidon_lab.profiling import sweep
@@ -29,7 +31,7 @@ from poseidon_lab.study.numbering import compile_of
 from poseidon_lab.study.own_rewrites import add_candidate
 from poseidon_lab.upstream.compile import Compile
 from poseidon_lab.upstream.dialects import G2, G3
-from poseidon_lab.upstream.export import read_export
+from poseidon_lab.upstream.export import hash_of_format_1, read_export
 from poseidon_lab.upstream.herbie_syntax import array_elements, read_answer, variable_names
 from poseidon_lab.upstream.pins import Pin, read_pins, upstream_name
 
@@ -41,16 +43,31 @@ _CLEARLY_CLOSER = 10
 
 def rows_for(bench: Bench, given: str | PathLike[str]) -> list[int]:
     """For a string or an export folder. A rewrite that the study lacks is added to its candidates."""
-    if not isinstance(given, str) or os.path.isdir(given):
+    if _is_folder(given):
         return _rows_of_export(bench, Path(given))
     kernel, site = bench.domain.kernel, bench.pricer.profile.name
     symbol = kernel.imported.symbol if kernel.imported else site
-    pins = read_pins(given, [G3.site(site), site, kernel.name, *plain_names(symbol)])
+    pins = read_pins(str(given), [G3.site(site), site, kernel.name, *plain_names(symbol)])
     jobs = [compile_of(bench, G2 if pin.is_g2 else G3) for pin in pins]
     rows = [row for pin, job in zip(pins, jobs) for row in _rows_of_pin(bench, job, pin)]
     if notes := list(_doubts(bench, [pin for pin in pins if pin.unit.startswith("R") and not pin.name])):
         warnings.warn(" ".join(notes), LabWarning, stacklevel=3)
     return rows
+
+
+def _is_folder(given: str | PathLike[str]) -> bool:
+    return not isinstance(given, str) or os.path.isdir(given)
+
+
+def kernel_of_format_1(bench: Bench, given: str | PathLike[str]) -> Kernel | None:
+    """For an export of format 1 that read the study's file otherwise than the study does: that reading."""
+    kernel = bench.domain.kernel
+    if not _is_folder(given) or not kernel.imported or not kernel.imported.file.exists():
+        return None
+    wanted = hash_of_format_1(Path(given))
+    if wanted in (None, kernel.canonical_hash):
+        return None
+    return next((old for old in readings_of_format_1(kernel.imported) if old.canonical_hash == wanted), None)
 
 
 def _rows_of_pin(bench: Bench, job: Compile, pin: Pin) -> list[int]:
@@ -166,6 +183,11 @@ def _doubts(bench: Bench, rewrites: list[Pin]) -> Iterator[str]:
         return
     if any(remark.kind == "incomplete search" for remark in bench.proposal.remarks):
         yield "This study's search was cut short, so its ordinals may differ from another's. Pass the export's folder."
+    if ambiguous := [str(pin) for pin in rewrites if str(pin) in bench.ambiguous_items]:
+        yield (
+            f"When this study was saved, {', '.join(ambiguous)} had been given out for several rewrites. "
+            "It now means the first of them. For another, pass its row or its export's folder."
+        )
     first = _first_unit_under_arrays(bench)
     if shifted := [str(pin) for pin in rewrites if first is not None and int(pin.unit[1:]) >= first]:
         yield (

@@ -92,6 +92,7 @@ def write_bench(bench: Bench) -> dict[str, Any]:
         "scores": [[rows, *astuple(score)] for rows, score in bench.scores.items()],
         "timings": [[rows, *astuple(timing), speedup] for rows, (timing, speedup) in bench.timings.items()],
         "considered": bench.considered,
+        "ambiguous_items": bench.ambiguous_items,
     }
 
 
@@ -121,7 +122,10 @@ def read_bench(data: Mapping[str, Any]) -> Bench:
     nests = functools.cache(functools.partial(Nest, function))
     candidates = [_read_candidate(row, parts, values, nests) for row in data["candidates"]]
     if data["format"] == 1:
+        ambiguous = _handed_out_twice(candidates, data["exported"])
         candidates = _with_ordinals(candidates, data["exported"], profile)
+    else:
+        ambiguous = list(data["ambiguous_items"])
     proposal = Proposal(
         candidates,
         [
@@ -145,7 +149,13 @@ def read_bench(data: Mapping[str, Any]) -> Bench:
         scores={tuple(rows): Score(*figures) for rows, *figures in data["scores"]},
         timings={tuple(rows): (Timing(*own), speedup) for rows, *own, speedup in data["timings"]},
         considered=list(map(tuple, data["considered"])),
+        ambiguous_items=ambiguous,
     )
+
+
+def _handed_out_twice(candidates: Sequence[Candidate], exported: Sequence[int]) -> list[str]:
+    counts = Counter(str(candidates[row].item) for row in exported)
+    return [item for item, count in counts.items() if count > 1]
 
 
 def _with_ordinals(

@@ -233,6 +233,13 @@ class Study:
         bench = self._bench
         if hasattr(picks, "dtype") and "by_name" in getattr(picks, "index", ()):
             picks = picks["by_name"]
+        if isinstance(picks, str | PathLike) and (older := importing.kernel_of_format_1(bench, picks)):
+            message = (
+                f"{picks} was exported when the lab read {older.name} otherwise. "
+                "The choice belongs to a new study of that reading."
+            )
+            warnings.warn(message, LabWarning, stacklevel=2)
+            return self._explored_again(older, bench.domain.given).apply(picks)
         rows = importing.rows_for(bench, picks) if isinstance(picks, str | PathLike) else _row_numbers(picks)
         for row in rows:
             if not isinstance(row, numbers.Integral) or not 0 <= int(row) < len(bench.proposal.candidates):
@@ -269,10 +276,13 @@ class Study:
 
     def with_inputs(self, inputs: Any = None, **changed: Any) -> "Study":
         """A new study with the same options. Arguments that are not named keep their inputs."""
+        given = {**self._bench.domain.given, **by_name(self.kernel, inputs), **changed}
+        return self._explored_again(self.kernel, given)
+
+    def _explored_again(self, kernel: Kernel, given: Mapping[str, Any]) -> "Study":
         from poseidon_lab.study.explore import explore
 
         bench, domain = self._bench, self._bench.domain
-        given = {**domain.given, **by_name(domain.kernel, inputs), **changed}
         options: dict[str, Any] = asdict(bench.options) | {
             "target": bench.target,
             "weights": bench.weights,
@@ -280,7 +290,7 @@ class Study:
         }
         options |= {**self._settings, "where": domain.where, "cost_model": self.cost_model}
         options["profile"] = self.profile if options["profile"] else None
-        return explore(domain.kernel, given, **options)
+        return explore(kernel, given, **options)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, which `lab.read_study` opens without searching again."""

@@ -160,6 +160,14 @@ class Exported:
     variables: Mapping[str, str] | None
 
 
+def hash_of_format_1(folder: Path) -> str | None:
+    """The kernel's hash, if the folder is an export of format 1."""
+    data = read_json(folder / MANIFEST)
+    if isinstance(data, dict) and data.get("format") == 1:
+        return data.get("canonical_hash")
+    return None
+
+
 def read_export(folder: Path, canonical_hash: str) -> Exported:
     data = read_json(folder / MANIFEST)
     try:
@@ -168,10 +176,9 @@ def read_export(folder: Path, canonical_hash: str) -> Exported:
                 f"{folder} was exported by a newer poseidon-lab (format {data['format']}). Upgrade to read it."
             )
         if data["canonical_hash"] != canonical_hash:
-            advice = " A CUDA file needs flags='-ffp-contract=fast' for it." if data["format"] == 1 else ""
             raise LabError(
                 f"{folder} was exported from another kernel, {data.get('kernel')!r}, "
-                f"or from another version of this one.{advice}"
+                "or from another version of this one."
             )
         if data["format"] == 1:
             return Exported(data["picks"].strip(), None)

@@ -50,8 +50,9 @@ def test_a_study_reopens_whole(kind, tmp_path, monkeypatch):
         assert again.with_inputs(n=1).baseline.bits == study.with_inputs(n=1).baseline.bits
 
 
-def test_format_1_opens(tmp_path):
-    study = lab.read_study(Path(__file__).with_name("format-1.study"))
+@pytest.mark.parametrize("number", [1, 2])
+def test_each_format_opens(number, tmp_path):
+    study = lab.read_study(Path(__file__).with_name(f"format-{number}.study"))
     (pick,) = study.picks
     assert (
         pick.jit(guard=False)(1e10, 1.0) == pytest.approx(-1e-10, rel=1e-14, abs=0)

@@ -82,7 +82,7 @@ def test_the_replaying_stand_in(tmp_path):
     # Without site-packages, to show that it needs none.
     tests = ask([sys.executable, "-I", "-S", stand_in], cores, tmp_path)
     assert [(t["name"], t["bits"], t["output"] == "#f") for t in tests] == [
-        ("0", 32, True),
+        ("0", 32, False),
         ("1", 64, False),
         ("2", 64, True),
     ]
@@ -191,8 +191,9 @@ def test_other_files_are_not_overwritten(tmp_path):
     assert (tmp_path / "root.c").read_text() == "mine"
 
 
-def test_an_export_of_format_1_opens_in_a_study_that_lacks_its_rewrite():
-    folder = Path(__file__).with_name("export-format-1")
+@pytest.mark.parametrize("number", [1, 2])
+def test_an_export_of_each_format_opens_in_a_study_that_lacks_its_rewrite(number):
+    folder = Path(__file__).with_name(f"export-format-{number}")
     choice = explore(root, ROOT_INPUTS, enable_rewrites=False).apply(folder)
     assert choice.bits < 1 and choice.jit()(1e10, 1.0) == pytest.approx(-1e-10, rel=1e-14)
     with pytest.raises(lab.LabError, match="another kernel"):

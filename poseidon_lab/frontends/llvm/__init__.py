@@ -1,7 +1,7 @@
 """LLVM IR, and through clang C, C++ and CUDA, to kernels."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +29,24 @@ def load_compiled(path: Path, name: str | None, flags: str | Sequence[str] | Non
     used = with_contraction((*DEFAULT_FLAGS, *given), "on") if path.suffix.lower() in LANGUAGES else ()
     if given and not used:
         raise LabError(f"{path.name} is compiled already, so flags= does not apply to it.")
+    module, canonical, symbol = _modules(path, name, used)
+    return _kernel(module, canonical, symbol, path.resolve(), used, None)
+
+
+def readings_of_format_1(imported: Imported) -> Iterator[Kernel]:
+    """The kernel as a release of format 1 may have read its file. In CUDA, clang's own default then applied."""
+    variants = [imported.flags]
+    if LANGUAGES.get(imported.file.suffix.lower()) == "cuda":
+        variants.append((*imported.flags, "-ffp-contract=fast"))
+    for flags in variants:
+        module, canonical, symbol = _modules(imported.file, imported.symbol, flags)
+        module.slots_as_in_format_1 = True
+        canonical.slots_as_in_format_1 = True
+        yield _kernel(module, canonical, symbol, imported.file, flags, imported.launch)
+
+
+def _modules(path: Path, name: str | None, used: tuple[str, ...]) -> tuple[Module, Module, str]:
+    """The file as written and in its canonical form, and the kernel's symbol."""
     if path.suffix.lower() == ".bc":
         source: str | bytes = read_bytes(path)
         lines: tuple[str, ...] = ()
@@ -39,7 +57,7 @@ def load_compiled(path: Path, name: str | None, flags: str | Sequence[str] | Non
     module = Module(transformed(source, path.name, PREPARING), path.name, lines)
     symbol = _choose(module, name)
     canonical = Module(canonical_text(module.text, symbol, path.name), path.name, lines)
-    return _kernel(module, canonical, symbol, path.resolve(), used, None)
+    return module, canonical, symbol
 
 
 def _is_cuda_kernel(module: Module, symbol: str) -> bool:

@@ -95,7 +95,7 @@ class Frame:
             return None
         if statement.callee and not functions.takes_a_slot(statement.callee):
             return None
-        if not all(map(self._is_modelled, statement.operands)):
+        if not all(map(self._is_modelled, statement.operands)) and not self.module.slots_as_in_format_1:
             return None
         types = (operand.type.name for operand in statement.operands)
         fields = [

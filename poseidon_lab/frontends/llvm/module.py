@@ -81,6 +81,8 @@ class Module:
     def __init__(self, text: str, origin: str, source_lines: tuple[str, ...] = ()) -> None:
         """`origin` names the user's file, and `source_lines` are its lines."""
         self.text, self.origin, self._source_lines = text, origin, source_lines
+        # Releases of format 1 gave a slot even to an operation whose operands upstream cannot sample.
+        self.slots_as_in_format_1 = False
         self.structs = dict(re.findall(rf"^(%{NAME}) = type (.*)", text, re.MULTILINE))
         self.globals = dict(re.findall(rf"^(@{NAME}) = (.*)", text, re.MULTILINE))
         self.functions = {
