@@ -7,6 +7,7 @@ from poseidon_lab.candidates.precision import cuts_through_a_tie
 from poseidon_lab.candidates.units import Candidate, Retyping
 from poseidon_lab.ir.canonical import slots
 from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.ir.subgraphs import subgraphs
 from poseidon_lab.ir.types import EXPANSIONS
 from poseidon_lab.profiling.profile import Profile, meets_a_floor
 from poseidon_lab.solve.poseidon_model import PoseidonPricer
@@ -16,7 +17,8 @@ def differences(
     pricer: PoseidonPricer, candidates: Sequence[Candidate], keep_never_run: bool
 ) -> Iterator[str]:
     function, profile = pricer.function, pricer.profile
-    if idle := never_run(function, profile):
+    in_subgraphs = {value for subgraph in subgraphs(function) for value in subgraph.members}
+    if idle := never_run(function, profile) & in_subgraphs:
         if keep_never_run:
             yield (
                 f"{_listed(function, idle)} never ran. They stay in their subgraphs, as under G2's loose "
