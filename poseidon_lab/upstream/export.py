@@ -183,7 +183,10 @@ def read_export(folder: Path, canonical_hash: str) -> Exported:
         if data["format"] == 1:
             return Exported(data["picks"].strip(), None)
         picks = {item: entry["pick"] for entry in data["candidates"] for item in entry["items"]}
-        items = [item.strip() for item in read_text(folder / _STRING).split(",") if item.strip()]
+        # Even the baseline's string ends with a newline.
+        if not (text := read_text(folder / _STRING)):
+            raise LabError(f"{folder / _STRING} is empty. Put a pick's string there, or export again.")
+        items = [item.strip() for item in text.split(",") if item.strip()]
         for item in items:
             if item not in picks:
                 raise LabError(f"{folder / _STRING} holds {item[:200]}, which {MANIFEST} does not list.")

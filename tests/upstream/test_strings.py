@@ -76,9 +76,10 @@ def test_another_string_in_the_folder_is_another_pick(dialect, tmp_path):
     (folder / "apply-rewrites.txt").write_text(last.export(tmp_path / "last", dialect).apply_rewrites)
     assert study.apply(folder) == last != first
     assert (folder / "rewrites.json").read_text() == (tmp_path / "last" / "rewrites.json").read_text()
-    (folder / "apply-rewrites.txt").write_text("R0_99")
-    with pytest.raises(lab.LabError, match="holds R0_99"):
-        study.apply(folder)
+    for text, message in [("R0_99", "holds R0_99"), ("", "is empty")]:
+        (folder / "apply-rewrites.txt").write_text(text)
+        with pytest.raises(lab.LabError, match=message):
+            study.apply(folder)
 
 
 def test_a_typed_rewrite_needs_the_folder_and_says_so(tmp_path):
