@@ -288,11 +288,19 @@ def test_without_cublas_the_generated_kernels_are_still_priced(simulated):
     assert rows.keys() == {row for own in DISTINCT if own.in_kernel for row in (own.row, own.tile_row)}
 
 
-def test_blas_is_calibrated_as_faster_than_a_loop():
-    rows = product_rows(np)
-    assert rows.pop(("blas_call", "double")) > 100
-    assert list(rows) == [("blas_dispatch_rel", "f64_f64"), ("blas_dispatch_rel", "f32_f32")]
-    assert all(0 < value < 1 for value in rows.values())
+def test_blas_is_priced_as_a_share_of_the_loops_time(monkeypatch):
+    seconds = iter([8.0, 2.0, 1.0, 5e-6])
+
+    def timed(run, **_):
+        run()
+        return [next(seconds)]
+
+    monkeypatch.setattr("timeit.repeat", timed)
+    assert product_rows(np, size=8) == {
+        ("blas_dispatch_rel", "f64_f64"): 0.25,
+        ("blas_dispatch_rel", "f32_f32"): 0.125,
+        ("blas_call", "double"): 5000,
+    }
 
 
 @pytest.mark.parametrize("rest", ["", "\n    C[0, 0] = C[0, 0] + 1"], ids=["alone", "among other work"])
