@@ -173,6 +173,11 @@ class CompiledKernel:
                 or not getattr(target.flags, "writeable", True)
             ):
                 raise LabError(f"out= needs a writable {dtype} array of shape {extents}.")
+            if not isinstance(target, np.ndarray) and target.device.id != xp.cuda.Device().id:
+                raise LabError(
+                    f"out= is on GPU {target.device.id}, and the current one is {xp.cuda.Device().id}. "
+                    f"Call the kernel inside `with cupy.cuda.Device({target.device.id}):`."
+                )
         return targets
 
     def _can_fill(self, target: Any, others: Sequence[Array], out: Any) -> bool:

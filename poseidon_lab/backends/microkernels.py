@@ -38,7 +38,7 @@ def operands(type_: Type, count: int) -> dict[str, Array]:
     """y is so close to 1 that a long chain of products stays within binary16's range."""
     rng = np.random.default_rng(0)
     x = rng.uniform(0.1, 0.9, count)
-    y = rng.uniform(0.98, 1.02, count)
+    y = rng.uniform(0.995, 1.005, count)
     return {"x": x.astype(type_.dtype), "y": y.astype(type_.dtype)}
 
 
@@ -61,15 +61,17 @@ def repeated(op: str, type_: Type, copies: int, narrow: Type = F32) -> Function:
         start = 1 if op == "acosh" else 0
         return builder.operation("add", x, Const(round_to(start + share * _SPREAD, type_), type_))
 
+    # A GPU's compiler would pair independent 16-bit chains, which it cannot count on in a real kernel.
+    width = 1 if type_ in HALVES else _CHAINS
     chains: list[Operand] = []
     for copy in range(copies):
-        before = chains[copy - _CHAINS] if copy >= _CHAINS else None
+        before = chains[copy - width] if copy >= width else None
         if _takes_fresh_operands(op):
             value = apply(fresh(copy / copies))
             chains.append(builder.operation("add", before, value) if before else value)
         else:
             value = apply(before or fresh(copy / _CHAINS))
             chains.append(value if op in _CHAINED else builder.operation("add", value, y))
-    total = functools.reduce(lambda a, b: builder.operation("add", a, b), chains[-_CHAINS:])
+    total = functools.reduce(lambda a, b: builder.operation("add", a, b), chains[-width:])
     builder.effect("ret", builder.cast(total, stored))
     return builder.finish("microkernel", [stored])

@@ -1,19 +1,20 @@
 """What a study and its choices share: the kernel, its samples, its candidates and their scores."""
 
 import math
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from poseidon_lab.backends import cuda
 from poseidon_lab.backends.cpu import CpuProgram
-from poseidon_lab.backends.cuda import has_device
 from poseidon_lab.backends.points import Program
 from poseidon_lab.backends.targets import checked_target, cpu_program, gpu_program
 from poseidon_lab.backends.timing import Timing, batch_size, time_programs
 from poseidon_lab.candidates.proposal import Options, Parts, Proposal
 from poseidon_lab.candidates.units import Candidate, Local, Raising, applied
-from poseidon_lab.errors import LabError
+from poseidon_lab.errors import LabError, LabWarning
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.function import Function, Value
@@ -82,7 +83,16 @@ class Bench:
 
     @cached_property
     def on_device(self) -> bool:
-        return self.target == "cuda" and has_device()
+        if self.target != "cuda":
+            return False
+        try:
+            cuda.load_cupy()
+        except cuda.Absent:
+            return False
+        except LabError as error:
+            warnings.warn(f"The CPU stands in for the GPU. {error}", LabWarning, stacklevel=2)
+            return False
+        return True
 
     @cached_property
     def _beside_the_pricer(self) -> float:

@@ -17,6 +17,7 @@ from support import (
 import poseidon_lab as lab
 from poseidon_lab.backends import cuda
 from poseidon_lab.backends.calling import CompiledKernel
+from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.backends.gpu.program import CudaProgram
 from poseidon_lab.backends.printers import source
 from poseidon_lab.backends.printers.cuda import launch_source, pack_size
@@ -34,6 +35,13 @@ def ptx(text):
     cubin, assembly = cuda.compile_cuda(text, "sm_80")
     assert cubin.startswith(b"\x7fELF")
     return assembly
+
+
+def test_an_unsigned_comparison_stays_unsigned(tmp_path):
+    function = loaded(tmp_path, "double f(double x, long i) { return i >= 0 && i < 8 ? x : -x; }").body
+    assert re.search(r"setp\.\w+\.u64", ptx(launch_source(function)))
+    again = loaded(tmp_path, source(function, "c", "test")).body
+    assert CompiledKernel(CpuProgram(again), {})(1.0, [-1, 3, 9]).tolist() == [-1, 1, -1]
 
 
 def every_operator(precision):

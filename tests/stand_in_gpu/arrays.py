@@ -31,6 +31,7 @@ def _operand(value):
 class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, contents):
         self.contents = contents
+        self.device = SimpleNamespace(id=0)
         for name in ("shape", "strides", "dtype", "size", "ndim", "itemsize", "nbytes"):
             setattr(self, name, getattr(contents, name))
         self.data = SimpleNamespace(ptr=contents.ctypes.data)

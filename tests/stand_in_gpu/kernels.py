@@ -93,6 +93,8 @@ def _build(text, folder, *options, mode=ctypes.RTLD_LOCAL):
     path = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.so"
     command = ["g++", "-xc++", "-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", "-pipe", f"-I{HERE}"]
     # Without this macro, math.h brings in templates that take longer to read than a kernel does.
-    command += ["-D_GLIBCXX_INCLUDE_NEXT_C_HEADERS", *options, "-o", path, "-"]
+    command += ["-D_GLIBCXX_INCLUDE_NEXT_C_HEADERS"]
+    # What g++ only warns of, NVRTC may read in another way.
+    command += ["-Werror", *options, "-o", path, "-"]
     subprocess.run(command, input=text, text=True, check=True)
     return ctypes.CDLL(path, mode)

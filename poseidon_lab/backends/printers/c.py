@@ -67,6 +67,9 @@ class CPrinter(InfixPrinter):
 
     def constant(self, constant: Const, beside_variable: bool) -> Text:
         if not constant.type.is_float:
+            if constant.value == -(2**63):
+                # C has no negative literals, and clang and NVRTC read 2**63 as an unsigned one.
+                return f"({-(2**63) + 1}LL - 1)", ATOM
             digits = str(int(constant.value))
             return digits + "LL" * (abs(constant.value) >= 2**31), UNARY if constant.value < 0 else ATOM
         text, binding = decimal(constant)

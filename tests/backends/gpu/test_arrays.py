@@ -123,3 +123,10 @@ def test_a_tensor_that_requires_a_gradient_is_refused(simulated):
 def test_an_array_that_its_owner_will_not_export_is_named(simulated):
     with pytest.raises(lab.LabError, match="x cannot be shared with CuPy"):
         on_gpu(double)(ByDlpack(np.array(["text"])))
+
+
+def test_an_out_on_another_gpu_is_refused(simulated):
+    out = simulated.empty(3, np.float64)
+    out.device.id = 1
+    with pytest.raises(lab.LabError, match="out= is on GPU 1"):
+        on_gpu(double)(np.ones(3), out=out)

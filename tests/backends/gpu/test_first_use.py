@@ -141,3 +141,10 @@ def test_without_cublas_only_its_products_fail(simulated):
     a = simulated.ones((2, 2), float)
     with pytest.raises(cuda.Absent, match=f"cuBLAS cannot be loaded.*{EXTRAS}"):
         multiply(scheme_named("native-dgemm cublas f64/f64"), a, a, simulated)
+
+
+def test_a_study_says_when_the_cpu_stands_in_for_a_broken_gpu(simulated, monkeypatch):
+    too_old = Mock(side_effect=RuntimeError("cudaErrorInsufficientDriver"))
+    monkeypatch.setattr(simulated.cuda.runtime, "getDeviceCount", too_old)
+    with pytest.warns(lab.LabWarning, match="The CPU stands in for the GPU.*too old"):
+        assert as_written(root, ROOT_INPUTS, target="cuda").baseline.evidence == "emulated"
