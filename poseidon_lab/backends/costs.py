@@ -1,5 +1,6 @@
 """Cost models: what one operation costs on a device."""
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -43,10 +44,25 @@ class CostModel:
     def is_gpu(self) -> bool:
         return self.header.get("native_arch", "").startswith("sm_")
 
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether the lab timed these prices. No two calibrations give quite the same."""
+        return "vector_bits" in self.header or (self.is_gpu and STREAM in self.rows)
+
+    def for_search(self) -> "CostModel":
+        """Fixed prices in place of a CPU's timed ones, so that an ordinal means one rewrite on every machine."""
+        if self.is_gpu or not self.is_calibrated:
+            return self
+        fixed = _search_prices()
+        return fixed._with_simd_prices() if self.without_calls else fixed
+
     def for_kernel(self, function: Function) -> "CostModel":
         """On a CPU, points can run side by side unless the kernel walks through arrays."""
         if self.is_gpu or not has_elementwise_shape(function):
             return self
+        return self._with_simd_prices()
+
+    def _with_simd_prices(self) -> "CostModel":
         simd = {
             (row.removeprefix(_SIMD), t): cost
             for (row, t), cost in self.rows.items()
@@ -118,6 +134,11 @@ class CostModel:
     def to_csv(self) -> str:
         lines = [f"# {key}={value}" for key, value in self.header.items()]
         return "\n".join([*lines, *(f"{op},{t},{cost!r}" for (op, t), cost in self.rows.items()), ""])
+
+
+@functools.cache
+def _search_prices() -> CostModel:
+    return read_cost_model(Path(__file__).with_name("search_prices.csv"))
 
 
 def read_cost_model(path: str | PathLike[str]) -> CostModel:

@@ -54,7 +54,7 @@ def problem_for(site: Site, setting: Setting) -> Problem:
         site.columns,
         site.exact,
         {name: _range(value, site, setting) for value, name in inputs.items()},
-        setting.costs,
+        setting.costs.for_search(),
         path.path_condition(subgraph.function.home[site.output]),
         _precondition(domain, params),
         _where(setting, params) if domain.where and params else None,

@@ -7,7 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from poseidon_lab.candidates.units import Retyping
+from poseidon_lab.backends.costs import CostModel
+from poseidon_lab.candidates.units import Candidate, Retyping
 from poseidon_lab.errors import LabError, LabWarning
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.solve.drop_rules import SAMPLES, Judge, approximated_roots
@@ -79,8 +80,9 @@ def _manifest(bench: Bench, job: Compile, dialect: Dialect) -> dict[str, Any]:
         if dialect.names_sites:
             items.append(job.named_item(candidate, dialect))
         selects = pins.upstream_name(candidate, job.variables)
+        pick = pins.by_name(own, variables)
         entries.append(
-            {"items": items, "name": own.name, "selects": selects, "pick": pins.by_name(own, variables)}
+            {"items": items, "unit": candidate.unit, "name": own.name, "selects": selects, "pick": pick}
         )
     return {
         "kernel": kernel.name,
@@ -129,6 +131,8 @@ def _needs_of_the_string(bench: Bench, job: Compile, rows: Rows) -> Iterator[str
             yield f"Only the lab can apply {item}: {job.lost[row]}."
             continue
         yield tie_warning(pick, item, bench.pricer.profile)
+        if _depends_on_calibration(pick, bench.pricer.costs):
+            yield f"{item} depends on timed prices, so another study needs this cost model, or the export's folder."
         if isinstance(pick.change, Replacement):
             rewrites.append(item)
             if reason := _why_only_here(bench, row):
@@ -138,6 +142,11 @@ def _needs_of_the_string(bench: Bench, job: Compile, rows: Rows) -> Iterator[str
             f"{', '.join(rewrites)} selects the lab's rewrite only with the -poseidon-herbie-binary that "
             "choice.export(folder) writes. With Herbie itself it selects another."
         )
+
+
+def _depends_on_calibration(pick: Candidate, costs: CostModel) -> bool:
+    """Upstream's Funcs sweeps go by the prices. On a GPU, so do the search and the list of formats."""
+    return costs.is_calibrated and (costs.is_gpu or pick.name.startswith("Funcs "))
 
 
 def _why_only_here(bench: Bench, row: int) -> str:

@@ -39,6 +39,8 @@ from poseidon_lab.upstream.pins import Pin, read_pins, upstream_name
 # first figure, and this many times smaller than on the output that its number does name.
 _CLOSE_ERROR = 0.01
 _CLEARLY_CLOSER = 10
+# With a median error above this, a rewrite has not even one bit right.
+_UNRELATED_ERROR = 0.5
 
 
 def rows_for(bench: Bench, given: str | PathLike[str]) -> list[int]:
@@ -126,6 +128,9 @@ def _row_of_rewrite(bench: Bench, pin: Pin, variables: Mapping[str, str], trust_
             and candidate.change.expr is expr
         ):
             return row
+    if _median_error(site, expr) > _UNRELATED_ERROR:
+        message = f"The rewrite for {pin.unit} is far off at most of this study's points. Is it from another kernel?"
+        warnings.warn(message, LabWarning, stacklevel=2)
     location = site.subgraph.function.definition[site.output].location
     change = Replacement(site.subgraph, site.output, expr)
     return add_candidate(bench, Candidate(unit, "user", to_infix(expr), change, location, f"{unit}_0"))

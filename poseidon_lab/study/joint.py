@@ -52,6 +52,13 @@ class JointChoice(Sequence[Choice]):
     @property
     def apply_rewrites(self) -> str:
         """By names, each with its site. That is G3's form: G2 would apply one list at every site."""
+        sites = [choice._bench.pricer.profile.name for choice in self]
+        for choice, site in zip(self, sites):
+            if choice.rows and sites.count(site) > 1:
+                raise LabError(
+                    f"Several kernels are called {site}, so one string cannot tell them apart. "
+                    "Rename them, or use export, which writes a folder for each."
+                )
         return ",".join(
             [exporting.string_for(choice._bench, choice.rows, G3) for choice in self if choice.rows]
         )

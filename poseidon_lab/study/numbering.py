@@ -27,6 +27,7 @@ from poseidon_lab.study.marked import marked_compile
 from poseidon_lab.upstream.compile import Compile
 from poseidon_lab.upstream.cost_files import filed_under
 from poseidon_lab.upstream.dialects import ANNOTATED, G2, G3, Dialect
+from poseidon_lab.upstream.pins import upstream_name
 
 _PATH_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-include")
 
@@ -72,8 +73,28 @@ def _numbered_compile(bench: Bench, keep_never_run: bool) -> Compile:
             offered[row] = candidate
         else:
             lost[row] = candidate.why_not_exportable
+    offered |= _with_shared_answers(job, offered)
     unused = _with_unused_items({row: exportable[row] for row in lost}, offered)
     return replace(job, candidates=offered | unused, lost=lost)
+
+
+def _with_shared_answers(job: Compile, offered: Mapping[int, Candidate]) -> dict[int, Candidate]:
+    """Units that ask the same question get the same answer, so their rewrites are numbered as one list."""
+    groups: dict[tuple[str, str], list[int]] = {}
+    for row, candidate in offered.items():
+        if isinstance(candidate.change, Replacement):
+            groups.setdefault(job.question(candidate), []).append(row)
+    found = {}
+    for rows in groups.values():
+        if len({offered[row].unit for row in rows}) == 1:
+            continue
+        ordinals: dict[str, int] = {}
+        # A typed rewrite has a later row than any that the search found, and so shifts none of them.
+        for row in sorted(rows):
+            candidate = offered[row]
+            ordinal = ordinals.setdefault(upstream_name(candidate, job.variables), len(ordinals))
+            found[row] = replace(candidate, item=f"{candidate.unit}_{ordinal}")
+    return found
 
 
 def _with_unused_items(

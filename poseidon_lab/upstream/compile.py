@@ -8,7 +8,7 @@ from pathlib import Path
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates.units import Candidate, Raising, Retyping
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.edits import typed_operations
+from poseidon_lab.ir.edits import Replacement, typed_operations
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.profiling.profile import Profile
@@ -53,6 +53,13 @@ class Compile:
 
     def named_item(self, candidate: Candidate, dialect: Dialect) -> str:
         return pins.by_name(candidate, self.variables, self.profile.name, dialect)
+
+    def question(self, rewrite: Candidate) -> tuple[str, str]:
+        """What Poseidon asks Herbie for this rewrite's unit: a precision, and an expression."""
+        change = rewrite.change
+        assert isinstance(change, Replacement)
+        precision = "binary32" if int(rewrite.unit[1:]) % 2 else "binary64"
+        return precision, question(typed_operations(change.subgraph, {})[change.output], self.variables)
 
     def string(self, rows: Iterable[int], dialect: Dialect) -> str:
         picks = pins.in_step_order(self.candidates[row] for row in rows)

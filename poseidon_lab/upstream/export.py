@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from poseidon_lab.candidates.coverage import never_run
+from poseidon_lab.candidates.units import ordinal_of
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_text, write_text
 from poseidon_lab.frontends import llvm
-from poseidon_lab.ir.edits import Replacement, typed_operations
+from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.upstream import check_selection, pins, replay
 from poseidon_lab.upstream.compile import Compile
 from poseidon_lab.upstream.cost_files import cost_model_text
 from poseidon_lab.upstream.dialects import Dialect
-from poseidon_lab.upstream.herbie_syntax import question
 from poseidon_lab.upstream.profiles import write_profile
 from poseidon_lab.upstream.reports import read_json
 
@@ -76,7 +76,7 @@ def write_export(
     words += [word for flag in others for word in ("-mllvm", flag)]
     rest = shlex.join([*words, "-c", str(source)])
     files["flags.txt"] = "".join(f"{flag}\n" for flag in (pin, *others))
-    files["compile.sh"] = _script(folder, dialect, rest)
+    files["compile.sh"] = _script(dialect, rest)
     files["check-selection"] = read_text(Path(check_selection.__file__))
     files[_HEADER] = read_text(Path(llvm.__file__).parent / _HEADER)
     if job.source is None:
@@ -117,38 +117,41 @@ def _settings(folder: Path, job: Compile, dialect: Dialect, has_rewrites: bool) 
     return settings
 
 
-def _script(folder: Path, dialect: Dialect, rest: str) -> str:
-    check = shlex.quote(str(folder / "check-selection"))
+def _script(dialect: Dialect, rest: str) -> str:
     lines = [
         "#!/bin/sh",
         f"# Compiles the pick that {_STRING} holds. For another pick, put its string there.",
         ': "${POSEIDON_PLUGIN:?set it to the path of the Poseidon plugin for clang}"',
-        f"pick=$(tr -d '\\r\\n' < {shlex.quote(str(folder / _STRING))}) || exit",
-        f'exec "${{PYTHON:-python3}}" {check} {_COMPILER} \\',
+        'here=$(dirname "$0")',
+        f"pick=$(tr -d '\\r\\n' < \"$here/{_STRING}\") || exit",
+        f'exec "${{PYTHON:-python3}}" "$here/check-selection" {_COMPILER} \\',
         f'    -mllvm "{dialect.flag("apply-rewrites", "$pick")}" {rest} "$@"',
     ]
     return "\n".join(lines) + "\n"
 
 
 def _rewrites(job: Compile) -> list[dict[str, Any]]:
-    """What the stand-in answers: each unit's rewrites, in the order of their ordinals."""
-    units: dict[str, dict[str, Any]] = {}
-    for candidate in job.offered.values():
+    """What the stand-in answers to each question, in the order of the ordinals."""
+    entries: dict[tuple[str, str], dict[str, Any]] = {}
+    for candidate in sorted(job.offered.values(), key=ordinal_of):
         change = candidate.change
         if not isinstance(change, Replacement):
             continue
-        if candidate.unit not in units:
-            units[candidate.unit] = {
-                "unit": candidate.unit,
-                "precision": "binary32" if int(candidate.unit[1:]) % 2 else "binary64",
+        precision, question = job.question(candidate)
+        if (precision, question) not in entries:
+            entries[precision, question] = {
+                "units": [],
+                "precision": precision,
                 "source_precision": change.output.type.format.name,
-                "question": question(typed_operations(change.subgraph, {})[change.output], job.variables),
+                "question": question,
                 "answers": [],
             }
-        answers = units[candidate.unit]["answers"]
-        if (text := pins.upstream_name(candidate, job.variables)) not in answers:
-            answers.append(text)
-    return list(units.values())
+        entry = entries[precision, question]
+        if candidate.unit not in entry["units"]:
+            entry["units"].append(candidate.unit)
+        if ordinal_of(candidate) == len(entry["answers"]):
+            entry["answers"].append(pins.upstream_name(candidate, job.variables))
+    return list(entries.values())
 
 
 @dataclass(frozen=True)

@@ -54,11 +54,10 @@ def find_profile(path: Path, name: str | None) -> Path:
     files = sorted(path.glob("*.fpprofile"))
     if not files:
         raise LabError(f"{path} holds no .fpprofile file.")
-    exact = [
-        file
-        for file in files
-        if name and file.name in (file_name(name, dialect) for dialect in DIALECTS.values())
-    ]
+    # On the host, G2 does not outline an annotated function, and so names its profile without the suffix.
+    symbols = [name, name.removesuffix(ANNOTATED)] if name else []
+    expected = {file_name(symbol, dialect) for symbol in symbols for dialect in DIALECTS.values()}
+    exact = [file for file in files if file.name in expected]
     names = [([*plain_names(_symbol(file).removesuffix(ANNOTATED)), _symbol(file)], file) for file in files]
     return exact[0] if exact else pick(names, name, str(path))
 

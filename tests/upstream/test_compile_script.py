@@ -11,6 +11,7 @@ from support import COSTS, explore, loaded
 import poseidon_lab as lab
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.frontends.llvm.contraction import with_contraction
+from poseidon_lab.upstream.check_selection import output_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::poseidon_lab.LabWarning")
 
@@ -22,7 +23,7 @@ GAP_CU = (
     % "POSEIDON_OPTIMIZE __global__ void gap(double x, double h, double *y) { *y = sqrt(x + h) - sqrt(x); }"
 )
 # Asks the stand-in as Poseidon would, numbers its answers, and echoes the one that the string names.
-# $DROPPED answers go missing first, and with $SILENT it echoes nothing.
+# Variables of the environment make it go wrong in one way each.
 COMPILER = """
 import json, os, pathlib, subprocess, sys, tempfile
 flags = dict(word.partition("=")[::2] for word in sys.argv)
@@ -36,6 +37,10 @@ with tempfile.TemporaryDirectory() as folder:
     (test,) = json.loads(pathlib.Path(folder, "results.json").read_text())["tests"]
 answers = [test["output"], *(other[2] for other in test["cost-accuracy"][2])]
 answers = answers[int(os.environ.get("DROPPED", 0)):]
+if "SWAPPED" in os.environ:
+    answers = [text.replace("v5", "v_").replace("v6", "v5").replace("v_", "v6") for text in answers]
+if "OTHER_OUTPUT" in os.environ:
+    body = "(* v5 v6)"
 if "SILENT" not in os.environ:
     print(f"[poseidon] Selecting {item}: {body} -> {answers[int(item[3:])]}", file=sys.stderr)
 sys.exit(int(os.environ.get("STATUS", 0)))
@@ -71,7 +76,12 @@ def test_every_ordinal_passes_with_one_folder(study, tmp_path):
 
 @pytest.mark.parametrize(
     ("variables", "message"),
-    [({"DROPPED": "1"}, "R0_0 stands for .* but the compiler selected"), ({"SILENT": "1"}, "did not select")],
+    [
+        ({"SWAPPED": "1"}, "but the compiler selected"),
+        ({"OTHER_OUTPUT": "1"}, "but the compiler selected"),
+        ({"DROPPED": "1"}, "R0_0 stands for .* but the compiler selected"),
+        ({"SILENT": "1"}, "did not select"),
+    ],
 )
 def test_a_compile_that_is_not_the_pick_fails_and_leaves_no_object(study, tmp_path, variables, message):
     run, output, _ = compile_with(study.apply("R0_0").export(tmp_path / "export"), **variables)
@@ -184,3 +194,17 @@ def test_a_float_reaches_the_marker_as_a_float(tmp_path):
     (tmp_path / "main.c").write_text(main)
     subprocess.run(["gcc", folder / "gap.c", "marker.c", "main.c", "-lm"], cwd=tmp_path, check=True)
     assert subprocess.run([tmp_path / "a.out"]).returncode == 7
+
+
+@pytest.mark.parametrize(
+    ("words", "output"), [([], "gap.o"), (["-oa.o"], "a.o"), (["-o", "a.o", "-o", "b.o"], "b.o")]
+)
+def test_the_object_is_found_however_it_is_named(words, output):
+    assert str(output_of(["clang", "-O2", "-c", "/src/gap.c", *words])) == output
+
+
+def test_a_profile_of_an_annotated_host_function_is_read_back(tmp_path):
+    kernel = loaded(tmp_path, ANNOTATED % GAP_C.replace("double gap", "POSEIDON_OPTIMIZE double gap"))
+    folder = precision_export(kernel, tmp_path / "export").folder
+    study = explore(kernel, profile=folder / "poseidon.profile", enable_rewrites=False)
+    assert study.profile.calls == 8192

@@ -1,16 +1,18 @@
 """A string alone says which pick it is."""
 
+import json
 import math
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import explore, loaded, upstream_file
+from support import ROOT, explore, loaded, upstream_file
 
 import poseidon_lab as lab
 from poseidon_lab.candidates.units import Remark
 from poseidon_lab.study.archive import read_archive, write_archive
+from poseidon_lab.upstream import replay
 
 pytestmark = pytest.mark.filterwarnings("ignore::poseidon_lab.LabWarning")
 
@@ -58,6 +60,54 @@ def test_each_candidate_has_a_string_that_a_fresh_study_reads_alike(kind, tmp_pa
     assert len(set(strings.values())) == len(table)
     for row, text in strings.items():
         assert other.apply(text).source("c") == study.apply(row).source("c")
+
+
+def test_a_string_holds_on_another_calibrated_cpu():
+    here, there = (
+        explore(log_gap, INPUTS, cost_model=ROOT / "data" / f"cm_{cpu}.csv", enable_approximations=False)
+        for cpu in ("znver4", "znver5")
+    )
+    for row in here.candidates.query("exportable").itertuples():
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            text = here.apply(row.Index).apply_rewrites
+        assert any("timed prices" in str(w.message) for w in caught) == row.name.startswith("Funcs")
+        if not row.name.startswith("Funcs"):
+            assert there.apply(text).candidates["name"].tolist() == [row.name]
+
+
+def twins(x):
+    small = large = 0.0
+    if x < 1e-3:
+        small = math.exp(x) - 1
+    if x > 0.1:
+        large = math.exp(x) - 1
+    return small, large
+
+
+def test_two_units_that_ask_the_same_question_each_get_their_own_rewrite(tmp_path):
+    study = explore(twins, {"x": lab.log_uniform(1e-6, 1)}, enable_approximations=False)
+    folder = study.pick(tau=1e-5, exportable=True).export(tmp_path).folder
+    (core,) = replay.parse("(FPCore (v0) :precision binary64 (+ (exp v0) -1))")
+    reply = replay.reply(core, json.loads((folder / "rewrites.json").read_text()))
+    answers = [reply["output"], *(other[2] for other in reply["cost-accuracy"][2])]
+    for unit in ("R0", "R2"):
+        rows = study.candidates.query("exportable and unit == @unit").index
+        assert len(rows) > 1
+        for choice in map(study.apply, rows):
+            answer = answers[int(choice.apply_rewrites.removeprefix(f"{unit}_"))]
+            assert study.apply(f"{unit}={answer}") == study.apply(choice.apply_rewrites) == choice
+
+
+def test_a_rewrite_of_another_kernel_warns():
+    study = explore(log_gap, INPUTS, enable_rewrites=False)
+    with pytest.warns(lab.LabWarning, match="from another kernel"):
+        study.apply("R0=(*.f64 v0 v0)")
+
+
+def test_kernels_of_one_name_have_no_joint_string():
+    studies = [explore(log_gap, INPUTS, enable_rewrites=False) for _ in range(2)]
+    with pytest.raises(lab.LabError, match="Several kernels are called log_gap"):
+        _ = lab.explore_jointly(studies).frontier[0].apply_rewrites
 
 
 def test_reading_a_string_changes_no_other(tmp_path, monkeypatch):
