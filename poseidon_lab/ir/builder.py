@@ -43,6 +43,14 @@ class Builder:
         builder.params, builder.names = list(function.params), dict(function.names)
         return builder
 
+    @classmethod
+    def editing(cls, function: Function) -> "Builder":
+        """A builder that holds the blocks of `function`. Its current block is a new one, which nothing enters."""
+        builder = cls.extending(function)
+        builder.blocks |= {block.label: list(block.instrs) for block in function.blocks}
+        builder.entry = function.blocks[0].label
+        return builder
+
     def value(self, type_: Type) -> Value:
         self._next_id += 1
         return Value(self._next_id - 1, type_)
@@ -122,6 +130,14 @@ class Builder:
     def phi(self, incoming: Mapping[int, Operand]) -> Value:
         operands = list(incoming.values())
         return self.emit("phi", operands[0].type, *operands, attr=tuple(incoming))
+
+    def rename_predecessor(self, label: int, old: int, new: int) -> None:
+        """The phis of block `label` take from `new` what they took from `old`."""
+        instrs = self.blocks[label]
+        for position, instr in enumerate(instrs):
+            if instr.op == "phi":
+                sources = tuple(new if source == old else source for source in instr.attr)
+                instrs[position] = replace(instr, attr=sources)
 
     def extend_phi(self, header: int, phi: Operand, operand: Operand) -> None:
         """Give a loop's phi its operand for the edge from the current block."""

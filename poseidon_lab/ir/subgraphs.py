@@ -98,7 +98,7 @@ def regions(function: Function) -> list[Subgraph]:
 
 
 def inputs_of(operations: Sequence[Instr]) -> tuple[Value, ...]:
-    members = {instr.value for instr in operations}
+    members = {instr.result for instr in operations}
     operands = (arg for instr in operations for arg in instr.args if isinstance(arg, Value))
     return tuple(dict.fromkeys(value for value in operands if value not in members))
 

@@ -1,6 +1,6 @@
 """Recognises loops whose number of passes is known on entry."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from poseidon_lab.ir.builder import Builder
@@ -60,22 +60,34 @@ def counted_loop(function: Function, header: int) -> CountedLoop | None:
 
     branch = function.block[testing].instrs[-1]
     (going_on,) = set(branch.attr) - {after}
-    tests_last = going_on == header or (going_on == latch and len(function.block[going_on].instrs) == 1)
+    latch_is_empty = len(function.block[latch].instrs) == 1
+    tests_last = going_on == header or (going_on == latch and latch_is_empty)
     effects = {instr.op for instr in function.block[header].instrs if instr.has_effect}
     tests_first = testing == header and effects <= {"tick", "branch"}
+    if not (tests_first or tests_last):
+        return None
     condition = branch.args[0]
-    if not (tests_first or tests_last) or not isinstance(condition, Value) or condition not in nest.values:
+    if not isinstance(condition, Value) or condition not in nest.values:
         return None
 
     test = function.definition[condition]
     comparison = test.op if branch.attr[0] == going_on else _NEGATED.get(test.op)
     if comparison not in ("lt", "ne") or test.args[1] in nest.values:
         return None
-    for phi_value, induction in inductions.items():
+    counter = _counter(inductions, test.args[0])
+    if not counter:
+        return None
+    return CountedLoop(
+        header, entry, latch, testing, going_on, after, inductions, counter, test, comparison, tests_last
+    )
+
+
+def _counter(inductions: Mapping[Value, Induction], tested: Operand) -> Induction | None:
+    """The induction that is tested, before or after its step, if it grows by a constant."""
+    for value, induction in inductions.items():
         counts_up = isinstance(induction.step, Const) and induction.step.value > 0
-        if counts_up and test.args[0] in (phi_value, induction.following):
-            blocks = (header, entry, latch, testing, going_on, after)
-            return CountedLoop(*blocks, inductions, induction, test, comparison, tests_last)
+        if counts_up and tested in (value, induction.following):
+            return induction
     return None
 
 
@@ -109,9 +121,7 @@ def pass_count(builder: Builder, loop: CountedLoop) -> Operand:
 
 def with_final_values(function: Function, loop: CountedLoop) -> Function:
     """What reads an induction after the loop, as an unrolled loop's remainder does, gets it in closed form."""
-    builder = Builder.extending(function)
-    builder.blocks |= {block.label: list(block.instrs) for block in function.blocks}
-    builder.entry = function.blocks[0].label
+    builder = Builder.editing(function)
     builder.current = loop.entry
     jump = builder.blocks[loop.entry].pop()
     count = pass_count(builder, loop)

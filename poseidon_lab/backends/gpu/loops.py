@@ -5,14 +5,13 @@ make each store of the original exactly once. Whether they may do so in any orde
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from poseidon_lab.backends.gpu.counted_loops import CountedLoop, counted_loop, pass_count, with_final_values
 from poseidon_lab.backends.printers.cuda import THREAD
 from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function, Instr, Operand, Value
-from poseidon_lab.ir.products.nests import Nest
+from poseidon_lab.ir.products.nests import Nest, skip
 from poseidon_lab.ir.types import I64
 
 # Besides its own number, a phase takes how many threads there are, and how many of them form a row.
@@ -114,8 +113,9 @@ def _moving_loops(function: Function, label: int, store: Instr) -> list[int]:
 
 
 def _phase(function: Function, levels: Sequence[Sequence[CountedLoop]], skipped: Sequence[int]) -> Function:
-    builder = Builder.extending(function)
-    builder.blocks |= {block.label: list(block.instrs) for block in function.blocks}
+    builder = Builder.editing(function)
+    # A new first block works out which passes are this thread's.
+    builder.entry = builder.current
     thread, threads, columns = (builder.param(name, I64).value for name in (THREAD, THREADS, COLUMNS))
     # For each level: a thread's first pass, and the distance to its next.
     shares = [(thread, threads)]
@@ -127,9 +127,7 @@ def _phase(function: Function, levels: Sequence[Sequence[CountedLoop]], skipped:
     builder.jump(function.blocks[0].label)
 
     for header in skipped:
-        ((entry, _),), ((testing, after),) = Nest(function, header).edges
-        builder.blocks[entry][-1] = Instr("jump", attr=(after,))
-        _rename_predecessor(builder, after, testing, entry)
+        skip(builder, Nest(function, header))
     for loops, (first, distance) in zip(levels, shares):
         for loop in loops:
             _deal_out(builder, loop, first, distance)
@@ -147,7 +145,7 @@ def _deal_out(builder: Builder, loop: CountedLoop, first: Operand, distance: Ope
     builder.current = header
     number = builder.phi({loop.entry: first})
     builder.effect("branch", builder.operation("lt", number, count), attr=(loop.header, loop.after))
-    _rename_predecessor(builder, loop.after, loop.testing, header)
+    builder.rename_predecessor(loop.after, loop.testing, header)
 
     # The old header computes its inductions from the pass's number, and the old test goes.
     builder.current = loop.header
@@ -163,11 +161,3 @@ def _deal_out(builder: Builder, loop: CountedLoop, first: Operand, distance: Ope
     builder.blocks[loop.latch][-1] = Instr("jump", attr=(builder.current,))
     builder.extend_phi(header, number, builder.operation("iadd", number, distance))
     builder.jump(header)
-
-
-def _rename_predecessor(builder: Builder, label: int, old: int, new: int) -> None:
-    instrs = builder.blocks[label]
-    for position, instr in enumerate(instrs):
-        if instr.op == "phi":
-            sources = tuple(new if source == old else source for source in instr.attr)
-            instrs[position] = replace(instr, attr=sources)

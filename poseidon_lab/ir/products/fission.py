@@ -11,7 +11,7 @@ from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.canonical import with_fixed_slots
 from poseidon_lab.ir.function import Function, Instr, Operand, Value
 from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.products.nests import Nest, multiply_adds, suspects
+from poseidon_lab.ir.products.nests import Nest, multiply_adds, skip, suspects
 
 
 def fissioned(function: Function) -> Function:
@@ -71,7 +71,7 @@ def _divided(nest: Nest, output: Operand) -> Function:
     function = nest.function
     first, second = ({id(instr) for instr in half} for half in _halves(nest, output))
     ((before, header),), ((last, after),) = nest.edges
-    builder = Builder.extending(function)
+    builder = Builder.editing(function)
     between = builder.new_block()
     labels = {label: builder.new_block() for label in sorted(nest.blocks)}
     values: dict[Operand | None, Value] = {
@@ -85,20 +85,13 @@ def _divided(nest: Nest, output: Operand) -> Function:
         copy = replace(copy, result=values.get(instr.result, instr.result))
         return _relabelled(copy, {**labels, before: between} if instr.op == "phi" else labels)
 
-    for block in function.blocks:
-        if block.label in nest.blocks:
-            kept = (instr for instr in block.instrs if id(instr) in first)
-            builder.blocks[block.label] = [
-                i if i.op == "phi" else _relabelled(i, {after: between}) for i in kept
-            ]
-            builder.blocks[labels[block.label]] = [copied(i) for i in block.instrs if id(i) in second]
-        else:
-            moved = {last: labels[last]}
-            builder.blocks[block.label] = [
-                _relabelled(i, moved) if i.op == "phi" else i for i in block.instrs
-            ]
+    for label in labels:
+        instrs = function.block[label].instrs
+        kept = (instr for instr in instrs if id(instr) in first)
+        builder.blocks[label] = [i if i.op == "phi" else _relabelled(i, {after: between}) for i in kept]
+        builder.blocks[labels[label]] = [copied(instr) for instr in instrs if id(instr) in second]
     builder.blocks[between] = [Instr("jump", attr=(labels[header],))]
-    builder.entry = function.blocks[0].label
+    builder.rename_predecessor(after, last, labels[last])
     divided = builder.finish(function.name, function.results)
     return passes.tidy(_without_idle_loops(divided, set(labels.values())))
 
@@ -115,14 +108,7 @@ def _without_idle_loops(function: Function, among: set[int]) -> Function:
         nest = Nest(function, header)
         if nest.obstacle or any(instr.op == "store" for instr in nest.instrs):
             continue
-        ((before, _),), ((last, after),) = nest.edges
-        builder = Builder.extending(function)
-        builder.entry = function.blocks[0].label
-        builder.blocks |= {block.label: list(block.instrs) for block in function.blocks}
-        builder.blocks[before][-1] = Instr("jump", attr=(after,))
-        builder.blocks[after] = [
-            _relabelled(instr, {last: before}) if instr.op == "phi" else instr
-            for instr in builder.blocks[after]
-        ]
+        builder = Builder.editing(function)
+        skip(builder, nest)
         return _without_idle_loops(builder.finish(function.name, function.results), among)
     return function

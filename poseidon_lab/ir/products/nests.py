@@ -18,6 +18,7 @@ from poseidon_lab.ir.naming import unique_names
 from poseidon_lab.ir.products.affine import Miss
 from poseidon_lab.ir.products.fit import Gemm, fit
 from poseidon_lab.ir.products.walk import Walk
+from poseidon_lab.ir.subgraphs import inputs_of
 from poseidon_lab.ir.types import BOOL, I64, Type
 
 # How many sets of integers a nest remembers its answer for.
@@ -62,8 +63,7 @@ class Nest:
 
     @cached_property
     def inputs(self) -> tuple[Value, ...]:
-        used = (arg for instr in self.instrs for arg in instr.args if isinstance(arg, Value))
-        return tuple(dict.fromkeys(value for value in used if value not in self.values))
+        return inputs_of(self.instrs)
 
     @cached_property
     def edges(self) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
@@ -156,20 +156,29 @@ def calls(function: Function) -> list[Instr]:
     return [instr for instr in function.instructions() if instr.op == "product"]
 
 
+def skip(builder: Builder, nest: Nest) -> None:
+    """Jump round a loop that has no obstacle, in a builder that is editing its function."""
+    ((before, _),), ((last, after),) = nest.edges
+    builder.blocks[before][-1] = Instr("jump", attr=(after,))
+    builder.rename_predecessor(after, last, before)
+
+
 def with_calls(function: Function, wanted: Sequence[Call]) -> Function:
     """Put a `product` in front of each nest. None of them may have an obstacle."""
     if not wanted:
         return function
-    builder = Builder.extending(function)
-    builder.blocks |= {block.label: list(block.instrs) for block in function.blocks}
+    builder = Builder.editing(function)
+    new_entry = builder.current
     order = list(function.block)
     for call in wanted:
         nest, builder.location = call.nest, call.nest.location
         if nest.header is None:
-            first, builder.current, after = order[0], builder.entry, builder.new_block()
+            builder.current = new_entry
+            first = order[0]
+            after = builder.new_block()
             builder.blocks[after].append(builder.blocks[order[-1]].pop())
             builder.blocks[order[-1]].append(Instr("jump", attr=(after,)))
-            order = [builder.entry, *order, after]
+            order = [new_entry, *order, after]
         else:
             ((builder.current, first),), ((last, after),) = nest.edges
             builder.blocks[builder.current].pop()
