@@ -50,7 +50,7 @@ class CostModel:
         return "vector_bits" in self.header or (self.is_gpu and STREAM in self.rows)
 
     def for_search(self) -> "CostModel":
-        """Fixed prices in place of a CPU's timed ones, so that an ordinal means one rewrite on every machine."""
+        """Fixed prices in place of a CPU's timed ones, so that a new calibration changes no ordinal."""
         if self.is_gpu or not self.is_calibrated:
             return self
         fixed = _search_prices()
