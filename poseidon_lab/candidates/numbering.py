@@ -29,6 +29,11 @@ def rewrite_units(
     return units
 
 
+def format_of(unit: str) -> Type:
+    """The format that an R unit's rewrites compute in."""
+    return F32 if int(unit[1:]) % 2 else F64
+
+
 def written_length(expr: Expr) -> int:
     """The length of the prefix text with every shared term written out, variables being v0, v1, ..."""
     lengths: dict[Expr, int] = {}

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from poseidon_lab.backends.arrays import evaluate
+from poseidon_lab.candidates.numbering import format_of
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError, LabWarning
@@ -23,7 +24,7 @@ from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.expr import variables as variables_in
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.subgraphs import inputs_of, subgraphs
-from poseidon_lab.ir.types import F32, F64
+from poseidon_lab.ir.types import F64
 from poseidon_lab.profiling import sweep
 from poseidon_lab.profiling.profile import total
 from poseidon_lab.study.bench import Bench
@@ -120,7 +121,7 @@ def _rows_by_name(bench: Bench, pin: Pin, variables: Mapping[str, str]) -> list[
 
 def _row_of_rewrite(bench: Bench, pin: Pin, variables: Mapping[str, str], trust_number: bool) -> int:
     site, expr = _output_of(bench, pin, variables, trust_number)
-    unit = bench.proposal.units[site][F32 if int(pin.unit[1:]) % 2 else F64]
+    unit = bench.proposal.units[site][format_of(pin.unit)]
     for row, candidate in enumerate(bench.proposal.candidates):
         if (
             candidate.unit == unit
@@ -138,20 +139,17 @@ def _row_of_rewrite(bench: Bench, pin: Pin, variables: Mapping[str, str], trust_
 
 def _output_of(bench: Bench, pin: Pin, variables: Mapping[str, str], trust_number: bool) -> tuple[Site, Expr]:
     """Under herbie-arrays, upstream's numbers depend on Herbie's answers. So a rewrite is known by its values."""
-    readings: dict[Site, Expr] = {}
-    for site in _sites_with_units(bench):
-        values = {site.subgraph.names[value]: value for value in site.subgraph.inputs}
-        inputs = {
-            variable: (name, values[name]) for variable, name in variables.items() if name in site.columns
-        }
-        with suppress(LabError):
-            readings[site] = read_answer(str(pin.name), inputs, site.output.type)
+    readings = _readings(bench, str(pin.name), variables)
     errors = {site: _median_error(site, expr) for site, expr in readings.items()}
-    numbered = [site for site in readings if trust_number and pin.unit in bench.proposal.units[site].values()]
-    chosen = numbered[0] if numbered else None
-    error_to_beat = errors[chosen] / _CLEARLY_CLOSER if chosen else _CLOSE_ERROR
+    chosen = None
+    if trust_number:
+        chosen = next((site for site in readings if pin.unit in bench.proposal.units[site].values()), None)
+    # Another output takes the rewrite only if it fits well there, and clearly better.
+    error_to_beat = _CLOSE_ERROR
+    if chosen:
+        error_to_beat = min(error_to_beat, errors[chosen] / _CLEARLY_CLOSER)
     closest = min(errors, key=errors.__getitem__, default=None)
-    if closest and errors[closest] < min(error_to_beat, _CLOSE_ERROR):
+    if closest and errors[closest] < error_to_beat:
         chosen = closest
     if chosen is None:
         raise LabError(
@@ -159,6 +157,19 @@ def _output_of(bench: Bench, pin: Pin, variables: Mapping[str, str], trust_numbe
             f"whose variables are {', '.join(variables)}."
         )
     return chosen, readings[chosen]
+
+
+def _readings(bench: Bench, text: str, variables: Mapping[str, str]) -> dict[Site, Expr]:
+    """The rewrite as an expression, for each output that has all of its variables."""
+    readings = {}
+    for site in _sites_with_units(bench):
+        values = {site.subgraph.names[value]: value for value in site.subgraph.inputs}
+        inputs = {
+            variable: (name, values[name]) for variable, name in variables.items() if name in site.columns
+        }
+        with suppress(LabError):
+            readings[site] = read_answer(text, inputs, site.output.type)
+    return readings
 
 
 def _sites_with_units(bench: Bench) -> list[Site]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from poseidon_lab.candidates.coverage import never_run
-from poseidon_lab.candidates.numbering import rewrite_units
+from poseidon_lab.candidates.numbering import format_of, rewrite_units
 from poseidon_lab.candidates.precision import precision_candidates, without_ties
 from poseidon_lab.candidates.units import Candidate, Retyping, ordinal_of
 from poseidon_lab.errors import LabError
@@ -20,7 +20,7 @@ from poseidon_lab.ir.expr import substitute, var, walk
 from poseidon_lab.ir.function import Value
 from poseidon_lab.ir.kernel import Imported
 from poseidon_lab.ir.subgraphs import Subgraph
-from poseidon_lab.ir.types import EMULATED, F32, F64
+from poseidon_lab.ir.types import EMULATED, F64
 from poseidon_lab.solve.drop_rules import SAMPLES, Judge, numbered
 from poseidon_lab.study.bench import Bench
 from poseidon_lab.study.marked import marked_compile
@@ -42,7 +42,9 @@ def compile_of(bench: Bench, dialect: Dialect) -> Compile:
 def no_compile_offers(bench: Bench) -> set[int]:
     """The rows that look exportable, but that no generation of Poseidon would offer."""
     lost = set(compile_of(bench, G2).lost)
-    return lost and lost & set(compile_of(bench, G3).lost)
+    if not lost:
+        return lost
+    return lost & set(compile_of(bench, G3).lost)
 
 
 def _numbered_compile(bench: Bench, keep_never_run: bool) -> Compile:
@@ -59,9 +61,19 @@ def _numbered_compile(bench: Bench, keep_never_run: bool) -> Compile:
             return replace(job, candidates=exportable, lost=dict.fromkeys(exportable, str(error)))
     subgraphs = bench.options.parts(job.function, job.profile, keep_never_run).subgraphs
     job = replace(job, subgraphs=subgraphs, profile=without_ties(job.profile, subgraphs))
+    offered, lost = _offered_and_lost(bench, job, exportable)
+    offered |= _with_shared_answers(replace(job, candidates=offered))
+    unused = _with_unused_items({row: exportable[row] for row in lost}, offered)
+    return replace(job, candidates=offered | unused, lost=lost)
 
+
+def _offered_and_lost(
+    bench: Bench, job: Compile, exportable: Mapping[int, Candidate]
+) -> tuple[dict[int, Candidate], dict[int, str]]:
+    """The compile's own candidate for each row that it offers, and for each other row the reason."""
     carrier = _Carrier(bench, job)
-    carried, lost = {}, {}
+    carried = {}
+    lost = {}
     for row in sorted(exportable, key=lambda row: ordinal_of(exportable[row])):
         try:
             carried[row] = carrier.carried(exportable[row])
@@ -73,17 +85,16 @@ def _numbered_compile(bench: Bench, keep_never_run: bool) -> Compile:
             offered[row] = candidate
         else:
             lost[row] = candidate.why_not_exportable
-    offered |= _with_shared_answers(job, offered)
-    unused = _with_unused_items({row: exportable[row] for row in lost}, offered)
-    return replace(job, candidates=offered | unused, lost=lost)
+    return offered, lost
 
 
-def _with_shared_answers(job: Compile, offered: Mapping[int, Candidate]) -> dict[int, Candidate]:
+def _with_shared_answers(job: Compile) -> dict[int, Candidate]:
     """Units that ask the same question get the same answer, so their rewrites are numbered as one list."""
+    offered = job.offered
     groups: dict[tuple[str, str], list[int]] = {}
     for row, candidate in offered.items():
         if isinstance(candidate.change, Replacement):
-            groups.setdefault(job.question(candidate), []).append(row)
+            groups.setdefault(job.questions[candidate.unit], []).append(row)
     found = {}
     for rows in groups.values():
         if len({offered[row].unit for row in rows}) == 1:
@@ -181,7 +192,7 @@ class _Carrier:
                 renaming[var(change.subgraph.names[value], value.type)] = var(part.names[new], new.type)
         if any(node.op == "var" and node not in renaming for node in walk(change.expr)):
             raise self._not_seen(candidate)
-        unit = self._units[part, output][F32 if int(candidate.unit[1:]) % 2 else F64]
+        unit = self._units[part, output][format_of(candidate.unit)]
         return replace(
             candidate, unit=unit, change=Replacement(part, output, substitute(change.expr, renaming))
         )

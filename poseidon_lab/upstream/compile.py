@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from poseidon_lab.backends.costs import CostModel
+from poseidon_lab.candidates.numbering import format_of
 from poseidon_lab.candidates.units import Candidate, Raising, Retyping
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.edits import Replacement, typed_operations
@@ -54,12 +55,17 @@ class Compile:
     def named_item(self, candidate: Candidate, dialect: Dialect) -> str:
         return pins.by_name(candidate, self.variables, self.profile.name, dialect)
 
-    def question(self, rewrite: Candidate) -> tuple[str, str]:
-        """What Poseidon asks Herbie for this rewrite's unit: a precision, and an expression."""
-        change = rewrite.change
-        assert isinstance(change, Replacement)
-        precision = "binary32" if int(rewrite.unit[1:]) % 2 else "binary64"
-        return precision, question(typed_operations(change.subgraph, {})[change.output], self.variables)
+    @cached_property
+    def questions(self) -> dict[str, tuple[str, str]]:
+        """What Poseidon asks Herbie for each unit that has rewrites: a precision, and an expression."""
+        found = {}
+        for candidate in self.offered.values():
+            change = candidate.change
+            if isinstance(change, Replacement) and candidate.unit not in found:
+                written = typed_operations(change.subgraph, {})[change.output]
+                precision = format_of(candidate.unit).format.name
+                found[candidate.unit] = precision, question(written, self.variables)
+        return found
 
     def string(self, rows: Iterable[int], dialect: Dialect) -> str:
         picks = pins.in_step_order(self.candidates[row] for row in rows)

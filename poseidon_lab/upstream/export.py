@@ -137,7 +137,7 @@ def _rewrites(job: Compile) -> list[dict[str, Any]]:
         change = candidate.change
         if not isinstance(change, Replacement):
             continue
-        precision, question = job.question(candidate)
+        precision, question = job.questions[candidate.unit]
         if (precision, question) not in entries:
             entries[precision, question] = {
                 "units": [],

@@ -132,11 +132,11 @@ def write_profile(profile: Profile, folder: Path, dialect: Dialect) -> Path:
         header = [(key, value) for key, value in header if key in _G3_KEYS or key.startswith("Kappa")]
     # Upstream's CPU runs write the short form of a record, and its GPU runs and G3 the long one.
     long = dialect.names_sites or (dialect is G2 and "LaunchCount" in own)
-    keys = [
-        key
-        for key in _COLUMNS
-        if key != ("SumValue" if dialect.names_sites else "" if long else "SumAbsGrad")
-    ]
+    keys = list(_COLUMNS)
+    if dialect.names_sites:
+        keys.remove("SumValue")
+    if not long:
+        keys.remove("SumAbsGrad")
     lines = [f"{key} = {value}" for key, value in header]
     for slot, record in sorted(profile._records.items()):
         totals = record.copy()

@@ -6,12 +6,14 @@ import textwrap
 import warnings
 from typing import Any
 
+from poseidon_lab.candidates.numbering import format_of
 from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.expr import Expr, size
 from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.ir.types import F32
 from poseidon_lab.study import tables
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison
@@ -98,7 +100,8 @@ def units(study: Study) -> dict[str, str]:
         if isinstance(change, Replacement):
             what = "fit or fuse " if candidate.kind in _FITTED else "rewrite "
             what += change.subgraph.names[change.output]
-            what += " in binary32" * (candidate.unit.startswith("R") and int(candidate.unit[1:]) % 2)
+            if candidate.unit.startswith("R") and format_of(candidate.unit) is F32:
+                what += " in binary32"
         line = f", line {candidate.location.line}" if candidate.location else ""
         found[candidate.unit] = f"{candidate.unit}: {what}{line}"
     return found

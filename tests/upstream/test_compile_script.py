@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -184,6 +185,7 @@ def test_a_kernel_is_compiled_for_the_card_that_priced_it(tmp_path):
         precision_export(for_another, tmp_path / "b", cost_model=costs)
 
 
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 def test_a_float_reaches_the_marker_as_a_float(tmp_path):
     kernel = lab.kernel("def gap(x, h):\n    return math.sqrt(x + h) - math.sqrt(x)", precision="binary32")
     study = explore(kernel, GAP_INPUTS, enable_rewrites=False)
