@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from poseidon_lab.backends.costs import CostModel
@@ -11,12 +11,15 @@ from poseidon_lab.candidates import rewrites
 from poseidon_lab.candidates.algebra.schedule import search_all
 from poseidon_lab.candidates.coverage import deleted_by_dce, never_run
 from poseidon_lab.candidates.fitting.approximations import approximations
+from poseidon_lab.candidates.guards.decisions import roundings_of
+from poseidon_lab.candidates.guards.replacements import matched_roundings
 from poseidon_lab.candidates.numbering import rewrite_units
 from poseidon_lab.candidates.precision import Sweeps, double_double, precision_candidates, upstream_formats
 from poseidon_lab.candidates.rewrites import MAX_SEARCHED_OPERATIONS, Setting
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate, Compensation, Remark, Storage
 from poseidon_lab.ir.accumulators import accumulators
+from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.expr import size
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.naming import unique_names
@@ -146,9 +149,26 @@ def propose(
         )
     if options.model == "measured":
         found += _beyond_upstream(parts, sites, setting, options, deadline, local, found)
+    if options.guard:
+        found = list(_keeping_roundings(found, units, function))
     return Proposal(
         [x for x in found if isinstance(x, Candidate)], [x for x in found if isinstance(x, Remark)], units
     )
+
+
+def _keeping_roundings(
+    found: Sequence[Candidate | Remark], sites: Iterable[Site], function: Function
+) -> Iterator[Candidate | Remark]:
+    """No guard could make a replacement decide as written if it has dissolved a rounding."""
+    roundings = roundings_of(function)
+    site_of = {(site.subgraph, site.output): site for site in sites}
+    for item in found:
+        if isinstance(item, Candidate) and isinstance(change := item.change, Replacement):
+            site = site_of[change.subgraph, change.output]
+            if matched_roundings(change, site, roundings) is None:
+                message = f"{item.name} was dropped: it does not keep the roundings as they are written."
+                item = Remark(item.unit, "dropped", message, item.location)
+        yield item
 
 
 def _beyond_upstream(

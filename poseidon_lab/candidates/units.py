@@ -1,6 +1,6 @@
 """The interface between those who propose alternatives and the solver."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -109,16 +109,31 @@ def _reaches_into(change: Change, nest: Nest) -> bool:
 
 
 def applied(canonical: Function, candidates: Sequence[Candidate], guards: Guards = "branch") -> Function:
+    """With no guards but the ranges that replacements carry. `Guarding` adds the others."""
     changes = [candidate.change for candidate in candidates]
-    formats = {value: t for c in changes if isinstance(c, Retyping) for value, t in c.formats.items()}
+    return with_storage(edited(with_products(canonical, changes), changes, guards), changes)
+
+
+def with_products(canonical: Function, changes: Sequence[Change]) -> Function:
     calls = [Call(c.nest, Multiplying(c.scheme)) for c in changes if isinstance(c, Raising)]
-    function = edit(
-        with_calls(canonical, calls), [c for c in changes if isinstance(c, Replacement)], formats, guards
-    )
+    return with_calls(canonical, calls)
+
+
+def edited(
+    function: Function, changes: Sequence[Change], guards: Guards, roundings: Container[Value] = ()
+) -> Function:
+    """With the replacements, the new formats and the compensated sums."""
+    formats = {value: t for c in changes if isinstance(c, Retyping) for value, t in c.formats.items()}
+    replacements = [change for change in changes if isinstance(change, Replacement)]
+    function = edit(function, replacements, formats, guards, roundings)
     for change in changes:
         if isinstance(change, Compensation):
             function = accumulators.compensate(function, change.phi)
+    return narrowing.keep_formats(function)
+
+
+def with_storage(function: Function, changes: Sequence[Change]) -> Function:
     for change in changes:
         if isinstance(change, Storage):
-            function = narrowing.stored_in(function, change.type)
-    return narrowing.keep_formats(function)
+            function = narrowing.keep_formats(narrowing.stored_in(function, change.type))
+    return function

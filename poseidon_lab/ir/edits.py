@@ -1,19 +1,19 @@
 """Applying a choice to a function: outputs get new expressions, and operations new formats."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from poseidon_lab.ir import libm, passes
 from poseidon_lab.ir.builder import Builder, named_constant
 from poseidon_lab.ir.emulation import HALF_OPERATIONS
-from poseidon_lab.ir.expr import NAMED_CONSTANTS, Expr, num, transform, var
-from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.expr import NAMED_CONSTANTS, Expr, num, substitute, transform, var
+from poseidon_lab.ir.function import PASSES_NAN, Const, Function, Instr, Operand, Value
 from poseidon_lab.ir.lowering import lower, lower_all
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.raising import conjuncts
 from poseidon_lab.ir.subgraphs import Subgraph
-from poseidon_lab.ir.types import F32, HALVES, Type, round_to
+from poseidon_lab.ir.types import BOOL, F32, HALVES, Type, round_to
 
 # What becomes of a range guard: a branch to the code as written, an `expect`, or nothing.
 Guards: TypeAlias = Literal["branch", "expect", "off"]
@@ -27,6 +27,8 @@ class Replacement:
     output: Value
     expr: Expr
     guard: Expr | None = None
+    # The nodes that are not computed anew, each with the subgraph's own operation that stands for it.
+    roundings: Mapping[Expr, Value] = field(default_factory=dict)
 
 
 def converted(node: Expr, type_: Type) -> Expr:
@@ -76,15 +78,19 @@ def edit(
     replacements: Sequence[Replacement],
     formats: Mapping[Value, Type],
     guards: Guards = "branch",
+    roundings: Container[Value] = (),
 ) -> Function:
-    """As upstream combines them: a replaced output has its own formats, and the rest take `formats`."""
+    """As upstream combines them: a replaced output has its own formats, and the rest take `formats`.
+
+    Where a guard fails, the operations as written run again, but for the `roundings`.
+    """
     builder, by_output = Builder.extending(function), {r.output: r for r in replacements}
     retyped: dict[Operand, Operand] = {}
     new: dict[Value, Operand] = {}
 
     def visit(instr: Instr) -> None:
         if instr.result in by_output:
-            new[instr.value] = _lower(builder, by_output[instr.value], guards)
+            new[instr.value] = _lower(builder, by_output[instr.value], guards, roundings)
         elif instr.result in formats and (type_ := formats[instr.value]) is not instr.value.type:
             args = [builder.cast(retyped.get(arg, arg), type_) for arg in instr.args]
             if type_ in HALVES and instr.op not in HALF_OPERATIONS:
@@ -101,24 +107,61 @@ def edit(
     builder.copy(function, visit)
     edited = passes.replace_values(builder.finish(function.name, function.results), new)
     # Dead code goes first, or a guard's rare arm would keep it alive by sharing it.
-    return passes.tidy(passes.share_common_values(passes.tidy(edited)))
+    return passes.tidy(passes.share_common_values(passes.tidy(_with_selects(edited))))
 
 
-def _lower(builder: Builder, replacement: Replacement, guards: Guards) -> Operand:
-    subgraph, type_, expr = replacement.subgraph, replacement.output.type, replacement.expr
-    bindings = {subgraph.names[value]: value for value in subgraph.inputs}
+def _with_selects(function: Function) -> Function:
+    """Give back its comparison and its select to each maximum or minimum that upstream made of them."""
+    builder = Builder.extending(function)
+
+    def change(instr: Instr) -> list[Instr]:
+        if PASSES_NAN not in instr.flags:
+            return [instr]
+        other, passed = instr.args[::-1] if isinstance(instr.args[1], Const) else instr.args
+        test = Instr("gt" if instr.op == "fmax" else "lt", (other, passed), builder.value(BOOL))
+        return [test, Instr("select", (test.value, other, passed), instr.result, location=instr.location)]
+
+    return function.map_instructions(change)
+
+
+def recomputed(
+    builder: Builder,
+    subgraph: Subgraph,
+    output: Value,
+    roundings: Container[Value],
+    inputs: Mapping[Operand, Operand],
+) -> Operand:
+    """Emit the operations of `output` as written once more. `inputs` says what to read in place of an input."""
+    copies = dict(inputs)
+    for instr in subgraph.cone(output, roundings):
+        args = tuple(copies.get(arg, arg) for arg in instr.args)
+        copy = replace(instr, args=args, result=builder.value(instr.value.type))
+        builder.append(copy)
+        copies[instr.value] = copy.value
+    return copies[output]
+
+
+def _lower(
+    builder: Builder, replacement: Replacement, guards: Guards, roundings: Container[Value]
+) -> Operand:
+    subgraph, output = replacement.subgraph, replacement.output
+    type_ = output.type
+    values = [*subgraph.inputs, *replacement.roundings.values()]
+    bindings = {subgraph.names[value]: value for value in values}
+    # A typed variable is converted to the format of the node that it stands for.
+    kept = {node: var(subgraph.names[value], node.type) for node, value in replacement.roundings.items()}
+    expr = substitute(replacement.expr, kept)
     if replacement.guard is None or guards == "off":
         return lower(builder, expr, bindings, type_)
+    guard = substitute(replacement.guard, kept)
     if guards == "expect":
-        *tests, result = lower_all(builder, [*conjuncts(replacement.guard), expr], bindings, type_)
+        *tests, result = lower_all(builder, [*conjuncts(guard), expr], bindings, type_)
         for test in tests:
             builder.effect("expect", test)
         return result
-    holds = lower(builder, replacement.guard, bindings, type_)
-    original = typed_operations(subgraph, {})[replacement.output]
     (merged,) = builder.choose(
-        holds,
+        lower(builder, guard, bindings, type_),
         lambda: [lower(builder, expr, bindings, type_)],
-        lambda: [lower(builder, original, bindings, type_)],
+        lambda: [recomputed(builder, subgraph, output, roundings, {})],
     )
     return merged

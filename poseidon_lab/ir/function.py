@@ -36,6 +36,9 @@ CHECKED = "checked"
 STRICT = "strict"
 # Upstream does not see an imported operation with this flag, unless the operation has a `Slot`.
 FOREIGN = "foreign"
+# A maximum or minimum with this flag stands for a comparison and a select, which pass on a NaN in the last
+# operand that is no constant.
+PASSES_NAN = "passes_nan"
 # A pass of a loop with no trip count spends this many steps, since it is the likelier to be endless.
 WHILE_TICKS = 16
 

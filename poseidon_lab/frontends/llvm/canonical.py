@@ -17,6 +17,7 @@ _SELECT = re.compile(
     rf"  (%{NAME}) = select ((?:\w+ )*?)i1 ([^,]+), (double|float) ([^,]+), \w+ ([^,]+)(, !.*)?"
 )
 _ZERO = "0.000000e+00"
+PASSES_NAN_MARK = "!passes.nan"
 
 
 def transformed(source: str | bytes, origin: str, passes: Sequence[str], only: str | None = None) -> str:
@@ -104,11 +105,14 @@ def _extrema(lines: list[str]) -> list[str]:
         name, flags, condition, type_, yes, no, debug = found.groups()
         test = tests.get(condition)
         if test in (("ogt", yes, no), ("olt", yes, no)):
-            return _call(name, "maxnum" if test[0] == "ogt" else "minnum", flags, type_, [yes, no], debug)
-        return (
-            _call(name, "maxnum", flags, type_, [no, yes], debug)
-            if test == ("olt", no, yes) and yes == _ZERO
-            else line
-        )
+            intrinsic = "maxnum" if test[0] == "ogt" else "minnum"
+        elif test == ("olt", no, yes) and yes == _ZERO:
+            intrinsic = "maxnum"
+        else:
+            return line
+        operands = [yes, no] if test[1] == yes else [no, yes]
+        # Unlike the intrinsic, the select gives NaN where its second value is NaN.
+        mark = f", {PASSES_NAN_MARK} !{{}}" if no.startswith("%") else ""
+        return _call(name, intrinsic, flags, type_, operands, debug) + mark
 
     return [change(line) for line in lines]

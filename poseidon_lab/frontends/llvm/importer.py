@@ -10,6 +10,7 @@ from typing import Any
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.llvm import exponents, failures, functions, matrices, runtime
+from poseidon_lab.frontends.llvm.canonical import PASSES_NAN_MARK
 from poseidon_lab.frontends.llvm.instructions import Frame, compute, lane_type, lanewise, leaves, shaped
 from poseidon_lab.frontends.llvm.memory import Address, Knowledge, Memory, lab_type
 from poseidon_lab.frontends.llvm.module import Definition, Line, Module, plain_names
@@ -19,6 +20,7 @@ from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import (
     FALSE,
     FOREIGN,
+    PASSES_NAN,
     STRICT,
     WHILE_TICKS,
     Const,
@@ -346,6 +348,9 @@ class _Inliner:
             return matrices.call(memory, symbol, args, lane_type(vector))
         if (result := runtime.call(memory, symbol, args)) is not None:
             return result
+        if PASSES_NAN_MARK in line.text and name in ("maxnum", "minnum"):
+            with builder.flagged(PASSES_NAN):
+                return self._library(name, statement, args, line)
         if "constrained" not in symbol and not functions.ROUNDED.fullmatch(symbol):
             return self._library(name, statement, args, line)
         modes = [operand.value for operand in statement.operands if operand.type.name == "metadata"]
