@@ -112,6 +112,8 @@ class CpuProgram:
 
     `hopeful` is the same function with an `expect` in place of each range guard. If it suits SIMD it runs,
     and `function` runs only the points at which an `expect` fails. So a guard costs just its comparisons.
+
+    Optimized code ignores the `steps` of a launch, unless `obeys_steps` is set.
     """
 
     xp: Any = np
@@ -122,12 +124,13 @@ class CpuProgram:
         optimize: bool = True,
         vectorize: bool = True,
         hopeful: Function | None = None,
+        obeys_steps: bool = False,
     ) -> None:
         self.function, self.device = function, device_name()
         self._options, self._hopeful = (optimize, vectorize), hopeful
         self.is_simd = optimize and vectorize and simd.suits(hopeful or function)
         # Against a constant limit, the counting of a loop with a constant trip count folds away.
-        self._fixed_steps = MAX_STEPS if optimize else None
+        self._fixed_steps = MAX_STEPS if optimize and not obeys_steps else None
         self._stops = Stops(function)
         self._may_run_long = _may_run_long(function)
         self._words = 3 + len(function.results) + sum(2 + p.rank if p.rank else 1 for p in function.params)
@@ -138,7 +141,7 @@ class CpuProgram:
         self._callbacks = {product_slot(i): running.callback(i.attr, i.args) for i in calls(function)}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CpuProgram, (self.function, *self._options, self._hopeful)
+        return CpuProgram, (self.function, *self._options, self._hopeful, self._fixed_steps is None)
 
     def native(
         self, uniform: frozenset[str] = frozenset(), scalar: bool = False

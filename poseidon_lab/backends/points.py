@@ -13,6 +13,8 @@ from poseidon_lab.ir.types import Array, convert
 
 # What one point may spend on loops: 2**32 passes of a for loop, or 2**28 of a while loop.
 MAX_STEPS = 2**32
+# Each stop costs a new run of all the points before it.
+_MAX_STOPS = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,3 +131,15 @@ def execute(program: Program, points: Points, steps: int = MAX_STEPS) -> list[Ar
     program.launch(Points(points.count, arrays), results, steps)
     outputs = [*results, *(arrays[p.name] for p in function.buffers)]
     return [program.to_host(array).reshape(points.count, math.prod(array.shape[1:])) for array in outputs]
+
+
+def execute_where_possible(program: Program, points: Points, steps: int) -> tuple[Array, list[Array]]:
+    """The rows at which the program does not stop, and its outputs there. It gives up after many stops."""
+    rows = np.arange(points.count)
+    for _ in range(_MAX_STOPS):
+        try:
+            return rows, execute(program, points.take(rows), steps)
+        except KernelStopped as stop:
+            rows, first_stop = np.delete(rows, stop.point), stop.point
+    rows = rows[:first_stop]
+    return rows, execute(program, points.take(rows), steps)

@@ -82,6 +82,11 @@ class Sampler:
         test = self.domain.kernel.precondition and self.domain.kernel.precondition.test
         return (CpuProgram(test, optimize=False), Reference(test)) if test else None
 
+    @property
+    def may_refuse(self) -> bool:
+        """Whether a drawn point may be excluded, or make the kernel stop."""
+        return bool(self.domain.where or self.domain.kernel.precondition or self._can_stop)
+
     def allowed(self, points: Points) -> Points:
         """Those that meet `where=` and the kernel's precondition."""
         return points.take(np.flatnonzero(self.is_allowed(points)))

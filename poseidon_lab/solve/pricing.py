@@ -9,10 +9,11 @@ import numpy as np
 from poseidon_lab.backends import simd
 from poseidon_lab.backends.arrays import evaluate, reach
 from poseidon_lab.backends.costs import CostModel
+from poseidon_lab.candidates.guards.guarding import Guarding
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate, Local, Retyping, applied
 from poseidon_lab.ir import passes
-from poseidon_lab.ir.edits import Guards, Replacement, converted, typed_operations
+from poseidon_lab.ir.edits import Replacement, converted, typed_operations
 from poseidon_lab.ir.emulation import emulated_expr
 from poseidon_lab.ir.expr import Expr, var, walk
 from poseidon_lab.ir.function import FALSE, Const, Function, Instr, Operand, Value
@@ -36,6 +37,8 @@ class Way:
     # Typed operations, with the share of the site's executions that need each.
     nodes: Mapping[Expr, float]
     error: Array
+    # At each of the site's operand tuples.
+    values: Array
 
     @property
     def has_calls(self) -> bool:
@@ -104,11 +107,11 @@ class Pricer:
                 holds, values, evaluate(typed_operations(part, {})[site.output], site.columns, type_)
             )
         if not len(site.exact):
-            return Way(nodes, np.zeros(2))
+            return Way(nodes, np.zeros(2), values)
         with np.errstate(all="ignore"):
             lost = np.fmin(1.0, site.weights * metrics.absolute(values, site.exact))
         bits = np.log2(1 + max(site.visits, 1) * lost / F64.format.unit_roundoff) * min(site.visits, 1)
-        return Way(nodes, np.array([site.visits * lost.mean(), bits.mean()]))
+        return Way(nodes, np.array([site.visits * lost.mean(), bits.mean()]), values)
 
     def charges(self, site: Site, way: Way, costs: CostModel) -> dict[Hashable, float]:
         """By a key that is equal for two sites exactly where one instruction serves both."""
@@ -151,10 +154,10 @@ class Pricer:
     def is_rare(self, block: int) -> bool:
         return block in self.function.block and visits_per_call(self.profile, block) < _RARE
 
-    def hopeful(self, picks: Sequence[Candidate], guards: Guards = "expect") -> Function:
-        """What SIMD code runs. Points that need a library call on a rare path are left to scalar code."""
-        function, new = applied(self.function, picks, guards), dict[Value, Operand]()
-        for value, instr in function.definition.items() if picks and self.costs.without_calls else ():
+    def hopeful(self, function: Function) -> Function:
+        """What SIMD code runs of a choice. Points that need a library call on a rare path are left to scalar code."""
+        new: dict[Value, Operand] = {}
+        for value, instr in function.definition.items() if self.costs.without_calls else ():
             if (
                 instr.op in OPERATORS
                 and OPERATORS[instr.op].is_libm_call
@@ -166,9 +169,11 @@ class Pricer:
         )
         return function if not new or not simd.suits(left := passes.replace_values(marked, new)) else left
 
-    def cost(self, picks: Sequence[Candidate]) -> float:
+    def cost(self, picks: Sequence[Candidate], guarding: Guarding | None = None) -> float:
         """Per call of the kernel, in the cost model's unit: the price of the instructions that are left."""
-        function = self.hopeful(picks)
+        function = guarding.applied(picks, "expect") if guarding else applied(self.function, picks, "expect")
+        if picks:
+            function = self.hopeful(function)
         costs = self.costs.without_calls if self.costs.without_calls and simd.suits(function) else self.costs
         total = function_cost(function, self.function, self.profile, costs)
         for part in dict.fromkeys(c.change.subgraph for c in picks if isinstance(c.change, Local)):
@@ -183,4 +188,19 @@ class Pricer:
                     for n, share in skipped
                     if n.type
                 )
-        return total
+        return total + (self._cost_of_failing(picks, guarding) if guarding else 0.0)
+
+    def _cost_of_failing(self, picks: Sequence[Candidate], guarding: Guarding) -> float:
+        """A call in which a changed value overflows, or leaves its evident range, runs the original too."""
+        changes = [pick.change for pick in picks]
+        passing = 1.0
+        for part in dict.fromkeys(change.subgraph for change in changes if isinstance(change, Local)):
+            for site, way in self.ways(part, picks).items():
+                if len(site.exact) and way is not self.way(site, None):
+                    lo, hi = guarding.allowed_range(site.output, changes)
+                    passed = np.isfinite(way.values) & (way.values >= lo) & (way.values <= hi)
+                    share = float(passed.mean())
+                    passing *= share**site.visits if site.visits >= 1 else 1 - site.visits * (1 - share)
+        if passing == 1:
+            return 0.0
+        return (1 - passing) * function_cost(self.function, self.function, self.profile, self.costs)

@@ -1,14 +1,18 @@
 """Scores a whole compiled kernel against exact values."""
 
+import math
 from dataclasses import dataclass
 
-from poseidon_lab.backends.points import Program, execute
+import numpy as np
+
+from poseidon_lab.backends.points import Points, Program, execute
 from poseidon_lab.ir.types import Array
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample
+from poseidon_lab.solve.intervals import sample_interval
 
 # In a narrower format a loop may need more passes, but one that needs far more will not end.
-_STEPS_FACTOR = 16
+STEPS_FACTOR = 16
 
 
 @dataclass(frozen=True)
@@ -20,13 +24,72 @@ class Score:
     max_ulp: float
 
 
+@dataclass(frozen=True, eq=False)
+class Worst:
+    """The valid point with the most ULPs of error."""
+
+    point: Points
+    # Its position among the points that it was the worst of.
+    row: int
+    output: str
+    ulps: float
+    # Whether that result is NaN or infinite.
+    fails: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Figures:
+    """A score with what it rests on."""
+
+    score: Score
+    points: int
+    # For the mean relative error.
+    interval: tuple[float, float]
+    worst: Worst | None
+    # The largest relative error, the second largest, the fourth, the eighth and so on.
+    largest: tuple[float, ...] = ()
+
+
+NO_FIGURES = Figures(Score(math.nan, math.nan, math.nan), 0, (math.nan, math.nan), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """A program's errors at valid points, with an entry for each point."""
+
+    points: Points
+    relative: Array
+    bits: Array
+    # Of the worst result that counts, with its position and whether it is NaN or infinite.
+    ulps: Array
+    output: Array
+    fails: Array
+
+    def worst(self, metric: Metric) -> Worst:
+        row = int(self.ulps.argmax())
+        point = self.points.take(np.array([row]))
+        return Worst(
+            point, row, metric.labels[self.output[row]], float(self.ulps[row]), bool(self.fails[row])
+        )
+
+
 def run(program: Program, sample: Sample) -> list[Array]:
-    return execute(program, sample.points, _STEPS_FACTOR * sample.steps)
+    return execute(program, sample.points, STEPS_FACTOR * sample.steps)
 
 
-def score(program: Program, sample: Sample, metric: Metric) -> tuple[Score, Array]:
+def errors_of(outputs: list[Array], points: Points, exact: Array, metric: Metric) -> Errors:
+    errors = metric.errors(outputs, exact)
+    ulps = np.where(metric.weights > 0, errors["ulps"], -1)
+    output = ulps.argmax(axis=1)
+    rows = np.arange(points.count)
+    relative, bits = metric.per_point(errors["relative"]), metric.per_point(errors["bits"])
+    fails = ~np.isfinite(np.hstack(outputs)[rows, output])
+    return Errors(points, relative, bits, ulps[rows, output], output, fails)
+
+
+def score(program: Program, sample: Sample, metric: Metric) -> tuple[Figures, Array]:
     """And each point's relative error."""
-    errors = metric.errors(run(program, sample), sample.exact.values)
-    relative, bits = (metric.per_point(errors[measure]) for measure in ("relative", "bits"))
-    worst = errors["ulps"][:, metric.weights > 0].max()
-    return Score(float(relative.mean()), float(bits.mean()), float(worst)), relative
+    errors = errors_of(run(program, sample), sample.points, sample.exact.values, metric)
+    worst = errors.worst(metric)
+    means = Score(float(errors.relative.mean()), float(errors.bits.mean()), worst.ulps)
+    return Figures(means, sample.points.count, sample_interval(errors.relative), worst), errors.relative

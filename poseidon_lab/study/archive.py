@@ -12,7 +12,7 @@ import numpy as np
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import write_bytes
 
-FORMAT = 2
+FORMAT = 3
 _DOCUMENT = "study.json"
 _MAX_UNPACKED_BYTES = 4 * 2**30
 

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -12,10 +12,11 @@ from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.backends.points import Program
 from poseidon_lab.backends.targets import checked_target, cpu_program, gpu_program
 from poseidon_lab.backends.timing import Timing, batch_size, time_programs
+from poseidon_lab.candidates.guards.guarding import Guarding
 from poseidon_lab.candidates.proposal import Options, Parts, Proposal
 from poseidon_lab.candidates.units import Candidate, Local, Raising, applied
 from poseidon_lab.errors import LabError, LabWarning
-from poseidon_lab.inputs.domain import Domain
+from poseidon_lab.inputs.domain import Domain, lost_predicate
 from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.types import Array
@@ -23,9 +24,10 @@ from poseidon_lab.progress import progress_bar
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve import products
+from poseidon_lab.solve.confirmation.confirmer import Confirmer
 from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.pricing import Pricer
-from poseidon_lab.solve.scoring import Score, score
+from poseidon_lab.solve.scoring import NO_FIGURES, Figures, Score, score
 from poseidon_lab.study.tracing import local_errors
 from poseidon_lab.upstream.compile import Compile
 
@@ -55,7 +57,13 @@ class Bench:
     parts: Parts
     proposal: Proposal
     pricer: Pricer | PoseidonPricer
+    # On the scoring sample. These decide the frontier.
     scores: dict[Rows, Score] = field(default_factory=dict)
+    # What they rest on, which older study files do not hold; and the figures of the confirmed choices.
+    sampled: dict[Rows, Figures] = field(default_factory=dict)
+    confirmed: dict[Rows, Figures] = field(default_factory=dict)
+    # False in a study from before format 3, whose frontier was found with the costs that it still has.
+    prices_guards: bool = True
     # On the study's target, each with its speed-up over the baseline in the same run.
     timings: dict[Rows, tuple[Timing, float]] = field(default_factory=dict)
     # The choices that `pick` chooses among.
@@ -66,7 +74,7 @@ class Bench:
     compiles: dict[tuple[bool, int], Compile] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        of_this_machine = ("on_device", "_programs", "_gpu_baseline")
+        of_this_machine = ("on_device", "guarding", "_confirmer", "_programs", "_gpu_baseline")
         state = {key: value for key, value in vars(self).items() if key not in of_this_machine}
         return state | {"compiles": {}}
 
@@ -105,14 +113,36 @@ class Bench:
     def picks(self, rows: Iterable[int]) -> list[Candidate]:
         return [self.proposal.candidates[row] for row in rows]
 
+    @cached_property
+    def _has_product(self) -> bool:
+        return any(remark.kind == "product" for remark in self.proposal.remarks)
+
+    @cached_property
+    def guarding(self) -> Guarding | None:
+        if not self.options.guard:
+            return None
+        imported = self.domain.kernel.imported
+        runs_on_a_grid = bool(imported and imported.launch) or self._has_product
+        return Guarding(self.domain, self.pricer.profile, self.proposal.units, runs_on_a_grid)
+
     def function(self, rows: Rows, guards: Guards = "branch") -> Function:
         kernel = self.domain.kernel
-        return applied(kernel.canonical, self.picks(rows), guards) if rows else kernel.body
+        if not rows:
+            return kernel.body
+        if self.guarding and guards != "off":
+            return self.guarding.applied(self.picks(rows), guards)
+        return applied(kernel.canonical, self.picks(rows), guards)
 
     def relative_cost(self, rows: Rows) -> float:
         if rows not in self._costs:
             picks = self.picks(rows)
-            cost = self.pricer.cost(products.elementwise(picks)) + self._beside_the_pricer
+            if isinstance(self.pricer, Pricer):
+                cost = self.pricer.cost(
+                    products.elementwise(picks), self.guarding if self.prices_guards else None
+                )
+            else:
+                cost = self.pricer.cost(products.elementwise(picks))
+            cost += self._beside_the_pricer
             cost += sum(products.cost_delta(self.pricer, change) for change in products.raisings(picks))
             self._costs[rows] = cost / self.baseline_cost if self.baseline_cost else 1.0
         return self._costs[rows]
@@ -136,7 +166,7 @@ class Bench:
             if key[1] == "cuda":
                 program = self._gpu_program(function)
             elif rows and isinstance(self.pricer, Pricer):
-                hopeful = self.pricer.hopeful(self.picks(rows), "expect" if guard else "off")
+                hopeful = self.pricer.hopeful(self.function(rows, "expect" if guard else "off"))
                 program = cpu_program(function, hopeful)
             else:
                 program = cpu_program(function)
@@ -148,8 +178,7 @@ class Bench:
     def _gpu_program(self, function: Function) -> Program:
         """The kernel decides how it is launched, so that the baseline and every pick are launched alike."""
         imported = self.domain.kernel.imported
-        has_product = any(remark.kind == "product" for remark in self.proposal.remarks)
-        return gpu_program(function, imported.launch if imported else None, has_product)
+        return gpu_program(function, imported.launch if imported else None, self._has_product)
 
     def measure(self, wanted: Iterable[Rows], target: str | None = None) -> dict[Rows, tuple[Timing, float]]:
         """Time these and the baseline. A CPU's speed drifts with its load, so there they all take turns."""
@@ -194,17 +223,58 @@ class Bench:
     def score(self, rows: Rows) -> Score:
         """Raises KernelStopped if the picks make a loop run on, or an index leave its array."""
         if self.scoring is None:
-            return Score(math.nan, math.nan, math.nan)
+            return NO_FIGURES.score
         if rows not in self.scores:
-            self.scores[rows] = self._run(rows)
+            self._run(rows)
         return self.scores[rows]
 
     @cached_property
     def _errors_by_point(self) -> dict[Rows, Array]:
         return {}
 
-    def _run(self, rows: Rows) -> Score:
-        function, scoring = self.function(rows), self.needed_scoring()
-        program = self._gpu_program(function) if self.on_device else CpuProgram(function, optimize=False)
-        figures, self._errors_by_point[rows] = score(program, scoring.sample, scoring.metric)
-        return figures
+    def _scored_program(self, rows: Rows) -> Program:
+        function = self.function(rows)
+        return self._gpu_program(function) if self.on_device else CpuProgram(function, optimize=False)
+
+    def _run(self, rows: Rows) -> None:
+        scoring = self.needed_scoring()
+        figures, self._errors_by_point[rows] = score(
+            self._scored_program(rows), scoring.sample, scoring.metric
+        )
+        self.sampled[rows] = replace(figures, score=self.scores.setdefault(rows, figures.score))
+
+    def figures(self, rows: Rows) -> Figures:
+        """The best that are known: the confirmed ones, or else those on the scoring sample."""
+        if self.scoring is None:
+            return NO_FIGURES
+        if rows not in self.sampled:
+            self._run(rows)
+        return self.confirmed.get(rows, self.sampled[rows])
+
+    def confirm(self, rows: Rows) -> None:
+        if rows not in self.confirmed and self._confirmer:
+            self.confirmed[rows] = self._confirmer.confirmed(self._scored_program(rows), self.figures(rows))
+
+    def worst_at_hard_points(self, rows: Rows) -> float:
+        """In ULPs. Confirming a choice finds at least as many, and takes far longer."""
+        if rows in self.confirmed or not self._confirmer:
+            return self.figures(rows).score.max_ulp
+        errors = self._confirmer.attack.at_hard_points(self._scored_program(rows))
+        return float(errors.ulps.max()) if errors else 0.0
+
+    @cached_property
+    def _confirmer(self) -> Confirmer | None:
+        """None where no new points can be drawn, and for a matrix product, whose elements are its evidence."""
+        scoring = self.scoring
+        if scoring is None or scoring.metric.normwise or self.domain.where is lost_predicate:
+            return None
+        sample, metric, profile = scoring.sample, scoring.metric, self.pricer.profile
+        return Confirmer(self.domain, sample, metric, profile, self.options.seed, self._best_rewritten)
+
+    def _best_rewritten(self) -> Function | None:
+        """The most accurate of the scored choices that only rewrite, where that is not the baseline."""
+        plain = [rows for rows in self.considered if all(p.kind == "algebraic" for p in self.picks(rows))]
+        best = min(
+            plain, key=lambda rows: (self.scores[rows].bits if rows in self.scores else math.inf, rows)
+        )
+        return applied(self.domain.kernel.canonical, self.picks(best)) if best else None

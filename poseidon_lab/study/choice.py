@@ -12,6 +12,7 @@ import numpy as np
 
 from poseidon_lab.backends import printers
 from poseidon_lab.backends.calling import CompiledKernel
+from poseidon_lab.backends.points import Points
 from poseidon_lab.backends.products.multiply import cuda_source
 from poseidon_lab.backends.timing import Timing
 from poseidon_lab.candidates.units import Raising
@@ -21,6 +22,7 @@ from poseidon_lab.ir.products.nests import results_from
 from poseidon_lab.reference.metrics import metric_for
 from poseidon_lab.reference.sampling import Sampler
 from poseidon_lab.solve.products import raisings
+from poseidon_lab.solve.scoring import Score
 from poseidon_lab.study import exporting, tables, tracing
 from poseidon_lab.study.bench import Bench, Rows
 from poseidon_lab.study.comparison import Comparison, bits_per_point, compare
@@ -57,19 +59,59 @@ class Choice:
         return math.inf if math.isnan(error) else error
 
     @property
+    def _score(self) -> Score:
+        confirmed = self._bench.confirmed.get(self.rows)
+        return confirmed.score if confirmed else self._bench.score(self.rows)
+
+    @property
     def error(self) -> float:
         """The measured mean relative error. Like `bits` and `max_ulp`, it is NaN with only a profile."""
-        return self._bench.score(self.rows).relative
+        return self._score.relative
 
     @property
     def bits(self) -> float:
         """The measured mean bits of error."""
-        return self._bench.score(self.rows).bits
+        return self._score.bits
 
     @property
     def max_ulp(self) -> float:
         """The worst error that was seen, which is no bound."""
-        return self._bench.score(self.rows).max_ulp
+        return self._score.max_ulp
+
+    @property
+    def points(self) -> int:
+        """How many points `error` rests on."""
+        return self._bench.figures(self.rows).points
+
+    @property
+    def error_interval(self) -> tuple[float, float]:
+        """A 95% interval for the mean relative error."""
+        return self._bench.figures(self.rows).interval
+
+    @property
+    def worst_input(self) -> dict[str, Any]:
+        """The arguments at which `max_ulp` was seen. Empty with only a profile."""
+        worst = self._bench.figures(self.rows).worst
+        arguments = worst.point.at(0) if worst else {}
+        return {name: own for name, own in arguments.items() if name not in self._bench.domain.output_shapes}
+
+    @property
+    def _worst_text(self) -> str:
+        worst = self._bench.figures(self.rows).worst
+        if worst is None:
+            return ""
+        outputs = self._bench.domain.output_shapes
+        text = Points(1, {n: a for n, a in worst.point.arrays.items() if n not in outputs}).describe(0)
+        return text if worst.output == "result" else f"{text}, in {worst.output}"
+
+    def confirm(self) -> "Choice":
+        """Measure it on up to two million more points, and attack it for its worst one. Returns the choice.
+
+        Its figures are those from then on. `pick` and `most_accurate` confirm what they return.
+        """
+        self._bench.needed_scoring()
+        self._bench.confirm(self.rows)
+        return self
 
     @property
     def evidence(self) -> str:
@@ -115,7 +157,7 @@ class Choice:
         header = f"From poseidon-lab: predicted error {self.predicted_error:.2g}, not measured."
         if self._bench.scoring:
             figures = f"mean relative error {self.error:.2g}, {self.bits:.2f} bits"
-            header = f"From poseidon-lab: {figures}, on its inputs."
+            header = f"From poseidon-lab: {figures}, worst seen {self.max_ulp:.3g} ULPs, on its inputs."
         return printers.source(
             self._bench.function(self.rows, "branch" if guard else "off"), language, header
         )
@@ -157,6 +199,8 @@ class Choice:
         if isinstance(point, Mapping):
             drawn = self._bound(point).draw(np.random.default_rng(self._bench.options.seed), 1)
             return tracing.trace(function, drawn, 0)
+        if point is None and (confirmed := self._bench.confirmed.get(self.rows)) and confirmed.worst:
+            return tracing.trace(function, confirmed.worst.point, 0)
         index = bits_per_point(self.compare(target="cpu")).argmax() if point is None else point
         return tracing.trace(function, self._bench.needed_scoring().sample.points, index)
 
@@ -180,6 +224,8 @@ class Choice:
         if self._bench.judges_by_runs:
             errors = f"relative error {self.error:.2g}, {self.bits:.2f} bits"
         figures = f"cost {self.cost:.2f}, {errors} ({self.evidence})"
+        if self._bench.judges_by_runs:
+            figures += f" on {self.points:,} points; worst seen {self.max_ulp:.3g} ULPs at {self._worst_text}"
         return f"<Choice {tables.label(self._bench, self.rows)}: {figures}>"
 
     def _repr_html_(self) -> str:

@@ -37,6 +37,7 @@ from poseidon_lab.solve.drop_rules import SAMPLES, numbered
 from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.pricing import Pricer
 from poseidon_lab.study.bench import Bench, Scoring
+from poseidon_lab.study.evidence import doubts_about_sample
 from poseidon_lab.study.options import (
     check_counts,
     checked_formats,
@@ -173,11 +174,15 @@ def explore(
     if isinstance(pricer, PoseidonPricer):
         _note_differences(proposal, pricer, keep_never_run)
     proposal.remarks.extend(_skipped_points(scoring.sample) if scoring else ())
+    doubts = list(doubts_about_sample(scoring.sample, domain)) if scoring else []
+    proposal.remarks.extend(Remark("", "evidence", doubt) for doubt in doubts)
     bench = Bench(domain, target, options, weights, atol, scoring, parts, proposal, pricer)
     settings = {name: kept[name] for name in ("num_samples", "loose_coverage", "time_budget")}
     study = Study(bench, settings | {"exclude": sorted(excluded), "profile": profile is not None})
     if cut_short := [remark for remark in proposal.remarks if remark.kind == "incomplete search"]:
         warnings.warn(f"{cut_short[0].message} The study holds what was found.", LabWarning, stacklevel=2)
+    if doubts:
+        warnings.warn(" ".join(doubts), LabWarning, stacklevel=2)
     return study
 
 

@@ -47,6 +47,8 @@ class Frontier(Sequence[Choice]):
             "worst_ulp_seen": choice.max_ulp,
             "exportable": choice.exportable,
             "evidence": choice.evidence,
+            "points": choice.points,
+            "worst_input": choice._worst_text,
         }
         if timed := choice._bench.timings.get(choice.rows):
             timing, speedup = timed
@@ -61,7 +63,7 @@ class Frontier(Sequence[Choice]):
         return frontier_plot(self.to_frame(), self._row(self._baseline), measured)
 
     def __repr__(self) -> str:
-        return self.to_frame().to_string()
+        return self.to_frame().drop(columns="worst_input").to_string()
 
     def _repr_html_(self) -> str:
         return self.to_frame().to_html()

@@ -33,7 +33,7 @@ from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.drop_rules import numbered
 from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.pricing import Pricer
-from poseidon_lab.solve.scoring import Score
+from poseidon_lab.solve.scoring import Figures, Score, Worst
 from poseidon_lab.study.bench import Bench, Scoring
 from poseidon_lab.study.listing import listing
 
@@ -90,6 +90,9 @@ def write_bench(bench: Bench) -> dict[str, Any]:
             for r in bench.proposal.remarks
         ],
         "scores": [[rows, *astuple(score)] for rows, score in bench.scores.items()],
+        "sampled": [[rows, _write_figures(own, with_point=False)] for rows, own in bench.sampled.items()],
+        "confirmed": [[rows, _write_figures(own, with_point=True)] for rows, own in bench.confirmed.items()],
+        "prices_guards": bench.prices_guards,
         "timings": [[rows, *astuple(timing), speedup] for rows, (timing, speedup) in bench.timings.items()],
         "considered": bench.considered,
         "ambiguous_items": bench.ambiguous_items,
@@ -134,23 +137,56 @@ def read_bench(data: Mapping[str, Any]) -> Bench:
         ],
         units,
     )
+    scoring = _read_scoring(data, function)
+    if data["format"] < 3:
+        data = {**data, "sampled": [], "confirmed": [], "prices_guards": False}
     return Bench(
         domain,
         data["target"],
         Options(**data["options"]),
         data["weights"],
         data["atol"],
-        _read_scoring(data, function),
+        scoring,
         Parts(subgraphs, others),
         proposal,
         PoseidonPricer(function, profile, costs, subgraphs, data["upstream_samples"])
         if data["upstream_samples"]
         else Pricer(function, profile, costs.for_kernel(function), sites, others),
         scores={tuple(rows): Score(*figures) for rows, *figures in data["scores"]},
+        sampled={tuple(rows): _read_figures(own, scoring) for rows, own in data["sampled"]},
+        confirmed={tuple(rows): _read_figures(own, scoring) for rows, own in data["confirmed"]},
+        prices_guards=bool(data["prices_guards"]),
         timings={tuple(rows): (Timing(*own), speedup) for rows, *own, speedup in data["timings"]},
         considered=list(map(tuple, data["considered"])),
         ambiguous_items=ambiguous,
     )
+
+
+def _write_figures(figures: Figures, with_point: bool) -> dict[str, Any]:
+    """A worst point of the scoring sample is stored as its row there."""
+    worst = figures.worst
+    assert worst
+    return {
+        "score": astuple(figures.score),
+        "points": figures.points,
+        "interval": figures.interval,
+        "worst": [worst.row, worst.output, worst.ulps, worst.fails],
+        "worst_point": list(worst.point.arrays.items()) if with_point else None,
+        "largest": figures.largest,
+    }
+
+
+def _read_figures(data: Mapping[str, Any], scoring: Scoring | None) -> Figures:
+    if scoring is None:
+        raise ValueError("it has figures but no points")
+    row, output, ulps, fails = data["worst"]
+    if data["worst_point"] is None:
+        point = scoring.sample.points.take(np.array([row]))
+    else:
+        point = Points(1, dict(data["worst_point"]))
+    worst = Worst(point, int(row), str(output), float(ulps), bool(fails))
+    lo, hi = data["interval"]
+    return Figures(Score(*data["score"]), int(data["points"]), (lo, hi), worst, tuple(data["largest"]))
 
 
 def _handed_out_twice(candidates: Sequence[Candidate], exported: Sequence[int]) -> list[str]:

@@ -1,10 +1,9 @@
 """A study: everything that the lab found out about one kernel on one set of inputs."""
 
 import itertools
-import math
 import numbers
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
@@ -29,9 +28,11 @@ from poseidon_lab.study import importing, tables
 from poseidon_lab.study.archive import MALFORMED, damaged, read_archive, write_archive
 from poseidon_lab.study.bench import Bench, Rows
 from poseidon_lab.study.choice import Choice
+from poseidon_lab.study.evidence import doubts_about_choice
 from poseidon_lab.study.frontier import Frontier
 from poseidon_lab.study.numbering import no_compile_offers
 from poseidon_lab.study.own_rewrites import add_candidate, own_candidate
+from poseidon_lab.study.picking import Targets, picked
 from poseidon_lab.study.storage import read_bench, write_bench
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Study:
         bench.considered.append(())
         self._solve()
         by_elements = bench.judges_by_runs and not bench.needed_scoring().metric.normwise
-        if by_elements and (bits := self.most_accurate().bits) > _NOTABLE_BITS:
+        if by_elements and (bits := self._by_accuracy()[0].bits) > _NOTABLE_BITS:
             message = f"The most accurate choice is still {bits:.1f} bits off. {_OUT_OF_REACH}"
             bench.proposal.remarks.append(Remark("", "remaining error", message))
 
@@ -78,6 +79,8 @@ class Study:
             priced = [
                 c for c in products.elementwise(candidates) if bench.scoring or isinstance(c.change, Local)
             ]
+            if bench.guarding:
+                priced = [c for c in priced if bench.guarding.has_effect(c.change)]
             proposed = shortlist(pricer, priced)
         proposed += products.joined(pricer, candidates, proposed)
         wanted = (tuple(sorted(map(row_of.__getitem__, picks))) for picks in proposed)
@@ -96,7 +99,7 @@ class Study:
     def _find_frontier(self) -> None:
         choices = self._ranked()
         front = pareto(np.arange(len(choices)), np.array([_error(choice) for choice in choices]))
-        best = {self.most_accurate(), *(choices[i] for i in front)}
+        best = {self._most_accurate_known(), *(choices[i] for i in front)}
         self.frontier = Frontier([choice for choice in choices if choice in best], self.baseline)
 
     def _ranked(self, exportable: bool = False) -> list[Choice]:
@@ -154,11 +157,51 @@ class Study:
         return tables.remarks(self._bench)
 
     def most_accurate(self) -> Choice:
-        """The one with the least mean bits of error, or where a model judges, the least predicted error."""
+        """The one with the least mean bits of error, or where a model judges, the least predicted error.
+
+        Its mean relative error is not above the baseline's.
+        """
+        bench = self._bench
+        choice = self._most_accurate_known()
+        while bench.judges_by_runs:
+            choice.confirm()
+            if choice.error > self.baseline.error_interval[0]:
+                self.baseline.confirm()
+            if not self._is_worse_than_written(choice):
+                break
+            choice = self._most_accurate_known()
+        if choice not in self.frontier:
+            self._find_frontier()
+        _warn(doubts_about_choice(choice))
+        return choice
+
+    def _by_accuracy(self) -> list[Choice]:
+        """On the scoring sample, or as the model predicts."""
         if not self._bench.judges_by_runs:
-            return min(self._ranked(), key=_error)
-        # Where nothing helps, a cheaper choice that is just as hopeless is no answer.
-        return min(self._ranked(), key=lambda choice: (choice.bits, bool(choice.rows and choice.error == 1)))
+            return sorted(self._ranked(), key=_error)
+
+        def rank(choice: Choice) -> tuple[float, bool]:
+            score = self._bench.score(choice.rows)
+            # Where nothing helps, a cheaper choice that is just as hopeless is no answer.
+            return score.bits, bool(choice.rows and score.relative == 1)
+
+        return sorted(self._ranked(), key=rank)
+
+    def _most_accurate_known(self) -> Choice:
+        return next(choice for choice in self._by_accuracy() if not self._is_worse_than_written(choice))
+
+    def _is_worse_than_written(self, choice: Choice) -> bool:
+        """Two means are compared only where they rest on the same points."""
+        bench = self._bench
+        if bench.scoring is None:
+            return False
+        try:
+            ours, written = bench.score(choice.rows), bench.score(())
+        except KernelStopped:
+            return True
+        if choice.rows in bench.confirmed and () in bench.confirmed:
+            ours, written = choice._score, self.baseline._score
+        return ours.relative > written.relative
 
     def pick(
         self,
@@ -173,21 +216,14 @@ class Study:
     ) -> Choice:
         """The cheapest choice within `tau` and `max_ulp`; with `budget` alone, the most accurate within it.
 
-        `tau` is a mean relative error, and `max_ulp` the worst error seen. `budget` is a change in cost
-        as a share of the baseline's: -0.3 saves 30%. `comp_cost_budget` is upstream's: a change in cost over
-        the whole profile. `by="measured"` goes by timings, not by the cost model. With `confidence=0.95`,
-        `tau` must hold at that share of the points, in place of the mean.
+        `tau` is a mean relative error, which the upper end of `error_interval` must meet, and `max_ulp` the
+        worst error that an attack finds. If only the scoring sample supports a choice, it comes with a warning.
+
+        `budget` is a change in cost as a share of the baseline's: -0.3 saves 30%. `comp_cost_budget` is
+        upstream's: a change in cost over the whole profile. `by="measured"` goes by timings, not by the cost
+        model. With `confidence=0.95`, `tau` must hold at that share of the points, in place of the mean.
         """
-        targets = {"tau": tau, "max_ulp": max_ulp, "budget": budget, "comp_cost_budget": comp_cost_budget}
-        given = {name: value for name, value in targets.items() if value is not None}
-        if not given:
-            raise LabError("pick needs a target: tau=, max_ulp= or budget=.")
-        for name, value in given.items():
-            least = {"budget": -1, "comp_cost_budget": -math.inf}.get(name, 0)
-            if not isinstance(value, numbers.Real) or not float(value) >= least:
-                raise LabError(f"{name}= must be a number from {least} up, not {value!r}.")
-        if confidence is not None and not (isinstance(confidence, numbers.Real) and 0 < confidence <= 1):
-            raise LabError(f"confidence= must be a share above 0 and up to 1, not {confidence!r}.")
+        targets = Targets(tau, max_ulp, budget, comp_cost_budget, confidence)
         if max_ulp is not None:
             self._bench.needed_scoring()
         if by not in ("predicted", "measured"):
@@ -196,31 +232,19 @@ class Study:
         costs = (
             self._measured_costs(choices) if by == "measured" else {choice: choice.cost for choice in choices}
         )
-        whole = self._bench.baseline_cost * self.profile.calls
-        measures: dict[str, Callable[[Choice], float]] = {
-            "tau": lambda choice: self._bench.judged_error(choice.rows, confidence),
-            "max_ulp": lambda choice: choice.max_ulp,
-            "budget": lambda choice: round(costs[choice] - 1, 9),
-            "comp_cost_budget": lambda choice: round((costs[choice] - 1) * whole, 3),
-        }
-        figures = {choice: {name: measures[name](choice) for name in given} for choice in costs}
-        fitting = [c for c in costs if all(figures[c][name] <= value for name, value in given.items())]
-        if not fitting:
-            wanted = ", ".join(f"{name}={value:g}" for name, value in given.items())
-            reached = ", ".join(f"{name}={min(own[name] for own in figures.values()):.3g}" for name in given)
-            raise LabError(
-                f"No {'exportable ' * exportable}choice meets {wanted}. The best reached is {reached}."
-            )
-        if tau is None and max_ulp is None:
-            return self._picked(min(fitting, key=_error))
-        return self._picked(min(fitting, key=lambda choice: round(costs[choice], 9)))
+        choice, shortfall = picked(costs, targets, "exportable choice" if exportable else "choice")
+        if self._bench.judges_by_runs:
+            choice.confirm()
+        _warn([shortfall, *doubts_about_choice(choice)])
+        return self._picked(choice)
 
     def _measured_costs(self, choices: list[Choice]) -> dict[Choice, float]:
         """For the baseline and those that are the best in some measure of error at their predicted cost."""
         self._bench.needed_scoring()
         order = np.arange(len(choices))
+        scores = [self._bench.score(choice.rows) for choice in choices]
         fronts = (
-            pareto(order, np.array([getattr(c, name) for c in choices])) for name in ("error", "max_ulp")
+            pareto(order, np.array([getattr(s, name) for s in scores])) for name in ("relative", "max_ulp")
         )
         timed = list(dict.fromkeys([self.baseline, *(choices[i] for front in fronts for i in front)]))
         return dict(zip(timed, 1 / Frontier(timed, self.baseline).measure()["measured_speedup"]))
@@ -302,10 +326,12 @@ class Study:
         """Write one self-contained HTML page about `choice`: by default the latest pick, or the most accurate."""
         from poseidon_lab.views.report import page
 
-        write_text(Path(path), page(self, choice or self._current()))
+        write_text(
+            Path(path), page(self, choice or (self._current() if self._picks else self.most_accurate()))
+        )
 
     def _current(self) -> Choice:
-        return self._choice(self._picks[-1]) if self._picks else self.most_accurate()
+        return self._choice(self._picks[-1]) if self._picks else self._most_accurate_known()
 
     def widget(self) -> Any:
         """The workbench. Picking a point compiles it, and shows its error and its time."""
@@ -330,6 +356,11 @@ def read_study(path: str | PathLike[str]) -> Study:
         return Study(read_bench(data), data["settings"], map(tuple, data["picks"]))
     except MALFORMED as error:
         raise damaged(Path(path), error) from None
+
+
+def _warn(doubts: Iterable[str]) -> None:
+    if message := " ".join(filter(None, doubts)):
+        warnings.warn(message, LabWarning, stacklevel=3)
 
 
 def _error(choice: Choice) -> float:

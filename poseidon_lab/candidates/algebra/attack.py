@@ -6,9 +6,10 @@ import numpy as np
 
 from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.algebra.problem import Box, Columns, Problem, join, length, take
+from poseidon_lab.inputs.neighbours import clipped, moved
 from poseidon_lab.ir.expr import Expr, walk
 from poseidon_lab.ir.operators import COMPARISONS
-from poseidon_lab.ir.types import Array, Type, convert, from_ordinals, to_ordinals
+from poseidon_lab.ir.types import Array, Type, convert, to_ordinals
 from poseidon_lab.reference import metrics
 from poseidon_lab.reference.exact import exact_values
 
@@ -26,29 +27,10 @@ class Attacker:
         self.admits = problem.reaches if box else problem.admits
 
     def _clipped(self, name: str, ordinals: Array) -> Array:
-        type_ = self.problem.input_types[name]
-        lo, hi = to_ordinals(
-            convert(np.clip(self.box[name], -type_.format.largest, type_.format.largest), type_)
-        )
-        return from_ordinals(np.clip(ordinals, lo, hi), type_)
+        return clipped(ordinals, self.box[name], self.problem.input_types[name])
 
     def _moved(self, name: str, values: Array, most: float) -> Array:
-        """Each value moved by a log-uniform number of floats. With `most` = 1 it may reach any exponent."""
-        type_ = self.problem.input_types[name]
-        start, top = to_ordinals(convert(values, type_)), to_ordinals(convert([type_.format.largest], type_))
-        precision = type_.format.precision
-        # Half of the moves stay within a binade, and half change the exponent.
-        power = np.where(
-            self.rng.random(len(start)) < 0.5,
-            self.rng.uniform(0, precision, len(start)),
-            self.rng.uniform(
-                precision - 4, precision + most * (type_.format.bits - 2 - precision), len(start)
-            ),
-        )
-        step = (2.0**power).astype(np.int64) * self.rng.choice([-1, 1], len(start))
-        return self._clipped(
-            name, np.clip(start, -top - np.minimum(step, 0), top - np.maximum(step, 0)) + step
-        )
+        return self._clipped(name, moved(self.rng, values, self.problem.input_types[name], most))
 
     def _special(self, name: str, count: int) -> Array:
         type_ = self.problem.input_types[name]

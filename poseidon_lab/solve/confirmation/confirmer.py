@@ -1,0 +1,118 @@
+"""Decides how much work a kernel's confirmation may take, and puts its figures together."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from poseidon_lab.backends.points import Program
+from poseidon_lab.inputs.domain import Domain
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.profiling.profile import Profile, visits_per_call
+from poseidon_lab.reference.metrics import Metric
+from poseidon_lab.reference.sampling import Sample, Sampler
+from poseidon_lab.solve.confirmation import population
+from poseidon_lab.solve.confirmation.attack import Attack
+from poseidon_lab.solve.confirmation.estimate import Estimate, Estimator
+from poseidon_lab.solve.intervals import interval
+from poseidon_lab.solve.scoring import STEPS_FACTOR, Figures, Score, errors_of, run
+
+# All limits count work, so that the figures do not depend on the machine's speed.
+MOST_POINTS = 2**21
+# Operations in double-double, which take a few seconds; a library call counts as several.
+_OPERATIONS, _PER_CALL = 2**28, 4
+# Inputs and results that are held at once: 128 MiB.
+_ELEMENTS = 2**24
+# A predicate is called in Python for each point, and a precondition may need exact values.
+_MOST_FILTERED_POINTS = 2**18
+# Instructions in Arb for one estimate, and again for one attack. Each takes about a second.
+_EXACT_WORK = 1_200_000
+# Up to this many rows of data all get exact values, which is quicker than compiling a reference.
+_MOST_CERTIFIED_ROWS = 8192
+# The exact work of one point is measured on so many.
+_PROBED_POINTS = 4
+
+
+class Confirmer:
+    """`rewritten` gives the kernel in its most accurate algebraic form, if there is one."""
+
+    def __init__(
+        self,
+        domain: Domain,
+        sample: Sample,
+        metric: Metric,
+        profile: Profile,
+        seed: int,
+        rewritten: Callable[[], Function | None],
+    ) -> None:
+        self.domain, self.sample, self.metric, self.profile = domain, sample, metric, profile
+        self.seed, self.rewritten = seed, rewritten
+        self.sampler = Sampler(domain)
+        self.attack = Attack(self.sampler, sample, metric, seed, self.affordable)
+
+    def confirmed(self, program: Program, scored: Figures) -> Figures:
+        """`scored` are the program's figures on the sample."""
+        sample = self.sample
+        found = [errors_of(run(program, sample), sample.points, sample.exact.values, self.metric)]
+        estimate = self._estimate(program, scored.score.relative)
+        if estimate:
+            found.append(estimate.certified)
+        if hard := self.attack.at_hard_points(program):
+            found.append(hard)
+        found += self.attack.climb(program, found)
+        worst = max((errors.worst(self.metric) for errors in found), key=lambda own: own.ulps)
+        if not estimate or estimate.known < min(scored.points, estimate.valid):
+            return replace(scored, score=replace(scored.score, max_ulp=worst.ulps), worst=worst)
+        ceiling = max(float(estimate.largest[0]), *(float(errors.relative.max()) for errors in found))
+        ends = interval(estimate.relative, estimate.deviation, estimate.largest, estimate.valid, ceiling)
+        largest = estimate.largest[2 ** np.arange(len(estimate.largest).bit_length()) - 1]
+        score = Score(estimate.relative, estimate.bits, worst.ulps)
+        return Figures(score, estimate.known, ends, worst, tuple(largest.tolist()))
+
+    def _estimate(self, program: Program, expected: float) -> Estimate | None:
+        if self.count <= self.sample.points.count:
+            return None
+        steps = STEPS_FACTOR * self.sample.steps
+        estimator = Estimator(_population(self), self.sampler.reference, self.metric, steps, self.affordable)
+        return estimator.estimate(program, expected) if estimator.population.points.count else None
+
+    @cached_property
+    def affordable(self) -> int:
+        """How many points' exact values fit into the work that is allowed."""
+        reference, probed = self.sampler.reference, self.sample.points.take(slice(_PROBED_POINTS))
+        before = reference.work
+        reference.certify(probed, STEPS_FACTOR * self.sample.steps)
+        work = (reference.work - before) / probed.count + self.domain.elements
+        return int(_EXACT_WORK / work)
+
+    @cached_property
+    def count(self) -> int:
+        """How many points a choice is confirmed on."""
+        operations = 1.0
+        for block in self.domain.kernel.canonical.blocks:
+            rows = [OPERATORS[instr.op] for instr in block.instrs if instr.op in OPERATORS]
+            weight = sum(_PER_CALL if row.is_libm_call else 1 for row in rows)
+            operations += weight * visits_per_call(self.profile, block.label)
+        elements = self.domain.elements + len(self.metric.labels)
+        limits = [
+            MOST_POINTS,
+            _OPERATIONS / operations,
+            _ELEMENTS / elements,
+            self.domain.rows or MOST_POINTS,
+        ]
+        precondition = self.domain.kernel.precondition
+        if self.domain.where or (precondition and precondition.test):
+            limits.append(_MOST_FILTERED_POINTS)
+        return int(min(limits))
+
+
+@functools.lru_cache(maxsize=1)
+def _population(own: Confirmer) -> population.Population:
+    """Only the latest study's is kept, since each may take over a hundred megabytes."""
+    points = population.drawn(own.sampler, own.sample, own.count, own.seed)
+    if points.count <= min(own.affordable, _MOST_CERTIFIED_ROWS):
+        return population.without_reference(points, own.metric)
+    return population.with_reference(points, own.domain.kernel.body, own.rewritten, own.sample, own.metric)
