@@ -60,6 +60,20 @@ class ShapeLoss:
 
 
 @dataclass(frozen=True, eq=False)
+class Driver:
+    """LLVM text in which the function `entry` calls a kernel as its compiler wrote it."""
+
+    text: str
+    entry: str
+    # Of the arrays whose addresses it takes: one for each of the kernel's arguments, then for each result.
+    dtypes: tuple[str, ...]
+    # The globals that the text only declares, each with its position among those arrays.
+    globals: Mapping[str, int]
+    # Whether fast-math flags let the compiler take every value for finite.
+    assumes_finite: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Imported:
     """What is known of a kernel that came through LLVM."""
 
@@ -76,6 +90,8 @@ class Imported:
     launch: Launch | None = None
     relaunched: Callable[[Launch], "Kernel"] | None = None
     shape_losses: tuple[ShapeLoss, ...] = ()
+    # Or else the reason why the original cannot be run.
+    driver: Driver | str = "a saved study does not hold it"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,6 +6,10 @@ from typing import Any
 
 from poseidon_lab.ir import reals
 
+# These jump when an operand crosses a threshold.
+ROUNDINGS = frozenset({"floor", "ceil", "trunc", "rint", "round", "fmod", "remainder"})
+_EXACT = ROUNDINGS | {"neg", "fabs", "copysign", "fmin", "fmax"}
+
 
 @dataclass(frozen=True)
 class Operator:
@@ -42,6 +46,11 @@ class Operator:
     @property
     def is_libm_call(self) -> bool:
         return not self.llvm
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether its result never needs rounding."""
+        return self.name in _EXACT
 
     @property
     def cost_row(self) -> str:
@@ -156,7 +165,7 @@ _ROWS = (
               mp=lambda m, a, b: -abs(a) if b < 0 else abs(a), llvm="llvm.copysign"),
     _function("fmax", "(if (== r a) 1 0)", "(if (== r a) 0 1)", ball=reals.ball_max,
               mp=lambda m, a, b: max(a, b), llvm="llvm.maxnum", math="", sympy="Max", priced_as="maxnum"),
-    _function("fmin", "(if (== r a) 1 0)", "(if (== r a) 0 1)", ball=lambda a, b: -reals.ball_max(-a, -b),
+    _function("fmin", "(if (== r a) 1 0)", "(if (== r a) 0 1)", ball=reals.ball_min,
               mp=lambda m, a, b: min(a, b), llvm="llvm.minnum", math="", sympy="Min", priced_as="minnum"),
     _function("fdim", "(if (> a b) 1 0)", "(if (> a b) -1 0)", ball=lambda a, b: (a - b).max(0),
               mp=lambda m, a, b: max(a - b, m.zero), math="", numpy=""),

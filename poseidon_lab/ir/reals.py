@@ -58,9 +58,15 @@ def ball_copysign(a: Any, b: Any) -> Any:
 
 def ball_max(a: Any, b: Any) -> Any:
     # Comparing first keeps an operand as it is, even beside an infinite one.
-    if a >= b:
+    if a is b or a >= b:
         return a
     return b if b >= a else a.max(b)
+
+
+def ball_min(a: Any, b: Any) -> Any:
+    if a is b or a <= b:
+        return a
+    return b if b <= a else a.min(b)
 
 
 def mp_erfc(m: Any, a: Any) -> Any:

@@ -14,6 +14,8 @@ from poseidon_lab.ir.types import F64, Type, round_to
 
 # A rational with more bits than this goes on as a ball.
 _MAX_RATIONAL_BITS = 20_000
+# Values that are remembered for ties. A tie is between values of one point, which has far fewer.
+_MAX_REMEMBERED = 20_000
 # mpmath would need this many bits to reduce an argument, or more memory than there is.
 _MAX_MPMATH_MAGNITUDE = 2**16
 _MAX_MPMATH_MULTIPLY_ADDS = 2**21
@@ -104,6 +106,9 @@ class Balls:
         def run(a: Any, b: Any) -> Any:
             if a is UNDEFINED or b is UNDEFINED:
                 return UNDEFINED
+            # A ball is not certainly equal to itself, but one and the same value is.
+            if a is b:
+                return bool(holds(0, 0))
             if holds(a, b):
                 return True
             if fails(a, b):
@@ -142,9 +147,23 @@ class Balls:
 
 
 class Rationals(Balls):
-    """Exact as long as values are rational. This settles ties, such as ten times 1/10 against 1."""
+    """Exact as long as values are rational. This settles ties, such as ten times 1/10 against 1.
+
+    An irrational value that is computed twice in the same way is one object, so it ties with itself too.
+    """
 
     native_operators = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        # By operator and operands. The operands are kept, so that no other object takes their identity.
+        self._computed: dict[tuple[Any, ...], tuple[Any, tuple[Any, ...]]] = {}
+
+    @contextmanager
+    def precision(self, bits: int) -> Iterator[None]:
+        self._computed.clear()
+        with super().precision(bits):
+            yield
 
     def number(self, value: float) -> Any:
         return self.ratio(Fraction(value)) if abs(value) < math.inf else super().number(value)
@@ -166,7 +185,40 @@ class Rationals(Balls):
                 arb(result) if type(result) is fmpq and result.height_bits() > _MAX_RATIONAL_BITS else result
             )
 
-        return exactly
+        def once(*operands: Any) -> Any:
+            if all(type(x) is not arb for x in operands) and stays_rational:
+                return exactly(*operands)
+            if (known := self._without_computing(row.name, operands)) is not None:
+                return known
+            key = self._key(row.name, operands)
+            if key not in self._computed:
+                if len(self._computed) > _MAX_REMEMBERED:
+                    self._computed.clear()
+                result = exactly(*operands)
+                self._computed[key] = result, operands
+                if row.name == "neg":
+                    self._computed[self._key("neg", (result,))] = operands[0], (result,)
+            return self._computed[key][0]
+
+        return once
+
+    def _key(self, name: str, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        keys = [(x.p, x.q) if type(x) is self.flint.fmpq else id(x) for x in operands]
+        return (name, frozenset(keys)) if name in ("add", "mul", "hypot") else (name, *keys)
+
+    def _without_computing(self, name: str, operands: tuple[Any, ...]) -> Any:
+        """The result of an operation that gives back an operand, its negation, 0 or 1; or else None."""
+        a, b = operands[0], operands[-1]
+        if a is UNDEFINED or b is UNDEFINED:
+            return None
+        if name == "fabs" and (a >= 0 or a < 0):
+            return a if a >= 0 else self.functions["neg"](a)
+        if a is b and name in ("sub", "div") and a.is_finite() and a != 0:
+            return self.flint.fmpq(int(name == "div"))
+        neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1}.get(name)
+        if neutral is not None and b == neutral:
+            return a
+        return b if name in ("add", "mul") and a == neutral else None
 
     def rounded(self, value: Any, type_: Type) -> float:
         if type(value) is self.flint.fmpq:

@@ -26,7 +26,6 @@ from poseidon_lab.reference.metrics import Metric
 _NOISE = "(noise)"
 # A few roundings of double-double arithmetic, relative to a term of a sum.
 _SUM_ERROR = 2.0**-102
-_EXACT_CALLS = ("fmod", "remainder")
 # A power up to this is multiplied out, which leaves no library error in the common x**2.
 _MAX_MULTIPLIED_POWER = 16
 # Beyond this many instructions, optimizing the double-double code takes longer than it saves.
@@ -117,7 +116,7 @@ class _Widener:
         if instr.op in ("add", "sub", "fma"):
             args = [*args[:-1], self._disturbed(args[-1], _SUM_ERROR)]
         result = builder.operation(instr.op, *args)
-        if OPERATORS[instr.op].is_libm_call and instr.op not in _EXACT_CALLS:
+        if OPERATORS[instr.op].is_libm_call and not OPERATORS[instr.op].is_exact:
             return self._disturbed(result, F64.format.unit_roundoff)
         return result
 

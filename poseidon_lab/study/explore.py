@@ -46,6 +46,7 @@ from poseidon_lab.study.options import (
     operators,
     warn_of_pairs,
 )
+from poseidon_lab.study.original.check import Verdict, check_against_original
 from poseidon_lab.study.study import Study
 from poseidon_lab.upstream.dialects import ANNOTATED
 from poseidon_lab.upstream.differences import differences
@@ -104,7 +105,8 @@ def explore(
     `profile` is one that Poseidon recorded; with it, `inputs` may be left out. `model="poseidon"` prices and
     picks as Poseidon does. `launch` is a CUDA kernel's (grid, block). The rest are Poseidon's flags.
     """
-    kept = dict(locals())
+    arguments = dict(locals())
+    kept = dict(arguments)
     began = time.monotonic()
     check_counts(seed=(seed, 0), two_tier_step=(two_tier_step, 1))
     check_counts(min_uses_split=(min_uses_split, 1), min_ops_split=(min_ops_split, 1))
@@ -126,9 +128,17 @@ def explore(
     domain = bind(kernel, inputs, where) if runs else without_inputs(kernel)
     warn_of_pairs(domain)
     scoring = searched = None
+    verdict = Verdict()
     if runs:
         sampler = Sampler(domain)
         searched, scored = _samples(sampler, seed)
+        verdict = check_against_original(sampler, searched, seed)
+        if verdict.warns:
+            warnings.warn(verdict.remark, LabWarning, stacklevel=2)
+        if verdict.kernel:
+            study = explore(**arguments | {"kernel": verdict.kernel, "inputs": domain.given, "exclude": excluded})
+            study._bench.proposal.remarks.append(Remark("", "original", verdict.remark))
+            return study
     kernel, nests = products.find_products(domain.kernel, searched.points if searched else None)
     domain = replace(domain, kernel=kernel)
     function, count = kernel.canonical, num_samples or SAMPLES
@@ -174,6 +184,8 @@ def explore(
     if isinstance(pricer, PoseidonPricer):
         _note_differences(proposal, pricer, keep_never_run)
     proposal.remarks.extend(_skipped_points(scoring.sample) if scoring else ())
+    if verdict.remark:
+        proposal.remarks.append(Remark("", "original", verdict.remark))
     doubts = list(doubts_about_sample(scoring.sample, domain)) if scoring else []
     proposal.remarks.extend(Remark("", "evidence", doubt) for doubt in doubts)
     bench = Bench(domain, target, options, weights, atol, scoring, parts, proposal, pricer)

@@ -8,11 +8,9 @@ from dataclasses import replace
 
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
-from poseidon_lab.ir.operators import COMPARISONS
+from poseidon_lab.ir.operators import COMPARISONS, ROUNDINGS
 from poseidon_lab.ir.types import I64
 
-# These jump when an operand crosses a threshold.
-_ROUNDINGS = frozenset({"floor", "ceil", "trunc", "rint", "round", "fmod", "remainder"})
 _LOGIC = ("and", "or", "not")
 
 
@@ -23,7 +21,7 @@ def roundings_of(function: Function) -> frozenset[Value]:
 def _is_rounding(instr: Instr, function: Function) -> bool:
     """Whether it is a floating-point operation that decides. Taking a computed value's sign counts as one."""
     if instr.op != "copysign":
-        return instr.op in _ROUNDINGS
+        return instr.op in ROUNDINGS
     sign = instr.args[1]
     source = function.definition.get(sign) if isinstance(sign, Value) else None
     return source is not None and source.op != "load"

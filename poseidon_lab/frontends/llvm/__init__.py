@@ -10,6 +10,7 @@ from poseidon_lab.files import read_bytes, read_text
 from poseidon_lab.frontends.llvm.canonical import PREPARING, canonical_text, transformed
 from poseidon_lab.frontends.llvm.clang import DEFAULT_FLAGS, LANGUAGES, compile_to_ir, split_flags
 from poseidon_lab.frontends.llvm.contraction import with_contraction
+from poseidon_lab.frontends.llvm.driver import driver_for
 from poseidon_lab.frontends.llvm.importer import import_function
 from poseidon_lab.frontends.llvm.memory import Knowledge
 from poseidon_lab.frontends.llvm.module import NAME, Module, plain_names
@@ -137,5 +138,6 @@ def _kernel(
         launch,
         partial(_kernel, module, canonical, symbol, path, flags) if is_cuda else None,
         tuple(shape_losses(module, module.functions[symbol])),
+        driver_for(module, symbol, knowledge, body),
     )
     return Kernel(body.name, body, imported=imported)

@@ -1,0 +1,106 @@
+"""Whether rounding explains the differences between the original and the baseline."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from poseidon_lab.backends.cpu import CpuProgram
+from poseidon_lab.backends.points import Points, execute_where_possible
+from poseidon_lab.ir.builder import Builder
+from poseidon_lab.ir.function import Function, Instr
+from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.types import F32, F64, Array, Format
+from poseidon_lab.reference.exact import Reference, Status
+from poseidon_lab.reference.metrics import metric_for
+from poseidon_lab.study.original.answers import Answers
+
+# Libraries differ by a few roundings in each function.
+_ROUNDINGS = 16
+# The baseline's error at one point may be small by luck, and the original's may be this many times larger.
+_LUCK = 64
+# The baseline is run this often with other rounding errors, to see how far those can move each result.
+_TRIALS = 4
+# A misreading shows at most of the points that differ, so more of them need no exact value.
+_MOST_EXAMINED = 24
+
+
+def results_of(function: Function, points: Points, steps: int) -> tuple[Array, Array]:
+    """The rows at which the function ends, and its results there."""
+    rows, outputs = execute_where_possible(CpuProgram(function, optimize=False), points, steps)
+    return rows, np.hstack([output.astype(np.float64) for output in outputs])
+
+
+def disagreement(function: Function, points: Points, ours: Array, answers: Answers, steps: int) -> str | None:
+    """In words, one that rounding cannot explain. `ours` are the baseline's results at all of the points."""
+    points, ours, theirs = points.take(answers.rows), ours[answers.rows], answers.values
+    fmt = _narrowest(function)
+    with np.errstate(all="ignore"):
+        gap = np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf)
+        differ = gap > _ROUNDINGS * fmt.unit_roundoff * np.nan_to_num(np.abs(ours), posinf=0) + fmt.smallest_normal
+    if answers.assumes_finite:
+        differ &= np.isfinite(ours) & np.isfinite(theirs)
+    else:
+        differ &= np.isfinite(ours) | np.isfinite(theirs)
+    rows = np.flatnonzero(differ.any(axis=1))
+    if not len(rows):
+        return None
+    differ[rows] &= ~_within(gap[rows], _spread(function, points.take(rows), ours[rows], fmt, steps))
+    reference = Reference(function)
+    for row in np.flatnonzero(differ.any(axis=1))[:_MOST_EXAMINED]:
+        exact = reference.certify(points.take(np.array([row])), steps)
+        if exact.status[0] == Status.UNDECIDABLE:
+            continue
+        error = _moves(ours[row], exact.values[0]) if exact.valid[0] else np.zeros(ours.shape[1])
+        for column in np.flatnonzero(differ[row] & ~_within(gap[row], error))[:1]:
+            label = metric_for(function, points).labels[column]
+            arguments = {p.name: points.arrays[p.name] for p in function.params if not p.made}
+            return (
+                f"At {Points(points.count, arguments).describe(row)}, the original gives "
+                f"{label} = {float(theirs[row, column])!r}, and the lab's reading of it {float(ours[row, column])!r}."
+            )
+    return None
+
+
+def _within(gap: Array, error: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return gap <= _LUCK * error
+
+
+def _narrowest(function: Function) -> Format:
+    types = {value.type for value in function.home} | {param.type for param in function.params}
+    return (F32 if F32 in types else F64).format
+
+
+def _moves(values: Array, others: Array) -> Array:
+    """Infinite where just one of the two is a number."""
+    with np.errstate(all="ignore"):
+        distance = np.nan_to_num(np.abs(values - others), nan=np.inf, posinf=np.inf)
+    return np.where(np.isfinite(values) | np.isfinite(others), distance, 0.0)
+
+
+def _spread(function: Function, points: Points, results: Array, fmt: Format, steps: int) -> Array:
+    """How far other rounding errors move each result. They may also flip a branch, or end in NaN."""
+    rng, spread = np.random.default_rng(0), np.zeros_like(results)
+    for trial in range(_TRIALS):
+        # Trials come in pairs with opposite errors, so that a tie is seen from both sides.
+        if trial % 2 == 0:
+            sizes = rng.uniform(2, 8, function.next_id) * rng.choice([-1, 1], function.next_id)
+        errors = (-1) ** trial * fmt.unit_roundoff * sizes
+        rows, moved = results_of(_perturbed(function, errors), points, steps)
+        spread[rows] = np.maximum(spread[rows], _moves(results[rows], moved))
+        spread[np.setdiff1d(np.arange(points.count), rows)] = np.inf
+    return spread
+
+
+def _perturbed(function: Function, errors: Array) -> Function:
+    """`errors` holds a relative error for each value, by its id."""
+    builder = Builder.extending(function)
+
+    def change(instr: Instr) -> list[Instr]:
+        if instr.op not in OPERATORS or OPERATORS[instr.op].is_exact:
+            return [instr]
+        plain = builder.value(instr.value.type)
+        error = float(errors[instr.value.id])
+        return [replace(instr, result=plain), Instr("perturb", (plain,), instr.result, error)]
+
+    return function.map_instructions(change)

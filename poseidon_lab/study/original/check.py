@@ -1,0 +1,131 @@
+"""Chooses the points, runs the original, and says what follows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from poseidon_lab.backends.points import Points, concatenate
+from poseidon_lab.errors import LabError
+from poseidon_lab.frontends.python import read_again, read_on_columns
+from poseidon_lab.inputs.edges import Edges
+from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.ir.types import Array
+from poseidon_lab.reference.sampling import Sample, Sampler
+from poseidon_lab.solve.scoring import STEPS_FACTOR
+from poseidon_lab.study.original import python
+from poseidon_lab.study.original.agreement import disagreement, results_of
+from poseidon_lab.study.original.answers import Answers, CannotRun
+from poseidon_lab.study.original.native import run_natively
+
+# Points that are drawn, and as many again at edges; fewer where they are large, or their loops long.
+_POINTS, _ELEMENTS, _STEPS = 128, 2**18, 2**21
+# One point with more steps than this takes the baseline itself seconds.
+_MOST_STEPS = 2**27
+_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Verdict:
+    remark: str = ""
+    # Whether the user must hear of the remark.
+    warns: bool = False
+    # The reading that agrees with the original, if that is another one.
+    kernel: Kernel | None = None
+
+
+def check_against_original(sampler: Sampler, sample: Sample, seed: int) -> Verdict:
+    """Raises if the two differ by more than rounding. A formula has no original but itself."""
+    kernel = sampler.domain.kernel
+    if kernel.python is None and kernel.imported is None:
+        return Verdict()
+    try:
+        return _Check(sampler, sample, seed).verdict()
+    except CannotRun as reason:
+        return Verdict(f"The original was not run beside the baseline, since {reason}.")
+
+
+class _Check:
+    def __init__(self, sampler: Sampler, sample: Sample, seed: int) -> None:
+        self.domain, self.kernel = sampler.domain, sampler.domain.kernel
+        self.steps = STEPS_FACTOR * sample.steps
+        if self.kernel.imported and isinstance(self.kernel.imported.driver, str):
+            raise CannotRun(self.kernel.imported.driver)
+        if sample.steps > _MOST_STEPS:
+            raise CannotRun("one call takes too long")
+        points = _points(sampler, sample, np.random.default_rng([seed, 6]))
+        # Where the baseline stops, the original may read past an array, or never end.
+        rows, self.ours = results_of(self.kernel.body, points, self.steps)
+        self.points = points.take(rows)
+
+    def verdict(self) -> Verdict:
+        kernel, body = self.kernel, self.kernel.body
+        if kernel.imported:
+            assert not isinstance(kernel.imported.driver, str)
+            return self._judged(run_natively(kernel.imported.driver, body, self.points, _SECONDS))
+        assert kernel.python
+        columns = python.columns_of(kernel.python, body, self.points)
+        if columns and (answers := python.run_on_columns(kernel.python, body, self.points, columns, _SECONDS)):
+            return self._judged_on_columns(answers, columns)
+        return self._judged(python.run_on_points(kernel.python, body, self.points, _SECONDS))
+
+    def _judged(self, answers: Answers) -> Verdict:
+        if difference := self._difference(self.kernel, answers):
+            return self._excused(difference, answers)
+        returned = list(dict.fromkeys(answers.returned_arrays))
+        compiled = [buffer.name for buffer in self.kernel.body.buffers if buffer.name in returned]
+        if returned == compiled:
+            return Verdict()
+        order = f"{self.kernel.name} returns its arrays as ({', '.join(returned)})"
+        return Verdict(f"{order}, but jit() gives them as ({', '.join(compiled)}).", warns=True)
+
+    def _judged_on_columns(self, answers: Answers, columns: frozenset[str]) -> Verdict:
+        name = self.kernel.name
+        if not (difference := self._difference(self.kernel, answers)):
+            return Verdict()
+        is_data = self.domain.rows is not None
+        advice = "To have it read for single numbers, annotate its arguments as float."
+        on_columns = read_on_columns(self.kernel, columns)
+        if self._agrees(on_columns, answers):
+            message = f"{name} means one thing for numbers and another for arrays, and is read as for arrays."
+            return Verdict(f"{message} {advice}", warns=not is_data, kernel=on_columns)
+        assert self.kernel.python
+        if not is_data:
+            one_by_one = python.run_on_points(self.kernel.python, self.kernel.body, self.points, _SECONDS)
+            if not self._difference(self.kernel, one_by_one):
+                message = f"{name} is read for single numbers. On whole arrays it gives other values."
+                return Verdict(f"{message} {difference}", warns=True)
+        return self._excused(f"{difference} It was called on whole columns. {advice}", answers)
+
+    def _excused(self, difference: str, answers: Answers) -> Verdict:
+        """A kernel keeps the constants that it was made with, while its function sees their changes."""
+        kernel = self.kernel
+        if kernel.python and self._agrees(read_again(kernel), answers):
+            message = f"A constant or a helper of {kernel.name} has changed since the kernel was made."
+            return Verdict(f"{message} The kernel keeps the old one. {difference}", warns=True)
+        raise LabError(
+            f"{kernel.name} does not compute what the lab read, and rounding cannot explain it. {difference} "
+            "If its file was edited, import it again. Otherwise write that part more plainly."
+        )
+
+    def _agrees(self, kernel: Kernel, answers: Answers) -> bool:
+        try:
+            _, ours = results_of(kernel.body, self.points, self.steps)
+        except (LabError, KeyError):
+            return False
+        return ours.shape == self.ours.shape and not self._difference(kernel, answers, ours)
+
+    def _difference(self, kernel: Kernel, answers: Answers, ours: Array | None = None) -> str | None:
+        return disagreement(kernel.body, self.points, self.ours if ours is None else ours, answers, self.steps)
+
+
+def _points(sampler: Sampler, sample: Sample, rng: np.random.Generator) -> Points:
+    """New ones as well as valid ones, since a misreading may make a point seem invalid. Edges come between them."""
+    domain = sampler.domain
+    count = max(1, min(_POINTS, _ELEMENTS // max(1, domain.elements), _STEPS // sample.steps))
+    drawn = domain.draw(rng, count)
+    parts = [drawn.take(rng.choice(drawn.count, min(count, drawn.count), replace=False))]
+    edges = Edges(domain, rng)
+    if edges.drawn and count > 1:
+        parts += [edges.at_ends(parts[0], count * 3 // 4), edges.nearly_equal(parts[0], max(1, count // 4))]
+    points = sampler.allowed(concatenate(parts))
+    return concatenate([sample.points.take(slice(1)), points.take(rng.permutation(points.count))])
