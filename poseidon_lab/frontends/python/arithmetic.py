@@ -6,6 +6,8 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
+
 from poseidon_lab.frontends.python.values import (
     ArrayRef,
     Context,
@@ -17,7 +19,7 @@ from poseidon_lab.frontends.python.values import (
 )
 from poseidon_lab.ir.builder import real_constant
 from poseidon_lab.ir.expr import template
-from poseidon_lab.ir.function import CHECKED, Const, Operand, integer
+from poseidon_lab.ir.function import CHECKED, Const, Operand, Value, integer
 from poseidon_lab.ir.lowering import lower
 from poseidon_lab.ir.types import BOOL, F64, I64
 
@@ -33,10 +35,17 @@ _INTEGER = {
 }
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}
 _WRONG_SIGN = "(and (!= (fmod a b) 0) (!= (< b 0) (< (fmod a b) 0)))"
-# CPython's own formulas.
-_FLOAT = {
-    "mod": f"(if {_WRONG_SIGN} (+ (fmod a b) b) (fmod a b))",
-    "floordiv": f"(- (rint (/ (- a (fmod a b)) b)) (if {_WRONG_SIGN} 1 0))",
+# Every integer up to this size is a binary64 number.
+EXACT_INTEGERS = 2**53
+ROUNDINGS = ("floor", "ceil", "trunc", "rint")
+# How NumPy's promotion sees a number that has no dtype of its own. Python's numbers yield to NumPy's.
+_UNTYPED = {
+    Kind.BOOL: True,
+    Kind.INT: 0,
+    Kind.WHOLE: 0,
+    Kind.WEAK: 0.0,
+    Kind.SINGLE: "float32",
+    Kind.DOUBLE: "float64",
 }
 
 
@@ -55,11 +64,79 @@ def literal_integer(context: Context, value: int) -> Scalar:
 
 
 def to_kind(context: Context, value: Scalar, kind: Kind) -> Scalar:
-    return Scalar(context.builder.cast(value.operand, kind.type), kind, value.origins)
+    operand, builder = value.operand, context.builder
+    if value.kind is Kind.WHOLE and kind > Kind.WHOLE and _may_be_negative_zero(context, operand):
+        # Python's integers have one zero. A selection takes no slot, where adding 0.0 would.
+        zero = Const(0.0, F64)
+        operand = builder.operation("select", builder.operation("eq", operand, zero), zero, operand)
+    return Scalar(builder.cast(operand, kind.type), kind, value.origins)
+
+
+def _may_be_negative_zero(context: Context, whole: Operand) -> bool:
+    pending, seen = [whole], set[Operand]()
+    while pending:
+        operand = pending.pop()
+        if not isinstance(operand, Value) or operand in seen:
+            continue
+        seen.add(operand)
+        instr = context.builder.definition[operand]
+        if instr.op in ("add", "sub", "mul", "neg"):
+            pending += instr.args
+        elif instr.op in ROUNDINGS and isinstance(instr.args[0], Const):
+            if -1 < instr.args[0].value <= 0:
+                return True
+        elif instr.op not in ("cast", "pow", "fabs"):
+            return True
+    return False
+
+
+def converted(context: Context, value: Scalar, kind: Kind) -> Scalar:
+    """The value as an element of a NumPy array of this kind."""
+    if kind is Kind.BOOL:
+        value = Scalar(truth(context, value), kind)
+    elif kind is Kind.INT and value.kind is not Kind.INT:
+        value = truncate(context, value)
+    return as_numpy(to_kind(context, value, kind))
+
+
+def as_numpy(value: Scalar) -> Scalar:
+    """The value as one of NumPy's scalars. One of Python's numbers becomes 64 bits wide."""
+    if value.dtype or value.kind is Kind.WHOLE:
+        return value
+    kind = Kind.DOUBLE if value.kind is Kind.WEAK else value.kind
+    return replace(value, kind=kind, dtype=kind.type.dtype.name)
+
+
+def numpy_dtype(values: Sequence[Scalar]) -> str:
+    """The dtype in which NumPy combines the values, or nothing if none of them is known to be NumPy's."""
+    if not any(value.dtype or value.kind is Kind.SINGLE for value in values):
+        return ""
+    return np.result_type(*(value.dtype or _UNTYPED[value.kind] for value in values)).name  # type: ignore[arg-type]
+
+
+def typed_like(context: Context, result: Scalar, *operands: Scalar) -> Scalar:
+    """The result is NumPy's if an operand is. Overflow of a narrow integer is an error, as that of any is."""
+    dtype = numpy_dtype(operands)
+    if not dtype:
+        return result
+    if result.kind is not Kind.INT or np.dtype(dtype).kind not in "iu" or dtype == "int64":
+        return as_numpy(result)
+    limits = np.iinfo(dtype)
+    for op, limit in (("ge", limits.min), ("le", min(limits.max, 2**63 - 1))):
+        context.check(compare(context, op, result, int_scalar(limit)).operand, f"an {dtype} overflows")
+    return replace(result, dtype=dtype)
+
+
+def float_kind(context: Context, dtype: str) -> Kind:
+    if dtype == "float16":
+        context.fail("NumPy computes this in float16, which is not supported; convert with float() first")
+    return Kind.SINGLE if dtype == "float32" else Kind.DOUBLE
 
 
 def promote(context: Context, values: Sequence[Scalar], least: Kind) -> tuple[list[Operand], Kind]:
     kind = max(least, *(value.kind for value in values))
+    if kind >= Kind.WEAK and (dtype := numpy_dtype(values)):
+        kind = float_kind(context, dtype)
     return [to_kind(context, value, kind).operand for value in values], kind
 
 
@@ -97,21 +174,33 @@ def formula(context: Context, text: str, values: Sequence[Scalar], least: Kind =
     """A template over the operands a, b and c."""
     operands, kind = promote(context, values, least)
     result = lower(context.builder, template(text), dict(zip("abc", operands)), kind.type)
-    return Scalar(result, Kind.BOOL if result.type is BOOL else kind)
+    return typed_like(context, Scalar(result, Kind.BOOL if result.type is BOOL else kind), *values)
 
 
 def compare(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:
+    dtype = "bool" if numpy_dtype([left, right]) else ""
     if left.constant is not None and right.constant is not None:
-        return Scalar(Const(getattr(operator, op)(left.constant, right.constant), BOOL), Kind.BOOL)
-    operands, _ = promote(context, [left, right], Kind.INT)
-    return Scalar(context.builder.operation(op, *operands), Kind.BOOL)
+        holds = getattr(operator, op)(left.constant, right.constant)
+        return Scalar(Const(holds, BOOL), Kind.BOOL, dtype=dtype)
+    type_ = max(Kind.INT, left.kind, right.kind).type
+    operands = [context.builder.cast(value.operand, type_) for value in (left, right)]
+    return Scalar(context.builder.operation(op, *operands), Kind.BOOL, dtype=dtype)
 
 
 def select(context: Context, condition: Operand, yes: Scalar, no: Scalar) -> Scalar:
     if isinstance(condition, Const):
         return yes if condition.value else no
-    operands, kind = promote(context, [yes, no], merged_kind([yes, no]))
-    return Scalar(context.builder.operation("select", condition, *operands), kind, _origins(yes, no))
+    kind = merged_kind([yes, no])
+    operands = [to_kind(context, value, kind).operand for value in (yes, no)]
+    result = context.builder.operation("select", condition, *operands)
+    return Scalar(result, kind, _origins(yes, no), dtype=merged_dtype([yes, no], kind))
+
+
+def merged_dtype(values: Sequence[Scalar], kind: Kind) -> str:
+    """The dtype of all `values`, if they have one, and `kind` is theirs."""
+    if values and all(value.dtype == values[0].dtype and value.kind is kind for value in values):
+        return values[0].dtype
+    return ""
 
 
 def merged_kind(values: Sequence[Scalar]) -> Kind:
@@ -131,8 +220,9 @@ def negate(context: Context, value: Scalar) -> Scalar:
     if value.kind <= Kind.INT:
         return binary(context, "sub", int_scalar(0), value)
     if isinstance(operand := value.operand, Const):
-        return Scalar(Const(-operand.value, operand.type, operand.exact and -operand.exact), value.kind)
-    return Scalar(context.builder.operation("neg", operand), value.kind, value.origins)
+        negated = Const(-operand.value, operand.type, operand.exact and -operand.exact)
+        return Scalar(negated, value.kind, dtype=value.dtype)
+    return Scalar(context.builder.operation("neg", operand), value.kind, value.origins, dtype=value.dtype)
 
 
 def logical_not(context: Context, condition: Operand) -> Operand:
@@ -142,10 +232,18 @@ def logical_not(context: Context, condition: Operand) -> Operand:
 
 
 def binary(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:
+    if numpy_dtype([left, right]) == "bool":
+        op = {"add": "or", "mul": "and"}.get(op, op)
+    if op not in ("add", "sub", "mul", "div", "pow") and Kind.BOOL < max(left.kind, right.kind) <= Kind.WHOLE:
+        context.needs_exact_integers = True
+    return typed_like(context, _binary(context, op, left, right), left, right)
+
+
+def _binary(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:
     kind = max(left.kind, right.kind)
     if op in ("and", "or", "xor") and kind is Kind.BOOL:
-        result = context.builder.operation("ne" if op == "xor" else op, left.operand, right.operand)
-        return Scalar(result, Kind.BOOL)
+        holds = context.builder.operation("ne" if op == "xor" else op, left.operand, right.operand)
+        return Scalar(holds, Kind.BOOL)
     if op in ("lshift", "rshift"):
         bits = int_scalar(to_integer(context, right, "a shift")).constant
         if bits is None or not 0 <= bits < 63:
@@ -164,13 +262,53 @@ def binary(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:
         for _ in range(right.constant):
             power = binary(context, "mul", power, left)
         return power
-    least = Kind.WEAK if op == "div" else Kind.WHOLE
-    if op in _FLOAT:
-        result_ = formula(context, _FLOAT[op], [left, right], least)
+    is_fraction = op == "div" or (op == "pow" and (right.constant or 0) < 0)
+    (a, b), kind = promote(context, [left, right], Kind.WEAK if is_fraction else Kind.WHOLE)
+    if op == "mod":
+        result = _remainder(context, Scalar(a, kind), Scalar(b, kind))
+    elif op == "floordiv":
+        result = _floor_quotient(context, Scalar(a, kind), Scalar(b, kind))
     else:
-        operands, kind = promote(context, [left, right], least)
-        result_ = Scalar(context.builder.operation(op, *operands), kind)
-    return result_ if op == "div" else replace(result_, origins=_origins(left, right))
+        result = context.builder.operation(op, a, b)
+    return Scalar(result, kind, frozenset() if op == "div" else _origins(left, right))
+
+
+def _remainder(context: Context, a: Scalar, b: Scalar) -> Operand:
+    """CPython's formula for floats. A remainder of zero has the sign of the divisor."""
+    if a.kind is Kind.WHOLE:
+        _check_unrounded(context, a)
+        _check_unrounded(context, b)
+    zero = Const(0.0, a.kind.type)
+    negative_zero = Const(-0.0, a.kind.type)
+    if isinstance(b.operand, Const):
+        signed: Operand = negative_zero if b.operand.value < 0 else zero
+    else:
+        is_negative = context.builder.operation("lt", b.operand, zero)
+        signed = context.builder.operation("select", is_negative, negative_zero, zero)
+    text = f"(if {_WRONG_SIGN} (+ (fmod a b) b) (if (== (fmod a b) 0) c (fmod a b)))"
+    return formula(context, text, [a, b, Scalar(signed, a.kind)], a.kind).operand
+
+
+def _check_unrounded(context: Context, whole: Scalar) -> None:
+    """A remainder depends on the last digits of an integer, which a float may have rounded away."""
+    message = "this integer is too large for an exact remainder"
+    operand = whole.operand
+    if isinstance(operand, Const):
+        if operand.exact is not None:
+            context.fail(message)
+    elif context.builder.definition[operand].op in ("add", "sub", "mul", "pow"):
+        is_small = formula(
+            context, f"(and (< -{EXACT_INTEGERS} a) (< a {EXACT_INTEGERS}))", [whole], Kind.WHOLE
+        )
+        context.check(is_small.operand, message)
+
+
+def _floor_quotient(context: Context, a: Scalar, b: Scalar) -> Operand:
+    """CPython's formula for floats. With an operand of zero it is a / b, and any other zero is positive."""
+    multiple = "(if (or (== a 0) (== b 0)) a (- a (fmod a b)))"
+    text = f"(- (rint (/ {multiple} b)) (if {_WRONG_SIGN} 1 0))"
+    quotient = formula(context, text, [a, b], a.kind)
+    return formula(context, "(if (and (== a 0) (!= b 0)) 0 a)", [quotient, a], a.kind).operand
 
 
 def integer_op(context: Context, op: str, a: Operand, b: Operand, checked: bool = False) -> Operand:

@@ -170,7 +170,7 @@ def _resolve(
     if not deep and isinstance(value, types.FunctionType | Kernel):
         return {}
     for attribute in attributes:
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray | list):
             break
         path = f"{path}.{attribute}"
         if value is math and attribute == "fma":  # new in Python 3.13
@@ -189,7 +189,9 @@ def _snapshot(value: Any, callers: tuple[Any, ...]) -> Any:
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
         return value.copy() if value.ndim else value[()]
-    if isinstance(value, tuple | list | range):
+    if isinstance(value, list):
+        return [_snapshot(item, callers) for item in value]
+    if isinstance(value, tuple | range):
         return tuple(_snapshot(item, callers) for item in value)
     if isinstance(value, dict):
         return {key: _snapshot(item, callers) for key, item in value.items() if isinstance(key, str | int)}

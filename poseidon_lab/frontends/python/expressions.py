@@ -1,31 +1,38 @@
 """Lowering of Python expressions."""
 
 import ast
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from poseidon_lab.frontends.python import arithmetic, library, matrices, sequences
+from poseidon_lab.frontends.python import arithmetic, arrays, columns, library, lists, matrices, sequences
 from poseidon_lab.frontends.python.arithmetic import binary, compare, logical_not, scalar, truth
 from poseidon_lab.frontends.python.capture import Builtin, Captured, NamedReal, Opaque, dotted
-from poseidon_lab.frontends.python.merging import Variables, join
+from poseidon_lab.frontends.python.merging import join
+from poseidon_lab.frontends.python.scopes import Closure, Iterator, Scope, assigned, parameters
 from poseidon_lab.frontends.python.values import (
     UNBOUND,
     ArrayRef,
+    Column,
     Context,
     Kind,
+    ListOrigin,
+    ListValue,
     Scalar,
     Unusable,
+    Variables,
     describe,
     float_scalar,
     int_scalar,
 )
 from poseidon_lab.ir.builder import named_constant
 from poseidon_lab.ir.expr import Expr
-from poseidon_lab.ir.function import STRICT, Const, Operand
+from poseidon_lab.ir.function import FALSE, STRICT, TRUE, Const, Operand
 from poseidon_lab.ir.strictness import mark_strict
 from poseidon_lab.ir.types import BOOL, F32, F64
 
@@ -42,14 +49,6 @@ _REDUCTIONS = ("sum", "prod", "max", "min")
 _HARMLESS = (ast.Name, ast.Constant, ast.Compare, ast.BoolOp, ast.cmpop, ast.boolop, ast.Load)
 
 
-@dataclass(frozen=True)
-class Closure:
-    """A function defined inside another. It reads the variables of its `owner` when it is called."""
-
-    tree: ast.FunctionDef | ast.Lambda
-    owner: "Expressions"
-
-
 class Expressions(ABC):
     """One activation of a function."""
 
@@ -58,6 +57,10 @@ class Expressions(ABC):
         self.builder = context.builder
         self.source = source
         self.variables = variables
+        self.entry = context.builder.current
+        # The comprehensions that are being evaluated, and the number of loops that are being emitted.
+        self.scopes: list[Scope] = []
+        self.repeating = 0
 
     @abstractmethod
     def inline(self, function: Captured | Closure, args: Sequence[Any], keywords: dict[str, Any]) -> Any: ...
@@ -66,17 +69,49 @@ class Expressions(ABC):
     def assign(self, target: ast.expr, value: Any) -> None: ...
 
     @abstractmethod
-    def reduce(self, step: Callable[[Any, Scalar], Scalar], start: Any, node: ast.expr) -> Any: ...
+    def reduce(self, step: Callable[[Any, Any], Any], start: Any, node: ast.expr) -> Any: ...
 
     def value(self, node: ast.expr) -> Any:
         outer = self.builder.location
         self.builder.location = self.source.location(node)
-        result = self.dispatch(node)
+        result = lists.placed(self.context, self.dispatch(node), node)
         self.builder.location = outer
         return result
 
-    def number(self, node: ast.expr) -> Scalar:
-        return scalar(self.context, self.value(node))
+    def unary(self, act: Callable[[Context, Scalar], Scalar], node: ast.expr) -> Any:
+        context = self.context
+        return columns.elementwise(
+            context, lambda value: act(context, scalar(context, value)), self.value(node)
+        )
+
+    def may_have_effects(self, node: ast.AST) -> bool:
+        """Whether evaluating it may assign a variable or write memory."""
+        for part in ast.walk(node):
+            if isinstance(part, ast.NamedExpr):
+                return True
+            if isinstance(part, ast.Call):
+                path = dotted(part.func) or ""
+                if path in self.variables or not isinstance(self.source.free.get(path), Builtin):
+                    return True
+        return False
+
+    def closure(self, node: ast.FunctionDef | ast.Lambda) -> Closure:
+        own = parameters(node).parameters.values()
+        defaults = {
+            param.name: self.value(param.default) for param in own if param.default is not param.empty
+        }
+        return Closure(node, self, defaults, tuple(self.scopes))
+
+    @contextmanager
+    def scope(self, clauses: Sequence[ast.comprehension]) -> Generator[None, None, None]:
+        """The targets of a comprehension are its own variables."""
+        names = assigned([clause.target for clause in clauses])
+        scope = Scope({name: self.variables.get(name) for name in names if name in self.variables}, names)
+        self.scopes.append(scope)
+        yield
+        self.scopes.pop()
+        scope.last = {name: self.variables[name] for name in names if name in self.variables}
+        self.variables = scope.outside(self.variables)
 
     def condition(self, node: ast.expr) -> Operand:
         return truth(self.context, self.value(node))
@@ -88,12 +123,14 @@ class Expressions(ABC):
                 return self.constant(node.value, repr(node.value))
             case ast.Name() | ast.Attribute():
                 return self.lookup(node)
-            case ast.Tuple() | ast.List():
+            case ast.Tuple():
                 return tuple(self.spread(node.elts))
+            case ast.List():
+                return ListValue(self.spread(node.elts))
             case ast.UnaryOp(op=ast.USub()):
-                return arithmetic.negate(context, self.number(node.operand))
+                return self.unary(arithmetic.negate, node.operand)
             case ast.UnaryOp(op=ast.UAdd()):
-                return self.number(node.operand)
+                return self.unary(lambda _, value: value, node.operand)
             case ast.UnaryOp(op=ast.Not()):
                 return Scalar(logical_not(context, self.condition(node.operand)), Kind.BOOL)
             case ast.BinOp():
@@ -113,15 +150,20 @@ class Expressions(ABC):
                 self.assign(node.target, value := self.value(node.value))
                 return value
             case ast.Lambda():
-                return Closure(node, self)
+                return self.closure(node)
             case ast.ListComp() | ast.GeneratorExp():
-                return tuple(self.comprehension(node.elt, node.generators))
+                with self.scope(node.generators):
+                    items = self.comprehension(node.elt, node.generators)
+                return ListValue(items) if isinstance(node, ast.ListComp) else tuple(items)
         context.fail(f"{ast.unparse(node)} is not supported in a kernel")
 
     def constant(self, value: Any, name: str) -> Any:
-        if isinstance(value, bool | np.bool_):
+        if isinstance(value, np.bool_ | np.integer) or type(value) is np.float64:
+            number = arithmetic.as_numpy(self.constant(value.item(), name))
+            return number if number.kind is Kind.WHOLE else replace(number, dtype=value.dtype.name)
+        if isinstance(value, bool):
             return Scalar(Const(bool(value), BOOL), Kind.BOOL)
-        if isinstance(value, int | np.integer):
+        if isinstance(value, int):
             return arithmetic.literal_integer(self.context, int(value))
         if isinstance(value, np.float32):
             return Scalar(Const(float(value), F32), Kind.SINGLE)
@@ -132,12 +174,11 @@ class Expressions(ABC):
             meaning = Expr(value.name) if value.factor == 1 else Expr(value.name) * value.factor
             return Scalar(Const(real.value * value.factor, F64, meaning), Kind.WEAK)
         if isinstance(value, np.ndarray):
-            kind = (
-                Kind.INT if value.dtype.kind != "f" else Kind.SINGLE if value.itemsize == 4 else Kind.DOUBLE
-            )
-            array = sequences.table(self.context, value, kind)
+            array = sequences.constant_array(self.context, value)
             self.builder.name(array.pointer, name)
             return array
+        if isinstance(value, list):
+            return ListValue([self.constant(item, name) for item in value], [ListOrigin(None)])
         if isinstance(value, tuple):
             return tuple(self.constant(item, name) for item in value)
         if value is None or isinstance(value, str | dict | Builtin | Captured):
@@ -154,6 +195,8 @@ class Expressions(ABC):
         value = self.variables.get(node.id, UNBOUND)
         if isinstance(value, Unusable):
             self.context.fail(f"{node.id} cannot be used here: {value.reason}")
+        if isinstance(value, Iterator):
+            return value.consume(self, node.id)
         return value
 
     def attribute(self, array: Any, node: ast.Attribute) -> Any:
@@ -191,14 +234,28 @@ class Expressions(ABC):
         context = self.context
         if isinstance(op, ast.MatMult):
             return matrices.product(context, left, right)
-        if isinstance(left, tuple) and isinstance(right, tuple) and isinstance(op, ast.Add):
-            return left + right
-        if isinstance(left, tuple) and isinstance(op, ast.Mult):
-            times = scalar(context, right).constant
-            if times is None or times * len(left) > sequences.MAX_LOCAL_ELEMENTS:
-                context.fail(f"a list needs a constant length of at most {sequences.MAX_LOCAL_ELEMENTS}")
-            return left * times
-        return binary(context, _BINARY[type(op)], scalar(context, left), scalar(context, right))
+        if isinstance(op, ast.Mult) and (isinstance(right, tuple) or lists.is_list(right)):
+            left, right = right, left
+        if isinstance(left, tuple) or lists.is_list(left):
+            make = ListValue if lists.is_list(left) else tuple
+            if isinstance(op, ast.Add) and (isinstance(right, tuple) or lists.is_list(right)):
+                return make([*sequences.unpack(context, left), *sequences.unpack(context, right)])
+            if isinstance(op, ast.Mult):
+                items = sequences.unpack(context, left)
+                times = scalar(context, right).constant
+                if times is None or times * len(items) > sequences.MAX_LOCAL_ELEMENTS:
+                    context.fail(f"a list needs a constant length of at most {sequences.MAX_LOCAL_ELEMENTS}")
+                return make(items * times)
+        if isinstance(left, Column) and isinstance(op, ast.Pow) and _is_one_half(right):
+            # NumPy takes a square root of an array here, which differs from pow at -0.0 and -inf.
+            return library.call(context, Builtin("numpy", "sqrt"), [left], {})
+        return self.pairwise(functools.partial(binary, context, _BINARY[type(op)]), left, right)
+
+    def pairwise(self, act: Callable[[Scalar, Scalar], Scalar], left: Any, right: Any) -> Any:
+        context = self.context
+        return columns.elementwise(
+            context, lambda a, b: act(scalar(context, a), scalar(context, b)), left, right
+        )
 
     def either(self, condition: Operand, yes: Any, no: Any, nodes: Sequence[ast.expr]) -> Any:
         """The value of yes() or of no(). `nodes` is the syntax that they evaluate."""
@@ -222,7 +279,7 @@ class Expressions(ABC):
         """`first and rest()` or `first or rest()`."""
         condition = truth(self.context, first)
         if isinstance(first, Scalar) and first.kind is Kind.BOOL and not isinstance(condition, Const):
-            first = Scalar(Const(isinstance(op, ast.Or), BOOL), Kind.BOOL)
+            first = Scalar(Const(isinstance(op, ast.Or), BOOL), Kind.BOOL, dtype=first.dtype)
         arms = (rest, lambda: first) if isinstance(op, ast.And) else (lambda: first, rest)
         return self.either(condition, *arms, nodes)
 
@@ -237,13 +294,12 @@ class Expressions(ABC):
             for item in sequences.unpack(context, right):
                 equal = compare(context, "eq", scalar(context, left), scalar(context, item))
                 holds = equal if holds.constant is False else binary(context, "or", holds, equal)
-            result = (
-                holds if isinstance(op, ast.In) else Scalar(logical_not(context, holds.operand), Kind.BOOL)
-            )
+            found = holds.operand if isinstance(op, ast.In) else logical_not(context, holds.operand)
+            result = Scalar(found, Kind.BOOL)
         elif isinstance(right, str | None) and isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
             result = Scalar(Const((left == right) == isinstance(op, ast.Is | ast.Eq), BOOL), Kind.BOOL)
         elif type(op) in _COMPARE:
-            result = compare(context, _COMPARE[type(op)], scalar(context, left), scalar(context, right))
+            result = self.pairwise(functools.partial(compare, context, _COMPARE[type(op)]), left, right)
         else:
             context.fail("`is` can only compare with None here")
         if len(ops) == 1:
@@ -259,34 +315,53 @@ class Expressions(ABC):
         return [index(part) for part in (node.elts if isinstance(node, ast.Tuple) else [node])]
 
     def subscript(self, node: ast.Subscript) -> Any:
+        # Python evaluates the sequence first. Without effects the order shows only in the slots' ranks.
+        in_order = self.may_have_effects(node)
+        value = self.value(node.value) if in_order else None
         indices = self.indices(node.slice)
         position = indices[0].constant if isinstance(indices[0], Scalar) else None
         self.need_axes(node.value, (position or 0) + 1)
-        value = self.value(node.value)
+        if not in_order:
+            value = self.value(node.value)
         if isinstance(value, dict):
             key = indices[0] if position is None else position
             if not isinstance(key, str | int) or key not in value:
                 self.context.fail(f"{ast.unparse(node)} needs a constant key that the dict holds")
             return self.constant(value[key], ast.unparse(node))
-        return sequences.subscript(self.context, value, indices, ast.unparse(node.value))
+        name = ast.unparse(node.value)
+        return columns.elementwise(
+            self.context, lambda *own: sequences.subscript(self.context, value, own, name), *indices
+        )
 
     def comprehension(self, element: ast.expr, clauses: Sequence[ast.comprehension]) -> list[Any]:
         if not clauses:
             self.builder.check_size()
             return [self.value(element)]
-        outer, values = dict(self.variables), []
-        for item in sequences.unpack(self.context, self.value(clauses[0].iter)):
+        values = []
+        source = self.value(clauses[0].iter)
+        items = sequences.unpack(self.context, source)
+        # A function that the comprehension calls may write the items that are still to come.
+        is_live = any(map(self.may_have_effects, [element, *clauses[0].ifs, *clauses[1:]]))
+        for position, item in enumerate(items):
+            if is_live and not isinstance(source, tuple):
+                item = sequences.stream(self.context, source).item(int_scalar(position).operand)
             self.assign(clauses[0].target, item)
             tests = [self.condition(test) for test in clauses[0].ifs]
             if not all(isinstance(test, Const) for test in tests):
                 self.context.fail("a list whose length depends on the inputs is not supported")
             if all(isinstance(test, Const) and test.value for test in tests):
                 values += self.comprehension(element, clauses[1:])
-        self.variables = outer
         return values
 
     def call(self, node: ast.Call) -> Any:
-        context, function = self.context, self.value(node.func)
+        context = self.context
+        if (
+            isinstance(node.func, ast.Attribute)
+            and node.func.attr == "copy"
+            and not (node.args or node.keywords)
+        ):
+            return self.copy(self.value(node.func.value))
+        function = self.value(node.func)
         if function == Builtin("lab", "strict"):
             return self.strict(node)
         if isinstance(function, Builtin) and function.name in _REDUCTIONS and not node.keywords:
@@ -302,22 +377,52 @@ class Expressions(ABC):
             return self.inline(function, args, keywords)
         context.fail(f"{ast.unparse(node.func)} is {describe(function)}, which cannot be called")
 
+    def copy(self, original: Any) -> Any:
+        if lists.is_list(original):
+            return sequences.subscript(self.context, original, [slice(None)], "the list")
+        return arrays.copy(self.context, original, None)
+
     def strict(self, node: ast.Call) -> Any:
         if len(node.args) != 1 or node.keywords:
             self.context.fail("lab.strict takes one expression")
         with self.builder.flagged(STRICT):
             result = self.value(node.args[0])
         parts = result if isinstance(result, tuple) else [result]
-        mark_strict(self.builder, (scalar(self.context, part).operand for part in parts))
+        mark_strict(
+            self.builder,
+            (scalar(self.context, columns.element(self.variables, part)).operand for part in parts),
+        )
         return result
 
     def reduction(self, name: str, items: ast.expr, start: ast.expr | None = None) -> Any:
         context = self.context
         if name in ("max", "min"):
-            nothing = float_scalar(-np.inf if name == "max" else np.inf)
-            return self.reduce(lambda best, item: library.extremum(context, name, best, item), nothing, items)
+            return self.extremum(name, items)
         first = self.value(start) if start else int_scalar(int(name == "prod"))
-        op = "add" if name == "sum" else "mul"
-        return self.reduce(
-            lambda total, item: binary(context, op, scalar(context, total), item), first, items
-        )
+        combine = functools.partial(binary, context, "add" if name == "sum" else "mul")
+        return self.reduce(functools.partial(self.pairwise, combine), first, items)
+
+    def extremum(self, name: str, items: ast.expr) -> Scalar:
+        """The first item stands until one beats it, and nothing beats a NaN."""
+        context = self.context
+
+        def step(state: tuple[Scalar, Scalar], item: Any) -> tuple[Scalar, Scalar]:
+            best, is_empty = state
+            number = scalar(context, item)
+            if is_empty.constant is not True:
+                wins = compare(context, "gt" if name == "max" else "lt", number, best)
+                if is_empty.constant is None:
+                    wins = binary(context, "or", is_empty, wins)
+                number = arithmetic.select(context, wins.operand, number, best)
+            return number, Scalar(FALSE, Kind.BOOL)
+
+        best, is_empty = self.reduce(step, (Scalar(FALSE, Kind.BOOL), Scalar(TRUE, Kind.BOOL)), items)
+        if best.kind > Kind.INT or is_empty.constant:
+            nothing = float_scalar(-np.inf if name == "max" else np.inf)
+            return arithmetic.select(context, is_empty.operand, nothing, best)
+        context.check(logical_not(context, is_empty.operand), f"{name} of an empty sequence")
+        return best
+
+
+def _is_one_half(value: Any) -> bool:
+    return isinstance(value, Scalar) and isinstance(value.operand, Const) and value.operand.value == 0.5

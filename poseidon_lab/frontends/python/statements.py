@@ -1,30 +1,33 @@
 """Lowering of Python statements and whole functions."""
 
 import ast
-import inspect
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from poseidon_lab.frontends.nesting import deep_recursion
-from poseidon_lab.frontends.python import matrices, merging, sequences
-from poseidon_lab.frontends.python.arithmetic import integer_op, scalar, to_kind
+from poseidon_lab.frontends.python import columns, lists, matrices, merging, sequences
+from poseidon_lab.frontends.python.arithmetic import integer_op
 from poseidon_lab.frontends.python.capture import Builtin, Captured, body_nodes
-from poseidon_lab.frontends.python.expressions import Closure, Expressions
-from poseidon_lab.frontends.python.merging import Edge, Layout, Variables, join
+from poseidon_lab.frontends.python.expressions import Expressions
+from poseidon_lab.frontends.python.merging import Edge, Layout, join
+from poseidon_lab.frontends.python.results import returned_numbers
+from poseidon_lab.frontends.python.scopes import Closure, Iterator, assigned, parameters
 from poseidon_lab.frontends.python.values import (
     KIND_OF,
     UNBOUND,
     ArrayRef,
+    Column,
     Context,
-    Kind,
+    Learned,
+    ListValue,
+    Relearn,
     Restart,
     Scalar,
-    Stream,
     Unusable,
+    Variables,
     int_scalar,
-    placeholder,
 )
 from poseidon_lab.ir import passes
 from poseidon_lab.ir.builder import Builder
@@ -33,6 +36,7 @@ from poseidon_lab.ir.kernel import ArgumentType, Signature
 from poseidon_lab.ir.types import Type
 
 _MAX_CALL_DEPTH = 64
+_ITERATORS = [Builtin("builtins", name) for name in ("zip", "enumerate", "reversed")]
 _UNSUPPORTED = {
     ast.Try: "try",
     ast.With: "with",
@@ -64,24 +68,37 @@ class _Carried:
         return self.layouts[self.met - 1]
 
 
-def lower_function(source: Captured, signature: Signature, precision: Type) -> Function:
+def lower_function(
+    source: Captured, signature: Signature, precision: Type, whole_arrays: frozenset[str]
+) -> Function:
     """Types come from annotations, from `signature`, and from use: what is indexed is an array."""
     arguments = {}
-    for name in _signature(source.tree).parameters:
+    for name in parameters(source.tree).parameters:
         given = signature.get(name, ArgumentType())
         arguments[name] = replace(given, type=source.annotations.get(name) or given.type or precision)
-    carried = _Carried()
+    carried, learned = _Carried(), Learned()
     with deep_recursion(source.name):
         while True:
-            known, carried.met = dict(arguments), 0
+            known = dict(arguments)
+            carried.met = 0
+            context = Context(Builder(), arguments, learned)
             try:
-                return _lower_once(source, Context(Builder(), arguments), carried)
-            except Restart:
+                function = _lower_once(source, context, carried, whole_arrays)
+            except Restart as restart:
+                learned.column_roots.clear()
                 if arguments != known:
+                    learned.elements.clear()
+                if arguments != known or isinstance(restart, Relearn):
                     carried.layouts.clear()
+                continue
+            if not (context.missed_aliases and context.updates_columns):
+                columns.refuse_unknown(function)
+                return function
 
 
-def _lower_once(source: Captured, context: Context, carried: _Carried) -> Function:
+def _lower_once(
+    source: Captured, context: Context, carried: _Carried, whole_arrays: frozenset[str]
+) -> Function:
     builder, variables = context.builder, Variables()
     builder.location = source.location(source.tree)
     if source.tree.args.vararg or source.tree.args.kwarg:
@@ -94,61 +111,28 @@ def _lower_once(source: Captured, context: Context, carried: _Carried) -> Functi
             variables[name] = ArrayRef(param.value, kind, param.shape, argument=name)
         else:
             variables[name] = Scalar(param.value, kind, frozenset([name]), name)
-    results = _flatten(context, _Statements(context, source, variables, carried, 0).run(source.tree))
-    for builder.location in context.unreturned.values():
-        context.fail(
-            "an array of a run-time shape must be returned; or else take it as a lab.output argument"
-        )
-    if not results and not context.written:
+            if name in whole_arrays:
+                variables[name] = columns.new_column(context, variables, variables[name], always=True)
+    frame = _Statements(context, source, variables, carried)
+    context.frames.append(frame)
+    results = returned_numbers(context, frame.run(source.tree))
+    lists.settle(context)
+    if not results and not context.written and not context.made:
         builder.location = source.location(source.tree)
         context.fail(f"{source.name} returns nothing and writes no array, so there is nothing to measure")
     builder.effect("ret", *results)
     defaults: dict[str, Any] = {name: v for name, v in source.defaults.items() if isinstance(v, numbers.Real)}
     builder.params = [
-        replace(p, written=p.name in context.written, default=defaults.get(p.name)) for p in builder.params
+        replace(p, written=p.written or p.name in context.written, default=defaults.get(p.name))
+        for p in builder.params
     ]
     return passes.tidy(builder.finish(source.name, [result.type for result in results]))
 
 
-def _flatten(context: Context, value: Any) -> list[Operand]:
-    if value is None or value is UNBOUND:
-        return []
-    if isinstance(value, ArrayRef) and value.argument in context.written:
-        return []  # Every buffer is returned anyway.
-    if isinstance(value, ArrayRef) and value.pointer in context.unreturned and value.offset == integer(0):
-        del context.unreturned[value.pointer]
-        return []
-    if isinstance(value, tuple | ArrayRef | Stream):
-        return [leaf for item in sequences.unpack(context, value) for leaf in _flatten(context, item)]
-    number = scalar(context, value)
-    return [to_kind(context, number, max(number.kind, Kind.WEAK)).operand]
-
-
-def _signature(tree: ast.FunctionDef | ast.Lambda) -> inspect.Signature:
-    """The parameters, with the syntax of their defaults."""
-    make, args = inspect.Parameter, tree.args
-    positional = [*args.posonlyargs, *args.args]
-    defaults = [make.empty] * (len(positional) - len(args.defaults)) + list(args.defaults)
-    params = [make(a.arg, make.POSITIONAL_OR_KEYWORD, default=d) for a, d in zip(positional, defaults)]
-    params += [make(args.vararg.arg, make.VAR_POSITIONAL)] if args.vararg else []
-    keyword_only = zip(args.kwonlyargs, args.kw_defaults)
-    params += [make(a.arg, make.KEYWORD_ONLY, default=d or make.empty) for a, d in keyword_only]
-    return inspect.Signature(params)
-
-
-def _assigned(nodes: Sequence[ast.AST]) -> list[str]:
-    parts = (part for node in nodes for part in ast.walk(node))
-    return list(
-        dict.fromkeys(p.id for p in parts if isinstance(p, ast.Name) and isinstance(p.ctx, ast.Store))
-    )
-
-
 class _Statements(Expressions):
-    def __init__(
-        self, context: Context, source: Captured, variables: Variables, carried: _Carried, depth: int
-    ) -> None:
+    def __init__(self, context: Context, source: Captured, variables: Variables, carried: _Carried) -> None:
         super().__init__(context, source, variables)
-        self.carried, self.depth = carried, depth
+        self.carried = carried
         self.reachable = True
         self.returns: list[Edge] = []
         self.loops: list[_Loop] = []
@@ -165,41 +149,54 @@ class _Statements(Expressions):
                 self.mutated.add(getattr(base, "id", ""))
         self.block(tree.body)
         if self.reachable:
-            self.leave(self.returns, {"result": None})
+            self.leave_with(None)
         self.builder.location = self.source.location(tree)
         if not self.returns:
             self.context.fail(f"{tree.name} never returns: its loop has no way out")
         if all(variables["result"] in (None, UNBOUND) for _, variables in self.returns):
-            self.returns = [(block, {"result": None}) for block, _ in self.returns]
-        result = (join(self.context, self.returns) or {})["result"]
+            self.returns = [(block, variables | {"result": None}) for block, variables in self.returns]
+        final = join(self.context, self.returns) or {}
+        self.variables = self.variables | columns.elements(final)
+        result = final["result"]
         if isinstance(result, Unusable):
-            self.context.fail(f"{tree.name} does not return the same number of values on every path")
+            self.context.fail(
+                f"{tree.name} does not return the same number of values and arrays on every path"
+            )
         return result
 
     def inline(self, function: Captured | Closure, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        if self.depth == _MAX_CALL_DEPTH:
+        if len(self.context.frames) > _MAX_CALL_DEPTH:
             self.context.fail("recursion is not supported; write it as a loop")
         try:
-            bound = _signature(function.tree).bind(*args, **keywords)
+            bound = parameters(function.tree).bind(*args, **keywords)
         except TypeError as error:
             self.context.fail(f"this call does not fit the function: {error}")
         given = set(bound.arguments)
         bound.apply_defaults()
-        variables = dict(function.owner.variables) if isinstance(function, Closure) else {}
+        variables = function.visible() if isinstance(function, Closure) else {}
+        variables |= columns.elements(self.variables)
         for name, value in bound.arguments.items():
             if name in given or value == ():
                 variables[name] = value
             elif isinstance(function, Closure):
-                variables[name] = function.owner.value(value)
+                variables[name] = function.defaults[name]
             else:
                 variables[name] = self.constant(function.defaults[name], name)
         source = function.owner.source if isinstance(function, Closure) else function
-        return _Statements(self.context, source, variables, self.carried, self.depth + 1).run(function.tree)
+        callee = _Statements(self.context, source, variables, self.carried)
+        self.context.frames.append(callee)
+        result = callee.run(function.tree)
+        self.context.frames.pop()
+        self.variables.update(columns.elements(callee.variables))
+        return result
 
     def leave(self, edges: list[Edge], variables: Variables | None = None) -> None:
         if self.reachable:
             edges.append((self.builder.current, variables or self.variables))
         self.reachable = False
+
+    def leave_with(self, result: Any) -> None:
+        self.leave(self.returns, {"result": result} | columns.elements(self.variables))
 
     def arrive(self, edges: Sequence[Edge]) -> None:
         variables = join(self.context, edges)
@@ -225,16 +222,14 @@ class _Statements(Expressions):
             case ast.AnnAssign(target=target, value=ast.expr() as source):
                 self.assign_all([target], source)
             case ast.AugAssign():
-                self.assign(
-                    node.target, self.operate(node.op, self.value(node.target), self.value(node.value))
-                )
+                self.augment(node)
             case ast.Return():
-                self.leave(self.returns, {"result": node.value and self.value(node.value)})
+                self.leave_with(node.value and self.value(node.value))
             case ast.If():
                 self.conditional(node.test, lambda: self.block(node.body), lambda: self.block(node.orelse))
             case ast.For():
                 self.iterate(
-                    node.target, node.iter, _assigned([node]), lambda: self.block(node.body), node.orelse
+                    node.target, node.iter, assigned([node]), lambda: self.block(node.body), node.orelse
                 )
             case ast.While():
                 self.while_loop(node)
@@ -246,9 +241,9 @@ class _Statements(Expressions):
                 self.context.check(self.condition(node.test), "the assertion failed")
             case ast.Raise():
                 self.context.check(FALSE, "the kernel raised an exception")
-                self.leave(self.returns, {"result": UNBOUND})
+                self.leave_with(UNBOUND)
             case ast.FunctionDef(decorator_list=[]):
-                self.variables[node.name] = Closure(node, self)
+                self.variables[node.name] = self.closure(node)
             case ast.Expr(value=ast.Call(func=ast.Name(id="print"))):
                 self.context.fail("print is not supported: a compiled kernel has no output but its results")
             case ast.Expr():
@@ -261,19 +256,52 @@ class _Statements(Expressions):
                 )
 
     def assign_all(self, targets: Sequence[ast.expr], source: ast.expr) -> None:
+        made_before = self.context.lists_made
         value = self.value(source)
-        is_new_list = isinstance(source, ast.List | ast.ListComp | ast.BinOp) or (
-            isinstance(source, ast.Call)
-            and self.source.free.get(ast.unparse(source.func)) == Builtin("builtins", "list")
+        callee = self.source.free.get(ast.unparse(source.func)) if isinstance(source, ast.Call) else None
+        is_new = isinstance(source, ast.List | ast.ListComp | ast.BinOp) or callee == Builtin(
+            "builtins", "list"
         )
-        if isinstance(value, tuple) and is_new_list and self.mutated.intersection(_assigned(targets)):
-            value = sequences.array_of(self.context, value, Kind.WEAK)
+        is_written = bool(self.mutated.intersection(assigned(targets)))
+        if isinstance(value, ListValue) and is_new and is_written and lists.owns_its_rows(value, made_before):
+            value = lists.in_memory(self.context, value, source)
+        is_iterator = isinstance(source, ast.GeneratorExp) or callee in _ITERATORS
+        if is_iterator and len(targets) == 1 and isinstance(targets[0], ast.Name):
+            value = Iterator.made(self, source, value)
         for target in targets:
             self.assign(target, value)
+
+    def augment(self, node: ast.AugAssign) -> None:
+        context, target = self.context, node.target
+        place = None
+        if isinstance(target, ast.Subscript) and self.may_have_effects(node):
+            place = self.value(target.value), self.indices(target.slice)
+            old = sequences.subscript(context, *place, ast.unparse(target.value))
+        else:
+            old = self.value(target)
+        operand = self.value(node.value)
+        if lists.is_list(old) and not isinstance(old, ListValue):
+            context.fail("a list whose elements are written cannot change its length; write u = u + [...]")
+        if isinstance(old, ListValue) and isinstance(node.op, ast.Add):
+            operand = sequences.unpack(context, operand)
+        new = lists.placed(context, self.operate(node.op, old, operand), node)
+        if isinstance(old, ListValue):
+            lists.extend(context, old, new)
+        if isinstance(old, Column):
+            new = columns.update(context, old, new)
+        if not isinstance(target, ast.Subscript):
+            self.assign(target, new)
+        elif new is old or isinstance(old, ListValue):
+            return  # The container still holds the same object.
+        elif place:
+            sequences.store(context, *place, new, ast.unparse(target.value))
+        else:
+            self.assign(target, new)
 
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
             self.variables[target.id] = value
+            value = columns.element(self.variables, value)
             if isinstance(value, Scalar | ArrayRef):
                 self.builder.name(value.operand if isinstance(value, Scalar) else value.pointer, target.id)
         elif isinstance(target, ast.Tuple | ast.List):
@@ -315,10 +343,15 @@ class _Statements(Expressions):
         """A for loop whose body assigns `names`. One over a tuple is unrolled."""
         iterable, loop = self.value(source), _Loop()
         if isinstance(iterable, tuple):
+            held = f"<sequence {len(self.loops)}>"
+            self.variables[held] = iterable
             for item in iterable:
                 if self.reachable:
                     self.assign(target, item)
                     self.run_body(loop, body)
+                if self.reachable and not _has_length(self.variables[held], len(iterable)):
+                    self.context.fail("a list cannot be extended while a loop runs over it")
+            self.variables.pop(held, None)
         else:
             items, counter = sequences.stream(self.context, iterable), f"<counter {len(self.loops)}>"
             self.builder.effect("tick", items.length)
@@ -348,7 +381,7 @@ class _Statements(Expressions):
             self.builder.effect("tick", integer(WHILE_TICKS))
             self.run_body(loop, lambda: self.block(node.body))
 
-        self.repeat(_assigned([node]), lambda: self.condition(node.test), iteration)
+        self.repeat(assigned([node]), lambda: self.condition(node.test), iteration)
         self.finish_loop(loop, node.orelse)
 
     def finish_loop(self, loop: _Loop, orelse: Sequence[ast.stmt]) -> None:
@@ -367,28 +400,44 @@ class _Statements(Expressions):
         for name, value in before.items():
             if name not in layouts and (shape := merging.layout([value])) is not None:
                 layouts[name] = shape
-        starts = {name: merging.operands(context, before[name], shape) for name, shape in layouts.items()}
+        # Any array may be updated in the loop. The phis of those that are not go away as trivial.
+        elements = columns.elements(self.variables)
+        shapes = layouts | {name: value.kind for name, value in elements.items()}
+        sources = before | elements
+        starts = {
+            name: merging.operands(context, self.variables, sources[name], shape)
+            for name, shape in shapes.items()
+        }
         entry, header = builder.current, builder.new_block()
         builder.jump(header)
         builder.current, location = header, builder.location
+        first_column = len(context.columns) + 1
         phis: dict[str, list[Value]] = {}
-        for name, shape in layouts.items():
-            incoming = {entry: starts[name]}
-            self.variables[name], phis[name] = merging.make_phis(
-                context, name, shape, incoming, [before[name]]
+        for name, shape in shapes.items():
+            phis[name] = merging.make_phis(
+                context, self.variables, name, shape, {entry: starts[name]}, [sources[name]]
             )
+        at_header = dict(self.variables)
         condition, exits = test(), list[Edge]()
         if not (isinstance(condition, Const) and condition.value):
             builder.current, after = builder.branch(condition)
             exits.append((after, dict(self.variables)))
+        self.repeating += 1
         iteration()
+        self.repeating -= 1
         if self.reachable:
             builder.location = location
             self.settle(layouts, before)
-            for name, shape in layouts.items():
-                for phi, operand in zip(phis[name], merging.operands(context, self.variables[name], shape)):
+            for name, shape in shapes.items():
+                end = self.variables[name]
+                merging.carry_aliases(context, at_header[name], end, first_column)
+                for phi, operand in zip(phis[name], merging.operands(context, self.variables, end, shape)):
                     builder.extend_phi(header, phi, operand)
             builder.jump(header)
+            for name, value in at_header.items():
+                if name not in before and isinstance(value, tuple) and self.variables.get(name) is not value:
+                    for _, variables in exits:
+                        variables[name] = Unusable("its list is extended under another name inside a loop")
         self.arrive(exits)
 
     def settle(self, layouts: dict[str, Layout], before: Variables) -> None:
@@ -396,9 +445,7 @@ class _Statements(Expressions):
         old = dict(layouts)
         for name, start in before.items():
             end = self.variables.get(name, UNBOUND)
-            assumed = (
-                merging.rebuild(old[name], lambda k: Scalar(placeholder(k), k)) if name in old else UNBOUND
-            )
+            assumed = merging.assumed(old[name], start) if name in old else start
             shape = merging.layout([start, assumed, end])
             if shape is not None:
                 layouts[name] = shape
@@ -407,31 +454,35 @@ class _Statements(Expressions):
         if layouts != old:
             raise Restart
 
-    def reduce(self, step: Callable[[Any, Scalar], Scalar], start: Any, node: ast.expr) -> Any:
+    def reduce(self, step: Callable[[Any, Any], Any], start: Any, node: ast.expr) -> Any:
         """Fold a sequence or a comprehension, as the loop that it stands for."""
         total = "total"
-        while total in self.variables or total in _assigned([node]):
+        while total in self.variables or any(getattr(part, "id", "") == total for part in ast.walk(node)):
             total += "_"
         if isinstance(node, ast.GeneratorExp | ast.ListComp):
             element, clauses = node.elt, node.generators
         else:
             element = ast.copy_location(ast.Name(f"{total}_item", ast.Store()), node)
             clauses = [ast.comprehension(element, node, [], 0)]
-        names = [total, *_assigned([clause.target for clause in clauses])]
-        hidden = {name: self.variables[name] for name in names if name in self.variables}
+        walruses = [part.target for part in ast.walk(node) if isinstance(part, ast.NamedExpr)]
+        carried = [total, *assigned(walruses)]
 
         def clause(depth: int, test: int) -> None:
             if depth and test < len(tests := clauses[depth - 1].ifs):
                 self.conditional(tests[test], lambda: clause(depth, test + 1), lambda: None)
             elif depth < len(clauses):
                 self.iterate(
-                    clauses[depth].target, clauses[depth].iter, [total], lambda: clause(depth + 1, 0)
+                    clauses[depth].target, clauses[depth].iter, carried, lambda: clause(depth + 1, 0)
                 )
             else:
-                self.assign(ast.Name(total), step(self.variables[total], self.number(element)))
+                item = self.value(element)
+                self.assign(ast.Name(total), step(self.variables[total], item))
 
         self.variables[total] = start
-        clause(0, 0)
-        result = self.variables[total]
-        self.variables = {k: v for k, v in self.variables.items() if k not in names} | hidden
-        return result
+        with self.scope(clauses):
+            clause(0, 0)
+        return self.variables.pop(total)
+
+
+def _has_length(value: Any, length: int) -> bool:
+    return isinstance(value, tuple) and len(value) == length
