@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from poseidon_lab.backends import cuda
-from poseidon_lab.backends.cpu import CpuProgram
+from poseidon_lab.backends.cpu import CpuProgram, device_name
 from poseidon_lab.backends.points import Program
 from poseidon_lab.backends.targets import checked_target, cpu_program, gpu_program
 from poseidon_lab.backends.timing import Timing, batch_size, time_programs
@@ -102,6 +102,10 @@ class Bench:
             return False
         return True
 
+    @property
+    def scoring_device(self) -> str:
+        return self.program(()).device if self.on_device else device_name()
+
     @cached_property
     def _beside_the_pricer(self) -> float:
         return products.cost_outside_subgraphs(self.pricer, self.proposal.candidates)
@@ -121,9 +125,7 @@ class Bench:
     def guarding(self) -> Guarding | None:
         if not self.options.guard:
             return None
-        imported = self.domain.kernel.imported
-        runs_on_a_grid = bool(imported and imported.launch) or self._has_product
-        return Guarding(self.domain, self.pricer.profile, self.proposal.units, runs_on_a_grid)
+        return Guarding(self.domain, self.pricer.profile, self.proposal.units, self._has_product)
 
     def function(self, rows: Rows, guards: Guards = "branch") -> Function:
         kernel = self.domain.kernel

@@ -105,7 +105,7 @@ def explore(
     `profile` is one that Poseidon recorded; with it, `inputs` may be left out. `model="poseidon"` prices and
     picks as Poseidon does. `launch` is a CUDA kernel's (grid, block). The rest are Poseidon's flags.
     """
-    arguments = dict(locals())
+    arguments: dict[str, Any] = dict(locals())
     kept = dict(arguments)
     began = time.monotonic()
     check_counts(seed=(seed, 0), two_tier_step=(two_tier_step, 1))
@@ -136,7 +136,10 @@ def explore(
         if verdict.warns:
             warnings.warn(verdict.remark, LabWarning, stacklevel=2)
         if verdict.kernel:
-            study = explore(**arguments | {"kernel": verdict.kernel, "inputs": domain.given, "exclude": excluded})
+            arguments.update(
+                kernel=verdict.kernel, inputs=domain.given, exclude=excluded, formats=options.formats
+            )
+            study = explore(**arguments)
             study._bench.proposal.remarks.append(Remark("", "original", verdict.remark))
             return study
     kernel, nests = products.find_products(domain.kernel, searched.points if searched else None)

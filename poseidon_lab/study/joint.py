@@ -2,9 +2,10 @@
 
 import math
 import numbers
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ import numpy as np
 
 from poseidon_lab.backends.calling import CompiledKernel
 from poseidon_lab.backends.cpu import CpuProgram
-from poseidon_lab.errors import LabError
+from poseidon_lab.errors import LabError, LabWarning
 from poseidon_lab.profiling.kappa import EPSILONS, Kappa, classify, perturbed
 from poseidon_lab.solve.frontier import Solution, independent
 from poseidon_lab.study import exporting, tables
@@ -130,13 +131,33 @@ class JointStudy:
             raise LabError("pick needs one target, as a number: tau= or budget=.")
         points = self._solve(exportable)
         if tau is not None and (fitting := [point for point in points if point.error <= tau]):
-            return fitting[0]
+            return self._confirmed(fitting, tau)
         if budget is not None and (
             fitting := [point for point in points if round(point.cost - 1, 9) <= budget]
         ):
             return fitting[-1]
         best = f"budget={points[0].cost - 1:.3g}" if tau is None else f"tau={points[-1].error:.3g}"
         raise LabError(f"No choice meets that target. The best reached is {best}.")
+
+    def _confirmed(self, fitting: Sequence[JointChoice], tau: float) -> JointChoice:
+        """The first that meets `tau` at the upper ends of its choices' intervals; or with a warning, the nearest."""
+        found: dict[float, JointChoice] = {}
+        for point in fitting:
+            errors, upper_ends = np.transpose([_confirmed_error(choice) for choice in point])
+            upper = float(self._weights @ upper_ends)
+            found.setdefault(upper, replace(point, error=float(self._weights @ errors)))
+            if upper <= tau:
+                return found[upper]
+        message = f"No choice is confirmed to meet tau={tau:g}: the error of this one may be up to {min(found):.2g}."
+        warnings.warn(message, LabWarning, stacklevel=3)
+        return found[min(found)]
+
+
+def _confirmed_error(choice: Choice) -> tuple[float, float]:
+    """And the upper end of its interval. A model's error has none."""
+    if not choice._bench.judges_by_runs:
+        return choice.predicted_error, choice.predicted_error
+    return choice.confirm().error, choice.error_interval[1]
 
     def to_frame(self) -> "pd.DataFrame":
         """A row per point of the frontier."""

@@ -19,11 +19,11 @@ _FEWEST_BEYOND = 30
 
 @dataclass(frozen=True)
 class Targets:
-    tau: float | None
-    max_ulp: float | None
-    budget: float | None
-    comp_cost_budget: float | None
-    confidence: float | None
+    tau: float | None = None
+    max_ulp: float | None = None
+    budget: float | None = None
+    comp_cost_budget: float | None = None
+    confidence: float | None = None
 
     def __post_init__(self) -> None:
         if not self.given:

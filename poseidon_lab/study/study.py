@@ -223,8 +223,15 @@ class Study:
         upstream's: a change in cost over the whole profile. `by="measured"` goes by timings, not by the cost
         model. With `confidence=0.95`, `tau` must hold at that share of the points, in place of the mean.
         """
-        targets = Targets(tau, max_ulp, budget, comp_cost_budget, confidence)
-        if max_ulp is not None:
+        choice, shortfall = self._pick(
+            Targets(tau, max_ulp, budget, comp_cost_budget, confidence), exportable, by
+        )
+        _warn([shortfall, *doubts_about_choice(choice)])
+        return choice
+
+    def _pick(self, targets: Targets, exportable: bool = False, by: str = "predicted") -> tuple[Choice, str]:
+        """And what it falls short of, if only the scoring sample says that it meets the targets."""
+        if targets.max_ulp is not None:
             self._bench.needed_scoring()
         if by not in ("predicted", "measured"):
             raise LabError(f"by= must be 'predicted' or 'measured', not {by!r}.")
@@ -235,8 +242,7 @@ class Study:
         choice, shortfall = picked(costs, targets, "exportable choice" if exportable else "choice")
         if self._bench.judges_by_runs:
             choice.confirm()
-        _warn([shortfall, *doubts_about_choice(choice)])
-        return self._picked(choice)
+        return self._picked(choice), shortfall
 
     def _measured_costs(self, choices: list[Choice]) -> dict[Choice, float]:
         """For the baseline and those that are the best in some measure of error at their predicted cost."""

@@ -30,13 +30,17 @@ from poseidon_lab.ir import stored
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.progress import progress_bar
 from poseidon_lab.study import tables
+from poseidon_lab.study.choice import Choice
+from poseidon_lab.study.evidence import doubts_about_choice
 from poseidon_lab.study.explore import cost_model_for, explore
 from poseidon_lab.study.options import check_counts, launched
+from poseidon_lab.study.picking import Targets
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_FIGURES = "baseline_bits baseline_error best_bits best_error pick pick_error pick_cost seconds".split()
+_OF_THE_PICK = ["pick", "pick_error", "pick_cost", "pick_worst_ulp", "pick_worst_input"]
+_FIGURES = ["baseline_bits", "baseline_error", "best_bits", "best_error", *_OF_THE_PICK, "seconds"]
 _COLUMNS = ["kernel", "status", *_FIGURES, "message", "study"]
 _DIED = "Its process died. A script that uses jobs= must call explore_all under `if __name__ == '__main__':`."
 # ProcessPoolExecutor refuses more than this on Windows.
@@ -104,7 +108,7 @@ def explore_all(
         finished.close()
     table = [{"kernel": job.name, "message": ""} | rows.get(job, {"status": "interrupted"}) for job in work]
     frame = pd.DataFrame(table, columns=_COLUMNS)
-    return frame.drop(columns=["pick", "pick_error", "pick_cost"]) if tau is None else frame
+    return frame.drop(columns=_OF_THE_PICK) if tau is None else frame
 
 
 def _jobs(kernels: Any, inputs: Mapping[str, Any], options: Mapping[str, Any]) -> Iterator[_Job]:
@@ -198,6 +202,10 @@ def _failed(error: BaseException) -> Outcome:
     return {"status": "failed", "message": message}, b""
 
 
+def _error(choice: Choice) -> float:
+    return choice.error if choice._bench.judges_by_runs else choice.predicted_error
+
+
 def _run(job: _Job, tau: float | None) -> Outcome:
     """It returns the study's bytes, since a worker may share no disk with the caller."""
     began = time.perf_counter()
@@ -206,13 +214,17 @@ def _run(job: _Job, tau: float | None) -> Outcome:
         remarks = study._bench.proposal.remarks
         notes = [remark.message for remark in remarks if remark.kind == "incomplete search"][:1]
         row: dict[str, Any] = {"status": "incomplete" if notes else "done"}
-        for name, choice in (("baseline", study.baseline), ("best", study.most_accurate())):
-            row |= {f"{name}_bits": choice.bits, f"{name}_error": choice._judged_error}
+        # A warning would stay in the worker, so the table says what it would have said.
+        notes += [remark.message for remark in remarks if remark.kind == "evidence"]
+        for name, choice in (("best", study.most_accurate()), ("baseline", study.baseline)):
+            row |= {f"{name}_bits": choice.bits, f"{name}_error": _error(choice)}
         try:
             if tau is not None:
-                choice = study.pick(tau=tau)
-                label = tables.label(study._bench, choice.rows)
-                row |= {"pick": label, "pick_error": choice._judged_error, "pick_cost": choice.cost}
+                choice, shortfall = study._pick(Targets(tau))
+                notes += filter(None, [shortfall, *doubts_about_choice(choice)])
+                row |= {"pick": tables.label(study._bench, choice.rows), "pick_cost": choice.cost}
+                row |= {"pick_error": _error(choice), "pick_worst_ulp": choice.max_ulp}
+                row["pick_worst_input"] = choice._worst_text
         except LabError as error:
             notes.append(str(error))
         with tempfile.TemporaryDirectory() as folder:

@@ -16,7 +16,8 @@ from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import F32
 from poseidon_lab.study import tables
 from poseidon_lab.study.choice import Choice
-from poseidon_lab.study.comparison import Comparison
+from poseidon_lab.study.comparison import Comparison, bits_per_point
+from poseidon_lab.study.evidence import doubts_about_choice
 from poseidon_lab.study.listing import listing
 from poseidon_lab.study.study import Study
 from poseidon_lab.study.tracing import Trace
@@ -41,17 +42,10 @@ def summary(choice: Choice, comparison: Comparison | None, timed: tuple[Any, flo
     lines = [paragraph(picked, f": predicted cost {choice.cost:.2f} of the baseline's.")]
     if comparison is None:
         return lines[0] + paragraph(f"Modelled error {choice.predicted_error:.3g}. Nothing was measured.")
-    figures = comparison.summary()
-    bits, relative = figures.loc["bits"].to_dict(), figures["mean"]["relative"]
-    where = f" on {bits['points']:,} points, evidence {choice.evidence}. Worst seen "
-    # Large arrays are not spelt out, so the element that is off says more.
-    at = ("in", "worst_output") if "<array" in bits["worst_input"] else ("at", "worst_input")
-    worst = bold(f"{bits['worst_seen']:.1f} bits"), f" {at[0]} ", code(str(bits[at[1]])[:240]), "."
-    lines.append(
-        paragraph(
-            "Mean error ", bold(f"{bits['mean']:.2f} bits"), f" (relative {relative:.2g})", where, *worst
-        )
-    )
+    lines += _figures(choice)
+    if comparison.device != choice._bench.scoring_device:
+        bits = bits_per_point(comparison)
+        lines.append(paragraph(f"On {comparison.device}: {bits.mean():.2f} bits, on {len(bits):,} points."))
     if timed:
         timing, speedup = timed
         spent = bold(f"{_rounded(timing.median, 3)} ± {_rounded(timing.spread / 2, 2)} ns")
@@ -61,6 +55,20 @@ def summary(choice: Choice, comparison: Comparison | None, timed: tuple[Any, flo
             )
         )
     return "".join(lines)
+
+
+def _figures(choice: Choice) -> list[str]:
+    lo, hi = choice.error_interval
+    mean = paragraph(
+        "Mean error ",
+        bold(f"{choice.bits:.2f} bits"),
+        f" (relative {choice.error:.2g}, within {lo:.2g} to {hi:.2g})",
+        f" on {choice.points:,} points, evidence {choice.evidence}.",
+    )
+    worst_bits = bold(f"{math.log2(1 + choice.max_ulp):.1f} bits")
+    text = textwrap.shorten(choice._worst_text, 240, placeholder=" \u2026")
+    worst = paragraph("Worst seen ", worst_bits, " at ", code(text), ".")
+    return [mean, worst, *(paragraph(doubt, look="alert") for doubt in doubts_about_choice(choice))]
 
 
 def _rounded(value: float, digits: int) -> str:

@@ -17,6 +17,7 @@ from poseidon_lab.progress import pulse
 from poseidon_lab.study import tables
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison
+from poseidon_lab.study.picking import Targets
 from poseidon_lab.study.study import Study
 from poseidon_lab.study.tracing import Trace
 from poseidon_lab.views import markup, panels, plots, report, tabs
@@ -71,10 +72,11 @@ class Workbench(widgets.VBox):  # type: ignore[misc]
         self._book = widgets.Tab([tab.box for tab in self._tabs], titles=[tab.title for tab in self._tabs])
         hide = f"#still-{self.model_id} {{ display: none; }}"
         time_all = button("Time all", lambda: self._later("search", self.measure))
+        confirm = button("Confirm", lambda: self._later("pick", self.confirm))
         self.children = [
             widgets.HTML(f"<style>{markup.STYLE}{hide}</style>", layout={"display": "none"}),
             self._title,
-            row(self._tolerance, self._device, time_all, self._x, self._y),
+            row(self._tolerance, self._device, confirm, time_all, self._x, self._y),
             row(self._frontier, self._errors),
             self._summary,
             self._busy,
@@ -108,9 +110,18 @@ class Workbench(widgets.VBox):  # type: ignore[misc]
     def tolerate(self, tau: float) -> Choice:
         """Pick the cheapest choice within this mean relative error."""
         with self._changing():
-            choice, self._tolerance.value = self.study.pick(tau=tau), max(tau, 1e-17)
+            pulse(("Confirming", 0))
+            choice, shortfall = self.study._pick(Targets(tau))
+            self._tolerance.value = max(tau, 1e-17)
             self._candidates.follow(choice)
+            self._show_error(shortfall)
             return self._show(choice, move_slider=False)
+
+    def confirm(self) -> Choice:
+        """Measure the choice that is shown on many more points, and attack it."""
+        with self._changing():
+            pulse(("Confirming", 0))
+            return self._show(self.choice.confirm(), move_slider=False)
 
     def choose(self, unit: str, row: int | None) -> Choice:
         """Give one unit this row of `study.candidates`, or None to leave it as written. Conflicting picks go."""

@@ -1,7 +1,7 @@
 """Applies picks to a kernel together with all of their guards."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -28,6 +28,7 @@ from poseidon_lab.ir.edits import Guards, Replacement
 from poseidon_lab.ir.expr import Expr, stamped, var
 from poseidon_lab.ir.function import PASSES_NAN, Function, Instr, Operand, Param, Value
 from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.ir.types import Type
 from poseidon_lab.profiling.profile import Profile, observed_range
 
 # Data and constants show only typical sizes, so a guard admits values this many times larger, or smaller.
@@ -36,12 +37,12 @@ _LARGER, _SMALLER = 2.0**4, 2.0**16
 
 
 class Guarding:
-    """`runs_on_a_grid` says that a GPU divides the kernel's loops among threads, so none can run it all again."""
+    """With `has_product`, a GPU gives each element of the product a thread, and none can run the kernel again."""
 
-    def __init__(self, domain: Domain, profile: Profile, sites: Iterable[Site], runs_on_a_grid: bool) -> None:
+    def __init__(self, domain: Domain, profile: Profile, sites: Iterable[Site], has_product: bool) -> None:
         self.domain, self.profile = domain, profile
         self.function = domain.kernel.canonical
-        self.restarts = not runs_on_a_grid and can_restart(self.function)
+        self.restarts = not has_product and not domain.kernel.fission and can_restart(self.function)
         self.roundings = decisions.roundings_of(self.function)
         self._sites = {(site.subgraph, site.output): site for site in sites}
         self._guarded: dict[Change, Change] = {}
@@ -57,7 +58,9 @@ class Guarding:
         function = decisions.with_shadows(function, changed)
         if self.restarts and not any(isinstance(change, Raising) for change in changes):
             function = edited(function, changes, guards, self.roundings)
-            function = with_restart(function, self.domain.kernel.body, self._limits(changes), guards)
+            kernel = self.domain.kernel
+            is_launch = bool(kernel.imported and kernel.imported.launch)
+            function = with_restart(function, kernel.body, self._limits(changes), guards, is_launch)
         else:
             function = with_checks(function, list(self._checks(changes, changed)), self.roundings, guards)
             function = edited(function, changes, guards, self.roundings)
@@ -157,12 +160,12 @@ class Guarding:
                 cone = subgraph.cone(output, self.roundings)
                 if output in self.roundings or changed.isdisjoint(instr.value for instr in cone):
                     continue
-                tests = _tests(subgraph, output, self.allowed_range(output, own))
+                tests = _tests(ranges.within, subgraph, output, self.allowed_range(output, own))
                 if any(map(_narrows, own)):
                     read = {arg for instr in cone for arg in instr.args}
                     for value in subgraph.inputs:
                         if value in read and (span := self._range_of_input(value)):
-                            tests += _tests(subgraph, value, span)
+                            tests += _tests(ranges.within_narrowed, subgraph, value, span)
                 yield Check(subgraph, output, tests)
 
     def _range_of_input(self, value: Value) -> Span | None:
@@ -174,8 +177,10 @@ class Guarding:
         return next((span for param, span in self._argument_ranges.items() if param.value == value), None)
 
 
-def _tests(subgraph: Subgraph, value: Value, span: Span) -> list[Expr]:
-    return stamped(ranges.within(var(subgraph.names[value]), span, value.type), value.type)
+def _tests(
+    within: Callable[[Expr, Span, Type], list[Expr]], subgraph: Subgraph, value: Value, span: Span
+) -> list[Expr]:
+    return stamped(within(var(subgraph.names[value]), span, value.type), value.type)
 
 
 def _changed_values(change: Change) -> list[Value]:

@@ -12,10 +12,10 @@ import numpy as np
 
 from poseidon_lab.backends.arrays import apply
 from poseidon_lab.ir import cfg
-from poseidon_lab.ir.expr import Expr, call, num
+from poseidon_lab.ir.expr import Expr, call, num, stamped
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
 from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.types import BOOL, F64, Type
+from poseidon_lab.ir.types import BOOL, F32, F64, Type
 
 Span: TypeAlias = tuple[float, float]
 UNBOUNDED: Span = (-math.inf, math.inf)
@@ -75,6 +75,15 @@ def within(value: Expr, span: Span, type_: Type) -> list[Expr]:
     upper = call("lt", value, math.inf) if hi == largest else call("le", value, num(hi))
     lower = call("gt", value, -math.inf) if lo == -largest else call("ge", value, num(lo))
     return [lower, upper]
+
+
+def within_narrowed(value: Expr, span: Span, type_: Type) -> list[Expr]:
+    """For a value that is narrowed anyway. In binary32 the tests are cheaper, on some GPUs by far."""
+    fits = all(not end or F32.format.smallest_normal < abs(end) < F32.format.largest for end in span)
+    if type_ is F32 or not fits:
+        return within(value, span, type_)
+    (wide,) = stamped([value], type_)
+    return stamped(within(Expr("cast", (wide,), type_=F32), span, F32), F32)
 
 
 def _range(instr: Instr, found: Mapping[Value, Span]) -> Span:

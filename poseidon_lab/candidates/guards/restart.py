@@ -1,14 +1,17 @@
-"""A call whose results or arguments fail a test is run again from its start, by the kernel as written."""
+"""A call whose results or arguments fail a test is run again from its start, by the kernel as written.
+
+In a CUDA launch, each thread is run again by itself.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from poseidon_lab.candidates.guards.ranges import Span, within
+from poseidon_lab.candidates.guards.ranges import Span, within, within_narrowed
 from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.edits import Guards
-from poseidon_lab.ir.expr import var
-from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value, integer
+from poseidon_lab.ir.expr import Expr, var
+from poseidon_lab.ir.function import Block, Function, Instr, Operand, Value, integer
 from poseidon_lab.ir.lowering import lower_all
 from poseidon_lab.ir.types import I64, PTR
 
@@ -24,6 +27,28 @@ class Limits:
     stored: Mapping[str, Span]
 
 
+@dataclass(frozen=True)
+class _Scope:
+    """The part of a function that runs again."""
+
+    blocks: Sequence[Block]
+    # The `ret`, or the jump to the next thread.
+    end: Instr
+    # For a thread: its number, and what the launch computes for all of its threads.
+    thread: Value | None = None
+    prologue: Sequence[Instr] = ()
+
+
+def _scope(function: Function, is_launch: bool) -> _Scope:
+    if not is_launch:
+        return _Scope(function.blocks, function.blocks[-1].instrs[-1])
+    header, body = next(iter(cfg.loops(function).items()))
+    blocks = [block for block in function.blocks if block.label in body and block.label != header]
+    end = next(block.instrs[-1] for block in blocks if header in block.successors)
+    prologue = [instr for instr in function.blocks[0].instrs if instr.result]
+    return _Scope(blocks, end, function.block[header].phis[0].value, prologue)
+
+
 def can_restart(function: Function) -> bool:
     """A kernel that updates an argument has lost the old values. An array that it makes, it clears itself."""
     updated = [buffer.value for buffer in function.buffers if not buffer.made]
@@ -31,53 +56,71 @@ def can_restart(function: Function) -> bool:
     return not is_read and function.blocks[-1].instrs[-1].op == "ret"
 
 
-def with_restart(function: Function, original: Function, limits: Limits, guards: Guards) -> Function:
+def with_restart(
+    function: Function, original: Function, limits: Limits, guards: Guards, is_launch: bool
+) -> Function:
     """`function` decides as `original` does, so a second run stores to every element that the first did."""
-    builder = Builder.extending(function)
-    tests = _Tests(builder, function, guards)
+    builder, scope = Builder.extending(function), _scope(function, is_launch)
+    tests = _Tests(builder, function, scope, guards)
     names = {param.value: param.name for param in function.params}
 
+    def run_again() -> list[Operand]:
+        return _inlined(builder, original, _scope(original, is_launch), scope.thread)
+
+    def test_argument(value: Value, name: str, place: Instr) -> None:
+        if name in limits.arguments:
+            tests.require(value, within_narrowed(var("x"), limits.arguments[name], value.type), place)
+
+    def test_result(value: Operand, span: Span | None, place: Instr) -> None:
+        if span and isinstance(value, Value):
+            tests.require(value, within(var("x"), span, value.type), place)
+
     def visit(instr: Instr) -> None:
-        if instr.op == "ret":
+        if instr is scope.end:
             for param in function.params:
                 if not param.rank:
-                    tests.require(param.value, limits.arguments.get(param.name), instr)
-            for position, span in limits.returned.items():
-                tests.require(instr.args[position], span, instr)
+                    test_argument(param.value, param.name, instr)
+            for position, result in enumerate(instr.args):
+                test_result(result, limits.returned.get(position), instr)
             if conditions := tests.conditions():
-                instr = instr.with_args(_unless(builder, conditions, instr.args, original))
+                results = instr.args
+                instr = instr.with_args(
+                    builder.choose(_all_of(builder, conditions), lambda: results, run_again)
+                )
         builder.append(instr)
         if instr.op == "load" and instr.args[0] in names:
-            tests.require(instr.value, limits.arguments.get(names[instr.args[0]]), instr)
+            test_argument(instr.value, names[instr.args[0]], instr)
         elif instr.op == "store" and instr.args[0] in names:
-            tests.require(instr.args[2], limits.stored.get(names[instr.args[0]]), instr)
+            test_result(instr.args[2], limits.stored.get(names[instr.args[0]]), instr)
 
     builder.copy(function, visit)
-    return passes.tidy(builder.finish(function.name, function.results))
+    return passes.tidy(passes.share_common_values(builder.finish(function.name, function.results)))
 
 
 class _Tests:
-    """Gathers the tests for the function's end. A branch at each would keep a loop from being vectorised."""
+    """Gathers the tests for the scope's end. A branch at each would keep a loop from being vectorised."""
 
-    def __init__(self, builder: Builder, function: Function, guards: Guards) -> None:
+    def __init__(self, builder: Builder, function: Function, scope: _Scope, guards: Guards) -> None:
         self.builder, self.guards = builder, guards
+        self._first = scope.blocks[0].label
         self._passed: list[Operand] = []
         # A one-element array, which is set when a test fails in a loop or on a path that may be skipped.
         self._failed: Value | None = None
-        looping = {label for body in cfg.loops(function).values() for label in body}
+        labels = {block.label for block in scope.blocks}
+        inner_loops = (body for header, body in cfg.loops(function).items() if header in labels)
+        looping = set[int]().union(*inner_loops)
         dominator = cfg.immediate_dominators(function)
         self._run_once: set[int] = set()
-        label: int | None = function.blocks[-1].label
-        while label is not None:
+        label = next(block.label for block in scope.blocks if block.instrs[-1] is scope.end)
+        while label in labels:
             if label not in looping:
                 self._run_once.update(map(id, function.block[label].instrs))
-            label = dominator.get(label)
+            label = dominator.get(label, -1)
 
-    def require(self, value: Operand, span: Span | None, place: Instr) -> None:
-        if span is None or isinstance(value, Const):
-            return
+    def require(self, value: Value, comparisons: list[Expr], place: Instr) -> None:
+        """The comparisons call the value x."""
         builder = self.builder
-        tests = lower_all(builder, within(var("x"), span, value.type), {"x": value}, value.type)
+        tests = lower_all(builder, comparisons, {"x": value}, value.type)
         if self.guards == "expect":
             for test in tests:
                 builder.effect("expect", test)
@@ -91,7 +134,7 @@ class _Tests:
         if self._failed is None:
             self._failed = builder.value(PTR)
             builder.name(self._failed, "failed")
-            builder.blocks[builder.entry].insert(0, Instr("alloca", (), self._failed, (I64, 1)))
+            builder.blocks[self._first].insert(0, Instr("alloca", (), self._failed, (I64, 1)))
         earlier = builder.emit("load", I64, self._failed, integer(0))
         failed = builder.cast(builder.operation("not", passed), I64)
         builder.effect("store", self._failed, integer(0), builder.operation("ior", earlier, failed))
@@ -110,31 +153,33 @@ def _all_of(builder: Builder, conditions: Sequence[Operand]) -> Operand:
     return result
 
 
-def _unless(
-    builder: Builder, conditions: Sequence[Operand], results: Sequence[Operand], original: Function
-) -> list[Value]:
-    return builder.choose(_all_of(builder, conditions), lambda: results, lambda: _inlined(builder, original))
-
-
-def _inlined(builder: Builder, function: Function) -> list[Operand]:
-    """Emit `function` on the builder's own arguments, and give its return values."""
+def _inlined(builder: Builder, function: Function, scope: _Scope, thread: Value | None) -> list[Operand]:
+    """Emit the scope of `function` on the builder's own arguments, and give its return values."""
     new: dict[Operand, Value] = {}
     for theirs, ours in zip(function.params, builder.params, strict=True):
         new.update(zip((theirs.value, *theirs.shape), (ours.value, *ours.shape)))
     for value in function.definition:
-        new[value] = builder.value(value.type)
+        new[value] = thread if thread and value == scope.thread else builder.value(value.type)
         if value.id in function.names:
             builder.name(new[value], function.names[value.id])
-    labels = {block.label: builder.new_block() for block in function.blocks}
-    builder.jump(labels[function.blocks[0].label])
-    for block in function.blocks:
+    labels = {block.label: builder.new_block() for block in scope.blocks}
+
+    def emit(instr: Instr) -> None:
+        attr = instr.attr
+        if instr.op in ("phi", "jump", "branch"):
+            attr = tuple(labels[label] for label in attr)
+        args = tuple(new.get(arg, arg) for arg in instr.args)
+        builder.append(replace(instr, args=args, result=instr.result and new[instr.result], attr=attr))
+
+    for instr in scope.prologue:
+        emit(instr)
+    builder.jump(labels[scope.blocks[0].label])
+    for block in scope.blocks:
         builder.current = labels[block.label]
         for instr in block.instrs:
-            args = tuple(new.get(arg, arg) for arg in instr.args)
-            if instr.op == "ret":
-                return list(args)
-            attr = instr.attr
-            if instr.op in ("phi", "jump", "branch"):
-                attr = tuple(labels[label] for label in attr)
-            builder.append(replace(instr, args=args, result=instr.result and new[instr.result], attr=attr))
-    raise AssertionError("the function never returns")
+            if instr is scope.end:
+                last = builder.current
+            else:
+                emit(instr)
+    builder.current = last
+    return [new.get(arg, arg) for arg in scope.end.args]

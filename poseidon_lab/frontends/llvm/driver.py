@@ -84,7 +84,9 @@ class _Writer:
             for word in ("byval", "sret"):
                 if word in param.attributes:
                     pointee = Reader(" ".join(param.attributes[word]), self.module.structs).type()
-                    words.append(f"{word}([{pointee.size} x i8]) align {param.attributes.get('align', [8])[0]}")
+                    words.append(
+                        f"{word}([{pointee.size} x i8]) align {param.attributes.get('align', [8])[0]}"
+                    )
             view = self._element_type(("argument", position))
             return f"ptr {' '.join(words)} {self._next_slot(view) if view else 'null'}"
         whole = self._new(f"alloca {_spelled(param.type)}")

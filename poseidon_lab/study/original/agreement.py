@@ -36,7 +36,9 @@ def disagreement(function: Function, points: Points, ours: Array, answers: Answe
     fmt = _narrowest(function)
     with np.errstate(all="ignore"):
         gap = np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf)
-        differ = gap > _ROUNDINGS * fmt.unit_roundoff * np.nan_to_num(np.abs(ours), posinf=0) + fmt.smallest_normal
+        differ = (
+            gap > _ROUNDINGS * fmt.unit_roundoff * np.nan_to_num(np.abs(ours), posinf=0) + fmt.smallest_normal
+        )
     if answers.assumes_finite:
         differ &= np.isfinite(ours) & np.isfinite(theirs)
     else:

@@ -1,15 +1,16 @@
 """Chooses the points, runs the original, and says what follows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from poseidon_lab.backends.points import Points, concatenate
 from poseidon_lab.errors import LabError
-from poseidon_lab.frontends.python import read_again, read_on_columns
+from poseidon_lab.frontends.python import python_kernel, read_on_columns
 from poseidon_lab.inputs.edges import Edges
-from poseidon_lab.ir.kernel import Kernel
-from poseidon_lab.ir.types import Array
+from poseidon_lab.ir.kernel import ArgumentType, Kernel
+from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.reference.sampling import Sample, Sampler
 from poseidon_lab.solve.scoring import STEPS_FACTOR
 from poseidon_lab.study.original import python
@@ -64,7 +65,9 @@ class _Check:
             return self._judged(run_natively(kernel.imported.driver, body, self.points, _SECONDS))
         assert kernel.python
         columns = python.columns_of(kernel.python, body, self.points)
-        if columns and (answers := python.run_on_columns(kernel.python, body, self.points, columns, _SECONDS)):
+        if columns and (
+            answers := python.run_on_columns(kernel.python, body, self.points, columns, _SECONDS)
+        ):
             return self._judged_on_columns(answers, columns)
         return self._judged(python.run_on_points(kernel.python, body, self.points, _SECONDS))
 
@@ -84,8 +87,7 @@ class _Check:
             return Verdict()
         is_data = self.domain.rows is not None
         advice = "To have it read for single numbers, annotate its arguments as float."
-        on_columns = read_on_columns(self.kernel, columns)
-        if self._agrees(on_columns, answers):
+        if on_columns := self._agreeing(lambda: read_on_columns(self.kernel, columns), answers):
             message = f"{name} means one thing for numbers and another for arrays, and is read as for arrays."
             return Verdict(f"{message} {advice}", warns=not is_data, kernel=on_columns)
         assert self.kernel.python
@@ -99,7 +101,7 @@ class _Check:
     def _excused(self, difference: str, answers: Answers) -> Verdict:
         """A kernel keeps the constants that it was made with, while its function sees their changes."""
         kernel = self.kernel
-        if kernel.python and self._agrees(read_again(kernel), answers):
+        if kernel.python and self._agreeing(lambda: _read_again(kernel), answers):
             message = f"A constant or a helper of {kernel.name} has changed since the kernel was made."
             return Verdict(f"{message} The kernel keeps the old one. {difference}", warns=True)
         raise LabError(
@@ -107,15 +109,31 @@ class _Check:
             "If its file was edited, import it again. Otherwise write that part more plainly."
         )
 
-    def _agrees(self, kernel: Kernel, answers: Answers) -> bool:
+    def _agreeing(self, read: Callable[[], Kernel], answers: Answers) -> Kernel | None:
+        """The other reading, if there is one, and it gives those answers."""
         try:
+            kernel = read()
+            if [(p.name, p.rank) for p in kernel.body.params] != [
+                (p.name, p.rank) for p in self.kernel.body.params
+            ]:
+                return None
             _, ours = results_of(kernel.body, self.points, self.steps)
-        except (LabError, KeyError):
-            return False
-        return ours.shape == self.ours.shape and not self._difference(kernel, answers, ours)
+        except LabError:
+            return None
+        return (
+            kernel if ours.shape == self.ours.shape and not self._difference(kernel, answers, ours) else None
+        )
 
     def _difference(self, kernel: Kernel, answers: Answers, ours: Array | None = None) -> str | None:
-        return disagreement(kernel.body, self.points, self.ours if ours is None else ours, answers, self.steps)
+        return disagreement(
+            kernel.body, self.points, self.ours if ours is None else ours, answers, self.steps
+        )
+
+
+def _read_again(kernel: Kernel) -> Kernel:
+    assert kernel.python
+    types = {param.name: ArgumentType(param.type, param.rank) for param in kernel.body.params}
+    return python_kernel(kernel.python, kernel.name, F64).specialized(types)
 
 
 def _points(sampler: Sampler, sample: Sample, rng: np.random.Generator) -> Points:

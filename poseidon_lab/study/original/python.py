@@ -75,7 +75,9 @@ def run_on_columns(
     return None
 
 
-def run_on_points(original: Callable[..., Any], function: Function, points: Points, seconds: float) -> Answers:
+def run_on_points(
+    original: Callable[..., Any], function: Function, points: Points, seconds: float
+) -> Answers:
     """A point at which Python raises is left out."""
     found: dict[int, tuple[Array, tuple[str, ...]]] = {}
     failure = "it took too long"
