@@ -8,6 +8,7 @@ from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Function, Instr, Value
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import PRIMITIVES
+from poseidon_lab.ir.types import EXPANSIONS, F32
 from poseidon_lab.profiling.profile import Profile, visits_per_call
 
 # Vector divisions and roots run on a unit of their own, beside all else but for this share of their time.
@@ -60,6 +61,8 @@ def function_cost(function: Function, profiled: Function, profile: Profile, cost
     spent[0] = sum(costs.price("load", type_) for type_, _ in moved)
     for block in function.blocks:
         for instr in block.instrs:
+            if _is_head_of_an_expansion(instr, function):
+                continue
             count = computed[instr.result] if instr.result else runs[block.label]
             spent[costs.side_by_side and instr.op in _DIVIDER] += count * _price(instr, costs)
             # What a kernel that walks through arrays reads again comes from a cache, so it is not counted.
@@ -67,6 +70,13 @@ def function_cost(function: Function, profiled: Function, profile: Profile, cost
                 moved.append(((instr.result or instr.args[2]).type, min(1.0, runs[block.label])))
     computing = max(spent) + _NOT_OVERLAPPED * min(spent)
     return max(computing, costs.traffic(sum(type_.dtype.itemsize * count for type_, count in moved)))
+
+
+def _is_head_of_an_expansion(instr: Instr, function: Function) -> bool:
+    """Splitting a value into an expansion rounds it to binary32 first, so that cast is paid for already."""
+    if instr.op != "cast" or instr.value.type is not F32 or not isinstance(instr.args[0], Value):
+        return False
+    return any(user.op == "cast" and user.value.type in EXPANSIONS for user in function.users[instr.args[0]])
 
 
 def _price(instr: Instr, costs: CostModel) -> float:
