@@ -1,5 +1,7 @@
-"""Progress: a bar in a notebook or on a terminal, or a watcher that may also cancel the work."""
+"""Progress: a bar in a notebook or on a terminal, or a watcher that may also cancel the work; and deadlines."""
 
+import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,6 +11,11 @@ T = TypeVar("T")
 # Told what is being done and the share that is finished, or None if that has not changed.
 Watcher: TypeAlias = Callable[[tuple[str, float] | None], None]
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
+
+
+class OutOfTime(Exception):
+    """The time budget is spent."""
 
 
 class Cancelled(BaseException):
@@ -25,15 +32,28 @@ def watched(watcher: Watcher) -> Iterator[None]:
         _watcher.reset(token)
 
 
+@contextmanager
+def until(deadline: float) -> Iterator[None]:
+    """Within this thread, `pulse` raises OutOfTime once the monotonic clock has passed `deadline`."""
+    token = _deadline.set(deadline)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
 def pulse(stage: tuple[str, float] | None = None) -> None:
+    """Long work calls this often, at places where it may be ended."""
+    if time.monotonic() > _deadline.get():
+        raise OutOfTime
     if watcher := _watcher.get():
         watcher(stage)
 
 
 def progress_bar(items: Sequence[T], title: str, show: bool, delay: float = 0.0) -> Iterable[T]:
     """The bar appears once the work has taken `delay` seconds, and goes when it is done."""
-    if _watcher.get():
-        return _pulsing(items, title)
+    if watcher := _watcher.get():
+        return _reported(items, title, watcher)
     if not show:
         return items
     from tqdm.auto import tqdm
@@ -41,7 +61,7 @@ def progress_bar(items: Sequence[T], title: str, show: bool, delay: float = 0.0)
     return tqdm(items, desc=title, leave=False, delay=delay, disable=None)
 
 
-def _pulsing(items: Sequence[T], title: str) -> Iterator[T]:
+def _reported(items: Sequence[T], title: str, watcher: Watcher) -> Iterator[T]:
     for done, item in enumerate(items):
-        pulse((title, done / len(items)))
+        watcher((title, done / len(items)))
         yield item

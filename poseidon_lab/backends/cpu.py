@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.backends import simd
+from poseidon_lab.backends.interrupts import interruptibly
 from poseidon_lab.backends.llvm import loop_module, product_slot
 from poseidon_lab.backends.points import MAX_STEPS, Points, Stops
 from poseidon_lab.backends.products import running
@@ -28,6 +29,8 @@ _MAX_NATIVE_ARGUMENTS = 1000
 # Native code cannot be interrupted, so a kernel with loops comes back about this often, in seconds.
 _SLICE = 0.05
 _SHORT_LOOP = 64
+# A point that may take more steps than this runs in another thread, so that an interrupt need not wait for it.
+_BRIEF_STEPS = 2**18
 
 
 @functools.cache
@@ -197,12 +200,23 @@ class CpuProgram:
         self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1
     ) -> None:
         run = self.bind(points, results, steps)
-        start, size = 0, threads if self._may_run_long else points.count
-        while start < points.count:
-            began, size = time.perf_counter(), min(size, points.count - start)
-            in_threads(run, start, start + size, threads)
-            start += size
-            size = max(threads, int(size * min(32, _SLICE / max(time.perf_counter() - began, 1e-9))))
+        if not self._may_run_long:
+            return in_threads(run, 0, points.count, threads) if points.count else None
+
+        def in_slices(abandoned: threading.Event) -> None:
+            # The arrays must outlive a point that is still running when its caller has gone.
+            _alive = points, results
+            start, size = 0, threads
+            while start < points.count and not abandoned.is_set():
+                began, size = time.perf_counter(), min(size, points.count - start)
+                in_threads(run, start, start + size, threads)
+                start += size
+                size = max(threads, int(size * min(32, _SLICE / max(time.perf_counter() - began, 1e-9))))
+
+        # A product calls back into Python, which answers an interrupt and needs the caller's thread.
+        if self._callbacks or (self._fixed_steps or steps) <= _BRIEF_STEPS:
+            return in_slices(threading.Event())
+        return interruptibly(in_slices)
 
     def seconds(self, points: Points, results: Sequence[Array]) -> float:
         run, began = self.bind(points, results, MAX_STEPS), time.perf_counter()

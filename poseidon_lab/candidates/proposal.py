@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates import rewrites
 from poseidon_lab.candidates.algebra.schedule import search_all
+from poseidon_lab.candidates.algebra.search import INTERRUPTED
 from poseidon_lab.candidates.coverage import deleted_by_dce, never_run
 from poseidon_lab.candidates.fitting.approximations import approximations
 from poseidon_lab.candidates.guards.decisions import roundings_of
@@ -135,6 +136,8 @@ def propose(
         outcomes = search_all(
             groups, options.seed, share * deadline + (1 - share) * time.monotonic(), options.progress
         )
+        if any(own.stopped == INTERRUPTED for found_for_one in outcomes.values() for own in found_for_one):
+            deadline = -math.inf
         for site in searched:
             if site in problems:
                 found += rewrites.answers(site, units[site], outcomes[problems[site]], options.guard)
@@ -188,10 +191,11 @@ def _beyond_upstream(
     fitted = outermost if options.enable_approximations and "fma" not in setting.exclude else []
     try:
         for part in progress_bar(fitted, "Fitting approximations", options.progress, delay=0.5):
+            if time.monotonic() <= deadline:
+                found += approximations(sites[part], setting, rewritten, local, options.guard, deadline)
             if time.monotonic() > deadline:
                 found.append(Remark("", "incomplete search", "The fitting stopped because its time was up."))
                 break
-            found += approximations(sites[part], setting, rewritten, local, options.guard)
     except KeyboardInterrupt:
         found.append(Remark("", "incomplete search", "The fitting was interrupted."))
     wanted = "DoubleDouble" in options.formats or (options.enable_pt and options.enable_rewrites)

@@ -1,5 +1,6 @@
 """Sites: each output of each subgraph, with operands that it really saw and its exact value at them."""
 
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,8 @@ from poseidon_lab.reference.sampling import Sample
 
 # Operand tuples per site, fewer where that would take more exact operations than this in all.
 _MOST_TUPLES, _FEWEST_TUPLES, _WORK = 1024, 96, 600_000
+# Once a time budget's share is spent, a site gets just enough tuples to be priced.
+_HURRIED_TUPLES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +44,13 @@ class Site:
 
 
 def observe_sites(
-    parts: Sequence[Subgraph], recorder: Recorder, profile: Profile, sample: Sample, metric: Metric, seed: int
+    parts: Sequence[Subgraph],
+    recorder: Recorder,
+    profile: Profile,
+    sample: Sample,
+    metric: Metric,
+    seed: int,
+    deadline: float,
 ) -> dict[Subgraph, list[Site]]:
     """Each part's sites, in the order of its outputs."""
     outputs = [(part, output) for part in parts for output in part.outputs]
@@ -51,6 +60,9 @@ def observe_sites(
     written = {part: typed_operations(part, {}) for part in parts}
     for (part, output), seen in zip(outputs, recorder.observe(sample, metric, outputs, limit, seed)):
         visits = visits_per_call(profile, part.function.home[output])
+        if time.monotonic() > deadline:
+            columns = {name: column[:_HURRIED_TUPLES] for name, column in seen.columns.items()}
+            seen = Observed(columns, seen.weights[:_HURRIED_TUPLES])
         sites[part].append(_site(part, output, visits, seen, written[part][output]))
     return sites
 

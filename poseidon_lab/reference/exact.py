@@ -16,6 +16,7 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.lowering import lower
 from poseidon_lab.ir.products.nests import Call, Nest, with_calls
 from poseidon_lab.ir.types import F64, Array, Type
+from poseidon_lab.progress import pulse
 from poseidon_lab.reference.arithmetic import UNDEFINED, Balls, Invalid, Mpmath, Rationals, Undecided
 from poseidon_lab.reference.interpreter import Interpreter, TooLong
 
@@ -69,6 +70,7 @@ class Reference:
                 unsettled, before = [], run.interpreter.executed
                 with run.interpreter.arithmetic.precision(bits):
                     for index in pending:
+                        pulse()
                         try:
                             values[index] = run(index, bits)
                             status[index], settled[index] = Status.VALID, bits

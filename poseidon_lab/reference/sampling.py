@@ -1,5 +1,6 @@
 """Samples: points at which a kernel has an exact value, and a count of those at which it has none."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.function import WHILE_TICKS, Function
 from poseidon_lab.ir.products.nests import FEW_MULTIPLY_ADDS, Call, suspects, with_calls
 from poseidon_lab.ir.types import Array
-from poseidon_lab.progress import pulse
+from poseidon_lab.progress import OutOfTime, pulse, until
 from poseidon_lab.reference.exact import Exact, Reference, Status
 
 # What one point may spend on loops while a kernel is explored.
@@ -61,6 +62,9 @@ def survey(function: Function, domain: Domain) -> list[Seen]:
 
 class Sampler:
     def __init__(self, domain: Domain) -> None:
+        # A sample that has a point ends at the first of these. One that has none raises OutOfTime at the second.
+        self.deadlines = math.inf, math.inf
+        self.ran_out_of_time = False
         self.domain, self.function = domain, domain.kernel.body
         self.products = [seen.nest for seen in products_in(survey(self.function, domain))]
         self.reference = Reference(self.function, self.products)
@@ -155,15 +159,20 @@ class Sampler:
 
     def _gather(self, batches: Iterator[Points], wanted: int | None, skipped: Counter[str]) -> Sample:
         parts: list[tuple[Points, Exact]] = []
-        found, size, first = 0, 1 if self.products else 2, self.reference.work
+        found, first = 0, self.reference.work
+        size = 1 if self.products or self.deadlines[0] < math.inf else 2
+        is_late = False
 
         def finished() -> bool:
             spent, failed = self.reference.work - first, skipped.total() - skipped[EXCLUDED]
-            return wanted is not None and (
-                found >= wanted
-                or spent > (_WORK if found >= _FEWEST_POINTS else 4 * _WORK)
-                or failed > _INVALID_PER_POINT * wanted
-                or skipped[ENDLESS] >= _MAX_ENDLESS
+            return is_late or (
+                wanted is not None
+                and (
+                    found >= wanted
+                    or spent > (_WORK if found >= _FEWEST_POINTS else 4 * _WORK)
+                    or failed > _INVALID_PER_POINT * wanted
+                    or skipped[ENDLESS] >= _MAX_ENDLESS
+                )
             )
 
         for batch in batches:
@@ -176,7 +185,15 @@ class Sampler:
                     self.reference.work,
                 )
                 # Over the reals a loop may need more passes, but one that needs far more will not end.
-                exact = self.reference.certify(points, 8 * self._steps)
+                try:
+                    with until(self.deadlines[0] if found else self.deadlines[1]):
+                        exact = self.reference.certify(points, 8 * self._steps)
+                except OutOfTime:
+                    self.ran_out_of_time = True
+                    if not found:
+                        raise
+                    is_late = True
+                    break
                 skipped.update(Status(code).name.lower() for code in exact.status[~exact.valid])
                 parts.append((points, exact))
                 found, start = found + int(exact.valid.sum()), start + size

@@ -11,6 +11,7 @@ from poseidon_lab.candidates.units import Candidate, Local, Retyping
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Array
+from poseidon_lab.progress import pulse
 from poseidon_lab.solve.pricing import Pricer
 
 # Up to this many partial solutions the program is exact; beyond, the least promising are let go.
@@ -108,6 +109,7 @@ def _outputs(
     measure: int,
 ) -> list[Solution[Candidate]]:
     """Decide the outputs one by one. A state also holds the operations that later ones could share."""
+    pulse()
     sites, base = pricer.sites[part], [retyping] if retyping else []
     rest = pricer.ways(part, base)
     menus = []

@@ -1,6 +1,8 @@
 """Which sets of picks deserve to be compiled and scored. Predictions only shortlist."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 from poseidon_lab.candidates.coverage import never_run
 from poseidon_lab.candidates.sites import feeds_a_result
@@ -8,6 +10,7 @@ from poseidon_lab.candidates.units import Candidate, Compensation, Local, Retypi
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.types import Type
+from poseidon_lab.progress import OutOfTime, until
 from poseidon_lab.solve.frontier import solve, thinned
 from poseidon_lab.solve.pricing import BITS, RELATIVE, Pricer
 
@@ -17,7 +20,10 @@ _INSTRUCTIONS, _MOST_POINTS, _FEWEST_POINTS = 2400, 20, 6
 _NARROW = 1e-10
 
 
-def shortlist(pricer: Pricer, candidates: Sequence[Candidate]) -> list[tuple[Candidate, ...]]:
+def shortlist(
+    pricer: Pricer, candidates: Sequence[Candidate], deadline: float = math.inf
+) -> list[tuple[Candidate, ...]]:
+    """The most accurate come first, since a time budget may leave the last ones unscored."""
     function, costs = pricer.function, pricer.costs
     count = min(_MOST_POINTS, max(_FEWEST_POINTS, _INSTRUCTIONS // sum(1 for _ in function.instructions())))
     idle = never_run(function, pricer.profile)
@@ -25,12 +31,18 @@ def shortlist(pricer: Pricer, candidates: Sequence[Candidate]) -> list[tuple[Can
     exportable = [candidate for candidate in candidates if candidate.item]
     found: list[tuple[Candidate, ...]] = [()]
     most_accurate = [found[0]]
-    for model in filter(None, (costs.without_calls, costs)):
-        for allowed, share in [(candidates, 1), *([(exportable, 2)] * (len(exportable) < len(candidates)))]:
-            for measure, rarer in ((RELATIVE, 1), (BITS, 2)):
-                solutions = thinned(solve(pricer, allowed, model, measure), max(2, count // share // rarer))
-                found += [solution.picks for solution in solutions]
-                most_accurate.append(solutions[-1].picks)
+    with suppress(OutOfTime), until(deadline):
+        for model in filter(None, (costs.without_calls, costs)):
+            for allowed, share in [
+                (candidates, 1),
+                *([(exportable, 2)] * (len(exportable) < len(candidates))),
+            ]:
+                for measure, rarer in ((RELATIVE, 1), (BITS, 2)):
+                    solutions = thinned(
+                        solve(pricer, allowed, model, measure), max(2, count // share // rarer)
+                    )
+                    found += [solution.picks for solution in solutions]
+                    most_accurate.append(solutions[-1].picks)
     found += _in_one_format(candidates)
     # The model knows nothing of a loop's sum, so those candidates are simply tried.
     sums = tuple(c for c in candidates if isinstance(c.change, Compensation))
@@ -42,7 +54,7 @@ def shortlist(pricer: Pricer, candidates: Sequence[Candidate]) -> list[tuple[Can
     found += [(c,) for c in candidates if _feeds_a_result(c, function)][
         : 4 * count * (count > _FEWEST_POINTS)
     ]
-    return found
+    return [*most_accurate, *found]
 
 
 def _retypes_only(candidate: Candidate, idle: set[Value]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from poseidon_lab.backends import cuda
 from poseidon_lab.backends.cpu import CpuProgram, device_name
-from poseidon_lab.backends.points import Program
+from poseidon_lab.backends.points import KernelStopped, Program
 from poseidon_lab.backends.targets import checked_target, cpu_program, gpu_program
 from poseidon_lab.backends.timing import Timing, batch_size, time_programs
 from poseidon_lab.candidates.guards.guarding import Guarding
@@ -234,8 +234,8 @@ class Bench:
     def _errors_by_point(self) -> dict[Rows, Array]:
         return {}
 
-    def _scored_program(self, rows: Rows) -> Program:
-        function = self.function(rows)
+    def _scored_program(self, rows: Rows, guards: Guards = "branch") -> Program:
+        function = self.function(rows, guards)
         return self._gpu_program(function) if self.on_device else CpuProgram(function, optimize=False)
 
     def _run(self, rows: Rows) -> None:
@@ -244,6 +244,14 @@ class Bench:
             self._scored_program(rows), scoring.sample, scoring.metric
         )
         self.sampled[rows] = replace(figures, score=self.scores.setdefault(rows, figures.score))
+
+    def error_without_guards(self, rows: Rows) -> float:
+        """The mean relative error on the scoring sample; 1 if the choice then stops, or never ends."""
+        scoring = self.needed_scoring()
+        try:
+            return score(self._scored_program(rows, "off"), scoring.sample, scoring.metric)[0].score.relative
+        except KernelStopped:
+            return 1.0
 
     def figures(self, rows: Rows) -> Figures:
         """The best that are known: the confirmed ones, or else those on the scoring sample."""

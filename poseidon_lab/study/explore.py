@@ -1,8 +1,6 @@
 """`lab.explore`: from a kernel and its inputs to a study."""
 
-import math
 import numbers
-import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields, replace
@@ -14,7 +12,6 @@ import numpy as np
 from poseidon_lab.backends.calibrate import host_cost_model
 from poseidon_lab.backends.costs import CostModel, read_cost_model
 from poseidon_lab.backends.cuda import why_no_device
-from poseidon_lab.backends.points import Points
 from poseidon_lab.backends.products.census import products_in
 from poseidon_lab.backends.targets import checked_target
 from poseidon_lab.candidates import products
@@ -32,11 +29,12 @@ from poseidon_lab.ir.products.nests import results_from
 from poseidon_lab.profiling.profile import Profile, attach
 from poseidon_lab.profiling.recorder import Recorder
 from poseidon_lab.reference.metrics import metric_for
-from poseidon_lab.reference.sampling import EXCLUDED, Sample, Sampler
+from poseidon_lab.reference.sampling import Sample, Sampler
 from poseidon_lab.solve.drop_rules import SAMPLES, numbered
 from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.pricing import Pricer
 from poseidon_lab.study.bench import Bench, Scoring
+from poseidon_lab.study.budget import PROFILED, SEARCHED, Budget
 from poseidon_lab.study.evidence import doubts_about_sample
 from poseidon_lab.study.options import (
     check_counts,
@@ -47,17 +45,11 @@ from poseidon_lab.study.options import (
     warn_of_pairs,
 )
 from poseidon_lab.study.original.check import Verdict, check_against_original
+from poseidon_lab.study.samples import profiled_points, samples
 from poseidon_lab.study.study import Study
 from poseidon_lab.upstream.dialects import ANNOTATED
 from poseidon_lab.upstream.differences import differences
 from poseidon_lab.upstream.profiles import read_profile
-
-_SEARCHED_POINTS, _SCORED_POINTS, _PROFILED_POINTS = 1024, 4096, 8192
-# Data with fewer rows is not divided between the search and the scoring.
-_FEWEST_ROWS_TO_SPLIT = 64
-_ELEMENTS_PER_BATCH = 2**18
-# The share of a time budget that the search may use; pricing and scoring need the rest.
-_SEARCH_SHARE = 0.6
 
 
 def explore(
@@ -107,12 +99,12 @@ def explore(
     """
     arguments: dict[str, Any] = dict(locals())
     kept = dict(arguments)
-    began = time.monotonic()
     check_counts(seed=(seed, 0), two_tier_step=(two_tier_step, 1))
     check_counts(min_uses_split=(min_uses_split, 1), min_ops_split=(min_ops_split, 1))
     check_counts(num_samples=(1 if num_samples is None else num_samples, 1))
     if time_budget is not None and not (isinstance(time_budget, numbers.Real) and float(time_budget) > 0):
         raise LabError(f"time_budget= must be a number of seconds above 0, not {time_budget!r}.")
+    budget = Budget(time_budget)
     if model not in ("measured", "poseidon"):
         raise LabError(f"model= must be 'measured' or 'poseidon', not {model!r}.")
     excluded, weights = operators(exclude), None if weights is None else np.ravel(weights).tolist()
@@ -127,11 +119,12 @@ def explore(
     kernel = kernel if runs else launched_as_profiled(kernel, given)
     domain = bind(kernel, inputs, where) if runs else without_inputs(kernel)
     warn_of_pairs(domain)
-    scoring = searched = None
+    scoring = searched = scored = None
     verdict = Verdict()
     if runs:
         sampler = Sampler(domain)
-        searched, scored = _samples(sampler, seed)
+        searched, scored = samples(sampler, seed, budget)
+    if searched:
         verdict = check_against_original(sampler, searched, seed)
         if verdict.warns:
             warnings.warn(verdict.remark, LabWarning, stacklevel=2)
@@ -151,28 +144,41 @@ def explore(
     attached = given and attach(
         given, function, needs_every_record=model == "measured" and not loose_coverage
     )
-    if searched:
+    if runs:
         raised = [seen.nest for seen in products_in(nests)]
-        metric = metric_for(function, searched.points, weights, atol, results_from(function, raised))
-        scoring, recorder = Scoring(scored, scored is searched, metric), Recorder(function, raised)
+        recorder = Recorder(function, raised)
+        if searched and scored:
+            metric = metric_for(function, searched.points, weights, atol, results_from(function, raised))
+            scoring = Scoring(scored, scored is searched, metric)
         if not attached:
-            batches, imported = _profiled_points(sampler, searched, num_samples, seed), kernel.imported
+            batches, imported = profiled_points(sampler, searched, num_samples, seed, budget), kernel.imported
             recorded = recorder.profile(batches, _site_symbol(kernel), imported and imported.launch)
             attached = products.with_reduction_trips(recorded, kernel, nests)
     assert attached
-    costs = cost_model_for(checked_target(target), cost_model, progress)
+    with budget.paused():
+        costs = cost_model_for(checked_target(target), cost_model, progress)
     costs, parts = (
         costs.for_kernel(function) if model == "measured" else costs,
         options.parts(function, attached, keep_never_run),
     )
     if scoring and searched and model == "measured":
         everything = [*parts.subgraphs, *parts.others]
-        sites = observe_sites(everything, recorder, attached, searched, scoring.metric, seed)
+        sites = observe_sites(
+            everything, recorder, attached, searched, scoring.metric, seed, budget.deadline(PROFILED)
+        )
     else:
         sites = sites_from_ranges([*parts.subgraphs, *parts.others], attached, count)
-    deadline = began + _SEARCH_SHARE * time_budget if time_budget else math.inf
     setting = Setting(domain, attached, costs, searched.points if searched else None, excluded)
-    proposal = propose(parts, sites, setting, options, deadline)
+    proposal = propose(parts, sites, setting, options, budget.deadline(SEARCHED))
+    if any(
+        "interrupted" in remark.message for remark in proposal.remarks if remark.kind == "incomplete search"
+    ):
+        budget.end_soon()
+    if runs and sampler.ran_out_of_time:
+        message = "Sampling stopped because its time was up."
+        if not searched:
+            message += " No point has its exact value, so the errors are only predicted."
+        proposal.remarks.insert(0, Remark("", "incomplete search", message))
     pricer: Pricer | PoseidonPricer
     if model == "poseidon":
         pricer = PoseidonPricer(function, attached, costs, parts.subgraphs, count)
@@ -193,7 +199,12 @@ def explore(
     proposal.remarks.extend(Remark("", "evidence", doubt) for doubt in doubts)
     bench = Bench(domain, target, options, weights, atol, scoring, parts, proposal, pricer)
     settings = {name: kept[name] for name in ("num_samples", "loose_coverage", "time_budget")}
-    study = Study(bench, settings | {"exclude": sorted(excluded), "profile": profile is not None})
+    study = Study(
+        bench,
+        settings | {"exclude": sorted(excluded), "profile": profile is not None},
+        (),
+        budget.deadline_for_scoring(),
+    )
     if cut_short := [remark for remark in proposal.remarks if remark.kind == "incomplete search"]:
         warnings.warn(f"{cut_short[0].message} The study holds what was found.", LabWarning, stacklevel=2)
     if doubts:
@@ -250,43 +261,3 @@ def cost_model_for(target: str, given: CostModel | str | PathLike[str] | None, p
     if given is not None and not isinstance(given, CostModel):
         raise LabError(f"cost_model= must be the path of a CSV file, not a {type(given).__name__}.")
     return given or host_cost_model(progress, target)
-
-
-def _samples(sampler: Sampler, seed: int) -> tuple[Sample, Sample]:
-    """Points for the search, and others for scoring; or the same twice, if the data has too few."""
-    domain, rngs = sampler.domain, [np.random.default_rng([seed, stream]) for stream in range(2)]
-    if domain.rows is None:
-        return sampler.draw(rngs[0], _SEARCHED_POINTS), sampler.draw(rngs[1], _SCORED_POINTS)
-    rows = sampler.allowed(domain.draw(rngs[0], 0))
-    sample = sampler.from_points(
-        rows.take(rngs[1].permutation(rows.count)), _SEARCHED_POINTS + _SCORED_POINTS
-    )
-    sample.skipped.update({EXCLUDED: domain.rows - rows.count} if rows.count < domain.rows else {})
-    count = sample.points.count
-    if count < _FEWEST_ROWS_TO_SPLIT:
-        return sample, sample
-    cut = min(count // 2, _SEARCHED_POINTS)
-    return sample.take(np.arange(cut)), sample.take(np.arange(cut, count))
-
-
-def _profiled_points(sampler: Sampler, searched: Sample, wanted: int | None, seed: int) -> Iterator[Points]:
-    """In batches, so that memory stays bounded however many there are."""
-    domain, rng = sampler.domain, np.random.default_rng([seed, 2])
-    size = max(1, _ELEMENTS_PER_BATCH // max(1, domain.elements))
-    if domain.rows:
-        rows = sampler.allowed(domain.draw(np.random.default_rng([seed, 0]), 0)).take(slice(wanted))
-        yield from (rows.take(slice(start, start + size)) for start in range(0, rows.count, size))
-        return
-    # A kernel that was too slow for a full sample, or that loops forever on some inputs, gets no more.
-    full = searched.points.count == _SEARCHED_POINTS and not searched.skipped["endless"]
-    missing = wanted or (_PROFILED_POINTS if full else searched.points.count)
-    yield (first := searched.points.take(slice(missing)))
-    missing -= first.count
-    while missing > 0:
-        batch = sampler.runnable(domain.draw(rng, min(size, max(missing, _PROFILED_POINTS)))).take(
-            slice(missing)
-        )
-        if not batch.count:
-            break
-        yield batch
-        missing -= batch.count

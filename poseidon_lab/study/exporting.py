@@ -23,6 +23,9 @@ from poseidon_lab.upstream.export import MANIFEST, Export, write_export
 from poseidon_lab.upstream.herbie_syntax import variable_names
 from poseidon_lab.upstream.reports import read_report
 
+# An error this many times the stated one is more than the noise of a sample.
+_NOTABLY_WORSE = 2
+
 
 def string_for(bench: Bench, rows: Rows, dialect: Dialect) -> str:
     """Warns of whatever Poseidon needs besides the string."""
@@ -168,6 +171,7 @@ def _conditions(bench: Bench, job: Compile, rows: Rows) -> Iterator[str]:
         yield "To Poseidon an empty string means 'solve', not 'change nothing'. Leave this kernel unmarked."
     if bench.options.aggressive_dce:
         yield dce_warning(job.function, job.profile)
+    yield from _needs_of_guards(bench, rows)
     for row in rows:
         pick = job.candidates[row]
         if pick.unit.startswith("M"):
@@ -181,9 +185,26 @@ def _conditions(bench: Bench, job: Compile, rows: Rows) -> Iterator[str]:
             )
 
 
+def _needs_of_guards(bench: Bench, rows: Rows) -> Iterator[str]:
+    """Poseidon applies the picks bare, and the lab's figures are those of the guarded choice."""
+    if not bench.guarding:
+        return
+    decisions = bench.guarding.decisions_reached(bench.picks(rows))
+    if decisions:
+        lines = sorted({instr.location.line for instr in decisions if instr.location})
+        place = f" on line {', '.join(map(str, lines))}" if lines else ""
+        yield f"In Poseidon's code, changed values reach a comparison or a rounding{place}, which may go the other way."
+    if rows and bench.judges_by_runs:
+        bare, guarded = bench.error_without_guards(rows), bench.score(rows).relative
+        if bare > _NOTABLY_WORSE * guarded:
+            yield f"Without the lab's guards, the mean error is {bare:.2g} in place of {guarded:.2g}."
+
+
 def _needs_of_the_compile(bench: Bench, job: Compile, rows: Rows, dialect: Dialect) -> Iterator[str]:
     kernel, costs = bench.domain.kernel, bench.pricer.costs
     if imported := kernel.imported:
+        if not imported.file.exists():
+            yield f"The compile needs {imported.file}, which is not there. Put the source beside the saved study."
         if not imported.marked:
             yield f"{kernel.name} is not marked for Poseidon in {imported.file.name} yet."
         elif imported.annotated and not job.costs.is_gpu and not dialect.names_sites:

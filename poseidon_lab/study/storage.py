@@ -36,6 +36,7 @@ from poseidon_lab.solve.pricing import Pricer
 from poseidon_lab.solve.scoring import Figures, Score, Worst
 from poseidon_lab.study.bench import Bench, Scoring
 from poseidon_lab.study.listing import listing
+from poseidon_lab.study.places import with_folder, without_folder
 
 
 def write_bench(bench: Bench) -> dict[str, Any]:
@@ -99,8 +100,9 @@ def write_bench(bench: Bench) -> dict[str, Any]:
     }
 
 
-def read_bench(data: Mapping[str, Any]) -> Bench:
-    kernel = _read_kernel(data["kernel"])
+def read_bench(data: Mapping[str, Any], folder: Path) -> Bench:
+    """`folder` is the one that holds the study."""
+    kernel = _read_kernel(data["kernel"], folder)
     function, domain = kernel.canonical, _read_domain(data, kernel)
     values = {value.id: value for value in function.home}
     names = {values[key]: str(name) for key, name in data["names"]}
@@ -219,15 +221,15 @@ def _write_kernel(kernel: Kernel) -> dict[str, Any]:
         and {
             "site": [imported.processor, imported.marked, imported.annotated],
             "symbol": imported.symbol,
-            "file": str(imported.file),
-            "flags": imported.flags,
+            "file": without_folder(str(imported.file)),
+            "flags": list(map(without_folder, imported.flags)),
             "accesses": [[a.kind, a.buffers, stored.write_location(a.location)] for a in imported.accesses],
             "launch": imported.launch and astuple(imported.launch),
         },
     }
 
 
-def _read_kernel(data: Mapping[str, Any]) -> Kernel:
+def _read_kernel(data: Mapping[str, Any], folder: Path) -> Kernel:
     canonical, precondition, imported = stored.read_function(data["canonical"]), None, None
     if data["precondition"]:
         bounds, test = data["precondition"]
@@ -240,7 +242,8 @@ def _read_kernel(data: Mapping[str, Any]) -> Kernel:
         )
         launch = own["launch"] and Launch(*map(tuple, own["launch"]))
         processor, marked, annotated = own["site"]
-        origin = own["symbol"], Path(own["file"]), tuple(own["flags"])
+        flags = tuple(with_folder(flag, folder) for flag in own["flags"])
+        origin = own["symbol"], Path(with_folder(own["file"], folder)), flags
         imported = Imported(*origin, processor, marked, annotated, canonical, accesses, launch)
     lines = {(file, line): text for file, line, text in data["listing"]}
     body = stored.read_function(data["body"])

@@ -1,7 +1,9 @@
 """A study: everything that the lab found out about one kernel on one set of inputs."""
 
 import itertools
+import math
 import numbers
+import time
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
@@ -48,8 +50,14 @@ _OUT_OF_REACH = (
 class Study:
     """What `lab.explore` returns. In a notebook it shows as a widget."""
 
-    def __init__(self, bench: Bench, settings: Mapping[str, Any], picks: Iterable[Rows] = ()) -> None:
-        """`settings` are the options of `explore` that the bench does not hold."""
+    def __init__(
+        self,
+        bench: Bench,
+        settings: Mapping[str, Any],
+        picks: Iterable[Rows] = (),
+        deadline: float = math.inf,
+    ) -> None:
+        """`settings` are the options of `explore` that the bench does not hold. Scoring ends at `deadline`."""
         self._bench, self._settings = bench, settings
         self._choices: dict[Rows, Choice] = {}
         self._picks = list(picks)
@@ -58,7 +66,7 @@ class Study:
             self._find_frontier()
             return
         bench.considered.append(())
-        self._solve()
+        self._solve(deadline)
         by_elements = bench.judges_by_runs and not bench.needed_scoring().metric.normwise
         if by_elements and (bits := self._by_accuracy()[0].bits) > _NOTABLE_BITS:
             message = f"The most accurate choice is still {bits:.1f} bits off. {_OUT_OF_REACH}"
@@ -69,7 +77,7 @@ class Study:
             self._bench.score(rows)
         return self._choices.setdefault(rows, Choice(self._bench, rows))
 
-    def _solve(self) -> None:
+    def _solve(self, deadline: float = math.inf) -> None:
         bench, pricer, candidates = self._bench, self._bench.pricer, self._bench.proposal.candidates
         row_of = {candidate: row for row, candidate in enumerate(candidates)}
         if isinstance(pricer, PoseidonPricer):
@@ -81,14 +89,20 @@ class Study:
             ]
             if bench.guarding:
                 priced = [c for c in priced if bench.guarding.has_effect(c.change)]
-            proposed = shortlist(pricer, priced)
+            proposed = shortlist(pricer, priced, (time.monotonic() + deadline) / 2)
         proposed += products.joined(pricer, candidates, proposed)
         wanted = (tuple(sorted(map(row_of.__getitem__, picks))) for picks in proposed)
         untried = [rows for rows in dict.fromkeys(wanted) if rows not in bench.considered]
         try:
             for rows in progress_bar(untried, "Scoring", bench.options.progress, delay=1):
+                if time.monotonic() > deadline:
+                    message = "Scoring stopped because its time was up."
+                    bench.proposal.remarks.append(Remark("", "incomplete search", message))
+                    break
                 try:
-                    bench.considered.append(self._choice(rows).rows)
+                    # Ranking needs the cost, and working that out takes time too.
+                    bench.relative_cost(self._choice(rows).rows)
+                    bench.considered.append(rows)
                 except KernelStopped as stop:
                     message = f"{tables.label(bench, rows)} was dropped: {stop}"
                     bench.proposal.remarks.append(Remark(bench.picks(rows)[0].unit, "dropped", message))
@@ -359,7 +373,9 @@ def read_study(path: str | PathLike[str]) -> Study:
     """Open what `study.save` wrote."""
     data = read_archive(Path(path))
     try:
-        return Study(read_bench(data), data["settings"], map(tuple, data["picks"]))
+        return Study(
+            read_bench(data, Path(path).resolve().parent), data["settings"], map(tuple, data["picks"])
+        )
     except MALFORMED as error:
         raise damaged(Path(path), error) from None
 

@@ -14,7 +14,7 @@ from poseidon_lab.candidates.algebra.problem import Outcome, Problem, Rewrite
 from poseidon_lab.candidates.algebra.search import INTERRUPTED, OUT_OF_TIME, Effort, search
 from poseidon_lab.frontends.nesting import deep_recursion
 from poseidon_lab.ir.expr import flatten, size, walk
-from poseidon_lab.progress import progress_bar
+from poseidon_lab.progress import OutOfTime, progress_bar, until
 
 # An expression with more operations is searched in pieces only.
 _MAX_WHOLE = 48
@@ -39,7 +39,11 @@ def search_all(
         sizes = [size(problem.expr) for problem in group]
         shared = sum(sizes) - sum(1 for node in walk(*(p.expr for p in group)) if node.args)
         if shared > 1 or max(sizes, default=0) > _MAX_WHOLE:
-            pieces = Pieces(group)
+            try:
+                with until(deadline):
+                    pieces = Pieces(group)
+            except OutOfTime:
+                break
             piecewise += [
                 _Job(p, searches.PIECE, partial(pieces.record, root)) for root, p in pieces.problems.items()
             ]
@@ -48,7 +52,8 @@ def search_all(
             ]
     load = sum(8 + size(job.problem.expr) for job in whole)
     effort = searches.THOROUGH if load <= 72 else searches.BRISK if load <= 360 else searches.LIGHT
-    jobs, stopped = [*whole, *piecewise, *assembling], INTERRUPTED
+    jobs = [*whole, *piecewise, *assembling]
+    stopped = OUT_OF_TIME if time.monotonic() > deadline else INTERRUPTED
     with suppress(KeyboardInterrupt), deep_recursion("The search"):
         for number, job in enumerate(progress_bar(jobs, "Searching for rewrites", progress, delay=0.5)):
             if (now := time.monotonic()) > deadline:

@@ -1,7 +1,6 @@
 """The rewrite search for one expression: rounds of moves, each followed by an attack on the best."""
 
 import math
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -18,7 +17,7 @@ from poseidon_lab.candidates.algebra.problem import Columns, Outcome, Problem, R
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.types import FORMATS, Array, Type, convert
-from poseidon_lab.progress import pulse
+from poseidon_lab.progress import OutOfTime, pulse, until
 from poseidon_lab.reference import metrics
 
 _CLIMBS = 2
@@ -47,19 +46,16 @@ ASSEMBLY = Effort(1, 1, 0, 3, 16)
 INTERRUPTED, OUT_OF_TIME = "it was interrupted", "the time budget ran out"
 
 
-class OutOfTime(Exception):
-    """The time budget is spent."""
-
-
 def search(
     problem: Problem, effort: Effort, seed: int, deadline: float = math.inf, given: Iterable[Rewrite] = ()
 ) -> Outcome:
     """`deadline` is on the monotonic clock. After it, or an interrupt, the answer is what was found."""
-    run = _Search(problem, effort, np.random.default_rng(seed), deadline)
+    run = _Search(problem, effort, np.random.default_rng(seed))
     for rewrite in given:
         run.pool.offer(rewrite)
     try:
-        stopped, complete = run.rounds(), True
+        with until(deadline):
+            stopped, complete = run.rounds(), True
     except OutOfTime:
         stopped, complete = OUT_OF_TIME, False
     except KeyboardInterrupt:
@@ -68,8 +64,8 @@ def search(
 
 
 class _Search:
-    def __init__(self, problem: Problem, effort: Effort, rng: np.random.Generator, deadline: float) -> None:
-        self.problem, self.effort, self.rng, self.deadline = problem, effort, rng, deadline
+    def __init__(self, problem: Problem, effort: Effort, rng: np.random.Generator) -> None:
+        self.problem, self.effort, self.rng = problem, effort, rng
         self.pool, self.attacker = Pool(problem, problem.type), Attacker(problem, rng)
         self.original = Rewrite(fold(problem.expr))
         self.pool.offer(self.original)
@@ -78,15 +74,10 @@ class _Search:
         self.done: set[tuple[str, Expr]] = set()
 
     def offer(self, rewrites: Iterable[Rewrite]) -> None:
-        self.check_time()
+        pulse()
         for rewrite in rewrites:
             self.pool.offer(rewrite)
-            self.check_time()
-
-    def check_time(self) -> None:
-        pulse()
-        if time.monotonic() > self.deadline:
-            raise OutOfTime
+            pulse()
 
     def leaders(self, move: str, count: int, approximate: bool = False) -> list[Entry]:
         """The best expressions that algebra can still work on, and that `move` has not had."""
@@ -162,7 +153,7 @@ class _Search:
     def attack(self, target: Entry, probes: int) -> None:
         """Add to the pool the points at which `target` fails, and those beside its thresholds."""
         pool, attacker, expr = self.pool, self.attacker, target.rewrite.expr
-        self.check_time()
+        pulse()
         if not probes:
             return
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +24,7 @@ from poseidon_lab.ir.edits import Replacement, converted
 from poseidon_lab.ir.expr import Expr, call, size, stamped, transform, var, walk
 from poseidon_lab.ir.raising import conjunction, conjuncts
 from poseidon_lab.ir.types import F32, F64, Array
-from poseidon_lab.progress import pulse
+from poseidon_lab.progress import OutOfTime, pulse, until
 from poseidon_lab.reference import metrics
 
 _NARROW_TOLERANCES = (3e-4, 3e-5, 3e-6, 5e-7, 1e-7, 0.0)
@@ -137,8 +138,8 @@ class _Fitter:
             tests |= range_tests(value, var(name), self.box[name], EVERYWHERE)
         return tests | dict(version.tests)
 
-    def variants(self) -> list[_Variant]:
-        found: list[_Variant] = []
+    def find_variants(self, found: list[_Variant]) -> None:
+        """They go into `found`, which keeps them if the time runs out."""
         seen, methods = set[object](), Methods(self.costs)
 
         def tried(tailor: Tailor, starts: Sequence[_Start], recipe: Recipe) -> bool:
@@ -169,7 +170,6 @@ class _Fitter:
                 if sum(tried(tailor, starts, recipe) for recipe in _PROBING) or len(seen) == 1:
                     for recipe in self.recipes(tailor):
                         tried(tailor, starts, recipe)
-        return found
 
     def judged(self, starts: Sequence[_Start], versions: Sequence[Version]) -> Iterator[_Variant]:
         guards = list(map(self.guard, starts, versions))
@@ -188,9 +188,9 @@ class _Fitter:
         if error <= max(_USELESS, self.written_error) and missed < 1 / 64:
             yield _Variant(starts, versions, guards, self.price(*roots), error)
 
-    def best(self) -> list[_Variant]:
+    def best(self, variants: Iterable[_Variant]) -> list[_Variant]:
         kept: list[_Variant] = []
-        for variant in sorted(self.variants(), key=lambda variant: (variant.cost, variant.error)):
+        for variant in sorted(variants, key=lambda variant: (variant.cost, variant.error)):
             if not kept or variant.error < 0.9 * kept[-1].error:
                 kept.append(variant)
         most = int(np.clip(_CANDIDATES // len(self.sites), _FEWEST_VARIANTS, _MOST_VARIANTS))
@@ -200,8 +200,11 @@ class _Fitter:
             del kept[1 + int(np.argmin(steps))]
         return kept
 
-    def candidates(self, units: Mapping[Site, str], guarded: bool) -> Iterator[Candidate]:
-        variants = self.best()
+    def candidates(self, units: Mapping[Site, str], guarded: bool, deadline: float) -> Iterator[Candidate]:
+        variants: list[_Variant] = []
+        with suppress(OutOfTime), until(deadline):
+            self.find_variants(variants)
+        variants = self.best(variants)
         for position, (site, problem) in enumerate(zip(self.sites, self.problems) if variants else ()):
             attacker = Attacker(problem, np.random.default_rng(0))
             probes = join(site.columns, attacker.fresh(_PROBES), attacker.extremes(_PROBES))
@@ -268,10 +271,11 @@ def approximations(
     rewrites: Sequence[Candidate],
     units: Iterator[str],
     guarded: bool,
+    deadline: float,
 ) -> Iterator[Candidate]:
     """For the outputs of one subgraph, which are varied together so that what they share stays shared."""
     sampled = [site for site in sites if len(site.exact)]
     if sampled and size(call("all", *(site.expr for site in sampled))) <= _MAX_OPERATIONS:
         yield from _Fitter(sampled, setting, rewrites).candidates(
-            {site: next(units) for site in sampled}, guarded
+            {site: next(units) for site in sampled}, guarded, deadline
         )
