@@ -7,8 +7,9 @@ from contextlib import contextmanager
 
 # The share of the budget by which each stage ends. Scoring has the rest.
 SAMPLED_ONCE, SAMPLED, PROFILED, SEARCHED = 0.15, 0.3, 0.45, 0.65
-# Without points there is no study, so the stages before the search have this long under any budget.
+# A study is of little use without points, so the stages before the search take a smaller budget for this one.
 _LEAST_SECONDS_TO_PREPARE = 3.0
+_LEAST_SECONDS_FOR_A_POINT = 1.5
 # Scoring has this long even if the stages before it ran over, or were interrupted.
 _LEAST_SECONDS_TO_SCORE = 0.75
 
@@ -23,6 +24,9 @@ class Budget:
     def deadline(self, share: float) -> float:
         seconds = self._seconds if share >= SEARCHED else max(self._seconds, _LEAST_SECONDS_TO_PREPARE)
         return self._began + share * seconds
+
+    def deadline_for_first_point(self) -> float:
+        return max(self.deadline(SEARCHED), time.monotonic() + _LEAST_SECONDS_FOR_A_POINT)
 
     def deadline_for_scoring(self) -> float:
         return max(self._began + self._seconds, time.monotonic() + _LEAST_SECONDS_TO_SCORE)

@@ -8,7 +8,7 @@ import numpy as np
 from poseidon_lab.backends.points import Points
 from poseidon_lab.progress import OutOfTime
 from poseidon_lab.reference.sampling import EXCLUDED, Sample, Sampler
-from poseidon_lab.study.budget import PROFILED, SAMPLED, SAMPLED_ONCE, SEARCHED, Budget
+from poseidon_lab.study.budget import PROFILED, SAMPLED, SAMPLED_ONCE, Budget
 
 _SEARCHED_POINTS, _SCORED_POINTS, _PROFILED_POINTS = 1024, 4096, 8192
 # Data with fewer rows is not divided between the search and the scoring.
@@ -22,7 +22,7 @@ def samples(sampler: Sampler, seed: int, budget: Budget) -> tuple[Sample, Sample
     There are none if the time runs out before the first point has its exact value.
     """
     rngs = [np.random.default_rng([seed, stream]) for stream in range(2)]
-    first_point = max(budget.deadline(PROFILED), budget.deadline(SEARCHED))
+    first_point = budget.deadline_for_first_point()
     try:
         if sampler.domain.rows is not None:
             sampler.deadlines = budget.deadline(SAMPLED), first_point
