@@ -4,6 +4,7 @@ import sys
 
 from poseidon_lab import gallery, teach
 from poseidon_lab.backends.costs import CostModel, read_cost_model
+from poseidon_lab.backends.forks import prepare_for_forks as _prepare_for_forks
 from poseidon_lab.errors import LabError, LabWarning
 from poseidon_lab.frontends.loading import kernel, load
 from poseidon_lab.inputs.distributions import all_floats, inout, log_uniform, output, uniform
@@ -57,6 +58,8 @@ __all__ = [
     "teach",
     "uniform",
 ]
+
+_prepare_for_forks()
 
 if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
     load_ipython_extension(_shell)

@@ -1,6 +1,9 @@
 """Expressions: shared, immutable trees of real operators."""
 
 import functools
+import os
+import sys
+import threading
 from collections.abc import Callable, Container, Iterable, Mapping
 from fractions import Fraction
 from typing import Any, ClassVar, TypeAlias
@@ -25,6 +28,8 @@ class Expr:
 
     __slots__ = ("__weakref__", "args", "op", "type", "value")
     _interned: ClassVar["WeakValueDictionary[Any, Expr]"] = WeakValueDictionary()
+    # It is reentrant because a signal handler or a finalizer may run while it is held.
+    _interning: ClassVar["threading.RLock"] = threading.RLock()
 
     op: str
     args: tuple["Expr", ...]
@@ -39,7 +44,9 @@ class Expr:
         if node is None:
             node = object.__new__(cls)
             node.op, node.args, node.value, node.type = key
-            cls._interned[key] = node
+            # Another thread may have made the same node since the look-up, and then that one counts.
+            with cls._interning:
+                node = cls._interned.setdefault(key, node)
         return node
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -67,6 +74,13 @@ class Expr:
     def __neg__(self) -> "Expr":
         return call("neg", self)
 
+
+def _renew_lock() -> None:
+    Expr._interning = threading.RLock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_lock)
 
 Term: TypeAlias = Expr | Fraction | float
 Flat: TypeAlias = list[tuple[str, list[int], str | None, str | None]]

@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 from poseidon_lab.candidates.algebra.constants import is_rounded
+from poseidon_lab.candidates.algebra.fresh_process import call_with_egglog
 from poseidon_lab.candidates.algebra.rules import SIGN_TESTS, Rule, rule_table
 from poseidon_lab.ir.expr import Expr, num, walk
 from poseidon_lab.ir.operators import OPERATORS
@@ -122,8 +123,6 @@ def _preamble(present: frozenset[str]) -> str:
 
 def saturate(seed: Expr, signs: Mapping[Expr, Iterable[str]], max_nodes: int) -> EGraph | None:
     """`signs` are those of subexpressions. None if the rules proved two numbers equal, as 0/0 can."""
-    from egglog import bindings
-
     opaque = {n for n in walk(seed) if n.op not in OPERATORS and (n.op != "num" or is_rounded(n.value))}
     leaves: list[Expr] = []
     terms: dict[Expr, str] = {}
@@ -148,8 +147,15 @@ def saturate(seed: Expr, signs: Mapping[Expr, Iterable[str]], max_nodes: int) ->
         f"(run-schedule (let-scheduler s (back-off :match-limit {_MATCHES} :ban-length 1))"
         f" (repeat 2 (run facts)) (repeat {_ROUNDS} (run-with s algebra {full}) (run facts {full})))"
     )
+    return call_with_egglog(_run, "\n".join(lines), leaves)
+
+
+def _run(program: str, leaves: Sequence[Expr]) -> EGraph | None:
+    """egglog's objects must be freed by the thread that made them, so none outlives this call."""
+    from egglog import bindings
+
     graph: Any = bindings.EGraph()
-    report = graph.run_program(*graph.parse_program("\n".join(lines)))[-1].report
+    report = graph.run_program(*graph.parse_program(program))[-1].report
     return _read(graph, leaves, report)
 
 

@@ -1,0 +1,99 @@
+"""Calls into egglog, made in a fresh process where this one cannot make them.
+
+Importing egglog starts a rayon worker thread, and freeing an e-graph waits for that thread. A forked process
+does not have it, and rayon cannot start it again. So such a process hands its e-graphs to a new interpreter.
+"""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from poseidon_lab.errors import LabError
+
+T = TypeVar("T")
+_SERVE = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
+
+
+class _Server:
+    """It starts at the first call, and ends when this process closes the connection or ends."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        with self._lock:
+            process = self._process or self._start()
+            try:
+                self._connection.send((function, args))
+                result, error = self._connection.recv()
+            except (EOFError, OSError):
+                self._stop(process)
+                raise LabError(
+                    "The process that searches for this forked one has ended unexpectedly. "
+                    "Start workers with multiprocessing's 'spawn' method, which needs none."
+                ) from None
+            except BaseException:
+                # After an interrupt, the answer that is still to come would be taken for the next one.
+                self._stop(process)
+                raise
+        if error:
+            raise error
+        return result
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        from multiprocessing import Pipe
+
+        self._connection, theirs = Pipe()
+        with theirs:
+            command = [sys.executable, "-c", _SERVE, str(theirs.fileno()), *map(str, sys.path)]
+            # In a session of its own, it does not get the terminal's Ctrl-C.
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], start_new_session=True
+            )
+        return self._process
+
+    def _stop(self, process: "subprocess.Popen[bytes]") -> None:
+        self._process = None
+        self._connection.close()
+        process.kill()
+        process.wait()
+
+
+_server: _Server | None = None
+
+
+def call_with_egglog(function: Callable[..., T], *args: Any) -> T:
+    """`function(*args)`. The function, its arguments and its result must pickle."""
+    if _server is None:
+        return function(*args)
+    result: T = _server.call(function, args)
+    return result
+
+
+def serve(descriptor: int) -> None:
+    from multiprocessing.connection import Connection
+
+    with Connection(descriptor) as connection, suppress(EOFError, ConnectionError):
+        while True:
+            function, args = connection.recv()
+            try:
+                result = function(*args)
+            except Exception as error:
+                connection.send((None, error))
+            else:
+                connection.send((result, None))
+
+
+def _after_fork() -> None:
+    global _server
+    if "egglog" in sys.modules:
+        _server = _Server()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
