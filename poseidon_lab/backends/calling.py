@@ -9,10 +9,15 @@ import numpy as np
 from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.backends.gpu.arithmetic import converted
 from poseidon_lab.backends.gpu.memory import adopted, overlap
+from poseidon_lab.backends.labels import aligned, is_pandas
+from poseidon_lab.backends.masks import masked_like, masked_points, spread_mask, unmasked, with_nan
 from poseidon_lab.backends.points import Points, Program
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.types import I64, Array
+
+# These have neither a mask nor labels.
+_PLAIN_TYPES = frozenset({np.ndarray, np.float64, float, int, list})
 
 
 def as_argument(param: Param, value: Any, xp: Any = np) -> Array:
@@ -56,11 +61,13 @@ class CompiledKernel:
 
     Returns the return values, then the buffers; one result comes bare. `out=` takes arrays for them in
     that order, and `threads=` divides the points among CPU threads. Arguments are never changed.
+    A point with a masked number is not run, and its results are masked. pandas objects are aligned by label.
     """
 
     def __init__(self, program: Program, output_shapes: Mapping[str, tuple[int, ...]]) -> None:
         self._program, self._output_shapes = program, output_shapes
         self._inputs = [p for p in program.function.params if p.name not in output_shapes and not p.made]
+        self._ranks = {param.name: param.rank for param in self._inputs}
         self._flat = program.flat_call() if isinstance(program, CpuProgram) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -77,6 +84,9 @@ class CompiledKernel:
             raise LabError(f"threads= must be a whole number from 1 up, not {threads!r}.")
         program, function, xp = self._program, self._program.function, self._program.xp
         passed = self._bind(args, kwargs)
+        masked = {name: value for name, value in passed.items() if isinstance(value, np.ma.MaskedArray)}
+        if not _PLAIN_TYPES.issuperset(map(type, passed.values())):
+            passed = self._plain(passed)
         given = {name: adopted(name, value, xp) for name, value in passed.items()}
         outs = None if out is None else [adopted("out=", target, xp) for target in _listed(out)]
         # What is on the host is converted there, and only then sent to a device.
@@ -96,6 +106,9 @@ class CompiledKernel:
             spread = value if rows == math.prod(leading[name]) else xp.broadcast_to(value, shape + core)
             arrays[name] = self._module_of(spread).ascontiguousarray(spread).reshape(rows, *core)
         targets = self._targets(outs, shape, arrays)
+        mask = self._mask(masked, shape, outs) if masked else None
+        if outs:
+            targets = [own.data if isinstance(own, np.ma.MaskedArray) else own for own in targets]
         work = [
             target
             if self._can_fill(target, [*arrays.values(), *targets[:i]], out)
@@ -106,7 +119,10 @@ class CompiledKernel:
         for param, buffer in zip(function.buffers, rows_[len(function.results) :]):
             buffer[...] = arrays.get(param.name, 0)
             arrays[param.name] = buffer
-        program.launch(Points(count, arrays), rows_[: len(function.results)], threads=int(threads))
+        if mask is not None and mask.any():
+            self._launch_unmasked(Points(count, arrays), rows_[: len(function.results)], mask, int(threads))
+        else:
+            program.launch(Points(count, arrays), rows_[: len(function.results)], threads=int(threads))
         for target, array in zip(targets, work):
             if array is not target:
                 target[...] = array if isinstance(target, xp.ndarray) else program.to_host(array)
@@ -114,11 +130,50 @@ class CompiledKernel:
         if any(own is not view for own, view in borrowed):
             # Their owner may read or reuse the memory on a stream that knows nothing of CuPy's.
             xp.cuda.get_current_stream().synchronize()
-        if out is None and not (xp is not np and any(isinstance(v, xp.ndarray) for v in given.values())):
-            targets = [program.to_host(target)[()] for target in targets]
-        elif out is not None:
+        if out is not None:
             targets = _listed(out)
+            for target in (target for target in targets if isinstance(target, np.ma.MaskedArray)):
+                target.mask = False if mask is None else spread_mask(mask, target)
+        elif mask is not None:
+            targets = [masked_like(program.to_host(target), mask, masked.values()) for target in targets]
+        elif xp is np or not any(isinstance(value, xp.ndarray) for value in given.values()):
+            targets = [program.to_host(target)[()] for target in targets]
         return targets[0] if len(targets) == 1 else tuple(targets)
+
+    def _plain(self, passed: Mapping[str, Any]) -> dict[str, Any]:
+        """Without masks, and with pandas objects as aligned arrays."""
+        arrays = aligned(passed, self._ranks)
+        for param in self._inputs:
+            convert = with_nan if is_pandas(passed[param.name]) else unmasked
+            arrays[param.name] = convert(param, arrays[param.name])
+        return arrays
+
+    def _mask(self, masked: Mapping[str, Any], shape: tuple[int, ...], outs: list[Any] | None) -> Array:
+        """Which points have a masked argument."""
+        mask = np.zeros(shape, bool)
+        for name, value in masked.items():
+            mask |= masked_points(value, self._ranks[name])
+        if outs and mask.any() and not all(map(np.ma.isMaskedArray, outs)):
+            raise LabError(
+                "An argument has masked values, so out= needs a masked array, such as np.ma.empty(shape)."
+            )
+        return mask
+
+    def _launch_unmasked(self, points: Points, results: Sequence[Array], mask: Array, threads: int) -> None:
+        """A hidden value could stop the kernel, so only the other points are gathered and run."""
+        program, xp = self._program, self._program.xp
+        for result in results:
+            result[...] = 0
+        if mask.all():
+            return
+        rows = xp.asarray(np.flatnonzero(~mask))
+        arrays = {name: array[rows] if len(array) > 1 else array for name, array in points.arrays.items()}
+        gathered = [xp.empty(len(rows), result.dtype) for result in results]
+        program.launch(Points(len(rows), arrays), gathered, threads=threads)
+        for result, own in zip(results, gathered):
+            result[rows] = own
+        for param in program.function.buffers:
+            points.arrays[param.name][rows] = arrays[param.name]
 
     def _module_of(self, value: Any) -> Any:
         xp = self._program.xp
