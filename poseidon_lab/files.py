@@ -5,22 +5,46 @@ import hashlib
 import io
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 import platformdirs
 
 from poseidon_lab.errors import LabError
 
+# Source, profiles and reports are held whole, and take many times their size once they are parsed.
 MAX_FILE_BYTES = 64 * 2**20
+# Of a data file, only the numbers that a kernel takes are held.
+MAX_DATA_BYTES = 2**30
+
+
+@contextmanager
+def reading(path: Path, limit: int) -> Iterator[None]:
+    """Refuses a file of more than `limit` bytes, and explains a failure to read it."""
+    try:
+        if path.stat().st_size > limit:
+            raise LabError(f"{path} is larger than {size_text(limit)}, which is the limit.")
+        yield
+    except OSError as error:
+        raise LabError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def size_text(size: int) -> str:
+    return f"{size / 2**30:.3g} GiB" if size >= 2**30 else f"{size / 2**20:.3g} MiB"
 
 
 def read_bytes(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise LabError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB, which is the limit.")
+    with reading(path, MAX_FILE_BYTES):
         return path.read_bytes()
-    except OSError as error:
-        raise LabError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+@contextmanager
+def opened_data_text(path: Path) -> Iterator[TextIO]:
+    """Only names and numbers are read from data, so the encoding of a title does not matter."""
+    with reading(path, MAX_DATA_BYTES), path.open(encoding="utf-8-sig", errors="replace") as file:
+        yield file
 
 
 def read_text(path: Path, errors: str = "strict") -> str:

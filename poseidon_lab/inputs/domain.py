@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -12,8 +13,10 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.backends.calling import as_argument
+from poseidon_lab.backends.labels import aligned, is_pandas
+from poseidon_lab.backends.masks import masked_points, unmasked
 from poseidon_lab.backends.points import Points
-from poseidon_lab.errors import LabError
+from poseidon_lab.errors import LabError, LabWarning
 from poseidon_lab.inputs.distributions import Distribution, InOut, Output, all_floats, uniform
 from poseidon_lab.inputs.tables import SUFFIXES, from_columns, from_file
 from poseidon_lab.ir.function import Param
@@ -30,6 +33,8 @@ class Domain:
     where: Callable[..., Any] | None = field(default=None, repr=False)
     # The inputs as the user gave them. With none, the kernel's precondition stands in.
     given: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    # How many rows of the data were left out because a value in them is masked or missing.
+    masked: int = 0
 
     @property
     def rows(self) -> int | None:
@@ -131,6 +136,7 @@ def bind(
             whole = isinstance(spec, Distribution) and not spec.shape
             given[param.name] = replace(spec, shape=(param.extent,)) if whole else spec
     outputs = {name: spec.shape for name, spec in given.items() if isinstance(spec, Output)}
+    data = _aligned_data(kernel, given)
     sources: dict[str, Distribution | Array] = {}
     for param in kernel.body.params:
         if param.made:
@@ -138,12 +144,50 @@ def bind(
             sources[param.name] = _source(kernel, param, Output(outputs[param.name]))
         else:
             spec = given[param.name] if param.name in given else _missing(kernel, param)
-            sources[param.name] = _source(kernel, param, spec)
+            if param.name in data:
+                own = unmasked(param, data[param.name])
+                spec = replace(spec, values=own) if isinstance(spec, InOut) else own
+            sources[param.name] = _source(kernel, param, spec, copy=not isinstance(inputs, str | PathLike))
     lengths = {name: len(s) for name, s in sources.items() if isinstance(s, np.ndarray) and len(s) > 1}
     if len(set(lengths.values())) > 1:
         listing = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise LabError(f"The inputs' lengths do not match: {listing} points.")
-    return Domain(kernel, sources, outputs, where, given)
+    return _without_masked_rows(Domain(kernel, sources, outputs, where, given), data)
+
+
+def _aligned_data(kernel: Kernel, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The inputs that are numbers, with pandas objects as aligned arrays that are masked where they have gaps."""
+    ranks = {param.name: param.rank for param in kernel.body.params}
+    values = {name: spec.values if isinstance(spec, InOut) else spec for name, spec in given.items()}
+    data = {name: v for name, v in values.items() if not isinstance(v, Distribution | Output | tuple)}
+    return aligned(data, ranks)
+
+
+def _without_masked_rows(domain: Domain, data: Mapping[str, Any]) -> Domain:
+    params = [p for p in domain.kernel.body.params if _has_masked(data.get(p.name))]
+    if not params:
+        return domain
+    masked = np.zeros(domain.rows or 1, bool)
+    for param in params:
+        masked |= masked_points(data[param.name], param.rank).ravel()
+    names = " or ".join(param.name for param in params)
+    if masked.all():
+        raise LabError(f"No point is left: in each, {names} has a value that is masked or missing.")
+    count = int(masked.sum())
+    warnings.warn(
+        f"{count:,} of {len(masked):,} rows are left out, because {names} is masked or missing there.",
+        LabWarning,
+        stacklevel=4,
+    )
+    sources = {
+        name: source[~masked] if isinstance(source, np.ndarray) and len(source) > 1 else source
+        for name, source in domain.sources.items()
+    }
+    return replace(domain, sources=sources, masked=count)
+
+
+def _has_masked(value: Any) -> bool:
+    return bool(np.ma.isMaskedArray(value) and value.mask.any())
 
 
 def without_inputs(kernel: Kernel) -> Domain:
@@ -180,7 +224,11 @@ def _argument_type(spec: Any) -> ArgumentType:
         return _argument_type(spec.values)
     if isinstance(spec, Distribution | Output):
         return ArgumentType(rank=len(spec.shape))
-    return ArgumentType(F32 if str(getattr(spec, "dtype", "")) == "float32" else None)
+    dtype = getattr(spec, "dtype", "")
+    if is_pandas(spec):
+        # A nullable column names the type of its values apart.
+        dtype = getattr(dtype, "numpy_dtype", dtype)
+    return ArgumentType(F32 if str(dtype) == "float32" else None)
 
 
 def _missing(kernel: Kernel, param: Param) -> Any:
@@ -210,7 +258,8 @@ def _range(name: str, ends: tuple[Any, ...]) -> Distribution:
         raise LabError(f"{name}: {error}") from None
 
 
-def _source(kernel: Kernel, param: Param, spec: Any) -> Distribution | Array:
+def _source(kernel: Kernel, param: Param, spec: Any, copy: bool = True) -> Distribution | Array:
+    """Data that the user could change later needs a `copy`. What the lab read from a file does not."""
     name = param.name
     if isinstance(spec, Output | InOut) and not param.written:
         raise LabError(f"{name} is given as a buffer, but {kernel.name} never writes to it.")
@@ -232,4 +281,5 @@ def _source(kernel: Kernel, param: Param, spec: Any) -> Distribution | Array:
     data = as_argument(param, spec)
     if not data.size:
         raise LabError(f"The input for {name} is an empty array. Give at least one value.")
-    return np.array(data.reshape(-1, *data.shape[data.ndim - param.rank :]), order="C")
+    rows = data.reshape(-1, *data.shape[data.ndim - param.rank :])
+    return np.array(rows, order="C") if copy else np.ascontiguousarray(rows)
