@@ -1,131 +1,193 @@
-"""CSV and TSV files as people save them."""
+"""CSV and TSV files as people save them, read in one block after another."""
 
-import csv
-import io
 import itertools
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from array import array
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from poseidon_lab.errors import LabError
-from poseidon_lab.files import read_text
+from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.inputs.body import Body, Table
+from poseidon_lab.inputs.numerals import OTHER_MARK, number, plain_numbers, shown_mark, shown_marks, tidied
+from poseidon_lab.inputs.records import blocks, has_several_lines, open_quote, readings
+from poseidon_lab.inputs.summaries import Labelled, labelled_summaries, unlabelled_sum
+from poseidon_lab.inputs.summary_labels import Label, labels_in
 from poseidon_lab.ir.types import Array
 
 Positions: TypeAlias = Mapping[str, int | list[int]]
+Match: TypeAlias = Callable[[Sequence[str]], Positions]
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 200
-_NUMBER = re.compile(r"[+-]?([\d.,]+)(?:[eE][+-]?\d+)?")
-_GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+") for mark in ".,"}
-# Such as #DIV/0!, #NAME? and #N/A, in any language.
-_SPREADSHEET_ERROR = re.compile(r"#[^\s#]+[!?]|#N/[A-Z]|#NV")
-_OTHER = {".": ",", ",": "."}
+_MAX_LISTED_LINES = 5
 
 
-def read_delimited(
-    path: Path, match: Callable[[Sequence[str]], Positions], needed: Sequence[str]
-) -> dict[str, Array]:
+class _Mark(NamedTuple):
+    """A file's decimal mark, and the cell that shows it, if one does."""
+
+    character: str
+    source: str = ""
+
+
+def read_delimited(path: Path, match: Match, needed: Sequence[str]) -> dict[str, Array]:
     """The header is the first row in which `match` finds every `needed` name."""
-    # Only names and numbers are read, so the encoding of a title does not matter.
-    text = read_text(path, errors="replace")
-    if "\0" in text:
-        raise LabError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    delimiter, header, positions, rows = _table(path, text, match, needed)
-    body = [(line, row) for line, row in rows if row != header and not _is_comment(row)]
-    if not body:
-        raise LabError(f"{path} has a header, but no rows below it. A row that starts with # is a comment.")
-    for line, row in body:
-        if any(row[len(header) :]):
-            cause = " Is a decimal comma in a cell without quotes?" * (delimiter == ",")
-            raise LabError(f"{path}, line {line}: this row has more cells than the header.{cause}")
-    used = sorted({int(i) for at in positions.values() for i in np.ravel(at)})
-    cells = {i: [(line, _tidied(row[i]) if i < len(row) else "") for line, row in body] for i in used}
-    spare = (_tidied(cell) for _, row in body for i, cell in enumerate(row) if i not in cells)
-    mark = _decimal_mark(path, [cell for column in cells.values() for cell in column], spare, delimiter)
-    columns = {i: np.array([_number(path, header[i], *cell, mark) for cell in cells[i]]) for i in used}
+    table, positions = _find_table(path, match, needed)
+    columns = _read_columns(table, _decimal_mark(table))
     return {
         name: np.column_stack([columns[i] for i in at]) if isinstance(at, list) else columns[at]
         for name, at in positions.items()
     }
 
 
-def _is_comment(row: Sequence[str]) -> bool:
-    # A spreadsheet shows a number that is too wide for its column as ####.
-    too_wide = set(row[0]) == {"#"} and len(row[0]) > 2 and any(map(_NUMBER.fullmatch, row[1:]))
-    return row[0].startswith("#") and not (too_wide or _SPREADSHEET_ERROR.fullmatch(row[0]))
+def _find_table(path: Path, match: Match, needed: Sequence[str]) -> tuple[Table, Positions]:
+    def is_header(positions: Positions) -> bool:
+        return bool(positions) and positions.keys() >= set(needed)
 
-
-def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise LabError(f"{path}, line {reader.line_num}: {error}.") from None
-
-
-def _table(
-    path: Path, text: str, match: Callable[[Sequence[str]], Positions], needed: Sequence[str]
-) -> tuple[str, list[str], Positions, Iterator[tuple[int, list[str]]]]:
-    tables, closest = [], list[str]()
+    tables: list[tuple[Table, Positions]] = []
+    faults: list[LabError] = []
+    closest: list[str] = []
     for delimiter in _DELIMITERS:
-        rows = _rows(path, text, delimiter)
-        for _, row in itertools.islice(rows, _MAX_TITLE_ROWS):
+        for line, row, text in itertools.islice(_filled_rows(path, delimiter, faults), _MAX_TITLE_ROWS):
             # numpy.savetxt writes its header as a comment.
-            positions = match(names := [row[0].lstrip("# "), *row[1:]])
+            names = [row[0].lstrip("# "), *row[1:]]
+            positions = match(names)
             closest = max(closest, list(positions), key=len)
-            if positions and positions.keys() >= set(needed):
-                tables.append((delimiter, names, positions, rows))
+            if is_header(positions):
+                used = sorted({int(i) for at in positions.values() for i in np.ravel(at)})
+                tables.append((Table(path, delimiter, names, line, used), positions))
                 break
-    if not tables:
-        missing = ", ".join(name for name in needed if name not in closest) or "any argument"
-        raise LabError(f"{path} has no header row with a column for {missing}.")
+            if has_several_lines(text):
+                inside = (cells for own in text.split("\n") for cells in readings(own, delimiter))
+                if any(is_header(match([cell.strip('"') for cell in cells])) for cells in inside):
+                    faults.append(open_quote(path, line))
+    if tables:
+        return max(tables, key=lambda found: _plausibility(found[0]))
+    if faults:
+        raise faults[0]
+    missing = ", ".join(name for name in needed if name not in closest) or "any argument"
+    raise LabError(f"{path} has no header row with a column for {missing}.")
+
+
+def _plausibility(table: Table) -> tuple[int, bool]:
     # A header of one column has no delimiter, and then a comma below it is part of a number.
-    return max(tables, key=lambda table: (len(table[1]), len(table[1]) == 1 and table[0] == "\t"))
+    return len(table.header), len(table.header) == 1 and table.delimiter == "\t"
 
 
-def _tidied(cell: str) -> str:
-    return re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}\b)", "", cell).replace("\u2212", "-")
+def _filled_rows(path: Path, delimiter: str, faults: list[LabError]) -> Iterator[tuple[int, list[str], str]]:
+    """A fault ends the rows and goes to `faults`, since it may only mean that the delimiter is another."""
+    try:
+        for line, row, text in itertools.chain.from_iterable(blocks(path, delimiter)):
+            if any(cells := [cell.strip() for cell in row]):
+                yield line, cells, text
+    except LabError as fault:
+        faults.append(fault)
 
 
-def _shown_mark(cell: str) -> str | None:
-    """The decimal mark, if this cell can be read in only one way."""
-    digits = found[1] if (found := _NUMBER.fullmatch(cell)) else ""
-    marks = re.findall("[.,]", digits)
-    if not marks:
-        return None
-    if len(marks) > 1 and len(set(marks)) == 1:
-        return _OTHER[marks[0]] if _GROUPED[marks[0]].fullmatch(digits) else None
-    return None if _GROUPED[marks[-1]].fullmatch(cell.lstrip("+-")) else marks[-1]
-
-
-def _decimal_mark(path: Path, cells: Sequence[tuple[int, str]], spare: Iterator[str], delimiter: str) -> str:
-    shown = {mark: (line, cell) for line, cell in reversed(cells) if (mark := _shown_mark(cell))}
-    if len(shown) > 1:
-        both = " and ".join(f"{cell!r} on line {line}" for line, cell in shown.values())
-        raise LabError(f"{path} mixes decimal points and decimal commas: {both}. Use one of them.")
+def _decimal_mark(table: Table) -> _Mark:
     # Spreadsheets write semicolons just where the comma is the decimal mark.
-    usual = "," if delimiter == ";" else "."
-    doubtful = next(((line, cell) for line, cell in cells if _OTHER[usual] in cell), None)
-    if shown or not doubtful:
-        return next(iter(shown), usual)
-    if len(elsewhere := set(filter(None, map(_shown_mark, spare)))) == 1:
-        return elsewhere.pop()
+    usual = "," if table.delimiter == ";" else "."
+    doubtful: tuple[int, str] | None = None
+    for lines, columns in Body(table):
+        for cells in (columns[i] for i in table.used):
+            for position, mark in shown_marks(cells):
+                return _Mark(mark, f"{tidied(cells[position])!r} on line {lines[position]}")
+            if not doubtful and OTHER_MARK[usual] in "".join(cells):
+                doubtful = next((line, cell) for line, cell in zip(lines, cells) if OTHER_MARK[usual] in cell)
+    if not doubtful:
+        return _Mark(usual)
+    spare = (columns[i] for _, columns in Body(table) for i in table.unused)
+    elsewhere = {mark for cells in spare for _, mark in shown_marks(cells)}
+    if len(elsewhere) == 1:
+        return _Mark(elsewhere.pop())
+    line, cell = doubtful
     raise LabError(
-        f"{path}, line {doubtful[0]}: in {doubtful[1]!r} the mark may be decimal or may group thousands, "
+        f"{table.path}, line {line}: in {tidied(cell)!r} the mark may be decimal or may group thousands, "
         "and no other number tells which. Save the file without grouping, and with a fourth decimal."
     )
 
 
-def _number(path: Path, column: str, line: int, cell: str, mark: str) -> float:
-    whole, point, rest = cell.partition(mark)
-    if _GROUPED[_OTHER[mark]].fullmatch(whole.lstrip("+-")):
-        whole = whole.replace(_OTHER[mark], "")
-    try:
-        return float(whole + "." * bool(point) + rest)
-    except ValueError:
-        found = f"{cell!r}, which is not a number" if cell else "no value"
-        raise LabError(f"{path}, line {line}: the column {column} has {found}.") from None
+def _read_columns(table: Table, mark: _Mark) -> dict[int, Array]:
+    # These grow in place, so the numbers are never in memory twice.
+    buffers = {i: array("d") for i in table.used}
+    labelled = Labelled()
+    body = Body(table)
+    count = 0
+    last_rows: list[list[str]] = []
+    for lines, cells in body:
+        for i, buffer in buffers.items():
+            buffer.fromlist(_numbers(table, table.header[i], lines, cells[i], mark))
+        spare = [cells[i] for i in table.unused]
+        for position, label in _row_labels(spare):
+            labelled.add(count + position, lines[position], label)
+        last_rows = [*last_rows[-1:], *map(list, zip(*(column[-2:] for column in spare)))]
+        count += len(lines)
+    if not count:
+        raise LabError(
+            f"{table.path} has a header, but no rows below it. A row that starts with # is a comment."
+        )
+    columns = {i: np.frombuffer(buffers.pop(i)) for i in table.used}
+    summaries = labelled_summaries(table.path, list(columns.values()), labelled)
+    if summaries:
+        for i in table.used:
+            columns[i] = np.delete(columns[i], list(summaries))
+    last_row_differs = count - 1 not in summaries and _loses_a_label(last_rows)
+    row = unlabelled_sum(list(columns.values()), last_row_differs)
+    if row is not None:
+        raise LabError(
+            f"{table.path}, line {_line_of(table, row, summaries.values())}: this row is the sum of the rows "
+            "above it, so it looks like a total. Delete it or, if it is data, move it to the top."
+        )
+    _warn_of_lines(table.path, "commented out", body.commented_out)
+    _warn_of_lines(table.path, "a summary of other rows", list(summaries.values()))
+    return columns
+
+
+def _numbers(
+    table: Table, heading: str, lines: Sequence[int], cells: Sequence[str], mark: _Mark
+) -> list[float]:
+    if values := plain_numbers(cells, mark.character):
+        return values
+    values = []
+    for line, cell in zip(lines, map(tidied, cells)):
+        if shown_mark(cell) == OTHER_MARK[mark.character]:
+            raise LabError(
+                f"{table.path} mixes decimal points and decimal commas: {mark.source} and {cell!r} "
+                f"on line {line}. Use one of them."
+            )
+        value = number(cell, mark.character)
+        if value is None:
+            found = f"{cell!r}, which is not a number" if cell else "no value"
+            raise LabError(f"{table.path}, line {line}: the column {heading} has {found}.")
+        values.append(value)
+    return values
+
+
+def _row_labels(columns: Sequence[Sequence[str]]) -> list[tuple[int, Label]]:
+    """The clearest label of each row that has one."""
+    found: dict[int, Label] = {}
+    for cells in columns:
+        for position, label in labels_in(cells):
+            if position not in found or (label.is_clear and not found[position].is_clear):
+                found[position] = label
+    return sorted(found.items())
+
+
+def _loses_a_label(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the last of these rows of unread cells has nothing in them, unlike the one before."""
+    return len(rows) > 1 and not "".join(rows[-1]).strip() and bool(rows[-2][0].strip())
+
+
+def _line_of(table: Table, row: int, left_out: Collection[int]) -> int:
+    skipped = set(left_out)
+    lines = (line for lines, _ in Body(table) for line in lines if line not in skipped)
+    return next(itertools.islice(lines, row, None))
+
+
+def _warn_of_lines(path: Path, what: str, lines: Sequence[int]) -> None:
+    if lines:
+        listed = ", ".join(f"line {line}" for line in lines[:_MAX_LISTED_LINES])
+        if len(lines) > _MAX_LISTED_LINES:
+            listed += f" and {len(lines) - _MAX_LISTED_LINES:,} more"
+        warnings.warn(f"{path}, {listed}: left out as {what}.", LabWarning, stacklevel=2)
