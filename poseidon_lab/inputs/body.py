@@ -2,13 +2,21 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.numerals import is_number
-from poseidon_lab.inputs.records import Block, blocks, has_several_lines, is_well_quoted, open_quote, readings
+from poseidon_lab.inputs.records import (
+    Grid,
+    Row,
+    blocks,
+    has_several_lines,
+    is_well_quoted,
+    open_quote,
+    readings,
+)
 from poseidon_lab.inputs.summary_labels import label_of
 
 # Such as #DIV/0!, #NAME? and #N/A, in any language.
@@ -48,41 +56,37 @@ class Body:
         self._ids_seen = 0
         self._first_hash_id: tuple[int, str] | None = None
 
-    def __iter__(self) -> Iterator[tuple[list[int], list[tuple[str, ...]]]]:
+    def __iter__(self) -> Iterator[tuple[Sequence[int], Sequence[Sequence[str]]]]:
         for block in blocks(self._table.path, self._table.delimiter):
-            if self._is_all_data(block):
-                self._note_id_shapes(block)
-            else:
-                block = self._data_in(block)
-            if block.rows:
-                yield block.lines, list(zip(*block.rows))
+            if isinstance(block, Grid) and self._is_all_data(block):
+                self._note_id_shapes(block.columns[0])
+                yield block.lines, block.columns
+            elif rows := self._data_in(block):
+                yield [row.line for row in rows], list(zip(*(row.cells for row in rows)))
 
-    def _is_all_data(self, block: Block) -> bool:
-        """A short cut for the usual block, whose rows need no look one by one."""
+    def _is_all_data(self, grid: Grid) -> bool:
+        """A short cut for a block whose rows need no look one by one."""
         table = self._table
-        if block.lines[0] <= table.header_line or set(map(len, block.rows)) != {len(table.header)}:
+        if grid.lines[0] <= table.header_line or len(grid.columns) != len(table.header):
             return False
-        if block.lines[-1] - block.lines[0] >= len(block.rows) or has_several_lines(block.texts[-1]):
-            return False
-        firsts = {row[0].lstrip()[:1] for row in block.rows}
-        numbers = {row[table.used[0]].strip() for row in block.rows}
-        return "#" not in firsts and numbers.isdisjoint(["", table.header[table.used[0]]])
+        numbers = grid.columns[table.used[0]]
+        may_have_comment = "#" in "".join(grid.columns[0])
+        may_have_header = table.header[table.used[0]] in map(str.strip, numbers)
+        may_have_empty_row = not all(map(str.strip, numbers))
+        return not (may_have_comment or may_have_header or may_have_empty_row)
 
-    def _data_in(self, block: Block) -> Block:
+    def _data_in(self, block: Iterable[Row]) -> list[Row]:
         table = self._table
-        filled = Block([], [], [])
+        filled: list[Row] = []
         for line, row, text in block:
             if line >= table.header_line and has_several_lines(text):
                 self._refuse_swallowed_rows(line, row, text)
             cells = [cell.strip() for cell in row]
             if line > table.header_line and any(cells) and cells != table.header:
-                filled.add(line, cells, text)
-        self._note_id_shapes(filled)
-        data = Block([], [], [])
-        for line, cells, text in filled:
-            if not (cells[0].startswith("#") and self._is_comment(line, cells, text)):
-                data.add(line, self._fitted(line, cells), text)
-        return data
+                filled.append(Row(line, cells, text))
+        self._note_id_shapes([row.cells[0] for row in filled])
+        data = (row for row in filled if not (row.cells[0].startswith("#") and self._is_comment(*row)))
+        return [Row(line, self._fitted(line, cells), text) for line, cells, text in data]
 
     def _refuse_swallowed_rows(self, line: int, row: list[str], text: str) -> None:
         """A cell may have several lines, but not ones that are rows of numbers themselves."""
@@ -101,9 +105,9 @@ class Body:
             raise LabError(f"{table.path}, line {line}: this row has more cells than the header.{cause}")
         return cells[:width] + [""] * (width - len(cells))
 
-    def _note_id_shapes(self, block: Block) -> None:
+    def _note_id_shapes(self, cells: Sequence[str]) -> None:
         if 0 not in self._table.used:
-            ids = (row[0].strip() for row in block.rows if not row[0].startswith("#"))
+            ids = (cell.strip() for cell in cells if not cell.startswith("#"))
             for id_ in itertools.islice(ids, _SAMPLED_IDS - self._ids_seen):
                 self._ids_seen += 1
                 if not label_of(id_):

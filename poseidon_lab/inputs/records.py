@@ -4,10 +4,10 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import opened_data_text
@@ -18,24 +18,27 @@ _BLOCK_CHARACTERS = 2**16
 _MAX_LINE_CHARACTERS = 2**26
 
 
-@dataclass(frozen=True)
-class Block:
-    """For each row: the line on which it starts, its cells, and its text, which may have several lines."""
+class Row(NamedTuple):
+    # Where it starts.
+    line: int
+    cells: list[str]
+    # As it stands in the file, where it may take several lines.
+    text: str
 
-    lines: list[int]
-    rows: list[list[str]]
+
+@dataclass(frozen=True)
+class Grid:
+    """The usual block: each line is a row, and all have as many cells. It is held by column."""
+
+    lines: range
+    columns: Sequence[Sequence[str]]
     texts: list[str]
 
-    def __iter__(self) -> Iterator[tuple[int, list[str], str]]:
-        return zip(self.lines, self.rows, self.texts)
-
-    def add(self, line: int, row: list[str], text: str) -> None:
-        self.lines.append(line)
-        self.rows.append(row)
-        self.texts.append(text)
+    def __iter__(self) -> Iterator[Row]:
+        return map(Row, self.lines, map(list, zip(*self.columns)), self.texts)
 
 
-def blocks(path: Path, delimiter: str) -> Iterator[Block]:
+def blocks(path: Path, delimiter: str) -> Iterator[Grid | list[Row]]:
     with opened_data_text(path) as file:
         line = 1
         while text := file.read(_BLOCK_CHARACTERS):
@@ -45,23 +48,40 @@ def blocks(path: Path, delimiter: str) -> Iterator[Block]:
             texts = io.StringIO(text + rest).readlines()
             if len(rest) == _MAX_LINE_CHARACTERS:
                 raise LabError(f"{path}, line {line + len(texts) - 1}: this line is too long to be a row.")
-            block = _row_per_line(texts, line, delimiter) or _row_by_row(path, texts, line, delimiter, file)
-            yield block
-            line = block.lines[-1] + block.texts[-1].count("\n")
+            if columns := _columns(texts, delimiter):
+                yield Grid(range(line, line + len(texts)), columns, texts)
+                line += len(texts)
+            else:
+                rows = _row_by_row(path, texts, line, delimiter, file)
+                yield rows
+                line = rows[-1].line + rows[-1].text.count("\n")
 
 
-def _row_per_line(texts: list[str], line: int, delimiter: str) -> Block | None:
-    """None unless each line is one row. A quote left open in the last line swallows the added empty one."""
+def _columns(texts: list[str], delimiter: str) -> Sequence[Sequence[str]] | None:
+    """None unless the lines form a grid."""
+    whole = "".join(texts)
+    if '"' in whole:
+        return _quoted_columns(texts, delimiter)
+    counts = set(map(str.count, texts, itertools.repeat(delimiter)))
+    if len(counts) > 1:
+        return None
+    width = counts.pop() + 1
+    cells = whole.removesuffix("\n").replace("\n", delimiter).split(delimiter)
+    return [cells[i::width] for i in range(width)]
+
+
+def _quoted_columns(texts: list[str], delimiter: str) -> Sequence[Sequence[str]] | None:
     try:
-        rows = list(csv.reader([*texts, "\n"], delimiter=delimiter, skipinitialspace=True))
+        # A quote that is left open in the last line shows by swallowing the empty line that is added.
+        *rows, _ = csv.reader([*texts, "\n"], delimiter=delimiter, skipinitialspace=True)
     except csv.Error:
         return None
-    if len(rows) <= len(texts):
+    if len(rows) < len(texts) or len(set(map(len, rows))) > 1:
         return None
-    return Block(list(range(line, line + len(texts))), rows[:-1], texts)
+    return list(zip(*rows))
 
 
-def _row_by_row(path: Path, texts: list[str], line: int, delimiter: str, file: TextIO) -> Block:
+def _row_by_row(path: Path, texts: list[str], line: int, delimiter: str, file: TextIO) -> list[Row]:
     """The last row may go on in `file`."""
     taken: list[str] = []
 
@@ -70,20 +90,20 @@ def _row_by_row(path: Path, texts: list[str], line: int, delimiter: str, file: T
             taken.append(text)
             yield text
 
-    block = Block([], [], [])
+    rows: list[Row] = []
     end = line + len(texts)
     reader = csv.reader(feed(), delimiter=delimiter, skipinitialspace=True)
     while line < end:
         try:
-            row = next(reader)
+            cells = next(reader)
         except csv.Error as error:
             if len(taken) > 1:
                 raise open_quote(path, line) from None
             raise LabError(f"{path}, line {line}: {error}.") from None
-        block.add(line, row, "".join(taken))
+        rows.append(Row(line, cells, "".join(taken)))
         line += len(taken)
         taken.clear()
-    return block
+    return rows
 
 
 def has_several_lines(text: str) -> bool:

@@ -179,11 +179,15 @@ def _sum_rows(columns: Sequence[Array]) -> Iterator[int]:
     """The rows that are, in every column, the sum of two or more rows above them."""
     for row in _rough_sum_rows(columns):
         with np.errstate(all="ignore"):
-            # A row is trivially the sum of its like and of rows that are negligible or cancel.
-            is_repeat = all(np.isclose(c[:row], c[row], rtol=_ALIKE, atol=0).any() for c in columns)
             is_sum = all(_agrees(float(c[row]), float(c[:row].sum()), c[:row]) for c in columns)
-        if is_sum and not is_repeat:
+        if is_sum and not _is_repeat(columns, row):
             yield row
+
+
+def _is_repeat(columns: Sequence[Array], row: int) -> bool:
+    """A row is trivially the sum of its like and of rows that are negligible or cancel."""
+    with np.errstate(all="ignore"):
+        return all(np.isclose(column[:row], column[row], rtol=_ALIKE, atol=0).any() for column in columns)
 
 
 def _rough_sum_rows(columns: Sequence[Array]) -> list[int]:
