@@ -166,7 +166,7 @@ class CompiledKernel:
             result[...] = 0
         if mask.all():
             return
-        rows = xp.asarray(np.flatnonzero(~mask))
+        rows = np.flatnonzero(~mask)
         arrays = {name: array[rows] if len(array) > 1 else array for name, array in points.arrays.items()}
         gathered = [xp.empty(len(rows), result.dtype) for result in results]
         program.launch(Points(len(rows), arrays), gathered, threads=threads)

@@ -4,7 +4,9 @@ import pytest
 from support import compiled
 
 import poseidon_lab as lab
+from poseidon_lab.backends.calling import CompiledKernel
 from poseidon_lab.backends.cpu import CpuProgram
+from poseidon_lab.backends.gpu.program import CudaProgram
 
 
 def test_arguments_broadcast_like_a_ufunc():
@@ -76,6 +78,13 @@ def test_a_result_is_masked_wherever_an_argument_is():
     first[0] = np.ma.masked
     assert second.tolist() == [1, None, 1]
     assert x.tolist() == [1, None, 3]
+
+
+def test_a_mask_is_kept_on_a_gpu(xp):
+    f = CompiledKernel(CudaProgram(lab.kernel(square_and_add).body), {})
+    x = np.ma.masked_equal([1.0, -1.0, 3.0], -1)
+    assert f(x, 1).tolist() == [2, None, 10]
+    assert f(x, xp.asarray(np.arange(3.0)), out=np.ma.empty(3)).tolist() == [1, None, 11]
 
 
 def test_a_hidden_value_is_never_run():
