@@ -74,7 +74,7 @@ def labelled_summaries(path: Path, columns: Sequence[Array], labelled: Labelled)
             group_start = row + 1
             continue
         in_footer = 0 < footer <= row and label.text not in as_data
-        if in_footer and (label.is_clear or follows_summary):
+        if in_footer and (label.is_clear or follows_summary or _has_a_sum(columns, row, label, is_data)):
             raise LabError(
                 f"{path}, line {line}: {label.text!r} looks like a summary, but its numbers do not follow "
                 "from the rows above. Delete the row or, if it is data, give it another label."
@@ -116,6 +116,13 @@ def _sums_up(columns: Sequence[Array], row: int, label: Label, span: slice, is_d
         if not any(_agrees(value, own, terms) or _is_rounding_of(value, own, label) for own in expected):
             return False
     return True
+
+
+def _has_a_sum(columns: Sequence[Array], row: int, label: Label, is_data: Array) -> bool:
+    """Whether a row such as "Total 2024" is what it says in one column at least."""
+    if np.sum not in label.statistics:
+        return False
+    return any(column[row] and _sums_up([column], row, label, slice(0, row), is_data) for column in columns)
 
 
 def _is_rounding_of(value: float, exact: float, label: Label) -> bool:

@@ -36,6 +36,8 @@ _VAGUE: dict[str, tuple[Statistic, ...]] = {
     "count": (len,),
 }
 _WORDS = _CLEAR | _VAGUE
+# These are the labels of pandas' describe().
+_QUARTILES = {f"{share}%": (functools.partial(np.percentile, q=share),) for share in (25, 50, 75)}
 # A cell with one of these words is worth a closer look.
 _HINTS = {*_WORDS, "dev", "deviation"}
 _QUALIFIERS = ("grand", "sub", "overall")
@@ -55,7 +57,8 @@ class Label:
 
 def labels_in(cells: Sequence[str]) -> Iterator[tuple[int, Label]]:
     """With the position of each."""
-    if not _HINTS.isdisjoint(_words(" ".join(cells))):
+    text = " ".join(cells)
+    if any(quartile in text for quartile in _QUARTILES) or not _HINTS.isdisjoint(_words(text)):
         for position, cell in enumerate(cells):
             if label := label_of(cell):
                 yield position, label
@@ -67,6 +70,8 @@ def _words(text: str) -> list[str]:
 
 @functools.lru_cache(maxsize=1024)
 def label_of(cell: str) -> Label | None:
+    if quartile := _QUARTILES.get(cell.strip()):
+        return Label(cell.strip(), quartile, is_clear=False)
     words = _words(re.sub(r"(?<=\w)\s*\(.*\)", "", cell))
     if not 0 < len(words) <= _MAX_WORDS:
         return None

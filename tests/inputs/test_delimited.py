@@ -87,6 +87,7 @@ def test_a_row_in_doubt_is_named_in_a_warning(read, text, line):
         ("id,x,y|#1,1,2|#2,3,4|A3,5,6", "line 2: '#1' may be an id"),
         ("id,x,y|#1,1,2|#2,3,", "line 3: the column y has no value"),
         ("id,x,y|a,1,2|b,3,4|Total,4,3", "line 4: 'Total' looks like a summary"),
+        ("id,x,y|a,1,2|b,3,4|Total 2024,4,3", "line 4: 'Total 2024' looks like a summary"),
         ("x,y|1,2|3,4|4,6", "line 4: this row is the sum"),
         ("id,x,y|a,1,2|b,2,4|,3,6", "line 4: this row is the sum"),
         ("id,x,y|a,1.33,2.17|b,3.33,4.5|c,8.33,1.25|Kopā,13.0,7.92", "line 5: this row is the sum"),
@@ -117,6 +118,11 @@ def test_an_unclear_row_is_refused_with_its_line(read, text, message):
 )
 def test_a_sequence_is_not_taken_for_a_total(read, xs):
     assert read("x,y|" + "|".join(f"{x},{2 * x}" for x in xs)) == (xs, "")
+
+
+def test_a_description_below_the_rows_is_left_out(read):
+    frame = pd.DataFrame({"x": [1, 3, 7, 4.5], "y": [2, 4, 9, 1]})
+    assert read(pd.concat([frame, frame.describe()]).to_csv(lineterminator="|"))[0] == [1, 3, 7, 4.5]
 
 
 def test_a_late_number_decides_the_decimal_mark(read):
