@@ -13,6 +13,7 @@ import numpy as np
 
 from poseidon_lab.backends import cpu, cuda, microkernels
 from poseidon_lab.backends.costs import STREAM, CostModel, read_cost_model
+from poseidon_lab.backends.forks import ProcessLock
 from poseidon_lab.backends.gpu.first_use import checked_cupy
 from poseidon_lab.backends.gpu.program import CudaProgram
 from poseidon_lab.backends.points import Points, Program, arguments_for
@@ -26,6 +27,8 @@ from poseidon_lab.ir.primitives import EXPONENT_OPS, PRIMITIVES
 from poseidon_lab.ir.types import BF16, F16, F32, F64, FORMATS, HALVES, Type
 from poseidon_lab.progress import progress_bar
 
+# Threads that measured at once would disturb each other, and each would get a model of its own.
+_MEASURING = ProcessLock()
 # By upstream's row name and type name.
 _Rows: TypeAlias = dict[tuple[str, str], float]
 # Part of the cached file's name. Raise it when the method changes.
@@ -70,6 +73,11 @@ _GPU = _Mode("", functools.partial(CudaProgram, packed=False), 2**20, 4, 128, 1e
 
 def host_cost_model(progress: bool = True, target: str = "cpu", again: bool = False) -> CostModel:
     """In nanoseconds per operation: measured once, then read from the cache."""
+    with _MEASURING:
+        return _read_or_measure(progress, target, again)
+
+
+def _read_or_measure(progress: bool, target: str, again: bool) -> CostModel:
     path = host_model_path(target)
     with suppress(LabError):
         model = read_cost_model(path)

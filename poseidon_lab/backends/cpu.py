@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.backends import simd
+from poseidon_lab.backends.forks import ProcessLock
 from poseidon_lab.backends.interrupts import interruptibly
 from poseidon_lab.backends.llvm import loop_module, product_slot
 from poseidon_lab.backends.points import MAX_STEPS, Points, Stops
@@ -140,7 +141,7 @@ class CpuProgram:
         if self._words > _MAX_NATIVE_ARGUMENTS:
             raise LabError(f"A kernel may have {_MAX_NATIVE_ARGUMENTS} arguments and results. Use arrays.")
         self._variants: dict[tuple[frozenset[str], bool], tuple[NativeModule, Callable[..., int]]] = {}
-        self._compiling = threading.Lock()
+        self._compiling = ProcessLock()
         self._callbacks = {product_slot(i): running.callback(i.attr, i.args) for i in calls(function)}
 
     def __reduce__(self) -> tuple[Any, ...]:

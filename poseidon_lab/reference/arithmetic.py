@@ -2,12 +2,12 @@
 
 import math
 import operator
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
+from poseidon_lab.backends.forks import ProcessLock
 from poseidon_lab.ir.expr import Expr, walk
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS, Operator
 from poseidon_lab.ir.types import F64, Type, round_to
@@ -21,7 +21,9 @@ _MAX_MPMATH_MAGNITUDE = 2**16
 _MAX_MPMATH_MULTIPLY_ADDS = 2**21
 _OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 # Arb's precision is one setting for the whole process.
-_ARB_LOCK = threading.RLock()
+_ARB_LOCK = ProcessLock()
+# mpmath's contexts share their caches of constants, which it updates in several steps.
+_MPMATH_LOCK = ProcessLock()
 
 
 class Invalid(Exception):
@@ -237,8 +239,9 @@ class Mpmath(Balls):
 
     @contextmanager
     def precision(self, bits: int) -> Iterator[None]:
-        self.context.prec = bits
-        yield
+        with _MPMATH_LOCK:
+            self.context.prec = bits
+            yield
 
     def number(self, value: float) -> Any:
         return self.context.mpf(value) if value == value else UNDEFINED

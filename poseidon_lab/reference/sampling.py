@@ -34,6 +34,7 @@ _AUDITED = 256
 _SURVEYED = 8
 
 EXCLUDED, ENDLESS = "excluded", "endless"
+MASKED = "masked"
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,8 @@ class Sampler:
 
     def allowed(self, points: Points) -> Points:
         """Those that meet `where=` and the kernel's precondition."""
-        return points.take(np.flatnonzero(self.is_allowed(points)))
+        allowed = self.is_allowed(points)
+        return points if allowed.all() else points.take(np.flatnonzero(allowed))
 
     def runnable(self, points: Points) -> Points:
         """Those that are allowed, and at which the kernel as written ends."""
@@ -155,7 +157,7 @@ class Sampler:
 
     def from_points(self, points: Points, wanted: int | None = None) -> Sample:
         """The first `wanted` valid ones of `points`, or all of them, however long that takes."""
-        return self._gather(iter([points]), wanted, Counter())
+        return self._gather(iter([points]), wanted, Counter({MASKED: self.domain.masked}))
 
     def _gather(self, batches: Iterator[Points], wanted: int | None, skipped: Counter[str]) -> Sample:
         parts: list[tuple[Points, Exact]] = []
@@ -164,15 +166,14 @@ class Sampler:
         is_late = False
 
         def finished() -> bool:
-            spent, failed = self.reference.work - first, skipped.total() - skipped[EXCLUDED]
-            return is_late or (
-                wanted is not None
-                and (
-                    found >= wanted
-                    or spent > (_WORK if found >= _FEWEST_POINTS else 4 * _WORK)
-                    or failed > _INVALID_PER_POINT * wanted
-                    or skipped[ENDLESS] >= _MAX_ENDLESS
-                )
+            if is_late or wanted is None:
+                return is_late
+            spent, failed = self.reference.work - first, skipped.total() - skipped[EXCLUDED] - skipped[MASKED]
+            return (
+                found >= wanted
+                or spent > (_WORK if found >= _FEWEST_POINTS else 4 * _WORK)
+                or failed > _INVALID_PER_POINT * wanted
+                or skipped[ENDLESS] >= _MAX_ENDLESS
             )
 
         for batch in batches:
@@ -212,6 +213,7 @@ class Sampler:
     def _why_none(self, skipped: Counter[str]) -> str:
         reasons = {
             EXCLUDED: "do not meet where= or :pre",
+            MASKED: "have a value that is masked or missing",
             ENDLESS: "make a loop run on without end",
             "invalid": "have an exact value that does not exist or is not finite",
             "undecidable": "have no exact value that can be decided (over the reals, a loop may not end)",
