@@ -80,7 +80,7 @@ def _may_be_negative_zero(context: Context, whole: Operand) -> bool:
             continue
         seen.add(operand)
         instr = context.builder.definition[operand]
-        if instr.op in ("add", "sub", "mul", "neg"):
+        if instr.op in ("add", "sub", "mul", "neg") or (instr.op == "cast" and instr.args[0].type.is_float):
             pending += instr.args
         elif instr.op in ROUNDINGS and isinstance(instr.args[0], Const):
             if -1 < instr.args[0].value <= 0:
@@ -143,7 +143,7 @@ def promote(context: Context, values: Sequence[Scalar], least: Kind) -> tuple[li
 def truncate(context: Context, value: Scalar) -> Scalar:
     """Python's int(value)."""
     if value.kind.type.is_float:
-        fits = formula(context, "(< (fabs a) 9223372036854775808)", [value])
+        fits = formula(context, "(< (fabs a) 9223372036854775808)", [value], Kind.WHOLE)
         context.check(fits.operand, "the value is NaN, or too large for a 64-bit integer")
     return int_scalar(context.builder.cast(value.operand, I64))
 
@@ -236,7 +236,11 @@ def binary(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:
         op = {"add": "or", "mul": "and"}.get(op, op)
     if op not in ("add", "sub", "mul", "div", "pow") and Kind.BOOL < max(left.kind, right.kind) <= Kind.WHOLE:
         context.needs_exact_integers = True
-    return typed_like(context, _binary(context, op, left, right), left, right)
+    result = _binary(context, op, left, right)
+    if op == "pow" and result.kind is Kind.WHOLE and numpy_dtype([left, right]):
+        # NumPy's power of integers would wrap around where this float does not fit.
+        typed_like(context, truncate(context, result), left, right)
+    return typed_like(context, result, left, right)
 
 
 def _binary(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:

@@ -96,7 +96,7 @@ def call(context: Context, function: Builtin, args: Sequence[Any], keywords: dic
         context.fail(f"{title} with {', '.join(keywords)}= is not supported")
     if function.library != "math" and (handled := _sequence_call(context, name, args)) is not None:
         return handled
-    handler = _scalar_handler(context, function, len(args))
+    handler = scalar_handler(context, function, len(args))
     if name.endswith("_like"):
         context.fail(f"{title} is not supported; use np.zeros(3), or take the array as a lab.output argument")
     if handler is None:
@@ -113,7 +113,8 @@ def call(context: Context, function: Builtin, args: Sequence[Any], keywords: dic
     return compute(*args)
 
 
-def _scalar_handler(context: Context, function: Builtin, count: int) -> Callable[..., Any] | None:
+def scalar_handler(context: Context, function: Builtin, count: int) -> Callable[..., Any] | None:
+    """What lowers a call of `function` on `count` numbers, or None if a kernel cannot make that call."""
     library, name = function.library, function.name
 
     def floats(*values: Scalar) -> list[Scalar]:
@@ -152,6 +153,18 @@ def _scalar_handler(context: Context, function: Builtin, count: int) -> Callable
             yes, no = floats(yes, no)
         return select(context, truth(context, condition), yes, no)
 
+    def hypot(*values: Scalar) -> Scalar:
+        """An infinite operand outweighs a NaN, but the overflow of a partial result does not."""
+        result = functools.reduce(functools.partial(apply, "hypot"), values)
+        numbers = floats(*values)
+        for number in numbers[2:]:
+            result = formula(context, "(if (!= b b) b a)", [result, number])
+        for number in numbers:
+            result = formula(
+                context, "(if (or (== b INFINITY) (== b (- INFINITY))) INFINITY a)", [result, number]
+            )
+        return result
+
     def absolute(value: Scalar) -> Scalar:
         if value.kind > Kind.INT:
             return replace(value, operand=context.builder.operation("fabs", value.operand), argument=None)
@@ -180,7 +193,7 @@ def _scalar_handler(context: Context, function: Builtin, count: int) -> Callable
         case "log", 2 if library == "math":
             return lambda x, base: binary(context, "div", apply("log", x), apply("log", base))
         case "hypot", _ if count > 2 and library == "math":
-            return lambda *values: functools.reduce(functools.partial(apply, "hypot"), values)
+            return hypot
         case "pow", 2 if library == "builtins":
             return functools.partial(binary, context, "pow")
         case _, 2 if library == "numpy" and name in _OPERATORS:
