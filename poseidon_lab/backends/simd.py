@@ -5,9 +5,11 @@ whose `expect` or `check` fails is run again alone by the scalar code, which als
 """
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from poseidon_lab.backends.llvm import Emitter, run_parameters
 from poseidon_lab.backends.uniformity import counted_loops, uniform_integers
+from poseidon_lab.frontends.llvm.integers import WRAPS
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Block, Const, Function, Instr, Operand, Param, Value
 from poseidon_lab.ir.operators import OPERATORS
@@ -53,7 +55,8 @@ def lanes_for(function: Function, vector_bits: int) -> int:
 
 class _Lanes(Emitter):
     def __init__(self, function: Function, vector_bits: int) -> None:
-        super().__init__(function)
+        # LLVM's own integers wrap, and an operation with a flag would not count as uniform.
+        super().__init__(function.map_instructions(lambda i: [replace(i, flags=i.flags - {WRAPS})]))
         function = self.function
         self.lanes = self.width = lanes_for(function, vector_bits)
         self.loops, self.mask = cfg.loops(function), ""

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from poseidon_lab.frontends.llvm.integers import WRAPS
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.function import Const, Function, Instr, Operand
 from poseidon_lab.ir.operators import COMPARISONS, INTEGER_OPS, OPERATORS
@@ -125,4 +126,7 @@ class Interpreter:
             case "cast":
                 whole = args[0] if instr.args[0].type is I64 else f"1 if {args[0]} else 0"
                 return whole if instr.value.type is I64 else f"op_number({whole})"
-        return f"{args[0]} {(INTEGER_OPS | COMPARISONS)[op]} {args[1]}"
+        text = f"{args[0]} {(INTEGER_OPS | COMPARISONS)[op]} {args[1]}"
+        if WRAPS in instr.flags:
+            return f"({text} + {2**63} & {2**64 - 1}) - {2**63}"
+        return text

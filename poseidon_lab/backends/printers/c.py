@@ -14,10 +14,11 @@ from poseidon_lab.backends.printers.infix import (
     decimal,
 )
 from poseidon_lab.backends.printers.structure import Assign, Return, assignments
+from poseidon_lab.frontends.llvm.integers import WRAPS
 from poseidon_lab.ir import libm, naming, passes
 from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.function import Const, Function, Instr
-from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.operators import INTEGER_OPS, OPERATORS
 from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
 from poseidon_lab.ir.types import BOOL, F32, F64, HALVES, I64, Type
 
@@ -28,6 +29,12 @@ _HELPERS = {
     "idiv": ("floor_div", "return a / b - (a % b != 0 && (a < 0) != (b < 0));"),
     "imod": ("floor_mod", "return a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);"),
 }
+
+
+def _wrapping_helper(op: str) -> tuple[str, str]:
+    """The overflow of a signed integer is undefined in C."""
+    unsigned = f"(unsigned long long)a {INTEGER_OPS[op]} (unsigned long long)b"
+    return f"lab_wrapping_{op[1:]}", f"return (long long)({unsigned});"
 
 
 class CPrinter(InfixPrinter):
@@ -84,8 +91,8 @@ class CPrinter(InfixPrinter):
         if op == "select":
             condition, yes, no = (self.operand(arg) for arg in instr.args)
             return f"{at_least(condition, OR)} ? {at_least(yes, OR)} : {no[0]}", TERNARY
-        if op in _HELPERS:
-            name, body = _HELPERS[op]
+        if op in _HELPERS or WRAPS in instr.flags:
+            name, body = _HELPERS.get(op) or _wrapping_helper(op)
             self.helpers[
                 f"static {self.QUALIFIER}long long {name}(long long a, long long b) {{ {body} }}"
             ] = None

@@ -11,6 +11,7 @@ from poseidon_lab.backends.printers import halves
 from poseidon_lab.backends.printers.c import C_TYPES, CPrinter
 from poseidon_lab.backends.printers.infix import ATOM, Text
 from poseidon_lab.backends.printers.structure import Assign, Return
+from poseidon_lab.errors import LabError
 from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.emulation import HALF_OPERATIONS
 from poseidon_lab.ir.function import CHECKED, STRICT, Const, Function, Instr
@@ -23,6 +24,8 @@ PACK_BYTES = 16
 THREAD = "(thread)"
 # A longer kernel waits for arithmetic, not for memory.
 _MAX_PACKED_INSTRUCTIONS = 150
+# CUDA's limit on the local memory of one thread.
+_MAX_LOCAL_BYTES = 2**19
 # NVRTC has no <math.h>.
 _PRELUDE = """#ifndef INFINITY
 #define INFINITY __int_as_float(0x7f800000)
@@ -187,6 +190,12 @@ class _CheckedPrinter(_DevicePrinter):
 
     def __init__(self, function: Function) -> None:
         super().__init__(function)
+        arrays = [instr.attr for instr in function.instructions() if instr.op == "alloca"]
+        if sum(type_.dtype.itemsize * count for type_, count in arrays) > _MAX_LOCAL_BYTES:
+            raise LabError(
+                f"A GPU thread has {_MAX_LOCAL_BYTES:,} bytes for local arrays, and this kernel needs more. "
+                "Pass them as arguments."
+            )
         self.name, self.stops = ENTRY.removesuffix("_points"), Stops(function)
 
     def special(self, instr: Instr) -> Text | None:

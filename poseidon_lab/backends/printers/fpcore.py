@@ -19,6 +19,7 @@ from poseidon_lab.backends.printers.structure import (
 )
 from poseidon_lab.backends.printers.variables import allocate
 from poseidon_lab.errors import LabError
+from poseidon_lab.frontends.llvm.integers import WRAPS
 from poseidon_lab.ir import naming, passes
 from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.expr import SYMBOLS, Expr
@@ -29,6 +30,8 @@ from poseidon_lab.ir.types import BOOL, F64, I64, Type
 _SPELLING = SYMBOLS | {"iadd": "+", "isub": "-", "imul": "*", "select": "if", "rint": "nearbyint"}
 _INEXPRESSIBLE = dict.fromkeys(["load", "store", "alloca", "table"], "arrays")
 _INEXPRESSIBLE |= dict.fromkeys(["iand", "ior", "ixor"], "bitwise operations")
+# An unsigned operation with a larger constant is part of a hash or a generator, and not of an index.
+_LARGEST_STRIDE = 2**24
 _GOING, _CONTINUED, _BROKEN = range(3)
 
 
@@ -75,6 +78,9 @@ class _Printer:
 
     def expression(self, instr: Instr, context: Type) -> str:
         op, type_ = instr.op, instr.value.type
+        sizes = [abs(arg.value) for arg in instr.args if isinstance(arg, Const)]
+        if WRAPS in instr.flags and max(sizes, default=0) > _LARGEST_STRIDE:
+            raise LabError("FPCore has no integers that wrap around, and this kernel needs them.")
         own = context if type_ is BOOL or op == "select" else F64 if type_ is I64 else type_
         args = [self.operand(arg, own) for arg in instr.args]
         if op == "cast" and instr.args[0].type is BOOL:

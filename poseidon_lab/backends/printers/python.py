@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from poseidon_lab.backends.printers.infix import ATOM, OR, TERNARY, InfixPrinter, Text, at_least, decimal
 from poseidon_lab.backends.printers.structure import Assign, Return
+from poseidon_lab.frontends.llvm.integers import WRAPS
 from poseidon_lab.ir import libm, passes
 from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.function import Const, Function, Instr, Param
@@ -24,6 +25,8 @@ _LIBM_HELPER = '''def libm(name, real, arity):
     routine = ctypes.CFUNCTYPE(c_real, *[c_real] * arity)((name, library))
     return lambda *operands: real(routine(*operands))
 '''
+# Unlike Python's operators, these wrap around even where both operands are Python's integers.
+_WRAPPING = {"iadd": "add", "isub": "subtract", "imul": "multiply"}
 
 
 def _numpy(type_: Type) -> str:
@@ -52,6 +55,8 @@ class _Printer(InfixPrinter):
         if instr.op == "select":
             condition, yes, no = (self.operand(arg) for arg in instr.args)
             return f"{at_least(yes, OR)} if {at_least(condition, OR)} else {no[0]}", TERNARY
+        if WRAPS in instr.flags:
+            return f"np.{_WRAPPING[instr.op]}({self.listed(instr.args)}, dtype=np.int64)", ATOM
         row = OPERATORS.get(instr.op)
         if row is None or row.symbol:
             return None

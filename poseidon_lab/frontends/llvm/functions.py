@@ -8,7 +8,7 @@ from poseidon_lab.frontends.llvm.integers import Integers
 from poseidon_lab.frontends.llvm.syntax import LType, Unsupported
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expr import Expr, call, template, var
-from poseidon_lab.ir.function import Operand, Slot
+from poseidon_lab.ir.function import Operand, Slot, integer
 from poseidon_lab.ir.lowering import lower
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import I64
@@ -99,6 +99,18 @@ def other_function(builder: Builder, name: str, args: Sequence[Operand], type_: 
         return ints.magnitude(args[0])
     if name == "ctlz":
         return ints.leading_zeros(args[0], type_.bits)
+    if name == "ctpop":
+        return ints.ones(args[0], type_.bits)
+    if name == "cttz":
+        below = ints.binary("sub", args[0], integer(1), type_.bits)
+        return ints.ones(ints.op("iand", below, ints.op("ixor", args[0], -1)), type_.bits)
+    if name in ("fshl", "fshr"):
+        return ints.funnel_shift(name, args[0], args[1], args[2], type_.bits)
+    if name in ("bswap", "bitreverse"):
+        return ints.reversed_fields(args[0], type_.bits, 8 if name == "bswap" else 1)
+    if name == "uadd.sat":
+        total = ints.binary("add", args[0], args[1], type_.bits)
+        return ints.select(ints.compare("ult", total, args[0], type_.bits), integer(-1), total)
     if name == "usub.sat":
         above = ints.compare("ugt", args[0], args[1], type_.bits)
         return ints.select(above, ints.binary("sub", args[0], args[1], type_.bits), ints.op("iadd", 0, 0))

@@ -10,12 +10,15 @@ from poseidon_lab.frontends.llvm import exponents, functions, provenance
 from poseidon_lab.frontends.llvm.memory import Address, Buffer, Memory, constants, lab_type
 from poseidon_lab.frontends.llvm.module import Definition, Line, Module, plain_names
 from poseidon_lab.frontends.llvm.syntax import BINARY, CASTS, LType, Reader, Statement, Typed, Unsupported
+from poseidon_lab.frontends.llvm.writes import may_be_written
 from poseidon_lab.ir.function import Const, Operand, Slot, integer
 from poseidon_lab.ir.naming import identifier
 from poseidon_lab.ir.types import BOOL, I64
 
 _PREDICATES = ("eq", "ne", "sgt", "sge", "slt", "sle", "ugt", "uge", "ult", "ule")
 _ONLY_MOVING = ("store", "bitcast", "phi", "select")
+# A call runs at most 2**32 passes of its loops, so a counter with steps of this size stays below 2**62.
+_SMALL_CONSTANT = 2**29
 
 
 class Bytes(list[Operand]):
@@ -73,7 +76,7 @@ class Frame:
             return self.memory.allocate(("global", name), title, reader.type().size or None, is_argument=True)
         contents = reader.typed()
         may_change = "constant" not in words or "externally_initialized" in words
-        if may_change and (not contents.value or self.module.stores_to(name)):
+        if may_change and (not contents.value or may_be_written(self.module, name)):
             return self.memory.allocate(("global", name), title, contents.type.size, is_argument=True)
         return self.memory.allocate(("global", name), title, contents.type.size, contents=contents)
 
@@ -88,6 +91,29 @@ class Frame:
             return value.buffers if isinstance(value, Address) else None
 
         return provenance.trace(typed, self.function, known)
+
+    def is_small(self, typed: Typed) -> bool:
+        """Whether a 64-bit integer is so far from overflow that a sum of two such needs no wrapping."""
+        if isinstance(typed.value, int):
+            return abs(typed.value) <= _SMALL_CONSTANT
+        line = self.function.lines.get(typed.value) if isinstance(typed.value, str) else None
+        if line is None:
+            return False
+        if line.statement.opcode in ("sext", "zext"):
+            return 0 < line.statement.operands[0].type.bits <= 32
+        return line.statement.opcode == "phi" and all(
+            self._counts(line, own) for own in line.statement.operands
+        )
+
+    def _counts(self, phi: Line, incoming: Typed) -> bool:
+        """Whether `incoming` is a small start of the loop's counter `phi`, or its next value."""
+        line = self.function.lines.get(incoming.value) if isinstance(incoming.value, str) else None
+        if line is None or line.statement.opcode in ("sext", "zext"):
+            return self.is_small(incoming)
+        if line.statement.opcode != "add":
+            return False
+        counter, step = line.statement.operands
+        return counter.value == phi.result and isinstance(step.value, int) and self.is_small(step)
 
     def slot(self, line: Line | None, statement: Statement) -> Slot | None:
         """Upstream sees the scalar operations of the marked function itself."""
@@ -149,7 +175,10 @@ def compute(frame: Frame, statement: Statement, line: Line | None) -> Any:
         args[0] = exponents.sign(builder, args[0][0])
     if opcode in BINARY:
         bits = _integer_bits(type_, args)
-        return lanewise(lambda a, b: ints.binary(opcode, a, b, bits, statement.words), *args)
+        words = statement.words
+        if bits == 64 and opcode in ("add", "sub") and all(map(frame.is_small, statement.operands)):
+            words |= {"nsw"}
+        return lanewise(lambda a, b: ints.binary(opcode, a, b, bits, words), *args)
     if opcode in CASTS:
         return (
             _bitcast(memory, statement, args[0])
@@ -226,7 +255,12 @@ def _cast(frame: Frame, statement: Statement, value: Any) -> Any:
                 Address(None).plus(value), frame.buffers_of(statement.operands[0])
             )
         case "ptrtoint" | "ptrtoaddr" | "trunc":
-            return ints.wrapped(_whole(frame.memory, value), target.bits)
+            may_be_huge = source.bits > 32 and not statement.words & {"nsw", "nuw"}
+            return ints.wrapped(_whole(frame.memory, value), target.bits, may_be_huge)
+        case "uitofp" if source.bits == 64 and "nneg" not in statement.words:
+            return ints.unsigned_to_float(value, lab_type(target.name))
+        case "fptoui" if target.bits == 64:
+            return ints.float_to_unsigned(value)
         case "zext" | "uitofp" if "nneg" not in statement.words or source.bits == 1:
             value = ints.unsigned(value, source.bits)
         case "sext" | "sitofp":

@@ -22,7 +22,8 @@ from poseidon_lab.ir.types import F32, F64, I64, PTR, Type
 # Names a buffer alike in every import of a function.
 Key: TypeAlias = tuple[Any, ...]
 
-MAX_LOCAL_BYTES = 2**19
+# The usual size of a native program's whole stack, so no local array that runs there is larger.
+MAX_LOCAL_BYTES = 2**23
 _MAX_UNROLLED_BYTES = 512
 # As an integer, an address is its buffer's number times this, plus the offset.
 _SPAN = 2**40

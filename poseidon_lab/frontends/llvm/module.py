@@ -134,9 +134,6 @@ class Module:
             if (name := self._field(node, "name")) and name[:2] != "__"
         }
 
-    def stores_to(self, name: str) -> bool:
-        return bool(re.search(rf"(?m)^  store .*, ptr [^%\n]*{re.escape(name)}[, ]", self.text))
-
     def marked(self) -> list[str]:
         """The functions that a Poseidon marker is called on, or that carry its annotation."""
         calls = (
