@@ -28,7 +28,7 @@ BODIES = {
     "shifts": "s = s >> (t & 63) ^ s << (t & 63) ^ (uint64_t)((int64_t)s >> (t & 63)) * 3;",
     "narrow shift": "s = (int32_t)((uint32_t)s >> (t & 31)) + (uint64_t)(uint16_t)t;",
     "rotations": "s = (s << 17 | s >> 47) + (s << (t & 63) | s >> (-t & 63)) * 5 + (s << 3 | t >> 61);",
-    "counts": "s = __builtin_bswap64(s) + __builtin_popcountll(t) + (s ? __builtin_ctzll(s) : 0);",
+    "bytes": "s = __builtin_bswap64(s) + __builtin_bswap32(t) + (s ? __builtin_clzll(s) : 0);",
     "to double": "s = (double)s * 0.75;",
     "to float": "s = (float)(s | 0x8000000000u) * 0.5f;",
 }

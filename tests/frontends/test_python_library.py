@@ -63,7 +63,13 @@ def operators():
     ]
     yield from ["a << 3", "a >> 3", "a % 2.0", "a % -2", "a // 2", "a // -0.5", "a ** 2", "a ** -1"]
     yield from ["math.ldexp(a, 1100)", "math.ldexp(a, -1080)", "np.ldexp(a, 130)", "math.ldexp(a, 3)"]
-    yield from ["-round(a)", "math.floor(a) * -1", "math.ceil(a) % -2", "a - math.floor(a)"]
+    yield from [
+        "-round(a)",
+        "math.floor(a) * -1",
+        "math.ceil(a) % -2",
+        "a - math.floor(a)",
+        "np.clip(a, 0, 1)",
+    ]
 
 
 EXPRESSIONS = [*accepted_calls(), *operators()]
@@ -168,7 +174,12 @@ def test_every_entry_of_the_tables_is_walked():
     "expression",
     [
         *["a % b", "a // b", "(a / 3) % b", "(a / 3) // b", "math.ceil(a / 3) * b", "np.clip(a, b, 2.0)"],
-        *["np.logaddexp(a, b)", "math.ldexp(a * 2.0**-1000, 1100)", "math.ldexp(a, round(b) * 200)"],
+        *[
+            "np.logaddexp(a, b)",
+            "np.logaddexp(math.sin(a), math.sin(a))",
+            "math.ldexp(a * 2.0**-1000, 1100)",
+            "math.ldexp(a, round(b) * 200)",
+        ],
     ],
 )
 def test_the_exact_value_is_what_python_gives_to_within_rounding(expression):

@@ -54,6 +54,7 @@ COPIES = [
     "u = [x, 1.0, 2.0] | for i, v in enumerate(u[:-1]): u[i + 1] += v | return u",
     "u = [x, 1.0, 2.0] | for _ in range(3): |     old = u[:] |     for i in range(3): u[i] += old[i - 1] | return u",
     "u = [x, 1.0] | a, b, c = list(u), u.copy(), tuple(u) | u[0] = 7.0 | a[1] = 3.0 | return a, b, c, u",
+    "m = [[x, 1.0], [2.0, 3.0]] | a = np.asarray(m[:]) | m[0][0] = 9.0 | return a, sum(WEIGHTS[:n])",
     "u = [x, 1.0] | a = u + [] | b = 1 * u | u[0] = 7.0 | return a, b, u",
     "u = WEIGHTS[:] | v = WEIGHTS.copy() | u[n] = x | v[0] = x | return u, v, WEIGHTS",
     "m = [[x, 1.0], [2.0, 3.0]] | c = m[:] | r = m[0][:] | m[0][0] = 7.0 | return c, r",
@@ -81,6 +82,7 @@ ALIASES = [
     "m = [[x, 1.0], [2.0, 3.0]] | for row in m: row[0] += 1 | return m",
     "m = [np.zeros(2) for _ in range(3)] | m[n][1] = x | return m",
     "a = np.zeros(2) | m = [a, a] | m[0][1] = x | return a, m",
+    "y = np.asarray(x, dtype=np.float32) | z = y | y += np.float64(0.1) | return z",
     "m = [[x], [1.0]] | row = m[0] | row += [2.0] | return m",
 ]
 ORDER = [
@@ -114,6 +116,7 @@ KINDS = [
     "u = [False, True] | u[0] = x > 0 | return u[0] + u[1], u[0] & u[1]",
     "u = [np.float32(x), np.float32(1)] | u[1] = x | return u[0] * u[0], u[1]",
     "u = [0.0, 0.0] | u[0] = np.float32(x) | return u[0] * 0.1",
+    "a = np.array([math.floor(x), 1]) | a[1] = x | return a, np.array(BYTES)[n] * x, 2**64 % 7, n % 2**64",
     "return FLAGS[0] + FLAGS[n], FLAGS[0] * FLAGS[n], FLAGS[n] + 1, sum(FLAGS)",
     "return (np.sin(x) > 0) + (np.cos(x) > 0), (x > 0) + (x > -1)",
     "return BYTES[1] + BYTES[2], BYTES[n] * x, int(BYTES[0]) + int(BYTES[1]), float(HALVES[0]) * x",
@@ -142,7 +145,7 @@ def test_the_baseline_is_what_python_computes(lines):
 @pytest.mark.parametrize(
     ("lines", "reason"),
     [
-        ("u, w = [x], [1.0] | v = u if n else w | v += [2.0] | return u", "extended in place"),
+        ("u, w = [x], [1.0] | v = u if n else w | v += [2.0] | return u", "changed in place"),
         ("u = [x] | v = u | for _ in range(n): |     u += [1.0] |     u = u[1:] | return v", "extended"),
         ("u = [x] | for v in u: |     if len(u) < 3: u += [v] | return u", "while a loop runs"),
         ("u = [x] | u[0] = 1.0 | u += [x] | return u", "cannot change its length"),
@@ -151,6 +154,11 @@ def test_the_baseline_is_what_python_computes(lines):
         ("z = zip((x, 1.0), (2.0, 3.0)) | return sum(a for a, _ in z), sum(b for _, b in z)", "used up"),
         ("g = (x * i for i in range(3)) | x = 2.0 | return sum(g)", "changes before"),
         ("u = [x, 1.0] | g = (v for v in u) | u[0] = 2.0 | return sum(g)", "changes before"),
+        ("u = [x] | u += TENTHS | return u", "only by a list"),
+        (
+            "def g(k): |     f = lambda: k |     if n: return f |     k = x |     return f | return g(2)()",
+            "return",
+        ),
         ("return HALVES[0] * HALVES[1] * x", "float16"),
         ("return np.sqrt(BYTES[n])", "float16"),
         ("return HUGE[n] * x", r"2\*\*63"),

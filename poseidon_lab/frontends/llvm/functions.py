@@ -99,11 +99,6 @@ def other_function(builder: Builder, name: str, args: Sequence[Operand], type_: 
         return ints.magnitude(args[0])
     if name == "ctlz":
         return ints.leading_zeros(args[0], type_.bits)
-    if name == "ctpop":
-        return ints.ones(args[0], type_.bits)
-    if name == "cttz":
-        below = ints.binary("sub", args[0], integer(1), type_.bits)
-        return ints.ones(ints.op("iand", below, ints.op("ixor", args[0], -1)), type_.bits)
     if name in ("fshl", "fshr"):
         return ints.funnel_shift(name, args[0], args[1], args[2], type_.bits)
     if name in ("bswap", "bitreverse"):

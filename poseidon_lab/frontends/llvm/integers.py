@@ -1,6 +1,5 @@
 """LLVM's integers in the lab's: every width is held, sign-extended, in 64 bits, and i1 is a truth value."""
 
-import functools
 import operator
 from collections.abc import Callable, Collection
 
@@ -178,19 +177,13 @@ class Integers:
         joined = self.op("ior", self.binary("shl", high, left, bits), self.binary("lshr", low, right, bits))
         return self.select(self.test("eq", places, 0), high if name == "fshl" else low, joined)
 
-    def fields(self, x: Operand, bits: int, width: int) -> list[Operand]:
-        """The groups of `width` bits, the lowest first."""
-        shifted = (self.binary("ashr", x, integer(place), bits) for place in range(0, bits, width))
-        return [self.op("iand", value, 2**width - 1) for value in shifted]
-
     def reversed_fields(self, x: Operand, bits: int, width: int) -> Operand:
+        """`x` with its groups of `width` bits in the opposite order."""
         result: Operand = integer(0)
-        for part in self.fields(x, bits, width):
+        for place in range(0, bits, width):
+            part = self.op("iand", self.binary("ashr", x, integer(place), bits), 2**width - 1)
             result = self.op("ior", self.op("imul", result, 2**width, [WRAPS]), part)
         return self.wrapped(result, bits)
-
-    def ones(self, x: Operand, bits: int) -> Operand:
-        return functools.reduce(functools.partial(self.op, "iadd"), self.fields(x, bits, 1))
 
     def _logical_shift(self, a: Operand, count: int) -> Operand:
         if count in (0, 63):

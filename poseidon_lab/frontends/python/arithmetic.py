@@ -19,7 +19,7 @@ from poseidon_lab.frontends.python.values import (
 )
 from poseidon_lab.ir.builder import real_constant
 from poseidon_lab.ir.expr import template
-from poseidon_lab.ir.function import CHECKED, Const, Operand, Value, integer
+from poseidon_lab.ir.function import CHECKED, Const, Instr, Operand, Value, integer
 from poseidon_lab.ir.lowering import lower
 from poseidon_lab.ir.types import BOOL, F64, I64
 
@@ -85,6 +85,8 @@ def _may_be_negative_zero(context: Context, whole: Operand) -> bool:
         elif instr.op in ROUNDINGS and isinstance(instr.args[0], Const):
             if -1 < instr.args[0].value <= 0:
                 return True
+        elif instr.op == "load" and _definition(context, instr.args[0]).op == "table":
+            continue
         elif instr.op not in ("cast", "pow", "fabs"):
             return True
     return False
@@ -122,9 +124,13 @@ def typed_like(context: Context, result: Scalar, *operands: Scalar) -> Scalar:
     if result.kind is not Kind.INT or np.dtype(dtype).kind not in "iu" or dtype == "int64":
         return as_numpy(result)
     limits = np.iinfo(dtype)
-    for op, limit in (("ge", limits.min), ("le", min(limits.max, 2**63 - 1))):
-        context.check(compare(context, op, result, int_scalar(limit)).operand, f"an {dtype} overflows")
+    check_between(context, result, limits.min, limits.max, f"an {dtype} overflows")
     return replace(result, dtype=dtype)
+
+
+def check_between(context: Context, value: Scalar, least: int, most: int, message: str) -> None:
+    for op, limit in (("ge", least), ("le", min(most, 2**63 - 1))):
+        context.check(compare(context, op, value, int_scalar(limit)).operand, message)
 
 
 def float_kind(context: Context, dtype: str) -> Kind:
@@ -237,9 +243,10 @@ def binary(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:
     if op not in ("add", "sub", "mul", "div", "pow") and Kind.BOOL < max(left.kind, right.kind) <= Kind.WHOLE:
         context.needs_exact_integers = True
     result = _binary(context, op, left, right)
-    if op == "pow" and result.kind is Kind.WHOLE and numpy_dtype([left, right]):
+    if op == "pow" and result.kind is Kind.WHOLE and "int" in numpy_dtype([left, right]):
         # NumPy's power of integers would wrap around where this float does not fit.
-        typed_like(context, truncate(context, result), left, right)
+        limits = np.iinfo(numpy_dtype([left, right]))
+        check_between(context, result, limits.min, limits.max, f"an {limits.dtype} overflows")
     return typed_like(context, result, left, right)
 
 
@@ -296,15 +303,29 @@ def _remainder(context: Context, a: Scalar, b: Scalar) -> Operand:
 def _check_unrounded(context: Context, whole: Scalar) -> None:
     """A remainder depends on the last digits of an integer, which a float may have rounded away."""
     message = "this integer is too large for an exact remainder"
-    operand = whole.operand
-    if isinstance(operand, Const):
-        if operand.exact is not None:
+    if (known := whole_constant(context, whole.operand)) is not None:
+        if known.bit_length() > 1023 or float(known) != known:
             context.fail(message)
-    elif context.builder.definition[operand].op in ("add", "sub", "mul", "pow"):
-        is_small = formula(
-            context, f"(and (< -{EXACT_INTEGERS} a) (< a {EXACT_INTEGERS}))", [whole], Kind.WHOLE
-        )
-        context.check(is_small.operand, message)
+    elif _definition(context, whole.operand).op in ("add", "sub", "mul", "pow"):
+        check_between(context, whole, 1 - EXACT_INTEGERS, EXACT_INTEGERS - 1, message)
+
+
+def _definition(context: Context, operand: Operand) -> Instr:
+    assert isinstance(operand, Value)
+    return context.builder.definition[operand]
+
+
+def whole_constant(context: Context, operand: Operand) -> int | None:
+    """The value of an integer that is held as a float, if it is a literal or a product of literals."""
+    if isinstance(operand, Const):
+        meaning = operand.meaning
+        return int(meaning.value) if meaning.op == "num" else None
+    instr = _definition(context, operand)
+    if instr.op == "mul" and isinstance(instr.args[1], Const):
+        left, right = (whole_constant(context, arg) for arg in instr.args)
+        if left is not None and right is not None:
+            return left * right
+    return None
 
 
 def _floor_quotient(context: Context, a: Scalar, b: Scalar) -> Operand:

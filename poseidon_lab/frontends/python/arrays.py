@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.frontends.python import columns, lists, sequences
-from poseidon_lab.frontends.python.arithmetic import converted, integer_op, scalar
+from poseidon_lab.frontends.python import columns, sequences
+from poseidon_lab.frontends.python.arithmetic import converted, integer_op, scalar, whole_constant
 from poseidon_lab.frontends.python.capture import Builtin
 from poseidon_lab.frontends.python.values import ArrayRef, Column, Context, Kind, Scalar, Stream, int_scalar
 from poseidon_lab.ir.function import Const
@@ -49,12 +49,15 @@ def _filled(context: Context, name: str, given: Any, kind: Kind) -> ArrayRef:
     return sequences.local_array(context, shape, kind, [int_scalar(1)] * ones)
 
 
-def _own_kind(context: Context, cells: Sequence[Scalar]) -> Kind:
+def _own_dtype(context: Context, cells: Sequence[Scalar]) -> np.dtype[Any]:
     """The dtype that NumPy gives an array of these numbers. Python's own count as 64 bits wide."""
-    dtype = np.result_type(*{cell.dtype or cell.kind.type.dtype.name for cell in cells} or {"float64"})
-    if dtype.name not in _KINDS:
-        context.fail(f"a new array of {dtype} is not supported; give dtype= float64, float32 or int64")
-    return _KINDS[dtype.name]
+    names = set()
+    for cell in cells:
+        if cell.kind is Kind.WHOLE and whole_constant(context, cell.operand) is None:
+            names.add("int64")
+        else:
+            names.add(cell.dtype or cell.kind.type.dtype.name)
+    return np.result_type(*names or {"float64"})
 
 
 def _number(context: Context, value: Scalar, kind: Kind | None) -> Scalar:
@@ -70,13 +73,16 @@ def _number(context: Context, value: Scalar, kind: Kind | None) -> Scalar:
 
 def copy(context: Context, value: Any, kind: Kind | None) -> Any:
     if isinstance(value, Scalar | Column):
-        return columns.elementwise(context, lambda number: _number(context, number, kind), value)
+        result = columns.elementwise(context, lambda number: _number(context, number, kind), value)
+        return replace(result, is_array=True) if isinstance(result, Scalar) else result
     if isinstance(value, ArrayRef) and not all(isinstance(extent, Const) for extent in value.shape):
         return _copy_at_run_time(context, value, value.kind if kind is None else kind)
     shape, cells = sequences.cells(context, value)
-    if kind is None:
-        kind = _own_kind(context, cells)
-    return sequences.local_array(context, shape, kind, [converted(context, cell, kind) for cell in cells])
+    dtype = _own_dtype(context, cells) if kind is None else kind.type.dtype
+    kind = _KINDS.get(dtype.name, Kind.DOUBLE if dtype.kind == "f" else Kind.INT)
+    array = sequences.local_array(context, shape, kind, [converted(context, cell, kind) for cell in cells])
+    # The lab cannot round to a narrower dtype, so such a copy is only read.
+    return array if dtype.name in _KINDS else replace(array, dtype=dtype.name, writable=False)
 
 
 def _copy_at_run_time(context: Context, array: ArrayRef, kind: Kind) -> ArrayRef:
@@ -92,8 +98,10 @@ def as_array(context: Context, value: Any, kind: Kind | None) -> Any:
     """The same array if it has the dtype, and otherwise a copy."""
     if isinstance(value, Column) and kind in (None, value.kind):
         return value
-    is_array = isinstance(value, ArrayRef | Stream) and not lists.is_list(value)
+    if isinstance(value, Scalar) and value.is_array and kind in (None, value.kind):
+        return value
     sources = (value,) if isinstance(value, ArrayRef) else getattr(value, "sources", ())
+    is_array = isinstance(value, ArrayRef | Stream) and not any(source.elements for source in sources)
     if is_array and kind is None:
         return value
     if is_array and kind is not None and sources and all(_has_dtype(source, kind) for source in sources):
@@ -111,7 +119,7 @@ def _has_dtype(array: ArrayRef, kind: Kind) -> bool:
 
 def _can_be_local(value: ArrayRef | Stream) -> bool:
     if isinstance(value, Stream):
-        return lists.is_list(value) and isinstance(value.length, Const)
+        return any(source.elements for source in value.sources) and isinstance(value.length, Const)
     return value.writable and all(isinstance(extent, Const) for extent in value.shape)
 
 

@@ -130,7 +130,7 @@ class Expressions(ABC):
             case ast.UnaryOp(op=ast.USub()):
                 return self.unary(arithmetic.negate, node.operand)
             case ast.UnaryOp(op=ast.UAdd()):
-                return self.unary(lambda _, value: value, node.operand)
+                return self.unary(lambda _, value: replace(value, is_array=False), node.operand)
             case ast.UnaryOp(op=ast.Not()):
                 return Scalar(logical_not(context, self.condition(node.operand)), Kind.BOOL)
             case ast.BinOp():

@@ -32,7 +32,7 @@ from poseidon_lab.frontends.python.arithmetic import (
 )
 from poseidon_lab.frontends.python.capture import Builtin
 from poseidon_lab.frontends.python.values import Column, Context, Kind, ListValue, Scalar, Stream, int_scalar
-from poseidon_lab.ir.function import Const, integer
+from poseidon_lab.ir.function import Const, Operand, integer
 from poseidon_lab.ir.operators import OPERATORS
 
 _TABLE = {
@@ -43,7 +43,9 @@ _TABLE = {
     | {"erf": "erf", "erfc": "erfc", "gamma": "tgamma", "gammaln": "lgamma"},
     "builtins": {"round": "rint"},
 }
-_SAME_INFINITY = "(and (or (== a INFINITY) (== a (- INFINITY))) (== a b))"
+_SAME_INFINITY = "(or (and (== a INFINITY) (== b INFINITY)) (and (== a (- INFINITY)) (== b (- INFINITY))))"
+# Enough for bounds that are in order and not NaN.
+_CLAMP = "(if (< a b) b (if (> a c) c a))"
 # fmt: off
 _FORMULAS = {
     "isnan": "(!= a a)",
@@ -139,6 +141,8 @@ def scalar_handler(context: Context, function: Builtin, count: int) -> Callable[
         are_integers = library == "numpy" and all(value.kind <= Kind.INT for value in values)
         if are_integers and (result := _on_integers(context, name, values)):
             return result
+        if name == "clip" and _are_ordered(values[1].operand, values[2].operand):
+            return formula(context, _CLAMP, floats(*values))
         if name in _FORMULAS:
             return formula(context, _FORMULAS[name], floats(*values))
         return apply(_TABLE[library][name], *values)
@@ -167,7 +171,9 @@ def scalar_handler(context: Context, function: Builtin, count: int) -> Callable[
 
     def absolute(value: Scalar) -> Scalar:
         if value.kind > Kind.INT:
-            return replace(value, operand=context.builder.operation("fabs", value.operand), argument=None)
+            return Scalar(
+                context.builder.operation("fabs", value.operand), value.kind, value.origins, dtype=value.dtype
+            )
         if value.kind is Kind.BOOL and (library == "numpy" or value.dtype):
             return value
         if value.dtype.startswith("uint"):
@@ -217,6 +223,10 @@ def scalar_handler(context: Context, function: Builtin, count: int) -> Callable[
     if name in _FORMULAS and count == sum(f" {v}" in _FORMULAS[name] for v in "abc"):
         return general
     return None
+
+
+def _are_ordered(low: Operand, high: Operand) -> bool:
+    return isinstance(low, Const) and isinstance(high, Const) and low.value <= high.value
 
 
 def _numpy_float_kind(context: Context, values: Sequence[Scalar], is_exact: bool) -> Kind:
@@ -281,7 +291,7 @@ def _scaled(context: Context, x: Scalar, count: Scalar) -> Scalar:
     if isinstance(count.operand, Const) and fmt.emin <= count.operand.value <= fmt.emax:
         return formula(context, "(* a (exp2 b))", [x, to_kind(context, count, x.kind)])
     if count.kind > Kind.INT:
-        count = formula(context, "(if (< a b) b (if (> a c) c a))", [count, *map(int_scalar, _SCALINGS)])
+        count = formula(context, _CLAMP, [count, *map(int_scalar, _SCALINGS)])
     return Scalar(ldexp(context.builder, x.operand, to_kind(context, count, Kind.INT).operand), x.kind)
 
 

@@ -24,9 +24,9 @@ from poseidon_lab.frontends.python.values import (
     Unusable,
     Variables,
 )
-from poseidon_lab.ir.function import Const
+from poseidon_lab.ir.function import Const, Value
 
-_MAYBE_EXTENDED = Unusable("its list may have been extended in place under another name; write u = u + [...]")
+_MAYBE_CHANGED = Unusable("it may have been changed in place under another name; write a = a + b for a += b")
 
 
 def is_list(value: Any) -> bool:
@@ -81,7 +81,8 @@ def _copied(context: Context, part: ListSlice, site: ast.AST) -> Any:
     for source in part.sources:
         if source.elements:
             context.record(elements, None, source.elements.at(None))
-    longest = max(context.builder.definition[source.pointer].attr[1] for source in part.sources)  # type: ignore[index]
+    pointers = [source.pointer for source in part.sources if isinstance(source.pointer, Value)]
+    longest = max(context.builder.definition[pointer].attr[1] for pointer in pointers)
     copy = sequences.local_array(context, [longest], elements.storage)
     copy = replace(copy, shape=(part.length,), elements=elements)
     with context.builder.counting(part.length) as index:
@@ -93,24 +94,29 @@ def extend(context: Context, old: ListValue, new: Any) -> None:
     """After `+=` or `*=`, every name of the list `old` refers to `new`."""
     if any(origin.site is None for origin in old.origins):
         context.fail("a list from outside the kernel cannot be changed; copy it with list()")
+    rebind_aliases(context, old, new)
+
+
+def rebind_aliases(context: Context, old: ListValue | Scalar, new: Any) -> None:
+    """Every variable that holds `old` gets `new`, and one that only may hold it becomes unusable."""
     is_certain = True
     for frame in reversed(context.frames):
-        _rebind(frame.variables, old, new if is_certain else _MAYBE_EXTENDED)
+        _rebind(frame.variables, old, new if is_certain else _MAYBE_CHANGED)
         # A caller's variables do not follow the branches and loops of the function that it calls.
         is_certain = is_certain and frame.entry == context.builder.current
 
 
-def _rebind(variables: Variables, old: ListValue, new: Any) -> None:
+def _rebind(variables: Variables, old: ListValue | Scalar, new: Any) -> None:
     def changed(value: Any) -> Any:
         if value is old:
             return new
-        if isinstance(value, ListValue) and value.origins & old.origins:
-            return _MAYBE_EXTENDED
+        if isinstance(value, ListValue) and isinstance(old, ListValue) and value.origins & old.origins:
+            return _MAYBE_CHANGED
         if not isinstance(value, tuple):
             return value
         items = [changed(item) for item in value]
-        if any(item is _MAYBE_EXTENDED for item in items):
-            return _MAYBE_EXTENDED
+        if any(item is _MAYBE_CHANGED for item in items):
+            return _MAYBE_CHANGED
         if all(item is before for item, before in zip(items, value)):
             return value
         return ListValue(items, value.origins) if isinstance(value, ListValue) else tuple(items)

@@ -31,6 +31,16 @@ def parameters(tree: ast.FunctionDef | ast.Lambda) -> inspect.Signature:
     return inspect.Signature(params)
 
 
+def common(at_returns: Sequence[Variables]) -> Variables:
+    """The variables that a nested function sees once its owner has returned, by whichever path."""
+    unsure = Unusable("it depends on which return its function took")
+    return {
+        name: value if all(other.get(name) is value for other in at_returns) else unsure
+        for variables in at_returns
+        for name, value in variables.items()
+    }
+
+
 @dataclass(eq=False)
 class Scope:
     """A comprehension's own variables: what they hide, their names, and their values once it has ended."""

@@ -12,6 +12,7 @@ from poseidon_lab.frontends.python import columns
 from poseidon_lab.frontends.python.arithmetic import (
     EXACT_INTEGERS,
     binary,
+    check_between,
     compare,
     converted,
     integer_op,
@@ -77,7 +78,7 @@ def local_array(context: Context, shape: Sequence[int], kind: Kind, fill: Sequen
     pointer = context.builder.emit("alloca", PTR, attr=(kind.type, math.prod(shape)))
     for position, value in enumerate(fill):
         operand = to_kind(context, scalar(context, value), kind).operand
-        if operand != Const(0.0, kind.type):
+        if operand != context.builder.cast(integer(0), kind.type):
             context.builder.effect("store", pointer, integer(position), operand)
     return ArrayRef(pointer, kind, tuple(map(integer, shape)))
 
@@ -310,6 +311,8 @@ def _sliced(context: Context, value: Any, part: slice) -> Any:
     def put(index: Operand, number: Any) -> None:
         _writer(context, value, "this slice")(positions.item(index).operand, number)
 
+    if isinstance(value, tuple) and not isinstance(positions.length, Const):
+        return Stream(positions.length, item)
     if isinstance(value, tuple):
         chosen = unpack(context, Stream(positions.length, item))
         return ListValue(chosen) if isinstance(value, ListValue) else chosen
@@ -401,6 +404,5 @@ def _note_list_element(context: Context, element: ArrayRef, elements: Elements, 
 def check_list_element(context: Context, elements: Elements, position: int | None, number: Scalar) -> None:
     """In a list that also holds floats, an integer is kept as one, and must come back unchanged."""
     if elements.storage is not Kind.INT and elements.at(position).kind is Kind.INT:
-        for op, limit in (("le", EXACT_INTEGERS), ("ge", -EXACT_INTEGERS)):
-            fits = compare(context, op, number, int_scalar(limit))
-            context.check(fits.operand, "an integer beyond 2**53 cannot share a written list with floats")
+        message = "an integer beyond 2**53 cannot share a written list with floats"
+        check_between(context, number, -EXACT_INTEGERS, EXACT_INTEGERS, message)

@@ -8,12 +8,12 @@ from typing import Any
 
 from poseidon_lab.frontends.nesting import deep_recursion
 from poseidon_lab.frontends.python import columns, lists, matrices, merging, sequences
-from poseidon_lab.frontends.python.arithmetic import integer_op
+from poseidon_lab.frontends.python.arithmetic import converted, integer_op
 from poseidon_lab.frontends.python.capture import Builtin, Captured, body_nodes
 from poseidon_lab.frontends.python.expressions import Expressions
 from poseidon_lab.frontends.python.merging import Edge, Layout, join
 from poseidon_lab.frontends.python.results import returned_numbers
-from poseidon_lab.frontends.python.scopes import Closure, Iterator, assigned, parameters
+from poseidon_lab.frontends.python.scopes import Closure, Iterator, assigned, common, parameters
 from poseidon_lab.frontends.python.values import (
     KIND_OF,
     UNBOUND,
@@ -135,6 +135,7 @@ class _Statements(Expressions):
         self.carried = carried
         self.reachable = True
         self.returns: list[Edge] = []
+        self.at_returns: list[Variables] = []
         self.loops: list[_Loop] = []
         self.mutated: set[str] = set()
 
@@ -156,7 +157,7 @@ class _Statements(Expressions):
         if all(variables["result"] in (None, UNBOUND) for _, variables in self.returns):
             self.returns = [(block, variables | {"result": None}) for block, variables in self.returns]
         final = join(self.context, self.returns) or {}
-        self.variables = self.variables | columns.elements(final)
+        self.variables = common(self.at_returns) | columns.elements(final)
         result = final["result"]
         if isinstance(result, Unusable):
             self.context.fail(
@@ -196,6 +197,8 @@ class _Statements(Expressions):
         self.reachable = False
 
     def leave_with(self, result: Any) -> None:
+        if result is not UNBOUND:
+            self.at_returns.append(self.variables)
         self.leave(self.returns, {"result": result} | columns.elements(self.variables))
 
     def arrive(self, edges: Sequence[Edge]) -> None:
@@ -283,12 +286,17 @@ class _Statements(Expressions):
         if lists.is_list(old) and not isinstance(old, ListValue):
             context.fail("a list whose elements are written cannot change its length; write u = u + [...]")
         if isinstance(old, ListValue) and isinstance(node.op, ast.Add):
+            if not (isinstance(operand, tuple) or lists.is_list(operand)):
+                context.fail("+= extends a list only by a list or a tuple; write u += list(a)")
             operand = sequences.unpack(context, operand)
         new = lists.placed(context, self.operate(node.op, old, operand), node)
         if isinstance(old, ListValue):
             lists.extend(context, old, new)
         if isinstance(old, Column):
             new = columns.update(context, old, new)
+        if isinstance(old, Scalar) and old.is_array and isinstance(new, Scalar):
+            new = replace(converted(context, new, old.kind), is_array=True)
+            lists.rebind_aliases(context, old, new)
         if not isinstance(target, ast.Subscript):
             self.assign(target, new)
         elif new is old or isinstance(old, ListValue):

@@ -47,6 +47,8 @@ class Scalar:
     argument: str | None = None
     # NumPy's name for its type, where it is known to be one of NumPy's scalars and not one of Python's.
     dtype: str = ""
+    # Whether it is an array of no axes, as np.asarray makes of a number.
+    is_array: bool = False
 
     @property
     def constant(self) -> Any:
