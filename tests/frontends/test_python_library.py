@@ -67,7 +67,7 @@ def operators():
         "-round(a)",
         "math.floor(a) * -1",
         "math.ceil(a) % -2",
-        "a - math.floor(a)",
+        "math.copysign(1, a - math.floor(a))",
         "np.clip(a, 0, 1)",
     ]
 
@@ -159,6 +159,14 @@ def test_special_values_give_what_python_gives(expression):
         warnings.simplefilter("ignore")
         found = {own: list(differences(expression, own))[:3] for own in signatures(expression)}
     assert not {own: lines for own, lines in found.items() if lines}
+
+
+@pytest.mark.parametrize(
+    "expression", ["a - math.floor(a)", "math.exp(a - round(a / 0.7) * 0.7)", "a // 2 + a"]
+)
+def test_a_range_reduction_is_not_divided_by_a_test_for_zero(expression):
+    body = lab.kernel(f"def kernel(a):\n    return {expression}\n").body
+    assert "eq" not in [instr.op for instr in body.instructions()]
 
 
 def test_every_entry_of_the_tables_is_walked():

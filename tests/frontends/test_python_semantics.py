@@ -129,7 +129,7 @@ KINDS = [
     "a, b, c = np.zeros(1, 'f4'), np.ones(1, dtype=int), np.empty(1, bool) | a[0] = b[0] = c[0] = x | return a, b, c",
     "return np.asarray(TENTHS, dtype=np.float32)[n], np.asarray(TENTHS[1:], np.float32)[0]",
     "a = np.array([x, 0.1]) | b = np.asarray(a, dtype=np.float32) | a[0] = 7.0 | return b",
-    "return math.copysign(1.0, x * 0 % 2.0), math.ceil(-0.1 * abs(x)) * 1.0, x * 0 - math.floor(x * 0)",
+    "return math.copysign(1.0, x * 0 % 2.0), math.ceil(-0.1 * abs(x)) * 1.0, math.atan2(round(x / 9), -1)",
 ]
 
 

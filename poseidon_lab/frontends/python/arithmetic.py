@@ -69,6 +69,7 @@ def to_kind(context: Context, value: Scalar, kind: Kind) -> Scalar:
         # Python's integers have one zero. A selection takes no slot, where adding 0.0 would.
         zero = Const(0.0, F64)
         operand = builder.operation("select", builder.operation("eq", operand, zero), zero, operand)
+        context.zero_selections.append(operand)
     return Scalar(builder.cast(operand, kind.type), kind, value.origins)
 
 
@@ -330,6 +331,13 @@ def whole_constant(context: Context, operand: Operand) -> int | None:
 
 def _floor_quotient(context: Context, a: Scalar, b: Scalar) -> Operand:
     """CPython's formula for floats. With an operand of zero it is a / b, and any other zero is positive."""
+    if isinstance(b.operand, Const) and b.operand.value > 0:
+        builder = context.builder
+        text = f"(- (rint (/ (- a (fmod a b)) b)) (if {_WRONG_SIGN} 1 0))"
+        unmended = formula(context, text, [a, b], a.kind).operand
+        is_zero = builder.operation("eq", a.operand, Const(0.0, a.kind.type))
+        context.zero_selections.append(builder.operation("select", is_zero, a.operand, unmended))
+        return context.zero_selections[-1]
     multiple = "(if (or (== a 0) (== b 0)) a (- a (fmod a b)))"
     text = f"(- (rint (/ {multiple} b)) (if {_WRONG_SIGN} 1 0))"
     quotient = formula(context, text, [a, b], a.kind)

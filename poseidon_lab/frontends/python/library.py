@@ -171,9 +171,8 @@ def scalar_handler(context: Context, function: Builtin, count: int) -> Callable[
 
     def absolute(value: Scalar) -> Scalar:
         if value.kind > Kind.INT:
-            return Scalar(
-                context.builder.operation("fabs", value.operand), value.kind, value.origins, dtype=value.dtype
-            )
+            size = context.builder.operation("fabs", value.operand)
+            return Scalar(size, value.kind, value.origins, dtype=value.dtype)
         if value.kind is Kind.BOOL and (library == "numpy" or value.dtype):
             return value
         if value.dtype.startswith("uint"):

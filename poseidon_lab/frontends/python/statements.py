@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from poseidon_lab.frontends.nesting import deep_recursion
-from poseidon_lab.frontends.python import columns, lists, matrices, merging, sequences
+from poseidon_lab.frontends.python import columns, lists, matrices, merging, sequences, zeros
 from poseidon_lab.frontends.python.arithmetic import converted, integer_op
 from poseidon_lab.frontends.python.capture import Builtin, Captured, body_nodes
 from poseidon_lab.frontends.python.expressions import Expressions
@@ -126,7 +126,8 @@ def _lower_once(
         replace(p, written=p.written or p.name in context.written, default=defaults.get(p.name))
         for p in builder.params
     ]
-    return passes.tidy(builder.finish(source.name, [result.type for result in results]))
+    function = passes.tidy(builder.finish(source.name, [result.type for result in results]))
+    return zeros.without_needless(function, context.zero_selections)
 
 
 class _Statements(Expressions):

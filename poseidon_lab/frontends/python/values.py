@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Protocol, TypeAlias
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import Const, Location, Operand, integer
+from poseidon_lab.ir.function import Const, Location, Operand, Value, integer
 from poseidon_lab.ir.kernel import ArgumentType
 from poseidon_lab.ir.types import BOOL, F32, F64, I64, Type, round_to
 
@@ -232,6 +232,8 @@ class Context:
     # The lists that take products or sums of integers, and whether any operation needs an integer's last digit.
     growing: set[Elements] = field(default_factory=set)
     needs_exact_integers: bool = False
+    # The selections that do nothing but give a zero its sign.
+    zero_selections: list[Value] = field(default_factory=list)
     columns: list[Column] = field(default_factory=list)
     updates_columns: bool = False
     missed_aliases: bool = False
