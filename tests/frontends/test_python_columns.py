@@ -56,6 +56,7 @@ def baseline(kernel):
         "z = x | if n > 1: z += 1 | return x",
         "for v in (x, y): v += 0.1 | return x, y",
         "total = 0 | for i in range(n + 1): total += x * i | return total, x",
+        "s = 0.0 | for _ in range(n + 1): |     for _ in range(n): s = s + 1 |     s += x | return s",
         "total = 0.0 | first = total | total += x | total += x | return total + first, x",
         "k = n | j = k | k += 1 | return x * j",
         "ks = (x, 2 * x, x * x) | return sum(ks[i] for i in range(n + 1))",

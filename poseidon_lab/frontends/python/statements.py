@@ -407,7 +407,9 @@ class _Statements(Expressions):
         known = {name: self.variables.get(name, UNBOUND) for name in names}
         before = {name: UNBOUND if isinstance(value, Unusable) else value for name, value in known.items()}
         for name, value in before.items():
-            if name not in layouts and (shape := merging.layout([value])) is not None:
+            # An outer loop may have widened the value since the layout was found.
+            earlier = [merging.assumed(layouts[name], value)] if name in layouts else []
+            if (shape := merging.layout([value, *earlier])) is not None:
                 layouts[name] = shape
         # Any array may be updated in the loop. The phis of those that are not go away as trivial.
         elements = columns.elements(self.variables)
