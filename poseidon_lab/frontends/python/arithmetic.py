@@ -19,7 +19,7 @@ from poseidon_lab.frontends.python.values import (
 )
 from poseidon_lab.ir.builder import real_constant
 from poseidon_lab.ir.expr import template
-from poseidon_lab.ir.function import CHECKED, Const, Operand, Value, integer
+from poseidon_lab.ir.function import CHECKED, Const, Instr, Operand, Value, integer
 from poseidon_lab.ir.lowering import lower
 from poseidon_lab.ir.types import BOOL, F64, I64
 
@@ -69,6 +69,7 @@ def to_kind(context: Context, value: Scalar, kind: Kind) -> Scalar:
         # Python's integers have one zero. A selection takes no slot, where adding 0.0 would.
         zero = Const(0.0, F64)
         operand = builder.operation("select", builder.operation("eq", operand, zero), zero, operand)
+        context.zero_selections.append(operand)
     return Scalar(builder.cast(operand, kind.type), kind, value.origins)
 
 
@@ -80,11 +81,13 @@ def _may_be_negative_zero(context: Context, whole: Operand) -> bool:
             continue
         seen.add(operand)
         instr = context.builder.definition[operand]
-        if instr.op in ("add", "sub", "mul", "neg"):
+        if instr.op in ("add", "sub", "mul", "neg") or (instr.op == "cast" and instr.args[0].type.is_float):
             pending += instr.args
         elif instr.op in ROUNDINGS and isinstance(instr.args[0], Const):
             if -1 < instr.args[0].value <= 0:
                 return True
+        elif instr.op == "load" and _definition(context, instr.args[0]).op == "table":
+            continue
         elif instr.op not in ("cast", "pow", "fabs"):
             return True
     return False
@@ -122,9 +125,13 @@ def typed_like(context: Context, result: Scalar, *operands: Scalar) -> Scalar:
     if result.kind is not Kind.INT or np.dtype(dtype).kind not in "iu" or dtype == "int64":
         return as_numpy(result)
     limits = np.iinfo(dtype)
-    for op, limit in (("ge", limits.min), ("le", min(limits.max, 2**63 - 1))):
-        context.check(compare(context, op, result, int_scalar(limit)).operand, f"an {dtype} overflows")
+    check_between(context, result, limits.min, limits.max, f"an {dtype} overflows")
     return replace(result, dtype=dtype)
+
+
+def check_between(context: Context, value: Scalar, least: int, most: int, message: str) -> None:
+    for op, limit in (("ge", least), ("le", min(most, 2**63 - 1))):
+        context.check(compare(context, op, value, int_scalar(limit)).operand, message)
 
 
 def float_kind(context: Context, dtype: str) -> Kind:
@@ -143,7 +150,7 @@ def promote(context: Context, values: Sequence[Scalar], least: Kind) -> tuple[li
 def truncate(context: Context, value: Scalar) -> Scalar:
     """Python's int(value)."""
     if value.kind.type.is_float:
-        fits = formula(context, "(< (fabs a) 9223372036854775808)", [value])
+        fits = formula(context, "(< (fabs a) 9223372036854775808)", [value], Kind.WHOLE)
         context.check(fits.operand, "the value is NaN, or too large for a 64-bit integer")
     return int_scalar(context.builder.cast(value.operand, I64))
 
@@ -236,7 +243,12 @@ def binary(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:
         op = {"add": "or", "mul": "and"}.get(op, op)
     if op not in ("add", "sub", "mul", "div", "pow") and Kind.BOOL < max(left.kind, right.kind) <= Kind.WHOLE:
         context.needs_exact_integers = True
-    return typed_like(context, _binary(context, op, left, right), left, right)
+    result = _binary(context, op, left, right)
+    if op == "pow" and result.kind is Kind.WHOLE and "int" in numpy_dtype([left, right]):
+        # NumPy's power of integers would wrap around where this float does not fit.
+        limits = np.iinfo(numpy_dtype([left, right]))
+        check_between(context, result, limits.min, limits.max, f"an {limits.dtype} overflows")
+    return typed_like(context, result, left, right)
 
 
 def _binary(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:
@@ -292,19 +304,40 @@ def _remainder(context: Context, a: Scalar, b: Scalar) -> Operand:
 def _check_unrounded(context: Context, whole: Scalar) -> None:
     """A remainder depends on the last digits of an integer, which a float may have rounded away."""
     message = "this integer is too large for an exact remainder"
-    operand = whole.operand
-    if isinstance(operand, Const):
-        if operand.exact is not None:
+    if (known := whole_constant(context, whole.operand)) is not None:
+        if known.bit_length() > 1023 or float(known) != known:
             context.fail(message)
-    elif context.builder.definition[operand].op in ("add", "sub", "mul", "pow"):
-        is_small = formula(
-            context, f"(and (< -{EXACT_INTEGERS} a) (< a {EXACT_INTEGERS}))", [whole], Kind.WHOLE
-        )
-        context.check(is_small.operand, message)
+    elif _definition(context, whole.operand).op in ("add", "sub", "mul", "pow"):
+        check_between(context, whole, 1 - EXACT_INTEGERS, EXACT_INTEGERS - 1, message)
+
+
+def _definition(context: Context, operand: Operand) -> Instr:
+    assert isinstance(operand, Value)
+    return context.builder.definition[operand]
+
+
+def whole_constant(context: Context, operand: Operand) -> int | None:
+    """The value of an integer that is held as a float, if it is a literal or a product of literals."""
+    if isinstance(operand, Const):
+        meaning = operand.meaning
+        return int(meaning.value) if meaning.op == "num" else None
+    instr = _definition(context, operand)
+    if instr.op == "mul" and isinstance(instr.args[1], Const):
+        left, right = (whole_constant(context, arg) for arg in instr.args)
+        if left is not None and right is not None:
+            return left * right
+    return None
 
 
 def _floor_quotient(context: Context, a: Scalar, b: Scalar) -> Operand:
     """CPython's formula for floats. With an operand of zero it is a / b, and any other zero is positive."""
+    if isinstance(b.operand, Const) and b.operand.value > 0:
+        builder = context.builder
+        text = f"(- (rint (/ (- a (fmod a b)) b)) (if {_WRONG_SIGN} 1 0))"
+        unmended = formula(context, text, [a, b], a.kind).operand
+        is_zero = builder.operation("eq", a.operand, Const(0.0, a.kind.type))
+        context.zero_selections.append(builder.operation("select", is_zero, a.operand, unmended))
+        return context.zero_selections[-1]
     multiple = "(if (or (== a 0) (== b 0)) a (- a (fmod a b)))"
     text = f"(- (rint (/ {multiple} b)) (if {_WRONG_SIGN} 1 0))"
     quotient = formula(context, text, [a, b], a.kind)

@@ -32,7 +32,7 @@ from poseidon_lab.frontends.python.arithmetic import (
 )
 from poseidon_lab.frontends.python.capture import Builtin
 from poseidon_lab.frontends.python.values import Column, Context, Kind, ListValue, Scalar, Stream, int_scalar
-from poseidon_lab.ir.function import Const, integer
+from poseidon_lab.ir.function import Const, Operand, integer
 from poseidon_lab.ir.operators import OPERATORS
 
 _TABLE = {
@@ -43,7 +43,9 @@ _TABLE = {
     | {"erf": "erf", "erfc": "erfc", "gamma": "tgamma", "gammaln": "lgamma"},
     "builtins": {"round": "rint"},
 }
-_SAME_INFINITY = "(and (or (== a INFINITY) (== a (- INFINITY))) (== a b))"
+_SAME_INFINITY = "(or (and (== a INFINITY) (== b INFINITY)) (and (== a (- INFINITY)) (== b (- INFINITY))))"
+# Enough for bounds that are in order and not NaN.
+_CLAMP = "(if (< a b) b (if (> a c) c a))"
 # fmt: off
 _FORMULAS = {
     "isnan": "(!= a a)",
@@ -96,7 +98,7 @@ def call(context: Context, function: Builtin, args: Sequence[Any], keywords: dic
         context.fail(f"{title} with {', '.join(keywords)}= is not supported")
     if function.library != "math" and (handled := _sequence_call(context, name, args)) is not None:
         return handled
-    handler = _scalar_handler(context, function, len(args))
+    handler = scalar_handler(context, function, len(args))
     if name.endswith("_like"):
         context.fail(f"{title} is not supported; use np.zeros(3), or take the array as a lab.output argument")
     if handler is None:
@@ -113,7 +115,8 @@ def call(context: Context, function: Builtin, args: Sequence[Any], keywords: dic
     return compute(*args)
 
 
-def _scalar_handler(context: Context, function: Builtin, count: int) -> Callable[..., Any] | None:
+def scalar_handler(context: Context, function: Builtin, count: int) -> Callable[..., Any] | None:
+    """What lowers a call of `function` on `count` numbers, or None if a kernel cannot make that call."""
     library, name = function.library, function.name
 
     def floats(*values: Scalar) -> list[Scalar]:
@@ -138,6 +141,8 @@ def _scalar_handler(context: Context, function: Builtin, count: int) -> Callable
         are_integers = library == "numpy" and all(value.kind <= Kind.INT for value in values)
         if are_integers and (result := _on_integers(context, name, values)):
             return result
+        if name == "clip" and _are_ordered(values[1].operand, values[2].operand):
+            return formula(context, _CLAMP, floats(*values))
         if name in _FORMULAS:
             return formula(context, _FORMULAS[name], floats(*values))
         return apply(_TABLE[library][name], *values)
@@ -152,9 +157,22 @@ def _scalar_handler(context: Context, function: Builtin, count: int) -> Callable
             yes, no = floats(yes, no)
         return select(context, truth(context, condition), yes, no)
 
+    def hypot(*values: Scalar) -> Scalar:
+        """An infinite operand outweighs a NaN, but the overflow of a partial result does not."""
+        result = functools.reduce(functools.partial(apply, "hypot"), values)
+        numbers = floats(*values)
+        for number in numbers[2:]:
+            result = formula(context, "(if (!= b b) b a)", [result, number])
+        for number in numbers:
+            result = formula(
+                context, "(if (or (== b INFINITY) (== b (- INFINITY))) INFINITY a)", [result, number]
+            )
+        return result
+
     def absolute(value: Scalar) -> Scalar:
         if value.kind > Kind.INT:
-            return replace(value, operand=context.builder.operation("fabs", value.operand), argument=None)
+            size = context.builder.operation("fabs", value.operand)
+            return Scalar(size, value.kind, value.origins, dtype=value.dtype)
         if value.kind is Kind.BOOL and (library == "numpy" or value.dtype):
             return value
         if value.dtype.startswith("uint"):
@@ -180,7 +198,7 @@ def _scalar_handler(context: Context, function: Builtin, count: int) -> Callable
         case "log", 2 if library == "math":
             return lambda x, base: binary(context, "div", apply("log", x), apply("log", base))
         case "hypot", _ if count > 2 and library == "math":
-            return lambda *values: functools.reduce(functools.partial(apply, "hypot"), values)
+            return hypot
         case "pow", 2 if library == "builtins":
             return functools.partial(binary, context, "pow")
         case _, 2 if library == "numpy" and name in _OPERATORS:
@@ -204,6 +222,10 @@ def _scalar_handler(context: Context, function: Builtin, count: int) -> Callable
     if name in _FORMULAS and count == sum(f" {v}" in _FORMULAS[name] for v in "abc"):
         return general
     return None
+
+
+def _are_ordered(low: Operand, high: Operand) -> bool:
+    return isinstance(low, Const) and isinstance(high, Const) and low.value <= high.value
 
 
 def _numpy_float_kind(context: Context, values: Sequence[Scalar], is_exact: bool) -> Kind:
@@ -268,7 +290,7 @@ def _scaled(context: Context, x: Scalar, count: Scalar) -> Scalar:
     if isinstance(count.operand, Const) and fmt.emin <= count.operand.value <= fmt.emax:
         return formula(context, "(* a (exp2 b))", [x, to_kind(context, count, x.kind)])
     if count.kind > Kind.INT:
-        count = formula(context, "(if (< a b) b (if (> a c) c a))", [count, *map(int_scalar, _SCALINGS)])
+        count = formula(context, _CLAMP, [count, *map(int_scalar, _SCALINGS)])
     return Scalar(ldexp(context.builder, x.operand, to_kind(context, count, Kind.INT).operand), x.kind)
 
 

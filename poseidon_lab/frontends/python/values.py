@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Protocol, TypeAlias
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import Const, Location, Operand, integer
+from poseidon_lab.ir.function import Const, Location, Operand, Value, integer
 from poseidon_lab.ir.kernel import ArgumentType
 from poseidon_lab.ir.types import BOOL, F32, F64, I64, Type, round_to
 
@@ -47,6 +47,8 @@ class Scalar:
     argument: str | None = None
     # NumPy's name for its type, where it is known to be one of NumPy's scalars and not one of Python's.
     dtype: str = ""
+    # Whether it is an array of no axes, as np.asarray makes of a number.
+    is_array: bool = False
 
     @property
     def constant(self) -> Any:
@@ -230,6 +232,8 @@ class Context:
     # The lists that take products or sums of integers, and whether any operation needs an integer's last digit.
     growing: set[Elements] = field(default_factory=set)
     needs_exact_integers: bool = False
+    # The selections that do nothing but give a zero its sign.
+    zero_selections: list[Value] = field(default_factory=list)
     columns: list[Column] = field(default_factory=list)
     updates_columns: bool = False
     missed_aliases: bool = False
