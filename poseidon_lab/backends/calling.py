@@ -45,6 +45,10 @@ def as_argument(param: Param, value: Any, xp: Any = np) -> Array:
             # CuPy's comparison would take a binary32 subnormal for zero.
             array = converted(xp, array, np.float64)
         whole: Array = array.astype(param.type.dtype)
+    if param.type is I64 and array.dtype == np.uint64 and (whole < 0).any():
+        raise LabError(
+            f"{param.name} reaches 2**63. For an unsigned argument in C, pass its .view(np.int64)."
+        )
     if param.type is I64 and not (whole == array).all():
         raise LabError(
             f"{param.name} is an integer in the kernel, but was given {array[whole != array].ravel()[0]}."

@@ -9,9 +9,8 @@ from dataclasses import replace
 
 from poseidon_lab.backends.llvm import Emitter, run_parameters
 from poseidon_lab.backends.uniformity import counted_loops, uniform_integers
-from poseidon_lab.frontends.llvm.integers import WRAPS
 from poseidon_lab.ir import cfg
-from poseidon_lab.ir.function import Block, Const, Function, Instr, Operand, Param, Value
+from poseidon_lab.ir.function import WRAPS, Block, Const, Function, Instr, Operand, Param, Value
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import BOOL, F64, I64, PTR
 

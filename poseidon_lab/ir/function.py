@@ -31,6 +31,8 @@ from poseidon_lab.ir.types import BOOL, I64, Type
 
 # An integer operation with this flag stops the kernel if it overflows.
 CHECKED = "checked"
+# An addition, subtraction or product with this flag is taken modulo 2**64. Any other never overflows.
+WRAPS = "wraps"
 # Nothing may rewrite, retype or fuse an operation with this flag. It sits on the operation itself, so
 # that it survives when the operation is shared with other code.
 STRICT = "strict"

@@ -7,13 +7,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from poseidon_lab.frontends.llvm.integers import WRAPS
 from poseidon_lab.ir.expr import Expr
-from poseidon_lab.ir.function import Const, Function, Instr, Operand
+from poseidon_lab.ir.function import WRAPS, Const, Function, Instr, Operand
 from poseidon_lab.ir.operators import COMPARISONS, INTEGER_OPS, OPERATORS
 from poseidon_lab.ir.types import I64
+from poseidon_lab.progress import pulse
 from poseidon_lab.reference.arithmetic import UNDEFINED, Balls, Invalid
 from poseidon_lab.reference.products import run_product
+
+# So many instructions take a few hundredths of a second.
+_BETWEEN_PULSES = 2**15
 
 
 class TooLong(Exception):
@@ -32,12 +35,17 @@ class Interpreter:
             "Invalid": Invalid,
             "TooLong": TooLong,
             "executed": self._executed,
+            "pulse": pulse,
         }
         params = [self._operand(value) for param in function.params for value in (param.value, *param.shape)]
         lines = [
             f"def run(k, steps, {', '.join(params)}):",
             f" at = {function.blocks[0].label}",
+            f" due = executed[0] + {_BETWEEN_PULSES}",
             " while True:",
+            "  if executed[0] > due:",
+            "   pulse()",
+            f"   due = executed[0] + {_BETWEEN_PULSES}",
         ]
         for block in function.blocks:
             lines += [f"  if at == {block.label}:", f"   executed[0] += {len(block.instrs)}"]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import libm
-from poseidon_lab.ir.function import Const, Function, Instr, Operand
+from poseidon_lab.ir.function import WRAPS, Const, Function, Instr, Operand
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.types import BOOL, F64, I64, Array, Type, convert
 from poseidon_lab.reference.arithmetic import UNDEFINED, Balls, Undecided
@@ -118,7 +118,8 @@ class _Run:
             case "alloca" | "table":
                 element, contents = instr.attr
                 return [self.given(x, element) for x in (contents if op == "table" else [0] * contents)]
-        return getattr(operator, _EXACT.get(op, op))(*args)
+        result = getattr(operator, _EXACT.get(op, op))(*args)
+        return (result + 2**63) % 2**64 - 2**63 if WRAPS in instr.flags else result
 
     def record(self, instr: Instr, computed: float, ball: Any, operands: list[Both]) -> Both:
         result = self.both(computed, ball)

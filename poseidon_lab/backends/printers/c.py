@@ -14,10 +14,9 @@ from poseidon_lab.backends.printers.infix import (
     decimal,
 )
 from poseidon_lab.backends.printers.structure import Assign, Return, assignments
-from poseidon_lab.frontends.llvm.integers import WRAPS
 from poseidon_lab.ir import libm, naming, passes
 from poseidon_lab.ir.emulation import emulated
-from poseidon_lab.ir.function import Const, Function, Instr
+from poseidon_lab.ir.function import WRAPS, Const, Function, Instr
 from poseidon_lab.ir.operators import INTEGER_OPS, OPERATORS
 from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
 from poseidon_lab.ir.types import BOOL, F32, F64, HALVES, I64, Type

@@ -19,11 +19,10 @@ from poseidon_lab.backends.printers.structure import (
 )
 from poseidon_lab.backends.printers.variables import allocate
 from poseidon_lab.errors import LabError
-from poseidon_lab.frontends.llvm.integers import WRAPS
 from poseidon_lab.ir import naming, passes
 from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.expr import SYMBOLS, Expr
-from poseidon_lab.ir.function import Const, Function, Instr, Operand, integer
+from poseidon_lab.ir.function import WRAPS, Const, Function, Instr, Operand, integer
 from poseidon_lab.ir.primitives import spelled_out
 from poseidon_lab.ir.types import BOOL, F64, I64, Type
 

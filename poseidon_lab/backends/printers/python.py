@@ -6,10 +6,9 @@ from typing import ClassVar
 
 from poseidon_lab.backends.printers.infix import ATOM, OR, TERNARY, InfixPrinter, Text, at_least, decimal
 from poseidon_lab.backends.printers.structure import Assign, Return
-from poseidon_lab.frontends.llvm.integers import WRAPS
 from poseidon_lab.ir import libm, passes
 from poseidon_lab.ir.emulation import emulated
-from poseidon_lab.ir.function import Const, Function, Instr, Param
+from poseidon_lab.ir.function import WRAPS, Const, Function, Instr, Param
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import spelled_out
 from poseidon_lab.ir.types import Type

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from poseidon_lab.frontends.llvm.syntax import Unsupported
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import FALSE, STRICT, TRUE, Const, Operand, integer
+from poseidon_lab.ir.function import FALSE, STRICT, TRUE, WRAPS, Const, Operand, integer
 from poseidon_lab.ir.types import BOOL, F64, I64, PTR, Type
 
 _FOLD = {
@@ -14,8 +14,6 @@ _FOLD = {
 }
 _IDENTITY = {"iadd": 0, "isub": 0, "imul": 1, "idiv": 1}
 _LEAST = -(2**63)
-# An addition, subtraction or product with this flag is taken modulo 2**64. Any other never overflows.
-WRAPS = "wraps"
 
 
 class Integers:
