@@ -50,6 +50,10 @@ class Value:
     id: int
     type: Type
 
+    def __hash__(self) -> int:
+        # Every pass keeps values in sets, and hashing the type too would double their time.
+        return self.id
+
 
 @dataclass(frozen=True)
 class Const:

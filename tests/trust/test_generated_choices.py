@@ -1,0 +1,108 @@
+"""On generated kernels, no point of the frontier fails, or branches otherwise, where the baseline does not.
+
+Set POSEIDON_LAB_SEEDS to a range such as 0:2000 to try more kernels.
+"""
+
+import os
+import re
+
+import generated_kernels
+import numpy as np
+import pytest
+from support import explore
+
+import poseidon_lab as lab
+from poseidon_lab.backends.calling import CompiledKernel
+
+pytestmark = pytest.mark.filterwarnings("ignore::poseidon_lab.LabWarning")
+SEEDS = range(*map(int, os.environ.get("POSEIDON_LAB_SEEDS", "0:36").split(":")))
+SPECIAL = [0.0, -0.0, 1.0, -1.5, 3.0, -3.0, np.pi / 2, 1e-30, 1e-310, 40.0, -1e9, 1e15]
+
+
+@pytest.fixture(autouse=True)
+def small_samples(monkeypatch):
+    for name, count in [("_SEARCHED_POINTS", 64), ("_SCORED_POINTS", 64), ("_PROFILED_POINTS", 256)]:
+        monkeypatch.setattr(f"poseidon_lab.study.samples.{name}", count)
+    monkeypatch.setattr("poseidon_lab.solve.shortlist._MOST_POINTS", 6)
+
+
+def with_path(source):
+    """The kernel also returns, first, a hash of the branches that it took."""
+    prelude, _, kernel = source.partition("def kernel")
+    head, *body = kernel.splitlines()
+    lines = [f"def kernel{head}", "    path = 1"]
+    for number, line in enumerate(body):
+        lines.append(line.replace("    return ", "    return path, "))
+        if opening := re.match(r"( +)(if|else|for|while)\b.*:$", line):
+            lines.append(f"{opening[1]}    path = (path * 31 + {number}) % 100003")
+    return prelude + "\n".join(lines) + "\n"
+
+
+def arguments(inputs, rng, count):
+    """Half of the numbers are in their range, and half are special or far outside it."""
+    found = {}
+    for name in inputs.keys() - {"n"}:
+        shape = (count, generated_kernels.LENGTH) if name in "ab" else count
+        found[name] = rng.uniform(*generated_kernels.RANGE, shape)
+        odd = rng.choice(SPECIAL, found[name][count // 2 :].shape)
+        found[name][count // 2 :] = np.where(rng.random(odd.shape) < 0.5, odd, found[name][count // 2 :])
+    return found
+
+
+def beside_thresholds(baseline, first, n):
+    """Pairs of neighbours that take different paths, by bisection."""
+    second = {name: np.roll(column, 1, axis=0) for name, column in first.items()}
+    path = baseline(**first, n=n)[0]
+    for _ in range(56):
+        middle = {name: (first[name] + second[name]) / 2 for name in first}
+        same = baseline(**middle, n=n)[0] == path
+        first = {name: np.where(same, middle[name].T, first[name].T).T for name in first}
+        second = {name: np.where(same, second[name].T, middle[name].T).T for name in first}
+    return first, second
+
+
+def options_for(seed):
+    """The search is slow, so most kernels get only formats, or formats and fits."""
+    if seed % 36 == 17:
+        return {}
+    if seed % 12 == 5:
+        return {"enable_rewrites": False, "enable_approximations": True}
+    return {"enable_rewrites": False, "formats": [["DoubleDouble"], ["FP16"], ["Expansion2"]][seed % 3]}
+
+
+def unoptimized(choice):
+    return CompiledKernel(choice._bench._scored_program(choice.rows), {})
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_choice_adds_no_failure_and_takes_the_same_path(seed):
+    inputs, rng = generated_kernels.inputs(seed), np.random.default_rng(seed)
+    kernel = lab.kernel(with_path(generated_kernels.source(seed)), name="kernel")
+    study = explore(kernel, inputs, two_tier_step=50, enable_three_tier=False, **options_for(seed))
+    assert "original" not in set(study.remarks.kind)
+    baseline, n = unoptimized(study.baseline), inputs["n"]
+    drawn = arguments(inputs, rng, 128)
+    near = beside_thresholds(baseline, {name: column[:32] for name, column in drawn.items()}, n)
+    points = {name: np.concatenate([own[name] for own in (drawn, *near)]) for name in drawn}
+    points["x"][0] = np.nan
+    if stops_at_the_first(baseline, points, n):
+        points = {name: column[1:] for name, column in points.items()}
+    expected = baseline(**points, n=n)
+    # Made-up prices keep most narrow formats off the frontier, so the widest changes are tried as well.
+    candidates = list(enumerate(study._bench.proposal.candidates))
+    widest = {own.unit: row for row, own in reversed(candidates) if own.kind == "precision"}
+    others = [study.apply(list(widest.values()))]
+    for position, choice in enumerate([*study.frontier, *others]):
+        got = (choice.jit() if position == seed % 4 == 0 else unoptimized(choice))(**points, n=n)
+        np.testing.assert_array_equal(got[0], expected[0], err_msg=repr(choice))
+        for ours, theirs in zip(got[1:], expected[1:]):
+            assert np.isfinite(ours[np.isfinite(theirs)]).all(), choice
+            assert np.isnan(ours[np.isnan(theirs)]).all(), choice
+
+
+def stops_at_the_first(baseline, points, n):
+    try:
+        baseline(**{name: column[:1] for name, column in points.items()}, n=n)
+    except lab.LabError:
+        return True
+    return False
