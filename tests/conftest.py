@@ -1,6 +1,11 @@
 import pytest
+import stand_in_gpu
 
 from poseidon_lab.backends.cuda import has_device
+from poseidon_lab.backends.gpu.first_use import checked_cupy
+from poseidon_lab.solve.confirmation import confirmer
+
+FULL_CONFIRMATION = {name: getattr(confirmer, name) for name in ("MOST_POINTS", "_EXACT_WORK")}
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -10,6 +15,32 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def brief_confirmation():
+    """Most tests pick a choice only to use it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(confirmer, "MOST_POINTS", 2**14)
+        patch.setattr(confirmer, "_EXACT_WORK", 2**15)
+        yield
+
+
+@pytest.fixture
+def full_confirmation(monkeypatch):
+    for name, value in FULL_CONFIRMATION.items():
+        monkeypatch.setattr(confirmer, name, value)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_device():
         pytest.skip("needs CuPy and a GPU")
+
+
+@pytest.fixture
+def simulated(monkeypatch, tmp_path_factory):
+    return stand_in_gpu.install(monkeypatch, tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(params=["simulated", pytest.param("cupy", marks=pytest.mark.gpu)])
+def xp(request):
+    """A test that takes this runs on the stand-in, and again on a GPU where there is one."""
+    return checked_cupy() if request.param == "cupy" else request.getfixturevalue("simulated")

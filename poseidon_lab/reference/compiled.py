@@ -18,6 +18,7 @@ from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expr import num
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.primitives import spelled_out
 from poseidon_lab.ir.types import DOUBLE_DOUBLE, F64, Array, convert
 from poseidon_lab.reference.exact import exact_values
 from poseidon_lab.reference.metrics import Metric
@@ -46,7 +47,9 @@ class CompiledReference:
     def __init__(self, function: Function, metric: Metric, steps: int) -> None:
         self.metric, self.steps = metric, steps
         is_small = sum(1 for _ in function.instructions()) <= _MAX_OPTIMIZED
-        self._program = CpuProgram(_Widener(function).widened(), optimize=is_small, obeys_steps=True)
+        self._program = CpuProgram(
+            _Widener(spelled_out(function)).widened(), optimize=is_small, obeys_steps=True
+        )
 
     def __call__(self, points: Points) -> Approximate:
         values, disturbed = self._run(points, 0.0), self._run(points, 1.0)

@@ -34,6 +34,8 @@ from poseidon_lab.upstream.compile import Compile
 # Positions in the candidates' table, ascending.
 Rows: TypeAlias = tuple[int, ...]
 _KEPT_PROGRAMS = 32
+# In mean bits. A rewrite this near the best has cured the cancellation, if not compensated every rounding.
+_ABOUT_AS_ACCURATE = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -279,12 +281,11 @@ class Bench:
         if scoring is None or scoring.metric.normwise or self.domain.where is lost_predicate:
             return None
         sample, metric, profile = scoring.sample, scoring.metric, self.pricer.profile
-        return Confirmer(self.domain, sample, metric, profile, self.options.seed, self._best_rewritten)
+        return Confirmer(self.domain, sample, metric, profile, self.options.seed, self._accurate_rewrites)
 
-    def _best_rewritten(self) -> Function | None:
-        """The most accurate of the scored choices that only rewrite, where that is not the baseline."""
+    def _accurate_rewrites(self) -> list[Function]:
+        """The scored choices that only rewrite, and have about the fewest bits of error of those."""
         plain = [rows for rows in self.considered if all(p.kind == "algebraic" for p in self.picks(rows))]
-        best = min(
-            plain, key=lambda rows: (self.scores[rows].bits if rows in self.scores else math.inf, rows)
-        )
-        return applied(self.domain.kernel.canonical, self.picks(best)) if best else None
+        least = min(self.score(rows).bits for rows in plain)
+        accurate = [rows for rows in plain if rows and self.score(rows).bits <= least + _ABOUT_AS_ACCURATE]
+        return [applied(self.domain.kernel.canonical, self.picks(rows)) for rows in accurate]

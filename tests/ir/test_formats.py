@@ -64,7 +64,7 @@ def test_halves_round_as_other_libraries_do(name, real, tmp_path):
     with np.errstate(all="ignore"):
         a, b = x.astype(real), y.astype(real)
         expected = ((a * b - b) / (a + real(0.3))).astype(float)
-    assert_same_bits(choice.jit()(x, y), expected)
+    assert_same_bits(choice.jit(guard=False)(x, y), expected)
     in_c = ctypes.CFUNCTYPE(*[ctypes.c_double] * 3)(("kernel", c_library(choice.source("c"), tmp_path)))
     assert_same_bits(list(map(in_c, x, y)), expected)
     assert python_function(choice.source("python"), "kernel")(1.3, 1.7) == in_c(1.3, 1.7)
@@ -123,7 +123,7 @@ def test_an_accumulator_and_a_staging_buffer_stay_narrow(name):
 
     study = explore(kernel, {"x": lab.uniform(0, 1, shape=8)}, formats=[name], **NO_SEARCH)
     choice = whole(study, name)
-    instrs = list(emulated(study._bench.function(choice.rows)).instructions())
+    instrs = list(emulated(study._bench.function(choice.rows, "expect")).instructions())
     assert {i.value.type for i in instrs if i.op == "phi" and i.value.type.is_float} == {F32}
     assert {i.attr[0] for i in instrs if i.op == "alloca"} == {F32}
     assert choice.error < {"FP32": 1e-6, "Expansion2": 1e-13}[name]

@@ -92,7 +92,7 @@ def test_a_flipped_branch_is_caught_by_scoring_though_adjoints_miss_it():
     def kernel(x):
         return 1.0 if (x + 1e6) * (x + 1e6) - 1e12 > 1e6 else 2.0
 
-    study = explore(kernel, {"x": (0.49, 0.51)}, enable_rewrites=False)
+    study = explore(kernel, {"x": (0.49, 0.51)}, enable_rewrites=False, guard=False)
     assert study.apply("PT0_0").error > 0.1
     assert study.pick(tau=1e-3).error <= 1e-3
 
@@ -104,5 +104,5 @@ def test_a_choice_that_makes_a_loop_endless_is_dropped_with_its_reason():
             total = total + 5e-11 + 5e-11
         return total
 
-    study = explore(kernel, {"x": (1, 2)}, enable_rewrites=False)
+    study = explore(kernel, {"x": (1, 2)}, enable_rewrites=False, guard=False)
     assert study.remarks.message.str.contains("loop does not end").any()

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT, ROOT_INPUTS, as_written, explore, root, three_results
+from support import COSTS, ROOT, ROOT_INPUTS, as_written, explore, loaded, root, three_results
 
 import poseidon_lab as lab
 
@@ -50,7 +50,7 @@ def test_a_study_reopens_whole(kind, tmp_path, monkeypatch):
         assert again.with_inputs(n=1).baseline.bits == study.with_inputs(n=1).baseline.bits
 
 
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("number", [1, 2, 3])
 def test_each_format_opens(number, tmp_path):
     study = lab.read_study(Path(__file__).with_name(f"format-{number}.study"))
     (pick,) = study.picks
@@ -60,7 +60,9 @@ def test_each_format_opens(number, tmp_path):
     )
     assert study.frontier.to_frame()["measured_ns"].min() > 0
     for choice in map(study.apply, study.candidates.index):
-        assert choice.compare().summary()["mean"]["bits"] == pytest.approx(choice.bits)
+        if choice.rows not in study._bench.confirmed:
+            assert choice.compare().summary()["mean"]["bits"] == pytest.approx(choice.bits)
+    assert pick.points == (80 if number == 3 else 40) and pick.worst_input.keys() == {"b", "k"}
     study.pick(tau=1e-7, exportable=True).export(tmp_path)
 
 
@@ -89,3 +91,24 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(lab.LabError, match="No space"):
         as_written(root, ROOT_INPUTS).save(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_study_holds_no_folder_of_its_author(tmp_path, monkeypatch):
+    (home := tmp_path / "private_home").mkdir()
+    (home / "scale.h").write_text("#define SCALE 0.3\n")
+    source = "#include <scale.h>\n#include <assert.h>\ndouble f(double x) { assert(x < 9); return x * SCALE + x * x; }"
+    kernel = loaded(home, source, flags=[f"-I{home}", "-include", str(home / "scale.h")])
+    (shared := tmp_path / "shared").mkdir()
+    COSTS.save(home / "costs.csv", native_arch="x86-64")
+    study = explore(kernel, {"x": (1, 2)}, enable_rewrites=False, cost_model=home / "costs.csv")
+    study.save(path := shared / "saved.study")
+    with zipfile.ZipFile(path) as archive:
+        text = archive.read("study.json").decode()
+    assert "private_home" not in text and str(tmp_path) not in text
+    imported = lab.read_study(path).kernel.imported
+    assert (imported.file, imported.flags) == (kernel.imported.file, kernel.imported.flags)
+    # Another machine has another cache.
+    monkeypatch.setenv("POSEIDON_LAB_CACHE", str(tmp_path / "other_cache"))
+    assert lab.read_study(path).kernel.imported.file == shared / "kernel.c"
+    with pytest.warns(lab.LabWarning, match="Put the source beside"):
+        lab.read_study(path).apply("PT0_0").export(tmp_path / "export")

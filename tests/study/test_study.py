@@ -35,7 +35,8 @@ def test_the_main_job_with_this_machines_own_prices():
         exact = [float(-mpmath.mpf(b) / 2 + mpmath.sqrt(mpmath.mpf(b) ** 2 - 4) / 2) for b in B]
     np.testing.assert_allclose(choice.jit()(B, np.ones(50)), exact, rtol=1e-6)
     np.testing.assert_allclose(study.most_accurate().jit()(B, 1), exact, rtol=5e-16)
-    assert choice.compare().summary()["mean"]["relative"] == choice.error <= 1e-7
+    assert choice.compare().summary()["mean"]["relative"] == pytest.approx(choice.error, rel=0.1)
+    assert choice.error <= choice.error_interval[1] <= 1e-7
     assert study.baseline.bits > 30 > 1 > study.most_accurate().bits
     with pytest.warns(lab.LabWarning):
         assert study.pick(tau=1e-7, exportable=True).apply_rewrites.startswith("R")

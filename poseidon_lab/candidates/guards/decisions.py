@@ -22,9 +22,14 @@ def _is_rounding(instr: Instr, function: Function) -> bool:
     """Whether it is a floating-point operation that decides. Taking a computed value's sign counts as one."""
     if instr.op != "copysign":
         return instr.op in ROUNDINGS
-    sign = instr.args[1]
-    source = function.definition.get(sign) if isinstance(sign, Value) else None
+    source = _definition(instr.args[1], function)
+    while source and source.op in ("neg", "cast"):
+        source = _definition(source.args[0], function)
     return source is not None and source.op != "load"
+
+
+def _definition(operand: Operand, function: Function) -> Instr | None:
+    return function.definition.get(operand) if isinstance(operand, Value) else None
 
 
 def is_decision(instr: Instr, function: Function) -> bool:

@@ -56,3 +56,13 @@ def read_on_columns(kernel: Kernel, columns: frozenset[str]) -> Kernel:
     # Refuse now what this reading cannot represent.
     _ = result.body
     return result
+
+
+def read_again(kernel: Kernel) -> Kernel:
+    """The Python kernel with the constants and helpers that its function sees now."""
+    source = kernel.definition
+    if not isinstance(source, _Source) or "function" not in vars(source):
+        raise LabError(f"{kernel.name} has no Python function to read.")
+    fresh = _Source(source.function, source.precision)
+    fresh.columns = source.columns
+    return replace(kernel, definition=fresh)

@@ -25,11 +25,16 @@ _KINDS = 4
 
 
 class Attack:
-    """`affordable` is how many exact values the hard points may take, and so may each climb."""
+    """`affordable` is how many exact values the hard points may take, and so may each climb.
 
-    def __init__(self, sampler: Sampler, sample: Sample, metric: Metric, seed: int, affordable: int) -> None:
+    A climb also ends once they have taken `most_work`.
+    """
+
+    def __init__(
+        self, sampler: Sampler, sample: Sample, metric: Metric, seed: int, affordable: int, most_work: int
+    ) -> None:
         self.sampler, self.sample, self.metric, self.seed = sampler, sample, metric, seed
-        self.affordable = affordable
+        self.affordable, self.most_work = affordable, most_work
         self.steps = STEPS_FACTOR * sample.steps
         self._baseline = CpuProgram(sampler.function, optimize=False)
 
@@ -44,8 +49,12 @@ class Attack:
             return []
         starts, heights = _highest([(errors.points, errors.ulps) for errors in found])
         climbed = []
+        reference = self.sampler.reference
+        limit = reference.work + self.most_work
         for _ in range(_ROUNDS):
-            pulse()
+            # Near a tie or a zero, an exact value may take far more work than at an ordinary point.
+            if reference.work > limit:
+                break
             tried = self._certified(edges.around(starts, count))
             if tried and (errors := self._errors(program, *tried)):
                 climbed.append(errors)

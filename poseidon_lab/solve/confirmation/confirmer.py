@@ -9,7 +9,7 @@ import numpy as np
 
 from poseidon_lab.backends.points import Program
 from poseidon_lab.inputs.domain import Domain
-from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.function import Block, Function
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.profiling.profile import Profile, visits_per_call
 from poseidon_lab.reference.metrics import Metric
@@ -37,7 +37,7 @@ _PROBED_POINTS = 4
 
 
 class Confirmer:
-    """`rewritten` gives the kernel in its most accurate algebraic form, if there is one."""
+    """`rewritten` gives the kernel in the most accurate algebraic forms that are known."""
 
     def __init__(
         self,
@@ -46,12 +46,12 @@ class Confirmer:
         metric: Metric,
         profile: Profile,
         seed: int,
-        rewritten: Callable[[], Function | None],
+        rewritten: Callable[[], list[Function]],
     ) -> None:
         self.domain, self.sample, self.metric, self.profile = domain, sample, metric, profile
         self.seed, self.rewritten = seed, rewritten
         self.sampler = Sampler(domain)
-        self.attack = Attack(self.sampler, sample, metric, seed, self.affordable)
+        self.attack = Attack(self.sampler, sample, metric, seed, self.affordable, 2 * _EXACT_WORK)
 
     def confirmed(self, program: Program, scored: Figures) -> Figures:
         """`scored` are the program's figures on the sample."""
@@ -88,18 +88,27 @@ class Confirmer:
         work = (reference.work - before) / probed.count + self.domain.elements
         return int(_EXACT_WORK / work)
 
+    def second_form(self) -> Function | None:
+        """The shortest accurate rewrite, unless a reference in that form would take too long."""
+        shortest = min(self.rewritten(), key=_size, default=None)
+        if shortest is None:
+            return None
+        growth = _size(shortest) / _size(self.domain.kernel.canonical)
+        return shortest if growth * self._operations * self.count <= 2 * _OPERATIONS else None
+
+    @cached_property
+    def _operations(self) -> float:
+        """In one call."""
+        blocks = self.domain.kernel.canonical.blocks
+        return 1 + sum(_weight(block) * visits_per_call(self.profile, block.label) for block in blocks)
+
     @cached_property
     def count(self) -> int:
         """How many points a choice is confirmed on."""
-        operations = 1.0
-        for block in self.domain.kernel.canonical.blocks:
-            rows = [OPERATORS[instr.op] for instr in block.instrs if instr.op in OPERATORS]
-            weight = sum(_PER_CALL if row.is_libm_call else 1 for row in rows)
-            operations += weight * visits_per_call(self.profile, block.label)
         elements = self.domain.elements + len(self.metric.labels)
         limits = [
             MOST_POINTS,
-            _OPERATIONS / operations,
+            _OPERATIONS / self._operations,
             _ELEMENTS / elements,
             self.domain.rows or MOST_POINTS,
         ]
@@ -109,10 +118,19 @@ class Confirmer:
         return int(min(limits))
 
 
+def _weight(block: Block) -> int:
+    rows = [OPERATORS[instr.op] for instr in block.instrs if instr.op in OPERATORS]
+    return sum(_PER_CALL if row.is_libm_call else 1 for row in rows)
+
+
+def _size(function: Function) -> int:
+    return 1 + sum(map(_weight, function.blocks))
+
+
 @functools.lru_cache(maxsize=1)
 def _population(own: Confirmer) -> population.Population:
     """Only the latest study's is kept, since each may take over a hundred megabytes."""
     points = population.drawn(own.sampler, own.sample, own.count, own.seed)
     if points.count <= min(own.affordable, _MOST_CERTIFIED_ROWS):
         return population.without_reference(points, own.metric)
-    return population.with_reference(points, own.domain.kernel.body, own.rewritten, own.sample, own.metric)
+    return population.with_reference(points, own.domain.kernel.body, own.second_form, own.sample, own.metric)

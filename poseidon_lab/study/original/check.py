@@ -7,10 +7,10 @@ import numpy as np
 
 from poseidon_lab.backends.points import Points, concatenate
 from poseidon_lab.errors import LabError
-from poseidon_lab.frontends.python import python_kernel, read_on_columns
+from poseidon_lab.frontends.python import read_again, read_on_columns
 from poseidon_lab.inputs.edges import Edges
-from poseidon_lab.ir.kernel import ArgumentType, Kernel
-from poseidon_lab.ir.types import F64, Array
+from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.ir.types import Array
 from poseidon_lab.reference.sampling import Sample, Sampler
 from poseidon_lab.solve.scoring import STEPS_FACTOR
 from poseidon_lab.study.original import python
@@ -101,7 +101,7 @@ class _Check:
     def _excused(self, difference: str, answers: Answers) -> Verdict:
         """A kernel keeps the constants that it was made with, while its function sees their changes."""
         kernel = self.kernel
-        if kernel.python and self._agreeing(lambda: _read_again(kernel), answers):
+        if kernel.python and self._agreeing(lambda: read_again(kernel), answers):
             message = f"A constant or a helper of {kernel.name} has changed since the kernel was made."
             return Verdict(f"{message} The kernel keeps the old one. {difference}", warns=True)
         raise LabError(
@@ -128,12 +128,6 @@ class _Check:
         return disagreement(
             kernel.body, self.points, self.ours if ours is None else ours, answers, self.steps
         )
-
-
-def _read_again(kernel: Kernel) -> Kernel:
-    assert kernel.python
-    types = {param.name: ArgumentType(param.type, param.rank) for param in kernel.body.params}
-    return python_kernel(kernel.python, kernel.name, F64).specialized(types)
 
 
 def _points(sampler: Sampler, sample: Sample, rng: np.random.Generator) -> Points:
