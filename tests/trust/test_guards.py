@@ -8,6 +8,10 @@ import pytest
 from support import ROOT, as_written, assert_same_bits, c_library, explore, loaded, python_function
 
 import poseidon_lab as lab
+from poseidon_lab.backends.calling import CompiledKernel
+from poseidon_lab.backends.cpu import CpuProgram
+from poseidon_lab.candidates.guards.radii import without_roots
+from poseidon_lab.ir import passes
 
 pytestmark = pytest.mark.filterwarnings("ignore::poseidon_lab.LabWarning")
 FORMATS_ONLY = {
@@ -197,3 +201,18 @@ def test_an_export_says_that_poseidon_may_decide_otherwise():
     choice = explore(cut_off, {"x": (0.5, 3)}, enable_rewrites=False).apply("PT0_0")
     with pytest.warns(lab.LabWarning, match="may go the other way"):
         _ = choice.apply_rewrites
+
+
+@pytest.mark.parametrize("precision", ["binary64", "binary32"])
+@pytest.mark.parametrize("test", ["r < {}", "r <= {}", "r > {}", "{} >= r", "{} < r"])
+def test_a_root_is_compared_through_its_square(test, precision):
+    real = np.dtype(f"float{precision[-2:]}").type
+    for limit in np.random.default_rng(0).uniform(0.1, 9, 6).tolist():
+        text = f"def kernel(s):\n r = np.sqrt(s)\n return 1.0 if {test.format(limit)} else 0.0"
+        function = lab.kernel(text, precision=precision).body
+        compared = {i.value for i in function.instructions() if i.op in ("lt", "le", "gt", "ge")}
+        squared = passes.tidy(without_roots(function, compared))
+        assert "sqrt" not in [instr.op for instr in squared.instructions()]
+        square = real(limit) * real(limit)
+        s = np.r_[square + np.arange(-9, 10) * np.spacing(square), -1, -0.0, np.nan, np.inf].astype(real)
+        assert_same_bits(*(CompiledKernel(CpuProgram(own, False), {})(s) for own in (squared, function)))

@@ -6,6 +6,7 @@ A changed value that reaches a decision is computed a second time, as written. T
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from poseidon_lab.candidates.guards.radii import without_roots
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
 from poseidon_lab.ir.operators import COMPARISONS, ROUNDINGS
@@ -124,7 +125,7 @@ def with_shadows(function: Function, changed: Iterable[Value]) -> Function:
             if instr.result in shadows:
                 yield replace(on_shadows(instr), result=shadows[instr.value])
 
-    return replace(function.map_instructions(change), names=builder.names)
+    return without_roots(replace(function.map_instructions(change), names=builder.names), deciding)
 
 
 def _read_by(decisions: Iterable[Instr], differing: set[Value], function: Function) -> set[Value]:

@@ -13,7 +13,7 @@ from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.expr import Expr, var
 from poseidon_lab.ir.function import Block, Function, Instr, Operand, Value, integer
 from poseidon_lab.ir.lowering import lower_all
-from poseidon_lab.ir.types import I64, PTR
+from poseidon_lab.ir.types import F32, I64, PTR
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,7 @@ def with_restart(
 
     def test_result(value: Operand, span: Span | None, place: Instr) -> None:
         if span and isinstance(value, Value):
+            value = _before_widening(value, function)
             tests.require(value, within(var("x"), span, value.type), place)
 
     def visit(instr: Instr) -> None:
@@ -95,6 +96,14 @@ def with_restart(
 
     builder.copy(function, visit)
     return passes.tidy(passes.share_common_values(builder.finish(function.name, function.results)))
+
+
+def _before_widening(value: Value, function: Function) -> Value:
+    """A vector holds twice as many binary32 numbers, so they are tested at half the price."""
+    source = function.definition.get(value)
+    if source and source.op == "cast" and isinstance(source.args[0], Value) and source.args[0].type is F32:
+        return source.args[0]
+    return value
 
 
 class _Tests:
