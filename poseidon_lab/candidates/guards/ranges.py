@@ -12,7 +12,7 @@ import numpy as np
 
 from poseidon_lab.backends.arrays import apply
 from poseidon_lab.ir import cfg
-from poseidon_lab.ir.expr import Expr, call, num, stamped
+from poseidon_lab.ir.expr import Expr, call, stamped
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import BOOL, F32, F64, Type
@@ -68,13 +68,10 @@ def within(value: Expr, span: Span, type_: Type) -> list[Expr]:
     """Comparisons that all hold just where `value` is finite and in `span`."""
     largest = type_.format.largest
     lo, hi = intersection(span, (-largest, largest))
-    if lo == -largest and hi == largest:
-        return [call("lt", call("fabs", value), math.inf)]
+    # LLVM would turn a comparison with infinity into a test of the number's class, which is slower in vectors.
     if lo == -hi:
         return [call("le", call("fabs", value), hi)]
-    upper = call("lt", value, math.inf) if hi == largest else call("le", value, num(hi))
-    lower = call("gt", value, -math.inf) if lo == -largest else call("ge", value, num(lo))
-    return [lower, upper]
+    return [call("ge", value, lo), call("le", value, hi)]
 
 
 def within_narrowed(value: Expr, span: Span, type_: Type) -> list[Expr]:
