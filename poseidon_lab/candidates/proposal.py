@@ -108,6 +108,11 @@ class Proposal:
     # The names of each site's rewrite units, by format.
     units: Mapping[Site, Mapping[Type, str]]
 
+    @property
+    def was_interrupted(self) -> bool:
+        cut_short = (remark.message for remark in self.remarks if remark.kind == "incomplete search")
+        return any(INTERRUPTED in message for message in cut_short)
+
     def add(self, found: Candidate | Remark) -> None:
         if isinstance(found, Candidate):
             self.candidates.append(found)
@@ -197,7 +202,7 @@ def _beyond_upstream(
                 found.append(Remark("", "incomplete search", "The fitting stopped because its time was up."))
                 break
     except KeyboardInterrupt:
-        found.append(Remark("", "incomplete search", "The fitting was interrupted."))
+        found.append(Remark("", "incomplete search", f"The fitting stopped because {INTERRUPTED}."))
     wanted = "DoubleDouble" in options.formats or (options.enable_pt and options.enable_rewrites)
     for part in outermost if wanted and "fma" not in setting.exclude else ():
         found += [double_double(next(local), part)] if part.type is F64 else []

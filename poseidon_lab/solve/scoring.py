@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poseidon_lab.backends.points import Points, Program, execute
+from poseidon_lab.backends.points import Points, Program, execute, execute_where_possible
 from poseidon_lab.ir.types import Array
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample
@@ -33,8 +33,6 @@ class Worst:
     row: int
     output: str
     ulps: float
-    # Whether that result is NaN or infinite.
-    fails: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +44,21 @@ class Figures:
     # For the mean relative error.
     interval: tuple[float, float]
     worst: Worst | None
+    # In words, a valid point at which a result is NaN or infinite, or the choice stops; if one was seen.
+    failure: str = ""
     # The largest relative error, the second largest, the fourth, the eighth and so on.
     largest: tuple[float, ...] = ()
+
+    def quantile(self, share: float) -> float:
+        """An error that at least this share of the points stay within, or 0 if the largest are not known."""
+        if not self.largest:
+            return 0.0
+        rank = int((1 - share) * self.points) + 1
+        return self.largest[min(rank.bit_length(), len(self.largest)) - 1]
+
+
+def at_doubling_ranks(descending: Array) -> tuple[float, ...]:
+    return tuple(float(descending[2**power - 1]) for power in range(len(descending).bit_length()))
 
 
 NO_FIGURES = Figures(Score(math.nan, math.nan, math.nan), 0, (math.nan, math.nan), None)
@@ -60,17 +71,20 @@ class Errors:
     points: Points
     relative: Array
     bits: Array
-    # Of the worst result that counts, with its position and whether it is NaN or infinite.
+    # Of the worst result that counts, with its position.
     ulps: Array
     output: Array
+    # Whether any that counts is NaN or infinite.
     fails: Array
 
     def worst(self, metric: Metric) -> Worst:
         row = int(self.ulps.argmax())
         point = self.points.take(np.array([row]))
-        return Worst(
-            point, row, metric.labels[self.output[row]], float(self.ulps[row]), bool(self.fails[row])
-        )
+        return Worst(point, row, metric.labels[self.output[row]], float(self.ulps[row]))
+
+    @property
+    def failure(self) -> str:
+        return self.points.describe(int(self.fails.argmax())) if self.fails.any() else ""
 
 
 def run(program: Program, sample: Sample) -> list[Array]:
@@ -83,8 +97,18 @@ def errors_of(outputs: list[Array], points: Points, exact: Array, metric: Metric
     output = ulps.argmax(axis=1)
     rows = np.arange(points.count)
     relative, bits = metric.per_point(errors["relative"]), metric.per_point(errors["bits"])
-    fails = ~np.isfinite(np.hstack(outputs)[rows, output])
+    fails = ~np.isfinite(np.hstack(outputs)[:, metric.weights > 0]).all(axis=1)
     return Errors(points, relative, bits, ulps[rows, output], output, fails)
+
+
+def errors_at(program: Program, points: Points, exact: Array, metric: Metric, steps: int) -> Errors:
+    """The baseline ends at these points, so a program that stops at one is as wrong there as can be."""
+    rows, outputs = execute_where_possible(program, points, steps)
+    if len(rows) < points.count:
+        ended, outputs = outputs, [np.full((points.count, own.shape[1]), np.nan) for own in outputs]
+        for output, own in zip(outputs, ended):
+            output[rows] = own
+    return errors_of(outputs, points, exact, metric)
 
 
 def score(program: Program, sample: Sample, metric: Metric) -> tuple[Figures, Array]:
@@ -92,4 +116,5 @@ def score(program: Program, sample: Sample, metric: Metric) -> tuple[Figures, Ar
     errors = errors_of(run(program, sample), sample.points, sample.exact.values, metric)
     worst = errors.worst(metric)
     means = Score(float(errors.relative.mean()), float(errors.bits.mean()), worst.ulps)
-    return Figures(means, sample.points.count, sample_interval(errors.relative), worst), errors.relative
+    ends = sample_interval(errors.relative)
+    return Figures(means, sample.points.count, ends, worst, errors.failure), errors.relative

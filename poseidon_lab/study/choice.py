@@ -86,6 +86,9 @@ class Choice:
     @property
     def error_interval(self) -> tuple[float, float]:
         """A 95% interval for the mean relative error."""
+        if self._bench.domain.rows == 1:
+            # With nothing but constants, one point is all that there is.
+            return self.error, self.error
         return self._bench.figures(self.rows).interval
 
     @property

@@ -33,9 +33,8 @@ def doubts_about_choice(choice: Choice) -> Iterator[str]:
     bench = choice._bench
     if bench.scoring is None:
         return
-    worst = bench.figures(choice.rows).worst
-    if worst and worst.fails:
-        yield f"This choice is NaN or infinite at {choice._worst_text}, where the exact value is finite."
+    if failure := bench.figures(choice.rows).failure:
+        yield f"This choice stops, or is NaN or infinite at {failure}, where the exact value is finite."
     if bench.judges_by_runs and bench.domain.rows != 1 and _are_few(choice.points, bench.domain):
         lo, hi = choice.error_interval
         yield f"The error rests on only {choice.points:,} points, and may be anywhere from {lo:.2g} to {hi:.2g}."

@@ -97,8 +97,7 @@ def explore(
     `profile` is one that Poseidon recorded; with it, `inputs` may be left out. `model="poseidon"` prices and
     picks as Poseidon does. `launch` is a CUDA kernel's (grid, block). The rest are Poseidon's flags.
     """
-    arguments: dict[str, Any] = dict(locals())
-    kept = dict(arguments)
+    kept = dict(locals())
     check_counts(seed=(seed, 0), two_tier_step=(two_tier_step, 1))
     check_counts(min_uses_split=(min_uses_split, 1), min_ops_split=(min_ops_split, 1))
     check_counts(num_samples=(1 if num_samples is None else num_samples, 1))
@@ -120,21 +119,13 @@ def explore(
     domain = bind(kernel, inputs, where) if runs else without_inputs(kernel)
     warn_of_pairs(domain)
     scoring = searched = scored = None
-    verdict = Verdict()
+    verdict = check_against_original(domain, seed) if runs else Verdict()
+    if verdict.warns:
+        warnings.warn(verdict.remark, LabWarning, stacklevel=2)
     if runs:
+        domain = replace(domain, kernel=verdict.kernel or domain.kernel)
         sampler = Sampler(domain)
         searched, scored = samples(sampler, seed, budget)
-    if searched:
-        verdict = check_against_original(sampler, searched, seed)
-        if verdict.warns:
-            warnings.warn(verdict.remark, LabWarning, stacklevel=2)
-        if verdict.kernel:
-            arguments.update(
-                kernel=verdict.kernel, inputs=domain.given, exclude=excluded, formats=options.formats
-            )
-            study = explore(**arguments)
-            study._bench.proposal.remarks.append(Remark("", "original", verdict.remark))
-            return study
     kernel, nests = products.find_products(domain.kernel, searched.points if searched else None)
     domain = replace(domain, kernel=kernel)
     function, count = kernel.canonical, num_samples or SAMPLES
@@ -170,9 +161,7 @@ def explore(
         sites = sites_from_ranges([*parts.subgraphs, *parts.others], attached, count)
     setting = Setting(domain, attached, costs, searched.points if searched else None, excluded)
     proposal = propose(parts, sites, setting, options, budget.deadline(SEARCHED))
-    if any(
-        "interrupted" in remark.message for remark in proposal.remarks if remark.kind == "incomplete search"
-    ):
+    if proposal.was_interrupted:
         budget.end_soon()
     if runs and sampler.ran_out_of_time:
         message = "Sampling stopped because its time was up."

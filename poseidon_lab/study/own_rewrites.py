@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.candidates.algebra.problem import Rewrite
+from poseidon_lab.candidates.guards.replacements import matched_roundings
 from poseidon_lab.candidates.rewrites import as_candidate
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate, ordinal_of
@@ -21,7 +22,7 @@ from poseidon_lab.study.bench import Bench
 
 
 def own_candidate(bench: Bench, rewrite: Any, unit: str | None) -> tuple[Candidate, str]:
-    """And a warning, if it is not the same real function."""
+    """And a warning, if it is not the same real function or may round otherwise."""
     site, type_, expr = _place(bench, rewrite, unit)
     warning = ""
     if (wrong := _differing_rows(site, expr)).size:
@@ -31,7 +32,11 @@ def own_candidate(bench: Bench, rewrite: Any, unit: str | None) -> tuple[Candida
         )
         warning += f", such as {point}."
     own = Rewrite(expr, ("given by the user", *filter(None, [warning])))
-    return as_candidate(site, bench.proposal.units[site][type_], own, type_, "user"), warning
+    candidate = as_candidate(site, bench.proposal.units[site][type_], own, type_, "user")
+    assert isinstance(candidate.change, Replacement)
+    if bench.guarding and matched_roundings(candidate.change, site, bench.guarding.roundings) is None:
+        warning += " It does not keep the roundings as they are written, so it may round the other way."
+    return candidate, warning.strip()
 
 
 def add_candidate(bench: Bench, candidate: Candidate) -> int:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.solve.scoring import Figures
 from poseidon_lab.study.choice import Choice
 
 # After this many choices have failed, only one that is clearly better on the sample is worth confirming.
@@ -132,15 +131,7 @@ def _for_tau(choice: Choice, confidence: float | None) -> float:
     on_the_sample = bench.judged_error(choice.rows, confidence)
     if (1 - confidence) * bench.needed_scoring().sample.points.count >= _FEWEST_BEYOND:
         return on_the_sample
-    return max(on_the_sample, _quantile(bench.figures(choice.rows), confidence))
-
-
-def _quantile(figures: Figures, confidence: float) -> float:
-    """An error that at most the rest of the points pass."""
-    if not figures.largest:
-        return 0.0
-    rank = int((1 - confidence) * figures.points) + 1
-    return figures.largest[min(rank.bit_length(), len(figures.largest)) - 1]
+    return max(on_the_sample, bench.figures(choice.rows).quantile(confidence))
 
 
 def _shortfall(choice: Choice, targets: Targets) -> str:

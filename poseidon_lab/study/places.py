@@ -12,7 +12,9 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.files import cache_folder, read_text, write_text
 
 # An absolute path, alone or as the value of a flag such as -I/usr/include or --sysroot=/opt/cross.
-_ABSOLUTE = re.compile(r"(-[\w-]+|-[^/\\]*?[=,\"]|)((?:/|[A-Za-z]:[\\/]|\\\\).*)")
+_ABSOLUTE = re.compile(
+    r"(-[ILFB]|-i(?:system|quote|dirafter|nclude|macros|sysroot)|-[^/\\]*?[=,\"]|)((?:/|[A-Za-z]:[\\/]|\\\\).*)"
+)
 _KEY = re.compile(r"\{folder ([0-9a-f]{16})\}")
 
 

@@ -172,7 +172,8 @@ def _write_figures(figures: Figures, with_point: bool) -> dict[str, Any]:
         "score": astuple(figures.score),
         "points": figures.points,
         "interval": figures.interval,
-        "worst": [worst.row, worst.output, worst.ulps, worst.fails],
+        "worst": [worst.row, worst.output, worst.ulps],
+        "failure": figures.failure,
         "worst_point": list(worst.point.arrays.items()) if with_point else None,
         "largest": figures.largest,
     }
@@ -181,14 +182,21 @@ def _write_figures(figures: Figures, with_point: bool) -> dict[str, Any]:
 def _read_figures(data: Mapping[str, Any], scoring: Scoring | None) -> Figures:
     if scoring is None:
         raise ValueError("it has figures but no points")
-    row, output, ulps, fails = data["worst"]
+    row, output, ulps = data["worst"]
     if data["worst_point"] is None:
         point = scoring.sample.points.take(np.array([row]))
     else:
         point = Points(1, dict(data["worst_point"]))
-    worst = Worst(point, int(row), str(output), float(ulps), bool(fails))
+    worst = Worst(point, int(row), str(output), float(ulps))
     lo, hi = data["interval"]
-    return Figures(Score(*data["score"]), int(data["points"]), (lo, hi), worst, tuple(data["largest"]))
+    return Figures(
+        Score(*data["score"]),
+        int(data["points"]),
+        (lo, hi),
+        worst,
+        str(data["failure"]),
+        tuple(data["largest"]),
+    )
 
 
 def _handed_out_twice(candidates: Sequence[Candidate], exported: Sequence[int]) -> list[str]:

@@ -34,6 +34,7 @@ from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.evidence import doubts_about_choice
 from poseidon_lab.study.explore import cost_model_for, explore
 from poseidon_lab.study.options import check_counts, launched
+from poseidon_lab.study.original.check import check_against_original
 from poseidon_lab.study.picking import Targets
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ class _Job:
     options: Mapping[str, Any] = field(default_factory=dict)
     # Why it cannot start.
     failure: str = ""
+    warning: str = ""
     digest: str = ""
 
 
@@ -88,7 +90,7 @@ def explore_all(
     # Measured here and once: workers that calibrate side by side would disturb one another.
     target = checked_target(options.get("target", "cpu"))
     options |= {"cost_model": cost_model_for(target, options.get("cost_model"), progress), "progress": False}
-    work = [_prepared(job, tau) for job in _jobs(kernels, inputs or {}, options)]
+    work = [_prepared(_checked(job), tau) for job in _jobs(kernels, inputs or {}, options)]
     rows = {job: row for job in work if (row := _known(job))}
     left = [job for job in work if job not in rows]
     finished = (
@@ -141,6 +143,18 @@ def _kernels_in(source: Any, name: str | None = None) -> Iterator[tuple[str, Ker
             yield from _kernels_in(source, title)
     except LabError as error:
         yield name or getattr(source, "__name__", str(source)[:80]), str(error)
+
+
+def _checked(job: _Job) -> _Job:
+    """A Python function does not reach a worker, so it is run beside its kernel here."""
+    if not (job.kernel and job.kernel.python) or (job.inputs is None and job.options.get("profile")):
+        return job
+    try:
+        domain = bind(job.kernel, job.inputs, job.options.get("where"))
+        verdict = check_against_original(domain, seed=0)
+    except LabError as error:
+        return replace(job, kernel=None, failure=str(error))
+    return replace(job, kernel=verdict.kernel or job.kernel, warning=verdict.remark if verdict.warns else "")
 
 
 def _prepared(job: _Job, tau: float | None) -> _Job:
@@ -216,6 +230,7 @@ def _run(job: _Job, tau: float | None) -> Outcome:
         row: dict[str, Any] = {"status": "incomplete" if notes else "done"}
         # A warning would stay in the worker, so the table says what it would have said.
         notes += [remark.message for remark in remarks if remark.kind == "evidence"]
+        notes += filter(None, [job.warning])
         for name, choice in (("best", study.most_accurate()), ("baseline", study.baseline)):
             row |= {f"{name}_bits": choice.bits, f"{name}_error": _error(choice)}
         try:

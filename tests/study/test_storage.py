@@ -97,14 +97,14 @@ def test_a_study_holds_no_folder_of_its_author(tmp_path, monkeypatch):
     (home := tmp_path / "private_home").mkdir()
     (home / "scale.h").write_text("#define SCALE 0.3\n")
     source = "#include <scale.h>\n#include <assert.h>\ndouble f(double x) { assert(x < 9); return x * SCALE + x * x; }"
-    kernel = loaded(home, source, flags=[f"-I{home}", "-include", str(home / "scale.h")])
+    kernel = loaded(home, source, flags=["-Irelative/folder", f"-I{home}", "-include", str(home / "scale.h")])
     (shared := tmp_path / "shared").mkdir()
     COSTS.save(home / "costs.csv", native_arch="x86-64")
     study = explore(kernel, {"x": (1, 2)}, enable_rewrites=False, cost_model=home / "costs.csv")
     study.save(path := shared / "saved.study")
     with zipfile.ZipFile(path) as archive:
         text = archive.read("study.json").decode()
-    assert "private_home" not in text and str(tmp_path) not in text
+    assert "-Irelative/folder" in text and "private_home" not in text and str(tmp_path) not in text
     imported = lab.read_study(path).kernel.imported
     assert (imported.file, imported.flags) == (kernel.imported.file, kernel.imported.flags)
     # Another machine has another cache.

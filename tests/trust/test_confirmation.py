@@ -186,3 +186,29 @@ def test_intervals_cover_the_true_mean(power):
         lo, hi = sample_interval(np.minimum(1, 1e-7 / distance**power) if power else 1e-7 * distance)
         covered += lo <= true <= hi
     assert covered >= 185
+
+
+def test_a_choice_that_stops_where_the_baseline_ends_gives_a_warning():
+    table = (1.0, 2.0, 3.0)
+    inputs = {"x": (0, 0.99999999)}
+    study = explore(lambda x: table[int(x * 3 * x)] * math.exp(x), inputs, enable_rewrites=False, guard=False)
+    with pytest.warns(lab.LabWarning, match="stops, or is NaN"):
+        study.pick(tau=1e-6)
+
+
+def test_a_nan_is_not_hidden_by_a_larger_error_in_another_result():
+    def kernel(x: np.float32, y):
+        return np.exp(x) / (1 + np.exp(x)), math.exp(y) - 3
+
+    with pytest.warns(lab.LabWarning, match="NaN or infinite at x=88"):
+        as_written(kernel, {"x": (0, 88.8), "y": (1, 2)}).pick(tau=0.1)
+
+
+def test_confirming_never_rests_on_fewer_points():
+    study = as_written(root, ROOT_INPUTS, where=lambda k: k < 0.04)
+    assert study.baseline.confirm().points == 4096
+
+
+def test_constants_have_an_exact_error():
+    choice = as_written(root, {"b": 1e6, "k": 1.0}).baseline
+    assert choice.error_interval == (choice.error, choice.error) and choice.error > 0

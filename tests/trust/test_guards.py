@@ -174,7 +174,14 @@ def sign(x):
     return math.exp(x) * math.copysign(1.0, x * x - 4)
 
 
-@pytest.mark.parametrize("kernel", [index, cut_off, rounding, trip_count, through_memory, sign])
+def stored_sign(x):
+    held = np.zeros(2)
+    for i in range(2):
+        held[i] = x * x / 4 - 1 + i
+    return math.exp(x) * math.copysign(1.0, held[0]) + held[1]
+
+
+@pytest.mark.parametrize("kernel", [index, cut_off, rounding, trip_count, through_memory, sign, stored_sign])
 def test_decisions_go_as_in_the_original(kernel):
     x = around(math.pi / 2 if kernel is index else 2.0)
     expected = [kernel(own) for own in x.tolist()]
@@ -216,3 +223,21 @@ def test_a_root_is_compared_through_its_square(test, precision):
         square = real(limit) * real(limit)
         s = np.r_[square + np.arange(-9, 10) * np.spacing(square), -1, -0.0, np.nan, np.inf].astype(real)
         assert_same_bits(*(CompiledKernel(CpuProgram(own, False), {})(s) for own in (squared, function)))
+
+
+def test_a_narrow_sum_is_not_used_for_far_more_terms():
+    def kernel(x, n):
+        total = 0.0
+        for i in range(n):
+            total += math.sqrt(x + i) * x
+        return total
+
+    study = explore(kernel, {"x": (1, 2), "n": (1, 10)}, enable_rewrites=False)
+    narrow, baseline = study.apply("PT0_0").jit(), study.baseline.jit()
+    assert narrow(1.3, 100) != baseline(1.3, 100) and narrow(1.3, 10**6) == baseline(1.3, 10**6)
+
+
+def test_a_typed_rewrite_that_rounds_in_its_own_way_gives_a_warning():
+    study = as_written(lambda x: math.sqrt(x) * (math.floor(x * 10) / 10 + 1), {"x": (0.1, 2)})
+    with pytest.warns(lab.LabWarning, match="may round the other way"):
+        study.add_rewrite("sqrt(x) * (1 - ceil(-x * 10) / 10)")

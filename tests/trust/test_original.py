@@ -7,7 +7,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import ROOT, as_written, loaded
+from support import COSTS, ROOT, as_written, loaded
 
 import poseidon_lab as lab
 from poseidon_lab.frontends.python import library
@@ -250,3 +250,49 @@ def test_a_crash_in_native_code_leaves_a_remark(tmp_path):
     crashing = driver.text.replace("(ptr %slots) {", "(ptr %slots) {\nstore volatile i8 0, ptr null")
     object.__setattr__(driver, "text", crashing)
     assert "crashed" in remarks_on_the_original(as_written(kernel, {"x": (0, 1)}))[0]
+
+
+def test_a_tie_in_a_loop_hides_no_misreading():
+    def counted(factor, step):
+        def kernel(x):
+            t, total = 0.0, 0.0
+            while t < 10 * step:
+                total += math.sin(x) * factor
+                t += step
+            return total
+
+        return kernel
+
+    for step, factor in [(1.0, 2.001), (0.1, 7.0)]:
+        quietly(counted(2.0, step), {"x": (1, 2)})
+        with pytest.raises(lab.LabError, match="rounding cannot explain"):
+            as_written(read_as(counted(factor, step), counted(2.0, step)), {"x": (1, 2)})
+
+
+def test_another_number_of_results_is_refused():
+    with pytest.raises(lab.LabError, match="other results than the lab read"):
+        as_written(read_as(lambda x: (x * x, x + 1), lambda x: math.sin(x)), {"x": (1, 2)})
+
+
+def test_unsigned_bytes_are_read_as_in_c(tmp_path):
+    source = (
+        "double kernel(unsigned char *o, unsigned char c, double x) {"
+        " o[1] = o[0] + 1; return (o[0] < 128 ? x : -x) + (c < 128 ? 0.5 : x * x); }"
+    )
+    kernel = loaded(tmp_path, source)
+    inputs = {"o": lab.inout(lab.uniform(0, 255, shape=3)), "c": (0, 255), "x": (1, 2)}
+    assert quietly(kernel, inputs).baseline.jit()([215, 0, 0], 200, 2.0)[0] == 2
+    with pytest.raises(lab.LabError, match="integer of 8 bits"):
+        as_written(kernel, inputs | {"c": (0, 1000)})
+
+
+def test_a_suite_checks_the_functions_that_its_workers_never_see():
+    kernels = {
+        "misread": read_as(lambda x: x * 3 + 1, lambda x: x * 4 + 1),
+        "columns": alias_updated_in_place,
+    }
+    options = {"cost_model": COSTS, "enable_rewrites": False, "enable_pt": False, "progress": False}
+    table = lab.explore_all(kernels, {"x": (1, 2)}, jobs=2, **options).set_index("kernel")
+    assert "rounding cannot explain" in table.message["misread"]
+    assert "read as for arrays" in table.message["columns"]
+    assert lab.read_study(table.study["columns"]).baseline.jit()(1.0) == 4

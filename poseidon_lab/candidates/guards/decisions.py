@@ -26,7 +26,9 @@ def _is_rounding(instr: Instr, function: Function) -> bool:
     source = _definition(instr.args[1], function)
     while source and source.op in ("neg", "cast"):
         source = _definition(source.args[0], function)
-    return source is not None and source.op != "load"
+    if source and source.op == "load" and isinstance(array := source.args[0], Value):
+        return any(_stores_into(user, array) for user in function.users[array])
+    return source is not None
 
 
 def _definition(operand: Operand, function: Function) -> Instr | None:

@@ -24,6 +24,7 @@ from poseidon_lab.candidates.units import (
 )
 from poseidon_lab.inputs.distributions import Distribution
 from poseidon_lab.inputs.domain import Domain
+from poseidon_lab.ir import cfg
 from poseidon_lab.ir.edits import Guards, Replacement
 from poseidon_lab.ir.expr import Expr, stamped, var
 from poseidon_lab.ir.function import PASSES_NAN, Function, Instr, Operand, Param, Value
@@ -34,6 +35,7 @@ from poseidon_lab.profiling.profile import Profile, observed_range
 # Data and constants show only typical sizes, so a guard admits values this many times larger, or smaller.
 # New data comes nearer to zero than the old far more often than it grows.
 _LARGER, _SMALLER = 2.0**4, 2.0**16
+_MAX_COUNT = 2**63 - 1
 
 
 class Guarding:
@@ -94,6 +96,7 @@ class Guarding:
             guarded = change
             if isinstance(change, Replacement):
                 site = self._sites[change.subgraph, change.output]
+                # Only a user's own rewrite can have lost a rounding, and that came with a warning.
                 guarded = replace(change, roundings=matched_roundings(change, site, self.roundings) or {})
                 guarded = passing_on_nan(guarded)
             elif isinstance(change, Retyping):
@@ -150,7 +153,26 @@ class Guarding:
             computed = [value for value in values if isinstance(value, Value)]
             if buffer.type.is_float and computed:
                 stored[buffer.name] = ranges.hull(map(allowed, computed))
-        return Limits(arguments, returned, stored)
+        return Limits(arguments, self._counts(changes), returned, stored)
+
+    def _counts(self, changes: Sequence[Change]) -> dict[Value, int]:
+        """A narrow value that a loop carries loses digits with each pass, so integers and lengths are limited."""
+        narrowed = [value for change in changes if _narrows(change) for value in _changed_values(change)]
+        carried = (
+            phi.value for header in cfg.loops(self.function) for phi in self.function.block[header].phis
+        )
+        if decisions.affected(self.function, narrowed).isdisjoint(carried):
+            return {}
+        found: dict[Value, int] = {}
+        for param in self.function.params:
+            if (source := self.domain.sources.get(param.name)) is None:
+                continue
+            if param.rank:
+                found |= {own: int(_LARGER * n) for own, n in zip(param.shape, source.shape[-param.rank :])}
+            elif not param.type.is_float:
+                most = max(map(abs, self.domain.range_of(param)))
+                found[param.value] = int(min(_LARGER * max(most, 1), _MAX_COUNT))
+        return found
 
     def _checks(self, changes: Sequence[Change], changed: set[Value]) -> Iterator[Check]:
         local = [change for change in changes if isinstance(change, Local)]

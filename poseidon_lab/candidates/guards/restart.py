@@ -22,6 +22,8 @@ class Limits:
 
     # By name. For an array, each element that is read is tested.
     arguments: Mapping[str, Span]
+    # The most that an integer argument or an array's extent may be.
+    counts: Mapping[Value, int]
     # By position, and for the elements that are stored, by the array's name.
     returned: Mapping[int, Span]
     stored: Mapping[str, Span]
@@ -81,6 +83,8 @@ def with_restart(
             for param in function.params:
                 if not param.rank:
                     test_argument(param.value, param.name, instr)
+            for count, most in limits.counts.items():
+                tests.add([builder.operation("le", count, integer(most))], instr)
             for position, result in enumerate(instr.args):
                 test_result(result, limits.returned.get(position), instr)
             if conditions := tests.conditions():
@@ -128,8 +132,10 @@ class _Tests:
 
     def require(self, value: Value, comparisons: list[Expr], place: Instr) -> None:
         """The comparisons call the value x."""
+        self.add(lower_all(self.builder, comparisons, {"x": value}, value.type), place)
+
+    def add(self, tests: list[Operand], place: Instr) -> None:
         builder = self.builder
-        tests = lower_all(builder, comparisons, {"x": value}, value.type)
         if self.guards == "expect":
             for test in tests:
                 builder.effect("expect", test)

@@ -11,7 +11,15 @@ from typing import Any
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.llvm import exponents, failures, functions, matrices, runtime
 from poseidon_lab.frontends.llvm.canonical import PASSES_NAN_MARK
-from poseidon_lab.frontends.llvm.instructions import Frame, compute, lane_type, lanewise, leaves, shaped
+from poseidon_lab.frontends.llvm.instructions import (
+    NARROW_BITS,
+    Frame,
+    compute,
+    lane_type,
+    lanewise,
+    leaves,
+    shaped,
+)
 from poseidon_lab.frontends.llvm.memory import Address, Knowledge, Memory, lab_type
 from poseidon_lab.frontends.llvm.module import Definition, Line, Module, plain_names
 from poseidon_lab.frontends.llvm.syntax import Reader, Statement, Typed, Unsupported
@@ -111,7 +119,12 @@ def _arguments(module: Module, definition: Definition, memory: Memory) -> list[A
             value = memory.builder.param(
                 f"{name}_{lane}" if param.type.is_compound else name, lab_type(part.name)
             ).value
-            values.append(memory.integers.test("ne", value, 0) if part.bits == 1 else value)
+            if part.bits == 1:
+                values.append(memory.integers.test("ne", value, 0))
+            elif 0 < part.bits <= NARROW_BITS:
+                values.append(memory.integers.wrapped(value, part.bits))
+            else:
+                values.append(value)
         args.append(shaped(param.type, iter(values)))
     return args
 

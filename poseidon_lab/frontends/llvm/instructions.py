@@ -16,6 +16,8 @@ from poseidon_lab.ir.naming import identifier
 from poseidon_lab.ir.types import BOOL, I64
 
 _PREDICATES = ("eq", "ne", "sgt", "sge", "slt", "sle", "ugt", "uge", "ult", "ule")
+# An argument of up to this width may be unsigned and still use its top bit. Wider ones are mostly counts.
+NARROW_BITS = 16
 _ONLY_MOVING = ("store", "bitcast", "phi", "select")
 # A call runs at most 2**32 passes of its loops, so a counter with steps of this size stays below 2**62.
 _SMALL_CONSTANT = 2**29
@@ -313,13 +315,10 @@ def _load(frame: Frame, address: Address, type_: LType, line: Line | None) -> An
 
     def element(offset: int, part: LType) -> Any:
         value = memory.load(address.plus(offset), _view(part))
-        return (
-            Address(None).plus(value)
-            if part.name == "ptr"
-            else memory.integers.wrapped(value, 1)
-            if part.bits == 1
-            else value
-        )
+        if part.name == "ptr":
+            return Address(None).plus(value)
+        # An array of unsigned bytes comes with values from 128 up, which LLVM takes for negative ones.
+        return memory.integers.wrapped(value, part.bits) if 0 < part.bits <= NARROW_BITS else value
 
     return shaped(type_, (element(*leaf) for leaf in type_.leaves()))
 

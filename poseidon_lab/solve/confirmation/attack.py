@@ -12,7 +12,7 @@ from poseidon_lab.ir.types import Array
 from poseidon_lab.progress import pulse
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample, Sampler
-from poseidon_lab.solve.scoring import STEPS_FACTOR, Errors, errors_of
+from poseidon_lab.solve.scoring import STEPS_FACTOR, Errors, errors_at
 
 # Where exact values are cheap, the points of each kind and those of each round of the climb.
 _PER_KIND, _PER_ROUND = 384, 128
@@ -39,7 +39,7 @@ class Attack:
         self._baseline = CpuProgram(sampler.function, optimize=False)
 
     def at_hard_points(self, program: Program) -> Errors | None:
-        return self._errors(program, *self._hard_points) if self._hard_points else None
+        return errors_at(program, *self._hard_points, self.metric, self.steps) if self._hard_points else None
 
     def climb(self, program: Program, found: list[Errors]) -> list[Errors]:
         """From the worst of the points that were `found`. Returns the errors at the new points."""
@@ -55,8 +55,8 @@ class Attack:
             # Near a tie or a zero, an exact value may take far more work than at an ordinary point.
             if reference.work > limit:
                 break
-            tried = self._certified(edges.around(starts, count))
-            if tried and (errors := self._errors(program, *tried)):
+            if tried := self._certified(edges.around(starts, count)):
+                errors = errors_at(program, *tried, self.metric, self.steps)
                 climbed.append(errors)
                 starts, heights = _highest([(starts, heights), (errors.points, errors.ulps)])
         return climbed
@@ -114,10 +114,6 @@ class Attack:
         exact = self.sampler.reference.certify(points, self.steps)
         rows = np.flatnonzero(exact.valid)
         return (points.take(rows), exact.values[rows]) if len(rows) else None
-
-    def _errors(self, program: Program, points: Points, exact: Array) -> Errors | None:
-        rows, outputs = execute_where_possible(program, points, self.steps)
-        return errors_of(outputs, points.take(rows), exact[rows], self.metric) if len(rows) else None
 
 
 def _partner(rng: np.random.Generator, values: Array, start: int) -> int:

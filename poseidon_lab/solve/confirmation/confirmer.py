@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
-
 from poseidon_lab.backends.points import Program
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.function import Block, Function
@@ -18,7 +16,7 @@ from poseidon_lab.solve.confirmation import population
 from poseidon_lab.solve.confirmation.attack import Attack
 from poseidon_lab.solve.confirmation.estimate import Estimate, Estimator
 from poseidon_lab.solve.intervals import interval
-from poseidon_lab.solve.scoring import STEPS_FACTOR, Figures, Score, errors_of, run
+from poseidon_lab.solve.scoring import STEPS_FACTOR, Figures, Score, at_doubling_ranks, errors_of, run
 
 # All limits count work, so that the figures do not depend on the machine's speed.
 MOST_POINTS = 2**21
@@ -64,13 +62,16 @@ class Confirmer:
             found.append(hard)
         found += self.attack.climb(program, found)
         worst = max((errors.worst(self.metric) for errors in found), key=lambda own: own.ulps)
-        if not estimate or estimate.known < min(scored.points, estimate.valid):
-            return replace(scored, score=replace(scored.score, max_ulp=worst.ulps), worst=worst)
+        failure = next((errors.failure for errors in found if errors.failure), "")
+        if not estimate or estimate.known < scored.points:
+            # The sample still says most about the mean.
+            return replace(
+                scored, score=replace(scored.score, max_ulp=worst.ulps), worst=worst, failure=failure
+            )
         ceiling = max(float(estimate.largest[0]), *(float(errors.relative.max()) for errors in found))
         ends = interval(estimate.relative, estimate.deviation, estimate.largest, estimate.valid, ceiling)
-        largest = estimate.largest[2 ** np.arange(len(estimate.largest).bit_length()) - 1]
         score = Score(estimate.relative, estimate.bits, worst.ulps)
-        return Figures(score, estimate.known, ends, worst, tuple(largest.tolist()))
+        return Figures(score, estimate.known, ends, worst, failure, at_doubling_ranks(estimate.largest))
 
     def _estimate(self, program: Program, expected: float) -> Estimate | None:
         if self.count <= self.sample.points.count:

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poseidon_lab.backends.points import Program, execute_where_possible
+from poseidon_lab.backends.points import Program
 from poseidon_lab.ir.types import Array
 from poseidon_lab.reference.exact import Reference
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.solve.confirmation.population import LIBRARY_NOISE, Population, pieces
-from poseidon_lab.solve.scoring import Errors, errors_of
+from poseidon_lab.solve.scoring import Errors, errors_at
 
 # The reference settles a point if its uncertainty is at most this share of the error there, or of the mean.
 _SETTLING_SHARE = 0.25
@@ -70,18 +70,11 @@ class Estimator:
         corrected = first.copy()
         corrected[rows] = 0
         corrected[valid_rows] = _summands(certified)
-        totals, variance = first.sum(axis=0), 0.0
-        weights = settled.astype(np.int64)
-        for stratum, own in zip(strata, chosen):
-            corrections = corrected[own] - first[own]
-            totals += len(stratum) * corrections.mean(axis=0)
-            variance += len(stratum) * (len(stratum) / len(own) - 1) * corrections[:, _RELATIVE].var()
-            if not settled[own[0]]:
-                weights[own] = round(len(stratum) / len(own))
+        totals, variance = _corrected_totals(first, corrected, strata, chosen)
         valid = max(totals[_VALID], 1.0)
         relative, squared, bits = np.maximum(totals[_RELATIVE:], 0) / valid
         deviation = math.sqrt(max(squared - relative**2, 0) / valid + variance / valid**2)
-        largest = _largest(corrected[:, _RELATIVE], weights)
+        largest = _largest(corrected[:, _RELATIVE], _weights(settled, strata, chosen))
         known = int(corrected[:, _VALID].sum())
         return Estimate(min(float(relative), 1.0), float(bits), deviation, valid, known, largest, certified)
 
@@ -91,9 +84,7 @@ class Estimator:
         summands, ulps = np.zeros((points.count, 4)), np.zeros(points.count)
         for piece in pieces(points.count):
             rows = piece.start + np.flatnonzero(np.isfinite(reference.uncertainty[piece]))
-            ended, outputs = execute_where_possible(program, points.take(rows), self.steps)
-            rows = rows[ended]
-            errors = errors_of(outputs, points.take(rows), reference.values[rows], self.metric)
+            errors = errors_at(program, points.take(rows), reference.values[rows], self.metric, self.steps)
             summands[rows], ulps[rows] = _summands(errors), errors.ulps
         return summands, int(ulps.argmax())
 
@@ -133,13 +124,34 @@ class Estimator:
             known.update(zip(new[piece].tolist(), exact.values))
         values = np.array([known[row] for row in rows.tolist()])
         valid = np.flatnonzero(np.isfinite(values).all(axis=1))
-        ended, outputs = execute_where_possible(program, points.take(rows[valid]), self.steps)
-        valid = valid[ended]
-        return rows[valid], errors_of(outputs, points.take(rows[valid]), values[valid], self.metric)
+        return rows[valid], errors_at(
+            program, points.take(rows[valid]), values[valid], self.metric, self.steps
+        )
 
 
 def _summands(errors: Errors) -> Array:
     return np.column_stack([np.ones(errors.points.count), errors.relative, errors.relative**2, errors.bits])
+
+
+def _corrected_totals(
+    first: Array, corrected: Array, strata: list[Array], chosen: list[Array]
+) -> tuple[Array, float]:
+    """And the variance that sampling the strata adds to the total of the relative errors."""
+    totals, variance = first.sum(axis=0), 0.0
+    for stratum, own in zip(strata, chosen):
+        corrections = corrected[own] - first[own]
+        totals += len(stratum) * corrections.mean(axis=0)
+        variance += len(stratum) * (len(stratum) / len(own) - 1) * corrections[:, _RELATIVE].var()
+    return totals, variance
+
+
+def _weights(settled: Array, strata: list[Array], chosen: list[Array]) -> Array:
+    """How many points each stands for. In a stratum that is not settled, the certified ones stand for all."""
+    weights = settled.astype(np.int64)
+    for stratum, own in zip(strata, chosen):
+        if not settled[own[0]]:
+            weights[own] = round(len(stratum) / len(own))
+    return weights
 
 
 def _largest(errors: Array, weights: Array) -> Array:

@@ -1,5 +1,6 @@
 """What running the original gives."""
 
+import math
 from dataclasses import dataclass
 
 from poseidon_lab.ir.types import Array
@@ -18,3 +19,5 @@ class Answers:
     assumes_finite: bool = False
     # The names of the arrays that it returns, in its own order.
     returned_arrays: tuple[str, ...] = ()
+    # For each column of a narrow C integer, 2 to the power of its width; for any other, infinity.
+    moduli: Array | float = math.inf

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poseidon_lab.backends.points import Points, concatenate
+from poseidon_lab.backends.cpu import CpuProgram
+from poseidon_lab.backends.points import KernelStopped, Points, concatenate, execute
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.python import read_again, read_on_columns
+from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.inputs.edges import Edges
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.types import Array
-from poseidon_lab.reference.sampling import Sample, Sampler
+from poseidon_lab.reference.sampling import MAX_EXPLORED_STEPS, Sampler
 from poseidon_lab.solve.scoring import STEPS_FACTOR
 from poseidon_lab.study.original import python
 from poseidon_lab.study.original.agreement import disagreement, results_of
@@ -20,8 +23,9 @@ from poseidon_lab.study.original.native import run_natively
 
 # Points that are drawn, and as many again at edges; fewer where they are large, or their loops long.
 _POINTS, _ELEMENTS, _STEPS = 128, 2**18, 2**21
-# One point with more steps than this takes the baseline itself seconds.
-_MOST_STEPS = 2**27
+# Under a condition that few points meet, each batch is four times as large as the last.
+_MOST_BATCHES = 5
+_FEWEST_STEPS = 2**10
 _SECONDS = 0.5
 
 
@@ -34,28 +38,32 @@ class Verdict:
     kernel: Kernel | None = None
 
 
-def check_against_original(sampler: Sampler, sample: Sample, seed: int) -> Verdict:
-    """Raises if the two differ by more than rounding. A formula has no original but itself."""
-    kernel = sampler.domain.kernel
-    if kernel.python is None and kernel.imported is None:
+def check_against_original(domain: Domain, seed: int) -> Verdict:
+    """Raises if the two differ by more than rounding."""
+    kernel = domain.kernel
+    # A formula has no original but itself.
+    if isinstance(kernel.definition, Function) and not (kernel.imported or kernel.saved):
         return Verdict()
     try:
-        return _Check(sampler, sample, seed).verdict()
+        return _Check(domain, seed).verdict()
     except CannotRun as reason:
         return Verdict(f"The original was not run beside the baseline, since {reason}.")
 
 
 class _Check:
-    def __init__(self, sampler: Sampler, sample: Sample, seed: int) -> None:
-        self.domain, self.kernel = sampler.domain, sampler.domain.kernel
-        self.steps = STEPS_FACTOR * sample.steps
+    def __init__(self, domain: Domain, seed: int) -> None:
+        self.domain, self.kernel = domain, domain.kernel
         if self.kernel.imported and isinstance(self.kernel.imported.driver, str):
             raise CannotRun(self.kernel.imported.driver)
-        if sample.steps > _MOST_STEPS:
-            raise CannotRun("one call takes too long")
-        points = _points(sampler, sample, np.random.default_rng([seed, 6]))
+        if not (self.kernel.imported or self.kernel.python):
+            raise CannotRun("a kernel that was saved or pickled does not hold it")
+        baseline = CpuProgram(self.kernel.body, optimize=False)
+        points = _points(domain, np.random.default_rng([seed, 6]))
+        needed = _steps_needed(baseline, points)
+        self.steps = STEPS_FACTOR * needed
+        points = points.take(slice(max(1, _STEPS // needed)))
         # Where the baseline stops, the original may read past an array, or never end.
-        rows, self.ours = results_of(self.kernel.body, points, self.steps)
+        rows, self.ours = results_of(baseline, points, self.steps)
         self.points = points.take(rows)
 
     def verdict(self) -> Verdict:
@@ -117,7 +125,7 @@ class _Check:
                 (p.name, p.rank) for p in self.kernel.body.params
             ]:
                 return None
-            _, ours = results_of(kernel.body, self.points, self.steps)
+            _, ours = results_of(CpuProgram(kernel.body, optimize=False), self.points, self.steps)
         except LabError:
             return None
         return (
@@ -130,14 +138,35 @@ class _Check:
         )
 
 
-def _points(sampler: Sampler, sample: Sample, rng: np.random.Generator) -> Points:
-    """New ones as well as valid ones, since a misreading may make a point seem invalid. Edges come between them."""
-    domain = sampler.domain
-    count = max(1, min(_POINTS, _ELEMENTS // max(1, domain.elements), _STEPS // sample.steps))
-    drawn = domain.draw(rng, count)
-    parts = [drawn.take(rng.choice(drawn.count, min(count, drawn.count), replace=False))]
-    edges = Edges(domain, rng)
+def _points(domain: Domain, rng: np.random.Generator) -> Points:
+    """Drawn ones and edges, mixed. They need not be valid, since a misreading may make a point seem invalid."""
+    sampler, count = Sampler(domain), max(1, min(_POINTS, _ELEMENTS // max(1, domain.elements)))
+    for batch in range(_MOST_BATCHES):
+        drawn = domain.draw(rng, count * 4**batch)
+        allowed = sampler.allowed(
+            drawn.take(rng.choice(drawn.count, min(count * 4**batch, drawn.count), replace=False))
+        )
+        if 2 * allowed.count >= min(count, drawn.count) or count < _POINTS:
+            break
+    if not allowed.count:
+        raise CannotRun("too few points meet the conditions")
+    parts, edges = [allowed.take(slice(count))], Edges(domain, rng)
     if edges.drawn and count > 1:
-        parts += [edges.at_ends(parts[0], count * 3 // 4), edges.nearly_equal(parts[0], max(1, count // 4))]
-    points = sampler.allowed(concatenate(parts))
-    return concatenate([sample.points.take(slice(1)), points.take(rng.permutation(points.count))])
+        found = [edges.at_ends(parts[0], count * 3 // 4), edges.nearly_equal(parts[0], max(1, count // 4))]
+        parts.append(sampler.allowed(concatenate(found)))
+    points = concatenate(parts)
+    return points.take(np.r_[0, 1 + rng.permutation(points.count - 1)])
+
+
+def _steps_needed(baseline: CpuProgram, points: Points) -> int:
+    """At the first point."""
+    steps = _FEWEST_STEPS
+    while steps <= MAX_EXPLORED_STEPS:
+        try:
+            execute(baseline, points.take(slice(1)), steps)
+            return steps
+        except KernelStopped as stop:
+            if not stop.ran_too_long:
+                raise
+        steps *= 4
+    raise CannotRun("one call takes too long")

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from poseidon_lab.backends.points import Points
+from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Driver
 from poseidon_lab.ir.types import Array
@@ -23,6 +24,12 @@ _SECONDS_TO_START = 10
 def run_natively(driver: Driver, function: Function, points: Points, seconds: float) -> Answers:
     columns = [points.column(param.name).reshape(points.count, -1) for param in function.params]
     columns += [np.zeros((points.count, 1)) for _ in function.results]
+    for param, column, dtype in zip(function.params, columns, map(np.dtype, driver.dtypes)):
+        bits = 8 * dtype.itemsize
+        if dtype.kind == "i" and not -(2 ** (bits - 1)) <= int(column.min()) <= int(column.max()) < 2**bits:
+            raise LabError(
+                f"{param.name} is an integer of {bits} bits in the source, which its input does not fit."
+            )
     arrays = [np.ascontiguousarray(column.astype(dtype)) for column, dtype in zip(columns, driver.dtypes)]
     rows = [[array[row].tobytes() for array in arrays] for row in range(points.count)]
     data = _answer_of_child((driver.text, driver.entry, dict(driver.globals), rows), seconds)
@@ -34,7 +41,9 @@ def run_natively(driver: Driver, function: Function, points: Points, seconds: fl
     written = [slot for slot, param in enumerate(function.params) if param.written]
     outputs: list[Array] = [records[f"f{slot}"] for slot in [*range(count, len(arrays)), *written]]
     values = np.hstack([output.astype(np.float64) for output in outputs])
-    return Answers(np.arange(len(records)), values, driver.assumes_finite)
+    moduli = [2.0 ** (8 * own.itemsize) if own.dtype.kind == "i" else np.inf for own in outputs]
+    widths = [output.shape[1] for output in outputs]
+    return Answers(np.arange(len(records)), values, driver.assumes_finite, moduli=np.repeat(moduli, widths))
 
 
 def _answer_of_child(job: object, seconds: float) -> bytes:

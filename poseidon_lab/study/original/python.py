@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.backends.points import Points
+from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import Function, Param
 from poseidon_lab.ir.types import F32, Array
 from poseidon_lab.study.original.answers import Answers, CannotRun
@@ -21,6 +22,10 @@ _SHORTEST_COLUMN = 37
 
 class _OutOfTime(BaseException):
     """Like an interrupt, it passes `except Exception`."""
+
+
+class _OtherResults(LabError):
+    """Unlike an error that the function raises, this does not leave a point out."""
 
 
 @contextmanager
@@ -86,7 +91,7 @@ def run_on_points(
             arguments = _arguments_at(function, points, row)
             try:
                 found[row] = _outputs(_call(original, arguments), arguments, function, points)
-            except CannotRun:
+            except (CannotRun, _OtherResults):
                 raise
             except Exception as error:
                 failure = f"it raised {type(error).__name__}: {error}"
@@ -114,7 +119,7 @@ def _call(original: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
 
 
 def _parts(result: Any) -> Iterator[Any]:
-    if isinstance(result, tuple | list | range):
+    if isinstance(result, tuple | list | range | Iterator):
         for item in result:
             yield from _parts(item)
     elif result is not None:
@@ -157,5 +162,9 @@ def _made_among(
     if len(fitting) > 1:
         raise CannotRun("the arrays that it returns cannot be told apart")
     if not fitting:
-        raise ValueError("it returns other values than the lab read")
+        shown = ", ".join(str(np.shape(part) or "a number") for part in parts[:8]) or "nothing"
+        raise _OtherResults(
+            f"{function.name} returns other results than the lab read: {shown}. "
+            "If its file was edited, import it again."
+        )
     return fitting[0]
