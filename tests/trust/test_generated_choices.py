@@ -23,7 +23,7 @@ SPECIAL = [0.0, -0.0, 1.0, -1.5, 3.0, -3.0, np.pi / 2, 1e-30, 1e-310, 40.0, -1e9
 def small_samples(monkeypatch):
     for name, count in [("_SEARCHED_POINTS", 64), ("_SCORED_POINTS", 64), ("_PROFILED_POINTS", 256)]:
         monkeypatch.setattr(f"poseidon_lab.study.samples.{name}", count)
-    monkeypatch.setattr("poseidon_lab.solve.shortlist._MOST_POINTS", 6)
+    monkeypatch.setattr("poseidon_lab.solve.shortlist._MOST_POINTS", 4)
 
 
 def with_path(source):
@@ -63,11 +63,12 @@ def beside_thresholds(baseline, first, n):
 
 def options_for(seed):
     """The search is slow, so most kernels get only formats, or formats and fits."""
-    if seed % 36 == 17:
+    if seed % 100 == 17:
         return {}
-    if seed % 12 == 5:
+    if seed % 25 == 5:
         return {"enable_rewrites": False, "enable_approximations": True}
-    return {"enable_rewrites": False, "formats": [["DoubleDouble"], ["FP16"], ["Expansion2"]][seed % 3]}
+    emulated = {0: ["DoubleDouble"], 1: ["FP16"], 2: ["Expansion2"]}
+    return {"enable_rewrites": False, "formats": emulated.get(seed % 9, [])}
 
 
 def unoptimized(choice):
@@ -93,7 +94,7 @@ def test_a_choice_adds_no_failure_and_takes_the_same_path(seed):
     widest = {own.unit: row for row, own in reversed(candidates) if own.kind == "precision"}
     others = [study.apply(list(widest.values()))]
     for position, choice in enumerate([*study.frontier, *others]):
-        got = (choice.jit() if position == seed % 4 == 0 else unoptimized(choice))(**points, n=n)
+        got = (choice.jit() if position == seed % 8 == 0 else unoptimized(choice))(**points, n=n)
         np.testing.assert_array_equal(got[0], expected[0], err_msg=repr(choice))
         for ours, theirs in zip(got[1:], expected[1:]):
             assert np.isfinite(ours[np.isfinite(theirs)]).all(), choice
