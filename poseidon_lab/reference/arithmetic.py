@@ -1,4 +1,4 @@
-"""Three ways to compute over the reals: Arb balls, rationals that turn into balls, and mpmath."""
+"""Two ways to compute over the reals: Arb balls, and mpmath."""
 
 import math
 import operator
@@ -12,10 +12,6 @@ from poseidon_lab.ir.expr import Expr, walk
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS, Operator
 from poseidon_lab.ir.types import F64, Type, round_to
 
-# A rational with more bits than this goes on as a ball.
-_MAX_RATIONAL_BITS = 20_000
-# Values that are remembered for ties. A tie is between values of one point, which has far fewer.
-_MAX_REMEMBERED = 20_000
 # mpmath would need this many bits to reduce an argument, or more memory than there is.
 _MAX_MPMATH_MAGNITUDE = 2**16
 _MAX_MPMATH_MULTIPLY_ADDS = 2**21
@@ -146,86 +142,6 @@ class Balls:
         if lo != hi:
             raise Undecided
         return hi
-
-
-class Rationals(Balls):
-    """Exact as long as values are rational. This settles ties, such as ten times 1/10 against 1.
-
-    An irrational value that is computed twice in the same way is one object, so it ties with itself too.
-    """
-
-    native_operators = False
-
-    def __init__(self) -> None:
-        super().__init__()
-        # By operator and operands. The operands are kept, so that no other object takes their identity.
-        self._computed: dict[tuple[Any, ...], tuple[Any, tuple[Any, ...]]] = {}
-
-    @contextmanager
-    def precision(self, bits: int) -> Iterator[None]:
-        self._computed.clear()
-        with super().precision(bits):
-            yield
-
-    def number(self, value: float) -> Any:
-        return self.ratio(Fraction(value)) if abs(value) < math.inf else super().number(value)
-
-    def ratio(self, value: Fraction) -> Any:
-        return self.flint.fmpq(value.numerator, value.denominator)
-
-    def operation(self, row: Operator) -> Callable[..., Any]:
-        run, arb, fmpq = super().operation(row), self.flint.arb, self.flint.fmpq
-        stays_rational = bool(row.symbol) or row.name in ("fma", "fabs")
-
-        def exactly(*operands: Any) -> Any:
-            if row.name == "pow" and all(type(x) is fmpq for x in operands):
-                base, power = operands
-                if power.q == 1 and base != 0 and abs(power.p) * base.height_bits() < _MAX_RATIONAL_BITS:
-                    return base ** int(power.p)
-            result = run(*(arb(x) if type(x) is fmpq and not stays_rational else x for x in operands))
-            return (
-                arb(result) if type(result) is fmpq and result.height_bits() > _MAX_RATIONAL_BITS else result
-            )
-
-        def once(*operands: Any) -> Any:
-            if all(type(x) is not arb for x in operands) and stays_rational:
-                return exactly(*operands)
-            if (known := self._without_computing(row.name, operands)) is not None:
-                return known
-            key = self._key(row.name, operands)
-            if key not in self._computed:
-                if len(self._computed) > _MAX_REMEMBERED:
-                    self._computed.clear()
-                result = exactly(*operands)
-                self._computed[key] = result, operands
-                if row.name == "neg":
-                    self._computed[self._key("neg", (result,))] = operands[0], (result,)
-            return self._computed[key][0]
-
-        return once
-
-    def _key(self, name: str, operands: tuple[Any, ...]) -> tuple[Any, ...]:
-        keys = [(x.p, x.q) if type(x) is self.flint.fmpq else id(x) for x in operands]
-        return (name, frozenset(keys)) if name in ("add", "mul", "hypot") else (name, *keys)
-
-    def _without_computing(self, name: str, operands: tuple[Any, ...]) -> Any:
-        """The result of an operation that gives back an operand, its negation, 0 or 1; or else None."""
-        a, b = operands[0], operands[-1]
-        if a is UNDEFINED or b is UNDEFINED:
-            return None
-        if name == "fabs" and (a >= 0 or a < 0):
-            return a if a >= 0 else self.functions["neg"](a)
-        if a is b and name in ("sub", "div") and a.is_finite() and a != 0:
-            return self.flint.fmpq(int(name == "div"))
-        neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1}.get(name)
-        if neutral is not None and b == neutral:
-            return a
-        return b if name in ("add", "mul") and a == neutral else None
-
-    def rounded(self, value: Any, type_: Type) -> float:
-        if type(value) is self.flint.fmpq:
-            return round_to(Fraction(int(value.p), int(value.q)), type_)
-        return super().rounded(value, type_)
 
 
 class Mpmath(Balls):

@@ -30,7 +30,13 @@ def shifted_to_zero(x, y):
     return math.floor(a - max(a, b)) + (2.0 if a / max(a, b) < 1 else 3.0)
 
 
-@pytest.mark.parametrize("kernel", [larger_sine, computed_twice, magnitude, shifted_to_zero])
+def snapped_twice(x, y):
+    a = math.exp(x) - 2
+    a -= a % 0.25
+    return a - a % 0.25 + (3.0 if (math.sin(y) + 1) - math.sin(y) >= 1 else 3.0000000000000004)
+
+
+@pytest.mark.parametrize("kernel", [larger_sine, computed_twice, magnitude, shifted_to_zero, snapped_twice])
 def test_no_point_is_dropped(kernel):
     comparison = as_written(kernel, INPUTS).baseline.compare()
     assert not comparison.skipped and comparison.summary()["worst_seen"]["ulps"] <= 2

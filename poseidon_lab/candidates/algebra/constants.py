@@ -5,7 +5,8 @@ from fractions import Fraction
 
 from poseidon_lab.ir.expr import Expr, num, transform
 from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.reference.arithmetic import UNDEFINED, Rationals
+from poseidon_lab.reference.arithmetic import UNDEFINED
+from poseidon_lab.reference.ties import Rationals
 
 BITS = 320
 # A sum this much smaller than its terms is taken for an exact 0, as sqrt(2) * sqrt(2) - 2 is.
