@@ -41,6 +41,8 @@ FOREIGN = "foreign"
 # A maximum or minimum with this flag stands for a comparison and a select, which pass on a NaN in the last
 # operand that is no constant.
 PASSES_NAN = "passes_nan"
+# This marks the test of a whole call's arguments and results, which a trace leaves out.
+GUARD = "guard"
 # A pass of a loop with no trip count spends this many steps, since it is the likelier to be endless.
 WHILE_TICKS = 16
 

@@ -79,6 +79,13 @@ def _label(choice: JointChoice) -> str:
     )
 
 
+def _confirmed_error(choice: Choice) -> tuple[float, float]:
+    """And the upper end of its interval. A model's error has none."""
+    if not choice._bench.judges_by_runs:
+        return choice.predicted_error, choice.predicted_error
+    return choice.confirm().error, choice.error_interval[1]
+
+
 class JointStudy:
     """What `lab.explore_jointly` returns."""
 
@@ -151,13 +158,6 @@ class JointStudy:
         message = f"No choice is confirmed to meet tau={tau:g}: the error of this one may be up to {min(found):.2g}."
         warnings.warn(message, LabWarning, stacklevel=3)
         return found[min(found)]
-
-
-def _confirmed_error(choice: Choice) -> tuple[float, float]:
-    """And the upper end of its interval. A model's error has none."""
-    if not choice._bench.judges_by_runs:
-        return choice.predicted_error, choice.predicted_error
-    return choice.confirm().error, choice.error_interval[1]
 
     def to_frame(self) -> "pd.DataFrame":
         """A row per point of the frontier."""

@@ -231,7 +231,8 @@ def _run(job: _Job, tau: float | None) -> Outcome:
         # A warning would stay in the worker, so the table says what it would have said.
         notes += [remark.message for remark in remarks if remark.kind == "evidence"]
         notes += filter(None, [job.warning])
-        for name, choice in (("best", study.most_accurate()), ("baseline", study.baseline)):
+        # These two rest on the scoring sample. Only the pick is worth the time of confirming it.
+        for name, choice in (("baseline", study.baseline), ("best", study._most_accurate_known())):
             row |= {f"{name}_bits": choice.bits, f"{name}_error": _error(choice)}
         try:
             if tau is not None:

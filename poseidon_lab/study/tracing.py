@@ -13,7 +13,7 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.expr import Expr, var
-from poseidon_lab.ir.function import Const, Function, Instr, Value
+from poseidon_lab.ir.function import GUARD, Const, Function, Instr, Value
 from poseidon_lab.ir.naming import unique_names
 from poseidon_lab.ir.operators import COMPARISONS
 from poseidon_lab.ir.primitives import spelled_out
@@ -99,7 +99,8 @@ def trace(function: Function, points: Points, index: Any) -> Trace:
     if not isinstance(index, numbers.Integral) or not 0 <= int(index) < points.count:
         raise LabError(f"A point is a dict of arguments or a number below {points.count}, not {index!r}.")
     function = spelled_out(emulated(function))
-    return Trace(points.describe(int(index)), function, _steps_at(function, points, int(index)))
+    steps = [step for step in _steps_at(function, points, int(index)) if GUARD not in step.instr.flags]
+    return Trace(points.describe(int(index)), function, steps)
 
 
 def local_errors(function: Function, points: Points) -> dict[Value, float]:

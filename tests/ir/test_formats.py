@@ -65,7 +65,9 @@ def test_halves_round_as_other_libraries_do(name, real, tmp_path):
         a, b = x.astype(real), y.astype(real)
         expected = ((a * b - b) / (a + real(0.3))).astype(float)
     assert_same_bits(choice.jit(guard=False)(x, y), expected)
-    in_c = ctypes.CFUNCTYPE(*[ctypes.c_double] * 3)(("kernel", c_library(choice.source("c"), tmp_path)))
+    in_c = ctypes.CFUNCTYPE(*[ctypes.c_double] * 3)(
+        ("kernel", c_library(choice.source("c", guard=False), tmp_path))
+    )
     assert_same_bits(list(map(in_c, x, y)), expected)
     assert python_function(choice.source("python"), "kernel")(1.3, 1.7) == in_c(1.3, 1.7)
 

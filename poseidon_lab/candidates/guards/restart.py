@@ -11,7 +11,7 @@ from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.expr import Expr, var
-from poseidon_lab.ir.function import Block, Function, Instr, Operand, Value, integer
+from poseidon_lab.ir.function import GUARD, Block, Function, Instr, Operand, Value, integer
 from poseidon_lab.ir.lowering import lower_all
 from poseidon_lab.ir.types import F32, I64, PTR
 
@@ -132,7 +132,11 @@ class _Tests:
 
     def require(self, value: Value, comparisons: list[Expr], place: Instr) -> None:
         """The comparisons call the value x."""
-        self.add(lower_all(self.builder, comparisons, {"x": value}, value.type), place)
+        instrs = self.builder.blocks[self.builder.current]
+        start = len(instrs)
+        tests = lower_all(self.builder, comparisons, {"x": value}, value.type)
+        instrs[start:] = [replace(instr, flags=instr.flags | {GUARD}) for instr in instrs[start:]]
+        self.add(tests, place)
 
     def add(self, tests: list[Operand], place: Instr) -> None:
         builder = self.builder

@@ -88,7 +88,7 @@ def with_reference(
         on_sample = reference(sample.points)
     off = _distance(on_sample.values, sample.exact.values, metric)
     noise = max(LIBRARY_NOISE, *(4 * t.format.unit_roundoff for t in metric.types if t.is_float), 0.0)
-    is_trusted = np.mean(off > _SLACK * on_sample.uncertainty + noise) <= _MAX_UNNOTICED
+    is_trusted = np.mean((off - noise) / _SLACK > on_sample.uncertainty) <= _MAX_UNNOTICED
     parts = [reference(points.take(piece)) for piece in pieces(points.count)]
     values = np.concatenate([part.values for part in parts])
     uncertainty = np.concatenate([part.uncertainty for part in parts])
@@ -102,7 +102,7 @@ def _with_second(first: _Reference, second: _Reference, metric: Metric) -> _Refe
         found = first(points)
         rows = np.flatnonzero(found.uncertainty > LIBRARY_NOISE)
         other, uncertainty = second(points.take(rows)), found.uncertainty[rows]
-        agrees = _distance(other.values, found.values[rows], metric) <= _SLACK * uncertainty
+        agrees = _distance(other.values, found.values[rows], metric) / _SLACK <= uncertainty
         better = agrees & (other.uncertainty < uncertainty)
         found.values[rows[better]] = other.values[better]
         found.uncertainty[rows[better]] = other.uncertainty[better]
