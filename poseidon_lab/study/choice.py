@@ -59,6 +59,11 @@ class Choice:
         return math.inf if math.isnan(error) else error
 
     @property
+    def _shown_error(self) -> float:
+        """The best figure that is known, where `_judged_error` is the one that ranks choices."""
+        return self.error if self._bench.judges_by_runs else self._judged_error
+
+    @property
     def _score(self) -> Score:
         confirmed = self._bench.confirmed.get(self.rows)
         return confirmed.score if confirmed else self._bench.score(self.rows)

@@ -30,7 +30,6 @@ from poseidon_lab.ir import stored
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.progress import progress_bar
 from poseidon_lab.study import tables
-from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.evidence import doubts_about_choice
 from poseidon_lab.study.explore import cost_model_for, explore
 from poseidon_lab.study.options import check_counts, launched
@@ -216,10 +215,6 @@ def _failed(error: BaseException) -> Outcome:
     return {"status": "failed", "message": message}, b""
 
 
-def _error(choice: Choice) -> float:
-    return choice.error if choice._bench.judges_by_runs else choice.predicted_error
-
-
 def _run(job: _Job, tau: float | None) -> Outcome:
     """It returns the study's bytes, since a worker may share no disk with the caller."""
     began = time.perf_counter()
@@ -233,13 +228,13 @@ def _run(job: _Job, tau: float | None) -> Outcome:
         notes += filter(None, [job.warning])
         # These two rest on the scoring sample. Only the pick is worth the time of confirming it.
         for name, choice in (("baseline", study.baseline), ("best", study._most_accurate_known())):
-            row |= {f"{name}_bits": choice.bits, f"{name}_error": _error(choice)}
+            row |= {f"{name}_bits": choice.bits, f"{name}_error": choice._shown_error}
         try:
             if tau is not None:
                 choice, shortfall = study._pick(Targets(tau))
                 notes += filter(None, [shortfall, *doubts_about_choice(choice)])
                 row |= {"pick": tables.label(study._bench, choice.rows), "pick_cost": choice.cost}
-                row |= {"pick_error": _error(choice), "pick_worst_ulp": choice.max_ulp}
+                row |= {"pick_error": choice._shown_error, "pick_worst_ulp": choice.max_ulp}
                 row["pick_worst_input"] = choice._worst_text
         except LabError as error:
             notes.append(str(error))

@@ -131,7 +131,7 @@ def frontier_plot(frame: pd.DataFrame, baseline: Mapping[str, Any], measured: bo
 def ringed(frontier: Any, choice: Choice) -> Any:
     """With a ring round the choice, which need not be on the frontier."""
     ring = {"size": 20, "symbol": "circle-open", "color": GREEN, "line": {"width": 3}}
-    place = {"x": [choice.cost], "y": [min(max(choice._judged_error, ERROR_FLOOR), 1e300)]}
+    place = {"x": [choice.cost], "y": [min(max(choice._shown_error, ERROR_FLOOR), 1e300)]}
     return frontier.add_scatter(
         **place, name="picked", mode="markers", marker=ring, hoverinfo="skip", zorder=1, showlegend=False
     )

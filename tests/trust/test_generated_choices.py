@@ -30,6 +30,8 @@ def with_path(source):
     """The kernel also returns, first, a hash of the branches that it took."""
     prelude, _, kernel = source.partition("def kernel")
     head, *body = kernel.splitlines()
+    # Some of these functions would also take arrays, and mean something else by `t = x; t += 1`.
+    head = head.replace("(x, y,", "(x: float, y: float,")
     lines = [f"def kernel{head}", "    path = 1"]
     for number, line in enumerate(body):
         lines.append(line.replace("    return ", "    return path, "))
