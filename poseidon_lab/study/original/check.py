@@ -103,7 +103,7 @@ class _Check:
             one_by_one = python.run_on_points(self.kernel.python, self.kernel.body, self.points, _SECONDS)
             if not self._difference(self.kernel, one_by_one):
                 message = f"{name} is read for single numbers. On whole arrays it gives other values."
-                return Verdict(f"{message} {difference}", warns=True)
+                return Verdict(f"{message} {difference} {advice}", warns=True)
         return self._excused(f"{difference} It was called on whole columns. {advice}", answers)
 
     def _excused(self, difference: str, answers: Answers) -> Verdict:
