@@ -31,6 +31,8 @@ _SUM_ERROR = 2.0**-102
 _MAX_MULTIPLIED_POWER = 16
 # Beyond this many instructions, optimizing the double-double code takes longer than it saves.
 _MAX_OPTIMIZED = 400
+# A loop that ends only thanks to rounding runs on in double-double, and each such point takes all of its steps.
+_MOST_UNANSWERED = 16
 # Multiples of this never repeat modulo 1, so no two operations get errors that would cancel.
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
@@ -46,6 +48,7 @@ class Approximate:
 class CompiledReference:
     def __init__(self, function: Function, metric: Metric, steps: int) -> None:
         self.metric, self.steps = metric, steps
+        self._unanswered = 0
         is_small = sum(1 for _ in function.instructions()) <= _MAX_OPTIMIZED
         self._program = CpuProgram(
             _Widener(spelled_out(function)).widened(), optimize=is_small, obeys_steps=True
@@ -60,9 +63,12 @@ class CompiledReference:
         return Approximate(values, np.where(is_finite, uncertainty, np.inf))
 
     def _run(self, points: Points, noise: float) -> Array:
+        values = np.full((points.count, len(self.metric.labels)), np.nan)
+        if self._unanswered > _MOST_UNANSWERED:
+            return values
         arguments = Points(points.count, {**points.arrays, _NOISE: np.array([noise])})
         rows, outputs = execute_where_possible(self._program, arguments, self.steps)
-        values = np.full((points.count, len(self.metric.labels)), np.nan)
+        self._unanswered += points.count - len(rows)
         # An exact value is rounded to its result's own format.
         values[rows] = np.hstack([convert(output, t) for output, t in zip(outputs, self.metric.types)])
         return values

@@ -26,6 +26,9 @@ PRECISIONS = (128, 384, 1280, 2560, 5120, 10240)
 # Rationals are tried once balls have failed at these.
 _RATIONALS_AFTER = (2560, 10240)
 
+# How many points are certified between two looks at the work that is spent.
+_LARGEST_BATCH = 64
+
 
 class Status(IntEnum):
     VALID = 0
@@ -86,6 +89,19 @@ class Reference:
                 )
                 pending = unsettled
         return Exact(values, status, settled)
+
+    def certify_within(self, points: Points, steps: int, work: int) -> Exact:
+        """The leading points that this much work is enough for. A tie may take a thousand times the usual."""
+        limit, size, start = self.work + work, 1, 0
+        parts = [self.certify(points.take(slice(0)), steps)]
+        while start < points.count and self.work < limit:
+            before = self.work
+            parts.append(self.certify(points.take(slice(start, start + size)), steps))
+            start += size
+            size = max(1, min(2 * size, _LARGEST_BATCH, size * work // 16 // max(1, self.work - before)))
+        return Exact(
+            *(np.concatenate([getattr(p, name) for p in parts]) for name in ("values", "status", "bits"))
+        )
 
     def confirmed_by_mpmath(self, points: Points, exact: Exact, steps: int = MAX_STEPS) -> Array:
         """Whether mpmath gives each valid point's values too, at the precision that Arb found to be enough.

@@ -12,7 +12,7 @@ from support import ROOT_INPUTS, as_written, explore, root
 import poseidon_lab as lab
 from poseidon_lab.backends.points import Points
 from poseidon_lab.reference.compiled import CompiledReference
-from poseidon_lab.reference.metrics import ulps
+from poseidon_lab.reference.metrics import metric_for, ulps
 from poseidon_lab.solve.intervals import sample_interval
 
 pytestmark = pytest.mark.usefixtures("full_confirmation")
@@ -212,3 +212,18 @@ def test_confirming_never_rests_on_fewer_points():
 def test_constants_have_an_exact_error():
     choice = as_written(root, {"b": 1e6, "k": 1.0}).baseline
     assert choice.error_interval == (choice.error, choice.error) and choice.error > 0
+
+
+def test_a_reference_that_never_ends_is_given_up():
+    def until_nothing_changes(x):
+        term, total = x, 0.0
+        while total + term - total != 0:
+            total, term = total + term, term * 0.5
+        return total
+
+    body = lab.kernel(until_nothing_changes).body
+    points = Points(100, {"x": np.linspace(1, 2, 100)})
+    reference = CompiledReference(body, metric_for(body, points), steps=1024)
+    assert np.isinf(reference(points).uncertainty).all()
+    reference._program = None
+    assert np.isinf(reference(points).uncertainty).all()

@@ -27,7 +27,7 @@ _KINDS = 4
 class Attack:
     """`affordable` is how many exact values the hard points may take, and so may each climb.
 
-    A climb also ends once they have taken `most_work`.
+    Either also ends once they have taken `most_work`.
     """
 
     def __init__(
@@ -76,7 +76,9 @@ class Attack:
             for is_in_first_half in (_changes_sign, _changes_more):
                 pairs = self._bisected(edges, count // 4, is_in_first_half)
                 kinds += [pairs, edges.around(pairs, count // 2)] if pairs.count else []
-        return self._certified(concatenate(kinds))
+        # The work may run out, so the kinds are mixed.
+        points = concatenate(kinds)
+        return self._certified(points.take(edges.rng.permutation(points.count)))
 
     def _bisected(
         self, edges: Edges, count: int, is_in_first_half: Callable[[Array, Array, Array], Array]
@@ -111,7 +113,7 @@ class Attack:
         points = self.sampler.allowed(points)
         rows, _ = execute_where_possible(self._baseline, points, self.steps)
         points = points.take(rows)
-        exact = self.sampler.reference.certify(points, self.steps)
+        exact = self.sampler.reference.certify_within(points, self.steps, self.most_work)
         rows = np.flatnonzero(exact.valid)
         return (points.take(rows), exact.values[rows]) if len(rows) else None
 

@@ -11,7 +11,7 @@ from poseidon_lab.ir.function import Block, Function
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.profiling.profile import Profile, visits_per_call
 from poseidon_lab.reference.metrics import Metric
-from poseidon_lab.reference.sampling import Sample, Sampler
+from poseidon_lab.reference.sampling import ENDLESS, Sample, Sampler
 from poseidon_lab.solve.confirmation import population
 from poseidon_lab.solve.confirmation.attack import Attack
 from poseidon_lab.solve.confirmation.estimate import Estimate, Estimator
@@ -28,6 +28,8 @@ _ELEMENTS = 2**24
 _MOST_FILTERED_POINTS = 2**18
 # Instructions in Arb for one estimate, and again for one attack. Each takes about a second.
 _EXACT_WORK = 1_200_000
+# Suspicious points need more precision than the others, so an estimate may take this many times that work.
+_OVERRUN = 8
 # Up to this many rows of data all get exact values, which is quicker than compiling a reference.
 _MOST_CERTIFIED_ROWS = 8192
 # The exact work of one point is measured on so many.
@@ -77,7 +79,14 @@ class Confirmer:
         if self.count <= self.sample.points.count:
             return None
         steps = STEPS_FACTOR * self.sample.steps
-        estimator = Estimator(_population(self), self.sampler.reference, self.metric, steps, self.affordable)
+        estimator = Estimator(
+            _population(self),
+            self.sampler.reference,
+            self.metric,
+            steps,
+            self.affordable,
+            _OVERRUN * _EXACT_WORK,
+        )
         return estimator.estimate(program, expected) if estimator.population.points.count else None
 
     @cached_property
@@ -106,6 +115,9 @@ class Confirmer:
     @cached_property
     def count(self) -> int:
         """How many points a choice is confirmed on."""
+        # Each point at which a loop never ends takes all the steps that are allowed.
+        if self.sample.skipped[ENDLESS]:
+            return 0
         elements = self.domain.elements + len(self.metric.labels)
         limits = [
             MOST_POINTS,

@@ -45,16 +45,22 @@ class Estimate:
 
 
 class Estimator:
-    """`affordable` is how many exact values one estimate may take."""
+    """`affordable` is how many exact values one estimate asks for. It is given up if they take over `most_work`."""
 
     def __init__(
-        self, population: Population, reference: Reference, metric: Metric, steps: int, affordable: int
+        self,
+        population: Population,
+        reference: Reference,
+        metric: Metric,
+        steps: int,
+        affordable: int,
+        most_work: int,
     ) -> None:
         self.population, self.reference, self.metric, self.steps = population, reference, metric, steps
-        self.affordable = affordable
+        self.affordable, self.most_work = affordable, most_work
 
     def estimate(self, program: Program, expected: float) -> Estimate | None:
-        """`expected` is the mean relative error on a small sample. None if no certified point is valid."""
+        """`expected` is the mean relative error on a small sample. None if it is given up, or finds no valid point."""
         first, worst_ulps = self._first_figures(program)
         uncertainty = self.population.reference.uncertainty
         bearable = np.maximum(LIBRARY_NOISE, _SETTLING_SHARE * np.maximum(first[:, _RELATIVE], expected))
@@ -64,6 +70,8 @@ class Estimator:
         chosen = [self._sampled(stratum) for stratum in strata]
         # The point with the most ULPs need not be among those with the largest relative error.
         rows = np.unique(np.concatenate([*chosen, [worst_ulps]]))
+        if not self._certify(rows):
+            return None
         valid_rows, certified = self._certified(program, rows)
         if not len(valid_rows):
             return None
@@ -115,13 +123,17 @@ class Estimator:
         by_size = min(_BY_SIZE, self.affordable // 2) * len(stratum) // count
         return stratum[: self._per_stratum + by_size]
 
+    def _certify(self, rows: Array) -> bool:
+        """Whether the work was enough to give them all their exact values."""
+        points, known = self.population.points, self.population.certified
+        new = np.array([row for row in rows.tolist() if row not in known], int)
+        exact = self.reference.certify_within(points.take(new), self.steps, self.most_work)
+        known.update(zip(new.tolist(), exact.values))
+        return len(exact.values) == len(new)
+
     def _certified(self, program: Program, rows: Array) -> tuple[Array, Errors]:
         """The valid ones among the rows, and the errors there."""
         points, known = self.population.points, self.population.certified
-        new = np.array([row for row in rows.tolist() if row not in known], int)
-        for piece in pieces(len(new)):
-            exact = self.reference.certify(points.take(new[piece]), self.steps)
-            known.update(zip(new[piece].tolist(), exact.values))
         values = np.array([known[row] for row in rows.tolist()])
         valid = np.flatnonzero(np.isfinite(values).all(axis=1))
         return rows[valid], errors_at(

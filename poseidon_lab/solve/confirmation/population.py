@@ -22,6 +22,8 @@ LIBRARY_NOISE = 16 * F64.format.unit_roundoff
 _PIECES, _SMALLEST_PIECE = 64, 64
 # An uncertainty is an estimate, which the real error may pass by this factor.
 _SLACK = 8
+# A point at which the reference needs many more passes than the baseline is left to Arb.
+_REFERENCE_STEPS_FACTOR = 2
 # The reference is of no use if it is wrong without knowing it at more than this share of the sample.
 _MAX_UNNOTICED = 0.01
 # A second reference is worth its time once the first is unsure of this share of the sample.
@@ -80,7 +82,7 @@ def with_reference(
     metric: Metric,
 ) -> Population:
     """`rewritten` gives the same real function in a form that cancels less, if one is known."""
-    steps = STEPS_FACTOR * sample.steps
+    steps = _REFERENCE_STEPS_FACTOR * sample.steps
     reference: _Reference = CompiledReference(written, metric, steps)
     on_sample = reference(sample.points)
     if np.mean(on_sample.uncertainty > LIBRARY_NOISE) > _MAX_UNSURE and (function := rewritten()):
