@@ -41,9 +41,9 @@ class Edges:
         chance = self._chances(count)
         arrays = dict(points.arrays)
         columns = [points.column(param.name).reshape(count, -1) for param in self.floats]
+        others = np.hstack(columns) if columns else np.empty((count, 0))
         for param in self.floats:
             old = points.column(param.name)
-            others = np.hstack(columns)
             # All of an array's elements follow the same one, so that its spread nearly vanishes.
             other = others[np.arange(count), self.rng.integers(others.shape[1], size=count)]
             other = other * self.rng.choice([1, 1, -1], count)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import Function, Instr
+from poseidon_lab.ir.function import Function, Instr, Value
 
 EPSILONS = (1e-8, 1e-6, 1e-4)
 
@@ -21,13 +21,18 @@ class Kappa:
 
 def perturbed(function: Function, epsilon: float) -> Function:
     """Each operation that a candidate could change is multiplied by 1 + epsilon or 1 - epsilon."""
+    return with_errors(function, {instr.value: epsilon for instr in function.instructions() if instr.is_free})
+
+
+def with_errors(function: Function, errors: Mapping[Value, float]) -> Function:
+    """Each of these values gets its own relative error, with a sign that a hash of its bits decides."""
     builder = Builder.extending(function)
 
     def change(instr: Instr) -> list[Instr]:
-        if not instr.is_free:
+        if instr.result not in errors:
             return [instr]
         plain = builder.value(instr.value.type)
-        return [replace(instr, result=plain), Instr("perturb", (plain,), instr.result, epsilon)]
+        return [replace(instr, result=plain), Instr("perturb", (plain,), instr.result, errors[instr.value])]
 
     return function.map_instructions(change)
 

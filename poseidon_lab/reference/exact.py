@@ -49,6 +49,11 @@ class Exact:
     def valid(self) -> Array:
         return self.status == Status.VALID
 
+    @staticmethod
+    def joined(parts: Sequence["Exact"]) -> "Exact":
+        fields = zip(*((part.values, part.status, part.bits) for part in parts))
+        return Exact(*map(np.concatenate, fields))
+
 
 class Reference:
     def __init__(self, function: Function, products: Sequence[Nest] = ()) -> None:
@@ -99,9 +104,7 @@ class Reference:
             parts.append(self.certify(points.take(slice(start, start + size)), steps))
             start += size
             size = max(1, min(2 * size, _LARGEST_BATCH, size * work // 16 // max(1, self.work - before)))
-        return Exact(
-            *(np.concatenate([getattr(p, name) for p in parts]) for name in ("values", "status", "bits"))
-        )
+        return Exact.joined(parts)
 
     def confirmed_by_mpmath(self, points: Points, exact: Exact, steps: int = MAX_STEPS) -> Array:
         """Whether mpmath gives each valid point's values too, at the precision that Arb found to be enough.

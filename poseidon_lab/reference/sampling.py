@@ -203,8 +203,7 @@ class Sampler:
                 break
         if not found:
             raise LabError(self._why_none(+skipped))
-        fields = zip(*((exact.values, exact.status, exact.bits) for _, exact in parts))
-        exact = Exact(*map(np.concatenate, fields))
+        exact = Exact.joined([exact for _, exact in parts])
         sample = Sample(
             concatenate([points for points, _ in parts]), exact, +skipped, self._steps + self._spared
         )

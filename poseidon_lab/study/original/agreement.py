@@ -1,16 +1,14 @@
 """Whether rounding explains the differences between the original and the baseline."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.backends.points import Points, execute_where_possible
 from poseidon_lab.candidates.guards.decisions import with_shadows
-from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import Function, Instr, Value
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F32, F64, Array, Format
+from poseidon_lab.profiling.kappa import with_errors
 from poseidon_lab.reference.exact import Reference, Status
 from poseidon_lab.reference.metrics import metric_for
 from poseidon_lab.study.original.answers import Answers
@@ -39,14 +37,12 @@ def disagreement(function: Function, points: Points, ours: Array, answers: Answe
     """In words, one that rounding cannot explain. `ours` are the baseline's results at all of the points."""
     points, ours, theirs = points.take(answers.rows), ours[answers.rows], answers.values
     fmt = _narrowest(function)
-    with np.errstate(all="ignore"):
-        gap = np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf)
-        # LLVM does not say whether an integer is signed, so 255 and -1 are the same byte.
-        gap[np.isfinite(gap) & (gap == answers.moduli)] = 0
-        gap[~np.isfinite(ours) & ~np.isfinite(theirs)] = 0
-        differ = (
-            gap > _ROUNDINGS * fmt.unit_roundoff * np.nan_to_num(np.abs(ours), posinf=0) + fmt.smallest_normal
-        )
+    gap = _moves(ours, theirs)
+    # LLVM does not say whether an integer is signed, so 255 and -1 are the same byte.
+    gap[np.isfinite(gap) & (gap == answers.moduli)] = 0
+    size = np.nan_to_num(np.abs(ours), posinf=0)
+    with np.errstate(under="ignore"):
+        differ = gap > _ROUNDINGS * fmt.unit_roundoff * size + fmt.smallest_normal
     if answers.assumes_finite:
         differ &= np.isfinite(ours) & np.isfinite(theirs)
     rows = np.flatnonzero(differ.any(axis=1))
@@ -103,24 +99,8 @@ def _spread(
         # Trials come in pairs with opposite errors, so that a tie is seen from both sides.
         if trial % 2 == 0:
             sizes = rng.uniform(2, 8, function.next_id) * rng.choice([-1, 1], function.next_id)
-        errors = (-1) ** trial * fmt.unit_roundoff * sizes
-        rows, moved = results_of(
-            CpuProgram(_perturbed(function, rounded, errors), optimize=False), points, steps
-        )
+        errors = {value: float((-1) ** trial * fmt.unit_roundoff * sizes[value.id]) for value in rounded}
+        rows, moved = results_of(CpuProgram(with_errors(function, errors), optimize=False), points, steps)
         spread[rows] = np.maximum(spread[rows], _moves(results[rows], moved))
         spread[np.setdiff1d(np.arange(points.count), rows)] = np.inf
     return spread
-
-
-def _perturbed(function: Function, rounded: set[Value], errors: Array) -> Function:
-    """`errors` holds a relative error for each value, by its id."""
-    builder = Builder.extending(function)
-
-    def change(instr: Instr) -> list[Instr]:
-        if instr.result not in rounded:
-            return [instr]
-        plain = builder.value(instr.value.type)
-        error = float(errors[instr.value.id])
-        return [replace(instr, result=plain), Instr("perturb", (plain,), instr.result, error)]
-
-    return function.map_instructions(change)

@@ -121,9 +121,7 @@ class _Check:
         """The other reading, if there is one, and it gives those answers."""
         try:
             kernel = read()
-            if [(p.name, p.rank) for p in kernel.body.params] != [
-                (p.name, p.rank) for p in self.kernel.body.params
-            ]:
+            if _signature(kernel) != _signature(self.kernel):
                 return None
             _, ours = results_of(CpuProgram(kernel.body, optimize=False), self.points, self.steps)
         except LabError:
@@ -138,14 +136,19 @@ class _Check:
         )
 
 
+def _signature(kernel: Kernel) -> list[tuple[str, int]]:
+    return [(param.name, param.rank) for param in kernel.body.params]
+
+
 def _points(domain: Domain, rng: np.random.Generator) -> Points:
     """Drawn ones and edges, mixed. They need not be valid, since a misreading may make a point seem invalid."""
     sampler, count = Sampler(domain), max(1, min(_POINTS, _ELEMENTS // max(1, domain.elements)))
     for batch in range(_MOST_BATCHES):
-        drawn = domain.draw(rng, count * 4**batch)
-        allowed = sampler.allowed(
-            drawn.take(rng.choice(drawn.count, min(count * 4**batch, drawn.count), replace=False))
-        )
+        wanted = count * 4**batch
+        # Data gives all of its rows, whatever is asked for.
+        drawn = domain.draw(rng, wanted)
+        rows = rng.choice(drawn.count, min(wanted, drawn.count), replace=False)
+        allowed = sampler.allowed(drawn.take(rows))
         if 2 * allowed.count >= min(count, drawn.count) or count < _POINTS:
             break
     if not allowed.count:
