@@ -78,9 +78,10 @@ class Trace:
         return f"At {self.point}. {self.explanation}\n{self.to_frame().to_string(max_rows=60)}"
 
     def _repr_html_(self) -> str:
-        from poseidon_lab.views import markup, panels
+        from poseidon_lab.views import markup
+        from poseidon_lab.views.trace_table import trace_table
 
-        return markup.styled(panels.trace(self))
+        return markup.styled(trace_table(self))
 
 
 def _text(instr: Instr, names: Mapping[Value, str]) -> str:

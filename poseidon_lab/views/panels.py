@@ -9,9 +9,7 @@ from typing import Any
 from poseidon_lab.candidates.numbering import format_of
 from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.edits import Replacement
-from poseidon_lab.ir.expr import Expr, size
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import F32
 from poseidon_lab.study import tables
@@ -20,13 +18,11 @@ from poseidon_lab.study.comparison import Comparison, bits_per_point
 from poseidon_lab.study.evidence import doubts_about_choice
 from poseidon_lab.study.listing import listing
 from poseidon_lab.study.study import Study
-from poseidon_lab.study.tracing import Trace
-from poseidon_lab.views import graph, markup
-from poseidon_lab.views.markup import Raw, bold, code, number, paragraph
-from poseidon_lab.views.mathml import to_mathml
+from poseidon_lab.views import formulas, graph, markup
+from poseidon_lab.views.markup import bold, code, number, paragraph
 
 COLOURINGS = ("sensitivity", "local error", "precision")
-_MAX_TYPESET, _MAX_LETTERS, _MAX_STEPS = 20, 600, 300
+_MAX_LETTERS = 600
 _ORANGE, _BLUE, _GREEN, _PINK = "230,159,0", "0,114,178", "0,158,115", "204,121,167"
 # These kinds share one unit for each value.
 _FITTED = ("approximation", "fused", "reciprocal")
@@ -75,29 +71,11 @@ def _rounded(value: float, digits: int) -> str:
     return f"{float(f'{value:.{digits}g}'):,.10g}"
 
 
-def described(pick: Candidate, typeset: bool) -> Raw | str:
-    """An approximation's name says more than its coefficients do."""
-    if not isinstance(pick.change, Replacement) or pick.kind == "approximation":
-        return textwrap.shorten(_without_formats(pick), _MAX_LETTERS // 3, placeholder=" \u2026")
-    return _formula(pick.change.expr, _without_formats(pick), typeset)
-
-
-def _without_formats(pick: Candidate) -> str:
-    return pick.name.partition("  [")[0]
-
-
 def _notes(pick: Candidate) -> list[str]:
-    formats = pick.name.removeprefix(_without_formats(pick)).strip(" []")
+    formats = pick.name.removeprefix(formulas.without_formats(pick)).strip(" []")
     kind = "yours" if pick.kind == "user" else pick.kind * (pick.kind in _FITTED)
     notes = kind, formats, "guarded" * bool(pick.holds_on), "not\u00a0exportable" * (not pick.item)
     return list(filter(None, notes))
-
-
-def _formula(expr: Expr, name: str, typeset: bool) -> Raw:
-    letters = _MAX_LETTERS // 8 if typeset else _MAX_LETTERS
-    shown = textwrap.shorten(name, letters + 20, placeholder=f" \u2026 ({size(expr)}\u00a0operations)")
-    body = to_mathml(expr) if typeset and size(expr) <= _MAX_TYPESET else code(shown)
-    return Raw(f'<div class="pl-formula">{body}</div>')
 
 
 def units(study: Study) -> dict[str, str]:
@@ -129,10 +107,8 @@ def candidates(choice: Choice, unit: str | None, typeset: bool) -> str:
         return number(value, ".1e") if value else "0"
 
     first, frame = bench.picks(own)[0].change, tables.candidates(bench, own)
-    written = first.subgraph.expressions[first.output] if isinstance(first, Replacement) else None
-    rows: list[list[Any]] = [
-        ["", _formula(written, to_infix(written), typeset) if written else "", "", error(()), "as written"]
-    ]
+    written = formulas.as_written(first, typeset) if isinstance(first, Replacement) else ""
+    rows: list[list[Any]] = [["", written, "", error(()), "as written"]]
     for row, pick in zip(own, bench.picks(own)):
         notes = _notes(pick) + [
             f"replaces row {other}: {why}"
@@ -140,7 +116,7 @@ def candidates(choice: Choice, unit: str | None, typeset: bool) -> str:
             if other not in own
         ]
         cost = f"{frame['cost_delta'][row]:+.0%}"
-        rows.append([row, described(pick, typeset), cost, error((row,)), ", ".join(notes)])
+        rows.append([row, formulas.described(pick, typeset), cost, error((row,)), ", ".join(notes)])
     picked = next((row for row in choice.rows if row in own), -1)
     marked = [["\u25c9" if row == picked else "\u25cb", *cells] for row, cells in zip((-1, *own), rows)]
     attributes = [
@@ -201,37 +177,6 @@ def where(choice: Choice, part: Subgraph | None, colouring: str) -> str:
     drawn = part and graph.draw(part, {value: looks[part.names[value]] for value in part.members})
     listed = markup.scrolling(f'<div class="pl-source">{"".join(source)}</div>') if source else ""
     return paragraph(meaning[colouring], look="note") + (markup.scrolling(drawn) if drawn else "") + listed
-
-
-def trace(traced: Trace) -> str:
-    frame = traced.to_frame()
-    worst = frame.sort_values(["bits_lost", "cause"], ascending=False).index[: _MAX_STEPS // 2]
-    shown = frame.loc[worst.union(frame.index[: _MAX_STEPS // 2])] if len(frame) > _MAX_STEPS else frame
-    rows = [
-        [
-            "" if row["line"] is None else row["line"],
-            code(row["operation"]),
-            *(
-                repr(row[key]) if row["error_bits"] == row["error_bits"] else f"{row[key]:g}"
-                for key in ("computed", "exact")
-            ),
-            number(row["error_bits"], ".1f"),
-            f"{row['bits_lost']:.1f}" * (row["bits_lost"] >= 1.5),
-            row["cause"],
-        ]
-        for row in shown.to_dict("records")
-    ]
-    headings = ["line", "operation", "computed", "exact", "error, bits", "bits lost", "cause"]
-    marks = [
-        'class="pl-bad"' * bool(row[-1]) + " data-focus" * bool(i == worst[0])
-        for i, row in zip(shown.index, rows)
-    ]
-    table = markup.table(headings, rows, marks, (0, 2, 3, 4, 5))
-    rest = f"{len(shown)} of {len(frame):,} steps are shown: the first, and those that lose most." * (
-        len(shown) < len(frame)
-    )
-    head = paragraph("At ", code(traced.point[:400])) + paragraph(bold(traced.explanation))
-    return head + markup.scrolling(table) + paragraph(rest, look="note")
 
 
 def export(choice: Choice, buttons: bool) -> str:

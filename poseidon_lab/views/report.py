@@ -5,9 +5,10 @@ import html
 from poseidon_lab.errors import LabError
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.study import Study
-from poseidon_lab.views import markup, panels, plots
+from poseidon_lab.views import formulas, markup, panels, plots
 from poseidon_lab.views.markup import heading, number, paragraph
 from poseidon_lab.views.still import still
+from poseidon_lab.views.trace_table import trace_table
 
 _PAGE = (
     "color-scheme:light dark;font-family:system-ui,sans-serif;max-width:900px;margin:2em auto;padding:0 1em"
@@ -57,7 +58,7 @@ def page(study: Study, choice: Choice) -> str:
     if not isinstance(choice, Choice) or choice._bench is not study._bench:
         raise LabError("A report is about a choice of this study, such as study.pick(tau=1e-7).")
     bench = study._bench
-    picks = [[pick.unit, panels.described(pick, True)] for pick in bench.picks(choice.rows)]
+    picks = [[pick.unit, formulas.described(pick, True)] for pick in bench.picks(choice.rows)]
     largest = max(
         [*bench.parts.subgraphs, *bench.parts.others], key=lambda p: len(p.operations), default=None
     )
@@ -68,7 +69,7 @@ def page(study: Study, choice: Choice) -> str:
     try:
         colouring = "local error" if bench.scoring else "sensitivity"
         parts += [heading("Where the digits go"), panels.where(choice, largest, colouring)]
-        parts += [heading("The original at its worst point"), panels.trace(study.baseline.trace())]
+        parts += [heading("The original at its worst point"), trace_table(study.baseline.trace())]
     except LabError as error:
         parts.append(paragraph(error, look="note"))
     parts += [heading("Source"), panels.source(choice, study.baseline, "c", False, False)]

@@ -17,6 +17,7 @@ from poseidon_lab.inputs.distributions import Distribution
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.views import markup, panels
+from poseidon_lab.views.trace_table import trace_table
 
 if TYPE_CHECKING:
     from poseidon_lab.study.choice import Choice
@@ -152,7 +153,7 @@ class Tracing(Tab):
     def html(self) -> str:
         choice = self.bench.choice if self.whose.value == "picked" else self.bench.study.baseline
         self.traced = choice.trace(self.point)
-        return panels.trace(self.traced)
+        return trace_table(self.traced)
 
 
 class Inputs(Tab):
