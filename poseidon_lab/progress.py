@@ -1,6 +1,8 @@
 """Progress: a bar in a notebook or on a terminal, or a watcher that may also cancel the work; and deadlines."""
 
+import html
 import math
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +10,8 @@ from contextvars import ContextVar
 from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
+# Jupyter's server drops output that comes too fast.
+_SECONDS_BETWEEN_UPDATES = 0.1
 # Told what is being done and the share that is finished, or None if that has not changed.
 Watcher: TypeAlias = Callable[[tuple[str, float] | None], None]
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
@@ -56,9 +60,36 @@ def progress_bar(items: Sequence[T], title: str, show: bool, delay: float = 0.0)
         return _reported(items, title, watcher)
     if not show:
         return items
-    from tqdm.auto import tqdm
+    if _in_notebook():
+        return _displayed(items, title, delay)
+    from tqdm import tqdm
 
     return tqdm(items, desc=title, leave=False, delay=delay, disable=None)
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def _displayed(items: Sequence[T], title: str, delay: float) -> Iterator[T]:
+    """The bar is plain HTML, since a widget would leave "model not found" in the saved notebook."""
+    output = sys.modules["IPython.display"].DisplayHandle()
+    due = time.monotonic() + delay
+    is_shown = False
+    try:
+        for done, item in enumerate(items):
+            if time.monotonic() >= due:
+                text = f"{title}: {done} of {len(items)}"
+                bar = f'<progress value="{done}" max="{len(items)}"></progress> {html.escape(text)}'
+                show = output.update if is_shown else output.display
+                show({"text/html": bar, "text/plain": text}, raw=True)
+                is_shown = True
+                due = time.monotonic() + _SECONDS_BETWEEN_UPDATES
+            yield item
+    finally:
+        if is_shown:
+            output.update({"text/plain": ""}, raw=True)
 
 
 def _reported(items: Sequence[T], title: str, watcher: Watcher) -> Iterator[T]:

@@ -1,6 +1,9 @@
 """Real JupyterLab on loopback, in Chromium."""
 
+import ast
+import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -8,11 +11,14 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import nbformat
 import pytest
 
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+# In milliseconds. Only a failing test waits this long, even on a busy machine.
+PATIENCE = 90_000
 
 
 def chromium():
@@ -22,45 +28,82 @@ def chromium():
     return found
 
 
-@contextmanager
-def notebook_page(folder, cells, height=1100):
-    """A page on which a notebook of these cells is open, and has not run yet."""
-    from playwright.sync_api import sync_playwright
-
-    executable, token = chromium(), secrets.token_hex(16)
+def write_notebook(path, cells):
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    nbformat.write(notebook, folder / "test.ipynb")
+    nbformat.write(notebook, path)
+
+
+@contextmanager
+def _server(folder):
+    """The address of test.ipynb. The server's settings and its list of trusted notebooks are its own."""
+    token = secrets.token_hex(16)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--expose-app-in-browser"]
     command += ["--ip=127.0.0.1", f"--port={port}", f"--IdentityProvider.token={token}"]
     command += ["--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
     command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    private = {name: str(folder / ".jupyter") for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR")}
+    private = folder / ".jupyter"
+    environment = os.environ | {f"JUPYTER_{name}_DIR": str(private) for name in ("CONFIG", "DATA", "RUNTIME")}
+    # The kernel may import the tests' helpers.
+    paths = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    # Otherwise a question about news would lie over the page.
+    settings = private / "lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True, exist_ok=True)
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
     with open(folder / ".server.log", "w") as log:
-        server = subprocess.Popen(command, cwd=folder, env=os.environ | private, stdout=log, stderr=log)
+        server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     try:
-        for _ in range(600):
+        while server.poll() is None:
             with socket.socket() as client:
                 if client.connect_ex(("127.0.0.1", port)) == 0:
                     break
             time.sleep(0.1)
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=executable, args=QUIET)
-            permissions = ["clipboard-read", "clipboard-write"]
-            page = browser.new_page(viewport={"width": 1280, "height": height}, permissions=permissions)
-            page.set_default_timeout(120_000)
-            page.goto(f"http://127.0.0.1:{port}/lab/tree/test.ipynb?token={token}")
-            page.wait_for_function(
-                "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-            )
-            page.add_style_tag(content=".Toastify { display: none; }")
-            yield page
-            browser.close()
+        yield f"http://127.0.0.1:{port}/lab/tree/test.ipynb?token={token}"
     finally:
         server.terminate()
-        server.wait(30)
+        server.wait(PATIENCE / 1000)
+
+
+@contextmanager
+def notebook_page(folder, cells, width=1280, height=1300):
+    """A page on which a notebook of these cells is open, and has not run yet."""
+    from playwright.sync_api import expect, sync_playwright
+
+    executable = chromium()
+    write_notebook(folder / "test.ipynb", cells)
+    with _server(folder) as address, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=executable, args=QUIET)
+        permissions = ["clipboard-read", "clipboard-write"]
+        page = browser.new_page(viewport={"width": width, "height": height}, permissions=permissions)
+        page.set_default_timeout(PATIENCE)
+        expect.set_options(timeout=PATIENCE)
+        page.goto(address)
+        wait_for_kernel(page)
+        try:
+            yield page
+        except BaseException:
+            page.screenshot(path=folder / "failure.png")
+            raise
+        browser.close()
+
+
+def wait_for_kernel(page):
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+    )
+    page.evaluate("jupyterapp.restored.then(() => null)")
+
+
+def run_cell(page, index):
+    """With the mouse and the keyboard. Returns the cell when it has run."""
+    cell = page.locator(".jp-NotebookPanel:visible .jp-CodeCell").nth(index)
+    cell.locator(".cm-content").click()
+    page.keyboard.press("Control+Enter")
+    cell.locator(".jp-InputPrompt", has_text=re.compile(r"\d")).wait_for()
+    return cell
 
 
 def command(page, name, **args):
@@ -68,27 +111,37 @@ def command(page, name, **args):
 
 
 def in_kernel(page, expression):
-    """The text of an expression's value."""
+    """The value of an expression, by way of JSON."""
     script = """async (expression) => {
         const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel;
         const reply = await kernel.requestExecute({code: "", user_expressions: {value: expression}}).done;
         return reply.content.user_expressions.value;
     }"""
-    reply = page.evaluate(script, expression)
+    reply = page.evaluate(script, f"__import__('json').dumps({expression})")
     assert reply["status"] == "ok", reply
-    return reply["data"]["text/plain"]
+    return json.loads(ast.literal_eval(reply["data"]["text/plain"]))
 
 
-def click_marker(page, figure, trace, point):
-    plot = page.locator(".pl-workbench .js-plotly-plot").nth(figure)
-    script = """(plot, [trace, point]) => {
-        const own = plot._fullData.find((data) => data.index === trace), {xaxis, yaxis} = plot._fullLayout;
-        const box = plot.getBoundingClientRect();
-        return [box.x + xaxis._offset + xaxis.d2p(own.x[point]), box.y + yaxis._offset + yaxis.d2p(own.y[point])];
+def click_in_plot(plot, x, y):
+    """At a place that is given in the units of the plot's first axes."""
+    script = """(plot, [x, y]) => {
+        const {xaxis, yaxis} = plot._fullLayout, box = plot.getBoundingClientRect();
+        return [box.x + xaxis._offset + xaxis.d2p(x), box.y + yaxis._offset + yaxis.d2p(y)];
     }"""
     plot.scroll_into_view_if_needed()
-    x, y = plot.evaluate(script, [trace, point])
+    pixel = plot.evaluate(script, [x, y])
+    plot.page.mouse.move(0, 0)
+    plot.locator(".hovertext").first.wait_for(state="detached")
     # Plotly reports a click only on a point that it has seen hovered.
-    page.mouse.move(x, y, steps=3)
+    plot.page.mouse.move(*pixel)
     plot.locator(".hovertext").first.wait_for()
-    page.mouse.click(x, y)
+    plot.page.mouse.click(*pixel)
+
+
+def cut_off(element):
+    """What reaches past the element's side, or past that of a box in it. Drawings and listings may scroll."""
+    script = """(root) => [root, ...root.querySelectorAll("*:not(svg *, math *)")]
+        .filter((own) => own.clientWidth && own.scrollWidth > own.clientWidth + 1)
+        .filter((own) => !own.querySelector(":scope > svg, :scope > .pl-source") && !own.closest(".pl-source"))
+        .map((own) => `${own.tagName}.${own.className}: ${own.textContent.slice(0, 60)}`)"""
+    return element.evaluate(script)

@@ -7,7 +7,7 @@ from support import ROOT
 import poseidon_lab as lab
 
 LAYERS = "errors files progress ir frontends backends inputs reference profiling"
-LAYERS += " candidates solve upstream study teach gallery views magic doctor cli"
+LAYERS += " candidates solve upstream study teach gallery views workbench magic doctor cli"
 
 
 def test_imports_point_down_the_layers():

@@ -11,7 +11,7 @@ import threading
 from contextlib import ExitStack
 
 # The lab imports these when it first needs them, so any thread may be in the middle of one.
-_LATE_IMPORTS = ("llvmlite.binding", "flint", "mpmath", "sympy", "tqdm.auto", "egglog", "pandas")
+_LATE_IMPORTS = ("llvmlite.binding", "flint", "mpmath", "sympy", "tqdm", "egglog", "pandas")
 _forking = threading.local()
 
 

@@ -1,7 +1,6 @@
 """CSV and TSV files as people save them, read in one block after another."""
 
 import itertools
-import warnings
 from array import array
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.inputs.body import Body, Table
 from poseidon_lab.inputs.numerals import OTHER_MARK, number, plain_numbers, shown_mark, shown_marks, tidied
 from poseidon_lab.inputs.records import blocks, has_several_lines, open_quote, readings
@@ -190,4 +189,4 @@ def _warn_of_lines(path: Path, what: str, lines: Sequence[int]) -> None:
         listed = ", ".join(f"line {line}" for line in lines[:_MAX_LISTED_LINES])
         if len(lines) > _MAX_LISTED_LINES:
             listed += f" and {len(lines) - _MAX_LISTED_LINES:,} more"
-        warnings.warn(f"{path}, {listed}: left out as {what}.", LabWarning, stacklevel=2)
+        warn(f"{path}, {listed}: left out as {what}.", stacklevel=2)

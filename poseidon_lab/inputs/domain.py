@@ -3,7 +3,6 @@
 import difflib
 import inspect
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -16,7 +15,7 @@ from poseidon_lab.backends.calling import as_argument
 from poseidon_lab.backends.labels import aligned, is_pandas
 from poseidon_lab.backends.masks import masked_points, unmasked
 from poseidon_lab.backends.points import Points
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.inputs.distributions import Distribution, InOut, Output, all_floats, uniform
 from poseidon_lab.inputs.tables import SUFFIXES, from_columns, from_file
 from poseidon_lab.ir.function import Param
@@ -174,9 +173,8 @@ def _without_masked_rows(domain: Domain, data: Mapping[str, Any]) -> Domain:
     if masked.all():
         raise LabError(f"No point is left: in each, {names} has a value that is masked or missing.")
     count = int(masked.sum())
-    warnings.warn(
+    warn(
         f"{count:,} of {len(masked):,} rows are left out, because {names} is masked or missing there.",
-        LabWarning,
         stacklevel=4,
     )
     sources = {

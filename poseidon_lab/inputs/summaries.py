@@ -4,7 +4,6 @@ A label alone proves nothing, since Total is also a company. Nor does a sum alon
 So a row is left out only if both agree, and is refused if one of them speaks strongly.
 """
 
-import warnings
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.inputs.summary_labels import Label
 from poseidon_lab.ir.types import Array
 
@@ -85,7 +84,7 @@ def labelled_summaries(path: Path, columns: Sequence[Array], labelled: Labelled)
     for text, line in doubtful.items():
         if as_data[text] < _CATEGORY_ROWS:
             message = f"{path}, line {line}: {text!r} is read as data, since it does not sum up other rows."
-            warnings.warn(message, LabWarning, stacklevel=2)
+            warn(message, stacklevel=2)
     return summaries
 
 

@@ -1,6 +1,5 @@
 """A profile: upstream's fields for each slot."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.ir.canonical import canonical_hash, slots
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.subgraphs import subgraphs
@@ -148,7 +147,7 @@ def attach(profile: Profile, function: Function, needs_every_record: bool) -> Pr
         if slot >= len(instrs) or totals[sweep.ARITY] != len(instrs[slot].args):
             raise LabError(f"{where} has a slot {slot} that does not fit {function.name}. {advice}")
     if given is None:
-        warnings.warn(f"{where} has no CanonicalHash, so it may be of other code.", LabWarning, stacklevel=3)
+        warn(f"{where} has no CanonicalHash, so it may be of other code.", stacklevel=3)
     needed = {value for subgraph in subgraphs(function) for value in subgraph.members}
     missing = [
         slot for slot, instr in enumerate(instrs) if slot not in profile._records and instr.value in needed

@@ -1,8 +1,7 @@
 """What a study and its choices share: the kernel, its samples, its candidates and their scores."""
 
 import math
-import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -15,7 +14,7 @@ from poseidon_lab.backends.timing import Timing, batch_size, time_programs
 from poseidon_lab.candidates.guards.guarding import Guarding
 from poseidon_lab.candidates.proposal import Options, Parts, Proposal
 from poseidon_lab.candidates.units import Candidate, Local, Raising, applied
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.inputs.domain import Domain, lost_predicate
 from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.function import Function, Value
@@ -33,6 +32,8 @@ from poseidon_lab.upstream.compile import Compile
 
 # Positions in the candidates' table, ascending.
 Rows: TypeAlias = tuple[int, ...]
+# Each with its speed-up over the baseline in the same run.
+Timings: TypeAlias = Mapping[Rows, tuple[Timing, float]]
 _KEPT_PROGRAMS = 32
 # In mean bits. A rewrite this near the best has cured the cancellation, if not compensated every rounding.
 _ABOUT_AS_ACCURATE = 1.0
@@ -100,7 +101,7 @@ class Bench:
         except cuda.Absent:
             return False
         except LabError as error:
-            warnings.warn(f"The CPU stands in for the GPU. {error}", LabWarning, stacklevel=2)
+            warn(f"The CPU stands in for the GPU. {error}", stacklevel=2)
             return False
         return True
 

@@ -1,7 +1,6 @@
 """`lab.explore`: from a kernel and its inputs to a study."""
 
 import numbers
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from os import PathLike
@@ -19,7 +18,7 @@ from poseidon_lab.candidates.proposal import Options, Proposal, propose
 from poseidon_lab.candidates.rewrites import Setting
 from poseidon_lab.candidates.sites import observe_sites, sites_from_ranges
 from poseidon_lab.candidates.units import Candidate, Remark
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.frontends.loading import kernel as make_kernel
 from poseidon_lab.frontends.loading import load
 from poseidon_lab.inputs.domain import bind, without_inputs
@@ -121,7 +120,7 @@ def explore(
     scoring = searched = scored = None
     verdict = check_against_original(domain, seed) if runs else Verdict()
     if verdict.warns:
-        warnings.warn(verdict.remark, LabWarning, stacklevel=2)
+        warn(verdict.remark, stacklevel=2)
     if runs:
         domain = replace(domain, kernel=verdict.kernel or domain.kernel)
         sampler = Sampler(domain)
@@ -195,9 +194,9 @@ def explore(
         budget.deadline_for_scoring(),
     )
     if cut_short := [remark for remark in proposal.remarks if remark.kind == "incomplete search"]:
-        warnings.warn(f"{cut_short[0].message} The study holds what was found.", LabWarning, stacklevel=2)
+        warn(f"{cut_short[0].message} The study holds what was found.", stacklevel=2)
     if doubts:
-        warnings.warn(" ".join(doubts), LabWarning, stacklevel=2)
+        warn(" ".join(doubts), stacklevel=2)
     return study
 
 
@@ -227,7 +226,7 @@ def _note_differences(proposal: Proposal, pricer: PoseidonPricer, keep_never_run
     messages = list(differences(pricer, proposal.candidates, keep_never_run))
     proposal.remarks.extend(Remark("", "differs upstream", message) for message in messages)
     if messages:
-        warnings.warn(" ".join(messages), LabWarning, stacklevel=3)
+        warn(" ".join(messages), stacklevel=3)
 
 
 def _skipped_points(sample: Sample) -> Iterator[Remark]:

@@ -1,7 +1,6 @@
 """Wiring for `choice.apply_rewrites` and `choice.export`: from rows of a study to what Poseidon reads."""
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates.units import Candidate, Retyping
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.solve.drop_rules import SAMPLES, Judge, approximated_roots
 from poseidon_lab.study import tables
@@ -122,7 +121,7 @@ def _nearest(bench: Bench, rows: Rows, others: list[Rows]) -> str:
 
 def _warn(notes: Iterable[str]) -> None:
     if message := " ".join(filter(None, notes)):
-        warnings.warn(message, LabWarning, stacklevel=4)
+        warn(message, stacklevel=4)
 
 
 def _needs_of_the_string(bench: Bench, job: Compile, rows: Rows) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """Wiring for `study.apply`: from a string or an export's folder to rows of a study."""
 
 import os
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -15,7 +14,7 @@ from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.numbering import format_of
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.frontends.llvm import readings_of_format_1
 from poseidon_lab.frontends.llvm.module import plain_names
 from poseidon_lab.ir.display import to_infix
@@ -54,7 +53,7 @@ def rows_for(bench: Bench, given: str | PathLike[str]) -> list[int]:
     jobs = [compile_of(bench, G2 if pin.is_g2 else G3) for pin in pins]
     rows = [row for pin, job in zip(pins, jobs) for row in _rows_of_pin(bench, job, pin)]
     if notes := list(_doubts(bench, [pin for pin in pins if pin.unit.startswith("R") and not pin.name])):
-        warnings.warn(" ".join(notes), LabWarning, stacklevel=3)
+        warn(" ".join(notes), stacklevel=3)
     return rows
 
 
@@ -131,7 +130,7 @@ def _row_of_rewrite(bench: Bench, pin: Pin, variables: Mapping[str, str], trust_
             return row
     if _median_error(site, expr) > _UNRELATED_ERROR:
         message = f"The rewrite for {pin.unit} is far off at most of this study's points. Is it from another kernel?"
-        warnings.warn(message, LabWarning, stacklevel=2)
+        warn(message, stacklevel=2)
     location = site.subgraph.function.definition[site.output].location
     change = Replacement(site.subgraph, site.output, expr)
     return add_candidate(bench, Candidate(unit, "user", to_infix(expr), change, location, f"{unit}_0"))

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ import numpy as np
 
 from poseidon_lab.backends.calling import CompiledKernel
 from poseidon_lab.backends.cpu import CpuProgram
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.profiling.kappa import EPSILONS, Kappa, classify, perturbed
 from poseidon_lab.solve.frontier import Solution, independent
 from poseidon_lab.study import exporting, tables
@@ -156,7 +155,7 @@ class JointStudy:
             if upper <= tau:
                 return found[upper]
         message = f"No choice is confirmed to meet tau={tau:g}: the error of this one may be up to {min(found):.2g}."
-        warnings.warn(message, LabWarning, stacklevel=3)
+        warn(message, stacklevel=3)
         return found[min(found)]
 
     def to_frame(self) -> "pd.DataFrame":

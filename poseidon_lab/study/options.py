@@ -4,13 +4,12 @@ import difflib
 import math
 import numbers
 import re
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.expr import operator_named
 from poseidon_lab.ir.kernel import Kernel, Launch
@@ -90,7 +89,7 @@ def warn_of_pairs(domain: Domain) -> None:
         message = (
             f"The list for {pairs[0]} is data, so there are 2 points. For a range, write a tuple (lo, hi)."
         )
-        warnings.warn(message, LabWarning, stacklevel=3)
+        warn(message, stacklevel=3)
 
 
 def checked_formats(formats: Iterable[str], components: int, storage: str | None) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import itertools
 import math
 import numbers
 import time
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from os import PathLike
@@ -16,7 +15,7 @@ import numpy as np
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.backends.points import KernelStopped
 from poseidon_lab.candidates.units import Local, Remark, conflict
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.files import write_text
 from poseidon_lab.inputs.domain import by_name
 from poseidon_lab.ir.kernel import Kernel
@@ -282,7 +281,7 @@ class Study:
                 f"{picks} was exported when the lab read {older.name} otherwise. "
                 "The choice belongs to a new study of that reading."
             )
-            warnings.warn(message, LabWarning, stacklevel=2)
+            warn(message, stacklevel=2)
             return self._explored_again(older, bench.domain.given).apply(picks)
         rows = importing.rows_for(bench, picks) if isinstance(picks, str | PathLike) else _row_numbers(picks)
         for row in rows:
@@ -305,7 +304,7 @@ class Study:
         bench = self._bench
         candidate, warning = own_candidate(bench, rewrite, unit)
         if warning:
-            warnings.warn(warning, LabWarning, stacklevel=2)
+            warn(warning, stacklevel=2)
         choice = self.apply(add_candidate(bench, candidate))
         bench.considered.append(choice.rows)
         self._solve()
@@ -355,7 +354,7 @@ class Study:
 
     def widget(self) -> Any:
         """The workbench. Picking a point compiles it, and shows its error and its time."""
-        from poseidon_lab.views.widget import Workbench
+        from poseidon_lab.workbench.widget import Workbench
 
         self._bench.needed_scoring()
         return Workbench(self)
@@ -364,9 +363,9 @@ class Study:
         return f"Study of {self.kernel.name} for {self._bench.domain}\n{self.frontier!r}"
 
     def _ipython_display_(self) -> None:
-        from poseidon_lab.views.widget import show
+        from poseidon_lab.workbench.widget import show
 
-        show(self, self.widget() if self._bench.scoring else None)
+        show(self)
 
 
 def read_study(path: str | PathLike[str]) -> Study:
@@ -382,7 +381,7 @@ def read_study(path: str | PathLike[str]) -> Study:
 
 def _warn(doubts: Iterable[str]) -> None:
     if message := " ".join(filter(None, doubts)):
-        warnings.warn(message, LabWarning, stacklevel=3)
+        warn(message, stacklevel=3)
 
 
 def _error(choice: Choice) -> float:

@@ -7,7 +7,6 @@ import multiprocessing
 import sys
 import tempfile
 import time
-import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, as_completed
 from contextlib import suppress
@@ -20,7 +19,7 @@ import numpy as np
 
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.backends.targets import checked_target
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.files import cache_folder, code_digest, read_text, write_bytes, write_text
 from poseidon_lab.frontends.loading import kernel as make_kernel
 from poseidon_lab.frontends.loading import load
@@ -104,7 +103,7 @@ def explore_all(
             job, outcome = next(finished)
             rows[job] = _kept(job, outcome)
     except KeyboardInterrupt:
-        warnings.warn("Interrupted. Run it again to go on with the rest.", LabWarning, stacklevel=2)
+        warn("Interrupted. Run it again to go on with the rest.", stacklevel=2)
     finally:
         finished.close()
     table = [{"kernel": job.name, "message": ""} | rows.get(job, {"status": "interrupted"}) for job in work]

@@ -1,1 +1,1 @@
-"""Plots and widgets. They hold no numerics."""
+"""Plots, and the pieces of HTML that the workbench and the report share. They hold no numerics."""

@@ -1,6 +1,7 @@
 """Plotly figures of profiles, frontiers and errors."""
 
 import html
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +11,10 @@ import plotly.graph_objects as go
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.types import Array
+from poseidon_lab.study.bench import Timings
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison, bits_per_point, scalar_inputs
+from poseidon_lab.study.study import Study
 
 # After Okabe and Ito's palette for colour-blind eyes, with a blue that also shows on black.
 BLUE, ORANGE, GREEN, GREY = "#1F87CF", "#E69F00", "#009E73", "#888888"
@@ -19,6 +22,8 @@ BLUE, ORANGE, GREEN, GREY = "#1F87CF", "#E69F00", "#009E73", "#888888"
 ERROR_FLOOR = 1e-18
 _MAX_PLOTTED_POINTS = 1200
 _CELLS = 16
+# A larger label would not fit in the figure.
+_HOVER_LETTERS, _HOVER_LINES = 40, 4
 
 
 def new_figure(title: str, x: Mapping[str, Any], y: Mapping[str, Any]) -> Any:
@@ -108,7 +113,7 @@ def frontier_plot(frame: pd.DataFrame, baseline: Mapping[str, Any], measured: bo
         ("timed", frame, times, error, {"color": BLUE, "size": 8, "symbol": "diamond-open"}),
     ]:
         texts = [
-            f"{html.escape(row['picks'][:60])}<br>predicted cost {row['predicted_cost']:.2f}"
+            f"{_hover_lines(row['picks'])}<br>predicted cost {row['predicted_cost']:.2f}"
             + f", {y.replace('_', ' ')} {row[y]:.2g}"
             + (f"<br>{row['measured_ns']:.3g} ns per point" if row.get("measured_ns", 0) > 0 else "")
             for row in rows.to_dict("records")
@@ -128,11 +133,30 @@ def frontier_plot(frame: pd.DataFrame, baseline: Mapping[str, Any], measured: bo
     return figure
 
 
-def ringed(frontier: Any, choice: Choice) -> Any:
-    """With a ring round the choice, which need not be on the frontier."""
-    ring = {"size": 20, "symbol": "circle-open", "color": GREEN, "line": {"width": 3}}
+def _hover_lines(text: str) -> str:
+    lines = textwrap.wrap(text, _HOVER_LETTERS, max_lines=_HOVER_LINES, placeholder=" \u2026")
+    return "<br>".join(map(html.escape, lines))
+
+
+def frontier_frame(study: Study, timings: Timings) -> pd.DataFrame:
+    """The frontier's table with these timings, which may be of another target than the study's."""
+    frame = study.frontier.to_frame()
+    frame = frame.drop(columns=["measured_ns", "spread_ns", "measured_speedup"], errors="ignore")
+    for point, choice in enumerate(study.frontier):
+        if choice.rows in timings:
+            timing, speedup = timings[choice.rows]
+            frame.loc[point, "measured_ns"] = timing.median
+            frame.loc[point, "measured_speedup"] = speedup
+    return frame
+
+
+def picked_frontier(study: Study, choice: Choice, timings: Timings) -> Any:
+    """The frontier with a ring round the choice, which need not be on it."""
+    baseline = study.frontier._row(study.baseline)
+    figure = frontier_plot(frontier_frame(study, timings), baseline, study._bench.judges_by_runs)
+    ring = {"size": 20, "symbol": "circle-open", "color": BLUE, "line": {"width": 3}}
     place = {"x": [choice.cost], "y": [min(max(choice._shown_error, ERROR_FLOOR), 1e300)]}
-    return frontier.add_scatter(
+    return figure.add_scatter(
         **place, name="picked", mode="markers", marker=ring, hoverinfo="skip", zorder=1, showlegend=False
     )
 

@@ -1,5 +1,6 @@
 """A plotly scatter figure as plain SVG, for pages that must show it without a script."""
 
+import base64
 import math
 from collections.abc import Callable
 from typing import Any
@@ -74,3 +75,14 @@ def still(figure: Any) -> str:
         shapes.append(f'{_marker(trace.marker, left, 36)}<text x="{left + 12}" y="40">{trace.name}</text>')
         left += 30 + 6 * len(trace.name)
     return f'<svg width="{_WIDTH}" height="{_HEIGHT}" role="img">{"".join(shapes)}</svg>'
+
+
+def picture(figure: Any) -> str:
+    """The same as an image. A notebook that is not trusted removes SVG elements, but shows images."""
+    drawing = still(figure)
+    if not drawing:
+        return ""
+    # An image does not know the page's colours, so its text is a grey that suits light and dark pages.
+    look = 'xmlns="http://www.w3.org/2000/svg" fill="#808080" font-family="sans-serif" font-size="11"'
+    data = base64.b64encode(drawing.replace("<svg", f"<svg {look}", 1).encode()).decode()
+    return f'<img alt="{figure.layout.title.text}" src="data:image/svg+xml;base64,{data}">'

@@ -175,11 +175,9 @@ def test_a_study_with_a_product_is_saved_pickled_and_shown(mixed, tmp_path):
         )
     mixed.report(tmp_path / "s.html")
     widget = mixed.widget()
-    for tab in ("Candidates", "Operations", "Trace", "Export"):
+    for tab in ("Operations", "Trace", "Inputs", "Export", "Keep", "Candidates"):
         widget.show_tab(tab)
-    assert "matrix product" in str(widget._candidates.unit.options) and not widget._message.value.count(
-        "Error"
-    )
+    assert "matrix product" in widget._page
     with pytest.raises(lab.LabError, match="jit"):
         choice.source("c")
 

@@ -9,6 +9,7 @@ from support import ROOT_INPUTS, as_written, explore, root
 import poseidon_lab as lab
 from poseidon_lab.ir.expr import template
 from poseidon_lab.views.mathml import to_mathml
+from poseidon_lab.workbench.state import TABS
 
 
 @pytest.fixture(scope="module")
@@ -56,9 +57,27 @@ def test_a_users_text_stays_text(tmp_path):
     study = explore('(FPCore (<i>) :name "<script>$x$" :pre (< 1 <i> 2) (- (sqrt (+ <i> 1)) (sqrt <i>)))')
     study.report(tmp_path / "report.html")
     widget, pages = study.widget(), [(tmp_path / "report.html").read_text()]
-    for tab in widget._tabs:
-        widget.show_tab(tab.title)
-        pages += [tab.pane.value, widget._title.value, widget._summary.value]
+    for tab in TABS:
+        widget.show_tab(tab)
+        pages += [widget._page, widget._still]
     pages += [study.baseline.compare()._repr_html_(), study.baseline.trace()._repr_html_()]
     assert not any("<i>" in page or "<script>" in page for page in pages)
-    assert "&lt;i&gt;" in pages[0] and "$x$" not in widget._title.value
+    assert "&lt;i&gt;" in pages[0] and "$x$" not in widget._page
+
+
+def test_operations_show_what_a_choice_makes_of_them():
+    study = explore(lambda x: math.exp(x) - 1, {"x": lab.log_uniform(1e-12, 1e-6)})
+    assert study.apply("PT0_0").operations["precision"].tolist() == ["binary32"] * 2
+    frame = study.most_accurate().operations
+    assert frame["precision"].str.startswith("rewritten").all()
+    assert frame["local_error"][1] > 20 > frame["local_error"][0]
+
+
+def test_a_report_describes_a_point_of_many_picks_in_full(tmp_path):
+    def differences(x):
+        return tuple(math.sqrt(x + i + 1) - math.sqrt(x + i) for i in (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12))
+
+    study = explore(differences, {"x": lab.log_uniform(1e3, 1e12)}, enable_pt=False)
+    study.report(tmp_path / "report.html", study.baseline)
+    longest = max(study.frontier.to_frame().picks, key=len)
+    assert len(longest) > 120 and longest in (tmp_path / "report.html").read_text()

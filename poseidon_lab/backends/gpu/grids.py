@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from poseidon_lab.backends.gpu import loops, races
 from poseidon_lab.backends.gpu.launcher import BLOCK, Launcher
 from poseidon_lab.backends.gpu.program import CudaProgram
 from poseidon_lab.backends.points import MAX_STEPS, KernelStopped, Points
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.ir.types import Array
@@ -77,10 +76,9 @@ class GridProgram(CudaProgram):
         else:
             return True
         self.device += ", one thread for each call"
-        warnings.warn(
+        warn(
             f"One GPU thread runs each call of {self.function.name}, since {reason}. "
             "Its results are right, but its times say little of a parallel launch.",
-            LabWarning,
             stacklevel=2,
         )
         return False

@@ -3,7 +3,6 @@
 import functools
 import math
 import timeit
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +17,7 @@ from poseidon_lab.backends.products.multiply import multiply, runs_on
 from poseidon_lab.backends.products.program import Multiplying
 from poseidon_lab.backends.products.schemes import CALL_ROW, CPU_SCHEMES, GPU_SCHEMES, Row
 from poseidon_lab.backends.products.tensor_kernel import default_variant
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.frontends.python import python_kernel
 from poseidon_lab.ir.products.nests import Call, Nest, with_calls
 from poseidon_lab.ir.types import F64, Array
@@ -70,10 +69,9 @@ def product_rows(xp: Any, size: int | None = None, fma_price: float = 1.0) -> di
             share = rows[scheme.row] / scheme.parts * math.prod(scheme.tile) / _WARP
             rows.setdefault(scheme.tile_row, share * fma_price)
     for reason, count in Counter(failures.values()).items():
-        warnings.warn(
+        warn(
             f"{count} of the matrix products got no price, and will not be offered. {reason} "
             "After that, run `poseidon-lab calibrate --target cuda`.",
-            LabWarning,
             stacklevel=2,
         )
     if xp is np:

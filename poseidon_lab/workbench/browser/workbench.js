@@ -1,0 +1,71 @@
+// The widget's entry point. The kernel joins this folder's scripts into one module.
+
+function initialize({ model }) {
+  model.on("change:_still", () => updateStill(model));
+  // The pick may have changed while no page was open.
+  updateStill(model);
+}
+
+function render({ model, el }) {
+  const root = el.appendChild(document.createElement("div"));
+  root.className = "pl pl-workbench";
+  const hiding = el.appendChild(document.createElement("style"));
+  const still = `.${model.get("_still_id")}`;
+  hiding.textContent = `${still}, .jp-OutputArea-child:has(${still}) { display: none !important; }`;
+
+  const unanswered = new Set();
+  const controls = new Controls(root, send);
+  const revealed = new WeakMap();
+  let shownPage = model.get("_page");
+  let drawings = 0;
+  patch(root, shownPage);
+  const plots = [...root.querySelectorAll("[data-slot=plot]")].map((slot) => new Plot(slot, model, send));
+
+  function send(action, args, generation) {
+    const id = Math.random().toString(36).slice(2);
+    unanswered.add(id);
+    root.ariaBusy = "true";
+    model.send({ id, action, args, generation });
+    return id;
+  }
+
+  async function draw() {
+    const answered = model.get("_answered");
+    const hasNewAnswer = answered.filter((id) => unanswered.delete(id)).length > 0;
+    // An answer may leave the page as it was, and the tolerance that the user tried must go all the same.
+    if (model.get("_page") !== shownPage || hasNewAnswer) {
+      shownPage = model.get("_page");
+      patch(root, shownPage);
+    }
+    controls.restore(answered);
+    patch(root.querySelector("[data-slot=jobs]"), model.get("_jobs"));
+    root.querySelectorAll(".pl-scroll").forEach((box) => revealFocus(box, revealed));
+
+    const drawing = ++drawings;
+    root.ariaBusy = "true";
+    await Promise.all(plots.map((plot, index) => plot.show(model.get("_figures")[index])));
+    if (drawing === drawings) root.ariaBusy = String(unanswered.size > 0 || model.get("_is_busy"));
+  }
+
+  for (const name of ["_page", "_figures", "_jobs", "_is_busy", "_answered"]) model.on(`change:${name}`, draw);
+  // A page that is still loading misses the updates of a job that runs meanwhile.
+  if (model.get("_is_busy")) model.send({ action: "refresh" });
+  draw();
+  return () => plots.forEach((plot) => plot.close());
+}
+
+// Scrolls a box to its element with data-focus, when that has changed. Otherwise scrolling is the user's.
+function revealFocus(box, revealed) {
+  const target = box.querySelector("[data-focus]");
+  if (!target || !box.clientWidth || revealed.get(box) === target.textContent) return;
+  revealed.set(box, target.textContent);
+  const outer = box.getBoundingClientRect();
+  const inner = target.getBoundingClientRect();
+  const offset = (start, end) => {
+    const isOutside = inner[start] < outer[start] || inner[end] > outer[end];
+    return isOutside ? (inner[start] + inner[end] - outer[start] - outer[end]) / 2 : 0;
+  };
+  box.scrollBy(inner.width < outer.width ? offset("left", "right") : 0, offset("top", "bottom"));
+}
+
+export default { initialize, render };

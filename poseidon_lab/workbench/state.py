@@ -1,0 +1,113 @@
+"""Everything that a workbench shows, as one immutable value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from poseidon_lab.backends.printers import PRINTERS
+from poseidon_lab.errors import LabError
+from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.study.bench import Timings
+from poseidon_lab.study.choice import Choice
+from poseidon_lab.study.comparison import Comparison
+from poseidon_lab.study.study import Study
+from poseidon_lab.study.tracing import Trace
+from poseidon_lab.views import panels, plots
+
+# The tabs, in order, and the fields of `State` that each lets the user set.
+TABS = {
+    "Candidates": ("unit", "notation"),
+    "Operations": ("part", "colouring"),
+    "Trace": ("traced",),
+    "Inputs": (),
+    "Export": ("language", "form"),
+    "Keep": (),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Notice:
+    text: str
+    is_alert: bool = True
+    # The action and the path of a file that exists already, and that the user may now choose to replace.
+    unwritten: tuple[str, Path] | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class State:
+    study: Study
+    # How many studies were shown before this one. A click carries it, since rows differ between studies.
+    generation: int
+    choice: Choice
+    # What the user asked for, as long as the choice is the answer to that.
+    tolerance: float | None = None
+
+    # The comparisons and the timings are those of this target.
+    target: str
+    baseline: Comparison
+    picked: Comparison
+    timings: Timings
+
+    # The inputs that the error is plotted against. With two, the plot is a heat map.
+    x: str | None
+    y: str | None = None
+
+    tab: str = "Candidates"
+    unit: str | None
+    notation: str = "maths"
+    part: int | None
+    colouring: str = "sensitivity"
+    language: str = "c"
+    form: str = "source"
+
+    traced: str = "baseline"
+    # As `Choice.trace` takes it. None is the worst point.
+    point: Any = None
+    # Worked out when its tab is first shown. An error says why there is none.
+    trace: Trace | LabError | None = None
+
+    notices: tuple[Notice, ...] = ()
+
+    @property
+    def comparisons(self) -> dict[str, Comparison]:
+        return {"baseline": self.baseline, "picked": self.picked}
+
+    def with_alerts(self, *texts: str) -> "State":
+        return self.with_notices(*(Notice(text) for text in texts if text))
+
+    def with_notices(self, *notices: Notice) -> "State":
+        """A notice takes the place of an older one with the same text."""
+        by_text = {notice.text: notice for notice in (*self.notices, *notices)}
+        return replace(self, notices=tuple(by_text.values()))
+
+
+def parts_of(study: Study) -> list[Subgraph]:
+    parts = study._bench.parts
+    return [*parts.subgraphs, *parts.others]
+
+
+def options(state: State) -> Mapping[str, list[Any]]:
+    """The values that each field with a menu or a row of buttons may take."""
+    inputs = plots.varying_inputs(state.baseline)
+    return {
+        "tab": list(TABS),
+        "x": inputs,
+        "y": [None, *inputs],
+        "unit": units_of(state.study),
+        "notation": ["maths", "code"],
+        "part": list(range(len(parts_of(state.study)))),
+        "colouring": list(panels.COLOURINGS),
+        "traced": ["baseline", "picked"],
+        "language": list(PRINTERS),
+        "form": ["source", "diff"],
+    }
+
+
+def offered_rows(study: Study) -> list[int]:
+    bench = study._bench
+    return [row for row in range(len(bench.proposal.candidates)) if bench.offered(row)]
+
+
+def units_of(study: Study) -> list[str]:
+    return list(dict.fromkeys(pick.unit for pick in study._bench.picks(offered_rows(study))))

@@ -1,0 +1,1 @@
+"""The workbench's tabs. Each is a function from the state to HTML."""

@@ -1,0 +1,200 @@
+"""The widget: it sends the drawn state to the browser, and takes actions from there and from code."""
+
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import traitlets
+from IPython.display import DisplayHandle, display
+
+from poseidon_lab.errors import LabError
+from poseidon_lab.progress import Cancelled
+from poseidon_lab.study.choice import Choice
+from poseidon_lab.study.study import Study
+from poseidon_lab.study.tracing import Trace
+from poseidon_lab.views import markup, report
+from poseidon_lab.views.still import picture
+from poseidon_lab.workbench import actions, messages
+from poseidon_lab.workbench.page import View, draw_jobs
+from poseidon_lab.workbench.plotly_library import library_id
+from poseidon_lab.workbench.state import State
+from poseidon_lab.workbench.store import Store
+from poseidon_lab.workbench.worker import Job, Worker
+
+# A page has far fewer messages under way than this.
+_REMEMBERED_ANSWERS = 200
+
+
+def _browser_files(*names: str) -> str:
+    folder = Path(__file__).with_name("browser")
+    return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
+
+
+def show(study: Study) -> None:
+    """A study with no points to run has no workbench, only the overview."""
+    if study._bench.scoring:
+        display(Workbench(study))  # type: ignore[no-untyped-call]
+    else:
+        overview = markup.styled(report.overview(study, study._current(), picture))
+        display({"text/html": overview, "text/plain": repr(study)}, raw=True)  # type: ignore[no-untyped-call]
+
+
+class Workbench(anywidget.AnyWidget):
+    """`study` and `choice` are what it shows. Each action has a method, which returns when it is done."""
+
+    _esm = _browser_files("patch.js", "plots.js", "controls.js", "still.js", "workbench.js")
+    _css = markup.STYLE + _browser_files("workbench.css")
+
+    # The browser only reads these.
+    _library = traitlets.Unicode().tag(sync=True)
+    _page = traitlets.Unicode().tag(sync=True)
+    _figures = traitlets.Tuple().tag(sync=True)
+    _still = traitlets.Unicode().tag(sync=True)
+    _still_id = traitlets.Unicode().tag(sync=True)
+    _jobs = traitlets.Unicode().tag(sync=True)
+    _is_busy = traitlets.Bool().tag(sync=True)
+    # The ids of the latest messages whose jobs have ended.
+    _answered = traitlets.Tuple().tag(sync=True)
+
+    def __init__(self, study: Study) -> None:
+        super().__init__(_library=library_id())
+        self._still_id = f"pl-still-{self.model_id}"
+        self._still_output: DisplayHandle | None = None
+        # Traits are set from several threads, and ipywidgets has no lock of its own.
+        self._sending = threading.RLock()
+        self._worker = Worker(self._show_jobs, self._end_job)
+        self._store = Store(study, self._show)
+        self._perform(actions.completed)
+        self.on_msg(lambda _widget, message, _buffers: self._receive(message))
+
+    @property
+    def study(self) -> Study:
+        return self._store.state.study
+
+    @property
+    def choice(self) -> Choice:
+        return self._store.state.choice
+
+    def select(self, point: int | Choice) -> Choice:
+        """Pick a choice, or a point of the frontier by its number; the one after the last is the baseline."""
+        return self._perform(actions.select, point).choice
+
+    def tolerate(self, tau: float) -> Choice:
+        """Pick the cheapest choice within this mean relative error."""
+        return self._perform(actions.tolerate, tau).choice
+
+    def confirm(self) -> Choice:
+        """Measure the choice that is shown on many more points, and attack it."""
+        return self._perform(actions.confirm).choice
+
+    def choose(self, unit: str, row: int | None) -> Choice:
+        """Give one unit this row of `study.candidates`, or None to leave it as written. Conflicting picks go."""
+        return self._perform(actions.choose, unit, row).choice
+
+    def add_rewrite(self, rewrite: Any, unit: str | None = None) -> Choice:
+        """Add your own candidate, by default to the unit that is shown, and pick it."""
+        return self._perform(actions.add_rewrite, rewrite, unit).choice
+
+    def remove_rewrite(self, row: int) -> Choice:
+        """Remove a candidate that you added, from the study and from the pick."""
+        return self._perform(actions.remove_rewrite, row).choice
+
+    def set_inputs(self, inputs: Any = None, **changed: Any) -> Study:
+        """Explore again, as `study.with_inputs` does, and show the new study."""
+        seen = self._store.state.notices
+        return self._store.explore(lambda study: study.with_inputs(inputs, **changed), seen).study
+
+    def run_on(self, target: str) -> None:
+        """Compile, compare and time on "cpu" or "cuda"."""
+        self._perform(actions.run_on, target)
+
+    def measure(self) -> None:
+        """Time every point of the frontier."""
+        self._perform(actions.time_all)
+
+    def plot_against(self, x: str, y: str | None = None) -> None:
+        """Plot the error against one input, or as a heat map over two."""
+        self._perform(actions.plot_against, x, y)
+
+    def trace(self, point: Any = None, of: str = "picked") -> Trace:
+        """Show one point operation by operation, for the "picked" choice or the "baseline"."""
+        traced = self._perform(actions.trace, point, of).trace
+        assert isinstance(traced, Trace)
+        return traced
+
+    def show_tab(self, tab: str, *settings: str | int) -> None:
+        """Show a tab with some of its settings, as in show_tab("Export", "python", "diff")."""
+        self._perform(actions.show_tab, tab, *settings)
+
+    def cancel(self) -> None:
+        """End the work that clicks have started."""
+        self._worker.cancel(lambda job: True)
+
+    def wait(self) -> None:
+        """Return when that work is done."""
+        self._worker.wait()
+
+    def set_state(self, sync_data: Mapping[str, Any]) -> None:
+        """A front end may send back the state that it was given, perhaps late. That changes nothing here."""
+
+    def _perform(self, action: Callable[..., State], *args: Any) -> State:
+        return self._store.perform(lambda state: action(state, *args), self._store.state.notices)
+
+    def _receive(self, message: Mapping[str, Any]) -> None:
+        if message["action"] == "cancel":
+            self._worker.cancel(lambda job: job.id in message["args"])
+            self._answer(message["id"])
+        elif message["action"] == "refresh":
+            with self._sending:
+                self.send_state()
+        else:
+            messages.submit(message, self._store, self._worker)
+
+    def _end_job(self, job: Job, failure: BaseException | None) -> None:
+        try:
+            if isinstance(failure, Cancelled):
+                # The state is as it was, but the study may have gained a rewrite or better figures.
+                if job.stage:
+                    self._store.change(actions.completed)
+            elif failure:
+                text = (
+                    str(failure) if isinstance(failure, LabError) else f"{type(failure).__name__}: {failure}"
+                )
+                self._store.change(lambda state: state.with_alerts(text))
+        finally:
+            self._answer(job.id)
+
+    def _answer(self, message_id: str) -> None:
+        with self._sending:
+            self._answered = (*self._answered, message_id)[-_REMEMBERED_ANSWERS:]
+
+    def _show_jobs(self, jobs: list[Job]) -> None:
+        with self._sending, self.hold_sync():
+            self._jobs = draw_jobs(jobs)
+            self._is_busy = bool(jobs)
+
+    def _show(self, view: View) -> None:
+        still = markup.styled(f'<div class="pl-still {self._still_id}">{view.still}</div>')
+        with self._sending:
+            is_new = still != self._still
+            with self.hold_sync():
+                self._page = view.page
+                self._figures = view.figures
+                self._still = still
+            if is_new and self._still_output:
+                self._still_output.update(self._still_bundle(), raw=True)  # type: ignore[no-untyped-call]
+
+    def _still_bundle(self) -> dict[str, str]:
+        return {"text/html": self._still, "text/plain": f"<Workbench of {self.study.kernel.name}>"}
+
+    def _ipython_display_(self) -> None:
+        """A second output holds the still copy. It is hidden for as long as the widget is there."""
+        bundle, metadata = self._repr_mimebundle_() or ({}, {})
+        bundle["text/plain"] = "Run this cell to use the workbench."
+        display(bundle, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
+        with self._sending:
+            self._still_output = display(  # type: ignore[no-untyped-call]
+                self._still_bundle(), display_id=self._still_id, raw=True
+            )

@@ -1,0 +1,84 @@
+"""Runs a workbench's jobs off the kernel's thread, so that clicks still arrive while they run."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from poseidon_lab.progress import Cancelled, watched
+
+
+@dataclass(eq=False)
+class Job:
+    # The browser's name for the message that asked for it.
+    id: str
+    work: Callable[[], object]
+    kind: str
+    # Slow jobs have a thread of their own, so that they do not hold up the others.
+    is_slow: bool = False
+    # What it is doing, and the share of that which is done. None until there is something to show.
+    stage: tuple[str, float] | None = None
+    is_cancelled: bool = False
+
+
+class Worker:
+    """Runs the quick jobs one by one in the order they came, and beside them the slow ones likewise."""
+
+    def __init__(
+        self,
+        show_jobs: Callable[[list[Job]], None],
+        on_end: Callable[[Job, BaseException | None], None],
+    ) -> None:
+        """`on_end` is called for every job, with what it raised, before the job leaves the list."""
+        self._show_jobs = show_jobs
+        self._on_end = on_end
+        self._quick_thread = ThreadPoolExecutor(1)
+        self._slow_thread = ThreadPoolExecutor(1)
+        self._jobs: list[Job] = []
+        self._changed = threading.Condition()
+
+    def submit(self, job: Job, supersedes: tuple[str, ...] = ()) -> None:
+        """Older jobs of the kinds in `supersedes` are cancelled, whether they wait or run."""
+        with self._changed:
+            self.cancel(lambda older: older.kind in supersedes)
+            self._jobs.append(job)
+            self._show()
+            thread = self._slow_thread if job.is_slow else self._quick_thread
+            thread.submit(self._run, job)
+
+    def cancel(self, is_meant: Callable[[Job], bool]) -> None:
+        with self._changed:
+            for job in filter(is_meant, self._jobs):
+                job.is_cancelled = True
+            self._show()
+
+    def wait(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._jobs)
+
+    def _run(self, job: Job) -> None:
+        def watch(stage: tuple[str, float] | None) -> None:
+            if job.is_cancelled:
+                raise Cancelled
+            if stage:
+                job.stage = stage
+                self._show()
+
+        failure = None
+        try:
+            with watched(watch):
+                watch(None)
+                job.work()
+        except (Exception, Cancelled) as error:
+            failure = error
+        try:
+            self._on_end(job, failure)
+        finally:
+            with self._changed:
+                self._jobs.remove(job)
+                self._show()
+                self._changed.notify_all()
+
+    def _show(self) -> None:
+        with self._changed:
+            self._show_jobs(list(self._jobs))
