@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -72,6 +73,9 @@ class Bench:
     considered: list[Rows] = field(default_factory=list)
     # Items that a study of format 1 handed out for several rewrites.
     ambiguous_items: list[str] = field(default_factory=list)
+    # The rows of typed rewrites that were removed. They stay in the list of candidates, so that no row, no
+    # ordinal and no earlier choice changes its meaning.
+    removed: frozenset[int] = frozenset()
     # The numberings that have been worked out, which `study.numbering` keeps here.
     compiles: dict[tuple[bool, int], Compile] = field(default_factory=dict)
 
@@ -118,6 +122,38 @@ class Bench:
 
     def picks(self, rows: Iterable[int]) -> list[Candidate]:
         return [self.proposal.candidates[row] for row in rows]
+
+    def offered(self, row: int) -> bool:
+        """Whether `study.candidates` has this row."""
+        return 0 <= row < len(self.proposal.candidates) and row not in self.removed
+
+    @property
+    def offered_rows(self) -> Rows:
+        return tuple(filter(self.offered, range(len(self.proposal.candidates))))
+
+    def is_typed(self, row: int) -> bool:
+        """Whether the row is a rewrite that the user gave, in `add_rewrite` or in what `apply` read."""
+        return 0 <= row < len(self.proposal.candidates) and self.proposal.candidates[row].kind == "user"
+
+    @contextmanager
+    def restored_on_failure(self) -> Iterator[None]:
+        """If the block raises, the rows are as before it, and nothing is known of a row that it added."""
+        lists: list[list[Any]] = [self.proposal.candidates, self.proposal.remarks, self.considered]
+        figures: list[dict[Any, Any]] = [self.scores, self.sampled, self.confirmed, self.timings]
+        caches: list[dict[Any, Any]] = [self._costs, self._errors_by_point, self._programs, self.compiles]
+        earlier_lists = [(own, own.copy()) for own in lists]
+        earlier_dicts = [(own, own.copy()) for own in figures + caches]
+        removed = self.removed
+        try:
+            yield
+        except BaseException:
+            self.removed = removed
+            for items, earlier_items in earlier_lists:
+                items[:] = earlier_items
+            for entries, earlier_entries in earlier_dicts:
+                entries.clear()
+                entries.update(earlier_entries)
+            raise
 
     @cached_property
     def _has_product(self) -> bool:

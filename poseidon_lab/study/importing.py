@@ -81,6 +81,8 @@ def _rows_of_pin(bench: Bench, job: Compile, pin: Pin) -> list[int]:
         return found[:1]
     for row, candidate in job.offered.items():
         if candidate.unit == pin.unit and upstream_name(candidate, job.variables) == pin.name:
+            # The pin spells its rewrite out, so one that was removed comes back.
+            bench.removed -= {row}
             return [row]
     # What the study calls each of the compile's variables.
     by_value = {value: job.variables[part.names[value]] for part in job.subgraphs for value in part.inputs}
@@ -128,6 +130,7 @@ def _row_of_rewrite(bench: Bench, pin: Pin, variables: Mapping[str, str], trust_
             and isinstance(candidate.change, Replacement)
             and candidate.change.expr is expr
         ):
+            bench.removed -= {row}
             return row
     if _median_error(site, expr) > _UNRELATED_ERROR:
         message = f"The rewrite for {pin.unit} is far off at most of this study's points. Is it from another kernel?"

@@ -1,6 +1,10 @@
 """A user's own rewrite, as a candidate."""
 
+import re
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,32 +15,52 @@ from poseidon_lab.candidates.rewrites import as_candidate
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate, ordinal_of
 from poseidon_lab.errors import LabError
-from poseidon_lab.frontends.formula import formula
+from poseidon_lab.frontends.formula import formula, is_infix
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.expr import Expr
-from poseidon_lab.ir.types import Type
+from poseidon_lab.ir.types import BY_FORMAT_NAME, Array, Type
 from poseidon_lab.reference import metrics
 from poseidon_lab.reference.exact import exact_values
 from poseidon_lab.solve.drop_rules import numbered
 from poseidon_lab.study.bench import Bench
+from poseidon_lab.study.source_names import input_meant
+
+# How a candidate's name ends if it computes in other formats than its result has.
+_FORMAT = "|".join(BY_FORMAT_NAME)
+_FORMATS = re.compile(rf"\[((?:{_FORMAT})(?:\s+and\s+(?:{_FORMAT}))*)\]\s*$")
 
 
-def own_candidate(bench: Bench, rewrite: Any, unit: str | None) -> tuple[Candidate, str]:
-    """And a warning, if it is not the same real function or may round otherwise."""
-    site, type_, expr = _place(bench, rewrite, unit)
-    warning = ""
-    if (wrong := _differing_rows(site, expr)).size:
-        point = ", ".join(f"{name}={column[wrong[0]].item()!r}" for name, column in site.columns.items())
-        warning = (
-            f"This is not the same real function: it differs at {wrong.size} of {len(site.exact)} points"
-        )
-        warning += f", such as {point}."
-    own = Rewrite(expr, ("given by the user", *filter(None, [warning])))
-    candidate = as_candidate(site, bench.proposal.units[site][type_], own, type_, "user")
-    assert isinstance(candidate.change, Replacement)
-    if bench.guarding and matched_roundings(candidate.change, site, bench.guarding.roundings) is None:
-        warning += " It does not keep the roundings as they are written, so it may round the other way."
-    return candidate, warning.strip()
+@dataclass(frozen=True)
+class _Reading:
+    """A rewrite as an expression over one site's inputs."""
+
+    site: Site
+    expr: Expr
+    formats: frozenset[Type]
+
+    @property
+    def type(self) -> Type:
+        """Text does not say which operation has which of several formats, so all get the widest."""
+        return max(self.formats, key=lambda type_: type_.format.bits)
+
+
+def offer_rewrite(bench: Bench, rewrite: Any, unit: str | None) -> tuple[int, str]:
+    """Its row, which is new unless a candidate equals it. And a warning, or an empty text."""
+    reading = _reading(bench, rewrite, unit)
+    site = reading.site
+    difference = _difference(reading)
+    notes = [difference]
+    row = _row_of(bench, reading, unit)
+    if row is None:
+        row = add_candidate(bench, _candidate(bench, reading, difference))
+        if len(reading.formats) > 1:
+            notes.append(f"It is computed in {reading.type.format.name} throughout.")
+    bench.removed -= {row}
+    change = bench.proposal.candidates[row].change
+    assert isinstance(change, Replacement)
+    if bench.guarding and matched_roundings(change, site, bench.guarding.roundings) is None:
+        notes.append("It does not keep the roundings as they are written, so it may round the other way.")
+    return row, " ".join(filter(None, notes))
 
 
 def add_candidate(bench: Bench, candidate: Candidate) -> int:
@@ -47,36 +71,101 @@ def add_candidate(bench: Bench, candidate: Candidate) -> int:
     return len(candidates) - 1
 
 
-def _differing_rows(site: Site, expr: Expr) -> Any:
-    return np.flatnonzero(metrics.ulps(exact_values(expr, site.columns, site.output.type), site.exact) > 1)
+def _candidate(bench: Bench, reading: _Reading, difference: str = "") -> Candidate:
+    steps = ("given by the user", *filter(None, [difference]))
+    unit = bench.proposal.units[reading.site][reading.type]
+    return as_candidate(reading.site, unit, Rewrite(reading.expr, steps), reading.type, "user")
 
 
-def _place(bench: Bench, rewrite: Any, unit: str | None) -> tuple[Site, Type, Expr]:
-    """The site that `unit` names; without one, the only site, or the only one that the rewrite equals."""
-    units = bench.proposal.units
-    names = ", ".join(dict.fromkeys(name for own in units.values() for name in own.values())) or "none"
-    # A unit of approximations stands for the same value as a rewrite unit does.
-    changes = [
-        c.change for c in bench.proposal.candidates if c.unit == unit and isinstance(c.change, Replacement)
-    ]
-    replaced = {(change.subgraph, change.output) for change in changes}
-    places = [
-        (s, t)
-        for s, own in units.items()
-        for t in (s.output.type, *own)
-        if own[t] == (unit or own[s.output.type])
-        or ((s.subgraph, s.output) in replaced and unit not in own.values())
-    ]
-    places = list({site: (site, type_) for site, type_ in reversed(places)}.values())
-    if len(places) == 1:
-        return *places[0], formula(rewrite, list(places[0][0].columns))
+def _row_of(bench: Bench, reading: _Reading, unit: str | None) -> int | None:
+    """A candidate that computes the same, or is printed the same. One of the named unit comes first."""
+    site = reading.site
+    wanted = _candidate(bench, reading)
+    assert isinstance(wanted.change, Replacement)
     equal = []
-    for site, type_ in places:
-        with suppress(LabError):
-            expr = formula(rewrite, list(site.columns))
-            equal += [(site, type_, expr)] * bool(len(site.exact) and not _differing_rows(site, expr).size)
-    if len(equal) != 1:
+    for row, candidate in enumerate(bench.proposal.candidates):
+        change = candidate.change
+        if not isinstance(change, Replacement):
+            continue
+        if change.subgraph is not site.subgraph or change.output != site.output:
+            continue
+        computes_the_same = len(reading.formats) == 1 and change.expr is wanted.change.expr
+        if computes_the_same or _is_printed_as(candidate, reading):
+            equal.append(row)
+    if not equal and len(reading.formats) > 1:
+        return _row_of(bench, _Reading(site, reading.expr, frozenset([reading.type])), unit)
+    return min(equal, key=lambda row: bench.proposal.candidates[row].unit != unit, default=None)
+
+
+def _is_printed_as(candidate: Candidate, reading: _Reading) -> bool:
+    # An approximation's name is a description, which cannot be read as a formula.
+    with suppress(LabError):
+        return _read(candidate.name, reading.site, reading.site.output.type) == reading
+    return False
+
+
+def _differing_rows(reading: _Reading) -> Array:
+    site = reading.site
+    values = exact_values(reading.expr, site.columns, site.output.type)
+    return np.flatnonzero(metrics.ulps(values, site.exact) > 1)
+
+
+def _difference(reading: _Reading) -> str:
+    """Where it is not the same real function, if it is not."""
+    site = reading.site
+    wrong = _differing_rows(reading)
+    if not wrong.size:
+        return ""
+    point = ", ".join(f"{name}={column[wrong[0]].item()!r}" for name, column in site.columns.items())
+    return (
+        f"This is not the same real function: it differs at {wrong.size} of {len(site.exact)} points, "
+        f"such as {point}."
+    )
+
+
+def _read(rewrite: Any, site: Site, type_: Type) -> _Reading:
+    """It computes in `type_`, unless its text ends with formats."""
+    formats = frozenset([type_])
+    if is_infix(rewrite) and (suffix := _FORMATS.search(rewrite)):
+        formats = frozenset(BY_FORMAT_NAME[name] for name in re.findall(_FORMAT, suffix[1]))
+        rewrite = rewrite[: suffix.start()]
+    return _Reading(site, formula(rewrite, list(site.columns), partial(input_meant, site)), formats)
+
+
+def _reading(bench: Bench, rewrite: Any, unit: str | None) -> _Reading:
+    """At the site that `unit` names. Without one: at the only site, or the only one that it fits."""
+    places = _places(bench, unit)
+    readings = []
+    refusals = []
+    for site, type_ in places.items():
+        try:
+            readings.append(_read(rewrite, site, type_))
+        except LabError as error:
+            refusals.append(str(error))
+    if not readings and len(set(refusals)) == 1:
+        raise LabError(refusals[0])
+    if len(places) > 1:
+        equal = [own for own in readings if len(own.site.exact) and not _differing_rows(own).size]
+        readings = equal or [own for own in readings if _row_of(bench, own, unit) is not None]
+    if len(readings) != 1:
+        units = dict.fromkeys(name for own in bench.proposal.units.values() for name in own.values())
         raise LabError(
-            f"Say which unit the rewrite replaces, with unit=. This study's rewrite units are: {names}."
+            "Say which unit the rewrite replaces, with unit=. "
+            f"This study's rewrite units are: {', '.join(units) or 'none'}."
         )
-    return equal[0]
+    return readings[0]
+
+
+def _places(bench: Bench, unit: str | None) -> Mapping[Site, Type]:
+    """The sites that `unit` may mean, each with the format that a rewrite there computes in."""
+    # A unit of approximations stands for the same value as a rewrite unit does.
+    changes = [candidate.change for candidate in bench.proposal.candidates if candidate.unit == unit]
+    replaced = {(change.subgraph, change.output) for change in changes if isinstance(change, Replacement)}
+    places = {}
+    for site, units in bench.proposal.units.items():
+        named = [type_ for type_ in (site.output.type, *units) if units[type_] == unit]
+        if named:
+            places[site] = named[0]
+        elif not unit or (site.subgraph, site.output) in replaced:
+            places[site] = site.output.type
+    return places

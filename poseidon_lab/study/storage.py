@@ -97,6 +97,7 @@ def write_bench(bench: Bench) -> dict[str, Any]:
         "timings": [[rows, *astuple(timing), speedup] for rows, (timing, speedup) in bench.timings.items()],
         "considered": bench.considered,
         "ambiguous_items": bench.ambiguous_items,
+        "removed": sorted(bench.removed),
     }
 
 
@@ -161,6 +162,7 @@ def read_bench(data: Mapping[str, Any], folder: Path) -> Bench:
         timings={tuple(rows): (Timing(*own), speedup) for rows, *own, speedup in data["timings"]},
         considered=list(map(tuple, data["considered"])),
         ambiguous_items=ambiguous,
+        removed=frozenset(map(int, data.get("removed", ()))),
     )
 
 

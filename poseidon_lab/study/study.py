@@ -5,7 +5,8 @@ import math
 import numbers
 import time
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
@@ -33,7 +34,7 @@ from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.evidence import doubts_about_choice
 from poseidon_lab.study.frontier import Frontier
 from poseidon_lab.study.numbering import no_compile_offers
-from poseidon_lab.study.own_rewrites import add_candidate, own_candidate
+from poseidon_lab.study.own_rewrites import offer_rewrite
 from poseidon_lab.study.picking import Targets, picked
 from poseidon_lab.study.storage import read_bench, write_bench
 
@@ -78,8 +79,9 @@ class Study:
         return self._choices.setdefault(rows, Choice(self._bench, rows))
 
     def _solve(self, deadline: float = math.inf) -> None:
-        bench, pricer, candidates = self._bench, self._bench.pricer, self._bench.proposal.candidates
-        row_of = {candidate: row for row, candidate in enumerate(candidates)}
+        bench, pricer = self._bench, self._bench.pricer
+        candidates = bench.picks(bench.offered_rows)
+        row_of = dict(zip(candidates, bench.offered_rows))
         if isinstance(pricer, PoseidonPricer):
             proposed = pricer.solutions(products.elementwise(candidates))
         else:
@@ -105,7 +107,9 @@ class Study:
                     bench.considered.append(rows)
                 except KernelStopped as stop:
                     message = f"{tables.label(bench, rows)} was dropped: {stop}"
-                    bench.proposal.remarks.append(Remark(bench.picks(rows)[0].unit, "dropped", message))
+                    remark = Remark(bench.picks(rows)[0].unit, "dropped", message)
+                    if remark not in bench.proposal.remarks:
+                        bench.proposal.remarks.append(remark)
         except KeyboardInterrupt:
             bench.proposal.remarks.append(Remark("", "incomplete search", "Scoring was interrupted."))
         self._find_frontier()
@@ -284,32 +288,81 @@ class Study:
             )
             warnings.warn(message, LabWarning, stacklevel=2)
             return self._explored_again(older, bench.domain.given).apply(picks)
-        rows = importing.rows_for(bench, picks) if isinstance(picks, str | PathLike) else _row_numbers(picks)
-        for row in rows:
-            if not isinstance(row, numbers.Integral) or not 0 <= int(row) < len(bench.proposal.candidates):
-                raise LabError(
-                    f"{row!r} is no row of study.candidates, which has {len(bench.proposal.candidates)}."
-                )
-        chosen = tuple(sorted(set(map(int, rows))))
-        for first, second in itertools.combinations(chosen, 2):
-            if reason := conflict(*bench.picks((first, second))):
-                raise LabError(f"Rows {first} and {second} cannot be picked together: {reason}.")
-        return self._picked(self._choice(chosen))
+        # Reading a string or a folder may add rewrites.
+        with self._all_or_nothing():
+            is_text = isinstance(picks, str | PathLike)
+            rows = importing.rows_for(bench, picks) if is_text else _row_numbers(picks)
+            chosen = tuple(sorted(set(map(self._checked_row, rows))))
+            for first, second in itertools.combinations(chosen, 2):
+                if reason := conflict(*bench.picks((first, second))):
+                    raise LabError(f"Rows {first} and {second} cannot be picked together: {reason}.")
+            return self._picked(self._choice(chosen))
+
+    def _checked_row(self, row: Any) -> int:
+        bench = self._bench
+        if isinstance(row, numbers.Integral) and bench.offered(int(row)):
+            return int(row)
+        if isinstance(row, numbers.Integral) and int(row) in bench.removed:
+            raise LabError(f"Row {row} was removed from study.candidates. add_rewrite brings it back.")
+        raise LabError(f"{row!r} is no row of study.candidates, which has {len(bench.offered_rows)}.")
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """If the block fails, is interrupted or is cancelled, the study is as it was."""
+        choices = dict(self._choices)
+        picks = list(self._picks)
+        frontier = self.frontier
+        try:
+            with self._bench.restored_on_failure():
+                yield
+        except BaseException:
+            self._choices = choices
+            self._picks = picks
+            self.frontier = frontier
+            raise
 
     def add_rewrite(self, rewrite: Any, unit: str | None = None) -> Choice:
         """Price your own expression beside the rest, and return the choice that picks it alone.
 
-        `rewrite` is text such as "1 / (sqrt(x + 1) + sqrt(x))", a Python function, a SymPy expression or
-        an FPCore, over the inputs that `subgraphs` lists. `unit` says what it replaces.
+        `rewrite` is text such as "1 / (sqrt(w[0] + 1) + sqrt(w[0]))", a Python function, a SymPy expression
+        or an FPCore, over the inputs that `subgraphs` lists. `unit` says what it replaces. If a candidate
+        equals it, nothing is added, and the choice picks that one.
+        """
+        choice, warning = self._add_rewrite(rewrite, unit)
+        _warn([warning])
+        return choice
+
+    def _add_rewrite(self, rewrite: Any, unit: str | None = None) -> tuple[Choice, str]:
+        """And the text of its warning, which is empty if there is none."""
+        bench = self._bench
+        with self._all_or_nothing():
+            row, warning = offer_rewrite(bench, rewrite, unit)
+            choice = self._choice((row,))
+            if choice.rows not in bench.considered:
+                bench.considered.append(choice.rows)
+                self._solve()
+            return self._picked(choice), warning
+
+    def remove_rewrite(self, row: int) -> None:
+        """Take a rewrite that you added out of `candidates`, the frontier and `picks`, by its row.
+
+        The other rows keep their numbers, and a choice that you already hold keeps its meaning.
         """
         bench = self._bench
-        candidate, warning = own_candidate(bench, rewrite, unit)
-        if warning:
-            warnings.warn(warning, LabWarning, stacklevel=2)
-        choice = self.apply(add_candidate(bench, candidate))
-        bench.considered.append(choice.rows)
-        self._solve()
-        return choice
+        row = self._checked_row(row)
+        if not bench.is_typed(row):
+            raise LabError(
+                f"Row {row} is one of the lab's own. Only a rewrite that you added can be removed."
+            )
+        name = tables.label(bench, (row,))
+        with self._all_or_nothing():
+            bench.removed |= {row}
+            bench.considered[:] = [rows for rows in bench.considered if row not in rows]
+            remarks = bench.proposal.remarks
+            remarks[:] = [remark for remark in remarks if f"{name} " not in remark.message]
+            self._picks = [rows for rows in self._picks if row not in rows]
+            # Combinations that it had beaten may now be worth scoring.
+            self._solve()
 
     def compare(self, *choices: Choice) -> "pd.DataFrame":
         """The choices side by side, after the baseline. With none, the most accurate is taken."""

@@ -59,7 +59,7 @@ def subgraphs(bench: Bench) -> "pd.DataFrame":
 
 def candidates(bench: Bench, rows: Rows | None = None) -> "pd.DataFrame":
     """Each candidate alone. Deltas are predicted: in shares of the baseline's cost, and in relative error."""
-    rows = tuple(range(len(bench.proposal.candidates))) if rows is None else rows
+    rows = bench.offered_rows if rows is None else rows
     written, table = bench.predicted_error(()), []
     for row, pick in zip(rows, bench.picks(rows)):
         measured = bench.scores.get((row,))

@@ -40,8 +40,26 @@ def test_a_formula_is_read_back_as_the_lab_shows_it():
     assert formula(to_infix(expr), "xy") is expr
 
 
+def test_a_formula_may_name_a_condition_and_have_inputs_called_where_and_e():
+    test = "sqrt(where * where + e * e) < 1 and e > 0 and where > 0"
+    expr = formula(f"(where if {test} else e) * where * (2 if {test} else nan)", ["where", "e"])
+    assert " where t1 = " in to_infix(expr)
+    assert formula(to_infix(expr), ["where", "e"]) is expr
+    assert formula("math.e", ["e"]) is formula("e", ["x"]) is not formula("e", ["e"])
+
+
 @pytest.mark.parametrize(
-    "text", ["x +", "x + z", "__import__('os')", "x[0]", "sqrt(x, y)", "x if y else 1", "(" * 500]
+    "text",
+    [
+        "t + 1 where t = x < y",
+        "x +",
+        "x + z",
+        "__import__('os')",
+        "x[0]",
+        "sqrt(x, y)",
+        "x if y else 1",
+        "(" * 500,
+    ],
 )
 def test_a_bad_formula_is_refused(text):
     with pytest.raises(lab.LabError):
