@@ -76,7 +76,8 @@ def choose(state: State, unit: str, row: int | None) -> State:
     bench = state.study._bench
     if unit not in units_of(state.study):
         raise LabError(f"{unit!r} is no unit of study.candidates.")
-    rows = [own for own, pick in zip(state.choice.rows, bench.picks(state.choice.rows)) if pick.unit != unit]
+    # Code, or another workbench, may have removed a rewrite that the pick still has.
+    rows = [own for own in state.choice.rows if bench.offered(own) and bench.picks([own])[0].unit != unit]
     conflicts = {}
     if row is not None:
         if state.study.candidates["unit"].get(row) != unit:
@@ -105,10 +106,10 @@ def is_rewritable(state: State) -> bool:
 
 
 def remove_rewrite(state: State, row: int) -> State:
-    # The pick changes first, since that may be cancelled and a removal is not undone.
-    if row in state.choice.rows:
-        state = _showing(state, state.study.apply([own for own in state.choice.rows if own != row]))
     state.study.remove_rewrite(row)
+    if row in state.choice.rows:
+        kept = list(filter(state.study._bench.offered, state.choice.rows))
+        state = _showing(state, state.study.apply(kept))
     return state if state.unit in units_of(state.study) else _with_changed_unit(state)
 
 

@@ -104,10 +104,6 @@ def options(state: State) -> Mapping[str, list[Any]]:
     }
 
 
-def offered_rows(study: Study) -> list[int]:
-    bench = study._bench
-    return [row for row in range(len(bench.proposal.candidates)) if bench.offered(row)]
-
-
 def units_of(study: Study) -> list[str]:
-    return list(dict.fromkeys(pick.unit for pick in study._bench.picks(offered_rows(study))))
+    bench = study._bench
+    return list(dict.fromkeys(pick.unit for pick in bench.picks(bench.offered_rows)))

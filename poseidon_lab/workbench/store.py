@@ -51,19 +51,14 @@ class Store:
         return self.perform(lambda state: actions.replace_study(state, study).with_alerts(*alerts), seen)
 
     def change(self, action: Action) -> State:
-        """If the action or the drawing fails or is cancelled, the state and the page stay as they were."""
+        """If the action or the drawing fails or is cancelled, the study, the state and the page stay."""
         with self._lock, _lock_of(self.state.study):
-            study = self.state.study
-            earlier_picks = study._picks
-            try:
+            with self.state.study._all_or_nothing():
                 pulse()
                 with collected_warnings() as alerts:
                     state = actions.completed(action(self.state))
                 state = state.with_alerts(*alerts)
                 view = draw(state)
-            except BaseException:
-                study._picks = earlier_picks
-                raise
             self.state = state
             self._publish(view)
             return state

@@ -10,7 +10,6 @@ import traitlets
 from IPython.display import DisplayHandle, display
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.progress import Cancelled
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.study import Study
 from poseidon_lab.study.tracing import Trace
@@ -152,16 +151,12 @@ class Workbench(anywidget.AnyWidget):
         else:
             messages.submit(message, self._store, self._worker)
 
-    def _end_job(self, job: Job, failure: BaseException | None) -> None:
+    def _end_job(self, job: Job, failure: Exception | None) -> None:
         try:
-            if isinstance(failure, Cancelled):
-                # The state is as it was, but the study may have gained a rewrite or better figures.
-                if job.stage:
-                    self._store.change(actions.completed)
-            elif failure:
-                text = (
-                    str(failure) if isinstance(failure, LabError) else f"{type(failure).__name__}: {failure}"
-                )
+            if failure:
+                text = str(failure)
+                if not isinstance(failure, LabError):
+                    text = f"{type(failure).__name__}: {text}"
                 self._store.change(lambda state: state.with_alerts(text))
         finally:
             self._answer(job.id)

@@ -27,7 +27,7 @@ class Worker:
     def __init__(
         self,
         show_jobs: Callable[[list[Job]], None],
-        on_end: Callable[[Job, BaseException | None], None],
+        on_end: Callable[[Job, Exception | None], None],
     ) -> None:
         """`on_end` is called for every job, with what it raised, before the job leaves the list."""
         self._show_jobs = show_jobs
@@ -69,7 +69,9 @@ class Worker:
             with watched(watch):
                 watch(None)
                 job.work()
-        except (Exception, Cancelled) as error:
+        except Cancelled:
+            pass
+        except Exception as error:
             failure = error
         try:
             self._on_end(job, failure)

@@ -12,7 +12,7 @@ from poseidon_lab.views import formulas, markup, panels
 from poseidon_lab.views.markup import Raw, number, paragraph
 from poseidon_lab.workbench import controls
 from poseidon_lab.workbench.actions import is_rewritable
-from poseidon_lab.workbench.state import State, offered_rows, options
+from poseidon_lab.workbench.state import State, options
 
 # These kinds share one unit for each value.
 _FITTED = ("approximation", "fused", "reciprocal")
@@ -24,11 +24,12 @@ _UNIT_TITLES = {
 
 
 def draw(state: State) -> str:
+    bench = state.study._bench
     unit = state.unit if is_rewritable(state) else None
     field = controls.text_field("rewrite", "Your rewrite", placeholder="Your own rewrite, in Python's syntax")
     form = controls.form("rewrite", field + controls.submit_button("Add rewrite"), "add_rewrite", unit)
-    rows = [row for row in offered_rows(state.study) if _candidate(state, row).unit == state.unit]
-    labels = {pick.unit: _unit_label(pick) for pick in state.study._bench.picks(offered_rows(state.study))}
+    rows = [row for row in bench.offered_rows if _candidate(state, row).unit == state.unit]
+    labels = {pick.unit: _unit_label(pick) for pick in bench.picks(bench.offered_rows)}
     settings = controls.row(
         controls.menu("Unit", labels, state.unit, "unit"),
         controls.toggle("Notation", options(state)["notation"], state.notation, "set", "notation"),
