@@ -18,7 +18,7 @@ import pytest
 
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 # In milliseconds. Only a failing test waits this long, even on a busy machine.
-PATIENCE = 90_000
+PATIENCE = 30_000
 
 
 def chromium():

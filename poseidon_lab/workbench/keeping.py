@@ -34,7 +34,7 @@ def assign(state: State, fields: Mapping[str, str]) -> State:
     """A variable that holds another kind of value is not overwritten."""
     from IPython.core.getipython import get_ipython
 
-    shell = get_ipython()  # type: ignore[no-untyped-call]
+    shell = get_ipython()
     if shell is None:
         raise LabError("There is no notebook to assign to. Use widget.study and widget.choice.")
     study_name = _variable(fields["study"], state.study, shell.user_ns)
@@ -42,7 +42,7 @@ def assign(state: State, fields: Mapping[str, str]) -> State:
     if study_name == choice_name:
         raise LabError("The study and the pick need different names.")
     state.study._picked(state.choice)
-    shell.push({study_name: state.study, choice_name: state.choice})
+    shell.user_ns.update({study_name: state.study, choice_name: state.choice})
     text = f"The variable {study_name} now holds this study, and {choice_name} this pick."
     return state.with_notices(Notice(text, is_alert=False))
 

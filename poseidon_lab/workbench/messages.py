@@ -44,7 +44,10 @@ _REQUESTS = {
     "save": _Request(keeping.save),
     "report": _Request(keeping.report),
     "assign": _Request(keeping.assign),
+    "time_all": _Request(actions.time_all),
 }
+# What each slow job shows until it starts. Timing waits for a search, which would disturb and then replace it.
+_SLOW = {"explore": "Exploring", "time_all": "Waiting to time"}
 
 
 def submit(message: Mapping[str, Any], store: Store, worker: Worker) -> None:
@@ -52,26 +55,24 @@ def submit(message: Mapping[str, Any], store: Store, worker: Worker) -> None:
     name, args = message["action"], message["args"]
     seen = store.state.notices
 
-    def explore() -> None:
-        store.explore(lambda study: study.with_inputs(changed_inputs(study, *args)), seen)
-
     def act(state: State) -> State:
         request = _REQUESTS[name]
         if request.is_about_one_study and message["generation"] != state.generation:
             return state.with_alerts("That was meant for the earlier study, so nothing was done.")
         return request.action(state, *args)
 
-    if name == "explore":
-        worker.submit(Job(message["id"], explore, name, is_slow=True, stage=("Exploring", 0)), (name,))
-    elif name == "time_all":
-        # It waits for a search to end, which would disturb the timings and then replace them.
-        job = Job(
-            message["id"],
-            lambda: store.perform(actions.time_all, seen),
-            name,
-            is_slow=True,
-            stage=("Waiting to time", 0),
-        )
-        worker.submit(job, (name,))
+    def work() -> None:
+        try:
+            if name == "explore":
+                store.explore(lambda study: study.with_inputs(changed_inputs(study, *args)), seen)
+            else:
+                store.perform(act, seen)
+        except Exception as error:
+            # On the worker's thread nobody would see it.
+            store.show_failure(error, seen)
+
+    if name in _SLOW:
+        job = Job(message["id"], work, name, is_slow=True, stage=(_SLOW[name], 0))
+        worker.submit(job, supersedes=(name,))
     else:
-        worker.submit(Job(message["id"], lambda: store.perform(act, seen), name), _REQUESTS[name].supersedes)
+        worker.submit(Job(message["id"], work, name), _REQUESTS[name].supersedes)

@@ -1,4 +1,4 @@
-"""Holds a workbench's state. Every change of it passes through `Store.perform`."""
+"""Holds a workbench's state. It changes that one action at a time, and publishes the drawing of each result."""
 
 import threading
 import weakref
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
-from poseidon_lab.errors import collected_warnings
+from poseidon_lab.errors import LabError, collected_warnings
 from poseidon_lab.progress import pulse
 from poseidon_lab.study.study import Study
 from poseidon_lab.workbench import actions
@@ -31,16 +31,11 @@ class Store:
 
         `seen` are the notices that were on show when the user acted. They go, and any later ones stay.
         """
-
-        def clear_and_act(state: State) -> State:
-            unseen = tuple(notice for notice in state.notices if notice not in seen)
-            return action(replace(state, notices=unseen))
-
         with self._lock:
-            state = self.change(clear_and_act)
+            state = self._change(action, seen)
             if state.choice.rows in state.timings:
                 return state
-            return self.change(actions.time_pick)
+            return self._change(actions.time_pick, seen=())
 
     def explore(self, explored: Callable[[Study], Study], seen: tuple[Notice, ...]) -> State:
         """Show a new study. The search holds no lock, so that the old study can be used meanwhile."""
@@ -50,15 +45,21 @@ class Store:
         study._picked(study._current())
         return self.perform(lambda state: actions.replace_study(state, study).with_alerts(*alerts), seen)
 
-    def change(self, action: Action) -> State:
+    def show_failure(self, error: Exception, seen: tuple[Notice, ...]) -> None:
+        text = str(error) if isinstance(error, LabError) else f"{type(error).__name__}: {error}"
+        self._change(lambda state: state.with_alerts(text), seen)
+
+    def _change(self, action: Action, seen: tuple[Notice, ...]) -> State:
         """If the action or the drawing fails or is cancelled, the study, the state and the page stay."""
         with self._lock, _lock_of(self.state.study):
+            unseen = tuple(notice for notice in self.state.notices if notice not in seen)
             with self.state.study._all_or_nothing():
                 pulse()
                 with collected_warnings() as alerts:
-                    state = actions.completed(action(self.state))
+                    state = actions.completed(action(replace(self.state, notices=unseen)))
                 state = state.with_alerts(*alerts)
                 view = draw(state)
+                pulse()
             self.state = state
             self._publish(view)
             return state

@@ -9,7 +9,6 @@ import anywidget
 import traitlets
 from IPython.display import DisplayHandle, display
 
-from poseidon_lab.errors import LabError
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.study import Study
 from poseidon_lab.study.tracing import Trace
@@ -63,7 +62,7 @@ class Workbench(anywidget.AnyWidget):
         self._still_output: DisplayHandle | None = None
         # Traits are set from several threads, and ipywidgets has no lock of its own.
         self._sending = threading.RLock()
-        self._worker = Worker(self._show_jobs, self._end_job)
+        self._worker = Worker(self._show_jobs, self._answer)
         self._store = Store(study, self._show)
         self._perform(actions.completed)
         self.on_msg(lambda _widget, message, _buffers: self._receive(message))
@@ -150,16 +149,6 @@ class Workbench(anywidget.AnyWidget):
                 self.send_state()
         else:
             messages.submit(message, self._store, self._worker)
-
-    def _end_job(self, job: Job, failure: Exception | None) -> None:
-        try:
-            if failure:
-                text = str(failure)
-                if not isinstance(failure, LabError):
-                    text = f"{type(failure).__name__}: {text}"
-                self._store.change(lambda state: state.with_alerts(text))
-        finally:
-            self._answer(job.id)
 
     def _answer(self, message_id: str) -> None:
         with self._sending:

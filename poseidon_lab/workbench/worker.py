@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 from poseidon_lab.progress import Cancelled, watched
@@ -24,14 +25,10 @@ class Job:
 class Worker:
     """Runs the quick jobs one by one in the order they came, and beside them the slow ones likewise."""
 
-    def __init__(
-        self,
-        show_jobs: Callable[[list[Job]], None],
-        on_end: Callable[[Job, Exception | None], None],
-    ) -> None:
-        """`on_end` is called for every job, with what it raised, before the job leaves the list."""
+    def __init__(self, show_jobs: Callable[[list[Job]], None], answer: Callable[[str], None]) -> None:
+        """`answer` is told the id of each job that has ended, in whatever way."""
         self._show_jobs = show_jobs
-        self._on_end = on_end
+        self._answer = answer
         self._quick_thread = ThreadPoolExecutor(1)
         self._slow_thread = ThreadPoolExecutor(1)
         self._jobs: list[Job] = []
@@ -64,18 +61,12 @@ class Worker:
                 job.stage = stage
                 self._show()
 
-        failure = None
         try:
-            with watched(watch):
+            with suppress(Cancelled), watched(watch):
                 watch(None)
                 job.work()
-        except Cancelled:
-            pass
-        except Exception as error:
-            failure = error
-        try:
-            self._on_end(job, failure)
         finally:
+            self._answer(job.id)
             with self._changed:
                 self._jobs.remove(job)
                 self._show()

@@ -23,7 +23,7 @@ CURE = "-2 * k / (b + sqrt(b * b - 4 * k)) + 0 * k"
 
 @contextmanager
 def notebook(folder, *cells, **size):
-    explore(root, ROOT_INPUTS).save(folder / "root.study")
+    explore(root, ROOT_INPUTS, enable_multifloat=False).save(folder / "root.study")
     with notebook_page(folder, [SETUP, *cells], **size) as page:
         run_cell(page, 0)
         yield page

@@ -42,9 +42,11 @@ def export(state: State) -> str:
 
 def keep(state: State) -> str:
     stem = re.sub(r"\W+", "_", state.study.kernel.name).strip("_") or "kernel"
-    save = controls.text_field("path", "Study file", f"{stem}.study") + controls.submit_button("Save study")
-    report = controls.text_field("path", "Report file", f"{stem}.html")
-    report += controls.submit_button("Write report")
+    save = [controls.text_field("path", "Study file", f"{stem}.study"), controls.submit_button("Save study")]
+    report = [
+        controls.text_field("path", "Report file", f"{stem}.html"),
+        controls.submit_button("Write report"),
+    ]
     variables = (
         f"<label>Study {controls.text_field('study', 'Variable for the study', 'study')}</label>"
         f"<label>Pick {controls.text_field('choice', 'Variable for the pick', 'choice')}</label>"
@@ -54,8 +56,8 @@ def keep(state: State) -> str:
     return "".join(
         [
             markup.heading("In a file"),
-            controls.form("save", save, "save"),
-            controls.form("report", report, "report"),
+            controls.form("save", "".join(save), "save"),
+            controls.form("report", "".join(report), "report"),
             markup.heading("In the notebook"),
             controls.form("assign", variables, "assign"),
             paragraph("In this study, the pick is ", code(snippet), " ", markup.copy_button(snippet)),
