@@ -1,6 +1,7 @@
-"""Tools for teaching floating-point error analysis. None of them needs a study."""
+"""Tools for teaching floating-point error analysis, and the checks of the course's exercises."""
 
 from poseidon_lab.teach.errors import Chart, conditioning, error_growth, trace
+from poseidon_lab.teach.exercises import check
 from poseidon_lab.teach.floats import Bits, bits, spacing
 from poseidon_lab.teach.products import emulated_product, pipeline, product_errors
 
@@ -8,6 +9,7 @@ __all__ = [
     "Bits",
     "Chart",
     "bits",
+    "check",
     "conditioning",
     "emulated_product",
     "error_growth",

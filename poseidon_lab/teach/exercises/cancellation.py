@@ -1,0 +1,47 @@
+"""Lesson 2: 1 - cos(x) without its cancellation."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.ir.types import Array
+from poseidon_lab.teach.exercises.answers import NotYet, read_function, run, worst_of
+
+# The exercise states these.
+_SMALLEST, _LARGEST = 1e-9, 1.0
+_MOST_ULPS = 8
+
+_POINTS_PER_GRID = 500
+# The subtraction cancels 61 bits at the smallest x, which leaves far more than the 53 that are needed.
+_EXACT_BITS = 200
+# At the largest x nothing cancels, so an error above this is no matter of rounding.
+_ANOTHER_FUNCTION = 1e-3
+_ADVICE = "Return a formula in floats and the math module. More digits would only postpone the cancellation."
+
+
+def check(answer: Any) -> str:
+    body = read_function(answer, ["x"], _ADVICE)
+    points, exact = _reference()
+    got = run(body, points)
+    if not math.isclose(got[-1], exact[-1], rel_tol=_ANOTHER_FUNCTION):
+        raise NotYet(f"at x = {points[-1]:g} it gives {got[-1]:.6g}, but 1 - cos(x) is {exact[-1]:.6g}.")
+    with np.errstate(over="ignore"):
+        position, ulps = worst_of((got - exact) / np.spacing(exact))
+    if ulps > _MOST_ULPS:
+        raise NotYet(f"it is {ulps:.3g} ULPs off at x = {points[position]:.3g}. Try a half-angle formula.")
+    return f"the worst error seen, in ULPs, is {ulps:g}."
+
+
+@cache
+def _reference() -> tuple[Array, Array]:
+    """Rising points and their exact values. One grid finds a cancellation, the other too short a series."""
+    import mpmath
+
+    context = mpmath.mp.clone()
+    context.prec = _EXACT_BITS
+    by_ratio = np.geomspace(_SMALLEST, _LARGEST, _POINTS_PER_GRID)
+    by_step = np.linspace(_SMALLEST, _LARGEST, _POINTS_PER_GRID)
+    points = np.union1d(by_ratio, by_step)
+    return points, np.array([float(1 - context.cos(x)) for x in points.tolist()])

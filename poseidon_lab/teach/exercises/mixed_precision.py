@@ -1,0 +1,58 @@
+"""Lesson 5: Buckingham's potential with its insensitive term in binary32."""
+
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.ir.function import Const, Function, Instr
+from poseidon_lab.ir.passes import fold_constants
+from poseidon_lab.ir.types import F32
+from poseidon_lab.teach.exercises.answers import NotYet, read_function, run, worst_of
+
+# The exercise states these.
+_NEAREST, _FARTHEST = 6, 10
+_MOST_ERROR = 1e-9
+
+_POINTS = 1000
+# All in binary32 the error is 4e-7, and without the repulsion it is 6e-5. This lies between them.
+_ANOTHER_FUNCTION = 1e-5
+_ADVICE = "Keep the formula, and change only where it says np.float32 and np.float64."
+
+
+def check(answer: Any) -> str:
+    body = read_function(answer, ["r"], _ADVICE)
+    r = np.linspace(_NEAREST, _FARTHEST, _POINTS)
+    wanted = 1000 * np.exp(-4 * r) - 30 / r**6
+    got = run(body, r)
+    with np.errstate(over="ignore"):
+        position, error = worst_of(got / wanted - 1)
+    if error > _ANOTHER_FUNCTION:
+        raise NotYet(
+            f"at r = {r[position]:.3g} it gives {got[position]:.6e}, but the potential is "
+            f"{wanted[position]:.6e}. Keep both terms as they are, and change only their formats."
+        )
+    if error > _MOST_ERROR and np.array_equal(got, got.astype(np.float32)):
+        raise NotYet(
+            f"the result is rounded to binary32, so the worst error is {error:.1e}. "
+            "Widen the narrow term with np.float64, and subtract in binary64."
+        )
+    if error > _MOST_ERROR:
+        raise NotYet(f"the worst error is {error:.1e}. Which term makes up most of the result on this range?")
+    if not _has_narrow_repulsion(body):
+        raise NotYet(
+            "it is accurate, but neither term is computed in binary32. One of them hardly matters: "
+            "narrow its argument, so that its library function runs in binary32 too."
+        )
+    return f"the worst error seen is {error:.1e}."
+
+
+def _has_narrow_repulsion(body: Function) -> bool:
+    """The exponential is the dear part. Narrowing its result, or some other operation, saves nothing."""
+    formats = {instr.value.type for instr in fold_constants(body).instructions() if _is_exponential(instr)}
+    return formats == {F32}
+
+
+def _is_exponential(instr: Instr) -> bool:
+    if instr.op == "pow":
+        return not isinstance(instr.args[1], Const)
+    return instr.op in ("exp", "exp2", "expm1")
