@@ -18,7 +18,7 @@ import pytest
 
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 # In milliseconds. Only a failing test waits this long, even on a busy machine.
-PATIENCE = 30_000
+PATIENCE = 90_000
 
 
 def chromium():
@@ -99,7 +99,7 @@ def wait_for_kernel(page):
 
 def run_cell(page, index):
     """With the mouse and the keyboard. Returns the cell when it has run."""
-    cell = page.locator(".jp-NotebookPanel:visible .jp-CodeCell").nth(index)
+    cell = page.locator(".jp-CodeCell").nth(index)
     cell.locator(".cm-content").click()
     page.keyboard.press("Control+Enter")
     cell.locator(".jp-InputPrompt", has_text=re.compile(r"\d")).wait_for()

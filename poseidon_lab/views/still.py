@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 420, 320, 58, 408, 58, 276
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 400, 320, 58, 388, 58, 276
 _MOST_POINTS = 500
 
 
@@ -72,7 +72,8 @@ def still(figure: Any) -> str:
     for trace, own in series:
         dots = "".join(_marker(trace.marker, across(x), up(y)) for x, y in own)
         shapes.append(f'<g opacity="{trace.marker.opacity or 1}">{dots}</g>')
-        shapes.append(f'{_marker(trace.marker, left, 36)}<text x="{left + 12}" y="40">{trace.name}</text>')
+        label = f'<text x="{left + trace.marker.size / 2 + 5}" y="40">{trace.name}</text>'
+        shapes.append(_marker(trace.marker, left, 36) + label)
         left += 30 + 6 * len(trace.name)
     return f'<svg width="{_WIDTH}" height="{_HEIGHT}" role="img">{"".join(shapes)}</svg>'
 

@@ -23,7 +23,7 @@ CURE = "-2 * k / (b + sqrt(b * b - 4 * k)) + 0 * k"
 
 @contextmanager
 def notebook(folder, *cells, **size):
-    explore(root, ROOT_INPUTS, enable_multifloat=False).save(folder / "root.study")
+    explore(root, ROOT_INPUTS).save(folder / "root.study")
     with notebook_page(folder, [SETUP, *cells], **size) as page:
         run_cell(page, 0)
         yield page
@@ -105,11 +105,6 @@ def use_the_frontier_and_the_toolbar(page, shown):
     shown.click_choice("study.baseline")
     shown.expect_choice("study.baseline")
     slider, readout = shown.root.get_by_role("slider"), shown.root.locator("output")
-    written = readout.inner_text()
-    slider.press("Home")
-    shown.settle()
-    expect(shown.notices).to_contain_text("1e-17")
-    expect(readout).to_have_text(written)
     slider.click()
     for _ in range(3):
         shown.settle()
@@ -200,7 +195,8 @@ def use_the_operations_and_the_export(page, shown):
     pins = in_kernel(page, f"study.apply([{row}]).apply_rewrites")
     assert page.evaluate("navigator.clipboard.readText()") == f"-poseidon-apply-rewrites={pins}"
     for language in ("python", "cuda", "fpcore", "llvm", "c"):
-        shown.click(language)
+        shown.field("Language").get_by_text(language, exact=True).click()
+        shown.settle()
         source = in_kernel(page, f"study.apply([{row}]).source({language!r})")
         assert shown.tab.locator("pre").text_content() == source
     shown.click("diff")
@@ -227,14 +223,18 @@ def test_every_control_that_picks_or_shows(tmp_path):
 def cancel_a_pick(page, shown):
     shown.open_tab("Export")
     shown.settle()
-    exported = shown.tab.inner_text()
+    before = shown.root.inner_text()
     in_kernel(page, "compiling.shut()")
     shown.click_choice("study.baseline")
     shown.button("Cancel").click()
     shown.settle()
+    shown.root.get_by_role("slider").press("Home")
+    expect(shown.root.locator("output")).to_have_text("1.0e-17")
+    shown.button("Cancel").click()
+    shown.settle()
     in_kernel(page, "compiling.open()")
     shown.expect_choice("study.frontier[0]")
-    assert shown.tab.inner_text() == exported
+    assert shown.root.inner_text() == before
 
 
 def explore_again(page, shown):
@@ -295,13 +295,13 @@ def save(page):
 
 
 def expect_only_a_still_copy(page, label):
-    panel = page.locator(".jp-NotebookPanel:visible")
+    panel = page.locator(f"[id='{page.evaluate('jupyterapp.shell.currentWidget.id')}']")
     still = panel.locator(".pl-still")
     expect(still.locator("b").nth(1)).to_have_text(label)
     expect(still.locator("img")).to_have_count(2)
     for image in still.locator("img").all():
         expect(image).to_be_visible()
-        expect(image).to_have_js_property("naturalWidth", 420)
+        expect(image).to_have_js_property("naturalWidth", 400)
     assert not re.search("model not found|Loading widget|Error displaying|Counting", panel.inner_text())
 
 

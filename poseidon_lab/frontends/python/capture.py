@@ -213,8 +213,8 @@ def _snapshot(value: Any, callers: tuple[Any, ...]) -> Any:
     if value in callers:
         return Opaque("recursion is not supported; write it as a loop")
     if "site-packages" in value.__code__.co_filename and value.__module__ != callers[0].__module__:
-        package = value.__module__.partition(".")[0]
-        if package != callers[0].__module__.partition(".")[0]:
+        package = str(value.__module__).partition(".")[0]
+        if package != str(callers[0].__module__).partition(".")[0]:
             return Opaque(f"the lab does not look inside {package}")
     return capture(value, callers)
 

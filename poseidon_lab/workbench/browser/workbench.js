@@ -9,9 +9,9 @@ function initialize({ model }) {
 function render({ model, el }) {
   const root = el.appendChild(document.createElement("div"));
   root.className = "pl pl-workbench";
+  // In JupyterLab the style sheet hides the still copy beside the widget, and not one in a copied notebook.
   const hiding = el.appendChild(document.createElement("style"));
-  const still = `.${model.get("_still_id")}`;
-  hiding.textContent = `${still}, .jp-OutputArea-child:has(${still}) { display: none !important; }`;
+  hiding.textContent = `.${model.get("_still_id")}:not(.jp-OutputArea *) { display: none; }`;
 
   const unanswered = new Set();
   const controls = new Controls(root, send);
