@@ -6,7 +6,7 @@ from support import ROOT
 
 import poseidon_lab as lab
 
-LAYERS = "errors files progress ir frontends backends inputs reference profiling"
+LAYERS = "errors excerpts files progress ir frontends backends inputs reference profiling"
 LAYERS += " candidates solve upstream study teach gallery views magic doctor cli"
 
 

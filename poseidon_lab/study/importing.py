@@ -16,6 +16,7 @@ from poseidon_lab.candidates.numbering import format_of
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.excerpts import excerpt
 from poseidon_lab.frontends.llvm import readings_of_format_1
 from poseidon_lab.frontends.llvm.module import plain_names
 from poseidon_lab.ir.display import to_infix
@@ -156,7 +157,7 @@ def _output_of(bench: Bench, pin: Pin, variables: Mapping[str, str], trust_numbe
         chosen = closest
     if chosen is None:
         raise LabError(
-            f"{str(pin)[:200]} is no rewrite in Herbie's syntax of any of this study's outputs, "
+            f"{excerpt(str(pin), 200)} is no rewrite in Herbie's syntax of any of this study's outputs, "
             f"whose variables are {', '.join(variables)}."
         )
     return chosen, readings[chosen]
@@ -190,7 +191,9 @@ def _median_error(site: Site, expr: Expr) -> float:
 
 
 def _missing(pin: Pin) -> LabError:
-    message = f"This study has no candidate {str(pin)[:200]}. See the exportable rows of study.candidates."
+    message = (
+        f"This study has no candidate {excerpt(str(pin), 200)}. See the exportable rows of study.candidates."
+    )
     if pin.unit.startswith("R"):
         message += " A typed rewrite, or one from a search that was cut short, needs the export's folder."
     return LabError(message)

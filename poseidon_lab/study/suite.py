@@ -21,6 +21,7 @@ import numpy as np
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.backends.targets import checked_target
 from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.excerpts import excerpt
 from poseidon_lab.files import cache_folder, code_digest, read_text, write_bytes, write_text
 from poseidon_lab.frontends.loading import kernel as make_kernel
 from poseidon_lab.frontends.loading import load
@@ -141,7 +142,7 @@ def _kernels_in(source: Any, name: str | None = None) -> Iterator[tuple[str, Ker
         for title in dict.fromkeys(several.titles):
             yield from _kernels_in(source, title)
     except LabError as error:
-        yield name or getattr(source, "__name__", str(source)[:80]), str(error)
+        yield name or getattr(source, "__name__", excerpt(str(source), 80)), str(error)
 
 
 def _checked(job: _Job) -> _Job:

@@ -21,6 +21,13 @@ _ECHO = "[poseidon] Selecting "
 _SHOWN_CHARACTERS = 300
 
 
+def shown(text: str, limit: int = _SHOWN_CHARACTERS) -> str:
+    """Long text is cut between two words, and marked."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit + 1].rsplit(' ', 1)[0]} [...]"
+
+
 def is_the_rewrite(entry: dict[str, Any], asked: str, selected: str) -> bool:
     """The stand-in renames a rewrite's variables where the compiler numbers them otherwise than the lab."""
     stand_in = runpy.run_path(str(_FOLDER / "herbie-stand-in"))
@@ -44,14 +51,14 @@ def faults(items: list[str], entries: dict[str, dict[str, Any]], log: list[str])
         echoes = [line[len(start) :].strip() for line in log if line.startswith(start)]
         if not echoes:
             yield (
-                f"The compiler did not select {item[:_SHOWN_CHARACTERS]}. "
+                f"The compiler did not select {shown(item)}. "
                 "Is the plugin loaded, and the kernel marked in a way that this generation of Poseidon sees?"
             )
         for echo in echoes:
             if not agrees(entries[item], echo):
                 yield (
-                    f"{item[:_SHOWN_CHARACTERS]} stands for {entries[item]['selects'][:_SHOWN_CHARACTERS]}, "
-                    f"but the compiler selected {echo[: 2 * _SHOWN_CHARACTERS]}."
+                    f"{shown(item)} stands for {shown(entries[item]['selects'])}, "
+                    f"but the compiler selected {shown(echo, 2 * _SHOWN_CHARACTERS)}."
                 )
 
 
@@ -76,7 +83,7 @@ def main(command: list[str]) -> int | str:
         return "error: the string is empty. To Poseidon that means 'solve', not 'change nothing'."
     for item in items:
         if item not in entries:
-            return f"error: {item[:_SHOWN_CHARACTERS]} is none of the candidates that export.json lists."
+            return f"error: {shown(item)} is none of the candidates that export.json lists."
     try:
         run = subprocess.run(command, stderr=subprocess.PIPE, encoding="utf-8", errors="replace")
     except OSError as error:

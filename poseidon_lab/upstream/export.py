@@ -11,6 +11,7 @@ from typing import Any
 from poseidon_lab.candidates.coverage import never_run
 from poseidon_lab.candidates.units import ordinal_of
 from poseidon_lab.errors import LabError
+from poseidon_lab.excerpts import excerpt
 from poseidon_lab.files import read_text, write_text
 from poseidon_lab.frontends import llvm
 from poseidon_lab.ir.edits import Replacement
@@ -192,7 +193,9 @@ def read_export(folder: Path, canonical_hash: str) -> Exported:
         items = [item.strip() for item in text.split(",") if item.strip()]
         for item in items:
             if item not in picks:
-                raise LabError(f"{folder / _STRING} holds {item[:200]}, which {MANIFEST} does not list.")
+                raise LabError(
+                    f"{folder / _STRING} holds {excerpt(item, 200)}, which {MANIFEST} does not list."
+                )
         return Exported(",".join(picks[item] for item in items), dict(data["variables"]))
     except (LookupError, TypeError, ValueError, AttributeError):
         raise LabError(f"{folder / MANIFEST} is damaged, or is not from poseidon-lab.") from None

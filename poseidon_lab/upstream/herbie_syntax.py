@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
 from poseidon_lab.errors import LabError
+from poseidon_lab.excerpts import excerpt
 from poseidon_lab.ir import sexpr
 from poseidon_lab.ir.edits import converted
 from poseidon_lab.ir.expr import CONDITIONS, SYMBOLS, Expr, num, operator_named, var, walk
@@ -101,4 +102,6 @@ def read_answer(text: str, inputs: Mapping[str, tuple[str, Value]], result: Type
         (node,) = sexpr.read(text.replace("#s(", "("))
         return converted(build(node), result)
     except (LookupError, ValueError, ZeroDivisionError, RecursionError):
-        raise LabError(f"{text[:200]!r} is no rewrite in Herbie's syntax over {', '.join(inputs)}.") from None
+        raise LabError(
+            f"{excerpt(text, 200)!r} is no rewrite in Herbie's syntax over {', '.join(inputs)}."
+        ) from None

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from poseidon_lab.errors import LabError
+from poseidon_lab.excerpts import excerpt
 from poseidon_lab.files import read_text, write_text
 from poseidon_lab.frontends.llvm.module import plain_names
 from poseidon_lab.frontends.picking import pick
@@ -85,7 +86,7 @@ def read_profile(path: str | PathLike[str], name: str | None = None) -> Profile:
             ):
                 header.append((key, value))
             elif line:
-                raise ValueError(f"expected a slot number or Key = value, but found {line[:80]!r}")
+                raise ValueError(f"expected a slot number or Key = value, but found {excerpt(line, 80)!r}")
         except ValueError as error:
             raise LabError(f"{file}, line {number}: {error}.") from None
     if not fields and dict(header).get("Executed") != "0":

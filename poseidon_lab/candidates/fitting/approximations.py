@@ -19,6 +19,7 @@ from poseidon_lab.candidates.fitting.variants import Recipe, Tailor, Version, ra
 from poseidon_lab.candidates.rewrites import Setting, is_declared, problem_for
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate
+from poseidon_lab.excerpts import excerpt
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.edits import Replacement, converted
 from poseidon_lab.ir.expr import Expr, call, size, stamped, transform, var, walk
@@ -243,7 +244,7 @@ def _described(unit: str, change: Replacement, start: _Start, version: Version, 
     formats = " and ".join(sorted(type_.format.name for type_ in version.formats))
     steps = list(start.rewrite.derivation if start.rewrite else ())
     steps += [
-        f"{to_infix(node)[:200]} on {' by '.join(f'[{lo:.6g}, {hi:.6g}]' for lo, hi in method.spans)}: "
+        f"{excerpt(to_infix(node), 200)} on {' by '.join(f'[{lo:.6g}, {hi:.6g}]' for lo, hi in method.spans)}: "
         f"{method.how}, with a mean relative error of {method.error:.1e}"
         for node, method in version.methods.items()
     ]
