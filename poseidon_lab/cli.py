@@ -16,7 +16,7 @@ import poseidon_lab as lab
 from poseidon_lab.backends.calibrate import host_cost_model, host_model_path
 from poseidon_lab.backends.printers import PRINTERS
 from poseidon_lab.doctor.report import report
-from poseidon_lab.files import write_text
+from poseidon_lab.files import user_path, write_text
 from poseidon_lab.inputs.tables import from_file
 from poseidon_lab.study import live_herbie
 from poseidon_lab.upstream.dialects import DIALECTS
@@ -113,7 +113,9 @@ def _herbie(args: argparse.Namespace) -> str:
     parser.add_argument("--cost-model", default=os.environ.get("POSEIDON_COST_MODEL"))
     known, _ = parser.parse_known_args(options)
     costs = lab.read_cost_model(known.cost_model) if known.cost_model else None
-    return "\n".join(live_herbie.report(Path(cores), Path(folder), costs, known.seed, known.timeout))
+    return "\n".join(
+        live_herbie.report(user_path(cores), user_path(folder), costs, known.seed, known.timeout)
+    )
 
 
 def _input(text: str) -> tuple[str, Any]:
@@ -134,7 +136,8 @@ def _input(text: str) -> tuple[str, Any]:
 
 def _calibrate(args: argparse.Namespace) -> str:
     model = host_cost_model(target=args.target, again=True)
-    write_text(path := Path(args.output or host_model_path(args.target)), model.to_csv())
+    path = user_path(args.output or host_model_path(args.target))
+    write_text(path, model.to_csv())
     return f"Wrote {len(model.rows)} prices for {model.header['native_arch']} to {path}"
 
 

@@ -20,6 +20,12 @@ MAX_FILE_BYTES = 64 * 2**20
 MAX_DATA_BYTES = 2**30
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """A path that a user gave, with a leading `~` or `~name` as a shell reads it."""
+    # Path.expanduser would raise for a file such as ~draft.csv, whose name is no user's.
+    return Path(os.path.expanduser(path))
+
+
 @contextmanager
 def reading(path: Path, limit: int) -> Iterator[None]:
     """Refuses a file of more than `limit` bytes, and explains a failure to read it."""
@@ -74,7 +80,7 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("POSEIDON_LAB_CACHE") or platformdirs.user_cache_dir("poseidon-lab"))
+    return user_path(os.environ.get("POSEIDON_LAB_CACHE") or platformdirs.user_cache_dir("poseidon-lab"))
 
 
 @functools.cache

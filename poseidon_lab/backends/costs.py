@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from poseidon_lab.backends.simd import has_elementwise_shape
 from poseidon_lab.errors import LabError
-from poseidon_lab.files import read_text, write_text
+from poseidon_lab.files import read_text, user_path, write_text
 from poseidon_lab.ir import emulation
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
@@ -129,7 +129,7 @@ class CostModel:
         from poseidon_lab.upstream.cost_files import cost_model_text
         from poseidon_lab.upstream.dialects import dialect_named
 
-        write_text(Path(path), cost_model_text(self, dialect_named(dialect), native_arch))
+        write_text(user_path(path), cost_model_text(self, dialect_named(dialect), native_arch))
 
     def to_csv(self) -> str:
         lines = [f"# {key}={value}" for key, value in self.header.items()]
@@ -143,7 +143,7 @@ def _search_prices() -> CostModel:
 
 def read_cost_model(path: str | PathLike[str]) -> CostModel:
     """Read a CSV of prices in Poseidon's format."""
-    path = Path(path)
+    path = user_path(path)
     rows, header = {}, {}
     for number, line in enumerate(read_text(path).splitlines(), 1):
         line = line.strip().strip(",")

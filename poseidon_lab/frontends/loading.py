@@ -3,6 +3,7 @@
 import hashlib
 import linecache
 import math
+import re
 import sys
 import traceback
 import types
@@ -16,14 +17,18 @@ from typing import Any, overload
 import numpy
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.files import read_text
+from poseidon_lab.files import read_text, user_path
 from poseidon_lab.frontends import fpcore, llvm
+from poseidon_lab.frontends.llvm.clang import split_flags
 from poseidon_lab.frontends.picking import pick
 from poseidon_lab.frontends.python import python_kernel
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.types import BY_FORMAT_NAME, F64, Type
 
 _SUFFIXES = (".py", ".fpcore", *llvm.SUFFIXES)
+# A path from a home folder: alone, or as the value of a flag such as -I~/include or --sysroot=~/cross.
+# In a macro's definition, such as -DMASK=~bits, the tilde is C's operator.
+_FROM_HOME = re.compile(r"(-[ILFB]|-i[a-z]+|--?(?![DU])[\w-]+=|@|)(~.*)")
 
 
 @overload
@@ -81,9 +86,10 @@ def load(
     A .py file is run, as by `import`, so that its constants and helpers exist. `flags` go to clang, after
     -O2 -g -fno-vectorize -fno-slp-vectorize.
     """
-    file = Path(path)
+    file = user_path(path)
     if file.suffix.lower() in llvm.SUFFIXES:
-        return llvm.load_compiled(file, name, flags)
+        words = split_flags(flags) if isinstance(flags, str) else map(str, flags or ())
+        return llvm.load_compiled(file, name, list(map(_with_home_folder, words)))
     if file.suffix.lower() not in _SUFFIXES:
         raise LabError(f"{file}: a kernel's file must end in one of {', '.join(_SUFFIXES)}.")
     if flags:
@@ -96,6 +102,12 @@ def load(
         return _from_python(read_text(file), str(file.resolve()), name, F64)
     finally:
         sys.path.remove(folder)
+
+
+def _with_home_folder(flag: str) -> str:
+    """No shell sees the flags, and none would expand a tilde in the middle of a word."""
+    found = _FROM_HOME.fullmatch(flag)
+    return f"{found[1]}{user_path(found[2])}" if found else flag
 
 
 def _from_fpcore(text: str, origin: str, name: str | None) -> Kernel:

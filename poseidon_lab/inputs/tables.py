@@ -11,7 +11,7 @@ import numpy as np
 
 from poseidon_lab.backends.labels import as_array, is_pandas, side_by_side
 from poseidon_lab.errors import LabError
-from poseidon_lab.files import MAX_DATA_BYTES, reading, size_text
+from poseidon_lab.files import MAX_DATA_BYTES, reading, size_text, user_path
 from poseidon_lab.inputs.delimited import read_delimited
 from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.types import Array
@@ -79,6 +79,7 @@ def _from_cells(column: Any) -> Any:
 
 
 def from_file(path: Path, params: Sequence[Param]) -> dict[str, Any]:
+    path = user_path(path)
     suffix, needed = path.suffix.lower(), [p for p in params if p.default is None and not p.written]
     if suffix not in SUFFIXES:
         raise LabError(f"{path}: a file of inputs must end in one of {', '.join(SUFFIXES)}.")

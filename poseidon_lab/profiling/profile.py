@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.files import user_path
 from poseidon_lab.ir.canonical import canonical_hash, slots
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.subgraphs import subgraphs
@@ -91,7 +92,7 @@ class Profile:
         from poseidon_lab.upstream.dialects import dialect_named
         from poseidon_lab.upstream.profiles import write_profile
 
-        return write_profile(self, Path(folder), dialect_named(dialect))
+        return write_profile(self, user_path(folder), dialect_named(dialect))
 
     @cached_property
     def _row(self) -> dict[Value, Array]:

@@ -10,6 +10,7 @@ from typing import Any
 from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates.units import Candidate, Retyping
 from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.files import user_path
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.solve.drop_rules import SAMPLES, Judge, approximated_roots
 from poseidon_lab.study import tables
@@ -47,7 +48,7 @@ def string_and_notes(bench: Bench, rows: Rows, dialect: Dialect) -> tuple[str, l
 def export(
     bench: Bench, rows: Rows, folder: Path, dialect: Dialect, explain: str | PathLike[str] | None
 ) -> Export:
-    folder = folder.resolve()
+    folder = user_path(folder).resolve()
     if dialect is G1:
         raise LabError(
             "An export is for G2 or later. For G1, save the profile and the cost model with dialect='G1'."

@@ -17,6 +17,7 @@ from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError, LabWarning
 from poseidon_lab.excerpts import excerpt
+from poseidon_lab.files import user_path
 from poseidon_lab.frontends.llvm import readings_of_format_1
 from poseidon_lab.frontends.llvm.module import plain_names
 from poseidon_lab.ir.display import to_infix
@@ -48,7 +49,7 @@ _UNRELATED_ERROR = 0.5
 def rows_for(bench: Bench, given: str | PathLike[str]) -> list[int]:
     """For a string or an export folder. A rewrite that the study lacks is added to its candidates."""
     if _is_folder(given):
-        return _rows_of_export(bench, Path(given))
+        return _rows_of_export(bench, user_path(given))
     kernel, site = bench.domain.kernel, bench.pricer.profile.name
     symbol = kernel.imported.symbol if kernel.imported else site
     pins = read_pins(str(given), [G3.site(site), site, kernel.name, *plain_names(symbol)])
@@ -60,7 +61,7 @@ def rows_for(bench: Bench, given: str | PathLike[str]) -> list[int]:
 
 
 def _is_folder(given: str | PathLike[str]) -> bool:
-    return not isinstance(given, str) or os.path.isdir(given)
+    return not isinstance(given, str) or os.path.isdir(user_path(given))
 
 
 def kernel_of_format_1(bench: Bench, given: str | PathLike[str]) -> Kernel | None:
@@ -68,7 +69,7 @@ def kernel_of_format_1(bench: Bench, given: str | PathLike[str]) -> Kernel | Non
     kernel = bench.domain.kernel
     if not _is_folder(given) or not kernel.imported or not kernel.imported.file.exists():
         return None
-    wanted = hash_of_format_1(Path(given))
+    wanted = hash_of_format_1(user_path(given))
     if wanted in (None, kernel.canonical_hash):
         return None
     return next((old for old in readings_of_format_1(kernel.imported) if old.canonical_hash == wanted), None)

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.backends.points import KernelStopped
 from poseidon_lab.candidates.units import Local, Remark, conflict
 from poseidon_lab.errors import LabError, LabWarning
-from poseidon_lab.files import write_text
+from poseidon_lab.files import user_path, write_text
 from poseidon_lab.inputs.domain import by_name
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.profiling.profile import Profile
@@ -391,16 +390,15 @@ class Study:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, which `lab.read_study` opens without searching again."""
-        write_archive(
-            Path(path), write_bench(self._bench) | {"settings": self._settings, "picks": self._picks}
-        )
+        document = write_bench(self._bench) | {"settings": self._settings, "picks": self._picks}
+        write_archive(user_path(path), document)
 
     def report(self, path: str | PathLike[str], choice: Choice | None = None) -> None:
         """Write one self-contained HTML page about `choice`: by default the latest pick, or the most accurate."""
         from poseidon_lab.views.report import page
 
         write_text(
-            Path(path), page(self, choice or (self._current() if self._picks else self.most_accurate()))
+            user_path(path), page(self, choice or (self._current() if self._picks else self.most_accurate()))
         )
 
     def _current(self) -> Choice:
@@ -424,13 +422,12 @@ class Study:
 
 def read_study(path: str | PathLike[str]) -> Study:
     """Open what `study.save` wrote."""
-    data = read_archive(Path(path))
+    file = user_path(path)
+    data = read_archive(file)
     try:
-        return Study(
-            read_bench(data, Path(path).resolve().parent), data["settings"], map(tuple, data["picks"])
-        )
+        return Study(read_bench(data, file.resolve().parent), data["settings"], map(tuple, data["picks"]))
     except MALFORMED as error:
-        raise damaged(Path(path), error) from None
+        raise damaged(file, error) from None
 
 
 def _warn(doubts: Iterable[str]) -> None:

@@ -22,7 +22,7 @@ from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.backends.targets import checked_target
 from poseidon_lab.errors import LabError, LabWarning
 from poseidon_lab.excerpts import excerpt
-from poseidon_lab.files import cache_folder, code_digest, read_text, write_bytes, write_text
+from poseidon_lab.files import cache_folder, code_digest, read_text, user_path, write_bytes, write_text
 from poseidon_lab.frontends.loading import kernel as make_kernel
 from poseidon_lab.frontends.loading import load
 from poseidon_lab.frontends.picking import SeveralKernels
@@ -171,7 +171,7 @@ def _prepared(job: _Job, tau: float | None) -> _Job:
         if isinstance(value, np.ndarray):
             return value.shape, str(value.dtype), hashlib.sha256(value.tobytes()).hexdigest()
         if isinstance(value, PathLike):
-            return read_text(Path(value))
+            return read_text(user_path(value))
         return value.to_csv() if isinstance(value, CostModel) else repr(value)
 
     kernel, pre = domain.kernel, domain.kernel.precondition

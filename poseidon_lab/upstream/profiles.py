@@ -9,7 +9,7 @@ import numpy as np
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.excerpts import excerpt
-from poseidon_lab.files import read_text, write_text
+from poseidon_lab.files import read_text, user_path, write_text
 from poseidon_lab.frontends.llvm.module import plain_names
 from poseidon_lab.frontends.picking import pick
 from poseidon_lab.ir.canonical import fnv1a
@@ -65,7 +65,7 @@ def find_profile(path: Path, name: str | None) -> Path:
 
 def read_profile(path: str | PathLike[str], name: str | None = None) -> Profile:
     """Read an .fpprofile file, or from a folder of them the one for the function `name`."""
-    file = find_profile(Path(path), name)
+    file = find_profile(user_path(path), name)
     header: list[tuple[str, str]] = []
     fields: dict[int, tuple[int, dict[str, list[float]]]] = {}
     current: dict[str, list[float]] | None = None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.files import read_text
+from poseidon_lab.files import read_text, user_path
 from poseidon_lab.upstream.dialects import in_g2
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def read_json(path: Path) -> Any:
 
 def read_report(path: str | PathLike[str]) -> Report:
     """Read a `<function>.explain.json` or a `<function>_rewrites.json`."""
-    data = read_json(Path(path))
+    data = read_json(user_path(path))
     try:
         if "rewrites" in data:
             return _from_rewrites(data)
