@@ -67,6 +67,8 @@ class Bench:
     confirmed: dict[Rows, Figures] = field(default_factory=dict)
     # False in a study from before format 3, whose frontier was found with the costs that it still has.
     prices_guards: bool = True
+    # False in a study that was saved with such choices on its frontier, whose points keep their numbers.
+    omits_useless: bool = True
     # On the study's target, each with its speed-up over the baseline in the same run.
     timings: dict[Rows, tuple[Timing, float]] = field(default_factory=dict)
     # The choices that `pick` chooses among.

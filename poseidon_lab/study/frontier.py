@@ -9,12 +9,20 @@ from poseidon_lab.study.choice import Choice
 if TYPE_CHECKING:
     import pandas as pd
 
+# At this mean relative error, not even the first bit of a result is right. Such a choice is cheap because
+# it computes something else, such as 0, and would only crowd the points that are worth a look.
+USELESS_ERROR = 0.5
+
 
 class Frontier(Sequence[Choice]):
-    """The choices that no other beats in both cost and error, cheapest first."""
+    """The choices that no other beats in both cost and error, cheapest first.
 
-    def __init__(self, choices: Sequence[Choice], baseline: Choice) -> None:
+    `omitted` has those that are left out as useless, since their error is near 1.
+    """
+
+    def __init__(self, choices: Sequence[Choice], baseline: Choice, omitted: Sequence[Choice] = ()) -> None:
         self._choices, self._baseline = list(choices), baseline
+        self.omitted = tuple(omitted)
 
     @overload
     def __getitem__(self, index: int) -> Choice: ...
@@ -62,8 +70,18 @@ class Frontier(Sequence[Choice]):
         measured = self._baseline._bench.judges_by_runs
         return frontier_plot(self.to_frame(), self._row(self._baseline), measured)
 
+    @property
+    def _footnote(self) -> str:
+        count = len(self.omitted)
+        if not count:
+            return ""
+        points = "1 point" if count == 1 else f"{count} points"
+        return f"frontier.omitted has {points} more, with a relative error of {USELESS_ERROR} or above."
+
     def __repr__(self) -> str:
-        return self.to_frame().drop(columns="worst_input").to_string()
+        table = self.to_frame().drop(columns="worst_input").to_string()
+        return f"{table}\n{self._footnote}" if self.omitted else table
 
     def _repr_html_(self) -> str:
-        return self.to_frame().to_html()
+        table = self.to_frame().to_html()
+        return f"{table}<p>{self._footnote}</p>" if self.omitted else table

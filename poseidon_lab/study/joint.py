@@ -19,6 +19,7 @@ from poseidon_lab.profiling.kappa import EPSILONS, Kappa, classify, perturbed
 from poseidon_lab.solve.frontier import Solution, independent
 from poseidon_lab.study import exporting, tables
 from poseidon_lab.study.choice import Choice
+from poseidon_lab.study.picking import ONLY_USELESS
 from poseidon_lab.study.study import Study
 from poseidon_lab.upstream.dialects import G3
 from poseidon_lab.upstream.export import Export
@@ -109,9 +110,13 @@ class JointStudy:
         own = [next(self._options(position, [choice])) for position, choice in enumerate(choices)]
         return JointChoice(tuple(choices), float(sum(s.cost for s in own)), float(sum(s.error for s in own)))
 
-    def _solve(self, exportable: bool) -> list[JointChoice]:
-        options = (list(self._options(i, study._ranked(exportable))) for i, study in enumerate(self._studies))
-        return [self._joined(solution.picks) for solution in independent(options)]
+    def _solve(self, exportable: bool, with_useless: bool = False) -> list[JointChoice]:
+        menus = []
+        for position, study in enumerate(self._studies):
+            left_out = set() if with_useless else study._useless()
+            choices = [choice for choice in study._ranked(exportable) if choice not in left_out]
+            menus.append(list(self._options(position, choices)))
+        return [self._joined(solution.picks) for solution in independent(menus)]
 
     @property
     def sites(self) -> "pd.DataFrame":
@@ -139,10 +144,13 @@ class JointStudy:
         points = self._solve(exportable)
         if tau is not None and (fitting := [point for point in points if point.error <= tau]):
             return self._confirmed(fitting, tau)
-        if budget is not None and (
-            fitting := [point for point in points if round(point.cost - 1, 9) <= budget]
-        ):
-            return fitting[-1]
+        if budget is not None:
+            if fitting := _within(points, budget):
+                return fitting[-1]
+            points = self._solve(exportable, with_useless=True)
+            if fitting := _within(points, budget):
+                warnings.warn(ONLY_USELESS, LabWarning, stacklevel=2)
+                return fitting[-1]
         best = f"budget={points[0].cost - 1:.3g}" if tau is None else f"tau={points[-1].error:.3g}"
         raise LabError(f"No choice meets that target. The best reached is {best}.")
 
@@ -172,6 +180,10 @@ class JointStudy:
 
     def __repr__(self) -> str:
         return f"{self.sites.to_string()}\n\n{self.to_frame().to_string()}"
+
+
+def _within(points: Sequence[JointChoice], budget: float) -> list[JointChoice]:
+    return [point for point in points if round(point.cost - 1, 9) <= budget]
 
 
 def _row(choice: JointChoice) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from poseidon_lab.errors import LabError
@@ -14,6 +14,7 @@ _TRIED_IN_ORDER, _CLEARLY_BETTER = 6, 0.7
 _AS_NEAR = 1.1
 # A quantile that has fewer of the sample's points beyond it is taken from the confirmation.
 _FEWEST_BEYOND = 30
+ONLY_USELESS = "Only choices that lose about all of a result's digits meet these targets."
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,19 @@ class Targets:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
-def picked(costs: Mapping[Choice, float], targets: Targets, noun: str) -> tuple[Choice, str]:
-    """And what it falls short of, if only the sample says that it meets the targets. `noun` is for an error."""
+def picked(
+    costs: Mapping[Choice, float], targets: Targets, noun: str, useless: Container[Choice]
+) -> tuple[Choice, str]:
+    """And a warning, or an empty text. The `useless` are a last resort, and `noun` is for an error."""
     fitting = _fitting_on_the_sample(costs, targets, noun)
+    if useful := [choice for choice in fitting if choice not in useless]:
+        return _best_of(useful, costs, targets)
+    choice, shortfall = _best_of(fitting, costs, targets)
+    return choice, f"{ONLY_USELESS} {shortfall}".strip()
+
+
+def _best_of(fitting: list[Choice], costs: Mapping[Choice, float], targets: Targets) -> tuple[Choice, str]:
+    """And what it falls short of, if only the sample says that it meets the targets."""
     if targets.tau is None and targets.max_ulp is None:
         return min(fitting, key=lambda choice: choice._judged_error), ""
     fitting.sort(key=lambda choice: round(costs[choice], 9))

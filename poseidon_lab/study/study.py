@@ -5,7 +5,7 @@ import math
 import numbers
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from os import PathLike
@@ -31,7 +31,7 @@ from poseidon_lab.study.archive import MALFORMED, damaged, read_archive, write_a
 from poseidon_lab.study.bench import Bench, Rows
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.evidence import doubts_about_choice
-from poseidon_lab.study.frontier import Frontier
+from poseidon_lab.study.frontier import USELESS_ERROR, Frontier
 from poseidon_lab.study.numbering import no_compile_offers
 from poseidon_lab.study.own_rewrites import offer_rewrite
 from poseidon_lab.study.picking import Targets, picked
@@ -40,6 +40,8 @@ from poseidon_lab.study.storage import read_bench, write_bench
 if TYPE_CHECKING:
     import pandas as pd
 
+# The default of an option for which None has a meaning.
+_AS_BEFORE: Any = ...
 _NOTABLE_BITS = 2
 _OUT_OF_REACH = (
     "Each search sees one expression and takes its operands as exact, so it cannot mend an error that "
@@ -115,9 +117,20 @@ class Study:
 
     def _find_frontier(self) -> None:
         choices = self._ranked()
-        front = pareto(np.arange(len(choices)), np.array([_error(choice) for choice in choices]))
-        best = {self._most_accurate_known(), *(choices[i] for i in front)}
-        self.frontier = Frontier([choice for choice in choices if choice in best], self.baseline)
+        useless = self._useless()
+        useful = [choice for choice in choices if choice not in useless]
+        best = {self._most_accurate_known(), *_undominated(useful)}
+        omitted = [choice for choice in _undominated(choices) if choice in useless]
+        self.frontier = Frontier([choice for choice in useful if choice in best], self.baseline, omitted)
+
+    def _useless(self) -> set[Choice]:
+        """Those whose error is near 1, and no less than the baseline's. Upstream's model keeps them all."""
+        bench = self._bench
+        if not bench.omits_useless or bench.options.model == "poseidon":
+            return set()
+        least = max(USELESS_ERROR, _error(self.baseline))
+        useless = {choice for choice in map(self._choice, bench.considered) if _error(choice) >= least}
+        return useless - {self.baseline, self._most_accurate_known()}
 
     def _ranked(self, exportable: bool = False) -> list[Choice]:
         """Cheapest first. Of equal ones, a precision change needs no stand-in, so it comes first."""
@@ -239,6 +252,7 @@ class Study:
         `budget` is a change in cost as a share of the baseline's: -0.3 saves 30%. `comp_cost_budget` is
         upstream's: a change in cost over the whole profile. `by="measured"` goes by timings, not by the cost
         model. With `confidence=0.95`, `tau` must hold at that share of the points, in place of the mean.
+        A choice whose error is near 1 is taken only if no other meets the targets, and with a warning.
         """
         choice, shortfall = self._pick(
             Targets(tau, max_ulp, budget, comp_cost_budget, confidence), exportable, by
@@ -247,7 +261,7 @@ class Study:
         return choice
 
     def _pick(self, targets: Targets, exportable: bool = False, by: str = "predicted") -> tuple[Choice, str]:
-        """And what it falls short of, if only the scoring sample says that it meets the targets."""
+        """And a warning, if it is useless or only the scoring sample says that it meets the targets."""
         if targets.max_ulp is not None:
             self._bench.needed_scoring()
         if by not in ("predicted", "measured"):
@@ -256,7 +270,8 @@ class Study:
         costs = (
             self._measured_costs(choices) if by == "measured" else {choice: choice.cost for choice in choices}
         )
-        choice, shortfall = picked(costs, targets, "exportable choice" if exportable else "choice")
+        noun = "exportable choice" if exportable else "choice"
+        choice, shortfall = picked(costs, targets, noun, self._useless())
         if self._bench.judges_by_runs:
             choice.confirm()
         return self._picked(choice), shortfall
@@ -286,7 +301,7 @@ class Study:
                 "The choice belongs to a new study of that reading."
             )
             warnings.warn(message, LabWarning, stacklevel=2)
-            return self._explored_again(older, bench.domain.given).apply(picks)
+            return self._explored_again(older, bench.domain.given, bench.domain.where).apply(picks)
         # Reading a string or a folder may add rewrites.
         with self._all_or_nothing():
             is_text = isinstance(picks, str | PathLike)
@@ -370,21 +385,33 @@ class Study:
         listed = dict.fromkeys([self.baseline, *(choices or [self.most_accurate()])])
         return Frontier(list(listed), self.baseline).to_frame().set_index("picks")
 
-    def with_inputs(self, inputs: Any = None, **changed: Any) -> "Study":
-        """A new study with the same options. Arguments that are not named keep their inputs."""
-        given = {**self._bench.domain.given, **by_name(self.kernel, inputs), **changed}
-        return self._explored_again(self.kernel, given)
+    def with_inputs(self, inputs: Any = None, *, where: Any = _AS_BEFORE, **changed: Any) -> "Study":
+        """A new study with the same options. Arguments that are not named keep their inputs.
 
-    def _explored_again(self, kernel: Kernel, given: Mapping[str, Any]) -> "Study":
+        `where` is a predicate, as in `explore`. It replaces this study's, and None drops that. If the kernel
+        has an argument called `where`, any other value is that argument's input.
+        """
+        domain = self._bench.domain
+        given = {**domain.given, **by_name(self.kernel, inputs), **changed}
+        if where is _AS_BEFORE:
+            where = domain.where
+        elif "where" in self.kernel.arguments and where is not None and not callable(where):
+            given["where"] = where
+            where = domain.where
+        return self._explored_again(self.kernel, given, where)
+
+    def _explored_again(
+        self, kernel: Kernel, given: Mapping[str, Any], where: Callable[..., Any] | None
+    ) -> "Study":
         from poseidon_lab.study.explore import explore
 
-        bench, domain = self._bench, self._bench.domain
+        bench = self._bench
         options: dict[str, Any] = asdict(bench.options) | {
             "target": bench.target,
             "weights": bench.weights,
             "atol": bench.atol,
         }
-        options |= {**self._settings, "where": domain.where, "cost_model": self.cost_model}
+        options |= {**self._settings, "where": where, "cost_model": self.cost_model}
         options["profile"] = self.profile if options["profile"] else None
         return explore(kernel, given, **options)
 
@@ -437,6 +464,11 @@ def _warn(doubts: Iterable[str]) -> None:
 
 def _error(choice: Choice) -> float:
     return choice._judged_error
+
+
+def _undominated(ranked: list[Choice]) -> list[Choice]:
+    front = pareto(np.arange(len(ranked)), np.array([_error(choice) for choice in ranked]))
+    return [ranked[position] for position in front]
 
 
 def _row_numbers(picks: Any) -> list[Any]:

@@ -8,6 +8,7 @@ import pytest
 import sympy
 from support import (
     ROOT_INPUTS,
+    as_written,
     assert_same_bits,
     c_library,
     compiled,
@@ -131,6 +132,34 @@ def test_a_study_pickles(study):
 def test_with_inputs_keeps_the_rest(study):
     frame = study.with_inputs(b=(10, 20)).baseline.compare().to_frame()
     assert frame.b.max() <= 20 and 9 < frame.k.max() <= 10
+
+
+def test_with_inputs_replaces_keeps_or_drops_the_condition():
+    def signs(study):
+        frame = study.baseline.compare().to_frame()
+        return set(np.sign(frame.x - frame.y))
+
+    below = as_written(lambda x, y: x * y + x, {"x": (0, 1), "y": (0, 1)}, where=lambda x, y: x < y)
+    assert signs(below.with_inputs(x=(0, 2))) == {-1}
+    assert signs(below.with_inputs(where=lambda x, y: x > y)) == {1}
+    assert signs(below.with_inputs(where=None)) == {-1, 1}
+    with pytest.raises(lab.LabError, match="where= must be a function"):
+        below.with_inputs(where=(0, 1))
+    copy = pickle.loads(pickle.dumps(below))
+    with pytest.raises(lab.LabError, match="pass where= again"):
+        copy.with_inputs(x=(0, 2))
+    assert signs(copy.with_inputs(x=(0, 2), where=lambda x, y: x < y)) == {-1}
+
+
+def test_an_argument_called_where_takes_inputs():
+    def least(study):
+        return study.baseline.compare().to_frame()[["where", "x"]].min().round(1).tolist()
+
+    study = as_written(
+        lambda where, x: where * x + x, {"where": (0, 1), "x": (0, 1)}, where=lambda x: x > 0.5
+    )
+    assert least(study.with_inputs(where=(3, 4))) == [3, 0.5]
+    assert least(study.with_inputs({"where": (3, 4)}, where=lambda where: where > 3.5)) == [3.5, 0]
 
 
 def test_a_users_rewrite_competes_with_the_rest():
