@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import COSTS, ROOT, ROOT_INPUTS, as_written, explore, root
+from support import COSTS, ROOT, as_written, explore, root
 
 import poseidon_lab as lab
 from poseidon_lab import cli
@@ -30,7 +30,7 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def study():
-    return explore(root, ROOT_INPUTS, enable_rewrites=False)
+    return explore(root, {"b": (10, 20), "k": (1, 2)}, enable_rewrites=False)
 
 
 @pytest.mark.parametrize("given", [str, Path])

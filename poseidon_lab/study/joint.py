@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ import numpy as np
 
 from poseidon_lab.backends.calling import CompiledKernel
 from poseidon_lab.backends.cpu import CpuProgram
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.profiling.kappa import EPSILONS, Kappa, classify, perturbed
 from poseidon_lab.solve.frontier import Solution, independent
 from poseidon_lab.study import exporting, tables
@@ -149,7 +148,7 @@ class JointStudy:
                 return fitting[-1]
             points = self._solve(exportable, with_useless=True)
             if fitting := _within(points, budget):
-                warnings.warn(ONLY_USELESS, LabWarning, stacklevel=2)
+                warn(ONLY_USELESS, stacklevel=2)
                 return fitting[-1]
         best = f"budget={points[0].cost - 1:.3g}" if tau is None else f"tau={points[-1].error:.3g}"
         raise LabError(f"No choice meets that target. The best reached is {best}.")
@@ -164,7 +163,7 @@ class JointStudy:
             if upper <= tau:
                 return found[upper]
         message = f"No choice is confirmed to meet tau={tau:g}: the error of this one may be up to {min(found):.2g}."
-        warnings.warn(message, LabWarning, stacklevel=3)
+        warn(message, stacklevel=3)
         return found[min(found)]
 
     def to_frame(self) -> "pd.DataFrame":
