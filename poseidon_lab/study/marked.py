@@ -57,7 +57,7 @@ def _through_clang(text: str) -> Kernel:
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, "printed.c")
         draft.write_text(text, encoding="utf-8")
-        return load_compiled(draft, None, _FLAGS)
+        return load_compiled(draft, None, (*_FLAGS, "-w"))
 
 
 def _as_c_arguments(written: Function, compiled: Function, points: Points) -> Points:

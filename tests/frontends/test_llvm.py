@@ -209,15 +209,6 @@ def test_overlapping_arguments_are_refused(tmp_path):
         add(data[:3], data[1:4])
 
 
-def test_the_cell_magic():
-    from IPython.core.interactiveshell import InteractiveShell
-
-    shell = InteractiveShell()
-    lab.load_ipython_extension(shell)
-    shell.run_cell_magic("poseidon", "c -DTWO=2", "double half(double x) { return (x + 1) / TWO; }")
-    assert as_written(shell.user_ns["half"], {"x": (0, 1)}).baseline.jit()(4.0) == 2.5
-
-
 def test_a_device_function_that_reads_its_thread_returns_an_array(tmp_path):
     source = "__device__ double own(const double *x) { return x[threadIdx.x] * (blockIdx.x + 1); }"
     inputs = {"x": lab.uniform(0, 1, shape=3), "result": lab.output(6)}

@@ -40,7 +40,9 @@ def readings_of_format_1(imported: Imported) -> Iterator[Kernel]:
     if LANGUAGES.get(imported.file.suffix.lower()) == "cuda":
         variants.append((*imported.flags, "-ffp-contract=fast"))
     for flags in variants:
-        module, canonical, symbol = _modules(imported.file, imported.symbol, flags)
+        # The file's warnings were shown when it was loaded.
+        quiet = (*flags, "-w") if flags else ()
+        module, canonical, symbol = _modules(imported.file, imported.symbol, quiet)
         module.slots_as_in_format_1 = True
         canonical.slots_as_in_format_1 = True
         yield _kernel(module, canonical, symbol, imported.file, flags, imported.launch)

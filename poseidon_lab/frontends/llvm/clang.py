@@ -12,11 +12,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from poseidon_lab.errors import LabError
+from poseidon_lab.frontends.llvm.diagnostics import compile_error, pass_on_warnings
 
 DEFAULT_FLAGS = ("-O2", "-g", "-fno-vectorize", "-fno-slp-vectorize")
 LANGUAGES = {".c": "c", ".cpp": "c++", ".cc": "c++", ".cxx": "c++", ".cu": "cuda"}
 _INCLUDE = Path(__file__).with_name("include")
 _SECONDS = 120
+# These follow the user's flags, so that messages keep the form that the lab reads. Zig adds a -c that goes
+# unused, as a build's linker flags do, and -Werror would make an error of that.
+_DIAGNOSTIC_FLAGS = (
+    "-fno-color-diagnostics",
+    "-fdiagnostics-format=clang",
+    "-fmessage-length=0",
+    "-Wno-unused-command-line-argument",
+)
 # Headers of the CUDA toolkit, for which the prelude stands in.
 _TOOLKIT_HEADERS = (
     "cuda.h",
@@ -84,42 +93,49 @@ def _driver(language: str, flags: Sequence[str]) -> list[str]:
     return [str(zig), "cc" if language == "c" else "c++", *generic, *undone]
 
 
-def compile_to_ir(path: Path, flags: Sequence[str]) -> str:
+def _cuda_flags(folder: Path, flags: Sequence[str]) -> list[str]:
+    """For device code without a toolkit. Empty stand-ins for its headers are put in `folder`."""
+    for header in _TOOLKIT_HEADERS:
+        (folder / header).touch()
+    words = ["-x", "cuda", "--cuda-device-only", "-nocudainc", "-nocudalib", "-Wno-unknown-cuda-version"]
+    words += ["-I", str(folder), "-include", str(_INCLUDE / "cuda_prelude.h")]
+    if not any("arch=" in flag for flag in flags):
+        words.append("--cuda-gpu-arch=sm_80")
+    return words
+
+
+def _command(path: Path, flags: Sequence[str], output: Path) -> list[str]:
     language = LANGUAGES[path.suffix.lower()]
+    command = [*_driver(language, flags), "-S", "-emit-llvm", "-fno-discard-value-names"]
+    command += ["-idirafter", str(_INCLUDE)]
+    if language == "cuda":
+        command += _cuda_flags(output.parent, flags)
+    for flag in flags:
+        if flag == "-fenable-matrix":
+            # Given to the driver, this flag also lowers the matrix intrinsics, and their shapes would be lost.
+            command.append("-Xclang")
+        command.append(flag)
+    return [*command, *_DIAGNOSTIC_FLAGS, str(path.resolve()), "-o", str(output)]
+
+
+def compile_to_ir(path: Path, flags: Sequence[str]) -> str:
+    """Each of clang's warnings becomes a `LabWarning`."""
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "kernel.ll")
-        command = [
-            *_driver(language, flags),
-            "-S",
-            "-emit-llvm",
-            "-fno-discard-value-names",
-            "-idirafter",
-            str(_INCLUDE),
-        ]
-        if language == "cuda":
-            for header in _TOOLKIT_HEADERS:
-                Path(folder, header).touch()
-            command += [
-                "-x",
-                "cuda",
-                "--cuda-device-only",
-                "-nocudainc",
-                "-nocudalib",
-                "-Wno-unknown-cuda-version",
-            ]
-            command += ["-I", folder, "-include", str(_INCLUDE / "cuda_prelude.h")]
-            command += [] if any("arch=" in flag for flag in flags) else ["--cuda-gpu-arch=sm_80"]
-        # Given to the driver, this flag also lowers the matrix intrinsics, and their shapes would be lost.
-        words = (word for flag in flags for word in ["-Xclang"] * (flag == "-fenable-matrix") + [flag])
-        command += [*words, str(path.resolve()), "-o", str(output)]
+        # From its cache, zig would give no warnings, and would miss a new header that hides an older one.
+        environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": str(Path(folder, "zig"))}
         try:
             run = subprocess.run(
-                command, capture_output=True, encoding="utf-8", errors="replace", timeout=_SECONDS
+                _command(path, flags, output),
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=_SECONDS,
+                env=environment,
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise LabError(f"clang could not compile {path.name}: {error}") from None
         if run.returncode or not output.exists():
-            raise LabError(
-                f"clang cannot compile {path.name} with {shlex.join(flags)}:\n{run.stderr.strip()[:4000]}"
-            )
+            raise compile_error(run.stderr, path, flags)
+        pass_on_warnings(run.stderr, path)
         return output.read_text(encoding="utf-8", errors="replace")

@@ -1,0 +1,116 @@
+"""What clang says about a file, cut down to what its author needs."""
+
+import os
+import re
+import shlex
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from poseidon_lab.errors import LabError, LabWarning
+
+# The place is a file with a line and a column, the driver's name, or nothing.
+_HEADLINE = re.compile(r"(?:(?P<place>\S.*?): )??(?:fatal )?(?P<severity>error|warning|note|remark): ")
+_INCLUDED_FROM = "In file included from "
+# Clang quotes the source behind a margin that holds the line's number, and points at the column below it.
+_EXCERPT = re.compile(r" +\d* \|")
+# One warning in a macro or a template can come hundreds of times, and these fill a screen.
+_MAX_WARNINGS = 10
+# A message that names a template's instance, or a line of generated code, can be thousands of letters long.
+_MAX_LETTERS = 240
+# Of output that holds no diagnostic, such as a crash report, the beginning says the most.
+_MAX_RAW_LINES = 5
+
+
+class SourceError(LabError):
+    """A fault in the user's source text. The Python calls that led to it would only hide the message."""
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows these lines in place of a traceback."""
+        return [f"LabError: {self}"]
+
+
+@dataclass
+class _Diagnostic:
+    severity: str
+    headline: str
+    # For a diagnostic in a header, these lines lead from the compiled file to it.
+    includes: list[str]
+    excerpt: list[str] = field(default_factory=list)
+    notes: list["_Diagnostic"] = field(default_factory=list)
+
+
+def compile_error(output: str, path: Path, flags: Sequence[str]) -> SourceError:
+    """Only the first error is given, since the later ones often follow from it."""
+    errors = [found for found in _diagnostics(output, path) if found.severity == "error"]
+    if errors:
+        lines = _brief(errors[0], path)
+    else:
+        lines = [_clipped(line) for line in output.strip().splitlines()[:_MAX_RAW_LINES]]
+    if len(errors) > 1:
+        lines.append(f"This is the first of {len(errors)} errors.")
+    opening = f"clang cannot compile {path.name}"
+    if not errors or not re.search(r":\d+:\d+: ", errors[0].headline):
+        # An error that has no place in the source comes from the command line.
+        opening += f" with {shlex.join(flags)}"
+    return SourceError("\n".join([f"{opening}:", *lines]))
+
+
+def pass_on_warnings(output: str, path: Path) -> None:
+    found = [diagnostic for diagnostic in _diagnostics(output, path) if diagnostic.severity == "warning"]
+    # The kernel is wrong without its return, so that warning must not be among those left out.
+    found.sort(key=lambda diagnostic: "[-Wreturn-" not in diagnostic.headline)
+    for diagnostic in found[:_MAX_WARNINGS]:
+        _warn("\n".join(_brief(diagnostic, path)))
+    if len(found) > _MAX_WARNINGS:
+        _warn(f"These are {_MAX_WARNINGS} of clang's {len(found)} warnings about {path.name}.")
+
+
+def _warn(message: str) -> None:
+    """At the user's own call, and each time. `warnings.warn` would be silent when a file is loaded again."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("poseidon_lab."):
+        frame = frame.f_back
+    module = frame.f_globals.get("__name__", "<unknown>")
+    warnings.warn_explicit(message, LabWarning, frame.f_code.co_filename, frame.f_lineno, module)
+
+
+def _diagnostics(output: str, path: Path) -> list[_Diagnostic]:
+    """The errors and warnings in order, each with its notes. Files beside `path` lose their folder."""
+    folder = re.escape(os.path.join(path.resolve().parent, ""))
+    found: list[_Diagnostic] = []
+    includes: list[str] = []
+    latest = None
+    for line in output.split("\n"):
+        if _EXCERPT.match(line):
+            if latest:
+                latest.excerpt.append(line.rstrip())
+            continue
+        line = re.sub(rf"^({_INCLUDED_FROM})?{folder}", r"\1", line)
+        if line.startswith(_INCLUDED_FROM):
+            includes.append(line)
+        elif headline := _HEADLINE.match(line):
+            latest = _Diagnostic(headline["severity"], line, includes)
+            includes = []
+            if latest.severity == "note" and found:
+                found[-1].notes.append(latest)
+            else:
+                found.append(latest)
+    return found
+
+
+def _brief(diagnostic: _Diagnostic, path: Path) -> list[str]:
+    """The message, the source that it points at, and one note: if possible, one about the user's file."""
+    lines = [*diagnostic.includes[:1], diagnostic.headline]
+    if all(len(line) <= _MAX_LETTERS for line in diagnostic.excerpt):
+        lines += diagnostic.excerpt[:3]
+    notes = [note.headline for note in diagnostic.notes]
+    in_the_file = [note for note in notes if note.startswith(f"{path.name}:")]
+    lines += (in_the_file or notes)[:1]
+    return [_clipped(line) for line in lines]
+
+
+def _clipped(line: str) -> str:
+    return line if len(line) <= _MAX_LETTERS else f"{line[:_MAX_LETTERS]} ..."
