@@ -50,8 +50,9 @@ def load_cell(line: str, cell: str) -> Kernel:
     if flags and not flags[0].startswith("-"):
         name = flags.pop(0)
     suffix = _SUFFIXES[language]
+    body = re.sub(r"\r\n?", "\n", cell)
     # The blank line stands for the magic's own, and keeps the cell's numbering.
-    text = "\n" + _without_opening_comments(cell)
+    text = "\n" + _without_opening_comments(body)
     # The file stays, since an export's command line names it.
     path = cache_folder() / "cells" / hashlib.sha256(text.encode()).hexdigest()[:16] / f"cell{suffix}"
     write_text(path, text)

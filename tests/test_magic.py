@@ -37,6 +37,7 @@ def at_three(shell, cell):
         "%%poseidon c -DN=2\n# It's twice x.\n#\n## More",
         "%%poseidon c -DN=2\n# error analysis\n# include the factor",
         "%%poseidon c -DN=2\n// twice",
+        "%%poseidon c\r\n#\r\n# twice\r#define N 2",
         "%%poseidon c -DN=2\n/* twice\n# of x */",
         "%%poseidon c\n# A comment, then a directive.\n#  define N 2",
         "%%poseidon c\n# include <float.h>\n#define N FLT_RADIX",
