@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-STYLE = Path(__file__).with_name("style.css").read_text(encoding="utf-8")
+STYLE = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("style.css", "formulas.css"))
 
 
 class Raw(str):

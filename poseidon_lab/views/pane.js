@@ -19,6 +19,7 @@ function render({ model, el }) {
     });
   };
   const act = async (event) => {
+    if (event.target.closest("summary")) return; // Opening a fold does not pick the row that holds it.
     const target = event.target.closest("[data-click], [data-copy]");
     if (target?.dataset.copy !== undefined) {
       try {
