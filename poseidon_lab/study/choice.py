@@ -194,23 +194,34 @@ class Choice:
         """Measured nanoseconds per point: `.median`, `.spread` and `.device`."""
         return self._bench.measure([self.rows], target)[self.rows][0]
 
-    def trace(self, point: Any = None) -> tracing.Trace:
-        """The computed and exact value at each operation, as on the CPU.
+    def trace(self, point: Any = None, output: str | None = None) -> tracing.Trace:
+        """The computed and exact value at each operation, as on the CPU, and what each adds to the error.
 
         `point` is a dict of arguments, or a point's number in `compare()`. By default it is the worst one.
+        `output` labels the result to explain, as in `compare()`. By default it is the one with the most ULPs.
         """
-        if raisings(self._bench.picks(self.rows)):
+        bench = self._bench
+        if raisings(bench.picks(self.rows)):
             raise LabError(
                 "A raised product has no operations to trace. Trace the baseline, or use compare()."
             )
-        function = self._bench.function(self.rows)
+        points, index = self._traced_point(point)
+        return tracing.trace(
+            bench.function(self.rows),
+            points,
+            index,
+            original=bench.domain.kernel.body,
+            weights=bench.weights,
+            output=output,
+        )
+
+    def _traced_point(self, point: Any) -> tuple[Points, Any]:
         if isinstance(point, Mapping):
-            drawn = self._bound(point).draw(np.random.default_rng(self._bench.options.seed), 1)
-            return tracing.trace(function, drawn, 0)
+            return self._bound(point).draw(np.random.default_rng(self._bench.options.seed), 1), 0
         if point is None and (confirmed := self._bench.confirmed.get(self.rows)) and confirmed.worst:
-            return tracing.trace(function, confirmed.worst.point, 0)
+            return confirmed.worst.point, 0
         index = bits_per_point(self.compare(target="cpu")).argmax() if point is None else point
-        return tracing.trace(function, self._bench.needed_scoring().sample.points, index)
+        return self._bench.needed_scoring().sample.points, index
 
     @property
     def operations(self) -> "pd.DataFrame":
