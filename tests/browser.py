@@ -139,9 +139,9 @@ def click_in_plot(plot, x, y):
 
 
 def cut_off(element):
-    """What reaches past the element's side, or past that of a box in it. Drawings and listings may scroll."""
+    """What reaches past the element's side, or past that of a box in it. Only a drawing may scroll."""
     script = """(root) => [root, ...root.querySelectorAll("*:not(svg *, math *)")]
         .filter((own) => own.clientWidth && own.scrollWidth > own.clientWidth + 1)
-        .filter((own) => !own.querySelector(":scope > svg, :scope > .pl-source") && !own.closest(".pl-source"))
+        .filter((own) => !own.querySelector(":scope > svg"))
         .map((own) => `${own.tagName}.${own.className}: ${own.textContent.slice(0, 60)}`)"""
     return element.evaluate(script)

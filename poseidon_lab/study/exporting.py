@@ -29,19 +29,12 @@ _NOTABLY_WORSE = 2
 
 def string_for(bench: Bench, rows: Rows, dialect: Dialect) -> str:
     """Warns of whatever Poseidon needs besides the string."""
-    text, notes = string_and_notes(bench, rows, dialect)
-    _warn(notes)
-    return text
-
-
-def string_and_notes(bench: Bench, rows: Rows, dialect: Dialect) -> tuple[str, list[str]]:
-    """The notes say what Poseidon needs besides the string. No warning is issued."""
     _refuse_unexportable(bench, rows, ())
     job = compile_of(bench, dialect)
     if dialect.names_sites:
         _refuse_unexportable(bench, rows, job.lost.items())
-    notes = [*_needs_of_the_string(bench, job, rows), *_conditions(bench, job, rows)]
-    return job.string(rows, dialect), list(filter(None, notes))
+    _warn([*_needs_of_the_string(bench, job, rows), *_conditions(bench, job, rows)])
+    return job.string(rows, dialect)
 
 
 def export(

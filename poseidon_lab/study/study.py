@@ -341,12 +341,6 @@ class Study:
         or an FPCore, over the inputs that `subgraphs` lists. `unit` says what it replaces. If a candidate
         equals it, nothing is added, and the choice picks that one.
         """
-        choice, warning = self._add_rewrite(rewrite, unit)
-        _warn([warning])
-        return choice
-
-    def _add_rewrite(self, rewrite: Any, unit: str | None = None) -> tuple[Choice, str]:
-        """And the text of its warning, which is empty if there is none."""
         bench = self._bench
         with self._all_or_nothing():
             row, warning = offer_rewrite(bench, rewrite, unit)
@@ -354,7 +348,8 @@ class Study:
             if choice.rows not in bench.considered:
                 bench.considered.append(choice.rows)
                 self._solve()
-            return self._picked(choice), warning
+        _warn([warning])
+        return self._picked(choice)
 
     def remove_rewrite(self, row: int) -> None:
         """Take a rewrite that you added out of `candidates`, the frontier and `picks`, by its row.

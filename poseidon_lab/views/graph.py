@@ -13,6 +13,8 @@ from poseidon_lab.ir.subgraphs import Subgraph
 # A value, and a column that it stands in or passes.
 Stop: TypeAlias = tuple[Value, int]
 _WIDTH, _HEIGHT, _COLUMN, _ROW, _LANE = 74, 30, 108, 36, 7
+# A drawing shrinks to fit its box while its text can still be read. A wider one scrolls.
+_LEAST_SCALE = 0.8
 _SIGNS = {"add": "+", "sub": "\u2212", "mul": "\u00d7", "div": "\u00f7"}
 _LETTERS = 12
 
@@ -97,5 +99,6 @@ def draw(part: Subgraph, looks: Mapping[Value, tuple[float, str, str]]) -> str:
             + "</g>"
         )
     right, bottom = map(max, zip(*at.values()))
-    size = f'width="{right + _WIDTH / 2 + 6}" height="{bottom + _ROW / 2 + 2}"'
-    return f'<svg {size} style="max-width:none;display:block;margin:auto" role="img">{"".join(shapes)}</svg>'
+    width, height = right + _WIDTH / 2 + 6, bottom + _ROW / 2 + 2
+    style = f"display:block;margin:auto;width:{width}px;max-width:100%;min-width:{width * _LEAST_SCALE:.0f}px"
+    return f'<svg viewBox="0 0 {width} {height}" style="{style}" role="img">{"".join(shapes)}</svg>'

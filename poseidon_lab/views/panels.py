@@ -2,10 +2,10 @@
 
 import difflib
 import math
-import textwrap
 from typing import Any
 
 from poseidon_lab.errors import LabError, collected_warnings
+from poseidon_lab.excerpts import excerpt
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.study import tables
 from poseidon_lab.study.choice import Choice
@@ -16,7 +16,8 @@ from poseidon_lab.views import graph, markup
 from poseidon_lab.views.markup import bold, code, paragraph
 
 COLOURINGS = ("sensitivity", "local error", "precision")
-_MAX_LETTERS = 600
+# A point with large arrays would fill the page.
+_MAX_POINT_LETTERS = 400
 _ORANGE, _BLUE, _GREY = "230,159,0", "0,114,178", "128,128,128"
 
 
@@ -49,7 +50,7 @@ def _figures(choice: Choice) -> list[str]:
         f" on {choice.points:,} points, evidence {choice.evidence}.",
     )
     worst_bits = bold(f"{math.log2(1 + choice.max_ulp):.1f} bits")
-    text = textwrap.shorten(choice._worst_text, 240, placeholder=" \u2026")
+    text = excerpt(choice._worst_text, _MAX_POINT_LETTERS)
     worst = paragraph("Worst seen ", worst_bits, " at ", code(text), ".")
     return [mean, worst, *(paragraph(doubt, look="alert") for doubt in doubts_about_choice(choice))]
 
@@ -60,10 +61,10 @@ def _rounded(value: float, digits: int) -> str:
 
 def derivation(choice: Choice, unit: str | None = None) -> str:
     parts = []
-    for pick in (pick for pick in choice._bench.picks(choice.rows) if unit in (None, pick.unit)):
-        steps = [f"{n}. {step[:_MAX_LETTERS]}" for n, step in enumerate(pick.derivation or [pick.name], 1)]
-        steps += [f"It holds where {pick.holds_on}. Elsewhere the original runs."] * bool(pick.holds_on)
-        parts += [markup.heading(f"How {pick.unit} was derived"), markup.block("\n".join(steps))]
+    for pick in choice._bench.picks(choice.rows):
+        if unit in (None, pick.unit):
+            parts.append(markup.heading(f"How {pick.unit} was derived"))
+            parts.append(markup.scrolling(formulas.derivation(pick)))
     return "".join(parts)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+from poseidon_lab.excerpts import excerpt
 from poseidon_lab.reference.causes import ROUNDING_BITS
 from poseidon_lab.reference.digits import Digits
 from poseidon_lab.study.tracing import Trace
@@ -40,7 +41,7 @@ def trace_table(traced: Trace) -> str:
         " it passes on. Wrong digits are marked. "
     )
     parts = [
-        paragraph("At ", code(traced.point[:_MAX_POINT_CHARACTERS])),
+        paragraph("At ", code(excerpt(traced.point, _MAX_POINT_CHARACTERS))),
         paragraph(bold(traced.explanation)),
         paragraph(
             code(traced.output),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from poseidon_lab.errors import LabError
+from poseidon_lab.files import user_path
 from poseidon_lab.workbench.state import Notice, State
 
 
@@ -52,7 +53,7 @@ def _typed_path(text: str) -> Path:
     name = text.strip().strip("\"'")
     if not name:
         raise LabError("Type the name of a file.")
-    return Path(os.path.expanduser(name)).absolute()
+    return user_path(name).absolute()
 
 
 def _asking(state: State, action: str, path: Path) -> State:

@@ -10,9 +10,8 @@ import pytest
 from support import ROOT, ROOT_INPUTS, as_written, explore, loaded, root
 
 import poseidon_lab as lab
+from poseidon_lab.errors import collected_warnings
 from poseidon_lab.progress import Cancelled, watched
-from poseidon_lab.study.exporting import string_and_notes
-from poseidon_lab.upstream.dialects import G2
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -31,7 +30,13 @@ def searched():
 
 
 def quietly_added(study, text, unit=None):
-    return study._add_rewrite(text, unit)[0]
+    with collected_warnings():
+        return study.add_rewrite(text, unit)
+
+
+def string_of(choice):
+    with collected_warnings():
+        return choice.apply_rewrites
 
 
 def gap(w):
@@ -127,7 +132,7 @@ def test_a_removed_rewrite_is_used_no_more(study):
     rough = quietly_added(study, ROUGH)
     (row,) = stable.rows
     others = study.candidates.drop(row)
-    string, source = string_and_notes(study._bench, rough.rows, G2)[0], stable.source("c")
+    string, source = string_of(rough), stable.source("c")
     assert stable in study.frontier
 
     study.remove_rewrite(row)
@@ -140,7 +145,7 @@ def test_a_removed_rewrite_is_used_no_more(study):
     for use in (study.apply, study.remove_rewrite):
         with pytest.raises(lab.LabError, match=f"Row {row} was removed"):
             use(row)
-    assert string_and_notes(study._bench, rough.rows, G2)[0] == string
+    assert string_of(rough) == string
 
     study.remove_rewrite(*rough.rows)
     assert list(study.frontier) == frontier
@@ -188,15 +193,12 @@ def test_an_export_brings_its_removed_rewrite_back_and_an_ordinal_does_not(study
     assert study.apply(tmp_path) == choice and choice.rows[0] in study.candidates.index
 
 
-def test_the_widgets_routes_return_what_the_others_warn_of(study):
-    choice, warning = study._add_rewrite(ROUGH)
-    with pytest.warns(lab.LabWarning) as caught:
+def test_only_a_rewrite_that_differs_warns(study):
+    with pytest.warns(lab.LabWarning, match="not the same real function"):
         study.add_rewrite(ROUGH)
-        string = choice.apply_rewrites
-    text, notes = string_and_notes(study._bench, choice.rows, G2)
-    assert [str(own.message) for own in caught] == [warning, " ".join(notes)]
-    assert "not the same real function" in warning and all(notes) and text == string
-    assert study._add_rewrite(STABLE)[1] == ""
+    with collected_warnings() as messages:
+        study.add_rewrite(STABLE)
+    assert messages == []
 
 
 def state_of(study):
@@ -226,7 +228,7 @@ def test_a_cancelled_change_leaves_the_study_as_it_was(study, action):
         if action == "remove":
             own.remove_rewrite(row)
         else:
-            own._add_rewrite(ROUGH if action == "add" else STABLE)
+            quietly_added(own, ROUGH if action == "add" else STABLE)
 
     undisturbed = pickle.loads(pickle.dumps(study))
     pulses = []

@@ -28,6 +28,8 @@ from poseidon_lab.ir.types import F32, F64, Array
 from poseidon_lab.progress import OutOfTime, pulse, until
 from poseidon_lab.reference import metrics
 
+# A guard may repeat a whole subexpression, and its description stands in a table.
+_GUARD_LETTERS = 120
 _NARROW_TOLERANCES = (3e-4, 3e-5, 3e-6, 5e-7, 1e-7, 0.0)
 _WIDE_TOLERANCES = (3e-7, 3e-8, 3e-10, 3e-12, 3e-14, 1e-15, 0.0)
 _MAX_OPERATIONS = 600
@@ -229,10 +231,7 @@ class _Fitter:
 
 
 def _in_words(tests: Iterable[Expr]) -> str:
-    texts = (to_infix(test) for test in tests)
-    return " and ".join(
-        dict.fromkeys(text if len(text) < 120 else f"{text[:80]} ... {text[-30:]}" for text in texts)
-    )
+    return " and ".join(dict.fromkeys(excerpt(to_infix(test), _GUARD_LETTERS) for test in tests))
 
 
 def _described(unit: str, change: Replacement, start: _Start, version: Version, holds_on: str) -> Candidate:

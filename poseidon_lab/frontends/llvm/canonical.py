@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from poseidon_lab.errors import LabError
+from poseidon_lab.excerpts import excerpt
 from poseidon_lab.frontends.llvm.module import DEFINITION, NAME
 from poseidon_lab.frontends.llvm.versions import refuse_newer_bitcode, version_advice
 
@@ -41,7 +42,7 @@ def transformed(source: str | bytes, origin: str, passes: Sequence[str], only: s
         except RuntimeError as error:
             detail = str(error).replace("<string>:", "line ").removeprefix("LLVM IR parsing error").strip()
             advice = version_advice(source) if isinstance(source, str) else ""
-            raise LabError(f"{origin} is not valid LLVM IR: {detail[:2000]}{advice}") from None
+            raise LabError(f"{origin} is not valid LLVM IR: {excerpt(detail, 2000)}{advice}") from None
         with module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)) as builder:
             for function in module.functions:
                 if not function.is_declaration and only in (None, function.name):

@@ -53,7 +53,7 @@ def _own_clang() -> str | None:
     chosen = os.environ.get("POSEIDON_LAB_CLANG")
     if chosen == "ziglang":
         return None
-    return chosen or shutil.which("clang")
+    return os.path.expanduser(chosen) if chosen else shutil.which("clang")
 
 
 def _zig() -> Path | None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from poseidon_lab.errors import LabError
+from poseidon_lab.excerpts import excerpt
 from poseidon_lab.frontends.llvm import exponents, failures, functions, matrices, runtime
 from poseidon_lab.frontends.llvm.canonical import PASSES_NAN_MARK
 from poseidon_lab.frontends.llvm.instructions import (
@@ -85,7 +86,7 @@ def _explained(module: Module, builder: Builder, text: str) -> Iterator[None]:
     try:
         yield
     except Unsupported as error:
-        message = f"{error}.\n    {re.sub(r',? +[!#].*', '', text)[:300]}"
+        message = f"{error}.\n    {excerpt(re.sub(r',? +[!#].*', '', text), 300)}"
         where = builder.location
         raise LabError(
             f"{where or module.origin}: {message}" + (f"\n    {where.text}" if where and where.text else "")

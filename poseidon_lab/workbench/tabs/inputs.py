@@ -1,10 +1,11 @@
 """The Inputs tab: a form of the ranges and constants, and the reading of what was typed into it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.distributions import Distribution, InOut, all_floats, log_uniform, uniform
+from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.types import Array
 from poseidon_lab.study.study import Study
 from poseidon_lab.views import markup
@@ -17,28 +18,26 @@ _KINDS = {"uniform": uniform, "log_uniform": log_uniform, "all_floats": all_floa
 
 def draw(state: State) -> str:
     domain = state.study._bench.domain
-    rows = []
-    for name, source in domain.sources.items():
-        if name in domain.output_shapes:
-            cells = ["an output", "", ""]
-        elif isinstance(source, Distribution):
-            cells = [
-                controls.choice_field(f"kind {name}", f"Distribution of {name}", list(_KINDS), source.kind),
-                controls.text_field(f"lo {name}", f"Least {name}", _shortest(source.lo)),
-                controls.text_field(f"hi {name}", f"Greatest {name}", _shortest(source.hi)),
-            ]
-        elif _is_constant(source):
-            field = controls.text_field(f"value {name}", f"Value of {name}", _shortest(source.item()))
-            cells = ["a constant", field, ""]
-        else:
-            cells = ["data", "", ""]
-        rows.append([code(name), *cells])
-    table = markup.scrolling(markup.table(["argument", "drawn from", "from", "to"], rows))
-    form = controls.form(
-        f"inputs {state.generation}", table + controls.submit_button("Explore again"), "explore"
-    )
+    lines = "".join(_line(name, source, domain) for name, source in domain.sources.items())
+    body = markup.scrolling(lines) + controls.submit_button("Explore again")
+    form = controls.form(f"inputs {state.generation}", body, "explore")
     note = "The new study takes this one's place here. The Keep tab saves it, or puts it in a variable."
     return form + paragraph(note, look="note")
+
+
+def _line(name: str, source: Distribution | Array, domain: Domain) -> str:
+    if name in domain.output_shapes:
+        fields = "an output"
+    elif isinstance(source, Distribution):
+        kind = controls.choice_field(f"kind {name}", f"Distribution of {name}", list(_KINDS), source.kind)
+        lo = controls.text_field(f"lo {name}", f"Least {name}", _shortest(source.lo))
+        hi = controls.text_field(f"hi {name}", f"Greatest {name}", _shortest(source.hi))
+        fields = f'{kind}<span class="pl-range">{lo} to {hi}</span>'
+    elif _is_constant(source):
+        fields = controls.text_field(f"value {name}", f"Value of {name}", _shortest(source.item()))
+    else:
+        fields = "data"
+    return f'<div class="pl-input">{code(name)}{fields}</div>'
 
 
 def changed_inputs(study: Study, fields: Mapping[str, str]) -> dict[str, Any]:
@@ -46,7 +45,7 @@ def changed_inputs(study: Study, fields: Mapping[str, str]) -> dict[str, Any]:
     domain = study._bench.domain
     changed: dict[str, Any] = {}
     for name, source in domain.sources.items():
-        if isinstance(source, Distribution):
+        if isinstance(source, Distribution) and f"kind {name}" in fields:
             lo = _number(name, fields[f"lo {name}"])
             hi = _number(name, fields[f"hi {name}"])
             try:
@@ -55,13 +54,15 @@ def changed_inputs(study: Study, fields: Mapping[str, str]) -> dict[str, Any]:
                 raise LabError(f"{name}: {error}") from None
             if typed != source:
                 changed[name] = InOut(typed) if isinstance(domain.given.get(name), InOut) else typed
-        elif f"value {name}" in fields and fields[f"value {name}"] != _shortest(source.item()):
-            changed[name] = _number(name, fields[f"value {name}"])
+        elif _is_constant(source) and f"value {name}" in fields:
+            value = _number(name, fields[f"value {name}"])
+            if value != source.item():
+                changed[name] = value
     return changed
 
 
-def _is_constant(source: Array) -> bool:
-    return source.shape == (1,)
+def _is_constant(source: Distribution | Array) -> TypeGuard[Array]:
+    return not isinstance(source, Distribution) and source.shape == (1,)
 
 
 def _number(name: str, text: str) -> float:
