@@ -12,7 +12,7 @@ from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison, bits_per_point
 from poseidon_lab.study.evidence import doubts_about_choice
 from poseidon_lab.study.listing import listing
-from poseidon_lab.views import graph, markup
+from poseidon_lab.views import formulas, graph, markup
 from poseidon_lab.views.markup import bold, code, paragraph
 
 COLOURINGS = ("sensitivity", "local error", "precision")
