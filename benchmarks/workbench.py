@@ -7,6 +7,7 @@ import gc
 import os
 import statistics
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import poseidon_lab as lab
@@ -20,11 +21,12 @@ def resident_mib():
 def main():
     study = lab.explore(*lab.gallery.example("quadratic_root"), progress=False)
     widget, drawn = study.widget(), []
-    widget._errors.observe(lambda _: drawn.append(time.perf_counter()), "_py2js_update")
+    widget.observe(lambda _: drawn.append(time.perf_counter()), "_figures")
 
     def pick(choice):
-        # Every pick is compiled anew, as a first click is.
+        # Every pick is compiled and timed anew, as a first click is.
         study._bench._programs.clear()
+        widget._store.state = replace(widget._store.state, timings={})
         began = time.perf_counter()
         widget.select(choice)
         return next(at for at in drawn if at > began) - began, time.perf_counter() - began
@@ -36,7 +38,7 @@ def main():
         if count % 50 == 49:
             print(f"after {count + 1:3} picks: {resident_mib():.1f} MiB")
     plot, whole = map(statistics.median, zip(*times))
-    print(f"median: {plot:.3f} s to the error plot, {whole:.3f} s until the tab and the timing are shown too")
+    print(f"median: {plot:.3f} s to the plots and the tab, {whole:.3f} s until the timing is shown too")
 
 
 if __name__ == "__main__":

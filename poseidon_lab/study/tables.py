@@ -18,6 +18,9 @@ from poseidon_lab.study.bench import Bench, Rows
 if TYPE_CHECKING:
     import pandas as pd
 
+# A sum that has overflowed counts as this, so that it still has a share of the whole.
+_LARGEST_SENSITIVITY = 1e300
+
 
 def _frame(rows: Iterable[Iterable[Any]], columns: str, index: str) -> "pd.DataFrame":
     import pandas as pd
@@ -127,14 +130,16 @@ def operations(bench: Bench, rows: Rows) -> "pd.DataFrame":
         )
         gone = (i.value for i in own.subgraph.cone(own.output) if i.value not in kept)
         fates |= dict.fromkeys(gone, f"rewritten in {widest.name}")
-    names, whole = unique_names(function), sum(sensitivity(profile, instr.value) for instr in free) or 1
+    names = unique_names(function)
+    sensitivities = {instr: min(sensitivity(profile, instr.value), _LARGEST_SENSITIVITY) for instr in free}
+    whole = sum(sensitivities.values()) or 1
     table = [
         [
             names[instr.value],
             instr.op,
             instr.location.file if instr.location else "",
             instr.location and instr.location.line,
-            sensitivity(profile, instr.value) / whole,
+            sensitivities[instr] / whole,
             bench.local_errors.get(instr.value, float("nan")),
             fates[instr.value],
         ]

@@ -12,6 +12,7 @@ from poseidon_lab.ir.expr import Expr, size
 from poseidon_lab.ir.raising import conjuncts
 from poseidon_lab.views import mathml
 from poseidon_lab.views.markup import Raw, bold, code, text
+from poseidon_lab.views.polynomials import abridged
 
 # A formula or a name is short up to this length, which is a line and a half in a cell of 330 px.
 _SHORT_LETTERS = 60
@@ -107,8 +108,8 @@ class _Listing:
     """An expression in one notation, with its terms named by `letter` and a number."""
 
     def __init__(self, expr: Expr, letter: str, typeset: bool) -> None:
-        self._named = name_terms(expr, letter)
         self._typeset = typeset and mathml.can_break(expr)
+        self._named = name_terms(abridged(expr) if self._typeset else expr, letter)
 
     def formula(self) -> str:
         """A branch has a line for each arm."""

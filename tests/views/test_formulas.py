@@ -246,3 +246,18 @@ def test_opening_a_fold_does_not_pick_its_row(page):
     assert remark.is_visible() and page.evaluate("sent") == []
     page.locator(".pl-line").first.click()
     assert page.evaluate("sent") == [7]
+
+
+@pytest.mark.parametrize("step", ["fma({}, x, {})", "({} * x + {})", "({1} + x * {0})"])
+def test_a_long_polynomial_is_abridged_in_maths_and_whole_in_code(step):
+    text = "-0.001388888888888889"
+    for coefficient in (0.008333333333333333, 0.041666666666666664, 0.16666666666666666, 0.5, -0.25, 3.0):
+        text = step.format(text, coefficient)
+    pick = candidate(text, guard=None)
+    assert words(formulas.described(pick, True)) == "3\u22120.25\xb7x+\u22ef\u22120.00138889\xb7x6"
+    assert "0.041666666666666664" in formulas.described(pick, False)
+
+
+def test_a_chain_in_two_arguments_is_no_polynomial():
+    text = "fma(fma(fma(fma(fma(0.1234567, x, 0.2345678), x, 0.3456789), y, 0.4567891), x, 0.5678912), x, 1)"
+    assert "\u22ef" not in words(formulas.described(candidate(text, guard=None), True))

@@ -81,3 +81,8 @@ def test_a_report_describes_a_point_of_many_picks_in_full(tmp_path):
     study.report(tmp_path / "report.html", study.baseline)
     longest = max(study.frontier.to_frame().picks, key=len)
     assert len(longest) > 120 and longest in (tmp_path / "report.html").read_text()
+
+
+def test_a_sensitivity_that_overflows_still_has_its_share():
+    study = as_written(lambda x: (math.exp(x) - 1 - x) / (x * x), {"x": lab.all_floats(-30, 30)})
+    assert study.baseline.operations.sensitivity.sum() == pytest.approx(1)

@@ -1,5 +1,7 @@
 // The widget's entry point. The kernel joins this folder's scripts into one module.
 
+const HEADING_PIXELS = 44;
+
 function initialize({ model }) {
   model.on("change:_still", () => updateStill(model));
   // The pick may have changed while no page was open.
@@ -62,10 +64,12 @@ function revealFocus(box, revealed) {
   const outer = box.getBoundingClientRect();
   const inner = target.getBoundingClientRect();
   const offset = (start, end) => {
-    const isOutside = inner[start] < outer[start] || inner[end] > outer[end];
-    return isOutside ? (inner[start] + inner[end] - outer[start] - outer[end]) / 2 : 0;
+    if (inner[start] >= outer[start] && inner[end] <= outer[end]) return 0;
+    // It is centred, but its start must stay in view, below the table's headings.
+    const room = outer[end] - outer[start] - (inner[end] - inner[start]);
+    return inner[start] - outer[start] - Math.max(room / 2, HEADING_PIXELS);
   };
-  box.scrollBy(inner.width < outer.width ? offset("left", "right") : 0, offset("top", "bottom"));
+  box.scrollBy(offset("left", "right"), offset("top", "bottom"));
 }
 
 export default { initialize, render };

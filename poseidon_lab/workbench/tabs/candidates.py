@@ -62,11 +62,11 @@ def _table(state: State, rows: list[int]) -> str:
     typeset = state.notation == "maths"
     change = _candidate(state, rows[0]).change
     written = formulas.as_written(change, typeset) if isinstance(change, Replacement) else ""
-    cells: dict[int | None, list[object]] = {None: ["", written, "", _error(bench, ()), "as written"]}
+    cells: dict[int | None, list[object]] = {None: ["", _noted(written, "as written"), "", _error(bench, ())]}
     for row in rows:
         formula = formulas.described(_candidate(state, row), typeset)
         cost = f"{bench.relative_cost((row,)) - 1:+.0%}"
-        cells[row] = [row, formula, cost, _error(bench, (row,)), _notes(state, row)]
+        cells[row] = [row, _noted(formula, _notes(state, row)), cost, _error(bench, (row,))]
 
     picked = next((row for row in state.choice.rows if row in rows), None)
     marked = []
@@ -75,8 +75,12 @@ def _table(state: State, rows: list[int]) -> str:
         clickable = f'{controls.sends("choose", state.unit, key)} tabindex="0"'
         marked.append(["\u25c9" if key == picked else "\u25cb", *own])
         attributes.append(f'{clickable} class="pl-on" data-focus' if key == picked else clickable)
-    headings = ["", "row", "candidate", "cost", "error alone", ""]
+    headings = ["", "row", "candidate", "cost", "error alone"]
     return markup.scrolling(markup.table(headings, marked, attributes, numbers=(1, 3, 4)))
+
+
+def _noted(formula: str, notes: str) -> Raw:
+    return Raw(f'{markup.text(formula)}<div class="pl-note">{markup.text(notes)}</div>')
 
 
 def _error(bench: Bench, rows: Rows) -> str:
@@ -106,4 +110,4 @@ def _notes(state: State, row: int) -> Raw:
     text = markup.text(", ".join(notes))
     if bench.is_typed(row):
         text += " " + controls.button("Remove", "remove_rewrite", row)
-    return Raw(f'<span class="pl-remarks">{text}</span>')
+    return Raw(text)

@@ -1,0 +1,55 @@
+"""Long polynomials as a reader would write them: the first terms, an ellipsis, and the last term."""
+
+from poseidon_lab.ir.expr import Expr, call, num, substitute, var, walk
+
+# With fewer terms, leaving some out would save no room.
+_LEAST_TERMS = 5
+# The coefficients are there to be recognised. The code notation has all of their digits.
+_DIGITS = 6
+_ELLIPSIS = var("\u22ef")
+
+
+def abridged(expr: Expr) -> Expr:
+    """For display only. Each long polynomial in Horner's form, fused or not, becomes a short sum."""
+    shown = {}
+    for node in walk(expr):
+        argument, coefficients = _horner(node)
+        if argument is not None and len(coefficients) >= _LEAST_TERMS:
+            shown[node] = _sum(substitute(argument, shown), coefficients)
+    return substitute(expr, shown)
+
+
+def _horner(node: Expr) -> tuple[Expr | None, list[float]]:
+    """The argument and the coefficients, lowest first. There are none if the node is no such polynomial."""
+    for argument in _step(node)[:2]:
+        coefficients = []
+        rest = node
+        while (step := _step(rest)) and argument in step[:2]:
+            first, second, constant = step
+            coefficients.append(float(constant.value))
+            rest = second if first is argument else first
+        if rest.op == "num":
+            return argument, [*coefficients, float(rest.value)]
+    return None, []
+
+
+def _step(node: Expr) -> tuple[Expr, ...]:
+    """The two factors and the constant of a product plus a constant. It is empty for any other node."""
+    if node.op == "fma" and node.args[2].op == "num":
+        return node.args
+    if node.op == "add":
+        for product, constant in (node.args, node.args[::-1]):
+            if product.op == "mul" and constant.op == "num":
+                return *product.args, constant
+    return ()
+
+
+def _sum(argument: Expr, coefficients: list[float]) -> Expr:
+    rounded = [float(f"{coefficient:.{_DIGITS}g}") for coefficient in coefficients]
+    start = _plus(num(rounded[0]), rounded[1], argument)
+    highest = call("pow", argument, num(len(rounded) - 1))
+    return _plus(call("add", start, _ELLIPSIS), rounded[-1], highest)
+
+
+def _plus(total: Expr, coefficient: float, power: Expr) -> Expr:
+    return call("sub" if coefficient < 0 else "add", total, call("mul", num(abs(coefficient)), power))
