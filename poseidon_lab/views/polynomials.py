@@ -11,7 +11,7 @@ _ELLIPSIS = var("\u22ef")
 
 def abridged(expr: Expr) -> Expr:
     """For display only. Each long polynomial in Horner's form, fused or not, becomes a short sum."""
-    shown = {}
+    shown: dict[Expr, Expr] = {}
     for node in walk(expr):
         argument, coefficients = _horner(node)
         if argument is not None and len(coefficients) >= _LEAST_TERMS:
@@ -26,22 +26,30 @@ def _horner(node: Expr) -> tuple[Expr | None, list[float]]:
         rest = node
         while (step := _step(rest)) and argument in step[:2]:
             first, second, constant = step
-            coefficients.append(float(constant.value))
+            coefficients.append(_value(constant))
             rest = second if first is argument else first
-        if rest.op == "num":
-            return argument, [*coefficients, float(rest.value)]
+        if _is_number(rest):
+            return argument, [*coefficients, _value(rest)]
     return None, []
 
 
 def _step(node: Expr) -> tuple[Expr, ...]:
     """The two factors and the constant of a product plus a constant. It is empty for any other node."""
-    if node.op == "fma" and node.args[2].op == "num":
+    if node.op == "fma" and _is_number(node.args[2]):
         return node.args
     if node.op == "add":
         for product, constant in (node.args, node.args[::-1]):
-            if product.op == "mul" and constant.op == "num":
+            if product.op == "mul" and _is_number(constant):
                 return *product.args, constant
     return ()
+
+
+def _is_number(node: Expr) -> bool:
+    return node.op == "num" or (node.op == "neg" and node.args[0].op == "num")
+
+
+def _value(number: Expr) -> float:
+    return -_value(number.args[0]) if number.args else float(number.value)
 
 
 def _sum(argument: Expr, coefficients: list[float]) -> Expr:

@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,13 +30,12 @@ def _scale(
     return pixel, [(pixel(value), label) for value, label in ticks if lo <= own(value) <= hi]
 
 
-def _marker(marker: Any, x: float, y: float) -> str:
-    radius, symbol = marker.size / 2, marker.symbol or ""
-    paint = (
-        f'fill="none" stroke="{marker.color}" stroke-width="1.5"'
-        if "open" in symbol
-        else f'fill="{marker.color}"'
-    )
+def _marker(marker: Mapping[str, Any], x: float, y: float) -> str:
+    radius = marker["size"] / 2
+    symbol = marker.get("symbol", "")
+    paint = f'fill="{marker["color"]}"'
+    if "open" in symbol:
+        paint = f'fill="none" stroke="{marker["color"]}" stroke-width="1.5"'
     if "diamond" in symbol:
         return (
             f'<path d="M{x - radius} {y}l{radius} {-radius}l{radius} {radius}l{-radius} {radius}z" {paint}/>'
@@ -70,10 +69,12 @@ def still(figure: Any) -> str:
     ]
     left = 12
     for trace, own in series:
-        dots = "".join(_marker(trace.marker, across(x), up(y)) for x, y in own)
+        # Each look at an attribute of a plotly object is slow.
+        marker = trace.marker.to_plotly_json()
+        dots = "".join(_marker(marker, across(x), up(y)) for x, y in own)
         shapes.append(f'<g opacity="{trace.marker.opacity or 1}">{dots}</g>')
         label = f'<text x="{left + trace.marker.size / 2 + 5}" y="40">{trace.name}</text>'
-        shapes.append(_marker(trace.marker, left, 36) + label)
+        shapes.append(_marker(marker, left, 36) + label)
         left += 30 + 6 * len(trace.name)
     return f'<svg width="{_WIDTH}" height="{_HEIGHT}" role="img">{"".join(shapes)}</svg>'
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from browser import QUIET, chromium
-from support import ROOT, ROOT_INPUTS, explore, root
+from support import ROOT_INPUTS, explore, root
 
 from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.frontends.formula import formula
@@ -228,24 +228,6 @@ def test_nothing_is_cut_off_in_a_narrow_cell(page):
         .filter((box) => box.scrollWidth > box.clientWidth || box.scrollHeight > box.clientHeight)
         .map((box) => box.textContent)"""
     assert page.locator("td, .pl-formula:not(.pl-long)").evaluate_all(overflowing) == []
-
-
-def test_opening_a_fold_does_not_pick_its_row(page):
-    script = (ROOT / "poseidon_lab" / "views" / "pane.js").read_text().replace("export default", "")
-    value = markup.table([""], [[formulas.described(candidate(SHARED), False)]], ['data-click="7"'])
-    page.set_content("<div id='pane'></div>")
-    page.add_script_tag(content=script)
-    start = """(value) => {
-        window.sent = [];
-        render({ model: { get: () => value, on() {}, send: (row) => sent.push(row) }, el: pane });
-    }"""
-    page.evaluate(start, value)
-    remark = page.get_by_text("Elsewhere the original runs.")
-    assert not remark.is_visible()
-    page.locator("summary").click()
-    assert remark.is_visible() and page.evaluate("sent") == []
-    page.locator(".pl-line").first.click()
-    assert page.evaluate("sent") == [7]
 
 
 @pytest.mark.parametrize("step", ["fma({}, x, {})", "({} * x + {})", "({1} + x * {0})"])

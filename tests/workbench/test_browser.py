@@ -166,6 +166,11 @@ def use_the_candidates(page, shown):
     shown.click("code")
     expect(shown.tab.locator("table math")).to_have_count(0)
 
+    # Opening a fold does not pick its row.
+    lines.locator("summary").last.click()
+    expect(lines.locator("details").last).to_have_attribute("open", "")
+    shown.expect_choice(f"study.apply([{rows[0]}])")
+
     shown.type_into("Your rewrite", "b +")
     shown.click("Add rewrite")
     expect(shown.notices).to_contain_text("not a formula")
