@@ -35,7 +35,9 @@ _DIRECTIVE = r"""(?:define|undef|if|ifdef|ifndef|pragma)\b|include[ \t]*[<"]"""
 # The space tells Python's kind of comment from a misspelt directive, which the compiler should report.
 _HASH_COMMENT = rf"#(?:#.*|[ \t]++(?!{_DIRECTIVE}).*|$)"
 _OPENING_COMMENTS = re.compile(rf"(?:\s|{_HASH_COMMENT}|//.*|{_BLOCK_COMMENT})*+", re.MULTILINE)
-_MAGIC_BELOW_COMMENTS = re.compile(rf"(?P<above>(?:\s|#.*|//.*|{_BLOCK_COMMENT})++)%%poseidon[ \n]")
+# A directive above the magic is no comment, and must not be dropped as one.
+_COMMENT_ABOVE = rf"#(?!{_DIRECTIVE}).*|//.*|{_BLOCK_COMMENT}"
+_MAGIC_BELOW_COMMENTS = re.compile(rf"(?P<above>(?:\s|{_COMMENT_ABOVE})++)%%poseidon[ \n]")
 
 
 def load_cell(line: str, cell: str) -> Kernel:

@@ -83,14 +83,14 @@ class Gate:
     """While it is shut, calls of a method wait at their start, where they can be cancelled."""
 
     def __init__(self, owner, name, patch=setattr):
-        self._open, self.reached = threading.Event(), threading.Event()
+        self._open, self._reached = threading.Event(), threading.Event()
         self.open()
         method = getattr(owner, name)
 
         def gated(*args, **options):
             while not self._open.wait(0.01):
                 pulse(("At the gate", 0.5))
-                self.reached.set()
+                self._reached.set()
             return method(*args, **options)
 
         patch(owner, name, gated)
@@ -99,5 +99,8 @@ class Gate:
         self._open.set()
 
     def shut(self):
-        self.reached.clear()
+        self._reached.clear()
         self._open.clear()
+
+    def wait_until_reached(self):
+        assert self._reached.wait(60)

@@ -27,6 +27,10 @@ class ProcessLock:
     def __exit__(self, *exception: object) -> None:
         self._by_process[os.getpid()].release()
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A copy is free too."""
+        return ProcessLock, ()
+
 
 def prepare_for_forks() -> None:
     if sys.platform != "win32":

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from poseidon_lab.backends import cuda
 from poseidon_lab.backends.cpu import CpuProgram, device_name
+from poseidon_lab.backends.forks import ProcessLock
 from poseidon_lab.backends.points import KernelStopped, Program
 from poseidon_lab.backends.targets import checked_target, cpu_program, gpu_program
 from poseidon_lab.backends.timing import Timing, batch_size, time_programs
@@ -81,6 +82,9 @@ class Bench:
     removed: frozenset[int] = frozenset()
     # The numberings that have been worked out, which `study.numbering` keeps here.
     compiles: dict[tuple[bool, int], Compile] = field(default_factory=dict)
+    # A workbench acts on a thread of its own, and undoes an action that fails. Whatever changes the rows, the
+    # picks or the confirmed figures holds this lock, so that no other thread's change is undone with it.
+    lock: ProcessLock = field(default_factory=ProcessLock)
 
     def __getstate__(self) -> dict[str, Any]:
         of_this_machine = ("on_device", "guarding", "_confirmer", "_programs", "_gpu_baseline")
@@ -154,7 +158,8 @@ class Bench:
             for items, earlier_items in earlier_lists:
                 items[:] = earlier_items
             for entries, earlier_entries in earlier_dicts:
-                entries.clear()
+                for key in entries.keys() - earlier_entries.keys():
+                    del entries[key]
                 entries.update(earlier_entries)
             raise
 
@@ -235,7 +240,8 @@ class Bench:
             timings = time_programs(programs, points, batch_size(programs[0], points))
         found = {rows: (own, timings[0].median / own.median) for rows, own in zip(listed, timings)}
         if target in (None, self.target):
-            self.timings |= found
+            with self.lock:
+                self.timings |= found
         return found
 
     @cached_property
@@ -303,8 +309,10 @@ class Bench:
         return self.confirmed.get(rows, self.sampled[rows])
 
     def confirm(self, rows: Rows) -> None:
-        if rows not in self.confirmed and self._confirmer:
-            self.confirmed[rows] = self._confirmer.confirmed(self._scored_program(rows), self.figures(rows))
+        with self.lock:
+            if rows not in self.confirmed and self._confirmer:
+                program = self._scored_program(rows)
+                self.confirmed[rows] = self._confirmer.confirmed(program, self.figures(rows))
 
     def worst_at_hard_points(self, rows: Rows) -> float:
         """In ULPs. Confirming a choice finds at least as many, and takes far longer."""

@@ -45,7 +45,7 @@ class _Reading:
 
 
 def offer_rewrite(bench: Bench, rewrite: Any, unit: str | None) -> tuple[int, str]:
-    """Its row, which is new unless a candidate equals it. And a warning, or an empty text."""
+    """Returns its row, which is new unless a candidate equals it, and a warning, which may be empty."""
     reading = _reading(bench, rewrite, unit)
     site = reading.site
     difference = _difference(reading)
@@ -64,7 +64,7 @@ def offer_rewrite(bench: Bench, rewrite: Any, unit: str | None) -> tuple[int, st
 
 
 def add_candidate(bench: Bench, candidate: Candidate) -> int:
-    """Its row. Its ordinal comes after those of its unit's other rewrites, which keep theirs."""
+    """Returns its row. Its ordinal comes after those of its unit's other rewrites, which keep theirs."""
     candidates = bench.proposal.candidates
     earlier = sorted((c for c in candidates if c.unit == candidate.unit and c.item), key=ordinal_of)
     candidates.append(numbered([*earlier, candidate], bench.pricer.profile)[-1])

@@ -45,7 +45,7 @@ class Targets:
 def picked(
     costs: Mapping[Choice, float], targets: Targets, noun: str, useless: Container[Choice]
 ) -> tuple[Choice, str]:
-    """And a warning, or an empty text. The `useless` are a last resort, and `noun` is for an error."""
+    """Returns the choice and a warning, which may be empty. `useless` ones are a last resort."""
     fitting = _fitting_on_the_sample(costs, targets, noun)
     if useful := [choice for choice in fitting if choice not in useless]:
         return _best_of(useful, costs, targets)
@@ -54,7 +54,7 @@ def picked(
 
 
 def _best_of(fitting: list[Choice], costs: Mapping[Choice, float], targets: Targets) -> tuple[Choice, str]:
-    """And what it falls short of, if only the sample says that it meets the targets."""
+    """Returns the choice, and what it falls short of if only the sample says that it meets the targets."""
     if targets.tau is None and targets.max_ulp is None:
         return min(fitting, key=lambda choice: choice._judged_error), ""
     fitting.sort(key=lambda choice: round(costs[choice], 9))

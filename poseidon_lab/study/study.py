@@ -145,7 +145,8 @@ class Study:
         return sorted(choices, key=rank)
 
     def _picked(self, choice: Choice) -> Choice:
-        self._picks = [*(rows for rows in self._picks if rows != choice.rows), choice.rows]
+        with self._bench.lock:
+            self._picks = [*(rows for rows in self._picks if rows != choice.rows), choice.rows]
         return choice
 
     @property
@@ -253,14 +254,14 @@ class Study:
         model. With `confidence=0.95`, `tau` must hold at that share of the points, in place of the mean.
         A choice whose error is near 1 is taken only if no other meets the targets, and with a warning.
         """
-        choice, shortfall = self._pick(
-            Targets(tau, max_ulp, budget, comp_cost_budget, confidence), exportable, by
-        )
+        targets = Targets(tau, max_ulp, budget, comp_cost_budget, confidence)
+        with self._bench.lock:
+            choice, shortfall = self._pick(targets, exportable, by)
         _warn([shortfall, *doubts_about_choice(choice)])
         return choice
 
     def _pick(self, targets: Targets, exportable: bool = False, by: str = "predicted") -> tuple[Choice, str]:
-        """And a warning, if it is useless or only the scoring sample says that it meets the targets."""
+        """Returns the choice and a warning, which is empty unless it is useless or rests on the sample alone."""
         if targets.max_ulp is not None:
             self._bench.needed_scoring()
         if by not in ("predicted", "measured"):
@@ -322,17 +323,18 @@ class Study:
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         """If the block fails, is interrupted or is cancelled, the study is as it was."""
-        choices = dict(self._choices)
-        picks = list(self._picks)
-        frontier = self.frontier
-        try:
-            with self._bench.restored_on_failure():
-                yield
-        except BaseException:
-            self._choices = choices
-            self._picks = picks
-            self.frontier = frontier
-            raise
+        with self._bench.lock:
+            choices = dict(self._choices)
+            picks = list(self._picks)
+            frontier = self.frontier
+            try:
+                with self._bench.restored_on_failure():
+                    yield
+            except BaseException:
+                self._choices = choices
+                self._picks = picks
+                self.frontier = frontier
+                raise
 
     def add_rewrite(self, rewrite: Any, unit: str | None = None) -> Choice:
         """Price your own expression beside the rest, and return the choice that picks it alone.

@@ -8,6 +8,7 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.progress import pulse
 from poseidon_lab.study import tables
+from poseidon_lab.study.bench import Timings
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.picking import Targets
 from poseidon_lab.study.study import Study
@@ -28,7 +29,7 @@ def opened(study: Study) -> State:
         target=target,
         baseline=baseline,
         picked=choice.compare(target=target),
-        timings=dict(study._bench.timings) if target == study._bench.target else {},
+        timings=_known_timings(study, target),
         x=next(iter(plots.varying_inputs(baseline)), None),
         unit=None,
         part=sizes.index(max(sizes)) if sizes else None,
@@ -76,8 +77,7 @@ def choose(state: State, unit: str, row: int | None) -> State:
     bench = state.study._bench
     if unit not in units_of(state.study):
         raise LabError(f"{unit!r} is no unit of study.candidates.")
-    # Code, or another workbench, may have removed a rewrite that the pick still has.
-    rows = [own for own in state.choice.rows if bench.offered(own) and bench.picks([own])[0].unit != unit]
+    rows = [own for own, pick in zip(state.choice.rows, bench.picks(state.choice.rows)) if pick.unit != unit]
     conflicts = {}
     if row is not None:
         if state.study.candidates["unit"].get(row) != unit:
@@ -107,23 +107,19 @@ def is_rewritable(state: State) -> bool:
 
 def remove_rewrite(state: State, row: int) -> State:
     state.study.remove_rewrite(row)
-    if row in state.choice.rows:
-        kept = list(filter(state.study._bench.offered, state.choice.rows))
-        state = _showing(state, state.study.apply(kept))
-    return state if state.unit in units_of(state.study) else _with_changed_unit(state)
+    return _without_removed_rows(state)
 
 
 def run_on(state: State, target: str) -> State:
     if checked_target(target) == state.target:
         return state
     pulse(("Compiling", 0))
-    bench = state.study._bench
     return replace(
         state,
         target=target,
         baseline=state.study.baseline.compare(target=target),
         picked=state.choice.compare(target=target),
-        timings=dict(bench.timings) if target == bench.target else {},
+        timings=_known_timings(state.study, target),
     )
 
 
@@ -167,6 +163,15 @@ def set_field(state: State, field: str, value: Any) -> State:
     return replace(state, **{field: value})
 
 
+def caught_up(state: State) -> State:
+    """With what code or another workbench has done to the study since the last action."""
+    bench = state.study._bench
+    removed = [row for row in state.choice.rows if not bench.offered(row)]
+    state = state.with_alerts(*(f"Row {row} was unpicked: it was removed from the study." for row in removed))
+    timings = {**state.timings, **_known_timings(state.study, state.target)}
+    return _without_removed_rows(replace(state, timings=timings))
+
+
 def completed(state: State) -> State:
     """With the trace, if its tab is on show. That may take long, so it is not done for every pick."""
     if state.tab != "Trace" or state.trace is not None:
@@ -176,6 +181,18 @@ def completed(state: State) -> State:
         return replace(state, trace=_traced_choice(state).trace(state.point))
     except LabError as refusal:
         return replace(state, trace=refusal)
+
+
+def _known_timings(study: Study, target: str) -> Timings:
+    """A study keeps only the timings on its own target."""
+    return dict(study._bench.timings) if target == study._bench.target else {}
+
+
+def _without_removed_rows(state: State) -> State:
+    kept = tuple(filter(state.study._bench.offered, state.choice.rows))
+    if kept != state.choice.rows:
+        state = _showing(state, state.study.apply(kept))
+    return state if state.unit in units_of(state.study) else _with_changed_unit(state)
 
 
 def _traced_choice(state: State) -> Choice:

@@ -37,8 +37,10 @@ class View:
 
 def draw(state: State) -> View:
     frontier = plots.picked_frontier(state.study, state.choice, state.timings)
-    errors = plots.error_plot(state.comparisons, state.x)
-    pictures = [picture(frontier), picture(errors)]
+    samples = plots.error_plot(state.comparisons, state.x)
+    # Only scatter plots can be drawn without a script, so the still copy never has the heat map.
+    pictures = [picture(frontier), picture(samples)]
+    errors = samples
     if state.x and state.y and state.x != state.y:
         errors = plots.error_map(state.comparisons, state.x, state.y)
     return View(

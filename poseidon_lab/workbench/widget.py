@@ -9,6 +9,7 @@ import anywidget
 import traitlets
 from IPython.display import DisplayHandle, display
 
+from poseidon_lab.errors import warn
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.study import Study
 from poseidon_lab.study.tracing import Trace
@@ -64,7 +65,6 @@ class Workbench(anywidget.AnyWidget):
         self._sending = threading.RLock()
         self._worker = Worker(self._show_jobs, self._answer)
         self._store = Store(study, self._show)
-        self._perform(actions.completed)
         self.on_msg(lambda _widget, message, _buffers: self._receive(message))
 
     @property
@@ -101,8 +101,11 @@ class Workbench(anywidget.AnyWidget):
 
     def set_inputs(self, inputs: Any = None, **changed: Any) -> Study:
         """Explore again, as `study.with_inputs` does, and show the new study."""
+        self._worker.cancel(lambda job: job.kind == "explore")
         seen = self._store.state.notices
-        return self._store.explore(lambda study: study.with_inputs(inputs, **changed), seen).study
+        for alert in self._store.explore(lambda study: study.with_inputs(inputs, **changed), seen):
+            warn(alert, stacklevel=2)
+        return self.study
 
     def run_on(self, target: str) -> None:
         """Compile, compare and time on "cpu" or "cuda"."""

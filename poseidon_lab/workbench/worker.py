@@ -1,5 +1,6 @@
 """Runs a workbench's jobs off the kernel's thread, so that clicks still arrive while they run."""
 
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,8 @@ from dataclasses import dataclass
 
 from poseidon_lab.progress import Cancelled, watched
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(eq=False)
 class Job:
@@ -15,8 +18,10 @@ class Job:
     id: str
     work: Callable[[], object]
     kind: str
-    # Slow jobs have a thread of their own, so that they do not hold up the others.
+    # Slow jobs wait for each other on a thread of their own.
     is_slow: bool = False
+    # Whether it uses the results of the jobs before it, which must then not be superseded.
+    needs_earlier: bool = False
     # What it is doing, and the share of that which is done. None until there is something to show.
     stage: tuple[str, float] | None = None
     is_cancelled: bool = False
@@ -37,7 +42,11 @@ class Worker:
     def submit(self, job: Job, supersedes: tuple[str, ...] = ()) -> None:
         """Older jobs of the kinds in `supersedes` are cancelled, whether they wait or run."""
         with self._changed:
-            self.cancel(lambda older: older.kind in supersedes)
+            for older in reversed(self._jobs):
+                if older.needs_earlier and not job.is_slow:
+                    break
+                if older.kind in supersedes:
+                    older.is_cancelled = True
             self._jobs.append(job)
             self._show()
             thread = self._slow_thread if job.is_slow else self._quick_thread
@@ -63,8 +72,10 @@ class Worker:
 
         try:
             with suppress(Cancelled), watched(watch):
-                watch(None)
+                watch(job.stage or ("Working", 0))
                 job.work()
+        except Exception:
+            _log.exception("The workbench cannot show what went wrong.")
         finally:
             self._answer(job.id)
             with self._changed:

@@ -1,4 +1,5 @@
 import math
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -77,12 +78,12 @@ def test_a_typed_rewrite_is_added_once_and_can_be_removed(widget):
     assert widget.choice == widget.study.baseline and len(widget.study.candidates) == count
 
 
-def test_the_labs_warnings_appear_in_the_widget(widget, recwarn):
+def test_the_labs_warnings_appear_in_the_widget(widget):
     widget.add_rewrite("k", "R0")
     assert "not the same real function" in Page(widget).text(".pl-notices")
-    widget.set_inputs(b=np.ma.masked_less(np.linspace(10, 20, 300), 11))
+    with pytest.warns(lab.LabWarning, match="30 of 300 rows are left out"):
+        widget.set_inputs(b=np.ma.masked_less(np.linspace(10, 20, 300), 11))
     assert "30 of 300 rows are left out" in Page(widget).text(".pl-notices")
-    assert not [warning for warning in recwarn if warning.category is lab.LabWarning]
 
 
 def test_every_kind_of_unit_has_its_own_label_and_takes_a_rewrite():
@@ -95,7 +96,7 @@ def test_every_kind_of_unit_has_its_own_label_and_takes_a_rewrite():
         widget.choose(unit, row)
         page = Page(widget)
         assert label in page.text("select[name=unit] [selected]")
-        assert "nan" not in page.text(".pl-tab table")
+        assert all(float(cell.get_text()) >= 0 for cell in page.html.select("tbody td:last-child"))
         assert widget.add_rewrite("expm1(x) * 1").candidates.unit.iloc[-1] == "R0"
 
 
@@ -136,7 +137,7 @@ def test_a_newer_pick_supersedes_an_older_one(widget, monkeypatch):
     gate.shut()
     for point in (0, 1):
         page.click_point(trace_named(page.frontier, "choices"), point)
-        gate.reached.wait()
+    gate.wait_until_reached()
     page.click_point(trace_named(page.frontier, "baseline"), 0)
     gate.open()
     widget.wait()
@@ -149,7 +150,7 @@ def test_a_cancelled_pick_leaves_no_trace(widget, monkeypatch):
     page, choice = Page(widget), widget.choice
     gate.shut()
     page.click_point(trace_named(page.frontier, "choices"), 0)
-    gate.reached.wait()
+    gate.wait_until_reached()
     Page(widget).use(Page(widget).button("Cancel"))
     gate.open()
     assert settled(widget).html == page.html
@@ -222,13 +223,66 @@ def test_editing_one_range_of_a_precondition_keeps_the_other():
     assert frame.x.between(1, 1.5).all() and frame.y.between(3, 4).all()
 
 
-def test_two_workbenches_of_one_study_keep_their_own_picks(widget):
+def test_two_workbenches_keep_their_own_picks_and_share_the_study(widget):
     other = widget.study.widget()
-    other.show_tab("Export")
-    before, choice = Page(other).state, other.choice
-    widget.select(0)
-    widget.add_rewrite(CURE, "R0")
-    assert Page(other).state == before and other.choice == choice != widget.choice
+    choice = other.choice
+    (row,) = widget.add_rewrite(CURE, "R0").rows[:1]
+    widget.measure()
+    other.show_tab("Candidates", "R0")
+    page = Page(other)
+    assert other.choice == choice != widget.choice and page.button("Remove")
+    assert None not in trace_named(page.frontier, "timed")["x"]
+
+    page.use(page.button("Remove"))
+    other.wait()
+    widget.show_tab("Keep")
+    assert f"Row {row} was unpicked" in Page(widget).text(".pl-notices")
+    assert widget.choice == widget.study.baseline
+
+
+def test_a_cancelled_click_undoes_nothing_that_a_cell_did(widget, monkeypatch):
+    gate = Gate(lab.Choice, "compare", monkeypatch.setattr)
+    page = Page(widget)
+    gate.shut()
+    page.click_point(trace_named(page.frontier, "choices"), 0)
+    gate.wait_until_reached()
+    with ThreadPoolExecutor(1) as cell:
+        adding = cell.submit(widget.study.add_rewrite, CURE, "R0")
+        # Time enough to finish, were it not made to wait for the click.
+        wait([adding], timeout=1)
+        widget.cancel()
+        widget.wait()
+    assert (
+        widget.study.picks[-1] == adding.result() and adding.result().rows[0] in widget.study.candidates.index
+    )
+
+
+def test_a_save_is_of_the_pick_that_was_clicked_before_it(widget, monkeypatch, tmp_path):
+    gate = Gate(lab.Choice, "compare", monkeypatch.setattr)
+    widget.show_tab("Keep")
+    page = Page(widget)
+    gate.shut()
+    page.click_point(trace_named(page.frontier, "choices"), 0)
+    page.submit("save", {"path": str(tmp_path / "a.study")})
+    page.click_point(trace_named(page.frontier, "choices"), 1)
+    gate.open()
+    widget.wait()
+    assert lab.read_study(tmp_path / "a.study").picks[-1].rows == widget.study.frontier[0].rows
+    assert widget.choice == widget.study.frontier[1]
+
+
+def test_inputs_from_code_supersede_those_from_a_click(monkeypatch):
+    widget = as_written(root, ROOT_INPUTS).widget()
+    gate = Gate(lab.Study, "with_inputs", monkeypatch.setattr)
+    widget.show_tab("Inputs")
+    gate.shut()
+    Page(widget).submit("explore", {"hi b": "20"})
+    gate.wait_until_reached()
+    monkeypatch.undo()
+    study = widget.set_inputs(b=(30, 40))
+    gate.open()
+    widget.wait()
+    assert widget.study is study
 
 
 def test_a_trace_and_a_heat_map(widget):

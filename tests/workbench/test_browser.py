@@ -113,6 +113,20 @@ def use_the_frontier_and_the_toolbar(page, shown):
     expect(readout).to_have_text("1.0e-10")
     shown.expect_choice("study.pick(tau=1e-10)")
 
+    # A slider that was dragged away and back follows the next pick all the same.
+    box = slider.bounding_box()
+    thumb = box["x"] + box["width"] * 7 / 17 + 1
+    page.mouse.move(thumb, middle := box["y"] + box["height"] / 2)
+    page.mouse.down()
+    page.mouse.move(box["x"], middle, steps=3)
+    expect(readout).to_have_text("1.0e-17")
+    page.mouse.move(thumb, middle, steps=3)
+    page.mouse.up()
+    shown.click_choice("study.baseline")
+    expect(readout).to_have_text("3.2e-01")
+    slider.press("Home")
+    shown.expect_choice("study.pick(tau=1e-17)")
+
     shown.click("Time all")
     timed = shown.plotted(shown.frontier, "timed", "x")
     assert len(timed) == in_kernel(page, "len(study.frontier)") and all(timed)

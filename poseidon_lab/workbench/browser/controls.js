@@ -11,6 +11,7 @@ class Controls {
     root.addEventListener("keydown", (event) => this.pressKey(event));
     root.addEventListener("input", (event) => this.edit(event.target));
     root.addEventListener("change", (event) => this.change(event.target));
+    root.addEventListener("pointerup", (event) => this.release(event.target));
     root.addEventListener("submit", (event) => this.submit(event));
   }
 
@@ -39,6 +40,14 @@ class Controls {
     if (!control.dataset.action) return;
     const value = control.value;
     this.drafts.set(draftKey(control), { value, message: this.act(control, JSON.parse(value)) });
+  }
+
+  // A slider that is dragged away and back fires no change, so no answer would end its draft.
+  release(control) {
+    if (control.type !== "range") return;
+    setTimeout(() => {
+      if (!this.drafts.get(draftKey(control))?.message) this.drafts.delete(draftKey(control));
+    });
   }
 
   submit(event) {

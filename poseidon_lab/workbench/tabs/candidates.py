@@ -36,8 +36,7 @@ def draw(state: State) -> str:
     )
     if not labels:
         return paragraph("There is no candidate. study.remarks says why.") + form
-    table = _table(state, rows) if rows else paragraph("This unit has no candidate left.")
-    return settings + table + form + panels.derivation(state.choice, state.unit)
+    return settings + _table(state, rows) + form + panels.derivation(state.choice, state.unit)
 
 
 def _candidate(state: State, row: int) -> Candidate:
