@@ -25,7 +25,7 @@ from poseidon_lab.solve.products import raisings
 from poseidon_lab.solve.scoring import Score
 from poseidon_lab.study import exporting, tables, tracing
 from poseidon_lab.study.bench import Bench, Rows
-from poseidon_lab.study.comparison import Comparison, bits_per_point, compare
+from poseidon_lab.study.comparison import Comparison, compare
 from poseidon_lab.upstream.dialects import G2, dialect_named
 from poseidon_lab.upstream.export import Export
 
@@ -218,10 +218,11 @@ class Choice:
     def _traced_point(self, point: Any) -> tuple[Points, Any]:
         if isinstance(point, Mapping):
             return self._bound(point).draw(np.random.default_rng(self._bench.options.seed), 1), 0
-        if point is None and (confirmed := self._bench.confirmed.get(self.rows)) and confirmed.worst:
-            return confirmed.worst.point, 0
-        index = bits_per_point(self.compare(target="cpu")).argmax() if point is None else point
-        return self._bench.needed_scoring().sample.points, index
+        points = self._bench.needed_scoring().sample.points
+        if point is not None:
+            return points, point
+        worst = self._bench.figures(self.rows).worst
+        return (worst.point if worst else points), 0
 
     @property
     def operations(self) -> "pd.DataFrame":

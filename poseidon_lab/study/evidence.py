@@ -37,7 +37,8 @@ def doubts_about_choice(choice: Choice) -> Iterator[str]:
         yield f"This choice stops, or is NaN or infinite at {failure}, where the exact value is finite."
     if bench.judges_by_runs and bench.domain.rows != 1 and _are_few(choice.points, bench.domain):
         lo, hi = choice.error_interval
-        yield f"The error rests on only {choice.points:,} points, and may be anywhere from {lo:.2g} to {hi:.2g}."
+        spread = f", and may be anywhere from {lo:.2g} to {hi:.2g}" if lo < hi else ""
+        yield f"The error rests on only {choice.points:,} points{spread}."
 
 
 def _are_few(points: int, domain: Domain) -> bool:

@@ -18,6 +18,8 @@ from poseidon_lab.views.markup import bold, code, paragraph
 COLOURINGS = ("sensitivity", "local error", "precision")
 # A point with large arrays would fill the page.
 _MAX_POINT_LETTERS = 400
+# A smaller share would be printed as 0%.
+_LEAST_PERCENT = 0.005
 _ORANGE, _BLUE, _GREY = "230,159,0", "0,114,178", "128,128,128"
 
 
@@ -79,8 +81,10 @@ def _look(row: Any, colouring: str, largest: float) -> tuple[float, str, str]:
     if colouring == "local error":
         level, figure = math.sqrt(min(1, max(0, row.local_error - 0.5) / 32)), f"{row.local_error:.1f} bits"
     else:
-        level = max(0, 1 + math.log10(row.sensitivity / largest + 1e-300) / 4)
-        figure = f"{row.sensitivity:.0%}" if row.sensitivity >= 0.01 else f"{row.sensitivity:.0e}"
+        level = min(1, max(0, 1 + math.log10(row.sensitivity / largest + 1e-300) / 4))
+        figure = (
+            f"{row.sensitivity:.0e}" if 0 < row.sensitivity < _LEAST_PERCENT else f"{row.sensitivity:.0%}"
+        )
     known = "nan" not in figure
     return level * known, f"rgba({_ORANGE},{0.6 * level if known else 0:.2f})", figure if known else "not run"
 
@@ -91,8 +95,12 @@ def where(choice: Choice, part: Subgraph | None, colouring: str) -> str:
     largest = frame["sensitivity"].max() or 1
     looks = {row.name: _look(row, colouring, largest) for row in frame.itertuples()}
     lines: dict[tuple[Any, Any], tuple[float, str, str]] = {}
-    for row in frame.dropna(subset="line").itertuples():
-        lines[row.file, row.line] = max(looks[row.name], lines.get((row.file, row.line), (-1, "", "")))
+    # A line has the sum of its operations' shares, and otherwise the look of the one that stands out most.
+    located = frame.dropna(subset="line")
+    located = located.assign(sensitivity=located.groupby(["file", "line"])["sensitivity"].transform("sum"))
+    for row in located.itertuples():
+        place = row.file, row.line
+        lines[place] = max(_look(row, colouring, largest), lines.get(place, (-1, "", "")))
     source = []
     for place, words in listing(bench.domain.kernel).items():
         _, colour, figure = lines.get(place, (0, "none", ""))

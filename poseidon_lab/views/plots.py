@@ -22,6 +22,8 @@ BLUE, ORANGE, GREEN, GREY = "#1F87CF", "#E69F00", "#009E73", "#888888"
 ERROR_FLOOR = 1e-18
 _MAX_PLOTTED_POINTS = 1200
 _CELLS = 16
+# With more, the labels between two powers of ten would overlap.
+_MOST_LOG_TICKS = 6
 # A larger label would not fit in the figure.
 _HOVER_LETTERS, _HOVER_LINES = 40, 4
 
@@ -96,7 +98,9 @@ def frontier_plot(frame: pd.DataFrame, baseline: Mapping[str, Any], measured: bo
         ("measured_error", "mean relative error") if measured else ("predicted_error", "modelled error")
     )
     # With a format, the ticks between two powers of ten are written in full, not as lone digits.
-    y_axis = {"title": title, "type": "log", "tickformat": ".1~e"}
+    y_axis = {"title": title, "type": "log", "tickformat": ".1~e", "nticks": _MOST_LOG_TICKS}
+    if 0 in (*frame[error], baseline[error]):
+        y_axis["title"] = f"{title} (0 at {ERROR_FLOOR:g})"
     figure = new_figure("Frontier", x_axis | {"tickformat": ".3~g"}, y_axis)
     times = (1 / frame["measured_speedup"]).tolist() if "measured_speedup" in frame else []
     written = pd.DataFrame([baseline])

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from poseidon_lab.backends.targets import checked_target
-from poseidon_lab.errors import LabError
+from poseidon_lab.errors import LabError, warn
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.progress import pulse
 from poseidon_lab.study import tables
@@ -35,6 +35,18 @@ def opened(study: Study) -> State:
         part=sizes.index(max(sizes)) if sizes else None,
     )
     return _with_changed_unit(state)
+
+
+def copy_rewrites(earlier: Study, study: Study) -> None:
+    """Offer the rewrites that were typed for one study in another of the same kernel, without picking them."""
+    choice = study._current()
+    bench = earlier._bench
+    for pick in bench.picks(filter(bench.is_typed, bench.offered_rows)):
+        try:
+            study.add_rewrite(pick.name, pick.unit)
+        except LabError as error:
+            warn(f"Your rewrite {pick.name} is not in the new study. {error}", stacklevel=2)
+    study._picks = [choice.rows]
 
 
 def replace_study(state: State, study: Study) -> State:

@@ -40,13 +40,14 @@ def draw(state: State) -> View:
     samples = plots.error_plot(state.comparisons, state.x)
     # Only scatter plots can be drawn without a script, so the still copy never has the heat map.
     pictures = [picture(frontier), picture(samples)]
+    overview = report.arranged(state.study, state.choice, pictures, state.picked, state.timings)
     errors = samples
     if state.x and state.y and state.x != state.y:
         errors = plots.error_map(state.comparisons, state.x, state.y)
     return View(
         page=_page(state),
         figures=(figures.frontier_json(state, frontier), figures.errors_json(state, errors)),
-        still=report.arranged(state.study, state.choice, pictures, state.picked, state.timings),
+        still=overview + paragraph("This is a still copy. Run the cell to use the workbench.", look="note"),
     )
 
 
@@ -72,7 +73,8 @@ def _page(state: State) -> str:
     return (
         f'<div data-generation="{state.generation}">'
         f'<div class="pl-title">{report.title(state.study)}</div>'
-        f"{_toolbar(state)}"
+        f'<div class="pl-toolbar">{_toolbar(state)}</div>'
+        '<div class="pl-jobs" data-slot="jobs"></div>'
         '<div class="pl-plots"><div data-slot="plot"></div><div data-slot="plot"></div></div>'
         f'<div class="pl-summary">{_summary(state)}</div>'
         '<div class="pl-jobs" data-slot="jobs"></div>'

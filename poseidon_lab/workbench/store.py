@@ -39,8 +39,9 @@ class Store:
         """Show a new study, and return its warnings. The search holds no lock, so the old study can be used."""
         pulse(("Exploring", 0))
         with collected_warnings() as alerts:
-            study = explored(self.state.study)
-        study._picked(study._current())
+            earlier = self.state.study
+            study = explored(earlier)
+            actions.copy_rewrites(earlier, study)
         self.perform(lambda state: actions.replace_study(state, study).with_alerts(*alerts), seen)
         return alerts
 

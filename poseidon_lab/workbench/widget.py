@@ -43,7 +43,7 @@ def show(study: Study) -> None:
 class Workbench(anywidget.AnyWidget):
     """`study` and `choice` are what it shows. Each action has a method, which returns when it is done."""
 
-    _esm = _browser_files("patch.js", "plots.js", "controls.js", "still.js", "workbench.js")
+    _esm = _browser_files("patch.js", "plots.js", "controls.js", "notebook.js", "workbench.js")
     _css = markup.STYLE + _browser_files("workbench.css")
 
     # The browser only reads these.
@@ -174,12 +174,12 @@ class Workbench(anywidget.AnyWidget):
                 self._still_output.update(self._still_bundle(), raw=True)  # type: ignore[no-untyped-call]
 
     def _still_bundle(self) -> dict[str, str]:
-        return {"text/html": self._still, "text/plain": f"<Workbench of {self.study.kernel.name}>"}
+        return {"text/html": self._still, "text/plain": repr(self.choice)}
 
     def _ipython_display_(self) -> None:
         """A second output holds the still copy. It is hidden for as long as the widget is there."""
         bundle, metadata = self._repr_mimebundle_() or ({}, {})
-        bundle["text/plain"] = "Run this cell to use the workbench."
+        bundle["text/plain"] = f"<Workbench of {self.study.kernel.name}>"
         display(bundle, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
         with self._sending:
             self._still_output = display(  # type: ignore[no-untyped-call]

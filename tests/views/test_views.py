@@ -8,6 +8,7 @@ from support import ROOT_INPUTS, as_written, explore, root
 
 import poseidon_lab as lab
 from poseidon_lab.ir.expr import template
+from poseidon_lab.views import panels
 from poseidon_lab.views.mathml import to_mathml
 from poseidon_lab.workbench.state import TABS
 
@@ -86,3 +87,16 @@ def test_a_report_describes_a_point_of_many_picks_in_full(tmp_path):
 def test_a_sensitivity_that_overflows_still_has_its_share():
     study = as_written(lambda x: (math.exp(x) - 1 - x) / (x * x), {"x": lab.all_floats(-30, 30)})
     assert study.baseline.operations.sensitivity.sum() == pytest.approx(1)
+
+
+def test_a_line_has_the_sum_of_its_operations_shares(study):
+    listing = panels.where(study.baseline, None, "sensitivity")
+    assert re.findall(r"\d+%", listing) == ["100%"]
+
+
+def test_the_default_trace_is_of_the_worst_value_among_several():
+    def pair(x):
+        return math.sqrt(x + 1) - math.sqrt(x), 1 / x - 1 / (x + 1e-3), math.sin(x) * x
+
+    baseline = as_written(pair, {"x": (1, 1e3)}).baseline
+    assert baseline.trace().ulps == baseline.compare().to_frame().ulps.max()

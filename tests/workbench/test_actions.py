@@ -81,6 +81,7 @@ def test_a_typed_rewrite_is_added_once_and_can_be_removed(widget):
 def test_the_labs_warnings_appear_in_the_widget(widget):
     widget.add_rewrite("k", "R0")
     assert "not the same real function" in Page(widget).text(".pl-notices")
+    widget.remove_rewrite(widget.study.candidates.index[-1])
     with pytest.warns(lab.LabWarning, match="30 of 300 rows are left out"):
         widget.set_inputs(b=np.ma.masked_less(np.linspace(10, 20, 300), 11))
     assert "30 of 300 rows are left out" in Page(widget).text(".pl-notices")
@@ -172,6 +173,14 @@ def test_an_exploration_outlasts_other_actions(widget, monkeypatch):
     choice = widget.choice
     page.click_point(trace_named(page.frontier, "baseline"), 0)
     assert "earlier study" in settled(widget).text(".pl-notices") and widget.choice == choice
+
+
+def test_exploring_again_keeps_typed_rewrites():
+    widget = as_written(root, ROOT_INPUTS).widget()
+    typed = widget.add_rewrite(CURE).candidates.name.item()
+    study = widget.set_inputs(b=(10, 20))
+    assert study.candidates.name[study.candidates.kind == "user"].tolist() == [typed]
+    assert study.picks == [widget.choice]
 
 
 def test_a_failed_explorations_message_survives_the_job_behind_it(widget, monkeypatch):

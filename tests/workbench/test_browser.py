@@ -324,7 +324,7 @@ def expect_only_a_still_copy(page, label):
     assert not re.search("model not found|Loading widget|Error displaying|Counting", panel.inner_text())
 
 
-def test_a_reload_a_save_and_a_reopening_without_a_kernel(tmp_path):
+def test_a_reload_a_save_a_restart_and_a_reopening_without_a_kernel(tmp_path):
     bar = "from poseidon_lab.progress import progress_bar\nsum(progress_bar(range(3), 'Count' + 'ing', True))"
     with notebook(tmp_path, bar, "study") as page:
         run_cell(page, 1)
@@ -341,6 +341,10 @@ def test_a_reload_a_save_and_a_reopening_without_a_kernel(tmp_path):
         label = shown.expect_choice("study.frontier[1]")
         expect(page.locator(".pl-still:visible")).to_have_count(0)
         save(page)
+
+        page.get_by_role("button", name="Restart the kernel", exact=True).click()
+        page.locator(".jp-Dialog .jp-mod-accept").click()
+        expect_only_a_still_copy(page, label)
 
         saved = nbformat.read(tmp_path / "test.ipynb", 4)
         nbformat.write(saved, tmp_path / "trusted.ipynb")

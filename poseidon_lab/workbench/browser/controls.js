@@ -7,6 +7,8 @@ class Controls {
     this.send = send;
     // What the user has set and the state does not hold, by control, with the message that tells of it.
     this.drafts = new Map();
+    // Where the control that was used last is. Progress is shown near it.
+    this.isInToolbar = false;
     root.addEventListener("click", (event) => this.activate(event.target));
     root.addEventListener("keydown", (event) => this.pressKey(event));
     root.addEventListener("input", (event) => this.edit(event.target));
@@ -56,6 +58,7 @@ class Controls {
   }
 
   act(control, ...values) {
+    if (control.dataset.action !== "cancel") this.isInToolbar = Boolean(control.closest(".pl-toolbar"));
     const generation = Number(control.closest("[data-generation]").dataset.generation);
     return this.send(control.dataset.action, [...JSON.parse(control.dataset.args), ...values], generation);
   }

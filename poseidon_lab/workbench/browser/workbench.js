@@ -6,6 +6,7 @@ function initialize({ model }) {
   model.on("change:_still", () => updateStill(model));
   // The pick may have changed while no page was open.
   updateStill(model);
+  recoverLostView(model);
 }
 
 function render({ model, el }) {
@@ -40,7 +41,12 @@ function render({ model, el }) {
       patch(root, shownPage);
     }
     controls.restore(answered);
-    patch(root.querySelector("[data-slot=jobs]"), model.get("_jobs"));
+    const [belowToolbar, aboveTabs] = root.querySelectorAll("[data-slot=jobs]");
+    patch(belowToolbar, controls.isInToolbar ? model.get("_jobs") : "");
+    patch(aboveTabs, controls.isInToolbar ? "" : model.get("_jobs"));
+    // On a small screen the answer may be far from the control.
+    const notices = root.querySelector(".pl-notices");
+    if (hasNewAnswer && notices.firstChild) notices.scrollIntoView({ block: "nearest" });
     root.querySelectorAll(".pl-scroll").forEach((box) => revealFocus(box, revealed));
 
     const drawing = ++drawings;
@@ -53,7 +59,12 @@ function render({ model, el }) {
   // A page that is still loading misses the updates of a job that runs meanwhile.
   if (model.get("_is_busy")) model.send({ action: "refresh" });
   draw();
-  return () => plots.forEach((plot) => plot.close());
+  // Without the workbench, the style sheet shows the still copy.
+  const stopWatching = onKernelLost(model, () => root.replaceWith("Run this cell to use the workbench."));
+  return () => {
+    stopWatching();
+    plots.forEach((plot) => plot.close());
+  };
 }
 
 // Scrolls a box to its element with data-focus, when that has changed. Otherwise scrolling is the user's.
