@@ -1,4 +1,4 @@
-"""Long polynomials as a reader would write them: the first terms, an ellipsis, and the last term."""
+"""Long polynomials as a reader would write them: the highest term, an ellipsis, and the lowest two."""
 
 from poseidon_lab.ir.expr import Expr, call, num, substitute, var, walk
 
@@ -53,11 +53,13 @@ def _value(number: Expr) -> float:
 
 
 def _sum(argument: Expr, coefficients: list[float]) -> Expr:
+    """The highest term comes first. Two series with the same low terms would otherwise seem to share them all."""
     rounded = [float(f"{coefficient:.{_DIGITS}g}") for coefficient in coefficients]
-    start = _plus(num(rounded[0]), rounded[1], argument)
-    highest = call("pow", argument, num(len(rounded) - 1))
-    return _plus(call("add", start, _ELLIPSIS), rounded[-1], highest)
+    highest = call("mul", num(rounded[-1]), call("pow", argument, num(len(rounded) - 1)))
+    total = call("add", highest, _ELLIPSIS)
+    total = call(_sign(rounded[1]), total, call("mul", num(abs(rounded[1])), argument))
+    return call(_sign(rounded[0]), total, num(abs(rounded[0])))
 
 
-def _plus(total: Expr, coefficient: float, power: Expr) -> Expr:
-    return call("sub" if coefficient < 0 else "add", total, call("mul", num(abs(coefficient)), power))
+def _sign(coefficient: float) -> str:
+    return "sub" if coefficient < 0 else "add"

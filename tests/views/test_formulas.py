@@ -236,7 +236,7 @@ def test_a_long_polynomial_is_abridged_in_maths_and_whole_in_code(step):
     for coefficient in (0.008333333333333333, 0.041666666666666664, 0.16666666666666666, 0.5, -0.25, 3.0):
         text = step.format(text, coefficient)
     pick = candidate(text, guard=None)
-    assert words(formulas.described(pick, True)) == "3\u22120.25\xb7x+\u22ef\u22120.00138889\xb7x6"
+    assert words(formulas.described(pick, True)) == "(\u22120.00138889)\xb7x6+\u22ef\u22120.25\xb7x+3"
     assert "0.041666666666666664" in formulas.described(pick, False)
 
 
