@@ -18,14 +18,28 @@ from poseidon_lab.views.markup import bold, code, paragraph
 COLOURINGS = ("sensitivity", "local error", "precision")
 # A point with large arrays would fill the page.
 _MAX_POINT_LETTERS = 400
+# More would not fit on one line.
+_MOST_NAMED_PICKS = 5
 # A smaller share would be printed as 0%.
 _LEAST_PERCENT = 0.005
 _ORANGE, _BLUE, _GREY = "230,159,0", "0,114,178", "128,128,128"
 
 
+def label(choice: Choice, remark: str = "") -> str:
+    """The choice's units and rows. Many are folded behind their number and the remark."""
+    listed = tables.label(choice._bench, choice.rows)
+    if len(choice.rows) <= _MOST_NAMED_PICKS:
+        return listed
+    heading = f"{bold(f'{len(choice.rows)} changes')}{markup.text(remark)}"
+    return markup.Raw(f'<details class="pl-fold"><summary>{heading}</summary>{markup.text(listed)}</details>')
+
+
 def summary(choice: Choice, comparison: Comparison | None, timed: tuple[Any, float] | None) -> str:
-    picked = bold(tables.label(choice._bench, choice.rows))
-    lines = [paragraph(picked, f": predicted cost {choice.cost:.2f} of the baseline's.")]
+    cost = f": predicted cost {choice.cost:.2f} of the baseline's."
+    if len(choice.rows) <= _MOST_NAMED_PICKS:
+        lines = [paragraph(bold(label(choice)), cost)]
+    else:
+        lines = [label(choice, cost)]
     if comparison is None:
         return lines[0] + paragraph(f"Modelled error {choice.predicted_error:.3g}. Nothing was measured.")
     lines += _figures(choice)
@@ -81,7 +95,7 @@ def _look(row: Any, colouring: str, largest: float) -> tuple[float, str, str]:
     if colouring == "local error":
         level, figure = math.sqrt(min(1, max(0, row.local_error - 0.5) / 32)), f"{row.local_error:.1f} bits"
     else:
-        level = min(1, max(0, 1 + math.log10(row.sensitivity / largest + 1e-300) / 4))
+        level = max(0, 1 + math.log10(row.sensitivity / largest + 1e-300) / 4)
         figure = (
             f"{row.sensitivity:.0e}" if 0 < row.sensitivity < _LEAST_PERCENT else f"{row.sensitivity:.0%}"
         )
@@ -98,6 +112,7 @@ def where(choice: Choice, part: Subgraph | None, colouring: str) -> str:
     # A line has the sum of its operations' shares, and otherwise the look of the one that stands out most.
     located = frame.dropna(subset="line")
     located = located.assign(sensitivity=located.groupby(["file", "line"])["sensitivity"].transform("sum"))
+    largest = located["sensitivity"].max() or 1
     for row in located.itertuples():
         place = row.file, row.line
         lines[place] = max(_look(row, colouring, largest), lines.get(place, (-1, "", "")))

@@ -65,8 +65,8 @@ def _frontier_table(study: Study, choice: Choice, timings: Timings) -> str:
     columns = [name for name in _FORMATS if name in frame and frame[name].notna().any()]
     headings = ["frontier", *(name.replace("_", " ") for name in columns)]
     rows = [
-        [row["picks"], *(number(row[name], _FORMATS[name]) for name in columns)]
-        for row in frame.to_dict("records")
+        [panels.label(point), *(number(row[name], _FORMATS[name]) for name in columns)]
+        for point, row in zip(study.frontier, frame.to_dict("records"))
     ]
     marks = ['class="pl-on"' if point == choice else "" for point in study.frontier]
     return markup.table(headings, rows, marks, range(1, len(headings)))
