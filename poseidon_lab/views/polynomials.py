@@ -53,7 +53,7 @@ def _value(number: Expr) -> float:
 
 
 def _sum(argument: Expr, coefficients: list[float]) -> Expr:
-    """The highest term comes first. Two series with the same low terms would otherwise seem to share them all."""
+    """The highest term comes first. Otherwise two series that begin alike would seem to share terms."""
     rounded = [float(f"{coefficient:.{_DIGITS}g}") for coefficient in coefficients]
     highest = call("mul", num(rounded[-1]), call("pow", argument, num(len(rounded) - 1)))
     total = call("add", highest, _ELLIPSIS)
