@@ -34,12 +34,15 @@ def label(choice: Choice, remark: str = "") -> str:
     return markup.Raw(f'<details class="pl-fold"><summary>{heading}</summary>{markup.text(listed)}</details>')
 
 
-def summary(choice: Choice, comparison: Comparison | None, timed: tuple[Any, float] | None) -> str:
+def _headline(choice: Choice) -> str:
     cost = f": predicted cost {choice.cost:.2f} of the baseline's."
-    if len(choice.rows) <= _MOST_NAMED_PICKS:
-        lines = [paragraph(bold(label(choice)), cost)]
-    else:
-        lines = [label(choice, cost)]
+    if len(choice.rows) > _MOST_NAMED_PICKS:
+        return label(choice, cost)
+    return paragraph(bold(label(choice)), cost)
+
+
+def summary(choice: Choice, comparison: Comparison | None, timed: tuple[Any, float] | None) -> str:
+    lines = [_headline(choice)]
     if comparison is None:
         return lines[0] + paragraph(f"Modelled error {choice.predicted_error:.3g}. Nothing was measured.")
     lines += _figures(choice)
