@@ -26,6 +26,7 @@ def main():
     def pick(choice):
         # Every pick is compiled and timed anew, as a first click is.
         study._bench._programs.clear()
+        study._bench.timings.clear()
         widget._store.state = replace(widget._store.state, timings={})
         began = time.perf_counter()
         widget.select(choice)
