@@ -42,6 +42,14 @@ class Parts:
     subgraphs: list[Subgraph]
     others: list[Subgraph]
 
+    @property
+    def all(self) -> list[Subgraph]:
+        return [*self.subgraphs, *self.others]
+
+    @property
+    def largest(self) -> Subgraph | None:
+        return max(self.all, key=lambda part: len(part.operations), default=None)
+
 
 @dataclass(frozen=True)
 class Options:

@@ -85,10 +85,12 @@ def attribute(
         result = paired(ran.computed, exact)
         stages: list[tuple[int, Any]] = []
         if function is not original:
+            # What is left without the flips is the error of the approximations and rewrites: one more step.
             by_flips = _from_nearest(by_flips, exact)
             unflipped = by_flips[min(by_flips)]
             stages.append((len(steps), unflipped))
             steps.append(_approximation(result, unflipped, types[index]))
+        # Each flip is charged with the change that keeping it makes to the exact result.
         for before, after in itertools.pairwise(by_flips):
             stages.append((flipped[before], by_flips[after]))
         if exact is UNDEFINED:

@@ -152,12 +152,12 @@ def explore(
         options.parts(function, attached, keep_never_run),
     )
     if scoring and searched and model == "measured":
-        everything = [*parts.subgraphs, *parts.others]
+        everything = parts.all
         sites = observe_sites(
             everything, recorder, attached, searched, scoring.metric, seed, budget.deadline(PROFILED)
         )
     else:
-        sites = sites_from_ranges([*parts.subgraphs, *parts.others], attached, count)
+        sites = sites_from_ranges(parts.all, attached, count)
     setting = Setting(domain, attached, costs, searched.points if searched else None, excluded)
     proposal = propose(parts, sites, setting, options, budget.deadline(SEARCHED))
     if proposal.was_interrupted:

@@ -40,7 +40,7 @@ from poseidon_lab.study.places import with_folder, without_folder
 
 
 def write_bench(bench: Bench) -> dict[str, Any]:
-    domain, pricer, parts = bench.domain, bench.pricer, [*bench.parts.subgraphs, *bench.parts.others]
+    domain, pricer, parts = bench.domain, bench.pricer, bench.parts.all
     sample = bench.scoring and bench.scoring.sample
     return {
         "kernel": _write_kernel(domain.kernel),

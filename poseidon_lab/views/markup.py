@@ -5,7 +5,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from poseidon_lab.excerpts import excerpt
+
 STYLE = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("style.css", "formulas.css"))
+# A share below this would be printed as 0%.
+VISIBLE_SHARE = 0.005
+# A point with large arrays would fill the page.
+_MAX_POINT_LETTERS = 400
 
 
 class Raw(str):
@@ -35,6 +41,10 @@ def bold(value: Any) -> Raw:
 
 def code(value: Any) -> Raw:
     return Raw(f"<code>{text(value)}</code>")
+
+
+def point(arguments: str) -> Raw:
+    return code(excerpt(arguments, _MAX_POINT_LETTERS))
 
 
 def scrolling(body: str) -> str:

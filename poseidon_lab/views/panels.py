@@ -2,10 +2,10 @@
 
 import difflib
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 from poseidon_lab.errors import LabError, collected_warnings
-from poseidon_lab.excerpts import excerpt
+from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.study import tables
 from poseidon_lab.study.choice import Choice
@@ -15,13 +15,14 @@ from poseidon_lab.study.listing import listing
 from poseidon_lab.views import formulas, graph, markup
 from poseidon_lab.views.markup import bold, code, paragraph
 
+# A file, and the number of a line in it.
+_Line: TypeAlias = tuple[str, int]
+# How much something stands out, its colour, and its figure.
+_Look: TypeAlias = tuple[float, str, str]
+
 COLOURINGS = ("sensitivity", "local error", "precision")
-# A point with large arrays would fill the page.
-_MAX_POINT_LETTERS = 400
 # More would not fit on one line.
 _MOST_NAMED_PICKS = 5
-# A smaller share would be printed as 0%.
-_LEAST_PERCENT = 0.005
 _ORANGE, _BLUE, _GREY = "230,159,0", "0,114,178", "128,128,128"
 
 
@@ -69,8 +70,7 @@ def _figures(choice: Choice) -> list[str]:
         f" on {choice.points:,} points, evidence {choice.evidence}.",
     )
     worst_bits = bold(f"{math.log2(1 + choice.max_ulp):.1f} bits")
-    text = excerpt(choice._worst_text, _MAX_POINT_LETTERS)
-    worst = paragraph("Worst seen ", worst_bits, " at ", code(text), ".")
+    worst = paragraph("Worst seen ", worst_bits, " at ", markup.point(choice._worst_text), ".")
     return [mean, worst, *(paragraph(doubt, look="alert") for doubt in doubts_about_choice(choice))]
 
 
@@ -87,8 +87,7 @@ def derivation(choice: Choice, unit: str | None = None) -> str:
     return "".join(parts)
 
 
-def _look(row: Any, colouring: str, largest: float) -> tuple[float, str, str]:
-    """How much the operation stands out, its colour, and its figure."""
+def _look(row: Any, colouring: str, largest: float) -> _Look:
     if colouring == "precision":
         rewritten, other = row.precision.startswith("rewritten"), not row.precision.endswith("binary64")
         hue = _GREY if rewritten else _ORANGE if row.precision == "double-double" else _BLUE
@@ -99,41 +98,49 @@ def _look(row: Any, colouring: str, largest: float) -> tuple[float, str, str]:
         level, figure = math.sqrt(min(1, max(0, row.local_error - 0.5) / 32)), f"{row.local_error:.1f} bits"
     else:
         level = max(0, 1 + math.log10(row.sensitivity / largest + 1e-300) / 4)
-        figure = (
-            f"{row.sensitivity:.0e}" if 0 < row.sensitivity < _LEAST_PERCENT else f"{row.sensitivity:.0%}"
-        )
+        is_tiny = 0 < row.sensitivity < markup.VISIBLE_SHARE
+        figure = format(row.sensitivity, ".0e" if is_tiny else ".0%")
     known = "nan" not in figure
     return level * known, f"rgba({_ORANGE},{0.6 * level if known else 0:.2f})", figure if known else "not run"
 
 
 def where(choice: Choice, part: Subgraph | None, colouring: str) -> str:
     """The drawn subgraph and the source's lines, in the same colours."""
-    frame, bench = choice.operations, choice._bench
+    frame = choice.operations
     largest = frame["sensitivity"].max() or 1
     looks = {row.name: _look(row, colouring, largest) for row in frame.itertuples()}
-    lines: dict[tuple[Any, Any], tuple[float, str, str]] = {}
-    # A line has the sum of its operations' shares, and otherwise the look of the one that stands out most.
-    located = frame.dropna(subset="line")
-    located = located.assign(sensitivity=located.groupby(["file", "line"])["sensitivity"].transform("sum"))
-    largest = located["sensitivity"].max() or 1
-    for row in located.itertuples():
-        place = row.file, row.line
-        lines[place] = max(_look(row, colouring, largest), lines.get(place, (-1, "", "")))
-    source = []
-    for place, words in listing(bench.domain.kernel).items():
-        _, colour, figure = lines.get(place, (0, "none", ""))
-        focus = " data-focus" * (place == max(lines, key=lines.__getitem__, default=None))
-        source.append(
-            f'<div style="background:{colour}"{focus}>{markup.text(f"{figure:>9} {place[1]:>4}  {words}")}</div>'
-        )
     meaning = {
         "sensitivity": "Each operation's share of how far rounding can move the result. More orange is more.",
         "local error": "An operation's mean error on correctly rounded operands. More orange is more.",
         "precision": "Each operation's format in the pick. Blue is narrow, orange wide and grey rewritten.",
     }
     drawn = part and graph.draw(part, {value: looks[part.names[value]] for value in part.members})
-    listed = markup.scrolling(f'<div class="pl-source">{"".join(source)}</div>') if source else ""
+    listed = _source_lines(choice._bench.domain.kernel, _looks_of_lines(frame, colouring))
     return paragraph(meaning[colouring], look="note") + (markup.scrolling(drawn) if drawn else "") + listed
+
+
+def _looks_of_lines(operations: Any, colouring: str) -> dict[_Line, _Look]:
+    """A line has the sum of its operations' shares, and otherwise the look of the one that stands out most."""
+    located = operations.dropna(subset="line")
+    located = located.assign(sensitivity=located.groupby(["file", "line"])["sensitivity"].transform("sum"))
+    largest = located["sensitivity"].max() or 1
+    looks: dict[_Line, _Look] = {}
+    for row in located.itertuples():
+        line = row.file, row.line
+        look = _look(row, colouring, largest)
+        looks[line] = max(look, looks.get(line, look))
+    return looks
+
+
+def _source_lines(kernel: Kernel, looks: dict[_Line, _Look]) -> str:
+    most_notable = max(looks, key=looks.__getitem__, default=None)
+    lines = []
+    for line, words in listing(kernel).items():
+        _, colour, figure = looks.get(line, (0, "none", ""))
+        focus = " data-focus" if line == most_notable else ""
+        text = markup.text(f"{figure:>9} {line[1]:>4}  {words}")
+        lines.append(f'<div style="background:{colour}"{focus}>{text}</div>')
+    return markup.scrolling(f'<div class="pl-source">{"".join(lines)}</div>') if lines else ""
 
 
 def export(choice: Choice, buttons: bool) -> str:

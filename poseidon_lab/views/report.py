@@ -77,15 +77,12 @@ def page(study: Study, choice: Choice) -> str:
         raise LabError("A report is about a choice of this study, such as study.pick(tau=1e-7).")
     bench = study._bench
     picks = [[pick.unit, formulas.described(pick, True)] for pick in bench.picks(choice.rows)]
-    largest = max(
-        [*bench.parts.subgraphs, *bench.parts.others], key=lambda p: len(p.operations), default=None
-    )
     parts = [overview(study, choice, still)]
     if picks:
         parts += [heading("What is picked"), markup.table(["unit", ""], picks), panels.derivation(choice)]
     try:
         colouring = "local error" if bench.scoring else "sensitivity"
-        parts += [heading("Where the digits go"), panels.where(choice, largest, colouring)]
+        parts += [heading("Where the digits go"), panels.where(choice, bench.parts.largest, colouring)]
         parts += [heading("The original at its worst point"), trace_table(study.baseline.trace())]
     except LabError as error:
         parts.append(paragraph(error, look="note"))

@@ -4,19 +4,15 @@ import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from poseidon_lab.excerpts import excerpt
 from poseidon_lab.reference.causes import ROUNDING_BITS
 from poseidon_lab.reference.digits import Digits
 from poseidon_lab.study.tracing import Trace
 from poseidon_lab.views import markup
-from poseidon_lab.views.markup import Raw, bold, code, paragraph, text
+from poseidon_lab.views.markup import VISIBLE_SHARE, Raw, bold, code, paragraph, text
 
 _MAX_STEPS = 300
-_MAX_POINT_CHARACTERS = 400
 # So many operations are ranked above the table.
 _RANKED = 3
-# A share below this would be printed as 0%.
-_VISIBLE_SHARE = 0.005
 # A step with a cause is highlighted if it carries this share of the error, and is otherwise only named.
 _HIGHLIGHTED_SHARE = 0.1
 _HEADINGS = [
@@ -41,7 +37,7 @@ def trace_table(traced: Trace) -> str:
         " it passes on. Wrong digits are marked. "
     )
     parts = [
-        paragraph("At ", code(excerpt(traced.point, _MAX_POINT_CHARACTERS))),
+        paragraph("At ", markup.point(traced.point)),
         paragraph(bold(traced.explanation)),
         paragraph(
             code(traced.output),
@@ -60,7 +56,7 @@ def trace_table(traced: Trace) -> str:
 
 def _ranking(traced: Trace) -> str:
     ranked = traced._ranking()[:_RANKED]
-    items = [f"{code(name)} ({share:.0%})" for name, share in ranked if share >= _VISIBLE_SHARE]
+    items = [f"{code(name)} ({share:.0%})" for name, share in ranked if share >= VISIBLE_SHARE]
     if not items:
         return ""
     return paragraph("The largest contributions to its error: ", Raw(", ".join(items)), ".")
@@ -74,12 +70,12 @@ def _marked(number: Digits) -> Raw:
 def _percent(share: float) -> str:
     if math.isnan(share):
         return ""
-    return "<1%" if 0 < share < _VISIBLE_SHARE else f"{share:.0%}"
+    return "<1%" if 0 < share < VISIBLE_SHARE else f"{share:.0%}"
 
 
 def _is_harmless(carried: float, ulps: float) -> bool:
     """A small share of a large error may still be many ULPs."""
-    return carried == 0 or (carried < _VISIBLE_SHARE and carried * ulps < 1)
+    return carried == 0 or (carried < VISIBLE_SHARE and carried * ulps < 1)
 
 
 def _cells(record: Mapping[Hashable, Any], number: Digits, traced: Trace) -> list[Any]:

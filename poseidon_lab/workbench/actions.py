@@ -13,7 +13,7 @@ from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.picking import Targets
 from poseidon_lab.study.study import Study
 from poseidon_lab.views import plots
-from poseidon_lab.workbench.state import TABS, State, options, parts_of, units_of
+from poseidon_lab.workbench.state import TABS, State, options, rows_of, units_of
 
 
 def opened(study: Study) -> State:
@@ -21,7 +21,7 @@ def opened(study: Study) -> State:
     target = "cuda" if study._bench.on_device else "cpu"
     choice = study._current()
     baseline = study.baseline.compare(target=target)
-    sizes = [len(part.operations) for part in parts_of(study)]
+    parts = study._bench.parts
     state = State(
         study=study,
         generation=0,
@@ -32,7 +32,7 @@ def opened(study: Study) -> State:
         timings=_known_timings(study, target),
         x=next(iter(plots.varying_inputs(baseline)), None),
         unit=None,
-        part=sizes.index(max(sizes)) if sizes else None,
+        part=parts.all.index(parts.largest) if parts.largest else None,
     )
     return _with_changed_unit(state)
 
@@ -61,11 +61,11 @@ def replace_study(state: State, study: Study) -> State:
 def select(state: State, point: int | Choice) -> State:
     study = state.study
     points = [*study.frontier, study.baseline]
-    if isinstance(point, Choice) and point._bench is study._bench:
-        return _with_changed_unit(_showing(state, point))
     if not isinstance(point, Choice) and point in range(len(points)):
-        return select(state, points[point])
-    raise LabError(f"{point!r} is no choice of this study, nor a point from 0 to {len(points) - 1}.")
+        point = points[point]
+    if not isinstance(point, Choice) or point._bench is not study._bench:
+        raise LabError(f"{point!r} is no choice of this study, nor a point from 0 to {len(points) - 1}.")
+    return _with_changed_unit(_showing(state, point))
 
 
 def select_rows(state: State, rows: list[int]) -> State:
@@ -86,15 +86,15 @@ def confirm(state: State) -> State:
 
 
 def choose(state: State, unit: str, row: int | None) -> State:
-    bench = state.study._bench
-    if unit not in units_of(state.study):
+    alternatives = rows_of(state.study, unit)
+    if not alternatives:
         raise LabError(f"{unit!r} is no unit of study.candidates.")
-    rows = [own for own, pick in zip(state.choice.rows, bench.picks(state.choice.rows)) if pick.unit != unit]
+    rows = [own for own in state.choice.rows if own not in alternatives]
     conflicts = {}
     if row is not None:
-        if state.study.candidates["unit"].get(row) != unit:
+        if row not in alternatives:
             raise LabError(f"Row {row!r} of study.candidates is not one of {unit}'s.")
-        conflicts = dict(tables.conflicts(bench, row, rows))
+        conflicts = dict(tables.conflicts(state.study._bench, row, rows))
         rows = [*(own for own in rows if own not in conflicts), row]
     state = replace(_showing(state, state.study.apply(rows)), unit=unit)
     return state.with_alerts(*(f"Row {other} was unpicked: {why}." for other, why in conflicts.items()))
@@ -103,13 +103,10 @@ def choose(state: State, unit: str, row: int | None) -> State:
 def add_rewrite(state: State, rewrite: Any, unit: str | None) -> State:
     """Without `unit`, it is the one on show, if that stands for a value which a rewrite could replace."""
     pulse(("Scoring", 0))
-    bench = state.study._bench
     if unit is None and is_rewritable(state):
         unit = state.unit
-    rows = state.study.add_rewrite(rewrite, unit).rows
-    for row, pick in zip(rows, bench.picks(rows)):
-        state = choose(state, pick.unit, row)
-    return state
+    (row,) = state.study.add_rewrite(rewrite, unit).rows
+    return choose(state, state.study._bench.proposal.candidates[row].unit, row)
 
 
 def is_rewritable(state: State) -> bool:

@@ -7,7 +7,6 @@ from typing import Any
 
 from poseidon_lab.backends.printers import PRINTERS
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.study.bench import Timings
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison
@@ -82,11 +81,6 @@ class State:
         return replace(self, notices=tuple(by_text.values()))
 
 
-def parts_of(study: Study) -> list[Subgraph]:
-    parts = study._bench.parts
-    return [*parts.subgraphs, *parts.others]
-
-
 def options(state: State) -> Mapping[str, list[Any]]:
     """The values that each field with a menu or a row of buttons may take."""
     inputs = plots.varying_inputs(state.baseline)
@@ -96,7 +90,7 @@ def options(state: State) -> Mapping[str, list[Any]]:
         "y": [None, *inputs],
         "unit": units_of(state.study),
         "notation": ["maths", "code"],
-        "part": list(range(len(parts_of(state.study)))),
+        "part": list(range(len(state.study._bench.parts.all))),
         "colouring": list(panels.COLOURINGS),
         "traced": ["baseline", "picked"],
         "language": list(PRINTERS),
@@ -107,3 +101,8 @@ def options(state: State) -> Mapping[str, list[Any]]:
 def units_of(study: Study) -> list[str]:
     bench = study._bench
     return list(dict.fromkeys(pick.unit for pick in bench.picks(bench.offered_rows)))
+
+
+def rows_of(study: Study, unit: str | None) -> list[int]:
+    bench = study._bench
+    return [row for row in bench.offered_rows if bench.proposal.candidates[row].unit == unit]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.excerpts import excerpt
 
 # The place is a file with a line and a column, the driver's name, or nothing.
 _HEADLINE = re.compile(r"(?:(?P<place>\S.*?): )??(?:fatal )?(?P<severity>error|warning|note|remark): ")
@@ -48,7 +49,7 @@ def compile_error(output: str, path: Path, flags: Sequence[str]) -> SourceError:
     if errors:
         lines = _brief(errors[0], path)
     else:
-        lines = [_clipped(line) for line in output.strip().splitlines()[:_MAX_RAW_LINES]]
+        lines = [excerpt(line, _MAX_LETTERS) for line in output.strip().splitlines()[:_MAX_RAW_LINES]]
     if len(errors) > 1:
         lines.append(f"This is the first of {len(errors)} errors.")
     opening = f"clang cannot compile {path.name}"
@@ -109,8 +110,4 @@ def _brief(diagnostic: _Diagnostic, path: Path) -> list[str]:
     notes = [note.headline for note in diagnostic.notes]
     in_the_file = [note for note in notes if note.startswith(f"{path.name}:")]
     lines += (in_the_file or notes)[:1]
-    return [_clipped(line) for line in lines]
-
-
-def _clipped(line: str) -> str:
-    return line if len(line) <= _MAX_LETTERS else f"{line[:_MAX_LETTERS]} ..."
+    return [excerpt(line, _MAX_LETTERS) for line in lines]

@@ -12,7 +12,7 @@ from poseidon_lab.views import formulas, markup, panels
 from poseidon_lab.views.markup import Raw, number, paragraph
 from poseidon_lab.workbench import controls
 from poseidon_lab.workbench.actions import is_rewritable
-from poseidon_lab.workbench.state import State, options
+from poseidon_lab.workbench.state import State, options, rows_of
 
 # These kinds share one unit for each value.
 _FITTED = ("approximation", "fused", "reciprocal")
@@ -28,7 +28,6 @@ def draw(state: State) -> str:
     unit = state.unit if is_rewritable(state) else None
     field = controls.text_field("rewrite", "Your rewrite", placeholder="Your own rewrite, in Python's syntax")
     form = controls.form("rewrite", field + controls.submit_button("Add rewrite"), "add_rewrite", unit)
-    rows = [row for row in bench.offered_rows if _candidate(state, row).unit == state.unit]
     labels = {pick.unit: _unit_label(pick) for pick in bench.picks(bench.offered_rows)}
     settings = controls.row(
         controls.menu("Unit", labels, state.unit, "unit"),
@@ -36,7 +35,7 @@ def draw(state: State) -> str:
     )
     if not labels:
         return paragraph("There is no candidate. study.remarks says why.") + form
-    return settings + _table(state, rows) + form + panels.derivation(state.choice, state.unit)
+    return settings + _table(state) + form + panels.derivation(state.choice, state.unit)
 
 
 def _candidate(state: State, row: int) -> Candidate:
@@ -55,9 +54,10 @@ def _unit_label(candidate: Candidate) -> str:
     return f"{candidate.unit}: {what}{line}"
 
 
-def _table(state: State, rows: list[int]) -> str:
+def _table(state: State) -> str:
     """A click on a row picks it. The first row is the code as written."""
     bench = state.study._bench
+    rows = rows_of(state.study, state.unit)
     typeset = state.notation == "maths"
     change = _candidate(state, rows[0]).change
     written = formulas.as_written(change, typeset) if isinstance(change, Replacement) else ""

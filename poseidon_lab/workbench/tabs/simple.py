@@ -8,11 +8,11 @@ from poseidon_lab.views import markup, panels
 from poseidon_lab.views.markup import code, paragraph
 from poseidon_lab.views.trace_table import trace_table
 from poseidon_lab.workbench import controls
-from poseidon_lab.workbench.state import State, options, parts_of
+from poseidon_lab.workbench.state import State, options
 
 
 def operations(state: State) -> str:
-    parts = parts_of(state.study)
+    parts = state.study._bench.parts.all
     numbered = len(state.study._bench.parts.subgraphs)
     labels = {}
     for index, part in enumerate(parts):
