@@ -14,8 +14,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import poseidon_lab as lab
-from poseidon_lab.backends.calibrate import host_cost_model
 from poseidon_lab.frontends import fpcore
+from poseidon_lab.targets.calibrate import host_cost_model
 
 
 def explore(kernel):

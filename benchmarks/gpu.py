@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 import poseidon_lab as lab
-from poseidon_lab.backends import cuda
-from poseidon_lab.backends.printers.cuda import launch_source, pack_size
-from poseidon_lab.backends.printers.halves import with_native_halves
-from poseidon_lab.backends.products.device import median_seconds
+from poseidon_lab.emit.cuda import launch_source, pack_size
+from poseidon_lab.emit.halves import with_native_halves
+from poseidon_lab.products.cuda.device import median_seconds
+from poseidon_lab.targets.cuda import runtime as cuda
 
 TAU, SCORED, REPEATS = 1e-6, 4096, 15
 LIGHT = ["2 * x + 1", "x * x - x / 4", "x if x > 1.5 else x / 8"]

@@ -15,13 +15,13 @@ from pathlib import Path
 import numpy as np
 
 import poseidon_lab as lab
-from poseidon_lab.backends.calibrate import host_cost_model
-from poseidon_lab.backends.cpu import CpuProgram
-from poseidon_lab.backends.points import execute
 from poseidon_lab.frontends import fpcore
 from poseidon_lab.inputs.domain import bind
 from poseidon_lab.reference import metrics
 from poseidon_lab.reference.sampling import Sampler
+from poseidon_lab.targets.calibrate import host_cost_model
+from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.points import execute
 
 POINTS = 8000
 SEED = int(os.environ.get("SEED", "0"))

@@ -10,7 +10,7 @@ import tempfile
 import time
 
 import poseidon_lab as lab
-from poseidon_lab.backends.calibrate import host_cost_model
+from poseidon_lab.targets.calibrate import host_cost_model
 
 # Positive for positive operands. The last four lose digits where `tiny` is small.
 SHAPES = [

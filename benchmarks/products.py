@@ -11,16 +11,16 @@ import sys
 import numpy as np
 import pandas as pd
 
-from poseidon_lab.backends import cuda
-from poseidon_lab.backends.gpu.first_use import checked_cupy
-from poseidon_lab.backends.products import device
-from poseidon_lab.backends.products.cublas import gemm
-from poseidon_lab.backends.products.emulation import emulate, exact_product, normwise_error
-from poseidon_lab.backends.products.multiply import cuda_source, multiply, runs_on
-from poseidon_lab.backends.products.schedule import UNPIPELINED
-from poseidon_lab.backends.products.schemes import GPU_SCHEMES, scheme_named
-from poseidon_lab.backends.products.tensor_kernel import Variant, tilings
-from poseidon_lab.backends.products.tuning import tuned_variant
+from poseidon_lab.products.cuda import device
+from poseidon_lab.products.cuda.cublas import gemm
+from poseidon_lab.products.cuda.schedule import UNPIPELINED
+from poseidon_lab.products.cuda.tensor_kernel import Variant, tilings
+from poseidon_lab.products.cuda.tuning import tuned_variant
+from poseidon_lab.products.emulation import emulate, exact_product, normwise_error
+from poseidon_lab.products.multiply import cuda_source, multiply, runs_on
+from poseidon_lab.products.schemes import GPU_SCHEMES, scheme_named
+from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.cuda.first_use import checked_cupy
 
 SCHEMES = list({scheme.row: scheme for scheme in GPU_SCHEMES[::-1]}.values())[::-1]
 HALF, NATIVE = scheme_named("wmma m16n16k16 f16/f32"), "native-dgemm cublas f64/f64"

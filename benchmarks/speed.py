@@ -14,7 +14,7 @@ import numba
 import numpy as np
 
 import poseidon_lab as lab
-from poseidon_lab.backends.calibrate import host_cost_model
+from poseidon_lab.targets.calibrate import host_cost_model
 
 POINTS = 4_000_000
 

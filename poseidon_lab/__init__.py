@@ -3,9 +3,8 @@
 import sys
 
 from poseidon_lab import gallery, teach
-from poseidon_lab.backends.costs import CostModel, read_cost_model
-from poseidon_lab.backends.forks import prepare_for_forks as _prepare_for_forks
 from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.forks import prepare_for_forks as _prepare_for_forks
 from poseidon_lab.frontends.loading import kernel, load
 from poseidon_lab.inputs.distributions import all_floats, inout, log_uniform, output, uniform
 from poseidon_lab.ir.kernel import Kernel
@@ -20,6 +19,7 @@ from poseidon_lab.study.joint import JointChoice, JointStudy, explore_jointly
 from poseidon_lab.study.study import Study, read_study
 from poseidon_lab.study.suite import explore_all
 from poseidon_lab.study.tracing import Trace
+from poseidon_lab.targets.costs import CostModel, read_cost_model
 from poseidon_lab.upstream.export import Export
 from poseidon_lab.upstream.profiles import read_profile
 from poseidon_lab.upstream.reports import Report, read_report

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import poseidon_lab as lab
-from poseidon_lab.backends.calibrate import host_cost_model, host_model_path
-from poseidon_lab.backends.printers import PRINTERS
 from poseidon_lab.doctor.report import report
+from poseidon_lab.emit import PRINTERS
 from poseidon_lab.files import user_path, write_text
 from poseidon_lab.inputs.tables import from_file
 from poseidon_lab.study import live_herbie
+from poseidon_lab.targets.calibrate import host_cost_model, host_model_path
 from poseidon_lab.upstream.dialects import DIALECTS
 
 _INPUT = re.compile(r"\s*([^=]+?)\s*=\s*(?:(uniform|log_uniform|log|all_floats):)?([^:]+)(?::([^:]+))?")

@@ -1,9 +1,9 @@
 import pytest
 import stand_in_gpu
 
-from poseidon_lab.backends.cuda import has_device
-from poseidon_lab.backends.gpu.first_use import checked_cupy
 from poseidon_lab.solve.confirmation import confirmer
+from poseidon_lab.targets.cuda.first_use import checked_cupy
+from poseidon_lab.targets.cuda.runtime import has_device
 
 FULL_CONFIRMATION = {name: getattr(confirmer, name) for name in ("MOST_POINTS", "_EXACT_WORK")}
 

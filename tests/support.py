@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import poseidon_lab as lab
-from poseidon_lab.backends.calling import CompiledKernel
-from poseidon_lab.backends.costs import CostModel
-from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.costs import CostModel
+from poseidon_lab.targets.cpu.program import CpuProgram
 
 ROOT = Path(__file__).parents[1]
 

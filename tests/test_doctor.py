@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import stand_in_gpu
 
-from poseidon_lab.backends import cpu, cuda
-from poseidon_lab.backends.gpu import arithmetic
 from poseidon_lab.cli import main
 from poseidon_lab.doctor import host, report
 from poseidon_lab.frontends.llvm.clang import has_clang
+from poseidon_lab.targets.cpu import program as cpu
+from poseidon_lab.targets.cuda import arithmetic
+from poseidon_lab.targets.cuda import runtime as cuda
 
 GPU_CHECKS = [name for name, check in report.CHECKS.items() if check.of_gpu]
 
@@ -92,7 +93,7 @@ def test_a_search_that_finds_nothing_fails(monkeypatch):
 
 
 def test_a_workbench_that_raises_fails(monkeypatch):
-    monkeypatch.setattr("poseidon_lab.views.plots.frontier_plot", Mock(side_effect=KeyError("marker")))
+    monkeypatch.setattr("poseidon_lab.plots.figures.frontier_plot", Mock(side_effect=KeyError("marker")))
     assert report.attempt("widgets") == report.Outcome("FAILED", "KeyError: 'marker'")
 
 

@@ -11,7 +11,7 @@ from fractions import Fraction
 import pytest
 from support import as_written, explore
 
-from poseidon_lab.backends.forks import ProcessLock
+from poseidon_lab.forks import ProcessLock
 from poseidon_lab.frontends.nesting import deep_recursion
 from poseidon_lab.ir.expr import Expr, num, var
 from poseidon_lab.study.comparison import Comparison

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from support import COSTS, ROOT
 
-from poseidon_lab.backends.calibrate import host_model_path
 from poseidon_lab.cli import main
+from poseidon_lab.targets.calibrate import host_model_path
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 

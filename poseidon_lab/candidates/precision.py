@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates.units import Candidate, Retyping
 from poseidon_lab.ir import expansions
 from poseidon_lab.ir.function import Instr
@@ -14,6 +13,7 @@ from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import BF16, DOUBLE_DOUBLE, EXPANSIONS, F16, F32, F64, HALVES, Type
 from poseidon_lab.profiling import sweep
 from poseidon_lab.profiling.profile import Profile, sensitivity, total, with_sensitivities
+from poseidon_lab.targets.costs import CostModel
 
 _LEAST_STEP = 5
 # G2 sorts equal sensitivities in no fixed order, and G4 takes those that rounding could explain for equal.

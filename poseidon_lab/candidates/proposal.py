@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates import rewrites
 from poseidon_lab.candidates.algebra.schedule import search_all
 from poseidon_lab.candidates.algebra.search import INTERRUPTED
@@ -29,6 +28,7 @@ from poseidon_lab.ir.subgraphs import Subgraph, regions, split, subgraphs, witho
 from poseidon_lab.ir.types import BY_FORMAT_NAME, BY_UPSTREAM_NAME, F64, Type
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.progress import progress_bar
+from poseidon_lab.targets.costs import CostModel
 
 # Of the time that is left, what the search may use. Fitting has the rest.
 _SEARCH_SHARE = 0.75

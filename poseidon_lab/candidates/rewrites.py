@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from poseidon_lab.backends.costs import CostModel
-from poseidon_lab.backends.points import Points
 from poseidon_lab.candidates.algebra.problem import Columns, Outcome, Problem, Rewrite, length
 from poseidon_lab.candidates.numbering import written_length
 from poseidon_lab.candidates.sites import Site
@@ -21,6 +19,8 @@ from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.raising import Raiser, conjunction, conjuncts
 from poseidon_lab.ir.types import FORMATS, Array, Type
 from poseidon_lab.profiling.profile import Profile, observed_range
+from poseidon_lab.targets.costs import CostModel
+from poseidon_lab.targets.points import Points
 
 MAX_SEARCHED_OPERATIONS = 3000
 _MAX_ANSWER = 200_000

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.ir.edits import typed_operations
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.function import Function, Value
@@ -18,6 +17,7 @@ from poseidon_lab.profiling.recorder import Observed, Recorder
 from poseidon_lab.reference.exact import exact_values
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample
+from poseidon_lab.targets.arrays import evaluate
 
 # Operand tuples per site, fewer where that would take more exact operations than this in all.
 _MOST_TUPLES, _FEWEST_TUPLES, _WORK = 1024, 96, 600_000

@@ -4,14 +4,14 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from poseidon_lab.backends.products.program import Multiplying
-from poseidon_lab.backends.products.schemes import Scheme
 from poseidon_lab.ir import accumulators, narrowing
 from poseidon_lab.ir.edits import Guards, Replacement, edit
 from poseidon_lab.ir.function import Function, Location, Value
-from poseidon_lab.ir.products.nests import Call, Nest, with_calls
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Type
+from poseidon_lab.products.program import Multiplying
+from poseidon_lab.products.recognition.nests import Call, Nest, with_calls
+from poseidon_lab.products.schemes import Scheme
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 import poseidon_lab as lab
-from poseidon_lab.backends import cuda
-from poseidon_lab.backends.calling import CompiledKernel
-from poseidon_lab.backends.gpu import first_use
-from poseidon_lab.backends.gpu.grids import GridProgram
-from poseidon_lab.backends.gpu.program import CudaProgram
-from poseidon_lab.backends.printers.cuda import launch_source
-from poseidon_lab.backends.products.multiply import multiply, runs_on
-from poseidon_lab.backends.products.schemes import scheme_named
 from poseidon_lab.doctor.outcomes import NotApplicable, require
+from poseidon_lab.emit.cuda import launch_source
+from poseidon_lab.products.multiply import multiply, runs_on
+from poseidon_lab.products.schemes import scheme_named
+from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.cuda import first_use
+from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.cuda.grids import GridProgram
+from poseidon_lab.targets.cuda.program import CudaProgram
 
 # What is compiled for where there is no card to ask. Every NVRTC 12 and 13 knows it.
 _USUAL_ARCHITECTURE = "sm_80"

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 import poseidon_lab as lab
-from poseidon_lab.backends import cpu
-from poseidon_lab.backends.calling import CompiledKernel
 from poseidon_lab.doctor.outcomes import NotInstalled, require
 from poseidon_lab.frontends.llvm.clang import has_clang
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.cpu import program as cpu
 
 # It loses about half of its digits on these inputs, and a rewrite wins them back.
 _CANCELLING = "def gap(x):\n    return math.sqrt(x + 1) - math.sqrt(x)"

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from poseidon_lab.backends import cuda
 from poseidon_lab.doctor import gpu, host
 from poseidon_lab.doctor.outcomes import NotApplicable, NotInstalled
 from poseidon_lab.errors import LabError
+from poseidon_lab.targets.cuda import runtime as cuda
 
 # A check takes seconds, but zig builds its C++ headers at first use. One that takes this long has hung.
 _SECONDS = 300

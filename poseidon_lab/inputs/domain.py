@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.backends.calling import as_argument
-from poseidon_lab.backends.labels import aligned, is_pandas
-from poseidon_lab.backends.masks import masked_points, unmasked
-from poseidon_lab.backends.points import Points
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.inputs.distributions import Distribution, InOut, Output, all_floats, uniform
 from poseidon_lab.inputs.tables import SUFFIXES, from_columns, from_file
 from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.kernel import ArgumentType, Kernel
 from poseidon_lab.ir.types import F32, I64, Array
+from poseidon_lab.targets.calling import as_argument
+from poseidon_lab.targets.labels import aligned, is_pandas
+from poseidon_lab.targets.masks import masked_points, unmasked
+from poseidon_lab.targets.points import Points
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from poseidon_lab.backends.points import Points
 from poseidon_lab.inputs.distributions import Distribution
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.inputs.neighbours import clipped, moved
 from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.types import Array, convert, to_ordinals
+from poseidon_lab.targets.points import Points
 
 # Kernels often treat these apart, and functions have their zeros and poles there.
 _ROUND_NUMBERS = (0.0, 0.5, 1.0, 2.0)

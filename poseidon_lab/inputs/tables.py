@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.backends.labels import as_array, is_pandas, side_by_side
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import MAX_DATA_BYTES, reading, size_text, user_path
 from poseidon_lab.inputs.delimited import read_delimited
 from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.types import Array
+from poseidon_lab.targets.labels import as_array, is_pandas, side_by_side
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 SUFFIXES = (*TEXT_SUFFIXES, ".parquet", ".npy", ".npz")

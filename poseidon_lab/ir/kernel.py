@@ -10,8 +10,8 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.ir import canonical
 from poseidon_lab.ir.axes import with_axes
 from poseidon_lab.ir.function import Function, Location
-from poseidon_lab.ir.products.fission import fissioned
 from poseidon_lab.ir.types import Type
+from poseidon_lab.products.recognition.fission import fissioned
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ class Profile:
 
     def plot(self, show: str = "sensitivity") -> Any:
         """A plotly figure of each slot's "sensitivity", or of its results' "range"."""
-        from poseidon_lab.views.plots import profile_plot
+        from poseidon_lab.plots.figures import profile_plot
 
         return profile_plot(self.to_frame(), show)
 

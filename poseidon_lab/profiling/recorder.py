@@ -6,23 +6,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poseidon_lab.backends.cpu import CpuProgram
-from poseidon_lab.backends.points import KernelStopped, Points
-from poseidon_lab.backends.products.running import Visit
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.canonical import canonical_hash, slots
 from poseidon_lab.ir.function import Function, Instr, Operand, Value
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.ir.naming import function_name
-from poseidon_lab.ir.products.nests import Call, Nest, with_calls
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Array
+from poseidon_lab.products import adjoints as products
+from poseidon_lab.products.recognition.nests import Call, Nest, with_calls
+from poseidon_lab.products.running import Visit
 from poseidon_lab.profiling import instrument as tapes
-from poseidon_lab.profiling import products
 from poseidon_lab.profiling import sweep as sweeps
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import MAX_EXPLORED_STEPS, Sample
+from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.points import KernelStopped, Points
 
 _TAPE_ROWS = 2**16
 MAX_OPERATIONS_PER_POINT = 2**23

@@ -5,11 +5,11 @@ import math
 
 import numpy as np
 
-from poseidon_lab.backends.cpu import CpuProgram
-from poseidon_lab.backends.points import Points
 from poseidon_lab.frontends.python import python_kernel
 from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.profiling.instrument import OPERANDS, OPERATION, PARENTS, PARTIALS, RESULT
+from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.points import Points
 
 # The columns of an operation's totals. The last three come once per operand.
 MIN, MAX, SUM_VALUE, SUM_SENS, SUM_GRAD, SUM_ABS_GRAD, EXEC, ARITY = range(8)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
-from poseidon_lab.backends.forks import ProcessLock
+from poseidon_lab.forks import ProcessLock
 from poseidon_lab.ir.expr import Expr, walk
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS, Operator
 from poseidon_lab.ir.types import F64, Type, round_to

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.backends.points import Points
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import WHILE_TICKS, Function, Instr, Value
 from poseidon_lab.ir.types import F64, Array, Type
@@ -18,6 +17,7 @@ from poseidon_lab.reference.contributions import Contributions, contributions, e
 from poseidon_lab.reference.exact import Exact, Reference, Status, column_types
 from poseidon_lab.reference.lockstep import BITS, Both, Call, Step, lockstep, paired
 from poseidon_lab.reference.metrics import Metric
+from poseidon_lab.targets.points import Points
 
 # A message names this many of a kernel's outputs.
 _LISTED_OUTPUTS = 6

@@ -11,8 +11,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from poseidon_lab.backends.cpu import CpuProgram
-from poseidon_lab.backends.points import Points, execute_where_possible
 from poseidon_lab.ir import passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expr import num
@@ -22,6 +20,8 @@ from poseidon_lab.ir.primitives import spelled_out
 from poseidon_lab.ir.types import DOUBLE_DOUBLE, F64, Array, convert
 from poseidon_lab.reference.exact import exact_values
 from poseidon_lab.reference.metrics import Metric
+from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.points import Points, execute_where_possible
 
 # Names in parentheses cannot be a user's.
 _NOISE = "(noise)"

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.backends.points import MAX_STEPS, Points
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.lowering import lower
-from poseidon_lab.ir.products.nests import Call, Nest, with_calls
 from poseidon_lab.ir.types import F64, Array, Type
+from poseidon_lab.products.recognition.nests import Call, Nest, with_calls
 from poseidon_lab.progress import pulse
 from poseidon_lab.reference.arithmetic import UNDEFINED, Balls, Invalid, Mpmath, Undecided
 from poseidon_lab.reference.interpreter import Interpreter, TooLong
 from poseidon_lab.reference.ties import Rationals
+from poseidon_lab.targets.points import MAX_STEPS, Points
 
 # In bits. 1,280 covers a sum across binary64's normal range, and 2,560 one of squares.
 PRECISIONS = (128, 384, 1280, 2560, 5120, 10240)

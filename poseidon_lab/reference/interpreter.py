@@ -11,9 +11,9 @@ from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.function import WRAPS, Const, Function, Instr, Operand
 from poseidon_lab.ir.operators import COMPARISONS, INTEGER_OPS, OPERATORS
 from poseidon_lab.ir.types import I64
+from poseidon_lab.products.exact import run_product
 from poseidon_lab.progress import pulse
 from poseidon_lab.reference.arithmetic import UNDEFINED, Balls, Invalid
-from poseidon_lab.reference.products import run_product
 
 # So many instructions take a few hundredths of a second.
 _BETWEEN_PULSES = 2**15

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.backends.points import Points
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import FORMATS, Array, Type, convert, to_ordinals
+from poseidon_lab.targets.points import Points
 
 MEASURES = ("bits", "ulps", "relative", "absolute")
 

@@ -8,17 +8,17 @@ from functools import cached_property
 
 import numpy as np
 
-from poseidon_lab.backends.cpu import CpuProgram
-from poseidon_lab.backends.points import KernelStopped, Points, Stops, concatenate, execute
-from poseidon_lab.backends.products.census import Seen, census, products_in
-from poseidon_lab.backends.products.running import Visit
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.function import WHILE_TICKS, Function
-from poseidon_lab.ir.products.nests import FEW_MULTIPLY_ADDS, Call, suspects, with_calls
 from poseidon_lab.ir.types import Array
+from poseidon_lab.products.recognition.nests import FEW_MULTIPLY_ADDS, Call, suspects, with_calls
+from poseidon_lab.products.running import Visit
+from poseidon_lab.products.survey import Seen, census, products_in
 from poseidon_lab.progress import OutOfTime, pulse, until
 from poseidon_lab.reference.exact import Exact, Reference, Status
+from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.points import KernelStopped, Points, Stops, concatenate, execute
 
 # What one point may spend on loops while a kernel is explored.
 MAX_EXPLORED_STEPS = 2**24

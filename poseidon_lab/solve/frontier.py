@@ -6,13 +6,13 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates.units import Candidate, Local, Retyping
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Array
 from poseidon_lab.progress import pulse
 from poseidon_lab.solve.pricing import Pricer
+from poseidon_lab.targets.costs import CostModel
 
 # Up to this many partial solutions the program is exact; beyond, the least promising are let go.
 _MAX_STATES = 192

@@ -6,9 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.backends import simd
-from poseidon_lab.backends.arrays import evaluate, reach
-from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates.guards.guarding import Guarding
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate, Local, Retyping, applied
@@ -23,6 +20,9 @@ from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.profiling.profile import Profile, visits_per_call
 from poseidon_lab.reference import metrics
 from poseidon_lab.solve.running_cost import block_runs, executions, function_cost
+from poseidon_lab.targets.arrays import evaluate, reach
+from poseidon_lab.targets.costs import CostModel
+from poseidon_lab.targets.cpu import simd
 
 # Positions in an error vector. Both add up over sites.
 RELATIVE, BITS = 0, 1
@@ -154,7 +154,7 @@ class Pricer:
     def is_rare(self, block: int) -> bool:
         return block in self.function.block and visits_per_call(self.profile, block) < _RARE
 
-    def hopeful(self, function: Function) -> Function:
+    def speculative(self, function: Function) -> Function:
         """What SIMD code runs of a choice. Points that need a library call on a rare path are left to scalar code."""
         new: dict[Value, Operand] = {}
         for value, instr in function.definition.items() if self.costs.without_calls else ():
@@ -173,7 +173,7 @@ class Pricer:
         """Per call of the kernel, in the cost model's unit: the price of the instructions that are left."""
         function = guarding.applied(picks, "expect") if guarding else applied(self.function, picks, "expect")
         if picks:
-            function = self.hopeful(function)
+            function = self.speculative(function)
         costs = self.costs.without_calls if self.costs.without_calls and simd.suits(function) else self.costs
         total = function_cost(function, self.function, self.profile, costs)
         for part in dict.fromkeys(c.change.subgraph for c in picks if isinstance(c.change, Local)):

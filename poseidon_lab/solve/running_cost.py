@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from poseidon_lab.backends import simd
-from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Function, Instr, Value
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import PRIMITIVES
 from poseidon_lab.ir.types import EXPANSIONS, F32
 from poseidon_lab.profiling.profile import Profile, visits_per_call
+from poseidon_lab.targets.costs import CostModel
+from poseidon_lab.targets.cpu import simd
 
 # Vector divisions and roots run on a unit of their own, beside all else but for this share of their time.
 _DIVIDER, _NOT_OVERLAPPED = ("div", "sqrt"), 0.4

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poseidon_lab.backends.points import Points, Program, execute, execute_where_possible
 from poseidon_lab.ir.types import Array
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.intervals import sample_interval
+from poseidon_lab.targets.points import Points, Program, execute, execute_where_possible
 
 # In a narrower format a loop may need more passes, but one that needs far more will not end.
 STEPS_FACTOR = 16

@@ -7,30 +7,30 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from poseidon_lab.backends import cuda
-from poseidon_lab.backends.cpu import CpuProgram, device_name
-from poseidon_lab.backends.forks import ProcessLock
-from poseidon_lab.backends.points import KernelStopped, Program
-from poseidon_lab.backends.targets import checked_target, cpu_program, gpu_program
-from poseidon_lab.backends.timing import Timing, batch_size, time_programs
 from poseidon_lab.candidates.guards.guarding import Guarding
 from poseidon_lab.candidates.proposal import Options, Parts, Proposal
 from poseidon_lab.candidates.units import Candidate, Local, Raising, applied
 from poseidon_lab.errors import LabError, warn
+from poseidon_lab.forks import ProcessLock
 from poseidon_lab.inputs.domain import Domain, lost_predicate
 from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.types import Array
+from poseidon_lab.products import pricing as products
 from poseidon_lab.progress import progress_bar
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample
-from poseidon_lab.solve import products
 from poseidon_lab.solve.confirmation.confirmer import Confirmer
-from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.pricing import Pricer
 from poseidon_lab.solve.scoring import NO_FIGURES, Figures, Score, score
 from poseidon_lab.study.tracing import local_errors
+from poseidon_lab.targets.cpu.program import CpuProgram, device_name
+from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.points import KernelStopped, Program
+from poseidon_lab.targets.target import checked_target, cpu_program, gpu_program
+from poseidon_lab.targets.timing import Timing, batch_size, time_programs
 from poseidon_lab.upstream.compile import Compile
+from poseidon_lab.upstream.poseidon_model import PoseidonPricer
 
 # Positions in the candidates' table, ascending.
 Rows: TypeAlias = tuple[int, ...]
@@ -214,8 +214,8 @@ class Bench:
             if key[1] == "cuda":
                 program = self._gpu_program(function)
             elif rows and isinstance(self.pricer, Pricer):
-                hopeful = self.pricer.hopeful(self.function(rows, "expect" if guard else "off"))
-                program = cpu_program(function, hopeful)
+                speculative = self.pricer.speculative(self.function(rows, "expect" if guard else "off"))
+                program = cpu_program(function, speculative)
             else:
                 program = cpu_program(function)
         self._programs[key] = program

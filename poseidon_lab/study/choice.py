@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from poseidon_lab.backends import printers
-from poseidon_lab.backends.calling import CompiledKernel
-from poseidon_lab.backends.points import Points
-from poseidon_lab.backends.products.multiply import cuda_source
-from poseidon_lab.backends.timing import Timing
+from poseidon_lab import emit as printers
 from poseidon_lab.candidates.units import Raising
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain, bind
-from poseidon_lab.ir.products.nests import results_from
+from poseidon_lab.products.multiply import cuda_source
+from poseidon_lab.products.pricing import raisings
+from poseidon_lab.products.recognition.nests import results_from
 from poseidon_lab.reference.metrics import metric_for
 from poseidon_lab.reference.sampling import Sampler
-from poseidon_lab.solve.products import raisings
 from poseidon_lab.solve.scoring import Score
 from poseidon_lab.study import exporting, tables, tracing
 from poseidon_lab.study.bench import Bench, Rows
 from poseidon_lab.study.comparison import Comparison, compare
+from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.points import Points
+from poseidon_lab.targets.timing import Timing
 from poseidon_lab.upstream.dialects import G2, dialect_named
 from poseidon_lab.upstream.export import Export
 

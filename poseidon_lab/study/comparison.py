@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from poseidon_lab.backends.points import Program
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.types import Array
 from poseidon_lab.reference.metrics import MEASURES, Metric
 from poseidon_lab.reference.sampling import Sample, Sampler
 from poseidon_lab.solve.scoring import run
+from poseidon_lab.targets.points import Program
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -88,7 +88,7 @@ class Comparison:
 
     def plot(self, x: str | None = None, y: str | None = None) -> Any:
         """A plotly figure of the bits of error against the input `x`, or a heat map over `x` and `y`."""
-        from poseidon_lab.views.plots import error_map, error_plot
+        from poseidon_lab.plots.figures import error_map, error_plot
 
         return error_map({"this choice": self}, x, y) if x and y else error_plot({"this choice": self}, x)
 

@@ -8,12 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.backends.calibrate import host_cost_model
-from poseidon_lab.backends.costs import CostModel, read_cost_model
-from poseidon_lab.backends.cuda import why_no_device
-from poseidon_lab.backends.products.census import products_in
-from poseidon_lab.backends.targets import checked_target
-from poseidon_lab.candidates import products
 from poseidon_lab.candidates.proposal import Options, Proposal, propose
 from poseidon_lab.candidates.rewrites import Setting
 from poseidon_lab.candidates.sites import observe_sites, sites_from_ranges
@@ -24,13 +18,14 @@ from poseidon_lab.frontends.loading import load
 from poseidon_lab.inputs.domain import bind, without_inputs
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.naming import function_name
-from poseidon_lab.ir.products.nests import results_from
+from poseidon_lab.original.check import Verdict, check_against_original
+from poseidon_lab.products import candidates as products
+from poseidon_lab.products.recognition.nests import results_from
+from poseidon_lab.products.survey import products_in
 from poseidon_lab.profiling.profile import Profile, attach
 from poseidon_lab.profiling.recorder import Recorder
 from poseidon_lab.reference.metrics import metric_for
 from poseidon_lab.reference.sampling import Sample, Sampler
-from poseidon_lab.solve.drop_rules import SAMPLES, numbered
-from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.pricing import Pricer
 from poseidon_lab.study.bench import Bench, Scoring
 from poseidon_lab.study.budget import PROFILED, SEARCHED, Budget
@@ -43,11 +38,16 @@ from poseidon_lab.study.options import (
     operators,
     warn_of_pairs,
 )
-from poseidon_lab.study.original.check import Verdict, check_against_original
 from poseidon_lab.study.samples import profiled_points, samples
 from poseidon_lab.study.study import Study
+from poseidon_lab.targets.calibrate import host_cost_model
+from poseidon_lab.targets.costs import CostModel, read_cost_model
+from poseidon_lab.targets.cuda.runtime import why_no_device
+from poseidon_lab.targets.target import checked_target
 from poseidon_lab.upstream.dialects import ANNOTATED
 from poseidon_lab.upstream.differences import differences
+from poseidon_lab.upstream.drop_rules import SAMPLES, numbered
+from poseidon_lab.upstream.poseidon_model import PoseidonPricer
 from poseidon_lab.upstream.profiles import read_profile
 
 

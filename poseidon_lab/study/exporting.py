@@ -6,19 +6,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates.units import Candidate, Retyping
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.files import user_path
 from poseidon_lab.ir.edits import Replacement
-from poseidon_lab.solve.drop_rules import SAMPLES, Judge, approximated_roots
 from poseidon_lab.study import tables
 from poseidon_lab.study.bench import Bench, Rows
 from poseidon_lab.study.numbering import compile_of
+from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.upstream import pins
 from poseidon_lab.upstream.compile import Compile
 from poseidon_lab.upstream.dialects import G1, Dialect
 from poseidon_lab.upstream.differences import dce_warning, tie_warning
+from poseidon_lab.upstream.drop_rules import SAMPLES, Judge, approximated_roots
 from poseidon_lab.upstream.export import MANIFEST, Export, write_export
 from poseidon_lab.upstream.herbie_syntax import variable_names
 from poseidon_lab.upstream.reports import read_report

@@ -65,7 +65,7 @@ class Frontier(Sequence[Choice]):
 
     def plot(self) -> Any:
         """A plotly figure of error against cost, with the baseline marked."""
-        from poseidon_lab.views.plots import frontier_plot
+        from poseidon_lab.plots.figures import frontier_plot
 
         measured = self._baseline._bench.judges_by_runs
         return frontier_plot(self.to_frame(), self._row(self._baseline), measured)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.numbering import format_of
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate
@@ -31,6 +30,7 @@ from poseidon_lab.profiling.profile import total
 from poseidon_lab.study.bench import Bench
 from poseidon_lab.study.numbering import compile_of
 from poseidon_lab.study.own_rewrites import add_candidate
+from poseidon_lab.targets.arrays import evaluate
 from poseidon_lab.upstream.compile import Compile
 from poseidon_lab.upstream.dialects import G2, G3
 from poseidon_lab.upstream.export import hash_of_format_1, read_export

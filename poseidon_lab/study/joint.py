@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from poseidon_lab.backends.calling import CompiledKernel
-from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.profiling.kappa import EPSILONS, Kappa, classify, perturbed
 from poseidon_lab.solve.frontier import Solution, independent
@@ -20,6 +18,8 @@ from poseidon_lab.study import exporting, tables
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.picking import ONLY_USELESS
 from poseidon_lab.study.study import Study
+from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.upstream.dialects import G3
 from poseidon_lab.upstream.export import Export
 
@@ -173,7 +173,7 @@ class JointStudy:
         return pd.DataFrame(map(_row, self.frontier)).rename_axis("point")
 
     def plot(self) -> Any:
-        from poseidon_lab.views.plots import frontier_plot
+        from poseidon_lab.plots.figures import frontier_plot
 
         return frontier_plot(self.to_frame(), _row(self.baseline))
 

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_text, write_text
 from poseidon_lab.frontends.fpcore import Core, core_kernel, read_cores
@@ -18,6 +17,7 @@ from poseidon_lab.ir.raising import Raiser
 from poseidon_lab.ir.sexpr import Atom
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.explore import explore
+from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.upstream.herbie_syntax import answer
 
 

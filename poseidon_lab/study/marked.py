@@ -5,9 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from poseidon_lab.backends.calling import as_argument
-from poseidon_lab.backends.points import Points
-from poseidon_lab.backends.printers.c import marked_source
+from poseidon_lab.emit.c import marked_source
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.llvm import load_compiled
 from poseidon_lab.frontends.llvm.clang import DEFAULT_FLAGS, has_clang
@@ -20,6 +18,8 @@ from poseidon_lab.profiling import sweep
 from poseidon_lab.profiling.profile import Profile, observed_range, sensitivity, total, with_sensitivities
 from poseidon_lab.profiling.recorder import Recorder
 from poseidon_lab.study.bench import Bench
+from poseidon_lab.targets.calling import as_argument
+from poseidon_lab.targets.points import Points
 from poseidon_lab.upstream.compile import Compile
 from poseidon_lab.upstream.cost_files import filed_under
 

@@ -21,12 +21,12 @@ from poseidon_lab.ir.function import Value
 from poseidon_lab.ir.kernel import Imported
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import EMULATED, F64
-from poseidon_lab.solve.drop_rules import SAMPLES, Judge, numbered
 from poseidon_lab.study.bench import Bench
 from poseidon_lab.study.marked import marked_compile
 from poseidon_lab.upstream.compile import Compile
 from poseidon_lab.upstream.cost_files import filed_under
 from poseidon_lab.upstream.dialects import ANNOTATED, G2, G3, Dialect
+from poseidon_lab.upstream.drop_rules import SAMPLES, Judge, numbered
 from poseidon_lab.upstream.pins import upstream_name
 
 _PATH_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-include")

@@ -14,8 +14,8 @@ from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.expr import operator_named
 from poseidon_lab.ir.kernel import Kernel, Launch
 from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.products.nests import suspects
 from poseidon_lab.ir.types import BY_UPSTREAM_NAME
+from poseidon_lab.products.recognition.nests import suspects
 from poseidon_lab.profiling.profile import Profile
 
 _MAX_THREADS = 2**20

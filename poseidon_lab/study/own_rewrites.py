@@ -21,9 +21,9 @@ from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.types import BY_FORMAT_NAME, Array, Type
 from poseidon_lab.reference import metrics
 from poseidon_lab.reference.exact import exact_values
-from poseidon_lab.solve.drop_rules import numbered
 from poseidon_lab.study.bench import Bench
 from poseidon_lab.study.source_names import input_meant
+from poseidon_lab.upstream.drop_rules import numbered
 
 # How a candidate's name ends if it computes in other formats than its result has.
 _FORMAT = "|".join(BY_FORMAT_NAME)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from poseidon_lab.backends.points import Points
 from poseidon_lab.progress import OutOfTime
 from poseidon_lab.reference.sampling import EXCLUDED, Sample, Sampler
 from poseidon_lab.study.budget import PROFILED, SAMPLED, SAMPLED_ONCE, Budget
+from poseidon_lab.targets.points import Points
 
 _SEARCHED_POINTS, _SCORED_POINTS, _PROFILED_POINTS = 1024, 4096, 8192
 # Data with fewer rows is not divided between the search and the scoring.

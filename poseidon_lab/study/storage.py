@@ -9,10 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.backends.costs import CostModel
-from poseidon_lab.backends.points import Points
-from poseidon_lab.backends.products.schemes import scheme_named
-from poseidon_lab.backends.timing import Timing
 from poseidon_lab.candidates.proposal import Options, Parts, Proposal
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate, Change, Compensation, Raising, Remark, Retyping, Storage
@@ -23,20 +19,24 @@ from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.expr import unflatten
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.kernel import Access, Imported, Kernel, Launch, Precondition
-from poseidon_lab.ir.products.nests import Nest
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Type
+from poseidon_lab.products.recognition.nests import Nest
+from poseidon_lab.products.schemes import scheme_named
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.reference.exact import Exact
 from poseidon_lab.reference.metrics import metric_for
 from poseidon_lab.reference.sampling import Sample
-from poseidon_lab.solve.drop_rules import numbered
-from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.pricing import Pricer
 from poseidon_lab.solve.scoring import Figures, Score, Worst
 from poseidon_lab.study.bench import Bench, Scoring
 from poseidon_lab.study.listing import listing
 from poseidon_lab.study.places import with_folder, without_folder
+from poseidon_lab.targets.costs import CostModel
+from poseidon_lab.targets.points import Points
+from poseidon_lab.targets.timing import Timing
+from poseidon_lab.upstream.drop_rules import numbered
+from poseidon_lab.upstream.poseidon_model import PoseidonPricer
 
 
 def write_bench(bench: Bench) -> dict[str, Any]:

@@ -12,18 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from poseidon_lab.backends.costs import CostModel
-from poseidon_lab.backends.points import KernelStopped
 from poseidon_lab.candidates.units import Local, Remark, conflict
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.files import user_path, write_text
 from poseidon_lab.inputs.domain import by_name
 from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.products import pricing as products
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.progress import progress_bar
-from poseidon_lab.solve import products
 from poseidon_lab.solve.frontier import pareto
-from poseidon_lab.solve.poseidon_model import PoseidonPricer
 from poseidon_lab.solve.shortlist import shortlist
 from poseidon_lab.study import importing, tables
 from poseidon_lab.study.archive import MALFORMED, damaged, read_archive, write_archive
@@ -35,6 +32,9 @@ from poseidon_lab.study.numbering import no_compile_offers
 from poseidon_lab.study.own_rewrites import offer_rewrite
 from poseidon_lab.study.picking import Targets, picked
 from poseidon_lab.study.storage import read_bench, write_bench
+from poseidon_lab.targets.costs import CostModel
+from poseidon_lab.targets.points import KernelStopped
+from poseidon_lab.upstream.poseidon_model import PoseidonPricer
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -17,8 +17,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from poseidon_lab.backends.costs import CostModel
-from poseidon_lab.backends.targets import checked_target
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.excerpts import excerpt
 from poseidon_lab.files import cache_folder, code_digest, read_text, user_path, write_bytes, write_text
@@ -28,13 +26,15 @@ from poseidon_lab.frontends.picking import SeveralKernels
 from poseidon_lab.inputs.domain import bind
 from poseidon_lab.ir import stored
 from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.original.check import check_against_original
 from poseidon_lab.progress import progress_bar
 from poseidon_lab.study import tables
 from poseidon_lab.study.evidence import doubts_about_choice
 from poseidon_lab.study.explore import cost_model_for, explore
 from poseidon_lab.study.options import check_counts, launched
-from poseidon_lab.study.original.check import check_against_original
 from poseidon_lab.study.picking import Targets
+from poseidon_lab.targets.costs import CostModel
+from poseidon_lab.targets.target import checked_target
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from poseidon_lab.backends.points import Points
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.emulation import emulated
@@ -29,6 +28,7 @@ from poseidon_lab.reference.digits import Digits, digits
 from poseidon_lab.reference.exact import Status
 from poseidon_lab.reference.lockstep import ARGUMENT, CONSTANT, Step, lockstep
 from poseidon_lab.reference.metrics import metric_for
+from poseidon_lab.targets.points import Points
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.loading import kernel as make_kernel
 from poseidon_lab.inputs.domain import bind
@@ -20,6 +19,7 @@ from poseidon_lab.reference.sampling import Sampler
 from poseidon_lab.solve.scoring import run
 from poseidon_lab.study import tracing
 from poseidon_lab.study.choice import Choice
+from poseidon_lab.targets.cpu.program import CpuProgram
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,7 +64,7 @@ def conditioning(kernel: Any, inputs: Any = None) -> Chart:
     """
     import pandas as pd
 
-    from poseidon_lab.views.lessons import conditioning_plot
+    from poseidon_lab.plots.lessons import conditioning_plot
 
     if isinstance(kernel, Choice):
         domain = kernel._bench.domain if inputs is None else kernel._bound(inputs)
@@ -95,7 +95,7 @@ def error_growth(kernel: Any, point: Any) -> Chart:
     """The relative error of each variable that a loop carries, pass by pass, in one call."""
     import pandas as pd
 
-    from poseidon_lab.views.lessons import growth_plot
+    from poseidon_lab.plots.lessons import growth_plot
 
     traced, passes, rows = trace(kernel, point), Counter[str](), []
     carried = _carried(traced._function)

@@ -141,7 +141,7 @@ def spacing(*formats: str | tuple[int, int], between: tuple[float, float] = (1e-
     """The gap from each power of two to the next float, in each format."""
     import pandas as pd
 
-    from poseidon_lab.views.lessons import spacing_plot
+    from poseidon_lab.plots.lessons import spacing_plot
 
     if not 0 < between[0] < between[1] < math.inf:
         raise LabError(f"between= must be (lo, hi) with 0 < lo < hi, not {between!r}.")

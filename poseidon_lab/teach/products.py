@@ -5,18 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.backends.products.checker import check
-from poseidon_lab.backends.products.emulation import (
-    check_operands,
-    emulate,
-    exact_product,
-    normwise_error,
-    refusal,
-)
-from poseidon_lab.backends.products.schedule import Pipeline, plan
-from poseidon_lab.backends.products.schemes import GPU_SCHEMES, scheme_named
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.types import Array
+from poseidon_lab.products.cuda.checker import check
+from poseidon_lab.products.cuda.schedule import Pipeline, plan
+from poseidon_lab.products.emulation import check_operands, emulate, exact_product, normwise_error, refusal
+from poseidon_lab.products.schemes import GPU_SCHEMES, scheme_named
 from poseidon_lab.teach.errors import Chart
 
 
@@ -47,7 +41,7 @@ def product_errors(a: Any, b: Any) -> Chart:
     ]
 
     def plot(frame: "pd.DataFrame") -> Any:
-        from poseidon_lab.views.lessons import scheme_plot
+        from poseidon_lab.plots.lessons import scheme_plot
 
         return scheme_plot(frame)
 
@@ -67,7 +61,7 @@ def pipeline(in_flight: int = 2, share: float = 0.5, mixed: bool = True) -> Char
     frame = pd.DataFrame([{"part": part, **asdict(step)} for part, steps in parts.items() for step in steps])
 
     def plot(_: Any) -> Any:
-        from poseidon_lab.views.timeline import timeline
+        from poseidon_lab.plots.timeline import timeline
 
         return timeline(schedule)
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates.numbering import format_of
 from poseidon_lab.candidates.units import Candidate, Raising, Retyping
 from poseidon_lab.errors import LabError
@@ -13,6 +12,7 @@ from poseidon_lab.ir.edits import Replacement, typed_operations
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.profiling.profile import Profile
+from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.upstream import pins, replay
 from poseidon_lab.upstream.dialects import Dialect, in_g2
 from poseidon_lab.upstream.herbie_syntax import question, variable_names

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.errors import LabError
+from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.upstream.dialects import G1, Dialect
 
 _OWN_ROWS = ("simd_", "blas_", "load", "store", "erfc", "stream", "select", "pow2", "logb")

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from poseidon_lab.backends.costs import RENAMED_ROWS
 from poseidon_lab.errors import LabError
+from poseidon_lab.targets.costs import RENAMED_ROWS
 
 # G2 moves the body of an annotated kernel into a function with this suffix.
 ANNOTATED = "_poseidon_body"

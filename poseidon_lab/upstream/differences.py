@@ -10,7 +10,7 @@ from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.subgraphs import subgraphs
 from poseidon_lab.ir.types import EXPANSIONS
 from poseidon_lab.profiling.profile import Profile, meets_a_floor
-from poseidon_lab.solve.poseidon_model import PoseidonPricer
+from poseidon_lab.upstream.poseidon_model import PoseidonPricer
 
 
 def differences(

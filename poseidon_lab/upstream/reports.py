@@ -42,7 +42,7 @@ class Report:
 
     def plot(self) -> Any:
         """A plotly figure of the frontier."""
-        from poseidon_lab.views.plots import frontier_plot
+        from poseidon_lab.plots.figures import frontier_plot
 
         self._need_frontier()
         return frontier_plot(self.frontier.rename(columns={"apply_rewrites": "picks"}), self._as_written)

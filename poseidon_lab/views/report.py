@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from poseidon_lab.errors import LabError
+from poseidon_lab.plots import figures as plots
+from poseidon_lab.plots.still import still
 from poseidon_lab.study.bench import Timings
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison
 from poseidon_lab.study.study import Study
-from poseidon_lab.views import formulas, markup, panels, plots
+from poseidon_lab.views import formulas, markup, panels
 from poseidon_lab.views.markup import heading, number, paragraph
-from poseidon_lab.views.still import still
 from poseidon_lab.views.trace_table import trace_table
 
 _PAGE = (

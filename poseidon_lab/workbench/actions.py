@@ -3,16 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
-from poseidon_lab.backends.targets import checked_target
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.ir.edits import Replacement
+from poseidon_lab.plots import figures as plots
 from poseidon_lab.progress import pulse
 from poseidon_lab.study import tables
 from poseidon_lab.study.bench import Timings
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.picking import Targets
 from poseidon_lab.study.study import Study
-from poseidon_lab.views import plots
+from poseidon_lab.targets.target import checked_target
 from poseidon_lab.workbench.state import TABS, State, options, rows_of, units_of
 
 

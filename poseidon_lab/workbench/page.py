@@ -5,9 +5,10 @@ import math
 from dataclasses import dataclass
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.views import markup, panels, plots, report
+from poseidon_lab.plots import figures as plots
+from poseidon_lab.plots.still import picture
+from poseidon_lab.views import markup, panels, report
 from poseidon_lab.views.markup import paragraph
-from poseidon_lab.views.still import picture
 from poseidon_lab.workbench import controls, figures
 from poseidon_lab.workbench.state import TABS, Notice, State, options
 from poseidon_lab.workbench.tabs import candidates, inputs, simple

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from poseidon_lab.backends.printers import PRINTERS
+from poseidon_lab.emit import PRINTERS
 from poseidon_lab.errors import LabError
+from poseidon_lab.plots import figures as plots
 from poseidon_lab.study.bench import Timings
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison
 from poseidon_lab.study.study import Study
 from poseidon_lab.study.tracing import Trace
-from poseidon_lab.views import panels, plots
+from poseidon_lab.views import panels
 
 # The tabs, in order, and the fields of `State` that each lets the user set.
 TABS = {

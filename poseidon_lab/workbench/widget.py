@@ -10,11 +10,11 @@ import traitlets
 from IPython.display import DisplayHandle, display
 
 from poseidon_lab.errors import warn
+from poseidon_lab.plots.still import picture
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.study import Study
 from poseidon_lab.study.tracing import Trace
 from poseidon_lab.views import markup, report
-from poseidon_lab.views.still import picture
 from poseidon_lab.workbench import actions, messages
 from poseidon_lab.workbench.page import View, draw_jobs
 from poseidon_lab.workbench.plotly_library import library_id

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import sympy
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.algebra import egraph, regimes
 from poseidon_lab.candidates.algebra.compensation import compensated
 from poseidon_lab.candidates.algebra.constants import fold
@@ -25,6 +24,7 @@ from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F32, F64
 from poseidon_lab.reference.exact import exact_values
 from poseidon_lab.reference.metrics import ulps
+from poseidon_lab.targets.arrays import evaluate
 
 COLUMNS = dict(zip("xy", np.random.default_rng(0).uniform(-2, 2, (2, 24))))
 

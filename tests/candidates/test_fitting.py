@@ -6,12 +6,12 @@ import pytest
 from support import COSTS, explore
 
 import poseidon_lab as lab
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.fitting.minimax import X, ladder
 from poseidon_lab.candidates.fitting.routines import Routines, limits
 from poseidon_lab.ir.expr import call, size, stamped, var
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F32, F64
+from poseidon_lab.targets.arrays import evaluate
 
 CALLS = [name for name, row in OPERATORS.items() if row.is_libm_call]
 EXACT = {
@@ -77,7 +77,7 @@ def test_a_sine_and_a_cosine_share_their_reduction():
 
 def test_a_gpu_model_brings_the_approximate_instructions():
     pytest.importorskip("cuda.bindings.nvrtc")
-    from poseidon_lab.backends.cuda import compile_cuda
+    from poseidon_lab.targets.cuda.runtime import compile_cuda
 
     costs = lab.CostModel(COSTS.rows, "gpu", {"native_arch": "sm_90"})
     inputs = {"x": (-20, 20), "y": (1, 1e4)}

@@ -9,11 +9,11 @@ import pytest
 from support import assert_same_bits, c_library, loaded, python_function
 
 import poseidon_lab as lab
-from poseidon_lab.backends import printers
-from poseidon_lab.backends.calling import CompiledKernel
-from poseidon_lab.backends.cpu import CpuProgram
-from poseidon_lab.backends.points import Points
+from poseidon_lab import emit as printers
 from poseidon_lab.reference.exact import Reference
+from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.points import Points
 
 # Each leaves its result in s.
 BODIES = {

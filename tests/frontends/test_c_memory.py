@@ -5,7 +5,7 @@ import pytest
 from support import as_written, loaded
 
 import poseidon_lab as lab
-from poseidon_lab.backends.printers.cuda import launch_source
+from poseidon_lab.emit.cuda import launch_source
 
 START = """#include <stdio.h>
 #include <string.h>

@@ -8,8 +8,8 @@ import pytest
 from support import as_written, assert_same_bits, python_function
 
 import poseidon_lab as lab
-from poseidon_lab.backends.calling import CompiledKernel
-from poseidon_lab.backends.cpu import CpuProgram
+from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.cpu.program import CpuProgram
 
 
 def assert_equals_cpython(baseline, seed):

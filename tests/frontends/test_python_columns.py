@@ -7,11 +7,11 @@ import pytest
 from support import assert_same_bits, python_function
 
 import poseidon_lab as lab
-from poseidon_lab.backends.calling import CompiledKernel
-from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.frontends.python import read_on_columns
 from poseidon_lab.ir.kernel import ArgumentType
 from poseidon_lab.ir.types import F32
+from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.cpu.program import CpuProgram
 
 PRELUDE = """
 import numpy as np

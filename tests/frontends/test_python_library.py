@@ -11,12 +11,12 @@ import pytest
 from support import python_function
 
 import poseidon_lab as lab
-from poseidon_lab.backends.calling import CompiledKernel
-from poseidon_lab.backends.cpu import CpuProgram
-from poseidon_lab.backends.points import Points
 from poseidon_lab.frontends.python import expressions, library
 from poseidon_lab.frontends.python.capture import Builtin
 from poseidon_lab.reference.exact import Reference
+from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.points import Points
 
 PREFIXES = {"math": "math.", "numpy": "np.", "builtins": ""}
 MODULES = {"math": math, "numpy": np, "builtins": builtins}

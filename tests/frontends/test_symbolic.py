@@ -4,10 +4,10 @@ import sympy
 from support import compiled
 
 import poseidon_lab as lab
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.frontends.formula import formula
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.types import F64
+from poseidon_lab.targets.arrays import evaluate
 
 x, y = sympy.symbols("x y")
 PIECEWISE = sympy.Piecewise((x**2, (x < 0.5) & (y > 1)), (y / 3, x < 1.5), (sympy.log(x), True))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import poseidon_lab as lab
-from poseidon_lab.backends.calling import CompiledKernel
-from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.ir.accumulators import accumulators, compensate
+from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.cpu.program import CpuProgram
 
 
 def dot(x, y):

@@ -11,14 +11,14 @@ import pytest
 from support import COSTS, ROOT, assert_same_bits, c_library, explore, python_function, upstream_file
 
 import poseidon_lab as lab
-from poseidon_lab.backends.arrays import evaluate
-from poseidon_lab.backends.cuda import compile_cuda
-from poseidon_lab.backends.printers.cuda import launch_source
-from poseidon_lab.backends.printers.halves import with_native_halves
+from poseidon_lab.emit.cuda import launch_source
+from poseidon_lab.emit.halves import with_native_halves
 from poseidon_lab.ir import expansions
 from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.expr import stamped, var
 from poseidon_lab.ir.types import F32, F64
+from poseidon_lab.targets.arrays import evaluate
+from poseidon_lab.targets.cuda.runtime import compile_cuda
 
 NO_SEARCH = {"enable_rewrites": False}
 

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from support import assert_same_bits, compiled
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.ir.expr import SYMBOLS, call, partial_derivative, var
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F32, F64
 from poseidon_lab.reference.exact import exact_values
 from poseidon_lab.reference.metrics import ulps
+from poseidon_lab.targets.arrays import evaluate
 
 MP = mpmath.MPContext()
 MP.prec = 200

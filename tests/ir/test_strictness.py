@@ -3,7 +3,7 @@ import pytest
 from support import as_written, assert_same_bits, explore, loaded
 
 import poseidon_lab as lab
-from poseidon_lab.backends.cuda import compile_cuda
+from poseidon_lab.targets.cuda.runtime import compile_cuda
 
 XS = np.random.default_rng(0).uniform(1, 1e4, 500)
 
@@ -56,7 +56,7 @@ def test_a_kahan_sum_survives_exploration():
 
 def test_cuda_keeps_each_rounding_whatever_the_options(monkeypatch):
     pytest.importorskip("cuda.bindings")
-    monkeypatch.setattr("poseidon_lab.backends.cuda.EXACT_OPTIONS", ("--use_fast_math",))
+    monkeypatch.setattr("poseidon_lab.targets.cuda.runtime.EXACT_OPTIONS", ("--use_fast_math",))
     free = as_written(lambda x: x * x * x + x * x, {"x": (1, 2)}).baseline.source("cuda")
     assert "fma.rn" in compile_cuda(free, "sm_90")[1]
     assert "fma.rn" not in compile_cuda(as_written(cubic, {"x": (1, 2)}).baseline.source("cuda"), "sm_90")[1]

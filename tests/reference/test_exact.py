@@ -6,9 +6,9 @@ import pytest
 from support import as_written
 
 import poseidon_lab as lab
-from poseidon_lab.backends.points import Points
 from poseidon_lab.reference import metrics
 from poseidon_lab.reference.exact import Reference, Status
+from poseidon_lab.targets.points import Points
 
 
 def certify(source, *values):

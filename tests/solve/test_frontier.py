@@ -6,11 +6,11 @@ import pytest
 from support import COSTS, explore
 
 import poseidon_lab as lab
-from poseidon_lab.backends.points import Points
 from poseidon_lab.candidates.units import applied, conflict
 from poseidon_lab.profiling.recorder import Recorder
 from poseidon_lab.solve import pricing
 from poseidon_lab.solve.frontier import pareto, solve
+from poseidon_lab.targets.points import Points
 
 
 def sharing(x, y):

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from poseidon_lab.backends import cuda
+from poseidon_lab.targets.cuda import runtime as cuda
 from stand_in_gpu import kernels
 from stand_in_gpu.arrays import DeviceArray, Memory
 from stand_in_gpu.cublas import Cublas

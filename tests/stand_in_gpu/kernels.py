@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from poseidon_lab.backends.printers.cuda import ENTRY
+from poseidon_lab.emit.cuda import ENTRY
 from stand_in_gpu.arrays import DeviceArray
 
 HERE = Path(__file__).parent

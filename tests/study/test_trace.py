@@ -13,8 +13,8 @@ from support import ROOT, ROOT_INPUTS, as_written, explore, loaded, root, three_
 
 import poseidon_lab as lab
 from poseidon_lab import teach
-from poseidon_lab.backends.points import Points
 from poseidon_lab.study import tracing
+from poseidon_lab.targets.points import Points
 
 
 def blamed_row(traced):

@@ -10,10 +10,10 @@ import pytest
 from support import ROOT_INPUTS, as_written, explore, root
 
 import poseidon_lab as lab
-from poseidon_lab.backends.points import Points
 from poseidon_lab.reference.compiled import CompiledReference
 from poseidon_lab.reference.metrics import metric_for, ulps
 from poseidon_lab.solve.intervals import sample_interval
+from poseidon_lab.targets.points import Points
 
 pytestmark = pytest.mark.usefixtures("full_confirmation")
 

@@ -12,7 +12,7 @@ import pytest
 from support import explore
 
 import poseidon_lab as lab
-from poseidon_lab.backends.calling import CompiledKernel
+from poseidon_lab.targets.calling import CompiledKernel
 
 pytestmark = pytest.mark.filterwarnings("ignore::poseidon_lab.LabWarning")
 SEEDS = range(*map(int, os.environ.get("POSEIDON_LAB_SEEDS", "0:36").split(":")))

@@ -8,10 +8,10 @@ import pytest
 from support import ROOT, as_written, assert_same_bits, c_library, explore, loaded, python_function
 
 import poseidon_lab as lab
-from poseidon_lab.backends.calling import CompiledKernel
-from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.candidates.guards.radii import without_roots
 from poseidon_lab.ir import passes
+from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.cpu.program import CpuProgram
 
 pytestmark = pytest.mark.filterwarnings("ignore::poseidon_lab.LabWarning")
 FORMATS_ONLY = {

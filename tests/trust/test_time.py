@@ -10,7 +10,7 @@ import pytest
 from support import ROOT_INPUTS, as_written, explore, root
 
 import poseidon_lab as lab
-from poseidon_lab.backends.interrupts import interruptibly
+from poseidon_lab.targets.cpu.interrupts import interruptibly
 
 
 def ticking(monkeypatch, seconds):

@@ -11,8 +11,8 @@ import pytest
 from support import explore, loaded
 
 import poseidon_lab as lab
-from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.targets.costs import CostModel
 
 pytestmark = pytest.mark.filterwarnings("ignore::poseidon_lab.LabWarning")
 

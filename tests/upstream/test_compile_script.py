@@ -10,8 +10,8 @@ import pytest
 from support import COSTS, explore, loaded
 
 import poseidon_lab as lab
-from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.frontends.llvm.contraction import with_contraction
+from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.upstream.check_selection import output_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::poseidon_lab.LabWarning")

@@ -7,7 +7,7 @@ from fake_page import Gate, Page, numbers, settled, trace_named
 from support import ROOT_INPUTS, as_written, explore, root
 
 import poseidon_lab as lab
-from poseidon_lab.backends.cuda import has_device
+from poseidon_lab.targets.cuda.runtime import has_device
 
 CURE = "-2 * k / (b + sqrt(b * b - 4 * k)) + 0 * k"
 

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from support import ROOT_INPUTS, explore, root
 
 import poseidon_lab as lab
-from poseidon_lab.backends.cuda import has_device
+from poseidon_lab.targets.cuda.runtime import has_device
 from poseidon_lab.workbench.state import TABS
 
 SETUP = """\

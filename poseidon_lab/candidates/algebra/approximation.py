@@ -8,7 +8,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.algebra import polynomials as polys
 from poseidon_lab.candidates.algebra.constants import fold
 from poseidon_lab.candidates.algebra.polynomials import TooLarge
@@ -17,6 +16,7 @@ from poseidon_lab.candidates.algebra.series import Expansion, Series
 from poseidon_lab.ir.display import number_text, to_infix
 from poseidon_lab.ir.expr import Expr, call, num, substitute, var, variables, walk
 from poseidon_lab.ir.types import F64, Array
+from poseidon_lab.targets.arrays import evaluate
 
 # Symbolic coefficients grow quickly, so series in one of several variables are shorter.
 _ORDER, _SYMBOLIC_ORDER, _DIAGONAL_ORDER = 30, 5, 12

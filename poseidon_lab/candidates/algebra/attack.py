@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.algebra.problem import Box, Columns, Problem, join, length, take
 from poseidon_lab.inputs.neighbours import clipped, moved
 from poseidon_lab.ir.expr import Expr, walk
@@ -12,6 +11,7 @@ from poseidon_lab.ir.operators import COMPARISONS
 from poseidon_lab.ir.types import Array, Type, convert, to_ordinals
 from poseidon_lab.reference import metrics
 from poseidon_lab.reference.exact import exact_values
+from poseidon_lab.targets.arrays import evaluate
 
 # Points drawn for each one that gets an exact value.
 _SIFTED = 64

@@ -8,13 +8,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.algebra import polynomials as polys
 from poseidon_lab.candidates.algebra.constants import fold
 from poseidon_lab.candidates.algebra.polynomials import ROOTS, Monomial, Poly, Ring, TooLarge
 from poseidon_lab.candidates.algebra.rules import SIGN_TESTS, Rule, matches, rule_table
 from poseidon_lab.ir.expr import Expr, size, substitute, walk
 from poseidon_lab.ir.types import F64, Array
+from poseidon_lab.targets.arrays import evaluate
 
 _ARITHMETIC = ("add", "sub", "neg", "mul", "div", "fma")
 # Every pair of terms is tried in a sum of up to this many.

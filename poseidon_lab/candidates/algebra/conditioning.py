@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.algebra.constants import is_power_of_two
 from poseidon_lab.ir.expr import Expr, template, walk
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F64, Array, Type, round_to
+from poseidon_lab.targets.arrays import evaluate
 
 # Errors are counted in units of roundoff. This stands for any error that leaves no digit.
 HOPELESS = 2.0**60

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import apply, evaluate
 from poseidon_lab.candidates.algebra import conditioning
 from poseidon_lab.candidates.algebra.conditioning import HOPELESS
 from poseidon_lab.candidates.algebra.constants import is_power_of_two
@@ -18,6 +17,7 @@ from poseidon_lab.candidates.algebra.egraph import EGraph
 from poseidon_lab.candidates.algebra.rules import Rule
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.types import Array, Type
+from poseidon_lab.targets.arrays import apply, evaluate
 
 _MAX_DEPTH = 48
 # What doubling the cost is worth, in bits: from accuracy at almost any price to speed alone.

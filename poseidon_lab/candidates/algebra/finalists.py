@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.algebra import regimes
 from poseidon_lab.candidates.algebra.attack import Attacker
 from poseidon_lab.candidates.algebra.pool import Entry, Pool, is_right
@@ -19,6 +18,7 @@ from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.raising import conjunction
 from poseidon_lab.ir.types import F64, Array, Type, convert
 from poseidon_lab.reference import metrics
+from poseidon_lab.targets.arrays import evaluate
 
 # What halving the cost is worth, in bits, for the most accurate rewrite and for cheaper ones.
 PRICES_OF_SPEED = (0.03, 0.3, 2.0)

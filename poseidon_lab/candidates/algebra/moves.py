@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.algebra import approximation, egraph
 from poseidon_lab.candidates.algebra.cancellation import cures
 from poseidon_lab.candidates.algebra.compensation import compensated
@@ -24,6 +23,7 @@ from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr, call, size, substitute, walk
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import Array
+from poseidon_lab.targets.arrays import evaluate
 
 # A point with more error than this, in bits, is worth curing.
 BAD = 2.5

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.algebra.constants import fold
 from poseidon_lab.candidates.algebra.problem import Outcome, Problem, Rewrite, take
 from poseidon_lab.ir.expr import Expr, partial_derivative, size, substitute, var, variables, walk
 from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.reference import metrics
 from poseidon_lab.reference.exact import exact_values
+from poseidon_lab.targets.arrays import evaluate
 
 _PIECE = 20
 _ROWS = 192

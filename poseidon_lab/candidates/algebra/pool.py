@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import evaluate, reach
 from poseidon_lab.candidates.algebra.neatness import neatened
 from poseidon_lab.candidates.algebra.problem import Columns, Problem, Rewrite, join, take
 from poseidon_lab.candidates.algebra.scaling import as_arithmetic
 from poseidon_lab.ir.expr import Expr, walk
 from poseidon_lab.ir.types import Array, Type, convert
 from poseidon_lab.reference import metrics
+from poseidon_lab.targets.arrays import evaluate, reach
 
 _SAMPLE = 640
 # A point from an attack counts for this much of a sampled one, and all of them for at most this share.

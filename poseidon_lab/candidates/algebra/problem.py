@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import evaluate
-from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.types import Array, Type
+from poseidon_lab.targets.arrays import evaluate
+from poseidon_lab.targets.costs import CostModel
 
 Columns: TypeAlias = Mapping[str, Array]
 Box: TypeAlias = Mapping[str, tuple[float, float]]

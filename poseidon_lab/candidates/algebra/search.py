@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.algebra import finalists, moves
 from poseidon_lab.candidates.algebra.attack import Attacker
 from poseidon_lab.candidates.algebra.constants import fold
@@ -19,6 +18,7 @@ from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.types import FORMATS, Array, Type, convert
 from poseidon_lab.progress import OutOfTime, pulse, until
 from poseidon_lab.reference import metrics
+from poseidon_lab.targets.arrays import evaluate
 
 _CLIMBS = 2
 _MAX_NEW_POINTS = 96

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.algebra.attack import Attacker
 from poseidon_lab.candidates.algebra.problem import join
 from poseidon_lab.candidates.fitting import shortcuts
@@ -27,6 +26,7 @@ from poseidon_lab.ir.raising import conjunction, conjuncts
 from poseidon_lab.ir.types import F32, F64, Array
 from poseidon_lab.progress import OutOfTime, pulse, until
 from poseidon_lab.reference import metrics
+from poseidon_lab.targets.arrays import evaluate
 
 # A guard may repeat a whole subexpression, and its description stands in a table.
 _GUARD_LETTERS = 120

@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import evaluate
-from poseidon_lab.backends.costs import CostModel
 from poseidon_lab.candidates.fitting import shortcuts
 from poseidon_lab.candidates.fitting.minimax import X, ladder
 from poseidon_lab.candidates.fitting.routines import EVERYWHERE, Routines, Span, limits
@@ -18,6 +16,8 @@ from poseidon_lab.ir.expr import Expr, stamped, substitute, var, variables, walk
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F64, Array, Type, convert
 from poseidon_lab.reference.exact import exact_values
+from poseidon_lab.targets.arrays import evaluate
+from poseidon_lab.targets.costs import CostModel
 
 # Of the cost of a sine, what is left to pay once the cosine of the same angle is paid for, and the reverse.
 _SHARE_OF_A_PAIR = 0.6

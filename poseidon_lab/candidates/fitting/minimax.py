@@ -9,10 +9,10 @@ from fractions import Fraction
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.ir.expr import Expr, call, num, stamped, substitute, var
 from poseidon_lab.ir.types import F64, Array, Type, convert, round_to
 from poseidon_lab.reference.exact import exact_values
+from poseidon_lab.targets.arrays import evaluate
 
 X, _ZERO, _ONE = var("<x>"), num(0), num(1)
 _NODES, _ITERATIONS = 128, 10

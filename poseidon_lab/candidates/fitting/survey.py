@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import apply, evaluate
 from poseidon_lab.candidates.fitting.routines import EVERYWHERE, Span
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.ir.expr import CONDITIONS, Expr, call, partial_derivative, walk
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F64, Array
+from poseidon_lab.targets.arrays import apply, evaluate
 
 # What a computed value may stray from its real range, as a share of its size.
 _ROUNDING = 2.0**-9

@@ -5,7 +5,6 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.fitting import shortcuts
 from poseidon_lab.candidates.fitting.methods import Method, Methods, Question, fitted, is_call, slots
 from poseidon_lab.candidates.fitting.routines import Span
@@ -15,6 +14,7 @@ from poseidon_lab.ir.expr import CONDITIONS, Expr, call, num, stamped, substitut
 from poseidon_lab.ir.function import Const
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F32, F64, Type, round_to
+from poseidon_lab.targets.arrays import evaluate
 
 # Whole subexpressions that are tried in one subgraph, the outermost first.
 _MAX_WHOLE_FITS = 6

@@ -10,12 +10,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import apply
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.expr import Expr, call, stamped
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import BOOL, F32, F64, Type
+from poseidon_lab.targets.arrays import apply
 
 Span: TypeAlias = tuple[float, float]
 UNBOUNDED: Span = (-math.inf, math.inf)

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from poseidon_lab.backends.arrays import evaluate
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.ir.edits import Replacement, typed_operations
 from poseidon_lab.ir.expr import Expr, var, walk
@@ -13,6 +12,7 @@ from poseidon_lab.ir.function import Value
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.raising import conjunction, conjuncts
 from poseidon_lab.ir.types import Array
+from poseidon_lab.targets.arrays import evaluate
 
 # Operands that typically agree to this relative distance are one real value, computed in two ways.
 _SAME_OPERAND = 1e-2

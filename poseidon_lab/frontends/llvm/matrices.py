@@ -6,7 +6,7 @@ from typing import Any
 from poseidon_lab.frontends.llvm.memory import Address, Memory
 from poseidon_lab.frontends.llvm.syntax import LType, Unsupported
 from poseidon_lab.ir.function import Operand, Value, integer
-from poseidon_lab.ir.products.loops import emit_product
+from poseidon_lab.ir.product_loops import emit_product
 from poseidon_lab.ir.types import PTR, Type
 
 PREFIX = "llvm.matrix."

@@ -16,7 +16,7 @@ from poseidon_lab.frontends.python.values import (
     int_scalar,
 )
 from poseidon_lab.ir.function import Operand
-from poseidon_lab.ir.products.loops import emit_product
+from poseidon_lab.ir.product_loops import emit_product
 
 
 @dataclass(frozen=True)

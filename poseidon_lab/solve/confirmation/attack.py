@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from poseidon_lab.backends.cpu import CpuProgram
-from poseidon_lab.backends.points import Points, Program, concatenate, execute_where_possible
 from poseidon_lab.inputs.edges import Edges
 from poseidon_lab.ir.types import Array
 from poseidon_lab.progress import pulse
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample, Sampler
 from poseidon_lab.solve.scoring import STEPS_FACTOR, Errors, errors_at
+from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.points import Points, Program, concatenate, execute_where_possible
 
 # Where exact values are cheap, the points of each kind and those of each round of the climb.
 _PER_KIND, _PER_ROUND = 384, 128

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
-from poseidon_lab.backends.points import Program
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.function import Block, Function
 from poseidon_lab.ir.operators import OPERATORS
@@ -17,6 +16,7 @@ from poseidon_lab.solve.confirmation.attack import Attack
 from poseidon_lab.solve.confirmation.estimate import Estimate, Estimator
 from poseidon_lab.solve.intervals import interval
 from poseidon_lab.solve.scoring import STEPS_FACTOR, Figures, Score, at_doubling_ranks, errors_of, run
+from poseidon_lab.targets.points import Program
 
 # All limits count work, so that the figures do not depend on the machine's speed.
 MOST_POINTS = 2**21

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poseidon_lab.backends.points import Program
 from poseidon_lab.ir.types import Array
 from poseidon_lab.reference.exact import Reference
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.solve.confirmation.population import LIBRARY_NOISE, Population, pieces
 from poseidon_lab.solve.scoring import Errors, errors_at
+from poseidon_lab.targets.points import Program
 
 # The reference settles a point if its uncertainty is at most this share of the error there, or of the mean.
 _SETTLING_SHARE = 0.25

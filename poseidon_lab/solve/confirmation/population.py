@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from poseidon_lab.backends.cpu import CpuProgram
-from poseidon_lab.backends.points import Points, concatenate, execute_where_possible
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.progress import pulse
@@ -15,6 +13,8 @@ from poseidon_lab.reference.compiled import Approximate, CompiledReference
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample, Sampler
 from poseidon_lab.solve.scoring import STEPS_FACTOR
+from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.points import Points, concatenate, execute_where_possible
 
 # An uncertainty up to this is the library's error passing through a well-conditioned kernel.
 LIBRARY_NOISE = 16 * F64.format.unit_roundoff

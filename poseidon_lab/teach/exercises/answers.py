@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.backends.calling import CompiledKernel
-from poseidon_lab.backends.cpu import CpuProgram
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.loading import kernel as make_kernel
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import ArgumentType, Kernel
 from poseidon_lab.ir.types import Array
+from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.cpu.program import CpuProgram
 
 _NUMBER = ArgumentType()
 

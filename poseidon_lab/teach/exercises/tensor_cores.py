@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.backends.products.emulation import normwise_error
 from poseidon_lab.ir.types import Array
+from poseidon_lab.products.emulation import normwise_error
 from poseidon_lab.teach.exercises.answers import NotYet, described, python_function
 from poseidon_lab.teach.products import emulated_product
 

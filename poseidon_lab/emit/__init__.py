@@ -1,0 +1,26 @@
+"""Readable source for a function, in each language."""
+
+from collections.abc import Callable
+
+from poseidon_lab.emit.c import c_source
+from poseidon_lab.emit.cuda import cuda_source
+from poseidon_lab.emit.fpcore import fpcore_source
+from poseidon_lab.emit.llvm import llvm_source
+from poseidon_lab.emit.python import python_source
+from poseidon_lab.errors import LabError
+from poseidon_lab.ir.function import Function
+
+PRINTERS: dict[str, Callable[[Function, str], str]] = {
+    "python": python_source,
+    "c": c_source,
+    "cuda": cuda_source,
+    "fpcore": fpcore_source,
+    "llvm": llvm_source,
+}
+
+
+def source(function: Function, language: str, header: str) -> str:
+    """`header` becomes the opening comment, so it must be one line of the lab's own words."""
+    if language not in PRINTERS:
+        raise LabError(f"The language must be one of {', '.join(PRINTERS)}, not {language!r}.")
+    return PRINTERS[language](function, header)

@@ -1,0 +1,159 @@
+"""A function on a GPU with a whole grid of threads for each point: a CUDA kernel, or a product's loops."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.errors import LabError, warn
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.kernel import Launch
+from poseidon_lab.ir.types import Array
+from poseidon_lab.targets.cuda import loops, races
+from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.cuda.launcher import BLOCK, Launcher
+from poseidon_lab.targets.cuda.program import CudaProgram
+from poseidon_lab.targets.points import MAX_STEPS, KernelStopped, Points
+
+# CUDA's limits on every card: the threads of a block, its depth, and a grid's second and third axes.
+_MAX_BLOCK_THREADS, _MAX_BLOCK_DEPTH, _MAX_GRID_SIDE = 1024, 64, 65535
+
+
+class GridProgram(CudaProgram):
+    """With `written`, that launch. Without, a thread for each element that a product's loops fill.
+
+    The CPU runs the same work in order. Where the order could matter, one thread runs all of a point.
+    """
+
+    def __init__(self, function: Function, written: Launch | None) -> None:
+        super().__init__(function)
+        self._written = written
+        if written:
+            _check_limits(written)
+            phases = loops.launch_phases(function) or []
+        else:
+            phases = loops.product_phases(function) or []
+        self._phases = [Launcher(self.xp, phase) for phase in phases]
+        self._watchers = [Launcher(self.xp, races.watched(phase)) for phase in phases]
+        self._watch_every_call = any(map(races.accesses_depend_on_data, phases))
+        # Whether threads interact, by the digest of a call's integers and shapes.
+        self._verdicts: dict[bytes, bool] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GridProgram, (self.function, self._written)
+
+    def launch(
+        self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1
+    ) -> None:
+        if not self._runs_in_parallel(points, steps):
+            super().launch(points, results, steps)
+            return
+        grid, arguments = self._grid(points)
+        for phase in self._phases:
+            phase.run(arguments, [], steps, grid)
+
+    def seconds(self, points: Points, results: Sequence[Array]) -> float:
+        if not self._runs_in_parallel(points, MAX_STEPS):
+            return super().seconds(points, results)
+        grid, arguments = self._grid(points)
+        launches = [phase.bound(arguments, [], grid) for phase in self._phases]
+
+        def launch_all() -> None:
+            for launch in launches:
+                launch()
+
+        return cuda.device_seconds(self.xp, launch_all)
+
+    def _runs_in_parallel(self, points: Points, steps: int) -> bool:
+        """Where it does not, a warning says so, and so does the `device` that timings are labelled with."""
+        self.device = cuda.device_name(self.xp)
+        if not self._phases:
+            reason = "its loops cannot be divided among threads"
+        elif self._threads_interact(points, steps):
+            reason = "its threads would write elements that others read or write"
+        else:
+            return True
+        self.device += ", one thread for each call"
+        warn(
+            f"One GPU thread runs each call of {self.function.name}, since {reason}. "
+            "Its results are right, but its times say little of a parallel launch.",
+            stacklevel=2,
+        )
+        return False
+
+    def _threads_interact(self, points: Points, steps: int) -> bool:
+        key = self._digest(points)
+        if key in self._verdicts:
+            return self._verdicts[key]
+        interact = self._watch(points, steps)
+        if points.count and not self._watch_every_call:
+            self._verdicts[key] = interact
+        return interact
+
+    def _digest(self, points: Points) -> bytes:
+        digest = hashlib.sha256()
+        for param in self.function.params:
+            array = points.arrays[param.name]
+            if param.rank:
+                digest.update(repr(array.shape[1:]).encode())
+            elif not param.type.is_float:
+                digest.update(repr(len(array)).encode() + self.to_host(array).tobytes())
+        return digest.digest()
+
+    def _watch(self, points: Points, steps: int) -> bool:
+        """Runs the call on copies of its buffers, and tells whether threads interacted."""
+        xp = self.xp
+        grid, arguments = self._grid(points)
+        arrays = dict(arguments.arrays)
+        arrays[races.RACED] = xp.zeros((1, 1), np.int64)
+        for buffer in self.function.buffers:
+            arrays[buffer.name] = arrays[buffer.name].copy()
+        for watcher in self._watchers:
+            # One launch ends before the next begins, so each starts with a clean record.
+            for buffer in self.function.buffers:
+                elements = math.prod(arrays[buffer.name].shape[1:])
+                arrays[races.shadow_name(buffer.name)] = xp.zeros((points.count, elements), np.int64)
+            try:
+                watcher.run(Points(points.count, arrays), [], steps, grid)
+            except KernelStopped:
+                # A race stops the threads that see it. Without one, the kernel itself has failed.
+                if self.to_host(arrays[races.RACED]).any():
+                    return True
+                raise
+        return False
+
+    def _grid(self, points: Points) -> tuple[Launch, Points]:
+        """The launch for one point, and the points with the further arguments that a phase takes."""
+        if self._written:
+            grid, columns = self._written, 1
+        else:
+            shapes = [points.arrays[buffer.name].shape[1:] for buffer in self.function.buffers]
+            grid, columns = _grid_for(max(shapes, key=math.prod))
+        threads = math.prod([*grid.grid, *grid.block])
+        counts = {loops.THREADS: np.array([threads], np.int64), loops.COLUMNS: np.array([columns], np.int64)}
+        return grid, Points(points.count, {**points.arrays, **counts})
+
+
+def _grid_for(shape: tuple[int, ...]) -> tuple[Launch, int]:
+    """A launch that covers an array of this shape, and the threads in each of its rows.
+
+    A flat array is taken for a square. Any launch gives the same result, since a thread takes as many passes
+    as it must. Powers of two make whole rows fill whole blocks.
+    """
+    if len(shape) != 2:
+        side = math.ceil(math.sqrt(math.prod(shape)))
+        shape = (side, side)
+    rows, columns = (2 ** max(0, extent - 1).bit_length() for extent in shape)
+    block = min(BLOCK, rows * columns)
+    return Launch((rows * columns // block, 1, 1), (block, 1, 1)), columns
+
+
+def _check_limits(launch: Launch) -> None:
+    block_fits = math.prod(launch.block) <= _MAX_BLOCK_THREADS and launch.block[2] <= _MAX_BLOCK_DEPTH
+    if not block_fits or max(launch.grid[1:]) > _MAX_GRID_SIDE:
+        raise LabError(
+            f"No GPU can run launch=({launch.grid}, {launch.block}). A block has at most {_MAX_BLOCK_THREADS:,} "
+            f"threads and a depth of {_MAX_BLOCK_DEPTH}, and a grid at most {_MAX_GRID_SIDE:,} blocks along y and z."
+        )
