@@ -20,10 +20,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import poseidon_lab as lab
 
 DATA = Path(__file__).parent.parent / "data"
 COST_MODEL = DATA / "cm_znver5.csv"
+POINTS = 256
 LANGUAGES = ("c", "cuda", "python", "fpcore", "llvm")
 
 
@@ -42,14 +45,16 @@ def cases() -> Iterator[tuple[str, Callable[[], tuple[Any, Any]], dict[str, Any]
 
     root = {"b": lab.log_uniform(10, 1e10), "k": (1e-3, 10)}
     yield "root.py", lambda: (lab.load(DATA / "root.py"), root), {}
-    yield "examples.fpcore", lambda: (lab.load(DATA / "examples.fpcore", "unit vector"), None), {}
+    wide = dict.fromkeys("xy", lab.log_uniform(1e-200, 1e200))
+    yield "examples.fpcore", lambda: (lab.load(DATA / "examples.fpcore", "unit vector"), wide), {}
     quaternion = {"w": lab.uniform(-1, 1, shape=3), "jacobian": lab.output(12)}
     yield "quaternion.c", lambda: (lab.load(DATA / "quaternion.c"), quaternion), {}
     upstream = {"model": "poseidon"}
     yield "quaternion.c/poseidon", lambda: (lab.load(DATA / "quaternion.c"), quaternion), upstream
     corners = dict.fromkeys("xyz", lab.uniform(0, 1, shape=8))
     yield "hexahedron.c", lambda: (lab.load(DATA / "hexahedron.c"), corners), {}
-    yield "eigen3.cpp", lambda: (lab.load(DATA / "eigen3.cpp"), {"m": (-1, 1)}), {}
+    symmetric = {"m": lab.uniform(-1, 1, shape=6)}
+    yield "eigen3.cpp", lambda: (lab.load(DATA / "eigen3.cpp"), symmetric), {}
     bodies = {"bodies": lab.uniform(0, 1, shape=16), "out": lab.output(12), "n": 4, "softening": 0.01}
     yield "nbody.cu", lambda: (lab.load(DATA / "nbody.cu"), bodies), {"launch": (1, 4)}
 
@@ -92,13 +97,27 @@ def outcome(action: Callable[[], str]) -> str:
         return f"refused: {error}"
 
 
-def compiled_results(choice: lab.Choice) -> str:
-    """The optimized code's outputs, the exact values and the errors, at every scoring point."""
-    table = choice.compare(target="cpu").to_frame()
-    return table.select_dtypes("number").to_numpy(float).tobytes().hex()
+def call_arguments(inputs: dict[str, Any]) -> dict[str, Any]:
+    """Seeded values. They reach a little beyond each range, so that guards are taken too."""
+    rng = np.random.default_rng(0)
+    arguments = {}
+    for name, given in inputs.items():
+        distribution = lab.uniform(*given) if isinstance(given, tuple) else given
+        if hasattr(distribution, "lo"):
+            share = rng.uniform(-0.05, 1.05, (POINTS, *distribution.shape))
+            arguments[name] = distribution.lo + share * (distribution.hi - distribution.lo)
+        elif isinstance(given, int | float):
+            arguments[name] = given
+    return arguments
 
 
-def fingerprint(study: lab.Study) -> dict[str, str]:
+def compiled_results(choice: lab.Choice, arguments: dict[str, Any]) -> str:
+    results = choice.jit("cpu")(**arguments)
+    arrays = results if isinstance(results, tuple) else (results,)
+    return "".join(np.asarray(array).tobytes().hex() for array in arrays)
+
+
+def fingerprint(study: lab.Study, arguments: dict[str, Any]) -> dict[str, str]:
     tables = {
         "profile": study.profile.to_frame(),
         "subgraphs": study.subgraphs,
@@ -109,9 +128,11 @@ def fingerprint(study: lab.Study) -> dict[str, str]:
     texts = {name: table.to_csv(float_format=float.hex) for name, table in tables.items()}
     for choice in study.frontier:
         name = ",".join(map(str, choice.rows)) or "baseline"
-        texts[f"{name}: results"] = outcome(lambda choice=choice: compiled_results(choice))
+        texts[f"{name}: results"] = outcome(lambda choice=choice: compiled_results(choice, arguments))
         for language in LANGUAGES:
             texts[f"{name}: {language}"] = outcome(lambda choice=choice, to=language: choice.source(to))
+    # Compiled results that are all refusals would compare nothing.
+    assert not all(text.startswith("refused") for name, text in texts.items() if name.endswith("results"))
     # A path in a table or a comment must not depend on where the project lies.
     return {name: digest(text.replace(str(DATA.parent), "")) for name, text in texts.items()}
 
@@ -137,7 +158,8 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as cache:
             os.environ["POSEIDON_LAB_CACHE"] = cache
             options = {"cost_model": COST_MODEL, "progress": False} | options
-            found[name] = fingerprint(lab.explore(*kernel_and_inputs(), **options))
+            kernel, inputs = kernel_and_inputs()
+            found[name] = fingerprint(lab.explore(kernel, inputs, **options), call_arguments(inputs))
         verdict = f"{len(found[name])} digests"
         if earlier and (changed := differences(found[name], earlier[name])):
             verdict = f"DIFFERS in {', '.join(changed[:8])}"
