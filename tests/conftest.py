@@ -1,9 +1,20 @@
+import hypothesis
 import pytest
 import stand_in_gpu
 
 from poseidon_lab.solve.confirmation import confirmer
 from poseidon_lab.targets.cuda.first_use import checked_cupy
 from poseidon_lab.targets.cuda.runtime import has_device
+
+# Generated cases are the same in every run, and a slow machine does not fail a test.
+hypothesis.settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("repeatable")
 
 FULL_CONFIRMATION = {name: getattr(confirmer, name) for name in ("MOST_POINTS", "_EXACT_WORK")}
 
