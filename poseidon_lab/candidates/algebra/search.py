@@ -12,13 +12,25 @@ from poseidon_lab.candidates.algebra.constants import fold
 from poseidon_lab.candidates.algebra.finalists import PRICES_OF_SPEED, Examiner
 from poseidon_lab.candidates.algebra.moves import BAD
 from poseidon_lab.candidates.algebra.pool import Entry, Pool
-from poseidon_lab.candidates.algebra.problem import Columns, Outcome, Problem, Rewrite, join, length, take
+from poseidon_lab.candidates.algebra.problem import (
+    INTERRUPTED,
+    OUT_OF_TIME,
+    Columns,
+    Outcome,
+    Problem,
+    Rewrite,
+    join,
+    length,
+    take,
+)
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.types import FORMATS, Array, Type, convert
 from poseidon_lab.progress import OutOfTime, pulse, until
 from poseidon_lab.reference import metrics
 from poseidon_lab.targets.arrays import evaluate
+
+__all__ = ["INTERRUPTED", "OUT_OF_TIME", "Effort", "search"]
 
 _CLIMBS = 2
 _MAX_NEW_POINTS = 96
@@ -43,7 +55,6 @@ THOROUGH, BRISK, LIGHT = Effort(4, 3, 5000, 24, 384), Effort(2, 2, 3000, 12, 128
 PIECE = Effort(1, 1, 1500, 4, 0, final=False)
 # For what was put together from pieces, and is too large for an e-graph.
 ASSEMBLY = Effort(1, 1, 0, 3, 16)
-INTERRUPTED, OUT_OF_TIME = "it was interrupted", "the time budget ran out"
 
 
 def search(
