@@ -19,7 +19,7 @@ from poseidon_lab.targets.cpu.simd import has_elementwise_shape
 
 # By upstream's row name and type name.
 Rows: TypeAlias = Mapping[tuple[str, str], float]
-_SIMD = "simd_"
+SIMD_PREFIX = "simd_"
 STREAM = ("stream", "byte")
 # The name that the lab uses for each row that G4 renamed.
 RENAMED_ROWS = {"inkernel_rel": "wmma_inkernel_rel"}
@@ -64,9 +64,9 @@ class CostModel:
 
     def _with_simd_prices(self) -> "CostModel":
         simd = {
-            (row.removeprefix(_SIMD), t): cost
+            (row.removeprefix(SIMD_PREFIX), t): cost
             for (row, t), cost in self.rows.items()
-            if row.startswith(_SIMD)
+            if row.startswith(SIMD_PREFIX)
         }
         return replace(self, without_calls=replace(self, rows={**self.rows, **simd}, side_by_side=True))
 

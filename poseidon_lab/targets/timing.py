@@ -1,17 +1,23 @@
-"""Measured time per point."""
+"""Measures how long compiled programs take for each point."""
 
 import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from poseidon_lab.targets.points import Points, Program, arguments_for
 
+# This many runs give a median and quartiles that a few disturbed runs do not move.
 _REPEATS = 15
-# A run is made long enough to dwarf the cost of the call, within this many numbers of input.
-_SECONDS_PER_RUN, STREAMED_ELEMENTS = 5e-3, 2**17
+# A run of this length dwarfs the cost of the call.
+_SECONDS_PER_RUN = 5e-3
+# A run reads at most this many numbers on a CPU, which are 1 MiB in binary64 and so stay near the core.
+STREAMED_ELEMENTS = 2**17
+# A GPU needs far more numbers to keep its threads busy. These take 128 MiB in binary64.
 _MAX_DEVICE_ELEMENTS = 2**24
 
 
@@ -27,35 +33,85 @@ class Timing:
         return f"{self.median:.3g} ± {self.spread / 2:.2g} ns per point on {self.device}"
 
 
+class Timer(Protocol):
+    """Times programs in such a way that they can be compared with one baseline."""
+
+    def time(self, programs: Sequence[Program]) -> list[Timing]:
+        """Return the baseline's timing, followed by that of each program."""
+
+
+@dataclass(eq=False)
+class InterleavedTimer:
+    """Times the baseline anew each time, in turns with the others, since a CPU's speed drifts with its load."""
+
+    baseline: Program
+    points: Points
+
+    def time(self, programs: Sequence[Program]) -> list[Timing]:
+        count = batch_size(self.baseline, self.points)
+        return time_programs([self.baseline, *programs], self.points, count)
+
+
+@dataclass(eq=False)
+class BaselineOnceTimer:
+    """Times the baseline once and remembers it, which suits a device whose speed is steady."""
+
+    baseline: Program
+    points: Points
+
+    def time(self, programs: Sequence[Program]) -> list[Timing]:
+        return [self._baseline_timing, *time_programs(programs, self.points, self._batch_size)]
+
+    @cached_property
+    def _batch_size(self) -> int:
+        return batch_size(self.baseline, self.points)
+
+    @cached_property
+    def _baseline_timing(self) -> Timing:
+        return time_programs([self.baseline], self.points, self._batch_size)[0]
+
+
 def batch_size(program: Program, points: Points) -> int:
-    """How many points make one timed run of this program."""
-    elements = max(1, sum(array[0].size for array in points.arrays.values()))
-    most = max(1, (STREAMED_ELEMENTS if program.xp is np else _MAX_DEVICE_ELEMENTS) // elements)
-    timer = _timer(program, points)
-    return min(most, math.ceil(_SECONDS_PER_RUN / min(timer(), timer()) * points.count))
+    """Return how many points make one timed run: enough to hide the call's cost, as far as memory allows."""
+    elements_per_point = max(1, sum(array[0].size for array in points.arrays.values()))
+    most_elements = STREAMED_ELEMENTS if program.xp is np else _MAX_DEVICE_ELEMENTS
+    most_points = max(1, most_elements // elements_per_point)
+    run = _timed_run(program, points)
+    seconds = min(run(), run())
+    return min(most_points, math.ceil(_SECONDS_PER_RUN / seconds * points.count))
 
 
 def time_programs(programs: Sequence[Program], points: Points, count: int) -> list[Timing]:
-    """On `count` points, which repeat those given. The programs take turns, so a busy spell slows all alike."""
+    """Time each program on `count` points, which repeat those given.
+
+    The programs take turns, so that a busy spell slows all of them alike.
+    """
     batch = points.take(np.arange(count) % points.count)
-    timers = [_timer(program, batch) for program in programs]
-    # Each turn's first run brings the program's own arrays back into the cache.
-    rounds = [[(timer(), timer())[1] * 1e9 / count for timer in timers] for _ in range(_REPEATS + 1)]
-    quartiles = (statistics.quantiles(times[1:]) for times in zip(*rounds))
-    return [
-        Timing(median, high - low, program.device)
-        for (low, median, high), program in zip(quartiles, programs)
-    ]
+    runs = [_timed_run(program, batch) for program in programs]
+    nanoseconds: list[list[float]] = [[] for _ in programs]
+    for _ in range(_REPEATS + 1):
+        for run, times in zip(runs, nanoseconds):
+            # The first run of a turn only brings the program's arrays back into the cache.
+            run()
+            times.append(run() * 1e9 / count)
+    # The first round is a warm-up.
+    return [_summary(times[1:], program.device) for times, program in zip(nanoseconds, programs)]
 
 
-def _timer(program: Program, points: Points) -> Callable[[], float]:
+def _summary(nanoseconds: Sequence[float], device: str) -> Timing:
+    lower_quartile, median, upper_quartile = statistics.quantiles(nanoseconds)
+    return Timing(median, upper_quartile - lower_quartile, device)
+
+
+def _timed_run(program: Program, points: Points) -> Callable[[], float]:
+    """Return a function that resets the program's buffers, runs it, and returns the seconds that it took."""
     arrays = arguments_for(program, points)
     results = [program.xp.ones(points.count, type_.dtype) for type_ in program.function.results]
-    fresh = {p.name: arrays[p.name].copy() for p in program.function.buffers}
+    initial = {buffer.name: arrays[buffer.name].copy() for buffer in program.function.buffers}
 
-    def seconds() -> float:
-        for name, contents in fresh.items():
+    def run() -> float:
+        for name, contents in initial.items():
             arrays[name][...] = contents
         return program.seconds(Points(points.count, arrays), results)
 
-    return seconds
+    return run

@@ -4,15 +4,17 @@ from support import COSTS
 import poseidon_lab as lab
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F32, F64
-from poseidon_lab.targets import calibrate
+from poseidon_lab.products.calibration import product_rows
 from poseidon_lab.targets.costs import read_cost_model
+from poseidon_lab.targets.cpu.target import CpuTarget
+from poseidon_lab.targets.host_costs import host_cost_model
 
 
 def test_the_host_is_measured_once_and_prices_every_operator(monkeypatch):
-    model = calibrate.host_cost_model(progress=False)
+    model = host_cost_model(CpuTarget(), product_rows, progress=False)
     assert all(model.price(op, type_) > 0 for op in OPERATORS for type_ in (F64, F32))
-    monkeypatch.delattr(calibrate, "measure")
-    assert calibrate.host_cost_model(progress=False).rows == model.rows
+    monkeypatch.setattr(CpuTarget, "measure_prices", None)
+    assert host_cost_model(CpuTarget(), product_rows, progress=False).rows == model.rows
 
 
 def test_a_file_round_trips_with_a_bom_and_crlf(tmp_path):

@@ -9,11 +9,13 @@ import stand_in_gpu
 from support import COSTS, ROOT_INPUTS, as_written, root
 
 import poseidon_lab as lab
+from poseidon_lab.products.calibration import product_rows
 from poseidon_lab.products.multiply import multiply
 from poseidon_lab.products.schemes import scheme_named
-from poseidon_lab.targets import calibrate
 from poseidon_lab.targets.cuda import runtime as cuda
 from poseidon_lab.targets.cuda.first_use import checked_cupy
+from poseidon_lab.targets.host_costs import host_cost_model
+from poseidon_lab.targets.registry import CUDA
 
 EXTRAS = r'pip install "\.\[cuda12\]" or pip install "\.\[cuda13\]"'
 
@@ -56,7 +58,7 @@ def test_no_way_onto_the_device_goes_round_the_check(simulated, monkeypatch, tmp
         lambda: product.baseline.jit("cuda"),
         lambda: product.apply(0).jit("cuda"),
         lambda: pickle.loads(pickled),
-        lambda: calibrate.host_cost_model(False, "cuda", again=True),
+        lambda: host_cost_model(CUDA, product_rows, progress=False, again=True),
     ]:
         with pytest.raises(lab.LabError, match="cannot be trusted"):
             use()

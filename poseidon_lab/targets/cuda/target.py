@@ -1,0 +1,81 @@
+"""An NVIDIA GPU as a target."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from poseidon_lab.errors import LabError, warn
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.kernel import Launch
+from poseidon_lab.products.program import ProductProgram
+from poseidon_lab.products.recognition.nests import calls
+from poseidon_lab.targets.costs import Rows
+from poseidon_lab.targets.cpu.target import CpuTarget
+from poseidon_lab.targets.cuda import runtime
+from poseidon_lab.targets.cuda.calibration import measure_gpu
+from poseidon_lab.targets.cuda.first_use import checked_cupy
+from poseidon_lab.targets.cuda.grids import GridProgram
+from poseidon_lab.targets.cuda.program import CudaProgram
+from poseidon_lab.targets.points import Points, Program
+from poseidon_lab.targets.target import Target
+from poseidon_lab.targets.timing import BaselineOnceTimer, Timer
+
+
+@dataclass(frozen=True)
+class CudaTarget(Target):
+    """CuPy's current device, for which NVRTC compiles."""
+
+    name = "cuda"
+    speculates = False
+
+    def why_no_device(self) -> str | None:
+        return runtime.why_no_device()
+
+    def scoring_target(self) -> Target:
+        try:
+            runtime.load_cupy()
+        except runtime.Absent:
+            return CpuTarget()
+        except LabError as error:
+            warn(f"The CPU stands in for the GPU. {error}", stacklevel=2)
+            return CpuTarget()
+        return self
+
+    def device_name(self) -> str:
+        return runtime.device_name(runtime.load_cupy())
+
+    def array_module(self) -> Any:
+        return checked_cupy()
+
+    def compile(
+        self,
+        function: Function,
+        *,
+        speculative: Function | None = None,
+        launch: Launch | None = None,
+        has_product: bool = False,
+    ) -> Program:
+        if calls(function):
+            return ProductProgram(function)
+        if launch or has_product:
+            return GridProgram(function, launch)
+        return CudaProgram(function)
+
+    def compile_for_scoring(
+        self, function: Function, *, launch: Launch | None = None, has_product: bool = False
+    ) -> Program:
+        return self.compile(function, launch=launch, has_product=has_product)
+
+    def timer(self, baseline: Program, points: Points) -> Timer:
+        return BaselineOnceTimer(baseline, points)
+
+    def architecture(self) -> str:
+        return runtime.architecture(runtime.load_cupy())
+
+    def calibration_key(self) -> str:
+        return self.device_name()
+
+    def calibration_header(self) -> dict[str, str]:
+        return {"native_arch": self.architecture(), "device": self.device_name()}
+
+    def measure_prices(self, *, progress: bool) -> Rows:
+        return measure_gpu(progress=progress)
