@@ -2,27 +2,39 @@
 
 import sys
 
-from poseidon_lab import gallery, teach
-from poseidon_lab.errors import LabError, LabWarning
-from poseidon_lab.forks import prepare_for_forks as _prepare_for_forks
-from poseidon_lab.frontends.loading import kernel, load
-from poseidon_lab.inputs.distributions import all_floats, inout, log_uniform, output, uniform
-from poseidon_lab.ir.kernel import Kernel
-from poseidon_lab.ir.strictness import strict
+from poseidon_lab import forks, gallery, teach
+from poseidon_lab.api import (
+    Choice,
+    Comparison,
+    CostModel,
+    Export,
+    Frontier,
+    JointChoice,
+    JointStudy,
+    Kernel,
+    LabError,
+    LabWarning,
+    Profile,
+    Report,
+    Study,
+    Trace,
+    all_floats,
+    explore,
+    explore_all,
+    explore_jointly,
+    inout,
+    kernel,
+    load,
+    log_uniform,
+    output,
+    read_cost_model,
+    read_profile,
+    read_report,
+    read_study,
+    strict,
+    uniform,
+)
 from poseidon_lab.magic import load_ipython_extension
-from poseidon_lab.profiling.profile import Profile
-from poseidon_lab.study.choice import Choice
-from poseidon_lab.study.comparison import Comparison
-from poseidon_lab.study.explore import explore
-from poseidon_lab.study.frontier import Frontier
-from poseidon_lab.study.joint import JointChoice, JointStudy, explore_jointly
-from poseidon_lab.study.study import Study, read_study
-from poseidon_lab.study.suite import explore_all
-from poseidon_lab.study.tracing import Trace
-from poseidon_lab.targets.costs import CostModel, read_cost_model
-from poseidon_lab.upstream.export import Export
-from poseidon_lab.upstream.profiles import read_profile
-from poseidon_lab.upstream.reports import Report, read_report
 
 __all__ = [
     "Choice",
@@ -59,7 +71,7 @@ __all__ = [
     "uniform",
 ]
 
-_prepare_for_forks()
+forks.prepare_for_forks()
 
 if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
     load_ipython_extension(_shell)

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import poseidon_lab as lab
+from poseidon_lab.api import CostModel
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.targets.calling import CompiledKernel
-from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.targets.cpu.program import CpuProgram
 
 ROOT = Path(__file__).parents[1]

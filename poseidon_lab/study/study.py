@@ -18,7 +18,6 @@ from poseidon_lab.files import user_path, write_text
 from poseidon_lab.inputs.domain import by_name
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.products import pricing as products
-from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.progress import progress_bar
 from poseidon_lab.solve.frontier import pareto
 from poseidon_lab.solve.shortlist import shortlist
@@ -26,13 +25,14 @@ from poseidon_lab.study import importing, tables
 from poseidon_lab.study.archive import MALFORMED, damaged, read_archive, write_archive
 from poseidon_lab.study.bench import Bench, Rows
 from poseidon_lab.study.choice import Choice
+from poseidon_lab.study.cost_model import CostModel, public_cost_model
 from poseidon_lab.study.evidence import doubts_about_choice
 from poseidon_lab.study.frontier import USELESS_ERROR, Frontier
 from poseidon_lab.study.numbering import no_compile_offers
 from poseidon_lab.study.own_rewrites import offer_rewrite
 from poseidon_lab.study.picking import Targets, picked
+from poseidon_lab.study.profile import Profile, public_profile
 from poseidon_lab.study.storage import read_bench, write_bench
-from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.targets.points import KernelStopped
 from poseidon_lab.upstream.poseidon_model import PoseidonPricer
 
@@ -160,11 +160,11 @@ class Study:
 
     @property
     def profile(self) -> Profile:
-        return self._bench.pricer.profile
+        return public_profile(self._bench.pricer.profile)
 
     @property
     def cost_model(self) -> CostModel:
-        return self._bench.pricer.costs
+        return public_cost_model(self._bench.pricer.costs)
 
     @property
     def accesses(self) -> "pd.DataFrame":

@@ -1,0 +1,40 @@
+"""The profile as users see it: one that can be drawn, and read from and written to Poseidon's files."""
+
+from dataclasses import fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from poseidon_lab.files import user_path
+from poseidon_lab.profiling import profile
+from poseidon_lab.upstream import profiles
+from poseidon_lab.upstream.dialects import dialect_named
+
+
+class Profile(profile.Profile):
+    """The ranges, counts and sensitivities of a kernel's operations, over `calls` calls of it.
+
+    Get one from `study.profile` or `lab.read_profile`. `name` is the function's symbol, and `header` has the
+    lines above the records in Poseidon's file, as pairs.
+    """
+
+    def plot(self, show: str = "sensitivity") -> Any:
+        """Return a plotly figure of each operation's "sensitivity", or of its results' "range"."""
+        from poseidon_lab.plots.figures import profile_plot
+
+        return profile_plot(self.to_frame(), show)
+
+    def save(self, folder: str | PathLike[str], dialect: str = "G2") -> Path:
+        """Write it into `folder` as Poseidon's generation "G1" to "G4" reads it, and return the file."""
+        return profiles.write_profile(self, user_path(folder), dialect_named(dialect))
+
+
+def public_profile(recorded: profile.Profile) -> Profile:
+    if isinstance(recorded, Profile):
+        return recorded
+    return Profile(**{field.name: getattr(recorded, field.name) for field in fields(recorded)})
+
+
+def read_profile(path: str | PathLike[str], name: str | None = None) -> Profile:
+    """Read an .fpprofile file, or from a folder of them the one for the function `name`."""
+    return public_profile(profiles.read_profile(path, name))
