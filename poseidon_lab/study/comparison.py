@@ -1,4 +1,4 @@
-"""A compiled choice beside the exact values."""
+"""A compiled choice, run on a sample and set beside the exact values."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -10,6 +10,8 @@ import numpy as np
 
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.types import Array
+from poseidon_lab.plots.point_errors import error_map, error_plot
+from poseidon_lab.plots.style import Figure
 from poseidon_lab.reference.metrics import MEASURES, Metric
 from poseidon_lab.reference.sampling import Sample, Sampler
 from poseidon_lab.solve.scoring import run
@@ -18,7 +20,11 @@ from poseidon_lab.targets.points import Program
 if TYPE_CHECKING:
     import pandas as pd
 
+# Each element of an array argument gets a column if the array is no larger than a 4 by 4 matrix.
 _MAX_ELEMENTS = 16
+# An exact evaluation may take this many times the loop steps that the floats took, as when the sample was
+# drawn: a loop that runs to convergence ends later over the reals.
+_EXACT_STEPS_FACTOR = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,7 +35,7 @@ class Comparison:
     _domain: Domain
     _sample: Sample
     _metric: Metric
-    # A row per point and a column per result element.
+    # The computed results, and their errors by measure. Each array has a row per point and a column per output.
     _got: Array
     _errors: Mapping[str, Array]
 
@@ -38,85 +44,117 @@ class Comparison:
         """How many other points were drawn: excluded, invalid, undecidable or endless."""
         return Counter(self._sample.skipped)
 
-    @cached_property
-    def _confirmed(self) -> Array:
-        sample = self._sample
-        return Sampler(self._domain).reference.confirmed_by_mpmath(
-            sample.points, sample.exact, 8 * sample.steps
-        )
+    @property
+    def inputs(self) -> "pd.DataFrame":
+        """A row per point and a column per scalar input. The elements of a small array count as scalars.
+
+        >>> study = lab.explore(lambda x, y: x + y, {"x": [1.0, 2.0], "y": 0.5}, progress=False)
+        >>> study.baseline.compare().inputs.columns.tolist()
+        ['x', 'y']
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self._input_columns(), index=pd.RangeIndex(len(self._got), name="point"))
+
+    @property
+    def bits(self) -> Array:
+        """The bits of error at each point. Several results are combined by their weighted mean.
+
+        >>> study = lab.explore(lambda x, y: x + y, {"x": [1.0, 2.0], "y": 0.5}, progress=False)
+        >>> study.baseline.compare().bits.tolist()
+        [0.0, 0.0]
+        """
+        return self._metric.per_point(self._errors["bits"])
 
     def to_frame(self) -> "pd.DataFrame":
         """A row per point and output: the scalar inputs, `got`, `exact` and each measure of error."""
-        return self._frame().assign(mpmath_agrees=np.repeat(self._confirmed, self._got.shape[1]))
-
-    def _frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        count, outputs = self._got.shape
-        own = {"output": np.tile(self._metric.labels, count), "got": self._got.ravel()}
-        own |= {"exact": self._sample.exact.values.ravel()} | {m: self._errors[m].ravel() for m in MEASURES}
-        inputs = {
-            f"{name} (input)" if name in (*own, "point", "mpmath_agrees") else name: np.repeat(
-                column, outputs
-            )
-            for name, column in scalar_inputs(self).items()
-        }
-        return pd.DataFrame({"point": np.repeat(np.arange(count), outputs), **inputs, **own})
+        output_count = self._got.shape[1]
+        return self._frame().assign(mpmath_agrees=np.repeat(self._confirmed, output_count))
 
     def summary(self) -> "pd.DataFrame":
         """A row per measure: its mean, and the worst that was seen, which is no bound."""
         import pandas as pd
 
-        rows, counted = {}, self._metric.weights > 0
-        for measure in MEASURES:
-            errors = np.where(counted, self._errors[measure], -1)
-            point, output = np.unravel_index(errors.argmax(), errors.shape)
-            with np.errstate(over="ignore"):
-                mean = self._metric.per_point(errors).mean()
-            rows[measure] = {
-                "mean": mean,
-                "worst_seen": errors[point, output],
-                "worst_output": self._metric.labels[output],
-                "worst_input": self._sample.points.describe(int(point)),
-                "points": len(errors),
-                "invalid": self.skipped["invalid"] + self.skipped["endless"],
-                "undecidable": self.skipped["undecidable"],
-                "distribution": str(self._domain),
-                "device": self.device,
-            }
+        rows = {measure: self._summary_row(measure) for measure in MEASURES}
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("measure")
 
-    def plot(self, x: str | None = None, y: str | None = None) -> Any:
+    def plot(self, x: str | None = None, y: str | None = None) -> Figure:
         """A plotly figure of the bits of error against the input `x`, or a heat map over `x` and `y`."""
-        from poseidon_lab.plots.figures import error_map, error_plot
-
-        return error_map({"this choice": self}, x, y) if x and y else error_plot({"this choice": self}, x)
+        bits = {"this choice": self.bits}
+        if x and y:
+            return error_map(self.inputs, bits, x, y)
+        return error_plot(self.inputs, bits, x)
 
     def __repr__(self) -> str:
-        bits = bits_per_point(self)
+        bits = self.bits
         return f"<Comparison on {self.device}: {len(bits):,} points, mean {bits.mean():.2f} bits of error>"
 
     def _repr_html_(self) -> str:
         return self.summary().to_html()
 
+    @cached_property
+    def _confirmed(self) -> Array:
+        """For each point, whether mpmath gives the same exact values as Arb did."""
+        sample = self._sample
+        reference = Sampler(self._domain).reference
+        return reference.confirmed_by_mpmath(sample.points, sample.exact, _EXACT_STEPS_FACTOR * sample.steps)
+
+    def _frame(self) -> "pd.DataFrame":
+        """Return `to_frame()` without mpmath's column, which is slow to compute."""
+        import pandas as pd
+
+        point_count, output_count = self._got.shape
+        results = {
+            "output": np.tile(self._metric.labels, point_count),
+            "got": self._got.ravel(),
+            "exact": self._sample.exact.values.ravel(),
+            **{measure: self._errors[measure].ravel() for measure in MEASURES},
+        }
+        reserved_names = {"point", *results, "mpmath_agrees"}
+        columns = {"point": np.repeat(np.arange(point_count), output_count)}
+        for name, values in self._input_columns().items():
+            heading = f"{name} (input)" if name in reserved_names else name
+            columns[heading] = np.repeat(values, output_count)
+        return pd.DataFrame(columns | results)
+
+    def _input_columns(self) -> dict[str, Array]:
+        """Return the values of each scalar argument, and of each element of a small array, as in "w[0]"."""
+        points = self._sample.points
+        columns = {}
+        for name in points.arrays:
+            if name in self._domain.output_shapes:
+                continue
+            values = points.column(name)
+            if values.ndim == 1:
+                columns[name] = values
+            elif values[0].size <= _MAX_ELEMENTS:
+                for index in np.ndindex(values.shape[1:]):
+                    subscript = ", ".join(map(str, index))
+                    columns[f"{name}[{subscript}]"] = values[:, *index]
+        return columns
+
+    def _summary_row(self, measure: str) -> dict[str, Any]:
+        # An output of weight 0 gets an error below all others, so that it is never the worst.
+        errors = np.where(self._metric.weights > 0, self._errors[measure], -1)
+        worst_point, worst_output = np.unravel_index(errors.argmax(), errors.shape)
+        with np.errstate(over="ignore"):
+            mean = self._metric.per_point(errors).mean()
+        return {
+            "mean": mean,
+            "worst_seen": errors[worst_point, worst_output],
+            "worst_output": self._metric.labels[worst_output],
+            "worst_input": self._sample.points.describe(int(worst_point)),
+            "points": len(errors),
+            "invalid": self.skipped["invalid"] + self.skipped["endless"],
+            "undecidable": self.skipped["undecidable"],
+            "distribution": str(self._domain),
+            "device": self.device,
+        }
+
 
 def compare(program: Program, domain: Domain, sample: Sample, metric: Metric) -> Comparison:
+    """Run the program on the sample's points, and measure its errors against the sample's exact values."""
     outputs = run(program, sample)
     got = np.hstack([output.astype(np.float64) for output in outputs])
-    return Comparison(
-        program.device, domain, sample, metric, got, metric.errors(outputs, sample.exact.values)
-    )
-
-
-def scalar_inputs(comparison: Comparison) -> dict[str, Array]:
-    """The elements of a small array count as scalars too."""
-    points, found = comparison._sample.points, {}
-    for name in (name for name in points.arrays if name not in comparison._domain.output_shapes):
-        column = points.column(name)
-        for index in np.ndindex(column.shape[1:]) if column[0].size <= _MAX_ELEMENTS else ():
-            found[name + f"[{', '.join(map(str, index))}]" * bool(index)] = column[:, *index]
-    return found
-
-
-def bits_per_point(comparison: Comparison) -> Array:
-    return comparison._metric.per_point(comparison._errors["bits"])
+    errors = metric.errors(outputs, sample.exact.values)
+    return Comparison(program.device, domain, sample, metric, got, errors)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, overload
 
+from poseidon_lab.plots.frontier import frontier_plot
 from poseidon_lab.study import tables
 from poseidon_lab.study.choice import Choice
 
@@ -65,8 +66,6 @@ class Frontier(Sequence[Choice]):
 
     def plot(self) -> Any:
         """A plotly figure of error against cost, with the baseline marked."""
-        from poseidon_lab.plots.figures import frontier_plot
-
         measured = self._baseline._bench.judges_by_runs
         return frontier_plot(self.to_frame(), self._row(self._baseline), measured)
 

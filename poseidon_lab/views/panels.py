@@ -9,7 +9,7 @@ from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.study import tables
 from poseidon_lab.study.choice import Choice
-from poseidon_lab.study.comparison import Comparison, bits_per_point
+from poseidon_lab.study.comparison import Comparison
 from poseidon_lab.study.evidence import doubts_about_choice
 from poseidon_lab.study.listing import listing
 from poseidon_lab.views import formulas, graph, markup
@@ -48,7 +48,7 @@ def summary(choice: Choice, comparison: Comparison | None, timed: tuple[Any, flo
         return lines[0] + paragraph(f"Modelled error {choice.predicted_error:.3g}. Nothing was measured.")
     lines += _figures(choice)
     if comparison.device != choice._bench.scoring_device:
-        bits = bits_per_point(comparison)
+        bits = comparison.bits
         lines.append(paragraph(f"On {comparison.device}: {bits.mean():.2f} bits, on {len(bits):,} points."))
     if timed:
         timing, speedup = timed

@@ -6,7 +6,9 @@ from typing import Any
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.plots import figures as plots
-from poseidon_lab.plots.still import still
+from poseidon_lab.plots.frontier import mark_pick
+from poseidon_lab.plots.point_errors import error_plot
+from poseidon_lab.plots.still import to_svg
 from poseidon_lab.study.bench import Timings
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison
@@ -29,6 +31,24 @@ _FORMATS = {
 }
 
 
+def frontier_frame(study: Study, timings: Timings) -> Any:
+    frame = study.frontier.to_frame()
+    frame = frame.drop(columns=["measured_ns", "spread_ns", "measured_speedup"], errors="ignore")
+    for point, choice in enumerate(study.frontier):
+        if choice.rows in timings:
+            timing, speedup = timings[choice.rows]
+            frame.loc[point, "measured_ns"] = timing.median
+            frame.loc[point, "measured_speedup"] = speedup
+    return frame
+
+
+def picked_frontier(study: Study, choice: Choice, timings: Timings) -> Any:
+    baseline = study.frontier._row(study.baseline)
+    figure = plots.frontier_plot(frontier_frame(study, timings), baseline, study._bench.judges_by_runs)
+    mark_pick(figure, choice.cost, choice._shown_error)
+    return figure
+
+
 def title(study: Study) -> str:
     return paragraph(markup.bold(study.kernel.name), f" for {study._bench.domain}")
 
@@ -41,9 +61,13 @@ def overview(study: Study, choice: Choice, draw: Callable[[Any], str]) -> str:
         target = None if bench.on_device else "cpu"
         comparisons["baseline"] = study.baseline.compare(target=target)
         comparisons["picked"] = choice.compare(target=target)
-    figures = [plots.picked_frontier(study, choice, bench.timings)]
+    figures = [picked_frontier(study, choice, bench.timings)]
     if comparisons:
-        figures.append(plots.error_plot(comparisons))
+        figures.append(
+            error_plot(
+                comparisons["baseline"].inputs, {name: each.bits for name, each in comparisons.items()}
+            )
+        )
     return arranged(study, choice, map(draw, figures), comparisons.get("picked"), bench.timings)
 
 
@@ -62,7 +86,7 @@ def arranged(
 
 
 def _frontier_table(study: Study, choice: Choice, timings: Timings) -> str:
-    frame = plots.frontier_frame(study, timings)
+    frame = frontier_frame(study, timings)
     columns = [name for name in _FORMATS if name in frame and frame[name].notna().any()]
     headings = ["frontier", *(name.replace("_", " ") for name in columns)]
     rows = [
@@ -78,7 +102,7 @@ def page(study: Study, choice: Choice) -> str:
         raise LabError("A report is about a choice of this study, such as study.pick(tau=1e-7).")
     bench = study._bench
     picks = [[pick.unit, formulas.described(pick, True)] for pick in bench.picks(choice.rows)]
-    parts = [overview(study, choice, still)]
+    parts = [overview(study, choice, to_svg)]
     if picks:
         parts += [heading("What is picked"), markup.table(["unit", ""], picks), panels.derivation(choice)]
     try:

@@ -5,7 +5,7 @@ from typing import Any
 
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.ir.edits import Replacement
-from poseidon_lab.plots import figures as plots
+from poseidon_lab.plots.point_errors import varying_inputs
 from poseidon_lab.progress import pulse
 from poseidon_lab.study import tables
 from poseidon_lab.study.bench import Timings
@@ -30,7 +30,7 @@ def opened(study: Study) -> State:
         baseline=baseline,
         picked=choice.compare(target=target),
         timings=_known_timings(study, target),
-        x=next(iter(plots.varying_inputs(baseline)), None),
+        x=next(iter(varying_inputs(baseline.inputs)), None),
         unit=None,
         part=parts.all.index(parts.largest) if parts.largest else None,
     )

@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.plots import figures as plots
-from poseidon_lab.plots.still import picture
+from poseidon_lab.plots.point_errors import error_map, error_plot
+from poseidon_lab.plots.still import to_image
 from poseidon_lab.views import markup, panels, report
 from poseidon_lab.views.markup import paragraph
 from poseidon_lab.workbench import controls, figures
@@ -37,14 +37,14 @@ class View:
 
 
 def draw(state: State) -> View:
-    frontier = plots.picked_frontier(state.study, state.choice, state.timings)
-    samples = plots.error_plot(state.comparisons, state.x)
+    frontier = report.picked_frontier(state.study, state.choice, state.timings)
+    samples = error_plot(state.baseline.inputs, state.bits, state.x)
     # Only scatter plots can be drawn without a script, so the still copy never has the heat map.
-    pictures = [picture(frontier), picture(samples)]
+    pictures = [to_image(frontier), to_image(samples)]
     overview = report.arranged(state.study, state.choice, pictures, state.picked, state.timings)
     errors = samples
     if state.x and state.y and state.x != state.y:
-        errors = plots.error_map(state.comparisons, state.x, state.y)
+        errors = error_map(state.baseline.inputs, state.bits, state.x, state.y)
     return View(
         page=_page(state),
         figures=(figures.frontier_json(state, frontier), figures.errors_json(state, errors)),

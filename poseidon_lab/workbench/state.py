@@ -7,7 +7,7 @@ from typing import Any
 
 from poseidon_lab.emit import PRINTERS
 from poseidon_lab.errors import LabError
-from poseidon_lab.plots import figures as plots
+from poseidon_lab.plots.point_errors import varying_inputs
 from poseidon_lab.study.bench import Timings
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison
@@ -70,8 +70,8 @@ class State:
     notices: tuple[Notice, ...] = ()
 
     @property
-    def comparisons(self) -> dict[str, Comparison]:
-        return {"baseline": self.baseline, "picked": self.picked}
+    def bits(self) -> dict[str, Any]:
+        return {"baseline": self.baseline.bits, "picked": self.picked.bits}
 
     def with_alerts(self, *texts: str) -> "State":
         return self.with_notices(*(Notice(text) for text in texts if text))
@@ -84,7 +84,7 @@ class State:
 
 def options(state: State) -> Mapping[str, list[Any]]:
     """The values that each field with a menu or a row of buttons may take."""
-    inputs = plots.varying_inputs(state.baseline)
+    inputs = varying_inputs(state.baseline.inputs)
     return {
         "tab": list(TABS),
         "x": inputs,

@@ -10,7 +10,7 @@ import traitlets
 from IPython.display import DisplayHandle, display
 
 from poseidon_lab.errors import warn
-from poseidon_lab.plots.still import picture
+from poseidon_lab.plots.still import to_image
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.study import Study
 from poseidon_lab.study.tracing import Trace
@@ -36,7 +36,7 @@ def show(study: Study) -> None:
     if study._bench.scoring:
         display(Workbench(study))  # type: ignore[no-untyped-call]
     else:
-        overview = markup.styled(report.overview(study, study._current(), picture))
+        overview = markup.styled(report.overview(study, study._current(), to_image))
         display({"text/html": overview, "text/plain": repr(study)}, raw=True)  # type: ignore[no-untyped-call]
 
 
