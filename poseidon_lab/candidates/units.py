@@ -9,8 +9,9 @@ from poseidon_lab.ir.edits import Guards, Replacement, edit
 from poseidon_lab.ir.function import Function, Location, Value
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Type
+from poseidon_lab.products.calls import Call, with_calls
 from poseidon_lab.products.program import Multiplying
-from poseidon_lab.products.recognition.nests import Call, Nest, with_calls
+from poseidon_lab.products.recognition.nests import Nest
 from poseidon_lab.products.schemes import Scheme
 
 

@@ -8,6 +8,7 @@ from poseidon_lab.emit.structure import Assign, Return, assignments
 from poseidon_lab.ir import libm, naming, passes
 from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.function import WRAPS, Const, Function, Instr
+from poseidon_lab.ir.instructions import Alloca, Table
 from poseidon_lab.ir.operators import INTEGER_OPS, OPERATORS
 from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
 from poseidon_lab.ir.types import BOOL, F32, F64, HALVES, I64, Type
@@ -114,11 +115,12 @@ class CPrinter(InfixPrinter):
             return self.leave(statement, depth)
         if statement.op == "store":
             return [f"{self.element(statement)} = {self.operand(statement.args[2])[0]};"]
-        name, (type_, contents) = self.variables.names[statement.value], statement.attr
-        if statement.op == "alloca":
-            self.arrays.append(f"{C_TYPES[type_]} {name}[{contents}];")
-            return [f"for (int lab_i = 0; lab_i < {contents}; lab_i++) {name}[lab_i] = 0;"]
-        values = self.listed([Const(value, type_) for value in contents])
+        assert isinstance(statement, Alloca | Table)
+        name, type_ = self.variables.names[statement.value], statement.element_type
+        if isinstance(statement, Alloca):
+            self.arrays.append(f"{C_TYPES[type_]} {name}[{statement.count}];")
+            return [f"for (int lab_i = 0; lab_i < {statement.count}; lab_i++) {name}[lab_i] = 0;"]
+        values = self.listed([Const(value, type_) for value in statement.values])
         self.arrays.append(f"static const {C_TYPES[type_]} {name}[] = {{{values}}};")
         return []
 

@@ -14,9 +14,10 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.emulation import HALF_OPERATIONS
 from poseidon_lab.ir.function import CHECKED, STRICT, Const, Function, Instr
+from poseidon_lab.ir.instructions import Alloca, Table, Touch
 from poseidon_lab.ir.primitives import PRIMITIVES
+from poseidon_lab.ir.stops import Stops
 from poseidon_lab.ir.types import BOOL, F32, F64, HALVES, Type
-from poseidon_lab.targets.points import Stops
 
 ENTRY = "lab_kernel_points"
 PACK_BYTES = 16
@@ -81,8 +82,8 @@ class _DevicePrinter(CPrinter):
         return super().special(instr)
 
     def simple(self, statement: Assign | Return | Instr, depth: int) -> list[str]:
-        if isinstance(statement, Instr) and statement.op == "table":
-            type_, contents = statement.attr
+        if isinstance(statement, Table):
+            type_, contents = statement.element_type, statement.values
             if type_ in (F32, F64) and not all(map(math.isfinite, contents)):
                 self.arrays += _table_of_bits(self.variables.names[statement.value], type_, contents)
                 return []
@@ -190,8 +191,8 @@ class _CheckedPrinter(_DevicePrinter):
 
     def __init__(self, function: Function) -> None:
         super().__init__(function)
-        arrays = [instr.attr for instr in function.instructions() if instr.op == "alloca"]
-        if sum(type_.dtype.itemsize * count for type_, count in arrays) > _MAX_LOCAL_BYTES:
+        arrays = [instr for instr in function.instructions() if isinstance(instr, Alloca)]
+        if sum(array.element_type.dtype.itemsize * array.count for array in arrays) > _MAX_LOCAL_BYTES:
             raise LabError(
                 f"A GPU thread has {_MAX_LOCAL_BYTES:,} bytes for local arrays, and this kernel needs more. "
                 "Pass them as arguments."
@@ -211,10 +212,10 @@ class _CheckedPrinter(_DevicePrinter):
         return f"lab_{instr.op}({self.listed(instr.args)}, {self.stops.code(instr)}, lab_stop)", ATOM
 
     def simple(self, statement: Assign | Return | Instr, depth: int) -> list[str]:
-        if isinstance(statement, Instr) and statement.op == "touch":
+        if isinstance(statement, Touch):
             self.helpers[_TOUCH] = None
             thread, raced = (self.operand(arg)[0] for arg in statement.args[2:])
-            written = int(statement.attr == "store")
+            written = int(statement.writes)
             return [f"lab_touch(&{self.element(statement)}, {thread}, {written}, {raced});"]
         if not isinstance(statement, Instr) or statement.op not in ("check", "tick"):
             return super().simple(statement, depth)

@@ -7,6 +7,7 @@ import numpy as np
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.emulation import HALF_OPERATIONS, emulated
 from poseidon_lab.ir.function import Const, Function, Instr
+from poseidon_lab.ir.instructions import Cast
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.types import EMULATED, F16, F32, F64, HALVES, Type
 
@@ -27,7 +28,7 @@ def with_native_halves(function: Function) -> Function:
             return builder.append(instr)
         args = tuple(builder.cast(arg, F32) for arg in instr.args)
         if instr.op in OPERATORS:
-            return builder.append(Instr("cast", (builder.emit(instr.op, F32, *args),), instr.value))
+            return builder.append(Cast((builder.emit(instr.op, F32, *args),), instr.value))
         builder.append(replace(instr, args=args))
 
     if not any(value.type in HALVES for value in function.home):

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Sequence
 from poseidon_lab.ir import libm, naming, passes
 from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.function import CHECKED, TRUE, Const, Function, Instr, Operand, Param, Value
+from poseidon_lab.ir.instructions import Alloca, Branch, Jump, Perturb, Phi, Table
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
+from poseidon_lab.ir.stops import Stops
 from poseidon_lab.ir.types import BOOL, F32, F64, I64, Type
-from poseidon_lab.targets.points import Stops
 
 # Upstream's hash for the sign of a perturbation.
 _MIXER = 0xFF51AFD7ED558CCD
@@ -98,14 +99,14 @@ class Emitter:
             self.label = f"block.{block.label}"
             self.lines.append(f"{self.label}:")
             for instr in block.instrs:
-                if instr.op == "phi":
+                if isinstance(instr, Phi):
                     phis.append((len(self.lines), instr))
                     self.lines.append("")
                 elif (text := self.instruction(instr)) is not None:
                     self.lines.append(f"  {self.ref(instr.result)} = {text}" if instr.result else f"  {text}")
             last_label[block.label] = self.label
         for index, phi in phis:
-            arms = ", ".join(f"[ {self.ref(a)}, %{last_label[p]} ]" for a, p in zip(phi.args, phi.attr))
+            arms = ", ".join(f"[ {self.ref(a)}, %{last_label[p]} ]" for a, p in zip(phi.args, phi.sources))
             self.lines[index] = f"  {self.ref(phi.value)} = phi {phi.value.type} {arms}"
 
     def instruction(self, instr: Instr) -> str | None:
@@ -130,6 +131,13 @@ class Emitter:
             both = self.temporary(self.call(fields, f"{name}.{self.suffix(I64)}", args))
             self.stop_if(self.temporary(f"extractvalue {fields} {both}, 1"), instr)
             return f"extractvalue {fields} {both}, 0"
+        match instr:
+            case Perturb():
+                return self.perturb(instr)
+            case Jump():
+                return f"br label %block.{instr.target}"
+            case Branch():
+                return f"br {pair}, label %block.{instr.if_true}, label %block.{instr.if_false}"
         match op:
             case _ if op in _INTEGER or op in ("and", "or"):
                 return f"{_INTEGER.get(op, op)} {pair}"
@@ -143,14 +151,8 @@ class Emitter:
                 return f"select {self.typed(args)}"
             case "cast":
                 return self.cast(instr)
-            case "perturb":
-                return self.perturb(instr)
             case "product":
                 return self.product(instr)
-            case "jump":
-                return f"br label %block.{instr.attr[0]}"
-            case "branch":
-                return f"br {pair}, label %block.{instr.attr[0]}, label %block.{instr.attr[1]}"
             case "check" | "expect":
                 self.stop_if(self.temporary(f"xor {pair}, {self.ref(TRUE)}"), instr)
             case "tick":
@@ -205,7 +207,7 @@ class Emitter:
         bits = self.temporary(f"or {words} {field}, {self.literal(word, shift + type_.format.emax << shift)}")
         return f"fsub {real} {self.temporary(f'bitcast {words} {bits} to {real}')}, {self.ref(biased)}"
 
-    def perturb(self, instr: Instr) -> str:
+    def perturb(self, instr: Perturb) -> str:
         type_, wide = instr.value.type, self.ref(instr.args[0])
         wide = wide if type_ is F64 else self.temporary(f"fpext float {wide} to double")
 
@@ -215,7 +217,7 @@ class Emitter:
         word = mixed(self.temporary(f"bitcast double {wide} to i64"))
         word = mixed(self.temporary(f"mul i64 {word}, {_MIXER - 2**64}"))
         odd = self.temporary(f"trunc i64 {word} to i1")
-        factors = self.typed([Const(1 + instr.attr, F64), Const(1 - instr.attr, F64)])
+        factors = self.typed([Const(1 + instr.size, F64), Const(1 - instr.size, F64)])
         product = f"fmul double {wide}, {self.temporary(f'select i1 {odd}, {factors}')}"
         return product if type_ is F64 else f"fptrunc double {self.temporary(product)} to float"
 
@@ -241,13 +243,13 @@ class Emitter:
             address = self.temporary(f"getelementptr inbounds {type_}, {self.typed(instr.args[:2])}")
             action = f"load {type_}" if instr.result else f"store {self.typed(instr.args[2:])}"
             return f"{action}, ptr {address}"
-        type_, contents = instr.attr
-        if instr.op == "table":
+        if isinstance(instr, Table):
+            type_, contents = instr.element_type, instr.values
             name = self.tables[instr.value] = f"@table.{self.names[instr.value]}"
             values = ", ".join(f"{type_} {_number(Const(value, type_))}" for value in contents)
             self.globals[f"{name} = private constant [{len(contents)} x {type_}] [{values}]"] = None
-        else:
-            self.local_array(self.ref(instr.value), type_, contents)
+        elif isinstance(instr, Alloca):
+            self.local_array(self.ref(instr.value), instr.element_type, instr.count)
         return None
 
     def local_array(self, name: str, type_: Type, count: int) -> None:

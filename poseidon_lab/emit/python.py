@@ -9,6 +9,7 @@ from poseidon_lab.emit.structure import Assign, Return
 from poseidon_lab.ir import libm, passes
 from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.function import WRAPS, Const, Function, Instr, Param
+from poseidon_lab.ir.instructions import Alloca, Table
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import spelled_out
 from poseidon_lab.ir.types import Type
@@ -72,10 +73,11 @@ class _Printer(InfixPrinter):
             return [f"return {self.listed(statement.values)}".rstrip()]
         if statement.op == "store":
             return [f"{self.element(statement)} = {self.operand(statement.args[2], True)[0]}"]
-        name, (type_, contents) = self.variables.names[statement.value], statement.attr
-        if statement.op == "alloca":
-            return [f"{name} = np.zeros({contents}, {_numpy(type_)})"]
-        values = self.listed([Const(value, type_) for value in contents], beside_variable=True)
+        assert isinstance(statement, Alloca | Table)
+        name, type_ = self.variables.names[statement.value], statement.element_type
+        if isinstance(statement, Alloca):
+            return [f"{name} = np.zeros({statement.count}, {_numpy(type_)})"]
+        values = self.listed([Const(value, type_) for value in statement.values], beside_variable=True)
         return [f"{name} = np.array([{values}], {_numpy(type_)})"]
 
     def opening(self, keyword: str, condition: str | None) -> str:

@@ -167,7 +167,9 @@ class _Structurer:
                 statements.append(Assign(names[instr.result], instr.result.type, instr))
         if last.op == "ret":
             return [*statements, Return(last.args)], set()
-        arms, pending = zip(*(self.goto(label, target, place) for target in last.attr))
+        arms, pending = zip(
+            *(self.goto(label, target, place) for target in self.function.block[label].successors)
+        )
         statements += arms[0] if last.op == "jump" else [If(last.args[0], *arms)]
         return statements, set().union(*pending)
 

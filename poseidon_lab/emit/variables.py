@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from poseidon_lab.ir import naming
 from poseidon_lab.ir.function import Block, Function, Instr, Operand, Value
+from poseidon_lab.ir.instructions import Phi
 
 # The most operations that are nested into one operand.
 _MAX_NESTED = 12
@@ -72,8 +73,8 @@ def _inlined(function: Function, block: Block) -> list[Value]:
 
 def _position(user: Instr, value: Value, block: Block, position: dict[int, int]) -> int | None:
     """Where in `block` the user reads the value; a phi reads at the end of its predecessor."""
-    if user.op == "phi":
-        return len(block.instrs) if user.attr[user.args.index(value)] == block.label else None
+    if isinstance(user, Phi):
+        return len(block.instrs) if user.sources[user.args.index(value)] == block.label else None
     return position.get(id(user))
 
 

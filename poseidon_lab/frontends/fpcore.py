@@ -145,7 +145,7 @@ class _Compiler:
             else:
                 results = [self.as_real(e, scope) for e in _elements(self.datum(body, scope))]
             if len(self.widened) == known:
-                self.builder.effect("ret", *results)
+                self.builder.ret(*results)
                 return passes.tidy(self.builder.finish(self.core.name, [r.type for r in results]))
 
     def as_real(self, operand: Operand, scope: _Scope) -> Operand:
@@ -358,7 +358,7 @@ class _Compiler:
         )
         builder.current, after = builder.branch(self.truth(condition, scope))
         builder.location = Location(self.core.origin, condition.line)
-        builder.effect("tick", integer(WHILE_TICKS))
+        builder.tick(integer(WHILE_TICKS))
         updated = self.bind(bindings, 2, scope, in_sequence).variables
         for (name, i), phi in phis.items():
             self.check_alike(

@@ -95,7 +95,7 @@ def _build(
     bindings = {arg: builder.param(arg, I64 if t is I64 else precision).value for arg, t in types.items()}
     results = [builder.cast(lower(builder, expr, bindings, precision), precision) for expr in exprs]
     builder.check_size()
-    builder.effect("ret", *results)
+    builder.ret(*results)
     return passes.tidy(passes.share_common_values(builder.finish(name, [precision] * len(results))))
 
 

@@ -8,6 +8,7 @@ from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expr import template
 from poseidon_lab.ir.function import STRICT, Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.instructions import Operation
 from poseidon_lab.ir.lowering import lower
 
 # What r = a + b or r = a - b lost to rounding, by Knuth's two-sum.
@@ -70,6 +71,7 @@ def compensate(function: Function, phi: Value) -> Function:
         return builder.operation("fma", *factors, builder.operation("neg", product))
 
     def add_up(instr: Instr) -> None:
+        assert isinstance(instr, Operation)
         op, (a, b) = instr.op, instr.args[:2]
         products = {
             x: source.args

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
-from poseidon_lab.ir.function import Block, Function, Instr, Value
+from poseidon_lab.ir.function import Block, Function, Value
+from poseidon_lab.ir.instructions import IntegerOperation
 from poseidon_lab.ir.types import I64
 
 
@@ -17,7 +18,8 @@ def with_axes(function: Function, ranks: Mapping[str, int]) -> Function:
             shape = tuple(Value(next(ids), I64) for _ in range(ranks[param.name]))
             products = [shape[0], *(Value(next(ids), I64) for _ in shape[2:]), param.shape[0]]
             lengths += [
-                Instr("imul", (a, b), result) for a, b, result in zip(products, shape[1:], products[1:])
+                IntegerOperation("imul", (a, b), result)
+                for a, b, result in zip(products, shape[1:], products[1:])
             ]
             names |= {extent.id: f"{param.name}_len{axis}" for axis, extent in enumerate(shape)}
             param = replace(param, shape=shape)

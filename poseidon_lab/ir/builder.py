@@ -3,15 +3,33 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from fractions import Fraction
-from typing import Any
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.expr import CONDITIONS, Expr, num
 from poseidon_lab.ir.function import Block, Const, Function, Instr, Location, Operand, Param, Value
+from poseidon_lab.ir.instructions import (
+    Alloca,
+    Branch,
+    Call,
+    Check,
+    Expect,
+    Jump,
+    Load,
+    Operation,
+    Phi,
+    Placeholder,
+    Return,
+    Slot,
+    Store,
+    Table,
+    Terminator,
+    Tick,
+    computation,
+)
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.routines import Routine
 from poseidon_lab.ir.types import BOOL, I64, PTR, Type, round_to
 
 MAX_INSTRUCTIONS = 50_000
@@ -79,24 +97,60 @@ class Builder:
         if instr.result:
             self.definition[instr.result] = instr
 
-    def emit(
-        self, op: str, type_: Type, *args: Operand, attr: Any = None, flags: Iterable[str] = ()
-    ) -> Value:
-        result = self.value(type_)
-        self.append(
-            Instr(
-                op,
-                args,
-                result,
-                attr,
-                self.location,
-                frozenset(flags) | (self.flags if op in OPERATORS else frozenset()),
+    def _define(self, instr: Instr) -> Value:
+        self.append(instr)
+        return instr.value
+
+    def emit(self, op: str, type_: Type, *args: Operand, flags: Iterable[str] = ()) -> Value:
+        """Emit the computation with this mnemonic, with a result of the given type."""
+        all_flags = self.flags.union(flags) if op in OPERATORS else frozenset(flags)
+        return self._define(computation(op, args, self.value(type_), self.location, all_flags))
+
+    def imported_operation(self, op: str, args: Sequence[Operand], slot: Slot | None) -> Value:
+        """Emit a floating-point operation that upstream knows by `slot`."""
+        result = self.value(args[0].type)
+        return self._define(
+            Operation(op, tuple(args), result, slot=slot, location=self.location, flags=self.flags)
+        )
+
+    def alloca(self, element_type: Type, count: int) -> Value:
+        return self._define(
+            Alloca(result=self.value(PTR), element_type=element_type, count=count, location=self.location)
+        )
+
+    def table(self, element_type: Type, values: Iterable[float]) -> Value:
+        return self._define(
+            Table(
+                result=self.value(PTR),
+                element_type=element_type,
+                values=tuple(values),
+                location=self.location,
             )
         )
-        return result
 
-    def effect(self, op: str, *args: Operand, attr: Any = None) -> None:
-        self.append(Instr(op, args, None, attr, self.location))
+    def load(self, type_: Type, pointer: Operand, index: Operand) -> Value:
+        return self._define(Load((pointer, index), self.value(type_), location=self.location))
+
+    def store(self, pointer: Operand, index: Operand, stored: Operand) -> None:
+        self.append(Store((pointer, index, stored), location=self.location))
+
+    def check(self, condition: Operand, message: str) -> None:
+        self.append(Check((condition,), message=message, location=self.location))
+
+    def expect(self, condition: Operand) -> None:
+        self.append(Expect((condition,), location=self.location))
+
+    def tick(self, steps: Operand) -> None:
+        self.append(Tick((steps,), location=self.location))
+
+    def call(self, routine: Routine, *args: Operand) -> Value:
+        return self._define(Call(args, self.value(I64), routine=routine, location=self.location))
+
+    def placeholder(self, reason: str, type_: Type) -> Value:
+        return self._define(Placeholder(reason, (), self.value(type_), location=self.location))
+
+    def ret(self, *results: Operand) -> None:
+        self.append(Return(results, location=self.location))
 
     def operation(self, op: str, *args: Operand) -> Value:
         """Emit an instruction whose type follows from its operands."""
@@ -119,32 +173,36 @@ class Builder:
         return self.emit("cast", type_, operand)
 
     def jump(self, target: int) -> None:
-        self.effect("jump", attr=(target,))
+        self.append(Jump(target=target, location=self.location))
+
+    def branch_to(self, condition: Operand, if_true: int, if_false: int) -> None:
+        self.append(Branch((condition,), if_true=if_true, if_false=if_false, location=self.location))
 
     def branch(self, condition: Operand) -> tuple[int, int]:
         """End the current block with a branch to two new ones."""
         targets = self.new_block(), self.new_block()
-        self.effect("branch", condition, attr=targets)
+        self.branch_to(condition, *targets)
         return targets
 
     def phi(self, incoming: Mapping[int, Operand]) -> Value:
-        operands = list(incoming.values())
-        return self.emit("phi", operands[0].type, *operands, attr=tuple(incoming))
+        operands = tuple(incoming.values())
+        result = self.value(operands[0].type)
+        return self._define(Phi(operands, result, sources=tuple(incoming), location=self.location))
 
     def rename_predecessor(self, label: int, old: int, new: int) -> None:
         """The phis of block `label` take from `new` what they took from `old`."""
         instrs = self.blocks[label]
         for position, instr in enumerate(instrs):
-            if instr.op == "phi":
-                sources = tuple(new if source == old else source for source in instr.attr)
-                instrs[position] = replace(instr, attr=sources)
+            if isinstance(instr, Phi):
+                instrs[position] = instr.relabelled({old: new})
 
     def extend_phi(self, header: int, phi: Operand, operand: Operand) -> None:
         """Give a loop's phi its operand for the edge from the current block."""
         instrs = self.blocks[header]
         index = next(i for i, instr in enumerate(instrs) if instr.result == phi)
         old = instrs[index]
-        instrs[index] = replace(old, args=(*old.args, operand), attr=(*old.attr, self.current))
+        assert isinstance(old, Phi)
+        instrs[index] = old.with_incoming(self.current, operand)
         self.definition[old.value] = instrs[index]
 
     def choose(self, condition: Operand, *arms: Callable[[], Sequence[Operand]]) -> list[Value]:
@@ -173,7 +231,7 @@ class Builder:
     @contextmanager
     def counting(self, count: Operand) -> Iterator[Operand]:
         """What is emitted inside runs for each number from 0 up to `count`."""
-        self.effect("tick", count)
+        self.tick(count)
         before, header = self.current, self.new_block()
         self.jump(header)
         self.current = header
@@ -185,7 +243,11 @@ class Builder:
         self.current = after
 
     def finish(self, name: str, results: Sequence[Type]) -> Function:
-        successors = {label: instrs[-1].attr or () for label, instrs in self.blocks.items() if instrs}
+        successors = {
+            label: instrs[-1].targets if isinstance(instrs[-1], Terminator) else ()
+            for label, instrs in self.blocks.items()
+            if instrs
+        }
         order = cfg.reverse_postorder(self.entry, successors)
         order.sort(key=lambda label: self.blocks[label][-1].op == "ret")
         blocks = tuple(Block(label, tuple(self.blocks[label])) for label in order)
@@ -208,8 +270,7 @@ class Builder:
             last_part[block.label] = self.current
         for label in last_part:
             self.blocks[label] = [
-                replace(i, attr=tuple(last_part[p] for p in i.attr)) if i.op == "phi" else i
-                for i in self.blocks[label]
+                i.relabelled(last_part) if isinstance(i, Phi) else i for i in self.blocks[label]
             ]
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from poseidon_lab.ir import libm, passes
 from poseidon_lab.ir.folds import fold_operations
 from poseidon_lab.ir.function import Function, Instr, Slot
+from poseidon_lab.ir.instructions import Operation
 from poseidon_lab.ir.operators import OPERATORS
 
 
@@ -30,8 +31,8 @@ def fnv1a(text: str) -> str:
 
 def _signature(instr: Instr) -> str:
     """An operation's part of the text that is hashed."""
-    if instr.attr:
-        return str(instr.attr.signature)
+    if isinstance(instr, Operation) and instr.slot:
+        return instr.slot.signature
     row, type_ = OPERATORS[instr.op], instr.value.type
     fields = [row.llvm if row.symbol else "call", type_, *(arg.type for arg in instr.args)]
     if row.is_libm_call or instr.op == "sqrt":  # clang keeps sqrt a call, for errno's sake
@@ -48,4 +49,6 @@ def canonical_hash(function: Function) -> str:
 def with_fixed_slots(function: Function) -> Function:
     """Each operation carries its slot, so that a pass may move it without changing any of upstream's numbers."""
     fixed = {instr.result: Slot(rank, _signature(instr)) for rank, instr in enumerate(slots(function))}
-    return function.map_instructions(lambda i: [replace(i, attr=fixed[i.result]) if i.result in fixed else i])
+    return function.map_instructions(
+        lambda i: [replace(i, slot=fixed[i.result]) if isinstance(i, Operation) and i.result in fixed else i]
+    )

@@ -9,6 +9,7 @@ from poseidon_lab.ir.builder import Builder, named_constant
 from poseidon_lab.ir.emulation import HALF_OPERATIONS
 from poseidon_lab.ir.expr import NAMED_CONSTANTS, Expr, num, substitute, transform, var
 from poseidon_lab.ir.function import PASSES_NAN, Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.instructions import Comparison, Select
 from poseidon_lab.ir.lowering import lower, lower_all
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.raising import conjuncts
@@ -118,8 +119,8 @@ def _with_selects(function: Function) -> Function:
         if PASSES_NAN not in instr.flags:
             return [instr]
         other, passed = instr.args[::-1] if isinstance(instr.args[1], Const) else instr.args
-        test = Instr("gt" if instr.op == "fmax" else "lt", (other, passed), builder.value(BOOL))
-        return [test, Instr("select", (test.value, other, passed), instr.result, location=instr.location)]
+        test = Comparison("gt" if instr.op == "fmax" else "lt", (other, passed), builder.value(BOOL))
+        return [test, Select((test.value, other, passed), instr.result, location=instr.location)]
 
     return function.map_instructions(change)
 
@@ -157,7 +158,7 @@ def _lower(
     if guards == "expect":
         *tests, result = lower_all(builder, [*conjuncts(guard), expr], bindings, type_)
         for test in tests:
-            builder.effect("expect", test)
+            builder.expect(test)
         return result
     (merged,) = builder.choose(
         lower(builder, guard, bindings, type_),

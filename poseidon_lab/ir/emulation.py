@@ -11,6 +11,7 @@ from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expansions import Parts
 from poseidon_lab.ir.expr import Expr, call, num, partial_derivative, stamped, var, walk
 from poseidon_lab.ir.function import STRICT, Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.instructions import Alloca
 from poseidon_lab.ir.lowering import lower_all
 from poseidon_lab.ir.types import EMULATED, F32, F64, HALVES, PTR, Type, round_to
 
@@ -120,7 +121,7 @@ def emulated(function: Function, native: Container[Type] = ()) -> Function:
     builder, new = Builder.extending(function), dict[Value, Operand]()
     builder.flags, held = frozenset([STRICT]), dict[Operand, list[Value]]()
     for value, instr in function.definition.items():  # A phi may name a value that is defined further on.
-        if is_foreign(type_ := instr.attr[0] if instr.op == "alloca" else value.type):
+        if is_foreign(type_ := instr.element_type if isinstance(instr, Alloca) else value.type):
             carrier, count = _layout(type_)
             held[value] = [builder.value(PTR if instr.op == "alloca" else carrier) for _ in range(count)]
             for part, suffix in zip(held[value], ["", "_lo", "_lo2", "_lo3"] * (value.id in function.names)):
@@ -136,10 +137,11 @@ def emulated(function: Function, native: Container[Type] = ()) -> Function:
         if not results and all(own[0] == arg for own, arg in zip(operands, instr.args)):
             builder.append(instr)
         elif instr.op in ("phi", "select", "load", "store", "alloca"):
-            attr = (_layout(instr.attr[0])[0], instr.attr[1]) if instr.op == "alloca" else instr.attr
+            if isinstance(instr, Alloca):
+                instr = replace(instr, element_type=_layout(instr.element_type)[0])
             for i in range(len(results or operands[0])):
                 args = tuple(own[i % len(own)] for own in operands)
-                builder.append(replace(instr, args=args, result=results[i] if results else None, attr=attr))
+                builder.append(replace(instr, args=args, result=results[i] if results else None))
         else:
             flat = {f"{part}": part for own in operands for part in own}
             leaves = [

@@ -9,6 +9,7 @@ from dataclasses import replace
 from poseidon_lab.ir import passes
 from poseidon_lab.ir.expr import num
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.instructions import Operation
 
 
 def _negative(constant: Const) -> Const:
@@ -64,7 +65,7 @@ def fold_operations(function: Function) -> Function:
 
     def change(instr: Instr) -> list[Instr]:
         instr = instr.with_args(same.get(arg, arg) if isinstance(arg, Value) else arg for arg in instr.args)
-        while instr.is_free and (folded := step(instr)):
+        while isinstance(instr, Operation) and instr.is_free and (folded := step(instr)):
             if not isinstance(folded, tuple):
                 same[instr.value] = folded
                 break

@@ -9,6 +9,7 @@ import numpy as np
 from poseidon_lab.ir import passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.instructions import Alloca, Cast, Phi
 from poseidon_lab.ir.types import DOUBLE_DOUBLE, EMULATED, F32, F64, Type, round_to
 
 _MERGES = ("phi", "select")
@@ -92,7 +93,7 @@ def _merge_in(function: Function, type_: Type) -> Function:
     on_edges = {
         (source, arm): builder.value(type_)
         for instr in reached.values()
-        for source, arm in zip(instr.attr or (), instr.args)
+        for source, arm in zip(instr.sources if isinstance(instr, Phi) else (), instr.args)
         if isinstance(arm, Value) and arm not in reached and not comes_in_type(arm)
     }
     waiting: list[Value] = []
@@ -108,9 +109,14 @@ def _merge_in(function: Function, type_: Type) -> Function:
             new[value] = builder.cast(twins[value], value.type)
         for (source, arm), result in on_edges.items() if id(instr) in last else ():
             if source == last[id(instr)]:
-                builder.append(Instr("cast", (arm,), result, location=instr.location))
+                builder.append(Cast((arm,), result, location=instr.location))
         if instr.result in reached:
-            arms = [twin(arm, source) for arm, source in zip(_arms(instr), instr.attr or (None, None))]
+            arms = [
+                twin(arm, source)
+                for arm, source in zip(
+                    _arms(instr), instr.sources if isinstance(instr, Phi) else (None, None)
+                )
+            ]
             own = twins[instr.value]
             assert isinstance(own, Value)
             builder.append(replace(instr, args=(*instr.args[: instr.op == "select"], *arms), result=own))
@@ -131,7 +137,9 @@ def _merge_in(function: Function, type_: Type) -> Function:
 def _stage_in(function: Function, type_: Type) -> Function:
     """A local array whose every load is converted to `type_` is kept in `type_`."""
     staged: set[Operand] = set()
-    for array in (i.value for i in function.instructions() if i.op == "alloca" and i.attr[0] is F64):
+    for array in (
+        i.value for i in function.instructions() if isinstance(i, Alloca) and i.element_type is F64
+    ):
         readers = [
             u for load in function.users[array] if load.op == "load" for u in function.users[load.value]
         ]
@@ -145,12 +153,12 @@ def _stage_in(function: Function, type_: Type) -> Function:
     builder, new = Builder.extending(function), dict[Value, Operand]()
 
     def visit(instr: Instr) -> None:
-        if instr.result in staged:
-            instr = replace(instr, attr=(type_, instr.attr[1]))
+        if isinstance(instr, Alloca) and instr.result in staged:
+            instr = replace(instr, element_type=type_)
         elif instr.op == "store" and instr.args[0] in staged:
             instr = instr.with_args([*instr.args[:2], builder.cast(instr.args[2], type_)])
         elif instr.op == "load" and instr.args[0] in staged:
-            loaded = builder.emit("load", type_, *instr.args)
+            loaded = builder.load(type_, *instr.args)
             return new.update({user.value: loaded for user in function.users[instr.value]})
         builder.append(instr)
 
@@ -177,9 +185,9 @@ def stored_in(function: Function, type_: Type) -> Function:
     def visit(instr: Instr) -> None:
         while scalars:
             value, own = scalars.popitem()
-            builder.append(Instr("cast", (own,), value))
+            builder.append(Cast((own,), value))
         if instr.op == "load" and instr.args[0] in arrays:
-            new[instr.value] = builder.cast(builder.emit("load", type_, *instr.args), F64)
+            new[instr.value] = builder.cast(builder.load(type_, *instr.args), F64)
         elif instr.op == "ret" or (instr.op == "store" and instr.args[0] in arrays):
             instr = instr.with_args(list(map(narrowed, instr.args)))
         builder.append(instr)

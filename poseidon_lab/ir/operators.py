@@ -195,3 +195,15 @@ INTEGER_OPS = {
     "ior": "|",
     "ixor": "^",
 }
+LOGIC_OPS = ("and", "or", "not")
+# `ir.primitives` says what each of these computes.
+PRIMITIVE_OPS = (
+    "pow2",
+    "logb",
+    "approx_rcp",
+    "approx_rsqrt",
+    "approx_exp2",
+    "approx_log2",
+    "approx_sin",
+    "approx_cos",
+)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from poseidon_lab.ir import cfg, libm
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.function import CHECKED, FOREIGN, Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.instructions import Call, Operation, Perturb, Table
 from poseidon_lab.ir.operators import OPERATORS
 
 _NOT_SHAREABLE = {"phi", "alloca"}
@@ -89,16 +90,27 @@ def share_common_values(function: Function) -> Function:
                 continue
             args = tuple(same.get(arg, arg) if isinstance(arg, Value) else arg for arg in instr.args)
             operands = frozenset(args) if instr.op in _COMMUTATIVE else args
-            # Strict and free operations are never merged, so neither loses its standing to the other.
-            identity = (
-                (instr.is_free, instr.has_slot or FOREIGN not in instr.flags)
-                if instr.op in OPERATORS
-                else instr.attr
+            first = known.setdefault(
+                (instr.op, instr.result.type, operands, _attributes(instr)), instr.result
             )
-            first = known.setdefault((instr.op, instr.result.type, operands, identity), instr.result)
             if first != instr.result:
                 same[instr.result] = first
     return replace_values(function, same)
+
+
+def _attributes(instr: Instr) -> Hashable:
+    """What two instructions must agree in to be the same, besides their mnemonic, type and operands."""
+    match instr:
+        case Operation():
+            # Strict and free operations are never merged, so neither loses its standing to the other.
+            return instr.is_free, instr.has_slot or FOREIGN not in instr.flags
+        case Table():
+            return instr.element_type, instr.values
+        case Perturb():
+            return instr.size
+        case Call():
+            return instr.routine
+    return None
 
 
 def tidy(function: Function) -> Function:

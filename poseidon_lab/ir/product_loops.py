@@ -20,7 +20,7 @@ def emit_product(
 ) -> None:
     """`shape` is M, N and K. `a` and `b` emit the load of an element, and `write` takes a finished one."""
     with builder.counting(shape[0]) as i, builder.counting(shape[1]) as j:
-        builder.effect("tick", shape[2])
+        builder.tick(shape[2])
         before, header = builder.current, builder.new_block()
         builder.jump(header)
         builder.current = header

@@ -6,6 +6,7 @@ from contextlib import suppress
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.expr import CONDITIONS, Expr, call, num
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.instructions import Branch, Phi
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.types import BOOL
 
@@ -64,18 +65,18 @@ class Raiser:
             return call("if" if instr.op == "select" else instr.op, *args)
         if instr.op == "cast" and instr.value.type.is_float:
             return call("if", args[0], num(1), num(0)) if instr.args[0].type is BOOL else args[0]
-        if instr.op != "phi" or label in self._headers:
+        if not isinstance(instr, Phi) or label in self._headers:
             raise KeyError
         result = args[-1]
-        for arg, source in zip(args[-2::-1], instr.attr[-2::-1]):
+        for arg, source in zip(args[-2::-1], instr.sources[-2::-1]):
             result = call("if", self._taken(source, label, self._dominator[label]), arg, result)
         return result
 
     def _edge(self, source: int, target: int) -> list[Expr]:
         last = self.function.block[source].instrs[-1]
-        if last.op != "branch":
+        if not isinstance(last, Branch):
             return []
-        return [self._of(last.args[0]) if target == last.attr[0] else call("not", self._of(last.args[0]))]
+        return [self._of(last.args[0]) if target == last.if_true else call("not", self._of(last.args[0]))]
 
     def _taken(self, source: int, target: int, top: int) -> Expr:
         """Whether control, having reached `top`, goes from `source` to `target`."""

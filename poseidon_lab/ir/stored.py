@@ -1,9 +1,24 @@
 """Functions as JSON data. Reading coerces every number, since numbers end up in generated code."""
 
+from dataclasses import replace
 from typing import Any
 
 from poseidon_lab.ir.expr import Expr, Flat, flatten, unflatten
 from poseidon_lab.ir.function import Block, Const, Function, Instr, Location, Operand, Param, Slot, Value
+from poseidon_lab.ir.instructions import (
+    Alloca,
+    Branch,
+    Check,
+    Expect,
+    Jump,
+    Operation,
+    Phi,
+    Return,
+    Store,
+    Table,
+    Tick,
+    computation,
+)
 from poseidon_lab.ir.types import BOOL, Type
 
 
@@ -43,15 +58,56 @@ def _read_operand(row: list[Any]) -> Operand:
     return Const(_scalar(row[1], Type(row[0])), Type(row[0]), read_expr(row[2]))
 
 
-def _read_attr(op: str, attr: Any) -> Any:
-    if attr is None or op == "check":
-        return attr and str(attr)
-    if op in ("phi", "jump", "branch"):
-        return tuple(map(int, attr))
-    if op in ("alloca", "table"):
-        type_ = Type(attr[0])
-        return type_, int(attr[1]) if op == "alloca" else tuple(_scalar(x, type_) for x in attr[1])
-    return Slot(int(attr[0]), str(attr[1]))
+def _write_attributes(instr: Instr) -> Any:
+    """What the instruction holds besides its operands and its result."""
+    match instr:
+        case Operation(slot=Slot() as slot):
+            return [slot.rank, slot.signature]
+        case Phi():
+            return instr.sources
+        case Jump() | Branch():
+            return instr.targets
+        case Alloca():
+            return instr.element_type, instr.count
+        case Table():
+            return instr.element_type, instr.values
+        case Check():
+            return instr.message
+    return None
+
+
+def _instruction(op: str, args: tuple[Operand, ...], result: Value | None, attributes: Any) -> Instr:
+    """The instruction for which `_write_attributes` gave `attributes`."""
+    match op:
+        case Phi.op:
+            return Phi(args, result, sources=tuple(map(int, attributes)))
+        case Jump.op:
+            return Jump(target=int(attributes[0]))
+        case Branch.op:
+            return Branch(args, if_true=int(attributes[0]), if_false=int(attributes[1]))
+        case Return.op:
+            return Return(args)
+        case Alloca.op:
+            return Alloca(result=result, element_type=Type(attributes[0]), count=int(attributes[1]))
+        case Table.op:
+            type_ = Type(attributes[0])
+            return Table(
+                result=result, element_type=type_, values=tuple(_scalar(x, type_) for x in attributes[1])
+            )
+        case Store.op:
+            return Store(args)
+        case Check.op:
+            return Check(args, message=str(attributes))
+        case Expect.op:
+            return Expect(args)
+        case Tick.op:
+            return Tick(args)
+    if result is None:
+        raise ValueError(f"The instruction {op!r} has no result.")
+    instr = computation(op, args, result)
+    if isinstance(instr, Operation) and attributes:
+        return replace(instr, slot=Slot(int(attributes[0]), str(attributes[1])))
+    return instr
 
 
 def write_function(function: Function) -> dict[str, Any]:
@@ -60,7 +116,7 @@ def write_function(function: Function) -> dict[str, Any]:
             instr.op,
             list(map(_write_operand, instr.args)),
             instr.result and _write_operand(instr.result),
-            [instr.attr.rank, instr.attr.signature] if isinstance(instr.attr, Slot) else instr.attr,
+            _write_attributes(instr),
             write_location(instr.location),
             sorted(instr.flags),
         ]
@@ -86,9 +142,13 @@ def write_function(function: Function) -> dict[str, Any]:
 
 
 def read_function(data: dict[str, Any]) -> Function:
-    def instruction(op: str, args: Any, result: Any, attr: Any, location: Any, flags: Any) -> Instr:
+    def instruction(op: str, args: Any, result: Any, attributes: Any, location: Any, flags: Any) -> Instr:
         operands, value = tuple(map(_read_operand, args)), _read_value(result) if result else None
-        return Instr(op, operands, value, _read_attr(op, attr), read_location(location), frozenset(flags))
+        return replace(
+            _instruction(op, operands, value, attributes),
+            location=read_location(location),
+            flags=frozenset(flags),
+        )
 
     def param(
         name: str, type_: str, values: Any, written: bool, default: Any, extent: Any, made: Any

@@ -12,11 +12,12 @@ import numpy as np
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.frontends.python import python_kernel
 from poseidon_lab.ir.types import F64, Array
+from poseidon_lab.products.calls import Call, with_calls
 from poseidon_lab.products.cuda import device
 from poseidon_lab.products.cuda.tensor_kernel import default_variant
 from poseidon_lab.products.multiply import multiply, runs_on
 from poseidon_lab.products.program import Multiplying
-from poseidon_lab.products.recognition.nests import Call, Nest, with_calls
+from poseidon_lab.products.recognition.nests import Nest
 from poseidon_lab.products.schemes import CALL_ROW, CPU_SCHEMES, GPU_SCHEMES, Row
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.cuda import runtime as cuda

@@ -4,20 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from poseidon_lab.ir.function import Const
+from poseidon_lab.ir.routines import DECLINED, DONE, ExactArithmetic, ExactRun
 from poseidon_lab.products.recognition.fit import Matrix
 from poseidon_lab.products.recognition.nests import FEW_MULTIPLY_ADDS, Nest, Plan
 from poseidon_lab.products.recognition.sums import Scale
-from poseidon_lab.reference.arithmetic import UNDEFINED, Balls
+from poseidon_lab.reference.arithmetic import UNDEFINED
 
 # Work is counted in instructions. Multiply-adds take little time here, but they do in the runs that are scored.
 _PER_ELEMENT, _MULTIPLY_ADDS_PER_UNIT = 12, 4
 
 
-def run_product(nest: Nest, arithmetic: Balls, executed: list[int], *arguments: Any) -> int:
+def run_product(nest: Nest, arithmetic: ExactArithmetic, arguments: Sequence[Any]) -> ExactRun:
     """As the instruction `product`. A pointer is a flat list."""
     plan = nest.plan(nest.integers(arguments))
     if not isinstance(plan, Plan) or plan.gemm.multiply_adds <= FEW_MULTIPLY_ADDS:
-        return 0
+        return ExactRun(DECLINED, work=0)
     gemm, inputs, op = plan.gemm, dict(zip(nest.inputs, arguments)), arithmetic.functions
 
     def rows(matrix: Matrix) -> list[list[Any]]:
@@ -41,5 +42,5 @@ def run_product(nest: Nest, arithmetic: Balls, executed: list[int], *arguments: 
     for index, value in zip(gemm.c.indices.ravel().tolist(), result):
         memory[index] = value
     m, n, k = gemm.shape
-    executed[0] += _PER_ELEMENT * (m * n + m * k + k * n) + gemm.multiply_adds // _MULTIPLY_ADDS_PER_UNIT
-    return 1
+    work = _PER_ELEMENT * (m * n + m * k + k * n) + gemm.multiply_adds // _MULTIPLY_ADDS_PER_UNIT
+    return ExactRun(DONE, work)

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.ir.function import Function, Operand
+from poseidon_lab.ir import instructions
+from poseidon_lab.ir.function import Function, Instr, Operand, calls
 from poseidon_lab.ir.types import Array
+from poseidon_lab.products.calls import Call
 from poseidon_lab.products.multiply import multiply
-from poseidon_lab.products.recognition.nests import Plan, calls
+from poseidon_lab.products.recognition.nests import Plan
 from poseidon_lab.products.running import Visit
 from poseidon_lab.products.schemes import Scheme
 from poseidon_lab.targets.cpu.program import CpuProgram
@@ -47,18 +49,11 @@ class ProductProgram:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.xp = checked_cupy()
-        first = calls(function)[0].attr
+        first = calls(function)[0].routine
+        assert isinstance(first, Call)
         self._whole = first if first.nest.header is None else None
         self.device = cuda.device_name(self.xp) + ", with the CPU around each product" * (not self._whole)
-        self._host = CpuProgram(
-            function.map_instructions(
-                lambda i: [
-                    replace(i, attr=replace(i.attr, method=replace(i.attr.method, on_device=True)))
-                    if i.op == "product"
-                    else i
-                ]
-            )
-        )
+        self._host = CpuProgram(function.map_instructions(_sending_to_device))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ProductProgram, (self.function,)
@@ -97,6 +92,13 @@ class ProductProgram:
 
     def to_host(self, array: Any) -> Array:
         return self.xp.asnumpy(array)
+
+
+def _sending_to_device(instr: Instr) -> list[Instr]:
+    if not isinstance(instr, instructions.Call) or not isinstance(instr.routine, Call):
+        return [instr]
+    method = replace(instr.routine.method, on_device=True)
+    return [replace(instr, routine=replace(instr.routine, method=method))]
 
 
 def _compute_on_device(xp: Any, scheme: Scheme, visit: Visit, plan: Plan) -> None:

@@ -1,8 +1,6 @@
 """What a `product` instruction does when compiled code reaches it."""
 
 import ctypes
-import struct
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +10,8 @@ import numpy as np
 from poseidon_lab.ir.function import Const, Operand
 from poseidon_lab.ir.types import Array
 from poseidon_lab.products.recognition.fit import Matrix
-from poseidon_lab.products.recognition.nests import Call, Nest, Plan
+from poseidon_lab.products.recognition.nests import Nest, Plan
 from poseidon_lab.products.recognition.sums import Scale
-
-_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
-_raised = threading.local()
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,26 +63,3 @@ def at_address(address: int, dtype: np.dtype[Any], matrix: Matrix) -> Array:
     memory = (ctypes.c_char * (len(span) * size)).from_address(address + span.start * size)
     strides = [stride * size for stride in matrix.strides]
     return np.ndarray(matrix.shape, dtype, memoryview(memory), (matrix.offset - span.start) * size, strides)
-
-
-def callback(call: Call, operands: Sequence[Operand]) -> Any:
-    """A native function of the operands as 64-bit words. It must outlive the code that calls it."""
-    layout = struct.Struct("".join("d" if operand.type.is_float else "q" for operand in operands))
-    inputs = call.nest.inputs
-
-    def run(words: Any) -> int:
-        try:
-            values = layout.unpack(ctypes.string_at(words, layout.size))
-            return int(call.method(Visit(call.nest, dict(zip(inputs, values)), values[len(inputs) :])))
-        except BaseException as error:
-            # It cannot pass through native code, so it waits for the kernel to stop.
-            _raised.error = error
-            return -1
-
-    return _CALLBACK(run)
-
-
-def raise_pending() -> None:
-    """Raise what a product raised in this thread, if one did."""
-    if error := vars(_raised).pop("error", None):
-        raise error

@@ -10,8 +10,9 @@ import numpy as np
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import Array
+from poseidon_lab.products.calls import Call, with_calls
 from poseidon_lab.products.recognition.affine import Miss
-from poseidon_lab.products.recognition.nests import Call, Nest, Plan, with_calls
+from poseidon_lab.products.recognition.nests import Nest, Plan
 from poseidon_lab.products.running import Visit
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.points import KernelStopped, Points, execute

@@ -9,6 +9,7 @@ from dataclasses import replace
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expr import partial_derivative, var
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value, integer
+from poseidon_lab.ir.instructions import Alloca, IntegerOperation, Load
 from poseidon_lab.ir.lowering import lower
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F64, I64, PTR
@@ -53,14 +54,14 @@ def instrument(function: Function) -> Function:
         return builder.emit("iadd", I64, a, integer(b))
 
     def bump(pointer: Value, position: int, amount: int) -> Value:
-        old = builder.emit("load", I64, pointer, integer(position))
-        builder.effect("store", pointer, integer(position), add(old, amount))
+        old = builder.load(I64, pointer, integer(position))
+        builder.store(pointer, integer(position), add(old, amount))
         return old
 
     def record(instr: Instr) -> None:
         row = shadows[instr.value]
-        builder.append(Instr("load", (cursor, integer(0)), row))
-        builder.effect("store", cursor, integer(0), add(row, 1))
+        builder.append(Load((cursor, integer(0)), row))
+        builder.store(cursor, integer(0), add(row, 1))
         *operands, result = (builder.cast(operand, F64) for operand in (*instr.args, instr.value))
         cells: dict[int, Operand] = {OPERATION: Const(float(index[instr.value]), F64), RESULT: result}
         bindings = dict(zip("abc", operands)) | {"r": result}
@@ -72,22 +73,22 @@ def instrument(function: Function) -> Function:
                 cells[PARTIALS + position] = lower(builder, derivative, bindings, F64)
         start = builder.emit("imul", I64, row, integer(WIDTH))
         for column, cell in cells.items():
-            builder.effect("store", tape.value, add(start, column), cell)
+            builder.store(tape.value, add(start, column), cell)
 
     def visit(instr: Instr) -> None:
         if id(instr) in first:
             position, block = first[id(instr)]
             bump(visits, position, 1)
             if rows := sum(i.op in OPERATORS for i in block.instrs):
-                end = add(builder.emit("load", I64, cursor, integer(0)), rows)
-                builder.effect("check", builder.operation("le", end, tape.shape[0]), attr=TAPE_FULL)
+                end = add(builder.load(I64, cursor, integer(0)), rows)
+                builder.check(builder.operation("le", end, tape.shape[0]), TAPE_FULL)
         if instr.op == "ret":
-            builder.effect("ret", *map(shadow, instr.args), builder.emit("load", I64, cursor, integer(0)))
+            builder.ret(*map(shadow, instr.args), builder.load(I64, cursor, integer(0)))
             return
         if instr.op == "product":
             builder.append(instr.with_args([*instr.args, *map(shadow, instr.args), cursor]))
-            end = builder.emit("load", I64, cursor, integer(0))
-            builder.effect("check", builder.operation("le", end, tape.shape[0]), attr=TAPE_FULL)
+            end = builder.load(I64, cursor, integer(0))
+            builder.check(builder.operation("le", end, tape.shape[0]), TAPE_FULL)
             return
         builder.append(instr)
         twin = replace(instr, result=shadows.get(instr.result) if instr.result else None)
@@ -95,10 +96,10 @@ def instrument(function: Function) -> Function:
             record(instr)
         elif instr.op == "store":
             builder.append(twin.with_args([shadows[instr.args[0]], instr.args[1], shadow(instr.args[2])]))
-        elif twin.result and instr.op == "alloca":
-            builder.append(replace(twin, attr=(I64, instr.attr[1])))
+        elif twin.result and isinstance(twin, Alloca):
+            builder.append(replace(twin, element_type=I64))
         elif twin.result and instr.op == "cast":
-            builder.append(Instr("iadd", (shadow(instr.args[0]), integer(0)), twin.result))
+            builder.append(IntegerOperation("iadd", (shadow(instr.args[0]), integer(0)), twin.result))
         elif twin.result:
             kept = {"load": 1, "select": 0}.get(instr.op)
             builder.append(twin.with_args(a if i == kept else shadow(a) for i, a in enumerate(instr.args)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function, Instr, Value
+from poseidon_lab.ir.instructions import Perturb
 
 EPSILONS = (1e-8, 1e-6, 1e-4)
 
@@ -32,7 +33,7 @@ def with_errors(function: Function, errors: Mapping[Value, float]) -> Function:
         if instr.result not in errors:
             return [instr]
         plain = builder.value(instr.value.type)
-        return [replace(instr, result=plain), Instr("perturb", (plain,), instr.result, errors[instr.value])]
+        return [replace(instr, result=plain), Perturb((plain,), instr.result, size=errors[instr.value])]
 
     return function.map_instructions(change)
 

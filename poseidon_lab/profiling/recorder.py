@@ -9,12 +9,14 @@ import numpy as np
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.canonical import canonical_hash, slots
 from poseidon_lab.ir.function import Function, Instr, Operand, Value
+from poseidon_lab.ir.instructions import Check
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.ir.naming import function_name
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Array
 from poseidon_lab.products import adjoints as products
-from poseidon_lab.products.recognition.nests import Call, Nest, with_calls
+from poseidon_lab.products.calls import Call, with_calls
+from poseidon_lab.products.recognition.nests import Nest
 from poseidon_lab.products.running import Visit
 from poseidon_lab.profiling import instrument as tapes
 from poseidon_lab.profiling import sweep as sweeps
@@ -88,7 +90,7 @@ class Recorder:
             try:
                 tape = _Tape(part, *self._record(points.take(part), rows))
             except KernelStopped as stop:
-                if stop.instr is None or stop.instr.attr != tapes.TAPE_FULL:
+                if not isinstance(stop.instr, Check) or stop.instr.message != tapes.TAPE_FULL:
                     raise
                 size = max(1, stop.point)
                 if stop.point == 0 and len(rows) >= MAX_OPERATIONS_PER_POINT:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.function import WHILE_TICKS, Function, Instr, Value
+from poseidon_lab.ir.function import WHILE_TICKS, Function, Value
+from poseidon_lab.ir.instructions import Placeholder
 from poseidon_lab.ir.types import F64, Array, Type
 from poseidon_lab.reference import blame, causes, flips
 from poseidon_lab.reference.arithmetic import UNDEFINED, Balls
@@ -168,7 +169,7 @@ def _from_nearest(by_flips: dict[int, Any], exact: Any) -> dict[int, Any]:
 def _approximation(result: Both, unflipped: Any, type_: Type) -> Step:
     """Its operand is the result beside the choice's own exact value."""
     operand = result if flips.is_same(unflipped, result.ball) else paired(result.computed, unflipped)
-    instr = Instr(causes.APPROXIMATION, (), Value(-1, type_ if type_.is_float else F64))
+    instr = Placeholder(causes.APPROXIMATION, (), Value(-1, type_ if type_.is_float else F64))
     return Step(instr, result, (operand,))
 
 

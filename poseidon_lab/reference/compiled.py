@@ -15,6 +15,7 @@ from poseidon_lab.ir import passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expr import num
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.instructions import Alloca
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import spelled_out
 from poseidon_lab.ir.types import DOUBLE_DOUBLE, F64, Array, convert
@@ -97,8 +98,8 @@ class _Widener:
             scalar = self.scalars.pop()
             self.results[self.wide[scalar]] = builder.cast(scalar, DOUBLE_DOUBLE)
         args = list(map(self._operand, instr.args))
-        if instr.op == "alloca" and instr.attr[0].is_float:
-            builder.append(replace(instr, attr=(DOUBLE_DOUBLE, instr.attr[1])))
+        if isinstance(instr, Alloca) and instr.element_type.is_float:
+            builder.append(replace(instr, element_type=DOUBLE_DOUBLE))
         elif instr.op == "store" and self._is_local(args[0]):
             builder.append(instr.with_args(args))
         elif instr.result not in self.wide:

@@ -14,7 +14,6 @@ from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.lowering import lower
 from poseidon_lab.ir.types import F64, Array, Type
-from poseidon_lab.products.recognition.nests import Call, Nest, with_calls
 from poseidon_lab.progress import pulse
 from poseidon_lab.reference.arithmetic import UNDEFINED, Balls, Invalid, Mpmath, Undecided
 from poseidon_lab.reference.interpreter import Interpreter, TooLong
@@ -56,8 +55,8 @@ class Exact:
 
 
 class Reference:
-    def __init__(self, function: Function, products: Sequence[Nest] = ()) -> None:
-        self.function = function = with_calls(function, list(map(Call, products)))
+    def __init__(self, function: Function) -> None:
+        self.function = function
         self._balls = Interpreter(function, Balls())
         # Instructions run so far, weighted by their precision.
         self.work = 0
@@ -176,7 +175,7 @@ class _Run:
 def expression_function(expr: Expr, names: Sequence[str], type_: Type) -> Function:
     builder = Builder()
     bindings = {name: builder.param(name, F64).value for name in names}
-    builder.effect("ret", lower(builder, expr, bindings, F64))
+    builder.ret(lower(builder, expr, bindings, F64))
     return builder.finish("expression", [type_])
 
 

@@ -9,9 +9,22 @@ from typing import Any
 
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.function import WRAPS, Const, Function, Instr, Operand
+from poseidon_lab.ir.instructions import (
+    Alloca,
+    Branch,
+    Call,
+    Cast,
+    Check,
+    Jump,
+    Phi,
+    Return,
+    Store,
+    Table,
+    Tick,
+)
 from poseidon_lab.ir.operators import COMPARISONS, INTEGER_OPS, OPERATORS
+from poseidon_lab.ir.routines import Routine
 from poseidon_lab.ir.types import I64
-from poseidon_lab.products.exact import run_product
 from poseidon_lab.progress import pulse
 from poseidon_lab.reference.arithmetic import UNDEFINED, Balls, Invalid
 
@@ -65,6 +78,11 @@ class Interpreter:
             self._by_precision[bits] = [self.arithmetic.constant(expr) for expr in self._constants]
         return self._run(self._by_precision[bits], steps, *arguments)
 
+    def _call(self, routine: Routine, *arguments: Any) -> int:
+        status, work = routine.run_exactly(self.arithmetic, arguments)
+        self._executed[0] += work
+        return status
+
     def _operand(self, operand: Operand) -> str:
         if not isinstance(operand, Const):
             return f"v{operand.id}"
@@ -82,20 +100,20 @@ class Interpreter:
             right += [self._operand(source) for _, source in copies]
             return f"{', '.join(left)} = {', '.join(right)}"
 
-        match instr.op:
-            case "phi":
+        match instr:
+            case Phi():
                 return []
-            case "jump":
-                return [edge(instr.attr[0])]
-            case "branch":
-                return [f"if {args[0]}: {edge(instr.attr[0])}", f"else: {edge(instr.attr[1])}"]
-            case "ret":
+            case Jump():
+                return [edge(instr.target)]
+            case Branch():
+                return [f"if {args[0]}: {edge(instr.if_true)}", f"else: {edge(instr.if_false)}"]
+            case Return():
                 return [f"return ({''.join(arg + ', ' for arg in args)})"]
-            case "check":
+            case Check():
                 return [f"if not {args[0]}: raise Invalid"]
-            case "tick":
+            case Tick():
                 return [f"steps -= {args[0]}", "if steps < 0: raise TooLong"]
-            case "store":
+            case Store():
                 return [f"{args[0]}[{args[1]}] = {args[2]}"]
         return [f"{self._operand(instr.value)} = {self._expression(instr, args)}"]
 
@@ -116,22 +134,23 @@ class Interpreter:
                 return f"{args[1]} if {args[0]} else {args[2]}"
             case "load":
                 return f"{args[0]}[{args[1]}]"
-            case "product":
-                run = functools.partial(run_product, instr.attr.nest, self.arithmetic, self._executed)
+        match instr:
+            case Call():
+                run = functools.partial(self._call, instr.routine)
                 self._namespace[name := f"product{instr.value.id}"] = run
                 return f"{name}({', '.join(args)})"
-            case "alloca":
-                return f"[{self._operand(Const(0, instr.attr[0]))}] * {instr.attr[1]}"
-            case "table":
-                type_, values = instr.attr
+            case Alloca():
+                return f"[{self._operand(Const(0, instr.element_type))}] * {instr.count}"
+            case Table():
+                type_, values = instr.element_type, instr.values
                 name = f"table{instr.value.id}"
                 self._namespace[name] = (
                     [self.arithmetic.number(v) for v in values] if type_.is_float else values
                 )
                 return name
-            case "cast" if on_reals:
+            case Cast() if on_reals:
                 return f"op_integer({args[0]})" if instr.value.type is I64 else args[0]
-            case "cast":
+            case Cast():
                 whole = args[0] if instr.args[0].type is I64 else f"1 if {args[0]} else 0"
                 return whole if instr.value.type is I64 else f"op_number({whole})"
         text = f"{args[0]} {(INTEGER_OPS | COMPARISONS)[op]} {args[1]}"

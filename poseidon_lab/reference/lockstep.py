@@ -10,6 +10,7 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.ir import libm
 from poseidon_lab.ir.emulation import HALF_OPERATIONS
 from poseidon_lab.ir.function import GUARD, WRAPS, Const, Function, Instr, Operand, Param, Value
+from poseidon_lab.ir.instructions import Alloca, Branch, Check, Placeholder, Table
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.types import BOOL, F32, F64, HALVES, I64, Array, Type, convert, round_to
 from poseidon_lab.reference.arithmetic import UNDEFINED, Balls, Invalid, Undecided
@@ -103,8 +104,8 @@ def lockstep(
                 return Call(run.steps, [])
             if len(run.steps) >= limit:
                 break
-            falls_through = last.op == "branch" and not run.read(last.args[0])
-            target = function.block[last.attr[1] if falls_through else last.attr[0]]
+            falls_through = isinstance(last, Branch) and not run.read(last.condition)
+            target = function.block[block.successors[1] if falls_through else block.successors[0]]
             run.values |= {phi: run.read(source) for phi, source in target.edge_copies(block.label)}
             block = target
     raise LabError(f"This call takes over {limit:,} operations, the most that are traced.")
@@ -169,7 +170,7 @@ class _Run:
     def bind(self, param: Param, array: Array) -> None:
         elements = [self.given(x, param.type) for x in array.ravel().tolist()]
         if param.type.is_float:
-            rounding = Instr(ARGUMENT, (param.value,), Value(-1, param.type))
+            rounding = Placeholder(ARGUMENT, (param.value,), Value(-1, param.type))
             for index, stored in enumerate(convert(array, param.type).ravel().tolist()):
                 element = elements[index]
                 if stored != element.computed and not math.isnan(stored):
@@ -193,14 +194,14 @@ class _Run:
     def constant(self, constant: Const) -> Both:
         value = paired(constant.value, self.reals.constant(constant.meaning))
         if value.relative > 0:
-            rounding = Instr(CONSTANT, (constant,), Value(-1, constant.type))
+            rounding = Placeholder(CONSTANT, (constant,), Value(-1, constant.type))
             return self.record(rounding, constant.value, value.ball, [])
         return value
 
     def execute(self, instr: Instr) -> None:
         args = [self.read(arg) for arg in instr.args]
-        if instr.op == "check" and not args[0]:
-            raise LabError(instr.location.explain(instr.attr) if instr.location else instr.attr)
+        if isinstance(instr, Check) and not args[0]:
+            raise LabError(instr.location.explain(instr.message) if instr.location else instr.message)
         if instr.op == "store":
             args[0][args[1]] = args[2]
         elif instr.result:
@@ -214,6 +215,10 @@ class _Run:
             return self.record(instr, _evaluate(op, type_, [arg.computed for arg in args]), ball, args)
         if op in COMPARISONS and on_reals:
             return self.compare(instr, args)
+        if isinstance(instr, Alloca):
+            return [self.given(0, instr.element_type) for _ in range(instr.count)]
+        if isinstance(instr, Table):
+            return [self.given(x, instr.element_type) for x in instr.values]
         match op:
             case "cast" if type_ is I64:
                 return self.truncate(instr, args[0]) if on_reals else int(args[0])
@@ -227,9 +232,6 @@ class _Run:
                 return args[1] if args[0] else args[2]
             case "load":
                 return args[0][args[1]]
-            case "alloca" | "table":
-                element, contents = instr.attr
-                return [self.given(x, element) for x in (contents if op == "table" else [0] * contents)]
         result = getattr(operator, _EXACT.get(op, op))(*args)
         return (result + 2**63) % 2**64 - 2**63 if WRAPS in instr.flags else result
 

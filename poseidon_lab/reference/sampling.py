@@ -11,14 +11,16 @@ import numpy as np
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.function import WHILE_TICKS, Function
+from poseidon_lab.ir.stops import Stops
 from poseidon_lab.ir.types import Array
-from poseidon_lab.products.recognition.nests import FEW_MULTIPLY_ADDS, Call, suspects, with_calls
+from poseidon_lab.products.calls import Call, with_calls
+from poseidon_lab.products.recognition.nests import FEW_MULTIPLY_ADDS, suspects
 from poseidon_lab.products.running import Visit
 from poseidon_lab.products.survey import Seen, census, products_in
 from poseidon_lab.progress import OutOfTime, pulse, until
 from poseidon_lab.reference.exact import Exact, Reference, Status
 from poseidon_lab.targets.cpu.program import CpuProgram
-from poseidon_lab.targets.points import KernelStopped, Points, Stops, concatenate, execute
+from poseidon_lab.targets.points import KernelStopped, Points, concatenate, execute
 
 # What one point may spend on loops while a kernel is explored.
 MAX_EXPLORED_STEPS = 2**24
@@ -68,7 +70,7 @@ class Sampler:
         self.ran_out_of_time = False
         self.domain, self.function = domain, domain.kernel.body
         self.products = [seen.nest for seen in products_in(survey(self.function, domain))]
-        self.reference = Reference(self.function, self.products)
+        self.reference = Reference(with_calls(self.function, [Call(nest) for nest in self.products]))
         # Loops that a product stands in for do not count towards the limit. `_spared` is enough for them.
         self._spared, calls = 0, [Call(nest, self._multiply) for nest in self.products]
         self._program = CpuProgram(with_calls(self.function, calls), optimize=False)

@@ -13,7 +13,8 @@ from poseidon_lab.ir import passes
 from poseidon_lab.ir.edits import Replacement, converted, typed_operations
 from poseidon_lab.ir.emulation import emulated_expr
 from poseidon_lab.ir.expr import Expr, var, walk
-from poseidon_lab.ir.function import FALSE, Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.function import FALSE, Const, Function, Operand, Value
+from poseidon_lab.ir.instructions import Expect
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import F64, Array
@@ -164,9 +165,7 @@ class Pricer:
                 and self.is_rare(function.home[value])
             ):
                 new[value] = Const(1.0, value.type)
-        marked = function.map_instructions(
-            lambda i: [Instr("expect", (FALSE,)), i] if i.result in new else [i]
-        )
+        marked = function.map_instructions(lambda i: [Expect((FALSE,)), i] if i.result in new else [i])
         return function if not new or not simd.suits(left := passes.replace_values(marked, new)) else left
 
     def cost(self, picks: Sequence[Candidate], guarding: Guarding | None = None) -> float:

@@ -73,5 +73,5 @@ def repeated(op: str, type_: Type, copies: int, narrow: Type = F32) -> Function:
             value = apply(before or fresh(copy / _CHAINS))
             chains.append(value if op in _CHAINED else builder.operation("add", value, y))
     total = functools.reduce(lambda a, b: builder.operation("add", a, b), chains[-width:])
-    builder.effect("ret", builder.cast(total, stored))
+    builder.ret(builder.cast(total, stored))
     return builder.finish("microkernel", [stored])

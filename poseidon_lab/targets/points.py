@@ -8,7 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.function import CHECKED, WHILE_TICKS, Function, Instr, integer
+from poseidon_lab.ir.function import WHILE_TICKS, Function, Instr, integer
+from poseidon_lab.ir.instructions import Check, Tick
+from poseidon_lab.ir.stops import Stops
 from poseidon_lab.ir.types import Array, convert
 
 # What one point may spend on loops: 2**32 passes of a for loop, or 2**28 of a while loop.
@@ -70,28 +72,19 @@ class KernelStopped(LabError):
         return self.instr is not None and self.instr.op == "tick"
 
 
-class Stops:
-    """Numbers the instructions that can stop a kernel. A status is point << CODE_BITS | code."""
-
-    CODE_BITS = 20
-
-    def __init__(self, function: Function) -> None:
-        self.instrs = [i for i in function.instructions() if i.op in ("check", "tick") or CHECKED in i.flags]
-        self._codes = {id(instr): code for code, instr in enumerate(self.instrs, 1)}
-
-    def code(self, instr: Instr) -> int:
-        return self._codes[id(instr)]
-
-    def error(self, status: int, points: Points, steps: int) -> KernelStopped:
-        point, code = divmod(status, 1 << self.CODE_BITS)
-        instr = self.instrs[code - 1]
-        if instr.op == "tick":
-            passes = steps // WHILE_TICKS if instr.args[0] == integer(WHILE_TICKS) else steps
+def stop_error(stops: Stops, status: int, points: Points, steps: int) -> KernelStopped:
+    """The error for the status with which compiled code stopped, when it was allowed `steps` steps."""
+    point, instr = stops.decode(status)
+    match instr:
+        case Tick():
+            passes = steps // WHILE_TICKS if instr.steps == integer(WHILE_TICKS) else steps
             cause = f"this loop does not end within the limit of {passes:,} passes"
-        else:
-            cause = instr.attr or "an integer overflows 64 bits (start it as a float, such as 1.0)"
-        message = f"{cause}, at {points.describe(point)}."
-        return KernelStopped(instr.location.explain(message) if instr.location else message, instr, point)
+        case Check():
+            cause = instr.message
+        case _:
+            cause = "an integer overflows 64 bits (start it as a float, such as 1.0)"
+    message = f"{cause}, at {points.describe(point)}."
+    return KernelStopped(instr.location.explain(message) if instr.location else message, instr, point)
 
 
 class Program(Protocol):

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.function import Function, calls
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.products.program import ProductProgram
-from poseidon_lab.products.recognition.nests import calls
 from poseidon_lab.targets.costs import Rows
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.cuda.grids import GridProgram

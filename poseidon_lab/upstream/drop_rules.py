@@ -13,6 +13,7 @@ from poseidon_lab.ir.edits import Replacement, converted, typed_operations
 from poseidon_lab.ir.emulation import emulated_expr
 from poseidon_lab.ir.expr import Expr, walk
 from poseidon_lab.ir.function import Value
+from poseidon_lab.ir.instructions import Operation
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import F32, F64, Array
 from poseidon_lab.profiling import upstream_sampler
@@ -63,8 +64,12 @@ def numbered(candidates: Iterable[Candidate], profile: Profile) -> list[Candidat
 
 def approximated_roots(change: Retyping) -> list[Value]:
     """On a GPU, a call of the library's sqrt that is narrowed to binary32 becomes the approximate root."""
-    roots = (instr for instr in change.subgraph.in_program_order if instr.op == "sqrt")
-    calls = (instr for instr in roots if not (instr.attr and "|llvm." in instr.attr.signature))
+    roots = (
+        instr
+        for instr in change.subgraph.in_program_order
+        if isinstance(instr, Operation) and instr.op == "sqrt"
+    )
+    calls = (instr for instr in roots if not (instr.slot and "|llvm." in instr.slot.signature))
     return [instr.value for instr in calls if change.formats.get(instr.value) is F32]
 
 

@@ -127,7 +127,7 @@ def test_an_accumulator_and_a_staging_buffer_stay_narrow(name):
     choice = whole(study, name)
     instrs = list(emulated(study._bench.function(choice.rows, "expect")).instructions())
     assert {i.value.type for i in instrs if i.op == "phi" and i.value.type.is_float} == {F32}
-    assert {i.attr[0] for i in instrs if i.op == "alloca"} == {F32}
+    assert {i.element_type for i in instrs if i.op == "alloca"} == {F32}
     assert choice.error < {"FP32": 1e-6, "Expansion2": 1e-13}[name]
 
 

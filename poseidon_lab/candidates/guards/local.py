@@ -1,7 +1,7 @@
 """For a kernel that cannot be run again: an output that fails a test is computed again as written."""
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.edits import Guards, recomputed
@@ -46,7 +46,7 @@ def with_checks(
         bindings[subgraph.names[output]] = output
         if guards == "expect":
             for test in lower_all(builder, check.tests, bindings, output.type):
-                builder.effect("expect", test)
+                builder.expect(test)
             return
         condition = conjunction(check.tests)
         assert condition
@@ -57,7 +57,7 @@ def with_checks(
         )
         # A phi earlier in the function may already name the checked value.
         phi = builder.blocks[builder.current].pop()
-        builder.append(Instr("phi", phi.args, checked[output], phi.attr, phi.location))
+        builder.append(replace(phi, result=checked[output]))
         assert phi.result == merged
 
     builder.copy(function, visit)

@@ -4,12 +4,12 @@ Cut-offs on a distance are common, and this spares their shadow its dearest oper
 """
 
 from collections.abc import Container, Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Const, Function, Instr, Value
+from poseidon_lab.ir.instructions import Comparison, Logic
 from poseidon_lab.ir.types import BOOL
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -32,12 +32,17 @@ def without_roots(function: Function, decisions: Container[Value]) -> Function:
         square = source.args[0]
         least = _least_square(limit, is_beyond=op in ("le", "gt"))
         if op in ("gt", "ge"):
-            yield replace(instr, op="ge", args=(square, least))
+            yield Comparison("ge", (square, least), instr.result, location=instr.location, flags=instr.flags)
             return
         # The root of a negative number is NaN, which is below nothing.
-        below = Instr("lt", (square, least), builder.value(BOOL), location=instr.location)
-        real = Instr("ge", (square, Const(0.0, square.type)), builder.value(BOOL), location=instr.location)
-        yield from (below, real, replace(instr, op="and", args=(below.value, real.value)))
+        below = Comparison("lt", (square, least), builder.value(BOOL), location=instr.location)
+        real = Comparison(
+            "ge", (square, Const(0.0, square.type)), builder.value(BOOL), location=instr.location
+        )
+        both = Logic(
+            "and", (below.value, real.value), instr.result, location=instr.location, flags=instr.flags
+        )
+        yield from (below, real, both)
 
     return function.map_instructions(change)
 

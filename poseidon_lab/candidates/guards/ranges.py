@@ -13,6 +13,7 @@ import numpy as np
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.expr import Expr, call, stamped
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.instructions import Table
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import BOOL, F32, F64, Type
 from poseidon_lab.targets.arrays import apply
@@ -95,8 +96,8 @@ def _range(instr: Instr, found: Mapping[Value, Span]) -> Span:
         return hull(spans[1:])
     if instr.op == "load" or (instr.op == "cast" and instr.value.type.is_float):
         return spans[0]
-    if instr.op == "table":
-        return (min(instr.attr[1]), max(instr.attr[1])) if np.isfinite(instr.attr[1]).all() else UNBOUNDED
+    if isinstance(instr, Table):
+        return (min(instr.values), max(instr.values)) if np.isfinite(instr.values).all() else UNBOUNDED
     if instr.op in ("sin", "cos"):
         return -1.0, 1.0
     if instr.op not in OPERATORS or instr.op in _IRREGULAR:

@@ -12,6 +12,7 @@ from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.expr import Expr, var
 from poseidon_lab.ir.function import GUARD, Block, Function, Instr, Operand, Value, integer
+from poseidon_lab.ir.instructions import Alloca
 from poseidon_lab.ir.lowering import lower_all
 from poseidon_lab.ir.types import F32, I64, PTR
 
@@ -142,7 +143,7 @@ class _Tests:
         builder = self.builder
         if self.guards == "expect":
             for test in tests:
-                builder.effect("expect", test)
+                builder.expect(test)
         elif id(place) in self._run_once:
             self._passed += tests
         else:
@@ -153,15 +154,15 @@ class _Tests:
         if self._failed is None:
             self._failed = builder.value(PTR)
             builder.name(self._failed, "failed")
-            builder.blocks[self._first].insert(0, Instr("alloca", (), self._failed, (I64, 1)))
-        earlier = builder.emit("load", I64, self._failed, integer(0))
+            builder.blocks[self._first].insert(0, Alloca(result=self._failed, element_type=I64, count=1))
+        earlier = builder.load(I64, self._failed, integer(0))
         failed = builder.cast(builder.operation("not", passed), I64)
-        builder.effect("store", self._failed, integer(0), builder.operation("ior", earlier, failed))
+        builder.store(self._failed, integer(0), builder.operation("ior", earlier, failed))
 
     def conditions(self) -> list[Operand]:
         if self._failed is None:
             return self._passed
-        failed = self.builder.emit("load", I64, self._failed, integer(0))
+        failed = self.builder.load(I64, self._failed, integer(0))
         return [*self._passed, self.builder.operation("eq", failed, integer(0))]
 
 
@@ -184,11 +185,10 @@ def _inlined(builder: Builder, function: Function, scope: _Scope, thread: Value 
     labels = {block.label: builder.new_block() for block in scope.blocks}
 
     def emit(instr: Instr) -> None:
-        attr = instr.attr
-        if instr.op in ("phi", "jump", "branch"):
-            attr = tuple(labels[label] for label in attr)
         args = tuple(new.get(arg, arg) for arg in instr.args)
-        builder.append(replace(instr, args=args, result=instr.result and new[instr.result], attr=attr))
+        builder.append(
+            replace(instr.relabelled(labels), args=args, result=instr.result and new[instr.result])
+        )
 
     for instr in scope.prologue:
         emit(instr)

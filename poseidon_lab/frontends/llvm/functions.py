@@ -79,7 +79,7 @@ def float_operation(
         return lower(builder, template(_FORMULAS[op]), dict(zip("ab", args)), args[0].type)
     if len(args) != OPERATORS[op].arity:
         raise Unsupported(f"{name} is called with {len(args)} arguments")
-    return builder.emit(op, args[0].type, *args, attr=slot if OPERATORS[op].optimizable else None)
+    return builder.imported_operation(op, args, slot if OPERATORS[op].optimizable else None)
 
 
 def takes_a_slot(callee: str) -> bool:

@@ -74,7 +74,7 @@ def import_function(
         for value in leaves(returned)
         if not isinstance(value, Address)
     ]
-    builder.effect("ret", *results)
+    builder.ret(*results)
     function = builder.finish(plain_names(symbol)[0], [value.type for value in results])
     # Globals become arguments as they are met, and the two bodies of a kernel must list them alike.
     params = [*function.params[:declared], *sorted(function.params[declared:], key=lambda param: param.name)]
@@ -201,7 +201,7 @@ class _Inliner:
             for line in self.blocks[label][len(phis) :]:
                 with self._at(line):
                     if label in headers and line is self.blocks[label][len(phis)]:
-                        memory.builder.effect("tick", integer(WHILE_TICKS))
+                        memory.builder.tick(integer(WHILE_TICKS))
                     if label in ends and line is ends[label][0]:
                         self._fail(ends[label][1])
                         break

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from poseidon_lab.frontends.llvm.syntax import Unsupported
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import FALSE, STRICT, TRUE, WRAPS, Const, Operand, integer
-from poseidon_lab.ir.types import BOOL, F64, I64, PTR, Type
+from poseidon_lab.ir.types import BOOL, F64, I64, Type
 
 _FOLD = {
     **{"iadd": operator.add, "isub": operator.sub, "imul": operator.mul, "idiv": operator.floordiv},
@@ -36,7 +36,7 @@ class Integers:
 
     def check(self, condition: Operand, message: str) -> None:
         if condition != TRUE:
-            self.builder.effect("check", condition, attr=message)
+            self.builder.check(condition, message)
 
     def select(self, condition: Operand, yes: Operand, no: Operand) -> Operand:
         if isinstance(condition, Const):
@@ -200,8 +200,8 @@ class Integers:
     def _power_of_two(self, count: Operand) -> Operand:
         if isinstance(count, Const):
             return integer(2 ** int(count.value) if 0 <= count.value < 63 else _LEAST)
-        powers = self.builder.emit("table", PTR, attr=(I64, (*(2**n for n in range(63)), _LEAST)))
-        return self.builder.emit("load", I64, powers, self.op("iand", count, 63))
+        powers = self.builder.table(I64, (*(2**n for n in range(63)), _LEAST))
+        return self.builder.load(I64, powers, self.op("iand", count, 63))
 
     def compare(self, predicate: str, a: Operand, b: Operand, bits: int) -> Operand:
         if bits == 1 or (predicate[0] == "u" and bits < 64):

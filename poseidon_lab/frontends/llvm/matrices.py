@@ -7,7 +7,7 @@ from poseidon_lab.frontends.llvm.memory import Address, Memory
 from poseidon_lab.frontends.llvm.syntax import LType, Unsupported
 from poseidon_lab.ir.function import Operand, Value, integer
 from poseidon_lab.ir.product_loops import emit_product
-from poseidon_lab.ir.types import PTR, Type
+from poseidon_lab.ir.types import Type
 
 PREFIX = "llvm.matrix."
 
@@ -37,10 +37,10 @@ def _multiply(
     """Through local arrays and loops, which are then recognised like any other product."""
     builder, ints = memory.builder, memory.integers
     type_: Type = left[0].type
-    a, b, c = (builder.emit("alloca", PTR, attr=(type_, size)) for size in (m * k, k * n, m * n))
+    a, b, c = (builder.alloca(type_, size) for size in (m * k, k * n, m * n))
     for array, values in ((a, left), (b, right)):
         for position, value in enumerate(values):
-            builder.effect("store", array, integer(position), value)
+            builder.store(array, integer(position), value)
 
     def index(row: Operand, column: Operand, rows: int) -> Operand:
         return ints.op("iadd", row, ints.op("imul", column, rows))
@@ -49,8 +49,8 @@ def _multiply(
         builder,
         [integer(m), integer(n), integer(k)],
         type_,
-        lambda i, inner: builder.emit("load", type_, a, index(i, inner, m)),
-        lambda inner, j: builder.emit("load", type_, b, index(inner, j, k)),
-        lambda i, j, total: builder.effect("store", c, index(i, j, m), total),
+        lambda i, inner: builder.load(type_, a, index(i, inner, m)),
+        lambda inner, j: builder.load(type_, b, index(inner, j, k)),
+        lambda i, j, total: builder.store(c, index(i, j, m), total),
     )
-    return [builder.emit("load", type_, c, integer(position)) for position in range(m * n)]
+    return [builder.load(type_, c, integer(position)) for position in range(m * n)]

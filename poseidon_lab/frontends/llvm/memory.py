@@ -16,6 +16,7 @@ from poseidon_lab.frontends.llvm.integers import Integers
 from poseidon_lab.frontends.llvm.syntax import LType, Typed, Unsupported, scalar_type
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Const, Instr, Operand, Value, integer
+from poseidon_lab.ir.instructions import Alloca, Table
 from poseidon_lab.ir.kernel import Access
 from poseidon_lab.ir.types import F32, F64, I64, PTR, Type
 
@@ -126,15 +127,12 @@ class Memory:
                 builder.params[-1] = replace(param, extent=None if is_state else count)
                 buffer.views[view] = param.value, param.shape[0]
             else:
-                attr = (
-                    (type_, tuple(_table(buffer.contents, view, count or 1)))
-                    if buffer.contents
-                    else (type_, count or 1)
-                )
                 array = builder.value(PTR)
-                builder.blocks[builder.entry].insert(
-                    0, Instr("table" if buffer.contents else "alloca", (), array, attr)
-                )
+                allocation: Instr = Alloca(result=array, element_type=type_, count=count or 1)
+                if buffer.contents:
+                    values = tuple(_table(buffer.contents, view, count or 1))
+                    allocation = Table(result=array, element_type=type_, values=values)
+                builder.blocks[builder.entry].insert(0, allocation)
                 builder.name(array, name)
                 buffer.views[view] = array, integer(count or 1)
         return buffer.views[view]
@@ -191,14 +189,14 @@ class Memory:
     def load(self, address: Address, view: str) -> Operand:
         self._note("load", address)
         return self._dispatch(
-            address, view, lambda _, *element: [self.builder.emit("load", lab_type(view), *element)]
+            address, view, lambda _, *element: [self.builder.load(lab_type(view), *element)]
         )[0]
 
     def store(self, address: Address, view: str, value: Operand) -> None:
         def write(buffer: Buffer, array: Value, index: Operand) -> list[Operand]:
             if not buffer.contents:
                 self.knowledge.written.add(buffer.key)
-                self.builder.effect("store", array, index, value)
+                self.builder.store(array, index, value)
             elif address.buffers is not None:
                 raise Unsupported(f"the global {buffer.name} is written; pass it as an argument")
             return []

@@ -58,7 +58,7 @@ def update(context: Context, target: Column, result: Column) -> Column:
     value = variables[result.key]
     for other in context.columns:
         if other.key in variables and other.roots & target.roots:
-            variables[other.key] = Scalar(context.builder.emit(_UNKNOWN, other.kind.type), other.kind)
+            variables[other.key] = Scalar(context.builder.placeholder(_UNKNOWN, other.kind.type), other.kind)
     context.updates_columns = True
     if not target.always:
         # Where the target is a plain number, its name is rebound and its aliases keep their value.

@@ -25,6 +25,7 @@ from poseidon_lab.frontends.python.values import (
     Variables,
 )
 from poseidon_lab.ir.function import Const, Value
+from poseidon_lab.ir.instructions import Alloca
 
 _MAYBE_CHANGED = Unusable("it may have been changed in place under another name; write a = a + b for a += b")
 
@@ -82,7 +83,8 @@ def _copied(context: Context, part: ListSlice, site: ast.AST) -> Any:
         if source.elements:
             context.record(elements, None, source.elements.at(None))
     pointers = [source.pointer for source in part.sources if isinstance(source.pointer, Value)]
-    longest = max(context.builder.definition[pointer].attr[1] for pointer in pointers)
+    arrays = [context.builder.definition[pointer] for pointer in pointers]
+    longest = max(array.count for array in arrays if isinstance(array, Alloca))
     copy = sequences.local_array(context, [longest], elements.storage)
     copy = replace(copy, shape=(part.length,), elements=elements)
     with context.builder.counting(part.length) as index:

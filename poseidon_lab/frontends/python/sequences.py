@@ -41,7 +41,7 @@ from poseidon_lab.frontends.python.values import (
 )
 from poseidon_lab.ir.function import Const, Operand, Value, integer
 from poseidon_lab.ir.naming import unused
-from poseidon_lab.ir.types import PTR, Array
+from poseidon_lab.ir.types import Array
 
 MAX_LOCAL_ELEMENTS = 4096
 MAX_TABLE_ELEMENTS = 65536
@@ -52,7 +52,7 @@ def table(context: Context, values: Array, kind: Kind) -> ArrayRef:
     if not 0 < values.size <= MAX_TABLE_ELEMENTS:
         context.fail(f"a constant array must have 1 to {MAX_TABLE_ELEMENTS} elements; pass it as an argument")
     contents = tuple(values.astype(kind.type.dtype).ravel().tolist())
-    pointer = context.builder.emit("table", PTR, attr=(kind.type, contents))
+    pointer = context.builder.table(kind.type, contents)
     return ArrayRef(pointer, kind, tuple(map(integer, values.shape)), writable=False)
 
 
@@ -75,11 +75,11 @@ def local_array(context: Context, shape: Sequence[int], kind: Kind, fill: Sequen
         return replace(local_array(context, shape, Kind.INT, fill), kind=kind, stored=Kind.INT)
     if min(shape, default=0) <= 0 or math.prod(shape) > MAX_LOCAL_ELEMENTS:
         context.fail(f"a local array must have 1 to {MAX_LOCAL_ELEMENTS} elements; use lab.output for more")
-    pointer = context.builder.emit("alloca", PTR, attr=(kind.type, math.prod(shape)))
+    pointer = context.builder.alloca(kind.type, math.prod(shape))
     for position, value in enumerate(fill):
         operand = to_kind(context, scalar(context, value), kind).operand
         if operand != context.builder.cast(integer(0), kind.type):
-            context.builder.effect("store", pointer, integer(position), operand)
+            context.builder.store(pointer, integer(position), operand)
     return ArrayRef(pointer, kind, tuple(map(integer, shape)))
 
 
@@ -106,7 +106,7 @@ def zeros(context: Context, shape: Sequence[Operand], kind: Kind) -> ArrayRef:
     # It may be made again in each pass of a loop.
     size = functools.reduce(lambda a, b: integer_op(context, "mul", a, b), shape)
     with builder.counting(size) as index:
-        builder.effect("store", param.value, index, builder.cast(integer(0), kind.type))
+        builder.store(param.value, index, builder.cast(integer(0), kind.type))
     return ArrayRef(param.value, kind, tuple(shape))
 
 
@@ -217,7 +217,7 @@ def _read(context: Context, array: ArrayRef) -> ArrayRef | Scalar:
     if array.shape:
         return array
     stored = array.kind if array.stored is None else array.stored
-    loaded = context.builder.emit("load", stored.type, array.pointer, array.offset)
+    loaded = context.builder.load(stored.type, array.pointer, array.offset)
     value = Scalar(loaded, stored)
     if array.elements:
         context.lists_read.add(array.elements)
@@ -383,7 +383,7 @@ def write(context: Context, element: ArrayRef, value: Any) -> None:
     else:
         number = converted(context, number, element.kind)
     stored = element.kind if element.stored is None else element.stored
-    context.builder.effect("store", element.pointer, element.offset, to_kind(context, number, stored).operand)
+    context.builder.store(element.pointer, element.offset, to_kind(context, number, stored).operand)
     if element.argument:
         context.written.add(element.argument)
 

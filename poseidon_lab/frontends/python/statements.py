@@ -120,7 +120,7 @@ def _lower_once(
     if not results and not context.written and not context.made:
         builder.location = source.location(source.tree)
         context.fail(f"{source.name} returns nothing and writes no array, so there is nothing to measure")
-    builder.effect("ret", *results)
+    builder.ret(*results)
     defaults: dict[str, Any] = {name: v for name, v in source.defaults.items() if isinstance(v, numbers.Real)}
     builder.params = [
         replace(p, written=p.written or p.name in context.written, default=defaults.get(p.name))
@@ -363,7 +363,7 @@ class _Statements(Expressions):
             self.variables.pop(held, None)
         else:
             items, counter = sequences.stream(self.context, iterable), f"<counter {len(self.loops)}>"
-            self.builder.effect("tick", items.length)
+            self.builder.tick(items.length)
             self.variables[counter] = int_scalar(0)
 
             def more() -> Operand:
@@ -387,7 +387,7 @@ class _Statements(Expressions):
         loop = _Loop()
 
         def iteration() -> None:
-            self.builder.effect("tick", integer(WHILE_TICKS))
+            self.builder.tick(integer(WHILE_TICKS))
             self.run_body(loop, lambda: self.block(node.body))
 
         self.repeat(assigned([node]), lambda: self.condition(node.test), iteration)

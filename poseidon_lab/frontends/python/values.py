@@ -265,7 +265,7 @@ class Context:
 
     def check(self, condition: Operand, message: str) -> None:
         if not (isinstance(condition, Const) and condition.value):
-            self.builder.effect("check", condition, attr=message)
+            self.builder.check(condition, message)
 
     def is_nonnegative(self, operand: Operand) -> bool:
         return operand.value >= 0 if isinstance(operand, Const) else operand in self.nonnegative

@@ -10,6 +10,7 @@ from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.canonical import with_fixed_slots
 from poseidon_lab.ir.function import Function, Instr, Operand, Value
+from poseidon_lab.ir.instructions import Jump
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.products.recognition.nests import Nest, multiply_adds, skip, suspects
 
@@ -83,23 +84,17 @@ def _divided(nest: Nest, output: Operand) -> Function:
     def copied(instr: Instr) -> Instr:
         copy = instr.with_args(values.get(arg, arg) for arg in instr.args)
         copy = replace(copy, result=values.get(instr.result, instr.result))
-        return _relabelled(copy, {**labels, before: between} if instr.op == "phi" else labels)
+        return copy.relabelled({**labels, before: between} if instr.op == "phi" else labels)
 
     for label in labels:
         instrs = function.block[label].instrs
         kept = (instr for instr in instrs if id(instr) in first)
-        builder.blocks[label] = [i if i.op == "phi" else _relabelled(i, {after: between}) for i in kept]
+        builder.blocks[label] = [i if i.op == "phi" else i.relabelled({after: between}) for i in kept]
         builder.blocks[labels[label]] = [copied(instr) for instr in instrs if id(instr) in second]
-    builder.blocks[between] = [Instr("jump", attr=(labels[header],))]
+    builder.blocks[between] = [Jump(target=labels[header])]
     builder.rename_predecessor(after, last, labels[last])
     divided = builder.finish(function.name, function.results)
     return passes.tidy(_without_idle_loops(divided, set(labels.values())))
-
-
-def _relabelled(instr: Instr, labels: dict[int, int]) -> Instr:
-    if instr.op not in ("phi", "jump", "branch"):
-        return instr
-    return replace(instr, attr=tuple(labels.get(label, label) for label in instr.attr))
 
 
 def _without_idle_loops(function: Function, among: set[int]) -> Function:

@@ -1,9 +1,4 @@
-"""The parts of a function that may be products, and the instruction that stands in front of one.
-
-`product x...` takes a nest's inputs, and its `attr` is a `Call`. It gives 1 once it has done the nest's
-work, and 0 to leave that to the nest, as it must where the nest is no product for these integers. It gives
--1 to stop the kernel.
-"""
+"""The parts of a function that may be matrix products."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +8,8 @@ from typing import Any
 
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import Block, Function, Instr, Location, Operand, Value, integer
+from poseidon_lab.ir.function import Function, Instr, Location, Operand, Value
+from poseidon_lab.ir.instructions import Alloca, Jump, Table
 from poseidon_lab.ir.naming import unique_names
 from poseidon_lab.ir.subgraphs import inputs_of
 from poseidon_lab.ir.types import BOOL, I64, Type
@@ -95,7 +91,11 @@ class Nest:
 
     def element_type(self, pointer: Value) -> Type:
         params = {param.value: param.type for param in self.function.params}
-        return params[pointer] if pointer in params else self.function.definition[pointer].attr[0]
+        if pointer in params:
+            return params[pointer]
+        array = self.function.definition[pointer]
+        assert isinstance(array, Alloca | Table)
+        return array.element_type
 
     def integers(self, arguments: Sequence[Any]) -> tuple[int, ...]:
         """Of what `inputs` hold, all that a plan depends on."""
@@ -122,13 +122,6 @@ class Nest:
         return Plan(gemm, walk.visits, frozenset(walk.loop_of[counter] for counter in gemm.summed))
 
 
-@dataclass(frozen=True, eq=False)
-class Call:
-    nest: Nest
-    # What does the work. That is for whoever runs the function to say.
-    method: Any = None
-
-
 def multiply_adds(function: Function, instrs: Sequence[Instr]) -> Iterator[Instr]:
     """The multiplications of two values that come from memory."""
     loaded: set[Operand] = set()
@@ -152,46 +145,11 @@ def suspects(function: Function) -> list[Nest]:
     return [Nest(function, None), *nests] if nests else []
 
 
-def calls(function: Function) -> list[Instr]:
-    return [instr for instr in function.instructions() if instr.op == "product"]
-
-
 def skip(builder: Builder, nest: Nest) -> None:
     """Jump round a loop that has no obstacle, in a builder that is editing its function."""
     ((before, _),), ((last, after),) = nest.edges
-    builder.blocks[before][-1] = Instr("jump", attr=(after,))
+    builder.blocks[before][-1] = Jump(target=after)
     builder.rename_predecessor(after, last, before)
-
-
-def with_calls(function: Function, wanted: Sequence[Call]) -> Function:
-    """Put a `product` in front of each nest. None of them may have an obstacle."""
-    if not wanted:
-        return function
-    builder = Builder.editing(function)
-    new_entry = builder.current
-    order = list(function.block)
-    for call in wanted:
-        nest, builder.location = call.nest, call.nest.location
-        if nest.header is None:
-            builder.current = new_entry
-            first = order[0]
-            after = builder.new_block()
-            builder.blocks[after].append(builder.blocks[order[-1]].pop())
-            builder.blocks[order[-1]].append(Instr("jump", attr=(after,)))
-            order = [new_entry, *order, after]
-        else:
-            ((builder.current, first),), ((last, after),) = nest.edges
-            builder.blocks[builder.current].pop()
-            builder.blocks[after] = [
-                replace(i, args=(*i.args, i.args[i.attr.index(last)]), attr=(*i.attr, builder.current))
-                if i.op == "phi"
-                else i
-                for i in builder.blocks[after]
-            ]
-        status = builder.emit("product", I64, *nest.inputs, attr=call)
-        builder.effect("check", builder.operation("ge", status, integer(0)), attr="a matrix product failed")
-        builder.effect("branch", builder.operation("gt", status, integer(0)), attr=(after, first))
-    return replace(function, blocks=tuple(Block(label, tuple(builder.blocks[label])) for label in order))
 
 
 def results_from(function: Function, nests: Sequence[Nest]) -> list[int]:

@@ -14,6 +14,7 @@ from typing import Any
 
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import STRICT, Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.instructions import Branch, Check, Jump
 from poseidon_lab.ir.naming import unique_names
 from poseidon_lab.ir.operators import COMPARISONS, INTEGER_OPS, OPERATORS
 from poseidon_lab.ir.types import I64, PTR
@@ -184,9 +185,12 @@ class Walk:
                 result = self._instruction(instr, [self._get(arg) for arg in instr.args])
                 if instr.result:
                     self._values[instr.result] = result
-        if end.op == "ret":
-            return label, None
-        return label, end.attr[end.op == "branch" and not self._get(end.args[0]).start]
+        match end:
+            case Jump():
+                return label, end.target
+            case Branch():
+                return label, end.if_true if self._get(end.condition).start else end.if_false
+        return label, None
 
     def _instruction(self, instr: Instr, args: list[Any]) -> Any:
         """A truth value is a constant 0 or 1, whose condition has been assumed."""
@@ -205,9 +209,9 @@ class Walk:
                 )
             case "select":
                 return args[1] if args[0].start else args[2]
-            case "check":
+            case _ if isinstance(instr, Check):
                 if not args[0].start:
-                    raise Miss(instr.attr, at)
+                    raise Miss(instr.message, at)
                 return None
             case "cast" if on_floats == instr.value.type.is_float:
                 return args[0]

@@ -16,14 +16,13 @@ from poseidon_lab.emit.llvm import loop_module, product_slot
 from poseidon_lab.errors import LabError
 from poseidon_lab.forks import ProcessLock
 from poseidon_lab.ir import cfg, libm
-from poseidon_lab.ir.function import Const, Function
+from poseidon_lab.ir.function import Const, Function, calls
+from poseidon_lab.ir.stops import Stops
 from poseidon_lab.ir.types import FORMATS, Array
-from poseidon_lab.products import running
-from poseidon_lab.products.recognition.nests import calls
-from poseidon_lab.targets.cpu import simd
+from poseidon_lab.targets.cpu import callbacks, simd
 from poseidon_lab.targets.cpu.interrupts import interruptibly
 from poseidon_lab.targets.cpu.threads import in_threads
-from poseidon_lab.targets.points import MAX_STEPS, Points, Stops
+from poseidon_lab.targets.points import MAX_STEPS, Points, stop_error
 
 # ctypes passes at most 1,024.
 _MAX_NATIVE_ARGUMENTS = 1000
@@ -142,7 +141,7 @@ class CpuProgram:
             raise LabError(f"A kernel may have {_MAX_NATIVE_ARGUMENTS} arguments and results. Use arrays.")
         self._variants: dict[tuple[frozenset[str], bool], tuple[NativeModule, Callable[..., int]]] = {}
         self._compiling = ProcessLock()
-        self._callbacks = {product_slot(i): running.callback(i.attr, i.args) for i in calls(function)}
+        self._callbacks = {product_slot(i): callbacks.callback(i) for i in calls(function)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CpuProgram, (self.function, *self._options, self._speculative, self._fixed_steps is None)
@@ -192,8 +191,8 @@ class CpuProgram:
 
         def run_range(start: int, stop: int) -> None:
             if start < stop and (status := self._run(uniform, start, stop, steps, words)):
-                running.raise_pending()
-                raise self._stops.error(status, points, self._fixed_steps or steps)
+                callbacks.raise_pending()
+                raise stop_error(self._stops, status, points, self._fixed_steps or steps)
 
         return run_range
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from poseidon_lab.emit.llvm import Emitter, run_parameters
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import WRAPS, Block, Const, Function, Instr, Operand, Param, Value
+from poseidon_lab.ir.instructions import Alloca, Phi
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import BOOL, F64, I64, PTR
 from poseidon_lab.targets.cpu.uniformity import counted_loops, uniform_integers
@@ -31,7 +32,7 @@ def has_elementwise_shape(function: Function) -> bool:
         and all(
             isinstance(i.args[1], Const) for i in instrs if i.op in ("load", "store") and i.args[0] in arrays
         )
-        and sum(i.attr[1] for i in instrs if i.op == "alloca") <= _MAX_LOCAL_ELEMENTS
+        and sum(i.count for i in instrs if isinstance(i, Alloca)) <= _MAX_LOCAL_ELEMENTS
     )
 
 
@@ -66,7 +67,7 @@ class _Lanes(Emitter):
         for block in function.blocks:
             for instr in block.instrs:
                 for arg, place in zip(
-                    instr.args, instr.attr if instr.op == "phi" else [block.label] * len(instr.args)
+                    instr.args, instr.sources if isinstance(instr, Phi) else [block.label] * len(instr.args)
                 ):
                     if isinstance(arg, Value):
                         uses[arg].add(place)
@@ -245,8 +246,8 @@ class _Lanes(Emitter):
     def memory(self, instr: Instr) -> str | None:
         if instr.op == "table":
             return super().memory(instr)
-        if instr.op == "alloca":  # Element i of every lane, then element i + 1.
-            whole = f"[{instr.attr[1]} x {self.type(instr.attr[0])}]"
+        if isinstance(instr, Alloca):  # Element i of every lane, then element i + 1.
+            whole = f"[{instr.count} x {self.type(instr.element_type)}]"
             self.prologue.append(f"  {self.ref(instr.value)} = alloca {whole}")
             self.lines.append(f"  store {whole} zeroinitializer, ptr {self.ref(instr.value)}")
             return None

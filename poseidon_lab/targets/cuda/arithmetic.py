@@ -59,5 +59,5 @@ def _elementwise(xp: Any, op: str, type_: Type, *operands: Any) -> Any:
 def _launcher(xp: Any, op: str, type_: Type, operand_types: tuple[Type, ...]) -> Launcher:
     builder = Builder()
     operands = [builder.param(f"x{position}", own).value for position, own in enumerate(operand_types)]
-    builder.effect("ret", builder.emit(op, type_, *operands))
+    builder.ret(builder.emit(op, type_, *operands))
     return Launcher(xp, builder.finish(op, [type_]))

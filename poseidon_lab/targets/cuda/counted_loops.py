@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value, integer
+from poseidon_lab.ir.instructions import Phi
 from poseidon_lab.products.recognition.nests import Nest
 
 # What a loop's test must be for it to go on, by the comparison on which it stops.
@@ -58,8 +59,8 @@ def counted_loop(function: Function, header: int) -> CountedLoop | None:
             return None
         inductions[phi.value] = induction
 
-    branch = function.block[testing].instrs[-1]
-    (going_on,) = set(branch.attr) - {after}
+    branch = function.block[testing].terminator
+    (going_on,) = set(branch.targets) - {after}
     latch_is_empty = len(function.block[latch].instrs) == 1
     tests_last = going_on == header or (going_on == latch and latch_is_empty)
     effects = {instr.op for instr in function.block[header].instrs if instr.has_effect}
@@ -71,7 +72,7 @@ def counted_loop(function: Function, header: int) -> CountedLoop | None:
         return None
 
     test = function.definition[condition]
-    comparison = test.op if branch.attr[0] == going_on else _NEGATED.get(test.op)
+    comparison = test.op if branch.targets[0] == going_on else _NEGATED.get(test.op)
     if comparison not in ("lt", "ne") or test.args[1] in nest.values:
         return None
     counter = _counter(inductions, test.args[0])
@@ -91,8 +92,8 @@ def _counter(inductions: Mapping[Value, Induction], tested: Operand) -> Inductio
     return None
 
 
-def _induction(function: Function, phi: Instr, entry: int, varying: Collection[Value]) -> Induction | None:
-    first = phi.attr.index(entry)
+def _induction(function: Function, phi: Phi, entry: int, varying: Collection[Value]) -> Induction | None:
+    first = phi.sources.index(entry)
     start = phi.args[first]
     following = phi.args[1 - first]
     update = function.definition.get(following) if isinstance(following, Value) else None
@@ -112,7 +113,7 @@ def pass_count(builder: Builder, loop: CountedLoop) -> Operand:
     if loop.comparison == "ne":
         lands = builder.operation("eq", builder.operation("imod", gap, counter.step), integer(0))
         builder.location = loop.test.location
-        builder.effect("check", builder.operation("and", ahead, lands), attr="this loop does not end")
+        builder.check(builder.operation("and", ahead, lands), "this loop does not end")
     # The test holds ceil(gap / step) times. The IR's division rounds down.
     padded = builder.operation("iadd", gap, builder.operation("isub", counter.step, integer(1)))
     holds = builder.operation("select", ahead, builder.operation("idiv", padded, counter.step), integer(0))

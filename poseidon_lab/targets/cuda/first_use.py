@@ -74,7 +74,7 @@ def probe() -> Function:
     x = builder.param("x", F32).value
     quotient = builder.operation("div", builder.operation("sqrt", a), b)
     difference = builder.operation("sub", quotient, builder.operation("mul", a, b))
-    builder.effect("ret", difference, builder.operation("mul", x, x))
+    builder.ret(difference, builder.operation("mul", x, x))
     return builder.finish("probe", [F64, F32])
 
 

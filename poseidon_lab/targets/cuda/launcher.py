@@ -12,9 +12,10 @@ from poseidon_lab.emit.halves import with_native_halves
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Launch
+from poseidon_lab.ir.stops import Stops
 from poseidon_lab.ir.types import Array
 from poseidon_lab.targets.cuda import runtime as cuda
-from poseidon_lab.targets.points import MAX_STEPS, Points, Stops
+from poseidon_lab.targets.points import MAX_STEPS, Points, stop_error
 
 # A multiple of the warp size that every card takes, whatever registers a kernel needs.
 BLOCK = 256
@@ -47,7 +48,7 @@ class Launcher:
         if self._stops.instrs:
             code = int(self._xp.asnumpy(status)[0])
             if code != _NO_STOP:
-                raise self._stops.error(code, points, steps)
+                raise stop_error(self._stops, code, points, steps)
 
     def bound(
         self, points: Points, results: Sequence[Array], grid: Launch | None = None

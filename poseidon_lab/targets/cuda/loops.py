@@ -10,6 +10,7 @@ from poseidon_lab.emit.cuda import THREAD
 from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function, Instr, Operand, Value
+from poseidon_lab.ir.instructions import IntegerOperation, Jump
 from poseidon_lab.ir.types import I64
 from poseidon_lab.products.recognition.nests import Nest, skip
 from poseidon_lab.targets.cuda.counted_loops import CountedLoop, counted_loop, pass_count, with_final_values
@@ -144,7 +145,7 @@ def _deal_out(builder: Builder, loop: CountedLoop, first: Operand, distance: Ope
 
     builder.current = header
     number = builder.phi({loop.entry: first})
-    builder.effect("branch", builder.operation("lt", number, count), attr=(loop.header, loop.after))
+    builder.branch_to(builder.operation("lt", number, count), loop.header, loop.after)
     builder.rename_predecessor(loop.after, loop.testing, header)
 
     # The old header computes its inductions from the pass's number, and the old test goes.
@@ -153,11 +154,11 @@ def _deal_out(builder: Builder, loop: CountedLoop, first: Operand, distance: Ope
     builder.blocks[loop.header] = []
     for value, induction in loop.inductions.items():
         growth = builder.operation("imul", number, induction.step)
-        builder.append(Instr("iadd", (induction.start, growth), value))
+        builder.append(IntegerOperation("iadd", (induction.start, growth), value))
     builder.blocks[loop.header] += rest
-    builder.blocks[loop.testing][-1] = Instr("jump", attr=(loop.going_on,))
+    builder.blocks[loop.testing][-1] = Jump(target=loop.going_on)
 
     builder.current = builder.new_block()
-    builder.blocks[loop.latch][-1] = Instr("jump", attr=(builder.current,))
+    builder.blocks[loop.latch][-1] = Jump(target=builder.current)
     builder.extend_phi(header, number, builder.operation("iadd", number, distance))
     builder.jump(header)

@@ -7,6 +7,7 @@ launch computes just what its threads would in turn, so a run that is watched fo
 from poseidon_lab.emit.cuda import THREAD
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function, Instr, Operand, integer
+from poseidon_lab.ir.instructions import Touch
 from poseidon_lab.ir.types import I64
 
 # An array of one integer, which becomes 1 if threads interact.
@@ -31,10 +32,11 @@ def watched(phase: Function) -> Function:
     def visit(instr: Instr) -> None:
         if instr.op in ("load", "store") and instr.args[0] in shadows:
             buffer, index = instr.args[:2]
-            builder.effect("touch", shadows[buffer], index, thread, raced, attr=instr.op)
+            operands = shadows[buffer], index, thread, raced
+            builder.append(Touch(operands, writes=instr.op == "store", location=instr.location))
             # A thread stops at a race, since what it would read next may send it into an endless loop.
-            calm = builder.operation("eq", builder.emit("load", I64, raced, integer(0)), integer(0))
-            builder.effect("check", calm, attr="threads interact")
+            calm = builder.operation("eq", builder.load(I64, raced, integer(0)), integer(0))
+            builder.check(calm, "threads interact")
         builder.append(instr)
 
     builder.copy(phase, visit)

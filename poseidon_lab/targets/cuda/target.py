@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from poseidon_lab.errors import LabError, warn
-from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.function import Function, calls
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.products.program import ProductProgram
-from poseidon_lab.products.recognition.nests import calls
 from poseidon_lab.targets.costs import Rows
 from poseidon_lab.targets.cpu.target import CpuTarget
 from poseidon_lab.targets.cuda import runtime

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.ir.function import STRICT, Function, Instr, Operand, Value
+from poseidon_lab.ir.instructions import Operation
 from poseidon_lab.teach.exercises.answers import NotYet, read_function, run, worst_of
 
 _ARGUMENTS = ("v", "dt", "a", "b", "c", "d")
@@ -96,9 +97,10 @@ def _as_fma(body: Function, total: Instr, side: int, fresh_ids: Iterator[int]) -
     negations = []
     for position, negate in ((0, is_negated[side]), (2, is_negated[1 - side])):
         if negate:
-            negation = Instr("neg", (operands[position],), Value(next(fresh_ids), total.value.type))
+            negation = Operation("neg", (operands[position],), Value(next(fresh_ids), total.value.type))
             negations.append(negation)
             operands[position] = negation.value
+    assert isinstance(total, Operation)
     return [*negations, replace(total, op="fma", args=tuple(operands))]
 
 

@@ -1,0 +1,33 @@
+"""How compiled code calls a routine in Python, and how an exception gets back out."""
+
+import ctypes
+import struct
+import threading
+from typing import Any
+
+from poseidon_lab.ir.instructions import Call
+from poseidon_lab.ir.routines import FAILED
+
+_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
+_pending = threading.local()
+
+
+def callback(call: Call) -> Any:
+    """A native function of the call's operands, as 64-bit words. It must outlive the code that calls it."""
+    layout = struct.Struct("".join("d" if operand.type.is_float else "q" for operand in call.args))
+
+    def run(words: Any) -> int:
+        try:
+            return call.routine.run(layout.unpack(ctypes.string_at(words, layout.size)))
+        except BaseException as error:
+            # An exception cannot pass through native code, so it waits for the kernel to stop.
+            _pending.error = error
+            return FAILED
+
+    return _CALLBACK(run)
+
+
+def raise_pending() -> None:
+    """Raise what a routine raised in this thread, if one did."""
+    if error := vars(_pending).pop("error", None):
+        raise error
