@@ -1,34 +1,59 @@
 """The lines of the user's source that a kernel came from."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TypeAlias
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_text
 from poseidon_lab.frontends.python.capture import Captured
 from poseidon_lab.ir.kernel import Kernel
 
+# The name of a file, and the number of a line in it.
+_Line: TypeAlias = tuple[str, int]
 
-def listing(kernel: Kernel) -> dict[tuple[str, int], str]:
-    """By file and line. Where the whole text is not at hand, only the lines that hold an instruction."""
+
+def listing(kernel: Kernel) -> dict[_Line, str]:
+    """Return the text of the kernel's source by file and line, in order.
+
+    Where the whole text is not at hand, only the lines that hold an instruction are listed.
+    """
     if kernel.saved:
-        return dict(kernel.saved[1])
-    places = (instr.location for instr in kernel.body.instructions())
-    lines = {(place.file, place.line): place.text for place in places if place and place.text}
-    for function in _functions(getattr(kernel.definition, "captured", None)):
-        lines |= {(function.file, line): text.rstrip() for line, text in function.lines.items()}
-    if kernel.imported and (own := [line for file, line in lines if file == kernel.imported.file.name]):
-        with suppress(LabError):
-            name, texts = kernel.imported.file.name, read_text(kernel.imported.file, "replace").split("\n")
-            whole = {(name, n): text for n, text in enumerate(texts, 1) if min(own) - 1 <= n <= max(own) + 1}
-            # The file may have been edited since.
-            if all(whole.get((name, line), "").strip() == lines[name, line] for line in own):
-                lines |= whole
+        _, saved_lines = kernel.saved
+        return dict(saved_lines)
+    lines = {}
+    for instr in kernel.body.instructions():
+        if instr.location and instr.location.text:
+            lines[instr.location.file, instr.location.line] = instr.location.text
+    for function in _python_functions(getattr(kernel.definition, "captured", None)):
+        for number, text in function.lines.items():
+            lines[function.file, number] = text.rstrip()
+    if kernel.imported:
+        lines |= _surrounding_lines(kernel.imported.file, lines)
     return dict(sorted(lines.items()))
 
 
-def _functions(captured: object) -> Iterator[Captured]:
+def _python_functions(captured: object) -> Iterator[Captured]:
+    """Yield a captured Python function and all that it calls. Any other value yields nothing."""
     if isinstance(captured, Captured):
         for value in captured.free.values():
-            yield from _functions(value)
+            yield from _python_functions(value)
         yield captured
+
+
+def _surrounding_lines(file: Path, known: Mapping[_Line, str]) -> dict[_Line, str]:
+    """Read the file from just before its first known line to just after its last.
+
+    Nothing is returned if the file is gone, or if a known line has been edited since the kernel was loaded.
+    """
+    numbers = [number for name, number in known if name == file.name]
+    if not numbers:
+        return {}
+    try:
+        texts = read_text(file, "replace").split("\n")
+    except LabError:
+        return {}
+    wanted = range(min(numbers) - 1, max(numbers) + 2)
+    lines = {(file.name, number): text for number, text in enumerate(texts, 1) if number in wanted}
+    is_unchanged = all(lines.get((file.name, n), "").strip() == known[file.name, n] for n in numbers)
+    return lines if is_unchanged else {}

@@ -1,104 +1,155 @@
-"""A subgraph as an SVG drawing, flowing from left to right."""
+"""A subgraph as an SVG drawing, in which values flow from left to right."""
 
 import html
-import itertools
-import statistics
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import NamedTuple
 
 from poseidon_lab.ir.display import number_text
-from poseidon_lab.ir.function import Const, Value
+from poseidon_lab.ir.function import Const, Operand, Value
 from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.views.graph_layout import Layout, Vertex, lay_out
 
-# A value, and a column that it stands in or passes.
-Stop: TypeAlias = tuple[Value, int]
-_WIDTH, _HEIGHT, _COLUMN, _ROW, _LANE = 74, 30, 108, 36, 7
-# A drawing shrinks to fit its box while its text can still be read. A wider one scrolls.
-_LEAST_SCALE = 0.8
+# In pixels. A node's box holds two lines of text, each of up to _MAX_LETTERS letters.
+_BOX_WIDTH = 74
+_BOX_HEIGHT = 30
+_MAX_LETTERS = 12
+# In pixels: the distance between two columns, and the height that a node or a passing edge takes in one.
+_COLUMN_PITCH = 108
+_NODE_PITCH = 36
+_LANE_PITCH = 7
+_SIDE_MARGIN = 6
+_TOP_MARGIN = 2
+# A drawing shrinks to fit its box down to this scale, at which its text can still be read. A wider one scrolls.
+_MIN_SCALE = 0.8
 _SIGNS = {"add": "+", "sub": "\u2212", "mul": "\u00d7", "div": "\u00f7"}
-_LETTERS = 12
 
 
-def _layout(part: Subgraph) -> tuple[dict[Stop, tuple[float, float]], list[tuple[Stop, Stop]], set[Stop]]:
-    """The centre of each stop, the edges, and the stops that are nodes.
+class Shading(NamedTuple):
+    """How an operation or a line of source is coloured. Shadings are ordered by how much they stand out."""
 
-    A value that is used several columns later keeps a lane of its own through those between.
-    """
-    sources = {i.value: [a for a in i.args if isinstance(a, Value)] for i in part.in_program_order}
-    depth = dict.fromkeys(part.inputs, 0)
-    for value, own in sources.items():
-        depth[value] = 1 + max((depth[arg] for arg in own), default=0)
-    for value in part.inputs:
-        depth[value] = min(depth[user] for user, own in sources.items() if value in own) - 1
-    nodes, edges = list(depth.items()), dict[tuple[Stop, Stop], None]()
-    for user, own in sources.items():
-        for arg in own:
-            lane = [*((arg, n) for n in range(depth[arg], depth[user])), (user, depth[user])]
-            edges |= dict.fromkeys(itertools.pairwise(lane))
-    heights = {stop: _LANE for edge in edges for stop in edge} | dict.fromkeys(nodes, _ROW)
-    columns = [[stop for stop in heights if stop[1] == n] for n in range(max(depth.values()) + 1)]
-    before, after = ({stop: list[Stop]() for stop in heights} for _ in range(2))
-    for start, end in edges:
-        before[end].append(start)
-        after[start].append(end)
-    place = dict.fromkeys(heights, 0.0)
-    for neighbours, order in [(after, columns[::-1]), (before, columns)] * 4:
-        for column in order:
-            wanted = {stop: statistics.fmean(place[n] for n in neighbours[stop] or [stop]) for stop in column}
-            column.sort(key=wanted.__getitem__)
-            bottoms = list(itertools.accumulate(map(heights.__getitem__, column)))
-            place |= {stop: end - (heights[stop] + bottoms[-1]) / 2 for stop, end in zip(column, bottoms)}
-    top = min(place.values()) - _ROW / 2 - 2
-    return (
-        {stop: (6 + _WIDTH / 2 + stop[1] * _COLUMN, y - top) for stop, y in place.items()},
-        [*edges],
-        {*nodes},
-    )
+    emphasis: float
+    colour: str
+    # The figure that the colour stands for, as text.
+    caption: str
 
 
-def _label(part: Subgraph, value: Value) -> str:
-    if value not in part.members:
-        return part.names[value]
-    instr = part.function.definition[value]
-    constants = [
-        f"{float(number_text(a.value, a.type)):.3g}" if isinstance(a, Const) else "" for a in instr.args
-    ]
-    if instr.op in _SIGNS:
-        return f"{constants[0]} {_SIGNS[instr.op]} {constants[1]}".strip()
-    return " ".join([instr.op, *filter(None, constants)])
+class _Point(NamedTuple):
+    x: float
+    y: float
 
 
-def draw(part: Subgraph, looks: Mapping[Value, tuple[float, str, str]]) -> str:
-    """`looks` holds how much each operation stands out, its colour, and the figure that is written under it."""
-    at, edges, nodes = _layout(part)
-    path, focus = [], max(looks, key=looks.__getitem__)
-    for start, end in edges:
-        (x0, y0), (x1, y1) = at[start], at[end]
-        x0, x1, through = x0 + _WIDTH / 2, x1 - _WIDTH / 2, f"h{_WIDTH}" * (end not in nodes)
-        path.append(f"M{x0} {y0}C{(x0 + x1) / 2} {y0} {(x0 + x1) / 2} {y1} {x1} {y1}{through}")
-    shapes = [f'<path d="{"".join(path)}" fill="none" stroke="#888" stroke-opacity="0.7"/>']
-    for stop in (stop for stop in at if stop in nodes):
-        value, x, y = stop[0], at[stop][0] - _WIDTH / 2, at[stop][1] - _HEIGHT / 2
-        (_, colour, figure), label = looks.get(value, (0, "none", "input")), _label(part, value)
-        named = value in part.members and value.id in part.function.names
-        location = part.function.definition[value].location if value in part.members else None
-        tip = f"{part.names[value]}: {label}, {figure}" + (f"\n{location.explain('')}" if location else "")
-        box = f'x="{x}" y="{y}" width="{_WIDTH}" height="{_HEIGHT}" rx="{4 if value in part.members else 15}"'
-        top = (
-            f"{part.names[value]}: {label}" if named and len(part.names[value] + label) < _LETTERS else label
-        )
-        lines = [(top[: _LETTERS - 1] + "\u2026" if len(top) > _LETTERS else top, 12, 1), (figure, 25, 0.7)]
-        shapes.append(
-            f"<g{' data-focus' * (value == focus)}><title>{html.escape(tip)}</title>"
-            f'<rect {box} fill="{colour}" stroke="#888" stroke-width="{1 + 1.5 * (value in part.outputs)}"/>'
-            + "".join(
-                f'<text x="{x + _WIDTH / 2}" y="{y + down}" text-anchor="middle" opacity="{shade}">'
-                f"{html.escape(words)}</text>"
-                for words, down, shade in lines
-            )
-            + "</g>"
-        )
-    right, bottom = map(max, zip(*at.values()))
-    width, height = right + _WIDTH / 2 + 6, bottom + _ROW / 2 + 2
-    style = f"display:block;margin:auto;width:{width}px;max-width:100%;min-width:{width * _LEAST_SCALE:.0f}px"
+_INPUT_SHADING = Shading(0, "none", "input")
+
+
+def draw(subgraph: Subgraph, shadings: Mapping[Value, Shading]) -> str:
+    """Draw the subgraph, given each operation's shading. The workbench scrolls to the one that stands out most."""
+    layout = _layout(subgraph)
+    centres = _centres(layout)
+    focus = max(shadings, key=lambda value: shadings[value])
+    shapes = [_edges(layout, centres)]
+    for vertex, centre in centres.items():
+        if vertex in layout.nodes:
+            value = vertex.node
+            shading = shadings.get(value, _INPUT_SHADING)
+            attributes = " data-focus" if value == focus else ""
+            shapes.append(f"<g{attributes}>{_node(subgraph, value, shading, centre)}</g>")
+
+    width = max(centre.x for centre in centres.values()) + _BOX_WIDTH / 2 + _SIDE_MARGIN
+    height = max(centre.y for centre in centres.values()) + _NODE_PITCH / 2 + _TOP_MARGIN
+    style = f"display:block;margin:auto;width:{width}px;max-width:100%;min-width:{width * _MIN_SCALE:.0f}px"
     return f'<svg viewBox="0 0 {width} {height}" style="{style}" role="img">{"".join(shapes)}</svg>'
+
+
+def _layout(subgraph: Subgraph) -> Layout:
+    """Lay out the subgraph's inputs and operations. A constant is no node: it is part of its user's label."""
+    operands = {}
+    for instr in subgraph.in_program_order:
+        operands[instr.value] = [arg for arg in instr.args if isinstance(arg, Value)]
+    return lay_out(subgraph.inputs, operands, node_height=_NODE_PITCH, lane_height=_LANE_PITCH)
+
+
+def _centres(layout: Layout) -> dict[Vertex, _Point]:
+    """Return the pixel of each vertex's centre, counted from the drawing's top left corner."""
+    first_x = _SIDE_MARGIN + _BOX_WIDTH / 2
+    top = min(layout.heights.values()) - _NODE_PITCH / 2 - _TOP_MARGIN
+    return {
+        vertex: _Point(first_x + vertex.column * _COLUMN_PITCH, height - top)
+        for vertex, height in layout.heights.items()
+    }
+
+
+def _edges(layout: Layout, centres: Mapping[Vertex, _Point]) -> str:
+    """Draw all edges as one path. Each is an S-shaped curve across the gap between two columns."""
+    path = []
+    for start, end in layout.edges:
+        x0 = centres[start].x + _BOX_WIDTH / 2
+        y0 = centres[start].y
+        x1 = centres[end].x - _BOX_WIDTH / 2
+        y1 = centres[end].y
+        middle = (x0 + x1) / 2
+        path.append(f"M{x0} {y0}C{middle} {y0} {middle} {y1} {x1} {y1}")
+        if end not in layout.nodes:
+            # The edge runs straight on through this column.
+            path.append(f"h{_BOX_WIDTH}")
+    return f'<path d="{"".join(path)}" fill="none" stroke="#888" stroke-opacity="0.7"/>'
+
+
+def _node(subgraph: Subgraph, value: Value, shading: Shading, centre: _Point) -> str:
+    """Draw a value's box, with its text and its tooltip. An input's box is round, and an output's is bold."""
+    top = centre.y - _BOX_HEIGHT / 2
+    corner_radius = 4 if value in subgraph.members else _BOX_HEIGHT // 2
+    stroke_width = 2.5 if value in subgraph.outputs else 1.0
+    box = (
+        f'<rect x="{centre.x - _BOX_WIDTH / 2}" y="{top}" width="{_BOX_WIDTH}" height="{_BOX_HEIGHT}" '
+        f'rx="{corner_radius}" fill="{shading.colour}" stroke="#888" stroke-width="{stroke_width}"/>'
+    )
+    tooltip = f"<title>{html.escape(_tooltip(subgraph, value, shading))}</title>"
+    first_line = _centred_text(_first_line(subgraph, value), centre.x, top + 12, opacity=1)
+    second_line = _centred_text(shading.caption, centre.x, top + 25, opacity=0.7)
+    return tooltip + box + first_line + second_line
+
+
+def _centred_text(words: str, x: float, y: float, *, opacity: float) -> str:
+    return f'<text x="{x}" y="{y}" text-anchor="middle" opacity="{opacity}">{html.escape(words)}</text>'
+
+
+def _tooltip(subgraph: Subgraph, value: Value, shading: Shading) -> str:
+    tooltip = f"{subgraph.names[value]}: {_label(subgraph, value)}, {shading.caption}"
+    if value not in subgraph.members:
+        return tooltip
+    if location := subgraph.function.definition[value].location:
+        tooltip += f"\n{location.explain('')}"
+    return tooltip
+
+
+def _first_line(subgraph: Subgraph, value: Value) -> str:
+    """Return the node's label, cut to fit. The user's name for an operation goes before it if there is room."""
+    line = _label(subgraph, value)
+    name = subgraph.names[value]
+    is_named_in_source = value in subgraph.members and value.id in subgraph.function.names
+    if is_named_in_source and len(name + line) < _MAX_LETTERS:
+        line = f"{name}: {line}"
+    if len(line) > _MAX_LETTERS:
+        line = line[: _MAX_LETTERS - 1] + "\u2026"
+    return line
+
+
+def _label(subgraph: Subgraph, value: Value) -> str:
+    """Return an input's name, or an operation's operator with its constant operands, as in "+ 1" or "pow 3"."""
+    if value not in subgraph.members:
+        return subgraph.names[value]
+    instr = subgraph.function.definition[value]
+    constants = [_constant_text(arg) for arg in instr.args]
+    if instr.op in _SIGNS:
+        left, right = constants
+        words = [left, _SIGNS[instr.op], right]
+    else:
+        words = [instr.op, *constants]
+    return " ".join(word for word in words if word)
+
+
+def _constant_text(operand: Operand) -> str:
+    """Return a constant to three digits, and an empty string for any other operand."""
+    if not isinstance(operand, Const):
+        return ""
+    return f"{float(number_text(operand.value, operand.type)):.3g}"

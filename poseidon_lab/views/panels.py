@@ -114,7 +114,9 @@ def where(choice: Choice, part: Subgraph | None, colouring: str) -> str:
         "local error": "An operation's mean error on correctly rounded operands. More orange is more.",
         "precision": "Each operation's format in the pick. Blue is narrow, orange wide and grey rewritten.",
     }
-    drawn = part and graph.draw(part, {value: looks[part.names[value]] for value in part.members})
+    drawn = part and graph.draw(
+        part, {value: graph.Shading(*looks[part.names[value]]) for value in part.members}
+    )
     listed = _source_lines(choice._bench.domain.kernel, _looks_of_lines(frame, colouring))
     return paragraph(meaning[colouring], look="note") + (markup.scrolling(drawn) if drawn else "") + listed
 
@@ -160,7 +162,9 @@ def source(choice: Choice, baseline: Choice, language: str, as_diff: bool, butto
     except LabError as error:
         return paragraph(error, look="note")
     if not as_diff:
-        return markup.block(new) + paragraph(markup.copy_button(new) if buttons else "")
+        return markup.scrolling(f"<pre>{markup.text(new)}</pre>") + paragraph(
+            markup.copy_button(new) if buttons else ""
+        )
     changes = list(difflib.unified_diff(old.splitlines()[1:], new.splitlines()[1:], lineterm=""))[2:]
     looks = {"+": "added", "-": "removed"}
     lines = (

@@ -1,65 +1,101 @@
 """Long polynomials as a reader would write them: the highest term, an ellipsis, and the lowest two."""
 
+from typing import NamedTuple
+
 from poseidon_lab.ir.expr import Expr, call, num, substitute, var, walk
 
 # With fewer terms, leaving some out would save no room.
-_LEAST_TERMS = 5
-# The coefficients are there to be recognised. The code notation has all of their digits.
+_MIN_TERMS = 5
+# This many digits are enough to recognise a coefficient by. The code notation shows all of them.
 _DIGITS = 6
 _ELLIPSIS = var("\u22ef")
 
 
+class _Polynomial(NamedTuple):
+    argument: Expr
+    # The constant term comes first.
+    coefficients: list[float]
+
+
+class _HornerStep(NamedTuple):
+    """A product of two factors plus a constant."""
+
+    factors: tuple[Expr, ...]
+    constant: float
+
+
 def abridged(expr: Expr) -> Expr:
-    """For display only. Each long polynomial in Horner's form, fused or not, becomes a short sum."""
-    shown: dict[Expr, Expr] = {}
+    """Replace each long polynomial in Horner's form, fused or not, by a short sum. This is for display only."""
+    replacements: dict[Expr, Expr] = {}
     for node in walk(expr):
-        argument, coefficients = _horner(node)
-        if argument is not None and len(coefficients) >= _LEAST_TERMS:
-            shown[node] = _sum(substitute(argument, shown), coefficients)
-    return substitute(expr, shown)
+        polynomial = _as_polynomial(node)
+        if polynomial and len(polynomial.coefficients) >= _MIN_TERMS:
+            argument = substitute(polynomial.argument, replacements)
+            replacements[node] = _short_sum(argument, polynomial.coefficients)
+    return substitute(expr, replacements)
 
 
-def _horner(node: Expr) -> tuple[Expr | None, list[float]]:
-    """The argument and the coefficients, lowest first. There are none if the node is no such polynomial."""
-    for argument in _step(node)[:2]:
-        coefficients = []
-        rest = node
-        while (step := _step(rest)) and argument in step[:2]:
-            first, second, constant = step
-            coefficients.append(_value(constant))
-            rest = second if first is argument else first
-        if _is_number(rest):
-            return argument, [*coefficients, _value(rest)]
-    return None, []
+def _as_polynomial(node: Expr) -> _Polynomial | None:
+    """Read the node as a polynomial in Horner's form. Either factor of its outermost step may be the argument."""
+    outermost = _as_horner_step(node)
+    if outermost is None:
+        return None
+    for argument in outermost.factors:
+        if coefficients := _coefficients(node, argument):
+            return _Polynomial(argument, coefficients)
+    return None
 
 
-def _step(node: Expr) -> tuple[Expr, ...]:
-    """The two factors and the constant of a product plus a constant. It is empty for any other node."""
+def _coefficients(node: Expr, argument: Expr) -> list[float] | None:
+    """Return the node's coefficients, lowest first, if it is a polynomial of `argument` in Horner's form."""
+    coefficients = []
+    while not _is_number(node):
+        step = _as_horner_step(node)
+        if step is None or argument not in step.factors:
+            return None
+        coefficients.append(step.constant)
+        first, second = step.factors
+        node = second if first is argument else first
+    return [*coefficients, _value(node)]
+
+
+def _as_horner_step(node: Expr) -> _HornerStep | None:
     if node.op == "fma" and _is_number(node.args[2]):
-        return node.args
+        return _HornerStep(node.args[:2], _value(node.args[2]))
     if node.op == "add":
-        for product, constant in (node.args, node.args[::-1]):
-            if product.op == "mul" and _is_number(constant):
-                return *product.args, constant
-    return ()
+        left, right = node.args
+        if left.op == "mul" and _is_number(right):
+            return _HornerStep(left.args, _value(right))
+        if right.op == "mul" and _is_number(left):
+            return _HornerStep(right.args, _value(left))
+    return None
 
 
 def _is_number(node: Expr) -> bool:
+    """Whether the node is a literal or a negated one."""
     return node.op == "num" or (node.op == "neg" and node.args[0].op == "num")
 
 
 def _value(number: Expr) -> float:
-    return -_value(number.args[0]) if number.args else float(number.value)
+    if number.op == "neg":
+        return -float(number.args[0].value)
+    return float(number.value)
 
 
-def _sum(argument: Expr, coefficients: list[float]) -> Expr:
-    """The highest term comes first. Otherwise two series that begin alike would seem to share terms."""
+def _short_sum(argument: Expr, coefficients: list[float]) -> Expr:
+    """Return c_n * x**n + ... + c_1 * x + c_0.
+
+    The highest term comes first, since otherwise two series that begin alike would seem to share terms.
+    """
     rounded = [float(f"{coefficient:.{_DIGITS}g}") for coefficient in coefficients]
-    highest = call("mul", num(rounded[-1]), call("pow", argument, num(len(rounded) - 1)))
-    total = call("add", highest, _ELLIPSIS)
-    total = call(_sign(rounded[1]), total, call("mul", num(abs(rounded[1])), argument))
-    return call(_sign(rounded[0]), total, num(abs(rounded[0])))
+    constant, slope, *_, leading = rounded
+    degree = len(rounded) - 1
+    highest_term = call("mul", num(leading), call("pow", argument, num(degree)))
+    total = call("add", highest_term, _ELLIPSIS)
+    total = call(_add_or_subtract(slope), total, call("mul", num(abs(slope)), argument))
+    return call(_add_or_subtract(constant), total, num(abs(constant)))
 
 
-def _sign(coefficient: float) -> str:
+def _add_or_subtract(coefficient: float) -> str:
+    """Return the operator that carries the coefficient's sign."""
     return "sub" if coefficient < 0 else "add"

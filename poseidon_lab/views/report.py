@@ -15,7 +15,6 @@ from poseidon_lab.study.comparison import Comparison
 from poseidon_lab.study.study import Study
 from poseidon_lab.views import formulas, markup, panels
 from poseidon_lab.views.markup import heading, number, paragraph
-from poseidon_lab.views.trace_table import trace_table
 
 _PAGE = (
     "color-scheme:light dark;font-family:system-ui,sans-serif;max-width:900px;margin:2em auto;padding:0 1em"
@@ -94,7 +93,7 @@ def _frontier_table(study: Study, choice: Choice, timings: Timings) -> str:
         for point, row in zip(study.frontier, frame.to_dict("records"))
     ]
     marks = ['class="pl-on"' if point == choice else "" for point in study.frontier]
-    return markup.table(headings, rows, marks, range(1, len(headings)))
+    return markup.table(headings, rows, row_attributes=marks, number_columns=range(1, len(headings)))
 
 
 def page(study: Study, choice: Choice) -> str:
@@ -108,7 +107,7 @@ def page(study: Study, choice: Choice) -> str:
     try:
         colouring = "local error" if bench.scoring else "sensitivity"
         parts += [heading("Where the digits go"), panels.where(choice, bench.parts.largest, colouring)]
-        parts += [heading("The original at its worst point"), trace_table(study.baseline.trace())]
+        parts += [heading("The original at its worst point"), study.baseline.trace().to_html()]
     except LabError as error:
         parts.append(paragraph(error, look="note"))
     parts += [heading("Source"), panels.source(choice, study.baseline, "c", False, False)]

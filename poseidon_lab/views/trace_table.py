@@ -1,19 +1,21 @@
-"""A trace as an HTML table."""
+"""A trace as an HTML table, with a row for each executed operation."""
 
-import math
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from poseidon_lab.reference.causes import ROUNDING_BITS
 from poseidon_lab.reference.digits import Digits
-from poseidon_lab.study.tracing import Trace
 from poseidon_lab.views import markup
 from poseidon_lab.views.markup import VISIBLE_SHARE, Raw, bold, code, paragraph, text
 
-_MAX_STEPS = 300
-# So many operations are ranked above the table.
-_RANKED = 3
-# A step with a cause is highlighted if it carries this share of the error, and is otherwise only named.
+if TYPE_CHECKING:
+    import pandas as pd
+
+# This many of the operations that contribute most are named above the table, which fills about one line.
+_RANKED_OPERATIONS = 3
+# A step with a cause is highlighted if it carries this share of the error. One with less is only named, so
+# that the highlight is kept for what is worth mending.
 _HIGHLIGHTED_SHARE = 0.1
 _HEADINGS = [
     "line",
@@ -26,83 +28,108 @@ _HEADINGS = [
 _NUMBER_COLUMNS = (0, 2, 3, 4, 5)
 
 
-def trace_table(traced: Trace) -> str:
-    shown = traced._shown(_MAX_STEPS)
-    records = traced._frame(shown).to_dict("records")
-    rows = [_cells(record, traced._digits(position), traced) for position, record in zip(shown, records)]
-    marks = [_marks(traced, position, record) for position, record in zip(shown, records)]
-    result = traced._result_digits
+@dataclass(frozen=True, kw_only=True)
+class TraceView:
+    """What is shown of a trace. The fields that `Trace` also has mean the same there."""
+
+    point: str
+    explanation: str
+    output: str
+    ulps: float
+    blamed: int | None
+    # Whether the blamed step does harm, or is merely the largest of the roundings in an accurate result.
+    blamed_does_harm: bool
+    # The digits of the output, and the end of a sentence that says how far it is off.
+    result: Digits
+    distance: str
+    # Each operation's text with the share of the error that it makes, the largest first.
+    ranking: Sequence[tuple[str, float]]
+    # The rows of `Trace.to_frame()` that are shown, the digits of each, and a sentence if others are left out.
+    steps: "pd.DataFrame"
+    step_digits: Sequence[Digits]
+    omission: str
+
+
+def trace_table(trace: TraceView) -> str:
+    """Return the trace's explanation, the ranking of its operations, and the table of its steps."""
+    steps = list(trace.steps.itertuples())
+    table = markup.table(
+        _HEADINGS,
+        [_cells(trace, step, digits) for step, digits in zip(steps, trace.step_digits)],
+        row_attributes=[_row_attributes(trace, step) for step in steps],
+        number_columns=_NUMBER_COLUMNS,
+    )
+    outcome = f"{code(trace.output)} is {_marked(trace.result)}, and should be {code(trace.result.exact)}"
     legend = (
-        f"A step makes a share of the error of {traced.output} by its own rounding, and carries that and what"
+        f"A step makes a share of the error of {trace.output} by its own rounding, and carries that and what"
         " it passes on. Wrong digits are marked. "
     )
     parts = [
-        paragraph("At ", markup.point(traced.point)),
-        paragraph(bold(traced.explanation)),
-        paragraph(
-            code(traced.output),
-            " is ",
-            _marked(result),
-            ", and should be ",
-            code(result.exact),
-            f"{traced._distance}.",
-        ),
-        _ranking(traced),
-        markup.scrolling(markup.table(_HEADINGS, rows, marks, _NUMBER_COLUMNS)),
-        paragraph(legend, traced._left_out(shown), look="note"),
+        paragraph("At ", markup.point(trace.point)),
+        paragraph(bold(trace.explanation)),
+        paragraph(Raw(outcome), f"{trace.distance}."),
+        _largest_contributions(trace.ranking),
+        markup.scrolling(table),
+        paragraph(legend, trace.omission, look="note"),
     ]
     return "".join(parts)
 
 
-def _ranking(traced: Trace) -> str:
-    ranked = traced._ranking()[:_RANKED]
-    items = [f"{code(name)} ({share:.0%})" for name, share in ranked if share >= VISIBLE_SHARE]
+def _largest_contributions(ranking: Sequence[tuple[str, float]]) -> str:
+    largest = ranking[:_RANKED_OPERATIONS]
+    items = [f"{code(operation)} ({share:.0%})" for operation, share in largest if share >= VISIBLE_SHARE]
     if not items:
         return ""
     return paragraph("The largest contributions to its error: ", Raw(", ".join(items)), ".")
 
 
-def _marked(number: Digits) -> Raw:
-    wrong = f'<span class="pl-wrong">{text(number.wrong)}</span>' if number.wrong else ""
-    return code(Raw(text(number.right) + wrong + text(number.exponent)))
+def _cells(trace: TraceView, step: Any, digits: Digits) -> list[object]:
+    """Return the cells for one row of `trace.steps`, in the order of the headings."""
+    import pandas as pd
 
-
-def _percent(share: float) -> str:
-    if math.isnan(share):
-        return ""
-    return "<1%" if 0 < share < VISIBLE_SHARE else f"{share:.0%}"
-
-
-def _is_harmless(carried: float, ulps: float) -> bool:
-    """A small share of a large error may still be many ULPs."""
-    return carried == 0 or (carried < VISIBLE_SHARE and carried * ulps < 1)
-
-
-def _cells(record: Mapping[Hashable, Any], number: Digits, traced: Trace) -> list[Any]:
-    operation = code(record["operation"])
-    if record["cause"]:
-        remark = f", harmless to {traced.output}" if _is_harmless(record["carried"], traced.ulps) else ""
-        operation = Raw(f"{operation}<br>{text(record['cause'] + remark)}")
+    operation = code(step.operation)
+    if step.cause:
+        cause = step.cause
+        if _is_harmless(step.carried, trace.ulps):
+            cause += f", harmless to {trace.output}"
+        operation = Raw(f"{operation}<br>{text(cause)}")
     shares = ""
-    if record["carried"] > 0:
-        shares = Raw(f"{text(_percent(record['share']))}<br>({text(_percent(record['carried']))})")
+    if step.carried > 0:
+        shares = Raw(f"{text(_percent(step.share))}<br>({text(_percent(step.carried))})")
     return [
-        "" if record["line"] is None else record["line"],
+        "" if pd.isna(step.line) else step.line,
         operation,
-        Raw(f"{_marked(number)}<br>{code(number.exact)}"),
-        markup.number(record["error_ulps"], ".2g"),
-        f"{record['bits_lost']:.1f}" if record["bits_lost"] > ROUNDING_BITS else "",
+        Raw(f"{_marked(digits)}<br>{code(digits.exact)}"),
+        markup.number(step.error_ulps, ".2g"),
+        f"{step.bits_lost:.1f}" if step.bits_lost > ROUNDING_BITS else "",
         shares,
     ]
 
 
-def _marks(traced: Trace, position: int, record: Mapping[Hashable, Any]) -> str:
-    blamed = traced._found.blamed
-    is_blamed = blamed is not None and position == blamed.position
-    is_accused = blamed is not None and is_blamed and bool(blamed.cause)
-    marks = []
-    if is_accused or (record["cause"] and record["carried"] >= _HIGHLIGHTED_SHARE):
-        marks.append('class="pl-bad"')
+def _row_attributes(trace: TraceView, step: Any) -> str:
+    """Highlight a step that does harm, and have the workbench scroll to the one that is blamed."""
+    is_blamed = step.Index == trace.blamed
+    carries_much = bool(step.cause) and step.carried >= _HIGHLIGHTED_SHARE
+    attributes = []
+    if carries_much or (is_blamed and trace.blamed_does_harm):
+        attributes.append('class="pl-bad"')
     if is_blamed:
-        marks.append("data-focus")
-    return " ".join(marks)
+        attributes.append("data-focus")
+    return " ".join(attributes)
+
+
+def _is_harmless(carried: float, ulps: float) -> bool:
+    """Whether a step carries next to none of the error. A small share of a large error may still be many ULPs."""
+    return carried == 0 or (carried < VISIBLE_SHARE and carried * ulps < 1)
+
+
+def _marked(digits: Digits) -> Raw:
+    """Show a computed value with its wrong digits marked."""
+    wrong = f'<span class="pl-wrong">{text(digits.wrong)}</span>' if digits.wrong else ""
+    return code(Raw(text(digits.right) + wrong + text(digits.exponent)))
+
+
+def _percent(share: float) -> str:
+    if 0 < share < VISIBLE_SHARE:
+        return "<1%"
+    return markup.number(share, ".0%")

@@ -7,7 +7,6 @@ from browser import QUIET, chromium
 from support import as_written
 
 from poseidon_lab import teach
-from poseidon_lab.views.trace_table import trace_table
 
 
 def gap(x):
@@ -15,7 +14,7 @@ def gap(x):
 
 
 def rows_of(traced):
-    return re.findall(r"<tr .*?</tr>", trace_table(traced))
+    return re.findall(r"<tr .*?</tr>", traced.to_html())
 
 
 def test_a_correct_rounding_shows_its_error_and_its_wrong_digits():

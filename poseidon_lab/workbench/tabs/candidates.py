@@ -75,7 +75,9 @@ def _table(state: State) -> str:
         marked.append(["\u25c9" if key == picked else "\u25cb", *own])
         attributes.append(f'{clickable} class="pl-on" data-focus' if key == picked else clickable)
     headings = ["", "row", "candidate", "cost", "error alone"]
-    return markup.scrolling(markup.table(headings, marked, attributes, numbers=(1, 3, 4)))
+    return markup.scrolling(
+        markup.table(headings, marked, row_attributes=attributes, number_columns=(1, 3, 4))
+    )
 
 
 def _noted(formula: str, notes: str) -> Raw:

@@ -6,7 +6,6 @@ from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.study.tracing import Trace
 from poseidon_lab.views import markup, panels
 from poseidon_lab.views.markup import code, paragraph
-from poseidon_lab.views.trace_table import trace_table
 from poseidon_lab.workbench import controls
 from poseidon_lab.workbench.state import State, options
 
@@ -29,7 +28,7 @@ def trace(state: State) -> str:
     hint = "Click a sample in the error plot. At first it is the worst one."
     settings = controls.row(_toggle(state, "Trace of", "traced"), paragraph(hint, look="note"))
     if isinstance(state.trace, Trace):
-        return settings + trace_table(state.trace)
+        return settings + state.trace.to_html()
     return settings + paragraph(state.trace, look="alert")
 
 
