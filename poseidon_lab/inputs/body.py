@@ -1,71 +1,47 @@
 """The rows below a header that hold data: not the empty ones, the comments or the header again."""
 
-import itertools
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.inputs.numerals import is_number
+from poseidon_lab.inputs.comments import CommentDetector
+from poseidon_lab.inputs.header import Table
 from poseidon_lab.inputs.records import (
     Grid,
     Row,
-    blocks,
     has_several_lines,
     is_well_quoted,
-    open_quote,
-    readings,
+    open_quote_error,
+    possible_splits,
+    read_blocks,
 )
-from poseidon_lab.inputs.summary_labels import label_of
-
-# Such as #DIV/0!, #NAME? and #N/A, in any language.
-_SPREADSHEET_ERROR = re.compile(r"#[^\s#]+[!?]|#N/[A-Z]|#NV")
-# So many are enough to tell what an id looks like.
-_SAMPLED_IDS = 1000
 
 
-@dataclass(frozen=True)
-class Table:
-    path: Path
-    delimiter: str
-    header: list[str]
-    header_line: int
-    # The positions of the columns that are read.
-    used: list[int]
+class DataBlock(NamedTuple):
+    """Some rows of data: the line of each, and their cells by column."""
 
-    @property
-    def unused(self) -> list[int]:
-        return sorted(set(range(len(self.header))) - set(self.used))
-
-    def numbers_in(self, row: Sequence[str]) -> int:
-        return sum(is_number(row[i]) for i in self.used if i < len(row))
-
-    def is_data(self, row: Sequence[str]) -> bool:
-        return self.numbers_in(row) == len(self.used)
+    lines: Sequence[int]
+    columns: Sequence[Sequence[str]]
 
 
 class Body:
-    """One pass over a table. It gives the lines of some rows, and their cells by column."""
+    """One pass over a table's rows of data, in blocks."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        # The lines that are passed over as comments although they have the numbers of a row.
-        self.commented_out: list[int] = []
-        self._id_shapes: set[str] = set()
-        self._ids_seen = 0
-        self._first_hash_id: tuple[int, str] | None = None
+        self.comments = CommentDetector(table)
 
-    def __iter__(self) -> Iterator[tuple[Sequence[int], Sequence[Sequence[str]]]]:
-        for block in blocks(self._table.path, self._table.delimiter):
+    def __iter__(self) -> Iterator[DataBlock]:
+        for block in read_blocks(self._table.path, self._table.delimiter):
             if isinstance(block, Grid) and self._is_all_data(block):
-                self._note_id_shapes(block.columns[0])
-                yield block.lines, block.columns
-            elif rows := self._data_in(block):
-                yield [row.line for row in rows], list(zip(*(row.cells for row in rows)))
+                self.comments.learn_ids(block.columns[0])
+                yield DataBlock(block.lines, block.columns)
+            elif rows := self._data_rows(block):
+                columns = list(zip(*(row.cells for row in rows)))
+                yield DataBlock([row.line for row in rows], columns)
 
     def _is_all_data(self, grid: Grid) -> bool:
-        """A short cut for a block whose rows need no look one by one."""
+        """Tell quickly whether every row of a grid is data, so that they need no look one by one."""
         table = self._table
         if grid.lines[0] <= table.header_line or len(grid.columns) != len(table.header):
             return False
@@ -75,78 +51,42 @@ class Body:
         may_have_empty_row = not all(map(str.strip, numbers))
         return not (may_have_comment or may_have_header or may_have_empty_row)
 
-    def _data_in(self, block: Iterable[Row]) -> list[Row]:
+    def _data_rows(self, block: Iterable[Row]) -> list[Row]:
+        """Return the rows of a block that are data, each with one stripped cell per heading."""
         table = self._table
-        filled: list[Row] = []
-        for line, row, text in block:
-            if line >= table.header_line and has_several_lines(text):
-                self._refuse_swallowed_rows(line, row, text)
-            cells = [cell.strip() for cell in row]
-            if line > table.header_line and any(cells) and cells != table.header:
-                filled.append(Row(line, cells, text))
-        self._note_id_shapes([row.cells[0] for row in filled])
-        data = (row for row in filled if not (row.cells[0].startswith("#") and self._is_comment(*row)))
-        return [Row(line, self._fitted(line, cells), text) for line, cells, text in data]
+        rows: list[Row] = []
+        for row in block:
+            if row.line >= table.header_line and has_several_lines(row.text):
+                self._refuse_swallowed_rows(row)
+            cells = [cell.strip() for cell in row.cells]
+            if row.line > table.header_line and any(cells) and cells != table.header:
+                rows.append(Row(row.line, cells, row.text))
+        self.comments.learn_ids([row.cells[0] for row in rows])
+        return [self._fit_to_header(row) for row in rows if not self.comments.is_comment(row)]
 
-    def _refuse_swallowed_rows(self, line: int, row: list[str], text: str) -> None:
-        """A cell may have several lines, but not ones that are rows of numbers themselves."""
+    def _refuse_swallowed_rows(self, row: Row) -> None:
+        """Refuse a row of several lines if an unclosed quote seems to have taken rows of numbers into a cell."""
         table = self._table
-        numbers = [max(map(table.numbers_in, readings(own, table.delimiter))) for own in text.split("\n")]
-        own_rows = 1 if table.is_data(row) else 0
-        has_more_rows = numbers.count(len(table.used)) > own_rows
-        if any(numbers[1:]) and (has_more_rows or not is_well_quoted(text, table.delimiter)):
-            raise open_quote(table.path, line)
+        numbers_per_line = [self._count_numbers(line) for line in row.text.split("\n")]
+        if not any(numbers_per_line[1:]):
+            return
+        complete_lines = numbers_per_line.count(len(table.used))
+        # The row's own numbers may make one of its lines look like a complete row.
+        expected_lines = 1 if table.has_all_numbers(row.cells) else 0
+        if complete_lines > expected_lines or not is_well_quoted(row.text, table.delimiter):
+            raise open_quote_error(table.path, row.line)
 
-    def _fitted(self, line: int, cells: list[str]) -> list[str]:
+    def _count_numbers(self, line: str) -> int:
+        """Count the numbers that a line would give if it were a row by itself."""
+        table = self._table
+        return max(table.count_numbers(cells) for cells in possible_splits(line, table.delimiter))
+
+    def _fit_to_header(self, row: Row) -> Row:
+        """Pad or cut a row to the header's width. Only empty cells may be cut."""
         table = self._table
         width = len(table.header)
-        if any(cells[width:]):
-            cause = " Is a decimal comma in a cell without quotes?" if table.delimiter == "," else ""
-            raise LabError(f"{table.path}, line {line}: this row has more cells than the header.{cause}")
-        return cells[:width] + [""] * (width - len(cells))
-
-    def _note_id_shapes(self, cells: Sequence[str]) -> None:
-        if 0 not in self._table.used:
-            ids = (cell.strip() for cell in cells if not cell.startswith("#"))
-            for id_ in itertools.islice(ids, _SAMPLED_IDS - self._ids_seen):
-                self._ids_seen += 1
-                if not label_of(id_):
-                    self._id_shapes.add(_shape(id_))
-        if self._id_shapes and self._first_hash_id:
-            raise self._unclear_hash(*self._first_hash_id)
-
-    def _is_comment(self, line: int, cells: list[str], text: str) -> bool:
-        """Whether a row that starts with # is a comment. That cell could also be an id or a failed formula."""
-        table = self._table
-        first = cells[0]
-        # A spreadsheet shows a number that is too wide for its column as ####.
-        too_wide = set(first) == {"#"} and len(first) > 2 and any(map(is_number, cells[1:]))
-        if too_wide or _SPREADSHEET_ERROR.fullmatch(first):
-            return False
-        if 0 in table.used or not table.numbers_in(cells):
-            return True
-        if text.lstrip().startswith('"'):
-            return False
-        rest = first.lstrip("#")
-        is_prose = rest.startswith(" ") and not rest.strip().isdecimal()
-        if rest.startswith(" ") and not table.is_data(cells):
-            return True
-        if is_prose or _shape(rest.strip()) in self._id_shapes:
-            self.commented_out.append(line)
-            return True
-        if self._id_shapes:
-            raise self._unclear_hash(line, first)
-        # So far every id starts with #, and nobody comments out a whole table.
-        self._first_hash_id = self._first_hash_id or (line, first)
-        return False
-
-    def _unclear_hash(self, line: int, cell: str) -> LabError:
-        return LabError(
-            f"{self._table.path}, line {line}: {cell!r} may be an id or may start a comment. "
-            f'To keep the row, write "{cell}" in quotes. Otherwise delete it.'
-        )
-
-
-def _shape(id_: str) -> str:
-    """A12 and B7 have one shape, and 12 has another."""
-    return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", id_))
+        if any(row.cells[width:]):
+            hint = " Is a decimal comma in a cell without quotes?" if table.delimiter == "," else ""
+            raise LabError(f"{table.path}, line {row.line}: this row has more cells than the header.{hint}")
+        padding = [""] * (width - len(row.cells))
+        return Row(row.line, row.cells[:width] + padding, row.text)

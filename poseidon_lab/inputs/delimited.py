@@ -1,192 +1,199 @@
-"""CSV and TSV files as people save them, read in one block after another."""
+"""Reads CSV and TSV files as people save them, with titles, comments, totals and either decimal mark.
+
+The file is read in blocks, and more than once: for its header, for its decimal mark, and for its numbers.
+Whatever could be read in two ways is refused with its line, since a wrong guess would go unnoticed.
+"""
 
 import itertools
 from array import array
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from poseidon_lab.errors import LabError, warn
-from poseidon_lab.inputs.body import Body, Table
-from poseidon_lab.inputs.numerals import OTHER_MARK, number, plain_numbers, shown_mark, shown_marks, tidied
-from poseidon_lab.inputs.records import blocks, has_several_lines, open_quote, readings
-from poseidon_lab.inputs.summaries import Labelled, labelled_summaries, unlabelled_sum
+from poseidon_lab.inputs import numerals
+from poseidon_lab.inputs.body import Body, DataBlock
+from poseidon_lab.inputs.header import MatchColumns, Table, find_table
+from poseidon_lab.inputs.numerals import OTHER_MARK
+from poseidon_lab.inputs.summaries import LabelledRows, labelled_summaries
 from poseidon_lab.inputs.summary_labels import Label, labels_in
+from poseidon_lab.inputs.totals import find_unlabelled_total
 from poseidon_lab.ir.types import Array
 
-Positions: TypeAlias = Mapping[str, int | list[int]]
-Match: TypeAlias = Callable[[Sequence[str]], Positions]
-_DELIMITERS = ",;\t|"
-_MAX_TITLE_ROWS = 200
+# A warning names so many lines and counts the rest, to stay short.
 _MAX_LISTED_LINES = 5
 
 
-class _Mark(NamedTuple):
-    """A file's decimal mark, and the cell that shows it, if one does."""
-
+class _DecimalMark(NamedTuple):
     character: str
-    source: str = ""
+    # The cell and the line that prove the mark, for messages. It is empty if no number that is read does.
+    evidence: str = ""
 
 
-def read_delimited(path: Path, match: Match, needed: Sequence[str]) -> dict[str, Array]:
-    """The header is the first row in which `match` finds every `needed` name."""
-    table, positions = _find_table(path, match, needed)
-    columns = _read_columns(table, _decimal_mark(table))
-    return {
-        name: np.column_stack([columns[i] for i in at]) if isinstance(at, list) else columns[at]
-        for name, at in positions.items()
-    }
+class _Contents(NamedTuple):
+    """What one pass over a table collects."""
+
+    # The columns that are read, by their positions.
+    columns: dict[int, Array]
+    row_count: int
+    labelled: LabelledRows
+    commented_out: list[int]
+    # Whether the cells that are not read are empty in the last row, though the row above starts with text there.
+    last_row_lacks_id: bool
 
 
-def _find_table(path: Path, match: Match, needed: Sequence[str]) -> tuple[Table, Positions]:
-    def is_header(positions: Positions) -> bool:
-        return bool(positions) and positions.keys() >= set(needed)
-
-    tables: list[tuple[Table, Positions]] = []
-    faults: list[LabError] = []
-    closest: list[str] = []
-    for delimiter in _DELIMITERS:
-        for line, row, text in itertools.islice(_filled_rows(path, delimiter, faults), _MAX_TITLE_ROWS):
-            # numpy.savetxt writes its header as a comment.
-            names = [row[0].lstrip("# "), *row[1:]]
-            positions = match(names)
-            closest = max(closest, list(positions), key=len)
-            if is_header(positions):
-                used = sorted({int(i) for at in positions.values() for i in np.ravel(at)})
-                tables.append((Table(path, delimiter, names, line, used), positions))
-                break
-            if has_several_lines(text):
-                inside = (cells for own in text.split("\n") for cells in readings(own, delimiter))
-                if any(is_header(match([cell.strip('"') for cell in cells])) for cells in inside):
-                    faults.append(open_quote(path, line))
-    if tables:
-        return max(tables, key=lambda found: _plausibility(found[0]))
-    if faults:
-        raise faults[0]
-    missing = ", ".join(name for name in needed if name not in closest) or "any argument"
-    raise LabError(f"{path} has no header row with a column for {missing}.")
+def read_delimited(path: Path, match: MatchColumns, needed: Sequence[str]) -> dict[str, Array]:
+    """Return each argument's data. The header is the first row in which `match` finds every `needed` name."""
+    table = find_table(path, match, needed)
+    contents = _read_contents(table, _decimal_mark(table))
+    summary_lines = _drop_summaries(table, contents)
+    _warn_of_lines(path, "commented out", contents.commented_out)
+    _warn_of_lines(path, "a summary of other rows", summary_lines)
+    data = {}
+    for name, position in table.positions.items():
+        if isinstance(position, list):
+            data[name] = np.column_stack([contents.columns[column] for column in position])
+        else:
+            data[name] = contents.columns[position]
+    return data
 
 
-def _plausibility(table: Table) -> tuple[int, bool]:
-    # A header of one column has no delimiter, and then a comma below it is part of a number.
-    return len(table.header), len(table.header) == 1 and table.delimiter == "\t"
-
-
-def _filled_rows(path: Path, delimiter: str, faults: list[LabError]) -> Iterator[tuple[int, list[str], str]]:
-    """A fault ends the rows and goes to `faults`, since it may only mean that the delimiter is another."""
-    try:
-        for line, row, text in itertools.chain.from_iterable(blocks(path, delimiter)):
-            if any(cells := [cell.strip() for cell in row]):
-                yield line, cells, text
-    except LabError as fault:
-        faults.append(fault)
-
-
-def _decimal_mark(table: Table) -> _Mark:
+def _decimal_mark(table: Table) -> _DecimalMark:
+    """Return the mark that the first unambiguous number proves, or the usual one if no number has the other."""
     # Spreadsheets write semicolons just where the comma is the decimal mark.
     usual = "," if table.delimiter == ";" else "."
-    doubtful: tuple[int, str] | None = None
-    for lines, columns in Body(table):
-        for cells in (columns[i] for i in table.used):
-            for position, mark in shown_marks(cells):
-                return _Mark(mark, f"{tidied(cells[position])!r} on line {lines[position]}")
-            if not doubtful and OTHER_MARK[usual] in "".join(cells):
-                doubtful = next((line, cell) for line, cell in zip(lines, cells) if OTHER_MARK[usual] in cell)
-    if not doubtful:
-        return _Mark(usual)
-    spare = (columns[i] for _, columns in Body(table) for i in table.unused)
-    elsewhere = {mark for cells in spare for _, mark in shown_marks(cells)}
-    if len(elsewhere) == 1:
-        return _Mark(elsewhere.pop())
-    line, cell = doubtful
+    unusual = OTHER_MARK[usual]
+    ambiguous: tuple[int, str] | None = None
+    for block in Body(table):
+        for column in table.used:
+            cells = block.columns[column]
+            if proof := next(numerals.revealed_marks(cells), None):
+                row, mark = proof
+                return _DecimalMark(mark, f"{numerals.normalize(cells[row])!r} on line {block.lines[row]}")
+            if ambiguous is None and unusual in "".join(cells):
+                ambiguous = next((line, cell) for line, cell in zip(block.lines, cells) if unusual in cell)
+    if ambiguous is None:
+        return _DecimalMark(usual)
+    marks = _marks_in_unused_columns(table)
+    if len(marks) == 1:
+        return _DecimalMark(marks.pop())
+    line, cell = ambiguous
     raise LabError(
-        f"{table.path}, line {line}: in {tidied(cell)!r} the mark may be decimal or may group thousands, "
-        "and no other number tells which. Save the file without grouping, and with a fourth decimal."
+        f"{table.path}, line {line}: in {numerals.normalize(cell)!r} the mark may be decimal or may group "
+        "thousands, and no other number tells which. Save the file without grouping, and with a fourth decimal."
     )
 
 
-def _read_columns(table: Table, mark: _Mark) -> dict[int, Array]:
+def _marks_in_unused_columns(table: Table) -> set[str]:
+    marks: set[str] = set()
+    for block in Body(table):
+        for column in table.unused:
+            marks.update(mark for _, mark in numerals.revealed_marks(block.columns[column]))
+    return marks
+
+
+def _read_contents(table: Table, mark: _DecimalMark) -> _Contents:
+    """Parse the numbers of every row of data, and note which rows have the label of a summary."""
     # These grow in place, so the numbers are never in memory twice.
-    buffers = {i: array("d") for i in table.used}
-    labelled = Labelled()
+    buffers = {column: array("d") for column in table.used}
+    labelled = LabelledRows()
     body = Body(table)
-    count = 0
-    last_rows: list[list[str]] = []
-    for lines, cells in body:
-        for i, buffer in buffers.items():
-            buffer.fromlist(_numbers(table, table.header[i], lines, cells[i], mark))
-        spare = [cells[i] for i in table.unused]
-        for position, label in _row_labels(spare):
-            labelled.add(count + position, lines[position], label)
-        last_rows = [*last_rows[-1:], *map(list, zip(*(column[-2:] for column in spare)))]
-        count += len(lines)
-    if not count:
+    row_count = 0
+    last_rows: list[Sequence[str]] = []
+    for block in body:
+        for column, buffer in buffers.items():
+            buffer.fromlist(_parse_column(table, block, column, mark))
+        unused = [block.columns[column] for column in table.unused]
+        for row, label in _row_labels(unused):
+            labelled.add(row_count + row, block.lines[row], label)
+        last_rows += zip(*(cells[-2:] for cells in unused))
+        last_rows = last_rows[-2:]
+        row_count += len(block.lines)
+    if not row_count:
         raise LabError(
             f"{table.path} has a header, but no rows below it. A row that starts with # is a comment."
         )
-    columns = {i: np.frombuffer(buffers.pop(i)) for i in table.used}
-    summaries = labelled_summaries(table.path, list(columns.values()), labelled)
-    if summaries:
-        for i in table.used:
-            columns[i] = np.delete(columns[i], list(summaries))
-    last_row_differs = count - 1 not in summaries and _loses_a_label(last_rows)
-    row = unlabelled_sum(list(columns.values()), last_row_differs)
-    if row is not None:
-        raise LabError(
-            f"{table.path}, line {_line_of(table, row, summaries.values())}: this row is the sum of the rows "
-            "above it, so it looks like a total. Delete it or, if it is data, move it to the top."
-        )
-    _warn_of_lines(table.path, "commented out", body.commented_out)
-    _warn_of_lines(table.path, "a summary of other rows", list(summaries.values()))
-    return columns
+    return _Contents(
+        columns={column: np.frombuffer(buffer) for column, buffer in buffers.items()},
+        row_count=row_count,
+        labelled=labelled,
+        commented_out=body.comments.commented_out,
+        last_row_lacks_id=_last_row_lacks_id(last_rows),
+    )
 
 
-def _numbers(
-    table: Table, heading: str, lines: Sequence[int], cells: Sequence[str], mark: _Mark
-) -> list[float]:
-    if values := plain_numbers(cells, mark.character):
+def _parse_column(table: Table, block: DataBlock, column: int, mark: _DecimalMark) -> list[float]:
+    """Return the numbers in one column of a block, or raise a LabError at the first cell that is none."""
+    cells = block.columns[column]
+    if values := numerals.parse_plain_numbers(cells, mark.character):
         return values
     values = []
-    for line, cell in zip(lines, map(tidied, cells)):
-        if shown_mark(cell) == OTHER_MARK[mark.character]:
+    for line, cell in zip(block.lines, map(numerals.normalize, cells)):
+        if numerals.revealed_mark(cell) == OTHER_MARK[mark.character]:
             raise LabError(
-                f"{table.path} mixes decimal points and decimal commas: {mark.source} and {cell!r} "
+                f"{table.path} mixes decimal points and decimal commas: {mark.evidence} and {cell!r} "
                 f"on line {line}. Use one of them."
             )
-        value = number(cell, mark.character)
+        value = numerals.parse_number(cell, mark.character)
         if value is None:
-            found = f"{cell!r}, which is not a number" if cell else "no value"
-            raise LabError(f"{table.path}, line {line}: the column {heading} has {found}.")
+            content = f"{cell!r}, which is not a number" if cell else "no value"
+            raise LabError(f"{table.path}, line {line}: the column {table.header[column]} has {content}.")
         values.append(value)
     return values
 
 
 def _row_labels(columns: Sequence[Sequence[str]]) -> list[tuple[int, Label]]:
-    """The clearest label of each row that has one."""
-    found: dict[int, Label] = {}
+    """Return the position and the label of each row that has one: its first clear label, or else its first."""
+    labels: dict[int, Label] = {}
     for cells in columns:
-        for position, label in labels_in(cells):
-            if position not in found or (label.is_clear and not found[position].is_clear):
-                found[position] = label
-    return sorted(found.items())
+        for row, label in labels_in(cells):
+            if row not in labels or (label.is_clear and not labels[row].is_clear):
+                labels[row] = label
+    return sorted(labels.items())
 
 
-def _loses_a_label(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether the last of these rows of unread cells has nothing in them, unlike the one before."""
-    return len(rows) > 1 and not "".join(rows[-1]).strip() and bool(rows[-2][0].strip())
+def _last_row_lacks_id(last_rows: Sequence[Sequence[str]]) -> bool:
+    """Given the unread cells of the last two rows, tell whether the first has an id and the second nothing."""
+    if len(last_rows) < 2:
+        return False
+    previous, last = last_rows
+    return bool(previous[0].strip()) and not "".join(last).strip()
 
 
-def _line_of(table: Table, row: int, left_out: Collection[int]) -> int:
-    skipped = set(left_out)
-    lines = (line for lines, _ in Body(table) for line in lines if line not in skipped)
-    return next(itertools.islice(lines, row, None))
+def _drop_summaries(table: Table, contents: _Contents) -> list[int]:
+    """Remove the labelled summaries from the columns and return their lines. Refuse a total without a label."""
+    columns = contents.columns
+    summaries = labelled_summaries(table.path, list(columns.values()), contents.labelled)
+    if summaries:
+        for column in table.used:
+            columns[column] = np.delete(columns[column], list(summaries))
+    last_row_is_kept = contents.row_count - 1 not in summaries
+    total = find_unlabelled_total(
+        list(columns.values()), last_row_lacks_id=last_row_is_kept and contents.last_row_lacks_id
+    )
+    if total is not None:
+        raise LabError(
+            f"{table.path}, line {_line_of(table, total, summaries.values())}: this row is the sum of the rows "
+            "above it, so it looks like a total. Delete it or, if it is data, move it to the top."
+        )
+    return list(summaries.values())
 
 
-def _warn_of_lines(path: Path, what: str, lines: Sequence[int]) -> None:
-    if lines:
-        listed = ", ".join(f"line {line}" for line in lines[:_MAX_LISTED_LINES])
-        if len(lines) > _MAX_LISTED_LINES:
-            listed += f" and {len(lines) - _MAX_LISTED_LINES:,} more"
-        warn(f"{path}, {listed}: left out as {what}.", stacklevel=2)
+def _line_of(table: Table, row: int, dropped_lines: Collection[int]) -> int:
+    """Find the line of a row by reading the table again, which spares keeping a line for every row."""
+    dropped = set(dropped_lines)
+    lines = itertools.chain.from_iterable(block.lines for block in Body(table))
+    kept_lines = (line for line in lines if line not in dropped)
+    return next(itertools.islice(kept_lines, row, None))
+
+
+def _warn_of_lines(path: Path, reason: str, lines: Sequence[int]) -> None:
+    """Warn that these lines are left out, if there are any."""
+    if not lines:
+        return
+    listed = ", ".join(f"line {line}" for line in lines[:_MAX_LISTED_LINES])
+    if len(lines) > _MAX_LISTED_LINES:
+        listed += f" and {len(lines) - _MAX_LISTED_LINES:,} more"
+    warn(f"{path}, {listed}: left out as {reason}.", stacklevel=2)

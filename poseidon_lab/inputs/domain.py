@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -12,22 +12,35 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.errors import LabError, warn
-from poseidon_lab.inputs.distributions import Distribution, InOut, Output, all_floats, uniform
+from poseidon_lab.inputs.distributions import Distribution, InOut, Output
+from poseidon_lab.inputs.sources import (
+    Source,
+    argument_shape,
+    argument_type,
+    default_spec,
+    has_several_rows,
+    make_source,
+    with_declared_extent,
+)
 from poseidon_lab.inputs.tables import SUFFIXES, from_columns, from_file
 from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.kernel import ArgumentType, Kernel
-from poseidon_lab.ir.types import F32, I64, Array
-from poseidon_lab.targets.calling import as_argument
-from poseidon_lab.targets.labels import aligned, is_pandas
+from poseidon_lab.ir.types import Array
+from poseidon_lab.targets.labels import aligned
 from poseidon_lab.targets.masks import masked_points, unmasked
 from poseidon_lab.targets.points import Points
+
+# A misspelt name gets a hint at this similarity. It is below difflib's 0.6 because arguments have short names.
+_HINT_SIMILARITY = 0.4
 
 
 @dataclass(frozen=True, eq=False)
 class Domain:
+    """The points at which a kernel is studied: a source of values for each argument, and a condition on them."""
+
     kernel: Kernel
-    # Data has one row per point, or one row for all.
-    sources: Mapping[str, Distribution | Array]
+    sources: Mapping[str, Source]
+    # The shapes of the buffers that start as zeros, and so are no inputs.
     output_shapes: Mapping[str, tuple[int, ...]]
     where: Callable[..., Any] | None = field(default=None, repr=False)
     # The inputs as the user gave them. With none, the kernel's precondition stands in.
@@ -40,130 +53,228 @@ class Domain:
         """How many points there are, or None if any number can be drawn."""
         lengths = [len(source) for source in self.sources.values() if isinstance(source, np.ndarray)]
         longest = max(lengths, default=1)
-        return longest if longest > 1 or len(lengths) == len(self.sources) else None
+        is_all_data = len(lengths) == len(self.sources)
+        return longest if longest > 1 or is_all_data else None
 
     @property
     def elements(self) -> int:
         """How many numbers one point holds."""
-        return sum(math.prod(_shape(source)) for source in self.sources.values())
+        return sum(math.prod(argument_shape(source)) for source in self.sources.values())
+
+    @property
+    def _input_names(self) -> list[str]:
+        return [name for name in self.sources if name not in self.output_shapes]
 
     def draw(self, rng: np.random.Generator, count: int) -> Points:
-        """`count` new points, or with data, all of its rows."""
-        count, arrays = self.rows or count, {}
+        """Draw `count` new points. If the domain has rows of data, return a point for each row instead."""
+        count = self.rows or count
+        arrays = {}
         for param in self.kernel.body.params:
             source = self.sources[param.name]
-            arrays[param.name] = (
-                source.draw(rng, count, param.type) if isinstance(source, Distribution) else source
-            )
+            if isinstance(source, Distribution):
+                arrays[param.name] = source.draw(rng, count, param.type)
+            else:
+                arrays[param.name] = source
         return Points(count, arrays)
 
     def range_of(self, param: Param) -> tuple[float, float]:
-        """The declared range, or that of the data."""
+        """Return the ends of an argument's distribution, or the least and the greatest of its finite data."""
         source = self.sources[param.name]
         if isinstance(source, Distribution):
             lo, hi = source.ends(param.type)
             return float(lo), float(hi)
         finite = source[np.isfinite(source)]
-        return (float(finite.min()), float(finite.max())) if finite.size else (-math.inf, math.inf)
+        if not finite.size:
+            return -math.inf, math.inf
+        return float(finite.min()), float(finite.max())
 
     def accepted_by_where(self, points: Points) -> Array:
+        """Return a mask of the points that meet the user's `where=`, which is called on one point at a time."""
+        accepted = np.ones(points.count, bool)
         if self.where is None:
-            return np.ones(points.count, bool)
-        wanted = list(inspect.signature(self.where).parameters)
-        inputs = [name for name in self.sources if name not in self.output_shapes]
-        if not set(wanted) <= set(inputs):
-            if len(wanted) != len(inputs):
-                raise LabError(
-                    f"where= takes ({', '.join(wanted)}), but the inputs are ({', '.join(inputs)})."
-                )
-            wanted = inputs
-        columns = [points.column(name) for name in wanted]
+            return accepted
+        columns = [points.column(name) for name in self._arguments_of(self.where)]
         try:
             with np.errstate(all="ignore"):
-                return np.array(
-                    [bool(self.where(*(c[i] for c in columns))) for i in range(points.count)], bool
-                )
+                for row in range(points.count):
+                    accepted[row] = bool(self.where(*(column[row] for column in columns)))
         except Exception as error:
             raise LabError(f"where= raised {type(error).__name__}: {error}") from error
+        return accepted
+
+    def _arguments_of(self, where: Callable[..., Any]) -> list[str]:
+        """Return the inputs to pass to a predicate: those that it names, or else all of them by position."""
+        parameters = list(inspect.signature(where).parameters)
+        inputs = self._input_names
+        if set(parameters) <= set(inputs):
+            return parameters
+        if len(parameters) == len(inputs):
+            return inputs
+        raise LabError(f"where= takes ({', '.join(parameters)}), but the inputs are ({', '.join(inputs)}).")
 
     def __str__(self) -> str:
-        def text(source: Distribution | Array) -> str:
-            if isinstance(source, Distribution):
-                return f"~ {source}"
-            return f"= {source.item():g}" if source.size == 1 else "from data"
-
         if self.kernel.body.params and not self.sources:
             return "its profiled ranges"
-        parts = [f"{name} {text(s)}" for name, s in self.sources.items() if name not in self.output_shapes]
-        precondition = self.kernel.precondition
-        conditions = ["where="] * (self.where is not None) + [":pre"] * bool(
-            precondition and precondition.test
-        )
-        return ", ".join(parts) + (f", under {' and '.join(conditions)}" if conditions else "")
+        text = ", ".join(_describe(name, self.sources[name]) for name in self._input_names)
+        conditions = []
+        if self.where is not None:
+            conditions.append("where=")
+        if self.kernel.precondition and self.kernel.precondition.test:
+            conditions.append(":pre")
+        if conditions:
+            text += f", under {' and '.join(conditions)}"
+        return text
 
     def __getstate__(self) -> dict[str, Any]:
         # A lambda cannot be pickled, and a finished study draws no more points.
-        return {**vars(self), "where": self.where and lost_predicate}
+        where = None if self.where is None else lost_predicate
+        return {**vars(self), "where": where}
 
 
-def _shape(source: Distribution | Array) -> tuple[int, ...]:
-    return source.shape if isinstance(source, Distribution) else source.shape[1:]
+def _describe(name: str, source: Source) -> str:
+    if isinstance(source, Distribution):
+        return f"{name} ~ {source}"
+    if source.size == 1:
+        return f"{name} = {source.item():g}"
+    return f"{name} from data"
 
 
 def lost_predicate() -> bool:
+    """Stand in for the `where=` of a study that was stored, and explain its loss if it is ever called."""
     raise LabError("it was not stored with the study; pass where= again")
+
+
+def without_inputs(kernel: Kernel) -> Domain:
+    """Return the domain of a kernel that is known only through a profile. No point can be drawn from it."""
+    output_shapes = {param.name: (param.extent,) for param in kernel.body.buffers if param.extent}
+    return Domain(kernel, {}, output_shapes)
 
 
 def bind(
     kernel: Kernel,
     inputs: Any,
     where: Callable[..., Any] | None = None,
+    *,
     adapt: bool = True,
     defaults: Mapping[str, Any] | None = None,
 ) -> Domain:
-    """With `adapt`, the kernel takes on the types that the inputs show, such as binary32."""
+    """Match the user's inputs to the kernel's arguments, or raise a LabError that says what does not fit.
+
+    `inputs` is a dict of specs by name, a DataFrame, a file or None. `defaults` has specs for what it leaves out.
+    With `adapt`, the domain's kernel takes on the types that the inputs show, such as binary32.
+    """
     if where is not None and not callable(where):
         raise LabError("where= must be a function of the inputs, such as lambda a, b: a < b.")
-    given = {**(defaults or {}), **by_name(kernel, inputs)}
+    specs = {**(defaults or {}), **by_name(kernel, inputs)}
     if adapt:
-        shown = {name: _argument_type(spec) for name, spec in given.items()}
-        kernel = kernel.specialized({name: shown[name] for name in shown if shown[name] != ArgumentType()})
-    for param in (param for param in kernel.body.params if param.extent):
-        spec = given.get(param.name, Output((param.extent or 0,)) if param.written else None)
-        spec = _range(param.name, spec) if isinstance(spec, tuple) else spec
-        if spec is not None:
-            whole = isinstance(spec, Distribution) and not spec.shape
-            given[param.name] = replace(spec, shape=(param.extent,)) if whole else spec
-    outputs = {name: spec.shape for name, spec in given.items() if isinstance(spec, Output)}
-    data = _aligned_data(kernel, given)
-    sources: dict[str, Distribution | Array] = {}
+        kernel = _specialized(kernel, specs)
+    specs |= _specs_of_declared_arrays(kernel, specs)
+    data = _aligned_data(kernel, specs)
+    is_from_file = isinstance(inputs, str | PathLike)
+    output_shapes = {name: spec.shape for name, spec in specs.items() if isinstance(spec, Output)}
+    sources: dict[str, Source] = {}
     for param in kernel.body.params:
         if param.made:
-            outputs[param.name] = param.made_shape({name: _shape(own) for name, own in sources.items()})
-            sources[param.name] = _source(kernel, param, Output(outputs[param.name]))
+            # An array that the kernel makes takes its extents from the arguments before it.
+            shapes = {name: argument_shape(source) for name, source in sources.items()}
+            spec = Output(param.made_shape(shapes))
+            output_shapes[param.name] = spec.shape
         else:
-            spec = given[param.name] if param.name in given else _missing(kernel, param)
-            if param.name in data:
-                own = unmasked(param, data[param.name])
-                spec = replace(spec, values=own) if isinstance(spec, InOut) else own
-            sources[param.name] = _source(kernel, param, spec, copy=not isinstance(inputs, str | PathLike))
-    lengths = {name: len(s) for name, s in sources.items() if isinstance(s, np.ndarray) and len(s) > 1}
+            spec = _spec_of(kernel, param, specs, data)
+        sources[param.name] = make_source(kernel, param, spec, copy=not is_from_file)
+    _check_lengths(sources)
+    return _without_masked_rows(Domain(kernel, sources, output_shapes, where, specs), data)
+
+
+def by_name(kernel: Kernel, inputs: Any) -> dict[str, Any]:
+    """Return the spec of each argument that the inputs give, with the data of any file read in."""
+    if isinstance(inputs, str | PathLike):
+        return from_file(Path(inputs), kernel.body.params)
+    if hasattr(inputs, "columns"):
+        return from_columns(inputs, kernel.body.params)
+    if inputs is not None and not isinstance(inputs, Mapping):
+        example = next(iter(kernel.arguments), "x")
+        raise LabError(
+            f"The inputs must be a dict by argument name, such as {{{example!r}: (0, 1)}}, "
+            f"a DataFrame or a file; this is a {type(inputs).__name__}."
+        )
+    specs = {str(name): spec for name, spec in (inputs or {}).items()}
+    _check_names(kernel, specs)
+    for param in kernel.body.params:
+        if _is_path(specs.get(param.name)):
+            # The file must have a column for this argument, even if it has a default or is a buffer.
+            required = replace(param, default=None, written=False)
+            specs |= from_file(Path(specs[param.name]), [required])
+    return specs
+
+
+def _is_path(spec: Any) -> bool:
+    return isinstance(spec, PathLike) or (isinstance(spec, str) and spec.lower().endswith(SUFFIXES))
+
+
+def _check_names(kernel: Kernel, given_names: Collection[str]) -> None:
+    """Refuse a name that is no argument, with a hint if it is like that of an argument that has no input."""
+    arguments = kernel.arguments
+    for name in given_names:
+        if name in arguments:
+            continue
+        not_given = [argument for argument in arguments if argument not in given_names]
+        close = difflib.get_close_matches(name.lower(), not_given, n=1, cutoff=_HINT_SIMILARITY)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise LabError(f"{kernel.name} has no argument {name!r}; it takes ({', '.join(arguments)}).{hint}")
+
+
+def _specialized(kernel: Kernel, specs: Mapping[str, Any]) -> Kernel:
+    """Return the kernel for the ranks and formats that the specs show."""
+    types = {name: argument_type(spec) for name, spec in specs.items()}
+    return kernel.specialized({name: type_ for name, type_ in types.items() if type_ != ArgumentType()})
+
+
+def _specs_of_declared_arrays(kernel: Kernel, specs: Mapping[str, Any]) -> dict[str, Any]:
+    """Complete the specs of the arrays whose length the kernel declares. Such a buffer needs no spec at all."""
+    completed = {}
+    for param in kernel.body.params:
+        if not param.extent:
+            continue
+        if param.name in specs:
+            completed[param.name] = with_declared_extent(param.name, specs[param.name], param.extent)
+        elif param.written:
+            completed[param.name] = Output((param.extent,))
+    return completed
+
+
+def _aligned_data(kernel: Kernel, specs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the specs that are data. pandas objects become arrays, aligned by label and masked at their gaps."""
+    data = {}
+    for name, spec in specs.items():
+        values = spec.values if isinstance(spec, InOut) else spec
+        if not isinstance(values, Distribution | Output | tuple):
+            data[name] = values
+    return aligned(data, {param.name: param.rank for param in kernel.body.params})
+
+
+def _spec_of(kernel: Kernel, param: Param, specs: Mapping[str, Any], data: Mapping[str, Any]) -> Any:
+    """Return an argument's spec, or its default. Data is taken from the aligned `data`, without its mask."""
+    if param.name not in specs:
+        return default_spec(kernel, param)
+    spec = specs[param.name]
+    if param.name not in data:
+        return spec
+    values = unmasked(param, data[param.name])
+    return InOut(values) if isinstance(spec, InOut) else values
+
+
+def _check_lengths(sources: Mapping[str, Source]) -> None:
+    """Refuse data whose arguments have different numbers of rows. A single row goes with any number."""
+    lengths = {name: len(source) for name, source in sources.items() if has_several_rows(source)}
     if len(set(lengths.values())) > 1:
         listing = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise LabError(f"The inputs' lengths do not match: {listing} points.")
-    return _without_masked_rows(Domain(kernel, sources, outputs, where, given), data)
-
-
-def _aligned_data(kernel: Kernel, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The inputs that are numbers, with pandas objects as aligned arrays that are masked where they have gaps."""
-    ranks = {param.name: param.rank for param in kernel.body.params}
-    values = {name: spec.values if isinstance(spec, InOut) else spec for name, spec in given.items()}
-    data = {name: v for name, v in values.items() if not isinstance(v, Distribution | Output | tuple)}
-    return aligned(data, ranks)
 
 
 def _without_masked_rows(domain: Domain, data: Mapping[str, Any]) -> Domain:
-    params = [p for p in domain.kernel.body.params if _has_masked(data.get(p.name))]
+    """Drop, with a warning, the rows in which any argument's `data` is masked."""
+    params = [param for param in domain.kernel.body.params if _has_masked(data.get(param.name))]
     if not params:
         return domain
     masked = np.zeros(domain.rows or 1, bool)
@@ -177,107 +288,9 @@ def _without_masked_rows(domain: Domain, data: Mapping[str, Any]) -> Domain:
         f"{count:,} of {len(masked):,} rows are left out, because {names} is masked or missing there.",
         stacklevel=4,
     )
-    sources = {
-        name: source[~masked] if isinstance(source, np.ndarray) and len(source) > 1 else source
-        for name, source in domain.sources.items()
-    }
-    return replace(domain, sources=sources, masked=count)
+    shortened = {name: source[~masked] for name, source in domain.sources.items() if has_several_rows(source)}
+    return replace(domain, sources={**domain.sources, **shortened}, masked=count)
 
 
 def _has_masked(value: Any) -> bool:
     return bool(np.ma.isMaskedArray(value) and value.mask.any())
-
-
-def without_inputs(kernel: Kernel) -> Domain:
-    """For a kernel that is known only through a profile."""
-    return Domain(kernel, {}, {p.name: (p.extent,) for p in kernel.body.buffers if p.extent})
-
-
-def by_name(kernel: Kernel, inputs: Any) -> dict[str, Any]:
-    names = kernel.arguments
-    if isinstance(inputs, str | PathLike):
-        return from_file(Path(inputs), kernel.body.params)
-    if hasattr(inputs, "columns"):
-        return from_columns(inputs, kernel.body.params)
-    if inputs is not None and not isinstance(inputs, Mapping):
-        raise LabError(
-            f"The inputs must be a dict by argument name, such as {{{(*names, 'x')[0]!r}: (0, 1)}}, "
-            f"a DataFrame or a file; this is a {type(inputs).__name__}."
-        )
-    given = {str(name): spec for name, spec in (inputs or {}).items()}
-    for name in given:
-        if name not in names:
-            close = difflib.get_close_matches(name.lower(), [n for n in names if n not in given], 1, 0.4)
-            hint = f" Did you mean {close[0]!r}?" if close else ""
-            raise LabError(f"{kernel.name} has no argument {name!r}; it takes ({', '.join(names)}).{hint}")
-    for param in kernel.body.params:
-        spec = given.get(param.name)
-        if isinstance(spec, PathLike) or (isinstance(spec, str) and spec.lower().endswith(SUFFIXES)):
-            given |= from_file(Path(spec), [replace(param, default=None, written=False)])
-    return given
-
-
-def _argument_type(spec: Any) -> ArgumentType:
-    if isinstance(spec, InOut):
-        return _argument_type(spec.values)
-    if isinstance(spec, Distribution | Output):
-        return ArgumentType(rank=len(spec.shape))
-    dtype = getattr(spec, "dtype", "")
-    if is_pandas(spec):
-        # A nullable column names the type of its values apart.
-        dtype = getattr(dtype, "numpy_dtype", dtype)
-    return ArgumentType(F32 if str(dtype) == "float32" else None)
-
-
-def _missing(kernel: Kernel, param: Param) -> Any:
-    if param.default is not None:
-        return param.default
-    if kernel.precondition is None:
-        example = (
-            "lab.output(3)" if param.written else "lab.uniform(0, 1, shape=3)" if param.rank else "(0, 1)"
-        )
-        raise LabError(
-            f"The input for {param.name} is missing. Give one, such as {{{param.name!r}: {example}}}."
-        )
-    lo, hi = kernel.precondition.bounds.get(param.name, (-math.inf, math.inf))
-    if lo > hi:
-        raise LabError(f"{kernel.name} has no valid point: its :pre allows no value of {param.name}.")
-    return all_floats(lo, hi)
-
-
-def _range(name: str, ends: tuple[Any, ...]) -> Distribution:
-    if len(ends) != 2:
-        raise LabError(
-            f"{name}: a tuple is a range (lo, hi), but this has {len(ends)} items. A list is data."
-        )
-    try:
-        return uniform(*ends)
-    except LabError as error:
-        raise LabError(f"{name}: {error}") from None
-
-
-def _source(kernel: Kernel, param: Param, spec: Any, copy: bool = True) -> Distribution | Array:
-    """Data that the user could change later needs a `copy`. What the lab read from a file does not."""
-    name = param.name
-    if isinstance(spec, Output | InOut) and not param.written:
-        raise LabError(f"{name} is given as a buffer, but {kernel.name} never writes to it.")
-    if isinstance(spec, InOut):
-        spec = spec.values
-    if isinstance(spec, tuple):
-        spec = _range(name, spec)
-    if isinstance(spec, Distribution | Output) and len(spec.shape) != param.rank:
-        raise LabError(
-            f"{name} has {param.rank} axes in the kernel, but its input has shape {spec.shape}. "
-            f"Give it as many, as in lab.uniform(0, 1, shape={(3,) * param.rank})."
-        )
-    if isinstance(spec, Output):
-        return np.zeros((1, *spec.shape), param.type.dtype)
-    if isinstance(spec, Distribution):
-        if param.type is I64 and np.greater(*spec.ends(I64)):
-            raise LabError(f"{name} is an integer in the kernel, but {spec} holds none.")
-        return spec
-    data = as_argument(param, spec)
-    if not data.size:
-        raise LabError(f"The input for {name} is an empty array. Give at least one value.")
-    rows = data.reshape(-1, *data.shape[data.ndim - param.rank :])
-    return np.array(rows, order="C") if copy else np.ascontiguousarray(rows)

@@ -1,101 +1,127 @@
-"""Points of a domain that a sample would hardly hold. Only what is drawn varies; data stays as it is."""
+"""Points of a domain that a random sample would hardly hold, and at which kernels tend to go wrong."""
 
 import numpy as np
 
+from poseidon_lab.inputs import neighbours
 from poseidon_lab.inputs.distributions import Distribution
 from poseidon_lab.inputs.domain import Domain
-from poseidon_lab.inputs.neighbours import clipped, moved
 from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.types import Array, convert, to_ordinals
 from poseidon_lab.targets.points import Points
 
 # Kernels often treat these apart, and functions have their zeros and poles there.
 _ROUND_NUMBERS = (0.0, 0.5, 1.0, 2.0)
+# A special value and its neighbours are tried equally often.
+_CHANCE_NEAR_SPECIAL = 0.5
+# Exact equality is a single case, while near equality has many scales, so it gets the smaller share.
+_CHANCE_EXACTLY_EQUAL = 0.2
+# A copied number is equal twice as often as opposite, since differences are commoner than sums that cancel.
+_SIGNS_OF_COPIES = (1, 1, -1)
+# When several numbers of a point move at once, each does with this chance, so that some still stay.
+_CHANCE_OF_JOINT_MOVE = 0.6
+# This lets a neighbour lie a few binades away: far enough to leave a plateau, but not anywhere in the range.
+_NEIGHBOUR_REACH = 0.3
 
 
 class Edges:
+    """Makes such points by changing given ones. Only the arguments that are drawn change; data stays as it is."""
+
     def __init__(self, domain: Domain, rng: np.random.Generator) -> None:
-        self.domain, self.rng = domain, rng
-        self.drawn = [
-            p for p in domain.kernel.body.params if isinstance(domain.sources[p.name], Distribution)
-        ]
+        self.domain = domain
+        self.rng = rng
+        params = domain.kernel.body.params
+        # The arguments that come from a distribution, and those of them that are floats.
+        self.drawn = [param for param in params if isinstance(domain.sources[param.name], Distribution)]
         self.floats = [param for param in self.drawn if param.type.is_float]
 
     def at_ends(self, points: Points, count: int) -> Points:
-        """With some arguments at or near the end of their range, or a round number."""
-        points = self._some(points, count)
-        chance = self._chances(count)
+        """Return `count` points with some arguments at or near an end of their range, or a round number."""
+        points = self._resample(points, count)
+        chances = self._chances_of_change(count)
         arrays = dict(points.arrays)
         for param in self.drawn:
             old = points.column(param.name)
             new = self.rng.choice(self._special_values(param), old.shape)
             if param.type.is_float:
-                near = self._moved(param, new, most=1.0)
-                new = np.where(self._each(param, np.full(count, 0.5), old), near, new)
-            arrays[param.name] = np.where(self._each(param, chance, old), new, old)
+                near = self._moved(param, new, reach=1.0)
+                new = self._mix(param, _CHANCE_NEAR_SPECIAL, near, new)
+            arrays[param.name] = self._mix(param, chances, new, old)
         return Points(count, arrays)
 
     def nearly_equal(self, points: Points, count: int) -> Points:
-        """With some arguments or elements equal or opposite to others, or nearly."""
-        points = self._some(points, count)
-        chance = self._chances(count)
+        """Return `count` points with some arguments or elements equal or opposite to others, or nearly so."""
+        points = self._resample(points, count)
+        chances = self._chances_of_change(count)
+        if not self.floats:
+            return points
         arrays = dict(points.arrays)
-        columns = [points.column(param.name).reshape(count, -1) for param in self.floats]
-        others = np.hstack(columns) if columns else np.empty((count, 0))
+        numbers = np.hstack([points.column(param.name).reshape(count, -1) for param in self.floats])
         for param in self.floats:
             old = points.column(param.name)
-            # All of an array's elements follow the same one, so that its spread nearly vanishes.
-            other = others[np.arange(count), self.rng.integers(others.shape[1], size=count)]
-            other = other * self.rng.choice([1, 1, -1], count)
-            new = np.broadcast_to(other.reshape(count, *[1] * param.rank), old.shape)
-            equal = self._clipped(param, to_ordinals(convert(new, param.type)))
-            new = np.where(
-                self._each(param, np.full(count, 0.2), old), equal, self._moved(param, new, most=0)
-            )
-            arrays[param.name] = np.where(self._each(param, chance, old), new, old)
+            copied = numbers[np.arange(count), self.rng.integers(numbers.shape[1], size=count)]
+            copied = copied * self.rng.choice(_SIGNS_OF_COPIES, count)
+            # All of an array's elements copy the same number, so that its spread nearly vanishes.
+            copied = np.broadcast_to(_per_element(copied, param), old.shape)
+            equal = self._clipped(param, to_ordinals(convert(copied, param.type)))
+            is_equal = self.rng.random(count) < _CHANCE_EXACTLY_EQUAL
+            near = self._moved(param, copied, reach=0)
+            new = np.where(_per_element(is_equal, param), equal, near)
+            arrays[param.name] = self._mix(param, chances, new, old)
         return Points(count, arrays)
 
     def around(self, points: Points, count: int) -> Points:
-        """Neighbours, near and far."""
-        points = self._some(points, count)
+        """Return `count` neighbours of the points, near and far."""
+        points = self._resample(points, count)
         arrays = dict(points.arrays)
-        sizes = [points.arrays[param.name][0].size for param in self.floats]
+        numbers_per_point = sum(points.arrays[param.name][0].size for param in self.floats)
         # Moving one number keeps a point in a narrow valley, and moving several follows a slanted one.
-        chance = self.rng.choice([1 / max(1, sum(sizes)), 0.6], count)
+        chances = self.rng.choice([1 / max(1, numbers_per_point), _CHANCE_OF_JOINT_MOVE], count)
         for param in self.floats:
             old = points.column(param.name)
-            changed = self.rng.random(old.shape) < chance.reshape(count, *[1] * param.rank)
-            arrays[param.name] = np.where(changed, self._moved(param, old, most=0.3), old)
+            moves = self.rng.random(old.shape) < _per_element(chances, param)
+            arrays[param.name] = np.where(moves, self._moved(param, old, reach=_NEIGHBOUR_REACH), old)
         return Points(count, arrays)
 
     def midway(self, first: Points, second: Points) -> Points:
-        """Each drawn float halves its distance, counted in floats. The other arguments are those of `first`."""
+        """Return the points halfway between two sets, counted in floats. What is no drawn float is as in `first`."""
         arrays = dict(first.arrays)
         for param in self.floats:
-            a, b = (to_ordinals(np.array(own.column(param.name))) for own in (first, second))
-            arrays[param.name] = self._clipped(param, a // 2 + b // 2 + (a & b & 1))
+            a = to_ordinals(np.array(first.column(param.name)))
+            b = to_ordinals(np.array(second.column(param.name)))
+            # This is (a + b) // 2 without the sum, which could overflow.
+            middle = a // 2 + b // 2 + (a & b & 1)
+            arrays[param.name] = self._clipped(param, middle)
         return Points(first.count, arrays)
 
-    def _some(self, points: Points, count: int) -> Points:
+    def _resample(self, points: Points, count: int) -> Points:
         return points.take(self.rng.integers(points.count, size=count))
 
-    def _chances(self, count: int) -> Array:
-        """For each point, how likely each of its arguments is to change."""
+    def _chances_of_change(self, count: int) -> Array:
+        """Draw, for each point, how likely its arguments are to change: about one of them, half, or all."""
         return self.rng.choice([1 / max(1, len(self.drawn)), 0.5, 1.0], count)
 
-    def _each(self, param: Param, chance: Array, column: Array) -> Array:
-        """Which elements change: a whole argument or none of it."""
-        chosen = self.rng.random(len(chance)) < chance
-        return np.broadcast_to(chosen.reshape(-1, *[1] * param.rank), column.shape)
+    def _mix(self, param: Param, chance: float | Array, new: Array, old: Array) -> Array:
+        """Give each point its `new` argument with this chance, and else its `old` one. An array changes whole."""
+        is_new = self.rng.random(len(old)) < chance
+        return np.where(_per_element(is_new, param), new, old)
 
     def _special_values(self, param: Param) -> Array:
+        """Return the round numbers in an argument's range, and its ends twice, so that those are drawn more."""
         lo, hi = self.domain.range_of(param)
         numbers = [sign * size for size in _ROUND_NUMBERS for sign in (1, -1)]
         inside = [number for number in numbers if lo <= number <= hi]
         return np.array([lo, hi, lo, hi, *inside]).astype(param.type.dtype)
 
-    def _moved(self, param: Param, values: Array, most: float) -> Array:
-        return self._clipped(param, moved(self.rng, np.ascontiguousarray(values), param.type, most))
+    def _moved(self, param: Param, values: Array, reach: float) -> Array:
+        """Move each value by a random number of floats, within the argument's range."""
+        ordinals = neighbours.moved(self.rng, np.ascontiguousarray(values), param.type, reach)
+        return self._clipped(param, ordinals)
 
     def _clipped(self, param: Param, ordinals: Array) -> Array:
-        return clipped(ordinals, self.domain.range_of(param), param.type)
+        """Return the floats that have these ordinals, moved into the argument's range."""
+        return neighbours.clipped(ordinals, self.domain.range_of(param), param.type)
+
+
+def _per_element(per_point: Array, param: Param) -> Array:
+    """Add axes to an array with an entry per point, so that it broadcasts over the elements of an argument."""
+    return per_point.reshape(len(per_point), *[1] * param.rank)

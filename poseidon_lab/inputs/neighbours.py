@@ -1,27 +1,34 @@
-"""Floats near given ones, counted in floats."""
+"""Floats near given ones. Distances are counted in floats, by way of ordinals (see `ir.types.to_ordinals`)."""
 
 import numpy as np
 
 from poseidon_lab.ir.types import Array, Type, convert, from_ordinals, to_ordinals
 
+# Far moves start this many bits below the width of a binade, so that they overlap with the near ones.
+_OVERLAP_BITS = 4
+
 
 def clipped(ordinals: Array, span: tuple[float, float], type_: Type) -> Array:
-    """The finite floats in `span` that are nearest to those ordinals."""
+    """Return the floats that have these ordinals, each moved into `span` and the format's finite range."""
     largest = type_.format.largest
     lo, hi = to_ordinals(convert(np.clip(span, -largest, largest), type_))
     return from_ordinals(np.clip(ordinals, lo, hi), type_)
 
 
-def moved(rng: np.random.Generator, values: Array, type_: Type, most: float) -> Array:
-    """The ordinal of each value, moved by a log-uniform number. With `most` = 1 it may reach any exponent."""
+def moved(rng: np.random.Generator, values: Array, type_: Type, reach: float) -> Array:
+    """Return the ordinal of each value, moved up or down by a log-uniform number of floats.
+
+    Half of the moves are shorter than a binade. The others are far: with a `reach` of 0 they go up to one binade,
+    and with a `reach` of 1 they may arrive at any exponent.
+    """
     start = to_ordinals(convert(values, type_))
-    top = to_ordinals(convert([type_.format.largest], type_))
     precision = type_.format.precision
-    # Half of the moves stay within a binade, and half change the exponent.
-    power = np.where(
-        rng.random(start.shape) < 0.5,
-        rng.uniform(0, precision, start.shape),
-        rng.uniform(precision - 4, precision + most * (type_.format.bits - 2 - precision), start.shape),
-    )
-    step = (2.0**power).astype(np.int64) * rng.choice([-1, 1], start.shape)
+    widest_bits = precision + reach * (type_.format.bits - 2 - precision)
+    is_near = rng.random(start.shape) < 0.5
+    near_bits = rng.uniform(0, precision, start.shape)
+    far_bits = rng.uniform(precision - _OVERLAP_BITS, widest_bits, start.shape)
+    distance = (2.0 ** np.where(is_near, near_bits, far_bits)).astype(np.int64)
+    step = distance * rng.choice([-1, 1], start.shape)
+    # The start is clipped rather than the sum, which could overflow 64 bits.
+    top = to_ordinals(convert([type_.format.largest], type_))
     return np.clip(start, -top - np.minimum(step, 0), top - np.maximum(step, 0)) + step

@@ -1,57 +1,78 @@
-"""Numbers as spreadsheets write them: with a decimal point or comma, and perhaps with grouped thousands."""
+"""Numbers as spreadsheets write them: with a decimal point or comma, and perhaps with grouped thousands.
+
+A "mark" is the point or the comma. Whichever of them is not the decimal mark may group thousands.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 
 OTHER_MARK = {".": ",", ",": "."}
+# The group holds the digits and marks, without the sign and the exponent.
 _NUMBER = re.compile(r"[+-]?([\d.,]+)(?:[eE][+-]?\d+)?")
-_GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+") for mark in ".,"}
-_SPACE_IN_NUMBER = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}\b)")
-# A line that has a mark, unless it is like 1.234, which can be read in both ways.
-_MAY_SHOW_MARK = re.compile(r"^(?![+-]?[1-9]\d{0,2}[.,]\d{3}$)[^.,\n]*[.,].*", re.MULTILINE)
+# For each mark, this matches a whole number whose thousands it groups, such as 1,234,567.
+_GROUPED_BY = {mark: re.compile(rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+") for mark in ".,"}
+# Spaces and apostrophes also group thousands, as in 1 234 and 1'234.
+_GROUPING_SPACE = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}\b)")
+# This matches a line that has a mark, unless the line is like 1.234, which can be read in both ways.
+_MAY_REVEAL_MARK = re.compile(r"^(?![+-]?[1-9]\d{0,2}[.,]\d{3}$)[^.,\n]*[.,].*", re.MULTILINE)
 
 
-def tidied(cell: str) -> str:
-    return _SPACE_IN_NUMBER.sub("", cell.strip()).replace("\u2212", "-")
+def normalize(cell: str) -> str:
+    """Strip a cell, drop the spaces and apostrophes that group thousands, and make its minus sign ASCII."""
+    return _GROUPING_SPACE.sub("", cell.strip()).replace("\u2212", "-")
 
 
-def shown_mark(cell: str) -> str | None:
-    """The decimal mark, if this tidied cell can be read in only one way."""
-    digits = found[1] if (found := _NUMBER.fullmatch(cell)) else ""
+def revealed_mark(cell: str) -> str | None:
+    """Return the decimal mark that a normalized cell proves, or None if it proves none.
+
+    1,5 and 1.234,5 and 1.234.567 all prove a decimal comma. 1.234 proves nothing, since it may be 1234.
+    """
+    match = _NUMBER.fullmatch(cell)
+    if not match:
+        return None
+    digits = match[1]
     marks = re.findall("[.,]", digits)
     if not marks:
         return None
+    last = marks[-1]
     if len(marks) > 1 and len(set(marks)) == 1:
-        return OTHER_MARK[marks[0]] if _GROUPED[marks[0]].fullmatch(digits) else None
-    return None if _GROUPED[marks[-1]].fullmatch(cell.lstrip("+-")) else marks[-1]
+        # A mark that is repeated can only group thousands.
+        return OTHER_MARK[last] if _GROUPED_BY[last].fullmatch(digits) else None
+    if _GROUPED_BY[last].fullmatch(cell.lstrip("+-")):
+        return None
+    return last
 
 
-def shown_marks(cells: Sequence[str]) -> Iterator[tuple[int, str]]:
-    """The position and the decimal mark of each cell that shows one."""
-    if _MAY_SHOW_MARK.search("\n".join(cells)):
-        for position, cell in enumerate(cells):
-            if mark := shown_mark(tidied(cell)):
-                yield position, mark
+def revealed_marks(cells: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """Yield the position and the decimal mark of each cell that proves one."""
+    # One search of the whole column spares most columns a look at each cell.
+    if not _MAY_REVEAL_MARK.search("\n".join(cells)):
+        return
+    for position, cell in enumerate(cells):
+        if mark := revealed_mark(normalize(cell)):
+            yield position, mark
 
 
-def number(cell: str, mark: str) -> float | None:
-    """The value of a tidied cell, if it has one."""
-    whole, point, rest = cell.partition(mark)
-    if _GROUPED[OTHER_MARK[mark]].fullmatch(whole.lstrip("+-")):
-        whole = whole.replace(OTHER_MARK[mark], "")
+def parse_number(cell: str, decimal_mark: str) -> float | None:
+    """Return the value of a normalized cell, or None if it is not a number."""
+    grouping_mark = OTHER_MARK[decimal_mark]
+    whole, point, fraction = cell.partition(decimal_mark)
+    if _GROUPED_BY[grouping_mark].fullmatch(whole.lstrip("+-")):
+        whole = whole.replace(grouping_mark, "")
     try:
-        return float(f"{whole}.{rest}" if point else whole)
+        return float(f"{whole}.{fraction}" if point else whole)
     except ValueError:
         return None
 
 
 def is_number(cell: str) -> bool:
-    return any(number(tidied(cell), mark) is not None for mark in OTHER_MARK)
+    """Tell whether a cell is a number with either decimal mark."""
+    return any(parse_number(normalize(cell), mark) is not None for mark in OTHER_MARK)
 
 
-def plain_numbers(cells: Sequence[str], mark: str) -> list[float] | None:
-    """A short cut for the usual column. None if any cell needs more than its decimal mark replaced."""
-    if mark == ",":
+def parse_plain_numbers(cells: Sequence[str], decimal_mark: str) -> list[float] | None:
+    """Parse the usual column quickly. Return None if any cell needs more than its decimal mark replaced."""
+    if decimal_mark == ",":
         if "." in "".join(cells):
             return None
         cells = [cell.replace(",", ".") for cell in cells]

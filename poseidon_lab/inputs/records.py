@@ -1,4 +1,4 @@
-"""Splits delimited text into rows of cells, a block at a time."""
+"""Splits delimited text into rows of cells, a block of lines at a time, so that no file is held whole."""
 
 import csv
 import io
@@ -19,90 +19,97 @@ _MAX_LINE_CHARACTERS = 2**26
 
 
 class Row(NamedTuple):
-    # Where it starts.
+    # The number of the line on which the row starts, counted from 1.
     line: int
     cells: list[str]
-    # As it stands in the file, where it may take several lines.
+    # The row as it stands in the file, where it may take several lines.
     text: str
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The usual block: each line is a row, and all have as many cells. It is held by column."""
+    """The usual block, in which each line is a row and all rows have as many cells. It is held by column."""
 
     lines: range
     columns: Sequence[Sequence[str]]
     texts: list[str]
 
     def __iter__(self) -> Iterator[Row]:
-        return map(Row, self.lines, map(list, zip(*self.columns)), self.texts)
+        cells_by_row = map(list, zip(*self.columns))
+        return map(Row, self.lines, cells_by_row, self.texts)
 
 
-def blocks(path: Path, delimiter: str) -> Iterator[Grid | list[Row]]:
+def read_blocks(path: Path, delimiter: str) -> Iterator[Grid | list[Row]]:
+    """Yield the file's rows in blocks: a `Grid` where the lines form one, and otherwise a list of rows."""
     with opened_data_text(path) as file:
         line = 1
         while text := file.read(_BLOCK_CHARACTERS):
-            rest = file.readline(_MAX_LINE_CHARACTERS)
-            if "\0" in text or "\0" in rest:
+            rest_of_line = file.readline(_MAX_LINE_CHARACTERS)
+            if "\0" in text or "\0" in rest_of_line:
                 raise LabError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-            texts = io.StringIO(text + rest).readlines()
-            if len(rest) == _MAX_LINE_CHARACTERS:
+            texts = io.StringIO(text + rest_of_line).readlines()
+            if len(rest_of_line) == _MAX_LINE_CHARACTERS:
                 raise LabError(f"{path}, line {line + len(texts) - 1}: this line is too long to be a row.")
-            if columns := _columns(texts, delimiter):
+            if columns := _grid_columns(texts, delimiter):
                 yield Grid(range(line, line + len(texts)), columns, texts)
                 line += len(texts)
             else:
-                rows = _row_by_row(path, texts, line, delimiter, file)
+                rows = _parse_row_by_row(path, texts, line, delimiter, file)
                 yield rows
                 line = rows[-1].line + rows[-1].text.count("\n")
 
 
-def _columns(texts: list[str], delimiter: str) -> Sequence[Sequence[str]] | None:
-    """None unless the lines form a grid."""
-    whole = "".join(texts)
-    if '"' in whole:
-        return _quoted_columns(texts, delimiter)
-    counts = set(map(str.count, texts, itertools.repeat(delimiter)))
-    if len(counts) > 1:
+def _grid_columns(texts: list[str], delimiter: str) -> Sequence[Sequence[str]] | None:
+    """Split lines into columns, or return None if they do not form a grid."""
+    block = "".join(texts)
+    if '"' in block:
+        return _quoted_grid_columns(texts, delimiter)
+    delimiter_counts = {text.count(delimiter) for text in texts}
+    if len(delimiter_counts) > 1:
         return None
-    width = counts.pop() + 1
-    cells = whole.removesuffix("\n").replace("\n", delimiter).split(delimiter)
-    return [cells[i::width] for i in range(width)]
+    width = delimiter_counts.pop() + 1
+    cells = block.removesuffix("\n").replace("\n", delimiter).split(delimiter)
+    return [cells[column::width] for column in range(width)]
 
 
-def _quoted_columns(texts: list[str], delimiter: str) -> Sequence[Sequence[str]] | None:
+def _quoted_grid_columns(texts: list[str], delimiter: str) -> Sequence[Sequence[str]] | None:
+    """Split lines that have quotes into columns, or return None if they do not form a grid."""
     try:
         # A quote that is left open in the last line shows by swallowing the empty line that is added.
         *rows, _ = csv.reader([*texts, "\n"], delimiter=delimiter, skipinitialspace=True)
     except csv.Error:
         return None
-    if len(rows) < len(texts) or len(set(map(len, rows))) > 1:
+    widths = set(map(len, rows))
+    if len(rows) < len(texts) or len(widths) > 1:
         return None
     return list(zip(*rows))
 
 
-def _row_by_row(path: Path, texts: list[str], line: int, delimiter: str, file: TextIO) -> list[Row]:
-    """The last row may go on in `file`."""
-    taken: list[str] = []
+def _parse_row_by_row(path: Path, texts: list[str], line: int, delimiter: str, file: TextIO) -> list[Row]:
+    """Parse the rows that start in `texts`, whose first line has the number `line`.
 
-    def feed() -> Iterator[str]:
+    If a quoted cell of the last row goes on past them, its further lines are read from `file`.
+    """
+    row_texts: list[str] = []
+
+    def recorded_lines() -> Iterator[str]:
         for text in itertools.chain(texts, file):
-            taken.append(text)
+            row_texts.append(text)
             yield text
 
     rows: list[Row] = []
     end = line + len(texts)
-    reader = csv.reader(feed(), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(recorded_lines(), delimiter=delimiter, skipinitialspace=True)
     while line < end:
         try:
             cells = next(reader)
         except csv.Error as error:
-            if len(taken) > 1:
-                raise open_quote(path, line) from None
+            if len(row_texts) > 1:
+                raise open_quote_error(path, line) from None
             raise LabError(f"{path}, line {line}: {error}.") from None
-        rows.append(Row(line, cells, "".join(taken)))
-        line += len(taken)
-        taken.clear()
+        rows.append(Row(line, cells, "".join(row_texts)))
+        line += len(row_texts)
+        row_texts.clear()
     return rows
 
 
@@ -110,21 +117,26 @@ def has_several_lines(text: str) -> bool:
     return "\n" in text.rstrip("\n")
 
 
-def readings(line: str, delimiter: str) -> list[list[str]]:
-    """The cells that one line has by itself: if its quotes are meant as such, and if they are not."""
-    return [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)), line.split(delimiter)]
+def possible_splits(line: str, delimiter: str) -> list[list[str]]:
+    """Split one line into cells in two ways: as if its quotes enclosed cells, and as if they were plain text."""
+    with_quoting = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    return [with_quoting, line.split(delimiter)]
 
 
 def is_well_quoted(text: str, delimiter: str) -> bool:
-    """Whether each quote that opens a cell is closed, and at the end of a cell."""
+    """Tell whether each quote that opens a cell is closed, and at the end of a cell."""
+    without_spaces_after_quotes = re.sub('" +', '"', text)
+    reader = csv.reader(
+        [without_spaces_after_quotes], delimiter=delimiter, skipinitialspace=True, strict=True
+    )
     try:
-        next(csv.reader([re.sub('" +', '"', text)], delimiter=delimiter, skipinitialspace=True, strict=True))
+        next(reader)
     except csv.Error:
         return False
     return True
 
 
-def open_quote(path: Path, line: int) -> LabError:
+def open_quote_error(path: Path, line: int) -> LabError:
     return LabError(
         f"{path}, line {line}: a quote opens here and takes the rows below it into one cell. "
         "Close it or remove it."

@@ -19,12 +19,20 @@ _SUMS = (
     "yhteensä итого итог всего сумма 合计 总计 小计 合計 総計 小計 합계 \u03c3 ∑"
 )
 _MEANS = "mean means average averages avg mittelwert durchschnitt moyenne promedio gemiddelde среднее 平均"
-_SPREADS = (functools.partial(np.std, ddof=0), lambda values: np.std(values, ddof=min(1, len(values) - 1)))
+
+
+def _sample_deviation(values: Array) -> Any:
+    """Return the standard deviation with Bessel's correction, or 0 for a single value."""
+    return np.std(values, ddof=min(1, len(values) - 1))
+
+
+# A label does not say whether a deviation is that of a population or of a sample.
+_DEVIATIONS: tuple[Statistic, ...] = (np.std, _sample_deviation)
 # These words mean a summary, and little else.
 _CLEAR: dict[str, tuple[Statistic, ...]] = {
     **dict.fromkeys(_SUMS.split(), (np.sum,)),
     **dict.fromkeys(_MEANS.split(), (np.mean,)),
-    **dict.fromkeys(["std", "stdev", "stddev", "standarddeviation"], _SPREADS),
+    **dict.fromkeys(["std", "stdev", "stddev", "standarddeviation"], _DEVIATIONS),
     "median": (np.median,),
 }
 # These may also be a name, a unit or a setting.
@@ -32,7 +40,7 @@ _VAGUE: dict[str, tuple[Statistic, ...]] = {
     **dict.fromkeys(["all", "overall", "summary", "tot"], (np.sum, np.mean)),
     **dict.fromkeys(["min", "minimum"], (np.min,)),
     **dict.fromkeys(["max", "maximum"], (np.max,)),
-    "sd": _SPREADS,
+    "sd": _DEVIATIONS,
     "count": (len,),
 }
 _WORDS = _CLEAR | _VAGUE
@@ -40,28 +48,36 @@ _WORDS = _CLEAR | _VAGUE
 _QUARTILES = {f"{share}%": (functools.partial(np.percentile, q=share),) for share in (25, 50, 75)}
 # A cell with one of these words is worth a closer look.
 _HINTS = {*_WORDS, "dev", "deviation"}
+# These words do not change what a label means, as in "Grand total".
 _QUALIFIERS = ("grand", "sub", "overall")
 # A longer cell is a note, such as "within the total budget for now".
 _MAX_WORDS = 4
 _PUNCTUATION_TO_SPACES = str.maketrans(dict.fromkeys(string.punctuation, " "))
+# A unit in parentheses follows a word, as in "Sum (kg)".
+_UNIT = re.compile(r"(?<=\w)\s*\(.*\)")
 
 
 @dataclass(frozen=True)
 class Label:
+    """A cell that may mark its row as a summary."""
+
     text: str
-    # What the row's numbers would be, if it is a summary.
+    # If the row is a summary, its numbers are one of these statistics of other rows.
     statistics: tuple[Statistic, ...]
-    # True for "Grand total:", and false for "Total cholesterol" and "Max".
+    # This is true for "Grand total:", and false for "Total cholesterol" and "Max".
     is_clear: bool
 
 
 def labels_in(cells: Sequence[str]) -> Iterator[tuple[int, Label]]:
-    """With the position of each."""
+    """Yield the position and the label of each cell that is one."""
+    # One search of the whole column spares most columns a look at each cell.
     text = " ".join(cells)
-    if any(quartile in text for quartile in _QUARTILES) or not _HINTS.isdisjoint(_words(text)):
-        for position, cell in enumerate(cells):
-            if label := label_of(cell):
-                yield position, label
+    has_quartile = any(quartile in text for quartile in _QUARTILES)
+    if not has_quartile and _HINTS.isdisjoint(_words(text)):
+        return
+    for position, cell in enumerate(cells):
+        if label := label_of(cell):
+            yield position, label
 
 
 def _words(text: str) -> list[str]:
@@ -70,13 +86,15 @@ def _words(text: str) -> list[str]:
 
 @functools.lru_cache(maxsize=1024)
 def label_of(cell: str) -> Label | None:
-    if quartile := _QUARTILES.get(cell.strip()):
-        return Label(cell.strip(), quartile, is_clear=False)
-    words = _words(re.sub(r"(?<=\w)\s*\(.*\)", "", cell))
+    """Read a cell as the label of a summary, if the whole of it, its first word or its last word is one."""
+    text = cell.strip()
+    if text in _QUARTILES:
+        return Label(text, _QUARTILES[text], is_clear=False)
+    words = _words(_UNIT.sub("", cell))
     if not 0 < len(words) <= _MAX_WORDS:
         return None
     whole = "".join(word for word in words if word not in _QUALIFIERS)
     for word in (whole, words[0], words[-1]):
         if word in _WORDS:
-            return Label(cell.strip(), _WORDS[word], whole in _CLEAR)
+            return Label(text, _WORDS[word], is_clear=whole in _CLEAR)
     return None

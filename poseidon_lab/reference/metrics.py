@@ -1,8 +1,8 @@
-"""Error measures: ULPs, bits, relative and absolute."""
+"""Error measures: ULPs, bits, relative and absolute; and how a kernel's several results are combined."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,71 +15,111 @@ MEASURES = ("bits", "ulps", "relative", "absolute")
 
 
 def ulps(got: Array, exact: Array) -> Array:
-    """How many floats of their format lie between the two. NaN and infinity count as the most possible."""
-    a, b = to_ordinals(got), to_ordinals(exact)
-    distance = (np.maximum(a, b).view(np.uint64) - np.minimum(a, b).view(np.uint64)).astype(np.float64)
-    return np.where(np.isfinite(got), distance, 2.0 ** (8 * got.itemsize) - 1)
+    """Count the floats of their format from each computed value to its rounded exact one.
+
+    A computed NaN or infinity counts as the most that is possible.
+    """
+    got_ordinals = to_ordinals(got)
+    exact_ordinals = to_ordinals(exact)
+    # The difference may need all 64 bits, so it is taken without a sign.
+    upper = np.maximum(got_ordinals, exact_ordinals).view(np.uint64)
+    lower = np.minimum(got_ordinals, exact_ordinals).view(np.uint64)
+    most = 2.0 ** (8 * got.itemsize) - 1
+    return np.where(np.isfinite(got), (upper - lower).astype(np.float64), most)
 
 
 def bits(got: Array, exact: Array) -> Array:
+    """Return log2(1 + ULPs), which is about the number of trailing bits that are wrong."""
     return np.log2(1 + ulps(got, exact))
 
 
 def absolute(got: Array, exact: Array) -> Array:
+    """Return |got - exact| in binary64. It is infinite where the computed value is not finite."""
     with np.errstate(all="ignore"):
         return np.where(np.isfinite(got), np.abs(got.astype(np.float64) - exact), np.inf)
 
 
 def relative(got: Array, exact: Array, atol: float | Array) -> Array:
+    """Return |got - exact| / max(|exact|, atol), capped at 1 so that one point cannot swamp a mean."""
     with np.errstate(all="ignore"):
-        return np.minimum(1.0, absolute(got, exact) / np.maximum(np.abs(exact, dtype=np.float64), atol))
+        size = np.maximum(np.abs(exact, dtype=np.float64), atol)
+        return np.minimum(1.0, absolute(got, exact) / size)
 
 
-def _normwise(got: Array, exact: Array, atol: Array) -> Array:
-    """For each row, in the Frobenius norm."""
+def _normwise_relative(got: Array, exact: Array, atol: Array) -> Array:
+    """Return the relative error of each row as a whole, in the Frobenius norm, capped at 1."""
+    # Dividing by the largest element keeps the squares from overflowing, and makes `atol` a norm of 1.
     scale = np.maximum(np.abs(exact), atol).max(axis=1, keepdims=True)
     with np.errstate(all="ignore"):
-        lost, whole = (np.linalg.norm(x / scale, axis=1) for x in (absolute(got, exact), exact))
-    return np.minimum(1.0, lost / np.maximum(whole, 1.0))
+        error_norm = np.linalg.norm(absolute(got, exact) / scale, axis=1)
+        exact_norm = np.linalg.norm(exact / scale, axis=1)
+    return np.minimum(1.0, error_norm / np.maximum(exact_norm, 1.0))
+
+
+def _distance(got: Array, exact: Array) -> Array:
+    """Return the ULPs of a floating-point result, or the plain difference of an integer one."""
+    if got.dtype.kind == "f":
+        return ulps(got, exact.astype(got.dtype))
+    return np.abs(got - exact)
 
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """How a kernel's results are scored. Each array has an entry per result element."""
+    """How a kernel's results are scored. A result is a return value or a buffer, which has many elements."""
 
+    # These three have an entry per element. The weights add up to 1.
     labels: tuple[str, ...]
     weights: Array
     atol: Array
-    # Of each result as written. One that is stored in a narrower format is still scored in this.
+    # The type of each result as written. One that a choice stores in a narrower format is still scored in this.
     types: tuple[Type, ...]
-    # The results, by position, that come from a matrix product.
+    # The positions of the results that come from a matrix product, whose relative error is taken normwise.
     normwise: tuple[int, ...] = ()
 
     def errors(self, outputs: Sequence[Array], exact: Array) -> dict[str, Array]:
-        """Each measure, with a row per point and a column per result element."""
+        """Return each of the `MEASURES`, with a row per point and a column per element.
+
+        `outputs` has a matrix per result, and `exact` has the columns of all results side by side.
+        """
         outputs = [convert(output, type_) for output, type_ in zip(outputs, self.types)]
-        starts = np.cumsum([0, *(output.shape[1] for output in outputs)])
-        distances = [
-            ulps(got, exact[:, start : start + got.shape[1]].astype(got.dtype))
-            if got.dtype.kind == "f"
-            else np.abs(got - exact[:, start : start + got.shape[1]])
-            for got, start in zip(outputs, starts)
-        ]
-        got, distance = np.hstack([output.astype(np.float64) for output in outputs]), np.hstack(distances)
-        shares = relative(got, exact, self.atol)
-        for own in (slice(*starts[position : position + 2]) for position in self.normwise):
-            shares[:, own] = _normwise(got[:, own], exact[:, own], self.atol[own])[:, None]
+        spans = _column_spans(outputs)
+        distance = np.hstack([_distance(output, exact[:, span]) for output, span in zip(outputs, spans)])
+        got = np.hstack([output.astype(np.float64) for output in outputs])
+        relative_errors = relative(got, exact, self.atol)
+        for position in self.normwise:
+            span = spans[position]
+            per_point = _normwise_relative(got[:, span], exact[:, span], self.atol[span])
+            relative_errors[:, span] = per_point[:, None]
         return {
             "bits": np.log2(1 + distance),
             "ulps": distance,
-            "relative": shares,
+            "relative": relative_errors,
             "absolute": absolute(got, exact),
         }
 
     def per_point(self, errors: Array) -> Array:
+        """Return the weighted mean of each row. An element of weight 0 is ignored, even if its error is infinite."""
         counted = self.weights > 0
         with np.errstate(over="ignore"):
             return errors[:, counted] @ self.weights[counted]
+
+
+def _column_spans(outputs: Sequence[Array]) -> list[slice]:
+    """Return the columns that each matrix takes when they all stand side by side."""
+    spans = []
+    start = 0
+    for output in outputs:
+        stop = start + output.shape[1]
+        spans.append(slice(start, stop))
+        start = stop
+    return spans
+
+
+class _Result(NamedTuple):
+    """A return value or a buffer, with a label for each of its elements."""
+
+    labels: list[str]
+    type: Type
 
 
 def metric_for(
@@ -89,28 +129,50 @@ def metric_for(
     atol: float | None = None,
     normwise: Sequence[int] = (),
 ) -> Metric:
-    """`weights` has one entry per return value and buffer; a buffer's elements share theirs."""
-    several = len(function.results) > 1
-    groups = [([f"result[{i}]" if several else "result"], type_) for i, type_ in enumerate(function.results)]
-    for param in function.buffers:
-        indices = np.ndindex(points.arrays[param.name].shape[1:])
-        groups.append(([f"{param.name}[{', '.join(map(str, index))}]" for index in indices], param.type))
+    """Make the metric of a function whose buffers have the shapes in `points`, checking the user's options.
+
+    `weights` has one entry per return value and buffer, and a buffer's elements share theirs.
+    """
+    results = _results(function, points)
     try:
-        shares = np.ones(len(groups)) if weights is None else np.array(weights, float, ndmin=1)
+        weights = np.ones(len(results)) if weights is None else np.array(weights, float, ndmin=1)
         floor = None if atol is None else float(atol)
     except (TypeError, ValueError):
         raise LabError("weights= must be a list of numbers, and atol= a number.") from None
-    if shares.shape != (len(groups),) or not (np.isfinite(shares).all() and shares.min() >= 0 < shares.sum()):
-        raise LabError(f"weights= needs {len(groups)} number(s) of 0 or more, one per result, and not all 0.")
+    if weights.shape != (len(results),) or not _are_usable_weights(weights):
+        raise LabError(
+            f"weights= needs {len(results)} number(s) of 0 or more, one per result, and not all 0."
+        )
     if floor is not None and not 0 <= floor < np.inf:
         raise LabError(f"atol= must be a finite number of 0 or more, not {atol!r}.")
-    sizes = [len(labels) for labels, _ in groups]
-    floors = [floor or (FORMATS[type_].smallest_normal if type_.is_float else 1.0) for _, type_ in groups]
-    labels = tuple(label for labels, _ in groups for label in labels)
+    sizes = [len(result.labels) for result in results]
+    floors = [floor or _default_atol(result.type) for result in results]
     return Metric(
-        labels,
-        np.repeat(shares / shares.sum() / sizes, sizes),
-        np.repeat(floors, sizes),
-        tuple(t for _, t in groups),
-        tuple(normwise),
+        labels=tuple(label for result in results for label in result.labels),
+        weights=np.repeat(weights / weights.sum() / sizes, sizes),
+        atol=np.repeat(floors, sizes),
+        types=tuple(result.type for result in results),
+        normwise=tuple(normwise),
     )
+
+
+def _results(function: Function, points: Points) -> list[_Result]:
+    """List the return values and then the buffers, with labels such as result, result[1] and out[2, 0]."""
+    results = []
+    for position, type_ in enumerate(function.results):
+        label = f"result[{position}]" if len(function.results) > 1 else "result"
+        results.append(_Result([label], type_))
+    for param in function.buffers:
+        indices = np.ndindex(points.arrays[param.name].shape[1:])
+        labels = [f"{param.name}[{', '.join(map(str, index))}]" for index in indices]
+        results.append(_Result(labels, param.type))
+    return results
+
+
+def _are_usable_weights(weights: Array) -> bool:
+    return bool(np.isfinite(weights).all() and weights.min() >= 0 and weights.sum() > 0)
+
+
+def _default_atol(type_: Type) -> float:
+    """Return the size below which an exact value no longer makes its relative error grow."""
+    return FORMATS[type_].smallest_normal if type_.is_float else 1.0
