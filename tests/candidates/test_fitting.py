@@ -1,14 +1,26 @@
+"""Fits, routines and the analysis behind them, against mpmath and theory; then approximations end to end."""
+
 import math
+from fractions import Fraction
 
 import mpmath
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.polynomial import chebyshev
 from support import COSTS, explore
 
 import poseidon_lab as lab
-from poseidon_lab.candidates.fitting.minimax import X, ladder
-from poseidon_lab.candidates.fitting.routines import Routines, limits
-from poseidon_lab.ir.expr import call, size, stamped, var
+from poseidon_lab.candidates.fitting.estimates import reciprocals
+from poseidon_lab.candidates.fitting.fits import X, fits_of
+from poseidon_lab.candidates.fitting.minimax import lawson, monomial_coefficients
+from poseidon_lab.candidates.fitting.node_statistics import path_conditions
+from poseidon_lab.candidates.fitting.routines import inline_routine, limits
+from poseidon_lab.candidates.fitting.routines.builder import RoutineBuilder
+from poseidon_lab.candidates.fitting.spans import EVERYWHERE, image, range_tests, widened
+from poseidon_lab.candidates.fitting.strength_reduction import fused, with_products, with_reciprocals
+from poseidon_lab.ir.expr import call, size, stamped, template, var
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F32, F64
 from poseidon_lab.targets.arrays import evaluate
@@ -30,7 +42,8 @@ EXACT = {
 @pytest.mark.parametrize(("type_", "tolerance"), [(F64, 0.0), (F64, 1e-8), (F32, 0.0)])
 @pytest.mark.parametrize("op", CALLS)
 def test_each_routine_is_near_mpmath(op, type_, tolerance):
-    rng, arity = np.random.default_rng(0), OPERATORS[op].arity
+    rng = np.random.default_rng(0)
+    arity = OPERATORS[op].arity
     spans = [(max(lo, -8), min(hi, 8)) for lo, hi in limits(op, type_)[:arity]]
     columns = {name: rng.uniform(*span, 60).astype(type_.dtype) for name, span in zip("xy", spans)}
     with mpmath.workprec(120):
@@ -38,8 +51,8 @@ def test_each_routine_is_near_mpmath(op, type_, tolerance):
         rows = zip(*(column.tolist() for column in columns.values()))
         exact = np.array([float(function(*map(mpmath.mpf, row))) for row in rows])
     for careful in (True, False):
-        operands = (item for name, span in zip(columns, spans) for item in (var(name, type_), span))
-        expr = getattr(Routines(type_, tolerance, careful, size), op)(*operands)
+        builder = RoutineBuilder(type_, tolerance, careful=careful, cost=size)
+        expr = inline_routine(builder, op, [var(name, type_) for name in columns], spans)
         got = evaluate(stamped([expr], type_)[0], columns, type_)
         errors = np.abs(got - exact) / np.maximum(np.abs(exact), 1 if op == "lgamma" else 1e-30)
         # The gamma functions go through a logarithm, which costs digits.
@@ -50,14 +63,113 @@ def test_each_routine_is_near_mpmath(op, type_, tolerance):
 
 def test_a_fit_is_as_good_as_chebyshevs_of_its_size():
     x = np.linspace(-1, 1, 2001)
-    fits = [fit for fit in ladder(call("exp", X), -1.0, 1.0, F64) if fit.how.endswith(" terms")]
+    fits = [fit for fit in fits_of(call("exp", X), -1.0, 1.0, F64) if fit.how.endswith(" terms")]
     assert len(fits) > 5 and min(fit.error for fit in fits) < 3e-16
     for fit in fits:
         peer = np.polynomial.Chebyshev.interpolate(np.exp, int(fit.how.split()[0]) - 1)(x)
-        ours, theirs = (
+        fit_error, peer_error = (
             np.abs(y / np.exp(x) - 1).max() for y in (evaluate(fit.expr, {X.value: x}, F64), peer)
         )
-        assert ours < 2 * theirs + 1e-15
+        assert fit_error < 2 * peer_error + 1e-15
+
+
+def test_lawson_comes_near_the_known_minimax_error():
+    # The best line to exp on [-1, 1] has the slope sinh(1), and an error in closed form.
+    slope = math.sinh(1)
+    least_error = (math.cosh(1) - slope + slope * math.log(slope)) / 2
+    x = chebyshev.chebpts1(128)
+    fit = lawson(chebyshev.chebvander(x, 1), np.exp(x), np.ones(128), denominator_degree=0)
+    assert fit.error == pytest.approx(least_error, rel=0.03)
+
+
+def test_lawson_recovers_a_rational():
+    x = chebyshev.chebpts1(64)
+    fit = lawson(chebyshev.chebvander(x, 1), (2 + x) / (1 + x / 4), np.ones(64), denominator_degree=1)
+    assert [*fit.numerator, *fit.denominator] == pytest.approx([2, 1, 1, 0.25])
+
+
+@settings(max_examples=20)
+@given(st.lists(st.integers(-9, 9), min_size=1, max_size=7), st.integers(-4, 4), st.sampled_from([1, 2, 4]))
+def test_the_change_of_basis_matches_numpy(coefficients, lo, width):
+    series = np.polynomial.Chebyshev(coefficients, domain=[lo, lo + width])
+    monomials = monomial_coefficients(np.array(coefficients, float), lo, lo + width)
+    for x in range(lo, lo + 8):
+        assert sum(c * x**power for power, c in enumerate(monomials)) == Fraction(series(x))
+
+
+def test_a_fit_keeps_a_zero_at_the_origin_and_there_is_none_across_another_zero():
+    tiny = {X.value: np.array([-1e-200, 0.0, 1e-30])}
+    sine_fits = fits_of(call("sin", X), -1.0, 1.0, F64)
+    assert sine_fits
+    for fit in sine_fits:
+        np.testing.assert_array_equal(evaluate(fit.expr, tiny, F64), tiny[X.value])
+    assert fits_of(call("sin", X), 3.0, 4.0, F64) == []
+
+
+SPANS = st.lists(st.integers(-40, 40).map(lambda n: n / 4), min_size=2, max_size=2).map(sorted)
+
+
+@settings(max_examples=100)
+@given(
+    st.sampled_from(["add", "sub", "mul", "div", "hypot", "sin", "cos", "cosh", "exp", "sqrt"]), SPANS, SPANS
+)
+def test_an_image_holds_every_result(op, first, second):
+    spans = [first, second][: OPERATORS[op].arity]
+    node = call(op, *map(var, "xy"[: len(spans)]))
+    rng = np.random.default_rng(0)
+    results = evaluate(node, {name: rng.uniform(*span, 50) for name, span in zip("xy", spans)}, F64)
+    with np.errstate(all="ignore"):
+        lo, hi = image(node, spans)
+    assert not ((results < lo) | (results > hi)).any()
+
+
+def test_a_widened_span_does_not_cross_zero():
+    assert widened((1.0, 33.0), 1 / 4) == (1 / 16, 41.0)
+    assert widened((-1.0, 3.0), 1 / 4) == (-2.0, 4.0)
+
+
+def test_only_an_end_that_may_be_passed_is_tested():
+    def meanings(required, known):
+        return list(range_tests(var("x", F64), var("x"), required, known).values())
+
+    assert meanings((-2, 2), EVERYWHERE) == [template("(<= (fabs x) 2)")]
+    assert meanings((-2, 2), (0, 9)) == [template("(<= x 2)")]
+    assert meanings((-2, 2), (0, 1)) == []
+
+
+def test_a_node_has_a_path_condition_only_if_a_branch_can_skip_it():
+    conditions = path_conditions(template("(if (< x 0) (exp y) (log x))"))
+    assert conditions[template("(log x)")] is template("(not (< x 0))")
+    assert conditions[var("y")] is template("(< x 0)")
+    assert conditions[var("x")] is None
+
+
+@pytest.mark.parametrize("of_root", [False, True])
+def test_each_newton_step_doubles_the_digits(of_root):
+    x = np.geomspace(1e-3, 1e3, 50)
+    exact = x**-0.5 if of_root else 1 / x
+    steps = reciprocals(var("x", F64), (1e-3, 1e3), of_root=of_root, on_gpu=False)
+    for step, bound in zip(steps, (2e-7, 1e-13, 5e-16), strict=True):
+        assert np.abs(evaluate(step.expr, {"x": x}, F64) / exact - 1).max() < bound
+
+
+def test_powers_and_repeated_divisions_become_products():
+    assert with_products(template("(pow x -2.5)")) is template("(/ 1 (* (sqrt x) (* x x)))")
+    (inverted,) = with_reciprocals([template("(+ (+ (/ a d) (/ b d)) (/ (/ a c) 4))")])
+    assert inverted is template("(+ (+ (* a (/ 1 d)) (* b (/ 1 d))) (* (/ a c) 1/4))")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("(- (* a b) c)", "(fma a b (- c))"),
+        ("(- c (* a b))", "(fma (- a) b c)"),
+        ("(- (* a b) (* a b))", "(- (* a b) (* a b))"),
+        ("(/ (+ (* a b) c) (* a b))", "(/ (+ (* a b) c) (* a b))"),
+    ],
+)
+def test_a_product_is_fused_only_if_nothing_else_needs_it_rounded(text, expected):
+    assert fused([template(text)], [])[template(text)] is template(expected)
 
 
 def test_a_ladder_of_accuracies_is_guarded_and_free_of_calls():

@@ -7,7 +7,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from poseidon_lab.candidates.algebra.egraph import _SIGNS
+from poseidon_lab.candidates.algebra.egglog_program import SIGN_RULES
 from poseidon_lab.candidates.algebra.rules import SIGN_TESTS, rule_table
 from poseidon_lab.ir.expr import call, var, variables, walk
 from poseidon_lab.ir.operators import OPERATORS
@@ -133,7 +133,7 @@ def test_only_what_has_a_value_becomes_a_number():
         assert all(value(rule.left, p) is not None for p in allowed(rule, grid(rule, SPECIAL))), rule.name
 
 
-@pytest.mark.parametrize(("op", "signs", "sign"), _SIGNS)
+@pytest.mark.parametrize(("op", "signs", "sign"), SIGN_RULES)
 def test_signs_spread_as_the_egraph_is_told(op, signs, sign):
     expr = call(op, *map(var, "ab"[: len(signs)]))
     for operands in itertools.product(SPECIAL, repeat=len(signs)):

@@ -6,7 +6,7 @@ import pytest
 from support import ROOT, ROOT_INPUTS, assert_same_bits, explore, python_function, root
 
 import poseidon_lab as lab
-from poseidon_lab.candidates.algebra import moves, schedule
+from poseidon_lab.candidates.algebra import egraph, schedule
 from poseidon_lab.reference.metrics import ulps
 
 FIELD_CASES = json.loads((ROOT / "data" / "field-cases.json").read_text())
@@ -96,7 +96,7 @@ def test_an_interrupt_returns_what_was_found_and_caches_nothing(monkeypatch, tmp
         raise KeyboardInterrupt
 
     monkeypatch.setenv("POSEIDON_LAB_CACHE", str(tmp_path))
-    monkeypatch.setattr(moves, "saturate", interrupt)
+    monkeypatch.setattr(egraph, "saturate", interrupt)
     with pytest.warns(lab.LabWarning, match="interrupted"):
         assert explore(root, ROOT_INPUTS).most_accurate().bits < 1
     assert not list(tmp_path.rglob("*.json"))

@@ -1,144 +1,204 @@
-"""Cures for one operation that loses digits, chosen by what its operands are at the failing points."""
+"""Local repairs for one operation that loses digits, chosen by what its operands are at the failing points.
+
+These are the textbook remedies for cancellation (Higham, "Accuracy and Stability of Numerical Algorithms",
+2002, chapter 1): cancel symbolically, multiply by a conjugate, or use a formula for the difference. They make
+an expression larger, so they are applied where the sample shows a need, and not blindly in the e-graph.
+"""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
-from typing import TypeAlias
 
 import numpy as np
 
-from poseidon_lab.candidates.algebra import polynomials as polys
+from poseidon_lab.candidates.algebra import polynomials
 from poseidon_lab.candidates.algebra.constants import fold
-from poseidon_lab.candidates.algebra.polynomials import ROOTS, Monomial, Poly, Ring, TooLarge
-from poseidon_lab.candidates.algebra.rules import SIGN_TESTS, Rule, matches, rule_table
+from poseidon_lab.candidates.algebra.factoring import factored_quotient
+from poseidon_lab.candidates.algebra.polynomials import Monomial, Poly, TooLarge
+from poseidon_lab.candidates.algebra.powers import constant_exponent
+from poseidon_lab.candidates.algebra.problem import Columns, Step
+from poseidon_lab.candidates.algebra.ring import ROOT_DEGREES, Ring
+from poseidon_lab.candidates.algebra.rules import SIGN_TESTS, Bindings, Rule, matches, rule_table
 from poseidon_lab.ir.expr import Expr, size, substitute, walk
 from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.targets.arrays import evaluate
 
 _ARITHMETIC = ("add", "sub", "neg", "mul", "div", "fma")
-# Every pair of terms is tried in a sum of up to this many.
+# Each repair is measured, so these limit how many one operation gets. Pairs of terms are tried in a sum of
+# up to 8, conjugates for the first 2 roots, and limits one by one if there are up to 3.
 _MAX_PAIRED_TERMS = 8
+_MAX_CONJUGATES = 2
+_MAX_SEPARATE_LIMITS = 3
+# A repair that helps at only some of the failing points can still be one arm of a branch. So a rule's side
+# condition need hold at only most of them, and the symptom that suggests the rule at fewer still.
+_CONDITION_SHARE = 0.5
+_SYMPTOM_SHARE = 0.3
+# A function is near its limit if they share three bits, and two terms cancel if their sum loses two.
+_NEAR_LIMIT = 1 / 8
+_CANCELLED = 1 / 4
 
-# An equal expression, and how it was found.
-Cure: TypeAlias = tuple[Expr, str]
 
-
-def cures(node: Expr, columns: Mapping[str, Array], ring: Ring) -> list[Cure]:
-    """`columns` holds points at which `node` loses digits."""
-    site, found = _Site(columns, ring), []
-    is_sum = node.op in ("add", "sub", "fma")
-    for method in (site.normal_forms, site.limits, site.pairs) if is_sum else (site.function_rules,):
+def repairs(node: Expr, failing: Columns, ring: Ring) -> list[Step]:
+    """Return expressions equal to `node` that may lose fewer digits at the `failing` points."""
+    repairer = _Repairer(failing, ring)
+    if node.op in ("add", "sub", "fma"):
+        strategies = [repairer.by_normal_form, repairer.by_limits, repairer.by_pairs_of_terms]
+    else:
+        strategies = [repairer.by_formula]
+    steps = []
+    for strategy in strategies:
         with suppress(TooLarge), np.errstate(all="ignore"):
-            for cure in method(node):
-                found.append(cure)  # one by one, to keep those that came before TooLarge
-    return found
+            # They are taken one by one, to keep those that come before a TooLarge.
+            for step in strategy(node):
+                steps.append(step)
+    return steps
 
 
-class _Site:
-    def __init__(self, columns: Mapping[str, Array], ring: Ring) -> None:
-        self.columns, self.ring = columns, ring
-        self.known: dict[Expr, Array] = {}
+class _Repairer:
+    def __init__(self, failing: Columns, ring: Ring) -> None:
+        self._failing = failing
+        self._ring = ring
+        self._known: dict[Expr, Array] = {}
 
-    def value(self, expr: Expr) -> Array:
-        return evaluate(expr, self.columns, F64, self.known)
+    def _values(self, expr: Expr) -> Array:
+        return evaluate(expr, self._failing, F64, self._known)
 
-    def applications(self, section: str, expr: Expr) -> Iterator[tuple[Expr, Rule]]:
+    def _apply_rules(self, section: str, expr: Expr) -> Iterator[Step]:
+        """Yield the result of each rule of a section that applies to `expr`."""
+        for rule, bound in self._matching_rules(section, expr):
+            yield Step(self._instantiate(rule.right, bound), str(rule))
+
+    def _matching_rules(self, section: str, expr: Expr) -> Iterator[tuple[Rule, Bindings]]:
+        """Yield each match of a rule of the section whose side conditions hold at most failing points."""
         for rule in rule_table()[section]:
-            for bound in matches(rule.left, expr) if rule.left.op == expr.op else ():
-                tests = (SIGN_TESTS[test](self.value(bound[name])) for test, name in rule.conditions)
-                if all(passed.mean() > 0.5 for passed in tests):
-                    yield self.instantiate(rule.right, bound), rule
+            if rule.left.op != expr.op:
+                continue
+            for bound in matches(rule.left, expr):
+                masks = (SIGN_TESTS[test](self._values(bound[name])) for test, name in rule.conditions)
+                if all(passed.mean() > _CONDITION_SHARE for passed in masks):
+                    yield rule, bound
 
-    def instantiate(self, pattern: Expr, bound: Mapping[Expr, Expr]) -> Expr:
-        """Fill in the pattern, and simplify the arithmetic that it brings."""
+    def _instantiate(self, pattern: Expr, bound: Bindings) -> Expr:
+        """Fill in a pattern, and simplify the sums that it brings, so that (x + h) - x becomes h."""
         if pattern in bound or not pattern.args:
             return fold(bound.get(pattern, pattern))
-        node = fold(pattern.with_args(self.instantiate(arg, bound) for arg in pattern.args))
-        if node.op in _ARITHMETIC and any(part.op in ("add", "sub") for part in (pattern, *pattern.args)):
+        node = fold(pattern.with_args(self._instantiate(arg, bound) for arg in pattern.args))
+        brings_a_sum = any(part.op in ("add", "sub") for part in (pattern, *pattern.args))
+        if node.op in _ARITHMETIC and brings_a_sum:
             with suppress(TooLarge):
-                return min(node, self.ring.expr(self.ring.poly(node)), key=size)
+                return min(node, self._ring.expr(self._ring.poly(node)), key=size)
         return node
 
-    def function_rules(self, node: Expr) -> Iterator[Cure]:
-        return ((result, str(rule)) for result, rule in self.applications("cures", node))
+    def by_formula(self, node: Expr) -> Iterator[Step]:
+        """Yield what the rule table's formulas make of `node` as it stands."""
+        return self._apply_rules("repairs", node)
 
-    def normal_forms(self, node: Expr) -> Iterator[Cure]:
-        ring = self.ring
-        yield ring.expr(ring.poly(node)), "multiply out and collect terms"
-        numerator, denominator = ring.over_one_denominator(ring.poly(node))
-        yield ring.quotient(numerator, denominator), "factor, over one denominator"
-        atoms = sorted({atom for monomial in numerator for atom, _ in monomial})
-        for atom in [atom for atom in atoms if ring.atoms[atom].op in ROOTS][:2]:
-            under = {m: c for m, c in numerator.items() if atom in dict(m)}
-            if len(under) == len(numerator):
-                continue
-            q = polys.scale(under, -1)
-            p = polys.add(numerator, q)
-            first, second = ring.expr(p), ring.expr(q)
-            # The numerator is p - q. Its square or cube is free of the root.
-            degree = ROOTS[ring.atoms[atom].op]
-            conjugate = (
-                ring.expr(polys.add(p, q)) if degree == 2 else first * (first + second) + second * second
-            )
-            rational = polys.add(ring.power(p, degree), polys.scale(ring.power(q, degree), -1))
-            rational, more = ring.over_one_denominator(rational)
-            quotient = ring.quotient(rational, polys.times(denominator, more))
-            yield quotient / conjugate, "multiply by the conjugate"
-            if denominator:
-                below = ring.term(polys.times(denominator, more), Fraction(1))
-                yield ring.quotient(rational, ()) / conjugate / below, "multiply by the conjugate"
+    def by_normal_form(self, node: Expr) -> Iterator[Step]:
+        """Yield `node` multiplied out, then factored, and then with a root of its numerator rationalised."""
+        ring = self._ring
+        poly = ring.poly(node)
+        yield Step(ring.expr(poly), "multiply out and collect terms")
+        numerator, denominator = ring.over_one_denominator(poly)
+        yield Step(factored_quotient(ring, numerator, denominator), "factor, over one denominator")
+        roots = [atom for atom in polynomials.atoms_of(numerator) if ring.atoms[atom].op in ROOT_DEGREES]
+        for root in roots[:_MAX_CONJUGATES]:
+            for expr in self._rationalised(numerator, denominator, root):
+                yield Step(expr, "multiply by the conjugate")
 
-    def limits(self, node: Expr) -> Iterator[Cure]:
-        split: dict[Expr, tuple[Expr, Rule]] = {}
-        for part in _operands(node):
-            for result, rule in self.applications("limits", part):
-                limit = self.value(fold(rule.right.args[0]))
-                if (np.abs(self.value(part) - limit) < np.abs(limit) / 8).mean() > 0.3:
-                    split[part] = result, rule
-        for chosen in (
-            [split, *({part: split[part]} for part in split if 1 < len(split) < 4)] if split else ()
-        ):
-            poly = self.ring.poly(substitute(node, {part: result for part, (result, _) in chosen.items()}))
-            how = "; ".join(dict.fromkeys(str(rule) for _, rule in chosen.values()))
-            yield self.ring.expr(poly), how
-            yield self.ring.quotient(*self.ring.over_one_denominator(poly)), how
+    def _rationalised(self, numerator: Poly, denominator: Monomial, root: int) -> Iterator[Expr]:
+        """Yield the quotient with the atom `root` moved from its numerator to its denominator.
 
-    def pairs(self, node: Expr) -> Iterator[Cure]:
-        yield from self.function_rules(node)
-        poly = self.ring.poly(node)
-        for first, second in itertools.permutations(poly if len(poly) <= _MAX_PAIRED_TERMS else (), 2):
-            yield from self.pair(poly, first, second)
-
-    def pair(self, poly: Poly, first: Monomial, second: Monomial) -> Iterator[Cure]:
-        ring, ratio = self.ring, poly[second] / poly[first]
-        if ratio > 0 and first > second:
+        The numerator is p - q, where q has the terms with the root. That is (p**2 - q**2) / (p + q), or for a
+        cube root (p**3 - q**3) / (p**2 + p*q + q**2), and the difference of powers cancels symbolically.
+        """
+        ring = self._ring
+        with_root = {monomial: c for monomial, c in numerator.items() if root in dict(monomial)}
+        if len(with_root) == len(numerator):
             return
-        shared = polys.common_factor([first, second])
-        a, b = (
-            ring.term(polys.times(monomial, polys.inverted(shared)), coefficient)
-            for monomial, coefficient in ((first, Fraction(1)), (second, abs(ratio)))
-        )
-        both = a + b if ratio > 0 else a - b
-        cancels = (np.abs(self.value(both)) < np.abs(self.value(a)) / 4).mean() > 0.3
-        rest = {m: c for m, c in poly.items() if m not in (first, second)}
-        for section in ("contractions", "cures")[: 1 + bool(cancels)]:
-            for result, rule in self.applications(section, both):
-                term = ring.term(shared, poly[first], [result])
-                yield (term + ring.expr(rest) if rest else term), str(rule)
+        q = polynomials.scale(with_root, -1)
+        p = polynomials.add(numerator, q)
+        degree = ROOT_DEGREES[ring.atoms[root].op]
+        if degree == 2:
+            conjugate = ring.expr(polynomials.add(p, q))
+        else:
+            conjugate = ring.expr(p) * (ring.expr(p) + ring.expr(q)) + ring.expr(q) * ring.expr(q)
+        difference = polynomials.add(ring.power(p, degree), polynomials.scale(ring.power(q, degree), -1))
+        new_numerator, further_denominator = ring.over_one_denominator(difference)
+        new_denominator = polynomials.monomial_product(denominator, further_denominator)
+        yield factored_quotient(ring, new_numerator, new_denominator) / conjugate
+        if denominator:
+            # Dividing in the other order overflows and underflows at other points.
+            divisor = ring.term(new_denominator, Fraction(1))
+            yield factored_quotient(ring, new_numerator, ()) / conjugate / divisor
+
+    def by_limits(self, node: Expr) -> Iterator[Step]:
+        """Yield `node` with each call that is near a constant split into that constant and a remainder.
+
+        The constants then cancel symbolically: exp(x) - cos(x) becomes expm1(x) + 2 * sin(x / 2)**2.
+        """
+        splits = self._splits_near_limits(node)
+        if not splits:
+            return
+        selections = [splits]
+        if 1 < len(splits) <= _MAX_SEPARATE_LIMITS:
+            selections += [{function: step} for function, step in splits.items()]
+        ring = self._ring
+        for selected in selections:
+            poly = ring.poly(substitute(node, {function: step.expr for function, step in selected.items()}))
+            how = "; ".join(dict.fromkeys(step.how for step in selected.values()))
+            yield Step(ring.expr(poly), how)
+            yield Step(factored_quotient(ring, *ring.over_one_denominator(poly)), how)
+
+    def _splits_near_limits(self, node: Expr) -> dict[Expr, Step]:
+        """Return each call in the sum `node` that is often near a limit, written as limit + remainder."""
+        splits = {}
+        for function in _outermost_calls(node):
+            for rule, bound in self._matching_rules("limits", function):
+                split = self._instantiate(rule.right, bound)
+                limit = self._values(fold(rule.right.args[0]))
+                is_near = np.abs(self._values(function) - limit) < np.abs(limit) * _NEAR_LIMIT
+                if is_near.mean() > _SYMPTOM_SHARE:
+                    splits[function] = Step(split, str(rule))
+        return splits
+
+    def by_pairs_of_terms(self, node: Expr) -> Iterator[Step]:
+        """Yield the sum with a formula applied to it as it stands, and to each pair of its terms."""
+        yield from self.by_formula(node)
+        poly = self._ring.poly(node)
+        if len(poly) <= _MAX_PAIRED_TERMS:
+            for first, second in itertools.permutations(poly, 2):
+                yield from self._combine_terms(poly, first, second)
+
+    def _combine_terms(self, poly: Poly, first: Monomial, second: Monomial) -> Iterator[Step]:
+        """Yield `poly` with two of its terms, once their common factor is out, replaced by a formula."""
+        ring = self._ring
+        ratio = poly[second] / poly[first]
+        if ratio > 0 and first > second:
+            # A sum matches in either order, so only a difference is tried both ways.
+            return
+        shared = polynomials.common_factor([first, second])
+        a = ring.term(polynomials.monomial_quotient(first, shared), Fraction(1))
+        b = ring.term(polynomials.monomial_quotient(second, shared), abs(ratio))
+        pair = a + b if ratio > 0 else a - b
+        sections = ["contractions"]
+        cancels = np.abs(self._values(pair)) < np.abs(self._values(a)) * _CANCELLED
+        if cancels.mean() > _SYMPTOM_SHARE:
+            sections.append("repairs")
+        others = {monomial: c for monomial, c in poly.items() if monomial not in (first, second)}
+        for section in sections:
+            for combined, how in self._apply_rules(section, pair):
+                term = ring.term(shared, poly[first], [combined])
+                yield Step(term + ring.expr(others) if others else term, how)
 
 
-def _operands(node: Expr) -> list[Expr]:
-    """The function calls that the arithmetic at the top of `node` combines."""
-    calls = {
-        part
-        for part in walk(node)
-        if part.op not in _ARITHMETIC and not (part.op == "pow" and _is_integer(part.args[1]))
-    }
-    return list(
-        dict.fromkeys(a for part in walk(node, known=calls) for a in part.args if a in calls and a.args)
-    )
+def _is_arithmetic(node: Expr) -> bool:
+    exponent = constant_exponent(node)
+    return node.op in _ARITHMETIC or (exponent is not None and exponent.denominator == 1)
 
 
-def _is_integer(node: Expr) -> bool:
-    return node.op == "num" and node.value.denominator == 1
+def _outermost_calls(expr: Expr) -> list[Expr]:
+    """Return the function calls that the arithmetic at the top of `expr` combines, each once."""
+    calls = {node for node in walk(expr) if node.args and not _is_arithmetic(node)}
+    operands = [arg for node in walk(expr, known=calls) for arg in node.args]
+    return [operand for operand in dict.fromkeys(operands) if operand in calls]

@@ -1,177 +1,169 @@
 """Picks expressions out of an e-graph by their estimated error on sample points, and their cost.
 
-Every class has one real value per point. The first pass finds it, as the value of whichever node has
-the least running error there. That fixes how much each node magnifies its operands' errors, so the
-second pass is a shortest-path problem, solved for many groups of points and prices of speed at once.
+Once `node_errors` has fixed how much each node rounds and magnifies, a term's error and cost follow from those
+of its operands. Finding the best term of each class is then like a shortest-path problem, and is solved by
+rounds of relaxation, as in the Bellman-Ford algorithm. It is solved for several objectives at once: accuracy at
+each single point, and mean accuracy at each of several prices of speed.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from poseidon_lab.candidates.algebra import conditioning
-from poseidon_lab.candidates.algebra.conditioning import HOPELESS
-from poseidon_lab.candidates.algebra.constants import is_power_of_two
+from poseidon_lab.candidates.algebra.conditioning import MAX_ERROR
 from poseidon_lab.candidates.algebra.egraph import EGraph
+from poseidon_lab.candidates.algebra.node_errors import MAX_DEPTH, NodeErrors, analyse, least_by_class
+from poseidon_lab.candidates.algebra.problem import Columns
 from poseidon_lab.candidates.algebra.rules import Rule
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.types import Array, Type
-from poseidon_lab.targets.arrays import apply, evaluate
 
-_MAX_DEPTH = 48
-# What doubling the cost is worth, in bits: from accuracy at almost any price to speed alone.
+# Doubling the cost is worth this many bits of error: from accuracy at almost any price to speed alone.
 _BITS_PER_COST = np.array([0.05, 0.5, 4.0, 1000.0], np.float32)
-_ROOT_VARIANTS = 16
+# So many of the root's nodes are extracted beside the best. Each takes a measurement.
+_RUNNERS_UP = 16
+# A smaller gain in score may be binary32 rounding, and would keep the relaxation going for nothing.
+_MIN_GAIN = 1e-4
+_UNCHANGED = -1
 
 
-@dataclass(frozen=True)
-class _Nodes:
-    """An e-graph's nodes as arrays. Missing operands point at an extra class that is exact and free."""
+class _Objectives(NamedTuple):
+    """What to minimise: for each objective, the mean bits of error on its points plus a multiple of the cost.
 
-    classes: Array
-    children: Array
-    # Where each class's nodes begin.
-    starts: Array
-    cost: Array
-    # By node, operand and point; and by node and point.
-    magnification: Array
+    The last two axes of `condition` and `rounding` are the objective and its points. In all three arrays,
+    an objective axis of length 1 is shared by every objective.
+    """
+
+    condition: Array
     rounding: Array
+    bits_per_cost: Array
+
+
+class _Term(NamedTuple):
+    expr: Expr
+    # The rules that made its nodes.
+    rules: list[Rule]
 
 
 def extract(
-    graph: EGraph, columns: Mapping[str, Array], type_: Type, prices: Mapping[str, float]
+    graph: EGraph, columns: Columns, type_: Type, prices: Mapping[str, float]
 ) -> dict[Expr, list[Rule]]:
-    """Expressions with the rules that made their nodes. `prices` are shares of the seed's cost."""
+    """Return promising expressions for the graph's root, each with the rules that made its nodes.
+
+    `prices` has each operator's cost, as a share of the cost of the expression that the graph grew from.
+    """
+    costs = np.array([prices[node.op] if node.children else 0.0 for node in graph.nodes], np.float32)
     with np.errstate(all="ignore"):
-        nodes = _analyse(graph, columns, type_, prices)
-        alone = _Paths(
-            graph, nodes, nodes.magnification[..., None], nodes.rounding[..., None], _BITS_PER_COST[:1]
-        )
-        together = _Paths(
-            graph, nodes, nodes.magnification[:, :, None], nodes.rounding[:, None], _BITS_PER_COST
-        )
-    return dict([*together.best(), *together.root_variants(), *alone.best()])
+        nodes = analyse(graph, columns, type_)
+        each_point = _Objectives(nodes.condition[..., None], nodes.rounding[..., None], _BITS_PER_COST[:1])
+        each_price = _Objectives(nodes.condition[:, :, None], nodes.rounding[:, None], _BITS_PER_COST)
+        by_point = _BestTerms(graph, nodes, costs, each_point)
+        by_price = _BestTerms(graph, nodes, costs, each_price)
+    terms = [*by_price.winners(), *by_price.runners_up(), *by_point.winners()]
+    return {term.expr: term.rules for term in terms}
 
 
-def _least(scores: Array, rows: Array, classes: Array) -> tuple[Array, Array, Array]:
-    """The classes that `rows` belong to, and for each, per column, the best score and its position."""
-    owners = classes[rows]
-    first = np.r_[True, owners[1:] != owners[:-1]]
-    starts = np.flatnonzero(first)
-    least = np.minimum.reduceat(scores, starts)
-    positions = np.where(scores == least[np.cumsum(first) - 1], np.arange(len(rows))[:, None], len(rows) - 1)
-    return owners[starts], least, np.minimum.reduceat(positions, starts)
+class _BestTerms:
+    """Finds the best term of every class under each objective."""
+
+    def __init__(self, graph: EGraph, nodes: NodeErrors, node_costs: Array, objectives: _Objectives) -> None:
+        self._graph = graph
+        self._nodes = nodes
+        self._node_costs = node_costs
+        self._objectives = objectives
+        self._objective_count = max(objectives.rounding.shape[1], len(objectives.bits_per_cost))
+
+        # These describe the best term so far, by class and objective, and the errors also by point.
+        shape = (nodes.absent + 1, self._objective_count)
+        self._errors = np.zeros((*shape, objectives.rounding.shape[2]), np.float32)
+        self._scores = np.full(shape, np.inf, np.float32)
+        self._costs = np.full(shape, np.inf, np.float32)
+        self._costs[nodes.absent] = 0
+
+        # Each round has the node that each class took in it, by objective. That node's operands are those
+        # of the rounds before, so an extracted term is finite even where the graph has cycles.
+        self._rounds: list[Array] = []
+        # Each node's latest score under the first objective.
+        self._node_scores = np.full(len(nodes.classes), np.inf)
+        self._relax_until_stable()
+
+    def _relax_until_stable(self) -> None:
+        children = self._nodes.children
+        is_leaf = children[:, 0] == self._nodes.absent
+        pending = np.flatnonzero(is_leaf)
+        while len(pending) and len(self._rounds) < MAX_DEPTH:
+            choices = self._relax(pending)
+            self._rounds.append(choices)
+            changed = choices.max(axis=1) != _UNCHANGED
+            has_operands = self._costs[children, 0].max(axis=1) < np.inf
+            pending = np.flatnonzero(changed[children].any(axis=1) & has_operands)
+
+    def _relax(self, pending: Array) -> Array:
+        """Score the `pending` nodes, let each class take one that beats its best, and return the choices."""
+        objectives = self._objectives
+        children = self._nodes.children[pending]
+        inherited = (objectives.condition[pending] * self._errors[children]).sum(axis=1)
+        errors = np.fmin(objectives.rounding[pending] + inherited, np.float32(MAX_ERROR))
+        costs = self._node_costs[pending, None] + self._costs[children].sum(axis=1)
+        scores = np.log2(1 + errors).mean(axis=2) + objectives.bits_per_cost * costs
+        self._node_scores[pending] = scores[:, 0]
+
+        best = least_by_class(scores, self._nodes.classes[pending])
+        improved, objective = np.nonzero(best.scores < self._scores[best.classes] - _MIN_GAIN)
+        eclass = best.classes[improved]
+        row = best.rows[improved, objective]
+        self._errors[eclass, objective] = errors[row, objective]
+        self._costs[eclass, objective] = costs[row, objective]
+        self._scores[eclass, objective] = scores[row, objective]
+        choices = np.full(self._scores.shape, _UNCHANGED, np.int32)
+        choices[eclass, objective] = pending[row]
+        return choices
+
+    def winners(self) -> Iterator[_Term]:
+        """Yield the root's best term under each objective, unless all its terms use an excluded operator."""
+        root = self._graph.root
+        for objective in range(self._objective_count):
+            if self._scores[root, objective] < np.inf:
+                builder = _TermBuilder(self._graph, [choices[:, objective] for choices in self._rounds])
+                yield _Term(builder.of_class(root, len(self._rounds)), builder.rules)
+
+    def runners_up(self) -> Iterator[_Term]:
+        """Yield a term for each of the root's best nodes under the first objective.
+
+        The error estimate is a bound and often too high, so these deserve a measurement too.
+        """
+        root_nodes = np.flatnonzero(self._nodes.classes == self._graph.root).tolist()
+        root_nodes.sort(key=lambda node: self._node_scores[node])
+        first_choices = [choices[:, 0] for choices in self._rounds]
+        for node in root_nodes[:_RUNNERS_UP]:
+            if self._node_scores[node] < np.inf:
+                builder = _TermBuilder(self._graph, first_choices)
+                yield _Term(builder.of_node(node, len(self._rounds)), builder.rules)
 
 
-def _analyse(graph: EGraph, columns: Mapping[str, Array], type_: Type, prices: Mapping[str, float]) -> _Nodes:
-    count, points = len(graph.nodes), len(next(iter(columns.values())))
-    classes = np.array([node.eclass for node in graph.nodes])
-    spare = classes[-1] + 1
-    children = np.array([(*node.children, spare, spare, spare)[:3] for node in graph.nodes])
-    ops = np.array([node.op for node in graph.nodes])
-    values, errors = np.zeros((spare + 1, points), type_.dtype), np.full((spare + 1, points), np.inf)
-    magnification, rounding = np.zeros((count, 3, points)), np.zeros((count, points))
-    scaling, errors[spare] = np.zeros(spare + 1, bool), 0
-    for index, node in enumerate(graph.nodes):
-        if node.leaf:
-            values[node.eclass] = evaluate(node.leaf, columns, type_)
-            errors[node.eclass] = rounding[index] = conditioning.constant_error(node.leaf, type_)
-            scaling[node.eclass] = node.op == "num" and is_power_of_two(node.leaf.value)
-    scales = (scaling[children[:, 0]] & (ops == "mul")) | (
-        scaling[children[:, 1]] & np.isin(ops, ["mul", "div"])
-    )
-    changed = np.r_[errors[:-1, 0] < np.inf, False]
-    for _ in range(_MAX_DEPTH):
-        rows = np.flatnonzero(changed[children].any(axis=1) & (errors[children, 0] < np.inf).all(axis=1))
-        if not len(rows):
-            break
-        results = np.empty((len(rows), points), type_.dtype)
-        for op in np.unique(ops[rows]).tolist():
-            among = ops[rows] == op
-            own = rows[among]
-            operands = [values[children[own, j]].ravel() for j in range(len(graph.nodes[own[0]].children))]
-            result = apply(op, type_, *operands)
-            results[among] = result.reshape(-1, points)
-            for j, factor in enumerate(conditioning.magnifications(op, operands, result, type_)):
-                magnification[own, j] = factor.reshape(-1, points)
-            rounding[own] = conditioning.rounding(op, results[among], type_, scales[own, None])
-        error = np.fmin(rounding[rows] + (magnification[rows] * errors[children[rows]]).sum(axis=1), HOPELESS)
-        owners, least, position = _least(error, rows, classes)
-        # Once a value has ten good digits, a better one would not change any magnification.
-        better = (least < errors[owners] / 16) & (errors[owners] * type_.format.unit_roundoff > 2.0**-10)
-        values[owners] = np.where(better, np.take_along_axis(results, position, 0), values[owners])
-        errors[owners] = np.where(better, least, errors[owners])
-        changed[:] = False
-        changed[owners] = better.any(axis=1)
-    cost = np.array([prices[node.op] if node.children else 0.0 for node in graph.nodes], np.float32)
-    starts = np.searchsorted(classes, np.arange(spare))
-    return _Nodes(
-        classes, children, starts, cost, magnification.astype(np.float32), rounding.astype(np.float32)
-    )
+class _TermBuilder:
+    """Builds one term from the node that each class took in each round, and collects those nodes' rules."""
 
+    def __init__(self, graph: EGraph, rounds: list[Array]) -> None:
+        self._graph = graph
+        self._rounds = rounds
+        self._built: dict[tuple[int, int], Expr] = {}
+        self.rules: list[Rule] = []
 
-class _Paths:
-    """The best node of each class for each group. Array axes end in (group, point of the group)."""
+    def of_class(self, eclass: int, before_round: int) -> Expr:
+        """Return the best term that the class had before the given round."""
+        rounds = reversed(range(before_round))
+        latest = next(number for number in rounds if self._rounds[number][eclass] != _UNCHANGED)
+        return self.of_node(int(self._rounds[latest][eclass]), latest)
 
-    def __init__(
-        self, graph: EGraph, nodes: _Nodes, magnification: Array, rounding: Array, weights: Array
-    ) -> None:
-        self.graph, classes = graph, len(nodes.starts)
-        self.groups, points = max(rounding.shape[1], len(weights)), rounding.shape[2]
-        errors = np.zeros((classes + 1, self.groups, points), np.float32)
-        costs = np.full((classes + 1, self.groups), np.inf, np.float32)
-        scores = costs.copy()
-        costs[classes] = 0
-        # Per round, the node that each class took in it, or -1. Its operands are those of the round
-        # before, so the extracted term is finite even where the graph has cycles.
-        self.history: list[Array] = []
-        self.node_scores = np.full(len(nodes.classes), np.inf)
-        rows = np.flatnonzero(nodes.children[:, 0] == classes)
-        while len(rows) and len(self.history) < _MAX_DEPTH:
-            children = nodes.children[rows]
-            inherited = (magnification[rows] * errors[children]).sum(axis=1)
-            error = np.fmin(rounding[rows] + inherited, np.float32(HOPELESS))
-            cost = nodes.cost[rows, None] + costs[children].sum(axis=1)
-            score = np.log2(1 + error).mean(axis=2) + weights * cost
-            self.node_scores[rows] = score[:, 0]
-            owners, least, position = _least(score, rows, nodes.classes)
-            owner, group = np.nonzero(least < scores[owners] - 1e-4)
-            position, owner = position[owner, group], owners[owner]
-            errors[owner, group], costs[owner, group] = error[position, group], cost[position, group]
-            scores[owner, group] = score[position, group]
-            self.history.append(np.full((classes + 1, self.groups), -1, np.int32))
-            self.history[-1][owner, group] = rows[position]
-            changed = self.history[-1].max(axis=1) >= 0
-            reached = costs[nodes.children, 0].max(axis=1) < np.inf
-            rows = np.flatnonzero(changed[nodes.children].any(axis=1) & reached)
-
-    def best(self) -> Iterator[tuple[Expr, list[Rule]]]:
-        for group in range(self.groups):
-            if any(taken[self.graph.root, group] >= 0 for taken in self.history):
-                yield self._term(group, None)
-
-    def root_variants(self) -> Iterator[tuple[Expr, list[Rule]]]:
-        """The estimate is a bound and often too high, so the runners-up deserve a measurement too."""
-        rows = [i for i, node in enumerate(self.graph.nodes) if node.eclass == self.graph.root]
-        for row in sorted(rows, key=self.node_scores.__getitem__)[:_ROOT_VARIANTS]:
-            if self.node_scores[row] < np.inf:
-                yield self._term(0, row)
-
-    def _term(self, group: int, root_row: int | None) -> tuple[Expr, list[Rule]]:
-        built: dict[tuple[int, int], Expr] = {}
-        rules: list[Rule] = []
-
-        def of_class(eclass: int, before: int) -> Expr:
-            when = next(t for t in reversed(range(before)) if self.history[t][eclass, group] >= 0)
-            return of_node(int(self.history[when][eclass, group]), when)
-
-        def of_node(row: int, when: int) -> Expr:
-            if (row, when) not in built:
-                node = self.graph.nodes[row]
-                built[row, when] = node.leaf or Expr(node.op, tuple(of_class(c, when) for c in node.children))
-                rules.extend([node.rule] if node.rule else [])
-            return built[row, when]
-
-        end = len(self.history)
-        return (of_class(self.graph.root, end) if root_row is None else of_node(root_row, end)), rules
+    def of_node(self, index: int, before_round: int) -> Expr:
+        """Return the node applied to the best terms that its operands had before the given round."""
+        key = (index, before_round)
+        if key not in self._built:
+            node = self._graph.nodes[index]
+            operands = tuple(self.of_class(child, before_round) for child in node.children)
+            self._built[key] = node.leaf or Expr(node.op, operands)
+            if node.rule:
+                self.rules.append(node.rule)
+        return self._built[key]

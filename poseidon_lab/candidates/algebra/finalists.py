@@ -1,194 +1,103 @@
-"""From the pool to the few rewrites that reach the user: branch, thin out, refuse new failures, guard."""
+"""Thins a population out to its finalists: a few rewrites that span the trade-off between cost and accuracy."""
 
-import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from poseidon_lab.candidates.algebra import regimes
-from poseidon_lab.candidates.algebra.attack import Attacker
-from poseidon_lab.candidates.algebra.pool import Entry, Pool, is_right
-from poseidon_lab.candidates.algebra.problem import Columns, Problem, Rewrite, join, take
-from poseidon_lab.ir.display import to_infix
-from poseidon_lab.ir.expr import Expr, call, num, size, var, walk
-from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.raising import conjunction
-from poseidon_lab.ir.types import F64, Array, Type, convert
+from poseidon_lab.candidates.algebra.population import Population, ScoredRewrite
+from poseidon_lab.ir.expr import size
+from poseidon_lab.ir.types import Array
 from poseidon_lab.reference import metrics
-from poseidon_lab.targets.arrays import evaluate
 
-# What halving the cost is worth, in bits, for the most accurate rewrite and for cheaper ones.
-PRICES_OF_SPEED = (0.03, 0.3, 2.0)
-_ARMS = 14
-_MAX_FEATURES = 20
-# What an arm must gain in mean loss.
-_ARM_PENALTY = 0.03
+# Each finalist becomes a candidate that the solver must price, for each output and format.
 _MAX_FINALISTS = 8
-# Operations times points that the examination of a finalist may take.
-_EXAMINED = 160_000
-# Outside its range a rewrite may lose this many bits more than the original before it needs a guard.
-_TOLERATED = 6.0
+# Costs that agree to this many decimals tie, and the smaller expression goes first.
+_COST_DECIMALS = 3
+# A rewrite with fewer good bits on average, which is three digits, is of use only if the original is worse
+# still: by a whole bit, and by this ratio of the mean relative errors.
+_USABLE_BITS = 10
+_CLEAR_RELATIVE_GAIN = 0.9
+
+# Accuracy is graded on logarithmic scales on which one unit is a clear difference. That is a third of a
+# doubling of the bits or the loss, and three doublings of the relative error, which varies far more.
+_GRADES_PER_DOUBLING = 3
+_DOUBLINGS_PER_GRADE = 3
+# This is added to the bits and the loss, so that differences far below one rounding count for little.
+_NEGLIGIBLE_BITS = 0.15
+# The worst point adds its bits of error, divided by this, to the mean.
+_WORST_CASE_DIVISOR = 64
+# A finalist gives way to one that costs at most this much more, and is in no respect half a grade worse.
+_SIMILAR_COST = 1.1
+_SIMILAR_GRADE = 0.5
 
 
-def combine(pool: Pool, price_of_speed: float) -> Entry | None:
-    """The best expression, with branches where they pay."""
-    arms = pool.cover(pool.entries.values(), _ARMS, price_of_speed)
-    if not arms:
-        return None
-    # Points that run side by side pay for every arm's arithmetic.
-    costs = pool.problem.costs.given(node.op for arm in arms[:3] for node in walk(arm.rewrite.expr))
-    shared = price_of_speed * costs.side_by_side * np.minimum([arm.cost for arm in arms], 1) / 2
-    # A series is wrong just beyond its arm, so it must earn its place.
-    penalties = _ARM_PENALTY * np.array([1 + arm.rewrite.approximate for arm in arms]) + shared
-    losses = pool.priced(arms, price_of_speed) * pool.weights
-    if price_of_speed == PRICES_OF_SPEED[0]:
-        # Here cost decides between arms, but is no reason for one more.
-        plain = pool.priced(arms, 0) * pool.weights
-        losses, penalties = plain, penalties + (losses - plain).sum(axis=1) / 2
-    split = regimes.best_split(losses, _features(pool, arms), penalties, pool.type)
-    if isinstance(split, int):
-        return arms[split]
-    used = [arms[index].rewrite for index in dict.fromkeys(regimes.leaves(split))]
-    steps = [f"arm {n}: {step}" for n, arm in enumerate(used, 1) for step in arm.steps or ["as written"]]
-    rewrite = Rewrite(
-        regimes.branches(split, [arm.rewrite.expr for arm in arms]),
-        (*steps, f"branch on {to_infix(split.feature)}, to use each arm where it does best"),
-        approximate=any(arm.approximate for arm in used),
-        compensated=any(arm.compensated for arm in used),
-        finished=True,
-        branches=True,
-    )
-    return pool.measure(rewrite)
+class _Graded(NamedTuple):
+    member: ScoredRewrite
+    # There is one each for bits, loss and relative error. Lower is better.
+    grades: Array
 
 
-def _features(pool: Pool, arms: Sequence[Entry]) -> dict[Expr, Array]:
-    """What a branch may test, cheapest first; of those that order the points alike, only the first."""
-    sources = [pool.problem.expr, *(arm.rewrite.expr for arm in arms[:4] if not arm.rewrite.finished)]
-    nodes = [node for node in walk(*sources) if node.op == "var" or node.op in OPERATORS]
-    found: dict[Expr, Array] = {}
-    orders = set()
-    for node in sorted(nodes, key=size):
-        for feature in (node, call("fabs", node)):
-            values = pool.values(feature)
-            order = np.argsort(values[:64], kind="stable")
-            allowed = not any(part.op in pool.problem.exclude for part in walk(feature))
-            if allowed and order.tobytes() not in orders and len(found) < _MAX_FEATURES:
-                orders |= {order.tobytes(), order[::-1].tobytes()}
-                found[feature] = values
-    return found
+def shortlist(
+    population: Population, members: Iterable[ScoredRewrite], count: int = _MAX_FINALISTS
+) -> list[ScoredRewrite]:
+    """Return up to `count` of the members, cheapest first, each clearly more accurate than all before it.
 
-
-def shortlist(pool: Pool, entries: Iterable[Entry], count: int = _MAX_FINALISTS) -> list[Entry]:
-    """Cheapest first, each clearly better than all before it in bits, relative error or worst cases."""
-    sample, fmt = slice(pool.sampled), pool.problem.type.format
-
-    def relative(values: Array) -> float:
-        return float(metrics.relative(values[sample], pool.exact[sample], fmt.smallest_normal).mean())
-
-    def scores(entry: Entry) -> Array:
-        bits, loss = entry.bits[sample].mean() + entry.bits.max() / 64, pool.mean_loss(entry)
-        return np.array(
-            [
-                math.log2(bits + 0.15) * 3,
-                math.log2(loss + 0.15) * 3,
-                math.log2(relative(entry.values) + fmt.unit_roundoff) / 3,
-            ]
-        )
-
-    kept: list[tuple[Entry, Array]] = []
-    written = metrics.bits(pool.written[sample], pool.exact[sample]).mean()
-    for entry in sorted(entries, key=lambda entry: (round(entry.cost, 3), size(entry.rewrite.expr))):
-        # With under three digits right, a rewrite is of no use unless the original is worse still.
-        if entry.bits[sample].mean() > fmt.precision - 10 and (
-            entry.bits[sample].mean() > written - 1 or relative(entry.values) > 0.9 * relative(pool.written)
-        ):
+    It is enough to be more accurate in one respect: bits, loss, or relative error.
+    """
+    by_cost = sorted(members, key=lambda member: (round(member.cost, _COST_DECIMALS), size(member.expr)))
+    kept: list[_Graded] = []
+    for member in by_cost:
+        if _is_useless(population, member):
             continue
-        own = scores(entry)
-        if all((own < other - 1).any() for _, other in kept):
-            # One that is about as cheap as the last, and no worse, takes its place.
-            while kept and entry.cost < 1.1 * kept[-1][0].cost and (own < kept[-1][1] + 0.5).all():
+        graded = _Graded(member, _grades(population, member))
+        if all((graded.grades < cheaper.grades - 1).any() for cheaper in kept):
+            while kept and _supersedes(graded, kept[-1]):
                 kept.pop()
-            kept.append((entry, own))
+            kept.append(graded)
     while len(kept) > count:
-        gains = [(before[1] - own[1]).max() for before, own in itertools.pairwise(kept)]
+        # The one that gains least on its cheaper neighbour goes.
+        gains = [(cheaper.grades - dearer.grades).max() for cheaper, dearer in itertools.pairwise(kept)]
         del kept[1 + int(np.argmin(gains))]
-    return [entry for entry, _ in kept]
+    return [graded.member for graded in kept]
 
 
-class Examiner:
-    """Tries finalists on many more points than have exact values, inside the range and outside it."""
-
-    def __init__(self, pool: Pool, best: Expr, rng: np.random.Generator) -> None:
-        problem = self.problem = pool.problem
-        self.attacker, self._rng = Attacker(problem, rng), rng
-        count = int(np.clip(_EXAMINED // size(problem.expr), 1024, 16384))
-        self.inside = join(
-            pool.columns, problem.columns, self.attacker.fresh(count), self.attacker.extremes(count)
-        )
-        written = problem.as_written(self.inside)
-        self.inside_finite = np.isfinite(written)
-        # Where the best rewrite confirms the original, the original is very likely right.
-        self.confirmed = is_right(written, evaluate(best, self.inside, pool.type))
-
-    def new_failure(self, expr: Expr, type_: Type) -> str | None:
-        """A point at which `expr` is NaN or infinite and the original is right."""
-        values = convert(evaluate(expr, self.inside, type_), self.problem.type)
-        rows = np.flatnonzero(self.inside_finite & ~np.isfinite(values))
-        for part in (rows[self.confirmed[rows]][:8], rows[:: max(1, len(rows) // 48)]):
-            columns, exact = self.attacker.with_exact(take(self.inside, part))
-            for row in np.flatnonzero(is_right(self.problem.as_written(columns), exact))[:1]:
-                point = ", ".join(f"{name}={column[row].item()!r}" for name, column in columns.items())
-                return f"it is NaN or infinite at {point}, where the original is right"
-        return None
-
-    def with_fallback(self, rewrite: Rewrite, type_: Type) -> Rewrite | None:
-        """The same, but as written wherever it is not finite."""
-        finite = call("lt", call("fabs", rewrite.expr), math.inf)
-        safe = call("if", finite, rewrite.expr, self.problem.expr)
-        if self.new_failure(safe, type_) or any(node.op in self.problem.exclude for node in walk(safe)):
-            return None
-        return rewrite.then(safe, "fall back on the original where the result is not finite", finished=True)
-
-    @functools.cached_property
-    def _outside(self) -> tuple[Columns, Array, Array]:
-        everywhere = Attacker(self.problem, self._rng, dict.fromkeys(self.problem.box, (-math.inf, math.inf)))
-        near = everywhere.around(self.problem.columns, 256)
-        mirrored = {
-            name: column * self._rng.choice([-1, 1], len(column)).astype(column.dtype)
-            for name, column in near.items()
-        }
-        columns = join(near, take(mirrored, self.problem.reaches(mirrored)), everywhere.extremes(256))
-        columns = take(columns, ~self.problem.admits(columns) & np.isfinite(self.problem.as_written(columns)))
-        columns, exact = everywhere.with_exact(columns)
-        return columns, exact, metrics.bits(self.problem.as_written(columns), exact)
-
-    def guarded(self, rewrite: Rewrite, type_: Type, worst_inside: float) -> Rewrite:
-        """With a guard, unless it is no worse than the original at probes outside the range."""
-        problem, (columns, exact, written) = self.problem, self._outside
-        bits = metrics.bits(convert(evaluate(rewrite.expr, columns, type_), problem.type), exact)
-        rounding = problem.type.format.precision - min(type_.format.precision, problem.type.format.precision)
-        worse = bits > np.maximum(written, min(worst_inside, rounding + 2)) + _TOLERATED
-        if not worse.any() and not rewrite.is_bare_series:
-            return rewrite
-        tests = list(_box_tests(problem))
-        if (
-            problem.precondition
-            and (worse & evaluate(conjunction(tests) or call("eq", 0, 0), columns, F64)).any()
-        ):
-            tests.append(problem.precondition)
-        return replace(rewrite, guard=conjunction(tests))
+def _mean_relative_error(population: Population, values: Array) -> float:
+    sample = slice(population.sample_size)
+    smallest = population.problem.type.format.smallest_normal
+    return float(metrics.relative(values[sample], population.exact[sample], smallest).mean())
 
 
-def _box_tests(problem: Problem) -> Iterable[Expr]:
-    for name, (lo, hi) in problem.box.items():
-        type_ = problem.input_types[name]
-        if lo == -hi and 0 < hi < type_.format.largest and "fabs" not in problem.exclude:
-            yield call("le", call("fabs", var(name)), hi)
-            continue
-        if lo > -type_.format.largest:
-            yield call("ge", var(name), num(lo))
-        if hi < type_.format.largest:
-            yield call("le", var(name), num(hi))
+def _is_useless(population: Population, member: ScoredRewrite) -> bool:
+    """Return whether a rewrite has hardly a digit right on the sample, and is no clear gain on the original."""
+    sample = slice(population.sample_size)
+    bits = member.bits[sample].mean()
+    if bits <= population.problem.type.format.precision - _USABLE_BITS:
+        return False
+    written_bits = metrics.bits(population.written[sample], population.exact[sample]).mean()
+    if bits > written_bits - 1:
+        return True
+    written_error = _mean_relative_error(population, population.written)
+    return _mean_relative_error(population, member.values) > _CLEAR_RELATIVE_GAIN * written_error
+
+
+def _grades(population: Population, member: ScoredRewrite) -> Array:
+    bits = member.bits[: population.sample_size].mean() + member.bits.max() / _WORST_CASE_DIVISOR
+    loss = population.mean_loss(member)
+    relative = _mean_relative_error(population, member.values)
+    return np.array(
+        [
+            math.log2(bits + _NEGLIGIBLE_BITS) * _GRADES_PER_DOUBLING,
+            math.log2(loss + _NEGLIGIBLE_BITS) * _GRADES_PER_DOUBLING,
+            math.log2(relative + population.problem.type.format.unit_roundoff) / _DOUBLINGS_PER_GRADE,
+        ]
+    )
+
+
+def _supersedes(dearer: _Graded, cheaper: _Graded) -> bool:
+    """Return whether the dearer rewrite costs about the same as the cheaper, and is about as good in all respects."""
+    if dearer.member.cost >= _SIMILAR_COST * cheaper.member.cost:
+        return False
+    return bool((dearer.grades < cheaper.grades + _SIMILAR_GRADE).all())

@@ -10,22 +10,28 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
 from poseidon_lab.errors import LabError
 
 T = TypeVar("T")
+# The new interpreter runs this, with the connection's descriptor and then the module path as its arguments.
 _SERVE = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
 class _Server:
-    """It starts at the first call, and ends when this process closes the connection or ends."""
+    """A new interpreter that makes calls for this process.
+
+    It starts at the first call, and ends when this process closes the connection or ends.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        """Make the call in the other process, and return its result or raise its exception."""
         with self._lock:
             process = self._process or self._start()
             try:
@@ -46,14 +52,12 @@ class _Server:
         return result
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        from multiprocessing import Pipe
-
-        self._connection, theirs = Pipe()
-        with theirs:
-            command = [sys.executable, "-c", _SERVE, str(theirs.fileno()), *map(str, sys.path)]
+        self._connection, server_end = Pipe()
+        with server_end:
+            command = [sys.executable, "-c", _SERVE, str(server_end.fileno()), *map(str, sys.path)]
             # In a session of its own, it does not get the terminal's Ctrl-C.
             self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], start_new_session=True
+                command, stdin=subprocess.DEVNULL, pass_fds=[server_end.fileno()], start_new_session=True
             )
         return self._process
 
@@ -64,11 +68,12 @@ class _Server:
         process.wait()
 
 
+# Only a process that was forked after egglog was imported has a server.
 _server: _Server | None = None
 
 
 def call_with_egglog(function: Callable[..., T], *args: Any) -> T:
-    """`function(*args)`. The function, its arguments and its result must pickle."""
+    """Return `function(*args)`, called where egglog works. The function, arguments and result must pickle."""
     if _server is None:
         return function(*args)
     result: T = _server.call(function, args)
@@ -76,8 +81,7 @@ def call_with_egglog(function: Callable[..., T], *args: Any) -> T:
 
 
 def serve(descriptor: int) -> None:
-    from multiprocessing.connection import Connection
-
+    """Answer each call that comes over the connection with its result or its exception, until that closes."""
     with Connection(descriptor) as connection, suppress(EOFError, ConnectionError):
         while True:
             function, args = connection.recv()
@@ -90,6 +94,7 @@ def serve(descriptor: int) -> None:
 
 
 def _after_fork() -> None:
+    """Give a forked child a server of its own, if it has inherited an egglog that cannot run."""
     global _server
     if "egglog" in sys.modules:
         _server = _Server()

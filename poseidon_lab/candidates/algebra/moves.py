@@ -1,174 +1,280 @@
-"""The search's ways of making new expressions from those in the pool."""
+"""The search's ways of deriving new rewrites from one that it has.
+
+Each function takes the population and the `parent` to start from, and yields rewrites. It is left to the caller
+to offer them to the population.
+"""
 
 import heapq
 import itertools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from poseidon_lab.candidates.algebra import approximation, egraph
-from poseidon_lab.candidates.algebra.cancellation import cures
+from poseidon_lab.candidates.algebra import egraph, truncation
+from poseidon_lab.candidates.algebra.cancellation import repairs
 from poseidon_lab.candidates.algebra.compensation import compensated
-from poseidon_lab.candidates.algebra.conditioning import culprits
+from poseidon_lab.candidates.algebra.conditioning import ill_conditioned
 from poseidon_lab.candidates.algebra.constants import fold
 from poseidon_lab.candidates.algebra.extraction import extract
-from poseidon_lab.candidates.algebra.neatness import neatened
-from poseidon_lab.candidates.algebra.polynomials import Ring
-from poseidon_lab.candidates.algebra.pool import Entry, Pool
-from poseidon_lab.candidates.algebra.problem import Rewrite, length, take
+from poseidon_lab.candidates.algebra.peephole import simplified
+from poseidon_lab.candidates.algebra.population import COST_FLOOR, FAILING_BITS, Population, ScoredRewrite
+from poseidon_lab.candidates.algebra.powers import as_arithmetic
+from poseidon_lab.candidates.algebra.problem import Columns, Rewrite, Step, length, take
+from poseidon_lab.candidates.algebra.ring import Ring
 from poseidon_lab.candidates.algebra.rules import SIGN_TESTS
-from poseidon_lab.candidates.algebra.scaling import as_arithmetic, rescaled
+from poseidon_lab.candidates.algebra.scaling import rescaled
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr, call, size, substitute, walk
 from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.types import Array
+from poseidon_lab.ir.types import Array, Type
 from poseidon_lab.targets.arrays import evaluate
 
-# A point with more error than this, in bits, is worth curing.
-BAD = 2.5
-_FOCUS = 48
+# The running error analysis looks at this many failing points: enough to show several kinds of failure, and
+# few enough to be repeated for every repair.
+_DIAGNOSED_POINTS = 48
+# Of an expression's ill-conditioned operations, so many of the worst are repaired or expanded.
+_WORST_OPERATIONS = 2
+# A chain of repairs ends at this depth, or when the expression has grown to twice its size plus this many
+# operations. A repair's result waits its turn by its bits of error, plus one bit for so many operations.
+_MAX_REPAIR_DEPTH = 6
+_GROWTH_ALLOWANCE = 24
+_OPERATIONS_PER_BIT = 8
+# Only operations up to this size are repaired side by side, since every repair of each is analysed.
+_MAX_SIDE_BY_SIDE_SIZE = 16
+
+# Extraction takes time for each node of the e-graph at each point, so it gets only this many failing points
+# and as many sampled ones.
 _EXTRACTION_POINTS = 12
-_MAX_CURES_IN_A_ROW = 6
+# No operation is quite free in extraction, or clumsy forms would tie with simple ones.
+_LEAST_PRICE = 0.004
+# Cancellation that makes a sign doubtful is looked for at this many sampled points.
+_SIGN_CHECK_POINTS = 64
+
+# Series are slow to compute, so these limit them: the pairs of a subexpression and a variable that are
+# expanded at 0 and infinity, and the points and variables for series elsewhere.
 _MAX_EXPANSIONS = 10
-_SMALL = 16
+_MAX_INTERIOR_POINTS = 3
+_MAX_INTERIOR_VARIABLES = 2
+
+# A value needs no exponent of its own while it stays within this part of the format's exponent range, where
+# a product of a few such values cannot overflow.
+_MODERATE_RANGE_DIVISOR = 16
 
 
-def _some(rows: Array, count: int) -> Array:
-    """At most `count`, spread evenly, so that both sampled and attacking points are among them."""
-    return np.take(rows, np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int))
+def _spread(rows: Array, count: int) -> Array:
+    """Return at most `count` of the rows, evenly spaced, so that samples and counterexamples are both there."""
+    positions = np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)
+    return np.take(rows, positions)
 
 
-def failing_rows(pool: Pool, entry: Entry, count: int) -> Array:
-    """Points at which `entry` fails; where there are enough, those at which everything does."""
-    everything = np.flatnonzero(pool.least_bits() > BAD)
-    rows = np.union1d(_some(everything, count * 3 // 4), _some(np.flatnonzero(entry.bits > BAD), count // 4))
-    return rows if len(everything) else _some(np.flatnonzero(entry.bits > BAD), count)
+def _failing_rows(population: Population, parent: ScoredRewrite, count: int) -> Array:
+    """Return up to `count` rows at which `parent` fails, three quarters of them from where all rewrites do."""
+    parent_fails = np.flatnonzero(parent.bits > FAILING_BITS)
+    all_fail = np.flatnonzero(population.least_bits() > FAILING_BITS)
+    if not len(all_fail):
+        return _spread(parent_fails, count)
+    return np.union1d(_spread(all_fail, count * 3 // 4), _spread(parent_fails, count // 4))
 
 
-def cure(pool: Pool, start: Entry, expansions: int) -> Iterator[Rewrite]:
-    """Best first: fix the operation that loses most, then whichever loses most in the result."""
-    rows = failing_rows(pool, start, _FOCUS)
-    columns, ring, tiebreak = take(pool.columns, rows), Ring(), itertools.count()
-    limit, seen = 2 * size(start.rewrite.expr) + 24, {start.rewrite.expr}
-    queue = [(0.0, next(tiebreak), 0, start.rewrite)]
-    while queue and expansions > 0 and len(rows):
-        *_, depth, parent = heapq.heappop(queue)
-        for node, at in itertools.islice(culprits(parent.expr, columns, pool.type).items(), 2):
-            expansions -= 1
-            for replacement, how in cures(node, take(columns, at), ring):
-                expr = neatened(substitute(parent.expr, {node: replacement}))
-                if expr in seen or (operations := size(expr)) > limit:
+def _failing_points(population: Population, parent: ScoredRewrite) -> Columns:
+    return take(population.columns, _failing_rows(population, parent, _DIAGNOSED_POINTS))
+
+
+def _describe_repair(how: str, node: Expr, replacement: Expr) -> str:
+    return f"{how}: {to_infix(node)} becomes {to_infix(replacement)}"
+
+
+class _Queued(NamedTuple):
+    priority: float
+    # The order of arrival breaks ties, so that rewrites are never compared.
+    arrival: int
+    depth: int
+    rewrite: Rewrite
+
+
+def repair_in_turn(population: Population, parent: ScoredRewrite, budget: int) -> Iterator[Rewrite]:
+    """Repair the operations that lose most digits, then those that lose most in the results, and so on.
+
+    It is a best-first search, which ends once about `budget` operations have been repaired.
+    """
+    rows = _failing_rows(population, parent, _DIAGNOSED_POINTS)
+    if not len(rows):
+        return
+    failing = take(population.columns, rows)
+    ring = Ring()
+    max_size = 2 * size(parent.expr) + _GROWTH_ALLOWANCE
+    visited = {parent.expr}
+    queue = [_Queued(priority=0.0, arrival=0, depth=0, rewrite=parent.rewrite)]
+    while queue and budget > 0:
+        current = heapq.heappop(queue)
+        worst = ill_conditioned(current.rewrite.expr, failing, population.type)
+        for node, node_rows in itertools.islice(worst.items(), _WORST_OPERATIONS):
+            budget -= 1
+            for replacement, how in repairs(node, take(failing, node_rows), ring):
+                expr = simplified(substitute(current.rewrite.expr, {node: replacement}))
+                if expr in visited:
                     continue
-                seen.add(expr)
-                yield (
-                    child := parent.then(
-                        expr, f"{how}: {to_infix(node)} becomes {to_infix(neatened(replacement))}"
-                    )
-                )
-                if depth < _MAX_CURES_IN_A_ROW:
-                    bits = (pool.entries.get(expr) or pool.measure(child)).bits[rows].mean()
-                    heapq.heappush(queue, (bits + operations / 8 + depth, next(tiebreak), depth + 1, child))
+                operations = size(expr)
+                if operations > max_size:
+                    continue
+                visited.add(expr)
+                child = current.rewrite.then(expr, _describe_repair(how, node, simplified(replacement)))
+                yield child
+                if current.depth < _MAX_REPAIR_DEPTH:
+                    scored = population.get(expr) or population.score(child)
+                    priority = scored.bits[rows].mean() + operations / _OPERATIONS_PER_BIT + current.depth
+                    heapq.heappush(queue, _Queued(priority, len(visited), current.depth + 1, child))
 
 
-def cure_each(pool: Pool, start: Entry) -> Iterator[Rewrite]:
-    """Where several operations lose digits side by side, no single cure shows a gain. So all are cured."""
-    columns, ring = take(pool.columns, failing_rows(pool, start, _FOCUS)), Ring()
-    losing = culprits(start.rewrite.expr, columns, pool.type) if length(columns) else {}
-    cured, steps = {}, []
-    for node, at in losing.items() if len(losing) > 2 else ():
-        own = take(columns, at)
-        found = ((neatened(expr), how) for expr, how in cures(node, own, ring) if size(node) <= _SMALL)
-        if clean := [(expr, how) for expr, how in found if not culprits(expr, own, pool.type)]:
-            cured[node], how = min(clean, key=lambda cure: size(cure[0]))
-            steps.append(f"{how}: {to_infix(node)} becomes {to_infix(cured[node])}")
-    if len(cured) > 1:
-        yield start.rewrite.then(substitute(start.rewrite.expr, cured), *steps)
+def repair_side_by_side(population: Population, parent: ScoredRewrite) -> Iterator[Rewrite]:
+    """Repair all ill-conditioned operations at once. Where there are many, no single repair shows a gain."""
+    failing = _failing_points(population, parent)
+    if not length(failing):
+        return
+    losing = ill_conditioned(parent.expr, failing, population.type)
+    if len(losing) <= _WORST_OPERATIONS:
+        return
+    ring = Ring()
+    replacements = {}
+    steps = []
+    for node, rows in losing.items():
+        if repair := _smallest_full_repair(node, take(failing, rows), ring, population.type):
+            replacements[node] = repair.expr
+            steps.append(_describe_repair(repair.how, node, repair.expr))
+    if len(replacements) > 1:
+        yield parent.rewrite.then(substitute(parent.expr, replacements), *steps)
 
 
-def saturate(pool: Pool, start: Entry, max_nodes: int) -> Iterator[Rewrite]:
-    seed = start.rewrite
-    costs = pool.problem.costs.given(node.op for node in walk(seed.expr))
-    graph = egraph.saturate(seed.expr, _signs(pool, seed.expr), max_nodes)
+def _smallest_full_repair(node: Expr, failing: Columns, ring: Ring, type_: Type) -> Step | None:
+    """Return the smallest repair of a small `node` that leaves no ill-conditioned operation, if there is one."""
+    # This comes first because it numbers the ring's atoms, which decides the order of terms in later repairs.
+    steps = repairs(node, failing, ring)
+    if size(node) > _MAX_SIDE_BY_SIDE_SIZE:
+        return None
+    steps = [Step(simplified(step.expr), step.how) for step in steps]
+    full_repairs = [step for step in steps if not ill_conditioned(step.expr, failing, type_)]
+    return min(full_repairs, key=lambda step: size(step.expr), default=None)
+
+
+def saturate(population: Population, parent: ScoredRewrite, max_nodes: int) -> Iterator[Rewrite]:
+    """Apply the identities in an e-graph of about `max_nodes` nodes, and extract its most promising terms."""
+    graph = egraph.saturate(parent.expr, _signs(population, parent.expr), max_nodes)
     if graph is None:
         return
-    rows = np.union1d(
-        failing_rows(pool, start, _EXTRACTION_POINTS), np.arange(min(_EXTRACTION_POINTS, pool.sampled))
-    )
-    unit = max(start.cost, 1 / 32) * pool.unit_cost
-    # An operation is never quite free, or clumsy forms would tie with neat ones.
-    prices = {
-        op: math.inf if op in pool.problem.exclude else costs.price(op, pool.type) / unit + 0.004
-        for op in OPERATORS
-    }
-    for expr, rules in extract(graph, take(pool.columns, rows), pool.type, prices).items():
-        yield seed.then(fold(expr), *dict.fromkeys(str(rule) for rule in rules if "commute" not in rule.name))
+    sampled_rows = np.arange(min(_EXTRACTION_POINTS, population.sample_size))
+    rows = np.union1d(_failing_rows(population, parent, _EXTRACTION_POINTS), sampled_rows)
+    prices = _relative_prices(population, parent)
+    for expr, rules in extract(graph, take(population.columns, rows), population.type, prices).items():
+        # Swapping operands changes no result, so it is not worth a line of the derivation.
+        steps = dict.fromkeys(str(rule) for rule in rules if "commute" not in rule.name)
+        yield parent.rewrite.then(fold(expr), *steps)
 
 
-def _signs(pool: Pool, expr: Expr) -> dict[Expr, list[str]]:
-    """The signs that subexpressions have at every point, and for a variable over its whole range."""
-    doubtful, signs = set(culprits(expr, take(pool.columns, slice(64)), pool.type)), {}
+def _relative_prices(population: Population, parent: ScoredRewrite) -> dict[str, float]:
+    """Return each operator's price as a share of the cost of `parent`. An excluded one's is infinite."""
+    costs = population.problem.costs.given(node.op for node in walk(parent.expr))
+    parent_cost = max(parent.cost, COST_FLOOR) * population.original_cost
+    prices = {}
+    for op in OPERATORS:
+        if op in population.problem.exclude:
+            prices[op] = math.inf
+        else:
+            prices[op] = costs.price(op, population.type) / parent_cost + _LEAST_PRICE
+    return prices
+
+
+def _signs(population: Population, expr: Expr) -> dict[Expr, list[str]]:
+    """Return the sign tests that each subexpression passes at every point, or a variable on its whole range."""
+    checked_points = take(population.columns, slice(_SIGN_CHECK_POINTS))
+    doubtful = set(ill_conditioned(expr, checked_points, population.type))
+    signs = {}
     for node in walk(expr):
         if doubtful.intersection((node, *node.args)):
-            doubtful.add(node)  # What is left after cancellation may be noise around an exact 0.
-        elif node.op != "num":
-            values = np.array(pool.problem.box[node.value]) if node.op == "var" else pool.values(node)
-            signs[node] = [test for test, passes in SIGN_TESTS.items() if passes(values).all()]
-            signs[node] += ["nonzero"] * bool(values.any())
+            # What is left after cancellation may be noise around an exact 0.
+            doubtful.add(node)
+            continue
+        if node.op == "num":
+            continue
+        values = np.array(population.problem.box[node.value]) if node.op == "var" else population.values(node)
+        signs[node] = [test for test, passes in SIGN_TESTS.items() if passes(values).all()]
+        # The rules only need to know that it is not always 0. A rewrite that fails at a few zeros is
+        # measured like any other.
+        if values.any():
+            signs[node].append("nonzero")
     return signs
 
 
-def expand(pool: Pool, start: Entry) -> Iterator[Rewrite]:
-    """Series at 0 and infinity: of the whole, of what cancels, and of the dearest function calls."""
-    root = start.rewrite.expr
-    losing = list(culprits(root, take(pool.columns, failing_rows(pool, start, _FOCUS)), pool.type))[:2]
-    calls = [node for node in walk(root) if node.op in OPERATORS and OPERATORS[node.op].is_libm_call]
-    sites = dict.fromkeys([root, *losing, *calls[::-1]])
-    pairs = ((site, variable) for site in sites for variable in approximation.expansion_variables(site))
-    for site, variable in itertools.islice(pairs, _MAX_EXPANSIONS):
-        for series, how in approximation.at_zero_and_infinity(site, variable, pool.values(variable)):
-            yield start.rewrite.then(fold(substitute(root, {site: series})), how, approximate=True)
+def expand_at_zero_and_infinity(population: Population, parent: ScoredRewrite) -> Iterator[Rewrite]:
+    """Replace one part by its series: the whole, an operation that cancels, or a library call, outermost first."""
+    losing = list(ill_conditioned(parent.expr, _failing_points(population, parent), population.type))
+    calls = [node for node in walk(parent.expr) if node.op in OPERATORS and OPERATORS[node.op].is_libm_call]
+    parts = dict.fromkeys([parent.expr, *losing[:_WORST_OPERATIONS], *reversed(calls)])
+    pairs = ((part, variable) for part in parts for variable in truncation.expansion_variables(part))
+    for part, variable in itertools.islice(pairs, _MAX_EXPANSIONS):
+        for series, how in truncation.at_zero_and_infinity(part, variable, population.values(variable)):
+            yield parent.rewrite.then(fold(substitute(parent.expr, {part: series})), how, approximate=True)
 
 
-def expand_inside(pool: Pool, start: Entry) -> Iterator[Rewrite]:
-    """Series at the points where nothing has helped yet."""
-    root, least = start.rewrite.expr, pool.least_bits()
-    rows = np.argsort(-least, kind="stable")[: min(3, np.count_nonzero(least > 2 * BAD))]
-    for variable in approximation.expansion_variables(root)[:2] if len(rows) else ():
-        for series, how in approximation.inside(root, variable, take(pool.columns, rows)):
-            yield start.rewrite.then(series, how, approximate=True)
-    for series, how in approximation.on_diagonal(root, take(pool.columns, rows)) if len(rows) else ():
-        yield start.rewrite.then(series, how, approximate=True)
+def expand_at_failures(population: Population, parent: ScoredRewrite) -> Iterator[Rewrite]:
+    """Replace the whole by its series near the worst of the points at which no rewrite has helped yet."""
+    least_bits = population.least_bits()
+    count = min(_MAX_INTERIOR_POINTS, int(np.count_nonzero(least_bits > 2 * FAILING_BITS)))
+    if not count:
+        return
+    failing = take(population.columns, np.argsort(-least_bits, kind="stable")[:count])
+    for variable in truncation.expansion_variables(parent.expr)[:_MAX_INTERIOR_VARIABLES]:
+        for series, how in truncation.near_points(parent.expr, variable, failing):
+            yield parent.rewrite.then(series, how, approximate=True)
+    for series, how in truncation.on_diagonals(parent.expr, failing):
+        yield parent.rewrite.then(series, how, approximate=True)
 
 
-def harden(pool: Pool, start: Entry) -> Iterator[Rewrite]:
-    """Rescale if some intermediate leaves the format's range, and compensate."""
-    plain = start.rewrite.then(as_arithmetic(start.rewrite.expr))
-    yield from _compensate(pool, plain, plain.expr)
-    for node in list(culprits(plain.expr, take(pool.columns, failing_rows(pool, start, _FOCUS)), pool.type))[
-        :1
-    ]:
-        yield from _compensate(pool, plain, node)
-    known: dict[Expr, Array] = {}
-    evaluate(plain.expr, pool.columns, pool.type, known)
-    fmt, sizes = pool.type.format, {node: np.abs(values) for node, values in known.items()}
-    lost = [
-        (x < fmt.smallest_normal) | (x > fmt.largest) for node, x in sizes.items() if node.args and x.ndim
-    ]
-    if lost and (np.any(lost, axis=0) & (start.bits > BAD)).any():
-        bound = 2.0 ** (fmt.emax // 16)
-        moderate = {node for node, x in sizes.items() if ((x > 1 / bound) & (x < bound)).all() or not x.any()}
-        how = "carry each exponent apart, so that no intermediate overflows or underflows"
-        yield (scaled := plain.then(rescaled(plain.expr, pool.type, moderate), how, finished=True))
-        yield from _compensate(pool, scaled, scaled.expr)
+def compensate_and_rescale(population: Population, parent: ScoredRewrite) -> Iterator[Rewrite]:
+    """Compensate the whole, and its worst operation alone. If intermediates leave the format's range, rescale."""
+    plain = parent.rewrite.then(as_arithmetic(parent.expr))
+    yield from _compensate(population, plain, plain.expr)
+    losing = list(ill_conditioned(plain.expr, _failing_points(population, parent), population.type))
+    if losing:
+        yield from _compensate(population, plain, losing[0])
+    if scaled := _rescale(population, plain, fails=parent.bits > FAILING_BITS):
+        yield scaled
+        yield from _compensate(population, scaled, scaled.expr)
 
 
-def _compensate(pool: Pool, start: Rewrite, part: Expr) -> Iterator[Rewrite]:
-    value, correction = compensated(part, pool.type)
+def _rescale(population: Population, rewrite: Rewrite, fails: Array) -> Rewrite | None:
+    """Return `rewrite` rescaled, or None if it neither overflows nor underflows at a point where it `fails`."""
+    fmt = population.type.format
+    values: dict[Expr, Array] = {}
+    evaluate(rewrite.expr, population.columns, population.type, values)
+    magnitudes = {node: np.abs(node_values) for node, node_values in values.items()}
+    out_of_range = np.zeros(len(fails), bool)
+    for node, magnitude in magnitudes.items():
+        is_constant = magnitude.ndim == 0
+        if node.args and not is_constant:
+            out_of_range |= (magnitude < fmt.smallest_normal) | (magnitude > fmt.largest)
+    if not (out_of_range & fails).any():
+        return None
+    bound = 2.0 ** (fmt.emax // _MODERATE_RANGE_DIVISOR)
+    moderate = set()
+    for node, magnitude in magnitudes.items():
+        if ((magnitude > 1 / bound) & (magnitude < bound)).all() or not magnitude.any():
+            moderate.add(node)
+    how = "carry each exponent apart, so that no intermediate overflows or underflows"
+    return rewrite.then(rescaled(rewrite.expr, population.type, moderate), how, finished=True)
+
+
+def _compensate(population: Population, rewrite: Rewrite, part: Expr) -> Iterator[Rewrite]:
+    """Yield `rewrite` with the rounding errors of `part` compensated, unless it has none."""
+    value, correction = compensated(part, population.type)
     if correction is None:
         return
-    better = value + correction
-    if (np.isfinite(pool.values(value)) & ~np.isfinite(pool.values(correction))).any():
-        better = call("if", call("lt", call("fabs", correction), math.inf), better, value)
-    how = "compensate the rounding errors" + (f" of {to_infix(part)}" if part is not start.expr else "")
-    yield start.then(substitute(start.expr, {part: better}), how, compensated=True, finished=True)
+    corrected = value + correction
+    # Near overflow a correction can be NaN while the value is fine, and it is then left out.
+    if (np.isfinite(population.values(value)) & ~np.isfinite(population.values(correction))).any():
+        corrected = call("if", call("lt", call("fabs", correction), math.inf), corrected, value)
+    how = "compensate the rounding errors"
+    if part is not rewrite.expr:
+        how += f" of {to_infix(part)}"
+    yield rewrite.then(substitute(rewrite.expr, {part: corrected}), how, compensated=True, finished=True)

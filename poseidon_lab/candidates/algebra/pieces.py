@@ -3,120 +3,194 @@
 Time then grows with the number of pieces, and a term that several outputs share stays one term.
 """
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from poseidon_lab.candidates.algebra.constants import fold
-from poseidon_lab.candidates.algebra.problem import Outcome, Problem, Rewrite, take
+from poseidon_lab.candidates.algebra.problem import Columns, Outcome, Problem, Rewrite, take
 from poseidon_lab.ir.expr import Expr, partial_derivative, size, substitute, var, variables, walk
 from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.reference import metrics
 from poseidon_lab.reference.exact import exact_values
 from poseidon_lab.targets.arrays import evaluate
 
-_PIECE = 20
-_ROWS = 192
-_MAGNIFIED = 16
-# Each way of putting pieces together takes, of every piece, the cheapest rewrite that is within
-# this many bits of the piece's best.
+# A piece has up to this many operations, which a small e-graph can still explore. It may have twice as many
+# to keep a cancellation whole.
+_PIECE_SIZE = 20
+# Each piece needs exact values of its own, so it gets only this many points.
+_POINTS = 192
+# A node is sensitive if the result magnifies its relative error this much, at more than this share of the
+# points. Four lost bits are more than a rewrite of the piece alone could make up for.
+_SENSITIVE_CONDITION = 16
+_SENSITIVE_SHARE = 0.2
+# The pieces are put together once for each of these. Every piece then takes its cheapest rewrite that is
+# within so many bits of its best, which gives an accurate whole, a balanced one and a fast one.
 _TOLERANCES = (0.0, 0.75, 4.0)
 
 
-def cut(outputs: Sequence[Expr], delicate: Container[Expr] = ()) -> list[Expr]:
-    """The roots of the pieces, operands first. A node joins its users if all are in one piece.
+def cut(outputs: Sequence[Expr], sensitive: Container[Expr] = ()) -> list[Expr]:
+    """Return the roots of the pieces, operands first.
 
-    A cut at a `delicate` node would hide a cancellation from the search, so each user gets a copy.
+    Each output is a root. Another node joins its users if they are all in one piece that has room. But a cut
+    at a `sensitive` node would hide a cancellation from the search, so each piece that uses it gets a copy.
     """
-    owners: dict[Expr, set[Expr]] = {}
+    nodes = [node for node in walk(*outputs) if node.args]
+    # A piece goes by its root. These are the size of each piece so far, and the pieces that use each node.
     sizes = dict.fromkeys(outputs, 0)
-    for node in reversed(nodes := walk(*outputs)):
-        if node.args:
-            own = owners.get(node, {node})
-            largest = max(sizes[owner] for owner in own)
-            full = largest >= 2 * _PIECE if node in delicate else len(own) > 1 or largest >= _PIECE
-            for owner in (own := {node} if full or node in sizes else own):
-                sizes[owner] = sizes.get(owner, 0) + 1
-            for arg in node.args:
-                owners.setdefault(arg, set()).update(own)
-    return [node for node in nodes if node in sizes and node.args]
+    users: dict[Expr, set[Expr]] = {}
+    for node in reversed(nodes):
+        if node in sizes:
+            pieces = {node}
+        else:
+            largest = max(sizes[root] for root in users[node])
+            if node in sensitive:
+                joins_users = largest < 2 * _PIECE_SIZE
+            else:
+                joins_users = len(users[node]) == 1 and largest < _PIECE_SIZE
+            pieces = users[node] if joins_users else {node}
+        for root in pieces:
+            sizes[root] = sizes.get(root, 0) + 1
+        for arg in node.args:
+            users.setdefault(arg, set()).update(pieces)
+    return [node for node in nodes if node in sizes]
 
 
-def _delicate(expr: Expr, problem: Problem) -> Iterator[Expr]:
-    """The nodes whose rounding the result magnifies, at a fair share of the points."""
-    columns, known = take(problem.columns, slice(_ROWS)), dict[Expr, Array]()
+def _sensitive_nodes(expr: Expr, problem: Problem) -> set[Expr]:
+    """Return the nodes whose rounding the result often magnifies, found by reverse-mode differentiation."""
+    columns = take(problem.columns, slice(_POINTS))
+    values: dict[Expr, Array] = {}
+    sensitive = set()
     with np.errstate(all="ignore"):
-        adjoints = {expr: 1 / evaluate(expr, columns, F64, known)}
+        # An adjoint is the relative change of the result per unit of change in the node.
+        adjoints = {expr: 1 / evaluate(expr, columns, F64, values)}
         for node in reversed(walk(expr)):
-            if node.args and (~(np.abs(adjoints[node] * known[node]) < _MAGNIFIED)).mean() > 0.2:
-                yield node
+            # A condition number that is NaN counts as large.
+            is_harmless = np.abs(adjoints[node] * values[node]) < _SENSITIVE_CONDITION
+            if node.args and (~is_harmless).mean() > _SENSITIVE_SHARE:
+                sensitive.add(node)
             for index, arg in enumerate(node.args):
-                slope = evaluate(partial_derivative(node.op, index, node.args, node), columns, F64, known)
+                slope = evaluate(partial_derivative(node.op, index, node.args, node), columns, F64, values)
                 adjoints[arg] = adjoints.get(arg, 0) + adjoints[node] * slope
+    return sensitive
 
 
 class Pieces:
-    def __init__(self, problems: Sequence[Problem]) -> None:
-        exprs = [fold(problem.expr) for problem in problems]
-        self._roots = cut(exprs, {node for pair in zip(exprs, problems) for node in _delicate(*pair)})
-        # These names cannot be a user's, and read well in a derivation.
-        self._names = {root: var(f"[{number}]") for number, root in enumerate(self._roots, 1)}
-        self._bodies = {r: r.with_args(substitute(arg, self._names) for arg in r.args) for r in self._roots}
-        self._chosen: dict[Expr, list[Rewrite]] = {}
-        # The pieces that are worth a search, each on the points of the first output that needs it.
-        self.problems: dict[Expr, Problem] = {}
-        for problem, expr in zip(problems, exprs):
-            known: dict[Expr, Array] = {}
-            evaluate(expr, columns := take(problem.columns, slice(_ROWS)), problem.type, known)
-            values = columns | {self._names[root].value: known[root] for root in self._roots if root in known}
-            for root in self._roots:
-                if root in known and root not in self.problems and size(self._bodies[root]) > 1:
-                    self._add(root, problem, values)
+    """The outputs of one subgraph, cut into pieces.
 
-    def _add(self, root: Expr, whole: Problem, values: Mapping[str, Array]) -> None:
-        body = self._bodies[root]
-        columns = {name: values[name] for name in variables(body)}
-        if not columns or any(column.ndim == 0 for column in columns.values()):
-            return
-        columns = take(columns, np.all([np.isfinite(column) for column in columns.values()], axis=0))
-        exact = exact_values(body, columns, whole.type)
-        if (valid := np.isfinite(exact)).any():
-            columns = take(columns, valid)
-            box = {n: whole.box.get(n) or (float(c.min()), float(c.max())) for n, c in columns.items()}
-            calls = whole.costs.given(node.op for node in walk(whole.expr)) is whole.costs
-            costs = replace(whole.costs, without_calls=None) if calls else whole.costs
-            self.problems[root] = Problem(
-                body, body, whole.type, columns, exact[valid], box, costs, exclude=whole.exclude
-            )
+    The caller searches each of `problems`, hands the outcome to `record`, and then asks for what is `assembled`.
+    """
+
+    def __init__(self, wholes: Sequence[Problem]) -> None:
+        exprs = [fold(whole.expr) for whole in wholes]
+        sensitive: set[Expr] = set()
+        for expr, whole in zip(exprs, wholes):
+            sensitive |= _sensitive_nodes(expr, whole)
+        self._roots = cut(exprs, sensitive)
+        # In a piece's body, other pieces are variables. Their names cannot be a user's, and read well.
+        self._variables = {root: var(f"[{number}]") for number, root in enumerate(self._roots, 1)}
+        self._bodies = {
+            root: root.with_args(substitute(arg, self._variables) for arg in root.args)
+            for root in self._roots
+        }
+        # A piece that has been searched has a rewrite here for each of the tolerances.
+        self._chosen: dict[Expr, dict[float, Rewrite]] = {}
+        # These are the pieces that are worth a search, by their roots.
+        self.problems: dict[Expr, Problem] = {}
+        for expr, whole in zip(exprs, wholes):
+            self._add_problems(expr, whole)
+
+    def _add_problems(self, expr: Expr, whole: Problem) -> None:
+        """Make a problem, on the points of `whole`, for each piece of its expression that has none yet."""
+        columns = take(whole.columns, slice(_POINTS))
+        values: dict[Expr, Array] = {}
+        evaluate(expr, columns, whole.type, values)
+        roots = [root for root in self._roots if root in values]
+        columns |= {self._variables[root].value: values[root] for root in roots}
+        for root in roots:
+            if root in self.problems or size(self._bodies[root]) <= 1:
+                continue
+            if problem := _piece_problem(self._bodies[root], whole, columns):
+                self.problems[root] = problem
 
     def record(self, root: Expr, outcome: Outcome) -> None:
+        """Choose among the rewrites that the search found for the piece `root`."""
         problem = self.problems[root]
-        usable = outcome.rewrites[problem.type]
-        bits = [
-            metrics.bits(evaluate(r.expr, problem.columns, problem.type), problem.exact).mean()
-            for r in usable
-        ]
-        if usable:
-            self._chosen[root] = [
-                next(r for r, b in zip(usable, bits) if b <= min(bits) + t) for t in _TOLERANCES
-            ]
+        cheapest_first = outcome.rewrites[problem.type]
+        if not cheapest_first:
+            return
+        errors = [_mean_bits(rewrite, problem) for rewrite in cheapest_first]
+        chosen = {}
+        for tolerance in _TOLERANCES:
+            allowed = min(errors) + tolerance
+            chosen[tolerance] = next(
+                rewrite for rewrite, bits in zip(cheapest_first, errors) if bits <= allowed
+            )
+        self._chosen[root] = chosen
 
-    def assembled(self, problem: Problem) -> list[Rewrite]:
-        expr, found = fold(problem.expr), []
+    def assembled(self, whole: Problem) -> list[Rewrite]:
+        """Return an output put together from the rewrites of its pieces, once for each tolerance."""
+        expr = fold(whole.expr)
+        if expr not in self._variables:
+            return []
+        return [self._assemble(expr, tolerance) for tolerance in _TOLERANCES]
+
+    def _assemble(self, expr: Expr, tolerance: float) -> Rewrite:
         needed = set(walk(expr))
-        for level in range(len(_TOLERANCES)) if expr in self._names else ():
-            whole, built = Rewrite(expr), dict[Expr, Expr]()
-            for root in (root for root in self._roots if root in needed):
-                piece = self._chosen[root][level] if root in self._chosen else Rewrite(self._bodies[root])
-                built[self._names[root]] = substitute(piece.expr, built)
-                whole = replace(
-                    whole,
-                    steps=(*whole.steps, *(f"piece {self._names[root]}: {step}" for step in piece.steps)),
-                    approximate=whole.approximate or piece.approximate,
-                    compensated=whole.compensated or piece.compensated,
-                    branches=whole.branches or piece.branches,
-                    finished=whole.finished or piece.finished,
-                )
-            found.append(whole.then(built[self._names[expr]]))
-        return found
+        pieces = []
+        steps = []
+        definitions: dict[Expr, Expr] = {}
+        for root in self._roots:
+            if root not in needed:
+                continue
+            piece = self._chosen[root][tolerance] if root in self._chosen else Rewrite(self._bodies[root])
+            variable = self._variables[root]
+            definitions[variable] = substitute(piece.expr, definitions)
+            steps += [f"piece {variable}: {step}" for step in piece.steps]
+            pieces.append(piece)
+        return Rewrite(
+            definitions[self._variables[expr]],
+            tuple(steps),
+            approximate=any(piece.approximate for piece in pieces),
+            compensated=any(piece.compensated for piece in pieces),
+            finished=any(piece.finished for piece in pieces),
+            branches=any(piece.branches for piece in pieces),
+        )
+
+
+def _mean_bits(rewrite: Rewrite, problem: Problem) -> float:
+    return metrics.bits(evaluate(rewrite.expr, problem.columns, problem.type), problem.exact).mean()
+
+
+def _piece_problem(body: Expr, whole: Problem, values: Columns) -> Problem | None:
+    """Return the problem of one piece, given the values of the inputs and of the other pieces.
+
+    The result is None if the piece reads a constant piece or no variable, or has no valid point.
+    """
+    columns = {name: values[name] for name in variables(body)}
+    if not columns or any(column.ndim == 0 for column in columns.values()):
+        return None
+    columns = take(columns, np.all([np.isfinite(column) for column in columns.values()], axis=0))
+    exact = exact_values(body, columns, whole.type)
+    is_valid = np.isfinite(exact)
+    if not is_valid.any():
+        return None
+    columns = take(columns, is_valid)
+    box = {}
+    for name, column in columns.items():
+        box[name] = whole.box.get(name, (float(column.min()), float(column.max())))
+    costs = whole.costs
+    if costs.given(node.op for node in walk(whole.expr)) is costs:
+        # A library call elsewhere keeps the whole scalar, so a piece without calls gets no vector prices.
+        costs = replace(costs, without_calls=None)
+    return Problem(
+        expr=body,
+        written=body,
+        type=whole.type,
+        columns=columns,
+        exact=exact[is_valid],
+        box=box,
+        costs=costs,
+        exclude=whole.exclude,
+    )

@@ -1,13 +1,14 @@
 """What the search is asked, and what it answers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from poseidon_lab.ir.expr import Expr, walk
+from poseidon_lab.ir.raising import conjunction
 from poseidon_lab.ir.types import Array, Type
 from poseidon_lab.targets.arrays import evaluate
 from poseidon_lab.targets.costs import CostModel
@@ -35,6 +36,14 @@ def join(*parts: Columns) -> dict[str, Array]:
 def length(columns: Columns) -> int:
     """Return the number of points."""
     return len(next(iter(columns.values())))
+
+
+def all_hold(tests: Iterable[Expr], columns: Columns, known: dict[Expr, Array] | None = None) -> Array:
+    """Return a mask of the points that pass every test. `known` caches the values of subexpressions."""
+    test = conjunction(list(tests))
+    if test is None:
+        return np.ones(length(columns), bool)
+    return evaluate(test, columns, Type.F64, known)
 
 
 def _type_of(column: Array) -> Type:
@@ -93,6 +102,13 @@ class Problem:
         return bool(self.exclude) and any(node.op in self.exclude for node in walk(expr))
 
 
+class Step(NamedTuple):
+    """One step of a derivation: the expression that it gives, and how, in words."""
+
+    expr: Expr
+    how: str
+
+
 @dataclass(frozen=True)
 class Rewrite:
     """Another way to compute a problem's expression, with the steps that led to it in words."""
@@ -115,9 +131,23 @@ class Rewrite:
         """Whether it holds a truncated series that no branch keeps to the points where it is accurate."""
         return self.approximate and not self.branches
 
-    def then(self, expr: Expr, *steps: str, **marks: bool) -> "Rewrite":
-        """Return the rewrite that further `steps` make of this one."""
-        return replace(self, expr=expr, steps=(*self.steps, *steps), **marks)  # type: ignore[arg-type]
+    def then(
+        self,
+        expr: Expr,
+        *steps: str,
+        approximate: bool = False,
+        compensated: bool = False,
+        finished: bool = False,
+    ) -> "Rewrite":
+        """Return the rewrite that further `steps` make of this one. A flag that is set stays set."""
+        return replace(
+            self,
+            expr=expr,
+            steps=(*self.steps, *steps),
+            approximate=self.approximate or approximate,
+            compensated=self.compensated or compensated,
+            finished=self.finished or finished,
+        )
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,15 @@
-"""Regimes: branches that give each part of the domain to the expression that does best there."""
+"""Regime inference: branches that give each part of the domain to the expression that does best there.
+
+The points are sorted by a feature, which is a variable or a subexpression. Dynamic programming then cuts them
+into the runs that have the least loss in all, where each run takes its best expression and pays a penalty. That
+much is Herbie's (Panchekha et al., "Automatically Improving Accuracy for Floating Point Expressions", 2015).
+Here the best feature is chosen greedily and each run is split again, which gives a small decision tree.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,106 +18,183 @@ from poseidon_lab.ir.types import F64, Array, Type, round_to
 
 # An arm that fewer points support would be a guess.
 MIN_POINTS_PER_ARM = 12
-_MAX_ARMS_PER_FEATURE = 4
+# These bound the time of the inference, and the number of tests that a point passes on its way to an arm.
+_MAX_ARMS_PER_SPLIT = 4
 _MAX_DEPTH = 3
+# Features come cheapest first, so a later one must be better by this share of an arm's penalty.
+_FEATURE_MARGIN = 1 / 4
+# So many decimal digits tell any two floats apart.
+_MAX_DIGITS = 17
 
 
 @dataclass(frozen=True)
 class Split:
-    """A choice among expressions, by their index."""
+    """A choice among subtrees by the value of a feature."""
 
     feature: Expr
     # Each arm holds up to and including its threshold, and the last from there on.
     thresholds: tuple[float, ...]
-    arms: tuple["Split | int", ...]
+    arms: tuple["Tree", ...]
+
+
+# A decision tree, whose leaves are the indices of expressions.
+Tree: TypeAlias = Split | int
+
+
+class _Solution(NamedTuple):
+    loss: float
+    tree: Tree
+
+
+class Segmentation(NamedTuple):
+    loss: float
+    # Each run but the first begins at one of these positions.
+    cuts: list[int]
 
 
 def simplest_between(lo: float, hi: float, type_: Type = F64) -> float:
-    """A number with few digits near the middle of lo <= x < hi, the middle being geometric."""
+    """Return a number x with few digits and lo <= x < hi, near the geometric middle of the two."""
     if lo <= 0 < hi:
         return 0.0
-    near, far = sorted(min(max(abs(x), type_.format.smallest), type_.format.largest) for x in (lo, hi))
+    fmt = type_.format
+    near, far = sorted(min(max(abs(end), fmt.smallest), fmt.largest) for end in (lo, hi))
     middle = math.copysign(math.sqrt(near) * math.sqrt(far), lo)
-    tries = (round_to(float(f"{middle:.{digits}e}"), type_) for digits in range(17))
-    return next((x for x in tries if lo <= x < hi), lo)
+    for decimals in range(_MAX_DIGITS):
+        rounded = round_to(float(f"{middle:.{decimals}e}"), type_)
+        if lo <= rounded < hi:
+            return rounded
+    return lo
 
 
-def best_split(losses: Array, features: Mapping[Expr, Array], penalties: Array, type_: Type) -> Split | int:
-    """`losses` has a row per expression and a column per point; each arm costs its expression's penalty."""
-    orders = {feature: np.argsort(values, kind="stable") for feature, values in features.items()}
+def best_tree(losses: Array, features: Mapping[Expr, Array], penalties: Array, type_: Type) -> Tree:
+    """Return a decision tree with little loss over all the points, its arms' penalties included.
 
-    def solve(members: Array, depth: int, most_arms: int) -> tuple[float, Split | int]:
-        own = losses[:, members]
-        totals = own.sum(axis=1) + penalties
-        single = int(totals.argmin())
-        room = totals[single] - own.min(axis=0).sum() - 2 * penalties.min()
-        if depth == _MAX_DEPTH or room <= 0 or members.sum() < 2 * MIN_POINTS_PER_ARM:
-            return totals[single], single
-        best, chosen = totals[single], None
-        for feature, order in orders.items():
-            order = order[members[order]]
-            total, cuts = _segments(losses[:, order], features[feature][order], penalties, most_arms)
-            # Features come cheapest first, so a later one must be clearly better.
-            if total < best - penalties.min() / 4:
-                best, chosen = total, (feature, order, cuts)
-        if chosen is None:
-            return totals[single], single
-        feature, order, cuts = chosen
-        values = features[feature][order].tolist()
-        thresholds = tuple(simplest_between(values[cut - 1], values[cut], type_) for cut in cuts)
-        parts = (np.isin(np.arange(len(members)), rows) for rows in np.split(order, cuts))
-        sums, arms = zip(*(solve(part, depth + 1, most_arms) for part in parts))
-        return sum(sums), Split(feature, thresholds, arms)
-
-    # Greedy either way: many arms at once find a narrow band, and two at a time a clean first cut.
-    tries = (solve(np.ones(losses.shape[1], bool), 0, most_arms) for most_arms in (2, _MAX_ARMS_PER_FEATURE))
-    return min(tries, key=lambda found: found[0])[1]
+    `losses` has a row for each expression and a column for each point. `features` has the values of what a
+    branch may test, cheapest first. Each arm costs the penalty of its expression. Thresholds are of `type_`.
+    """
+    builder = _TreeBuilder(losses, features, penalties, type_)
+    all_points = np.ones(losses.shape[1], bool)
+    # Both ways are greedy: two arms at a time find a clean first cut, and many at once a narrow band.
+    solutions = [builder.solve(all_points, depth=0, max_arms=arms) for arms in (2, _MAX_ARMS_PER_SPLIT)]
+    return min(solutions, key=lambda solution: solution.loss).tree
 
 
-def _segments(losses: Array, values: Array, penalties: Array, most_arms: int) -> tuple[float, list[int]]:
-    """The best way to cut sorted points into two or more runs: its loss, and where the runs begin."""
-    count, gap = len(values), MIN_POINTS_PER_ARM
-    sums = np.zeros((len(losses), count + 1))
-    np.cumsum(losses, axis=1, out=sums[:, 1:])
-    closed = sums + penalties[:, None]
-    # A cut between equal values, or next to NaN, cannot be written as a comparison.
-    barred = np.r_[np.inf, np.where(values[:-1] < values[1:], 0, np.inf), 0]
-    tables = [closed.min(axis=0) + barred]
-    tables[0][:gap] = np.inf
-    while len(tables) < most_arms:
-        opening = np.minimum.accumulate(tables[-1] - sums, axis=1)
-        table = np.r_[np.full(gap, np.inf), (closed[:, gap:] + opening[:, :-gap]).min(axis=0)] + barred
+class _TreeBuilder:
+    def __init__(self, losses: Array, features: Mapping[Expr, Array], penalties: Array, type_: Type) -> None:
+        self._losses = losses
+        self._features = features
+        self._penalties = penalties
+        self._type = type_
+        self._orders = {feature: np.argsort(values, kind="stable") for feature, values in features.items()}
+
+    def solve(self, members: Array, depth: int, max_arms: int) -> _Solution:
+        """Return a tree for the points in the mask `members`, whose root lies at `depth`."""
+        losses = self._losses[:, members]
+        totals = losses.sum(axis=1) + self._penalties
+        leaf = _Solution(totals.min(), int(totals.argmin()))
+        # At best a split gives each point its best expression, and pays for two arms.
+        possible_gain = leaf.loss - losses.min(axis=0).sum() - 2 * self._penalties.min()
+        if depth == _MAX_DEPTH or possible_gain <= 0 or members.sum() < 2 * MIN_POINTS_PER_ARM:
+            return leaf
+        best = self._best_feature(members, leaf.loss, max_arms)
+        if best is None:
+            return leaf
+        feature, cuts = best
+        rows = self._sorted_rows(members, feature)
+        values = self._features[feature][rows].tolist()
+        thresholds = tuple(simplest_between(values[cut - 1], values[cut], self._type) for cut in cuts)
+        arms = []
+        for run in np.split(rows, cuts):
+            in_run = np.isin(np.arange(len(members)), run)
+            arms.append(self.solve(in_run, depth + 1, max_arms))
+        split = Split(feature, thresholds, tuple(arm.tree for arm in arms))
+        return _Solution(sum(arm.loss for arm in arms), split)
+
+    def _sorted_rows(self, members: Array, feature: Expr) -> Array:
+        """Return the indices of the members, in ascending order of the feature."""
+        order = self._orders[feature]
+        return order[members[order]]
+
+    def _best_feature(self, members: Array, loss: float, max_arms: int) -> tuple[Expr, list[int]] | None:
+        """Return the best feature to split the members by and its cuts, or None if none clearly beats `loss`."""
+        margin = self._penalties.min() * _FEATURE_MARGIN
+        best = None
+        for feature, values in self._features.items():
+            rows = self._sorted_rows(members, feature)
+            segmentation = best_segmentation(self._losses[:, rows], values[rows], self._penalties, max_arms)
+            if segmentation.loss < loss - margin:
+                loss = segmentation.loss
+                best = feature, segmentation.cuts
+        return best
+
+
+def best_segmentation(losses: Array, values: Array, penalties: Array, max_arms: int) -> Segmentation:
+    """Return the best way to cut points, which are sorted by `values`, into two to `max_arms` runs.
+
+    Its loss is infinite if there is no way.
+    """
+    # Expression e on the run of points from i up to j costs until[e, j] - before[e, i].
+    before = np.zeros((len(losses), len(values) + 1))
+    np.cumsum(losses, axis=1, out=before[:, 1:])
+    until = before + penalties[:, None]
+    least = _least_prefix_losses(before, until, values, max_arms)
+    cut_count = 1 + int(np.argmin([table[-1] for table in least[1:]]))
+    loss = float(least[cut_count][-1])
+    cuts: list[int] = []
+    if loss < math.inf:
+        # Going backwards, each run begins where the runs before it and the run itself lose least.
+        end = len(values)
+        for table in reversed(least[:cut_count]):
+            starts = slice(end - MIN_POINTS_PER_ARM + 1)
+            run_losses = (until[:, [end]] - before[:, starts]).min(axis=0)
+            end = int((table[starts] + run_losses).argmin())
+            cuts.insert(0, end)
+    return Segmentation(loss, cuts)
+
+
+def _least_prefix_losses(before: Array, until: Array, values: Array, max_arms: int) -> list[Array]:
+    """Return tables in which [k][j] is the least loss of the first j points, with k cuts among them."""
+    shortest = MIN_POINTS_PER_ARM
+    # A cut between equal values, or next to a NaN, cannot be written as a comparison.
+    forbidden = np.r_[np.inf, np.where(values[:-1] < values[1:], 0, np.inf), 0]
+    one_run = until.min(axis=0) + forbidden
+    one_run[:shortest] = np.inf
+    tables = [one_run]
+    while len(tables) < max_arms:
+        # A running minimum finds the best start of the last run for every end at once, in linear time.
+        best_start = np.minimum.accumulate(tables[-1] - before, axis=1)
+        long_enough = (until[:, shortest:] + best_start[:, :-shortest]).min(axis=0)
+        table = np.r_[np.full(shortest, np.inf), long_enough] + forbidden
         if len(tables) > 2 and table[-1] >= tables[-1][-1]:
             break
         tables.append(table)
-    arms = 1 + int(np.argmin([table[-1] for table in tables[1:]]))
-    cuts, end = [], count
-    for table in reversed(tables[:arms]) if tables[arms][-1] < np.inf else ():
-        starts = slice(end - gap + 1)
-        end = int((table[starts] + (closed[:, [end]] - sums[:, starts]).min(axis=0)).argmin())
-        cuts.append(end)
-    return float(tables[arms][-1]), cuts[::-1]
+    return tables
 
 
-def branches(split: Split | int, exprs: Sequence[Expr]) -> Expr:
-    if isinstance(split, int):
-        return exprs[split]
-    result = branches(split.arms[-1], exprs)
-    for threshold, arm in reversed(list(zip(split.thresholds, split.arms))):
-        result = _choose(call("le", split.feature, threshold), branches(arm, exprs), result)
+def leaves(tree: Tree) -> list[int]:
+    if isinstance(tree, int):
+        return [tree]
+    return [leaf for arm in tree.arms for leaf in leaves(arm)]
+
+
+def as_expression(tree: Tree, exprs: Sequence[Expr]) -> Expr:
+    """Return the tree as nested `if`s, with `exprs` at its leaves."""
+    if isinstance(tree, int):
+        return exprs[tree]
+    result = as_expression(tree.arms[-1], exprs)
+    for threshold, arm in reversed(list(zip(tree.thresholds, tree.arms))):
+        result = _branch(call("le", tree.feature, threshold), as_expression(arm, exprs), result)
     return result
 
 
-def _choose(condition: Expr, yes: Expr, no: Expr) -> Expr:
-    """An `if`, pushed down to the one operand in which the arms differ."""
-    if yes is no:
-        return yes
-    differing = [i for i, (a, b) in enumerate(zip(yes.args, no.args)) if a is not b]
-    if yes.op != no.op or len(differing) != 1 or yes.op == "if":
-        return call("if", condition, yes, no)
-    (i,) = differing
-    return yes.with_args((*yes.args[:i], _choose(condition, yes.args[i], no.args[i]), *yes.args[i + 1 :]))
-
-
-def leaves(split: Split | int) -> list[int]:
-    return [split] if isinstance(split, int) else [leaf for arm in split.arms for leaf in leaves(arm)]
+def _branch(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
+    """Return an `if`. Where its arms differ in one operand only, it is pushed down to that operand."""
+    if if_true is if_false:
+        return if_true
+    differing = [i for i, (a, b) in enumerate(zip(if_true.args, if_false.args)) if a is not b]
+    if if_true.op != if_false.op or len(differing) != 1 or if_true.op == "if":
+        return call("if", condition, if_true, if_false)
+    (position,) = differing
+    operands = list(if_true.args)
+    operands[position] = _branch(condition, if_true.args[position], if_false.args[position])
+    return if_true.with_args(operands)

@@ -5,20 +5,32 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import resources
-from typing import Any, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr, template
+from poseidon_lab.ir.types import Array
 
-SIGN_TESTS: dict[str, Callable[[Any], Any]] = {
+# The side conditions that a rule may have, each as an elementwise test.
+SIGN_TESTS: dict[str, Callable[[Array], Array]] = {
     "positive": lambda x: x > 0,
     "negative": lambda x: x < 0,
     "nonnegative": lambda x: x >= 0,
     "nonzero": lambda x: x != 0,
 }
-_LINE = re.compile(r"([\w-]+): (.+) (->|=) (.+?)(?: if (.+))?")
+_RULE_LINE = re.compile(
+    r"(?P<name>[\w-]+): (?P<left>.+) (?P<arrow>->|=) (?P<right>.+?)(?: if (?P<tests>.+))?"
+)
 
+# The expression that each variable of a pattern stands for.
 Bindings: TypeAlias = Mapping[Expr, Expr]
+
+
+class Condition(NamedTuple):
+    """The requirement that a variable of the pattern pass one of the `SIGN_TESTS`."""
+
+    test: str
+    variable: Expr
 
 
 @dataclass(frozen=True)
@@ -26,8 +38,7 @@ class Rule:
     name: str
     left: Expr
     right: Expr
-    # Pairs of a sign test and the pattern variable that must pass it.
-    conditions: tuple[tuple[str, Expr], ...] = ()
+    conditions: tuple[Condition, ...] = ()
 
     def __str__(self) -> str:
         conditions = " and ".join(f"{variable} is {test}" for test, variable in self.conditions)
@@ -37,33 +48,53 @@ class Rule:
 
 @functools.cache
 def rule_table() -> dict[str, tuple[Rule, ...]]:
-    """The rules by section. One that runs both ways gives two."""
+    """Return the rules of rules.txt by the name of their section."""
+    text = resources.files(__package__).joinpath("rules.txt").read_text(encoding="utf-8")
     sections: dict[str, list[Rule]] = {}
-    for line in resources.files(__package__).joinpath("rules.txt").read_text(encoding="utf-8").splitlines():
+    section = ""
+    for line in text.splitlines():
         if line.startswith("["):
-            rules = sections[line.strip("[]")] = []
+            section = line.strip("[]")
+            sections[section] = []
         elif line and not line.startswith("#"):
-            parts = _LINE.fullmatch(line)
-            assert parts, line
-            name, left, arrow, right, tests = parts.groups()
-            pairs = (test.split() for test in tests.split(", ")) if tests else ()
-            conditions = tuple((test, template(variable)) for test, variable in pairs)
-            rules.append(Rule(name, template(left), template(right), conditions))
-            if arrow == "=":
-                rules.append(Rule(f"{name}, reversed", template(right), template(left), conditions))
+            sections[section] += _parse_rule(line)
     return {section: tuple(rules) for section, rules in sections.items()}
 
 
+def _parse_rule(line: str) -> list[Rule]:
+    """Return the rule on a line, followed by its reverse if it runs both ways."""
+    parts = _RULE_LINE.fullmatch(line)
+    assert parts, line
+    left = template(parts["left"])
+    right = template(parts["right"])
+    conditions = []
+    if parts["tests"]:
+        for text in parts["tests"].split(", "):
+            test, variable = text.split()
+            conditions.append(Condition(test, template(variable)))
+    rules = [Rule(parts["name"], left, right, tuple(conditions))]
+    if parts["arrow"] == "=":
+        rules.append(Rule(f"{parts['name']}, reversed", right, left, tuple(conditions)))
+    return rules
+
+
 def matches(pattern: Expr, expr: Expr, bound: Bindings | None = None) -> Iterator[Bindings]:
-    """Each way in which `expr` fits `pattern`, with sums and products in either order."""
+    """Yield the bindings for each way in which `expr` fits `pattern`, with sums and products in either order.
+
+    They extend `bound`, which holds the variables that are bound already.
+    """
     bound = bound or {}
     if pattern.op == "var":
         if bound.get(pattern, expr) is expr:
             yield {**bound, pattern: expr}
-    elif (pattern.op, pattern.value) == (expr.op, expr.value):
-        commutes = expr.op in ("add", "mul") and expr.args[0] is not expr.args[1]
-        for args in [expr.args, expr.args[::-1]] if commutes else [expr.args]:
-            found = [bound]
-            for part, arg in zip(pattern.args, args):
-                found = [more for so_far in found for more in matches(part, arg, so_far)]
-            yield from found
+        return
+    if pattern.op != expr.op or pattern.value != expr.value:
+        return
+    operand_orders = [expr.args]
+    if expr.op in ("add", "mul") and expr.args[0] is not expr.args[1]:
+        operand_orders.append(expr.args[::-1])
+    for operands in operand_orders:
+        partial = [bound]
+        for subpattern, operand in zip(pattern.args, operands):
+            partial = [extended for so_far in partial for extended in matches(subpattern, operand, so_far)]
+        yield from partial

@@ -1,51 +1,80 @@
 """Rescaling: each value is carried as m * 2**e, so that no intermediate overflows or underflows.
 
-Scaling by a power of two is exact, so the digits are those of a format with an unbounded exponent.
+Scaling by a power of two is exact, so the digits are those of a format with an unbounded exponent. This is
+extended-range arithmetic (Smith, Olver and Lozier, "Extended-Range Arithmetic and Normalized Legendre
+Polynomials", 1981), written out as one expression in which m and e are both floats.
 """
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from poseidon_lab.candidates.algebra.constants import fold, fold_node
-from poseidon_lab.candidates.algebra.polynomials import integer_power
-from poseidon_lab.ir.expr import Expr, call, num, transform, walk
+from poseidon_lab.ir.expr import Expr, call, num, walk
 from poseidon_lab.ir.types import Type, round_to
 
 _ZERO = num(0)
+# The operands of these are brought to one exponent first.
+_ALIGNED = ("add", "sub", "hypot", "fmax", "fmin")
 # Near 0 these equal their operand, which may be too small to be a float.
 _LIKE_IDENTITY = ("sin", "tan", "asin", "atan", "sinh", "tanh", "asinh", "atanh", "expm1", "log1p")
-_MAX_POWER = 16
-_TAIL_TERMS = 7
+# With this many terms, the asymptotic series of erfc is exact to the last digit long before erfc underflows.
+_ERFC_TERMS = 7
+# The operand of exp is clamped this many bits below the precision, so that its multiple of log(2) is a whole
+# number with room to spare for sums of such exponents.
+_SPARE_EXPONENT_BITS = 8
 
 
 @dataclass(frozen=True)
 class _Scaled:
+    """The value mantissa * 2**exponent."""
+
     mantissa: Expr
-    exponent: Expr = _ZERO
-    # Half of the exponent, where that is known to be whole.
-    half: Expr | None = _ZERO
+    exponent: Expr
+    # This is exponent / 2 where that is known to be whole, which makes a square root cheap.
+    half_exponent: Expr | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.exponent is _ZERO
 
 
-def as_arithmetic(expr: Expr) -> Expr:
-    """Small powers as products, and fused operations apart, for passes that know only arithmetic."""
-
-    def change(node: Expr) -> Expr:
-        n = node.args[1].value if node.op == "pow" and node.args[1].op == "num" else 0
-        if 0 < abs(n) <= _MAX_POWER and n.denominator <= 2:
-            base = node.args[0] if n.denominator == 1 else call("sqrt", node.args[0])
-            power = integer_power(base, abs(n.numerator))
-            return power if n > 0 else num(1) / power
-        return node.args[0] * node.args[1] + node.args[2] if node.op == "fma" else node
-
-    return transform(expr, change)
+def _with_even_exponent(mantissa: Expr, half_exponent: Expr) -> _Scaled:
+    return _Scaled(mantissa, _plus(half_exponent, half_exponent), half_exponent)
 
 
-def _plus(a: Expr, b: Expr, sign: int = 1) -> Expr:
-    if b is _ZERO or (a is b and sign < 0):
-        return a if b is _ZERO else _ZERO
-    return (b if a is _ZERO else a + b) if sign > 0 else (-b if a is _ZERO else a - b)
+def rescaled(expr: Expr, type_: Type, moderate: Container[Expr]) -> Expr:
+    """Return `expr` with the exponents carried apart, and applied only to the result.
+
+    `moderate` nodes stay far from both ends of the format, and so need no exponent of their own.
+    """
+    arithmetic = _ScaledArithmetic(type_)
+    scaled: dict[Expr, _Scaled] = {}
+    for node in walk(expr):
+        operands = [scaled[arg] for arg in node.args]
+        if node in moderate and all(operand.is_plain for operand in operands):
+            plain = node.with_args(operand.mantissa for operand in operands)
+            scaled[node] = _with_even_exponent(plain, _ZERO)
+        elif operands:
+            scaled[node] = arithmetic.apply(node.op, operands)
+        else:
+            scaled[node] = arithmetic.split(node)
+    return fold(arithmetic.join(scaled[expr]))
+
+
+def _plus(a: Expr, b: Expr) -> Expr:
+    if b is _ZERO:
+        return a
+    return b if a is _ZERO else a + b
+
+
+def _minus(a: Expr, b: Expr) -> Expr:
+    if b is _ZERO:
+        return a
+    if a is b:
+        return _ZERO
+    return -b if a is _ZERO else a - b
 
 
 def _times_two_to(mantissa: Expr, exponent: Expr) -> Expr:
@@ -56,102 +85,134 @@ def _clamped(value: Expr, limit: int) -> Expr:
     return call("fmax", call("fmin", value, limit), -limit)
 
 
-class _Scaler:
-    def __init__(self, type_: Type) -> None:
-        self.type, self.limit = type_, type_.format.emax - 1
-
-    def split(self, value: Expr) -> _Scaled:
-        # In two halves, since 2**-e itself is out of range for the smallest values.
-        half = _clamped(call("floor", call("log2", call("fabs", value)) * 0.5), self.limit)
-        return _Scaled(_times_two_to(_times_two_to(value, -half), -half), half + half, half)
-
-    def join(self, x: _Scaled) -> Expr:
-        if x.exponent is _ZERO:
-            return x.mantissa
-        exponent = _clamped(x.exponent, 2 * self.limit)
-        half = call("floor", exponent * 0.5)
-        return _times_two_to(_times_two_to(x.mantissa, half), exponent - half)
-
-    def apply(self, op: str, args: list[_Scaled]) -> _Scaled:
-        a, b = args[0], args[-1]
-        if op in ("neg", "fabs"):
-            return _Scaled(call(op, a.mantissa), a.exponent, a.half)
-        if op in ("mul", "div"):
-            sign = 1 if op == "mul" else -1
-            half = a.half and b.half and _plus(a.half, b.half, sign)
-            exponent = _plus(half, half) if half else _plus(a.exponent, b.exponent, sign)
-            return _Scaled(call(op, a.mantissa, b.mantissa), exponent, half)
-        if op in ("add", "sub", "hypot", "fmax", "fmin", "atan2"):
-            half = a.half and b.half and (a.half if a.half is b.half else call("fmax", a.half, b.half))
-            exponent = _plus(half, half) if half else call("fmax", a.exponent, b.exponent)
-            aligned = call(op, *(_times_two_to(x.mantissa, _plus(x.exponent, exponent, -1)) for x in args))
-            return self.split(aligned) if op == "atan2" else _Scaled(aligned, exponent, half)
-        if op == "sqrt" and a.half:
-            return _Scaled(call(op, a.mantissa), a.half, _ZERO if a.half is _ZERO else None)
-        if op in ("sqrt", "cbrt"):
-            degree = 2 if op == "sqrt" else 3
-            whole = call("floor", a.exponent / degree)
-            return _Scaled(call(op, _times_two_to(a.mantissa, a.exponent - whole * degree)), whole, None)
-        if op == "exp":
-            return self.exponential(self.join(a))
-        plain = call(op, *map(self.join, args))
-        if op in ("log", "log2", "log10", "log1p") and a.exponent is not _ZERO:
-            base = op.removesuffix("1p")
-            far = call("fma", a.exponent, fold(call(base, 2)), call(base, a.mantissa))
-            extreme = call(
-                "gt", a.exponent if op == "log1p" else call("fabs", a.exponent), self.limit * 3 // 4
-            )
-            plain = call("if", extreme, far, plain)
-        result = self.split(plain)
-        if op in _LIKE_IDENTITY and a.exponent is not _ZERO:
-            result = _either(call("lt", a.exponent, -self.limit // 2), a, result)
-        if op == "expm1":
-            result = _either(
-                call("gt", self.join(a), self.limit // 2), self.exponential(self.join(a)), result
-            )
-        x = self.join(a)
-        if op in ("sinh", "cosh"):
-            large = self.exponential(call("fabs", x))
-            half = large.mantissa * (call("copysign", 0.5, x) if op == "sinh" else 0.5)
-            far = call("gt", call("fabs", x), self.limit // 2)
-            result = _either(far, _Scaled(half, large.exponent, None), result)
-        if op == "erfc":
-            result = _either(call("gt", x, math.isqrt(self.limit // 2)), self.erfc_tail(x), result)
-        return result
-
-    def erfc_tail(self, x: Expr) -> _Scaled:
-        """By its asymptotic series, which is exact to the last digit long before erfc underflows."""
-        series, small, decay = num(1), num(Fraction(-1, 2)) / (x * x), self.exponential(-(x * x))
-        for odd in range(2 * _TAIL_TERMS - 1, 0, -2):
-            series = call("fma", series, small * odd, 1)
-        root_pi = fold(call("sqrt", Expr("PI")))
-        return _Scaled(decay.mantissa * series / (x * root_pi), decay.exponent, None)
-
-    def exponential(self, x: Expr) -> _Scaled:
-        log2 = fold_node(call("log", 2)).value
-        high = Fraction(round_to(log2, self.type))
-        x = _clamped(x, 2 ** (self.type.format.precision - 8))
-        whole = call("rint", x * (1 / log2))
-        return _Scaled(
-            call("exp", call("fma", whole, high - log2, call("fma", whole, -high, x))), whole, None
-        )
-
-
-def _either(condition: Expr, yes: _Scaled, no: _Scaled) -> _Scaled:
+def _either(condition: Expr, if_true: _Scaled, if_false: _Scaled) -> _Scaled:
     return _Scaled(
-        call("if", condition, yes.mantissa, no.mantissa),
-        call("if", condition, yes.exponent, no.exponent),
-        None,
+        call("if", condition, if_true.mantissa, if_false.mantissa),
+        call("if", condition, if_true.exponent, if_false.exponent),
     )
 
 
-def rescaled(expr: Expr, type_: Type, moderate: Container[Expr]) -> Expr:
-    """`moderate` nodes stay far from both ends of the format, and so need no exponent of their own."""
-    scaler, parts = _Scaler(type_), dict[Expr, _Scaled]()
-    for node in walk(expr):
-        args = [parts[arg] for arg in node.args]
-        if node in moderate and all(arg.exponent is _ZERO for arg in args):
-            parts[node] = _Scaled(node.with_args(arg.mantissa for arg in args))
+def _product(op: str, a: _Scaled, b: _Scaled) -> _Scaled:
+    """Return a * b or a / b, whose exponent is the sum or the difference of theirs."""
+    combine = _plus if op == "mul" else _minus
+    mantissa = call(op, a.mantissa, b.mantissa)
+    if a.half_exponent and b.half_exponent:
+        return _with_even_exponent(mantissa, combine(a.half_exponent, b.half_exponent))
+    return _Scaled(mantissa, combine(a.exponent, b.exponent))
+
+
+def _aligned(op: str, a: _Scaled, b: _Scaled) -> _Scaled:
+    """Apply `op` to the mantissas, once both are scaled to the larger of the two exponents."""
+    if a.half_exponent and b.half_exponent:
+        half = a.half_exponent
+        if b.half_exponent is not half:
+            half = call("fmax", half, b.half_exponent)
+        exponent = _plus(half, half)
+    else:
+        half = None
+        exponent = call("fmax", a.exponent, b.exponent)
+    mantissas = [_times_two_to(x.mantissa, _minus(x.exponent, exponent)) for x in (a, b)]
+    return _Scaled(call(op, *mantissas), exponent, half)
+
+
+def _root(op: str, a: _Scaled) -> _Scaled:
+    """Return a square or cube root. What is left of the exponent after division goes under the root."""
+    if op == "sqrt" and a.half_exponent:
+        quarter_exponent = _ZERO if a.half_exponent is _ZERO else None
+        return _Scaled(call(op, a.mantissa), a.half_exponent, quarter_exponent)
+    degree = 2 if op == "sqrt" else 3
+    exponent = call("floor", a.exponent / degree)
+    return _Scaled(call(op, _times_two_to(a.mantissa, a.exponent - exponent * degree)), exponent)
+
+
+class _ScaledArithmetic:
+    def __init__(self, type_: Type) -> None:
+        self._type = type_
+        # Both 2**e and 2**-e are normal numbers up to this e.
+        self._max_exponent = type_.format.emax - 1
+        # Functions change to their asymptotic forms half way to the end of the range, where those are
+        # already exact to the last digit and the functions have not yet overflowed.
+        self._asymptotic = self._max_exponent // 2
+
+    def split(self, value: Expr) -> _Scaled:
+        """Return a float as a mantissa near 1 and an even exponent."""
+        half = _clamped(call("floor", call("log2", call("fabs", value)) * 0.5), self._max_exponent)
+        # It is scaled in two steps, since 2**-e itself is out of range for the smallest values.
+        mantissa = _times_two_to(_times_two_to(value, -half), -half)
+        return _with_even_exponent(mantissa, half)
+
+    def join(self, x: _Scaled) -> Expr:
+        """Return `x` as one float. It is scaled in two steps, so that it overflows only if its value does."""
+        if x.is_plain:
+            return x.mantissa
+        exponent = _clamped(x.exponent, 2 * self._max_exponent)
+        half = call("floor", exponent * 0.5)
+        return _times_two_to(_times_two_to(x.mantissa, half), exponent - half)
+
+    def apply(self, op: str, operands: Sequence[_Scaled]) -> _Scaled:
+        a = operands[0]
+        if op in ("neg", "fabs"):
+            return _Scaled(call(op, a.mantissa), a.exponent, a.half_exponent)
+        if op in ("mul", "div"):
+            return _product(op, *operands)
+        if op in _ALIGNED:
+            return _aligned(op, *operands)
+        if op == "atan2":
+            # The angle does not depend on the exponent that both operands share.
+            return self.split(_aligned(op, *operands).mantissa)
+        if op in ("sqrt", "cbrt"):
+            return _root(op, a)
+        if op == "exp":
+            return self._exp(self.join(a))
+        if op in ("log", "log2", "log10", "log1p"):
+            result = self.split(self._logarithm(op, a))
         else:
-            parts[node] = scaler.apply(node.op, args) if args else scaler.split(node)
-    return fold(scaler.join(parts[expr]))
+            result = self.split(call(op, *map(self.join, operands)))
+        return self._with_asymptotes(op, a, result)
+
+    def _logarithm(self, op: str, a: _Scaled) -> Expr:
+        """Return the logarithm, as e * log(2) + log(m) where `a` is near or past an end of the range."""
+        direct = call(op, self.join(a))
+        if a.is_plain:
+            return direct
+        log = op.removesuffix("1p")
+        from_parts = call("fma", a.exponent, fold(call(log, 2)), call(log, a.mantissa))
+        # log1p is the same as log for huge operands only.
+        extent = a.exponent if op == "log1p" else call("fabs", a.exponent)
+        is_extreme = call("gt", extent, self._max_exponent * 3 // 4)
+        return call("if", is_extreme, from_parts, direct)
+
+    def _with_asymptotes(self, op: str, a: _Scaled, result: _Scaled) -> _Scaled:
+        """Replace `result`, which is op(a) computed as a float, by a scaled form where it may leave the range."""
+        x = self.join(a)
+        if op in _LIKE_IDENTITY and not a.is_plain:
+            result = _either(call("lt", a.exponent, -self._asymptotic), a, result)
+        if op == "expm1":
+            return _either(call("gt", x, self._asymptotic), self._exp(x), result)
+        if op in ("sinh", "cosh"):
+            growth = self._exp(call("fabs", x))
+            half = call("copysign", 0.5, x) if op == "sinh" else num(0.5)
+            is_large = call("gt", call("fabs", x), self._asymptotic)
+            return _either(is_large, _Scaled(growth.mantissa * half, growth.exponent), result)
+        if op == "erfc":
+            return _either(call("gt", x, math.isqrt(self._asymptotic)), self._erfc_tail(x), result)
+        return result
+
+    def _erfc_tail(self, x: Expr) -> _Scaled:
+        """Return erfc(x) as exp(-x**2) / (x * sqrt(pi)) * (1 + u + 1*3*u**2 + ...), with u = -1 / (2 * x**2)."""
+        u = num(Fraction(-1, 2)) / (x * x)
+        series = num(1)
+        for odd in range(2 * _ERFC_TERMS - 1, 0, -2):
+            series = call("fma", series, u * odd, 1)
+        decay = self._exp(-(x * x))
+        root_of_pi = fold(call("sqrt", Expr("PI")))
+        return _Scaled(decay.mantissa * series / (x * root_of_pi), decay.exponent)
+
+    def _exp(self, x: Expr) -> _Scaled:
+        """Return exp(x) as exp(x - n * log(2)) * 2**n. log(2) is taken off in two parts, after Cody and Waite."""
+        log_2 = fold_node(call("log", 2)).value
+        log_2_high = Fraction(round_to(log_2, self._type))
+        x = _clamped(x, 2 ** (self._type.format.precision - _SPARE_EXPONENT_BITS))
+        n = call("rint", x * (1 / log_2))
+        reduced = call("fma", n, log_2_high - log_2, call("fma", n, -log_2_high, x))
+        return _Scaled(call("exp", reduced), n)

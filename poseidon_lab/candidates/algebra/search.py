@@ -1,39 +1,48 @@
-"""The rewrite search for one expression: rounds of moves, each followed by an attack on the best."""
+"""The rewrite search for one expression.
+
+Each round derives new rewrites from the best so far, prunes the population, joins the best by branches, and
+looks for points at which that combination fails. Those points steer the next round. At the end a few finalists
+are chosen for each format, screened and guarded.
+"""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from poseidon_lab.candidates.algebra import finalists, moves
-from poseidon_lab.candidates.algebra.attack import Attacker
-from poseidon_lab.candidates.algebra.constants import fold
-from poseidon_lab.candidates.algebra.finalists import PRICES_OF_SPEED, Examiner
-from poseidon_lab.candidates.algebra.moves import BAD
-from poseidon_lab.candidates.algebra.pool import Entry, Pool
-from poseidon_lab.candidates.algebra.problem import (
-    INTERRUPTED,
-    OUT_OF_TIME,
-    Columns,
-    Outcome,
-    Problem,
-    Rewrite,
-    join,
-    length,
-    take,
+from poseidon_lab.candidates.algebra import moves
+from poseidon_lab.candidates.algebra.branching import (
+    ACCURACY_FIRST,
+    MAX_ARMS,
+    PRICES_OF_SPEED,
+    best_combination,
 )
+from poseidon_lab.candidates.algebra.constants import fold
+from poseidon_lab.candidates.algebra.counterexamples import add_counterexamples
+from poseidon_lab.candidates.algebra.finalists import shortlist
+from poseidon_lab.candidates.algebra.population import FAILING_BITS, Population, ScoredRewrite
+from poseidon_lab.candidates.algebra.problem import INTERRUPTED, OUT_OF_TIME, Outcome, Problem, Rewrite
+from poseidon_lab.candidates.algebra.screening import Screener
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr
-from poseidon_lab.ir.types import FORMATS, Array, Type, convert
+from poseidon_lab.ir.types import FORMATS, Type
 from poseidon_lab.progress import OutOfTime, pulse, until
-from poseidon_lab.reference import metrics
-from poseidon_lab.targets.arrays import evaluate
 
-__all__ = ["INTERRUPTED", "OUT_OF_TIME", "Effort", "search"]
+__all__ = ["INTERRUPTED", "Effort", "search"]
 
-_CLIMBS = 2
-_MAX_NEW_POINTS = 96
+# The search ends after a round that leaves more than this share of the best rewrite's loss.
+_STAGNATION = 0.9
+# A counterexample refutes a rewrite if it is clearly worse than this quantile of the earlier points.
+_USUAL_QUANTILE = 0.95
+# Pruning keeps this many possible parents, possible finalists, and best by each single measure. Whatever is
+# kept is measured again whenever counterexamples are added.
+_KEPT_PARENTS = 12
+_KEPT_FINALISTS = 16
+_KEPT_BY_ONE_MEASURE = 8
+# More rewrites are screened than are offered in the end, since some will be dropped.
+_SCREENED = 12
 
 
 @dataclass(frozen=True)
@@ -41,193 +50,247 @@ class Effort:
     """Limits that count work, not seconds, so that the same problem always gets the same answer."""
 
     rounds: int
-    # Per round: how many expressions are worked on, and for each the size of its e-graph and its cures.
-    seeds: int
-    nodes: int
-    cures: int
-    # Per round: the new points with exact values that attack the best expression.
+    # In each round, so many rewrites are worked on. Each gets an e-graph of so many nodes, and a budget for
+    # repairs: the original gets all of this one, and the others half.
+    parents: int
+    egraph_nodes: int
+    repairs: int
+    # This sets how many new points get exact values in each search for counterexamples.
     probes: int
-    # False for a piece of a larger expression, which is examined and guarded only as a whole.
-    final: bool = True
+    # A piece of a larger expression is not screened or guarded, since the whole will be.
+    is_piece: bool = False
 
-
-THOROUGH, BRISK, LIGHT = Effort(4, 3, 5000, 24, 384), Effort(2, 2, 3000, 12, 128), Effort(1, 1, 2000, 6, 48)
-PIECE = Effort(1, 1, 1500, 4, 0, final=False)
-# For what was put together from pieces, and is too large for an e-graph.
-ASSEMBLY = Effort(1, 1, 0, 3, 16)
+    @property
+    def is_local(self) -> bool:
+        """Whether the expression is too large for an e-graph, and so also for series and for cheap regimes."""
+        return self.egraph_nodes == 0
 
 
 def search(
     problem: Problem, effort: Effort, seed: int, deadline: float = math.inf, given: Iterable[Rewrite] = ()
 ) -> Outcome:
-    """`deadline` is on the monotonic clock. After it, or an interrupt, the answer is what was found."""
-    run = _Search(problem, effort, np.random.default_rng(seed))
-    for rewrite in given:
-        run.pool.offer(rewrite)
+    """Search for rewrites of the problem's expression, starting from it and from the `given` rewrites.
+
+    `deadline` is on the monotonic clock. After it, or after an interrupt, the outcome has what was found so far.
+    """
+    run = _Search(problem, effort, np.random.default_rng(seed), given)
     try:
         with until(deadline):
-            stopped, complete = run.rounds(), True
+            stopped = run.run_rounds()
     except OutOfTime:
-        stopped, complete = OUT_OF_TIME, False
+        return run.outcome(OUT_OF_TIME, complete=False)
     except KeyboardInterrupt:
-        stopped, complete = INTERRUPTED, False
-    return run.outcome(stopped, complete)
+        return run.outcome(INTERRUPTED, complete=False)
+    return run.outcome(stopped, complete=True)
 
 
 class _Search:
-    def __init__(self, problem: Problem, effort: Effort, rng: np.random.Generator) -> None:
-        self.problem, self.effort, self.rng = problem, effort, rng
-        self.pool, self.attacker = Pool(problem, problem.type), Attacker(problem, rng)
-        self.original = Rewrite(fold(problem.expr))
-        self.pool.offer(self.original)
-        self.attacked: list[Rewrite] = []
-        # Which expressions each move has had, so that no work is done twice.
-        self.done: set[tuple[str, Expr]] = set()
+    def __init__(
+        self, problem: Problem, effort: Effort, rng: np.random.Generator, given: Iterable[Rewrite]
+    ) -> None:
+        self._problem = problem
+        self._effort = effort
+        self._rng = rng
+        self._original = Rewrite(fold(problem.expr))
+        self._population = Population(problem, problem.type)
+        for rewrite in (self._original, *given):
+            self._population.offer(rewrite)
+        # This is the most accurate combination of the last round, which has faced counterexamples.
+        self._best: Rewrite | None = None
+        # For each kind of generator, these are the expressions that it has had, so that no work is done twice.
+        self._used_parents: defaultdict[str, set[Expr]] = defaultdict(set)
 
-    def offer(self, rewrites: Iterable[Rewrite]) -> None:
+    def run_rounds(self) -> str:
+        """Search until there is a reason to stop, and return that reason."""
+        population = self._population
+        effort = self._effort
+        add_counterexamples(population, population.score(self._original), effort.probes // 2, self._rng)
+        previous_loss = math.inf
+        for number in range(effort.rounds):
+            original = population.score(self._original)
+            if number == 0:
+                self._derive_from_original(original)
+            self._derive_from_best(original)
+            self._prune()
+            best, is_refuted = self._combine_and_test()
+            self._best = best.rewrite
+            if best.bits.max() <= 2 * FAILING_BITS and not is_refuted:
+                return "the best rewrite is accurate at every point tried"
+            loss = population.mean_loss(best)
+            if loss > _STAGNATION * previous_loss:
+                return "a further round gained little"
+            previous_loss = loss
+        rounds = "1 round" if effort.rounds == 1 else f"{effort.rounds} rounds"
+        return f"it reached its limit of {rounds}"
+
+    def _offer(self, rewrites: Iterable[Rewrite]) -> None:
+        """Offer each rewrite to the population, and between them give the deadline a chance to end the search."""
         pulse()
         for rewrite in rewrites:
-            self.pool.offer(rewrite)
+            self._population.offer(rewrite)
             pulse()
 
-    def leaders(self, move: str, count: int, approximate: bool = False) -> list[Entry]:
-        """The best expressions that algebra can still work on, and that `move` has not had."""
-        entries = (e for e in self.pool.entries.values() if not e.rewrite.finished)
-        entries = (e for e in entries if approximate or not e.rewrite.approximate)
-        chosen = [e for e in self.pool.cover(entries, 2 * count) if (move, e.rewrite.expr) not in self.done][
-            :count
-        ]
-        self.done |= {(move, entry.rewrite.expr) for entry in chosen}
-        return chosen
+    def _derive_from_original(self, original: ScoredRewrite) -> None:
+        """Run the generators on the original, however inaccurate it is."""
+        population = self._population
+        effort = self._effort
+        self._used_parents["repair"].add(original.expr)
+        self._offer(moves.repair_in_turn(population, original, effort.repairs))
+        self._offer(moves.repair_side_by_side(population, original))
+        # A search that can afford only one e-graph saves it for the best repair.
+        if effort.parents > 1:
+            self._used_parents["saturate"].add(original.expr)
+            self._offer(moves.saturate(population, original, effort.egraph_nodes))
+        if not effort.is_local:
+            self._offer(moves.expand_at_zero_and_infinity(population, original))
+        self._used_parents["compensate"].add(original.expr)
+        self._offer(moves.compensate_and_rescale(population, original))
 
-    def rounds(self) -> str:
-        pool, effort, before = self.pool, self.effort, math.inf
-        self.attack(pool.measure(self.original), effort.probes // 2)
-        for number in range(effort.rounds):
-            original = pool.measure(self.original)
-            if number == 0:
-                self.done |= {(move, self.original.expr) for move in ("cure", "harden")}
-                self.offer(moves.cure(pool, original, effort.cures))
-                self.offer(moves.cure_each(pool, original))
-                if effort.seeds > 1:
-                    self.done.add(("saturate", self.original.expr))
-                    self.offer(moves.saturate(pool, original, effort.nodes))
-                self.offer(moves.expand(pool, original) if effort.nodes else ())
-                self.offer(moves.harden(pool, original))
-            self.improve(original)
-            self.prune()
-            best, failures = self.settle(original)
-            if best.bits.max() <= 2 * BAD and not failures:
-                return "the best rewrite is accurate at every point tried"
-            if pool.mean_loss(best) > 0.9 * before:
-                return "a further round gained little"
-            before = pool.mean_loss(best)
-        return f"it reached its limit of {effort.rounds} round{'s' * (effort.rounds > 1)}"
+    def _derive_from_best(self, original: ScoredRewrite) -> None:
+        """Run the generators on the best rewrites, and expand the original where all of those fail."""
+        population = self._population
+        effort = self._effort
+        if (population.least_bits() > FAILING_BITS).any():
+            for parent in self._next_parents("repair", effort.parents):
+                self._offer(moves.repair_in_turn(population, parent, effort.repairs // 2))
+        if not effort.is_local:
+            # The e-graph is the dearest generator, so it gets one parent fewer.
+            for parent in self._next_parents("saturate", max(1, effort.parents - 1)):
+                self._offer(moves.saturate(population, parent, effort.egraph_nodes))
+        parents = self._next_parents("compensate", effort.parents)
+        parents += self._next_parents("compensate", effort.parents, allow_series=True)
+        for parent in parents:
+            self._offer(moves.compensate_and_rescale(population, parent))
+        if not effort.is_local:
+            self._offer(moves.expand_at_failures(population, original))
 
-    def settle(self, original: Entry) -> tuple[Entry, int]:
-        """Combine and attack in turn, until an attack finds nothing that another combination would mend."""
-        for _ in range(self.effort.rounds):
-            best = finalists.combine(self.pool, PRICES_OF_SPEED[0]) or self.pool.measure(original.rewrite)
-            start = len(self.pool.exact)
-            self.attack(best, self.effort.probes)
-            best = self.pool.measure(best.rewrite)
-            failing = best.bits[start:] > np.quantile(best.bits[:start], 0.95) + BAD
-            if not (failing & (self.pool.least_bits()[start:] < best.bits[start:] - BAD)).any():
+    def _next_parents(self, generator: str, count: int, *, allow_series: bool = False) -> list[ScoredRewrite]:
+        """Return up to `count` of the best unfinished rewrites that `generator` has not had, and note that it has."""
+        eligible = _unfinished(self._population)
+        if not allow_series:
+            eligible = _without_series(eligible)
+        used = self._used_parents[generator]
+        best = self._population.best_cover(eligible, 2 * count)
+        parents = [member for member in best if member.expr not in used][:count]
+        used.update(parent.expr for parent in parents)
+        return parents
+
+    def _prune(self) -> None:
+        """Keep only the rewrites that may yet be an arm, a parent or a finalist."""
+        population = self._population
+        unfinished = _unfinished(population)
+        kept = []
+        for price in PRICES_OF_SPEED:
+            kept += population.best_cover(population, MAX_ARMS, price)
+        kept += population.best_cover(unfinished, _KEPT_PARENTS)
+        kept += population.best_cover(_without_series(unfinished), _KEPT_PARENTS)
+        kept += shortlist(population, population, _KEPT_FINALISTS)
+        kept += sorted(population, key=population.mean_loss)[:_KEPT_BY_ONE_MEASURE]
+        # The longest series win nowhere until a counterexample shows where the shorter ones end.
+        by_accurate_points = sorted(
+            unfinished, key=lambda member: -np.count_nonzero(member.bits < FAILING_BITS)
+        )
+        kept += by_accurate_points[:_KEPT_BY_ONE_MEASURE]
+        population.keep_only(kept)
+
+    def _combine_and_test(self) -> tuple[ScoredRewrite, bool]:
+        """Return the most accurate combination, and whether the last search for counterexamples refuted it.
+
+        It is combined anew as long as it fails at new points at which another rewrite does clearly better.
+        """
+        population = self._population
+        for _ in range(self._effort.rounds):
+            best = best_combination(population, ACCURACY_FIRST) or population.score(self._original)
+            old_points = len(population.exact)
+            add_counterexamples(population, best, self._effort.probes, self._rng)
+            best = population.score(best.rewrite)
+            new_bits = best.bits[old_points:]
+            fails = new_bits > np.quantile(best.bits[:old_points], _USUAL_QUANTILE) + FAILING_BITS
+            another_is_better = population.least_bits()[old_points:] < new_bits - FAILING_BITS
+            if not (fails & another_is_better).any():
                 break
-        self.attacked = [best.rewrite]
-        return best, int(failing.sum())
+        return best, bool(fails.any())
 
-    def improve(self, original: Entry) -> None:
-        pool, effort = self.pool, self.effort
-        for entry in self.leaders("cure", effort.seeds) if (pool.least_bits() > BAD).any() else ():
-            self.offer(moves.cure(pool, entry, effort.cures // 2))
-        for entry in self.leaders("saturate", max(1, effort.seeds - 1)) if effort.nodes else ():
-            self.offer(moves.saturate(pool, entry, effort.nodes))
-        for entry in self.leaders("harden", effort.seeds) + self.leaders(
-            "harden", effort.seeds, approximate=True
-        ):
-            self.offer(moves.harden(pool, entry))
-        self.offer(moves.expand_inside(pool, original) if effort.nodes else ())
-
-    def prune(self) -> None:
-        pool, entries = self.pool, list(self.pool.entries.values())
-        unfinished = [entry for entry in entries if not entry.rewrite.finished]
-        kept = [entry for price in PRICES_OF_SPEED for entry in pool.cover(entries, 14, price)]
-        kept += pool.cover(unfinished, 12) + pool.cover(
-            (e for e in unfinished if not e.rewrite.approximate), 12
-        )
-        kept += finalists.shortlist(pool, entries, 16) + sorted(entries, key=pool.mean_loss)[:8]
-        # The longest series win nowhere until an attack finds the edge of the shorter ones' reach.
-        kept += sorted(unfinished, key=lambda entry: -np.count_nonzero(entry.bits < BAD))[:8]
-        pool.entries = {entry.rewrite.expr: entry for entry in kept}
-
-    def attack(self, target: Entry, probes: int) -> None:
-        """Add to the pool the points at which `target` fails, and those beside its thresholds."""
-        pool, attacker, expr = self.pool, self.attacker, target.rewrite.expr
-        pulse()
-        if not probes:
-            return
-
-        def tried(columns: Columns) -> tuple[Columns, Array, Array]:
-            columns, exact = attacker.with_exact(columns)
-            return columns, exact, metrics.bits(convert(evaluate(expr, columns, pool.type), pool.type), exact)
-
-        edges = tried(take(attacker.at_thresholds(expr, pool.type, pool.columns), slice(probes // 2)))
-        exact_forms = pool.cover((e for e in pool.entries.values() if not e.rewrite.approximate), 4)
-        rivals = [entry.rewrite.expr for entry in (*exact_forms, *pool.cover(pool.entries.values(), 3))]
-        disputed = attacker.disputed([expr, *rivals], pool.type, probes // 2)
-        columns, exact, bits = tried(
-            join(disputed, attacker.fresh(probes // 2), attacker.extremes(probes // 2))
-        )
-        columns, exact, bits = join(edges[0], columns), np.r_[edges[1], exact], np.r_[edges[2], bits]
-        for _ in range(_CLIMBS if length(columns) else 0):
-            worst = np.argsort(-bits, kind="stable")[:8]
-            more = tried(attacker.around(take(columns, worst), probes // 8))
-            columns, exact, bits = join(columns, more[0]), np.r_[exact, more[1]], np.r_[bits, more[2]]
-        usual = np.quantile(target.bits[: pool.sampled], 0.9)
-        failing = np.flatnonzero(bits > min(usual, 8) + BAD)
-        rows = np.union1d(self.rng.permutation(failing)[:_MAX_NEW_POINTS], np.arange(len(edges[1])))
-        pool.extend(take(columns, rows), exact[rows])
-
-    def outcome(self, stopped: str, complete: bool) -> Outcome:
-        if not self.effort.final:
-            entries = [*self.pool.entries.values(), *map(self.pool.measure, self.attacked)]
-            # A bare series holds only on the range that was seen, which the whole could not guard.
-            entries = [entry for entry in entries if not entry.rewrite.is_bare_series]
-            found = tuple(entry.rewrite for entry in finalists.shortlist(self.pool, entries))
-            return Outcome({self.problem.type: found}, stopped, complete)
-        examiner = Examiner(self.pool, (self.attacked or [self.original])[0].expr, self.rng)
-        rewrites: dict[Type, tuple[Rewrite, ...]] = {}
-        dropped: list[tuple[str, str]] = []
+    def outcome(self, stopped: str, *, complete: bool) -> Outcome:
+        """Choose the finalists in each format, screen them, and guard those that need it."""
+        if self._effort.is_piece:
+            return Outcome({self._problem.type: self._piece_finalists()}, stopped, complete)
+        screener = Screener(self._population, (self._best or self._original).expr, self._rng)
+        rewrites = {}
+        dropped = []
         for type_ in FORMATS:
-            pool = self.pool if type_ is self.problem.type else self.in_format(type_)
-            # At the first price, the expression that was attacked stands; a new one would be untried.
-            prices = PRICES_OF_SPEED[
-                bool(self.attacked) and type_.format.bits <= self.problem.type.format.bits :
-            ]
-            branching = (finalists.combine(pool, price) for price in (prices if self.effort.nodes else ()))
-            entries = [*pool.entries.values(), *(entry for entry in branching if entry)]
-            entries += map(pool.measure, self.attacked if pool is self.pool else ())
-            sound = []
-            for entry in finalists.shortlist(pool, entries, 12):
-                if reason := examiner.new_failure(entry.rewrite.expr, type_):
-                    dropped.append((f"{to_infix(entry.rewrite.expr, type_)} in {type_.format.name}", reason))
-                    safe = examiner.with_fallback(entry.rewrite, type_)
-                    sound += [pool.measure(safe)] if safe else []
-                else:
-                    sound.append(entry)
+            population = self._population_in(type_)
+            finalists = shortlist(population, self._contenders(population), _SCREENED)
+            survivors, reasons = _screen(screener, population, finalists)
+            dropped += reasons
             rewrites[type_] = tuple(
-                examiner.guarded(entry.rewrite, type_, float(entry.bits.max()))
-                for entry in finalists.shortlist(pool, sound)
+                screener.guarded(survivor.rewrite, type_, float(survivor.bits.max()))
+                for survivor in shortlist(population, survivors)
             )
         return Outcome(rewrites, stopped, complete, tuple(dropped))
 
-    def in_format(self, type_: Type) -> Pool:
-        pool = Pool(self.problem, type_)
-        attacks = slice(self.pool.sampled, None)
-        pool.extend(take(self.pool.columns, attacks), self.pool.exact[attacks])
-        pool.offer(self.original)
-        for entry in self.pool.entries.values():
-            if not entry.rewrite.finished:
-                pool.offer(entry.rewrite)
-        return pool
+    def _piece_finalists(self) -> tuple[Rewrite, ...]:
+        members = list(self._population)
+        if self._best:
+            members.append(self._population.score(self._best))
+        # A bare series holds only on the range that was seen, which the whole expression could not guard.
+        usable = [member for member in members if not member.rewrite.is_bare_series]
+        return tuple(member.rewrite for member in shortlist(self._population, usable))
+
+    def _population_in(self, type_: Type) -> Population:
+        """Return the rewrites measured in the format `type_`. A finished one suits only the format it was made for."""
+        if type_ is self._problem.type:
+            return self._population
+        population = self._population.in_format(type_)
+        population.offer(self._original)
+        for member in _unfinished(self._population):
+            population.offer(member.rewrite)
+        return population
+
+    def _contenders(self, population: Population) -> list[ScoredRewrite]:
+        """Return the members of a population, with their best combination at each price of speed."""
+        contenders = list(population)
+        for price in self._prices_to_combine_at(population.type):
+            if combination := best_combination(population, price):
+                contenders.append(combination)
+        if self._best and population is self._population:
+            contenders.append(population.score(self._best))
+        return contenders
+
+    def _prices_to_combine_at(self, type_: Type) -> list[float]:
+        if self._effort.is_local:
+            return []
+        is_wider = type_.format.bits > self._problem.type.format.bits
+        if self._best and not is_wider:
+            # The most accurate combination has faced counterexamples. A new one would be untried.
+            return [price for price in PRICES_OF_SPEED if price != ACCURACY_FIRST]
+        return list(PRICES_OF_SPEED)
+
+
+def _unfinished(members: Iterable[ScoredRewrite]) -> list[ScoredRewrite]:
+    return [member for member in members if not member.rewrite.finished]
+
+
+def _without_series(members: Iterable[ScoredRewrite]) -> list[ScoredRewrite]:
+    return [member for member in members if not member.rewrite.approximate]
+
+
+def _screen(
+    screener: Screener, population: Population, finalists: Iterable[ScoredRewrite]
+) -> tuple[list[ScoredRewrite], list[tuple[str, str]]]:
+    """Return the finalists that add no failure, and the text of each other one with the reason for dropping it.
+
+    A finalist that is dropped leaves in its place a version that falls back on the original, if that is safe.
+    """
+    type_ = population.type
+    survivors = []
+    dropped = []
+    for finalist in finalists:
+        reason = screener.new_failure(finalist.expr, type_)
+        if reason is None:
+            survivors.append(finalist)
+            continue
+        dropped.append((f"{to_infix(finalist.expr, type_)} in {type_.format.name}", reason))
+        if safe := screener.with_fallback(finalist.rewrite, type_):
+            survivors.append(population.score(safe))
+    return survivors, dropped

@@ -1,1 +1,16 @@
-"""Approximations: library functions replaced by polynomials and rationals that are fitted to their range."""
+"""Approximations: library functions replaced by polynomials and rationals that are fitted to their range.
+
+A call of libm is accurate for every operand, and keeps a loop from being vectorised. Where the operands' range is
+known and fewer digits will do, inline arithmetic is far cheaper. The entry point is
+`approximations.approximations`, which offers such variants of one subgraph at a spread of accuracies.
+
+    approximations      turns the best variants into candidates, with their guards and descriptions
+    variants            tries recipes on each form of the expressions, and keeps the best trade-offs
+    implementation      follows one recipe: a format for each node, and a method for each function
+    methods             the ways to compute one node, and the cheapest that is accurate enough
+    routines            each library function as a range reduction around a fit
+    fits, minimax       polynomial and rational fits of a function on an interval
+    estimates           Newton's steps from a cheap estimate, and a GPU's approximate instructions
+    strength_reduction  products for powers and for divisions, and fused multiply-adds
+    node_statistics     each node's range and the weight of its errors, with `spans` for intervals
+"""

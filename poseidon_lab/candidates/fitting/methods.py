@@ -1,26 +1,37 @@
-"""The ways to compute one node, and the cheapest of them that is good enough."""
+"""The ways to compute one node, and the cheapest of them that is accurate enough."""
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from poseidon_lab.candidates.fitting import shortcuts
-from poseidon_lab.candidates.fitting.minimax import X, ladder
-from poseidon_lab.candidates.fitting.routines import EVERYWHERE, Routines, Span, limits
-from poseidon_lab.candidates.fitting.survey import Survey
+from poseidon_lab.candidates.fitting import estimates
+from poseidon_lab.candidates.fitting.fits import X, fits_of
+from poseidon_lab.candidates.fitting.node_statistics import NodeStatistics
+from poseidon_lab.candidates.fitting.routines import inline_routine, limits
+from poseidon_lab.candidates.fitting.routines.builder import NoFit, RoutineBuilder
+from poseidon_lab.candidates.fitting.spans import EVERYWHERE, Span, intersection
 from poseidon_lab.ir.expr import Expr, stamped, substitute, var, variables, walk
 from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.types import F64, Array, Type, convert
+from poseidon_lab.ir.types import F32, F64, Array, Type, convert
 from poseidon_lab.reference.exact import exact_values
 from poseidon_lab.targets.arrays import evaluate
 from poseidon_lab.targets.costs import CostModel
 
-# Of the cost of a sine, what is left to pay once the cosine of the same angle is paid for, and the reverse.
+# A sine and a cosine of one angle share nearly all their work, so each is charged only this share of its cost.
 _SHARE_OF_A_PAIR = 0.6
+# In binary64 the measured error is too coarse to show the last of a fit's truncation, so this share of the
+# greatest truncation error is added to it.
+_TRUNCATION_SHARE = 1 / 4
+# A method that a node can do without may exceed the tolerance by this many roundings, as the node itself rounds.
+_ALLOWED_ROUNDOFFS = 2
+# A method is as good as the best if its error is within this factor, plus this share of the unit roundoff.
+_AS_GOOD_FACTOR = 1.2
+_AS_GOOD_ROUNDOFFS = 1 / 16
+# A method that a node can do without must cost less than this share of the node, since it also needs a guard.
+_WORTHWHILE_COST = 0.8
 
 
 @dataclass(frozen=True)
@@ -28,164 +39,220 @@ class Method:
     """A way to compute one node from `operands`, which need not be its own."""
 
     operands: tuple[Expr, ...]
-    # Typed, over the `slots`; likewise the conditions that it needs beside the operands' spans.
+    # It is typed, and over the `placeholders`.
     expr: Expr
+    # The method holds while each operand is within its span, and the `conditions` hold.
     spans: tuple[Span, ...]
     how: str
+    # The mean relative error.
     error: float
+    # These are typed, and over the `placeholders` too.
     conditions: tuple[Expr, ...] = ()
-    # What it saves on other nodes.
+    # The cost that it saves on other nodes.
     credit: float = 0.0
 
 
 @dataclass(frozen=True)
-class Question:
+class Request:
+    """A node to be computed in a format, on operands within `spans`."""
+
     node: Expr
     type: Type
-    # The variable to fit the whole node in, if it is not to be computed from its own operands.
-    variable: Expr | None
     spans: tuple[Span, ...]
+    # Requests that differ only in this get the same answer, so that all forms of a subgraph share the work.
+    statistics: NodeStatistics = field(compare=False)
+    # If this is given, the whole node is to be fitted as a function of it, and not from its own operands.
+    variable: Expr | None = None
     # Whether it is a sine or a cosine whose partner is needed too.
-    paired: bool
-    survey: Survey = field(compare=False)
+    paired: bool = False
 
 
-def is_call(node: Expr) -> bool:
+def is_libm_call(node: Expr) -> bool:
     return node.op in OPERATORS and OPERATORS[node.op].is_libm_call
 
 
-def slots(type_: Type) -> list[Expr]:
-    return [var(X.value, type_), var("<y>", type_)]
+def placeholders(type_: Type) -> tuple[Expr, Expr]:
+    """Return the variables that stand for a method's first and second operand."""
+    return var(X.value, type_), var("<y>", type_)
 
 
-def fitted(node: Expr, variable: Expr, span: Span, type_: Type) -> Iterator[Method]:
-    for fit in ladder(substitute(node, {variable: X}), *span, type_):
-        # In binary64 the measured error is too coarse to show the last of the truncation.
-        yield Method((variable,), fit.expr, (span,), fit.how, fit.error + fit.truncation * (type_ is F64) / 4)
+def cost_of(costs: CostModel, *exprs: Expr) -> float:
+    """Return the price of the operations of typed expressions, where a shared one counts once."""
+    operations = [node for node in walk(*exprs) if node.args]
+    return sum(costs.price(node.op, node.type, node.args[0].type) for node in operations if node.type)
 
 
-class Methods:
+def direct_fits(node: Expr, variable: Expr, span: Span, type_: Type) -> list[Method]:
+    """Return fits of `node` as a function of its subexpression `variable`, without a range reduction."""
+    methods = []
+    for fit in fits_of(substitute(node, {variable: X}), *span, type_):
+        error = fit.error
+        if type_ is F64:
+            error += fit.truncation * _TRUNCATION_SHARE
+        methods.append(Method((variable,), fit.expr, (span,), fit.how, error))
+    return methods
+
+
+class MethodChooser:
+    """Chooses methods under one cost model. Recipes repeat their requests often, so it remembers its work."""
+
     def __init__(self, costs: CostModel) -> None:
-        self.costs = costs
-        self.cost, self.best = functools.cache(self._cost), functools.cache(self._best)
-        self._fixed, self._sample = functools.cache(self._fixed_ways), functools.cache(self._exact_sample)
-        self._judged = functools.cache(self._measured)
+        self._costs = costs
+        self.best = functools.cache(self._best)
+        self._cost = functools.cache(functools.partial(cost_of, costs))
+        self._direct_methods = functools.cache(self._find_direct_methods)
+        self._reference = functools.cache(_operands_and_exact_values)
+        self._measured = functools.cache(self._measure)
 
-    def _cost(self, expr: Expr) -> float:
-        return sum(self.costs.price(n.op, n.type, n.args[0].type) for n in walk(expr) if n.args and n.type)
+    def _best(self, request: Request, tolerance: float) -> Method | None:
+        """Return the cheapest method within a mean relative error, or None if the node is better left as it is.
 
-    def _best(self, question: Question, tolerance: float) -> Method | None:
-        """None leaves the node as it is."""
-        node, rounding, ways = question.node, question.type.format.unit_roundoff, self._fixed(question)
-        if is_call(node) and not question.variable:
-            ways = [*ways, *self._reductions(question, tolerance)]
+        A library call that no method computes within the tolerance gets one of the most accurate.
+        """
+        node = request.node
+        roundoff = request.type.format.unit_roundoff
+        methods = self._direct_methods(request)
+        if is_libm_call(node) and not request.variable:
+            methods = [*methods, *self._routines(request, tolerance)]
         else:
-            ways = [way for way in ways if way.error <= tolerance + 2 * rounding]
-        if not ways:
+            methods = [
+                method for method in methods if method.error <= tolerance + _ALLOWED_ROUNDOFFS * roundoff
+            ]
+        if not methods:
             return None
-        enough = max(tolerance, 1.2 * min(way.error for way in ways) + rounding / 16)
+        as_good = _AS_GOOD_FACTOR * min(method.error for method in methods) + roundoff * _AS_GOOD_ROUNDOFFS
         best = min(
-            (way for way in ways if way.error <= enough), key=lambda way: self.cost(way.expr) - way.credit
+            (method for method in methods if method.error <= max(tolerance, as_good)), key=self._net_cost
         )
-        # On a CPU one call to the library would keep the whole kernel scalar.
-        needed = question.variable or (is_call(node) and not self.costs.is_gpu)
-        return (
-            best
-            if needed or self.cost(best.expr) - best.credit < 0.8 * self.costs.price(node.op, question.type)
-            else None
-        )
+        # On a CPU one call of the library would keep the whole kernel scalar, so it goes at any price.
+        if request.variable or (is_libm_call(node) and not self._costs.is_gpu):
+            return best
+        if self._net_cost(best) < _WORTHWHILE_COST * self._costs.price(node.op, request.type):
+            return best
+        return None
 
-    def _fixed_ways(self, question: Question) -> list[Method]:
-        node, type_, spans = question.node, question.type, question.spans
-        if question.variable:
-            return list(fitted(node, question.variable, spans[0], type_))
-        varying = [position for position, arg in enumerate(node.args) if variables(arg)]
-        ways = (
-            list(fitted(node, node.args[varying[0]], spans[varying[0]], type_)) if len(varying) == 1 else []
-        )
-        if not is_call(node):
-            return [*ways, *self._through_estimates(question)]
-        if self.costs.is_gpu and (hardware := shortcuts.on_hardware(node.op, slots(type_), type_)):
-            ways.append(
-                self._measured(
-                    question, hardware, self._limited(question), "the GPU's approximate instruction"
-                )
-            )
-        return ways
+    def _net_cost(self, method: Method) -> float:
+        return self._cost(method.expr) - method.credit
 
-    def _limited(self, question: Question) -> tuple[Span, ...]:
-        bounds = limits(question.node.op, question.type)
-        return tuple(
-            (max(lo, least), min(hi, most)) for (lo, hi), (least, most) in zip(question.spans, bounds)
-        )
+    def _find_direct_methods(self, request: Request) -> list[Method]:
+        """Return the methods that do not depend on the tolerance: fits of the node itself, and estimates."""
+        node = request.node
+        if request.variable:
+            return direct_fits(node, request.variable, request.spans[0], request.type)
+        methods = []
+        varying = [(arg, span) for arg, span in zip(node.args, request.spans) if variables(arg)]
+        if len(varying) == 1:
+            operand, span = varying[0]
+            methods += direct_fits(node, operand, span, request.type)
+        if not is_libm_call(node):
+            methods += self._by_reciprocal(request)
+            methods += self._by_reciprocal_root(request)
+        elif self._costs.is_gpu and request.type is F32:
+            expr = estimates.by_gpu_instructions(node.op, *placeholders(F32))
+            if expr:
+                how = "the GPU's approximate instruction"
+                methods.append(self._measured(request, expr, _within_limits(request), how))
+        return methods
 
-    def _reductions(self, question: Question, tolerance: float) -> Iterator[Method]:
-        node, type_, spans = question.node, question.type, self._limited(question)
+    def _routines(self, request: Request, tolerance: float) -> Iterator[Method]:
+        """Yield the careful and the quick routine for a library call."""
+        node = request.node
+        spans = _within_limits(request)
+        if not all(lo <= hi for lo, hi in spans):
+            return
+        # The routine for pow makes use of an operand that is a number.
         operands = [
-            a if a.op == "num" and node.op == "pow" else slot for a, slot in zip(node.args, slots(type_))
+            arg if node.op == "pow" and arg.op == "num" else placeholder
+            for arg, placeholder in zip(node.args, placeholders(request.type))
         ]
-        for careful in (True, False) if all(lo <= hi for lo, hi in spans) else ():
-            routines, shared = Routines(type_, tolerance, careful, self.cost), question.paired and careful
-            with suppress(LookupError):
-                expr = getattr(routines, node.op)(*(x for pair in zip(operands, spans) for x in pair))
-                how = f"{' and '.join(routines.cores)} after {'a shared' if shared else 'range'} reduction"
-                yield self._judged(
-                    question,
-                    expr,
-                    spans,
-                    how if routines.cores else "inline",
-                    tuple(routines.conditions),
-                    shared,
-                )
-
-    def _through_estimates(self, question: Question) -> Iterator[Method]:
-        node, type_, on_gpu = question.node, question.type, self.costs.is_gpu
-        (above, below), last = slots(type_), node.args[-1]
-        spans = (*[EVERYWHERE] * (node.op == "div"), question.spans[-1])
-        for inverse, how in shortcuts.inverses(
-            above if node.op == "sqrt" else below, spans[-1], node.op == "sqrt", on_gpu
-        ):
-            yield self._measured(question, above * inverse, spans, how)
-        if node.op == "div" and last.op == "sqrt" and last in question.survey.operands:
-            span, square = (
-                question.survey.span(last.args[0]),
-                convert(question.survey.operands[last][0], type_),
+        for careful in (True, False):
+            builder = RoutineBuilder(request.type, tolerance, careful=careful, cost=self._cost)
+            try:
+                expr = inline_routine(builder, node.op, operands, spans)
+            except NoFit:
+                continue
+            # Only the careful sine and cosine reduce their angle in the same way.
+            shared = request.paired and careful
+            reduction = "a shared reduction" if shared else "range reduction"
+            how = f"{' and '.join(builder.fits)} after {reduction}" if builder.fits else "inline"
+            yield self._measured(
+                request, expr, spans, how, conditions=tuple(builder.conditions), shared=shared
             )
-            for inverse, how in shortcuts.inverses(below, span, True, on_gpu):
-                inverse, expr = stamped([inverse, above * inverse], type_)
-                error = np.abs(
-                    evaluate(inverse, {below.value: square}, type_) * np.sqrt(square, dtype=np.float64) - 1
-                )
-                operands, credit = (node.args[0], last.args[0]), self.costs.price("sqrt", type_)
-                yield Method(
-                    operands, expr, (EVERYWHERE, span), f"rsqrt by {how}", float(error.mean()), credit=credit
-                )
 
-    def _exact_sample(self, question: Question) -> tuple[dict[str, Array], Array]:
-        node, seen = question.node, question.survey.operands[question.node]
-        columns = {slot.value: convert(values, question.type) for slot, values in zip(slots(F64), seen)}
-        return columns, exact_values(Expr(node.op, tuple(map(var, columns))), columns, F64)
+    def _by_reciprocal(self, request: Request) -> Iterator[Method]:
+        """Yield x / y as x * (1 / y), or sqrt(x) as x * (1 / sqrt(x)), with the reciprocal from an estimate."""
+        x, y = placeholders(request.type)
+        span = request.spans[-1]
+        is_root = request.node.op == "sqrt"
+        inverted = x if is_root else y
+        spans = (span,) if is_root else (EVERYWHERE, span)
+        for reciprocal, how in estimates.reciprocals(
+            inverted, span, of_root=is_root, on_gpu=self._costs.is_gpu
+        ):
+            yield self._measured(request, x * reciprocal, spans, how)
 
-    def _measured(
+    def _by_reciprocal_root(self, request: Request) -> Iterator[Method]:
+        """Yield x / sqrt(y) as x times an estimate of 1 / sqrt(y), which saves the square root too."""
+        node = request.node
+        type_ = request.type
+        root = node.args[-1]
+        if node.op != "div" or root.op != "sqrt" or root not in request.statistics.operands:
+            return
+        x, y = placeholders(type_)
+        radicand = root.args[0]
+        span = request.statistics.span(radicand)
+        samples = convert(request.statistics.operands[root][0], type_)
+        for reciprocal, how in estimates.reciprocals(y, span, of_root=True, on_gpu=self._costs.is_gpu):
+            typed_reciprocal, expr = stamped([reciprocal, x * reciprocal], type_)
+            computed = evaluate(typed_reciprocal, {y.value: samples}, type_)
+            errors = np.abs(computed * np.sqrt(samples, dtype=np.float64) - 1)
+            yield Method(
+                operands=(node.args[0], radicand),
+                expr=expr,
+                spans=(EVERYWHERE, span),
+                how=f"rsqrt by {how}",
+                error=float(errors.mean()),
+                credit=self._costs.price("sqrt", type_),
+            )
+
+    def _measure(
         self,
-        question: Question,
+        request: Request,
         expr: Expr,
-        spans: Sequence[Span],
+        spans: tuple[Span, ...],
         how: str,
-        needs: Sequence[Expr] = (),
+        *,
+        conditions: tuple[Expr, ...] = (),
         shared: bool = False,
     ) -> Method:
-        type_, (columns, exact) = question.type, self._sample(question)
-        expr, *conditions = stamped([expr, *needs], type_)
-        rows = np.isfinite(exact) & (np.abs(exact) >= type_.format.smallest_normal)
+        """Return `expr` as a typed method, with its error on those observed operands for which it holds."""
+        type_ = request.type
+        expr, *typed_conditions = stamped([expr, *conditions], type_)
+        columns, exact = self._reference(request)
+        counts = np.isfinite(exact) & (np.abs(exact) >= type_.format.smallest_normal)
         for column, (lo, hi) in zip(columns.values(), spans):
-            rows &= (column.astype(np.float64) >= lo) & (column.astype(np.float64) <= hi)
-        for condition in conditions:
-            rows &= evaluate(condition, columns, type_)
+            operand = column.astype(np.float64)
+            counts &= (operand >= lo) & (operand <= hi)
+        for condition in typed_conditions:
+            counts &= evaluate(condition, columns, type_)
         with np.errstate(all="ignore"):
-            errors = np.fmin(1, np.abs(evaluate(expr, columns, type_) / exact - 1))[rows]
-        error, credit = (
-            float(errors.mean()) if rows.any() else math.inf,
-            shared * (1 - _SHARE_OF_A_PAIR) * self.cost(expr),
-        )
-        return Method(question.node.args, expr, tuple(spans), how, error, tuple(conditions), credit)
+            errors = np.fmin(1, np.abs(evaluate(expr, columns, type_) / exact - 1))[counts]
+        error = float(errors.mean()) if counts.any() else math.inf
+        credit = (1 - _SHARE_OF_A_PAIR) * self._cost(expr) if shared else 0.0
+        return Method(request.node.args, expr, spans, how, error, tuple(typed_conditions), credit)
+
+
+def _within_limits(request: Request) -> tuple[Span, ...]:
+    """Return the parts of the operands' spans that a routine can take. One may be empty."""
+    return tuple(map(intersection, request.spans, limits(request.node.op, request.type)))
+
+
+def _operands_and_exact_values(request: Request) -> tuple[dict[str, Array], Array]:
+    """Return observed operands of the node, rounded to the request's format, and its exact values at them."""
+    observed = request.statistics.operands[request.node]
+    columns = {
+        placeholder.value: convert(values, request.type)
+        for placeholder, values in zip(placeholders(F64), observed)
+    }
+    operation = Expr(request.node.op, tuple(map(var, columns)))
+    return columns, exact_values(operation, columns, F64)

@@ -1,173 +1,290 @@
-"""Variants of a subgraph's expressions: each node gets a format, and each function a method."""
+"""Explores the variants of a subgraph, and keeps those that no other beats in both cost and error.
 
-import functools
+A variant starts from one form of each output, which is the expression as written or an algebraic rewrite, and
+implements all of them by one recipe. The recipes step through the tolerances of binary32 and of binary64.
+"""
+
+import itertools
 import math
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from poseidon_lab.candidates.fitting import shortcuts
-from poseidon_lab.candidates.fitting.methods import Method, Methods, Question, fitted, is_call, slots
-from poseidon_lab.candidates.fitting.routines import Span
-from poseidon_lab.candidates.fitting.survey import Survey, needed_where
+import numpy as np
+
+from poseidon_lab.candidates.algebra.problem import Problem, all_hold
+from poseidon_lab.candidates.fitting.implementation import Implementation, Implementer, Recipe
+from poseidon_lab.candidates.fitting.methods import MethodChooser, cost_of, is_libm_call
+from poseidon_lab.candidates.fitting.node_statistics import NodeStatistics
+from poseidon_lab.candidates.fitting.spans import EVERYWHERE, Span, Tests, range_tests, widened
+from poseidon_lab.candidates.fitting.strength_reduction import with_products, with_reciprocals
+from poseidon_lab.candidates.rewrites import Setting, is_declared
+from poseidon_lab.candidates.sites import Site
 from poseidon_lab.ir.edits import converted
-from poseidon_lab.ir.expr import CONDITIONS, Expr, call, num, stamped, substitute, var, walk
-from poseidon_lab.ir.function import Const
-from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.types import F32, F64, Type, round_to
+from poseidon_lab.ir.expr import Expr, size, var, variables, walk
+from poseidon_lab.ir.raising import conjuncts
+from poseidon_lab.ir.types import F32, F64, Array
+from poseidon_lab.progress import OutOfTime, pulse, until
+from poseidon_lab.reference import metrics
 from poseidon_lab.targets.arrays import evaluate
 
-# Whole subexpressions that are tried in one subgraph, the outermost first.
-_MAX_WHOLE_FITS = 6
-_COARSEST = 4e-3
+# Every recipe rebuilds and evaluates the whole subgraph, so a larger one than this gets no variants.
+MAX_OPERATIONS = 600
+
+# These are the tolerances of the recipes, spaced by about what one more term of a fit gains. The first are for
+# binary32 throughout, the second for a mix of formats, and the third for binary64 throughout.
+_NARROW_TOLERANCES = (3e-4, 3e-5, 3e-6, 5e-7, 1e-7, 0.0)
+_MIXED_TOLERANCES = (1e-6, 2.5e-7, 6e-8, 1e-8)
+_WIDE_TOLERANCES = (3e-7, 3e-8, 3e-10, 3e-12, 3e-14, 1e-15, 0.0)
+# Each form but the first gets all the recipes only if one of these, a cheap and an accurate one, shows promise.
+_TRIAL_RECIPES = (Recipe(5e-7, narrow_below=math.inf), Recipe(0.0, narrow_below=0.0))
+# A variant shows promise unless an earlier one is within these factors of its cost and of its error.
+_SIMILAR_COST = 1.02
+_SIMILAR_ERROR = 1.1
+# A rewrite counts as about as accurate as the code as written within this factor of its error.
+_SIMILAR_FORM_ERROR = 2
+
+# An input whose range was only observed, not declared, gets this share of its width added at each end.
+_OBSERVED_MARGIN = 1 / 16
+# A test of one input's range has at most this many operations: a comparison, and perhaps a magnitude.
+_RANGE_TEST_SIZE = 2
+# A variant with under two digits is offered only if the code as written is as bad.
+_USELESS_ERROR = 1e-2
+# A point that fails a guard is computed twice, so a variant is refused once this share of the points do.
+_MAX_GUARD_FAILURES = 1 / 64
+
+# A dearer variant is kept only if it has less than this share of the cheaper one's error.
+_CLEAR_GAIN = 0.9
+# The solver must price each variant of each output. So a subgraph gets about this many candidates in all,
+# within these limits on its variants.
+_CANDIDATES_PER_SUBGRAPH = 72
+_MIN_VARIANTS = 6
+_MAX_VARIANTS = 18
 
 
 @dataclass(frozen=True)
-class Recipe:
-    # The error that the functions together may add to the kernel's results. 0 asks for the best.
-    tolerance: float
-    # A node whose errors are amplified less than this is computed in binary32.
-    narrow_below: float
-    # Whether subexpressions of one variable are fitted as a whole.
-    whole: bool
-    fuse: bool = True
-
-
-@dataclass(frozen=True)
-class Version:
-    """Of one output."""
+class Form:
+    """One way to write an output, from which a variant may start."""
 
     expr: Expr
-    # Each typed test, with the same over the real expressions, for people to read.
-    tests: Mapping[Expr, Expr]
-    # The inputs on whose ranges it relies.
-    relies_on: frozenset[str]
-    methods: Mapping[Expr, Method]
-    formats: frozenset[Type]
+    # The same expression with formats.
+    typed: Expr
+    is_rewrite: bool = False
+    # A rewrite may have a guard, and has the steps that led to it.
+    guard: Expr | None = None
+    derivation: tuple[str, ...] = ()
 
 
-class Tailor:
-    def __init__(
-        self, roots: Sequence[Expr], survey: Survey, methods: Methods, inputs: Mapping[str, Type], type_: Type
-    ) -> None:
-        self.roots, self.survey, self.methods, self.inputs, self.type = roots, survey, methods, inputs, type_
-        # The nodes through which all of a node's dependence on the inputs passes, the nearest first.
-        self.through: dict[Expr, list[Expr]] = {}
-        self.constants: dict[Expr, float] = {}
-        for node in walk(*roots):
-            chains = [[arg, *self.through[arg]] for arg in node.args if arg in self.through]
-            if chains or node.op == "var" or node.op in CONDITIONS:
-                self.through[node] = [
-                    part for own in chains[:1] for part in own if all(part in c for c in chains)
-                ]
-            else:
-                self.constants[node] = float(evaluate(node, {}, type_)[0])
-        self.calls = [node for node in self.through if is_call(node)]
-        self.conditions = list(map(needed_where, roots))
-        self._made: set[Hashable] = set()
+@dataclass(frozen=True)
+class OutputVariant:
+    """What a variant makes of one output."""
 
-    @functools.cached_property
-    def wholes(self) -> dict[Expr, Expr]:
-        """The largest subexpressions of one variable that have a fit, each with that variable."""
-        found: dict[Expr, Expr] = {}
-        pending, tried = [root for root in self.roots if root in self.through], 0
-        for node in pending:
-            variable = (self.through[node] or [node])[-1]
-            cone = [part for part in walk(node, known={variable}) if part in self.through]
-            dear = len(cone) > 1 and any(is_call(part) or part.op in ("div", "sqrt") for part in cone)
-            worth = (
-                dear
-                and all(part.op in OPERATORS for part in cone)
-                and (tried := tried + 1) <= _MAX_WHOLE_FITS
-            )
-            if worth and any(fitted(node, variable, self.survey.span(variable), F64)):
-                found[node] = variable
-                continue
-            pending += [arg for arg in node.args if arg in self.through and arg not in pending]
-        return found
+    form: Form
+    implementation: Implementation
+    # These are all the tests that it needs: the form's, those of the inputs' ranges, and the methods'.
+    guard: Tests
 
-    def _method(self, node: Expr, type_: Type, recipe: Recipe) -> Method | None:
-        allowed = min(
-            _COARSEST, recipe.tolerance / max(1, len(self.calls)) / max(self.survey.amplification[node], 1e-3)
-        )
-        allowed = 2.0 ** math.floor(math.log2(allowed)) if allowed > type_.format.unit_roundoff / 8 else 0.0
-        if recipe.whole and (variable := self.wholes.get(node)):
-            question = Question(node, type_, variable, (self.survey.span(variable),), False, self.survey)
-            if method := self.methods.best(question, allowed):
-                return method
-        if node not in self.survey.operands or not (
-            is_call(node) or (node.op in ("div", "sqrt") and recipe.tolerance)
-        ):
-            return None
-        paired = node.op in ("sin", "cos") and all(
-            call(op, *node.args) in self.through for op in ("sin", "cos")
-        )
-        spans = tuple(map(self.survey.span, node.args))
-        return self.methods.best(Question(node, type_, None, spans, paired, self.survey), allowed)
 
-    def versions(self, recipe: Recipe) -> list[Version] | None:
-        """One for each root; or None if an earlier recipe came to the same."""
-        weight, methods, formats = self.survey.amplification, dict[Expr, Method](), dict[Expr, Type]()
-        for node in self.through:
-            most = max(weight[part] for part in (node, *node.args) if part in self.through)
-            formats[node] = F32 if most < recipe.narrow_below else self.type
-            methods |= {node: method} if (method := self._method(node, formats[node], recipe)) else {}
-        if (key := (tuple(formats.values()), tuple(methods.items()), recipe.fuse)) in self._made:
-            return None
-        self._made.add(key)
-        done: dict[Expr, Expr] = {}
-        tests: dict[Expr, dict[Expr, Expr]] = {}
+@dataclass(frozen=True)
+class Variant:
+    outputs: Sequence[OutputVariant]
+    cost: float
+    # The mean relative error that it adds to the kernel's results.
+    error: float
 
-        def operand(node: Expr, type_: Type) -> Expr:
-            if node in self.constants:
-                return Const(round_to(self.constants[node], type_), type_).literal(type_)
-            return done[node] if node.op in CONDITIONS else converted(done[node], type_)
 
-        for node, type_ in formats.items():
-            if node.op == "var":
-                done[node] = var(node.value, self.inputs[node.value])
-            elif method := methods.get(node):
-                bound = dict(zip(slots(type_), (operand(arg, type_) for arg in method.operands)))
-                done[node] = substitute(method.expr, bound)
-                tests[node] = {substitute(test, bound): call("regular", node) for test in method.conditions}
-                for arg, value, span in zip(method.operands, bound.values(), method.spans):
-                    tests[node] |= range_tests(value, arg, span, self.survey.implied[arg])
-            else:
-                done[node] = Expr(node.op, tuple(operand(arg, type_) for arg in node.args), type_=type_)
-        found = []
-        for root, where in zip(self.roots, self.conditions):
-            reached = {root}
-            for node in (node for node in reversed(formats) if node in reached):
-                reached.update(methods[node].operands if node in methods else node.args)
-            own, guard = {node: method for node, method in methods.items() if node in reached}, {}
-            for node in own:
-                for test, meaning in tests[node].items():
-                    if condition := where[node]:
-                        (test,) = stamped(
-                            [call("or", call("not", substitute(condition, done)), test)], formats[node]
-                        )
-                    guard[test] = meaning
-            used = frozenset(formats[node] for node in reached if node.args and node in formats)
-            relied = walk(root) if used - {self.type} else walk(*own)
-            names = frozenset(node.value for node in relied if node.op == "var")
-            found.append(Version(operand(root, self.type), guard, names, own, used))
-        if not recipe.fuse:
-            return found
-        final = shortcuts.fused([v.expr for v in found], [test for v in found for test in v.tests])
-        return [
-            replace(v, expr=final[v.expr], tests={final[t]: text for t, text in v.tests.items()})
-            for v in found
+class _RatedForm(NamedTuple):
+    form: Form
+    error: float
+    cost: float
+
+
+def _added_error(site: Site, values: Array) -> float:
+    """Return the mean relative error of the kernel's results, to first order, if the site has these values."""
+    with np.errstate(all="ignore"):
+        return site.visits * float(np.fmin(1.0, site.weights * metrics.absolute(values, site.exact)).mean())
+
+
+class VariantSearch:
+    """The search for the variants of the `sites`, which are the outputs of one subgraph and pose the `problems`."""
+
+    def __init__(self, sites: Sequence[Site], problems: Sequence[Problem], setting: Setting) -> None:
+        self._sites = sites
+        self._subgraph = sites[0].subgraph
+        self._exclude = setting.exclude
+        # A variant calls no library function, so the prices of vectorised code apply to it.
+        self._costs = setting.costs.without_calls or setting.costs
+        self._chooser = MethodChooser(self._costs)
+        self._inputs = {self._subgraph.names[value]: value.type for value in self._subgraph.inputs}
+        self._box = self._input_spans(problems, setting)
+        self._written = [
+            self._rated(site, Form(site.expr, problem.written)) for site, problem in zip(sites, problems)
         ]
+        self._found: list[Variant] = []
+
+    def _input_spans(self, problems: Sequence[Problem], setting: Setting) -> dict[str, Span]:
+        """Return the range of each input that is read, widened where it was only observed."""
+        box: dict[str, Span] = {}
+        for problem in problems:
+            box.update(problem.box)
+        for value in self._subgraph.inputs:
+            name = self._subgraph.names[value]
+            if name in box and not is_declared(value, self._sites[0], setting):
+                box[name] = widened(box[name], _OBSERVED_MARGIN)
+        return box
+
+    def _rated(self, site: Site, form: Form) -> _RatedForm:
+        error = _added_error(site, evaluate(form.typed, site.columns, site.output.type))
+        return _RatedForm(form, error, cost_of(self._costs, form.typed))
+
+    def best_variants(self, rewrites: Sequence[Sequence[Form]], deadline: float) -> list[Variant]:
+        """Return the best variants that were found before `deadline`, cheapest first.
+
+        `rewrites` has the algebraic rewrites of each output.
+        """
+        with suppress(OutOfTime), until(deadline):
+            self._explore(rewrites)
+        count = int(np.clip(_CANDIDATES_PER_SUBGRAPH // len(self._sites), _MIN_VARIANTS, _MAX_VARIANTS))
+        return _thinned_frontier(self._found, count)
+
+    def _explore(self, rewrites: Sequence[Sequence[Form]]) -> None:
+        """Try recipes on each choice of forms: with products for powers, with reciprocals too, and as it is."""
+        explored: set[tuple[Expr, ...]] = set()
+        for forms in self._choices_of_forms(rewrites):
+            unchanged = [form.expr for form in forms]
+            without_powers = [with_products(expr) for expr in unchanged]
+            for roots in (without_powers, with_reciprocals(without_powers), unchanged):
+                if tuple(roots) in explored or len(walk(*roots)) > MAX_OPERATIONS:
+                    continue
+                is_first = not explored
+                explored.add(tuple(roots))
+                statistics = NodeStatistics(self._sites, roots, self._box)
+                implementer = Implementer(roots, statistics, self._chooser, self._inputs, self._subgraph.type)
+                promising = [self._try_recipe(implementer, forms, recipe) for recipe in _TRIAL_RECIPES]
+                if is_first or any(promising):
+                    for recipe in self._recipes(implementer):
+                        self._try_recipe(implementer, forms, recipe)
+
+    def _choices_of_forms(self, rewrites: Sequence[Sequence[Form]]) -> list[tuple[Form, ...]]:
+        """Return four choices of a form for each output.
+
+        They are as written, the most accurate, a balance of error and cost, and the cheapest that is about as
+        accurate as written.
+        """
+        per_output = []
+        for site, written, forms in zip(self._sites, self._written, rewrites):
+            rated = [written, *(self._rated(site, form) for form in forms)]
+            most_accurate = min(rated, key=lambda option: option.error)
+            balanced = min(rated, key=lambda option: option.error * option.cost**2)
+            accurate_enough = [
+                option for option in rated if option.error <= _SIMILAR_FORM_ERROR * written.error
+            ]
+            cheapest = min(accurate_enough, key=lambda option: option.cost)
+            per_output.append([option.form for option in (written, most_accurate, balanced, cheapest)])
+        return list(zip(*per_output))
+
+    def _recipes(self, implementer: Implementer) -> Iterator[Recipe]:
+        """Yield every tolerance in every mix of formats, again with whole fits, and last the plainest recipe."""
+        yield from self._recipes_by_tolerance(whole_fits=False)
+        if implementer.whole_fits:
+            yield from self._recipes_by_tolerance(whole_fits=True)
+        yield Recipe(0.0, narrow_below=0.0, fuse=False)
+
+    def _recipes_by_tolerance(self, *, whole_fits: bool) -> Iterator[Recipe]:
+        for tolerance in _NARROW_TOLERANCES:
+            yield Recipe(tolerance, narrow_below=math.inf, whole_fits=whole_fits)
+        if self._subgraph.type is not F64:
+            return
+        for tolerance in _MIXED_TOLERANCES:
+            # A node is narrowed if one rounding of it to binary32 stays within the tolerance.
+            yield Recipe(tolerance, narrow_below=tolerance / F32.format.unit_roundoff, whole_fits=whole_fits)
+        for tolerance in _WIDE_TOLERANCES:
+            yield Recipe(tolerance, narrow_below=0.0, whole_fits=whole_fits)
+
+    def _try_recipe(self, implementer: Implementer, forms: Sequence[Form], recipe: Recipe) -> bool:
+        """Keep the recipe's variant if it is usable, and return whether it beats every earlier one in some way."""
+        pulse()
+        implementations = implementer.implement(recipe)
+        if implementations is None:
+            return False
+        if all(new.expr is written.form.typed for new, written in zip(implementations, self._written)):
+            return False
+        outputs = [
+            OutputVariant(form, implementation, self._guard(form, implementation))
+            for form, implementation in zip(forms, implementations)
+        ]
+        variant = self._measured(outputs)
+        if variant is None:
+            return False
+        is_matched = any(_is_about_as_good(earlier, variant) for earlier in self._found)
+        self._found.append(variant)
+        return not is_matched
+
+    def _guard(self, form: Form, implementation: Implementation) -> Tests:
+        """Return the tests of the form's own guard, of the ranges of the inputs relied on, and of the methods."""
+        tests: Tests = {}
+        if form.guard:
+            for test in conjuncts(form.guard):
+                # A rewrite's test of an input's range gives way to the one below, which may be cheaper.
+                is_replaced = (
+                    size(test) <= _RANGE_TEST_SIZE and set(variables(test)) <= implementation.relies_on
+                )
+                if not is_replaced:
+                    tests[test] = test
+        for name, span in self._box.items():
+            if name not in implementation.relies_on:
+                continue
+            value = var(name, self._inputs[name])
+            # Where the input is narrowed anyway, testing the narrow value is cheaper.
+            if implementation.formats == {F32} and _fits_binary32(span):
+                value = converted(value, F32)
+            tests |= range_tests(value, var(name), span, known=EVERYWHERE)
+        return tests | implementation.tests
+
+    def _measured(self, outputs: Sequence[OutputVariant]) -> Variant | None:
+        """Return the outputs as a variant with its cost and error, or None if it must not be offered."""
+        exprs = [output.implementation.expr for output in outputs]
+        exprs += [test for output in outputs for test in output.guard]
+        if not all(map(self._is_allowed, walk(*exprs))):
+            return None
+        error = 0.0
+        for site, output, written in zip(self._sites, outputs, self._written):
+            known: dict[Expr, Array] = {}
+            values = evaluate(output.implementation.expr, site.columns, site.output.type, known)
+            holds = all_hold(output.guard, site.columns, known)
+            if 1 - holds.mean() >= _MAX_GUARD_FAILURES:
+                return None
+            if not holds.all():
+                values = np.where(holds, values, evaluate(written.form.typed, site.columns, F64))
+            error += _added_error(site, values)
+        written_error = sum(written.error for written in self._written)
+        if error <= max(_USELESS_ERROR, written_error):
+            return Variant(outputs, cost_of(self._costs, *exprs), error)
+        return None
+
+    def _is_allowed(self, node: Expr) -> bool:
+        """Return whether a variant may hold this node. On a CPU, a library call would keep it from vectorising."""
+        return node.op not in self._exclude and (self._costs.is_gpu or not is_libm_call(node))
 
 
-def range_tests(value: Expr, meaning: Expr, span: Span, known: Span) -> dict[Expr, Expr]:
-    """What keeps the typed `value` within `span`, given that it is within `known`; and the same of `meaning`."""
-    assert value.type
-    (lo, hi), largest = span, value.type.format.largest
-    below, above = known[0] < lo and lo > -largest, known[1] > hi and hi < largest
+def _fits_binary32(span: Span) -> bool:
+    """Return whether each end is 0 or a normal binary32 number, so that narrowing keeps the span."""
+    return all(end == 0 or F32.format.smallest_normal < abs(end) < F32.format.largest for end in span)
 
-    def tests(x: Expr) -> list[Expr]:
-        if below and above and lo == -hi:
-            return [call("le", call("fabs", x), num(hi))]
-        return [call(op, x, end) for op, end, needed in (("ge", lo, below), ("le", hi, above)) if needed]
 
-    return dict(zip(stamped(tests(value), value.type), tests(meaning)))
+def _is_about_as_good(a: Variant, b: Variant) -> bool:
+    return a.cost <= _SIMILAR_COST * b.cost and a.error <= _SIMILAR_ERROR * b.error
+
+
+def _thinned_frontier(variants: Sequence[Variant], count: int) -> list[Variant]:
+    """Return up to `count` variants, cheapest first, each clearly more accurate than the one before."""
+    kept: list[Variant] = []
+    for variant in sorted(variants, key=lambda variant: (variant.cost, variant.error)):
+        if not kept or variant.error < _CLEAR_GAIN * kept[-1].error:
+            kept.append(variant)
+    while len(kept) > count:
+        # The ends stay. Of the others, that one goes whose more accurate neighbour costs least more.
+        ratios = [dearer.cost / (cheaper.cost or 1) for cheaper, dearer in itertools.pairwise(kept[1:])]
+        del kept[1 + int(np.argmin(ratios))]
+    return kept

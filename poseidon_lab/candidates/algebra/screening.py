@@ -1,0 +1,133 @@
+"""The last checks of a finalist: that it adds no failure within the inputs' range, and whether it needs a guard."""
+
+import functools
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from poseidon_lab.candidates.algebra.population import Population, is_roughly_right
+from poseidon_lab.candidates.algebra.probes import ExactPoints, ProbeSampler, with_exact_values
+from poseidon_lab.candidates.algebra.problem import Problem, Rewrite, all_hold, join, take
+from poseidon_lab.ir.expr import Expr, call, size, var
+from poseidon_lab.ir.raising import conjunction
+from poseidon_lab.ir.types import Array, Type, convert
+from poseidon_lab.reference import metrics
+from poseidon_lab.targets.arrays import evaluate
+
+# A finalist is evaluated at as many probes of each kind as make this many operations, within these limits.
+# So screening takes about the same time for small and large expressions.
+_WORK = 160_000
+_MIN_PROBES = 1024
+_MAX_PROBES = 16384
+# Exact values are dear. Of the points at which a finalist is not finite, they are computed for so many at
+# which the original is likely to be right, and then for about so many spread over all.
+_LIKELY_FAILURES = 8
+_SPREAD_FAILURES = 48
+# There are this many probes of each kind outside the range, and each gets an exact value.
+_OUTSIDE_PROBES = 256
+# Outside the range a rewrite may lose this many bits more than the original before it needs a guard, which
+# costs time at every call.
+_TOLERATED_BITS = 6.0
+# A few roundings in a narrow format lose about this many bits beyond those that the format lacks.
+_ROUNDING_BITS = 2
+
+
+class Screener:
+    """Tries finalists on many more points than the search did, inside the inputs' range and outside it.
+
+    `most_accurate` is the best rewrite that the search found.
+    """
+
+    def __init__(self, population: Population, most_accurate: Expr, rng: np.random.Generator) -> None:
+        problem = population.problem
+        self._problem = problem
+        self._rng = rng
+        sampler = ProbeSampler(problem, rng)
+        count = int(np.clip(_WORK // size(problem.expr), _MIN_PROBES, _MAX_PROBES))
+        self._inside = join(
+            population.columns, problem.columns, sampler.recombined(count), sampler.extremes(count)
+        )
+        written = problem.as_written(self._inside)
+        self._written_is_finite = np.isfinite(written)
+        # Where the best rewrite agrees with the original, the original is very likely right.
+        best_values = evaluate(most_accurate, self._inside, population.type)
+        self._written_seems_right = is_roughly_right(written, best_values)
+
+    def new_failure(self, expr: Expr, type_: Type) -> str | None:
+        """Describe a point at which `expr` is not finite and the original is right. None if there is none."""
+        values = convert(evaluate(expr, self._inside, type_), self._problem.type)
+        rows = np.flatnonzero(self._written_is_finite & ~np.isfinite(values))
+        likely_rows = rows[self._written_seems_right[rows]][:_LIKELY_FAILURES]
+        spread_rows = rows[:: max(1, len(rows) // _SPREAD_FAILURES)]
+        for checked_rows in (likely_rows, spread_rows):
+            columns, exact = with_exact_values(self._problem, take(self._inside, checked_rows))
+            confirmed = np.flatnonzero(is_roughly_right(self._problem.as_written(columns), exact))
+            if len(confirmed):
+                point = ", ".join(
+                    f"{name}={column[confirmed[0]].item()!r}" for name, column in columns.items()
+                )
+                return f"it is NaN or infinite at {point}, where the original is right"
+        return None
+
+    def with_fallback(self, rewrite: Rewrite, type_: Type) -> Rewrite | None:
+        """Return `rewrite` with the original in its place wherever it is not finite, if that ends its failures."""
+        is_finite = call("lt", call("fabs", rewrite.expr), math.inf)
+        safe = call("if", is_finite, rewrite.expr, self._problem.expr)
+        if self.new_failure(safe, type_) or self._problem.excludes(safe):
+            return None
+        return rewrite.then(safe, "fall back on the original where the result is not finite", finished=True)
+
+    def guarded(self, rewrite: Rewrite, type_: Type, worst_bits_inside: float) -> Rewrite:
+        """Return `rewrite` with the inputs' range as its guard, unless it does as well as the original outside."""
+        is_worse = self._is_worse_outside(rewrite.expr, type_, worst_bits_inside)
+        if not is_worse.any() and not rewrite.is_bare_series:
+            return rewrite
+        tests = _range_tests(self._problem)
+        precondition = self._problem.precondition
+        # The precondition is tested only if the ranges alone let a bad point through.
+        if precondition and (is_worse & all_hold(tests, self._outside.columns)).any():
+            tests.append(precondition)
+        return replace(rewrite, guard=conjunction(tests))
+
+    def _is_worse_outside(self, expr: Expr, type_: Type, worst_bits_inside: float) -> Array:
+        """Return a mask of the probes outside the range at which `expr` is clearly worse than the original."""
+        result_type = self._problem.type
+        columns, exact = self._outside
+        bits = metrics.bits(convert(evaluate(expr, columns, type_), result_type), exact)
+        # A rewrite in a narrower format is not blamed for the bits that it loses everywhere.
+        missing_bits = max(0, result_type.format.precision - type_.format.precision)
+        expected_bits = min(worst_bits_inside, missing_bits + _ROUNDING_BITS)
+        return bits > np.maximum(self._written_bits_outside, expected_bits) + _TOLERATED_BITS
+
+    @functools.cached_property
+    def _outside(self) -> ExactPoints:
+        """Probes outside the domain at which the original is finite: near it, with other signs, and extreme."""
+        problem = self._problem
+        sampler = ProbeSampler(problem, self._rng, box=dict.fromkeys(problem.box, (-math.inf, math.inf)))
+        near = sampler.around(problem.columns, _OUTSIDE_PROBES)
+        mirrored = {}
+        for name, column in near.items():
+            mirrored[name] = column * self._rng.choice([-1, 1], len(column)).astype(column.dtype)
+        columns = join(near, take(mirrored, problem.reaches(mirrored)), sampler.extremes(_OUTSIDE_PROBES))
+        is_wanted = ~problem.admits(columns) & np.isfinite(problem.as_written(columns))
+        return with_exact_values(problem, take(columns, is_wanted))
+
+    @functools.cached_property
+    def _written_bits_outside(self) -> Array:
+        return metrics.bits(self._problem.as_written(self._outside.columns), self._outside.exact)
+
+
+def _range_tests(problem: Problem) -> list[Expr]:
+    """Return the comparisons that keep each variable within its range. An end at the largest float needs none."""
+    tests = []
+    for name, (lo, hi) in problem.box.items():
+        largest = problem.input_types[name].format.largest
+        if lo == -hi and 0 < hi < largest and "fabs" not in problem.exclude:
+            tests.append(call("le", call("fabs", var(name)), hi))
+            continue
+        if lo > -largest:
+            tests.append(call("ge", var(name), lo))
+        if hi < largest:
+            tests.append(call("le", var(name), hi))
+    return tests

@@ -1,0 +1,272 @@
+"""Implements a subgraph's real expressions by a recipe: each node gets a format, and each function a method."""
+
+import functools
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from poseidon_lab.candidates.fitting.methods import (
+    Method,
+    MethodChooser,
+    Request,
+    direct_fits,
+    is_libm_call,
+    placeholders,
+)
+from poseidon_lab.candidates.fitting.node_statistics import NodeStatistics, path_conditions
+from poseidon_lab.candidates.fitting.spans import Tests, range_tests
+from poseidon_lab.candidates.fitting.strength_reduction import fused
+from poseidon_lab.ir.edits import converted
+from poseidon_lab.ir.expr import CONDITIONS, Expr, call, stamped, substitute, var, walk
+from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.types import F32, F64, Type, round_to
+from poseidon_lab.ir.values import Const
+from poseidon_lab.targets.arrays import evaluate
+
+# Fitting is slow, so only this many whole subexpressions are tried in one subgraph, the outermost first.
+_MAX_WHOLE_FITS = 6
+# However little a node matters on the sample, it keeps over two digits, and its errors are taken to be
+# amplified at least this much. Elsewhere it may matter more.
+_MAX_NODE_TOLERANCE = 4e-3
+_LEAST_AMPLIFICATION = 1e-3
+# A tolerance below this share of the unit roundoff asks for the best that the format can do.
+_NEGLIGIBLE_ROUNDOFFS = 1 / 8
+# Of the arithmetic operations, these are dear enough to be worth approximating.
+_DEAR_ARITHMETIC = ("div", "sqrt")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    # The error that the functions together may add to the kernel's results. 0 asks for the best.
+    tolerance: float
+    # A node whose errors are amplified less than this is computed in binary32.
+    narrow_below: float
+    # Whether subexpressions of one variable are fitted as a whole.
+    whole_fits: bool = False
+    fuse: bool = True
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """One output as a typed expression, with what it needs in order to hold."""
+
+    expr: Expr
+    tests: Tests
+    # The inputs on whose ranges it relies.
+    relies_on: frozenset[str]
+    # The real nodes that are approximated, each with its method.
+    methods: Mapping[Expr, Method]
+    formats: frozenset[Type]
+
+
+class Implementer:
+    """Implements the real expressions `roots`, whose results have the format `type_`, by one recipe after another.
+
+    `inputs` has the format of each variable.
+    """
+
+    def __init__(
+        self,
+        roots: Sequence[Expr],
+        statistics: NodeStatistics,
+        chooser: MethodChooser,
+        inputs: Mapping[str, Type],
+        type_: Type,
+    ) -> None:
+        self._roots = roots
+        self._statistics = statistics
+        self._chooser = chooser
+        self._inputs = inputs
+        self._type = type_
+        # Every node that is not a constant has an entry here, operands first.
+        self._dominators = _dominators(roots)
+        self._constants = {
+            node: float(evaluate(node, {}, type_)[0]) for node in walk(*roots) if node not in self._dominators
+        }
+        self._call_count = sum(map(is_libm_call, self._dominators))
+        self._path_conditions = {root: path_conditions(root) for root in roots}
+        self._earlier_plans: set[Hashable] = set()
+
+    @functools.cached_property
+    def whole_fits(self) -> dict[Expr, Expr]:
+        """The largest subexpressions that are functions of one value and have a fit, each with that value."""
+        variables = {}
+        attempts = 0
+        # The search is breadth first, and appends to the list that it walks.
+        queue = [root for root in self._roots if root in self._dominators]
+        for node in queue:
+            variable = self._dominators[node][-1] if self._dominators[node] else node
+            if attempts < _MAX_WHOLE_FITS and self._is_worth_a_whole_fit(node, variable):
+                attempts += 1
+                if direct_fits(node, variable, self._statistics.span(variable), F64):
+                    variables[node] = variable
+                    continue
+            queue += [arg for arg in node.args if arg in self._dominators and arg not in queue]
+        return variables
+
+    def _is_worth_a_whole_fit(self, node: Expr, variable: Expr) -> bool:
+        """Return whether several operations lead from `variable` to `node`, a dear one among them and no branch."""
+        between = [part for part in walk(node, known={variable}) if part in self._dominators]
+        has_dear_operation = any(is_libm_call(part) or part.op in _DEAR_ARITHMETIC for part in between)
+        return len(between) > 1 and has_dear_operation and all(part.op in OPERATORS for part in between)
+
+    def implement(self, recipe: Recipe) -> list[Implementation] | None:
+        """Return an implementation of each root, or None if an earlier recipe came to the same."""
+        formats = {node: self._format(node, recipe) for node in self._dominators}
+        methods = {}
+        for node, type_ in formats.items():
+            if method := self._method(node, type_, recipe):
+                methods[node] = method
+        plan = (tuple(formats.values()), tuple(methods.items()), recipe.fuse)
+        if plan in self._earlier_plans:
+            return None
+        self._earlier_plans.add(plan)
+        graph = _TypedGraph(formats, methods, self._constants, self._inputs, self._statistics)
+        implementations = [
+            graph.output(root, self._type, self._path_conditions[root]) for root in self._roots
+        ]
+        return _with_fused_products(implementations) if recipe.fuse else implementations
+
+    def _format(self, node: Expr, recipe: Recipe) -> Type:
+        """Return binary32 if the rounding of the node and of its operands matters little enough."""
+        rounded = [part for part in (node, *node.args) if part in self._dominators]
+        amplification = max(self._statistics.amplification[part] for part in rounded)
+        return F32 if amplification < recipe.narrow_below else self._type
+
+    def _tolerance(self, node: Expr, type_: Type, recipe: Recipe) -> float:
+        """Return the relative error that a node may have, if the calls share the recipe's tolerance evenly."""
+        share = recipe.tolerance / max(1, self._call_count)
+        amplification = max(self._statistics.amplification[node], _LEAST_AMPLIFICATION)
+        tolerance = min(_MAX_NODE_TOLERANCE, share / amplification)
+        if tolerance > type_.format.unit_roundoff * _NEGLIGIBLE_ROUNDOFFS:
+            # It is rounded down to a power of two, so that similar requests share their answer.
+            return 2.0 ** math.floor(math.log2(tolerance))
+        return 0.0
+
+    def _method(self, node: Expr, type_: Type, recipe: Recipe) -> Method | None:
+        """Return how to approximate a node, or None if it stays the operation that it is."""
+        statistics = self._statistics
+        tolerance = self._tolerance(node, type_, recipe)
+        if recipe.whole_fits and node in self.whole_fits:
+            variable = self.whole_fits[node]
+            request = Request(node, type_, (statistics.span(variable),), statistics, variable=variable)
+            if method := self._chooser.best(request, tolerance):
+                return method
+        may_be_approximated = is_libm_call(node) or (node.op in _DEAR_ARITHMETIC and recipe.tolerance > 0)
+        if not may_be_approximated or node not in statistics.operands:
+            return None
+        spans = tuple(map(statistics.span, node.args))
+        request = Request(node, type_, spans, statistics, paired=self._is_paired(node))
+        return self._chooser.best(request, tolerance)
+
+    def _is_paired(self, node: Expr) -> bool:
+        """Return whether `node` is the sine or the cosine of an angle of which both are needed."""
+        if node.op not in ("sin", "cos"):
+            return False
+        return all(call(op, *node.args) in self._dominators for op in ("sin", "cos"))
+
+
+def _dominators(roots: Sequence[Expr]) -> dict[Expr, list[Expr]]:
+    """Return for each node that is no constant those that lie on every path to it from the inputs, nearest first.
+
+    A node is a function of any one of its dominators alone. A condition never counts as a constant.
+    """
+    dominators: dict[Expr, list[Expr]] = {}
+    for node in walk(*roots):
+        chains = [[arg, *dominators[arg]] for arg in node.args if arg in dominators]
+        if chains:
+            dominators[node] = [part for part in chains[0] if all(part in chain for chain in chains)]
+        elif node.op == "var" or node.op in CONDITIONS:
+            dominators[node] = []
+    return dominators
+
+
+class _TypedGraph:
+    """The typed expression of each real node, given its format and its method. `formats` has operands first."""
+
+    def __init__(
+        self,
+        formats: dict[Expr, Type],
+        methods: Mapping[Expr, Method],
+        constants: Mapping[Expr, float],
+        inputs: Mapping[str, Type],
+        statistics: NodeStatistics,
+    ) -> None:
+        self._formats = formats
+        self._methods = methods
+        self._constants = constants
+        self._statistics = statistics
+        self._typed: dict[Expr, Expr] = {}
+        # Each node that has a method has the tests here under which that holds.
+        self._tests: dict[Expr, Tests] = {}
+        for node, type_ in formats.items():
+            if node.op == "var":
+                self._typed[node] = var(node.value, inputs[node.value])
+            elif node in methods:
+                self._apply_method(node, methods[node], type_)
+            else:
+                operands = tuple(self._operand(arg, type_) for arg in node.args)
+                self._typed[node] = Expr(node.op, operands, type_=type_)
+
+    def _operand(self, node: Expr, type_: Type) -> Expr:
+        """Return a node's typed expression, converted to `type_` unless it is a condition."""
+        if node in self._constants:
+            return Const(round_to(self._constants[node], type_), type_).literal(type_)
+        if node.op in CONDITIONS:
+            return self._typed[node]
+        return converted(self._typed[node], type_)
+
+    def _apply_method(self, node: Expr, method: Method, type_: Type) -> None:
+        operands = [self._operand(operand, type_) for operand in method.operands]
+        bindings = dict(zip(placeholders(type_), operands))
+        self._typed[node] = substitute(method.expr, bindings)
+        # A method's own conditions would mean nothing to a reader, so they are shown as regular(node).
+        tests = {substitute(condition, bindings): call("regular", node) for condition in method.conditions}
+        for real, typed, span in zip(method.operands, operands, method.spans):
+            tests |= range_tests(typed, real, span, known=self._statistics.proved[real])
+        self._tests[node] = tests
+
+    def output(self, root: Expr, type_: Type, conditions: Mapping[Expr, Expr | None]) -> Implementation:
+        """Return the implementation of one root, with a result in `type_`. `conditions` are its path conditions."""
+        used = self._used_by(root)
+        methods = {node: method for node, method in self._methods.items() if node in used}
+        tests: Tests = {}
+        for node in methods:
+            tests |= self._tests_where_needed(node, conditions[node])
+        formats = frozenset(self._formats[node] for node in used if node.args and node in self._formats)
+        # A narrower format was chosen for the ranges of all the inputs, and a method for those of its own.
+        is_narrowed = bool(formats - {type_})
+        relied_on = walk(root) if is_narrowed else walk(*methods)
+        inputs = frozenset(node.value for node in relied_on if node.op == "var")
+        return Implementation(self._operand(root, type_), tests, inputs, methods, formats)
+
+    def _used_by(self, root: Expr) -> set[Expr]:
+        """Return the real nodes that are computed for `root`. A method may skip those between it and its operands."""
+        used = {root}
+        for node in reversed(self._formats):
+            if node in used:
+                used.update(self._methods[node].operands if node in self._methods else node.args)
+        return used
+
+    def _tests_where_needed(self, node: Expr, condition: Expr | None) -> Tests:
+        """Return the tests of a node's method, made to pass wherever a branch does not need the node."""
+        if condition is None:
+            return self._tests[node]
+        is_skipped = call("not", substitute(condition, self._typed))
+        tests = {}
+        for test, meaning in self._tests[node].items():
+            (relaxed,) = stamped([call("or", is_skipped, test)], self._formats[node])
+            tests[relaxed] = meaning
+        return tests
+
+
+def _with_fused_products(implementations: Sequence[Implementation]) -> list[Implementation]:
+    """Fuse products into sums, in all outputs together so that what they share stays shared."""
+    exprs = [implementation.expr for implementation in implementations]
+    all_tests = [test for implementation in implementations for test in implementation.tests]
+    fused_form = fused(exprs, all_tests)
+    results = []
+    for implementation in implementations:
+        tests = {fused_form[test]: meaning for test, meaning in implementation.tests.items()}
+        results.append(replace(implementation, expr=fused_form[implementation.expr], tests=tests))
+    return results

@@ -1,0 +1,88 @@
+"""Cheaper forms of arithmetic: products in place of powers and divisions, and fused multiply-adds."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from poseidon_lab.candidates.algebra.powers import integer_power, small_exponent
+from poseidon_lab.ir.expr import Expr, call, num, transform, walk
+
+# A constant divisor is inverted only between this and its reciprocal, where that is normal even in binary32.
+_MAX_INVERTED = 2.0**60
+
+
+def with_products(expr: Expr) -> Expr:
+    """Return an untyped expression with its small whole and half powers written without pow."""
+    return transform(expr, _power_as_product)
+
+
+def _power_as_product(node: Expr) -> Expr:
+    exponent = small_exponent(node)
+    if exponent is None or exponent == 0:
+        return node
+    base = node.args[0]
+    whole, half = divmod(abs(exponent), 1)
+    if not half:
+        power = integer_power(base, whole)
+    elif not whole:
+        power = call("sqrt", base)
+    else:
+        power = call("sqrt", base) * integer_power(base, whole)
+    return power if exponent > 0 else num(1) / power
+
+
+def with_reciprocals(roots: Sequence[Expr]) -> list[Expr]:
+    """Return untyped expressions with each divisor that is constant, or used again, inverted once."""
+    nodes = walk(*roots)
+    uses_as_divisor = Counter(node.args[1] for node in nodes if node.op == "div")
+    rewritten: dict[Expr, Expr] = {}
+    for node in nodes:
+        rewritten[node] = node.with_args(rewritten[arg] for arg in node.args)
+        if node.op != "div" or node.args[0] is num(1):
+            continue
+        dividend, divisor = rewritten[node].args
+        if divisor.op == "num" and 1 / _MAX_INVERTED < abs(divisor.value) < _MAX_INVERTED:
+            rewritten[node] = dividend * (1 / divisor.value)
+        elif uses_as_divisor[node.args[1]] > 1:
+            rewritten[node] = dividend * (num(1) / divisor)
+    return [rewritten[root] for root in roots]
+
+
+def fused(roots: Sequence[Expr], tests: Sequence[Expr]) -> dict[Expr, Expr]:
+    """Return each node of typed expressions, with the products that only sums read fused into those sums.
+
+    The `tests` of their guards are fused alike, so that they still share their nodes with the `roots`.
+    """
+    needed_unfused = set(roots)
+    for node in walk(*roots):
+        if node.op not in ("add", "sub"):
+            needed_unfused.update(node.args)
+    rewritten: dict[Expr, Expr] = {}
+    for node in walk(*roots, *tests):
+        rewritten[node] = node.with_args(rewritten[arg] for arg in node.args)
+        # Fusing one of two equal products would leave its rounding error where there should be 0.
+        if node.op not in ("add", "sub") or node.args[0] is node.args[1]:
+            continue
+        for position, arg in enumerate(node.args):
+            if arg.op == "mul" and arg not in needed_unfused:
+                rewritten[node] = _as_fma(rewritten[node], position)
+                break
+    return rewritten
+
+
+def _as_fma(total: Expr, position: int) -> Expr:
+    """Return a sum or difference as one fma, given the position of the operand that is a product."""
+    a, b = total.args[position].args
+    addend = total.args[1 - position]
+    if total.op == "sub":
+        if position == 0:
+            addend = _negated(addend)
+        else:
+            a = _negated(a)
+    return Expr("fma", (a, b, addend), type_=total.type)
+
+
+def _negated(node: Expr) -> Expr:
+    # A number has no negative zero, so 0 is negated by an operation.
+    if node.op == "num" and node.value != 0:
+        return num(-node.value, node.type)
+    return Expr("neg", (node,), type_=node.type)
