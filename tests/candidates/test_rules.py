@@ -43,7 +43,7 @@ NONZERO_ONLY_GUARDS_THE_EGRAPH = {
 
 
 def value(expr, point):
-    """None where the expression has no real value."""
+    """Return the value of `expr` in mpmath, or None where it has no real value."""
     values = {}
     for node in walk(expr):
         if not node.args:
@@ -67,7 +67,7 @@ def test_names_are_unique():
 
 def grid(rule, numbers):
     names = variables(rule.left)
-    return [dict(zip(names, own)) for own in itertools.product(numbers, repeat=len(names))]
+    return [dict(zip(names, values)) for values in itertools.product(numbers, repeat=len(names))]
 
 
 def allowed(rule, points):
@@ -75,7 +75,7 @@ def allowed(rule, points):
 
 
 def verdicts(rule, points):
-    """One for each point at which the rule applies and its left side has a value."""
+    """Yield a verdict for each point at which the rule applies and its left side has a value."""
     for point in allowed(rule, points):
         if (left := value(rule.left, point)) is not None:
             right = value(rule.right, point)
@@ -108,17 +108,17 @@ def test_both_sides_are_equal_at_zeros_and_at_equal_or_opposite_operands():
 def test_at_right_angles_a_side_may_have_a_pole_but_no_other_value():
     angular = [rule for rule in RULES if {"sin", "cos", "tan"} & {node.op for node in walk(rule.left)}]
     found = {rule.name: set(verdicts(rule, grid(rule, [0.0, 1.0, *ANGLES]))) for rule in angular}
-    assert not [name for name, own in found.items() if "different" in own]
-    assert {name for name, own in found.items() if "undefined" in own} == POLE_AT_A_RIGHT_ANGLE
+    assert not [name for name, outcomes in found.items() if "different" in outcomes]
+    assert {name for name, outcomes in found.items() if "undefined" in outcomes} == POLE_AT_A_RIGHT_ANGLE
 
 
 def test_a_rule_fails_without_any_one_of_its_conditions():
     spare = set()
     for rule in RULES:
         for condition in rule.conditions:
-            others = tuple(own for own in rule.conditions if own != condition)
+            others = tuple(other for other in rule.conditions if other != condition)
             if holds_at_special_points(replace(rule, conditions=others)):
-                spare.add((rule.name, condition[0]))
+                spare.add((rule.name, condition.test))
     assert spare == {(name, "nonzero") for name in NONZERO_ONLY_GUARDS_THE_EGRAPH}
 
 

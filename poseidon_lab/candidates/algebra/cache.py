@@ -34,6 +34,7 @@ def cached(problem: Problem, options: object, search: Callable[[], Outcome]) -> 
 
 
 def _digest(problem: Problem, options: object) -> str:
+    """Return a hash of the problem, its points and prices, the options, and the lab's own code."""
     exprs = [
         _encode_expr(expr) for expr in (problem.expr, problem.written, problem.path, problem.precondition)
     ]

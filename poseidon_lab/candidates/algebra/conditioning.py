@@ -103,6 +103,7 @@ def _error_growths(expr: Expr, columns: Columns, type_: Type) -> dict[Expr, Arra
 
 
 def _is_scaling(node: Expr) -> bool:
-    return node.op in ("mul", "div") and any(
-        arg.op == "num" and is_power_of_two(arg.value) for arg in node.args
-    )
+    """Return whether `node` is a product or quotient in which one operand is a power of two."""
+    if node.op not in ("mul", "div"):
+        return False
+    return any(arg.op == "num" and is_power_of_two(arg.value) for arg in node.args)

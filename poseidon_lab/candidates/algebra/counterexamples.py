@@ -91,7 +91,6 @@ def _try(population: Population, expr: Expr, columns: Columns) -> _Trials:
 def _rivals(population: Population) -> list[Expr]:
     """Return good rewrites whose disagreement with the target suggests that one of them fails."""
     without_series = [member for member in population if not member.rewrite.approximate]
-    rivals = population.best_cover(without_series, _EXACT_RIVALS) + population.best_cover(
-        population, _OTHER_RIVALS
-    )
+    rivals = population.best_cover(without_series, _EXACT_RIVALS)
+    rivals += population.best_cover(population, _OTHER_RIVALS)
     return [rival.expr for rival in rivals]

@@ -23,8 +23,8 @@ _ROUNDS = 7
 # A rule with more matches than this in one round sits the next out, so that the likes of associativity do
 # not fill the graph before rarer rules have had their turn.
 _MATCH_LIMIT = 300
-# A rule is compiled only if its operators are present, or at most this many rule applications away, counting
-# its own. Compiling a rule costs more than running it, and a later round of the search can go on from there.
+# Compiling a rule costs more than running it. So only those rules are compiled that can match the expression's
+# operators, or the operators that these rules bring in. A later round of the search can go on from there.
 _RULE_DEPTH = 2
 # Constants are folded only up to this many bits, or repeated products would grow without bound.
 _MAX_CONSTANT_BITS = 200
@@ -111,6 +111,7 @@ def _rational(value: Fraction) -> str:
 
 
 def _pattern(expr: Expr) -> str:
+    """Return one side of a rule, or a number, as an egglog term."""
     if expr.op == "num":
         return f"(Num {_rational(expr.value)})"
     if not expr.args:
@@ -119,6 +120,7 @@ def _pattern(expr: Expr) -> str:
 
 
 def _record_origin(op: str, operands: Iterable[str], rule_index: int) -> str:
+    """Return the action that notes which rule made a node. An earlier note stands."""
     return f"(set {_form(f'why_{op}', *operands)} {rule_index})"
 
 
@@ -162,6 +164,7 @@ def _identity(index: int) -> str:
 
 
 def _fact(query: str, action: str) -> str:
+    """Return an egglog rule of the ruleset `facts`."""
     return f"(rule ({query}) ({action}) :ruleset facts)"
 
 

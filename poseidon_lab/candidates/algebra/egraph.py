@@ -48,6 +48,7 @@ def saturate(expr: Expr, signs: Mapping[Expr, Iterable[str]], max_nodes: int) ->
 
 
 def _run(program: Program) -> EGraph | None:
+    """Run the program in a new egglog engine, and return its graph as plain data."""
     # egglog's objects must be freed by the thread that made them, so none outlives this call.
     from egglog import bindings
 
@@ -79,13 +80,13 @@ class _Reader:
         return EGraph(nodes, self._classes[self._tables["$root"].rows[0].output])
 
     def _eclass(self, value: Hashable) -> int:
+        """Return the number of the class that egglog knows as `value`."""
         return self._classes.setdefault(value, len(self._classes))
 
     def _numbers(self) -> Iterator[ENode]:
         for row in self._tables["Num"].rows:
-            yield ENode(
-                self._eclass(row.output), "num", leaf=num(self._engine.value_to_bigrat(row.inputs[0]))
-            )
+            value = self._engine.value_to_bigrat(row.inputs[0])
+            yield ENode(self._eclass(row.output), "num", leaf=num(value))
 
     def _opaque_leaves(self) -> Iterator[ENode]:
         for row in self._tables["Leaf"].rows:

@@ -89,6 +89,7 @@ class _BestTerms:
         self._relax_until_stable()
 
     def _relax_until_stable(self) -> None:
+        """Score the leaves, and then in each round the users of the classes that have just improved."""
         children = self._nodes.children
         is_leaf = children[:, 0] == self._nodes.absent
         pending = np.flatnonzero(is_leaf)

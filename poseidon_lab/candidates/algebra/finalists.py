@@ -84,6 +84,7 @@ def _is_useless(population: Population, member: ScoredRewrite) -> bool:
 
 
 def _grades(population: Population, member: ScoredRewrite) -> Array:
+    """Return a rewrite's bits, loss and relative error, each on a scale where 1 is a clear difference."""
     bits = member.bits[: population.sample_size].mean() + member.bits.max() / _WORST_CASE_DIVISOR
     loss = population.mean_loss(member)
     relative = _mean_relative_error(population, member.values)

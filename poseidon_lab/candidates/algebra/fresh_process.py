@@ -52,6 +52,7 @@ class _Server:
         return result
 
     def _start(self) -> "subprocess.Popen[bytes]":
+        """Start the interpreter, with one end of a new connection."""
         self._connection, server_end = Pipe()
         with server_end:
             command = [sys.executable, "-c", _SERVE, str(server_end.fileno()), *map(str, sys.path)]

@@ -79,6 +79,7 @@ def _failing_rows(population: Population, parent: ScoredRewrite, count: int) -> 
 
 
 def _failing_points(population: Population, parent: ScoredRewrite) -> Columns:
+    """Return the failing points at which the running error analysis of `parent` is made."""
     return take(population.columns, _failing_rows(population, parent, _DIAGNOSED_POINTS))
 
 

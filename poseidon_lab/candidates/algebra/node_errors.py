@@ -106,6 +106,7 @@ class _Analysis:
         return by_first | by_second
 
     def run(self) -> NodeErrors:
+        """Evaluate the users of each class whose value has changed, until none changes."""
         # At first the classes of the leaves count as changed. The absent class never does.
         changed = np.r_[self._errors[:-1, 0] < np.inf, False]
         for _ in range(MAX_DEPTH):

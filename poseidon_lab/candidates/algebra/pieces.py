@@ -120,13 +120,11 @@ class Pieces:
         cheapest_first = outcome.rewrites[problem.type]
         if not cheapest_first:
             return
-        errors = [_mean_bits(rewrite, problem) for rewrite in cheapest_first]
+        errors = np.array([_mean_bits(rewrite, problem) for rewrite in cheapest_first])
         chosen = {}
         for tolerance in _TOLERANCES:
-            allowed = min(errors) + tolerance
-            chosen[tolerance] = next(
-                rewrite for rewrite, bits in zip(cheapest_first, errors) if bits <= allowed
-            )
+            accurate_enough = np.flatnonzero(errors <= errors.min() + tolerance)
+            chosen[tolerance] = cheapest_first[accurate_enough[0]]
         self._chosen[root] = chosen
 
     def assembled(self, whole: Problem) -> list[Rewrite]:
@@ -137,6 +135,7 @@ class Pieces:
         return [self._assemble(expr, tolerance) for tolerance in _TOLERANCES]
 
     def _assemble(self, expr: Expr, tolerance: float) -> Rewrite:
+        """Return `expr` with each piece replaced by its rewrite for `tolerance`, and with all their steps."""
         needed = set(walk(expr))
         pieces = []
         steps = []

@@ -141,9 +141,8 @@ class Population:
         if rewrite.expr not in self._simplified:
             # An excluded fma can be split in two, unless a compensation relies on its single rounding.
             unfuse = "fma" in self.problem.exclude and not rewrite.compensated
-            self._simplified[rewrite.expr] = simplified(
-                as_arithmetic(rewrite.expr) if unfuse else rewrite.expr
-            )
+            allowed = as_arithmetic(rewrite.expr) if unfuse else rewrite.expr
+            self._simplified[rewrite.expr] = simplified(allowed)
         expr = self._simplified[rewrite.expr]
         if expr in self._ever_offered:
             return

@@ -37,6 +37,7 @@ def as_arithmetic(expr: Expr) -> Expr:
 
 
 def _node_as_arithmetic(node: Expr) -> Expr:
+    """Return an fma or a small power in plain operations, and any other node as it is."""
     if node.op == "fma":
         a, b, c = node.args
         return a * b + c

@@ -68,6 +68,7 @@ class ProbeSampler:
         return clipped(ordinals, self._box[name], self._problem.input_types[name])
 
     def _moved(self, name: str, values: Array, reach: float) -> Array:
+        """Return each value moved by a random number of floats, up to `reach`, and kept within its range."""
         return self._clipped(name, moved(self._rng, values, self._problem.input_types[name], reach))
 
     def _admitted(self, columns: Columns) -> dict[str, Array]:
@@ -144,6 +145,7 @@ class ProbeSampler:
         return self._admitted(join(*parts))
 
     def _midpoints(self, a: Columns, b: Columns) -> dict[str, Array]:
+        """Return the points that lie half way from `a` to `b`, counted in floats."""
         return {
             name: self._clipped(name, to_ordinals(a[name]) // 2 + to_ordinals(b[name]) // 2) for name in a
         }

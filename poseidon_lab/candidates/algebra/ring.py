@@ -157,6 +157,7 @@ class Ring:
         return {monomial: coefficient}
 
     def mul(self, a: Poly, b: Poly) -> Poly:
+        """Return a * b, with the atoms' relations applied to each term."""
         if len(a) * len(b) > _MAX_TERM_PAIRS:
             raise TooLarge
         result = ZERO

@@ -78,6 +78,7 @@ def _minus(a: Expr, b: Expr) -> Expr:
 
 
 def _times_two_to(mantissa: Expr, exponent: Expr) -> Expr:
+    """Return mantissa * 2**exponent."""
     return mantissa if exponent is _ZERO else mantissa * call("exp2", exponent)
 
 
@@ -150,6 +151,7 @@ class _ScaledArithmetic:
         return _times_two_to(_times_two_to(x.mantissa, half), exponent - half)
 
     def apply(self, op: str, operands: Sequence[_Scaled]) -> _Scaled:
+        """Return an operation on scaled values. A function with no rule of its own is computed on floats."""
         a = operands[0]
         if op in ("neg", "fabs"):
             return _Scaled(call(op, a.mantissa), a.exponent, a.half_exponent)

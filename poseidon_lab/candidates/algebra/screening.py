@@ -64,9 +64,8 @@ class Screener:
             columns, exact = with_exact_values(self._problem, take(self._inside, checked_rows))
             confirmed = np.flatnonzero(is_roughly_right(self._problem.as_written(columns), exact))
             if len(confirmed):
-                point = ", ".join(
-                    f"{name}={column[confirmed[0]].item()!r}" for name, column in columns.items()
-                )
+                row = confirmed[0]
+                point = ", ".join(f"{name}={column[row].item()!r}" for name, column in columns.items())
                 return f"it is NaN or infinite at {point}, where the original is right"
         return None
 

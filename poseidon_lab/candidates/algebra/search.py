@@ -187,10 +187,7 @@ class _Search:
         kept += shortlist(population, population, _KEPT_FINALISTS)
         kept += sorted(population, key=population.mean_loss)[:_KEPT_BY_ONE_MEASURE]
         # The longest series win nowhere until a counterexample shows where the shorter ones end.
-        by_accurate_points = sorted(
-            unfinished, key=lambda member: -np.count_nonzero(member.bits < FAILING_BITS)
-        )
-        kept += by_accurate_points[:_KEPT_BY_ONE_MEASURE]
+        kept += sorted(unfinished, key=_accurate_points, reverse=True)[:_KEPT_BY_ONE_MEASURE]
         population.keep_only(kept)
 
     def _combine_and_test(self) -> tuple[ScoredRewrite, bool]:
@@ -258,6 +255,7 @@ class _Search:
         return contenders
 
     def _prices_to_combine_at(self, type_: Type) -> list[float]:
+        """Return the prices of speed at which the finalists in a format include a new combination of arms."""
         if self._effort.is_local:
             return []
         is_wider = type_.format.bits > self._problem.type.format.bits
@@ -269,6 +267,10 @@ class _Search:
 
 def _unfinished(members: Iterable[ScoredRewrite]) -> list[ScoredRewrite]:
     return [member for member in members if not member.rewrite.finished]
+
+
+def _accurate_points(member: ScoredRewrite) -> int:
+    return int(np.count_nonzero(member.bits < FAILING_BITS))
 
 
 def _without_series(members: Iterable[ScoredRewrite]) -> list[ScoredRewrite]:

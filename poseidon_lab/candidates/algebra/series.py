@@ -72,6 +72,7 @@ def _series(lead: Fraction | int, coefficients: Sequence[Poly]) -> Series:
 
 
 def _add(a: Series, b: Series) -> Series:
+    """Return a + b, to as many terms as both are known."""
     if b.lead < a.lead:
         a, b = b, a
     gap = b.lead - a.lead
@@ -151,6 +152,7 @@ class Expansion:
         return a.lead == 0 and len(a.coefficients) > self.order and not any(a.coefficients[1:])
 
     def _expand(self, expr: Expr) -> Series:
+        """Return the series of one operation from those of its operands, or raise _NoSeries if it has none."""
         operands = [self.of(arg) for arg in expr.args]
         if all(map(self._is_constant, operands)):
             raise _NoSeries
@@ -169,6 +171,7 @@ class Expansion:
         return self._expand_by_recurrence(expr.op, operands)
 
     def _expand_by_recurrence(self, op: str, operands: Sequence[Series]) -> Series:
+        """Return the series of an operator that is not defined by way of others."""
         match op, operands:
             case "neg", [a]:
                 return self._negated(a)
@@ -243,6 +246,7 @@ class Expansion:
         return self._scaled(_series(a.lead * exponent, result), leading_power)
 
     def _coefficient_power(self, base: Poly, exponent: Fraction) -> Poly:
+        """Return a power of one coefficient, as a coefficient."""
         if exponent.denominator == 3:
             # Unlike pow, a cube root takes a negative base.
             return self.ring.poly(call("pow", call("cbrt", self.ring.expr(base)), exponent.numerator))

@@ -61,8 +61,10 @@ class _Truncations(NamedTuple):
 
 
 def expansion_variables(expr: Expr) -> list[Expr]:
-    """Return what a series of `expr` may be in: each variable, and the outermost subexpression that holds
-    all its uses. For sin(x * y) / (x * y) these are x, y and x * y.
+    """Return the subexpressions that may serve as the variable of a series of `expr`.
+
+    They are each variable, and the outermost subexpression that holds all its uses. For sin(x * y) / (x * y)
+    these are x, y and x * y.
     """
     chosen = [var(name) for name in variables(expr)]
     uncovered = set(chosen)
@@ -126,6 +128,7 @@ def on_diagonals(expr: Expr, failing: Columns) -> list[Step]:
 
 
 def _are_close(a: Array, b: Array) -> bool:
+    """Return whether two variables have nearly the same value at most of the points."""
     with np.errstate(all="ignore"):
         return bool(np.median(np.abs(a / b - 1)) < _MAX_RADIUS)
 

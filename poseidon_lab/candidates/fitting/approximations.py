@@ -121,11 +121,13 @@ def _adds_a_failure(output: OutputVariant, probes: Columns, written_is_finite: A
 
 
 def _finiteness_test(site: Site, expr: Expr) -> Tests:
+    """Return the test that a site's new expression is finite."""
     (test,) = stamped([call("lt", call("fabs", expr), math.inf)], site.subgraph.type)
     return {test: call("isfinite", var(site.subgraph.names[site.output]))}
 
 
 def _in_words(tests: Tests) -> str:
+    """Return a guard as text for people to read."""
     texts = [excerpt(to_infix(meaning), _TEST_LETTERS) for meaning in tests.values()]
     return " and ".join(dict.fromkeys(texts))
 
@@ -138,6 +140,7 @@ def _fuses(output: OutputVariant) -> bool:
 
 
 def _kind(output: OutputVariant) -> str:
+    """Return the kind of a candidate: what it does beyond the form that it started from."""
     if output.implementation.methods:
         return "approximation"
     return "fused" if _fuses(output) else "reciprocal"

@@ -26,7 +26,7 @@ X = var("<x>")
 _ZERO = num(0)
 _ONE = num(1)
 
-# A longer fit would cost more than the library's routine.
+# These bound the time spent on fitting. A longer fit is unlikely to beat a range reduction.
 _MAX_DEGREE = 26
 _MAX_RATIONAL_DEGREE = 10
 # There are several points for each coefficient, so that the error between them is hardly greater. The error
@@ -80,6 +80,7 @@ class _Form:
     lead: Expr = _ZERO
 
     def around(self, g: Expr) -> Expr:
+        """Return the whole function, given an expression for g(argument)."""
         if self.lead is not _ZERO:
             return call("fma", self.factor, g, self.lead)
         return g if self.factor is _ONE else self.factor * g
@@ -214,6 +215,7 @@ def _sample(function: Expr, lo: float, hi: float) -> _Samples | None:
 
 @functools.lru_cache(maxsize=256)
 def _real_fits(function: Expr, lo: float, hi: float) -> list[_RealFit]:
+    """Return the polynomials and then the rationals that fit on [lo, hi]. Both formats share them."""
     samples = _sample(function, lo, hi)
     if samples is None:
         return []

@@ -217,6 +217,7 @@ class _TypedGraph:
         return converted(self._typed[node], type_)
 
     def _apply_method(self, node: Expr, method: Method, type_: Type) -> None:
+        """Record a node's method applied to its typed operands, and the tests under which that holds."""
         operands = [self._operand(operand, type_) for operand in method.operands]
         bindings = dict(zip(placeholders(type_), operands))
         self._typed[node] = substitute(method.expr, bindings)

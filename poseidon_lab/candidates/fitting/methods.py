@@ -121,9 +121,8 @@ class MethodChooser:
         if not methods:
             return None
         as_good = _AS_GOOD_FACTOR * min(method.error for method in methods) + roundoff * _AS_GOOD_ROUNDOFFS
-        best = min(
-            (method for method in methods if method.error <= max(tolerance, as_good)), key=self._net_cost
-        )
+        accurate_enough = [method for method in methods if method.error <= max(tolerance, as_good)]
+        best = min(accurate_enough, key=self._net_cost)
         # On a CPU one call of the library would keep the whole kernel scalar, so it goes at any price.
         if request.variable or (is_libm_call(node) and not self._costs.is_gpu):
             return best
@@ -175,9 +174,8 @@ class MethodChooser:
             shared = request.paired and careful
             reduction = "a shared reduction" if shared else "range reduction"
             how = f"{' and '.join(builder.fits)} after {reduction}" if builder.fits else "inline"
-            yield self._measured(
-                request, expr, spans, how, conditions=tuple(builder.conditions), shared=shared
-            )
+            conditions = tuple(builder.conditions)
+            yield self._measured(request, expr, spans, how, conditions=conditions, shared=shared)
 
     def _by_reciprocal(self, request: Request) -> Iterator[Method]:
         """Yield x / y as x * (1 / y), or sqrt(x) as x * (1 / sqrt(x)), with the reciprocal from an estimate."""
@@ -186,9 +184,8 @@ class MethodChooser:
         is_root = request.node.op == "sqrt"
         inverted = x if is_root else y
         spans = (span,) if is_root else (EVERYWHERE, span)
-        for reciprocal, how in estimates.reciprocals(
-            inverted, span, of_root=is_root, on_gpu=self._costs.is_gpu
-        ):
+        reciprocals = estimates.reciprocals(inverted, span, of_root=is_root, on_gpu=self._costs.is_gpu)
+        for reciprocal, how in reciprocals:
             yield self._measured(request, x * reciprocal, spans, how)
 
     def _by_reciprocal_root(self, request: Request) -> Iterator[Method]:
@@ -229,15 +226,15 @@ class MethodChooser:
         type_ = request.type
         expr, *typed_conditions = stamped([expr, *conditions], type_)
         columns, exact = self._reference(request)
-        counts = np.isfinite(exact) & (np.abs(exact) >= type_.format.smallest_normal)
+        is_counted = np.isfinite(exact) & (np.abs(exact) >= type_.format.smallest_normal)
         for column, (lo, hi) in zip(columns.values(), spans):
             operand = column.astype(np.float64)
-            counts &= (operand >= lo) & (operand <= hi)
+            is_counted &= (operand >= lo) & (operand <= hi)
         for condition in typed_conditions:
-            counts &= evaluate(condition, columns, type_)
+            is_counted &= evaluate(condition, columns, type_)
         with np.errstate(all="ignore"):
-            errors = np.fmin(1, np.abs(evaluate(expr, columns, type_) / exact - 1))[counts]
-        error = float(errors.mean()) if counts.any() else math.inf
+            errors = np.fmin(1, np.abs(evaluate(expr, columns, type_) / exact - 1))[is_counted]
+        error = float(errors.mean()) if is_counted.any() else math.inf
         credit = (1 - _SHARE_OF_A_PAIR) * self._cost(expr) if shared else 0.0
         return Method(request.node.args, expr, spans, how, error, tuple(typed_conditions), credit)
 

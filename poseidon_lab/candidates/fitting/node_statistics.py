@@ -53,6 +53,7 @@ class NodeStatistics:
         return intersection(widened(observed, _OBSERVED_MARGIN), proved)
 
     def _proved_span(self, node: Expr, box: Mapping[str, Span]) -> Span:
+        """Return the span that a node's values cannot leave, given those of its operands."""
         if node.op == "var":
             return box[node.value]
         if node.args:

@@ -16,6 +16,7 @@ def with_products(expr: Expr) -> Expr:
 
 
 def _power_as_product(node: Expr) -> Expr:
+    """Return x**2.5 as sqrt(x) * (x * x), and likewise other small powers. Any other node stays."""
     exponent = small_exponent(node)
     if exponent is None or exponent == 0:
         return node

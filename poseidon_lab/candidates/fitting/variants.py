@@ -135,6 +135,7 @@ class VariantSearch:
         return box
 
     def _rated(self, site: Site, form: Form) -> _RatedForm:
+        """Return a form with the error that it adds at the site, and its cost."""
         error = _added_error(site, evaluate(form.typed, site.columns, site.output.type))
         return _RatedForm(form, error, cost_of(self._costs, form.typed))
 
@@ -192,6 +193,7 @@ class VariantSearch:
         yield Recipe(0.0, narrow_below=0.0, fuse=False)
 
     def _recipes_by_tolerance(self, *, whole_fits: bool) -> Iterator[Recipe]:
+        """Yield the recipes for binary32, and for a binary64 subgraph also those for mixed and wide formats."""
         for tolerance in _NARROW_TOLERANCES:
             yield Recipe(tolerance, narrow_below=math.inf, whole_fits=whole_fits)
         if self._subgraph.type is not F64:
@@ -227,10 +229,8 @@ class VariantSearch:
         if form.guard:
             for test in conjuncts(form.guard):
                 # A rewrite's test of an input's range gives way to the one below, which may be cheaper.
-                is_replaced = (
-                    size(test) <= _RANGE_TEST_SIZE and set(variables(test)) <= implementation.relies_on
-                )
-                if not is_replaced:
+                is_range_test = size(test) <= _RANGE_TEST_SIZE
+                if not (is_range_test and implementation.relies_on.issuperset(variables(test))):
                     tests[test] = test
         for name, span in self._box.items():
             if name not in implementation.relies_on:

@@ -55,7 +55,7 @@ _HEADROOM = 8
 # An angle stays this many bits below the format's precision, so that its count of quarter turns is exact and
 # three parts of pi still reduce it accurately.
 _SPARE_ANGLE_BITS = 9
-# Up to these operands, the gamma function of the shifted operand is still finite in binary32 and in binary64.
+# Up to these operands, the gamma function is finite in binary32 and in binary64, with room to spare.
 _MAX_GAMMA_OPERAND_32 = 24.0
 _MAX_GAMMA_OPERAND_64 = 160.0
 
@@ -73,6 +73,7 @@ def inline_routine(builder: RoutineBuilder, op: str, operands: Sequence[Expr], s
 def limits(op: str, type_: Type) -> list[Span]:
     """Return the widest spans that the routine for `op` can take, for a first and a second operand."""
     if op == "pow":
+        # The base goes through a logarithm. The exponent, like an operand of hypot, must have a finite square.
         return [_limit("log", type_), _limit("hypot", type_)]
     return [_limit(op, type_)] * 2
 
@@ -109,8 +110,6 @@ def _limit(op: str, type_: Type) -> Span:
         case "lgamma":
             return fmt.smallest_normal * _HEADROOM, max_squared
         case "tgamma":
-            return (
-                fmt.smallest_normal * _HEADROOM,
-                _MAX_GAMMA_OPERAND_32 if fmt.bits < 64 else _MAX_GAMMA_OPERAND_64,
-            )
+            max_operand = _MAX_GAMMA_OPERAND_32 if fmt.bits < 64 else _MAX_GAMMA_OPERAND_64
+            return fmt.smallest_normal * _HEADROOM, max_operand
     return EVERYWHERE

@@ -26,7 +26,7 @@ _ERFC_SPAN_STEP = 0.5
 
 # Stirling's form is used from this operand on, where its remainder needs only a short fit.
 _GAMMA_SHIFT = 8
-# That remainder is fitted in 1 / x down to here. Beyond, it is constant to all the digits that matter.
+# That remainder is fitted in 1 / x down to here. The fit cannot begin at 0, but is as good that near to it.
 _LEAST_RECIPROCAL = 2.0**-40
 
 
@@ -88,11 +88,13 @@ def _shifted_log_gamma(builder: RoutineBuilder, x: Expr, span: Span) -> tuple[Ex
 
 
 def lgamma(builder: RoutineBuilder, x: Expr, span: Span) -> Expr:
+    """Return log(gamma(x)) for a positive x."""
     shifted, ratio = _shifted_log_gamma(builder, x, span)
     return shifted - log(builder, ratio, (0, math.inf))
 
 
 def tgamma(builder: RoutineBuilder, x: Expr, span: Span) -> Expr:
+    """Return gamma(x) for a positive x. It goes through the logarithm, which costs a few bits."""
     shifted, ratio = _shifted_log_gamma(builder, x, span)
     # log(gamma(z)) is less than z * log(z).
     max_z = span[1] + _GAMMA_SHIFT
