@@ -1,35 +1,45 @@
 """Flat arrays that take their inputs with several axes, as C's `double a[3][4]` does."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from poseidon_lab.ir.function import Block, Function, Value
-from poseidon_lab.ir.instructions import IntegerOperation
+from poseidon_lab.ir.function import Block, Function
+from poseidon_lab.ir.instructions import Instr, IntegerOperation
 from poseidon_lab.ir.types import I64
+from poseidon_lab.ir.values import Value
 
 
 def with_axes(function: Function, ranks: Mapping[str, int]) -> Function:
-    """Indices are flat already, so only each array's length changes: to the product of its new extents."""
-    ids, params, lengths = itertools.count(function.next_id), [], []
+    """Give each flat array of unknown length the number of axes that `ranks` has for its name.
+
+    Indices are flat already, so only the array's length changes: it becomes the product of the new extents.
+    """
+    new_integers = (Value(number, I64) for number in itertools.count(function.next_id))
     names = dict(function.names)
+    params = []
+    prologue: list[Instr] = []
     for param in function.params:
-        if param.rank == 1 and not param.extent and ranks.get(param.name, 0) > 1:
-            shape = tuple(Value(next(ids), I64) for _ in range(ranks[param.name]))
-            products = [shape[0], *(Value(next(ids), I64) for _ in shape[2:]), param.shape[0]]
-            lengths += [
-                IntegerOperation("imul", (a, b), result)
-                for a, b, result in zip(products, shape[1:], products[1:])
-            ]
-            names |= {extent.id: f"{param.name}_len{axis}" for axis, extent in enumerate(shape)}
-            param = replace(param, shape=shape)
+        rank = ranks.get(param.name, 0)
+        if param.rank == 1 and not param.extent and rank > 1:
+            (length,) = param.shape
+            extents = tuple(next(new_integers) for _ in range(rank))
+            prologue += _multiplications(extents, length, new_integers)
+            names |= {extent.id: f"{param.name}_len{axis}" for axis, extent in enumerate(extents)}
+            param = replace(param, shape=extents)
         params.append(param)
-    if not lengths:
+    if not prologue:
         return function
-    entry, *rest = function.blocks
-    return replace(
-        function,
-        names=names,
-        params=tuple(params),
-        blocks=(Block(entry.label, (*lengths, *entry.instrs)), *rest),
-    )
+    entry, *other_blocks = function.blocks
+    entry = Block(entry.label, (*prologue, *entry.instrs))
+    return replace(function, names=names, params=tuple(params), blocks=(entry, *other_blocks))
+
+
+def _multiplications(factors: Sequence[Value], result: Value, new_integers: Iterator[Value]) -> list[Instr]:
+    """The instructions that define `result` as the product of two or more factors."""
+    product, *middle, last = factors
+    instrs: list[Instr] = []
+    for factor in middle:
+        instrs.append(IntegerOperation("imul", (product, factor), next(new_integers)))
+        product = instrs[-1].value
+    return [*instrs, IntegerOperation("imul", (product, last), result)]

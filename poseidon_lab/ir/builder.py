@@ -4,17 +4,19 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
+from typing import Self, TypeAlias
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.expr import CONDITIONS, Expr, num
-from poseidon_lab.ir.function import Block, Const, Function, Instr, Location, Operand, Param, Value
+from poseidon_lab.ir.function import Block, Function, Param
 from poseidon_lab.ir.instructions import (
     Alloca,
     Branch,
     Call,
     Check,
     Expect,
+    Instr,
     Jump,
     Load,
     Operation,
@@ -30,17 +32,42 @@ from poseidon_lab.ir.instructions import (
 )
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.routines import Routine
-from poseidon_lab.ir.types import BOOL, I64, PTR, Type, round_to
+from poseidon_lab.ir.types import BOOL, F32, F64, I64, PTR, Type, round_to
+from poseidon_lab.ir.values import Const, Location, Operand, Value, integer
 
+# Front ends unroll loops and inline calls, which can go on without end. This limit bounds the time and the memory
+# that takes, at the price of refusing the very largest kernels.
 MAX_INSTRUCTIONS = 50_000
+
+_NARROWEST_FIRST = [BOOL, I64, F32, F64]
+_NAMED_VALUES = {"PI": math.pi, "E": math.e, "INFINITY": math.inf, "NAN": math.nan}
+
+# This emits one arm of a branch, and returns the values that the arm gives.
+Arm: TypeAlias = Callable[[], Sequence[Operand]]
 
 
 def real_constant(value: Fraction, type_: Type) -> Const:
+    """The float nearest to a real number. It remembers that number if the two differ."""
     rounded = round_to(value, type_)
     return Const(rounded, type_, None if rounded == value else num(value))
 
 
+def named_constant(name: str, type_: Type) -> Const:
+    """One of `NAMED_CONSTANTS`, as a float that remembers its name."""
+    return Const(round_to(_NAMED_VALUES[name], type_), type_, Expr(name))
+
+
+def widest(operands: Iterable[Operand]) -> Type:
+    """The type to which the operands are promoted when they meet."""
+    return max((operand.type for operand in operands), key=_NARROWEST_FIRST.index)
+
+
 class Builder:
+    """Appends instructions to the block `current`, each at the place `location` of the user's source.
+
+    `blocks` holds the instructions of each block by its label, and may be edited directly until `finish`.
+    """
+
     def __init__(self, first_id: int = 0, first_label: int = 0) -> None:
         self._next_id = first_id
         self._next_label = first_label
@@ -52,17 +79,19 @@ class Builder:
         self.location: Location | None = None
         # These go on every floating-point operation that is emitted.
         self.flags: frozenset[str] = frozenset()
-        self.entry = self.current = self.new_block()
+        self.entry = self.new_block()
+        self.current = self.entry
 
     @classmethod
-    def extending(cls, function: Function) -> "Builder":
-        """A builder whose new values and blocks do not clash with those of `function`."""
-        builder = cls(function.next_id, max(function.block) + 1)
-        builder.params, builder.names = list(function.params), dict(function.names)
+    def extending(cls, function: Function) -> Self:
+        """A builder with the arguments and names of `function`, whose new values and blocks do not clash with its."""
+        builder = cls(first_id=function.next_id, first_label=max(function.block) + 1)
+        builder.params = list(function.params)
+        builder.names = dict(function.names)
         return builder
 
     @classmethod
-    def editing(cls, function: Function) -> "Builder":
+    def editing(cls, function: Function) -> Self:
         """A builder that holds the blocks of `function`. Its current block is a new one, which nothing enters."""
         builder = cls.extending(function)
         builder.blocks |= {block.label: list(block.instrs) for block in function.blocks}
@@ -70,10 +99,13 @@ class Builder:
         return builder
 
     def value(self, type_: Type) -> Value:
+        """A new value, which nothing defines yet."""
+        value = Value(self._next_id, type_)
         self._next_id += 1
-        return Value(self._next_id - 1, type_)
+        return value
 
     def param(self, name: str, type_: Type, rank: int = 0, written: bool = False) -> Param:
+        """Add an argument: a scalar, or an array with `rank` axes, whose extents are further values."""
         shape = tuple(self.value(I64) for _ in range(rank))
         param = Param(name, type_, self.value(PTR if rank else type_), shape, written)
         self.params.append(param)
@@ -83,15 +115,27 @@ class Builder:
         return param
 
     def name(self, operand: Operand, name: str) -> None:
+        """Note what the user calls a value, unless it has a name already."""
         if isinstance(operand, Value):
             self.names.setdefault(operand.id, name)
 
-    def new_block(self) -> int:
-        self.blocks[self._next_label] = []
-        self._next_label += 1
-        return self._next_label - 1
+    @contextmanager
+    def flagged(self, flag: str) -> Iterator[None]:
+        """Put a flag on each floating-point operation that is emitted inside."""
+        outer_flags = self.flags
+        self.flags = outer_flags | {flag}
+        try:
+            yield
+        finally:
+            self.flags = outer_flags
+
+    def check_size(self) -> None:
+        """Refuse the kernel if too many instructions have been emitted."""
+        if self._emitted > MAX_INSTRUCTIONS:
+            raise LabError(f"The kernel has more than {MAX_INSTRUCTIONS:,} instructions, which is the limit.")
 
     def append(self, instr: Instr) -> None:
+        """Add a finished instruction, with the location and the flags that it has."""
         self._emitted += 1
         self.blocks[self.current].append(instr)
         if instr.result:
@@ -106,6 +150,10 @@ class Builder:
         all_flags = self.flags.union(flags) if op in OPERATORS else frozenset(flags)
         return self._define(computation(op, args, self.value(type_), self.location, all_flags))
 
+    def operation(self, op: str, *args: Operand) -> Value:
+        """Emit a computation whose result is a truth value, or else has the type of its last operand."""
+        return self.emit(op, BOOL if op in CONDITIONS else args[-1].type, *args)
+
     def imported_operation(self, op: str, args: Sequence[Operand], slot: Slot | None) -> Value:
         """Emit a floating-point operation that upstream knows by `slot`."""
         result = self.value(args[0].type)
@@ -113,19 +161,26 @@ class Builder:
             Operation(op, tuple(args), result, slot=slot, location=self.location, flags=self.flags)
         )
 
+    def cast(self, operand: Operand, type_: Type) -> Operand:
+        """The operand as a `type_`. No instruction is emitted if it is one already, nor for most constants."""
+        if operand.type is type_:
+            return operand
+        if isinstance(operand, Const) and type_.is_float:
+            return _rounded_constant(operand, type_)
+        if isinstance(operand, Const) and operand.type is BOOL:
+            return Const(int(operand.value), type_)
+        return self.emit("cast", type_, operand)
+
     def alloca(self, element_type: Type, count: int) -> Value:
+        pointer = self.value(PTR)
         return self._define(
-            Alloca(result=self.value(PTR), element_type=element_type, count=count, location=self.location)
+            Alloca(result=pointer, element_type=element_type, count=count, location=self.location)
         )
 
     def table(self, element_type: Type, values: Iterable[float]) -> Value:
+        pointer = self.value(PTR)
         return self._define(
-            Table(
-                result=self.value(PTR),
-                element_type=element_type,
-                values=tuple(values),
-                location=self.location,
-            )
+            Table(result=pointer, element_type=element_type, values=tuple(values), location=self.location)
         )
 
     def load(self, type_: Type, pointer: Operand, index: Operand) -> Value:
@@ -152,25 +207,19 @@ class Builder:
     def ret(self, *results: Operand) -> None:
         self.append(Return(results, location=self.location))
 
-    def operation(self, op: str, *args: Operand) -> Value:
-        """Emit an instruction whose type follows from its operands."""
-        return self.emit(op, BOOL if op in CONDITIONS else args[-1].type, *args)
+    def new_block(self) -> int:
+        """The label of a new, empty block."""
+        label = self._next_label
+        self._next_label += 1
+        self.blocks[label] = []
+        return label
 
-    def check_size(self) -> None:
-        if self._emitted > MAX_INSTRUCTIONS:
-            raise LabError(f"The kernel has more than {MAX_INSTRUCTIONS:,} instructions, which is the limit.")
-
-    def cast(self, operand: Operand, type_: Type) -> Operand:
-        if operand.type is type_:
-            return operand
-        if isinstance(operand, Const) and type_.is_float:
-            value = operand.value if operand.type.is_float else Fraction(operand.value)
-            rounded = round_to(value, type_)
-            unchanged = rounded == value or rounded != rounded
-            return Const(rounded, type_, operand.exact if unchanged else operand.meaning)
-        if isinstance(operand, Const) and operand.type is BOOL:
-            return Const(int(operand.value), type_)
-        return self.emit("cast", type_, operand)
+    def enter_new_block(self) -> int:
+        """End the current block with a jump to a new one, and go on there. Returns its label."""
+        label = self.new_block()
+        self.jump(label)
+        self.current = label
+        return label
 
     def jump(self, target: int) -> None:
         self.append(Jump(target=target, location=self.location))
@@ -179,84 +228,76 @@ class Builder:
         self.append(Branch((condition,), if_true=if_true, if_false=if_false, location=self.location))
 
     def branch(self, condition: Operand) -> tuple[int, int]:
-        """End the current block with a branch to two new ones."""
-        targets = self.new_block(), self.new_block()
-        self.branch_to(condition, *targets)
-        return targets
+        """End the current block with a branch to two new ones, and return their labels, that for true first."""
+        if_true = self.new_block()
+        if_false = self.new_block()
+        self.branch_to(condition, if_true, if_false)
+        return if_true, if_false
 
     def phi(self, incoming: Mapping[int, Operand]) -> Value:
+        """Emit a phi, given its operand for each predecessor."""
         operands = tuple(incoming.values())
         result = self.value(operands[0].type)
         return self._define(Phi(operands, result, sources=tuple(incoming), location=self.location))
 
+    def extend_phi(self, header: int, phi: Operand, operand: Operand) -> None:
+        """Give a phi in a loop's header its operand for the edge from the current block."""
+        instrs = self.blocks[header]
+        for position, instr in enumerate(instrs):
+            if isinstance(instr, Phi) and instr.result == phi:
+                instrs[position] = instr.with_incoming(self.current, operand)
+                self.definition[instr.value] = instrs[position]
+                return
+        raise ValueError(f"Block {header} has no phi that defines {phi}.")
+
     def rename_predecessor(self, label: int, old: int, new: int) -> None:
-        """The phis of block `label` take from `new` what they took from `old`."""
+        """Make the phis of block `label` take from the block `new` what they took from `old`."""
+        self._relabel_phis(label, {old: new})
+
+    def _relabel_phis(self, label: int, sources: Mapping[int, int]) -> None:
         instrs = self.blocks[label]
         for position, instr in enumerate(instrs):
             if isinstance(instr, Phi):
-                instrs[position] = instr.relabelled({old: new})
+                instrs[position] = instr.relabelled(sources)
 
-    def extend_phi(self, header: int, phi: Operand, operand: Operand) -> None:
-        """Give a loop's phi its operand for the edge from the current block."""
-        instrs = self.blocks[header]
-        index = next(i for i, instr in enumerate(instrs) if instr.result == phi)
-        old = instrs[index]
-        assert isinstance(old, Phi)
-        instrs[index] = old.with_incoming(self.current, operand)
-        self.definition[old.value] = instrs[index]
-
-    def choose(self, condition: Operand, *arms: Callable[[], Sequence[Operand]]) -> list[Value]:
-        """Branch to the first or second arm and merge their values, each in the wider of its types."""
-        ends = {}
-        for label, arm in zip(self.branch(condition), arms):
-            self.current = label
+    def choose(self, condition: Operand, if_true: Arm, if_false: Arm) -> list[Value]:
+        """Emit a branch with two arms, and merge the values that they give, each pair in the wider of its types."""
+        # An arm may branch itself, so it need not end in the block that it starts in.
+        values_at_end = {}
+        for start, arm in zip(self.branch(condition), (if_true, if_false)):
+            self.current = start
             values = arm()
-            ends[self.current] = values
-        types = [widest(column) for column in zip(*ends.values())]
+            values_at_end[self.current] = values
+        types = [widest(pair) for pair in zip(*values_at_end.values())]
+
         merge = self.new_block()
-        for self.current, values in ends.items():
-            ends[self.current] = [self.cast(value, type_) for value, type_ in zip(values, types)]
+        incoming: list[dict[int, Operand]] = [{} for _ in types]
+        for end, values in values_at_end.items():
+            self.current = end
+            for operands, value, type_ in zip(incoming, values, types):
+                operands[end] = self.cast(value, type_)
             self.jump(merge)
         self.current = merge
-        return [self.phi({label: values[i] for label, values in ends.items()}) for i in range(len(types))]
-
-    @contextmanager
-    def flagged(self, flag: str) -> Iterator[None]:
-        before, self.flags = self.flags, self.flags | {flag}
-        try:
-            yield
-        finally:
-            self.flags = before
+        return [self.phi(operands) for operands in incoming]
 
     @contextmanager
     def counting(self, count: Operand) -> Iterator[Operand]:
-        """What is emitted inside runs for each number from 0 up to `count`."""
+        """Emit a loop round what is emitted inside. It yields the index, which runs from 0 up to `count` - 1."""
         self.tick(count)
-        before, header = self.current, self.new_block()
-        self.jump(header)
-        self.current = header
-        index = self.phi({before: Const(0, I64)})
-        self.current, after = self.branch(self.operation("lt", index, count))
+        before = self.current
+        header = self.enter_new_block()
+        index = self.phi({before: integer(0)})
+        body, after = self.branch(self.operation("lt", index, count))
+        self.current = body
         yield index
-        self.extend_phi(header, index, self.operation("iadd", index, Const(1, I64)))
+        self.extend_phi(header, index, self.operation("iadd", index, integer(1)))
         self.jump(header)
         self.current = after
 
-    def finish(self, name: str, results: Sequence[Type]) -> Function:
-        successors = {
-            label: instrs[-1].targets if isinstance(instrs[-1], Terminator) else ()
-            for label, instrs in self.blocks.items()
-            if instrs
-        }
-        order = cfg.reverse_postorder(self.entry, successors)
-        order.sort(key=lambda label: self.blocks[label][-1].op == "ret")
-        blocks = tuple(Block(label, tuple(self.blocks[label])) for label in order)
-        return Function(name, tuple(self.params), tuple(results), blocks, self.names)
-
     def copy(self, function: Function, visit: Callable[[Instr], None]) -> None:
-        """Lay out `function`'s blocks again, with `visit` emitting what stands for each instruction.
+        """Lay out the blocks of `function` again, with `visit` emitting what stands for each instruction.
 
-        `visit` may split a block; the phis that name it are pointed at its last part.
+        `visit` may split a block. The phis that name that block are then pointed at its last part.
         """
         del self.blocks[self.entry]
         self.entry = function.blocks[0].label
@@ -269,18 +310,25 @@ class Builder:
                 visit(instr)
             last_part[block.label] = self.current
         for label in last_part:
-            self.blocks[label] = [
-                i.relabelled(last_part) if isinstance(i, Phi) else i for i in self.blocks[label]
-            ]
+            self._relabel_phis(label, last_part)
+
+    def finish(self, name: str, results: Sequence[Type]) -> Function:
+        """The function of the blocks that the entry reaches, in reverse postorder, with the one that returns last."""
+        terminators = {
+            label: instrs[-1]
+            for label, instrs in self.blocks.items()
+            if instrs and isinstance(instrs[-1], Terminator)
+        }
+        successors = {label: terminator.targets for label, terminator in terminators.items()}
+        order = cfg.reverse_postorder(self.entry, successors)
+        order.sort(key=lambda label: isinstance(terminators[label], Return))
+        blocks = tuple(Block(label, tuple(self.blocks[label])) for label in order)
+        return Function(name, tuple(self.params), tuple(results), blocks, self.names)
 
 
-_WIDTH = [BOOL, I64, Type.F32, Type.F64]
-
-
-def widest(operands: Iterable[Operand]) -> Type:
-    return max((operand.type for operand in operands), key=_WIDTH.index)
-
-
-def named_constant(name: str, type_: Type) -> Const:
-    value = {"PI": math.pi, "E": math.e, "INFINITY": math.inf, "NAN": math.nan}
-    return Const(round_to(value[name], type_), type_, Expr(name))
+def _rounded_constant(constant: Const, type_: Type) -> Const:
+    """The constant converted to a floating-point format. It goes on meaning the same real number."""
+    value = constant.value if constant.type.is_float else Fraction(constant.value)
+    rounded = round_to(value, type_)
+    is_unchanged = rounded == value or math.isnan(rounded)
+    return Const(rounded, type_, constant.exact if is_unchanged else constant.meaning)

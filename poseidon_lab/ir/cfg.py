@@ -1,6 +1,6 @@
-"""Order, dominators and loops of a control-flow graph."""
+"""The order, the dominators and the loops of a control-flow graph. Blocks are given by their labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from poseidon_lab.ir.function import Function
@@ -9,58 +9,85 @@ Label = TypeVar("Label")
 
 
 def reverse_postorder(entry: Label, successors: Mapping[Label, Sequence[Label]]) -> list[Label]:
-    """The reachable blocks, with a branch's first target ahead of its second."""
-    order, seen = [], {entry}
+    """The reachable blocks, in an order in which only the back edges of loops lead backwards.
+
+    The search takes a branch's last target first, so the first target ends up ahead of it.
+    """
+    postorder = []
+    visited = {entry}
     stack = [(entry, list(successors[entry]))]
     while stack:
-        _label, pending = stack[-1]
-        if not pending:
-            order.append(stack.pop()[0])
-        elif (target := pending.pop()) not in seen:
-            seen.add(target)
+        label, untried = stack[-1]
+        if not untried:
+            postorder.append(label)
+            stack.pop()
+            continue
+        target = untried.pop()
+        if target not in visited:
+            visited.add(target)
             stack.append((target, list(successors[target])))
-    return order[::-1]
+    return postorder[::-1]
 
 
 def predecessors(function: Function) -> dict[int, list[int]]:
-    found: dict[int, list[int]] = {block.label: [] for block in function.blocks}
+    """For each block, the blocks that lead to it, in the function's order."""
+    sources: dict[int, list[int]] = {block.label: [] for block in function.blocks}
     for block in function.blocks:
         for target in block.successors:
-            found[target].append(block.label)
-    return found
+            sources[target].append(block.label)
+    return sources
 
 
 def ranks(function: Function) -> dict[int, int]:
+    """Each block's position in the function."""
     return {block.label: rank for rank, block in enumerate(function.blocks)}
 
 
 def immediate_dominators(function: Function) -> dict[int, int]:
-    """For every block but the entry. One pass is enough, since the graph is reducible."""
-    rank, sources = ranks(function), predecessors(function)
+    """For each block but the entry, the nearest other block that lies on every path from the entry to it.
+
+    That is the common ancestor of its predecessors in the tree of dominators (Cooper, Harvey and Kennedy, "A Simple,
+    Fast Dominance Algorithm", 2001). The graph is reducible, so back edges change nothing and one sweep is enough.
+    """
+    rank = ranks(function)
+    sources = predecessors(function)
     dominator: dict[int, int] = {}
+
+    def common_ancestor(a: int, b: int) -> int:
+        while a != b:
+            if rank[a] > rank[b]:
+                a = dominator[a]
+            else:
+                b = dominator[b]
+        return a
+
     for block in function.blocks[1:]:
-        common, *others = (p for p in sources[block.label] if rank[p] < rank[block.label])
+        ancestor, *others = (source for source in sources[block.label] if rank[source] < rank[block.label])
         for other in others:
-            while common != other:
-                if rank[common] > rank[other]:
-                    common = dominator[common]
-                else:
-                    other = dominator[other]
-        dominator[block.label] = common
+            ancestor = common_ancestor(ancestor, other)
+        dominator[block.label] = ancestor
     return dominator
 
 
 def loops(function: Function) -> dict[int, set[int]]:
-    """Each loop's blocks by its header, outer loops first."""
-    rank, sources = ranks(function), predecessors(function)
-    found = {}
+    """The blocks of each natural loop by its header, with outer loops ahead of those inside them."""
+    rank = ranks(function)
+    sources = predecessors(function)
+    bodies = {}
     for header in rank:
-        pending = [p for p in sources[header] if rank[p] >= rank[header]]
-        if pending:
-            body = {header}
-            while pending:
-                if (label := pending.pop()) not in body:
-                    body.add(label)
-                    pending += sources[label]
-            found[header] = body
-    return found
+        latches = [source for source in sources[header] if rank[source] >= rank[header]]
+        if latches:
+            bodies[header] = _loop_body(header, latches, sources)
+    return bodies
+
+
+def _loop_body(header: int, latches: Iterable[int], sources: Mapping[int, Sequence[int]]) -> set[int]:
+    """The header, and the blocks that reach one of the latches without passing through it."""
+    body = {header}
+    pending = list(latches)
+    while pending:
+        label = pending.pop()
+        if label not in body:
+            body.add(label)
+            pending += sources[label]
+    return body

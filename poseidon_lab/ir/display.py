@@ -2,14 +2,33 @@
 
 import itertools
 from collections import Counter, deque
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from poseidon_lab.ir.expr import SYMBOLS, Expr, transform, var, variables, walk
+from poseidon_lab.ir.operators import COMPARISONS
 from poseidon_lab.ir.types import F64, Type, round_to
 
-_BINDING = {"if": 0, "select": 0, "or": 1, "and": 2, "add": 4, "sub": 4, "mul": 5, "div": 5, "neg": 6}
-_COMPARISON, _ATOM = 3, 7
-# A subexpression that is used twice gets a name once its text is longer than this.
+# An operator of higher precedence binds more tightly. These are Python's precedences.
+_CONDITIONAL = 0
+_COMPARISON = 3
+_NEGATION = 6
+_ATOM = 7
+_PRECEDENCE = {
+    "if": _CONDITIONAL,
+    "select": _CONDITIONAL,
+    "or": 1,
+    "and": 2,
+    **dict.fromkeys(COMPARISONS, _COMPARISON),
+    "add": 4,
+    "sub": 4,
+    "mul": 5,
+    "div": 5,
+    "neg": _NEGATION,
+}
+# A shared term gets a name once its text has more characters than this. A shorter one is quicker to read again
+# than to look up.
 _REPEATABLE = 24
 # A series of 16 terms in several arms still stands whole. What is longer is not read as one formula anyway.
 _MAX_OPERATIONS_IN_A_LINE = 60
@@ -35,25 +54,31 @@ class NamedTerms:
 
 
 def name_terms(expr: Expr, letter: str = "t") -> NamedTerms:
-    """Without casts. Each term that occurs more than once gets a name, as do the parts of an overlong line."""
+    """Drop the casts, and name each term that occurs more than once, as well as the parts of an overlong line."""
     root = transform(expr, lambda node: node.args[0] if node.op == "cast" else node)
     nodes = walk(root)
-    taken = {node.value for node in nodes if node.op == "var"}
-    numbered = (f"{letter}{number}" for number in itertools.count(1))
-    names = (name for name in numbered if name not in taken)
-    named = _worth_a_name(nodes)
+    names = _unused_names(nodes, letter)
+    to_be_named = _worth_a_name(nodes)
     shown: dict[Expr, Expr] = {}
     terms = {}
     for node in nodes:
         shown[node] = node.with_args(shown[arg] for arg in node.args)
-        if node in named:
+        if node in to_be_named:
             name = next(names)
             terms[name] = shown[node]
             shown[node] = var(name)
     return NamedTerms(shown[root], terms)
 
 
-def _worth_a_name(nodes: list[Expr]) -> set[Expr]:
+def _unused_names(nodes: Sequence[Expr], letter: str) -> Iterator[str]:
+    """The letter with 1, 2, 3 and so on after it, except where a variable among the nodes has that name."""
+    taken = {node.value for node in nodes if node.op == "var"}
+    numbered = (f"{letter}{number}" for number in itertools.count(1))
+    return (name for name in numbered if name not in taken)
+
+
+def _worth_a_name(nodes: Sequence[Expr]) -> set[Expr]:
+    """The shared terms, and the longest operands of each node that would otherwise not fit in a line."""
     uses = Counter(arg for node in nodes for arg in node.args)
     named = set()
     # This counts the operations that are written where a node is used, so none for a name.
@@ -75,44 +100,73 @@ def _worth_a_name(nodes: list[Expr]) -> set[Expr]:
 
 
 def number_text(value: float, type_: Type = F64) -> str:
+    """The shortest decimal that reads back as this float of the format, without a final ".0"."""
     return str(type_.dtype.type(value)).removesuffix(".0")
 
 
+class _Text(NamedTuple):
+    """The text of a term, and the precedence of its outermost operator."""
+
+    text: str
+    precedence: int
+
+    def at_least(self, precedence: int) -> str:
+        """The text, in parentheses if it would bind less tightly than that."""
+        return self.text if self.precedence >= precedence else f"({self.text})"
+
+
 def to_infix(expr: Expr, type_: Type = F64, *, repeatable: float = _REPEATABLE) -> str:
-    """One line in Python's syntax, without casts. Shared terms longer than `repeatable` follow after `where`."""
+    """The expression as one line in Python's syntax, without casts. Untyped numbers are shown in `type_`.
+
+    A shared term whose text is longer than `repeatable` gets a name, which is defined after a `where`.
+    """
     nodes = walk(expr)
     uses = Counter(arg for node in nodes for arg in node.args)
-    taken = {node.value for node in nodes if node.op == "var"}
-    names = (f"t{i}" for i in range(1, 2 * len(nodes) + 2) if f"t{i}" not in taken)
-    texts: dict[Expr, tuple[str, int]] = {}
+    names = _unused_names(nodes, "t")
+    texts: dict[Expr, _Text] = {}
     definitions = []
-
-    def operand(node: Expr, binding: int = 0) -> str:
-        text, own = texts[node]
-        return text if own >= binding else f"({text})"
-
     for node in nodes:
-        args, binding = node.args, _BINDING.get(node.op, _COMPARISON if node.op in SYMBOLS else _ATOM)
-        if node.op == "num":
-            text = number_text(round_to(node.value, node.type or type_), node.type or type_)
-            binding = _BINDING["neg"] if node.value < 0 else _ATOM
-        elif not args:
-            text = node.value or {"INFINITY": "inf"}.get(node.op, node.op.lower())
-        elif node.op == "cast":
-            text, binding = texts[args[0]]
-        elif node.op == "neg":
-            text = f"-{operand(args[0], _ATOM)}"
-        elif node.op in ("if", "select"):
-            text = f"{operand(args[1], 1)} if {operand(args[0], 1)} else {operand(args[2])}"
-        elif binding < _ATOM:
-            text = (
-                f"{operand(args[0], binding)} {SYMBOLS.get(node.op, node.op)} {operand(args[1], binding + 1)}"
-            )
-        else:
-            text = f"{node.op}({', '.join(map(operand, args))})"
-        if args and uses[node] > 1 and len(text) > repeatable:
+        if not node.args:
+            texts[node] = _leaf_text(node, node.type or type_)
+            continue
+        texts[node] = _operation_text(node, texts)
+        if uses[node] > 1 and len(texts[node].text) > repeatable:
             name = next(names)
-            definitions.append(f"{name} = {text}")
-            text, binding = name, _ATOM
-        texts[node] = text, binding
-    return texts[expr][0] + (f" where {'; '.join(definitions)}" if definitions else "")
+            definitions.append(f"{name} = {texts[node].text}")
+            texts[node] = _Text(name, _ATOM)
+    if not definitions:
+        return texts[expr].text
+    return f"{texts[expr].text} where {'; '.join(definitions)}"
+
+
+def _leaf_text(leaf: Expr, type_: Type) -> _Text:
+    match leaf.op:
+        case "num":
+            return _Text(
+                number_text(round_to(leaf.value, type_), type_), _NEGATION if leaf.value < 0 else _ATOM
+            )
+        case "var":
+            return _Text(leaf.value, _ATOM)
+        case "INFINITY":
+            return _Text("inf", _ATOM)
+    return _Text(leaf.op.lower(), _ATOM)
+
+
+def _operation_text(node: Expr, texts: Mapping[Expr, _Text]) -> _Text:
+    """The text of a node that has operands, given their texts."""
+    operands = [texts[arg] for arg in node.args]
+    if node.op == "cast":
+        return operands[0]
+    precedence = _PRECEDENCE.get(node.op, _ATOM)
+    if precedence == _ATOM:
+        text = f"{node.op}({', '.join(operand.text for operand in operands)})"
+    elif precedence == _NEGATION:
+        text = f"-{operands[0].at_least(_ATOM)}"
+    elif precedence == _CONDITIONAL:
+        test, if_true, if_false = operands
+        text = f"{if_true.at_least(precedence + 1)} if {test.at_least(precedence + 1)} else {if_false.text}"
+    else:
+        # Binary operators group to the left, so a right operand of the same precedence needs parentheses.
+        left, right = operands
+        text = f"{left.at_least(precedence)} {SYMBOLS.get(node.op, node.op)} {right.at_least(precedence + 1)}"
+    return _Text(text, precedence)

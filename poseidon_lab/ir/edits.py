@@ -7,16 +7,20 @@ from typing import Literal, TypeAlias
 from poseidon_lab.ir import libm, passes
 from poseidon_lab.ir.builder import Builder, named_constant
 from poseidon_lab.ir.emulation import HALF_OPERATIONS
-from poseidon_lab.ir.expr import NAMED_CONSTANTS, Expr, num, substitute, transform, var
-from poseidon_lab.ir.function import PASSES_NAN, Const, Function, Instr, Operand, Value
-from poseidon_lab.ir.instructions import Comparison, Select
+from poseidon_lab.ir.expr import NAMED_CONSTANTS, Expr, converted, num, substitute, transform, var
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import PASSES_NAN, Comparison, Instr, Select
 from poseidon_lab.ir.lowering import lower, lower_all
 from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.raising import conjuncts
+from poseidon_lab.ir.raising import Raiser, conjuncts
+from poseidon_lab.ir.rewriting import Rewriter
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import BOOL, F32, HALVES, Type, round_to
+from poseidon_lab.ir.values import Const, Operand, Value
 
-# What becomes of a range guard: a branch to the code as written, an `expect`, or nothing.
+__all__ = ["Guards", "Replacement", "converted", "edit", "recomputed", "typed", "typed_operations"]
+
+# This says what becomes of a range guard: a branch to the code as written, an `expect`, or nothing.
 Guards: TypeAlias = Literal["branch", "expect", "off"]
 
 
@@ -28,16 +32,16 @@ class Replacement:
     output: Value
     expr: Expr
     guard: Expr | None = None
-    # The nodes that are not computed anew, each with the subgraph's own operation that stands for it.
+    # These nodes are not computed anew. Each is read from the subgraph's own operation that stands for it.
     roundings: Mapping[Expr, Value] = field(default_factory=dict)
 
 
-def converted(node: Expr, type_: Type) -> Expr:
-    return node if node.type is type_ else Expr("cast", (node,), type_=type_)
-
-
 def typed(expr: Expr, type_: Type, inputs: Mapping[str, Type], result: Type) -> Expr:
-    """`expr` computed in `type_`, with every format, cast and constant spelled out."""
+    """`expr` computed in `type_`, with every format, cast and constant spelled out.
+
+    `inputs` gives the formats that the variables come in, and `result` the one that the root is converted to.
+    Operations on constants are folded.
+    """
 
     def change(node: Expr) -> Expr:
         if node.op == "var":
@@ -57,21 +61,18 @@ def typed(expr: Expr, type_: Type, inputs: Mapping[str, Type], result: Type) -> 
 def typed_operations(
     subgraph: Subgraph, formats: Mapping[Value, Type], cuts: Sequence[Value] = ()
 ) -> dict[Value, Expr]:
-    """Each operation as written, in the format that `formats` gives it. Users see `cuts` as variables."""
-    seen = {value: var(subgraph.names[value], value.type) for value in subgraph.inputs}
-    found = {}
-    for instr in subgraph.in_program_order:
-        type_ = formats.get(instr.value, instr.value.type)
-        args = tuple(
-            Const(round_to(a.value, type_), type_).literal(type_)
-            if isinstance(a, Const)
-            else converted(seen[a], type_)
-            for a in instr.args
-        )
-        found[instr.value] = seen[instr.value] = Expr(instr.op, args, type_=type_)
-        if instr.value in cuts:
-            seen[instr.value] = var(subgraph.names[instr.value], type_)
-    return found
+    """The typed expression of each operation as written, in the format that `formats` gives it, or else its own.
+
+    The operations that use one of the `cuts` see it as a variable.
+    """
+    raiser = Raiser(
+        subgraph.function,
+        {value: var(subgraph.names[value], value.type) for value in subgraph.inputs},
+        instrs=subgraph.in_program_order,
+        formats=formats,
+        cuts={value: subgraph.names[value] for value in cuts if value in subgraph.members},
+    )
+    return {instr.value: raiser.expressions[instr.value] for instr in subgraph.in_program_order}
 
 
 def edit(
@@ -81,46 +82,98 @@ def edit(
     guards: Guards = "branch",
     roundings: Container[Value] = (),
 ) -> Function:
-    """As upstream combines them: a replaced output has its own formats, and the rest take `formats`.
+    """Apply replacements and formats as upstream combines them: `formats` has no say in a replaced output.
 
-    Where a guard fails, the operations as written run again, but for the `roundings`.
+    Where a guard fails, the output's operations run again as written, except for the `roundings`, which are reused.
     """
-    builder, by_output = Builder.extending(function), {r.output: r for r in replacements}
-    retyped: dict[Operand, Operand] = {}
-    new: dict[Value, Operand] = {}
-
-    def visit(instr: Instr) -> None:
-        if instr.result in by_output:
-            new[instr.value] = _lower(builder, by_output[instr.value], guards, roundings)
-        elif instr.result in formats and (type_ := formats[instr.value]) is not instr.value.type:
-            args = [builder.cast(retyped.get(arg, arg), type_) for arg in instr.args]
-            if type_ in HALVES and instr.op not in HALF_OPERATIONS:
-                wide = builder.operation(instr.op, *(builder.cast(arg, F32) for arg in args))
-                retyped[instr.value] = builder.cast(wide, type_)
-            else:
-                retyped[instr.value] = builder.operation(instr.op, *args)
-            new[instr.value] = builder.cast(retyped[instr.value], instr.value.type)
-            if instr.value.id in function.names:
-                builder.name(retyped[instr.value], function.names[instr.value.id])
-        else:
-            builder.append(instr)
-
-    builder.copy(function, visit)
-    edited = passes.replace_values(builder.finish(function.name, function.results), new)
+    edited = _Edit(function, replacements, formats, guards=guards, roundings=roundings).run()
     # Dead code goes first, or a guard's rare arm would keep it alive by sharing it.
-    return passes.tidy(passes.share_common_values(passes.tidy(_with_selects(edited))))
+    return passes.simplify(passes.tidy(_with_selects(edited)))
+
+
+class _Edit(Rewriter):
+    def __init__(
+        self,
+        function: Function,
+        replacements: Sequence[Replacement],
+        formats: Mapping[Value, Type],
+        *,
+        guards: Guards,
+        roundings: Container[Value],
+    ) -> None:
+        super().__init__(function)
+        self._by_output = {replacement.output: replacement for replacement in replacements}
+        self._formats = formats
+        self._guards = guards
+        self._roundings = roundings
+        # These are the results of retyped operations in their new formats, for other retyped operations to read.
+        self._retyped: dict[Operand, Operand] = {}
+
+    def visit(self, instr: Instr) -> None:
+        if instr.result in self._by_output:
+            self.replacements[instr.value] = self._emit_replacement(self._by_output[instr.value])
+        elif instr.result in self._formats and self._formats[instr.value] is not instr.value.type:
+            self.replacements[instr.value] = self._emit_retyped(instr, self._formats[instr.value])
+        else:
+            self.builder.append(instr)
+
+    def _emit_retyped(self, instr: Instr, type_: Type) -> Operand:
+        """Emit the operation in `type_`, and return its result converted back to the old format."""
+        builder = self.builder
+        args = [builder.cast(self._retyped.get(arg, arg), type_) for arg in instr.args]
+        if type_ in HALVES and instr.op not in HALF_OPERATIONS:
+            args = [builder.cast(arg, F32) for arg in args]
+        result = builder.cast(builder.operation(instr.op, *args), type_)
+        self._retyped[instr.value] = result
+        if instr.value.id in self.function.names:
+            builder.name(result, self.function.names[instr.value.id])
+        return builder.cast(result, instr.value.type)
+
+    def _emit_replacement(self, replacement: Replacement) -> Operand:
+        """Emit the new expression and its guard, and return what stands for the output."""
+        builder = self.builder
+        subgraph = replacement.subgraph
+        type_ = replacement.output.type
+        bindings = {
+            subgraph.names[value]: value for value in (*subgraph.inputs, *replacement.roundings.values())
+        }
+        # Each variable takes the format of the node that it stands for, and lowering converts the value to that.
+        reused = {
+            node: var(subgraph.names[value], node.type) for node, value in replacement.roundings.items()
+        }
+        expr = substitute(replacement.expr, reused)
+        if replacement.guard is None or self._guards == "off":
+            return lower(builder, expr, bindings, type_)
+
+        guard = substitute(replacement.guard, reused)
+        if self._guards == "expect":
+            *tests, result = lower_all(builder, [*conjuncts(guard), expr], bindings, type_)
+            for test in tests:
+                builder.expect(test)
+            return result
+        (merged,) = builder.choose(
+            lower(builder, guard, bindings, type_),
+            lambda: [lower(builder, expr, bindings, type_)],
+            lambda: [recomputed(builder, subgraph, replacement.output, self._roundings, {})],
+        )
+        return merged
 
 
 def _with_selects(function: Function) -> Function:
-    """Give back its comparison and its select to each maximum or minimum that upstream made of them."""
+    """Turn back into a comparison and a select each maximum or minimum that upstream made of them.
+
+    Unlike fmax and fmin, the select passes a NaN on from one of its operands, as the user's code did.
+    """
     builder = Builder.extending(function)
 
     def change(instr: Instr) -> list[Instr]:
         if PASSES_NAN not in instr.flags:
             return [instr]
-        other, passed = instr.args[::-1] if isinstance(instr.args[1], Const) else instr.args
-        test = Comparison("gt" if instr.op == "fmax" else "lt", (other, passed), builder.value(BOOL))
-        return [test, Select((test.value, other, passed), instr.result, location=instr.location)]
+        other, may_be_nan = instr.args
+        if isinstance(may_be_nan, Const):
+            other, may_be_nan = may_be_nan, other
+        test = Comparison("gt" if instr.op == "fmax" else "lt", (other, may_be_nan), builder.value(BOOL))
+        return [test, Select((test.value, other, may_be_nan), instr.result, location=instr.location)]
 
     return function.map_instructions(change)
 
@@ -132,7 +185,10 @@ def recomputed(
     roundings: Container[Value],
     inputs: Mapping[Operand, Operand],
 ) -> Operand:
-    """Emit the operations of `output` as written once more. `inputs` says what to read in place of an input."""
+    """Emit the operations of `output` once more as written, but for the `roundings`, and return the new output.
+
+    `inputs` says what to read in place of an input of the subgraph.
+    """
     copies = dict(inputs)
     for instr in subgraph.cone(output, roundings):
         args = tuple(copies.get(arg, arg) for arg in instr.args)
@@ -140,29 +196,3 @@ def recomputed(
         builder.append(copy)
         copies[instr.value] = copy.value
     return copies[output]
-
-
-def _lower(
-    builder: Builder, replacement: Replacement, guards: Guards, roundings: Container[Value]
-) -> Operand:
-    subgraph, output = replacement.subgraph, replacement.output
-    type_ = output.type
-    values = [*subgraph.inputs, *replacement.roundings.values()]
-    bindings = {subgraph.names[value]: value for value in values}
-    # A typed variable is converted to the format of the node that it stands for.
-    kept = {node: var(subgraph.names[value], node.type) for node, value in replacement.roundings.items()}
-    expr = substitute(replacement.expr, kept)
-    if replacement.guard is None or guards == "off":
-        return lower(builder, expr, bindings, type_)
-    guard = substitute(replacement.guard, kept)
-    if guards == "expect":
-        *tests, result = lower_all(builder, [*conjuncts(guard), expr], bindings, type_)
-        for test in tests:
-            builder.expect(test)
-        return result
-    (merged,) = builder.choose(
-        lower(builder, guard, bindings, type_),
-        lambda: [lower(builder, expr, bindings, type_)],
-        lambda: [recomputed(builder, subgraph, output, roundings, {})],
-    )
-    return merged

@@ -1,9 +1,13 @@
-"""Arithmetic on expansions: unevaluated sums of floats, the largest first.
+"""Arithmetic on expansions: unevaluated sums of floats, with the largest part first.
 
-Two components follow upstream's steps. More are summed by order of magnitude and then renormalised.
+With two parts the steps are upstream's, which are those of double-double arithmetic (Dekker, "A Floating-Point
+Technique for Extending the Available Precision", 1971). With more, terms are summed by order of magnitude and then
+renormalised, as in Hida, Li and Bailey, "Algorithms for Quad-Double Precision Floating Point Arithmetic", 2001.
+The functions build untyped expressions, to which the caller gives the format of the parts.
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -15,91 +19,128 @@ SUPPORTED = frozenset({"neg", "add", "sub", "mul", "div", "sqrt", "fma"})
 
 
 def two_sum(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """The rounded sum and its exact error, by Knuth's algorithm."""
     total = a + b
-    share = total - a
-    return total, (a - (total - share)) + (b - share)
+    share_of_b = total - a
+    share_of_a = total - share_of_b
+    return total, (a - share_of_a) + (b - share_of_b)
 
 
 def fast_two_sum(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    return a + b, b - ((a + b) - a)
+    """The rounded sum and its error, by Dekker's algorithm. The error is exact if |a| >= |b|."""
+    total = a + b
+    return total, b - (total - a)
 
 
 def two_product(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    return a * b, call("fma", a, b, -(a * b))
+    """The rounded product and its exact error."""
+    product = a * b
+    return product, call("fma", a, b, -product)
 
 
 def operate(op: str, x: Parts, y: Parts = (), z: Parts = ()) -> Parts:
+    """One of the `SUPPORTED` operators, on expansions of the same length."""
     match op:
         case "neg":
-            return [-part for part in x]
+            return _negate(x)
+        case "add":
+            return _add(x, y)
         case "sub":
-            return _add(x, operate("neg", y))
+            return _add(x, _negate(y))
+        case "mul":
+            return _multiply(x, y)
+        case "div":
+            return _divide(x, y)
         case "fma":
             return _add(_multiply(x, y), z)
         case "sqrt":
-            return _root(x)
-    return {"add": _add, "mul": _multiply, "div": _divide}[op](x, y)
+            return _square_root(x)
+    raise KeyError(op)
+
+
+def _negate(x: Parts) -> Parts:
+    return [-part for part in x]
 
 
 def _add(x: Parts, y: Parts) -> Parts:
     if len(x) > 2:
-        return _gathered([list(pair) for pair in zip(x, y)])
-    (high, error), (low, rest) = two_sum(x[0], y[0]), two_sum(x[1], y[1])
+        return _sum_by_order([list(pair) for pair in zip(x, y)])
+    high, high_error = two_sum(x[0], y[0])
+    low, low_error = two_sum(x[1], y[1])
     total, carry = fast_two_sum(high, low)
-    return fast_two_sum(total, (error + rest) + carry)
+    return fast_two_sum(total, (high_error + low_error) + carry)
 
 
 def _multiply(x: Parts, y: Parts) -> Parts:
-    """`y` may have fewer components."""
+    """The product, with as many parts as `x`. If that is more than two, `y` may have fewer."""
     if len(x) == 2:
         product, error = two_product(x[0], y[0])
         return fast_two_sum(product, error + (x[0] * y[1] + x[1] * y[0]))
+    # The product of the parts i and j is of order i + j, and its error of the next. Higher orders are dropped.
     orders: list[list[Expr]] = [[] for _ in x]
     for i, a in enumerate(x):
         for j, b in enumerate(y[: len(x) - i]):
-            for order, term in zip(orders[i + j :], two_product(a, b)):
-                order.append(term)
-    return _gathered(orders)
+            product, error = two_product(a, b)
+            orders[i + j].append(product)
+            if i + j + 1 < len(orders):
+                orders[i + j + 1].append(error)
+    return _sum_by_order(orders)
 
 
 def _divide(x: Parts, y: Parts) -> Parts:
-    digits = [x[0] / y[0]]
+    """Long division: each digit is the quotient of the leading parts of the remainder and the divisor."""
+    first = x[0] / y[0]
     if len(x) == 2:
-        product, error = two_product(digits[0], y[0])
-        return fast_two_sum(digits[0], (x[0] - product - error + x[1] - digits[0] * y[1]) / y[0])
+        product, error = two_product(first, y[0])
+        return fast_two_sum(first, (x[0] - product - error + x[1] - first * y[1]) / y[0])
+    digits = [first]
+    remainder = x
     while len(digits) < len(y):
-        x = _add(x, _multiply(y, [-digits[-1]]))
-        digits.append(x[0] / y[0])
+        remainder = _add(remainder, _multiply(y, [-digits[-1]]))
+        digits.append(remainder[0] / y[0])
     return _renormalised(digits)
 
 
-def _root(x: Parts) -> Parts:
-    digits = [call("sqrt", x[0])]
-    # At 0 every correction is 0 / 0.
-    twice = call("select", call("eq", digits[0], 0), 1, digits[0] + digits[0])
+def _square_root(x: Parts) -> Parts:
+    """Newton's method: each digit is what the square of the digits so far lacks, over twice the first."""
+    first = call("sqrt", x[0])
+    # At 0 every correction would be 0 / 0.
+    twice_first = call("select", call("eq", first, 0), 1, first + first)
     if len(x) == 2:
-        square, error = two_product(digits[0], digits[0])
-        return fast_two_sum(digits[0], (x[0] - square - error + x[1]) / twice)
+        square, error = two_product(first, first)
+        return fast_two_sum(first, (x[0] - square - error + x[1]) / twice_first)
+    digits = [first]
     while len(digits) < len(x):
-        padded = [*digits, *[num(0)] * (len(x) - len(digits))]
-        digits.append(operate("sub", x, _multiply(padded, digits))[0] / twice)
+        padded = digits + [num(0)] * (len(x) - len(digits))
+        residual = _add(x, _negate(_multiply(padded, digits)))
+        digits.append(residual[0] / twice_first)
     return _renormalised(digits)
 
 
-def _gathered(orders: list[list[Expr]]) -> Parts:
-    """Terms of one order add up exactly, their errors joining the next. Only the last order rounds."""
+def _sum_by_order(orders: list[list[Expr]]) -> Parts:
+    """Add up terms that are grouped by order of magnitude, the largest first, into a part for each order.
+
+    The terms of one order add up exactly, since their errors join the next order. Only the last order rounds.
+    """
     sums = []
-    for (total, *terms), following in zip(orders, orders[1:]):  # noqa: RUF007 (the lists grow meanwhile)
+    for order, next_order in itertools.pairwise(orders):
+        total, *terms = order
         for term in terms:
             total, error = two_sum(total, term)
-            following.append(error)
+            next_order.append(error)
         sums.append(total)
-    return _renormalised([*sums, functools.reduce(operator.add, orders[-1])])
+    sums.append(functools.reduce(operator.add, orders[-1]))
+    return _renormalised(sums)
 
 
-def _renormalised(terms: list[Expr]) -> Parts:
-    # After a cancellation one sweep may leave the head 0, so the first is repeated.
-    for head in (0, *range(len(terms) - 1)):
-        for i in range(len(terms) - 1, head, -1):
-            terms[i - 1], terms[i] = two_sum(terms[i - 1], terms[i])
-    return terms
+def _renormalised(terms: Parts) -> Parts:
+    """The same sum, in parts that overlap as little as possible.
+
+    A sweep of two-sums from the smallest term up to the position `head` leaves the rounded sum of those terms there.
+    """
+    parts = list(terms)
+    # After a cancellation one sweep may leave the leading part 0, so the first sweep is made twice.
+    for head in (0, *range(len(parts) - 1)):
+        for i in range(len(parts) - 1, head, -1):
+            parts[i - 1], parts[i] = two_sum(parts[i - 1], parts[i])
+    return parts

@@ -1,6 +1,11 @@
-"""Expressions: shared, immutable trees of real operators."""
+"""Expressions: immutable trees of real operators, in which equal subtrees are shared.
+
+Shared subtrees can make a tree exponentially larger than its graph, so code that visits an expression goes
+through `walk`, which meets each node once and needs no recursion.
+"""
 
 import functools
+import math
 import os
 import sys
 import threading
@@ -10,20 +15,22 @@ from typing import Any, ClassVar, TypeAlias
 from weakref import WeakValueDictionary
 
 from poseidon_lab.ir import sexpr
-from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
+from poseidon_lab.ir.operators import COMPARISONS, LOGIC_OPS, OPERATORS
 from poseidon_lab.ir.types import Type, round_to
 
 NAMED_CONSTANTS = ("PI", "E", "INFINITY", "NAN")
-CONDITIONS = frozenset({*COMPARISONS, "and", "or", "not"})
+CONDITIONS = frozenset({*COMPARISONS, *LOGIC_OPS})
+# A larger expression's repr gives only its size. Written out, its shared terms could make the text exponentially long.
+_MAX_OPERATIONS_IN_REPR = 24
 
 
 class Expr:
     """An operator of the table, a primitive, a condition, `if`, `cast`, `num`, `var` or a named constant.
 
-    `select` is an `if` that computes both its arms.
+    `select` is an `if` that computes both its arms. `value` is the Fraction of a `num`, or the name of a `var`.
 
-    Equal expressions are one object, so comparing and hashing take constant time. A node with a
-    `type` rounds to that format; one without takes the format that it is evaluated in.
+    Equal expressions are one object (hash-consing), so comparing and hashing take constant time. A node with a
+    `type` rounds to that format, and one without takes the format that it is evaluated in.
     """
 
     __slots__ = ("__weakref__", "args", "op", "type", "value")
@@ -50,11 +57,14 @@ class Expr:
         return node
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle would recurse into a deep tree, and would not intern its nodes again.
         return unflatten, (flatten(self),)
 
     def __repr__(self) -> str:
-        # Written out in full, shared terms could make the text exponentially long.
-        return to_sexpr(self) if size(self) <= 24 else f"<Expr of {size(self)} operations>"
+        operations = size(self)
+        return (
+            to_sexpr(self) if operations <= _MAX_OPERATIONS_IN_REPR else f"<Expr of {operations} operations>"
+        )
 
     def with_args(self, args: Iterable["Expr"]) -> "Expr":
         return Expr(self.op, tuple(args), self.value, self.type)
@@ -76,6 +86,7 @@ class Expr:
 
 
 def _renew_lock() -> None:
+    """Give a forked process a lock of its own, since a thread that it lacks may have held the old one."""
     Expr._interning = threading.RLock()
 
 
@@ -83,12 +94,14 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_renew_lock)
 
 Term: TypeAlias = Expr | Fraction | float
+# Each row has a node's operator, the positions of its operands' rows, its value as text, and its type.
 Flat: TypeAlias = list[tuple[str, list[int], str | None, str | None]]
 
 
 def num(value: Fraction | float, type_: Type | None = None) -> Expr:
-    if isinstance(value, float) and value - value != 0:
-        special = Expr("NAN" if value != value else "INFINITY", type_=type_)
+    """The node for a number. An infinity or a NaN becomes a named constant."""
+    if isinstance(value, float) and not math.isfinite(value):
+        special = Expr("NAN" if math.isnan(value) else "INFINITY", type_=type_)
         return Expr("neg", (special,), type_=type_) if value < 0 else special
     return Expr("num", (), Fraction(value), type_)
 
@@ -98,54 +111,67 @@ def var(name: str, type_: Type | None = None) -> Expr:
 
 
 def call(op: str, *args: Term) -> Expr:
-    return Expr(op, tuple(a if isinstance(a, Expr) else num(a) for a in args))
+    """An untyped node, whose operands may be given as plain numbers."""
+    return Expr(op, tuple(arg if isinstance(arg, Expr) else num(arg) for arg in args))
+
+
+def converted(node: Expr, type_: Type) -> Expr:
+    """The node with a cast to `type_` on top, unless it has that type already."""
+    return node if node.type is type_ else Expr("cast", (node,), type_=type_)
 
 
 def walk(*roots: Expr, known: Container[Expr] = ()) -> list[Expr]:
     """Each distinct node once, operands first, leaving out `known` nodes and what only they use."""
     order: list[Expr] = []
-    seen: set[Expr] = set()
+    visited: set[Expr] = set()
     stack = [(root, False) for root in reversed(roots)]
     while stack:
-        node, finished = stack.pop()
-        if finished:
+        node, operands_done = stack.pop()
+        if operands_done:
             order.append(node)
-        elif node not in seen and node not in known:
-            seen.add(node)
+        elif node not in visited and node not in known:
+            visited.add(node)
             stack.append((node, True))
             stack.extend([(arg, False) for arg in reversed(node.args)])
     return order
 
 
 def transform(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
-    """Rebuild bottom-up; `change` sees each node with its operands already changed."""
-    done: dict[Expr, Expr] = {}
+    """Rebuild the expression from the leaves up. `change` sees each node with its operands already changed."""
+    changed: dict[Expr, Expr] = {}
     for node in walk(expr):
-        done[node] = change(node.with_args([done[a] for a in node.args]) if node.args else node)
-    return done[expr]
-
-
-def stamped(roots: Iterable[Expr], type_: Type) -> list[Expr]:
-    """Give `type_` to the nodes that have no type yet. Those that have one are not looked into."""
-    done: dict[Expr, Expr] = {}
-
-    def visit(node: Expr) -> Expr:
-        if node.type is None and node not in done:
-            value = num(round_to(node.value, type_), type_) if node.op == "num" else None
-            done[node] = value or Expr(node.op, tuple(map(visit, node.args)), node.value, type_)
-        return done.get(node, node)
-
-    return list(map(visit, roots))
+        changed[node] = change(_rebuilt(node, changed))
+    return changed[expr]
 
 
 def substitute(expr: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
-    done = dict(replacements)
+    """Put each replacement in place of its key. The replacements themselves are not looked into."""
+    changed = dict(replacements)
     for node in walk(expr, known=replacements):
-        done[node] = node.with_args([done[a] for a in node.args]) if node.args else node
-    return done[expr]
+        changed[node] = _rebuilt(node, changed)
+    return changed[expr]
+
+
+def _rebuilt(node: Expr, changed: Mapping[Expr, Expr]) -> Expr:
+    return node.with_args([changed[arg] for arg in node.args]) if node.args else node
+
+
+def stamped(roots: Iterable[Expr], type_: Type) -> list[Expr]:
+    """Give `type_` to the nodes that have no type yet, and round numbers to it. Typed nodes are not looked into."""
+
+    @functools.cache
+    def stamp(node: Expr) -> Expr:
+        if node.type is not None:
+            return node
+        if node.op == "num":
+            return num(round_to(node.value, type_), type_)
+        return Expr(node.op, tuple(map(stamp, node.args)), node.value, type_)
+
+    return [stamp(root) for root in roots]
 
 
 def variables(expr: Expr) -> list[str]:
+    """The names of the variables, in order of first use."""
     return [node.value for node in walk(expr) if node.op == "var"]
 
 
@@ -157,17 +183,20 @@ def size(expr: Expr) -> int:
 def flatten(expr: Expr) -> Flat:
     """The nodes as plain rows, the root last, for storing."""
     position = {node: i for i, node in enumerate(walk(expr))}
-    return [
-        (n.op, [position[a] for a in n.args], None if n.value is None else str(n.value), n.type)
-        for n in position
-    ]
+    rows: Flat = []
+    for node in position:
+        text = None if node.value is None else str(node.value)
+        rows.append((node.op, [position[arg] for arg in node.args], text, node.type))
+    return rows
 
 
 def unflatten(rows: Flat) -> Expr:
+    """The expression that `flatten` made the rows from."""
     nodes: list[Expr] = []
-    for op, args, text, type_ in rows:
+    for op, positions, text, type_name in rows:
+        args = tuple(nodes[position] for position in positions)
         value = Fraction(text) if op == "num" and text else text
-        nodes.append(Expr(op, tuple(nodes[i] for i in args), value, Type(type_) if type_ else None))
+        nodes.append(Expr(op, args, value, Type(type_name) if type_name else None))
     return nodes[-1]
 
 
@@ -176,7 +205,10 @@ _BY_SYMBOL = {symbol: name for name, symbol in SYMBOLS.items() if name != "neg"}
 
 
 def operator_named(symbol: str, arity: int) -> str:
-    return "neg" if (symbol, arity) == ("-", 1) else _BY_SYMBOL.get(symbol, symbol)
+    """The lab's name for an operator that is written as `symbol`, with so many operands."""
+    if symbol == "-" and arity == 1:
+        return "neg"
+    return _BY_SYMBOL.get(symbol, symbol)
 
 
 @functools.cache
@@ -198,11 +230,14 @@ def template(text: str) -> Expr:
 
 def partial_derivative(op: str, index: int, operands: Iterable[Expr], result: Expr) -> Expr:
     """The derivative of `result`, which is op(*operands), by the operand at `index`."""
-    bindings = dict(zip(map(var, "abc"), operands)) | {var("r"): result}
+    # The operator table writes derivatives over these four variables.
+    bindings = dict(zip(map(var, "abc"), operands))
+    bindings[var("r")] = result
     return substitute(template(OPERATORS[op].partials[index]), bindings)
 
 
 def to_sexpr(expr: Expr) -> str:
+    """The expression in the prefix syntax that `template` reads, with shared terms written out and no types."""
     text: dict[Expr, str] = {}
     for node in walk(expr):
         if node.args:

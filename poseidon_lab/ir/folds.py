@@ -1,77 +1,126 @@
-"""The folds that InstCombine makes without fast-math, so that the lab counts the slots that upstream will.
+"""The folds that LLVM's InstCombine makes without fast-math, so that the lab counts the slots that upstream will.
 
-None of them changes a bit of any result but the sign of a NaN.
+None of them changes a bit of any result but the sign of a NaN. In the comments, C is a constant.
 """
 
 import math
 from dataclasses import replace
+from typing import TypeAlias
 
 from poseidon_lab.ir import passes
 from poseidon_lab.ir.expr import num
-from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
-from poseidon_lab.ir.instructions import Operation
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import Instr, Operation
+from poseidon_lab.ir.types import F32
+from poseidon_lab.ir.values import Const, Operand, Value
 
-
-def _negative(constant: Const) -> Const:
-    return Const(-constant.value, constant.type, constant.exact and -constant.exact)
+# A fold gives a simpler operation, or an operand that is the whole result, or None if it does not apply.
+_Folded: TypeAlias = Operation | Operand | None
 
 
 def fold_operations(function: Function) -> Function:
-    latest: dict[Operand, Instr] = {}
-    same: dict[Value, Operand] = {}
+    """Fold each operation that is not strict, in program order, for as long as a fold applies."""
+    folder = _Folder(function)
+    draft = function.map_instructions(lambda instr: [folder.fold(instr)])
+    return passes.replace_values(draft, folder.replacements)
 
-    def negated(operand: Operand) -> Operand | None:
-        source = latest.get(operand)
-        return source.args[0] if source and source.op == "neg" and source.is_free else None
 
-    def step(instr: Instr) -> tuple[str, Operand, Operand] | Operand | None:
-        op, a, b = instr.op, instr.args[0], instr.args[-1]
-        x, y, source = negated(a), negated(b), latest.get(a)
-        if (
-            op == "neg"
-            and source
-            and source.is_free
-            and source.op in ("mul", "div")
-            and len(function.users[source.value]) == 1
-        ):
-            x, y = source.args
-            return (
-                (source.op, x, _negative(y))
-                if isinstance(y, Const)
-                else (source.op, _negative(x), y)
-                if isinstance(x, Const)
-                else None
-            )
-        if op == "neg":
-            return x
-        if op in ("add", "mul") and isinstance(a, Const) and not isinstance(b, Const):
-            return op, b, a
-        if op in ("add", "sub") and (y or (op == "sub" and isinstance(b, Const))):
-            return "sub" if op == "add" else "add", a, _negative(b) if isinstance(b, Const) else y or b
-        if op == "add" and x:
-            return "sub", b, x
-        if op in ("mul", "div") and (x or y) and (x or isinstance(a, Const)) and (y or isinstance(b, Const)):
-            return (
-                op,
-                _negative(a) if isinstance(a, Const) else x or a,
-                _negative(b) if isinstance(b, Const) else y or b,
-            )
-        if op in ("mul", "div") and isinstance(b, Const) and b.meaning is num(1):
-            return a
-        is_scaling = isinstance(b, Const) and not b.exact and abs(math.frexp(b.value)[0]) == 0.5
-        if op == "div" and isinstance(b, Const) and is_scaling and 2.0**-126 <= abs(b.value) <= 2.0**126:
-            return "mul", a, Const(1 / b.value, b.type)
+class _Folder:
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        # These are the free operations so far, as they stand after folding, by their results.
+        self._operations: dict[Operand, Operation] = {}
+        self.replacements: dict[Value, Operand] = {}
+
+    def fold(self, instr: Instr) -> Instr:
+        """The instruction in its simplest form. If that is a mere operand, it is entered in `replacements`."""
+        instr = instr.with_args(passes.replaced_args(instr, self.replacements))
+        if not (isinstance(instr, Operation) and instr.is_free):
+            return instr
+        while folded := self._fold_once(instr):
+            if not isinstance(folded, Operation):
+                self.replacements[instr.value] = folded
+                break
+            instr = folded
+        self._operations[instr.value] = instr
+        return instr
+
+    def _fold_once(self, instr: Operation) -> _Folded:
+        match instr.op, instr.args:
+            case "add" | "mul", (Const() as constant, Value() as other):
+                return instr.with_args([other, constant])
+            case "neg", _:
+                return self._fold_negation(instr)
+            case "add", _:
+                return self._fold_addition(instr)
+            case "sub", _:
+                return self._fold_subtraction(instr)
+            case "mul" | "div", _:
+                return self._fold_product_or_quotient(instr)
         return None
 
-    def change(instr: Instr) -> list[Instr]:
-        instr = instr.with_args(same.get(arg, arg) if isinstance(arg, Value) else arg for arg in instr.args)
-        while isinstance(instr, Operation) and instr.is_free and (folded := step(instr)):
-            if not isinstance(folded, tuple):
-                same[instr.value] = folded
-                break
-            instr = replace(instr, op=folded[0], args=folded[1:])
-        if instr.result:
-            latest[instr.result] = instr
-        return [instr]
+    def _fold_negation(self, instr: Operation) -> _Folded:
+        """-(-x) is x. A product or quotient with a constant takes the sign into it, if nothing else uses it."""
+        (operand,) = instr.args
+        source = self._operations.get(operand)
+        if source and source.op in ("mul", "div") and len(self._function.users[source.value]) == 1:
+            a, b = source.args
+            if isinstance(b, Const):
+                return replace(instr, op=source.op, args=(a, _negative(b)))
+            if isinstance(a, Const):
+                return replace(instr, op=source.op, args=(_negative(a), b))
+        return self._negated_operand(operand)
 
-    return passes.replace_values(function.map_instructions(change), same)
+    def _fold_addition(self, instr: Operation) -> _Folded:
+        """x + (-y) and (-y) + x are x - y."""
+        a, b = instr.args
+        if minus_b := self._negated_operand(b):
+            return replace(instr, op="sub", args=(a, minus_b))
+        if minus_a := self._negated_operand(a):
+            return replace(instr, op="sub", args=(b, minus_a))
+        return None
+
+    def _fold_subtraction(self, instr: Operation) -> _Folded:
+        """x - (-y) is x + y, and x - C is x + (-C)."""
+        a, b = instr.args
+        if minus_b := self._opposite(b):
+            return replace(instr, op="add", args=(a, minus_b))
+        return None
+
+    def _fold_product_or_quotient(self, instr: Operation) -> _Folded:
+        """Two signs cancel, a factor or divisor of 1 goes, and a division by a power of two becomes a product."""
+        a, b = instr.args
+        if self._negated_operand(a) or self._negated_operand(b):
+            minus_a = self._opposite(a)
+            minus_b = self._opposite(b)
+            if minus_a and minus_b:
+                return instr.with_args([minus_a, minus_b])
+        if not isinstance(b, Const):
+            return None
+        if b.meaning is num(1):
+            return a
+        if instr.op == "div" and _has_exact_reciprocal(b):
+            return replace(instr, op="mul", args=(a, Const(1 / b.value, b.type)))
+        return None
+
+    def _negated_operand(self, operand: Operand) -> Operand | None:
+        """The x for which the operand is the result of -x, if there is one."""
+        source = self._operations.get(operand)
+        return source.args[0] if source and source.op == "neg" else None
+
+    def _opposite(self, operand: Operand) -> Operand | None:
+        """The operand with the other sign, if that takes no instruction."""
+        return _negative(operand) if isinstance(operand, Const) else self._negated_operand(operand)
+
+
+def _negative(constant: Const) -> Const:
+    exact = -constant.exact if constant.exact else None
+    return Const(-constant.value, constant.type, exact)
+
+
+def _has_exact_reciprocal(constant: Const) -> bool:
+    """Whether it means a power of two that is a normal number even in binary32, as is its reciprocal."""
+    size = abs(constant.value)
+    significand, _ = math.frexp(size)
+    smallest = F32.format.smallest_normal
+    return constant.exact is None and significand == 0.5 and smallest <= size <= 1 / smallest

@@ -47,6 +47,8 @@ __all__ = [
 
 @dataclass(frozen=True)
 class Block:
+    """A basic block: its phis, then other instructions, and last its terminator."""
+
     label: int
     instrs: tuple[Instr, ...]
 
@@ -65,7 +67,7 @@ class Block:
         return [instr for instr in self.instrs if isinstance(instr, Phi)]
 
     def edge_copies(self, predecessor: int) -> list[tuple[Value, Operand]]:
-        """What the phis receive, all at once, on the edge from `predecessor`."""
+        """Each phi's result and what it receives on the edge from `predecessor`. All receive at the same time."""
         return [(phi.value, phi.operand_from(predecessor)) for phi in self.phis]
 
 
@@ -79,9 +81,10 @@ class Param:
     shape: tuple[Value, ...] = ()
     written: bool = False
     default: float | None = None
-    # The length of a flat buffer, where its source says so, as for a reference to a struct.
+    # This is the length of a flat buffer, where its source says so, as for a reference to a struct.
     extent: int | None = None
-    # For an array that the kernel makes and returns: each extent, or the argument and axis that it is taken from.
+    # An array that the kernel makes and returns has here, for each axis, a fixed extent or else the argument
+    # and the axis that the extent is taken from.
     made: tuple[int | tuple[str, int], ...] = ()
 
     @property
@@ -89,18 +92,30 @@ class Param:
         return len(self.shape)
 
     def made_shape(self, shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
-        return tuple(own if isinstance(own, int) else shapes[own[0]][own[1]] for own in self.made)
+        """The shape of an array that the kernel makes, given the shapes of the arguments by their names."""
+        extents = []
+        for extent in self.made:
+            if isinstance(extent, int):
+                extents.append(extent)
+            else:
+                argument, axis = extent
+                extents.append(shapes[argument][axis])
+        return tuple(extents)
 
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """Blocks come in reverse postorder. The last holds the only `ret`, unless no path returns."""
+    """A kernel's code. `verify` has the rules that it obeys.
+
+    The blocks come in reverse postorder, so the first is the entry. The last holds the only `Return`, unless no
+    path returns.
+    """
 
     name: str
     params: tuple[Param, ...]
     results: tuple[Type, ...]
     blocks: tuple[Block, ...]
-    # What the user called a value, by its id.
+    # These are the names that the user gave to values, by their ids.
     names: Mapping[int, str] = field(default_factory=dict)
 
     def instructions(self) -> Iterator[Instr]:
@@ -109,21 +124,36 @@ class Function:
 
     @cached_property
     def block(self) -> dict[int, Block]:
+        """The blocks by their labels."""
         return {block.label: block for block in self.blocks}
 
     @cached_property
     def definition(self) -> dict[Value, Instr]:
+        """The instruction that defines each value, in program order. Arguments have none."""
         return {instr.result: instr for instr in self.instructions() if instr.result}
+
+    def definition_of(self, operand: Operand) -> Instr | None:
+        """The instruction that defines the operand, or None for a constant or an argument."""
+        return self.definition.get(operand) if isinstance(operand, Value) else None
+
+    @property
+    def argument_values(self) -> list[Value]:
+        """The values that the caller supplies: each argument, followed by its extents if it is an array."""
+        return [value for param in self.params for value in (param.value, *param.shape)]
 
     @cached_property
     def home(self) -> dict[Value, int]:
-        """The block that defines each value; arguments belong to the entry."""
-        homes = {v: self.blocks[0].label for p in self.params for v in (p.value, *p.shape)}
-        return homes | {i.result: b.label for b in self.blocks for i in b.instrs if i.result}
+        """The label of the block that defines each value. Arguments belong to the entry."""
+        homes = dict.fromkeys(self.argument_values, self.blocks[0].label)
+        for block in self.blocks:
+            for instr in block.instrs:
+                if instr.result:
+                    homes[instr.result] = block.label
+        return homes
 
     @cached_property
     def users(self) -> dict[Value, list[Instr]]:
-        """One entry per use, in program order."""
+        """The instructions that read each value, in program order, with one entry for each use."""
         users: dict[Value, list[Instr]] = {value: [] for value in self.home}
         for instr in self.instructions():
             for arg in instr.args:
@@ -133,6 +163,7 @@ class Function:
 
     @property
     def next_id(self) -> int:
+        """The least id from which on no value has one."""
         return max((value.id for value in self.home), default=-1) + 1
 
     @property
@@ -141,7 +172,11 @@ class Function:
         return [param for param in self.params if param.written]
 
     def map_instructions(self, change: Callable[[Instr], Iterable[Instr]]) -> "Function":
-        blocks = (Block(b.label, tuple(new for i in b.instrs for new in change(i))) for b in self.blocks)
+        """The function in which each instruction has given way to those that `change` returns for it."""
+        blocks = []
+        for block in self.blocks:
+            instrs = tuple(new for old in block.instrs for new in change(old))
+            blocks.append(Block(block.label, instrs))
         return replace(self, blocks=tuple(blocks))
 
 

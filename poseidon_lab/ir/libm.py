@@ -12,7 +12,7 @@ import numpy as np
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F64, Type
 
-# The operators that every platform's library exports. Windows has no fabsf, which compilers always inline.
+# Every platform's library exports these operators. Windows has no fabsf, which compilers always inline.
 ROUTINES = frozenset(row.name for row in OPERATORS.values() if not row.symbol) - {"fabs"}
 
 
@@ -22,26 +22,33 @@ def _library() -> ctypes.CDLL:
 
 
 def symbol(op: str, type_: Type) -> str:
+    """The C name of the operator in this format, such as "sinf"."""
     return op + type_.format.libm_suffix
 
 
 @functools.cache
 def routine(op: str, type_: Type) -> Any:
+    """The library's function, callable from Python."""
     name = symbol(op, type_)
     if sys.platform == "win32" and name == "hypotf":
         name = "_hypotf"
     real = ctypes.c_double if type_ is F64 else ctypes.c_float
-    return ctypes.CFUNCTYPE(real, *[real] * OPERATORS[op].arity)((name, _library()))
+    argument_types = [real] * OPERATORS[op].arity
+    prototype = ctypes.CFUNCTYPE(real, *argument_types)
+    return prototype((name, _library()))
 
 
 @functools.cache
 def address(op: str, type_: Type) -> int:
+    """Where the library's function is in this process, for compiled code to call."""
     return ctypes.cast(routine(op, type_), ctypes.c_void_p).value or 0
 
 
 def evaluate(op: str, type_: Type, operands: Sequence[float]) -> float:
-    """One operation in floating point."""
+    """One operation in binary32 or binary64, with the bits that compiled code gives."""
     if op in ROUTINES:
         return float(routine(op, type_)(*operands))
+    # Python's own arithmetic has no binary32, and raises an exception on a division by zero.
+    ufunc = getattr(np, OPERATORS[op].numpy)
     with np.errstate(all="ignore"):
-        return float(getattr(np, OPERATORS[op].numpy)(*map(type_.dtype.type, operands)))
+        return float(ufunc(*map(type_.dtype.type, operands)))

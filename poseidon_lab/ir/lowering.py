@@ -1,60 +1,91 @@
 """From expressions to instructions."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from poseidon_lab.ir.builder import Builder, named_constant, real_constant
 from poseidon_lab.ir.expr import NAMED_CONSTANTS, Expr, walk
-from poseidon_lab.ir.function import Const, Operand
 from poseidon_lab.ir.types import Type
+from poseidon_lab.ir.values import Const, Operand
 
 
 def lower(builder: Builder, expr: Expr, bindings: Mapping[str, Operand], type_: Type) -> Operand:
-    """Emit `expr`, its untyped nodes in `type_`. An `if` becomes a branch unless its arms are free."""
-    return _lower(builder, expr, bindings, type_, {})
+    """Emit the expression, with its untyped nodes in `type_` and its variables read from `bindings`.
+
+    An `if` becomes a select where both its arms are computed anyway, and otherwise a branch.
+    """
+    return _Scope(builder, bindings, type_).lower(expr)
 
 
 def lower_all(
     builder: Builder, exprs: Iterable[Expr], bindings: Mapping[str, Operand], type_: Type
 ) -> list[Operand]:
-    """What they share is emitted once."""
-    done: dict[Expr, Operand] = {}
-    return [_lower(builder, expr, bindings, type_, done) for expr in exprs]
+    """Lower several expressions, and emit only once what they share."""
+    scope = _Scope(builder, bindings, type_)
+    return [scope.lower(expr) for expr in exprs]
 
 
-def _lower(
-    builder: Builder, expr: Expr, bindings: Mapping[str, Operand], type_: Type, done: dict[Expr, Operand]
-) -> Operand:
-    for node in unconditional(expr, done):
-        own_type = node.type or type_
+@dataclass(frozen=True)
+class _Scope:
+    """A stretch of code in which each node that has been emitted can be used again."""
+
+    builder: Builder
+    bindings: Mapping[str, Operand]
+    default_type: Type
+    emitted: dict[Expr, Operand] = field(default_factory=dict)
+
+    def lower(self, expr: Expr) -> Operand:
+        for node in _unconditional_nodes(expr, known=self.emitted):
+            self.emitted[node] = self._emit(node)
+        return self.emitted[expr]
+
+    def _emit(self, node: Expr) -> Operand:
+        """Emit one node. Its operands have been emitted, except perhaps for the arms of an `if`."""
+        type_ = node.type or self.default_type
         if node.op == "var":
-            done[node] = builder.cast(bindings[node.value], own_type)
-        elif node.op == "num":
-            done[node] = real_constant(node.value, own_type)
-        elif node.op in NAMED_CONSTANTS:
-            done[node] = named_constant(node.op, own_type)
-        elif node.op == "if" and not all(arm in done for arm in node.args[1:]):
-            arms = [lambda a=arm: [_lower(builder, a, bindings, type_, dict(done))] for arm in node.args[1:]]
-            (done[node],) = builder.choose(done[node.args[0]], *arms)
-        elif node.op == "cast":
-            done[node] = builder.cast(done[node.args[0]], own_type)
-        elif node.op == "neg" and isinstance(operand := done[node.args[0]], Const):
-            done[node] = Const(-operand.value, own_type, -operand.meaning)
-        else:
-            operands = [done[arg] for arg in node.args]
-            done[node] = builder.operation("select" if node.op == "if" else node.op, *operands)
-    return done[expr]
+            return self.builder.cast(self.bindings[node.value], type_)
+        if node.op == "num":
+            return real_constant(node.value, type_)
+        if node.op in NAMED_CONSTANTS:
+            return named_constant(node.op, type_)
+        if node.op == "if":
+            return self._emit_if(*node.args)
+        operands = [self.emitted[arg] for arg in node.args]
+        match node.op, operands:
+            case "cast", [operand]:
+                return self.builder.cast(operand, type_)
+            case "neg", [Const() as constant]:
+                return Const(-constant.value, type_, -constant.meaning)
+        return self.builder.operation(node.op, *operands)
+
+    def _emit_if(self, test: Expr, if_true: Expr, if_false: Expr) -> Operand:
+        condition = self.emitted[test]
+        if if_true in self.emitted and if_false in self.emitted:
+            return self.builder.operation("select", condition, self.emitted[if_true], self.emitted[if_false])
+        (merged,) = self.builder.choose(
+            condition,
+            lambda: [self._inner_scope().lower(if_true)],
+            lambda: [self._inner_scope().lower(if_false)],
+        )
+        return merged
+
+    def _inner_scope(self) -> "_Scope":
+        """The scope of one arm of a branch. What is emitted in it cannot be used outside."""
+        return replace(self, emitted=dict(self.emitted))
 
 
-def unconditional(expr: Expr, known: Mapping[Expr, object]) -> list[Expr]:
-    """The nodes that are computed whichever way the `if`s go, operands first."""
+def _unconditional_nodes(expr: Expr, known: Container[Expr]) -> list[Expr]:
+    """The nodes that are needed whichever way the `if`s go and are not yet `known`, operands first."""
     nodes = walk(expr, known=known)
     if not any(node.op == "if" for node in nodes):
         return nodes
-    needs: dict[Expr, frozenset[Expr]] = {}
+    always_needs: dict[Expr, frozenset[Expr]] = {}
     for node in nodes:
-        parts = [needs.get(arg, frozenset()) for arg in node.args]
+        needs = [always_needs.get(arg, frozenset()) for arg in node.args]
         if node.op == "if":
-            leaves = (arm for arm in node.args[1:] if not arm.args)
-            parts = [parts[0], parts[1] & parts[2], frozenset(leaves)]
-        needs[node] = frozenset([node]).union(*parts)
-    return [node for node in nodes if node in needs[expr]]
+            of_test, of_true_arm, of_false_arm = needs
+            # An arm that is a variable or a constant costs nothing, so it counts as needed.
+            leaves = frozenset(arm for arm in node.args[1:] if not arm.args)
+            needs = [of_test, of_true_arm & of_false_arm, leaves]
+        always_needs[node] = frozenset([node]).union(*needs)
+    return [node for node in nodes if node in always_needs[expr]]

@@ -4,11 +4,13 @@ import builtins
 import itertools
 import keyword
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
-from poseidon_lab.ir.function import Const, Function, Value
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import Cast, Instr, Load
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import I64
+from poseidon_lab.ir.values import Const, Value
 
 _C_WORDS = """
     alignas alignof asm auto bool case catch char class compl const constexpr default delete do double enum
@@ -20,50 +22,68 @@ _C_WORDS = """
 _FPCORE_WORDS = """
     E LOG2E LOG10E LN2 LN10 PI PI_2 PI_4 SQRT2 SQRT1_2 INFINITY NAN TRUE FALSE array cast ref let
 """
-_PRINTED_WORDS = (
-    "np ctypes libm floor_div floor_mod pow2 pow2f exponent_of exponent_off len skip done max_steps"
-)
+# Printed source uses these for its own imports, helpers and variables.
+_PRINTED_WORDS = """
+    np ctypes libm floor_div floor_mod pow2 pow2f exponent_of exponent_off len skip done max_steps
+"""
+_LIBM_FUNCTIONS = [name for name, operator in OPERATORS.items() if not operator.symbol]
 _RESERVED = frozenset(
-    [*keyword.kwlist, *f"{_C_WORDS} {_FPCORE_WORDS} {_PRINTED_WORDS}".split()]
-    + [name + suffix for name in OPERATORS for suffix in ("", "f") if not OPERATORS[name].symbol]
-)
-# Declared by <math.h> or by Python, so a function must not take them; a variable may hide them.
-_GLOBAL_NAMES = frozenset(
     [
-        *dir(builtins),
-        *["gamma", "j0", "j1", "jn", "y0", "y1", "yn", "nan", "norm", "modf", "frexp", "rsqrt", "div"],
+        *keyword.kwlist,
+        *_C_WORDS.split(),
+        *_FPCORE_WORDS.split(),
+        *_PRINTED_WORDS.split(),
+        *_LIBM_FUNCTIONS,
+        *(name + "f" for name in _LIBM_FUNCTIONS),
     ]
 )
+# The macros of <math.h> begin with the first two, and the names that the printers make up with the third.
+_RESERVED_PREFIXES = ("M_", "FP_", "lab_")
+# Python or C's headers declare these, so a function must not take them. A variable may hide them.
+_GLOBAL_NAMES = frozenset([*dir(builtins), *"gamma j0 j1 jn y0 y1 yn nan norm modf frexp rsqrt div".split()])
 
 
 def identifier(text: str) -> str:
+    """A name for a variable that is as close to the text as every language allows."""
     name = re.sub(r"[^0-9A-Za-z_]+", "_", text).strip("_") or "v"
-    if name[0].isdigit() or name.startswith(("M_", "FP_", "lab_")):
+    if name[0].isdigit() or name.startswith(_RESERVED_PREFIXES):
         name = "v" + name
     return name + "_" if name in _RESERVED else name
 
 
 def function_name(text: str) -> str:
+    """A name for a function that is as close to the text as every language allows."""
     name = identifier(text)
     return name + "_" if name in _GLOBAL_NAMES else name
 
 
 def unused(stem: str, taken: Container[str]) -> str:
-    return next(
-        n for n in itertools.chain([stem], (f"{stem}_{i}" for i in itertools.count(2))) if n not in taken
-    )
+    """The first of stem, stem_2, stem_3 and so on that is not taken."""
+    if stem not in taken:
+        return stem
+    numbered = (f"{stem}_{number}" for number in itertools.count(2))
+    return next(name for name in numbered if name not in taken)
 
 
 def unique_names(function: Function) -> dict[Value, str]:
+    """A different identifier for each value: the user's name for it where there is one, and else a made-up one."""
     names: dict[Value, str] = {}
     taken: set[str] = set()
     for value in function.home:
         stem = function.names.get(value.id)
-        source = function.definition.get(value)
-        if stem is None and source and source.op in ("load", "cast") and source.args[0] in names:
-            index = source.args[-1].value if isinstance(source.args[-1], Const) else "i"
-            suffix = f"_{index}" if source.op == "load" else "_real" if source.args[0].type is I64 else ""
-            stem = names[source.args[0]] + suffix
+        if stem is None:
+            stem = _name_after_operand(function.definition.get(value), names)
         names[value] = unused(identifier(stem or f"t{value.id}"), taken)
         taken.add(names[value])
     return names
+
+
+def _name_after_operand(instr: Instr | None, names: Mapping[Value, str]) -> str | None:
+    """A name for the result of a load or a cast, made from that of the array or of the converted value."""
+    match instr:
+        case Load(pointer=Value() as pointer) if pointer in names:
+            index = instr.index.value if isinstance(instr.index, Const) else "i"
+            return f"{names[pointer]}_{index}"
+        case Cast(operand=Value() as operand) if operand in names:
+            return f"{names[operand]}_real" if operand.type is I64 else names[operand]
+    return None

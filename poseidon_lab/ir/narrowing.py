@@ -1,197 +1,314 @@
-"""After a change of format: values stay in their own format through phis, selects, tests and local memory."""
+"""Passes that remove the conversions that a change of format leaves behind.
+
+An edit gives operations a new format, and converts each result straight back. The phis, selects, comparisons and
+local arrays between those operations are still in the old format, so a value would be converted on its way into
+each and again on its way out. `keep_formats` moves them into the new format too.
+"""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from poseidon_lab.ir import passes
-from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
-from poseidon_lab.ir.instructions import Alloca, Cast, Phi
+from poseidon_lab.ir.function import Function, Param
+from poseidon_lab.ir.instructions import (
+    Alloca,
+    Call,
+    Cast,
+    Comparison,
+    Instr,
+    Load,
+    Phi,
+    Return,
+    Select,
+    Store,
+    Terminator,
+)
+from poseidon_lab.ir.rewriting import Rewriter
 from poseidon_lab.ir.types import DOUBLE_DOUBLE, EMULATED, F32, F64, Type, round_to
-
-_MERGES = ("phi", "select")
-
-
-def _source(function: Function, operand: Operand) -> Operand | None:
-    """The float that `operand` is a conversion of, unless that conversion is meant to round."""
-    instr = function.definition.get(operand) if isinstance(operand, Value) else None
-    if not instr or instr.op != "cast" or not (instr.args[0].type.is_float and operand.type.is_float):
-        return None
-    inner = instr.args[0].type
-    whole = inner.format.precision <= operand.type.format.precision or inner is DOUBLE_DOUBLE
-    return instr.args[0] if whole or (inner in EMULATED and operand.type is F64) else None
-
-
-def _arms(instr: Instr) -> tuple[Operand, ...]:
-    return instr.args[instr.op == "select" :]
+from poseidon_lab.ir.values import Const, Operand, Value
 
 
 def keep_formats(function: Function) -> Function:
-    types = {i.args[0].type for i in function.instructions() if i.result and _source(function, i.value)}
-    for type_ in sorted(types):
-        function = _skip_round_trips(_merge_in(_stage_in(function, type_), type_))
-    return passes.tidy(passes.share_common_values(passes.tidy(function))) if types else function
+    """Keep each value in the format that it was computed in, through phis, selects, comparisons and local arrays."""
+    originals = (_before_conversion(function, value) for value in function.definition)
+    formats = {original.type for original in originals if original}
+    if not formats:
+        return function
+    for type_ in sorted(formats):
+        function = _narrow_local_arrays(function, type_)
+        function = _narrow_merges(function, type_)
+        function = _skip_round_trips(function)
+    return passes.simplify(passes.tidy(function))
 
 
-def _skip_round_trips(function: Function) -> Function:
-    same: dict[Value, Operand] = {}
+def _before_conversion(function: Function, operand: Operand) -> Operand | None:
+    """The float that the operand was converted from, unless that conversion is meant to round.
 
-    def change(instr: Instr) -> Iterator[Instr]:
-        sources = [_source(function, arg) for arg in instr.args]
-        if instr.op == "cast" and sources[0] and sources[0].type is instr.value.type:
-            same[instr.value] = sources[0]
-        elif instr.op in ("lt", "le", "gt", "ge") and any(s and s.type is F32 for s in sources):
-            narrow = [
-                _threshold(instr.op, i, a) if isinstance(a, Const) else sources[i]
-                for i, a in enumerate(instr.args)
-            ]
-            if all(arg and arg.type is F32 for arg in narrow):
-                instr = instr.with_args(filter(None, narrow))
-        yield instr
-
-    return passes.replace_values(function.map_instructions(change), same)
-
-
-def _threshold(op: str, position: int, constant: Const) -> Const:
-    """The binary32 number that divides binary32 numbers just as the constant does."""
-    upwards, near = (op in ("lt", "ge")) == (position == 1), round_to(constant.value, F32)
-    if near < constant.value if upwards else near > constant.value:
-        with np.errstate(over="ignore"):
-            near = float(np.nextafter(np.float32(near), np.float32(math.inf if upwards else -math.inf)))
-    return Const(near, F32)
+    A conversion to a format at least as precise is not. Nor is one that only brings the result of an emulated
+    format back to the kernel's own.
+    """
+    cast = function.definition_of(operand)
+    if not isinstance(cast, Cast):
+        return None
+    source = cast.operand.type
+    target = operand.type
+    if not (source.is_float and target.is_float):
+        return None
+    widens = source.format.precision <= target.format.precision
+    leaves_emulation = source is DOUBLE_DOUBLE or (source in EMULATED and target is F64)
+    return cast.operand if widens or leaves_emulation else None
 
 
-def _merge_in(function: Function, type_: Type) -> Function:
-    """Gives a twin in `type_` to each phi or select that such values reach."""
+def _narrow_local_arrays(function: Function, type_: Type) -> Function:
+    """Keep in `type_` each local binary64 array of which every load is converted to `type_` at once."""
+    arrays: set[Operand] = {
+        instr.value
+        for instr in function.instructions()
+        if isinstance(instr, Alloca)
+        and instr.element_type is F64
+        and _is_only_read_as(function, instr, type_)
+    }
+    if not arrays:
+        return function
+    return _ArrayNarrowing(function, arrays, type_).run()
 
-    def comes_in_type(operand: Operand) -> bool:
-        return bool((source := _source(function, operand)) and source.type is type_)
 
-    merges = {i.value: i for i in function.instructions() if i.op in _MERGES and i.value.type in (F32, F64)}
-    reached: dict[Operand, Instr] = {}
-    while more := {
-        value: instr
-        for value, instr in merges.items()
-        if value not in reached and any(arm in reached or comes_in_type(arm) for arm in _arms(instr))
-    }:
-        reached.update(more.items())
+def _is_only_read_as(function: Function, array: Alloca, type_: Type) -> bool:
+    """Whether the array is read, and only ever in order to convert the element to `type_`."""
+    users = function.users[array.value]
+    if any(isinstance(user, Call) for user in users):
+        return False
+    loads = (user for user in users if isinstance(user, Load))
+    readers = [reader for load in loads for reader in function.users[load.value]]
+    return bool(readers) and all(
+        isinstance(reader, Cast) and reader.value.type is type_ for reader in readers
+    )
+
+
+class _ArrayNarrowing(Rewriter):
+    """Moves the conversions of some local arrays from behind their loads to in front of their stores."""
+
+    def __init__(self, function: Function, arrays: set[Operand], type_: Type) -> None:
+        super().__init__(function)
+        self._arrays = arrays
+        self._type = type_
+
+    def visit(self, instr: Instr) -> None:
+        match instr:
+            case Alloca() if instr.value in self._arrays:
+                self.builder.append(replace(instr, element_type=self._type))
+            case Store() if instr.pointer in self._arrays:
+                self.builder.store(instr.pointer, instr.index, self.builder.cast(instr.stored, self._type))
+            case Load() if instr.pointer in self._arrays:
+                element = self.builder.load(self._type, instr.pointer, instr.index)
+                for cast in self.function.users[instr.value]:
+                    self.replacements[cast.value] = element
+            case _:
+                self.builder.append(instr)
+
+
+def _narrow_merges(function: Function, type_: Type) -> Function:
+    """Give a twin in `type_` to each merge, which is a phi or a select, that a value of that format reaches."""
+    merges = _merges_reached_by(function, type_)
+    if not merges:
+        return function
+    return _MergeNarrowing(function, merges, type_).run()
+
+
+def _arms(merge: Phi | Select) -> Sequence[Operand]:
+    """The operands that the merge chooses among."""
+    return merge.args if isinstance(merge, Phi) else (merge.if_true, merge.if_false)
+
+
+def _original_in(function: Function, operand: Operand, type_: Type) -> Operand | None:
+    """The value of `type_` that the operand is a mere conversion of, if there is one."""
+    original = _before_conversion(function, operand)
+    return original if original and original.type is type_ else None
+
+
+def _merges_reached_by(function: Function, type_: Type) -> dict[Operand, Phi | Select]:
+    """The merges that take in a conversion from `type_`, directly or through other merges, by their results."""
+    merges = [
+        instr
+        for instr in function.instructions()
+        if isinstance(instr, Phi | Select) and instr.value.type in (F32, F64)
+    ]
+    reached: dict[Operand, Phi | Select] = {}
+
+    def is_newly_reached(merge: Phi | Select) -> bool:
+        if merge.value in reached:
+            return False
+        return any(arm in reached or _original_in(function, arm, type_) for arm in _arms(merge))
+
+    while newly_reached := list(filter(is_newly_reached, merges)):
+        for merge in newly_reached:
+            reached[merge.value] = merge
+    return reached
+
+
+def _lossless_merges(function: Function, merges: dict[Operand, Phi | Select], type_: Type) -> set[Operand]:
+    """The merges of which every possible result can be held in `type_` without rounding."""
+    lossless = set(merges)
 
     def fits(arm: Operand) -> bool:
-        if type_ is DOUBLE_DOUBLE or arm in whole or comes_in_type(arm):
+        if type_ is DOUBLE_DOUBLE or arm in lossless or _original_in(function, arm, type_):
             return True
         return isinstance(arm, Const) and round_to(arm.value, type_) == arm.value
 
-    # A twin that loses nothing replaces the original. Another serves only those who would convert.
-    whole = set(reached)
-    while lossy := {value for value in whole if not all(map(fits, _arms(reached[value])))}:
-        whole -= lossy
-    builder, new = Builder.extending(function), dict[Value, Operand]()
-    twins: dict[Operand, Operand] = {value: builder.value(type_) for value in reached}
-    on_edges = {
-        (source, arm): builder.value(type_)
-        for instr in reached.values()
-        for source, arm in zip(instr.sources if isinstance(instr, Phi) else (), instr.args)
-        if isinstance(arm, Value) and arm not in reached and not comes_in_type(arm)
-    }
-    waiting: list[Value] = []
-    last = {id(block.instrs[-1]): block.label for block in function.blocks}
+    while lossy := {value for value in lossless if not all(map(fits, _arms(merges[value])))}:
+        lossless -= lossy
+    return lossless
 
-    def twin(arm: Operand, source: int | None = None) -> Operand:
-        known = twins.get(arm) or (_source(function, arm) if comes_in_type(arm) else None)
-        return known or on_edges.get((source, arm)) or builder.cast(arm, type_)  # type: ignore[arg-type]
 
-    def visit(instr: Instr) -> None:
-        while waiting and instr.op != "phi":
-            value = waiting.pop()
-            new[value] = builder.cast(twins[value], value.type)
-        for (source, arm), result in on_edges.items() if id(instr) in last else ():
-            if source == last[id(instr)]:
-                builder.append(Cast((arm,), result, location=instr.location))
-        if instr.result in reached:
-            arms = [
-                twin(arm, source)
-                for arm, source in zip(
-                    _arms(instr), instr.sources if isinstance(instr, Phi) else (None, None)
-                )
+class _MergeNarrowing(Rewriter):
+    """Emits beside each of the merges a twin that merges the same values in `type_`.
+
+    A twin that loses nothing replaces its merge. Any other serves only the users that would convert the merge's
+    result to `type_` anyway.
+    """
+
+    def __init__(self, function: Function, merges: dict[Operand, Phi | Select], type_: Type) -> None:
+        super().__init__(function)
+        self._type = type_
+        self._lossless = _lossless_merges(function, merges, type_)
+        self._twins = {value: self.builder.value(type_) for value in merges}
+        # Nothing can stand in front of a phi, so an arm that is not at hand in `type_` is converted at the end
+        # of the block that it comes from. These are the results of those conversions, by block and by arm.
+        self._edge_conversions: dict[int, dict[Operand, Value]] = defaultdict(dict)
+        for merge in merges.values():
+            if isinstance(merge, Phi):
+                self._reserve_edge_conversions(merge)
+        self._not_yet_replaced: list[Value] = []
+
+    def _reserve_edge_conversions(self, phi: Phi) -> None:
+        for source, arm in zip(phi.sources, phi.args):
+            if isinstance(arm, Value) and not self._at_hand(arm):
+                self._edge_conversions[source][arm] = self.builder.value(self._type)
+
+    def _at_hand(self, arm: Operand) -> Operand | None:
+        """The arm in the twins' format, if that takes no new conversion."""
+        return self._twins.get(arm) or _original_in(self.function, arm, self._type)
+
+    def _in_format(self, arm: Operand) -> Operand:
+        return self._at_hand(arm) or self.builder.cast(arm, self._type)
+
+    def visit(self, instr: Instr) -> None:
+        if not isinstance(instr, Phi):
+            self._replace_lossless_merges()
+        if isinstance(instr, Terminator):
+            for arm, result in self._edge_conversions[self.builder.current].items():
+                self.builder.append(Cast((arm,), result, location=instr.location))
+        elif isinstance(instr, Phi | Select) and instr.value in self._twins:
+            self._emit_twin(instr)
+        elif isinstance(instr, Cast) and instr.operand in self._twins and instr.value.type is self._type:
+            self.replacements[instr.value] = self._twins[instr.operand]
+        self.builder.append(instr)
+
+    def _emit_twin(self, merge: Phi | Select) -> None:
+        if isinstance(merge, Phi):
+            incoming = zip(merge.sources, merge.args)
+            args = [
+                self._edge_conversions[source].get(arm) or self._in_format(arm) for source, arm in incoming
             ]
-            own = twins[instr.value]
-            assert isinstance(own, Value)
-            builder.append(replace(instr, args=(*instr.args[: instr.op == "select"], *arms), result=own))
-            builder.names |= (
-                {own.id: function.names[instr.value.id]} if instr.value.id in function.names else {}
-            )
-            waiting.extend([instr.value] * (instr.value in whole))
-        elif instr.op == "cast" and instr.args[0] in reached and instr.value.type is type_:
-            new[instr.value] = twins[instr.args[0]]
-        builder.append(instr)
+        else:
+            args = [merge.condition, self._in_format(merge.if_true), self._in_format(merge.if_false)]
+        twin = self._twins[merge.value]
+        self.builder.append(replace(merge, args=tuple(args), result=twin))
+        if merge.value.id in self.function.names:
+            self.builder.names[twin.id] = self.function.names[merge.value.id]
+        if merge.value in self._lossless:
+            self._not_yet_replaced.append(merge.value)
 
-    if not reached:
-        return function
-    builder.copy(function, visit)
-    return passes.replace_values(builder.finish(function.name, function.results), new)
+    def _replace_lossless_merges(self) -> None:
+        """Replace the latest lossless merges by conversions of their twins, which have to wait for the last phi."""
+        while self._not_yet_replaced:
+            value = self._not_yet_replaced.pop()
+            self.replacements[value] = self.builder.cast(self._twins[value], value.type)
 
 
-def _stage_in(function: Function, type_: Type) -> Function:
-    """A local array whose every load is converted to `type_` is kept in `type_`."""
-    staged: set[Operand] = set()
-    for array in (
-        i.value for i in function.instructions() if isinstance(i, Alloca) and i.element_type is F64
-    ):
-        readers = [
-            u for load in function.users[array] if load.op == "load" for u in function.users[load.value]
-        ]
-        is_multiplied = any(user.op == "product" for user in function.users[array])
-        if (
-            readers
-            and not is_multiplied
-            and all(user.op == "cast" and user.value.type is type_ for user in readers)
-        ):
-            staged.add(array)
-    builder, new = Builder.extending(function), dict[Value, Operand]()
+def _skip_round_trips(function: Function) -> Function:
+    """Use the original value in place of a conversion there and back, and in a comparison of converted values."""
+    originals: dict[Value, Operand] = {}
 
-    def visit(instr: Instr) -> None:
-        if isinstance(instr, Alloca) and instr.result in staged:
-            instr = replace(instr, element_type=type_)
-        elif instr.op == "store" and instr.args[0] in staged:
-            instr = instr.with_args([*instr.args[:2], builder.cast(instr.args[2], type_)])
-        elif instr.op == "load" and instr.args[0] in staged:
-            loaded = builder.load(type_, *instr.args)
-            return new.update({user.value: loaded for user in function.users[instr.value]})
-        builder.append(instr)
+    def change(instr: Instr) -> list[Instr]:
+        match instr:
+            case Cast():
+                if original := _original_in(function, instr.operand, instr.value.type):
+                    originals[instr.value] = original
+            case Comparison(op="lt" | "le" | "gt" | "ge"):
+                return [_compared_in_binary32(function, instr)]
+        return [instr]
 
-    if not staged:
-        return function
-    builder.copy(function, visit)
-    return passes.replace_values(builder.finish(function.name, function.results), new)
+    return passes.replace_values(function.map_instructions(change), originals)
+
+
+def _compared_in_binary32(function: Function, comparison: Comparison) -> Comparison:
+    """An equivalent comparison in binary32, if a widened binary32 value meets another or a constant."""
+    left = _original_in(function, comparison.left, F32)
+    right = _original_in(function, comparison.right, F32)
+    # x < c and x >= c hold for the same binary32 numbers x once c is rounded up, and so do c > x and c <= x.
+    if left and isinstance(comparison.right, Const):
+        right = _directed_rounding(comparison.right, upwards=comparison.op in ("lt", "ge"))
+    elif right and isinstance(comparison.left, Const):
+        left = _directed_rounding(comparison.left, upwards=comparison.op in ("gt", "le"))
+    return comparison.with_args([left, right]) if left and right else comparison
+
+
+def _directed_rounding(constant: Const, *, upwards: bool) -> Const:
+    """The constant rounded up or down to binary32."""
+    nearest = round_to(constant.value, F32)
+    is_on_wrong_side = nearest < constant.value if upwards else nearest > constant.value
+    if not is_on_wrong_side:
+        return Const(nearest, F32)
+    direction = math.inf if upwards else -math.inf
+    with np.errstate(over="ignore"):
+        return Const(float(np.nextafter(np.float32(nearest), np.float32(direction))), F32)
 
 
 def stored_in(function: Function, type_: Type) -> Function:
-    """The same, but its binary64 arguments, buffers and results are kept in `type_`."""
-    builder, new = Builder.extending(function), dict[Value, Operand]()
-    arrays = {param.value for param in function.params if param.rank and param.type is F64}
-    scalars = {p.value: builder.value(type_) for p in function.params if not p.rank and p.type is F64}
-    builder.params = [
-        replace(p, type=type_, value=scalars.get(p.value, p.value)) if p.type is F64 else p
-        for p in function.params
-    ]
-    builder.names |= {own.id: function.names[value.id] for value, own in scalars.items()}
+    """The same computation, for binary64 arguments, arrays and results that are kept in `type_` instead."""
+    return _StorageNarrowing(function, type_).run()
 
-    def narrowed(operand: Operand) -> Operand:
-        return builder.cast(operand, type_) if operand.type is F64 else operand
 
-    def visit(instr: Instr) -> None:
-        while scalars:
-            value, own = scalars.popitem()
-            builder.append(Cast((own,), value))
-        if instr.op == "load" and instr.args[0] in arrays:
-            new[instr.value] = builder.cast(builder.load(type_, *instr.args), F64)
-        elif instr.op == "ret" or (instr.op == "store" and instr.args[0] in arrays):
-            instr = instr.with_args(list(map(narrowed, instr.args)))
-        builder.append(instr)
+class _StorageNarrowing(Rewriter):
+    """Converts to binary64 all that comes in, and back to `type_` all that goes out."""
 
-    builder.copy(function, visit)
-    results = [type_ if own is F64 else own for own in function.results]
-    return passes.replace_values(builder.finish(function.name, results), new)
+    def __init__(self, function: Function, type_: Type) -> None:
+        super().__init__(function)
+        self._type = type_
+        self._arrays = {param.value for param in function.params if param.rank and param.type is F64}
+        # These define the old scalar arguments from the new ones, at the top of the function.
+        self._argument_casts: list[Cast] = []
+        self.builder.params = [self._narrowed_param(param) for param in function.params]
+        self.result_types = tuple(type_ if result is F64 else result for result in function.results)
+
+    def _narrowed_param(self, param: Param) -> Param:
+        if param.type is not F64:
+            return param
+        if param.rank:
+            return replace(param, type=self._type)
+        value = self.builder.value(self._type)
+        self.builder.names[value.id] = self.function.names[param.value.id]
+        self._argument_casts.append(Cast((value,), param.value))
+        return replace(param, type=self._type, value=value)
+
+    def visit(self, instr: Instr) -> None:
+        while self._argument_casts:
+            self.builder.append(self._argument_casts.pop())
+        match instr:
+            case Load() if instr.pointer in self._arrays:
+                element = self.builder.load(self._type, instr.pointer, instr.index)
+                self.replacements[instr.value] = self.builder.cast(element, F64)
+            case Store() if instr.pointer in self._arrays:
+                self.builder.store(instr.pointer, instr.index, self._narrowed(instr.stored))
+            case Return():
+                self.builder.append(instr.with_args(map(self._narrowed, instr.args)))
+            case _:
+                self.builder.append(instr)
+
+    def _narrowed(self, operand: Operand) -> Operand:
+        return self.builder.cast(operand, self._type) if operand.type is F64 else operand

@@ -8,30 +8,33 @@ from poseidon_lab.ir import reals
 
 # These jump when an operand crosses a threshold.
 ROUNDINGS = frozenset({"floor", "ceil", "trunc", "rint", "round", "fmod", "remainder"})
+# The result of one of these is always a float of its operands' format.
 _EXACT = ROUNDINGS | {"neg", "fabs", "copysign", "fmin", "fmax"}
 
 
 @dataclass(frozen=True)
 class Operator:
-    """`name` is also the libm, C and FPCore name, unless the operator has a `symbol`."""
+    """A row of the table. `name` is also the libm, C and FPCore name, unless the operator has a `symbol`."""
 
     name: str
-    # One partial derivative per operand, over the operands a, b, c and the result r.
+    # There is one partial derivative for each operand, over the operands a, b and c and the result r.
     partials: tuple[str, ...]
-    # Exact evaluation: on Arb balls, and in an mpmath context.
+    # These evaluate it exactly: on Arb balls, and in an mpmath context, which comes first among the arguments.
     ball: Callable[..., Any]
     mp: Callable[..., Any]
-    # True where the operands are certainly outside the real domain.
+    # This is true where the operands are certainly outside the real domain.
     undefined: Callable[..., Any] | None = None
+    # This is the sign that it is written with, such as "+".
     symbol: str = ""
-    # An LLVM instruction or intrinsic. Without one the operator is a call to libm.
+    # This is its LLVM instruction or intrinsic. Without one, the operator is a call to libm.
     llvm: str = ""
+    # These are its names in Python's libraries, or "" where a library has no such function.
     math: str = ""
     numpy: str = ""
     sympy: str = ""
-    # Its row in a cost model, where that is not `name`.
+    # This is its row in a cost model, where that is not `name`.
     priced_as: str = ""
-    # For an operator that upstream does not optimize: the row to use where a cost model lacks its own.
+    # Only an operator that upstream does not optimize has this. It is the row to use where a cost model lacks its own.
     priced_like: str = ""
 
     @property
@@ -54,16 +57,19 @@ class Operator:
 
     @property
     def cost_row(self) -> str:
+        """The name under which a cost model prices it."""
         return self.priced_as or self.name
 
 
-def _arithmetic(name: str, symbol: str, numpy: str, partials: tuple[str, ...], **row: Any) -> Operator:
-    ball = row.pop("ball")
+def _arithmetic(
+    name: str, symbol: str, numpy: str, partials: tuple[str, ...], *, ball: Callable[..., Any], **row: Any
+) -> Operator:
+    """A row for an operator that is one LLVM instruction, and that Python's own operator computes exactly."""
     return Operator(
         name,
         partials,
-        ball,
-        lambda _, *operands: ball(*operands),
+        ball=ball,
+        mp=lambda _, *operands: ball(*operands),
         symbol=symbol,
         llvm=f"f{name}",
         numpy=numpy,
@@ -95,21 +101,28 @@ def _piecewise(name: str, *partials: str, exact: Callable[..., Any], **row: Any)
 
 
 def _digamma_template() -> str:
-    """Digamma, which libm lacks: reflection, ten steps of the recurrence, then Stirling's series."""
+    """The digamma function of `a`, which libm lacks, as a prefix expression.
+
+    Below 1/2 the reflection formula psi(a) = psi(1 - a) - pi / tan(pi a) applies. The recurrence
+    psi(x) = psi(x + 1) - 1 / x then moves the argument up to where the asymptotic series is accurate
+    (Abramowitz and Stegun, "Handbook of Mathematical Functions", 1964, section 6.3).
+    """
+    # After so many steps, the first term that the series leaves out is about 1e-14.
+    shift = 10
     x = "(if (< a 0.5) (- 1 a) a)"
-    t = f"(/ 1 (+ {x} 10))"
+    t = f"(/ 1 (+ {x} {shift}))"
     series = "1/132"
     for coefficient in ("1/240", "1/252", "1/120", "1/12"):
         series = f"(- {coefficient} (* (* {t} {t}) {series}))"
     value = f"(- (- (log {t})) (* {t} (+ 0.5 (* {t} {series}))))"
-    for step in range(10):
+    for step in range(shift):
         value = f"(- {value} (/ 1 (+ {x} {step})))"
     return f"(- {value} (if (< a 0.5) (/ PI (tan (* PI a))) 0))"
 
 
 _DIGAMMA = _digamma_template()
-_GAUSSIAN = "(* (/ 2 (sqrt PI)) (exp (- (* a a))))"
-_ASIN = "(/ 1 (sqrt (* (- 1 a) (+ 1 a))))"
+_ERF_SLOPE = "(* (/ 2 (sqrt PI)) (exp (- (* a a))))"
+_ASIN_SLOPE = "(/ 1 (sqrt (* (- 1 a) (+ 1 a))))"
 
 # fmt: off
 _ROWS = (
@@ -141,8 +154,8 @@ _ROWS = (
     _function("sin", "(cos a)", sympy="sin"),
     _function("cos", "(- (sin a))", sympy="cos"),
     _function("tan", "(+ 1 (* r r))", sympy="tan"),
-    _function("asin", _ASIN, undefined=lambda a: abs(a) > 1, numpy="arcsin", sympy="asin"),
-    _function("acos", f"(- {_ASIN})", undefined=lambda a: abs(a) > 1, numpy="arccos", sympy="acos"),
+    _function("asin", _ASIN_SLOPE, undefined=lambda a: abs(a) > 1, numpy="arcsin", sympy="asin"),
+    _function("acos", f"(- {_ASIN_SLOPE})", undefined=lambda a: abs(a) > 1, numpy="arccos", sympy="acos"),
     _function("atan", "(/ 1 (+ 1 (* a a)))", numpy="arctan", sympy="atan"),
     _function("atan2", "(/ (/ b (hypot a b)) (hypot a b))", "(- (/ (/ a (hypot a b)) (hypot a b)))",
               ball=lambda a, b: type(a).atan2(a, b), numpy="arctan2", sympy="atan2"),
@@ -154,8 +167,8 @@ _ROWS = (
               numpy="arccosh", sympy="acosh"),
     _function("atanh", "(/ 1 (* (- 1 a) (+ 1 a)))", undefined=lambda a: abs(a) >= 1, numpy="arctanh",
               sympy="atanh"),
-    _function("erf", _GAUSSIAN, numpy="", sympy="erf"),
-    _function("erfc", f"(- {_GAUSSIAN})", mp=reals.mp_erfc, numpy="", sympy="erfc", priced_like="erf"),
+    _function("erf", _ERF_SLOPE, numpy="", sympy="erf"),
+    _function("erfc", f"(- {_ERF_SLOPE})", mp=reals.mp_erfc, numpy="", sympy="erfc", priced_like="erf"),
     _function("lgamma", _DIGAMMA, ball=reals.ball_lgamma, mp=lambda m, a: m.loggamma(a).real,
               undefined=reals.is_gamma_pole, numpy="", sympy="loggamma"),
     _function("tgamma", f"(* r {_DIGAMMA})", ball=lambda a: a.gamma(), mp=lambda m, a: m.gamma(a),

@@ -3,53 +3,62 @@
 from collections.abc import Container
 from dataclasses import dataclass
 
-from poseidon_lab.ir import passes
-from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expr import Expr, template
-from poseidon_lab.ir.function import Function, Instr, Operand, Value
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import Instr
 from poseidon_lab.ir.lowering import lower
+from poseidon_lab.ir.rewriting import Rewriter
 
 
 @dataclass(frozen=True)
-class Primitive:
-    # Over the operand a.
+class Definition:
+    """What a primitive computes."""
+
+    # This is written over the operand a.
     formula: Expr
-    # A GPU's approximate binary32 instruction. The formula then has its documented error, but not its bits.
+    # This is a GPU's approximate binary32 instruction. The formula then has its documented error, but not its bits.
     ptx: str = ""
 
 
 def _on_grid(formula: str, bits: int) -> str:
+    """The formula rounded to a multiple of 2**-bits, which imitates an instruction with an absolute error."""
     return f"(/ (rint (* {formula} {2**bits})) {2**bits})"
 
 
 _FLOOR_OF_LOG = "(floor (log2 (fabs a)))"
 PRIMITIVES = {
-    # Of a whole number in the range of normal exponents, and of a normal number. Elsewhere they mean nothing.
-    "pow2": Primitive(template("(exp2 a)")),
-    "logb": Primitive(template(f"(- {_FLOOR_OF_LOG} (if (> (exp2 {_FLOOR_OF_LOG}) (fabs a)) 1 0))")),
-    "approx_rcp": Primitive(template("(/ 1 a)"), "rcp"),
-    "approx_rsqrt": Primitive(template("(/ 1 (sqrt a))"), "rsqrt"),
-    "approx_exp2": Primitive(template("(* (exp2 (* a 0.5)) (exp2 (* a 0.5)))"), "ex2"),
-    "approx_log2": Primitive(template(_on_grid("(log2 a)", 21)), "lg2"),
-    "approx_sin": Primitive(template(_on_grid("(sin a)", 20)), "sin"),
-    "approx_cos": Primitive(template(_on_grid("(cos a)", 20)), "cos"),
+    # This takes a whole number in the range of normal exponents, and means nothing elsewhere.
+    "pow2": Definition(template("(exp2 a)")),
+    # This is the exponent of a normal number. The test undoes a log2 that has rounded up to a whole number.
+    "logb": Definition(template(f"(- {_FLOOR_OF_LOG} (if (> (exp2 {_FLOOR_OF_LOG}) (fabs a)) 1 0))")),
+    "approx_rcp": Definition(template("(/ 1 a)"), "rcp"),
+    "approx_rsqrt": Definition(template("(/ 1 (sqrt a))"), "rsqrt"),
+    "approx_exp2": Definition(template("(* (exp2 (* a 0.5)) (exp2 (* a 0.5)))"), "ex2"),
+    "approx_log2": Definition(template(_on_grid("(log2 a)", 21)), "lg2"),
+    "approx_sin": Definition(template(_on_grid("(sin a)", 20)), "sin"),
+    "approx_cos": Definition(template(_on_grid("(cos a)", 20)), "cos"),
 }
+# These two only move bits into and out of a float's exponent field, which the native back ends can all do.
 EXPONENT_OPS = ("pow2", "logb")
 
 
 def spelled_out(function: Function, kept: Container[str] = ()) -> Function:
-    """With a formula in place of each primitive that is not `kept`."""
-    builder, new = Builder.extending(function), dict[Value, Operand]()
-
-    def visit(instr: Instr) -> None:
-        if instr.op in PRIMITIVES and instr.op not in kept:
-            new[instr.value] = lower(
-                builder, PRIMITIVES[instr.op].formula, {"a": instr.args[0]}, instr.value.type
-            )
-        else:
-            builder.append(instr)
-
-    if not any(instr.op in PRIMITIVES and instr.op not in kept for instr in function.instructions()):
+    """The function with its formula in place of each primitive that is not `kept`."""
+    ops = {op for op in PRIMITIVES if op not in kept}
+    if not any(instr.op in ops for instr in function.instructions()):
         return function
-    builder.copy(function, visit)
-    return passes.replace_values(builder.finish(function.name, function.results), new)
+    return _SpellingOut(function, ops).run()
+
+
+class _SpellingOut(Rewriter):
+    def __init__(self, function: Function, ops: Container[str]) -> None:
+        super().__init__(function)
+        self._ops = ops
+
+    def visit(self, instr: Instr) -> None:
+        if instr.op not in self._ops:
+            self.builder.append(instr)
+            return
+        (operand,) = instr.args
+        formula = PRIMITIVES[instr.op].formula
+        self.replacements[instr.value] = lower(self.builder, formula, {"a": operand}, instr.value.type)

@@ -1,19 +1,27 @@
 """From instructions back to expressions, for code without loops or memory."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
 
 from poseidon_lab.ir import cfg
-from poseidon_lab.ir.expr import CONDITIONS, Expr, call, num
-from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
-from poseidon_lab.ir.instructions import Branch, Phi
-from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
-from poseidon_lab.ir.types import BOOL
+from poseidon_lab.ir.expr import Expr, call, converted, num, var
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import Branch, Cast, Comparison, Instr, Logic, Operation, Phi, Select
+from poseidon_lab.ir.types import BOOL, Type, round_to
+from poseidon_lab.ir.values import Const, Operand, Value
 
+# Expressions have no truth values of their own.
 _TRUE = call("eq", 0, 0)
+_FALSE = call("not", _TRUE)
+
+
+class _Inexpressible(Exception):
+    """A value depends on a loop, on memory, on integer arithmetic, or on another value that was not given."""
 
 
 def conjunction(tests: list[Expr]) -> Expr | None:
+    """The test that all of these hold, or None if there are none."""
     result = None
     for test in tests:
         result = test if result is None else call("and", result, test)
@@ -21,68 +29,143 @@ def conjunction(tests: list[Expr]) -> Expr | None:
 
 
 def conjuncts(test: Expr) -> list[Expr]:
-    return [part for arg in test.args for part in conjuncts(arg)] if test.op == "and" else [test]
+    """The tests that `test` joins by `and`, or else `test` alone."""
+    if test.op != "and":
+        return [test]
+    return [part for arg in test.args for part in conjuncts(arg)]
 
 
 class Raiser:
-    """The real expression of each value that follows from the `given` ones alone."""
+    """Finds the expression of each value that follows from the `given` ones alone.
 
-    def __init__(self, function: Function, given: Mapping[Value, Expr]) -> None:
-        self.function, self._found = function, dict(given)
-        self._dominator, self._sources = cfg.immediate_dominators(function), cfg.predecessors(function)
-        self._headers = cfg.loops(function)
-        for block in function.blocks:
-            for instr in block.instrs:
-                if instr.result and instr.result not in given:
-                    with suppress(KeyError):
-                        self._found[instr.result] = self._raise(instr, block.label)
+    By default it takes all the function's instructions, and its expressions are real: they have no formats, and a
+    constant stands for the number that was meant. A phi becomes an `if` on the branches that lead to it.
+
+    `instrs` are the only instructions to take, in program order. With `formats`, operations are typed: each rounds to
+    its format there, or else to its own, and converts its operands. `cuts` names values that their users see as
+    variables.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        given: Mapping[Value, Expr],
+        *,
+        instrs: Iterable[Instr] | None = None,
+        formats: Mapping[Value, Type] | None = None,
+        cuts: Mapping[Value, str] | None = None,
+    ) -> None:
+        self.function = function
+        self.expressions = dict(given)
+        self._formats = formats
+        self._cuts = cuts or {}
+        if instrs is None:
+            instrs = function.instructions()
+        for instr in instrs:
+            if instr.result and instr.result not in given:
+                with suppress(_Inexpressible):
+                    self.expressions[instr.result] = self._raise(instr)
 
     def get(self, operand: Operand) -> Expr | None:
-        return self._of(operand) if isinstance(operand, Const) else self._found.get(operand)
+        """The operand's expression, or None if it has none."""
+        return self._operand(operand) if isinstance(operand, Const) else self.expressions.get(operand)
 
     def path_condition(self, label: int) -> Expr | None:
-        """What the branches that lead to a block say, as far as it can be written."""
+        """What the branches on every path to a block say there, as far as it can be expressed."""
         tests = []
         while label in self._dominator:
-            if len(self._sources[label]) == 1:
-                with suppress(KeyError):
-                    tests += self._edge(self._sources[label][0], label)
+            sources = self._predecessors[label]
+            if len(sources) == 1:
+                with suppress(_Inexpressible):
+                    tests += self._branch_tests(sources[0], label)
             label = self._dominator[label]
         return conjunction(tests)
 
-    def _of(self, operand: Operand) -> Expr:
-        if isinstance(operand, Value):
-            return self._found[operand]
-        if operand.type is BOOL:
-            return _TRUE if operand.value else call("not", _TRUE)
-        return operand.meaning
+    @cached_property
+    def _dominator(self) -> dict[int, int]:
+        return cfg.immediate_dominators(self.function)
 
-    def _raise(self, instr: Instr, label: int) -> Expr:
-        args = [self._of(arg) for arg in instr.args]
-        if instr.op in OPERATORS or instr.op == "select" or instr.op in CONDITIONS:
-            if instr.op in COMPARISONS and not instr.args[0].type.is_float:
-                raise KeyError
-            return call("if" if instr.op == "select" else instr.op, *args)
-        if instr.op == "cast" and instr.value.type.is_float:
-            return call("if", args[0], num(1), num(0)) if instr.args[0].type is BOOL else args[0]
-        if not isinstance(instr, Phi) or label in self._headers:
-            raise KeyError
-        result = args[-1]
-        for arg, source in zip(args[-2::-1], instr.sources[-2::-1]):
-            result = call("if", self._taken(source, label, self._dominator[label]), arg, result)
+    @cached_property
+    def _predecessors(self) -> dict[int, list[int]]:
+        return cfg.predecessors(self.function)
+
+    @cached_property
+    def _loop_headers(self) -> set[int]:
+        return set(cfg.loops(self.function))
+
+    def _raise(self, instr: Instr) -> Expr:
+        match instr:
+            case Operation() if self._formats is not None:
+                type_ = self._formats.get(instr.value, instr.value.type)
+                return Expr(
+                    instr.op, tuple(self._typed_operand(arg, type_) for arg in instr.args), type_=type_
+                )
+            case Operation() | Logic():
+                return call(instr.op, *map(self._operand, instr.args))
+            case Comparison() if instr.left.type.is_float:
+                return call(instr.op, *map(self._operand, instr.args))
+            case Select():
+                return call("if", *map(self._operand, instr.args))
+            case Cast() if instr.value.type.is_float:
+                operand = self._operand(instr.operand)
+                return call("if", operand, num(1), num(0)) if instr.operand.type is BOOL else operand
+            case Phi():
+                return self._raise_phi(instr)
+        raise _Inexpressible
+
+    def _operand(self, operand: Operand) -> Expr:
+        """The expression that a user of the operand sees."""
+        if isinstance(operand, Const):
+            if operand.type is BOOL:
+                return _TRUE if operand.value else _FALSE
+            return operand.meaning
+        if operand not in self.expressions:
+            raise _Inexpressible
+        if operand in self._cuts:
+            return var(self._cuts[operand], self.expressions[operand].type)
+        return self.expressions[operand]
+
+    def _typed_operand(self, operand: Operand, type_: Type) -> Expr:
+        if isinstance(operand, Const):
+            return Const(round_to(operand.value, type_), type_).literal(type_)
+        return converted(self._operand(operand), type_)
+
+    def _raise_phi(self, phi: Phi) -> Expr:
+        """A chain of `if`s that tries the phi's edges in their order. The last one needs no test."""
+        label = self.function.home[phi.value]
+        if label in self._loop_headers:
+            raise _Inexpressible
+        *tested, result = map(self._operand, phi.args)
+        for source, arm in reversed(list(zip(phi.sources, tested))):
+            is_taken = self._edge_condition(source, label, start=self._dominator[label])
+            result = call("if", is_taken, arm, result)
         return result
 
-    def _edge(self, source: int, target: int) -> list[Expr]:
-        last = self.function.block[source].instrs[-1]
-        if not isinstance(last, Branch):
-            return []
-        return [self._of(last.args[0]) if target == last.if_true else call("not", self._of(last.args[0]))]
+    def _edge_condition(self, source: int, target: int, start: int) -> Expr:
+        """The test of whether control, once it is in the block `start`, goes on from `source` to `target`."""
+        reaches_source = self._block_condition(source, start)
+        tests = self._branch_tests(source, target)
+        if reaches_source is not _TRUE:
+            tests.insert(0, reaches_source)
+        return conjunction(tests) or _TRUE
 
-    def _taken(self, source: int, target: int, top: int) -> Expr:
-        """Whether control, having reached `top`, goes from `source` to `target`."""
-        if source != top and source in self._headers:
-            raise KeyError
-        ways = [self._taken(p, source, top) for p in self._sources[source]] if source != top else []
-        while len(ways) > 1:
-            ways[-2:] = [call("or", *ways[-2:])]
-        return conjunction([way for way in ways if way is not _TRUE] + self._edge(source, target)) or _TRUE
+    def _block_condition(self, label: int, start: int) -> Expr:
+        """The test of whether control, once it is in the block `start`, reaches a block that `start` dominates."""
+        if label == start:
+            return _TRUE
+        if label in self._loop_headers:
+            raise _Inexpressible
+        *others, condition = (
+            self._edge_condition(source, label, start) for source in self._predecessors[label]
+        )
+        for other in reversed(others):
+            condition = call("or", other, condition)
+        return condition
+
+    def _branch_tests(self, source: int, target: int) -> list[Expr]:
+        """The test on which the block `source` leaves for `target`, or none if it ends in a jump."""
+        branch = self.function.block[source].terminator
+        if not isinstance(branch, Branch):
+            return []
+        condition = self._operand(branch.condition)
+        return [condition if target == branch.if_true else call("not", condition)]

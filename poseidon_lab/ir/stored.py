@@ -1,25 +1,54 @@
-"""Functions as JSON data. Reading coerces every number, since numbers end up in generated code."""
+"""Functions as JSON data, for stored studies.
+
+Reading coerces every number to its type, since numbers end up in generated code and a file may hold anything.
+"""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from poseidon_lab.ir.expr import Expr, Flat, flatten, unflatten
-from poseidon_lab.ir.function import Block, Const, Function, Instr, Location, Operand, Param, Slot, Value
+from poseidon_lab.ir.function import Block, Function, Param
 from poseidon_lab.ir.instructions import (
     Alloca,
     Branch,
     Check,
     Expect,
+    Instr,
     Jump,
     Operation,
     Phi,
     Return,
+    Slot,
     Store,
     Table,
     Tick,
     computation,
 )
 from poseidon_lab.ir.types import BOOL, Type
+from poseidon_lab.ir.values import Const, Location, Operand, Value
+
+# An object is stored as the list of its fields, without their names.
+Row: TypeAlias = list[Any]
+
+
+def write_function(function: Function) -> dict[str, Any]:
+    return {
+        "name": function.name,
+        "params": [_write_param(param) for param in function.params],
+        "results": function.results,
+        "blocks": [_write_block(block) for block in function.blocks],
+        "names": list(function.names.items()),
+    }
+
+
+def read_function(data: dict[str, Any]) -> Function:
+    return Function(
+        name=str(data["name"]),
+        params=tuple(map(_read_param, data["params"])),
+        results=tuple(map(Type, data["results"])),
+        blocks=tuple(map(_read_block, data["blocks"])),
+        names={int(number): str(name) for number, name in data["names"]},
+    )
 
 
 def write_expr(expr: Expr | None) -> Flat | None:
@@ -30,36 +59,105 @@ def read_expr(rows: Flat | None) -> Expr | None:
     return unflatten(rows) if rows else None
 
 
-def write_location(location: Location | None) -> list[Any] | None:
+def write_location(location: Location | None) -> Row | None:
     return [location.file, location.line, location.text] if location else None
 
 
-def read_location(row: list[Any] | None) -> Location | None:
-    return Location(str(row[0]), int(row[1]), str(row[2])) if row else None
+def read_location(row: Row | None) -> Location | None:
+    if not row:
+        return None
+    file, line, text = row
+    return Location(str(file), int(line), str(text))
 
 
-def _write_operand(operand: Operand) -> list[Any]:
+def _coerced(number: Any, type_: Type) -> float:
+    """The number as the Python type that holds constants of `type_`."""
+    if type_.is_float:
+        return float(number)
+    return bool(number) if type_ is BOOL else int(number)
+
+
+def _write_operand(operand: Operand) -> Row:
     if isinstance(operand, Value):
         return [operand.type, operand.id]
-    return [operand.type, _scalar(operand.value, operand.type), write_expr(operand.exact)]
+    return [operand.type, _coerced(operand.value, operand.type), write_expr(operand.exact)]
 
 
-def _scalar(value: Any, type_: Type) -> float:
-    return float(value) if type_.is_float else bool(value) if type_ is BOOL else int(value)
-
-
-def _read_value(row: list[Any]) -> Value:
-    return Value(int(row[1]), Type(row[0]))
-
-
-def _read_operand(row: list[Any]) -> Operand:
+def _read_operand(row: Row) -> Operand:
+    """A value has two fields, and a constant three."""
     if len(row) == 2:
         return _read_value(row)
-    return Const(_scalar(row[1], Type(row[0])), Type(row[0]), read_expr(row[2]))
+    type_name, number, exact = row
+    return Const(_coerced(number, Type(type_name)), Type(type_name), read_expr(exact))
+
+
+def _read_value(row: Row) -> Value:
+    type_name, number = row
+    return Value(int(number), Type(type_name))
+
+
+def _write_param(param: Param) -> Row:
+    values = [_write_operand(value) for value in (param.value, *param.shape)]
+    return [param.name, param.type, values, param.written, param.default, param.extent, param.made]
+
+
+def _read_param(row: Row) -> Param:
+    name, type_name, values, written, default, extent, made = row
+    value, *shape = map(_read_value, values)
+    return Param(
+        name=str(name),
+        type=Type(type_name),
+        value=value,
+        shape=tuple(shape),
+        written=bool(written),
+        default=None if default is None else _coerced(default, Type(type_name)),
+        extent=None if extent is None else int(extent),
+        made=tuple(map(_read_made_extent, made)),
+    )
+
+
+def _read_made_extent(extent: int | Row) -> int | tuple[str, int]:
+    if isinstance(extent, int):
+        return extent
+    argument, axis = extent
+    return str(argument), int(axis)
+
+
+def _write_block(block: Block) -> Row:
+    return [block.label, [_write_instruction(instr) for instr in block.instrs]]
+
+
+def _read_block(row: Row) -> Block:
+    label, instrs = row
+    return Block(int(label), tuple(map(_read_instruction, instrs)))
+
+
+def _write_instruction(instr: Instr) -> Row:
+    return [
+        instr.op,
+        [_write_operand(arg) for arg in instr.args],
+        _write_operand(instr.result) if instr.result else None,
+        _write_attributes(instr),
+        write_location(instr.location),
+        sorted(instr.flags),
+    ]
+
+
+def _read_instruction(row: Row) -> Instr:
+    op, args, result, attributes, location, flags = row
+    operands = tuple(map(_read_operand, args))
+    if result:
+        instr = _instruction_with_result(op, operands, _read_value(result), attributes)
+    else:
+        instr = _instruction_without_result(op, operands, attributes)
+    return replace(instr, location=read_location(location), flags=frozenset(flags))
 
 
 def _write_attributes(instr: Instr) -> Any:
-    """What the instruction holds besides its operands and its result."""
+    """What the instruction holds besides its operands and its result.
+
+    Only a kernel's own body is stored, so there is no case for the kinds that later stages add.
+    """
     match instr:
         case Operation(slot=Slot() as slot):
             return [slot.rank, slot.signature]
@@ -76,24 +174,26 @@ def _write_attributes(instr: Instr) -> Any:
     return None
 
 
-def _instruction(op: str, args: tuple[Operand, ...], result: Value | None, attributes: Any) -> Instr:
-    """The instruction for which `_write_attributes` gave `attributes`."""
+def _instruction_with_result(op: str, args: tuple[Operand, ...], result: Value, attributes: Any) -> Instr:
     match op:
         case Phi.op:
             return Phi(args, result, sources=tuple(map(int, attributes)))
-        case Jump.op:
-            return Jump(target=int(attributes[0]))
-        case Branch.op:
-            return Branch(args, if_true=int(attributes[0]), if_false=int(attributes[1]))
-        case Return.op:
-            return Return(args)
         case Alloca.op:
-            return Alloca(result=result, element_type=Type(attributes[0]), count=int(attributes[1]))
+            type_name, count = attributes
+            return Alloca(result=result, element_type=Type(type_name), count=int(count))
         case Table.op:
-            type_ = Type(attributes[0])
-            return Table(
-                result=result, element_type=type_, values=tuple(_scalar(x, type_) for x in attributes[1])
-            )
+            type_name, numbers = attributes
+            values = tuple(_coerced(number, Type(type_name)) for number in numbers)
+            return Table(result=result, element_type=Type(type_name), values=values)
+    instr = computation(op, args, result)
+    if isinstance(instr, Operation) and attributes:
+        rank, signature = attributes
+        return replace(instr, slot=Slot(int(rank), str(signature)))
+    return instr
+
+
+def _instruction_without_result(op: str, args: tuple[Operand, ...], attributes: Any) -> Instr:
+    match op:
         case Store.op:
             return Store(args)
         case Check.op:
@@ -102,68 +202,12 @@ def _instruction(op: str, args: tuple[Operand, ...], result: Value | None, attri
             return Expect(args)
         case Tick.op:
             return Tick(args)
-    if result is None:
-        raise ValueError(f"The instruction {op!r} has no result.")
-    instr = computation(op, args, result)
-    if isinstance(instr, Operation) and attributes:
-        return replace(instr, slot=Slot(int(attributes[0]), str(attributes[1])))
-    return instr
-
-
-def write_function(function: Function) -> dict[str, Any]:
-    def instruction(instr: Instr) -> list[Any]:
-        return [
-            instr.op,
-            list(map(_write_operand, instr.args)),
-            instr.result and _write_operand(instr.result),
-            _write_attributes(instr),
-            write_location(instr.location),
-            sorted(instr.flags),
-        ]
-
-    return {
-        "name": function.name,
-        "params": [
-            [
-                p.name,
-                p.type,
-                list(map(_write_operand, (p.value, *p.shape))),
-                p.written,
-                p.default,
-                p.extent,
-                p.made,
-            ]
-            for p in function.params
-        ],
-        "results": function.results,
-        "blocks": [[block.label, list(map(instruction, block.instrs))] for block in function.blocks],
-        "names": list(function.names.items()),
-    }
-
-
-def read_function(data: dict[str, Any]) -> Function:
-    def instruction(op: str, args: Any, result: Any, attributes: Any, location: Any, flags: Any) -> Instr:
-        operands, value = tuple(map(_read_operand, args)), _read_value(result) if result else None
-        return replace(
-            _instruction(op, operands, value, attributes),
-            location=read_location(location),
-            flags=frozenset(flags),
-        )
-
-    def param(
-        name: str, type_: str, values: Any, written: bool, default: Any, extent: Any, made: Any
-    ) -> Param:
-        value, *shape = map(_read_value, values)
-        own = None if default is None else _scalar(default, Type(type_))
-        axes = tuple(n if isinstance(n, int) else (str(n[0]), int(n[1])) for n in made)
-        return Param(
-            str(name), Type(type_), value, tuple(shape), bool(written), own, extent and int(extent), axes
-        )
-
-    return Function(
-        str(data["name"]),
-        tuple(param(*row) for row in data["params"]),
-        tuple(map(Type, data["results"])),
-        tuple(Block(int(label), tuple(instruction(*row) for row in rows)) for label, rows in data["blocks"]),
-        {int(key): str(name) for key, name in data["names"]},
-    )
+        case Jump.op:
+            (target,) = attributes
+            return Jump(target=int(target))
+        case Branch.op:
+            if_true, if_false = attributes
+            return Branch(args, if_true=int(if_true), if_false=int(if_false))
+        case Return.op:
+            return Return(args)
+    raise ValueError(f"The instruction {op!r} has no result.")

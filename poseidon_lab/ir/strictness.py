@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import STRICT, Operand, Value
-from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.instructions import STRICT, Load, Operation, Phi
+from poseidon_lab.ir.values import Operand, Value
 
 T = TypeVar("T")
 
@@ -21,16 +21,24 @@ def strict(value: T) -> T:
 
 
 def mark_strict(builder: Builder, results: Iterable[Operand]) -> None:
-    cone: set[Operand] = set()
+    """Flag as strict the operations that have been emitted to compute these results."""
+    cone = _cone(builder, results)
+    for instrs in builder.blocks.values():
+        for position, instr in enumerate(instrs):
+            if isinstance(instr, Operation) and instr.result in cone:
+                instrs[position] = replace(instr, flags=instr.flags | {STRICT})
+
+
+def _cone(builder: Builder, results: Iterable[Operand]) -> set[Value]:
+    """The results and the values that they are computed from, back to the nearest arguments, phis and loads."""
+    cone: set[Value] = set()
     pending = list(results)
     while pending:
         operand = pending.pop()
-        instr = builder.definition.get(operand) if isinstance(operand, Value) else None
-        if instr and operand not in cone and instr.op not in ("phi", "load"):
+        if not isinstance(operand, Value) or operand in cone:
+            continue
+        instr = builder.definition.get(operand)
+        if instr and not isinstance(instr, Phi | Load):
             cone.add(operand)
             pending += instr.args
-    for instrs in builder.blocks.values():
-        instrs[:] = [
-            replace(i, flags=i.flags | {STRICT}) if i.op in OPERATORS and i.result in cone else i
-            for i in instrs
-        ]
+    return cone

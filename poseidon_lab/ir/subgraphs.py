@@ -1,46 +1,59 @@
-"""Subgraphs: connected floating-point operations, in upstream's order and numbering."""
+"""Subgraphs: connected floating-point operations, in upstream's order and numbering.
 
-from collections.abc import Callable, Container, Mapping, Sequence
+Upstream's files name operations and inputs by their positions, so each search here takes its steps in the order
+in which upstream's does.
+"""
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from poseidon_lab.ir.expr import Expr, var
-from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import Instr
 from poseidon_lab.ir.naming import unique_names
+from poseidon_lab.ir.raising import Raiser
 from poseidon_lab.ir.types import Type
+from poseidon_lab.ir.values import Operand, Value
+
+# Upstream leaves whole a subgraph of fewer operations than this.
+_MIN_OPERATIONS_TO_SPLIT = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Subgraph:
-    """A view of a function. All three lists are in upstream's order."""
+    """Some operations of a function, the values that they read from outside, and those that the outside reads.
+
+    All three are in upstream's order.
+    """
 
     function: Function
     operations: tuple[Instr, ...]
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
-    # The variable that stands for each value in expressions.
+    # This names the variable that stands for each value in expressions.
     names: Mapping[Value, str]
 
     @property
     def type(self) -> Type:
+        """The format of the operations. They all have the same, since a cast ends a subgraph."""
         return self.operations[0].value.type
 
     @cached_property
     def members(self) -> frozenset[Value]:
+        """The results of the operations."""
         return frozenset(instr.value for instr in self.operations)
 
     @cached_property
     def in_program_order(self) -> list[Instr]:
+        """The operations, each after those whose results it reads."""
         return [instr for instr in self.function.instructions() if instr.result in self.members]
 
     @cached_property
     def expressions(self) -> dict[Value, Expr]:
-        """The real function that each input and operation computes."""
-        found = {value: var(self.names[value]) for value in self.inputs}
-        for instr in self.in_program_order:
-            args = (arg.meaning if isinstance(arg, Const) else found[arg] for arg in instr.args)
-            found[instr.value] = Expr(instr.op, tuple(args))
-        return found
+        """The real function of the inputs that each input and each operation computes."""
+        variables = {value: var(self.names[value]) for value in self.inputs}
+        return Raiser(self.function, variables, instrs=self.in_program_order).expressions
 
     def cone(self, output: Value, cuts: Container[Value] = ()) -> list[Instr]:
         """The operations that `output` needs, in program order, up to but without the `cuts`."""
@@ -51,60 +64,70 @@ class Subgraph:
         return [instr for instr in self.in_program_order if instr.value in needed]
 
 
-def components(function: Function, member: Callable[[Instr], bool]) -> list[Subgraph]:
-    """The connected sets of instructions that satisfy `member`, in order of discovery."""
-    names = unique_names(function)
-    seen: set[Value] = set()
-    found = []
-    for start in sorted(function.instructions(), key=lambda instr: instr.layout_rank):
-        if not member(start) or start.value in seen:
-            continue
-        operations: list[Instr] = []
-        inputs: dict[Value, None] = {}
-        outputs: dict[Value, None] = {}
-        stack = [start]
-        while stack:
-            node = stack.pop()
-            if node.value in seen:
-                continue
-            seen.add(node.value)
-            operations.append(node)
-            for operand in node.args:
-                if isinstance(operand, Value):
-                    source = function.definition.get(operand)
-                    if source and member(source):
-                        stack.append(source)
-                    else:
-                        inputs[operand] = None
-            # LLVM lists the newest use first, so the earliest user ends on top of the stack.
-            for user in sorted(function.users[node.value], key=lambda instr: instr.layout_rank)[::-1]:
-                if member(user):
-                    stack.append(user)
-                else:
-                    outputs[node.value] = None
-        found.append(Subgraph(function, tuple(operations), tuple(inputs), tuple(outputs), names))
-    return found
-
-
 def subgraphs(function: Function, left_out: Container[Value] = ()) -> list[Subgraph]:
-    """Upstream's subgraphs: lone operations are dropped, and the last one found comes first."""
-    found = components(function, lambda instr: instr.has_slot and instr.value not in left_out)
-    return [subgraph for subgraph in reversed(found) if len(subgraph.operations) > 1]
+    """Upstream's subgraphs: those of two or more operations with slots, with the last to be found first."""
+    connected = components(function, lambda instr: instr.has_slot and instr.value not in left_out)
+    return [subgraph for subgraph in reversed(connected) if len(subgraph.operations) > 1]
 
 
 def regions(function: Function) -> list[Subgraph]:
-    """Like subgraphs, but with lone operations, and not cut at the operators that upstream skips."""
+    """The lab's own subgraphs. Unlike upstream's, they include lone operations and those that have no slot."""
     return components(function, lambda instr: instr.is_free)[::-1]
 
 
+def components(function: Function, member: Callable[[Instr], bool]) -> list[Subgraph]:
+    """The connected sets of operations that satisfy `member`, in the order of their first operations."""
+    names = unique_names(function)
+    covered: set[Value] = set()
+    connected = []
+    for start in _in_layout_order(function.instructions()):
+        if member(start) and start.value not in covered:
+            subgraph = _flood_fill(function, start, member, names)
+            covered |= subgraph.members
+            connected.append(subgraph)
+    return connected
+
+
+def _in_layout_order(instrs: Iterable[Instr]) -> list[Instr]:
+    return sorted(instrs, key=lambda instr: instr.layout_rank)
+
+
+def _flood_fill(
+    function: Function, start: Instr, member: Callable[[Instr], bool], names: Mapping[Value, str]
+) -> Subgraph:
+    """The members that are connected to `start`, by a depth-first search that tries users ahead of operands."""
+    operations: dict[Value, Instr] = {}
+    outputs = []
+    stack = [start]
+    while stack:
+        instr = stack.pop()
+        if instr.value in operations:
+            continue
+        operations[instr.value] = instr
+        sources = map(function.definition_of, instr.args)
+        stack += [source for source in sources if source and member(source)]
+        # LLVM lists the newest use first, so the earliest user ends on top of the stack.
+        users = _in_layout_order(function.users[instr.value])
+        stack += [user for user in reversed(users) if member(user)]
+        if not all(map(member, users)):
+            outputs.append(instr.value)
+    members = tuple(operations.values())
+    return Subgraph(function, members, inputs_of(members), tuple(outputs), names)
+
+
 def inputs_of(operations: Sequence[Instr]) -> tuple[Value, ...]:
-    members = {instr.result for instr in operations}
+    """The values that the instructions read and do not define, in order of first use."""
+    results = {instr.result for instr in operations}
     operands = (arg for instr in operations for arg in instr.args if isinstance(arg, Value))
-    return tuple(dict.fromkeys(value for value in operands if value not in members))
+    return tuple(dict.fromkeys(value for value in operands if value not in results))
 
 
 def without(subgraph: Subgraph, deleted: Container[Value]) -> Subgraph:
-    """What is left once some operations are deleted. A value that only they used becomes no output."""
+    """What is left once some operations are deleted.
+
+    A deleted result that is still read becomes an input. A value that only deleted operations read does not
+    become an output.
+    """
     operations = tuple(instr for instr in subgraph.operations if instr.value not in deleted)
     inputs = tuple(dict.fromkeys([*subgraph.inputs, *inputs_of(operations)]))
     outputs = tuple(value for value in subgraph.outputs if value not in deleted)
@@ -112,28 +135,35 @@ def without(subgraph: Subgraph, deleted: Container[Value]) -> Subgraph:
 
 
 def split(subgraph: Subgraph, min_uses: int, min_ops: int) -> list[Subgraph]:
-    """Upstream's splitting: a much-used operation leaves with the operations that serve only it."""
-    if len(subgraph.operations) <= 2:
+    """Split as upstream does, at each operation whose result the subgraph reads `min_uses` times or more.
+
+    Such an operation becomes a subgraph of its own, together with the operations that serve only it, if that
+    makes `min_ops` operations or more.
+    """
+    if len(subgraph.operations) < _MIN_OPERATIONS_TO_SPLIT:
         return [subgraph]
-    users = subgraph.function.users
     for root in subgraph.in_program_order:
-        uses = sum(user.result in subgraph.members for user in users[root.value])
+        uses = sum(user.result in subgraph.members for user in subgraph.function.users[root.value])
         if uses < min_uses or subgraph.outputs == (root.value,):
             continue
-        serving = exclusive_cone(subgraph, root.value)
-        if len(serving) < min_ops:
-            continue
-        moved = tuple(instr for instr in _from_the_root(subgraph, root) if instr.value in serving)
-        kept = tuple(instr for instr in subgraph.operations if instr.value not in serving)
-        outputs = tuple(value for value in subgraph.outputs if value != root.value)
-        cone = replace(subgraph, operations=moved, inputs=inputs_of(moved), outputs=(root.value,))
-        rest = replace(subgraph, operations=kept, inputs=inputs_of(kept), outputs=outputs)
-        return [cone, *split(rest, min_uses, min_ops)]
+        cone = exclusive_cone(subgraph, root.value)
+        if len(cone) >= min_ops:
+            part, rest = _split_off(subgraph, root, cone)
+            return [part, *split(rest, min_uses, min_ops)]
     return [subgraph]
 
 
-def _from_the_root(subgraph: Subgraph, root: Instr) -> list[Instr]:
-    """The cone of `root` in the order in which upstream reaches it, which orders a split-off part's inputs."""
+def _split_off(subgraph: Subgraph, root: Instr, cone: Container[Value]) -> tuple[Subgraph, Subgraph]:
+    """The subgraph of the `cone`, whose only output is `root`, and the subgraph of all the other operations."""
+    moved = tuple(instr for instr in _reached_from(subgraph, root) if instr.value in cone)
+    part = replace(subgraph, operations=moved, inputs=inputs_of(moved), outputs=(root.value,))
+    kept = tuple(instr for instr in subgraph.operations if instr.value not in cone)
+    other_outputs = tuple(value for value in subgraph.outputs if value != root.value)
+    return part, replace(subgraph, operations=kept, inputs=inputs_of(kept), outputs=other_outputs)
+
+
+def _reached_from(subgraph: Subgraph, root: Instr) -> list[Instr]:
+    """The operations that `root` needs, in the order in which upstream reaches them, which orders their inputs."""
     reached = {root.value: root}
     stack = [root]
     while stack:
@@ -145,11 +175,11 @@ def _from_the_root(subgraph: Subgraph, root: Instr) -> list[Instr]:
 
 
 def exclusive_cone(subgraph: Subgraph, root: Value) -> set[Value]:
-    """`root`, and the operations that would be dead without it."""
-    found = {root}
+    """`root`, and the results of the operations that would be dead without it."""
+    cone = {root}
     for instr in reversed(subgraph.cone(root)):
         users = (user.result for user in subgraph.function.users[instr.value])
-        inner_users = subgraph.members.intersection(users)
-        if instr.value not in subgraph.outputs and inner_users <= found:
-            found.add(instr.value)
-    return found
+        users_inside = subgraph.members.intersection(users)
+        if instr.value not in subgraph.outputs and users_inside <= cone:
+            cone.add(instr.value)
+    return cone

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from dataclasses import dataclass
 from enum import StrEnum
 from fractions import Fraction
@@ -42,28 +43,44 @@ class Type(StrEnum):
         return _DTYPES[self]
 
 
-F64, F32, I64, BOOL, PTR = Type.F64, Type.F32, Type.I64, Type.BOOL, Type.PTR
-F16, BF16, DOUBLE_DOUBLE = Type.F16, Type.BF16, Type.DOUBLE_DOUBLE
+F64 = Type.F64
+F32 = Type.F32
+I64 = Type.I64
+BOOL = Type.BOOL
+PTR = Type.PTR
+F16 = Type.F16
+BF16 = Type.BF16
+DOUBLE_DOUBLE = Type.DOUBLE_DOUBLE
 HALVES = (F16, BF16)
+# An expansion is an unevaluated sum of so many binary32 floats.
 EXPANSIONS = {Type.EXPANSION2: 2, Type.EXPANSION3: 3, Type.EXPANSION4: 4}
 # A value of one of these formats is held in so many floats of another.
-EMULATED = {F16: (F32, 1), BF16: (F32, 1), DOUBLE_DOUBLE: (F64, 2)} | {
-    t: (F32, n) for t, n in EXPANSIONS.items()
+EMULATED = {
+    F16: (F32, 1),
+    BF16: (F32, 1),
+    DOUBLE_DOUBLE: (F64, 2),
+    **{type_: (F32, parts) for type_, parts in EXPANSIONS.items()},
 }
 
 
 @dataclass(frozen=True)
 class Format:
+    """A binary floating-point format, with the parameters that IEEE 754 gives one."""
+
     name: str
+    # This is its name in upstream's files.
     upstream: str
     bits: int
+    # This counts the bits of the significand, the implicit one included.
     precision: int
+    # These are the exponents of the smallest and of the largest normal number.
     emin: int
     emax: int
-    libm_suffix: str
+    libm_suffix: str = ""
 
     @property
     def unit_roundoff(self) -> float:
+        """The bound on the relative error of one rounding to nearest, among the normal numbers."""
         return 2.0**-self.precision
 
     @property
@@ -72,26 +89,30 @@ class Format:
 
     @property
     def smallest(self) -> float:
+        """The smallest positive subnormal number."""
         return math.ldexp(1.0, self.emin - self.precision + 1)
 
     @property
     def largest(self) -> float:
-        return math.ldexp(2.0 - 2.0 ** (1 - min(self.precision, 53)), self.emax)
+        """The largest finite number, to no more bits than a Python float has."""
+        precision = min(self.precision, sys.float_info.mant_dig)
+        return math.ldexp(2.0 - 2.0 ** (1 - precision), self.emax)
 
 
+# These are the formats that a kernel can be written in.
 FORMATS = {
-    F64: Format("binary64", "FP64", 64, 53, -1022, 1023, ""),
-    F32: Format("binary32", "FP32", 32, 24, -126, 127, "f"),
+    F64: Format("binary64", "FP64", bits=64, precision=53, emin=-1022, emax=1023),
+    F32: Format("binary32", "FP32", bits=32, precision=24, emin=-126, emax=127, libm_suffix="f"),
 }
 _ALL_FORMATS = {
     **FORMATS,
-    F16: Format("binary16", "FP16", 16, 11, -14, 15, ""),
-    BF16: Format("bfloat16", "BF16", 16, 8, -126, 127, ""),
+    F16: Format("binary16", "FP16", bits=16, precision=11, emin=-14, emax=15),
+    BF16: Format("bfloat16", "BF16", bits=16, precision=8, emin=-126, emax=127),
     **{
-        t: Format(f"{n} x binary32", f"Expansion{n}", 32 * n, 24 * n, -126, 127, "")
-        for t, n in EXPANSIONS.items()
+        type_: Format(f"{n} x binary32", f"Expansion{n}", bits=32 * n, precision=24 * n, emin=-126, emax=127)
+        for type_, n in EXPANSIONS.items()
     },
-    DOUBLE_DOUBLE: Format("double-double", "DoubleDouble", 128, 106, -1022, 1023, ""),
+    DOUBLE_DOUBLE: Format("double-double", "DoubleDouble", bits=128, precision=106, emin=-1022, emax=1023),
 }
 BY_UPSTREAM_NAME = {fmt.upstream: type_ for type_, fmt in _ALL_FORMATS.items()}
 BY_FORMAT_NAME = {fmt.name: type_ for type_, fmt in FORMATS.items()}
@@ -107,19 +128,25 @@ def round_to(value: Fraction | float, type_: Type) -> float:
     """The nearest float of the format, ties to even, in one rounding."""
     if isinstance(value, float) and (type_ in (F64, DOUBLE_DOUBLE) or value == 0 or not math.isfinite(value)):
         return value
+    # Python rounds a Fraction correctly, but raises an exception where the result would be infinite.
     if isinstance(value, Fraction) and type_ is F64 and abs(value) < 2**1023:
         return float(value)
     return _rounded(Fraction(value), type_)
 
 
+# Arithmetic on Fractions is slow, and a search rounds the same few constants again and again. The cache is bounded
+# because the same function also sees numbers that never come back.
 @functools.lru_cache(maxsize=4096)
 def _rounded(value: Fraction, type_: Type) -> float:
-    fmt, size = type_.format, abs(value)
+    """Round to a multiple of the format's spacing at this size. Python's `round` takes a tie to the even one."""
+    fmt = type_.format
+    size = abs(value)
+    # The lengths give the floor of log2(size), or one more.
     exponent = size.numerator.bit_length() - size.denominator.bit_length()
     if size < Fraction(2) ** exponent:
         exponent -= 1
-    quantum = Fraction(2) ** (max(exponent, fmt.emin) - fmt.precision + 1)
-    rounded = round(size / quantum) * quantum
+    spacing = Fraction(2) ** (max(exponent, fmt.emin) - fmt.precision + 1)
+    rounded = round(size / spacing) * spacing
     magnitude = math.inf if rounded > fmt.largest else float(rounded)
     return -magnitude if value < 0 else magnitude
 
@@ -132,6 +159,7 @@ def to_ordinals(values: Array) -> Array:
 
 
 def from_ordinals(ordinals: Array, type_: Type) -> Array:
+    """The floats of the format at these signed positions, which undoes `to_ordinals`."""
     magnitude = np.abs(ordinals).astype(f"i{type_.dtype.itemsize}").view(type_.dtype)
     return np.where(ordinals < 0, -magnitude, magnitude)
 

@@ -175,7 +175,7 @@ class _Run:
 def expression_function(expr: Expr, names: Sequence[str], type_: Type) -> Function:
     builder = Builder()
     bindings = {name: builder.param(name, F64).value for name in names}
-    builder.ret(lower(builder, expr, bindings, F64))
+    builder.ret(builder.cast(lower(builder, expr, bindings, F64), type_))
     return builder.finish("expression", [type_])
 
 
