@@ -1,26 +1,35 @@
-"""The error of one result of one call, split among the steps that make it."""
+"""The error of one result of one call, split among the steps that make it.
+
+The error has three parts, which add up. A choice may differ from the kernel as written even over the reals: that
+is its approximation. Each flipped decision changes the exact result once more (`flips`). What is left between the
+exact result along the path that the floats took and the computed one is due to roundings (`contributions`).
+"""
 
 import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.function import WHILE_TICKS, Function, Value
-from poseidon_lab.ir.instructions import Placeholder
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import WHILE_TICKS, Placeholder
 from poseidon_lab.ir.types import F64, Array, Type
-from poseidon_lab.reference import blame, causes, flips
-from poseidon_lab.reference.arithmetic import UNDEFINED, Balls
-from poseidon_lab.reference.contributions import Contributions, contributions, error_of
+from poseidon_lab.ir.values import Value
+from poseidon_lab.reference import causes, flips
+from poseidon_lab.reference.arithmetic import UNDEFINED
+from poseidon_lab.reference.blame import Blame, blame, shares_carried, shares_made
+from poseidon_lab.reference.contributions import Contributions, error_of, split_error
 from poseidon_lab.reference.exact import Exact, Reference, Status, column_types
-from poseidon_lab.reference.lockstep import BITS, Both, Call, Step, lockstep, paired
+from poseidon_lab.reference.lockstep import BITS, Lockstep, Run, Step
 from poseidon_lab.reference.metrics import Metric
+from poseidon_lab.reference.pairs import Pair, paired
+from poseidon_lab.reference.reals import Ball, Balls
 from poseidon_lab.targets.points import Points
 
-# A message names this many of a kernel's outputs.
+# A message names this many of a kernel's outputs, to stay short.
 _LISTED_OUTPUTS = 6
 # The errors behind a flip or a NaN are followed if it makes this share, which bounds the sweeps by ten or so.
 _FOLLOWED_SHARE = 0.1
@@ -28,15 +37,15 @@ _FOLLOWED_SHARE = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Attribution:
-    """The mappings are by a step's position, and leave out the steps that have nothing."""
+    """A result's error, step by step. The mappings are by a step's position, and leave out those with nothing."""
 
     steps: Sequence[Step]
     # The result that is explained: its label, and its value beside that of the kernel as written.
     output: str
-    result: Both
+    result: Pair
     type: Type
     status: Status
-    # As a comparison counts them. It is NaN unless the point is valid.
+    # The error as a comparison counts it. It is NaN unless the point is valid.
     ulps: float
     # The bits of the widest format that the kernel takes or gives.
     precision: int
@@ -46,180 +55,244 @@ class Attribution:
     share: Mapping[int, float]
     # The share that a step makes or passes on.
     carried: Mapping[int, float]
-    blamed: blame.Blame | None
+    blamed: Blame | None
 
 
 def attribute(
     function: Function, original: Function, point: Points, metric: Metric, output: str | None = None
 ) -> Attribution:
-    """`function` is `original` or a version of it. By default the result with the most ULPs is explained."""
-    arguments = {name: array[0] for name, array in point.arrays.items()}
-    call = lockstep(function, arguments)
-    limit = flips.step_limit(call)
-    certified = Reference(original).certify(point, WHILE_TICKS * limit)
-    bits = max(BITS, int(certified.bits[0]))
-    if bits > BITS:
-        call = lockstep(function, arguments, bits=bits)
+    """Run `function` at one point, and split the error of one result against the exact value of `original`.
+
+    `function` is `original`, the kernel as written, or a choice made from it. `output` is the label of the
+    result to explain. By default that is the one with the most ULPs.
+    """
+    call = _TracedCall(function, original, point)
     types = column_types(original, point)
-    ulps = _ulps(call, certified, metric, types)
-    index = _chosen_output(call, ulps, metric, output)
-    ran = call.results[index]
-    steps = list(call.steps)
-    flipped = [position for position, step in enumerate(steps) if step.is_flipped]
-
-    exact = ran.ball
-    if flipped or function is not original:
-        as_written = flips.Reruns(original, arguments, index, bits, limit)
-        exact = _exact_result(as_written, certified, index, bool(flipped))
-    if flips.is_same(exact, ran.ball):
-        exact = ran.ball
-    # The exact results, by how many of the flips are kept. If all of them change nothing, none is charged.
-    by_flips = {len(flipped): ran.ball}
-    if flipped and exact is not ran.ball and exact is not UNDEFINED:
-        reruns = flips.Reruns(function, arguments, index, bits, limit)
-        unflipped = exact if function is original else reruns.exact(0)
-        by_flips = reruns.between(unflipped, ran.ball, len(flipped))
-
-    reals = Balls()
+    ulps = _ulps(call.run, call.certified, metric, types)
+    index = _worst_output(call.run, ulps, metric) if output is None else _named_output(metric, output)
+    exact = call.exact_result(index)
+    by_flips = call.exact_results_by_flips(index, exact)
     precision = _precision(original)
-    with reals.precision(bits):
-        result = paired(ran.computed, exact)
-        stages: list[tuple[int, Any]] = []
-        if function is not original:
-            # What is left without the flips is the error of the approximations and rewrites: one more step.
-            by_flips = _from_nearest(by_flips, exact)
-            unflipped = by_flips[min(by_flips)]
-            stages.append((len(steps), unflipped))
-            steps.append(_approximation(result, unflipped, types[index]))
-        # Each flip is charged with the change that keeping it makes to the exact result.
-        for before, after in itertools.pairwise(by_flips):
-            stages.append((flipped[before], by_flips[after]))
-        if exact is UNDEFINED:
-            found = Contributions()
-        else:
-            found = contributions(steps, ran, reals)
-            _add_stages(found, stages, result, reals)
-        share = blame.sizes(found)
-        carried = _carried(steps, found, share, precision, reals)
-        blamed = _blamed(steps, found, result, precision, reals)
-        if exact is UNDEFINED and flipped:
-            blamed = blame.Blame(flipped[0], causes.cause(steps[flipped[0]], precision))
-    return Attribution(
-        steps=steps,
-        output=metric.labels[index],
-        result=result,
-        type=types[index],
-        status=Status(certified.status[0]),
-        ulps=float(ulps[index]),
-        precision=precision,
-        contribution={position: float(amount) for position, amount in found.made.items()},
-        share=share,
-        carried=carried,
-        blamed=blamed,
-    )
+    balls = Balls()
+    with balls.precision(call.bits):
+        result = paired(call.run.results[index].computed, exact)
+        steps = list(call.run.steps)
+        stages = []
+        if call.is_choice:
+            by_flips = _without_helpful_flips(by_flips, exact)
+            approximation = by_flips[min(by_flips)]
+            stages.append(_Stage(len(steps), approximation))
+            steps.append(_approximation_step(result, approximation, types[index]))
+        stages += _flip_stages(call.flipped, by_flips)
+        analysis = _Analysis(steps, precision, balls)
+        contributions = analysis.split(call.run.results[index], result, stages)
+        share = shares_made(contributions)
+        return Attribution(
+            steps=steps,
+            output=metric.labels[index],
+            result=result,
+            type=types[index],
+            status=Status(call.certified.status[0]),
+            ulps=float(ulps[index]),
+            precision=precision,
+            contribution={position: float(amount) for position, amount in contributions.made.items()},
+            share=share,
+            carried=analysis.carried(contributions, share),
+            blamed=analysis.blamed(contributions, result, call.flipped),
+        )
+
+
+class _TracedCall:
+    """One call of a function in lockstep, beside the certified results of the kernel as written."""
+
+    def __init__(self, function: Function, original: Function, point: Points) -> None:
+        self.is_choice = function is not original
+        self._original = original
+        self._arguments = {name: array[0] for name, array in point.arrays.items()}
+        self._lockstep = Lockstep(function)
+        self.run = self._lockstep.run(self._arguments)
+        self._step_limit = flips.step_limit(self.run)
+        self.certified = Reference(original).certify(point, WHILE_TICKS * self._step_limit)
+        self.bits = max(BITS, int(self.certified.bits[0]))
+        if self.bits > BITS:
+            self.run = self._lockstep.run(self._arguments, bits=self.bits)
+        # The positions of the steps at which the floats decide otherwise than the reals.
+        self.flipped = [position for position, step in enumerate(self.run.steps) if step.is_flipped]
+
+    def exact_result(self, index: int) -> Ball:
+        """Return the unrounded exact value of a result of the kernel as written, or UNDEFINED.
+
+        If it cannot be told from the run's own exact value, it is that very object.
+        """
+        along_the_run = self.run.results[index].ball
+        if not self.flipped and not self.is_choice:
+            return along_the_run
+        exact = self._exact_as_written(index)
+        return along_the_run if flips.is_same(exact, along_the_run) else exact
+
+    def _exact_as_written(self, index: int) -> Ball:
+        """Run the kernel as written with the reals making every decision."""
+        if self.flipped and self.certified.status[0] == Status.UNDECIDABLE:
+            # A loop that only rounding ends has no exact result, and a run would take some tie for its end.
+            return UNDEFINED
+        lockstep = Lockstep(self._original) if self.is_choice else self._lockstep
+        exact = self._reruns(lockstep, index).exact_result(flips=0)
+        if exact is UNDEFINED and self.certified.valid[0]:
+            # The reference goes further than a trace, so it may have the rounded value where there is no other.
+            return Balls().number(float(self.certified.values[0, index]))
+        return exact
+
+    def exact_results_by_flips(self, index: int, exact: Ball) -> dict[int, Ball]:
+        """Return the function's exact results by how many of the flips are kept, given the `exact` one as written.
+
+        If all the flips together change nothing, there is only the entry for all of them, and none is charged.
+        """
+        with_all = self.run.results[index].ball
+        if not self.flipped or exact is with_all or exact is UNDEFINED:
+            return {len(self.flipped): with_all}
+        reruns = self._reruns(self._lockstep, index)
+        with_none = reruns.exact_result(flips=0) if self.is_choice else exact
+        return reruns.bisect(with_none, with_all, len(self.flipped))
+
+    def _reruns(self, lockstep: Lockstep, index: int) -> flips.Reruns:
+        return flips.Reruns(lockstep, self._arguments, output=index, bits=self.bits, limit=self._step_limit)
 
 
 def _precision(function: Function) -> int:
+    """Return the bits of the widest format among a function's arguments and results."""
     types = [*function.results, *(param.type for param in function.params)]
     return max((type_.format.precision for type_ in types if type_.is_float), default=F64.format.precision)
 
 
-def _ulps(call: Call, certified: Exact, metric: Metric, types: Sequence[Type]) -> Array:
+def _ulps(run: Run, certified: Exact, metric: Metric, types: Sequence[Type]) -> Array:
+    """Return the error of each result element as a comparison counts it, or NaNs if the point is not valid."""
     if not certified.valid[0]:
-        return np.full(len(call.results), np.nan)
-    outputs = [np.array([[result.computed]]) for result in call.results]
+        return np.full(len(run.results), np.nan)
+    outputs = [np.array([[result.computed]]) for result in run.results]
     by_element = replace(metric, types=tuple(types), normwise=())
     return by_element.errors(outputs, certified.values)["ulps"][0]
 
 
-def _chosen_output(call: Call, ulps: Array, metric: Metric, output: str | None) -> int:
-    if output is not None:
-        if output not in metric.labels:
-            known = ", ".join(metric.labels[:_LISTED_OUTPUTS])
-            more = " and so on" if len(metric.labels) > _LISTED_OUTPUTS else ""
-            raise LabError(f"The kernel has no output {output!r}. It has {known}{more}.")
-        return metric.labels.index(output)
+def _named_output(metric: Metric, label: str) -> int:
+    """Return the position of the result with this label, or raise a LabError that lists some labels."""
+    if label not in metric.labels:
+        known = ", ".join(metric.labels[:_LISTED_OUTPUTS])
+        more = " and so on" if len(metric.labels) > _LISTED_OUTPUTS else ""
+        raise LabError(f"The kernel has no output {label!r}. It has {known}{more}.")
+    return metric.labels.index(label)
+
+
+def _worst_output(run: Run, ulps: Array, metric: Metric) -> int:
+    """Return the position of the result with the most ULPs, among those that have a weight.
+
+    The relative error settles a tie. At an invalid point it decides alone, and having no exact value is worst.
+    """
     counted = np.flatnonzero(metric.weights > 0).tolist()
-    # The relative error settles a tie. At an invalid point it decides alone, and no exact value is the worst.
-    relative = np.nan_to_num([result.relative for result in call.results], nan=math.inf)
     known_ulps = np.nan_to_num(ulps)
+    relative = np.nan_to_num([result.relative for result in run.results], nan=math.inf)
     return max(counted, key=lambda index: (known_ulps[index], relative[index]))
 
 
-def _exact_result(as_written: flips.Reruns, certified: Exact, index: int, has_flips: bool) -> Any:
-    if has_flips and certified.status[0] == Status.UNDECIDABLE:
-        # A loop that only rounding ends has no exact result, and a run would take some tie for its end.
-        return UNDEFINED
-    exact = as_written.exact(0)
-    if exact is UNDEFINED and certified.valid[0]:
-        # The reference goes further than a trace, so it may have the rounded value where there is no other.
-        return Balls().number(float(certified.values[0, index]))
-    return exact
+class _Stage(NamedTuple):
+    """A step that changes the exact result itself: a choice's approximation, or a flipped decision."""
+
+    position: int
+    # The exact result once this step and the stages before it have had their effect.
+    exact_after: Ball
 
 
-def _from_nearest(by_flips: dict[int, Any], exact: Any) -> dict[int, Any]:
-    """Without the flips that bring a choice nearer to the kernel as written: those are its guards at work."""
-    known = [count for count, ball in by_flips.items() if ball is not UNDEFINED]
-    if exact is UNDEFINED or not known:
+def _flip_stages(flipped: Sequence[int], by_flips: Mapping[int, Ball]) -> list[_Stage]:
+    """Charge the change between two neighbouring numbers of kept flips to the first flip that is added."""
+    return [_Stage(flipped[fewer], by_flips[more]) for fewer, more in itertools.pairwise(by_flips)]
+
+
+def _without_helpful_flips(by_flips: dict[int, Ball], exact: Ball) -> dict[int, Ball]:
+    """Drop the first flips if they bring a choice nearer to the kernel as written: those are its guards at work."""
+    defined = [count for count, ball in by_flips.items() if ball is not UNDEFINED]
+    if exact is UNDEFINED or not defined:
         return by_flips
-    nearest = min(known, key=lambda count: abs(by_flips[count] - exact).mid())
+    nearest = min(defined, key=lambda count: abs(by_flips[count] - exact).mid())
     return {count: ball for count, ball in by_flips.items() if count >= nearest}
 
 
-def _approximation(result: Both, unflipped: Any, type_: Type) -> Step:
-    """Its operand is the result beside the choice's own exact value."""
-    operand = result if flips.is_same(unflipped, result.ball) else paired(result.computed, unflipped)
+def _approximation_step(result: Pair, approximation: Ball, type_: Type) -> Step:
+    """Make the last step of a choice's trace, which stands for all its approximations and rewrites.
+
+    Its operand sets the computed result beside the choice's own exact value, the `approximation`. Its result
+    sets the same float beside the exact value of the kernel as written.
+    """
+    is_identity = flips.is_same(approximation, result.ball)
+    operand = result if is_identity else paired(result.computed, approximation)
     instr = Placeholder(causes.APPROXIMATION, (), Value(-1, type_ if type_.is_float else F64))
     return Step(instr, result, (operand,))
 
 
-def _add_stages(found: Contributions, stages: Sequence[tuple[int, Any]], result: Both, reals: Balls) -> None:
-    """Each stage is a step, and the exact result once that step has had its effect.
+@dataclass(frozen=True)
+class _Analysis:
+    """Splits errors among the steps of one trace. Use it at the precision that the steps were run at."""
 
-    A stage that leaves no finite result answers for all that follows, until there is one again.
-    """
-    known = result.ball
-    culprit = None
-    for position, ball in stages:
-        if culprit is None:
-            culprit = position
-        if flips.is_same(ball, known):
-            culprit = None
-        elif ball is not UNDEFINED and ball.is_finite() and known.is_finite():
-            found.add(culprit, ball - known)
-            known = ball
-            culprit = None
-    if culprit is not None:
-        found.add(culprit, error_of(paired(result.computed, known), reals))
+    steps: Sequence[Step]
+    # The bits of the kernel's widest format.
+    precision: int
+    balls: Balls
 
+    def split(self, along_the_run: Pair, result: Pair, stages: Sequence[_Stage]) -> Contributions:
+        """Split the error of `result` into the roundings of the run's own result, and the stages between the two."""
+        if result.ball is UNDEFINED:
+            return Contributions()
+        contributions = split_error(self.steps, along_the_run, self.balls)
+        self._charge_stages(contributions, stages, result)
+        return contributions
 
-def _carried(
-    steps: Sequence[Step], found: Contributions, share: Mapping[int, float], precision: int, reals: Balls
-) -> dict[int, float]:
-    """A flip, or a step out of a function's domain, is made by its operands' errors. So they carry its share."""
-    carried = blame.carried(found, share)
-    for position, own in share.items():
-        step = steps[position]
-        if own < _FOLLOWED_SHARE:
-            continue
-        if not step.is_flipped and causes.cause(step, precision) != "outside the domain":
-            continue
-        for operand in step.operands:
-            behind = contributions(steps, operand, reals)
-            for earlier, part in blame.carried(behind, blame.sizes(behind)).items():
-                carried[earlier] = max(carried.get(earlier, 0.0), own * part)
-    return carried
+    def _charge_stages(self, contributions: Contributions, stages: Sequence[_Stage], result: Pair) -> None:
+        """Charge each stage with the change that it makes to the exact result.
 
+        A stage that leaves no finite result answers for all that follows, until there is one again.
+        """
+        before = result.ball
+        answerable = None
+        for position, after in stages:
+            if answerable is None:
+                answerable = position
+            if flips.is_same(after, before):
+                answerable = None
+            elif after is not UNDEFINED and after.is_finite() and before.is_finite():
+                contributions.add(answerable, after - before)
+                before = after
+                answerable = None
+        if answerable is not None:
+            contributions.add(answerable, error_of(paired(result.computed, before), self.balls))
 
-def _blamed(
-    steps: Sequence[Step], found: Contributions, result: Both, precision: int, reals: Balls
-) -> blame.Blame | None:
-    blamed = blame.blame(steps, found, result, precision)
-    if blamed is None:
-        return None
-    step = steps[blamed.position]
-    if blamed.cause != "outside the domain" or causes.bits_lost(step, precision) > causes.ROUNDING_BITS:
-        return blamed
-    # The step gave an infinity or a NaN for an operand that had no right digit left, so the fault is earlier.
-    operand = max(step.operands, key=lambda own: own.relative, default=step.result)
-    return blame.blame(steps, contributions(steps, operand, reals), operand, precision) or blamed
+    def carried(self, contributions: Contributions, made: Mapping[int, float]) -> dict[int, float]:
+        """Return the share of the error that each step makes or passes on.
+
+        A flip, or a step out of a function's domain, is due to its operands' errors. So they carry its share too.
+        """
+        carried = shares_carried(contributions, made)
+        for position, share in made.items():
+            step = self.steps[position]
+            if share < _FOLLOWED_SHARE or not (step.is_flipped or self._leaves_the_domain(step)):
+                continue
+            for operand in step.operands:
+                behind = split_error(self.steps, operand, self.balls)
+                for earlier, part in shares_carried(behind, shares_made(behind)).items():
+                    carried[earlier] = max(carried.get(earlier, 0.0), share * part)
+        return carried
+
+    def _leaves_the_domain(self, step: Step) -> bool:
+        return causes.cause(step, self.precision) == "outside the domain"
+
+    def blamed(self, contributions: Contributions, result: Pair, flipped: Sequence[int]) -> Blame | None:
+        """Name the step that answers for the result's error. If there is no exact result, that is the first flip."""
+        if result.ball is UNDEFINED and flipped:
+            return Blame(flipped[0], causes.cause(self.steps[flipped[0]], self.precision))
+        blamed = blame(self.steps, contributions, result, self.precision)
+        if blamed is None or blamed.cause != "outside the domain":
+            return blamed
+        step = self.steps[blamed.position]
+        if causes.bits_lost(step, self.precision) > causes.ROUNDING_BITS:
+            return blamed
+        # The step gave an infinity or a NaN for an operand that had no right digit left, so the fault is earlier.
+        worst = max(step.operands, key=lambda operand: operand.relative, default=step.result)
+        behind = split_error(self.steps, worst, self.balls)
+        return blame(self.steps, behind, worst, self.precision) or blamed

@@ -3,6 +3,8 @@
 The step that makes an error is often not the one to mend: a subtraction that cancels makes none. So each
 contribution is followed on its way to the result. A step is charged with the bits that it loses and that are
 never regained, in proportion to the share of the error that passes through it.
+
+`precision` is always the kernel's, in bits, and mappings are by a step's position.
 """
 
 from collections import defaultdict
@@ -11,68 +13,71 @@ from dataclasses import dataclass
 
 from poseidon_lab.reference import causes
 from poseidon_lab.reference.contributions import Contributions
-from poseidon_lab.reference.lockstep import Both, Step
+from poseidon_lab.reference.lockstep import Step
+from poseidon_lab.reference.pairs import Pair
 
 # The steps with a cause must explain this share of the wrong bits. Otherwise plain rounding explains more.
-_EXPLAINED = 0.5
+_EXPLAINED_SHARE = 0.5
+# A step with one of these causes makes its error outright, and does not magnify an earlier one.
+_OUTRIGHT_CAUSES = ("approximation", "overflow", "outside the domain")
 
 
 @dataclass(frozen=True)
 class Blame:
     position: int
-    # It is empty where the result is as good as a rounding or two leave it.
+    # A key of `causes.EXPLANATIONS`. It is empty where the result is as good as a rounding or two leave it.
     cause: str
     # How many of the result's bits the step's loss comes to, if it is blamed for a loss.
     bits: float = 0.0
 
 
-def sizes(found: Contributions) -> dict[int, float]:
-    """The size of each contribution, as a share of the sum of all their sizes."""
-    infinite = [position for position, amount in found.made.items() if not amount.is_finite()]
-    if infinite:
-        return {infinite[0]: 1.0}
-    total = sum(abs(amount) for amount in found.made.values())
-    return {position: float(abs(amount) / total) for position, amount in found.made.items() if amount != 0}
+def shares_made(contributions: Contributions) -> dict[int, float]:
+    """Return the size of each contribution, as a share of the sum of all their sizes."""
+    made = contributions.made
+    for position, amount in made.items():
+        if not amount.is_finite():
+            return {position: 1.0}
+    total = sum(abs(amount) for amount in made.values())
+    return {position: float(abs(amount) / total) for position, amount in made.items() if amount != 0}
 
 
-def carried(found: Contributions, made: Mapping[int, float]) -> dict[int, float]:
-    """The share that each step makes or passes on.
+def shares_carried(contributions: Contributions, made: Mapping[int, float]) -> dict[int, float]:
+    """Return the share of the error that each step makes or passes on, given the shares that are `made`.
 
     A value's share splits among its uses by their effects. A use that works against the value's net effect
     corrects its error, as the low part of a compensated sum does, and so carries none of it.
     """
     shares = defaultdict(float, made)
-    for position in sorted(found.routes):
-        routes = found.routes[position]
-        net = sum(effect for _, effect in routes)
-        harmful = [(user, effect) for user, effect in routes if effect * net > 0]
-        total = sum(effect for _, effect in harmful)
-        if shares[position] > 0:
-            for user, effect in harmful:
-                shares[user] += shares[position] * float(effect / total)
-    for position, removable in found.removable.items():
+    for position in sorted(contributions.routes):
+        share = shares[position]
+        if not share > 0:
+            continue
+        routes = contributions.routes[position]
+        net_effect = sum(route.effect for route in routes)
+        harmful = [route for route in routes if route.effect * net_effect > 0]
+        harmful_effect = sum(route.effect for route in harmful)
+        for route in harmful:
+            shares[route.user] += share * float(route.effect / harmful_effect)
+    for position, removable in contributions.removable.items():
         # Errors that meet at a step may cancel there, and then it passes on less than it was given.
-        shares[position] = min(shares[position], max(abs(removable), made.get(position, 0.0)))
+        most = max(abs(removable), made.get(position, 0.0))
+        shares[position] = min(shares[position], most)
     return {position: min(1.0, share) for position, share in shares.items() if share > 0}
 
 
-def blame(steps: Sequence[Step], found: Contributions, result: Both, precision: int) -> Blame | None:
-    """`precision` is the kernel's, in bits. There is nothing to blame for an exact result."""
-    made = sizes(found)
+def blame(steps: Sequence[Step], contributions: Contributions, result: Pair, precision: int) -> Blame | None:
+    """Name the step that answers for most of the error of `result`, or return None if that is exact."""
+    made = shares_made(contributions)
     if not made:
         return None
-    wrong = causes.wrong_bits(result, precision)
-    charges = _charges(steps, found, made, wrong, precision)
-    if wrong > causes.ROUNDING_BITS and sum(charges.values()) >= _EXPLAINED * wrong:
-        position = _worst(steps, charges)
-        cause = causes.cause(steps[position], precision) or "narrowing"
-        if cause == "narrowing":
-            return Blame(position, cause)
-        lost = causes.bits_lost(steps[position], precision)
-        return Blame(position, cause, min(lost, wrong))
-    position = _worst(steps, made)
+    wrong_bits = causes.wrong_bits(result, precision)
+    is_harmful = wrong_bits > causes.ROUNDING_BITS
+    if is_harmful:
+        charges = _charges(steps, contributions, made, wrong_bits, precision)
+        if sum(charges.values()) >= _EXPLAINED_SHARE * wrong_bits:
+            return _blame_for_loss(steps, _worst_step(steps, charges), wrong_bits, precision)
+    position = _worst_step(steps, made)
     step = steps[position]
-    is_harmful = wrong > causes.ROUNDING_BITS
     # An absorbed correction is an ordinary last rounding. An exact operand that is absorbed is worth a word.
     is_notable = is_harmful or all(operand.relative == 0 for operand in step.operands)
     if is_notable and causes.cause(step, precision) == "absorption":
@@ -80,39 +85,71 @@ def blame(steps: Sequence[Step], found: Contributions, result: Both, precision: 
     return Blame(position, "rounding" if is_harmful else "")
 
 
+def _blame_for_loss(steps: Sequence[Step], position: int, wrong_bits: float, precision: int) -> Blame:
+    """Blame the step with the highest charge. If it has no cause, it was charged only for its narrow format."""
+    step = steps[position]
+    cause = causes.cause(step, precision)
+    if cause in ("", "narrowing"):
+        return Blame(position, "narrowing")
+    return Blame(position, cause, bits=min(causes.bits_lost(step, precision), wrong_bits))
+
+
 def _charges(
-    steps: Sequence[Step], found: Contributions, made: Mapping[int, float], wrong: float, precision: int
+    steps: Sequence[Step],
+    contributions: Contributions,
+    made: Mapping[int, float],
+    wrong_bits: float,
+    precision: int,
 ) -> dict[int, float]:
-    """In bits of the result, of which `wrong` are wrong."""
+    """Return how many of the result's `wrong_bits` each step is charged with."""
+    carried = shares_carried(contributions, made)
+    last_to_first = sorted({*carried, *contributions.removable}, reverse=True)
+    lasting = _lasting_wrong_bits(steps, contributions, last_to_first, wrong_bits, precision)
     charges: dict[int, float] = {}
-    # For each step, how many of its wrong bits stay wrong all the way to the result.
-    lasting: dict[int, float] = {}
-    shares = carried(found, made)
-    for position in sorted({*shares, *found.removable}, reverse=True):
+    for position in last_to_first:
         step = steps[position]
-        share = shares.get(position, 0.0)
-        later = [lasting[user] for user, _ in found.routes.get(position, ()) if user in lasting]
-        lasting[position] = min(causes.wrong_bits(step.result, precision), max(later, default=wrong), wrong)
         cause = causes.cause(step, precision)
-        own = made.get(position, 0.0)
-        if step.is_decision or cause in ("approximation", "overflow", "outside the domain"):
-            charges[position] = own * wrong
+        share_made = made.get(position, 0.0)
+        if step.is_decision or cause in _OUTRIGHT_CAUSES:
+            charges[position] = share_made * wrong_bits
             continue
         # Every rounding to a narrower format costs its bits, and not only the first on a path.
-        charge = own * min(wrong, max(0, precision - step.instr.value.type.format.precision))
+        missing_bits = max(0, precision - step.instr.value.type.format.precision)
+        charge = share_made * min(wrong_bits, missing_bits)
         # An error that offsets the others is not the one to mend first.
-        if cause not in ("", "absorption") and found.removable.get(position, 1.0) > 0:
-            lost = lasting[position] - causes.wrong_bits_before(step, precision)
-            charge = max(charge, share * lost)
+        adds_to_the_error = contributions.removable.get(position, 1.0) > 0
+        if cause not in ("", "absorption") and adds_to_the_error:
+            lost_for_good = lasting[position] - causes.wrong_bits_before(step, precision)
+            charge = max(charge, carried.get(position, 0.0) * lost_for_good)
         if charge > 0:
             charges[position] = charge
     return charges
 
 
-def _worst(steps: Sequence[Step], amounts: Mapping[int, float]) -> int:
-    """The worst pass of the operation whose passes add up to most."""
-    passes = defaultdict(list)
+def _lasting_wrong_bits(
+    steps: Sequence[Step],
+    contributions: Contributions,
+    last_to_first: Sequence[int],
+    wrong_bits: float,
+    precision: int,
+) -> dict[int, float]:
+    """Return, for each of these steps, how many of its wrong bits stay wrong on some route to the result."""
+    lasting: dict[int, float] = {}
+    for position in last_to_first:
+        routes = contributions.routes.get(position, ())
+        in_users = max((lasting[route.user] for route in routes if route.user in lasting), default=wrong_bits)
+        lasting[position] = min(causes.wrong_bits(steps[position].result, precision), in_users, wrong_bits)
+    return lasting
+
+
+def _worst_step(steps: Sequence[Step], amounts: Mapping[int, float]) -> int:
+    """Find the instruction whose steps' amounts add up to most, and return its step with the largest amount."""
+    by_instruction = defaultdict(list)
     for position in sorted(amounts):
-        passes[id(steps[position].instr)].append(position)
-    worst = max(passes.values(), key=lambda positions: sum(amounts[position] for position in positions))
-    return max(worst, key=lambda position: amounts[position])
+        by_instruction[id(steps[position].instr)].append(position)
+
+    def total(positions: Sequence[int]) -> float:
+        return sum(amounts[position] for position in positions)
+
+    worst_instruction = max(by_instruction.values(), key=total)
+    return max(worst_instruction, key=lambda position: amounts[position])

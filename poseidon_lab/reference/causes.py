@@ -1,4 +1,7 @@
-"""How much one step of a trace loses, and why."""
+"""How much one step of a trace loses, and why.
+
+`precision` is always the kernel's, in bits, so that a step in a narrower format shows as a loss.
+"""
 
 import math
 
@@ -6,12 +9,14 @@ from poseidon_lab.ir import libm
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.types import HALVES, Format, Type, convert, round_to
 from poseidon_lab.reference import metrics
-from poseidon_lab.reference.lockstep import ARGUMENT, CONSTANT, Both, Step
+from poseidon_lab.reference.lockstep import ARGUMENT, CONSTANT, Step
+from poseidon_lab.reference.pairs import Pair
 
 # An operation that loses no more bits than this has only rounded.
 ROUNDING_BITS = 2
 # The `op` of the step that sets a choice's result beside the exact result of the kernel as written.
 APPROXIMATION = "approximation"
+# The causes that a step can be blamed for, each with its explanation to the user.
 EXPLANATIONS = {
     "cancellation": "nearly equal numbers are subtracted, so their earlier rounding errors are all that is left",
     "absorption": "one operand is too small to change the other, and is lost",
@@ -25,37 +30,38 @@ EXPLANATIONS = {
     "approximation": "even in exact arithmetic, this choice differs from the kernel as written",
     "rounding": "no single step loses the bits, but small errors add up or grow",
 }
+# These add or subtract, and so can cancel.
+_SUMS = ("add", "sub", "fma", "fdim")
 
 
-def wrong_bits(value: Both, precision: int) -> float:
-    """How many of the leading `precision` bits are wrong."""
+def wrong_bits(value: Pair, precision: int) -> float:
+    """Return how many of a value's leading `precision` bits are wrong. It is 0 if there is no exact value."""
     if not value.relative > 0:
         return 0.0
     return max(0.0, precision + math.log2(min(1.0, value.relative)))
 
 
-def _ulp(value: float, fmt: Format) -> float:
-    exponent = math.frexp(max(abs(value), fmt.smallest_normal))[1]
-    return math.ldexp(1.0, exponent - fmt.precision)
+def wrong_bits_before(step: Step, precision: int) -> float:
+    """Return the wrong bits of a step's worst operand."""
+    return max((wrong_bits(operand, precision) for operand in step.operands), default=0.0)
 
 
-def _apart(computed: float, exact: float, type_: Type) -> float:
-    if math.isnan(exact):
-        return math.nan
-    if type_ in HALVES:
-        distance = abs(computed - round_to(exact, type_)) / _ulp(exact, type_.format)
-        return math.log2(1 + distance) if distance < 2**type_.format.bits else type_.format.bits
-    return float(metrics.bits(convert([computed], type_), convert([exact], type_))[0])
+def bits_lost(step: Step, precision: int) -> float:
+    """Return how many more bits are wrong in a step's result than in its worst operand."""
+    return max(0.0, wrong_bits(step.result, precision) - wrong_bits_before(step, precision))
 
 
 def error_bits(step: Step) -> float:
-    """The error against the exact value once that is rounded to the step's format."""
-    return math.nan if step.is_decision else _apart(step.computed, step.exact, step.instr.value.type)
+    """Return log2(1 + ULPs) against the exact value once that is rounded to the step's format."""
+    if step.is_decision:
+        return math.nan
+    return _bits_apart(step.computed, step.exact, step.instr.value.type)
 
 
-def error_ulps(value: Both, fmt: Format) -> float:
-    """The error against the unrounded exact value, so that a correct rounding has up to 0.5."""
+def error_ulps(value: Pair, fmt: Format) -> float:
+    """Return the error in ULPs against the unrounded exact value, so that a correct rounding has up to 0.5."""
     if not value.relative > 0:
+        # This is 0 for a value without error, and NaN for one without an exact value.
         return value.relative
     if value.relative == math.inf or not math.isfinite(value.exact):
         return math.inf
@@ -63,58 +69,87 @@ def error_ulps(value: Both, fmt: Format) -> float:
 
 
 def local_error(step: Step) -> float:
-    """In bits: what the operation would be off by even if its operands were correctly rounded."""
+    """Return the bits that an operation would be off by even if its operands were correctly rounded.
+
+    It is NaN for a step that is no operation.
+    """
     if step.instr.op not in OPERATORS:
         return math.nan
     type_ = step.instr.value.type
-    operands = convert([operand.exact for operand in step.operands], type_).tolist()
     if abs(step.exact) > type_.format.largest:
         return type_.format.bits
-    return _apart(libm.evaluate(step.instr.op, type_, operands), step.exact, type_)
+    operands = convert([operand.exact for operand in step.operands], type_).tolist()
+    return _bits_apart(libm.evaluate(step.instr.op, type_, operands), step.exact, type_)
 
 
-def wrong_bits_before(step: Step, precision: int) -> float:
-    return max((wrong_bits(operand, precision) for operand in step.operands), default=0.0)
+def _ulp(value: float, fmt: Format) -> float:
+    """Return the spacing of the format's floats at `value`."""
+    _, exponent = math.frexp(max(abs(value), fmt.smallest_normal))
+    return math.ldexp(1.0, exponent - fmt.precision)
 
 
-def bits_lost(step: Step, precision: int) -> float:
-    """How many more of the kernel's `precision` bits are wrong in the result than in its worst operand."""
-    return max(0.0, wrong_bits(step.result, precision) - wrong_bits_before(step, precision))
+def _bits_apart(computed: float, exact: float, type_: Type) -> float:
+    """Return log2(1 + ULPs) between a computed value and an exact one that is first rounded to the type."""
+    if math.isnan(exact):
+        return math.nan
+    if type_ not in HALVES:
+        return float(metrics.bits(convert([computed], type_), convert([exact], type_))[0])
+    # A 16-bit format has no arrays whose floats could be counted, so the distance is measured in spacings.
+    fmt = type_.format
+    ulps = abs(computed - round_to(exact, type_)) / _ulp(exact, fmt)
+    return math.log2(1 + ulps) if ulps < 2**fmt.bits else fmt.bits
 
 
 def cause(step: Step, precision: int) -> str:
-    """What happens at this step, whether or not the kernel's result feels it."""
-    op = step.instr.op
+    """Name what happens at a step, whether or not the kernel's result feels it.
+
+    The name is a key of `EXPLANATIONS`, or empty if the step only rounds or passes on what it was given.
+    """
     if step.is_flipped:
-        return "flipped branch" if op in COMPARISONS else "flipped integer"
+        return "flipped branch" if step.instr.op in COMPARISONS else "flipped integer"
     if step.is_decision or math.isnan(step.exact):
         return ""
-    if op == APPROXIMATION:
+    if step.instr.op == APPROXIMATION:
         return "" if step.operands[0].ball is step.result.ball else "approximation"
     if not all(math.isfinite(operand.computed) for operand in step.operands):
         return ""
-    fmt = step.instr.value.type.format
-    lost = bits_lost(step, precision)
-    if math.isinf(step.computed) and abs(step.exact) > fmt.largest / 2 and step.result.relative > 0:
+    if math.isfinite(step.computed):
+        return _cause_of_finite_error(step, precision)
+    return _cause_of_infinity_or_nan(step)
+
+
+def _cause_of_infinity_or_nan(step: Step) -> str:
+    """Name why a step with finite operands has no finite result, unless the exact one is the same."""
+    if not step.result.relative > 0:
+        return ""
+    is_exact_value_huge = abs(step.exact) > step.instr.value.type.format.largest / 2
+    if math.isinf(step.computed) and is_exact_value_huge:
         return "overflow"
-    if not math.isfinite(step.computed):
-        return "outside the domain" if step.result.relative > 0 else ""
-    is_tiny = step.result.ball != 0 and abs(step.exact) < fmt.smallest_normal
-    if is_tiny and lost > ROUNDING_BITS and op not in ("add", "sub"):
-        return "underflow"
+    return "outside the domain"
+
+
+def _cause_of_finite_error(step: Step, precision: int) -> str:
+    """Name what a step whose operands and result are finite does to their accuracy."""
+    op = step.instr.op
+    fmt = step.instr.value.type.format
     if _absorbs(step):
         return "absorption"
-    if lost <= ROUNDING_BITS:
+    if bits_lost(step, precision) <= ROUNDING_BITS:
         return ""
+    is_subnormal = step.result.ball != 0 and abs(step.exact) < fmt.smallest_normal
+    # A subnormal sum or difference is exact, so its loss has another cause.
+    if is_subnormal and op not in ("add", "sub"):
+        return "underflow"
     is_only_rounded = step.result.relative <= 2**ROUNDING_BITS * fmt.unit_roundoff
     if op in ("cast", ARGUMENT) or is_only_rounded:
         return "narrowing"
     if op == CONSTANT:
         return ""
-    return "cancellation" if op in ("add", "sub", "fma", "fdim") else "ill-conditioning"
+    return "cancellation" if op in _SUMS else "ill-conditioning"
 
 
 def _absorbs(step: Step) -> bool:
+    """Tell whether a sum or a difference comes out as one of its terms, although the other is not 0."""
     if step.instr.op not in ("add", "sub"):
         return False
     left, right = (operand.computed for operand in step.operands)

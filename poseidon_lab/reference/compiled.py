@@ -1,7 +1,11 @@
 """A kernel in double-double arithmetic: nearly exact values for millions of points, each with its uncertainty.
 
 Functions keep the library's error, and enough cancellation defeats any format. So the program runs twice, the
-second time with errors of that size put in on purpose, and the difference is the uncertainty.
+second time with errors of that size put in on purpose, and the difference is the uncertainty. It is an estimate,
+not a bound, like that of Vignes, "A Stochastic Arithmetic for Reliable Scientific Computation" (1993).
+
+This is a pass on the IR whose result the JIT runs, and so no arithmetic of the evaluator, which is far too slow
+for so many points.
 """
 
 import math
@@ -13,26 +17,28 @@ import numpy as np
 
 from poseidon_lab.ir import passes
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.expr import num
-from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
-from poseidon_lab.ir.instructions import Alloca
+from poseidon_lab.ir.expr import Expr, num
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import Alloca, Cast, Instr, Load, Phi, Select, Store
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import spelled_out
 from poseidon_lab.ir.types import DOUBLE_DOUBLE, F64, Array, convert
+from poseidon_lab.ir.values import Const, Operand, Value
 from poseidon_lab.reference.exact import exact_values
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.points import Points, execute_where_possible
 
-# Names in parentheses cannot be a user's.
+# This argument scales the errors that are put in. Names in parentheses cannot be a user's.
 _NOISE = "(noise)"
-# A few roundings of double-double arithmetic, relative to a term of a sum.
+# This is a few roundings of double-double arithmetic, relative to a term of a sum.
 _SUM_ERROR = 2.0**-102
 # A power up to this is multiplied out, which leaves no library error in the common x**2.
 _MAX_MULTIPLIED_POWER = 16
 # Beyond this many instructions, optimizing the double-double code takes longer than it saves.
 _MAX_OPTIMIZED = 400
 # A loop that ends only thanks to rounding runs on in double-double, and each such point takes all of its steps.
+# So the program is given up once it has stopped at more points than this.
 _MOST_UNANSWERED = 16
 # Multiples of this never repeat modulo 1, so no two operations get errors that would cancel.
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
@@ -40,30 +46,37 @@ _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 @dataclass(frozen=True, eq=False)
 class Approximate:
-    # A row per point, as in `Exact`. NaN where the program gave no answer.
+    """Nearly exact results at some points."""
+
+    # There is a row per point, as in `Exact`. It is NaN where the program gave no answer.
     values: Array
-    # For each point, as a relative error. Infinite where a value is not finite.
+    # Each point has one, as a relative error. It is infinite where a value is not finite.
     uncertainty: Array
 
 
 class CompiledReference:
+    """Approximates the exact values of one function, whose loops may spend `steps` at each point."""
+
     def __init__(self, function: Function, metric: Metric, steps: int) -> None:
-        self.metric, self.steps = metric, steps
+        self.metric = metric
+        self.steps = steps
         self._unanswered = 0
-        is_small = sum(1 for _ in function.instructions()) <= _MAX_OPTIMIZED
-        self._program = CpuProgram(
-            _Widener(spelled_out(function)).widened(), optimize=is_small, obeys_steps=True
-        )
+        size = sum(len(block.instrs) for block in function.blocks)
+        widened = _Widener(spelled_out(function)).widen()
+        self._program = CpuProgram(widened, optimize=size <= _MAX_OPTIMIZED, obeys_steps=True)
 
     def __call__(self, points: Points) -> Approximate:
-        values, disturbed = self._run(points, 0.0), self._run(points, 1.0)
+        """Run the points without noise for their values, and with it to see how far those move."""
+        values = self._run(points, noise=0.0)
+        disturbed = self._run(points, noise=1.0)
         with np.errstate(all="ignore"):
-            moves = np.abs(disturbed - values) / np.maximum(np.abs(values), self.metric.atol)
-            uncertainty = self.metric.per_point(moves)
+            changes = np.abs(disturbed - values) / np.maximum(np.abs(values), self.metric.atol)
+            uncertainty = self.metric.per_point(changes)
         is_finite = np.isfinite(values).all(axis=1) & np.isfinite(uncertainty)
         return Approximate(values, np.where(is_finite, uncertainty, np.inf))
 
     def _run(self, points: Points, noise: float) -> Array:
+        """Return a row of results per point, which is NaN where the program stops or has been given up."""
         values = np.full((points.count, len(self.metric.labels)), np.nan)
         if self._unanswered > _MOST_UNANSWERED:
             return values
@@ -71,92 +84,126 @@ class CompiledReference:
         rows, outputs = execute_where_possible(self._program, arguments, self.steps)
         self._unanswered += points.count - len(rows)
         # An exact value is rounded to its result's own format.
-        values[rows] = np.hstack([convert(output, t) for output, t in zip(outputs, self.metric.types)])
+        values[rows] = np.hstack(
+            [convert(output, type_) for output, type_ in zip(outputs, self.metric.types)]
+        )
         return values
 
 
 class _Widener:
-    def __init__(self, function: Function) -> None:
-        self.function = function
-        self.builder = builder = Builder.extending(function)
-        self.noise = builder.param(_NOISE, F64).value
-        floats = [value for value in function.definition if value.type.is_float]
-        self.scalars = [p.value for p in function.params if not p.rank and p.type.is_float]
-        # A phi may name a value that is defined further on, so every float has its new name from the start.
-        self.wide: dict[Operand, Value] = {v: builder.value(DOUBLE_DOUBLE) for v in [*self.scalars, *floats]}
-        self.results: dict[Value, Operand] = {}
-        self.disturbed = 0
+    """Rewrites a function so that every float is a double-double, and adds the argument that scales its noise.
 
-    def widened(self) -> Function:
-        self.builder.copy(self.function, self._visit)
-        function = self.builder.finish(self.function.name, self.function.results)
-        return passes.tidy(passes.replace_values(function, self.results))
+    Local arrays become wide too. Arguments, buffers and results keep their formats.
+    """
+
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._builder = Builder.extending(function)
+        self._noise = self._builder.param(_NOISE, F64).value
+        scalars = [param.value for param in function.params if not param.rank and param.type.is_float]
+        floats = [value for value in function.definition if value.type.is_float]
+        self._unconverted_arguments = scalars
+        # A phi may name a value that is defined further on, so every float has its wide name from the start.
+        self._wide: dict[Operand, Value] = {
+            value: self._builder.value(DOUBLE_DOUBLE) for value in [*scalars, *floats]
+        }
+        # The builder names what it computes by itself. This maps wide names to those, and is applied at the end.
+        self._replacements: dict[Value, Operand] = {}
+        self._disturbances = 0
+
+    def widen(self) -> Function:
+        self._builder.copy(self._function, self._visit)
+        function = self._builder.finish(self._function.name, self._function.results)
+        return passes.tidy(passes.replace_values(function, self._replacements))
 
     def _visit(self, instr: Instr) -> None:
-        builder = self.builder
-        while self.scalars:
-            scalar = self.scalars.pop()
-            self.results[self.wide[scalar]] = builder.cast(scalar, DOUBLE_DOUBLE)
-        args = list(map(self._operand, instr.args))
+        """Append the wide counterpart of one instruction."""
+        builder = self._builder
+        self._convert_arguments()
+        args = [self._wide_operand(arg) for arg in instr.args]
+        is_local_access = isinstance(instr, Load | Store) and self._is_local(instr.pointer)
         if isinstance(instr, Alloca) and instr.element_type.is_float:
             builder.append(replace(instr, element_type=DOUBLE_DOUBLE))
-        elif instr.op == "store" and self._is_local(args[0]):
+        elif isinstance(instr, Store) and is_local_access:
             builder.append(instr.with_args(args))
-        elif instr.result not in self.wide:
-            # Comparisons, conversions to integers and results take the nearest float.
-            nearest = (builder.cast(new, old.type) for new, old in zip(args, instr.args))
+        elif instr.result not in self._wide:
+            # Comparisons, conversions to integers, stores to buffers and results take the nearest float.
+            nearest = [builder.cast(wide, narrow.type) for wide, narrow in zip(args, instr.args)]
             builder.append(instr.with_args(nearest))
-        elif instr.op in ("phi", "select") or (instr.op == "load" and self._is_local(args[0])):
-            builder.append(replace(instr, args=tuple(args), result=self.wide[instr.value]))
+        elif isinstance(instr, Phi | Select) or is_local_access:
+            builder.append(replace(instr, args=tuple(args), result=self._wide[instr.value]))
         else:
-            self.results[self.wide[instr.value]] = self._computed(instr, args)
+            self._replacements[self._wide[instr.value]] = self._compute(instr, args)
 
-    def _computed(self, instr: Instr, args: Sequence[Operand]) -> Operand:
-        builder = self.builder
-        if instr.op == "load":
-            builder.append(instr)
-            loaded = builder.cast(instr.value, DOUBLE_DOUBLE)
-            was_rounded = any(buffer.value == args[0] for buffer in self.function.buffers)
-            return self._disturbed(loaded, instr.value.type.format.unit_roundoff) if was_rounded else loaded
-        if instr.op == "cast":
-            source = args[0] if args[0].type.is_float else builder.cast(args[0], F64)
-            return builder.cast(source, DOUBLE_DOUBLE)
-        if instr.op == "pow" and (product := self._multiplied_out(*args)):
+    def _convert_arguments(self) -> None:
+        """Widen the scalar arguments. This finds work only before the first instruction of the entry block."""
+        while self._unconverted_arguments:
+            argument = self._unconverted_arguments.pop()
+            self._replacements[self._wide[argument]] = self._builder.cast(argument, DOUBLE_DOUBLE)
+
+    def _compute(self, instr: Instr, args: Sequence[Operand]) -> Operand:
+        """Append a load, a cast or an operation that gives a float, and return its wide result."""
+        if isinstance(instr, Load):
+            return self._load(instr)
+        if isinstance(instr, Cast):
+            source = args[0] if args[0].type.is_float else self._builder.cast(args[0], F64)
+            return self._builder.cast(source, DOUBLE_DOUBLE)
+        return self._operation(instr.op, args)
+
+    def _load(self, load: Load) -> Operand:
+        """Load from an argument or a table. What a buffer holds may have been rounded when it was stored."""
+        self._builder.append(load)
+        loaded = self._builder.cast(load.value, DOUBLE_DOUBLE)
+        if any(buffer.value == load.pointer for buffer in self._function.buffers):
+            return self._disturb(loaded, load.value.type.format.unit_roundoff)
+        return loaded
+
+    def _operation(self, op: str, args: Sequence[Operand]) -> Operand:
+        """Append an operation, with noise where it is less accurate than its format: in sums and in libm."""
+        if op == "pow" and (product := self._multiply_out(*args)):
             return product
-        if instr.op in ("add", "sub", "fma"):
-            args = [*args[:-1], self._disturbed(args[-1], _SUM_ERROR)]
-        result = builder.operation(instr.op, *args)
-        if OPERATORS[instr.op].is_libm_call and not OPERATORS[instr.op].is_exact:
-            return self._disturbed(result, F64.format.unit_roundoff)
+        if op in ("add", "sub", "fma"):
+            args = [*args[:-1], self._disturb(args[-1], _SUM_ERROR)]
+        result = self._builder.operation(op, *args)
+        if OPERATORS[op].is_libm_call and not OPERATORS[op].is_exact:
+            return self._disturb(result, F64.format.unit_roundoff)
         return result
 
-    def _multiplied_out(self, base: Operand, exponent: Operand) -> Operand | None:
+    def _multiply_out(self, base: Operand, exponent: Operand) -> Operand | None:
+        """Compute a power by products if its exponent is a small whole constant. Otherwise return None."""
         if not isinstance(exponent, Const) or exponent.meaning is not exponent.literal():
             return None
         if exponent.value not in range(1, _MAX_MULTIPLIED_POWER + 1):
             return None
         product = base
         for _ in range(int(exponent.value) - 1):
-            product = self.builder.operation("mul", product, base)
+            product = self._builder.operation("mul", product, base)
         return product
 
-    def _disturbed(self, value: Operand, error: float) -> Operand:
-        builder = self.builder
-        self.disturbed += 1
-        weight = (-1) ** self.disturbed * (1 + self.disturbed * _GOLDEN_RATIO % 1)
-        share = builder.operation("mul", self.noise, Const(weight * error, F64))
+    def _disturb(self, value: Operand, relative_error: float) -> Operand:
+        """Return `value` changed by the noise times 1 to 2 times `relative_error`, up and down in turn."""
+        builder = self._builder
+        self._disturbances += 1
+        sign = -1 if self._disturbances % 2 else 1
+        weight = sign * (1 + (self._disturbances * _GOLDEN_RATIO) % 1)
+        share = builder.operation("mul", self._noise, Const(weight * relative_error, F64))
         change = builder.operation("mul", builder.cast(value, F64), share)
         return builder.operation("add", value, builder.cast(change, DOUBLE_DOUBLE))
 
-    def _operand(self, operand: Operand) -> Operand:
-        if isinstance(operand, Value) or not operand.type.is_float:
-            return self.wide.get(operand, operand)
-        meaning = None
-        if operand.exact and math.isfinite(operand.value):
-            (rest,) = exact_values(operand.exact - operand.value, {}, F64)
-            meaning = num(Fraction(operand.value) + Fraction(rest)) if math.isfinite(rest) else None
-        return Const(operand.value, DOUBLE_DOUBLE, meaning)
+    def _wide_operand(self, operand: Operand) -> Operand:
+        if isinstance(operand, Const) and operand.type.is_float:
+            return Const(operand.value, DOUBLE_DOUBLE, _double_double_meaning(operand))
+        return self._wide.get(operand, operand)
 
-    def _is_local(self, array: Operand) -> bool:
-        source = self.function.definition.get(array) if isinstance(array, Value) else None
-        return source is not None and source.op == "alloca"
+    def _is_local(self, pointer: Operand) -> bool:
+        return isinstance(pointer, Value) and isinstance(self._function.definition.get(pointer), Alloca)
+
+
+def _double_double_meaning(constant: Const) -> Expr | None:
+    """Return the number that a constant stands for, as the sum of two floats. It is None if the float is all."""
+    if not constant.exact or not math.isfinite(constant.value):
+        return None
+    (remainder,) = exact_values(constant.exact - constant.value, {}, F64)
+    if not math.isfinite(remainder):
+        return None
+    return num(Fraction(constant.value) + Fraction(remainder))

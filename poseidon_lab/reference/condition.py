@@ -1,49 +1,84 @@
-"""Condition numbers, by differences taken over the reals."""
+"""Condition numbers, by finite differences taken over the reals.
+
+The number is the relative one, summed over the inputs: the sum of |x_i * df/dx_i / f|. See Higham, "Accuracy and
+Stability of Numerical Algorithms" (2002), chapter 1.
+"""
 
 from contextlib import suppress
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import Array
-from poseidon_lab.reference.arithmetic import UNDEFINED, Balls, Invalid, Undecided
-from poseidon_lab.reference.interpreter import Interpreter, TooLong
+from poseidon_lab.reference.arithmetic import Invalid, Undecided
+from poseidon_lab.reference.evaluator import as_argument
+from poseidon_lab.reference.exact import RealFunction
+from poseidon_lab.reference.reals import Ball, Balls
 from poseidon_lab.reference.sampling import Sample
+from poseidon_lab.reference.translation import TooLong
+from poseidon_lab.targets.points import Points
 
+# Each number of input costs one more run of each point, so this bounds the wait.
 _MAX_INPUTS = 256
+# An input is changed by a share of 2 to the minus this. That is so far below an ULP that the difference is the
+# derivative to more digits than a float shows.
 _STEP_BITS = 120
+# The difference cancels as many bits as the step has, and more where the condition number is small.
+_EXTRA_BITS = 3 * _STEP_BITS
+# Over the reals a loop may need more passes than in floats, but one that needs this many times more will not end.
+_STEPS_FACTOR = 8
+
+
+class _Input(NamedTuple):
+    """One number of input: an argument, and the position in it if it is an array."""
+
+    name: str
+    element: int
 
 
 def condition_numbers(function: Function, sample: Sample) -> Array:
-    """A row per point and a column per result element. NaN where a nudge leaves the domain."""
-    reals, points = Balls(), sample.points
-    floats = [param.name for param in function.params if param.type.is_float]
-    varying = [name for name in floats if len(points.arrays[name]) > 1] or floats
-    nudged = [(name, i) for name in varying for i in range(points.arrays[name][0].size)]
-    if len(nudged) > _MAX_INPUTS:
+    """Return a row per point and a column per result element. A row is NaN if a step leaves the domain."""
+    inputs = _varied_inputs(function, sample.points)
+    if len(inputs) > _MAX_INPUTS:
         raise LabError(f"Condition numbers are for kernels of up to {_MAX_INPUTS} numbers of input.")
-    interpreter, found = Interpreter(function, reals), np.full(sample.exact.values.shape, np.nan)
+    on_balls = RealFunction(function, Balls())
+    conditions = np.full(sample.exact.values.shape, np.nan)
+    for row in range(sample.points.count):
+        bits = int(sample.exact.bits[row]) + _EXTRA_BITS
+        with suppress(Invalid, Undecided, TooLong), on_balls.reals.precision(bits):
+            plain = _results(on_balls, sample, row, bits, stepped=None)
+            changes = []
+            for input_ in inputs:
+                moved = _results(on_balls, sample, row, bits, stepped=input_)
+                changes.append([float(abs(after / before - 1)) for before, after in zip(plain, moved)])
+            conditions[row] = np.sum(changes, axis=0) * 2.0**_STEP_BITS
+    return conditions
 
-    def results(row: int, bits: int, nudge: tuple[str, int] | None) -> list[Any]:
-        arguments, buffers = [], []
-        for param in function.params:
-            array = points.column(param.name)[row]
-            values = [reals.number(x) if param.type.is_float else x for x in array.ravel().tolist()]
-            if nudge and nudge[0] == param.name:
-                values[nudge[1]] *= 1 + reals.number(2.0**-_STEP_BITS)
-            arguments += [values if param.rank else values[0], *array.shape]
-            buffers += [values] * param.written
-        returned = [*interpreter(bits, 8 * sample.steps, arguments), *(x for own in buffers for x in own)]
-        if any(value is UNDEFINED for value in returned):
-            raise Invalid
-        return [reals.number(1) * value for value in returned]
 
-    for row in range(points.count):
-        bits = int(sample.exact.bits[row]) + 3 * _STEP_BITS
-        with suppress(Invalid, Undecided, TooLong), reals.precision(bits):
-            plain = results(row, bits, None)
-            moves = [[float(abs(b / a - 1)) for a, b in zip(plain, results(row, bits, n))] for n in nudged]
-            found[row] = np.sum(moves, axis=0) * 2.0**_STEP_BITS
-    return found
+def _varied_inputs(function: Function, points: Points) -> list[_Input]:
+    """List the floats that differ between the points. The others are parameters, unless none differs."""
+    floats = [param.name for param in function.params if param.type.is_float]
+    varying = [name for name in floats if len(points.arrays[name]) > 1]
+    inputs = []
+    for name in varying or floats:
+        inputs += [_Input(name, element) for element in range(points.arrays[name][0].size)]
+    return inputs
+
+
+def _results(
+    function: RealFunction, sample: Sample, row: int, bits: int, stepped: _Input | None
+) -> list[Ball]:
+    """Run one point over the reals, with the input `stepped` made larger by the step."""
+    reals = function.reals
+    arguments = []
+    for param in function.evaluator.function.params:
+        array = sample.points.column(param.name)[row]
+        elements = function.evaluator.elements_of(param, array)
+        if stepped and stepped.name == param.name:
+            elements[stepped.element] *= 1 + reals.number(2.0**-_STEP_BITS)
+        arguments.append(as_argument(elements, array.shape))
+    results = function.results(arguments, _STEPS_FACTOR * sample.steps, bits)
+    # The product turns an integer result into a ball.
+    return [reals.number(1) * result for result in results]

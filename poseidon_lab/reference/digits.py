@@ -1,26 +1,34 @@
-"""A computed value and its exact one in decimal, with enough digits to show where they part."""
+"""A computed value and its exact one in decimal, with enough digits to show where they part.
+
+A digit's "place" is its power of ten: 0 for the units, and -1 for the first decimal.
+"""
 
 import math
 from decimal import Context, Decimal
 from typing import NamedTuple
 
-from poseidon_lab.ir.types import Format
+from poseidon_lab.ir.types import F64, Format
 from poseidon_lab.reference.arithmetic import UNDEFINED
-from poseidon_lab.reference.lockstep import Both
+from poseidon_lab.reference.pairs import Pair
 
 # Binary64 has 17 digits. This many show a rounding of a millionth of an ULP, and still fit a narrow table.
 MOST_DIGITS = 24
-# So many of the error's digits are shown, and at least so many of a value that is all wrong.
+# So many of the error's digits are shown, which gives its size to a percent.
 _ERROR_DIGITS = 3
+# Even a value that is all wrong is shown with so many digits, as %g would show it.
 _FEWEST_DIGITS = 6
-# As in Python's repr, numbers with these decimal exponents are written without one.
+# The exact value is taken with digits to spare, so that rounding it again for show does no harm.
+_EXACT_DIGITS = 2 * MOST_DIGITS
+# Shifting and cutting a number is done with room for more digits than are ever shown.
+_WORKING_DIGITS = 4 * MOST_DIGITS
+# As in Python's repr, numbers whose first digit has one of these places are written without an exponent.
 _POSITIONAL = range(-4, 16)
 # An exact value beyond 2 to this power, or below its reciprocal, has no room for its exponent.
 _LARGEST_EXPONENT = 10**6
 
 
 class Digits(NamedTuple):
-    """The computed value is `right + wrong + exponent`."""
+    """Two numbers as text. The computed one is `right + wrong + exponent`."""
 
     right: str
     wrong: str
@@ -28,84 +36,106 @@ class Digits(NamedTuple):
     exact: str
 
 
-def digits(value: Both, fmt: Format) -> Digits:
-    """A digit is wrong if the error reaches its place. So 0.9999 for 1.0001 is not wrong from the start."""
+def digits(value: Pair, fmt: Format) -> Digits:
+    """Write out a pair, with the computed value split into its right and its wrong digits.
+
+    A digit is wrong if the error reaches its place. So 0.9999 for 1.0001 is not wrong from the start.
+    """
     if value.relative == 0:
-        text = _whole(value.computed, fmt)
-        return Digits(text, "", "", text)
+        text = _float_text(value.computed, fmt)
+        return Digits(right=text, wrong="", exponent="", exact=text)
     if value.ball is UNDEFINED:
-        return Digits(_whole(value.computed, fmt), "", "", "none")
-    exact = _decimal(value)
+        return Digits(right=_float_text(value.computed, fmt), wrong="", exponent="", exact="none")
+    exact = _exact_decimal(value)
     if exact is None:
+        sign = "-" if value.ball < 0 else ""
         size = "huge" if value.exact else "tiny"
-        return Digits("", _whole(value.computed, fmt), "", f"-{size}" if value.ball < 0 else size)
+        return Digits(right="", wrong=_float_text(value.computed, fmt), exponent="", exact=sign + size)
+    computed = Decimal.from_float(value.computed)
     if value.relative >= 1 or not exact.is_finite():
-        computed = Decimal.from_float(value.computed)
-        return Digits("", _alone(computed), "", _alone(exact))
-    return _side_by_side(Decimal.from_float(value.computed), exact)
+        return Digits(right="", wrong=_short_text(computed), exponent="", exact=_short_text(exact))
+    return _side_by_side(computed, exact)
 
 
-def _decimal(value: Both) -> Decimal | None:
+def _exact_decimal(value: Pair) -> Decimal | None:
+    """Return a pair's exact value, or None if it is too large or too small to be written."""
     middle = value.ball.mid()
     if not middle.is_finite() or middle == 0:
         return Decimal.from_float(value.exact)
     mantissa, exponent = middle.man_exp()
     if abs(int(exponent) + int(mantissa).bit_length()) > _LARGEST_EXPONENT:
         return None
-    return Decimal(middle.str(2 * MOST_DIGITS, radius=False))
+    return Decimal(middle.str(_EXACT_DIGITS, radius=False))
 
 
-def _context(count: int) -> Context:
-    """The user's own decimal context must not matter."""
+def _context(digit_count: int) -> Context:
+    """Return a private decimal context, since the user's own must not matter."""
     return Context(
-        prec=count, rounding="ROUND_HALF_EVEN", Emin=-_LARGEST_EXPONENT, Emax=_LARGEST_EXPONENT, traps=[]
+        prec=digit_count,
+        rounding="ROUND_HALF_EVEN",
+        Emin=-_LARGEST_EXPONENT,
+        Emax=_LARGEST_EXPONENT,
+        traps=[],
     )
 
 
-def _whole(number: float, fmt: Format) -> str:
-    """With the digits that tell a float of the format from its neighbours."""
-    if fmt.bits < 64 and math.isfinite(number):
-        count = math.ceil(fmt.precision * math.log10(2)) + 1
-        number = float(f"{number:.{count}g}")
+def _float_text(number: float, fmt: Format) -> str:
+    """Write a float with enough digits to tell it from its neighbours in the format."""
+    if fmt.bits < F64.format.bits and math.isfinite(number):
+        digit_count = math.ceil(fmt.precision * math.log10(2)) + 1
+        number = float(f"{number:.{digit_count}g}")
     return repr(float(number))
 
 
-def _alone(number: Decimal) -> str:
+def _short_text(number: Decimal) -> str:
+    """Write a number with the fewest digits, for a pair that has none in common."""
     if not number.is_finite():
         return repr(float(number))
-    if not number:
+    if number == 0:
         return "0"
-    exponent = _context(_FEWEST_DIGITS).plus(number).adjusted()
-    return "".join(_written(number, exponent, exponent - _FEWEST_DIGITS + 1))
+    # Rounding may carry into a new first place.
+    first_place = _context(_FEWEST_DIGITS).plus(number).adjusted()
+    mantissa, exponent = _mantissa_and_exponent(number, first_place, first_place - _FEWEST_DIGITS + 1)
+    return mantissa + exponent
 
 
-def _written(number: Decimal, exponent: int, last_place: int) -> tuple[str, str]:
-    """The digits down to 10**last_place, and the exponent's text. `exponent` is the place of the first digit."""
-    context = _context(4 * MOST_DIGITS)
-    shift = 0 if exponent in _POSITIONAL and last_place <= 0 else exponent
-    quantum = Decimal((0, (1,), last_place - shift))
-    rounded = context.quantize(context.scaleb(number, -shift), quantum)
-    return f"{rounded:f}", f"e{shift:+03d}" if shift else ""
+def _mantissa_and_exponent(number: Decimal, first_place: int, last_place: int) -> tuple[str, str]:
+    """Write a number down to `last_place`. The exponent is that of `first_place`, or empty if none is needed."""
+    is_positional = first_place in _POSITIONAL and last_place <= 0
+    shift = 0 if is_positional else first_place
+    context = _context(_WORKING_DIGITS)
+    last_unit = Decimal((0, (1,), last_place - shift))
+    mantissa = context.quantize(context.scaleb(number, -shift), last_unit)
+    exponent = f"e{shift:+03d}" if shift else ""
+    return f"{mantissa:f}", exponent
 
 
 def _side_by_side(computed: Decimal, exact: Decimal) -> Digits:
+    """Write two numbers that share their leading digits to the same place, a few digits into the error."""
     first_place = max(computed.adjusted(), exact.adjusted())
     error = _context(_ERROR_DIGITS + MOST_DIGITS).subtract(computed, exact)
-    error_place = error.adjusted() if error else first_place - 2 * MOST_DIGITS
-    count = first_place - error_place + _ERROR_DIGITS
-    count = min(max(count, _FEWEST_DIGITS), MOST_DIGITS)
-    last_place = first_place - count + 1
-    got, exponent = _written(computed, first_place, last_place)
-    right, _ = _written(exact, first_place, last_place)
-    if got == right:
+    error_place = error.adjusted() if error else first_place - _EXACT_DIGITS
+    digit_count = first_place - error_place + _ERROR_DIGITS
+    digit_count = min(max(digit_count, _FEWEST_DIGITS), MOST_DIGITS)
+    last_place = first_place - digit_count + 1
+    computed_text, exponent = _mantissa_and_exponent(computed, first_place, last_place)
+    exact_text, _ = _mantissa_and_exponent(exact, first_place, last_place)
+    if computed_text == exact_text:
         # The error is too small to be seen, and an ellipsis says that the exact value goes on.
-        return Digits(got, "", exponent, f"{right}…{exponent}")
-    places = [index for index, character in enumerate(got) if character.isdigit()]
-    wrong = min(max(1, error_place - last_place + 1), len(places))
-    # A carry may also change the digit before the error's first.
-    if wrong < len(places):
-        from_end = places[-wrong - 1] - len(got)
-        if got[from_end] != right[from_end:][:1]:
-            wrong += 1
-    start = places[-wrong]
-    return Digits(got[:start], got[start:], exponent, right + exponent)
+        return Digits(right=computed_text, wrong="", exponent=exponent, exact=f"{exact_text}…{exponent}")
+    start = _start_of_wrong_digits(computed_text, exact_text, error_digits=error_place - last_place + 1)
+    return Digits(computed_text[:start], computed_text[start:], exponent, exact_text + exponent)
+
+
+def _start_of_wrong_digits(computed: str, exact: str, error_digits: int) -> int:
+    """Return the index of the first wrong digit in `computed`, whose last `error_digits` the error reaches."""
+    digit_indices = [index for index, character in enumerate(computed) if character.isdigit()]
+    wrong_count = max(1, error_digits)
+    if wrong_count >= len(digit_indices):
+        return digit_indices[0]
+    # A carry may also change the digit before the error's first. The two texts are aligned at their ends.
+    before = digit_indices[-wrong_count - 1]
+    exact_from_there = exact[before - len(computed) :]
+    if not exact_from_there.startswith(computed[before]):
+        return before
+    return digit_indices[-wrong_count]

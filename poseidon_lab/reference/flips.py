@@ -1,68 +1,74 @@
-"""What flipped decisions do to a result, found by running the call again with fewer of them."""
+"""What flipped decisions do to a result, found by running the call again with fewer of them.
+
+A decision is flipped where the floats take another branch or integer than the reals would (see `lockstep`).
+"""
 
 from collections import deque
 from collections.abc import Mapping
-from typing import Any
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import Array
 from poseidon_lab.reference.arithmetic import UNDEFINED
-from poseidon_lab.reference.lockstep import MAX_TRACED_OPERATIONS, Call, lockstep
+from poseidon_lab.reference.lockstep import MAX_TRACED_OPERATIONS, Lockstep, Run
+from poseidon_lab.reference.reals import Ball
 
-# Over the reals a loop may need more passes, but one that needs far more will not end.
-_LONGER = 8
+# Over the reals a loop may need more passes, but one that needs this many times more will not end.
+_STEPS_FACTOR = 8
 # A short call may take this many steps on another path, whatever it took on its own.
 _SPARE_STEPS = 20_000
 # The search for the flips that matter ends once its runs have taken this many steps, which is a few seconds.
 _SEARCH_STEPS = 200_000
 
 
-def step_limit(call: Call) -> int:
-    """How many steps another path through the same computation may take."""
-    return min(_LONGER * len(call.steps) + _SPARE_STEPS, 2 * MAX_TRACED_OPERATIONS)
+def step_limit(run: Run) -> int:
+    """Return how many steps another path through the same computation may take."""
+    return min(_STEPS_FACTOR * len(run.steps) + _SPARE_STEPS, 2 * MAX_TRACED_OPERATIONS)
 
 
-def is_same(a: Any, b: Any) -> bool:
-    """Whether two exact values cannot be told apart."""
+def is_same(a: Ball, b: Ball) -> bool:
+    """Tell whether two exact values cannot be told apart."""
     if a is UNDEFINED or b is UNDEFINED:
         return a is b
     return bool(a.overlaps(b))
 
 
 class Reruns:
-    """One result of a function at a point, over the reals, with only the first so many flips kept."""
+    """Finds the exact value of one result at one point, if only the first so many flips are kept.
+
+    `output` is the result's position, `bits` the precision, and `limit` the most steps that one run may take.
+    """
 
     def __init__(
-        self, function: Function, point: Mapping[str, Array], output: int, bits: int, limit: int
+        self, lockstep: Lockstep, point: Mapping[str, Array], *, output: int, bits: int, limit: int
     ) -> None:
-        self._function = function
+        self._lockstep = lockstep
         self._point = point
         self._output = output
         self._bits = bits
         self._limit = limit
-        self._spent = 0
+        self._steps_spent = 0
 
-    def exact(self, flips: int) -> Any:
+    def exact_result(self, flips: int) -> Ball:
+        """Return the exact result with `flips` flips kept, or UNDEFINED if that run fails a check or does not end."""
         try:
-            call = lockstep(self._function, self._point, bits=self._bits, flips=flips, limit=self._limit)
+            run = self._lockstep.run(self._point, bits=self._bits, flips=flips, limit=self._limit)
         except LabError:
-            self._spent += self._limit
+            self._steps_spent += self._limit
             return UNDEFINED
-        self._spent += len(call.steps)
-        return call.results[self._output].ball
+        self._steps_spent += len(run.steps)
+        return run.results[self._output].ball
 
-    def between(self, first: Any, last: Any, flips: int) -> dict[int, Any]:
-        """The exact results by the number of flips kept: `first` with none, and `last` with all.
+    def bisect(self, with_none: Ball, with_all: Ball, flip_count: int) -> dict[int, Ball]:
+        """Return exact results by the number of flips kept, in rising order, given those at the two ends.
 
-        It halves each range whose ends differ, so a flip that matters is found among many that do not.
+        Each range whose ends differ is halved, so a flip that matters is found among many that do not.
         """
-        found = {0: first, flips: last}
-        ranges = deque([(0, flips)])
-        while ranges and self._spent < _SEARCH_STEPS:
+        results = {0: with_none, flip_count: with_all}
+        ranges = deque([(0, flip_count)])
+        while ranges and self._steps_spent < _SEARCH_STEPS:
             low, high = ranges.popleft()
-            if high - low > 1 and not is_same(found[low], found[high]):
+            if high - low > 1 and not is_same(results[low], results[high]):
                 middle = (low + high) // 2
-                found[middle] = self.exact(middle)
+                results[middle] = self.exact_result(middle)
                 ranges += [(low, middle), (middle, high)]
-        return dict(sorted(found.items()))
+        return dict(sorted(results.items()))

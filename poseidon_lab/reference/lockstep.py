@@ -1,54 +1,46 @@
-"""One call, run in floats and over the reals side by side. Branches go the way that the floats take."""
+"""One call of a function, run in floats and over the reals side by side, with a record of each step.
+
+Branches and indices go the way that the floats take, so that every float has an exact counterpart. Where the
+reals would have gone another way, the decision is said to be flipped. Shadow values of this kind are used by
+Benz, Hildebrandt and Hack, "A Dynamic Program Analysis to Find Floating-Point Accuracy Problems" (2012).
+"""
 
 import math
-import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir import libm
-from poseidon_lab.ir.emulation import HALF_OPERATIONS
-from poseidon_lab.ir.function import GUARD, WRAPS, Const, Function, Instr, Operand, Param, Value
-from poseidon_lab.ir.instructions import Alloca, Branch, Check, Placeholder, Table
-from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
-from poseidon_lab.ir.types import BOOL, F32, F64, HALVES, I64, Array, Type, convert, round_to
-from poseidon_lab.reference.arithmetic import UNDEFINED, Balls, Invalid, Undecided
+from poseidon_lab.ir.function import Function, Param
+from poseidon_lab.ir.instructions import GUARD, Cast, Comparison, Instr, Operation, Placeholder
+from poseidon_lab.ir.types import I64, Array, convert
+from poseidon_lab.ir.values import Const, Value
+from poseidon_lab.reference.arithmetic import UNDEFINED, Arithmetic, Invalid, Undecided
+from poseidon_lab.reference.evaluator import Evaluator, as_argument
+from poseidon_lab.reference.floats import Floats
+from poseidon_lab.reference.pairs import Pair, paired
+from poseidon_lab.reference.reals import Ball, Balls
 
+# Every step is kept with a ball of thousands of bits, so this bounds the time and the memory of a trace.
 MAX_TRACED_OPERATIONS = 200_000
 # This is enough for a sum of squares across binary64's whole range.
 BITS = 4400
 # The steps that round a constant, or an argument that is stored in a narrower format, have these as their `op`.
-CONSTANT, ARGUMENT = "constant", "argument"
-# A loop may spend this many blocks on integers for each operation that may be traced.
-_BLOCKS_PER_OPERATION = 8
-# A ball with fewer good bits than this does not settle a binary64 number.
-_FEWEST_GOOD_BITS = 60
-_EXACT = {"iadd": "add", "isub": "sub", "imul": "mul", "idiv": "floordiv", "imod": "mod", "not": "not_"}
-_EXACT |= {"iand": "and_", "ior": "or_", "ixor": "xor", "and": "and_", "or": "or_"}
+CONSTANT = "constant"
+ARGUMENT = "argument"
+# A loop on integers alone makes no steps, so blocks are limited too, at a few for each step that may be traced.
+_MAX_BLOCKS = 8 * MAX_TRACED_OPERATIONS
+# A comparison that the balls leave open is taken for a tie, at which these hold.
+_TRUE_AT_A_TIE = ("eq", "le", "ge")
 
 
-class Both(NamedTuple):
-    computed: float
-    # It is UNDEFINED where the exact value does not exist, or is not known.
-    ball: Any
-    # The ball as a binary64 number.
-    exact: float
-    # The size of the relative error. It is NaN where there is no exact value.
-    relative: float = 0.0
-    # The position of the step that made the value.
-    source: int | None = None
-    # Computed minus exact. That of a NaN counts as infinite.
-    error: float = 0.0
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Step:
     """One execution of an operation, a rounding cast or a comparison. Truth values are 0 and 1."""
 
     instr: Instr
-    result: Both
-    operands: tuple[Both, ...] = ()
+    result: Pair
+    operands: tuple[Pair, ...] = ()
 
     @property
     def computed(self) -> float:
@@ -68,203 +60,212 @@ class Step:
         return self.is_decision and self.computed != self.exact
 
 
-class Call(NamedTuple):
+class Run(NamedTuple):
     steps: list[Step]
-    # The return values, then each buffer's elements. It is empty if the call was stopped early.
-    results: list[Both]
+    # The return values, then each buffer's elements. It is empty if the run was stopped early.
+    results: list[Pair]
 
 
-def lockstep(
-    function: Function,
-    point: Mapping[str, Array],
-    *,
-    bits: int = BITS,
-    flips: float = math.inf,
-    enough: float = math.inf,
-    limit: int = MAX_TRACED_OPERATIONS,
-) -> Call:
-    """After `flips` flipped decisions, the reals decide instead of the floats.
+class Lockstep:
+    """A function, ready to be run on pairs of a float and a ball at any number of points."""
 
-    It stops early once it has `enough` steps, and raises a LabError at `limit` steps.
-    """
-    run = _Run(flips, _only_for_guards(function))
-    with run.reals.precision(bits):
-        for param in function.params:
-            run.bind(param, point[param.name])
-        block = function.blocks[0]
-        for _ in range(_BLOCKS_PER_OPERATION * MAX_TRACED_OPERATIONS):
-            *body, last = block.instrs
-            for instr in body:
-                if instr.op != "phi":
-                    run.execute(instr)
-            if last.op == "ret":
-                results = run.results(function, last)
-                return Call(run.steps, results)
-            if len(run.steps) >= enough:
-                return Call(run.steps, [])
-            if len(run.steps) >= limit:
-                break
-            falls_through = isinstance(last, Branch) and not run.read(last.condition)
-            target = function.block[block.successors[1] if falls_through else block.successors[0]]
-            run.values |= {phi: run.read(source) for phi, source in target.edge_copies(block.label)}
-            block = target
-    raise LabError(f"This call takes over {limit:,} operations, the most that are traced.")
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self._pairs = _Pairs(_only_for_guards(function))
+        self._evaluator = Evaluator(function, self._pairs, before_jump=self._check_length)
+        self._enough = math.inf
+        self._limit = MAX_TRACED_OPERATIONS
+        self._blocks_run = 0
+
+    def run(
+        self,
+        point: Mapping[str, Array],
+        *,
+        bits: int = BITS,
+        flips: float = math.inf,
+        enough: float = math.inf,
+        limit: int = MAX_TRACED_OPERATIONS,
+    ) -> Run:
+        """Run one call. After `flips` flipped decisions, the reals decide instead of the floats.
+
+        The run stops early, without results, once it has `enough` steps. It raises a LabError at `limit` steps,
+        and where the kernel fails a check.
+        """
+        self._enough = enough
+        self._limit = limit
+        self._blocks_run = 0
+        pairs = self._pairs
+        pairs.restart(flips)
+        with pairs.balls.precision(bits):
+            arguments = [self._argument(param, point[param.name]) for param in self.function.params]
+            try:
+                results = self._evaluator(
+                    arguments, constants=_LazyConstants(self._evaluator.constants, pairs)
+                )
+            except _EnoughSteps:
+                results = []
+            return Run(pairs.steps, [pairs.as_pair(result) for result in results])
+
+    def _argument(self, param: Param, array: Array) -> Any:
+        elements = self._evaluator.elements_of(param, array)
+        if param.type.is_float:
+            elements = self._pairs.stored_as(param, elements)
+        return as_argument(elements, array.shape)
+
+    def _check_length(self) -> None:
+        """End the run if it has enough steps or too many. The evaluator calls this between blocks."""
+        self._blocks_run += 1
+        count = len(self._pairs.steps)
+        if count >= self._enough:
+            raise _EnoughSteps
+        if count >= self._limit or self._blocks_run >= _MAX_BLOCKS:
+            raise LabError(f"This call takes over {self._limit:,} operations, the most that are traced.")
 
 
-def paired(computed: float, ball: Any, source: int | None = None) -> Both:
-    """A computed value beside its exact one."""
-    if ball is UNDEFINED:
-        return Both(computed, ball, math.nan, math.nan, source, math.nan)
-    exact = float(ball.mid())
-    if not ball.is_exact():
-        if ball.is_finite() and float(ball.rad()) == 0 and math.isfinite(exact) and ball.contains(exact):
-            # Balls cannot prove that x / 3 * 3 is x. One that is narrower than any float is taken for a tie.
-            ball = type(ball)(exact)
-        elif ball.rel_accuracy_bits() < _FEWEST_GOOD_BITS:
-            return paired(computed, UNDEFINED, source)
-    if ball == computed:
-        return Both(computed, ball, exact, 0.0, source)
-    if not math.isfinite(computed):
-        return Both(computed, ball, exact, math.inf, source, -math.inf if computed < 0 else math.inf)
-    if ball == 0 or not ball.is_finite():
-        return Both(computed, ball, exact, math.inf, source, computed - exact)
-    error = computed - ball
-    # Only an exact value may have a relative error of 0, however small the error is.
-    relative = max(abs(float(error / ball)), F64.format.smallest)
-    return Both(computed, ball, exact, relative, source, float(error))
+def lockstep(function: Function, point: Mapping[str, Array], *, enough: float = math.inf) -> Run:
+    """Run one call of a function. For several calls, a `Lockstep` translates the function only once."""
+    return Lockstep(function).run(point, enough=enough)
+
+
+class _EnoughSteps(Exception):
+    """The run has all the steps that were asked for."""
 
 
 def _only_for_guards(function: Function) -> set[Value]:
-    """The values that are no steps. One that a guard shares with the computation, such as a cast, is a step."""
-    found: set[Value] = set()
+    """Return the values that serve only a guard, and so make no steps.
+
+    One that a guard shares with the computation, such as a cast, is not among them.
+    """
+    values: set[Value] = set()
     for value, instr in reversed(function.definition.items()):
         if GUARD not in instr.flags:
             continue
-        if instr.op in COMPARISONS or all(user.result in found for user in function.users[value]):
-            found.add(value)
-    return found
+        if isinstance(instr, Comparison) or all(user.result in values for user in function.users[value]):
+            values.add(value)
+    return values
 
 
-def _evaluate(op: str, type_: Type, operands: list[float]) -> float:
-    if type_ in HALVES:
-        wide = F64 if op in HALF_OPERATIONS else F32
-        return round_to(libm.evaluate(op, wide, operands), type_)
-    return libm.evaluate(op, type_, operands)
+class _Pairs(Arithmetic[Pair]):
+    """The product of two arithmetics, floats and balls, which records a step wherever they may part."""
 
-
-def _converted(value: float, type_: Type) -> float:
-    return round_to(float(value), type_) if type_ in HALVES else float(convert(value, type_))
-
-
-class _Run:
-    def __init__(self, flips: float, hidden: set[Value]) -> None:
-        self.hidden = hidden
-        self.reals = Balls()
+    def __init__(self, unrecorded: set[Value]) -> None:
+        self.balls = Balls()
         self.steps: list[Step] = []
-        self.values: dict[Operand, Any] = {}
-        self.flips_left = flips
+        self._floats = Floats()
+        self._unrecorded = unrecorded
+        self._flips_left = math.inf
 
-    def given(self, value: Any, type_: Type) -> Any:
-        return paired(value, self.reals.number(value)) if type_.is_float else value
+    def restart(self, flips: float) -> None:
+        """Begin a new record, in which the floats may overrule the reals `flips` times."""
+        self.steps = []
+        self._flips_left = flips
 
-    def bind(self, param: Param, array: Array) -> None:
-        elements = [self.given(x, param.type) for x in array.ravel().tolist()]
-        if param.type.is_float:
-            rounding = Placeholder(ARGUMENT, (param.value,), Value(-1, param.type))
-            for index, stored in enumerate(convert(array, param.type).ravel().tolist()):
-                element = elements[index]
-                if stored != element.computed and not math.isnan(stored):
-                    elements[index] = self.record(rounding, stored, element.ball, [element])
-        self.values[param.value] = elements if param.rank else elements[0]
-        self.values.update(zip(param.shape, array.shape))
+    def number(self, value: float) -> Pair:
+        return paired(value, self.balls.number(value))
 
-    def results(self, function: Function, ret: Instr) -> list[Both]:
-        found = [self.read(arg) for arg in ret.args]
-        for buffer in function.buffers:
-            found += self.values[buffer.value]
-        return [x if isinstance(x, Both) else self.given(float(x), F64) for x in found]
+    def as_pair(self, result: Pair | int) -> Pair:
+        return result if isinstance(result, Pair) else self.number(float(result))
 
-    def read(self, operand: Operand) -> Any:
-        if isinstance(operand, Const) and operand not in self.values:
-            if not operand.type.is_float:
-                return operand.value
-            self.values[operand] = self.constant(operand)
-        return self.values[operand]
+    def stored_as(self, param: Param, elements: Sequence[Pair]) -> list[Pair]:
+        """Round an argument's elements to the format of its parameter, with a step for each that changes."""
+        rounding = Placeholder(ARGUMENT, (param.value,), Value(-1, param.type))
+        rounded = convert([element.computed for element in elements], param.type).tolist()
+        stored = []
+        for element, value in zip(elements, rounded):
+            if value == element.computed or math.isnan(value):
+                stored.append(element)
+            else:
+                stored.append(self._record(rounding, value, element.ball, (element,)))
+        return stored
 
-    def constant(self, constant: Const) -> Both:
-        value = paired(constant.value, self.reals.constant(constant.meaning))
-        if value.relative > 0:
+    def literal(self, constant: Const) -> Pair:
+        """Return a constant. If its float is not the number that was meant, that rounding is a step."""
+        pair = paired(self._floats.literal(constant), self.balls.literal(constant))
+        if pair.relative > 0:
             rounding = Placeholder(CONSTANT, (constant,), Value(-1, constant.type))
-            return self.record(rounding, constant.value, value.ball, [])
-        return value
+            return self._record(rounding, pair.computed, pair.ball, ())
+        return pair
 
-    def execute(self, instr: Instr) -> None:
-        args = [self.read(arg) for arg in instr.args]
-        if isinstance(instr, Check) and not args[0]:
-            raise LabError(instr.location.explain(instr.message) if instr.location else instr.message)
-        if instr.op == "store":
-            args[0][args[1]] = args[2]
-        elif instr.result:
-            self.values[instr.result] = self.result(instr, args)
+    def operation(self, instr: Operation) -> Callable[..., Pair]:
+        on_floats = self._floats.operation(instr)
+        on_balls = self.balls.operation(instr)
 
-    def result(self, instr: Instr, args: list[Any]) -> Any:
-        op, type_ = instr.op, instr.value.type
-        on_reals = bool(args) and isinstance(args[0], Both)
-        if op in OPERATORS:
-            ball = self.reals.functions[op](*(arg.ball for arg in args))
-            return self.record(instr, _evaluate(op, type_, [arg.computed for arg in args]), ball, args)
-        if op in COMPARISONS and on_reals:
-            return self.compare(instr, args)
-        if isinstance(instr, Alloca):
-            return [self.given(0, instr.element_type) for _ in range(instr.count)]
-        if isinstance(instr, Table):
-            return [self.given(x, instr.element_type) for x in instr.values]
-        match op:
-            case "cast" if type_ is I64:
-                return self.truncate(instr, args[0]) if on_reals else int(args[0])
-            case "cast" if type_ is not BOOL:
-                source = args[0] if on_reals else self.given(int(args[0]), F64)
-                computed = _converted(source.computed, type_)
-                if computed == source.computed:
-                    return source._replace(computed=computed)
-                return self.record(instr, computed, source.ball, [source])
-            case "select":
-                return args[1] if args[0] else args[2]
-            case "load":
-                return args[0][args[1]]
-        result = getattr(operator, _EXACT.get(op, op))(*args)
-        return (result + 2**63) % 2**64 - 2**63 if WRAPS in instr.flags else result
+        def compute(*operands: Pair) -> Pair:
+            computed = on_floats(*[operand.computed for operand in operands])
+            ball = on_balls(*[operand.ball for operand in operands])
+            return self._record(instr, computed, ball, operands)
 
-    def compare(self, instr: Instr, args: list[Both]) -> int:
-        taken = getattr(operator, instr.op)(*(arg.computed for arg in args))
-        if instr.value in self.hidden:
+        return compute
+
+    def comparison(self, instr: Comparison) -> Callable[[Pair, Pair], int]:
+        on_floats = self._floats.comparison(instr)
+        if instr.value in self._unrecorded:
             # A guard asks about the floats themselves, so the reals have no other answer.
-            return taken
-        try:
-            truth = self.reals.functions[instr.op](*(arg.ball for arg in args))
-        except Undecided:
-            truth = instr.op in ("eq", "le", "ge")
-        return self.decide(instr, taken, taken if truth is UNDEFINED else truth, args)
+            return lambda left, right: on_floats(left.computed, right.computed)
+        on_balls = self.balls.functions[instr.op]
 
-    def truncate(self, instr: Instr, value: Both) -> int:
-        """It is a step only where the reals give another integer."""
-        taken = 0 if math.isnan(value.computed) else int(convert(value.computed, F64).clip(-9e18, 9e18))
+        def compare(left: Pair, right: Pair) -> int:
+            computed = on_floats(left.computed, right.computed)
+            try:
+                exact = on_balls(left.ball, right.ball)
+            except Undecided:
+                exact = instr.op in _TRUE_AT_A_TIE
+            if exact is UNDEFINED:
+                exact = computed
+            return self._decide(instr, computed, exact, (left, right))
+
+        return compare
+
+    def conversion(self, instr: Cast) -> Callable[[Any], Any]:
+        on_floats = self._floats.conversion(instr)
+        if instr.value.type is I64:
+            return lambda operand: self._truncate(instr, operand, on_floats(operand.computed))
+
+        def round_to_format(operand: Pair | int) -> Pair:
+            source = operand if isinstance(operand, Pair) else self.number(operand)
+            computed = on_floats(source.computed)
+            if computed == source.computed:
+                # A cast that loses nothing is no step.
+                return source._replace(computed=computed)
+            return self._record(instr, computed, source.ball, (source,))
+
+        return round_to_format
+
+    def _truncate(self, instr: Cast, operand: Pair, computed: int) -> int:
+        """Return the integer to go on with. The cast is a step only where the reals give another than `computed`."""
         try:
-            truth = self.reals.integer(value.ball)
+            exact = self.balls.truncated(operand.ball)
         except (Invalid, Undecided):
-            return taken
-        return taken if truth == taken else self.decide(instr, taken, truth, [value])
+            return computed
+        if exact == computed:
+            return computed
+        return self._decide(instr, computed, exact, (operand,))
 
-    def decide(self, instr: Instr, taken: int, truth: int, operands: list[Both]) -> int:
-        self.steps.append(Step(instr, Both(taken, UNDEFINED, truth), tuple(operands)))
-        if taken == truth or self.flips_left <= 0:
-            return truth
-        self.flips_left -= 1
-        return taken
+    def _decide(self, instr: Instr, computed: int, exact: int, operands: tuple[Pair, ...]) -> int:
+        """Record a decision, and return the answer to go on with: that of the floats while flips are left."""
+        self.steps.append(Step(instr, Pair(computed, UNDEFINED, exact), operands))
+        if computed == exact or self._flips_left <= 0:
+            return exact
+        self._flips_left -= 1
+        return computed
 
-    def record(self, instr: Instr, computed: float, ball: Any, operands: list[Both]) -> Both:
-        if instr.value in self.hidden:
+    def _record(self, instr: Instr, computed: float, ball: Ball, operands: tuple[Pair, ...]) -> Pair:
+        """Pair up a result, and record it as a step unless it serves only a guard."""
+        if instr.result in self._unrecorded:
             return paired(computed, ball)
-        result = paired(computed, ball, len(self.steps))
-        self.steps.append(Step(instr, result, tuple(operands)))
+        result = paired(computed, ball, source=len(self.steps))
+        self.steps.append(Step(instr, result, operands))
         return result
+
+
+class _LazyConstants(dict[int, Pair]):
+    """Computes each constant when it is first read, so that its rounding is a step just before its first use."""
+
+    def __init__(self, constants: Sequence[Const], pairs: _Pairs) -> None:
+        super().__init__()
+        self._constants = constants
+        self._pairs = pairs
+
+    def __missing__(self, position: int) -> Pair:
+        self[position] = self._pairs.literal(self._constants[position])
+        return self[position]

@@ -1,36 +1,48 @@
-"""An arithmetic that settles ties, which balls of any precision leave open."""
+"""An arithmetic that settles ties, which balls of any precision leave open.
+
+A tie is a comparison of two equal values, or a value exactly where a rounding jumps. The ball of an inexact
+value always reaches to both sides of it, so equality has to be known in another way.
+"""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
-from typing import Any
+from typing import NamedTuple
 
+from poseidon_lab.ir.instructions import Operation
 from poseidon_lab.ir.operators import Operator
 from poseidon_lab.ir.types import Type, round_to
-from poseidon_lab.reference.arithmetic import UNDEFINED, Balls
+from poseidon_lab.reference.arithmetic import UNDEFINED
+from poseidon_lab.reference.reals import Ball, Balls, Real
 
-# A rational with more bits than this goes on as a ball.
+# A rational with more bits than this goes on as a ball, since a loop may double its length in each pass.
 _MAX_RATIONAL_BITS = 20_000
-# A tie is between values of one point, which seldom has so many.
+# A tie is between values of one point, which seldom has so many. Past this number, all are forgotten.
 _MAX_REMEMBERED = 20_000
+_COMMUTATIVE = ("add", "mul", "hypot")
+
+
+class _Remembered(NamedTuple):
+    result: Real
+    # These are held only so that no other object takes their identity, by which the result is looked up.
+    operands: Sequence[Real]
 
 
 class Rationals(Balls):
-    """Exact as long as values are rational. This settles ties such as ten times 1/10 against 1.
+    """Each number is an exact rational for as long as it can be, and otherwise a ball.
 
-    An irrational value that is computed twice in the same way is one object, so it ties with itself too.
-    Two that differ by a rational, such as x and x % 2, have an exact difference.
+    That settles ties such as ten times 1/10 against 1. An irrational value that is computed twice in the same
+    way is one object, so it ties with itself too. Two that differ by a rational, such as x and x % 2, have an
+    exact difference.
     """
-
-    native_operators = False
 
     def __init__(self) -> None:
         super().__init__()
-        # By operator and operands. The operands are kept, so that no other object takes their identity.
-        self._computed: dict[tuple[Any, ...], tuple[Any, tuple[Any, ...]]] = {}
-        # By the identity of a ball in `_computed`: the ball and the rational whose sum it is.
-        self._parts: dict[int, tuple[Any, Any]] = {}
+        # The results of operations that involve a ball, by the operator and the operands.
+        self._remembered: dict[Hashable, _Remembered] = {}
+        # For the identity of a remembered ball, this has another ball and a rational whose sum it is.
+        self._sums: dict[int, tuple[Ball, Real]] = {}
 
     @contextmanager
     def precision(self, bits: int) -> Iterator[None]:
@@ -38,94 +50,152 @@ class Rationals(Balls):
             self._forget()
             yield
 
-    def _forget(self) -> None:
-        self._computed.clear()
-        self._parts.clear()
-
-    def number(self, value: float) -> Any:
+    def number(self, value: float) -> Real:
         return self.ratio(Fraction(value)) if abs(value) < math.inf else super().number(value)
 
-    def ratio(self, value: Fraction) -> Any:
+    def ratio(self, value: Fraction) -> Real:
         return self.flint.fmpq(value.numerator, value.denominator)
 
-    def operation(self, row: Operator) -> Callable[..., Any]:
-        run, arb, fmpq = super().operation(row), self.flint.arb, self.flint.fmpq
-        stays_rational = bool(row.symbol) or row.name in ("fma", "fabs")
+    def rounded(self, value: Real, type_: Type) -> float:
+        if self._is_rational(value):
+            return round_to(Fraction(int(value.p), int(value.q)), type_)
+        return super().rounded(value, type_)
 
-        def exactly(*operands: Any) -> Any:
-            if row.name == "pow" and all(type(x) is fmpq for x in operands):
-                base, power = operands
-                if power.q == 1 and base != 0 and abs(power.p) * base.height_bits() < _MAX_RATIONAL_BITS:
-                    return base ** int(power.p)
-            result = run(*(arb(x) if type(x) is fmpq and not stays_rational else x for x in operands))
-            if type(result) is fmpq and result.height_bits() > _MAX_RATIONAL_BITS:
-                return arb(result)
+    def matrix_product(self, a: list[list[Real]], b: list[list[Real]]) -> list[Real]:
+        if all(self._is_rational(element) for row in a + b for element in row):
+            return (self.flint.fmpq_mat(a) * self.flint.fmpq_mat(b)).entries()
+        return super().matrix_product(a, b)
+
+    def operation(self, instr: Operation) -> Callable[..., Real]:
+        # Sums and products must be remembered too, so they cannot be left to Python's operators.
+        return self.functions[instr.op]
+
+    def _operator(self, row: Operator) -> Callable[..., Real]:
+        compute = self._exact_operator(row)
+        keeps_rationals = _keeps_rationals(row)
+        rational_type = self.flint.fmpq
+
+        def compute_once(*operands: Real) -> Real:
+            if keeps_rationals and all(type(operand) is rational_type for operand in operands):
+                return compute(*operands)
+            if any(operand is UNDEFINED for operand in operands):
+                return UNDEFINED
+            if len(self._remembered) > _MAX_REMEMBERED:
+                self._forget()
+            simplified = self._simplified(row.name, operands)
+            if simplified is not None:
+                return simplified
+            key = self._key(row.name, operands)
+            if key not in self._remembered:
+                result = compute(*operands)
+                self._remembered[key] = _Remembered(result, operands)
+                if row.name == "neg":
+                    # Negating the result gives the operand itself back.
+                    self._remembered[self._key("neg", [result])] = _Remembered(operands[0], [result])
+            return self._remembered[key].result
+
+        return compute_once
+
+    def _exact_operator(self, row: Operator) -> Callable[..., Real]:
+        """Return the function that computes an operator: on rationals where it can, and otherwise on balls."""
+        apply = super()._operator(row)
+        keeps_rationals = _keeps_rationals(row)
+
+        def compute(*operands: Real) -> Real:
+            if row.name == "pow" and self._is_small_rational_power(*operands):
+                base, exponent = operands
+                return base ** int(exponent.p)
+            result = apply(*operands) if keeps_rationals else apply(*map(self._as_ball, operands))
+            if self._is_rational(result) and result.height_bits() > _MAX_RATIONAL_BITS:
+                return self._as_ball(result)
             return result
 
-        def once(*operands: Any) -> Any:
-            if any(x is UNDEFINED for x in operands):
-                return UNDEFINED
-            if stays_rational and all(type(x) is fmpq for x in operands):
-                return exactly(*operands)
-            if len(self._computed) > _MAX_REMEMBERED:
-                self._forget()
-            if (known := self._simplified(row.name, operands[0], operands[-1])) is not None:
-                return known
-            key = self._key(row.name, operands)
-            if key not in self._computed:
-                result = exactly(*operands)
-                self._computed[key] = result, operands
-                if row.name == "neg":
-                    self._computed[self._key("neg", (result,))] = operands[0], (result,)
-            return self._computed[key][0]
+        return compute
 
-        return once
+    def _is_small_rational_power(self, base: Real, exponent: Real) -> bool:
+        """Tell whether base**exponent is a whole power of a rational other than 0, and short enough to hold."""
+        if not (self._is_rational(base) and self._is_rational(exponent)):
+            return False
+        if exponent.q != 1 or base == 0:
+            return False
+        return bool(abs(exponent.p) * base.height_bits() < _MAX_RATIONAL_BITS)
 
-    def _key(self, name: str, operands: tuple[Any, ...]) -> tuple[Any, ...]:
-        keys = [(x.p, x.q) if type(x) is self.flint.fmpq else id(x) for x in operands]
-        return (name, frozenset(keys)) if name in ("add", "mul", "hypot") else (name, *keys)
-
-    def _simplified(self, name: str, a: Any, b: Any) -> Any:
-        """The result where it is a rational, an operand's negation, or an operand plus a rational; else None."""
-        fmpq = self.flint.fmpq
-        if name in ("add", "mul") and type(a) is fmpq:
+    def _simplified(self, op: str, operands: Sequence[Real]) -> Real | None:
+        """Return the result of an operation if algebra relates it to a known value, and otherwise None."""
+        if op == "fabs":
+            return self._absolute_value(operands[0])
+        if len(operands) != 2:
+            return None
+        a, b = operands
+        if op in ("add", "mul") and self._is_rational(a):
             a, b = b, a
-        if name == "fabs" and (a >= 0 or a < 0):
-            return a if a >= 0 else self.functions["neg"](a)
-        if name in ("mul", "div") and b == 1:
-            return a
-        if name == "div" and a is b and a != 0 and a.is_finite():
-            return fmpq(1)
-        if name == "fmod" and type(b) is fmpq and b != 0:
-            whole = self.functions["trunc"](a / b).unique_fmpz()
-            return None if whole is None else self._plus(a, -b * whole)
-        if name in ("add", "sub") and type(b) is fmpq:
-            return self._plus(a, b if name == "add" else -b)
-        if name == "sub" and type(a) is not fmpq and a.is_finite():
-            (first, first_offset), (second, second_offset) = self._split(a), self._split(b)
-            return first_offset - second_offset if first is second else None
+        match op:
+            case "mul" | "div" if b == 1:
+                return a
+            case "div" if a is b and a != 0 and a.is_finite():
+                return self.flint.fmpq(1)
+            case "fmod" if self._is_rational(b) and b != 0:
+                quotient = self.functions["trunc"](a / b).unique_fmpz()
+                return None if quotient is None else self._plus_rational(a, -b * quotient)
+            case "add" if self._is_rational(b):
+                return self._plus_rational(a, b)
+            case "sub" if self._is_rational(b):
+                return self._plus_rational(a, -b)
+            case "sub" if not self._is_rational(a) and a.is_finite():
+                return self._rational_difference(a, b)
         return None
 
-    def _split(self, ball: Any) -> tuple[Any, Any]:
-        return self._parts.get(id(ball), (ball, self.flint.fmpq(0)))
+    def _absolute_value(self, ball: Ball) -> Ball | None:
+        """Return the ball itself or its remembered negation, or None if its sign is not certain."""
+        if ball >= 0:
+            return ball
+        if ball < 0:
+            return self.functions["neg"](ball)
+        return None
 
-    def _plus(self, value: Any, rational: Any) -> Any:
-        if type(value) is self.flint.fmpq:
+    def _rational_difference(self, a: Ball, b: Ball) -> Real | None:
+        """Return a - b if both are one ball plus a rational, and otherwise None."""
+        a_base, a_offset = self._as_sum(a)
+        b_base, b_offset = self._as_sum(b)
+        return a_offset - b_offset if a_base is b_base else None
+
+    def _plus_rational(self, value: Real, rational: Real) -> Real:
+        """Add a rational, so that equal sums are one object however they were reached."""
+        if self._is_rational(value):
             return value + rational
-        base, offset = self._split(value)
+        base, offset = self._as_sum(value)
         offset += rational
         if offset == 0:
             return base
         if offset.height_bits() > _MAX_RATIONAL_BITS:
             return value + rational
-        key = self._key("plus", (base, offset))
-        if key not in self._computed:
+        key = self._key("plus", [base, offset])
+        if key not in self._remembered:
             total = base + offset
-            self._computed[key] = total, (base,)
-            self._parts[id(total)] = base, offset
-        return self._computed[key][0]
+            self._remembered[key] = _Remembered(total, [base])
+            self._sums[id(total)] = base, offset
+        return self._remembered[key].result
 
-    def rounded(self, value: Any, type_: Type) -> float:
-        if type(value) is self.flint.fmpq:
-            return round_to(Fraction(int(value.p), int(value.q)), type_)
-        return super().rounded(value, type_)
+    def _as_sum(self, ball: Ball) -> tuple[Ball, Real]:
+        """Return the ball and the rational that were added to give this ball, or the ball itself and 0."""
+        return self._sums.get(id(ball), (ball, self.flint.fmpq(0)))
+
+    def _key(self, op: str, operands: Sequence[Real]) -> Hashable:
+        """Identify an operation: a rational operand by its value, and a ball by its identity."""
+        keys = [(operand.p, operand.q) if self._is_rational(operand) else id(operand) for operand in operands]
+        return (op, frozenset(keys)) if op in _COMMUTATIVE else (op, *keys)
+
+    def _forget(self) -> None:
+        self._remembered.clear()
+        self._sums.clear()
+
+    def _is_rational(self, value: Real) -> bool:
+        return type(value) is self.flint.fmpq
+
+    def _as_ball(self, value: Real) -> Ball:
+        return self.flint.arb(value) if self._is_rational(value) else value
+
+
+def _keeps_rationals(row: Operator) -> bool:
+    """Tell whether an operator takes rationals as they are, and gives a rational for them."""
+    return bool(row.symbol) or row.name in ("fma", "fabs")

@@ -1,4 +1,10 @@
-"""Expressions evaluated over NumPy arrays, to the same bits as the JIT and with nothing to compile."""
+"""Expressions evaluated over NumPy arrays, to the same bits as the JIT and with nothing to compile.
+
+This is the one evaluator that stands apart from `reference.evaluator`, for the sake of speed. The search scores
+thousands of expressions that share most of their nodes, each on hundreds of rows. Here a node costs one call to
+NumPy, and none if an earlier expression had it. There each expression would be lowered to a function, translated,
+and run row by row. An expression has no loops, memory or integers, so none of those is interpreted twice.
+"""
 
 import functools
 import operator
@@ -15,52 +21,86 @@ from poseidon_lab.ir.primitives import PRIMITIVES
 from poseidon_lab.ir.types import FORMATS, Array, Type, round_to
 from poseidon_lab.targets.cpu.program import NativeModule
 
-_NATIVE: dict[str, Callable[..., Any]] = {
+# NumPy gives the JIT's bits for these. They are the operators that LLVM does not leave to libm.
+_NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{row.name: getattr(np, row.numpy) for row in OPERATORS.values() if row.llvm and row.numpy},
     **{name: getattr(operator, name) for name in COMPARISONS},
     **{"and": np.logical_and, "or": np.logical_or, "not": np.logical_not, "if": np.where, "select": np.where},
 }
+_ARITIES = (1, 2, 3)
+# This loop sets out[i] = routine(a[i], ...) for each i below `count`, which must not be 0.
+_MAP_LOOP = """\
+define i64 @map_{type}_{arity}(ptr %routine, i64 %count, ptr %out, {pointers}) {{
+entry:
+  br label %loop
+loop:
+  %i = phi i64 [0, %entry], [%next, %loop]
+  {loads}
+  %result = call {type} %routine({operands})
+  %out.at = getelementptr {type}, ptr %out, i64 %i
+  store {type} %result, ptr %out.at
+  %next = add i64 %i, 1
+  %more = icmp ult i64 %next, %count
+  br i1 %more, label %loop, label %done
+done:
+  ret i64 0
+}}
+"""
+
+
+def _map_loop_text(type_: Type, arity: int) -> str:
+    """Return the LLVM text of the loop for routines that take `arity` floats of one type."""
+    names = "abc"[:arity]
+    loads = []
+    for name in names:
+        loads.append(f"%{name}.at = getelementptr {type_}, ptr %{name}, i64 %i")
+        loads.append(f"%{name}.value = load {type_}, ptr %{name}.at")
+    return _MAP_LOOP.format(
+        type=type_,
+        arity=arity,
+        pointers=", ".join(f"ptr %{name}" for name in names),
+        loads="\n  ".join(loads),
+        operands=", ".join(f"{type_} %{name}.value" for name in names),
+    )
 
 
 @functools.cache
-def _mappers() -> tuple[NativeModule, dict[tuple[Type, int], Callable[..., int]]]:
-    """Loops that apply a libm routine to arrays. NumPy's own routines round differently."""
-    text, keys = [], [(type_, arity) for type_ in FORMATS for arity in (1, 2, 3)]
-    for type_, arity in keys:
-        names = ["out", *"abc"[:arity]]
-        text += [
-            f"define i64 @map_{type_}_{arity}(ptr %f, i64 %n, {', '.join(f'ptr %{x}' for x in names)}) {{",
-            "entry:\n br label %loop\nloop:\n %i = phi i64 [0, %entry], [%next, %loop]",
-            *(f" %{x}.at = getelementptr {type_}, ptr %{x}, i64 %i" for x in names),
-            *(f" %{x}.value = load {type_}, ptr %{x}.at" for x in names[1:]),
-            f" %r = call {type_} %f({', '.join(f'{type_} %{x}.value' for x in names[1:])})",
-            f" store {type_} %r, ptr %out.at\n %next = add i64 %i, 1\n %more = icmp ult i64 %next, %n",
-            " br i1 %more, label %loop, label %done\ndone:\n ret i64 0\n}",
-        ]
-    module = NativeModule("\n".join(text), optimize=False)
-    return module, {
-        (type_, arity): module.function(f"map_{type_}_{arity}", 3 + arity) for type_, arity in keys
-    }
+def _map_loops_module() -> NativeModule:
+    """Compile all the loops once. The cache keeps the module, and so their code, alive."""
+    texts = [_map_loop_text(type_, arity) for type_ in FORMATS for arity in _ARITIES]
+    return NativeModule("\n".join(texts), optimize=False)
 
 
-def apply(op: str, type_: Type, *operands: Array) -> Array:
-    """One operation, elementwise. The caller decides what NumPy does about overflow."""
-    if op in _NATIVE:
-        return _NATIVE[op](*operands)
-    if op in PRIMITIVES:
-        return evaluate(PRIMITIVES[op].formula, {"a": np.atleast_1d(operands[0])}, type_)
+@functools.cache
+def _map_loop(type_: Type, arity: int) -> Callable[..., int]:
+    """Return the loop that takes a routine's address, a count, the result's address, and each operand's."""
+    return _map_loops_module().function(f"map_{type_}_{arity}", 3 + arity)
+
+
+def _apply_libm(op: str, type_: Type, *operands: Array) -> Array:
+    """Apply the platform's scalar libm elementwise, since NumPy's own routines round differently."""
     if any(operand.shape != operands[0].shape for operand in operands):
         operands = np.broadcast_arrays(*operands)
     sources = [np.asarray(operand, type_.dtype, order="C") for operand in operands]
     result = np.empty(operands[0].shape, type_.dtype)
     if result.size:
-        pointers = (array.ctypes.data for array in (result, *sources))
-        _mappers()[1][type_, len(sources)](libm.address(op, type_), result.size, *pointers)
+        addresses = [array.ctypes.data for array in (result, *sources)]
+        _map_loop(type_, len(sources))(libm.address(op, type_), result.size, *addresses)
     return result
+
+
+def apply(op: str, type_: Type, *operands: Array) -> Array:
+    """Apply one operation elementwise. The caller decides what NumPy does about overflow."""
+    if op in _NUMPY_FUNCTIONS:
+        return _NUMPY_FUNCTIONS[op](*operands)
+    if op in PRIMITIVES:
+        return evaluate(PRIMITIVES[op].formula, {"a": np.atleast_1d(operands[0])}, type_)
+    return _apply_libm(op, type_, *operands)
 
 
 @functools.lru_cache(maxsize=4096)
 def _constant(node: Expr, type_: Type) -> Any:
+    """Return a number or a named constant as a NumPy scalar, rounded once to the type."""
     value = round_to(node.value, type_) if node.op == "num" else named_constant(node.op, type_).value
     return type_.dtype.type(value)
 
@@ -68,34 +108,48 @@ def _constant(node: Expr, type_: Type) -> Any:
 def evaluate(
     expr: Expr, columns: Mapping[str, Array], type_: Type, known: dict[Expr, Array] | None = None
 ) -> Array:
-    """`expr` at each row of `columns`, its untyped nodes in `type_`. `known` collects every node's values."""
-    known = {} if known is None else known
+    """Evaluate `expr` at each row of `columns`. A node that has no type of its own is computed in `type_`.
+
+    `known` is a cache for these columns: the nodes in it are not computed again, and all others are added.
+    """
+    if known is None:
+        known = {}
     with np.errstate(all="ignore"):
         for node in walk(expr, known=known):
-            own = node.type or type_
+            node_type = node.type or type_
             if node.op == "var":
-                known[node] = columns[node.value].astype(own.dtype, copy=False)
+                known[node] = columns[node.value].astype(node_type.dtype, copy=False)
             elif node.op == "num" or node.op in NAMED_CONSTANTS:
-                known[node] = _constant(node, own)
+                known[node] = _constant(node, node_type)
             elif node.op == "cast":
-                known[node] = known[node.args[0]].astype(own.dtype)
+                known[node] = known[node.args[0]].astype(node_type.dtype)
             else:
-                known[node] = apply(node.op, own, *[known[arg] for arg in node.args])
+                known[node] = apply(node.op, node_type, *[known[arg] for arg in node.args])
     result = known[expr]
-    return result if result.ndim else np.full(len(next(iter(columns.values()), [0])), result)
+    if result.ndim:
+        return result
+    # An expression without variables gives a scalar, which is repeated for each row.
+    row_count = len(next(iter(columns.values()))) if columns else 1
+    return np.full(row_count, result)
 
 
 def reach(expr: Expr, known: Mapping[Expr, Array], rows: slice = slice(None)) -> dict[Expr, float]:
-    """The share of the rows at which each operation is needed, given the values that `evaluate` found."""
-    nodes = [node for node in walk(expr) if node.args]
-    if not any(node.op == "if" for node in nodes):
-        return dict.fromkeys(nodes, 1.0)
+    """Return, for each operation, the share of the `rows` that need it, which is below 1 in the arm of an `if`.
+
+    `known` has the values of the conditions, as `evaluate` leaves them.
+    """
+    operations = [node for node in walk(expr) if node.args]
+    if not any(node.op == "if" for node in operations):
+        return dict.fromkeys(operations, 1.0)
+    # Each node has a mask of the rows that need it. A scalar stands for all rows.
     needed: dict[Expr, Any] = {expr: np.True_}
-    for node in reversed(nodes):
-        masks = [needed[node]] * len(node.args)
+    for node in reversed(operations):
+        mask = needed[node]
         if node.op == "if":
-            taken = np.atleast_1d(known[node.args[0]])[rows]
-            masks[1:] = needed[node] & taken, needed[node] & ~taken
-        for arg, mask in zip(node.args, masks):
-            needed[arg] = needed[arg] | mask if arg in needed else mask
-    return {node: np.count_nonzero(needed[node]) / max(1, needed[node].size) for node in nodes}
+            holds = np.atleast_1d(known[node.args[0]])[rows]
+            operand_masks = [mask, mask & holds, mask & ~holds]
+        else:
+            operand_masks = [mask] * len(node.args)
+        for operand, operand_mask in zip(node.args, operand_masks):
+            needed[operand] = needed.get(operand, np.False_) | operand_mask
+    return {node: np.count_nonzero(needed[node]) / max(1, needed[node].size) for node in operations}

@@ -6,9 +6,10 @@ from fractions import Fraction
 import pytest
 
 from poseidon_lab.ir.types import F64
-from poseidon_lab.reference.arithmetic import Balls
 from poseidon_lab.reference.digits import digits
-from poseidon_lab.reference.lockstep import BITS, paired
+from poseidon_lab.reference.lockstep import BITS
+from poseidon_lab.reference.pairs import paired
+from poseidon_lab.reference.reals import Balls
 
 
 def shown(computed, exact):

@@ -1,0 +1,60 @@
+"""A computed float beside its exact value, with the error between them."""
+
+import math
+from typing import NamedTuple
+
+from poseidon_lab.ir.types import F64
+from poseidon_lab.reference.arithmetic import UNDEFINED
+from poseidon_lab.reference.reals import Ball
+
+# A ball with fewer good bits than this does not settle a binary64 number, which has 53.
+_FEWEST_GOOD_BITS = 60
+_SMALLEST_FLOAT = F64.format.smallest
+
+
+class Pair(NamedTuple):
+    computed: float
+    # The exact value. It is UNDEFINED where that does not exist, or is not known.
+    ball: Ball
+    # The ball as a binary64 number.
+    exact: float
+    # The size of the relative error. It is 0 only if there is no error, and NaN where there is no exact value.
+    relative: float = 0.0
+    # The position of the step that made the value. An argument or an exact constant has none.
+    source: int | None = None
+    # Computed minus exact. That of a NaN counts as infinite.
+    error: float = 0.0
+
+
+def paired(computed: float, ball: Ball, source: int | None = None) -> Pair:
+    """Set a computed value beside its exact one, and work out the error."""
+    if ball is UNDEFINED:
+        return Pair(computed, UNDEFINED, exact=math.nan, relative=math.nan, source=source, error=math.nan)
+    exact = float(ball.mid())
+    if not ball.is_exact():
+        if _is_tied_with(ball, exact):
+            ball = type(ball)(exact)
+        elif ball.rel_accuracy_bits() < _FEWEST_GOOD_BITS:
+            return paired(computed, UNDEFINED, source)
+    if ball == computed:
+        relative = error = 0.0
+    elif not math.isfinite(computed):
+        relative = math.inf
+        error = -math.inf if computed < 0 else math.inf
+    elif ball == 0 or not ball.is_finite():
+        relative = math.inf
+        error = computed - exact
+    else:
+        difference = computed - ball
+        # Only an exact value may have a relative error of 0, however small the error is.
+        relative = max(abs(float(difference / ball)), _SMALLEST_FLOAT)
+        error = float(difference)
+    return Pair(computed, ball, exact, relative, source, error)
+
+
+def _is_tied_with(ball: Ball, nearest: float) -> bool:
+    """Tell whether a ball holds its nearest float and is narrower than any float, and so is taken to be it.
+
+    Balls cannot prove that x / 3 * 3 is x.
+    """
+    return ball.is_finite() and float(ball.rad()) == 0 and math.isfinite(nearest) and ball.contains(nearest)
