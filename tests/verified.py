@@ -32,10 +32,10 @@ def install():
         for module in pkgutil.walk_packages(path, f"poseidon_lab.{package}."):
             importlib.import_module(module.name)
     # A function has one wrapper however many modules import it, so that it still pickles by its name.
-    wrapper = functools.cache(_verifying)
+    wrapper = functools.cache(verifying)
     for namespace in _namespaces():
         for name, member in list(vars(namespace).items()):
-            if _is_pass(member):
+            if is_pass(member):
                 setattr(namespace, name, wrapper(member))
 
 
@@ -47,19 +47,21 @@ def _namespaces():
             yield from (x for x in vars(module).values() if inspect.isclass(x) and x.__module__ == name)
 
 
-def _is_pass(member):
+def is_pass(member):
     if not inspect.isfunction(member) or member.__annotations__.get("return") not in (Function, "Function"):
         return False
     return member not in _STEPS_OF_PASSES and member.__module__ != passes.__name__
 
 
-def _verifying(make):
+def verifying(make):
+    """`make`, with a verification of each function that it returns."""
+
     @functools.wraps(make)
-    def verifying(*args, **kwargs):
+    def wrapper(*args, **kwargs):
         function = make(*args, **kwargs)
         if function not in _verified:
             verify(function)
             _verified.add(function)
         return function
 
-    return verifying
+    return wrapper

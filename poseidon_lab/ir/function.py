@@ -181,4 +181,5 @@ class Function:
 
 
 def calls(function: Function) -> list[Call]:
+    """The instructions by which the function calls routines, in program order."""
     return [instr for instr in function.instructions() if isinstance(instr, Call)]

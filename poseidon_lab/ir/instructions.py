@@ -82,7 +82,7 @@ class _Instruction:
         return replace(self, args=tuple(args))
 
     def relabelled(self, labels: Mapping[int, int]) -> Self:
-        """The same instruction, naming the block `labels[old]` wherever it named a key `old`."""
+        """The same instruction with each block that it names renamed as `labels` says. Most kinds name none."""
         return self
 
 
@@ -114,12 +114,16 @@ class Operation(_Instruction, _Family):
 
 
 class _Unary(_Instruction):
+    """An instruction with one operand."""
+
     @property
     def operand(self) -> Operand:
         return self.args[0]
 
 
 class _Binary(_Instruction):
+    """An instruction with two operands."""
+
     @property
     def left(self) -> Operand:
         return self.args[0]
@@ -130,6 +134,8 @@ class _Binary(_Instruction):
 
 
 class _Conditional(_Instruction):
+    """An instruction whose first operand is a truth value."""
+
     @property
     def condition(self) -> Operand:
         return self.args[0]
@@ -227,11 +233,15 @@ class Table(_Instruction):
 
 @dataclass(frozen=True)
 class Load(_Access):
+    """Gives an element of an array. It does not check the index."""
+
     op: ClassVar[str] = "load"
 
 
 @dataclass(frozen=True)
 class Store(_Access):
+    """Writes an element of an array. It does not check the index."""
+
     op: ClassVar[str] = "store"
 
     @property
@@ -308,6 +318,8 @@ class Placeholder(_Instruction, _Family):
 
 @dataclass(frozen=True, kw_only=True)
 class Jump(_Instruction):
+    """Goes on in the block with the label `target`."""
+
     op: ClassVar[str] = "jump"
     target: int
 
@@ -321,6 +333,8 @@ class Jump(_Instruction):
 
 @dataclass(frozen=True, kw_only=True)
 class Branch(_Conditional):
+    """Goes on in one of two blocks, which are given by their labels."""
+
     op: ClassVar[str] = "branch"
     if_true: int
     if_false: int
@@ -336,6 +350,8 @@ class Branch(_Conditional):
 
 @dataclass(frozen=True)
 class Return(_Instruction):
+    """Ends the kernel, with its operands as the kernel's results."""
+
     op: ClassVar[str] = "ret"
 
     @property

@@ -3,14 +3,18 @@
 from dataclasses import replace
 
 import pytest
+import verified
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sample_functions import LOOPS_AND_MEMORY, body
 
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.builder import Builder
+from poseidon_lab.ir.edits import edit
 from poseidon_lab.ir.function import Block
 from poseidon_lab.ir.instructions import Call, Cast, Jump, Logic, Operation, Phi, Select, Store, Terminator
+from poseidon_lab.ir.narrowing import keep_formats
+from poseidon_lab.ir.stored import read_function
 from poseidon_lab.ir.types import BOOL, F32, F64
 from poseidon_lab.ir.values import TRUE, Const, Value, integer
 from poseidon_lab.ir.verify import InvalidFunction, verify
@@ -165,3 +169,10 @@ def test_the_message_names_the_instruction_and_its_place():
         changed(old, new),
         rf"In kernel, block \d+, `double %{old.value.id} = select double %\d+` \(from .*line",
     )
+
+
+def test_the_hook_covers_passes_but_not_their_drafts():
+    assert all(map(verified.is_pass, [edit, keep_formats, read_function]))
+    assert not any(map(verified.is_pass, [Builder.finish, verify]))
+    with pytest.raises(InvalidFunction):
+        verified.verifying(lambda: replace(VALID, results=()))()
