@@ -16,12 +16,12 @@ from fractions import Fraction
 import numpy as np
 
 from poseidon_lab.ir import passes
-from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expr import Expr, num
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Alloca, Cast, Instr, Load, Phi, Select, Store
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import spelled_out
+from poseidon_lab.ir.rewriting import Rewriter
 from poseidon_lab.ir.types import DOUBLE_DOUBLE, F64, Array, convert
 from poseidon_lab.ir.values import Const, Operand, Value
 from poseidon_lab.reference.exact import exact_values
@@ -62,7 +62,7 @@ class CompiledReference:
         self.steps = steps
         self._unanswered = 0
         size = sum(len(block.instrs) for block in function.blocks)
-        widened = _Widener(spelled_out(function)).widen()
+        widened = passes.tidy(_Widener(spelled_out(function)).run())
         self._program = CpuProgram(widened, optimize=size <= _MAX_OPTIMIZED, obeys_steps=True)
 
     def __call__(self, points: Points) -> Approximate:
@@ -90,35 +90,27 @@ class CompiledReference:
         return values
 
 
-class _Widener:
+class _Widener(Rewriter):
     """Rewrites a function so that every float is a double-double, and adds the argument that scales its noise.
 
     Local arrays become wide too. Arguments, buffers and results keep their formats.
     """
 
     def __init__(self, function: Function) -> None:
-        self._function = function
-        self._builder = Builder.extending(function)
-        self._noise = self._builder.param(_NOISE, F64).value
+        super().__init__(function)
+        self._noise = self.builder.param(_NOISE, F64).value
         scalars = [param.value for param in function.params if not param.rank and param.type.is_float]
         floats = [value for value in function.definition if value.type.is_float]
         self._unconverted_arguments = scalars
         # A phi may name a value that is defined further on, so every float has its wide name from the start.
         self._wide: dict[Operand, Value] = {
-            value: self._builder.value(DOUBLE_DOUBLE) for value in [*scalars, *floats]
+            value: self.builder.value(DOUBLE_DOUBLE) for value in [*scalars, *floats]
         }
-        # The builder names what it computes by itself. This maps wide names to those, and is applied at the end.
-        self._replacements: dict[Value, Operand] = {}
         self._disturbances = 0
 
-    def widen(self) -> Function:
-        self._builder.copy(self._function, self._visit)
-        function = self._builder.finish(self._function.name, self._function.results)
-        return passes.tidy(passes.replace_values(function, self._replacements))
-
-    def _visit(self, instr: Instr) -> None:
+    def visit(self, instr: Instr) -> None:
         """Append the wide counterpart of one instruction."""
-        builder = self._builder
+        builder = self.builder
         self._convert_arguments()
         args = [self._wide_operand(arg) for arg in instr.args]
         is_local_access = isinstance(instr, Load | Store) and self._is_local(instr.pointer)
@@ -133,28 +125,28 @@ class _Widener:
         elif isinstance(instr, Phi | Select) or is_local_access:
             builder.append(replace(instr, args=tuple(args), result=self._wide[instr.value]))
         else:
-            self._replacements[self._wide[instr.value]] = self._compute(instr, args)
+            self.replacements[self._wide[instr.value]] = self._compute(instr, args)
 
     def _convert_arguments(self) -> None:
         """Widen the scalar arguments. This finds work only before the first instruction of the entry block."""
         while self._unconverted_arguments:
             argument = self._unconverted_arguments.pop()
-            self._replacements[self._wide[argument]] = self._builder.cast(argument, DOUBLE_DOUBLE)
+            self.replacements[self._wide[argument]] = self.builder.cast(argument, DOUBLE_DOUBLE)
 
     def _compute(self, instr: Instr, args: Sequence[Operand]) -> Operand:
         """Append a load, a cast or an operation that gives a float, and return its wide result."""
         if isinstance(instr, Load):
             return self._load(instr)
         if isinstance(instr, Cast):
-            source = args[0] if args[0].type.is_float else self._builder.cast(args[0], F64)
-            return self._builder.cast(source, DOUBLE_DOUBLE)
+            source = args[0] if args[0].type.is_float else self.builder.cast(args[0], F64)
+            return self.builder.cast(source, DOUBLE_DOUBLE)
         return self._operation(instr.op, args)
 
     def _load(self, load: Load) -> Operand:
         """Load from an argument or a table. What a buffer holds may have been rounded when it was stored."""
-        self._builder.append(load)
-        loaded = self._builder.cast(load.value, DOUBLE_DOUBLE)
-        if any(buffer.value == load.pointer for buffer in self._function.buffers):
+        self.builder.append(load)
+        loaded = self.builder.cast(load.value, DOUBLE_DOUBLE)
+        if any(buffer.value == load.pointer for buffer in self.function.buffers):
             return self._disturb(loaded, load.value.type.format.unit_roundoff)
         return loaded
 
@@ -164,7 +156,7 @@ class _Widener:
             return product
         if op in ("add", "sub", "fma"):
             args = [*args[:-1], self._disturb(args[-1], _SUM_ERROR)]
-        result = self._builder.operation(op, *args)
+        result = self.builder.operation(op, *args)
         if OPERATORS[op].is_libm_call and not OPERATORS[op].is_exact:
             return self._disturb(result, F64.format.unit_roundoff)
         return result
@@ -177,12 +169,12 @@ class _Widener:
             return None
         product = base
         for _ in range(int(exponent.value) - 1):
-            product = self._builder.operation("mul", product, base)
+            product = self.builder.operation("mul", product, base)
         return product
 
     def _disturb(self, value: Operand, relative_error: float) -> Operand:
         """Return `value` changed by the noise times 1 to 2 times `relative_error`, up and down in turn."""
-        builder = self._builder
+        builder = self.builder
         self._disturbances += 1
         sign = -1 if self._disturbances % 2 else 1
         weight = sign * (1 + (self._disturbances * _GOLDEN_RATIO) % 1)
@@ -196,7 +188,7 @@ class _Widener:
         return self._wide.get(operand, operand)
 
     def _is_local(self, pointer: Operand) -> bool:
-        return isinstance(pointer, Value) and isinstance(self._function.definition.get(pointer), Alloca)
+        return isinstance(self.function.definition_of(pointer), Alloca)
 
 
 def _double_double_meaning(constant: Const) -> Expr | None:

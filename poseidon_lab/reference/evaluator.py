@@ -11,9 +11,8 @@ from typing import Any, Generic, NamedTuple
 from poseidon_lab.ir.function import Function, Param
 from poseidon_lab.ir.routines import Routine
 from poseidon_lab.ir.types import Array
-from poseidon_lab.progress import pulse
 from poseidon_lab.reference.arithmetic import Arithmetic, Number
-from poseidon_lab.reference.translation import TooLong, Translator
+from poseidon_lab.reference.translation import Translator
 
 
 class ArrayArgument(NamedTuple):
@@ -49,7 +48,7 @@ class Evaluator(Generic[Number]):
         source = translator.translate()
         # The function's distinct floating-point constants.
         self.constants = list(translator.constant_positions)
-        namespace = {"evaluator": self, "pulse": pulse, "TooLong": TooLong, **translator.bound}
+        namespace = {"evaluator": self, **translator.bound}
         exec(source, namespace)
         self._run: Callable[..., list[Any]] = namespace["run"]
 
@@ -75,6 +74,7 @@ class Evaluator(Generic[Number]):
         return list(map(self.arithmetic.number, elements)) if param.type.is_float else elements
 
     def _call_routine(self, routine: Routine, *arguments: Any) -> int:
+        """Run the routine of a `Call`, count its work as executed instructions, and return its status."""
         outcome = self.arithmetic.run_routine(routine, arguments)
         self.executed += outcome.work
         return outcome.status

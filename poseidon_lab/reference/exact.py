@@ -102,7 +102,7 @@ class Reference:
         self.function = function
         # The instructions that have run so far, weighted by their precision. Sample sizes depend on it.
         self.work = 0
-        self._on_balls = RealFunction(function, Balls())
+        self._on_balls = RealFunction(function, _shared_balls())
 
     @functools.cached_property
     def _on_rationals(self) -> "RealFunction":
@@ -162,6 +162,12 @@ class Reference:
             precisions = (bits, _MPMATH_RETRY_FACTOR * bits)
             confirmed[index] = any(runner.reproduces(expected, index, precision) for precision in precisions)
         return confirmed
+
+
+@functools.cache
+def _shared_balls() -> Balls:
+    """Return one instance for all references. It has no state, and the search makes thousands of small references."""
+    return Balls()
 
 
 def _settle(runner: "_PointRunner", indices: Sequence[int], bits: int, exact: Exact) -> list[int]:
@@ -249,6 +255,7 @@ class _PointRunner:
             return False
 
     def _arguments(self, index: int) -> list[Any]:
+        """Return one point's arguments as the evaluator takes them. A column of one row serves every point."""
         number = self.function.reals.number
         arguments = []
         for param, column in self._columns:

@@ -107,6 +107,7 @@ class Lockstep:
             return Run(pairs.steps, [pairs.as_pair(result) for result in results])
 
     def _argument(self, param: Param, array: Array) -> Any:
+        """Turn a NumPy argument into pairs or integers, in the form that the evaluator takes."""
         elements = self._evaluator.elements_of(param, array)
         if param.type.is_float:
             elements = self._pairs.stored_as(param, elements)
@@ -164,6 +165,7 @@ class _Pairs(Arithmetic[Pair]):
         return paired(value, self.balls.number(value))
 
     def as_pair(self, result: Pair | int) -> Pair:
+        """Return a result as a pair. An integer has no error."""
         return result if isinstance(result, Pair) else self.number(float(result))
 
     def stored_as(self, param: Param, elements: Sequence[Pair]) -> list[Pair]:
@@ -198,6 +200,7 @@ class _Pairs(Arithmetic[Pair]):
         return compute
 
     def comparison(self, instr: Comparison) -> Callable[[Pair, Pair], int]:
+        """Return the function that compares both the floats and the balls, and records the two answers."""
         on_floats = self._floats.comparison(instr)
         if instr.value in self._unrecorded:
             # A guard asks about the floats themselves, so the reals have no other answer.
@@ -217,6 +220,7 @@ class _Pairs(Arithmetic[Pair]):
         return compare
 
     def conversion(self, instr: Cast) -> Callable[[Any], Any]:
+        """Return the function that converts the float, and leaves the ball as it is unless an integer is made."""
         on_floats = self._floats.conversion(instr)
         if instr.value.type is I64:
             return lambda operand: self._truncate(instr, operand, on_floats(operand.computed))

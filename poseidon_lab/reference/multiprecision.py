@@ -49,6 +49,7 @@ class Mpmath(Reals):
         return +constant
 
     def _operator(self, row: Operator) -> Callable[..., Real]:
+        """Return the function that computes an operator, and raises Undecided at an operand too large for mpmath."""
         context = self._context
         may_reduce_argument = row.is_libm_call and not row.name.startswith("log")
 

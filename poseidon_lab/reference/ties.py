@@ -71,6 +71,7 @@ class Rationals(Balls):
         return self.functions[instr.op]
 
     def _operator(self, row: Operator) -> Callable[..., Real]:
+        """Return the function that computes an operator, and gives the same object for the same operands."""
         compute = self._exact_operator(row)
         keeps_rationals = _keeps_rationals(row)
         rational_type = self.flint.fmpq

@@ -10,10 +10,10 @@ Each SSA value becomes a local variable, an array a flat list, and each block an
             if block == 0:
                 evaluator.executed += 3
                 v1 = v0 * constants[0]
-                v2 = bound0(v1)
+                v2 = bound3(v1)
                 return [v2]
 
-`bound0` is the function that the arithmetic gave for an instruction. The text holds only such numbered names, so
+`bound3` is the function that the arithmetic gave for an instruction. The text holds only such numbered names, so
 nothing of the user's reaches `exec`. Integers are Python's: they wrap where an instruction says so, and never
 overflow.
 """
@@ -54,6 +54,7 @@ from poseidon_lab.ir.instructions import (
 from poseidon_lab.ir.operators import COMPARISONS, INTEGER_OPS
 from poseidon_lab.ir.types import BOOL
 from poseidon_lab.ir.values import Const, Operand
+from poseidon_lab.progress import pulse
 from poseidon_lab.reference.arithmetic import Arithmetic, unchanged
 
 # So many instructions take a few hundredths of a second, which is soon enough to notice a cancellation.
@@ -91,7 +92,10 @@ class CheckFailed(LabError):
 
 
 class Translator:
-    """Writes a function as Python text, and collects the objects and the constants that the text refers to."""
+    """Writes a function as Python text, and collects the objects and the constants that the text refers to.
+
+    The text calls `call_routine(routine, *arguments)` for a `Call`, and `before_jump()` at the end of each block.
+    """
 
     def __init__(
         self,
@@ -105,11 +109,11 @@ class Translator:
         self._call_routine = call_routine
         self._before_jump = before_jump
         # The objects that the text uses, by their names in it.
-        self.bound: dict[str, Any] = {}
+        self.bound: dict[str, Any] = {"pulse": pulse, "TooLong": TooLong, "CheckFailed": CheckFailed}
         self.constant_positions: dict[Const, int] = {}
 
     def translate(self) -> str:
-        """Return the source of `run`. It needs the names in `bound`, and `evaluator`, `pulse` and `TooLong`."""
+        """Return the source of `run`. It needs the names in `bound`, and the `evaluator` that counts."""
         function = self._function
         unpacking = [self._unpack(param) for param in function.params if param.rank]
         blocks = [line for block in function.blocks for line in self._block(block)]
@@ -128,6 +132,7 @@ class Translator:
         return f"{pointer}, [{extents}] = {pointer}"
 
     def _block(self, block: Block) -> list[str]:
+        """Return the arm of the loop that counts a block's instructions and executes them."""
         lines = [f"evaluator.executed += {len(block.instrs)}"]
         for instr in block.instrs:
             if self._before_jump and isinstance(instr, Jump | Branch):
@@ -156,7 +161,7 @@ class Translator:
             case Store():
                 return [f"{args[0]}[{args[1]}] = {args[2]}"]
             case Check():
-                return [f"if not {args[0]}: raise {self._apply(functools.partial(CheckFailed, instr), [])}"]
+                return [f"if not {args[0]}: raise CheckFailed({self._bind(instr)})"]
             case Tick():
                 return [f"steps -= {args[0]}", "if steps < 0: raise TooLong"]
             case Jump():
@@ -231,6 +236,7 @@ class Translator:
         return name
 
     def _operand(self, operand: Operand) -> str:
+        """Return the text of an operand. A floating-point constant gets its position when it is first met."""
         if not isinstance(operand, Const):
             return f"v{operand.id}"
         if not operand.type.is_float:

@@ -1,9 +1,10 @@
 """Expressions evaluated over NumPy arrays, to the same bits as the JIT and with nothing to compile.
 
-This is the one evaluator that stands apart from `reference.evaluator`, for the sake of speed. The search scores
-thousands of expressions that share most of their nodes, each on hundreds of rows. Here a node costs one call to
-NumPy, and none if an earlier expression had it. There each expression would be lowered to a function, translated,
-and run row by row. An expression has no loops, memory or integers, so none of those is interpreted twice.
+This stands apart from `reference.evaluator` for the sake of speed. The search scores thousands of expressions
+once each, and they share most of their nodes. Here a node costs one call to NumPy, and none if an earlier
+expression had it. There each expression would first be lowered to a function and translated. For the quadratic
+formula on 256 rows, that was measured at over ten times as long, even with NumPy arrays as the arithmetic. An
+expression has no loops, memory or integers, so none of those is interpreted in two places.
 """
 
 import functools
