@@ -14,8 +14,8 @@ import pandas as pd
 from poseidon_lab.products.cuda import device
 from poseidon_lab.products.cuda.cublas import gemm
 from poseidon_lab.products.cuda.schedule import UNPIPELINED
-from poseidon_lab.products.cuda.tensor_kernel import Variant, tilings
 from poseidon_lab.products.cuda.tuning import tuned_variant
+from poseidon_lab.products.cuda.variants import Variant, tilings
 from poseidon_lab.products.emulation import emulate, exact_product, normwise_error
 from poseidon_lab.products.multiply import cuda_source, multiply, runs_on
 from poseidon_lab.products.schemes import GPU_SCHEMES, scheme_named

@@ -14,7 +14,7 @@ from poseidon_lab.frontends.python import python_kernel
 from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.products.calls import Call, with_calls
 from poseidon_lab.products.cuda import device
-from poseidon_lab.products.cuda.tensor_kernel import default_variant
+from poseidon_lab.products.cuda.variants import default_variant
 from poseidon_lab.products.multiply import multiply, runs_on
 from poseidon_lab.products.program import Multiplying
 from poseidon_lab.products.recognition.nests import Nest

@@ -9,7 +9,7 @@ from poseidon_lab.ir.function import Operand, Value
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.types import Array
 from poseidon_lab.products.emulation import narrow
-from poseidon_lab.products.ozaki import MODULI
+from poseidon_lab.products.emulation.ozaki import MODULI
 from poseidon_lab.products.recognition.nests import Nest, Plan, multiply_adds
 from poseidon_lab.products.schemes import FLOATS, Scheme
 from poseidon_lab.profiling.upstream_sampler import SEED

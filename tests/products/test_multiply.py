@@ -14,7 +14,7 @@ from poseidon_lab.products import multiply as multiplying
 from poseidon_lab.products.calibration import SCALAR_CUDA, product_rows, scalar_product
 from poseidon_lab.products.cuda import device, tensor_kernel, tuning
 from poseidon_lab.products.cuda.schedule import UNPIPELINED, Pipeline
-from poseidon_lab.products.cuda.tensor_kernel import Variant, default_variant, tilings
+from poseidon_lab.products.cuda.variants import Variant, default_variant, tilings
 from poseidon_lab.products.emulation import emulate, exact_product, normwise_error
 from poseidon_lab.products.multiply import cuda_source, multiply
 from poseidon_lab.products.schemes import CPU_SCHEMES, GPU_SCHEMES, scheme_named

@@ -6,118 +6,183 @@ tiles. The run for a given K is the start of that one, without the loads of tile
 """
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple, assert_never
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.products.cuda.schedule import Schedule, Step
 
+# A planned schedule repeats itself within its first trips. The limit only ends the check of one that never does.
 _MAX_TRIPS = 16
 
 
 class ScheduleError(LabError):
-    pass
+    """A schedule would compute a wrong product."""
+
+
+class _Fault(Exception):
+    """A step must not be taken in the present state. The message continues a sentence that names the step."""
+
+
+class _Piece(NamedTuple):
+    tile: int
+    piece: int
 
 
 @dataclass(frozen=True)
 class _Buffer:
+    """What is known of one buffer in shared memory, and of the tile that it holds."""
+
     tile: int
+    # The pieces whose copies have been started, and those that have been read into registers.
     issued: frozenset[int] = frozenset()
+    read: frozenset[int] = frozenset()
+    # Whether this thread's copies have arrived, and whether a barrier has since shown that everyone's have.
     committed: bool = False
     visible: bool = False
-    read: frozenset[int] = frozenset()
     # Whether a thread that lags may still be reading.
     busy: bool = False
 
 
-@dataclass
-class _State:
-    buffers: dict[int, _Buffer] = field(default_factory=dict)
-    # The tile and piece that each slot holds, until they are multiplied.
-    slots: dict[int, tuple[int, int]] = field(default_factory=dict)
-    # The buffers that each group of copies still writes, oldest first. The last group is not closed.
-    copies: list[frozenset[int]] = field(default_factory=lambda: [frozenset()])
-    multiplied: int = 0
+@dataclass(frozen=True)
+class _Snapshot:
+    """A state with its tiles counted from the first of a trip, so that two trips can be compared."""
 
-    def seen_from(self, base: int) -> object:
-        buffers = {index: replace(own, tile=own.tile - base) for index, own in self.buffers.items()}
-        slots = {index: (tile - base, piece) for index, (tile, piece) in self.slots.items()}
-        return buffers, slots, list(self.copies)
+    buffers: dict[int, _Buffer]
+    slots: dict[int, _Piece]
+    copy_groups: list[frozenset[int]]
+
+
+@dataclass
+class _Machine:
+    """An abstract block of threads, which takes a schedule's steps and raises a `_Fault` at an unsafe one."""
+
+    schedule: Schedule
+    buffers: dict[int, _Buffer] = field(default_factory=dict)
+    # The piece that each slot holds, until it is multiplied.
+    slots: dict[int, _Piece] = field(default_factory=dict)
+    # The buffers that each group of copies still writes, oldest first. The last group is not closed.
+    copy_groups: list[frozenset[int]] = field(default_factory=lambda: [frozenset()])
+    pieces_multiplied: int = 0
+
+    def snapshot(self, first_tile: int) -> _Snapshot:
+        buffers = {index: replace(held, tile=held.tile - first_tile) for index, held in self.buffers.items()}
+        slots = {index: _Piece(held.tile - first_tile, held.piece) for index, held in self.slots.items()}
+        return _Snapshot(buffers, slots, list(self.copy_groups))
+
+    def take(self, step: Step) -> None:
+        if not self._is_in_range(step):
+            raise _Fault("names a tile, piece, buffer or slot that does not exist")
+        match step.kind:
+            case "load":
+                self._load(step)
+            case "commit":
+                self._commit(step)
+            case "barrier":
+                self._barrier()
+            case "fragments":
+                self._read_fragments(step)
+            case "multiply":
+                self._multiply(step)
+            case _:
+                assert_never(step.kind)
+
+    def _is_in_range(self, step: Step) -> bool:
+        return (
+            step.tile >= 0
+            and step.pending >= 0
+            and 0 <= step.piece < self.schedule.pieces
+            and 0 <= step.buffer < self.schedule.buffers
+            and 0 <= step.slot < self.schedule.slots
+        )
+
+    def _load(self, step: Step) -> None:
+        """Start a piece's copy, into a buffer whose previous tile every thread has finished reading."""
+        buffer = self.buffers.get(step.buffer, _Buffer(step.tile))
+        if buffer.tile != step.tile:
+            if buffer.busy or len(buffer.read) < self.schedule.pieces:
+                raise _Fault(f"overwrites buffer {step.buffer} while tile {buffer.tile} is in use")
+            buffer = _Buffer(step.tile)
+        if step.piece in buffer.issued:
+            raise _Fault(f"loads a piece of tile {step.tile} twice")
+        self.buffers[step.buffer] = replace(buffer, issued=buffer.issued | {step.piece})
+        self.copy_groups[-1] |= {step.buffer}
+        if step.piece == self.schedule.pieces - 1:
+            self.copy_groups.append(frozenset())
+
+    def _commit(self, step: Step) -> None:
+        """Wait for all but the newest groups of copies, none of which may still write the step's buffer."""
+        buffer = self._loaded_buffer(step)
+        del self.copy_groups[: -1 - step.pending]
+        if any(step.buffer in group for group in self.copy_groups):
+            raise _Fault(f"leaves copies of tile {step.tile} in flight")
+        self.buffers[step.buffer] = replace(buffer, committed=True)
+
+    def _barrier(self) -> None:
+        """Bring all threads level: each has then made the commits and finished the reads that this one has."""
+        for index, buffer in self.buffers.items():
+            self.buffers[index] = replace(buffer, visible=buffer.committed, busy=False)
+
+    def _read_fragments(self, step: Step) -> None:
+        """Read a piece that all threads have finished copying into a slot that is free."""
+        buffer = self._loaded_buffer(step)
+        if not buffer.committed:
+            raise _Fault(f"reads tile {step.tile} before its commit")
+        if not buffer.visible:
+            raise _Fault(f"reads tile {step.tile} before a barrier follows its commit")
+        if step.slot in self.slots:
+            raise _Fault(
+                f"overwrites the fragments of tile {self.slots[step.slot].tile} before their multiply"
+            )
+        self.slots[step.slot] = _Piece(step.tile, step.piece)
+        self.buffers[step.buffer] = replace(buffer, read=buffer.read | {step.piece}, busy=True)
+
+    def _multiply(self, step: Step) -> None:
+        """Multiply the piece in a slot, which must be the next one along K, and free the slot."""
+        piece = _Piece(step.tile, step.piece)
+        if self.slots.pop(step.slot, None) != piece:
+            raise _Fault(f"needs fragments of tile {step.tile} that are not in slot {step.slot}")
+        if piece != _Piece(*divmod(self.pieces_multiplied, self.schedule.pieces)):
+            raise _Fault(f"takes piece {step.piece} of tile {step.tile} out of turn")
+        self.pieces_multiplied += 1
+
+    def _loaded_buffer(self, step: Step) -> _Buffer:
+        """Return the step's buffer, into which the copies of the whole of its tile must have been started."""
+        buffer = self.buffers.get(step.buffer)
+        if buffer is None or buffer.tile != step.tile or len(buffer.issued) < self.schedule.pieces:
+            raise _Fault(f"needs tile {step.tile}, which has not been loaded into buffer {step.buffer}")
+        return buffer
 
 
 def check(schedule: Schedule) -> None:
-    """Raises a `ScheduleError` that names the first step at fault."""
+    """Raise a `ScheduleError` that names the first step at fault, unless the schedule is right for every K."""
     if not schedule.segments or schedule.pieces < 1:
         raise ScheduleError("The schedule multiplies nothing.")
-    state, length = _State(), len(schedule.segments)
-
-    def follow(steps: tuple[Step, ...], base: int, place: str, finished: int) -> None:
-        for number, step in enumerate(steps):
-            if fault := _take(state, replace(step, tile=base + step.tile), schedule):
-                raise ScheduleError(f"Step {number} of {place} ({step.kind}) {fault}.")
-        # The loop may end after any segment.
-        if state.multiplied != finished * schedule.pieces:
-            raise ScheduleError(f"After {place}, exactly {finished} tiles must have been multiplied.")
-
-    follow(schedule.prologue, 0, "the prologue", 0)
-    for base in range(0, _MAX_TRIPS * length, length):
-        before = state.seen_from(base)
+    machine = _Machine(schedule)
+    _follow(machine, schedule.prologue, "the prologue", first_tile=0, tiles_due=0)
+    tiles_per_trip = len(schedule.segments)
+    for trip in range(_MAX_TRIPS):
+        first_tile = trip * tiles_per_trip
+        before = machine.snapshot(first_tile)
         for index, segment in enumerate(schedule.segments):
-            follow(segment, base, f"segment {index}", base + index + 1)
-        if state.seen_from(base + length) == before:
+            _follow(
+                machine, segment, f"segment {index}", first_tile=first_tile, tiles_due=first_tile + index + 1
+            )
+        if machine.snapshot(first_tile + tiles_per_trip) == before:
             return
     raise ScheduleError(f"The loop reaches no steady state in {_MAX_TRIPS} trips.")
 
 
-def _take(state: _State, step: Step, schedule: Schedule) -> str | None:
-    """Changes the state, or says what is wrong with the step."""
-    limits = [(step.piece, schedule.pieces), (step.buffer, schedule.buffers), (step.slot, schedule.slots)]
-    if min(step.tile, step.pending) < 0 or not all(0 <= index < limit for index, limit in limits):
-        return "names a tile, piece, buffer or slot that does not exist"
-    if step.kind == "barrier":
-        state.buffers = {
-            i: replace(own, visible=own.committed, busy=False) for i, own in state.buffers.items()
-        }
-        return None
-    if step.kind == "multiply":
-        return _multiply(state, step, schedule.pieces)
-    if step.kind == "load":
-        return _load(state, step, schedule.pieces)
-    own = state.buffers.get(step.buffer)
-    if own is None or own.tile != step.tile or len(own.issued) < schedule.pieces:
-        return f"needs tile {step.tile}, which has not been loaded into buffer {step.buffer}"
-    if step.kind == "commit":
-        del state.copies[: -1 - step.pending]
-        if any(step.buffer in group for group in state.copies):
-            return f"leaves copies of tile {step.tile} in flight"
-        state.buffers[step.buffer] = replace(own, committed=True)
-        return None
-    if not own.visible:
-        return f"reads tile {step.tile} before {'a barrier follows ' * own.committed}its commit"
-    if step.slot in state.slots:
-        return f"overwrites the fragments of tile {state.slots[step.slot][0]} before their multiply"
-    state.slots[step.slot] = step.tile, step.piece
-    state.buffers[step.buffer] = replace(own, read=own.read | {step.piece}, busy=True)
-    return None
+def _follow(
+    machine: _Machine, steps: tuple[Step, ...], place: str, *, first_tile: int, tiles_due: int
+) -> None:
+    """Take steps whose tiles count from `first_tile`.
 
-
-def _load(state: _State, step: Step, pieces: int) -> str | None:
-    own = state.buffers.get(step.buffer, _Buffer(step.tile))
-    if own.tile != step.tile:
-        if own.busy or len(own.read) < pieces:
-            return f"overwrites buffer {step.buffer} while tile {own.tile} is in use"
-        own = _Buffer(step.tile)
-    if step.piece in own.issued:
-        return f"loads a piece of tile {step.tile} twice"
-    state.buffers[step.buffer] = replace(own, issued=own.issued | {step.piece})
-    state.copies[-1] |= {step.buffer}
-    if step.piece == pieces - 1:
-        state.copies.append(frozenset())
-    return None
-
-
-def _multiply(state: _State, step: Step, pieces: int) -> str | None:
-    if state.slots.pop(step.slot, None) != (step.tile, step.piece):
-        return f"needs fragments of tile {step.tile} that are not in slot {step.slot}"
-    if (step.tile, step.piece) != divmod(state.multiplied, pieces):
-        return f"takes piece {step.piece} of tile {step.tile} out of turn"
-    state.multiplied += 1
-    return None
+    The loop may end after any segment, so exactly `tiles_due` tiles must have been multiplied by then.
+    """
+    for number, step in enumerate(steps):
+        try:
+            machine.take(replace(step, tile=first_tile + step.tile))
+        except _Fault as fault:
+            raise ScheduleError(f"Step {number} of {place} ({step.kind}) {fault}.") from None
+    if machine.pieces_multiplied != tiles_due * machine.schedule.pieces:
+        raise ScheduleError(f"After {place}, exactly {tiles_due} tiles must have been multiplied.")

@@ -5,20 +5,27 @@ transpose. That is the one layout which INT8 cuBLAS takes, and the one that ldma
 """
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from poseidon_lab.products.ozaki import LIMB_BITS, basis
+from poseidon_lab.products.emulation.ozaki import LIMB_BITS, basis
 from poseidon_lab.products.schemes import FLOATS, Scheme
 
 # A block takes 32 rows by 32 of K, eight threads to a row. Whichever way a matrix lies in memory, a warp then
 # uses the whole of each 32-byte sector of doubles that it reads.
-THREADS, ROWS, DEPTH = 256, 32, 32
-# How much of K one block of `measure` sums.
+THREADS = 256
+ROWS = 32
+DEPTH = 32
+# One block of `measure` sums this much of K, so that long rows keep many blocks busy.
 MEASURED_DEPTH = 512
+# `measure` sums each row's squares as they are, scaled down and scaled up.
+MEASURED_SCALES = 3
+# A GPU loads and stores at most this many bytes at once, so no more alignment is of use.
+_MAX_ALIGNMENT = 16
 
 _MATRIX = "const Real* x, long long rows, long long depth, long long row_stride, long long k_stride"
+# Each thread of `pack` reads four entries along K and hands them to `convert`, which depends on the format.
 _PACK = f"""
 extern "C" __global__ void pack({_MATRIX},
     Four* packed, long long padded_rows, long long padded_depth, const int* shifts
@@ -34,6 +41,7 @@ extern "C" __global__ void pack({_MATRIX},
 """
 _CONVERT = "DEVICE void convert(double (&values)[4], const int* shift, Four* to, long long part_stride) {"
 
+# `narrow` rounds to the operand format. It stores the bits in `word`, and returns the rounded value.
 _TO_HALF = """
 DEVICE float narrow(float value, Word& word) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(word) : "f"(value));
@@ -51,6 +59,7 @@ DEVICE float narrow(float value, Word& word) {
     return __uint_as_float(bits);
 }
 """
+# These are the three forms of `convert`: for the narrow floats, for binary64 and for Ozaki-II.
 _SPLIT = f"""
 // Each remainder is scaled up to the first part's size, where it does not underflow.
 {_CONVERT}
@@ -162,33 +171,58 @@ _WORDS = {1: "signed char", 2: "unsigned short", 4: "unsigned", 8: "unsigned lon
 
 
 def word_bytes(scheme: Scheme) -> int:
-    return 1 if scheme.operand == "s8" else FLOATS[scheme.operand].bits // 8
+    """Return the size of one packed entry."""
+    if scheme.operand == "s8":
+        return 1
+    return FLOATS[scheme.operand].bits // 8
 
 
-def prelude(scheme: Scheme, dtype: Any) -> str:
-    precision = "" if scheme.operand in ("s8", "f64") else f", PRECISION = {FLOATS[scheme.operand].precision}"
+def prelude(scheme: Scheme, dtype: DTypeLike) -> str:
+    """Return the definitions that start every module. `dtype` is that of the caller's matrices."""
+    real = "float" if np.dtype(dtype) == np.float32 else "double"
+    constants = f"PARTS = {scheme.parts}"
+    if scheme.operand not in ("s8", "f64"):
+        constants += f", PRECISION = {FLOATS[scheme.operand].precision}"
     return (
-        '#define DEVICE static __device__ __forceinline__\n#define UNROLL _Pragma("unroll")\n'
-        f"typedef {'float' if np.dtype(dtype) == np.float32 else 'double'} Real;\n"
-        f"constexpr int PARTS = {scheme.parts}{precision};\n"
+        "#define DEVICE static __device__ __forceinline__\n"
+        '#define UNROLL _Pragma("unroll")\n'
+        f"typedef {real} Real;\n"
+        f"constexpr int {constants};\n"
     )
 
 
 def conversion_kernels(scheme: Scheme) -> str:
-    """The text that follows `prelude`: `pack`, and for Ozaki-II `measure`, `choose_shifts` and `reconstruct`."""
-    start = f"typedef {_WORDS[word_bytes(scheme)]} Word;\n"
-    start += f"struct __align__({min(16, 4 * word_bytes(scheme))}) Four {{ Word words[4]; }};\n"
-    if scheme.operand == "f64":
-        return start + _INTERLEAVE + _PACK
-    if scheme.operand != "s8":
-        return start + (_TO_HALF if scheme.operand == "f16" else _TO_SHORT_SINGLE) + _SPLIT + _PACK
-    own = basis(scheme.parts)
-    constants = (
-        f"#define MODULI_LIST {_braced(own.moduli)}\n#define PRODUCT_LIST {_braced(own.product)}\n"
-        f"#define WEIGHTS_LIST {_braced(map(_braced, own.weights))}\n"
-        f"constexpr double NORM = {own.norm!r}, INVERSE = {own.inverse!r};\n"
+    """Return the text that follows `prelude`.
+
+    It defines the kernel `pack`, and for Ozaki-II also `measure`, `choose_shifts` and `reconstruct`.
+    """
+    types = _word_types(word_bytes(scheme))
+    match scheme.operand:
+        case "s8":
+            return types + _ozaki_constants(scheme.parts) + _RESIDUES + _PACK + _SCALE_AND_RECONSTRUCT
+        case "f64":
+            return types + _INTERLEAVE + _PACK
+        case "f16":
+            return types + _TO_HALF + _SPLIT + _PACK
+        case _:
+            return types + _TO_SHORT_SINGLE + _SPLIT + _PACK
+
+
+def _word_types(size: int) -> str:
+    """Define `Word`, which holds a packed entry of `size` bytes, and `Four`, which a thread stores at once."""
+    alignment = min(_MAX_ALIGNMENT, 4 * size)
+    return f"typedef {_WORDS[size]} Word;\nstruct __align__({alignment}) Four {{ Word words[4]; }};\n"
+
+
+def _ozaki_constants(moduli: int) -> str:
+    constants = basis(moduli)
+    weights = [_braced(weight) for weight in constants.weights]
+    return (
+        f"#define MODULI_LIST {_braced(constants.moduli)}\n"
+        f"#define PRODUCT_LIST {_braced(constants.product)}\n"
+        f"#define WEIGHTS_LIST {_braced(weights)}\n"
+        f"constexpr double NORM = {constants.norm!r}, INVERSE = {constants.inverse!r};\n"
     )
-    return start + constants + _RESIDUES + _PACK + _SCALE_AND_RECONSTRUCT
 
 
 def _braced(values: Iterable[object]) -> str:

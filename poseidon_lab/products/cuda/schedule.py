@@ -1,10 +1,19 @@
-"""The order of the generated kernel's loop over K, as data."""
+"""The order of the generated kernel's loop over K, as data.
+
+The loop is software-pipelined: while one tile is multiplied, later ones are already on their way from global to
+shared memory, and from there to registers. See Lam, "Software pipelining: an effective scheduling technique for
+VLIW machines" (1988). Buffers are used in rotation, so the loop is unrolled once for each buffer, which makes
+every buffer's number a constant.
+"""
 
 import math
 from dataclasses import dataclass
 from typing import Literal
 
 from poseidon_lab.errors import LabError
+
+# Each tile in flight takes a buffer of shared memory, and unrolls the loop once more.
+_MAX_IN_FLIGHT = 7
 
 
 @dataclass(frozen=True)
@@ -28,8 +37,12 @@ class Step:
 
 @dataclass(frozen=True)
 class Schedule:
-    """After the prologue the segments repeat, one for each tile. Their tiles count from the trip's first."""
+    """A prologue, and the segments that then repeat. Each segment multiplies one tile.
 
+    One trip of the loop runs all the segments, and their steps count tiles from the trip's first.
+    """
+
+    # How many pieces a tile has, how many tiles shared memory holds, and how many pieces the registers hold.
     pieces: int
     buffers: int
     slots: int
@@ -39,51 +52,89 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """Tiles are loaded `in_flight` ahead; 0 is the loop without prefetching.
+    """How far the loop works ahead of its multiplies."""
 
-    `share` of a tile's fragments are read ahead of their multiplies. `mixed` spreads loads among multiplies.
-    """
-
+    # Tiles are loaded this many ahead. With 0, the loop does not prefetch.
     in_flight: int = 2
+    # This share of a tile's fragments is read ahead of their multiplies.
     share: float = 0.5
+    # Whether the loads are spread among the multiplies, or follow them.
     mixed: bool = True
 
     def __post_init__(self) -> None:
-        if self.in_flight not in range(8) or not (
-            isinstance(self.share, int | float) and 0 <= self.share <= 1
-        ):
-            raise LabError(f"A pipeline needs in_flight from 0 to 7 and a share from 0 to 1, not {self}.")
+        is_share = isinstance(self.share, int | float) and 0 <= self.share <= 1
+        if self.in_flight not in range(_MAX_IN_FLIGHT + 1) or not is_share:
+            raise LabError(
+                f"A pipeline needs in_flight from 0 to {_MAX_IN_FLIGHT} and a share from 0 to 1, not {self}."
+            )
 
 
-UNPIPELINED = Pipeline(0, 0.0, False)
+UNPIPELINED = Pipeline(in_flight=0, share=0.0, mixed=False)
 
 
 def plan(pipeline: Pipeline, pieces: int = 2) -> Schedule:
-    ahead, early = int(pipeline.in_flight), math.ceil(pipeline.share * pieces)
-    buffers, slots, barrier = ahead + 1, min(early + 1, pieces), Step("barrier")
+    """Lay out the loop for tiles of `pieces` pieces."""
+    planner = _Planner(pipeline, pieces)
+    if pipeline.in_flight:
+        prologue = planner.prologue()
+        segments = tuple(planner.pipelined_segment(tile) for tile in range(planner.buffers))
+    else:
+        prologue = ()
+        segments = (planner.unpipelined_segment(),)
+    return Schedule(pieces, planner.buffers, planner.slots, prologue, segments)
 
-    def loads(tile: int) -> list[Step]:
-        return [Step("load", tile, piece, tile % buffers) for piece in range(pieces)]
 
-    def fragments(tile: int) -> list[Step]:
-        return [Step("fragments", tile, piece, tile % buffers, piece % slots) for piece in range(pieces)]
+class _Planner:
+    """Makes the steps of a pipeline, and assigns their buffers and slots in rotation."""
 
-    def arrival(tile: int) -> list[Step]:
-        commit = Step("commit", tile, buffer=tile % buffers, pending=max(ahead - 1, 0))
-        return [commit, barrier, *fragments(tile)[:early]]
+    def __init__(self, pipeline: Pipeline, pieces: int) -> None:
+        self._pieces = pieces
+        self._mixed = pipeline.mixed
+        self._tiles_ahead = int(pipeline.in_flight)
+        self._pieces_ahead = math.ceil(pipeline.share * pieces)
+        self.buffers = self._tiles_ahead + 1
+        self.slots = min(self._pieces_ahead + 1, pieces)
 
-    def work(tile: int, among: list[Step]) -> list[Step]:
+    def prologue(self) -> tuple[Step, ...]:
+        """Fill the pipeline, and wait for the first tile."""
         steps = []
-        for piece in range(pieces):
-            steps += fragments(tile)[piece + early : piece + early + 1]
-            steps += [*among[piece : piece + 1], Step("multiply", tile, piece, slot=piece % slots)]
+        for tile in range(self._tiles_ahead):
+            steps += self._loads(tile)
+        return (*steps, *self._arrival(0))
+
+    def pipelined_segment(self, tile: int) -> tuple[Step, ...]:
+        """Multiply `tile`, start loading the tile that is furthest ahead, and wait for the next one."""
+        loads = self._loads(tile + self._tiles_ahead)
+        if self._mixed:
+            steps = self._multiplies(tile, interleaved=loads)
+        else:
+            steps = self._multiplies(tile, interleaved=[]) + loads
+        return (*steps, *self._arrival(tile + 1))
+
+    def unpipelined_segment(self) -> tuple[Step, ...]:
+        """Load a tile, wait for it, multiply it, and wait until no thread reads the one buffer any more."""
+        return (*self._loads(0), *self._arrival(0), *self._multiplies(0, interleaved=[]), Step("barrier"))
+
+    def _loads(self, tile: int) -> list[Step]:
+        return [Step("load", tile, piece, buffer=tile % self.buffers) for piece in range(self._pieces)]
+
+    def _fragments(self, tile: int, piece: int) -> Step:
+        return Step("fragments", tile, piece, buffer=tile % self.buffers, slot=piece % self.slots)
+
+    def _arrival(self, tile: int) -> list[Step]:
+        """Wait until `tile` is in shared memory, and read the pieces that go ahead of their multiplies."""
+        commit = Step("commit", tile, buffer=tile % self.buffers, pending=max(self._tiles_ahead - 1, 0))
+        reads = [self._fragments(tile, piece) for piece in range(self._pieces_ahead)]
+        return [commit, Step("barrier"), *reads]
+
+    def _multiplies(self, tile: int, interleaved: list[Step]) -> list[Step]:
+        """Multiply each piece of `tile`. Before each go the next read, and one of the `interleaved` steps."""
+        steps = []
+        for piece in range(self._pieces):
+            next_read = piece + self._pieces_ahead
+            if next_read < self._pieces:
+                steps.append(self._fragments(tile, next_read))
+            if interleaved:
+                steps.append(interleaved[piece])
+            steps.append(Step("multiply", tile, piece, slot=piece % self.slots))
         return steps
-
-    def segment(tile: int) -> list[Step]:
-        later = loads(tile + ahead)
-        return [*(work(tile, later) if pipeline.mixed else work(tile, []) + later), *arrival(tile + 1)]
-
-    if not ahead:
-        return Schedule(pieces, 1, slots, (), ((*loads(0), *arrival(0), *work(0, []), barrier),))
-    prologue = (*(step for tile in range(ahead) for step in loads(tile)), *arrival(0))
-    return Schedule(pieces, buffers, slots, prologue, tuple(tuple(segment(tile)) for tile in range(buffers)))

@@ -5,65 +5,17 @@ edge. A piece is 32 bytes of every row, which is one instruction's K in each for
 formats also share one fragment layout, so everything but the instruction itself is common to them.
 """
 
-from dataclasses import dataclass
+from dataclasses import asdict
 
 from poseidon_lab.products.cuda.checker import check
-from poseidon_lab.products.cuda.schedule import Pipeline, Schedule, Step, plan
+from poseidon_lab.products.cuda.schedule import Schedule, Step
+from poseidon_lab.products.cuda.variants import PIECE_BYTES, Tiling
 from poseidon_lab.products.schemes import FLOATS, Scheme
 
+# The name of the kernel in the text.
 ENTRY = "tensor_product"
-PIECE_BYTES = 32
-# Every tiling's block divides this many rows.
-PADDED_ROWS = 256
 
-
-@dataclass(frozen=True)
-class Tiling:
-    """A block is `warps` down and across, each with `warp` rows and columns. A tile is `pieces` deep."""
-
-    warps: tuple[int, int]
-    warp: tuple[int, int]
-    pieces: int
-
-    @property
-    def block(self) -> tuple[int, int]:
-        return self.warps[0] * self.warp[0], self.warps[1] * self.warp[1]
-
-    @property
-    def threads(self) -> int:
-        return 32 * self.warps[0] * self.warps[1]
-
-
-@dataclass(frozen=True)
-class Variant:
-    """All the variants of a scheme compute the same bits."""
-
-    tiling: Tiling
-    pipeline: Pipeline
-
-    @property
-    def schedule(self) -> Schedule:
-        return plan(self.pipeline, self.tiling.pieces)
-
-    def shared_bytes(self, scheme: Scheme) -> int:
-        return (
-            self.schedule.buffers * scheme.parts * sum(self.tiling.block) * self.tiling.pieces * PIECE_BYTES
-        )
-
-
-def tilings(scheme: Scheme) -> list[Tiling]:
-    """A warp takes as much as its sums and two slots of fragments leave room for in 255 registers."""
-    wide = scheme.parts == 2 or scheme.operand == "f64"
-    warp = (32, 32) if scheme.parts > 2 else (64, 32) if wide else (64, 64)
-    depths = (2,) if scheme.parts > 1 else (2, 4)
-    return [Tiling(warps, warp, pieces) for pieces in depths for warps in ((2, 2), (2, 4))]
-
-
-def default_variant(scheme: Scheme) -> Variant:
-    """It fits the 99 KiB of shared memory that every device since Ampere gives a block."""
-    return Variant(tilings(scheme)[0], Pipeline(1 if scheme.parts > 3 else 2))
-
-
+# `Sum` is a thread's share of a 16 by 8 tile of the result: four entries, in two registers if they are binary16.
 _HALF_SUMS = """\
 typedef unsigned Sum[2];
 DEVICE float entry(const Sum& sum, int i) {
@@ -84,6 +36,7 @@ _DOUBLE_MMA = """\
             : "d"(__hiloint2double(a[2 + half], a[half])), "d"(__hiloint2double(b[1], b[0])));
 """
 
+# The functions that the steps of a schedule call, apart from `multiply`.
 _HELPERS = """
 constexpr int BLOCK_M = WARPS_M * WARP_M, BLOCK_N = WARPS_N * WARP_N, THREADS = 32 * WARPS_M * WARPS_N;
 constexpr int CHUNKS = 2 * PIECES, ROW_BYTES = 16 * CHUNKS, ROWS_AT_ONCE = THREADS / CHUNKS;
@@ -156,6 +109,7 @@ DEVICE void multiply(Sums& sums, const Fragments& f) {
     }
 }
 """
+# The kernel up to its loop, which finds the part of the operands that each thread copies and reads.
 _START = f"""
 extern "C" __global__ void __launch_bounds__(THREADS) {ENTRY}(
     const char* a, const char* b, Real* c, long long m, long long n,
@@ -182,6 +136,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) {ENTRY}(
     Sums sums = {{}};
     int base = 0;
 """
+# The kernel after its loop, which stores the sums that lie within the result.
 _FINISH = """\
     UNROLL for (int i = 0; i < WARP_M / 16; i++)
         UNROLL for (int j = 0; j < WARP_N / 8; j++)
@@ -202,44 +157,85 @@ _STATEMENTS = {
 
 
 def tensor_kernel(scheme: Scheme, tiling: Tiling, schedule: Schedule) -> str:
-    """The text that follows `conversions.prelude`. No text is made for a schedule that fails its check."""
+    """Return the text that follows `conversions.prelude`. No text is made for a schedule that fails its check."""
     check(schedule)
-    constants = {
-        **dict(zip(("WARPS_M", "WARPS_N", "WARP_M", "WARP_N"), (*tiling.warps, *tiling.warp))),
-        **{"PIECES": schedule.pieces, "SLOTS": schedule.slots},
+    multiply = _CORRECTED_MULTIPLY if scheme.parts > 1 else _PLAIN_MULTIPLY
+    parts = [
+        _constants(tiling, schedule),
+        _sum_type(scheme),
+        _mma_function(scheme),
+        _HELPERS,
+        multiply,
+        _START,
+        _loop(schedule),
+        _FINISH,
+    ]
+    return "".join(parts)
+
+
+def _constants(tiling: Tiling, schedule: Schedule) -> str:
+    values = {
+        "WARPS_M": tiling.warps[0],
+        "WARPS_N": tiling.warps[1],
+        "WARP_M": tiling.warp[0],
+        "WARP_N": tiling.warp[1],
+        "PIECES": schedule.pieces,
+        "SLOTS": schedule.slots,
     }
-    lines = [*_statements(schedule.prologue, 1), f"    for (;; base += {len(schedule.segments)}) {{"]
-    for index, segment in enumerate(schedule.segments):
-        lines += [*_statements(segment, 2), f"        if (base + {index + 1} == source.tiles) break;"]
-    return "".join(
-        [
-            f"constexpr int {', '.join(f'{name} = {value}' for name, value in constants.items())};\n",
-            _instruction(scheme),
-            _HELPERS,
-            _CORRECTED_MULTIPLY if scheme.parts > 1 else _PLAIN_MULTIPLY,
-            _START,
-            "\n".join([*lines, "    }", _FINISH]),
-        ]
-    )
+    definitions = ", ".join(f"{name} = {value}" for name, value in values.items())
+    return f"constexpr int {definitions};\n"
+
+
+def _loop(schedule: Schedule) -> str:
+    """Write out the prologue, and the loop over K, which may end after any of its segments."""
+    lines = _statements(schedule.prologue, depth=1)
+    lines.append(f"    for (;; base += {len(schedule.segments)}) {{")
+    for tiles_done, segment in enumerate(schedule.segments, start=1):
+        lines += _statements(segment, depth=2)
+        lines.append(f"        if (base + {tiles_done} == source.tiles) break;")
+    lines.append("    }")
+    return "\n".join(lines) + "\n"
 
 
 def _statements(steps: tuple[Step, ...], depth: int) -> list[str]:
-    return ["    " * depth + _STATEMENTS[step.kind].format(**vars(step)) for step in steps]
+    indent = "    " * depth
+    return [indent + _STATEMENTS[step.kind].format(**asdict(step)) for step in steps]
 
 
-def _instruction(scheme: Scheme) -> str:
-    """The type of a 16 by 8 tile's sums, and `mma`, which adds one piece to them."""
-    operand, total = scheme.operand, scheme.accumulator
-    if operand == "f64":
-        sums, body = _WIDE_SUMS.format("double"), _DOUBLE_MMA
+def _sum_type(scheme: Scheme) -> str:
+    """Define `Sum` for the scheme's accumulator, and `entry`, which reads one of its four entries."""
+    if scheme.accumulator == "f16":
+        return _HALF_SUMS
+    return _WIDE_SUMS.format("double" if scheme.accumulator == "f64" else "float")
+
+
+def _mma_function(scheme: Scheme) -> str:
+    """Define `mma`, which adds the product of one piece of each operand to a `Sum`."""
+    body = _DOUBLE_MMA if scheme.operand == "f64" else _narrow_mma(scheme)
+    return f"DEVICE void mma(Sum& sum, const unsigned* a, const unsigned* b) {{\n{body}}}\n"
+
+
+def _narrow_mma(scheme: Scheme) -> str:
+    """Write the inline PTX of one `mma` instruction, which takes four registers of A and two of B."""
+    if scheme.accumulator == "f16":
+        sum_count = 2
+        constraint = "+r"
     else:
-        sums, count, kind = (_HALF_SUMS, 2, "r") if total == "f16" else (_WIDE_SUMS.format("float"), 4, "f")
-        own, a, b = (
-            "{" + ", ".join(f"%{i}" for i in range(*ends)) + "}"
-            for ends in ((0, count), (count, count + 4), (count + 4, count + 6))
-        )
-        name = f"m16n8k{8 * PIECE_BYTES // FLOATS[operand].bits}.row.col.{total}.{operand}.{operand}.{total}"
-        outputs = ", ".join(f'"+{kind}"(sum[{i}])' for i in range(count))
-        body = f'    asm volatile("mma.sync.aligned.{name} {own}, {a}, {b}, {own};"\n        : {outputs}\n'
-        body += '        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));\n'
-    return f"{sums}DEVICE void mma(Sum& sum, const unsigned* a, const unsigned* b) {{\n{body}}}\n"
+        sum_count = 4
+        constraint = "+f"
+    sums = _placeholders(first=0, count=sum_count)
+    a = _placeholders(first=sum_count, count=4)
+    b = _placeholders(first=sum_count + 4, count=2)
+    depth = 8 * PIECE_BYTES // FLOATS[scheme.operand].bits
+    types = f"{scheme.accumulator}.{scheme.operand}.{scheme.operand}.{scheme.accumulator}"
+    outputs = ", ".join(f'"{constraint}"(sum[{i}])' for i in range(sum_count))
+    return (
+        f'    asm volatile("mma.sync.aligned.m16n8k{depth}.row.col.{types} {sums}, {a}, {b}, {sums};"\n'
+        f"        : {outputs}\n"
+        '        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));\n'
+    )
+
+
+def _placeholders(*, first: int, count: int) -> str:
+    """Write a vector of consecutive operands of an `asm` statement, such as "{%4, %5}"."""
+    return "{" + ", ".join(f"%{i}" for i in range(first, first + count)) + "}"
