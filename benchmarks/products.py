@@ -18,7 +18,7 @@ from poseidon_lab.products.cuda.tuning import tuned_variant
 from poseidon_lab.products.cuda.variants import Variant, tilings
 from poseidon_lab.products.emulation import emulate, exact_product, normwise_error
 from poseidon_lab.products.multiply import cuda_source, multiply, runs_on
-from poseidon_lab.products.schemes import GPU_SCHEMES, scheme_named
+from poseidon_lab.products.schemes import GPU_SCHEMES, Shape, scheme_named
 from poseidon_lab.targets.cuda import runtime as cuda
 from poseidon_lab.targets.cuda.first_use import checked_cupy
 
@@ -49,7 +49,7 @@ def multiply_alone(xp, a, b):
     def seconds(variant):
         return device.median_seconds(xp, lambda: device.run_variant(xp, HALF, variant, left, right, c))
 
-    best = tuned_variant(xp, HALF, (len(a),) * 3, np.float32)
+    best = tuned_variant(xp, HALF, Shape(len(a), len(a), len(a)), np.float32)
     plain = min(seconds(Variant(tiling, UNPIPELINED)) for tiling in tilings(HALF))
     operands = left.words[0, : len(a)], right.words[0, : len(a)].T
     library = device.median_seconds(xp, lambda: gemm(xp, "f16", *operands, c))

@@ -1,7 +1,7 @@
-"""A kernel: a user's numeric function, in the lab's IR."""
+"""A kernel: a user's numeric function in the lab's IR, with what is known of where it came from."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,14 +9,14 @@ from typing import Any, TypeAlias
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import canonical
 from poseidon_lab.ir.axes import with_axes
-from poseidon_lab.ir.function import Function, Location
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import Type
-from poseidon_lab.products.recognition.fission import fissioned
+from poseidon_lab.ir.values import Location
 
 
 @dataclass(frozen=True)
 class ArgumentType:
-    """What the inputs show about an argument; None where they leave it open."""
+    """What the inputs show about an argument. The type is None where they leave it open."""
 
     type: Type | None = None
     rank: int = 0
@@ -30,31 +30,37 @@ class Precondition:
     """Where a kernel is meant to be used: closed bounds per argument, and a test for the rest."""
 
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    # Takes the kernel's arguments, and returns 1 where they are allowed and 0 where not.
+    # The test takes the kernel's arguments, and returns 1 where they are allowed and 0 where they are not.
     test: Function | None = None
 
 
 @dataclass(frozen=True)
 class Launch:
+    """The extents, along x, y and z, of a CUDA kernel's grid of blocks and of each block of threads."""
+
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
 
 
 @dataclass(frozen=True)
 class Access:
-    """A load or a store, and the buffers that it may touch: any, if there is no list."""
+    """A load or a store in imported code."""
 
     kind: str
+    # The names of the buffers that it may touch, or None if it may touch any.
     buffers: tuple[str, ...] | None
     location: Location | None
 
 
 @dataclass(frozen=True)
 class ShapeLoss:
-    """A matrix is "split" from a flat vector, "reshaped" or "flattened"."""
+    """A place in imported code where a matrix loses its shape."""
 
+    # The matrix is "split" from a flat vector, "reshaped" or "flattened".
     kind: str
+    # A sentence for the user, without its full stop.
     what: str
+    # The cost of the loss, as a number of vector shuffles.
     shuffles: int
     location: Location | None
 
@@ -65,7 +71,7 @@ class Driver:
 
     text: str
     entry: str
-    # Of the arrays whose addresses it takes: one for each of the kernel's arguments, then for each result.
+    # `entry` takes the addresses of arrays of these dtypes: one for each argument, then one for each result.
     dtypes: tuple[str, ...]
     # The globals that the text only declares, each with its position among those arrays.
     globals: Mapping[str, int]
@@ -84,13 +90,14 @@ class Imported:
     # Whether its file marks it for Poseidon, and whether by an annotation.
     marked: bool
     annotated: bool
+    # The body in the form in which upstream would see it.
     canonical: Function
     accesses: tuple[Access, ...]
-    # For a CUDA kernel: the launch that one call stands for, and the same kernel for another.
+    # A CUDA kernel has the launch that one call stands for, and a way to import it again for another launch.
     launch: Launch | None = None
     relaunched: Callable[[Launch], "Kernel"] | None = None
     shape_losses: tuple[ShapeLoss, ...] = ()
-    # Or else the reason why the original cannot be run.
+    # The code that runs the original, or else the reason why the original cannot be run.
     driver: Driver | str = "a saved study does not hold it"
 
 
@@ -99,44 +106,55 @@ class Kernel:
     """A numeric function that the lab can explore. Make one with `lab.kernel` or `lab.load`."""
 
     name: str
-    # The body, or for a language without types, what builds it from the argument types.
+    # The body, or for a language without types, the function that builds it from the argument types.
     definition: Function | Callable[[Signature], Function]
     precondition: Precondition | None = None
     signature: Signature = field(default_factory=dict)
+    # The Python function that the kernel was made from, if there is one.
     python: Callable[..., Any] | None = None
     imported: Imported | None = None
-    # From a saved study: the canonical body that its candidates refer to, and the source's lines.
+    # A kernel from a saved study has the canonical body that its candidates refer to, and its source's lines.
     saved: tuple[Function, Mapping[tuple[str, int], str]] | None = None
-    # Whether the canonical body gives each matrix product loops of its own.
-    fission: bool = False
+    # A pass that divides the loops of the canonical body, where they are to be divided. It must pickle.
+    fission: Callable[[Function], Function] | None = None
 
     @cached_property
     def body(self) -> Function:
-        """As written: the baseline, and the definition of the exact value."""
+        """The function as written, which is the baseline and defines the exact value."""
         if not isinstance(self.definition, Function):
             return self.definition(self.signature)
-        return self._shaped(self.definition) if self.imported else self.definition
-
-    def _shaped(self, function: Function) -> Function:
-        return with_axes(function, {name: own.rank for name, own in self.signature.items()})
+        if self.imported:
+            return self._with_axes(self.definition)
+        return self.definition
 
     @cached_property
     def canonical(self) -> Function:
+        """The function in upstream's canonical form, which profiles describe and candidates change."""
         if self.saved:
-            return self.saved[0]
-        body = self._shaped(self.imported.canonical) if self.imported else canonical.canonicalize(self.body)
-        return fissioned(body) if self.fission else body
+            saved_body, _ = self.saved
+            return saved_body
+        if self.imported:
+            function = self._with_axes(self.imported.canonical)
+        else:
+            function = canonical.canonicalize(self.body)
+        return self.fission(function) if self.fission else function
+
+    def _with_axes(self, function: Function) -> Function:
+        """Give an imported function's flat buffers as many axes as the inputs have."""
+        return with_axes(function, {name: argument.rank for name, argument in self.signature.items()})
 
     @property
     def canonical_hash(self) -> str:
-        """Upstream's CanonicalHash."""
+        """The CanonicalHash by which upstream ties a profile to this code."""
         return canonical.canonical_hash(self.canonical)
 
     @property
     def arguments(self) -> tuple[str, ...]:
+        """The names of the arguments that a caller passes."""
         return tuple(param.name for param in self.body.params if not param.made)
 
     def specialized(self, signature: Signature) -> "Kernel":
+        """Return the kernel for arguments of these types and ranks."""
         return self if signature == self.signature else replace(self, signature=signature)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -146,15 +164,17 @@ class Kernel:
         try:
             return self.python(*args, **kwargs)
         except (TypeError, ValueError) as error:
-            given = zip(self.body.params, args)
-            if all(param.rank >= getattr(arg, "ndim", 0) for param, arg in given):
+            has_extra_axes = any(
+                getattr(arg, "ndim", 0) > param.rank for param, arg in zip(self.body.params, args)
+            )
+            if not has_extra_axes:
                 raise
             raise LabError(f"{self.name} takes one point. For arrays, use study.baseline.jit().") from error
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The decorator took the function's name, so pickle could not find the function again.
-        rest = self.precondition, self.signature, None, self.imported, self.saved, self.fission
-        return Kernel, (self.name, self.definition, *rest)
+    def __reduce__(self) -> tuple[type["Kernel"], tuple[object, ...]]:
+        # The decorator took the Python function's name, so pickle could not find that function again.
+        portable = replace(self, python=None)
+        return Kernel, tuple(getattr(portable, declared.name) for declared in fields(Kernel))
 
     def __repr__(self) -> str:
         count = len(canonical.slots(self.canonical))

@@ -4,7 +4,7 @@ import functools
 import math
 import timeit
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,22 +12,31 @@ import numpy as np
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.frontends.python import python_kernel
 from poseidon_lab.ir.types import F64, Array
-from poseidon_lab.products.calls import Call, with_calls
 from poseidon_lab.products.cuda import device
-from poseidon_lab.products.cuda.variants import default_variant
+from poseidon_lab.products.cuda.variants import WARP_THREADS, default_variant
 from poseidon_lab.products.multiply import multiply, runs_on
-from poseidon_lab.products.program import Multiplying
-from poseidon_lab.products.recognition.nests import Nest
-from poseidon_lab.products.schemes import CALL_ROW, CPU_SCHEMES, GPU_SCHEMES, Row
+from poseidon_lab.products.operands import ceil_div
+from poseidon_lab.products.program import with_schemes
+from poseidon_lab.products.recognition.nests import ProductNest
+from poseidon_lab.products.schemes import CALL_ROW, CPU_SCHEMES, GPU_SCHEMES, Row, Scheme
 from poseidon_lab.targets.cpu.program import CpuProgram
-from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.cuda import runtime
 from poseidon_lab.targets.points import MAX_STEPS, Points
 
-_CPU_SIZE, _GPU_SIZE, _THREADS, _WARP = 200, 4096, 256, 32
+# Matrices of these sizes are timed. Larger ones hide the cost of a call better, but make calibration wait longer
+# for the scalar baseline.
+_CPU_SIZE = 200
+_GPU_SIZE = 4096
+# A CPU's time is the least of several runs, since other programs disturb it. A GPU's is the median of a few.
+_CPU_REPEATS = 7
+_GPU_REPEATS = 3
+# Further digits of a measured price would be noise.
+_DIGITS = 4
+_THREADS_PER_BLOCK = 256
 
 SCALAR_CUDA = f"""\
 extern "C" __global__ void scalar_product(const double* a, const double* b, double* c, long long n) {{
-    const long long index = blockIdx.x * {_THREADS}LL + threadIdx.x, row = index / n, column = index % n;
+    const long long index = blockIdx.x * {_THREADS_PER_BLOCK}LL + threadIdx.x, row = index / n, column = index % n;
     if (row >= n) return;
     double sum = 0;
     for (long long k = 0; k < n; k++) sum = fma(a[row * n + k], b[k * n + column], sum);
@@ -36,62 +45,92 @@ extern "C" __global__ void scalar_product(const double* a, const double* b, doub
 """
 
 
-def _triple_loop(a: Array, b: Array, c: Array) -> None:
-    c[:] = a @ b
-
-
 def product_rows(xp: Any, size: int | None = None, fma_price: float = 1.0) -> dict[Row, float]:
-    """Times square FP64 products, conversions included: `CPU_SCHEMES` with NumPy, `GPU_SCHEMES` with CuPy.
+    """Time square FP64 products, conversions included: `CPU_SCHEMES` with NumPy, and `GPU_SCHEMES` with CuPy.
 
-    A `wmma_mma` row is a thread's share of one tile, in the units in which an FP64 fma costs `fma_price`.
-    Generated kernels are timed in their default variant, which tuning can only better. A scheme that cannot
-    run here, as when cuBLAS is missing, gets no row, and a warning says why.
+    `fma_price` is the cost model's price of an FP64 fma, and gives the rows for single tiles their unit. A scheme
+    that cannot run here, as when cuBLAS is missing, gets no row, and a warning says why.
     """
-    size, rng = size or (_CPU_SIZE if xp is np else _GPU_SIZE), np.random.default_rng(0)
+    if xp is np:
+        rows = _scheme_rows(np, CPU_SCHEMES, size or _CPU_SIZE, fma_price)
+        rows[CALL_ROW] = _call_nanoseconds()
+    else:
+        schemes = [scheme for scheme in GPU_SCHEMES if runs_on(xp, scheme)]
+        rows = _scheme_rows(xp, schemes, size or _GPU_SIZE, fma_price)
+    return {row: float(f"{price:.{_DIGITS}g}") for row, price in rows.items()}
+
+
+def _scheme_rows(xp: Any, schemes: Sequence[Scheme], size: int, fma_price: float) -> dict[Row, float]:
+    """Time the first scheme of each row. A generated kernel runs in its default variant, which tuning can only beat."""
+    rng = np.random.default_rng(0)
     a, b, c = (xp.asarray(rng.uniform(-1, 1, (size, size))) for _ in range(3))
-
-    def seconds(run: Callable[[], object]) -> float:
-        return min(timeit.repeat(run, number=1, repeat=7)) if xp is np else device.median_seconds(xp, run, 3)
-
-    baseline = seconds(scalar_product(xp, a, b, c))
+    baseline = _seconds(xp, scalar_product(xp, a, b, c))
     rows: dict[Row, float] = {}
     failures: dict[Row, str] = {}
-    for scheme in CPU_SCHEMES if xp is np else (own for own in GPU_SCHEMES if runs_on(xp, own)):
+    for scheme in schemes:
         if scheme.row in rows or scheme.row in failures:
             continue
         variant = default_variant(scheme) if scheme.in_kernel else None
         try:
-            rows[scheme.row] = seconds(functools.partial(multiply, scheme, a, b, xp, variant)) / baseline
+            rows[scheme.row] = _seconds(xp, functools.partial(multiply, scheme, a, b, xp, variant)) / baseline
         except (LabError, MemoryError) as error:
             failures[scheme.row] = str(error)
             continue
-        if scheme.tile and scheme.tile_row:
-            # A tile's first scheme has one part, except that Ozaki-II has a product for each modulus.
-            share = rows[scheme.row] / scheme.parts * math.prod(scheme.tile) / _WARP
-            rows.setdefault(scheme.tile_row, share * fma_price)
+        if scheme.tile_row:
+            rows.setdefault(scheme.tile_row, _fmas_per_tile(scheme, rows[scheme.row]) * fma_price)
     for reason, count in Counter(failures.values()).items():
         warn(
             f"{count} of the matrix products got no price, and will not be offered. {reason} "
             "After that, run `poseidon-lab calibrate --target cuda`.",
-            stacklevel=2,
+            stacklevel=3,
         )
+    return rows
+
+
+def _fmas_per_tile(scheme: Scheme, relative_time: float) -> float:
+    """Return a thread's share of the time of one tensor-core tile, as a number of scalar FP64 fmas.
+
+    A tile's first scheme makes one product, except that Ozaki-II makes one for each modulus.
+    """
+    assert scheme.tile
+    return relative_time / scheme.parts * math.prod(scheme.tile) / WARP_THREADS
+
+
+def _call_nanoseconds() -> float:
+    """Time a raised product so small that the call is all that it costs."""
+    a, b, c = np.ones((3, 2, 2))
+    return 1e9 * _seconds(np, _compiled_product(a, b, c, raised_to=CPU_SCHEMES[0]))
+
+
+def _seconds(xp: Any, run: Callable[[], object]) -> float:
     if xp is np:
-        a, b, c = np.ones((3, 2, 2))
-        rows[CALL_ROW] = 1e9 * seconds(_on_cpu(a, b, c, Multiplying(CPU_SCHEMES[0])))
-    return {row: float(f"{value:.4g}") for row, value in rows.items()}
+        return min(timeit.repeat(run, number=1, repeat=_CPU_REPEATS))
+    return device.median_seconds(xp, run, _GPU_REPEATS)
 
 
 def scalar_product(xp: Any, a: Any, b: Any, c: Any) -> Callable[[], object]:
-    """The baseline, for square C-contiguous float64 matrices: a triple loop, or a thread for each entry."""
-    if xp is not np:
-        kernel = cuda.load_kernels(xp, SCALAR_CUDA).get_function("scalar_product")
-        return lambda: device.launch(kernel, -(-c.size // _THREADS), _THREADS, a, b, c, len(c))
-    return _on_cpu(a, b, c)
+    """Return a function that sets `c` to `a @ b` as the baseline does: by a triple loop, or a thread for each entry.
+
+    The matrices must be square, C-contiguous and float64.
+    """
+    if xp is np:
+        return _compiled_product(a, b, c, raised_to=None)
+    kernel = runtime.load_kernels(xp, SCALAR_CUDA).get_function("scalar_product")
+    blocks = ceil_div(c.size, _THREADS_PER_BLOCK)
+    return lambda: device.launch(kernel, blocks, _THREADS_PER_BLOCK, a, b, c, len(c))
 
 
-def _on_cpu(a: Array, b: Array, c: Array, method: Multiplying | None = None) -> Callable[[], object]:
+def _triple_loop(a: Array, b: Array, c: Array) -> None:
+    # The front end turns this into three loops.
+    c[:] = a @ b
+
+
+def _compiled_product(a: Array, b: Array, c: Array, raised_to: Scheme | None) -> Callable[[], object]:
+    """Compile the triple loop for the CPU, as it is or raised to a scheme, and return a function that runs it."""
     function = python_kernel(_triple_loop, None, F64).body
-    program = CpuProgram(with_calls(function, [Call(Nest(function, None), method)] * bool(method)))
-    run = program.bind(Points(1, {"a": a[None], "b": b[None], "c": c[None]}), [], MAX_STEPS)
-    # The arrays must outlive the call.
-    return lambda: (run(0, 1), a, b, c)
+    if raised_to:
+        function = with_schemes(function, {ProductNest(function, None): raised_to})
+    points = Points(1, {"a": a[None], "b": b[None], "c": c[None]})
+    run = CpuProgram(function).bind(points, [], MAX_STEPS)
+    # The compiled code knows the arrays only by address, so the function must hold on to them.
+    return lambda: (run(0, 1), points)

@@ -1,231 +1,169 @@
-"""Matrix products as units, with a candidate for each scheme; and remarks on what was nearly one."""
+"""Makes each matrix product a unit, with a candidate for every scheme that has a price and suits its operands."""
 
-import functools
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from poseidon_lab.candidates.units import Candidate, Raising, Remark
-from poseidon_lab.ir import cfg
-from poseidon_lab.ir.canonical import slots
-from poseidon_lab.ir.function import Value
 from poseidon_lab.ir.kernel import Kernel
-from poseidon_lab.ir.naming import unique_names
-from poseidon_lab.ir.types import BOOL, I64, Array
-from poseidon_lab.products import upstream_errors as upstream
-from poseidon_lab.products.emulation import emulate, exact_product, normwise_error, refusal
-from poseidon_lab.products.recognition.affine import Miss
-from poseidon_lab.products.recognition.fission import fissioned
-from poseidon_lab.products.recognition.nests import Nest, Plan, multiply_adds, suspects
-from poseidon_lab.products.schemes import CPU_SCHEMES, FLOATS, GPU_SCHEMES, Scheme
-from poseidon_lab.products.survey import Seen, census, products_in
-from poseidon_lab.profiling import sweep
-from poseidon_lab.profiling.profile import Profile, total
+from poseidon_lab.ir.types import Array
+from poseidon_lab.products import remarks, upstream_rules
+from poseidon_lab.products.accuracy import EmulatedErrors, ModelledErrors, NotOffered
+from poseidon_lab.products.routines.survey import NestSurvey, products_in
+from poseidon_lab.products.schemes import CPU_SCHEMES, GPU_SCHEMES, Scheme, Shape
+from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.targets.costs import CostModel
-from poseidon_lab.targets.points import Points
-
-# A scheme is emulated on this many products, and on so many rows and columns of each.
-_EMULATED_PRODUCTS, _EMULATED_LINES = 8, 24
-_ANY_LENGTH = 2**40
-# The points at which matrix products are looked for.
-_COUNTED_POINTS = 64
-
-
-def find_products(kernel: Kernel, points: Points | None) -> tuple[Kernel, list[Seen]]:
-    """What the kernel's nests do. Its loops are divided where that lays open one more product."""
-
-    def nests_of(own: Kernel) -> list[Seen]:
-        if points is None:
-            return _from_constants(own)
-        return census(own.canonical, points.take(slice(_COUNTED_POINTS)), suspects(own.canonical))
-
-    found = nests_of(kernel)
-    if fissioned(kernel.canonical) is not kernel.canonical:
-        divided = replace(kernel, fission=True)
-        more = nests_of(divided)
-        if len(products_in(more)) > len(products_in(found)):
-            return divided, more
-    return kernel, found
-
-
-def _from_constants(kernel: Kernel) -> list[Seen]:
-    """Without inputs: the nests that are products whatever the arguments are."""
-    lengths = {extent for param in kernel.canonical.params if param.rank == 1 for extent in param.shape}
-    found = []
-    for nest in suspects(kernel.canonical):
-        integers = [value for value in nest.inputs if value.type in (I64, BOOL)]
-        verdict = (
-            nest.plan((_ANY_LENGTH,) * len(integers))
-            if lengths.issuperset(integers)
-            else Miss("its shape depends on the arguments, which a profile does not hold; give inputs")
-        )
-        found.append(
-            Seen(nest, miss=verdict) if isinstance(verdict, Miss) else Seen(nest, Counter([verdict]))
-        )
-    return found
-
-
-def with_reduction_trips(profile: Profile, kernel: Kernel, found: Sequence[Seen]) -> Profile:
-    """Upstream reads the length of a CUDA kernel's sums from the profile's header."""
-    number = {instr.value: slot for slot, instr in enumerate(slots(kernel.canonical))}
-    lines = [
-        ("RedTrip", f"{number[instr.value]} {_largest(seen).gemm.shape[2]}")
-        for seen in (products_in(found) if kernel.imported and kernel.imported.launch else ())
-        for instr in multiply_adds(kernel.canonical, seen.nest.instrs)
-        if instr.value in number
-    ]
-    return replace(profile, header=(*profile.header, *lines))
-
-
-def _largest(seen: Seen) -> Plan:
-    return max(seen.plans, key=lambda plan: plan.gemm.multiply_adds)
 
 
 def product_candidates(
-    kernel: Kernel, found: Sequence[Seen], profile: Profile, costs: CostModel, upstream_samples: int
+    kernel: Kernel, surveys: Sequence[NestSurvey], profile: Profile, costs: CostModel, upstream_samples: int
 ) -> Iterator[Candidate | Remark]:
-    """With `upstream_samples`, errors and prices are those of upstream's model."""
-    yield from _shape_remarks(kernel)
-    yield from _near_misses(found)
-    for index, seen in enumerate(products_in(found)):
-        unit, plan, at = f"M{index}", _largest(seen), seen.nest.location
-        yield Remark(unit, "product", f"It computes {_formula(seen.nest, plan)}.", at)
-        if seen.miss:
-            yield Remark(
-                unit, "not raised", f"In some calls its loops still run, since {seen.miss.reason}.", at
-            )
-        prices = {s: _price(s, plan, costs, bool(upstream_samples)) for s in _schemes(costs)}
-        if unpriced := list(dict.fromkeys(",".join(s.row) for s in prices if math.isnan(prices[s]))):
-            message = f"{costs.origin} lacks the rows to price {'; '.join(unpriced)}."
-            yield Remark(unit, "skipped", f"{message} `poseidon-lab calibrate` measures them.", at)
-        offered = [scheme for scheme in prices if not math.isnan(prices[scheme])]
-        objections = {scheme: upstream.objection(kernel, seen.nest, plan, scheme) for scheme in offered}
-        numbered = [scheme for scheme in offered if not objections[scheme]]
-        judge = (
-            _on_ranges(kernel, seen, profile, upstream_samples)
-            if upstream_samples or not seen.pairs
-            else _on_matrices(seen.pairs)
+    """Yield the candidates of the units M0, M1 and so on, and remarks on what was found and what was not offered.
+
+    If `upstream_samples` is not 0, the errors and prices are those of upstream's model, with that many samples.
+    """
+    yield from remarks.shape_losses(kernel)
+    yield from remarks.near_misses(surveys)
+    for index, product in enumerate(products_in(surveys)):
+        predicted: EmulatedErrors | ModelledErrors
+        if upstream_samples or not product.operands:
+            predicted = ModelledErrors(kernel, product, profile, upstream_samples)
+        else:
+            predicted = EmulatedErrors(product.operands)
+        unit = _ProductUnit(
+            f"M{index}", kernel, product, costs, predicted, as_upstream=bool(upstream_samples)
         )
-        native = min((prices[s] for s in offered if s.family == "native-dgemm"), default=math.inf)
-        for scheme in offered:
-            if upstream_samples and objections[scheme]:
-                verdict: str | Array = objections[scheme]
-            elif scheme.family == "ozaki-ii" and not upstream_samples and prices[scheme] >= native:
-                verdict = "cuBLAS in FP64 is faster on this device"
+        yield from unit.remarks()
+        yield from unit.offers()
+
+
+class _ProductUnit:
+    """One product, with the price of each scheme and what upstream would say of it."""
+
+    def __init__(
+        self,
+        label: str,
+        kernel: Kernel,
+        product: NestSurvey,
+        costs: CostModel,
+        predicted: EmulatedErrors | ModelledErrors,
+        *,
+        as_upstream: bool,
+    ) -> None:
+        self._label = label
+        self._product = product
+        self._costs = costs
+        self._predicted = predicted
+        self._as_upstream = as_upstream
+        plan = product.largest_plan
+        prices = {
+            scheme: _price(scheme, plan.gemm.shape, costs, as_upstream=as_upstream)
+            for scheme in _schemes(costs)
+        }
+        self._unpriced = [scheme for scheme, price in prices.items() if math.isnan(price)]
+        self._prices = {scheme: price for scheme, price in prices.items() if not math.isnan(price)}
+        self._objections = {
+            scheme: upstream_rules.objection(kernel, product.nest, plan, scheme) for scheme in self._prices
+        }
+
+    def remarks(self) -> Iterator[Remark]:
+        """Say what the product computes, whether it always does, and which schemes have no price."""
+        yield self._remark("product", f"It computes {remarks.formula(self._product)}.")
+        if failure := self._product.failure:
+            yield self._remark("not raised", f"In some calls its loops still run, since {failure.reason}.")
+        if self._unpriced:
+            rows = "; ".join(dict.fromkeys(",".join(scheme.row) for scheme in self._unpriced))
+            message = f"{self._costs.origin} lacks the rows to price {rows}. `poseidon-lab calibrate` measures them."
+            yield self._remark("skipped", message)
+
+    def offers(self) -> Iterator[Candidate | Remark]:
+        """Yield, for each scheme that has a price, its candidate or a remark on why it has none."""
+        for scheme in self._prices:
+            try:
+                errors = self._errors_if_offered(scheme)
+            except NotOffered as reason:
+                yield self._remark("refused", f"{scheme} is not offered: {reason}.")
             else:
-                verdict = judge(scheme)
-            if isinstance(verdict, str):
-                yield Remark(unit, "refused", f"{scheme} is not offered: {verdict}.", at)
-                continue
-            change = Raising(seen.nest, scheme, prices[scheme], tuple(np.sort(verdict).tolist()))
-            item = None if objections[scheme] else f"{unit}_{numbered.index(scheme)}"
-            steps = f"recognise {_formula(seen.nest, plan)}", _method(scheme)
-            yield Candidate(unit, "product", scheme.label, change, at, item, objections[scheme], "", steps)
+                yield self._candidate(scheme, errors)
+
+    def _errors_if_offered(self, scheme: Scheme) -> Array:
+        """Predict a scheme's errors, or raise `NotOffered` if it is not to be a candidate."""
+        if self._as_upstream:
+            if self._objections[scheme]:
+                raise NotOffered(self._objections[scheme])
+        elif scheme.family == "ozaki-ii" and self._prices[scheme] >= self._native_price():
+            raise NotOffered("cuBLAS in FP64 is faster on this device")
+        return self._predicted.of(scheme)
+
+    def _native_price(self) -> float:
+        """Return the price of cuBLAS in binary64, or infinity if the cost model has none."""
+        prices = (price for scheme, price in self._prices.items() if scheme.family == "native-dgemm")
+        return min(prices, default=math.inf)
+
+    def _candidate(self, scheme: Scheme, errors: Array) -> Candidate:
+        nest = self._product.nest
+        return Candidate(
+            unit=self._label,
+            kind="product",
+            name=scheme.label,
+            change=Raising(nest, scheme, self._prices[scheme], tuple(np.sort(errors).tolist())),
+            location=nest.location,
+            item=self._upstream_item(scheme),
+            why_not_exportable=self._objections[scheme],
+            derivation=(f"recognise {remarks.formula(self._product)}", remarks.method(scheme)),
+        )
+
+    def _upstream_item(self, scheme: Scheme) -> str | None:
+        """Return the name by which upstream selects the scheme. It numbers only the schemes that it would offer."""
+        if self._objections[scheme]:
+            return None
+        numbered = [other for other, objection in self._objections.items() if not objection]
+        return f"{self._label}_{numbered.index(scheme)}"
+
+    def _remark(self, kind: str, message: str) -> Remark:
+        return Remark(self._label, kind, message, self._product.nest.location)
 
 
 def _schemes(costs: CostModel) -> Sequence[Scheme]:
+    """List the schemes for a cost model's device. An oblong tile is listed only if the model knows it."""
     if not costs.is_gpu:
         return CPU_SCHEMES
-    return [s for s in GPU_SCHEMES if not s.is_oblong or s.tile_row in costs.rows]
+    return [scheme for scheme in GPU_SCHEMES if not scheme.is_oblong or scheme.tile_row in costs.rows]
 
 
-def _price(scheme: Scheme, plan: Plan, costs: CostModel, as_upstream: bool) -> float:
-    """As a share of a scalar FP64 product's time. NaN where the model lacks a row."""
+def _price(scheme: Scheme, shape: Shape, costs: CostModel, *, as_upstream: bool) -> float:
+    """Return the scheme's time as a share of a scalar FP64 product's, or NaN if the cost model lacks a row for it.
+
+    A row for this very tile or shape comes before the scheme's general row.
+    """
     if scheme.tile_row and scheme.tile_row not in costs.rows:
         return math.nan
-    (m, n, k), name = plan.gemm.shape, scheme.row[1]
-    rectangular = [("ozaki_dispatch_rect_rel", f"{name}_m{m}{across}k{k}") for across in (f"n{n}", "")]
-    for row in (scheme.shaped_row, *rectangular):
+    m, n, k = shape
+    _, name = scheme.row
+    specific_rows = [
+        scheme.shaped_row,
+        ("ozaki_dispatch_rect_rel", f"{name}_m{m}n{n}k{k}"),
+        ("ozaki_dispatch_rect_rel", f"{name}_m{m}k{k}"),
+    ]
+    for row in specific_rows:
         if row and row in costs.rows:
             return costs.rows[row]
-    padding = max(m, n, k) ** 3 / (m * n * k) if as_upstream and scheme.family == "ozaki-ii" else 1
-    return costs.rows.get(scheme.row, math.nan) * padding
+    price = costs.rows.get(scheme.row, math.nan)
+    if as_upstream and scheme.family == "ozaki-ii":
+        # Upstream prices Ozaki-II as if the matrices were padded to squares.
+        return price * (max(shape) ** 3 / (m * n * k))
+    return price
 
 
-def _on_matrices(pairs: Sequence[tuple[Array, Array]]) -> Callable[[Scheme], str | Array]:
-    """A scheme's normwise errors on the matrices that were seen, or why they do not fit it."""
-    pairs = [(a.astype(dtype := np.result_type(a, b)), b.astype(dtype)) for a, b in pairs]
-    rng, parts = np.random.default_rng(0), []
-    for a, b in pairs[:_EMULATED_PRODUCTS]:
-        rows, columns = (rng.permutation(count)[:_EMULATED_LINES] for count in (len(a), b.shape[1]))
-        parts.append((a[rows], b[:, columns], exact_product(a[rows], b[:, columns])))
+def find_products(kernel: Kernel, points: object) -> tuple[Kernel, list[NestSurvey]]:  # SHIM
+    from poseidon_lab.products import exploring  # SHIM
 
-    def judge(scheme: Scheme) -> str | Array:
-        reason = next(filter(None, (refusal(scheme, a, b) for a, b in pairs)), None)
-        return reason or np.array([normwise_error(emulate(scheme, a, b), exact) for a, b, exact in parts])
-
-    return judge
+    found = exploring.find_products(kernel, points)  # type: ignore[arg-type]  # SHIM
+    return found.kernel, found.surveys  # SHIM
 
 
-def _on_ranges(kernel: Kernel, seen: Seen, profile: Profile, count: int) -> Callable[[Scheme], str | Array]:
-    """The same by upstream's model, on matrices that are drawn from the profiled ranges."""
-    fma: Value = next(multiply_adds(kernel.canonical, seen.nest.instrs)).value
-    ranges = [
-        (total(profile, fma, sweep.OPERAND_MIN + j), total(profile, fma, sweep.OPERAND_MAX + j))
-        for j in range(2)
-    ]
-    least = min(filter(None, (total(profile, fma, sweep.OPERAND_LEAST + j) for j in range(2))), default=1.0)
-    if not all(0 <= hi - lo < math.inf for lo, hi in ranges):
-        return lambda _: "an operand's profiled range is empty or unbounded"
-    shape = upstream.block_shape(kernel, _largest(seen))
-    stacks = functools.cache(lambda: upstream.draw(shape, ranges, count or 1024, by_magnitude=count > 0))
+def with_reduction_trips(profile: Profile, kernel: Kernel, surveys: list[NestSurvey]) -> Profile:  # SHIM
+    from poseidon_lab.products import exploring  # SHIM
 
-    def judge(scheme: Scheme) -> str | Array:
-        if narrow := FLOATS.get(scheme.operand):
-            if (most := np.abs(ranges).max()) > narrow.largest:
-                return f"an operand reaches {most:.3g}, which overflows {narrow.name}"
-            if least < narrow.smallest:
-                return f"{narrow.name} flushes an operand of {least:.3g} to zero"
-        errors = upstream.domain_errors(scheme, *stacks())
-        return errors if np.isfinite(errors).all() else "its sums overflow"
-
-    return judge
-
-
-def _formula(nest: Nest, plan: Plan) -> str:
-    gemm, names = plan.gemm, unique_names(nest.function)
-    a, b, c = (names[matrix.pointer] for matrix in (gemm.a, gemm.b, gemm.c))
-
-    def scaled(factors: Sequence[object], negative: bool, what: str) -> str:
-        own = (names[x] if isinstance(x, Value) else f"{getattr(x, 'value', x):g}" for x in factors)
-        return "-" * negative + " ".join([*own, what])
-
-    text = scaled(gemm.alpha.factors, gemm.alpha.negative, f"{a} {b}")
-    text += f" + {scaled(gemm.beta.factors, gemm.beta.negative, c)}" if gemm.beta else ""
-    return f"{c} = {text}, with M x N x K = {' x '.join(map(str, gemm.shape))}"
-
-
-def _method(scheme: Scheme) -> str:
-    if scheme.family == "ozaki-ii":
-        return f"scale to integers, multiply modulo {scheme.parts} coprimes in INT8, and put the residues together"
-    operand, accumulator = FLOATS[scheme.operand].name, FLOATS[scheme.accumulator].name
-    where = "a generated kernel" if scheme.in_kernel else "BLAS" if scheme.family == "blas" else "cuBLAS"
-    split = f"split each entry into {scheme.parts} parts, and " * (scheme.parts > 1)
-    return f"{split}multiply in {operand} and sum in {accumulator}, by {where}"
-
-
-def _near_misses(found: Sequence[Seen]) -> Iterator[Remark]:
-    """One remark for each outermost nest of loops that holds no product and lies in none."""
-    raised = [seen.nest.blocks for seen in found if seen.plans]
-    misses = [
-        seen
-        for seen in found
-        if seen.miss and seen.nest.header is not None and not any(seen.nest.blocks & own for own in raised)
-    ]
-    for seen in (s for s in misses if not any(s.nest.blocks < other.nest.blocks for other in misses)):
-        assert seen.miss
-        if sum(header in seen.nest.blocks for header in cfg.loops(seen.nest.function)) > 1:
-            message = f"These loops were not raised to a matrix product, since {seen.miss.reason}."
-            yield Remark("", "not raised", message, seen.miss.location or seen.nest.location)
-
-
-def _shape_remarks(kernel: Kernel) -> Iterator[Remark]:
-    losses = kernel.imported.shape_losses if kernel.imported else ()
-    for loss in losses:
-        yield Remark("", loss.kind, f"{loss.what}.", loss.location, loss.shuffles)
-    for kind, count in Counter(loss.kind for loss in losses).items():
-        shuffles = sum(loss.shuffles for loss in losses if loss.kind == kind)
-        yield Remark("", f"total {kind}", f"Matrices {kind} in all: {count}.", None, shuffles)
+    return exploring.KernelProducts(kernel, surveys).with_reduction_trips(profile)  # SHIM

@@ -1,47 +1,69 @@
-"""Kernels whose products are raised to a scheme."""
+"""Runs kernels whose products are raised to a scheme."""
 
-import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from poseidon_lab.ir import instructions
-from poseidon_lab.ir.function import Function, Instr, Operand, calls
+from poseidon_lab.ir.function import Function, calls
+from poseidon_lab.ir.instructions import Call, Instr
+from poseidon_lab.ir.nests import with_calls
+from poseidon_lab.ir.routines import DECLINED, DONE
 from poseidon_lab.ir.types import Array
-from poseidon_lab.products.calls import Call
+from poseidon_lab.ir.values import Operand
 from poseidon_lab.products.multiply import multiply
-from poseidon_lab.products.recognition.nests import Plan
-from poseidon_lab.products.running import Visit
+from poseidon_lab.products.recognition.gemm import Gemm, Matrix
+from poseidon_lab.products.recognition.nests import ProductNest
+from poseidon_lab.products.routines.base import ProductRoutine
+from poseidon_lab.products.routines.execution import Execution
 from poseidon_lab.products.schemes import Scheme
 from poseidon_lab.targets.cpu.program import CpuProgram
-from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.cuda import runtime
 from poseidon_lab.targets.cuda.arithmetic import added, converted, scaled
 from poseidon_lab.targets.cuda.first_use import checked_cupy
-from poseidon_lab.targets.points import MAX_STEPS, Points
+from poseidon_lab.targets.points import MAX_STEPS, Points, Program
 
 
-@dataclass(frozen=True)
-class Multiplying:
-    """A `Call`'s method. Off the device, a GPU's scheme is emulated."""
+def with_schemes(function: Function, schemes: Mapping[ProductNest, Scheme]) -> Function:
+    """Raise each of these nests to its scheme. The loops stay, for calls in which they are no product."""
+    return with_calls(function, [RaisedProduct(nest, scheme) for nest, scheme in schemes.items()])
+
+
+def Multiplying(scheme: Scheme) -> Scheme:  # SHIM
+    return scheme  # SHIM
+
+
+@dataclass(eq=False)
+class RaisedProduct(ProductRoutine):
+    """A routine that computes its nest's product by a scheme, from and to the host's memory."""
 
     scheme: Scheme
+    # Whether the operands are sent to the GPU. If they are not, a GPU's scheme is emulated.
     on_device: bool = False
 
-    def __call__(self, visit: Visit) -> bool:
-        if plan := visit.plan:
-            visit.compute(plan, self._sent if self.on_device else functools.partial(multiply, self.scheme))
-        return plan is not None
+    def run(self, arguments: Sequence[Any]) -> int:
+        execution = Execution.of(self.nest, arguments)
+        plan = execution.plan
+        if not plan:
+            return DECLINED
+        execution.compute(plan.gemm, self._multiply)
+        return DONE
 
-    def _sent(self, a: Array, b: Array) -> Array:
+    def _multiply(self, a: Array, b: Array) -> Array:
+        if not self.on_device:
+            return multiply(self.scheme, a, b)
         xp = checked_cupy()
         return xp.asnumpy(multiply(self.scheme, xp.asarray(a), xp.asarray(b), xp))
 
+    def cuda_program(self, function: Function) -> Program:
+        """Compile a function that calls this routine for a GPU, which the target cannot do by itself."""
+        return ProductProgram(function)
+
 
 class ProductProgram:
-    """On a GPU. A kernel that is nothing but a product stays there.
+    """A program for a GPU whose products are raised. A kernel that is nothing but a product stays on the device.
 
     A thread cannot call a library. So any other kernel runs on the host, and sends each product over.
     """
@@ -49,66 +71,96 @@ class ProductProgram:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.xp = checked_cupy()
-        first = calls(function)[0].routine
-        assert isinstance(first, Call)
-        self._whole = first if first.nest.header is None else None
-        self.device = cuda.device_name(self.xp) + ", with the CPU around each product" * (not self._whole)
-        self._host = CpuProgram(function.map_instructions(_sending_to_device))
+        self.device = runtime.device_name(self.xp)
+        self._sole_product = _sole_product(function)
+        if not self._sole_product:
+            self.device += ", with the CPU around each product"
+        self._host_program = CpuProgram(function.map_instructions(_sending_to_device))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["ProductProgram"], tuple[Function]]:
         return ProductProgram, (self.function,)
-
-    def _visit(self, points: Points, index: int) -> Visit:
-        assert self._whole
-        inputs: dict[Operand, Any] = {}
-        for param in self.function.params:
-            own = points.arrays[param.name][index % len(points.arrays[param.name])]
-            inputs[param.value] = own.reshape(-1) if param.rank else own.item()
-            inputs.update(zip(param.shape, own.shape))
-        return Visit(self._whole.nest, inputs)
 
     def launch(
         self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1
     ) -> None:
-        xp, visits = self.xp, [self._visit(points, i) for i in range(points.count) if self._whole]
-        plans = [plan for visit in visits if (plan := visit.plan)]
-        # CuPy's views cannot step backwards from their first element.
-        forwards = all(min(*plan.gemm.a.strides, *plan.gemm.b.strides) >= 0 for plan in plans)
-        if self._whole and len(plans) == points.count and forwards:
-            for visit, plan in zip(visits, plans):
-                _compute_on_device(xp, self._whole.method.scheme, visit, plan)
-            return
-        arrays = {name: np.ascontiguousarray(self.to_host(a)) for name, a in points.arrays.items()}
-        returned = [np.empty(points.count, type_.dtype) for type_ in self.function.results]
-        self._host.launch(Points(points.count, arrays), returned, steps)
-        buffers = [(points.arrays[p.name], arrays[p.name]) for p in self.function.buffers]
-        for target, values in (*zip(results, returned), *buffers):
-            target[...] = xp.asarray(values)
+        if not self._launch_on_device(points):
+            self._launch_on_host(points, results, steps)
+
+    def _launch_on_device(self, points: Points) -> bool:
+        """Compute the product in place at every point, if that can be done at all of them. Say whether it was."""
+        if not self._sole_product:
+            return False
+        products = []
+        for index in range(points.count):
+            execution = Execution(self._sole_product.nest, self._inputs_at(points, index))
+            plan = execution.plan
+            # CuPy's views cannot step backwards from their first element.
+            if not plan or min(*plan.gemm.a.strides, *plan.gemm.b.strides) < 0:
+                return False
+            products.append((execution, plan.gemm))
+        for execution, gemm in products:
+            _compute_on_device(self.xp, self._sole_product.scheme, execution, gemm)
+        return True
+
+    def _inputs_at(self, points: Points, index: int) -> dict[Operand, Any]:
+        """Return what the parameters and their extents hold at one point. An array is flat, and on the device."""
+        inputs: dict[Operand, Any] = {}
+        for param in self.function.params:
+            column = points.arrays[param.name]
+            # An argument that all the points share has one row.
+            argument = column[index % len(column)]
+            inputs[param.value] = argument.reshape(-1) if param.rank else argument.item()
+            inputs.update(zip(param.shape, argument.shape))
+        return inputs
+
+    def _launch_on_host(self, points: Points, results: Sequence[Array], steps: int) -> None:
+        """Copy the arguments to the host, run the kernel there, and copy its results back."""
+        arrays = {name: np.ascontiguousarray(self.to_host(array)) for name, array in points.arrays.items()}
+        host_results = [np.empty(points.count, type_.dtype) for type_ in self.function.results]
+        self._host_program.launch(Points(points.count, arrays), host_results, steps)
+        for result, host_result in zip(results, host_results):
+            result[...] = self.xp.asarray(host_result)
+        for buffer in self.function.buffers:
+            points.arrays[buffer.name][...] = self.xp.asarray(arrays[buffer.name])
 
     def seconds(self, points: Points, results: Sequence[Array]) -> float:
+        """Time one launch: by the device's clock if it stays on the device, and otherwise by the host's."""
         began = time.perf_counter()
-        on_device = cuda.device_seconds(self.xp, lambda: self.launch(points, results))
-        return on_device if self._whole else time.perf_counter() - began
+        on_device = runtime.device_seconds(self.xp, lambda: self.launch(points, results))
+        return on_device if self._sole_product else time.perf_counter() - began
 
     def to_host(self, array: Any) -> Array:
         return self.xp.asnumpy(array)
 
 
+def _sole_product(function: Function) -> RaisedProduct | None:
+    """Return the routine that stands in for the whole function, if there is one."""
+    routine = calls(function)[0].routine
+    if isinstance(routine, RaisedProduct) and routine.nest.header is None:
+        return routine
+    return None
+
+
 def _sending_to_device(instr: Instr) -> list[Instr]:
-    if not isinstance(instr, instructions.Call) or not isinstance(instr.routine, Call):
-        return [instr]
-    method = replace(instr.routine.method, on_device=True)
-    return [replace(instr, routine=replace(instr.routine, method=method))]
+    """Let the call of a raised product send its operands to the GPU. Leave any other instruction as it is."""
+    if isinstance(instr, Call) and isinstance(instr.routine, RaisedProduct):
+        return [replace(instr, routine=replace(instr.routine, on_device=True))]
+    return [instr]
 
 
-def _compute_on_device(xp: Any, scheme: Scheme, visit: Visit, plan: Plan) -> None:
-    """With the roundings of `Visit.compute`."""
-    gemm = plan.gemm
-    a, b, c = (visit.view(matrix, xp) for matrix in (gemm.a, gemm.b, gemm.c))
+def _compute_on_device(xp: Any, scheme: Scheme, execution: Execution, gemm: Gemm) -> None:
+    """Do the nest's work in the device's memory, with the same roundings as `Execution.compute`."""
+    a, b, c = (_device_view(xp, execution, matrix) for matrix in (gemm.a, gemm.b, gemm.c))
     dtype = np.result_type(a.dtype, b.dtype, c.dtype)
     result = multiply(scheme, converted(xp, a, dtype), converted(xp, b, dtype), xp)
-    result = scaled(xp, result, visit.number(gemm.alpha))
+    result = scaled(xp, result, execution.number(gemm.alpha))
     if gemm.beta is not None:
-        kept = scaled(xp, c, visit.number(gemm.beta))
-        result = added(xp, result, converted(xp, kept, dtype))
+        scaled_c = scaled(xp, c, execution.number(gemm.beta))
+        result = added(xp, result, converted(xp, scaled_c, dtype))
     c[...] = converted(xp, result, c.dtype)
+
+
+def _device_view(xp: Any, execution: Execution, matrix: Matrix) -> Any:
+    memory = execution.inputs[matrix.pointer]
+    strides = [stride * memory.itemsize for stride in matrix.strides]
+    return xp.lib.stride_tricks.as_strided(memory[matrix.offset :], matrix.shape, strides)

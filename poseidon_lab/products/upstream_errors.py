@@ -1,138 +1,166 @@
-"""What upstream makes of a matrix product: which schemes it offers, and its model of their errors."""
+"""Upstream's model of a scheme's error, reproduced number for number. All the constants here are upstream's.
+
+It draws small matrices from the profiled ranges of the operands, rounds their entries as the scheme would, and
+compares the product with one in binary64.
+"""
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from poseidon_lab.ir.function import Operand, Value
-from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.types import Array
 from poseidon_lab.products.emulation import narrow
 from poseidon_lab.products.emulation.ozaki import MODULI
-from poseidon_lab.products.recognition.nests import Nest, Plan, multiply_adds
-from poseidon_lab.products.schemes import FLOATS, Scheme
+from poseidon_lab.products.operands import ceil_div
+from poseidon_lab.products.schemes import FLOATS, Scheme, Shape
 from poseidon_lab.profiling.upstream_sampler import SEED
 
-_SHARED_BYTES = 48 * 1024
-_FEWEST_SAMPLES, _MOST_SAMPLES, _MOST_TERMS = 8, 256, 2**17
-_DGEMM_TILE = 16
-# Upstream's default for how far below the largest entry its log-uniform entries reach.
+# Upstream draws between so many pairs of matrices, and fewer the longer the sums are.
+_FEWEST_SAMPLES = 8
+_MOST_SAMPLES = 256
+_MOST_TERMS = 2**17
+# Log-uniform entries reach this many powers of two below the largest.
 _BINADES = 40
+# cuBLAS is modelled as summing k in tiles of this depth.
+_DGEMM_TILE_DEPTH = 16
+# Ozaki-II is modelled as keeping at most this many bits of an entry, and sparing these of the moduli's product.
+_MOST_OZAKI_BITS = 50
+_SPARE_OZAKI_BITS = 3
+# This keeps the relative error of a product that is zero finite.
+_LEAST_SIZE = 1e-300
+
+# The state of mt19937_64 has this many words.
+_TWISTER_WORDS = 312
 
 
-def block_shape(kernel: Kernel, plan: Plan) -> tuple[int, int, int]:
-    """The part of the product that one block of threads computes."""
-    launch, (m, n, k) = kernel.imported and kernel.imported.launch, plan.gemm.shape
-    columns, rows = launch.block[:2] if launch and launch.block[1] > 1 else (16, 16)
-    return min(m, rows), min(n, columns), k
+class Range(NamedTuple):
+    lo: float
+    hi: float
 
-
-def has_constant_trips(nest: Nest, plan: Plan) -> bool:
-    """Whether it is the one loop that upstream can replace inside a kernel."""
-    if len(plan.summing) != 1:
-        return False
-    function, loop = nest.function, Nest(nest.function, *plan.summing)
-    pending: list[Operand] = [instr.args[0] for instr in loop.instrs if instr.op == "branch"]
-    reached: set[Operand] = set()
-    while pending:
-        if isinstance(value := pending.pop(), Value) and value not in reached:
-            if value not in loop.values:
-                return False
-            reached.add(value)
-            pending += function.definition[value].args
-    along_k = plan.gemm.a.strides[1], plan.gemm.b.strides[0]
-    return len(list(multiply_adds(function, loop.instrs))) == 1 and min(along_k) == 1
-
-
-def objection(kernel: Kernel, nest: Nest, plan: Plan, scheme: Scheme) -> str:
-    """Why upstream would not offer the scheme, if it would not."""
-    if scheme.family == "blas":
-        return "upstream raises no product on a CPU"
-    if not (kernel.imported and kernel.imported.launch):
-        return "upstream raises products only in a CUDA kernel, so load one from a .cu file"
-    if not scheme.in_kernel:
-        is_scaled = plan.gemm.alpha.factors or (plan.gemm.beta and plan.gemm.beta.factors)
-        if is_scaled or nest.header is not None:
-            return "upstream calls a library only for a kernel that is purely a product"
-        return ""
-    if not has_constant_trips(nest, plan):
-        return "upstream puts tensor-core code only into a rolled loop of constant length"
-    m, n, k = (-(-size // step) * step for size, step in zip(block_shape(kernel, plan), scheme.tile or ()))
-    bits = scheme.parts * (m + n) * k * FLOATS[scheme.operand].bits + m * n * FLOATS[scheme.accumulator].bits
-    return "its operands would not fit upstream's 48 KiB of shared memory" * (bits > 8 * _SHARED_BYTES)
+    @property
+    def has_both_signs(self) -> bool:
+        return self.lo < 0 < self.hi
 
 
 def twister(seed: int) -> Iterator[Array]:
-    """The outputs of mt19937_64, 312 at a time."""
+    """Yield the outputs of C++'s mt19937_64, a whole state's worth at a time.
+
+    The algorithm and its constants are in Nishimura, "Tables of 64-bit Mersenne twisters" (2000).
+    """
     words = [seed]
-    for index in range(1, 312):
-        words.append((6364136223846793005 * (words[-1] ^ words[-1] >> 62) + index) % 2**64)
+    for index in range(1, _TWISTER_WORDS):
+        previous = words[-1]
+        words.append((6364136223846793005 * (previous ^ (previous >> 62)) + index) % 2**64)
     state = np.array(words, np.uint64)
     while True:
-        for own in (np.arange(156), np.arange(156, 312)):
-            mixed = state[own] >> 31 << 31 | state[(own + 1) % 312] & 0x7FFFFFFF
-            state[own] = state[(own + 156) % 312] ^ mixed >> 1 ^ (mixed & 1) * 0xB5026F5AA96619E9
-        x = state ^ state >> 29 & 0x5555555555555555
-        x ^= x << 17 & 0x71D67FFFEDA60000
-        x ^= x << 37 & 0xFFF7EEE000000000
-        yield x ^ x >> 43
+        _twist(state)
+        yield _tempered(state)
+
+
+def _twist(state: Array) -> None:
+    """Advance the state in place. The second half needs the new first half, so the halves go one after the other."""
+    middle = _TWISTER_WORDS // 2
+    for half in (np.arange(middle), np.arange(middle, _TWISTER_WORDS)):
+        upper_bits = state[half] >> 31 << 31
+        lower_bits = state[(half + 1) % _TWISTER_WORDS] & 0x7FFFFFFF
+        joined = upper_bits | lower_bits
+        state[half] = (
+            state[(half + middle) % _TWISTER_WORDS] ^ (joined >> 1) ^ ((joined & 1) * 0xB5026F5AA96619E9)
+        )
+
+
+def _tempered(state: Array) -> Array:
+    x = state ^ ((state >> 29) & 0x5555555555555555)
+    x ^= (x << 17) & 0x71D67FFFEDA60000
+    x ^= (x << 37) & 0xFFF7EEE000000000
+    return x ^ (x >> 43)
+
+
+def _uniforms(count: int) -> Array:
+    """Return the first `count` numbers between 0 and 1 that upstream's generator gives."""
+    stream = twister(SEED)
+    words = np.concatenate([next(stream) for _ in range(ceil_div(count, _TWISTER_WORDS))])
+    return words[:count] / 2.0**64
 
 
 def draw(
-    shape: tuple[int, int, int], ranges: list[tuple[float, float]], count: int, by_magnitude: bool
+    shape: Shape, a_range: Range, b_range: Range, count: int, *, log_uniform: bool
 ) -> tuple[Array, Array]:
-    """Stacks of A and B, with entries uniform in the two ranges, or log-uniform as upstream draws under a tau."""
-    (m, n, k), stream = shape, twister(SEED)
+    """Draw a stack of about `count` matrices A, and one of B.
+
+    Their entries are uniform in the two ranges, or `log_uniform` in magnitude, as upstream draws them under a tau.
+    """
+    m, n, k = shape
     count = max(_FEWEST_SAMPLES, min(count, _MOST_SAMPLES, _MOST_TERMS // k))
-    # An entry of either sign takes a second number for that sign.
-    numbers_a, numbers_b = (2 if by_magnitude and lo < 0 < hi else 1 for lo, hi in ranges)
-    size = count * (m * numbers_a + n * numbers_b) * k
-    words = np.concatenate([next(stream) for _ in range(-(-size // 312))])[:size]
-    shares_a, shares_b = np.split(words.reshape(count, -1) / 2.0**64, [m * k * numbers_a], axis=1)
-    a = _entries(shares_a.reshape(count, m, k, -1), *ranges[0], by_magnitude)
-    b = _entries(shares_b.reshape(count, k, n, -1), *ranges[1], by_magnitude)
+    numbers_for_a = m * k * _numbers_per_entry(a_range, log_uniform=log_uniform)
+    numbers_for_b = k * n * _numbers_per_entry(b_range, log_uniform=log_uniform)
+    numbers = _uniforms(count * (numbers_for_a + numbers_for_b)).reshape(count, -1)
+    a = _entries(numbers[:, :numbers_for_a].reshape(count, m, k, -1), a_range, log_uniform=log_uniform)
+    b = _entries(numbers[:, numbers_for_a:].reshape(count, k, n, -1), b_range, log_uniform=log_uniform)
     return a, b
 
 
-def _entries(shares: Array, lo: float, hi: float, by_magnitude: bool) -> Array:
-    if not by_magnitude or lo == hi:
-        return lo + shares[..., 0] * (hi - lo)
-    sizes = max(abs(lo), abs(hi)) * 2 ** (_BINADES * (shares[..., 0] - 1))
-    if lo < 0 < hi:
-        return np.where(shares[..., 1] < 0.5, -sizes, sizes)
-    return sizes if lo >= 0 else -sizes
+def _numbers_per_entry(within: Range, *, log_uniform: bool) -> int:
+    """Return how many random numbers an entry takes. A magnitude that may have either sign takes a second one."""
+    return 2 if log_uniform and within.has_both_signs else 1
 
 
-def domain_errors(scheme: Scheme, a: Array, b: Array) -> Array:
-    """For each product of the stacks, the sum of its errors over the sum of its entries' sizes."""
+def _entries(numbers: Array, within: Range, *, log_uniform: bool) -> Array:
+    """Turn uniform numbers into entries. The last axis of `numbers` holds those of one entry."""
+    lo, hi = within
+    if not log_uniform or lo == hi:
+        return lo + numbers[..., 0] * (hi - lo)
+    magnitudes = max(abs(lo), abs(hi)) * 2 ** (_BINADES * (numbers[..., 0] - 1))
+    if within.has_both_signs:
+        return np.where(numbers[..., 1] < 0.5, -magnitudes, magnitudes)
+    return magnitudes if lo >= 0 else -magnitudes
+
+
+def modelled_errors(scheme: Scheme, a: Array, b: Array) -> Array:
+    """Return, for each product of the stacks, the sum of its errors over the sum of its entries' sizes."""
     with np.errstate(all="ignore"):
-        reference = _summed(a, b, "f64", 1)
-        lost = np.abs(_modelled(scheme, a, b) - reference).sum((1, 2))
-        return np.nan_to_num(lost / np.maximum(np.abs(reference).sum((1, 2)), 1e-300), nan=np.inf)
+        reference = _summed_products(a, b, "f64")
+        errors = np.abs(_modelled_products(scheme, a, b) - reference).sum((1, 2))
+        sizes = np.abs(reference).sum((1, 2))
+        return np.nan_to_num(errors / np.maximum(sizes, _LEAST_SIZE), nan=np.inf)
 
 
-def _modelled(scheme: Scheme, a: Array, b: Array) -> Array:
+def _modelled_products(scheme: Scheme, a: Array, b: Array) -> Array:
+    """Multiply two stacks as upstream supposes that the scheme does: round the entries, and then each sum."""
     if scheme.family == "ozaki-ii":
-        width = math.prod(MODULI[: scheme.parts]).bit_length()
-        beta = min(50, max(1, (width - 3 - math.ceil(math.log2(a.shape[2]))) // 2))
-        a, b = (_rounded(x, beta, np.abs(x).max(axis, keepdims=True)) for x, axis in ((a, 2), (b, 1)))
-        return _summed(a, b, "f64", 1)
+        bits = _ozaki_bits(scheme.parts, depth=a.shape[2])
+        rows = _rounded(a, bits, leading=np.abs(a).max(2, keepdims=True))
+        columns = _rounded(b, bits, leading=np.abs(b).max(1, keepdims=True))
+        return _summed_products(rows, columns, "f64")
     if scheme.operand == "f64":
-        return _summed(a, b, "f64", scheme.tile[2] if scheme.tile else _DGEMM_TILE)
-    bits = min(24, scheme.parts * FLOATS[scheme.operand].precision)
-    a, b = (narrow(x, scheme.operand) if scheme.parts == 1 else _rounded(x, bits, x) for x in (a, b))
-    return _summed(a, b, scheme.accumulator, 1)
+        return _summed_products(a, b, "f64", tile_depth=scheme.tile.k if scheme.tile else _DGEMM_TILE_DEPTH)
+    if scheme.parts == 1:
+        return _summed_products(narrow(a, scheme.operand), narrow(b, scheme.operand), scheme.accumulator)
+    bits = min(FLOATS["f32"].precision, scheme.parts * FLOATS[scheme.operand].precision)
+    return _summed_products(_rounded(a, bits, leading=a), _rounded(b, bits, leading=b), scheme.accumulator)
 
 
-def _rounded(x: Array, bits: int, size: Array) -> Array:
-    shift = bits - np.frexp(size)[1]
+def _ozaki_bits(moduli: int, depth: int) -> int:
+    """Return how many bits each entry may keep, so that a sum of `depth` products stays within the moduli."""
+    capacity = math.prod(MODULI[:moduli]).bit_length()
+    bits_per_product = capacity - _SPARE_OZAKI_BITS - math.ceil(math.log2(depth))
+    return min(_MOST_OZAKI_BITS, max(1, bits_per_product // 2))
+
+
+def _rounded(x: Array, bits: int, leading: Array) -> Array:
+    """Round to so many bits, counted from the first bit of `leading`."""
+    shift = bits - np.frexp(leading)[1]
     return np.ldexp(np.rint(np.ldexp(x, shift)), -shift)
 
 
-def _summed(a: Array, b: Array, accumulator: str, tile: int) -> Array:
-    total = np.zeros((len(a), a.shape[1], b.shape[2]))
-    for start in range(0, a.shape[2], tile):
-        terms = (a[:, :, k, None] * b[:, None, k] for k in range(start, min(start + tile, a.shape[2])))
-        total = narrow(total + sum(terms), accumulator)
+def _summed_products(a: Array, b: Array, accumulator: str, tile_depth: int = 1) -> Array:
+    """Multiply two stacks. Each tile of k is summed in binary64, and then added with rounding to `accumulator`."""
+    count, m, depth = a.shape
+    total = np.zeros((count, m, b.shape[2]))
+    for start in range(0, depth, tile_depth):
+        ks = range(start, min(start + tile_depth, depth))
+        tile = sum(a[:, :, k, None] * b[:, None, k] for k in ks)
+        total = narrow(total + tile, accumulator)
     return total

@@ -8,101 +8,188 @@ from dataclasses import replace
 
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expr import partial_derivative, var
-from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value, integer
-from poseidon_lab.ir.instructions import Alloca, IntegerOperation, Load
+from poseidon_lab.ir.function import Block, Function
+from poseidon_lab.ir.instructions import (
+    Alloca,
+    Call,
+    Cast,
+    Instr,
+    IntegerOperation,
+    Load,
+    Operation,
+    Phi,
+    Return,
+    Select,
+    Store,
+)
 from poseidon_lab.ir.lowering import lower
-from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F64, I64, PTR
+from poseidon_lab.ir.values import Const, Operand, Value, integer
 
-# A row holds the operation's index and its result, then three columns for each of these.
-OPERATION, RESULT, OPERANDS, PARENTS, PARTIALS, WIDTH = 0, 1, 2, 5, 8, 11
-TAPE, CURSOR, VISITS = "(tape)", "(cursor)", "(visits)"
+# These are the columns of a tape. A row starts with the operation's index in `operations`, and its result.
+OPERATION = 0
+RESULT = 1
+# Each of these is the first of three columns, one for each operand: its value, its shadow, and the partial
+# derivative of the result by it.
+OPERANDS = 2
+PARENTS = 5
+PARTIALS = 8
+WIDTH = 11
+# Row 0 is never written, since a shadow of 0 means that no row produced the value.
+FIRST_ROW = 1
+
+# These name the added parameters. The brackets keep them apart from a user's names.
+TAPE = "(tape)"
+CURSOR = "(cursor)"
+VISITS = "(visits)"
+# The instrumented function stops with this message before it would write past the tape's end.
 TAPE_FULL = "the tape is full"
 
 
 def shadow_name(buffer: str) -> str:
+    """Return the name of the parameter that holds the shadows of a buffer's elements."""
     return f"(shadow of {buffer})"
 
 
 def operations(function: Function) -> list[Instr]:
-    return [instr for instr in function.instructions() if instr.op in OPERATORS]
+    """List the instructions that are taped, in the order by which the tape refers to them."""
+    return [instr for instr in function.instructions() if isinstance(instr, Operation)]
 
 
 def instrument(function: Function) -> Function:
-    """Takes these arrays too: the tape, the next free row, visits per block, and each buffer's shadow.
+    """Return the function with code added that writes the tape.
 
-    Returns the shadow of each return value, then the next free row.
+    It takes these further arrays: the tape, the next free row, a count of visits for each block, and each
+    buffer's shadows. It returns the shadow of each of the function's results, and then the next free row.
     """
-    builder = Builder.extending(function)
-    tape = builder.param(TAPE, F64, rank=2, written=True)
-    cursor = builder.param(CURSOR, I64, rank=1, written=True).value
-    visits = builder.param(VISITS, I64, rank=1, written=True).value
-    shadows: dict[Operand, Value] = {}
-    for buffer in function.buffers:
-        shadows[buffer.value] = builder.param(shadow_name(buffer.name), I64, rank=1, written=True).value
-    index = {instr.value: position for position, instr in enumerate(operations(function))}
-    for instr in function.instructions():  # A phi may name a value that is defined further on.
-        unwritten = instr.op == "load" and instr.args[0] not in shadows
-        if instr.result and (instr.result.type.is_float or instr.op == "alloca") and not unwritten:
-            shadows[instr.result] = builder.value(PTR if instr.op == "alloca" else I64)
-    first = {id(next(i for i in b.instrs if i.op != "phi")): (n, b) for n, b in enumerate(function.blocks)}
+    instrumenter = _Instrumenter(function)
+    instrumenter.builder.copy(function, instrumenter.visit)
+    return instrumenter.builder.finish(function.name, [I64] * (len(function.results) + 1))
 
-    def shadow(operand: Operand) -> Operand:
-        return shadows.get(operand, integer(0))
 
-    def add(a: Operand, b: int) -> Value:
-        return builder.emit("iadd", I64, a, integer(b))
+class _Instrumenter:
+    """Emits each instruction of a function, together with the code that tapes it or moves its shadow."""
 
-    def bump(pointer: Value, position: int, amount: int) -> Value:
-        old = builder.load(I64, pointer, integer(position))
-        builder.store(pointer, integer(position), add(old, amount))
-        return old
+    def __init__(self, function: Function) -> None:
+        self.builder = Builder.extending(function)
+        self._blocks = function.blocks
+        self._tape = self.builder.param(TAPE, F64, rank=2, written=True)
+        self._cursor = self._integer_array(CURSOR)
+        self._visits = self._integer_array(VISITS)
+        self._shadows: dict[Operand, Value] = {}
+        self._declare_shadows(function)
+        self._operation_index = {instr.value: index for index, instr in enumerate(operations(function))}
+        # Code at the start of a block must follow its phis. Equal instructions recur, so the key is the id.
+        self._starts_block = {
+            id(_first_after_phis(block)): index for index, block in enumerate(function.blocks)
+        }
 
-    def record(instr: Instr) -> None:
-        row = shadows[instr.value]
-        builder.append(Load((cursor, integer(0)), row))
-        builder.store(cursor, integer(0), add(row, 1))
-        *operands, result = (builder.cast(operand, F64) for operand in (*instr.args, instr.value))
-        cells: dict[int, Operand] = {OPERATION: Const(float(index[instr.value]), F64), RESULT: result}
+    def _integer_array(self, name: str) -> Value:
+        return self.builder.param(name, I64, rank=1, written=True).value
+
+    def _declare_shadows(self, function: Function) -> None:
+        """Make every shadow before any code, since a phi may name a value that is defined further on.
+
+        A writable array's shadow is an array of integers. What is loaded from any other array has no shadow.
+        """
+        for buffer in function.buffers:
+            self._shadows[buffer.value] = self._integer_array(shadow_name(buffer.name))
+        for instr in function.instructions():
+            if isinstance(instr, Load) and instr.pointer not in self._shadows:
+                continue
+            if isinstance(instr, Alloca):
+                self._shadows[instr.value] = self.builder.value(PTR)
+            elif instr.result and instr.result.type.is_float:
+                self._shadows[instr.result] = self.builder.value(I64)
+
+    def _shadow(self, operand: Operand) -> Operand:
+        return self._shadows.get(operand, integer(0))
+
+    def visit(self, instr: Instr) -> None:
+        """Emit what stands for one of the function's instructions."""
+        if id(instr) in self._starts_block:
+            self._enter_block(self._starts_block[id(instr)])
+        builder = self.builder
+        match instr:
+            case Return():
+                builder.ret(*map(self._shadow, instr.args), self._next_row())
+            case Call():
+                # The routine writes its own rows, so it also takes its operands' shadows and the cursor.
+                builder.append(instr.with_args([*instr.args, *map(self._shadow, instr.args), self._cursor]))
+                self._check_room(self._next_row())
+            case Operation():
+                builder.append(instr)
+                self._write_row(instr)
+            case Store():
+                builder.append(instr)
+                builder.store(self._shadows[instr.pointer], instr.index, self._shadow(instr.stored))
+            case _:
+                builder.append(instr)
+                if instr.result in self._shadows:
+                    builder.append(self._shadow_instruction(instr))
+
+    def _shadow_instruction(self, instr: Instr) -> Instr:
+        """Return the instruction that does to shadows what `instr` does to values, without computing."""
+        result = self._shadows[instr.value]
+        match instr:
+            case Alloca():
+                return replace(instr, result=result, element_type=I64)
+            case Cast():
+                # The IR has no instruction that only copies.
+                return IntegerOperation("iadd", (self._shadow(instr.operand), integer(0)), result)
+            case Load():
+                args = [self._shadow(instr.pointer), instr.index]
+            case Select():
+                args = [instr.condition, self._shadow(instr.if_true), self._shadow(instr.if_false)]
+            case _:
+                args = [self._shadow(arg) for arg in instr.args]
+        return replace(instr, result=result).with_args(args)
+
+    def _enter_block(self, index: int) -> None:
+        """Count a visit to the block, and check once that the tape has room for all its operations."""
+        builder = self.builder
+        visits = builder.load(I64, self._visits, integer(index))
+        builder.store(self._visits, integer(index), self._plus(visits, 1))
+        if rows := sum(isinstance(instr, Operation) for instr in self._blocks[index].instrs):
+            self._check_room(self._plus(self._next_row(), rows))
+
+    def _write_row(self, instr: Operation) -> None:
+        """Take the tape's next row, whose number becomes the result's shadow, and fill it."""
+        builder = self.builder
+        row = self._shadows[instr.value]
+        builder.append(Load((self._cursor, integer(0)), row))
+        builder.store(self._cursor, integer(0), self._plus(row, 1))
+        cells = self._cells(instr)
+        row_start = builder.emit("imul", I64, row, integer(WIDTH))
+        for column, cell in cells.items():
+            builder.store(self._tape.value, self._plus(row_start, column), cell)
+
+    def _cells(self, instr: Operation) -> dict[int, Operand]:
+        """Compute an operation's row, by column. An operand with no shadow needs no partial derivative."""
+        builder = self.builder
+        operands = [builder.cast(arg, F64) for arg in instr.args]
+        result = builder.cast(instr.value, F64)
+        cells = {OPERATION: Const(float(self._operation_index[instr.value]), F64), RESULT: result}
+        # A derivative is an expression in the operands a, b and c, and the result r.
         bindings = dict(zip("abc", operands)) | {"r": result}
         for position, arg in enumerate(instr.args):
             cells[OPERANDS + position] = operands[position]
-            cells[PARENTS + position] = builder.cast(shadow(arg), F64)
-            if arg in shadows:
+            cells[PARENTS + position] = builder.cast(self._shadow(arg), F64)
+            if arg in self._shadows:
                 derivative = partial_derivative(instr.op, position, map(var, "abc"), var("r"))
                 cells[PARTIALS + position] = lower(builder, derivative, bindings, F64)
-        start = builder.emit("imul", I64, row, integer(WIDTH))
-        for column, cell in cells.items():
-            builder.store(tape.value, add(start, column), cell)
+        return cells
 
-    def visit(instr: Instr) -> None:
-        if id(instr) in first:
-            position, block = first[id(instr)]
-            bump(visits, position, 1)
-            if rows := sum(i.op in OPERATORS for i in block.instrs):
-                end = add(builder.load(I64, cursor, integer(0)), rows)
-                builder.check(builder.operation("le", end, tape.shape[0]), TAPE_FULL)
-        if instr.op == "ret":
-            builder.ret(*map(shadow, instr.args), builder.load(I64, cursor, integer(0)))
-            return
-        if instr.op == "product":
-            builder.append(instr.with_args([*instr.args, *map(shadow, instr.args), cursor]))
-            end = builder.load(I64, cursor, integer(0))
-            builder.check(builder.operation("le", end, tape.shape[0]), TAPE_FULL)
-            return
-        builder.append(instr)
-        twin = replace(instr, result=shadows.get(instr.result) if instr.result else None)
-        if instr.op in OPERATORS:
-            record(instr)
-        elif instr.op == "store":
-            builder.append(twin.with_args([shadows[instr.args[0]], instr.args[1], shadow(instr.args[2])]))
-        elif twin.result and isinstance(twin, Alloca):
-            builder.append(replace(twin, element_type=I64))
-        elif twin.result and instr.op == "cast":
-            builder.append(IntegerOperation("iadd", (shadow(instr.args[0]), integer(0)), twin.result))
-        elif twin.result:
-            kept = {"load": 1, "select": 0}.get(instr.op)
-            builder.append(twin.with_args(a if i == kept else shadow(a) for i, a in enumerate(instr.args)))
+    def _next_row(self) -> Value:
+        return self.builder.load(I64, self._cursor, integer(0))
 
-    builder.copy(function, visit)
-    return builder.finish(function.name, [I64] * (len(function.results) + 1))
+    def _check_room(self, end: Operand) -> None:
+        """Stop the kernel unless the tape has at least `end` rows."""
+        self.builder.check(self.builder.operation("le", end, self._tape.shape[0]), TAPE_FULL)
+
+    def _plus(self, operand: Operand, amount: int) -> Value:
+        return self.builder.emit("iadd", I64, operand, integer(amount))
+
+
+def _first_after_phis(block: Block) -> Instr:
+    return next(instr for instr in block.instrs if not isinstance(instr, Phi))

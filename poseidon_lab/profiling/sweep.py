@@ -1,4 +1,8 @@
-"""The reverse pass over a tape. It is a kernel itself, compiled by the lab's own JIT."""
+"""The reverse pass over a tape, which carries adjoints back and adds up each operation's totals.
+
+A tape has millions of rows, so the pass is a kernel itself, which the lab's own JIT compiles. `_reverse_pass` and
+its helpers must therefore stay within the Python that the front end accepts.
+"""
 
 import functools
 import math
@@ -7,57 +11,44 @@ import numpy as np
 
 from poseidon_lab.frontends.python import python_kernel
 from poseidon_lab.ir.types import F64, Array
-from poseidon_lab.profiling.instrument import OPERANDS, OPERATION, PARENTS, PARTIALS, RESULT
+from poseidon_lab.profiling.instrument import FIRST_ROW, OPERANDS, OPERATION, PARENTS, PARTIALS, RESULT
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.points import Points
 
-# The columns of an operation's totals. The last three come once per operand.
-MIN, MAX, SUM_VALUE, SUM_SENS, SUM_GRAD, SUM_ABS_GRAD, EXEC, ARITY = range(8)
-OPERAND_MIN, OPERAND_MAX, OPERAND_LEAST, COLUMNS = 8, 11, 14, 17
-# The columns of a row's adjoints: with every result seeded 1, and for the results' relative error.
-PLAIN, RELATIVE = 0, 1
+# These are the columns of an operation's totals, which are the fields of a record in upstream's profiles.
+MIN = 0
+MAX = 1
+SUM_VALUE = 2
+SUM_SENS = 3  # The sum of |adjoint * result|.
+SUM_GRAD = 4  # The sum of the adjoints.
+SUM_ABS_GRAD = 5
+EXEC = 6  # The number of executions.
+ARITY = 7
+# Each of these is the first of three columns, one for each operand.
+OPERAND_MIN = 8
+OPERAND_MAX = 11
+OPERAND_LEAST = 14  # The least magnitude other than zero, or 0 if there was none.
+COLUMNS = 17
+
+# Each row of a tape has two adjoints: that of the plain sum of the results, and that of their relative error.
+PLAIN = 0
+RELATIVE = 1
 
 
 def empty_totals(arities: list[int]) -> Array:
-    totals, largest = np.zeros((len(arities), COLUMNS)), F64.format.largest
+    """Return a row of totals for each arity, as for operations that have not run: with empty ranges."""
+    totals = np.zeros((len(arities), COLUMNS))
+    largest = F64.format.largest
     totals[:, ARITY] = arities
-    totals[:, MIN] = totals[:, OPERAND_MIN:OPERAND_MAX] = largest
-    totals[:, MAX] = totals[:, OPERAND_MAX:OPERAND_LEAST] = -largest
+    totals[:, MIN] = largest
+    totals[:, MAX] = -largest
+    totals[:, OPERAND_MIN:OPERAND_MAX] = largest
+    totals[:, OPERAND_MAX:OPERAND_LEAST] = -largest
     return totals
 
 
-def _reverse_pass(tape: Array, adjoints: Array, totals: Array, first: int) -> None:
-    for i in range(len(tape) - 1, first - 1, -1):
-        op, value, adjoint = int(tape[i, OPERATION]), tape[i, RESULT], adjoints[i, PLAIN]
-        totals[op, MIN] = min(totals[op, MIN], value)
-        totals[op, MAX] = max(totals[op, MAX], value)
-        totals[op, SUM_VALUE] += value
-        totals[op, EXEC] += 1
-        if math.isfinite(adjoint) and math.isfinite(value):
-            totals[op, SUM_SENS] += abs(adjoint * value)
-            totals[op, SUM_GRAD] += adjoint
-            totals[op, SUM_ABS_GRAD] += abs(adjoint)
-        for j in range(int(totals[op, ARITY])):
-            operand, parent = tape[i, OPERANDS + j], int(tape[i, PARENTS + j])
-            totals[op, OPERAND_MIN + j] = min(totals[op, OPERAND_MIN + j], operand)
-            totals[op, OPERAND_MAX + j] = max(totals[op, OPERAND_MAX + j], operand)
-            least = totals[op, OPERAND_LEAST + j]
-            if abs(operand) > 0 and (least == 0 or abs(operand) < least):
-                totals[op, OPERAND_LEAST + j] = abs(operand)
-            # A zero adjoint stays zero even through an infinite derivative: the value was not used.
-            if parent and adjoint != 0:
-                adjoints[parent, PLAIN] += adjoint * tape[i, PARTIALS + j]
-            if parent and adjoints[i, RELATIVE] != 0:
-                adjoints[parent, RELATIVE] += adjoints[i, RELATIVE] * tape[i, PARTIALS + j]
-
-
-@functools.cache
-def _program() -> CpuProgram:
-    return CpuProgram(python_kernel(_reverse_pass, None, F64).body, vectorize=False)
-
-
-def sweep(tape: Array, adjoints: Array, totals: Array, first: int = 1) -> None:
-    """Carry the seeds in `adjoints` back as far as the row `first`, and add what is seen to `totals`."""
+def sweep(tape: Array, adjoints: Array, totals: Array, first: int = FIRST_ROW) -> None:
+    """Carry the seeds in `adjoints` back from the tape's end to the row `first`, and add those rows to `totals`."""
     arrays = {
         "tape": tape[None],
         "adjoints": adjoints[None],
@@ -65,3 +56,46 @@ def sweep(tape: Array, adjoints: Array, totals: Array, first: int = 1) -> None:
         "first": np.array([first]),
     }
     _program().launch(Points(1, arrays), [])
+
+
+@functools.cache
+def _program() -> CpuProgram:
+    return CpuProgram(python_kernel(_reverse_pass, None, F64).body, vectorize=False)
+
+
+def _reverse_pass(tape: Array, adjoints: Array, totals: Array, first: int) -> None:
+    for row in range(len(tape) - 1, first - 1, -1):
+        op = int(tape[row, OPERATION])
+        _add_result(totals, op, tape[row, RESULT], adjoints[row, PLAIN])
+        for position in range(int(totals[op, ARITY])):
+            _add_operand(totals, op, position, tape[row, OPERANDS + position])
+            parent = int(tape[row, PARENTS + position])
+            if parent:
+                _pass_back(adjoints, row, parent, tape[row, PARTIALS + position])
+
+
+def _add_result(totals: Array, op: int, result: float, adjoint: float) -> None:
+    totals[op, MIN] = min(totals[op, MIN], result)
+    totals[op, MAX] = max(totals[op, MAX], result)
+    totals[op, SUM_VALUE] += result
+    totals[op, EXEC] += 1
+    if math.isfinite(adjoint) and math.isfinite(result):
+        totals[op, SUM_SENS] += abs(adjoint * result)
+        totals[op, SUM_GRAD] += adjoint
+        totals[op, SUM_ABS_GRAD] += abs(adjoint)
+
+
+def _add_operand(totals: Array, op: int, position: int, operand: float) -> None:
+    totals[op, OPERAND_MIN + position] = min(totals[op, OPERAND_MIN + position], operand)
+    totals[op, OPERAND_MAX + position] = max(totals[op, OPERAND_MAX + position], operand)
+    least = totals[op, OPERAND_LEAST + position]
+    if abs(operand) > 0 and (least == 0 or abs(operand) < least):
+        totals[op, OPERAND_LEAST + position] = abs(operand)
+
+
+def _pass_back(adjoints: Array, row: int, parent: int, partial: float) -> None:
+    """Apply the chain rule. A zero adjoint means an unused value, so it stays zero even if `partial` is infinite."""
+    if adjoints[row, PLAIN] != 0:
+        adjoints[parent, PLAIN] += adjoints[row, PLAIN] * partial
+    if adjoints[row, RELATIVE] != 0:
+        adjoints[parent, RELATIVE] += adjoints[row, RELATIVE] * partial

@@ -1,42 +1,69 @@
-"""Samples: points at which a kernel has an exact value, and a count of those at which it has none."""
+"""Samples: points at which a kernel has an exact value, and a count of those at which it has none.
+
+Points are drawn by rejection. Those that fail a condition or make a loop endless go first, since floats find
+them quickly. The rest get their exact values in chunks, until there are enough or the work allowed is spent.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain
-from poseidon_lab.ir.function import WHILE_TICKS, Function
-from poseidon_lab.ir.stops import Stops
+from poseidon_lab.ir.nests import NestRoutine, with_calls
 from poseidon_lab.ir.types import Array
-from poseidon_lab.products.calls import Call, with_calls
-from poseidon_lab.products.recognition.nests import FEW_MULTIPLY_ADDS, suspects
-from poseidon_lab.products.running import Visit
-from poseidon_lab.products.survey import Seen, census, products_in
 from poseidon_lab.progress import OutOfTime, pulse, until
+from poseidon_lab.reference.admission import ENDLESS, MAX_ENDLESS, MAX_EXPLORED_STEPS, Conditions, Termination
 from poseidon_lab.reference.exact import Exact, Reference, Status
-from poseidon_lab.targets.cpu.program import CpuProgram
-from poseidon_lab.targets.points import KernelStopped, Points, concatenate, execute
+from poseidon_lab.targets.points import Points, concatenate
 
-# What one point may spend on loops while a kernel is explored.
-MAX_EXPLORED_STEPS = 2**24
-# A sample ends early once its exact values have taken this much work, in instructions.
+__all__ = [
+    "ENDLESS",
+    "EXCLUDED",
+    "MASKED",
+    "MAX_EXPLORED_STEPS",
+    "Sample",
+    "Sampler",
+    "SamplingRoutine",
+    "batch_size",
+]
+
+# A sample ends early once its exact values have taken this much work, in instructions. More work gives a
+# costly kernel more points, and makes its user wait longer.
 _WORK = 3_000_000
+# Fewer points than this say too little, so such a sample may take several times the work.
 _FEWEST_POINTS = 8
+_WORK_FOR_FEWEST_POINTS = 4 * _WORK
+# The work is checked between chunks. A chunk is sized to this much, so that a sample overshoots by little.
+_WORK_PER_CHUNK = _WORK // 8
+# A chunk's size rests on the work of the last one, so it may grow only by this factor.
+_CHUNK_GROWTH = 16
+# Over the reals a loop may need more passes than in floats, but one that needs this many times more will not end.
+_EXACT_STEPS_FACTOR = 8
+# This bounds the memory of one batch of drawn points.
 _MAX_ELEMENTS_PER_BATCH = 2**20
+# Where the conditions exclude most points, each batch is this many times larger than the last, up to a size.
+_BATCH_GROWTH = 4
+_LARGE_BATCH = 2**18
+# For each wanted point, sampling gives up after so many draws, or after so many points with no exact value.
+# Testing a condition is cheap, and seeking an exact value is not.
 _DRAWS_PER_POINT = 2000
-_INVALID_PER_POINT = 30
-_MAX_ENDLESS = 100
-# How many points' float verdicts on a precondition are checked over the reals before they are trusted.
-_AUDITED = 256
-_SURVEYED = 8
+_FAILURES_PER_POINT = 30
 
-EXCLUDED, ENDLESS = "excluded", "endless"
+# With `ENDLESS` and the names of the reference's statuses, these are the keys of the count of skipped points.
+EXCLUDED = "excluded"
 MASKED = "masked"
+_WHY_SKIPPED = {
+    EXCLUDED: "do not meet where= or :pre",
+    MASKED: "have a value that is masked or missing",
+    ENDLESS: "make a loop run on without end",
+    "invalid": "have an exact value that does not exist or is not finite",
+    "undecidable": "have no exact value that can be decided (over the reals, a loop may not end)",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +72,9 @@ class Sample:
 
     points: Points
     exact: Exact
-    # The other points that were drawn: excluded by a condition, endless, invalid or undecidable.
+    # This counts the other points that were drawn: excluded, masked, endless, invalid or undecidable.
     skipped: Counter[str]
-    # Enough for the kernel as written at any of the points.
+    # So many steps are enough for the kernel as written at any of the points.
     steps: int
 
     def take(self, rows: Array) -> "Sample":
@@ -55,172 +82,171 @@ class Sample:
         return replace(self, points=self.points.take(rows), exact=exact)
 
 
-def survey(function: Function, domain: Domain) -> list[Seen]:
-    """What each nest that might be a product does at a few of the domain's points."""
-    if not (nests := suspects(function)):
-        return []
-    count = max(1, min(_SURVEYED, _MAX_ELEMENTS_PER_BATCH // max(1, domain.elements)))
-    return census(function, domain.draw(np.random.default_rng(0), count).take(slice(count)), nests)
+class SamplingRoutine(NestRoutine, Protocol):
+    """A routine that does the work of a long nest of loops quickly, both in floats and over the reals."""
+
+    @property
+    def steps_saved(self) -> int:
+        """An upper bound on the steps that the nest would have spent in all the runs in floats so far."""
+
+
+def batch_size(domain: Domain, wanted: int) -> int:
+    """Return how many of `wanted` points fit in memory at once. It is at least one."""
+    return max(1, min(wanted, _MAX_ELEMENTS_PER_BATCH // max(1, domain.elements)))
+
+
+@dataclass
+class _PartialSample:
+    """The chunks of points whose exact values have been sought so far, valid or not."""
+
+    # None asks for every valid point, however much work that is.
+    wanted: int | None
+    skipped: Counter[str]
+    next_chunk_size: int
+    points: list[Points] = field(default_factory=list)
+    exact: list[Exact] = field(default_factory=list)
+    valid_count: int = 0
+    work: int = 0
+    is_late: bool = False
+
+    def add(self, points: Points, exact: Exact, work: int) -> None:
+        self.points.append(points)
+        self.exact.append(exact)
+        self.skipped.update(Status(code).name.lower() for code in exact.status[~exact.valid])
+        self.valid_count += int(exact.valid.sum())
+        self.work += work
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether there are enough valid points, or a limit on time, work or failures has been reached."""
+        if self.is_late:
+            return True
+        if self.wanted is None:
+            return False
+        work_limit = _WORK if self.valid_count >= _FEWEST_POINTS else _WORK_FOR_FEWEST_POINTS
+        failures = self.skipped.total() - self.skipped[EXCLUDED] - self.skipped[MASKED]
+        return (
+            self.valid_count >= self.wanted
+            or self.work > work_limit
+            or failures > _FAILURES_PER_POINT * self.wanted
+            or self.skipped[ENDLESS] >= MAX_ENDLESS
+        )
 
 
 class Sampler:
-    def __init__(self, domain: Domain) -> None:
-        # A sample that has a point ends at the first of these. One that has none raises OutOfTime at the second.
+    """Draws samples of a domain's kernel."""
+
+    def __init__(self, domain: Domain, routines: Sequence[SamplingRoutine] | None = None) -> None:
+        """`routines` stand in for nests of the kernel's body, whose steps then do not count towards the limit."""
+        if routines is None:  # SHIM
+            from poseidon_lab.products.exploring import sampling_routines  # SHIM
+
+            routines = sampling_routines(domain)  # SHIM
+        self.products = [routine.nest for routine in routines]  # SHIM
+        self.domain = domain
+        self.function = domain.kernel.body
+        self.routines = routines
+        # A sample that has a point ends at the first of these times. One that has none raises `OutOfTime`
+        # at the second.
         self.deadlines = math.inf, math.inf
         self.ran_out_of_time = False
-        self.domain, self.function = domain, domain.kernel.body
-        self.products = [seen.nest for seen in products_in(survey(self.function, domain))]
-        self.reference = Reference(with_calls(self.function, [Call(nest) for nest in self.products]))
-        # Loops that a product stands in for do not count towards the limit. `_spared` is enough for them.
-        self._spared, calls = 0, [Call(nest, self._multiply) for nest in self.products]
-        self._program = CpuProgram(with_calls(self.function, calls), optimize=False)
-        self._can_stop = bool(Stops(self.function).instrs)
-        self._steps = 64
-
-    def _multiply(self, visit: Visit) -> bool:
-        if not (plan := visit.plan) or plan.gemm.multiply_adds <= FEW_MULTIPLY_ADDS:
-            return False
-        self._spared += WHILE_TICKS * sum(plan.visits.values())
-        visit.compute(plan, np.matmul)
-        return True
-
-    @cached_property
-    def _test(self) -> tuple[CpuProgram, Reference] | None:
-        test = self.domain.kernel.precondition and self.domain.kernel.precondition.test
-        return (CpuProgram(test, optimize=False), Reference(test)) if test else None
+        self.reference = Reference(with_calls(self.function, routines))
+        self._conditions = Conditions(domain)
+        self._termination = Termination(self.function, routines, drops_endless=not domain.given)
 
     @property
     def may_refuse(self) -> bool:
         """Whether a drawn point may be excluded, or make the kernel stop."""
-        return bool(self.domain.where or self.domain.kernel.precondition or self._can_stop)
-
-    def allowed(self, points: Points) -> Points:
-        """Those that meet `where=` and the kernel's precondition."""
-        allowed = self.is_allowed(points)
-        return points if allowed.all() else points.take(np.flatnonzero(allowed))
-
-    def runnable(self, points: Points) -> Points:
-        """Those that are allowed, and at which the kernel as written ends."""
-        return self._ending(self.allowed(points), Counter())
+        return bool(self.domain.where or self.domain.kernel.precondition or self._termination.can_stop)
 
     def is_allowed(self, points: Points) -> Array:
-        allowed = self.domain.accepted_by_where(points)
-        if precondition := self.domain.kernel.precondition:
-            for name, (lo, hi) in precondition.bounds.items():
-                allowed &= (points.column(name) >= lo) & (points.column(name) <= hi)
-        if self._test and allowed.any():
-            (program, reference), rows = self._test, np.flatnonzero(allowed)
-            allowed[rows] = execute(program, points.take(rows))[0][:, 0] == 1
-            # A precondition is over the reals. Floats decide only where a sample shows that they agree.
-            for verdict, group in [(True, rows[allowed[rows]]), (False, rows[~allowed[rows]])]:
-                if ((reference.certify(points.take(group[:_AUDITED])).values[:, 0] == 1) != verdict).any():
-                    allowed[group] = reference.certify(points.take(group)).values[:, 0] == 1
-        return allowed
+        """Say for each point whether it meets `where=` and the kernel's precondition."""
+        return self._conditions.are_met(points)
 
-    def _ending(self, points: Points, skipped: Counter[str]) -> Points:
-        """Run the kernel as written. A user's point at which it stops is an error."""
-        start, endless, enough = 0, [], self._steps
-        while self._can_stop and start < points.count:
-            try:
-                execute(self._program, points.take(slice(start, None)), self._steps)
-                break
-            except KernelStopped as stop:
-                start += stop.point
-                enough = self._steps if stop.point else enough
-                if stop.ran_too_long and self._steps < MAX_EXPLORED_STEPS:
-                    self._steps *= 4
-                    continue
-                if self.domain.given or not stop.ran_too_long:
-                    raise
-                self._last_stop, self._steps = stop, enough
-                endless.append(start)
-                start += 1
-                if skipped[ENDLESS] + len(endless) >= _MAX_ENDLESS:
-                    points = points.take(slice(start))
-        skipped[ENDLESS] += len(endless)
-        return points.take(np.delete(np.arange(points.count), endless)) if endless else points
+    def allowed(self, points: Points) -> Points:
+        """Return the points that meet `where=` and the kernel's precondition."""
+        is_allowed = self.is_allowed(points)
+        return points if is_allowed.all() else points.take(np.flatnonzero(is_allowed))
 
-    def _batches(self, rng: np.random.Generator, wanted: int, skipped: Counter[str]) -> Iterator[Points]:
-        size, drawn = wanted, 0
+    def runnable(self, points: Points) -> Points:
+        """Return the points that are allowed, and at which the kernel as written ends."""
+        return self._termination.ending(self.allowed(points), Counter())
+
+    def draw(self, rng: np.random.Generator, wanted: int) -> Sample:
+        """Draw a sample of up to `wanted` new points."""
+        skipped: Counter[str] = Counter()
+        return self._gather(self._allowed_batches(rng, wanted, skipped), wanted, skipped)
+
+    def from_points(self, points: Points, wanted: int | None = None) -> Sample:
+        """Make a sample of the first `wanted` valid ones of `points`, or of all of them, whatever the work."""
+        return self._gather([points], wanted, Counter({MASKED: self.domain.masked}))
+
+    def _allowed_batches(
+        self, rng: np.random.Generator, wanted: int, skipped: Counter[str]
+    ) -> Iterator[Points]:
+        """Draw batch after batch, yield the allowed points of each, and count the others in `skipped`."""
+        size = wanted
+        drawn = 0
         while drawn < _DRAWS_PER_POINT * wanted:
-            batch = self.domain.draw(
-                rng, max(1, min(size, _MAX_ELEMENTS_PER_BATCH // max(1, self.domain.elements)))
-            )
+            batch = self.domain.draw(rng, batch_size(self.domain, size))
             allowed = self.allowed(batch)
             skipped[EXCLUDED] += batch.count - allowed.count
             yield allowed
             drawn += batch.count
-            size *= 4 if 2 * allowed.count < wanted and size < 2**18 else 1
+            if 2 * allowed.count < wanted and size < _LARGE_BATCH:
+                size *= _BATCH_GROWTH
 
-    def draw(self, rng: np.random.Generator, wanted: int) -> Sample:
-        """Up to `wanted` new points."""
-        skipped: Counter[str] = Counter()
-        return self._gather(self._batches(rng, wanted, skipped), wanted, skipped)
-
-    def from_points(self, points: Points, wanted: int | None = None) -> Sample:
-        """The first `wanted` valid ones of `points`, or all of them, however long that takes."""
-        return self._gather(iter([points]), wanted, Counter({MASKED: self.domain.masked}))
-
-    def _gather(self, batches: Iterator[Points], wanted: int | None, skipped: Counter[str]) -> Sample:
-        parts: list[tuple[Points, Exact]] = []
-        found, first = 0, self.reference.work
-        size = 1 if self.products or self.deadlines[0] < math.inf else 2
-        is_late = False
-
-        def finished() -> bool:
-            if is_late or wanted is None:
-                return is_late
-            spent, failed = self.reference.work - first, skipped.total() - skipped[EXCLUDED] - skipped[MASKED]
-            return (
-                found >= wanted
-                or spent > (_WORK if found >= _FEWEST_POINTS else 4 * _WORK)
-                or failed > _INVALID_PER_POINT * wanted
-                or skipped[ENDLESS] >= _MAX_ENDLESS
-            )
-
+    def _gather(self, batches: Iterable[Points], wanted: int | None, skipped: Counter[str]) -> Sample:
+        """Seek the exact values of the batches' points until the sample is finished, and keep the valid points."""
+        # A chunk that is cut short gives no point. So the first is a single point where it may be slow or late.
+        has_deadline = self.deadlines[0] < math.inf
+        partial = _PartialSample(wanted, skipped, next_chunk_size=1 if self.routines or has_deadline else 2)
         for batch in batches:
-            start = 0
-            while start < batch.count and not finished():
-                pulse()
-                size = min(size, (wanted or batch.count) - found)
-                points, before = (
-                    self._ending(batch.take(slice(start, start + size)), skipped),
-                    self.reference.work,
-                )
-                # Over the reals a loop may need more passes, but one that needs far more will not end.
-                try:
-                    with until(self.deadlines[0] if found else self.deadlines[1]):
-                        exact = self.reference.certify(points, 8 * self._steps)
-                except OutOfTime:
-                    self.ran_out_of_time = True
-                    if not found:
-                        raise
-                    is_late = True
-                    break
-                skipped.update(Status(code).name.lower() for code in exact.status[~exact.valid])
-                parts.append((points, exact))
-                found, start = found + int(exact.valid.sum()), start + size
-                size = max(1, min(16 * size, size * _WORK // 8 // max(1, self.reference.work - before)))
-            if finished():
+            self._add_batch(partial, batch)
+            if partial.is_finished:
                 break
-        if not found:
-            raise LabError(self._why_none(+skipped))
-        exact = Exact.joined([exact for _, exact in parts])
-        sample = Sample(
-            concatenate([points for points, _ in parts]), exact, +skipped, self._steps + self._spared
-        )
-        return sample.take(np.flatnonzero(exact.valid))
+        # The unary plus drops the counts that are zero.
+        skipped = +skipped
+        if not partial.valid_count:
+            raise LabError(self._why_no_point(skipped))
+        exact = Exact.joined(partial.exact)
+        steps = self._termination.steps + sum(routine.steps_saved for routine in self.routines)
+        return Sample(concatenate(partial.points), exact, skipped, steps).take(np.flatnonzero(exact.valid))
 
-    def _why_none(self, skipped: Counter[str]) -> str:
-        reasons = {
-            EXCLUDED: "do not meet where= or :pre",
-            MASKED: "have a value that is masked or missing",
-            ENDLESS: "make a loop run on without end",
-            "invalid": "have an exact value that does not exist or is not finite",
-            "undecidable": "have no exact value that can be decided (over the reals, a loop may not end)",
-        }
-        listing = "; ".join(f"{count:,} {reasons[why]}" for why, count in skipped.most_common())
-        detail = f"\n{self._last_stop}" if ENDLESS in skipped else ""
+    def _add_batch(self, partial: _PartialSample, batch: Points) -> None:
+        """Add a batch to the sample chunk by chunk, and size each chunk by the work that the last one took."""
+        start = 0
+        while start < batch.count and not partial.is_finished:
+            pulse()
+            missing = (partial.wanted or batch.count) - partial.valid_count
+            size = min(partial.next_chunk_size, missing)
+            points = self._termination.ending(batch.take(slice(start, start + size)), partial.skipped)
+            work_before = self.reference.work
+            exact = self._certify_in_time(points, has_a_point=partial.valid_count > 0)
+            if exact is None:
+                partial.is_late = True
+                return
+            work = self.reference.work - work_before
+            partial.add(points, exact, work)
+            start += size
+            affordable = size * _WORK_PER_CHUNK // max(1, work)
+            partial.next_chunk_size = max(1, min(_CHUNK_GROWTH * size, affordable))
+
+    def _certify_in_time(self, points: Points, *, has_a_point: bool) -> Exact | None:
+        """Seek the points' exact values. If the time is up, return None, or raise if the sample would be empty."""
+        deadline, last_deadline = self.deadlines
+        try:
+            with until(deadline if has_a_point else last_deadline):
+                return self.reference.certify(points, _EXACT_STEPS_FACTOR * self._termination.steps)
+        except OutOfTime:
+            self.ran_out_of_time = True
+            if not has_a_point:
+                raise
+            return None
+
+    def _why_no_point(self, skipped: Counter[str]) -> str:
+        listing = "; ".join(f"{count:,} {_WHY_SKIPPED[why]}" for why, count in skipped.most_common())
+        detail = f"\n{self._termination.last_endless}" if ENDLESS in skipped else ""
         return (
             f"{self.domain.kernel.name} has no valid point for {self.domain}. "
             f"Of those tried, {listing or 'none meets where= or :pre'}. Change the inputs.{detail}"

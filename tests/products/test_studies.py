@@ -7,10 +7,11 @@ import pytest
 from support import BLAS_COSTS, ROOT, as_written, explore, loaded, upstream_file
 
 import poseidon_lab as lab
-from poseidon_lab.products import program
-from poseidon_lab.products import upstream_errors as upstream_products
+from poseidon_lab.products import program, upstream_errors
+from poseidon_lab.products.exploring import find_products
 from poseidon_lab.products.pricing import at_confidence
-from poseidon_lab.profiling import recorder
+from poseidon_lab.profiling import tapes
+from poseidon_lab.profiling.recorder import Recorder
 
 
 def product(A, B):
@@ -121,10 +122,10 @@ def mixed():
 def test_adjoints_pass_through_a_product_that_is_not_taped(mixed, monkeypatch):
     bench = mixed._bench
     function, points = bench.pricer.function, bench.scoring.sample.points.take(slice(2))
-    taped = recorder.Recorder(function).profile(iter([points])).to_frame()
-    monkeypatch.setattr(recorder, "_TAPE_ROWS", 2048)
-    monkeypatch.setattr(recorder, "MAX_OPERATIONS_PER_POINT", 2048)
-    spared = recorder.Recorder(function, [bench.proposal.candidates[-1].change.nest]).profile(iter([points]))
+    taped = Recorder(function).profile(iter([points])).to_frame()
+    monkeypatch.setattr(tapes, "_TAPE_ROWS", 2048)
+    monkeypatch.setattr(tapes, "MAX_OPERATIONS_PER_POINT", 2048)
+    spared = find_products(mixed.kernel, points).recorder().profile(iter([points]))
     columns = [
         "executions",
         "min",
@@ -205,6 +206,6 @@ def test_a_product_beyond_the_limit_is_refused():
 
 
 def test_the_twister_is_mt19937_64():
-    stream = upstream_products.twister(5489)
+    stream = upstream_errors.twister(5489)
     # The C++ standard gives the 10,000th output.
     assert np.concatenate([next(stream) for _ in range(33)])[9999] == 9981545732273789042

@@ -1,249 +1,217 @@
-"""Proves that what a nest stores is C = alpha A B + beta C, and finds the three matrices."""
+"""Proves that what a nest stores is C = alpha A B + beta C, and finds the three matrices.
+
+Each multiply-add is a point with three coordinates: its indices in the arrays C, A and B. In a product these
+points form a lattice, whose basis is one step along each of i, j and k. The basis is found from the moves that
+leave one of the arrays in place. In that basis, the points must fill a box, each of them exactly once.
+"""
 
 import itertools
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from dataclasses import dataclass
 
-import numpy as np
+from poseidon_lab.ir.values import Location, Value
+from poseidon_lab.products.recognition.beta import find_beta, only_adds
+from poseidon_lab.products.recognition.boxes import (
+    MAX_BOXES,
+    WRONG_INDICES,
+    Box,
+    Move,
+    Vector,
+    covers_once,
+    swept_box,
+)
+from poseidon_lab.products.recognition.failure import NotAProduct
+from poseidon_lab.products.recognition.gemm import Gemm, Matrix
+from poseidon_lab.products.recognition.stores import SymbolicStore
+from poseidon_lab.products.recognition.sums import Scale, Term
+from poseidon_lab.products.schemes import Shape
 
-from poseidon_lab.ir.function import Location, Value
-from poseidon_lab.ir.types import Array
-from poseidon_lab.products.recognition.affine import Affine, Miss
-from poseidon_lab.products.recognition.sums import UNIT, Ranges, Scale, Store, Term
-
-# Positions, or moves, in C, A and B at once; or along the axes i, j and k.
-Triple: TypeAlias = tuple[int, ...]
-_MAX_PIECES = 4096
-_NO_PRODUCT = "its indices are not those of C[i, j] += A[i, k] * B[k, j]"
-
-
-@dataclass(frozen=True)
-class Matrix:
-    """A part of an array, counted in elements."""
-
-    pointer: Value
-    offset: int
-    shape: tuple[int, int]
-    strides: tuple[int, int]
-
-    @property
-    def span(self) -> range:
-        reaches = [stride * (extent - 1) for stride, extent in zip(self.strides, self.shape)]
-        low, high = (self.offset + sum(pick(0, reach) for reach in reaches) for pick in (min, max))
-        return range(low, high + 1)
-
-    @property
-    def indices(self) -> Array:
-        rows, columns = (stride * np.arange(extent) for stride, extent in zip(self.strides, self.shape))
-        return self.offset + rows[:, None] + columns
-
-    def transposed(self) -> "Matrix":
-        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
-
-
-@dataclass(frozen=True)
-class Gemm:
-    """C = alpha A B + beta C. Without `beta`, C is not read."""
-
-    a: Matrix
-    b: Matrix
-    c: Matrix
-    alpha: Scale
-    beta: Scale | None
-    location: Location | None
-    # The counters that run along k.
-    summed: frozenset[int]
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """M, N and K."""
-        return *self.c.shape, self.a.shape[1]
-
-    @property
-    def multiply_adds(self) -> int:
-        return math.prod(self.shape)
+# A vector of indices has its components in the first of these orders, and a vector in the basis in the second.
+_C, _A, _B = range(3)
+_I, _J, _K = range(3)
 
 
 @dataclass(frozen=True)
 class _Piece:
-    """A box of multiply-adds, all from one term of one store."""
+    """The multiply-adds that one term of one store stands for."""
 
-    store: Store
-    term: Term
-    start: Triple
-    # By counter: its move, and how many values it takes.
-    moves: Mapping[int, tuple[Triple, int]]
-
-
-@dataclass(frozen=True, eq=False)
-class _Box:
-    """For each axis, the positions along it. A store's time is the sum of theirs in `times`."""
-
-    positions: list[Array]
-    times: list[Array]
+    store: SymbolicStore
+    scale: Scale
+    location: Location | None
+    # The arrays C, A and B; the indices in them where all counters are 0; and how each counter moves those.
+    pointers: tuple[Value, ...]
+    start: Vector
+    moves: Mapping[int, Move]
 
 
-def fit(stores: Sequence[Store], names: Mapping[Value, str]) -> Gemm:
+@dataclass(frozen=True)
+class _Lattice:
+    """Converts vectors of indices in C, A and B into steps along i, j and k."""
+
+    origin: Vector
+    # How the indices move with one step along each of i, j and k.
+    basis: Sequence[Vector]
+    location: Location | None
+
+    def steps(self, move: Vector) -> Vector:
+        """Return how many steps along each axis make up a move of the indices, by Cramer's rule."""
+        i, j, k = self.basis
+        determinant = _determinant(i, j, k)
+        numerators = [_determinant(move, j, k), _determinant(i, move, k), _determinant(i, j, move)]
+        if not determinant or any(numerator % determinant for numerator in numerators):
+            raise NotAProduct(WRONG_INDICES, self.location)
+        return tuple(numerator // determinant for numerator in numerators)
+
+    def moves_of(self, piece: _Piece) -> dict[int, Move]:
+        return {counter: Move(self.steps(move.step), move.extent) for counter, move in piece.moves.items()}
+
+    def index_at(self, position: Vector, array: int) -> int:
+        """Return the index in one of the three arrays of the multiply-add at this position."""
+        return self.origin[array] + sum(count * axis[array] for count, axis in zip(position, self.basis))
+
+
+def fit(stores: Sequence[SymbolicStore], names: Mapping[Value, str]) -> Gemm:
+    """Return the product that these stores compute, or raise `NotAProduct`. `names` are for its message."""
     pieces = [piece for store in stores for piece in _pieces(store, names)]
-    if not pieces:
-        raise Miss("it stores no sum of products of two arrays' elements")
-    first, at = pieces[0], pieces[0].term.location
-    pointers = [first.store.pointer, *(element.pointer for element in first.term.elements)]
-    kinds = {(p.term.scale, *(element.pointer for element in p.term.elements)) for p in pieces}
-    if len(kinds) > 1 or len(pieces) > _MAX_PIECES:
-        raise Miss("it adds up several different products" if len(kinds) > 1 else _NO_PRODUCT, at)
-    axes = _axes(pieces, at)
-    places = [_solve(axes, _less(piece.start, first.start), at) for piece in pieces]
-    moves = [{c: (_solve(axes, move, at), n) for c, (move, n) in piece.moves.items()} for piece in pieces]
-    boxes = [_box(place, own, piece.store, at) for place, own, piece in zip(places, moves, pieces)]
-    low = [min(int(box.positions[axis].min()) for box in boxes) for axis in range(3)]
-    boxes = [replace(box, positions=[own - n for own, n in zip(box.positions, low)]) for box in boxes]
-    shape = [1 + max(int(box.positions[axis].max()) for box in boxes) for axis in range(3)]
-    c, a, b = (
-        Matrix(
-            pointers[which],
-            first.start[which] + sum(n * axis[which] for n, axis in zip(low, axes)),
-            (shape[row], shape[column]),
-            (axes[row][which], axes[column][which]),
-        )
-        for which, (row, column) in enumerate([(0, 1), (0, 2), (2, 1)])
-    )
-    for own in (a, b):
-        if own.pointer == c.pointer and own.span.start < c.span.stop and c.span.start < own.span.stop:
-            raise Miss(f"its output overlaps an input: {names[c.pointer]} is both read and written", at)
-    if not _tiles(boxes, shape):
-        whole = " x ".join(map(str, shape))
-        raise Miss(f"its loops do not take each term of a {whole} product exactly once, as in a triangle", at)
-    minor = int(c.strides[1] < c.strides[0])
-    if c.strides[1 - minor] < c.strides[minor] * c.shape[minor]:
-        raise Miss(f"the rows of its output {names[c.pointer]} overlap each other", at)
-    beta = _beta(stores, [box for box, p in zip(boxes, pieces) if _beta_of(p.store) == UNIT], c)
-    summed = frozenset(counter for own in moves for counter, (move, _) in own.items() if move[2])
-    return Gemm(a, b, c, first.term.scale, beta, at, summed)
+    _check_same_product(pieces)
+    first = pieces[0]
+    lattice = _Lattice(first.start, _basis(pieces), first.location)
+    boxes = _boxes(pieces, lattice)
+    corner = tuple(min(int(box.positions[axis].min()) for box in boxes) for axis in (_I, _J, _K))
+    boxes = [box.relative_to(corner) for box in boxes]
+    shape = Shape(*(1 + max(int(box.positions[axis].max()) for box in boxes) for axis in (_I, _J, _K)))
+
+    def matrix(array: int, row_axis: int, column_axis: int) -> Matrix:
+        strides = lattice.basis[row_axis][array], lattice.basis[column_axis][array]
+        extents = shape[row_axis], shape[column_axis]
+        return Matrix(first.pointers[array], lattice.index_at(corner, array), extents, strides)
+
+    c = matrix(_C, _I, _J)
+    a = matrix(_A, _I, _K)
+    b = matrix(_B, _K, _J)
+    if reason := _why_not_a_product(a, b, c, boxes, output_name=names[c.pointer]):
+        raise NotAProduct(reason, first.location)
+    additions = [box for box, piece in zip(boxes, pieces) if only_adds(piece.store)]
+    beta = find_beta(stores, additions, c)
+    return Gemm(a, b, c, first.scale, beta, first.location, _summed_counters(pieces, lattice))
 
 
-def _pieces(store: Store, names: Mapping[Value, str]) -> Iterator[_Piece]:
-    kept = list(store.kept)[:1]
-    for term in (term for term in store.terms if not any(term is own for own in kept)):
+def _pieces(store: SymbolicStore, names: Mapping[Value, str]) -> Iterator[_Piece]:
+    """Yield a piece for each of a store's terms but the old value. Each must be a product of two elements."""
+    old_value = store.old_value
+    for term in store.terms:
+        if term is old_value:
+            continue
         if len(term.elements) != 2:
             what = f"an element of {names[term.elements[0].pointer]}" if term.elements else "a number"
-            raise Miss(f"besides the products it adds {what}", store.location)
-        term = replace(term, elements=tuple(sorted(term.elements, key=lambda element: element.pointer.id)))
-        forms = [store.index, *(element.index for element in term.elements)]
-        ranges = (*store.over, *term.over)
-        moves = {c: (tuple(form.step(c) for form in forms), n) for c, n in ranges if n > 1}
-        yield _Piece(store, term, tuple(form.start for form in forms), moves)
+            raise NotAProduct(f"besides the products it adds {what}", store.location)
+        yield _piece(store, term)
 
 
-def _less(a: Triple, b: Triple) -> Triple:
+def _piece(store: SymbolicStore, term: Term) -> _Piece:
+    # Whichever way round a term has its factors, the array that is defined first is taken for A.
+    a, b = sorted(term.elements, key=lambda element: element.pointer.id)
+    indices = store.index, a.index, b.index
+    moves = {}
+    for counter, extent in (*store.over, *term.over):
+        if extent > 1:
+            moves[counter] = Move(tuple(index.step(counter) for index in indices), extent)
+    return _Piece(
+        store=store,
+        scale=term.scale,
+        location=term.location,
+        pointers=(store.pointer, a.pointer, b.pointer),
+        start=tuple(index.start for index in indices),
+        moves=moves,
+    )
+
+
+def _check_same_product(pieces: Sequence[_Piece]) -> None:
+    """Raise `NotAProduct` unless there are pieces, not too many, and all have the same arrays and scale."""
+    if not pieces:
+        raise NotAProduct("it stores no sum of products of two arrays' elements")
+    first = pieces[0]
+    if any(piece.scale != first.scale or piece.pointers != first.pointers for piece in pieces):
+        raise NotAProduct("it adds up several different products", first.location)
+    if len(pieces) > MAX_BOXES:
+        raise NotAProduct(WRONG_INDICES, first.location)
+
+
+def _basis(pieces: Sequence[_Piece]) -> list[Vector]:
+    """Find one step along each of i, j and k. These leave B, A and C in place, and move the other two arrays."""
+    shortest = [
+        _shortest_move(pieces, fixed=_B, forwards=_C),
+        _shortest_move(pieces, fixed=_A, forwards=_C),
+        _shortest_move(pieces, fixed=_C, forwards=_A),
+    ]
+    basis = [move for move in shortest if move and move.count(0) == 1]
+    if len(basis) == len(shortest):
+        return basis
+    location = pieces[0].location
+    moves_all_arrays = any(all(move.step) for piece in pieces for move in piece.moves.values())
+    if moves_all_arrays:
+        raise NotAProduct(WRONG_INDICES, location)
+    raise NotAProduct(
+        "one of M, N and K is 1, or an operand is a vector: it is no product of two matrices", location
+    )
+
+
+def _shortest_move(pieces: Sequence[_Piece], *, fixed: int, forwards: int) -> Vector | None:
+    """Find the move that leaves the array `fixed` in place, and goes the least way up the array `forwards`.
+
+    It is a counter's move, or in an unrolled loop the distance from one piece to another.
+    """
+    moves = [move.step for piece in pieces for move in piece.moves.values()]
+    starts = sorted({piece.start for piece in pieces}, key=lambda start: (start[fixed], start[forwards]))
+    moves += [_difference(later, earlier) for earlier, later in itertools.pairwise(starts)]
+    suitable = [move for move in moves if not move[fixed] and move[forwards]]
+    if not suitable:
+        return None
+    shortest = min(suitable, key=lambda move: abs(move[forwards]))
+    if shortest[forwards] < 0:
+        return tuple(-distance for distance in shortest)
+    return shortest
+
+
+def _boxes(pieces: Sequence[_Piece], lattice: _Lattice) -> list[Box]:
+    """Return each piece's multiply-adds as a box along i, j and k."""
+    starts = [lattice.steps(_difference(piece.start, lattice.origin)) for piece in pieces]
+    moves = [lattice.moves_of(piece) for piece in pieces]
+    return [
+        swept_box(start, piece_moves, piece.store.time, lattice.location)
+        for piece, start, piece_moves in zip(pieces, starts, moves)
+    ]
+
+
+def _why_not_a_product(a: Matrix, b: Matrix, c: Matrix, boxes: Sequence[Box], output_name: str) -> str | None:
+    """Say why a library's product of these matrices would not do what the boxes do, if it would not."""
+    if a.may_overlap(c) or b.may_overlap(c):
+        return f"its output overlaps an input: {output_name} is both read and written"
+    shape = Shape(*c.shape, k=a.shape[1])
+    if not covers_once(boxes, shape):
+        return f"its loops do not take each term of a {shape} product exactly once, as in a triangle"
+    lines = c.as_row_major()
+    line_stride, element_stride = lines.strides
+    if line_stride < element_stride * lines.shape[1]:
+        return f"the rows of its output {output_name} overlap each other"
+    return None
+
+
+def _summed_counters(pieces: Sequence[_Piece], lattice: _Lattice) -> frozenset[int]:
+    """Return the counters that move along k."""
+    counters = set()
+    for piece in pieces:
+        counters |= {counter for counter, move in lattice.moves_of(piece).items() if move.step[_K]}
+    return frozenset(counters)
+
+
+def _difference(a: Vector, b: Vector) -> Vector:
     return tuple(x - y for x, y in zip(a, b))
 
 
-def _axes(pieces: Sequence[_Piece], at: Location | None) -> list[Triple]:
-    """One step along i, j and k: the shortest move that leaves B, A and C in place."""
-    axes = []
-    for still, leading in ((2, 0), (1, 0), (0, 1)):
-        starts = sorted({p.start for p in pieces}, key=lambda start: (start[still], start[leading]))
-        moves = [move for piece in pieces for move, _ in piece.moves.values()]
-        moves += [_less(b, a) for a, b in itertools.pairwise(starts)]
-        if own := [move for move in moves if not move[still] and move[leading]]:
-            move = min(own, key=lambda move: abs(move[leading]))
-            axes.append(move if move[leading] > 0 else _less((0, 0, 0), move))
-    if len(axes) == 3 and all(axis.count(0) == 1 for axis in axes):
-        return axes
-    if any(all(move) for piece in pieces for move, _ in piece.moves.values()):
-        raise Miss(_NO_PRODUCT, at)
-    raise Miss("one of M, N and K is 1, or an operand is a vector: it is no product of two matrices", at)
-
-
-def _solve(axes: Sequence[Triple], move: Triple, at: Location | None) -> Triple:
-    """How many steps along each axis make the move, by Cramer's rule."""
-
-    def volume(*edges: Triple) -> int:
-        u, v, w = edges
-        return sum(u[n] * (v[n - 2] * w[n - 1] - v[n - 1] * w[n - 2]) for n in range(3))
-
-    whole, parts = volume(*axes), [volume(*axes[:n], move, *axes[n + 1 :]) for n in range(3)]
-    if not whole or any(part % whole for part in parts):
-        raise Miss(_NO_PRODUCT, at)
-    return tuple(part // whole for part in parts)
-
-
-def _box(start: Triple, moves: Mapping[int, tuple[Triple, int]], store: Store, at: Location | None) -> _Box:
-    positions = [np.array([n]) for n in start]
-    # As floats, times are exact up to 2**53 stores.
-    times = [np.array([float(store.time.start) * (axis == 0)]) for axis in range(len(start))]
-    for counter, (move, count) in moves.items():
-        if not any(move):
-            raise Miss("a loop around it does the same work again", at)
-        if move.count(0) != len(move) - 1:
-            raise Miss(_NO_PRODUCT, at)
-        axis, passes = next(n for n, step in enumerate(move) if step), np.arange(count)
-        positions[axis] = np.add.outer(positions[axis], move[axis] * passes).ravel()
-        times[axis] = np.add.outer(times[axis], store.time.step(counter) * passes).ravel()
-    return _Box(positions, times)
-
-
-def _tiles(boxes: Sequence[_Box], shape: Sequence[int]) -> bool:
-    """Whether the boxes fill the shape, and no two of them meet."""
-    if sum(math.prod(map(len, box.positions)) for box in boxes) != math.prod(shape):
-        return False
-    meet = ~np.eye(len(boxes), dtype=bool)
-    for axis, extent in enumerate(shape):
-        covered = np.zeros((len(boxes), extent), np.float32)
-        for row, box in zip(covered, boxes):
-            row[(own := box.positions[axis])[(own >= 0) & (own < extent)]] = 1
-            if row.sum() != len(own):
-                return False
-        meet &= covered @ covered.T > 0
-    return not meet.any()
-
-
-def _beta_of(store: Store) -> Scale | None:
-    return next((term.scale for term in store.kept), None)
-
-
-def _beta(stores: Sequence[Store], updates: Sequence[_Box], c: Matrix) -> Scale | None:
-    """What C is multiplied by. Each element must be set or scaled once, before anything is added to it."""
-    starts = [store for store in stores if _beta_of(store) != UNIT]
-    if not starts:
-        return UNIT
-    at, boxes = starts[0].location, [_box_in(c, store) for store in starts]
-    if len(set(map(_beta_of, starts))) > 1 or len(boxes) > _MAX_PIECES or not _tiles(boxes, c.shape):
-        raise Miss("it does not set or scale each element of its output exactly once", at)
-    for box in boxes:
-        when = [np.full(extent, -np.inf) for extent in c.shape]
-        for own, positions, times in zip(when, box.positions, box.times):
-            own[positions] = times
-        for update in updates:
-            if sum((when[n][update.positions[n]] - update.times[n]).max() for n in range(2)) > 0:
-                raise Miss("it sets or scales its output after adding to it", at)
-    return _beta_of(starts[0])
-
-
-def _box_in(c: Matrix, store: Store) -> _Box:
-    minor = int(c.strides[1] < c.strides[0])
-    outer, inner, width = c.strides[1 - minor], c.strides[minor], c.shape[minor]
-
-    def place(distance: int) -> Triple:
-        row, rest = divmod(abs(distance), outer)
-        if rest % inner:
-            raise Miss("it also writes between the elements of its output", store.location)
-        sign = 1 if distance > 0 else -1
-        return (sign * row, sign * rest // inner)[:: 1 if minor else -1]
-
-    index, time = store.index, store.time
-    over: Ranges = ()
-    for counter, count in store.over:
-        if index.step(counter) == inner and outer == inner * width and count % width == 0:
-            # One flat loop, such as memset, runs through whole rows. A new counter takes the rows.
-            rows = -1 - counter
-            index = index.plus(Affine(0, ((rows, outer),)))
-            time = time.plus(Affine(0, ((rows, width * time.step(counter)),)))
-            over += ((counter, width), (rows, count // width))
-        else:
-            over += ((counter, count),)
-    moves = {counter: (place(index.step(counter)), count) for counter, count in over if count > 1}
-    return _box(place(index.start - c.offset), moves, replace(store, time=time), store.location)
+def _determinant(u: Vector, v: Vector, w: Vector) -> int:
+    return (
+        u[0] * (v[1] * w[2] - v[2] * w[1])
+        + u[1] * (v[2] * w[0] - v[0] * w[2])
+        + u[2] * (v[0] * w[1] - v[1] * w[0])
+    )

@@ -1,167 +1,142 @@
-"""The parts of a function that may be matrix products."""
+"""The nests of loops that may be matrix products, and what each of them computes for given integers."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from poseidon_lab.ir import cfg
-from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import Function, Instr, Location, Operand, Value
-from poseidon_lab.ir.instructions import Alloca, Jump, Table
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import Instr, Load, Store
 from poseidon_lab.ir.naming import unique_names
-from poseidon_lab.ir.subgraphs import inputs_of
-from poseidon_lab.ir.types import BOOL, I64, Type
-from poseidon_lab.products.recognition.affine import Miss
-from poseidon_lab.products.recognition.fit import Gemm, fit
-from poseidon_lab.products.recognition.walk import Walk
+from poseidon_lab.ir.nests import LoopNest
+from poseidon_lab.ir.types import BOOL, I64
+from poseidon_lab.ir.values import Location, Operand, Value
+from poseidon_lab.products.recognition.failure import NotAProduct
+from poseidon_lab.products.recognition.fit import fit
+from poseidon_lab.products.recognition.gemm import Gemm
+from poseidon_lab.products.recognition.walk import summarise
 
-# How many sets of integers a nest remembers its answer for.
-_MAX_PLANS = 256
-# Up to this size a product is profiled and evaluated operation by operation, like any other code.
-FEW_MULTIPLY_ADDS = 4096
+# A nest remembers its answer for this many sets of integers, since it is asked again at every call.
+_CACHED_PLANS = 256
+# Up to this many multiply-adds, a product is cheap enough to be profiled and evaluated operation by operation.
+_FEW_MULTIPLY_ADDS = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """What a nest does for one set of integers."""
+    """The product that a nest computes for one set of integers."""
 
     gemm: Gemm
-    # How often each block would run, and the loops that run along k.
-    visits: Mapping[int, int]
-    summing: frozenset[int]
+    # How often each of the nest's blocks would run.
+    block_visits: Mapping[int, int]
+    # The headers of the loops that run along k.
+    summing_loops: frozenset[int]
+
+    @property
+    def is_large(self) -> bool:
+        """Whether sampling and profiling should leave the product to a library, and not run its loops."""
+        return self.gemm.multiply_adds > _FEW_MULTIPLY_ADDS
 
 
-@dataclass(frozen=True, eq=False)
-class Nest:
-    """The loop at `header` with all that it holds; or without a header, the whole function."""
+class ProductNest(LoopNest):
+    """A nest that may be a matrix product. Whether it is one can depend on its integer inputs."""
 
-    function: Function
-    header: int | None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Nest, (self.function, self.header)
-
-    @cached_property
-    def blocks(self) -> frozenset[int]:
-        return frozenset(
-            self.function.block if self.header is None else cfg.loops(self.function)[self.header]
-        )
-
-    @cached_property
-    def instrs(self) -> list[Instr]:
-        return [i for block in self.function.blocks if block.label in self.blocks for i in block.instrs]
-
-    @cached_property
-    def values(self) -> frozenset[Value]:
-        return frozenset(instr.result for instr in self.instrs if instr.result)
-
-    @cached_property
-    def inputs(self) -> tuple[Value, ...]:
-        return inputs_of(self.instrs)
-
-    @cached_property
-    def edges(self) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
-        """Those that lead in, and those that lead out."""
-        edges = [(block.label, target) for block in self.function.blocks for target in block.successors]
-        crossing = [(a, b) for a, b in edges if (a in self.blocks) != (b in self.blocks)]
-        return [e for e in crossing if e[1] in self.blocks], [e for e in crossing if e[0] in self.blocks]
+    @property  # SHIM
+    def edges(self) -> Any:  # SHIM
+        return self.entries, self.exits  # SHIM
 
     @cached_property
     def location(self) -> Location | None:
+        """The line of the nest's first multiply-add."""
         return next((instr.location for instr in multiply_adds(self.function, self.instrs)), None)
 
     @cached_property
-    def obstacle(self) -> Miss | None:
-        """What keeps it from being replaced, whatever it computes."""
-        function, (entries, exits) = self.function, self.edges
-        if self.header is None:
-            return Miss("it also returns a number") if function.results else None
-        if len(exits) != 1:
-            return Miss("its loop can be left early")
-        if len(entries) != 1 or function.block[entries[0][0]].instrs[-1].op != "jump":
-            return Miss("its loop can be entered in several ways")
-        inside = set(map(id, self.instrs))
-        for instr in self.instrs:
-            if instr.result and any(id(user) not in inside for user in function.users[instr.result]):
-                name = function.names.get(instr.result.id, "a value")
-                return Miss(f"its loops also compute {name}, which is used after them", instr.location)
-        return None
-
-    def element_type(self, pointer: Value) -> Type:
-        params = {param.value: param.type for param in self.function.params}
-        if pointer in params:
-            return params[pointer]
-        array = self.function.definition[pointer]
-        assert isinstance(array, Alloca | Table)
-        return array.element_type
-
-    def integers(self, arguments: Sequence[Any]) -> tuple[int, ...]:
-        """Of what `inputs` hold, all that a plan depends on."""
-        return tuple(int(x) for value, x in zip(self.inputs, arguments) if value.type in (I64, BOOL))
+    def integer_inputs(self) -> list[Value]:
+        """The inputs on which a plan depends: the integers and the truth values."""
+        return [value for value in self.inputs if value.type in (I64, BOOL)]
 
     @cached_property
-    def plan(self) -> Callable[[tuple[int, ...]], Plan | Miss]:
-        return functools.lru_cache(_MAX_PLANS)(self._plan)
+    def plan(self) -> Callable[[tuple[int, ...]], Plan | NotAProduct]:
+        """The function from the values of `integer_inputs` to a plan, or to the reason why there is none."""
+        return functools.lru_cache(_CACHED_PLANS)(self._recognise)
 
-    def _plan(self, integers: tuple[int, ...]) -> Plan | Miss:
-        function, given = self.function, (value for value in self.inputs if value.type in (I64, BOOL))
+    def _recognise(self, integers: tuple[int, ...]) -> Plan | NotAProduct:
         if self.obstacle:
-            return self.obstacle
-        walk = Walk(function, self.blocks, dict(zip(given, integers)))
+            return NotAProduct(self.obstacle.reason, self.obstacle.location)
         try:
-            walk.run((-1, function.blocks[0].label) if self.header is None else self.edges[0][0])
-            gemm = fit(walk.stores, unique_names(function))
-        except Miss as miss:
-            return miss.with_traceback(None)
-        # C = A B and its transpose are the same product. An array with axes says which one was meant.
-        has_axes = any(param.value == gemm.c.pointer and param.rank > 1 for param in function.params)
-        if has_axes and gemm.c.strides[0] < gemm.c.strides[1]:
-            gemm = replace(gemm, a=gemm.b.transposed(), b=gemm.a.transposed(), c=gemm.c.transposed())
-        return Plan(gemm, walk.visits, frozenset(walk.loop_of[counter] for counter in gemm.summed))
+            summary = summarise(self, dict(zip(self.integer_inputs, integers)))
+            gemm = fit(summary.stores, unique_names(self.function))
+        except NotAProduct as failure:
+            # The answer is cached, and its traceback would keep the whole walk alive.
+            return failure.with_traceback(None)
+        summing_loops = frozenset(summary.loop_of_counter[counter] for counter in gemm.summed_counters)
+        return Plan(self._as_written(gemm), summary.block_visits, summing_loops)
+
+    def _as_written(self, gemm: Gemm) -> Gemm:
+        """Choose between a product and its transpose, which do the same work. An output with axes is row-major."""
+        has_axes = any(param.value == gemm.c.pointer and param.rank > 1 for param in self.function.params)
+        if has_axes and not gemm.c.is_row_major:
+            return gemm.transposed()
+        return gemm
 
 
-def multiply_adds(function: Function, instrs: Sequence[Instr]) -> Iterator[Instr]:
-    """The multiplications of two values that come from memory."""
-    loaded: set[Operand] = set()
+def multiply_adds(function: Function, instrs: Sequence[Instr]) -> list[Instr]:
+    """List those of `instrs` that multiply two floats which both derive from memory."""
+    from_memory: set[Operand] = set()
     for instr in function.instructions():
-        if instr.result and instr.result.type.is_float and (instr.op == "load" or loaded & set(instr.args)):
-            loaded.add(instr.result)
-    return (i for i in instrs if i.op in ("mul", "fma") and loaded.issuperset(i.args[:2]))
-
-
-def suspects(function: Function) -> list[Nest]:
-    """The nests that multiply elements of arrays and store something, each ahead of those inside it."""
-    loops = cfg.loops(function)
-    inside = {h: sum(h in body for body in loops.values()) > 1 for h in loops}
-    innermost = {h: not any(other != h and other in body for other in loops) for h, body in loops.items()}
-    nests = [Nest(function, header) for header in loops if not (inside[header] and innermost[header])]
-    nests = [
-        nest
-        for nest in nests
-        if any(multiply_adds(function, nest.instrs)) and any(instr.op == "store" for instr in nest.instrs)
+        if not instr.result or not instr.result.type.is_float:
+            continue
+        if isinstance(instr, Load) or not from_memory.isdisjoint(instr.args):
+            from_memory.add(instr.result)
+    return [
+        instr for instr in instrs if instr.op in ("mul", "fma") and from_memory.issuperset(instr.args[:2])
     ]
-    return [Nest(function, None), *nests] if nests else []
 
 
-def skip(builder: Builder, nest: Nest) -> None:
-    """Jump round a loop that has no obstacle, in a builder that is editing its function."""
-    ((before, _),), ((last, after),) = nest.edges
-    builder.blocks[before][-1] = Jump(target=after)
-    builder.rename_predecessor(after, last, before)
+def possible_products(function: Function) -> list[ProductNest]:
+    """List the nests that multiply elements of arrays and store something, each ahead of those inside it.
+
+    If there are any, the whole function comes first. An innermost loop inside another is left out, since it
+    computes no more than a row or a dot product.
+    """
+    loops = cfg.loops(function)
+    nests = []
+    for header, body in loops.items():
+        others = [other for other in loops if other != header]
+        is_nested = any(header in loops[other] for other in others)
+        is_innermost = body.isdisjoint(others)
+        if is_nested and is_innermost:
+            continue
+        nest = ProductNest(function, header)
+        if multiply_adds(function, nest.instrs) and any(isinstance(instr, Store) for instr in nest.instrs):
+            nests.append(nest)
+    if not nests:
+        return []
+    return [ProductNest(function, None), *nests]
 
 
-def results_from(function: Function, nests: Sequence[Nest]) -> list[int]:
-    """The positions, among the function's results, of the buffers that these nests fill by any way."""
+def results_from(function: Function, nests: Sequence[LoopNest]) -> list[int]:
+    """List the results into which the floats that these nests store can flow.
+
+    Only buffers count. They are numbered after the function's return values, as in a point's results.
+    """
     reached: set[Value] = set()
-    pending = [i.args[0] for nest in nests for i in nest.instrs if i.op == "store"]
+    pending = [instr.pointer for nest in nests for instr in nest.instrs if isinstance(instr, Store)]
     while pending:
-        if isinstance(value := pending.pop(), Value) and value not in reached:
-            reached.add(value)
-            pending += [u.args[0] if u.op == "store" else u.value for u in _float_users(function, value)]
-    return [n for n, buffer in enumerate(function.buffers, len(function.results)) if buffer.value in reached]
+        value = pending.pop()
+        if not isinstance(value, Value) or value in reached:
+            continue
+        reached.add(value)
+        for user in function.users[value]:
+            if isinstance(user, Store):
+                pending.append(user.pointer)
+            elif user.result and user.result.type.is_float:
+                pending.append(user.result)
+    buffers = enumerate(function.buffers, start=len(function.results))
+    return [position for position, buffer in buffers if buffer.value in reached]
 
 
-def _float_users(function: Function, value: Value) -> Iterator[Instr]:
-    return (u for u in function.users[value] if u.op == "store" or (u.result and u.result.type.is_float))
+Nest = ProductNest  # SHIM
+suspects = possible_products  # SHIM

@@ -1,278 +1,267 @@
-"""Runs a nest of loops for given integers, a whole range of passes at a time.
+"""Runs a nest of loops symbolically for given integers, a whole range of passes at a time.
 
-A pass is run once with a counter in place of its number, and then stands for as many passes as take the
-same path. So the work depends on the code and not on the sizes, and an unrolled loop, its remainder and an
-edge tile are just further ranges.
+A pass is run once with a counter in place of its number, and then stands for as many passes as take the same
+path. So the work depends on the code and not on the sizes, and an unrolled loop, its remainder and an edge tile
+are just further ranges. This is symbolic execution with loop summaries: see Godefroid and Luchaup, "Automatic
+partial loop summarization in dynamic test generation" (2011).
+
+An index such as `thread % 16` is affine for only 16 passes at a time. Where that happens, the walk starts again
+and takes the loop's passes in groups of 16: an inner counter runs through a group, and an outer one through the
+groups. Groups can be grouped in turn, and each such grouping is a level.
 """
 
 import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from poseidon_lab.ir import cfg
-from poseidon_lab.ir.function import STRICT, Const, Function, Instr, Operand, Value
-from poseidon_lab.ir.instructions import Branch, Check, Jump
-from poseidon_lab.ir.naming import unique_names
-from poseidon_lab.ir.operators import COMPARISONS, INTEGER_OPS, OPERATORS
-from poseidon_lab.ir.types import I64, PTR
-from poseidon_lab.products.recognition import sums
-from poseidon_lab.products.recognition.affine import Affine, Assumptions, Miss
-from poseidon_lab.products.recognition.sums import Element, Scale, Store, Sum, Term
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import Branch, Jump, Phi, Tick
+from poseidon_lab.ir.nests import Edge, LoopNest
+from poseidon_lab.ir.values import Const, Value
+from poseidon_lab.products.recognition.affine import Affine
+from poseidon_lab.products.recognition.failure import NotAProduct
+from poseidon_lab.products.recognition.pass_ranges import PassRange, increment
+from poseidon_lab.products.recognition.state import SymbolicState
+from poseidon_lab.products.recognition.stores import SymbolicStore
+from poseidon_lab.products.recognition.sums import Sum, Term
 
+# Where no pass can stand for the next, the walk runs every one. This limit bounds the time spent on such a nest.
 _MAX_INSTRUCTIONS = 100_000
-_MINUS = Scale(negative=True)
-# The block that is left, and the one that is entered: None after a `ret`.
-Edge = tuple[int, int | None]
+# No block has this label. It stands for the function's caller, at either end of an edge.
+_CALLER = -1
+
+
+@dataclass(frozen=True)
+class NestSummary:
+    """What a nest does for one set of integers."""
+
+    stores: list[SymbolicStore]
+    # How often each block runs.
+    block_visits: Mapping[int, int]
+    # The header of the loop whose passes each counter counts.
+    loop_of_counter: Mapping[int, int]
+
+
+def summarise(nest: LoopNest, integers: Mapping[Value, int]) -> NestSummary:
+    """Walk through a nest that has no obstacle, whose integer inputs have these values."""
+    return _Walk(nest, integers).run()
 
 
 class _Regroup(Exception):
-    """A loop's passes turned out to come in groups, as threads do in blocks."""
+    """A loop's passes turned out to come in groups, as threads do in blocks, so the walk must start again."""
 
 
-class Walk:
-    """`stores` is what the blocks write, `visits` how often each runs, and `loop_of` each counter's loop."""
+class _RangeEnd(NamedTuple):
+    # The last edge that the range took, and how many passes or groups it had.
+    edge: Edge
+    extent: int
 
-    def __init__(self, function: Function, blocks: frozenset[int], integers: Mapping[Value, int]) -> None:
-        self._function, self._blocks, self._integers = function, blocks, integers
-        self._loops = cfg.loops(function)
-        self._groups: dict[int, list[int]] = {header: [] for header in self._loops}
-        self._steps = {
-            phi.value: _likely_step(function, phi) for h in self._loops for phi in function.block[h].phis
-        }
-        self._spent, self._counters = 0, itertools.count()
-        self.loop_of: dict[int, int] = {}
 
-    def run(self, edge: Edge) -> None:
-        """From the edge into the blocks until they are left."""
+@dataclass(frozen=True)
+class _OpenRange:
+    """A range whose symbolic pass is being run, and what was set aside when that pass began."""
+
+    header: int
+    counter: int
+    # For each integer that the loop carries: its form as the pass began, and the step that is guessed for it.
+    entered: Mapping[Value, Affine]
+    steps: Mapping[Value, int]
+    # What each float that the loop carries held before the range.
+    initial: Mapping[Value, Sum]
+    earlier_stores: list[SymbolicStore]
+    earlier_visits: Counter[int]
+    first_assumption: int
+    start_time: int
+
+
+class _Walk:
+    def __init__(self, nest: LoopNest, integers: Mapping[Value, int]) -> None:
+        self._nest = nest
+        self._function = nest.function
+        self._integers = integers
+        self._loops = cfg.loops(nest.function)
+        # The sizes of each loop's groups, from the innermost level out.
+        self._group_sizes: dict[int, list[int]] = {header: [] for header in self._loops}
+        phis = [phi for header in self._loops for phi in nest.function.block[header].phis]
+        self._guessed_steps = {phi.value: _likely_step(nest.function, phi) for phi in phis}
+        self._counters = itertools.count()
+        self._loop_of_counter: dict[int, int] = {}
+        self._instructions_run = 0
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """Forget what has been computed, but keep the groups and the steps that have been learnt."""
+        self._state = SymbolicState(self._function, self._integers, self._regroup)
+        self._visits: Counter[int] = Counter()
+        # These counters run through a loop's highest level, so their passes can still be grouped.
+        self._top_level_counters: set[int] = set()
+
+    def run(self) -> NestSummary:
+        is_whole_function = self._nest.header is None
+        entry = Edge(_CALLER, self._function.blocks[0].label) if is_whole_function else self._nest.entry
         while True:
-            self.stores: list[Store] = []
-            self.visits = Counter[int]()
-            self._values: dict[Value, Any] = {v: Affine(n) for v, n in self._integers.items()}
-            self._assumed, self._clock = Assumptions(self._divided), 0
-            self._outermost: set[int] = set()
-            self._output: Value | None = None
             try:
-                self._follow(edge, None)
+                self._follow(entry, loop=None)
             except _Regroup:
-                continue
-            return
+                self._start_afresh()
+            else:
+                return NestSummary(self._state.stores, self._visits, self._loop_of_counter)
 
-    def _divided(self, counter: int, step: int, divisor: int) -> None:
-        if counter in self._outermost:
-            self._groups[self.loop_of[counter]].append(divisor // math.gcd(step, divisor))
+    def _regroup(self, counter: int, step: int, divisor: int) -> None:
+        """Add a level to a loop whose counter is being divided, with groups whose step the divisor does divide."""
+        if counter in self._top_level_counters:
+            group_size = divisor // math.gcd(step, divisor)
+            self._group_sizes[self._loop_of_counter[counter]].append(group_size)
             raise _Regroup
 
-    def _get(self, operand: Operand) -> Any:
-        if isinstance(operand, Value) and operand in self._values:
-            return self._values[operand]
-        if operand.type.is_float:
-            return sums.scalar(operand)
-        return Affine(int(operand.value)) if isinstance(operand, Const) else operand
-
     def _follow(self, edge: Edge, loop: int | None) -> Edge:
-        """Up to an edge that leaves the blocks or the loop, or that ends the loop's pass."""
-        while (label := edge[1]) is not None and label in (
-            self._blocks if loop is None else self._loops[loop]
-        ):
-            copies = self._function.block[label].edge_copies(edge[0])
-            self._values |= {phi: self._get(source) for phi, source in copies}
-            if label == loop:
+        """Run from an edge up to the one that ends a pass of `loop`, or with no loop, that leaves the nest."""
+        blocks = self._nest.blocks if loop is None else self._loops[loop]
+        while edge.target in blocks:
+            copies = self._function.block[edge.target].edge_copies(edge.source)
+            self._state.values |= {phi: self._state.get(source) for phi, source in copies}
+            if edge.target == loop:
                 break
-            if label in self._loops:
-                while (edge := self._passes(label, len(self._groups[label]), None)[0])[1] == label:
-                    pass
+            if edge.target in self._loops:
+                edge = self._run_loop(edge.target)
             else:
-                edge = self._block(label)
+                edge = self._run_block(edge.target)
         return edge
 
-    def _passes(self, header: int, level: int, limit: int | None) -> tuple[Edge, int]:
-        """One range of passes, or at a higher `level`, of groups of them. Returns its last edge and length."""
-        values, groups, counter = self._values, self._groups[header][:level], next(self._counters)
-        self.loop_of[counter] = header
-        self._outermost |= {counter} if limit is None else set()
-        phis = [phi.value for phi in self._function.block[header].phis]
-        before = {phi: values[phi] for phi in phis}
-        moves = {phi: self._steps[phi] * math.prod(groups) for phi in phis if not phi.type.is_float}
-        for phi in phis:
-            moved = phi in moves and before[phi].plus(Affine(0, ((counter, moves[phi]),)))
-            values[phi] = moved or (Term(carried=phi),)
-        entered = {phi: values[phi] for phi in moves}
-        outer = self.stores, self.visits, len(self._assumed.nonnegative), self._clock
-        self.stores, self.visits = [], Counter()
-        if level:
-            left, edge = groups[-1], (header, header)
-            while left and edge[1] == header:
-                edge, done = self._passes(header, level - 1, left)  # type: ignore[assignment]
-                left -= done
-        else:
-            edge = self._follow(self._block(header), header)  # type: ignore[assignment]
-        made = {phi: values[phi].plus(entered[phi], -1) for phi in moves}
-        extent: int | None = 1
-        if edge[1] == header and all(made[phi] == Affine(move) for phi, move in moves.items()):
-            extent = self._assumed.longest(counter, outer[2], limit)
-        elif edge[1] == header and not level:
-            self._steps |= {phi: move.start for phi, move in made.items()}
-        if extent is None:
-            raise Miss(
-                "a loop does not count up to a limit", self._function.block[header].instrs[-1].location
-            )
-        self._close(counter, extent, before, edge[1] != header, *outer)
-        return edge, extent
-
-    def _close(
-        self,
-        counter: int,
-        extent: int,
-        before: Mapping[Value, Any],
-        has_ended: bool,
-        stores: list[Store],
-        visits: Counter[int],
-        assumed: int,
-        began: int,
-    ) -> None:
-        """Let the pass that was run stand for `extent` of them."""
-        values, last = self._values, extent - 1
-        gains = {phi: _gain(phi, values[phi], before) for phi in before if phi.type.is_float}
-
-        def total(phi: Value, passes: int) -> Sum:
-            if not passes:
-                return before[phi]
-            gain = sums.substituted(gains[phi], lambda t: (replace(t, over=(*t.over, (counter, passes))),))
-            return sums.add(before[phi], gain)
-
-        def at_last(term: Term) -> Sum:
-            if term.carried and term.carried in before:
-                return sums.scaled(total(term.carried, last), term.scale)
-            return (term.at(counter, last),)
-
-        body = self._loops[self.loop_of[counter]]
-        for value in [v for v in values if self._function.home[v] in body] if has_ended else before:
-            if isinstance(values[value], Affine):
-                values[value] = values[value].at(counter, last)
-            else:
-                values[value] = total(value, extent) if last else sums.substituted(values[value], at_last)
-        self._assumed.close(counter, assumed, extent)
-        period, own = self._clock - began, self.stores
-        self._clock += period * last
-        self.stores, self.visits = stores, visits + Counter({b: n * extent for b, n in self.visits.items()})
-        # Where every pass overwrites the same places without reading them, only the last one counts.
-        reads = [store.read for store in own]
-        moves = any(store.over or store.index.step(counter) for store in own)
-        only_last = not last or not (moves or any(read is not None and read >= began for read in reads))
-        for store, read in zip(own, reads):
-            time = store.time.plus(Affine(0, ((counter, period),)))
-            if only_last:
-                terms, index = _stored(sums.substituted(store.terms, at_last)), store.index.at(counter, last)
-                final = replace(store, terms=terms, index=index, time=time.at(counter, last))
-                self.stores = sums.after(self.stores, final)
-            elif store.waits or (read is not None and read < began):
-                raise Miss("it stores a sum that runs on from one element to the next", store.location)
-            else:
-                self.stores.append(replace(store, time=time, over=(*store.over, (counter, extent))))
-
-    def _block(self, label: int) -> Edge:
+    def _run_block(self, label: int) -> Edge:
+        """Execute a block whose phis have their values, and return the edge that it leaves by."""
         block = self._function.block[label]
-        *body, end = block.instrs
-        self.visits[label] += 1
-        self._spent += len(block.instrs)
-        if self._spent > _MAX_INSTRUCTIONS:
-            raise Miss("its bounds or indices do not move in equal steps, as in a triangle", end.location)
-        for instr in body:
-            if instr.op not in ("phi", "tick"):
-                result = self._instruction(instr, [self._get(arg) for arg in instr.args])
-                if instr.result:
-                    self._values[instr.result] = result
+        end = block.terminator
+        self._visits[label] += 1
+        self._instructions_run += len(block.instrs)
+        if self._instructions_run > _MAX_INSTRUCTIONS:
+            raise NotAProduct(
+                "its bounds or indices do not move in equal steps, as in a triangle", end.location
+            )
+        for instr in block.instrs[:-1]:
+            if not isinstance(instr, Phi | Tick):
+                self._state.execute(instr)
         match end:
             case Jump():
-                return label, end.target
+                return Edge(label, end.target)
             case Branch():
-                return label, end.if_true if self._get(end.condition).start else end.if_false
-        return label, None
+                return Edge(label, end.if_true if self._state.is_true(end.condition) else end.if_false)
+        return Edge(label, _CALLER)
 
-    def _instruction(self, instr: Instr, args: list[Any]) -> Any:
-        """A truth value is a constant 0 or 1, whose condition has been assumed."""
-        op, at, on_floats = instr.op, instr.location, any(arg.type.is_float for arg in instr.args)
-        if op in INTEGER_OPS:
-            return self._assumed.operation(op, *args)
-        if op in OPERATORS:
-            return _arithmetic(instr, args)
-        if op in COMPARISONS and not on_floats:
-            return Affine(int(self._assumed.compare(op, *args)))
-        match op:
-            case "and" | "or" | "not":
-                truths = [arg.start for arg in args]
-                return Affine(
-                    int(not truths[0] if op == "not" else all(truths) if op == "and" else any(truths))
-                )
-            case "select":
-                return args[1] if args[0].start else args[2]
-            case _ if isinstance(instr, Check):
-                if not args[0].start:
-                    raise Miss(instr.message, at)
-                return None
-            case "cast" if on_floats == instr.value.type.is_float:
-                return args[0]
-            case "cast" if not on_floats:
-                return Miss("it computes with an integer as a float", at)
-            case "load" if instr.value.type.is_float:
-                return (Term(elements=(Element(*args, self._clock),), location=at),)  # type: ignore[call-arg]
-            case "load":
-                raise Miss(f"an index or a bound is read from the array {self._name(args[0])}", at)
-            case "store" if on_floats:
-                return self._store(instr, *args)
-        if op == "store" or instr.value.type is PTR:
-            raise Miss("it also makes or fills another array", at)
-        if instr.value.type is I64:
-            raise Miss("an index depends on the value of a float", at)
-        raise Miss("it tests the value of a float; a threshold on the result needs a loop of its own", at)
+    def _run_loop(self, header: int) -> Edge:
+        """Run range after range until the loop is left, and return the edge that leaves it."""
+        while True:
+            edge, _ = self._run_range(header, level=len(self._group_sizes[header]), limit=None)
+            if edge.target != header:
+                return edge
 
-    def _store(self, instr: Instr, pointer: Value, index: Affine, value: Sum) -> None:
-        if self._output not in (None, pointer):
-            raise Miss(f"it writes both {self._name(self._output)} and {self._name(pointer)}", instr.location)
-        store = Store(pointer, index, _stored(value), Affine(self._clock), self._clock, instr.location)
-        self.stores, self._output, self._clock = sums.after(self.stores, store), pointer, self._clock + 1
+    def _run_group(self, header: int, level: int) -> Edge:
+        """Run one group of this level, as ranges of the level below, unless the loop ends first."""
+        remaining = self._group_sizes[header][level - 1]
+        while True:
+            edge, extent = self._run_range(header, level - 1, limit=remaining)
+            remaining -= extent
+            if not remaining or edge.target != header:
+                return edge
 
-    def _name(self, pointer: Any) -> str:
-        return unique_names(self._function)[pointer]
+    def _run_range(self, header: int, level: int, limit: int | None) -> _RangeEnd:
+        """Run one pass, or above level 0 one group, and let it stand for as many as it can, up to `limit`."""
+        opened = self._open_range(header, level)
+        if limit is None:
+            self._top_level_counters.add(opened.counter)
+        if level:
+            edge = self._run_group(header, level)
+        else:
+            edge = self._follow(self._run_block(header), header)
+        has_left_loop = edge.target != header
+        extent = 1 if has_left_loop else self._extent(opened, level, limit)
+        self._close_range(opened, extent, has_left_loop=has_left_loop)
+        return _RangeEnd(edge, extent)
+
+    def _open_range(self, header: int, level: int) -> _OpenRange:
+        """Give the loop's phis their values in an arbitrary pass, and start to collect that pass's effects apart.
+
+        An integer moves by its guessed step for each value of a new counter. A float becomes an unknown.
+        """
+        state = self._state
+        counter = next(self._counters)
+        self._loop_of_counter[counter] = header
+        passes_per_group = math.prod(self._group_sizes[header][:level])
+        phis = [phi.value for phi in self._function.block[header].phis]
+        steps = {phi: self._guessed_steps[phi] * passes_per_group for phi in phis if not phi.type.is_float}
+        opened = _OpenRange(
+            header=header,
+            counter=counter,
+            entered={phi: state.integer(phi).advancing(counter, step) for phi, step in steps.items()},
+            steps=steps,
+            initial={phi: state.sum(phi) for phi in phis if phi.type.is_float},
+            earlier_stores=state.stores,
+            earlier_visits=self._visits,
+            first_assumption=len(state.assumptions.nonnegative),
+            start_time=state.clock,
+        )
+        state.values.update(opened.entered)
+        state.values.update({phi: (Term(carried=phi),) for phi in opened.initial})
+        state.stores = []
+        self._visits = Counter()
+        return opened
+
+    def _extent(self, opened: _OpenRange, level: int, limit: int | None) -> int:
+        """Return how many passes the one just run stands for. If a step was guessed wrong, that is only itself."""
+        moves = {phi: self._state.integer(phi).minus(entered) for phi, entered in opened.entered.items()}
+        if any(moves[phi] != Affine(step) for phi, step in opened.steps.items()):
+            if level == 0:
+                self._guessed_steps |= {phi: move.start for phi, move in moves.items()}
+            return 1
+        extent = self._state.assumptions.longest(opened.counter, opened.first_assumption, limit)
+        if extent is None:
+            location = self._function.block[opened.header].terminator.location
+            raise NotAProduct("a loop does not count up to a limit", location)
+        return extent
+
+    def _close_range(self, opened: _OpenRange, extent: int, *, has_left_loop: bool) -> None:
+        """Bring the state to where it is after `extent` passes like the one just run."""
+        state = self._state
+        passes = PassRange(
+            counter=opened.counter,
+            extent=extent,
+            initial=opened.initial,
+            increments={phi: increment(phi, state.sum(phi), opened.initial) for phi in opened.initial},
+            start_time=opened.start_time,
+            period=state.clock - opened.start_time,
+        )
+        # The next pass needs only the phis, but the code after the loop may use any of the loop's values.
+        if has_left_loop:
+            body = self._loops[opened.header]
+            live = [value for value in state.values if self._function.home[value] in body]
+        else:
+            live = [*opened.entered, *opened.initial]
+        for value in live:
+            self._advance_to_end(value, passes)
+        state.assumptions.close(opened.counter, opened.first_assumption, extent)
+        state.clock = opened.start_time + passes.period * extent
+        state.stores = passes.with_stores(opened.earlier_stores, state.stores)
+        repeated = Counter({label: count * extent for label, count in self._visits.items()})
+        self._visits = opened.earlier_visits + repeated
+
+    def _advance_to_end(self, value: Value, passes: PassRange) -> None:
+        """Replace a value of the symbolic pass by what it is at the end of the range."""
+        state = self._state
+        if not value.type.is_float:
+            state.values[value] = state.integer(value).at(passes.counter, passes.last)
+        elif passes.extent == 1:
+            state.values[value] = passes.in_last_pass(state.sum(value))
+        else:
+            state.values[value] = passes.running_sum(value, passes.extent)
 
 
-def _likely_step(function: Function, phi: Instr) -> int:
-    """A wrong guess costs one more range, and is then put right."""
+def _likely_step(function: Function, phi: Phi) -> int:
+    """Guess what each pass adds to a phi. A wrong guess costs one more range, and is then put right."""
     for user in function.users[phi.value]:
-        if user.op == "iadd" and user.result in phi.args and isinstance(step := user.args[1], Const):
-            return int(step.value)
+        if user.op == "iadd" and user.result in phi.args and isinstance(user.args[1], Const):
+            return int(user.args[1].value)
     return 0
-
-
-def _arithmetic(instr: Instr, args: list[Sum]) -> Sum:
-    at = instr.location
-    if STRICT in instr.flags:
-        return Miss("an operation is strict", at)
-    match instr.op:
-        case "add" | "sub":
-            return sums.add(args[0], args[1] if instr.op == "add" else sums.scaled(args[1], _MINUS))
-        case "neg":
-            return sums.scaled(args[0], _MINUS)
-        case "mul" | "fma":
-            return sums.add(args[2] if args[2:] else (), sums.multiply(args[0], args[1], at))
-    earlier = (arg for arg in args if isinstance(arg, Miss))
-    return next(earlier, Miss(f"what it stores goes through {instr.op}, not only sums and products", at))
-
-
-def _gain(phi: Value, value: Sum, phis: Mapping[Value, Any]) -> Sum:
-    """What one pass adds to a running sum."""
-    if isinstance(value, Miss):
-        return value
-    if [term for term in value if term.carried in phis] != [Term(carried=phi)]:
-        return Miss("a value is handed from one pass to the next, and is no plain sum")
-    rest = tuple(term for term in value if term.carried != phi)
-    return Miss("it sums up running sums") if any(term.carried for term in rest) else rest
-
-
-def _stored(value: Sum) -> tuple[Term, ...]:
-    if isinstance(value, Miss):
-        raise Miss(value.reason, value.location)
-    return value

@@ -1,14 +1,19 @@
-"""Recognises loops whose number of passes is known on entry."""
+"""Recognises loops whose number of passes is known on entry, and computes that number.
 
-from collections.abc import Collection, Mapping
+Such a loop carries only basic induction variables from pass to pass, and compares one of them with a limit
+that it does not change. See Allen and Kennedy, "Optimizing Compilers for Modern Architectures" (2001).
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value, integer
-from poseidon_lab.ir.instructions import Phi
-from poseidon_lab.products.recognition.nests import Nest
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import Branch, Instr, Jump, Phi, Tick
+from poseidon_lab.ir.nests import LoopNest
+from poseidon_lab.ir.values import Const, Operand, Value, integer
 
-# What a loop's test must be for it to go on, by the comparison on which it stops.
+# A loop that stops on one of these comparisons goes on while the other holds.
 _NEGATED = {"ge": "lt", "eq": "ne"}
 
 
@@ -18,113 +23,159 @@ class Induction:
 
     start: Operand
     step: Operand
-    # Its value in the next pass.
+    # The operand that holds its value for the next pass.
     following: Operand
+
+
+@dataclass(frozen=True)
+class LoopBlocks:
+    """The labels of the blocks that steer a loop with one way in, one way out and one jump back."""
+
+    header: int
+    # The block that jumps to the header from outside, and the one that jumps back to it.
+    preheader: int
+    latch: int
+    # The block that tests whether to leave, and its successors inside and outside the loop.
+    exiting: int
+    staying: int
+    after: int
+
+
+@dataclass(frozen=True)
+class ExitTest:
+    """The comparison of a counter, before or after its step, with a limit."""
+
+    instr: Instr
+    counter: Induction
+    # The loop goes on while this holds between the two: "lt" or "ne".
+    comparison: str
 
 
 @dataclass(frozen=True)
 class CountedLoop:
     """A loop whose number of passes is known on entry, and whose passes hand on only inductions."""
 
-    header: int
-    # The blocks that enter it, that jump back, that test, and to which the test goes on and leaves.
-    entry: int
-    latch: int
-    testing: int
-    going_on: int
-    after: int
+    blocks: LoopBlocks
     inductions: dict[Value, Induction]
-    counter: Induction
-    # It compares the counter, before or after its step, with a limit.
-    test: Instr
-    # What must hold between the two for the loop to go on: "lt" or "ne".
-    comparison: str
+    test: ExitTest
+    # Whether the test ends each pass, as in do-while. If not, it starts each pass.
     tests_last: bool
 
 
 def counted_loop(function: Function, header: int) -> CountedLoop | None:
-    nest = Nest(function, header)
-    latches = [label for label in nest.blocks if header in function.block[label].successors]
-    entries, exits = nest.edges
-    if len(entries) != 1 or len(exits) != 1 or len(latches) != 1:
-        return None
-    ((entry, _),) = entries
-    ((testing, after),) = exits
-    (latch,) = latches
-    if any(function.block[label].instrs[-1].op != "jump" for label in {entry, latch} - {testing}):
+    """Describe the loop at `header`, or return None if it is not a counted loop."""
+    nest = LoopNest(function, header)
+    blocks = _loop_blocks(nest, header)
+    if not blocks:
         return None
     inductions = {}
     for phi in function.block[header].phis:
-        if not (induction := _induction(function, phi, entry, nest.values)):
+        induction = _induction(nest, phi, blocks)
+        if not induction:
             return None
         inductions[phi.value] = induction
+    tests_last = _tests_last(function, blocks)
+    if not tests_last and not _tests_first(function, blocks):
+        return None
+    test = _exit_test(nest, blocks, inductions)
+    if not test:
+        return None
+    return CountedLoop(blocks, inductions, test, tests_last=tests_last)
 
-    branch = function.block[testing].terminator
-    (going_on,) = set(branch.targets) - {after}
-    latch_is_empty = len(function.block[latch].instrs) == 1
-    tests_last = going_on == header or (going_on == latch and latch_is_empty)
-    effects = {instr.op for instr in function.block[header].instrs if instr.has_effect}
-    tests_first = testing == header and effects <= {"tick", "branch"}
-    if not (tests_first or tests_last):
-        return None
-    condition = branch.args[0]
-    if not isinstance(condition, Value) or condition not in nest.values:
-        return None
 
-    test = function.definition[condition]
-    comparison = test.op if branch.targets[0] == going_on else _NEGATED.get(test.op)
-    if comparison not in ("lt", "ne") or test.args[1] in nest.values:
+def _loop_blocks(nest: LoopNest, header: int) -> LoopBlocks | None:
+    """Find the blocks that steer a loop, unless it has several ways in, out or back, or branches on the way."""
+    block = nest.function.block
+    latches = [label for label in nest.blocks if header in block[label].successors]
+    if len(nest.entries) != 1 or len(nest.exits) != 1 or len(latches) != 1:
         return None
-    counter = _counter(inductions, test.args[0])
-    if not counter:
+    preheader = nest.entry.source
+    exiting, after = nest.exit
+    (latch,) = latches
+    if not all(isinstance(block[label].terminator, Jump) for label in {preheader, latch} - {exiting}):
         return None
-    return CountedLoop(
-        header, entry, latch, testing, going_on, after, inductions, counter, test, comparison, tests_last
+    (staying,) = set(block[exiting].successors) - {after}
+    return LoopBlocks(
+        header=header, preheader=preheader, latch=latch, exiting=exiting, staying=staying, after=after
     )
 
 
-def _counter(inductions: Mapping[Value, Induction], tested: Operand) -> Induction | None:
-    """The induction that is tested, before or after its step, if it grows by a constant."""
+def _induction(nest: LoopNest, phi: Phi, blocks: LoopBlocks) -> Induction | None:
+    """Describe a phi of the header to which each pass adds the same amount. Return None for any other phi."""
+    following = phi.operand_from(blocks.latch)
+    if not isinstance(following, Value):
+        return None
+    update = nest.function.definition.get(following)
+    if not update or update.op != "iadd":
+        return None
+    updated, step = update.args
+    if updated != phi.value or step in nest.values:
+        return None
+    return Induction(phi.operand_from(blocks.preheader), step, following)
+
+
+def _tests_last(function: Function, blocks: LoopBlocks) -> bool:
+    """Say whether nothing is left of a pass after its test but the jump back."""
+    latch_only_jumps = len(function.block[blocks.latch].instrs) == 1
+    return blocks.staying == blocks.header or (blocks.staying == blocks.latch and latch_only_jumps)
+
+
+def _tests_first(function: Function, blocks: LoopBlocks) -> bool:
+    """Say whether a pass makes its test before it has any effect, other than counting steps."""
+    effects = [instr for instr in function.block[blocks.header].instrs if instr.has_effect]
+    return blocks.exiting == blocks.header and all(isinstance(instr, Tick | Branch) for instr in effects)
+
+
+def _exit_test(nest: LoopNest, blocks: LoopBlocks, inductions: Mapping[Value, Induction]) -> ExitTest | None:
+    """Describe the loop's test, if it compares an induction that counts up with a limit that does not change."""
+    branch = nest.function.block[blocks.exiting].terminator
+    assert isinstance(branch, Branch)
+    condition = branch.condition
+    if not isinstance(condition, Value) or condition not in nest.values:
+        return None
+    test = nest.function.definition[condition]
+    comparison = test.op if branch.if_true == blocks.staying else _NEGATED.get(test.op)
+    if comparison not in ("lt", "ne"):
+        return None
+    tested, limit = test.args
+    if limit in nest.values:
+        return None
     for value, induction in inductions.items():
         counts_up = isinstance(induction.step, Const) and induction.step.value > 0
         if counts_up and tested in (value, induction.following):
-            return induction
+            return ExitTest(test, induction, comparison)
     return None
 
 
-def _induction(function: Function, phi: Phi, entry: int, varying: Collection[Value]) -> Induction | None:
-    first = phi.sources.index(entry)
-    start = phi.args[first]
-    following = phi.args[1 - first]
-    update = function.definition.get(following) if isinstance(following, Value) else None
-    if not update or update.op != "iadd" or update.args[0] != phi.value or update.args[1] in varying:
-        return None
-    return Induction(start, update.args[1], following)
-
-
 def pass_count(builder: Builder, loop: CountedLoop) -> Operand:
-    """Emits it into the current block, which must come just before the loop."""
-    counter = loop.counter
-    value, limit = loop.test.args
+    """Emit the code for the loop's number of passes into the current block, which must come just before it."""
+    counter = loop.test.counter
+    tested, limit = loop.test.instr.args
     gap = builder.operation("isub", limit, counter.start)
-    if value == counter.following:
+    if tested == counter.following:
         gap = builder.operation("isub", gap, counter.step)
-    ahead = builder.operation("ge", gap, integer(0))
-    if loop.comparison == "ne":
-        lands = builder.operation("eq", builder.operation("imod", gap, counter.step), integer(0))
-        builder.location = loop.test.location
-        builder.check(builder.operation("and", ahead, lands), "this loop does not end")
+    limit_is_ahead = builder.operation("ge", gap, integer(0))
+    if loop.test.comparison == "ne":
+        meets_limit = builder.operation("eq", builder.operation("imod", gap, counter.step), integer(0))
+        builder.location = loop.test.instr.location
+        builder.check(builder.operation("and", limit_is_ahead, meets_limit), "this loop does not end")
     # The test holds ceil(gap / step) times. The IR's division rounds down.
     padded = builder.operation("iadd", gap, builder.operation("isub", counter.step, integer(1)))
-    holds = builder.operation("select", ahead, builder.operation("idiv", padded, counter.step), integer(0))
-    return builder.operation("iadd", holds, integer(1)) if loop.tests_last else holds
+    quotient = builder.operation("idiv", padded, counter.step)
+    times_held = builder.operation("select", limit_is_ahead, quotient, integer(0))
+    if loop.tests_last:
+        return builder.operation("iadd", times_held, integer(1))
+    return times_held
 
 
 def with_final_values(function: Function, loop: CountedLoop) -> Function:
-    """What reads an induction after the loop, as an unrolled loop's remainder does, gets it in closed form."""
+    """Compute the inductions' final values in front of the loop, and let the code after the loop use those.
+
+    The remainder of an unrolled loop is such code. It then needs no value that the loop computes.
+    """
     builder = Builder.editing(function)
-    builder.current = loop.entry
-    jump = builder.blocks[loop.entry].pop()
+    builder.current = loop.blocks.preheader
+    jump = builder.blocks[loop.blocks.preheader].pop()
     count = pass_count(builder, loop)
     # A loop that tests first takes all its steps before it leaves. The other kind leaves within its last pass.
     steps = builder.operation("isub", count, integer(1)) if loop.tests_last else count
@@ -134,7 +185,9 @@ def with_final_values(function: Function, loop: CountedLoop) -> Function:
         final[value] = builder.operation("iadd", induction.start, growth)
         final[induction.following] = builder.operation("iadd", final[value], induction.step)
     builder.append(jump)
-    for label in function.block.keys() - Nest(function, loop.header).blocks:
+    for label in function.block.keys() - LoopNest(function, loop.blocks.header).blocks:
         instrs = builder.blocks[label]
-        builder.blocks[label] = [i.with_args(final.get(arg, arg) for arg in i.args) for i in instrs]
+        builder.blocks[label] = [
+            instr.with_args(final.get(arg, arg) for arg in instr.args) for instr in instrs
+        ]
     return builder.finish(function.name, function.results)

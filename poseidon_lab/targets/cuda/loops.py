@@ -1,164 +1,226 @@
-"""Deals the passes of a function's loops out to the threads of a grid.
+"""Deals the passes of a function's loops out to the threads of a grid, which makes them grid-stride loops.
 
 The result is a list of phases, each of them a function that every thread of one launch runs. Together they
 make each store of the original exactly once. Whether they may do so in any order is for `races` to find.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 from poseidon_lab.emit.cuda import THREAD
 from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import Function, Instr, Operand, Value
-from poseidon_lab.ir.instructions import IntegerOperation, Jump
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import IntegerOperation, Jump, Load, Phi, Store
+from poseidon_lab.ir.nests import LoopNest, skip
 from poseidon_lab.ir.types import I64
-from poseidon_lab.products.recognition.nests import Nest, skip
+from poseidon_lab.ir.values import Operand, Value
 from poseidon_lab.targets.cuda.counted_loops import CountedLoop, counted_loop, pass_count, with_final_values
 
 # Besides its own number, a phase takes how many threads there are, and how many of them form a row.
-THREADS, COLUMNS = "(threads)", "(columns)"
+THREADS = "(threads)"
+COLUMNS = "(columns)"
+# The threads form rows and columns, so at most two levels of loops are dealt out.
+_MAX_LEVELS = 2
+
+# The loops of one level are dealt out along the same axis of the grid. None of them lies inside another.
+_Level: TypeAlias = list[CountedLoop]
+
+
+class _PlacedStore(NamedTuple):
+    block: int
+    store: Store
+
+
+class _Share(NamedTuple):
+    """The passes of a loop that one thread takes: number `first`, `first + stride` and so on."""
+
+    first: Operand
+    stride: Operand
 
 
 def launch_phases(function: Function) -> list[Function] | None:
-    """For a CUDA kernel, whose outermost loop runs through the threads. Local arrays become a thread's own.
+    """Make the phases of a CUDA kernel, whose outermost loop runs through the threads, or return None.
 
-    Loop fission leaves several such loops, and each is then a launch.
+    Loop fission leaves several such loops, and each is then a phase. Local arrays become each thread's own.
     """
-    nests = _outermost_loops(function)
-    if not _works_only_in(function, nests):
+    headers = _outermost_loops(function)
+    if not _works_only_in(function, headers):
         return None
     phases = []
-    for header in nests:
-        if not (loop := _divisible(function, header)):
+    for header in headers:
+        loop = _divisible_loop(function, header)
+        if not loop:
             return None
-        phases.append(_phase(function, [[loop]], skipped=[other for other in nests if other != header]))
+        phases.append(_phase(function, [[loop]], skipped=[other for other in headers if other != header]))
     return phases
 
 
 def product_phases(function: Function) -> list[Function] | None:
-    """A phase for each nest of loops that stores, with a thread for each element where the loops allow it."""
-    for header in _outermost_loops(function):
-        if Nest(function, header).obstacle and (loop := counted_loop(function, header)):
-            function = with_final_values(function, loop)
-    loops = cfg.loops(function)
+    """Make a phase for each nest of loops that stores, with a thread for each element where the loops allow it.
+
+    Returns None if some nest cannot be dealt out at all.
+    """
+    function = _with_closed_form_inductions(function)
+    stores = _stores(function)
     buffers = {param.value for param in function.buffers}
-    stores = [(b.label, i) for b in function.blocks for i in b.instrs if i.op == "store"]
-    if any(store.args[0] not in buffers for _, store in stores):
+    if any(placed.store.pointer not in buffers for placed in stores):
         return None
-    nests = [h for h in _outermost_loops(function) if any(label in loops[h] for label, _ in stores)]
-    if any(Nest(function, header).obstacle for header in nests) or not _works_only_in(function, nests):
+    loops = cfg.loops(function)
+    storing_blocks = {placed.block for placed in stores}
+    headers = [header for header in _outermost_loops(function) if storing_blocks & loops[header]]
+    if any(LoopNest(function, header).obstacle for header in headers) or not _works_only_in(
+        function, headers
+    ):
         return None
     phases = []
-    for header in nests:
-        levels = _levels(function, [(label, store) for label, store in stores if label in loops[header]])
+    for header in headers:
+        levels = _levels(function, [placed for placed in stores if placed.block in loops[header]])
         if not levels:
             return None
-        phases.append(_phase(function, levels, skipped=[other for other in nests if other != header]))
+        phases.append(_phase(function, levels, skipped=[other for other in headers if other != header]))
     return phases
 
 
-def _works_only_in(function: Function, nests: Sequence[int]) -> bool:
-    """Every thread of every phase runs what lies outside the nests, so that must leave the results alone."""
+def _with_closed_form_inductions(function: Function) -> Function:
+    """Let the code after each outermost counted loop get the loop's inductions without running it."""
+    for header in _outermost_loops(function):
+        if not LoopNest(function, header).obstacle:
+            continue
+        if loop := counted_loop(function, header):
+            function = with_final_values(function, loop)
+    return function
+
+
+def _stores(function: Function) -> list[_PlacedStore]:
+    stores = []
+    for block in function.blocks:
+        stores += [_PlacedStore(block.label, instr) for instr in block.instrs if isinstance(instr, Store)]
+    return stores
+
+
+def _works_only_in(function: Function, headers: Sequence[int]) -> bool:
+    """Say whether the code outside these loops leaves the results alone, as it must, since every thread runs it."""
+    if function.results:
+        return False
     loops = cfg.loops(function)
-    inside = {label for header in nests for label in loops[header]}
+    inside = {label for header in headers for label in loops[header]}
     outside = [instr for block in function.blocks if block.label not in inside for instr in block.instrs]
     buffers = {param.value for param in function.buffers}
-    touches = any(instr.op in ("load", "store") and instr.args[0] in buffers for instr in outside)
-    return not touches and not function.results
+    return not any(isinstance(instr, Load | Store) and instr.pointer in buffers for instr in outside)
 
 
 def _outermost_loops(function: Function) -> list[int]:
+    """List the headers of the loops that lie in no loop but themselves."""
     loops = cfg.loops(function)
     return [header for header in loops if sum(header in body for body in loops.values()) == 1]
 
 
-def _divisible(function: Function, header: int) -> CountedLoop | None:
-    """A counted loop that computes nothing for the code after it."""
-    return None if Nest(function, header).obstacle else counted_loop(function, header)
+def _divisible_loop(function: Function, header: int) -> CountedLoop | None:
+    """Describe the loop at `header` if it is counted, and computes no value for the code after it."""
+    if LoopNest(function, header).obstacle:
+        return None
+    return counted_loop(function, header)
 
 
-def _levels(function: Function, stores: Sequence[tuple[int, Instr]]) -> list[list[CountedLoop]]:
-    """The loops to deal out by rows, and then those to deal out by columns, as far as there are any.
+def _levels(function: Function, stores: Sequence[_PlacedStore]) -> list[_Level]:
+    """Choose the loops to deal out by rows, and then those to deal out by columns, as far as there are any.
 
     Each store must lie in exactly one loop of a level, or it would be made several times or never.
     """
     loops = cfg.loops(function)
-    divisible = {header: loop for header in loops if (loop := _divisible(function, header))}
-    moving = [
-        [header for header in _moving_loops(function, label, store) if header in divisible]
-        for label, store in stores
-    ]
+    divisible = {}
+    for header in loops:
+        if loop := _divisible_loop(function, header):
+            divisible[header] = loop
+    choices_by_store = []
+    for placed in stores:
+        choices_by_store.append(
+            [header for header in _indexing_loops(function, placed) if header in divisible]
+        )
+
     levels = []
-    for depth in range(min(2, *map(len, moving))):
-        headers = {own[depth] for own in moving}
-        if any(sum(label in loops[header] for header in headers) != 1 for label, _ in stores):
+    for depth in range(min(_MAX_LEVELS, *map(len, choices_by_store))):
+        headers = {choices[depth] for choices in choices_by_store}
+        enclosing_counts = [sum(placed.block in loops[header] for header in headers) for placed in stores]
+        if any(count != 1 for count in enclosing_counts):
             break
         levels.append([divisible[header] for header in sorted(headers)])
     return levels
 
 
-def _moving_loops(function: Function, label: int, store: Instr) -> list[int]:
-    """The loops round a store on which its index depends, outermost first. A sum's loop is not among them."""
+def _indexing_loops(function: Function, placed: _PlacedStore) -> list[int]:
+    """List the loops round a store on which its index depends, outermost first. A sum's loop is not among them."""
     sources: set[Operand] = set()
-    pending = [store.args[1]]
+    pending = [placed.store.index]
     while pending:
         operand = pending.pop()
         if isinstance(operand, Value) and operand in function.definition and operand not in sources:
             sources.add(operand)
             pending += function.definition[operand].args
+    enclosing = [header for header, body in cfg.loops(function).items() if placed.block in body]
     return [
-        header
-        for header, body in cfg.loops(function).items()
-        if label in body and any(phi.value in sources for phi in function.block[header].phis)
+        header for header in enclosing if any(phi.value in sources for phi in function.block[header].phis)
     ]
 
 
-def _phase(function: Function, levels: Sequence[Sequence[CountedLoop]], skipped: Sequence[int]) -> Function:
+def _phase(function: Function, levels: Sequence[_Level], skipped: Sequence[int]) -> Function:
+    """Make the function that one thread runs: its share of the loops in `levels`, and none of the `skipped`."""
     builder = Builder.editing(function)
     # A new first block works out which passes are this thread's.
     builder.entry = builder.current
-    thread, threads, columns = (builder.param(name, I64).value for name in (THREAD, THREADS, COLUMNS))
-    # For each level: a thread's first pass, and the distance to its next.
-    shares = [(thread, threads)]
-    if len(levels) == 2:
-        rows = builder.operation("idiv", threads, columns)
-        row = builder.operation("idiv", thread, columns)
-        column = builder.operation("imod", thread, columns)
-        shares = [(row, rows), (column, columns)]
+    shares = _emit_shares(builder, len(levels))
     builder.jump(function.blocks[0].label)
-
     for header in skipped:
-        skip(builder, Nest(function, header))
-    for loops, (first, distance) in zip(levels, shares):
-        for loop in loops:
-            _deal_out(builder, loop, first, distance)
+        skip(builder, LoopNest(function, header))
+    for level, share in zip(levels, shares):
+        for loop in level:
+            _deal_out(builder, loop, share)
     return passes.tidy(builder.finish(function.name, function.results))
 
 
-def _deal_out(builder: Builder, loop: CountedLoop, first: Operand, distance: Operand) -> None:
-    """Makes the loop run only its passes number `first`, `first + distance` and so on."""
-    builder.current = loop.entry
-    builder.blocks[loop.entry].pop()
+def _emit_shares(builder: Builder, level_count: int) -> list[_Share]:
+    """Add the parameters that place a thread in the grid, and compute its share of each level of loops."""
+    thread, threads, columns = (builder.param(name, I64).value for name in (THREAD, THREADS, COLUMNS))
+    if level_count == 1:
+        return [_Share(first=thread, stride=threads)]
+    rows = builder.operation("idiv", threads, columns)
+    row = builder.operation("idiv", thread, columns)
+    column = builder.operation("imod", thread, columns)
+    return [_Share(first=row, stride=rows), _Share(first=column, stride=columns)]
+
+
+def _deal_out(builder: Builder, loop: CountedLoop, share: _Share) -> None:
+    """Make the loop run only a share of its passes. A new header counts them, and the old test goes."""
+    blocks = loop.blocks
+    builder.current = blocks.preheader
+    builder.blocks[blocks.preheader].pop()
     count = pass_count(builder, loop)
-    header = builder.new_block()
-    builder.jump(header)
+    new_header = builder.new_block()
+    builder.jump(new_header)
 
+    builder.current = new_header
+    pass_number = builder.phi({blocks.preheader: share.first})
+    builder.branch_to(builder.operation("lt", pass_number, count), blocks.header, blocks.after)
+    builder.rename_predecessor(blocks.after, blocks.exiting, new_header)
+
+    _derive_inductions(builder, loop, pass_number)
+    builder.blocks[blocks.exiting][-1] = Jump(target=blocks.staying)
+
+    new_latch = builder.new_block()
+    builder.blocks[blocks.latch][-1] = Jump(target=new_latch)
+    builder.current = new_latch
+    builder.extend_phi(new_header, pass_number, builder.operation("iadd", pass_number, share.stride))
+    builder.jump(new_header)
+
+
+def _derive_inductions(builder: Builder, loop: CountedLoop, pass_number: Operand) -> None:
+    """Replace the phis of the loop's old header by `start + pass_number * step`."""
+    header = loop.blocks.header
+    rest = [instr for instr in builder.blocks[header] if not isinstance(instr, Phi)]
     builder.current = header
-    number = builder.phi({loop.entry: first})
-    builder.branch_to(builder.operation("lt", number, count), loop.header, loop.after)
-    builder.rename_predecessor(loop.after, loop.testing, header)
-
-    # The old header computes its inductions from the pass's number, and the old test goes.
-    builder.current = loop.header
-    rest = [instr for instr in builder.blocks[loop.header] if instr.op != "phi"]
-    builder.blocks[loop.header] = []
+    builder.blocks[header] = []
     for value, induction in loop.inductions.items():
-        growth = builder.operation("imul", number, induction.step)
+        growth = builder.operation("imul", pass_number, induction.step)
         builder.append(IntegerOperation("iadd", (induction.start, growth), value))
-    builder.blocks[loop.header] += rest
-    builder.blocks[loop.testing][-1] = Jump(target=loop.going_on)
-
-    builder.current = builder.new_block()
-    builder.blocks[loop.latch][-1] = Jump(target=builder.current)
-    builder.extend_phi(header, number, builder.operation("iadd", number, distance))
-    builder.jump(header)
+    builder.blocks[header] += rest
