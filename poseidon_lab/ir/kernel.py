@@ -133,11 +133,14 @@ class Kernel:
         if self.saved:
             saved_body, _ = self.saved
             return saved_body
-        if self.imported:
-            function = self._with_axes(self.imported.canonical)
-        else:
-            function = canonical.canonicalize(self.body)
+        function = self._undivided_canonical()
         return self.fission(function) if self.fission else function
+
+    def _undivided_canonical(self) -> Function:
+        """Return the canonical form that LLVM's passes made of an imported function, or make one by the lab's."""
+        if self.imported:
+            return self._with_axes(self.imported.canonical)
+        return canonical.canonicalize(self.body)
 
     def _with_axes(self, function: Function) -> Function:
         """Give an imported function's flat buffers as many axes as the inputs have."""

@@ -48,7 +48,7 @@ class Recorder:
         routines = [TapingProduct(r) if isinstance(r, LoopNest) else r for r in routines]  # type: ignore  # SHIM
         self.function = function
         self._operations = instrument.operations(function)
-        self._program = TapingProgram(function, routines)  # type: ignore  # SHIM
+        self._program = TapingProgram(function, routines)
 
     def profile(self, batches: Iterable[Points], symbol: str = "", launch: Launch | None = None) -> Profile:
         """Record the profile over all the batches' points. `symbol` names it, and `launch` is a CUDA kernel's."""

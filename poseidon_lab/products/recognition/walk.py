@@ -126,10 +126,8 @@ class _Walk:
             self._state.values |= {phi: self._state.get(source) for phi, source in copies}
             if edge.target == loop:
                 break
-            if edge.target in self._loops:
-                edge = self._run_loop(edge.target)
-            else:
-                edge = self._run_block(edge.target)
+            label = edge.target
+            edge = self._run_loop(label) if label in self._loops else self._run_block(label)
         return edge
 
     def _run_block(self, label: int) -> Edge:
@@ -159,6 +157,10 @@ class _Walk:
             if edge.target != header:
                 return edge
 
+    def _run_pass(self, header: int) -> Edge:
+        """Run one pass of a loop whose phis have their values, and return the edge that ends it."""
+        return self._follow(self._run_block(header), loop=header)
+
     def _run_group(self, header: int, level: int) -> Edge:
         """Run one group of this level, as ranges of the level below, unless the loop ends first."""
         remaining = self._group_sizes[header][level - 1]
@@ -173,10 +175,7 @@ class _Walk:
         opened = self._open_range(header, level)
         if limit is None:
             self._top_level_counters.add(opened.counter)
-        if level:
-            edge = self._run_group(header, level)
-        else:
-            edge = self._follow(self._run_block(header), header)
+        edge = self._run_group(header, level) if level else self._run_pass(header)
         has_left_loop = edge.target != header
         extent = 1 if has_left_loop else self._extent(opened, level, limit)
         self._close_range(opened, extent, has_left_loop=has_left_loop)

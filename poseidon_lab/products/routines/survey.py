@@ -1,5 +1,6 @@
 """Finds out which of a function's nests are products, and of what shapes, by running the function."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -34,9 +35,9 @@ _AMPLE_LENGTH = 2**40
 class NestSurvey(ProductRoutine):
     """A routine that notes what its nest computes in each call."""
 
-    # The plan of every call in which the nest was a product.
-    plans: list[Plan] = field(default_factory=list)
-    # A and B, from the first of those calls.
+    # The products that the nest computed, each with its number of calls.
+    plans: Counter[Plan] = field(default_factory=Counter)
+    # A and B, from the first calls in which it was a product.
     operands: list[tuple[Array, Array]] = field(default_factory=list)
     # The first reason why the nest was no product. It may have been one in other calls.
     failure: NotAProduct | None = None
@@ -47,7 +48,7 @@ class NestSurvey(ProductRoutine):
 
     def note(self, verdict: Plan | NotAProduct) -> None:
         if isinstance(verdict, Plan):
-            self.plans.append(verdict)
+            self.plans[verdict] += 1
         elif not self.failure:
             self.failure = verdict
 

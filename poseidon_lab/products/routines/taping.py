@@ -126,9 +126,9 @@ class TapedProduct:
         if self.c_parents is not None and gemm.beta:
             np.add.at(adjoints, self.c_parents, self.execution.number(gemm.beta) * of_result)
         if self._has_parents(gemm.alpha):
-            self._pull_back_to_factors(gemm.alpha, np.vdot(of_result, a @ b), adjoints)
+            self._pull_back_to_factors(gemm.alpha, float(np.vdot(of_result, a @ b)), adjoints)
         if gemm.beta and self._has_parents(gemm.beta):
-            self._pull_back_to_factors(gemm.beta, np.vdot(of_result, old_c), adjoints)
+            self._pull_back_to_factors(gemm.beta, float(np.vdot(of_result, old_c)), adjoints)
 
     def _has_parents(self, scale: Scale) -> bool:
         """Say whether an operation on the tape made one of the scale's factors."""
