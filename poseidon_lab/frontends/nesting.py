@@ -8,33 +8,35 @@ from contextlib import contextmanager
 
 from poseidon_lab.errors import LabError
 
-# Enough for 2,000 levels. Calls between Python functions take no C stack.
-_FRAMES = 15_000
+# This is enough for 2,000 levels of nesting, at several calls for each. It is safe because calls between Python
+# functions take no C stack.
+_RECURSION_LIMIT = 15_000
 
 
 class _RaisedLimit:
-    """The recursion limit is one setting for all threads, so only the last to leave may restore it."""
+    """Raises Python's recursion limit. That is one setting for all threads, so only the last to leave restores it."""
 
     def __init__(self) -> None:
         self._users = 0
-        self._usual = sys.getrecursionlimit()
-        self.renew_lock()
+        self._usual_limit = sys.getrecursionlimit()
+        self._lock = threading.Lock()
 
     def renew_lock(self) -> None:
+        """Replace the lock in a forked child, where the thread that held it no longer exists."""
         self._lock = threading.Lock()
 
     def __enter__(self) -> None:
         with self._lock:
-            if not self._users:
-                self._usual = sys.getrecursionlimit()
+            if self._users == 0:
+                self._usual_limit = sys.getrecursionlimit()
             self._users += 1
-            sys.setrecursionlimit(max(sys.getrecursionlimit(), _FRAMES))
+            sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._users -= 1
-            if not self._users:
-                sys.setrecursionlimit(self._usual)
+            if self._users == 0:
+                sys.setrecursionlimit(self._usual_limit)
 
 
 _RAISED_LIMIT = _RaisedLimit()
@@ -44,6 +46,7 @@ if sys.platform != "win32":
 
 @contextmanager
 def deep_recursion(what: str) -> Iterator[None]:
+    """Run the block with a high recursion limit. If even that is exceeded, raise a LabError that names `what`."""
     try:
         with _RAISED_LIMIT:
             yield

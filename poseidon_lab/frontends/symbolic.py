@@ -1,11 +1,14 @@
-"""SymPy expressions to kernels."""
+"""The SymPy front end, whose entry point is `sympy_kernel`.
+
+A SymPy expression has no order of evaluation, and a floating-point program needs one. The kernel computes the
+expression as SymPy prints it. SymPy is slow to load, so each function that needs it imports it.
+"""
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
-
-import sympy
+from typing import Any, TypeAlias
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.nesting import deep_recursion
@@ -13,12 +16,16 @@ from poseidon_lab.ir import passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expr import CONDITIONS, Expr, call, num, substitute, template, var
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.kernel import ArgumentType, Kernel, Signature
+from poseidon_lab.ir.kernel import Kernel, Signature
 from poseidon_lab.ir.lowering import lower
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F32, I64, Type
 
-_DIRECT = {row.sympy: row.name for row in OPERATORS.values() if row.sympy} | {
+# This is a node of a SymPy expression. SymPy has no type annotations.
+_Node: TypeAlias = Any
+
+# This gives the operator for each of SymPy's classes that is one.
+_OPERATOR_OF_CLASS = {row.sympy: row.name for row in OPERATORS.values() if row.sympy} | {
     "hypot": "hypot",
     "fma": "fma",
     "Sqrt": "sqrt",
@@ -33,7 +40,8 @@ _DIRECT = {row.sympy: row.name for row in OPERATORS.values() if row.sympy} | {
     "Or": "or",
     "Not": "not",
 }
-_DEFINED = {
+# This defines others of SymPy's classes by formulas over their arguments a, b and c.
+_FORMULA_OF_CLASS = {
     "Pi": "PI",
     "Exp1": "E",
     "Infinity": "INFINITY",
@@ -59,116 +67,188 @@ _DEFINED = {
 }
 
 
-def sympy_kernel(source: Any, args: Sequence[Any] | None, name: str, precision: Type) -> Kernel:
-    """`source` is an expression, or a list or matrix of them for several results."""
+def sympy_kernel(source: Any, args: Any, name: str, precision: Type) -> Kernel:
+    """Make a kernel from a SymPy expression or Lambda, or from a list or matrix of expressions for several results.
+
+    `args` is a symbol or a sequence of them, and orders the arguments. If it is None they are in alphabetical order.
+    """
+    import sympy
+
+    if getattr(args, "is_Symbol", False):
+        args = [args]
     if isinstance(source, sympy.Lambda):
-        source, args = source.expr, args or source.variables
-    several = isinstance(source, list | tuple | sympy.Tuple | sympy.MatrixBase)
+        args = args or source.variables
+        source = source.expr
+    results = _result_expressions(source)
+    symbols = {str(symbol): symbol for result in results for symbol in result.free_symbols}
+    arguments = _argument_names(set(symbols), args)
+    if not results:
+        raise LabError("The kernel has no result: the list of expressions is empty.")
+    integers = frozenset(text for text, symbol in symbols.items() if symbol.is_integer)
+    with deep_recursion("The SymPy expression"):
+        translator = _Translator()
+        exprs = [translator.translate(result) for result in results]
+    return Kernel(name, _Definition(name, arguments, integers, exprs, precision))
+
+
+def _result_expressions(source: Any) -> list[_Node]:
+    import sympy
+
+    has_several = isinstance(source, list | tuple | sympy.Tuple | sympy.MatrixBase)
+    items = source if has_several else [source]
     try:
-        results = [sympy.sympify(item, strict=True) for item in (source if several else [source])]
+        return [sympy.sympify(item, strict=True) for item in items]
     except sympy.SympifyError as error:
         raise LabError(
             f"A kernel's results must be SymPy expressions, and {error.expr!r} is not one."
         ) from None
-    free = {str(symbol): symbol for result in results for symbol in result.free_symbols}
-    names = sorted(free) if args is None else [str(arg) for arg in args]
-    if missing := sorted(free.keys() - set(names)):
+
+
+def _argument_names(used: set[str], args: Sequence[_Node] | None) -> list[str]:
+    """Return the names of the kernel's arguments, having checked that `args` lists each used symbol once."""
+    if args is None:
+        return sorted(used)
+    names = [str(arg) for arg in args]
+    if missing := sorted(used - set(names)):
         raise LabError(f"The expression uses {', '.join(missing)}, which args= does not list.")
     if len(set(names)) < len(names):
         raise LabError(f"args= lists a symbol twice: {', '.join(names)}.")
-    if not results:
-        raise LabError("The kernel has no result: the list of expressions is empty.")
-    types = {name: I64 if name in free and free[name].is_integer else precision for name in names}
-    with deep_recursion("The SymPy expression"):
-        done: dict[Any, Expr] = {}
-        exprs = [_convert(result, done) for result in results]
-    return Kernel(name, functools.partial(_build, name, types, exprs, precision))
+    return names
 
 
-def _build(
-    name: str, types: dict[str, Type], exprs: Sequence[Expr], precision: Type, signature: Signature
-) -> Function:
-    given = {signature.get(arg, ArgumentType()).type for arg, type_ in types.items() if type_ is not I64}
-    if given - {None} == {F32}:
-        precision = F32
-    builder = Builder()
-    bindings = {arg: builder.param(arg, I64 if t is I64 else precision).value for arg, t in types.items()}
-    results = [builder.cast(lower(builder, expr, bindings, precision), precision) for expr in exprs]
-    builder.check_size()
-    builder.ret(*results)
-    return passes.tidy(passes.share_common_values(builder.finish(name, [precision] * len(results))))
+@dataclass(frozen=True, eq=False)
+class _Definition:
+    """Builds a kernel's body from its expressions, for given argument types."""
+
+    name: str
+    arguments: Sequence[str]
+    # These are the arguments whose symbols are declared to be integers.
+    integers: frozenset[str]
+    results: Sequence[Expr]
+    precision: Type
+
+    def __call__(self, signature: Signature) -> Function:
+        precision = self._precision_for(signature)
+        builder = Builder()
+        bindings = {}
+        for argument in self.arguments:
+            type_ = I64 if argument in self.integers else precision
+            bindings[argument] = builder.param(argument, type_).value
+        results = [
+            builder.cast(lower(builder, expr, bindings, precision), precision) for expr in self.results
+        ]
+        builder.check_size()
+        builder.ret(*results)
+        function = builder.finish(self.name, [precision] * len(results))
+        return passes.tidy(passes.share_common_values(function))
+
+    def _precision_for(self, signature: Signature) -> Type:
+        """Return binary32 if that is the only type that the inputs give the float arguments."""
+        floats = [argument for argument in self.arguments if argument not in self.integers]
+        given_types = {signature[argument].type for argument in floats if argument in signature}
+        return F32 if given_types - {None} == {F32} else self.precision
 
 
-def _convert(node: Any, done: dict[Any, Expr]) -> Expr:
-    if node not in done:
-        done[node] = _translate(node, done)
-    return done[node]
+class _Translator:
+    """Translates SymPy's expressions to the lab's. Each distinct subexpression is translated once."""
 
+    def __init__(self) -> None:
+        self._cache: dict[_Node, Expr] = {}
 
-def _translate(node: Any, done: dict[Any, Expr]) -> Expr:
-    kind = type(node).__name__
-    if node.is_Symbol:
-        return var(str(node))
-    if node.is_Rational or node.is_Float:
-        ratio = sympy.Rational(node)
-        return num(Fraction(ratio.p, ratio.q))
-    if node.is_Add:
-        return _sum(node, done)
-    if node.is_Mul or _is_reciprocal(node):
-        return _product(node, done)
-    if isinstance(node, sympy.Piecewise):
+    def translate(self, node: _Node) -> Expr:
+        if node not in self._cache:
+            self._cache[node] = self._translate_anew(node)
+        return self._cache[node]
+
+    def _translate_anew(self, node: _Node) -> Expr:
+        import sympy
+
+        if node.is_Symbol:
+            return var(str(node))
+        if node.is_Rational or node.is_Float:
+            ratio = sympy.Rational(node)
+            return num(Fraction(ratio.p, ratio.q))
+        if node.is_Add:
+            return self._sum(node)
+        if node.is_Mul or _is_negative_power(node):
+            return self._product(node)
+        if isinstance(node, sympy.Piecewise):
+            return self._piecewise(node)
+        return self._application(node)
+
+    def _sum(self, node: _Node) -> Expr:
+        """Add and subtract the terms in the order in which SymPy prints them."""
+        first, *others = node.as_ordered_terms()
+        total = self.translate(first)
+        for term in others:
+            if not term.is_Add and term.could_extract_minus_sign():
+                total = total - self.translate(-term)
+            else:
+                total = total + self.translate(term)
+        return total
+
+    def _product(self, node: _Node) -> Expr:
+        """Translate a product with one division, as it is printed. SymPy holds a divisor as a negative power."""
+        numerator: list[Expr] = []
+        denominator: list[Expr] = []
+        is_negative = False
+        for factor in node.as_ordered_factors():
+            if factor.is_Rational:
+                if factor.p < 0:
+                    is_negative = not is_negative
+                if abs(factor.p) != 1:
+                    numerator.append(num(abs(factor.p)))
+                if factor.q != 1:
+                    denominator.append(num(factor.q))
+            elif _is_negative_power(factor):
+                denominator.append(self.translate(_reciprocal(factor)))
+            else:
+                numerator.append(self.translate(factor))
+        result = functools.reduce(Expr.__mul__, numerator or [num(1)])
+        if denominator:
+            result /= functools.reduce(Expr.__mul__, denominator)
+        return -result if is_negative else result
+
+    def _piecewise(self, node: _Node) -> Expr:
+        """Translate the pieces to nested conditionals. Where no condition holds, the value is NaN."""
+        import sympy
+
         result = Expr("NAN")
         for value, condition in reversed(node.args):
-            arm = _convert(value, done)
+            piece = self.translate(value)
             if condition.is_Symbol:
                 raise LabError(f"The condition {condition} in a Piecewise must be a comparison.")
-            result = arm if condition is sympy.true else call("if", _convert(condition, done), arm, result)
+            is_default = condition is sympy.true
+            result = piece if is_default else call("if", self.translate(condition), piece, result)
         return result
-    if kind not in _DIRECT and kind not in _DEFINED:
-        raise LabError(f"SymPy's {kind} is not supported in a kernel: {node}")
-    args = [_convert(arg, done) for arg in node.args]
-    if kind in _DEFINED:
-        return substitute(template(_DEFINED[kind]), dict(zip(map(var, "abc"), args)))
-    op = _DIRECT[kind]
-    if op == "pow" and args[1] is num(0.5):
-        return call("sqrt", args[0])
-    if op == "log" and len(args) == 2:
-        return call("log", args[0]) / call("log", args[1])
-    if len(args) > 2 and (op in CONDITIONS or OPERATORS[op].arity == 2):
-        return functools.reduce(lambda a, b: call(op, a, b), args)
-    return call(op, *args)
+
+    def _application(self, node: _Node) -> Expr:
+        """Translate a function, a relation or a named constant, by the tables of SymPy's classes."""
+        class_name = type(node).__name__
+        if class_name not in _OPERATOR_OF_CLASS and class_name not in _FORMULA_OF_CLASS:
+            raise LabError(f"SymPy's {class_name} is not supported in a kernel: {node}")
+        args = [self.translate(arg) for arg in node.args]
+        if class_name in _FORMULA_OF_CLASS:
+            return substitute(template(_FORMULA_OF_CLASS[class_name]), dict(zip(map(var, "abc"), args)))
+        op = _OPERATOR_OF_CLASS[class_name]
+        if op == "pow" and args[1] is num(0.5):
+            return call("sqrt", args[0])
+        if op == "log" and len(args) == 2:
+            return call("log", args[0]) / call("log", args[1])
+        if len(args) > 2 and (op in CONDITIONS or OPERATORS[op].arity == 2):
+            # SymPy's Max, Min, And and Or take any number of arguments.
+            return functools.reduce(lambda left, right: call(op, left, right), args)
+        return call(op, *args)
 
 
-def _is_reciprocal(node: Any) -> bool:
+def _is_negative_power(node: _Node) -> bool:
     return bool(node.is_Pow and node.exp.is_Rational and node.exp < 0)
 
 
-def _sum(node: Any, done: dict[Any, Expr]) -> Expr:
-    """Add the terms in the order that SymPy prints them."""
-    first, *others = node.as_ordered_terms()
-    total = _convert(first, done)
-    for term in others:
-        negative = not term.is_Add and term.could_extract_minus_sign()
-        total = total - _convert(-term, done) if negative else total + _convert(term, done)
-    return total
+def _reciprocal(power: _Node) -> _Node:
+    """Return the power with its exponent negated, without letting SymPy simplify it."""
+    import sympy
 
-
-def _product(node: Any, done: dict[Any, Expr]) -> Expr:
-    """SymPy holds a quotient as a product of negative powers; divide once, as it prints."""
-    above: list[Expr] = []
-    below: list[Expr] = []
-    negative = False
-    for factor in node.as_ordered_factors():
-        if factor.is_Rational:
-            negative ^= factor.p < 0
-            above += [num(abs(factor.p))] * (abs(factor.p) != 1)
-            below += [num(factor.q)] * (factor.q != 1)
-        elif _is_reciprocal(factor):
-            power = factor.base if factor.exp == -1 else sympy.Pow(factor.base, -factor.exp, evaluate=False)
-            below.append(_convert(power, done))
-        else:
-            above.append(_convert(factor, done))
-    result = functools.reduce(Expr.__mul__, above or [num(1)])
-    if below:
-        result /= functools.reduce(Expr.__mul__, below)
-    return -result if negative else result
+    if power.exp == -1:
+        return power.base
+    return sympy.Pow(power.base, -power.exp, evaluate=False)

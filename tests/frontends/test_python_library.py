@@ -11,8 +11,9 @@ import pytest
 from support import python_function
 
 import poseidon_lab as lab
-from poseidon_lab.frontends.python import expressions, library
+from poseidon_lab.frontends.python import library
 from poseidon_lab.frontends.python.capture import Builtin
+from poseidon_lab.frontends.python.interpreter.operators import BINARY_OPERATORS, COMPARISON_OPERATORS
 from poseidon_lab.reference.exact import Reference
 from poseidon_lab.targets.calling import CompiledKernel
 from poseidon_lab.targets.cpu.program import CpuProgram
@@ -42,14 +43,14 @@ def accepted_calls():
             if not callable(value) or getattr(value, "__name__", "") != name:
                 continue
             for count in (1, 2, 3):
-                if library.scalar_handler(None, Builtin(own, name), count):
+                if library.scalar_handler(Builtin(own, name), count):
                     yield f"{PREFIXES[own]}{name}({', '.join('abc'[:count])})"
 
 
 def operators():
     a, b = ast.Name("a"), ast.Name("b")
-    yield from (ast.unparse(ast.BinOp(a, op(), b)) for op in expressions._BINARY)
-    yield from (ast.unparse(ast.Compare(a, [op()], [b])) for op in expressions._COMPARE)
+    yield from (ast.unparse(ast.BinOp(a, op(), b)) for op in BINARY_OPERATORS)
+    yield from (ast.unparse(ast.Compare(a, [op()], [b])) for op in COMPARISON_OPERATORS)
     yield from [
         "-a",
         "+a",
@@ -175,7 +176,14 @@ def test_every_entry_of_the_tables_is_walked():
     # SciPy's ufuncs share their routines with math's functions, and math has fma only from Python 3.13.
     assert listed - walked <= {"np.erf", "np.erfc", "np.gamma", "np.gammaln", "math.fma"}
     bare = {name.rpartition(".")[2] for name in walked}
-    assert {*library._FORMULAS, *library._CASTS, *library._INTEGERS, *library._OPERATORS} <= bare
+    assert {
+        *library._FORMULAS,
+        *library._FLOAT_CASTS,
+        *library._OPERATOR_UFUNCS,
+        "int",
+        "int64",
+        "int32",
+    } <= bare
 
 
 @pytest.mark.parametrize(

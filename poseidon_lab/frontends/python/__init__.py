@@ -1,68 +1,32 @@
-"""Python functions to kernels."""
+"""The Python front end, which turns a Python function into a `Kernel`.
 
-import copy
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property
-from typing import Any
+The entry point is `python_kernel`; `script_kernel` first finds the function in source text. The function is
+never called. Its syntax tree is interpreted over abstract values: what is known at compile time (tuples,
+closures, integer constants, the shapes of local arrays) is computed then, calls are inlined, and each operation
+on a run-time number emits an instruction.
 
-from poseidon_lab.errors import LabError
-from poseidon_lab.frontends.python.capture import Captured, UndefinedName, capture
-from poseidon_lab.frontends.python.statements import lower_function
-from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.kernel import Kernel, Signature
-from poseidon_lab.ir.types import Type
+    function -> capture -> Captured -> lowering <-> interpreter -> results, signed_zeros -> ir.Function
 
+1. `capture` takes a snapshot of the syntax tree and of what its free names mean, helpers included.
+2. `lowering` makes passes over that snapshot. Python declares no types, so a pass assumes the narrowest ones:
+   an argument is a float until it is indexed, and a list is a tuple until it is written. A pass that finds an
+   assumption false notes that in `context.Learned` and raises `Restart`. The last pass is the result.
+3. `interpreter` is one pass. It is the only part that follows syntax: statements, expressions, variables,
+   control flow and calls. For what an operation does, it calls the modules below.
+4. `results` turns the returned value into the kernel's results, and `signed_zeros` tidies the finished IR.
 
-class _Source:
-    """Builds the body for given argument types, from one snapshot of the function and its constants."""
+The other modules define operations on abstract values. Each row uses only itself and the rows below it.
 
-    # The arguments that are read as whole arrays.
-    columns: frozenset[str] = frozenset()
+    library functions    builtin_calls, library, integer_functions, arrays, matrices
+    control flow         merging
+    containers           lists, indexing, sequences, columns, allocation, memory
+    numbers              arithmetic, division, integers, conversions, formulas, logic, promotion, signed_zeros
+    state                context, layouts, values
 
-    def __init__(self, function: Callable[..., Any], precision: Type) -> None:
-        self.function, self.precision = function, precision
+`kernels` wraps all this in a `Kernel`, which lowers the snapshot again for each set of argument types.
+"""
 
-    @cached_property
-    def captured(self) -> Captured:
-        return capture(self.function)
+from poseidon_lab.frontends.python.kernels import python_kernel, read_again, read_on_columns
+from poseidon_lab.frontends.python.scripts import script_kernel
 
-    def __call__(self, signature: Signature) -> Function:
-        return lower_function(self.captured, signature, self.precision, self.columns)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"captured": self.captured, "precision": self.precision, "columns": self.columns}
-
-
-def python_kernel(function: Callable[..., Any], name: str | None, precision: Type) -> Kernel:
-    kernel = Kernel(name or function.__name__.strip("<>"), _Source(function, precision), python=function)
-    # Refuse now what can be refused now. A helper may still be defined below a decorated function.
-    with suppress(UndefinedName):
-        _ = kernel.body
-    return kernel
-
-
-def read_on_columns(kernel: Kernel, columns: frozenset[str]) -> Kernel:
-    """The Python kernel as NumPy runs it when the scalar arguments `columns` are whole 1-D arrays."""
-    if not isinstance(kernel.definition, _Source):
-        raise LabError(f"{kernel.name} is not a Python function, so NumPy does not run it.")
-    scalars = {param.name for param in kernel.body.params if not param.rank}
-    if others := sorted(columns - scalars):
-        raise LabError(f"{kernel.name} has no scalar argument {others[0]}.")
-    source = copy.copy(kernel.definition)
-    source.columns = frozenset(columns)
-    result = replace(kernel, definition=source, saved=None)
-    # Refuse now what this reading cannot represent.
-    _ = result.body
-    return result
-
-
-def read_again(kernel: Kernel) -> Kernel:
-    """The Python kernel with the constants and helpers that its function sees now."""
-    source = kernel.definition
-    if not isinstance(source, _Source) or "function" not in vars(source):
-        raise LabError(f"{kernel.name} has no Python function to read.")
-    fresh = _Source(source.function, source.precision)
-    fresh.columns = source.columns
-    return replace(kernel, definition=fresh)
+__all__ = ["python_kernel", "read_again", "read_on_columns", "script_kernel"]

@@ -1,6 +1,8 @@
-"""NumPy's functions that make, copy or convert an array."""
+"""NumPy's functions that make, copy or convert an array.
 
-import functools
+Wherever a function here takes a `kind`, that is the `dtype=` of the call, and None means that there was none.
+"""
+
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,127 +10,164 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.frontends.python import columns, sequences
-from poseidon_lab.frontends.python.arithmetic import converted, integer_op, scalar, whole_constant
+from poseidon_lab.frontends.python import allocation, columns, memory, sequences
 from poseidon_lab.frontends.python.capture import Builtin
-from poseidon_lab.frontends.python.values import ArrayRef, Column, Context, Kind, Scalar, Stream, int_scalar
-from poseidon_lab.ir.function import Const
+from poseidon_lab.frontends.python.context import Context
+from poseidon_lab.frontends.python.conversions import to_element
+from poseidon_lab.frontends.python.integers import element_count, whole_constant
+from poseidon_lab.frontends.python.promotion import as_scalar
+from poseidon_lab.frontends.python.values import ArrayRef, Column, Kind, PyValue, Scalar, Stream, int_scalar
+from poseidon_lab.ir.values import Const
 
 FUNCTIONS = ("zeros", "empty", "ones", "array", "asarray")
-_KINDS = {"float64": Kind.DOUBLE, "float32": Kind.SINGLE, "int64": Kind.INT, "bool": Kind.BOOL}
+_KIND_OF_DTYPE = {"float64": Kind.DOUBLE, "float32": Kind.SINGLE, "int64": Kind.INT, "bool": Kind.BOOL}
 
 
-def call(context: Context, name: str, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def call(context: Context, name: str, args: Sequence[PyValue], keywords: dict[str, PyValue]) -> PyValue:
+    """Lower a call of one of `FUNCTIONS`."""
     dtypes = [*args[1:], *keywords.values()]
     if not args or len(dtypes) > 1 or keywords.keys() - {"dtype"}:
         context.fail(f"numpy.{name} takes one argument and a dtype here")
-    kind = _kind(context, name, dtypes[0]) if dtypes and dtypes[0] is not None else None
+    kind = _requested_kind(context, name, dtypes[0]) if dtypes else None
     if name == "array":
         return copy(context, args[0], kind)
     if name == "asarray":
-        return as_array(context, args[0], kind)
+        return _asarray(context, args[0], kind)
     return _filled(context, name, args[0], Kind.DOUBLE if kind is None else kind)
 
 
-def _kind(context: Context, name: str, dtype: Any) -> Kind:
+def _requested_kind(context: Context, name: str, dtype: PyValue) -> Kind | None:
+    """Return the kind for a `dtype=` argument, which is a type such as `np.float32`, a string, or None."""
+    if dtype is None:
+        return None
     spelling = dtype.name if isinstance(dtype, Builtin) else dtype
     try:
-        return _KINDS[np.dtype(spelling if isinstance(spelling, str) else object).name]
+        return _KIND_OF_DTYPE[np.dtype(spelling if isinstance(spelling, str) else object).name]
     except (KeyError, TypeError):
         context.fail(f"numpy.{name} takes only dtype= float64, float32, int64 or bool here")
 
 
-def _filled(context: Context, name: str, given: Any, kind: Kind) -> ArrayRef:
-    extents = [scalar(context, n) for n in (given if isinstance(given, tuple) else [given])]
-    shape = [extent.constant for extent in extents]
-    if None in shape and name != "ones":
-        return sequences.zeros(context, [extent.operand for extent in extents], kind)
-    if None in shape:
+def _filled(context: Context, name: str, shape: PyValue, kind: Kind) -> ArrayRef:
+    """Lower `np.zeros`, `np.ones`, or `np.empty`, which gives zeros too."""
+    given = shape if isinstance(shape, tuple) else (shape,)
+    extents = [as_scalar(context, extent) for extent in given]
+    if name != "ones":
+        return allocation.zeros(context, [extent.operand for extent in extents], kind)
+    constants = [extent.constant for extent in extents]
+    if None in constants:
         context.fail("numpy.ones needs a constant shape; for another, fill a numpy.zeros")
-    ones = min(math.prod(shape), sequences.MAX_LOCAL_ELEMENTS) if name == "ones" else 0
-    return sequences.local_array(context, shape, kind, [int_scalar(1)] * ones)
+    # A larger array is about to be refused, and must not exhaust the memory first.
+    count = min(math.prod(constants), allocation.MAX_LOCAL_ELEMENTS)
+    return allocation.local_array(context, constants, kind, [int_scalar(1)] * count)
 
 
-def _own_dtype(context: Context, cells: Sequence[Scalar]) -> np.dtype[Any]:
-    """The dtype that NumPy gives an array of these numbers. Python's own count as 64 bits wide."""
-    names = set()
-    for cell in cells:
-        if cell.kind is Kind.WHOLE and whole_constant(context, cell.operand) is None:
-            names.add("int64")
-        else:
-            names.add(cell.dtype or cell.kind.type.dtype.name)
-    return np.result_type(*names or {"float64"})
+def copy(context: Context, value: PyValue, kind: Kind | None) -> PyValue:
+    """Lower `np.array(value)`, which always makes a new array."""
+    if isinstance(value, Scalar):
+        return replace(_as_element(context, value, kind), is_array=True)
+    if isinstance(value, Column):
+        return columns.elementwise(context, lambda number: _as_element(context, number, kind), value)
+    if isinstance(value, ArrayRef) and not value.has_constant_shape:
+        return _copy_in_a_loop(context, value, value.kind if kind is None else kind)
+    return _copy_to_local_array(context, value, kind)
 
 
-def _number(context: Context, value: Scalar, kind: Kind | None) -> Scalar:
-    """An argument stays one, since indexing it may yet show that it is an array."""
+def _as_element(context: Context, value: Scalar, kind: Kind | None) -> Scalar:
+    """Return the number as NumPy holds it in an array.
+
+    The result still knows which argument it came from, since indexing it may yet show that to be an array.
+    """
     if kind is None and value.kind is Kind.WHOLE:
         return value
-    if kind is None or kind is value.kind:
-        own = Kind.DOUBLE if value.kind is Kind.WEAK else value.kind
-        dtype = value.dtype if kind is None else ""
-        return replace(value, kind=own, dtype=dtype or own.type.dtype.name)
-    return replace(converted(context, value, kind), argument=value.argument)
+    if kind is not None and kind is not value.kind:
+        return replace(to_element(context, value, kind), argument=value.argument)
+    element_kind = Kind.DOUBLE if value.kind is Kind.WEAK else value.kind
+    keeps_dtype = kind is None and value.dtype
+    return replace(value, kind=element_kind, dtype=value.dtype if keeps_dtype else element_kind.dtype)
 
 
-def copy(context: Context, value: Any, kind: Kind | None) -> Any:
-    if isinstance(value, Scalar | Column):
-        result = columns.elementwise(context, lambda number: _number(context, number, kind), value)
-        return replace(result, is_array=True) if isinstance(result, Scalar) else result
-    if isinstance(value, ArrayRef) and not all(isinstance(extent, Const) for extent in value.shape):
-        return _copy_at_run_time(context, value, value.kind if kind is None else kind)
-    shape, cells = sequences.cells(context, value)
-    dtype = _own_dtype(context, cells) if kind is None else kind.type.dtype
-    kind = _KINDS.get(dtype.name, Kind.DOUBLE if dtype.kind == "f" else Kind.INT)
-    array = sequences.local_array(context, shape, kind, [converted(context, cell, kind) for cell in cells])
-    # The lab cannot round to a narrower dtype, so such a copy is only read.
-    return array if dtype.name in _KINDS else replace(array, dtype=dtype.name, writable=False)
-
-
-def _copy_at_run_time(context: Context, array: ArrayRef, kind: Kind) -> ArrayRef:
-    result = sequences.zeros(context, array.shape, kind)
-    size = functools.reduce(functools.partial(integer_op, context, "mul"), array.shape)
+def _copy_in_a_loop(context: Context, array: ArrayRef, kind: Kind) -> ArrayRef:
+    result = allocation.zeros(context, array.shape, kind)
+    size = element_count(context, array.shape)
+    flattened = replace(array, shape=(size,))
     with context.builder.counting(size) as index:
-        value = sequences.stream(context, replace(array, shape=(size,))).item(index)
-        sequences.write(context, replace(result, shape=(), offset=index), value)
+        value = memory.item(context, flattened, index)
+        memory.store(context, replace(result, shape=(), offset=index), value)
     return result
 
 
-def as_array(context: Context, value: Any, kind: Kind | None) -> Any:
-    """The same array if it has the dtype, and otherwise a copy."""
-    if isinstance(value, Column) and kind in (None, value.kind):
+def _copy_to_local_array(context: Context, value: PyValue, kind: Kind | None) -> ArrayRef:
+    shape, numbers = sequences.shape_and_numbers(context, value)
+    dtype = _inferred_dtype(context, numbers) if kind is None else kind.type.dtype
+    wide_kind = Kind.DOUBLE if dtype.kind == "f" else Kind.INT
+    kind = _KIND_OF_DTYPE.get(dtype.name, wide_kind)
+    array = allocation.local_array(
+        context, shape, kind, [to_element(context, number, kind) for number in numbers]
+    )
+    if dtype.name in _KIND_OF_DTYPE:
+        return array
+    # The lab cannot round to a narrower dtype, so such a copy is only read.
+    return replace(array, dtype=dtype.name, writable=False)
+
+
+def _inferred_dtype(context: Context, numbers: Sequence[Scalar]) -> np.dtype[Any]:
+    """Return the dtype that NumPy gives an array of these numbers. Python's own count as 64 bits wide."""
+    if not numbers:
+        return np.dtype("float64")
+    names = set()
+    for number in numbers:
+        is_computed_integer = number.kind is Kind.WHOLE and whole_constant(context, number.operand) is None
+        if is_computed_integer:
+            names.add("int64")
+        else:
+            names.add(number.dtype or number.kind.dtype)
+    return np.result_type(*names)
+
+
+def _asarray(context: Context, value: PyValue, kind: Kind | None) -> PyValue:
+    """Lower `np.asarray(value)`, which is the value itself if that is an array of the dtype, and else a copy."""
+    if _is_array_of(context, value, kind):
         return value
-    if isinstance(value, Scalar) and value.is_array and kind in (None, value.kind):
-        return value
-    sources = (value,) if isinstance(value, ArrayRef) else getattr(value, "sources", ())
-    is_array = isinstance(value, ArrayRef | Stream) and not any(source.elements for source in sources)
-    if is_array and kind is None:
-        return value
-    if is_array and kind is not None and sources and all(_has_dtype(source, kind) for source in sources):
-        return value
-    if isinstance(value, ArrayRef | Stream) and not _can_be_local(value):
+    if isinstance(value, ArrayRef | Stream) and not _can_copy_locally(value):
         # Converting each element as it is read gives the copy's values, as long as nothing is written.
-        context.converted.update(source.pointer for source in sources)
-        return _converting(context, value, kind)
+        sources = sequences.as_stream(context, value).sources
+        context.lazily_converted.update(source.pointer for source in sources)
+        return _converting_view(context, value, kind)
     return copy(context, value, kind)
 
 
+def _is_array_of(context: Context, value: PyValue, kind: Kind | None) -> bool:
+    """Whether the value can stand for a NumPy array of this kind as it is."""
+    if isinstance(value, Column) or (isinstance(value, Scalar) and value.is_array):
+        return kind in (None, value.kind)
+    if not isinstance(value, ArrayRef | Stream):
+        return False
+    items = sequences.as_stream(context, value)
+    if items.views_a_list:
+        return False
+    if kind is None:
+        return True
+    return bool(items.sources) and all(_has_dtype(source, kind) for source in items.sources)
+
+
 def _has_dtype(array: ArrayRef, kind: Kind) -> bool:
-    return array.kind is kind and array.dtype in ("", kind.type.dtype.name)
+    return array.kind is kind and array.dtype in ("", kind.dtype)
 
 
-def _can_be_local(value: ArrayRef | Stream) -> bool:
+def _can_copy_locally(value: ArrayRef | Stream) -> bool:
+    """Whether the value may be written later, so that a real copy is needed, and has a constant size for one."""
     if isinstance(value, Stream):
-        return any(source.elements for source in value.sources) and isinstance(value.length, Const)
-    return value.writable and all(isinstance(extent, Const) for extent in value.shape)
+        return value.views_a_list and isinstance(value.length, Const)
+    return value.writable and value.has_constant_shape
 
 
-def _converting(context: Context, value: Any, kind: Kind | None) -> Any:
+def _converting_view(context: Context, value: PyValue, kind: Kind | None) -> PyValue:
+    """Return a read-only view of the value that converts each number as it is read."""
     if isinstance(value, Scalar):
-        return _number(context, value, kind)
-    if isinstance(value, ArrayRef) and kind is not None and not value.elements:
+        return _as_element(context, value, kind)
+    if isinstance(value, ArrayRef) and kind is not None and not value.list_type:
         if value.stored is not None:
             context.fail("an array can be converted to another dtype only once")
         return replace(value, kind=kind, stored=value.kind, dtype="", writable=False)
-    items = sequences.stream(context, value)
-    return Stream(items.length, lambda index: _converting(context, items.item(index), kind))
+    items = sequences.as_stream(context, value)
+    return Stream(items.length, lambda index: _converting_view(context, items.item(index), kind))

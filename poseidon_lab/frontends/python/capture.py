@@ -1,36 +1,48 @@
-"""A snapshot of a Python function: its syntax tree, and what its free names mean right now."""
+"""A snapshot of a Python function: its syntax tree, and what its free names mean when it is taken.
+
+The snapshot copies every constant and captures every helper. So a kernel does not change when a notebook cell
+later rebinds a global, and it can be pickled.
+"""
 
 import ast
 import builtins
 import cmath
-import functools
 import importlib
 import inspect
-import linecache
 import math
 import re
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.function import Location
+from poseidon_lab.frontends.python.syntax import (
+    FunctionTree,
+    assigned_names,
+    body_nodes,
+    dotted_name,
+    find_source,
+)
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.strictness import strict
 from poseidon_lab.ir.types import F32, F64, I64, Type
+from poseidon_lab.ir.values import Location
+
+# These are the functions that are being captured, from the kernel down to the present helper.
+_CallChain: TypeAlias = tuple[Callable[..., Any], ...]
 
 
 class UndefinedName(LabError):
-    pass
+    """A function uses a global name that has no value yet."""
 
 
 @dataclass(frozen=True)
 class Builtin:
-    """A function of `math`, `numpy` or `builtins`, under whatever alias it was imported."""
+    """A function of `math`, `numpy`, `builtins` or the lab, under whatever alias it was imported."""
 
     library: str
     name: str
@@ -38,6 +50,8 @@ class Builtin:
 
 @dataclass(frozen=True)
 class NamedReal:
+    """A multiple of pi or e, which means the real number and not the float nearest to it."""
+
     name: str
     factor: int = 1
 
@@ -51,11 +65,13 @@ class Opaque:
 
 @dataclass(frozen=True, eq=False)
 class Captured:
+    """A function, with all that is needed to lower it."""
+
     name: str
-    tree: ast.FunctionDef | ast.Lambda
+    tree: FunctionTree
     file: str
     lines: Mapping[int, str]
-    # By dotted path, such as "np.sqrt".
+    # These are the values of the free names, by dotted path such as "np.sqrt".
     free: Mapping[str, Any]
     defaults: Mapping[str, Any]
     annotations: Mapping[str, Type]
@@ -65,94 +81,82 @@ class Captured:
         return Location(self.file, line, self.lines.get(line, "").strip())
 
 
-_REALS = [(math.pi, NamedReal("PI")), (np.pi, NamedReal("PI")), (math.tau, NamedReal("PI", 2))]
-_REALS += [(math.e, NamedReal("E")), (np.e, NamedReal("E"))]
-_ANNOTATIONS = {"float32": F32, "single": F32, "float64": F64, "double": F64}
-_ANNOTATIONS |= dict.fromkeys(["int", "int_", "intp", "int32", "int64", "bool"], I64)
+LAB_STRICT = Builtin("lab", "strict")
+# These are recognized by identity, so a literal with the same digits still means its float.
+_NAMED_REALS = [
+    (math.pi, NamedReal("PI")),
+    (np.pi, NamedReal("PI")),
+    (math.tau, NamedReal("PI", 2)),
+    (math.e, NamedReal("E")),
+    (np.e, NamedReal("E")),
+]
+_ANNOTATED_TYPES = {
+    **dict.fromkeys(["float32", "single"], F32),
+    **dict.fromkeys(["float64", "double"], F64),
+    **dict.fromkeys(["int", "int_", "intp", "int32", "int64", "bool"], I64),
+}
 
 
-def dotted(node: ast.AST) -> str | None:
-    if isinstance(node, ast.Name):
-        return node.id
-    base = dotted(node.value) if isinstance(node, ast.Attribute) else None
-    return f"{base}.{node.attr}" if base and isinstance(node, ast.Attribute) else None
-
-
-def body_nodes(tree: ast.FunctionDef | ast.Lambda) -> Iterator[ast.AST]:
-    for statement in tree.body if isinstance(tree.body, list) else [tree.body]:
-        yield from ast.walk(statement)
-
-
-def capture(function: Callable[..., Any], callers: tuple[Any, ...] = ()) -> Captured:
-    tree, lines = _syntax(function)
-    code = function.__code__
-    file = "cell" if "ipykernel_" in code.co_filename else Path(code.co_filename).name
-    scope = {**vars(builtins), **function.__globals__}
-    for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-        try:
-            scope[name] = cell.cell_contents
-        except ValueError:
-            scope.pop(name, None)
-    nodes = list(body_nodes(tree))
-    local = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-    local |= {n.arg for n in ast.walk(tree) if isinstance(n, ast.arg)}
-    local |= {n.name for n in nodes if isinstance(n, ast.FunctionDef)}
-    scope |= _imported(nodes)
-    inner = {id(n.value) for n in nodes if isinstance(n, ast.Attribute)}
-    free: dict[str, Any] = {}
-    callers = (*callers, function)
-    for node in nodes:
-        path = dotted(node)
-        if path is None or id(node) in inner or path in free:
-            continue
-        root, *attributes = path.split(".")
-        if root in scope:
-            free |= _resolve(root, scope[root], attributes, callers, deep=root not in local)
-        elif root not in local:
-            where = Location(file, node.lineno, lines[node.lineno].strip())  # type: ignore[attr-defined]
-            raise UndefinedName(where.explain(f"the name {root} is not defined."))
-    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-    defaults = {p.name: _snapshot(p.default, callers) for p in parameters if p.default is not p.empty}
-    annotations = {p.name: type_ for p in parameters if (type_ := _annotated_type(p.annotation))}
+def capture(function: Callable[..., Any], callers: _CallChain = ()) -> Captured:
+    """Take a snapshot of the function, and of every function that it refers to."""
+    tree, lines = find_source(function)
+    path = function.__code__.co_filename
+    file = "cell" if "ipykernel_" in path else Path(path).name
+    chain = (*callers, function)
+    free = _free_values(function, tree, chain, lambda line: Location(file, line, lines[line].strip()))
+    defaults = {}
+    annotations = {}
+    for name, parameter in inspect.signature(function, follow_wrapped=False).parameters.items():
+        if parameter.default is not parameter.empty:
+            defaults[name] = _snapshot(parameter.default, chain)
+        if type_ := _annotated_type(parameter.annotation):
+            annotations[name] = type_
     return Captured(function.__name__.strip("<>"), tree, file, lines, free, defaults, annotations)
 
 
-@functools.lru_cache(maxsize=16)
-def _parse(source: str) -> ast.Module:
-    return ast.parse(source)
+def without_numba(value: object) -> object:
+    """Return the Python function that Numba has wrapped, or else the value itself."""
+    return getattr(value, "py_func", value)
 
 
-def _syntax(function: Callable[..., Any]) -> tuple[ast.FunctionDef | ast.Lambda, dict[int, str]]:
-    code = function.__code__
-    lines = linecache.getlines(code.co_filename, function.__globals__)
-    spans = {(line, col) for line, _, col, end in code.co_positions() if col or end}
-    found: list[ast.FunctionDef | ast.Lambda] = []
-    for node in ast.walk(_parse("".join(lines))):
-        if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if min([node.lineno, *(d.lineno for d in node.decorator_list)]) == code.co_firstlineno:
-                found.append(node)
-        elif isinstance(node, ast.Lambda) and (node.lineno, code.co_name) == (
-            code.co_firstlineno,
-            "<lambda>",
-        ):
-            starts = {(n.lineno, n.col_offset) for n in ast.walk(node.body) if isinstance(n, ast.expr)}
-            if starts & spans:
-                found.append(node)
-    if not found:
-        raise LabError(
-            f"Python keeps no source for {function.__name__}. Define it with def in a file or a notebook "
-            "cell, or pass its source text to lab.kernel."
-        )
-    tree = next((t for t in found if [a.arg for a in t.args.args] == _positional(code)), found[0])
-    return tree, {n: lines[n - 1] for n in range(tree.lineno, (tree.end_lineno or tree.lineno) + 1)}
+def _free_values(
+    function: Callable[..., Any], tree: FunctionTree, chain: _CallChain, locate: Callable[[int], Location]
+) -> dict[str, Any]:
+    """Return a snapshot of each dotted name that the function's body may take from outside."""
+    nodes = list(body_nodes(tree))
+    scope = _enclosing_scope(function) | _imported_names(nodes)
+    local_names = _local_names(tree)
+    free: dict[str, Any] = {}
+    for path, line in _dotted_names(nodes).items():
+        if path in free:
+            continue
+        root, *attributes = path.split(".")
+        if root not in scope:
+            if root not in local_names:
+                raise UndefinedName(locate(line).explain(f"the name {root} is not defined."))
+            continue
+        # Capturing a function may fail, so one that a local variable hides is left alone.
+        is_hidden_function = root in local_names and isinstance(scope[root], types.FunctionType | Kernel)
+        if not is_hidden_function:
+            resolved_path, value = _resolve(root, scope[root], attributes, chain)
+            free[resolved_path] = value
+    return free
 
 
-def _positional(code: types.CodeType) -> list[str]:
-    return list(code.co_varnames[: code.co_argcount])
+def _enclosing_scope(function: Callable[..., Any]) -> dict[str, Any]:
+    """Return the builtins, the globals and the closure variables that the function sees."""
+    scope = {**vars(builtins), **function.__globals__}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        try:
+            scope[name] = cell.cell_contents
+        except ValueError:
+            # The enclosing function has not assigned the variable yet, but it still hides a global.
+            scope.pop(name, None)
+    return scope
 
 
-def _imported(nodes: list[ast.AST]) -> dict[str, Any]:
-    """What the function's own import statements bind."""
+def _imported_names(nodes: Sequence[ast.AST]) -> dict[str, Any]:
+    """Run the import statements among the nodes, and return what they bind."""
     bound: dict[str, Any] = {}
     for node in nodes:
         if isinstance(node, ast.Import | ast.ImportFrom):
@@ -163,26 +167,45 @@ def _imported(nodes: list[ast.AST]) -> dict[str, Any]:
     return bound
 
 
-def _resolve(
-    path: str, value: Any, attributes: list[str], callers: tuple[Any, ...], deep: bool
-) -> dict[str, Any]:
-    # A name that the function also binds may only be hiding a global, which is then not worth reading.
-    if not deep and isinstance(value, types.FunctionType | Kernel):
-        return {}
+def _local_names(tree: FunctionTree) -> set[str]:
+    """Return the names that the function, or one nested in it, binds as variables, parameters or functions."""
+    body = [tree.body] if isinstance(tree, ast.Lambda) else tree.body
+    parameters = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
+    functions = {node.name for node in body_nodes(tree) if isinstance(node, ast.FunctionDef)}
+    return {*assigned_names(body), *parameters, *functions}
+
+
+def _dotted_names(nodes: Sequence[ast.AST]) -> dict[str, int]:
+    """Return the whole dotted names among the nodes (`np.sqrt`, not its `np`), each with a line that has it."""
+    prefixes = {node.value for node in nodes if isinstance(node, ast.Attribute)}
+    lines: dict[str, int] = {}
+    for node in nodes:
+        if isinstance(node, ast.expr) and node not in prefixes and (path := dotted_name(node)):
+            lines.setdefault(path, node.lineno)
+    return lines
+
+
+def _resolve(path: str, value: object, attributes: list[str], chain: _CallChain) -> tuple[str, Any]:
+    """Follow the attributes from `value`, and return the path that was reached with a snapshot of its value.
+
+    The walk stops at an array or a list, whose attributes the interpreter evaluates.
+    """
     for attribute in attributes:
         if isinstance(value, np.ndarray | list):
             break
         path = f"{path}.{attribute}"
-        if value is math and attribute == "fma":  # new in Python 3.13
-            return {path: Builtin("math", "fma")}
+        if value is math and attribute == "fma":
+            # A kernel may call it even before Python 3.13, which is the first to have it.
+            return path, Builtin("math", "fma")
         if not hasattr(value, attribute):
-            return {path: Opaque("it does not exist")}
+            return path, Opaque("it does not exist")
         value = getattr(value, attribute)
-    return {path: _snapshot(value, callers)}
+    return path, _snapshot(value, chain)
 
 
-def _snapshot(value: Any, callers: tuple[Any, ...]) -> Any:
-    for constant, real in _REALS:
+def _snapshot(value: object, chain: _CallChain) -> Any:
+    """Return a copy of the value that later changes cannot reach, or an `Opaque` if a kernel cannot use it."""
+    for constant, real in _NAMED_REALS:
         if value is constant:
             return real
     if value is None or isinstance(value, int | float | str | np.integer | np.floating | np.bool_):
@@ -190,35 +213,52 @@ def _snapshot(value: Any, callers: tuple[Any, ...]) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
         return value.copy() if value.ndim else value[()]
     if isinstance(value, list):
-        return [_snapshot(item, callers) for item in value]
+        return [_snapshot(item, chain) for item in value]
     if isinstance(value, tuple | range):
-        return tuple(_snapshot(item, callers) for item in value)
+        return tuple(_snapshot(item, chain) for item in value)
     if isinstance(value, dict):
-        return {key: _snapshot(item, callers) for key, item in value.items() if isinstance(key, str | int)}
+        return {key: _snapshot(item, chain) for key, item in value.items() if isinstance(key, str | int)}
+    return _as_builtin(value) or _snapshot_helper(value, chain)
+
+
+def _as_builtin(value: object) -> Builtin | None:
     if value is strict:
-        return Builtin("lab", "strict")
+        return LAB_STRICT
     if isinstance(value, np.ufunc):
         return Builtin("numpy", value.__name__)
     name = getattr(value, "__name__", "")
     for library in (math, builtins, np):
         if callable(value) and vars(library).get(name) is value:
             return Builtin(library.__name__, name)
+    return None
+
+
+def _snapshot_helper(value: object, chain: _CallChain) -> Captured | Opaque:
+    """Capture a function that the kernel can inline, or say why the value is no such function."""
+    name = getattr(value, "__name__", "")
     if isinstance(value, Kernel):
         value = value.python
-    value = getattr(value, "py_func", value)  # what numba wrapped
+    value = without_numba(value)
     if isinstance(value, complex) or getattr(cmath, name, None) is value:
         return Opaque("complex numbers are not supported")
     if not isinstance(value, types.FunctionType):
         return Opaque(f"it is a {type(value).__name__}, not a number, an array or a plain function")
-    if value in callers:
+    if value in chain:
         return Opaque("recursion is not supported; write it as a loop")
-    if "site-packages" in value.__code__.co_filename and value.__module__ != callers[0].__module__:
-        package = str(value.__module__).partition(".")[0]
-        if package != str(callers[0].__module__).partition(".")[0]:
-            return Opaque(f"the lab does not look inside {package}")
-    return capture(value, callers)
+    is_installed = "site-packages" in value.__code__.co_filename
+    if is_installed and _package_of(value) != _package_of(chain[0]):
+        return Opaque(f"the lab does not look inside {_package_of(value)}")
+    return capture(value, chain)
 
 
-def _annotated_type(annotation: Any) -> Type | None:
-    words = re.findall(r"\w+", annotation if isinstance(annotation, str) else repr(annotation))
-    return next((_ANNOTATIONS[word] for word in words if word in _ANNOTATIONS), None)
+def _package_of(function: Callable[..., Any]) -> str:
+    return str(function.__module__).partition(".")[0]
+
+
+def _annotated_type(annotation: object) -> Type | None:
+    """Return the first type that the annotation's text names, so that `NDArray[np.float32]` gives binary32."""
+    text = annotation if isinstance(annotation, str) else repr(annotation)
+    for word in re.findall(r"\w+", text):
+        if word in _ANNOTATED_TYPES:
+            return _ANNOTATED_TYPES[word]
+    return None

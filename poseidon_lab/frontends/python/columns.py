@@ -1,86 +1,115 @@
 """Whole arrays in an elementwise kernel, which NumPy updates in place.
 
-A `Column` is a reference. The element that it holds for the current point is a hidden variable, so
-branches and loops merge it as they do any other, and every alias sees an update.
+A kernel is normally read as if its arguments were single numbers. When the user calls it on whole arrays, though,
+`z = x; z *= 2` changes `x` too. To read it that way, such an argument is a `Column`, which is a reference. The
+element that it holds for the current point is a hidden variable, so branches and loops merge it as they do any
+other, and every alias sees an update.
 """
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.frontends.python.values import COLUMN_PREFIX, Column, Context, Kind, Scalar, Variables
+from poseidon_lab.frontends.python.context import Context
+from poseidon_lab.frontends.python.values import COLUMN_PREFIX, Column, Kind, PyValue, Scalar, Variables
 from poseidon_lab.ir.function import Function
 
-# This instruction stands for an element that an update may or may not have changed.
+# A placeholder of this name stands for an element that an update may or may not have changed.
 _UNKNOWN = "unknown"
 
 
 def new_column(
-    context: Context, variables: Variables, element: Scalar, always: bool, may_be: Iterable[Column] = ()
+    context: Context,
+    variables: Variables,
+    element: Scalar,
+    *,
+    is_always_array: bool,
+    may_alias: Iterable[Column] = (),
 ) -> Column:
-    """A new array, or with `may_be` one that on some paths is one of those."""
-    number = len(context.columns) + 1
-    roots = frozenset([number]).union(*(other.roots for other in may_be))
-    roots |= context.learned.column_roots.get(number, frozenset())
-    column = Column(number, element.kind, always, roots)
-    context.columns.append(column)
-    variables[column.key] = replace(element, dtype=element.dtype or element.kind.type.dtype.name)
+    """Make a column, and put its element among the variables. On some paths it may be one of `may_alias`."""
+    number = context.columns.next_number
+    roots = {number, *context.learned.column_roots.get(number, ())}
+    for other in may_alias:
+        roots |= other.roots
+    column = Column(number, element.kind, is_always_array, frozenset(roots))
+    context.columns.made.append(column)
+    variables[column.key] = replace(element, dtype=element.dtype or element.kind.dtype)
     return column
 
 
 def elements(variables: Variables) -> Variables:
-    """The hidden variables, which a call passes in and takes back."""
+    """Return the hidden variables that hold the columns' elements. A call passes them in and takes them back."""
     return {name: value for name, value in variables.items() if name.startswith(COLUMN_PREFIX)}
 
 
-def element(variables: Variables, value: Any) -> Any:
+def element(variables: Variables, value: PyValue) -> PyValue:
+    """Return the present element of a column, and any other value as it is."""
     return variables[value.key] if isinstance(value, Column) else value
 
 
-def elementwise(context: Context, compute: Callable[..., Any], *operands: Any) -> Any:
-    """What `compute` gives for the operands' elements. It is a new array if any operand is an array."""
-    arrays = [operand for operand in operands if isinstance(operand, Column)]
+def elementwise(context: Context, compute: Callable[..., PyValue], *operands: PyValue) -> PyValue:
+    """Apply `compute` to the operands' elements. If any operand is a column, each result is a new column."""
     result = compute(*(element(context.variables, operand) for operand in operands))
+    arrays = [operand for operand in operands if isinstance(operand, Column)]
     if not arrays:
         return result
-    always = any(array.always for array in arrays)
+    is_always_array = any(array.is_always_array for array in arrays)
+
+    def as_column(number: Scalar) -> Column:
+        return new_column(context, context.variables, number, is_always_array=is_always_array)
+
     if isinstance(result, Scalar):
-        return new_column(context, context.variables, result, always)
+        return as_column(result)
     if type(result) is not tuple or not all(isinstance(part, Scalar) for part in result):
         context.fail("this is not an elementwise operation, and its operand is a whole array")
-    return tuple(new_column(context, context.variables, part, always) for part in result)
+    return tuple(map(as_column, result))
 
 
-def update(context: Context, target: Column, result: Column) -> Column:
-    """Write `result` into `target`. Returns what the target's name refers to afterwards."""
+def update_in_place(context: Context, target: Column, result: Column) -> Column:
+    """Write `result` into `target`, as `+=` does. Return what the target's name refers to afterwards."""
     variables = context.variables
     value = variables[result.key]
-    for other in context.columns:
-        if other.key in variables and other.roots & target.roots:
-            variables[other.key] = Scalar(context.builder.placeholder(_UNKNOWN, other.kind.type), other.kind)
-    context.updates_columns = True
-    if not target.always:
+    _forget_possible_aliases(context, target)
+    context.columns.has_updates = True
+    if not target.is_always_array:
         # Where the target is a plain number, its name is rebound and its aliases keep their value.
-        return new_column(context, variables, value, result.always, [target])
+        return new_column(
+            context, variables, value, is_always_array=result.is_always_array, may_alias=[target]
+        )
     if target.kind <= Kind.INT and value.kind > target.kind:
-        context.fail(f"NumPy cannot write this result into an array of {target.kind.type.dtype}")
+        context.fail(f"NumPy cannot write this result into an array of {target.kind.dtype}")
     operand = context.builder.cast(value.operand, target.kind.type)
-    variables[target.key] = Scalar(operand, target.kind, dtype=target.kind.type.dtype.name)
+    variables[target.key] = Scalar(operand, target.kind, dtype=target.kind.dtype)
     return target
 
 
-def carry(context: Context, header: Column, end: Column, first: int) -> None:
-    """Note that a loop's variable `header` is `end` in the next pass. The loop's arrays start at `first`."""
-    # An array that an earlier pass made is not the one that the same line makes in this pass.
-    roots = frozenset(-root if root >= first else root for root in end.roots)
-    if not roots <= header.roots:
-        context.learned.column_roots[header.number] = header.roots | roots
-        context.missed_aliases = True
+def _forget_possible_aliases(context: Context, target: Column) -> None:
+    """Make the element unknown in every column that may be the same array as `target`, itself included."""
+    variables = context.variables
+    for column in context.columns.made:
+        if column.key in variables and column.roots & target.roots:
+            unknown = context.builder.placeholder(_UNKNOWN, column.kind.type)
+            variables[column.key] = Scalar(unknown, column.kind)
 
 
-def refuse_unknown(function: Function) -> None:
-    """Call it once dead code is gone, so that only an element that matters is a reason to refuse."""
+def carry_aliases(context: Context, at_header: Column, at_end: Column, first_in_loop: int) -> None:
+    """Learn that a loop's variable `at_header` may, in the next iteration, be whatever `at_end` may be.
+
+    The columns that the loop makes are those numbered from `first_in_loop`.
+    """
+    # An array from an earlier iteration is not the one that the same line makes in this one. Negating its
+    # number keeps the two apart.
+    roots = frozenset(-root if root >= first_in_loop else root for root in at_end.roots)
+    if not roots <= at_header.roots:
+        context.learned.column_roots[at_header.number] = at_header.roots | roots
+        context.columns.has_missed_aliases = True
+
+
+def refuse_unknown_elements(function: Function) -> None:
+    """Raise a LabError if the function uses an element that an update through a possible alias left unknown.
+
+    Dead code must be gone already, so that only an element that matters is a reason to refuse.
+    """
     for instr in function.instructions():
         if instr.op == _UNKNOWN:
             message = (
