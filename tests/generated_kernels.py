@@ -1,13 +1,17 @@
-"""Python kernels made from a seed, for properties that must hold of every kernel.
+"""Generated Python kernels, for properties that must hold of every kernel.
 
-`source(seed)` defines `kernel`, and `inputs(seed)` is what `lab.explore` takes for it. On those inputs
-CPython raises nothing, every value is finite, and every function is the C library's, so the baseline has
-CPython's bits.
+`kernels()` is a Hypothesis strategy, so a failure shrinks to a small kernel. `source(seed)` and `inputs(seed)` give
+a fixed kernel of the same grammar, for tests that are too slow to shrink and run on a few chosen cases.
+
+On its inputs a kernel raises nothing in CPython, every value is finite, and every function is the C library's, so
+the baseline has CPython's bits.
 """
 
 import random
+from dataclasses import dataclass
 
 import numpy as np
+from hypothesis import strategies as st
 
 import poseidon_lab as lab
 
@@ -44,9 +48,50 @@ _FORMS = [
 ]
 
 
+@dataclass(frozen=True)
+class GeneratedKernel:
+    # This text defines the function `kernel`.
+    source: str
+    # This is what `lab.explore` takes for it.
+    inputs: dict
+
+    def points(self, seed, count):
+        """Yield the arguments for single calls of the kernel, within its inputs."""
+        generator = np.random.default_rng(seed)
+        for _ in range(count):
+            numbers = [*generator.uniform(*RANGE, 2).tolist(), int(generator.integers(1, LENGTH + 1))]
+            arrays = [generator.uniform(*RANGE, LENGTH) for name in self.inputs if name in ("a", "b")]
+            yield [*numbers, *arrays]
+
+
+class _DrawnRandom:
+    """The methods of `random.Random` that `_Writer` uses, with every choice made by Hypothesis."""
+
+    def __init__(self, draw):
+        self.draw = draw
+
+    def choice(self, options):
+        return options[self.randrange(0, len(options))]
+
+    def randrange(self, start, stop):
+        return self.draw(st.integers(start, stop - 1))
+
+    def randint(self, least, most):
+        return self.randrange(least, most + 1)
+
+    def random(self):
+        # Hypothesis shrinks toward 0, and the writer takes its simplest option for a draw near 1.
+        return (99 - self.randrange(0, 100)) / 100
+
+    def uniform(self, low, high):
+        return low + (high - low) * self.random()
+
+
 class _Writer:
-    def __init__(self, seed):
-        self.random = random.Random(seed)
+    """Writes one kernel, with a method for each rule of the grammar. It tracks the variables that are in scope."""
+
+    def __init__(self, choices):
+        self.random = choices
         self.reads_array = self.random.random() < 0.5
         self.updates_array = self.random.random() < 0.25
         self.count = self.random.randint(1, LENGTH)
@@ -166,7 +211,7 @@ class _Writer:
         self.counters.pop()
         return lines
 
-    def kernel(self):
+    def function(self):
         arguments = ["x", "y", "n: int"]
         lines = []
         if self.reads_array:
@@ -184,25 +229,26 @@ class _Writer:
             [f"def kernel({', '.join(arguments)}):", *lines, f"    return {', '.join(results)}", ""]
         )
 
+    def inputs(self):
+        given = {"x": RANGE, "y": RANGE, "n": self.count}
+        if self.reads_array:
+            given["a"] = lab.uniform(*RANGE, shape=LENGTH)
+        if self.updates_array:
+            given["b"] = lab.inout(lab.uniform(*RANGE, shape=LENGTH))
+        return given
+
+    def kernel(self):
+        return GeneratedKernel(_PRELUDE + self.function(), self.inputs())
+
+
+@st.composite
+def kernels(draw):
+    return _Writer(_DrawnRandom(draw)).kernel()
+
 
 def source(seed):
-    return _PRELUDE + _Writer(seed).kernel()
+    return _Writer(random.Random(seed)).kernel().source
 
 
 def inputs(seed):
-    writer = _Writer(seed)
-    given = {"x": RANGE, "y": RANGE, "n": writer.count}
-    if writer.reads_array:
-        given["a"] = lab.uniform(*RANGE, shape=LENGTH)
-    if writer.updates_array:
-        given["b"] = lab.inout(lab.uniform(*RANGE, shape=LENGTH))
-    return given
-
-
-def points(seed, count):
-    """Arguments for single calls of the kernel, within its inputs."""
-    generator = np.random.default_rng(seed)
-    for _ in range(count):
-        numbers = [*generator.uniform(*RANGE, 2).tolist(), int(generator.integers(1, LENGTH + 1))]
-        arrays = [generator.uniform(*RANGE, LENGTH) for name in inputs(seed) if name in ("a", "b")]
-        yield [*numbers, *arrays]
+    return _Writer(random.Random(seed)).inputs()

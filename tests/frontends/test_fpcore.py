@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from support import as_written, compiled
@@ -34,6 +36,29 @@ def test_points_meet_the_precondition():
     study = as_written("(FPCore (x y) :pre (and (< 1 x 2) (< 0 y x)) (/ y x))")
     frame = study.baseline.compare().to_frame()
     assert ((frame.x > 1) & (frame.x < 2) & (frame.y > 0) & (frame.y < frame.x)).all()
+
+
+@pytest.mark.parametrize(
+    ("condition", "bounds", "needs_test"),
+    [
+        ("(<= 1 x 2)", (1, 2), False),
+        ("(< 1 x 2)", (math.nextafter(1, 2), math.nextafter(2, 1)), False),
+        ("(and (>= 3 (fabs x)) (<= x 2))", (-3, 2), False),
+        # The float 0.1 is above the real number.
+        ("(<= x 0.1)", (-math.inf, math.nextafter(0.1, 0)), False),
+        ("(and (>= x 0) (< (* x x) 2))", (0, math.inf), True),
+        ("(or (< x 0) (> x 1))", (-math.inf, math.inf), True),
+    ],
+)
+def test_a_precondition_is_split_into_a_box_and_a_test(condition, bounds, needs_test):
+    precondition = lab.kernel(f"(FPCore (x) :pre {condition} x)").precondition
+    assert precondition.bounds == {"x": bounds}
+    assert (precondition.test is not None) == needs_test
+
+
+def test_a_loop_variable_is_as_wide_as_its_updates():
+    loop = "(while (< i 3) ([i 0 (+ i 1)] [s 0 (! :precision binary64 (+ s 0.1))]) s)"
+    assert compiled(f"(FPCore (x) :precision binary32 {loop})")(0) == 0.1 + 0.1 + 0.1
 
 
 def test_a_number_means_the_real_number_where_pythons_means_its_float():
