@@ -1,4 +1,4 @@
-"""What lets a forked process work although another thread was at work when it was forked.
+"""Keeps a forked process working, although another thread may have been busy at the moment of the fork.
 
 A fork copies every lock as it is, but not the thread that would release it.
 """
@@ -12,6 +12,7 @@ from contextlib import ExitStack
 
 # The lab imports these when it first needs them, so any thread may be in the middle of one.
 _LATE_IMPORTS = ("llvmlite.binding", "flint", "mpmath", "sympy", "tqdm", "egglog", "pandas")
+# For the thread that is forking, `_forking.held` has the locks that it took beforehand.
 _forking = threading.local()
 
 
@@ -28,35 +29,49 @@ class ProcessLock:
         self._by_process[os.getpid()].release()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        """A copy is free too."""
+        """Pickle or copy it as a new lock, which nobody holds."""
         return ProcessLock, ()
 
 
 def prepare_for_forks() -> None:
+    """Register the handlers that run round every fork of this process. Windows has no forks."""
     if sys.platform != "win32":
-        os.register_at_fork(before=_wait_for_libraries, after_in_parent=_resume, after_in_child=_resume)
+        os.register_at_fork(
+            before=_wait_for_libraries, after_in_parent=_release_libraries, after_in_child=_release_libraries
+        )
         os.register_at_fork(after_in_child=_renew_property_locks)
 
 
 def _wait_for_libraries() -> None:
-    """Half an import, or half a call into LLVM, could not be finished in the child."""
+    """Wait for other threads to finish their imports and calls into LLVM, since the child could not."""
     _forking.held = ExitStack()
     for name in _LATE_IMPORTS:
         if sys.modules.get(name):
+            # This blocks for as long as another thread is importing the module.
             importlib.import_module(name)
     if llvm := sys.modules.get("llvmlite.binding"):
         _forking.held.enter_context(llvm.ffi.lib._lock)
 
 
-def _resume() -> None:
+def _release_libraries() -> None:
     _forking.held.close()
 
 
 def _renew_property_locks() -> None:
-    """In Python 3.11 a cached property holds one lock, for all objects of its class, while it computes."""
-    modules = [module for name, module in sys.modules.copy().items() if name.startswith("poseidon_lab.")]
-    classes = {value for module in modules for value in vars(module).values() if isinstance(value, type)}
-    for class_ in classes:
+    """Give each of the lab's cached properties a new lock, since another thread may have held the old one.
+
+    In Python 3.11, a cached property holds one lock for all the objects of its class while it computes.
+    """
+    for class_ in _loaded_classes():
         for member in vars(class_).values():
             if isinstance(member, functools.cached_property) and hasattr(member, "lock"):
                 member.lock = threading.RLock()
+
+
+def _loaded_classes() -> set[type]:
+    """Return the classes that the lab's loaded modules define or import."""
+    classes: set[type] = set()
+    for name, module in sys.modules.copy().items():
+        if name.startswith("poseidon_lab."):
+            classes |= {value for value in vars(module).values() if isinstance(value, type)}
+    return classes

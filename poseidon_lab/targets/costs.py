@@ -17,11 +17,13 @@ from poseidon_lab.ir.primitives import PRIMITIVES
 from poseidon_lab.ir.types import EMULATED, F32, F64, HALVES, Type
 from poseidon_lab.targets.cpu.simd import has_elementwise_shape
 
-# By upstream's row name and type name.
+# Prices are keyed by upstream's names for a row and for a type.
 Rows: TypeAlias = Mapping[tuple[str, str], float]
+# In a measured CPU model, the rows for vectorised code have names that start with this.
 SIMD_PREFIX = "simd_"
+# This row is the price of moving one byte to or from memory in a long run.
 STREAM = ("stream", "byte")
-# The name that the lab uses for each row that G4 renamed.
+# This gives the lab's name for each row that Poseidon's generation G4 renamed.
 RENAMED_ROWS = {"inkernel_rel": "wmma_inkernel_rel"}
 
 
@@ -35,9 +37,9 @@ class CostModel:
     rows: Rows = field(repr=False)
     origin: str
     header: Mapping[str, str] = field(default_factory=dict)
-    # Whether points run side by side, each paying for both arms of a branch.
+    # If points run side by side, each of them pays for both arms of a branch.
     side_by_side: bool = False
-    # The prices for the kernel at hand, once it calls no library function.
+    # These prices hold for the kernel at hand instead, once it calls no library function.
     without_calls: "CostModel | None" = field(default=None, repr=False)
 
     @property
@@ -46,78 +48,108 @@ class CostModel:
 
     @property
     def is_calibrated(self) -> bool:
-        """Whether the lab timed these prices. No two calibrations give quite the same."""
+        """Tell whether the lab timed these prices. No two calibrations give quite the same."""
         return "vector_bits" in self.header or (self.is_gpu and STREAM in self.rows)
 
     def for_search(self) -> "CostModel":
-        """Fixed prices in place of a CPU's timed ones, so that a new calibration changes no ordinal."""
+        """Return the prices that guide the search for candidates.
+
+        Fixed ones replace a CPU's timed ones, so that a new calibration does not renumber the candidates.
+        """
         if self.is_gpu or not self.is_calibrated:
             return self
         fixed = _search_prices()
         return fixed._with_simd_prices() if self.without_calls else fixed
 
     def for_kernel(self, function: Function) -> "CostModel":
-        """On a CPU, points can run side by side unless the kernel walks through arrays."""
+        """Return this model with its SIMD prices at hand, if the kernel's points can run side by side on a CPU."""
         if self.is_gpu or not has_elementwise_shape(function):
             return self
         return self._with_simd_prices()
 
     def _with_simd_prices(self) -> "CostModel":
-        simd = {
-            (row.removeprefix(SIMD_PREFIX), t): cost
-            for (row, t), cost in self.rows.items()
-            if row.startswith(SIMD_PREFIX)
-        }
-        return replace(self, without_calls=replace(self, rows={**self.rows, **simd}, side_by_side=True))
+        """Return this model with `without_calls` set to a copy in which SIMD prices replace scalar ones."""
+        rows = dict(self.rows)
+        for (name, type_), price in self.rows.items():
+            if name.startswith(SIMD_PREFIX):
+                rows[name.removeprefix(SIMD_PREFIX), type_] = price
+        return replace(self, without_calls=replace(self, rows=rows, side_by_side=True))
 
     def given(self, ops: Iterable[str]) -> "CostModel":
-        """The prices that hold for code made of `ops`: one call to libm keeps a whole loop scalar."""
-        calls = any(op in OPERATORS and OPERATORS[op].is_libm_call for op in ops)
-        return self if calls else self.without_calls or self
+        """Return the prices that hold for code made of `ops`. One call to libm keeps a whole loop scalar."""
+        if self.without_calls is None or any(map(is_libm_call, ops)):
+            return self
+        return self.without_calls
 
     def price(self, op: str, type_: Type, source: Type | None = None) -> float:
-        """`type_` is the type that the operation works in; `source` is what a cast converts from."""
-        source, name = source or type_, OPERATORS[op].cost_row if op in OPERATORS else op
-        if op == "cast" and source.is_float and type_.is_float:
-            name = f"{'fpext' if type_.format.bits > source.format.bits else 'fptrunc'}_{source}_to_{type_}"
-        if {type_, source} & EMULATED.keys() and (op in OPERATORS or op == "cast"):
-            own = self.rows.get((name, source if op == "cast" else type_))
-            return self._emulation(op, type_, source if op == "cast" else type_) if own is None else own
-        if name.startswith(("fpext", "fptrunc")):
-            return self._row(name, source)
-        if op in PRIMITIVES and (op, type_) not in self.rows:
-            # A GPU's estimates all run on one unit. An exponent is moved by integer operations.
-            return (
-                self.rows.get(("rsqrt", F32), self._row("sqrt", F32))
-                if PRIMITIVES[op].ptx
-                else 2 * self._row("fadd", F32)
-            )
+        """Return the price of an operation that works in `type_`. `source` is what a cast converts from.
+
+        Operations that are not about floats, such as those on integers, are free unless they have a row.
+        """
+        if op in OPERATORS:
+            return self._operator_price(op, type_)
+        if op == "cast":
+            return self._cast_price(source or type_, type_)
+        if op in PRIMITIVES:
+            return self._primitive_price(op, type_)
         if op in COMPARISONS and type_.is_float:
             return self._row("fcmp", type_)
-        if op not in OPERATORS:
-            return self.rows.get((op, type_), 0.0)
-        row = OPERATORS[op]
-        # Upstream's files have no rows for the operators that it does not optimize.
-        known = row.optimizable or (row.cost_row, type_) in self.rows
-        return self._row(row.cost_row if known else row.priced_like, type_)
+        return self.rows.get((op, type_), 0.0)
 
-    def _emulation(self, op: str, type_: Type, source: Type) -> float:
-        if self.is_gpu and {type_, source} & set(HALVES) and {type_, source} <= {*HALVES, F32, F64}:
-            # One instruction, which a model without 16-bit rows prices like its binary32 counterpart.
-            if F64 in (type_, source):
+    def _operator_price(self, op: str, type_: Type) -> float:
+        operator = OPERATORS[op]
+        if (operator.cost_row, type_) in self.rows:
+            return self.rows[operator.cost_row, type_]
+        if type_ in EMULATED:
+            return self._emulation_price(op, type_, type_)
+        # Upstream's files have no rows for the operators that it does not optimize.
+        return self._row(operator.cost_row if operator.optimizable else operator.priced_like, type_)
+
+    def _cast_price(self, source: Type, result: Type) -> float:
+        between_floats = source.is_float and result.is_float
+        name = _conversion_row(source, result) if between_floats else "cast"
+        if source in EMULATED or result in EMULATED:
+            if (name, source) in self.rows:
+                return self.rows[name, source]
+            return self._emulation_price("cast", result, source)
+        if between_floats:
+            return self._row(name, source)
+        return self.rows.get((name, result), 0.0)
+
+    def _primitive_price(self, op: str, type_: Type) -> float:
+        if (op, type_) in self.rows:
+            return self.rows[op, type_]
+        if PRIMITIVES[op].ptx:
+            # A GPU's hardware estimates all run on one unit.
+            return self.rows.get(("rsqrt", F32), self._row("sqrt", F32))
+        # The other primitives move an exponent, which takes a few integer operations.
+        return 2 * self._row("fadd", F32)
+
+    def _emulation_price(self, op: str, type_: Type, source: Type) -> float:
+        """Price an operation that has no row, on a format that is emulated: by the steps that it is made of."""
+        types = {type_, source}
+        if self.is_gpu and not types.isdisjoint(HALVES) and types <= {*HALVES, F32, F64}:
+            # A GPU has one instruction for it, which is priced like its binary32 counterpart.
+            if F64 in types:
                 return self.price("cast", F32, F64)
             return self.price("add" if op == "cast" else op, F32)
-        nodes = emulation.steps(op, type_, source, OPERATORS[op].arity if op in OPERATORS else 1)
-        return sum(self.price(node.op, node.type, node.args[0].type) for node in nodes if node.type)
+        arity = OPERATORS[op].arity if op in OPERATORS else 1
+        steps = emulation.steps(op, type_, source, arity)
+        return sum(self.price(step.op, step.type, step.args[0].type) for step in steps if step.type)
 
     def traffic(self, size: float) -> float:
-        """The least that streaming so many bytes costs. 0 if the model does not say."""
+        """Return the least that streaming `size` bytes costs, or 0 if the model does not say."""
         return size * self.rows.get(STREAM, 0.0)
 
     def paid(self, op: str, type_: Type, share: float, source: Type | None = None) -> float:
-        """The price per point of an operation that only `share` of the points need."""
-        skipped = not self.side_by_side or (op in OPERATORS and OPERATORS[op].is_libm_call)
-        return self.price(op, type_, source) * (share if skipped else 1.0)
+        """Return the mean price per point of an operation that only `share` of the points need.
+
+        Points that run side by side all pay for it, unless it is a library call, which is made point by point.
+        """
+        price = self.price(op, type_, source)
+        if self.side_by_side and not is_libm_call(op):
+            return price
+        return price * share
 
     def _row(self, name: str, type_: Type) -> float:
         if (name, type_) not in self.rows:
@@ -132,8 +164,20 @@ class CostModel:
         write_text(user_path(path), cost_model_text(self, dialect_named(dialect), native_arch))
 
     def to_csv(self) -> str:
+        """Return the text that `read_cost_model` reads."""
         lines = [f"# {key}={value}" for key, value in self.header.items()]
-        return "\n".join([*lines, *(f"{op},{t},{cost!r}" for (op, t), cost in self.rows.items()), ""])
+        lines += [f"{name},{type_},{price!r}" for (name, type_), price in self.rows.items()]
+        return "".join(line + "\n" for line in lines)
+
+
+def is_libm_call(op: str) -> bool:
+    return op in OPERATORS and OPERATORS[op].is_libm_call
+
+
+def _conversion_row(source: Type, result: Type) -> str:
+    """Name the row for a conversion between two formats, such as "fpext_float_to_double"."""
+    instruction = "fpext" if result.format.bits > source.format.bits else "fptrunc"
+    return f"{instruction}_{source}_to_{result}"
 
 
 @functools.cache
@@ -144,8 +188,10 @@ def _search_prices() -> CostModel:
 def read_cost_model(path: str | PathLike[str]) -> CostModel:
     """Read a CSV of prices in Poseidon's format."""
     path = user_path(path)
-    rows, header = {}, {}
+    rows = {}
+    header = {}
     for number, line in enumerate(read_text(path).splitlines(), 1):
+        # A spreadsheet pads short lines with commas, and quotes a comment that has one.
         line = line.strip().strip(",")
         if line.startswith(("#", '"#')):
             key, equals, value = line.strip('"# ').partition("=")
@@ -153,15 +199,21 @@ def read_cost_model(path: str | PathLike[str]) -> CostModel:
                 header[key] = value
         elif line:
             try:
-                op, type_, text = (cell.strip(' \t"') for cell in line.split(","))
-                op = RENAMED_ROWS.get(op, op)
-                rows[op, type_] = float(text)
-                if not 0 <= rows[op, type_] < math.inf:
-                    raise ValueError
+                row, price = _parse_row(line)
             except ValueError:
                 raise LabError(
                     f"{path}, line {number}: expected op,type,cost with cost >= 0, but found {line!r}."
                 ) from None
+            rows[row] = price
     if not rows:
         raise LabError(f"{path} holds no op,type,cost rows.")
     return CostModel(rows, path.name, header)
+
+
+def _parse_row(line: str) -> tuple[tuple[str, str], float]:
+    """Return the key and the price on a line "op,type,cost", or raise a ValueError."""
+    name, type_, text = (cell.strip(' \t"') for cell in line.split(","))
+    price = float(text)
+    if not 0 <= price < math.inf:
+        raise ValueError(price)
+    return (RENAMED_ROWS.get(name, name), type_), price

@@ -1,7 +1,12 @@
-"""pandas objects as arguments: aligned by their labels, and then as NumPy arrays."""
+"""pandas objects as arguments: they are aligned by their labels, and then become NumPy arrays.
+
+An argument's last axes hold the elements of one point, and those before them count points. Axes of points are
+aligned as pandas arithmetic aligns them. Axes of elements are aligned only where their labels are the same
+apart from their order, since only the kernel knows which elements of two arrays meet.
+"""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,63 +17,66 @@ _BY_POSITION = "To pair them by position, pass their .to_numpy()."
 
 
 class _Axis(NamedTuple):
-    name: str
+    """One axis of a pandas argument."""
+
+    argument: str
     number: int
     labels: Any
 
 
 def is_pandas(value: Any) -> bool:
+    """Tell whether `value` is a Series or a DataFrame, without importing pandas."""
     pandas = sys.modules.get("pandas")
+    # Another thread may be importing pandas, and then the module lacks these names.
     return isinstance(value, (getattr(pandas, "Series", ()), getattr(pandas, "DataFrame", ())))
 
 
 def aligned(values: Mapping[str, Any], ranks: Mapping[str, int]) -> dict[str, Any]:
-    """pandas objects become arrays, which are masked where they have pd.NA or lack a label that another has.
+    """Replace the pandas objects among the arguments by arrays whose equal positions have equal labels.
 
-    The last `ranks[name]` axes of a value hold the elements of one point. Those before them are points.
+    An array is masked where it has pd.NA, or lacks a label that another has. The last `ranks[name]` axes of a
+    value hold the elements of one point.
     """
     tables = {name: value for name, value in values.items() if is_pandas(value)}
     if not tables:
         return dict(values)
-    others = {name: value for name, value in values.items() if name not in tables}
-    # By how far from the last axis of points they are, since those broadcast with each other.
-    point_axes: dict[int, list[_Axis]] = {}
-    element_axes: list[_Axis] = []
-    for name, table in tables.items():
-        for number, labels in enumerate(table.axes):
-            depth = table.ndim - ranks[name] - number
-            group = point_axes.setdefault(depth, []) if depth > 0 else element_axes
-            group.append(_Axis(name, number, labels))
+    unlabelled = {name: value for name, value in values.items() if name not in tables}
+    point_axes, element_axes = _sorted_axes(tables, ranks)
     arrays = {name: as_array(table) for name, table in tables.items()}
     for depth, axes in point_axes.items():
-        if _differ(axes):
-            varying = [name for name, value in others.items() if _extent(value, ranks[name] + depth) != 1]
-            _align(arrays, axes, varying)
-    for axes in _related(element_axes, ranks):
-        if _differ(axes):
-            length = len(axes[0].labels)
-            alike = [n for n, value in others.items() if ranks[n] and length in _shape(value)[-ranks[n] :]]
-            _align(arrays, axes, alike)
+        if _need_aligning(axes):
+            _refuse_unlabelled(axes, _varying_at(depth, unlabelled, ranks))
+            _align(arrays, axes)
+    for axes in _grouped_by_labels(element_axes, ranks):
+        if _need_aligning(axes):
+            _refuse_unlabelled(axes, _with_element_axis(len(axes[0].labels), unlabelled, ranks))
+            _align(arrays, axes)
     return {**values, **arrays}
 
 
 def as_array(table: Any) -> Any:
-    """The values of a Series or a DataFrame, masked where they are pd.NA. NaN in a float column is a value."""
+    """Return the values of a Series or a DataFrame, masked where they are pd.NA. A float's NaN is a value."""
     if table.ndim == 1:
         return _column(table)
-    if all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in table.dtypes):
+    if all(map(_is_plain_dtype, table.dtypes)):
         return table.to_numpy()
     return side_by_side([_column(column) for _, column in table.items()])
 
 
 def side_by_side(columns: list[Any]) -> Any:
+    """Stack columns into a matrix, which is masked if any of them is."""
     if any(map(np.ma.isMaskedArray, columns)):
         return np.ma.column_stack(columns)
     return np.column_stack(columns)
 
 
+def _is_plain_dtype(dtype: Any) -> bool:
+    """Tell whether this is one of NumPy's dtypes that cannot hold pd.NA."""
+    return isinstance(dtype, np.dtype) and dtype.kind != "O"
+
+
 def _column(series: Any) -> Any:
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
+    if _is_plain_dtype(series.dtype):
         return series.to_numpy()
     missing = series.isna().to_numpy()
     present = np.asarray(series[~missing])
@@ -79,6 +87,47 @@ def _column(series: Any) -> Any:
     return column
 
 
+def _sorted_axes(
+    tables: Mapping[str, Any], ranks: Mapping[str, int]
+) -> tuple[dict[int, list[_Axis]], list[_Axis]]:
+    """Sort the tables' axes into those of points, by their depth, and those of elements.
+
+    An argument's last axis of points has depth 1. Axes of equal depth are broadcast against each other.
+    """
+    point_axes: dict[int, list[_Axis]] = {}
+    element_axes: list[_Axis] = []
+    for name, table in tables.items():
+        for number, labels in enumerate(table.axes):
+            axis = _Axis(name, number, labels)
+            depth = table.ndim - ranks[name] - number
+            if depth > 0:
+                point_axes.setdefault(depth, []).append(axis)
+            else:
+                element_axes.append(axis)
+    return point_axes, element_axes
+
+
+def _varying_at(depth: int, values: Mapping[str, Any], ranks: Mapping[str, int]) -> list[str]:
+    """Name the values that are not simply broadcast along the axis of points at this depth."""
+    names = []
+    for name, value in values.items():
+        shape = _shape(value)
+        from_end = ranks[name] + depth
+        if len(shape) >= from_end and shape[-from_end] != 1:
+            names.append(name)
+    return names
+
+
+def _with_element_axis(length: int, values: Mapping[str, Any], ranks: Mapping[str, int]) -> list[str]:
+    """Name the values that have an axis of elements of this length."""
+    names = []
+    for name, value in values.items():
+        rank = ranks[name]
+        if rank and length in _shape(value)[-rank:]:
+            names.append(name)
+    return names
+
+
 def _shape(value: Any) -> tuple[int, ...]:
     try:
         return np.shape(value)
@@ -86,90 +135,105 @@ def _shape(value: Any) -> tuple[int, ...]:
         return ()
 
 
-def _extent(value: Any, from_end: int) -> int:
-    shape = _shape(value)
-    return shape[-from_end] if len(shape) >= from_end else 1
+def _need_aligning(axes: Sequence[_Axis]) -> bool:
+    """Tell whether the axes belong to several arguments, and differ in their labels or in their order."""
+    first = axes[0]
+    has_several_arguments = any(axis.argument != first.argument for axis in axes)
+    return has_several_arguments and not all(axis.labels.equals(first.labels) for axis in axes)
 
 
-def _differ(axes: list[_Axis]) -> bool:
-    has_several_arguments = any(axis.name != axes[0].name for axis in axes)
-    return has_several_arguments and not all(axis.labels.equals(axes[0].labels) for axis in axes)
-
-
-def _related(axes: list[_Axis], ranks: Mapping[str, int]) -> list[list[_Axis]]:
-    """Groups of axes that have the same labels, in any order.
-
-    Only the kernel knows which elements of two arrays meet, so other axes are either unrelated or refused.
-    """
+def _grouped_by_labels(axes: Sequence[_Axis], ranks: Mapping[str, int]) -> list[list[_Axis]]:
+    """Group the axes of elements that have the same labels, in any order."""
     groups: list[list[_Axis]] = []
     for axis in axes:
-        own = next((group for group in groups if _same_labels(group[0].labels, axis.labels)), None)
-        if own:
-            own.append(axis)
+        matching = next((group for group in groups if _same_labels(group[0].labels, axis.labels)), None)
+        if matching:
+            matching.append(axis)
             continue
-        for other in (other for group in groups for other in group if other.name != axis.name):
-            are_vectors = ranks[axis.name] == ranks[other.name] == 1
-            if (are_vectors and len(axis.labels) == len(other.labels)) or _shifted(axis.labels, other.labels):
-                raise LabError(
-                    f"The elements of {other.name} and {axis.name} have different labels. "
-                    f"Give them the same ones. {_BY_POSITION}"
-                )
+        for group in groups:
+            for earlier in group:
+                _require_unrelated(earlier, axis, ranks)
         groups.append([axis])
     return groups
 
 
+def _require_unrelated(first: _Axis, second: _Axis, ranks: Mapping[str, int]) -> None:
+    """Raise a LabError if two axes of elements with different labels look as if they were meant to be paired."""
+    if first.argument == second.argument:
+        return
+    are_vectors = ranks[first.argument] == ranks[second.argument] == 1
+    are_equally_long = len(first.labels) == len(second.labels)
+    if (are_vectors and are_equally_long) or _are_shifted(second.labels, first.labels):
+        raise LabError(
+            f"The elements of {first.argument} and {second.argument} have different labels. "
+            f"Give them the same ones. {_BY_POSITION}"
+        )
+
+
 def _same_labels(a: Any, b: Any) -> bool:
+    """Tell whether two indexes have the same labels, in any order."""
     return bool(a.equals(b) or (len(a) == len(b) and set(a) == set(b)))
 
 
-def _shifted(a: Any, b: Any) -> bool:
-    """Whether they share a label, and neither is just the start of the other."""
+def _are_shifted(a: Any, b: Any) -> bool:
+    """Tell whether two indexes share a label, although neither is just the start of the other."""
     shorter = min(len(a), len(b))
     return not a[:shorter].equals(b[:shorter]) and not set(a).isdisjoint(b)
 
 
-def _align(arrays: dict[str, Any], axes: list[_Axis], unlabelled: list[str]) -> None:
-    """Puts `axes` in the order that pandas arithmetic gives: that of the outer join of their labels."""
-    names = " and ".join(dict.fromkeys(axis.name for axis in axes))
+def _argument_names(axes: Sequence[_Axis]) -> str:
+    return " and ".join(dict.fromkeys(axis.argument for axis in axes))
+
+
+def _refuse_unlabelled(axes: Sequence[_Axis], unlabelled: Sequence[str]) -> None:
+    """Raise a LabError if any argument without labels runs along axes that are about to be reordered."""
     if unlabelled:
         raise LabError(
-            f"{names} have different labels, and {unlabelled[0]} has none to align it by. "
+            f"{_argument_names(axes)} have different labels, and {unlabelled[0]} has none to align it by. "
             f"Give it an index too. {_BY_POSITION}"
         )
+
+
+def _align(arrays: dict[str, Any], axes: Sequence[_Axis]) -> None:
+    """Reorder `arrays` along these axes as pandas arithmetic would, by the outer join of their labels."""
+    names = _argument_names(axes)
     for axis in axes:
         if not axis.labels.is_unique:
             repeated = axis.labels[axis.labels.duplicated()].tolist()[0]
             raise LabError(
-                f"{names} have different labels, and {axis.name} has {repeated!r} more than once, "
+                f"{names} have different labels, and {axis.argument} has {repeated!r} more than once, "
                 f"so they cannot be aligned. {_BY_POSITION}"
             )
     try:
-        positions = _joined([axis.labels for axis in axes])
+        indexers = _outer_join([axis.labels for axis in axes])
     except (TypeError, ValueError, NotImplementedError) as error:
         raise LabError(f"The labels of {names} cannot be aligned: {error}. {_BY_POSITION}") from None
-    for axis, own in zip(axes, positions):
-        arrays[axis.name] = _taken(arrays[axis.name], own, axis.number)
+    for axis, indexer in zip(axes, indexers):
+        arrays[axis.argument] = _reindexed(arrays[axis.argument], indexer, axis.number)
 
 
-def _joined(indexes: list[Any]) -> list[Any]:
-    """For each index, the position in it of each joined label, or -1."""
+def _outer_join(indexes: Sequence[Any]) -> list[Any]:
+    """Join the indexes, and return for each where it has each joined label, or -1 where it lacks the label."""
     joined = indexes[0]
-    positions = [np.arange(len(joined))]
+    indexers = [np.arange(len(joined))]
     for index in indexes[1:]:
+        # As in pandas, an indexer of None stands for an order that is unchanged.
         left = right = None
         if not joined.equals(index):
             joined, left, right = joined.join(index, how="outer", return_indexers=True)
         if left is not None:
-            # The added last entry is what a position of -1 picks.
-            positions = [np.append(own, -1)[left] for own in positions]
-        positions.append(np.arange(len(joined)) if right is None else right)
-    return positions
+            # The appended last entry is what a position of -1 picks.
+            indexers = [np.append(indexer, -1)[left] for indexer in indexers]
+        indexers.append(np.arange(len(joined)) if right is None else right)
+    return indexers
 
 
-def _taken(array: Any, positions: Any, axis: int) -> Any:
-    if (positions >= 0).all():
-        return array.take(positions, axis)
+def _reindexed(array: Any, indexer: Any, axis: int) -> Any:
+    """Take the entries at the indexer's positions along an axis, and mask those whose position is -1."""
+    present = indexer >= 0
+    if present.all():
+        return array.take(indexer, axis)
     rows = array.swapaxes(0, axis)
-    taken = np.ma.masked_array(np.zeros((len(positions), *rows.shape[1:]), array.dtype), mask=True)
-    taken[positions >= 0] = rows[positions[positions >= 0]]
+    taken = np.ma.masked_array(np.zeros((len(indexer), *rows.shape[1:]), array.dtype), mask=True)
+    taken[present] = rows[indexer[present]]
     return taken.swapaxes(0, axis)

@@ -1,4 +1,4 @@
-"""Native code cannot be interrupted, but waiting for it can."""
+"""Lets Ctrl-C end a call of native code, which cannot be interrupted, by waiting for it in another thread."""
 
 import threading
 from collections.abc import Callable
@@ -8,10 +8,16 @@ _SECONDS_PER_WAIT = 0.1
 
 
 def interruptibly(work: Callable[[threading.Event], None]) -> None:
-    """After an interrupt this raises at once, and sets the event at which `work` should end."""
+    """Run `work` to its end, but raise at once if the user interrupts.
+
+    `work` is then left running in the background. It is passed an event that tells it that it was abandoned,
+    and it should return when it finds that set.
+    """
     abandoned = threading.Event()
+    # Only the main thread receives interrupts.
     if threading.current_thread() is not threading.main_thread():
-        return work(abandoned)
+        work(abandoned)
+        return
     failures: list[BaseException] = []
     done = threading.Event()
 

@@ -1,4 +1,4 @@
-"""Dividing a range of points among threads."""
+"""Divides a range of points among threads."""
 
 import functools
 import os
@@ -6,36 +6,43 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import pairwise
 
-# A thread that wakes late or is held up then does fewer pieces, and nobody waits for it.
+# With several pieces for each thread, one that is held up does fewer, and nobody waits long for it.
 _PIECES_PER_THREAD = 8
+# The pool starts a thread only when it needs one, so this bound just has to exceed any machine's cores.
 _MAX_THREADS = 1024
 
 
 @functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """Threads start when first needed, and stay. A forked process has none of them, so it gets its own."""
+def _pool(process_id: int) -> ThreadPoolExecutor:
+    """Return a process's pool. A fork copies no threads, so a child must not use its parent's pool."""
     return ThreadPoolExecutor(_MAX_THREADS, "poseidon-lab")
 
 
 def in_threads(run: Callable[[int, int], None], start: int, stop: int, threads: int) -> None:
-    """Raises what the earliest failing piece raised."""
+    """Call `run` on pieces that together cover the range, in this thread and up to `threads - 1` others.
+
+    If several pieces fail, this raises the error of the earliest in the range, as a single thread would.
+    """
     if threads == 1:
-        return run(start, stop)
-    count = min(stop - start, threads * _PIECES_PER_THREAD)
-    pieces = iter(list(pairwise(start + (stop - start) * i // count for i in range(count + 1))))
+        run(start, stop)
+        return
+    piece_count = min(stop - start, threads * _PIECES_PER_THREAD)
+    bounds = [start + (stop - start) * i // piece_count for i in range(piece_count + 1)]
+    # Threads can safely share a list's iterator, which hands each piece to one of them.
+    pieces = iter(list(pairwise(bounds)))
     failures: dict[int, Exception] = {}
 
-    def work() -> None:
-        for piece in pieces:
+    def run_pieces() -> None:
+        for piece_start, piece_stop in pieces:
             try:
-                run(*piece)
+                run(piece_start, piece_stop)
             except Exception as error:
-                failures[piece[0]] = error
+                failures[piece_start] = error
                 return
 
-    others = [_pool(os.getpid()).submit(work) for _ in range(min(threads, count) - 1)]
+    others = [_pool(os.getpid()).submit(run_pieces) for _ in range(min(threads, piece_count) - 1)]
     try:
-        work()
+        run_pieces()
     finally:
         wait(others)
     if failures:

@@ -11,38 +11,43 @@ from poseidon_lab.errors import LabError, warn
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.ir.types import Array
-from poseidon_lab.targets.cuda import loops, races
-from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.cuda import loops, races, runtime
 from poseidon_lab.targets.cuda.launcher import BLOCK, Launcher
 from poseidon_lab.targets.cuda.program import CudaProgram
 from poseidon_lab.targets.points import MAX_STEPS, KernelStopped, Points
 
-# CUDA's limits on every card: the threads of a block, its depth, and a grid's second and third axes.
-_MAX_BLOCK_THREADS, _MAX_BLOCK_DEPTH, _MAX_GRID_SIDE = 1024, 64, 65535
+# On every card, CUDA sets these limits on a block's threads, its depth, and a grid's second and third axes.
+_MAX_BLOCK_THREADS = 1024
+_MAX_BLOCK_DEPTH = 64
+_MAX_GRID_SIDE = 65535
 
 
 class GridProgram(CudaProgram):
-    """With `written`, that launch. Without, a thread for each element that a product's loops fill.
+    """A `Program` that divides the work of each point among a grid of GPU threads.
 
-    The CPU runs the same work in order. Where the order could matter, one thread runs all of a point.
+    `source_launch` is the launch that a CUDA kernel was written for. Without one, there is a thread for each
+    element that a matrix product's loops fill. The function is cut into phases, which are launched in turn.
+
+    The CPU runs the same work in order, and the GPU must give its bits. So a call is first watched for data
+    races, and if it has one, a single thread runs all of a point.
     """
 
-    def __init__(self, function: Function, written: Launch | None) -> None:
+    def __init__(self, function: Function, source_launch: Launch | None) -> None:
         super().__init__(function)
-        self._written = written
-        if written:
-            _check_limits(written)
+        self._source_launch = source_launch
+        if source_launch:
+            _check_limits(source_launch)
             phases = loops.launch_phases(function) or []
         else:
             phases = loops.product_phases(function) or []
         self._phases = [Launcher(self.xp, phase) for phase in phases]
         self._watchers = [Launcher(self.xp, races.watched(phase)) for phase in phases]
         self._watch_every_call = any(map(races.accesses_depend_on_data, phases))
-        # Whether threads interact, by the digest of a call's integers and shapes.
+        # This records whether threads interact, by the digest of a call's integers and shapes.
         self._verdicts: dict[bytes, bool] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GridProgram, (self.function, self._written)
+        return GridProgram, (self.function, self._source_launch)
 
     def launch(
         self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1
@@ -64,11 +69,14 @@ class GridProgram(CudaProgram):
             for launch in launches:
                 launch()
 
-        return cuda.device_seconds(self.xp, launch_all)
+        return runtime.device_seconds(self.xp, launch_all)
 
     def _runs_in_parallel(self, points: Points, steps: int) -> bool:
-        """Where it does not, a warning says so, and so does the `device` that timings are labelled with."""
-        self.device = cuda.device_name(self.xp)
+        """Tell whether this call can be divided among threads.
+
+        If it cannot, this warns, and notes it in `device`, with which timings are labelled.
+        """
+        self.device = runtime.device_name(self.xp)
         if not self._phases:
             reason = "its loops cannot be divided among threads"
         elif self._threads_interact(points, steps):
@@ -84,6 +92,7 @@ class GridProgram(CudaProgram):
         return False
 
     def _threads_interact(self, points: Points, steps: int) -> bool:
+        """Tell whether this call has a data race. Unless data steer the accesses, like calls are watched once."""
         key = self._digest(points)
         if key in self._verdicts:
             return self._verdicts[key]
@@ -93,6 +102,7 @@ class GridProgram(CudaProgram):
         return interact
 
     def _digest(self, points: Points) -> bytes:
+        """Hash the shapes and the integer arguments of a call, which are what indices are usually made of."""
         digest = hashlib.sha256()
         for param in self.function.params:
             array = points.arrays[param.name]
@@ -103,7 +113,7 @@ class GridProgram(CudaProgram):
         return digest.digest()
 
     def _watch(self, points: Points, steps: int) -> bool:
-        """Runs the call on copies of its buffers, and tells whether threads interacted."""
+        """Run the call on copies of its buffers, and tell whether threads interacted."""
         xp = self.xp
         grid, arguments = self._grid(points)
         arrays = dict(arguments.arrays)
@@ -125,9 +135,10 @@ class GridProgram(CudaProgram):
         return False
 
     def _grid(self, points: Points) -> tuple[Launch, Points]:
-        """The launch for one point, and the points with the further arguments that a phase takes."""
-        if self._written:
-            grid, columns = self._written, 1
+        """Return the launch for one point, and the points with the further arguments that a phase takes."""
+        if self._source_launch:
+            grid = self._source_launch
+            columns = 1
         else:
             shapes = [points.arrays[buffer.name].shape[1:] for buffer in self.function.buffers]
             grid, columns = _grid_for(max(shapes, key=math.prod))
@@ -137,7 +148,7 @@ class GridProgram(CudaProgram):
 
 
 def _grid_for(shape: tuple[int, ...]) -> tuple[Launch, int]:
-    """A launch that covers an array of this shape, and the threads in each of its rows.
+    """Return a launch that covers an array of this shape, and the number of threads in each of its rows.
 
     A flat array is taken for a square. Any launch gives the same result, since a thread takes as many passes
     as it must. Powers of two make whole rows fill whole blocks.
@@ -145,12 +156,18 @@ def _grid_for(shape: tuple[int, ...]) -> tuple[Launch, int]:
     if len(shape) != 2:
         side = math.ceil(math.sqrt(math.prod(shape)))
         shape = (side, side)
-    rows, columns = (2 ** max(0, extent - 1).bit_length() for extent in shape)
+    rows, columns = map(_next_power_of_two, shape)
     block = min(BLOCK, rows * columns)
     return Launch((rows * columns // block, 1, 1), (block, 1, 1)), columns
 
 
+def _next_power_of_two(number: int) -> int:
+    """Return the least power of two that is no less than `number`."""
+    return 1 << max(0, number - 1).bit_length()
+
+
 def _check_limits(launch: Launch) -> None:
+    """Raise a LabError if the launch is larger than CUDA allows."""
     block_fits = math.prod(launch.block) <= _MAX_BLOCK_THREADS and launch.block[2] <= _MAX_BLOCK_DEPTH
     if not block_fits or max(launch.grid[1:]) > _MAX_GRID_SIDE:
         raise LabError(

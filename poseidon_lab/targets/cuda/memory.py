@@ -8,12 +8,15 @@ import numpy as np
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.types import Array
 
-# DLPack's codes for device memory and for managed memory.
+# These are DLPack's codes for device memory and for managed memory.
 _DLPACK_CUDA = (2, 13)
 
 
 def adopted(name: str, value: Any, xp: Any) -> Any:
-    """Another library's GPU array as CuPy's view of the same memory. Anything else comes back as it is."""
+    """Return another library's GPU array as CuPy's view of the same memory, and any other value as it is.
+
+    `name` is the argument's, for error messages.
+    """
     if getattr(value, "requires_grad", False):
         raise LabError(
             f"{name} is a tensor that requires a gradient, and a compiled kernel records none. "
@@ -33,7 +36,7 @@ def adopted(name: str, value: Any, xp: Any) -> Any:
 
 
 def overlap(a: Any, b: Any) -> bool:
-    """Whether two arrays, each on the host or on a device, have an element in common.
+    """Tell whether two arrays, each on the host or on a device, have an element in common.
 
     CuPy's `shares_memory` sorts the addresses of all elements on the device, and its `may_share_memory`
     misses views that were imported separately. NumPy decides it from addresses, shapes and strides alone.
@@ -44,7 +47,7 @@ def overlap(a: Any, b: Any) -> bool:
 
 
 def _layout(array: Any) -> Array:
-    """A NumPy array that lies where `array` does. For a device array it must never be read."""
+    """Return a NumPy array at the addresses of `array`. For a device array, it must never be read."""
     if isinstance(array, np.ndarray):
         return array
     interface = {

@@ -5,19 +5,23 @@ from typing import Any
 
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import Array
-from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.cuda import runtime
 from poseidon_lab.targets.cuda.first_use import checked_cupy
 from poseidon_lab.targets.cuda.launcher import Launcher
 from poseidon_lab.targets.points import MAX_STEPS, Points
 
 
 class CudaProgram:
-    """It is compiled at its first launch, which tells what arguments are passed by value."""
+    """A `Program` with a GPU thread for each point.
+
+    It is compiled at its first launch, since only that shows which arguments are passed by value. With
+    `packed=False`, a thread never takes several neighbouring points.
+    """
 
     def __init__(self, function: Function, packed: bool = True) -> None:
         self.function = function
         self.xp = checked_cupy()
-        self.device = cuda.device_name(self.xp)
+        self.device = runtime.device_name(self.xp)
         self._packed = packed
         self._launcher = Launcher(self.xp, function, packed)
 
@@ -30,7 +34,7 @@ class CudaProgram:
         self._launcher.run(points, results, steps)
 
     def seconds(self, points: Points, results: Sequence[Array]) -> float:
-        return cuda.device_seconds(self.xp, self._launcher.bound(points, results))
+        return runtime.device_seconds(self.xp, self._launcher.bound(points, results))
 
     def to_host(self, array: Any) -> Array:
         return self.xp.asnumpy(array)

@@ -20,6 +20,8 @@ INSTALL_EXTRA = (
     "for the CUDA version that nvidia-smi shows."
 )
 _OR_USE_THE_CPU = "Without an NVIDIA GPU, use target='cpu'."
+# Each loaded module holds some of the device's memory, and one that was dropped is only read from disk again.
+_KEPT_MODULES = 256
 
 
 class Absent(LabError):
@@ -27,6 +29,7 @@ class Absent(LabError):
 
 
 def load_nvrtc() -> Any:
+    """Return NVRTC's bindings, or raise `Absent`."""
     try:
         from cuda.bindings import nvrtc
 
@@ -43,15 +46,10 @@ def nvrtc_version() -> str:
 
 
 def compile_cuda(source: str, architecture: str) -> tuple[bytes, str]:
-    """The cubin and the PTX for an architecture such as "sm_90". This needs no GPU."""
+    """Return the cubin and the PTX for an architecture such as "sm_90". This needs no GPU."""
     nvrtc = load_nvrtc()
     _require_architecture(nvrtc, architecture)
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
-
-    def fetch(part: str) -> bytes:
-        buffer = bytearray(getattr(nvrtc, f"nvrtcGet{part}Size")(program)[1])
-        getattr(nvrtc, f"nvrtcGet{part}")(program, buffer)
-        return bytes(buffer)
 
     try:
         options = [option.encode() for option in (*EXACT_OPTIONS, f"--gpu-architecture={architecture}")]
@@ -59,13 +57,27 @@ def compile_cuda(source: str, architecture: str) -> tuple[bytes, str]:
         if status == nvrtc.nvrtcResult.NVRTC_ERROR_BUILTIN_OPERATION_FAILURE:
             raise LabError(f"NVRTC cannot load its library nvrtc-builtins. {INSTALL_EXTRA}")
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise LabError(f"NVRTC cannot compile for {architecture}:\n{fetch('ProgramLog')[:-1].decode()}")
-        return fetch("CUBIN"), fetch("PTX")[:-1].decode()
+            log = _text_output(nvrtc, program, "ProgramLog")
+            raise LabError(f"NVRTC cannot compile for {architecture}:\n{log}")
+        return _output(nvrtc, program, "CUBIN"), _text_output(nvrtc, program, "PTX")
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
 
+def _output(nvrtc: Any, program: Any, kind: str) -> bytes:
+    """Fetch one output of a compilation. NVRTC has two functions for each kind: for its size and its bytes."""
+    _, size = getattr(nvrtc, f"nvrtcGet{kind}Size")(program)
+    buffer = bytearray(size)
+    getattr(nvrtc, f"nvrtcGet{kind}")(program, buffer)
+    return bytes(buffer)
+
+
+def _text_output(nvrtc: Any, program: Any, kind: str) -> str:
+    return _output(nvrtc, program, kind).removesuffix(b"\0").decode()
+
+
 def _require_architecture(nvrtc: Any, architecture: str) -> None:
+    """Raise a LabError that says which NVRTC to install, if this one does not know the architecture."""
     _, supported = nvrtc.nvrtcGetSupportedArchs()
     capability = int(architecture.removeprefix("sm_"))
     if capability in supported:
@@ -78,7 +90,7 @@ def _require_architecture(nvrtc: Any, architecture: str) -> None:
 
 
 def load_cupy() -> Any:
-    """CuPy, if it has a device to run on. `gpu.first_use.checked_cupy` also tries the device."""
+    """Return CuPy if it has a device, or raise a LabError. `first_use.checked_cupy` also tries the device."""
     try:
         import cupy
     except (ImportError, RuntimeError, OSError) as error:
@@ -96,7 +108,8 @@ def load_cupy() -> Any:
 
 
 def _driver_error(runtime: Any, error: RuntimeError) -> LabError:
-    """CUDA has one status for a driver that is absent and for one that is too old."""
+    """Explain why CUDA could not count its devices."""
+    # CUDA has one status for a driver that is absent and for one that is too old. The version tells them apart.
     driver = runtime.driverGetVersion()
     if not driver:
         return Absent(f"No GPU driver is installed. Install NVIDIA's. {_OR_USE_THE_CPU}")
@@ -111,7 +124,7 @@ def _driver_error(runtime: Any, error: RuntimeError) -> LabError:
 
 
 def load_cublas(xp: Any) -> tuple[Any, int]:
-    """CuPy's bindings, and the current device's handle."""
+    """Return CuPy's bindings of cuBLAS, and the current device's handle."""
     try:
         return xp.cuda.cublas, xp.cuda.get_cublas_handle()
     except ImportError as error:
@@ -124,6 +137,7 @@ def load_cublas(xp: Any) -> tuple[Any, int]:
 
 
 def why_no_device() -> str | None:
+    """Say what keeps CuPy from using a GPU, and how to cure it. Return None if nothing does."""
     try:
         load_cupy()
     except LabError as error:
@@ -136,12 +150,12 @@ def has_device() -> bool:
 
 
 def first_line(error: Exception) -> str:
-    """A loader's error goes on to list every folder that it searched."""
+    """Return the first line of an error, since a loader's goes on to list every folder that it searched."""
     return str(error).strip().partition("\n")[0]
 
 
 def dotted(version: int) -> str:
-    """CUDA numbers its version 12.4 as 12040."""
+    """Spell one of CUDA's version numbers as people do, so that 12040 becomes "12.4"."""
     return f"{version // 1000}.{version % 1000 // 10}"
 
 
@@ -154,41 +168,50 @@ def architecture(xp: Any) -> str:
 
 
 def is_ampere_or_later(xp: Any) -> bool:
-    """Asynchronous copies, BF16 and TF32 came with compute capability 8.0."""
+    """Tell whether the card has compute capability 8.0, which brought asynchronous copies, BF16 and TF32."""
     return int(xp.cuda.Device().compute_capability) >= 80
 
 
 def load_kernels(xp: Any, source: str) -> Any:
-    """A CuPy module on the current device. A source is compiled once, and kept in the cache folder."""
+    """Return the source as a CuPy module on the current device. It is compiled once, and cached on disk."""
     return _module(xp, source, xp.cuda.Device().id)
 
 
-@functools.lru_cache(maxsize=256)
-def _module(xp: Any, source: str, device: int) -> Any:
+@functools.lru_cache(maxsize=_KEPT_MODULES)
+def _module(xp: Any, source: str, device_id: int) -> Any:
+    """Load the source's cubin, compiling it if need be. A module belongs to one device, hence `device_id`."""
     digest = hashlib.sha256(repr((source, EXACT_OPTIONS, nvrtc_version())).encode()).hexdigest()
-    path = cache_folder() / "kernels" / f"{architecture(xp)}-{digest}.cubin"
-    with tempfile.TemporaryDirectory() as folder:
-        if not path.exists():
-            cubin, _ = compile_cuda(source, architecture(xp))
-            try:
-                write_bytes(path, cubin)
-            except LabError:  # A cache that cannot be written only costs time.
-                path = Path(folder, path.name)
-                write_bytes(path, cubin)
-        module = xp.RawModule(path=str(path))
-        try:
-            module.compile()
-        except RuntimeError as error:
-            driver = dotted(xp.cuda.runtime.driverGetVersion())
-            raise LabError(
-                f"The driver, for CUDA {driver}, cannot load a kernel from NVRTC {nvrtc_version()} ({error}). "
-                f"If the driver is the older, update it. Otherwise delete {path}."
-            ) from None
-        return module
+    cached = cache_folder() / "kernels" / f"{architecture(xp)}-{digest}.cubin"
+    if cached.exists():
+        return _load_cubin(xp, cached)
+    cubin, _ = compile_cuda(source, architecture(xp))
+    try:
+        write_bytes(cached, cubin)
+    except LabError:
+        # A cache that cannot be written only costs time, but CuPy still needs a file to load.
+        with tempfile.TemporaryDirectory() as folder:
+            temporary = Path(folder, cached.name)
+            write_bytes(temporary, cubin)
+            return _load_cubin(xp, temporary)
+    return _load_cubin(xp, cached)
+
+
+def _load_cubin(xp: Any, path: Path) -> Any:
+    module = xp.RawModule(path=str(path))
+    try:
+        # CuPy would put off reading the file until a kernel is asked for.
+        module.compile()
+    except RuntimeError as error:
+        driver = dotted(xp.cuda.runtime.driverGetVersion())
+        raise LabError(
+            f"The driver, for CUDA {driver}, cannot load a kernel from NVRTC {nvrtc_version()} ({error}). "
+            f"If the driver is the older, update it. Otherwise delete {path}."
+        ) from None
+    return module
 
 
 def device_seconds(xp: Any, work: Callable[[], object]) -> float:
-    """Between two events on the current stream."""
+    """Return the time that the device spends on `work`, as measured by two events on the current stream."""
     start, end = xp.cuda.Event(), xp.cuda.Event()
     start.record()
     work()
