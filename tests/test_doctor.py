@@ -10,9 +10,8 @@ import stand_in_gpu
 from poseidon_lab.cli import main
 from poseidon_lab.doctor import host, report
 from poseidon_lab.frontends.llvm.clang import has_clang
-from poseidon_lab.targets.cpu import program as cpu
-from poseidon_lab.targets.cuda import arithmetic
-from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.cpu import program
+from poseidon_lab.targets.cuda import arithmetic, runtime
 
 GPU_CHECKS = [name for name, check in report.CHECKS.items() if check.of_gpu]
 
@@ -74,8 +73,10 @@ def test_a_check_that_hangs_fails(doctor, monkeypatch, tmp_path):
 def test_a_jit_that_miscompiles_fails(monkeypatch, name):
     if name == "clang" and not has_clang():
         pytest.skip("needs clang")
-    native = cpu.NativeModule
-    monkeypatch.setattr(cpu, "NativeModule", lambda text, *rest: native(text.replace("fdiv", "fmul"), *rest))
+    native = program.NativeModule
+    monkeypatch.setattr(
+        program, "NativeModule", lambda text, **options: native(text.replace("fdiv", "fmul"), **options)
+    )
     outcome = report.attempt(name)
     assert outcome.status == "FAILED" and re.search("differs from NumPy|C kernel gives", outcome.detail)
 
@@ -153,7 +154,7 @@ def test_a_cast_that_flushes_fails(simulated, monkeypatch):
 
 def test_an_nvrtc_that_flushes_fails(monkeypatch):
     pytest.importorskip("cuda.bindings.nvrtc")
-    monkeypatch.setattr(cuda, "EXACT_OPTIONS", ("--fmad=false", "--ftz=true"))
+    monkeypatch.setattr(runtime, "EXACT_OPTIONS", ("--fmad=false", "--ftz=true"))
     assert report.attempt("GPU compile").status == "FAILED"
 
 

@@ -13,7 +13,8 @@ from poseidon_lab.doctor.outcomes import NotInstalled, require
 from poseidon_lab.frontends.llvm.clang import has_clang
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.targets.calling import CompiledKernel
-from poseidon_lab.targets.cpu import program as cpu
+from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.registry import CPU
 
 # It loses about half of its digits on these inputs, and a rewrite wins them back.
 _CANCELLING = "def gap(x):\n    return math.sqrt(x + 1) - math.sqrt(x)"
@@ -37,7 +38,7 @@ def jit() -> str:
     require(
         np.allclose(library(x), np.exp(x), rtol=_ACCURATE, atol=0), "A compiled exp differs from NumPy's."
     )
-    return f"arithmetic and libm agree with NumPy on {cpu.device_name()}"
+    return f"arithmetic and libm agree with NumPy on {CPU.device_name()}"
 
 
 def reference() -> str:
@@ -68,7 +69,7 @@ def clang() -> str:
             path = Path(folder, name)
             path.write_text(text + "\n", encoding="utf-8")
             kernel = lab.load(path)
-            got = CompiledKernel(cpu.CpuProgram(kernel.body), {"y": (1,)})(2.0)
+            got = CompiledKernel(CpuProgram(kernel.body), {"y": (1,)})(2.0)
             require(got == math.sqrt(2) / 3, f"A {language} kernel gives {got} for sqrt(2) / 3.")
     return "a kernel in each of C, C++ and CUDA loads and runs"
 
@@ -83,7 +84,7 @@ def widgets() -> str:
 
 
 def _compiled(kernel: lab.Kernel) -> CompiledKernel:
-    return CompiledKernel(cpu.CpuProgram(kernel.body), {})
+    return CompiledKernel(CpuProgram(kernel.body), {})
 
 
 def _study(enable_rewrites: bool) -> lab.Study:

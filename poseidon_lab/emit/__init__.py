@@ -1,11 +1,16 @@
-"""Readable source for a function, in each language."""
+"""Prints a function as source: Python, C, CUDA, FPCore or LLVM IR.
+
+The entry point is `source`. For the languages with statements, `variables` takes the function out of SSA form,
+and `structure` recovers its `if`s and loops. The targets compile what `llvm` and `cuda` print. A printer only
+translates, so its source computes the bits that were scored.
+"""
 
 from collections.abc import Callable
 
 from poseidon_lab.emit.c import c_source
 from poseidon_lab.emit.cuda import cuda_source
 from poseidon_lab.emit.fpcore import fpcore_source
-from poseidon_lab.emit.llvm import llvm_source
+from poseidon_lab.emit.llvm.source import llvm_source
 from poseidon_lab.emit.python import python_source
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import Function
@@ -20,7 +25,10 @@ PRINTERS: dict[str, Callable[[Function, str], str]] = {
 
 
 def source(function: Function, language: str, header: str) -> str:
-    """`header` becomes the opening comment, so it must be one line of the lab's own words."""
+    """Print a self-contained file with the function for one point.
+
+    `header` becomes the opening comment, so it must be one line of the lab's own words.
+    """
     if language not in PRINTERS:
         raise LabError(f"The language must be one of {', '.join(PRINTERS)}, not {language!r}.")
     return PRINTERS[language](function, header)

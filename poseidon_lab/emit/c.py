@@ -1,188 +1,270 @@
 """C source."""
 
 import math
-from typing import ClassVar
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from poseidon_lab.emit.infix import ATOM, OR, TERNARY, UNARY, InfixPrinter, Text, at_least, decimal
-from poseidon_lab.emit.structure import Assign, Return, assignments
+from poseidon_lab.emit.infix import Expression, InfixPrinter, Precedence, Syntax, decimal, indented
+from poseidon_lab.emit.statements import Assign, assigned_variables
 from poseidon_lab.ir import libm, naming, passes
 from poseidon_lab.ir.emulation import emulated
-from poseidon_lab.ir.function import WRAPS, Const, Function, Instr
-from poseidon_lab.ir.instructions import Alloca, Table
-from poseidon_lab.ir.operators import INTEGER_OPS, OPERATORS
-from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
-from poseidon_lab.ir.types import BOOL, F32, F64, HALVES, I64, Type
-
-C_TYPES = {F64: "double", F32: "float", I64: "long long", BOOL: "int"} | dict.fromkeys(
-    HALVES, "unsigned short"
+from poseidon_lab.ir.function import Function, Param
+from poseidon_lab.ir.instructions import (
+    WRAPS,
+    Alloca,
+    Cast,
+    IntegerOperation,
+    Operation,
+    Primitive,
+    Return,
+    Table,
 )
-_HELPERS = {
-    "idiv": ("floor_div", "return a / b - (a % b != 0 && (a < 0) != (b < 0));"),
-    "imod": ("floor_mod", "return a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);"),
+from poseidon_lab.ir.operators import INTEGER_OPS
+from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
+from poseidon_lab.ir.types import BF16, BOOL, F16, F32, F64, I64, Type
+from poseidon_lab.ir.values import Const
+
+C_TYPES = {
+    F64: "double",
+    F32: "float",
+    I64: "long long",
+    BOOL: "int",
+    # Only CUDA source has 16-bit floats, and it holds them as bits.
+    F16: "unsigned short",
+    BF16: "unsigned short",
 }
-
-
-def _wrapping_helper(op: str) -> tuple[str, str]:
-    """The overflow of a signed integer is undefined in C."""
-    unsigned = f"(unsigned long long)a {INTEGER_OPS[op]} (unsigned long long)b"
-    return f"lab_wrapping_{op[1:]}", f"return (long long)({unsigned});"
-
-
-class CPrinter(InfixPrinter):
-    """One result is returned; several are written through pointers. An array comes with its extents."""
-
-    WORDS: ClassVar = {"and": "&&", "or": "||", "not": "!", "true": "1"}
-    END = ";"
-    QUALIFIER = ""
-
-    def __init__(self, function: Function) -> None:
-        super().__init__(function)
-        self.helpers: dict[str, None] = {}
-        self.arrays: list[str] = []
-        arguments = {self.variables.names[v] for p in function.params for v in (p.value, *p.shape)}
-        # A variable that is first assigned inside a block is declared at the top, to outlive the block.
-        self.hoisted: dict[str, str] = {}
-        self.undeclared: set[str] = set()
-        for statement in self.statements:
-            for name, type_ in assignments([statement]).items():
-                if name in arguments or name in self.hoisted or name in self.undeclared:
-                    continue
-                if isinstance(statement, Assign):
-                    self.undeclared.add(name)
-                else:
-                    self.hoisted[name] = C_TYPES[type_]
-        taken = set(self.variables.names.values())
-        self.result_names = [naming.unused(f"result{i}", taken) for i in range(len(function.results))]
-
-    @property
-    def pointer(self) -> str:
-        """Every access names its one array, so arrays that do not overlap are independent."""
-        return "*__restrict__ " if self.function.buffers else "*"
-
-    @property
-    def returns_value(self) -> bool:
-        return len(self.function.results) == 1
-
-    def constant(self, constant: Const, beside_variable: bool) -> Text:
-        if not constant.type.is_float:
-            if constant.value == -(2**63):
-                # C has no negative literals, and clang and NVRTC read 2**63 as an unsigned one.
-                return f"({-(2**63) + 1}LL - 1)", ATOM
-            digits = str(int(constant.value))
-            return digits + "LL" * (abs(constant.value) >= 2**31), UNARY if constant.value < 0 else ATOM
-        text, binding = decimal(constant)
-        if math.isfinite(constant.value):
-            return text + constant.type.format.libm_suffix, binding
-        return "(double)" * (constant.type is F64) + text.upper().replace("INF", "INFINITY"), UNARY
-
-    def special(self, instr: Instr) -> Text | None:
-        op, type_ = instr.op, instr.value.type
-        if op == "cast":
-            return f"({C_TYPES[type_]}){at_least(self.operand(instr.args[0]), UNARY)}", UNARY
-        if op == "select":
-            condition, yes, no = (self.operand(arg) for arg in instr.args)
-            return f"{at_least(condition, OR)} ? {at_least(yes, OR)} : {no[0]}", TERNARY
-        if op in _HELPERS or WRAPS in instr.flags:
-            name, body = _HELPERS.get(op) or _wrapping_helper(op)
-            self.helpers[
-                f"static {self.QUALIFIER}long long {name}(long long a, long long b) {{ {body} }}"
-            ] = None
-            return f"{name}({self.listed(instr.args)})", ATOM
-        if op in EXPONENT_OPS:
-            return f"{self.exponent_helper(op, type_)}({self.listed(instr.args)})", ATOM
-        if op in OPERATORS and not OPERATORS[op].symbol:
-            return f"{libm.symbol(op, type_)}({self.listed(instr.args)})", ATOM
-        return None
-
-    def exponent_helper(self, op: str, type_: Type) -> str:
-        fmt, real, word = type_.format, C_TYPES[type_], "unsigned long long" if type_ is F64 else "unsigned"
-        name, shift = {"pow2": "pow2", "logb": "exponent_of"}[op] + fmt.libm_suffix, fmt.precision - 1
-        biased = f"{2**shift + fmt.emax}.0{fmt.libm_suffix}"
-        body = {
-            "pow2": f"{{x + {biased}}}; u.bits <<= {shift}; return u.real;",
-            "logb": f"{{x}}; return ({real})(int)(u.bits >> {shift}) - {fmt.emax};",
-        }[op]
-        union = f"union {{ {real} real; {word} bits; }} u"
-        self.helpers[f"static {self.QUALIFIER}{real} {name}({real} x) {{ {union} = {body} }}"] = None
-        return name
-
-    def simple(self, statement: Assign | Return | Instr, depth: int) -> list[str]:
-        if isinstance(statement, Assign):
-            declaration = f"{C_TYPES[statement.type]} " * (statement.name in self.undeclared)
-            self.undeclared.discard(statement.name)
-            return [f"{declaration}{statement.name} = {self.source(statement)};"]
-        if isinstance(statement, Return):
-            return self.leave(statement, depth)
-        if statement.op == "store":
-            return [f"{self.element(statement)} = {self.operand(statement.args[2])[0]};"]
-        assert isinstance(statement, Alloca | Table)
-        name, type_ = self.variables.names[statement.value], statement.element_type
-        if isinstance(statement, Alloca):
-            self.arrays.append(f"{C_TYPES[type_]} {name}[{statement.count}];")
-            return [f"for (int lab_i = 0; lab_i < {statement.count}; lab_i++) {name}[lab_i] = 0;"]
-        values = self.listed([Const(value, type_) for value in statement.values])
-        self.arrays.append(f"static const {C_TYPES[type_]} {name}[] = {{{values}}};")
-        return []
-
-    def leave(self, statement: Return, depth: int) -> list[str]:
-        if self.returns_value:
-            return [f"return {self.listed(statement.values)};"]
-        stores = [f"*{name} = {self.operand(v)[0]};" for name, v in zip(self.result_names, statement.values)]
-        return stores + ["return;"] * (depth > 1)
-
-    def opening(self, keyword: str, condition: str | None) -> str:
-        start = {"elif": "} else if", "else": "} else"}.get(keyword, keyword)
-        return f"{start} ({condition}) {{" if condition else f"{start} {{"
-
-    def parameters(self) -> list[str]:
-        names, params = self.variables.names, []
-        for param in self.function.params:
-            const = "const " * bool(param.rank and not param.written)
-            params.append(
-                f"{const}{C_TYPES[param.type]} {self.pointer * bool(param.rank)}{names[param.value]}"
-            )
-            params += [f"long long {names[extent]}" for extent in param.shape]
-        if not self.returns_value:
-            params += [f"{C_TYPES[t]} *{name}" for t, name in zip(self.function.results, self.result_names)]
-        return params
-
-    def definition(self) -> str:
-        body = self.lines(self.statements)
-        result = C_TYPES[self.function.results[0]] if self.returns_value else "void"
-        by_type = {t: [name for name, own in self.hoisted.items() if own == t] for t in self.hoisted.values()}
-        declarations = [*self.arrays, *(f"{t} {', '.join(names)};" for t, names in by_type.items())]
-        head = f"{self.QUALIFIER}{result} {self.name}({', '.join(self.parameters()) or 'void'}) {{"
-        helpers = [*self.helpers, ""] if self.helpers else []
-        return "\n".join([*helpers, head, *(f"    {line}" for line in declarations), *body, "}", ""])
+# These unsigned types hold a float's bits.
+C_WORDS = {F64: "unsigned long long", F32: "unsigned"}
+# C's division rounds towards zero, and the IR's towards minus infinity.
+_FLOOR_DIV = "a / b - (a % b != 0 && (a < 0) != (b < 0))"
+_FLOOR_MOD = "a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0)"
+_NOTE = "// For the measured bits, compile with -ffp-contract=off -fno-builtin-pow and without -ffast-math."
 
 
 def c_source(function: Function, header: str) -> str:
-    note = (
-        "// For the measured bits, compile with -ffp-contract=off -fno-builtin-pow and without -ffast-math."
-    )
-    function = spelled_out(emulated(function), EXPONENT_OPS)
-    return (
-        f"// {header}\n{note}\n#include <math.h>\n\n{CPrinter(passes.without_checks(function)).definition()}"
-    )
+    """Print a C file with one point's function."""
+    printer = CPrinter(passes.without_checks(spelled_out(emulated(function), EXPONENT_OPS)))
+    return f"// {header}\n{_NOTE}\n#include <math.h>\n\n{printer.definition()}"
 
 
 def marked_source(function: Function) -> str:
-    """The function, and beside it one of the same signature that has Poseidon optimize it."""
+    """Print the function, and beside it one of the same signature that has Poseidon optimize it."""
     printer = CPrinter(passes.without_checks(function))
-    definition, params, name = printer.definition(), printer.parameters(), printer.name
-    result = C_TYPES[function.results[0]] if printer.returns_value else "void"
-    args = "".join(f", enzyme_const, {param.split()[-1].lstrip('*')}" for param in params)
+    parameters = printer.parameters()
     # The marker is declared with each argument's own type, since a variadic one would widen a float.
-    types = "".join(f", int, {param.removesuffix(param.split()[-1].lstrip('*')).strip()}" for param in params)
+    marker_types = "".join(f", int, {parameter.type}" for parameter in parameters)
+    arguments = "".join(f", enzyme_const, {parameter.name}" for parameter in parameters)
+    call = f"__poseidon_fp_optimize((void *){printer.name}{arguments});"
     lines = [
         "#include <math.h>",
         "",
         "extern int enzyme_const;",
-        f"extern {result} __poseidon_fp_optimize(void *{types});",
+        f"extern {printer.result_type} __poseidon_fp_optimize(void *{marker_types});",
         "",
-        definition,
-        f"{result} {name}_optimized({', '.join(params) or 'void'}) {{",
-        f"    {'return ' * printer.returns_value}__poseidon_fp_optimize((void *){name}{args});",
+        printer.definition(),
+        f"{printer.result_type} {printer.name}_optimized({parameter_list(parameters)}) {{",
+        f"    return {call}" if printer.returns_value else f"    {call}",
         "}",
     ]
     return "\n".join([*lines, ""])
+
+
+class Parameter(NamedTuple):
+    """A parameter of a C function. It prints as its declaration."""
+
+    type: str
+    name: str
+
+    def __str__(self) -> str:
+        space = "" if self.type.endswith("*") else " "
+        return f"{self.type}{space}{self.name}"
+
+
+def parameter_list(parameters: Iterable[Parameter]) -> str:
+    return ", ".join(map(str, parameters)) or "void"
+
+
+class CPrinter(InfixPrinter):
+    """Prints a C function. One result is returned, and several are written through pointers.
+
+    An array is passed as a pointer, followed by its extents.
+    """
+
+    SYNTAX = Syntax(
+        logical_and="&&",
+        logical_or="||",
+        logical_not="!",
+        true="1",
+        open_if="if (%s) {",
+        open_else_if="} else if (%s) {",
+        open_else="} else {",
+        open_while="while (%s) {",
+        close_block=("}",),
+        empty_block=(),
+        end_of_statement=";",
+    )
+    # This stands in front of the result type of every function that is printed.
+    QUALIFIER = ""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self.returns_value = len(function.results) == 1
+        self.result_type = C_TYPES[function.results[0]] if self.returns_value else "void"
+        taken = set(self.variables.names.values())
+        self.result_names = [naming.unused(f"result{i}", taken) for i in range(len(function.results))]
+        # Printing the body collects the helper functions that it calls, as keys, and the arrays that it uses.
+        self._helpers: dict[str, None] = {}
+        self.array_declarations: list[str] = []
+        self._hoisted = self._hoisted_variables()
+        self._declared = self._argument_names() | self._hoisted.keys()
+
+    def _argument_names(self) -> set[str]:
+        values = [value for param in self.function.params for value in (param.value, *param.shape)]
+        return {self.variables.names[value] for value in values}
+
+    def _hoisted_variables(self) -> dict[str, Type]:
+        """Return the variables that are first assigned inside a block. To outlive it, they are declared on top."""
+        hoisted = {}
+        known = self._argument_names()
+        for statement in self.statements:
+            assigned = assigned_variables([statement])
+            if not isinstance(statement, Assign):
+                hoisted |= {name: type_ for name, type_ in assigned.items() if name not in known}
+            known |= assigned.keys()
+        return hoisted
+
+    def definition(self) -> str:
+        """Print the function, after the helper functions that it calls. A printer does this only once."""
+        body = self.body()
+        declarations = [*self.array_declarations, *self._hoisted_declarations()]
+        signature = f"{self.QUALIFIER}{self.result_type} {self.name}({parameter_list(self.parameters())})"
+        helpers = [*self._helpers, ""] if self._helpers else []
+        return "\n".join([*helpers, f"{signature} {{", *indented(declarations), *body, "}", ""])
+
+    def _hoisted_declarations(self) -> list[str]:
+        names_by_type: dict[str, list[str]] = {}
+        for name, type_ in self._hoisted.items():
+            names_by_type.setdefault(C_TYPES[type_], []).append(name)
+        return [f"{c_type} {', '.join(names)};" for c_type, names in names_by_type.items()]
+
+    def parameters(self) -> list[Parameter]:
+        names = self.variables.names
+        parameters = []
+        for param in self.function.params:
+            parameters.append(Parameter(self._parameter_type(param), names[param.value]))
+            parameters += [Parameter("long long", names[extent]) for extent in param.shape]
+        if not self.returns_value:
+            for type_, name in zip(self.function.results, self.result_names):
+                parameters.append(Parameter(f"{C_TYPES[type_]} *", name))
+        return parameters
+
+    def _parameter_type(self, param: Param) -> str:
+        if not param.rank:
+            return C_TYPES[param.type]
+        const = "" if param.written else "const "
+        # The lab compiles arrays as independent, which matters to a C compiler only if one of them is written.
+        restrict = "__restrict__" if self.function.buffers else ""
+        return f"{const}{C_TYPES[param.type]} *{restrict}"
+
+    def add_helper(self, definition: str) -> None:
+        """Have a helper function printed in front of the function, once however often it is added."""
+        self._helpers[definition] = None
+
+    def constant(self, constant: Const, *, type_is_implied: bool) -> Expression:
+        if not constant.type.is_float:
+            return _integer_literal(int(constant.value))
+        text, precedence = decimal(constant)
+        if math.isfinite(constant.value):
+            return Expression(text + constant.type.format.libm_suffix, precedence)
+        # The macros of <math.h> are binary32 constants.
+        macro = text.upper().replace("INF", "INFINITY")
+        return Expression(f"(double){macro}" if constant.type is F64 else macro, Precedence.UNARY)
+
+    def cast(self, instr: Cast) -> Expression:
+        operand = self.operand(instr.operand).at_least(Precedence.UNARY)
+        return Expression(f"({C_TYPES[instr.value.type]}){operand}", Precedence.UNARY)
+
+    def ternary(self, condition: Expression, if_true: Expression, if_false: Expression) -> Expression:
+        text = f"{condition.at_least(Precedence.OR)} ? {if_true.at_least(Precedence.OR)} : {if_false.text}"
+        return Expression(text, Precedence.TERNARY)
+
+    def library_call(self, instr: Operation) -> Expression:
+        return self.call(libm.symbol(instr.op, instr.value.type), instr.args)
+
+    def integer_operation(self, instr: IntegerOperation) -> Expression:
+        if instr.op == "idiv":
+            return self._integer_helper_call("floor_div", _FLOOR_DIV, instr)
+        if instr.op == "imod":
+            return self._integer_helper_call("floor_mod", _FLOOR_MOD, instr)
+        if WRAPS in instr.flags:
+            name = "lab_wrapping_" + instr.op.removeprefix("i")
+            return self._integer_helper_call(name, wrapping_expression(instr.op), instr)
+        return super().integer_operation(instr)
+
+    def _integer_helper_call(self, name: str, result: str, instr: IntegerOperation) -> Expression:
+        """Call a helper function that returns `result`, which is an expression in `a` and `b`."""
+        self.add_helper(
+            f"static {self.QUALIFIER}long long {name}(long long a, long long b) {{ return {result}; }}"
+        )
+        return self.call(name, instr.args)
+
+    def primitive(self, instr: Primitive) -> Expression:
+        """Call a helper function for "pow2" or "logb", which shifts a number into or out of the exponent's field."""
+        assert instr.op in EXPONENT_OPS
+        type_ = instr.value.type
+        real = C_TYPES[type_]
+        suffix = type_.format.libm_suffix
+        fraction_bits = type_.format.precision - 1
+        bias = type_.format.emax
+        union = f"union {{ {real} real; {C_WORDS[type_]} bits; }} u"
+        if instr.op == "pow2":
+            name = f"pow2{suffix}"
+            # A float of this size has units in its last place, so the low bits of the sum are the biased exponent.
+            offset = f"{2**fraction_bits + bias}.0{suffix}"
+            body = f"{union} = {{x + {offset}}}; u.bits <<= {fraction_bits}; return u.real;"
+        else:
+            name = f"exponent_of{suffix}"
+            body = f"{union} = {{x}}; return ({real})(int)(u.bits >> {fraction_bits}) - {bias};"
+        self.add_helper(f"static {self.QUALIFIER}{real} {name}({real} x) {{ {body} }}")
+        return self.call(name, instr.args)
+
+    def assignment(self, statement: Assign) -> list[str]:
+        line = f"{statement.name} = {self.assigned_text(statement)};"
+        if statement.name in self._declared:
+            return [line]
+        self._declared.add(statement.name)
+        return [f"{C_TYPES[statement.type]} {line}"]
+
+    def return_statement(self, instr: Return, *, is_nested: bool) -> list[str]:
+        if self.returns_value:
+            return [f"return {self.listed(instr.args)};"]
+        lines = [
+            f"*{name} = {self.operand(result).text};" for name, result in zip(self.result_names, instr.args)
+        ]
+        if is_nested:
+            lines.append("return;")
+        return lines
+
+    def local_array(self, instr: Alloca) -> list[str]:
+        name = self.variables.names[instr.value]
+        self.array_declarations.append(f"{C_TYPES[instr.element_type]} {name}[{instr.count}];")
+        return [f"for (int lab_i = 0; lab_i < {instr.count}; lab_i++) {name}[lab_i] = 0;"]
+
+    def table(self, instr: Table) -> list[str]:
+        name = self.variables.names[instr.value]
+        values = self.listed(Const(value, instr.element_type) for value in instr.values)
+        self.array_declarations.append(f"static const {C_TYPES[instr.element_type]} {name}[] = {{{values}}};")
+        return []
+
+
+def wrapping_expression(op: str) -> str:
+    """Spell an integer operation on `a` and `b` modulo 2**64. In C, only unsigned integers may overflow."""
+    return f"(long long)((unsigned long long)a {INTEGER_OPS[op]} (unsigned long long)b)"
+
+
+def _integer_literal(value: int) -> Expression:
+    if value == -(2**63):
+        # C has no negative literals, and clang and NVRTC read 2**63 as an unsigned one.
+        return Expression(f"({value + 1}LL - 1)")
+    suffix = "LL" if abs(value) >= 2**31 else ""
+    return Expression(f"{value}{suffix}", Precedence.UNARY if value < 0 else Precedence.ATOM)

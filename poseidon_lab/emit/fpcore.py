@@ -1,212 +1,281 @@
-"""FPCore source. It has no statements, so each `if` and loop becomes the value of what it assigns."""
+"""FPCore source. It has no statements, so each `if` and each loop becomes the value of what it assigns.
+
+FPCore has no integers either. They are written as binary64 numbers, which hold any index or count exactly.
+"""
 
 import math
 import textwrap
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from poseidon_lab.emit.infix import decimal
-from poseidon_lab.emit.structure import (
-    BREAK,
-    Assign,
-    Flag,
-    If,
-    Jump,
-    Loop,
-    Return,
-    Statement,
-    assignments,
-    structure,
-)
+from poseidon_lab.emit.jump_removal import without_jumps
+from poseidon_lab.emit.statements import Assign, FlagTest, If, Loop, Statement, assigned_variables
+from poseidon_lab.emit.structure import structure
 from poseidon_lab.emit.variables import allocate
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import naming, passes
 from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.expr import SYMBOLS, Expr
-from poseidon_lab.ir.function import WRAPS, Const, Function, Instr, Operand, integer
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import (
+    WRAPS,
+    Alloca,
+    Cast,
+    Comparison,
+    Computation,
+    IntegerOperation,
+    Load,
+    Select,
+    Store,
+    Table,
+)
 from poseidon_lab.ir.primitives import spelled_out
 from poseidon_lab.ir.types import BOOL, F64, I64, Type
+from poseidon_lab.ir.values import Const, Operand
 
-_SPELLING = SYMBOLS | {"iadd": "+", "isub": "-", "imul": "*", "select": "if", "rint": "nearbyint"}
-_INEXPRESSIBLE = dict.fromkeys(["load", "store", "alloca", "table"], "arrays")
-_INEXPRESSIBLE |= dict.fromkeys(["iand", "ior", "ixor"], "bitwise operations")
+# Any other instruction is called by its own name.
+_OPERATOR_NAMES = SYMBOLS | {"iadd": "+", "isub": "-", "imul": "*", "select": "if", "rint": "nearbyint"}
+_BITWISE_OPS = ("iand", "ior", "ixor")
 # An unsigned operation with a larger constant is part of a hash or a generator, and not of an index.
 _LARGEST_STRIDE = 2**24
-_GOING, _CONTINUED, _BROKEN = range(3)
-
-
-def _form(head: str, *parts: str) -> str:
-    flat = f"({head} {' '.join(parts)})"
-    if len(flat) <= 90 and "\n" not in flat:
-        return flat
-    return f"({head} {parts[0]}" + "".join("\n" + textwrap.indent(part, "  ") for part in parts[1:]) + ")"
-
-
-def _bindings(rows: Sequence[str]) -> str:
-    return "(" + "\n".join(f"[{row}]" for row in rows).replace("\n", "\n       ") + ")"
-
-
-class _Printer:
-    def __init__(self, function: Function) -> None:
-        self.function, self.variables = function, allocate(function)
-        self.precision = function.results[0]
-        self.taken = set(self.variables.names.values())
-        self.results = [self.fresh("result") for _ in function.results]
-
-    def fresh(self, stem: str) -> str:
-        self.taken.add(name := naming.unused(stem, self.taken))
-        return name
-
-    def within(self, type_: Type, context: Type, text: str) -> str:
-        """`text`, rounded to `type_` where the `context` is another precision. Integers are binary64."""
-        return text if type_ is context else f"(! :precision {type_.format.name} {text})"
-
-    def operand(self, operand: Operand, context: Type) -> str:
-        if not isinstance(operand, Const):
-            name = self.variables.names.get(operand)
-            return name or self.expression(self.function.definition[operand], context)
-        if operand.type is BOOL:
-            return "TRUE" if operand.value else "FALSE"
-        text = decimal(operand)[0]
-        if not math.isfinite(operand.value):
-            text = "NAN" if math.isnan(operand.value) else "INFINITY" if operand.value > 0 else "(- INFINITY)"
-        elif operand.exact in (Expr("PI"), Expr("E")):
-            text = operand.meaning.op
-        elif text == "-0.0":
-            text = "(- 0.0)"
-        return self.within(F64 if operand.type is I64 else operand.type, context, text)
-
-    def expression(self, instr: Instr, context: Type) -> str:
-        op, type_ = instr.op, instr.value.type
-        sizes = [abs(arg.value) for arg in instr.args if isinstance(arg, Const)]
-        if WRAPS in instr.flags and max(sizes, default=0) > _LARGEST_STRIDE:
-            raise LabError("FPCore has no integers that wrap around, and this kernel needs them.")
-        own = context if type_ is BOOL or op == "select" else F64 if type_ is I64 else type_
-        args = [self.operand(arg, own) for arg in instr.args]
-        if op == "cast" and instr.args[0].type is BOOL:
-            text = f"(if {args[0]} 1 0)"
-        elif op == "cast" and type_ is I64:
-            text = f"(+ (trunc {args[0]}) 0)"  # an integer has no negative zero
-        elif op in ("idiv", "imod"):
-            text = f"(floor (/ {args[0]} {args[1]}))"
-            text = text if op == "idiv" else f"(- {args[0]} (* {args[1]} {text}))"
-        elif op in ("eq", "ne") and instr.args[0].type is BOOL:
-            text = f"({SYMBOLS[op]} (if {args[0]} 1 0) (if {args[1]} 1 0))"
-        else:
-            text = f"({_SPELLING.get(op, op)} {' '.join(args)})"
-        return self.within(own, context, text)
-
-    def read(self, source: Instr | Operand | Flag | str) -> tuple[str, set[str]]:
-        """The text of an expression, and the variables that it reads."""
-        if isinstance(source, str):
-            return source, {source}
-        if isinstance(source, Flag):
-            return f"(== {source.name} {source.value})", {source.name}
-        operands = source.args if isinstance(source, Instr) else [source]
-        reads = {self.variables.names[value] for value in self.variables.reads(operands)}
-        if isinstance(source, Instr):
-            return self.expression(source, self.precision), reads
-        return self.operand(source, self.precision), reads
-
-    def without_jumps(self, statements: Sequence[Statement], done: str) -> tuple[list[Statement], bool]:
-        """A jump sets `done`, and what follows it is guarded. Also says whether there was one."""
-        result: list[Statement] = []
-        for index, statement in enumerate(statements):
-            if isinstance(statement, Jump):
-                return [
-                    *result,
-                    Assign(done, I64, integer(_BROKEN if statement == BREAK else _CONTINUED)),
-                ], True
-            if isinstance(statement, Return):
-                result += [Assign(name, v.type, v) for name, v in zip(self.results, statement.values)]
-            elif isinstance(statement, Loop):
-                result += self.plain_loop(statement)
-            elif isinstance(statement, If):
-                (yes, first), (no, second) = (
-                    self.without_jumps(arm, done) for arm in (statement.yes, statement.no)
-                )
-                result.append(If(statement.condition, yes, no))
-                if first or second:
-                    rest, _ = self.without_jumps(statements[index + 1 :], done)
-                    return [*result, If(Flag(done, _GOING), rest, [])], True
-            else:
-                result.append(statement)
-        return result, False
-
-    def plain_loop(self, loop: Loop) -> list[Statement]:
-        done = self.fresh("done")
-        body, jumps = self.without_jumps(loop.body, done)
-        if loop.condition is not None and not jumps:
-            return [Loop(loop.condition, body)]
-        going = Assign(done, I64, integer(_GOING))
-        body.append(If(Flag(done, _CONTINUED), [going], []))
-        if loop.condition is not None:
-            body = [If(loop.condition, body, [Assign(done, I64, integer(_BROKEN))])]
-        return [going, Loop(Flag(done, _GOING), body)]
-
-    def value(self, statements: Sequence[Statement], wanted: Sequence[str]) -> tuple[str, set[str]]:
-        """An expression for the `wanted` variables after `statements`, and the variables that it reads."""
-        needed, rows = set(wanted), list[tuple[str, str]]()
-        for statement in reversed(statements):
-            names = [name for name in assignments([statement]) if name in needed]
-            if names:
-                text, reads = self.statement(statement, names)
-                needed = needed - set(names) | reads
-                if len(names) == 1:
-                    rows.append((names[0], text))
-                else:
-                    bundle = self.fresh("values")
-                    rows += [
-                        *[(name, f"(ref {bundle} {i})") for i, name in enumerate(names)][::-1],
-                        (bundle, text),
-                    ]
-        body = _bundle(wanted)
-        if rows and rows[0][0] == body:
-            body = rows.pop(0)[1]
-        return _form(
-            "let*", _bindings([f"{n} {text}" for n, text in rows[::-1]]), body
-        ) if rows else body, needed
-
-    def statement(self, statement: Statement, names: Sequence[str]) -> tuple[str, set[str]]:
-        if isinstance(statement, Assign):
-            return self.read(statement.source)
-        assert isinstance(statement, If | Loop) and statement.condition is not None
-        test, reads = self.read(statement.condition)
-        if isinstance(statement, If):
-            (yes, first), (no, second) = (self.value(arm, names) for arm in (statement.yes, statement.no))
-            return _form("if", test, yes, no), reads | first | second
-        reads |= set(names)
-        assigned, updates = assignments(statement.body), dict[str, str]()
-        while carried := [name for name in assigned if name in reads and name not in updates]:
-            updates[carried[0]], more = self.value(statement.body, carried[:1])
-            reads |= more
-        rows = [f"{name} {name} {updates[name]}" for name in assigned if name in updates]
-        return _form("while", test, _bindings(rows), _bundle(names)), reads
-
-
-def _bundle(names: Sequence[str]) -> str:
-    return names[0] if len(names) == 1 else f"(array {' '.join(names)})"
+# A longer form is broken into a line for each part.
+_LINE_LENGTH = 90
+# A binding's further lines line up under the first binding, after `(let* (`.
+_BINDING_INDENT = " " * len("(let* (")
 
 
 def fpcore_source(function: Function, header: str) -> str:
+    """Print one point's function as an FPCore, or raise a LabError if the language cannot express it."""
     function = passes.without_checks(spelled_out(emulated(function)))
-    for instr in function.instructions():
-        if instr.op in _INEXPRESSIBLE or any(param.rank for param in function.params):
-            what = _INEXPRESSIBLE.get(instr.op, "arrays")
-            raise LabError(
-                f"{function.name} uses {what}, which the lab cannot write as FPCore. Try 'c' or 'python'."
-            )
-    printer = _Printer(function)
-    statements, _ = printer.without_jumps(structure(printer.variables, early_returns=False), "")
-    body, reads = printer.value(statements, printer.results)
-    params = {printer.variables.names[param.value]: param.type for param in function.params}
-    # A variable that only some paths assign still needs a binding on the others.
-    types = assignments(statements)
-    unset = [f"{name} {'FALSE' if types.get(name) is BOOL else 0}" for name in sorted(reads - params.keys())]
-    body = _form("let", _bindings(unset), body) if unset else body
-    arguments = " ".join(
-        f"(! :precision integer {name})" if type_ is I64 else printer.within(type_, printer.precision, name)
-        for name, type_ in params.items()
-    )
+    if feature := _inexpressible_feature(function):
+        raise LabError(
+            f"{function.name} uses {feature}, which the lab cannot write as FPCore. Try 'c' or 'python'."
+        )
+    printer = _FpcorePrinter(function)
+    body = textwrap.indent(printer.body(), " ")
     title = function.name.replace("\\", "\\\\").replace('"', '\\"')
     properties = f' :name "{title}"\n :precision {printer.precision.format.name}'
-    return f";; {header}\n(FPCore ({arguments})\n{properties}\n{textwrap.indent(body, ' ')})\n"
+    return f";; {header}\n(FPCore ({' '.join(printer.arguments())})\n{properties}\n{body})\n"
+
+
+def _inexpressible_feature(function: Function) -> str | None:
+    takes_arrays = any(param.rank for param in function.params)
+    for instr in function.instructions():
+        if instr.op in _BITWISE_OPS:
+            return "bitwise operations"
+        if takes_arrays or isinstance(instr, Load | Store | Alloca | Table):
+            return "arrays"
+    return None
+
+
+class _Term(NamedTuple):
+    """An FPCore expression, with the variables that are free in it."""
+
+    text: str
+    reads: set[str]
+
+
+class _Binding(NamedTuple):
+    name: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"[{self.name} {self.text}]"
+
+
+class _FpcorePrinter:
+    """Prints one function. A `context` is the format that FPCore rounds to where an expression stands."""
+
+    def __init__(self, function: Function) -> None:
+        self.precision = function.results[0]
+        self._function = function
+        self._variables = allocate(function)
+        self._taken = set(self._variables.names.values())
+
+    def arguments(self) -> list[str]:
+        arguments = []
+        for param in self._function.params:
+            name = self._variables.names[param.value]
+            if param.type is I64:
+                arguments.append(f"(! :precision integer {name})")
+            else:
+                arguments.append(_rounded_to(param.type, name, self.precision))
+        return arguments
+
+    def body(self) -> str:
+        results = [self._fresh_name("result") for _ in self._function.results]
+        structured = structure(self._variables, early_returns=False)
+        statements = without_jumps(structured, results, self._fresh_name)
+        text, reads = self._values_after(statements, results)
+        # A variable that only some paths assign still needs a binding on the others.
+        unbound = reads - {self._variables.names[param.value] for param in self._function.params}
+        if not unbound:
+            return text
+        types = assigned_variables(statements)
+        defaults = [_Binding(name, "FALSE" if types.get(name) is BOOL else "0") for name in sorted(unbound)]
+        return _form("let", _bindings(defaults), text)
+
+    def _fresh_name(self, stem: str) -> str:
+        name = naming.unused(stem, self._taken)
+        self._taken.add(name)
+        return name
+
+    def _values_after(self, statements: Sequence[Statement], wanted: Sequence[str]) -> _Term:
+        """Return an expression for the `wanted` variables once the statements have run.
+
+        It walks backwards, and binds only what a later binding or the result needs.
+        """
+        needed = set(wanted)
+        bindings: list[_Binding] = []
+        for statement in reversed(statements):
+            names = [name for name in assigned_variables([statement]) if name in needed]
+            if names:
+                text, reads = self._statement(statement, names)
+                needed = needed.difference(names) | reads
+                bindings = self._unpacking(names, text) + bindings
+        result = _bundle(wanted)
+        # A last binding of the very variable that is wanted can be the result itself.
+        if bindings and bindings[-1].name == result:
+            result = bindings.pop().text
+        if bindings:
+            result = _form("let*", _bindings(bindings), result)
+        return _Term(result, needed)
+
+    def _unpacking(self, names: Sequence[str], bundle: str) -> list[_Binding]:
+        """Return the bindings that give the variables their values from an expression for their `_bundle`."""
+        if len(names) == 1:
+            return [_Binding(names[0], bundle)]
+        array = self._fresh_name("values")
+        elements = [_Binding(name, f"(ref {array} {position})") for position, name in enumerate(names)]
+        return [_Binding(array, bundle), *elements]
+
+    def _statement(self, statement: Statement, wanted: Sequence[str]) -> _Term:
+        """Return an expression for the `_bundle` of some variables that the statement assigns."""
+        match statement:
+            case Assign():
+                return self._term(statement.source)
+            case If():
+                test = self._term(statement.condition)
+                if_true = self._values_after(statement.if_true, wanted)
+                if_false = self._values_after(statement.if_false, wanted)
+                text = _form("if", test.text, if_true.text, if_false.text)
+                return _Term(text, test.reads | if_true.reads | if_false.reads)
+            case Loop():
+                return self._loop(statement, wanted)
+            case _:
+                raise AssertionError("No other statement assigns a variable.")
+
+    def _loop(self, loop: Loop, wanted: Sequence[str]) -> _Term:
+        """Return a `while` that carries each variable that its test, its result or another one's update reads."""
+        assert loop.condition is not None
+        test = self._term(loop.condition)
+        reads = test.reads | set(wanted)
+        assigned = assigned_variables(loop.body)
+        updates: dict[str, str] = {}
+        while lacking := [name for name in assigned if name in reads and name not in updates]:
+            name = lacking[0]
+            update = self._values_after(loop.body, [name])
+            updates[name] = update.text
+            reads |= update.reads
+        # Each variable starts with the value that it has outside the loop.
+        carried = [_Binding(name, f"{name} {updates[name]}") for name in assigned if name in updates]
+        return _Term(_form("while", test.text, _bindings(carried), _bundle(wanted)), reads)
+
+    def _term(self, source: Computation | Operand | FlagTest | str) -> _Term:
+        """Print a condition, or the right-hand side of an assignment."""
+        if isinstance(source, str):
+            return _Term(source, {source})
+        if isinstance(source, FlagTest):
+            return _Term(f"(== {source.name} {source.value})", {source.name})
+        if isinstance(source, Operand):
+            return _Term(self._operand(source, self.precision), self._variables.read_by([source]))
+        return _Term(self._expression(source, self.precision), self._variables.read_by(source.args))
+
+    def _operand(self, operand: Operand, context: Type) -> str:
+        if isinstance(operand, Const):
+            return _constant(operand, context)
+        if operand in self._variables.inlined:
+            return self._expression(self._variables.inlined[operand], context)
+        return self._variables.names[operand]
+
+    def _expression(self, instr: Computation, context: Type) -> str:
+        if WRAPS in instr.flags and any(map(_is_large_constant, instr.args)):
+            raise LabError("FPCore has no integers that wrap around, and this kernel needs them.")
+        rounds = instr.value.type is not BOOL and not isinstance(instr, Select)
+        precision = _format_for(instr.value.type) if rounds else context
+        operands = [self._operand(operand, precision) for operand in instr.args]
+        return _rounded_to(precision, _application(instr, operands), context)
+
+
+def _application(instr: Computation, operands: Sequence[str]) -> str:
+    """Apply the instruction's operator to printed operands, or a formula for it where FPCore lacks it."""
+    match instr:
+        case Cast() if instr.operand.type is BOOL:
+            return _as_number(operands[0])
+        case Cast() if instr.value.type is I64:
+            # Adding 0 removes a negative zero, which an integer does not have.
+            return f"(+ (trunc {operands[0]}) 0)"
+        case IntegerOperation(op="idiv"):
+            return f"(floor (/ {operands[0]} {operands[1]}))"
+        case IntegerOperation(op="imod"):
+            dividend, divisor = operands
+            return f"(- {dividend} (* {divisor} (floor (/ {dividend} {divisor}))))"
+        case Comparison(op="eq" | "ne") if instr.left.type is BOOL:
+            return f"({SYMBOLS[instr.op]} {_as_number(operands[0])} {_as_number(operands[1])})"
+        case _:
+            return f"({_OPERATOR_NAMES.get(instr.op, instr.op)} {' '.join(operands)})"
+
+
+def _as_number(truth_value: str) -> str:
+    return f"(if {truth_value} 1 0)"
+
+
+def _is_large_constant(operand: Operand) -> bool:
+    return isinstance(operand, Const) and abs(operand.value) > _LARGEST_STRIDE
+
+
+def _constant(constant: Const, context: Type) -> str:
+    if constant.type is BOOL:
+        return "TRUE" if constant.value else "FALSE"
+    return _rounded_to(_format_for(constant.type), _number(constant), context)
+
+
+def _number(constant: Const) -> str:
+    if math.isnan(constant.value):
+        return "NAN"
+    if math.isinf(constant.value):
+        return "INFINITY" if constant.value > 0 else "(- INFINITY)"
+    if constant.exact in (Expr("PI"), Expr("E")):
+        return constant.meaning.op
+    digits = decimal(constant).text
+    # An FPCore literal is a real number, which has only one zero.
+    return "(- 0.0)" if digits == "-0.0" else digits
+
+
+def _format_for(type_: Type) -> Type:
+    return F64 if type_ is I64 else type_
+
+
+def _rounded_to(precision: Type, text: str, context: Type) -> str:
+    """Annotate an expression with its precision, unless its context has that already."""
+    return text if precision is context else f"(! :precision {precision.format.name} {text})"
+
+
+def _bundle(names: Sequence[str]) -> str:
+    """Spell several variables as one value, which is an array of them."""
+    return names[0] if len(names) == 1 else f"(array {' '.join(names)})"
+
+
+def _form(head: str, first: str, *others: str) -> str:
+    """Spell `(head first others...)`: on one line if it is short, and else with a line for each of the others."""
+    flat = f"({' '.join([head, first, *others])})"
+    if len(flat) <= _LINE_LENGTH and "\n" not in flat:
+        return flat
+    lines = [f"({head} {first}", *(textwrap.indent(part, "  ") for part in others)]
+    return "\n".join(lines) + ")"
+
+
+def _bindings(bindings: Sequence[_Binding]) -> str:
+    text = "\n".join(map(str, bindings))
+    return "(" + text.replace("\n", "\n" + _BINDING_INDENT) + ")"

@@ -1,84 +1,125 @@
 """16-bit formats in CUDA source. They are held as bits and computed by inline PTX, so no header is needed."""
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.emulation import HALF_OPERATIONS, emulated
-from poseidon_lab.ir.function import Const, Function, Instr
-from poseidon_lab.ir.instructions import Cast
-from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
-from poseidon_lab.ir.types import EMULATED, F16, F32, F64, HALVES, Type
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import Cast, Comparison, Instr, Operation
+from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.types import BF16, EMULATED, F16, F32, F64, HALVES, Type
+from poseidon_lab.ir.values import Const
 
-_HEAD = "static __device__ unsigned short"
+_RETURNS_HALF = "static __device__ unsigned short"
+_PTX_TYPES = {F16: "f16", BF16: "bf16"}
+
+
+class Helper(NamedTuple):
+    """A device function's name, and the definitions that it needs, with its own last."""
+
+    name: str
+    definitions: tuple[str, ...]
 
 
 def with_native_halves(function: Function) -> Function:
-    """Expansions are lowered. What is left in 16 bits is one instruction on the GPU."""
-    if {value.type for value in function.home} & (EMULATED.keys() - set(HALVES)):
+    """Return the function with only such 16-bit instructions as a GPU has. Any other computes in binary32.
+
+    A function that also has expansions or double-doubles is emulated as a whole, as on a CPU.
+    """
+    types = {value.type for value in function.home}
+    if any(type_ in EMULATED and type_ not in HALVES for type_ in types):
         return emulated(function)
+    if types.isdisjoint(HALVES):
+        return function
     builder = Builder.extending(function)
 
-    def visit(instr: Instr) -> None:
-        computes = instr.op in OPERATORS or instr.op in COMPARISONS or instr.op == "cast"
-        if not computes or instr.op in HALF_OPERATIONS or instr.args[0].type not in HALVES:
-            return builder.append(instr)
-        if instr.op == "cast" and instr.value.type is F32:
-            return builder.append(instr)
-        args = tuple(builder.cast(arg, F32) for arg in instr.args)
-        if instr.op in OPERATORS:
-            return builder.append(Cast((builder.emit(instr.op, F32, *args),), instr.value))
-        builder.append(replace(instr, args=args))
+    def legalize(instr: Instr) -> None:
+        if not _needs_widening(instr):
+            builder.append(instr)
+            return
+        widened = [builder.cast(operand, F32) for operand in instr.args]
+        if isinstance(instr, Operation):
+            wide_result = builder.emit(instr.op, F32, *widened)
+            builder.append(Cast((wide_result,), instr.value))
+        else:
+            builder.append(instr.with_args(widened))
 
-    if not any(value.type in HALVES for value in function.home):
-        return function
-    builder.copy(function, visit)
+    builder.copy(function, legalize)
     return builder.finish(function.name, function.results)
 
 
+def _needs_widening(instr: Instr) -> bool:
+    """Tell whether the instruction computes on 16-bit operands, and a GPU has no instruction for it."""
+    match instr:
+        case Operation():
+            is_native = instr.op in HALF_OPERATIONS
+        case Cast():
+            is_native = instr.value.type is F32
+        case Comparison():
+            is_native = False
+        case _:
+            return False
+    return instr.args[0].type in HALVES and not is_native
+
+
 def bits(constant: Const) -> str:
+    """Spell a 16-bit constant by its bits. Those of a bfloat16 are the upper half of a binary32's."""
     if constant.type is F16:
-        return f"{int(np.float16(constant.value).view(np.uint16)):#06x}"
-    return f"{int(np.float32(constant.value).view(np.uint32)) >> 16:#06x}"
+        word = int(np.float16(constant.value).view(np.uint16))
+    else:
+        word = int(np.float32(constant.value).view(np.uint32)) >> 16
+    return f"{word:#06x}"
 
 
-def helpers(op: str, type_: Type, source: Type) -> dict[str, str]:
-    """By name, the definitions that an operation needs. The last is the one to call."""
-    if source in HALVES and type_ is F32:
-        widen = (
-            'asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(a))'
-            if source is F16
-            else "r = __int_as_float(a << 16)"
-        )
-        name = f"lab_from_{source}"
-        return {name: f"static __device__ float {name}(unsigned short a) {{ float r; {widen}; return r; }}"}
-    suffix = "f16" if type_ is F16 else "bf16"
+def widening(half: Type) -> Helper:
+    """Return the helper that converts from a 16-bit format to binary32."""
+    name = f"lab_from_{half}"
+    statement = (
+        'asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(a))' if half is F16 else "r = __int_as_float(a << 16)"
+    )
+    definition = f"static __device__ float {name}(unsigned short a) {{ float r; {statement}; return r; }}"
+    return Helper(name, (definition,))
 
-    def instruction(name: str, params: str, ptx: str, operands: str) -> dict[str, str]:
-        body = f'unsigned short r; asm("{ptx};" : "=h"(r) : {operands}); return r;'
-        return {name: f"{_HEAD} {name}({params}) {{ {body} }}"}
 
-    if op == "cast":
-        found = instruction(name := f"lab_to_{type_}", "float a", f"cvt.rn.{suffix}.f32 %0, %1", '"f"(a)')
-        if source is F64:  # Rounding to odd on the way keeps the two roundings equal to one.
-            odd = "__int_as_float(__float_as_int(f) | (f != a))"
-            body = f"float f = __double2float_rz(a); return {name}({odd});"
-            found[f"{name}_d"] = f"{_HEAD} {name}_d(double a) {{ {body} }}"
-        return found
-    params = [f"unsigned short {name}" for name in "abc"]
-    fma, name = f"lab_fma_{type_}", f"lab_{op}_{type_}"
-    found = instruction(fma, ", ".join(params), f"fma.rn.{suffix} %0, %1, %2, %3", '"h"(a), "h"(b), "h"(c)')
+def narrowing(source: Type, half: Type) -> Helper:
+    """Return the helper that rounds from binary32 or binary64 to a 16-bit format."""
+    name = f"lab_to_{half}"
+    from_float = _inline_ptx(name, "float a", f"cvt.rn.{_PTX_TYPES[half]}.f32 %0, %1", inputs='"f"(a)')
+    if source is not F64:
+        return Helper(name, (from_float,))
+    # Rounding to odd on the way makes the two roundings equal to one: truncate, and set the last bit if inexact.
+    rounded_to_odd = "__int_as_float(__float_as_int(f) | (f != a))"
+    body = f"float f = __double2float_rz(a); return {name}({rounded_to_odd});"
+    return Helper(f"{name}_d", (from_float, f"{_RETURNS_HALF} {name}_d(double a) {{ {body} }}"))
+
+
+def arithmetic(op: str, half: Type) -> Helper:
+    """Return the helper for one of `HALF_OPERATIONS`.
+
+    Before sm_90, bfloat16 has only the fused multiply-add. That gives each of the others exactly.
+    """
+    parameters = ["unsigned short a", "unsigned short b", "unsigned short c"]
+    fma = f"lab_fma_{half}"
+    ptx = f"fma.rn.{_PTX_TYPES[half]} %0, %1, %2, %3"
+    fma_definition = _inline_ptx(fma, ", ".join(parameters), ptx, inputs='"h"(a), "h"(b), "h"(c)')
     if op == "fma":
-        return found
-    # Before sm_90 bfloat16 has only the fused instruction, which gives the others exactly.
-    one, minus_one, minus_zero = (bits(Const(value, type_)) for value in (1.0, -1.0, -0.0))
-    args = {
+        return Helper(fma, (fma_definition,))
+    one, minus_one, minus_zero = (bits(Const(value, half)) for value in (1.0, -1.0, -0.0))
+    # Adding -0 changes nothing, not even the sign of a zero.
+    fma_operands = {
         "add": f"a, {one}, b",
         "sub": f"b, {minus_one}, a",
         "mul": f"a, b, {minus_zero}",
         "neg": f"a, {minus_one}, {minus_zero}",
-    }[op]
-    return found | {
-        name: f"{_HEAD} {name}({', '.join(params[: OPERATORS[op].arity])}) {{ return {fma}({args}); }}"
     }
+    name = f"lab_{op}_{half}"
+    signature = f"{_RETURNS_HALF} {name}({', '.join(parameters[: OPERATORS[op].arity])})"
+    return Helper(name, (fma_definition, f"{signature} {{ return {fma}({fma_operands[op]}); }}"))
+
+
+def _inline_ptx(name: str, parameters: str, instruction: str, *, inputs: str) -> str:
+    """Define a device function that is one PTX instruction with a 16-bit result."""
+    body = f'unsigned short r; asm("{instruction};" : "=h"(r) : {inputs}); return r;'
+    return f"{_RETURNS_HALF} {name}({parameters}) {{ {body} }}"

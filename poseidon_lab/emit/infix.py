@@ -1,138 +1,301 @@
 """What the C and Python printers share: statements, and infix expressions with few parentheses."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar, TypeAlias
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from typing import ClassVar, NamedTuple, assert_never
 
-from poseidon_lab.emit.structure import Assign, Flag, If, Jump, Loop, Return, Statement, flattened, structure
+from poseidon_lab.emit.statements import Assign, Condition, FlagTest, If, Loop, LoopJump, Statement, flattened
+from poseidon_lab.emit.structure import structure
 from poseidon_lab.emit.variables import allocate
 from poseidon_lab.ir import naming
-from poseidon_lab.ir.function import FALSE, TRUE, Const, Function, Instr, Operand
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import (
+    Alloca,
+    Cast,
+    Check,
+    Comparison,
+    Computation,
+    IntegerOperation,
+    Load,
+    Logic,
+    Operation,
+    Primitive,
+    Return,
+    Select,
+    Store,
+    Table,
+    Tick,
+    Touch,
+)
 from poseidon_lab.ir.operators import COMPARISONS, INTEGER_OPS, OPERATORS
-
-# An expression, and how tightly its outermost operator binds.
-Text: TypeAlias = tuple[str, int]
-TERNARY, OR, AND, NOT, COMPARE, BITS, SUM, PRODUCT, UNARY, ATOM = range(10)
-_BINDING = {"+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT, "//": PRODUCT, "%": PRODUCT}
+from poseidon_lab.ir.values import FALSE, TRUE, Const, Operand, Value
 
 
-def at_least(text: Text, binding: int) -> str:
-    return text[0] if text[1] >= binding else f"({text[0]})"
+class Precedence(IntEnum):
+    """How tightly an operator binds, from the loosest up. Where C and Python disagree, parentheses are printed."""
+
+    TERNARY = auto()
+    OR = auto()
+    AND = auto()
+    NOT = auto()
+    COMPARISON = auto()
+    BITWISE = auto()
+    SUM = auto()
+    PRODUCT = auto()
+    UNARY = auto()
+    ATOM = auto()
 
 
-def decimal(constant: Const) -> Text:
-    """The shortest digits that give the finite constant back in its own type."""
+_ARITHMETIC_PRECEDENCE = {
+    **dict.fromkeys(["+", "-"], Precedence.SUM),
+    **dict.fromkeys(["*", "/", "//", "%"], Precedence.PRODUCT),
+}
+
+
+class Expression(NamedTuple):
+    """Printed source, with the precedence of its outermost operator."""
+
+    text: str
+    precedence: Precedence = Precedence.ATOM
+
+    def at_least(self, precedence: int) -> str:
+        """Return the text, in parentheses if it binds less tightly than this."""
+        return self.text if self.precedence >= precedence else f"({self.text})"
+
+
+def decimal(constant: Const) -> Expression:
+    """Spell a constant with the fewest digits that give it back in its own type."""
     text = str(constant.type.dtype.type(constant.value))
-    return text, UNARY if text.startswith("-") else ATOM
+    return Expression(text, Precedence.UNARY if text.startswith("-") else Precedence.ATOM)
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+@dataclass(frozen=True)
+class Syntax:
+    """How a language spells logic and control flow. In a line that opens a block, `%s` stands for the condition."""
+
+    logical_and: str
+    logical_or: str
+    logical_not: str
+    true: str
+    open_if: str
+    open_else_if: str
+    open_else: str
+    open_while: str
+    # These lines end an `if` or a loop, and these stand in a block that has no statement.
+    close_block: tuple[str, ...]
+    empty_block: tuple[str, ...]
+    end_of_statement: str
 
 
 class InfixPrinter(ABC):
-    WORDS: ClassVar[dict[str, str]]
-    END = ""
+    """Prints one function. A subclass supplies its language's `SYNTAX`, and whatever else differs."""
+
+    SYNTAX: ClassVar[Syntax]
 
     def __init__(self, function: Function) -> None:
-        self.function, self.name = function, naming.function_name(function.name)
+        self.function = function
+        self.name = naming.function_name(function.name)
         self.variables = allocate(function)
         self.statements = flattened(structure(self.variables))
 
     @abstractmethod
-    def constant(self, constant: Const, beside_variable: bool) -> Text: ...
+    def constant(self, constant: Const, *, type_is_implied: bool) -> Expression:
+        """Spell a constant. If `type_is_implied`, its surroundings convert it to its type, however it is spelled."""
 
     @abstractmethod
-    def special(self, instr: Instr) -> Text | None:
-        """The language's own spelling of an instruction, where the shared one will not do."""
+    def cast(self, instr: Cast) -> Expression: ...
 
     @abstractmethod
-    def simple(self, statement: Assign | Return | Instr, depth: int) -> list[str]: ...
+    def ternary(self, condition: Expression, if_true: Expression, if_false: Expression) -> Expression: ...
 
     @abstractmethod
-    def opening(self, keyword: str, condition: str | None) -> str: ...
+    def library_call(self, instr: Operation) -> Expression:
+        """Spell a floating-point operator that has no symbol."""
 
-    def operand(self, operand: Operand, beside_variable: bool = False) -> Text:
+    @abstractmethod
+    def assignment(self, statement: Assign) -> list[str]: ...
+
+    @abstractmethod
+    def return_statement(self, instr: Return, *, is_nested: bool) -> list[str]:
+        """Return the lines that hand over the results. `is_nested` says that they are inside an `if` or a loop."""
+
+    @abstractmethod
+    def local_array(self, instr: Alloca) -> list[str]: ...
+
+    @abstractmethod
+    def table(self, instr: Table) -> list[str]: ...
+
+    def primitive(self, instr: Primitive) -> Expression:
+        """Spell a primitive, in a language that has a way to."""
+        raise AssertionError(f"The primitive {instr.op} must be spelled out before it is printed.")
+
+    def runtime_check(self, instr: Check | Tick | Touch) -> list[str]:
+        """Return the lines for a check, in a printer that keeps them."""
+        raise AssertionError("Checks must be removed before a function is printed.")
+
+    def operand(self, operand: Operand, *, type_is_implied: bool = False) -> Expression:
         if isinstance(operand, Const):
-            return self.constant(operand, beside_variable)
+            return self.constant(operand, type_is_implied=type_is_implied)
         if operand in self.variables.inlined:
-            return self.expression(self.function.definition[operand])
-        return self.variables.names[operand], ATOM
+            return self.expression(self.variables.inlined[operand])
+        return Expression(self.variables.names[operand])
 
-    def listed(self, operands: Sequence[Operand], beside_variable: bool = False) -> str:
-        return ", ".join(self.operand(operand, beside_variable)[0] for operand in operands)
+    def listed(self, operands: Iterable[Operand], *, type_is_implied: bool = False) -> str:
+        return ", ".join(self.operand(operand, type_is_implied=type_is_implied).text for operand in operands)
 
-    def source(self, assign: Assign) -> str:
-        if isinstance(assign.source, str):
-            return assign.source
-        return (
-            self.expression(assign.source)
-            if isinstance(assign.source, Instr)
-            else self.operand(assign.source)
-        )[0]
+    def call(self, callee: str, operands: Iterable[Operand]) -> Expression:
+        return Expression(f"{callee}({self.listed(operands)})")
 
-    def element(self, instr: Instr) -> str:
-        return f"{self.operand(instr.args[0])[0]}[{self.operand(instr.args[1])[0]}]"
+    def element(self, access: Load | Store | Touch) -> str:
+        return f"{self.operand(access.pointer).text}[{self.operand(access.index).text}]"
 
-    def expression(self, instr: Instr) -> Text:
-        op, args = instr.op, instr.args
-        if op == "select" and args[2] == FALSE:
-            op, args = "and", args[:2]
-        elif op == "select" and args[1] == TRUE:
-            op, args = "or", args[::2]
-        elif (text := self.special(instr)) is not None:
-            return text
-        if op == "load":
-            return self.element(instr), ATOM
-        if op == "neg":
-            return f"-{at_least(self.operand(args[0]), ATOM)}", UNARY
-        if op == "not":
-            return self.negated(self.operand(args[0]))
-        left, right = (self.operand(a, not all(isinstance(b, Const) for b in args)) for a in args)
-        if op in ("and", "or"):
-            binding = AND if op == "and" else OR
-            sides = (side[0] if side[1] == binding else at_least(side, NOT) for side in (left, right))
-            return f" {self.WORDS[op]} ".join(sides), binding
-        if op in COMPARISONS:
-            return f"{at_least(left, SUM)} {COMPARISONS[op]} {at_least(right, SUM)}", COMPARE
-        symbol = INTEGER_OPS.get(op) or OPERATORS[op].symbol
-        if symbol not in _BINDING:
-            return f"{at_least(left, UNARY)} {symbol} {at_least(right, UNARY)}", BITS
-        return (
-            f"{at_least(left, _BINDING[symbol])} {symbol} {at_least(right, _BINDING[symbol] + 1)}",
-            _BINDING[symbol],
+    def expression(self, instr: Computation) -> Expression:
+        match instr:
+            case Operation():
+                return self.operation(instr)
+            case Primitive():
+                return self.primitive(instr)
+            case IntegerOperation():
+                return self.integer_operation(instr)
+            case Comparison():
+                left, right = (side.at_least(Precedence.SUM) for side in self._sides(instr.args))
+                return Expression(f"{left} {COMPARISONS[instr.op]} {right}", Precedence.COMPARISON)
+            case Logic(op="not"):
+                return self._negation(instr.args[0])
+            case Logic():
+                return self._connective(instr.op, instr.args)
+            case Cast():
+                return self.cast(instr)
+            case Select():
+                return self._select(instr)
+            case Load():
+                return Expression(self.element(instr))
+            case _:
+                assert_never(instr)
+
+    def operation(self, instr: Operation) -> Expression:
+        if instr.op == "neg":
+            return Expression("-" + self.operand(instr.args[0]).at_least(Precedence.ATOM), Precedence.UNARY)
+        if symbol := OPERATORS[instr.op].symbol:
+            return self._binary(symbol, instr.args)
+        return self.library_call(instr)
+
+    def integer_operation(self, instr: IntegerOperation) -> Expression:
+        return self._binary(INTEGER_OPS[instr.op], instr.args)
+
+    def _sides(self, operands: Sequence[Operand]) -> list[Expression]:
+        """Spell a binary operator's operands. A constant beside a value gets that value's type."""
+        has_value = any(isinstance(operand, Value) for operand in operands)
+        return [self.operand(operand, type_is_implied=has_value) for operand in operands]
+
+    def _binary(self, symbol: str, operands: Sequence[Operand]) -> Expression:
+        left, right = self._sides(operands)
+        if symbol not in _ARITHMETIC_PRECEDENCE:
+            # Few readers know how bitwise operators bind, so any compound operand gets parentheses.
+            text = f"{left.at_least(Precedence.UNARY)} {symbol} {right.at_least(Precedence.UNARY)}"
+            return Expression(text, Precedence.BITWISE)
+        precedence = _ARITHMETIC_PRECEDENCE[symbol]
+        # Rounded arithmetic is not associative, so a right operand of the same precedence keeps its parentheses.
+        return Expression(
+            f"{left.at_least(precedence)} {symbol} {right.at_least(precedence + 1)}", precedence
         )
 
-    def negated(self, condition: Text) -> Text:
-        return self.WORDS["not"] + at_least(condition, ATOM), NOT
+    def _connective(self, op: str, operands: Sequence[Operand]) -> Expression:
+        """Spell `and` or `or`. A chain of one of them has no parentheses, and a mixture of the two always has."""
+        word = self.SYNTAX.logical_and if op == "and" else self.SYNTAX.logical_or
+        precedence = Precedence.AND if op == "and" else Precedence.OR
+        sides = [
+            side.text if side.precedence == precedence else side.at_least(Precedence.NOT)
+            for side in self._sides(operands)
+        ]
+        return Expression(f" {word} ".join(sides), precedence)
 
-    def condition(self, condition: Operand | Flag, holds: bool = True) -> str:
-        if isinstance(condition, Flag):
-            return f"{condition.name} {'==' if holds else '!='} {condition.value}"
-        return (self.operand(condition) if holds else self.negated(self.operand(condition)))[0]
+    def _negation(self, operand: Operand) -> Expression:
+        return Expression(
+            self.SYNTAX.logical_not + self.operand(operand).at_least(Precedence.ATOM), Precedence.NOT
+        )
 
-    def lines(self, statements: Sequence[Statement], depth: int = 1) -> list[str]:
-        indent, lines = "    " * depth, list[str]()
-        closing = [indent + "}"] if self.END else []
+    def _select(self, instr: Select) -> Expression:
+        """Spell a select, as the `and` or the `or` that it amounts to if one arm is a constant truth value."""
+        if instr.if_false == FALSE:
+            return self._connective("and", [instr.condition, instr.if_true])
+        if instr.if_true == TRUE:
+            return self._connective("or", [instr.condition, instr.if_false])
+        return self.ternary(*map(self.operand, instr.args))
+
+    def condition(self, condition: Condition, *, negated: bool = False) -> str:
+        if isinstance(condition, FlagTest):
+            return f"{condition.name} {'!=' if negated else '=='} {condition.value}"
+        if negated:
+            return self._negation(condition).text
+        return self.operand(condition).text
+
+    def assigned_text(self, statement: Assign) -> str:
+        """Spell the right-hand side of an assignment."""
+        source = statement.source
+        if isinstance(source, str):
+            return source
+        if isinstance(source, Operand):
+            return self.operand(source).text
+        return self.expression(source).text
+
+    def body(self) -> list[str]:
+        """Return the lines of the function's body, indented."""
+        return self._block(self.statements, is_nested=False)
+
+    def _block(self, statements: Sequence[Statement], *, is_nested: bool = True) -> list[str]:
+        lines = []
         for statement in statements:
-            if isinstance(statement, Jump):
-                lines.append(indent + statement.keyword + self.END)
-            elif isinstance(statement, Loop):
-                test = (
-                    self.WORDS["true"] if statement.condition is None else self.condition(statement.condition)
-                )
-                lines += [
-                    indent + self.opening("while", test),
-                    *self.lines(statement.body, depth + 1),
-                    *closing,
-                ]
-            elif isinstance(statement, If):
-                keyword, rest = "if", list[Statement]([statement])
-                while len(rest) == 1 and isinstance(branch := rest[0], If):
-                    lines.append(
-                        indent + self.opening(keyword, self.condition(branch.condition, bool(branch.yes)))
-                    )
-                    lines += self.lines(branch.yes or branch.no, depth + 1)
-                    keyword, rest = "elif", branch.no if branch.yes else []
-                if rest:
-                    lines += [indent + self.opening("else", None), *self.lines(rest, depth + 1)]
-                lines += closing
-            else:
-                lines += [indent + line for line in self.simple(statement, depth)]
-        return lines or ([] if self.END else [indent + "pass"])
+            lines += self._statement(statement, is_nested=is_nested)
+        return indented(lines or self.SYNTAX.empty_block)
+
+    def _statement(self, statement: Statement, *, is_nested: bool) -> list[str]:
+        match statement:
+            case Assign():
+                return self.assignment(statement)
+            case If():
+                return self._if(statement)
+            case Loop():
+                return self._loop(statement)
+            case LoopJump():
+                return [statement.value + self.SYNTAX.end_of_statement]
+            case Return():
+                return self.return_statement(statement, is_nested=is_nested)
+            case Store():
+                element = self.element(statement)
+                stored = self.operand(statement.stored, type_is_implied=True).text
+                return [f"{element} = {stored}{self.SYNTAX.end_of_statement}"]
+            case Alloca():
+                return self.local_array(statement)
+            case Table():
+                return self.table(statement)
+            case Check() | Tick() | Touch():
+                return self.runtime_check(statement)
+            case _:
+                assert_never(statement)
+
+    def _loop(self, loop: Loop) -> list[str]:
+        test = self.SYNTAX.true if loop.condition is None else self.condition(loop.condition)
+        return [self.SYNTAX.open_while % test, *self._block(loop.body), *self.SYNTAX.close_block]
+
+    def _if(self, branch: If, *, is_else_if: bool = False) -> list[str]:
+        """Print an `if`. One with only a false arm is negated, and an `else` that is just an `if` is chained."""
+        syntax = self.SYNTAX
+        opening = syntax.open_else_if if is_else_if else syntax.open_if
+        if not branch.if_true:
+            test = self.condition(branch.condition, negated=True)
+            return [opening % test, *self._block(branch.if_false), *syntax.close_block]
+        lines = [opening % self.condition(branch.condition), *self._block(branch.if_true)]
+        match branch.if_false:
+            case []:
+                return [*lines, *syntax.close_block]
+            case [If() as chained]:
+                return lines + self._if(chained, is_else_if=True)
+            case _:
+                return [*lines, syntax.open_else, *self._block(branch.if_false), *syntax.close_block]

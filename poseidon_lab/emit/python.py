@@ -1,18 +1,18 @@
-"""Python source. NumPy's scalars give IEEE 754 arithmetic, where Python's floats would raise."""
+"""Python source. It computes with NumPy's scalars, which follow IEEE 754 where Python's floats would raise."""
 
 import itertools
 import math
-from typing import ClassVar
 
-from poseidon_lab.emit.infix import ATOM, OR, TERNARY, InfixPrinter, Text, at_least, decimal
-from poseidon_lab.emit.structure import Assign, Return
+from poseidon_lab.emit.infix import Expression, InfixPrinter, Precedence, Syntax, decimal, indented
+from poseidon_lab.emit.statements import Assign
 from poseidon_lab.ir import libm, passes
 from poseidon_lab.ir.emulation import emulated
-from poseidon_lab.ir.function import WRAPS, Const, Function, Instr, Param
-from poseidon_lab.ir.instructions import Alloca, Table
+from poseidon_lab.ir.function import Function, Param
+from poseidon_lab.ir.instructions import WRAPS, Alloca, Cast, IntegerOperation, Operation, Return, Table
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import spelled_out
 from poseidon_lab.ir.types import Type
+from poseidon_lab.ir.values import Const
 
 _LIBM_HELPER = '''def libm(name, real, arity):
     """The C library's routine. Those of math raise on overflow, and NumPy's round differently."""
@@ -25,89 +25,127 @@ _LIBM_HELPER = '''def libm(name, real, arity):
     routine = ctypes.CFUNCTYPE(c_real, *[c_real] * arity)((name, library))
     return lambda *operands: real(routine(*operands))
 '''
-# Unlike Python's operators, these wrap around even where both operands are Python's integers.
-_WRAPPING = {"iadd": "add", "isub": "subtract", "imul": "multiply"}
-
-
-def _numpy(type_: Type) -> str:
-    return f"np.{type_.dtype}"
-
-
-class _Printer(InfixPrinter):
-    WORDS: ClassVar = {"and": "and", "or": "or", "not": "not ", "true": "True"}
-
-    def __init__(self, function: Function) -> None:
-        super().__init__(function)
-        self.routines: dict[str, str] = {}
-
-    def constant(self, constant: Const, beside_variable: bool) -> Text:
-        text = decimal(constant)
-        if not constant.type.is_float:
-            return text
-        if not math.isfinite(constant.value):
-            text = text[0].replace("inf", "np.inf").replace("nan", "np.nan"), text[1]
-        return text if beside_variable else (f"{_numpy(constant.type)}({text[0]})", ATOM)
-
-    def special(self, instr: Instr) -> Text | None:
-        type_ = instr.value.type
-        if instr.op == "cast":
-            return f"{_numpy(type_)}({self.listed(instr.args)})", ATOM
-        if instr.op == "select":
-            condition, yes, no = (self.operand(arg) for arg in instr.args)
-            return f"{at_least(yes, OR)} if {at_least(condition, OR)} else {no[0]}", TERNARY
-        if WRAPS in instr.flags:
-            return f"np.{_WRAPPING[instr.op]}({self.listed(instr.args)}, dtype=np.int64)", ATOM
-        row = OPERATORS.get(instr.op)
-        if row is None or row.symbol:
-            return None
-        if row.llvm and row.numpy:
-            return f"np.{row.numpy}({self.listed(instr.args)})", ATOM
-        name = libm.symbol(row.name, type_)
-        self.routines[name] = f'{name} = libm("{name}", {_numpy(type_)}, {row.arity})'
-        return f"{name}({self.listed(instr.args, beside_variable=True)})", ATOM
-
-    def simple(self, statement: Assign | Return | Instr, depth: int) -> list[str]:
-        if isinstance(statement, Assign):
-            return [f"{statement.name} = {self.source(statement)}"]
-        if isinstance(statement, Return):
-            return [f"return {self.listed(statement.values)}".rstrip()]
-        if statement.op == "store":
-            return [f"{self.element(statement)} = {self.operand(statement.args[2], True)[0]}"]
-        assert isinstance(statement, Alloca | Table)
-        name, type_ = self.variables.names[statement.value], statement.element_type
-        if isinstance(statement, Alloca):
-            return [f"{name} = np.zeros({statement.count}, {_numpy(type_)})"]
-        values = self.listed([Const(value, type_) for value in statement.values], beside_variable=True)
-        return [f"{name} = np.array([{values}], {_numpy(type_)})"]
-
-    def opening(self, keyword: str, condition: str | None) -> str:
-        return f"{keyword} {condition}:" if condition else f"{keyword}:"
-
-    def entry(self, param: Param) -> list[str]:
-        name = self.variables.names[param.value]
-        if not param.rank:
-            return [f"{name} = {_numpy(param.type)}({name})"]
-        extents = "".join(f"{self.variables.names[extent]}, " for extent in param.shape)
-        lines = [f"({extents.removesuffix(', ' if param.rank > 1 else ' ')}) = np.shape({name})"]
-        if not param.written:
-            return [*lines, f"{name} = np.asarray({name}, {_numpy(param.type)}).ravel()"]
-        return lines + [f"{name} = {name}.flat"] * (param.rank > 1)
+# Unlike Python's operators, these ufuncs wrap around even where both operands are Python's integers.
+_WRAPPING_UFUNCS = {"iadd": "add", "isub": "subtract", "imul": "multiply"}
 
 
 def python_source(function: Function, header: str) -> str:
-    """One point's function, with the kernel's own arguments. It fills buffers in place."""
-    printer = _Printer(passes.without_checks(spelled_out(emulated(function))))
-    body = [f"    {line}" for param in function.params for line in printer.entry(param)]
-    body += printer.lines(printer.statements)
+    """Print a module with one point's function, which takes the kernel's arguments and fills buffers in place."""
+    printer = _PythonPrinter(passes.without_checks(spelled_out(emulated(function))))
+    definition = printer.definition()
     lines = [f"# {header}"]
-    if printer.routines:
+    if printer.libm_bindings:
         lines += ["import ctypes.util", "import sys", ""]
     lines += ["import numpy as np", "", ""]
-    if printer.routines:
-        lines += [_LIBM_HELPER, "", *printer.routines.values(), "", ""]
-    optional = set(itertools.takewhile(lambda param: param.default is not None, reversed(function.params)))
-    params = ", ".join(
-        printer.variables.names[p.value] + f"={p.default!r}".replace("inf", "np.inf") * (p in optional)
-        for p in function.params
+    if printer.libm_bindings:
+        lines += [_LIBM_HELPER, "", *printer.libm_bindings.values(), "", ""]
+    return "\n".join([*lines, *definition, ""])
+
+
+def _numpy_type(type_: Type) -> str:
+    return f"np.{type_.dtype}"
+
+
+class _PythonPrinter(InfixPrinter):
+    SYNTAX = Syntax(
+        logical_and="and",
+        logical_or="or",
+        logical_not="not ",
+        true="True",
+        open_if="if %s:",
+        open_else_if="elif %s:",
+        open_else="else:",
+        open_while="while %s:",
+        close_block=(),
+        empty_block=("pass",),
+        end_of_statement="",
     )
-    return "\n".join([*lines, '@np.errstate(all="ignore")', f"def {printer.name}({params}):", *body, ""])
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        # For each libm routine that the printed lines call, this has the line that binds its name.
+        self.libm_bindings: dict[str, str] = {}
+
+    def definition(self) -> list[str]:
+        """Return the lines of the function's definition."""
+        conversions = [line for param in self.function.params for line in self._conversion(param)]
+        signature = f"def {self.name}({', '.join(self._parameters())}):"
+        return ['@np.errstate(all="ignore")', signature, *indented(conversions), *self.body()]
+
+    def _parameters(self) -> list[str]:
+        """Spell the parameters. Python allows defaults only on the last ones, so earlier defaults are dropped."""
+        params = self.function.params
+        optional = list(itertools.takewhile(lambda param: param.default is not None, reversed(params)))
+        parameters = []
+        for param in params:
+            name = self.variables.names[param.value]
+            if param in optional:
+                default = repr(param.default).replace("inf", "np.inf")
+                parameters.append(f"{name}={default}")
+            else:
+                parameters.append(name)
+        return parameters
+
+    def _conversion(self, param: Param) -> list[str]:
+        """Return the lines that make an argument a NumPy scalar, or a flat array with a variable for each extent."""
+        name = self.variables.names[param.value]
+        if not param.rank:
+            return [f"{name} = {_numpy_type(param.type)}({name})"]
+        extents = ", ".join(self.variables.names[extent] for extent in param.shape)
+        if param.rank == 1:
+            extents += ","
+        lines = [f"({extents}) = np.shape({name})"]
+        if not param.written:
+            lines.append(f"{name} = np.asarray({name}, {_numpy_type(param.type)}).ravel()")
+        elif param.rank > 1:
+            # Unlike ravel(), this never copies, so the stores reach the caller's array.
+            lines.append(f"{name} = {name}.flat")
+        return lines
+
+    def constant(self, constant: Const, *, type_is_implied: bool) -> Expression:
+        text, precedence = decimal(constant)
+        if not math.isfinite(constant.value):
+            text = text.replace("inf", "np.inf").replace("nan", "np.nan")
+        if constant.type.is_float and not type_is_implied:
+            return Expression(f"{_numpy_type(constant.type)}({text})")
+        return Expression(text, precedence)
+
+    def cast(self, instr: Cast) -> Expression:
+        return self.call(_numpy_type(instr.value.type), instr.args)
+
+    def ternary(self, condition: Expression, if_true: Expression, if_false: Expression) -> Expression:
+        text = (
+            f"{if_true.at_least(Precedence.OR)} if {condition.at_least(Precedence.OR)} else {if_false.text}"
+        )
+        return Expression(text, Precedence.TERNARY)
+
+    def integer_operation(self, instr: IntegerOperation) -> Expression:
+        if WRAPS in instr.flags:
+            return Expression(f"np.{_WRAPPING_UFUNCS[instr.op]}({self.listed(instr.args)}, dtype=np.int64)")
+        return super().integer_operation(instr)
+
+    def library_call(self, instr: Operation) -> Expression:
+        """Call NumPy for an operator whose bits IEEE 754 fixes, and the C library for any other."""
+        operator = OPERATORS[instr.op]
+        if operator.numpy and not operator.is_libm_call:
+            return self.call(f"np.{operator.numpy}", instr.args)
+        type_ = instr.value.type
+        name = libm.symbol(instr.op, type_)
+        self.libm_bindings[name] = f'{name} = libm("{name}", {_numpy_type(type_)}, {operator.arity})'
+        return Expression(f"{name}({self.listed(instr.args, type_is_implied=True)})")
+
+    def assignment(self, statement: Assign) -> list[str]:
+        return [f"{statement.name} = {self.assigned_text(statement)}"]
+
+    def return_statement(self, instr: Return, *, is_nested: bool) -> list[str]:
+        return [f"return {self.listed(instr.args)}" if instr.args else "return"]
+
+    def local_array(self, instr: Alloca) -> list[str]:
+        name = self.variables.names[instr.value]
+        return [f"{name} = np.zeros({instr.count}, {_numpy_type(instr.element_type)})"]
+
+    def table(self, instr: Table) -> list[str]:
+        name = self.variables.names[instr.value]
+        constants = [Const(value, instr.element_type) for value in instr.values]
+        values = self.listed(constants, type_is_implied=True)
+        return [f"{name} = np.array([{values}], {_numpy_type(instr.element_type)})"]

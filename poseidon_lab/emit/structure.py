@@ -1,249 +1,282 @@
 """Recovers `if` and loops from basic blocks.
 
-Each block is written inside or after its immediate dominator. A jump becomes nothing, `break` or
-`continue` where it can; any other sets the variable `skip`, which the code in between tests.
+The method follows Ramsey, "Beyond Relooper" (2022). A block with one way in is written where that edge leaves.
+A join, which is a block that several edges lead to, is written after its immediate dominator's code, or after
+the loop that the dominator is in. Python and C have no labelled `break`, so an edge becomes nothing, `break` or
+`continue` where it can. Any other sets the variable `skip` to its target's number, and the code in between runs
+only while `skip` is 0.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, assert_never
 
+from poseidon_lab.emit.statements import Assign, Effect, FlagTest, If, Loop, LoopJump, Statement, set_flag
 from poseidon_lab.emit.variables import Variables
 from poseidon_lab.ir import cfg, naming
-from poseidon_lab.ir.function import Instr, Operand, Value, integer
-from poseidon_lab.ir.types import I64, Type
+from poseidon_lab.ir.function import Block, Function
+from poseidon_lab.ir.instructions import Branch, Computation, Jump, Phi, Return
+from poseidon_lab.ir.values import Operand, Value
 
-SKIP = "skip"
+_SKIP = "skip"
+_NOT_SKIPPING = FlagTest(_SKIP, 0)
+_STOP_SKIPPING = set_flag(_SKIP, 0)
+
+
+def structure(variables: Variables, *, early_returns: bool = True) -> list[Statement]:
+    """Return the function's body as structured statements. Without `early_returns`, it returns only at its end."""
+    structurer = _Structurer(variables, _Layout(variables.function, early_returns=early_returns))
+    statements = structurer.subtree(variables.function.blocks[0].label, _Context()).statements
+    if structurer.uses_skip:
+        return [_STOP_SKIPPING, *statements]
+    return statements
+
+
+class _Layout:
+    """Decides which blocks are written after another block or after a loop, and not where an edge leads to them."""
+
+    def __init__(self, function: Function, *, early_returns: bool) -> None:
+        self.rank = cfg.ranks(function)
+        self.loops = cfg.loops(function)
+        # These list the deferred blocks, in the function's order, by the block or the loop's header before them.
+        self.after_block: dict[int, list[int]] = defaultdict(list)
+        self.after_loop: dict[int, list[int]] = defaultdict(list)
+        self.deferred: set[int] = set()
+        self._function = function
+        self._predecessors = cfg.predecessors(function)
+        self._dominators = cfg.immediate_dominators(function)
+        # This block is not written at all. Each edge to it becomes a `return` of its own.
+        self.inlined_return = self._shared_bare_return() if early_returns else None
+
+        for label in self._dominators:
+            is_final_return = not early_returns and not function.block[label].successors
+            if label != self.inlined_return and (self._is_join(label) or is_final_return):
+                self._defer(label)
+        for header in self.loops:
+            self._defer_main_exit(header)
+
+    def _shared_bare_return(self) -> int | None:
+        """Return the last block, if several edges lead to it and it does nothing but return."""
+        last = self._function.blocks[-1]
+        only_returns = isinstance(last.terminator, Return) and all(
+            isinstance(i, Phi) for i in last.instrs[:-1]
+        )
+        if only_returns and len(self._predecessors[last.label]) > 1:
+            return last.label
+        return None
+
+    def _is_join(self, label: int) -> bool:
+        forward_edges = [
+            source for source in self._predecessors[label] if self.rank[source] < self.rank[label]
+        ]
+        return len(forward_edges) > 1
+
+    def _defer(self, label: int) -> None:
+        """Place a block after its dominator, or after the outermost loop that holds the dominator and not it."""
+        dominator = self._dominators[label]
+        loops_left = [
+            header for header, body in self.loops.items() if dominator in body and label not in body
+        ]
+        siblings = self.after_loop[loops_left[0]] if loops_left else self.after_block[dominator]
+        siblings.append(label)
+        siblings.sort(key=self.rank.__getitem__)
+        self.deferred.add(label)
+
+    def _defer_main_exit(self, header: int) -> None:
+        """Put the code that follows a loop after it, even if only one exit leads there.
+
+        The main exit is the header's, or else that of the latest block that has one.
+        """
+        body = self.loops[header]
+        latest_first = sorted(body, key=self.rank.__getitem__, reverse=True)
+        exits = []
+        for label in (header, *latest_first):
+            exits += [target for target in self._function.block[label].successors if target not in body]
+        if exits and not self.after_loop[header] and exits[0] not in self.deferred:
+            self._defer(exits[0])
 
 
 @dataclass(frozen=True)
-class Flag:
-    """The condition `name == value`."""
+class _Context:
+    """The blocks that the statements being written can reach without `skip`, and those that lie ahead."""
 
-    name: str
-    value: int
-
-
-@dataclass(frozen=True)
-class Assign:
-    """`source` is an instruction to compute, an operand to copy, or a variable's name."""
-
-    name: str
-    type: Type
-    source: Instr | Operand | str
-
-
-@dataclass(frozen=True)
-class If:
-    condition: Operand | Flag
-    yes: list["Statement"]
-    no: list["Statement"]
-
-
-@dataclass(frozen=True)
-class Loop:
-    condition: Operand | Flag | None
-    body: list["Statement"]
-
-
-@dataclass(frozen=True)
-class Jump:
-    keyword: str
-
-
-@dataclass(frozen=True)
-class Return:
-    values: tuple[Operand, ...]
-
-
-# A bare instruction is one that is there for its effect, or declares memory.
-Statement: TypeAlias = Assign | If | Loop | Jump | Return | Instr
-BREAK, CONTINUE = Jump("break"), Jump("continue")
-
-
-@dataclass(frozen=True)
-class _Place:
-    """Where falling off the end, `continue` and `break` lead, and the labels ahead within the loop."""
-
-    follow: int | None = None
-    header: int | None = None
-    exit: int | None = None
+    # Running off the end of the statements leads here.
+    fallthrough: int | None = None
+    continue_target: int | None = None
+    break_target: int | None = None
+    # These blocks are still to come within the innermost loop.
     ahead: frozenset[int] = frozenset()
 
+    def followed_by(self, labels: Sequence[int]) -> "_Context":
+        """Return the context of statements that have these blocks between them and this context's end."""
+        if not labels:
+            return self
+        return replace(self, fallthrough=labels[0], ahead=self.ahead.union(labels))
 
-def structure(variables: Variables, early_returns: bool = True) -> list[Statement]:
-    builder = _Structurer(variables, early_returns)
-    statements, _ = builder.tree(variables.function.blocks[0].label, _Place())
-    return [_set_skip(0)] * builder.uses_skip + statements
 
-
-def _set_skip(value: int) -> Assign:
-    return Assign(SKIP, I64, integer(value))
+class _Code(NamedTuple):
+    statements: list[Statement]
+    # When the statements end, `skip` may hold the number of any of these blocks.
+    pending: set[int]
 
 
 class _Structurer:
-    def __init__(self, variables: Variables, early_returns: bool) -> None:
-        self.variables = variables
-        self.function = function = variables.function
+    """Walks the dominator tree, and writes each block where the layout puts it."""
+
+    def __init__(self, variables: Variables, layout: _Layout) -> None:
+        self._variables = variables
+        self._function = variables.function
+        self._layout = layout
         self.uses_skip = False
-        self.rank, self.loops = cfg.ranks(function), cfg.loops(function)
-        sources, dominator = cfg.predecessors(function), cfg.immediate_dominators(function)
-        last = function.blocks[-1]
-        only_returns = all(i.op == "phi" for i in last.instrs[:-1]) and last.instrs[-1].op == "ret"
-        self.inline_return = (
-            last.label if early_returns and only_returns and sources[last.label][1:] else None
-        )
-        self.after_block: dict[int, list[int]] = defaultdict(list)
-        self.after_loop: dict[int, list[int]] = defaultdict(list)
-        self.labels: set[int] = set()
 
-        def place(label: int) -> None:
-            left = [h for h, body in self.loops.items() if dominator[label] in body and label not in body]
-            siblings = self.after_loop[left[0]] if left else self.after_block[dominator[label]]
-            siblings[:] = sorted([*siblings, label], key=self.rank.__getitem__)
-            self.labels.add(label)
+    def subtree(self, label: int, context: _Context) -> _Code:
+        """Return the code for a block and all that it dominates."""
+        if label not in self._layout.loops:
+            return self._block_and_joins(label, context)
+        after = self._layout.after_loop[label]
+        loop = self._loop(label, context.followed_by(after))
+        return self._followed_by(loop, after, context)
 
-        for label in dominator:
-            merges = sum(self.rank[source] < self.rank[label] for source in sources[label]) > 1
-            if label != self.inline_return and (
-                merges or not (early_returns or function.block[label].successors)
-            ):
-                place(label)
-        for header, body in self.loops.items():
-            # The code that follows a loop belongs after it, even if only one exit leads there.
-            order = [header, *sorted(body, key=self.rank.__getitem__, reverse=True)]
-            exits = [t for label in order for t in function.block[label].successors if t not in body]
-            if exits and not self.after_loop[header] and exits[0] not in self.labels:
-                place(exits[0])
+    def _block_and_joins(self, label: int, context: _Context) -> _Code:
+        after = self._layout.after_block[label]
+        block = self._block(self._function.block[label], context.followed_by(after))
+        return self._followed_by(block, after, context)
 
-    def tree(self, label: int, place: _Place) -> tuple[list[Statement], set[int]]:
-        """The statements for a block and all that it dominates, and the targets left pending in `skip`."""
-        if label not in self.loops:
-            return self.sequence(label, self.after_block[label], place, is_loop=False)
-        return self.sequence(label, self.after_loop[label], place, is_loop=True)
-
-    def sequence(
-        self, first: int, labels: list[int], place: _Place, is_loop: bool
-    ) -> tuple[list[Statement], set[int]]:
-        def before(index: int) -> _Place:
-            follow = labels[index] if index < len(labels) else place.follow
-            return _Place(follow, place.header, place.exit, place.ahead.union(labels[index:]))
-
-        statements, pending = (self.loop if is_loop else self.block)(first, before(0))
-        for index, label in enumerate(labels):
-            part, left = self.tree(label, before(index + 1))
+    def _followed_by(self, first: _Code, labels: Sequence[int], context: _Context) -> _Code:
+        """Append the subtrees of `labels` to some code, each under a test where control may be skipping past it."""
+        statements, pending = first
+        for position, label in enumerate(labels):
+            part = self.subtree(label, context.followed_by(labels[position + 1 :]))
             if label in pending:
-                statements.append(self.resume(label, pending))
-            pending.discard(label)
-            statements += [If(Flag(SKIP, 0), part, [])] if pending and part else part
-            pending |= left
-        return statements, pending
-
-    def resume(self, label: int, pending: set[int]) -> Statement:
-        clear = _set_skip(0)
-        return If(Flag(SKIP, self.rank[label] + 1), [clear], []) if pending - {label} else clear
-
-    def loop(self, header: int, place: _Place) -> tuple[list[Statement], set[int]]:
-        inside = _Place(header, header, place.follow)
-        body, pending = self.sequence(header, self.after_block[header], inside, is_loop=False)
-        if header in pending:
-            body.append(self.resume(header, pending))
-        pending.discard(header)
-        # Only an inner loop can have set `skip` without leaving this one.
-        if pending and any(other != header and other in self.loops[header] for other in self.loops):
-            body.append(If(Flag(SKIP, 0), [], [BREAK]))
-        match body:
-            case [If(condition, yes, [Jump("break")])]:
-                return [Loop(condition, yes)], pending
-        return [Loop(None, body)], pending
-
-    def block(self, label: int, place: _Place) -> tuple[list[Statement], set[int]]:
-        names, statements = self.variables.names, list[Statement]()
-        *body, last = self.function.block[label].instrs
-        for instr in body:
-            if instr.result is None or instr.op in ("alloca", "table"):
-                statements.append(instr)
-            elif instr.op != "phi" and instr.result in names:
-                statements.append(Assign(names[instr.result], instr.result.type, instr))
-        if last.op == "ret":
-            return [*statements, Return(last.args)], set()
-        arms, pending = zip(
-            *(self.goto(label, target, place) for target in self.function.block[label].successors)
-        )
-        statements += arms[0] if last.op == "jump" else [If(last.args[0], *arms)]
-        return statements, set().union(*pending)
-
-    def goto(self, source: int, target: int, place: _Place) -> tuple[list[Statement], set[int]]:
-        copies = self.function.block[target].edge_copies(source)
-        if target == self.inline_return:
-            received: dict[Operand, Operand] = dict(copies)
-            returned = self.function.block[target].instrs[-1].args
-            return [Return(tuple(received.get(value, value) for value in returned))], set()
-        statements = self.copy_at_once(copies)
-        if target not in self.labels and self.rank[target] > self.rank[source]:
-            rest, pending = self.tree(target, place)
-            return statements + rest, pending
-        if target == place.follow:
-            return statements, set()
-        if target in (place.header, place.exit):
-            return [*statements, CONTINUE if target == place.header else BREAK], set()
-        self.uses_skip = True
-        leave = [BREAK] * (target not in place.ahead)
-        return [*statements, _set_skip(self.rank[target] + 1), *leave], {target}
-
-    def copy_at_once(self, copies: list[tuple[Value, Operand]]) -> list[Statement]:
-        """Order the copies so that none overwrites a variable that another still reads."""
-        names, statements = self.variables.names, list[Statement]()
-        waiting: list[tuple[Assign, set[str]]] = [
-            (Assign(names[phi], phi.type, source), {names[v] for v in self.variables.reads([source])})
-            for phi, source in copies
-            if not (isinstance(source, Value) and names.get(source) == names[phi])
-        ]
-        while waiting:
-            for index, (copy, _) in enumerate(waiting):
-                if not any(copy.name in reads for other, reads in waiting if other is not copy):
-                    statements.append(waiting.pop(index)[0])
-                    break
+                pending.remove(label)
+                statements.append(self._arrival(label, pending))
+            if pending and part.statements:
+                statements.append(If(_NOT_SKIPPING, part.statements, []))
             else:
-                copy = next(copy for copy, reads in waiting if reads)
-                spare = naming.unused(f"{copy.name}_next", set(names.values()))
-                statements.append(Assign(spare, copy.type, copy.source))
-                waiting = [w for w in waiting if w[0] is not copy] + [
-                    (Assign(copy.name, copy.type, spare), set())
-                ]
+                statements += part.statements
+            pending |= part.pending
+        return _Code(statements, pending)
+
+    def _skip_number(self, label: int) -> int:
+        """Return the value of `skip` that stands for a block. It is never 0."""
+        return self._layout.rank[label] + 1
+
+    def _arrival(self, label: int, other_targets: set[int]) -> Statement:
+        """Return the statement that ends a skip to this block, and lets one to the other targets go on."""
+        if other_targets:
+            return If(FlagTest(_SKIP, self._skip_number(label)), [_STOP_SKIPPING], [])
+        return _STOP_SKIPPING
+
+    def _loop(self, header: int, context: _Context) -> _Code:
+        inside = _Context(fallthrough=header, continue_target=header, break_target=context.fallthrough)
+        body, pending = self._block_and_joins(header, inside)
+        if header in pending:
+            pending.remove(header)
+            body.append(self._arrival(header, pending))
+        # Only an inner loop can have set `skip` without leaving this one.
+        loops = self._layout.loops
+        has_inner_loop = any(other != header and other in loops[header] for other in loops)
+        if pending and has_inner_loop:
+            body.append(If(_NOT_SKIPPING, [], [LoopJump.BREAK]))
+        match body:
+            case [If(condition, if_true, [LoopJump.BREAK])]:
+                return _Code([Loop(condition, if_true)], pending)
+            case _:
+                return _Code([Loop(None, body)], pending)
+
+    def _block(self, block: Block, context: _Context) -> _Code:
+        """Return the code for a block's own instructions, and for the edges that leave it."""
+        statements = self._straight_line(block)
+        terminator = block.terminator
+        match terminator:
+            case Return():
+                return _Code([*statements, terminator], set())
+            case Jump():
+                edge = self._edge(block.label, terminator.target, context)
+                return _Code(statements + edge.statements, edge.pending)
+            case Branch():
+                if_true = self._edge(block.label, terminator.if_true, context)
+                if_false = self._edge(block.label, terminator.if_false, context)
+                statements.append(If(terminator.condition, if_true.statements, if_false.statements))
+                return _Code(statements, if_true.pending | if_false.pending)
+            case _:
+                assert_never(terminator)
+
+    def _straight_line(self, block: Block) -> list[Statement]:
+        """Return the statements before the block's terminator. Phis are assigned on the edges that lead to them."""
+        statements: list[Statement] = []
+        for instr in block.instrs[:-1]:
+            if isinstance(instr, Phi) or instr.result in self._variables.inlined:
+                continue
+            if isinstance(instr, Computation):
+                statements.append(Assign(self._variables.names[instr.value], instr.value.type, instr))
+            else:
+                assert isinstance(instr, Effect), f"Only the CPU's JIT knows the instruction {instr.op}."
+                statements.append(instr)
         return statements
 
+    def _edge(self, source: int, target: int, context: _Context) -> _Code:
+        """Return the code that sets the target's phis and gets there, which may be the target's own code."""
+        layout = self._layout
+        copies = self._function.block[target].edge_copies(source)
+        if target == layout.inlined_return:
+            incoming: dict[Operand, Operand] = dict(copies)
+            returned = self._function.block[target].terminator.args
+            return _Code([Return(tuple(incoming.get(operand, operand) for operand in returned))], set())
+        statements = _sequential_copies(copies, self._variables)
+        if target not in layout.deferred and layout.rank[target] > layout.rank[source]:
+            subtree = self.subtree(target, context)
+            return _Code(statements + subtree.statements, subtree.pending)
+        if target == context.fallthrough:
+            return _Code(statements, set())
+        if target == context.continue_target:
+            return _Code([*statements, LoopJump.CONTINUE], set())
+        if target == context.break_target:
+            return _Code([*statements, LoopJump.BREAK], set())
+        self.uses_skip = True
+        statements.append(set_flag(_SKIP, self._skip_number(target)))
+        if target not in context.ahead:
+            statements.append(LoopJump.BREAK)
+        return _Code(statements, {target})
 
-def flattened(statements: list[Statement]) -> list[Statement]:
-    """The same program, with no `else` after an arm that never reaches its end."""
-    result: list[Statement] = []
-    for statement in statements:
-        if isinstance(statement, If):
-            yes, no = flattened(statement.yes), flattened(statement.no)
-            if _leaves(no) and not (_leaves(yes) and len(yes) <= len(no)):
-                result += [If(statement.condition, [], no), *yes]
-            elif _leaves(yes):
-                result += [If(statement.condition, yes, []), *no]
-            elif yes or no:
-                result.append(If(statement.condition, yes, no))
-        else:
-            is_loop = isinstance(statement, Loop)
-            result.append(Loop(statement.condition, flattened(statement.body)) if is_loop else statement)  # type: ignore[union-attr]
-    return result
+
+@dataclass(eq=False)
+class _Copy:
+    """An assignment to a phi's variable, with the variables that it reads."""
+
+    assign: Assign
+    reads: set[str]
 
 
-def _leaves(statements: list[Statement]) -> bool:
-    return bool(statements) and isinstance(statements[-1], Jump | Return)
+def _sequential_copies(copies: Sequence[tuple[Value, Operand]], variables: Variables) -> list[Statement]:
+    """Order an edge's simultaneous copies so that none overwrites a variable that another still reads.
+
+    Where they form a cycle, as in a swap, one of them is first computed into a spare variable.
+    """
+    names = variables.names
+    waiting = []
+    for phi, source in copies:
+        shares_variable = isinstance(source, Value) and names.get(source) == names[phi]
+        if not shares_variable:
+            waiting.append(_Copy(Assign(names[phi], phi.type, source), variables.read_by([source])))
+    statements: list[Statement] = []
+    while waiting:
+        if ready := _first_harmless(waiting):
+            waiting.remove(ready)
+            statements.append(ready.assign)
+            continue
+        blocked = next(copy for copy in waiting if copy.reads)
+        spare = naming.unused(f"{blocked.assign.name}_next", set(names.values()))
+        statements.append(replace(blocked.assign, name=spare))
+        waiting.remove(blocked)
+        waiting.append(_Copy(replace(blocked.assign, source=spare), set()))
+    return statements
 
 
-def assignments(statements: list[Statement]) -> dict[str, Type]:
-    """Every variable that the statements assign, however deep."""
-    found: dict[str, Type] = {}
-    for statement in statements:
-        if isinstance(statement, Assign):
-            found[statement.name] = statement.type
-        elif isinstance(statement, If):
-            found |= assignments(statement.yes + statement.no)
-        elif isinstance(statement, Loop):
-            found |= assignments(statement.body)
-    return found
+def _first_harmless(copies: Sequence[_Copy]) -> _Copy | None:
+    """Return the first copy whose variable none of the others reads."""
+    for copy in copies:
+        if not any(copy.assign.name in other.reads for other in copies if other is not copy):
+            return copy
+    return None

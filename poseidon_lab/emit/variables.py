@@ -1,125 +1,188 @@
-"""From SSA values to the variables and nested expressions of readable source."""
+"""Takes a function out of SSA form: each value is either nested into its one use, or gets a variable.
 
-from collections.abc import Iterable
+Values that the user called alike share a variable unless their live ranges overlap, as in a register allocator's
+coalescing. So the printed source has the user's own names, and few copies.
+"""
+
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 
 from poseidon_lab.ir import naming
-from poseidon_lab.ir.function import Block, Function, Instr, Operand, Value
-from poseidon_lab.ir.instructions import Phi
+from poseidon_lab.ir.function import Block, Function
+from poseidon_lab.ir.instructions import Alloca, Computation, Instr, Load, Phi, Store, Terminator
+from poseidon_lab.ir.types import PTR
+from poseidon_lab.ir.values import Operand, Value
 
-# The most operations that are nested into one operand.
+# At most this many operations are nested into one operand, which keeps a line short enough to read.
 _MAX_NESTED = 12
 
 
 @dataclass(frozen=True)
 class Variables:
-    function: Function
-    # Values that are written out where they are used.
-    inlined: frozenset[Value]
-    # The variable of every other value. Values that the user called alike share one where they can.
-    names: dict[Value, str]
+    """Says how each of a function's values appears in printed source."""
 
-    def reads(self, operands: Iterable[Operand]) -> set[Value]:
-        return _reads(self.function, self.inlined, operands)
+    function: Function
+    # These values are written out where they are used.
+    inlined: Mapping[Value, Computation]
+    # This gives the variable of every other value.
+    names: Mapping[Value, str]
+
+    def read_by(self, operands: Iterable[Operand]) -> set[str]:
+        """Name the variables that the printed form of these operands reads."""
+        return {self.names[value] for value in _values_read(operands, self.inlined)}
 
 
 def allocate(function: Function) -> Variables:
-    inlined = frozenset(value for block in function.blocks for value in _inlined(function, block))
-    clashes = _interference(function, inlined)
+    inlined: dict[Value, Computation] = {}
+    for block in function.blocks:
+        inlined |= _inlined_in(block, function)
+    return Variables(function, inlined, _variable_names(function, inlined))
+
+
+def _inlined_in(block: Block, function: Function) -> dict[Value, Computation]:
+    """Choose the block's values to inline: those without a name, whose one use is in the block too."""
+    # Equal instructions may stand in several places, so they are told apart by identity.
+    positions = {id(instr): position for position, instr in enumerate(block.instrs)}
+    writes = [position for position, instr in enumerate(block.instrs) if isinstance(instr, Store | Alloca)]
+    inlined: dict[Value, Computation] = {}
+    sizes: dict[Operand, int] = {}
+    holding_loads: set[Operand] = set()
+    for position, instr in enumerate(block.instrs):
+        if not isinstance(instr, Computation):
+            continue
+        value = instr.value
+        if len(function.users[value]) != 1 or value.id in function.names:
+            continue
+        (user,) = function.users[value]
+        used_at = _position_of_use(value, user, block, positions)
+        if used_at is None:
+            continue
+        size = 1 + sum(sizes.get(operand, 0) for operand in instr.args)
+        # A phi or a terminator ends the expression anyway, so a variable would shorten nothing.
+        if size > _MAX_NESTED and not isinstance(user, Phi | Terminator):
+            continue
+        holds_load = isinstance(instr, Load) or not holding_loads.isdisjoint(instr.args)
+        # Inlining moves a load to its use, and it must not pass a write on the way.
+        if holds_load and any(position < write < used_at for write in writes):
+            continue
+        inlined[value] = instr
+        sizes[value] = size
+        if holds_load:
+            holding_loads.add(value)
+    return inlined
+
+
+def _position_of_use(value: Value, user: Instr, block: Block, positions: Mapping[int, int]) -> int | None:
+    """Return where in `block` the user reads the value, or None if it reads it elsewhere."""
+    if not isinstance(user, Phi):
+        return positions.get(id(user))
+    # A phi reads an operand at the end of the block that the operand comes from.
+    source = user.sources[user.args.index(value)]
+    return len(block.instrs) if source == block.label else None
+
+
+def _values_read(operands: Iterable[Operand], inlined: Mapping[Value, Computation]) -> set[Value]:
+    """Return the values with variables that these operands read, through any that are inlined."""
+    values: set[Value] = set()
+    for operand in operands:
+        if not isinstance(operand, Value):
+            continue
+        if operand in inlined:
+            values |= _values_read(inlined[operand].args, inlined)
+        else:
+            values.add(operand)
+    return values
+
+
+@dataclass
+class _Variable:
+    name: str
+    values: list[Value]
+
+    def can_hold(self, value: Value, interfering: Set[Value]) -> bool:
+        return self.values[0].type is value.type and interfering.isdisjoint(self.values)
+
+
+def _variable_names(function: Function, inlined: Mapping[Value, Computation]) -> dict[Value, str]:
+    """Give each value that is not inlined the first variable of its user's name that is free, or a new one."""
+    interference = _Interference(function, inlined).of_each_value()
     names: dict[Value, str] = {}
-    sharing: dict[str, list[Value]] = {}
-    stems: dict[str, list[str]] = {}
+    by_user_name: dict[str | None, list[_Variable]] = {}
     taken = {naming.function_name(function.name)}
     temporaries = 0
     for value in function.home:
         if value in inlined:
             continue
-        stem = function.names.get(value.id)
-        for name in stems.get(stem or "", []):
-            if sharing[name][0].type is value.type and clashes[value].isdisjoint(sharing[name]):
-                break
-        else:
-            temporaries += stem is None
-            name = naming.unused(naming.identifier(stem or f"t{temporaries}"), taken)
-            taken.add(name)
-            if stem and value.type != "ptr":
-                stems.setdefault(stem, []).append(name)
-        names[value] = name
-        sharing.setdefault(name, []).append(value)
-    return Variables(function, inlined, names)
+        user_name = function.names.get(value.id)
+        namesakes = by_user_name.setdefault(user_name, [])
+        variable = next((other for other in namesakes if other.can_hold(value, interference[value])), None)
+        if variable is None:
+            if user_name is None:
+                temporaries += 1
+            variable = _Variable(naming.unused(naming.identifier(user_name or f"t{temporaries}"), taken), [])
+            taken.add(variable.name)
+            # A temporary is not shared, and neither is an array, since C declares each of those once.
+            if user_name and value.type is not PTR:
+                namesakes.append(variable)
+        variable.values.append(value)
+        names[value] = variable.name
+    return names
 
 
-def _inlined(function: Function, block: Block) -> list[Value]:
-    position = {id(instr): index for index, instr in enumerate(block.instrs)}
-    writes = [i for i, instr in enumerate(block.instrs) if instr.op in ("store", "alloca")]
-    size: dict[Operand, int] = {}
-    reads_memory: set[Operand] = set()
-    for index, instr in enumerate(block.instrs):
-        if instr.result is None or instr.op in ("phi", "alloca", "table"):
-            continue
-        value, (user, *others) = instr.result, function.users[instr.result] or [instr, instr]
-        if others or value.id in function.names:
-            continue
-        used_at = _position(user, value, block, position)
-        nested = 1 + sum(size.get(arg, 0) for arg in instr.args)
-        loads = instr.op == "load" or not reads_memory.isdisjoint(instr.args)
-        if used_at is None or (nested > _MAX_NESTED and user.op not in ("ret", "branch", "phi")):
-            continue
-        if not (loads and any(index < write < used_at for write in writes)):
-            size[value] = nested
-            reads_memory |= {value} if loads else set()
-    return [value for value in size if isinstance(value, Value)]
+class _Interference:
+    """Finds the values of one name that cannot share a variable, by the usual backward analysis of liveness.
 
+    Two values interfere if one is still needed where the other is assigned.
+    """
 
-def _position(user: Instr, value: Value, block: Block, position: dict[int, int]) -> int | None:
-    """Where in `block` the user reads the value; a phi reads at the end of its predecessor."""
-    if isinstance(user, Phi):
-        return len(block.instrs) if user.sources[user.args.index(value)] == block.label else None
-    return position.get(id(user))
+    def __init__(self, function: Function, inlined: Mapping[Value, Computation]) -> None:
+        self._function = function
+        self._inlined = inlined
+        self._interfering: dict[Value, set[Value]] = {value: set() for value in function.home}
+        self._live_in: dict[int, set[Value]] = {block.label: set() for block in function.blocks}
 
+    def of_each_value(self) -> dict[Value, set[Value]]:
+        changed = True
+        while changed:
+            changed = False
+            for block in reversed(self._function.blocks):
+                live = self._walk_backwards(block)
+                if live != self._live_in[block.label]:
+                    self._live_in[block.label] = live
+                    changed = True
+        return self._interfering
 
-def _reads(function: Function, inlined: frozenset[Value], operands: Iterable[Operand]) -> set[Value]:
-    found: set[Value] = set()
-    for operand in operands:
-        if isinstance(operand, Value):
-            found |= (
-                _reads(function, inlined, function.definition[operand].args)
-                if operand in inlined
-                else {operand}
-            )
-    return found
+    def _walk_backwards(self, block: Block) -> set[Value]:
+        """Note the interference at each of the block's assignments, and return what is live on entry to it."""
+        live = self._live_out(block)
+        for instr in reversed(block.instrs):
+            if isinstance(instr, Phi) or instr.result in self._inlined:
+                continue
+            if instr.result:
+                self._note(instr.result, live)
+                live.discard(instr.result)
+            live |= _values_read(instr.args, self._inlined)
+        # The phis are assigned all at once on entry, and so are the function's arguments.
+        assigned = {phi.value for phi in block.phis}
+        if block is self._function.blocks[0]:
+            assigned |= {value for param in self._function.params for value in (param.value, *param.shape)}
+        for value in assigned:
+            self._note(value, live | assigned)
+        return live - assigned
 
+    def _live_out(self, block: Block) -> set[Value]:
+        live: set[Value] = set()
+        for target in block.successors:
+            phi_operands = [operand for _, operand in self._function.block[target].edge_copies(block.label)]
+            live |= self._live_in[target] | _values_read(phi_operands, self._inlined)
+        return live
 
-def _interference(function: Function, inlined: frozenset[Value]) -> dict[Value, set[Value]]:
-    """Two values clash if one is still needed where the other is assigned."""
-    clashes: dict[Value, set[Value]] = {value: set() for value in function.home}
-    live_in: dict[int, set[Value]] = {block.label: set() for block in function.blocks}
-
-    def clash(value: Value, live: Iterable[Value]) -> None:
+    def _note(self, assigned: Value, live: Iterable[Value]) -> None:
+        """Record that `assigned` interferes with each live value that the user called alike."""
+        user_names = self._function.names
+        if assigned.id not in user_names:
+            return
         for other in live:
-            if function.names.get(other.id, 0) == function.names.get(value.id):
-                clashes[value].add(other)
-                clashes[other].add(value)
-
-    changed = True
-    while changed:
-        changed = False
-        for block in reversed(function.blocks):
-            live: set[Value] = set()
-            for target in block.successors:
-                sources = (source for _, source in function.block[target].edge_copies(block.label))
-                live |= live_in[target] | _reads(function, inlined, sources)
-            for instr in reversed(block.instrs):
-                if instr.op != "phi" and instr.result not in inlined:
-                    if instr.result:
-                        clash(instr.result, live)
-                        live.discard(instr.result)
-                    live |= _reads(function, inlined, instr.args)
-            defined = {phi.value for phi in block.phis}
-            if block is function.blocks[0]:
-                defined |= {value for param in function.params for value in (param.value, *param.shape)}
-            for value in defined:
-                clash(value, live | defined)
-            changed |= live_in[block.label] != live - defined
-            live_in[block.label] = live - defined
-    return clashes
+            if user_names.get(other.id) == user_names[assigned.id]:
+                self._interfering[assigned].add(other)
+                self._interfering[other].add(assigned)

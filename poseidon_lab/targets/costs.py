@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.files import read_text, user_path, write_text
+from poseidon_lab.files import read_text, user_path
 from poseidon_lab.ir import emulation
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
@@ -155,13 +155,6 @@ class CostModel:
         if (name, type_) not in self.rows:
             raise LabError(f"The cost model {self.origin} has no row {name},{type_}. Add one.")
         return self.rows[name, type_]
-
-    def save(self, path: str | PathLike[str], dialect: str = "G2", *, native_arch: str | None = None) -> None:
-        """Write it as Poseidon's generation "G1" to "G4" reads it, for the processor `native_arch`."""
-        from poseidon_lab.upstream.cost_files import cost_model_text
-        from poseidon_lab.upstream.dialects import dialect_named
-
-        write_text(user_path(path), cost_model_text(self, dialect_named(dialect), native_arch))
 
     def to_csv(self) -> str:
         """Return the text that `read_cost_model` reads."""

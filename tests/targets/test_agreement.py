@@ -10,7 +10,8 @@ from support import assert_same_bits, c_library, compiled, python_function
 import poseidon_lab as lab
 from poseidon_lab.emit import source
 from poseidon_lab.targets.calling import CompiledKernel
-from poseidon_lab.targets.cpu.program import CpuProgram, NativeModule
+from poseidon_lab.targets.cpu.jit import NativeModule
+from poseidon_lab.targets.cpu.program import CpuProgram
 
 LEAVES = ["0.1", "2.0", "3.5", "1e-3"]
 

@@ -10,8 +10,8 @@ from support import COSTS, assert_same_bits, explore, three_results
 
 import poseidon_lab as lab
 from poseidon_lab.targets.calling import CompiledKernel
-from poseidon_lab.targets.cpu import program as cpu
-from poseidon_lab.targets.cpu import simd
+from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.cpu.vectorizer.module import simd_module
 
 
 def escape(x, y):
@@ -51,8 +51,8 @@ def in_step(x, y):
 @pytest.mark.parametrize("bits", [128, 256, 512])
 @pytest.mark.parametrize("kernel", [escape, looked_up, counted, in_step])
 def test_lanes_that_part_ways_equal_python(kernel, bits, monkeypatch):
-    monkeypatch.setattr(cpu, "vector_bits", lambda: bits)
-    program = cpu.CpuProgram(lab.kernel(kernel).body)
+    monkeypatch.setattr("poseidon_lab.targets.cpu.program.vector_bits", lambda: bits)
+    program = CpuProgram(lab.kernel(kernel).body)
     assert program.is_simd
     for count in (1, 31, 203):
         x, y = np.random.default_rng(count).normal(0, 1.5, (2, count))
@@ -97,6 +97,6 @@ def test_one_lowering_serves_each_instruction_set(choice, triple, processor, bit
         machine = llvm.Target.from_triple(triple).create_target_machine(cpu=processor)
     except RuntimeError:
         pytest.skip(f"this llvmlite has no back end for {triple}")
-    module = llvm.parse_assembly(simd.simd_module(choice.jit()._program._speculative, frozenset(), bits))
+    module = llvm.parse_assembly(simd_module(choice.jit()._program._speculative, frozenset(), bits))
     assembly = machine.emit_assembly(module)
     assert re.search(fused, assembly) and not re.search(r"\b(exp|sin|log|rint|fma)f?\b", assembly)

@@ -1,4 +1,4 @@
-"""How compiled code calls a routine in Python, and how an exception gets back out."""
+"""Lets compiled code call a routine in Python, and carries the routine's exception back out."""
 
 import ctypes
 import struct
@@ -9,11 +9,15 @@ from poseidon_lab.ir.instructions import Call
 from poseidon_lab.ir.routines import FAILED
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
+# In each thread, `_pending.error` is what a routine raised, until `raise_pending` takes it.
 _pending = threading.local()
 
 
 def callback(call: Call) -> Any:
-    """A native function of the call's operands, as 64-bit words. It must outlive the code that calls it."""
+    """Return a native function that runs the call's routine on an array of its operands, as 64-bit words.
+
+    It must outlive the code that calls it.
+    """
     layout = struct.Struct("".join("d" if operand.type.is_float else "q" for operand in call.args))
 
     def run(words: Any) -> int:

@@ -1,10 +1,39 @@
-"""Lets Ctrl-C end a call of native code, which cannot be interrupted, by waiting for it in another thread."""
+"""Lets Ctrl-C end a long run, although native code cannot be interrupted.
+
+The points are run in short slices, and where a single point may take long, the caller only waits for them.
+"""
 
 import threading
+import time
 from collections.abc import Callable
+
+from poseidon_lab.targets.cpu.threads import in_threads
 
 # Windows does not deliver Ctrl-C to a thread that waits without a limit.
 _SECONDS_PER_WAIT = 0.1
+# A slice is meant to take this long, which a person does not notice and which dwarfs the cost of a call.
+_SECONDS_PER_SLICE = 0.05
+# A slice has at most this many times the points of the one before, since those may have been unusually quick.
+_MAX_GROWTH = 32
+# A coarse clock may show no time at all for a slice.
+_LEAST_SECONDS = 1e-9
+
+
+def in_slices(run: Callable[[int, int], None], count: int, threads: int, abandoned: threading.Event) -> None:
+    """Run `count` points, a slice at a time, until all are done or the run is abandoned.
+
+    The first slice has a point for each thread, and each later one is sized by the time that the last one took.
+    """
+    start = 0
+    size = threads
+    while start < count and not abandoned.is_set():
+        size = min(size, count - start)
+        began = time.perf_counter()
+        in_threads(run, start, start + size, threads)
+        seconds = max(time.perf_counter() - began, _LEAST_SECONDS)
+        start += size
+        growth = min(_MAX_GROWTH, _SECONDS_PER_SLICE / seconds)
+        size = max(threads, int(size * growth))
 
 
 def interruptibly(work: Callable[[threading.Event], None]) -> None:

@@ -1,122 +1,72 @@
-"""The CPU JIT, through llvmlite."""
+"""A function compiled for the CPU, as scalar code or as SIMD code."""
 
-import ctypes
 import functools
 import math
-import platform
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from poseidon_lab.emit.llvm import loop_module, product_slot
+from poseidon_lab.emit.llvm.emitter import routine_pointer
+from poseidon_lab.emit.llvm.point_loop import loop_module
 from poseidon_lab.errors import LabError
 from poseidon_lab.forks import ProcessLock
-from poseidon_lab.ir import cfg, libm
-from poseidon_lab.ir.function import Const, Function, calls
+from poseidon_lab.ir import cfg
+from poseidon_lab.ir.function import Function, calls
+from poseidon_lab.ir.instructions import Tick
 from poseidon_lab.ir.stops import Stops
-from poseidon_lab.ir.types import FORMATS, Array
+from poseidon_lab.ir.types import Array
+from poseidon_lab.ir.values import Const
 from poseidon_lab.targets.cpu import callbacks, simd
-from poseidon_lab.targets.cpu.interrupts import interruptibly
+from poseidon_lab.targets.cpu.flat_call import FlatCall, flat_call
+from poseidon_lab.targets.cpu.interrupts import in_slices, interruptibly
+from poseidon_lab.targets.cpu.jit import NativeModule, device_name, vector_bits
 from poseidon_lab.targets.cpu.threads import in_threads
+from poseidon_lab.targets.cpu.vectorizer.module import simd_module
 from poseidon_lab.targets.points import MAX_STEPS, Points, stop_error
+
+__all__ = ["CpuProgram", "NativeModule", "device_name"]
 
 # ctypes passes at most 1,024.
 _MAX_NATIVE_ARGUMENTS = 1000
-# Native code cannot be interrupted, so a kernel with loops comes back about this often, in seconds.
-_SLICE = 0.05
-_SHORT_LOOP = 64
+# A point with at most this many passes of loops takes about as long as one without loops.
+_SHORT_LOOP_STEPS = 64
 # A point that may take more steps than this runs in another thread, so that an interrupt need not wait for it.
 _BRIEF_STEPS = 2**18
+_NONE_UNIFORM: frozenset[str] = frozenset()
 
 
-@functools.cache
-def _llvm() -> Any:
-    import llvmlite.binding as llvm
+class Variant(NamedTuple):
+    """One compilation of a program: its entry point, and the module that must stay alive while that is used."""
 
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    # A call to a symbol that the JIT cannot find would crash the process.
-    for op in libm.ROUTINES:
-        for type_ in FORMATS:
-            llvm.add_symbol(libm.symbol(op, type_), libm.address(op, type_))
-    return llvm
+    module: NativeModule
+    run: Callable[..., int]
 
 
-@functools.cache
-def host() -> tuple[str, str]:
-    """LLVM's name for this CPU, and its features."""
-    return _llvm().get_host_cpu_name(), _llvm().get_host_cpu_features().flatten()
+@dataclass(slots=True)
+class _Launch:
+    """A launch's arguments. It holds the arrays, so that they outlive native code that is still using them."""
 
-
-def vector_bits() -> int:
-    features = host()[1].split(",")
-    return 512 if "+avx512f" in features else 256 if "+avx" in features else 128
-
-
-def device_name() -> str:
-    return f"CPU ({platform.machine()}, {host()[0]})"
-
-
-class NativeModule:
-    """LLVM text, compiled. The code lives as long as this object."""
-
-    def __init__(self, text: str, optimize: bool, vectorize: bool = True) -> None:
-        llvm, (cpu, features) = _llvm(), host()
-        machine = llvm.Target.from_default_triple().create_target_machine(
-            cpu=cpu, features=features, opt=2 if optimize else 0, jit=True
-        )
-        # In a context of its own, a module's constants are freed with it.
-        self._context = llvm.create_context()
-        self.module = llvm.parse_assembly(text, self._context)
-        self.module.triple, self.module.data_layout = machine.triple, str(machine.target_data)
-        self.module.verify()
-        if optimize:
-            tuning = llvm.create_pipeline_tuning_options(speed_level=3)
-            tuning.loop_vectorization = tuning.slp_vectorization = vectorize
-            with (
-                llvm.create_pass_builder(machine, tuning) as passes,
-                passes.getModulePassManager() as manager,
-            ):
-                manager.run(self.module, passes)
-        self._engine = llvm.create_mcjit_compiler(self.module, machine)
-        self._engine.finalize_object()
-
-    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        # The engine owns the module, and both must go before their context. At exit LLVM may be gone.
-        for name in () if exiting() else ("_engine", "module", "_context"):
-            if hasattr(self, name):
-                getattr(self, name).close()
-
-    def set_pointer(self, name: str, function: Any) -> None:
-        address = ctypes.cast(function, ctypes.c_void_p).value
-        ctypes.c_void_p.from_address(self._engine.get_global_value_address(name)).value = address
-
-    def function(self, name: str, words: int) -> Callable[..., int]:
-        """A function that takes `words` pointers or 64-bit integers, and returns such an integer."""
-        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * words)
-        return prototype(self._engine.get_function_address(name))
-
-
-def _may_run_long(function: Function) -> bool:
-    """False where every loop has a small, constant trip count, and none lies in another."""
-    looping = {label for body in cfg.loops(function).values() for label in body}
-    ticks = [(block.label, i.args[0]) for block in function.blocks for i in block.instrs if i.op == "tick"]
-    if any(label in looping or not isinstance(count, Const) for label, count in ticks):
-        return True
-    return sum(count.value for _, count in ticks if isinstance(count, Const)) > _SHORT_LOOP
+    points: Points
+    results: Sequence[Array]
+    steps: int
+    # These scalar arguments have one value for all points.
+    uniform: frozenset[str]
+    # These are the addresses, strides and extents that the native code takes.
+    words: Sequence[int]
 
 
 class CpuProgram:
-    """`optimize=False` compiles several times sooner, and computes the same bits.
+    """A `Program` for the CPU. It compiles a variant for each set of scalar arguments that all points share.
+
+    `optimize=False` compiles several times sooner, and computes the same bits. Optimized code ignores the `steps`
+    of a launch, unless `obeys_steps` is set.
 
     `speculative` is the same function with an `expect` in place of each range guard. If it suits SIMD it runs,
     and `function` runs only the points at which an `expect` fails. So a guard costs just its comparisons.
-
-    Optimized code ignores the `steps` of a launch, unless `obeys_steps` is set.
     """
 
     xp: Any = np
@@ -129,135 +79,153 @@ class CpuProgram:
         speculative: Function | None = None,
         obeys_steps: bool = False,
     ) -> None:
-        self.function, self.device = function, device_name()
-        self._options, self._speculative = (optimize, vectorize), speculative
+        self.function = function
+        self.device = device_name()
         self.is_simd = optimize and vectorize and simd.suits(speculative or function)
+        self._optimize = optimize
+        self._vectorize = vectorize
+        self._speculative = speculative
+        self._obeys_steps = obeys_steps
         # Against a constant limit, the counting of a loop with a constant trip count folds away.
         self._fixed_steps = MAX_STEPS if optimize and not obeys_steps else None
         self._stops = Stops(function)
         self._may_run_long = _may_run_long(function)
-        self._words = 3 + len(function.results) + sum(2 + p.rank if p.rank else 1 for p in function.params)
-        if self._words > _MAX_NATIVE_ARGUMENTS:
+        self._word_count = _word_count(function)
+        if self._word_count > _MAX_NATIVE_ARGUMENTS:
             raise LabError(f"A kernel may have {_MAX_NATIVE_ARGUMENTS} arguments and results. Use arrays.")
-        self._variants: dict[tuple[frozenset[str], bool], tuple[NativeModule, Callable[..., int]]] = {}
+        # A variant's key is its uniform arguments, and whether it is SIMD code.
+        self._variants: dict[tuple[frozenset[str], bool], Variant] = {}
         self._compiling = ProcessLock()
-        self._callbacks = {product_slot(i): callbacks.callback(i) for i in calls(function)}
+        self._callbacks = {routine_pointer(call): callbacks.callback(call) for call in calls(function)}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CpuProgram, (self.function, *self._options, self._speculative, self._fixed_steps is None)
+        return CpuProgram, (
+            self.function,
+            self._optimize,
+            self._vectorize,
+            self._speculative,
+            self._obeys_steps,
+        )
 
-    def native(
-        self, uniform: frozenset[str] = frozenset(), scalar: bool = False
-    ) -> tuple[NativeModule, Callable[..., int]]:
-        """The code for calls in which the `uniform` scalars are the same at every point."""
-        key = uniform, (vectors := self.is_simd and not scalar)
+    def native(self, uniform: frozenset[str] = _NONE_UNIFORM, *, scalar: bool = False) -> Variant:
+        """Return the code for calls in which the `uniform` scalars are the same at every point.
+
+        It is compiled at first use. `scalar` asks for scalar code even if the program has SIMD code.
+        """
+        is_simd = self.is_simd and not scalar
         with self._compiling:
-            if key not in self._variants:
-                if vectors:
-                    text = simd.simd_module(self._speculative or self.function, uniform, vector_bits())
-                else:
-                    text = loop_module(self.function, uniform, self._fixed_steps)
-                module = NativeModule(text, self._options[0], self._options[1] and not self.is_simd)
-                for name, callback in self._callbacks.items():
-                    module.set_pointer(name, callback)
-                self._variants[key] = module, module.function("run", self._words + vectors)
-            return self._variants[key]
+            if (uniform, is_simd) not in self._variants:
+                variant = self._compile_simd(uniform) if is_simd else self._compile_scalar(uniform)
+                self._variants[uniform, is_simd] = variant
+            return self._variants[uniform, is_simd]
+
+    def _compile_simd(self, uniform: frozenset[str]) -> Variant:
+        text = simd_module(self._speculative or self.function, uniform, vector_bits())
+        module = NativeModule(text, optimize=True, vectorize=False)
+        # The further argument is the address of the scalar code.
+        return Variant(module, module.function("run", self._word_count + 1))
+
+    def _compile_scalar(self, uniform: frozenset[str]) -> Variant:
+        text = loop_module(self.function, uniform, self._fixed_steps)
+        # Beside SIMD code this runs one point at a time, so there is nothing for LLVM to vectorize.
+        module = NativeModule(text, optimize=self._optimize, vectorize=self._vectorize and not self.is_simd)
+        for name, callback in self._callbacks.items():
+            module.set_pointer(name, callback)
+        return Variant(module, module.function("run", self._word_count))
 
     def _run(self, uniform: frozenset[str], start: int, stop: int, steps: int, words: Sequence[int]) -> int:
-        run = (self._variants.get((uniform, self.is_simd)) or self.native(uniform))[1]
+        """Run the points from `start` to `stop`, and return 0 or the status with which one of them stopped."""
+        # Looking the variant up first spares the usual call the lock.
+        variant = self._variants.get((uniform, self.is_simd)) or self.native(uniform)
         if not self.is_simd:
-            return run(start, stop, steps, *words)
-        # The scalar code is compiled only once a point needs it.
-        if (status := run(start, stop, steps, *words, 0)) < 0:
-            scalar = ctypes.cast(self.native(uniform, scalar=True)[1], ctypes.c_void_p).value  # type: ignore[arg-type]
-            return run(~status, stop, steps, *words, scalar)
-        return status
+            return variant.run(start, stop, steps, *words)
+        status = variant.run(start, stop, steps, *words, 0)
+        if status >= 0:
+            return status
+        # A lane needs the scalar code, which is compiled only now. The status is the complement of where to resume.
+        scalar_code = self.native(uniform, scalar=True).module.address("run")
+        return variant.run(~status, stop, steps, *words, scalar_code)
 
     def bind(self, points: Points, results: Sequence[Array], steps: int) -> Callable[[int, int], None]:
-        """A function that runs the points from `start` to `stop`. The arrays must outlive it."""
-        words, shared = [], set()
+        """Compile for these arguments, and return a function that runs the points from `start` to `stop`."""
+        words = []
+        uniform = []
         for param in self.function.params:
             array = points.arrays[param.name]
-            assert (
-                array.dtype == param.type.dtype and array.flags.c_contiguous and array.ndim == 1 + param.rank
-            )
+            assert array.dtype == param.type.dtype
+            assert array.flags.c_contiguous and array.ndim == 1 + param.rank
             words.append(array.ctypes.data)
             if param.rank:
-                words += [math.prod(array.shape[1:]) * (len(array) > 1), *array.shape[1:]]
+                extents = array.shape[1:]
+                stride = math.prod(extents) if len(array) > 1 else 0
+                words += [stride, *extents]
             elif len(array) < points.count:
-                shared.add(param.name)
+                uniform.append(param.name)
         words += [array.ctypes.data for array in results]
-        self.native(uniform := frozenset(shared))
+        launch = _Launch(points, results, steps, frozenset(uniform), words)
+        self.native(launch.uniform)
+        return functools.partial(self._run_range, launch)
 
-        def run_range(start: int, stop: int) -> None:
-            if start < stop and (status := self._run(uniform, start, stop, steps, words)):
-                callbacks.raise_pending()
-                raise stop_error(self._stops, status, points, self._fixed_steps or steps)
-
-        return run_range
+    def _run_range(self, launch: _Launch, start: int, stop: int) -> None:
+        # The native loop tests its bound only after a point, so it must not be given an empty range.
+        if start >= stop:
+            return
+        status = self._run(launch.uniform, start, stop, launch.steps, launch.words)
+        if status:
+            # A routine that raised an exception has stopped the kernel, and its exception is the true cause.
+            callbacks.raise_pending()
+            raise stop_error(self._stops, status, launch.points, self._fixed_steps or launch.steps)
 
     def launch(
         self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1
     ) -> None:
         run = self.bind(points, results, steps)
         if not self._may_run_long:
-            return in_threads(run, 0, points.count, threads) if points.count else None
-
-        def in_slices(abandoned: threading.Event) -> None:
-            # The arrays must outlive a point that is still running when its caller has gone.
-            _alive = points, results
-            start, size = 0, threads
-            while start < points.count and not abandoned.is_set():
-                began, size = time.perf_counter(), min(size, points.count - start)
-                in_threads(run, start, start + size, threads)
-                start += size
-                size = max(threads, int(size * min(32, _SLICE / max(time.perf_counter() - began, 1e-9))))
-
-        # A product calls back into Python, which answers an interrupt and needs the caller's thread.
-        if self._callbacks or (self._fixed_steps or steps) <= _BRIEF_STEPS:
-            return in_slices(threading.Event())
-        return interruptibly(in_slices)
+            in_threads(run, 0, points.count, threads)
+            return
+        work = functools.partial(in_slices, run, points.count, threads)
+        points_are_brief = (self._fixed_steps or steps) <= _BRIEF_STEPS
+        # A routine calls back into Python, which answers an interrupt and needs the caller's thread.
+        if self._callbacks or points_are_brief:
+            never_abandoned = threading.Event()
+            work(never_abandoned)
+        else:
+            interruptibly(work)
 
     def seconds(self, points: Points, results: Sequence[Array]) -> float:
-        run, began = self.bind(points, results, MAX_STEPS), time.perf_counter()
+        run = self.bind(points, results, MAX_STEPS)
+        began = time.perf_counter()
         run(0, points.count)
         return time.perf_counter() - began
 
-    def flat_call(self) -> Callable[[Sequence[Any], Any], Any] | None:
-        """A short cut for the usual call, in which all arguments are plain vectors of one length.
-
-        The function returns None for any other call, and for one that does not simply succeed.
-        """
-        params, results = self.function.params, self.function.results
-        if not params or any(param.rank for param in params) or self._may_run_long:
-            return None
-        dtypes, first = [own.dtype for own in (*(param.type for param in params), *results)], len(params)
-
-        def call(args: Sequence[Any], out: Any) -> Any:
-            if len(args) != first or type(args[0]) is not np.ndarray or args[0].ndim != 1:
-                return None
-            shape, addresses = args[0].shape, list[int]()
-            if out is None:
-                out = tuple([np.empty(shape, dtype) for dtype in dtypes[first:]])
-            arrays = (*args, *out) if type(out) is tuple else (*args, out)
-            if len(arrays) != len(dtypes):
-                return None
-            for array, dtype in zip(arrays, dtypes):
-                if type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
-                    return None
-                try:  # This refuses an array that is empty, strided or read-only.
-                    address = ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
-                except (TypeError, ValueError):
-                    return None
-                for other in addresses if len(addresses) >= first else ():
-                    if abs(address - other) < 8 * shape[0]:
-                        return None
-                addresses.append(address)
-            if self._run(frozenset(), 0, shape[0], MAX_STEPS, addresses):
-                return None
-            return arrays[first:] if len(results) > 1 else arrays[-1]
-
-        return call
-
     def to_host(self, array: Array) -> Array:
         return array
+
+    def flat_call(self) -> FlatCall | None:
+        """Return the short cut for calls on plain vectors, unless the kernel takes arrays or may run long."""
+        params = self.function.params
+        if not params or any(param.rank for param in params) or self._may_run_long:
+            return None
+        return flat_call(self.function, functools.partial(self._run, _NONE_UNIFORM, 0))
+
+
+def _word_count(function: Function) -> int:
+    """Count the scalar code's arguments, as `point_loop.run_parameters` lists them."""
+    start_stop_and_steps = 3
+    for_arguments = sum(2 + param.rank if param.rank else 1 for param in function.params)
+    return start_stop_and_steps + for_arguments + len(function.results)
+
+
+def _may_run_long(function: Function) -> bool:
+    """Tell whether a point may take long: unless all loops have small, constant trip counts, and none is nested."""
+    # A loop with a trip count spends all its steps in front of its header, and any other spends some in each pass.
+    in_loops = {label for body in cfg.loops(function).values() for label in body}
+    total_steps = 0.0
+    for block in function.blocks:
+        for instr in block.instrs:
+            if not isinstance(instr, Tick):
+                continue
+            if block.label in in_loops or not isinstance(instr.steps, Const):
+                return True
+            total_steps += instr.steps.value
+    return total_steps > _SHORT_LOOP_STEPS

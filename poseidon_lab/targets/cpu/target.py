@@ -10,7 +10,8 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.targets.costs import Rows
 from poseidon_lab.targets.cpu.calibration import measure_cpu
-from poseidon_lab.targets.cpu.program import CpuProgram, device_name, host, vector_bits
+from poseidon_lab.targets.cpu.jit import device_name, host, vector_bits
+from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.points import Points, Program
 from poseidon_lab.targets.target import Target
 from poseidon_lab.targets.timing import InterleavedTimer, Timer
@@ -57,11 +58,11 @@ class CpuTarget(Target):
         return InterleavedTimer(baseline, points)
 
     def architecture(self) -> str:
-        return host()[0]
+        return host().name
 
     def calibration_key(self) -> str:
         # The C library counts, since its routines are among the operations that are timed.
-        return repr((host(), platform.libc_ver()))
+        return repr((tuple(host()), platform.libc_ver()))
 
     def calibration_header(self) -> dict[str, str]:
         return {"native_arch": self.architecture(), "vector_bits": str(vector_bits())}

@@ -23,6 +23,8 @@ def in_threads(run: Callable[[int, int], None], start: int, stop: int, threads: 
 
     If several pieces fail, this raises the error of the earliest in the range, as a single thread would.
     """
+    if start == stop:
+        return
     if threads == 1:
         run(start, stop)
         return

@@ -1,0 +1,42 @@
+"""LLVM IR for a reader: the function for one point, without its checks."""
+
+from collections.abc import Sequence
+
+from poseidon_lab.emit.llvm.scalar import ScalarEmitter
+from poseidon_lab.emit.llvm.writer import Typed, Writer, listed
+from poseidon_lab.ir import naming, passes
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.types import Type
+
+
+def llvm_source(function: Function, header: str) -> str:
+    """Print one point's function. An array is a pointer and its extents, and several results are a struct."""
+    emitter = ScalarEmitter(passes.without_checks(function))
+    emitter.write_blocks()
+    result_type = _result_type(function.results)
+    if emitter.returned is not None:
+        _write_return(emitter.out, result_type, [emitter.typed(operand) for operand in emitter.returned])
+    parameters = [emitter.typed(value) for param in function.params for value in (param.value, *param.shape)]
+    signature = f"{result_type} @{naming.function_name(function.name)}({listed(parameters)})"
+    module = emitter.out.module(signature, [f"  br label %block.{function.blocks[0].label}"])
+    return f"; {header}\n{module}"
+
+
+def _result_type(results: Sequence[Type]) -> str:
+    if not results:
+        return "void"
+    if len(results) == 1:
+        return results[0]
+    return f"{{ {', '.join(results)} }}"
+
+
+def _write_return(out: Writer, result_type: str, results: Sequence[Typed]) -> None:
+    if not results:
+        out.write("ret void")
+    elif len(results) == 1:
+        out.write(f"ret {results[0]}")
+    else:
+        struct = "poison"
+        for position, result in enumerate(results):
+            struct = out.temporary(f"insertvalue {result_type} {struct}, {result}, {position}")
+        out.write(f"ret {result_type} {struct}")

@@ -1,0 +1,232 @@
+"""Writes the LLVM code that runs one vector of points: all blocks in a row, each under its mask."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from poseidon_lab.emit.llvm.emitter import Emitter, lowered
+from poseidon_lab.emit.llvm.writer import Typed
+from poseidon_lab.ir import cfg
+from poseidon_lab.ir.function import Block, Function, Param
+from poseidon_lab.ir.instructions import WRAPS, Alloca, Branch, Instr, Jump, Load, Phi, Store, Tick
+from poseidon_lab.ir.types import BOOL, I64, PTR, Type
+from poseidon_lab.ir.values import Const, Operand, Value
+from poseidon_lab.targets.cpu.simd import SKIPPED_FROM, lanes_for
+from poseidon_lab.targets.cpu.vectorizer.memory import (
+    ArgumentElement,
+    ArgumentMemory,
+    define_local_array,
+    interleaved_indices,
+)
+from poseidon_lab.targets.cpu.vectorizer.uniformity import analyze
+from poseidon_lab.targets.cpu.vectorizer.writer import ALL_LANES, FAILED_LANES, VectorWriter
+
+
+class SimdEmitter(Emitter):
+    """Writes a function's blocks for one vector of points.
+
+    The variable `reach.N` holds the mask of the lanes that have arrived at block N and wait for it to run.
+    The caller defines the arguments, `%lanes.number` (each lane's number) and `%lanes.point` (its point's index).
+    It also commits the stores that `argument_memory` holds back.
+    """
+
+    out: VectorWriter
+
+    def __init__(self, function: Function, vector_bits: int) -> None:
+        # LLVM's own integers wrap, and an operation with a flag would not count as uniform.
+        function = lowered(function.map_instructions(lambda i: [replace(i, flags=i.flags - {WRAPS})]))
+        super().__init__(function, VectorWriter(lanes_for(function, vector_bits)))
+        self._analysis = analyze(function)
+        self._loops = cfg.loops(function)
+        self._array_arguments: dict[Operand, Param] = {p.value: p for p in function.params if p.rank}
+        self.argument_memory = ArgumentMemory(self.out)
+        # For the block being written, these are its mask, and the values at hand by their numbers of lanes.
+        self._mask = ALL_LANES
+        self._at_hand: dict[tuple[Value, int], str] = {}
+
+    def write_blocks(self) -> None:
+        self._write_region(self.function.blocks)
+
+    def reference(self, operand: Operand) -> str:
+        """Return the operand with the current number of lanes, after loading or splatting it if need be."""
+        if isinstance(operand, Const) or operand.type is PTR:
+            return super().reference(operand)
+        natural = (operand, self._lanes_of(operand))
+        if natural not in self._at_hand:
+            if operand in self._analysis.cross_block:
+                self._at_hand[natural] = self.out.read(f"{self.names[operand]}.kept", self._type_of(operand))
+            else:
+                self._at_hand[natural] = super().reference(operand)
+        wanted = (operand, self.out.lanes)
+        if wanted not in self._at_hand:
+            self._at_hand[wanted] = self.out.splat(operand.type, self._at_hand[natural])
+        return self._at_hand[wanted]
+
+    def _lanes_of(self, value: Value | None) -> int:
+        return 1 if value in self._analysis.uniform else self.out.width
+
+    def _type_of(self, value: Value) -> str:
+        return value.type if value in self._analysis.uniform else f"<{self.out.width} x {value.type}>"
+
+    def _define(self, value: Value, expression: str) -> None:
+        """Name a result. If other blocks read it, also keep it in a variable, since this block may be skipped."""
+        name = self.names[value]
+        self.out.write(f"%{name} = {expression}")
+        self._at_hand[value, self.out.lanes] = f"%{name}"
+        if value in self._analysis.cross_block:
+            mask = self._mask if value in self._analysis.live_out else None
+            self.out.assign(f"{name}.kept", Typed(self._type_of(value), f"%{name}"), mask)
+
+    def _write_region(self, blocks: Sequence[Block], header: int | None = None) -> None:
+        """Write blocks in their order, with each loop as a whole. `header` is that of the loop which they form."""
+        in_inner_loops: set[int] = set()
+        for block in blocks:
+            if block.label in in_inner_loops:
+                continue
+            if block.label in self._loops and block.label != header:
+                self._write_loop(block.label)
+                in_inner_loops |= self._loops[block.label]
+            else:
+                self._write_block(block)
+
+    def _write_loop(self, header: int) -> None:
+        """Write a loop, which repeats while a lane that has not failed comes back to its header."""
+        out = self.out
+        out.write(f"br label %loop.{header}")
+        out.label(f"loop.{header}")
+        self._write_region(
+            [block for block in self.function.blocks if block.label in self._loops[header]], header
+        )
+        continuing = out.without_failed(out.read_mask(f"reach.{header}"))
+        out.assign_mask(f"reach.{header}", continuing)
+        any_continues = out.any_lane(continuing)
+        out.write(f"br i1 {any_continues}, label %loop.{header}, label %left.{header}")
+        out.label(f"left.{header}")
+
+    def _write_block(self, block: Block) -> None:
+        out = self.out
+        label = block.label
+        is_entry_or_exit = label in (self.function.blocks[0].label, self.function.blocks[-1].label)
+        self._at_hand = {}
+        self._mask = ALL_LANES if is_entry_or_exit else out.read_mask(f"reach.{label}")
+        out.assign_mask(f"reach.{label}", "zeroinitializer")
+
+        is_skippable = not is_entry_or_exit and len(block.instrs) >= SKIPPED_FROM
+        if is_skippable:
+            is_reached = out.any_lane(self._mask)
+            out.write(f"br i1 {is_reached}, label %block.{label}, label %after.{label}")
+            out.label(f"block.{label}")
+        for instr in block.instrs[:-1]:
+            with out.using_lanes(self._lanes_of(instr.result)):
+                self._write_instruction(instr)
+        self._write_terminator(block)
+        if is_skippable:
+            out.write(f"br label %after.{label}")
+            out.label(f"after.{label}")
+
+    def _write_instruction(self, instr: Instr) -> None:
+        if isinstance(instr, Phi):
+            type_ = self._type_of(instr.value)
+            variable = self.out.variable(self._phi_variable(instr.value), type_)
+            self._define(instr.value, f"load {type_}, {variable}")
+        elif expression := self.translate(instr):
+            self._define(instr.value, expression)
+
+    def _write_terminator(self, block: Block) -> None:
+        """Send the block's lanes on to its successors. The caller of `write_blocks` stores what is returned."""
+        out = self.out
+        terminator = block.terminator
+        if isinstance(terminator, Jump):
+            self._write_edge(block.label, terminator.target, self._mask)
+        elif isinstance(terminator, Branch):
+            condition = self.reference(terminator.condition)
+            taken = out.intersection(self._mask, condition)
+            not_taken = out.intersection(self._mask, out.complement(condition))
+            self._write_edge(block.label, terminator.if_true, taken)
+            self._write_edge(block.label, terminator.if_false, not_taken)
+            if block.label in self._analysis.uniform_loops:
+                self._write_uniform_exit(block.label, terminator)
+
+    def _write_uniform_exit(self, header: int, test: Branch) -> None:
+        """Leave a uniform loop by a real branch, which spares it a last turn under an empty mask."""
+        with self.out.using_lanes(1):
+            condition = self.reference(test.condition)
+        if_true, if_false = ("turn" if target in self._loops[header] else "left" for target in test.targets)
+        self.out.write(f"br i1 {condition}, label %{if_true}.{header}, label %{if_false}.{header}")
+        self.out.label(f"turn.{header}")
+
+    def _write_edge(self, source: int, target: int, mask: str) -> None:
+        """Let the lanes of `mask` arrive at the block `target`, and hand their operands to its phis."""
+        self.out.add_lanes(f"reach.{target}", mask)
+        for phi, operand in self.function.block[target].edge_copies(source):
+            phi_mask = mask if self._must_spare_other_lanes(phi, source, target) else None
+            with self.out.using_lanes(self._lanes_of(phi)):
+                self.out.assign(self._phi_variable(phi), self.typed(operand), phi_mask)
+
+    def _must_spare_other_lanes(self, phi: Value, source: int, target: int) -> bool:
+        """Tell whether the phi's variable may hold other lanes' operands when this edge assigns to it."""
+        if phi in self._analysis.uniform:
+            return False
+        # An edge that leaves a loop is passed again and again, by other lanes each time.
+        if any(source in body and target not in body for body in self._loops.values()):
+            return True
+        is_first_edge = self._phi_variable(phi) not in self.out.variables
+        is_back_edge = source in self._loops.get(target, ())
+        is_only_back_edge = is_back_edge and len(self.function.definition[phi].args) == 2
+        return not (is_first_edge or is_only_back_edge)
+
+    def _phi_variable(self, phi: Value) -> str:
+        return f"{self.names[phi]}.arrives"
+
+    def stop_if(self, failed: str, instr: Instr) -> None:
+        earlier = self.out.read_mask(FAILED_LANES)
+        failing = self.out.intersection(self._mask, failed)
+        self.out.assign_mask(FAILED_LANES, self.out.union(earlier, failing))
+
+    def tick(self, instr: Tick) -> None:
+        """Spend the most steps that any lane asks for, from one allowance that all lanes share.
+
+        If it runs out, the lanes fail, and each is run again with an allowance of its own.
+        """
+        out = self.out
+        ints = out.type(I64)
+        asked = out.temporary(
+            f"select {out.mask_type} {self._mask}, {self.typed(instr.steps)}, {ints} zeroinitializer"
+        )
+        largest = out.call("i64", f"llvm.vector.reduce.umax.{out.suffix(I64)}", [Typed(ints, asked)])
+        steps = str(instr.steps.value) if isinstance(instr.steps, Const) else out.temporary(largest)
+        earlier = out.read("steps.spent", "i64")
+        spent = out.temporary(out.call("i64", "llvm.uadd.sat.i64", [Typed(I64, earlier), Typed(I64, steps)]))
+        out.assign("steps.spent", Typed(I64, spent))
+        exhausted = out.temporary(f"icmp ugt i64 {spent}, %steps.limit")
+        self.stop_if(out.splat(BOOL, exhausted), instr)
+
+    def alloca(self, instr: Alloca) -> None:
+        define_local_array(self.out, self.reference(instr.value), instr.element_type, instr.count)
+
+    def load(self, instr: Load) -> str:
+        type_ = instr.value.type
+        mask = self.out.without_failed(self._mask)
+        if instr.pointer in self._array_arguments:
+            return self.argument_memory.load(self._argument_element(instr), mask)
+        return self.out.gather(type_, self._local_addresses(instr, type_), mask)
+
+    def store(self, instr: Store) -> None:
+        type_ = instr.stored.type
+        values = self.typed(instr.stored)
+        mask = self.out.without_failed(self._mask)
+        if instr.pointer in self._array_arguments:
+            self.argument_memory.store(self._argument_element(instr), values, mask)
+        else:
+            self.out.scatter(type_, values.text, self._local_addresses(instr, type_), mask)
+
+    def _argument_element(self, access: Load | Store) -> ArgumentElement:
+        array = self._array_arguments[access.pointer]
+        assert isinstance(access.index, Const)
+        return ArgumentElement(self.names[array.value], int(access.index.value), array.type, array.written)
+
+    def _local_addresses(self, access: Load | Store, element_type: Type) -> Typed:
+        """Return each lane's address in a table, which all lanes share, or in a local array of vectors."""
+        indices = self.reference(access.index)
+        if access.pointer not in self.tables:
+            indices = interleaved_indices(self.out, indices)
+        return self.out.addresses(element_type, self.reference(access.pointer), indices)
