@@ -74,9 +74,11 @@ def test_a_jit_that_miscompiles_fails(monkeypatch, name):
     if name == "clang" and not has_clang():
         pytest.skip("needs clang")
     native = program.NativeModule
-    monkeypatch.setattr(
-        program, "NativeModule", lambda text, **options: native(text.replace("fdiv", "fmul"), **options)
-    )
+
+    def miscompiled(text, **options):
+        return native(text.replace("fdiv", "fmul"), **options)
+
+    monkeypatch.setattr(program, "NativeModule", miscompiled)
     outcome = report.attempt(name)
     assert outcome.status == "FAILED" and re.search("differs from NumPy|C kernel gives", outcome.detail)
 

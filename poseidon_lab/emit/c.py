@@ -124,7 +124,7 @@ class CPrinter(InfixPrinter):
 
     def _hoisted_variables(self) -> dict[str, Type]:
         """Return the variables that are first assigned inside a block. To outlive it, they are declared on top."""
-        hoisted = {}
+        hoisted: dict[str, Type] = {}
         known = self._argument_names()
         for statement in self.statements:
             assigned = assigned_variables([statement])

@@ -12,7 +12,7 @@ from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import EXPONENT_OPS, PRIMITIVES
 from poseidon_lab.ir.types import F32, F64, FORMATS, Type
 from poseidon_lab.targets import microkernels
-from poseidon_lab.targets.costs import Rows
+from poseidon_lab.targets.costs import Rows, is_libm_call
 from poseidon_lab.targets.points import Points, Program, arguments_for
 
 # A sum of two binary64 arrays reads 16 bytes for each point, and writes 8.
@@ -107,7 +107,7 @@ def _time_access(type_: Type, mode: Mode) -> float:
 def _time_operation(benchmark: Microbenchmark, mode: Mode, add_price: float) -> float:
     """Return the nanoseconds that one more copy of the operation adds to a point."""
     op = benchmark.op
-    if microkernels.is_call(op):
+    if is_libm_call(op):
         few = mode.calls
         many = _MORE_CALLS * few
     else:

@@ -5,73 +5,92 @@ import functools
 import numpy as np
 
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import Const, Function, Operand
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import PRIMITIVES
 from poseidon_lab.ir.types import F32, HALVES, Array, Type, round_to
+from poseidon_lab.ir.values import Const, Operand
+from poseidon_lab.targets.costs import is_libm_call
 
-# These can feed themselves. LLVM would fold a chain of any other, so each copy is followed by a sum.
+# These can take their own results as operands. LLVM would fold a chain of any other, so a sum follows each copy.
 _CHAINED = ("add", "mul", "div", "fma", "sqrt")
 # So many independent chains keep the processor's pipelines full, as a real kernel does.
 _CHAINS = 4
 # Operands are x plus at most this, which keeps them below 1 for asin, acos and atanh.
 _SPREAD = 1 / 16
-
-
-def is_call(op: str) -> bool:
-    return op in OPERATORS and OPERATORS[op].is_libm_call
+# x stays clear of 0 and of 1, where several functions have poles or short cuts.
+_X_RANGE = (0.1, 0.9)
+# y is so close to 1 that a long chain of products stays within binary16's range.
+_Y_RANGE = (0.995, 1.005)
 
 
 def sums_per_copy(op: str) -> int:
-    """How many additions go with each copy. Their time is not the operation's."""
+    """Return how many additions go with each copy of the operation. Their time is not the operation's."""
     if _takes_fresh_operands(op):
         return 2
     return 0 if op in _CHAINED else 1
 
 
 def _takes_fresh_operands(op: str) -> bool:
-    """A chain such as log(log(x)) soon leaves the function's domain, and would time its way out for NaN."""
-    return (is_call(op) or op in PRIMITIVES) and op not in _CHAINED
+    """Tell whether each copy of the operation needs an operand of its own.
+
+    A chain such as log(log(x)) soon leaves the function's domain, and would time its handling of NaN.
+    """
+    return is_libm_call(op) or op in PRIMITIVES
 
 
 def operands(type_: Type, count: int) -> dict[str, Array]:
-    """y is so close to 1 that a long chain of products stays within binary16's range."""
+    """Return the arguments x and y of a microkernel, for so many points."""
     rng = np.random.default_rng(0)
-    x = rng.uniform(0.1, 0.9, count)
-    y = rng.uniform(0.995, 1.005, count)
+    x = rng.uniform(*_X_RANGE, count)
+    y = rng.uniform(*_Y_RANGE, count)
     return {"x": x.astype(type_.dtype), "y": y.astype(type_.dtype)}
 
 
 def repeated(op: str, type_: Type, copies: int, narrow: Type = F32) -> Function:
-    """A copy of "cast" goes to `narrow` and back, and one of "lt" is a comparison and a select."""
+    """Return a function of x and y with so many copies of an operation, all of which reach its result.
+
+    A copy of "cast" goes to `narrow` and back, and one of "lt" is a comparison and a select.
+    """
     builder = Builder()
     # No array has a 16-bit format.
     stored = F32 if type_ in HALVES else type_
-    x, y = (builder.cast(builder.param(name, stored).value, type_) for name in "xy")
+    x = builder.cast(builder.param("x", stored).value, type_)
+    y = builder.cast(builder.param("y", stored).value, type_)
 
-    def apply(value: Operand) -> Operand:
-        if op == "cast":
-            return builder.cast(builder.cast(value, narrow), type_)
-        if op == "lt":
-            return builder.operation("select", builder.operation("lt", value, y), value, x)
-        arity = OPERATORS[op].arity if op in OPERATORS else 1
-        return builder.operation(op, *[value, y, x][:arity])
+    def add(a: Operand, b: Operand) -> Operand:
+        return builder.operation("add", a, b)
 
-    def fresh(share: float) -> Operand:
+    def fresh_operand(share_of_spread: float) -> Operand:
+        # The domain of acosh starts at 1.
         start = 1 if op == "acosh" else 0
-        return builder.operation("add", x, Const(round_to(start + share * _SPREAD, type_), type_))
+        return add(x, Const(round_to(start + share_of_spread * _SPREAD, type_), type_))
 
     # A GPU's compiler would pair independent 16-bit chains, which it cannot count on in a real kernel.
-    width = 1 if type_ in HALVES else _CHAINS
-    chains: list[Operand] = []
+    chain_count = 1 if type_ in HALVES else _CHAINS
+    # The copies are dealt to the chains in turn, and each adds a link to its chain.
+    links: list[Operand] = []
     for copy in range(copies):
-        before = chains[copy - width] if copy >= width else None
+        previous = links[copy - chain_count] if copy >= chain_count else None
         if _takes_fresh_operands(op):
-            value = apply(fresh(copy / copies))
-            chains.append(builder.operation("add", before, value) if before else value)
+            result = _one_copy(builder, op, fresh_operand(copy / copies), x=x, y=y, narrow=narrow)
+            links.append(result if previous is None else add(previous, result))
         else:
-            value = apply(before or fresh(copy / _CHAINS))
-            chains.append(value if op in _CHAINED else builder.operation("add", value, y))
-    total = functools.reduce(lambda a, b: builder.operation("add", a, b), chains[-width:])
+            operand = fresh_operand(copy / _CHAINS) if previous is None else previous
+            result = _one_copy(builder, op, operand, x=x, y=y, narrow=narrow)
+            links.append(result if op in _CHAINED else add(result, y))
+    total = functools.reduce(add, links[-chain_count:])
     builder.ret(builder.cast(total, stored))
     return builder.finish("microkernel", [stored])
+
+
+def _one_copy(
+    builder: Builder, op: str, operand: Operand, *, x: Operand, y: Operand, narrow: Type
+) -> Operand:
+    """Apply the operation to `operand`, with y and then x for any further operands that it takes."""
+    if op == "cast":
+        return builder.cast(builder.cast(operand, narrow), operand.type)
+    if op == "lt":
+        return builder.operation("select", builder.operation("lt", operand, y), operand, x)
+    arity = OPERATORS[op].arity if op in OPERATORS else 1
+    return builder.operation(op, *[operand, y, x][:arity])

@@ -1,4 +1,4 @@
-"""What every compiled program takes, and how it reports a point at which it stopped."""
+"""Batches of points, the `Program` protocol that runs them, and the error for a point at which a kernel stops."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,15 +8,18 @@ from typing import Any, Protocol
 import numpy as np
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.function import WHILE_TICKS, Function, Instr, integer
-from poseidon_lab.ir.instructions import Check, Tick
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import WHILE_TICKS, Check, Instr, Tick
 from poseidon_lab.ir.stops import Stops
 from poseidon_lab.ir.types import Array, convert
+from poseidon_lab.ir.values import integer
 
-# What one point may spend on loops: 2**32 passes of a for loop, or 2**28 of a while loop.
+# One point may spend this many steps on loops: 2**32 passes of a for loop, or 2**28 of a while loop.
 MAX_STEPS = 2**32
-# Each stop costs a new run of all the points before it.
+# Each stop costs a new run of all the points before it, so only this many are worked round.
 _MAX_STOPS = 24
+# A message spells out an array up to the size of a 3 by 3 matrix.
+_MAX_SHOWN_ELEMENTS = 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,7 @@ class Points:
     arrays: Mapping[str, Array]
 
     def take(self, selection: slice | Array) -> "Points":
+        """Return the points in a slice, or at an array of indices. What all points share is not copied."""
         count = len(range(self.count)[selection]) if isinstance(selection, slice) else len(selection)
         arrays = {
             name: np.ascontiguousarray(array[selection]) if len(array) > 1 else array
@@ -35,28 +39,42 @@ class Points:
         return Points(count, arrays)
 
     def column(self, name: str) -> Array:
+        """Return a read-only view of an argument with a row for each point, even if they all share it."""
         array = self.arrays[name]
         return np.broadcast_to(array, (self.count, *array.shape[1:]))
 
     def at(self, index: int) -> dict[str, Any]:
-        return {name: array[index % len(array)].tolist() for name, array in self.arrays.items()}
+        """Return the arguments of one point, as Python's numbers and lists."""
+        return {name: self._row(name, index).tolist() for name in self.arrays}
 
     def describe(self, index: int) -> str:
-        # Names in parentheses are the lab's own arguments, such as the profiler's tape.
-        rows = {name: a[index % len(a)] for name, a in self.arrays.items() if not name.startswith("(")}
-        return ", ".join(
-            f"{name}={row.tolist()!r}" if row.size <= 9 else f"{name}=<array of shape {row.shape}>"
-            for name, row in rows.items()
-        )
+        """Spell one point for a message, such as "x=0.5, n=3"."""
+        arguments = []
+        for name in self.arrays:
+            # Names in parentheses are the lab's own arguments, such as the profiler's tape.
+            if name.startswith("("):
+                continue
+            row = self._row(name, index)
+            if row.size <= _MAX_SHOWN_ELEMENTS:
+                arguments.append(f"{name}={row.tolist()!r}")
+            else:
+                arguments.append(f"{name}=<array of shape {row.shape}>")
+        return ", ".join(arguments)
+
+    def _row(self, name: str, index: int) -> Any:
+        array = self.arrays[name]
+        # An array that all points share has a single row.
+        return array[index % len(array)]
 
 
 def concatenate(parts: Sequence[Points]) -> Points:
-    arrays = {
-        name: first
-        if len(first) == 1 and all(part.arrays[name] is first for part in parts)
-        else np.concatenate([part.column(name) for part in parts])
-        for name, first in parts[0].arrays.items()
-    }
+    """Join batches of points. An argument stays shared only if all batches share the very same array."""
+    arrays = {}
+    for name, first in parts[0].arrays.items():
+        if len(first) == 1 and all(part.arrays[name] is first for part in parts):
+            arrays[name] = first
+        else:
+            arrays[name] = np.concatenate([part.column(name) for part in parts])
     return Points(sum(part.count for part in parts), arrays)
 
 
@@ -65,15 +83,16 @@ class KernelStopped(LabError):
 
     def __init__(self, message: str, instr: Instr | None = None, point: int = 0) -> None:
         super().__init__(message)
-        self.instr, self.point = instr, point
+        self.instr = instr
+        self.point = point
 
     @property
     def ran_too_long(self) -> bool:
-        return self.instr is not None and self.instr.op == "tick"
+        return isinstance(self.instr, Tick)
 
 
 def stop_error(stops: Stops, status: int, points: Points, steps: int) -> KernelStopped:
-    """The error for the status with which compiled code stopped, when it was allowed `steps` steps."""
+    """Return the error for the status with which compiled code stopped, when it was allowed `steps` steps."""
     point, instr = stops.decode(status)
     match instr:
         case Tick():
@@ -84,7 +103,9 @@ def stop_error(stops: Stops, status: int, points: Points, steps: int) -> KernelS
         case _:
             cause = "an integer overflows 64 bits (start it as a float, such as 1.0)"
     message = f"{cause}, at {points.describe(point)}."
-    return KernelStopped(instr.location.explain(message) if instr.location else message, instr, point)
+    if instr.location:
+        message = instr.location.explain(message)
+    return KernelStopped(message, instr, point)
 
 
 class Program(Protocol):
@@ -92,7 +113,7 @@ class Program(Protocol):
 
     function: Function
     device: str
-    # NumPy, or its counterpart for the device's memory.
+    # This is NumPy, or its counterpart for the device's memory.
     xp: Any
 
     def launch(
@@ -103,36 +124,45 @@ class Program(Protocol):
     def seconds(self, points: Points, results: Sequence[Array]) -> float:
         """Launch, and say how long the device took."""
 
-    def to_host(self, array: Any) -> Array: ...
+    def to_host(self, array: Any) -> Array:
+        """Return an array in the device's memory as a NumPy array."""
 
 
 def arguments_for(program: Program, points: Points) -> dict[str, Any]:
-    """On the program's device and in its formats, with a copy of each buffer for each point."""
-    return {
-        p.name: program.xp.array(convert(points.column(p.name), p.type), order="C")
-        if p.written
-        else program.xp.asarray(convert(points.arrays[p.name], p.type))
-        for p in program.function.params
-    }
+    """Return the points' arrays on the program's device and in its formats.
+
+    Each point gets its own copy of each buffer, so a launch on these arrays does not change `points`.
+    """
+    arrays = {}
+    for param in program.function.params:
+        if param.written:
+            arrays[param.name] = program.xp.array(convert(points.column(param.name), param.type), order="C")
+        else:
+            arrays[param.name] = program.xp.asarray(convert(points.arrays[param.name], param.type))
+    return arrays
 
 
 def execute(program: Program, points: Points, steps: int = MAX_STEPS) -> list[Array]:
-    """The return values, then the buffers, each as a matrix with a row per point. `points` is not changed."""
-    xp, function = program.xp, program.function
+    """Run the program, and return its results and then its buffers, each as a matrix with a row per point."""
+    function = program.function
     arrays = arguments_for(program, points)
-    results = [xp.empty(points.count, type_.dtype) for type_ in function.results]
+    results = [program.xp.empty(points.count, type_.dtype) for type_ in function.results]
     program.launch(Points(points.count, arrays), results, steps)
-    outputs = [*results, *(arrays[p.name] for p in function.buffers)]
+    outputs = [*results, *(arrays[buffer.name] for buffer in function.buffers)]
     return [program.to_host(array).reshape(points.count, math.prod(array.shape[1:])) for array in outputs]
 
 
 def execute_where_possible(program: Program, points: Points, steps: int) -> tuple[Array, list[Array]]:
-    """The rows at which the program does not stop, and its outputs there. It gives up after many stops."""
+    """Return the indices of the points at which the program does not stop, and its outputs at those.
+
+    After many stops it gives up on all the points past the latest one.
+    """
     rows = np.arange(points.count)
     for _ in range(_MAX_STOPS):
         try:
             return rows, execute(program, points.take(rows), steps)
         except KernelStopped as stop:
-            rows, first_stop = np.delete(rows, stop.point), stop.point
-    rows = rows[:first_stop]
+            stopped_at = stop.point
+            rows = np.delete(rows, stopped_at)
+    rows = rows[:stopped_at]
     return rows, execute(program, points.take(rows), steps)

@@ -14,7 +14,7 @@ from poseidon_lab.ir.types import F16, F32
 from poseidon_lab.products.calibration import product_rows
 from poseidon_lab.products.schemes import scheme_named
 from poseidon_lab.targets import host_costs, microbenchmarks, microkernels
-from poseidon_lab.targets.costs import STREAM
+from poseidon_lab.targets.costs import STREAM, is_libm_call
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.cuda import calibration
 from poseidon_lab.targets.points import Points, execute
@@ -29,7 +29,7 @@ DGEMM, HALF = map(scheme_named, ["native-dgemm cublas f64/f64", "wmma m16n16k16 
 )
 def test_no_operation_is_timed_on_nan_or_infinity(op, type_):
     """Every copy's result reaches the sum that is returned."""
-    copies = 3 * calibration._GPU.calls if microkernels.is_call(op) else 4 * calibration._GPU.copies
+    copies = 3 * calibration._GPU.calls if is_libm_call(op) else 4 * calibration._GPU.copies
     function = microkernels.repeated(op, type_, copies if type_ is F32 or op == "mul" else 16)
     (result,) = execute(CpuProgram(function, optimize=False), Points(256, microkernels.operands(F32, 256)))
     assert np.isfinite(result).all()

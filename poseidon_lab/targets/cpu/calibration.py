@@ -6,7 +6,7 @@ from dataclasses import replace
 from poseidon_lab.ir.types import F64
 from poseidon_lab.progress import progress_bar
 from poseidon_lab.targets import microkernels
-from poseidon_lab.targets.costs import SIMD_PREFIX, STREAM, Rows
+from poseidon_lab.targets.costs import SIMD_PREFIX, STREAM, Rows, is_libm_call
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.microbenchmarks import (
     STREAMED_BYTES_PER_POINT,
@@ -28,7 +28,7 @@ def measure_cpu(*, progress: bool) -> Rows:
     rows: dict[tuple[str, str], float] = {}
     for benchmark in progress_bar(common_microbenchmarks(), "Measuring this CPU, once", progress):
         rows |= measure_rows(benchmark, _SCALAR, rows)
-        if not microkernels.is_call(benchmark.op):
+        if not is_libm_call(benchmark.op):
             rows |= measure_rows(benchmark, _SIMD, rows)
     rows[STREAM] = _stream_price()
     return rows

@@ -32,13 +32,10 @@ def has_elementwise_shape(function: Function) -> bool:
     if not isinstance(function.blocks[-1].terminator, Return):
         return False
     arguments = {param.value for param in function.params}
-    local_elements = 0
-    for instr in function.instructions():
-        if isinstance(instr, Alloca):
-            local_elements += instr.count
-        elif isinstance(instr, Load | Store) and instr.pointer in arguments:
-            if not isinstance(instr.index, Const):
-                return False
+    accesses = [instr for instr in function.instructions() if isinstance(instr, Load | Store)]
+    if any(access.pointer in arguments and not isinstance(access.index, Const) for access in accesses):
+        return False
+    local_elements = sum(instr.count for instr in function.instructions() if isinstance(instr, Alloca))
     return local_elements <= _MAX_LOCAL_ELEMENTS
 
 

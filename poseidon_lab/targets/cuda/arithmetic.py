@@ -17,19 +17,20 @@ _TYPES = {F32.dtype: F32, F64.dtype: F64}
 
 
 def converted(xp: Any, array: Any, dtype: Any) -> Any:
-    """As `array.astype(dtype, copy=False)` in NumPy."""
+    """Do what `array.astype(dtype, copy=False)` does in NumPy, on an array of the module `xp`."""
     dtype = np.dtype(dtype)
     if array.dtype == dtype:
         return array
     if xp is np or array.dtype not in _TYPES or dtype not in _TYPES:
         return array.astype(dtype)
     if array.flags.f_contiguous and not array.flags.c_contiguous:
+        # Like astype, this keeps the order of the array's elements in memory.
         return converted(xp, array.T, dtype).T
     return _elementwise(xp, "cast", _TYPES[dtype], array)
 
 
 def scaled(xp: Any, array: Any, factor: float) -> Any:
-    """The factor is first rounded to the array's format, as in NumPy."""
+    """Multiply a device array by a number, which is first rounded to the array's format, as in NumPy."""
     if factor == 1:
         return array
     with np.errstate(over="ignore"):
@@ -38,12 +39,15 @@ def scaled(xp: Any, array: Any, factor: float) -> Any:
 
 
 def added(xp: Any, a: Any, b: Any) -> Any:
-    """Of two arrays of one shape and format."""
+    """Add two device arrays of one shape and format."""
     return _elementwise(xp, "add", _TYPES[a.dtype], a, b)
 
 
 def _elementwise(xp: Any, op: str, type_: Type, *operands: Any) -> Any:
-    """The first operand is on the device. Another may be one number on the host."""
+    """Apply one operation to every element, by a kernel from the lab's own compiler.
+
+    The first operand is on the device. Another may be an array of one number on the host.
+    """
     arrays = {}
     for position, operand in enumerate(operands):
         if isinstance(operand, xp.ndarray):
@@ -57,7 +61,8 @@ def _elementwise(xp: Any, op: str, type_: Type, *operands: Any) -> Any:
 
 @functools.cache
 def _launcher(xp: Any, op: str, type_: Type, operand_types: tuple[Type, ...]) -> Launcher:
+    """Return the launcher of a function that applies one operation to its arguments x0, x1 and so on."""
     builder = Builder()
-    operands = [builder.param(f"x{position}", own).value for position, own in enumerate(operand_types)]
+    operands = [builder.param(f"x{position}", kind).value for position, kind in enumerate(operand_types)]
     builder.ret(builder.emit(op, type_, *operands))
     return Launcher(xp, builder.finish(op, [type_]))

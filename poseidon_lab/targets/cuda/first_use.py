@@ -10,27 +10,31 @@ from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import F32, F64, Array
 from poseidon_lab.targets.cpu.program import CpuProgram
-from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.cuda import runtime
 from poseidon_lab.targets.cuda.launcher import BLOCK, Launcher
 from poseidon_lab.targets.points import Points, execute
 
-# Several blocks of threads that take four points each, and a few points over.
+# These make several blocks of threads that take four points each, and a few points over.
 _POINTS = 8 * BLOCK + 3
 _ADVICE = "Run `poseidon-lab doctor --target cuda` for a report, and use target='cpu' meanwhile."
 
 
 def checked_cupy() -> Any:
-    """CuPy, once its current device has given the CPU's bits for a small kernel."""
-    xp = cuda.load_cupy()
+    """Return CuPy, once its current device has given the CPU's bits for a small kernel."""
+    xp = runtime.load_cupy()
     _check(xp, xp.cuda.Device().id)
     return xp
 
 
 @functools.cache
-def _check(xp: Any, device: int) -> None:
-    """An error is not cached, so a broken device fails at every use."""
+def _check(xp: Any, device_id: int) -> None:
+    """Raise a LabError unless the current device works and gives the CPU's bits.
+
+    A success is cached by `device_id`. An error is not, so a broken device fails at every use.
+    """
     _check_cupys_kernels(xp)
-    function, points = probe(), _probe_points()
+    function = probe()
+    points = _probe_points()
     expected = execute(CpuProgram(function, optimize=False), points)
     try:
         got = _on_device(xp, function, points)
@@ -41,29 +45,32 @@ def _check(xp: Any, device: int) -> None:
         if wrong.size:
             first = int(wrong[0])
             raise LabError(
-                f"{cuda.device_name(xp)} gives {computed[first]} where the CPU gives {wanted[first, 0]}, in a "
+                f"{runtime.device_name(xp)} gives {computed[first]} where the CPU gives {wanted[first, 0]}, in a "
                 f"small kernel at {points.describe(first)}. Its results cannot be trusted. {_ADVICE}"
             )
 
 
 def _check_cupys_kernels(xp: Any) -> None:
-    """CuPy fills and copies arrays with kernels of its own. Unlike the lab's, they include CUDA's headers."""
-    cuda.load_nvrtc()
+    """Raise a LabError unless CuPy can fill an array.
+
+    It does that with a kernel of its own, which needs CUDA's headers as the lab's kernels do not.
+    """
+    runtime.load_nvrtc()
     try:
         xp.asnumpy(xp.full(2, 1.0, np.float64))
     except MemoryError as error:
         raise LabError(f"The GPU has no free memory ({error}). nvidia-smi shows what holds it.") from None
     except (RuntimeError, ImportError, OSError, xp.cuda.compiler.CompileException) as error:
         if str(error).startswith(("cudaError", "CUDA_ERROR")):
-            raise LabError(f"The GPU cannot be used ({cuda.first_line(error)}). {_ADVICE}") from None
+            raise LabError(f"The GPU cannot be used ({runtime.first_line(error)}). {_ADVICE}") from None
         raise LabError(
-            f"CuPy cannot compile its own kernels, which need NVRTC and CUDA's headers. {cuda.INSTALL_EXTRA} "
-            f"CuPy says: {cuda.first_line(error)}"
+            f"CuPy cannot compile its own kernels, which need NVRTC and CUDA's headers. {runtime.INSTALL_EXTRA} "
+            f"CuPy says: {runtime.first_line(error)}"
         ) from None
 
 
 def probe() -> Function:
-    """sqrt(a) / b - a * b in binary64, and x * x in binary32.
+    """Return a function that computes sqrt(a) / b - a * b in binary64, and x * x in binary32.
 
     IEEE 754 fixes every bit of these. The first shows a fused or approximate operation, and the second
     shows a subnormal that is flushed to zero.
@@ -87,6 +94,7 @@ def _probe_points() -> Points:
 
 
 def _on_device(xp: Any, function: Function, points: Points) -> list[Array]:
+    """Run a function by a bare launcher, since a `CudaProgram` would ask for this very check."""
     arrays = {name: xp.asarray(array) for name, array in points.arrays.items()}
     results = [xp.empty(points.count, type_.dtype) for type_ in function.results]
     Launcher(xp, function).run(Points(points.count, arrays), results)

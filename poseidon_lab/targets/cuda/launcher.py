@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,33 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.ir.stops import Stops
 from poseidon_lab.ir.types import Array
-from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.cuda import runtime
 from poseidon_lab.targets.points import MAX_STEPS, Points, stop_error
 
-# A multiple of the warp size that every card takes, whatever registers a kernel needs.
+# This is a multiple of the warp size that every card takes, whatever registers a kernel needs.
 BLOCK = 256
-# CUDA's limit on a grid's first axis.
+# This is CUDA's limit on a grid's first axis.
 _MAX_BLOCKS = 2**31 - 1
+# The status starts as this, and each point that stops lowers it to its own.
 _NO_STOP = np.iinfo(np.uint64).max
 
 
-class Launcher:
-    """A thread runs each point, or with a `grid`, a whole grid does. A scalar on the host is passed by value.
+@dataclass
+class _Arguments:
+    """What a kernel is launched with, apart from its first parameter, which says how the points are laid out."""
 
-    With `packed=False` a thread never takes several neighbouring points.
+    values: list[Any]
+    # These are the names of the scalars that are passed as numbers.
+    by_value: frozenset[str]
+    # These are the values that are arrays of the function's arguments and results.
+    arrays: list[Any]
+
+
+class Launcher:
+    """Compiles a function's kernel in whichever variants its launches need, and launches them.
+
+    A thread runs each point, or with a `grid`, a whole grid does. A scalar on the host is passed by value. With
+    `packed=False`, a thread never takes several neighbouring points.
     """
 
     def __init__(self, xp: Any, function: Function, packed: bool = True) -> None:
@@ -40,10 +54,12 @@ class Launcher:
     def run(
         self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, grid: Launch | None = None
     ) -> None:
+        """Launch the kernel, and raise KernelStopped if a point stops."""
         if not points.count:
             return
-        status = self._status()
-        self._bind(points, results, steps, status, grid)()
+        status = self._new_status()
+        launch = self._prepare(self._arguments(points, results, steps, status), points.count, grid)
+        launch()
         # Reading the status waits for the device, so it is read only where the kernel can stop.
         if self._stops.instrs:
             code = int(self._xp.asnumpy(status)[0])
@@ -53,52 +69,61 @@ class Launcher:
     def bound(
         self, points: Points, results: Sequence[Array], grid: Launch | None = None
     ) -> Callable[[], None]:
-        """The launch alone, compiled and with its arguments ready, to be timed."""
-        return self._bind(points, results, MAX_STEPS, self._status(), grid)
+        """Return the launch alone, compiled and with its arguments ready, so that it can be timed."""
+        arguments = self._arguments(points, results, MAX_STEPS, self._new_status())
+        return self._prepare(arguments, points.count, grid)
 
-    def _status(self) -> Any:
-        return self._xp.full(1, _NO_STOP, np.uint64) if self._stops.instrs else np.uint64(0)
+    def _new_status(self) -> Any:
+        """Return the word on the device that a stop is reported in, or a null pointer if the kernel cannot stop."""
+        if self._stops.instrs:
+            return self._xp.full(1, _NO_STOP, np.uint64)
+        return np.uint64(0)
 
-    def _bind(
-        self, points: Points, results: Sequence[Array], steps: int, status: Any, grid: Launch | None
-    ) -> Callable[[], None]:
-        args: list[Any] = [np.int64(steps), status]
-        by_value: set[str] = set()
-        arrays: list[Any] = list(results)
+    def _arguments(self, points: Points, results: Sequence[Array], steps: int, status: Any) -> _Arguments:
+        """Lay out the arguments in the order of the parameters that `emit.cuda` prints."""
+        values: list[Any] = [np.int64(steps), status]
+        by_value = set()
+        arrays = list(results)
         for param in self._function.params:
             if param.name == THREAD:
                 continue
             array = points.arrays[param.name]
             if isinstance(array, self._xp.ndarray):
-                stride = math.prod(array.shape[1:]) if len(array) > 1 else 0
-                args += [array, *map(np.int64, (stride, *array.shape[1:]))]
+                extents = array.shape[1:]
+                stride = math.prod(extents) if len(array) > 1 else 0
+                values += [array, np.int64(stride), *map(np.int64, extents)]
                 arrays.append(array)
             else:
                 by_value.add(param.name)
-                args.append(array[0])
-        args += results
+                values.append(array[0])
+        return _Arguments([*values, *results], frozenset(by_value), arrays)
 
+    def _prepare(self, arguments: _Arguments, count: int, grid: Launch | None) -> Callable[[], None]:
         if grid is None:
-            aligned = all(len(array) == points.count and array.data.ptr % PACK_BYTES == 0 for array in arrays)
-            pack = self._pack if aligned else 1
-            kernel = self._kernel(launch_source, frozenset(by_value), pack)
-            blocks = math.ceil(points.count / (BLOCK * pack))
-            return functools.partial(kernel, (blocks,), (BLOCK,), (np.int64(points.count), *args))
+            return self._thread_per_point(arguments, count)
+        return self._grid_per_point(arguments, count, grid)
 
+    def _thread_per_point(self, arguments: _Arguments, count: int) -> Callable[[], None]:
+        # A thread can move a pack of points at once only if every array has all the points, and is aligned.
+        can_pack = all(len(array) == count and array.data.ptr % PACK_BYTES == 0 for array in arguments.arrays)
+        pack = self._pack if can_pack else 1
+        kernel = self._kernel(launch_source, arguments.by_value, pack)
+        blocks = math.ceil(count / (BLOCK * pack))
+        return functools.partial(kernel, (blocks,), (BLOCK,), (np.int64(count), *arguments.values))
+
+    def _grid_per_point(self, arguments: _Arguments, count: int, launch: Launch) -> Callable[[], None]:
         # The points' grids lie side by side along x.
-        across, *others = grid.grid
-        if across * points.count > _MAX_BLOCKS:
-            raise LabError(
-                f"A GPU takes at most {_MAX_BLOCKS // across:,} points of this kernel in one call."
-            )
-        kernel = self._kernel(grid_source, frozenset(by_value), math.prod(grid.block))
-        return functools.partial(
-            kernel, (across * points.count, *others), grid.block, (np.int64(across), *args)
-        )
+        width, height, depth = launch.grid
+        if width * count > _MAX_BLOCKS:
+            raise LabError(f"A GPU takes at most {_MAX_BLOCKS // width:,} points of this kernel in one call.")
+        kernel = self._kernel(grid_source, arguments.by_value, math.prod(launch.block))
+        whole_grid = (width * count, height, depth)
+        return functools.partial(kernel, whole_grid, launch.block, (np.int64(width), *arguments.values))
 
     def _kernel(self, printer: Callable[..., str], *options: Any) -> Any:
+        """Return the kernel of `printer(function, *options)` on the current device, compiling it at first use."""
         key = (printer, *options, self._xp.cuda.Device().id)
         if key not in self._kernels:
-            module = cuda.load_kernels(self._xp, printer(self._function, *options))
+            module = runtime.load_kernels(self._xp, printer(self._function, *options))
             self._kernels[key] = module.get_function(ENTRY)
         return self._kernels[key]

@@ -4,23 +4,26 @@ They do if two of them touch one element and at least one of the two writes it. 
 launch computes just what its threads would in turn, so a run that is watched for one cannot miss it.
 """
 
+from collections.abc import Set
+
 from poseidon_lab.emit.cuda import THREAD
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import Function, Instr, Operand, integer
-from poseidon_lab.ir.instructions import Touch
+from poseidon_lab.ir.function import Block, Function
+from poseidon_lab.ir.instructions import Branch, Instr, Load, Phi, Store, Touch
 from poseidon_lab.ir.types import I64
+from poseidon_lab.ir.values import Operand, integer
 
-# An array of one integer, which becomes 1 if threads interact.
+# This names an array of one integer, which becomes 1 if threads interact.
 RACED = "(raced)"
 
 
 def shadow_name(buffer: str) -> str:
-    """Of an array of zeroed integers, which records who has touched each element of the buffer."""
+    """Name the array of zeroed integers that records which thread has touched each element of a buffer."""
     return f"({buffer} shadow)"
 
 
 def watched(phase: Function) -> Function:
-    """With a `touch` in front of each load from a buffer and each store to one. Only CUDA can print that."""
+    """Return the phase with a `Touch` in front of each access to a buffer, and the arrays that those need."""
     builder = Builder.extending(phase)
     thread = next(param.value for param in phase.params if param.name == THREAD)
     raced = builder.param(RACED, I64, rank=1, written=True).value
@@ -29,58 +32,71 @@ def watched(phase: Function) -> Function:
         for buffer in phase.buffers
     }
 
-    def visit(instr: Instr) -> None:
-        if instr.op in ("load", "store") and instr.args[0] in shadows:
-            buffer, index = instr.args[:2]
-            operands = shadows[buffer], index, thread, raced
-            builder.append(Touch(operands, writes=instr.op == "store", location=instr.location))
+    def instrument(instr: Instr) -> None:
+        if isinstance(instr, Load | Store) and instr.pointer in shadows:
+            operands = (shadows[instr.pointer], instr.index, thread, raced)
+            builder.append(Touch(operands, writes=isinstance(instr, Store), location=instr.location))
             # A thread stops at a race, since what it would read next may send it into an endless loop.
-            calm = builder.operation("eq", builder.load(I64, raced, integer(0)), integer(0))
-            builder.check(calm, "threads interact")
+            no_race = builder.operation("eq", builder.load(I64, raced, integer(0)), integer(0))
+            builder.check(no_race, "threads interact")
         builder.append(instr)
 
-    builder.copy(phase, visit)
+    builder.copy(phase, instrument)
     return builder.finish(phase.name, phase.results)
 
 
 def accesses_depend_on_data(function: Function) -> bool:
-    """False if integer arguments and shapes alone decide which elements of its buffers it touches."""
-    data, steered = _data_flow(function)
+    """Tell whether floats or memory, and not just integer arguments and shapes, decide which elements it touches."""
+    dependence = _DataDependence(function)
     buffers = {param.value for param in function.buffers}
-    return any(
-        block.label in steered or instr.args[1] in data
-        for block in function.blocks
-        for instr in block.instrs
-        if instr.op in ("load", "store") and instr.args[0] in buffers
-    )
+    for block in function.blocks:
+        for instr in block.instrs:
+            if not isinstance(instr, Load | Store) or instr.pointer not in buffers:
+                continue
+            if block.label in dependence.blocks or instr.index in dependence.values:
+                return True
+    return False
 
 
-def _data_flow(function: Function) -> tuple[set[Operand], set[int]]:
-    """The values that depend on a float or on memory, and the blocks whose running depends on such a value."""
-    data: set[Operand] = {value for value in function.home if value.type.is_float}
-    post_dominators = _post_dominators(function)
-    steered: set[int] = set()
-    # These are the steered blocks, and those in which steered paths meet again.
-    merging: set[int] = set()
-    size = None
-    while size != (len(data), len(merging), len(steered)):
-        size = (len(data), len(merging), len(steered))
-        for block in function.blocks:
-            for instr in block.instrs:
-                chosen = instr.op == "phi" and block.label in merging
-                if instr.result and (instr.op == "load" or chosen or not data.isdisjoint(instr.args)):
-                    data.add(instr.result)
-            end = block.instrs[-1]
-            if end.op == "branch" and end.args[0] in data:
-                certain = post_dominators[block.label] - {block.label}
-                reached = _reached(function, block.label, certain)
-                merging |= reached
-                steered |= reached - certain
-    return data, steered
+class _DataDependence:
+    """A taint analysis: it finds what depends on a float or on memory, through operands or through branches."""
+
+    def __init__(self, function: Function) -> None:
+        self.values: set[Operand] = {value for value in function.home if value.type.is_float}
+        # A branch on one of the `values` decides whether these blocks run.
+        self.blocks: set[int] = set()
+        # Such a branch decides by which edge these blocks are entered, and so what their phis give.
+        self._joins: set[int] = set()
+        self._function = function
+        self._post_dominators = _post_dominators(function)
+        # The sets only grow, so they are complete once a pass adds nothing.
+        previous_size = None
+        while self._size() != previous_size:
+            previous_size = self._size()
+            for block in function.blocks:
+                self._propagate(block)
+
+    def _size(self) -> int:
+        return len(self.values) + len(self.blocks) + len(self._joins)
+
+    def _propagate(self, block: Block) -> None:
+        for instr in block.instrs:
+            is_chosen_by_data = isinstance(instr, Phi) and block.label in self._joins
+            is_tainted = (
+                isinstance(instr, Load) or is_chosen_by_data or not self.values.isdisjoint(instr.args)
+            )
+            if instr.result and is_tainted:
+                self.values.add(instr.result)
+        terminator = block.terminator
+        if isinstance(terminator, Branch) and terminator.condition in self.values:
+            reached_anyway = self._post_dominators[block.label] - {block.label}
+            reached = _reached(self._function, block.label, reached_anyway)
+            self._joins |= reached
+            self.blocks |= reached - reached_anyway
 
 
-def _reached(function: Function, start: int, stops: set[int]) -> set[int]:
-    """The blocks after `start`, up to and including the first of `stops` on each path."""
+def _reached(function: Function, start: int, stops: Set[int]) -> set[int]:
+    """Return the blocks after `start`, up to and including the first of `stops` on each path."""
     reached: set[int] = set()
     pending = list(function.block[start].successors)
     while pending:
@@ -92,15 +108,16 @@ def _reached(function: Function, start: int, stops: set[int]) -> set[int]:
 
 
 def _post_dominators(function: Function) -> dict[int, set[int]]:
-    """For each block, those that every path from it to the end passes through."""
-    found = {label: set(function.block) for label in function.block}
+    """Return, for each block, the blocks that every path from it to the end passes through."""
+    post_dominators = {label: set(function.block) for label in function.block}
     changed = True
     while changed:
         changed = False
         for block in reversed(function.blocks):
-            later = [found[label] for label in block.successors] or [set()]
-            own = set.intersection(*later) | {block.label}
-            if own != found[block.label]:
-                found[block.label] = own
+            narrowed = {block.label}
+            if block.successors:
+                narrowed |= set.intersection(*(post_dominators[label] for label in block.successors))
+            if narrowed != post_dominators[block.label]:
+                post_dominators[block.label] = narrowed
                 changed = True
-    return found
+    return post_dominators
