@@ -13,7 +13,7 @@ from poseidon_lab.frontends.llvm.clang import has_clang
 from poseidon_lab.targets.cpu import program
 from poseidon_lab.targets.cuda import arithmetic, runtime
 
-GPU_CHECKS = [name for name, check in report.CHECKS.items() if check.of_gpu]
+GPU_CHECKS = [name for name, check in report.CHECKS.items() if check.required_for]
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def test_a_wrong_reference_fails(monkeypatch):
 
 def test_a_search_that_finds_nothing_fails(monkeypatch):
     study = host._study
-    monkeypatch.setattr(host, "_study", lambda enable_rewrites: study(False))
+    monkeypatch.setattr(host, "_study", lambda enable_rewrites: study(enable_rewrites=False))
     outcome = report.attempt("search")
     assert outcome.status == "FAILED" and "The search leaves" in outcome.detail
 

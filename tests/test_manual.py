@@ -177,7 +177,7 @@ def checks_in_this_process():
     outcomes = {}
 
     def run(check, on_gpu):
-        key = (check, on_gpu and report.CHECKS[check].of_gpu)
+        key = (check, on_gpu and report.CHECKS[check].required_for)
         if key not in outcomes:
             outcomes[key] = report.attempt(check)
         return outcomes[key]

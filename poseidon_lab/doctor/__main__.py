@@ -6,4 +6,5 @@ from dataclasses import astuple
 
 from poseidon_lab.doctor.report import attempt
 
+# The newline sets the result apart from anything that a library has printed.
 print("\n" + json.dumps(astuple(attempt(sys.argv[1]))))

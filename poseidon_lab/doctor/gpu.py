@@ -1,4 +1,4 @@
-"""The checks of the GPU's path. Each returns what it saw, or raises."""
+"""The checks of the GPU's path. Each returns a line that says what it saw, or raises."""
 
 from typing import Any
 
@@ -7,47 +7,53 @@ import numpy as np
 import poseidon_lab as lab
 from poseidon_lab.doctor.outcomes import NotApplicable, require
 from poseidon_lab.emit.cuda import launch_source
+from poseidon_lab.ir.types import Array
 from poseidon_lab.products.multiply import multiply, runs_on
 from poseidon_lab.products.schemes import scheme_named
 from poseidon_lab.targets.calling import CompiledKernel
-from poseidon_lab.targets.cuda import first_use
-from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.cuda import first_use, runtime
 from poseidon_lab.targets.cuda.grids import GridProgram
 from poseidon_lab.targets.cuda.program import CudaProgram
 
-# What is compiled for where there is no card to ask. Every NVRTC 12 and 13 knows it.
+# This is compiled for where there is no card to ask. Every NVRTC 12 and 13 knows it.
 _USUAL_ARCHITECTURE = "sm_80"
+# These schemes call cuBLAS, one in each format that the lab uses it for.
 _LIBRARY_PRODUCTS = (
     "native-dgemm cublas f64/f64",
     "direct-dispatch cublas f32/f32",
     "direct-dispatch cublas f16/f32",
     "ozaki-ii nm=14 wmma m16n16k16 s8/s32",
 )
+# These schemes run kernels that the lab generates, one in each format of the tensor cores.
 _GENERATED_PRODUCTS = (
     "wmma m16n16k16 f16/f32",
     "wmma m16n16k16 bf16/f32",
     "wmma m16n16k8 tf32/f32",
     "wmma m8n8k4 f64/f64",
 )
-# A few roundings of binary64, which is libdevice's documented accuracy for exp and sin.
+# This relative error is a few roundings of binary64, which is libdevice's documented accuracy for exp and sin.
 _ACCURATE = 1e-15
 
 
 def device() -> str:
-    xp = cuda.load_cupy()
-    driver = cuda.dotted(xp.cuda.runtime.driverGetVersion())
-    runtime = cuda.dotted(xp.cuda.runtime.runtimeGetVersion())
-    return f"{cuda.device_name(xp)}, {cuda.architecture(xp)}, driver for CUDA {driver}, runtime {runtime}"
+    """Check that CuPy finds a GPU, and name it and its driver."""
+    xp = runtime.load_cupy()
+    card = f"{runtime.device_name(xp)}, {runtime.architecture(xp)}"
+    driver_version = runtime.dotted(xp.cuda.runtime.driverGetVersion())
+    runtime_version = runtime.dotted(xp.cuda.runtime.runtimeGetVersion())
+    return f"{card}, driver for CUDA {driver_version}, runtime {runtime_version}"
 
 
 def compiler() -> str:
-    architecture = cuda.architecture(cuda.load_cupy()) if cuda.has_device() else _USUAL_ARCHITECTURE
-    _, ptx = cuda.compile_cuda(launch_source(first_use.probe()), architecture)
+    """Check that NVRTC compiles a kernel without flushing or fusing. This needs no GPU."""
+    architecture = runtime.architecture(runtime.load_cupy()) if runtime.has_device() else _USUAL_ARCHITECTURE
+    _, ptx = runtime.compile_cuda(launch_source(first_use.probe()), architecture)
     require(".ftz" not in ptx and "fma." not in ptx, "NVRTC flushes or fuses, although it is told not to.")
-    return f"NVRTC {cuda.nvrtc_version()} compiles for {architecture}"
+    return f"NVRTC {runtime.nvrtc_version()} compiles for {architecture}"
 
 
 def exact_bits() -> str:
+    """Check that arithmetic on the GPU has NumPy's bits, and that its library functions are accurate."""
     x = np.linspace(1, 2, 1001)
     got = _compiled("def f(x):\n    return math.sqrt(x) / 3 - x * x")(x)
     require(np.array_equal(got, np.sqrt(x) / 3 - x * x), "Arithmetic on the GPU differs from NumPy's.")
@@ -59,6 +65,7 @@ def exact_bits() -> str:
 
 
 def subnormals() -> str:
+    """Check that binary32 subnormals survive a cast in either direction, which CuPy's own casts would flush."""
     xp = first_use.checked_cupy()
     wide = np.geomspace(1e-44, 1e-39, 64)
     narrow = wide.astype(np.float32)
@@ -70,6 +77,7 @@ def subnormals() -> str:
 
 
 def grids() -> str:
+    """Check a kernel whose loops are divided among a grid of threads."""
     a, b = _whole_matrices()
     product = lab.kernel("def f(a, b):\n    return a @ b").body
     got = CompiledKernel(GridProgram(product, None), {})(a, b)
@@ -78,19 +86,21 @@ def grids() -> str:
 
 
 def cublas() -> str:
+    """Check that cuBLAS loads, and multiplies in each format."""
     xp = first_use.checked_cupy()
-    library, handle = cuda.load_cublas(xp)
-    _multiply_exactly(xp, _LIBRARY_PRODUCTS)
+    library, handle = runtime.load_cublas(xp)
+    _require_exact_products(xp, _LIBRARY_PRODUCTS)
     return f"cuBLAS {library.getVersion(handle)} multiplies exactly in FP64, FP32, FP16 and INT8"
 
 
 def tensor_cores() -> str:
+    """Check the lab's own kernels for tensor cores, on a card that is new enough for them."""
     xp = first_use.checked_cupy()
     if not all(runs_on(xp, scheme_named(label)) for label in _GENERATED_PRODUCTS):
         raise NotApplicable(
-            f"The generated kernels need sm_80 or later, and this is {cuda.architecture(xp)}."
+            f"The generated kernels need sm_80 or later, and this is {runtime.architecture(xp)}."
         )
-    _multiply_exactly(xp, _GENERATED_PRODUCTS)
+    _require_exact_products(xp, _GENERATED_PRODUCTS)
     return "the generated kernels multiply exactly in FP16, BF16, TF32 and FP64"
 
 
@@ -98,13 +108,18 @@ def _compiled(source: str, precision: str = "binary64") -> CompiledKernel:
     return CompiledKernel(CudaProgram(lab.kernel(source, precision=precision).body), {})
 
 
-def _whole_matrices() -> tuple[Any, Any]:
-    """Every format holds these entries and their sums exactly. No side is a multiple of a tile's."""
+def _whole_matrices() -> tuple[Array, Array]:
+    """Return two matrices of small whole numbers, whose product every scheme computes without rounding.
+
+    No side is a multiple of a tile's, so the code for partial tiles runs too.
+    """
     rng = np.random.default_rng(0)
-    return rng.integers(-8, 9, (37, 75)).astype(np.float64), rng.integers(-8, 9, (75, 41)).astype(np.float64)
+    a = rng.integers(-8, 9, (37, 75))
+    b = rng.integers(-8, 9, (75, 41))
+    return a.astype(np.float64), b.astype(np.float64)
 
 
-def _multiply_exactly(xp: Any, labels: tuple[str, ...]) -> None:
+def _require_exact_products(xp: Any, labels: tuple[str, ...]) -> None:
     a, b = _whole_matrices()
     for label in labels:
         got = xp.asnumpy(multiply(scheme_named(label), xp.asarray(a), xp.asarray(b), xp))

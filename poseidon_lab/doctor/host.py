@@ -1,4 +1,4 @@
-"""The checks that need no GPU. Each returns what it saw, or raises."""
+"""The checks that need no GPU. Each returns a line that says what it saw, or raises."""
 
 import decimal
 import importlib
@@ -16,11 +16,18 @@ from poseidon_lab.targets.calling import CompiledKernel
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.registry import CPU
 
-# It loses about half of its digits on these inputs, and a rewrite wins them back.
+# This kernel loses about half of its digits on these inputs, and a rewrite wins them back.
 _CANCELLING = "def gap(x):\n    return math.sqrt(x + 1) - math.sqrt(x)"
 _INPUTS = (1e6, 1e12)
-# A few roundings of binary64.
+# A result counts as accurate within this relative error, which is a few roundings of binary64.
 _ACCURATE = 1e-15
+# This is not a multiple of any vector's lanes, so the code for a partial vector runs too.
+_JIT_POINTS = 1001
+# So many points are spread over the inputs, which is about three for each power of ten.
+_STUDY_POINTS = 16
+# Cancellation takes 13 of these digits at most, which leaves far more than binary64 has.
+_DECIMAL_DIGITS = 60
+# For each language, these are the name and the text of a file with a kernel that computes sqrt(x) / 3.
 _SOURCES = {
     "C": ("kernel.c", "#include <math.h>\ndouble kernel(double x) { return sqrt(x) / 3; }"),
     "C++": ("kernel.cpp", "#include <cmath>\ndouble kernel(double x) { return std::sqrt(x) / 3; }"),
@@ -29,7 +36,8 @@ _SOURCES = {
 
 
 def jit() -> str:
-    x = np.linspace(1, 2, 1001)
+    """Check that compiled arithmetic has NumPy's bits, and that compiled code can call libm."""
+    x = np.linspace(1, 2, _JIT_POINTS)
     arithmetic = _compiled(lab.kernel("def f(x):\n    return math.sqrt(x) / 3 - x * x"))
     require(
         np.array_equal(arithmetic(x), np.sqrt(x) / 3 - x * x), "Compiled arithmetic differs from NumPy's."
@@ -42,17 +50,24 @@ def jit() -> str:
 
 
 def reference() -> str:
-    table = _study(enable_rewrites=False).baseline.compare({"x": np.geomspace(*_INPUTS, 16)}).to_frame()
+    """Check that the exact values from Arb agree with those of two other libraries."""
+    table = (
+        _study(enable_rewrites=False)
+        .baseline.compare({"x": np.geomspace(*_INPUTS, _STUDY_POINTS)})
+        .to_frame()
+    )
     require(table["mpmath_agrees"].all(), "Arb and mpmath give different exact values.")
     require(np.array_equal(table["exact"], _exact_gaps(table["x"].tolist())), "An exact value is wrong.")
     return "Arb, mpmath and Python's decimal give the same exact values"
 
 
 def search() -> str:
+    """Check that the search for rewrites cures a textbook cancellation."""
     study = _study(enable_rewrites=True)
-    x = np.geomspace(*_INPUTS, 16)
+    x = np.geomspace(*_INPUTS, _STUDY_POINTS)
     exact = np.array(_exact_gaps(x.tolist()))
-    before, after = (np.abs(c.jit()(x) / exact - 1).max() for c in (study.baseline, study.most_accurate()))
+    before = np.abs(study.baseline.jit()(x) / exact - 1).max()
+    after = np.abs(study.most_accurate().jit()(x) / exact - 1).max()
     require(
         after < _ACCURATE, f"The search leaves sqrt(x + 1) - sqrt(x) with a relative error of {after:.1g}."
     )
@@ -60,6 +75,7 @@ def search() -> str:
 
 
 def clang() -> str:
+    """Check that a kernel in each of clang's languages can be loaded, and computes the right number."""
     if not has_clang():
         raise NotInstalled(
             'C, C++ and CUDA files need clang. Put one on the PATH, or run pip install ".[c]".'
@@ -75,6 +91,7 @@ def clang() -> str:
 
 
 def widgets() -> str:
+    """Check that JupyterLab is installed, and that a workbench can be built and operated without a browser."""
     importlib.import_module("jupyterlab")
     study = _study(enable_rewrites=False)
     workbench = study.widget()
@@ -87,8 +104,8 @@ def _compiled(kernel: lab.Kernel) -> CompiledKernel:
     return CompiledKernel(CpuProgram(kernel.body), {})
 
 
-def _study(enable_rewrites: bool) -> lab.Study:
-    """Every operation has the same price, which spares the wait for a calibration."""
+def _study(*, enable_rewrites: bool) -> lab.Study:
+    """Explore the cancelling kernel. Every operation has the same price, which spares the wait for a calibration."""
     names = [*(row.cost_row for row in OPERATORS.values()), "fcmp"]
     names += ["fptrunc_double_to_float", "fpext_float_to_double"]
     costs = lab.CostModel({(name, type_): 1.0 for name in names for type_ in ("double", "float")}, "doctor")
@@ -104,6 +121,6 @@ def _study(enable_rewrites: bool) -> lab.Study:
 
 
 def _exact_gaps(inputs: list[float]) -> list[float]:
-    """By arithmetic that the lab does not otherwise use."""
-    with decimal.localcontext(prec=60):
+    """Compute sqrt(x + 1) - sqrt(x) in decimal arithmetic, which the lab does not otherwise use."""
+    with decimal.localcontext(prec=_DECIMAL_DIGITS):
         return [float((decimal.Decimal(x) + 1).sqrt() - decimal.Decimal(x).sqrt()) for x in inputs]

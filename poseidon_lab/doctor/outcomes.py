@@ -1,4 +1,4 @@
-"""How a check ends, other than by returning what it saw."""
+"""The ways in which a check can end without passing."""
 
 from poseidon_lab.errors import LabError
 
@@ -12,5 +12,6 @@ class NotApplicable(LabError):
 
 
 def require(holds: object, fault: str) -> None:
+    """Fail the check, with `fault` as the reason, unless the condition holds."""
     if not holds:
         raise LabError(fault)

@@ -8,34 +8,41 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from poseidon_lab.doctor import gpu, host
 from poseidon_lab.doctor.outcomes import NotApplicable, NotInstalled
 from poseidon_lab.errors import LabError
-from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.cuda import runtime
+from poseidon_lab.targets.registry import CUDA, target_named
+from poseidon_lab.targets.target import Target
 
 # A check takes seconds, but zig builds its C++ headers at first use. One that takes this long has hung.
 _SECONDS = 300
+# The report names the version of each of these that is installed.
 _PACKAGES = (
     "poseidon-lab numpy llvmlite mpmath python-flint egglog sympy pandas plotly ipywidgets anywidget jupyterlab "
     "ziglang cupy cupy-cuda12x cupy-cuda13x cuda-bindings cuda-toolkit"
 ).split()
+_LINE_WIDTH = 100
 _REINSTALL = "In the clone of poseidon-lab, run pip install --force-reinstall ."
 
 
 @dataclass(frozen=True)
 class _Check:
     run: Callable[[], str]
-    of_gpu: bool = False
-    # The checks without which it cannot run.
+    # The part that is checked is optional, unless the user asks for this target.
+    required_for: Target | None = None
+    # It cannot run unless the checks of these names have passed.
     needs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a check ended, with what it saw or what went wrong."""
+
     status: Literal["ok", "missing", "skipped", "FAILED"]
     detail: str
 
@@ -47,39 +54,52 @@ CHECKS = {
     "search": _Check(host.search),
     "clang": _Check(host.clang),
     "widgets": _Check(host.widgets),
-    "GPU": _Check(gpu.device, of_gpu=True),
-    "GPU compile": _Check(gpu.compiler, of_gpu=True),
-    "GPU exact bits": _Check(gpu.exact_bits, of_gpu=True, needs=_ON_DEVICE),
-    "GPU subnormals": _Check(gpu.subnormals, of_gpu=True, needs=_ON_DEVICE),
-    "GPU grids": _Check(gpu.grids, of_gpu=True, needs=_ON_DEVICE),
-    "cuBLAS": _Check(gpu.cublas, of_gpu=True, needs=_ON_DEVICE),
-    "tensor cores": _Check(gpu.tensor_cores, of_gpu=True, needs=_ON_DEVICE),
+    "GPU": _Check(gpu.device, required_for=CUDA),
+    "GPU compile": _Check(gpu.compiler, required_for=CUDA),
+    "GPU exact bits": _Check(gpu.exact_bits, required_for=CUDA, needs=_ON_DEVICE),
+    "GPU subnormals": _Check(gpu.subnormals, required_for=CUDA, needs=_ON_DEVICE),
+    "GPU grids": _Check(gpu.grids, required_for=CUDA, needs=_ON_DEVICE),
+    "cuBLAS": _Check(gpu.cublas, required_for=CUDA, needs=_ON_DEVICE),
+    "tensor cores": _Check(gpu.tensor_cores, required_for=CUDA, needs=_ON_DEVICE),
 }
 
 
 def report(target: str) -> bool:
-    """Prints as it goes. True if all that is installed works, and for "cuda", if the GPU's parts all are."""
+    """Run all checks, and print each outcome as it comes.
+
+    Returns whether all that is installed works, and all that the named target needs is installed.
+    """
+    wanted = target_named(target)
     print(f"Python {platform.python_version()} on {platform.platform()}")
-    print(textwrap.fill(", ".join(_versions()), 100, break_on_hyphens=False), end="\n\n", flush=True)
-    working, failed = set(), []
-    for name, check in CHECKS.items():
-        if lacking := [other for other in check.needs if other not in working]:
-            outcome = Outcome("skipped", f"It needs the check {lacking[0]!r} to pass.")
-        else:
-            outcome = in_own_process(name)
-        if outcome.status == "missing" and check.of_gpu and target == "cuda":
-            outcome = Outcome("FAILED", outcome.detail)
+    print(textwrap.fill(", ".join(_versions()), _LINE_WIDTH, break_on_hyphens=False), end="\n\n", flush=True)
+    passed: set[str] = set()
+    failed = []
+    for name in CHECKS:
+        outcome = _outcome(name, wanted, passed)
         if outcome.status == "ok":
-            working.add(name)
+            passed.add(name)
         elif outcome.status == "FAILED":
             failed.append(name)
-        print(f"{outcome.status:8} {name:15} {' '.join(outcome.detail.split())}", flush=True)
+        on_one_line = " ".join(outcome.detail.split())
+        print(f"{outcome.status:8} {name:15} {on_one_line}", flush=True)
     print(f"\nFailed: {', '.join(failed)}." if failed else "\nAll that is installed works.")
     return not failed
 
 
+def _outcome(name: str, target: Target, passed: Container[str]) -> Outcome:
+    """Run a check if those that it needs have passed. A missing part is a failure if the target requires it."""
+    check = CHECKS[name]
+    for other in check.needs:
+        if other not in passed:
+            return Outcome("skipped", f"It needs the check {other!r} to pass.")
+    outcome = in_own_process(name)
+    if outcome.status == "missing" and check.required_for == target:
+        return Outcome("FAILED", outcome.detail)
+    return outcome
+
+
 def _versions() -> Iterator[str]:
-    """Read from metadata, since importing a broken package could end the process."""
+    """Yield the installed packages' versions from their metadata, since importing a broken one could crash."""
     for package in _PACKAGES:
         try:
             yield f"{package}=={importlib.metadata.version(package)}"
@@ -88,7 +108,11 @@ def _versions() -> Iterator[str]:
 
 
 def in_own_process(name: str) -> Outcome:
-    """A compiler or a driver can crash or hang, and one fault on a GPU spoils all later work of a process."""
+    """Run a check in a new process.
+
+    A compiler or a driver can crash or hang, and one fault on a GPU spoils all later work of a process.
+    """
+    # With -P, nothing in the current folder can take the place of a package.
     command = [sys.executable, "-P", "-m", "poseidon_lab.doctor", name]
     # With an empty cache, nothing passes on the strength of an earlier run.
     with tempfile.TemporaryDirectory() as cache:
@@ -100,18 +124,21 @@ def in_own_process(name: str) -> Outcome:
         except subprocess.TimeoutExpired:
             return Outcome("FAILED", f"It did not end within {_SECONDS} seconds.")
     if run.returncode == 0:
+        # The outcome is a JSON list on a line of its own. Libraries may print before it, and at exit.
         for line in reversed(run.stdout.splitlines()):
             if line.startswith('["'):
                 return Outcome(*json.loads(line))
-    last_words = run.stderr.strip().rpartition("\n")[2]
-    return Outcome("FAILED", f"Its process ended with status {run.returncode} and no result. {last_words}")
+    last_error_line = run.stderr.strip().rpartition("\n")[2]
+    return Outcome(
+        "FAILED", f"Its process ended with status {run.returncode} and no result. {last_error_line}"
+    )
 
 
 def attempt(name: str) -> Outcome:
-    """In this process."""
+    """Run a check in this process, and turn whatever it raises into an outcome."""
     try:
         return Outcome("ok", CHECKS[name].run())
-    except (NotInstalled, cuda.Absent) as error:
+    except (NotInstalled, runtime.Absent) as error:
         return Outcome("missing", str(error))
     except NotApplicable as error:
         return Outcome("skipped", str(error))

@@ -13,16 +13,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.cuda import runtime
 from stand_in_gpu import kernels
 from stand_in_gpu.arrays import DeviceArray, Memory
 from stand_in_gpu.cublas import Cublas
 
 # The clock is simulated: a launch takes this long, and so much more for each byte of its arrays.
-LATENCY, SECONDS_PER_BYTE = 5e-6, 1e-12
+LATENCY = 5e-6
+SECONDS_PER_BYTE = 1e-12
+# This is the handle of the current stream.
 STREAM = 7
-_compile_with_nvrtc = cuda.compile_cuda
-# The text of every cubin that this process has compiled.
+_compile_with_nvrtc = runtime.compile_cuda
+# This has the source of every cubin that this process has compiled.
 _SOURCES = {}
 
 
@@ -31,7 +33,7 @@ class CompileException(Exception):
 
 
 def install(monkeypatch, folder):
-    """Makes `import cupy` give a new stand-in, and returns it. Compiled files are kept in `folder`."""
+    """Make `import cupy` give a new stand-in, and return it. Compiled files are kept in `folder`."""
     pytest.importorskip("cuda.bindings.nvrtc")
     if not shutil.which("g++"):
         pytest.skip("needs g++")
@@ -44,20 +46,29 @@ def install(monkeypatch, folder):
         return cubin, ptx
 
     monkeypatch.setenv("POSEIDON_LAB_CACHE", str(folder / "stand-in"))
-    monkeypatch.setattr(cuda, "compile_cuda", compile_and_note)
+    monkeypatch.setattr(runtime, "compile_cuda", compile_and_note)
     monkeypatch.setitem(sys.modules, "cupy", xp)
     return xp
 
 
 class StandIn(Memory):
-    """It lists the sources that were `compiled`, and its `launches`. A test may set `miscompile`."""
+    """Takes the place of the module `cupy`.
 
-    __name__, __spec__, ndarray = "cupy", None, DeviceArray
+    It lists the sources that were `compiled` and its `launches`, and counts how often it `synchronized`. A test
+    may set `miscompile` to a function that changes a kernel's source before it runs.
+    """
+
+    __name__ = "cupy"
+    __spec__ = None
+    ndarray = DeviceArray
 
     def __init__(self, folder):
         super().__init__()
-        self.folder, self.clock, self.synchronized = folder, 0.0, 0
-        self.compiled, self.launches = [], []
+        self.folder = folder
+        self.clock = 0.0
+        self.synchronized = 0
+        self.compiled = []
+        self.launches = []
         self.miscompile = lambda source: source
         attributes = {"MaxSharedMemoryPerBlockOptin": kernels.SHARED_LIMIT}
         self.device = SimpleNamespace(id=0, compute_capability="90", attributes=attributes)
@@ -79,6 +90,8 @@ class StandIn(Memory):
 
 
 class _Cuda:
+    """Takes the place of `cupy.cuda`. A test may set `library` to None, for a machine without cuBLAS."""
+
     def __init__(self, xp):
         self._xp = xp
         self.Device = lambda: xp.device
@@ -117,14 +130,20 @@ class _Cuda:
 
 
 class _Kernel:
+    """A loaded kernel. A launch checks CUDA's limits, runs it, and looks for stores outside its arrays."""
+
+    # This is CUDA's limit until the caller raises it.
     max_dynamic_shared_size_bytes = 48 * 1024
 
     def __init__(self, xp, source, run):
-        self._xp, self._source, self._run = xp, source, run
+        self._xp = xp
+        self._source = source
+        self._run = run
 
     def __call__(self, grid, block, args, shared_mem=0):
         assert shared_mem <= self.max_dynamic_shared_size_bytes <= kernels.SHARED_LIMIT
-        grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
+        grid = (*grid, 1, 1)[:3]
+        block = (*block, 1, 1)[:3]
         assert min(grid + block) >= 1 and math.prod(block) <= 1024
         self._run(grid, block, args, shared_mem)
         arrays = [arg for arg in args if isinstance(arg, DeviceArray)]

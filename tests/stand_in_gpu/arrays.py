@@ -4,12 +4,14 @@ from types import SimpleNamespace
 
 import numpy as np
 
-# Bytes of NaN round every allocation, which no kernel may change. It is also CUDA's alignment.
+# So many bytes lie round every allocation, and no kernel may change them. This is also CUDA's alignment.
 _MARGIN = 256
+# A float made of these bytes is a NaN.
+_NAN_BYTE = 255
 
 
 def flushed(values):
-    """CuPy compiles its own kernels with -ftz=true, which applies to binary32 operands and results."""
+    """Replace binary32 subnormals by zeros, as CuPy's own kernels do with their operands and results."""
     values = np.asarray(values)
     if values.dtype != np.float32:
         return values
@@ -23,12 +25,15 @@ def _cast(values, dtype):
 
 
 def _operand(value):
+    """Return an operand as one of CuPy's kernels would read it. Like CuPy, this refuses NumPy's arrays."""
     if isinstance(value, np.ndarray):
         raise TypeError("Unsupported type <class 'numpy.ndarray'>")
     return flushed(value.contents) if isinstance(value, DeviceArray) else value
 
 
 class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
+    """Takes the place of `cupy.ndarray`. Its `contents` are a NumPy array that plays the device's memory."""
+
     def __init__(self, contents):
         self.contents = contents
         self.device = SimpleNamespace(id=0)
@@ -106,20 +111,20 @@ class Memory:
 
     def empty(self, shape, dtype):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        whole = np.full(size + 3 * _MARGIN, 255, np.uint8)
+        whole = np.full(size + 3 * _MARGIN, _NAN_BYTE, np.uint8)
         start = _MARGIN + -whole.ctypes.data % _MARGIN
         # Views of a memoryview have it as their base, so the margins can be found again.
         inner = np.frombuffer(memoryview(whole), np.uint8, size, start)
         return DeviceArray(inner.view(dtype).reshape(shape))
 
     def margins_are_intact(self, array):
-        """Arrays that NumPy made along the way have no margins to look at."""
+        """Tell whether the bytes round an array are unchanged. One that NumPy made along the way has none."""
         inner = array.contents.base
         if not isinstance(getattr(inner, "base", None), memoryview):
             return True
         whole = inner.base.obj
         start = inner.ctypes.data - whole.ctypes.data
-        return (whole[:start] == 255).all() and (whole[start + inner.size :] == 255).all()
+        return (whole[:start] == _NAN_BYTE).all() and (whole[start + inner.size :] == _NAN_BYTE).all()
 
     def full(self, shape, value, dtype):
         if not self.has_headers:
@@ -133,7 +138,7 @@ class Memory:
         return self.full(shape, 1, dtype)
 
     def array(self, values, dtype=None, order="C"):
-        """A host array is converted on the host."""
+        """Copy values into a new device array. Those from the host are converted there, so nothing is flushed."""
         if isinstance(values, DeviceArray):
             values = _cast(values.contents, np.dtype(dtype or values.dtype))
         values = np.asarray(values, dtype)

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import hashlib
+import itertools
 import re
 import subprocess
 from pathlib import Path
@@ -13,15 +14,20 @@ from poseidon_lab.emit.cuda import ENTRY
 from stand_in_gpu.arrays import DeviceArray
 
 HERE = Path(__file__).parent
+# A block may ask for this many bytes of shared memory.
 SHARED_LIMIT = 99 * 1024
+# shim.cpp calls every kernel with this many words.
+_SHIM_WORDS = 9
+# This matches an asm statement, with its instruction and its list of operands.
 _ASM = re.compile(r'asm(?: volatile)?\("([^"]*);"([^;]*)\);')
+# This matches one operand, such as "=f"(r), with the mark of an output and the expression.
 _OPERAND = re.compile(r'"([+=]?)\w"\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)')
 _SCALARS = {"long long": np.int64, "double": np.float64, "float": np.float32}
 
 
 @functools.cache
 def runner(source, name, folder):
-    """A function of the grid, the block, the arguments and the bytes of shared memory."""
+    """Compile a kernel, and return a function that runs it on a grid, a block, arguments and shared bytes."""
     text = _ASM.sub(_as_call, source)
     declared = re.search(rf"\b{name}\((.*?)\) {{", source, re.S)[1].split(",")
     types = [re.sub(r"(__restrict__ )?\w+$", "", parameter.strip()).strip() for parameter in declared]
@@ -31,6 +37,7 @@ def runner(source, name, folder):
 
 
 def _independent_threads(text, types, folder):
+    """Return the runner for one of the JIT's kernels, whose threads threads.h runs one after another."""
     arguments = ", ".join(f"*({type_} *)args[{index}]" for index, type_ in enumerate(types))
     call = f"void run_thread(void **args) {{ {ENTRY}({arguments}); }}"
     library = _build(f'#include "threads.h"\n{text}\n{call}', folder)
@@ -46,14 +53,14 @@ def _independent_threads(text, types, folder):
 
 
 def _cooperating_threads(text, name, types, folder):
-    """shim.cpp has warps, barriers and tensor cores."""
+    """Return the runner for a kernel that needs warps, barriers and tensor cores, which shim.cpp simulates."""
     runtime = _build((HERE / "shim.cpp").read_text(), folder, "-O2", mode=ctypes.RTLD_GLOBAL)
     runtime.launch.restype = ctypes.c_char_p
     entry = getattr(_build('#include "shim.h"\n' + text.replace("extern __shared__", "extern"), folder), name)
 
     def run(grid, block, args, shared_bytes):
         assert grid[1:] == block[1:] == (1, 1)
-        words, sizes = np.zeros((2, 9), np.int64)
+        words, sizes = np.zeros((2, _SHIM_WORDS), np.int64)
         for index, (type_, arg) in enumerate(zip(types, args, strict=True)):
             (words[index],) = _word(type_, arg)
             sizes[index] = arg.nbytes if isinstance(arg, DeviceArray) else 0
@@ -64,7 +71,7 @@ def _cooperating_threads(text, name, types, folder):
 
 
 def _word(type_, arg):
-    """CuPy passes an argument's bytes as they are, so its type must be the parameter's."""
+    """Return an argument as an array of one number. CuPy passes its bytes as they are, so the types must agree."""
     if "*" not in type_:
         assert type(arg) is _SCALARS[type_], f"a {type(arg)} was passed for a {type_}"
         return np.array([arg])
@@ -75,21 +82,25 @@ def _word(type_, arg):
 
 
 def _as_call(statement):
-    """An asm statement as a call to the header's function for that instruction."""
-    name, _, text = statement[1].partition(" ")
+    """Rewrite an asm statement as a call to the header's function for that instruction."""
+    instruction, _, template = statement[1].partition(" ")
     operands = _OPERAND.findall(statement[2])
-    outputs = iter(range(sum(bool(mode) for mode, _ in operands)))
+    # An instruction names its outputs first, and those are passed by address. One may come again as an input.
+    output_count = sum(1 for mark, _ in operands if mark)
+    positions = itertools.count()
 
-    def operand(number):
-        prefix = "" if next(outputs, None) is None else "&"
-        return f"{prefix}({operands[int(number[1])][1]})"
+    def argument(placeholder):
+        _, expression = operands[int(placeholder[1])]
+        return f"&({expression})" if next(positions) < output_count else f"({expression})"
 
-    text = re.sub(r"%(\d+)", operand, re.sub(r"[\[\]]", "", text))
-    return f"{name.replace('.', '_')}({text});"
+    without_brackets = re.sub(r"[\[\]]", "", template)
+    arguments = re.sub(r"%(\d+)", argument, without_brackets)
+    return f"{instruction.replace('.', '_')}({arguments});"
 
 
 @functools.cache
 def _build(text, folder, *options, mode=ctypes.RTLD_LOCAL):
+    """Compile C++ into a shared library in `folder`, and load it."""
     path = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.so"
     command = ["g++", "-xc++", "-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", "-pipe", f"-I{HERE}"]
     # Without this macro, math.h brings in templates that take longer to read than a kernel does.

@@ -8,9 +8,13 @@
 #define __fadd_rn(a, b) ((a) + (b))
 #define __fsub_rn(a, b) ((a) - (b))
 #define __fmul_rn(a, b) ((a) * (b))
+#define __fdiv_rn(a, b) ((a) / (b))
+#define __fsqrt_rn(a) sqrtf(a)
 #define __dadd_rn(a, b) ((a) + (b))
 #define __dsub_rn(a, b) ((a) - (b))
 #define __dmul_rn(a, b) ((a) * (b))
+#define __ddiv_rn(a, b) ((a) / (b))
+#define __dsqrt_rn(a) sqrt(a)
 
 typedef unsigned long long Word;
 typedef unsigned short Bits;

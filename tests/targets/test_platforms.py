@@ -12,8 +12,9 @@ import pytest
 from support import compiled, python_function
 
 import poseidon_lab as lab
-from poseidon_lab.emit import llvm as emitter
 from poseidon_lab.emit import source
+from poseidon_lab.emit.llvm import arithmetic
+from poseidon_lab.emit.llvm.point_loop import loop_module
 from poseidon_lab.ir import libm
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F32, FORMATS
@@ -60,7 +61,8 @@ def test_code_calls_only_what_the_platform_has(monkeypatch, platform, triple, cp
     """A call to a symbol that the JIT cannot find would crash the process."""
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", platform)
-        loop_module = runpy.run_path(emitter.__file__)["loop_module"]
+        intrinsics = runpy.run_path(arithmetic.__file__)["_LIBM_INTRINSICS"]
+    monkeypatch.setattr(arithmetic, "_LIBM_INTRINSICS", intrinsics)
     called = set()
     for function in [*map(every_routine, FORMATS), lab.kernel(many_arrays(5)).body]:
         called |= called_symbols(loop_module(function, frozenset()), triple, cpu)
