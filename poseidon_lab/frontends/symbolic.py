@@ -92,6 +92,7 @@ def sympy_kernel(source: Any, args: Any, name: str, precision: Type) -> Kernel:
 
 
 def _result_expressions(source: Any) -> list[_Node]:
+    """Return the source as a list of SymPy expressions, one for each result."""
     import sympy
 
     has_several = isinstance(source, list | tuple | sympy.Tuple | sympy.MatrixBase)
@@ -161,6 +162,7 @@ class _Translator:
         return self._cache[node]
 
     def _translate_anew(self, node: _Node) -> Expr:
+        """Translate a node that is not in the cache, by the rule for its kind."""
         import sympy
 
         if node.is_Symbol:

@@ -178,6 +178,7 @@ class _Compiler:
         return self._operation(node, scope)
 
     def _variable(self, node: Atom, scope: Scope) -> Datum:
+        """Return the value of a name. A variable hides a constant of the same name."""
         name = syntax.symbol(node)
         if name in scope.variables:
             return scope.variables[name]

@@ -27,6 +27,8 @@ def shaped_like(model: Datum, operands: Sequence[Operand]) -> Datum:
 
 @dataclass(frozen=True)
 class Scope:
+    """The variables that an expression sees, and the precision in which it is computed."""
+
     variables: Mapping[str, Datum] = field(default_factory=dict)
     # Every operation rounds to this. I64 stands for `:precision integer`.
     precision: Type = F64

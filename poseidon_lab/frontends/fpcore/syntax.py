@@ -50,6 +50,8 @@ def read_cores(text: str, origin: str) -> list[Core]:
 
 
 def _read_core(form: Node, origin: str) -> Core:
+    """Take one top-level form apart, or raise a LabError if it is not a whole FPCore."""
+
     def fail(message: str) -> NoReturn:
         raise LabError(f"{origin}, line {form.line}: {message}.")
 

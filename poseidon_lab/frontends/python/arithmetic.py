@@ -21,6 +21,7 @@ _MAX_UNROLLED_EXPONENT = 64
 
 
 def negate(context: Context, value: Scalar) -> Scalar:
+    """Lower `-value`. A constant is folded, along with the real number that it means."""
     if value.kind <= Kind.INT:
         return binary(context, "sub", int_scalar(0), value)
     operand = value.operand
@@ -62,6 +63,7 @@ def _python_binary(context: Context, op: str, left: Scalar, right: Scalar) -> Sc
 
 
 def _shift(context: Context, op: str, value: Scalar, count: Scalar) -> Scalar:
+    """Lower `<<` as a product and `>>` as a floor division, so that an overflow is checked."""
     bits = int_scalar(require_integer(context, count, "a shift")).constant
     if bits is None or not 0 <= bits <= _MAX_SHIFT:
         context.fail(f"a shift must be by a constant from 0 to {_MAX_SHIFT}")

@@ -87,6 +87,7 @@ def _as_element(context: Context, value: Scalar, kind: Kind | None) -> Scalar:
 
 
 def _copy_in_a_loop(context: Context, array: ArrayRef, kind: Kind) -> ArrayRef:
+    """Copy an array of a run-time shape into a new one, with one loop over all its elements."""
     result = allocation.zeros(context, array.shape, kind)
     size = element_count(context, array.shape)
     flattened = replace(array, shape=(size,))
@@ -97,6 +98,7 @@ def _copy_in_a_loop(context: Context, array: ArrayRef, kind: Kind) -> ArrayRef:
 
 
 def _copy_to_local_array(context: Context, value: PyValue, kind: Kind | None) -> ArrayRef:
+    """Copy nested sequences of a constant shape into a new local array, element by element."""
     shape, numbers = sequences.shape_and_numbers(context, value)
     dtype = _inferred_dtype(context, numbers) if kind is None else kind.type.dtype
     wide_kind = Kind.DOUBLE if dtype.kind == "f" else Kind.INT

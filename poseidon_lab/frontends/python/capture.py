@@ -222,6 +222,7 @@ def _snapshot(value: object, chain: _CallChain) -> Any:
 
 
 def _as_builtin(value: object) -> Builtin | None:
+    """Return the library function that the value is, or None if it is not one."""
     if value is strict:
         return LAB_STRICT
     if isinstance(value, np.ufunc):

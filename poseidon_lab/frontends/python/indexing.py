@@ -54,6 +54,7 @@ def set_item(
 def _set_array_element(
     context: Context, array: ArrayRef, indices: Sequence[PyValue], value: PyValue, name: str
 ) -> None:
+    """Lower a store into a writable array, which takes one checked index for each axis."""
     if len(indices) > len(array.shape):
         sequences.too_few_axes(context, array.argument)
     if len(indices) < len(array.shape) or any(isinstance(index, slice) for index in indices):

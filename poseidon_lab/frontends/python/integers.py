@@ -67,6 +67,7 @@ def _simplified(op: str, left: Operand, right: Operand) -> Operand | None:
 
 
 def _gives_nonnegative(context: Context, op: str, left: Operand, right: Operand) -> bool:
+    """Whether what is known of the operands' signs shows that the result is not negative."""
     if op == "sub":
         return False
     if op == "mod":

@@ -59,6 +59,7 @@ def common_layout(values: Sequence[PyValue]) -> Layout | None:
 
 
 def _tuple_layout(values: Sequence[PyValue], length: int) -> Layout | None:
+    """Return the common layout of tuples of one length, or None if some position has none."""
     parts = []
     for position in range(length):
         part = common_layout([_item(value, position) for value in values])

@@ -173,6 +173,7 @@ def _as_floats(call: Call, values: Sequence[Scalar]) -> list[Scalar]:
 
 
 def _absolute(call: Call, value: Scalar) -> Scalar:
+    """Lower `abs`. Python's gives an int for a bool, and NumPy's leaves a bool or an unsigned integer alone."""
     context = call.context
     if value.kind > Kind.INT:
         magnitude = context.builder.operation("fabs", value.operand)
@@ -235,6 +236,7 @@ def _divmod(call: Call, dividend: Scalar, divisor: Scalar) -> tuple[Scalar, Scal
 
 
 def _where(call: Call, condition: Scalar, if_true: Scalar, if_false: Scalar) -> Scalar:
+    """Lower `np.where` on numbers. If either choice is a float, both take NumPy's common format first."""
     if max(if_true.kind, if_false.kind) > Kind.WHOLE:
         if_true, if_false = _as_floats(call, [if_true, if_false])
     return select(call.context, truth(call.context, condition), if_true, if_false)

@@ -20,6 +20,7 @@ class Transposed(Stream):
 
 
 def transposed(context: Context, value: PyValue) -> ArrayRef | Transposed:
+    """Lower `value.T` as a view, which copies nothing. The transpose of a transpose is the array itself."""
     array = _underlying_matrix(context, value)
     if isinstance(value, Transposed):
         return array
@@ -45,11 +46,9 @@ def product(
     kind = a.kind if a.kind is b.kind else Kind.DOUBLE
     if kind is Kind.INT:
         context.fail("@ takes matrices of floats")
-    result = (
-        allocation.zeros(context, (rows, columns), kind)
-        if into is None
-        else _underlying_matrix(context, into)
-    )
+    if into is None:
+        into = allocation.zeros(context, (rows, columns), kind)
+    result = _underlying_matrix(context, into)
     if isinstance(into, Transposed) or result.pointer in (a.pointer, b.pointer):
         context.fail("a product cannot be written into a transpose or into one of its own operands")
     _check_same_extent(context, depth, right_depth, "operands")
@@ -101,6 +100,7 @@ def _element(context: Context, matrix: ArrayRef | Transposed, i: Operand, j: Ope
 
 
 def _check_same_extent(context: Context, first: Operand, second: Operand, what: str) -> None:
+    """Emit a run-time check that two extents are equal, unless they are the same operand."""
     if first != second:
         are_equal = compare_integers(context, "eq", first, second)
         context.check(are_equal, f"the shapes of the product's {what} do not match")

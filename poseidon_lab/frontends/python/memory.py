@@ -34,6 +34,7 @@ def item(context: Context, array: ArrayRef, index: Operand) -> ArrayRef | Scalar
 
 
 def _load(context: Context, element: ArrayRef) -> Scalar:
+    """Emit the load of an element, and return it with the type that the user's code sees."""
     kind = element.kind_in_memory
     loaded = Scalar(context.builder.load(kind.type, element.pointer, element.offset), kind)
     if element.list_type:

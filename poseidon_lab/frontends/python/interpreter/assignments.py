@@ -61,6 +61,7 @@ def bind(frame: Frame, name: str, value: PyValue) -> None:
 
 
 def lower_assignment(frame: Frame, node: ast.Assign) -> None:
+    """Lower `targets = value`. The form `C[:] = A @ B` writes the product in place."""
     match node:
         case ast.Assign([ast.Subscript() as target], ast.BinOp(op=ast.MatMult()) as product):
             _write_product(frame, target, product, update=None)

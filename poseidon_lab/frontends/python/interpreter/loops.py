@@ -31,6 +31,7 @@ class ForLoop:
 
 
 def lower_for(frame: Frame, loop: ForLoop) -> None:
+    """Emit the loop with its `else` block: unrolled over a tuple, and otherwise as a run-time loop."""
     iterable = frame.evaluate(loop.iterable)
     jumps = LoopJumps()
     if isinstance(iterable, tuple):
@@ -88,6 +89,7 @@ def _emit_counted_loop(frame: Frame, loop: ForLoop, items: Stream, jumps: LoopJu
 
 
 def lower_while(frame: Frame, node: ast.While) -> None:
+    """Emit the loop with its `else` block. Each iteration spends steps, so an endless loop is stopped."""
     jumps = LoopJumps()
 
     def iteration() -> None:

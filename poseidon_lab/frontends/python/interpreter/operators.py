@@ -122,6 +122,7 @@ def lower_comparison_chain(
 
 
 def _comparison(context: Context, op: ast.cmpop, left: PyValue, right: PyValue) -> PyValue:
+    """Lower one link of a chain of comparisons, on operands that have been evaluated."""
     if isinstance(op, ast.In | ast.NotIn):
         holds = _is_member(context, left, right).operand
         if isinstance(op, ast.NotIn):

@@ -7,6 +7,7 @@ of the sequence need not be known at compile time.
 import ast
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from poseidon_lab.frontends.python.arithmetic import binary
 from poseidon_lab.frontends.python.interpreter.assignments import bind
@@ -24,16 +25,11 @@ REDUCTIONS = ("sum", "prod", "max", "min")
 
 def lower_reduction(frame: Frame, name: str, sequence: ast.expr, start: ast.expr | None = None) -> PyValue:
     """Lower a call of one of `REDUCTIONS`. Only `sum` may have a `start`."""
-    context = frame.context
     if name == "sum":
         first = frame.evaluate(start) if start else int_scalar(0)
-        return _fold(
-            frame, sequence, first, lambda total, item: lower_on_numbers(context, "add", total, item)
-        )
+        return _fold(frame, sequence, first, partial(lower_on_numbers, frame.context, "add"))
     if name == "prod":
-        return _fold(
-            frame, sequence, int_scalar(1), lambda total, item: lower_on_numbers(context, "mul", total, item)
-        )
+        return _fold(frame, sequence, int_scalar(1), partial(lower_on_numbers, frame.context, "mul"))
     return _extremum(frame, name, sequence)
 
 

@@ -28,6 +28,7 @@ def lower_reference(frame: Frame, node: ast.Name | ast.Attribute) -> PyValue:
 
 
 def _array_attribute(frame: Frame, node: ast.Attribute) -> PyValue:
+    """Lower `a.T`, `a.shape` or `a.size`, which are the only attributes of a run-time value."""
     context = frame.context
     array = frame.evaluate(node.value)
     if node.attr == "T":
@@ -50,8 +51,9 @@ def infer_rank_from_shape(frame: Frame, node: ast.expr, length: int) -> None:
 
 
 def lower_subscript(frame: Frame, node: ast.Subscript) -> PyValue:
-    # Python evaluates the container before the indices. Here the indices come first where no effect can tell,
-    # because a constant index into `a.shape` may show that `a` has more axes.
+    """Lower `container[indices]` for a sequence, or for a constant dict with a constant key."""
+    # Python evaluates the container before the indices. Where no effect can tell, the indices come first here.
+    # That shows only in the order of the instructions, by which the kernel's operations are numbered.
     keeps_pythons_order = frame.may_have_effects(node)
     container = frame.evaluate(node.value) if keeps_pythons_order else None
     indices = lower_indices(frame, node.slice)
