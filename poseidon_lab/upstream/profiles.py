@@ -10,7 +10,7 @@ import numpy as np
 from poseidon_lab.errors import LabError
 from poseidon_lab.excerpts import excerpt
 from poseidon_lab.files import read_text, user_path, write_text
-from poseidon_lab.frontends.llvm.module import plain_names
+from poseidon_lab.frontends.llvm.mangling import plain_names
 from poseidon_lab.frontends.picking import pick
 from poseidon_lab.ir.canonical import fnv1a
 from poseidon_lab.ir.types import Array

@@ -1,119 +1,150 @@
-"""Upstream's canonical form, made by LLVM's own passes and by Poseidon's peepholes."""
+"""Upstream's canonical form of a function, made by Poseidon's peepholes and LLVM's own passes.
+
+Poseidon numbers the operations of this form, so the lab must reach the same one. The peepholes fuse products
+into sums and turn selects into maxima and minima. They edit the text, since llvmlite cannot edit a module.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from poseidon_lab.errors import LabError
-from poseidon_lab.excerpts import excerpt
-from poseidon_lab.frontends.llvm.module import DEFINITION, NAME
-from poseidon_lab.frontends.llvm.versions import refuse_newer_bitcode, version_advice
+from poseidon_lab.frontends.llvm.llvm_passes import run_passes
+from poseidon_lab.frontends.llvm.module import DEFINITION
+from poseidon_lab.frontends.llvm.syntax import NAME
 
-# These change no computed bit, so the body as written has them too.
-PREPARING = ("lower_invoke", "sroa", "sroa", "simplify_cfg")
+# This metadata marks a maxnum or minnum that stands for a select, and so may give NaN.
+PASSES_NAN_MARK = "!passes.nan"
 # Upstream also runs EarlyCSE and GVN, which llvmlite lacks. The lab shares equal values in its own IR.
-_COMBINING = ("instruction_combine", "loop_simplify")
-_OPERATION = re.compile(rf"  (%{NAME}) = (\w+) ((?:\w+ )*?)(double|float) ([^,]+), ([^,]+)(, !.*)?")
+_COMBINING_PASSES = ("instruction_combine", "loop_simplify")
+_BINARY_OPERATION = re.compile(
+    rf"  (?P<result>%{NAME}) = (?P<opcode>\w+) (?P<flags>(?:\w+ )*?)(?P<type>double|float) "
+    r"(?P<left>[^,]+), (?P<right>[^,]+)(?P<metadata>(?:, !.*)?)"
+)
 _SELECT = re.compile(
-    rf"  (%{NAME}) = select ((?:\w+ )*?)i1 ([^,]+), (double|float) ([^,]+), \w+ ([^,]+)(, !.*)?"
+    rf"  (?P<result>%{NAME}) = select (?P<flags>(?:\w+ )*?)i1 (?P<condition>[^,]+), (?P<type>double|float) "
+    r"(?P<if_true>[^,]+), \w+ (?P<if_false>[^,]+)(?P<metadata>(?:, !.*)?)"
 )
 _ZERO = "0.000000e+00"
-PASSES_NAN_MARK = "!passes.nan"
 
 
-def transformed(source: str | bytes, origin: str, passes: Sequence[str], only: str | None = None) -> str:
-    """Text or bitcode, verified and printed again after `passes` have run on one function or on all."""
-    import llvmlite.binding as llvm
-
-    llvm.initialize_native_target()
-    machine = llvm.Target.from_default_triple().create_target_machine()
-    with llvm.create_context() as context:
-        try:
-            if isinstance(source, bytes):
-                refuse_newer_bitcode(source, origin)
-                with llvm.parse_bitcode(source, context) as module:
-                    source = str(module)
-            # The passes run for this machine, which may know nothing of the module's processor.
-            source = re.sub(r"(?m)^(attributes .*) optnone\b", r"\1", source)
-            module = llvm.parse_assembly(
-                re.sub(r'"(target-cpu|target-features|tune-cpu)"=', r'"their-\1"=', source), context
-            )
-            module.verify()
-        except RuntimeError as error:
-            detail = str(error).replace("<string>:", "line ").removeprefix("LLVM IR parsing error").strip()
-            advice = version_advice(source) if isinstance(source, str) else ""
-            raise LabError(f"{origin} is not valid LLVM IR: {excerpt(detail, 2000)}{advice}") from None
-        with module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)) as builder:
-            for function in module.functions:
-                if not function.is_declaration and only in (None, function.name):
-                    with llvm.create_new_function_pass_manager() as manager:
-                        for name in passes:
-                            getattr(manager, f"add_{name}_pass")()
-                        manager.run(function, builder)
-            return str(module)
+class _Comparison(NamedTuple):
+    predicate: str
+    left: str
+    right: str
 
 
 def canonical_text(prepared: str, symbol: str, origin: str) -> str:
-    def change(found: re.Match[str]) -> str:
-        if found[2] != symbol:
-            return found[0]
-        lines = found[4].split("\n")
-        for sweep in (_fuse("fadd"), _fuse("fsub"), _extrema):
-            lines = sweep(lines)
-        return found[0][: found.start(4) - found.start()] + "\n".join(lines) + "}"
+    """Return the module `prepared` with the function `symbol` in canonical form."""
 
-    return transformed(DEFINITION.sub(change, prepared), origin, _COMBINING, symbol.strip('@"'))
+    def with_peepholes(definition: re.Match[str]) -> str:
+        if definition["symbol"] != symbol:
+            return definition[0]
+        lines = definition["body"].split("\n")
+        lines = _fuse_products(lines, into="fadd")
+        lines = _fuse_products(lines, into="fsub")
+        lines = _selects_as_extrema(lines)
+        first_line = prepared[definition.start() : definition.start("body")]
+        return first_line + "\n".join(lines) + "}"
 
-
-def _call(
-    name: str, intrinsic: str, flags: str, type_: str, operands: Sequence[str], debug: str | None
-) -> str:
-    listed, location = ", ".join(f"{type_} {x}" for x in operands), re.search(r", !dbg !\d+", debug or "")
-    callee = f"@llvm.{intrinsic}.f{64 if type_ == 'double' else 32}"
-    return f"  {name} = call {flags}{type_} {callee}({listed}){location[0] if location else ''}"
+    text = DEFINITION.sub(with_peepholes, prepared)
+    return run_passes(text, origin, _COMBINING_PASSES, only=symbol.strip('@"'))
 
 
-def _fuse(opcode: str) -> Callable[[list[str]], list[str]]:
-    def sweep(lines: list[str]) -> list[str]:
-        mentions = Counter(re.findall(rf"%{NAME}", " ".join(line for line in lines if "#dbg_" not in line)))
-        parsed = [_OPERATION.fullmatch(line) for line in lines]
-        # Mentioned twice: where it is defined, and by its one user.
-        products = {m[1]: [m[5], m[6]] for m in parsed if m and m[2] == "fmul" and mentions[m[1]] == 2}
-        result = []
-        for number, (line, found) in enumerate(zip(lines, parsed)):
-            name, op, flags, type_, a, b, debug = found.groups() if found else [""] * 7
-            if op != opcode or not {"contract", "fast"} & set(flags.split()) or not {a, b} & products.keys():
-                result.append(line)
-                continue
-            operands = [*products[a], b] if a in products else [*products[b], a]
-            if opcode == "fsub":
-                position, negated = 2 if a in products else 0, f"%negated.for.fma.{number}"
-                result.append(f"  {negated} = fneg {flags}{type_} {operands[position]}{debug or ''}")
-                operands[position] = negated
-            result.append(_call(name, "fmuladd", flags, type_, operands, debug))
-        return result
-
-    return sweep
+def _intrinsic_call(replaced: re.Match[str], intrinsic: str, operands: Sequence[str]) -> str:
+    """Return a line that calls `intrinsic`, with the result, flags and source location of `replaced`."""
+    type_ = replaced["type"]
+    suffix = "f64" if type_ == "double" else "f32"
+    arguments = ", ".join(f"{type_} {operand}" for operand in operands)
+    call = f"  {replaced['result']} = call {replaced['flags']}{type_} @llvm.{intrinsic}.{suffix}({arguments})"
+    if location := re.search(r", !dbg !\d+", replaced["metadata"]):
+        return call + location[0]
+    return call
 
 
-def _extrema(lines: list[str]) -> list[str]:
-    parsed = (_OPERATION.fullmatch(line) for line in lines)
-    tests = {m[1]: (m[3].split()[-1], m[5], m[6]) for m in parsed if m and m[2] == "fcmp"}
-
-    def change(line: str) -> str:
-        if not (found := _SELECT.fullmatch(line)):
-            return line
-        name, flags, condition, type_, yes, no, debug = found.groups()
-        test = tests.get(condition)
-        if test in (("ogt", yes, no), ("olt", yes, no)):
-            intrinsic = "maxnum" if test[0] == "ogt" else "minnum"
-        elif test == ("olt", no, yes) and yes == _ZERO:
-            intrinsic = "maxnum"
+def _fuse_products(lines: list[str], into: str) -> list[str]:
+    """Turn each fadd or fsub (`into`) that may be contracted with a product into an fmuladd."""
+    products = _products_used_once(lines)
+    result = []
+    for number, line in enumerate(lines):
+        operation = _BINARY_OPERATION.fullmatch(line)
+        if operation and operation["opcode"] == into and _can_fuse(operation, products):
+            result += _fused(operation, products, temporary=f"%negated.for.fma.{number}")
         else:
-            return line
-        operands = [yes, no] if test[1] == yes else [no, yes]
-        # Unlike the intrinsic, the select gives NaN where its second value is NaN.
-        mark = f", {PASSES_NAN_MARK} !{{}}" if no.startswith("%") else ""
-        return _call(name, intrinsic, flags, type_, operands, debug) + mark
+            result.append(line)
+    return result
 
-    return [change(line) for line in lines]
+
+def _products_used_once(lines: list[str]) -> dict[str, tuple[str, str]]:
+    """Return the two factors of each fmul that has exactly one use, by the name of its result."""
+    code = " ".join(line for line in lines if "#dbg_" not in line)
+    mentions = Counter(re.findall(rf"%{NAME}", code))
+    products = {}
+    for line in lines:
+        operation = _BINARY_OPERATION.fullmatch(line)
+        # One mention is the definition, and the other is the use.
+        if operation and operation["opcode"] == "fmul" and mentions[operation["result"]] == 2:
+            products[operation["result"]] = operation["left"], operation["right"]
+    return products
+
+
+def _can_fuse(operation: re.Match[str], products: dict[str, tuple[str, str]]) -> bool:
+    flags = operation["flags"].split()
+    may_contract = "contract" in flags or "fast" in flags
+    return may_contract and (operation["left"] in products or operation["right"] in products)
+
+
+def _fused(operation: re.Match[str], products: dict[str, tuple[str, str]], temporary: str) -> list[str]:
+    """Return the lines that compute a sum or a difference as x * y + z. A difference needs `temporary`."""
+    product_is_left = operation["left"] in products
+    if product_is_left:
+        x, y = products[operation["left"]]
+        z = operation["right"]
+    else:
+        x, y = products[operation["right"]]
+        z = operation["left"]
+    if operation["opcode"] == "fadd":
+        return [_intrinsic_call(operation, "fmuladd", [x, y, z])]
+    if product_is_left:
+        negated = z
+        operands = [x, y, temporary]
+    else:
+        negated = x
+        operands = [temporary, y, z]
+    negation = (
+        f"  {temporary} = fneg {operation['flags']}{operation['type']} {negated}{operation['metadata']}"
+    )
+    return [negation, _intrinsic_call(operation, "fmuladd", operands)]
+
+
+def _selects_as_extrema(lines: list[str]) -> list[str]:
+    """Turn each select of the larger or the smaller of two compared values into maxnum or minnum."""
+    comparisons = {}
+    for line in lines:
+        operation = _BINARY_OPERATION.fullmatch(line)
+        if operation and operation["opcode"] == "fcmp":
+            predicate = operation["flags"].split()[-1]
+            comparisons[operation["result"]] = _Comparison(predicate, operation["left"], operation["right"])
+    return [_as_extremum(line, comparisons) for line in lines]
+
+
+def _as_extremum(line: str, comparisons: dict[str, _Comparison]) -> str:
+    """Return a call of maxnum or minnum if `line` is a select that Poseidon takes for one, else `line`."""
+    select = _SELECT.fullmatch(line)
+    if not select or select["condition"] not in comparisons:
+        return line
+    comparison = comparisons[select["condition"]]
+    if_true, if_false = select.group("if_true", "if_false")
+    if comparison == _Comparison("ogt", if_true, if_false):
+        intrinsic = "maxnum"
+    elif comparison == _Comparison("olt", if_true, if_false):
+        intrinsic = "minnum"
+    elif if_true == _ZERO and comparison == _Comparison("olt", if_false, _ZERO):
+        intrinsic = "maxnum"
+    else:
+        return line
+    call = _intrinsic_call(select, intrinsic, [comparison.left, comparison.right])
+    if if_false.startswith("%"):
+        # Unlike the intrinsic, the select gives NaN where its second value is NaN.
+        call += f", {PASSES_NAN_MARK} !{{}}"
+    return call

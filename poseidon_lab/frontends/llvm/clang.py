@@ -14,10 +14,12 @@ from pathlib import Path
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.llvm.diagnostics import compile_error, pass_on_warnings
 
+# Debug information gives source lines. Vectorizing is off, since Poseidon optimizes only scalar operations.
 DEFAULT_FLAGS = ("-O2", "-g", "-fno-vectorize", "-fno-slp-vectorize")
 LANGUAGES = {".c": "c", ".cpp": "c++", ".cc": "c++", ".cxx": "c++", ".cu": "cuda"}
 _INCLUDE = Path(__file__).with_name("include")
-_SECONDS = 120
+# This is meant to outlast a compile of heavy templates, and still to end one that hangs.
+_TIMEOUT_SECONDS = 120
 # These follow the user's flags, so that messages keep the form that the lab reads. Zig adds a -c that goes
 # unused, as a build's linker flags do, and -Werror would make an error of that.
 _DIAGNOSTIC_FLAGS = (
@@ -26,7 +28,7 @@ _DIAGNOSTIC_FLAGS = (
     "-fmessage-length=0",
     "-Wno-unused-command-line-argument",
 )
-# Headers of the CUDA toolkit, for which the prelude stands in.
+# The prelude stands in for these headers of the CUDA toolkit.
 _TOOLKIT_HEADERS = (
     "cuda.h",
     "cuda_runtime.h",
@@ -37,7 +39,7 @@ _TOOLKIT_HEADERS = (
 
 
 def split_flags(text: str) -> list[str]:
-    """The words of a command line. On Windows a backslash belongs to a path, and escapes nothing."""
+    """Split a command line into words. On Windows a backslash belongs to a path, and escapes nothing."""
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split = True
     lexer.commenters = ""
@@ -49,7 +51,8 @@ def split_flags(text: str) -> list[str]:
         raise LabError(f"The flags {text} cannot be split into words: {error}.") from None
 
 
-def _own_clang() -> str | None:
+def _users_clang() -> str | None:
+    """Return the clang that POSEIDON_LAB_CLANG names, else the one on the PATH, or None if zig is to be used."""
     chosen = os.environ.get("POSEIDON_LAB_CLANG")
     if chosen == "ziglang":
         return None
@@ -57,6 +60,7 @@ def _own_clang() -> str | None:
 
 
 def _zig() -> Path | None:
+    """Return the path of the zig program, which has a clang built in, if the ziglang package is installed."""
     package = importlib.util.find_spec("ziglang")
     if not package or not package.origin:
         return None
@@ -64,12 +68,12 @@ def _zig() -> Path | None:
 
 
 def has_clang() -> bool:
-    return bool(_own_clang() or _zig())
+    return bool(_users_clang() or _zig())
 
 
 @functools.cache
-def _header_flags(zig: Path) -> tuple[str, ...]:
-    """Only `zig clang` takes CUDA, and unlike `zig cc` it does not know where zig keeps its headers."""
+def _zig_header_flags(zig: Path) -> tuple[str, ...]:
+    """Return the flags that tell `zig clang` where zig keeps its C headers, which `zig cc` knows by itself."""
     listing = subprocess.run([zig, "libc", "-includes"], capture_output=True, encoding="utf-8")
     flags = ["-isystem", str(zig.parent / "lib" / "include")]
     for folder in listing.stdout.splitlines():
@@ -77,24 +81,36 @@ def _header_flags(zig: Path) -> tuple[str, ...]:
     return tuple(flags)
 
 
-def _driver(language: str, flags: Sequence[str]) -> list[str]:
-    if own := _own_clang():
-        return [own]
-    if not (zig := _zig()):
+def _compiler(language: str, flags: Sequence[str]) -> list[str]:
+    """Return the start of a command line that behaves as clang would, given that `flags` will follow."""
+    if clang := _users_clang():
+        return [clang]
+    zig = _zig()
+    if not zig:
         raise LabError("Reading C, C++ or CUDA needs clang. Put one on the PATH, or run pip install '.[c]'.")
     if language == "cuda":
-        return [str(zig), "clang", *_header_flags(zig)]
-    # Unlike clang, zig compiles for this very processor, adds checks and debug data, and drops asserts.
-    generic = [] if any(flag.startswith(("-march", "-mcpu")) for flag in flags) else ["-mcpu=baseline"]
-    # It also takes every -O for -O2, unless the level goes past it to clang.
-    generic += [word for flag in flags if flag.startswith("-O") for word in ("-Xclang", flag)][-2:]
-    generic += [] if any(flag.startswith("-g") for flag in flags) else ["-g0"]
-    undone = ["-fno-sanitize=undefined", "-UNDEBUG"]
-    return [str(zig), "cc" if language == "c" else "c++", *generic, *undone]
+        # Only `zig clang` takes CUDA.
+        return [str(zig), "clang", *_zig_header_flags(zig)]
+    return [str(zig), "cc" if language == "c" else "c++", *_undoing_zig_defaults(flags)]
+
+
+def _undoing_zig_defaults(flags: Sequence[str]) -> list[str]:
+    """Return the flags that make `zig cc` compile as clang does with `flags`."""
+    undoing = []
+    # Zig compiles for this very processor.
+    if not any(flag.startswith(("-march", "-mcpu")) for flag in flags):
+        undoing.append("-mcpu=baseline")
+    # It takes every -O for -O2, unless the level goes past it to clang.
+    if levels := [flag for flag in flags if flag.startswith("-O")]:
+        undoing += ["-Xclang", levels[-1]]
+    # It adds debug information and run-time checks, and drops asserts.
+    if not any(flag.startswith("-g") for flag in flags):
+        undoing.append("-g0")
+    return [*undoing, "-fno-sanitize=undefined", "-UNDEBUG"]
 
 
 def _cuda_flags(folder: Path, flags: Sequence[str]) -> list[str]:
-    """For device code without a toolkit. Empty stand-ins for its headers are put in `folder`."""
+    """Return the flags that compile device code without a toolkit, and put empty headers for it in `folder`."""
     for header in _TOOLKIT_HEADERS:
         (folder / header).touch()
     words = ["-x", "cuda", "--cuda-device-only", "-nocudainc", "-nocudalib", "-Wno-unknown-cuda-version"]
@@ -105,8 +121,9 @@ def _cuda_flags(folder: Path, flags: Sequence[str]) -> list[str]:
 
 
 def _command(path: Path, flags: Sequence[str], output: Path) -> list[str]:
+    """Return the command line that compiles `path` to the text of LLVM IR in `output`."""
     language = LANGUAGES[path.suffix.lower()]
-    command = [*_driver(language, flags), "-S", "-emit-llvm", "-fno-discard-value-names"]
+    command = [*_compiler(language, flags), "-S", "-emit-llvm", "-fno-discard-value-names"]
     command += ["-idirafter", str(_INCLUDE)]
     if language == "cuda":
         command += _cuda_flags(output.parent, flags)
@@ -119,7 +136,7 @@ def _command(path: Path, flags: Sequence[str], output: Path) -> list[str]:
 
 
 def compile_to_ir(path: Path, flags: Sequence[str]) -> str:
-    """Each of clang's warnings becomes a `LabWarning`."""
+    """Compile a source file, and return the text of its IR. Each of clang's warnings becomes a `LabWarning`."""
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "kernel.ll")
         # From its cache, zig would give no warnings, and would miss a new header that hides an older one.
@@ -130,7 +147,7 @@ def compile_to_ir(path: Path, flags: Sequence[str]) -> str:
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",
-                timeout=_SECONDS,
+                timeout=_TIMEOUT_SECONDS,
                 env=environment,
             )
         except (OSError, subprocess.TimeoutExpired) as error:

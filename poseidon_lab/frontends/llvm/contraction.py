@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 _FLAG = "-ffp-contract="
-# The flags that choose a mode without naming it.
+# These flags choose a mode without naming it.
 _IMPLIED = {
     "-ffast-math": "fast",
     "-funsafe-math-optimizations": "fast",
@@ -16,10 +16,13 @@ _IMPLIED = {
 
 
 def with_contraction(flags: Sequence[str], default: str) -> tuple[str, ...]:
-    """The flags with their mode spelled out, since the default differs between languages and drivers."""
+    """Return the flags with their mode spelled out, since the default differs between languages and drivers."""
+    if any(flag.startswith(_FLAG) for flag in flags):
+        return tuple(flags)
     mode = default
     for flag in flags:
-        if flag.startswith(_FLAG):
-            return tuple(flags)
-        mode = default if flag == "-fno-fast-math" else _IMPLIED.get(flag, mode)
+        if flag == "-fno-fast-math":
+            mode = default
+        elif flag in _IMPLIED:
+            mode = _IMPLIED[flag]
     return (*flags, _FLAG + mode)

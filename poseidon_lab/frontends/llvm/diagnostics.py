@@ -23,6 +23,8 @@ _MAX_WARNINGS = 10
 _MAX_LETTERS = 240
 # Of output that holds no diagnostic, such as a crash report, the beginning says the most.
 _MAX_RAW_LINES = 5
+# Clang's excerpt is the line of source, a caret under it, and perhaps a suggested fix.
+_MAX_EXCERPT_LINES = 3
 
 
 class SourceError(LabError):
@@ -35,6 +37,8 @@ class SourceError(LabError):
 
 @dataclass
 class _Diagnostic:
+    """One error, warning or note of clang's, in the lines that it printed."""
+
     severity: str
     headline: str
     # For a diagnostic in a header, these lines lead from the compiled file to it.
@@ -44,8 +48,8 @@ class _Diagnostic:
 
 
 def compile_error(output: str, path: Path, flags: Sequence[str]) -> SourceError:
-    """Only the first error is given, since the later ones often follow from it."""
-    errors = [found for found in _diagnostics(output, path) if found.severity == "error"]
+    """Return the error for a failed compile. It gives only clang's first, since the others often follow from it."""
+    errors = [diagnostic for diagnostic in _parse(output, path) if diagnostic.severity == "error"]
     if errors:
         lines = _brief(errors[0], path)
     else:
@@ -60,17 +64,24 @@ def compile_error(output: str, path: Path, flags: Sequence[str]) -> SourceError:
 
 
 def pass_on_warnings(output: str, path: Path) -> None:
-    found = [diagnostic for diagnostic in _diagnostics(output, path) if diagnostic.severity == "warning"]
-    # The kernel is wrong without its return, so that warning must not be among those left out.
-    found.sort(key=lambda diagnostic: "[-Wreturn-" not in diagnostic.headline)
-    for diagnostic in found[:_MAX_WARNINGS]:
-        _warn("\n".join(_brief(diagnostic, path)))
-    if len(found) > _MAX_WARNINGS:
-        _warn(f"These are {_MAX_WARNINGS} of clang's {len(found)} warnings about {path.name}.")
+    """Issue a `LabWarning` for each of the first few warnings in clang's output."""
+    diagnostics = [diagnostic for diagnostic in _parse(output, path) if diagnostic.severity == "warning"]
+    # The kernel is wrong without its return, so that warning goes first, and is never left out.
+    diagnostics.sort(key=lambda diagnostic: "[-Wreturn-" not in diagnostic.headline)
+    for diagnostic in diagnostics[:_MAX_WARNINGS]:
+        _warn_every_time("\n".join(_brief(diagnostic, path)))
+    if len(diagnostics) > _MAX_WARNINGS:
+        _warn_every_time(
+            f"These are {_MAX_WARNINGS} of clang's {len(diagnostics)} warnings about {path.name}."
+        )
 
 
-def _warn(message: str) -> None:
-    """At the user's own call, and each time. `warnings.warn` would be silent when a file is loaded again."""
+def _warn_every_time(message: str) -> None:
+    """Issue a `LabWarning` at the user's own call of the lab.
+
+    `errors.warn` would be silent when a file is loaded again, since Python shows a warning only once for each
+    place. Given no registry, `warn_explicit` does not remember.
+    """
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("poseidon_lab."):
         frame = frame.f_back
@@ -78,10 +89,10 @@ def _warn(message: str) -> None:
     warnings.warn_explicit(message, LabWarning, frame.f_code.co_filename, frame.f_lineno, module)
 
 
-def _diagnostics(output: str, path: Path) -> list[_Diagnostic]:
-    """The errors and warnings in order, each with its notes. Files beside `path` lose their folder."""
+def _parse(output: str, path: Path) -> list[_Diagnostic]:
+    """Return the errors and warnings in clang's output, each with its notes. Files beside `path` lose their folder."""
     folder = re.escape(os.path.join(path.resolve().parent, ""))
-    found: list[_Diagnostic] = []
+    diagnostics: list[_Diagnostic] = []
     includes: list[str] = []
     latest = None
     for line in output.split("\n"):
@@ -95,18 +106,18 @@ def _diagnostics(output: str, path: Path) -> list[_Diagnostic]:
         elif headline := _HEADLINE.match(line):
             latest = _Diagnostic(headline["severity"], line, includes)
             includes = []
-            if latest.severity == "note" and found:
-                found[-1].notes.append(latest)
+            if latest.severity == "note" and diagnostics:
+                diagnostics[-1].notes.append(latest)
             else:
-                found.append(latest)
-    return found
+                diagnostics.append(latest)
+    return diagnostics
 
 
 def _brief(diagnostic: _Diagnostic, path: Path) -> list[str]:
-    """The message, the source that it points at, and one note: if possible, one about the user's file."""
+    """Return the message, the source that it points at, and one note: if possible, one about the user's file."""
     lines = [*diagnostic.includes[:1], diagnostic.headline]
     if all(len(line) <= _MAX_LETTERS for line in diagnostic.excerpt):
-        lines += diagnostic.excerpt[:3]
+        lines += diagnostic.excerpt[:_MAX_EXCERPT_LINES]
     notes = [note.headline for note in diagnostic.notes]
     in_the_file = [note for note in notes if note.startswith(f"{path.name}:")]
     lines += (in_the_file or notes)[:1]

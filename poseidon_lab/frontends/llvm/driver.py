@@ -2,139 +2,176 @@
 
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 
-from poseidon_lab.frontends.llvm.memory import Knowledge
-from poseidon_lab.frontends.llvm.module import Module, plain_names
-from poseidon_lab.frontends.llvm.syntax import LType, Reader, Typed, Unsupported, scalar_type
+from poseidon_lab.frontends.llvm.addresses import BufferFacts, BufferKey, argument_key
+from poseidon_lab.frontends.llvm.global_variables import global_name
+from poseidon_lab.frontends.llvm.llvm_types import LLVMType, scalar_type
+from poseidon_lab.frontends.llvm.module import Module
+from poseidon_lab.frontends.llvm.refusals import Unsupported
+from poseidon_lab.frontends.llvm.syntax import TypedValue
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Driver
-from poseidon_lab.ir.naming import identifier
 
-# Its one argument is an array of addresses: those of the kernel's arguments, then those of its results.
+# The one argument of this function is an array of addresses: those of the kernel's arguments, then its results.
 ENTRY = "lab.driver"
-_SAME_ARCHITECTURE = {"arm64": "aarch64", "amd64": "x86_64"}
+_ARCHITECTURE_ALIASES = {"arm64": "aarch64", "amd64": "x86_64"}
 # These attributes say how a value is passed, so the call must repeat them.
-_PASSING = ("signext", "zeroext", "inreg", "fastcc", "coldcc")
+_CALLING_ATTRIBUTES = ("signext", "zeroext", "inreg", "fastcc", "coldcc")
+# A struct in memory whose parameter states no alignment gets that of a double.
+_DEFAULT_ALIGNMENT = "8"
+_CONSTRUCTORS_AND_USED_LISTS = re.compile(r"^@llvm\.(global[._]\w+|used|compiler\.used) = .*$", re.MULTILINE)
+_ASSUMES_FINITE = re.compile(r"= (\w+ )+(fast|nnan|ninf) ")
 
 
-def driver_for(module: Module, symbol: str, knowledge: Knowledge, body: Function) -> Driver | str:
-    """Or else the reason why there is none."""
+def driver_for(module: Module, symbol: str, facts: BufferFacts, body: Function) -> Driver | str:
+    """Return a driver for the function `symbol`, whose translation is `body`, or the reason why there is none."""
     triple = re.search(r'^target triple = "([^-"]*)', module.text, re.MULTILINE)
     if triple and _architecture(triple[1]) != _architecture(platform.machine()):
         return f"it is compiled for {triple[1]}"
     try:
-        return _Writer(module, symbol, knowledge, body).driver()
+        return _DriverWriter(module, facts).write(symbol, body)
     except Unsupported as error:
         return str(error)
 
 
 def _architecture(name: str) -> str:
-    return _SAME_ARCHITECTURE.get(name.lower(), name.lower())
+    return _ARCHITECTURE_ALIASES.get(name.lower(), name.lower())
 
 
-class _Writer:
-    def __init__(self, module: Module, symbol: str, knowledge: Knowledge, body: Function) -> None:
-        self.module, self.symbol, self.knowledge, self.body = module, symbol, knowledge, body
-        self.lines: list[str] = []
-        self.types: list[str] = []
+class _DriverWriter:
+    """Writes the instructions of `ENTRY`, and lists the arrays that it takes."""
 
-    def driver(self) -> Driver:
-        definition = self.module.functions[self.symbol]
+    def __init__(self, module: Module, facts: BufferFacts) -> None:
+        self._module = module
+        self._facts = facts
+        self._lines: list[str] = []
+        # This has the LLVM type of the elements of each array so far.
+        self._array_types: list[str] = []
+
+    def write(self, symbol: str, body: Function) -> Driver:
+        definition = self._module.functions[symbol]
         args = [self._argument(position, param) for position, param in enumerate(definition.params)]
-        variables = self._globals()
-        if len(self.types) != len(self.body.params):
+        global_positions = self._add_global_arrays(body)
+        if len(self._array_types) != len(body.params):
             raise Unsupported("its arguments cannot be told apart")
-        words = [word for word in definition.head.split() if word in _PASSING]
-        call = f"call {' '.join(words)} {_spelled(definition.result)} {self.symbol}({', '.join(args)})"
-        if definition.result.name == "void":
-            self.lines.append(call)
+        attributes = " ".join(_calling_attributes(definition.head.split()))
+        call = f"call {attributes} {_type_text(definition.result_type)} {symbol}({', '.join(args)})"
+        if definition.result_type.name == "void":
+            self._lines.append(call)
         else:
-            self._store_results(self._new(call), definition.result)
-        text = self.module.text
-        for name in variables:
-            text = text.replace(f"{name} = {self.module.globals[name]}", f"{name} = external global i8")
-        # These would keep alive code that calls functions of other files.
-        text = re.sub(r"(?m)^@llvm\.(global[._]\w+|used|compiler\.used) = .*$", "", text)
-        text += "\n".join([f"\ndefine void @{ENTRY}(ptr %slots) {{", *self.lines, "ret void", "}\n"])
-        slots = {name.strip('@"'): slot for name, slot in variables.items()}
-        assumes_finite = bool(re.search(r"= (\w+ )+(fast|nnan|ninf) ", text))
-        return Driver(text, ENTRY, tuple(map(_dtype, self.types)), slots, assumes_finite)
+            self._store_results(self._define(call), definition.result_type)
+        text = self._linkable_module(global_positions)
+        text += "\n".join([f"\ndefine void @{ENTRY}(ptr %slots) {{", *self._lines, "ret void", "}\n"])
+        return Driver(
+            text,
+            ENTRY,
+            dtypes=tuple(_dtype(name) for name in self._array_types),
+            globals={name.strip('@"'): position for name, position in global_positions.items()},
+            assumes_finite=bool(_ASSUMES_FINITE.search(text)),
+        )
 
-    def _new(self, text: str) -> str:
-        name = f"%lab.{len(self.lines)}"
-        self.lines.append(f"{name} = {text}")
+    def _linkable_module(self, argument_globals: Iterable[str]) -> str:
+        """Return the module's text with those globals only declared, so that the caller's arrays can be them."""
+        text = self._module.text
+        for name in argument_globals:
+            text = text.replace(f"{name} = {self._module.globals[name]}", f"{name} = external global i8")
+        # These lists would keep alive code that calls functions of other files.
+        return _CONSTRUCTORS_AND_USED_LISTS.sub("", text)
+
+    def _define(self, instruction: str) -> str:
+        """Append an instruction that has a result, and return the name of that."""
+        name = f"%lab.{len(self._lines)}"
+        self._lines.append(f"{name} = {instruction}")
         return name
 
-    def _next_slot(self, type_: str) -> str:
-        """The address of the next array, whose elements have that type."""
-        place = self._new(f"getelementptr ptr, ptr %slots, i64 {len(self.types)}")
-        self.types.append(type_)
-        return self._new(f"load ptr, ptr {place}")
+    def _next_array(self, element_type: str) -> str:
+        """Take one more array from the caller, and return the name of its address."""
+        entry = self._define(f"getelementptr ptr, ptr %slots, i64 {len(self._array_types)}")
+        self._array_types.append(element_type)
+        return self._define(f"load ptr, ptr {entry}")
 
-    def _element_type(self, key: tuple[str, int | str]) -> str | None:
-        views = self.knowledge.views.get(key, set())
+    def _element_type(self, key: BufferKey) -> str | None:
+        """Return the one type of scalar in a buffer, or None if the kernel has no array for it."""
+        views = self._facts.views.get(key, set())
         if len(views) > 1:
             raise Unsupported("it takes a struct of mixed types")
         return next(iter(views), None)
 
-    def _argument(self, position: int, param: Typed) -> str:
-        words = [word for word in param.attributes if word in _PASSING]
-        if param.type.name == "ptr":
-            for word in ("byval", "sret"):
-                if word in param.attributes:
-                    pointee = Reader(" ".join(param.attributes[word]), self.module.structs).type()
-                    words.append(
-                        f"{word}([{pointee.size} x i8]) align {param.attributes.get('align', [8])[0]}"
-                    )
-            view = self._element_type(("argument", position))
-            return f"ptr {' '.join(words)} {self._next_slot(view) if view else 'null'}"
-        whole = self._new(f"alloca {_spelled(param.type)}")
-        for place, part in self._places(whole, param.type):
-            value = self._new(f"load {part.name}, ptr {self._next_slot(part.name)}")
-            self.lines.append(f"store {part.name} {value}, ptr {place}")
-        value = self._new(f"load {_spelled(param.type)}, ptr {whole}")
-        return f"{_spelled(param.type)} {' '.join(words)} {value}"
+    def _argument(self, position: int, param: TypedValue) -> str:
+        """Fetch an argument from the next arrays, and return it as the call writes it."""
+        attributes = _calling_attributes(param.attributes)
+        if param.type.name != "ptr":
+            return f"{_type_text(param.type)} {' '.join(attributes)} {self._gather(param.type)}"
+        for attribute in ("byval", "sret"):
+            if attribute in param.attributes:
+                size = self._module.pointee_size(param)
+                (alignment,) = param.attributes.get("align", [_DEFAULT_ALIGNMENT])
+                attributes.append(f"{attribute}([{size} x i8]) align {alignment}")
+        element_type = self._element_type(argument_key(position))
+        address = self._next_array(element_type) if element_type else "null"
+        return f"ptr {' '.join(attributes)} {address}"
 
-    def _globals(self) -> dict[str, int]:
-        """The globals that are arguments, with their positions. They follow the others, by name."""
-        named: dict[str, list[str]] = {}
-        for key in self.knowledge.views:
-            if key[0] == "global" and self._element_type(key):
-                named.setdefault(identifier(plain_names(key[1])[0]), []).append(key[1])
-        found = {}
-        for param in self.body.params[len(self.types) :]:
-            if len(named.get(param.name, ())) != 1:
+    def _gather(self, type_: LLVMType) -> str:
+        """Assemble a value on the stack from one array for each of its scalars, and return its name."""
+        variable = self._define(f"alloca {_type_text(type_)}")
+        for offset, leaf in type_.leaves():
+            address = self._define(f"getelementptr i8, ptr {variable}, i64 {offset}")
+            array = self._next_array(leaf.name)
+            scalar = self._define(f"load {leaf.name}, ptr {array}")
+            self._lines.append(f"store {leaf.name} {scalar}, ptr {address}")
+        return self._define(f"load {_type_text(type_)}, ptr {variable}")
+
+    def _store_results(self, value: str, type_: LLVMType) -> None:
+        """Take a value apart on the stack, and store each of its numbers in an array of its own."""
+        variable = self._define(f"alloca {_type_text(type_)}")
+        self._lines.append(f"store {_type_text(type_)} {value}, ptr {variable}")
+        for offset, leaf in type_.leaves():
+            address = self._define(f"getelementptr i8, ptr {variable}, i64 {offset}")
+            if leaf.name != "ptr":
+                scalar = self._define(f"load {leaf.name}, ptr {address}")
+                array = self._next_array(leaf.name)
+                self._lines.append(f"store {leaf.name} {scalar}, ptr {array}")
+
+    def _add_global_arrays(self, body: Function) -> dict[str, int]:
+        """List an array for each remaining parameter of `body`, which is a global. Return their positions."""
+        keys_by_name: dict[str, list[BufferKey]] = {}
+        for key in self._facts.views:
+            if key.kind == "global" and self._element_type(key):
+                keys_by_name.setdefault(global_name(key.name), []).append(key)
+        positions = {}
+        for param in body.params[len(self._array_types) :]:
+            keys = keys_by_name.get(param.name, [])
+            if len(keys) != 1:
                 raise Unsupported(f"the global {param.name} cannot be told from another")
-            (name,) = named[param.name]
-            found[name] = len(self.types)
-            self.types.append(str(self._element_type(("global", name))))
-        return found
-
-    def _store_results(self, value: str, type_: LType) -> None:
-        whole = self._new(f"alloca {_spelled(type_)}")
-        self.lines.append(f"store {_spelled(type_)} {value}, ptr {whole}")
-        for place, part in self._places(whole, type_):
-            if part.name != "ptr":
-                leaf = self._new(f"load {part.name}, ptr {place}")
-                self.lines.append(f"store {part.name} {leaf}, ptr {self._next_slot(part.name)}")
-
-    def _places(self, whole: str, type_: LType) -> Iterator[tuple[str, LType]]:
-        for offset, part in type_.leaves():
-            yield self._new(f"getelementptr i8, ptr {whole}, i64 {offset}"), part
+            (key,) = keys
+            (element_type,) = self._facts.views[key]
+            positions[key.name] = len(self._array_types)
+            self._array_types.append(element_type)
+        return positions
 
 
-def _spelled(type_: LType) -> str:
-    fields = [_spelled(part) for _, part in type_.fields]
-    if type_.name == "struct":
-        return f"{{ {', '.join(fields)} }}"
-    if type_.name == "vector":
-        return f"<{type_.count} x {fields[0]}>"
-    return f"[{type_.count} x {fields[0]}]" if type_.name == "array" else type_.name
+def _calling_attributes(words: Iterable[str]) -> list[str]:
+    return [word for word in words if word in _CALLING_ATTRIBUTES]
+
+
+def _type_text(type_: LLVMType) -> str:
+    """Return the type as LLVM writes it."""
+    match type_.name:
+        case "struct":
+            members = ", ".join(_type_text(member) for _, member in type_.fields)
+            return f"{{ {members} }}"
+        case "vector":
+            return f"<{type_.count} x {_type_text(type_.element)}>"
+        case "array":
+            return f"[{type_.count} x {_type_text(type_.element)}]"
+    return type_.name
 
 
 def _dtype(name: str) -> str:
+    """Return NumPy's name for a scalar type of LLVM."""
     type_ = scalar_type(name)
     if type_.bits == 1:
         return "bool"
-    return f"{'i' if type_.bits else 'f'}{type_.size}"
+    kind = "i" if type_.bits else "f"
+    return f"{kind}{type_.size}"

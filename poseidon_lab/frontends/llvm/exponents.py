@@ -1,19 +1,26 @@
-"""The functions that take a float apart, or scale it, without rounding on the way."""
+"""The functions that take a float apart, or scale it, without rounding on the way.
+
+The lab's IR cannot read a float's bits, so they are built from exact floating-point operations.
+"""
 
 from poseidon_lab.frontends.llvm.integers import Integers
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expr import template
-from poseidon_lab.ir.function import Const, Operand, integer
 from poseidon_lab.ir.lowering import lower
-from poseidon_lab.ir.types import F64, I64
+from poseidon_lab.ir.types import F32, F64, I64
+from poseidon_lab.ir.values import Const, Operand, integer
 
 
-def _formula(builder: Builder, text: str, *args: Operand) -> Operand:
-    return lower(builder, template(text), dict(zip("ab", args)), args[0].type)
+def emit_formula(builder: Builder, formula: str, *args: Operand) -> Operand:
+    """Emit an S-expression in which a and b are the first two `args`, in the type of the first."""
+    return lower(builder, template(formula), dict(zip("ab", args)), args[0].type)
 
 
-def ldexp(builder: Builder, x: Operand, count: Operand) -> Operand:
-    ints, limit = Integers(builder), 1022 if x.type is F64 else 126
+def ldexp(builder: Builder, x: Operand, exponent: Operand) -> Operand:
+    """Emit `x * 2**exponent`, rounded once even where the power itself would overflow or underflow."""
+    ints = Integers(builder)
+    # Up to this exponent, a power of two and its reciprocal are both normal.
+    limit = -(F64 if x.type is F64 else F32).format.emin
 
     def clamped(n: Operand) -> Operand:
         n = ints.select(ints.test("gt", n, limit), integer(limit), n)
@@ -22,42 +29,50 @@ def ldexp(builder: Builder, x: Operand, count: Operand) -> Operand:
     def scaled(value: Operand, n: Operand) -> Operand:
         if isinstance(n, Const):
             return builder.operation("mul", value, Const(2.0**n.value, x.type))
-        return _formula(builder, "(* a (exp2 b))", value, n)
+        return emit_formula(builder, "(* a (exp2 b))", value, n)
 
-    def in_steps() -> list[Operand]:
+    def in_three_steps(last: Operand) -> Operand:
         # Three normal powers span every float. The largest comes last, so only it rounds to a subnormal.
-        rest = ints.op("isub", count, last)
+        rest = ints.op("isub", exponent, last)
         middle = clamped(rest)
-        return [scaled(scaled(scaled(x, clamped(ints.op("isub", rest, middle))), middle), last)]
+        first = clamped(ints.op("isub", rest, middle))
+        return scaled(scaled(scaled(x, first), middle), last)
 
-    if (last := clamped(count)) == count:
-        return scaled(x, count)
-    return builder.choose(ints.test("eq", last, count), lambda: [scaled(x, last)], in_steps)[0]
+    step = clamped(exponent)
+    if step == exponent:
+        # The exponent is a constant within the limit.
+        return scaled(x, exponent)
+    one_step_suffices = ints.test("eq", step, exponent)
+    (result,) = builder.choose(one_step_suffices, lambda: [scaled(x, step)], lambda: [in_three_steps(step)])
+    return result
 
 
 def frexp(builder: Builder, x: Operand) -> list[Operand]:
+    """Emit the fraction of `x`, whose magnitude is in [0.5, 1), and its exponent."""
     ints = Integers(builder)
     # Rounded to nearest, the logarithm is the exponent or one less, however it errs near a power of two.
-    near = builder.cast(
-        _formula(builder, "(if (and (< 0 (fabs a)) (< (fabs a) INFINITY)) (rint (log2 (fabs a))) 0)", x), I64
+    logarithm = emit_formula(
+        builder, "(if (and (< 0 (fabs a)) (< (fabs a) INFINITY)) (rint (log2 (fabs a))) 0)", x
     )
-    part = ldexp(builder, x, ints.op("isub", 0, near))
-    over = _formula(builder, "(and (<= 1 (fabs a)) (< (fabs a) 2))", part)
-    return [
-        ints.select(over, _formula(builder, "(* a 0.5)", part), part),
-        ints.op("iadd", near, ints.unsigned(over, 1)),
-    ]
+    estimate = builder.cast(logarithm, I64)
+    scaled = ldexp(builder, x, ints.op("isub", 0, estimate))
+    is_one_short = emit_formula(builder, "(and (<= 1 (fabs a)) (< (fabs a) 2))", scaled)
+    fraction = ints.select(is_one_short, emit_formula(builder, "(* a 0.5)", scaled), scaled)
+    exponent = ints.op("iadd", estimate, ints.unsigned(is_one_short, 1))
+    return [fraction, exponent]
 
 
 def modf(builder: Builder, x: Operand) -> list[Operand]:
-    whole = builder.operation("trunc", x)
-    return [_formula(builder, "(copysign (if (== (fabs a) INFINITY) 0 (- a b)) a)", x, whole), whole]
+    """Emit the fractional and the integral part of `x`, both with its sign."""
+    integral = builder.operation("trunc", x)
+    fractional = emit_formula(builder, "(copysign (if (== (fabs a) INFINITY) 0 (- a b)) a)", x, integral)
+    return [fractional, integral]
 
 
 def sign(builder: Builder, x: Operand) -> Operand:
-    """An integer with the sign bit of `x`."""
-    return builder.cast(_formula(builder, "(copysign 1 a)", x), I64)
+    """Emit the integer 1 or -1, whichever has the sign bit of `x`."""
+    return builder.cast(emit_formula(builder, "(copysign 1 a)", x), I64)
 
 
-# Each has a second result, which libm stores through a pointer and an intrinsic returns.
+# Each of these has a second result, which libm stores through a pointer and an intrinsic returns.
 SPLITTING = {"frexp": frexp, "modf": modf}

@@ -2,54 +2,78 @@
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from poseidon_lab.frontends.llvm.functions import base_name
-from poseidon_lab.frontends.llvm.module import NAME, Definition, Line, plain_names
+from poseidon_lab.frontends.llvm.mangling import plain_names
+from poseidon_lab.frontends.llvm.module import Definition, Line
+from poseidon_lab.frontends.llvm.syntax import NAME
 from poseidon_lab.ir.operators import OPERATORS
 
 _PRINTING = re.compile(r"(__)?(v?f?printf|f?puts|f?putc|putchar|fwrite|fflush|perror)(_chk)?")
 _C_STREAM = re.compile(r"load ptr, ptr @(std(out|err)|__std(out|err)p),")
-_CPP_STREAM = re.compile(r"@_ZN?St(?:3__1)?4(cout|cerr|clog)")
-_CALL = re.compile(rf"(?:\w*tail )?call [^@]*(@{NAME})\(")
+# This matches the symbols of the standard streams in libstdc++ and in libc++.
+_CPP_STREAM = re.compile(r"@_ZN?St(?:3__1)?4(?P<name>cout|cerr|clog)")
+_CALL = re.compile(rf"(?:\w*tail )?call [^@]*(?P<callee>@{NAME})\(")
+# These are the base names of the functions that end a program, on any platform.
 _ABORTS = ("abort", "assert_fail", "assertfail", "_assert", "_wassert", "trap", "ubsantrap", "exit")
 
 
-def prints(symbol: str) -> bool:
+class Failure(NamedTuple):
+    """The first line of a block that is not translated, and the words that follow "the kernel" in the error."""
+
+    line: Line
+    description: str
+
+
+def is_printing(symbol: str) -> bool:
     return bool(_PRINTING.fullmatch(symbol))
 
 
-def names_a_stream(line: Line) -> bool:
+def loads_a_c_stream(line: Line) -> bool:
     return bool(_C_STREAM.match(line.text))
 
 
-def targets(lines: list[Line]) -> list[str]:
-    return re.findall(rf"label (%{NAME})", lines[-1].text)
+def failing_blocks(function: Definition) -> dict[str, Failure]:
+    """Return the failure of each block that has one, by the block's label."""
+    returning = _blocks_that_can_return(function)
+    failures = {}
+    for label, lines in function.blocks.items():
+        if failure := _first_failure(function, lines, can_return=label in returning):
+            failures[label] = failure
+    return failures
 
 
-def dead_ends(function: Definition) -> dict[str, tuple[Line, str]]:
-    """For each block that fails: the first line that is not run, and what the kernel does there."""
-    blocks = function.blocks
-    returning = {label for label, lines in blocks.items() if lines[-1].text.startswith("ret ")}
-    while more := {
-        label for label in blocks.keys() - returning if returning.intersection(targets(blocks[label]))
-    }:
-        returning |= more
-    found = {label: _failure(function, lines, label not in returning) for label, lines in blocks.items()}
-    return {label: end for label, end in found.items() if end}
+def _blocks_that_can_return(function: Definition) -> set[str]:
+    """Return the labels of the blocks from which some path leads to a ret."""
+    returning = {label for label, lines in function.blocks.items() if lines[-1].text.startswith("ret ")}
+    while True:
+        others = function.blocks.keys() - returning
+        predecessors = {label for label in others if returning.intersection(function.successors(label))}
+        if not predecessors:
+            return returning
+        returning |= predecessors
 
 
-def _failure(function: Definition, lines: Iterable[Line], is_doomed: bool) -> tuple[Line, str] | None:
+def _first_failure(function: Definition, lines: Iterable[Line], *, can_return: bool) -> Failure | None:
+    """Find where a block fails. If it cannot return, any call that is not plainly harmless is a failure."""
     for line in lines:
         if stream := _CPP_STREAM.search(line.text):
-            return line, f"writes to std::{stream[1]}, which is supported only on paths that are not taken"
-        if not (call := _CALL.match(line.text)):
+            description = (
+                f"writes to std::{stream['name']}, which is supported only on paths that are not taken"
+            )
+            return Failure(line, description)
+        call = _CALL.match(line.text)
+        if not call:
             continue
-        name = base_name(call[1])
+        callee = call["callee"]
+        name = base_name(callee)
         # std::sort recurses only on long ranges.
-        if call[1] == function.symbol and "__introsort" in name:
-            return line, "sorts more elements than std::sort does without recursion"
-        is_harmless = call[1].startswith("@llvm.") or name in OPERATORS or prints(call[1][1:])
-        if name in _ABORTS or (is_doomed and not is_harmless):
-            throws = "cxa_allocate_exception" in name
-            return line, "throws an exception" if throws else f"calls {plain_names(call[1])[0]}"
+        if callee == function.symbol and "__introsort" in name:
+            return Failure(line, "sorts more elements than std::sort does without recursion")
+        is_harmless = callee.startswith("@llvm.") or name in OPERATORS or is_printing(callee[1:])
+        if name in _ABORTS or (not can_return and not is_harmless):
+            if "cxa_allocate_exception" in name:
+                return Failure(line, "throws an exception")
+            return Failure(line, f"calls {plain_names(callee)[0]}")
     return None

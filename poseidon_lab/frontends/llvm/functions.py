@@ -1,134 +1,137 @@
-"""Calls to libm, libdevice and LLVM's intrinsics, on scalars."""
+"""Floating-point operations on scalars: LLVM's own, its intrinsics, and the functions of libm and libdevice."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from poseidon_lab.frontends.llvm import exponents
-from poseidon_lab.frontends.llvm.integers import Integers
-from poseidon_lab.frontends.llvm.syntax import LType, Unsupported
+from poseidon_lab.frontends.llvm.refusals import Unsupported
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.expr import Expr, call, template, var
-from poseidon_lab.ir.function import Operand, Slot, integer
+from poseidon_lab.ir.expr import call, template, var
+from poseidon_lab.ir.instructions import Slot
 from poseidon_lab.ir.lowering import lower
 from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.types import I64
+from poseidon_lab.ir.values import Operand
 
-_ALIASES = {"fmuladd": "fma", "maxnum": "fmax", "minnum": "fmin", "powi": "pow", "frem": "fmod"}
-_ALIASES |= {f"f{op}": op for op in ("add", "sub", "mul", "div", "neg")}
-ROUNDED = re.compile(r"__nv_(?:[df](add|sub|mul|div|sqrt)|fmaf?)_rn")
+# These are LLVM's names for the lab's operators, where the two differ.
+_ALIASES = {
+    "fadd": "add",
+    "fsub": "sub",
+    "fmul": "mul",
+    "fdiv": "div",
+    "fneg": "neg",
+    "frem": "fmod",
+    "fmuladd": "fma",
+    "maxnum": "fmax",
+    "minnum": "fmin",
+    "powi": "pow",
+}
+# These are libdevice's operations that round to nearest on their own, such as __dmul_rn.
+_ROUNDED_TO_NEAREST = re.compile(r"__nv_(?:[df](?P<operator>add|sub|mul|div|sqrt)|fmaf?)_rn")
 _SCALING = ("ldexp", "scalbn", "scalbln")
-# Upstream gives these no slot.
+# The lab has no operator for these functions of a and b, and upstream gives them no slot.
 _FORMULAS = {
     "rsqrt": "(/ 1 (sqrt a))",
     "rcbrt": "(/ 1 (cbrt a))",
     "exp10": "(pow 10 a)",
     "fdividef": "(/ a b)",
     "canonicalize": "a",
-    **dict.fromkeys(["nearbyint", "roundeven", "lrint", "llrint"], "(rint a)"),
-    **dict.fromkeys(["lround", "llround"], "(round a)"),
+    "nearbyint": "(rint a)",
+    "roundeven": "(rint a)",
+    "lrint": "(rint a)",
+    "llrint": "(rint a)",
+    "lround": "(round a)",
+    "llround": "(round a)",
     "maximumnum": "(fmax a b)",
     "minimumnum": "(fmin a b)",
     "maximum": "(if (or (> a b) (!= a a)) a b)",
     "minimum": "(if (or (< a b) (!= a a)) a b)",
 }
-_NO_SLOT_AS_INTRINSIC = {"asinh", "acosh", "atanh", "expm1", "log1p", "cbrt", "hypot", "erf"}
-_INTEGER_EXTREMA = {"smax": "sgt", "smin": "slt", "umax": "ugt", "umin": "ult"}
-_ORDERED = {"oeq": "eq", "ogt": "gt", "oge": "ge", "olt": "lt", "ole": "le", "une": "ne"}
-_UNORDERED = {"ugt": "le", "uge": "lt", "ult": "ge", "ule": "gt"}
+# These are the predicates of fcmp. Where an operand is NaN, the ordered ones fail and the unordered ones hold.
 _COMPARISONS = {
-    **{name: call(op, var("a"), var("b")) for name, op in _ORDERED.items()},
-    **{name: call("not", call(op, var("a"), var("b"))) for name, op in _UNORDERED.items()},
-    "one": template("(or (< a b) (> a b))"),
-    "ueq": template("(not (or (< a b) (> a b)))"),
-    "ord": template("(and (== a a) (== b b))"),
-    "uno": template("(or (!= a a) (!= b b))"),
-    "true": template("(== 0 0)"),
-    "false": template("(!= 0 0)"),
+    "oeq": "(== a b)",
+    "ogt": "(> a b)",
+    "oge": "(>= a b)",
+    "olt": "(< a b)",
+    "ole": "(<= a b)",
+    "one": "(or (< a b) (> a b))",
+    "ord": "(and (== a a) (== b b))",
+    "ueq": "(not (or (< a b) (> a b)))",
+    "ugt": "(not (<= a b))",
+    "uge": "(not (< a b))",
+    "ult": "(not (>= a b))",
+    "ule": "(not (> a b))",
+    "une": "(!= a b)",
+    "uno": "(or (!= a a) (!= b b))",
+    "true": "(== 0 0)",
+    "false": "(!= 0 0)",
 }
 
 
 def base_name(callee: str) -> str:
-    """`@llvm.sqrt.f64`, `@sqrtf` and `@__nv_sqrt` are all sqrt."""
+    """Return a function's name without library or type: "sqrt" for `@llvm.sqrt.f64`, `@sqrtf` and `@__nv_sqrt`."""
     name = callee.strip('@"')
     if name.startswith("llvm."):
-        return re.sub(r"^llvm\.(experimental\.constrained\.)?|(\.(v\d+)?[fip]\d+)+$", "", name)
-    if rounded := ROUNDED.fullmatch(name):
-        return rounded[1] or "fma"
+        name = name.removeprefix("llvm.").removeprefix("experimental.constrained.")
+        return re.sub(r"(\.(v\d+)?[fip]\d+)+$", "", name)
+    if rounded := _ROUNDED_TO_NEAREST.fullmatch(name):
+        return rounded["operator"] or "fma"
     name = re.sub(r"^__(nv_fast_|nv_|ocml_)?|_(finite|f32|f64)$", "", name)
     known = {*OPERATORS, *_FORMULAS, *_ALIASES, *_SCALING, *exponents.SPLITTING, "sincos"}
-    return name[:-1] if name not in known and name.removesuffix("f") in known else name
+    # The final f of sinf names the type, but that of erf or modf does not.
+    if name not in known and name.removesuffix("f") in known:
+        return name.removesuffix("f")
+    return name
 
 
-def float_comparison(builder: Builder, words: frozenset[str], a: Operand, b: Operand) -> Operand:
-    return lower(
-        builder, next(e for name, e in _COMPARISONS.items() if name in words), {"a": a, "b": b}, a.type
-    )
+def is_explicitly_rounded(symbol: str) -> bool:
+    """Say whether the function promises a rounding of its own, which no optimizer may move or fuse away."""
+    return "constrained" in symbol or bool(_ROUNDED_TO_NEAREST.fullmatch(symbol))
+
+
+def float_comparison(builder: Builder, keywords: Collection[str], a: Operand, b: Operand) -> Operand:
+    """Emit fcmp. One of its `keywords` is the predicate."""
+    predicate = next(keyword for keyword in keywords if keyword in _COMPARISONS)
+    return exponents.emit_formula(builder, _COMPARISONS[predicate], a, b)
 
 
 def float_operation(
     builder: Builder, name: str, args: Sequence[Operand], slot: Slot | None
 ) -> Operand | None:
-    """None if `name` is no function of floats. The builder's flags go on whatever gets no slot."""
+    """Emit the instruction or function with that base name, or return None if it is no function of floats."""
     op = _ALIASES.get(name, name)
     if op in _SCALING:
         return exponents.ldexp(builder, *args)
-    if not args or not args[0].type.is_float or (op not in OPERATORS and op not in _FORMULAS):
+    is_known = op in OPERATORS or op in _FORMULAS
+    if not is_known or not args or not args[0].type.is_float:
         return None
+    # The exponent of powi is an integer.
     args = [builder.cast(arg, args[0].type) for arg in args]
     if op in _FORMULAS:
-        return lower(builder, template(_FORMULAS[op]), dict(zip("ab", args)), args[0].type)
+        return exponents.emit_formula(builder, _FORMULAS[op], *args)
     if len(args) != OPERATORS[op].arity:
         raise Unsupported(f"{name} is called with {len(args)} arguments")
     return builder.imported_operation(op, args, slot if OPERATORS[op].optimizable else None)
 
 
-def takes_a_slot(callee: str) -> bool:
-    name, symbol = base_name(callee), callee.strip('@"')
-    if symbol.startswith("llvm."):
-        return name not in _NO_SLOT_AS_INTRINSIC and "constrained" not in symbol
-    if symbol.startswith(("__nv_", "__ocml_")):
-        return not symbol.startswith("__nv_fast_") and not ROUNDED.fullmatch(symbol)
-    return name not in ("fmin", "fmax", "powi") and not symbol.startswith("__")
-
-
-def other_function(builder: Builder, name: str, args: Sequence[Operand], type_: LType) -> Operand | None:
-    ints = Integers(builder)
-    if name in _INTEGER_EXTREMA:
-        return ints.select(ints.compare(_INTEGER_EXTREMA[name], args[0], args[1], type_.bits), *args)
-    if name in ("abs", "labs", "llabs") and args[0].type is I64:
-        return ints.magnitude(args[0])
-    if name == "ctlz":
-        return ints.leading_zeros(args[0], type_.bits)
-    if name in ("fshl", "fshr"):
-        return ints.funnel_shift(name, args[0], args[1], args[2], type_.bits)
-    if name in ("bswap", "bitreverse"):
-        return ints.reversed_fields(args[0], type_.bits, 8 if name == "bswap" else 1)
-    if name == "uadd.sat":
-        total = ints.binary("add", args[0], args[1], type_.bits)
-        return ints.select(ints.compare("ult", total, args[0], type_.bits), integer(-1), total)
-    if name == "usub.sat":
-        above = ints.compare("ugt", args[0], args[1], type_.bits)
-        return ints.select(above, ints.binary("sub", args[0], args[1], type_.bits), ints.op("iadd", 0, 0))
-    if name == "is.fpclass":
-        return lower(
-            builder, _class_test(int(getattr(args[1], "value", 0)), args[0]), {"a": args[0]}, args[0].type
-        )
-    return args[0] if name in ("expect", "expect.with.probability") else None
-
-
-def _class_test(mask: int, operand: Operand) -> Expr:
-    a, normal = var("a"), operand.type.format.smallest_normal
-    size, negative = call("fabs", a), call("lt", call("copysign", 1, a), 0)
-    finite_from = call("and", call("ge", size, normal), call("lt", size, float("inf")))
-    sizes = [
-        call("eq", size, float("inf")),
-        finite_from,
-        call("and", call("gt", size, 0), call("lt", size, normal)),
-        call("eq", a, 0),
-    ]
-    tests = [call("ne", a, a)] * 2 + [call("and", negative, test) for test in sizes]
-    tests += [call("and", call("not", negative), test) for test in reversed(sizes)]
-    result = template("(!= 0 0)")
-    for bit, test in enumerate(tests):
-        result = call("or", result, test) if mask >> bit & 1 else result
-    return result
+def class_test(builder: Builder, x: Operand, mask: int) -> Operand:
+    """Emit llvm.is.fpclass, which says whether `x` is in one of the classes that the bits of `mask` select."""
+    a = var("a")
+    size = call("fabs", a)
+    smallest_normal = x.type.format.smallest_normal
+    is_nan = call("ne", a, a)
+    is_negative = call("lt", call("copysign", 1, a), 0)
+    is_infinite = call("eq", size, math.inf)
+    is_normal = call("and", call("ge", size, smallest_normal), call("lt", size, math.inf))
+    is_subnormal = call("and", call("gt", size, 0), call("lt", size, smallest_normal))
+    is_zero = call("eq", a, 0)
+    magnitudes = [is_infinite, is_normal, is_subnormal, is_zero]
+    # The bits stand for signalling NaN, quiet NaN, and then the classes from -infinity up to +infinity.
+    classes = [is_nan, is_nan]
+    classes += [call("and", is_negative, test) for test in magnitudes]
+    classes += [call("and", call("not", is_negative), test) for test in reversed(magnitudes)]
+    condition = template(_COMPARISONS["false"])
+    for bit, test in enumerate(classes):
+        if mask & (1 << bit):
+            condition = call("or", condition, test)
+    return lower(builder, condition, {"a": x}, x.type)

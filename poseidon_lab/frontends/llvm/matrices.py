@@ -1,43 +1,66 @@
 """LLVM's matrix intrinsics. A matrix is a flat vector in column-major order."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from poseidon_lab.frontends.llvm.memory import Address, Memory
-from poseidon_lab.frontends.llvm.syntax import LType, Unsupported
-from poseidon_lab.ir.function import Operand, Value, integer
+from poseidon_lab.frontends.llvm.addresses import Address
+from poseidon_lab.frontends.llvm.llvm_types import LLVMType
+from poseidon_lab.frontends.llvm.memory import Memory
+from poseidon_lab.frontends.llvm.refusals import Unsupported
+from poseidon_lab.frontends.llvm.syntax import Statement
+from poseidon_lab.frontends.llvm.values import Lowered
 from poseidon_lab.ir.product_loops import emit_product
-from poseidon_lab.ir.types import Type
+from poseidon_lab.ir.values import Operand, integer
 
 PREFIX = "llvm.matrix."
 
 
-def call(memory: Memory, symbol: str, args: Sequence[Any], element: LType) -> Any:
-    def addresses(start: Address, stride: Operand, rows: Any, columns: Any) -> list[Address]:
-        starts = (start.plus(stride, column * element.size) for column in range(columns.value))
-        return [own.plus(row, element.size) for own in starts for row in range(rows.value)]
-
-    match symbol.removeprefix(PREFIX).split("."):
-        case ["column", "major", "load", *_]:
-            return [memory.load(at, element.name) for at in addresses(*args[:2], *args[3:])]
-        case ["column", "major", "store", *_]:
-            for at, value in zip(addresses(*args[1:3], *args[4:]), args[0]):
-                memory.store(at, element.name, value)
-            return []
-        case ["transpose", *_]:
-            return [value for row in range(args[1].value) for value in args[0][row :: args[1].value]]
-        case ["multiply", *_] if args[0][0].type.is_float:
-            return _multiply(memory, args[0], args[1], *(extent.value for extent in args[2:]))
+def lower_intrinsic(memory: Memory, call: Statement, args: Sequence[Lowered]) -> list[Operand]:
+    """Emit a load, store, transposition or product of matrices, and return the elements of its result."""
+    symbol = call.callee.strip('@"')
+    name = symbol.removeprefix(PREFIX)
+    if name.startswith("column.major.load"):
+        start, stride, _is_volatile, rows, columns = args
+        element = call.type.lane
+        addresses = _element_addresses(start, stride, element, rows.value, columns.value)
+        return [memory.load(address, element.name) for address in addresses]
+    if name.startswith("column.major.store"):
+        matrix, start, stride, _is_volatile, rows, columns = args
+        element = call.operands[0].type.lane
+        addresses = _element_addresses(start, stride, element, rows.value, columns.value)
+        for address, value in zip(addresses, matrix):
+            memory.store(address, element.name, value)
+        return []
+    if name.startswith("transpose"):
+        matrix, rows, _columns = args
+        return [value for row in range(rows.value) for value in matrix[row :: rows.value]]
+    if name.startswith("multiply"):
+        left, right, m, k, n = args
+        if left[0].type.is_float:
+            return _multiply(memory, left, right, m.value, k.value, n.value)
     raise Unsupported(f"{symbol} is not supported")
+
+
+def _element_addresses(
+    start: Address, stride: Operand, element: LLVMType, rows: int, columns: int
+) -> list[Address]:
+    """Return the address of each element of a matrix whose columns start `stride` elements apart."""
+    addresses = []
+    for column in range(columns):
+        column_start = start.plus(stride, column * element.size)
+        addresses += [column_start.plus(row, element.size) for row in range(rows)]
+    return addresses
 
 
 def _multiply(
     memory: Memory, left: Sequence[Operand], right: Sequence[Operand], m: int, k: int, n: int
-) -> list[Value]:
-    """Through local arrays and loops, which are then recognised like any other product."""
-    builder, ints = memory.builder, memory.integers
-    type_: Type = left[0].type
-    a, b, c = (builder.alloca(type_, size) for size in (m * k, k * n, m * n))
+) -> list[Operand]:
+    """Emit an m x k by k x n product as loops over local arrays, so that it is recognised like any other."""
+    builder = memory.builder
+    ints = memory.integers
+    type_ = left[0].type
+    a = builder.alloca(type_, m * k)
+    b = builder.alloca(type_, k * n)
+    c = builder.alloca(type_, m * n)
     for array, values in ((a, left), (b, right)):
         for position, value in enumerate(values):
             builder.store(array, integer(position), value)

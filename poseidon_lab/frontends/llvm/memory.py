@@ -1,283 +1,242 @@
 """LLVM's byte-addressed memory as the lab's typed arrays.
 
-A buffer is an argument, a local or a global. It gets one array, a view, for each type of value that it
-holds, and the value at byte offset o is element o / size of its view. That is sound for any program
-that reads a value as the type that it was written in.
+A buffer is an argument, a local or a global. It gets one array, a view, for each type of scalar that it
+holds, and the scalar at byte offset o is element o / size of its view. That is sound for any program
+that reads a value as the type that it was written in. A view is named by its LLVM type, such as "double".
 """
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import TypeAlias
 
-import numpy as np
-
+from poseidon_lab.frontends.llvm.addresses import Address, Buffer, BufferFacts, BufferKey, Targets, View
 from poseidon_lab.frontends.llvm.integers import Integers
-from poseidon_lab.frontends.llvm.syntax import LType, Typed, Unsupported, scalar_type
+from poseidon_lab.frontends.llvm.llvm_types import LLVMType, lab_type, scalar_type
+from poseidon_lab.frontends.llvm.refusals import Unsupported
+from poseidon_lab.frontends.llvm.syntax import TypedValue
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import Const, Instr, Operand, Value, integer
 from poseidon_lab.ir.instructions import Alloca, Table
 from poseidon_lab.ir.kernel import Access
-from poseidon_lab.ir.types import F32, F64, I64, PTR, Type
+from poseidon_lab.ir.types import PTR
+from poseidon_lab.ir.values import Operand, Value, integer
 
-# Names a buffer alike in every import of a function.
-Key: TypeAlias = tuple[Any, ...]
-
-# The usual size of a native program's whole stack, so no local array that runs there is larger.
+# This is the usual size of a native program's whole stack, so no local array that runs there is larger.
 MAX_LOCAL_BYTES = 2**23
-_MAX_UNROLLED_BYTES = 512
-# As an integer, an address is its buffer's number times this, plus the offset.
-_SPAN = 2**40
-_SUFFIXES = {"double": "f64", "float": "f32"}
+# An absolute address is its buffer's number times this, plus the offset. That leaves a terabyte for each
+# buffer, and room for millions of buffers in 63 bits.
+_BUFFER_SPACING = 2**40
+_VIEW_SUFFIXES = {"double": "f64", "float": "f32"}
 
-
-def lab_type(name: str) -> Type:
-    if name in _SUFFIXES or name == "ptr" or 0 < scalar_type(name).bits <= 64:
-        return {"double": F64, "float": F32}.get(name, I64)
-    raise Unsupported(f"the type {name} is not supported")
-
-
-@dataclass
-class Knowledge:
-    """What imports so far have shown about each buffer. They are repeated until it stops growing."""
-
-    views: dict[Key, set[str]] = field(default_factory=dict)
-    written: set[Key] = field(default_factory=set)
-    # For buffers that are only copied: the view to take if nothing else tells.
-    guesses: dict[Key, str] = field(default_factory=dict)
-
-    def size(self) -> int:
-        return len(self.written) + sum(map(len, self.views.values()))
-
-
-@dataclass(eq=False)
-class Buffer:
-    key: Key
-    name: str
-    number: int
-    # In bytes; for an argument only where the IR says so.
-    size: int | None
-    is_argument: bool = False
-    contents: Typed | None = None
-    # By type: the array and its length.
-    views: dict[str, tuple[Value, Operand]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Address:
-    """With one buffer, the sum is an offset into it. Otherwise it is a whole address."""
-
-    # None for any buffer.
-    buffers: frozenset[Buffer] | None
-    constant: int = 0
-    terms: tuple[tuple[Operand, int], ...] = ()
-
-    @property
-    def buffer(self) -> Buffer | None:
-        return next(iter(self.buffers)) if self.buffers and len(self.buffers) == 1 else None
-
-    def plus(self, index: Operand | int, scale: int = 1) -> "Address":
-        if isinstance(index, Value):
-            return replace(self, terms=(*self.terms, (index, scale)))
-        return replace(
-            self, constant=self.constant + scale * int(index.value if isinstance(index, Const) else index)
-        )
+# This emits a load or a store, given a buffer, its array and the index. It returns what it loaded, if anything.
+_ElementAccess: TypeAlias = Callable[[Buffer, Value, Operand], Sequence[Operand]]
 
 
 class Memory:
-    def __init__(self, builder: Builder, knowledge: Knowledge) -> None:
-        self.builder, self.knowledge, self.integers = builder, knowledge, Integers(builder)
-        self.buffers: dict[Key, Buffer] = {}
+    """The buffers of one translation of a kernel. It emits their loads and stores, and adds to `facts`."""
+
+    def __init__(self, builder: Builder, facts: BufferFacts) -> None:
+        self.builder = builder
+        self.facts = facts
+        self.integers = Integers(builder)
+        self.buffers: dict[BufferKey, Buffer] = {}
         self.accesses: list[Access] = []
 
-    def allocate(
-        self, key: Key, name: str, size: int | None, is_argument: bool = False, contents: Typed | None = None
-    ) -> Address:
+    def start_of(self, key: BufferKey) -> Address:
+        return Address(frozenset([self.buffers[key]]))
+
+    def allocate(self, key: BufferKey, name: str, size: int, contents: TypedValue | None = None) -> Address:
+        """Return the start of a local of `size` bytes, or with `contents`, of a constant global."""
         if key not in self.buffers:
-            if size and size > MAX_LOCAL_BYTES and not is_argument:
+            if size > MAX_LOCAL_BYTES:
                 raise Unsupported(
                     f"{name} has more than {MAX_LOCAL_BYTES:,} bytes, the limit; pass it as an argument"
                 )
-            self.buffers[key] = Buffer(key, name, len(self.buffers) + 1, size, is_argument, contents)
-            if is_argument:
-                # A member function that never reads its object needs no input for it.
-                if name != "this":
-                    self.knowledge.guesses.setdefault(key, "double")
-                for view in self.views(self.buffers[key]):
-                    self._view(self.buffers[key], view)
-        return Address(frozenset([self.buffers[key]]))
+            self.buffers[key] = Buffer(key, name, len(self.buffers) + 1, size, contents=contents)
+        return self.start_of(key)
 
-    def views(self, buffer: Buffer) -> list[str]:
-        return sorted(self.knowledge.views.get(buffer.key, ()))
+    def add_argument(self, key: BufferKey, name: str, size: int | None) -> Address:
+        """Return the start of a buffer that the caller passes. Each known view of it becomes a parameter."""
+        buffer = Buffer(key, name, len(self.buffers) + 1, size, is_argument=True)
+        self.buffers[key] = buffer
+        # A member function that never reads its object needs no input for it.
+        if name != "this":
+            self.facts.guesses.setdefault(key, "double")
+        for view in self._known_views(buffer):
+            self._view(buffer, view)
+        return self.start_of(key)
 
-    def _view(self, buffer: Buffer, view: str) -> tuple[Value, Operand]:
-        if view not in buffer.views:
-            self.knowledge.views.setdefault(buffer.key, set()).add(view)
-            builder, type_, size = self.builder, lab_type(view), scalar_type(view).size
-            name = buffer.name + (f"_{_SUFFIXES.get(view, view)}" if view != self.views(buffer)[0] else "")
-            count = buffer.size and max(1, buffer.size // size)
-            if buffer.is_argument:
-                if view == "ptr":
-                    raise Unsupported(
-                        f"{buffer.name} holds pointers; pass each array as an argument of its own"
-                    )
-                param = builder.param(name, type_, 1, buffer.key in self.knowledge.written)
-                # With its extent known, an updated global would start as zeros, and not ask for its state.
-                is_state = param.written and buffer.key[0] == "global"
-                builder.params[-1] = replace(param, extent=None if is_state else count)
-                buffer.views[view] = param.value, param.shape[0]
-            else:
-                array = builder.value(PTR)
-                allocation: Instr = Alloca(result=array, element_type=type_, count=count or 1)
-                if buffer.contents:
-                    values = tuple(_table(buffer.contents, view, count or 1))
-                    allocation = Table(result=array, element_type=type_, values=values)
-                builder.blocks[builder.entry].insert(0, allocation)
-                builder.name(array, name)
-                buffer.views[view] = array, integer(count or 1)
+    def _known_views(self, buffer: Buffer) -> list[str]:
+        return sorted(self.facts.views.get(buffer.key, ()))
+
+    def _view(self, buffer: Buffer, view: str) -> View:
+        """Return the buffer's array for a type of scalar, which is made when it is first needed."""
+        if view in buffer.views:
+            return buffer.views[view]
+        self.facts.views.setdefault(buffer.key, set()).add(view)
+        name = buffer.name
+        if view != self._known_views(buffer)[0]:
+            name += f"_{_VIEW_SUFFIXES.get(view, view)}"
+        if buffer.is_argument:
+            buffer.views[view] = self._new_parameter(buffer, view, name)
+        else:
+            buffer.views[view] = self._new_local_array(buffer, view, name)
         return buffer.views[view]
 
-    def number(self, address: Address, unit: int = 1) -> Operand:
-        """The address's own sum, divided by `unit`."""
-        op, exact = self.integers.op, math.gcd(unit, address.constant, *(scale for _, scale in address.terms))
+    def _new_parameter(self, buffer: Buffer, view: str, name: str) -> View:
+        if view == "ptr":
+            raise Unsupported(f"{buffer.name} holds pointers; pass each array as an argument of its own")
+        param = self.builder.param(name, lab_type(view), rank=1, written=buffer.key in self.facts.written)
+        # With its extent known, an updated global would start as zeros, and not ask for its state.
+        is_state = param.written and buffer.key.kind == "global"
+        if not is_state:
+            self.builder.params[-1] = replace(param, extent=_element_count(buffer, view))
+        return View(param.value, param.shape[0])
+
+    def _new_local_array(self, buffer: Buffer, view: str, name: str) -> View:
+        """Allocate an array or a table at the start of the function, where it dominates every use."""
+        type_ = lab_type(view)
+        count = _element_count(buffer, view) or 1
+        array = self.builder.value(PTR)
+        entry_block = self.builder.blocks[self.builder.entry]
+        if buffer.contents:
+            values = _table_values(buffer.contents, view, count)
+            entry_block.insert(0, Table(result=array, element_type=type_, values=tuple(values)))
+        else:
+            entry_block.insert(0, Alloca(result=array, element_type=type_, count=count))
+        self.builder.name(array, name)
+        return View(array, integer(count))
+
+    def as_integer(self, address: Address, unit: int = 1) -> Operand:
+        """Emit the sum that an address stands for, divided by `unit`."""
+        ints = self.integers
+        # Cancelling the common factor first usually leaves no division to do at run time.
+        common = math.gcd(unit, address.constant, *(term.scale for term in address.terms))
         total: Operand = integer(0)
         for index, scale in address.terms:
-            total = op("iadd", total, op("imul", index, scale // exact))
-        return op("idiv", op("iadd", total, address.constant // exact), unit // exact)
+            total = ints.op("iadd", total, ints.op("imul", index, scale // common))
+        total = ints.op("iadd", total, address.constant // common)
+        return ints.op("idiv", total, unit // common)
 
-    def relative_to(self, address: Address, buffers: frozenset[Buffer] | None) -> Address:
-        """The same address in the form that goes with `buffers`."""
-        result = replace(address, buffers=buffers)
-        return result.plus(
-            (address.buffer.number if address.buffer else 0) - (result.buffer.number if result.buffer else 0),
-            _SPAN,
-        )
+    def absolute(self, address: Address, unit: int = 1) -> Operand:
+        """Emit the absolute address, which the program sees if it casts or compares the pointer."""
+        return self.as_integer(self.rebased(address, None), unit)
 
-    def _dispatch(
-        self, address: Address, view: str, act: Callable[[Buffer, Value, Operand], Sequence[Operand]]
-    ) -> Sequence[Operand]:
-        """Run `act` on the element, in whichever buffer it turns out to be."""
-        reachable = [b for b in self.buffers.values() if address.buffers is None or b in address.buffers]
-        if address.buffers is None:
-            reachable = [b for b in reachable if self.views(b) in ([], [view]) or view in self.views(b)]
-        if not reachable:
-            raise Unsupported("this pointer points into no argument, local or constant")
-
-        def among(buffers: Sequence[Buffer]) -> Sequence[Operand]:
-            if len(buffers) > 1:
-                owner = self.number(address.plus(_SPAN // 2), _SPAN)
-                here = self.integers.test("eq", owner, buffers[0].number)
-                return self.builder.choose(here, lambda: among(buffers[:1]), lambda: among(buffers[1:]))
-            array, length = self._view(buffers[0], view)
-            index = self.number(self.relative_to(address, frozenset(buffers)), scalar_type(view).size)
-            for op, limit in (("ge", integer(0)), ("lt", length)):
-                self.integers.check(
-                    self.integers.test(op, index, limit), f"the index is out of range for {buffers[0].name}"
-                )
-            return act(buffers[0], array, index)
-
-        return among(reachable)
-
-    def _note(self, kind: str, address: Address) -> None:
-        names = (
-            None
-            if address.buffers is None
-            else tuple(b.name for b in self.buffers.values() if b in address.buffers)
-        )
-        self.accesses.append(Access(kind, names, self.builder.location))
+    def rebased(self, address: Address, targets: Targets) -> Address:
+        """Return the same place as an address with other `targets`: an offset if that is one buffer, else absolute."""
+        result = replace(address, targets=targets)
+        old_base = address.buffer.number if address.buffer else 0
+        new_base = result.buffer.number if result.buffer else 0
+        return result.plus(old_base - new_base, _BUFFER_SPACING)
 
     def load(self, address: Address, view: str) -> Operand:
-        self._note("load", address)
-        return self._dispatch(
-            address, view, lambda _, *element: [self.builder.load(lab_type(view), *element)]
-        )[0]
+        def read(buffer: Buffer, array: Value, index: Operand) -> list[Operand]:
+            return [self.builder.load(lab_type(view), array, index)]
+
+        self._record("load", address)
+        (value,) = self._access(address, view, self._possible_buffers(address, view), read)
+        return value
 
     def store(self, address: Address, view: str, value: Operand) -> None:
         def write(buffer: Buffer, array: Value, index: Operand) -> list[Operand]:
             if not buffer.contents:
-                self.knowledge.written.add(buffer.key)
+                self.facts.written.add(buffer.key)
                 self.builder.store(array, index, value)
-            elif address.buffers is not None:
+            elif address.targets is not None:
+                # A pointer that may point anywhere is taken not to point at a constant, but this one does.
                 raise Unsupported(f"the global {buffer.name} is written; pass it as an argument")
             return []
 
-        self._note("store", address)
-        self._dispatch(address, view, write)
+        self._record("store", address)
+        self._access(address, view, self._possible_buffers(address, view), write)
 
-    def shared_views(self, addresses: Iterable[Address], guess: str = "double") -> list[str]:
-        """The views of buffers that are copied into each other, which must have the same."""
-        buffers = [buffer for address in addresses for buffer in address.buffers or ()]
-        views = {view for buffer in buffers for view in self.views(buffer)}
+    def _record(self, kind: str, address: Address) -> None:
+        """Note a load or a store for the study's table of accesses."""
+        names = None
+        if address.targets is not None:
+            names = tuple(buffer.name for buffer in self.buffers.values() if buffer in address.targets)
+        self.accesses.append(Access(kind, names, self.builder.location))
+
+    def _possible_buffers(self, address: Address, view: str) -> list[Buffer]:
+        """Return the buffers in which a scalar of type `view` at `address` may lie, in the order of their numbers."""
+        if address.targets is None:
+            buffers = [buffer for buffer in self.buffers.values() if self._may_hold(buffer, view)]
+        else:
+            buffers = [buffer for buffer in self.buffers.values() if buffer in address.targets]
+        if not buffers:
+            raise Unsupported("this pointer points into no argument, local or constant")
+        return buffers
+
+    def _may_hold(self, buffer: Buffer, view: str) -> bool:
+        views = self._known_views(buffer)
+        return not views or view in views
+
+    def _access(
+        self, address: Address, view: str, buffers: Sequence[Buffer], emit: _ElementAccess
+    ) -> Sequence[Operand]:
+        """Branch at run time to the one of `buffers` that `address` points into, and access the element there."""
+        first, *others = buffers
+        if not others:
+            return self._access_in(first, address, view, emit)
+        # Rounding to the nearest buffer lets a negative offset fail the bounds check of its own buffer.
+        number = self.as_integer(address.plus(_BUFFER_SPACING // 2), _BUFFER_SPACING)
+        return self.builder.choose(
+            self.integers.test("eq", number, first.number),
+            lambda: self._access_in(first, address, view, emit),
+            lambda: self._access(address, view, others, emit),
+        )
+
+    def _access_in(
+        self, buffer: Buffer, address: Address, view: str, emit: _ElementAccess
+    ) -> Sequence[Operand]:
+        """Check that `address` lies within `buffer`, and access the element there."""
+        ints = self.integers
+        array, length = self._view(buffer, view)
+        offset = self.rebased(address, frozenset([buffer]))
+        index = self.as_integer(offset, scalar_type(view).size)
+        message = f"the index is out of range for {buffer.name}"
+        ints.check(ints.test("ge", index, 0), message)
+        ints.check(ints.test("lt", index, length), message)
+        return emit(buffer, array, index)
+
+    def unify_views(self, addresses: Iterable[Address], guess: str = "double") -> list[str]:
+        """Give all the targets of `addresses` the same views, as a copy between them needs, and return those.
+
+        `guess` is the type to assume for them if no load or store ever shows one.
+        """
+        buffers = [buffer for address in addresses for buffer in address.targets or ()]
+        views = {view for buffer in buffers for view in self._known_views(buffer)}
         for buffer in buffers:
-            self.knowledge.guesses[buffer.key] = (
-                _main_type(buffer.contents.type) if buffer.contents else guess
-            )
-            self.knowledge.views.setdefault(buffer.key, set()).update(views)
+            self.facts.guesses[buffer.key] = _first_scalar(buffer.contents.type) if buffer.contents else guess
+            self.facts.views.setdefault(buffer.key, set()).update(views)
         return sorted(views)
 
-    def read_bytes(self, address: Address, views: Sequence[str], size: int) -> list[Operand]:
-        return [self.load(address.plus(offset), view) for view, offset in _cells(views, size)]
 
-    def write_bytes(
-        self, address: Address, views: Sequence[str], size: int, values: Sequence[Operand]
-    ) -> None:
-        for (view, offset), value in zip(_cells(views, size), values):
-            self.store(address.plus(offset), view, value)
-
-    def fill(self, target: Address, source: Address | bytes, size: Operand) -> None:
-        """memmove from an address, or memset with one byte."""
-        views = self.shared_views([target, source] if isinstance(source, Address) else [target])
-
-        def piece(offset: Operand, own: Sequence[str], length: int, scale: int = 1) -> None:
-            if isinstance(source, Address):
-                values = self.read_bytes(source.plus(offset, scale), own, length)
-            else:
-                values = constants(source * length, own)
-            self.write_bytes(target.plus(offset, scale), own, length, values)
-
-        if isinstance(size, Const) and size.value <= _MAX_UNROLLED_BYTES:
-            return piece(integer(0), views, int(size.value))
-        ints = self.integers
-        for view in views:
-            step = scalar_type(view).size
-            count = ints.op("idiv", size, step)
-            with self.builder.counting(count) as i:
-                if isinstance(source, Address) and (
-                    not source.buffer or not target.buffer or source.buffer is target.buffer
-                ):
-                    ahead = ints.test(
-                        "gt", *(self.number(self.relative_to(a, None)) for a in (target, source))
-                    )
-                    i = ints.select(ahead, ints.op("isub", ints.op("isub", count, 1), i), i)
-                piece(i, [view], step, step)
+def _element_count(buffer: Buffer, view: str) -> int | None:
+    """Return the length of a view, which is at least 1, or the buffer's own size if that is 0 or unknown."""
+    if not buffer.size:
+        return buffer.size
+    return max(1, buffer.size // scalar_type(view).size)
 
 
-def _cells(views: Sequence[str], size: int) -> list[tuple[str, int]]:
-    steps = {view: scalar_type(view).size for view in views}
-    return [(view, offset) for view, step in steps.items() for offset in range(0, size - step + 1, step)]
+def _first_scalar(type_: LLVMType) -> str:
+    while type_.fields:
+        type_ = type_.element
+    return type_.name
 
 
-def constants(data: bytes, views: Sequence[str]) -> list[Operand]:
-    """The bytes as values of each view."""
-    kinds = {view: f"<{'f' if view in _SUFFIXES else 'i'}{scalar_type(view).size}" for view in views}
-    return [
-        Const(np.frombuffer(data, kinds[v], 1, at).item(), lab_type(v)) for v, at in _cells(views, len(data))
-    ]
-
-
-def _main_type(type_: LType) -> str:
-    return _main_type(type_.fields[0][1]) if type_.fields else type_.name
-
-
-def _table(contents: Typed, view: str, count: int) -> list[float]:
-    values: list[float] = [0.0 if view in _SUFFIXES else 0] * count
+def _table_values(contents: TypedValue, view: str, count: int) -> list[float]:
+    """Return one view of a constant: its scalars of that type at their places, and zeros in between."""
+    zero = 0.0 if lab_type(view).is_float else 0
+    values = [zero] * count
     pending = [(0, contents)]
     while pending:
         start, part = pending.pop()
         if isinstance(part.value, list):
-            pending += [(start + offset, item) for (offset, _), item in zip(part.type.parts(), part.value)]
-        elif part.type.name == view and isinstance(part.value, int | float):
-            values[start // part.type.size] = part.value
+            for (offset, _), member in zip(part.type.parts(), part.value):
+                pending.append((start + offset, member))
         elif part.type.name == view and part.value is not None:
-            raise Unsupported("a table of pointers is not supported")
+            if not isinstance(part.value, int | float):
+                raise Unsupported("a table of pointers is not supported")
+            values[start // part.type.size] = part.value
     return values

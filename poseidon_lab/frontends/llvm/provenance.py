@@ -1,59 +1,63 @@
-"""Which buffers a pointer may point into."""
+"""Which buffers a pointer may point into, found by walking back from it through its definitions."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
 
+from poseidon_lab.frontends.llvm.addresses import Buffer, Targets
 from poseidon_lab.frontends.llvm.module import Definition
-from poseidon_lab.frontends.llvm.syntax import BINARY, Statement, Typed
+from poseidon_lab.frontends.llvm.syntax import BINARY, Statement, TypedValue
 
+# This bounds the time of one search. Giving up costs only speed: the access then tests for every buffer.
 MAX_VISITED = 256
+# The result of these instructions may be derived from a pointer in any of their operands.
 _TRANSPARENT = {*BINARY, "bitcast", "addrspacecast", "inttoptr", "ptrtoint", "ptrtoaddr", "freeze", "phi"}
-# What these give is a number, even if it has 64 bits.
+# The result of these is a plain number, even if it has 64 bits.
 _NUMBERS = {"zext", "sext", "fptosi", "fptoui"}
 
-T = TypeVar("T")
 
-
-class Unknown(Exception):
-    """The pointer may point anywhere."""
+class PointsAnywhere(Exception):
+    """The search has met a value that may point into any buffer."""
 
 
 def trace(
-    start: Typed, function: Definition, known: Callable[[str], frozenset[T] | None]
-) -> frozenset[T] | None:
-    """Follows offsets, selects, phis and round trips through integers. None means any buffer.
+    pointer: TypedValue, function: Definition, settled: Callable[[str], frozenset[Buffer] | None]
+) -> Targets:
+    """Return the targets of `pointer`, following offsets, selects, phis and round trips through integers.
 
-    `known` gives the buffers of a name whose answer is settled, and None for a name to look into.
-    A search that ends early answers None too: part of the set would claim an independence that may not hold.
+    `settled` gives the targets of a name whose answer is known, and None for a name to look into.
+    A search that ends early answers "any buffer": part of the set would claim an independence that may not hold.
     """
-    found: set[T] = set()
-    pending: list[Any] = [start.value]
-    visited: set[Any] = set()
+    targets: set[Buffer] = set()
+    pending = [pointer]
+    visited: set[str | Statement] = set()
     try:
         while pending:
-            value = pending.pop()
+            value = pending.pop().value
             if not isinstance(value, str | Statement) or value in visited:
                 continue
             visited.add(value)
             if len(visited) > MAX_VISITED:
-                raise Unknown
-            if isinstance(value, str) and (buffers := known(value)) is not None:
-                found |= buffers
-            elif isinstance(value, Statement) or value in function.lines:
-                pending += _sources(
-                    value if isinstance(value, Statement) else function.lines[value].statement
-                )
-    except Unknown:
+                return None
+            if isinstance(value, Statement):
+                pending += _pointer_sources(value)
+                continue
+            buffers = settled(value)
+            if buffers is not None:
+                targets |= buffers
+            elif line := function.defining_line(value):
+                pending += _pointer_sources(line.statement)
+    except PointsAnywhere:
         return None
-    return frozenset(found)
+    return frozenset(targets)
 
 
-def _sources(statement: Statement) -> list[Any]:
-    values = [operand.value for operand in statement.operands]
+def _pointer_sources(statement: Statement) -> tuple[TypedValue, ...]:
+    """Return the operands whose targets the result may have."""
     if statement.opcode in _TRANSPARENT:
-        return values
-    if statement.opcode in ("getelementptr", "select"):
-        return values[:1] if statement.opcode == "getelementptr" else values[1:]
+        return statement.operands
+    if statement.opcode == "getelementptr":
+        return statement.operands[:1]
+    if statement.opcode == "select":
+        return statement.operands[1:]
     if statement.opcode in _NUMBERS:
-        return []
-    raise Unknown
+        return ()
+    raise PointsAnywhere

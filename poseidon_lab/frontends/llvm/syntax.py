@@ -1,24 +1,27 @@
-"""The grammar of LLVM's text, as LLVM itself prints it: types, constants and instructions."""
+"""A recursive-descent parser for LLVM's types, constants and instructions, as LLVM itself prints them.
+
+The text has passed LLVM's verifier, so the parser skips punctuation without checking it. The grammar is that
+of the LLVM Language Reference Manual.
+"""
 
 import re
 import struct
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-_TOKEN = re.compile(r'[%@c]?"[^"]*"|\.\.\.|[%@!#$]?[-+\w.$]+|\S')
-_SCALAR_SIZES = {
-    "double": 8,
-    "float": 4,
-    "half": 2,
-    "bfloat": 2,
-    "x86_fp80": 16,
-    "fp128": 16,
-    "ptr": 8,
-    "void": 0,
-}
-_TYPE_START = re.compile(rf"({'|'.join(_SCALAR_SIZES)}|metadata|i\d+|[\[{{<]|%.*)")
-_VALUE_WORDS = {"true", "false", "null", "undef", "poison", "zeroinitializer", "splat", "asm"}
+from poseidon_lab.frontends.llvm.llvm_types import (
+    SCALAR_SIZES,
+    LLVMType,
+    array_type,
+    scalar_type,
+    struct_type,
+    vector_type,
+)
+from poseidon_lab.frontends.llvm.refusals import Unsupported
+
+# This pattern matches the name of a value, a label or a type, without its sigil (% or @).
+NAME = r'(?:"[^"]*"|[-\w.$]+)'
 CASTS = frozenset(
     "trunc zext sext fptrunc fpext fptoui fptosi uitofp sitofp".split()
     + "ptrtoint ptrtoaddr inttoptr bitcast addrspacecast".split()
@@ -26,249 +29,311 @@ CASTS = frozenset(
 BINARY = frozenset(
     "add sub mul udiv sdiv urem srem shl lshr ashr and or xor fadd fsub fmul fdiv frem".split()
 )
-_LISTS = frozenset("fneg freeze select store extractelement insertelement shufflevector atomicrmw".split())
-
-
-class Unsupported(Exception):
-    """The message says what. The importer adds the instruction and its line."""
-
-
-@dataclass(frozen=True)
-class LType:
-    """A scalar by its name; or a "struct", "array" or "vector" of `count` times its `fields`."""
-
-    name: str
-    size: int
-    align: int
-    # Each with its offset in bytes.
-    fields: tuple[tuple[int, "LType"], ...] = ()
-    count: int = 1
-
-    @property
-    def bits(self) -> int:
-        """Of an integer; 0 for anything else."""
-        return int(self.name[1:]) if re.fullmatch(r"i\d+", self.name) else 0
-
-    @property
-    def is_compound(self) -> bool:
-        return self.name in ("struct", "array", "vector")
-
-    def parts(self) -> Iterator[tuple[int, "LType"]]:
-        for index in range(self.count):
-            yield from ((index * part.size + offset, part) for offset, part in self.fields)
-
-    def leaves(self, start: int = 0) -> Iterator[tuple[int, "LType"]]:
-        if not self.is_compound:
-            yield start, self
-        for offset, part in self.parts():
-            yield from part.leaves(start + offset)
-
-
-def scalar_type(name: str) -> LType:
-    size = 1 << max(0, (int(name[1:]) - 1).bit_length() - 3) if name[0] == "i" else _SCALAR_SIZES.get(name, 0)
-    return LType(name, size, max(size, 1))
+# These instructions are plain lists of typed operands. The number says which operand's type is recorded.
+_TYPE_FROM_OPERAND = {
+    "fneg": 0,
+    "freeze": 0,
+    "store": 0,
+    "extractelement": 0,
+    "insertelement": 0,
+    "shufflevector": 0,
+    "select": 1,
+    "atomicrmw": 1,
+}
+_TOKEN = re.compile(r'[%@c]?"[^"]*"|\.\.\.|[%@!#$]?[-+\w.$]+|\S')
+_TYPE_START = re.compile(rf"({'|'.join(SCALAR_SIZES)}|metadata|i\d+|[\[{{<]|%.*)")
+_VALUE_WORDS = {"true", "false", "null", "undef", "poison", "zeroinitializer", "splat", "asm"}
+# A constant expression has its parenthesis within this many tokens, as in `add nuw nsw (`.
+_EXPRESSION_LOOKAHEAD = 4
+_VOID = scalar_type("void")
 
 
 @dataclass(frozen=True, eq=False)
-class Typed:
-    """`value` is a name with its sigil, a number, None for zeros, a list of parts, or an expression."""
+class TypedValue:
+    """An operand or a parameter, as the text gives it."""
 
-    type: LType
+    type: LLVMType
+    # This is a name with its sigil, a number, a list of `TypedValue` for a compound constant, a `Statement`
+    # for a constant expression, or None for null, undef, poison and zeroinitializer, which all read as zeros.
     value: Any
+    # Each attribute, such as `align 8` or `byval(%struct.S)`, comes with the tokens of its argument.
     attributes: Mapping[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class Statement:
+    """An instruction without the name of its result, or a constant expression."""
+
     opcode: str
-    # Flags, and such words as a comparison's predicate.
-    words: frozenset[str]
-    # Of the result; of what is indexed, for getelementptr; of what is allocated, for alloca.
-    type: LType
-    operands: tuple[Typed, ...]
-    # The targets of a branch, or the blocks that a phi's operands come from.
+    # This is the result's type for a cast, a call, a load, a select, a phi and arithmetic. It is what is indexed
+    # for getelementptr, what is allocated for alloca, and the first operand's type for most others.
+    type: LLVMType
+    operands: tuple[TypedValue, ...]
+    # These are its flags, and such words as a comparison's predicate.
+    keywords: frozenset[str] = frozenset()
+    # These are the targets of a branch, or the blocks that a phi's operands come from.
     labels: tuple[str, ...] = ()
+    # This is the path to the member that extractvalue or insertvalue names.
+    indices: tuple[int, ...] = ()
     callee: str = ""
 
 
-class Reader:
+class Parser:
+    """Each public method consumes one construct from the front of the text, and returns it."""
+
     def __init__(self, text: str, structs: Mapping[str, str]) -> None:
-        self._tokens, self._structs = ["", *_TOKEN.findall(text)[::-1]], structs
+        """`structs` gives the text of each named type of the module."""
+        # The next token is on top of this stack, and an empty token at its bottom marks the end.
+        self._tokens = ["", *reversed(_TOKEN.findall(text))]
+        self._structs = structs
 
     @property
-    def next(self) -> str:
+    def _next(self) -> str:
         return self._tokens[-1]
 
-    def take(self) -> str:
-        if not self.next:
+    def _take(self) -> str:
+        if not self._next:
             raise Unsupported("this syntax is not supported")
         return self._tokens.pop()
 
-    def accept(self, token: str) -> bool:
-        return self.next == token and bool(self.take())
+    def _accept(self, token: str) -> bool:
+        """Consume the next token if it is `token`, and say whether it was."""
+        if self._next != token:
+            return False
+        self._take()
+        return True
 
-    def group(self) -> list[str]:
-        """The tokens up to the parenthesis that closes the one just taken."""
-        tokens, depth = [], 1
-        while depth := depth + {"(": 1, ")": -1}.get(token := self.take(), 0):
+    def _parenthesized(self) -> list[str]:
+        """Consume a balanced group in parentheses if one is next, and return the tokens inside it."""
+        if not self._accept("("):
+            return []
+        tokens: list[str] = []
+        depth = 1
+        while True:
+            token = self._take()
+            if token == "(":
+                depth += 1
+            elif token == ")":
+                depth -= 1
+            if depth == 0:
+                return tokens
             tokens.append(token)
-        return tokens
 
-    def words(self) -> dict[str, list[str]]:
-        """Flags and attributes, each with its arguments, up to a type or a value."""
-        found = {}
-        while re.fullmatch(r"[a-z]\w*", word := self.next) and not _TYPE_START.fullmatch(word):
-            is_expression = word in {*CASTS, "getelementptr"} or (word in BINARY and "(" in self._tokens[-4:])
-            if word in _VALUE_WORDS or is_expression:
-                break
-            self.take()
-            found[word] = (
-                self.group() if self.accept("(") else [self.take()] if word in ("align", "cc") else []
-            )
-        return found
+    def keywords(self) -> dict[str, list[str]]:
+        """Consume flags and attributes up to a type or a value. Return the tokens of each one's argument."""
+        arguments = {}
+        while self._at_keyword():
+            keyword = self._take()
+            if keyword in ("align", "cc") and self._next != "(":
+                arguments[keyword] = [self._take()]
+            else:
+                arguments[keyword] = self._parenthesized()
+        return arguments
 
-    def type(self) -> LType:
-        token = self.take()
-        if token == "{" or (token == "<" and self.accept("{")):
-            return self._struct(packed=token == "<")
-        if token in "[<":
-            count, _, element, _ = int(self.take()), self.take(), self.type(), self.take()
-            size = count * element.size
-            if token == "[":
-                return LType("array", size, element.align, ((0, element),), count)
-            size = 1 << (size - 1).bit_length()
-            return LType("vector", size, size, ((0, element),), count)
+    def _at_keyword(self) -> bool:
+        """Say whether the next token is a word that starts neither a type nor a value."""
+        word = self._next
+        if not re.fullmatch(r"[a-z]\w*", word) or _TYPE_START.fullmatch(word):
+            return False
+        if word in _VALUE_WORDS or word in CASTS or word == "getelementptr":
+            return False
+        starts_expression = word in BINARY and "(" in self._tokens[-_EXPRESSION_LOOKAHEAD:]
+        return not starts_expression
+
+    def type(self) -> LLVMType:
+        token = self._take()
+        if token == "{":
+            return struct_type(self._struct_members(), packed=False)
+        if token == "<" and self._accept("{"):
+            members = self._struct_members()
+            self._accept(">")
+            return struct_type(members, packed=True)
+        if token in ("[", "<"):
+            count = int(self._take())
+            self._accept("x")
+            element = self.type()
+            self._take()
+            return array_type(element, count) if token == "[" else vector_type(element, count)
         if token in self._structs:
-            return Reader(self._structs[token], self._structs).type()
-        if self.accept("addrspace") and self.accept("("):
-            self.group()
+            return Parser(self._structs[token], self._structs).type()
+        if self._accept("addrspace"):
+            self._parenthesized()
         return scalar_type(token)
 
-    def _struct(self, packed: bool) -> LType:
-        fields, size, align = [], 0, 1
-        while not self.accept("}"):
-            part = self.type()
-            step = 1 if packed else part.align
-            fields.append((size + -size % step, part))
-            size, align = fields[-1][0] + part.size, max(align, step)
-            self.accept(",")
-        if packed:
-            self.take()
-        return LType("struct", size + -size % align, align, tuple(fields))
+    def _struct_members(self) -> list[LLVMType]:
+        members = []
+        while not self._accept("}"):
+            members.append(self.type())
+            self._accept(",")
+        return members
 
-    def typed(self) -> Typed:
+    def typed_value(self) -> TypedValue:
         type_ = self.type()
         if type_.name == "metadata":
-            return Typed(type_, (self.accept("!"), self.take())[1])
-        attributes = self.words()
-        return Typed(type_, self.value(type_), attributes)
+            self._accept("!")
+            return TypedValue(type_, self._take())
+        attributes = self.keywords()
+        return TypedValue(type_, self._value(type_), attributes)
 
-    def value(self, type_: LType) -> Any:
-        token = self.take()
-        if token[0] in "%@":
+    def typed_values(self, closers: str) -> list[TypedValue]:
+        """Consume a list with commas, up to and including one of the brackets in `closers`."""
+        items = []
+        while self._next not in (*closers, "..."):
+            items.append(self.typed_value())
+            self._accept(",")
+        self._take()
+        return items
+
+    def _further_operands(self) -> list[TypedValue]:
+        """Consume the operands that follow, each after a comma, up to the alignment or the metadata."""
+        operands = []
+        while self._accept(",") and _TYPE_START.fullmatch(self._next):
+            operands.append(self.typed_value())
+        return operands
+
+    def _value(self, type_: LLVMType) -> Any:
+        """Consume a value of the type, and return it in one of the forms of `TypedValue.value`."""
+        token = self._take()
+        if token.startswith(("%", "@")):
             return token
+        if token == "<" and self._accept("{"):
+            members = self.typed_values("}")
+            self._accept(">")
+            return members
         if token in ("[", "{", "<"):
-            packed = token == "<" and self.accept("{")
-            parts = self.listed("]}>")
-            if packed:
-                self.take()
-            return parts
-        if token.startswith('c"'):
-            text = re.sub(
-                r"\\([0-9A-F]{2}|\\)", lambda m: chr(int(m[1], 16)) if m[1] != "\\" else "\\", token[2:-1]
-            )
-            return [Typed(scalar_type("i8"), byte) for byte in memoryview(text.encode("latin-1")).cast("b")]
+            return self.typed_values("]}>")
         if token == "splat":
-            return self.accept("(") and self.listed(")") * type_.count
-        if token in _VALUE_WORDS:
-            return {"true": 1, "false": 0}.get(token)
-        if token in {*CASTS, *BINARY, "getelementptr"}:
-            while self.take() != "(":
-                pass
-            if token in BINARY:
-                return Statement(token, frozenset(), type_, tuple(self.listed(")")))
-            return (self.operation(token), self.take())[0]
-        if type_.bits:
-            return int(token)
-        if re.fullmatch(r"0x[0-9A-F]+", token):
-            return struct.unpack(">d", int(token, 16).to_bytes(8))[0]
-        if type_.name not in ("double", "float"):
-            raise Unsupported(f"the type {type_.name} is not supported")
-        return float(token)
+            self._accept("(")
+            return self.typed_values(")") * type_.count
+        if token in CASTS or token in BINARY or token == "getelementptr":
+            return self._constant_expression(token, type_)
+        return _literal(token, type_)
 
-    def listed(self, closers: str) -> list[Typed]:
-        items = []
-        while self.next not in closers and self.next != "...":
-            items.append(self.typed())
-            self.accept(",")
-        self.take()
-        return items
-
-    def _more(self) -> list[Typed]:
-        """The operands that follow a comma, up to the alignment or the metadata."""
-        items = []
-        while self.accept(",") and _TYPE_START.fullmatch(self.next):
-            items.append(self.typed())
-        return items
+    def _constant_expression(self, opcode: str, type_: LLVMType) -> Statement:
+        """Consume what follows the opcode of a constant expression. Its flags are dropped."""
+        while not self._accept("("):
+            self._take()
+        if opcode in BINARY:
+            return Statement(opcode, type_, tuple(self.typed_values(")")))
+        expression = self._operation(opcode)
+        self._take()
+        return expression
 
     def statement(self) -> Statement:
-        if self.next in ("tail", "musttail", "notail"):
-            self.take()
-        return self.operation(self.take())
+        if self._next in ("tail", "musttail", "notail"):
+            self._take()
+        return self._operation(self._take())
 
-    def operation(self, opcode: str) -> Statement:
-        words = frozenset([self.take()] if opcode == "atomicrmw" else ()) | frozenset(self.words())
-        if opcode == "fcmp" and self.next in ("true", "false"):
-            words |= {self.take()}
+    def _operation(self, opcode: str) -> Statement:
+        """Consume the keywords and the operands that follow an opcode."""
+        keywords = set()
+        if opcode == "atomicrmw":
+            # Its operation, such as `add`, could pass for the start of a constant expression.
+            keywords.add(self._take())
+        keywords.update(self.keywords())
+        if opcode == "fcmp" and self._next in ("true", "false"):
+            keywords.add(self._take())
+        if opcode == "br" and "label" in keywords:
+            statement = Statement(opcode, _VOID, (), labels=(self._take(),))
+        else:
+            statement = self._operands_of(opcode)
+        return replace(statement, keywords=frozenset(keywords))
 
-        def made(type_: LType, *operands: Typed, labels: Any = (), callee: str = "") -> Statement:
-            return Statement(opcode, words, type_, operands, tuple(labels), callee)
-
-        void = scalar_type("void")
+    def _operands_of(self, opcode: str) -> Statement:
+        """Consume the operands of an instruction, and return the instruction without its keywords."""
         if opcode in BINARY or opcode in ("icmp", "fcmp"):
-            first, _ = self.typed(), self.take()
-            return made(first.type, first, Typed(first.type, self.value(first.type)))
+            left = self.typed_value()
+            self._accept(",")
+            right = TypedValue(left.type, self._value(left.type))
+            return Statement(opcode, left.type, (left, right))
         if opcode in CASTS:
-            operand, _ = self.typed(), self.take()
-            return made(self.type(), operand)
-        if opcode in _LISTS:
-            operands = [self.typed(), *self._more()]
-            return made(operands[opcode in ("select", "atomicrmw")].type, *operands)
+            operand = self.typed_value()
+            self._accept("to")
+            return Statement(opcode, self.type(), (operand,))
+        if opcode in _TYPE_FROM_OPERAND:
+            operands = (self.typed_value(), *self._further_operands())
+            return Statement(opcode, operands[_TYPE_FROM_OPERAND[opcode]].type, operands)
         match opcode:
             case "getelementptr" | "load" | "alloca":
-                return made(self.type(), *self._more())
+                return Statement(opcode, self.type(), tuple(self._further_operands()))
             case "extractvalue" | "insertvalue":
-                operands = [self.typed(), *self._more()]
-                indices = [self.take()]
-                while self.accept(",") and self.next.isdigit():
-                    indices.append(self.take())
-                return made(operands[0].type, *operands, labels=indices)
+                return self._member_access(opcode)
             case "phi":
-                type_, operands, labels = self.type(), [], []
-                while self.accept("["):
-                    operands.append(Typed(type_, self.value(type_)))
-                    labels.append([self.take() for _ in range(3)][1])
-                    self.accept(",")
-                return made(type_, *operands, labels=labels)
+                return self._phi()
             case "call":
-                type_ = self.type()
-                if self.accept("("):
-                    self.group()
-                if (callee := self.take())[0] != "@":
-                    raise Unsupported("inline assembly and calls through pointers are not supported")
-                return made(type_, *(self.accept("(") and self.listed(")")) or (), callee=callee)
-            case "br" if "label" in words:
-                return made(void, labels=[self.take()])
+                return self._call()
             case "br" | "switch":
-                operands, labels = [self.typed()], []
-                while self.next:
-                    if self.accept("label"):
-                        labels.append(self.take())
-                    elif re.fullmatch(r"i\d+", self.next):
-                        operands.append(self.typed())
-                    else:
-                        self.take()
-                return made(void, *operands, labels=labels)
+                return self._conditional_branch(opcode)
+            case "ret" if self._next != "void":
+                return Statement(opcode, _VOID, (self.typed_value(),))
             case "ret" | "unreachable":
-                return made(void, *([] if opcode != "ret" or self.accept("void") else [self.typed()]))
+                return Statement(opcode, _VOID, ())
         raise Unsupported(f"the instruction {opcode} is not supported")
+
+    def _member_access(self, opcode: str) -> Statement:
+        operands = (self.typed_value(), *self._further_operands())
+        indices = [int(self._take())]
+        while self._accept(",") and self._next.isdigit():
+            indices.append(int(self._take()))
+        return Statement(opcode, operands[0].type, operands, indices=tuple(indices))
+
+    def _phi(self) -> Statement:
+        type_ = self.type()
+        operands = []
+        labels = []
+        while self._accept("["):
+            operands.append(TypedValue(type_, self._value(type_)))
+            self._accept(",")
+            labels.append(self._take())
+            self._accept("]")
+            self._accept(",")
+        return Statement("phi", type_, tuple(operands), labels=tuple(labels))
+
+    def _call(self) -> Statement:
+        result_type = self.type()
+        # A call of a variadic function lists the types of its parameters here.
+        self._parenthesized()
+        callee = self._take()
+        if not callee.startswith("@"):
+            raise Unsupported("inline assembly and calls through pointers are not supported")
+        self._accept("(")
+        return Statement("call", result_type, tuple(self.typed_values(")")), callee=callee)
+
+    def _conditional_branch(self, opcode: str) -> Statement:
+        """Consume a br or a switch. A switch's operands are its subject and cases, its first label the default."""
+        operands = [self.typed_value()]
+        labels = []
+        while self._next:
+            if self._accept("label"):
+                labels.append(self._take())
+            elif re.fullmatch(r"i\d+", self._next):
+                operands.append(self.typed_value())
+            else:
+                self._take()
+        return Statement(opcode, _VOID, tuple(operands), labels=tuple(labels))
+
+
+def _literal(token: str, type_: LLVMType) -> float | list[TypedValue] | None:
+    """Return the value of a constant that is a single token."""
+    if token.startswith('c"'):
+        return _string_bytes(token[2:-1])
+    if token in _VALUE_WORDS:
+        return {"true": 1, "false": 0}.get(token)
+    if type_.bits:
+        return int(token)
+    if re.fullmatch(r"0x[0-9A-F]+", token):
+        # These are the bits of a double, even if the type is float.
+        return struct.unpack(">d", int(token, 16).to_bytes(8))[0]
+    if type_.name not in ("double", "float"):
+        raise Unsupported(f"the type {type_.name} is not supported")
+    return float(token)
+
+
+def _string_bytes(escaped: str) -> list[TypedValue]:
+    """Return the signed bytes of a string constant, in which a backslash escapes itself or two hex digits."""
+
+    def unescape(escape: re.Match[str]) -> str:
+        return "\\" if escape[1] == "\\" else chr(int(escape[1], 16))
+
+    data = re.sub(r"\\([0-9A-F]{2}|\\)", unescape, escaped).encode("latin-1")
+    return [TypedValue(scalar_type("i8"), byte) for byte in memoryview(data).cast("b")]

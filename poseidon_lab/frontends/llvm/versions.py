@@ -13,6 +13,7 @@ _CHAR6 = string.ascii_lowercase + string.ascii_uppercase + string.digits + "._"
 
 
 def _newest_clang() -> int:
+    """Return the major version of llvmlite's own LLVM, which cannot read the IR of a later one."""
     import llvmlite.binding as llvm
 
     return llvm.llvm_version_info[0]
@@ -27,7 +28,7 @@ def _advice(version: int) -> str:
 
 
 def version_advice(text: str) -> str:
-    """A line to add to a parse error, or "" if the version of clang does not explain it."""
+    """Return a line to add to an error in parsing `text`, or "" if the version of clang does not explain it."""
     writer = re.search(r"clang version (\d+)", text)
     if not writer or _OLDEST_CLANG <= int(writer[1]) <= _newest_clang():
         return ""
@@ -35,9 +36,14 @@ def version_advice(text: str) -> str:
 
 
 def refuse_newer_bitcode(bitcode: bytes, origin: str) -> None:
-    """LLVM may abort the process on bitcode from a later version, so this comes before parsing."""
-    bits = int.from_bytes(bitcode[_WRITER_BYTES], "little")
-    name = "".join(_CHAR6[(bits >> shift) % 64] for shift in range(6, 48, 6))
-    writer = re.match(r"LLVM(\d+)", name)
+    """Raise an error for bitcode from a later LLVM, since parsing that may abort the process."""
+    writer = re.match(r"LLVM(\d+)", _start_of_writer_name(bitcode))
     if writer and int(writer[1]) > _newest_clang():
         raise LabError(f"{origin} cannot be read. {_advice(int(writer[1]))}")
+
+
+def _start_of_writer_name(bitcode: bytes) -> str:
+    """Decode the first seven characters of the name of the program that wrote the bitcode."""
+    bits = int.from_bytes(bitcode[_WRITER_BYTES], "little")
+    _length, *characters = [(bits >> shift) & 0b111111 for shift in range(0, 48, 6)]
+    return "".join(_CHAR6[character] for character in characters)

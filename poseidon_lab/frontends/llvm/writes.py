@@ -1,108 +1,142 @@
 """Whether any function of a module may write a global.
 
-It follows the global's address through the text, since the rest of a module may hold anything. A use
-that is not known to be harmless counts as a write.
+This is an escape analysis. It follows the global's address through the text, without parsing it, since the
+rest of a module may hold anything. A use that is not known to be harmless counts as a write.
 """
 
 import re
+from typing import NamedTuple
 
-from poseidon_lab.frontends.llvm.module import NAME, Definition, Line, Module
+from poseidon_lab.frontends.llvm.module import Definition, Line, Module
+from poseidon_lab.frontends.llvm.syntax import NAME
 
 _READING = ("load", "icmp")
 # These give an address into the same global, as a pointer or as an integer.
-_DERIVING = ("getelementptr", "bitcast", "addrspacecast", "phi", "select", "freeze", "ptrtoint", "inttoptr")
-_DERIVING_INTEGERS = ("ptrtoaddr", "add", "sub", "and", "or", "xor")
+_DERIVING = frozenset(
+    "getelementptr bitcast addrspacecast phi select freeze".split()
+    + "ptrtoint ptrtoaddr inttoptr add sub and or xor".split()
+)
 _READ_ONLY = re.compile(r"\b(readonly|readnone|byval)\b")
 _PRINTING = re.compile(r"@(__)?f?(printf|puts)(_chk)?$")
-_CALL = re.compile(rf"(?:(?:tail|musttail|notail) )?(?:call|invoke) [^@]*?([@%]{NAME})\((.*)")
+_CALL = re.compile(
+    rf"(?:(?:tail|musttail|notail) )?(?:call|invoke) [^@]*?(?P<callee>[@%]{NAME})\((?P<rest>.*)"
+)
+# No other file can call a static function, and each file has its own copy of an inline one.
+_PRIVATE_LINKAGE = re.compile(r"\b(internal|private|linkonce_odr)\b")
 
-# A function, and the name that holds the address in it.
-_Holder = tuple[Definition, str]
+
+class _Alias(NamedTuple):
+    """A name that may hold the global's address within a function."""
+
+    function: Definition
+    name: str
 
 
-def may_be_written(module: Module, name: str) -> bool:
-    others = (text for own, text in module.globals.items() if not own.startswith("@llvm."))
-    if any(_mentions(text, name) for text in others):
+class _Escapes(Exception):
+    """A use of the address may write through it, or lets it go where the analysis cannot follow."""
+
+
+def may_be_written(module: Module, symbol: str) -> bool:
+    initializers = [text for name, text in module.globals.items() if not name.startswith("@llvm.")]
+    if any(_mentions(text, symbol) for text in initializers):
         return True
-    pending = [(function, name) for function in module.functions.values() if name in function.body]
-    seen = set(pending)
+    pending = [_Alias(function, symbol) for function in module.functions.values() if symbol in function.body]
+    visited = set(pending)
     while pending:
-        function, held = pending.pop()
-        for line in _users(function, held):
-            holders = _passed_on(module, function, line, held)
-            if holders is None:
+        alias = pending.pop()
+        for line in _users(alias.function, alias.name):
+            try:
+                derived = _aliases_made_by(module, line, alias)
+            except _Escapes:
                 return True
-            pending += [holder for holder in holders if holder not in seen]
-            seen.update(holders)
+            pending += [new for new in derived if new not in visited]
+            visited.update(derived)
     return False
 
 
 def _mentions(text: str, name: str) -> bool:
+    # The first test is only a quick way to say no.
     return name in text and name in re.findall(rf"[@%]{NAME}", text)
 
 
 def _users(function: Definition, name: str) -> list[Line]:
+    """Return the instructions that mention a local or a global name."""
     if name.startswith("%"):
-        return function.users.get(name, [])
-    return [line for block in function.blocks.values() for line in block if _mentions(line.text, name)]
+        return function.users(name)
+    return [line for line in function.lines() if _mentions(line.text, name)]
 
 
-def _passed_on(module: Module, function: Definition, line: Line, held: str) -> list[_Holder] | None:
-    """What holds the address after this use of it. None if the use may write, or lets the address escape."""
+def _aliases_made_by(module: Module, line: Line, alias: _Alias) -> list[_Alias]:
+    """Return the further names that hold the address once `line` has used `alias`."""
     opcode = line.text.split()[0]
-    if opcode in _READING or (opcode == "sub" and _subtracts_an_address(function, line)):
+    if opcode in _READING or (opcode == "sub" and _subtracts_an_address(alias.function, line)):
         return []
-    if opcode in _DERIVING or opcode in _DERIVING_INTEGERS:
-        return [(function, line.result or "")]
+    if opcode in _DERIVING:
+        assert line.result
+        return [_Alias(alias.function, line.result)]
     if opcode == "ret":
-        return _call_results(module, function)
+        return _call_results(module, alias.function)
     if call := _CALL.match(line.text):
-        return _parameters(module, call[1], _listed(call[2]), held)
-    return None
+        return _receiving_parameters(module, call["callee"], _list_items(call["rest"]), alias.name)
+    raise _Escapes
 
 
-def _subtracts_an_address(function: Definition, line: Line) -> bool:
-    """The difference of two addresses is a plain number."""
-    subtrahend = line.text.partition(", ")[2].split(", !")[0]
-    if subtrahend in function.lines:
-        subtrahend = function.lines[subtrahend].text
+def _subtracts_an_address(function: Definition, sub: Line) -> bool:
+    """Say whether the right operand of a sub is an address. The difference of two is a plain number."""
+    subtrahend = sub.text.partition(", ")[2].partition(", !")[0]
+    if line := function.defining_line(subtrahend):
+        subtrahend = line.text
     return subtrahend.startswith("ptrto")
 
 
-def _call_results(module: Module, callee: Definition) -> list[_Holder] | None:
-    """Where a returned address arrives. Another file may call any function but a static or inline one."""
-    if not re.search(r"\b(internal|private|linkonce_odr)\b", callee.head):
-        return None
-    holders = []
+def _call_results(module: Module, callee: Definition) -> list[_Alias]:
+    """Return the names under which the callers of `callee` receive the address that it returns."""
+    if not _PRIVATE_LINKAGE.search(callee.head):
+        raise _Escapes
+    aliases = []
     for caller in module.functions.values():
         for line in _users(caller, callee.symbol):
             call = _CALL.match(line.text)
-            if not call or call[1] != callee.symbol:
-                return None
-            holders.append((caller, line.result or "%"))
-    return holders
+            if not call or call["callee"] != callee.symbol:
+                # The function's own address is taken, so its callers are unknown.
+                raise _Escapes
+            if line.result:
+                aliases.append(_Alias(caller, line.result))
+    return aliases
 
 
-def _parameters(module: Module, callee: str, args: list[str], held: str) -> list[_Holder] | None:
+def _receiving_parameters(module: Module, callee: str, args: list[str], name: str) -> list[_Alias]:
+    """Return the parameters of `callee` to which `args` pass the address in `name`.
+
+    Where the callee's body is not in the module, an attribute must promise that it only reads.
+    """
     if _PRINTING.match(callee):
         return []
-    declaration = re.search(rf"(?m)^declare [^@\n]*{re.escape(callee)}\((.*)", module.text)
-    declared = _listed(declaration[1]) if declaration else []
     definition = module.functions.get(callee)
-    holders = []
+    params = _list_items(definition.tail) if definition else []
+    aliases = []
     for position, arg in enumerate(args):
-        if not _mentions(arg, held) or "byval" in arg:
+        # With byval, the callee gets a copy of what the address points to.
+        if not _mentions(arg, name) or "byval" in arg:
             continue
-        if definition and position < len(params := _listed(definition.tail)):
-            holders.append((definition, params[position].split()[-1]))
-        elif not any(_READ_ONLY.search(text) for text in (arg, *declared[position : position + 1])):
-            return None
-    return holders
+        if definition and position < len(params):
+            param_name = params[position].split()[-1]
+            aliases.append(_Alias(definition, param_name))
+        elif not _READ_ONLY.search(arg) and not _is_declared_read_only(module, callee, position):
+            raise _Escapes
+    return aliases
 
 
-def _listed(text: str) -> list[str]:
-    """The items of a list, given the text that follows its opening parenthesis."""
-    items, depth = [""], 0
+def _is_declared_read_only(module: Module, callee: str, position: int) -> bool:
+    declaration = re.search(rf"(?m)^declare [^@\n]*{re.escape(callee)}\((.*)", module.text)
+    params = _list_items(declaration[1]) if declaration else []
+    return position < len(params) and bool(_READ_ONLY.search(params[position]))
+
+
+def _list_items(text: str) -> list[str]:
+    """Split a list at its outermost commas, given the text that follows its opening parenthesis."""
+    items = [""]
+    depth = 0
     for character in text:
         if character in "([{<":
             depth += 1

@@ -1,0 +1,139 @@
+"""Makes a kernel of a source file or of a file of LLVM IR."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from poseidon_lab.errors import LabError
+from poseidon_lab.files import read_bytes, read_text
+from poseidon_lab.frontends.llvm.addresses import BufferFacts
+from poseidon_lab.frontends.llvm.canonical import canonical_text
+from poseidon_lab.frontends.llvm.clang import DEFAULT_FLAGS, LANGUAGES, compile_to_ir, split_flags
+from poseidon_lab.frontends.llvm.contraction import with_contraction
+from poseidon_lab.frontends.llvm.driver import driver_for
+from poseidon_lab.frontends.llvm.importer import Translation, import_function
+from poseidon_lab.frontends.llvm.llvm_passes import PREPARING_PASSES, run_passes
+from poseidon_lab.frontends.llvm.module import Module
+from poseidon_lab.frontends.llvm.selection import kernel_symbol, needs_launch
+from poseidon_lab.frontends.llvm.shapes import shape_losses
+from poseidon_lab.frontends.nesting import deep_recursion
+from poseidon_lab.ir import passes
+from poseidon_lab.ir.kernel import Imported, Kernel, Launch
+
+SUFFIXES = (".ll", ".bc", *LANGUAGES)
+# A CUDA kernel is read for this launch until the user gives another.
+_ONE_THREAD = Launch((1, 1, 1), (1, 1, 1))
+
+
+@dataclass(frozen=True)
+class _ParsedFile:
+    """A file's module, as written and with the kernel in canonical form."""
+
+    path: Path
+    as_written: Module
+    canonical: Module
+    # The kernel's symbol, with its @.
+    symbol: str
+
+
+def load_compiled(path: Path, name: str | None, flags: str | Sequence[str] | None) -> Kernel:
+    """Read the function `name` from a file with one of the `SUFFIXES`. `flags` are passed to clang."""
+    if isinstance(flags, str):
+        flags = split_flags(flags)
+    user_flags = [str(flag) for flag in flags or ()]
+    clang_flags: tuple[str, ...] = ()
+    if path.suffix.lower() in LANGUAGES:
+        # Of two flags that disagree the later wins, so the user's come last.
+        clang_flags = with_contraction((*DEFAULT_FLAGS, *user_flags), "on")
+    elif user_flags:
+        raise LabError(f"{path.name} is compiled already, so flags= does not apply to it.")
+    return _kernel(_parse(path, name, clang_flags), clang_flags, launch=None)
+
+
+def readings_of_format_1(imported: Imported) -> Iterator[Kernel]:
+    """Yield each kernel that a release which wrote exports of format 1 may have made of the same file.
+
+    Such a release numbered slots differently, and may have left contraction in CUDA at clang's default.
+    """
+    variants = [imported.flags]
+    if LANGUAGES.get(imported.file.suffix.lower()) == "cuda":
+        variants.append((*imported.flags, "-ffp-contract=fast"))
+    for flags in variants:
+        # The file's warnings were shown when it was loaded.
+        quiet_flags = (*flags, "-w") if flags else ()
+        parsed = _parse(imported.file, imported.symbol, quiet_flags)
+        parsed.as_written.slots_as_in_format_1 = True
+        parsed.canonical.slots_as_in_format_1 = True
+        yield _kernel(parsed, flags, imported.launch)
+
+
+def _parse(path: Path, name: str | None, clang_flags: tuple[str, ...]) -> _ParsedFile:
+    """Read a file and find its kernel. Without `clang_flags`, the file is IR already."""
+    ir: str | bytes
+    if path.suffix.lower() == ".bc":
+        ir = read_bytes(path)
+        source_lines = []
+    elif clang_flags:
+        # Only the compiler needs to understand a comment, in whatever encoding.
+        source_lines = read_text(path, errors="replace").split("\n")
+        ir = compile_to_ir(path, clang_flags)
+    else:
+        ir = read_text(path)
+        source_lines = ir.split("\n")
+    as_written = Module(run_passes(ir, path.name, PREPARING_PASSES), path.name, source_lines)
+    symbol = kernel_symbol(as_written, name)
+    canonical = Module(canonical_text(as_written.text, symbol, path.name), path.name, source_lines)
+    return _ParsedFile(path.resolve(), as_written, canonical, symbol)
+
+
+def _kernel(parsed: _ParsedFile, flags: tuple[str, ...], launch: Launch | None) -> Kernel:
+    """Translate the kernel of a parsed file. One call of a CUDA kernel stands for the whole `launch`."""
+    module = parsed.as_written
+    symbol = parsed.symbol
+    is_cuda = needs_launch(module, symbol)
+    threads = None
+    if is_cuda:
+        threads = launch or _ONE_THREAD
+    facts = BufferFacts()
+    with deep_recursion(module.origin):
+        as_written, canonical = _translate_to_fixed_point(parsed, facts, threads)
+    body = as_written.function
+    if not body.results and not body.buffers:
+        raise LabError(f"{body.name} returns no number and writes no array, so there is nothing to explore.")
+    # `run_passes` has renamed the attribute "target-cpu".
+    processor = re.search(r'"their-target-cpu"="([^"]*)"', module.text)
+    imported = Imported(
+        symbol=symbol.strip('@"'),
+        file=parsed.path,
+        flags=flags,
+        processor=processor[1] if processor else None,
+        marked=symbol in module.marked(),
+        annotated=symbol in module.annotated(),
+        canonical=passes.tidy(passes.share_common_values(canonical.function)),
+        accesses=tuple(dict.fromkeys(as_written.accesses)),
+        launch=launch,
+        relaunched=partial(_kernel, parsed, flags) if is_cuda else None,
+        shape_losses=tuple(shape_losses(module, module.functions[symbol])),
+        driver=driver_for(module, symbol, facts, body),
+    )
+    return Kernel(body.name, body, imported=imported)
+
+
+def _translate_to_fixed_point(
+    parsed: _ParsedFile, facts: BufferFacts, launch: Launch | None
+) -> tuple[Translation, Translation]:
+    """Translate the kernel as written and in canonical form, again and again until `facts` stop growing.
+
+    LLVM's pointers have no types, so what a buffer holds shows only in its loads and stores. But the
+    kernel's parameters, and any memcpy that comes before those, need to know it already.
+    """
+    while True:
+        known_before = facts.count()
+        as_written = import_function(parsed.as_written, parsed.symbol, facts, launch)
+        canonical = import_function(parsed.canonical, parsed.symbol, facts, launch)
+        if facts.count() > known_before:
+            continue
+        if not facts.guess_one_type():
+            return as_written, canonical
