@@ -235,6 +235,9 @@ NEAR_MISSES = {
     "triangle": DOT.format("A[i, k] * B[k, j]", "s").replace("len(B)", "i + 1"),
     "value of a float": DOT.format("A[i, k] * B[k, j] if A[i, k] > 0.5 else 0.0", "s"),
     "adds an element of A": DOT.format("A[i, k] * B[k, j]", "s + A[i, j]"),
+    "adds an element of C": DOT.format("A[i, k] * B[k, j]", "old + s + old").replace(
+        "s = 0.0", "s = 0.0; old = C[i, j]"
+    ),
     "operand is a vector": DOT.format("A[i, k] * B[k, 0]", "s").replace("C.shape[1]", "1"),
     "no sum of products|indices are not": DOT.format("A[i, j] * B[i, j]", "s"),
 }

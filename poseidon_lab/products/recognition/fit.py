@@ -98,10 +98,11 @@ def fit(stores: Sequence[SymbolicStore], names: Mapping[Value, str]) -> Gemm:
 
 def _pieces(store: SymbolicStore, names: Mapping[Value, str]) -> Iterator[_Piece]:
     """Yield a piece for each of a store's terms but the old value. Each must be a product of two elements."""
-    old_value = store.old_value
-    for term in store.terms:
-        if term is old_value:
-            continue
+    terms = list(store.terms)
+    if store.old_value:
+        # Only one occurrence goes into beta, so a store that adds the old value twice is refused below.
+        terms.remove(store.old_value)
+    for term in terms:
         if len(term.elements) != 2:
             what = f"an element of {names[term.elements[0].pointer]}" if term.elements else "a number"
             raise NotAProduct(f"besides the products it adds {what}", store.location)
