@@ -1,5 +1,7 @@
 """A loop that fills a product and writes something else too."""
 
+import pickle
+
 import numpy as np
 import pytest
 from support import BLAS_COSTS, as_written, assert_same_bits, loaded
@@ -61,6 +63,7 @@ def test_the_product_is_raised_and_the_other_write_stays(language, tmp_path):
         c, d = own.apply(own.candidates.query("name == 'blas f32/f32'")).jit()(A, B)
         assert 1e-9 < np.abs(c / (A @ B) - 1).max() < 1e-6
         assert_same_bits(d, (A + 1) / 3)
+    assert pickle.loads(pickle.dumps(study.kernel)).canonical.blocks == study.kernel.canonical.blocks
     if language != "python":
         assert study.kernel.canonical_hash == kernel.canonical_hash
 

@@ -2,9 +2,16 @@ import itertools
 
 import numpy as np
 import pytest
-from support import BLAS_COSTS, as_written, loaded
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import BLAS_COSTS, as_written, loaded, python_function
 
 import poseidon_lab as lab
+from poseidon_lab.products.exploring import find_products
+from poseidon_lab.products.program import with_schemes
+from poseidon_lab.products.schemes import CPU_SCHEMES
+from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.points import Points, execute
 
 M, N, K = 6, 5, 7
 RNG = np.random.default_rng(0)
@@ -256,31 +263,44 @@ def test_a_raised_kernel_runs_its_loops_where_they_are_no_product(tmp_path):
     np.testing.assert_array_equal(study.apply(1).jit()(*overlapping), study.baseline.jit()(*overlapping))
 
 
+@st.composite
+def triple_loops(draw):
+    """Draw the source of a product in any order and layout, which a change of one detail may have spoilt."""
+    cells = [draw(st.permutations(cell)) for cell in (["i", "j"], ["i", "k"], ["k", "j"])]
+    if draw(st.booleans()):
+        index = draw(st.sampled_from(["i", "j", "k", "i + 1", "4 - k", "2", "j // 2"]))
+        cells[draw(st.integers(0, 2))][draw(st.integers(0, 1))] = index
+    c, a, b = (", ".join(cell) for cell in cells)
+    lines = ["def f(A, B, C):"]
+    for depth, counter in enumerate(draw(st.permutations("ijk")), start=1):
+        bounds = draw(st.sampled_from(["4", "1, 5", "0, 5, 2", "4, 0, -1"]))
+        lines.append(f"{' ' * depth}for {counter} in range({bounds}):")
+    update = draw(st.sampled_from(["+=", "+=", "-=", "="]))
+    left = draw(st.sampled_from("AAAAC"))
+    # The last line keeps the whole function from being the product.
+    return "\n".join([*lines, f"    C[{c}] {update} {left}[{a}] * B[{b}]", " A[0, 0] += 0"])
+
+
 def test_random_nests_are_raised_only_if_they_are_products():
-    """Whatever is recognised must equal its own loops on whole numbers, where no order of summing matters."""
-    rng, raised = np.random.default_rng(1), 0
-    inputs = {name: rng.integers(-5, 5, (6, 6)).astype(float) for name in "ABC"}
-    for _ in range(60):
-        cells = [["i", "j"], ["i", "k"], ["k", "j"]]
-        for cell in cells:
-            rng.shuffle(cell)
-        if rng.random() < 0.6:
-            cells[rng.integers(3)][rng.integers(2)] = rng.choice(
-                ["i", "j", "k", "i + 1", "4 - k", "2", "j // 2"]
-            )
-        ranges = rng.choice(["4", "1, 5", "0, 5, 2", "4, 0, -1"], 3)
-        loops = "".join(
-            f"{' ' * n}for {x} in range({own}):\n"
-            for n, (x, own) in enumerate(zip(rng.permutation([*"ijk"]), ranges))
-        )
-        c, a, b = (", ".join(cell) for cell in cells)
-        update, left = rng.choice(["+=", "+=", "-=", "="]), rng.choice([*"AAAAC"])
-        kernel = python(f"{loops}   C[{c}] {update} {left}[{a}] * B[{b}]\nA[0, 0] += 0")
-        study = as_written(kernel, inputs, cost_model=BLAS_COSTS)
-        if len(study.candidates):
-            raised += 1
-            np.testing.assert_array_equal(study.apply(0).jit()(**inputs), study.baseline.jit()(**inputs))
-    assert 10 < raised < 50
+    """Whatever is recognised must equal Python's own loops on whole numbers, where no order of summing matters."""
+    matrices = np.random.default_rng(1).integers(-5, 5, (3, 6, 6)).astype(float)
+    points = Points(1, {name: matrix[None] for name, matrix in zip("ABC", matrices)})
+    was_raised = []
+
+    @settings(max_examples=60)
+    @given(triple_loops())
+    def check(source):
+        products = find_products(lab.kernel(source), points)
+        was_raised.append(bool(products.nests))
+        if products.nests:
+            raised = with_schemes(products.kernel.canonical, dict.fromkeys(products.nests, CPU_SCHEMES[0]))
+            expected = matrices.copy()
+            python_function(source, "f")(*expected)
+            *_, c = execute(CpuProgram(raised, optimize=False), points)
+            np.testing.assert_array_equal(c.ravel(), expected[2].ravel())
+
+    check()
+    assert 10 < sum(was_raised) < 50
 
 
 @pytest.mark.parametrize(

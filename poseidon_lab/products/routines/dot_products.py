@@ -188,7 +188,7 @@ class DotProductSample:
 
     def _best_known(self, instr: Instr, arg: Operand) -> Array:
         """Return all of A or B for an operand that is loaded from it, and the sample's values for any other."""
-        source = self.nest.function.definition.get(arg) if isinstance(arg, Value) else None
+        source = self.nest.function.definition_of(arg)
         if isinstance(source, Load) and source.pointer == self._plan.gemm.a.pointer:
             return self._operands.a
         if isinstance(source, Load) and source.pointer == self._plan.gemm.b.pointer:

@@ -103,9 +103,7 @@ def _loop_blocks(nest: LoopNest, header: int) -> LoopBlocks | None:
 def _induction(nest: LoopNest, phi: Phi, blocks: LoopBlocks) -> Induction | None:
     """Describe a phi of the header to which each pass adds the same amount. Return None for any other phi."""
     following = phi.operand_from(blocks.latch)
-    if not isinstance(following, Value):
-        return None
-    update = nest.function.definition.get(following)
+    update = nest.function.definition_of(following)
     if not update or update.op != "iadd":
         return None
     updated, step = update.args

@@ -1,12 +1,11 @@
 """An NVIDIA GPU as a target."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.ir.function import Function, calls
 from poseidon_lab.ir.kernel import Launch
-from poseidon_lab.products.program import ProductProgram
 from poseidon_lab.targets.costs import Rows
 from poseidon_lab.targets.cpu.target import CpuTarget
 from poseidon_lab.targets.cuda import runtime
@@ -17,6 +16,13 @@ from poseidon_lab.targets.cuda.program import CudaProgram
 from poseidon_lab.targets.points import Points, Program
 from poseidon_lab.targets.target import Target
 from poseidon_lab.targets.timing import BaselineOnceTimer, Timer
+
+
+@runtime_checkable
+class CudaRoutine(Protocol):
+    """A routine that knows how to run its callers on a GPU, whose threads cannot call Python."""
+
+    def cuda_program(self, function: Function) -> Program: ...
 
 
 @dataclass(frozen=True)
@@ -53,8 +59,10 @@ class CudaTarget(Target):
         launch: Launch | None = None,
         has_product: bool = False,
     ) -> Program:
-        if calls(function):
-            return ProductProgram(function)
+        if called := calls(function):
+            routine = called[0].routine
+            assert isinstance(routine, CudaRoutine)
+            return routine.cuda_program(function)
         if launch or has_product:
             return GridProgram(function, launch)
         return CudaProgram(function)
