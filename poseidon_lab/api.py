@@ -16,7 +16,8 @@ from poseidon_lab.study.explore import explore
 from poseidon_lab.study.frontier import Frontier
 from poseidon_lab.study.joint import JointChoice, JointStudy, explore_jointly
 from poseidon_lab.study.profile import Profile, read_profile
-from poseidon_lab.study.study import Study, read_study
+from poseidon_lab.study.reading import read_study
+from poseidon_lab.study.study import Study
 from poseidon_lab.study.suite import explore_all
 from poseidon_lab.study.tracing import Trace
 from poseidon_lab.upstream.export import Export

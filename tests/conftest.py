@@ -1,6 +1,7 @@
 import hypothesis
 import pytest
 import stand_in_gpu
+import verified
 
 from poseidon_lab.solve.confirmation import confirmer
 from poseidon_lab.targets.cuda.first_use import checked_cupy
@@ -15,6 +16,9 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("repeatable")
+
+# Every function that a front end or a pass returns is verified.
+verified.install()
 
 FULL_CONFIRMATION = {name: getattr(confirmer, name) for name in ("MOST_POINTS", "_EXACT_WORK")}
 

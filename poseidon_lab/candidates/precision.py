@@ -1,148 +1,207 @@
-"""Upstream's precision sweeps: the most sensitive operations in one format, and the rest in narrower ones."""
+"""The kind of change that gives the operations of a subgraph new formats.
 
-import itertools
-from collections.abc import Iterator, Sequence
+The candidates are Poseidon's sweeps. Operations are ranked by sensitivity, and the list is cut into two or three
+tiers: the most sensitive keep the widest format, and the rest get narrower ones. Each place to cut is a candidate.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
-from poseidon_lab.candidates.units import Candidate, Retyping
+from poseidon_lab.candidates.change import Change, Edit, Index
+from poseidon_lab.candidates.context import Context
+from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.ir import expansions
-from poseidon_lab.ir.function import Instr
+from poseidon_lab.ir.function import Instr, Value
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.subgraphs import Subgraph
-from poseidon_lab.ir.types import BF16, DOUBLE_DOUBLE, EXPANSIONS, F16, F32, F64, HALVES, Type
-from poseidon_lab.profiling import sweep
-from poseidon_lab.profiling.profile import Profile, sensitivity, total, with_sensitivities
+from poseidon_lab.ir.types import (
+    BF16,
+    BY_UPSTREAM_NAME,
+    DOUBLE_DOUBLE,
+    EXPANSIONS,
+    F16,
+    F32,
+    F64,
+    HALVES,
+    Type,
+)
+from poseidon_lab.options import PrecisionOptions
+from poseidon_lab.profiling.profile import Profile, sensitivity
 from poseidon_lab.targets.costs import CostModel
 
-_LEAST_STEP = 5
-# G2 sorts equal sensitivities in no fixed order, and G4 takes those that rounding could explain for equal.
-# For up to 10**9 executions that is less than this relative distance.
-_TIE = 5e-7
-# Far below any real sensitivity, and far enough above zero to take those steps.
-_LEAST_SENSITIVITY = 1e-290
+# All of these tables are upstream's, and so is their order, which gives each candidate its ordinal.
+_LEAST_STEP_PERCENT = 5
 _E2, _E3, _E4 = EXPANSIONS
-# In upstream's order.
-_PAIRS = (
-    [(F64, t) for t in (F32, _E2, F16, BF16)]
-    + [(_E2, t) for t in (F32, F16, BF16)]
-    + [(F32, F16), (F32, BF16)]
-)
-_PAIRS += [(F64, _E3), (_E3, _E2), (_E3, F32), (F64, _E4), (_E4, _E3), (_E4, _E2), (_E4, F32)]
-_TRIPLES = [(F64, _E2, t) for t in (F32, *HALVES)] + [(wide, F32, t) for wide in (F64, _E2) for t in HALVES]
+_TWO_TIER_FORMATS = [
+    *[(F64, narrow) for narrow in (F32, _E2, F16, BF16)],
+    *[(_E2, narrow) for narrow in (F32, F16, BF16)],
+    *[(F32, narrow) for narrow in (F16, BF16)],
+    *[(F64, _E3), (_E3, _E2), (_E3, F32)],
+    *[(F64, _E4), (_E4, _E3), (_E4, _E2), (_E4, F32)],
+]
+_THREE_TIER_FORMATS = [
+    *[(F64, _E2, narrow) for narrow in (F32, *HALVES)],
+    *[(wide, F32, narrow) for wide in (F64, _E2) for narrow in HALVES],
+]
+# In percent of the operations.
 _THREE_TIER_CUTS = [(20, 40), (20, 60), (20, 80), (40, 60), (40, 80), (60, 80)]
-# A format, its share in percent, and its operations.
-_Tier: TypeAlias = tuple[Type, int, Sequence[Instr]]
 
 
-@dataclass(frozen=True)
-class Sweeps:
-    step: int
-    three_tiers: bool
-    # The formats that upstream would use, and those that the user asked for besides.
-    formats: frozenset[Type]
-    extra: frozenset[Type] = frozenset()
+@dataclass(frozen=True, eq=False)
+class Retyping(Change):
+    tag: ClassVar[str] = "retype"
+    subgraph: Subgraph
+    formats: Mapping[Value, Type]
+
+    @cached_property
+    def edit(self) -> Edit:
+        return Edit(self.subgraph, formats=self.formats)
+
+    def write(self, index: Index) -> list[Any]:
+        formats = [[value.id, type_] for value, type_ in self.formats.items()]
+        return [index.subgraphs.index(self.subgraph), formats]
+
+    @classmethod
+    def read(cls, fields: Sequence[Any], index: Index) -> Self:
+        position, formats = fields
+        return cls(index.subgraphs[position], {index.values[key]: Type(name) for key, name in formats})
 
 
-def upstream_formats(costs: CostModel, multifloat: bool, components: int) -> frozenset[Type]:
-    scalars = costs.header.get("scalar_types", "half,bf16").split(",")
-    on_gpu = [
-        *(t for t in HALVES if t in scalars),
-        *(t for t, n in EXPANSIONS.items() if multifloat and n <= components),
-    ]
-    return frozenset([F64, F32, *on_gpu * costs.is_gpu])
+class _Tier(NamedTuple):
+    type: Type
+    percent: int
+    operations: Sequence[Instr]
 
 
-def precision_candidates(
-    index: int, subgraph: Subgraph, profile: Profile, costs: CostModel, sweeps: Sweeps
+def precision_sweeps(context: Context) -> Iterator[Candidate]:
+    setting = context.setting
+    for number, subgraph in enumerate(context.partition.subgraphs):
+        yield from sweeps_of(subgraph, number, setting.profile, setting.costs, context.options.precision)
+
+
+def sweeps_of(
+    subgraph: Subgraph, number: int, profile: Profile, costs: CostModel, options: PrecisionOptions
 ) -> Iterator[Candidate]:
-    """For subgraph number `index`, in upstream's order, which gives each its ordinal."""
-    ranked = _least_sensitive_first(subgraph, profile)[::-1]
-    lists = {"All": ranked, "Funcs": [instr for instr in ranked if _pays_for_its_casts(instr.op, costs)]}
-    found = [
-        (title, tiers)
-        for pair in _PAIRS
-        for title in lists
-        for tiers in _two_tiers(pair, lists[title], sweeps.step)
-    ]
-    found += [
-        ("All", tiers) for triple in _TRIPLES * sweeps.three_tiers for tiers in _three_tiers(triple, ranked)
-    ]
-    location, ordinal = subgraph.in_program_order[0].location, 0
-    for title, tiers in found:
-        used = {type_ for type_, _, _ in tiers}
-        # An expansion has no other operations, so those are left in binary64.
-        formats = {
-            instr.value: F64 if type_ in EXPANSIONS and instr.op not in expansions.SUPPORTED else type_
-            for type_, _, instrs in tiers
-            for instr in instrs
-            if type_ is not subgraph.type
-        }
-        if formats and used <= sweeps.formats | sweeps.extra:
-            name = f"{title} " + " + ".join(f"{type_.format.upstream}({share}%)" for type_, share, _ in tiers)
-            offered = used <= sweeps.formats
-            export = (
-                (f"PT{index}_{ordinal}", "")
-                if offered
-                else (None, "upstream does not offer these formats here")
-            )
-            yield Candidate(f"PT{index}", "precision", name, Retyping(subgraph, formats), location, *export)
-            ordinal += offered
+    """Yield the candidates of the unit PT<number>, in upstream's order."""
+    if not options.enable_pt:
+        return
+    unit = f"PT{number}"
+    location = subgraph.in_program_order[0].location
+    of_upstream = _upstream_formats(costs, options)
+    allowed = of_upstream | {BY_UPSTREAM_NAME[name] for name in options.formats}
+    ordinal = 0
+    for title, tiers in _tierings(subgraph, profile, costs, options):
+        used = {tier.type for tier in tiers}
+        formats = _new_formats(subgraph, tiers)
+        if not formats or not used <= allowed:
+            continue
+        shares = " + ".join(f"{tier.type.format.upstream}({tier.percent}%)" for tier in tiers)
+        name = f"{title} {shares}"
+        change = Retyping(subgraph, formats)
+        if used <= of_upstream:
+            yield Candidate(unit, "precision", name, change, location, item=f"{unit}_{ordinal}")
+            ordinal += 1
+        else:
+            obstacle = "upstream does not offer these formats here"
+            yield Candidate(unit, "precision", name, change, location, why_not_exportable=obstacle)
 
 
-def _least_sensitive_first(subgraph: Subgraph, profile: Profile) -> list[Instr]:
+def least_sensitive_first(subgraph: Subgraph, profile: Profile) -> list[Instr]:
     return sorted(subgraph.operations, key=lambda instr: sensitivity(profile, instr.value))
 
 
-def without_ties(profile: Profile, subgraphs: Sequence[Subgraph]) -> Profile:
-    """The profile with each subgraph's sensitivities moved just far enough apart to sort in one way only."""
-    moved = {}
-    for subgraph in subgraphs:
-        least = _LEAST_SENSITIVITY
-        for instr in _least_sensitive_first(subgraph, profile):
-            if total(profile, instr.value, sweep.EXEC):
-                moved[instr.value] = max(sensitivity(profile, instr.value), least)
-                least = moved[instr.value] * (1 + _TIE)
-    return with_sensitivities(profile, moved)
+def _upstream_formats(costs: CostModel, options: PrecisionOptions) -> set[Type]:
+    """Return the formats that Poseidon would sweep. It uses 16-bit formats and expansions only on a GPU."""
+    formats = {F64, F32}
+    if costs.is_gpu:
+        listed = costs.header.get("scalar_types", "half,bf16").split(",")
+        formats.update(type_ for type_ in HALVES if type_ in listed)
+        if options.enable_multifloat:
+            formats.update(type_ for type_, n in EXPANSIONS.items() if n <= options.expansion_components)
+    return formats
 
 
-def cuts_through_a_tie(change: Retyping, profile: Profile) -> bool:
-    for lower, upper in itertools.pairwise(_least_sensitive_first(change.subgraph, profile)):
-        is_tie = sensitivity(profile, upper.value) <= sensitivity(profile, lower.value) * (1 + _TIE)
-        if is_tie and change.formats.get(lower.value) is not change.formats.get(upper.value):
-            return True
-    return False
-
-
-def double_double(unit: str, region: Subgraph) -> Candidate:
-    change = Retyping(region, dict.fromkeys(region.members, DOUBLE_DOUBLE))
-    steps = ("carry each value as the sum of two binary64 numbers; functions keep the library's own error",)
-    location, obstacle = region.in_program_order[0].location, "upstream has no such format"
-    return Candidate(
-        unit, "double-double", "All DoubleDouble(100%)", change, location, None, obstacle, "", steps
-    )
+def _tierings(
+    subgraph: Subgraph, profile: Profile, costs: CostModel, options: PrecisionOptions
+) -> Iterator[tuple[str, list[_Tier]]]:
+    """Yield every way to cut the subgraph into tiers, each with upstream's title for the list that it cuts."""
+    ranked = least_sensitive_first(subgraph, profile)[::-1]
+    functions = [instr for instr in ranked if _pays_for_its_casts(instr.op, costs)]
+    for wide, narrow in _TWO_TIER_FORMATS:
+        for title, operations in (("All", ranked), ("Funcs", functions)):
+            for tiers in _two_tiers(wide, narrow, operations, options.two_tier_step):
+                yield title, tiers
+    if options.enable_three_tier:
+        for formats in _THREE_TIER_FORMATS:
+            for tiers in _three_tiers(formats, ranked):
+                yield "All", tiers
 
 
 def _pays_for_its_casts(op: str, costs: CostModel) -> bool:
-    """Upstream's PTFuncs."""
+    """Whether a function is cheaper in binary32 even with a cast on either side. Upstream calls these PTFuncs."""
     if OPERATORS[op].symbol or op in ("fmax", "fmin"):
         return False
     casts = costs.price("cast", F32, F64) + costs.price("cast", F64, F32)
     return costs.price(op, F32) + casts < costs.price(op, F64)
 
 
-def _two_tiers(pair: Sequence[Type], ranked: Sequence[Instr], step: int) -> Iterator[list[_Tier]]:
-    step, previous = max(step, _LEAST_STEP), -1
-    for share in range(0, 101 - step, step) if ranked else ():
-        if (kept := len(ranked) * share // 100) != previous:
-            previous = kept
-            yield [(pair[0], share, ranked[:kept]), (pair[1], 100 - share, ranked[kept:])]
+def _two_tiers(wide: Type, narrow: Type, ranked: Sequence[Instr], step: int) -> Iterator[list[_Tier]]:
+    """Move the cut from the top of the list down in steps, skipping those that move no operation."""
+    if not ranked:
+        return
+    step = max(step, _LEAST_STEP_PERCENT)
+    previous_cut = None
+    for percent in range(0, 101 - step, step):
+        cut = len(ranked) * percent // 100
+        if cut != previous_cut:
+            yield [_Tier(wide, percent, ranked[:cut]), _Tier(narrow, 100 - percent, ranked[cut:])]
+        previous_cut = cut
 
 
-def _three_tiers(triple: Sequence[Type], ranked: Sequence[Instr]) -> Iterator[list[_Tier]]:
-    for p, q in _THREE_TIER_CUTS:
-        first, second = len(ranked) * p // 100, len(ranked) * q // 100
-        if 0 < first < second < len(ranked):
-            yield list(
-                zip(triple, (p, q - p, 100 - q), (ranked[:first], ranked[first:second], ranked[second:]))
+def _three_tiers(formats: Sequence[Type], ranked: Sequence[Instr]) -> Iterator[list[_Tier]]:
+    wide, middle, narrow = formats
+    for upper, lower in _THREE_TIER_CUTS:
+        first_cut = len(ranked) * upper // 100
+        second_cut = len(ranked) * lower // 100
+        if 0 < first_cut < second_cut < len(ranked):
+            yield [
+                _Tier(wide, upper, ranked[:first_cut]),
+                _Tier(middle, lower - upper, ranked[first_cut:second_cut]),
+                _Tier(narrow, 100 - lower, ranked[second_cut:]),
+            ]
+
+
+def _new_formats(subgraph: Subgraph, tiers: Sequence[_Tier]) -> dict[Value, Type]:
+    """Return the format of each operation in a tier whose format is not the subgraph's own."""
+    formats = {}
+    for tier in tiers:
+        if tier.type is subgraph.type:
+            continue
+        for instr in tier.operations:
+            # An expansion has only the basic operations, so the others are left in binary64.
+            is_unsupported = tier.type in EXPANSIONS and instr.op not in expansions.SUPPORTED
+            formats[instr.value] = F64 if is_unsupported else tier.type
+    return formats
+
+
+def double_doubles(context: Context) -> Iterator[Candidate]:
+    """Propose to compute each binary64 subgraph wholly in double-double, which gains accuracy by brute force."""
+    options = context.options
+    searches_everything = options.precision.enable_pt and options.rewrites.enable_rewrites
+    is_wanted = searches_everything or "DoubleDouble" in options.precision.formats
+    if options.follows_upstream or not is_wanted or not options.rewrites.allows_fma:
+        return
+    step = "carry each value as the sum of two binary64 numbers; functions keep the library's own error"
+    for subgraph in context.partition.outermost_inexact:
+        if subgraph.type is F64:
+            yield Candidate(
+                unit=next(context.unit_names),
+                kind="double-double",
+                name="All DoubleDouble(100%)",
+                change=Retyping(subgraph, dict.fromkeys(subgraph.members, DOUBLE_DOUBLE)),
+                location=subgraph.in_program_order[0].location,
+                why_not_exportable="upstream has no such format",
+                derivation=(step,),
             )

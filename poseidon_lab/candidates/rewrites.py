@@ -1,158 +1,150 @@
-"""Algebraic candidates: the question that each site puts to the search, and its answers as units."""
+"""Proposes algebraic rewrites: runs the search at each site, and makes candidates of what it finds."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-import numpy as np
-
-from poseidon_lab.candidates.algebra.problem import Columns, Outcome, Problem, Rewrite, length
+from poseidon_lab.candidates.algebra.problem import Outcome, Rewrite
+from poseidon_lab.candidates.algebra.schedule import search_all
+from poseidon_lab.candidates.context import Context
 from poseidon_lab.candidates.numbering import written_length
+from poseidon_lab.candidates.problems import problem_for
+from poseidon_lab.candidates.rewriting import Rewriting
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import Candidate, Remark
-from poseidon_lab.inputs.distributions import Distribution
-from poseidon_lab.inputs.domain import Domain
+from poseidon_lab.candidates.units import INCOMPLETE, NO_SUCH_UNIT, Candidate, Remark
 from poseidon_lab.ir.display import to_infix
-from poseidon_lab.ir.edits import Replacement, typed, typed_operations
-from poseidon_lab.ir.expr import Expr, var, walk
-from poseidon_lab.ir.function import Param, Value
+from poseidon_lab.ir.edits import typed, typed_operations
+from poseidon_lab.ir.expr import size, walk
 from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.raising import Raiser, conjunction, conjuncts
-from poseidon_lab.ir.types import FORMATS, Array, Type
-from poseidon_lab.profiling.profile import Profile, observed_range
-from poseidon_lab.targets.costs import CostModel
-from poseidon_lab.targets.points import Points
+from poseidon_lab.ir.types import FORMATS, Type
 
+# Beyond this size, even a search in pieces would keep the user waiting for minutes.
 MAX_SEARCHED_OPERATIONS = 3000
-_MAX_ANSWER = 200_000
+# Poseidon reads a rewrite as a tree, whose text can be exponentially longer than the shared form.
+_MAX_EXPORTED_CHARACTERS = 200_000
 # Upstream cannot read these in an answer from Herbie.
 _UNREADABLE = {"erf", "NAN", *(row.name for row in OPERATORS.values() if not row.optimizable)}
+# Of the time that is left, the search may use this share. Fitting, which is quicker, has the rest.
+_SEARCH_SHARE = 0.75
 
 
-@dataclass(frozen=True, eq=False)
-class Setting:
-    """What all the sites of one kernel have in common."""
-
-    domain: Domain
-    profile: Profile
-    costs: CostModel
-    # Values for the arguments that `where=` reads and a site does not.
-    points: Points | None
-    exclude: frozenset[str]
-
-
-def problem_for(site: Site, setting: Setting) -> Problem:
-    subgraph, domain = site.subgraph, setting.domain
-    inputs = {
-        value: subgraph.names[value] for value in subgraph.inputs if subgraph.names[value] in site.columns
-    }
-    params = {p: inputs[p.value] for p in subgraph.function.params if p.value in inputs}
-    path = Raiser(subgraph.function, {value: var(name) for value, name in inputs.items()})
-    return Problem(
-        site.expr,
-        typed_operations(subgraph, {})[site.output],
-        site.output.type,
-        site.columns,
-        site.exact,
-        {name: _range(value, site, setting) for value, name in inputs.items()},
-        setting.costs.for_search(),
-        path.path_condition(subgraph.function.home[site.output]),
-        _precondition(domain, params),
-        _where(setting, params) if domain.where and params else None,
-        setting.exclude,
-    )
+def algebraic_rewrites(context: Context) -> Iterator[Candidate | Remark]:
+    options = context.options
+    if not options.rewrites.enable_rewrites:
+        return
+    sites = list(context.site_units)
+    if options.follows_upstream:
+        sites = [site for site in sites if _unit_in_own_format(site, context).startswith("R")]
+    searched = [site for site in sites if not _why_not_searched(site) and _has_alternatives(site)]
+    outcomes = _search(searched, context)
+    for site in sites:
+        if site in outcomes:
+            yield from _candidates(site, context.site_units[site], outcomes[site], options.rewrites.guard)
+            yield from _remarks(site, _unit_in_own_format(site, context), outcomes[site])
+        elif reason := _why_not_searched(site):
+            yield Remark(_unit_in_own_format(site, context), "skipped", reason, site.location)
 
 
-def _argument_behind(value: Value, site: Site, setting: Setting) -> Param | None:
-    function, source = site.subgraph.function, value
-    while (instr := function.definition.get(source)) and instr.op in ("load", "cast"):
-        if not isinstance(instr.args[0], Value) or not instr.value.type.is_float:
-            break
-        source = instr.args[0]
-    given = (p for p in function.params if p.name in setting.domain.sources and not p.written)
-    return next((p for p in given if p.value == source), None)
+def _unit_in_own_format(site: Site, context: Context) -> str:
+    return context.site_units[site][site.output.type]
 
 
-def is_declared(value: Value, site: Site, setting: Setting) -> bool:
-    return _argument_behind(value, site, setting) is not None
+def _why_not_searched(site: Site) -> str:
+    if not len(site.exact):
+        return "It was not searched, since no sampled point gives it a finite exact value."
+    if size(site.expr) > MAX_SEARCHED_OPERATIONS:
+        return f"It was not searched, since it has more than {MAX_SEARCHED_OPERATIONS:,} operations."
+    return ""
 
 
-def _range(value: Value, site: Site, setting: Setting) -> tuple[float, float]:
-    """The declared range of an argument or of an element of one; otherwise the range that was seen."""
-    param = _argument_behind(value, site, setting)
-    lo, hi = setting.domain.range_of(param) if param else observed_range(setting.profile, value)
-    declared = param and setting.domain.sources[param.name]
-    if param and isinstance(declared, Distribution) and (precondition := setting.domain.kernel.precondition):
-        least, most = precondition.bounds.get(param.name, (lo, hi))
-        lo, hi = max(lo, least), min(hi, most)
-    largest = value.type.format.largest
-    ends = np.clip([lo, hi], -largest, largest).astype(value.type.dtype)
-    return float(ends[0]), float(ends[1])
+def _has_alternatives(site: Site) -> bool:
+    """One correctly rounded operation is as accurate and as cheap as it can be."""
+    cone = site.subgraph.cone(site.output)
+    return len(cone) > 1 or OPERATORS[cone[0].op].is_libm_call
 
 
-def _precondition(domain: Domain, params: Mapping[Param, str]) -> Expr | None:
-    """The parts of the kernel's precondition that speak of these arguments alone."""
-    test = domain.kernel.precondition and domain.kernel.precondition.test
-    if not test:
-        return None
-    names = {param.name: name for param, name in params.items()}
-    raiser = Raiser(test, {p.value: var(names.get(p.name, f"<{p.name}>")) for p in test.params})
-    verdict = raiser.get(test.blocks[-1].instrs[-1].args[0])
-    parts = conjuncts(verdict.args[0]) if verdict and verdict.op == "if" else []
-    own = set(map(var, names.values()))
-    return conjunction([part for part in parts if all(n.op != "var" or n in own for n in walk(part))])
+def _search(sites: Sequence[Site], context: Context) -> dict[Site, Sequence[Outcome]]:
+    """Search the sites of each subgraph as one group, since they share terms."""
+    run = context.options.run
+    problems = {site: problem_for(site, context.setting) for site in sites}
+    groups = [[problems[site] for site in group if site in problems] for group in context.sites.values()]
+    outcomes = search_all(groups, run.seed, _search_deadline(context), run.progress)
+    if any(outcome.was_interrupted for listed in outcomes.values() for outcome in listed):
+        context.interrupt()
+    return {site: outcomes[problem] for site, problem in problems.items()}
 
 
-def _where(setting: Setting, params: Mapping[Param, str]) -> Callable[[Columns], Array]:
-    def accepts(columns: Columns) -> Array:
-        assert setting.points
-        others = setting.points.take(np.arange(length(columns)) % setting.points.count)
-        arrays = {**others.arrays, **{param.name: columns[name] for param, name in params.items()}}
-        return setting.domain.accepted_by_where(Points(others.count, arrays))
+def _search_deadline(context: Context) -> float:
+    fitting_follows = context.options.rewrites.enable_approximations and not context.options.follows_upstream
+    if not fitting_follows or context.deadline == math.inf:
+        return context.deadline
+    now = time.monotonic()
+    return now + _SEARCH_SHARE * (context.deadline - now)
 
-    return accepts
+
+def _candidates(
+    site: Site, units: Mapping[Type, str], outcomes: Sequence[Outcome], keep_guards: bool
+) -> Iterator[Candidate]:
+    """Yield each distinct rewrite that differs from the code as written, format by format."""
+    known = {typed_operations(site.subgraph, {})[site.output]}
+    for type_ in FORMATS:
+        rewrites = [rewrite for outcome in outcomes for rewrite in outcome.rewrites.get(type_, ())]
+        for rewrite in rewrites:
+            change = _rewriting(site, rewrite, type_)
+            if change.expr in known:
+                continue
+            known.add(change.expr)
+            candidate = as_candidate(site, units[type_], rewrite, type_)
+            yield candidate if keep_guards else replace(candidate, change=replace(change, guard=None))
+
+
+def _remarks(site: Site, unit: str, outcomes: Sequence[Outcome]) -> Iterator[Remark]:
+    """Yield why the search stopped, and which rewrites it dropped."""
+    least_complete = min(outcomes, key=lambda outcome: outcome.complete)
+    kind = "search" if least_complete.complete else INCOMPLETE
+    yield Remark(unit, kind, f"The search stopped because {least_complete.stopped}.", site.location)
+    dropped = {name: reason for outcome in outcomes for name, reason in outcome.dropped}
+    for name, reason in dropped.items():
+        yield Remark(unit, "dropped", f"{name} was dropped: {reason}.", site.location)
 
 
 def as_candidate(site: Site, unit: str, rewrite: Rewrite, type_: Type, kind: str = "algebraic") -> Candidate:
-    subgraph, result = site.subgraph, site.output.type
-    inputs = {subgraph.names[value]: value.type for value in subgraph.inputs}
-    guard = rewrite.guard and typed(rewrite.guard, subgraph.type, inputs, subgraph.type)
-    unreadable = sorted({node.op for node in walk(rewrite.expr)} & _UNREADABLE)
-    obstacle = (
-        "upstream has no such unit" if unit.startswith("L")
-        else f"upstream cannot read {unreadable[0]} in a rewrite" if unreadable
-        else "a compiler that may reassociate would undo its compensation" if rewrite.compensated
-        else "it is too long with its shared terms written out" if written_length(rewrite.expr) > _MAX_ANSWER
-        else ""
-    )  # fmt: skip
+    """Return the candidate that computes the site by `rewrite`, in the format `type_`."""
+    name = to_infix(rewrite.expr, type_)
+    if type_ is not site.output.type:
+        name += f"  [{type_.format.name}]"
+    obstacle = _why_not_exportable(unit, rewrite)
     return Candidate(
-        unit,
-        kind,
-        to_infix(rewrite.expr, type_) + (f"  [{type_.format.name}]" if type_ is not result else ""),
-        Replacement(subgraph, site.output, typed(rewrite.expr, type_, inputs, result), guard),
-        subgraph.function.definition[site.output].location,
-        # Its ordinal is settled once all the rewrites of its unit are known.
-        None if obstacle else f"{unit}_0",
-        obstacle,
-        to_infix(rewrite.guard, subgraph.type) if rewrite.guard else "",
-        rewrite.steps or (f"as written, in {type_.format.name}",),
+        unit=unit,
+        kind=kind,
+        name=name,
+        change=_rewriting(site, rewrite, type_),
+        location=site.location,
+        # The ordinal is settled once all the rewrites of the unit are known.
+        item=None if obstacle else f"{unit}_0",
+        why_not_exportable=obstacle,
+        holds_on=to_infix(rewrite.guard, site.subgraph.type) if rewrite.guard else "",
+        derivation=rewrite.steps or (f"as written, in {type_.format.name}",),
     )
 
 
-def answers(
-    site: Site, units: Mapping[Type, str], outcomes: Sequence[Outcome], guard: bool
-) -> Iterator[Candidate | Remark]:
-    seen, first = {typed_operations(site.subgraph, {})[site.output]}, units[site.output.type]
-    location = site.subgraph.function.definition[site.output].location
-    for type_ in FORMATS:
-        for rewrite in (rewrite for outcome in outcomes for rewrite in outcome.rewrites.get(type_, ())):
-            candidate = as_candidate(site, units[type_], rewrite, type_)
-            change = candidate.change
-            assert isinstance(change, Replacement)
-            if change.expr not in seen:
-                seen.add(change.expr)
-                yield candidate if guard else replace(candidate, change=replace(change, guard=None))
-    worst = min(outcomes, key=lambda outcome: outcome.complete)
-    kind = "search" if worst.complete else "incomplete search"
-    yield Remark(first, kind, f"The search stopped because {worst.stopped}.", location)
-    for name, reason in dict(pair for outcome in outcomes for pair in outcome.dropped).items():
-        yield Remark(first, "dropped", f"{name} was dropped: {reason}.", location)
+def _rewriting(site: Site, rewrite: Rewrite, type_: Type) -> Rewriting:
+    """The guard is evaluated in the subgraph's own format, whatever the rewrite computes in."""
+    subgraph = site.subgraph
+    inputs = {subgraph.names[value]: value.type for value in subgraph.inputs}
+    expr = typed(rewrite.expr, type_, inputs, site.output.type)
+    guard = typed(rewrite.guard, subgraph.type, inputs, subgraph.type) if rewrite.guard else None
+    return Rewriting(subgraph, site.output, expr, guard)
+
+
+def _why_not_exportable(unit: str, rewrite: Rewrite) -> str:
+    if unit.startswith("L"):
+        return NO_SUCH_UNIT
+    if unreadable := {node.op for node in walk(rewrite.expr)} & _UNREADABLE:
+        return f"upstream cannot read {min(unreadable)} in a rewrite"
+    if rewrite.compensated:
+        return "a compiler that may reassociate would undo its compensation"
+    if written_length(rewrite.expr) > _MAX_EXPORTED_CHARACTERS:
+        return "it is too long with its shared terms written out"
+    return ""

@@ -8,7 +8,7 @@ import numpy as np
 
 from poseidon_lab.ir.edits import typed_operations
 from poseidon_lab.ir.expr import Expr
-from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.ir.function import Function, Location, Value
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Array
 from poseidon_lab.profiling import sweep, upstream_sampler
@@ -41,6 +41,10 @@ class Site:
     @property
     def expr(self) -> Expr:
         return self.subgraph.expressions[self.output]
+
+    @property
+    def location(self) -> Location | None:
+        return self.subgraph.function.definition[self.output].location
 
 
 def observe_sites(

@@ -1,61 +1,25 @@
-"""The interface between those who propose alternatives and the solver."""
+"""A candidate is a change with what a user reads about it, and belongs to a unit of alternatives."""
 
-from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from poseidon_lab.ir import accumulators, narrowing
-from poseidon_lab.ir.edits import Guards, Replacement, edit
-from poseidon_lab.ir.function import Function, Location, Value
-from poseidon_lab.ir.subgraphs import Subgraph
-from poseidon_lab.ir.types import Type
-from poseidon_lab.products.calls import Call, with_calls
-from poseidon_lab.products.program import Multiplying
-from poseidon_lab.products.recognition.nests import Nest
-from poseidon_lab.products.schemes import Scheme
+from poseidon_lab.candidates.change import Change, Edit
+from poseidon_lab.ir.edits import Replacement
+from poseidon_lab.ir.function import Location
 
-
-@dataclass(frozen=True, eq=False)
-class Retyping:
-    subgraph: Subgraph
-    formats: Mapping[Value, Type]
-
-
-@dataclass(frozen=True, eq=False)
-class Compensation:
-    """Of the running sum that `phi` carries round a loop."""
-
-    phi: Value
-
-
-@dataclass(frozen=True, eq=False)
-class Storage:
-    """The kernel's binary64 arguments and results are kept in `type`."""
-
-    type: Type
-
-
-@dataclass(frozen=True, eq=False)
-class Raising:
-    """A nest of loops becomes one matrix product."""
-
-    nest: Nest
-    scheme: Scheme
-    # As a share of a scalar FP64 product's time.
-    price: float
-    # Normwise, on each sampled product, ascending.
-    errors: tuple[float, ...]
-
-
-# These change one subgraph, and are priced on its samples. The others are judged by running them.
-Local: TypeAlias = Replacement | Retyping
-Change: TypeAlias = Local | Compensation | Storage | Raising
+# Why a candidate of one of the lab's own units, L<i>, cannot be exported.
+NO_SUCH_UNIT = "upstream has no such unit"
+# The kind of a remark that says that a search or the scoring ended early.
+INCOMPLETE = "incomplete search"
+# The kind of a remark that says where a figure is not exactly Poseidon's.
+DIFFERS_UPSTREAM = "differs upstream"
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    # R<i>, PT<i>, M<i> or L<i>. A choice takes at most one candidate of each.
+    # R<i>, PT<i>, M<i> or L<i>. A choice takes at most one candidate of each unit.
     unit: str
+    # The word in the `kind` column of `study.candidates`, such as "algebraic".
     kind: str
     name: str
     change: Change
@@ -63,9 +27,33 @@ class Candidate:
     # Its item in -poseidon-apply-rewrites, or else why it has none.
     item: str | None = None
     why_not_exportable: str = ""
-    # The range outside which it must not be used.
+    # The range outside which it must not be used, as text.
     holds_on: str = ""
+    # The steps that lead to it from the code as written.
     derivation: tuple[str, ...] = ()
+
+    @property
+    def edit(self) -> Edit | None:
+        return self.change.edit
+
+    @property
+    def replacement(self) -> Replacement | None:
+        """The new expression, if the change gives one to an output of a subgraph."""
+        return self.edit.replacement if self.edit else None
+
+    @property
+    def retyping(self) -> Edit | None:
+        """The edit, if all that it does is give new formats to the operations of a subgraph."""
+        return None if self.replacement else self.edit
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether it is a rewrite that the user gave, to `add_rewrite` or in what `apply` read."""
+        return self.kind == "user"
+
+
+# Candidates that are applied together.
+Picks: TypeAlias = tuple[Candidate, ...]
 
 
 @dataclass(frozen=True)
@@ -76,65 +64,30 @@ class Remark:
     kind: str
     message: str
     location: Location | None = None
-    # What it costs that a matrix loses its shape.
+    # For a matrix that loses its shape: how many shuffles that costs.
     shuffles: int | None = None
 
 
 def ordinal_of(candidate: Candidate) -> int:
+    """Return the number after the underscore in an exportable candidate's item, such as 3 for R0_3."""
     assert candidate.item
     return int(candidate.item.partition("_")[2])
 
 
 def conflict(a: Candidate, b: Candidate) -> str | None:
-    """Why the two cannot be picked together, if they cannot."""
-    x, y = a.change, b.change
+    """Return why the two cannot be picked together, or None if they can."""
     if a.unit == b.unit:
         return f"both belong to {a.unit}"
-    for product, other in ((x, y), (y, x)):
-        if isinstance(product, Raising) and _reaches_into(other, product.nest):
-            return f"{a.unit} and {b.unit} change the same loops"
-    if not (isinstance(x, Local) and isinstance(y, Local)):
-        return None
-    if isinstance(x, Replacement) and isinstance(y, Replacement) and x.output == y.output:
-        return f"{a.unit} and {b.unit} replace the same value"
-    retyped = isinstance(x, Retyping) and isinstance(y, Retyping)
-    if (retyped or x.subgraph is not y.subgraph) and x.subgraph.members & y.subgraph.members:
-        return f"{a.unit} and {b.unit} change the same operations"
+    if overlap := a.change.region.overlap(b.change.region):
+        return f"{a.unit} and {b.unit} {overlap}"
     return None
 
 
-def _reaches_into(change: Change, nest: Nest) -> bool:
-    if isinstance(change, Local):
-        return bool(change.subgraph.members & nest.values)
-    return isinstance(change, Storage) or (isinstance(change, Compensation) and change.phi in nest.values)
+def fits_with(candidate: Candidate, picks: Picks) -> bool:
+    return not any(conflict(candidate, pick) for pick in picks)
 
 
-def applied(canonical: Function, candidates: Sequence[Candidate], guards: Guards = "branch") -> Function:
-    """With no guards but the ranges that replacements carry. `Guarding` adds the others."""
-    changes = [candidate.change for candidate in candidates]
-    return with_storage(edited(with_products(canonical, changes), changes, guards), changes)
-
-
-def with_products(canonical: Function, changes: Sequence[Change]) -> Function:
-    calls = [Call(c.nest, Multiplying(c.scheme)) for c in changes if isinstance(c, Raising)]
-    return with_calls(canonical, calls)
-
-
-def edited(
-    function: Function, changes: Sequence[Change], guards: Guards, roundings: Container[Value] = ()
-) -> Function:
-    """With the replacements, the new formats and the compensated sums."""
-    formats = {value: t for c in changes if isinstance(c, Retyping) for value, t in c.formats.items()}
-    replacements = [change for change in changes if isinstance(change, Replacement)]
-    function = edit(function, replacements, formats, guards, roundings)
-    for change in changes:
-        if isinstance(change, Compensation):
-            function = accumulators.compensate(function, change.phi)
-    return narrowing.keep_formats(function)
-
-
-def with_storage(function: Function, changes: Sequence[Change]) -> Function:
-    for change in changes:
-        if isinstance(change, Storage):
-            function = narrowing.keep_formats(narrowing.stored_in(function, change.type))
-    return function
+def split_remarks(results: list[Candidate | Remark]) -> tuple[list[Candidate], list[Remark]]:
+    candidates = [result for result in results if isinstance(result, Candidate)]
+    remarks = [result for result in results if isinstance(result, Remark)]
+    return candidates, remarks

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from poseidon_lab.candidates.units import Candidate, Raising, Remark
+from poseidon_lab.candidates.units import Candidate, Remark
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.types import Array
 from poseidon_lab.products import remarks, upstream_rules
 from poseidon_lab.products.accuracy import EmulatedErrors, ModelledErrors, NotOffered
+from poseidon_lab.products.change import Raising
 from poseidon_lab.products.routines.survey import NestSurvey, products_in
 from poseidon_lab.products.schemes import CPU_SCHEMES, GPU_SCHEMES, Scheme, Shape
 from poseidon_lab.profiling.profile import Profile

@@ -1,122 +1,168 @@
-"""Prices of raised products, and how they join the picks for the rest of a kernel."""
+"""Adds raised products to a model that knows only the rest of a kernel.
+
+A product's work does not show in the IR, so it has a price and a list of errors of its own.
+"""
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from poseidon_lab.candidates.units import Candidate, Raising, conflict
+from poseidon_lab.candidates.units import Candidate, Picks, Remark, fits_with
 from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.types import F64, Array
-from poseidon_lab.products.recognition.nests import Nest
+from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.ir.types import F64
+from poseidon_lab.products.change import Raising, raisings
+from poseidon_lab.products.recognition.nests import ProductNest
 from poseidon_lab.products.schemes import CALL_ROW
 from poseidon_lab.profiling.profile import visits_per_call
-from poseidon_lab.solve.frontier import pareto
-from poseidon_lab.solve.pricing import RELATIVE, Pricer
-from poseidon_lab.upstream.poseidon_model import PoseidonPricer
+from poseidon_lab.solve.evaluation import at_confidence
+from poseidon_lab.solve.measured_model import MeasuredModel
+from poseidon_lab.solve.model import Model
+from poseidon_lab.solve.pareto import pareto
+from poseidon_lab.solve.site_prices import Measure
 
-Picks: TypeAlias = tuple[Candidate, ...]
-UPSTREAM_CONFIDENCE = 0.95
-# To upstream, products whose costs are this close are a tie, which the lower error wins.
-_TIE = 1.006
-# How many sets of elementwise picks are tried with each set of products.
+# Each set of products is tried with this many sets of other picks. Scoring a product is slow, and the rest of such
+# a kernel has little weight.
 _COMPANIONS = 4
 
-
-def at_confidence(errors: Sequence[float] | Array, confidence: float | None) -> float:
-    """The mean; or the least error that this share of them stay within."""
-    if confidence is None:
-        return float(np.mean(errors))
-    return float(np.sort(errors)[math.ceil(round(confidence * len(errors), 9)) - 1])
+Inner = TypeVar("Inner", bound=Model)
 
 
-def raisings(picks: Iterable[Candidate]) -> list[Raising]:
-    return [pick.change for pick in picks if isinstance(pick.change, Raising)]
+class WithProducts(Model, Generic[Inner]):
+    """Wraps a model, and hands it every pick that is no product. A subclass prices the products themselves."""
+
+    # The schemes are shortlisted by their errors at each of these confidences. None stands for the mean.
+    confidences: ClassVar[Sequence[float | None]]
+    # Schemes whose prices are within this factor are a tie, which the lower error wins.
+    tie: ClassVar[float]
+
+    def __init__(self, inner: Inner) -> None:
+        self.inner = inner
+
+    @abstractmethod
+    def _cost_with_loops(self, others: Sequence[Candidate]) -> float:
+        """Return the cost of a call in which the loops of every product still run."""
+
+    @abstractmethod
+    def _cost_of_raising(self, change: Raising) -> float:
+        """Return what the product costs more than its loops, which is negative for a saving."""
+
+    def _companions(self, choices: list[Picks]) -> list[Picks]:
+        """Return those sets of other picks that are worth trying with a set of products."""
+        return choices
+
+    @property
+    def defers_to_runs(self) -> bool:
+        return self.inner.defers_to_runs
+
+    def admit(self, candidates: Sequence[Candidate]) -> list[Candidate | Remark]:
+        """Products are judged as they are proposed."""
+        return [*self.inner.admit(without_products(candidates)), *raisings(candidates)]
+
+    def caveats(self, candidates: Sequence[Candidate]) -> list[str]:
+        return self.inner.caveats(without_products(candidates))
+
+    def cost(self, picks: Sequence[Candidate]) -> float:
+        changes = raisings(picks).values()
+        return self._cost_with_loops(without_products(picks)) + sum(map(self._cost_of_raising, changes))
+
+    def subgraph_cost(self, subgraph: Subgraph) -> float:
+        return self.inner.subgraph_cost(subgraph)
+
+    def subgraph_error(self, subgraph: Subgraph, picks: Sequence[Candidate]) -> float:
+        return self.inner.subgraph_error(subgraph, without_products(picks))
+
+    def _error_outside_products(self, subgraphs: Sequence[Subgraph], picks: Sequence[Candidate]) -> float:
+        """Return the summed error of those subgraphs that no picked product replaces."""
+        nests = [change.nest for change in raisings(picks).values()]
+        left = [each for each in subgraphs if not any(each.members <= nest.values for nest in nests)]
+        return sum(self.subgraph_error(subgraph, picks) for subgraph in left)
+
+    def shortlist(self, candidates: Sequence[Candidate], deadline: float) -> list[Picks]:
+        """List the other picks alone, the products alone, and then both. A pick inside a product gives way to it."""
+        others = self.inner.shortlist(without_products(candidates), deadline)
+        product_sets = self._product_sets(list(raisings(candidates)))
+        listed = [*others, *product_sets]
+        for products in product_sets:
+            remainders = [tuple(pick for pick in picks if fits_with(pick, products)) for picks in others]
+            distinct = [picks for picks in dict.fromkeys(remainders) if picks]
+            listed += [(*products, *picks) for picks in self._companions(distinct)]
+        return listed
+
+    def _product_sets(self, products: Sequence[Candidate]) -> list[Picks]:
+        exportable = [candidate for candidate in products if candidate.item]
+        sets: list[Picks] = []
+        for menu in (products, exportable):
+            for confidence in self.confidences:
+                sets += self._cheapest_for_each_tau(menu, confidence)
+        return list(dict.fromkeys(sets))
+
+    def _cheapest_for_each_tau(
+        self, products: Sequence[Candidate], confidence: float | None
+    ) -> Iterator[Picks]:
+        """For every limit on the error, yield the cheapest scheme of each product that meets it."""
+        changes = raisings(products)
+        price = {candidate: change.price for candidate, change in changes.items()}
+        error = {candidate: at_confidence(change.errors, confidence) for candidate, change in changes.items()}
+        for tau in sorted(set(error.values())):
+            picks = []
+            for _, schemes in itertools.groupby(products, lambda candidate: candidate.unit):
+                if fitting := [scheme for scheme in schemes if error[scheme] <= tau]:
+                    least_price = min(price[scheme] for scheme in fitting)
+                    tied = [scheme for scheme in fitting if price[scheme] <= self.tie * least_price]
+                    picks.append(min(tied, key=lambda scheme: (error[scheme], price[scheme])))
+            yield tuple(picks)
 
 
-def elementwise(picks: Iterable[Candidate]) -> list[Candidate]:
-    return [pick for pick in picks if not isinstance(pick.change, Raising)]
+def without_products(candidates: Sequence[Candidate]) -> list[Candidate]:
+    products = raisings(candidates)
+    return [candidate for candidate in candidates if candidate not in products]
 
 
-def _loops_cost(pricer: Pricer | PoseidonPricer, nest: Nest, in_binary64: bool = False) -> float:
-    return sum(
-        pricer.costs.price(instr.op, F64 if in_binary64 else instr.value.type)
-        * visits_per_call(pricer.profile, nest.function.home[instr.value])
-        for instr in nest.instrs
-        if instr.op in OPERATORS or (instr.op == "load" and isinstance(pricer, Pricer))
-    )
+class MeasuredWithProducts(WithProducts[MeasuredModel]):
+    # The mean error, and the worst.
+    confidences = (None, 1.0)
+    tie = 1.0
 
+    def _cost_with_loops(self, others: Sequence[Candidate]) -> float:
+        return self.inner.cost(others)
 
-def cost_outside_subgraphs(pricer: Pricer | PoseidonPricer, candidates: Iterable[Candidate]) -> float:
-    """A product's lone fma is in no subgraph, so upstream's sum over those leaves it out."""
-    if isinstance(pricer, Pricer):
-        return 0.0
-    nests = {change.nest for change in raisings(candidates)}
-    inside = (part for part in pricer.judges if any(part.members <= nest.values for nest in nests))
-    return sum(_loops_cost(pricer, nest) for nest in nests) - sum(pricer.part_cost(p, []) for p in inside)
+    def _cost_of_raising(self, change: Raising) -> float:
+        """A scheme's price is relative to binary64 loops, whatever their format is. Each call costs extra."""
+        nest = change.nest
+        calls = 1.0 if nest.header is None else visits_per_call(self.inner.prices.profile, nest.entry.source)
+        product = change.price * self._cost_of_loops(nest, in_binary64=True)
+        overhead = calls * self.inner.costs.rows.get(CALL_ROW, 0.0)
+        return product + overhead - self._cost_of_loops(nest, in_binary64=False)
 
+    def _cost_of_loops(self, nest: ProductNest, *, in_binary64: bool) -> float:
+        costs = []
+        for instr in nest.instrs:
+            if instr.op in OPERATORS or instr.op == "load":
+                price = self.inner.costs.price(instr.op, F64 if in_binary64 else instr.value.type)
+                costs.append(
+                    price * visits_per_call(self.inner.prices.profile, nest.function.home[instr.value])
+                )
+        return sum(costs)
 
-def cost_delta(pricer: Pricer | PoseidonPricer, change: Raising) -> float:
-    """A row is relative to a binary64 product. Upstream applies it to the loops whatever their format."""
-    nest, written = change.nest, _loops_cost(pricer, change.nest)
-    if isinstance(pricer, PoseidonPricer):
-        return (change.price - 1) * written
-    runs = 1.0 if nest.header is None else visits_per_call(pricer.profile, nest.edges[0][0][0])
-    raised = change.price * _loops_cost(pricer, nest, in_binary64=True)
-    return raised + runs * pricer.costs.rows.get(CALL_ROW, 0.0) - written
+    def error(self, picks: Sequence[Candidate], confidence: float | None = None) -> float:
+        """The errors of the products and of the rest add up."""
+        if math.isnan(self.inner.error(without_products(picks))):
+            return math.nan
+        outside = self._error_outside_products(self.inner.prices.outermost, picks)
+        inside = sum(at_confidence(change.errors, confidence) for change in raisings(picks).values())
+        return min(1.0, outside + inside)
 
-
-def error(pricer: Pricer | PoseidonPricer, picks: Sequence[Candidate], confidence: float | None) -> float:
-    """Upstream holds each product and the rest of the kernel to tau separately."""
-    raised, others = raisings(picks), elementwise(picks)
-    parts = pricer.judges if isinstance(pricer, PoseidonPricer) else pricer.outermost
-    kept = (part for part in parts if not any(part.members <= change.nest.values for change in raised))
-    rest = sum(float(pricer.part_error(part, others)[RELATIVE]) for part in kept)
-    if isinstance(pricer, PoseidonPricer):
-        return max([rest, *(at_confidence(own.errors, confidence or UPSTREAM_CONFIDENCE) for own in raised)])
-    return rest + sum(at_confidence(change.errors, confidence) for change in raised)
-
-
-def joined(
-    pricer: Pricer | PoseidonPricer, candidates: Sequence[Candidate], rest: Sequence[Picks]
-) -> list[Picks]:
-    """`rest` are sets of elementwise picks. Those of them that overlap a raised product give way to it."""
-    products = [candidate for candidate in candidates if isinstance(candidate.change, Raising)]
-    levels = (0.5, UPSTREAM_CONFIDENCE, 1.0) if isinstance(pricer, PoseidonPricer) else (None, 1.0)
-    menus = products, [candidate for candidate in products if candidate.item]
-    sets = dict.fromkeys(
-        s for menu in menus for level in levels for s in _under_each_tau(pricer, menu, level)
-    )
-    found = list(sets)
-    for own in sets:
-        free = dict.fromkeys(
-            tuple(c for c in picks if not any(conflict(c, p) for p in own)) for picks in rest
-        )
-        others = [picks for picks in free if picks]
-        if isinstance(pricer, Pricer) and others:
-            costs = np.array([pricer.cost(picks) for picks in others])
-            front = pareto(costs, np.array([pricer.error(picks)[RELATIVE] for picks in others]))
-            others = [others[front[i]] for i in np.linspace(0, len(front) - 1, _COMPANIONS).astype(int)]
-        found += [(*own, *picks) for picks in others]
-    return found
-
-
-def _under_each_tau(
-    pricer: Pricer | PoseidonPricer, products: Sequence[Candidate], confidence: float | None
-) -> Iterable[Picks]:
-    """For every tau, the cheapest scheme of each product that meets it."""
-    figures = {
-        candidate: (change.price, at_confidence(change.errors, confidence))
-        for candidate, change in zip(products, raisings(products))
-    }
-    tie = _TIE if isinstance(pricer, PoseidonPricer) else 1.0
-    for tau in sorted({error for _, error in figures.values()}):
-        picks = []
-        for _, own in itertools.groupby(products, lambda candidate: candidate.unit):
-            if fitting := [candidate for candidate in own if figures[candidate][1] <= tau]:
-                least = min(figures[candidate][0] for candidate in fitting)
-                near = (candidate for candidate in fitting if figures[candidate][0] <= tie * least)
-                picks.append(min(near, key=lambda candidate: figures[candidate][::-1]))
-        yield tuple(picks)
+    def _companions(self, choices: list[Picks]) -> list[Picks]:
+        """Take a few that are spread evenly along their predicted frontier."""
+        if not choices:
+            return []
+        costs = np.array([self.inner.cost_without_guards(picks) for picks in choices])
+        errors = np.array([self.inner.prices.error(picks)[Measure.RELATIVE] for picks in choices])
+        front = pareto(costs, errors)
+        evenly = np.linspace(0, len(front) - 1, _COMPANIONS).astype(int)
+        return [choices[position] for position in front[evenly]]

@@ -1,86 +1,125 @@
-"""Which sets of picks deserve to be compiled and scored. Predictions only shortlist."""
+"""Which sets of picks deserve to be compiled and scored.
 
-import math
-from collections.abc import Sequence
+Predicted errors rest on adjoints, which are blind to a flipped branch and useless where a value overflows. So the
+list has a sample of the predicted frontiers, and also the choices that the predictions are known to misjudge.
+"""
+
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from poseidon_lab.candidates.coverage import never_run
 from poseidon_lab.candidates.sites import feeds_a_result
-from poseidon_lab.candidates.units import Candidate, Compensation, Local, Retyping, Storage
-from poseidon_lab.ir.edits import Replacement
+from poseidon_lab.candidates.units import Candidate, Picks, fits_with
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.types import Type
 from poseidon_lab.progress import OutOfTime, until
-from poseidon_lab.solve.frontier import solve, thinned
-from poseidon_lab.solve.pricing import BITS, RELATIVE, Pricer
+from poseidon_lab.solve.dynamic_program import solve
+from poseidon_lab.solve.pareto import thinned
+from poseidon_lab.solve.site_prices import Measure, SitePrices
+from poseidon_lab.targets.costs import CostModel
 
-# Compiling takes time in proportion to size, so a large kernel gets fewer points from each program.
-_INSTRUCTIONS, _MOST_POINTS, _FEWEST_POINTS = 2400, 20, 6
-# Narrow storage would throw away what a choice has beyond this accuracy.
-_NARROW = 1e-10
+# Compiling takes time in proportion to size, so one frontier's points may have this many instructions in all.
+_INSTRUCTIONS_PER_FRONTIER = 2400
+# More points would crowd a plot, and fewer would leave gaps of many digits.
+_MOST_POINTS = 20
+_FEWEST_POINTS = 6
+# For each point of a frontier, so many changes to the whole function are tried alone, and so many edits.
+_UNPREDICTED_PER_POINT = 2
+_EDITS_PER_POINT = 4
 
 
 def shortlist(
-    pricer: Pricer, candidates: Sequence[Candidate], deadline: float = math.inf
-) -> list[tuple[Candidate, ...]]:
+    prices: SitePrices, costs: CostModel, candidates: Sequence[Candidate], deadline: float
+) -> list[Picks]:
     """The most accurate come first, since a time budget may leave the last ones unscored."""
-    function, costs = pricer.function, pricer.costs
-    count = min(_MOST_POINTS, max(_FEWEST_POINTS, _INSTRUCTIONS // sum(1 for _ in function.instructions())))
-    idle = never_run(function, pricer.profile)
+    function = prices.function
+    count = _points_per_frontier(function)
+    idle = never_run(function, prices.profile)
     candidates = [candidate for candidate in candidates if not _retypes_only(candidate, idle)]
-    exportable = [candidate for candidate in candidates if candidate.item]
-    found: list[tuple[Candidate, ...]] = [()]
-    most_accurate = [found[0]]
+
+    listed: list[Picks] = [()]
+    most_accurate: list[Picks] = [()]
     with suppress(OutOfTime), until(deadline):
-        for model in filter(None, (costs.without_calls, costs)):
-            for allowed, share in [
-                (candidates, 1),
-                *([(exportable, 2)] * (len(exportable) < len(candidates))),
-            ]:
-                for measure, rarer in ((RELATIVE, 1), (BITS, 2)):
-                    solutions = thinned(
-                        solve(pricer, allowed, model, measure), max(2, count // share // rarer)
-                    )
-                    found += [solution.picks for solution in solutions]
-                    most_accurate.append(solutions[-1].picks)
-    found += _in_one_format(candidates)
-    # The model knows nothing of a loop's sum, so those candidates are simply tried.
-    sums = tuple(c for c in candidates if isinstance(c.change, Compensation))
-    found += [(*picks, *sums) for picks in most_accurate] + [(candidate,) for candidate in sums[: 2 * count]]
-    for storage in (c for c in candidates if isinstance(c.change, Storage)):
-        found += [
-            (*picks, storage) for picks in found if pricer.error(picks)[RELATIVE] > _NARROW or not picks
-        ]
-    found += [(c,) for c in candidates if _feeds_a_result(c, function)][
-        : 4 * count * (count > _FEWEST_POINTS)
-    ]
-    return [*most_accurate, *found]
+        for frontier in _predicted_frontiers(prices, costs, candidates, count):
+            listed += frontier
+            most_accurate.append(frontier[-1])
+    listed += _in_one_format(candidates)
+
+    # The model cannot predict the error of a change that is no edit, so those are simply tried.
+    unpredicted = [candidate for candidate in candidates if not candidate.edit]
+    gaining = [candidate for candidate in unpredicted if not candidate.change.error_floor]
+    listed += [_with_all_that_fit(picks, gaining) for picks in most_accurate]
+    listed += [(candidate,) for candidate in gaining[: _UNPREDICTED_PER_POINT * count]]
+    for candidate in unpredicted:
+        if candidate.change.error_floor:
+            listed += _with_lossy_change(listed, candidate, prices)
+
+    if count > _FEWEST_POINTS:
+        direct = [c for c in candidates if c.edit and feeds_a_result(function, c.edit.outputs)]
+        listed += [(candidate,) for candidate in direct[: _EDITS_PER_POINT * count]]
+    return [*most_accurate, *listed]
+
+
+def _points_per_frontier(function: Function) -> int:
+    affordable = _INSTRUCTIONS_PER_FRONTIER // sum(len(block.instrs) for block in function.blocks)
+    return min(_MOST_POINTS, max(_FEWEST_POINTS, affordable))
+
+
+def _predicted_frontiers(
+    prices: SitePrices, costs: CostModel, candidates: Sequence[Candidate], count: int
+) -> Iterator[list[Picks]]:
+    """Yield a frontier, cheapest first, for each question that a user may ask.
+
+    The questions differ in the prices (SIMD or scalar), in the candidates (all, or those that Poseidon can apply)
+    and in the measure of error. The second answer to either of the last two gets half as many points.
+    """
+    price_lists = [costs.without_calls, costs] if costs.without_calls else [costs]
+    menus = [(candidates, count)]
+    exportable = [candidate for candidate in candidates if candidate.item]
+    if len(exportable) < len(candidates):
+        menus.append((exportable, count // 2))
+    for price_list in price_lists:
+        for allowed, points in menus:
+            for measure, wanted in ((Measure.RELATIVE, points), (Measure.BITS, points // 2)):
+                frontier = solve(prices, allowed, price_list, measure)
+                # Both ends are always kept.
+                yield [solution.picks for solution in thinned(frontier, max(2, wanted))]
 
 
 def _retypes_only(candidate: Candidate, idle: set[Value]) -> bool:
     """Narrowing code that never ran gains nothing, and no run could show what it loses."""
-    change = candidate.change
-    if not isinstance(change, Retyping):
+    if not candidate.retyping:
         return False
-    changed = {value for value, type_ in change.formats.items() if type_ is not value.type}
-    return bool(changed) and changed <= idle
+    changed = candidate.retyping.changed_values
+    return bool(changed) and idle.issuperset(changed)
 
 
-def _in_one_format(candidates: Sequence[Candidate]) -> list[tuple[Candidate, ...]]:
+def _in_one_format(candidates: Sequence[Candidate]) -> list[Picks]:
     """With every subgraph in one format the casts between them go, which no subgraph's own price shows."""
-    found: dict[Type, dict[str, Candidate]] = {}
-    for candidate in (c for c in candidates if c.kind == "precision"):
-        change = candidate.change
-        assert isinstance(change, Retyping)
-        formats = set(change.formats.values()) - {change.subgraph.type}
-        if change.formats.keys() == change.subgraph.members and len(formats) == 1:
-            found.setdefault(formats.pop(), {}).setdefault(candidate.unit, candidate)
-    return [tuple(picks.values()) for picks in found.values()]
+    by_format: dict[Type, dict[str, Candidate]] = {}
+    for candidate in candidates:
+        retyping = candidate.retyping
+        if not retyping or candidate.kind != "precision":
+            continue
+        new_formats = set(retyping.formats.values()) - {retyping.subgraph.type}
+        if retyping.formats.keys() == retyping.subgraph.members and len(new_formats) == 1:
+            by_unit = by_format.setdefault(new_formats.pop(), {})
+            by_unit.setdefault(candidate.unit, candidate)
+    return [tuple(by_unit.values()) for by_unit in by_format.values()]
 
 
-def _feeds_a_result(candidate: Candidate, function: Function) -> bool:
-    change = candidate.change
-    if not isinstance(change, Local):
-        return False
-    outputs = [change.output] if isinstance(change, Replacement) else change.subgraph.outputs
-    return feeds_a_result(function, outputs)
+def _with_all_that_fit(picks: Picks, candidates: Sequence[Candidate]) -> Picks:
+    for candidate in candidates:
+        if fits_with(candidate, picks):
+            picks = (*picks, candidate)
+    return picks
+
+
+def _with_lossy_change(listed: Sequence[Picks], lossy: Candidate, prices: SitePrices) -> list[Picks]:
+    """Add it to the baseline, and to each choice whose accuracy it would not throw away."""
+    extended = []
+    for picks in listed:
+        is_coarse = prices.error(picks)[Measure.RELATIVE] > lossy.change.error_floor
+        if (is_coarse or not picks) and fits_with(lossy, picks):
+            extended.append((*picks, lossy))
+    return extended

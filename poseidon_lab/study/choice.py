@@ -1,148 +1,151 @@
 """A choice: one set of candidates, applied to the kernel."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+import html
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from poseidon_lab import emit as printers
-from poseidon_lab.candidates.units import Raising
+from poseidon_lab import emit
+from poseidon_lab.candidates.change import Stage
+from poseidon_lab.candidates.units import Picks
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain, bind
-from poseidon_lab.products.multiply import cuda_source
-from poseidon_lab.products.pricing import raisings
-from poseidon_lab.products.recognition.nests import results_from
+from poseidon_lab.products.exploring import product_results, sampler_for
 from poseidon_lab.reference.metrics import metric_for
-from poseidon_lab.reference.sampling import Sampler
-from poseidon_lab.solve.scoring import Score
-from poseidon_lab.study import exporting, tables, tracing
-from poseidon_lab.study.bench import Bench, Rows
+from poseidon_lab.solve.findings import Rows
+from poseidon_lab.study import tables, tracing
 from poseidon_lab.study.comparison import Comparison, compare
+from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.calling import CompiledKernel
-from poseidon_lab.targets.points import Points
+from poseidon_lab.targets.points import Points, Program
+from poseidon_lab.targets.registry import target_named
+from poseidon_lab.targets.target import Target
 from poseidon_lab.targets.timing import Timing
+from poseidon_lab.upstream import exporting
 from poseidon_lab.upstream.dialects import G2, dialect_named
 from poseidon_lab.upstream.export import Export
 
 if TYPE_CHECKING:
     import pandas as pd
 
+# `compare` draws as many points for new inputs as a study is scored on, from a random stream of its own.
 _COMPARED_POINTS = 4096
+_COMPARISON_STREAM = 3
 
 
 @dataclass(frozen=True, repr=False)
 class Choice:
     """A version of the kernel. Get one from a study: `pick`, `most_accurate`, `apply` or `frontier`."""
 
-    _bench: Bench
-    # Its rows of `study.candidates`.
+    _state: StudyState
     rows: Rows
+    """Its rows of `study.candidates`."""
 
-    @cached_property
-    def cost(self) -> float:
-        """Predicted, as a share of the baseline's."""
-        return self._bench.relative_cost(self.rows)
+    @property
+    def _picks(self) -> Picks:
+        return self._state.findings.picks(self.rows)
 
-    @cached_property
-    def predicted_error(self) -> float:
-        """The model's error. NaN with a compensated sum or narrow storage, which only a run can judge."""
-        return self._bench.predicted_error(self.rows)
-
-    @cached_property
-    def _judged_error(self) -> float:
-        error = self._bench.judged_error(self.rows)
-        return math.inf if math.isnan(error) else error
+    @property
+    def _bench(self) -> Any:
+        return self._state
 
     @property
     def _shown_error(self) -> float:
-        """The best figure that is known, where `_judged_error` is the one that ranks choices."""
-        return self.error if self._bench.judges_by_runs else self._judged_error
+        return self._state.evaluation.best_known_error(self._picks)
 
     @property
-    def _score(self) -> Score:
-        confirmed = self._bench.confirmed.get(self.rows)
-        return confirmed.score if confirmed else self._bench.score(self.rows)
+    def _worst_text(self) -> str:
+        return self._state.runs.describe_worst(self._picks)
+
+    @property
+    def cost(self) -> float:
+        """The predicted cost, as a share of the baseline's."""
+        return self._state.evaluation.cost(self._picks)
+
+    @property
+    def predicted_error(self) -> float:
+        """The model's error. It is NaN with a compensated sum or narrow storage, which only a run can judge."""
+        return self._state.evaluation.predicted_error(self._picks)
 
     @property
     def error(self) -> float:
         """The measured mean relative error. Like `bits` and `max_ulp`, it is NaN with only a profile."""
-        return self._score.relative
+        return self._state.runs.best_score(self._picks).relative
 
     @property
     def bits(self) -> float:
         """The measured mean bits of error."""
-        return self._score.bits
+        return self._state.runs.best_score(self._picks).bits
 
     @property
     def max_ulp(self) -> float:
         """The worst error that was seen, which is no bound."""
-        return self._score.max_ulp
+        return self._state.runs.best_score(self._picks).max_ulp
 
     @property
     def points(self) -> int:
         """How many points `error` rests on."""
-        return self._bench.figures(self.rows).points
+        return self._state.runs.figures(self._picks).points
 
     @property
     def error_interval(self) -> tuple[float, float]:
         """A 95% interval for the mean relative error."""
-        if self._bench.domain.rows == 1:
-            # With nothing but constants, one point is all that there is.
-            return self.error, self.error
-        return self._bench.figures(self.rows).interval
+        return self._state.runs.error_interval(self._picks)
 
     @property
     def worst_input(self) -> dict[str, Any]:
-        """The arguments at which `max_ulp` was seen. Empty with only a profile."""
-        worst = self._bench.figures(self.rows).worst
+        """The arguments at which `max_ulp` was seen. It is empty with only a profile."""
+        worst = self._state.runs.figures(self._picks).worst
         arguments = worst.point.at(0) if worst else {}
-        return {name: own for name, own in arguments.items() if name not in self._bench.domain.output_shapes}
-
-    @property
-    def _worst_text(self) -> str:
-        worst = self._bench.figures(self.rows).worst
-        if worst is None:
-            return ""
-        outputs = self._bench.domain.output_shapes
-        text = Points(1, {n: a for n, a in worst.point.arrays.items() if n not in outputs}).describe(0)
-        return text if worst.output == "result" else f"{text}, in {worst.output}"
+        outputs = self._state.request.domain.output_shapes
+        return {name: value for name, value in arguments.items() if name not in outputs}
 
     def confirm(self) -> "Choice":
-        """Measure it on up to two million more points, and attack it for its worst one. Returns the choice.
+        """Measure it on up to two million more points, attack it for its worst one, and return it.
 
         Its figures are those from then on. `pick` and `most_accurate` confirm what they return.
         """
-        self._bench.needed_scoring()
-        self._bench.confirm(self.rows)
+        self._state.runs.needed_scoring()
+        self._state.ranking.confirm(self._picks)
         return self
 
     @property
     def evidence(self) -> str:
         """What it was judged by: `fresh` or `reused` points, an `emulated` GPU, or a `predicted` error."""
-        bench = self._bench
-        if not bench.judges_by_runs:
+        state = self._state
+        if not state.evaluation.by_runs:
             return "predicted"
-        if bench.target == "cuda" and not bench.on_device:
+        if state.runs.programs.scoring_target != state.request.target:
             return "emulated"
-        return "reused" if bench.needed_scoring().reused else "fresh"
-
-    @property
-    def exportable(self) -> bool:
-        return all(pick.item for pick in self._bench.picks(self.rows))
+        return "reused" if state.runs.needed_scoring().reused else "fresh"
 
     @property
     def candidates(self) -> "pd.DataFrame":
-        return tables.candidates(self._bench, self.rows)
+        """Its rows of `study.candidates`, as a table."""
+        return tables.candidates(self._state, self.rows)
+
+    @property
+    def operations(self) -> "pd.DataFrame":
+        """A row per operation as written: its sensitivity, its local error, and what this choice makes of it."""
+        return tables.operations(self._state, self._picks)
+
+    @property
+    def exportable(self) -> bool:
+        """Whether Poseidon has a candidate for each of its picks."""
+        return all(pick.item for pick in self._picks)
+
+    @property
+    def _exporter(self) -> exporting.Exporter:
+        return exporting.Exporter(self._state.numbering, self._state.evaluation)
 
     @property
     def apply_rewrites(self) -> str:
-        """The value for -poseidon-apply-rewrites. Warns where the string alone is not enough."""
-        return exporting.string_for(self._bench, self.rows, G2)
+        """The value for -poseidon-apply-rewrites. It warns where the string alone is not enough."""
+        return exporting.string_for(self._exporter, self.rows, G2)
 
     def export(
         self, folder: str | PathLike[str], dialect: str = "G2", *, explain: str | PathLike[str] | None = None
@@ -152,116 +155,106 @@ class Choice:
         `dialect` is the generation of Poseidon: "G2", "G3" or "G4". `explain` is an explain.json from a real
         compile, against which the numbering is checked.
         """
-        return exporting.export(self._bench, self.rows, Path(folder), dialect_named(dialect), explain)
+        return exporting.export(self._exporter, self.rows, Path(folder), dialect_named(dialect), explain)
 
     def jit(self, target: str | None = None, *, guard: bool = True) -> Callable[..., Any]:
         """Compile for "cpu" or "cuda". With `guard=False`, a rewrite also runs outside its range."""
-        return CompiledKernel(self._bench.program(self.rows, target, guard), self._bench.domain.output_shapes)
+        return CompiledKernel(self._program(target, guard=guard), self._state.request.domain.output_shapes)
+
+    def _target(self, name: str | None) -> Target:
+        return target_named(name) if name else self._state.request.target
+
+    def _program(self, target: str | None, *, guard: bool = True) -> Program:
+        return self._state.runs.programs.optimized(self._picks, self._target(target), guard=guard)
 
     def source(self, language: str, *, guard: bool = True) -> str:
-        """Self-contained "python", "c", "cuda", "fpcore" or "llvm" for one call of the kernel."""
-        if raised := raisings(self._bench.picks(self.rows)):
-            return _product_source(raised, language)
-        header = f"From poseidon-lab: predicted error {self.predicted_error:.2g}, not measured."
-        if self._bench.scoring:
+        """Return self-contained "python", "c", "cuda", "fpcore" or "llvm" for one call of the kernel."""
+        if calls := [pick.change for pick in self._picks if pick.change.stage is Stage.CALLS]:
+            return calls[0].callee_source(language, is_only_call=len(calls) == 1)
+        if self._state.runs.scoring:
             figures = f"mean relative error {self.error:.2g}, {self.bits:.2f} bits"
             header = f"From poseidon-lab: {figures}, worst seen {self.max_ulp:.3g} ULPs, on its inputs."
-        return printers.source(
-            self._bench.function(self.rows, "branch" if guard else "off"), language, header
-        )
+        else:
+            header = f"From poseidon-lab: predicted error {self.predicted_error:.2g}, not measured."
+        return emit.source(self._state.versions.function(self._picks, guard=guard), language, header)
 
     def compare(self, inputs: Any = None, target: str | None = None) -> Comparison:
         """Run it beside the exact values: at the study's scoring points, or at `inputs`.
 
         An argument that `inputs` does not name keeps the study's range or constant.
         """
-        bench = self._bench
+        request = self._state.request
         if inputs is None:
-            scoring = bench.needed_scoring()
-            return compare(bench.program(self.rows, target), bench.domain, scoring.sample, scoring.metric)
+            scoring = self._state.runs.needed_scoring()
+            return compare(self._program(target), request.domain, scoring.sample, scoring.metric)
         domain = self._bound(inputs)
-        sampler, rng = Sampler(domain), np.random.default_rng([bench.options.seed, 3])
+        sampler = sampler_for(domain)
+        rng = np.random.default_rng([request.options.run.seed, _COMPARISON_STREAM])
         sample = (
             sampler.from_points(domain.draw(rng, 0)) if domain.rows else sampler.draw(rng, _COMPARED_POINTS)
         )
-        body = domain.kernel.body
+        errors = request.options.errors
         metric = metric_for(
-            body, sample.points, bench.weights, bench.atol, results_from(body, sampler.products)
+            domain.kernel.body, sample.points, errors.weights, errors.atol, product_results(sampler)
         )
-        return compare(bench.program(self.rows, target), domain, sample, metric)
+        return compare(self._program(target), domain, sample, metric)
 
     def time(self, target: str | None = None) -> Timing:
-        """Measured nanoseconds per point: `.median`, `.spread` and `.device`."""
-        return self._bench.measure([self.rows], target)[self.rows][0]
+        """Measure the nanoseconds per point. The result has `.median`, `.spread` and `.device`."""
+        return self._state.runs.time([self._picks], self._target(target))[self._picks].timing
 
     def trace(self, point: Any = None, output: str | None = None) -> tracing.Trace:
-        """The computed and exact value at each operation, as on the CPU, and what each adds to the error.
+        """Return the computed and exact value at each operation, as on the CPU, and what each adds to the error.
 
         `point` is a dict of arguments, or a point's number in `compare()`. By default it is the worst one.
         `output` labels the result to explain, as in `compare()`. By default it is the one with the most ULPs.
         """
-        bench = self._bench
-        if raisings(bench.picks(self.rows)):
-            raise LabError(
-                "A raised product has no operations to trace. Trace the baseline, or use compare()."
-            )
+        for pick in self._picks:
+            if pick.change.why_untraceable:
+                raise LabError(pick.change.why_untraceable)
+        request = self._state.request
         points, index = self._traced_point(point)
         return tracing.trace(
-            bench.function(self.rows),
+            self._state.versions.function(self._picks),
             points,
             index,
-            original=bench.domain.kernel.body,
-            weights=bench.weights,
+            original=request.kernel.body,
+            weights=request.options.errors.weights,
             output=output,
         )
 
     def _traced_point(self, point: Any) -> tuple[Points, Any]:
+        """Return some points, and the position among them of the one that `trace` was asked for."""
         if isinstance(point, Mapping):
-            return self._bound(point).draw(np.random.default_rng(self._bench.options.seed), 1), 0
-        points = self._bench.needed_scoring().sample.points
+            rng = np.random.default_rng(self._state.request.options.run.seed)
+            return self._bound(point).draw(rng, 1), 0
+        points = self._state.runs.needed_scoring().sample.points
         if point is not None:
             return points, point
-        worst = self._bench.figures(self.rows).worst
+        worst = self._state.runs.figures(self._picks).worst
         return (worst.point if worst else points), 0
 
-    @property
-    def operations(self) -> "pd.DataFrame":
-        """A row per operation as written: its sensitivity, its local error, and what this choice makes of it."""
-        return tables.operations(self._bench, self.rows)
-
     def _bound(self, inputs: Any) -> Domain:
-        domain = self._bench.domain
+        """Bind new inputs to the study's kernel. Its ranges and constants fill in, but not its data."""
+        domain = self._state.request.domain
         # The user's own points are taken whatever the kernel's precondition says of them.
         kernel = replace(domain.kernel, precondition=None, definition=domain.kernel.body)
-        kept = {name: spec for name, spec in domain.given.items() if not _is_data(domain.sources[name])}
+        kept = {name: given for name, given in domain.given.items() if not _is_data(domain.sources[name])}
         return bind(kernel, inputs, adapt=False, defaults=kept)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Choice, (self._bench, self.rows)
-
     def __repr__(self) -> str:
-        errors = f"error {self.predicted_error:.2g}"
-        if self._bench.judges_by_runs:
-            errors = f"relative error {self.error:.2g}, {self.bits:.2f} bits"
-        figures = f"cost {self.cost:.2f}, {errors} ({self.evidence})"
-        if self._bench.judges_by_runs:
-            figures += f" on {self.points:,} points; worst seen {self.max_ulp:.3g} ULPs at {self._worst_text}"
-        return f"<Choice {tables.label(self._bench, self.rows)}: {figures}>"
+        if self._state.evaluation.by_runs:
+            figures = (
+                f"relative error {self.error:.2g}, {self.bits:.2f} bits ({self.evidence}) on {self.points:,} points; "
+                f"worst seen {self.max_ulp:.3g} ULPs at {self._worst_text}"
+            )
+        else:
+            figures = f"error {self.predicted_error:.2g} ({self.evidence})"
+        return f"<Choice {self._state.findings.label(self._picks)}: cost {self.cost:.2f}, {figures}>"
 
     def _repr_html_(self) -> str:
-        import html
-
-        return f"<p>{html.escape(repr(self)[1:-1])}</p>" + (self.candidates.to_html() if self.rows else "")
-
-
-def _product_source(raised: Sequence[Raising], language: str) -> str:
-    first = raised[0]
-    stored = next(instr.args[2].type for instr in first.nest.instrs if instr.op == "store")
-    if language == "cuda" and len(raised) == 1 and (text := cuda_source(first.scheme, stored.dtype)):
-        return f"// From poseidon-lab: the kernels that {first.scheme} launches.\n{text}"
-    raise LabError(
-        f"{first.scheme} is a call from the host, which {language} source cannot express here. Run it with jit()."
-    )
+        table = self.candidates.to_html() if self.rows else ""
+        return f"<p>{html.escape(repr(self)[1:-1])}</p>{table}"
 
 
 def _is_data(source: Any) -> bool:

@@ -2,15 +2,24 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
+from poseidon_lab.candidates.units import DIFFERS_UPSTREAM, INCOMPLETE, Picks, Remark
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.reference.sampling import Sample
-from poseidon_lab.study.choice import Choice
+from poseidon_lab.solve.findings import Findings
+from poseidon_lab.study.state import StudyState
 
 # With fewer values, a failure at one point in a hundred may well go unseen.
 _FEW_VALUES = 200
 # Beyond this share of undecidable points, they could move a mean or hide a whole branch.
 _MANY_UNDECIDABLE = 0.01
+# A few roundings explain this many bits of mean error. More is a loss that the search has not cured.
+_NOTABLE_BITS = 2
+_OUT_OF_REACH = (
+    "Each search sees one expression and takes its operands as exact, so it cannot mend an error that "
+    "builds up across a loop, a branch or an array. A result that crosses zero may only need atol=."
+)
 
 
 def doubts_about_sample(sample: Sample, domain: Domain) -> Iterator[str]:
@@ -29,16 +38,41 @@ def doubts_about_sample(sample: Sample, domain: Domain) -> Iterator[str]:
         )
 
 
-def doubts_about_choice(choice: Choice) -> Iterator[str]:
-    bench = choice._bench
-    if bench.scoring is None:
+def doubts_about_picks(state: StudyState, picks: Picks) -> Iterator[str]:
+    if state.runs.scoring is None:
         return
-    if failure := bench.figures(choice.rows).failure:
-        yield f"This choice stops, or is NaN or infinite at {failure}, where the exact value is finite."
-    if bench.judges_by_runs and bench.domain.rows != 1 and _are_few(choice.points, bench.domain):
-        lo, hi = choice.error_interval
+    domain = state.request.domain
+    figures = state.runs.figures(picks)
+    if figures.failure:
+        yield f"This choice stops, or is NaN or infinite at {figures.failure}, where the exact value is finite."
+    if state.evaluation.by_runs and domain.rows != 1 and _are_few(figures.points, domain):
+        lo, hi = figures.interval
         spread = f", and may be anywhere from {lo:.2g} to {hi:.2g}" if lo < hi else ""
-        yield f"The error rests on only {choice.points:,} points{spread}."
+        yield f"The error rests on only {figures.points:,} points{spread}."
+
+
+def remaining_error(state: StudyState) -> Iterator[Remark]:
+    """Yield a remark if even the most accurate choice loses digits. A matrix product is not judged by bits."""
+    if not state.evaluation.by_runs or state.runs.needed_scoring().metric.normwise:
+        return
+    bits = state.runs.score(state.ranking.most_accurate_first()[0]).bits
+    if bits > _NOTABLE_BITS:
+        message = f"The most accurate choice is still {bits:.1f} bits off. {_OUT_OF_REACH}"
+        yield Remark("", "remaining error", message)
+
+
+def warnings_about(findings: Findings) -> Iterator[str]:
+    """Yield those of a new study's remarks that a user must not miss."""
+
+    def messages(kind: str) -> list[str]:
+        return [remark.message for remark in findings.remarks if remark.kind == kind]
+
+    if caveats := messages(DIFFERS_UPSTREAM):
+        yield " ".join(caveats)
+    if cut_short := messages(INCOMPLETE):
+        yield f"{cut_short[0]} The study holds what was found."
+    if doubts := messages("evidence"):
+        yield " ".join(doubts)
 
 
 def _are_few(points: int, domain: Domain) -> bool:
@@ -47,3 +81,8 @@ def _are_few(points: int, domain: Domain) -> bool:
     ranks = [buffer.rank for buffer in domain.kernel.body.buffers]
     elements = sum(math.prod(shape[-rank:]) for shape, rank in zip(shapes, ranks))
     return points * max(1, elements) < _FEW_VALUES
+
+
+def doubts_about_choice(choice: Any) -> Iterator[str]:
+    """TEMPORARY, for views/panels.py."""
+    return doubts_about_picks(choice._state, choice._picks)

@@ -13,13 +13,13 @@ import numpy as np
 
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.profiling.kappa import EPSILONS, Kappa, classify, perturbed
-from poseidon_lab.solve.frontier import Solution, independent
-from poseidon_lab.study import exporting, tables
+from poseidon_lab.solve.pareto import Solution, combined
+from poseidon_lab.solve.picking import ONLY_USELESS
 from poseidon_lab.study.choice import Choice
-from poseidon_lab.study.picking import ONLY_USELESS
 from poseidon_lab.study.study import Study
 from poseidon_lab.targets.calling import CompiledKernel
 from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.upstream import exporting
 from poseidon_lab.upstream.dialects import G3
 from poseidon_lab.upstream.export import Export
 
@@ -53,7 +53,7 @@ class JointChoice(Sequence[Choice]):
     @property
     def apply_rewrites(self) -> str:
         """By names, each with its site. That is G3's form: G2 would apply one list at every site."""
-        sites = [choice._bench.pricer.profile.name for choice in self]
+        sites = [choice._state.findings.profile.name for choice in self]
         for choice, site in zip(self, sites):
             if choice.rows and sites.count(site) > 1:
                 raise LabError(
@@ -61,12 +61,12 @@ class JointChoice(Sequence[Choice]):
                     "Rename them, or use export, which writes a folder for each."
                 )
         return ",".join(
-            [exporting.string_for(choice._bench, choice.rows, G3) for choice in self if choice.rows]
+            [exporting.string_for(choice._exporter, choice.rows, G3) for choice in self if choice.rows]
         )
 
     def export(self, folder: str | PathLike[str], dialect: str = "G2") -> list[Export]:
         """A folder inside `folder` for each kernel that changes."""
-        named = ((f"{i}_{choice._bench.pricer.profile.name[:80]}", choice) for i, choice in enumerate(self))
+        named = ((f"{i}_{choice._state.findings.profile.name[:80]}", choice) for i, choice in enumerate(self))
         return [choice.export(Path(folder, name), dialect) for name, choice in named if choice.rows]
 
     def __repr__(self) -> str:
@@ -75,13 +75,13 @@ class JointChoice(Sequence[Choice]):
 
 def _label(choice: JointChoice) -> str:
     return "; ".join(
-        f"{own._bench.domain.kernel.name}: {tables.label(own._bench, own.rows)}" for own in choice
+        f"{own._state.request.kernel.name}: {own._state.findings.label(own._picks)}" for own in choice
     )
 
 
 def _confirmed_error(choice: Choice) -> tuple[float, float]:
     """And the upper end of its interval. A model's error has none."""
-    if not choice._bench.judges_by_runs:
+    if not choice._state.evaluation.by_runs:
         return choice.predicted_error, choice.predicted_error
     return choice.confirm().error, choice.error_interval[1]
 
@@ -93,15 +93,21 @@ class JointStudy:
         self._studies, self._kappas, self._calls = list(studies), list(kappas), list(calls)
         weights = np.minimum([kappa.value for kappa in kappas], _DIVERGED)
         self._weights = weights / (weights.sum() or 1)
-        costs = np.array([study._bench.baseline_cost * count for study, count in zip(studies, calls)])
+        costs = np.array(
+            [study._state.evaluation.baseline_cost * count for study, count in zip(studies, calls)]
+        )
         self._shares = costs / costs.sum() if costs.sum() else np.full(len(costs), 1 / len(costs))
         self.baseline = self._joined([study.baseline for study in studies])
         self.frontier = self._solve(exportable=False)
 
     def _options(self, position: int, choices: Sequence[Choice]) -> Iterator[Solution[Choice]]:
-        bench, share, weight = self._studies[position]._bench, self._shares[position], self._weights[position]
+        evaluation, share, weight = (
+            self._studies[position]._state.evaluation,
+            self._shares[position],
+            self._weights[position],
+        )
         return (
-            Solution((choice,), share * choice.cost, weight * bench.judged_error(choice.rows))
+            Solution((choice,), share * choice.cost, weight * evaluation.judged_error(choice._picks))
             for choice in choices
         )
 
@@ -112,10 +118,14 @@ class JointStudy:
     def _solve(self, exportable: bool, with_useless: bool = False) -> list[JointChoice]:
         menus = []
         for position, study in enumerate(self._studies):
-            left_out = set() if with_useless else study._useless()
-            choices = [choice for choice in study._ranked(exportable) if choice not in left_out]
+            ranking = study._state.ranking
+            left_out = set() if with_useless else ranking.useless()
+            ranked = ranking.cheapest_first()
+            if exportable:
+                ranked = study._state.numbering.exportable(ranked)
+            choices = [study._choice(picks) for picks in ranked if picks not in left_out]
             menus.append(list(self._options(position, choices)))
-        return [self._joined(solution.picks) for solution in independent(menus)]
+        return [self._joined(solution.picks) for solution in combined(menus)]
 
     @property
     def sites(self) -> "pd.DataFrame":
@@ -203,7 +213,7 @@ def explore_jointly(studies: Sequence[Study], driver: Callable[..., float] | Non
         raise LabError(
             "explore_jointly takes a list of studies, as in [lab.explore(f, ...), lab.explore(g, ...)]."
         )
-    if len({(type(study._bench.pricer), study._bench.pricer.costs.origin) for study in studies}) > 1:
+    if len({(study._state.request.options.pricing.model, study.cost_model.origin) for study in studies}) > 1:
         raise LabError(
             "The studies must share one model and one cost model, or their figures cannot be added."
         )
@@ -215,7 +225,10 @@ def explore_jointly(studies: Sequence[Study], driver: Callable[..., float] | Non
 
     def run(programs: Sequence[CpuProgram]) -> float:
         return driver(
-            *(_Counted(p, studies[i]._bench.domain.output_shapes, counts, i) for i, p in enumerate(programs))
+            *(
+                _Counted(p, studies[i]._state.request.domain.output_shapes, counts, i)
+                for i, p in enumerate(programs)
+            )
         )
 
     metric = run(plain)

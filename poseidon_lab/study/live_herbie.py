@@ -8,7 +8,7 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_text, write_text
 from poseidon_lab.frontends.fpcore import Core, core_kernel, read_cores
 from poseidon_lab.inputs.distributions import uniform
-from poseidon_lab.ir.edits import Replacement, typed
+from poseidon_lab.ir.edits import typed
 from poseidon_lab.ir.expr import Expr, var, variables
 from poseidon_lab.ir.function import Operand
 from poseidon_lab.ir.kernel import Kernel
@@ -54,7 +54,8 @@ def _search(core: Core, costs: CostModel | None, seed: int, timeout: float | Non
     }
     options = {"enable_pt": False, "guard": False, "progress": False, "exclude": ["erf", "erfc"]}
     study = explore(kernel, inputs, cost_model=costs, seed=seed, time_budget=timeout, **options)  # type: ignore[arg-type]
-    choices = sorted(study._ranked(exportable=True), key=lambda choice: choice.bits)
+    exportable = study._state.numbering.exportable(study._state.ranking.cheapest_first())
+    choices = sorted(map(study._choice, exportable), key=lambda choice: choice.bits)
     useful = [
         c for i, c in enumerate(choices) if c.rows and all(c.cost < other.cost for other in choices[:i])
     ]
@@ -67,10 +68,8 @@ def _search(core: Core, costs: CostModel | None, seed: int, timeout: float | Non
 
 
 def _text(kernel: Kernel, choice: Choice) -> str:
-    function, changes = kernel.canonical, (pick.change for pick in choice._bench.picks(choice.rows))
-    replaced: dict[Operand, Expr] = {
-        change.output: change.expr for change in changes if isinstance(change, Replacement)
-    }
+    function, changes = kernel.canonical, (pick.replacement for pick in choice._picks)
+    replaced: dict[Operand, Expr] = {change.output: change.expr for change in changes if change}
     names = unique_names(function)
     raiser = Raiser(function, {param.value: var(names[param.value]) for param in function.params})
     types, parts = {names[p.value]: p.type for p in function.params}, []

@@ -26,15 +26,15 @@ from poseidon_lab.frontends.picking import SeveralKernels
 from poseidon_lab.inputs.domain import bind
 from poseidon_lab.ir import stored
 from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.options import check_count
 from poseidon_lab.original.check import check_against_original
 from poseidon_lab.progress import progress_bar
-from poseidon_lab.study import tables
-from poseidon_lab.study.evidence import doubts_about_choice
-from poseidon_lab.study.explore import cost_model_for, explore
-from poseidon_lab.study.options import check_counts, launched
-from poseidon_lab.study.picking import Targets
+from poseidon_lab.solve.picking import Targets
+from poseidon_lab.study.arguments import cost_model_for, launched
+from poseidon_lab.study.evidence import doubts_about_picks
+from poseidon_lab.study.explore import explore
 from poseidon_lab.targets.costs import CostModel
-from poseidon_lab.targets.target import checked_target
+from poseidon_lab.targets.registry import target_named
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -80,15 +80,18 @@ def explore_all(
     """
     import pandas as pd
 
-    check_counts(jobs=(jobs, 1))
+    check_count("jobs", jobs, least=1)
     for unknown in options.keys() - inspect.signature(explore).parameters.keys():
         raise LabError(f"{unknown}= is no option of explore.")
     executor = executor.get_executor() if hasattr(executor, "get_executor") else executor
     if executor is not None and (jobs > 1 or not isinstance(executor, Executor)):
         raise LabError("executor= takes a concurrent.futures.Executor or a Dask client, in place of jobs=.")
     # Measured here and once: workers that calibrate side by side would disturb one another.
-    target = checked_target(options.get("target", "cpu"))
-    options |= {"cost_model": cost_model_for(target, options.get("cost_model"), progress), "progress": False}
+    target = target_named(options.get("target", "cpu"))
+    options |= {
+        "cost_model": cost_model_for(target, options.get("cost_model"), progress=progress),
+        "progress": False,
+    }
     work = [_prepared(_checked(job), tau) for job in _jobs(kernels, inputs or {}, options)]
     rows = {job: row for job in work if (row := _known(job))}
     left = [job for job in work if job not in rows]
@@ -162,7 +165,7 @@ def _prepared(job: _Job, tau: float | None) -> _Job:
     if not job.kernel or any(options.get(name) is not None for name in ("where", "profile")):
         return job
     try:
-        domain = bind(launched(job.kernel, options.get("launch"), True), job.inputs)
+        domain = bind(launched(job.kernel, options.get("launch"), needed=True), job.inputs)
     except LabError as error:
         return replace(job, failure=str(error))
 
@@ -220,20 +223,20 @@ def _run(job: _Job, tau: float | None) -> Outcome:
     began = time.perf_counter()
     try:
         study = explore(job.kernel, job.inputs, **job.options)
-        remarks = study._bench.proposal.remarks
+        remarks = study._state.findings.remarks
         notes = [remark.message for remark in remarks if remark.kind == "incomplete search"][:1]
         row: dict[str, Any] = {"status": "incomplete" if notes else "done"}
         # A warning would stay in the worker, so the table says what it would have said.
         notes += [remark.message for remark in remarks if remark.kind == "evidence"]
         notes += filter(None, [job.warning])
         # These two rest on the scoring sample. Only the pick is worth the time of confirming it.
-        for name, choice in (("baseline", study.baseline), ("best", study._most_accurate_known())):
+        for name, choice in (("baseline", study.baseline), ("best", study._current())):
             row |= {f"{name}_bits": choice.bits, f"{name}_error": choice._shown_error}
         try:
             if tau is not None:
                 choice, shortfall = study._pick(Targets(tau))
-                notes += filter(None, [shortfall, *doubts_about_choice(choice)])
-                row |= {"pick": tables.label(study._bench, choice.rows), "pick_cost": choice.cost}
+                notes += filter(None, [shortfall, *doubts_about_picks(study._state, choice._picks)])
+                row |= {"pick": study._state.findings.label(choice._picks), "pick_cost": choice.cost}
                 row |= {"pick_error": choice._shown_error, "pick_worst_ulp": choice.max_ulp}
                 row["pick_worst_input"] = choice._worst_text
         except LabError as error:

@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 from poseidon_lab.candidates.numbering import format_of
-from poseidon_lab.candidates.units import Candidate, Raising, Retyping
+from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.edits import Replacement, typed_operations
+from poseidon_lab.ir.edits import typed_operations
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.profiling.profile import Profile
@@ -60,8 +60,8 @@ class Compile:
         """What Poseidon asks Herbie for each unit that has rewrites: a precision, and an expression."""
         found = {}
         for candidate in self.offered.values():
-            change = candidate.change
-            if isinstance(change, Replacement) and candidate.unit not in found:
+            change = candidate.replacement
+            if change and candidate.unit not in found:
                 written = typed_operations(change.subgraph, {})[change.output]
                 precision = format_of(candidate.unit).format.name
                 found[candidate.unit] = precision, question(written, self.variables)
@@ -89,7 +89,7 @@ class Compile:
         summaries = {in_g2(row["id"]): str(row["name"]) for row in listed}
         for pick in (self.candidates[row] for row in rows):
             summary = summaries.get(str(pick.item), pick.name)
-            if isinstance(pick.change, Retyping | Raising) and not summary.startswith(pick.name):
+            if not pick.replacement and not summary.startswith(pick.name):
                 raise LabError(
                     f"In the report {pick.item} is {summary!r}, not {pick.name!r}. Use its cost model."
                 )

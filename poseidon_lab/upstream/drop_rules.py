@@ -8,7 +8,8 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from poseidon_lab.candidates.units import Candidate, Retyping
+from poseidon_lab.candidates.change import Edit
+from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.ir.edits import Replacement, converted, typed_operations
 from poseidon_lab.ir.emulation import emulated_expr
 from poseidon_lab.ir.expr import Expr, walk
@@ -49,8 +50,8 @@ def numbered(candidates: Iterable[Candidate], profile: Profile) -> list[Candidat
     answers: dict[str, dict[Expr, int]] = defaultdict(dict)
     found = []
     for candidate in candidates:
-        change, unit = candidate.change, candidate.unit
-        if not candidate.item or not isinstance(change, Replacement):
+        change, unit = candidate.replacement, candidate.unit
+        if not candidate.item or change is None:
             found.append(candidate)
         elif judge_of(change.subgraph).is_finite(change.output, change.expr):
             # Upstream takes an expression that comes twice for one candidate.
@@ -62,7 +63,7 @@ def numbered(candidates: Iterable[Candidate], profile: Profile) -> list[Candidat
     return found
 
 
-def approximated_roots(change: Retyping) -> list[Value]:
+def approximated_roots(change: Edit) -> list[Value]:
     """On a GPU, a call of the library's sqrt that is narrowed to binary32 becomes the approximate root."""
     roots = (
         instr
@@ -117,7 +118,7 @@ class Judge:
             return 0.0
         return _mean(self.errors(output, typed_operations(self.subgraph, {})[output]))
 
-    def retyped_error(self, output: Value, change: Retyping, on_gpu: bool) -> float:
+    def retyped_error(self, output: Value, change: Edit, on_gpu: bool) -> float:
         """Infinite where the narrower formats overflow, so that no solve selects the change."""
         exprs = typed_operations(self.subgraph, change.formats)
         known: dict[Expr, Array] = {}
@@ -142,7 +143,7 @@ class Judge:
         columns = {name: column[doubtful] for name, column in self.columns.items()}
         return not np.isfinite(exact_values(self.subgraph.expressions[output], columns, F64)).any()
 
-    def overflows(self, change: Retyping) -> bool:
+    def overflows(self, change: Edit) -> bool:
         exprs = typed_operations(self.subgraph, change.formats)
         return not all(self.is_finite(output, exprs[output]) for output in self.subgraph.outputs)
 

@@ -14,7 +14,6 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.excerpts import excerpt
 from poseidon_lab.files import read_text, write_text
 from poseidon_lab.frontends import llvm
-from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.upstream import check_selection, pins, replay
 from poseidon_lab.upstream.compile import Compile
 from poseidon_lab.upstream.cost_files import cost_model_text
@@ -135,8 +134,8 @@ def _rewrites(job: Compile) -> list[dict[str, Any]]:
     """What the stand-in answers to each question, in the order of the ordinals."""
     entries: dict[tuple[str, str], dict[str, Any]] = {}
     for candidate in sorted(job.offered.values(), key=ordinal_of):
-        change = candidate.change
-        if not isinstance(change, Replacement):
+        change = candidate.replacement
+        if change is None:
             continue
         precision, question = job.questions[candidate.unit]
         if (precision, question) not in entries:

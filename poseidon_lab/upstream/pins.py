@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.upstream.dialects import G2, Dialect, in_g2
 from poseidon_lab.upstream.herbie_syntax import answer
 
@@ -35,8 +34,8 @@ def in_step_order(picks: Iterable[Candidate]) -> list[Candidate]:
 
 
 def upstream_name(candidate: Candidate, variables: Mapping[str, str]) -> str:
-    change = candidate.change
-    return answer(change.expr, variables) if isinstance(change, Replacement) else candidate.name
+    change = candidate.replacement
+    return answer(change.expr, variables) if change else candidate.name
 
 
 def by_name(pick: Candidate, variables: Mapping[str, str], site: str = "", dialect: Dialect = G2) -> str:

@@ -1,172 +1,233 @@
-"""Upstream's own prices and dynamic program, for `model="poseidon"`."""
+"""Poseidon's own prices and dynamic program, for `model="poseidon"`.
+
+An output's error is its mean absolute error on upstream's samples, times its gradient, and divided by the sum of all
+sensitivities. Costs are summed over the whole profile and rounded to whole numbers, as upstream rounds them.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from poseidon_lab.candidates.units import Candidate, Remark, Retyping, conflict
+from poseidon_lab.candidates.change import Edit
+from poseidon_lab.candidates.units import NO_SUCH_UNIT, Candidate, Picks, Remark, fits_with
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.edits import Replacement, converted, typed_operations
 from poseidon_lab.ir.expr import Expr, walk
 from poseidon_lab.ir.function import Function, Value
 from poseidon_lab.ir.subgraphs import Subgraph, exclusive_cone
-from poseidon_lab.ir.types import Array
+from poseidon_lab.ir.types import Type
+from poseidon_lab.options import Options
 from poseidon_lab.profiling import sweep
 from poseidon_lab.profiling.profile import Profile, gradient, total, total_sensitivity
-from poseidon_lab.solve.frontier import Solution, pareto
+from poseidon_lab.solve.model import Model
+from poseidon_lab.solve.pareto import Solution, pareto
 from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.upstream.boundary_casts import cast_shares
-from poseidon_lab.upstream.drop_rules import NOT_FINITE, Judge
+from poseidon_lab.upstream.differences import differences
+from poseidon_lab.upstream.drop_rules import NOT_FINITE, SAMPLES, Judge
 
 
-def _rounded(delta: float) -> float:
-    return math.copysign(math.floor(abs(delta) + 0.5), delta)
+class _Delta(NamedTuple):
+    """What one edit adds. A gain is negative."""
+
+    cost: float
+    error: float
 
 
-class PoseidonPricer:
-    """Errors are absolute, weighted by gradients, and divided by the sum of all sensitivities."""
-
+class PoseidonModel(Model):
     def __init__(
         self,
         function: Function,
         profile: Profile,
         costs: CostModel,
         subgraphs: Sequence[Subgraph],
-        count: int,
+        options: Options,
     ) -> None:
-        self.function, self.profile, self.costs = function, profile, costs
-        self.count, self.scale = count, total_sensitivity(profile)
-        if subgraphs and not 0 < self.scale < math.inf:
+        self.function = function
+        self.profile = profile
+        self.costs = costs
+        self.subgraphs = subgraphs
+        self._options = options
+        self._scale = total_sensitivity(profile)
+        if subgraphs and not 0 < self._scale < math.inf:
             raise LabError(
-                f"model='poseidon' divides by the sum of all sensitivities, which is {self.scale:g} here."
+                f"model='poseidon' divides by the sum of all sensitivities, which is {self._scale:g} here."
             )
-        self.judges = {subgraph: Judge(subgraph, profile, count) for subgraph in subgraphs}
-        # The weighted error of each output, under a change or as written.
-        self._errors: dict[tuple[Value, Replacement | Retyping | None], float] = {}
-        self._deltas: dict[tuple[Candidate, frozenset[Value]], tuple[float, float]] = {}
+        samples = options.profile.num_samples or SAMPLES
+        self._judges = {subgraph: Judge(subgraph, profile, samples) for subgraph in subgraphs}
+        self._errors: dict[tuple[Value, Edit | None], float] = {}
+        self._deltas: dict[tuple[Edit, frozenset[Value]], _Delta] = {}
 
-    def admitted(self, candidates: Iterable[Candidate], strict_mode: bool) -> list[Candidate | Remark]:
-        """Those that upstream would keep, numbered as it would number them, and why the others go."""
-        found: list[Candidate | Remark] = []
+    @property
+    def defers_to_runs(self) -> bool:
+        return False
+
+    def admit(self, candidates: Sequence[Candidate]) -> list[Candidate | Remark]:
+        """Keep those that upstream would keep. It counts only those, so a sweep's ordinal may change."""
+        results: list[Candidate | Remark] = []
+        kept_sweeps = {f"PT{number}": 0 for number in range(len(self.subgraphs))}
         for candidate in candidates:
-            if reason := candidate.why_not_exportable or self._objection(candidate.change, strict_mode):
+            if reason := self._objection(candidate):
                 message = f"{candidate.name} was dropped, as upstream would: {reason}."
-                found.append(Remark(candidate.unit, "dropped", message, candidate.location))
-            elif isinstance(candidate.change, Retyping):
-                ordinal = sum(isinstance(c, Candidate) and c.unit == candidate.unit for c in found)
-                found.append(replace(candidate, item=f"{candidate.unit}_{ordinal}"))
+                results.append(Remark(candidate.unit, "dropped", message, candidate.location))
+            elif candidate.retyping:
+                results.append(replace(candidate, item=f"{candidate.unit}_{kept_sweeps[candidate.unit]}"))
+                kept_sweeps[candidate.unit] += 1
             else:
-                found.append(candidate)
-        return found
+                results.append(candidate)
+        if self._options.pricing.strict_mode and self._options.precision.enable_pt:
+            for number, count in enumerate(kept_sweeps.values()):
+                if not count:
+                    raise LabError(
+                        f"Subgraph {number} has no precision candidate, which strict_mode does not allow."
+                    )
+        return results
 
-    def _objection(self, change: object, strict_mode: bool) -> str:
-        if isinstance(change, Replacement):
-            return "; ".join(self.judges[change.subgraph].verdict(change).objections)
-        assert isinstance(change, Retyping)
-        judge = self.judges[change.subgraph]
-        if strict_mode and judge.overflows(change):
+    def _objection(self, candidate: Candidate) -> str:
+        """Return why upstream would drop the candidate, or nothing if it would keep it."""
+        edit = candidate.edit
+        if edit is None or candidate.item is None:
+            return candidate.why_not_exportable or NO_SUCH_UNIT
+        judge = self._judges[edit.subgraph]
+        if edit.replacement:
+            return "; ".join(judge.verdict(edit.replacement).objections)
+        if self._options.pricing.strict_mode and judge.overflows(edit):
             return NOT_FINITE
         return judge.why_unpriced
 
-    def _error(self, part: Subgraph, output: Value, change: Replacement | Retyping | None) -> float:
-        if (output, change) not in self._errors:
-            judge = self.judges[part]
-            if isinstance(change, Replacement):
-                error = judge.verdict(change).error
-            elif isinstance(change, Retyping):
-                error = judge.retyped_error(output, change, self.costs.is_gpu)
-            else:
-                error = judge.written_error(output)
-            weight = gradient(self.profile, output)
-            self._errors[output, change] = weight * error / self.scale if weight else 0.0
-        return self._errors[output, change]
+    def caveats(self, candidates: Sequence[Candidate]) -> list[str]:
+        keep_never_run = self._options.profile.loose_coverage
+        return list(differences(self.function, self.profile, self.subgraphs, candidates, keep_never_run))
 
-    def _price(self, nodes: Iterable[Expr], shares: Mapping[Expr, float] | None = None) -> float:
+    def cost(self, picks: Sequence[Candidate]) -> float:
+        return sum(self._subgraph_cost(subgraph, _edits_of(subgraph, picks)) for subgraph in self.subgraphs)
+
+    def subgraph_cost(self, subgraph: Subgraph) -> float:
+        return self._subgraph_cost(subgraph, [])
+
+    def _subgraph_cost(self, subgraph: Subgraph, edits: Sequence[Edit]) -> float:
+        written = self._cost_in_formats(subgraph, {}, frozenset())
+        return (written + sum(self._delta(edit, edits).cost for edit in edits)) / self.profile.calls
+
+    def error(self, picks: Sequence[Candidate], confidence: float | None = None) -> float:
+        return sum(self.subgraph_error(subgraph, picks) for subgraph in self.subgraphs)
+
+    def subgraph_error(self, subgraph: Subgraph, picks: Sequence[Candidate]) -> float:
+        """This does not add up deltas, in which a small error would be lost beside the large one that it replaces."""
+        edits = _edits_of(subgraph, picks)
+        retyping = next((edit for edit in edits if not edit.replacement), None)
+        replaced = {edit.replacement.output: edit for edit in edits if edit.replacement}
+        errors = [
+            self._output_error(subgraph, output, replaced.get(output, retyping))
+            for output in subgraph.outputs
+        ]
+        return float(sum(errors))
+
+    def _output_error(self, subgraph: Subgraph, output: Value, edit: Edit | None) -> float:
+        if (output, edit) not in self._errors:
+            judge = self._judges[subgraph]
+            if edit is None:
+                error = judge.written_error(output)
+            elif edit.replacement:
+                error = judge.verdict(edit.replacement).error
+            else:
+                error = judge.retyped_error(output, edit, self.costs.is_gpu)
+            # Without a gradient, even an infinite error counts for nothing.
+            weight = gradient(self.profile, output)
+            self._errors[output, edit] = weight * error / self._scale if weight else 0.0
+        return self._errors[output, edit]
+
+    def _delta(self, edit: Edit, others: Sequence[Edit]) -> _Delta:
+        """A precision change leaves out the outputs that `others`, of the same subgraph, replace."""
+        subgraph = edit.subgraph
+        replaced: frozenset[Value] = frozenset()
+        if not edit.replacement:
+            replaced = frozenset(other.replacement.output for other in others if other.replacement)
+        if (edit, replaced) not in self._deltas:
+            if edit.replacement:
+                cost = self._cost_of_replacing(edit.replacement)
+            else:
+                cost = self._cost_in_formats(subgraph, edit.formats, replaced)
+                cost -= self._cost_in_formats(subgraph, {}, replaced)
+            error = sum(
+                self._output_error(subgraph, output, edit) - self._output_error(subgraph, output, None)
+                for output in edit.outputs
+                if output not in replaced
+            )
+            self._deltas[edit, replaced] = _Delta(_round_half_away(cost), error)
+        return self._deltas[edit, replaced]
+
+    def _cost_of_replacing(self, replacement: Replacement) -> float:
+        """The new expression is paid in full, and only operations that no other output needs are saved."""
+        subgraph = replacement.subgraph
+        erased = exclusive_cone(subgraph, replacement.output)
+        gone = [instr for instr in subgraph.operations if instr.value in erased]
+        saved = sum(self.costs.price(instr.op, instr.value.type) for instr in gone)
+        return (self._price(walk(replacement.expr), {}) - saved) * self._executions(replacement.output)
+
+    def _cost_in_formats(
+        self, subgraph: Subgraph, formats: Mapping[Value, Type], replaced: frozenset[Value]
+    ) -> float:
+        """Return the cost of the outputs that are not replaced. Upstream counts all as often as the first runs."""
+        exprs = typed_operations(subgraph, formats, list(replaced))
+        roots = [
+            converted(exprs[output], output.type) for output in subgraph.outputs if output not in replaced
+        ]
+        shares = cast_shares(subgraph, formats, exprs, self.profile)
+        return self._executions(subgraph.outputs[0]) * self._price(walk(*roots), shares)
+
+    def _price(self, nodes: Iterable[Expr], shares: Mapping[Expr, float]) -> float:
         """Both arms of an `if` are paid. `shares` has the nodes that run less often than the rest."""
         return sum(
-            self.costs.price(node.op, node.type, node.args[0].type) * (shares or {}).get(node, 1.0)
+            self.costs.price(node.op, node.type, node.args[0].type) * shares.get(node, 1.0)
             for node in nodes
             if node.args and node.type
         )
 
-    def _cone_cost(self, part: Subgraph, change: Retyping | None, rewritten: frozenset[Value]) -> float:
-        formats = change.formats if change else {}
-        exprs = typed_operations(part, formats, list(rewritten))
-        runs = self._runs(part.outputs[0])
-        roots = [converted(exprs[output], output.type) for output in part.outputs if output not in rewritten]
-        return runs * self._price(walk(*roots), cast_shares(part, formats, exprs, self.profile))
-
-    def _runs(self, value: Value) -> float:
+    def _executions(self, value: Value) -> float:
         return total(self.profile, value, sweep.EXEC)
 
-    def _delta(self, candidate: Candidate, earlier: Sequence[Candidate]) -> tuple[float, float]:
-        """In cost and in error. A precision change leaves out the outputs that `earlier` picks rewrite."""
-        change = candidate.change
-        assert isinstance(change, Replacement | Retyping)
-        part, others = change.subgraph, (pick.change for pick in earlier if isinstance(change, Retyping))
-        rewritten = frozenset(c.output for c in others if isinstance(c, Replacement) and c.subgraph is part)
-        if (candidate, rewritten) not in self._deltas:
-            if isinstance(change, Replacement):
-                outputs, erasable = [change.output], exclusive_cone(part, change.output)
-                saved = sum(
-                    self.costs.price(i.op, i.value.type) for i in part.operations if i.value in erasable
-                )
-                cost = (self._price(walk(change.expr)) - saved) * self._runs(change.output)
-            else:
-                outputs = [output for output in part.outputs if output not in rewritten]
-                cost = self._cone_cost(part, change, rewritten) - self._cone_cost(part, None, rewritten)
-            error = sum(
-                self._error(part, output, change) - self._error(part, output, None) for output in outputs
-            )
-            self._deltas[candidate, rewritten] = _rounded(cost), error
-        return self._deltas[candidate, rewritten]
-
-    def part_cost(self, part: Subgraph, picks: Sequence[Candidate], costs: CostModel | None = None) -> float:
-        own = [pick for pick in picks if getattr(pick.change, "subgraph", None) is part]
-        return (
-            self._cone_cost(part, None, frozenset()) + sum(self._delta(p, own)[0] for p in own)
-        ) / self.profile.calls
-
-    def part_error(self, part: Subgraph, picks: Sequence[Candidate]) -> Array:
-        # Not from deltas, in which a small error would be lost beside the large one that it replaces.
-        changes = [
-            c for pick in picks if isinstance(c := pick.change, Replacement | Retyping) and c.subgraph is part
-        ]
-        retyping = next((change for change in changes if isinstance(change, Retyping)), None)
-        replaced = {change.output: change for change in changes if isinstance(change, Replacement)}
-        return np.array(
-            [sum(self._error(part, output, replaced.get(output, retyping)) for output in part.outputs)]
-        )
-
-    def cost(self, picks: Sequence[Candidate]) -> float:
-        return sum(self.part_cost(part, picks) for part in self.judges)
-
-    def error(self, picks: Sequence[Candidate]) -> Array:
-        return sum((self.part_error(part, picks) for part in self.judges), np.zeros(1))
-
-    def solutions(self, candidates: Sequence[Candidate]) -> list[tuple[Candidate, ...]]:
-        """Upstream's table: every R unit is folded in, then every PT unit, with pruning after each."""
+    def shortlist(self, candidates: Sequence[Candidate], deadline: float) -> list[Picks]:
+        """Return upstream's table: every R unit is folded in, then every PT unit, with pruning after each."""
+        rewrites = [candidate for candidate in candidates if candidate.replacement]
+        sweeps = [candidate for candidate in candidates if candidate.retyping]
         units: dict[str, list[Candidate]] = {}
-        for candidate in sorted(candidates, key=lambda candidate: isinstance(candidate.change, Retyping)):
+        for candidate in (*rewrites, *sweeps):
             units.setdefault(candidate.unit, []).append(candidate)
         table = [Solution[Candidate]((), 0.0, 0.0)]
-        for own in units.values():
-            table += [
-                Solution((*entry.picks, candidate), entry.cost + delta[0], entry.error + delta[1])
-                for entry in table
-                for candidate in own
-                if not any(conflict(candidate, pick) for pick in entry.picks)
-                and min(delta := self._delta(candidate, entry.picks)) < 0
-            ]
-            errors = np.array([self.error(entry.picks)[0] for entry in table])
-            table = [
-                table[i]
-                for i in pareto(np.array([entry.cost for entry in table]), np.nan_to_num(errors, nan=np.inf))
-            ]
+        for alternatives in units.values():
+            table = self._undominated(table + self._extended(table, alternatives))
         # A precision change alone needs nothing but the string, so it is offered even where it only ties.
-        alone = [(candidate,) for candidate in candidates if isinstance(candidate.change, Retyping)]
+        listed = [entry.picks for entry in table] + [(candidate,) for candidate in sweeps]
         # A change that overflows keeps its ordinal, but upstream never selects it.
-        found = [entry.picks for entry in table] + alone
-        return [picks for picks in found if not picks or np.isfinite(self.error(picks)[0])]
+        return [picks for picks in listed if not picks or math.isfinite(self.error(picks))]
+
+    def _extended(
+        self, table: Sequence[Solution[Candidate]], alternatives: Sequence[Candidate]
+    ) -> list[Solution[Candidate]]:
+        """Return each entry with each alternative that fits it, and that gains in cost or in error."""
+        extended = []
+        for entry in table:
+            for candidate in alternatives:
+                if candidate.edit and fits_with(candidate, entry.picks):
+                    delta = self._delta(candidate.edit, _edits_of(candidate.edit.subgraph, entry.picks))
+                    if min(delta) < 0:
+                        extended.append(entry + Solution((candidate,), delta.cost, delta.error))
+        return extended
+
+    def _undominated(self, table: Sequence[Solution[Candidate]]) -> list[Solution[Candidate]]:
+        costs = np.array([entry.cost for entry in table])
+        errors = np.nan_to_num([self.error(entry.picks) for entry in table], nan=np.inf)
+        return [table[position] for position in pareto(costs, errors)]
+
+
+def _edits_of(subgraph: Subgraph, picks: Iterable[Candidate]) -> list[Edit]:
+    return [pick.edit for pick in picks if pick.edit and pick.edit.subgraph is subgraph]
+
+
+def _round_half_away(cost: float) -> float:
+    """Round as C's `round` does, where Python's goes to the even number."""
+    return math.copysign(math.floor(abs(cost) + 0.5), cost)

@@ -101,7 +101,7 @@ def test_each_format_runs_on_the_cpu_and_compiles_for_the_gpu(orbits, name, lo, 
     pytest.importorskip("cuda.bindings.nvrtc")
     for text in (
         choice.source("cuda"),
-        launch_source(with_native_halves(orbits._bench.function(choice.rows))),
+        launch_source(with_native_halves(orbits._state.versions.function(choice._picks))),
     ):
         halves = set(re.findall(r"fma\.rn\.(b?f16)", compile_cuda(text, "sm_80")[1]))
         assert halves == {"FP16": {"f16"}, "BF16": {"bf16"}}.get(name, set())
@@ -125,7 +125,7 @@ def test_an_accumulator_and_a_staging_buffer_stay_narrow(name):
 
     study = explore(kernel, {"x": lab.uniform(0, 1, shape=8)}, formats=[name], **NO_SEARCH)
     choice = whole(study, name)
-    instrs = list(emulated(study._bench.function(choice.rows, "expect")).instructions())
+    instrs = list(emulated(study._state.versions.speculative(choice._picks)).instructions())
     assert {i.value.type for i in instrs if i.op == "phi" and i.value.type.is_float} == {F32}
     assert {i.element_type for i in instrs if i.op == "alloca"} == {F32}
     assert choice.error < {"FP32": 1e-6, "Expansion2": 1e-13}[name]

@@ -9,9 +9,9 @@ from support import BLAS_COSTS, ROOT, as_written, explore, loaded, upstream_file
 import poseidon_lab as lab
 from poseidon_lab.products import program, upstream_errors
 from poseidon_lab.products.exploring import find_products
-from poseidon_lab.products.pricing import at_confidence
 from poseidon_lab.profiling import tapes
 from poseidon_lab.profiling.recorder import Recorder
+from poseidon_lab.solve.evaluation import at_confidence
 
 
 def product(A, B):
@@ -120,8 +120,8 @@ def mixed():
 
 
 def test_adjoints_pass_through_a_product_that_is_not_taped(mixed, monkeypatch):
-    bench = mixed._bench
-    function, points = bench.pricer.function, bench.scoring.sample.points.take(slice(2))
+    state = mixed._state
+    function, points = mixed.kernel.canonical, state.runs.scoring.sample.points.take(slice(2))
     taped = Recorder(function).profile(iter([points])).to_frame()
     monkeypatch.setattr(tapes, "_TAPE_ROWS", 2048)
     monkeypatch.setattr(tapes, "MAX_OPERATIONS_PER_POINT", 2048)

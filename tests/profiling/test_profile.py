@@ -73,7 +73,7 @@ def test_a_subgraph_is_priced_on_tuples_that_it_really_saw():
             a, b = a * 2, b * 2 + 0 * a
         return a + b
 
-    sites = [site for own in as_written(kernel, {"x": (1, 2)})._bench.pricer.sites.values() for site in own]
+    sites = list(as_written(kernel, {"x": (1, 2)})._state.findings.site_units)
     site: Site = max(sites, key=lambda site: (site.visits, len(site.columns)))
     np.testing.assert_array_equal(*site.columns.values())
     assert site.visits == 5

@@ -137,7 +137,7 @@ def test_a_removed_rewrite_is_used_no_more(study):
 
     study.remove_rewrite(row)
     pd.testing.assert_frame_equal(study.candidates, others)
-    assert not study._bench.offered(row) and study._bench.offered(rough.rows[0])
+    assert row not in study.candidates.index and rough.rows[0] in study.candidates.index
     assert study.picks == [rough] and stable not in study.frontier
     assert row not in study.most_accurate().rows
     with pytest.raises(lab.LabError, match="No choice meets"):
@@ -156,7 +156,7 @@ def test_a_removed_rewrite_is_used_no_more(study):
 
 def test_only_a_typed_rewrite_can_be_removed(study):
     (row,) = study.add_rewrite(STABLE).rows
-    assert study._bench.is_typed(row) and not study._bench.is_typed(0)
+    assert study.candidates.kind[row] == "user" and study.candidates.kind[0] != "user"
     with pytest.raises(lab.LabError, match="Only a rewrite that you added"):
         study.remove_rewrite(0)
     for wrong in (-1, row + 1, STABLE, float(row)):
@@ -203,7 +203,7 @@ def test_only_a_rewrite_that_differs_warns(study):
 
 def state_of(study):
     tables = [study.candidates, study.remarks, study.frontier.to_frame()]
-    return [table.to_csv() for table in tables], study.picks, list(study._bench.considered)
+    return [table.to_csv() for table in tables], study.picks, list(study._state.findings.considered)
 
 
 @contextlib.contextmanager

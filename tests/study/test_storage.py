@@ -36,7 +36,7 @@ def test_a_study_reopens_whole(kind, tmp_path, monkeypatch):
     if kind != "profile":
         study.frontier.measure()
     study.save(path := tmp_path / "saved.study")
-    monkeypatch.setattr("poseidon_lab.study.bench.score", None)
+    monkeypatch.setattr("poseidon_lab.solve.runs.score", None)
     again = lab.read_study(path)
     for name in ("candidates", "subgraphs", "remarks", "accesses"):
         pd.testing.assert_frame_equal(getattr(again, name), getattr(study, name))
@@ -60,7 +60,7 @@ def test_each_format_opens(number, tmp_path):
     )
     assert study.frontier.to_frame()["measured_ns"].min() > 0
     for choice in map(study.apply, study.candidates.index):
-        if choice.rows not in study._bench.confirmed:
+        if choice._picks not in study._state.runs.measured.confirmed:
             assert choice.compare().summary()["mean"]["bits"] == pytest.approx(choice.bits)
     assert pick.points == (80 if number == 3 else 40) and pick.worst_input.keys() == {"b", "k"}
     study.pick(tau=1e-7, exportable=True).export(tmp_path)

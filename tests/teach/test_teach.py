@@ -114,5 +114,5 @@ def test_error_growth_follows_a_running_sum():
 def test_the_gallery_runs_as_plain_python_does(name):
     kernel, inputs = lab.gallery.example(name)
     study = as_written(kernel, inputs, num_samples=10)
-    point = study._bench.scoring.sample.points.at(0)
+    point = study._state.runs.scoring.sample.points.at(0)
     assert study.baseline.jit()(**point) == kernel(**point)

@@ -166,13 +166,15 @@ def test_the_compiled_reference_knows_when_it_is_wrong():
 
     scoring = as_written(
         kernel, {"x": lab.log_uniform(1e-9, 9), "y": lab.log_uniform(1, 1e20)}
-    )._bench.scoring
+    )._state.runs.scoring
     sample, body = scoring.sample, lab.kernel(kernel).body
     found = CompiledReference(body, scoring.metric, sample.steps)(sample.points)
     error = np.abs(found.values / sample.exact.values - 1)
     assert (error.mean(axis=1) <= 4 * found.uncertainty + 3e-16).all()
     assert error[:, 0].max() > 1e-9 and error[:, 1].max() < 1e-11
-    sure = CompiledReference(lab.kernel(root).body, as_written(root, ROOT_INPUTS)._bench.scoring.metric, 64)
+    sure = CompiledReference(
+        lab.kernel(root).body, as_written(root, ROOT_INPUTS)._state.runs.scoring.metric, 64
+    )
     assert sure(Points(1, {"b": np.array([1e6]), "k": np.array([1.0])})).uncertainty[0] == 0
 
 

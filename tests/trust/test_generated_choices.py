@@ -22,7 +22,7 @@ SPECIAL = [0.0, -0.0, 1.0, -1.5, 3.0, -3.0, np.pi / 2, 1e-30, 1e-310, 40.0, -1e9
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
     for name, count in [("_SEARCHED_POINTS", 64), ("_SCORED_POINTS", 64), ("_PROFILED_POINTS", 256)]:
-        monkeypatch.setattr(f"poseidon_lab.study.samples.{name}", count)
+        monkeypatch.setattr(f"poseidon_lab.solve.samples.{name}", count)
     monkeypatch.setattr("poseidon_lab.solve.shortlist._MOST_POINTS", 4)
 
 
@@ -74,7 +74,7 @@ def options_for(seed):
 
 
 def unoptimized(choice):
-    return CompiledKernel(choice._bench._scored_program(choice.rows), {})
+    return CompiledKernel(choice._state.runs.programs.for_scoring(choice._picks), {})
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -92,7 +92,7 @@ def test_a_choice_adds_no_failure_and_takes_the_same_path(seed):
         points = {name: column[1:] for name, column in points.items()}
     expected = baseline(**points, n=n)
     # Made-up prices keep most narrow formats off the frontier, so the widest changes are tried as well.
-    candidates = list(enumerate(study._bench.proposal.candidates))
+    candidates = list(enumerate(study._state.findings.candidates))
     widest = {own.unit: row for row, own in reversed(candidates) if own.kind == "precision"}
     others = [study.apply(list(widest.values()))]
     for position, choice in enumerate([*study.frontier, *others]):

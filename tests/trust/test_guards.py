@@ -23,7 +23,7 @@ FORMATS_ONLY = {
 
 def every_choice(study):
     """The frontier depends on prices, so each candidate is tried alone too."""
-    alone = (study.apply([row]) for row in range(len(study._bench.proposal.candidates)))
+    alone = (study.apply([row]) for row in range(len(study._state.findings.candidates)))
     return list(dict.fromkeys([*study.frontier, *alone]))
 
 

@@ -52,7 +52,7 @@ def test_many_undecidable_points_give_a_warning(monkeypatch):
     def kernel(x, y):
         return y if x > 0.5 and math.exp(math.log(x)) == x else x
 
-    monkeypatch.setattr("poseidon_lab.study.samples._SCORED_POINTS", 64)
-    monkeypatch.setattr("poseidon_lab.study.samples._SEARCHED_POINTS", 64)
+    monkeypatch.setattr("poseidon_lab.solve.samples._SCORED_POINTS", 64)
+    monkeypatch.setattr("poseidon_lab.solve.samples._SEARCHED_POINTS", 64)
     with pytest.warns(lab.LabWarning, match="no exact value that can be decided"):
         as_written(kernel, INPUTS)

@@ -48,7 +48,7 @@ def test_after_an_interrupt_nothing_is_fitted(monkeypatch, tmp_path):
         raise KeyboardInterrupt
 
     monkeypatch.setenv("POSEIDON_LAB_CACHE", str(tmp_path))
-    monkeypatch.setattr("poseidon_lab.candidates.algebra.moves.saturate", interrupted)
+    monkeypatch.setattr("poseidon_lab.candidates.algebra.egraph.saturate", interrupted)
     with pytest.warns(lab.LabWarning, match="interrupted"):
         study = explore(root, ROOT_INPUTS)
     assert not {"fused", "approximation"} & set(study.candidates.kind)

@@ -10,8 +10,8 @@ import pytest
 from support import ROOT, explore, loaded, upstream_file
 
 import poseidon_lab as lab
-from poseidon_lab.candidates.units import Remark
-from poseidon_lab.study.archive import read_archive, write_archive
+from poseidon_lab.candidates.units import INCOMPLETE, Remark
+from poseidon_lab.study.saving.archive import read_archive, write_archive
 from poseidon_lab.upstream import replay
 
 pytestmark = pytest.mark.filterwarnings("ignore::poseidon_lab.LabWarning")
@@ -148,7 +148,7 @@ def test_a_typed_rewrite_needs_the_folder_and_says_so(tmp_path):
 
 def test_a_search_that_was_cut_short_says_so_at_both_ends():
     study = explore(log_gap, INPUTS, enable_approximations=False)
-    study._bench.proposal.remarks.append(Remark("R0", "incomplete search", "Time was up."))
+    study._state.findings = study._state.findings.with_remarks(Remark("R0", INCOMPLETE, "Time was up."))
     choice = study.apply(study.candidates.query("exportable and unit == 'R0'").index[0])
     with pytest.warns(lab.LabWarning, match="cut short, so another study needs the folder"):
         text = choice.apply_rewrites
@@ -190,7 +190,7 @@ def format_1_study(folder, exported):
     """The stored study, as if these rows had been given out as strings before it was saved."""
     data = read_archive(Path(__file__).parents[1] / "study" / "format-1.study")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("poseidon_lab.study.archive.FORMAT", 1)
+        patch.setattr("poseidon_lab.study.saving.archive.FORMAT", 1)
         write_archive(folder / "old.study", data | {"exported": exported})
     lab.read_study(folder / "old.study").save(folder / "new.study")
     return [lab.read_study(folder / name) for name in ("old.study", "new.study")]

@@ -7,15 +7,16 @@ import numpy as np
 
 from poseidon_lab.candidates.algebra.probes import ProbeSampler
 from poseidon_lab.candidates.algebra.problem import Columns, Problem, all_hold, join
+from poseidon_lab.candidates.context import Setting
 from poseidon_lab.candidates.fitting.methods import Method
 from poseidon_lab.candidates.fitting.spans import Tests
 from poseidon_lab.candidates.fitting.variants import MAX_OPERATIONS, Form, OutputVariant, VariantSearch
-from poseidon_lab.candidates.rewrites import Setting, problem_for
+from poseidon_lab.candidates.problems import problem_for
+from poseidon_lab.candidates.rewriting import Rewriting
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.excerpts import excerpt
 from poseidon_lab.ir.display import to_infix
-from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.expr import Expr, call, size, stamped, transform, var, walk
 from poseidon_lab.ir.raising import conjunction
 from poseidon_lab.ir.types import F64, Array
@@ -66,8 +67,8 @@ def _rewritten_forms(site: Site, rewrites: Sequence[Candidate]) -> list[Form]:
     """Return the rewrites of a site that compute in its subgraph's own format."""
     forms = []
     for candidate in rewrites:
-        change = candidate.change
-        if not isinstance(change, Replacement):
+        change = candidate.replacement
+        if change is None:
             continue
         if change.subgraph is not site.subgraph or change.output != site.output:
             continue
@@ -106,7 +107,7 @@ def _candidates(
             unit,
             _kind(output),
             _name(site, output),
-            Replacement(site.subgraph, site.output, expr, guard),
+            Rewriting(site.subgraph, site.output, expr, guard),
             site.subgraph.function.definition[site.output].location,
             why_not_exportable="upstream has no such unit",
             holds_on=_in_words(tests),

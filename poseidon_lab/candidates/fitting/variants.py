@@ -14,12 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from poseidon_lab.candidates.algebra.problem import Problem, all_hold
+from poseidon_lab.candidates.context import Setting
 from poseidon_lab.candidates.fitting.implementation import Implementation, Implementer, Recipe
 from poseidon_lab.candidates.fitting.methods import MethodChooser, cost_of, is_libm_call
 from poseidon_lab.candidates.fitting.node_statistics import NodeStatistics
 from poseidon_lab.candidates.fitting.spans import EVERYWHERE, Span, Tests, range_tests, widened
 from poseidon_lab.candidates.fitting.strength_reduction import with_products, with_reciprocals
-from poseidon_lab.candidates.rewrites import Setting, is_declared
+from poseidon_lab.candidates.problems import is_declared
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.ir.edits import converted
 from poseidon_lab.ir.expr import Expr, size, var, variables, walk

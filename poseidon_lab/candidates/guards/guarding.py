@@ -5,27 +5,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from poseidon_lab.candidates.applying import apply_stage, change_body
+from poseidon_lab.candidates.change import Change, Edit, Stage
 from poseidon_lab.candidates.guards import decisions, ranges
 from poseidon_lab.candidates.guards.local import Check, with_checks
 from poseidon_lab.candidates.guards.ranges import UNBOUNDED, Span
 from poseidon_lab.candidates.guards.replacements import matched_roundings, passing_on_nan
 from poseidon_lab.candidates.guards.restart import Limits, can_restart, with_restart
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import (
-    Candidate,
-    Change,
-    Compensation,
-    Local,
-    Raising,
-    Retyping,
-    edited,
-    with_products,
-    with_storage,
-)
+from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.inputs.distributions import Distribution
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir import cfg
-from poseidon_lab.ir.edits import Guards, Replacement
+from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.expr import Expr, stamped, var
 from poseidon_lab.ir.function import PASSES_NAN, Function, Instr, Operand, Param, Value
 from poseidon_lab.ir.subgraphs import Subgraph
@@ -47,43 +39,54 @@ class Guarding:
         self.restarts = not has_product and not domain.kernel.fission and can_restart(self.function)
         self.roundings = decisions.roundings_of(self.function)
         self._sites = {(site.subgraph, site.output): site for site in sites}
-        self._guarded: dict[Change, Change] = {}
+        self._guarded_edits: dict[Edit, Edit] = {}
 
     def applied(self, picks: Sequence[Candidate], guards: Guards) -> Function:
-        """`guards` is "branch" or "expect"."""
-        changes = [self._with_own_guards(pick.change) for pick in picks]
-        changes = [c for c in changes if not (isinstance(c, Replacement) and c.output in self.roundings)]
-        changed = {value for change in changes for value in _changed_values(change)}
-        function = with_products(self.function, changes)
+        """Return the kernel with the picks and their guards. `guards` is "branch" or "expect"."""
+        changes = [pick.change for pick in picks]
+        edits = [self._guarded(change.edit) for change in changes if change.edit]
+        # A rounding is always computed as written.
+        edits = [edit for edit in edits if not (edit.replacement and edit.outputs[0] in self.roundings)]
+        changed = {value for edit in edits for value in edit.changed_values}
+        changed.update(value for change in changes if not change.edit for value in change.changed_values)
+
+        function = apply_stage(self.function, changes, Stage.CALLS)
         if not changed:
-            return with_storage(edited(function, changes, guards), changes)
+            function = change_body(function, edits, changes, guards)
+            return apply_stage(function, changes, Stage.SIGNATURE)
         function = decisions.with_shadows(function, changed)
-        if self.restarts and not any(isinstance(change, Raising) for change in changes):
-            function = edited(function, changes, guards, self.roundings)
+        makes_calls = any(change.stage is Stage.CALLS for change in changes)
+        if self.restarts and not makes_calls:
+            function = change_body(function, edits, changes, guards, self.roundings)
             kernel = self.domain.kernel
             is_launch = bool(kernel.imported and kernel.imported.launch)
-            function = with_restart(function, kernel.body, self._limits(changes), guards, is_launch)
+            function = with_restart(function, kernel.body, self._limits(edits), guards, is_launch)
         else:
-            function = with_checks(function, list(self._checks(changes, changed)), self.roundings, guards)
-            function = edited(function, changes, guards, self.roundings)
-        return with_storage(function, changes)
+            function = with_checks(function, list(self._checks(edits, changed)), self.roundings, guards)
+            function = change_body(function, edits, changes, guards, self.roundings)
+        return apply_stage(function, changes, Stage.SIGNATURE)
 
     def has_effect(self, change: Change) -> bool:
         """A change to values that only decisions read has none, since those read the values as written."""
-        changed = _changed_values(self._with_own_guards(change))
-        return not isinstance(change, Local | Compensation) or not self._feeding_results.isdisjoint(changed)
+        if change.edit:
+            return not self._feeding_results.isdisjoint(self._guarded(change.edit).changed_values)
+        return not change.changed_values or not self._feeding_results.isdisjoint(change.changed_values)
 
     def decisions_reached(self, picks: Sequence[Candidate]) -> list[Instr]:
-        """Those that would read changed values if the picks had no guards."""
-        changed = {value for pick in picks for value in _changed_values(pick.change)}
-        for change in (pick.change for pick in picks if isinstance(pick.change, Replacement)):
-            changed.update(instr.value for instr in change.subgraph.cone(change.output))
+        """Return the comparisons and roundings that would read changed values if the picks had no guards."""
+        changed = {value for pick in picks for value in pick.change.changed_values}
+        for pick in picks:
+            if replacement := pick.replacement:
+                changed.update(instr.value for instr in replacement.subgraph.cone(replacement.output))
         return decisions.decisions_on(self.function, decisions.affected(self.function, changed))
 
-    def allowed_range(self, value: Value, changes: Iterable[Change]) -> Span:
-        """What is evident of the value anywhere. With a change that is tied to the inputs' ranges, its sign there."""
+    def allowed_range(self, value: Value, edits: Iterable[Edit]) -> Span:
+        """Return the range that the value evidently has for any arguments.
+
+        An edit that is tied to the inputs' ranges must also keep the sign that the value has on those.
+        """
         span = self._ranges_anywhere[value]
-        if any(_narrows(c) or (isinstance(c, Replacement) and c.guard) for c in changes):
+        if any(edit.narrows or (edit.replacement and edit.replacement.guard) for edit in edits):
             return ranges.intersection(span, ranges.sign_of(self._ranges_on_inputs[value]))
         return span
 
@@ -91,19 +94,19 @@ class Guarding:
     def _feeding_results(self) -> set[Value]:
         return decisions.feeding_results(self.function)
 
-    def _with_own_guards(self, change: Change) -> Change:
-        if change not in self._guarded:
-            guarded = change
-            if isinstance(change, Replacement):
-                site = self._sites[change.subgraph, change.output]
+    def _guarded(self, edit: Edit) -> Edit:
+        """Return the edit, changed so that it leaves the roundings as written and passes on a NaN."""
+        if edit not in self._guarded_edits:
+            if edit.replacement:
+                site = self._sites[edit.subgraph, edit.replacement.output]
                 # Only a user's own rewrite can have lost a rounding, and that came with a warning.
-                guarded = replace(change, roundings=matched_roundings(change, site, self.roundings) or {})
-                guarded = passing_on_nan(guarded)
-            elif isinstance(change, Retyping):
-                formats = {value: t for value, t in change.formats.items() if self._may_be_retyped(value)}
-                guarded = replace(change, formats=formats)
-            self._guarded[change] = guarded
-        return self._guarded[change]
+                kept = matched_roundings(edit.replacement, site, self.roundings) or {}
+                replacement = passing_on_nan(replace(edit.replacement, roundings=kept))
+                self._guarded_edits[edit] = replace(edit, replacement=replacement)
+            else:
+                formats = {value: t for value, t in edit.formats.items() if self._may_be_retyped(value)}
+                self._guarded_edits[edit] = replace(edit, formats=formats)
+        return self._guarded_edits[edit]
 
     def _may_be_retyped(self, value: Value) -> bool:
         return value not in self.roundings and PASSES_NAN not in self.function.definition[value].flags
@@ -138,12 +141,12 @@ class Guarding:
         given = {param.value: span for param, span in self._argument_ranges.items() if not param.written}
         return ranges.evident_ranges(self.function, given)
 
-    def _limits(self, changes: Sequence[Change]) -> Limits:
+    def _limits(self, edits: Sequence[Edit]) -> Limits:
         def allowed(operand: Operand) -> Span:
-            return self.allowed_range(operand, changes) if isinstance(operand, Value) else UNBOUNDED
+            return self.allowed_range(operand, edits) if isinstance(operand, Value) else UNBOUNDED
 
         arguments = {}
-        if any(map(_narrows, changes)):
+        if any(edit.narrows for edit in edits):
             arguments = {param.name: span for param, span in self._argument_ranges.items()}
         results = self.function.blocks[-1].instrs[-1].args
         returned = {position: allowed(x) for position, x in enumerate(results) if x.type.is_float}
@@ -153,11 +156,11 @@ class Guarding:
             computed = [value for value in values if isinstance(value, Value)]
             if buffer.type.is_float and computed:
                 stored[buffer.name] = ranges.hull(map(allowed, computed))
-        return Limits(arguments, self._counts(changes), returned, stored)
+        return Limits(arguments, self._counts(edits), returned, stored)
 
-    def _counts(self, changes: Sequence[Change]) -> dict[Value, int]:
+    def _counts(self, edits: Sequence[Edit]) -> dict[Value, int]:
         """A narrow value that a loop carries loses digits with each pass, so integers and lengths are limited."""
-        narrowed = [value for change in changes if _narrows(change) for value in _changed_values(change)]
+        narrowed = [value for edit in edits if edit.narrows for value in edit.changed_values]
         carried = (
             phi.value for header in cfg.loops(self.function) for phi in self.function.block[header].phis
         )
@@ -174,16 +177,15 @@ class Guarding:
                 found[param.value] = int(min(_LARGER * max(most, 1), _MAX_COUNT))
         return found
 
-    def _checks(self, changes: Sequence[Change], changed: set[Value]) -> Iterator[Check]:
-        local = [change for change in changes if isinstance(change, Local)]
-        for subgraph in dict.fromkeys(change.subgraph for change in local):
-            own = [change for change in local if change.subgraph is subgraph]
+    def _checks(self, edits: Sequence[Edit], changed: set[Value]) -> Iterator[Check]:
+        for subgraph in dict.fromkeys(edit.subgraph for edit in edits):
+            own = [edit for edit in edits if edit.subgraph is subgraph]
             for output in subgraph.outputs:
                 cone = subgraph.cone(output, self.roundings)
                 if output in self.roundings or changed.isdisjoint(instr.value for instr in cone):
                     continue
                 tests = _tests(ranges.within, subgraph, output, self.allowed_range(output, own))
-                if any(map(_narrows, own)):
+                if any(edit.narrows for edit in own):
                     read = {arg for instr in cone for arg in instr.args}
                     for value in subgraph.inputs:
                         if value in read and (span := self._range_of_input(value)):
@@ -203,25 +205,6 @@ def _tests(
     within: Callable[[Expr, Span, Type], list[Expr]], subgraph: Subgraph, value: Value, span: Span
 ) -> list[Expr]:
     return stamped(within(var(subgraph.names[value]), span, value.type), value.type)
-
-
-def _changed_values(change: Change) -> list[Value]:
-    if isinstance(change, Replacement):
-        return [change.output]
-    if isinstance(change, Retyping):
-        return [value for value, type_ in change.formats.items() if type_ is not value.type]
-    return [change.phi] if isinstance(change, Compensation) else []
-
-
-def _narrows(change: Change) -> bool:
-    """Whether it brings in a format with fewer digits, or with a smaller range."""
-    if not isinstance(change, Retyping):
-        return False
-    for value, type_ in change.formats.items():
-        old, new = value.type.format, type_.format
-        if new.precision < old.precision or new.emax < old.emax:
-            return True
-    return False
 
 
 def _with_room(span: Span) -> Span:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
-from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.function import Block, Function
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.profiling.profile import Profile, visits_per_call
@@ -41,16 +40,16 @@ class Confirmer:
 
     def __init__(
         self,
-        domain: Domain,
+        sampler: Sampler,
         sample: Sample,
         metric: Metric,
         profile: Profile,
         seed: int,
         rewritten: Callable[[], list[Function]],
     ) -> None:
-        self.domain, self.sample, self.metric, self.profile = domain, sample, metric, profile
+        self.domain, self.sample, self.metric, self.profile = sampler.domain, sample, metric, profile
         self.seed, self.rewritten = seed, rewritten
-        self.sampler = Sampler(domain)
+        self.sampler = sampler
         self.attack = Attack(self.sampler, sample, metric, seed, self.affordable, 2 * _EXACT_WORK)
 
     def confirmed(self, program: Program, scored: Figures) -> Figures:

@@ -8,7 +8,7 @@ import pytest
 from support import COSTS, ROOT, as_written, assert_same_bits, explore, loaded
 
 import poseidon_lab as lab
-from poseidon_lab.study.options import launched
+from poseidon_lab.study.arguments import launched
 from poseidon_lab.targets.calling import CompiledKernel
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.cuda.grids import GridProgram

@@ -1,18 +1,19 @@
-"""Wiring for `choice.apply_rewrites` and `choice.export`: from rows of a study to what Poseidon reads."""
+"""For `choice.apply_rewrites` and `choice.export`: from rows of a study to what Poseidon reads."""
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from poseidon_lab.candidates.units import Candidate, Retyping
+from poseidon_lab.candidates.units import Candidate, Picks
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.files import user_path
-from poseidon_lab.ir.edits import Replacement
-from poseidon_lab.study import tables
-from poseidon_lab.study.bench import Bench, Rows
-from poseidon_lab.study.numbering import compile_of
+from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.options import Options
+from poseidon_lab.solve.evaluation import Evaluation
+from poseidon_lab.solve.findings import Findings, Rows
 from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.upstream import pins
 from poseidon_lab.upstream.compile import Compile
@@ -21,24 +22,39 @@ from poseidon_lab.upstream.differences import dce_warning, tie_warning
 from poseidon_lab.upstream.drop_rules import SAMPLES, Judge, approximated_roots
 from poseidon_lab.upstream.export import MANIFEST, Export, write_export
 from poseidon_lab.upstream.herbie_syntax import variable_names
+from poseidon_lab.upstream.numbering import Numbering
 from poseidon_lab.upstream.reports import read_report
 
 # An error this many times the stated one is more than the noise of a sample.
 _NOTABLY_WORSE = 2
 
 
-def string_for(bench: Bench, rows: Rows, dialect: Dialect) -> str:
+@dataclass(frozen=True)
+class Exporter:
+    numbering: Numbering
+    evaluation: Evaluation
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.numbering.kernel
+
+    @property
+    def findings(self) -> Findings:
+        return self.numbering.findings
+
+
+def string_for(study: Exporter, rows: Rows, dialect: Dialect) -> str:
     """Warns of whatever Poseidon needs besides the string."""
-    _refuse_unexportable(bench, rows, ())
-    job = compile_of(bench, dialect)
+    _refuse_unexportable(study, rows, ())
+    job = study.numbering.compile(dialect)
     if dialect.names_sites:
-        _refuse_unexportable(bench, rows, job.lost.items())
-    _warn([*_needs_of_the_string(bench, job, rows), *_conditions(bench, job, rows)])
+        _refuse_unexportable(study, rows, job.lost.items())
+    _warn([*_needs_of_the_string(study, job, rows), *_conditions(study, job, rows)])
     return job.string(rows, dialect)
 
 
 def export(
-    bench: Bench, rows: Rows, folder: Path, dialect: Dialect, explain: str | PathLike[str] | None
+    study: Exporter, rows: Rows, folder: Path, dialect: Dialect, explain: str | PathLike[str] | None
 ) -> Export:
     folder = user_path(folder).resolve()
     if dialect is G1:
@@ -49,18 +65,39 @@ def export(
         raise LabError(
             f"{folder} holds other files, which an export could overwrite. Name a new or empty folder."
         )
-    job = compile_of(bench, dialect)
-    _refuse_unexportable(bench, rows, job.lost.items())
+    job = study.numbering.compile(dialect)
+    _refuse_unexportable(study, rows, job.lost.items())
     if not job.source and not job.printed:
-        raise LabError(f"{bench.domain.kernel.name} cannot be printed as C that Poseidon could optimize.")
+        raise LabError(f"{study.kernel.name} cannot be printed as C that Poseidon could optimize.")
     numbering = _evidence_of_numbering(job)
     if explain is not None:
         job.confirm(rows, read_report(explain))
         numbering = f"confirmed by {Path(explain).name}"
-    manifest = _manifest(bench, job, dialect) | {"numbering": numbering}
-    written = write_export(folder, job, rows, dialect, bench.options.upstream_flags(), manifest)
-    _warn([*_conditions(bench, job, rows), *_needs_of_the_compile(bench, job, rows, dialect)])
+    manifest = _manifest(study, job, dialect) | {"numbering": numbering}
+    written = write_export(folder, job, rows, dialect, upstream_flags(study.numbering.options), manifest)
+    _warn([*_conditions(study, job, rows), *_needs_of_the_compile(study, job, rows, dialect)])
     return written
+
+
+def upstream_flags(options: Options) -> dict[str, str | int | None]:
+    """Return what makes Poseidon number its units as the study does, by G2's names. A switch has no value."""
+    precision = options.precision
+    flags: dict[str, str | int | None] = {
+        "two-tier-step": precision.two_tier_step,
+        "min-uses-split": options.partition.min_uses_split,
+        "min-ops-split": options.partition.min_ops_split,
+    }
+    if precision.expansion_components != 2:
+        flags["expansion-components"] = precision.expansion_components
+    if options.partition.aggressive_dce:
+        flags["aggressive-dce"] = None
+    if options.pricing.strict_mode:
+        flags["strict-mode"] = None
+    if not precision.enable_multifloat:
+        flags["enable-multifloat"] = "false"
+    if not precision.enable_three_tier:
+        flags["enable-three-tier"] = "false"
+    return flags
 
 
 def _evidence_of_numbering(job: Compile) -> str:
@@ -72,13 +109,13 @@ def _evidence_of_numbering(job: Compile) -> str:
     return "predicted from the lab's model of Poseidon"
 
 
-def _manifest(bench: Bench, job: Compile, dialect: Dialect) -> dict[str, Any]:
+def _manifest(study: Exporter, job: Compile, dialect: Dialect) -> dict[str, Any]:
     """For each candidate: the items that select it, what the compiler then echoes, and what the study calls it."""
-    kernel = bench.domain.kernel
-    variables = variable_names(bench.parts.subgraphs)
+    kernel = study.kernel
+    variables = variable_names(study.findings.partition.subgraphs)
     entries = []
     for row, candidate in sorted(job.offered.items()):
-        own = bench.proposal.candidates[row]
+        own = study.findings.candidates[row]
         items = [dialect.unit(str(candidate.item))]
         if dialect.names_sites:
             items.append(job.named_item(candidate, dialect))
@@ -95,28 +132,36 @@ def _manifest(bench: Bench, job: Compile, dialect: Dialect) -> dict[str, Any]:
     }
 
 
-def _refuse_unexportable(bench: Bench, rows: Rows, lost: Iterable[tuple[int, str]]) -> None:
+def _refuse_unexportable(study: Exporter, rows: Rows, lost: Iterable[tuple[int, str]]) -> None:
     reasons = dict(lost)
-    for row, candidate in enumerate(bench.proposal.candidates):
+    for row, candidate in enumerate(study.findings.candidates):
         if not candidate.item:
             reasons[row] = candidate.why_not_exportable
-    for row, pick in zip(rows, bench.picks(rows)):
+    for row, pick in zip(rows, study.findings.picks(rows)):
         if row in reasons:
-            others = [own for own in bench.considered if reasons.keys().isdisjoint(own)]
-            raise LabError(f"{pick.unit} cannot be exported: {reasons[row]}.{_nearest(bench, rows, others)}")
+            others = [
+                own
+                for own in study.findings.considered
+                if reasons.keys().isdisjoint(study.findings.rows(own))
+            ]
+            raise LabError(
+                f"{pick.unit} cannot be exported: {reasons[row]}.{_nearest(study, study.findings.picks(rows), others)}"
+            )
 
 
-def _nearest(bench: Bench, rows: Rows, others: list[Rows]) -> str:
-    def place(own: Rows) -> tuple[float, float]:
-        return math.log10(bench.judged_error(own) + 1e-17), math.log2(bench.relative_cost(own) + 1e-3)
+def _nearest(study: Exporter, picks: Picks, others: list[Picks]) -> str:
+    evaluation = study.evaluation
+
+    def place(own: Picks) -> tuple[float, float]:
+        return math.log10(evaluation.judged_error(own) + 1e-17), math.log2(evaluation.cost(own) + 1e-3)
 
     if not others:
         return ""
-    nearest = min(others, key=lambda own: math.dist(place(own), place(rows)))
-    figures = f"cost {bench.relative_cost(nearest):.2f} and error {bench.judged_error(nearest):.2g}"
+    nearest = min(others, key=lambda own: math.dist(place(own), place(picks)))
+    figures = f"cost {evaluation.cost(nearest):.2f} and error {evaluation.judged_error(nearest):.2g}"
     return (
-        f" The nearest choice that Poseidon can express is study.apply({list(nearest)}), "
-        f"{tables.label(bench, nearest)}, with {figures}. Pick with exportable=True to see only such choices."
+        f" The nearest choice that Poseidon can express is study.apply({list(study.findings.rows(nearest))}), "
+        f"{study.findings.label(nearest)}, with {figures}. Pick with exportable=True to see only such choices."
     )
 
 
@@ -125,20 +170,20 @@ def _warn(notes: Iterable[str]) -> None:
         warn(message, stacklevel=4)
 
 
-def _needs_of_the_string(bench: Bench, job: Compile, rows: Rows) -> Iterator[str]:
+def _needs_of_the_string(study: Exporter, job: Compile, rows: Rows) -> Iterator[str]:
     """What an export would see to."""
     rewrites = []
-    for row, pick in zip(rows, bench.picks(rows)):
+    for row, pick in zip(rows, study.findings.picks(rows)):
         item = str(job.candidates[row].item)
         if row in job.lost:
             yield f"Only the lab can apply {item}: {job.lost[row]}."
             continue
-        yield tie_warning(pick, item, bench.pricer.profile)
-        if _depends_on_calibration(pick, bench.pricer.costs):
+        yield tie_warning(pick, item, study.findings.profile)
+        if _depends_on_calibration(pick, study.findings.costs):
             yield f"{item} depends on timed prices, so another study needs this cost model, or the export's folder."
-        if isinstance(pick.change, Replacement):
+        if pick.replacement:
             rewrites.append(item)
-            if reason := _why_only_here(bench, row):
+            if reason := _why_only_here(study, row):
                 yield f"{item} {reason}, so another study needs the folder from choice.export to apply it."
     if rewrites:
         yield (
@@ -152,12 +197,12 @@ def _depends_on_calibration(pick: Candidate, costs: CostModel) -> bool:
     return costs.is_calibrated and (costs.is_gpu or pick.name.startswith("Funcs "))
 
 
-def _why_only_here(bench: Bench, row: int) -> str:
+def _why_only_here(study: Exporter, row: int) -> str:
     """Why a fresh study would not give this rewrite the same ordinal, if it would not."""
-    candidates = bench.proposal.candidates
+    candidates = study.findings.candidates
     if candidates[row].kind == "user":
         return "is a typed rewrite"
-    if any(remark.kind == "incomplete search" for remark in bench.proposal.remarks):
+    if study.findings.is_incomplete:
         return "comes from a search that was cut short"
     own = [c for c in candidates if c.unit == candidates[row].unit and c.item and c.kind != "user"]
     if any(candidate.item != f"{candidate.unit}_{ordinal}" for ordinal, candidate in enumerate(own)):
@@ -165,43 +210,46 @@ def _why_only_here(bench: Bench, row: int) -> str:
     return ""
 
 
-def _conditions(bench: Bench, job: Compile, rows: Rows) -> Iterator[str]:
+def _conditions(study: Exporter, job: Compile, rows: Rows) -> Iterator[str]:
     """Where Poseidon's code differs from the lab's, with or without an export."""
     if not rows:
         yield "To Poseidon an empty string means 'solve', not 'change nothing'. Leave this kernel unmarked."
-    if bench.options.aggressive_dce:
+    if study.numbering.options.partition.aggressive_dce:
         yield dce_warning(job.function, job.profile)
-    yield from _needs_of_guards(bench, rows)
+    yield from _needs_of_guards(study, rows)
     for row in rows:
         pick = job.candidates[row]
         if pick.unit.startswith("M"):
             yield f"{pick.item} counts on Poseidon offering the same products. In G3, {pick.unit}={pick.name} is safer."
         if pick.holds_on:
             yield f"Poseidon applies no guard, and {pick.unit} holds only where {pick.holds_on}."
-        if job.costs.is_gpu and isinstance(pick.change, Retyping) and approximated_roots(pick.change):
+        if job.costs.is_gpu and pick.retyping and approximated_roots(pick.retyping):
             yield (
                 f"For {pick.item} Poseidon takes the GPU's approximate square root, which is up to 2e-7 off. "
                 "The lab's own code rounds that root correctly."
             )
 
 
-def _needs_of_guards(bench: Bench, rows: Rows) -> Iterator[str]:
+def _needs_of_guards(study: Exporter, rows: Rows) -> Iterator[str]:
     """Poseidon applies the picks bare, and the lab's figures are those of the guarded choice."""
-    if not bench.guarding:
+    runs = study.evaluation.runs
+    guarding = runs.programs.versions.guarding
+    picks = study.findings.picks(rows)
+    if not guarding:
         return
-    decisions = bench.guarding.decisions_reached(bench.picks(rows))
+    decisions = guarding.decisions_reached(picks)
     if decisions:
         lines = sorted({instr.location.line for instr in decisions if instr.location})
         place = f" on line {', '.join(map(str, lines))}" if lines else ""
         yield f"In Poseidon's code, changed values reach a comparison or a rounding{place}, which may go the other way."
-    if rows and bench.judges_by_runs:
-        bare, guarded = bench.error_without_guards(rows), bench.score(rows).relative
+    if rows and study.evaluation.by_runs:
+        bare, guarded = runs.error_without_guards(picks), runs.score(picks).relative
         if bare > _NOTABLY_WORSE * guarded:
             yield f"Without the lab's guards, the mean error is {bare:.2g} in place of {guarded:.2g}."
 
 
-def _needs_of_the_compile(bench: Bench, job: Compile, rows: Rows, dialect: Dialect) -> Iterator[str]:
-    kernel, costs = bench.domain.kernel, bench.pricer.costs
+def _needs_of_the_compile(study: Exporter, job: Compile, rows: Rows, dialect: Dialect) -> Iterator[str]:
+    kernel, costs = study.kernel, study.findings.costs
     if imported := kernel.imported:
         if not imported.file.exists():
             yield f"The compile needs {imported.file}, which is not there. Put the source beside the saved study."
@@ -216,7 +264,7 @@ def _needs_of_the_compile(bench: Bench, job: Compile, rows: Rows, dialect: Diale
     if priced_for != compiled_for and (costs.is_gpu or job.costs.is_gpu):
         yield f"The pick was priced for {priced_for}, but is compiled for {compiled_for}."
     for pick in (job.candidates[row] for row in rows):
-        if isinstance(pick.change, Replacement):
-            verdict = Judge(pick.change.subgraph, job.profile, SAMPLES).verdict(pick.change)
+        if pick.replacement:
+            verdict = Judge(pick.replacement.subgraph, job.profile, SAMPLES).verdict(pick.replacement)
             for reason in verdict.objections:
                 yield f"Poseidon would drop {pick.item}, since {reason}. The export switches that rule off."

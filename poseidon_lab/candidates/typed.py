@@ -1,7 +1,7 @@
 """A user's own rewrite, as a candidate."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,17 +13,15 @@ from poseidon_lab.candidates.algebra.problem import Rewrite
 from poseidon_lab.candidates.guards.replacements import matched_roundings
 from poseidon_lab.candidates.rewrites import as_candidate
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import Candidate, ordinal_of
+from poseidon_lab.candidates.source_names import input_meant
+from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.formula import formula, is_infix
-from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.types import BY_FORMAT_NAME, Array, Type
+from poseidon_lab.ir.values import Value
 from poseidon_lab.reference import metrics
 from poseidon_lab.reference.exact import exact_values
-from poseidon_lab.study.bench import Bench
-from poseidon_lab.study.source_names import input_meant
-from poseidon_lab.upstream.drop_rules import numbered
 
 # How a candidate's name ends if it computes in other formats than its result has.
 _FORMAT = "|".join(BY_FORMAT_NAME)
@@ -44,57 +42,61 @@ class _Reading:
         return max(self.formats, key=lambda type_: type_.format.bits)
 
 
-def offer_rewrite(bench: Bench, rewrite: Any, unit: str | None) -> tuple[int, str]:
-    """Returns its row, which is new unless a candidate equals it, and a warning, which may be empty."""
-    reading = _reading(bench, rewrite, unit)
-    site = reading.site
+@dataclass(frozen=True)
+class Offers:
+    """What a study has already."""
+
+    site_units: Mapping[Site, Mapping[Type, str]]
+    candidates: Sequence[Candidate]
+
+
+def typed_candidate(
+    offers: Offers, rewrite: Any, unit: str | None, roundings: Container[Value]
+) -> tuple[Candidate, str]:
+    """Return the candidate that equals the rewrite, or else a new one; and a warning, which may be empty.
+
+    `roundings` are the values, such as a `floor`, that guards keep as written.
+    """
+    reading = _reading(offers, rewrite, unit)
     difference = _difference(reading)
     notes = [difference]
-    row = _row_of(bench, reading, unit)
+    row = _row_of(offers, reading, unit)
     if row is None:
-        row = add_candidate(bench, _candidate(bench, reading, difference))
+        candidate = _candidate(offers, reading, difference)
         if len(reading.formats) > 1:
             notes.append(f"It is computed in {reading.type.format.name} throughout.")
-    bench.removed -= {row}
-    change = bench.proposal.candidates[row].change
-    assert isinstance(change, Replacement)
-    if bench.guarding and matched_roundings(change, site, bench.guarding.roundings) is None:
+    else:
+        candidate = offers.candidates[row]
+    assert candidate.replacement
+    if matched_roundings(candidate.replacement, reading.site, roundings) is None:
         notes.append("It does not keep the roundings as they are written, so it may round the other way.")
-    return row, " ".join(filter(None, notes))
+    return candidate, " ".join(filter(None, notes))
 
 
-def add_candidate(bench: Bench, candidate: Candidate) -> int:
-    """Returns its row. Its ordinal comes after those of its unit's other rewrites, which keep theirs."""
-    candidates = bench.proposal.candidates
-    earlier = sorted((c for c in candidates if c.unit == candidate.unit and c.item), key=ordinal_of)
-    candidates.append(numbered([*earlier, candidate], bench.pricer.profile)[-1])
-    return len(candidates) - 1
-
-
-def _candidate(bench: Bench, reading: _Reading, difference: str = "") -> Candidate:
+def _candidate(offers: Offers, reading: _Reading, difference: str = "") -> Candidate:
     steps = ("given by the user", *filter(None, [difference]))
-    unit = bench.proposal.units[reading.site][reading.type]
+    unit = offers.site_units[reading.site][reading.type]
     return as_candidate(reading.site, unit, Rewrite(reading.expr, steps), reading.type, "user")
 
 
-def _row_of(bench: Bench, reading: _Reading, unit: str | None) -> int | None:
+def _row_of(offers: Offers, reading: _Reading, unit: str | None) -> int | None:
     """A candidate that computes the same, or is printed the same. One of the named unit comes first."""
     site = reading.site
-    wanted = _candidate(bench, reading)
-    assert isinstance(wanted.change, Replacement)
+    wanted = _candidate(offers, reading)
+    assert wanted.replacement
     equal = []
-    for row, candidate in enumerate(bench.proposal.candidates):
-        change = candidate.change
-        if not isinstance(change, Replacement):
+    for row, candidate in enumerate(offers.candidates):
+        change = candidate.replacement
+        if change is None:
             continue
         if change.subgraph is not site.subgraph or change.output != site.output:
             continue
-        computes_the_same = len(reading.formats) == 1 and change.expr is wanted.change.expr
+        computes_the_same = len(reading.formats) == 1 and change.expr is wanted.replacement.expr
         if computes_the_same or _is_printed_as(candidate, reading):
             equal.append(row)
     if not equal and len(reading.formats) > 1:
-        return _row_of(bench, _Reading(site, reading.expr, frozenset([reading.type])), unit)
-    return min(equal, key=lambda row: bench.proposal.candidates[row].unit != unit, default=None)
+        return _row_of(offers, _Reading(site, reading.expr, frozenset([reading.type])), unit)
+    return min(equal, key=lambda row: offers.candidates[row].unit != unit, default=None)
 
 
 def _is_printed_as(candidate: Candidate, reading: _Reading) -> bool:
@@ -132,9 +134,9 @@ def _read(rewrite: Any, site: Site, type_: Type) -> _Reading:
     return _Reading(site, formula(rewrite, list(site.columns), partial(input_meant, site)), formats)
 
 
-def _reading(bench: Bench, rewrite: Any, unit: str | None) -> _Reading:
+def _reading(offers: Offers, rewrite: Any, unit: str | None) -> _Reading:
     """At the site that `unit` names. Without one: at the only site, or the only one that it fits."""
-    places = _places(bench, unit)
+    places = _places(offers, unit)
     readings = []
     refusals = []
     for site, type_ in places.items():
@@ -146,9 +148,9 @@ def _reading(bench: Bench, rewrite: Any, unit: str | None) -> _Reading:
         raise LabError(refusals[0])
     if len(places) > 1:
         equal = [own for own in readings if len(own.site.exact) and not _differing_rows(own).size]
-        readings = equal or [own for own in readings if _row_of(bench, own, unit) is not None]
+        readings = equal or [own for own in readings if _row_of(offers, own, unit) is not None]
     if len(readings) != 1:
-        units = dict.fromkeys(name for own in bench.proposal.units.values() for name in own.values())
+        units = dict.fromkeys(name for own in offers.site_units.values() for name in own.values())
         raise LabError(
             "Say which unit the rewrite replaces, with unit=. "
             f"This study's rewrite units are: {', '.join(units) or 'none'}."
@@ -156,13 +158,13 @@ def _reading(bench: Bench, rewrite: Any, unit: str | None) -> _Reading:
     return readings[0]
 
 
-def _places(bench: Bench, unit: str | None) -> Mapping[Site, Type]:
+def _places(offers: Offers, unit: str | None) -> Mapping[Site, Type]:
     """The sites that `unit` may mean, each with the format that a rewrite there computes in."""
     # A unit of approximations stands for the same value as a rewrite unit does.
-    changes = [candidate.change for candidate in bench.proposal.candidates if candidate.unit == unit]
-    replaced = {(change.subgraph, change.output) for change in changes if isinstance(change, Replacement)}
+    changes = [candidate.replacement for candidate in offers.candidates if candidate.unit == unit]
+    replaced = {(change.subgraph, change.output) for change in changes if change}
     places = {}
-    for site, units in bench.proposal.units.items():
+    for site, units in offers.site_units.items():
         named = [type_ for type_ in (site.output.type, *units) if units[type_] == unit]
         if named:
             places[site] = named[0]

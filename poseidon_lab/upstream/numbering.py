@@ -5,73 +5,112 @@ Every string is written and read through this one numbering, so a pasted string 
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
+from poseidon_lab.candidates.change import Edit
 from poseidon_lab.candidates.coverage import never_run
 from poseidon_lab.candidates.numbering import format_of, rewrite_units
-from poseidon_lab.candidates.precision import precision_candidates, without_ties
-from poseidon_lab.candidates.units import Candidate, Retyping, ordinal_of
+from poseidon_lab.candidates.partition import partition_of
+from poseidon_lab.candidates.precision import sweeps_of
+from poseidon_lab.candidates.rewriting import Rewriting
+from poseidon_lab.candidates.units import Candidate, Picks, ordinal_of
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.llvm.clang import LANGUAGES
 from poseidon_lab.frontends.llvm.contraction import with_contraction
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.expr import substitute, var, walk
 from poseidon_lab.ir.function import Value
-from poseidon_lab.ir.kernel import Imported
+from poseidon_lab.ir.kernel import Imported, Kernel
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import EMULATED, F64
-from poseidon_lab.study.bench import Bench
-from poseidon_lab.study.marked import marked_compile
+from poseidon_lab.options import Options
+from poseidon_lab.solve.findings import Findings
+from poseidon_lab.targets.points import Points
 from poseidon_lab.upstream.compile import Compile
 from poseidon_lab.upstream.cost_files import filed_under
 from poseidon_lab.upstream.dialects import ANNOTATED, G2, G3, Dialect
 from poseidon_lab.upstream.drop_rules import SAMPLES, Judge, numbered
+from poseidon_lab.upstream.marked import marked_compile
 from poseidon_lab.upstream.pins import upstream_name
+from poseidon_lab.upstream.ties import without_ties
 
 _PATH_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-include")
 
 
-def compile_of(bench: Bench, dialect: Dialect) -> Compile:
-    key = dialect.names_sites, len(bench.proposal.candidates)
-    if key not in bench.compiles:
-        bench.compiles[key] = _numbered_compile(bench, keep_never_run=not dialect.names_sites)
-    return bench.compiles[key]
+# The compiles that have been worked out, by whether the dialect names sites and by the study's candidates.
+Compiles: TypeAlias = dict[tuple[bool, tuple[Candidate, ...]], Compile]
 
 
-def no_compile_offers(bench: Bench) -> set[int]:
-    """The rows that look exportable, but that no generation of Poseidon would offer."""
-    lost = set(compile_of(bench, G2).lost)
-    if not lost:
-        return lost
-    return lost & set(compile_of(bench, G3).lost)
+@dataclass(frozen=True, eq=False)
+class Numbering:
+    """A study as Poseidon would see it."""
+
+    kernel: Kernel
+    options: Options
+    findings: Findings
+    # The scoring points, on which printed C is matched with the kernel. None where there is only a profile.
+    points: Points | None
+    # A cache that outlives this object, since a compile may run clang.
+    compiles: Compiles
+
+    def compile(self, dialect: Dialect) -> Compile:
+        key = dialect.names_sites, self.findings.candidates
+        if key not in self.compiles:
+            self.compiles[key] = _numbered_compile(self, keep_never_run=not dialect.names_sites)
+        return self.compiles[key]
+
+    def exportable(self, choices: Sequence[Picks]) -> list[Picks]:
+        """Return the choices all of whose picks some generation of Poseidon would offer."""
+        lost = set(self.compile(G2).lost)
+        if lost:
+            lost &= set(self.compile(G3).lost)
+        with_items = [picks for picks in choices if all(pick.item for pick in picks)]
+        return [picks for picks in with_items if lost.isdisjoint(self.findings.rows(picks))]
 
 
-def _numbered_compile(bench: Bench, keep_never_run: bool) -> Compile:
-    kernel = bench.domain.kernel
-    exportable = {row: candidate for row, candidate in enumerate(bench.proposal.candidates) if candidate.item}
-    profile = without_ties(bench.pricer.profile, bench.parts.subgraphs)
-    job = Compile(None, (), bench.pricer.costs, kernel.canonical, profile, subgraphs=bench.parts.subgraphs)
+def with_rewrite(findings: Findings, candidate: Candidate) -> Findings:
+    """Append a rewrite. Its ordinal comes after those of its unit's other rewrites, which keep theirs."""
+    of_unit = [other for other in findings.candidates if other.unit == candidate.unit and other.item]
+    *_, added = numbered([*sorted(of_unit, key=ordinal_of), candidate], findings.profile)
+    return replace(findings, candidates=(*findings.candidates, added))
+
+
+def _numbered_compile(study: Numbering, keep_never_run: bool) -> Compile:
+    kernel = study.kernel
+    exportable = {row: candidate for row, candidate in enumerate(study.findings.candidates) if candidate.item}
+    profile = without_ties(study.findings.profile, study.findings.partition.subgraphs)
+    job = Compile(
+        None,
+        (),
+        study.findings.costs,
+        kernel.canonical,
+        profile,
+        subgraphs=study.findings.partition.subgraphs,
+    )
     if kernel.imported:
         job = _from_file(job, kernel.imported)
     else:
         try:
-            job = marked_compile(bench, profile)
+            job = marked_compile(kernel, study.findings.costs, profile, study.points)
         except LabError as error:
             return replace(job, candidates=exportable, lost=dict.fromkeys(exportable, str(error)))
-    subgraphs = bench.options.parts(job.function, job.profile, keep_never_run).subgraphs
+    subgraphs = partition_of(
+        job.function, job.profile, study.options, keep_never_run=keep_never_run
+    ).subgraphs
     job = replace(job, subgraphs=subgraphs, profile=without_ties(job.profile, subgraphs))
-    offered, lost = _offered_and_lost(bench, job, exportable)
+    offered, lost = _offered_and_lost(study, job, exportable)
     offered |= _with_shared_answers(replace(job, candidates=offered))
     unused = _with_unused_items({row: exportable[row] for row in lost}, offered)
     return replace(job, candidates=offered | unused, lost=lost)
 
 
 def _offered_and_lost(
-    bench: Bench, job: Compile, exportable: Mapping[int, Candidate]
+    study: Numbering, job: Compile, exportable: Mapping[int, Candidate]
 ) -> tuple[dict[int, Candidate], dict[int, str]]:
     """The compile's own candidate for each row that it offers, and for each other row the reason."""
-    carrier = _Carrier(bench, job)
+    carrier = _Carrier(study, job)
     carried = {}
     lost = {}
     for row in sorted(exportable, key=lambda row: ordinal_of(exportable[row])):
@@ -93,7 +132,7 @@ def _with_shared_answers(job: Compile) -> dict[int, Candidate]:
     offered = job.offered
     groups: dict[tuple[str, str], list[int]] = {}
     for row, candidate in offered.items():
-        if isinstance(candidate.change, Replacement):
+        if candidate.replacement:
             groups.setdefault(job.questions[candidate.unit], []).append(row)
     found = {}
     for rows in groups.values():
@@ -154,20 +193,19 @@ def _with_absolute_paths(flags: Sequence[str]) -> Iterator[str]:
 class _Carrier:
     """Finds the compile's own candidate for each of the study's."""
 
-    def __init__(self, bench: Bench, job: Compile) -> None:
+    def __init__(self, study: Numbering, job: Compile) -> None:
         self._job = job
         self._units = rewrite_units(job.subgraphs, [], job.profile, itertools.repeat("L"))
-        self._never_run = never_run(bench.pricer.function, bench.pricer.profile)
+        self._never_run = never_run(study.kernel.canonical, study.findings.profile)
         self._judges = {part: Judge(part, job.profile, SAMPLES) for part in job.subgraphs}
-        self._sweeps = {part: _sweep(bench, job, self._judges[part]) for part in job.subgraphs}
+        self._sweeps = {part: _sweep(study, job, self._judges[part]) for part in job.subgraphs}
 
     def carried(self, candidate: Candidate) -> Candidate:
         """Raises if there is none."""
-        change = candidate.change
-        if isinstance(change, Replacement):
-            return self._rewrite(candidate, change)
-        if isinstance(change, Retyping):
-            return self._retyping(candidate, change)
+        if candidate.replacement:
+            return self._rewrite(candidate, candidate.replacement)
+        if candidate.retyping:
+            return self._retyping(candidate, candidate.retyping)
         return candidate
 
     def _priced_part(self, candidate: Candidate, outputs: Sequence[Value]) -> Subgraph:
@@ -194,10 +232,10 @@ class _Carrier:
             raise self._not_seen(candidate)
         unit = self._units[part, output][format_of(candidate.unit)]
         return replace(
-            candidate, unit=unit, change=Replacement(part, output, substitute(change.expr, renaming))
+            candidate, unit=unit, change=Rewriting(part, output, substitute(change.expr, renaming))
         )
 
-    def _retyping(self, candidate: Candidate, change: Retyping) -> Candidate:
+    def _retyping(self, candidate: Candidate, change: Edit) -> Candidate:
         if EMULATED.keys() & change.formats.values() and not self._job.costs.is_gpu:
             raise LabError(f"Poseidon offers {candidate.name} only in a CUDA kernel. Load it from a .cu file")
         operations = change.subgraph.members - self._never_run
@@ -209,8 +247,8 @@ class _Carrier:
                 wanted[new] = change.formats.get(value, value.type)
         agreeing = []
         for other in self._sweeps[part]:
-            assert isinstance(other.change, Retyping)
-            if all(other.change.formats.get(value, value.type) is wanted[value] for value in wanted):
+            assert other.retyping
+            if all(other.retyping.formats.get(value, value.type) is wanted[value] for value in wanted):
                 agreeing.append(other)
         same_name = [other for other in agreeing if other.name == candidate.name]
         if same_name:
@@ -233,15 +271,14 @@ class _Carrier:
         return LabError(f"Poseidon would not offer {candidate.name} with this cost model")
 
 
-def _sweep(bench: Bench, job: Compile, judge: Judge) -> list[Candidate]:
+def _sweep(study: Numbering, job: Compile, judge: Judge) -> list[Candidate]:
     """The precision candidates that the compile keeps for one subgraph, with their ordinals."""
     part = judge.subgraph
     kept: list[Candidate] = []
-    if not bench.options.enable_pt:
-        return kept
-    sweeps = bench.options.sweeps(job.costs)
-    for candidate in precision_candidates(job.subgraphs.index(part), part, job.profile, job.costs, sweeps):
-        assert isinstance(candidate.change, Retyping)
-        if candidate.item and not (bench.options.strict_mode and judge.overflows(candidate.change)):
+    for candidate in sweeps_of(
+        part, job.subgraphs.index(part), job.profile, job.costs, study.options.precision
+    ):
+        assert candidate.retyping
+        if candidate.item and not (study.options.pricing.strict_mode and judge.overflows(candidate.retyping)):
             kept.append(replace(candidate, item=f"{candidate.unit}_{len(kept)}"))
     return kept

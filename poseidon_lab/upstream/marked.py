@@ -17,8 +17,8 @@ from poseidon_lab.ir.types import Array
 from poseidon_lab.profiling import sweep
 from poseidon_lab.profiling.profile import Profile, observed_range, sensitivity, total, with_sensitivities
 from poseidon_lab.profiling.recorder import Recorder
-from poseidon_lab.study.bench import Bench
 from poseidon_lab.targets.calling import as_argument
+from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.targets.points import Points
 from poseidon_lab.upstream.compile import Compile
 from poseidon_lab.upstream.cost_files import filed_under
@@ -28,20 +28,19 @@ _FLAGS = ("-fno-unroll-loops", "-ffp-contract=off", "-fno-builtin-pow")
 _ANY_PROCESSOR = "x86-64"
 
 
-def marked_compile(bench: Bench, profile: Profile) -> Compile:
+def marked_compile(kernel: Kernel, costs: CostModel, profile: Profile, points: Points | None) -> Compile:
     """Without clang, or without points to run, the lab's own body stands for what clang would make."""
-    kernel, costs = bench.domain.kernel, bench.pricer.costs
     if any(STRICT in instr.flags for instr in kernel.body.instructions()):
         raise LabError("Poseidon could not tell the strict operations of printed C from the others")
     text = marked_source(kernel.body)
     flags: tuple[str, ...] = (*DEFAULT_FLAGS, *_FLAGS)
-    if not has_clang() or bench.scoring is None:
+    if not has_clang() or points is None:
         processor = _ANY_PROCESSOR if costs.is_gpu else costs.header.get("native_arch", _ANY_PROCESSOR)
         flags = (*flags, f"-march={processor}")
         return Compile(None, flags, filed_under(costs, processor), kernel.canonical, profile, printed=text)
     compiled = _through_clang(text)
     assert compiled.imported
-    points, function = bench.scoring.sample.points, compiled.canonical
+    function = compiled.canonical
     ours = Recorder(kernel.canonical).profile(iter([points]))
     arguments = _as_c_arguments(kernel.body, function, points)
     theirs = Recorder(function).profile(iter([arguments]), compiled.imported.symbol)

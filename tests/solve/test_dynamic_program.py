@@ -1,15 +1,19 @@
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from support import COSTS, explore
 
 import poseidon_lab as lab
-from poseidon_lab.candidates.units import applied, conflict
+from poseidon_lab.candidates.applying import applied
+from poseidon_lab.candidates.units import conflict
 from poseidon_lab.profiling.recorder import Recorder
-from poseidon_lab.solve import pricing
-from poseidon_lab.solve.frontier import pareto, solve
+from poseidon_lab.solve.dynamic_program import solve
+from poseidon_lab.solve.pareto import pareto
+from poseidon_lab.solve.running_cost import function_cost
+from poseidon_lab.solve.site_prices import Measure
 from poseidon_lab.targets.points import Points
 
 
@@ -33,11 +37,11 @@ KERNELS = pytest.mark.parametrize("kernel", [sharing, two_subgraphs, across_erfc
 INPUTS = {"x": lab.log_uniform(1e-9, 1), "y": (1, 2)}
 
 
-def scalar_bench(kernel, **options):
-    """The program adds up the prices of parts. SIMD code is priced once a choice is whole."""
-    bench = explore(kernel, INPUTS, **options)._bench
-    bench.pricer.costs = COSTS
-    return bench
+def scalar_model(kernel, **options):
+    """The program adds up the prices of subgraphs. SIMD code is priced once a choice is whole."""
+    state = explore(kernel, INPUTS, **options)._state
+    versions = replace(state.versions, may_vectorize=False)
+    return replace(state.evaluation.model, costs=COSTS, versions=versions), state.findings.candidates
 
 
 def every_choice(candidates):
@@ -53,32 +57,40 @@ def every_choice(candidates):
 
 
 @KERNELS
-@pytest.mark.parametrize("measure", [pricing.RELATIVE, pricing.BITS])
+@pytest.mark.parametrize("measure", Measure)
 def test_the_dynamic_program_equals_brute_force(kernel, measure):
-    bench = scalar_bench(kernel)
-    pricer, choices = bench.pricer, list(every_choice(bench.proposal.candidates))
+    model, candidates = scalar_model(kernel)
+    choices = list(every_choice(candidates))
     assert len(choices) > 5
     cost, error = np.transpose(
-        [(pricer.cost(p) - pricer.cost([]), pricer.error(p)[measure]) for p in choices]
+        [
+            (model.cost_without_guards(p) - model.cost_without_guards([]), model.prices.error(p)[measure])
+            for p in choices
+        ]
     )
-    solutions = solve(pricer, list(dict.fromkeys(itertools.chain(*choices))), COSTS, measure)
+    solutions = solve(model.prices, list(dict.fromkeys(itertools.chain(*choices))), COSTS, measure)
     for solution in solutions:
-        assert solution.cost == pytest.approx(pricer.cost(solution.picks) - pricer.cost([]), abs=1e-9)
-        assert solution.error == pytest.approx(pricer.error(solution.picks)[measure], rel=1e-9, abs=1e-300)
+        assert solution.cost == pytest.approx(
+            model.cost_without_guards(solution.picks) - model.cost_without_guards([]), abs=1e-9
+        )
+        assert solution.error == pytest.approx(
+            model.prices.error(solution.picks)[measure], rel=1e-9, abs=1e-300
+        )
     for i in pareto(cost, error):
         assert any(s.cost <= cost[i] + 1e-9 and s.error <= error[i] * (1 + 1e-9) for s in solutions)
 
 
 @KERNELS
 def test_a_price_equals_the_instructions_that_really_run(kernel):
-    bench, checked = scalar_bench(kernel, guard=False), 0
-    pricer, point = bench.pricer, Points(1, {"x": np.array([0.5]), "y": np.array([1.5])})
-    for picks in itertools.islice(every_choice(bench.proposal.candidates), 0, None, 7):
-        function = applied(pricer.function, picks)
+    model, candidates = scalar_model(kernel, guard=False)
+    checked = 0
+    point = Points(1, {"x": np.array([0.5]), "y": np.array([1.5])})
+    for picks in itertools.islice(every_choice(candidates), 0, None, 7):
+        function = applied(model.prices.function, picks)
         if not any(" if " in pick.name for pick in picks):
-            counted = pricing.Pricer(function, Recorder(function).profile(iter([point])), COSTS, {}, [])
+            counted = function_cost(function, function, Recorder(function).profile(iter([point])), COSTS)
             # Two subgraphs that narrow the same input each pay for the cast.
-            assert pricer.cost(picks) - counted.cost([]) in ((0, 1) if kernel is across_erfc else (0,))
+            assert model.cost_without_guards(picks) - counted in ((0, 1) if kernel is across_erfc else (0,))
             checked += 1
     assert checked
 

@@ -1,0 +1,173 @@
+"""The `Change` protocol: all that the rest of the lab knows about a kind of change.
+
+A change works in one of two ways. Most give an `Edit` of one subgraph: a new expression for one output, or new
+formats for its operations. The solver can price an edit on the subgraph's own samples, and combine it with
+others. Any other change overrides `apply` to transform the whole function, and is judged by running it.
+"""
+
+import enum
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, Self
+
+from poseidon_lab.errors import LabError
+from poseidon_lab.ir.edits import Replacement
+from poseidon_lab.ir.expr import walk
+from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.ir.types import Type
+
+
+class Stage(enum.Enum):
+    """When a change's `apply` runs. The stages come in this order."""
+
+    # On the function as written, to put a call in front of loops that it replaces.
+    CALLS = enum.auto()
+    # After all edits. The guards are put round the result.
+    BODY = enum.auto()
+    # After the guards, to change the arguments and the results.
+    SIGNATURE = enum.auto()
+
+
+@dataclass(frozen=True)
+class Region:
+    """The values of the kernel that a change touches. Two changes conflict if their regions overlap."""
+
+    values: frozenset[Value]
+    # Whether the change takes these values over, so that no other may touch any of them.
+    exclusive: bool = False
+    # What a message calls an exclusive region.
+    noun: str = "operations"
+    # For an edit: its subgraph, and the output that it replaces, if it replaces one.
+    subgraph: Subgraph | None = None
+    output: Value | None = None
+
+    def overlap(self, other: "Region") -> str | None:
+        """Return what the two changes would both do, as the end of a sentence, or None if they combine."""
+        if self.values.isdisjoint(other.values):
+            return None
+        for region in (self, other):
+            if region.exclusive:
+                return f"change the same {region.noun}"
+        if self.subgraph is None or other.subgraph is None:
+            return None
+        if self.output is not None and self.output == other.output:
+            return "replace the same value"
+        # Within a subgraph, a replaced output has operations of its own, and new formats go to the rest.
+        if self.subgraph is other.subgraph and (self.output or other.output):
+            return None
+        return "change the same operations"
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """A change to one subgraph: either a `replacement` of one output, or new `formats` for operations."""
+
+    subgraph: Subgraph
+    replacement: Replacement | None = None
+    formats: Mapping[Value, Type] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> Sequence[Value]:
+        """The outputs of the subgraph that the edit may change."""
+        return [self.replacement.output] if self.replacement else self.subgraph.outputs
+
+    @property
+    def changed_values(self) -> list[Value]:
+        if self.replacement:
+            return [self.replacement.output]
+        return [value for value, type_ in self.formats.items() if type_ is not value.type]
+
+    @property
+    def narrows(self) -> bool:
+        """Whether it brings in a format with fewer digits, or with a smaller range."""
+        for value, type_ in self.formats.items():
+            old = value.type.format
+            new = type_.format
+            if new.precision < old.precision or new.emax < old.emax:
+                return True
+        return False
+
+    @cached_property
+    def region(self) -> Region:
+        output = self.replacement.output if self.replacement else None
+        return Region(self.subgraph.members, subgraph=self.subgraph, output=output)
+
+    def describe_operations(self, remaining: Container[Value]) -> dict[Value, str]:
+        """See `Change.describe_operations`."""
+        if self.replacement is None:
+            return {value: type_.format.name for value, type_ in self.formats.items()}
+        output = self.replacement.output
+        operations = [node for node in walk(self.replacement.expr) if node.args and node.op != "cast"]
+        formats = [node.type.format for node in operations if node.type]
+        widest = max(formats, key=lambda format_: format_.bits, default=output.type.format)
+        gone = [instr.value for instr in self.subgraph.cone(output) if instr.value not in remaining]
+        return dict.fromkeys(gone, f"rewritten in {widest.name}")
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """How a saved change refers to the kernel: to a value by its id, and to a subgraph by its position."""
+
+    function: Function
+    subgraphs: Sequence[Subgraph]
+
+    @cached_property
+    def values(self) -> dict[int, Value]:
+        return {value.id: value for value in self.function.home}
+
+
+class Change(Protocol):
+    """One way to change a kernel. Subclass it as a frozen dataclass with `eq=False`, to get the defaults.
+
+    A kind must give `tag`, `write` and `read`, and either `edit`, or `region` and `apply`.
+    """
+
+    # Names the kind in a saved study, so it can never change.
+    tag: ClassVar[str]
+    stage: ClassVar[Stage] = Stage.BODY
+    # For a change that is no edit: the relative error below which it would spoil a choice. With 0, the change is
+    # meant to gain accuracy, and is tried with the most accurate choices. Otherwise it is tried with every choice
+    # whose error is larger.
+    error_floor: ClassVar[float] = 0.0
+    # If a choice with this change cannot be traced, the message that says so.
+    why_untraceable: ClassVar[str] = ""
+
+    @property
+    def edit(self) -> Edit | None:
+        """Its edit of one subgraph, which must be the same object each time; or None if it has `apply`."""
+        return None
+
+    @property
+    def region(self) -> Region:
+        """The part of the kernel that it touches."""
+        assert self.edit, "a change that is no edit must state its region"
+        return self.edit.region
+
+    @property
+    def changed_values(self) -> Sequence[Value]:
+        """The values that come out differently. Guards test these, and keep them away from branches."""
+        return self.edit.changed_values if self.edit else ()
+
+    def apply(self, function: Function) -> Function:
+        """Return the function with this change made. Edits are applied all at once, and do not use this."""
+        return function
+
+    def describe_operations(self, remaining: Container[Value]) -> Mapping[Value, str]:
+        """Say what becomes of each operation that it changes, for the `precision` of `choice.operations`.
+
+        `remaining` has the values that are still computed once the whole choice is applied.
+        """
+        return self.edit.describe_operations(remaining) if self.edit else {}
+
+    def callee_source(self, language: str, is_only_call: bool) -> str:
+        """For a change of the stage CALLS: the source of what it calls, which stands in for the kernel's."""
+        raise LabError(f"This choice makes a call that {language} source cannot express. Run it with jit().")
+
+    def write(self, index: Index) -> list[Any]:
+        """Return its fields as JSON data."""
+
+    @classmethod
+    def read(cls, fields: Sequence[Any], index: Index) -> Self:
+        """The inverse of `write`. The fields come from a user's file, so numbers must be coerced."""

@@ -1,0 +1,43 @@
+"""From picks to functions. Whatever is priced, scored, compiled or printed is made here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from poseidon_lab.candidates.applying import applied
+from poseidon_lab.candidates.guards.guarding import Guarding
+from poseidon_lab.candidates.speculation import without_rare_calls
+from poseidon_lab.candidates.units import Candidate
+from poseidon_lab.ir.edits import Guards
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.profiling.profile import Profile
+
+
+@dataclass(frozen=True, eq=False)
+class Versions:
+    """Makes the version of one kernel for any picks."""
+
+    kernel: Kernel
+    profile: Profile
+    # None if the user asked for no guards.
+    guarding: Guarding | None
+    # Whether the kernel could run as SIMD code, if it called no library function.
+    may_vectorize: bool
+
+    def function(self, picks: Sequence[Candidate], *, guard: bool = True) -> Function:
+        """Return the function that defines the picks' results. Without picks, that is the kernel as written."""
+        if not picks:
+            return self.kernel.body
+        return self._applied(picks, "branch" if guard else "off")
+
+    def speculative(self, picks: Sequence[Candidate], *, guard: bool = True) -> Function:
+        """Return the common path of `function(picks)`, with an `expect` wherever that would leave it."""
+        function = self._applied(picks, "expect" if guard else "off")
+        if picks and self.may_vectorize:
+            return without_rare_calls(function, self.kernel.canonical, self.profile)
+        return function
+
+    def _applied(self, picks: Sequence[Candidate], guards: Guards) -> Function:
+        if self.guarding and guards != "off":
+            return self.guarding.applied(picks, guards)
+        return applied(self.kernel.canonical, picks, guards)

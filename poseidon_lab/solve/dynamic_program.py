@@ -1,0 +1,165 @@
+"""Finds the sets of edits that no other beats in both predicted cost and predicted error.
+
+Subgraphs are independent, so each gets a frontier of its own and those are combined. Within a subgraph they are
+not: two outputs may share an operation, which is then paid once. So the outputs are decided one after another, and
+each partial solution also records which of the operations that later outputs could share it has paid for already.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from poseidon_lab.candidates.sites import Site
+from poseidon_lab.candidates.speculation import is_rare
+from poseidon_lab.candidates.units import Candidate, Picks
+from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.ir.types import Array
+from poseidon_lab.progress import pulse
+from poseidon_lab.solve.pareto import MAX_STATES, Solution, combined, frontier_of, pareto
+from poseidon_lab.solve.site_prices import Computation, Measure, SitePrices
+from poseidon_lab.targets.costs import CostModel
+
+# When there are too many states, they are ranked as if each later won this share of its possible savings.
+_SHARES_OF_CREDIT = (0, 0.5, 1)
+
+
+class _Option(NamedTuple):
+    """One way to compute one output."""
+
+    # The replacement, or nothing.
+    picks: Picks
+    charges: Mapping[Hashable, float]
+    error: float
+
+
+def solve(
+    prices: SitePrices, candidates: Sequence[Candidate], costs: CostModel, measure: Measure
+) -> list[Solution[Candidate]]:
+    """Return the predicted frontier, cheapest first. Candidates that are no edits are ignored."""
+    by_subgraph: dict[Subgraph, list[Candidate]] = {subgraph: [] for subgraph in prices.sites}
+    for candidate in candidates:
+        if candidate.edit:
+            by_subgraph[candidate.edit.subgraph].append(candidate)
+    solver = _Solver(prices, by_subgraph, costs, measure)
+    return combined(map(solver.frontier, prices.outermost))
+
+
+@dataclass(frozen=True)
+class _Solver:
+    prices: SitePrices
+    candidates: Mapping[Subgraph, Sequence[Candidate]]
+    costs: CostModel
+    measure: Measure
+
+    def frontier(self, subgraph: Subgraph) -> list[Solution[Candidate]]:
+        solutions = self._with_formats(subgraph, ())
+        for candidate in self.candidates[subgraph]:
+            if candidate.retyping:
+                solutions += self._with_formats(subgraph, (candidate,))
+        return frontier_of(solutions + self._of_inner_subgraphs(subgraph))
+
+    def _of_inner_subgraphs(self, subgraph: Subgraph) -> list[Solution[Candidate]]:
+        """Picks in the subgraphs that lie inside this one are the alternative to picks of its own."""
+        inner = self.prices.inner.get(subgraph)
+        if not inner:
+            return []
+        error_of_the_rest = self._error_as_written(subgraph) - sum(map(self._error_as_written, inner))
+        return [
+            Solution(solution.picks, solution.cost, max(0.0, solution.error + error_of_the_rest))
+            for solution in combined(map(self.frontier, inner))
+        ]
+
+    def _error_as_written(self, subgraph: Subgraph) -> float:
+        return self.prices.subgraph_error(subgraph, [])[self.measure]
+
+    def _with_formats(self, subgraph: Subgraph, retyping: Picks) -> list[Solution[Candidate]]:
+        """Return the good sets of replacements, given one precision change for the other outputs, or none."""
+        pulse()
+        sites = self.prices.sites[subgraph]
+        menus = [self._options(site, retyping) for site in sites]
+        solutions = _best_of_menus(menus, -self.prices.subgraph_cost(subgraph, [], self.costs))
+        if retyping:
+            # With every output replaced, nothing is left for a precision change to change.
+            solutions = [solution for solution in solutions if len(solution.picks) < len(sites)]
+        return [Solution((*each.picks, *retyping), each.cost, each.error) for each in solutions]
+
+    def _options(self, site: Site, retyping: Picks) -> list[_Option]:
+        prices = self.prices
+        unreplaced = prices.computation(site, retyping[0].edit if retyping else None)
+        computations: dict[Picks, Computation] = {(): unreplaced}
+        for candidate in self.candidates[site.subgraph]:
+            if candidate.replacement and candidate.replacement.output == site.output:
+                computations[(candidate,)] = prices.computation(site, candidate.edit)
+        home = prices.function.home[site.output]
+        if self.costs.side_by_side and not is_rare(home, prices.function, prices.profile):
+            # These are the prices of SIMD code, which one library call would rule out.
+            without_calls = {picks: each for picks, each in computations.items() if not each.has_calls}
+            computations = without_calls or computations
+        return [
+            _Option(picks, prices.charges(site, computation, self.costs), computation.error[self.measure])
+            for picks, computation in computations.items()
+        ]
+
+
+class _SharedOperations:
+    """The operations that occur in the menus of more than one output."""
+
+    def __init__(self, menus: Sequence[Sequence[_Option]]) -> None:
+        users: dict[Hashable, set[int]] = {}
+        prices: dict[Hashable, float] = {}
+        for position, menu in enumerate(menus):
+            for option in menu:
+                prices.update(option.charges)
+                for key in option.charges:
+                    users.setdefault(key, set()).add(position)
+        self.keys = [key for key in users if len(users[key]) > 1]
+        self.prices = np.array([prices[key] for key in self.keys])
+        # The position of the last menu that has each.
+        self.last_use = np.array([max(users[key]) for key in self.keys])
+
+    def needed_by(self, menu: Sequence[_Option]) -> Array:
+        """Return a row of truth values for each option."""
+        return np.array([[key in option.charges for key in self.keys] for option in menu], bool)
+
+
+def _best_of_menus(menus: Sequence[Sequence[_Option]], first_cost: float) -> list[Solution[Candidate]]:
+    """Take one option from each menu. The states are kept as arrays, with an entry for each."""
+    shared = _SharedOperations(menus)
+    picks: list[Picks] = [()]
+    cost = np.array([first_cost])
+    error = np.zeros(1)
+    paid = np.zeros((1, len(shared.keys)), bool)
+    for position, menu in enumerate(menus):
+        # Extend every state by every option. An operation that the state has paid for is free.
+        needed = shared.needed_by(menu)
+        full_prices = np.array([sum(option.charges.values()) for option in menu])
+        cost = (cost[:, None] + full_prices - (paid * shared.prices) @ needed.T).ravel()
+        error = np.add.outer(error, [option.error for option in menu]).ravel()
+        still_of_use = shared.last_use > position
+        paid = ((paid[:, None] | needed) & still_of_use).reshape(len(cost), len(shared.keys))
+
+        kept = _promising(cost, error, credit=paid @ shared.prices)
+        states, options = np.divmod(kept, len(menu))
+        picks = [picks[state] + menu[option].picks for state, option in zip(states, options)]
+        cost = cost[kept]
+        error = error[kept]
+        paid = paid[kept]
+    return [Solution(*fields) for fields in zip(picks, cost, error)]
+
+
+def _promising(cost: Array, error: Array, credit: Array) -> Array:
+    """Return the states that could still end on the frontier. `credit` is the most that each can save later."""
+    front = pareto(cost, error)
+    # For each state, the cost of the cheapest state that is at least as accurate.
+    cost_to_beat = cost[front][np.searchsorted(-error[front], -error)]
+    promising = np.union1d(front, np.flatnonzero(cost - credit < cost_to_beat))
+    if len(promising) <= MAX_STATES:
+        return promising
+    samples = []
+    for share in _SHARES_OF_CREDIT:
+        front = pareto(cost - share * credit, error)
+        evenly = np.linspace(0, len(front) - 1, MAX_STATES // len(_SHARES_OF_CREDIT)).astype(int)
+        samples.append(front[evenly])
+    return np.unique(np.concatenate(samples))

@@ -1,0 +1,71 @@
+"""The cost and the error that a choice is judged by, from the model or from a run."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from poseidon_lab.candidates.units import Picks
+from poseidon_lab.ir.types import Array
+from poseidon_lab.solve.model import Model
+from poseidon_lab.solve.runs import Runs
+
+# Costs are compared at this many decimals, so that the order in which prices were added up decides nothing.
+COST_DECIMALS = 9
+
+
+def at_confidence(errors: Sequence[float] | Array, confidence: float | None) -> float:
+    """Return the least error that this share of the errors stay within, or with None their mean."""
+    if confidence is None:
+        return float(np.mean(errors))
+    # The product is rounded first, since 0.07 * 100 is a little more than 7 in floats.
+    rank = math.ceil(round(confidence * len(errors), 9))
+    return float(np.sort(errors)[rank - 1])
+
+
+class Evaluation:
+    def __init__(self, model: Model, runs: Runs) -> None:
+        self.model = model
+        self.runs = runs
+        self._costs: dict[Picks, float] = {}
+        self._predicted_errors: dict[tuple[Picks, float | None], float] = {}
+
+    @property
+    def by_runs(self) -> bool:
+        """Whether errors are measured. Otherwise the model's predictions have the last word."""
+        return self.model.defers_to_runs
+
+    @cached_property
+    def baseline_cost(self) -> float:
+        """The cost of one call of the kernel as written, in the unit of the cost model."""
+        return self.model.cost([])
+
+    def cost(self, picks: Picks) -> float:
+        """Return the predicted cost as a share of the baseline's."""
+        if picks not in self._costs:
+            cost = self.model.cost(picks)
+            self._costs[picks] = cost / self.baseline_cost if self.baseline_cost else 1.0
+        return self._costs[picks]
+
+    def predicted_error(self, picks: Picks, confidence: float | None = None) -> float:
+        if (picks, confidence) not in self._predicted_errors:
+            self._predicted_errors[picks, confidence] = self.model.error(picks, confidence)
+        return self._predicted_errors[picks, confidence]
+
+    def judged_error(self, picks: Picks, confidence: float | None = None) -> float:
+        """Return the error that `tau` is first compared with: on the scoring sample, or as predicted."""
+        if not self.by_runs:
+            return self.predicted_error(picks, confidence)
+        if confidence is None:
+            return self.runs.score(picks).relative
+        return at_confidence(self.runs.errors_by_point(picks), confidence)
+
+    def ranking_error(self, picks: Picks) -> float:
+        """Return `judged_error` in a form that sorts: an unknown error comes last."""
+        error = self.judged_error(picks)
+        return math.inf if math.isnan(error) else error
+
+    def best_known_error(self, picks: Picks) -> float:
+        """Return the error to show, which is the confirmed one where there is one."""
+        return self.runs.best_score(picks).relative if self.by_runs else self.ranking_error(picks)

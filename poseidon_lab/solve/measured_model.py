@@ -1,0 +1,132 @@
+"""The lab's own model, `model="measured"`.
+
+The cost of picks is the price of the instructions that are left once they are applied, so any kind of change is
+priced. Their error comes from the sites' samples, and is known only for edits.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from poseidon_lab.candidates.guards.guarding import Guarding
+from poseidon_lab.candidates.units import Candidate, Picks, Remark
+from poseidon_lab.candidates.versions import Versions
+from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.solve.model import Model
+from poseidon_lab.solve.running_cost import function_cost
+from poseidon_lab.solve.shortlist import shortlist
+from poseidon_lab.solve.site_prices import Measure, SitePrices
+from poseidon_lab.targets.costs import CostModel
+from poseidon_lab.targets.cpu import simd
+
+
+@dataclass(frozen=True, eq=False)
+class MeasuredModel(Model):
+    prices: SitePrices
+    costs: CostModel
+    versions: Versions
+    # False where there is only a profile, and so no point to run a choice on.
+    has_points: bool
+    # Whether a cost includes the guards.
+    prices_guards: bool = True
+
+    @property
+    def defers_to_runs(self) -> bool:
+        return self.has_points
+
+    def admit(self, candidates: Sequence[Candidate]) -> list[Candidate | Remark]:
+        return list(candidates)
+
+    def caveats(self, candidates: Sequence[Candidate]) -> list[str]:
+        return []
+
+    def cost(self, picks: Sequence[Candidate]) -> float:
+        guarding = self.versions.guarding
+        if guarding is None or not self.prices_guards:
+            return self.cost_without_guards(picks)
+        return self._cost_of_common_path(self.versions, picks) + self._cost_of_failed_guards(picks, guarding)
+
+    def cost_without_guards(self, picks: Sequence[Candidate]) -> float:
+        """This is far quicker than `cost`, since putting in the guards is most of the work."""
+        return self._cost_of_common_path(replace(self.versions, guarding=None), picks)
+
+    def _cost_of_common_path(self, versions: Versions, picks: Sequence[Candidate]) -> float:
+        function = versions.speculative(picks)
+        costs = self.costs
+        if costs.without_calls and simd.suits(function):
+            costs = costs.without_calls
+        total = function_cost(function, self.prices.function, self.prices.profile, costs)
+        # That sum pays for both arms of each branch in a replacement, so take off what is skipped.
+        for subgraph in _edited_subgraphs(picks):
+            for saving in self._savings_by_branches(subgraph, picks, costs):
+                total -= saving
+        return total
+
+    def _savings_by_branches(
+        self, subgraph: Subgraph, picks: Sequence[Candidate], costs: CostModel
+    ) -> list[float]:
+        """Return, for each site, the cost per call of the operations in the arms that are not taken."""
+        computations = self.prices.computations(subgraph, picks)
+        # What another output always needs is computed whichever arm is taken.
+        always = {node for c in computations.values() for node, share in c.shares.items() if share == 1}
+        savings = []
+        for site, computation in computations.items():
+            skipped = []
+            for node, share in computation.shares.items():
+                if node.type and node not in always:
+                    source = node.args[0].type
+                    in_full = costs.paid(node.op, node.type, 1, source)
+                    skipped.append(in_full - costs.paid(node.op, node.type, share, source))
+            savings.append(site.visits * sum(skipped))
+        return savings
+
+    def _cost_of_failed_guards(self, picks: Sequence[Candidate], guarding: Guarding) -> float:
+        """A call in which a changed value overflows, or leaves its evident range, runs the original too."""
+        passing = self._share_of_passing_calls(picks, guarding)
+        if passing == 1:
+            return 0.0
+        written = self.prices.function
+        return (1 - passing) * function_cost(written, written, self.prices.profile, self.costs)
+
+    def _share_of_passing_calls(self, picks: Sequence[Candidate], guarding: Guarding) -> float:
+        """A call passes if every visit to every changed site does. The visits are taken to be independent."""
+        edits = [pick.edit for pick in picks if pick.edit]
+        passing = 1.0
+        for subgraph in _edited_subgraphs(picks):
+            for site, computation in self.prices.computations(subgraph, picks).items():
+                if not len(site.exact) or computation is self.prices.computation(site, None):
+                    continue
+                lo, hi = guarding.allowed_range(site.output, edits)
+                values = computation.values
+                share = float((np.isfinite(values) & (values >= lo) & (values <= hi)).mean())
+                if site.visits >= 1:
+                    passing *= share**site.visits
+                else:
+                    passing *= 1 - site.visits * (1 - share)
+        return passing
+
+    def error(self, picks: Sequence[Candidate], confidence: float | None = None) -> float:
+        if not all(pick.edit for pick in picks):
+            return math.nan
+        return min(1.0, sum(self.subgraph_error(subgraph, picks) for subgraph in self.prices.outermost))
+
+    def subgraph_cost(self, subgraph: Subgraph) -> float:
+        costs = self.costs.given(instr.op for instr in self.prices.function.instructions())
+        return self.prices.subgraph_cost(subgraph, [], costs)
+
+    def subgraph_error(self, subgraph: Subgraph, picks: Sequence[Candidate]) -> float:
+        return float(self.prices.subgraph_error(subgraph, picks)[Measure.RELATIVE])
+
+    def shortlist(self, candidates: Sequence[Candidate], deadline: float) -> list[Picks]:
+        if not self.has_points:
+            # Only a run could judge the others.
+            candidates = [candidate for candidate in candidates if candidate.edit]
+        if guarding := self.versions.guarding:
+            candidates = [candidate for candidate in candidates if guarding.has_effect(candidate.change)]
+        return shortlist(self.prices, self.costs, candidates, deadline)
+
+
+def _edited_subgraphs(picks: Sequence[Candidate]) -> list[Subgraph]:
+    return list(dict.fromkeys(pick.edit.subgraph for pick in picks if pick.edit))

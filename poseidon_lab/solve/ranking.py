@@ -1,0 +1,119 @@
+"""Orders the choices that were tried, and finds the frontier among them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poseidon_lab.candidates.units import Picks
+from poseidon_lab.solve.evaluation import COST_DECIMALS, Evaluation
+from poseidon_lab.solve.findings import Findings
+from poseidon_lab.solve.pareto import pareto
+from poseidon_lab.targets.points import KernelStopped
+
+# At this mean relative error, not even the first bit of a result is right. Such a choice is cheap because
+# it computes something else, such as 0, and would only crowd the points that are worth a look.
+USELESS_ERROR = 0.5
+
+
+class FrontierPicks(NamedTuple):
+    """Both lists are cheapest first."""
+
+    shown: Sequence[Picks] = ()
+    # Those that no other beats either, but that are useless.
+    omitted: Sequence[Picks] = ()
+
+
+@dataclass(frozen=True)
+class Ranking:
+    findings: Findings
+    evaluation: Evaluation
+    # Poseidon keeps useless choices on its frontier, and so does a study that was saved with them.
+    omits_useless: bool
+
+    def cheapest_first(self) -> list[Picks]:
+        """Of equal choices, one of precision changes comes first, since Poseidon needs only its string."""
+
+        def rank(picks: Picks) -> tuple[Any, ...]:
+            cost = round(self.evaluation.cost(picks), COST_DECIMALS)
+            others = [pick for pick in picks if pick.kind != "precision"]
+            return (
+                cost,
+                self.evaluation.ranking_error(picks),
+                len(others),
+                len(picks),
+                self.findings.rows(picks),
+            )
+
+        return sorted(self.findings.considered, key=rank)
+
+    def most_accurate_first(self) -> list[Picks]:
+        """By mean bits on the scoring sample, or else as the model predicts. Of equal ones, the cheapest."""
+        if not self.evaluation.by_runs:
+            return sorted(self.cheapest_first(), key=self.evaluation.ranking_error)
+
+        def rank(picks: Picks) -> tuple[float, bool]:
+            score = self.evaluation.runs.score(picks)
+            # Where nothing helps, a cheaper choice that is just as hopeless is no answer.
+            is_hopeless_change = bool(picks) and score.relative == 1
+            return score.bits, is_hopeless_change
+
+        return sorted(self.cheapest_first(), key=rank)
+
+    def frontier(self) -> FrontierPicks:
+        """The most accurate choice is on it too, although it is found by bits and the rest by relative error."""
+        ranked = self.cheapest_first()
+        useless = self.useless()
+        useful = [picks for picks in ranked if picks not in useless]
+        best = {self.most_accurate_known(), *self._undominated(useful)}
+        shown = [picks for picks in useful if picks in best]
+        omitted = [picks for picks in self._undominated(ranked) if picks in useless]
+        return FrontierPicks(shown, omitted)
+
+    def _undominated(self, ranked: Sequence[Picks]) -> list[Picks]:
+        errors = np.array([self.evaluation.ranking_error(picks) for picks in ranked])
+        return [ranked[position] for position in pareto(np.arange(len(ranked)), errors)]
+
+    def useless(self) -> set[Picks]:
+        """Return the choices whose error is near 1, and no less than the baseline's."""
+        if not self.omits_useless:
+            return set()
+        error = self.evaluation.ranking_error
+        least = max(USELESS_ERROR, error(()))
+        useless = {picks for picks in self.findings.considered if error(picks) >= least}
+        return useless - {(), self.most_accurate_known()}
+
+    def most_accurate_known(self) -> Picks:
+        """Return the choice with the fewest bits of error whose mean relative error is not above the baseline's."""
+        return next(picks for picks in self.most_accurate_first() if not self._is_worse_than_written(picks))
+
+    def most_accurate_confirmed(self) -> Picks:
+        """Confirm `most_accurate_known`. If it then proves worse than the baseline, go on to the next."""
+        runs = self.evaluation.runs
+        picks = self.most_accurate_known()
+        if not self.evaluation.by_runs:
+            return picks
+        while True:
+            self.confirm(picks)
+            baseline_at_best, _ = runs.error_interval(())
+            if runs.best_score(picks).relative > baseline_at_best:
+                self.confirm(())
+            if not self._is_worse_than_written(picks):
+                return picks
+            picks = self.most_accurate_known()
+
+    def confirm(self, picks: Picks) -> None:
+        self.evaluation.runs.confirm(picks, self.findings.considered)
+
+    def _is_worse_than_written(self, picks: Picks) -> bool:
+        """Two means are compared only where they rest on the same points."""
+        runs = self.evaluation.runs
+        if runs.scoring is None:
+            return False
+        confirmed = runs.measured.confirmed
+        score = runs.best_score if picks in confirmed and () in confirmed else runs.score
+        try:
+            return score(picks).relative > score(()).relative
+        except KernelStopped:
+            return True

@@ -1,0 +1,206 @@
+"""Runs choices on the scoring points, and remembers every figure that was measured."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from poseidon_lab.candidates.applying import applied
+from poseidon_lab.candidates.units import Picks
+from poseidon_lab.errors import LabError
+from poseidon_lab.forks import ProcessLock
+from poseidon_lab.inputs.domain import Domain, lost_predicate
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.types import Array
+from poseidon_lab.progress import progress_bar
+from poseidon_lab.reference.metrics import Metric
+from poseidon_lab.reference.sampling import Sample, Sampler
+from poseidon_lab.solve.confirmation.confirmer import Confirmer
+from poseidon_lab.solve.programs import Programs
+from poseidon_lab.solve.scoring import NO_FIGURES, Figures, Score, score
+from poseidon_lab.targets.points import KernelStopped, Points
+from poseidon_lab.targets.target import Target
+from poseidon_lab.targets.timing import Timing
+
+# In mean bits. A rewrite this near the best has cured the cancellation, if not compensated every rounding.
+_ABOUT_AS_ACCURATE = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """The points that choices are run on."""
+
+    sample: Sample
+    # Whether the search saw them too, for lack of data or of time.
+    reused: bool
+    metric: Metric
+
+
+class Timed(NamedTuple):
+    timing: Timing
+    # Over the baseline in the same run.
+    speedup: float
+
+
+@dataclass
+class Measurements:
+    """The figures that a saved study keeps, so that it opens without running anything."""
+
+    # On the scoring sample. These decide the frontier.
+    scores: dict[Picks, Score] = field(default_factory=dict)
+    # The same with what they rest on, which a study file from before format 3 lacks.
+    sampled: dict[Picks, Figures] = field(default_factory=dict)
+    confirmed: dict[Picks, Figures] = field(default_factory=dict)
+    # On the study's own target.
+    timings: dict[Picks, Timed] = field(default_factory=dict)
+
+    def copy(self) -> "Measurements":
+        return Measurements(dict(self.scores), dict(self.sampled), dict(self.confirmed), dict(self.timings))
+
+
+@dataclass(eq=False)
+class Runs:
+    """A cache: each figure is measured when it is first asked for.
+
+    A method that runs a choice raises KernelStopped if the picks make a loop run on, or an index leave its array.
+    """
+
+    programs: Programs
+    domain: Domain
+    # None where there is only a profile. Every figure is then NaN.
+    scoring: Scoring | None
+    seed: int
+    # Makes a fresh sampler, for the further points that confirmation needs.
+    make_sampler: Callable[[Domain], Sampler]
+    measured: Measurements = field(default_factory=Measurements)
+    # A workbench acts on a thread of its own, and undoes an action that fails. Whatever changes a study holds this
+    # lock, so that no other thread's change is undone with it.
+    lock: ProcessLock = field(default_factory=ProcessLock)
+    _errors_by_point: dict[Picks, Array] = field(default_factory=dict, init=False)
+    _confirmer: Confirmer | None = field(default=None, init=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The confirmer holds compiled code and millions of points."""
+        return vars(self) | {"_confirmer": None}
+
+    def needed_scoring(self) -> Scoring:
+        if self.scoring is None:
+            raise LabError(
+                "This study has a profile but no points to run. Give inputs with study.with_inputs."
+            )
+        return self.scoring
+
+    def score(self, picks: Picks) -> Score:
+        """Return the score on the scoring sample, which is the same for all choices and so can rank them."""
+        if self.scoring is None:
+            return NO_FIGURES.score
+        if picks not in self.measured.scores:
+            self._run(picks)
+        return self.measured.scores[picks]
+
+    def best_score(self, picks: Picks) -> Score:
+        """Return the confirmed score if there is one, and otherwise that on the scoring sample."""
+        confirmed = self.measured.confirmed.get(picks)
+        return confirmed.score if confirmed else self.score(picks)
+
+    def figures(self, picks: Picks) -> Figures:
+        """Return `best_score` with what it rests on."""
+        if self.scoring is None:
+            return NO_FIGURES
+        if picks not in self.measured.sampled:
+            self._run(picks)
+        return self.measured.confirmed.get(picks, self.measured.sampled[picks])
+
+    def errors_by_point(self, picks: Picks) -> Array:
+        """Return the relative error at each scoring point."""
+        if picks not in self._errors_by_point:
+            self._run(picks)
+        return self._errors_by_point[picks]
+
+    def _run(self, picks: Picks) -> None:
+        scoring = self.needed_scoring()
+        figures, errors = score(self.programs.for_scoring(picks), scoring.sample, scoring.metric)
+        self._errors_by_point[picks] = errors
+        # A score from a saved study stands, since its frontier rests on it, though another libm may differ.
+        known = self.measured.scores.setdefault(picks, figures.score)
+        self.measured.sampled[picks] = replace(figures, score=known)
+
+    def error_interval(self, picks: Picks) -> tuple[float, float]:
+        """Return a 95% interval for the mean relative error."""
+        if self.domain.rows == 1:
+            # With nothing but constants, one point is all that there is.
+            error = self.best_score(picks).relative
+            return error, error
+        return self.figures(picks).interval
+
+    def describe_worst(self, picks: Picks) -> str:
+        """Return the worst input in words, such as "b=1e10, k=2.0", or nothing if there is only a profile."""
+        worst = self.figures(picks).worst
+        if worst is None:
+            return ""
+        arrays = worst.point.arrays
+        inputs = {name: arrays[name] for name in arrays if name not in self.domain.output_shapes}
+        text = Points(1, inputs).describe(0)
+        return text if worst.output == "result" else f"{text}, in {worst.output}"
+
+    def error_without_guards(self, picks: Picks) -> float:
+        """Return the mean relative error on the scoring sample, or 1 if the choice then stops or never ends."""
+        scoring = self.needed_scoring()
+        try:
+            figures, _ = score(self.programs.for_scoring(picks, guard=False), scoring.sample, scoring.metric)
+        except KernelStopped:
+            return 1.0
+        return figures.score.relative
+
+    def time(self, choices: Iterable[Picks], target: Target) -> dict[Picks, Timed]:
+        """Time the choices and the baseline. Only timings on the study's own target are remembered."""
+        points = self.needed_scoring().sample.points
+        changed = [picks for picks in dict.fromkeys(choices) if picks]
+        compiling = progress_bar(changed, "Compiling", show=False)
+        programs = [self.programs.optimized(picks, target) for picks in compiling]
+        timings = self.programs.time(programs, target, points)
+        baseline = timings[0].median
+        timed = {picks: Timed(each, baseline / each.median) for picks, each in zip([(), *changed], timings)}
+        if target == self.programs.target:
+            with self.lock:
+                self.measured.timings.update(timed)
+        return timed
+
+    def confirm(self, picks: Picks, considered: Sequence[Picks]) -> None:
+        """Measure the choice on many more points, and attack it. `considered` are all the choices that were tried."""
+        with self.lock:
+            if picks in self.measured.confirmed:
+                return
+            if confirmer := self._get_confirmer(considered):
+                program = self.programs.for_scoring(picks)
+                self.measured.confirmed[picks] = confirmer.confirmed(program, self.figures(picks))
+
+    def worst_at_hard_points(self, picks: Picks, considered: Sequence[Picks]) -> float:
+        """Return the most ULPs at the edges of the ranges. Confirming finds at least as many, but takes far longer."""
+        confirmer = None if picks in self.measured.confirmed else self._get_confirmer(considered)
+        if confirmer is None:
+            return self.figures(picks).score.max_ulp
+        errors = confirmer.attack.at_hard_points(self.programs.for_scoring(picks))
+        return float(errors.ulps.max()) if errors else 0.0
+
+    def _get_confirmer(self, considered: Sequence[Picks]) -> Confirmer | None:
+        """There is none where no new points can be drawn, nor for a matrix product, whose elements are its evidence."""
+        scoring = self.scoring
+        if scoring is None or scoring.metric.normwise or self.domain.where is lost_predicate:
+            return None
+        if self._confirmer is None:
+            self._confirmer = Confirmer(
+                self.make_sampler(self.domain),
+                scoring.sample,
+                scoring.metric,
+                self.programs.versions.profile,
+                self.seed,
+                rewritten=lambda: self._accurate_rewrites(considered),
+            )
+        return self._confirmer
+
+    def _accurate_rewrites(self, considered: Sequence[Picks]) -> list[Function]:
+        """Return the choices that are only algebraic rewrites, and have about the fewest bits of error of those."""
+        algebraic = [picks for picks in considered if all(pick.kind == "algebraic" for pick in picks)]
+        limit = min(self.score(picks).bits for picks in algebraic) + _ABOUT_AS_ACCURATE
+        accurate = [picks for picks in algebraic if picks and self.score(picks).bits <= limit]
+        return [applied(self.domain.kernel.canonical, picks) for picks in accurate]

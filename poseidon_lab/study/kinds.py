@@ -1,0 +1,21 @@
+"""Every kind of candidate. A new kind is one new file, and one line here."""
+
+from poseidon_lab.candidates.approximating import fitted_approximations
+from poseidon_lab.candidates.compensation import Compensation, compensated_sums
+from poseidon_lab.candidates.precision import Retyping, double_doubles, precision_sweeps
+from poseidon_lab.candidates.proposal import Kind
+from poseidon_lab.candidates.rewrites import algebraic_rewrites
+from poseidon_lab.candidates.rewriting import Rewriting
+from poseidon_lab.candidates.storage import Storage, narrow_storage
+from poseidon_lab.products.change import Raising
+
+# The order is that of the rows of `study.candidates` and of the units L<i>, so a new kind goes at the end.
+KINDS = (
+    Kind(Rewriting, algebraic_rewrites),
+    Kind(Compensation, compensated_sums),
+    Kind(Retyping, precision_sweeps),
+    Kind(Rewriting, fitted_approximations),
+    Kind(Retyping, double_doubles),
+    Kind(Storage, narrow_storage),
+    Kind(Raising, propose=None),
+)

@@ -1,0 +1,81 @@
+"""A whole study as plain data, and back."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from poseidon_lab.options import Options
+from poseidon_lab.solve.evaluation import Evaluation
+from poseidon_lab.study.assembly import model_for, runs_for
+from poseidon_lab.study.request import Request
+from poseidon_lab.study.saving.archive import MALFORMED, damaged, read_archive, write_archive
+from poseidon_lab.study.saving.findings import read_findings, write_findings
+from poseidon_lab.study.saving.kernel import read_domain, write_domain
+from poseidon_lab.study.saving.runs import read_measurements, read_scoring, write_measurements, write_scoring
+from poseidon_lab.study.state import StudyState
+from poseidon_lab.targets.registry import target_named
+from poseidon_lab.upstream.drop_rules import SAMPLES
+
+# The file keeps these options at its top level, and these under "settings". The rest are under "options".
+_AT_THE_TOP = ("weights", "atol")
+_SETTINGS = ("num_samples", "loose_coverage", "time_budget", "exclude")
+
+
+def write_study(state: StudyState, path: Path) -> None:
+    findings = state.findings
+    document = {
+        **write_domain(state.request.domain),
+        **_write_request(state.request),
+        "sample": write_scoring(state.runs.scoring),
+        **write_findings(findings, state.request.kernel.canonical),
+        **write_measurements(state.runs.measured, findings),
+        "picks": [findings.rows(picks) for picks in state.picked],
+    }
+    write_archive(path, document)
+
+
+def read_state(path: Path) -> StudyState:
+    """Nothing is searched or run, since the file has every figure that the frontier rests on."""
+    document = read_archive(path)
+    try:
+        return _read_state(document, path.resolve().parent)
+    except MALFORMED as error:
+        raise damaged(path, error) from None
+
+
+def _read_state(document: Mapping[str, Any], folder: Path) -> StudyState:
+    request = _read_request(document, folder)
+    findings = read_findings(document, request)
+    scoring = read_scoring(document["sample"], request)
+    has_product = any(remark.kind == "product" for remark in findings.remarks)
+    runs = runs_for(request, findings, scoring, has_product=has_product)
+    runs.measured = read_measurements(document, findings, scoring)
+    state = StudyState(request, findings, Evaluation(model_for(request, findings, runs), runs))
+    state.frontier = state.ranking.frontier()
+    state.picked = tuple(findings.picks(rows) for rows in document["picks"])
+    return state
+
+
+def _write_request(request: Request) -> dict[str, Any]:
+    options = request.options.to_keywords()
+    at_the_top = {name: options.pop(name) for name in _AT_THE_TOP}
+    settings = {name: options.pop(name) for name in _SETTINGS}
+    upstream_samples = (settings["num_samples"] or SAMPLES) if request.options.follows_upstream else None
+    return {
+        "target": request.target.name,
+        "options": options,
+        **at_the_top,
+        "settings": settings | {"profile": request.has_given_profile},
+        "upstream_samples": upstream_samples,
+    }
+
+
+def _read_request(document: Mapping[str, Any], folder: Path) -> Request:
+    at_the_top = {name: document[name] for name in _AT_THE_TOP}
+    options = Options.from_keywords({**document["options"], **document["settings"], **at_the_top})
+    return Request(
+        read_domain(document, folder),
+        target_named(document["target"]),
+        options,
+        has_given_profile=bool(document["settings"]["profile"]),
+    )

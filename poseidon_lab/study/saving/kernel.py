@@ -1,0 +1,110 @@
+"""A study's kernel and its inputs as plain data, and back. No Python function is saved, only its IR."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, astuple
+from pathlib import Path
+from typing import Any
+
+from poseidon_lab.inputs.distributions import Distribution, Output
+from poseidon_lab.inputs.domain import Domain, lost_predicate
+from poseidon_lab.ir import stored
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.kernel import Access, Imported, Kernel, Launch, Precondition
+from poseidon_lab.study.listing import listing
+from poseidon_lab.study.saving.places import with_folder, without_folder
+
+
+def write_domain(domain: Domain) -> dict[str, Any]:
+    return {
+        "kernel": _write_kernel(domain.kernel),
+        "inputs": [[name, _write_source(source)] for name, source in domain.sources.items()],
+        "outputs": list(domain.output_shapes.items()),
+        "given": list(domain.given),
+        "where": domain.where is not None,
+    }
+
+
+def read_domain(document: Mapping[str, Any], folder: Path) -> Domain:
+    """`folder` is the one that holds the study, where the kernel's source file is looked for."""
+    sources = {name: _read_source(source) for name, source in document["inputs"]}
+    outputs = {name: tuple(shape) for name, shape in document["outputs"]}
+    given = {name: Output(outputs[name]) if name in outputs else sources[name] for name in document["given"]}
+    where = lost_predicate if document["where"] else None
+    return Domain(_read_kernel(document["kernel"], folder), sources, outputs, where, given)
+
+
+def _write_source(source: Any) -> Any:
+    """The source of an argument is a distribution or an array."""
+    return asdict(source) if isinstance(source, Distribution) else source
+
+
+def _read_source(data: Any) -> Any:
+    if isinstance(data, dict):
+        return Distribution(data["kind"], data["lo"], data["hi"], tuple(data["shape"]))
+    return data
+
+
+def _write_kernel(kernel: Kernel) -> dict[str, Any]:
+    return {
+        "name": kernel.name,
+        "body": stored.write_function(kernel.body),
+        "canonical": stored.write_function(kernel.canonical),
+        "listing": [[file, line, text] for (file, line), text in listing(kernel).items()],
+        "precondition": _write_precondition(kernel.precondition) if kernel.precondition else None,
+        "imported": _write_imported(kernel.imported) if kernel.imported else None,
+    }
+
+
+def _read_kernel(data: Mapping[str, Any], folder: Path) -> Kernel:
+    canonical = stored.read_function(data["canonical"])
+    lines = {(file, line): text for file, line, text in data["listing"]}
+    return Kernel(
+        str(data["name"]),
+        stored.read_function(data["body"]),
+        precondition=_read_precondition(data["precondition"]) if data["precondition"] else None,
+        imported=_read_imported(data["imported"], canonical, folder) if data["imported"] else None,
+        saved=(canonical, lines),
+    )
+
+
+def _write_precondition(precondition: Precondition) -> list[Any]:
+    test = stored.write_function(precondition.test) if precondition.test else None
+    return [list(precondition.bounds.items()), test]
+
+
+def _read_precondition(data: list[Any]) -> Precondition:
+    bounds, test = data
+    return Precondition(
+        {name: (lo, hi) for name, (lo, hi) in bounds}, stored.read_function(test) if test else None
+    )
+
+
+def _write_imported(imported: Imported) -> dict[str, Any]:
+    accesses = [[each.kind, each.buffers, stored.write_location(each.location)] for each in imported.accesses]
+    return {
+        "site": [imported.processor, imported.marked, imported.annotated],
+        "symbol": imported.symbol,
+        "file": without_folder(str(imported.file)),
+        "flags": [without_folder(flag) for flag in imported.flags],
+        "accesses": accesses,
+        "launch": astuple(imported.launch) if imported.launch else None,
+    }
+
+
+def _read_imported(data: Mapping[str, Any], canonical: Function, folder: Path) -> Imported:
+    processor, marked, annotated = data["site"]
+    return Imported(
+        symbol=data["symbol"],
+        file=Path(with_folder(data["file"], folder)),
+        flags=tuple(with_folder(flag, folder) for flag in data["flags"]),
+        processor=processor,
+        marked=marked,
+        annotated=annotated,
+        canonical=canonical,
+        accesses=tuple(_read_access(*row) for row in data["accesses"]),
+        launch=Launch(*map(tuple, data["launch"])) if data["launch"] else None,
+    )
+
+
+def _read_access(kind: str, buffers: list[str] | None, location: list[Any] | None) -> Access:
+    return Access(kind, None if buffers is None else tuple(buffers), stored.read_location(location))

@@ -1,0 +1,85 @@
+"""What a study and its choices share."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from poseidon_lab.candidates.units import Picks
+from poseidon_lab.candidates.versions import Versions
+from poseidon_lab.ir.values import Value
+from poseidon_lab.reference.local_errors import local_errors
+from poseidon_lab.solve.evaluation import Evaluation
+from poseidon_lab.solve.findings import Findings
+from poseidon_lab.solve.ranking import FrontierPicks, Ranking
+from poseidon_lab.solve.runs import Runs
+from poseidon_lab.solve.trials import try_shortlist
+from poseidon_lab.study.bench import BenchAdapter
+from poseidon_lab.study.request import Request
+from poseidon_lab.upstream.numbering import Compiles, Numbering
+
+
+class StudyState(BenchAdapter):
+    """Holds the parts of a study. A change to a study puts a new value in the place of one part."""
+
+    def __init__(self, request: Request, findings: Findings, evaluation: Evaluation) -> None:
+        self.request = request
+        self.findings = findings
+        # The model's predictions and the cache of runs.
+        self.evaluation = evaluation
+        # It changes only when the user asks for something new, so that its points keep their numbers.
+        self.frontier = FrontierPicks()
+        # What the user has picked, the latest last.
+        self.picked: tuple[Picks, ...] = ()
+        self._compiles: Compiles = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A compile depends on this machine's clang."""
+        return vars(self) | {"_compiles": {}}
+
+    @property
+    def runs(self) -> Runs:
+        return self.evaluation.runs
+
+    @property
+    def versions(self) -> Versions:
+        return self.runs.programs.versions
+
+    @property
+    def ranking(self) -> Ranking:
+        omits_useless = self.findings.omits_useless and not self.request.options.follows_upstream
+        return Ranking(self.findings, self.evaluation, omits_useless)
+
+    @property
+    def numbering(self) -> Numbering:
+        points = self.runs.scoring.sample.points if self.runs.scoring else None
+        return Numbering(self.request.kernel, self.request.options, self.findings, points, self._compiles)
+
+    @cached_property
+    def local_errors(self) -> dict[Value, float]:
+        """Each operation's local error as written, in bits."""
+        scoring = self.runs.scoring
+        return local_errors(self.request.kernel.canonical, scoring.sample.points) if scoring else {}
+
+    def solve(self, deadline: float = math.inf) -> None:
+        """Try what the model shortlists among the candidates, and find the frontier."""
+        progress = self.request.options.run.progress
+        self.findings = try_shortlist(self.findings, self.evaluation, progress=progress, deadline=deadline)
+        self.frontier = self.ranking.frontier()
+
+    def remember_pick(self, picks: Picks) -> None:
+        with self.runs.lock:
+            earlier = [each for each in self.picked if each != picks]
+            self.picked = (*earlier, picks)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """If the block fails, is interrupted or is cancelled, the study is as it was."""
+        with self.runs.lock:
+            before = self.findings, self.frontier, self.picked, self.runs.measured.copy()
+            try:
+                yield
+            except BaseException:
+                self.findings, self.frontier, self.picked, self.runs.measured = before
+                raise

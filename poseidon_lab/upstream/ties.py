@@ -1,0 +1,40 @@
+"""Operations that are equally sensitive, which Poseidon's generations rank in different orders.
+
+A precision sweep cuts the ranked list, so a cut through a tie means something else to each generation.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+from poseidon_lab.candidates.change import Edit
+from poseidon_lab.candidates.precision import least_sensitive_first
+from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.profiling import sweep
+from poseidon_lab.profiling.profile import Profile, sensitivity, total, with_sensitivities
+
+# G2 sorts equal sensitivities in no fixed order, and G4 takes those that rounding could explain for equal.
+# For up to 10**9 executions that is less than this relative distance.
+_TIE = 5e-7
+# Far below any real sensitivity, and far enough above zero to take those steps.
+_LEAST_SENSITIVITY = 1e-290
+
+
+def without_ties(profile: Profile, subgraphs: Sequence[Subgraph]) -> Profile:
+    """Return the profile with each subgraph's sensitivities just far enough apart to sort in one way only."""
+    moved = {}
+    for subgraph in subgraphs:
+        least = _LEAST_SENSITIVITY
+        for instr in least_sensitive_first(subgraph, profile):
+            if total(profile, instr.value, sweep.EXEC):
+                moved[instr.value] = max(sensitivity(profile, instr.value), least)
+                least = moved[instr.value] * (1 + _TIE)
+    return with_sensitivities(profile, moved)
+
+
+def cuts_through_a_tie(retyping: Edit, profile: Profile) -> bool:
+    """Whether two equally sensitive operations get different formats."""
+    for lower, upper in itertools.pairwise(least_sensitive_first(retyping.subgraph, profile)):
+        is_tie = sensitivity(profile, upper.value) <= sensitivity(profile, lower.value) * (1 + _TIE)
+        if is_tie and retyping.formats.get(lower.value) is not retyping.formats.get(upper.value):
+            return True
+    return False

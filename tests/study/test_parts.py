@@ -1,0 +1,58 @@
+"""The values behind a study: its options, its findings, and its state."""
+
+import dataclasses
+import inspect
+
+import pytest
+from support import ROOT_INPUTS, explore, root
+
+import poseidon_lab as lab
+from poseidon_lab.options import Options
+
+NOT_OPTIONS = {"kernel", "inputs", "target", "cost_model", "profile", "where", "launch"}
+
+
+@pytest.fixture
+def study():
+    return explore(root, ROOT_INPUTS, enable_rewrites=False, exclude="/", formats="fp16", weights=2)
+
+
+def test_each_keyword_of_explore_is_in_one_group_of_options(study):
+    groups = dataclasses.astuple(study._state.request.options)
+    keywords = study._state.request.options.to_keywords()
+    assert keywords.keys() == inspect.signature(lab.explore).parameters.keys() - NOT_OPTIONS
+    assert sum(map(len, groups)) == len(keywords)
+
+
+def test_options_are_normalised_and_survive_keywords_and_a_file(study, tmp_path):
+    options = study._state.request.options
+    assert (options.rewrites.exclude, options.precision.formats) == (("div",), ("FP16",))
+    assert Options.from_keywords(options.to_keywords()) == options
+    study.save(tmp_path / "root.study")
+    assert lab.read_study(tmp_path / "root.study")._state.request.options == options
+    assert study.with_inputs(k=(1, 2))._state.request.options == options
+
+
+def test_a_change_to_a_study_leaves_the_earlier_findings_as_they_were(study):
+    before = study._state.findings
+    count = len(before.candidates)
+    row, *_ = study.add_rewrite("-2 * k / (b + sqrt(b * b - 4 * k))").rows
+    study.remove_rewrite(row)
+    assert (len(before.candidates), before.removed) == (count, frozenset())
+    assert (len(study._state.findings.candidates), study._state.findings.removed) == (count + 1, {row})
+
+
+def test_a_failed_transaction_undoes_every_part(study):
+    before = study.candidates.to_csv(), study.frontier.to_frame().to_csv(), study.picks
+    with pytest.raises(KeyboardInterrupt), study._state.transaction():
+        study.add_rewrite("-2 * k / (b + sqrt(b * b - 4 * k))")
+        study.most_accurate()
+        study.baseline.confirm()
+        raise KeyboardInterrupt
+    assert (study.candidates.to_csv(), study.frontier.to_frame().to_csv(), study.picks) == before
+
+
+def test_the_same_choice_and_frontier_are_the_same_objects(study):
+    assert study.apply([]) is study.baseline
+    assert study.frontier is study.frontier
+    assert study.apply(study.frontier[0].rows) is study.frontier[0]
