@@ -119,8 +119,7 @@ class CPrinter(InfixPrinter):
         self._declared = self._argument_names() | self._hoisted.keys()
 
     def _argument_names(self) -> set[str]:
-        values = [value for param in self.function.params for value in (param.value, *param.shape)]
-        return {self.variables.names[value] for value in values}
+        return {self.variables.names[value] for value in self.function.argument_values}
 
     def _hoisted_variables(self) -> dict[str, Type]:
         """Return the variables that are first assigned inside a block. To outlive it, they are declared on top."""
@@ -229,6 +228,7 @@ class CPrinter(InfixPrinter):
         return self.call(name, instr.args)
 
     def assignment(self, statement: Assign) -> list[str]:
+        """Print an assignment, as a declaration if it is the variable's first."""
         line = f"{statement.name} = {self.assigned_text(statement)};"
         if statement.name in self._declared:
             return [line]

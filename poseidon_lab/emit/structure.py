@@ -169,6 +169,7 @@ class _Structurer:
         return _STOP_SKIPPING
 
     def _loop(self, header: int, context: _Context) -> _Code:
+        """Return a loop's code. A body that only tests whether to go on becomes the loop's condition."""
         inside = _Context(fallthrough=header, continue_target=header, break_target=context.fallthrough)
         body, pending = self._block_and_joins(header, inside)
         if header in pending:

@@ -165,7 +165,7 @@ class _Interference:
         # The phis are assigned all at once on entry, and so are the function's arguments.
         assigned = {phi.value for phi in block.phis}
         if block is self._function.blocks[0]:
-            assigned |= {value for param in self._function.params for value in (param.value, *param.shape)}
+            assigned.update(self._function.argument_values)
         for value in assigned:
             self._note(value, live | assigned)
         return live - assigned

@@ -20,7 +20,7 @@ from poseidon_lab.ir.expr import NAMED_CONSTANTS, Expr, walk
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.primitives import PRIMITIVES
 from poseidon_lab.ir.types import FORMATS, Array, Type, round_to
-from poseidon_lab.targets.cpu.program import NativeModule
+from poseidon_lab.targets.cpu.jit import NativeModule
 
 # NumPy gives the JIT's bits for these. They are the operators that LLVM does not leave to libm.
 _NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {

@@ -55,6 +55,7 @@ def as_argument(param: Param, value: Any, xp: Any = np) -> Array:
 
 
 def _real_array(param: Param, value: Any, xp: Any) -> Array:
+    """Return `value` as an array of real numbers, of whatever dtype it comes in."""
     try:
         array: Array = xp.asarray(value)
         if array.dtype.kind == "O":

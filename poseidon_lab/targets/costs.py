@@ -146,10 +146,8 @@ class CostModel:
 
         Points that run side by side all pay for it, unless it is a library call, which is made point by point.
         """
-        price = self.price(op, type_, source)
-        if self.side_by_side and not is_libm_call(op):
-            return price
-        return price * share
+        all_pay = self.side_by_side and not is_libm_call(op)
+        return self.price(op, type_, source) * (1.0 if all_pay else share)
 
     def _row(self, name: str, type_: Type) -> float:
         if (name, type_) not in self.rows:

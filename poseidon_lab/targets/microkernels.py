@@ -1,4 +1,4 @@
-"""The functions that calibration times: so many copies of one operation, on operands that stay in its domain."""
+"""The functions that calibration times. Each repeats one operation, on operands that stay in its domain."""
 
 import functools
 

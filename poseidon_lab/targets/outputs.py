@@ -57,6 +57,7 @@ class Outputs:
                 self._require_current_device(array)
 
     def _layouts(self, batch: Batch) -> list[_Layout]:
+        """Return the dtype and the shape that each output has for this batch."""
         point_axes = len(batch.shape)
         layouts = [_Layout(dtype, batch.shape, point_axes) for dtype in self._result_dtypes]
         if not self._buffers:

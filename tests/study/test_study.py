@@ -19,7 +19,7 @@ from support import (
 )
 
 import poseidon_lab as lab
-from poseidon_lab.targets.cpu.program import NativeModule
+from poseidon_lab.targets.cpu.jit import NativeModule
 
 B = np.geomspace(10, 1e10, 50)
 

@@ -10,7 +10,9 @@ import pytest
 from support import COSTS
 
 import poseidon_lab as lab
+from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.types import F64, I64
 from poseidon_lab.targets import timing
 from poseidon_lab.targets.cpu.target import CpuTarget
 from poseidon_lab.targets.host_costs import host_cost_model, host_model_path
@@ -65,6 +67,18 @@ def test_the_cpu_silently_stands_in_for_a_gpu_that_is_absent(monkeypatch, recwar
     assert not recwarn
     with pytest.raises(lab.LabError, match="needs CuPy"):
         CUDA.compile(lab.kernel(root).body)
+
+
+class RoutineWithItsOwnProgram:
+    def cuda_program(self, function):
+        return ("compiled by the routine", function)
+
+
+def test_a_routine_compiles_its_caller_for_a_gpu():
+    builder = Builder()
+    builder.ret(builder.call(RoutineWithItsOwnProgram(), builder.param("x", F64).value))
+    function = builder.finish("caller", [I64])
+    assert CUDA.compile(function) == ("compiled by the routine", function)
 
 
 class SteadyProgram:

@@ -158,6 +158,7 @@ class Emitter(ABC):
                 assert_never(instr)
 
     def _integer_operation(self, instr: IntegerOperation, operands: Sequence[Typed]) -> str:
+        """Return the expression for an integer operation, after a test for overflow if it is `CHECKED`."""
         out = self.out
         if instr.op in ("idiv", "imod"):
             dividend, divisor = operands

@@ -65,6 +65,7 @@ class ScalarEmitter(Emitter):
             self.out.write(f"call void @free(ptr {name})")
 
     def stop_if(self, failed: str, instr: Instr) -> None:
+        """Branch to `stop.here` if `failed` holds, and go on in a new block otherwise."""
         self.stop_edges.append(StopEdge(self._stops.code(instr), self._current_label))
         rest = f"ok.{len(self.stop_edges)}"
         self.out.write(f"br i1 {failed}, label %stop.here, label %{rest}")
@@ -79,6 +80,7 @@ class ScalarEmitter(Emitter):
         self.out.write(f"store i64 {still_left}, ptr %steps.left")
 
     def alloca(self, instr: Alloca) -> None:
+        """Reserve a local array once for all points, on the stack while there is room, and zero it for this one."""
         out = self.out
         name = self.reference(instr.value)
         size = instr.count * instr.element_type.dtype.itemsize

@@ -16,7 +16,7 @@ def llvm_source(function: Function, header: str) -> str:
     result_type = _result_type(function.results)
     if emitter.returned is not None:
         _write_return(emitter.out, result_type, [emitter.typed(operand) for operand in emitter.returned])
-    parameters = [emitter.typed(value) for param in function.params for value in (param.value, *param.shape)]
+    parameters = [emitter.typed(value) for value in function.argument_values]
     signature = f"{result_type} @{naming.function_name(function.name)}({listed(parameters)})"
     module = emitter.out.module(signature, [f"  br label %block.{function.blocks[0].label}"])
     return f"; {header}\n{module}"

@@ -28,7 +28,7 @@ from poseidon_lab.targets.cpu.threads import in_threads
 from poseidon_lab.targets.cpu.vectorizer.module import simd_module
 from poseidon_lab.targets.points import MAX_STEPS, Points, stop_error
 
-__all__ = ["CpuProgram", "NativeModule", "device_name"]
+__all__ = ["CpuProgram", "device_name"]  # SHIM
 
 # ctypes passes at most 1,024.
 _MAX_NATIVE_ARGUMENTS = 1000
@@ -179,6 +179,7 @@ class CpuProgram:
     def launch(
         self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1
     ) -> None:
+        """Run all the points. A kernel that may take long runs in slices, so that the user can interrupt it."""
         run = self.bind(points, results, steps)
         if not self._may_run_long:
             in_threads(run, 0, points.count, threads)

@@ -80,6 +80,7 @@ class _DataDependence:
         return len(self.values) + len(self.blocks) + len(self._joins)
 
     def _propagate(self, block: Block) -> None:
+        """Taint the block's results, and the blocks that its branch controls, by what is tainted so far."""
         for instr in block.instrs:
             is_chosen_by_data = isinstance(instr, Phi) and block.label in self._joins
             is_tainted = (

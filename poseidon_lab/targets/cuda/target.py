@@ -20,7 +20,7 @@ from poseidon_lab.targets.timing import BaselineOnceTimer, Timer
 
 @runtime_checkable
 class CudaRoutine(Protocol):
-    """A routine that knows how to run its callers on a GPU, whose threads cannot call Python."""
+    """A routine that can run on a GPU. A thread cannot call Python, so the routine compiles its whole caller."""
 
     def cuda_program(self, function: Function) -> Program: ...
 
@@ -59,8 +59,9 @@ class CudaTarget(Target):
         launch: Launch | None = None,
         has_product: bool = False,
     ) -> Program:
-        if called := calls(function):
-            routine = called[0].routine
+        """Divide a point's work among a grid if the kernel has one or multiplies matrices, or else use a thread."""
+        if routine_calls := calls(function):
+            routine = routine_calls[0].routine
             assert isinstance(routine, CudaRoutine)
             return routine.cuda_program(function)
         if launch or has_product:

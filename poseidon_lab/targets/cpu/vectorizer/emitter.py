@@ -103,6 +103,7 @@ class SimdEmitter(Emitter):
         out.label(f"left.{header}")
 
     def _write_block(self, block: Block) -> None:
+        """Write a block under the mask of the lanes that wait for it. A long one is skipped if there are none."""
         out = self.out
         label = block.label
         is_entry_or_exit = label in (self.function.blocks[0].label, self.function.blocks[-1].label)
@@ -178,6 +179,7 @@ class SimdEmitter(Emitter):
         return f"{self.names[phi]}.arrives"
 
     def stop_if(self, failed: str, instr: Instr) -> None:
+        """Mark the active lanes in which `failed` holds, so that the scalar code runs them again."""
         earlier = self.out.read_mask(FAILED_LANES)
         failing = self.out.intersection(self._mask, failed)
         self.out.assign_mask(FAILED_LANES, self.out.union(earlier, failing))

@@ -26,6 +26,7 @@ class LaneAnalysis:
 
 
 def analyze(function: Function) -> LaneAnalysis:
+    """Classify a function's values and loops. A value that is read after its loop never counts as uniform."""
     loops = cfg.loops(function)
     readers = _reading_blocks(function)
     numbers = [value for value in function.definition if value.type is not PTR]
