@@ -28,8 +28,6 @@ from poseidon_lab.targets.cpu.threads import in_threads
 from poseidon_lab.targets.cpu.vectorizer.module import simd_module
 from poseidon_lab.targets.points import MAX_STEPS, Points, stop_error
 
-__all__ = ["CpuProgram", "device_name"]  # SHIM
-
 # ctypes passes at most 1,024.
 _MAX_NATIVE_ARGUMENTS = 1000
 # A point with at most this many passes of loops takes about as long as one without loops.
