@@ -11,7 +11,8 @@ product, such as by BLAS in binary32, or on tensor cores with error correction.
 - `routines` take a nest's place while a kernel is surveyed, sampled and profiled, and `program` runs a kernel
   whose nests are raised. `calibration` times the schemes for a cost model.
 - `candidates` offers each product's schemes, with errors from `accuracy` and words from `remarks`. Poseidon's own
-  rules and model are in `upstream_rules` and `upstream_errors`. `pricing` joins the products with the other changes.
+  rules and model are in `upstream_rules` and `upstream_errors`.
+- `change` is the kind of change that such a candidate makes, and `pricing` adds products to the measured model.
 
 The layers below know nothing of products. They meet them only through the protocols `ir.nests.NestRoutine`,
 `reference.sampling.SamplingRoutine` and `profiling.routines.TapingRoutine`.

@@ -155,16 +155,3 @@ def _price(scheme: Scheme, shape: Shape, costs: CostModel, *, as_upstream: bool)
         # Upstream prices Ozaki-II as if the matrices were padded to squares.
         return price * (max(shape) ** 3 / (m * n * k))
     return price
-
-
-def find_products(kernel: Kernel, points: object) -> tuple[Kernel, list[NestSurvey]]:  # SHIM
-    from poseidon_lab.products import exploring  # SHIM
-
-    found = exploring.find_products(kernel, points)  # type: ignore[arg-type]  # SHIM
-    return found.kernel, found.surveys  # SHIM
-
-
-def with_reduction_trips(profile: Profile, kernel: Kernel, surveys: list[NestSurvey]) -> Profile:  # SHIM
-    from poseidon_lab.products import exploring  # SHIM
-
-    return exploring.KernelProducts(kernel, surveys).with_reduction_trips(profile)  # SHIM

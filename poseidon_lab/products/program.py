@@ -31,10 +31,6 @@ def with_schemes(function: Function, schemes: Mapping[ProductNest, Scheme]) -> F
     return with_calls(function, [RaisedProduct(nest, scheme) for nest, scheme in schemes.items()])
 
 
-def Multiplying(scheme: Scheme) -> Scheme:  # SHIM
-    return scheme  # SHIM
-
-
 @dataclass(eq=False)
 class RaisedProduct(ProductRoutine):
     """A routine that computes its nest's product by a scheme, from and to the host's memory."""

@@ -9,7 +9,6 @@ from poseidon_lab.ir.canonical import canonical_hash, slots
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.ir.naming import function_name
-from poseidon_lab.ir.nests import LoopNest
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Array
 from poseidon_lab.ir.values import Value
@@ -39,13 +38,9 @@ class Observed:
 class Recorder:
     """Runs a function with a tape. It is compiled once, for any number of recordings."""
 
-    def __init__(
-        self, function: Function, routines: Sequence[TapingRoutine] | Sequence[LoopNest] = ()
-    ) -> None:
+    def __init__(self, function: Function, routines: Sequence[TapingRoutine] = ()) -> None:
         """`routines` stand in for nests of the function that are too long to tape."""
-        from poseidon_lab.products.routines.taping import TapingProduct  # SHIM
 
-        routines = [TapingProduct(r) if isinstance(r, LoopNest) else r for r in routines]  # type: ignore  # SHIM
         self.function = function
         self._operations = instrument.operations(function)
         self._program = TapingProgram(function, routines)

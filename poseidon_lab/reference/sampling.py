@@ -142,7 +142,6 @@ class Sampler:
             from poseidon_lab.products.exploring import sampling_routines  # SHIM
 
             routines = sampling_routines(domain)  # SHIM
-        self.products = [routine.nest for routine in routines]  # SHIM
         self.domain = domain
         self.function = domain.kernel.body
         self.routines = routines

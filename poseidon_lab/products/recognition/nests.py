@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Function
@@ -42,10 +41,6 @@ class Plan:
 
 class ProductNest(LoopNest):
     """A nest that may be a matrix product. Whether it is one can depend on its integer inputs."""
-
-    @property  # SHIM
-    def edges(self) -> Any:  # SHIM
-        return self.entries, self.exits  # SHIM
 
     @cached_property
     def location(self) -> Location | None:
@@ -136,7 +131,3 @@ def results_from(function: Function, nests: Sequence[LoopNest]) -> list[int]:
                 pending.append(user.result)
     buffers = enumerate(function.buffers, start=len(function.results))
     return [position for position, buffer in buffers if buffer.value in reached]
-
-
-Nest = ProductNest  # SHIM
-suspects = possible_products  # SHIM
