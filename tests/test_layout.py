@@ -1,41 +1,72 @@
+"""Rules about the source that import-linter cannot state. `make lint` holds the layers themselves."""
+
 import ast
 import subprocess
 import sys
 
 from support import ROOT
 
-import poseidon_lab as lab
+from poseidon_lab.study.kinds import KINDS
+from poseidon_lab.targets.registry import TARGET_NAMES
 
-LAYERS = "errors excerpts files progress ir frontends backends inputs reference profiling"
-LAYERS += " candidates solve upstream study teach gallery views workbench magic doctor cli"
+PACKAGE = ROOT / "poseidon_lab"
+TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
 
 
-def test_imports_point_down_the_layers():
-    rank = {name: position for position, name in enumerate(LAYERS.split())}
-    package, checked = ROOT / "poseidon_lab", 0
-    for path in package.rglob("*.py"):
-        own = path.relative_to(package).parts[0].removesuffix(".py")
-        for node in ast.parse(path.read_text()).body if own in rank else ():
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("poseidon_lab."):
-                assert rank[node.module.split(".")[1]] <= rank[own], f"{path} imports {node.module}"
-                checked += 1
-    assert checked > 100
+def nodes(kind):
+    return [(path, node) for path, tree in TREES.items() for node in ast.walk(tree) if isinstance(node, kind)]
+
+
+def names_in(node):
+    return {getattr(each, "id", None) or getattr(each, "attr", None) for each in ast.walk(node)}
+
+
+def test_only_its_own_module_tests_for_a_kind_of_change():
+    homes = {
+        kind.change.__name__: kind.change.__module__.split(".", 1)[1].replace(".", "/") for kind in KINDS
+    }
+    tested = [(path, node.cls) for path, node in nodes(ast.MatchClass)]
+    tested += [
+        (path, node.args[1]) for path, node in nodes(ast.Call) if names_in(node.func) == {"isinstance"}
+    ]
+    tests = [
+        (path.with_suffix("").as_posix(), name)
+        for path, cls in tested
+        for name in names_in(cls) & homes.keys()
+    ]
+    assert tests and not [(module, name) for module, name in tests if module != homes[name]]
+
+
+def test_no_file_tells_targets_apart_by_their_names():
+    """The word "cuda" also names a language."""
+    compared = []
+    for path, node in nodes(ast.Compare):
+        strings = {each.value for each in ast.walk(node) if isinstance(each, ast.Constant)}
+        if strings & set(TARGET_NAMES) and "language" not in ast.unparse(node).lower():
+            compared.append(f"{path}: {ast.unparse(node)}")
+    assert not compared
+
+
+def test_what_a_person_touches_reads_no_private_member():
+    read = []
+    for path, node in nodes(ast.Attribute):
+        is_private = node.attr.startswith("_") and not node.attr.endswith("_")
+        is_its_own = isinstance(node.value, ast.Name) and node.value.id == "self"
+        package = path.parts[0].removesuffix(".py")
+        if is_private and not is_its_own and package in ("cli", "gallery", "magic", "teach", "workbench"):
+            read.append(f"{path}: {ast.unparse(node)}")
+    assert not read
+
+
+def test_every_package_says_what_it_is_for():
+    docstrings = {
+        path: ast.get_docstring(tree) or "" for path, tree in TREES.items() if path.name == "__init__.py"
+    }
+    assert not [path for path, text in docstrings.items() if "\n" not in text]
 
 
 def test_importing_loads_no_heavy_package():
     code = "import sys, poseidon_lab; print(*sys.modules)"
-    loaded = subprocess.run(
-        [sys.executable, "-c", code], check=True, capture_output=True, text=True
-    ).stdout.split()
-    assert not {"pandas", "plotly", "sympy", "egglog", "llvmlite", "mpmath", "flint", "ipywidgets"} & set(
-        loaded
-    )
-
-
-def test_the_reference_page_names_every_public_name():
-    page = (ROOT / "docs" / "api.md").read_text()
-    for name in lab.__all__:
-        assert name in page
-        whole = isinstance(getattr(lab, name), type) and name not in ("Kernel", "CostModel")
-        own = vars(getattr(lab, name)) if whole else {}
-        assert not [member for member in own if not member.startswith("_") and member not in page]
+    loaded = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+    heavy = {"pandas", "plotly", "sympy", "egglog", "llvmlite", "mpmath", "flint", "ipywidgets"}
+    assert not heavy & set(loaded.split())

@@ -77,6 +77,9 @@ def load(
 
     A .py file is run, as by `import`, so that its constants and helpers exist. `flags` go to clang, after
     -O2 -g -fno-vectorize -fno-slp-vectorize.
+
+    >>> lab.load("data/examples.fpcore", "unit vector").arguments
+    ('x', 'y')
     """
     file = user_path(path)
     suffix = file.suffix.lower()

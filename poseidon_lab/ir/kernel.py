@@ -103,7 +103,16 @@ class Imported:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Kernel:
-    """A numeric function that the lab can explore. Make one with `lab.kernel` or `lab.load`."""
+    """A numeric function that the lab can explore. Make one with `lab.kernel` or `lab.load`.
+
+    >>> kernel = lab.kernel(root)
+    >>> kernel.arguments
+    ('b', 'k')
+    >>> kernel(5.0, 4.0)
+    -1.0
+    >>> kernel.canonical_hash == lab.kernel(root).canonical_hash
+    True
+    """
 
     name: str
     # The body, or for a language without types, the function that builds it from the argument types.

@@ -16,6 +16,11 @@ def strict(value: T) -> T:
 
     That takes in the variables that the expression reads, back to an argument, an array, or a point
     where branches or a loop's passes meet. In plain Python it returns `value`.
+
+    >>> def lost_in_sum(a, b):
+    ...     return lab.strict(b - ((a + b) - a))
+    >>> lab.explore(lost_in_sum, {"a": (1, 2), "b": (0, 1e-3)}, atol=1e-20).candidates.empty
+    True
     """
     return value
 

@@ -85,6 +85,12 @@ def explore(
 
     `profile` is one that Poseidon recorded; with it, `inputs` may be left out. `model="poseidon"` prices and
     picks as Poseidon does. `launch` is a CUDA kernel's (grid, block). The rest are Poseidon's flags.
+
+    >>> def gap(x):
+    ...     return math.sqrt(x + 1) - math.sqrt(x)
+    >>> found = lab.explore(gap, {"x": lab.log_uniform(1, 1e12)})
+    >>> found.baseline.bits > 10 and found.most_accurate().bits < 1
+    True
     """
     if enable_approximations is None:
         enable_approximations = enable_rewrites

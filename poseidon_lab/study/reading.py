@@ -9,5 +9,10 @@ from poseidon_lab.study.study import Study
 
 
 def read_study(path: str | PathLike[str]) -> Study:
-    """Open what `study.save` wrote, without searching again."""
+    """Open what `study.save` wrote, without searching again.
+
+    >>> study.save("root.study")
+    >>> len(lab.read_study("root.study").frontier) == len(study.frontier)
+    True
+    """
     return Study(read_state(user_path(path)), explore)
