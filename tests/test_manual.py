@@ -39,6 +39,8 @@ from poseidon_lab.targets import host_costs
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 
+# Its examples change the package, so test_contributing.py runs them in a copy.
+CONTRIBUTING = DOCS / "contributing.md"
 # These pages run with the stand-in for a GPU.
 GPU_PAGES = {"docs/guides/gpu.md"}
 # These show how many points a pick is confirmed on. The others confirm on few, which saves seconds a pick.
@@ -208,7 +210,7 @@ def reader(page, request, tmp_path, monkeypatch, shared_cache, checks_in_this_pr
     return Reader(page, tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+@pytest.mark.parametrize("page", [page for page in PAGES if page != CONTRIBUTING], ids=name_of)
 def test_the_examples_print_what_the_page_shows(page, reader):
     for block in blocks_of(page):
         if not block.excuse:
@@ -219,7 +221,7 @@ def test_the_examples_print_what_the_page_shows(page, reader):
 
 def test_every_page_has_an_example_that_is_run():
     without = {name_of(page) for page in PAGES if all(block.excuse for block in blocks_of(page))}
-    assert without <= {"docs/contributing.md"}
+    assert not without
 
 
 def test_few_blocks_are_not_run():

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from poseidon_lab.candidates.fitting.routines import arithmetic, exponential, special, trigonometric
-from poseidon_lab.candidates.fitting.routines.builder import RoutineBuilder
+from poseidon_lab.candidates.fitting.routines.builder import NoFit, RoutineBuilder
 from poseidon_lab.candidates.fitting.spans import EVERYWHERE, Span
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.types import Type
@@ -63,11 +63,14 @@ _MAX_GAMMA_OPERAND_64 = 160.0
 def inline_routine(builder: RoutineBuilder, op: str, operands: Sequence[Expr], spans: Sequence[Span]) -> Expr:
     """Return the library function `op` of operands within `spans`, as arithmetic.
 
-    The builder collects what was fitted and what else must hold. It raises NoFit if a fit is missing.
+    The builder collects what was fitted and what else must hold. It raises NoFit if a fit is missing, or if the
+    operator has no routine.
     """
     if op in _UNARY:
         return _UNARY[op](builder, operands[0], spans[0])
-    return _BINARY[op](builder, operands[0], spans[0], operands[1], spans[1])
+    if op in _BINARY:
+        return _BINARY[op](builder, operands[0], spans[0], operands[1], spans[1])
+    raise NoFit
 
 
 def limits(op: str, type_: Type) -> list[Span]:
