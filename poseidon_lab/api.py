@@ -15,6 +15,7 @@ from poseidon_lab.study.cost_model import CostModel, read_cost_model
 from poseidon_lab.study.explore import explore
 from poseidon_lab.study.frontier import Frontier
 from poseidon_lab.study.joint import JointChoice, JointStudy, explore_jointly
+from poseidon_lab.study.panels import Panels
 from poseidon_lab.study.profile import Profile, read_profile
 from poseidon_lab.study.reading import read_study
 from poseidon_lab.study.study import Study
@@ -34,6 +35,7 @@ __all__ = [
     "Kernel",
     "LabError",
     "LabWarning",
+    "Panels",
     "Profile",
     "Report",
     "Study",

@@ -96,7 +96,7 @@ def test_a_search_that_finds_nothing_fails(monkeypatch):
 
 
 def test_a_workbench_that_raises_fails(monkeypatch):
-    monkeypatch.setattr("poseidon_lab.plots.figures.frontier_plot", Mock(side_effect=KeyError("marker")))
+    monkeypatch.setattr("poseidon_lab.Panels.frontier_plot", Mock(side_effect=KeyError("marker")))
     assert report.attempt("widgets") == report.Outcome("FAILED", "KeyError: 'marker'")
 
 

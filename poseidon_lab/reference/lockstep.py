@@ -123,11 +123,6 @@ class Lockstep:
             raise LabError(f"This call takes over {self._limit:,} operations, the most that are traced.")
 
 
-def lockstep(function: Function, point: Mapping[str, Array], *, enough: float = math.inf) -> Run:
-    """Run one call of a function. For several calls, a `Lockstep` translates the function only once."""
-    return Lockstep(function).run(point, enough=enough)
-
-
 class _EnoughSteps(Exception):
     """The run has all the steps that were asked for."""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from poseidon_lab import emit
 from poseidon_lab.candidates.change import Stage
-from poseidon_lab.candidates.units import Picks
+from poseidon_lab.candidates.units import Picks, conflict
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain, bind
 from poseidon_lab.products.exploring import product_results, sampler_for
@@ -19,6 +19,8 @@ from poseidon_lab.reference.metrics import metric_for
 from poseidon_lab.solve.findings import Rows
 from poseidon_lab.study import tables, tracing
 from poseidon_lab.study.comparison import Comparison, compare
+from poseidon_lab.study.evidence import doubts_about_picks
+from poseidon_lab.study.rows import checked_row
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.calling import CompiledKernel
 from poseidon_lab.targets.points import Points, Program
@@ -39,7 +41,18 @@ _COMPARISON_STREAM = 3
 
 @dataclass(frozen=True, repr=False)
 class Choice:
-    """A version of the kernel. Get one from a study: `pick`, `most_accurate`, `apply` or `frontier`."""
+    """A version of the kernel. Get one from a study: `pick`, `most_accurate`, `apply` or `frontier`.
+
+    >>> choice = study.frontier[-1]
+    >>> choice.bits < 1 < study.baseline.bits
+    True
+    >>> print(f"{choice.jit()(1e9, 1.0):.6g}")
+    -1e-09
+    >>> study.baseline.cost, study.baseline.predicted_error > 0.01
+    (1.0, True)
+    >>> choice.evidence, choice.max_ulp < 10, sorted(choice.worst_input)
+    ('fresh', True, ['b', 'k'])
+    """
 
     _state: StudyState
     rows: Rows
@@ -51,7 +64,13 @@ class Choice:
 
     @property
     def _bench(self) -> Any:
-        return self._state
+        """TEMPORARY, for teach/errors.py."""
+        from types import SimpleNamespace
+
+        state = self._state
+        return SimpleNamespace(
+            domain=state.request.domain, function=lambda _: state.versions.function(self._picks)
+        )
 
     @property
     def _shown_error(self) -> float:
@@ -60,6 +79,15 @@ class Choice:
     @property
     def _worst_text(self) -> str:
         return self._state.runs.describe_worst(self._picks)
+
+    @property
+    def label(self) -> str:
+        """Its name in tables, which lists the unit and the row of each pick, as in "R0 row 3 + PT0 row 12".
+
+        >>> study.baseline.label
+        'baseline'
+        """
+        return self._state.findings.label(self._picks)
 
     @property
     def cost(self) -> float:
@@ -108,6 +136,14 @@ class Choice:
         """Measure it on up to two million more points, attack it for its worst one, and return it.
 
         Its figures are those from then on. `pick` and `most_accurate` confirm what they return.
+
+        >>> choice = study.frontier[0]
+        >>> scored = choice.points
+        >>> choice.confirm().points > scored
+        True
+        >>> lo, hi = choice.error_interval
+        >>> lo <= choice.error <= hi
+        True
         """
         self._state.runs.needed_scoring()
         self._state.ranking.confirm(self._picks)
@@ -124,13 +160,43 @@ class Choice:
         return "reused" if state.runs.needed_scoring().reused else "fresh"
 
     @property
+    def doubts(self) -> list[str]:
+        """The warnings that `pick` gives with it: that it fails at a valid point, or was tried on too few.
+
+        >>> study.baseline.doubts
+        []
+        """
+        return list(doubts_about_picks(self._state, self._picks))
+
+    def conflicts(self, row: int) -> dict[int, str]:
+        """Return those of its rows that cannot be picked with this row of `study.candidates`, each with the reason.
+
+        >>> study.apply([0]).conflicts(1)
+        {0: 'both belong to R0'}
+        """
+        findings = self._state.findings
+        candidate = findings.candidates[checked_row(findings, row)]
+        reasons = {}
+        for picked_row, pick in zip(self.rows, self._picks):
+            if pick is candidate:
+                continue
+            if reason := conflict(candidate, pick):
+                reasons[picked_row] = reason
+        return reasons
+
+    @property
     def candidates(self) -> "pd.DataFrame":
         """Its rows of `study.candidates`, as a table."""
         return tables.candidates(self._state, self.rows)
 
     @property
     def operations(self) -> "pd.DataFrame":
-        """A row per operation as written: its sensitivity, its local error, and what this choice makes of it."""
+        """A row per operation as written: its sensitivity, its local error, and what this choice makes of it.
+
+        >>> operations = study.baseline.operations
+        >>> operations.op[operations.local_error.idxmax()]
+        'add'
+        """
         return tables.operations(self._state, self._picks)
 
     @property
@@ -154,6 +220,12 @@ class Choice:
 
         `dialect` is the generation of Poseidon: "G2", "G3" or "G4". `explain` is an explain.json from a real
         compile, against which the numbering is checked.
+
+        >>> choice = study.apply("PT0_0")
+        >>> choice.exportable, choice.candidates.kind.item()
+        (True, 'precision')
+        >>> choice.export("out").apply_rewrites == choice.apply_rewrites
+        True
         """
         return exporting.export(self._exporter, self.rows, Path(folder), dialect_named(dialect), explain)
 
@@ -168,7 +240,11 @@ class Choice:
         return self._state.runs.programs.optimized(self._picks, self._target(target), guard=guard)
 
     def source(self, language: str, *, guard: bool = True) -> str:
-        """Return self-contained "python", "c", "cuda", "fpcore" or "llvm" for one call of the kernel."""
+        """Return self-contained "python", "c", "cuda", "fpcore" or "llvm" for one call of the kernel.
+
+        >>> "double quadratic_root(double b, double k)" in study.baseline.source("c")
+        True
+        """
         if calls := [pick.change for pick in self._picks if pick.change.stage is Stage.CALLS]:
             return calls[0].callee_source(language, is_only_call=len(calls) == 1)
         if self._state.runs.scoring:
@@ -182,6 +258,9 @@ class Choice:
         """Run it beside the exact values: at the study's scoring points, or at `inputs`.
 
         An argument that `inputs` does not name keeps the study's range or constant.
+
+        >>> study.baseline.compare({"b": 5.0, "k": 4.0}).to_frame().got.item()
+        -1.0
         """
         request = self._state.request
         if inputs is None:
@@ -190,9 +269,11 @@ class Choice:
         domain = self._bound(inputs)
         sampler = sampler_for(domain)
         rng = np.random.default_rng([request.options.run.seed, _COMPARISON_STREAM])
-        sample = (
-            sampler.from_points(domain.draw(rng, 0)) if domain.rows else sampler.draw(rng, _COMPARED_POINTS)
-        )
+        if domain.rows:
+            # The inputs are data, of which `draw` gives every row whatever the count.
+            sample = sampler.from_points(domain.draw(rng, 0))
+        else:
+            sample = sampler.draw(rng, _COMPARED_POINTS)
         errors = request.options.errors
         metric = metric_for(
             domain.kernel.body, sample.points, errors.weights, errors.atol, product_results(sampler)
@@ -200,7 +281,11 @@ class Choice:
         return compare(self._program(target), domain, sample, metric)
 
     def time(self, target: str | None = None) -> Timing:
-        """Measure the nanoseconds per point. The result has `.median`, `.spread` and `.device`."""
+        """Measure the nanoseconds per point. The result has `.median`, `.spread` and `.device`.
+
+        >>> study.baseline.time().median > 0
+        True
+        """
         return self._state.runs.time([self._picks], self._target(target))[self._picks].timing
 
     def trace(self, point: Any = None, output: str | None = None) -> tracing.Trace:
@@ -208,6 +293,9 @@ class Choice:
 
         `point` is a dict of arguments, or a point's number in `compare()`. By default it is the worst one.
         `output` labels the result to explain, as in `compare()`. By default it is the one with the most ULPs.
+
+        >>> study.baseline.trace({"b": 1e9, "k": 1.0}).explanation
+        'Cancellation in ...'
         """
         for pick in self._picks:
             if pick.change.why_untraceable:
@@ -250,12 +338,14 @@ class Choice:
             )
         else:
             figures = f"error {self.predicted_error:.2g} ({self.evidence})"
-        return f"<Choice {self._state.findings.label(self._picks)}: cost {self.cost:.2f}, {figures}>"
+        return f"<Choice {self.label}: cost {self.cost:.2f}, {figures}>"
 
     def _repr_html_(self) -> str:
         table = self.candidates.to_html() if self.rows else ""
-        return f"<p>{html.escape(repr(self)[1:-1])}</p>{table}"
+        description = repr(self).removeprefix("<").removesuffix(">")
+        return f"<p>{html.escape(description)}</p>{table}"
 
 
-def _is_data(source: Any) -> bool:
+def _is_data(source: object) -> bool:
+    """Whether an argument has a value for each point. An array with one row is a constant."""
     return isinstance(source, np.ndarray) and len(source) > 1

@@ -12,8 +12,9 @@ from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.types import Array
 from poseidon_lab.plots.point_errors import error_map, error_plot
 from poseidon_lab.plots.style import Figure
+from poseidon_lab.products.exploring import sampler_for
 from poseidon_lab.reference.metrics import MEASURES, Metric
-from poseidon_lab.reference.sampling import Sample, Sampler
+from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.scoring import run
 from poseidon_lab.targets.points import Program
 
@@ -29,7 +30,16 @@ _EXACT_STEPS_FACTOR = 8
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """Results and errors at each valid point. Exact values are certified by Arb and confirmed by mpmath."""
+    """Results and errors at each valid point. Exact values are certified by Arb and confirmed by mpmath.
+
+    >>> comparison = study.baseline.compare({"b": 1e9, "k": 1.0})
+    >>> comparison.to_frame()[["got", "exact"]].values.tolist()
+    [[0.0, -1e-09]]
+    >>> comparison.summary().worst_seen["relative"].item(), comparison.skipped.total()
+    (1.0, 0)
+    >>> study.baseline.compare().plot("b").layout.xaxis.title.text
+    'b'
+    """
 
     device: str
     _domain: Domain
@@ -48,9 +58,8 @@ class Comparison:
     def inputs(self) -> "pd.DataFrame":
         """A row per point and a column per scalar input. The elements of a small array count as scalars.
 
-        >>> study = lab.explore(lambda x, y: x + y, {"x": [1.0, 2.0], "y": 0.5}, progress=False)
-        >>> study.baseline.compare().inputs.columns.tolist()
-        ['x', 'y']
+        >>> study.baseline.compare({"b": [10.0, 20.0], "k": 1.0}).inputs.b.tolist()
+        [10.0, 20.0]
         """
         import pandas as pd
 
@@ -60,9 +69,8 @@ class Comparison:
     def bits(self) -> Array:
         """The bits of error at each point. Several results are combined by their weighted mean.
 
-        >>> study = lab.explore(lambda x, y: x + y, {"x": [1.0, 2.0], "y": 0.5}, progress=False)
-        >>> study.baseline.compare().bits.tolist()
-        [0.0, 0.0]
+        >>> study.baseline.compare({"b": [5.0, 1e9], "k": 4.0}).bits.round().tolist()
+        [0.0, 62.0]
         """
         return self._metric.per_point(self._errors["bits"])
 
@@ -96,7 +104,7 @@ class Comparison:
     def _confirmed(self) -> Array:
         """For each point, whether mpmath gives the same exact values as Arb did."""
         sample = self._sample
-        reference = Sampler(self._domain).reference
+        reference = sampler_for(self._domain).reference
         return reference.confirmed_by_mpmath(sample.points, sample.exact, _EXACT_STEPS_FACTOR * sample.steps)
 
     def _frame(self) -> "pd.DataFrame":

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 from poseidon_lab.candidates.units import DIFFERS_UPSTREAM, INCOMPLETE, Picks, Remark
 from poseidon_lab.inputs.domain import Domain
@@ -23,13 +22,15 @@ _OUT_OF_REACH = (
 
 
 def doubts_about_sample(sample: Sample, domain: Domain) -> Iterator[str]:
-    count, undecidable = sample.points.count, sample.skipped["undecidable"]
+    """Yield a warning if many of the scoring points were undecidable, and one if there are only a few."""
+    count = sample.points.count
+    undecidable = sample.skipped["undecidable"]
     if undecidable > _MANY_UNDECIDABLE * (count + undecidable):
         yield (
             f"{undecidable:,} points have no exact value that can be decided, so the errors rest on the other "
             f"{count:,}. A comparison may be an exact tie over the reals, or a loop may not end there."
         )
-    # Data that is used up is all that there is to know.
+    # Data is split in half, between the profile and the scoring. If all of it is used, there is no more to know.
     could_be_more = domain.rows is None or domain.rows > 2 * count + sample.skipped.total() + 1
     if could_be_more and _are_few(count, domain):
         yield (
@@ -39,6 +40,7 @@ def doubts_about_sample(sample: Sample, domain: Domain) -> Iterator[str]:
 
 
 def doubts_about_picks(state: StudyState, picks: Picks) -> Iterator[str]:
+    """Yield a warning if the choice fails at a valid point, and one if its error rests on only a few points."""
     if state.runs.scoring is None:
         return
     domain = state.request.domain
@@ -76,13 +78,10 @@ def warnings_about(findings: Findings) -> Iterator[str]:
 
 
 def _are_few(points: int, domain: Domain) -> bool:
-    """Each element of an array of results is one more value that was compared."""
-    shapes = [getattr(domain.sources[buffer.name], "shape", ()) for buffer in domain.kernel.body.buffers]
-    ranks = [buffer.rank for buffer in domain.kernel.body.buffers]
-    elements = sum(math.prod(shape[-rank:]) for shape, rank in zip(shapes, ranks))
+    """Whether so many points are too few to judge by. Each element of an array of results counts as a value."""
+    elements = 0
+    for buffer in domain.kernel.body.buffers:
+        # The shape of data also has an axis for the points, which comes first.
+        shape = domain.sources[buffer.name].shape
+        elements += math.prod(shape[-buffer.rank :])
     return points * max(1, elements) < _FEW_VALUES
-
-
-def doubts_about_choice(choice: Any) -> Iterator[str]:
-    """TEMPORARY, for views/panels.py."""
-    return doubts_about_picks(choice._state, choice._picks)

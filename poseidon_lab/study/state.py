@@ -15,12 +15,11 @@ from poseidon_lab.solve.findings import Findings
 from poseidon_lab.solve.ranking import FrontierPicks, Ranking
 from poseidon_lab.solve.runs import Runs
 from poseidon_lab.solve.trials import try_shortlist
-from poseidon_lab.study.bench import BenchAdapter
 from poseidon_lab.study.request import Request
 from poseidon_lab.upstream.numbering import Compiles, Numbering
 
 
-class StudyState(BenchAdapter):
+class StudyState:
     """Holds the parts of a study. A change to a study puts a new value in the place of one part."""
 
     def __init__(self, request: Request, findings: Findings, evaluation: Evaluation) -> None:

@@ -1,29 +1,32 @@
 """A study: everything that the lab found out about one kernel on one set of inputs."""
 
-import itertools
-import numbers
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from poseidon_lab.candidates.typed import Offers, typed_candidate
-from poseidon_lab.candidates.units import Picks, conflict
+from poseidon_lab.candidates.units import Picks
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.files import user_path, write_text
 from poseidon_lab.inputs.domain import by_name
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.solve.picking import Picker, Targets, timed_costs
 from poseidon_lab.solve.ranking import FrontierPicks
-from poseidon_lab.study import tables
+from poseidon_lab.study import report, tables
 from poseidon_lab.study.choice import Choice
+from poseidon_lab.study.comparison import Comparison
 from poseidon_lab.study.cost_model import CostModel, public_cost_model
 from poseidon_lab.study.evidence import doubts_about_picks
 from poseidon_lab.study.frontier import Frontier
+from poseidon_lab.study.panels import Panels
 from poseidon_lab.study.profile import Profile, public_profile
+from poseidon_lab.study.rows import checked_picks, checked_row, is_table_row, named_rows
 from poseidon_lab.study.saving.document import write_study
 from poseidon_lab.study.state import StudyState
+from poseidon_lab.targets.registry import target_named
 from poseidon_lab.upstream import importing
 from poseidon_lab.upstream.numbering import with_rewrite
 
@@ -35,7 +38,21 @@ _AS_BEFORE: Any = ...
 
 
 class Study:
-    """What `lab.explore` returns. In a notebook it shows as a widget."""
+    """What `lab.explore` returns. In a notebook it shows as a widget.
+
+    >>> study = lab.explore(root, {"b": lab.log_uniform(10, 1e10), "k": (1e-3, 10)})
+    >>> choice = study.pick(tau=1e-15)
+    >>> choice.error < 1e-15 < study.baseline.error
+    True
+    >>> study.apply(choice.rows) is choice is study.picks[-1]
+    True
+    >>> study.kernel.name, study.profile.calls, ("sqrt", "double") in study.cost_model.rows
+    ('quadratic_root', 8192, True)
+    >>> study.subgraphs.inputs.tolist()
+    ['b, k']
+    >>> study.candidates.kind[0], study.remarks.kind[0], study.accesses.empty
+    ('algebraic', 'search', True)
+    """
 
     def __init__(self, state: StudyState, explore: Callable[..., "Study"]) -> None:
         """`explore` is the function that makes studies, which `with_inputs` calls again."""
@@ -45,33 +62,20 @@ class Study:
         self._choices: dict[Picks, Choice] = {}
         self._frontier: tuple[FrontierPicks, Frontier] | None = None
 
-    @property
-    def _bench(self) -> Any:
-        return self._state
-
-    @property
-    def _picks(self) -> Any:
-        raise NotImplementedError
-
-    @_picks.setter
-    def _picks(self, rows: Any) -> None:
-        self._state.picked = tuple(map(self._state.findings.picks, rows))
-
-    def _most_accurate_known(self) -> Choice:
-        return self._choice(self._state.ranking.most_accurate_known())
-
-    def _all_or_nothing(self) -> Any:
-        return self._state.transaction()
-
     def _choice(self, picks: Picks) -> Choice:
-        """A choice is run before it is handed out, so that one which never ends is refused at once."""
+        """Return the choice for these picks. It is run first, so that one which never ends is refused at once."""
         if self._state.evaluation.by_runs:
             self._state.runs.score(picks)
         return self._choices.setdefault(picks, Choice(self._state, self._state.findings.rows(picks)))
 
     def _picked(self, choice: Choice) -> Choice:
+        """Make the choice the latest of `picks`, and return it."""
         self._state.remember_pick(choice._picks)
         return choice
+
+    def _has_all(self, choices: Iterable[object]) -> bool:
+        """Whether each of the objects is a choice of this study."""
+        return all(isinstance(choice, Choice) and choice._state is self._state for choice in choices)
 
     @property
     def baseline(self) -> Choice:
@@ -90,13 +94,65 @@ class Study:
 
     @property
     def picks(self) -> list[Choice]:
-        """What `pick`, `apply`, `add_rewrite` and the widget have returned, the latest last."""
+        """What `pick`, `apply`, `add_rewrite` and the widget have returned, the latest last.
+
+        Assign a list of the study's choices to replace it. Of a choice that is listed twice, the later place counts.
+
+        >>> study.picks = [study.baseline]
+        >>> study.current.label
+        'baseline'
+        """
         return [self._choice(picks) for picks in self._state.picked]
+
+    @picks.setter
+    def picks(self, choices: list[Choice]) -> None:
+        if not isinstance(choices, list | tuple) or not self._has_all(choices):
+            raise LabError(
+                "picks takes a list of choices of this study, as in study.picks = [study.baseline]."
+            )
+        with self._state.transaction():
+            self._state.picked = ()
+            for choice in choices:
+                self._picked(choice)
+
+    @property
+    def current(self) -> Choice:
+        """The choice that the workbench opens with: the latest pick, or before any the most accurate so far.
+
+        Unlike `most_accurate()`, it confirms nothing, and so is quick.
+
+        >>> study.current.bits < 1
+        True
+        """
+        if self._state.picked:
+            return self._choice(self._state.picked[-1])
+        return self._choice(self._state.ranking.most_accurate_known())
 
     @property
     def kernel(self) -> Kernel:
         """The kernel, with the types that its inputs gave it."""
         return self._state.request.kernel
+
+    @property
+    def target(self) -> str:
+        """The name of the target that it was explored for.
+
+        >>> study.target
+        'cpu'
+        """
+        return self._state.request.target.name
+
+    @property
+    def inputs(self) -> "pd.DataFrame":
+        """A row per argument, with its `kind`: a distribution's name, "constant", "data" or "output".
+
+        A distribution has `lo` and `hi`, and a constant its `value`. `shape` is the argument's in one call, and
+        `inout` says that it was given as `lab.inout`.
+
+        >>> study.inputs.loc["b", ["kind", "lo"]].to_dict()
+        {'kind': 'log_uniform', 'lo': 10.0}
+        """
+        return tables.inputs(self._state.request.domain)
 
     @cached_property
     def profile(self) -> Profile:
@@ -119,6 +175,30 @@ class Study:
         return tables.subgraphs(self._state)
 
     @property
+    def regions(self) -> "pd.DataFrame":
+        """A row per connected set of operations: those of `subgraphs`, and then those that upstream skips.
+
+        The columns are the number of the `subgraph` if it is one, the count of `operations`, and their
+        `first_line` and `last_line`.
+
+        >>> study.regions.subgraph.tolist()
+        [0]
+        """
+        return tables.regions(self._state.findings)
+
+    @property
+    def units(self) -> "pd.DataFrame":
+        """A row per unit, which is a set of candidates of which a choice takes at most one. It prices nothing.
+
+        The columns are its `description`, its `line`, its `rows` in `candidates`, and whether it is `rewritable`,
+        which is to say that it stands for one value that a formula could replace.
+
+        >>> study.units.description["PT0"]
+        'precision'
+        """
+        return tables.units(self._state.findings)
+
+    @property
     def candidates(self) -> "pd.DataFrame":
         """A row per candidate, priced alone. Pass rows to `apply` to pick by hand."""
         return tables.candidates(self._state, self._state.findings.offered_rows)
@@ -128,10 +208,39 @@ class Study:
         """Why each search stopped, and what was skipped or dropped."""
         return tables.remarks(self._state.findings)
 
+    @property
+    def timings(self) -> "pd.DataFrame":
+        """A row for each choice that has been timed on the study's target, in the form that `measure` returns.
+
+        >>> study.timings.columns.tolist()
+        ['measured_ns', 'spread_ns', 'measured_speedup', 'device']
+        """
+        with self._state.runs.lock:
+            return tables.timings(self._state.findings, self._state.runs.measured.timings)
+
+    def measure(self, *choices: Choice, target: str | None = None) -> "pd.DataFrame":
+        """Time the baseline and the choices together, by default on the study's target.
+
+        The table has a row for each, under its `label`: the median nanoseconds per point, the distance between
+        their quartiles, the speed-up over the baseline, and the device.
+
+        >>> study.measure(*study.frontier).measured_speedup["baseline"].item()
+        1.0
+        """
+        if not self._has_all(choices):
+            raise LabError("measure takes choices of this study, as in study.measure(study.pick(tau=1e-7)).")
+        timed = self._state.runs.time(
+            [choice._picks for choice in choices], target_named(target or self.target)
+        )
+        return tables.timings(self._state.findings, timed)
+
     def most_accurate(self) -> Choice:
-        """The one with the least mean bits of error, or where a model judges, the least predicted error.
+        """Return the choice with the least mean bits of error, or where a model judges, the least predicted error.
 
         Its mean relative error is not above the baseline's.
+
+        >>> study.most_accurate().bits < 1
+        True
         """
         state = self._state
         picks = state.ranking.most_accurate_confirmed()
@@ -151,7 +260,7 @@ class Study:
         exportable: bool = False,
         by: str = "predicted",
     ) -> Choice:
-        """The cheapest choice within `tau` and `max_ulp`; with `budget` alone, the most accurate within it.
+        """Return the cheapest choice within `tau` and `max_ulp`; with `budget` alone, the most accurate within it.
 
         `tau` is a mean relative error, which the upper end of `error_interval` must meet, and `max_ulp` the
         worst error that an attack finds. If only the scoring sample supports a choice, it comes with a warning.
@@ -163,11 +272,13 @@ class Study:
         """
         targets = Targets(tau, max_ulp, budget, comp_cost_budget, confidence)
         with self._state.runs.lock:
-            choice, shortfall = self._pick(targets, exportable, by)
-        _warn([shortfall, *doubts_about_picks(self._state, choice._picks)])
+            choice, shortfall = self._pick(targets, exportable=exportable, by=by)
+        _warn([shortfall, *choice.doubts])
         return choice
 
-    def _pick(self, targets: Targets, exportable: bool = False, by: str = "predicted") -> tuple[Choice, str]:
+    def _pick(
+        self, targets: Targets, *, exportable: bool = False, by: str = "predicted"
+    ) -> tuple[Choice, str]:
         """Return the choice and a warning, which is empty unless it is useless or rests on the sample alone."""
         state = self._state
         if targets.max_ulp is not None:
@@ -182,24 +293,23 @@ class Study:
             costs = timed_costs(ranking, choices)
         else:
             costs = {picks: state.evaluation.cost(picks) for picks in choices}
-        picks, shortfall = Picker(ranking, costs, targets).pick(
-            "exportable choice" if exportable else "choice"
-        )
+        noun = "exportable choice" if exportable else "choice"
+        picks, shortfall = Picker(ranking, costs, targets).pick(noun)
         if state.evaluation.by_runs:
             ranking.confirm(picks)
         return self._picked(self._choice(picks)), shortfall
 
     def apply(self, picks: Any) -> Choice:
-        """The choice for rows of `candidates`, a -poseidon-apply-rewrites string, or an export's folder.
+        """Return the choice for rows of `candidates`, a -poseidon-apply-rewrites string, or an export's folder.
 
         A row of a report's frontier gives Poseidon's own pick, with the rewrites that Herbie found for it.
         """
         state = self._state
-        if _is_table_row(picks) and "by_name" in picks.index:
+        if is_table_row(picks) and "by_name" in picks.index:
             picks = picks["by_name"]
         if not isinstance(picks, str | PathLike):
             with state.transaction():
-                return self._apply_rows(_row_numbers(picks))
+                return self._apply_rows(named_rows(picks))
         if older := importing.kernel_of_format_1(self.kernel, picks):
             message = (
                 f"{picks} was exported when the lab read {older.name} otherwise. "
@@ -213,21 +323,8 @@ class Study:
             rows, state.findings = importing.rows_for(state.numbering, picks)
             return self._apply_rows(rows)
 
-    def _apply_rows(self, given: Iterable[Any]) -> Choice:
-        findings = self._state.findings
-        rows = sorted({self._checked_row(row) for row in given})
-        for first, second in itertools.combinations(rows, 2):
-            if reason := conflict(findings.candidates[first], findings.candidates[second]):
-                raise LabError(f"Rows {first} and {second} cannot be picked together: {reason}.")
-        return self._picked(self._choice(findings.picks(rows)))
-
-    def _checked_row(self, row: Any) -> int:
-        findings = self._state.findings
-        if isinstance(row, numbers.Integral) and findings.offers(int(row)):
-            return int(row)
-        if isinstance(row, numbers.Integral) and int(row) in findings.removed:
-            raise LabError(f"Row {row} was removed from study.candidates. add_rewrite brings it back.")
-        raise LabError(f"{row!r} is no row of study.candidates, which has {len(findings.offered_rows)}.")
+    def _apply_rows(self, rows: Iterable[object]) -> Choice:
+        return self._picked(self._choice(checked_picks(self._state.findings, rows)))
 
     def add_rewrite(self, rewrite: Any, unit: str | None = None) -> Choice:
         """Price your own expression beside the rest, and return the choice that picks it alone.
@@ -235,6 +332,11 @@ class Study:
         `rewrite` is text such as "1 / (sqrt(w[0] + 1) + sqrt(w[0]))", a Python function, a SymPy expression
         or an FPCore, over the inputs that `subgraphs` lists. `unit` says what it replaces. If a candidate
         equals it, nothing is added, and the choice picks that one.
+
+        >>> choice = study.add_rewrite("-2 * k / (b + sqrt((b - 2 * sqrt(k)) * (b + 2 * sqrt(k))))")
+        >>> choice.candidates.kind.item()
+        'user'
+        >>> study.remove_rewrite(choice.rows[0])
         """
         state = self._state
         with state.transaction():
@@ -261,7 +363,7 @@ class Study:
         The other rows keep their numbers, and a choice that you already hold keeps its meaning.
         """
         state = self._state
-        row = self._checked_row(row)
+        row = checked_row(state.findings, row)
         candidate = state.findings.candidates[row]
         if not candidate.is_typed:
             raise LabError(
@@ -273,18 +375,42 @@ class Study:
             # Combinations that it had beaten may now be worth scoring.
             state.solve()
 
+    def transaction(self) -> AbstractContextManager[None]:
+        """Return a context in which changes to the study are made all or not at all.
+
+        If the block raises or is interrupted, the study is left as it was. Meanwhile other threads, such as a
+        workbench's, wait to change it.
+
+        >>> import contextlib
+        >>> with contextlib.suppress(lab.LabError), study.transaction():
+        ...     choice = study.apply([0])
+        ...     study.add_rewrite("b +")
+        >>> study.picks
+        []
+        """
+        return self._state.transaction()
+
     def compare(self, *choices: Choice) -> "pd.DataFrame":
-        """The choices side by side, after the baseline. With none, the most accurate is taken."""
-        if not all(isinstance(choice, Choice) and choice._state is self._state for choice in choices):
+        """Return a table of the choices, after the baseline. With none, the most accurate is taken.
+
+        >>> study.compare(study.apply([0])).index.tolist()
+        ['baseline', 'R0 row 0']
+        """
+        if not self._has_all(choices):
             raise LabError("compare takes choices of this study, as in study.compare(study.pick(tau=1e-7)).")
-        listed = dict.fromkeys([self.baseline, *(choices or [self.most_accurate()])])
+        if not choices:
+            choices = (self.most_accurate(),)
+        listed = dict.fromkeys([self.baseline, *choices])
         return Frontier(list(listed), self.baseline).to_frame().set_index("picks")
 
     def with_inputs(self, inputs: Any = None, *, where: Any = _AS_BEFORE, **changed: Any) -> "Study":
-        """A new study with the same options. Arguments that are not named keep their inputs.
+        """Return a new study with the same options. Arguments that are not named keep their inputs.
 
         `where` is a predicate, as in `explore`. It replaces this study's, and None drops that. If the kernel
         has an argument called `where`, any other value is that argument's input.
+
+        >>> study.with_inputs(k=1.0).inputs.kind.tolist()
+        ['log_uniform', 'constant']
         """
         domain = self._state.request.domain
         given = {**domain.given, **by_name(self.kernel, inputs), **changed}
@@ -298,6 +424,7 @@ class Study:
     def _explored_again(
         self, kernel: Kernel, given: Mapping[str, Any], where: Callable[..., Any] | None
     ) -> "Study":
+        """Explore a kernel on these inputs, with this study's target, cost model and options."""
         request = self._state.request
         return self._explore(
             kernel,
@@ -310,50 +437,71 @@ class Study:
         )
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one file, which `lab.read_study` opens without searching again."""
+        """Write one file, which `lab.read_study` opens without searching again.
+
+        >>> study.save("root.study")
+        >>> len(lab.read_study("root.study").frontier) == len(study.frontier)
+        True
+        """
         write_study(self._state, user_path(path))
 
     def report(self, path: str | PathLike[str], choice: Choice | None = None) -> None:
-        """Write one self-contained HTML page about `choice`: by default the latest pick, or the most accurate."""
-        from poseidon_lab.views.report import page
+        """Write one self-contained HTML page about `choice`: by default the latest pick, or the most accurate.
 
-        write_text(
-            user_path(path), page(self, choice or (self._current() if self.picks else self.most_accurate()))
-        )
+        >>> study.report("root.html", study.baseline)
+        """
+        if choice is None:
+            choice = self.current if self.picks else self.most_accurate()
+        if not self._has_all([choice]):
+            raise LabError("A report is about a choice of this study, such as study.pick(tau=1e-7).")
+        write_text(user_path(path), report.report_page(self.panels(choice), choice, self.baseline))
 
-    def _current(self) -> Choice:
-        return self.picks[-1] if self.picks else self._choice(self._state.ranking.most_accurate_known())
+    def panels(
+        self, choice: Choice, *, comparison: Comparison | None = None, timings: "pd.DataFrame | None" = None
+    ) -> Panels:
+        """Return the pieces of HTML that a report and the workbench show of a choice, for a page of your own.
+
+        To show figures from another target than the study's, pass the choice's `comparison` there, and the
+        `timings` that `measure` gave there.
+
+        >>> "quadratic_root" in study.panels(study.baseline).title()
+        True
+        """
+        if not self._has_all([choice]):
+            raise LabError("panels takes a choice of this study, as in study.panels(study.pick(tau=1e-7)).")
+        if timings is None:
+            timings = self.timings
+        return Panels(choice, self.frontier, comparison, timings)
 
     def widget(self) -> Any:
-        """The workbench. Picking a point compiles it, and shows its error and its time."""
+        """Return the workbench. Picking a point in it compiles that, and shows its error and its time.
+
+        >>> study.widget().select(0) == study.frontier[0]
+        True
+        """
+        # This is the one import that points up the layers. The workbench is built on this class.
         from poseidon_lab.workbench.widget import Workbench
 
-        self._state.runs.needed_scoring()
-        return Workbench(self)
+        runs = self._state.runs
+        runs.needed_scoring()
+        # A study for a GPU that is not there was scored on the CPU, and is shown on it too.
+        return Workbench(self, runs.programs.scoring_target.name)
 
     def __repr__(self) -> str:
         return f"Study of {self.kernel.name} for {self._state.request.domain}\n{self.frontier!r}"
 
     def _ipython_display_(self) -> None:
-        from poseidon_lab.workbench.widget import show
+        """Show the workbench. A study with only a profile has no points to run, and shows its overview instead."""
+        from IPython.display import display
 
-        show(self)
+        if self._state.runs.scoring:
+            display(self.widget())  # type: ignore[no-untyped-call]
+        else:
+            overview = report.notebook_overview(self.panels(self.current))
+            display({"text/html": overview, "text/plain": repr(self)}, raw=True)  # type: ignore[no-untyped-call]
 
 
 def _warn(doubts: Iterable[str]) -> None:
+    """Give one warning with all the doubts that are not empty, at the line that called the study's method."""
     if message := " ".join(filter(None, doubts)):
         warn(message, stacklevel=3)
-
-
-def _is_table_row(value: Any) -> bool:
-    """Whether it is a pandas Series, without importing pandas to find out."""
-    return all(hasattr(value, name) for name in ("dtype", "name", "index"))
-
-
-def _row_numbers(picks: Any) -> list[Any]:
-    """Return the rows that a part of `study.candidates`, one row of it, a number or several numbers stand for."""
-    if hasattr(picks, "columns"):
-        return list(picks.index)
-    if _is_table_row(picks) and "unit" in picks.index:
-        return [picks.name]
-    return list(picks) if isinstance(picks, Iterable) else [picks]

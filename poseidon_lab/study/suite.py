@@ -230,7 +230,7 @@ def _run(job: _Job, tau: float | None) -> Outcome:
         notes += [remark.message for remark in remarks if remark.kind == "evidence"]
         notes += filter(None, [job.warning])
         # These two rest on the scoring sample. Only the pick is worth the time of confirming it.
-        for name, choice in (("baseline", study.baseline), ("best", study._current())):
+        for name, choice in (("baseline", study.baseline), ("best", study.current)):
             row |= {f"{name}_bits": choice.bits, f"{name}_error": choice._shown_error}
         try:
             if tau is not None:

@@ -1,10 +1,13 @@
-"""A study's parts as DataFrames."""
+"""A study's parts as DataFrames. The properties of `Study` and `Choice` that return them say what each holds."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from poseidon_lab.candidates.units import Picks, conflict
+from poseidon_lab.candidates.units import Picks
+from poseidon_lab.inputs.distributions import Distribution, InOut
+from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.instructions import Load, Store
 from poseidon_lab.ir.kernel import Access, Kernel
@@ -13,25 +16,61 @@ from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.values import Location, Value
 from poseidon_lab.profiling.profile import sensitivity, visits_per_call
 from poseidon_lab.solve.findings import Findings, Rows
+from poseidon_lab.solve.runs import Timed
+from poseidon_lab.study.candidate_text import unit_description
 from poseidon_lab.study.state import StudyState
 
 if TYPE_CHECKING:
     import pandas as pd
 
+# The columns that the table of timings has in common with that of a timed frontier.
+TIMING_COLUMNS = ["measured_ns", "spread_ns", "measured_speedup"]
 # A sum that has overflowed counts as this, so that it still has a share of the whole.
 _LARGEST_SENSITIVITY = 1e300
 
 
-def _frame(rows: Sequence[Sequence[Any]], columns: str, index: str) -> "pd.DataFrame":
-    """`columns` are separated by spaces. The column `line` holds whole numbers, or nothing."""
+class _InputRow(NamedTuple):
+    kind: str
+    lo: float = math.nan
+    hi: float = math.nan
+    shape: tuple[int, ...] | None = None
+    value: float | None = None
+    inout: bool = False
+
+
+def inputs(domain: Domain) -> "pd.DataFrame":
     import pandas as pd
 
-    frame = pd.DataFrame(list(rows), columns=columns.split()).rename_axis(index)
-    return frame.astype({"line": "Int64"})
+    rows = [_input_row(domain, name) for name in domain.sources]
+    index = pd.Index(list(domain.sources), name="argument")
+    # The column `value` must hold objects, since a column of floats would round a large integer.
+    frame = pd.DataFrame(rows, columns=list(_InputRow._fields), index=index, dtype=object)
+    return frame.astype({"lo": float, "hi": float, "inout": bool})
 
 
-def _line(location: Location | None) -> int | None:
-    return location.line if location else None
+def _input_row(domain: Domain, name: str) -> _InputRow:
+    source = domain.sources[name]
+    if name in domain.output_shapes:
+        return _InputRow("output", shape=domain.output_shapes[name])
+    inout = isinstance(domain.given.get(name), InOut)
+    if isinstance(source, Distribution):
+        return _InputRow(source.kind, lo=source.lo, hi=source.hi, shape=source.shape, inout=inout)
+    # The first axis of data runs over the points.
+    if source.shape == (1,):
+        return _InputRow("constant", shape=(), value=source.item())
+    return _InputRow("data", shape=source.shape[1:], inout=inout)
+
+
+class _SubgraphRow(NamedTuple):
+    units: str
+    line: int | None
+    operations: int
+    inputs: str
+    outputs: str
+    runs_per_call: float
+    cost_share: float
+    predicted_error: float
+    expression: str
 
 
 def subgraphs(state: StudyState) -> "pd.DataFrame":
@@ -40,22 +79,82 @@ def subgraphs(state: StudyState) -> "pd.DataFrame":
     rows = []
     for number, subgraph in enumerate(findings.partition.subgraphs):
         sites = [site for site in findings.site_units if site.subgraph is subgraph]
-        units = dict.fromkeys(unit for site in sites for unit in findings.site_units[site].values())
+        rewrite_units = dict.fromkeys(unit for site in sites for unit in findings.site_units[site].values())
         block = subgraph.function.home[subgraph.operations[0].value]
-        row = [
-            ", ".join([*units, f"PT{number}"]),
-            _line(subgraph.in_program_order[0].location),
-            len(subgraph.operations),
-            ", ".join(subgraph.names[value] for value in subgraph.inputs),
-            ", ".join(subgraph.names[value] for value in subgraph.outputs),
-            visits_per_call(findings.profile, block),
-            model.subgraph_cost(subgraph) / (state.evaluation.baseline_cost or 1),
-            min(1.0, model.subgraph_error(subgraph, [])),
-            ", ".join(to_infix(site.expr, subgraph.type) for site in sites),
-        ]
+        row = _SubgraphRow(
+            units=", ".join([*rewrite_units, f"PT{number}"]),
+            line=_line(subgraph.in_program_order[0].location),
+            operations=len(subgraph.operations),
+            inputs=", ".join(subgraph.names[value] for value in subgraph.inputs),
+            outputs=", ".join(subgraph.names[value] for value in subgraph.outputs),
+            runs_per_call=visits_per_call(findings.profile, block),
+            cost_share=model.subgraph_cost(subgraph) / (state.evaluation.baseline_cost or 1),
+            predicted_error=min(1.0, model.subgraph_error(subgraph, [])),
+            expression=", ".join(to_infix(site.expr, subgraph.type) for site in sites),
+        )
         rows.append(row)
-    columns = "units line operations inputs outputs runs_per_call cost_share predicted_error expression"
-    return _frame(rows, columns, "subgraph")
+    return _frame(rows, _SubgraphRow._fields, index_name="subgraph")
+
+
+class _RegionRow(NamedTuple):
+    subgraph: int | None
+    operations: int
+    first_line: int | None
+    last_line: int | None
+
+
+def regions(findings: Findings) -> "pd.DataFrame":
+    partition = findings.partition
+    rows = []
+    for number, region in enumerate(partition.all):
+        lines = [instr.location.line for instr in region.operations if instr.location]
+        row = _RegionRow(
+            subgraph=number if number < len(partition.subgraphs) else None,
+            operations=len(region.operations),
+            first_line=min(lines, default=None),
+            last_line=max(lines, default=None),
+        )
+        rows.append(row)
+    return _frame(rows, _RegionRow._fields, index_name="region", integers=_RegionRow._fields)
+
+
+class _UnitRow(NamedTuple):
+    description: str
+    line: int | None
+    rows: Rows
+    rewritable: bool
+
+
+def units(findings: Findings) -> "pd.DataFrame":
+    rows_by_unit = defaultdict(list)
+    for row in findings.offered_rows:
+        rows_by_unit[findings.candidates[row].unit].append(row)
+    table = []
+    for rows in rows_by_unit.values():
+        # A unit's candidates are alternatives for one place in the kernel, so any of them can speak for it.
+        candidate = findings.candidates[rows[-1]]
+        unit = _UnitRow(
+            description=unit_description(candidate),
+            line=_line(candidate.location),
+            rows=tuple(rows),
+            rewritable=candidate.replacement is not None,
+        )
+        table.append(unit)
+    return _frame(table, _UnitRow._fields, index_name="unit", index=list(rows_by_unit))
+
+
+class _CandidateRow(NamedTuple):
+    unit: str
+    kind: str
+    name: str
+    cost_delta: float
+    error_delta: float
+    measured_error: float
+    measured_bits: float
+    exportable: bool
+    holds_on: str
+    line: int | None
+    derivation: str
 
 
 def candidates(state: StudyState, rows: Rows) -> "pd.DataFrame":
@@ -64,43 +163,44 @@ def candidates(state: StudyState, rows: Rows) -> "pd.DataFrame":
     table = []
     for candidate in state.findings.picks(rows):
         alone = (candidate,)
-        measured = state.runs.measured.scores.get(alone)
-        row = [
-            candidate.unit,
-            candidate.kind,
-            candidate.name,
-            evaluation.cost(alone) - 1,
-            evaluation.predicted_error(alone) - evaluation.predicted_error(()),
-            measured.relative if measured else math.nan,
-            measured.bits if measured else math.nan,
-            candidate.item is not None,
-            candidate.holds_on,
-            _line(candidate.location),
-            "\n".join(candidate.derivation),
-        ]
+        score = state.runs.measured.scores.get(alone)
+        row = _CandidateRow(
+            unit=candidate.unit,
+            kind=candidate.kind,
+            name=candidate.name,
+            cost_delta=evaluation.cost(alone) - 1,
+            error_delta=evaluation.predicted_error(alone) - evaluation.predicted_error(()),
+            measured_error=score.relative if score else math.nan,
+            measured_bits=score.bits if score else math.nan,
+            exportable=candidate.item is not None,
+            holds_on=candidate.holds_on,
+            line=_line(candidate.location),
+            derivation="\n".join(candidate.derivation),
+        )
         table.append(row)
-    columns = "unit kind name cost_delta error_delta measured_error measured_bits exportable holds_on line derivation"
-    return _frame(table, columns, "row").set_axis(list(rows)).rename_axis("row")
+    return _frame(table, _CandidateRow._fields, index_name="row", index=list(rows))
 
 
 def remarks(findings: Findings) -> "pd.DataFrame":
-    rows = [
-        [each.unit, each.kind, _line(each.location), each.message, each.shuffles] for each in findings.remarks
-    ]
-    return _frame(rows, "unit kind line message shuffles", "remark").astype({"shuffles": "Int64"})
+    columns = ["unit", "kind", "line", "message", "shuffles"]
+    rows = []
+    for remark in findings.remarks:
+        rows.append([remark.unit, remark.kind, _line(remark.location), remark.message, remark.shuffles])
+    return _frame(rows, columns, index_name="remark", integers=["line", "shuffles"])
 
 
 def accesses(kernel: Kernel) -> "pd.DataFrame":
+    kernel_accesses = kernel.imported.accesses if kernel.imported else _accesses_in_the_body(kernel)
     rows = []
-    for access in kernel.imported.accesses if kernel.imported else _accesses_in_the_body(kernel):
+    for access in kernel_accesses:
         buffers = "anything" if access.buffers is None else ", ".join(access.buffers)
         source = access.location.text if access.location else ""
         rows.append([access.kind, buffers, _line(access.location), source])
-    return _frame(rows, "kind may_touch line source", "access")
+    return _frame(rows, ["kind", "may_touch", "line", "source"], index_name="access")
 
 
 def _accesses_in_the_body(kernel: Kernel) -> list[Access]:
-    """Outside LLVM's IR there are no pointers to trace, so each load and store names its one buffer."""
+    """List the loads and stores of a kernel that was not imported from LLVM's IR. Each names its one buffer."""
     names = unique_names(kernel.body)
     listed = [
         Access(instr.op, (names[instr.pointer],), instr.location)
@@ -110,45 +210,71 @@ def _accesses_in_the_body(kernel: Kernel) -> list[Access]:
     return list(dict.fromkeys(listed))
 
 
+class _OperationRow(NamedTuple):
+    name: str
+    op: str
+    file: str
+    line: int | None
+    sensitivity: float
+    local_error: float
+    precision: str
+
+
 def operations(state: StudyState, picks: Picks) -> "pd.DataFrame":
     function = state.request.kernel.canonical
+    profile = state.findings.profile
     instrs = [instr for instr in function.instructions() if instr.op in OPERATORS]
     names = unique_names(function)
-    sensitivities = [
-        min(sensitivity(state.findings.profile, instr.value), _LARGEST_SENSITIVITY) for instr in instrs
-    ]
-    whole = sum(sensitivities) or 1
+    sensitivities = [min(sensitivity(profile, instr.value), _LARGEST_SENSITIVITY) for instr in instrs]
+    total_sensitivity = sum(sensitivities) or 1
     changed = _what_becomes_of_operations(state, picks)
-    rows = [
-        [
-            names[instr.value],
-            instr.op,
-            instr.location.file if instr.location else "",
-            _line(instr.location),
-            part / whole,
-            state.local_errors.get(instr.value, math.nan),
-            changed.get(instr.value, instr.value.type.format.name),
-        ]
-        for instr, part in zip(instrs, sensitivities)
-    ]
-    return _frame(rows, "name op file line sensitivity local_error precision", "operation")
+    rows = []
+    for instr, instr_sensitivity in zip(instrs, sensitivities):
+        row = _OperationRow(
+            name=names[instr.value],
+            op=instr.op,
+            file=instr.location.file if instr.location else "",
+            line=_line(instr.location),
+            sensitivity=instr_sensitivity / total_sensitivity,
+            local_error=state.local_errors.get(instr.value, math.nan),
+            precision=changed.get(instr.value, instr.value.type.format.name),
+        )
+        rows.append(row)
+    return _frame(rows, _OperationRow._fields, index_name="operation")
 
 
 def _what_becomes_of_operations(state: StudyState, picks: Picks) -> dict[Value, str]:
-    """Replacements come last, since an operation that is gone has no new format."""
+    """Ask each pick what it makes of the operations that it changes, such as "binary32"."""
     remaining = state.versions.function(picks, guard=False).definition
     described: dict[Value, str] = {}
+    # Replacements have the last word, since an operation that is gone has no new format.
     for pick in sorted(picks, key=lambda pick: pick.replacement is not None):
         described.update(pick.change.describe_operations(remaining))
     return described
 
 
-def label(state: StudyState, rows: Rows) -> str:
-    return state.findings.label(state.findings.picks(rows))
+def timings(findings: Findings, timed: Mapping[Picks, Timed]) -> "pd.DataFrame":
+    rows = [[timing.median, timing.spread, speedup, timing.device] for timing, speedup in timed.values()]
+    labels = [findings.label(picks) for picks in timed]
+    frame = _frame(rows, [*TIMING_COLUMNS, "device"], index_name="picks", index=labels, integers=[])
+    # The columns of an empty table would otherwise have no type, and pass that on to a table that they join.
+    return frame.astype(dict.fromkeys(TIMING_COLUMNS, float))
 
 
-def conflicts(state: StudyState, row: int, others: Iterable[int]) -> list[tuple[int, str]]:
-    """Return those of `others` that cannot be picked with `row`, and why."""
-    listed = state.findings.candidates
-    reasons = {other: conflict(listed[row], listed[other]) for other in others if other != row}
-    return [(other, reason) for other, reason in reasons.items() if reason]
+def _frame(
+    rows: Sequence[Sequence[object]],
+    columns: Sequence[str],
+    *,
+    index_name: str,
+    index: list[int] | list[str] | None = None,
+    integers: Sequence[str] = ("line",),
+) -> "pd.DataFrame":
+    """Make a table, whose rows are numbered unless `index` is given. The columns in `integers` may hold None."""
+    import pandas as pd
+
+    frame = pd.DataFrame(list(rows), columns=list(columns), index=index)
+    return frame.rename_axis(index_name).astype(dict.fromkeys(integers, "Int64"))
+
+
+def _line(location: Location | None) -> int | None:
+    return location.line if location else None

@@ -25,7 +25,6 @@ from poseidon_lab.reference.digits import Digits, digits
 from poseidon_lab.reference.lockstep import Step
 from poseidon_lab.reference.metrics import metric_for
 from poseidon_lab.study import trace_text
-from poseidon_lab.study.local_errors import local_errors as local_errors
 from poseidon_lab.targets.points import Points
 from poseidon_lab.views import markup
 from poseidon_lab.views.trace_table import TraceView, trace_table
@@ -63,6 +62,14 @@ class Trace:
 
     The operations' exact values follow the branches that were taken. The result's is that of the kernel as
     written.
+
+    >>> traced = study.baseline.trace({"b": 1e9, "k": 1.0})
+    >>> traced.to_frame().cause[traced.blamed]
+    'cancellation'
+    >>> traced.explanation
+    'Cancellation in ...'
+    >>> print(f"{traced.output} is off by {traced.error:.2g}, or {traced.ulps:.2g} ULPs")
+    result is off by 1e-09, or 4.5e+18 ULPs
     """
 
     # The arguments, as text.
@@ -103,8 +110,7 @@ class Trace:
     def to_html(self) -> str:
         """The table that a notebook shows, without the lab's style sheet.
 
-        >>> traced = lab.teach.trace(lambda x: (x + 1) - x, {"x": 1e16})
-        >>> "<table>" in traced.to_html()
+        >>> "<table>" in study.baseline.trace().to_html()
         True
         """
         return trace_table(self._view(_MAX_HTML_STEPS))

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.targets.costs import Rows
@@ -87,9 +86,3 @@ class Target(ABC):
     @abstractmethod
     def measure_prices(self, *, progress: bool) -> Rows:
         """Time each operation on the device, and return its price in nanoseconds."""
-
-
-def checked_target(target: str) -> str:
-    if target not in ("cpu", "cuda"):
-        raise LabError(f"The target must be 'cpu' or 'cuda', not {target!r}.")
-    return target

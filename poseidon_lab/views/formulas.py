@@ -1,13 +1,15 @@
-"""A candidate's formula, name or derivation, as HTML that fits a narrow cell of a table."""
+"""A candidate's formula, name or derivation, as HTML that fits a narrow cell of a table.
+
+There are two notations. With `typeset`, a formula is MathML, and otherwise it is code in Python's syntax.
+"""
 
 import math
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.ir.display import name_terms, to_infix
-from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.expr import Expr, size
 from poseidon_lab.ir.raising import conjuncts
 from poseidon_lab.views import mathml
@@ -16,7 +18,7 @@ from poseidon_lab.views.polynomials import abridged
 
 # A formula or a name is short up to this length, which is a line and a half in a cell of 330 px.
 _SHORT_LETTERS = 60
-# A list of retyped operations is cut here. The drawn subgraph shows them all.
+# The name of a candidate without a formula may list many operations, and is cut here.
 _MAX_NAME_LETTERS = 200
 # With more terms than this, one candidate would overfill the table's window, so only a few stay on show.
 _MAX_UNFOLDED_TERMS = 14
@@ -26,118 +28,141 @@ _MAX_TERMS = 300
 # A step of a derivation that takes more than about six lines is folded behind its opening words.
 _MAX_STEP_LETTERS = 280
 _OPENING_LETTERS = 80
+
 # The lab writes the terms of a formula in a sentence as "... where t1 = ...; t2 = ...".
 _BEFORE_A_CLAUSE = re.compile(r" (?=where t\d+ = |becomes |on \[)|; (?=t\d+ = )")
+# This is the bracket in "exp(sqrt(": it opens a call whose first argument is another call.
+_BRACKET_BETWEEN_CALLS = re.compile(r"\b\((?=\w+\()")
+# A browser would break a line after the minus sign in "1e-8" or "-x", as if it were a hyphen.
+_WORD_WITH_A_MINUS = re.compile(r"\b\d[\d.]*e-\d+|\B-[a-z]\d*\b")
 
 
-def described(pick: Candidate, typeset: bool) -> Raw | str:
-    """A long formula has a line for each arm and each shared term, and its guard in a closed fold."""
-    name = without_formats(pick)
-    if not isinstance(pick.change, Replacement):
-        return textwrap.shorten(name, _MAX_NAME_LETTERS, placeholder=" \u2026")
-    if pick.kind != "approximation":
-        if _is_short(pick.change.expr, name):
-            return _short(pick.change.expr, name, typeset)
-        return _long(_Listing(pick.change.expr, "t", typeset).formula() + _guard(pick, typeset))
-    # An approximation's name says more than its coefficients do.
-    if len(name) <= _SHORT_LETTERS:
-        return name
-    return _long(_lines(map(_wrapping, name.split("; "))) + _guard(pick, typeset))
+@dataclass(frozen=True, kw_only=True)
+class CandidateView:
+    """What is shown of a candidate."""
+
+    name: str
+    # The formula that it puts in a value's place. A candidate without one is shown by its name.
+    expr: Expr | None = None
+    # An approximation is shown by its name too, which says more than its coefficients do.
+    is_approximation: bool = False
+    # The range on which it is valid, as text, and the test for that range if one is made at run time.
+    holds_on: str = ""
+    guard: Expr | None = None
+    derivation: Sequence[str] = ()
 
 
-def without_formats(pick: Candidate) -> str:
-    return pick.name.partition("  [")[0]
+def described(candidate: CandidateView, *, typeset: bool) -> Raw:
+    """Show a candidate. A long formula has a line for each arm and each shared term, and its guard in a fold."""
+    name = candidate.name
+    if candidate.expr is None:
+        return Raw(text(textwrap.shorten(name, _MAX_NAME_LETTERS, placeholder=" \u2026")))
+    if candidate.is_approximation:
+        if len(name) <= _SHORT_LETTERS:
+            return Raw(text(name))
+        body = _lines(_with_line_breaks(part) for part in name.split("; "))
+    elif _is_short(candidate.expr, name):
+        return _short_formula(candidate.expr, name, typeset=typeset)
+    else:
+        body = _Listing(candidate.expr, "t", typeset=typeset).formula()
+    return _long_formula(body + _guard_fold(candidate, typeset=typeset))
 
 
-def as_written(change: Replacement, typeset: bool) -> Raw:
-    """The formula that the change would replace."""
-    expr = change.subgraph.expressions[change.output]
+def as_written(expr: Expr, *, typeset: bool) -> Raw:
+    """Show the user's own formula, in the way that `described` shows those that could replace it."""
     # Writing out a huge formula takes long, and one with more operations than this cannot be short.
     if size(expr) <= _SHORT_LETTERS:
         infix = to_infix(expr)
         if _is_short(expr, infix):
-            return _short(expr, infix, typeset)
-    return _long(_Listing(expr, "t", typeset).formula())
+            return _short_formula(expr, infix, typeset=typeset)
+    return _long_formula(_Listing(expr, "t", typeset=typeset).formula())
 
 
-def derivation(pick: Candidate) -> str:
-    """The numbered steps, and then the guard in a closed fold."""
-    steps = "".join(f"<li>{_step(step)}</li>" for step in pick.derivation or [pick.name])
-    return Raw(f'<div class="pl-derivation"><ol>{steps}</ol>{_guard(pick, False)}</div>')
+def derivation(candidate: CandidateView) -> Raw:
+    """Show the numbered steps by which a candidate was found, and then its guard in a fold."""
+    items = "".join(f"<li>{_step(step)}</li>" for step in candidate.derivation)
+    return Raw(f'<div class="pl-derivation"><ol>{items}</ol>{_guard_fold(candidate, typeset=False)}</div>')
 
 
 def _is_short(expr: Expr, infix: str) -> bool:
-    return len(infix) <= _SHORT_LETTERS and " where " not in infix and mathml.fits_a_cell(expr)
+    """Whether the formula, whose text is `infix`, can stand in one piece in both notations."""
+    has_named_terms = " where " in infix
+    return len(infix) <= _SHORT_LETTERS and not has_named_terms and mathml.fits_a_cell(expr)
 
 
-def _short(expr: Expr, infix: str, typeset: bool) -> Raw:
+def _short_formula(expr: Expr, infix: str, *, typeset: bool) -> Raw:
     body = mathml.to_mathml(expr) if typeset else code(infix)
     return Raw(f'<div class="pl-formula">{body}</div>')
 
 
-def _long(body: str) -> Raw:
+def _long_formula(body: str) -> Raw:
     return Raw(f'<div class="pl-formula pl-long">{body}</div>')
 
 
-def _guard(pick: Candidate, typeset: bool) -> str:
-    if not pick.holds_on:
+def _guard_fold(candidate: CandidateView, *, typeset: bool) -> str:
+    """Say where the candidate is valid, and whether that is checked. If it is valid everywhere, say nothing."""
+    if not candidate.holds_on:
         return ""
-    guard = pick.change.guard if isinstance(pick.change, Replacement) else None
-    if guard is None or pick.kind == "approximation":
-        # An approximation's guard tests fitted values, which `holds_on` gives as the functions that they fit.
-        tests = _lines(map(_code, re.split(r" (?=and )", pick.holds_on)))
+    # An approximation's guard tests fitted values, which `holds_on` gives as the functions that they fit.
+    if candidate.guard is None or candidate.is_approximation:
+        tests = _lines(_breakable_code(test) for test in re.split(r" (?=and )", candidate.holds_on))
     else:
-        tests = _Listing(guard, "g", typeset).condition()
+        tests = _Listing(candidate.guard, "g", typeset=typeset).condition()
     body = _remark("It holds where") + tests
-    if guard is None:
+    if candidate.guard is None:
         return _fold("range", body + _remark("Nothing checks this when it runs."))
     return _fold("guard", body + _remark("Elsewhere the original runs."))
 
 
 def _step(step: str) -> str:
-    if len(step) <= _MAX_STEP_LETTERS and " where t" not in step:
-        return _code(step)
-    clauses = _lines(map(_code, _BEFORE_A_CLAUSE.split(step)))
-    if len(step) <= _MAX_STEP_LETTERS:
+    """Show one step of a derivation. If it names terms it gets a line per clause, and if it is long a fold."""
+    is_long = len(step) > _MAX_STEP_LETTERS
+    if not is_long and " where t" not in step:
+        return _breakable_code(step)
+    clauses = _lines(_breakable_code(clause) for clause in _BEFORE_A_CLAUSE.split(step))
+    if not is_long:
         return clauses
     opening = textwrap.shorten(step, _OPENING_LETTERS, placeholder=" \u2026")
-    return _fold(_code(opening), clauses)
+    return _fold(_breakable_code(opening), clauses)
 
 
 class _Listing:
-    """An expression in one notation, with its terms named by `letter` and a number."""
+    """A long expression as lines: the main formula, and then its shared terms, named by `letter` and a number."""
 
-    def __init__(self, expr: Expr, letter: str, typeset: bool) -> None:
+    def __init__(self, expr: Expr, letter: str, *, typeset: bool) -> None:
         self._typeset = typeset and mathml.can_break(expr)
-        self._named = name_terms(abridged(expr) if self._typeset else expr, letter)
+        if self._typeset:
+            expr = abridged(expr)
+        self._named = name_terms(expr, letter)
 
     def formula(self) -> str:
-        """A branch has a line for each arm."""
+        """Show the expression as a value, with a line for each arm of a chain of conditionals."""
         lines = []
         rest = self._named.main
         opening = ""
+        # A conditional whose first arm branches again is no link of a chain, and is shown in one piece.
         while rest.op == "if" and rest.args[1].op not in ("if", "select"):
             test, arm, rest = rest.args
-            condition = f'<span class="pl-condition">{self._word("if")}{self._shown(test)}</span>'
-            lines.append(f"{opening}{self._shown(arm)} {condition}")
-            opening = self._word("else")
-        lines.append(opening + self._shown(rest))
+            condition = f'<span class="pl-condition">{self._keyword("if")}{self._show(test)}</span>'
+            lines.append(f"{opening}{self._show(arm)} {condition}")
+            opening = self._keyword("else")
+        lines.append(opening + self._show(rest))
         return _lines(lines) + self._terms()
 
     def condition(self) -> str:
-        """A conjunction has a line for each test."""
+        """Show the expression as a test, with a line for each operand of a conjunction."""
         lines = []
         opening = ""
         for test in conjuncts(self._named.main):
-            shown = self._shown(test)
+            line = self._show(test)
             if test.op == "or":
-                shown = f"({shown})"
-            lines.append(opening + shown)
-            opening = self._word("and")
+                line = f"({line})"
+            lines.append(opening + line)
+            opening = self._keyword("and")
         return _lines(lines) + self._terms()
 
     def _terms(self) -> str:
-        """Of many terms, those on show are the nearest to the main formula."""
+        """Define the shared terms. If there are many, all but those nearest to the main formula are folded."""
         names = self._named.nearest_first()
         if not names:
             return ""
@@ -150,37 +175,41 @@ class _Listing:
         return f'<div class="pl-terms">{self._definitions(names[:_TERMS_ON_SHOW])}{fold}</div>'
 
     def _definitions(self, names: list[str]) -> str:
+        """Define these terms, a line each, in the order in which they are computed."""
         wanted = set(names)
-        return _lines(self._shown(term, name) for name, term in self._named.terms.items() if name in wanted)
+        return _lines(self._show(term, name) for name, term in self._named.terms.items() if name in wanted)
 
-    def _shown(self, expr: Expr, defined: str | None = None) -> str:
+    def _show(self, expr: Expr, defined: str | None = None) -> str:
+        """Show an expression in this listing's notation. With `defined`, it is that term's definition."""
         if self._typeset:
             return mathml.breakable(expr, self._named.terms, defined)
+        # The shared terms have their names already.
         infix = to_infix(expr, repeatable=math.inf)
-        return _code(f"{defined} = {infix}" if defined else infix)
+        return _breakable_code(f"{defined} = {infix}" if defined else infix)
 
-    def _word(self, word: str) -> str:
-        shown = Raw(f"{bold(word)} ")
-        return shown if self._typeset else code(shown)
-
-
-def _wrapping(words: str) -> str:
-    """Escaped. A line may break between nested calls, but not after the sign of an exponent or a letter."""
-    escaped = re.sub(r"\b\((?=\w+\()", "(<wbr>", text(words))
-    return re.sub(r"\b\d[\d.]*e-\d+|\B-[a-z]\d*\b", r'<span class="pl-unbroken">\g<0></span>', escaped)
+    def _keyword(self, word: str) -> str:
+        keyword = Raw(f"{bold(word)} ")
+        return keyword if self._typeset else code(keyword)
 
 
-def _code(words: str) -> Raw:
-    return code(Raw(_wrapping(words)))
+def _with_line_breaks(source: str) -> str:
+    """Escape the text, and let a line break between nested calls but not after the minus sign within a word."""
+    escaped = _BRACKET_BETWEEN_CALLS.sub("(<wbr>", text(source))
+    return _WORD_WITH_A_MINUS.sub(r'<span class="pl-unbroken">\g<0></span>', escaped)
+
+
+def _breakable_code(source: str) -> Raw:
+    return code(Raw(_with_line_breaks(source)))
 
 
 def _lines(lines: Iterable[str]) -> str:
     return "".join(f'<div class="pl-line">{line}</div>\n' for line in lines)
 
 
-def _remark(words: str) -> str:
-    return f'<div class="pl-note">{text(words)}</div>\n'
+def _remark(sentence: str) -> str:
+    return f'<div class="pl-note">{text(sentence)}</div>\n'
 
 
 def _fold(summary: str, body: str) -> str:
+    """Hide the HTML `body` until the user clicks on `summary`."""
     return f'<details class="pl-fold"><summary>{text(summary)}</summary>\n{body}</details>'

@@ -1,33 +1,45 @@
 """The two figures as JSON for the browser, with the message that a click on each point sends."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
+from poseidon_lab.plots.style import Figure
 from poseidon_lab.workbench.state import State
 
 
-def frontier_json(state: State, figure: Any) -> str:
-    # A point is named by its rows, since the frontier may have changed by the time that a click arrives.
-    frontier = [choice.rows for choice in state.study.frontier]
-    other_points = {"baseline": [()], "picked": [state.choice.rows]}
+def frontier_json(state: State, figure: Figure) -> str:
+    """Serialize the frontier's figure, in which a click picks a point."""
     for trace in figure.data:
-        trace.meta = _clicks(state, "select", [], other_points.get(trace.name, frontier))
-    return _json(figure, state.generation)
+        if trace.name == "baseline":
+            choices = [state.study.baseline]
+        elif trace.name == "picked":
+            choices = [state.choice]
+        else:
+            choices = list(state.study.frontier)
+        # A point is named by its rows, since the frontier may have changed by the time that a click arrives.
+        trace.meta = _click_messages(state, "select", [], [choice.rows for choice in choices])
+    return _to_json(figure, zoom_key=state.generation)
 
 
-def errors_json(state: State, figure: Any) -> str:
+def errors_json(state: State, figure: Figure) -> str:
+    """Serialize the errors' figure, in which a click traces a point, or the worst point of a heat map's cell."""
     for trace in figure.data:
-        points = trace.customdata if trace.type == "heatmap" else trace.customdata[:, 1].astype(int).tolist()
-        trace.meta = _clicks(state, "trace", [trace.name], points)
-    return _json(figure, [state.generation, state.x, state.y])
+        if trace.type == "heatmap":
+            point_numbers = trace.customdata
+        else:
+            # A marker's data is its value of the input, and then its point's number.
+            point_numbers = trace.customdata[:, 1].astype(int).tolist()
+        trace.meta = _click_messages(state, "trace", [trace.name], point_numbers)
+    return _to_json(figure, zoom_key=[state.generation, state.x, state.y])
 
 
-def _clicks(state: State, action: str, args: list[str], last: Any) -> dict[str, Any]:
-    """The arguments of a click's message are `args`, and then the point's own entry of `last`."""
-    return {"action": action, "args": args, "last": last, "generation": state.generation}
+def _click_messages(state: State, action: str, args: list[str], last_args: Sequence[Any]) -> dict[str, Any]:
+    """Say what a click on a trace sends: `action` with `args`, and then the clicked point's entry of `last_args`."""
+    return {"action": action, "args": args, "last": last_args, "generation": state.generation}
 
 
-def _json(figure: Any, axes: Any) -> str:
-    """The user's zoom stays for as long as `axes` is the same."""
-    figure.layout.uirevision = json.dumps(axes)
+def _to_json(figure: Figure, *, zoom_key: object) -> str:
+    """Serialize the figure. Plotly keeps the user's zoom from one drawing to the next while `zoom_key` stays."""
+    figure.layout.uirevision = json.dumps(zoom_key)
     return figure.to_json()

@@ -1,43 +1,54 @@
-"""What the browser may ask for. It sends a message when the user acts, and at no other time."""
+"""What the browser may ask for, and how each request is scheduled. It sends a message only when the user acts."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypedDict
 
 from poseidon_lab.workbench import actions, keeping
-from poseidon_lab.workbench.state import State
+from poseidon_lab.workbench.state import Notice, State
 from poseidon_lab.workbench.store import Store
 from poseidon_lab.workbench.tabs.inputs import changed_inputs
 from poseidon_lab.workbench.worker import Job, Worker
 
 
+class Message(TypedDict):
+    id: str
+    action: str
+    args: list[Any]
+    # The generation of the state whose page sent the message.
+    generation: int
+
+
 @dataclass(frozen=True)
 class _Request:
-    # From the state and the message's arguments to the next state. Exploring is no such function.
+    """How one kind of message is handled."""
+
+    # This takes the state and the message's arguments. It is None for "explore", which runs outside the state's lock.
     action: Callable[..., State] | None
-    # Whether it would mean something else if another study has taken the place of the one on its page.
+    # Whether the message would mean something else if another study has replaced the one on its page.
     is_about_one_study: bool = False
-    # The older requests that it makes pointless.
+    # The kinds of older request that it makes pointless, and so cancels.
     supersedes: tuple[str, ...] = ()
-    # Whether it is about the pick that the requests before it lead to.
+    # Whether it is about the pick that the requests before it lead to, so that those must all be carried out.
     needs_earlier: bool = False
-    # A slow request waits for the other slow ones, and shows this meanwhile.
-    waiting: str = ""
+    # A slow request has this text. It waits for the other slow ones, and shows the text meanwhile.
+    waiting_text: str = ""
 
 
-def _tolerate(state: State, exponent: float) -> State:
-    return actions.tolerate(state, 10.0**exponent)
+def _tolerate(state: State, slider_position: float) -> State:
+    return actions.tolerate(state, 10.0**slider_position)
 
 
 def _add_rewrite(state: State, unit: str | None, fields: Mapping[str, str]) -> State:
     return actions.add_rewrite(state, fields["rewrite"], unit)
 
 
-def _trace(state: State, whose: str, point: int) -> State:
-    return actions.trace(state, point, whose)
+def _trace(state: State, traced: str, point: int) -> State:
+    return actions.trace(state, point, traced)
 
 
-# `choose` changes one unit of the pick before it, so it supersedes nothing.
+# A wholly new pick makes these pointless. "choose" changes one unit of the pick before it, so it cancels none.
 _PICKING = ("select", "tolerate", "choose", "confirm")
 _REQUESTS = {
     "select": _Request(actions.select_rows, is_about_one_study=True, supersedes=_PICKING),
@@ -52,17 +63,26 @@ _REQUESTS = {
     "save": _Request(keeping.save, is_about_one_study=True, needs_earlier=True),
     "report": _Request(keeping.report, is_about_one_study=True, needs_earlier=True),
     "assign": _Request(keeping.assign, is_about_one_study=True, needs_earlier=True),
-    "explore": _Request(None, supersedes=("explore",), waiting="Waiting to explore"),
-    # A search would disturb the timings, and its study would then replace them.
-    "time_all": _Request(actions.time_all, supersedes=("time_all",), waiting="Waiting to time"),
+    "explore": _Request(None, supersedes=("explore",), waiting_text="Waiting to explore"),
+    # Timing waits for a search, which would disturb the timings, and whose study would then replace them.
+    "time_all": _Request(actions.time_all, supersedes=("time_all",), waiting_text="Waiting to time"),
 }
 
 
-def submit(message: Mapping[str, Any], store: Store, worker: Worker) -> None:
-    """A message has an `id`, an `action` with its `args`, and the `generation` of the page that sent it."""
+def submit(message: Message, store: Store, worker: Worker) -> None:
+    """Queue the job that carries out a message."""
     request = _REQUESTS[message["action"]]
+    work = partial(_carry_out, request, message, store, store.state.notices)
+    job = Job(message["id"], work, kind=message["action"], needs_earlier=request.needs_earlier)
+    if request.waiting_text:
+        job.is_slow = True
+        job.stage = (request.waiting_text, 0)
+    worker.submit(job, request.supersedes)
+
+
+def _carry_out(request: _Request, message: Message, store: Store, dismissed: tuple[Notice, ...]) -> None:
+    """Do what the message asks. An error is shown on the page, since nobody would see it on the worker's thread."""
     args = message["args"]
-    seen = store.state.notices
 
     def act(state: State) -> State:
         assert request.action
@@ -70,18 +90,10 @@ def submit(message: Mapping[str, Any], store: Store, worker: Worker) -> None:
             return state.with_alerts("That was meant for the earlier study, so nothing was done.")
         return request.action(state, *args)
 
-    def work() -> None:
-        try:
-            if request.action:
-                store.perform(act, seen)
-            else:
-                store.explore(lambda study: study.with_inputs(changed_inputs(study, *args)), seen)
-        except Exception as error:
-            # On the worker's thread nobody would see it.
-            store.show_failure(error, seen)
-
-    job = Job(message["id"], work, message["action"], needs_earlier=request.needs_earlier)
-    if request.waiting:
-        job.is_slow = True
-        job.stage = (request.waiting, 0)
-    worker.submit(job, request.supersedes)
+    try:
+        if request.action:
+            store.perform(act, dismissed)
+        else:
+            store.explore(lambda study: study.with_inputs(changed_inputs(study, *args)), dismissed)
+    except Exception as error:
+        store.show_failure(error, dismissed)

@@ -1,30 +1,34 @@
-"""Draws a state: the page, its two figures, and the copy that a saved notebook keeps."""
+"""Draws a state: the page, its two figures, and the still copy that a saved notebook keeps."""
 
 import json
 import math
 from dataclasses import dataclass
 
+from poseidon_lab.api import Panels
 from poseidon_lab.errors import LabError
 from poseidon_lab.plots.point_errors import error_map, error_plot
 from poseidon_lab.plots.still import to_image
-from poseidon_lab.views import markup, panels, report
+from poseidon_lab.views import markup
 from poseidon_lab.views.markup import paragraph
 from poseidon_lab.workbench import controls, figures
-from poseidon_lab.workbench.state import TABS, Notice, State, options
-from poseidon_lab.workbench.tabs import candidates, inputs, simple
+from poseidon_lab.workbench.state import TABS, TARGETS, Notice, State
+from poseidon_lab.workbench.tabs import candidates, export, inputs, keep, operations, trace
 from poseidon_lab.workbench.worker import Job
 
 _DRAW_TAB = {
     "Candidates": candidates.draw,
-    "Operations": simple.operations,
-    "Trace": simple.trace,
+    "Operations": operations.draw,
+    "Trace": trace.draw,
     "Inputs": inputs.draw,
-    "Export": simple.export,
-    "Keep": simple.keep,
+    "Export": export.draw,
+    "Keep": keep.draw,
 }
-# The slider holds the tolerance's exponent. Its low end is below binary64's rounding error.
+# The slider's position is the tolerance's decimal exponent. Its low end is below binary64's rounding error.
 _LEAST_EXPONENT = -17
 _STEPS_PER_DECADE = 2
+# A logarithm is rounded to this many places before it is rounded up to a step, so that its own rounding error
+# does not carry a tolerance that lies on a step to the next one.
+_LOGARITHM_PLACES = 6
 
 
 @dataclass(frozen=True)
@@ -37,110 +41,127 @@ class View:
 
 
 def draw(state: State) -> View:
-    frontier = report.picked_frontier(state.study, state.choice, state.timings)
-    samples = error_plot(state.baseline.inputs, state.bits, state.x)
+    panels = state.study.panels(state.choice, comparison=state.picked, timings=state.timings)
+    sample_inputs = state.baseline.inputs
+    bits = {"baseline": state.baseline.bits, "picked": state.picked.bits}
+    frontier = panels.frontier_plot()
+    errors = error_plot(sample_inputs, bits, state.x)
+
     # Only scatter plots can be drawn without a script, so the still copy never has the heat map.
-    pictures = [to_image(frontier), to_image(samples)]
-    overview = report.arranged(state.study, state.choice, pictures, state.picked, state.timings)
-    errors = samples
+    still = panels.overview([to_image(frontier), to_image(errors)])
+    still += paragraph("This is a still copy. Run the cell to use the workbench.", look="note")
     if state.x and state.y and state.x != state.y:
-        errors = error_map(state.baseline.inputs, state.bits, state.x, state.y)
+        errors = error_map(sample_inputs, bits, state.x, state.y)
     return View(
-        page=_page(state),
+        page=_page(state, panels),
         figures=(figures.frontier_json(state, frontier), figures.errors_json(state, errors)),
-        still=overview + paragraph("This is a still copy. Run the cell to use the workbench.", look="note"),
+        still=still,
     )
 
 
 def draw_jobs(jobs: list[Job]) -> str:
-    """A bar and a Cancel button for each job that has something to show."""
-    parts = []
+    """Draw a progress bar and a Cancel button for each job that has something to show."""
+    bars = []
     for job in jobs:
         if job.stage and not job.is_cancelled:
-            title, share = job.stage
+            title, share_done = job.stage
             # A bar without a value shows activity, where the share is not known.
-            value = f' value="{share:.2f}"' if share else ""
+            value = f' value="{share_done:.2f}"' if share_done else ""
             cancel = controls.button("Cancel", "cancel", job.id)
-            key = markup.text(job.id)
-            parts.append(
-                f'<span class="pl-job" data-key="{key}">{cancel}<progress{value}></progress>'
-                f"{markup.text(title)}</span>"
-            )
-    return "".join(parts)
+            body = f"{cancel}<progress{value}></progress>{markup.text(title)}"
+            bars.append(f'<span class="pl-job" data-key="{markup.text(job.id)}">{body}</span>')
+    return "".join(bars)
 
 
-def _page(state: State) -> str:
-    """The browser fills the elements that have `data-slot`."""
+def _page(state: State, panels: Panels) -> str:
+    """Draw the page. The browser fills the elements that have `data-slot` with the figures and the jobs."""
+    summary = panels.summary()
+    if not state.is_timed:
+        summary += paragraph("Not timed yet.", look="note")
+    notices = "".join(_notice(notice) for notice in state.notices)
     return (
         f'<div data-generation="{state.generation}">'
-        f'<div class="pl-title">{report.title(state.study)}</div>'
+        f'<div class="pl-title">{panels.title()}</div>'
         f'<div class="pl-toolbar">{_toolbar(state)}</div>'
         '<div class="pl-jobs" data-slot="jobs"></div>'
         '<div class="pl-plots"><div data-slot="plot"></div><div data-slot="plot"></div></div>'
-        f'<div class="pl-summary">{_summary(state)}</div>'
+        f'<div class="pl-summary">{summary}</div>'
         '<div class="pl-jobs" data-slot="jobs"></div>'
-        f'<div class="pl-notices" role="status">{"".join(map(_notice, state.notices))}</div>'
+        f'<div class="pl-notices" role="status">{notices}</div>'
         f"{_tab_bar(state)}"
-        f'<div class="pl-tab" role="tabpanel"><div data-key="{state.tab}">{_tab(state)}</div></div>'
+        f'<div class="pl-tab" role="tabpanel"><div data-key="{state.tab}">{_open_tab(state, panels)}</div></div>'
         "</div>"
     )
 
 
 def _toolbar(state: State) -> str:
-    parts = [
-        _slider(state),
-        controls.toggle("Target", ["cpu", "cuda"], state.target, "run_on"),
+    return controls.row(
+        _tolerance_slider(state),
+        controls.toggle("Target", TARGETS, state.target, "run_on"),
         controls.button("Confirm", "confirm"),
         controls.button("Time all", "time_all"),
-    ]
-    inputs = {name: name for name in options(state)["x"]}
-    if inputs:
-        axes = controls.menu("Error against", inputs, state.x, "x")
-        if len(inputs) > 1:
-            axes += controls.menu("and", {None: "nothing else", **inputs}, state.y, "y")
-        parts.append(controls.row(axes))
-    return controls.row(*parts)
-
-
-def _slider(state: State) -> str:
-    """It stands at the tolerance that was asked for, or else at the least step that the pick meets."""
-    tau = state.choice._shown_error if state.tolerance is None else state.tolerance
-    exponent = math.log10(min(max(tau, 10.0**_LEAST_EXPONENT), 1.0))
-    position = math.ceil(round(exponent * _STEPS_PER_DECADE, 6)) / _STEPS_PER_DECADE
-    if state.tolerance is None:
-        tau = 10.0**position
-    limits = f'min="{_LEAST_EXPONENT}" max="0" step="{1 / _STEPS_PER_DECADE}"'
-    return (
-        f'<label class="pl-tolerance">Tolerance <input type="range" name="tolerance" {limits} '
-        f'value="{position:g}" {controls.sends("tolerate")}><output>{tau:.1e}</output></label>'
+        _axis_menus(state),
     )
 
 
-def _summary(state: State) -> str:
-    timed = state.timings.get(state.choice.rows)
-    summary = panels.summary(state.choice, state.picked, timed)
-    return summary if timed else summary + paragraph("Not timed yet.", look="note")
+def _axis_menus(state: State) -> str:
+    """Draw the menus of the inputs to plot the error against: one for each input that varies, up to two."""
+    entries = {name: name for name in state.options("x")}
+    if not entries:
+        return ""
+    menus = [controls.field_menu("Error against", state, "x", entries)]
+    if len(entries) > 1:
+        menus.append(controls.field_menu("and", state, "y", {None: "nothing else", **entries}))
+    return controls.row(*menus)
+
+
+def _tolerance_slider(state: State) -> str:
+    """Draw the slider at the tolerance that was asked for, or else at the least step that the pick meets."""
+    if state.tolerance is None:
+        choice = state.choice
+        position = _slider_position(
+            choice.predicted_error if choice.evidence == "predicted" else choice.error
+        )
+        tolerance = 10.0**position
+    else:
+        position = _slider_position(state.tolerance)
+        tolerance = state.tolerance
+    limits = f'min="{_LEAST_EXPONENT}" max="0" step="{1 / _STEPS_PER_DECADE}"'
+    return (
+        f'<label class="pl-tolerance">Tolerance <input type="range" name="tolerance" {limits} '
+        f'value="{position:g}" {controls.sends("tolerate")}><output>{tolerance:.1e}</output></label>'
+    )
+
+
+def _slider_position(error: float) -> float:
+    """Return the least step of the slider whose tolerance covers this error. One that is not known needs the last."""
+    if math.isnan(error) or error >= 1:
+        return 0.0
+    exponent = math.log10(max(error, 10.0**_LEAST_EXPONENT))
+    steps = math.ceil(round(exponent * _STEPS_PER_DECADE, _LOGARITHM_PLACES))
+    return steps / _STEPS_PER_DECADE
 
 
 def _notice(notice: Notice) -> str:
     parts = [notice.text]
-    if notice.unwritten:
-        action, path = notice.unwritten
+    if notice.overwrite:
+        action, path = notice.overwrite
+        # The arguments are the action's `fields`, and its `overwrite`.
         parts += [" ", controls.button("Replace it", action, {"path": str(path)}, True)]
     return paragraph(*parts, look="alert" if notice.is_alert else "done")
 
 
 def _tab_bar(state: State) -> str:
-    buttons = [
-        f'<button type="button" role="tab" aria-selected="{json.dumps(tab == state.tab)}" '
-        f"{controls.sends('set', 'tab', tab)}>{tab}</button>"
-        for tab in TABS
-    ]
+    buttons = []
+    for tab in TABS:
+        attributes = f'aria-selected="{json.dumps(tab == state.tab)}" {controls.sends("set", "tab", tab)}'
+        buttons.append(f'<button type="button" role="tab" {attributes}>{tab}</button>')
     return f'<div class="pl-tabs" role="tablist">{"".join(buttons)}</div>'
 
 
-def _tab(state: State) -> str:
+def _open_tab(state: State, panels: Panels) -> str:
+    """Draw the tab that is open. If the lab refuses something that it needs, the tab shows why."""
     try:
-        return _DRAW_TAB[state.tab](state)
+        return _DRAW_TAB[state.tab](state, panels)
     except LabError as error:
         return paragraph(error, look="alert")

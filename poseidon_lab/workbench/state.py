@@ -1,19 +1,15 @@
 """Everything that a workbench shows, as one immutable value."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from poseidon_lab.emit import PRINTERS
+import pandas as pd
+
+from poseidon_lab.api import Choice, Comparison, Study, Trace
 from poseidon_lab.errors import LabError
 from poseidon_lab.plots.point_errors import varying_inputs
-from poseidon_lab.study.bench import Timings
-from poseidon_lab.study.choice import Choice
-from poseidon_lab.study.comparison import Comparison
-from poseidon_lab.study.study import Study
-from poseidon_lab.study.tracing import Trace
-from poseidon_lab.views import panels
+from poseidon_lab.views.operations import COLOURINGS
 
 # The tabs, in order, and the fields of `State` that each lets the user set.
 TABS = {
@@ -24,86 +20,101 @@ TABS = {
     "Export": ("language", "form"),
     "Keep": (),
 }
+TARGETS = ["cpu", "cuda"]
+LANGUAGES = ["python", "c", "cuda", "fpcore", "llvm"]
+# The values that a field with a row of buttons may take, where they are the same for every study.
+_FIXED_OPTIONS = {
+    "tab": list(TABS),
+    "notation": ["maths", "code"],
+    "colouring": list(COLOURINGS),
+    "traced": ["baseline", "picked"],
+    "language": LANGUAGES,
+    "form": ["source", "diff"],
+}
+
+
+class Overwrite(NamedTuple):
+    """A write that was held back because its file exists: the action, "save" or "report", and the file."""
+
+    action: str
+    path: Path
 
 
 @dataclass(frozen=True, eq=False)
 class Notice:
+    """A message for the user, which stays on show until their next action."""
+
     text: str
     is_alert: bool = True
-    # The action and the path of a file that exists already, and that the user may now choose to replace.
-    unwritten: tuple[str, Path] | None = None
+    # With this, the notice has a button that carries out the write.
+    overwrite: Overwrite | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class State:
     study: Study
     # How many studies were shown before this one. A click carries it, since rows differ between studies.
-    generation: int
+    generation: int = 0
     choice: Choice
-    # What the user asked for, as long as the choice is the answer to that.
+    # The tolerance that the user asked for, as long as the choice is the answer to that.
     tolerance: float | None = None
 
-    # The comparisons and the timings are those of this target.
+    # The two comparisons were run on this target, and the timings, in the form of `study.timings`, taken on it.
     target: str
     baseline: Comparison
     picked: Comparison
-    timings: Timings
+    timings: pd.DataFrame
 
     # The inputs that the error is plotted against. With two, the plot is a heat map.
     x: str | None
     y: str | None = None
 
     tab: str = "Candidates"
-    unit: str | None
-    notation: str = "maths"
+    # The row of `study.units` whose candidates are listed, and the row of `study.regions` that is drawn.
+    unit: str | None = None
     part: int | None
+    notation: str = "maths"
     colouring: str = "sensitivity"
     language: str = "c"
     form: str = "source"
 
+    # Which choice is traced, and at which point, as `Choice.trace` takes it. None is the worst point.
     traced: str = "baseline"
-    # As `Choice.trace` takes it. None is the worst point.
     point: Any = None
-    # Worked out when its tab is first shown. An error says why there is none.
+    # The trace is None until its tab is shown. An error says why there can be none.
     trace: Trace | LabError | None = None
 
     notices: tuple[Notice, ...] = ()
 
     @property
-    def bits(self) -> dict[str, Any]:
-        return {"baseline": self.baseline.bits, "picked": self.picked.bits}
+    def is_timed(self) -> bool:
+        return self.choice.label in self.timings.index
+
+    @property
+    def rewritable_unit(self) -> str | None:
+        """The unit on show, if it stands for a value that a typed rewrite could replace."""
+        if self.unit is not None and self.study.units["rewritable"].get(self.unit):
+            return self.unit
+        return None
+
+    def options(self, field: str) -> list[Any]:
+        """Return the values that a field with a menu or a row of buttons may take."""
+        match field:
+            case "x":
+                return varying_inputs(self.baseline.inputs)
+            case "y":
+                return [None, *self.options("x")]
+            case "unit":
+                return self.study.units.index.tolist()
+            case "part":
+                return self.study.regions.index.tolist()
+        return _FIXED_OPTIONS[field]
 
     def with_alerts(self, *texts: str) -> "State":
+        """Add an alert for each text that is not empty."""
         return self.with_notices(*(Notice(text) for text in texts if text))
 
     def with_notices(self, *notices: Notice) -> "State":
-        """A notice takes the place of an older one with the same text."""
+        """Add the notices. Each takes the place of an older one with the same text."""
         by_text = {notice.text: notice for notice in (*self.notices, *notices)}
         return replace(self, notices=tuple(by_text.values()))
-
-
-def options(state: State) -> Mapping[str, list[Any]]:
-    """The values that each field with a menu or a row of buttons may take."""
-    inputs = varying_inputs(state.baseline.inputs)
-    return {
-        "tab": list(TABS),
-        "x": inputs,
-        "y": [None, *inputs],
-        "unit": units_of(state.study),
-        "notation": ["maths", "code"],
-        "part": list(range(len(state.study._bench.parts.all))),
-        "colouring": list(panels.COLOURINGS),
-        "traced": ["baseline", "picked"],
-        "language": list(PRINTERS),
-        "form": ["source", "diff"],
-    }
-
-
-def units_of(study: Study) -> list[str]:
-    bench = study._bench
-    return list(dict.fromkeys(pick.unit for pick in bench.picks(bench.offered_rows)))
-
-
-def rows_of(study: Study, unit: str | None) -> list[int]:
-    bench = study._bench
-    return [row for row in bench.offered_rows if bench.proposal.candidates[row].unit == unit]

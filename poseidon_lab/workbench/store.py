@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
+from poseidon_lab.api import Study
 from poseidon_lab.errors import LabError, collected_warnings
 from poseidon_lab.progress import pulse
-from poseidon_lab.study.study import Study
 from poseidon_lab.workbench import actions
 from poseidon_lab.workbench.page import View, draw
 from poseidon_lab.workbench.state import Notice, State
@@ -16,52 +16,65 @@ Action: TypeAlias = Callable[[State], State]
 
 
 class Store:
-    """In each method, `seen` are the notices that were on show when the user acted. Only those are cleared."""
+    """The current state of one workbench. Any thread may call its methods.
 
-    def __init__(self, study: Study, publish: Callable[[View], None]) -> None:
+    Each method takes the notices that were on show when the user acted, as `dismissed`, and clears only those. So
+    a notice that came up while the action waited its turn stays until the user has had a chance to read it.
+    """
+
+    def __init__(self, study: Study, target: str, publish: Callable[[View], None]) -> None:
         self._publish = publish
         self._lock = threading.RLock()
-        with study._bench.lock:
-            self.state = actions.opened(study)
-            study._picked(self.state.choice)
-            self._change(actions.time_pick, seen=())
+        with study.transaction():
+            self.state = actions.initial_state(study, target)
+            actions.record_pick(study, self.state.choice)
+            self._change(actions.time_pick, dismissed=())
 
-    def perform(self, action: Action, seen: tuple[Notice, ...]) -> State:
-        """Show the action's result, and then the time of a new pick, if that is not known yet."""
+    def perform(self, action: Action, dismissed: tuple[Notice, ...]) -> State:
+        """Show the action's result. If that is a pick which has not been timed, time it and show it again."""
         with self._lock:
-            earlier = self.state
-            state = self._change(action, seen)
-            if state.picked is earlier.picked or state.choice.rows in state.timings:
+            earlier_comparison = self.state.picked
+            state = self._change(action, dismissed)
+            if state.picked is earlier_comparison or state.is_timed:
                 return state
-            return self._change(actions.time_pick, seen=())
+            return self._change(actions.time_pick, dismissed=())
 
-    def explore(self, explored: Callable[[Study], Study], seen: tuple[Notice, ...]) -> list[str]:
-        """Show a new study, and return its warnings. The search holds no lock, so the old study can be used."""
+    def explore(self, next_study: Callable[[Study], Study], dismissed: tuple[Notice, ...]) -> list[str]:
+        """Show the study that `next_study` makes of the current one, and return the warnings that this gave.
+
+        No lock is held during the search, so the current study can be used meanwhile.
+        """
         pulse(("Exploring", 0))
         with collected_warnings() as alerts:
             earlier = self.state.study
-            study = explored(earlier)
+            study = next_study(earlier)
             actions.copy_rewrites(earlier, study)
-        self.perform(lambda state: actions.replace_study(state, study).with_alerts(*alerts), seen)
+        self.perform(lambda state: actions.replace_study(state, study).with_alerts(*alerts), dismissed)
         return alerts
 
-    def show_failure(self, error: Exception, seen: tuple[Notice, ...]) -> None:
+    def show_failure(self, error: Exception, dismissed: tuple[Notice, ...]) -> None:
+        """Show an error as an alert. One that is not the user's doing is shown with its type."""
         text = str(error) if isinstance(error, LabError) else f"{type(error).__name__}: {error}"
-        self._change(lambda state: state.with_alerts(text), seen)
+        self._change(lambda state: state.with_alerts(text), dismissed)
 
-    def _change(self, action: Action, seen: tuple[Notice, ...]) -> State:
-        """If the action or the drawing fails or is cancelled, the study, the state and the page stay."""
+    def _change(self, action: Action, dismissed: tuple[Notice, ...]) -> State:
+        """Apply the action, draw its result and publish that.
+
+        If the action or the drawing fails or is cancelled, the study, the state and the page stay as they were.
+        """
         with self._lock:
-            unseen = tuple(notice for notice in self.state.notices if notice not in seen)
-            state = replace(self.state, notices=unseen)
-            with state.study._all_or_nothing():
+            notices = tuple(notice for notice in self.state.notices if notice not in dismissed)
+            state = replace(self.state, notices=notices)
+            with state.study.transaction():
+                # The job may have been cancelled while it waited for the locks.
                 pulse()
                 with collected_warnings() as alerts:
-                    state = actions.caught_up(state)
+                    state = actions.catch_up(state)
                     state = action(state)
-                    state = actions.completed(state)
+                    state = actions.fill_in_trace(state)
                 state = state.with_alerts(*alerts)
                 view = draw(state)
+                # This is the last moment at which a cancelled job can be undone.
                 pulse()
             self.state = state
             self._publish(view)

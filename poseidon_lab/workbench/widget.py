@@ -9,12 +9,9 @@ import anywidget
 import traitlets
 from IPython.display import DisplayHandle, display
 
+from poseidon_lab.api import Choice, Study, Trace
 from poseidon_lab.errors import warn
-from poseidon_lab.plots.still import to_image
-from poseidon_lab.study.choice import Choice
-from poseidon_lab.study.study import Study
-from poseidon_lab.study.tracing import Trace
-from poseidon_lab.views import markup, report
+from poseidon_lab.views import markup
 from poseidon_lab.workbench import actions, messages
 from poseidon_lab.workbench.page import View, draw_jobs
 from poseidon_lab.workbench.plotly_library import library_id
@@ -22,49 +19,51 @@ from poseidon_lab.workbench.state import State
 from poseidon_lab.workbench.store import Store
 from poseidon_lab.workbench.worker import Job, Worker
 
-# A page has far fewer messages under way than this.
+# The browser is told the ids of this many answered messages. A page has far fewer than that under way.
 _REMEMBERED_ANSWERS = 200
 
 
 def _browser_files(*names: str) -> str:
+    """Return the text of these files in `browser/`, joined."""
     folder = Path(__file__).with_name("browser")
     return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
 
 
-def show(study: Study) -> None:
-    """A study with no points to run has no workbench, only the overview."""
-    if study._bench.scoring:
-        display(Workbench(study))  # type: ignore[no-untyped-call]
-    else:
-        overview = markup.styled(report.overview(study, study._current(), to_image))
-        display({"text/html": overview, "text/plain": repr(study)}, raw=True)  # type: ignore[no-untyped-call]
+def _display(bundle: Mapping[str, Any], **options: Any) -> Any:
+    """Show a MIME bundle in the notebook. With a `display_id`, return a handle by which it can be updated."""
+    return display(bundle, raw=True, **options)  # type: ignore[no-untyped-call]
 
 
 class Workbench(anywidget.AnyWidget):
-    """`study` and `choice` are what it shows. Each action has a method, which returns when it is done."""
+    """The workbench of a study, whose choices are run on `target` until the user switches.
+
+    `study` and `choice` are what it shows. Each action has a method, which returns when it is done.
+    """
 
     _esm = _browser_files("patch.js", "plots.js", "controls.js", "notebook.js", "workbench.js")
     _css = markup.STYLE + _browser_files("workbench.css")
 
-    # The browser only reads these.
+    # The browser reads the traits below, and writes none. The first is the id of the widget that holds plotly.js.
     _library = traitlets.Unicode().tag(sync=True)
+    # The parts of the latest `View`, and the CSS class by which the browser finds the still copy.
     _page = traitlets.Unicode().tag(sync=True)
     _figures = traitlets.Tuple().tag(sync=True)
     _still = traitlets.Unicode().tag(sync=True)
     _still_id = traitlets.Unicode().tag(sync=True)
+    # The progress bars as HTML, and whether any job waits or runs.
     _jobs = traitlets.Unicode().tag(sync=True)
     _is_busy = traitlets.Bool().tag(sync=True)
     # The ids of the latest messages whose jobs have ended.
     _answered = traitlets.Tuple().tag(sync=True)
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, target: str) -> None:
         super().__init__(_library=library_id())
         self._still_id = f"pl-still-{self.model_id}"
         self._still_output: DisplayHandle | None = None
         # Traits are set from several threads, and ipywidgets has no lock of its own.
         self._sending = threading.RLock()
         self._worker = Worker(self._show_jobs, self._answer)
-        self._store = Store(study, self._show)
+        self._store = Store(study, target, self._show)
         self.on_msg(lambda _widget, message, _buffers: self._receive(message))
 
     @property
@@ -102,8 +101,9 @@ class Workbench(anywidget.AnyWidget):
     def set_inputs(self, inputs: Any = None, **changed: Any) -> Study:
         """Explore again, as `study.with_inputs` does, and show the new study."""
         self._worker.cancel(lambda job: job.kind == "explore")
-        seen = self._store.state.notices
-        for alert in self._store.explore(lambda study: study.with_inputs(inputs, **changed), seen):
+        dismissed = self._store.state.notices
+        alerts = self._store.explore(lambda study: study.with_inputs(inputs, **changed), dismissed)
+        for alert in alerts:
             warn(alert, stacklevel=2)
         return self.study
 
@@ -134,16 +134,18 @@ class Workbench(anywidget.AnyWidget):
         self._worker.cancel(lambda job: True)
 
     def wait(self) -> None:
-        """Return when that work is done."""
+        """Return when the work that clicks have started is done."""
         self._worker.wait()
 
     def set_state(self, sync_data: Mapping[str, Any]) -> None:
-        """A front end may send back the state that it was given, perhaps late. That changes nothing here."""
+        """Ignore state from the browser. A front end may send back what it was given, perhaps late."""
 
     def _perform(self, action: Callable[..., State], *args: Any) -> State:
+        """Carry out an action from code, on the caller's thread, so that an error is raised to the caller."""
         return self._store.perform(lambda state: action(state, *args), self._store.state.notices)
 
-    def _receive(self, message: Mapping[str, Any]) -> None:
+    def _receive(self, message: messages.Message) -> None:
+        """Handle a message from the browser. All but "cancel" and "refresh" are queued as jobs."""
         if message["action"] == "cancel":
             self._worker.cancel(lambda job: job.id in message["args"])
             self._answer(message["id"])
@@ -154,6 +156,7 @@ class Workbench(anywidget.AnyWidget):
             messages.submit(message, self._store, self._worker)
 
     def _answer(self, message_id: str) -> None:
+        """Tell the browser that a message has been dealt with."""
         with self._sending:
             self._answered = (*self._answered, message_id)[-_REMEMBERED_ANSWERS:]
 
@@ -163,6 +166,7 @@ class Workbench(anywidget.AnyWidget):
             self._is_busy = bool(jobs)
 
     def _show(self, view: View) -> None:
+        """Send a drawing to the browser in one message, and update the still copy in the notebook."""
         still = markup.styled(f'<div class="pl-still {self._still_id}">{view.still}</div>')
         with self._sending:
             is_new = still != self._still
@@ -177,11 +181,9 @@ class Workbench(anywidget.AnyWidget):
         return {"text/html": self._still, "text/plain": repr(self.choice)}
 
     def _ipython_display_(self) -> None:
-        """A second output holds the still copy. It is hidden for as long as the widget is there."""
+        """Show the widget, and the still copy as a second output, which is hidden while the widget is there."""
         bundle, metadata = self._repr_mimebundle_() or ({}, {})
         bundle["text/plain"] = f"<Workbench of {self.study.kernel.name}>"
-        display(bundle, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
+        _display(bundle, metadata=metadata)
         with self._sending:
-            self._still_output = display(  # type: ignore[no-untyped-call]
-                self._still_bundle(), display_id=self._still_id, raw=True
-            )
+            self._still_output = _display(self._still_bundle(), display_id=self._still_id)

@@ -14,9 +14,12 @@ _log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class Job:
-    # The browser's name for the message that asked for it.
+    """The work that one message from the browser asks for."""
+
+    # The browser's name for the message.
     id: str
     work: Callable[[], object]
+    # The name of the message's action.
     kind: str
     # Slow jobs wait for each other on a thread of their own.
     is_slow: bool = False
@@ -28,10 +31,10 @@ class Job:
 
 
 class Worker:
-    """Runs the quick jobs one by one in the order they came, and beside them the slow ones likewise."""
+    """Runs jobs on two threads, one for the quick and one for the slow. Each takes its jobs in order."""
 
     def __init__(self, show_jobs: Callable[[list[Job]], None], answer: Callable[[str], None]) -> None:
-        """`answer` is told the id of each job that has ended, in whatever way."""
+        """`show_jobs` is told the unfinished jobs at each change, and `answer` the id of each job that ends."""
         self._show_jobs = show_jobs
         self._answer = answer
         self._quick_thread = ThreadPoolExecutor(1)
@@ -40,9 +43,10 @@ class Worker:
         self._changed = threading.Condition()
 
     def submit(self, job: Job, supersedes: tuple[str, ...] = ()) -> None:
-        """Older jobs of the kinds in `supersedes` are cancelled, whether they wait or run."""
+        """Queue the job, and cancel the older ones of the kinds in `supersedes`, whether they wait or run."""
         with self._changed:
             for older in reversed(self._jobs):
+                # The quick jobs before such a one make the pick that it is about, so they must stay.
                 if older.needs_earlier and not job.is_slow:
                     break
                 if older.kind in supersedes:
@@ -52,17 +56,22 @@ class Worker:
             thread = self._slow_thread if job.is_slow else self._quick_thread
             thread.submit(self._run, job)
 
-    def cancel(self, is_meant: Callable[[Job], bool]) -> None:
+    def cancel(self, should_cancel: Callable[[Job], bool]) -> None:
+        """Mark jobs as cancelled. Each ends when it next reports progress."""
         with self._changed:
-            for job in filter(is_meant, self._jobs):
-                job.is_cancelled = True
+            for job in self._jobs:
+                if should_cancel(job):
+                    job.is_cancelled = True
             self._show()
 
     def wait(self) -> None:
+        """Return when no job waits or runs."""
         with self._changed:
             self._changed.wait_for(lambda: not self._jobs)
 
     def _run(self, job: Job) -> None:
+        """Do the job's work, showing its progress, and answer its message however that ends."""
+
         def watch(stage: tuple[str, float] | None) -> None:
             if job.is_cancelled:
                 raise Cancelled
@@ -75,6 +84,7 @@ class Worker:
                 watch(job.stage or ("Working", 0))
                 job.work()
         except Exception:
+            # A job shows its own errors on the page, so this one came from drawing that page.
             _log.exception("The workbench cannot show what went wrong.")
         finally:
             self._answer(job.id)

@@ -2,8 +2,6 @@
 
 import math
 import random
-import re
-import runpy
 
 import generated_kernels
 import mpmath
@@ -335,12 +333,3 @@ def test_a_narrow_format_is_not_taken_for_an_approximation():
         assert traced.to_frame()["contribution"].iloc[-1] == 0
         formats.add(blamed_row(traced)["format"])
     assert formats == {"binary32", "bfloat16"}
-
-
-def test_the_page_shows_what_its_example_prints(tmp_path, capsys):
-    page = (ROOT / "docs" / "trace.md").read_text(encoding="utf-8")
-    example, printed = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)[:2]
-    script = tmp_path / "example.py"
-    script.write_text(example, encoding="utf-8")
-    runpy.run_path(str(script))
-    assert capsys.readouterr().out.split() == printed.split()

@@ -4,19 +4,19 @@ import html
 import random
 import re
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 from browser import QUIET, chromium
 from support import ROOT_INPUTS, explore, root
 
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.frontends.formula import formula
 from poseidon_lab.ir.display import name_terms, to_infix
-from poseidon_lab.ir.edits import Replacement, typed
+from poseidon_lab.ir.edits import typed
 from poseidon_lab.ir.expr import call, num, substitute, template, var
 from poseidon_lab.ir.types import F32, F64
+from poseidon_lab.study.candidate_text import view_of
 from poseidon_lab.views import formulas, markup, mathml
+from poseidon_lab.views.formulas import CandidateView
 
 GUARD = template("(and (>= x 0.5) (<= x 3))")
 SHARED = "(sqrt(x * x + 1.25) - x * x) / (sqrt(x * x + 1.25) + 0.0123456789) + exp(x * x)"
@@ -26,9 +26,10 @@ notations = pytest.mark.parametrize("typeset", [False, True], ids=["code", "math
 def candidate(expr, guard=GUARD, **fields):
     if isinstance(expr, str):
         expr = formula(expr, ["x", "y", "t1"])
-    change = Replacement(SimpleNamespace(expressions={None: expr}), None, expr, guard)
     holds_on = to_infix(guard) if guard else ""
-    return replace(Candidate("R0", "algebraic", to_infix(expr), change, None, holds_on=holds_on), **fields)
+    name = to_infix(expr)
+    view = CandidateView(name=name, expr=expr, guard=guard, holds_on=holds_on, derivation=[name])
+    return replace(view, **fields)
 
 
 def words(page):
@@ -72,18 +73,21 @@ def generated(seed, operations, names=("x", "y", "wavenumber", "MAXIMUM")):
 
 def test_a_short_formula_is_one_line_with_no_fold():
     pick = candidate("x * x / (x * x + 1)")
-    assert formulas.described(pick, False) == '<div class="pl-formula"><code>x * x / (x * x + 1)</code></div>'
-    typeset = formulas.described(pick, True)
-    assert typeset == f'<div class="pl-formula">{mathml.to_mathml(pick.change.expr)}</div>'
-    assert formulas.as_written(pick.change, True) == typeset
+    assert (
+        formulas.described(pick, typeset=False)
+        == '<div class="pl-formula"><code>x * x / (x * x + 1)</code></div>'
+    )
+    typeset = formulas.described(pick, typeset=True)
+    assert typeset == f'<div class="pl-formula">{mathml.to_mathml(pick.expr)}</div>'
+    assert formulas.as_written(pick.expr, typeset=True) == typeset
 
 
 def test_shared_terms_are_named_one_a_line():
     pick = candidate(SHARED)
     expected = ["(t2 - t1) / (t2 + 0.0123456789) + exp(t1)", "t1 = x * x", "t2 = sqrt(t1 + 1.25)"]
-    assert lines(on_show(formulas.described(pick, False))) == expected
-    assert lines(formulas.as_written(pick.change, False)) == expected
-    typeset = on_show(formulas.described(pick, True))
+    assert lines(on_show(formulas.described(pick, typeset=False))) == expected
+    assert lines(formulas.as_written(pick.expr, typeset=False)) == expected
+    typeset = on_show(formulas.described(pick, typeset=True))
     assert lines(typeset)[1:] == ["t1=x\u00b7x", "t2=t1+1.25"]
     assert "<mfrac>" in typeset and "<code>" not in typeset
 
@@ -92,28 +96,28 @@ def test_shared_terms_are_named_one_a_line():
     ("typeset", "tests"), [(False, ["x >= 0.5", "and x <= 3"]), (True, ["x\u22650.5", "and x\u22643"])]
 )
 def test_the_guard_is_in_a_closed_fold(typeset, tests):
-    page = formulas.described(candidate(SHARED), typeset)
+    page = formulas.described(candidate(SHARED), typeset=typeset)
     shown, fold = page.split('<details class="pl-fold">')
     assert lines(fold) == tests and "0.5" not in shown
-    assert "<details" not in formulas.described(candidate(SHARED, guard=None), typeset)
+    assert "<details" not in formulas.described(candidate(SHARED, guard=None), typeset=typeset)
 
 
 def test_a_range_that_is_not_checked_is_not_called_a_guard():
-    page = words(formulas.described(candidate(SHARED, guard=None, holds_on="x <= 3"), False))
+    page = words(formulas.described(candidate(SHARED, guard=None, holds_on="x <= 3"), typeset=False))
     assert "x <= 3" in page and "Nothing checks this" in page and "original runs" not in page
 
 
 def test_a_long_approximation_keeps_its_name():
     parts = [f"{function}: 11 terms after range reduction" for function in "exp log sin cos tan erf".split()]
-    pick = candidate(SHARED, kind="approximation", name="; ".join(parts) + "  [binary32]")
-    assert lines(formulas.described(pick, True)) == [*parts, "x >= 0.5", "and x <= 3"]
-    assert formulas.described(replace(pick, name=parts[0]), True) == parts[0]
+    pick = candidate(SHARED, is_approximation=True, name="; ".join(parts))
+    assert lines(formulas.described(pick, typeset=True)) == [*parts, "x >= 0.5", "and x <= 3"]
+    assert formulas.described(replace(pick, name=parts[0]), typeset=True) == parts[0]
 
 
 def test_each_arm_has_a_line():
     pick = candidate("1 + x * 0.5 if x < 1e-8 else expm1(x) / x if x < 700 else exp(x - log(x))", guard=None)
     expected = ["1 + x * 0.5 if x < 1e-08", "else expm1(x) / x if x < 700", "else exp(x - log(x))"]
-    assert lines(formulas.described(pick, False)) == expected
+    assert lines(formulas.described(pick, typeset=False)) == expected
 
 
 def test_names_pass_over_the_users_own_and_casts_get_none():
@@ -126,7 +130,7 @@ def test_names_pass_over_the_users_own_and_casts_get_none():
 @pytest.mark.parametrize("seed", range(20))
 def test_the_lines_of_code_add_up_to_the_formula(seed):
     expr = generated(seed, 15 + 8 * seed, "xy")
-    shown = lines(formulas.described(candidate(expr, guard=None), False))
+    shown = lines(formulas.described(candidate(expr, guard=None), typeset=False))
     terms = dict(line.split(" = ") for line in shown if " = " in line)
     names = ["x", "y", *terms]
     known = {}
@@ -140,7 +144,7 @@ def test_of_many_terms_those_of_the_main_formula_are_on_show():
     expr = var("x")
     for _ in range(40):
         expr = expr * expr + 1
-    page = formulas.described(candidate(expr, guard=None), False)
+    page = formulas.described(candidate(expr, guard=None), typeset=False)
     shown = lines(on_show(page))
     assert shown[0] == "t39 * t39 + 1" and shown[-1] == "t39 = t38 * t38 + 1"
     assert "31 more terms" in page and len(lines(page)) == 40
@@ -151,7 +155,7 @@ def test_a_huge_formula_gives_a_page_of_bounded_size(typeset):
     expr = var("x")
     for term in range(30_000):
         expr = expr + term
-    page = formulas.as_written(Replacement(SimpleNamespace(expressions={None: expr}), None, expr), typeset)
+    page = formulas.as_written(expr, typeset=typeset)
     assert len(lines(page)) == 301 and "These are 300 of 499 terms" in page
 
 
@@ -197,8 +201,11 @@ def test_a_derivation_folds_its_guard_and_its_long_steps():
 def test_a_users_text_stays_text(typeset, operations):
     name = "<i>$x$&"
     pick = candidate(generated(1, operations, [name]), call("lt", var(name), 1), derivation=(name, name * 99))
-    pages = [formulas.described(pick, typeset), formulas.as_written(pick.change, typeset)]
-    pages += [formulas.derivation(pick), formulas.described(replace(pick, kind="approximation"), typeset)]
+    pages = [formulas.described(pick, typeset=typeset), formulas.as_written(pick.expr, typeset=typeset)]
+    pages += [
+        formulas.derivation(pick),
+        formulas.described(replace(pick, is_approximation=True), typeset=typeset),
+    ]
     for page in map(markup.text, pages):
         assert "<i>" not in page and "$x$" not in page and name in words(page)
 
@@ -215,10 +222,10 @@ def page():
 
 
 def test_nothing_is_cut_off_in_a_narrow_cell(page):
-    picks = [*explore(root, ROOT_INPUTS)._bench.proposal.candidates]
+    picks = [view_of(candidate) for candidate in explore(root, ROOT_INPUTS)._state.findings.candidates]
     picks += [candidate(generated(seed, seed // 3)) for seed in range(120)]
     picks.append(candidate(generated(0, 9, ["a_name_that_is_far_too_long_for_any_cell_of_the_table"])))
-    cells = [formulas.described(pick, typeset) for pick in picks for typeset in (False, True)]
+    cells = [formulas.described(pick, typeset=typeset) for pick in picks for typeset in (False, True)]
     cells += map(formulas.derivation, picks)
     table = markup.table([""], [[cell] for cell in cells])
     page.set_content(markup.styled(f'<div style="width:330px">{table}</div>'))
@@ -236,10 +243,10 @@ def test_a_long_polynomial_is_abridged_in_maths_and_whole_in_code(step):
     for coefficient in (0.008333333333333333, 0.041666666666666664, 0.16666666666666666, 0.5, -0.25, 3.0):
         text = step.format(text, coefficient)
     pick = candidate(text, guard=None)
-    assert words(formulas.described(pick, True)) == "(\u22120.00138889)\xb7x6+\u22ef\u22120.25\xb7x+3"
-    assert "0.041666666666666664" in formulas.described(pick, False)
+    assert words(formulas.described(pick, typeset=True)) == "(\u22120.00138889)\xb7x6+\u22ef\u22120.25\xb7x+3"
+    assert "0.041666666666666664" in formulas.described(pick, typeset=False)
 
 
 def test_a_chain_in_two_arguments_is_no_polynomial():
     text = "fma(fma(fma(fma(fma(0.1234567, x, 0.2345678), x, 0.3456789), y, 0.4567891), x, 0.5678912), x, 1)"
-    assert "\u22ef" not in words(formulas.described(candidate(text, guard=None), True))
+    assert "\u22ef" not in words(formulas.described(candidate(text, guard=None), typeset=True))

@@ -8,7 +8,6 @@ from support import ROOT_INPUTS, as_written, explore, root
 
 import poseidon_lab as lab
 from poseidon_lab.ir.expr import template
-from poseidon_lab.views import panels
 from poseidon_lab.views.mathml import to_mathml
 from poseidon_lab.workbench.state import TABS
 
@@ -90,7 +89,7 @@ def test_a_sensitivity_that_overflows_still_has_its_share():
 
 
 def test_a_line_has_the_sum_of_its_operations_shares(study):
-    listing = panels.where(study.baseline, None, "sensitivity")
+    listing = study.panels(study.baseline).operations("sensitivity")
     assert re.findall(r"\d+%", listing) == ["100%"]
 
 

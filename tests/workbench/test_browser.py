@@ -93,7 +93,7 @@ class Shown:
 
 
 def use_the_frontier_and_the_toolbar(page, shown):
-    shown.expect_choice("study._most_accurate_known()")
+    shown.expect_choice("study.current")
     shown.click_choice("study.frontier[0]")
     shown.expect_choice("study.frontier[0]")
     before = in_kernel(page, "study.frontier[0].points")

@@ -5,9 +5,10 @@ class Controls {
   constructor(root, send) {
     this.root = root;
     this.send = send;
-    // What the user has set and the state does not hold, by control, with the message that tells of it.
+    // A draft is a value that the user has set in a control and that the kernel's state does not hold. Each is
+    // kept under its control's key, with the id of the message that sent it, if it was sent.
     this.drafts = new Map();
-    // Where the control that was used last is. Progress is shown near it.
+    // Whether the control that was used last is in the toolbar. Progress is shown near that control.
     this.isInToolbar = false;
     root.addEventListener("click", (event) => this.activate(event.target));
     root.addEventListener("keydown", (event) => this.pressKey(event));
@@ -17,12 +18,14 @@ class Controls {
     root.addEventListener("submit", (event) => this.submit(event));
   }
 
+  // Handles a click. One on a fold's <summary> only opens the fold, and does not pick the row around it.
   activate(target) {
     const control = target.closest("button, summary, tr[data-action]");
     if (control?.dataset.copy !== undefined) copy(control);
     else if (control?.dataset.action) this.act(control);
   }
 
+  // Keeps keys from the notebook, and lets Enter or the space bar pick a table's row.
   pressKey(event) {
     // The notebook would take Enter, the arrows and letters for its own shortcuts.
     const isShortcut = event.ctrlKey || event.metaKey || event.altKey || event.key === "Escape";
@@ -33,22 +36,28 @@ class Controls {
     }
   }
 
+  // Keeps a value as a draft while the user types or drags.
   edit(control) {
     this.drafts.set(draftKey(control), { value: control.value });
     if (control.type === "range") showTolerance(control);
   }
 
+  // Sends the new value of a menu or the slider. A form's fields wait until the form is submitted.
   change(control) {
     if (!control.dataset.action) return;
     const value = control.value;
-    this.drafts.set(draftKey(control), { value, message: this.act(control, JSON.parse(value)) });
+    const message = this.act(control, JSON.parse(value));
+    this.drafts.set(draftKey(control), { value, message });
   }
 
-  // A slider that is dragged away and back fires no change, so no answer would end its draft.
+  // Drops the draft of a slider that was dragged away and back. That fires no change, so no answer would end
+  // the draft. The timeout lets a change event, if there is one, come first.
   release(control) {
     if (control.type !== "range") return;
     setTimeout(() => {
-      if (!this.drafts.get(draftKey(control))?.message) this.drafts.delete(draftKey(control));
+      const key = draftKey(control);
+      const wasSent = Boolean(this.drafts.get(key)?.message);
+      if (!wasSent) this.drafts.delete(key);
     });
   }
 
@@ -57,32 +66,41 @@ class Controls {
     this.act(event.target, Object.fromEntries(new FormData(event.target)));
   }
 
+  // Sends the control's message, with `values` after its own arguments, and returns the message's id.
   act(control, ...values) {
     if (control.dataset.action !== "cancel") this.isInToolbar = Boolean(control.closest(".pl-toolbar"));
     const generation = Number(control.closest("[data-generation]").dataset.generation);
-    return this.send(control.dataset.action, [...JSON.parse(control.dataset.args), ...values], generation);
+    const args = [...JSON.parse(control.dataset.args), ...values];
+    return this.send(control.dataset.action, args, generation);
   }
 
-  // A menu or the slider shows the state again once the kernel has answered. Typed text stays.
+  // Gives each control its draft, or else the value that the kernel drew. A draft ends when its message is
+  // answered, so a menu or the slider then shows the state again. Typed text has no message, and stays.
   restore(answered) {
     for (const [key, draft] of this.drafts) {
       if (answered.includes(draft.message)) this.drafts.delete(key);
     }
     for (const control of this.root.querySelectorAll("input, select")) {
       const draft = this.drafts.get(draftKey(control));
-      const drawn = control.querySelector("option[selected]") ?? control;
-      const value = draft?.value ?? drawn.getAttribute("value") ?? "";
+      const value = draft?.value ?? drawnValue(control);
       if (control.value !== value) control.value = value;
       if (draft && control.type === "range") showTolerance(control);
     }
   }
 }
 
+// The value that the kernel's HTML gives a control, whatever the user has done to it since.
+function drawnValue(control) {
+  const element = control.querySelector("option[selected]") ?? control;
+  return element.getAttribute("value") ?? "";
+}
+
+// Names a control by its form and its own name, which stay the same when it is drawn again.
 function draftKey(control) {
   return JSON.stringify([control.form?.dataset.key, control.name]);
 }
 
-// In the form that Python writes, whose exponents have two digits.
+// Writes the slider's tolerance beside it, as Python would: with an exponent of two digits.
 function showTolerance(slider) {
   const text = (10 ** slider.valueAsNumber).toExponential(1);
   slider.nextElementSibling.textContent = text.replace(/(?<=e[+-])\d$/, (digit) => `0${digit}`);

@@ -7,6 +7,7 @@ function patch(element, html) {
   patchChildren(element, template.content);
 }
 
+// Walks the two lists of children together. `node` is the first child of `parent` that is not yet matched.
 function patchChildren(parent, wantedParent) {
   let node = parent.firstChild;
   for (const wanted of [...wantedParent.childNodes]) {
@@ -22,15 +23,18 @@ function patchChildren(parent, wantedParent) {
   removeUpTo(node, null);
 }
 
-// An element with a key is looked for further on too. Any other is matched only by the next node.
-function findMatch(node, wanted) {
+// Returns the node that can become `wanted`, or null. An element with a key may be `first` or any later
+// sibling. Any other node can only be `first`.
+function findMatch(first, wanted) {
   const key = wanted.dataset?.key;
-  for (; node; node = key ? node.nextSibling : null) {
+  for (let node = first; node; node = node.nextSibling) {
     if (node.nodeName === wanted.nodeName && node.dataset?.key === key) return node;
+    if (!key) break;
   }
   return null;
 }
 
+// Removes `node` and its later siblings, up to but without `end`.
 function removeUpTo(node, end) {
   while (node !== end) {
     const next = node.nextSibling;
@@ -39,6 +43,7 @@ function removeUpTo(node, end) {
   }
 }
 
+// Gives `node` the text, or the attributes and children, of `wanted`. A slot is left to the script that fills it.
 function patchNode(node, wanted) {
   if (node.nodeType !== Node.ELEMENT_NODE) {
     if (node.nodeValue !== wanted.nodeValue) node.nodeValue = wanted.nodeValue;

@@ -1,1 +1,1 @@
-"""The workbench's tabs. Each is a function from the state to HTML."""
+"""The workbench's tabs. Each module has a function `draw`, from the state and the pick's panels to HTML."""

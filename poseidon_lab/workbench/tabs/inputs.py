@@ -1,72 +1,81 @@
-"""The Inputs tab: a form of the ranges and constants, and the reading of what was typed into it."""
+"""The Inputs tab: a form of the ranges and constants, and the reading of what was typed into it.
+
+An argument x has the fields "kind x", "lo x" and "hi x" if it is drawn from a distribution, and "value x" if it
+is a constant.
+"""
 
 from collections.abc import Mapping
-from typing import Any, TypeGuard
+from typing import Any, TypeAlias
 
+from poseidon_lab.api import Panels, Study, all_floats, inout, log_uniform, uniform
 from poseidon_lab.errors import LabError
-from poseidon_lab.inputs.distributions import Distribution, InOut, all_floats, log_uniform, uniform
-from poseidon_lab.inputs.domain import Domain
-from poseidon_lab.ir.types import Array
-from poseidon_lab.study.study import Study
 from poseidon_lab.views import markup
-from poseidon_lab.views.markup import code, paragraph
 from poseidon_lab.workbench import controls
 from poseidon_lab.workbench.state import State
 
-_KINDS = {"uniform": uniform, "log_uniform": log_uniform, "all_floats": all_floats}
+# A row of `study.inputs`, by the names of its columns.
+_Input: TypeAlias = Mapping[Any, Any]
+
+_DISTRIBUTIONS = {"uniform": uniform, "log_uniform": log_uniform, "all_floats": all_floats}
 
 
-def draw(state: State) -> str:
-    domain = state.study._bench.domain
-    lines = "".join(_line(name, source, domain) for name, source in domain.sources.items())
-    body = markup.scrolling(lines) + controls.submit_button("Explore again")
+def draw(state: State, panels: Panels) -> str:
+    lines = []
+    for name, given in _inputs(state.study).items():
+        lines.append(f'<div class="pl-input">{markup.code(name)}{_fields(name, given)}</div>')
+    body = markup.scrolling("".join(lines)) + controls.submit_button("Explore again")
+    # With the generation in the key, a new study's form starts from that study's inputs.
     form = controls.form(f"inputs {state.generation}", body, "explore")
     note = "The new study takes this one's place here. The Keep tab saves it, or puts it in a variable."
-    return form + paragraph(note, look="note")
-
-
-def _line(name: str, source: Distribution | Array, domain: Domain) -> str:
-    if name in domain.output_shapes:
-        fields = "an output"
-    elif isinstance(source, Distribution):
-        kind = controls.choice_field(f"kind {name}", f"Distribution of {name}", list(_KINDS), source.kind)
-        lo = controls.text_field(f"lo {name}", f"Least {name}", _shortest(source.lo))
-        hi = controls.text_field(f"hi {name}", f"Greatest {name}", _shortest(source.hi))
-        fields = f'{kind}<span class="pl-range">{lo} to {hi}</span>'
-    elif _is_constant(source):
-        fields = controls.text_field(f"value {name}", f"Value of {name}", _shortest(source.item()))
-    else:
-        fields = "data"
-    return f'<div class="pl-input">{code(name)}{fields}</div>'
+    return form + markup.paragraph(note, look="note")
 
 
 def changed_inputs(study: Study, fields: Mapping[str, str]) -> dict[str, Any]:
-    """The inputs for `with_inputs`. Those that were not edited are left out, and so keep all that they had."""
-    domain = study._bench.domain
+    """Read the form as inputs for `with_inputs`. An argument that was not edited is left out, and so stays as is."""
     changed: dict[str, Any] = {}
-    for name, source in domain.sources.items():
-        if isinstance(source, Distribution) and f"kind {name}" in fields:
-            lo = _number(name, fields[f"lo {name}"])
-            hi = _number(name, fields[f"hi {name}"])
-            try:
-                typed = _KINDS[fields[f"kind {name}"]](lo, hi, shape=source.shape)
-            except LabError as error:
-                raise LabError(f"{name}: {error}") from None
-            if typed != source:
-                changed[name] = InOut(typed) if isinstance(domain.given.get(name), InOut) else typed
-        elif _is_constant(source) and f"value {name}" in fields:
-            value = _number(name, fields[f"value {name}"])
-            if value != source.item():
+    for name, given in _inputs(study).items():
+        if given["kind"] in _DISTRIBUTIONS and f"kind {name}" in fields:
+            typed = _typed_distribution(name, fields, given["shape"])
+            if typed.kind != given["kind"] or typed.lo != given["lo"] or typed.hi != given["hi"]:
+                changed[name] = inout(typed) if given["inout"] else typed
+        elif given["kind"] == "constant" and f"value {name}" in fields:
+            value = _typed_number(name, fields[f"value {name}"])
+            if value != given["value"]:
                 changed[name] = value
     return changed
 
 
-def _is_constant(source: Distribution | Array) -> TypeGuard[Array]:
-    return not isinstance(source, Distribution) and source.shape == (1,)
+def _inputs(study: Study) -> Mapping[Any, _Input]:
+    return study.inputs.to_dict("index")
 
 
-def _number(name: str, text: str) -> float:
-    """A whole number stays an int, which a float could round."""
+def _fields(name: str, given: _Input) -> str:
+    """Draw the fields of one argument, or say what it is if it cannot be edited here."""
+    kind = given["kind"]
+    if kind == "output":
+        return "an output"
+    if kind == "data":
+        return "data"
+    if kind == "constant":
+        return controls.text_field(f"value {name}", f"Value of {name}", _exact_text(given["value"]))
+    menu = controls.select_field(f"kind {name}", f"Distribution of {name}", list(_DISTRIBUTIONS), kind)
+    lo = controls.text_field(f"lo {name}", f"Least {name}", _exact_text(given["lo"]))
+    hi = controls.text_field(f"hi {name}", f"Greatest {name}", _exact_text(given["hi"]))
+    return f'{menu}<span class="pl-range">{lo} to {hi}</span>'
+
+
+def _typed_distribution(name: str, fields: Mapping[str, str], shape: tuple[int, ...]) -> Any:
+    lo = _typed_number(name, fields[f"lo {name}"])
+    hi = _typed_number(name, fields[f"hi {name}"])
+    distribution = _DISTRIBUTIONS[fields[f"kind {name}"]]
+    try:
+        return distribution(lo, hi, shape=shape)
+    except LabError as error:
+        raise LabError(f"{name}: {error}") from None
+
+
+def _typed_number(name: str, text: str) -> float:
+    """Read a number that was typed for the argument `name`. A whole one stays an int, which a float could round."""
     # Typeset text, from which a number may be copied, has a minus sign of its own.
     text = text.strip().replace("\u2212", "-")
     try:
@@ -75,5 +84,7 @@ def _number(name: str, text: str) -> float:
         raise LabError(f"{name}: {text!r} is not a number. Type one such as 0.5 or 1e-9.") from None
 
 
-def _shortest(value: float) -> str:
-    return f"{value:g}" if float(f"{value:g}") == value else repr(value)
+def _exact_text(value: float) -> str:
+    """Write a number so that it reads back as the same one, in six digits or fewer if those are enough."""
+    short = f"{value:g}"
+    return short if float(short) == value else repr(value)

@@ -1,0 +1,52 @@
+"""The overview that opens a report and stands in for a workbench that is not running, and a report's page."""
+
+import html
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from poseidon_lab.views import markup
+from poseidon_lab.views.summary import Label, short_label
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PAGE_STYLE = (
+    "color-scheme:light dark;font-family:system-ui,sans-serif;max-width:900px;margin:2em auto;padding:0 1em"
+)
+# The columns of a frontier's table that are shown, in order, each with the format of its numbers.
+_COLUMN_FORMATS = {
+    "predicted_cost": ".2f",
+    "predicted_error": ".1e",
+    "measured_error": ".1e",
+    "measured_bits": ".2f",
+    "worst_ulp_seen": ".3g",
+    "measured_ns": ".3g",
+    "measured_speedup": ".2f",
+}
+
+
+def title(kernel_name: str, inputs: str) -> str:
+    return markup.paragraph(markup.bold(kernel_name), f" for {inputs}")
+
+
+def side_by_side(drawings: Iterable[str]) -> str:
+    """Set pieces of HTML in a row, which wraps on a narrow page."""
+    return f'<div class="pl-row">{"".join(drawings)}</div>'
+
+
+def frontier_table(frame: "pd.DataFrame", labels: Sequence[Label], picked: Label) -> str:
+    """Show a frontier's table, given each point's label, with the picked point marked and no empty column."""
+    columns = [name for name in _COLUMN_FORMATS if name in frame and frame[name].notna().any()]
+    headings = ["frontier", *(name.replace("_", " ") for name in columns)]
+    rows = []
+    for label, point in zip(labels, frame.to_dict("records")):
+        figures = [markup.number(point[name], _COLUMN_FORMATS[name]) for name in columns]
+        rows.append([short_label(label), *figures])
+    marks = ['class="pl-on"' if label == picked else "" for label in labels]
+    return markup.table(headings, rows, row_attributes=marks, number_columns=range(1, len(headings)))
+
+
+def document(kernel_name: str, body: str) -> str:
+    """Make a whole HTML page of `body`, which needs no script and no other file."""
+    head = f'<meta charset="utf-8"><title>{html.escape(kernel_name)}: poseidon-lab</title>'
+    return f'<!doctype html><html lang="en" style="{_PAGE_STYLE}">{head}<body>{markup.styled(body)}</body></html>\n'

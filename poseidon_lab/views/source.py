@@ -1,0 +1,65 @@
+"""What a user takes away: a choice's printed source, and its flag for Poseidon.
+
+Where a choice cannot be printed or exported, these panels show the reason in its place.
+"""
+
+import difflib
+from typing import Protocol
+
+from poseidon_lab.errors import LabError, collected_warnings
+from poseidon_lab.views import markup
+from poseidon_lab.views.markup import paragraph
+
+# A line of a unified diff begins with a sign, which selects its CSS class.
+_DIFF_CLASSES = {"+": "pl-added", "-": "pl-removed"}
+# A unified diff opens with the names of its two files.
+_DIFF_HEADER_LINES = 2
+
+
+class Printable(Protocol):
+    """The part of a `Choice` that these panels use."""
+
+    def source(self, language: str) -> str: ...
+
+    @property
+    def apply_rewrites(self) -> str: ...
+
+
+def listing(choice: Printable, language: str, *, copy_button: bool) -> str:
+    """Show the choice's source in this language."""
+    try:
+        source = choice.source(language)
+    except LabError as error:
+        return paragraph(error, look="note")
+    panel = markup.scrolling(f"<pre>{markup.text(source)}</pre>")
+    if copy_button:
+        panel += paragraph(markup.copy_button(source))
+    return panel
+
+
+def diff(baseline: Printable, choice: Printable, language: str) -> str:
+    """Show how the choice's source differs from the baseline's."""
+    try:
+        new = choice.source(language)
+        old = baseline.source(language)
+    except LabError as error:
+        return paragraph(error, look="note")
+    # The first line is a comment with the measured error, which nearly always differs.
+    changes = list(difflib.unified_diff(old.splitlines()[1:], new.splitlines()[1:], lineterm=""))
+    lines = []
+    for line in changes[_DIFF_HEADER_LINES:]:
+        css_class = _DIFF_CLASSES.get(line[0], "pl-same")
+        lines.append(f'<span class="{css_class}" style="display:block">{markup.text(line)}</span>')
+    return markup.scrolling(f"<pre>{''.join(lines) or 'This is the original.'}</pre>")
+
+
+def poseidon_flag(choice: Printable, *, copy_button: bool) -> str:
+    """Show the flag that makes Poseidon apply the choice, with a note on all else that the compile needs."""
+    with collected_warnings() as warnings:
+        try:
+            flag = f"-poseidon-apply-rewrites={choice.apply_rewrites}"
+        except LabError as error:
+            return paragraph(error, look="note")
+    button = markup.copy_button(flag) if copy_button else ""
+    notes = "".join(paragraph(warning, look="note") for warning in warnings)
+    return paragraph(markup.code(flag), " ", button) + notes
