@@ -145,3 +145,9 @@ def test_modulus_and_argument(tmp_path):
     source = "#include <complex.h>\ndouble f(double x) { return cabsf(x + 4 * I) + carg(x + 4 * I); }"
     study = as_written(loaded(tmp_path, source), {"x": (3, 4)})
     assert study.baseline.jit()(3.0) == pytest.approx(5 + np.arctan2(4, 3))
+
+
+def test_strict_code_truncates_and_converts(tmp_path):
+    source = "double f(double x) { return __builtin_trunc(x) * 10 + (int)(float)(x + 1); }"
+    kernel = loaded(tmp_path, source, flags="-ffp-model=strict")
+    assert as_written(kernel, {"x": (1, 9)}).baseline.jit()(2.5) == 23

@@ -46,7 +46,7 @@ class BufferFacts:
         """Give one buffer that has no type its guessed one, and say whether there was such a buffer.
 
         Only one is guessed, since its type may settle those of the buffers that it is copied to. Globals come
-        first, since their guesses rest on their declarations.
+        first, since the guess for a constant one rests on its declared type.
         """
         untyped = [key for key in self.guesses if not self.views.get(key)]
         if not untyped:

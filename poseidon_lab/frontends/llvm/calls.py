@@ -1,7 +1,6 @@
 """Calls of functions that are not inlined: LLVM's intrinsics, and the libraries of C, C++ and CUDA."""
 
 import re
-from collections.abc import Sequence
 from functools import partial, reduce
 
 from poseidon_lab.frontends.llvm import copying, exponents, failures, functions, matrices, runtime
@@ -15,7 +14,7 @@ from poseidon_lab.frontends.llvm.memory import Memory
 from poseidon_lab.frontends.llvm.module import Line
 from poseidon_lab.frontends.llvm.refusals import Unsupported
 from poseidon_lab.frontends.llvm.slots import slot_of
-from poseidon_lab.frontends.llvm.syntax import CASTS, Statement
+from poseidon_lab.frontends.llvm.syntax import Statement
 from poseidon_lab.frontends.llvm.threads import READ_REGISTER
 from poseidon_lab.frontends.llvm.values import Lowered, lanewise, leaves
 from poseidon_lab.ir.instructions import PASSES_NAN, STRICT, Slot
@@ -33,6 +32,8 @@ _HINTS = (
 )
 # The lab rounds to nearest, and takes the dynamic mode for that too.
 _SUPPORTED_ROUNDING = ("round.dynamic", "round.tonearest")
+# Each of these constrained intrinsics does what the instruction of its name does. That of trunc does not.
+_CONSTRAINED_CASTS = ("fpext", "fptrunc", "fptosi", "fptoui", "sitofp", "uitofp")
 # This matches malloc and its kin, and C++'s operators new and new[].
 _HEAP_ALLOCATION = re.compile(r"@((m|c|re)alloc|_Zn[wa][mj].*)")
 _REDUCTION = "vector.reduce."
@@ -98,7 +99,7 @@ def _copy_or_fill(memory: Memory, name: str, target: Address, source: Lowered, s
     return target
 
 
-def _explicitly_rounded(frame: Frame, line: Line, name: str, args: Sequence[Lowered]) -> Lowered:
+def _explicitly_rounded(frame: Frame, line: Line, name: str, args: list[Lowered]) -> Lowered:
     """Emit one of LLVM's constrained intrinsics, or an operation of CUDA such as __dmul_rn."""
     call = line.statement
     # A constrained intrinsic takes its predicate and its rounding mode as metadata.
@@ -107,12 +108,12 @@ def _explicitly_rounded(frame: Frame, line: Line, name: str, args: Sequence[Lowe
         raise Unsupported("only rounding to nearest is supported")
     if name.startswith("fcmp"):
         return lanewise(partial(functions.float_comparison, frame.memory.builder, modes), *args)
-    if name in CASTS:
+    if name in _CONSTRAINED_CASTS:
         return lower_expression(frame, Statement(name, call.type, call.operands[:1], call.keywords))
     return _math_function(frame, line, name, args)
 
 
-def _math_function(frame: Frame, line: Line, name: str, args: Sequence[Lowered]) -> Lowered:
+def _math_function(frame: Frame, line: Line, name: str, args: list[Lowered]) -> Lowered:
     """Emit a function of numbers or of vectors of them, given its base name."""
     memory = frame.memory
     call = line.statement
@@ -122,8 +123,8 @@ def _math_function(frame: Frame, line: Line, name: str, args: Sequence[Lowered])
         return _split(memory, call, name, *args)
     if name.startswith(_REDUCTION):
         step = partial(_scalar_function, memory, call, name.removeprefix(_REDUCTION), None)
-        return reduce(step, leaves(list(args)))
-    if not args or any(isinstance(scalar, Address) for scalar in leaves(list(args))):
+        return reduce(step, leaves(args))
+    if not args or any(isinstance(scalar, Address) for scalar in leaves(args)):
         raise _refusal(call.callee)
     return lanewise(partial(_scalar_function, memory, call, name, slot_of(frame, line)), *args)
 
