@@ -6,20 +6,24 @@ from collections.abc import Iterator, Mapping
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.edits import converted
 from poseidon_lab.ir.expr import Expr, var
-from poseidon_lab.ir.function import FOREIGN, Const, Function, Instr, Operand, Value
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import FOREIGN, Instr
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import F32, F64, Type, round_to
+from poseidon_lab.ir.values import Const, Operand, Value
 from poseidon_lab.profiling import sweep
 from poseidon_lab.profiling.profile import Profile, total
 
+# The product of all the numbers in these lines of a profile's header is the number of threads that ran.
 _GEOMETRY = ("MaxBlockDims", "MaxGridDims", "LaunchCount")
 
 
 def cast_shares(
     part: Subgraph, formats: Mapping[Value, Type], exprs: Mapping[Value, Expr], profile: Profile
 ) -> dict[Expr, float]:
-    """The casts that run less often than the subgraph does, each with its share of the subgraph's runs.
+    """Return the casts that may run less often than the subgraph does, each with its share of those runs.
 
+    `formats` has the new format of each retyped operation, and `exprs` its expression in that format.
     A phi that carries only binary32 values is narrowed with them, and needs no cast. On a GPU, a cast that
     lies in no loop runs once for each thread.
     """
@@ -27,9 +31,10 @@ def cast_shares(
         return {}
     function = part.function
     narrowed = _narrowed_phis(function, formats)
-    per_thread = _share_per_thread(profile, total(profile, part.outputs[0], sweep.EXEC))
+    per_thread = _share_per_thread(profile, runs=total(profile, part.outputs[0], sweep.EXEC))
     looping = _blocks_in_loops(part)
     shares = {}
+    # An input is cast where it is defined.
     for value in part.inputs:
         for type_ in set(formats.values()) - {value.type}:
             cast = converted(var(part.names[value], value.type), type_)
@@ -37,15 +42,17 @@ def cast_shares(
                 shares[cast] = 0.0
             elif function.home[value] not in looping:
                 shares[cast] = per_thread
+    # An output is cast back where an instruction uses it that is not retyped.
     block_of = {id(instr): block.label for block in function.blocks for instr in block.instrs}
     for value in formats.keys() & set(part.outputs):
-        wide_users = (user for user in _users(function, value, narrowed) if user.result not in formats)
-        if not any(block_of[id(user)] in looping for user in wide_users):
+        untouched_users = [user for user in _users(function, value, narrowed) if user.result not in formats]
+        if not any(block_of[id(user)] in looping for user in untouched_users):
             shares[converted(exprs[value], value.type)] = per_thread
     return shares
 
 
 def _share_per_thread(profile: Profile, runs: float) -> float:
+    """Return the share of `runs` that once for each thread comes to, or 1 if the profile is not a GPU's."""
     header = dict(profile.header)
     if not runs or not all(key in header for key in _GEOMETRY):
         return 1.0
@@ -54,28 +61,42 @@ def _share_per_thread(profile: Profile, runs: float) -> float:
 
 
 def _blocks_in_loops(part: Subgraph) -> set[int]:
-    """An imported GPU kernel stands inside the lab's own loop over its threads, which upstream does not see."""
-    loops = cfg.loops(part.function).values()
-    own_loops = 1 if FOREIGN in part.operations[0].flags else 0
-    return {label for label in part.function.block if sum(label in body for body in loops) > own_loops}
+    """Return the labels of the blocks that lie in a loop that upstream sees.
+
+    An imported GPU kernel stands inside the lab's own loop over its threads, which does not count.
+    """
+    loop_bodies = cfg.loops(part.function).values()
+    is_imported = FOREIGN in part.operations[0].flags
+    outermost_depth = 1 if is_imported else 0
+    looping = set()
+    for label in part.function.block:
+        enclosing_loops = [body for body in loop_bodies if label in body]
+        if len(enclosing_loops) > outermost_depth:
+            looping.add(label)
+    return looping
 
 
 def _narrowed_phis(function: Function, formats: Mapping[Value, Type]) -> set[Value]:
-    phis = {phi.value: phi for block in function.blocks for phi in block.phis if phi.value.type is F64}
+    """Return the binary64 phis that carry only binary32 values once the operations have these formats.
+
+    Phis may carry each other in a circle. So all are assumed narrow at first, and struck off until none is left
+    with a wide operand.
+    """
+    narrow = {phi.value: phi for block in function.blocks for phi in block.phis if phi.value.type is F64}
 
     def is_narrow(operand: Operand) -> bool:
         if isinstance(operand, Const):
             return round_to(operand.value, F32) == operand.value
-        return operand in phis or formats.get(operand) is F32
+        return operand in narrow or formats.get(operand) is F32
 
-    while wide := [value for value, phi in phis.items() if not all(map(is_narrow, phi.args))]:
+    while wide := [value for value, phi in narrow.items() if not all(map(is_narrow, phi.args))]:
         for value in wide:
-            del phis[value]
-    return set(phis)
+            del narrow[value]
+    return set(narrow)
 
 
 def _users(function: Function, value: Value, through: set[Value]) -> Iterator[Instr]:
-    """The instructions that use the value, directly or by way of the phis in `through`."""
+    """Yield the instructions that use the value, directly or by way of the phis in `through`."""
     reached = {value}
     pending = [value]
     while pending:

@@ -3,41 +3,57 @@
 from dataclasses import replace
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.targets.costs import CostModel
+from poseidon_lab.targets.costs import CostModel, Rows
 from poseidon_lab.upstream.dialects import G1, Dialect
 
-_OWN_ROWS = ("simd_", "blas_", "load", "store", "erfc", "stream", "select", "pow2", "logb")
+# The rows whose names start with one of these are the lab's own, and Poseidon does not know them.
+_LAB_ONLY_ROWS = ("simd_", "blas_", "load", "store", "erfc", "stream", "select", "pow2", "logb")
+_HEADER_KEYS = ("native_arch", "scalar_types", "matrix_types")
 _SCALAR_TYPES = ("double", "float", "half", "bf16")
-# G1 reads integers, so the cheapest row is scaled to at least this.
-_G1_LEAST = 1000
+# G1 reads integers. With the cheapest row scaled to this, rounding moves no price by more than 0.05%.
+_G1_CHEAPEST_PRICE = 1000
 
 
 def filed_under(model: CostModel, processor: str) -> CostModel:
-    """Poseidon reads only a model for the very processor, and offers each format that its header names."""
-    priced = ",".join(type_ for type_ in _SCALAR_TYPES if ("fadd", type_) in model.rows)
-    return replace(model, header={"scalar_types": priced, **model.header, "native_arch": processor})
+    """Return the model with a header that makes Poseidon accept it for code that is compiled for `processor`.
+
+    Poseidon reads only a model for that very processor. It offers each format that the header names, or all if
+    it names none, so the header lists those that have prices.
+    """
+    priced_types = ",".join(type_ for type_ in _SCALAR_TYPES if ("fadd", type_) in model.rows)
+    return replace(model, header={"scalar_types": priced_types, **model.header, "native_arch": processor})
 
 
 def cost_model_text(model: CostModel, dialect: Dialect, native_arch: str | None = None) -> str:
-    rows = {key: cost for key, cost in model.rows.items() if not key[0].startswith(_OWN_ROWS)}
-    rows |= {
-        ("powi", type_): cost
-        for (op, type_), cost in rows.items()
-        if op == "pow" and ("powi", type_) not in rows
-    }
+    """Return the CSV file that a generation of Poseidon reads. `native_arch` overrides the model's processor."""
+    rows = _upstream_rows(model)
     if dialect is G1:
-        whole = all(cost == round(cost) for cost in rows.values())
-        scale = 1 if whole else _G1_LEAST / min(filter(None, rows.values()))
-        return "".join(f"{op},{type_},{round(cost * scale)}\n" for (op, type_), cost in rows.items())
-    header = {
-        key: model.header[key]
-        for key in ("native_arch", "scalar_types", "matrix_types")
-        if key in model.header
-    }
-    header |= {"native_arch": native_arch} if native_arch else {}
+        return _g1_text(rows)
+    header = {key: model.header[key] for key in _HEADER_KEYS if key in model.header}
+    if native_arch:
+        header["native_arch"] = native_arch
     if "native_arch" not in header:
         raise LabError(
             f"{dialect.name} needs the processor that the prices are for. Pass native_arch=, such as 'x86-64'."
         )
-    rows = {(dialect.cost_rows.get(op, op), type_): cost for (op, type_), cost in rows.items()}
-    return CostModel(rows, model.origin, header).to_csv()
+    renamed_rows = {(dialect.cost_rows.get(op, op), type_): cost for (op, type_), cost in rows.items()}
+    return CostModel(renamed_rows, model.origin, header).to_csv()
+
+
+def _upstream_rows(model: CostModel) -> Rows:
+    """Return the rows that Poseidon knows. It needs a price for powi, for which that of pow stands in."""
+    rows = {
+        (op, type_): cost for (op, type_), cost in model.rows.items() if not op.startswith(_LAB_ONLY_ROWS)
+    }
+    for (op, type_), cost in model.rows.items():
+        if op == "pow":
+            rows.setdefault(("powi", type_), cost)
+    return rows
+
+
+def _g1_text(rows: Rows) -> str:
+    """Return a file without a header, whose prices are integers in the same ratios."""
+    scale = 1.0
+    if any(cost != round(cost) for cost in rows.values()):
+        scale = _G1_CHEAPEST_PRICE / min(cost for cost in rows.values() if cost != 0)
+    return "".join(f"{op},{type_},{round(cost * scale)}\n" for (op, type_), cost in rows.items())

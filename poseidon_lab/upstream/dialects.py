@@ -1,4 +1,7 @@
-"""Poseidon's generations, and how each spells what the lab exchanges with it. The lab itself speaks G2."""
+"""Poseidon's generations, and how each spells what the lab exchanges with it. The lab itself speaks G2.
+
+G1 is the version of the CGO 2026 paper, and G2 to G4 are successive later ones.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,27 +15,30 @@ ANNOTATED = "_poseidon_body"
 
 @dataclass(frozen=True, eq=False)
 class Dialect:
+    """The ways in which one generation differs from G2."""
+
     name: str
     # From G3 on, a candidate is pinned by its name and site, and a site is known by the user's own symbol.
     # Operations that never ran are then in no subgraph, and profiles have another layout.
     names_sites: bool = False
-    # What it calls the flags, kinds of unit and cost rows that it has renamed. A flag that it lacks is None.
+    # These map G2's name of a flag, a kind of unit or a cost row to the new one. A flag that is gone maps to None.
     flags: Mapping[str, str | None] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
     cost_rows: Mapping[str, str] = field(default_factory=dict)
 
     def flag(self, name: str, value: object = None) -> str:
-        own = self.flags.get(name, name)
-        if own is None:
+        """Return the compiler flag that G2 calls -poseidon-`name`, with its value if it takes one."""
+        spelling = self.flags.get(name, name)
+        if spelling is None:
             raise LabError(f"{self.name} has no -poseidon-{name}. Explore without that option.")
-        return f"-poseidon-{own}" if value is None else f"-poseidon-{own}={value}"
+        return f"-poseidon-{spelling}" if value is None else f"-poseidon-{spelling}={value}"
 
     def unit(self, text: str) -> str:
-        """A unit such as PT0, or an item such as PT0_1."""
-        kind = text.rstrip("0123456789_")
-        return self.units.get(kind, kind) + text.removeprefix(kind)
+        """Return this generation's spelling of a unit of G2 such as PT0, or of an item such as PT0_1."""
+        return _with_kind_renamed(text, self.units)
 
     def site(self, symbol: str) -> str:
+        """Return this generation's name for the function that G2 knows as `symbol`."""
         return symbol.removesuffix(ANNOTATED) if self.names_sites else symbol
 
 
@@ -62,13 +68,19 @@ DIALECTS = {dialect.name: dialect for dialect in (G1, G2, G3, G4)}
 
 
 def dialect_named(name: str) -> Dialect:
+    """Return the generation that the user's `dialect=` names, in either case."""
     if str(name).upper() not in DIALECTS:
         raise LabError(f"dialect= must be one of {', '.join(DIALECTS)}, not {name!r}.")
     return DIALECTS[name.upper()]
 
 
 def in_g2(text: str) -> str:
-    """A unit or an item of any generation, as G2 spells it."""
+    """Return a unit or an item of any generation as G2 spells it."""
+    return _with_kind_renamed(text, {new: old for old, new in G4.units.items()})
+
+
+def _with_kind_renamed(text: str, kinds: Mapping[str, str]) -> str:
+    """Replace the letters that start a unit or an item by their entry in `kinds`, if they have one."""
     kind = text.rstrip("0123456789_")
-    older = {new: old for old, new in G4.units.items()}
-    return older.get(kind, kind) + text.removeprefix(kind)
+    numbers = text.removeprefix(kind)
+    return kinds.get(kind, kind) + numbers

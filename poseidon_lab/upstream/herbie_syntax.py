@@ -1,4 +1,8 @@
-"""Expressions as Poseidon writes them to Herbie, and reads them from it."""
+"""Expressions as Poseidon writes them to Herbie, and reads them from it.
+
+A question is a real expression, such as `(- (sqrt v0) 1.0)`. An answer gives each operator and each literal a
+format, as in `(-.f64 (sqrt.f64 v0) #s(literal 1 binary64))`.
+"""
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -8,100 +12,133 @@ from poseidon_lab.excerpts import excerpt
 from poseidon_lab.ir import sexpr
 from poseidon_lab.ir.edits import converted
 from poseidon_lab.ir.expr import CONDITIONS, SYMBOLS, Expr, num, operator_named, var, walk
-from poseidon_lab.ir.function import Value
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import BY_FORMAT_NAME, F32, F64, Type, round_to
+from poseidon_lab.ir.values import Value
 
+# These operators take truth values, so an answer gives them no format.
 _LOGIC = CONDITIONS - COMPARISONS.keys()
 _SUFFIXES = {"f64": F64, "f32": F32}
+# An answer can be as long as a page. Two lines are enough to recognise it by.
+_MAX_QUOTED_LENGTH = 200
 
 
 def variable_names(subgraphs: Sequence[Subgraph]) -> dict[str, str]:
-    """Upstream's v0, v1, ... by the lab's names."""
+    """Return upstream's name (v0, v1, ...) for the lab's name of each input, numbered in order of appearance."""
     inputs = dict.fromkeys(subgraph.names[value] for subgraph in subgraphs for value in subgraph.inputs)
     return {name: f"v{number}" for number, name in enumerate(inputs)}
 
 
 def question(expr: Expr, names: Mapping[str, str]) -> str:
-    """The real expression, as in the core that Poseidon sends."""
+    """Return a real expression as Poseidon sends it to Herbie, with its variables renamed by `names`."""
     texts: dict[Expr, str] = {}
     for node in walk(expr):
         if node.args:
-            texts[node] = f"({SYMBOLS.get(node.op, node.op)} {' '.join(texts[arg] for arg in node.args)})"
+            args = " ".join(texts[arg] for arg in node.args)
+            texts[node] = f"({SYMBOLS.get(node.op, node.op)} {args})"
+        elif node.op == "var":
+            texts[node] = names[node.value]
+        elif node.op == "num":
+            texts[node] = repr(float(node.value))
         else:
-            texts[node] = (
-                names[node.value]
-                if node.op == "var"
-                else repr(float(node.value))
-                if node.op == "num"
-                else node.op
-            )
+            texts[node] = node.op
     return texts[expr]
 
 
 def answer(expr: Expr, names: Mapping[str, str]) -> str:
-    """A typed expression. The syntax has no `let`, so shared terms are written out."""
+    """Return a typed expression as Herbie would answer it. There is no `let`, so shared terms are written out."""
     texts: dict[Expr, str] = {}
     for node in walk(expr):
         assert node.type
-        fmt, args = node.type.format, " ".join(texts[arg] for arg in node.args)
         if node.op == "var":
             texts[node] = names[node.value]
-        elif not node.args:
-            texts[node] = f"#s(literal {'+inf.0' if node.op == 'INFINITY' else node.value} {fmt.name})"
-        elif node.op == "cast":
-            texts[node] = f"({(F32 if node.type is F64 else F64).format.name}->{fmt.name} {args})"
+        elif node.args:
+            args = " ".join(texts[arg] for arg in node.args)
+            texts[node] = f"({_typed_operator(node.op, node.type)} {args})"
         else:
-            name = "neg" if node.op == "neg" else SYMBOLS.get(node.op, node.op)
-            texts[node] = f"({name}{'' if node.op in _LOGIC else f'.f{fmt.bits}'} {args})"
+            digits = "+inf.0" if node.op == "INFINITY" else node.value
+            texts[node] = f"#s(literal {digits} {node.type.format.name})"
     return texts[expr]
 
 
+def _typed_operator(op: str, type_: Type) -> str:
+    """Return Herbie's name for an operator that works in `type_`, or for a cast to it."""
+    if op == "cast":
+        source = F32 if type_ is F64 else F64
+        return f"{source.format.name}->{type_.format.name}"
+    name = "neg" if op == "neg" else SYMBOLS.get(op, op)
+    return name if op in _LOGIC else f"{name}.f{type_.format.bits}"
+
+
+def _parse(text: str) -> list[sexpr.Node]:
+    """Parse S-expressions, reading Racket's structures `#s(...)` as plain lists."""
+    return sexpr.read(text.replace("#s(", "("))
+
+
+def _unparse(node: sexpr.Node) -> str:
+    if isinstance(node, sexpr.Atom):
+        return node.text
+    return f"({' '.join(_unparse(item) for item in node.items)})"
+
+
 def array_elements(text: str) -> list[str]:
-    """The rewrite of each output, if the answer is one to an array core."""
-
-    def written(node: sexpr.Node) -> str:
-        return node.text if isinstance(node, sexpr.Atom) else f"({' '.join(map(written, node.items))})"
-
+    """Return the rewrite of each output if `text` answers for several at once, and otherwise an empty list."""
     if not text.startswith("(array"):
         return []
-    node = sexpr.read(text.replace("#s(", "("))[0]
-    assert not isinstance(node, sexpr.Atom)
-    return [written(item) for item in node.items[1:]]
+    array = _parse(text)[0]
+    assert isinstance(array, sexpr.Form)
+    return [_unparse(element) for element in array.items[1:]]
 
 
 def read_answer(text: str, inputs: Mapping[str, tuple[str, Value]], result: Type) -> Expr:
-    """`inputs` gives the lab's name and value for each of upstream's variables."""
+    """Return an answer of Herbie's as a typed expression, converted to the type `result`.
 
-    def build(node: sexpr.Node) -> Expr:
-        if isinstance(node, sexpr.Atom):
-            name, value = inputs[node.text]
-            return var(name, value.type)
-        items = node.items[1:]
-        if node.head == "approx":
-            return build(items[1])
-        if node.head == "literal":
-            digits, type_ = (item.text for item in items if isinstance(item, sexpr.Atom))
-            number = float(digits[:4]) if digits.endswith("inf.0") else Fraction(digits)
-            return num(round_to(number, BY_FORMAT_NAME[type_]), BY_FORMAT_NAME[type_])
-        args = [build(item) for item in items]
-        if node.head.partition("->")[2]:
-            return converted(args[0], BY_FORMAT_NAME[node.head.partition("->")[2]])
-        symbol, _, suffix = node.head.partition(".")
-        op, own = operator_named(symbol, len(args)), _SUFFIXES[suffix] if symbol not in _LOGIC else result
-        if len(args) != (
-            {"if": 3, "not": 1}.get(op, 2) if op in (*CONDITIONS, "if") else OPERATORS[op].arity
-        ):
-            raise ValueError
-        return Expr(
-            op, tuple(arg if arg.op in CONDITIONS else converted(arg, own) for arg in args), type_=own
-        )
-
+    `inputs` gives the lab's name and value for each of upstream's variables.
+    """
     try:
-        (node,) = sexpr.read(text.replace("#s(", "("))
-        return converted(build(node), result)
+        (node,) = _parse(text)
+        return converted(_expression(node, inputs, result), result)
     except (LookupError, ValueError, ZeroDivisionError, RecursionError):
         raise LabError(
-            f"{excerpt(text, 200)!r} is no rewrite in Herbie's syntax over {', '.join(inputs)}."
+            f"{excerpt(text, _MAX_QUOTED_LENGTH)!r} is no rewrite in Herbie's syntax over {', '.join(inputs)}."
         ) from None
+
+
+def _expression(node: sexpr.Node, inputs: Mapping[str, tuple[str, Value]], result: Type) -> Expr:
+    """Build the typed expression for a node of an answer. What is malformed raises one of Python's own errors."""
+    if isinstance(node, sexpr.Atom):
+        name, value = inputs[node.text]
+        return var(name, value.type)
+    operands = node.items[1:]
+    if node.head == "literal":
+        digits, format_name = (operand.text for operand in operands if isinstance(operand, sexpr.Atom))
+        return _literal(digits, BY_FORMAT_NAME[format_name])
+    if node.head == "approx":
+        # Its first operand is what Herbie approximated, and its second is the approximation.
+        return _expression(operands[1], inputs, result)
+    args = [_expression(operand, inputs, result) for operand in operands]
+    if target_format := node.head.partition("->")[2]:
+        return converted(args[0], BY_FORMAT_NAME[target_format])
+    symbol, _, suffix = node.head.partition(".")
+    op = operator_named(symbol, len(args))
+    type_ = result if symbol in _LOGIC else _SUFFIXES[suffix]
+    if len(args) != _arity(op):
+        raise ValueError(f"{symbol} has {len(args)} operands")
+    typed_args = [arg if arg.op in CONDITIONS else converted(arg, type_) for arg in args]
+    return Expr(op, tuple(typed_args), type_=type_)
+
+
+def _literal(digits: str, type_: Type) -> Expr:
+    """Return the float nearest to a number of Racket's, such as 1/3, 2.5e-3 or -inf.0."""
+    if digits in ("+inf.0", "-inf.0"):
+        return num(float(digits.removesuffix(".0")), type_)
+    return num(round_to(Fraction(digits), type_), type_)
+
+
+def _arity(op: str) -> int:
+    if op == "if":
+        return 3
+    if op == "not":
+        return 1
+    return 2 if op in CONDITIONS else OPERATORS[op].arity

@@ -1,20 +1,28 @@
 """The reports that a Poseidon compile writes: explain.json and _rewrites.json."""
 
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_text, user_path
+from poseidon_lab.plots.frontier import frontier_plot
+from poseidon_lab.plots.style import Figure
 from poseidon_lab.upstream.dialects import in_g2
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _SCHEMA = "poseidon-explain/1"
+# These fields of an alternative in explain.json become columns as they are.
+_CANDIDATE_FIELDS = ("id", "kind", "status", "cost_delta", "modelled_error", "reason", "fpcore")
+
+_JsonObject: TypeAlias = Mapping[str, Any]
+_Row: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,32 +30,40 @@ class Report:
     """What Poseidon itself found for one function. Every figure in it is modelled, none measured."""
 
     function: str
-    # A row per point of Poseidon's frontier; empty for a _rewrites.json, which has none.
+    # This has a row for each point of Poseidon's frontier. It is empty for a _rewrites.json, which has none.
     frontier: "pd.DataFrame"
     subgraphs: "pd.DataFrame"
     candidates: "pd.DataFrame"
-    _as_written: Mapping[str, Any]
+    # This is the function as written, in the form of a row of the plotted frontier.
+    _baseline_row: Mapping[str, Any]
 
     def pick(self, *, tau: float | None = None, budget: float | None = None) -> "pd.Series[Any]":
-        """The row of the cheapest point within `tau`, or of the most accurate within `budget`."""
+        """Return the row of the cheapest point within `tau`, or of the most accurate within `budget`."""
         if (tau is None) == (budget is None):
             raise LabError("pick needs one target: tau= or budget=.")
-        self._need_frontier()
-        figures = self.frontier["predicted_error"] if budget is None else self.frontier["predicted_cost"] - 1
-        fitting = self.frontier[figures <= (budget if tau is None else tau)]
-        if fitting.empty:
-            name = "tau" if budget is None else "budget"
-            raise LabError(f"No point meets that target. The best reached is {name}={figures.min():.3g}.")
-        return fitting.sort_values("predicted_cost" if budget is None else "predicted_error").iloc[0]
+        self._require_frontier()
+        if tau is not None:
+            return self._best_within("tau", tau, self.frontier["predicted_error"], best_by="predicted_cost")
+        assert budget is not None
+        # A budget bounds the change of cost, as a share of the cost as written.
+        cost_changes = self.frontier["predicted_cost"] - 1
+        return self._best_within("budget", budget, cost_changes, best_by="predicted_error")
 
-    def plot(self) -> Any:
-        """A plotly figure of the frontier."""
-        from poseidon_lab.plots.figures import frontier_plot
+    def _best_within(
+        self, option: str, limit: float, figures: "pd.Series[Any]", best_by: str
+    ) -> "pd.Series[Any]":
+        """Return the row that is least in the column `best_by`, among those whose figure is at most `limit`."""
+        within = self.frontier[figures <= limit]
+        if within.empty:
+            raise LabError(f"No point meets that target. The best reached is {option}={figures.min():.3g}.")
+        return within.sort_values(best_by).iloc[0]
 
-        self._need_frontier()
-        return frontier_plot(self.frontier.rename(columns={"apply_rewrites": "picks"}), self._as_written)
+    def plot(self) -> Figure:
+        """Return a plotly figure of the frontier."""
+        self._require_frontier()
+        return frontier_plot(self.frontier.rename(columns={"apply_rewrites": "picks"}), self._baseline_row)
 
-    def _need_frontier(self) -> None:
+    def _require_frontier(self) -> None:
         if self.frontier.empty:
             raise LabError(
                 "This report holds no frontier. Compile with -poseidon-explain=<folder> and no pins."
@@ -59,6 +75,7 @@ class Report:
 
 
 def read_json(path: Path) -> Any:
+    """Return the contents of a JSON file, or raise a `LabError` that says where it is broken."""
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
@@ -82,17 +99,20 @@ def read_report(path: str | PathLike[str]) -> Report:
         ) from None
 
 
-def _line(entry: Mapping[str, Any]) -> int | None:
-    location: Mapping[str, int] = (
-        entry.get("loc") or entry.get("source_location") or next(iter(entry.get("source_locations", ())), {})
-    )
-    return location.get("line")
+def _source_line(entry: _JsonObject) -> int | None:
+    """Return the first source line of a rewrite or a subgraph. The kinds of report keep it under different keys."""
+    if location := entry.get("loc") or entry.get("source_location"):
+        return location.get("line")
+    if locations := entry.get("source_locations"):
+        return locations[0].get("line")
+    return None
 
 
-def _from_rewrites(data: Mapping[str, Any]) -> Report:
+def _from_rewrites(data: _JsonObject) -> Report:
+    """Read a _rewrites.json, which lists candidates and nothing else."""
     import pandas as pd
 
-    rows = [
+    candidates = [
         {
             "id": entry["id"],
             "category": entry["category"],
@@ -100,81 +120,111 @@ def _from_rewrites(data: Mapping[str, Any]) -> Report:
             "cost_delta": entry.get("computation_cost_delta"),
             "error_delta": entry.get("accuracy_cost_delta"),
             "efficiency": entry.get("efficiency"),
-            "line": _line(entry),
+            "line": _source_line(entry),
         }
         for entry in data["rewrites"]
     ]
-    return Report(str(data["function"]), pd.DataFrame(), pd.DataFrame(), pd.DataFrame(rows), {})
-
-
-def _by_name(entry: Mapping[str, Any]) -> str:
-    """The item that says which candidate it is, whatever Herbie answered and however its units were numbered."""
-    name = (
-        entry.get("fpcore")
-        if entry.get("kind") == "algebraic"
-        else entry.get("summary", "").partition(": ")[0]
+    return Report(
+        str(data["function"]),
+        frontier=pd.DataFrame(),
+        subgraphs=pd.DataFrame(),
+        candidates=pd.DataFrame(candidates),
+        _baseline_row={},
     )
-    return f"{entry['id'].partition('_')[0]}={name}" if name else ""
 
 
-def _unnamed(item: str) -> str:
-    """The ordinal of a rewrite counts Herbie's answers, so it must not pass for one of the lab's."""
-    return f"{item.partition('_')[0]}=(not in the report)" if in_g2(item).startswith("R") else item
-
-
-def _from_explanation(data: Mapping[str, Any]) -> Report:
+def _from_explanation(data: _JsonObject) -> Report:
+    """Read an explain.json, which has the frontier, and each subgraph with its alternatives."""
     import pandas as pd
 
-    result, parts = data.get("result", {}), data.get("subgraphs", [])
-    named = {
-        entry["id"]: _by_name(entry)
-        for part in parts
-        for entry in part.get("alternatives", [])
-        if "id" in entry
+    result = data.get("result", {})
+    subgraphs = data.get("subgraphs", [])
+    named_items = _named_items(subgraphs)
+    cost_as_written = result.get("cost_before") or 1
+    frontier_rows = [_frontier_row(point, cost_as_written, named_items) for point in data.get("pareto", [])]
+    subgraph_rows = [_subgraph_row(subgraph) for subgraph in subgraphs]
+    candidate_rows = []
+    for subgraph in subgraphs:
+        candidate_rows += [
+            _candidate_row(entry, subgraph["id"]) for entry in subgraph.get("alternatives", [])
+        ]
+    return Report(
+        data["function"].get("name") or data["function"]["symbol"],
+        frontier=pd.DataFrame(frontier_rows),
+        subgraphs=pd.DataFrame(subgraph_rows),
+        candidates=pd.DataFrame(candidate_rows),
+        _baseline_row={
+            "picks": "as written",
+            "predicted_cost": 1.0,
+            "predicted_error": result.get("modelled_rel_error_as_written") or 0.0,
+        },
+    )
+
+
+def _named_items(subgraphs: Sequence[_JsonObject]) -> dict[str, str]:
+    """Return the item `unit=name` for each alternative that has a name, by its numbered item such as R0_1.
+
+    A name says which candidate is meant, whatever Herbie answered and in whatever order.
+    """
+    named = {}
+    for subgraph in subgraphs:
+        for entry in subgraph.get("alternatives", []):
+            if "id" in entry and (name := _candidate_name(entry)):
+                named[entry["id"]] = f"{_unit_of(entry['id'])}={name}"
+    return named
+
+
+def _candidate_name(entry: _JsonObject) -> str | None:
+    """Return a rewrite's expression, or the label at the start of any other candidate's summary."""
+    if entry.get("kind") == "algebraic":
+        return entry.get("fpcore")
+    return entry.get("summary", "").partition(": ")[0]
+
+
+def _unit_of(item: str) -> str:
+    return item.partition("_")[0]
+
+
+def _by_name(item: str, named_items: Mapping[str, str]) -> str:
+    """Return a numbered item in a form that the lab cannot take for another candidate."""
+    if item in named_items:
+        return named_items[item]
+    if in_g2(item).startswith("R"):
+        # The ordinal of a rewrite counts Herbie's answers, so it must not pass for one of the lab's.
+        return f"{_unit_of(item)}=(not in the report)"
+    return item
+
+
+def _frontier_row(point: _JsonObject, cost_as_written: float, named_items: Mapping[str, str]) -> _Row:
+    error = point.get("modelled_rel_error")
+    return {
+        "apply_rewrites": ",".join(point["applied"]),
+        "predicted_cost": point["cost"] / cost_as_written,
+        "predicted_error": math.nan if error is None else float(error),
+        "cost_delta": point.get("budget"),
+        "selected": point.get("selected", False),
+        "by_name": ",".join(_by_name(item, named_items) for item in point["applied"]),
     }
-    points = [
-        {
-            "apply_rewrites": ",".join(point["applied"]),
-            "predicted_cost": point["cost"] / (result.get("cost_before") or 1),
-            "predicted_error": float(
-                point.get("modelled_rel_error") if point.get("modelled_rel_error") is not None else "nan"
-            ),
-            "cost_delta": point.get("budget"),
-            "selected": point.get("selected", False),
-            "by_name": ",".join(named.get(item) or _unnamed(item) for item in point["applied"]),
-        }
-        for point in data.get("pareto", [])
+
+
+def _subgraph_row(subgraph: _JsonObject) -> _Row:
+    inputs = [
+        f"{entry.get('var')} = {entry.get('name')} in [{entry.get('min')}, {entry.get('max')}]"
+        for entry in subgraph.get("inputs", [])
     ]
-    subgraphs = [
-        {
-            "id": part["id"],
-            "line": _line(part),
-            "units": ", ".join(unit["id"] for unit in part.get("herbie", [])),
-            "operations": len(part.get("ops", [])),
-            "inputs": ", ".join(
-                f"{x.get('var')} = {x.get('name')} in [{x.get('min')}, {x.get('max')}]"
-                for x in part.get("inputs", [])
-            ),
-            "outputs": [output.get("fpcore") for output in part.get("outputs", [])],
-            "executions": part.get("executions"),
-            "cost": part.get("cost"),
-        }
-        for part in parts
-    ]
-    fields = ("id", "kind", "status", "cost_delta", "modelled_error", "reason", "fpcore")
-    candidates = [
-        {
-            "subgraph": part["id"],
-            "name": entry.get("c") if entry.get("kind") == "algebraic" else entry.get("summary"),
-            **{key: entry.get(key) for key in fields},
-        }
-        for part in parts
-        for entry in part.get("alternatives", [])
-    ]
-    written = {
-        "picks": "as written",
-        "predicted_cost": 1.0,
-        "predicted_error": result.get("modelled_rel_error_as_written") or 0.0,
+    return {
+        "id": subgraph["id"],
+        "line": _source_line(subgraph),
+        "units": ", ".join(unit["id"] for unit in subgraph.get("herbie", [])),
+        "operations": len(subgraph.get("ops", [])),
+        "inputs": ", ".join(inputs),
+        "outputs": [output.get("fpcore") for output in subgraph.get("outputs", [])],
+        "executions": subgraph.get("executions"),
+        "cost": subgraph.get("cost"),
     }
-    tables = (pd.DataFrame(rows) for rows in (points, subgraphs, candidates))
-    return Report(data["function"].get("name") or data["function"]["symbol"], *tables, written)  # type: ignore[call-arg,arg-type]
+
+
+def _candidate_row(entry: _JsonObject, subgraph_id: object) -> _Row:
+    # A rewrite is shown as C, and any other candidate by its summary.
+    name = entry.get("c") if entry.get("kind") == "algebraic" else entry.get("summary")
+    return {"subgraph": subgraph_id, "name": name, **{key: entry.get(key) for key in _CANDIDATE_FIELDS}}

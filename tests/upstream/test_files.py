@@ -7,7 +7,7 @@ import pytest
 from support import COSTS, as_written, explore, upstream_file
 
 import poseidon_lab as lab
-from poseidon_lab.upstream.dialects import G2
+from poseidon_lab.upstream.dialects import G2, G3
 from poseidon_lab.upstream.profiles import file_name
 
 
@@ -53,6 +53,15 @@ def test_each_dialect_has_its_own_lines(profile, tmp_path, dialect, name, keys):
 
 def test_a_long_name_is_shortened():
     assert re.fullmatch(r"preprocess_a{149}~[0-9a-f]{16}\.fpprofile", file_name("a" * 190, G2))
+    # The MD5 of the stem starts with 15936442c22dab9b.
+    assert file_name("a" * 201, G3) == "a" * 160 + "~9bab2dc242649315.fpprofile"
+
+
+def test_a_profile_with_a_shortened_name_is_found_by_its_plain_name(profile, tmp_path):
+    symbol = "_ZN3geo4areaI" + "".join(f"N3geo6Tag{n:03}E" for n in range(20)) + "EEdd"
+    text = profile.save(tmp_path).read_text()
+    (tmp_path / file_name(symbol, G2)).write_text(text)
+    assert lab.read_profile(tmp_path, "geo::area").name.startswith("_ZN3geo4area")
 
 
 def test_reordered_records_and_crlf_change_nothing(profile, tmp_path):
