@@ -22,10 +22,11 @@ PATIENCE = 90_000
 
 
 def chromium():
-    found = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not found:
+    """Return the path of Chromium, or skip the test."""
+    executable = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not executable:
         pytest.skip("needs Chromium on the PATH")
-    return found
+    return executable
 
 
 def write_notebook(path, cells):
@@ -36,7 +37,7 @@ def write_notebook(path, cells):
 
 @contextmanager
 def _server(folder):
-    """The address of test.ipynb. The server's settings and its list of trusted notebooks are its own."""
+    """Run JupyterLab, with settings and trusted notebooks of its own, and yield the address of test.ipynb."""
     token = secrets.token_hex(16)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -69,7 +70,7 @@ def _server(folder):
 
 @contextmanager
 def notebook_page(folder, cells, width=1280, height=1300):
-    """A page on which a notebook of these cells is open, and has not run yet."""
+    """Yield a page on which a notebook of these cells is open, and has not run yet."""
     from playwright.sync_api import expect, sync_playwright
 
     executable = chromium()
@@ -98,7 +99,7 @@ def wait_for_kernel(page):
 
 
 def run_cell(page, index):
-    """With the mouse and the keyboard. Returns the cell when it has run."""
+    """Run a cell with the mouse and the keyboard, and return it when it has run."""
     cell = page.locator(".jp-CodeCell").nth(index)
     cell.locator(".cm-content").click()
     page.keyboard.press("Control+Enter")
@@ -111,7 +112,7 @@ def command(page, name, **args):
 
 
 def in_kernel(page, expression):
-    """The value of an expression, by way of JSON."""
+    """Evaluate an expression in the notebook's kernel, and return its value by way of JSON."""
     script = """async (expression) => {
         const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel;
         const reply = await kernel.requestExecute({code: "", user_expressions: {value: expression}}).done;
@@ -123,7 +124,7 @@ def in_kernel(page, expression):
 
 
 def click_in_plot(plot, x, y):
-    """At a place that is given in the units of the plot's first axes."""
+    """Click at a place that is given in the units of the plot's first axes."""
     script = """(plot, [x, y]) => {
         const {xaxis, yaxis} = plot._fullLayout, box = plot.getBoundingClientRect();
         return [box.x + xaxis._offset + xaxis.d2p(x), box.y + yaxis._offset + yaxis.d2p(y)];
@@ -139,9 +140,9 @@ def click_in_plot(plot, x, y):
 
 
 def cut_off(element):
-    """What reaches past the element's side, or past that of a box in it. Only a drawing may scroll."""
+    """List what reaches past the element's side, or past that of a box in it. Only a drawing may scroll."""
     script = """(root) => [root, ...root.querySelectorAll("*:not(svg *, math *)")]
-        .filter((own) => own.clientWidth && own.scrollWidth > own.clientWidth + 1)
-        .filter((own) => !own.querySelector(":scope > svg"))
-        .map((own) => `${own.tagName}.${own.className}: ${own.textContent.slice(0, 60)}`)"""
+        .filter((box) => box.clientWidth && box.scrollWidth > box.clientWidth + 1)
+        .filter((box) => !box.querySelector(":scope > svg"))
+        .map((box) => `${box.tagName}.${box.className}: ${box.textContent.slice(0, 60)}`)"""
     return element.evaluate(script)

@@ -30,18 +30,22 @@ class Page:
         return self.html.find("button", string=label)
 
     def value(self, name):
+        """Return what is selected in the menu of this name."""
         return json.loads(self.html.select_one(f"select[name={name}] option[selected]")["value"])
 
     def pressed(self, group):
+        """Return the text of the pressed button in the group with this label."""
         return self.text(f"[aria-label='{group}'] [aria-pressed=true]")
 
     def use(self, control, *values):
+        """Send a control's message, as a click on it or a change to `values` would."""
         self.send(control["data-action"], [*json.loads(control["data-args"]), *values])
 
     def slide(self, exponent):
         self.use(self.html.select_one("input[type=range]"), exponent)
 
     def submit(self, action, typed=()):
+        """Submit the form for this action, with the `typed` fields in place of those that were drawn."""
         form = self.html.select_one(f"form[data-action={action}]")
         fields = {field["name"]: field["value"] for field in form.select("input")}
         for menu in form.select("select"):
@@ -57,6 +61,7 @@ class Page:
         self._deliver(method="custom", content=content)
 
     def echo(self):
+        """Send this page's state back to the kernel, as some front ends do."""
         self._deliver(method="update", state=self.state)
 
     def _deliver(self, **data):
@@ -64,6 +69,7 @@ class Page:
 
 
 def settled(widget):
+    """Return the page once the widget has finished its jobs."""
     widget.wait()
     return Page(widget)
 
@@ -73,7 +79,7 @@ def trace_named(figure, name):
 
 
 def numbers(array):
-    """Plotly sends a NumPy array as its bytes."""
+    """Return the numbers of an array in a figure's JSON, where a NumPy array is stored as its bytes."""
     if isinstance(array, dict):
         return np.frombuffer(base64.b64decode(array["bdata"]), array["dtype"])
     return np.array(array, float)
@@ -83,7 +89,8 @@ class Gate:
     """While it is shut, calls of a method wait at their start, where they can be cancelled."""
 
     def __init__(self, owner, name, patch=setattr):
-        self._open, self._reached = threading.Event(), threading.Event()
+        self._open = threading.Event()
+        self._reached = threading.Event()
         self.open()
         method = getattr(owner, name)
 

@@ -30,7 +30,8 @@ def doubts_about_sample(sample: Sample, domain: Domain) -> Iterator[str]:
             f"{undecidable:,} points have no exact value that can be decided, so the errors rest on the other "
             f"{count:,}. A comparison may be an exact tie over the reals, or a loop may not end there."
         )
-    # Data is split in half, between the profile and the scoring. If all of it is used, there is no more to know.
+    # Up to half of the data goes to the search, and the rest to the scoring. If all of it is
+    # used, there is no more to know.
     could_be_more = domain.rows is None or domain.rows > 2 * count + sample.skipped.total() + 1
     if could_be_more and _are_few(count, domain):
         yield (

@@ -7,6 +7,8 @@ from dataclasses import replace
 
 import pytest
 from browser import QUIET, chromium
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import ROOT_INPUTS, explore, root
 
 from poseidon_lab.frontends.formula import formula
@@ -44,9 +46,8 @@ def on_show(page):
     return page.partition("<details")[0]
 
 
-def generated(seed, operations, names=("x", "y", "wavenumber", "MAXIMUM")):
-    """Operands are drawn from the latest terms, so many are shared."""
-    draw = random.Random(seed)
+def generated(draw, operations, names=("x", "y", "wavenumber", "MAXIMUM")):
+    """Return an expression made by the generator `draw`. Operands are among the latest terms, so many are shared."""
     leaves = [*map(var, names), num(2.0), num(1.2345678901234567e-112), num(0.041666666666666664)]
     arities = {
         "add": 2,
@@ -127,9 +128,10 @@ def test_names_pass_over_the_users_own_and_casts_get_none():
     assert {name: to_infix(term) for name, term in named.terms.items()} == {"t2": "t1 * x"}
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_the_lines_of_code_add_up_to_the_formula(seed):
-    expr = generated(seed, 15 + 8 * seed, "xy")
+@settings(max_examples=25)
+@given(st.randoms(use_true_random=True), st.integers(15, 170))
+def test_the_lines_of_code_add_up_to_the_formula(draw, operations):
+    expr = generated(draw, operations, "xy")
     shown = lines(formulas.described(candidate(expr, guard=None), typeset=False))
     terms = dict(line.split(" = ") for line in shown if " = " in line)
     names = ["x", "y", *terms]
@@ -200,7 +202,11 @@ def test_a_derivation_folds_its_guard_and_its_long_steps():
 @pytest.mark.parametrize("operations", [0, 30])
 def test_a_users_text_stays_text(typeset, operations):
     name = "<i>$x$&"
-    pick = candidate(generated(1, operations, [name]), call("lt", var(name), 1), derivation=(name, name * 99))
+    pick = candidate(
+        generated(random.Random(1), operations, [name]),
+        call("lt", var(name), 1),
+        derivation=(name, name * 99),
+    )
     pages = [formulas.described(pick, typeset=typeset), formulas.as_written(pick.expr, typeset=typeset)]
     pages += [
         formulas.derivation(pick),
@@ -223,8 +229,10 @@ def page():
 
 def test_nothing_is_cut_off_in_a_narrow_cell(page):
     picks = [view_of(candidate) for candidate in explore(root, ROOT_INPUTS)._state.findings.candidates]
-    picks += [candidate(generated(seed, seed // 3)) for seed in range(120)]
-    picks.append(candidate(generated(0, 9, ["a_name_that_is_far_too_long_for_any_cell_of_the_table"])))
+    picks += [candidate(generated(random.Random(seed), seed // 3)) for seed in range(120)]
+    picks.append(
+        candidate(generated(random.Random(0), 9, ["a_name_that_is_far_too_long_for_any_cell_of_the_table"]))
+    )
     cells = [formulas.described(pick, typeset=typeset) for pick in picks for typeset in (False, True)]
     cells += map(formulas.derivation, picks)
     table = markup.table([""], [[cell] for cell in cells])

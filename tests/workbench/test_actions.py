@@ -7,7 +7,10 @@ from fake_page import Gate, Page, numbers, settled, trace_named
 from support import ROOT_INPUTS, as_written, explore, root
 
 import poseidon_lab as lab
+from poseidon_lab.emit import PRINTERS
 from poseidon_lab.targets.cuda.runtime import has_device
+from poseidon_lab.targets.registry import TARGET_NAMES
+from poseidon_lab.workbench.state import LANGUAGES, TARGETS
 
 CURE = "-2 * k / (b + sqrt(b * b - 4 * k)) + 0 * k"
 
@@ -29,6 +32,18 @@ def widget(saved):
 def first_row(study, unit):
     table = study.candidates
     return int(table.index[table.unit == unit][0])
+
+
+def test_every_language_and_every_target_has_a_button():
+    assert list(PRINTERS) == LANGUAGES
+    assert list(TARGET_NAMES) == TARGETS
+
+
+def test_a_doubt_about_a_pick_is_shown_once():
+    widget = as_written(root, {"b": np.linspace(10, 20, 20), "k": 1.0}).widget()
+    (doubt,) = widget.tolerate(1e-3).doubts
+    assert doubt in Page(widget).text(".pl-summary")
+    assert Page(widget).text(".pl-notices") == ""
 
 
 def test_a_pick_is_compiled_plotted_and_timed(widget):
