@@ -2,20 +2,18 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from poseidon_lab.candidates.typed import Offers, typed_candidate
 from poseidon_lab.candidates.units import Picks
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.files import user_path, write_text
 from poseidon_lab.inputs.domain import by_name
 from poseidon_lab.ir.kernel import Kernel
-from poseidon_lab.solve.picking import Picker, Targets, timed_costs
+from poseidon_lab.solve.picking import Targets
 from poseidon_lab.solve.ranking import FrontierPicks
-from poseidon_lab.study import report, tables
+from poseidon_lab.study import editing, report, tables
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison
 from poseidon_lab.study.cost_model import CostModel, public_cost_model
@@ -28,7 +26,6 @@ from poseidon_lab.study.saving.document import write_study
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.registry import target_named
 from poseidon_lab.upstream import importing
-from poseidon_lab.upstream.numbering import with_rewrite
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -280,23 +277,7 @@ class Study:
         self, targets: Targets, *, exportable: bool = False, by: str = "predicted"
     ) -> tuple[Choice, str]:
         """Return the choice and a warning, which is empty unless it is useless or rests on the sample alone."""
-        state = self._state
-        if targets.max_ulp is not None:
-            state.runs.needed_scoring()
-        if by not in ("predicted", "measured"):
-            raise LabError(f"by= must be 'predicted' or 'measured', not {by!r}.")
-        ranking = state.ranking
-        choices = ranking.cheapest_first()
-        if exportable:
-            choices = state.numbering.exportable(choices)
-        if by == "measured":
-            costs = timed_costs(ranking, choices)
-        else:
-            costs = {picks: state.evaluation.cost(picks) for picks in choices}
-        noun = "exportable choice" if exportable else "choice"
-        picks, shortfall = Picker(ranking, costs, targets).pick(noun)
-        if state.evaluation.by_runs:
-            ranking.confirm(picks)
+        picks, shortfall = editing.best_picks(self._state, targets, exportable=exportable, by=by)
         return self._picked(self._choice(picks)), shortfall
 
     def apply(self, picks: Any) -> Choice:
@@ -338,22 +319,10 @@ class Study:
         'user'
         >>> study.remove_rewrite(choice.rows[0])
         """
-        state = self._state
-        with state.transaction():
-            findings = state.findings
-            roundings = state.versions.guarding.roundings if state.versions.guarding else ()
-            offers = Offers(findings.site_units, findings.candidates)
-            candidate, warning = typed_candidate(offers, rewrite, unit, roundings)
-            if candidate in findings.row_of:
-                state.findings = findings.with_restored_row(findings.row_of[candidate])
-            else:
-                state.findings = with_rewrite(findings, candidate)
-                candidate = state.findings.candidates[-1]
-            alone = (candidate,)
-            choice = self._choice(alone)
-            if alone not in findings.considered:
-                state.findings = replace(state.findings, considered=(*findings.considered, alone))
-                state.solve()
+        with self.transaction():
+            candidate, warning = editing.offer_rewrite(self._state, rewrite, unit)
+            choice = self._choice((candidate,))
+            editing.consider(self._state, (candidate,))
         _warn([warning])
         return self._picked(choice)
 
@@ -362,18 +331,8 @@ class Study:
 
         The other rows keep their numbers, and a choice that you already hold keeps its meaning.
         """
-        state = self._state
-        row = checked_row(state.findings, row)
-        candidate = state.findings.candidates[row]
-        if not candidate.is_typed:
-            raise LabError(
-                f"Row {row} is one of the lab's own. Only a rewrite that you added can be removed."
-            )
-        with state.transaction():
-            state.findings = state.findings.without_row(row)
-            state.picked = tuple(picks for picks in state.picked if candidate not in picks)
-            # Combinations that it had beaten may now be worth scoring.
-            state.solve()
+        with self.transaction():
+            editing.remove_rewrite(self._state, checked_row(self._state.findings, row))
 
     def transaction(self) -> AbstractContextManager[None]:
         """Return a context in which changes to the study are made all or not at all.
