@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr, var
-from poseidon_lab.ir.function import Const, Instr, Operand, Value
+from poseidon_lab.ir.instructions import Instr
 from poseidon_lab.ir.operators import COMPARISONS
 from poseidon_lab.ir.types import F32, HALVES, Format
+from poseidon_lab.ir.values import Const, Operand, Value
 from poseidon_lab.reference import causes
 from poseidon_lab.reference.arithmetic import UNDEFINED
 from poseidon_lab.reference.attribution import Attribution

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.emulation import emulated
-from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.naming import unique_names
 from poseidon_lab.ir.operators import COMPARISONS
 from poseidon_lab.ir.primitives import spelled_out
 from poseidon_lab.ir.types import F64, HALVES, convert
+from poseidon_lab.ir.values import Value
 from poseidon_lab.reference import causes
 from poseidon_lab.reference.arithmetic import UNDEFINED
 from poseidon_lab.reference.attribution import Attribution, attribute

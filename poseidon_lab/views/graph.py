@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from poseidon_lab.ir.display import number_text
-from poseidon_lab.ir.function import Const, Operand, Value
 from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.ir.values import Const, Operand, Value
 from poseidon_lab.views.graph_layout import Layout, Vertex, lay_out
 
 # In pixels. A node's box holds two lines of text, each of up to _MAX_LETTERS letters.

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from poseidon_lab.ir.function import Value
+from poseidon_lab.ir.values import Value
 
 # Each sweep goes left and then right. More sweeps cost time, and change the order less and less.
 _SWEEPS = 4
