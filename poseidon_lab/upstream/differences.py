@@ -2,66 +2,69 @@
 
 from collections.abc import Iterator, Sequence
 
-from poseidon_lab.candidates.coverage import deleted_by_dce, never_run
+from poseidon_lab.candidates.coverage import never_run
 from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.ir.canonical import slots
-from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.subgraphs import Subgraph, subgraphs
 from poseidon_lab.ir.types import EXPANSIONS
+from poseidon_lab.ir.values import Value
 from poseidon_lab.profiling.profile import Profile, meets_a_floor
-from poseidon_lab.upstream.ties import cuts_through_a_tie
 
 
 def differences(
     function: Function,
     profile: Profile,
-    parts: Sequence[Subgraph],
+    partition: Sequence[Subgraph],
     candidates: Sequence[Candidate],
+    *,
     keep_never_run: bool,
 ) -> Iterator[str]:
-    in_subgraphs = {value for subgraph in subgraphs(function) for value in subgraph.members}
-    if idle := never_run(function, profile) & in_subgraphs:
-        if keep_never_run:
-            yield (
-                f"{_listed(function, idle)} never ran. They stay in their subgraphs, as under G2's loose "
-                "coverage. Later generations leave them out, as the lab does without loose_coverage."
-            )
-        else:
-            yield (
-                f"{_listed(function, idle)} never ran, or the profile is cut short. They are left as "
-                "written, as from G3 on. For G2, which keeps them in their subgraphs, pass loose_coverage=True."
-            )
-    members = {value for part in parts for value in part.members}
-    if any(members.intersection(part.inputs) for part in parts):
+    """Yield a caveat for each way in which some Poseidon would give this study other figures.
+
+    `partition` has the study's subgraphs, after any have been split.
+    """
+    if caveat := _never_run_caveat(function, profile, keep_never_run=keep_never_run):
+        yield caveat
+    if _has_split_subgraph(partition):
         yield "A split subgraph's inputs are drawn independently, as in G2. G3 computes them from their own inputs."
-    if any(meets_a_floor(profile, output) for part in parts for output in part.outputs):
+    if any(meets_a_floor(profile, output) for subgraph in partition for output in subgraph.outputs):
         yield "An output's gradient is small enough for upstream's floor. The lab uses G2's, and G3's differs."
-    formats = {t for pick in candidates if pick.retyping for t in pick.retyping.formats.values()}
-    if formats & EXPANSIONS.keys():
+    if any(map(_uses_an_expansion, candidates)):
         yield "Expansions are priced on the lab's own routines, so their figures are near upstream's, not equal."
 
 
-def tie_warning(pick: Candidate, item: str, profile: Profile) -> str:
-    """For a string that is used without the export's profile."""
-    if not pick.retyping or not cuts_through_a_tie(pick.retyping, profile):
+def _never_run_caveat(function: Function, profile: Profile, *, keep_never_run: bool) -> str:
+    """Say which generation the lab follows for operations that never ran, or nothing if all ran."""
+    in_subgraphs = {value for subgraph in subgraphs(function) for value in subgraph.members}
+    unreached = never_run(function, profile) & in_subgraphs
+    if not unreached:
         return ""
+    if keep_never_run:
+        return (
+            f"{count_and_location(function, unreached)} never ran. They stay in their subgraphs, as under G2's loose "
+            "coverage. Later generations leave them out, as the lab does without loose_coverage."
+        )
     return (
-        f"{item} gives different formats to operations that are equally sensitive. Generations of "
-        "Poseidon order such a tie differently, unless they read the profile that choice.export(folder) writes."
+        f"{count_and_location(function, unreached)} never ran, or the profile is cut short. They are left as "
+        "written, as from G3 on. For G2, which keeps them in their subgraphs, pass loose_coverage=True."
     )
 
 
-def dce_warning(function: Function, profile: Profile) -> str:
-    deleted = deleted_by_dce(function, profile) - never_run(function, profile)
-    if not deleted:
-        return ""
-    return (
-        f"With aggressive_dce, Poseidon deletes {_listed(function, deleted)}, and whatever used them is "
-        "undefined. The lab's own code still computes them."
-    )
+def _has_split_subgraph(partition: Sequence[Subgraph]) -> bool:
+    """Whether one subgraph reads a result of another, which happens only where a larger one was split."""
+    results = {value for subgraph in partition for value in subgraph.members}
+    return any(results.intersection(subgraph.inputs) for subgraph in partition)
 
 
-def _listed(function: Function, values: set[Value]) -> str:
-    location = next(instr.location for instr in slots(function) if instr.value in values)
-    count = f"{len(values)} operation(s)"
+def _uses_an_expansion(candidate: Candidate) -> bool:
+    if candidate.retyping is None:
+        return False
+    return any(type_ in EXPANSIONS for type_ in candidate.retyping.formats.values())
+
+
+def count_and_location(function: Function, operations: set[Value]) -> str:
+    """Describe some operations for a message, by their number and by where the first of them is written."""
+    location = next(instr.location for instr in slots(function) if instr.value in operations)
+    count = f"{len(operations)} operation(s)"
     return f"{count} from {location}" if location else count

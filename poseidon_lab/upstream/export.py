@@ -1,200 +1,187 @@
-"""The folder that makes a Poseidon compile apply exactly the lab's picks."""
+"""Writes the folder that makes a Poseidon compile apply exactly the lab's picks."""
 
 import hashlib
 import json
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
-from poseidon_lab.candidates.coverage import never_run
 from poseidon_lab.candidates.units import ordinal_of
-from poseidon_lab.errors import LabError
-from poseidon_lab.excerpts import excerpt
 from poseidon_lab.files import read_text, write_text
 from poseidon_lab.frontends import llvm
+from poseidon_lab.options import Options
 from poseidon_lab.upstream import check_selection, pins, replay
-from poseidon_lab.upstream.compile import Compile
+from poseidon_lab.upstream.compile import Compile, Question
 from poseidon_lab.upstream.cost_files import cost_model_text
 from poseidon_lab.upstream.dialects import Dialect
+from poseidon_lab.upstream.flags import generation_flags, herbie_flags, option_flags
+from poseidon_lab.upstream.manifest import MANIFEST, STRING_FILE, Manifest
 from poseidon_lab.upstream.profiles import write_profile
-from poseidon_lab.upstream.reports import read_json
 
-FORMAT = 2
-MANIFEST = "export.json"
-_STRING = "apply-rewrites.txt"
+_COST_MODEL = "cost-model.csv"
+_PROFILES = "poseidon.profile"
+_STAND_IN = "herbie-stand-in"
 _HEADER = "include/poseidon/poseidon.h"
+# The start of the command line, as shell text. The user's environment says where clang and the plugin are.
 _COMPILER = (
     '"${CLANG:-clang}" -fpass-plugin="$POSEIDON_PLUGIN" -Xclang -load -Xclang "$POSEIDON_PLUGIN" '
     '${POSEIDON_INCLUDE:+"-I$POSEIDON_INCLUDE"}'
 )
+# The name of the cache has this many hexadecimal digits of a digest, so two exports practically never share one.
+_DIGEST_DIGITS = 12
 
 
 @dataclass(frozen=True)
 class Export:
-    """What `choice.export` wrote."""
+    """What `choice.export` wrote. It can be used as the path of its folder.
+
+    >>> choice = study.apply("PT0_0")
+    >>> export = choice.export("for-poseidon", dialect="G3")
+    >>> export.apply_rewrites
+    'quadratic_root:PT0=All FP64(0%) + FP32(100%)'
+    >>> (export.folder / "compile.sh").exists()
+    True
+    >>> study.apply(export) == choice
+    True
+
+    Attributes:
+        folder: Where the files are.
+        apply_rewrites: The string that selects the picks, in the dialect of the export.
+        flags: Poseidon's flags, the first of which holds that string.
+        command: The whole command line of the compile.
+        numbering: Whether the numbers of the units are only predicted, or else what confirms them.
+    """
 
     folder: Path
     apply_rewrites: str
-    # Poseidon's flags, and the whole command line.
     flags: tuple[str, ...]
     command: str
-    # Whether the units' numbers are confirmed, and by what, or only predicted.
     numbering: str
 
     def __fspath__(self) -> str:
         return str(self.folder)
 
 
-def write_export(
-    folder: Path,
-    job: Compile,
-    rows: Iterable[int],
-    dialect: Dialect,
-    options: Mapping[str, object],
-    manifest: Mapping[str, Any],
-) -> Export:
-    """`options` are further flags, by G2's names. Nothing is written if the dialect lacks one of them."""
-    text = job.string(rows, dialect)
-    files = {"cost-model.csv": cost_model_text(job.costs, dialect), _STRING: text + "\n"}
-    if rewrites := _rewrites(job):
-        files["herbie-stand-in"] = read_text(Path(replay.__file__))
-        files["rewrites.json"] = json.dumps(rewrites, indent=2)
-    # Poseidon's cache is keyed on too little to be shared between exports.
-    digest = hashlib.sha256(repr(files).encode()).hexdigest()[:12]
-    settings = {
-        **_settings(folder, job, dialect, bool(rewrites)),
-        "cache": folder / f"cache-{digest}",
-        **options,
-    }
-    others = [dialect.flag(name, value) for name, value in settings.items()]
-    pin = dialect.flag("apply-rewrites", text)
+class _StandInEntry(TypedDict):
+    """An entry of rewrites.json: a question that Poseidon will ask, and what the stand-in answers."""
 
-    source = job.source or folder / job.printed_name
-    words = [*job.compiler_flags, "-idirafter", str(folder / "include")]
-    words += [word for flag in others for word in ("-mllvm", flag)]
-    rest = shlex.join([*words, "-c", str(source)])
-    files["flags.txt"] = "".join(f"{flag}\n" for flag in (pin, *others))
-    files["compile.sh"] = _script(dialect, rest)
-    files["check-selection"] = read_text(Path(check_selection.__file__))
-    files[_HEADER] = read_text(Path(llvm.__file__).parent / _HEADER)
-    if job.source is None:
-        files[job.printed_name] = job.printed
-    files[MANIFEST] = json.dumps({"format": FORMAT, "dialect": dialect.name, **manifest}, indent=2)
-
-    write_profile(job.profile, folder / "poseidon.profile", dialect)
-    for name, contents in files.items():
-        write_text(folder / name, contents)
-        if contents.startswith("#!"):
-            (folder / name).chmod(0o755)
-    command = f"{_COMPILER} -mllvm {shlex.quote(pin)} {rest}"
-    return Export(folder, text, (pin, *others), command, manifest["numbering"])
+    units: list[str]
+    precision: str
+    # The format of the output as written.
+    source_precision: str
+    question: str
+    # The rewrites, each at the position of its ordinal.
+    answers: list[str]
 
 
-def _settings(folder: Path, job: Compile, dialect: Dialect, has_rewrites: bool) -> dict[str, object]:
-    settings: dict[str, object] = {
-        "profile-use": folder / "poseidon.profile",
-        "cost-model": folder / "cost-model.csv",
-        # Array cores would take the first numbers of a subgraph with several outputs.
-        "herbie-arrays": "false",
-    }
-    if has_rewrites:
-        settings["herbie-binary"] = folder / "herbie-stand-in"
-        # These two rules judge on upstream's own samples. A rewrite that they dropped would shift the
-        # ordinals of those after it.
-        settings["min-arm-samples"] = 0
-        settings["max-broken-share"] = -1
-        if job.costs.is_gpu:
-            settings["herbie-platform"] = "default"
-    else:
-        settings["enable-herbie"] = "false"
-    if dialect.names_sites:
-        # Without this flag, later revisions do not say what they select.
-        settings["print"] = None
-    elif never_run(job.function, job.profile):
-        settings["loose-coverage"] = None
-    return settings
+@dataclass(frozen=True, eq=False)
+class ExportWriter:
+    """Writes the files of one export. They serve any pick of the study, since only the string says which it is."""
 
+    folder: Path
+    compile_: Compile
+    dialect: Dialect
+    options: Options
 
-def _script(dialect: Dialect, rest: str) -> str:
-    lines = [
-        "#!/bin/sh",
-        f"# Compiles the pick that {_STRING} holds. For another pick, put its string there.",
-        ': "${POSEIDON_PLUGIN:?set it to the path of the Poseidon plugin for clang}"',
-        'here=$(dirname "$0")',
-        f"pick=$(tr -d '\\r\\n' < \"$here/{_STRING}\") || exit",
-        f'exec "${{PYTHON:-python3}}" "$here/check-selection" {_COMPILER} \\',
-        f'    -mllvm "{dialect.flag("apply-rewrites", "$pick")}" {rest} "$@"',
-    ]
-    return "\n".join(lines) + "\n"
+    def write(self, rows: Iterable[int], manifest: Manifest) -> Export:
+        """Write the export that picks these rows. Nothing is written if the dialect lacks a flag that it needs."""
+        string = self.compile_.string(rows, self.dialect)
+        string_flag = self.dialect.flag("apply-rewrites", string)
+        inputs = self._inputs_of_poseidon(string)
+        other_flags = self._other_flags(_cache_name(inputs))
+        arguments = self._compiler_arguments(other_flags)
+        flags = (string_flag, *other_flags)
+        files = {
+            **inputs,
+            "flags.txt": "".join(f"{flag}\n" for flag in flags),
+            "compile.sh": self._script(arguments),
+            "check-selection": read_text(Path(check_selection.__file__)),
+            _HEADER: read_text(Path(llvm.__file__).parent / _HEADER),
+        }
+        if self.compile_.source is None:
+            files[self.compile_.printed_name] = self.compile_.printed
+        files[MANIFEST] = json.dumps(manifest, indent=2)
 
+        write_profile(self.compile_.profile, self.folder / _PROFILES, self.dialect)
+        for name, contents in files.items():
+            write_text(self.folder / name, contents)
+            if contents.startswith("#!"):
+                (self.folder / name).chmod(0o755)
+        command = f"{_COMPILER} -mllvm {shlex.quote(string_flag)} {arguments}"
+        return Export(self.folder, string, flags, command, manifest["numbering"])
 
-def _rewrites(job: Compile) -> list[dict[str, Any]]:
-    """What the stand-in answers to each question, in the order of the ordinals."""
-    entries: dict[tuple[str, str], dict[str, Any]] = {}
-    for candidate in sorted(job.offered.values(), key=ordinal_of):
-        change = candidate.replacement
-        if change is None:
-            continue
-        precision, question = job.questions[candidate.unit]
-        if (precision, question) not in entries:
-            entries[precision, question] = {
-                "units": [],
-                "precision": precision,
-                "source_precision": change.output.type.format.name,
-                "question": question,
-                "answers": [],
-            }
-        entry = entries[precision, question]
-        if candidate.unit not in entry["units"]:
-            entry["units"].append(candidate.unit)
-        if ordinal_of(candidate) == len(entry["answers"]):
-            entry["answers"].append(pins.upstream_name(candidate, job.variables))
-    return list(entries.values())
+    def _inputs_of_poseidon(self, string: str) -> dict[str, str]:
+        """Return the files that give Poseidon its prices, its picks and its rewrites, by their names."""
+        files = {_COST_MODEL: cost_model_text(self.compile_.costs, self.dialect), STRING_FILE: string + "\n"}
+        if self._stand_in_entries:
+            files[_STAND_IN] = read_text(Path(replay.__file__))
+            files["rewrites.json"] = json.dumps(self._stand_in_entries, indent=2)
+        return files
 
-
-@dataclass(frozen=True)
-class Exported:
-    """An export's picks by names, as the study that made it numbered its units."""
-
-    picks: str
-    # The lab's name for each of upstream's variables. Format 1 does not record them.
-    variables: Mapping[str, str] | None
-
-
-def hash_of_format_1(folder: Path) -> str | None:
-    """The kernel's hash, if the folder is an export of format 1."""
-    data = read_json(folder / MANIFEST)
-    if isinstance(data, dict) and data.get("format") == 1:
-        return data.get("canonical_hash")
-    return None
-
-
-def read_export(folder: Path, canonical_hash: str) -> Exported:
-    data = read_json(folder / MANIFEST)
-    try:
-        if data["format"] > FORMAT:
-            raise LabError(
-                f"{folder} was exported by a newer poseidon-lab (format {data['format']}). Upgrade to read it."
-            )
-        if data["canonical_hash"] != canonical_hash:
-            raise LabError(
-                f"{folder} was exported from another kernel, {data.get('kernel')!r}, "
-                "or from another version of this one."
-            )
-        if data["format"] == 1:
-            return Exported(data["picks"].strip(), None)
-        picks = {item: entry["pick"] for entry in data["candidates"] for item in entry["items"]}
-        # Even the baseline's string ends with a newline.
-        if not (text := read_text(folder / _STRING)):
-            raise LabError(f"{folder / _STRING} is empty. Put a pick's string there, or export again.")
-        items = [item.strip() for item in text.split(",") if item.strip()]
-        for item in items:
-            if item not in picks:
-                raise LabError(
-                    f"{folder / _STRING} holds {excerpt(item, 200)}, which {MANIFEST} does not list."
+    @cached_property
+    def _stand_in_entries(self) -> list[_StandInEntry]:
+        """The contents of rewrites.json, which has every rewrite that the compile offers."""
+        entries: dict[Question, _StandInEntry] = {}
+        for candidate in sorted(self.compile_.offered.values(), key=ordinal_of):
+            if candidate.replacement is None:
+                continue
+            question = self.compile_.questions[candidate.unit]
+            if question not in entries:
+                entries[question] = _StandInEntry(
+                    units=[],
+                    precision=question.precision,
+                    source_precision=candidate.replacement.output.type.format.name,
+                    question=question.expression,
+                    answers=[],
                 )
-        return Exported(",".join(picks[item] for item in items), dict(data["variables"]))
-    except (LookupError, TypeError, ValueError, AttributeError):
-        raise LabError(f"{folder / MANIFEST} is damaged, or is not from poseidon-lab.") from None
+            entry = entries[question]
+            if candidate.unit not in entry["units"]:
+                entry["units"].append(candidate.unit)
+            # Equal rewrites share an ordinal, and are listed once.
+            if ordinal_of(candidate) == len(entry["answers"]):
+                entry["answers"].append(pins.upstream_name(candidate, self.compile_.variables))
+        return list(entries.values())
+
+    def _other_flags(self, cache_name: str) -> list[str]:
+        """Return all of Poseidon's flags but the one that holds the string."""
+        stand_in = self.folder / _STAND_IN if self._stand_in_entries else None
+        values = {
+            "profile-use": self.folder / _PROFILES,
+            "cost-model": self.folder / _COST_MODEL,
+            **herbie_flags(self.compile_, stand_in),
+            **generation_flags(self.compile_, self.dialect),
+            "cache": self.folder / cache_name,
+            **option_flags(self.options),
+        }
+        return [self.dialect.flag(name, value) for name, value in values.items()]
+
+    def _compiler_arguments(self, poseidon_flags: Sequence[str]) -> str:
+        """Return the end of clang's command line, as shell text."""
+        words = [*self.compile_.compiler_flags, "-idirafter", str(self.folder / "include")]
+        for flag in poseidon_flags:
+            words += ["-mllvm", flag]
+        source = self.compile_.source or self.folder / self.compile_.printed_name
+        return shlex.join([*words, "-c", str(source)])
+
+    def _script(self, arguments: str) -> str:
+        """Return compile.sh. It reads the string from its file, and runs clang through check-selection."""
+        string_flag = self.dialect.flag("apply-rewrites", "$pick")
+        lines = [
+            "#!/bin/sh",
+            f"# Compiles the pick that {STRING_FILE} holds. For another pick, put its string there.",
+            ': "${POSEIDON_PLUGIN:?set it to the path of the Poseidon plugin for clang}"',
+            'here=$(dirname "$0")',
+            f"pick=$(tr -d '\\r\\n' < \"$here/{STRING_FILE}\") || exit",
+            f'exec "${{PYTHON:-python3}}" "$here/check-selection" {_COMPILER} \\',
+            f'    -mllvm "{string_flag}" {arguments} "$@"',
+        ]
+        return "\n".join(lines) + "\n"
+
+
+def _cache_name(inputs: Mapping[str, str]) -> str:
+    """Name Poseidon's cache after its inputs. Its own keys say too little for two exports to share a cache."""
+    digest = hashlib.sha256(repr(inputs).encode()).hexdigest()
+    return f"cache-{digest[:_DIGEST_DIGITS]}"

@@ -1,243 +1,200 @@
-"""For `study.apply`: from a string or an export's folder to rows of a study."""
+"""For `study.apply`: from a string or an export's folder to rows of a study.
 
-import os
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+An item with an ordinal can only select a candidate that the study has. An item with a name spells its rewrite out, so
+reading it adds that rewrite to a study that lacks it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
-
-from poseidon_lab.candidates.numbering import format_of
+from poseidon_lab.candidates.numbering import format_of, unit_number
 from poseidon_lab.candidates.rewriting import Rewriting
-from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.excerpts import excerpt
 from poseidon_lab.files import user_path
-from poseidon_lab.frontends.llvm import readings_of_format_1
 from poseidon_lab.frontends.llvm.module import plain_names
 from poseidon_lab.ir.display import to_infix
-from poseidon_lab.ir.expr import Expr
-from poseidon_lab.ir.expr import variables as variables_in
-from poseidon_lab.ir.kernel import Kernel
-from poseidon_lab.ir.subgraphs import inputs_of, subgraphs
-from poseidon_lab.ir.types import F64
-from poseidon_lab.profiling import sweep
-from poseidon_lab.profiling.profile import total
 from poseidon_lab.solve.findings import Findings
-from poseidon_lab.targets.arrays import evaluate
 from poseidon_lab.upstream.compile import Compile
 from poseidon_lab.upstream.dialects import G2, G3
-from poseidon_lab.upstream.export import hash_of_format_1, read_export
-from poseidon_lab.upstream.herbie_syntax import array_elements, read_answer, variable_names
-from poseidon_lab.upstream.numbering import Numbering, with_rewrite
-from poseidon_lab.upstream.pins import Pin, read_pins, upstream_name
+from poseidon_lab.upstream.format_1 import kernel_of_format_1 as kernel_of_format_1  # SHIM
+from poseidon_lab.upstream.format_1 import variables_of_format_1
+from poseidon_lab.upstream.herbie_syntax import array_elements
+from poseidon_lab.upstream.manifest import is_folder, read_exported_picks
+from poseidon_lab.upstream.numbering import Numbering
+from poseidon_lab.upstream.ordinals import with_rewrite
+from poseidon_lab.upstream.pins import QUOTED_LENGTH, Pin, read_pins, upstream_name
+from poseidon_lab.upstream.placing import PlacedRewrite, first_unit_shifted_by_arrays, place_rewrite
 
-# A rewrite is taken for an output that its number does not name if its median error there is below the
-# first figure, and this many times smaller than on the output that its number does name.
-_CLOSE_ERROR = 0.01
-_CLEARLY_CLOSER = 10
-# With a median error above this, a rewrite has not even one bit right.
+# With a median relative error above this, a rewrite has not even one bit right.
 _UNRELATED_ERROR = 0.5
-
-
-@dataclass
-class _Reader:
-    kernel: Kernel
-    # They grow as the picks are read.
-    findings: Findings
 
 
 def rows_for(numbering: Numbering, given: str | PathLike[str]) -> tuple[list[int], Findings]:
     """Return the rows of a string or an export's folder, and the findings with any rewrite that they lacked."""
-    reader = _Reader(numbering.kernel, numbering.findings)
-    if _is_folder(given):
-        rows = _rows_of_export(reader, user_path(given))
-        return rows, reader.findings
-    kernel, site = reader.kernel, reader.findings.profile.name
-    symbol = kernel.imported.symbol if kernel.imported else site
-    pins = read_pins(str(given), [G3.site(site), site, kernel.name, *plain_names(symbol)])
-    jobs = [numbering.compile(G2 if pin.is_g2 else G3) for pin in pins]
-    rows = [row for pin, job in zip(pins, jobs) for row in _rows_of_pin(reader, job, pin)]
-    if notes := list(_doubts(reader, [pin for pin in pins if pin.unit.startswith("R") and not pin.name])):
-        warn(" ".join(notes), stacklevel=3)
-    return rows, reader.findings
+    importer = _Importer(numbering)
+    if is_folder(given):
+        rows = importer.read_folder(user_path(given))
+    else:
+        rows = importer.read_string(str(given))
+    for message in importer.warnings:
+        # The user's line is above this function and `study.apply`.
+        warn(message, stacklevel=3)
+    return rows, importer.findings
 
 
-def _is_folder(given: str | PathLike[str]) -> bool:
-    return not isinstance(given, str) or os.path.isdir(user_path(given))
+class _Importer:
+    """Reads one string or one folder into a study."""
+
+    def __init__(self, numbering: Numbering) -> None:
+        self._numbering = numbering
+        # The study's findings, with each rewrite that has been added or brought back so far.
+        self.findings = numbering.findings
+        self.warnings: list[str] = []
+
+    def read_string(self, text: str) -> list[int]:
+        """Return the rows that a string selects. Its items are in a compile's units and variables."""
+        pins = read_pins(text, self._site_names())
+        rows = []
+        for pin in pins:
+            compile_ = self._numbering.compile(G2 if pin.is_g2 else G3)
+            if pin.name is None:
+                rows.append(_row_by_ordinal(pin, compile_))
+            else:
+                rows += self._rows_by_compiled_name(pin, compile_)
+        rewrites_by_ordinal = [pin for pin in pins if pin.is_rewrite and pin.name is None]
+        if doubts := " ".join(self._doubts(rewrites_by_ordinal)):
+            self.warnings.append(doubts)
+        return rows
+
+    def read_folder(self, folder: Path) -> list[int]:
+        """Return the rows that an export selects. Its manifest names them in a study's units and variables."""
+        kernel = self._numbering.kernel
+        exported = read_exported_picks(folder, kernel.canonical_hash)
+        variables = exported.variables
+        if variables is None:
+            variables = variables_of_format_1(kernel.canonical, self.findings.partition.subgraphs)
+        rows = []
+        for pin in read_pins(exported.string, site_names=()):
+            rows += self._rows_by_name(pin, variables)
+        return rows
+
+    def _site_names(self) -> list[str]:
+        """Return every name by which an item may refer to this kernel, the usual one first."""
+        kernel = self._numbering.kernel
+        profiled_name = self.findings.profile.name
+        symbol = kernel.imported.symbol if kernel.imported else profiled_name
+        return [G3.site(profiled_name), profiled_name, kernel.name, *plain_names(symbol)]
+
+    def _rows_by_compiled_name(self, pin: Pin, compile_: Compile) -> list[int]:
+        """Return the rows of an item whose name is written in the compile's variables."""
+        for row, candidate in compile_.offered.items():
+            if candidate.unit == pin.unit and upstream_name(candidate, compile_.variables) == pin.name:
+                return [self._restore(row)]
+        return self._rows_by_name(pin, self._names_of_variables(compile_))
+
+    def _names_of_variables(self, compile_: Compile) -> dict[str, str]:
+        """Return the study's name for each of the compile's variables v0, v1, ... that the study has too."""
+        variable_of = {}
+        for subgraph in compile_.subgraphs:
+            for value in subgraph.inputs:
+                variable_of[value] = compile_.variables[subgraph.names[value]]
+        names = {}
+        for subgraph in self.findings.partition.subgraphs:
+            for value in subgraph.inputs:
+                counterpart = compile_.counterpart(value)
+                if counterpart and counterpart in variable_of:
+                    names[variable_of[counterpart]] = subgraph.names[value]
+        return names
+
+    def _rows_by_name(self, pin: Pin, variables: Mapping[str, str]) -> list[int]:
+        """Return the study's rows for an item with a name. `variables` has the study's name for each of v0, v1, ..."""
+        if pin.name and pin.is_rewrite:
+            # An array has a rewrite for each of several outputs, and its unit's number is that of none of them.
+            if elements := array_elements(pin.name):
+                element_pins = [replace(pin, name=element) for element in elements]
+                return [self._row_of_rewrite(each, variables, trust_unit=False) for each in element_pins]
+            return [self._row_of_rewrite(pin, variables, trust_unit=True)]
+        for row, candidate in enumerate(self.findings.candidates):
+            if candidate.unit == pin.unit and candidate.name == pin.name:
+                return [row]
+        raise _no_such_candidate(pin)
+
+    def _row_of_rewrite(self, pin: Pin, variables: Mapping[str, str], *, trust_unit: bool) -> int:
+        """Return the row of the rewrite that a pin spells out. It is added if the study does not have it."""
+        rewrite = place_rewrite(self.findings, pin, variables, trust_unit=trust_unit)
+        unit = self.findings.site_units[rewrite.site][format_of(pin.unit)]
+        for row, candidate in enumerate(self.findings.candidates):
+            if (
+                candidate.unit == unit
+                and candidate.replacement
+                and candidate.replacement.expr is rewrite.expr
+            ):
+                return self._restore(row)
+        if rewrite.median_error > _UNRELATED_ERROR:
+            self.warnings.append(
+                f"The rewrite for {pin.unit} is far off at most of this study's points. Is it from another kernel?"
+            )
+        return self._add(rewrite, unit)
+
+    def _restore(self, row: int) -> int:
+        """Bring a row back if the user had removed it, as an item that spells its rewrite out does, and return it."""
+        self.findings = self.findings.with_restored_row(row)
+        return row
+
+    def _add(self, rewrite: PlacedRewrite, unit: str) -> int:
+        """Append a rewrite to the candidates as one of the user's, and return its row."""
+        site = rewrite.site
+        candidate = Candidate(
+            unit=unit,
+            kind="user",
+            name=to_infix(rewrite.expr),
+            change=Rewriting(site.subgraph, site.output, rewrite.expr),
+            location=site.location,
+            # Any item marks it as exportable. `with_rewrite` gives it its real ordinal.
+            item=f"{unit}_0",
+        )
+        self.findings = with_rewrite(self.findings, candidate)
+        return len(self.findings.candidates) - 1
+
+    def _doubts(self, rewrites: Sequence[Pin]) -> Iterator[str]:
+        """Yield the reasons why the ordinals of these rewrites may have meant others where they were written."""
+        if not rewrites:
+            return
+        if self.findings.is_incomplete:
+            yield (
+                "This study's search was cut short, so its ordinals may differ from another's. "
+                "Pass the export's folder."
+            )
+        if ambiguous := [str(pin) for pin in rewrites if str(pin) in self.findings.ambiguous_items]:
+            yield (
+                f"When this study was saved, {', '.join(ambiguous)} had been given out for several rewrites. "
+                "It now means the first of them. For another, pass its row or its export's folder."
+            )
+        first_shifted = first_unit_shifted_by_arrays(self.findings)
+        if first_shifted is None:
+            return
+        if shifted := [str(pin) for pin in rewrites if unit_number(pin.unit) >= first_shifted]:
+            yield (
+                f"{', '.join(shifted)} is read as an export numbers it. A compile with -poseidon-herbie-arrays, "
+                "the default, numbers these outputs otherwise: for its picks, pass its pin line or a report's row."
+            )
 
 
-def kernel_of_format_1(kernel: Kernel, given: str | PathLike[str]) -> Kernel | None:
-    """For an export of format 1 that read the study's file otherwise than the study does: that reading."""
-    if not _is_folder(given) or not kernel.imported or not kernel.imported.file.exists():
-        return None
-    wanted = hash_of_format_1(user_path(given))
-    if wanted in (None, kernel.canonical_hash):
-        return None
-    return next((old for old in readings_of_format_1(kernel.imported) if old.canonical_hash == wanted), None)
-
-
-def _rows_of_pin(reader: _Reader, job: Compile, pin: Pin) -> list[int]:
-    if pin.name is None:
-        found = [row for row, candidate in job.candidates.items() if candidate.item == str(pin)]
-        if not found:
-            raise _missing(pin)
-        return found[:1]
-    for row, candidate in job.offered.items():
-        if candidate.unit == pin.unit and upstream_name(candidate, job.variables) == pin.name:
-            # The pin spells its rewrite out, so one that was removed comes back.
-            reader.findings = reader.findings.with_restored_row(row)
-            return [row]
-    # What the study calls each of the compile's variables.
-    by_value = {value: job.variables[part.names[value]] for part in job.subgraphs for value in part.inputs}
-    variables = {}
-    for part in reader.findings.partition.subgraphs:
-        for value in part.inputs:
-            if (counterpart := job.counterpart(value)) and counterpart in by_value:
-                variables[by_value[counterpart]] = part.names[value]
-    return _rows_by_name(reader, pin, variables)
-
-
-def _rows_of_export(reader: _Reader, folder: Path) -> list[int]:
-    exported = read_export(folder, reader.kernel.canonical_hash)
-    variables = _variables_of_format_1(reader) if exported.variables is None else exported.variables
-    return [row for pin in read_pins(exported.picks, ()) for row in _rows_by_name(reader, pin, variables)]
-
-
-def _variables_of_format_1(reader: _Reader) -> dict[str, str]:
-    """Format 1 took a split-off subgraph's inputs in the order of the flood fill."""
-    flooded = [instr for part in subgraphs(reader.kernel.canonical) for instr in part.operations]
-    parts = []
-    for part in reader.findings.partition.subgraphs:
-        operations = [instr for instr in flooded if instr.value in part.members]
-        parts.append(replace(part, inputs=inputs_of(operations)))
-    return {variable: name for name, variable in variable_names(parts).items()}
-
-
-def _rows_by_name(reader: _Reader, pin: Pin, variables: Mapping[str, str]) -> list[int]:
-    if pin.name and pin.unit.startswith("R"):
-        if elements := array_elements(pin.name):
-            return [_row_of_rewrite(reader, replace(pin, name=text), variables, False) for text in elements]
-        return [_row_of_rewrite(reader, pin, variables, True)]
-    for row, candidate in enumerate(reader.findings.candidates):
-        if (candidate.unit, candidate.name) == (pin.unit, pin.name):
-            return [row]
-    raise _missing(pin)
-
-
-def _row_of_rewrite(reader: _Reader, pin: Pin, variables: Mapping[str, str], trust_number: bool) -> int:
-    site, expr = _output_of(reader, pin, variables, trust_number)
-    unit = reader.findings.site_units[site][format_of(pin.unit)]
-    for row, candidate in enumerate(reader.findings.candidates):
-        if candidate.unit == unit and candidate.replacement and candidate.replacement.expr is expr:
-            reader.findings = reader.findings.with_restored_row(row)
+def _row_by_ordinal(pin: Pin, compile_: Compile) -> int:
+    """Return the first row that has the pin's item. Equal rewrites share one."""
+    for row, candidate in compile_.candidates.items():
+        if candidate.item == str(pin):
             return row
-    if _median_error(site, expr) > _UNRELATED_ERROR:
-        message = f"The rewrite for {pin.unit} is far off at most of this study's points. Is it from another kernel?"
-        warn(message, stacklevel=2)
-    location = site.subgraph.function.definition[site.output].location
-    change = Rewriting(site.subgraph, site.output, expr)
-    candidate = Candidate(unit, "user", to_infix(expr), change, location, f"{unit}_0")
-    reader.findings = with_rewrite(reader.findings, candidate)
-    return len(reader.findings.candidates) - 1
+    raise _no_such_candidate(pin)
 
 
-def _output_of(
-    reader: _Reader, pin: Pin, variables: Mapping[str, str], trust_number: bool
-) -> tuple[Site, Expr]:
-    """Under herbie-arrays, upstream's numbers depend on Herbie's answers. So a rewrite is known by its values."""
-    readings = _readings(reader, str(pin.name), variables)
-    errors = {site: _median_error(site, expr) for site, expr in readings.items()}
-    chosen = None
-    if trust_number:
-        chosen = next(
-            (site for site in readings if pin.unit in reader.findings.site_units[site].values()), None
-        )
-    # Another output takes the rewrite only if it fits well there, and clearly better.
-    error_to_beat = _CLOSE_ERROR
-    if chosen:
-        error_to_beat = min(error_to_beat, errors[chosen] / _CLEARLY_CLOSER)
-    closest = min(errors, key=errors.__getitem__, default=None)
-    if closest and errors[closest] < error_to_beat:
-        chosen = closest
-    if chosen is None:
-        raise LabError(
-            f"{excerpt(str(pin), 200)} is no rewrite in Herbie's syntax of any of this study's outputs, "
-            f"whose variables are {', '.join(variables)}."
-        )
-    return chosen, readings[chosen]
-
-
-def _readings(reader: _Reader, text: str, variables: Mapping[str, str]) -> dict[Site, Expr]:
-    """The rewrite as an expression, for each output that has all of its variables."""
-    readings = {}
-    for site in _sites_with_units(reader):
-        values = {site.subgraph.names[value]: value for value in site.subgraph.inputs}
-        inputs = {
-            variable: (name, values[name]) for variable, name in variables.items() if name in site.columns
-        }
-        with suppress(LabError):
-            readings[site] = read_answer(text, inputs, site.output.type)
-    return readings
-
-
-def _sites_with_units(reader: _Reader) -> list[Site]:
-    return [site for site, units in reader.findings.site_units.items() if units[F64].startswith("R")]
-
-
-def _median_error(site: Site, expr: Expr) -> float:
-    """Relative, and at most 1."""
-    if not len(site.exact):
-        return 1.0
-    with np.errstate(all="ignore"):
-        values = evaluate(expr, site.columns, site.output.type)
-        errors = np.where(values == site.exact, 0, np.abs(values / site.exact - 1))
-    return float(np.median(np.fmin(errors, 1)))
-
-
-def _missing(pin: Pin) -> LabError:
-    message = (
-        f"This study has no candidate {excerpt(str(pin), 200)}. See the exportable rows of study.candidates."
-    )
-    if pin.unit.startswith("R"):
+def _no_such_candidate(pin: Pin) -> LabError:
+    item = excerpt(str(pin), QUOTED_LENGTH)
+    message = f"This study has no candidate {item}. See the exportable rows of study.candidates."
+    if pin.is_rewrite:
         message += " A typed rewrite, or one from a search that was cut short, needs the export's folder."
     return LabError(message)
-
-
-def _doubts(reader: _Reader, rewrites: list[Pin]) -> Iterator[str]:
-    """Why these ordinals may not mean here what they meant where they were written."""
-    if not rewrites:
-        return
-    if reader.findings.is_incomplete:
-        yield "This study's search was cut short, so its ordinals may differ from another's. Pass the export's folder."
-    if ambiguous := [str(pin) for pin in rewrites if str(pin) in reader.findings.ambiguous_items]:
-        yield (
-            f"When this study was saved, {', '.join(ambiguous)} had been given out for several rewrites. "
-            "It now means the first of them. For another, pass its row or its export's folder."
-        )
-    first = _first_unit_under_arrays(reader)
-    if shifted := [str(pin) for pin in rewrites if first is not None and int(pin.unit[1:]) >= first]:
-        yield (
-            f"{', '.join(shifted)} is read as an export numbers it. A compile with -poseidon-herbie-arrays, "
-            "the default, numbers these outputs otherwise: for its picks, pass its pin line or a report's row."
-        )
-
-
-def _first_unit_under_arrays(reader: _Reader) -> int | None:
-    """The first number that array cores shift. Outputs with the same inputs and executions form one."""
-    sites = _sites_with_units(reader)
-    groups = Counter(
-        (
-            site.subgraph,
-            frozenset(variables_in(site.expr)),
-            total(reader.findings.profile, site.output, sweep.EXEC),
-        )
-        for site in sites
-    )
-    grouped = {subgraph for (subgraph, _, _), size in groups.items() if size > 1}
-    numbers = (int(reader.findings.site_units[site][F64][1:]) for site in sites if site.subgraph in grouped)
-    return min(numbers, default=None)

@@ -1,7 +1,14 @@
-"""A kernel that has no C source, as C that is marked for Poseidon, and what clang makes of that."""
+"""The compile of a kernel that has no C source, such as a Python function.
+
+The lab prints such a kernel as C that is marked for Poseidon. Poseidon sees that C only after clang has optimized it,
+which may move or merge operations. So the lab runs clang too, and works out which of clang's values is which of its
+own by profiling both functions on the same points.
+"""
 
 import tempfile
+from collections import defaultdict
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,11 +16,13 @@ from poseidon_lab.emit.c import marked_source
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.llvm import load_compiled
 from poseidon_lab.frontends.llvm.clang import DEFAULT_FLAGS, has_clang
-from poseidon_lab.ir.function import STRICT, Function, Value
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import STRICT
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.naming import unique_names
 from poseidon_lab.ir.subgraphs import components
 from poseidon_lab.ir.types import Array
+from poseidon_lab.ir.values import Value
 from poseidon_lab.profiling import sweep
 from poseidon_lab.profiling.profile import Profile, observed_range, sensitivity, total, with_sensitivities
 from poseidon_lab.profiling.recorder import Recorder
@@ -22,84 +31,125 @@ from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.targets.points import Points
 from poseidon_lab.upstream.compile import Compile
 from poseidon_lab.upstream.cost_files import filed_under
+from poseidon_lab.upstream.source_files import DEFAULT_PROCESSOR
 
-# These keep the operations as they were written.
-_FLAGS = ("-fno-unroll-loops", "-ffp-contract=off", "-fno-builtin-pow")
-_ANY_PROCESSOR = "x86-64"
+# These flags keep clang from unrolling, fusing or replacing the operations that were written.
+_AS_WRITTEN_FLAGS = ("-fno-unroll-loops", "-ffp-contract=off", "-fno-builtin-pow")
+
+# Some statistics of the numbers that a value took in a profile. Values that took the same numbers have the same.
+_Fingerprint: TypeAlias = tuple[float, ...]
+_FINGERPRINT_COLUMNS = (sweep.EXEC, sweep.MIN, sweep.MAX, sweep.SUM_VALUE)
 
 
 def marked_compile(kernel: Kernel, costs: CostModel, profile: Profile, points: Points | None) -> Compile:
-    """Without clang, or without points to run, the lab's own body stands for what clang would make."""
+    """Return the compile of the kernel's printed C, as yet without subgraphs and candidates.
+
+    Without clang, or without points to run, the lab's own body stands for what clang would make of it.
+    """
     if any(STRICT in instr.flags for instr in kernel.body.instructions()):
         raise LabError("Poseidon could not tell the strict operations of printed C from the others")
     text = marked_source(kernel.body)
-    flags: tuple[str, ...] = (*DEFAULT_FLAGS, *_FLAGS)
-    if not has_clang() or points is None:
-        processor = _ANY_PROCESSOR if costs.is_gpu else costs.header.get("native_arch", _ANY_PROCESSOR)
-        flags = (*flags, f"-march={processor}")
-        return Compile(None, flags, filed_under(costs, processor), kernel.canonical, profile, printed=text)
-    compiled = _through_clang(text)
-    assert compiled.imported
-    function = compiled.canonical
-    ours = Recorder(kernel.canonical).profile(iter([points]))
-    arguments = _as_c_arguments(kernel.body, function, points)
-    theirs = Recorder(function).profile(iter([arguments]), compiled.imported.symbol)
-    counterparts = _counterparts(kernel.canonical, ours, function, theirs)
-    # The study ranked its operations on other points, and the compile must rank them alike.
-    scale = theirs.calls / profile.calls
-    ranked = {new: scale * sensitivity(profile, old) for old, new in counterparts.items()}
-    costs = filed_under(costs, compiled.imported.processor or _ANY_PROCESSOR)
-    return Compile(None, flags, costs, function, with_sensitivities(theirs, ranked), counterparts, text)
-
-
-def _through_clang(text: str) -> Kernel:
-    with tempfile.TemporaryDirectory() as scratch:
-        draft = Path(scratch, "printed.c")
-        draft.write_text(text, encoding="utf-8")
-        return load_compiled(draft, None, (*_FLAGS, "-w"))
-
-
-def _as_c_arguments(written: Function, compiled: Function, points: Points) -> Points:
-    """Printed C takes each array flat, with its extents, and then a pointer for each of several results."""
-    arrays: list[Array] = []
-    for param in written.params:
-        array = points.arrays[param.name]
-        arrays += [
-            array.reshape(len(array), -1) if param.rank else array,
-            *(np.array([n]) for n in array.shape[1:]),
-        ]
-    arrays += [np.zeros((1, 1))] * len(written.results)
-    return Points(
-        points.count,
-        {p.name: np.ascontiguousarray(as_argument(p, a)) for p, a in zip(compiled.params, arrays)},
+    if has_clang() and points is not None:
+        return _compile_through_clang(kernel, text, costs, profile, points)
+    # Printed C runs on the host, whichever device the prices are for.
+    processor = DEFAULT_PROCESSOR if costs.is_gpu else costs.header.get("native_arch", DEFAULT_PROCESSOR)
+    return Compile(
+        function=kernel.canonical,
+        profile=profile,
+        costs=filed_under(costs, processor),
+        printed=text,
+        compiler_flags=(*DEFAULT_FLAGS, *_AS_WRITTEN_FLAGS, f"-march={processor}"),
     )
 
 
+def _compile_through_clang(
+    kernel: Kernel, text: str, costs: CostModel, study_profile: Profile, points: Points
+) -> Compile:
+    """Return the compile whose function is what clang makes of the printed `text`, with a profile of its own."""
+    clang_kernel = _load_c(text)
+    assert clang_kernel.imported
+    clang_function = clang_kernel.canonical
+    lab_profile = Recorder(kernel.canonical).profile([points])
+    arguments = _as_c_arguments(kernel.body, clang_function, points)
+    clang_profile = Recorder(clang_function).profile([arguments], clang_kernel.imported.symbol)
+    counterparts = _counterparts(kernel.canonical, lab_profile, clang_function, clang_profile)
+
+    # A sweep ranks operations by sensitivity. The study profiled other points, and the compile must rank as it did.
+    scale = clang_profile.calls / study_profile.calls
+    sensitivities = {
+        counterpart: scale * sensitivity(study_profile, value) for value, counterpart in counterparts.items()
+    }
+    return Compile(
+        function=clang_function,
+        profile=with_sensitivities(clang_profile, sensitivities),
+        costs=filed_under(costs, clang_kernel.imported.processor or DEFAULT_PROCESSOR),
+        printed=text,
+        compiler_flags=(*DEFAULT_FLAGS, *_AS_WRITTEN_FLAGS),
+        counterparts=counterparts,
+    )
+
+
+def _load_c(text: str) -> Kernel:
+    """Compile C source with clang, and import its marked function."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "printed.c")
+        path.write_text(text, encoding="utf-8")
+        return load_compiled(path, None, (*_AS_WRITTEN_FLAGS, "-w"))
+
+
+def _as_c_arguments(lab_function: Function, clang_function: Function, points: Points) -> Points:
+    """Return the points as arguments of the printed C.
+
+    It takes each array flat and followed by its extents. If there are several results, a pointer for each comes last.
+    """
+    arrays: list[Array] = []
+    for param in lab_function.params:
+        # The first axis counts the points.
+        array = points.arrays[param.name]
+        arrays.append(array.reshape(len(array), -1) if param.rank else array)
+        arrays += [np.array([extent]) for extent in array.shape[1:]]
+    # A single result is returned and has no parameter, so `zip` leaves its place out.
+    arrays += [np.zeros((1, 1))] * len(lab_function.results)
+    arguments = {}
+    for param, array in zip(clang_function.params, arrays):
+        arguments[param.name] = np.ascontiguousarray(as_argument(param, array))
+    return Points(points.count, arguments)
+
+
 def _counterparts(
-    function: Function, ours: Profile, compiled: Function, theirs: Profile
+    lab_function: Function, lab_profile: Profile, clang_function: Function, clang_profile: Profile
 ) -> dict[Value, Value]:
-    """Both bodies compute the same bits on the same points, so a value is known by what it came to."""
-    alike: dict[tuple[float, ...], list[Value]] = {}
-    for value, mark in _marks(compiled, theirs).items():
-        alike.setdefault(mark, []).append(value)
-    old_names, new_names = unique_names(function), unique_names(compiled)
-    found = {}
-    for value, mark in _marks(function, ours).items():
-        matches = alike.get(mark, [])
+    """Map each of the lab's values to the one of clang's that took the same numbers, if there is one.
+
+    Both functions compute the same bits, and the profiles are of the same points. Where several of clang's values
+    took the same numbers, the name decides.
+    """
+    clang_values: dict[_Fingerprint, list[Value]] = defaultdict(list)
+    for value, fingerprint in _fingerprints(clang_function, clang_profile).items():
+        clang_values[fingerprint].append(value)
+    lab_names = unique_names(lab_function)
+    clang_names = unique_names(clang_function)
+    counterparts = {}
+    for value, fingerprint in _fingerprints(lab_function, lab_profile).items():
+        matches = clang_values[fingerprint]
         if len(matches) > 1:
-            matches = [match for match in matches if new_names[match] == old_names[value]]
+            matches = [match for match in matches if clang_names[match] == lab_names[value]]
         if matches:
-            found[value] = matches[0]
-    return found
+            counterparts[value] = matches[0]
+    return counterparts
 
 
-def _marks(function: Function, profile: Profile) -> dict[Value, tuple[float, ...]]:
-    """Of each operation that has a slot, and of each value that one reads. The latter has only its range."""
-    marks: dict[Value, tuple[float, ...]] = {}
-    for part in components(function, lambda instr: instr.has_slot):
-        for value in part.inputs:
-            marks[value] = observed_range(profile, value)
-        for instr in part.operations:
-            columns = (sweep.EXEC, sweep.MIN, sweep.MAX, sweep.SUM_VALUE)
-            marks[instr.value] = tuple(total(profile, instr.value, column) for column in columns)
-    return marks
+def _fingerprints(function: Function, profile: Profile) -> dict[Value, _Fingerprint]:
+    """Return a fingerprint of each operation that Poseidon optimizes, and of each other value that one reads.
+
+    Of the latter, a profile has only the range.
+    """
+    fingerprints: dict[Value, _Fingerprint] = {}
+    for component in components(function, lambda instr: instr.has_slot):
+        for value in component.inputs:
+            fingerprints[value] = observed_range(profile, value)
+        for instr in component.operations:
+            fingerprints[instr.value] = tuple(
+                total(profile, instr.value, column) for column in _FINGERPRINT_COLUMNS
+            )
+    return fingerprints

@@ -1,7 +1,10 @@
-"""The grammar of the -poseidon-apply-rewrites string, which G4 calls -poseidon-pin."""
+"""The grammar of the -poseidon-apply-rewrites string, which G4 calls -poseidon-pin.
+
+The string is a list of items with commas between them. An item is `[site:]unit_ordinal` or `[site:]unit=name`.
+"""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from poseidon_lab.candidates.units import Candidate
@@ -9,53 +12,89 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.upstream.dialects import G2, Dialect, in_g2
 from poseidon_lab.upstream.herbie_syntax import answer
 
-_ITEM = re.compile(r"(?:(.+?):)??((?:R|A|M|PT|P)\d+)(?:_(\d+)|=(.+))")
+# A site and a name may both hold colons. So the site is tried last, and is as short as it can be.
+_ITEM = re.compile(r"(?:(?P<site>.+?):)??(?P<unit>(?:R|A|M|PT|P)\d+)(?:_(?P<ordinal>\d+)|=(?P<name>.+))")
 # What is often copied along with the string: its flag, or the start of the line that a compile prints.
-_LEAD = re.compile(r"-*poseidon-(apply-rewrites|pin)=|\[poseidon\] pin:")
+_PASTED_PREFIX = re.compile(r"-*poseidon-(apply-rewrites|pin)=|\[poseidon\] pin:")
+# The first letters of the units, in the order in which Poseidon's own solver applies them.
 _STEP_ORDER = ("R", "M", "P")
+# A message quotes at most this many characters of an item, since a rewrite can have thousands.
+QUOTED_LENGTH = 200
 
 
 @dataclass(frozen=True)
 class Pin:
-    # In G2's letters.
+    """An item of a string, without its site."""
+
+    # The unit, as G2 spells it.
     unit: str
-    # One of the two is given.
+    # Exactly one of these two is given.
     ordinal: int | None
     name: str | None
-    # Whether G2 could have read it as it was written.
+    # Whether G2 could have read the item as it was written.
     is_g2: bool
+
+    @property
+    def is_rewrite(self) -> bool:
+        return self.unit.startswith("R")
 
     def __str__(self) -> str:
         return f"{self.unit}={self.name}" if self.name else f"{self.unit}_{self.ordinal}"
 
 
 def in_step_order(picks: Iterable[Candidate]) -> list[Candidate]:
+    """Sort picks as Poseidon's solver would, since it applies a string's items in the order written.
+
+    Rewrites come first, then products, then precision changes, each by the number of its unit.
+    """
+    # Comparing lengths before texts puts R2 before R10.
     return sorted(picks, key=lambda pick: (_STEP_ORDER.index(pick.unit[0]), len(pick.unit), pick.unit))
 
 
 def upstream_name(candidate: Candidate, variables: Mapping[str, str]) -> str:
-    change = candidate.replacement
-    return answer(change.expr, variables) if change else candidate.name
+    """Return what Poseidon calls a candidate. A rewrite's name is its text in Herbie's syntax.
+
+    `variables` has Poseidon's variable for each of the lab's names.
+    """
+    if candidate.replacement:
+        return answer(candidate.replacement.expr, variables)
+    return candidate.name
 
 
-def by_name(pick: Candidate, variables: Mapping[str, str], site: str = "", dialect: Dialect = G2) -> str:
-    item = f"{dialect.unit(pick.unit)}={upstream_name(pick, variables)}"
-    return f"{dialect.site(site)}:{item}" if site else item
+def by_name(pick: Candidate, variables: Mapping[str, str], dialect: Dialect = G2) -> str:
+    """Return the item `unit=name` for a candidate."""
+    return f"{dialect.unit(pick.unit)}={upstream_name(pick, variables)}"
 
 
-def read_pins(text: str, sites: Collection[str]) -> list[Pin]:
-    """The items that apply at the site that has these names."""
-    items = [item.strip() for item in _LEAD.sub("", text).strip().strip("'\"").split(",")]
-    pins, others = [], []
-    for item in filter(None, items):
-        if not (parts := _ITEM.fullmatch(item)):
+def split_items(text: str) -> list[str]:
+    """Return the items of a string. Poseidon trims each, and ignores those that are empty."""
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def read_pins(text: str, site_names: Sequence[str]) -> list[Pin]:
+    """Parse a string, and return the items that apply at one site, which may go by any of `site_names`.
+
+    An item that names no site applies at all. This raises if every item is for another site.
+    """
+    unquoted = _PASTED_PREFIX.sub("", text).strip().strip("'\"")
+    pins = []
+    other_sites = []
+    for item in split_items(unquoted):
+        match = _ITEM.fullmatch(item)
+        if not match:
             raise LabError(f"{item!r} is no item of -poseidon-apply-rewrites. Items look like R0_0 or PT1_2.")
-        site, unit, ordinal, name = parts.groups()
-        if site is None or site in sites:
-            is_g2 = site is None and name is None and unit == in_g2(unit)
-            pins.append(Pin(in_g2(unit), None if ordinal is None else int(ordinal), name, is_g2))
+        if match["site"] is None or match["site"] in site_names:
+            pins.append(_pin_of(match))
         else:
-            others.append(site)
-    if others and not pins:
-        raise LabError(f"This string is for the site {others[0]}, not for {next(iter(sites))}.")
+            other_sites.append(match["site"])
+    if other_sites and not pins:
+        raise LabError(f"This string is for the site {other_sites[0]}, not for {site_names[0]}.")
     return pins
+
+
+def _pin_of(item: re.Match[str]) -> Pin:
+    unit = in_g2(item["unit"])
+    if item["name"] is not None:
+        return Pin(unit, ordinal=None, name=item["name"], is_g2=False)
+    is_g2 = item["site"] is None and item["unit"] == unit
+    return Pin(unit, ordinal=int(item["ordinal"]), name=None, is_g2=is_g2)

@@ -6,7 +6,6 @@ sensitivities. Costs are summed over the whole profile and rounded to whole numb
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +15,10 @@ from poseidon_lab.candidates.units import NO_SUCH_UNIT, Candidate, Picks, Remark
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.edits import Replacement, converted, typed_operations
 from poseidon_lab.ir.expr import Expr, walk
-from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.subgraphs import Subgraph, exclusive_cone
 from poseidon_lab.ir.types import Type
+from poseidon_lab.ir.values import Value
 from poseidon_lab.options import Options
 from poseidon_lab.profiling import sweep
 from poseidon_lab.profiling.profile import Profile, gradient, total, total_sensitivity
@@ -27,7 +27,8 @@ from poseidon_lab.solve.pareto import Solution, pareto
 from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.upstream.boundary_casts import cast_shares
 from poseidon_lab.upstream.differences import differences
-from poseidon_lab.upstream.drop_rules import NOT_FINITE, SAMPLES, Judge
+from poseidon_lab.upstream.ordinals import with_ordinal
+from poseidon_lab.upstream.sampled_subgraph import NOT_FINITE, SAMPLES, SampledSubgraph
 
 
 class _Delta(NamedTuple):
@@ -38,6 +39,8 @@ class _Delta(NamedTuple):
 
 
 class PoseidonModel(Model):
+    """Predicts costs and errors by Poseidon's formulas, and shortlists what Poseidon's solver would keep."""
+
     def __init__(
         self,
         function: Function,
@@ -51,13 +54,13 @@ class PoseidonModel(Model):
         self.costs = costs
         self.subgraphs = subgraphs
         self._options = options
-        self._scale = total_sensitivity(profile)
-        if subgraphs and not 0 < self._scale < math.inf:
+        self._total_sensitivity = total_sensitivity(profile)
+        if subgraphs and not 0 < self._total_sensitivity < math.inf:
             raise LabError(
-                f"model='poseidon' divides by the sum of all sensitivities, which is {self._scale:g} here."
+                f"model='poseidon' divides by the sum of all sensitivities, which is {self._total_sensitivity:g} here."
             )
         samples = options.profile.num_samples or SAMPLES
-        self._judges = {subgraph: Judge(subgraph, profile, samples) for subgraph in subgraphs}
+        self._sampled = {subgraph: SampledSubgraph(subgraph, profile, samples) for subgraph in subgraphs}
         self._errors: dict[tuple[Value, Edit | None], float] = {}
         self._deltas: dict[tuple[Edit, frozenset[Value]], _Delta] = {}
 
@@ -66,7 +69,10 @@ class PoseidonModel(Model):
         return False
 
     def admit(self, candidates: Sequence[Candidate]) -> list[Candidate | Remark]:
-        """Keep those that upstream would keep. It counts only those, so a sweep's ordinal may change."""
+        """Put a remark in the place of each candidate that upstream would drop.
+
+        Upstream counts only those that it keeps, so the precision changes are numbered again.
+        """
         results: list[Candidate | Remark] = []
         kept_sweeps = {f"PT{number}": 0 for number in range(len(self.subgraphs))}
         for candidate in candidates:
@@ -74,7 +80,7 @@ class PoseidonModel(Model):
                 message = f"{candidate.name} was dropped, as upstream would: {reason}."
                 results.append(Remark(candidate.unit, "dropped", message, candidate.location))
             elif candidate.retyping:
-                results.append(replace(candidate, item=f"{candidate.unit}_{kept_sweeps[candidate.unit]}"))
+                results.append(with_ordinal(candidate, kept_sweeps[candidate.unit]))
                 kept_sweeps[candidate.unit] += 1
             else:
                 results.append(candidate)
@@ -91,16 +97,20 @@ class PoseidonModel(Model):
         edit = candidate.edit
         if edit is None or candidate.item is None:
             return candidate.why_not_exportable or NO_SUCH_UNIT
-        judge = self._judges[edit.subgraph]
+        sampled = self._sampled[edit.subgraph]
         if edit.replacement:
-            return "; ".join(judge.verdict(edit.replacement).objections)
-        if self._options.pricing.strict_mode and judge.overflows(edit):
+            return "; ".join(sampled.verdict(edit.replacement).objections)
+        if self._options.pricing.strict_mode and sampled.overflows(edit):
             return NOT_FINITE
-        return judge.why_unpriced
+        return sampled.why_unpriced
 
     def caveats(self, candidates: Sequence[Candidate]) -> list[str]:
         keep_never_run = self._options.profile.loose_coverage
-        return list(differences(self.function, self.profile, self.subgraphs, candidates, keep_never_run))
+        return list(
+            differences(
+                self.function, self.profile, self.subgraphs, candidates, keep_never_run=keep_never_run
+            )
+        )
 
     def cost(self, picks: Sequence[Candidate]) -> float:
         return sum(self._subgraph_cost(subgraph, _edits_of(subgraph, picks)) for subgraph in self.subgraphs)
@@ -109,6 +119,7 @@ class PoseidonModel(Model):
         return self._subgraph_cost(subgraph, [])
 
     def _subgraph_cost(self, subgraph: Subgraph, edits: Sequence[Edit]) -> float:
+        """Return what the subgraph costs in one call of the kernel, once these edits of it are made."""
         written = self._cost_in_formats(subgraph, {}, frozenset())
         return (written + sum(self._delta(edit, edits).cost for edit in edits)) / self.profile.calls
 
@@ -116,7 +127,10 @@ class PoseidonModel(Model):
         return sum(self.subgraph_error(subgraph, picks) for subgraph in self.subgraphs)
 
     def subgraph_error(self, subgraph: Subgraph, picks: Sequence[Candidate]) -> float:
-        """This does not add up deltas, in which a small error would be lost beside the large one that it replaces."""
+        """Return the sum of the errors of the subgraph's outputs. A rewritten output ignores a precision change.
+
+        This does not add up deltas, in which a small error would be lost beside the large one that it replaces.
+        """
         edits = _edits_of(subgraph, picks)
         retyping = next((edit for edit in edits if not edit.replacement), None)
         replaced = {edit.replacement.output: edit for edit in edits if edit.replacement}
@@ -127,21 +141,25 @@ class PoseidonModel(Model):
         return float(sum(errors))
 
     def _output_error(self, subgraph: Subgraph, output: Value, edit: Edit | None) -> float:
+        """Return what one output adds to the kernel's error, after the edit or, with None, as written."""
         if (output, edit) not in self._errors:
-            judge = self._judges[subgraph]
+            sampled = self._sampled[subgraph]
             if edit is None:
-                error = judge.written_error(output)
+                error = sampled.written_error(output)
             elif edit.replacement:
-                error = judge.verdict(edit.replacement).error
+                error = sampled.verdict(edit.replacement).error
             else:
-                error = judge.retyped_error(output, edit, self.costs.is_gpu)
+                error = sampled.retyped_error(output, edit, on_gpu=self.costs.is_gpu)
             # Without a gradient, even an infinite error counts for nothing.
             weight = gradient(self.profile, output)
-            self._errors[output, edit] = weight * error / self._scale if weight else 0.0
+            self._errors[output, edit] = weight * error / self._total_sensitivity if weight else 0.0
         return self._errors[output, edit]
 
     def _delta(self, edit: Edit, others: Sequence[Edit]) -> _Delta:
-        """A precision change leaves out the outputs that `others`, of the same subgraph, replace."""
+        """Return what an edit adds to the cost and the error, beside `others` of the same subgraph.
+
+        A precision change leaves out the outputs that those replace.
+        """
         subgraph = edit.subgraph
         replaced: frozenset[Value] = frozenset()
         if not edit.replacement:
@@ -161,7 +179,10 @@ class PoseidonModel(Model):
         return self._deltas[edit, replaced]
 
     def _cost_of_replacing(self, replacement: Replacement) -> float:
-        """The new expression is paid in full, and only operations that no other output needs are saved."""
+        """Return what a rewrite adds to the cost of the whole profile.
+
+        The new expression is paid in full, and only operations that no other output needs are saved.
+        """
         subgraph = replacement.subgraph
         erased = exclusive_cone(subgraph, replacement.output)
         gone = [instr for instr in subgraph.operations if instr.value in erased]
@@ -171,7 +192,10 @@ class PoseidonModel(Model):
     def _cost_in_formats(
         self, subgraph: Subgraph, formats: Mapping[Value, Type], replaced: frozenset[Value]
     ) -> float:
-        """Return the cost of the outputs that are not replaced. Upstream counts all as often as the first runs."""
+        """Return the cost of the outputs that are not replaced, with new `formats`, over the whole profile.
+
+        Upstream counts every operation as often as the subgraph's first output ran.
+        """
         exprs = typed_operations(subgraph, formats, list(replaced))
         roots = [
             converted(exprs[output], output.type) for output in subgraph.outputs if output not in replaced
@@ -180,7 +204,10 @@ class PoseidonModel(Model):
         return self._executions(subgraph.outputs[0]) * self._price(walk(*roots), shares)
 
     def _price(self, nodes: Iterable[Expr], shares: Mapping[Expr, float]) -> float:
-        """Both arms of an `if` are paid. `shares` has the nodes that run less often than the rest."""
+        """Return the price of computing each node once. Both arms of an `if` are paid.
+
+        For a node that runs less often than the rest, `shares` has the part of its price that is paid.
+        """
         return sum(
             self.costs.price(node.op, node.type, node.args[0].type) * shares.get(node, 1.0)
             for node in nodes
@@ -214,11 +241,12 @@ class PoseidonModel(Model):
             for candidate in alternatives:
                 if candidate.edit and fits_with(candidate, entry.picks):
                     delta = self._delta(candidate.edit, _edits_of(candidate.edit.subgraph, entry.picks))
-                    if min(delta) < 0:
+                    if min(delta.cost, delta.error) < 0:
                         extended.append(entry + Solution((candidate,), delta.cost, delta.error))
         return extended
 
     def _undominated(self, table: Sequence[Solution[Candidate]]) -> list[Solution[Candidate]]:
+        """Return the entries on the Pareto front of cost and error."""
         costs = np.array([entry.cost for entry in table])
         errors = np.nan_to_num([self.error(entry.picks) for entry in table], nan=np.inf)
         return [table[position] for position in pareto(costs, errors)]

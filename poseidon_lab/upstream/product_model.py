@@ -16,18 +16,23 @@ _DEFAULT_CONFIDENCE = 0.95
 
 
 class PoseidonWithProducts(WithProducts[PoseidonModel]):
+    """Adds the costs and errors of raised products to those of Poseidon's model, by Poseidon's rules."""
+
     confidences = (0.5, _DEFAULT_CONFIDENCE, 1.0)
-    # This is upstream's own margin.
+    # Upstream takes schemes whose prices are within this factor for equally cheap.
     tie = 1.006
 
     def __init__(self, inner: PoseidonModel, candidates: Sequence[Candidate]) -> None:
         super().__init__(inner)
-        # A product's lone fma is in no subgraph, so the sum over subgraphs leaves it out.
         nests = {change.nest.header: change.nest for change in raisings(candidates).values()}.values()
-        counted = [each for each in inner.subgraphs if any(each.members <= nest.values for nest in nests)]
-        self._uncounted = sum(map(self._cost_of_loops, nests)) - sum(map(inner.subgraph_cost, counted))
+        in_nests = [each for each in inner.subgraphs if any(each.members <= nest.values for nest in nests)]
+        # The inner model prices only subgraphs, and a lone operation, such as a product's fma, is in none.
+        self._cost_outside_subgraphs = sum(map(self._cost_of_loops, nests)) - sum(
+            map(inner.subgraph_cost, in_nests)
+        )
 
     def _cost_of_loops(self, nest: ProductNest) -> float:
+        """Return what the arithmetic of a product's loops, as written, costs in one call of the kernel."""
         costs = []
         for instr in nest.instrs:
             if instr.op in OPERATORS:
@@ -36,14 +41,17 @@ class PoseidonWithProducts(WithProducts[PoseidonModel]):
         return sum(costs)
 
     def _cost_with_loops(self, others: Sequence[Candidate]) -> float:
-        return self.inner.cost(others) + self._uncounted
+        return self.inner.cost(others) + self._cost_outside_subgraphs
 
     def _cost_of_raising(self, change: Raising) -> float:
-        """A price is relative to a binary64 product, but upstream applies it to loops of any format."""
+        """Return what the product costs more than its loops.
+
+        A scheme's price is relative to binary64 loops, but upstream applies it to loops of any format.
+        """
         return (change.price - 1) * self._cost_of_loops(change.nest)
 
     def error(self, picks: Sequence[Candidate], confidence: float | None = None) -> float:
-        """Upstream holds each product and the rest of the kernel to tau separately, so the largest counts."""
+        """Return the largest error of any product or of the rest, since upstream holds each to tau separately."""
         confidence = confidence or _DEFAULT_CONFIDENCE
         of_products = [at_confidence(change.errors, confidence) for change in raisings(picks).values()]
         return max([self._error_outside_products(self.inner.subgraphs, picks), *of_products])

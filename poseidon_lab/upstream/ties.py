@@ -12,10 +12,10 @@ from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.profiling import sweep
 from poseidon_lab.profiling.profile import Profile, sensitivity, total, with_sensitivities
 
-# G2 sorts equal sensitivities in no fixed order, and G4 takes those that rounding could explain for equal.
-# For up to 10**9 executions that is less than this relative distance.
+# Sensitivities within this relative distance are a tie. G2 sorts equal ones in no fixed order. G4 takes two for equal
+# if the rounding of their sums could explain the difference, which for up to 10**9 executions is less than this.
 _TIE = 5e-7
-# Far below any real sensitivity, and far enough above zero to take those steps.
+# A sensitivity of 0 is raised to this, so that relative steps can part it from the next. It is far below any real one.
 _LEAST_SENSITIVITY = 1e-290
 
 

@@ -2,9 +2,12 @@ import math
 import warnings
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import explore
 
 import poseidon_lab as lab
+from poseidon_lab.upstream.pins import Pin, read_pins
 
 
 def kernel(x, y):
@@ -56,7 +59,30 @@ def test_what_upstream_cannot_express_raises(study):
         ("R2_99", "no candidate R2_99.*needs the export's folder"),
     ],
 )
-def test_bad_strings(text, message):
-    study = explore(kernel, {"x": lab.log_uniform(1e-9, 1), "y": lab.log_uniform(1, 1e9)})
+def test_bad_strings(study, text, message):
     with pytest.raises(lab.LabError, match=message):
         study.apply(text)
+
+
+@settings(max_examples=40)
+@given(
+    kind=st.sampled_from([("R", "R"), ("A", "R"), ("PT", "PT"), ("P", "PT"), ("M", "M")]),
+    number=st.integers(0, 99),
+    site=st.sampled_from(["", "f:", "space::f:"]),
+    selector=st.integers(0, 99)
+    | st.sampled_from(["All FP64(0%) + FP32(100%)", "(array<binary64:binary64> v0 v1)"]),
+)
+def test_an_item_of_any_generation_is_read_in_the_spelling_of_g2(kind, number, site, selector):
+    written, in_g2 = kind
+    if isinstance(selector, int):
+        item = f"{site}{written}{number}_{selector}"
+        expected = Pin(f"{in_g2}{number}", selector, None, is_g2=not site and written == in_g2)
+    else:
+        item = f"{site}{written}{number}={selector}"
+        expected = Pin(f"{in_g2}{number}", None, selector, is_g2=False)
+    assert read_pins(f" {item} ,, other:PT0_0", ["f", "space::f"]) == [expected]
+
+
+def test_a_string_for_another_site_is_refused():
+    with pytest.raises(lab.LabError, match="for the site other, not for f"):
+        read_pins("other:PT0_0", ["f", "g"])

@@ -104,6 +104,15 @@ def test_a_rewrite_of_another_kernel_warns():
         study.apply("R0=(*.f64 v0 v0)")
 
 
+def test_each_warning_points_at_the_users_line(tmp_path):
+    study = explore(log_gap, INPUTS, enable_rewrites=False)
+    study._state.findings = study._state.findings.with_remarks(Remark("R0", INCOMPLETE, "Time was up."))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        text = study.apply("R0=(*.f64 v0 v0)").apply_rewrites
+        study.apply(text).export(tmp_path)
+    assert [warning.filename for warning in caught] == [__file__] * 4
+
+
 def test_kernels_of_one_name_have_no_joint_string():
     studies = [explore(log_gap, INPUTS, enable_rewrites=False) for _ in range(2)]
     with pytest.raises(lab.LabError, match="Several kernels are called log_gap"):
