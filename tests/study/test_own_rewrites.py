@@ -132,7 +132,8 @@ def test_a_removed_rewrite_is_used_no_more(study):
     rough = quietly_added(study, ROUGH)
     (row,) = stable.rows
     others = study.candidates.drop(row)
-    string, source = string_of(rough), stable.source("c")
+    string = string_of(rough)
+    source = stable.source("c")
     assert stable in study.frontier
 
     study.remove_rewrite(row)

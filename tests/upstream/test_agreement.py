@@ -134,7 +134,8 @@ def test_expansion3_tau_nvptx(tmp_path):
     assert two.pick(tau=1e-16) == two.baseline
     with pytest.warns(lab.LabWarning, match="near upstream's, not equal"):
         three = modelled(kernel, inputs, expansion_components=3, **options)
-    tight, loose = three.pick(tau=1e-16), three.pick(tau=1e-15)
+    tight = three.pick(tau=1e-16)
+    loose = three.pick(tau=1e-15)
     assert (tight.apply_rewrites, name_of(tight)) == ("PT0_3", ["All FP64(0%) + Expansion3(100%)"])
     assert (loose.apply_rewrites, name_of(loose)) == ("PT0_1", ["All FP64(0%) + Expansion2(100%)"])
     assert loose.predicted_error == pytest.approx(4.224080e-16, rel=0.25, abs=0)
@@ -159,7 +160,8 @@ def test_tau_ladder_nvptx(tmp_path):
     head = "__global__ void run(const double *x, const double *y, double *out)"
     kernel = loaded(tmp_path, f"{head} {{ {CHAIN_OF_FMAS} out[i] = fourth * second + third; }}", ".cu")
     study = modelled(kernel, fma_inputs(), launch=(4, 64), cost_model=gpu_prices(), **ONE_SWEEP_EACH)
-    loose, tight = study.pick(tau=1e-7), study.pick(tau=1e-12)
+    loose = study.pick(tau=1e-7)
+    tight = study.pick(tau=1e-12)
     assert (name_of(loose), printed(loose.predicted_error)) == ([ALL_FP32], "1.428768e-08")
     assert name_of(tight) == ["All FP64(0%) + Expansion2(100%)"]
     assert printed(study.baseline.predicted_error) == "2.164332e-17"

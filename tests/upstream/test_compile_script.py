@@ -57,7 +57,8 @@ def compile_with(export, **variables):
     compiler = export.folder.parent / "compiler"
     compiler.write_text(f"#!{sys.executable}\n{COMPILER}")
     compiler.chmod(0o755)
-    output, log = export.folder.parent / "gap.o", export.folder.parent / "log"
+    output = export.folder.parent / "gap.o"
+    log = export.folder.parent / "log"
     environment = os.environ | {"CLANG": str(compiler), "POSEIDON_PLUGIN": "plugin.so"} | variables
     command = [export.folder / "compile.sh", "-o", output, f"--log={log}"]
     return subprocess.run(command, env=environment, capture_output=True, text=True), output, log

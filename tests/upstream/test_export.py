@@ -1,5 +1,6 @@
 import json
 import math
+import operator
 import os
 import re
 import subprocess
@@ -31,15 +32,14 @@ _SYMBOLS = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "<": "lt", "<=":
 
 def value_of(answer, **variables):
     """Reads an answer by the grammar that Poseidon accepts, and evaluates it in mpmath."""
-    import operator
-
     functions = {symbol: getattr(operator, name) for symbol, name in _SYMBOLS.items()}
     functions |= {"neg": operator.neg, "fma": lambda a, b, c: a * b + c, "pow": mpmath.power, "fabs": abs}
     functions |= {"if": lambda c, a, b: a if c else b}
     values = dict(variables)
 
     def keep(value):
-        values[name := f"v{len(values) + 100}"] = value
+        name = f"v{len(values) + 100}"
+        values[name] = value
         return name
 
     def call(found):
@@ -94,7 +94,8 @@ def test_the_replaying_stand_in(tmp_path):
 
 
 def test_the_live_stand_in(tmp_path, monkeypatch):
-    (costs := tmp_path / "costs.csv").write_text(COSTS.to_csv())
+    costs = tmp_path / "costs.csv"
+    costs.write_text(COSTS.to_csv())
     monkeypatch.setenv("POSEIDON_COST_MODEL", str(costs))
     both = "(let* ((t1 (sqrt v0))) (array (- (sqrt (+ v0 v1)) t1) (* t1 v1)))"
     bodies = [("binary64", GAP.format("v0", "v1")), ("binary32", GAP.format("v0", "v1")), ("binary64", both)]
@@ -142,9 +143,11 @@ def test_a_python_kernel_gets_marked_source_and_its_profile(tmp_path):
 
 
 def test_the_command_line_quotes_paths(tmp_path):
-    (folder := tmp_path / "it's $(a) b").mkdir()
+    folder = tmp_path / "it's $(a) b"
+    folder.mkdir()
     export = explore(loaded(folder, GAP_C), GAP_INPUTS).apply("PT0_0").export(folder / "out put", "G3")
-    (clang := tmp_path / "clang").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    clang = tmp_path / "clang"
+    clang.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
     clang.chmod(0o755)
     environment = {"CLANG": str(clang), "POSEIDON_PLUGIN": "/a b.so"}
     run = subprocess.run([export.folder / "compile.sh"], env=environment, capture_output=True, text=True)
@@ -201,8 +204,10 @@ def test_an_export_of_each_format_opens_in_a_study_that_lacks_its_rewrite(number
 
 
 def test_the_command_exports(tmp_path, capsys):
-    (source := tmp_path / "gap.c").write_text(GAP_C)
-    (costs := tmp_path / "costs.csv").write_text(COSTS.to_csv())
+    source = tmp_path / "gap.c"
+    source.write_text(GAP_C)
+    costs = tmp_path / "costs.csv"
+    costs.write_text(COSTS.to_csv())
     args = [source, "-i", "x=10:1e10", "-i", "h=1:2", "--cost-model", costs, "--export", tmp_path / "out"]
     with warnings.catch_warnings():
         assert main(["explore", *map(str, args)]) == 0

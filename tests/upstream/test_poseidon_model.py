@@ -34,7 +34,8 @@ def test_the_wave_sweeps():
     study = wave(enable_rewrites=False)
     assert study.profile.to_frame()["sum_sens"].sum() == pytest.approx(2609.436, abs=1e-3)
     assert study.baseline.predicted_error == pytest.approx(7.1e-18, rel=0.01, abs=0)
-    narrow, mostly_wide = study.apply("PT0_0"), study.apply("PT0_5")
+    narrow = study.apply("PT0_0")
+    mostly_wide = study.apply("PT0_5")
     assert (narrow.cost, f"{narrow.predicted_error:.5e}") == (10 / 32, "1.24440e-08")
     assert (mostly_wide.cost, f"{mostly_wide.predicted_error:.1e}") == (31 / 32, "1.1e-09")
     assert mostly_wide.candidates["name"].item() == "All FP64(90%) + FP32(10%)"
@@ -51,7 +52,8 @@ def test_the_wave_at_tau():
 
 def test_the_cancellation_report(tmp_path):
     (part,) = json.loads(upstream_file("cancellation.explain.json").read_text())["subgraphs"]
-    lo, hi = part["inputs"][0]["min"], part["inputs"][0]["max"]
+    lo = part["inputs"][0]["min"]
+    hi = part["inputs"][0]["max"]
 
     def kernel(x):
         return (1 - math.cos(x)) / (x * x)
@@ -62,7 +64,8 @@ def test_the_cancellation_report(tmp_path):
         fields |= {"SumGrad": op["gradient"], "Exec": op["executions"], "NumOperands": arity}
         fields |= {f"Operand[{i}]": [lo, hi] for i in range(arity)}
         lines += [str(slot), *(f"\t{key} = {value}" for key, value in fields.items())]
-    (path := tmp_path / "kernel.fpprofile").write_text("\n".join(lines))
+    path = tmp_path / "kernel.fpprofile"
+    path.write_text("\n".join(lines))
     study = as_written(kernel, profile=path, model="poseidon", num_samples=256)
     assert study.baseline.predicted_error == pytest.approx(2.770306794452491e-10, rel=1e-9, abs=0)
     with pytest.warns(lab.LabWarning, match="not the same"):
