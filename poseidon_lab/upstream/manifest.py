@@ -87,7 +87,10 @@ def manifest_of(
 
 def is_folder(given: str | PathLike[str]) -> bool:
     """Whether what the user passed to `study.apply` stands for an export's folder, and not for a string of items."""
-    return not isinstance(given, str) or os.path.isdir(user_path(given))
+    if not isinstance(given, str):
+        return True
+    # The empty string is the baseline's, although as a path it would be the current folder.
+    return given != "" and os.path.isdir(user_path(given))
 
 
 @dataclass(frozen=True)

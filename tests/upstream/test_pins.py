@@ -45,6 +45,10 @@ def test_the_baseline_warns_that_an_empty_string_means_solve(study):
         assert study.baseline.apply_rewrites == ""
 
 
+def test_the_empty_string_is_read_as_the_baseline(study):
+    assert study.apply("") == study.baseline
+
+
 def test_what_upstream_cannot_express_raises(study):
     with pytest.raises(lab.LabError, match="cannot be exported.*exportable=True"):
         _ = study.apply(study.candidates.query("not exportable").index[0]).apply_rewrites
