@@ -1,6 +1,7 @@
 """On generated kernels, no point of the frontier fails, or branches otherwise, where the baseline does not.
 
-Set POSEIDON_LAB_SEEDS to a range such as 0:2000 to try more kernels.
+Set POSEIDON_LAB_SEEDS to a range such as 0:2000 to try more kernels. They are drawn by seed and not by Hypothesis,
+which would spend many of so few cases on repeats and small variations, and is too slow to shrink a whole study.
 """
 
 import os
@@ -79,28 +80,39 @@ def unoptimized(choice):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_choice_adds_no_failure_and_takes_the_same_path(seed):
-    inputs, rng = generated_kernels.inputs(seed), np.random.default_rng(seed)
+    inputs = generated_kernels.inputs(seed)
     kernel = lab.kernel(with_path(generated_kernels.source(seed)), name="kernel")
     study = explore(kernel, inputs, two_tier_step=50, enable_three_tier=False, **options_for(seed))
     assert "original" not in set(study.remarks.kind)
-    baseline, n = unoptimized(study.baseline), inputs["n"]
-    drawn = arguments(inputs, rng, 128)
-    near = beside_thresholds(baseline, {name: column[:32] for name, column in drawn.items()}, n)
-    points = {name: np.concatenate([own[name] for own in (drawn, *near)]) for name in drawn}
-    points["x"][0] = np.nan
-    if stops_at_the_first(baseline, points, n):
-        points = {name: column[1:] for name, column in points.items()}
+    baseline = unoptimized(study.baseline)
+    n = inputs["n"]
+    points = hard_points(baseline, inputs, np.random.default_rng(seed))
     expected = baseline(**points, n=n)
     # Made-up prices keep most narrow formats off the frontier, so the widest changes are tried as well.
     candidates = list(enumerate(study._state.findings.candidates))
-    widest = {own.unit: row for row, own in reversed(candidates) if own.kind == "precision"}
+    widest = {candidate.unit: row for row, candidate in reversed(candidates) if candidate.kind == "precision"}
     others = [study.apply(list(widest.values()))]
     for position, choice in enumerate([*study.frontier, *others]):
-        got = (choice.jit() if position == seed % 8 == 0 else unoptimized(choice))(**points, n=n)
+        # Optimizing is slow, so only the first choice of every eighth kernel gets it.
+        is_optimized = position == 0 and seed % 8 == 0
+        compiled = choice.jit() if is_optimized else unoptimized(choice)
+        got = compiled(**points, n=n)
         np.testing.assert_array_equal(got[0], expected[0], err_msg=repr(choice))
-        for ours, theirs in zip(got[1:], expected[1:]):
-            assert np.isfinite(ours[np.isfinite(theirs)]).all(), choice
-            assert np.isnan(ours[np.isnan(theirs)]).all(), choice
+        for changed, as_written in zip(got[1:], expected[1:]):
+            assert np.isfinite(changed[np.isfinite(as_written)]).all(), choice
+            assert np.isnan(changed[np.isnan(as_written)]).all(), choice
+
+
+def hard_points(baseline, inputs, rng):
+    """Returns drawn and special points, neighbours across thresholds, and a NaN unless that stops the baseline."""
+    n = inputs["n"]
+    drawn = arguments(inputs, rng, 128)
+    near = beside_thresholds(baseline, {name: column[:32] for name, column in drawn.items()}, n)
+    points = {name: np.concatenate([group[name] for group in (drawn, *near)]) for name in drawn}
+    points["x"][0] = np.nan
+    if stops_at_the_first(baseline, points, n):
+        return {name: column[1:] for name, column in points.items()}
+    return points
 
 
 def stops_at_the_first(baseline, points, n):

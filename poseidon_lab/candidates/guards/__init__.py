@@ -1,1 +1,11 @@
-"""What keeps a choice from failing, or deciding otherwise, where the kernel as written does not."""
+"""Guards keep a choice from failing, or deciding otherwise, where the kernel as written does not.
+
+The entry point is `guarding.Guarding.applied`, which applies picks together with their guards:
+
+- `decisions` has comparisons, indices and roundings read values that are computed as written, and `radii` makes
+  that cheaper for a cut-off on a distance.
+- `replacements` makes a rewritten expression keep the roundings and the NaNs of the one that it replaces.
+- `limits` works out the ranges that arguments and results must stay in, with the interval arithmetic of `ranges`.
+- `restart` runs a whole call again as written if it breaks a limit. Where a kernel cannot be run twice, `local`
+  computes only the failing value again.
+"""

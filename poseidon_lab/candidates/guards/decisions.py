@@ -1,6 +1,11 @@
-"""Comparisons, indices and roundings read the values that the kernel as written would give them.
+"""Makes a kernel's decisions read the values that the kernel as written would give them.
 
-A changed value that reaches a decision is computed a second time, as written. That copy is its shadow.
+A decision is an instruction whose result can jump when a floating-point operand changes in its last bit: a
+comparison, a conversion to an integer, or a rounding such as `floor`. A changed value that reaches a decision is
+computed a second time, as written, and the decision reads that copy. The copy is called the value's shadow.
+
+The shadows needed are the forward slice of the changed values, intersected with the backward slice of the
+decisions (Weiser, "Program Slicing", 1981). An array counts as one value.
 """
 
 from collections.abc import Iterable, Iterator
@@ -8,150 +13,190 @@ from dataclasses import replace
 
 from poseidon_lab.candidates.guards.radii import without_roots
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import Const, Function, Instr, Operand, Value
-from poseidon_lab.ir.operators import COMPARISONS, ROUNDINGS
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import (
+    Alloca,
+    Call,
+    Cast,
+    Comparison,
+    Instr,
+    Load,
+    Logic,
+    Return,
+    Select,
+    Store,
+)
+from poseidon_lab.ir.operators import ROUNDINGS
 from poseidon_lab.ir.types import I64
-
-_LOGIC = ("and", "or", "not")
+from poseidon_lab.ir.values import Const, Operand, Value
 
 
 def roundings_of(function: Function) -> frozenset[Value]:
+    """Return the results of those decisions that give a float, such as `floor` and `fmod`."""
     return frozenset(instr.value for instr in function.instructions() if _is_rounding(instr, function))
+
+
+def is_decision(instr: Instr, function: Function) -> bool:
+    """Whether the instruction's result can jump when a floating-point operand changes in its last bit."""
+    match instr:
+        case Comparison():
+            return instr.left.type.is_float and not _only_selects_an_extreme(instr, instr.value, function)
+        case Cast():
+            return instr.operand.type.is_float and instr.value.type is I64
+        case _:
+            return _is_rounding(instr, function)
 
 
 def _is_rounding(instr: Instr, function: Function) -> bool:
     """Whether it is a floating-point operation that decides. Taking a computed value's sign counts as one."""
-    if instr.op != "copysign":
-        return instr.op in ROUNDINGS
-    source = _definition(instr.args[1], function)
+    if instr.op == "copysign":
+        _, sign = instr.args
+        return _has_computed_sign(sign, function)
+    return instr.op in ROUNDINGS
+
+
+def _has_computed_sign(operand: Operand, function: Function) -> bool:
+    """Whether a change could flip the operand's sign. None can for a constant, an argument or a read-only array."""
+    source = function.definition_of(operand)
     while source and source.op in ("neg", "cast"):
-        source = _definition(source.args[0], function)
-    if source and source.op == "load" and isinstance(array := source.args[0], Value):
-        return any(_stores_into(user, array) for user in function.users[array])
+        source = function.definition_of(source.args[0])
+    if isinstance(source, Load) and isinstance(source.pointer, Value):
+        return bool(stores_into(source.pointer, function))
     return source is not None
 
 
-def _definition(operand: Operand, function: Function) -> Instr | None:
-    return function.definition.get(operand) if isinstance(operand, Value) else None
+def _only_selects_an_extreme(comparison: Comparison, condition: Value, function: Function) -> bool:
+    """Whether `condition`, which stems from the comparison, only serves a minimum or a maximum of its operands.
 
-
-def is_decision(instr: Instr, function: Function) -> bool:
-    if not instr.args or not instr.args[0].type.is_float:
-        return False
-    if instr.op in COMPARISONS:
-        return not _picks_an_extreme(instr, instr.value, function)
-    if instr.op == "cast":
-        return instr.value.type is I64
-    return _is_rounding(instr, function)
-
-
-def _picks_an_extreme(comparison: Instr, condition: Value, function: Function) -> bool:
-    """Whether it only serves a minimum or a maximum, whose result hardly moves if it goes the other way."""
+    Such a result hardly moves if the comparison goes the other way.
+    """
     for user in function.users[condition]:
-        if user.op in _LOGIC:
-            harmless = _picks_an_extreme(comparison, user.value, function)
-        elif user.op != "select":
-            harmless = False
-        elif comparison.op == "ne" and comparison.args[0] == comparison.args[1]:
-            # NumPy's maximum tests for NaN in order to pass it on.
-            harmless = user.args[1] == comparison.args[0]
-        else:
-            harmless = set(user.args[1:]) == set(comparison.args)
-        if not harmless:
+        match user:
+            case Logic():
+                is_harmless = _only_selects_an_extreme(comparison, user.value, function)
+            case Select() if comparison.op == "ne" and comparison.left == comparison.right:
+                # NumPy's maximum tests for NaN in order to pass it on.
+                is_harmless = user.if_true == comparison.left
+            case Select():
+                is_harmless = {user.if_true, user.if_false} == {comparison.left, comparison.right}
+            case _:
+                is_harmless = False
+        if not is_harmless:
             return False
     return True
 
 
+def stores_into(array: Value, function: Function) -> list[Store]:
+    """Return the instructions that write to the array. There are none if the value is no array."""
+    return [user for user in function.users[array] if isinstance(user, Store) and user.pointer == array]
+
+
 def affected(function: Function, changed: Iterable[Value]) -> set[Value]:
-    """The values and arrays that the changed values flow into, up to but without the decisions."""
-    found = set(changed)
-    pending = list(found)
+    """Return the changed values, and all values and arrays that they flow into without passing a decision."""
+    reached = set(changed)
+    pending = list(reached)
     while pending:
         for user in function.users[pending.pop()]:
-            reached = user.args[0] if user.op == "store" else user.result
-            if isinstance(reached, Value) and reached not in found and not is_decision(user, function):
-                found.add(reached)
-                pending.append(reached)
-    return found
+            written = user.pointer if isinstance(user, Store) else user.result
+            if isinstance(written, Value) and written not in reached and not is_decision(user, function):
+                reached.add(written)
+                pending.append(written)
+    return reached
 
 
 def decisions_on(function: Function, values: set[Value]) -> list[Instr]:
+    """Return the decisions that have one of the values as an operand, in program order."""
     readers = (instr for instr in function.instructions() if not values.isdisjoint(instr.args))
     return [instr for instr in readers if is_decision(instr, function)]
 
 
 def feeding_results(function: Function) -> set[Value]:
-    """The values that reach a result or an array otherwise than through a decision."""
-    found: set[Value] = set()
-    pending = [arg for instr in function.instructions() if instr.op in ("ret", "store") for arg in instr.args]
+    """Return the computed values that reach a result or an array without passing a decision."""
+    outputs = [instr for instr in function.instructions() if isinstance(instr, Return | Store)]
+    pending = [arg for instr in outputs for arg in instr.args]
+    feeding: set[Value] = set()
     while pending:
         value = pending.pop()
-        if isinstance(value, Const) or value in found:
+        if isinstance(value, Const) or value in feeding:
             continue
         source = function.definition.get(value)
         if source and not is_decision(source, function):
-            found.add(value)
+            feeding.add(value)
             pending += source.args
-    return found
+    return feeding
 
 
 def with_shadows(function: Function, changed: Iterable[Value]) -> Function:
-    """The same function, in which no decision depends on the `changed` values any more."""
+    """Return an equivalent function in which no decision depends on the `changed` values.
+
+    The shadows have new ids, so changes that are applied afterwards do not reach them.
+    """
     differing = affected(function, changed)
     decisions = decisions_on(function, differing)
     if not decisions:
         return function
-    needed = _read_by(decisions, differing, function)
+    needed = _backward_slice(decisions, differing, function)
     builder = Builder.extending(function)
-    shadows: dict[Operand, Value] = {}
-    for value in sorted(needed, key=lambda value: value.id):
-        if _can_be_copied(value, function):
-            shadows[value] = builder.value(value.type)
-            if value.id in function.names:
-                builder.name(shadows[value], f"{function.names[value.id]}_as_written")
-    deciding = {instr.value for instr in decisions}
+    shadows = _new_shadows(builder, needed, function)
+    decided = {instr.value for instr in decisions}
 
-    def on_shadows(instr: Instr) -> Instr:
+    def reading_shadows(instr: Instr) -> Instr:
         return instr.with_args(shadows.get(arg, arg) for arg in instr.args)
 
-    def change(instr: Instr) -> Iterator[Instr]:
-        if instr.result in deciding:
-            yield on_shadows(instr)
-        elif instr.op == "store" and instr.args[0] in needed:
-            # An array that has no shadow must itself hold the values as written.
-            if instr.args[0] in shadows:
+    def shadowed(instr: Instr) -> Iterator[Instr]:
+        if instr.result in decided:
+            yield reading_shadows(instr)
+        elif isinstance(instr, Store) and instr.pointer in needed:
+            # An array with a shadow gets both stores. One without must itself hold the values as written.
+            if instr.pointer in shadows:
                 yield instr
-            yield on_shadows(instr)
+            yield reading_shadows(instr)
         else:
             yield instr
             if instr.result in shadows:
-                yield replace(on_shadows(instr), result=shadows[instr.value])
+                yield replace(reading_shadows(instr), result=shadows[instr.value])
 
-    return without_roots(replace(function.map_instructions(change), names=builder.names), deciding)
+    function = replace(function.map_instructions(shadowed), names=builder.names)
+    return without_roots(function, decided)
 
 
-def _read_by(decisions: Iterable[Instr], differing: set[Value], function: Function) -> set[Value]:
-    """Those of the `differing` values and arrays that the decisions depend on."""
-    found: set[Value] = set()
+def _backward_slice(decisions: Iterable[Instr], differing: set[Value], function: Function) -> set[Value]:
+    """Return those of the `differing` values and arrays that the decisions depend on."""
+    needed: set[Value] = set()
     pending = [arg for instr in decisions for arg in instr.args]
     while pending:
         value = pending.pop()
-        if isinstance(value, Const) or value not in differing or value in found:
+        if isinstance(value, Const) or value not in differing or value in needed:
             continue
-        found.add(value)
+        needed.add(value)
         if value in function.definition:
             pending += function.definition[value].args
-        pending += [user.args[2] for user in function.users[value] if _stores_into(user, value)]
-    return found
+        pending += [store.stored for store in stores_into(value, function)]
+    return needed
 
 
-def _stores_into(instr: Instr, array: Value) -> bool:
-    return instr.op == "store" and instr.args[0] == array
+def _new_shadows(builder: Builder, values: set[Value], function: Function) -> dict[Operand, Value]:
+    """Make a new value, named after the old one, for each of the values that can be copied."""
+    shadows: dict[Operand, Value] = {}
+    for value in sorted(values, key=lambda value: value.id):
+        if not _can_be_copied(value, function):
+            continue
+        shadows[value] = builder.value(value.type)
+        if value.id in function.names:
+            builder.name(shadows[value], f"{function.names[value.id]}_as_written")
+    return shadows
 
 
 def _can_be_copied(value: Value, function: Function) -> bool:
-    """There is no room for a copy of an argument's array, and a matrix product would not fill a copy."""
-    if value not in function.definition or function.definition[value].op == "product":
-        return False
-    is_array = function.definition[value].op == "alloca"
-    return not (is_array and any(user.op == "product" for user in function.users[value]))
+    """Whether the value can have a shadow.
+
+    There is no room for a copy of an argument's array. A routine is called only once, so it would not fill a copy
+    of a local array either.
+    """
+    match function.definition.get(value):
+        case None | Call():
+            return False
+        case Alloca():
+            return not any(isinstance(user, Call) for user in function.users[value])
+        case _:
+            return True

@@ -1,61 +1,80 @@
-"""A square root is compared with a constant by comparing its operand, which decides alike to the last bit.
+"""Compares a square root with a constant by comparing its operand, which decides alike to the last bit.
 
-Cut-offs on a distance are common, and this spares their shadow its dearest operation.
+Cut-offs on a distance are common, and this spares their shadow its dearest operation. It is exact because a
+correctly rounded root never falls as its operand grows, so there is one least operand whose root passes the limit.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Container
 
 import numpy as np
 
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.function import Const, Function, Instr, Value
-from poseidon_lab.ir.instructions import Comparison, Logic
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import Comparison, Instr, Logic
 from poseidon_lab.ir.types import BOOL
+from poseidon_lab.ir.values import Const, Value
 
+# This gives the comparison that decides alike when the operands are swapped.
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+# A limit stays this factor away from the roots of the format's extremes, so that the floats round its square
+# are all normal.
+_MARGIN = 4
 
 
 def without_roots(function: Function, decisions: Container[Value]) -> Function:
+    """Rewrite those of the `decisions` that compare a square root with a constant. The root may be left dead."""
     builder = Builder.extending(function)
 
-    def change(instr: Instr) -> Iterator[Instr]:
-        if instr.result not in decisions or instr.op not in _MIRRORED:
-            yield instr
-            return
-        op, (root, limit) = instr.op, instr.args
-        if isinstance(root, Const):
-            op, root, limit = _MIRRORED[op], limit, root
-        source = function.definition.get(root) if isinstance(root, Value) else None
-        if not (source and source.op == "sqrt" and isinstance(limit, Const) and _can_be_squared(limit)):
-            yield instr
-            return
-        square = source.args[0]
-        least = _least_square(limit, is_beyond=op in ("le", "gt"))
-        if op in ("gt", "ge"):
-            yield Comparison("ge", (square, least), instr.result, location=instr.location, flags=instr.flags)
-            return
-        # The root of a negative number is NaN, which is below nothing.
-        below = Comparison("lt", (square, least), builder.value(BOOL), location=instr.location)
-        real = Comparison(
-            "ge", (square, Const(0.0, square.type)), builder.value(BOOL), location=instr.location
-        )
-        both = Logic(
-            "and", (below.value, real.value), instr.result, location=instr.location, flags=instr.flags
-        )
-        yield from (below, real, both)
+    def rewritten(instr: Instr) -> list[Instr]:
+        if isinstance(instr, Comparison) and instr.result in decisions and instr.op in _MIRRORED:
+            return _comparing_squares(instr, function, builder)
+        return [instr]
 
-    return function.map_instructions(change)
+    return function.map_instructions(rewritten)
+
+
+def _comparing_squares(comparison: Comparison, function: Function, builder: Builder) -> list[Instr]:
+    """Return instructions that decide alike without the root, or the comparison itself if it has another form."""
+    op = comparison.op
+    root, limit = comparison.args
+    if isinstance(root, Const):
+        op = _MIRRORED[op]
+        root, limit = limit, root
+    source = function.definition_of(root)
+    if not (source and source.op == "sqrt" and isinstance(limit, Const) and _can_be_squared(limit)):
+        return [comparison]
+
+    (square,) = source.args
+    threshold = _least_square(limit, must_exceed=op in ("le", "gt"))
+    location = comparison.location
+    if op in ("gt", "ge"):
+        return [
+            Comparison(
+                "ge", (square, threshold), comparison.result, location=location, flags=comparison.flags
+            )
+        ]
+    # The root of a negative number is NaN, which is below nothing.
+    is_below = Comparison("lt", (square, threshold), builder.value(BOOL), location=location)
+    has_root = Comparison("ge", (square, Const(0.0, square.type)), builder.value(BOOL), location=location)
+    both = Logic(
+        "and", (is_below.value, has_root.value), comparison.result, location=location, flags=comparison.flags
+    )
+    return [is_below, has_root, both]
 
 
 def _can_be_squared(limit: Const) -> bool:
-    fmt = limit.type.format
-    return 4 * fmt.smallest_normal**0.5 < limit.value < fmt.largest**0.5 / 4
+    """Whether the limit is positive, and its square is safe from overflow and underflow."""
+    format_ = limit.type.format
+    return _MARGIN * format_.smallest_normal**0.5 < limit.value < format_.largest**0.5 / _MARGIN
 
 
-def _least_square(limit: Const, is_beyond: bool) -> Const:
-    """The least float whose rounded root reaches the limit, or with `is_beyond`, passes it."""
+def _least_square(limit: Const, *, must_exceed: bool) -> Const:
+    """Return the least float whose rounded root reaches the limit, or with `must_exceed`, is above it."""
     real = limit.type.dtype.type
-    root = np.nextafter(real(limit.value), real(np.inf)) if is_beyond else real(limit.value)
+    root = real(limit.value)
+    if must_exceed:
+        root = np.nextafter(root, real(np.inf))
+    # Neighbouring floats may share a root, so step down past all of them, and then up to the first.
     square = root * root
     while np.sqrt(square) >= root:
         square = np.nextafter(square, real(0))

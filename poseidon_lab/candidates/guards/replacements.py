@@ -8,86 +8,123 @@ import numpy as np
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.ir.edits import Replacement, typed_operations
 from poseidon_lab.ir.expr import Expr, var, walk
-from poseidon_lab.ir.function import Value
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.raising import conjunction, conjuncts
 from poseidon_lab.ir.types import Array
+from poseidon_lab.ir.values import Value
 from poseidon_lab.targets.arrays import evaluate
 
-# Operands that typically agree to this relative distance are one real value, computed in two ways.
-_SAME_OPERAND = 1e-2
-# These may give a number although an operand is NaN.
+# Operands within this mean relative distance are taken for one real value, computed in two ways. It is loose,
+# since one of the two ways may have lost most of its digits.
+_SAME_OPERAND_DISTANCE = 1e-2
+# These operators may give a number although an operand is NaN.
 _DROPPING_NAN = ("fmin", "fmax", "hypot", "pow", "copysign")
+# These comparisons fail if an operand is NaN.
 _FALSE_AT_NAN = ("lt", "le", "gt", "ge", "eq")
 
 
 def matched_roundings(
-    change: Replacement, site: Site, roundings: Container[Value]
+    replacement: Replacement, site: Site, roundings: Container[Value]
 ) -> dict[Expr, Value] | None:
-    """The rounding as written that each of the replacement's stands for, or None if it has lost one.
+    """Map each rounding in the replacement to the kernel's rounding that it stands for.
 
-    A rewrite spells a rounding's operand in its own way, so the two are matched by their values on the sample.
+    Return None if the replacement has lost one of those that the site reads. A rewrite spells a rounding's operand
+    in its own way, so the two are matched by their operands' values on the site's sample.
     """
-    cone = site.subgraph.cone(site.output, roundings)
-    read = dict.fromkeys(arg for instr in cone for arg in instr.args)
-    wanted = [value for value in read if isinstance(value, Value) and value in site.subgraph.members]
-    wanted = [value for value in wanted if value in roundings]
-    if not wanted:
+    required = _roundings_read(site, roundings)
+    if not required:
         return {}
-    written = typed_operations(site.subgraph, {})
-    known: dict[Expr, Array] = {}
-
-    def distance(ours: Expr, theirs: Expr) -> float:
-        if ours.op != theirs.op or not len(site.exact):
-            return np.inf
-        pairs = zip(ours.args, theirs.args)
-        return max(_distance(*(evaluate(x, site.columns, site.output.type, known) for x in p)) for p in pairs)
-
-    found = {}
-    for node in walk(change.expr, *filter(None, [change.guard])):
-        distances = [distance(node, written[value]) for value in wanted]
-        if min(distances) < _SAME_OPERAND:
-            found[node] = wanted[int(np.argmin(distances))]
-    return found if set(found.values()) == set(wanted) else None
+    as_written = typed_operations(site.subgraph, {})
+    roots = [replacement.expr]
+    if replacement.guard:
+        roots.append(replacement.guard)
+    evaluated: dict[Expr, Array] = {}
+    matches = {}
+    for node in walk(*roots):
+        distances = [_operand_distance(node, as_written[value], site, evaluated) for value in required]
+        if min(distances) < _SAME_OPERAND_DISTANCE:
+            matches[node] = required[int(np.argmin(distances))]
+    if set(matches.values()) != set(required):
+        return None
+    return matches
 
 
-def _distance(a: Array, b: Array) -> float:
+def _roundings_read(site: Site, roundings: Container[Value]) -> list[Value]:
+    """Return the roundings of the site's subgraph that its output reads without another rounding in between."""
+    cone = site.subgraph.cone(site.output, roundings)
+    operands = dict.fromkeys(arg for instr in cone for arg in instr.args if isinstance(arg, Value))
+    return [value for value in operands if value in site.subgraph.members and value in roundings]
+
+
+def _operand_distance(node: Expr, rounding: Expr, site: Site, evaluated: dict[Expr, Array]) -> float:
+    """Return how far the two operations' operands lie apart on the sample, or infinity for other operators.
+
+    `evaluated` is a cache of the values of subexpressions.
+    """
+    if node.op != rounding.op or not len(site.exact):
+        return np.inf
+
+    def on_sample(expr: Expr) -> Array:
+        return evaluate(expr, site.columns, site.output.type, evaluated)
+
+    pairs = zip(node.args, rounding.args)
+    return max(_mean_relative_distance(on_sample(new), on_sample(old)) for new, old in pairs)
+
+
+def _mean_relative_distance(a: Array, b: Array) -> float:
+    """Each point counts as at most 1. Unlike a median, the mean tells apart arrays that differ at only a few."""
     with np.errstate(all="ignore"):
         relative = np.where(a == b, 0.0, np.abs(a - b) / np.abs(b))
-    # The mean tells apart two operands that differ at only a few points.
     return float(np.mean(np.fmin(relative, 1.0)))
 
 
-def passing_on_nan(change: Replacement) -> Replacement:
-    """With a guard against NaN in each input that the new expression might not pass on."""
-    subgraph = change.subgraph
-    tests = conjuncts(change.guard) if change.guard else []
-    covered = set(_spreading(change.expr))
+def passing_on_nan(replacement: Replacement) -> Replacement:
+    """Add the test `x == x` to the replacement's guard for each input x whose NaN it might turn into a number.
+
+    Where that test fails, the expression as written is computed, and so a NaN comes out if it did before.
+    """
+    subgraph = replacement.subgraph
+    tests = conjuncts(replacement.guard) if replacement.guard else []
+    # An input needs no test if its NaN reaches the result anyway, or makes the guard fail.
+    covered = set(_nan_propagators(replacement.expr))
     for test in tests:
         if test.op in _FALSE_AT_NAN:
-            covered.update(*map(_spreading, test.args))
-    read = {arg for instr in subgraph.cone(change.output) for arg in instr.args}
-    added = []
+            for operand in test.args:
+                covered |= _nan_propagators(operand)
+
+    read = {arg for instr in subgraph.cone(replacement.output) for arg in instr.args}
+    nan_tests = []
     for value in subgraph.inputs:
         if value in read and subgraph.names[value] not in covered:
             variable = var(subgraph.names[value], value.type)
-            added.append(Expr("eq", (variable, variable), type_=value.type))
-    return replace(change, guard=conjunction([*tests, *added])) if added else change
+            nan_tests.append(Expr("eq", (variable, variable), type_=value.type))
+    if not nan_tests:
+        return replacement
+    return replace(replacement, guard=conjunction([*tests, *nan_tests]))
 
 
-def _spreading(expr: Expr) -> frozenset[str]:
-    """The variables that, if they are NaN, surely make `expr` NaN."""
-    found: dict[Expr, frozenset[str]] = {}
+def _nan_propagators(expr: Expr) -> frozenset[str]:
+    """Return the names of the variables that, if they are NaN, surely make `expr` NaN."""
+    propagators: dict[Expr, frozenset[str]] = {}
     for node in walk(expr):
-        operands = [found[arg] for arg in node.args]
+        of_operands = [propagators[arg] for arg in node.args]
         if node.op == "var":
-            found[node] = frozenset([node.value])
+            propagators[node] = frozenset([node.value])
         elif node.op in ("if", "select"):
-            found[node] = operands[1] & operands[2]
-        elif node.op == "copysign" or (node.op == "pow" and node.args[1].op == "num" and node.args[1].value):
-            found[node] = operands[0]
+            _, of_true_arm, of_false_arm = of_operands
+            propagators[node] = of_true_arm & of_false_arm
+        elif node.op == "copysign" or _is_nonzero_constant_power(node):
+            propagators[node] = of_operands[0]
         elif node.op == "cast" or (node.op in OPERATORS and node.op not in _DROPPING_NAN):
-            found[node] = frozenset().union(*operands)
+            propagators[node] = frozenset().union(*of_operands)
         else:
-            found[node] = frozenset()
-    return found[expr]
+            propagators[node] = frozenset()
+    return propagators[expr]
+
+
+def _is_nonzero_constant_power(node: Expr) -> bool:
+    """Whether it is a `pow` that passes on a NaN base, which only the exponent 0 does not."""
+    if node.op != "pow":
+        return False
+    _, exponent = node.args
+    return exponent.op == "num" and exponent.value != 0
