@@ -1,87 +1,155 @@
-"""What one call of a whole function is predicted to cost, from its instructions and the profile's counts."""
+"""Predicts what one call of a whole function costs, from its instructions and the profile's counts.
+
+The cost is the larger of two bounds, that of computing and that of memory traffic, as in the roofline model
+(Williams, Waterman and Patterson, "Roofline", 2009). Points run "side by side" where they fill the lanes of a vector.
+"""
 
 from collections.abc import Mapping
 
 from poseidon_lab.ir import cfg
-from poseidon_lab.ir.function import Function, Instr, Value
-from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.primitives import PRIMITIVES
-from poseidon_lab.ir.types import EXPANSIONS, F32
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import Cast, Instr, Load, Operation, Phi, Primitive, Store
+from poseidon_lab.ir.types import EXPANSIONS, F32, Type
+from poseidon_lab.ir.values import Value
 from poseidon_lab.profiling.profile import Profile, visits_per_call
 from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.targets.cpu import simd
 
-# Vector divisions and roots run on a unit of their own, beside all else but for this share of their time.
-_DIVIDER, _NOT_OVERLAPPED = ("div", "sqrt"), 0.4
+# In vectors, these operators run on a unit of their own, at the same time as all else.
+_DIVIDER_OPS = ("div", "sqrt")
+# The overlap is not perfect: this share of the less busy unit's time is added to that of the busier one.
+_NOT_OVERLAPPED = 0.4
+# A cost model that does not give the width of its vectors is taken to have that of AVX2.
+_DEFAULT_VECTOR_BITS = 256
+
+
+def function_cost(function: Function, profiled: Function, profile: Profile, costs: CostModel) -> float:
+    """Return the predicted cost of one call of `function`, a version of the function that was `profiled`."""
+    lanes = simd.lanes_for(function, int(costs.header.get("vector_bits", _DEFAULT_VECTOR_BITS)))
+    runs = block_runs(function, profiled, profile, side_by_side=costs.side_by_side, lanes=lanes)
+    computing = _computing_cost(function, runs, costs)
+    traffic = costs.traffic(_bytes_moved(function, runs, side_by_side=costs.side_by_side))
+    return max(computing, traffic)
 
 
 def block_runs(
     function: Function, profiled: Function, profile: Profile, side_by_side: bool, lanes: int
 ) -> dict[int, float]:
-    """How often each block is paid for in one call. A block that a rewrite added counts as the one it came from.
+    """Return how often each block is paid for in one call, by its label.
 
-    Side by side, a point pays for every block that any lane needs. `lanes` is 0 to leave skipping out of account.
+    A point that runs alone pays for the blocks that it visits. Side by side it pays for both arms of a branch,
+    except that a long block is skipped when none of the `lanes` needs it. Pass `lanes=0` to ignore that skipping.
     """
-    dominator, visits = cfg.immediate_dominators(function), dict[int, float]()
+    dominator = cfg.immediate_dominators(function)
+    visits: dict[int, float] = {}
     for label in function.block:
-        visits[label] = (
-            visits_per_call(profile, label) if label in profiled.block else visits[dominator[label]]
-        )
+        if label in profiled.block:
+            visits[label] = visits_per_call(profile, label)
+        else:
+            # A block that a change added counts as the one that it came from.
+            visits[label] = visits[dominator[label]]
     if not side_by_side:
         return visits
-    runs, among = dict.fromkeys(visits, 1.0), dict.fromkeys(visits, 1.0)
+    return _runs_side_by_side(function, visits, dominator, lanes)
+
+
+def _runs_side_by_side(
+    function: Function, visits: Mapping[int, float], dominator: Mapping[int, int], lanes: int
+) -> dict[int, float]:
+    """Return how often a vector runs each block, given how often a single point `visits` it."""
+    # Every block runs once in each pass of its innermost loop, and once in all if it is in none.
+    runs = dict.fromkeys(visits, 1.0)
+    # A single point has this many occasions to visit the block.
+    occasions = dict.fromkeys(visits, 1.0)
     for header, body in cfg.loops(function).items():
-        passes = runs[dominator[header]] * max(1.0, visits[header] / (visits[dominator[header]] or 1))
-        runs |= dict.fromkeys(body, passes)
-        among |= dict.fromkeys(body, visits[header] or 1)
-    for block in function.blocks if lanes else ():
+        before_loop = dominator[header]
+        trip_count = max(1.0, visits[header] / (visits[before_loop] or 1))
+        runs |= dict.fromkeys(body, runs[before_loop] * trip_count)
+        occasions |= dict.fromkeys(body, visits[header] or 1)
+    if not lanes:
+        return runs
+    for block in function.blocks:
         if len(block.instrs) >= simd.SKIPPED_FROM:
-            runs[block.label] *= 1 - (1 - min(1.0, visits[block.label] / among[block.label])) ** lanes
+            chance_per_lane = min(1.0, visits[block.label] / occasions[block.label])
+            chance_of_skipping = (1 - chance_per_lane) ** lanes
+            runs[block.label] *= 1 - chance_of_skipping
     return runs
 
 
 def executions(function: Function, runs: Mapping[int, float]) -> dict[Value, float]:
-    """How often each value is computed in one call. Compilers move what a loop does not change out of it."""
-    found = {value: runs[home] for value, home in function.home.items()}
+    """Return how often each value is computed in one call, given how often each block `runs`.
+
+    Compilers hoist what a loop does not change, so an operation runs no more often than its operands are computed.
+    """
+    counts = {value: runs[label] for value, label in function.home.items()}
     for value, instr in function.definition.items():
-        if instr.op in OPERATORS or instr.op in PRIMITIVES or instr.op == "cast":
-            found[value] = min(
-                found[value], max([1.0, *(found[a] for a in instr.args if isinstance(a, Value))])
-            )
-    return found
+        if isinstance(instr, Operation | Primitive | Cast):
+            operand_counts = [counts[arg] for arg in instr.args if isinstance(arg, Value)]
+            count_if_hoisted = max([1.0, *operand_counts])
+            counts[value] = min(counts[value], count_if_hoisted)
+    return counts
 
 
-def function_cost(function: Function, profiled: Function, profile: Profile, costs: CostModel) -> float:
-    lanes = simd.lanes_for(function, int(costs.header.get("vector_bits", 256)))
-    runs, spent = block_runs(function, profiled, profile, costs.side_by_side, lanes), [0.0, 0.0]
-    arrays, computed = {param.value for param in function.params}, executions(function, runs)
-    moved = [(param.type, 1.0) for param in function.params if not param.rank] + [
-        (t, 1.0) for t in function.results
-    ]
-    spent[0] = sum(costs.price("load", type_) for type_, _ in moved)
+def _computing_cost(function: Function, runs: Mapping[int, float], costs: CostModel) -> float:
+    """Return the cost of a call's instructions. Passing a scalar in or out is priced as a load."""
+    counts = executions(function, runs)
+    on_main_units = sum(costs.price("load", type_) for type_ in _scalars_passed(function))
+    on_divider = 0.0
     for block in function.blocks:
         for instr in block.instrs:
             if _is_head_of_an_expansion(instr, function):
                 continue
-            count = computed[instr.result] if instr.result else runs[block.label]
-            spent[costs.side_by_side and instr.op in _DIVIDER] += count * _price(instr, costs)
-            # What a kernel that walks through arrays reads again comes from a cache, so it is not counted.
-            if instr.op in ("load", "store") and instr.args[0] in arrays and costs.side_by_side:
-                moved.append(((instr.result or instr.args[2]).type, min(1.0, runs[block.label])))
-    computing = max(spent) + _NOT_OVERLAPPED * min(spent)
-    return max(computing, costs.traffic(sum(type_.dtype.itemsize * count for type_, count in moved)))
+            count = counts[instr.result] if instr.result else runs[block.label]
+            cost = count * _price(instr, costs)
+            if costs.side_by_side and instr.op in _DIVIDER_OPS:
+                on_divider += cost
+            else:
+                on_main_units += cost
+    return max(on_main_units, on_divider) + _NOT_OVERLAPPED * min(on_main_units, on_divider)
+
+
+def _bytes_moved(function: Function, runs: Mapping[int, float], *, side_by_side: bool) -> float:
+    """Return the bytes that a call streams: its scalars, and side by side, the elements of its arguments too."""
+    sizes: list[float] = [float(type_.dtype.itemsize) for type_ in _scalars_passed(function)]
+    if not side_by_side:
+        return sum(sizes)
+    arguments = {param.value for param in function.params}
+    for block in function.blocks:
+        # What a loop reads again comes from a cache, so an access counts at most once.
+        count = min(1.0, runs[block.label])
+        for instr in block.instrs:
+            if isinstance(instr, Load | Store) and instr.pointer in arguments:
+                element = instr.stored if isinstance(instr, Store) else instr.value
+                sizes.append(element.type.dtype.itemsize * count)
+    return sum(sizes)
+
+
+def _scalars_passed(function: Function) -> list[Type]:
+    """Return the types of the scalar arguments and of the return values."""
+    return [*(param.type for param in function.params if not param.rank), *function.results]
 
 
 def _is_head_of_an_expansion(instr: Instr, function: Function) -> bool:
-    """Splitting a value into an expansion rounds it to binary32 first, so that cast is paid for already."""
-    if instr.op != "cast" or instr.value.type is not F32 or not isinstance(instr.args[0], Value):
+    """Whether it rounds to binary32 a value that is also split into an expansion, which pays for that rounding."""
+    if not (isinstance(instr, Cast) and instr.value.type is F32 and isinstance(instr.operand, Value)):
         return False
-    return any(user.op == "cast" and user.value.type in EXPANSIONS for user in function.users[instr.args[0]])
+    return any(
+        isinstance(user, Cast) and user.value.type in EXPANSIONS for user in function.users[instr.operand]
+    )
 
 
 def _price(instr: Instr, costs: CostModel) -> float:
-    if instr.op in OPERATORS or instr.op in PRIMITIVES or instr.op in ("cast", "load"):
-        return costs.price(instr.op, instr.value.type, instr.args[0].type if instr.op == "cast" else None)
-    if instr.op == "phi" and costs.side_by_side:
-        return costs.price("select", instr.value.type) * (len(instr.args) - 1)
-    return costs.price(instr.op, instr.args[-1].type) if instr.args else 0.0
+    """Return the price of running the instruction once."""
+    match instr:
+        case Cast():
+            return costs.price(instr.op, instr.value.type, source=instr.operand.type)
+        case Operation() | Primitive() | Load():
+            return costs.price(instr.op, instr.value.type)
+        case Phi() if costs.side_by_side:
+            # Lanes that came by different edges are merged with one select for each edge after the first.
+            return costs.price("select", instr.value.type) * (len(instr.args) - 1)
+        case _ if instr.args:
+            # The last operand has the type that a comparison, a select or a store works in.
+            return costs.price(instr.op, instr.args[-1].type)
+        case _:
+            return 0.0

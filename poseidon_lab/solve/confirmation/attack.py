@@ -1,7 +1,13 @@
-"""Looks for a whole kernel's worst point: at range ends, near-equal arguments, zeros and jumps, then uphill."""
+"""Searches for the input at which a whole kernel's error is largest.
 
-from collections.abc import Callable
+The search has two steps. First come the hard points, where floating-point code often fails: the ends of the ranges,
+nearly equal arguments, and the zeros and jumps of a result, which bisection finds. Then a random hill climb tries
+neighbours of the worst points so far, round after round.
+"""
+
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,137 +20,202 @@ from poseidon_lab.solve.scoring import STEPS_FACTOR, Errors, errors_at
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.points import Points, Program, concatenate, execute_where_possible
 
-# Where exact values are cheap, the points of each kind and those of each round of the climb.
-_PER_KIND, _PER_ROUND = 384, 128
+# The kinds of hard point are range ends, nearly equal arguments, zeros and jumps.
+_KINDS = 4
+# Where exact values are cheap, these many points are tried. More would find narrower peaks, and take longer.
+_POINTS_PER_KIND = 384
+_POINTS_PER_ROUND = 128
 # Each round comes about four times nearer to a zero, and a binary64 number has 53 bits.
 _ROUNDS = 24
+# The climb goes on from several points, so that it is not caught on the first peak.
 _CLIMBERS = 6
-# Enough to go from any two floats to neighbours.
+# This many halvings take any two floats to neighbours.
 _BISECTIONS = 64
-_KINDS = 4
+# These keep the attack's random numbers apart from all others that come from the study's seed, and from each other.
+_ATTACK_STREAM = 5
+_HARD_POINTS_STREAM = 0
+_CLIMB_STREAM = 1
+
+# Given a result at the start, the middle and the end of each interval, this says whether to keep the first half.
+_HalfTest: TypeAlias = Callable[[Array, Array, Array], Array]
+
+
+class _Certified(NamedTuple):
+    """Valid points with their exact values."""
+
+    points: Points
+    exact: Array
+
+
+class _Rated(NamedTuple):
+    """Points with a program's error at each."""
+
+    points: Points
+    ulps: Array
 
 
 class Attack:
-    """`affordable` is how many exact values the hard points may take, and so may each climb.
+    """Attacks the choices of one study.
 
-    Either also ends once they have taken `most_work`.
+    The hard points may take `affordable` exact values, and so may each climb. Either also ends once its exact
+    values have taken `most_work` instructions in Arb.
     """
 
     def __init__(
-        self, sampler: Sampler, sample: Sample, metric: Metric, seed: int, affordable: int, most_work: int
+        self, sampler: Sampler, sample: Sample, metric: Metric, *, seed: int, affordable: int, most_work: int
     ) -> None:
-        self.sampler, self.sample, self.metric, self.seed = sampler, sample, metric, seed
-        self.affordable, self.most_work = affordable, most_work
+        self.sampler = sampler
+        self.sample = sample
+        self.metric = metric
+        self.seed = seed
+        self.affordable = affordable
+        self.most_work = most_work
         self.steps = STEPS_FACTOR * sample.steps
         self._baseline = CpuProgram(sampler.function, optimize=False)
 
     def at_hard_points(self, program: Program) -> Errors | None:
-        return errors_at(program, *self._hard_points, self.metric, self.steps) if self._hard_points else None
+        """Return the program's errors at the hard points, or None if there are none, as with data for inputs."""
+        if self._hard_points is None:
+            return None
+        return self._errors(program, self._hard_points)
 
-    def climb(self, program: Program, found: list[Errors]) -> list[Errors]:
-        """From the worst of the points that were `found`. Returns the errors at the new points."""
-        edges = self._edges(stream=1)
-        count = min(_PER_ROUND, self.affordable // _ROUNDS)
+    def climb(self, program: Program, known: Sequence[Errors]) -> list[Errors]:
+        """Climb from the worst of the `known` errors, and return the errors at each round's new points."""
+        edges = self._edges(_CLIMB_STREAM)
+        count = min(_POINTS_PER_ROUND, self.affordable // _ROUNDS)
         if not edges.floats or not count:
             return []
-        starts, heights = _highest([(errors.points, errors.ulps) for errors in found])
-        climbed = []
+        climbers = _worst_few([_Rated(errors.points, errors.ulps) for errors in known])
+        rounds = []
         reference = self.sampler.reference
-        limit = reference.work + self.most_work
+        work_limit = reference.work + self.most_work
         for _ in range(_ROUNDS):
             # Near a tie or a zero, an exact value may take far more work than at an ordinary point.
-            if reference.work > limit:
+            if reference.work > work_limit:
                 break
-            if tried := self._certified(edges.around(starts, count)):
-                errors = errors_at(program, *tried, self.metric, self.steps)
-                climbed.append(errors)
-                starts, heights = _highest([(starts, heights), (errors.points, errors.ulps)])
-        return climbed
+            if neighbours := self._certified(edges.around(climbers.points, count)):
+                errors = self._errors(program, neighbours)
+                rounds.append(errors)
+                climbers = _worst_few([climbers, _Rated(errors.points, errors.ulps)])
+        return rounds
+
+    def _errors(self, program: Program, certified: _Certified) -> Errors:
+        return errors_at(program, certified.points, certified.exact, self.metric, self.steps)
 
     def _edges(self, stream: int) -> Edges:
-        return Edges(self.sampler.domain, np.random.default_rng([self.seed, 5, stream]))
+        return Edges(self.sampler.domain, np.random.default_rng([self.seed, _ATTACK_STREAM, stream]))
 
     @cached_property
-    def _hard_points(self) -> tuple[Points, Array] | None:
-        """They are the same for every choice."""
-        edges, known = self._edges(stream=0), self.sample.points
-        count = min(_PER_KIND, self.affordable // _KINDS)
+    def _hard_points(self) -> _Certified | None:
+        """The hard points, which depend only on the kernel as written and so serve every choice."""
+        edges = self._edges(_HARD_POINTS_STREAM)
+        count = min(_POINTS_PER_KIND, self.affordable // _KINDS)
         if not edges.drawn or not count:
             return None
-        kinds = [edges.at_ends(known, count), edges.nearly_equal(known, count)]
-        if edges.floats and count >= 4:
-            for is_in_first_half in (_changes_sign, _changes_more):
-                pairs = self._bisected(edges, count // 4, is_in_first_half)
-                kinds += [pairs, edges.around(pairs, count // 2)] if pairs.count else []
-        # The work may run out, so the kinds are mixed.
-        points = concatenate(kinds)
+        groups = [edges.at_ends(self.sample.points, count), edges.nearly_equal(self.sample.points, count)]
+        # For zeros and for jumps, half of the points are the pairs that bisection ends at, and half lie round those.
+        pair_count = count // 4
+        if edges.floats and pair_count:
+            for keeps_first_half in (_sign_changes_in_first_half, _first_half_changes_more):
+                pairs = self._bisected(edges, pair_count, keeps_first_half)
+                groups += [pairs, edges.around(pairs, count // 2)]
+        # The work may run out before all have their exact values, so the kinds are mixed.
+        points = concatenate(groups)
         return self._certified(points.take(edges.rng.permutation(points.count)))
 
-    def _bisected(
-        self, edges: Edges, count: int, is_in_first_half: Callable[[Array, Array, Array], Array]
-    ) -> Points:
-        """Pairs of neighbouring points, between which one of the results changes sign or jumps."""
-        known, exact = self.sample.points, self.sample.exact.values
+    def _bisected(self, edges: Edges, count: int, keeps_first_half: _HalfTest) -> Points:
+        """Halve `count` random intervals until their ends are neighbours, and return all of those ends.
+
+        Each interval follows one result of the kernel as written, which is chosen at random.
+        """
         columns = edges.rng.choice(np.flatnonzero(self.metric.weights > 0), count)
-        starts = edges.rng.integers(known.count, size=count)
-        ends = np.array([_partner(edges.rng, exact[:, c], start) for c, start in zip(columns, starts)])
-        first = known.take(starts)
-        # Only the drawn floats move, so both ends take the other arguments from the first.
-        second = Points(count, {**first.arrays, **{p.name: known.column(p.name)[ends] for p in edges.floats}})
-        at_first, at_second = self._results(first, columns), self._results(second, columns)
+        start, end = self._random_intervals(edges, columns)
+        at_start = self._baseline_results(start, columns)
+        at_end = self._baseline_results(end, columns)
         for _ in range(_BISECTIONS):
             pulse()
-            middle = edges.midway(first, second)
-            at_middle = self._results(middle, columns)
+            middle = edges.midway(start, end)
+            at_middle = self._baseline_results(middle, columns)
             with np.errstate(all="ignore"):
-                lower = is_in_first_half(at_first, at_middle, at_second)
-            first, at_first = _either(lower, first, middle), np.where(lower, at_first, at_middle)
-            second, at_second = _either(lower, middle, second), np.where(lower, at_middle, at_second)
-        return concatenate([first, second])
+                in_first_half = keeps_first_half(at_start, at_middle, at_end)
+            start = _points_where(in_first_half, start, middle)
+            at_start = np.where(in_first_half, at_start, at_middle)
+            end = _points_where(in_first_half, middle, end)
+            at_end = np.where(in_first_half, at_middle, at_end)
+        return concatenate([start, end])
 
-    def _results(self, points: Points, columns: Array) -> Array:
+    def _random_intervals(self, edges: Edges, columns: Array) -> tuple[Points, Points]:
+        """Draw two points of the sample for each of the results in `columns`, with opposite signs if possible."""
+        points = self.sample.points
+        exact = self.sample.exact.values
+        start_rows = edges.rng.integers(points.count, size=len(columns))
+        end_rows = [
+            _row_of_other_sign(edges.rng, exact[:, column], row) for column, row in zip(columns, start_rows)
+        ]
+        start = points.take(start_rows)
+        # Only the drawn floats move, so the end takes its other arguments from the start.
+        moved = {param.name: points.column(param.name)[end_rows] for param in edges.floats}
+        return start, Points(len(columns), {**start.arrays, **moved})
+
+    def _baseline_results(self, points: Points, columns: Array) -> Array:
+        """Return the baseline's result number `columns[i]` at each point i, or NaN where it stops."""
         rows, outputs = execute_where_possible(self._baseline, points, self.steps)
         results = np.full(points.count, np.nan)
         results[rows] = np.hstack(outputs)[np.arange(len(rows)), columns[rows]]
         return results
 
-    def _certified(self, points: Points) -> tuple[Points, Array] | None:
-        """The valid ones that the domain allows, with their exact values."""
+    def _certified(self, points: Points) -> _Certified | None:
+        """Keep the valid points that the domain allows and the baseline ends at. Return None if there are none."""
         points = self.sampler.allowed(points)
-        rows, _ = execute_where_possible(self._baseline, points, self.steps)
-        points = points.take(rows)
+        ended, _ = execute_where_possible(self._baseline, points, self.steps)
+        points = points.take(ended)
         exact = self.sampler.reference.certify_within(points, self.steps, self.most_work)
-        rows = np.flatnonzero(exact.valid)
-        return (points.take(rows), exact.values[rows]) if len(rows) else None
+        valid = np.flatnonzero(exact.valid)
+        if not len(valid):
+            return None
+        return _Certified(points.take(valid), exact.values[valid])
 
 
-def _partner(rng: np.random.Generator, values: Array, start: int) -> int:
-    """Another point, at which the result has another sign if there is one."""
-    opposite = np.flatnonzero(np.sign(values) != np.sign(values[start]))
-    return int(rng.choice(opposite)) if len(opposite) else int(rng.integers(len(values)))
+def _row_of_other_sign(rng: np.random.Generator, values: Array, row: int) -> int:
+    """Draw a row whose value has another sign than that in `row`, or any row if there is none."""
+    opposite = np.flatnonzero(np.sign(values) != np.sign(values[row]))
+    if len(opposite):
+        return int(rng.choice(opposite))
+    return int(rng.integers(len(values)))
 
 
-def _changes_sign(first: Array, middle: Array, second: Array) -> Array:
-    return np.sign(first) != np.sign(middle)
+def _sign_changes_in_first_half(at_start: Array, at_middle: Array, at_end: Array) -> Array:
+    """This test leads a bisection to a zero or a pole."""
+    return np.sign(at_start) != np.sign(at_middle)
 
 
-def _changes_more(first: Array, middle: Array, second: Array) -> Array:
-    """Halving leaves a jump as it is and shrinks a slope, so following the larger change ends at a jump."""
-    return ~(np.abs(middle - first) < np.abs(second - middle))
+def _first_half_changes_more(at_start: Array, at_middle: Array, at_end: Array) -> Array:
+    """This test leads a bisection to a jump, since halving shrinks a slope's change and leaves a jump's as it is."""
+    return ~(np.abs(at_middle - at_start) < np.abs(at_end - at_middle))
 
 
-def _either(condition: Array, yes: Points, no: Points) -> Points:
+def _points_where(condition: Array, if_true: Points, if_false: Points) -> Points:
+    """Choose between two sets of points row by row, as `np.where` does. An array that they share stays as it is."""
     arrays = {}
-    for name, array in yes.arrays.items():
-        chosen = condition.reshape(-1, *[1] * (array.ndim - 1))
-        arrays[name] = array if array is no.arrays[name] else np.where(chosen, array, no.arrays[name])
-    return Points(yes.count, arrays)
+    for name, array in if_true.arrays.items():
+        other = if_false.arrays[name]
+        if array is other:
+            arrays[name] = array
+        else:
+            per_element = condition.reshape(-1, *[1] * (array.ndim - 1))
+            arrays[name] = np.where(per_element, array, other)
+    return Points(if_true.count, arrays)
 
 
-def _highest(groups: list[tuple[Points, Array]]) -> tuple[Points, Array]:
-    """The few points with the most ULPs."""
-    tops = [(points, ulps, np.argsort(-ulps, kind="stable")[:_CLIMBERS]) for points, ulps in groups]
-    points = concatenate([own.take(rows) for own, _, rows in tops])
-    ulps = np.concatenate([own[rows] for _, own, rows in tops])
-    rows = np.argsort(-ulps, kind="stable")[:_CLIMBERS]
-    return points.take(rows), ulps[rows]
+def _worst_few(groups: Sequence[_Rated]) -> _Rated:
+    """Return the few points of all the groups that have the most ULPs, the worst first."""
+    # Each group is cut down first, so that no large one is copied.
+    finalists = [_worst_of(group) for group in groups]
+    points = concatenate([group.points for group in finalists])
+    ulps = np.concatenate([group.ulps for group in finalists])
+    return _worst_of(_Rated(points, ulps))
+
+
+def _worst_of(group: _Rated) -> _Rated:
+    rows = np.argsort(-group.ulps, kind="stable")[:_CLIMBERS]
+    return _Rated(group.points.take(rows), group.ulps[rows])

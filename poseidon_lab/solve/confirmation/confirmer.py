@@ -1,4 +1,7 @@
-"""Decides how much work a kernel's confirmation may take, and puts its figures together."""
+"""Decides how much work a kernel's confirmation may take, and puts its figures together.
+
+All limits count work and not seconds, so that the figures do not depend on the machine's speed.
+"""
 
 import functools
 from collections.abc import Callable
@@ -6,37 +9,48 @@ from dataclasses import replace
 from functools import cached_property
 
 from poseidon_lab.ir.function import Block, Function
+from poseidon_lab.ir.instructions import Operation
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.profiling.profile import Profile, visits_per_call
+from poseidon_lab.reference.admission import ENDLESS
 from poseidon_lab.reference.metrics import Metric
-from poseidon_lab.reference.sampling import ENDLESS, Sample, Sampler
+from poseidon_lab.reference.sampling import Sample, Sampler
 from poseidon_lab.solve.confirmation import population
 from poseidon_lab.solve.confirmation.attack import Attack
 from poseidon_lab.solve.confirmation.estimate import Estimate, Estimator
 from poseidon_lab.solve.intervals import interval
-from poseidon_lab.solve.scoring import STEPS_FACTOR, Figures, Score, at_doubling_ranks, errors_of, run
+from poseidon_lab.solve.scoring import STEPS_FACTOR, Errors, Figures, Score, at_doubling_ranks, errors_of, run
 from poseidon_lab.targets.points import Program
 
-# All limits count work, so that the figures do not depend on the machine's speed.
+# A cheap kernel is confirmed on this many points, which will likely show a failure that strikes one in a million.
 MOST_POINTS = 2**21
-# Operations in double-double, which take a few seconds; a library call counts as several.
-_OPERATIONS, _PER_CALL = 2**28, 4
-# Inputs and results that are held at once: 128 MiB.
-_ELEMENTS = 2**24
-# A predicate is called in Python for each point, and a precondition may need exact values.
+# The compiled reference may do this many operations in double-double, which take a few seconds.
+_MOST_OPERATIONS = 2**28
+# A call of the math library counts as this many of those operations.
+_OPERATIONS_PER_LIBRARY_CALL = 4
+# A second reference runs only where the first is unsure, so it may be this many times over that limit.
+_SECOND_FORM_ALLOWANCE = 2
+# This many inputs and results are held at once, which is 128 MiB.
+_MOST_ELEMENTS = 2**24
+# A predicate is called in Python for each point, and a precondition may need exact values, so those get fewer.
 _MOST_FILTERED_POINTS = 2**18
-# Instructions in Arb for one estimate, and again for one attack. Each takes about a second.
+# One estimate is planned to take this many instructions in Arb, and so is one attack. Each takes about a second.
 _EXACT_WORK = 1_200_000
-# Suspicious points need more precision than the others, so an estimate may take this many times that work.
-_OVERRUN = 8
+# Suspicious and hard points need more precision than others, so the work may overrun the plan by these factors.
+_ESTIMATE_OVERRUN = 8
+_ATTACK_OVERRUN = 2
 # Up to this many rows of data all get exact values, which is quicker than compiling a reference.
 _MOST_CERTIFIED_ROWS = 8192
-# The exact work of one point is measured on so many.
+# The exact work of an ordinary point is measured on this many. It only sizes the plan, so a few are enough.
 _PROBED_POINTS = 4
 
 
 class Confirmer:
-    """`rewritten` gives the kernel in the most accurate algebraic forms that are known."""
+    """Confirms the choices of one study, all on the same points.
+
+    `sample` is the scoring sample. `rewritten` gives the kernel in the most accurate algebraic forms that are
+    known, and is called only if the kernel as written cancels too much to be its own reference.
+    """
 
     def __init__(
         self,
@@ -47,102 +61,145 @@ class Confirmer:
         seed: int,
         rewritten: Callable[[], list[Function]],
     ) -> None:
-        self.domain, self.sample, self.metric, self.profile = sampler.domain, sample, metric, profile
-        self.seed, self.rewritten = seed, rewritten
         self.sampler = sampler
-        self.attack = Attack(self.sampler, sample, metric, seed, self.affordable, 2 * _EXACT_WORK)
+        self.domain = sampler.domain
+        self.sample = sample
+        self.metric = metric
+        self.profile = profile
+        self.seed = seed
+        self.rewritten = rewritten
+        self.affordable = self._affordable_exact_values()
+        self.attack = Attack(
+            sampler,
+            sample,
+            metric,
+            seed=seed,
+            affordable=self.affordable,
+            most_work=_ATTACK_OVERRUN * _EXACT_WORK,
+        )
 
     def confirmed(self, program: Program, scored: Figures) -> Figures:
-        """`scored` are the program's figures on the sample."""
+        """Return the program's confirmed figures, given those that it `scored` on the sample."""
         sample = self.sample
-        found = [errors_of(run(program, sample), sample.points, sample.exact.values, self.metric)]
+        evidence = [errors_of(run(program, sample), sample.points, sample.exact.values, self.metric)]
         estimate = self._estimate(program, scored.score.relative)
         if estimate:
-            found.append(estimate.certified)
-        if hard := self.attack.at_hard_points(program):
-            found.append(hard)
-        found += self.attack.climb(program, found)
-        worst = max((errors.worst(self.metric) for errors in found), key=lambda own: own.ulps)
-        failure = next((errors.failure for errors in found if errors.failure), "")
-        if not estimate or estimate.known < scored.points:
+            evidence.append(estimate.certified)
+        if at_hard_points := self.attack.at_hard_points(program):
+            evidence.append(at_hard_points)
+        evidence += self.attack.climb(program, evidence)
+
+        worst = max((errors.worst(self.metric) for errors in evidence), key=lambda point: point.ulps)
+        failure = next((errors.failure for errors in evidence if errors.failure), "")
+        if not estimate or estimate.known_count < scored.points:
             # The sample still says most about the mean.
             return replace(
                 scored, score=replace(scored.score, max_ulp=worst.ulps), worst=worst, failure=failure
             )
-        ceiling = max(float(estimate.largest[0]), *(float(errors.relative.max()) for errors in found))
-        ends = interval(estimate.relative, estimate.deviation, estimate.largest, estimate.valid, ceiling)
-        score = Score(estimate.relative, estimate.bits, worst.ulps)
-        return Figures(score, estimate.known, ends, worst, failure, at_doubling_ranks(estimate.largest))
+        return Figures(
+            score=Score(estimate.relative, estimate.bits, worst.ulps),
+            points=estimate.known_count,
+            interval=_interval_of(estimate, evidence),
+            worst=worst,
+            failure=failure,
+            largest=at_doubling_ranks(estimate.largest),
+        )
+
+    def draw_population(self) -> population.Population:
+        """Draw the points for all choices, and give them reference values unless all can have exact ones."""
+        points = population.draw_points(self.sampler, self.sample, self._point_count, self.seed)
+        if points.count <= min(self.affordable, _MOST_CERTIFIED_ROWS):
+            return population.without_reference(points, self.metric)
+        return population.with_reference(
+            points, self.domain.kernel.body, self._second_form, self.sample, self.metric
+        )
 
     def _estimate(self, program: Program, expected: float) -> Estimate | None:
-        if self.count <= self.sample.points.count:
+        """Estimate the program's mean error, or return None if no more points can be had than the sample's."""
+        if self._point_count <= self.sample.points.count:
             return None
-        steps = STEPS_FACTOR * self.sample.steps
+        shared = _latest_population(self)
+        if not shared.points.count:
+            return None
         estimator = Estimator(
-            _population(self),
-            self.sampler.reference,
-            self.metric,
-            steps,
-            self.affordable,
-            _OVERRUN * _EXACT_WORK,
+            population=shared,
+            reference=self.sampler.reference,
+            metric=self.metric,
+            steps=STEPS_FACTOR * self.sample.steps,
+            affordable=self.affordable,
+            most_work=_ESTIMATE_OVERRUN * _EXACT_WORK,
         )
-        return estimator.estimate(program, expected) if estimator.population.points.count else None
+        return estimator.estimate(program, expected)
 
-    @cached_property
-    def affordable(self) -> int:
-        """How many points' exact values fit into the work that is allowed."""
-        reference, probed = self.sampler.reference, self.sample.points.take(slice(_PROBED_POINTS))
-        before = reference.work
+    def _affordable_exact_values(self) -> int:
+        """Measure the work of an exact value, and return how many of them fit into the plan."""
+        reference = self.sampler.reference
+        probed = self.sample.points.take(slice(_PROBED_POINTS))
+        work_before = reference.work
         reference.certify(probed, STEPS_FACTOR * self.sample.steps)
-        work = (reference.work - before) / probed.count + self.domain.elements
-        return int(_EXACT_WORK / work)
+        # Reading an input counts as one instruction.
+        work_per_point = (reference.work - work_before) / probed.count + self.domain.elements
+        return int(_EXACT_WORK / work_per_point)
 
-    def second_form(self) -> Function | None:
-        """The shortest accurate rewrite, unless a reference in that form would take too long."""
+    def _second_form(self) -> Function | None:
+        """Return the shortest accurate rewrite, or None if there is none that is quick enough as a reference."""
         shortest = min(self.rewritten(), key=_size, default=None)
         if shortest is None:
             return None
         growth = _size(shortest) / _size(self.domain.kernel.canonical)
-        return shortest if growth * self._operations * self.count <= 2 * _OPERATIONS else None
+        operations = growth * self._operations_per_call * self._point_count
+        return shortest if operations <= _SECOND_FORM_ALLOWANCE * _MOST_OPERATIONS else None
 
     @cached_property
-    def _operations(self) -> float:
-        """In one call."""
+    def _operations_per_call(self) -> float:
+        """The mean number of operations in a call, by the profile. The call counts as one, so it is never 0."""
         blocks = self.domain.kernel.canonical.blocks
-        return 1 + sum(_weight(block) * visits_per_call(self.profile, block.label) for block in blocks)
+        return 1 + sum(_operations_in(block) * visits_per_call(self.profile, block.label) for block in blocks)
 
     @cached_property
-    def count(self) -> int:
+    def _point_count(self) -> int:
         """How many points a choice is confirmed on."""
-        # Each point at which a loop never ends takes all the steps that are allowed.
+        # Each point at which a loop never ends would take all the steps that are allowed.
         if self.sample.skipped[ENDLESS]:
             return 0
-        elements = self.domain.elements + len(self.metric.labels)
+        elements_per_point = self.domain.elements + len(self.metric.labels)
         limits = [
             MOST_POINTS,
-            _OPERATIONS / self._operations,
-            _ELEMENTS / elements,
-            self.domain.rows or MOST_POINTS,
+            _MOST_OPERATIONS / self._operations_per_call,
+            _MOST_ELEMENTS / elements_per_point,
         ]
+        if self.domain.rows:
+            limits.append(self.domain.rows)
         precondition = self.domain.kernel.precondition
         if self.domain.where or (precondition and precondition.test):
             limits.append(_MOST_FILTERED_POINTS)
         return int(min(limits))
 
 
-def _weight(block: Block) -> int:
-    rows = [OPERATORS[instr.op] for instr in block.instrs if instr.op in OPERATORS]
-    return sum(_PER_CALL if row.is_libm_call else 1 for row in rows)
+def _interval_of(estimate: Estimate, evidence: list[Errors]) -> tuple[float, float]:
+    """Return the interval for the estimated mean, with a tail that ends at the largest error that was seen."""
+    ceiling = max(float(estimate.largest[0]), *(float(errors.relative.max()) for errors in evidence))
+    return interval(
+        mean=estimate.relative,
+        standard_error=estimate.standard_error,
+        largest=estimate.largest,
+        count=estimate.valid_count,
+        ceiling=ceiling,
+    )
+
+
+def _operations_in(block: Block) -> int:
+    """Count the block's floating-point operations, with a call of the math library as several."""
+    operators = [OPERATORS[instr.op] for instr in block.instrs if isinstance(instr, Operation)]
+    return sum(_OPERATIONS_PER_LIBRARY_CALL if operator.is_libm_call else 1 for operator in operators)
 
 
 def _size(function: Function) -> int:
-    return 1 + sum(map(_weight, function.blocks))
+    """Count the operations in the function's code, plus one so that sizes can be divided."""
+    return 1 + sum(map(_operations_in, function.blocks))
 
 
 @functools.lru_cache(maxsize=1)
-def _population(own: Confirmer) -> population.Population:
-    """Only the latest study's is kept, since each may take over a hundred megabytes."""
-    points = population.drawn(own.sampler, own.sample, own.count, own.seed)
-    if points.count <= min(own.affordable, _MOST_CERTIFIED_ROWS):
-        return population.without_reference(points, own.metric)
-    return population.with_reference(points, own.domain.kernel.body, own.second_form, own.sample, own.metric)
+def _latest_population(confirmer: Confirmer) -> population.Population:
+    """Return the confirmer's population. Only the latest is kept, since each may take over a hundred megabytes."""
+    return confirmer.draw_population()

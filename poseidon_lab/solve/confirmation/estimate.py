@@ -1,12 +1,16 @@
-"""A program's mean error over a population, of which only some points get exact values.
+"""Estimates a program's mean error over a population, of which only some points can get exact values.
 
-The compiled reference gives every point a first figure, and Arb corrects their sum. It certifies all of the most
-suspicious points and a sample of each further stratum, so the mean has no bias even where the reference is wrong.
+This is a difference estimator on a stratified sample (Cochran, "Sampling Techniques", 1977). The compiled reference
+gives every point a provisional error. The points are divided into strata by how suspicious they are, which is by
+the larger of that error and the reference's uncertainty. Arb then certifies the most suspicious strata whole, and
+a sample of each other one. The mean correction in a stratum's sample is applied to all of its points, so the
+estimate has no bias even where the reference is wrong.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,160 +21,224 @@ from poseidon_lab.solve.confirmation.population import LIBRARY_NOISE, Population
 from poseidon_lab.solve.scoring import Errors, errors_at
 from poseidon_lab.targets.points import Program
 
-# The reference settles a point if its uncertainty is at most this share of the error there, or of the mean.
+# The reference settles a point if its uncertainty is at most this share of the error there, or of the mean error.
+# A larger share settles more points, with rougher provisional errors.
 _SETTLING_SHARE = 0.25
-# Each stratum is this many times as large as the more suspicious one before it.
-_GROWTH = 4
-# Exact values for each stratum, and to be shared among them by their sizes.
-_PER_STRATUM, _BY_SIZE = 192, 4096
+# Each stratum ends at this many times the rank at which the one before it ends, so that a few cover millions.
+_STRATUM_GROWTH = 4
+# Where exact values are cheap, each stratum gets this many, and this many more are shared out by the strata's sizes.
+_SAMPLED_PER_STRATUM = 192
+_SAMPLED_BY_SIZE = 4096
+# Where they are dear, half of them are divided evenly as if there were this many strata, and half go by size.
 _TYPICAL_STRATA = 12
-# How many of the largest errors are kept for the tail.
-_LARGEST = 2**14
-# The columns of what is summed: 1 for a valid point, its relative error, the square of that, and its bits.
-_VALID, _RELATIVE, _SQUARED, _BITS = range(4)
+# A stratum's sample needs this many points to show a variance.
+_FEWEST_PER_STRATUM = 2
+# This many of the largest errors are kept, for the tail's law and for quantiles near 1.
+_LARGEST_KEPT = 2**14
+
+# An array of summands has a row for each point. Its columns hold 1, the relative error, the square of that, and the
+# bits of error. The row of a point that is not valid, or whose error is not known, is all zeros.
+_COLUMN_COUNT = 4
+_VALID, _RELATIVE, _SQUARED, _BITS = range(_COLUMN_COUNT)
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
+    """What is known of a program's errors over a population."""
+
+    # These are the mean relative error, its standard error, and the mean bits of error.
     relative: float
+    standard_error: float
     bits: float
-    # The standard error of `relative`.
-    deviation: float
-    # How many points are valid, and at how many the error is known.
-    valid: float
-    known: int
-    # The largest relative errors, descending.
+    # This many points are estimated to be valid, and at this many the error is known.
+    valid_count: float
+    known_count: int
+    # These are the largest relative errors, in descending order.
     largest: Array
+    # These are the errors at the points that got exact values.
     certified: Errors
 
 
-class Estimator:
-    """`affordable` is how many exact values one estimate asks for. It is given up if they take over `most_work`."""
+class _Stratum(NamedTuple):
+    """Rows of the population, in ascending order, and those among them that get exact values."""
 
-    def __init__(
-        self,
-        population: Population,
-        reference: Reference,
-        metric: Metric,
-        steps: int,
-        affordable: int,
-        most_work: int,
-    ) -> None:
-        self.population, self.reference, self.metric, self.steps = population, reference, metric, steps
-        self.affordable, self.most_work = affordable, most_work
+    rows: Array
+    sampled: Array
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Estimator:
+    """Estimates the errors of programs over one population."""
+
+    population: Population
+    reference: Reference
+    metric: Metric
+    # A program may take this many steps at a point.
+    steps: int
+    # One estimate asks for about `affordable` exact values. It is given up if they take over `most_work`.
+    affordable: int
+    most_work: int
 
     def estimate(self, program: Program, expected: float) -> Estimate | None:
-        """`expected` is the mean relative error on a small sample. None if it is given up, or finds no valid point."""
-        first, worst_ulps = self._first_figures(program)
-        uncertainty = self.population.reference.uncertainty
-        bearable = np.maximum(LIBRARY_NOISE, _SETTLING_SHARE * np.maximum(first[:, _RELATIVE], expected))
-        settled = (uncertainty <= bearable) & (first[:, _VALID] > 0) & self.population.is_trusted
-        strata = list(self._strata(first[:, _RELATIVE], uncertainty, settled))
-        first[~settled] = 0
-        chosen = [self._sampled(stratum) for stratum in strata]
+        """Return the estimate, or None if its exact values take too long or none of them is valid.
+
+        `expected` is the program's mean relative error on a small sample.
+        """
+        provisional, row_of_most_ulps = self._provisional_summands(program)
+        settled = self._settled(provisional, expected)
+        strata = self._strata(provisional[:, _RELATIVE], settled)
+        provisional[~settled] = 0
+
         # The point with the most ULPs need not be among those with the largest relative error.
-        rows = np.unique(np.concatenate([*chosen, [worst_ulps]]))
-        if not self._certify(rows):
+        sampled = np.unique(np.concatenate([*(stratum.sampled for stratum in strata), [row_of_most_ulps]]))
+        if not self._certify(sampled):
             return None
-        valid_rows, certified = self._certified(program, rows)
+        valid_rows, certified = self._certified_errors(program, sampled)
         if not len(valid_rows):
             return None
-        corrected = first.copy()
-        corrected[rows] = 0
+        corrected = provisional.copy()
+        corrected[sampled] = 0
         corrected[valid_rows] = _summands(certified)
-        totals, variance = _corrected_totals(first, corrected, strata, chosen)
-        valid = max(totals[_VALID], 1.0)
-        relative, squared, bits = np.maximum(totals[_RELATIVE:], 0) / valid
-        deviation = math.sqrt(max(squared - relative**2, 0) / valid + variance / valid**2)
-        largest = _largest(corrected[:, _RELATIVE], _weights(settled, strata, chosen))
-        known = int(corrected[:, _VALID].sum())
-        return Estimate(min(float(relative), 1.0), float(bits), deviation, valid, known, largest, certified)
 
-    def _first_figures(self, program: Program) -> tuple[Array, int]:
-        """What is summed, by the compiled reference; and the row at which it sees the most ULPs."""
-        points, reference = self.population.points, self.population.reference
-        summands, ulps = np.zeros((points.count, 4)), np.zeros(points.count)
+        totals, sampling_variance = _corrected_totals(provisional, corrected, strata)
+        valid_count = max(totals[_VALID], 1.0)
+        means = np.maximum(totals, 0) / valid_count
+        variance_of_errors = max(means[_SQUARED] - means[_RELATIVE] ** 2, 0)
+        return Estimate(
+            relative=min(float(means[_RELATIVE]), 1.0),
+            standard_error=math.sqrt(variance_of_errors / valid_count + sampling_variance / valid_count**2),
+            bits=float(means[_BITS]),
+            valid_count=valid_count,
+            known_count=int(corrected[:, _VALID].sum()),
+            largest=_largest_errors(corrected[:, _RELATIVE], _multiplicities(settled, strata)),
+            certified=certified,
+        )
+
+    def _provisional_summands(self, program: Program) -> tuple[Array, int]:
+        """Return the summands against the compiled reference, and the row at which that sees the most ULPs."""
+        points = self.population.points
+        approximate = self.population.reference
+        summands = np.zeros((points.count, _COLUMN_COUNT))
+        ulps = np.zeros(points.count)
         for piece in pieces(points.count):
-            rows = piece.start + np.flatnonzero(np.isfinite(reference.uncertainty[piece]))
-            errors = errors_at(program, points.take(rows), reference.values[rows], self.metric, self.steps)
-            summands[rows], ulps[rows] = _summands(errors), errors.ulps
+            rows = piece.start + np.flatnonzero(np.isfinite(approximate.uncertainty[piece]))
+            errors = errors_at(program, points.take(rows), approximate.values[rows], self.metric, self.steps)
+            summands[rows] = _summands(errors)
+            ulps[rows] = errors.ulps
         return summands, int(ulps.argmax())
 
-    def _strata(self, errors: Array, uncertainty: Array, settled: Array) -> Iterator[Array]:
-        """The rows of each, ascending."""
+    def _settled(self, provisional: Array, expected: float) -> Array:
+        """Return, for each point, whether the reference is sure enough for its provisional error to count."""
+        scale = np.maximum(provisional[:, _RELATIVE], expected)
+        bearable = np.maximum(LIBRARY_NOISE, _SETTLING_SHARE * scale)
+        is_sure = self.population.reference.uncertainty <= bearable
+        return is_sure & (provisional[:, _VALID] > 0) & self.population.is_trusted
+
+    def _strata(self, errors: Array, settled: Array) -> list[_Stratum]:
+        """Divide all points into strata, none of which mixes settled points with others.
+
+        The points at which the reference has no value cannot be ranked, and form one stratum.
+        """
+        uncertainty = self.population.reference.uncertainty
         has_value = np.isfinite(uncertainty)
         suspicion = np.maximum(errors, uncertainty)
-        for group in (settled, has_value & ~settled):
-            rows, size = np.flatnonzero(group), self._per_stratum
-            ends = []
-            while size < len(rows):
-                ends.append(size)
-                size *= _GROWTH
-            order = np.argpartition(-suspicion[rows], ends) if ends else np.arange(len(rows))
-            yield from (np.sort(rows[part]) for part in np.split(order, ends) if len(part))
-        if not has_value.all():
-            yield np.flatnonzero(~has_value)
+        parts = [
+            *_split_by_rank(np.flatnonzero(settled), suspicion, self._sampled_per_stratum),
+            *_split_by_rank(np.flatnonzero(has_value & ~settled), suspicion, self._sampled_per_stratum),
+            np.flatnonzero(~has_value),
+        ]
+        return [_Stratum(rows, self._sample_of(rows)) for rows in parts if len(rows)]
 
     @property
-    def _per_stratum(self) -> int:
-        return max(2, min(_PER_STRATUM, self.affordable // (2 * _TYPICAL_STRATA)))
+    def _sampled_per_stratum(self) -> int:
+        """How many exact values a stratum gets whatever its size."""
+        even_share = self.affordable // (2 * _TYPICAL_STRATA)
+        return max(_FEWEST_PER_STRATUM, min(_SAMPLED_PER_STRATUM, even_share))
 
-    def _sampled(self, stratum: Array) -> Array:
-        """The rows come in random order, so the first ones are a sample, and one that other choices share."""
+    def _sample_of(self, rows: Array) -> Array:
+        """Return those of a stratum's ascending rows that get exact values.
+
+        The population is in random order, so the first rows are a fair sample. Other choices will mostly take the
+        same ones, and so reuse their exact values.
+        """
         count = self.population.points.count
         if count <= self.affordable and not self.population.is_trusted:
-            return stratum
-        by_size = min(_BY_SIZE, self.affordable // 2) * len(stratum) // count
-        return stratum[: self._per_stratum + by_size]
+            return rows
+        by_size = min(_SAMPLED_BY_SIZE, self.affordable // 2) * len(rows) // count
+        return rows[: self._sampled_per_stratum + by_size]
 
     def _certify(self, rows: Array) -> bool:
-        """Whether the work was enough to give them all their exact values."""
-        points, known = self.population.points, self.population.certified
-        new = np.array([row for row in rows.tolist() if row not in known], int)
-        exact = self.reference.certify_within(points.take(new), self.steps, self.most_work)
-        known.update(zip(new.tolist(), exact.values))
-        return len(exact.values) == len(new)
-
-    def _certified(self, program: Program, rows: Array) -> tuple[Array, Errors]:
-        """The valid ones among the rows, and the errors there."""
-        points, known = self.population.points, self.population.certified
-        values = np.array([known[row] for row in rows.tolist()])
-        valid = np.flatnonzero(np.isfinite(values).all(axis=1))
-        return rows[valid], errors_at(
-            program, points.take(rows[valid]), values[valid], self.metric, self.steps
+        """Add the rows' exact values to the population, and return whether the work was enough for all."""
+        certified = self.population.certified
+        missing = np.array([row for row in rows.tolist() if row not in certified], int)
+        exact = self.reference.certify_within(
+            self.population.points.take(missing), self.steps, self.most_work
         )
+        certified.update(zip(missing.tolist(), exact.values))
+        return len(exact.values) == len(missing)
+
+    def _certified_errors(self, program: Program, rows: Array) -> tuple[Array, Errors]:
+        """Return the valid ones among rows that have their exact values, and the program's errors there."""
+        exact = np.array([self.population.certified[row] for row in rows.tolist()])
+        is_valid = np.isfinite(exact).all(axis=1)
+        points = self.population.points.take(rows[is_valid])
+        return rows[is_valid], errors_at(program, points, exact[is_valid], self.metric, self.steps)
 
 
 def _summands(errors: Errors) -> Array:
+    """Return the array of summands for errors at valid points."""
     return np.column_stack([np.ones(errors.points.count), errors.relative, errors.relative**2, errors.bits])
 
 
+def _split_by_rank(rows: Array, suspicion: Array, first_size: int) -> list[Array]:
+    """Split the rows into ever larger parts, from the `first_size` most suspicious down. Each part is sorted."""
+    ends = []
+    end = first_size
+    while end < len(rows):
+        ends.append(end)
+        end *= _STRATUM_GROWTH
+    if not ends:
+        return [rows]
+    order = np.argpartition(-suspicion[rows], ends)
+    return [np.sort(rows[part]) for part in np.split(order, ends)]
+
+
 def _corrected_totals(
-    first: Array, corrected: Array, strata: list[Array], chosen: list[Array]
+    provisional: Array, corrected: Array, strata: Sequence[_Stratum]
 ) -> tuple[Array, float]:
-    """And the variance that sampling the strata adds to the total of the relative errors."""
-    totals, variance = first.sum(axis=0), 0.0
-    for stratum, own in zip(strata, chosen):
-        corrections = corrected[own] - first[own]
-        totals += len(stratum) * corrections.mean(axis=0)
-        variance += len(stratum) * (len(stratum) / len(own) - 1) * corrections[:, _RELATIVE].var()
+    """Estimate the total of each column of summands, as if every point had been certified.
+
+    Also return the variance that certifying only samples adds to the total of the relative errors.
+    """
+    totals = provisional.sum(axis=0)
+    variance = 0.0
+    for rows, sampled in strata:
+        corrections = corrected[sampled] - provisional[sampled]
+        totals += len(rows) * corrections.mean(axis=0)
+        # A sample of n from N points adds N (N / n - 1) times the variance, which is 0 if it takes them all.
+        variance += len(rows) * (len(rows) / len(sampled) - 1) * corrections[:, _RELATIVE].var()
     return totals, variance
 
 
-def _weights(settled: Array, strata: list[Array], chosen: list[Array]) -> Array:
-    """How many points each stands for. In a stratum that is not settled, the certified ones stand for all."""
-    weights = settled.astype(np.int64)
-    for stratum, own in zip(strata, chosen):
-        if not settled[own[0]]:
-            weights[own] = round(len(stratum) / len(own))
-    return weights
+def _multiplicities(settled: Array, strata: Sequence[_Stratum]) -> Array:
+    """Return how many points each point stands for.
+
+    A settled point stands for itself. In any other stratum, the sampled points stand for all.
+    """
+    multiplicities = settled.astype(np.int64)
+    for rows, sampled in strata:
+        if not settled[rows[0]]:
+            multiplicities[sampled] = round(len(rows) / len(sampled))
+    return multiplicities
 
 
-def _largest(errors: Array, weights: Array) -> Array:
-    """Each error counts as often as its weight says."""
-    rows = np.flatnonzero(weights)
-    if len(rows) > _LARGEST:
-        rows = rows[np.argpartition(-errors[rows], _LARGEST)[:_LARGEST]]
+def _largest_errors(errors: Array, multiplicities: Array) -> Array:
+    """Return the largest errors in descending order, each repeated as often as its multiplicity says."""
+    rows = np.flatnonzero(multiplicities)
+    if len(rows) > _LARGEST_KEPT:
+        rows = rows[np.argpartition(-errors[rows], _LARGEST_KEPT)[:_LARGEST_KEPT]]
     rows = rows[np.argsort(-errors[rows])]
-    rows = rows[: np.searchsorted(np.cumsum(weights[rows]), _LARGEST) + 1]
-    return np.repeat(errors[rows], weights[rows])[:_LARGEST]
+    # Only the rows that are needed are repeated, since a multiplicity may be in the thousands.
+    needed = np.searchsorted(np.cumsum(multiplicities[rows]), _LARGEST_KEPT) + 1
+    rows = rows[:needed]
+    return np.repeat(errors[rows], multiplicities[rows])[:_LARGEST_KEPT]

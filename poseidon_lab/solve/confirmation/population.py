@@ -1,10 +1,13 @@
 """The many points on which a study's picks are confirmed, with what the compiled reference gives there."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 import numpy as np
 
+from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.progress import pulse
@@ -16,102 +19,141 @@ from poseidon_lab.solve.scoring import STEPS_FACTOR
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.points import Points, concatenate, execute_where_possible
 
-# An uncertainty up to this is the library's error passing through a well-conditioned kernel.
+# A relative uncertainty up to this is the math library's error passing through a well-conditioned kernel.
 LIBRARY_NOISE = 16 * F64.format.unit_roundoff
+# Two good values that were each rounded to a result's format may differ by this many of its unit roundoffs.
+_RESULT_ROUNDOFFS = 4
 # The work goes in this many pieces, so that an interrupt is answered and the arrays stay in a cache.
-_PIECES, _SMALLEST_PIECE = 64, 64
+_PIECES = 64
+# In a smaller piece, the overhead of a call would outweigh the work.
+_SMALLEST_PIECE = 64
 # An uncertainty is an estimate, which the real error may pass by this factor.
 _SLACK = 8
-# A point at which the reference needs many more passes than the baseline is left to Arb.
+# A point at which the reference needs over this many times the baseline's steps is left to Arb.
 _REFERENCE_STEPS_FACTOR = 2
 # The reference is of no use if it is wrong without knowing it at more than this share of the sample.
-_MAX_UNNOTICED = 0.01
-# A second reference is worth its time once the first is unsure of this share of the sample.
-_MAX_UNSURE = 0.02
-_Reference = Callable[[Points], Approximate]
+_MAX_UNNOTICED_SHARE = 0.01
+# A second reference is worth its time once the first is unsure of more than this share of the sample.
+_MAX_UNSURE_SHARE = 0.02
+# This keeps the population's random numbers apart from all others that come from the study's seed.
+_POPULATION_STREAM = 4
+
+_Reference: TypeAlias = Callable[[Points], Approximate]
 
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """Independent points, in random order. The kernel as written ends at each."""
+    """Independent points in random order, at each of which the kernel as written ends."""
 
     points: Points
     reference: Approximate
-    # False if the reference may only rank the points, and judge none.
+    # This is False if the reference may only rank the points by suspicion, and settle none.
     is_trusted: bool
-    # The exact values that have been worked out so far, by row. They are NaN at a point that is not valid.
+    # These are the exact values that have been worked out so far, by row. They are NaN at a point that is not valid.
     certified: dict[int, Array] = field(default_factory=dict)
 
 
 def pieces(count: int) -> Iterator[slice]:
-    size = max(_SMALLEST_PIECE, -(-count // _PIECES))
+    """Yield slices that cover `count` points, and let the work be cancelled between them."""
+    size = max(_SMALLEST_PIECE, math.ceil(count / _PIECES))
     for start in range(0, count, size):
         pulse()
         yield slice(start, min(start + size, count))
 
 
-def drawn(sampler: Sampler, sample: Sample, count: int, seed: int) -> Points:
-    """About `count` new points, or rows of the data."""
-    domain, rng = sampler.domain, np.random.default_rng([seed, 4])
-    if domain.rows:
-        rows = rng.choice(domain.rows, min(count, domain.rows), replace=False)
-        data = {n: s[rows] for n, s in domain.sources.items() if isinstance(s, np.ndarray) and len(s) > 1}
-        domain = replace(domain, sources={**domain.sources, **data})
-    points = domain.draw(rng, count)
+def draw_points(sampler: Sampler, sample: Sample, count: int, seed: int) -> Points:
+    """Draw `count` new points, or rows of the data, and drop those that are excluded or stop the baseline."""
+    rng = np.random.default_rng([seed, _POPULATION_STREAM])
+    points = _with_random_rows(sampler.domain, count, rng).draw(rng, count)
     if not sampler.may_refuse:
         return points
     baseline = CpuProgram(sampler.function, optimize=False)
     kept = []
     for piece in pieces(points.count):
         allowed = sampler.allowed(points.take(piece))
-        kept.append(allowed.take(execute_where_possible(baseline, allowed, STEPS_FACTOR * sample.steps)[0]))
+        ended, _ = execute_where_possible(baseline, allowed, STEPS_FACTOR * sample.steps)
+        kept.append(allowed.take(ended))
     return concatenate(kept)
 
 
+def _with_random_rows(domain: Domain, count: int, rng: np.random.Generator) -> Domain:
+    """Return the domain with its data, if it has any, shuffled and cut to at most `count` rows."""
+    if not domain.rows:
+        return domain
+    rows = rng.choice(domain.rows, min(count, domain.rows), replace=False)
+    sources = dict(domain.sources)
+    for name, source in domain.sources.items():
+        # An array of one row is a constant, which all points share.
+        if isinstance(source, np.ndarray) and len(source) > 1:
+            sources[name] = source[rows]
+    return replace(domain, sources=sources)
+
+
 def without_reference(points: Points, metric: Metric) -> Population:
-    """For so few points that all of them get exact values."""
-    unknown = Approximate(np.full((points.count, len(metric.labels)), np.nan), np.full(points.count, np.inf))
-    return Population(points, unknown, is_trusted=False)
+    """Return a population whose reference knows nothing, for so few points that all can get exact values."""
+    values = np.full((points.count, len(metric.labels)), np.nan)
+    uncertainty = np.full(points.count, np.inf)
+    return Population(points, Approximate(values, uncertainty), is_trusted=False)
 
 
 def with_reference(
     points: Points,
-    written: Function,
-    rewritten: Callable[[], Function | None],
+    as_written: Function,
+    second_form: Callable[[], Function | None],
     sample: Sample,
     metric: Metric,
 ) -> Population:
-    """`rewritten` gives the same real function in a form that cancels less, if one is known."""
+    """Run the kernel in double-double arithmetic at the points, after trying that out on the sample.
+
+    `second_form` gives the same real function in a form that cancels less, if one is known. It is used where the
+    kernel as written leaves too many points in doubt.
+    """
     steps = _REFERENCE_STEPS_FACTOR * sample.steps
-    reference: _Reference = CompiledReference(written, metric, steps)
+    reference: _Reference = CompiledReference(as_written, metric, steps)
     on_sample = reference(sample.points)
-    if np.mean(on_sample.uncertainty > LIBRARY_NOISE) > _MAX_UNSURE and (function := rewritten()):
-        reference = _with_second(reference, CompiledReference(function, metric, steps), metric)
+    is_often_unsure = np.mean(on_sample.uncertainty > LIBRARY_NOISE) > _MAX_UNSURE_SHARE
+    rewritten = second_form() if is_often_unsure else None
+    if rewritten:
+        reference = _with_second_opinion(reference, CompiledReference(rewritten, metric, steps), metric)
         on_sample = reference(sample.points)
-    off = _distance(on_sample.values, sample.exact.values, metric)
-    noise = max(LIBRARY_NOISE, *(4 * t.format.unit_roundoff for t in metric.types if t.is_float), 0.0)
-    is_trusted = np.mean((off - noise) / _SLACK > on_sample.uncertainty) <= _MAX_UNNOTICED
+    is_trusted = _knows_its_errors(on_sample, sample, metric)
+
     parts = [reference(points.take(piece)) for piece in pieces(points.count)]
     values = np.concatenate([part.values for part in parts])
     uncertainty = np.concatenate([part.uncertainty for part in parts])
-    return Population(points, Approximate(values, uncertainty), bool(is_trusted))
+    return Population(points, Approximate(values, uncertainty), is_trusted)
 
 
-def _with_second(first: _Reference, second: _Reference, metric: Metric) -> _Reference:
-    """The second may hold a series, so it counts only where it is surer and the first does not contradict it."""
+def _knows_its_errors(on_sample: Approximate, sample: Sample, metric: Metric) -> bool:
+    """Whether a reference's uncertainty covers its real error at nearly all points of the sample."""
+    errors = _distance(on_sample.values, sample.exact.values, metric)
+    roundings = [_RESULT_ROUNDOFFS * type_.format.unit_roundoff for type_ in metric.types if type_.is_float]
+    noise = max([LIBRARY_NOISE, *roundings])
+    is_unnoticed = (errors - noise) / _SLACK > on_sample.uncertainty
+    return bool(np.mean(is_unnoticed) <= _MAX_UNNOTICED_SHARE)
+
+
+def _with_second_opinion(first: _Reference, second: _Reference, metric: Metric) -> _Reference:
+    """Return a reference that asks `second` at the points where `first` is unsure.
+
+    The second may hold a truncated series, so it counts only where it is surer and the first does not contradict it.
+    """
 
     def reference(points: Points) -> Approximate:
-        found = first(points)
-        rows = np.flatnonzero(found.uncertainty > LIBRARY_NOISE)
-        other, uncertainty = second(points.take(rows)), found.uncertainty[rows]
-        agrees = _distance(other.values, found.values[rows], metric) / _SLACK <= uncertainty
-        better = agrees & (other.uncertainty < uncertainty)
-        found.values[rows[better]] = other.values[better]
-        found.uncertainty[rows[better]] = other.uncertainty[better]
-        return found
+        result = first(points)
+        unsure = np.flatnonzero(result.uncertainty > LIBRARY_NOISE)
+        first_uncertainty = result.uncertainty[unsure]
+        opinion = second(points.take(unsure))
+        agrees = _distance(opinion.values, result.values[unsure], metric) / _SLACK <= first_uncertainty
+        is_better = agrees & (opinion.uncertainty < first_uncertainty)
+        result.values[unsure[is_better]] = opinion.values[is_better]
+        result.uncertainty[unsure[is_better]] = opinion.uncertainty[is_better]
+        return result
 
     return reference
 
 
 def _distance(values: Array, others: Array, metric: Metric) -> Array:
-    return metric.per_point(np.nan_to_num(metrics.relative(values, others, metric.atol), nan=1.0))
+    """Return the relative distance between two sets of results at each point. A NaN counts as the largest, 1."""
+    relative = metrics.relative(values, others, metric.atol)
+    return metric.per_point(np.nan_to_num(relative, nan=1.0))
