@@ -1,9 +1,23 @@
-"""Whether rounding explains the differences between the original and the baseline."""
+"""Decides whether rounding explains the differences between the original and the baseline.
+
+A difference is excused by the first of these tests that it passes, which come in the order of their cost:
+
+1. It is only a few roundings of the result.
+2. Other rounding errors in the baseline move the result about as far.
+3. They do so by flipping a branch, and few points differ.
+4. The baseline is about that far from the exact value itself.
+
+The second and third put random errors into the baseline, as Monte Carlo arithmetic does (Parker, "Monte Carlo
+Arithmetic", 1997).
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from poseidon_lab.candidates.guards.decisions import with_shadows
 from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import Operation
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F32, F64, Array, Format
 from poseidon_lab.original.answers import Answers
@@ -13,94 +27,168 @@ from poseidon_lab.reference.metrics import metric_for
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.points import Points, execute_where_possible
 
-# Libraries differ by a few roundings in each function.
-_ROUNDINGS = 16
-# Other rounding errors may happen to move a result little, and the original's this many times as far.
-_LUCK = 64
-# The baseline's own error and a flipped branch are measured whole, and need less room.
-_ROOM = 4
-# A branch that hangs on the last bit explains a difference here and there, and no more.
-_FEW_FLIPS, _SHARE_OF_FLIPS = 2, 0.5
-# The baseline is run this often with other rounding errors, to see how far those can move each result.
-_TRIALS = 4
-# A misreading shows at most of the points that differ, so more of them need no exact value.
+# Libraries differ by a few roundings in each function, so results this many unit roundoffs apart count as equal.
+_NEGLIGIBLE_ROUNDOFFS = 16
+# Random errors may happen to move a result little, so the original's may move it this many times as far.
+_RANDOM_ERROR_MARGIN = 64
+# The baseline's own error and the jump at a flipped branch are measured whole, and need a smaller margin.
+_MEASURED_ERROR_MARGIN = 4
+# A branch that hangs on the last bit explains a difference here and there, and no more: at this share of the points,
+# or at this many if there are few.
+_MOST_FLIPPED_SHARE = 0.5
+_FLIPS_ALWAYS_ALLOWED = 2
+# The baseline is run with this many sets of random errors, and with the opposite of each. Every run is compiled.
+_ERROR_SETS = 2
+# A random error is between this many unit roundoffs, so that it survives the rounding that follows it.
+_LEAST_ERROR = 2
+_GREATEST_ERROR = 8
+# A misreading shows at most of the points that differ, so no more than this many of them get an exact value.
 _MOST_EXAMINED = 24
 
 
 def results_of(program: CpuProgram, points: Points, steps: int) -> tuple[Array, Array]:
-    """The rows at which the program ends, and its results there."""
+    """Return the rows at which the program ends, and a row of all its results for each, in binary64."""
     rows, outputs = execute_where_possible(program, points, steps)
     return rows, np.hstack([output.astype(np.float64) for output in outputs])
 
 
-def disagreement(function: Function, points: Points, ours: Array, answers: Answers, steps: int) -> str | None:
-    """In words, one that rounding cannot explain. `ours` are the baseline's results at all of the points."""
-    points, ours, theirs = points.take(answers.rows), ours[answers.rows], answers.values
-    fmt = _narrowest(function)
-    gap = _moves(ours, theirs)
+def disagreement(
+    function: Function, points: Points, results: Array, answers: Answers, steps: int
+) -> str | None:
+    """Describe a difference that rounding cannot explain, or return None if there is none.
+
+    `results` are those of `function` at all of the points, and `answers` are the original's.
+    """
+    baseline = _Baseline(function, points.take(answers.rows), results[answers.rows], steps)
+    gap = _distance(baseline.results, answers.values)
     # LLVM does not say whether an integer is signed, so 255 and -1 are the same byte.
     gap[np.isfinite(gap) & (gap == answers.moduli)] = 0
-    size = np.nan_to_num(np.abs(ours), posinf=0)
-    with np.errstate(under="ignore"):
-        differ = gap > _ROUNDINGS * fmt.unit_roundoff * size + fmt.smallest_normal
+
+    differs = gap > _negligible_gap(baseline)
     if answers.assumes_finite:
-        differ &= np.isfinite(ours) & np.isfinite(theirs)
-    rows = np.flatnonzero(differ.any(axis=1))
-    if not len(rows):
+        differs &= np.isfinite(baseline.results) & np.isfinite(answers.values)
+    if not differs.any():
         return None
-    suspects, results = points.take(rows), ours[rows]
-    spread = _spread(function, suspects, results, fmt, steps, may_flip=False)
-    differ[rows] &= ~_within(gap[rows], spread, _LUCK)
-    if 0 < differ.any(axis=1).sum() <= max(_FEW_FLIPS, _SHARE_OF_FLIPS * points.count):
-        jumps = _spread(function, suspects, results, fmt, steps, may_flip=True)
-        differ[rows] &= ~_within(gap[rows], jumps, _ROOM)
-    reference = Reference(function)
-    for row in np.flatnonzero(differ.any(axis=1))[:_MOST_EXAMINED]:
-        exact = reference.certify(points.take(np.array([row])), steps)
+    differs = _unexplained_by_random_errors(baseline, gap, differs)
+    place = _first_beyond_baseline_error(baseline, gap, differs)
+    if place is None:
+        return None
+    row, column = place
+    return _describe_difference(baseline, answers, row, column)
+
+
+@dataclass(frozen=True, eq=False)
+class _Baseline:
+    """The lab's reading of the kernel, with its results at some points and the steps that it may take at each."""
+
+    function: Function
+    points: Points
+    results: Array
+    steps: int
+
+    @property
+    def narrowest_format(self) -> Format:
+        """The format whose rounding errors bound those of all the function's operations."""
+        types = {value.type for value in self.function.home} | {param.type for param in self.function.params}
+        return F32.format if F32 in types else F64.format
+
+    def take(self, rows: Array) -> "_Baseline":
+        return _Baseline(self.function, self.points.take(rows), self.results[rows], self.steps)
+
+
+def _negligible_gap(baseline: _Baseline) -> Array:
+    """Return, for each result, the difference that a few roundings or an underflow would make."""
+    format_ = baseline.narrowest_format
+    size = np.nan_to_num(np.abs(baseline.results), posinf=0)
+    with np.errstate(under="ignore"):
+        return _NEGLIGIBLE_ROUNDOFFS * format_.unit_roundoff * size + format_.smallest_normal
+
+
+def _unexplained_by_random_errors(baseline: _Baseline, gap: Array, differs: Array) -> Array:
+    """Return the mask `differs` without the results that other rounding errors could move across their gap."""
+    rows = np.flatnonzero(differs.any(axis=1))
+    differing = baseline.take(rows)
+    unexplained = differs.copy()
+    spread = _spread(differing, may_flip=False)
+    unexplained[rows] &= ~_is_within(gap[rows], spread, _RANDOM_ERROR_MARGIN)
+
+    most_flips = max(_FLIPS_ALWAYS_ALLOWED, _MOST_FLIPPED_SHARE * baseline.points.count)
+    if 0 < unexplained.any(axis=1).sum() <= most_flips:
+        jumps = _spread(differing, may_flip=True)
+        unexplained[rows] &= ~_is_within(gap[rows], jumps, _MEASURED_ERROR_MARGIN)
+    return unexplained
+
+
+def _spread(baseline: _Baseline, *, may_flip: bool) -> Array:
+    """Return how far random rounding errors move each result, which is infinitely far if they make it stop or NaN.
+
+    Unless they `may_flip` a decision, the decisions read values that have no such errors.
+    """
+    function = baseline.function
+    operations = [instr for instr in function.instructions() if isinstance(instr, Operation)]
+    rounded = {operation.value for operation in operations if not OPERATORS[operation.op].is_exact}
+    if not may_flip:
+        function = with_shadows(function, rounded)
+    unit_roundoff = baseline.narrowest_format.unit_roundoff
+    rng = np.random.default_rng(0)
+    spread = np.zeros_like(baseline.results)
+    for _ in range(_ERROR_SETS):
+        sizes = rng.uniform(_LEAST_ERROR, _GREATEST_ERROR, function.next_id) * rng.choice(
+            [-1, 1], function.next_id
+        )
+        # Opposite errors show a tie from both sides.
+        for sign in (1, -1):
+            errors = {value: float(sign * unit_roundoff * sizes[value.id]) for value in rounded}
+            spread = np.maximum(spread, _distance_from(baseline, with_errors(function, errors)))
+    return spread
+
+
+def _distance_from(baseline: _Baseline, perturbed: Function) -> Array:
+    """Return how far the function's results lie from the baseline's, which is infinitely far where it stops."""
+    rows, results = results_of(CpuProgram(perturbed, optimize=False), baseline.points, baseline.steps)
+    distance = np.full_like(baseline.results, np.inf)
+    distance[rows] = _distance(baseline.results[rows], results)
+    return distance
+
+
+def _first_beyond_baseline_error(baseline: _Baseline, gap: Array, differs: Array) -> tuple[int, int] | None:
+    """Return the row and column of the first difference that the baseline's own error does not explain, if any."""
+    reference = Reference(baseline.function)
+    for row in np.flatnonzero(differs.any(axis=1))[:_MOST_EXAMINED]:
+        exact = reference.certify(baseline.points.take(np.array([row])), baseline.steps)
         if exact.status[0] == Status.UNDECIDABLE:
             continue
-        error = _moves(ours[row], exact.values[0]) if exact.valid[0] else np.zeros(ours.shape[1])
-        for column in np.flatnonzero(differ[row] & ~_within(gap[row], error, _ROOM))[:1]:
-            label = metric_for(function, points).labels[column]
-            arguments = {p.name: points.arrays[p.name] for p in function.params if not p.made}
-            return (
-                f"At {Points(points.count, arguments).describe(row)}, the original gives "
-                f"{label} = {float(theirs[row, column])!r}, and the lab's reading of it {float(ours[row, column])!r}."
-            )
+        if exact.valid[0]:
+            error = _distance(baseline.results[row], exact.values[0])
+        else:
+            error = np.zeros_like(baseline.results[row])
+        unexplained = differs[row] & ~_is_within(gap[row], error, _MEASURED_ERROR_MARGIN)
+        if unexplained.any():
+            return int(row), int(unexplained.argmax())
     return None
 
 
-def _within(gap: Array, error: Array, factor: float) -> Array:
+def _describe_difference(baseline: _Baseline, answers: Answers, row: int, column: int) -> str:
+    points = baseline.points
+    label = metric_for(baseline.function, points).labels[column]
+    arguments = {
+        param.name: points.arrays[param.name] for param in baseline.function.params if not param.made
+    }
+    return (
+        f"At {Points(points.count, arguments).describe(row)}, the original gives "
+        f"{label} = {float(answers.values[row, column])!r}, "
+        f"and the lab's reading of it {float(baseline.results[row, column])!r}."
+    )
+
+
+def _is_within(gap: Array, error: Array, margin: float) -> Array:
+    """Return where the gap is at most `margin` times the error. That product may overflow without a warning."""
     with np.errstate(over="ignore"):
-        return gap <= factor * error
+        return gap <= margin * error
 
 
-def _narrowest(function: Function) -> Format:
-    types = {value.type for value in function.home} | {param.type for param in function.params}
-    return (F32 if F32 in types else F64).format
-
-
-def _moves(values: Array, others: Array) -> Array:
-    """Infinite where just one of the two is a number."""
+def _distance(values: Array, others: Array) -> Array:
+    """Return the absolute differences. One is infinite if just one of its two values is finite, and 0 if neither."""
     with np.errstate(all="ignore"):
         distance = np.nan_to_num(np.abs(values - others), nan=np.inf, posinf=np.inf)
     return np.where(np.isfinite(values) | np.isfinite(others), distance, 0.0)
-
-
-def _spread(
-    function: Function, points: Points, results: Array, fmt: Format, steps: int, may_flip: bool
-) -> Array:
-    """How far other rounding errors move each result. They may end in NaN, and `may_flip` a decision."""
-    rng, spread = np.random.default_rng(0), np.zeros_like(results)
-    rounded = {i.value for i in function.instructions() if i.op in OPERATORS and not OPERATORS[i.op].is_exact}
-    if not may_flip:
-        function = with_shadows(function, rounded)
-    for trial in range(_TRIALS):
-        # Trials come in pairs with opposite errors, so that a tie is seen from both sides.
-        if trial % 2 == 0:
-            sizes = rng.uniform(2, 8, function.next_id) * rng.choice([-1, 1], function.next_id)
-        errors = {value: float((-1) ** trial * fmt.unit_roundoff * sizes[value.id]) for value in rounded}
-        rows, moved = results_of(CpuProgram(with_errors(function, errors), optimize=False), points, steps)
-        spread[rows] = np.maximum(spread[rows], _moves(results[rows], moved))
-        spread[np.setdiff1d(np.arange(points.count), rows)] = np.inf
-    return spread

@@ -7,17 +7,20 @@ from poseidon_lab.ir.types import Array
 
 
 class CannotRun(Exception):
-    """The message completes "The original was not run beside the baseline, since"."""
+    """The original cannot be run. The message completes "The original was not run beside the baseline, since"."""
 
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    # The points that it answered; and a row for each, of the return values and then the buffers' elements.
+    """The original's results at those of the points at which it ended."""
+
+    # These are the positions of those points among all that were tried.
     rows: Array
+    # This has a row for each of them, with the return values and then the elements of the arrays that are written.
     values: Array
-    # Whether the compiler was allowed to take every value for finite.
+    # This says whether the compiler was allowed to take every value for finite.
     assumes_finite: bool = False
-    # The names of the arrays that it returns, in its own order.
+    # These are the names of the arrays that the original returns, in its own order.
     returned_arrays: tuple[str, ...] = ()
-    # For each column of a narrow C integer, 2 to the power of its width; for any other, infinity.
+    # For a column that holds a C integer, this is 2 to the power of its width. For any other it is infinite.
     moduli: Array | float = math.inf

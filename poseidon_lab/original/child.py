@@ -2,7 +2,11 @@
 
     python child.py JOB ANSWERS
 
-It imports nothing of the lab, so that it starts quickly.
+JOB is a pickled dict with the keys `text`, `entry`, `globals` and `points`. The first three are the fields of a
+`Driver`. Each point is a list with the bytes of every array that the entry function takes. After each call, the
+bytes of those arrays are appended to ANSWERS, so the answers so far survive a crash.
+
+The script imports nothing of the lab, so that it starts quickly.
 """
 
 import ctypes
@@ -11,11 +15,34 @@ import sys
 from pathlib import Path
 from typing import Any
 
-# Enough for any vector type.
+# This many bytes are enough for any vector type.
 _ALIGNMENT = 64
 
 
-def _compiled(text: str, entry: str, variables: dict[str, int]) -> Any:
+def main(job_file: str, answers_file: str) -> None:
+    job = pickle.loads(Path(job_file).read_bytes())
+    sizes = [len(array) for array in job["points"][0]]
+    # Each buffer has room to align its start, and some to spare past its end.
+    buffers = [ctypes.create_string_buffer(size + 2 * _ALIGNMENT) for size in sizes]
+    addresses = [_aligned(ctypes.addressof(buffer)) for buffer in buffers]
+    global_addresses = {name: addresses[position] for name, position in job["globals"].items()}
+    engine = _compile(job["text"], job["entry"], global_addresses)
+    run = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address(job["entry"]))
+    with open(answers_file, "wb", buffering=0) as answers:
+        for arrays in job["points"]:
+            for address, array in zip(addresses, arrays):
+                ctypes.memmove(address, array, len(array))
+            run((ctypes.c_void_p * len(addresses))(*addresses))
+            answers.write(b"".join(map(ctypes.string_at, addresses, sizes)))
+
+
+def _aligned(address: int) -> int:
+    """Round the address up to a multiple of the alignment."""
+    return address + (-address) % _ALIGNMENT
+
+
+def _compile(text: str, entry: str, global_addresses: dict[str, int]) -> Any:
+    """Compile what `entry` needs of the LLVM text, without optimizing, and return the engine that holds the code."""
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
@@ -25,37 +52,29 @@ def _compiled(text: str, entry: str, variables: dict[str, int]) -> Any:
     )
     module = llvm.parse_assembly(text)
     module.triple = machine.triple
-    for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name != entry:
-            value.linkage = "internal"
-    manager = llvm.create_new_module_pass_manager()
-    manager.add_global_dead_code_eliminate_pass()
-    manager.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)))
-    for name, address in variables.items():
+    _remove_unreachable(module, entry, machine)
+    for name, address in global_addresses.items():
         llvm.add_symbol(name, address)
     # Making an engine lets LLVM find the symbols of this process.
     engine = llvm.create_mcjit_compiler(module, machine)
-    for value in (*module.functions, *module.global_variables):
-        if value.is_declaration and not llvm.address_of_symbol(value.name):
+    for symbol in (*module.functions, *module.global_variables):
+        if symbol.is_declaration and not llvm.address_of_symbol(symbol.name):
             # What is left of other files lies on paths that fail, and no point takes those.
-            llvm.add_symbol(value.name, llvm.address_of_symbol("abort"))
+            llvm.add_symbol(symbol.name, llvm.address_of_symbol("abort"))
     engine.finalize_object()
     return engine
 
 
-def main(job_file: str, answers_file: str) -> None:
-    text, entry, variables, points = pickle.loads(Path(job_file).read_bytes())
-    sizes = [len(array) for array in points[0]]
-    memory = [ctypes.create_string_buffer(size + 2 * _ALIGNMENT) for size in sizes]
-    addresses = [-(-ctypes.addressof(own) // _ALIGNMENT) * _ALIGNMENT for own in memory]
-    engine = _compiled(text, entry, {name: addresses[slot] for name, slot in variables.items()})
-    run = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address(entry))
-    with open(answers_file, "wb", buffering=0) as answers:
-        for arrays in points:
-            for address, array in zip(addresses, arrays):
-                ctypes.memmove(address, array, len(array))
-            run((ctypes.c_void_p * len(addresses))(*addresses))
-            answers.write(b"".join(map(ctypes.string_at, addresses, sizes)))
+def _remove_unreachable(module: Any, entry: str, machine: Any) -> None:
+    """Delete the module's functions and variables that `entry` does not use, by making them private to it."""
+    import llvmlite.binding as llvm
+
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration and symbol.name != entry:
+            symbol.linkage = "internal"
+    manager = llvm.create_new_module_pass_manager()
+    manager.add_global_dead_code_eliminate_pass()
+    manager.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)))
 
 
 if __name__ == "__main__":

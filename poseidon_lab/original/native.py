@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,38 +23,70 @@ _SECONDS_TO_START = 10
 
 
 def run_natively(driver: Driver, function: Function, points: Points, seconds: float) -> Answers:
-    columns = [points.column(param.name).reshape(points.count, -1) for param in function.params]
-    columns += [np.zeros((points.count, 1)) for _ in function.results]
-    for param, column, dtype in zip(function.params, columns, map(np.dtype, driver.dtypes)):
-        bits = 8 * dtype.itemsize
-        if dtype.kind == "i" and not -(2 ** (bits - 1)) <= int(column.min()) <= int(column.max()) < 2**bits:
-            raise LabError(
-                f"{param.name} is an integer of {bits} bits in the source, which its input does not fit."
-            )
-    arrays = [np.ascontiguousarray(column.astype(dtype)) for column, dtype in zip(columns, driver.dtypes)]
-    rows = [[array[row].tobytes() for array in arrays] for row in range(points.count)]
-    data = _answer_of_child((driver.text, driver.entry, dict(driver.globals), rows), seconds)
-    layout = np.dtype([(f"f{slot}", array.dtype, array.shape[1:]) for slot, array in enumerate(arrays)])
-    records = np.frombuffer(data, layout, len(data) // layout.itemsize)
-    if not len(records):
+    """Return the answers at as many of the first points as the driver gets through. Raise CannotRun for none."""
+    before = _driver_arrays(driver, function, points)
+    job = {
+        "text": driver.text,
+        "entry": driver.entry,
+        "globals": dict(driver.globals),
+        "points": [[array[row].tobytes() for array in before] for row in range(points.count)],
+    }
+    after = _parse_arrays(_run_child(job, seconds), like=before)
+    answered = len(after[0])
+    if not answered:
         raise CannotRun("it did not compile for this machine, crashed, or took too long")
-    count = len(function.params)
-    written = [slot for slot, param in enumerate(function.params) if param.written]
-    outputs: list[Array] = [records[f"f{slot}"] for slot in [*range(count, len(arrays)), *written]]
-    values = np.hstack([output.astype(np.float64) for output in outputs])
-    moduli = [2.0 ** (8 * own.itemsize) if own.dtype.kind == "i" else np.inf for own in outputs]
-    widths = [output.shape[1] for output in outputs]
-    return Answers(np.arange(len(records)), values, driver.assumes_finite, moduli=np.repeat(moduli, widths))
+    returned = after[len(function.params) :]
+    written = [array for param, array in zip(function.params, after) if param.written]
+    outputs = [*returned, *written]
+    return Answers(
+        rows=np.arange(answered),
+        values=np.hstack([output.astype(np.float64) for output in outputs]),
+        assumes_finite=driver.assumes_finite,
+        moduli=np.concatenate([_moduli(output) for output in outputs]),
+    )
 
 
-def _answer_of_child(job: object, seconds: float) -> bytes:
-    """What it wrote before it ended, for whatever reason."""
+def _driver_arrays(driver: Driver, function: Function, points: Points) -> list[Array]:
+    """Return an array for each argument and then for each return value, in its C type and with a row per point."""
+    arguments = [points.column(param.name).reshape(points.count, -1) for param in function.params]
+    for param, argument, dtype in zip(function.params, arguments, driver.dtypes):
+        _check_fits(param.name, argument, np.dtype(dtype))
+    results = [np.zeros((points.count, 1)) for _ in function.results]
+    return [array.astype(dtype) for array, dtype in zip([*arguments, *results], driver.dtypes)]
+
+
+def _check_fits(name: str, values: Array, dtype: np.dtype[np.generic]) -> None:
+    """Refuse integers that fit the C type neither as signed nor as unsigned, since LLVM does not say which it is."""
+    if dtype.kind != "i":
+        return
+    bits = 8 * dtype.itemsize
+    if int(values.min()) < -(2 ** (bits - 1)) or int(values.max()) >= 2**bits:
+        raise LabError(f"{name} is an integer of {bits} bits in the source, which its input does not fit.")
+
+
+def _parse_arrays(data: bytes, like: Sequence[Array]) -> list[Array]:
+    """Split the child's output into arrays of the same types and widths, with a row for each whole answer."""
+    fields = [(f"array{position}", array.dtype, array.shape[1:]) for position, array in enumerate(like)]
+    record = np.dtype(fields)
+    records = np.frombuffer(data, record, count=len(data) // record.itemsize)
+    return [records[name] for name, _, _ in fields]
+
+
+def _moduli(output: Array) -> Array:
+    """Return, for each column, the number at which it wraps round. That is infinite for floats."""
+    modulus = 2.0 ** (8 * output.itemsize) if output.dtype.kind == "i" else np.inf
+    return np.full(output.shape[1], modulus)
+
+
+def _run_child(job: object, seconds: float) -> bytes:
+    """Run child.py on the job, and return what it wrote before it ended, for whatever reason."""
     with tempfile.TemporaryDirectory() as folder:
-        job_file, answers = Path(folder, "job"), Path(folder, "answers")
+        job_file = Path(folder, "job")
         job_file.write_bytes(pickle.dumps(job))
-        answers.touch()
+        answers_file = Path(folder, "answers")
+        answers_file.touch()
         # -P keeps the script's neighbours from hiding modules of the standard library.
-        command = [sys.executable, "-P", str(_CHILD), str(job_file), str(answers)]
+        command = [sys.executable, "-P", str(_CHILD), str(job_file), str(answers_file)]
         with suppress(subprocess.TimeoutExpired, OSError):
             subprocess.run(
                 command,
@@ -63,4 +96,4 @@ def _answer_of_child(job: object, seconds: float) -> bytes:
                 stderr=subprocess.DEVNULL,
                 timeout=_SECONDS_TO_START + seconds,
             )
-        return answers.read_bytes()
+        return answers_file.read_bytes()

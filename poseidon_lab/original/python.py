@@ -1,4 +1,4 @@
-"""Calls a Python kernel's own function, on copies: on whole columns, or point by point."""
+"""Calls a Python kernel's own function, on copies of the inputs: on whole columns, or point by point."""
 
 import inspect
 import itertools
@@ -6,56 +6,49 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.function import Function, Param
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import F32, Array
 from poseidon_lab.original.answers import Answers, CannotRun
 from poseidon_lab.targets.points import Points
 
-# Longer than the axes of small vectors and matrices, with which a column could otherwise be confused.
+# This is longer than the axes of small vectors and matrices, with which a column could otherwise be confused.
 _SHORTEST_COLUMN = 37
+# An argument with one of these annotations is a single number. They are strings under `from __future__`.
+_NUMBER_ANNOTATIONS = (float, int, "float", "int")
+# A message lists the shapes of at most this many results, to stay readable.
+_MOST_SHAPES_SHOWN = 8
 
 
 class _OutOfTime(BaseException):
-    """Like an interrupt, it passes `except Exception`."""
+    """Ends the user's function. Like an interrupt, it passes `except Exception`."""
 
 
 class _OtherResults(LabError):
-    """Unlike an error that the function raises, this does not leave a point out."""
+    """The function returns other shapes than the kernel. Unlike an error that it raises, this ends the check."""
 
 
-@contextmanager
-def _time_limit(seconds: float) -> Iterator[None]:
-    """A kernel that was misread may loop without end in Python, so each of its lines looks at the clock."""
-    deadline, tracer = time.monotonic() + seconds, sys.gettrace()
+class _Answer(NamedTuple):
+    """What the original gave at one point. The fields are those of `Answers`."""
 
-    def trace(*_: Any) -> Any:
-        if time.monotonic() > deadline:
-            raise _OutOfTime
-        return trace
-
-    try:
-        with np.errstate(all="ignore"):
-            sys.settrace(trace)
-            try:
-                yield
-            finally:
-                sys.settrace(tracer)
-    except _OutOfTime:
-        pass
+    values: Array
+    returned_arrays: tuple[str, ...]
 
 
 def columns_of(original: Callable[..., Any], function: Function, points: Points) -> frozenset[str]:
-    """The arguments that could be whole columns. There are none if one is annotated as a Python number."""
+    """Return the names of the arguments that vary between points, if whole columns could be passed for them.
+
+    There are none if the kernel writes an array, or if one of those arguments is an array or annotated as a number.
+    """
     varying = [param for param in function.params if len(points.arrays[param.name]) > 1]
     if function.buffers or any(param.rank for param in varying):
         return frozenset()
     parameters = inspect.signature(original, follow_wrapped=False).parameters
-    if any(parameters[param.name].annotation in (float, int, "float", "int") for param in varying):
+    if any(parameters[param.name].annotation in _NUMBER_ANNOTATIONS for param in varying):
         return frozenset()
     return frozenset(param.name for param in varying)
 
@@ -63,108 +56,181 @@ def columns_of(original: Callable[..., Any], function: Function, points: Points)
 def run_on_columns(
     original: Callable[..., Any], function: Function, points: Points, columns: frozenset[str], seconds: float
 ) -> Answers | None:
-    """None if the function does not take them."""
-    rows = np.arange(max(points.count, _SHORTEST_COLUMN)) % points.count
+    """Call the original once, with an array of all the points for each argument in `columns`.
+
+    Return None if it does not take arrays: if it raises, runs out of time or gives another number of results.
+    """
+    # If there are few points, they are repeated.
+    length = max(points.count, _SHORTEST_COLUMN)
+    rows = np.arange(length) % points.count
     arguments = _arguments_at(function, points, 0) | {name: points.arrays[name][rows] for name in columns}
-    results: list[Array] = []
     with _time_limit(seconds):
         try:
-            for leaf in _leaves(_call(original, arguments)):
-                is_column = leaf.shape[-1:] == rows.shape
-                results += list(leaf.reshape(-1, len(rows) if is_column else 1))
+            results = _result_columns(_call(original, arguments), length)
         except Exception:
             return None
         if len(results) == len(function.results):
-            values = np.column_stack([np.broadcast_to(result, rows.shape) for result in results])
+            values = np.column_stack([np.broadcast_to(result, length) for result in results])
             return Answers(np.arange(points.count), values[: points.count])
     return None
+
+
+def _result_columns(result: Any, length: int) -> list[Array]:
+    """Split what a call on columns returned into scalar results. Each is a column, or one number for all points."""
+    columns: list[Array] = []
+    for array in _float_arrays(result):
+        varies = array.shape[-1:] == (length,)
+        columns.extend(array.reshape(-1, length if varies else 1))
+    return columns
 
 
 def run_on_points(
     original: Callable[..., Any], function: Function, points: Points, seconds: float
 ) -> Answers:
-    """A point at which Python raises is left out."""
-    found: dict[int, tuple[Array, tuple[str, ...]]] = {}
-    failure = "it took too long"
+    """Call the original at one point after another, until the time is up.
+
+    A point at which it raises is left out. Raise CannotRun if no point is left.
+    """
+    answers: dict[int, _Answer] = {}
+    why_none = "it took too long"
     with _time_limit(seconds):
         for row in range(points.count):
             arguments = _arguments_at(function, points, row)
             try:
-                found[row] = _outputs(_call(original, arguments), arguments, function, points)
+                answers[row] = _answer_from(_call(original, arguments), arguments, function, points)
             except (CannotRun, _OtherResults):
                 raise
             except Exception as error:
-                failure = f"it raised {type(error).__name__}: {error}"
-    if not found:
-        raise CannotRun(failure)
-    values, orders = zip(*found.values())
-    return Answers(np.array(list(found)), np.array(values), returned_arrays=orders[0])
+                why_none = f"it raised {type(error).__name__}: {error}"
+    if not answers:
+        raise CannotRun(why_none)
+    return Answers(
+        rows=np.array(list(answers)),
+        values=np.array([answer.values for answer in answers.values()]),
+        returned_arrays=answers[min(answers)].returned_arrays,
+    )
+
+
+@contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    """Leave the block quietly once the time is up. NumPy's warnings are off inside it.
+
+    A kernel that was misread may loop without end in Python, so a trace function looks at the clock on each line.
+    """
+    deadline = time.monotonic() + seconds
+    outer_tracer = sys.gettrace()
+
+    def check_clock(*_: Any) -> Any:
+        if time.monotonic() > deadline:
+            raise _OutOfTime
+        return check_clock
+
+    try:
+        with np.errstate(all="ignore"):
+            sys.settrace(check_clock)
+            try:
+                yield
+            finally:
+                sys.settrace(outer_tracer)
+    except _OutOfTime:
+        pass
 
 
 def _arguments_at(function: Function, points: Points, row: int) -> dict[str, Any]:
-    def argument(param: Param) -> Any:
+    """Return one point's arguments as a user would pass them: copies of arrays, and Python's own numbers."""
+    arguments = {}
+    for param in function.params:
+        if param.made:
+            continue
         value = points.column(param.name)[row]
         if param.rank:
-            return value.copy()
-        return value if param.type is F32 else value.item()
-
-    return {param.name: argument(param) for param in function.params if not param.made}
+            arguments[param.name] = value.copy()
+        elif param.type is F32:
+            # Python has no number of this format.
+            arguments[param.name] = value
+        else:
+            arguments[param.name] = value.item()
+    return arguments
 
 
 def _call(original: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+    """Call the function with arguments that are given by name, even for its positional-only parameters."""
     signature = inspect.signature(original, follow_wrapped=False)
     bound = signature.bind_partial()
     bound.arguments.update((name, arguments[name]) for name in signature.parameters)
     return original(*bound.args, **bound.kwargs)
 
 
-def _parts(result: Any) -> Iterator[Any]:
+def _flattened(result: Any) -> Iterator[Any]:
+    """Yield the numbers and arrays in a result that may nest tuples and lists. A None is left out."""
     if isinstance(result, tuple | list | range | Iterator):
         for item in result:
-            yield from _parts(item)
+            yield from _flattened(item)
     elif result is not None:
         yield result
 
 
-def _leaves(result: Any) -> Iterator[Array]:
-    for part in _parts(result):
+def _float_arrays(result: Any) -> Iterator[Array]:
+    """Yield each number and array of a nested result as an array of binary64. Raise TypeError if one is complex."""
+    for part in _flattened(result):
         if np.iscomplexobj(part):
             raise TypeError("the result is complex")
         yield np.asarray(part, np.float64)
 
 
-def _outputs(
-    result: Any, arguments: Mapping[str, Any], function: Function, points: Points
-) -> tuple[Array, tuple[str, ...]]:
-    """In the lab's order: return values, then buffers. And the names of the buffers as they were returned."""
-    parts = list(_parts(result))
-    buffers = {p.name: arguments[p.name] for p in function.buffers if not p.made}
-    names = {i: name for i, part in enumerate(parts) for name, array in buffers.items() if part is array}
-    others = [i for i in range(len(parts)) if i not in names]
-    made = [param for param in function.buffers if param.made]
-    for position, param in zip(_made_among(parts, others, made, function, points), made):
-        names[position], buffers[param.name] = param.name, parts[position]
-    returned = [part for position, part in enumerate(parts) if position not in names]
-    leaves = _leaves([*returned, *(buffers[param.name] for param in function.buffers)])
-    return np.concatenate([leaf.ravel() for leaf in leaves]), tuple(names[i] for i in sorted(names))
+def _answer_from(result: Any, arguments: Mapping[str, Any], function: Function, points: Points) -> _Answer:
+    """Put what one call returned and wrote into the kernel's order: its return values, and then its buffers."""
+    parts = list(_flattened(result))
+    buffers = {buffer.name: arguments[buffer.name] for buffer in function.buffers if not buffer.made}
+    # For each part of the result that is a buffer, this has the buffer's name by the part's position.
+    buffer_names = {}
+    for position, part in enumerate(parts):
+        for name, array in buffers.items():
+            if part is array:
+                buffer_names[position] = name
+    unnamed = [position for position in range(len(parts)) if position not in buffer_names]
+    for position, name in _locate_made_arrays(parts, unnamed, function, points).items():
+        buffer_names[position] = name
+        buffers[name] = parts[position]
+
+    outputs = [part for position, part in enumerate(parts) if position not in buffer_names]
+    outputs += [buffers[buffer.name] for buffer in function.buffers]
+    return _Answer(
+        values=np.concatenate([array.ravel() for array in _float_arrays(outputs)]),
+        returned_arrays=tuple(buffer_names[position] for position in sorted(buffer_names)),
+    )
 
 
-def _made_among(
-    parts: Sequence[Any], positions: Sequence[int], made: Sequence[Param], function: Function, points: Points
-) -> tuple[int, ...]:
-    """Where the arrays of a run-time shape are. An array of a constant shape gives return values."""
-    shapes = [points.arrays[param.name].shape[1:] for param in made]
+def _locate_made_arrays(
+    parts: Sequence[Any], positions: Sequence[int], function: Function, points: Points
+) -> dict[int, str]:
+    """Find the arrays of a run-time shape that the kernel makes, among the `parts` at the given positions.
+
+    Return their names by their positions. They are known by their shapes, and by the other parts having just as
+    many numbers as the kernel has return values, which includes the elements of any array of a constant shape.
+    """
+    made = [buffer.name for buffer in function.buffers if buffer.made]
+    made_shapes = [points.arrays[name].shape[1:] for name in made]
+    array_positions = [position for position in positions if np.ndim(parts[position])]
     fitting = []
-    for chosen in itertools.combinations([i for i in positions if np.ndim(parts[i])], len(made)):
-        rest = sum(np.size(parts[i]) for i in positions if i not in chosen)
-        if [np.shape(parts[i]) for i in chosen] == shapes and rest == len(function.results):
+    for chosen in itertools.combinations(array_positions, len(made)):
+        shapes = [np.shape(parts[position]) for position in chosen]
+        other_numbers = sum(np.size(parts[position]) for position in positions if position not in chosen)
+        if shapes == made_shapes and other_numbers == len(function.results):
             fitting.append(chosen)
     if len(fitting) > 1:
         raise CannotRun("the arrays that it returns cannot be told apart")
     if not fitting:
-        shown = ", ".join(str(np.shape(part) or "a number") for part in parts[:8]) or "nothing"
         raise _OtherResults(
-            f"{function.name} returns other results than the lab read: {shown}. "
+            f"{function.name} returns other results than the lab read: {_describe_shapes(parts)}. "
             "If its file was edited, import it again."
         )
-    return fitting[0]
+    return dict(zip(fitting[0], made))
+
+
+def _describe_shapes(parts: Sequence[Any]) -> str:
+    """Return a text such as "a number, (3,)"."""
+    if not parts:
+        return "nothing"
+    shapes = [np.shape(part) for part in parts[:_MOST_SHAPES_SHOWN]]
+    return ", ".join(str(shape) if shape else "a number" for shape in shapes)
