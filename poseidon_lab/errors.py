@@ -5,15 +5,33 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+# While a thread collects its warnings, this holds the list that they go to.
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class LabError(Exception):
-    """Base of every error that a user can cause. Its message says what, where, and what to do."""
+    """The base of every error that a user can cause. Its message says what is wrong, where, and what to do.
+
+    >>> try:
+    ...     lab.explore(root, {"b": (1, 100)})
+    ... except lab.LabError as error:
+    ...     print(error)
+    The input for k is missing. Give one, such as {'k': (0, 1)}.
+    """
 
 
 class LabWarning(UserWarning):
-    """The result is usable, but only under a condition that the message names."""
+    """A warning that a result is usable, but only under a condition that the message names.
+
+    Python's filters apply to it, so a script can have it raised as an error:
+
+    >>> import warnings
+    >>> scant = lab.explore(root, {"b": np.linspace(1, 100, 5), "k": 2.0})
+    >>> with warnings.catch_warnings(action="error", category=lab.LabWarning):
+    ...     scant.pick(tau=1e-6)
+    Traceback (most recent call last):
+    poseidon_lab.errors.LabWarning: The error rests on only 4 points, and may be anywhere from ...
+    """
 
 
 def warn(message: str, stacklevel: int) -> None:
@@ -27,7 +45,10 @@ def warn(message: str, stacklevel: int) -> None:
 
 @contextmanager
 def collected_warnings() -> Iterator[list[str]]:
-    """The lab's warnings in this thread. `warnings.catch_warnings` would take those of every thread."""
+    """Yield a list that gathers this thread's LabWarnings, which are then not issued.
+
+    `warnings.catch_warnings` would take those of every thread.
+    """
     messages: list[str] = []
     token = _collected.set(messages)
     try:

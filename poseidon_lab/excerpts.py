@@ -1,17 +1,22 @@
-"""Long text, cut for a message."""
+"""Cuts long text short for a message."""
 
 import re
 
-# The characters of a name, or of a number with its sign and exponent.
+# This matches a character of a name, or of a number with its sign and exponent.
 _WORD = r"[\w.+-]"
 
 
 def excerpt(text: str, limit: int) -> str:
-    """At most `limit` characters, and a mark if any are left out. Half a number would read as another."""
+    """Return at most the first `limit` characters, followed by a mark if any are left out.
+
+    The cut falls between words where it can, since half a number would read as another number.
+    """
     if len(text) <= limit:
         return text
     start = text[:limit]
     if re.match(_WORD, text[limit]):
+        whole_words = re.sub(f"{_WORD}+$", "", start)
         # Text that is all one word is cut anyway, since the mark alone would say nothing.
-        start = re.sub(f"{_WORD}+$", "", start) or start
+        if whole_words:
+            start = whole_words
     return f"{start.rstrip()} [...]"

@@ -14,21 +14,23 @@ import platformdirs
 
 from poseidon_lab.errors import LabError
 
+_MIB = 2**20
+_GIB = 2**30
 # Source, profiles and reports are held whole, and take many times their size once they are parsed.
-MAX_FILE_BYTES = 64 * 2**20
-# Of a data file, only the numbers that a kernel takes are held.
-MAX_DATA_BYTES = 2**30
+MAX_FILE_BYTES = 64 * _MIB
+# Of a data file, only the numbers that a kernel takes are held, so it may be larger.
+MAX_DATA_BYTES = _GIB
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
-    """A path that a user gave, with a leading `~` or `~name` as a shell reads it."""
+    """Return a path that a user gave, with a leading `~` or `~name` expanded as a shell would."""
     # Path.expanduser would raise for a file such as ~draft.csv, whose name is no user's.
     return Path(os.path.expanduser(path))
 
 
 @contextmanager
 def reading(path: Path, limit: int) -> Iterator[None]:
-    """Refuses a file of more than `limit` bytes, and explains a failure to read it."""
+    """Wrap the reading of a file: refuse one of over `limit` bytes, and turn an OSError into a LabError."""
     try:
         if path.stat().st_size > limit:
             raise LabError(f"{path} is larger than {size_text(limit)}, which is the limit.")
@@ -38,7 +40,10 @@ def reading(path: Path, limit: int) -> Iterator[None]:
 
 
 def size_text(size: int) -> str:
-    return f"{size / 2**30:.3g} GiB" if size >= 2**30 else f"{size / 2**20:.3g} MiB"
+    """Return a number of bytes as a text such as "64 MiB"."""
+    if size >= _GIB:
+        return f"{size / _GIB:.3g} GiB"
+    return f"{size / _MIB:.3g} MiB"
 
 
 def read_bytes(path: Path) -> bytes:
@@ -48,14 +53,16 @@ def read_bytes(path: Path) -> bytes:
 
 @contextmanager
 def opened_data_text(path: Path) -> Iterator[TextIO]:
-    """Only names and numbers are read from data, so the encoding of a title does not matter."""
+    """Open a text file of data. Bytes that are not UTF-8 are replaced, since only names and numbers are read."""
     with reading(path, MAX_DATA_BYTES), path.open(encoding="utf-8-sig", errors="replace") as file:
         yield file
 
 
 def read_text(path: Path, errors: str = "strict") -> str:
+    """Return a UTF-8 file's text, with plain newlines and no byte order mark. `errors` is that of `open`."""
+    data = io.BytesIO(read_bytes(path))
     try:
-        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), "utf-8-sig", errors).read()
+        return io.TextIOWrapper(data, encoding="utf-8-sig", errors=errors).read()
     except UnicodeDecodeError:
         raise LabError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
@@ -65,7 +72,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_bytes(path: Path, data: bytes) -> None:
-    """Write all of `data` or nothing: a reader never sees half a file."""
+    """Write all of `data` or nothing, so that a reader never sees half a file. Missing folders are made."""
     # On Windows a file made in one of tempfile's folders would stay unreadable to other users.
     draft = path.parent / f".{uuid.uuid4().hex}"
     try:
@@ -80,11 +87,13 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 
 def cache_folder() -> Path:
+    """Return the folder that POSEIDON_LAB_CACHE names, or else the platform's cache folder for the lab."""
     return user_path(os.environ.get("POSEIDON_LAB_CACHE") or platformdirs.user_cache_dir("poseidon-lab"))
 
 
 @functools.cache
 def code_digest() -> str:
-    """Another version of the lab may answer differently, so its cache is another."""
-    files = sorted(p for p in Path(__file__).parent.rglob("*") if p.suffix in (".py", ".txt"))
+    """Return a hash of the lab's own source. It goes into cache keys, since another version may answer otherwise."""
+    package = Path(__file__).parent
+    files = sorted(path for path in package.rglob("*") if path.suffix in (".py", ".txt"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

@@ -1,4 +1,9 @@
-"""Progress: a bar in a notebook or on a terminal, or a watcher that may also cancel the work; and deadlines."""
+"""Shows how long work is going, and lets it be ended.
+
+`progress_bar` draws a bar in a notebook or on a terminal. A caller with a display of its own, such as the workbench,
+installs a watcher with `watched`, which may also cancel the work. `until` sets a deadline. The work itself only has
+to call `pulse` often.
+"""
 
 import html
 import math
@@ -12,7 +17,7 @@ from typing import TypeAlias, TypeVar
 T = TypeVar("T")
 # Jupyter's server drops output that comes too fast.
 _SECONDS_BETWEEN_UPDATES = 0.1
-# Told what is being done and the share that is finished, or None if that has not changed.
+# A watcher is told what is being done and the share that is finished, or None if that has not changed.
 Watcher: TypeAlias = Callable[[tuple[str, float] | None], None]
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
@@ -28,7 +33,7 @@ class Cancelled(BaseException):
 
 @contextmanager
 def watched(watcher: Watcher) -> Iterator[None]:
-    """Within this thread, `watcher` takes the place of the bars."""
+    """Within the block, have this thread report to `watcher` and draw no bars."""
     token = _watcher.set(watcher)
     try:
         yield
@@ -38,7 +43,7 @@ def watched(watcher: Watcher) -> Iterator[None]:
 
 @contextmanager
 def until(deadline: float) -> Iterator[None]:
-    """Within this thread, `pulse` raises OutOfTime once the monotonic clock has passed `deadline`."""
+    """Within the block, have this thread's `pulse` raise OutOfTime once the monotonic clock has passed `deadline`."""
     token = _deadline.set(deadline)
     try:
         yield
@@ -47,7 +52,10 @@ def until(deadline: float) -> Iterator[None]:
 
 
 def pulse(stage: tuple[str, float] | None = None) -> None:
-    """Long work calls this often, at places where it may be ended."""
+    """Raise OutOfTime if the deadline has passed, and otherwise report to the watcher, which may raise Cancelled.
+
+    Long work calls this often, at places where it may be ended. `stage` is what the watcher is told.
+    """
     if time.monotonic() > _deadline.get():
         raise OutOfTime
     if watcher := _watcher.get():
@@ -55,44 +63,53 @@ def pulse(stage: tuple[str, float] | None = None) -> None:
 
 
 def progress_bar(items: Sequence[T], title: str, show: bool, delay: float = 0.0) -> Iterable[T]:
-    """The bar appears once the work has taken `delay` seconds, and goes when it is done."""
+    """Return the items for a loop whose progress is shown as a bar, if `show` is set and nobody watches.
+
+    The bar appears once the loop has taken `delay` seconds, and goes when it is done. A watcher is told of each
+    item whatever `show` says.
+    """
     if watcher := _watcher.get():
-        return _reported(items, title, watcher)
+        return _reporting_to_watcher(items, title, watcher)
     if not show:
         return items
     if _in_notebook():
-        return _displayed(items, title, delay)
+        return _with_notebook_bar(items, title, delay)
     from tqdm import tqdm
 
+    # With `disable=None`, tqdm draws only on a terminal.
     return tqdm(items, desc=title, leave=False, delay=delay, disable=None)
 
 
 def _in_notebook() -> bool:
+    """Whether this runs in a Jupyter kernel. That has imported IPython already, so nothing is imported to tell."""
     ipython = sys.modules.get("IPython")
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
-def _displayed(items: Sequence[T], title: str, delay: float) -> Iterator[T]:
-    """The bar is plain HTML, since a widget would leave "model not found" in the saved notebook."""
+def _with_notebook_bar(items: Sequence[T], title: str, delay: float) -> Iterator[T]:
+    """Yield the items, and keep a bar up to date in the cell's output.
+
+    The bar is plain HTML, since a widget would leave "model not found" in the saved notebook.
+    """
     output = sys.modules["IPython.display"].DisplayHandle()
-    due = time.monotonic() + delay
+    next_update = time.monotonic() + delay
     is_shown = False
     try:
         for done, item in enumerate(items):
-            if time.monotonic() >= due:
+            if time.monotonic() >= next_update:
                 text = f"{title}: {done} of {len(items)}"
                 bar = f'<progress value="{done}" max="{len(items)}"></progress> {html.escape(text)}'
                 show = output.update if is_shown else output.display
                 show({"text/html": bar, "text/plain": text}, raw=True)
                 is_shown = True
-                due = time.monotonic() + _SECONDS_BETWEEN_UPDATES
+                next_update = time.monotonic() + _SECONDS_BETWEEN_UPDATES
             yield item
     finally:
         if is_shown:
             output.update({"text/plain": ""}, raw=True)
 
 
-def _reported(items: Sequence[T], title: str, watcher: Watcher) -> Iterator[T]:
+def _reporting_to_watcher(items: Sequence[T], title: str, watcher: Watcher) -> Iterator[T]:
     for done, item in enumerate(items):
         watcher((title, done / len(items)))
         yield item
