@@ -9,8 +9,7 @@ from poseidon_lab.inputs.edges import Edges
 from poseidon_lab.ir.types import Array
 from poseidon_lab.original.agreement import results_of
 from poseidon_lab.original.answers import CannotRun
-from poseidon_lab.reference.admission import MAX_EXPLORED_STEPS
-from poseidon_lab.reference.sampling import Sampler
+from poseidon_lab.reference.admission import MAX_EXPLORED_STEPS, Conditions
 from poseidon_lab.solve.scoring import STEPS_FACTOR
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.points import KernelStopped, Points, concatenate, execute
@@ -58,35 +57,40 @@ def _drawn_and_edge_points(domain: Domain, rng: np.random.Generator) -> Points:
 
     They need not be valid, since a misreading may make a point seem invalid.
     """
-    sampler = Sampler(domain)
+    conditions = Conditions(domain)
     count = max(1, min(_MOST_DRAWN, _MOST_ELEMENTS // max(1, domain.elements)))
-    drawn = _allowed_points(sampler, count, rng)
+    drawn = _draw_allowed(domain, conditions, count, rng)
     parts = [drawn]
     edges = Edges(domain, rng)
     if edges.drawn and count > 1:
         at_ends = edges.at_ends(drawn, count * 3 // 4)
         nearly_equal = edges.nearly_equal(drawn, max(1, count // 4))
-        parts.append(sampler.allowed(concatenate([at_ends, nearly_equal])))
+        parts.append(_meeting(conditions, concatenate([at_ends, nearly_equal])))
     points = concatenate(parts)
     shuffled_rest = 1 + rng.permutation(points.count - 1)
     return points.take(np.concatenate([[0], shuffled_rest]))
 
 
-def _allowed_points(sampler: Sampler, count: int, rng: np.random.Generator) -> Points:
+def _draw_allowed(domain: Domain, conditions: Conditions, count: int, rng: np.random.Generator) -> Points:
     """Draw up to `count` points that meet the domain's conditions. Half as many are enough."""
     # Where points are large, a larger batch would take too much memory.
     batches = _MOST_BATCHES if count == _MOST_DRAWN else 1
     for batch in range(batches):
         size = count * _BATCH_GROWTH**batch
-        drawn = sampler.domain.draw(rng, size)
+        drawn = domain.draw(rng, size)
         # Data gives all of its rows, whatever is asked for.
         rows = rng.choice(drawn.count, min(size, drawn.count), replace=False)
-        allowed = sampler.allowed(drawn.take(rows))
+        allowed = _meeting(conditions, drawn.take(rows))
         if 2 * allowed.count >= min(count, drawn.count):
             break
     if not allowed.count:
         raise CannotRun("too few points meet the conditions")
     return allowed.take(slice(count))
+
+
+def _meeting(conditions: Conditions, points: Points) -> Points:
+    """Return those of the points that meet `where=` and the kernel's precondition."""
+    return points.take(np.flatnonzero(conditions.are_met(points)))
 
 
 def _steps_at_first_point(baseline: CpuProgram, points: Points) -> int:
