@@ -20,6 +20,14 @@ class LabError(Exception):
     """
 
 
+class SourceError(LabError):
+    """A fault in the user's source text. The Python calls that led to it would only hide the message."""
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows these lines in place of a traceback."""
+        return [f"LabError: {self}"]
+
+
 class LabWarning(UserWarning):
     """A warning that a result is usable, but only under a condition that the message names.
 

@@ -1,9 +1,11 @@
-"""Reading users' files, and writing the lab's own."""
+"""Reads users' paths, command lines and files, and writes the lab's own files."""
 
 import functools
 import hashlib
 import io
 import os
+import shlex
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +28,19 @@ def user_path(path: str | os.PathLike[str]) -> Path:
     """Return a path that a user gave, with a leading `~` or `~name` expanded as a shell would."""
     # Path.expanduser would raise for a file such as ~draft.csv, whose name is no user's.
     return Path(os.path.expanduser(path))
+
+
+def split_flags(text: str) -> list[str]:
+    """Split a command line into words. On Windows a backslash belongs to a path, and escapes nothing."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    if sys.platform == "win32":
+        lexer.escape = ""
+    try:
+        return list(lexer)
+    except ValueError as error:
+        raise LabError(f"The flags {text} cannot be split into words: {error}.") from None
 
 
 @contextmanager
