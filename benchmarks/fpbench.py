@@ -15,7 +15,9 @@ from pathlib import Path
 
 import poseidon_lab as lab
 from poseidon_lab.frontends import fpcore
-from poseidon_lab.targets.calibrate import host_cost_model
+from poseidon_lab.products.calibration import product_rows
+from poseidon_lab.targets.host_costs import host_cost_model
+from poseidon_lab.targets.registry import CPU
 
 
 def explore(kernel):
@@ -55,7 +57,7 @@ def run(job):
 def main(folder, jobs="2", every="1"):
     paths, counts = sorted(Path(folder).glob("*.fpcore")), Counter()
     work = [(path, i) for path in paths for i in range(len(fpcore.read_cores(path.read_text(), path.name)))]
-    host_cost_model()
+    host_cost_model(CPU, product_rows)
     with ProcessPoolExecutor(int(jobs)) as pool:
         for status, line in pool.map(run, [(*job, n % int(every) == 0) for n, job in enumerate(work)]):
             counts[status] += 1

@@ -17,11 +17,13 @@ import numpy as np
 import poseidon_lab as lab
 from poseidon_lab.frontends import fpcore
 from poseidon_lab.inputs.domain import bind
+from poseidon_lab.products.calibration import product_rows
 from poseidon_lab.reference import metrics
 from poseidon_lab.reference.sampling import Sampler
-from poseidon_lab.targets.calibrate import host_cost_model
 from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.host_costs import host_cost_model
 from poseidon_lab.targets.points import execute
+from poseidon_lab.targets.registry import CPU
 
 POINTS = 8000
 SEED = int(os.environ.get("SEED", "0"))
@@ -55,7 +57,7 @@ def measure(core, costs):
 def main(path, *names):
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    costs, rows = host_cost_model(), []
+    costs, rows = host_cost_model(CPU, product_rows), []
     os.environ["POSEIDON_LAB_CACHE"] = (cache := tempfile.TemporaryDirectory()).name
     print(
         f"{'mean bits of error, and the worst':44} {'written':>7} {'Herbie':>13} {'lab':>13} {'seconds':>8}"

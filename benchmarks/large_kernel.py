@@ -10,7 +10,9 @@ import tempfile
 import time
 
 import poseidon_lab as lab
-from poseidon_lab.targets.calibrate import host_cost_model
+from poseidon_lab.products.calibration import product_rows
+from poseidon_lab.targets.host_costs import host_cost_model
+from poseidon_lab.targets.registry import CPU
 
 # Positive for positive operands. The last four lose digits where `tiny` is small.
 SHAPES = [
@@ -40,7 +42,7 @@ def generated(seed):
 
 
 def main(seed="0"):
-    kernel, costs = generated(int(seed)), host_cost_model()
+    kernel, costs = generated(int(seed)), host_cost_model(CPU, product_rows)
     inputs = {**dict.fromkeys("pqrs", (0.5, 2)), "tiny": lab.log_uniform(1e-12, 1e-3)}
     with tempfile.TemporaryDirectory() as os.environ["POSEIDON_LAB_CACHE"]:
         began = time.perf_counter()

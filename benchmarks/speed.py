@@ -14,7 +14,9 @@ import numba
 import numpy as np
 
 import poseidon_lab as lab
-from poseidon_lab.targets.calibrate import host_cost_model
+from poseidon_lab.products.calibration import product_rows
+from poseidon_lab.targets.host_costs import host_cost_model
+from poseidon_lab.targets.registry import CPU
 
 POINTS = 4_000_000
 
@@ -98,7 +100,7 @@ def profiling(costs):
 
 
 def main():
-    costs = host_cost_model()
+    costs = host_cost_model(CPU, product_rows)
     with tempfile.TemporaryDirectory() as os.environ["POSEIDON_LAB_CACHE"]:
         print("Exploring, with an empty cache")
         for function in KERNELS:

@@ -1,4 +1,8 @@
-"""poseidon-lab: make a numeric kernel faster or more accurate, and measure both."""
+"""poseidon-lab: make a numeric kernel faster or more accurate, and measure both.
+
+The entry point is `explore`, which takes a kernel and its inputs, and returns a `Study` to pick a `Choice` from.
+`gallery` has kernels to try it on, and `teach` has the tools of the course.
+"""
 
 import sys
 
@@ -7,6 +11,7 @@ from poseidon_lab.api import (
     Choice,
     Comparison,
     CostModel,
+    Disassembly,
     Export,
     Frontier,
     JointChoice,
@@ -20,6 +25,8 @@ from poseidon_lab.api import (
     Study,
     Trace,
     all_floats,
+    calibrate,
+    disassemble,
     explore,
     explore_all,
     explore_jointly,
@@ -29,6 +36,7 @@ from poseidon_lab.api import (
     log_uniform,
     output,
     read_cost_model,
+    read_inputs,
     read_profile,
     read_report,
     read_study,
@@ -41,6 +49,7 @@ __all__ = [
     "Choice",
     "Comparison",
     "CostModel",
+    "Disassembly",
     "Export",
     "Frontier",
     "JointChoice",
@@ -54,6 +63,8 @@ __all__ = [
     "Study",
     "Trace",
     "all_floats",
+    "calibrate",
+    "disassemble",
     "explore",
     "explore_all",
     "explore_jointly",
@@ -65,6 +76,7 @@ __all__ = [
     "log_uniform",
     "output",
     "read_cost_model",
+    "read_inputs",
     "read_profile",
     "read_report",
     "read_study",
@@ -75,5 +87,8 @@ __all__ = [
 
 forks.prepare_for_forks()
 
-if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
-    load_ipython_extension(_shell)
+# In a notebook, importing the lab is enough to register the cell magic.
+if "IPython" in sys.modules:
+    _shell = sys.modules["IPython"].get_ipython()
+    if _shell:
+        load_ipython_extension(_shell)

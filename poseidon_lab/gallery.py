@@ -4,10 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from poseidon_lab.errors import LabError
-from poseidon_lab.frontends.loading import kernel
-from poseidon_lab.inputs.distributions import log_uniform, uniform
-from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.api import Kernel, LabError, kernel, log_uniform, uniform
 
 __all__ = ["example", "names"]
 

@@ -97,7 +97,8 @@ def test_the_command(home, monkeypatch):
     lab.read_study("~/a.study").profile.save("~/profiles")
     assert cli.main(["explore", "~/root.py", "--profile=~/profiles", "--cost-model=~/costs.csv"]) == 0
 
-    monkeypatch.setattr(cli, "host_cost_model", lambda **_: lab.read_cost_model("~/out/cost-model.csv"))
+    exported_prices = lab.read_cost_model("~/out/cost-model.csv")
+    monkeypatch.setattr("poseidon_lab.study.cost_model.host_cost_model", lambda *_, **__: exported_prices)
     assert cli.main(["calibrate", "--output=~/measured.csv"]) == 0
     assert (home / "measured.csv").is_file()
 

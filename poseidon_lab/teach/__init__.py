@@ -1,9 +1,22 @@
-"""Tools for teaching floating-point error analysis, and the checks of the course's exercises."""
+"""Tools for teaching floating-point error analysis, and the checks of the course's exercises.
 
-from poseidon_lab.teach.errors import Chart, conditioning, error_growth, trace
+The tools take a float or a kernel apart, and need no study. `check` judges the exercise that ends each lesson in
+`notebooks/`.
+"""
+
+from poseidon_lab.api import (
+    Bits,
+    Chart,
+    bits,
+    conditioning,
+    emulated_product,
+    error_growth,
+    pipeline,
+    product_errors,
+    spacing,
+    trace,
+)
 from poseidon_lab.teach.exercises import check
-from poseidon_lab.teach.floats import Bits, bits, spacing
-from poseidon_lab.teach.products import emulated_product, pipeline, product_errors
 
 __all__ = [
     "Bits",

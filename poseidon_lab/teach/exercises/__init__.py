@@ -1,13 +1,13 @@
 """The checks of the course's exercises, in a file per lesson.
 
-A lesson's `check` returns what to say of a right answer, and raises `NotYet` with a hint for any other.
+The entry point is `check`. A lesson's own `check` returns what to say of a right answer, and raises `NotYet` with
+a hint for any other.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-from poseidon_lab.errors import LabError
-from poseidon_lab.study.study import Study
+from poseidon_lab.api import LabError, Study
 from poseidon_lab.teach.exercises import (
     cancellation,
     conditioning,
@@ -37,20 +37,24 @@ _CHECKS_IN_A_STUDY: dict[int, Callable[[Any, Study], str]] = {
 
 
 def check(lesson: int, answer: Any, study: Study | None = None) -> None:
-    """Judge an answer to a lesson's exercise. Prints "Right:" with its figures, or "Not yet:" with a hint.
+    """Judge an answer to a lesson's exercise, and print "Right:" with its figures or "Not yet:" with a hint.
 
     Lessons 6 and 8 ask for something out of a study, and need that `study`.
+
+    >>> lab.teach.check(1, 2**24)
+    Not yet: binary32 holds 16,777,216. How many bits does lab.teach.bits(1, 'binary32') show?
     """
     lessons = sorted([*_CHECKS, *_CHECKS_IN_A_STUDY])
     if not isinstance(lesson, int) or lesson not in lessons:
         raise LabError(f"The lessons are numbered from {lessons[0]} to {lessons[-1]}, not {lesson!r}.")
     try:
-        print("Right:", _judged(lesson, answer, study))
+        print("Right:", _praise_for(lesson, answer, study))
     except NotYet as hint:
         print("Not yet:", hint)
 
 
-def _judged(lesson: int, answer: Any, study: Study | None) -> str:
+def _praise_for(lesson: int, answer: Any, study: Study | None) -> str:
+    """Run the lesson's check. Return what to say of a right answer, and raise `NotYet` for a wrong one."""
     if lesson in _CHECKS:
         return _CHECKS[lesson](answer)
     if not isinstance(study, Study):

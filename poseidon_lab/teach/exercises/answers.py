@@ -3,19 +3,16 @@
 import inspect
 import reprlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from poseidon_lab.errors import LabError
-from poseidon_lab.frontends.loading import kernel as make_kernel
-from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.kernel import ArgumentType, Kernel
-from poseidon_lab.ir.types import Array
-from poseidon_lab.targets.calling import CompiledKernel
-from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.api import Disassembly, Kernel, LabError, disassemble
 
-_NUMBER = ArgumentType()
+Array: TypeAlias = NDArray[Any]
+# This is what `Disassembly.jit` returns.
+Compiled: TypeAlias = Callable[..., Any]
 
 
 class NotYet(Exception):
@@ -23,14 +20,14 @@ class NotYet(Exception):
 
 
 def described(answer: Any) -> str:
-    """A few words for an answer of the wrong type, however large it is."""
+    """Describe an answer of the wrong type in a few words, however large it is."""
     if answer is None or isinstance(answer, str | bool | float):
         return reprlib.repr(answer)
     return f"a value of type {type(answer).__name__}"
 
 
 def python_function(answer: Any, arguments: Sequence[str]) -> Callable[..., Any]:
-    """The student's own function, once it is known to take `arguments` by position."""
+    """Return the student's function, or refuse an answer that cannot be called with `arguments` by position."""
     function = answer.python if isinstance(answer, Kernel) else answer
     listed = ", ".join(arguments)
     if not inspect.isfunction(function):
@@ -43,35 +40,36 @@ def python_function(answer: Any, arguments: Sequence[str]) -> Callable[..., Any]
 
 
 def read_function(
-    answer: Any, arguments: Sequence[str], advice: str, argument_type: ArgumentType = _NUMBER
-) -> Function:
-    """The answer in the lab's IR, as a function that returns one number.
+    answer: Any, arguments: Sequence[str], advice: str, example: float | Array = 0.0
+) -> Disassembly:
+    """Read the answer as a kernel that returns one number, and whose `arguments` each have the type of `example`.
 
-    The IR holds every path, and the format of every operation. It cannot hold a call to a library that would
-    do the exercise. `advice` says what to write in place of code that the lab cannot read.
+    A kernel shows every path, and the format of every operation. It cannot call a library that would do the
+    exercise. `advice` says what to write in place of code that the lab cannot read.
     """
     function = python_function(answer, arguments)
+    # The student may have renamed the arguments, and added others with defaults.
     names = list(inspect.signature(function).parameters)[: len(arguments)]
     try:
-        body = make_kernel(function).specialized(dict.fromkeys(names, argument_type)).body
+        code = disassemble(function, dict.fromkeys(names, example))
     except LabError as error:
         raise NotYet(f"the check cannot use this function.\n{error}\n{advice}") from None
-    if len(body.results) != 1 or body.buffers:
+    if code.result_ranks != (0,):
         raise NotYet("the function must return one number, and change no argument.")
-    return body
+    return code
 
 
-def run(body: Function, *arguments: Array) -> Array:
-    """The results as float64. Compiled code stops an endless loop, where Python would hang the notebook."""
+def run(compiled: Compiled, *arguments: Array) -> Array:
+    """Return the results as float64. Compiled code stops an endless loop, where Python would hang the notebook."""
     try:
-        results = CompiledKernel(CpuProgram(body, optimize=False), {})(*arguments)
+        results = compiled(*arguments)
     except LabError as error:
         raise NotYet(f"the function stops before it has a result:\n{error}") from None
     return np.asarray(results, np.float64)
 
 
 def worst_of(errors: Array) -> tuple[int, float]:
-    """The position and size of the largest error. A NaN counts as infinite."""
+    """Return the position and the size of the largest error. A NaN counts as infinite."""
     sizes = np.where(np.isnan(errors), np.inf, np.abs(errors))
     position = int(sizes.argmax())
     return position, float(sizes[position])

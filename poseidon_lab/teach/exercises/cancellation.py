@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.ir.types import Array
-from poseidon_lab.teach.exercises.answers import NotYet, read_function, run, worst_of
+from poseidon_lab.teach.exercises.answers import Array, NotYet, read_function, run, worst_of
 
 # The exercise states these.
-_SMALLEST, _LARGEST = 1e-9, 1.0
+_SMALLEST = 1e-9
+_LARGEST = 1.0
 _MOST_ULPS = 8
 
+# A wrong formula fails on whole stretches of the range, so a coarse grid finds it, and mpmath stays quick.
 _POINTS_PER_GRID = 500
 # The subtraction cancels 61 bits at the smallest x, which leaves far more than the 53 that are needed.
 _EXACT_BITS = 200
@@ -22,9 +23,10 @@ _ADVICE = "Return a formula in floats and the math module. More digits would onl
 
 
 def check(answer: Any) -> str:
-    body = read_function(answer, ["x"], _ADVICE)
+    """Accept a function of x that is within a few ULPs of 1 - cos(x) on the whole range."""
+    code = read_function(answer, ["x"], _ADVICE)
     points, exact = _reference()
-    got = run(body, points)
+    got = run(code.jit(), points)
     if not math.isclose(got[-1], exact[-1], rel_tol=_ANOTHER_FUNCTION):
         raise NotYet(f"at x = {points[-1]:g} it gives {got[-1]:.6g}, but 1 - cos(x) is {exact[-1]:.6g}.")
     with np.errstate(over="ignore"):
@@ -36,12 +38,15 @@ def check(answer: Any) -> str:
 
 @cache
 def _reference() -> tuple[Array, Array]:
-    """Rising points and their exact values. One grid finds a cancellation, the other too short a series."""
+    """Return rising points and their exact values.
+
+    The geometric grid finds a cancellation near zero, and the even grid finds a series that is too short.
+    """
     import mpmath
 
     context = mpmath.mp.clone()
     context.prec = _EXACT_BITS
-    by_ratio = np.geomspace(_SMALLEST, _LARGEST, _POINTS_PER_GRID)
-    by_step = np.linspace(_SMALLEST, _LARGEST, _POINTS_PER_GRID)
-    points = np.union1d(by_ratio, by_step)
+    geometric_grid = np.geomspace(_SMALLEST, _LARGEST, _POINTS_PER_GRID)
+    even_grid = np.linspace(_SMALLEST, _LARGEST, _POINTS_PER_GRID)
+    points = np.union1d(geometric_grid, even_grid)
     return points, np.array([float(1 - context.cos(x)) for x in points.tolist()])

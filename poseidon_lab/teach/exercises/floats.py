@@ -3,14 +3,15 @@
 import numbers
 from typing import Any
 
+from poseidon_lab.api import bits
 from poseidon_lab.teach.exercises.answers import NotYet, described
-from poseidon_lab.teach.floats import bits
 
 # The significand has 24 bits, so this is the first integer that needs one more.
 _FIRST_MISSING = 2**24 + 1
 
 
 def check(answer: Any) -> str:
+    """Accept that integer. The hint for another says whether binary32 holds it."""
     count = _whole_number(answer)
     if count < 1:
         raise NotYet("the answer is a positive integer.")

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from poseidon_lab.errors import LabError
-from poseidon_lab.study.choice import Choice
-from poseidon_lab.study.study import Study
+from poseidon_lab.api import Choice, LabError, Study
 from poseidon_lab.teach.exercises.answers import NotYet, described
 
 # The exercise states this.
@@ -15,6 +13,7 @@ _SAME_COST = 1e-6
 
 
 def check(answer: Any, study: Study) -> str:
+    """Accept a choice of `study` whose worst error is within the limit, if the study has no cheaper one."""
     if not isinstance(answer, Choice):
         raise NotYet(f"the answer is one choice, such as study.pick returns, not {described(answer)}.")
     try:

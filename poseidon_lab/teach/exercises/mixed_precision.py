@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.ir.function import Const, Function, Instr
-from poseidon_lab.ir.passes import fold_constants
-from poseidon_lab.ir.types import F32
+from poseidon_lab.api import Disassembly
 from poseidon_lab.teach.exercises.answers import NotYet, read_function, run, worst_of
 
 # The exercise states these.
-_NEAREST, _FARTHEST = 6, 10
+_NEAREST = 6
+_FARTHEST = 10
 _MOST_ERROR = 1e-9
 
+# The potential is smooth, so more points would only meet other rounding errors of the same size.
 _POINTS = 1000
 # All in binary32 the error is 4e-7, and without the repulsion it is 6e-5. This lies between them.
 _ANOTHER_FUNCTION = 1e-5
@@ -20,10 +20,11 @@ _ADVICE = "Keep the formula, and change only where it says np.float32 and np.flo
 
 
 def check(answer: Any) -> str:
-    body = read_function(answer, ["r"], _ADVICE)
+    """Accept a function of r that is accurate although it computes the exponential in binary32."""
+    code = read_function(answer, ["r"], _ADVICE)
     r = np.linspace(_NEAREST, _FARTHEST, _POINTS)
     wanted = 1000 * np.exp(-4 * r) - 30 / r**6
-    got = run(body, r)
+    got = run(code.jit(), r)
     with np.errstate(over="ignore"):
         position, error = worst_of(got / wanted - 1)
     if error > _ANOTHER_FUNCTION:
@@ -38,7 +39,7 @@ def check(answer: Any) -> str:
         )
     if error > _MOST_ERROR:
         raise NotYet(f"the worst error is {error:.1e}. Which term makes up most of the result on this range?")
-    if not _has_narrow_repulsion(body):
+    if not _has_narrow_repulsion(code):
         raise NotYet(
             "it is accurate, but neither term is computed in binary32. One of them hardly matters: "
             "narrow its argument, so that its library function runs in binary32 too."
@@ -46,13 +47,18 @@ def check(answer: Any) -> str:
     return f"the worst error seen is {error:.1e}."
 
 
-def _has_narrow_repulsion(body: Function) -> bool:
-    """The exponential is the dear part. Narrowing its result, or some other operation, saves nothing."""
-    formats = {instr.value.type for instr in fold_constants(body).instructions() if _is_exponential(instr)}
-    return formats == {F32}
+def _has_narrow_repulsion(code: Disassembly) -> bool:
+    """Tell whether there is an exponential, and every one is computed in binary32.
+
+    The exponential is the expensive part. Narrowing its result, or some other operation, saves nothing.
+    """
+    formats = set()
+    for operation in code.operations.to_dict("records"):
+        if _is_exponential(operation["op"], operation["constant_operands"]):
+            formats.add(operation["format"])
+    return formats == {"binary32"}
 
 
-def _is_exponential(instr: Instr) -> bool:
-    if instr.op == "pow":
-        return not isinstance(instr.args[1], Const)
-    return instr.op in ("exp", "exp2", "expm1")
+def _is_exponential(op: str, constant_operands: tuple[bool, ...]) -> bool:
+    """Tell whether an operation raises a base to a variable power. In each such, the power is the last operand."""
+    return op in ("exp", "exp2", "expm1", "pow") and not constant_operands[-1]

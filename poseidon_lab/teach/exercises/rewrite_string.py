@@ -3,8 +3,7 @@
 import os
 from typing import Any
 
-from poseidon_lab.errors import LabError
-from poseidon_lab.study.study import Study
+from poseidon_lab.api import LabError, Study
 from poseidon_lab.teach.exercises.answers import NotYet, described
 
 # The exercise states this.
@@ -14,6 +13,7 @@ _ADVICE = "Give levels.apply a row of the table above, and take that choice's ap
 
 
 def check(answer: Any, study: Study) -> str:
+    """Accept a string that changes only precisions in `study`, and keeps the mean error within the limit."""
     if not isinstance(answer, str):
         raise NotYet(f"the answer is a string, not {described(answer)}. {_ADVICE}")
     if os.path.isdir(answer):
@@ -26,6 +26,7 @@ def check(answer: Any, study: Study) -> str:
         raise NotYet(f"the string changes nothing. {_ADVICE}")
     if set(choice.candidates["kind"]) != {"precision"}:
         raise NotYet("the string holds a rewrite. Only the PT units are precision changes.")
+    # The test is negated so that an error of NaN fails it too.
     if not choice.error <= _MOST_ERROR:
         raise NotYet(f"its mean error is {choice.error:.1e}. Keep more operations in binary64.")
     return f"{answer.strip()} costs {choice.cost:.2f}, with a mean error of {choice.error:.1e}."

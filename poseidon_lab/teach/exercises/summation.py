@@ -5,16 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.kernel import ArgumentType
-from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.types import F32, Array
-from poseidon_lab.teach.exercises.answers import NotYet, read_function, run, worst_of
-from poseidon_lab.teach.floats import bits
+from poseidon_lab.api import Disassembly, bits
+from poseidon_lab.teach.exercises.answers import Array, Compiled, NotYet, read_function, run, worst_of
 
 # The exercise states this.
 _MOST_ULPS = 2
 
+# With this many terms, a plain sum of tenths is off by far more than the limit.
 _TERMS = 20_000
 # These round nothing, so a wider format gains them nothing.
 _EXACT_OPERATORS = {"neg", "fabs", "fmax", "fmin", "copysign"}
@@ -26,14 +23,16 @@ _ADVICE = (
 
 
 def check(answer: Any) -> str:
-    body = read_function(answer, ["x"], _ADVICE, ArgumentType(F32, rank=1))
+    """Accept a function that sums an array to within the limit, with no operation wider than binary32."""
+    code = read_function(answer, ["x"], _ADVICE, example=np.zeros(1, np.float32))
+    total = code.jit()
     for short in _SHORT_SUMS:
-        got = float(run(body, np.array(short, np.float32)))
+        got = float(run(total, np.array(short, np.float32)))
         if got != sum(short):
             raise NotYet(f"for the terms {short} it gives {got:g}, but their sum is {sum(short)}.")
-    _require_binary32(body)
+    _require_binary32(code)
     sums = _long_sums()
-    position, ulps = worst_of(np.array([_error_in_ulps(body, terms) for terms in sums.values()]))
+    position, ulps = worst_of(np.array([_error_in_ulps(total, terms) for terms in sums.values()]))
     if ulps > _MOST_ULPS:
         raise NotYet(
             f"it is {ulps:,.0f} ULPs off on {list(sums)[position]}. "
@@ -42,18 +41,21 @@ def check(answer: Any) -> str:
     return f"it is at most {ulps:.2f} ULPs off on {len(sums)} sums of {_TERMS:,} terms."
 
 
-def _require_binary32(body: Function) -> None:
-    for instr in body.instructions():
-        rounds = instr.op in OPERATORS and instr.op not in _EXACT_OPERATORS
-        if rounds and instr.value.type is not F32:
-            place = f" on line {instr.location.line}" if instr.location else ""
+def _require_binary32(code: Disassembly) -> None:
+    """Refuse an operation that rounds to another format, even on a path that the check's sums do not take."""
+    import pandas as pd
+
+    for operation in code.operations.to_dict("records"):
+        if operation["op"] not in _EXACT_OPERATORS and operation["format"] != "binary32":
+            place = "" if pd.isna(operation["line"]) else f" on line {operation['line']}"
             raise NotYet(
-                f"an operation{place} is in {instr.value.type.format.name}, and all must be in binary32. "
+                f"an operation{place} is in {operation['format']}, and all must be in binary32. "
                 "Start each variable as np.float32(0), and convert no term."
             )
 
 
 def _long_sums() -> dict[str, Array]:
+    """Return the terms of each test sum, under the words by which a hint names it."""
     noise = np.random.default_rng(0).random(_TERMS, np.float32)
     # Half a ULP of 1 is a tie that rounds back to 1. With one at each power of two, a sum in pairs or in blocks
     # loses one at every level, where a compensated sum keeps them all.
@@ -68,6 +70,6 @@ def _long_sums() -> dict[str, Array]:
     }
 
 
-def _error_in_ulps(body: Function, terms: Array) -> float:
+def _error_in_ulps(total: Compiled, terms: Array) -> float:
     exact = math.fsum(terms)
-    return (float(run(body, terms)) - exact) / bits(exact, "binary32").ulp
+    return (float(run(total, terms)) - exact) / bits(exact, "binary32").ulp

@@ -1,0 +1,80 @@
+"""Runs the subcommand that a command line names, and reports its errors and warnings."""
+
+import argparse
+import io
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+
+from poseidon_lab import live_herbie
+from poseidon_lab.api import LabError, LabWarning, calibrate, read_cost_model
+from poseidon_lab.cli.explore import explore_kernel
+from poseidon_lab.cli.parser import command_parser, herbie_parser
+from poseidon_lab.cli.suite import explore_suite, is_suite
+from poseidon_lab.doctor import report
+from poseidon_lab.files import user_path
+
+# These are the exit statuses. The last is also argparse's, for a command line that it refuses.
+_SUCCESS = 0
+_FAILED_CHECK = 1
+_USER_ERROR = 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run `poseidon-lab` with these arguments, or with the process's own, and return its exit status."""
+    # Windows would write to a pipe in a code page that lacks most of the letters that names may hold.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
+    args = command_parser().parse_args(argv)
+    if args.command == "doctor":
+        return _SUCCESS if report.report(args.target) else _FAILED_CHECK
+
+    run = _COMMANDS[args.command]
+    # `errors.collected_warnings` would miss the warnings of clang and of the user's own code.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", LabWarning)
+        try:
+            print(run(args))
+        except LabError as error:
+            print(f"poseidon-lab: {error}", file=sys.stderr)
+            return _USER_ERROR
+    for warning in caught:
+        print(f"poseidon-lab: warning: {warning.message}", file=sys.stderr)
+    return _SUCCESS
+
+
+def herbie() -> int:
+    """Run `poseidon-lab herbie` as a program of one word, which is all that -poseidon-herbie-binary takes."""
+    return main(["herbie", *sys.argv[1:]])
+
+
+def _run_explore(args: argparse.Namespace) -> str:
+    return explore_suite(args) if is_suite(args) else explore_kernel(args)
+
+
+def _run_calibrate(args: argparse.Namespace) -> str:
+    path = calibrate(args.target, args.output or None)
+    prices = read_cost_model(path)
+    return f"Wrote {len(prices.rows)} prices for {prices.header['native_arch']} to {path}"
+
+
+def _run_herbie(args: argparse.Namespace) -> str:
+    """Answer Herbie's command line, which ends in a file of cores and a folder for the results."""
+    if len(args.words) < 2:
+        raise LabError("Usage: poseidon-lab herbie report [OPTIONS] INPUT OUTPUT_FOLDER")
+    *option_words, cores, folder = args.words
+    # The options that Poseidon passes vary with its generation, so those that are not known are passed over.
+    options, _ = herbie_parser().parse_known_args(option_words)
+    costs = read_cost_model(options.cost_model) if options.cost_model else None
+    failures = live_herbie.report(
+        user_path(cores), user_path(folder), costs=costs, seed=options.seed, timeout=options.timeout
+    )
+    return "\n".join(failures)
+
+
+# Each of these returns the text to print.
+_COMMANDS: dict[str, Callable[[argparse.Namespace], str]] = {
+    "explore": _run_explore,
+    "calibrate": _run_calibrate,
+    "herbie": _run_herbie,
+}

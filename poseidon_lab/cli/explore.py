@@ -1,0 +1,130 @@
+"""`poseidon-lab explore` on one kernel."""
+
+import argparse
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from poseidon_lab import gallery
+from poseidon_lab.api import Choice, Export, Kernel, LabError, Study, disassemble, explore, load, read_inputs
+from poseidon_lab.cli.inputs import parse_inputs
+from poseidon_lab.cli.parser import explore_options
+from poseidon_lab.cli.records import json_records
+
+_PICK_TARGETS = ("tau", "max_ulp", "budget")
+
+
+@dataclass(frozen=True)
+class _Pick:
+    """The picked choice, and the forms of it that the command line asked for. The others are None."""
+
+    choice: Choice
+    export: Export | None
+    apply_rewrites: str | None
+    source: str | None
+
+
+def explore_kernel(args: argparse.Namespace) -> str:
+    """Explore the kernel, pick a choice, write the files that were asked for, and return the text to print."""
+    kernel, default_inputs = _kernel_and_default_inputs(args)
+    inputs = parse_inputs(args.input)
+    if args.data:
+        inputs = read_inputs(args.data, kernel, given=inputs)
+    inputs = default_inputs | inputs
+    if not inputs and not args.profile:
+        _refuse_if_inputs_are_required(kernel)
+    study = explore(kernel, inputs or None, **explore_options(args))
+
+    exportable = args.exportable or bool(args.export)
+    choice = _picked_choice(study, args, exportable=exportable)
+    export = choice.export(args.export, args.dialect) if args.export else None
+    if args.save:
+        study.save(args.save)
+    if args.report:
+        study.report(args.report, choice)
+
+    apply_rewrites = None
+    if export:
+        apply_rewrites = export.apply_rewrites
+    elif exportable:
+        apply_rewrites = choice.apply_rewrites
+    source = choice.source(args.source) if args.source else None
+    pick = _Pick(choice, export, apply_rewrites, source)
+    return _as_json(study, pick) if args.json else _as_text(study, pick)
+
+
+def _kernel_and_default_inputs(args: argparse.Namespace) -> tuple[Kernel, dict[str, Any]]:
+    """Return the kernel, and the inputs to use where the command line gives none. Only an example has any."""
+    if not args.example:
+        return load(args.files[0], args.name, flags=args.flags), {}
+    if args.name or args.flags:
+        raise LabError("--name and --flags are for a file, not for --example.")
+    return gallery.example(args.example)
+
+
+def _refuse_if_inputs_are_required(kernel: Kernel) -> None:
+    """Raise an error that shows the flags to write. `explore` would raise one that shows Python."""
+    arguments = disassemble(kernel).arguments
+    required = arguments[arguments["required"].astype(bool)]
+    if required.empty:
+        return
+    flags = []
+    for name, argument in required.iterrows():
+        shape = "[3]" if argument["rank"] else ""
+        spec = "output" if argument["written"] else "0:1"
+        flags.append(f"-i {name}{shape}={spec}")
+    raise LabError(f"The input for {required.index[0]} is missing. Give each, as in {' '.join(flags)}")
+
+
+def _picked_choice(study: Study, args: argparse.Namespace, *, exportable: bool) -> Choice:
+    """Pick by the targets on the command line, or without any, take the most accurate choice."""
+    targets = {name: getattr(args, name) for name in _PICK_TARGETS if getattr(args, name) is not None}
+    if targets:
+        return study.pick(**targets, exportable=exportable)
+    if exportable:
+        # Every cost is within this budget, so the pick is the most accurate of the exportable choices.
+        return study.pick(budget=math.inf, exportable=True)
+    return study.most_accurate()
+
+
+def _as_json(study: Study, pick: _Pick) -> str:
+    # The comparison has one row if the pick is the baseline, and otherwise two.
+    compared = json_records(study.compare(pick.choice).reset_index())
+    forms = {"rows": pick.choice.rows, "apply_rewrites": pick.apply_rewrites, "source": pick.source}
+    document = {
+        "kernel": study.kernel.name,
+        "baseline": compared[0],
+        "pick": compared[-1] | forms,
+        "frontier": json_records(study.frontier.to_frame()),
+        "candidates": json_records(study.candidates.reset_index()),
+        "remarks": json_records(study.remarks),
+    }
+    return json.dumps(document, indent=2, allow_nan=False)
+
+
+def _as_text(study: Study, pick: _Pick) -> str:
+    lines = [
+        repr(study),
+        "",
+        f"As written: {_summary(study.baseline)}",
+        f"Picked:     {_summary(pick.choice)}",
+    ]
+    for candidate in pick.choice.candidates.to_dict("records"):
+        lines.append(f"  {candidate['unit']}: {candidate['name']}")
+        if candidate["holds_on"]:
+            lines.append(f"    where {candidate['holds_on']}")
+    if pick.apply_rewrites:
+        lines.append(
+            pick.export.flags[0] if pick.export else f"-poseidon-apply-rewrites={pick.apply_rewrites}"
+        )
+    if pick.export:
+        script = pick.export.folder / "compile.sh"
+        lines.append(f"Compile with {script}. The numbering is {pick.export.numbering}.")
+    if pick.source:
+        lines += ["", pick.source]
+    return "\n".join(lines)
+
+
+def _summary(choice: Choice) -> str:
+    return repr(choice).removeprefix("<").removesuffix(">")

@@ -1,0 +1,134 @@
+"""Turns the entries of a suite into one job for each kernel."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any
+
+from poseidon_lab.errors import LabError
+from poseidon_lab.excerpts import excerpt
+from poseidon_lab.frontends import loading
+from poseidon_lab.frontends.picking import SeveralKernels
+from poseidon_lab.inputs.domain import bind
+from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.original.check import check_against_original
+
+# A source that cannot be read is named by its text, of which this much fits a table's column.
+_MAX_NAME_LETTERS = 80
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """All that a worker needs to explore one kernel."""
+
+    name: str
+    kernel: Kernel | None = None
+    inputs: Any = None
+    # These are keywords for `explore`.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    # This is the tolerance for a pick, if one is wanted.
+    tau: float | None = None
+    # This says why the job cannot start. It is empty if it can.
+    failure: str = ""
+    # This is a doubt that arose before the job started, for its row to report.
+    warning: str = ""
+    # This is empty for a job whose row cannot be cached.
+    cache_key: str = ""
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """One entry of the user's suite. Its source may hold several kernels."""
+
+    source: Any
+    inputs: Any = None
+    options: Mapping[str, Any] | None = None
+
+
+def read_jobs(
+    kernels: Any, shared_inputs: Mapping[str, Any], shared_options: Mapping[str, Any], tau: float | None
+) -> Iterator[Job]:
+    """Yield a job for each kernel of each entry, in order. The arguments are those of `explore_all`."""
+    for title, entry in _entries(kernels):
+        for job in _jobs_in(entry.source):
+            if title is not None:
+                job = replace(job, name=str(title))
+            if job.kernel:
+                inputs = entry.inputs
+                if inputs is None:
+                    inputs = _inputs_for(job.kernel, shared_inputs)
+                options = {**shared_options, **(entry.options or {})}
+                job = replace(job, inputs=inputs, options=options, tau=tau)
+            yield job
+
+
+def _entries(kernels: Any) -> Iterator[tuple[object, _Entry]]:
+    """Yield each entry with the title that a dict gives it, or else with None."""
+    if isinstance(kernels, Mapping):
+        for title, given in kernels.items():
+            yield title, _read_entry(given)
+    elif isinstance(kernels, str | PathLike) or not isinstance(kernels, Iterable):
+        yield None, _read_entry(kernels)
+    else:
+        for given in kernels:
+            yield None, _read_entry(given)
+
+
+def _read_entry(given: Any) -> _Entry:
+    """Read a source alone, or a tuple of a source with its inputs and perhaps its options."""
+    if not isinstance(given, tuple):
+        return _Entry(given)
+    if not given:
+        return _Entry(source=None)
+    return _Entry(*given[:3])
+
+
+def _jobs_in(source: Any, name: str | None = None) -> Iterator[Job]:
+    """Yield a job without inputs for the kernel `name` in a source, or for each kernel if it holds several.
+
+    A kernel that cannot be read gives a job that has failed.
+    """
+    try:
+        if isinstance(source, PathLike):
+            kernel = loading.load(source, name)
+        else:
+            kernel = loading.kernel(source, name=name)
+    except SeveralKernels as several:
+        for title in dict.fromkeys(several.titles):
+            yield from _jobs_in(source, title)
+    except LabError as error:
+        yield Job(name or _name_of_source(source), failure=str(error))
+    else:
+        yield Job(name or kernel.name, kernel)
+
+
+def _name_of_source(source: Any) -> str:
+    return getattr(source, "__name__", excerpt(str(source), _MAX_NAME_LETTERS))
+
+
+def _inputs_for(kernel: Kernel, shared_inputs: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Return those of the suite's inputs that name an argument of the kernel, or None if there are none."""
+    if not shared_inputs:
+        return None
+    try:
+        arguments = kernel.arguments
+    except LabError:
+        # The same error is raised, and reported, when the kernel is bound to its inputs.
+        return None
+    return {name: spec for name, spec in shared_inputs.items() if name in arguments} or None
+
+
+def checked_against_original(job: Job) -> Job:
+    """Run a kernel's Python function beside it. `explore` would do so, but the function does not reach a worker."""
+    if not job.kernel or not job.kernel.python:
+        return job
+    has_only_a_profile = job.inputs is None and job.options.get("profile")
+    if has_only_a_profile:
+        return job
+    try:
+        domain = bind(job.kernel, job.inputs, job.options.get("where"))
+        verdict = check_against_original(domain, seed=0)
+    except LabError as error:
+        return replace(job, kernel=None, failure=str(error))
+    warning = verdict.remark if verdict.warns else ""
+    return replace(job, kernel=verdict.kernel or job.kernel, warning=warning)
