@@ -4,7 +4,12 @@ import json
 import pytest
 from support import COSTS, ROOT
 
-from poseidon_lab.cli import main
+import poseidon_lab as lab
+from poseidon_lab.cli import main, parser
+from poseidon_lab.cli.inputs import parse_inputs
+from poseidon_lab.emit import PRINTERS
+from poseidon_lab.targets.registry import TARGET_NAMES
+from poseidon_lab.upstream.dialects import DIALECTS
 
 
 @pytest.fixture
@@ -93,3 +98,52 @@ def test_output_is_utf8_whatever_the_code_page(run, tmp_path, monkeypatch):
     monkeypatch.setattr("sys.stdout", pipe)
     run(path, "-i", "θ=0:1")
     assert "θ ~ uniform" in pipe.buffer.getvalue().decode()
+
+
+def test_the_flags_offer_all_that_the_lab_has():
+    assert list(parser.LANGUAGES) == list(PRINTERS)
+    assert list(parser.TARGETS) == list(TARGET_NAMES)
+    assert ["G1", *parser.DIALECTS] == list(DIALECTS)
+
+
+@pytest.mark.parametrize(
+    ("text", "spec"),
+    [
+        ("x=3", 3),
+        (" x = -3.0", -3.0),
+        ("x=0:1", lab.uniform(0, 1)),
+        ("x=log:1e-9:1", lab.log_uniform(1e-9, 1)),
+        ("x=all_floats:-1:1", lab.all_floats(-1, 1)),
+        ("x[8]=2", lab.uniform(2, 2, shape=8)),
+        ("x[3,3]=output", lab.output(3, 3)),
+    ],
+)
+def test_an_input_is_read(text, spec):
+    parsed = parse_inputs([text])["x"]
+    assert parsed == spec and type(parsed) is type(spec)
+
+
+@pytest.mark.parametrize(
+    ("source", "flags"),
+    [
+        ("def f(x, y, s=2.0):\n    y[0] = s * x[0]", "-i x[3]=0:1 -i y[3]=output"),
+        (
+            "import numpy as np\ndef f(x):\n    y = np.zeros(len(x))\n    y[0] = 2 * x[0]\n    return y",
+            "-i x[3]=0:1",
+        ),
+    ],
+)
+def test_the_hint_for_missing_inputs_has_a_flag_for_each_argument_that_needs_one(
+    run, tmp_path, source, flags
+):
+    (path := tmp_path / "f.py").write_text(source)
+    _, _, err = run(path)
+    assert err.endswith(f"Give each, as in {flags}\n")
+
+
+def test_a_data_file_needs_only_the_inputs_that_no_flag_gives(tmp_path):
+    (path := tmp_path / "b.csv").write_text("b\n10\n20\n")
+    inputs = lab.read_inputs(path, ROOT / "data" / "root.py", given={"k": 2})
+    assert inputs["k"] == 2 and inputs["b"].tolist() == [10, 20]
+    with pytest.raises(lab.LabError, match="k"):
+        lab.read_inputs(path, ROOT / "data" / "root.py")

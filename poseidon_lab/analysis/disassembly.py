@@ -54,7 +54,8 @@ class Disassembly:
             for param in self._kernel.body.params
             if not param.made
         ]
-        return pd.DataFrame(rows, columns=["name", "rank", "written", "required"]).set_index("name")
+        frame = pd.DataFrame(rows, columns=["name", "rank", "written", "required"])
+        return frame.astype({"written": bool, "required": bool}).set_index("name")
 
     def _needs_input(self, param: Param) -> bool:
         is_buffer_of_declared_length = param.written and bool(param.extent)
@@ -75,7 +76,8 @@ class Disassembly:
         """A row per floating-point operation, on whichever path, with its `op`, `format` and `line`.
 
         `strict` says whether `lab.strict` covers it, and `depends_on` names the arguments that it is computed
-        from, leaving aside branches and stores. `constant_operands` has a truth value for each operand.
+        from, leaving aside branches and stores. `constant_operands` says of each operand whether it is a
+        constant, or is computed from constants without a conversion.
 
         >>> operations = lab.disassemble("def f(x, y): return 2 * x + y").operations
         >>> operations[["op", "format", "depends_on", "constant_operands"]]

@@ -66,7 +66,7 @@ def _kernel_and_default_inputs(args: argparse.Namespace) -> tuple[Kernel, dict[s
 def _refuse_if_inputs_are_required(kernel: Kernel) -> None:
     """Raise an error that shows the flags to write. `explore` would raise one that shows Python."""
     arguments = disassemble(kernel).arguments
-    required = arguments[arguments["required"].astype(bool)]
+    required = arguments[arguments["required"]]
     if required.empty:
         return
     flags = []

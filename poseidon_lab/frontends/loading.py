@@ -11,9 +11,8 @@ from textwrap import dedent
 from typing import Any, overload
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.files import read_text, user_path
+from poseidon_lab.files import read_text, split_flags, user_path
 from poseidon_lab.frontends import fpcore, llvm
-from poseidon_lab.frontends.llvm.clang import split_flags
 from poseidon_lab.frontends.picking import pick
 from poseidon_lab.frontends.python import python_kernel, script_kernel
 from poseidon_lab.frontends.python.capture import without_numba

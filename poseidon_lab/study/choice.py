@@ -63,16 +63,6 @@ class Choice:
         return self._state.findings.picks(self.rows)
 
     @property
-    def _bench(self) -> Any:
-        """TEMPORARY, for teach/errors.py."""
-        from types import SimpleNamespace
-
-        state = self._state
-        return SimpleNamespace(
-            domain=state.request.domain, function=lambda _: state.versions.function(self._picks)
-        )
-
-    @property
     def _shown_error(self) -> float:
         return self._state.evaluation.best_known_error(self._picks)
 

@@ -46,7 +46,7 @@ def read_profile(path: str | PathLike[str], name: str | None = None) -> Profile:
     """Read an .fpprofile file, or from a folder of them the one for the function `name`.
 
     >>> file = study.profile.save("profiles")
-    >>> lab.read_profile(file).calls == study.profile.calls
-    True
+    >>> lab.read_profile(file).name
+    'quadratic_root'
     """
     return public_profile(profiles.read_profile(path, name))

@@ -7,7 +7,7 @@ import pytest
 from support import as_written, loaded
 
 import poseidon_lab as lab
-from poseidon_lab.frontends.llvm.clang import split_flags
+from poseidon_lab.files import split_flags
 
 ASSERTING = "#include <assert.h>\ndouble f(double x) { assert(x <= 4); return x * x; }"
 

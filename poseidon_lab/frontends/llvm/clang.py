@@ -3,7 +3,6 @@
 import functools
 import importlib.util
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -36,19 +35,6 @@ _TOOLKIT_HEADERS = (
     "device_launch_parameters.h",
     "vector_types.h",
 )
-
-
-def split_flags(text: str) -> list[str]:
-    """Split a command line into words. On Windows a backslash belongs to a path, and escapes nothing."""
-    lexer = shlex.shlex(text, posix=True)
-    lexer.whitespace_split = True
-    lexer.commenters = ""
-    if sys.platform == "win32":
-        lexer.escape = ""
-    try:
-        return list(lexer)
-    except ValueError as error:
-        raise LabError(f"The flags {text} cannot be split into words: {error}.") from None
 
 
 def _users_clang() -> str | None:

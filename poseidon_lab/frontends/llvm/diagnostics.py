@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from poseidon_lab.errors import LabError, LabWarning
+from poseidon_lab.errors import LabWarning, SourceError
 from poseidon_lab.excerpts import excerpt
 
 # The place is a file with a line and a column, the driver's name, or nothing.
@@ -25,14 +25,6 @@ _MAX_LETTERS = 240
 _MAX_RAW_LINES = 5
 # Clang's excerpt is the line of source, a caret under it, and perhaps a suggested fix.
 _MAX_EXCERPT_LINES = 3
-
-
-class SourceError(LabError):
-    """A fault in the user's source text. The Python calls that led to it would only hide the message."""
-
-    def _render_traceback_(self) -> list[str]:
-        """IPython shows these lines in place of a traceback."""
-        return [f"LabError: {self}"]
 
 
 @dataclass

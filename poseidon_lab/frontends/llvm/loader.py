@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.files import read_bytes, read_text
+from poseidon_lab.files import read_bytes, read_text, split_flags
 from poseidon_lab.frontends.llvm.addresses import BufferFacts
 from poseidon_lab.frontends.llvm.canonical import canonical_text
-from poseidon_lab.frontends.llvm.clang import DEFAULT_FLAGS, LANGUAGES, compile_to_ir, split_flags
+from poseidon_lab.frontends.llvm.clang import DEFAULT_FLAGS, LANGUAGES, compile_to_ir
 from poseidon_lab.frontends.llvm.contraction import with_contraction
 from poseidon_lab.frontends.llvm.driver import driver_for
 from poseidon_lab.frontends.llvm.importer import Translation, import_function
