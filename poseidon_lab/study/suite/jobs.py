@@ -78,8 +78,6 @@ def _read_entry(given: Any) -> _Entry:
     """Read a source alone, or a tuple of a source with its inputs and perhaps its options."""
     if not isinstance(given, tuple):
         return _Entry(given)
-    if not given:
-        return _Entry(source=None)
     return _Entry(*given[:3])
 
 
