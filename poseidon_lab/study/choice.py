@@ -63,10 +63,6 @@ class Choice:
         return self._state.findings.picks(self.rows)
 
     @property
-    def _shown_error(self) -> float:
-        return self._state.evaluation.best_known_error(self._picks)
-
-    @property
     def _worst_text(self) -> str:
         return self._state.runs.describe_worst(self._picks)
 
