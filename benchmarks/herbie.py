@@ -18,8 +18,8 @@ import poseidon_lab as lab
 from poseidon_lab.frontends import fpcore
 from poseidon_lab.inputs.domain import bind
 from poseidon_lab.products.calibration import product_rows
+from poseidon_lab.products.exploring import sampler_for
 from poseidon_lab.reference import metrics
-from poseidon_lab.reference.sampling import Sampler
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.host_costs import host_cost_model
 from poseidon_lab.targets.points import execute
@@ -31,7 +31,7 @@ SEED = int(os.environ.get("SEED", "0"))
 
 def fresh_points(kernel):
     """Columns and exact values, from a stream that `explore` does not use."""
-    sampler, rng, samples = Sampler(bind(kernel, None)), np.random.default_rng([SEED, 1000]), []
+    sampler, rng, samples = sampler_for(bind(kernel, None)), np.random.default_rng([SEED, 1000]), []
     while (missing := POINTS - sum(sample.points.count for sample in samples)) > 0:
         samples.append(sampler.draw(rng, missing))
     return samples

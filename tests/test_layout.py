@@ -1,8 +1,10 @@
 """Rules about the source that import-linter cannot state. `make lint` holds the layers themselves."""
 
 import ast
+import inspect
 import subprocess
 import sys
+from pathlib import Path
 
 from support import ROOT
 
@@ -21,20 +23,15 @@ def names_in(node):
     return {getattr(each, "id", None) or getattr(each, "attr", None) for each in ast.walk(node)}
 
 
-def test_only_its_own_module_tests_for_a_kind_of_change():
-    homes = {
-        kind.change.__name__: kind.change.__module__.split(".", 1)[1].replace(".", "/") for kind in KINDS
-    }
+def test_no_code_asks_which_kind_a_change_is():
+    """Only the module that defines a kind may, so that a new kind needs no edit elsewhere."""
+    homes = {kind.change.__name__: Path(inspect.getfile(kind.change)).resolve() for kind in KINDS}
     tested = [(path, node.cls) for path, node in nodes(ast.MatchClass)]
     tested += [
         (path, node.args[1]) for path, node in nodes(ast.Call) if names_in(node.func) == {"isinstance"}
     ]
-    tests = [
-        (path.with_suffix("").as_posix(), name)
-        for path, cls in tested
-        for name in names_in(cls) & homes.keys()
-    ]
-    assert tests and not [(module, name) for module, name in tests if module != homes[name]]
+    asked = [(path, name) for path, classes in tested for name in names_in(classes) & homes.keys()]
+    assert not [(path, name) for path, name in asked if (PACKAGE / path).resolve() != homes[name]]
 
 
 def test_no_file_tells_targets_apart_by_their_names():

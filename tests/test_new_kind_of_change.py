@@ -11,9 +11,9 @@ from fake_page import settled
 from support import as_written, assert_same_bits, explore, python_function
 
 import poseidon_lab as lab
+from poseidon_lab.candidates.candidate import NO_SUCH_UNIT, Candidate
 from poseidon_lab.candidates.change import Change, Region
 from poseidon_lab.candidates.proposal import Kind
-from poseidon_lab.candidates.units import NO_SUCH_UNIT, Candidate
 from poseidon_lab.ir.values import Const, Value
 from poseidon_lab.study import kinds
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Container, Sequence
 
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.change import Change, Edit, Stage
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.ir import narrowing
 from poseidon_lab.ir.edits import Guards, edit
-from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.values import Value
 
 
 def applied(canonical: Function, picks: Sequence[Candidate], guards: Guards = "branch") -> Function:

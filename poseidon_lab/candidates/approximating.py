@@ -3,9 +3,9 @@
 import time
 
 from poseidon_lab.candidates.algebra.problem import INTERRUPTED
+from poseidon_lab.candidates.candidate import INCOMPLETE, Candidate, Remark
 from poseidon_lab.candidates.context import Context
 from poseidon_lab.candidates.fitting.approximations import approximations
-from poseidon_lab.candidates.units import INCOMPLETE, Candidate, Remark
 from poseidon_lab.progress import progress_bar
 
 # Fitting that ends sooner than this shows no progress bar.

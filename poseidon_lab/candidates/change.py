@@ -14,9 +14,10 @@ from typing import Any, ClassVar, Protocol, Self
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.expr import walk
-from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Type
+from poseidon_lab.ir.values import Value
 
 
 class Stage(enum.Enum):

@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from poseidon_lab.candidates.candidate import NO_SUCH_UNIT, Candidate
 from poseidon_lab.candidates.change import Change, Index, Region
 from poseidon_lab.candidates.context import Context
-from poseidon_lab.candidates.units import NO_SUCH_UNIT, Candidate
 from poseidon_lab.ir.accumulators import accumulators, compensate
-from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.naming import unique_names
+from poseidon_lab.ir.values import Value
 
 
 @dataclass(frozen=True, eq=False)

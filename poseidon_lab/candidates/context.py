@@ -5,10 +5,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.numbering import rewrite_units
 from poseidon_lab.candidates.partition import Partition
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.subgraphs import Subgraph

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.change import Change, Edit, Index
 from poseidon_lab.candidates.context import Context
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.ir import expansions
-from poseidon_lab.ir.function import Instr, Value
+from poseidon_lab.ir.instructions import Instr
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import (
@@ -27,6 +27,7 @@ from poseidon_lab.ir.types import (
     HALVES,
     Type,
 )
+from poseidon_lab.ir.values import Value
 from poseidon_lab.options import PrecisionOptions
 from poseidon_lab.profiling.profile import Profile, sensitivity
 from poseidon_lab.targets.costs import CostModel

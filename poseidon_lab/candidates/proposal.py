@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from poseidon_lab.candidates.candidate import Candidate, Remark
 from poseidon_lab.candidates.change import Change
 from poseidon_lab.candidates.context import Context
 from poseidon_lab.candidates.guards.decisions import roundings_of
 from poseidon_lab.candidates.guards.replacements import matched_roundings
-from poseidon_lab.candidates.units import Candidate, Remark
 
 
 @dataclass(frozen=True)

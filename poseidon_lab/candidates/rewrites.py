@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from poseidon_lab.candidates.algebra.problem import Outcome, Rewrite
 from poseidon_lab.candidates.algebra.schedule import search_all
+from poseidon_lab.candidates.candidate import INCOMPLETE, NO_SUCH_UNIT, Candidate, Remark
 from poseidon_lab.candidates.context import Context
 from poseidon_lab.candidates.numbering import written_length
 from poseidon_lab.candidates.problems import problem_for
 from poseidon_lab.candidates.rewriting import Rewriting
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import INCOMPLETE, NO_SUCH_UNIT, Candidate, Remark
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.edits import typed, typed_operations
 from poseidon_lab.ir.expr import size, walk

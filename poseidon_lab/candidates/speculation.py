@@ -10,7 +10,7 @@ from poseidon_lab.ir.instructions import Expect, Instr
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.values import FALSE, Const, Operand, Value
 from poseidon_lab.profiling.profile import Profile, visits_per_call
-from poseidon_lab.targets.cpu import simd
+from poseidon_lab.targets import simd
 
 # In visits per call. One rare point makes all the points beside it run again as scalar code, so the share must be
 # far below one in the number of lanes.

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.change import Change, Index, Region, Stage
 from poseidon_lab.candidates.context import Context
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.ir import narrowing
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import BY_FORMAT_NAME, Type

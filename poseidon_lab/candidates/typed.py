@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.candidates.algebra.problem import Rewrite
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.guards.replacements import matched_roundings
 from poseidon_lab.candidates.rewrites import as_candidate
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.source_names import input_meant
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.formula import formula, is_infix
 from poseidon_lab.ir.expr import Expr
@@ -88,7 +88,7 @@ def _parse(rewrite: Any, site: Site, default_format: Type) -> _ParsedRewrite:
 
 
 @dataclass(frozen=True)
-class Offers:
+class KnownRewrites:
     """The rewrite units and the candidates that a study has, among which a typed rewrite must find its place."""
 
     # The unit of each site's rewrites, by the format that they compute in.
@@ -175,19 +175,19 @@ class Offers:
 
 
 def typed_candidate(
-    offers: Offers, rewrite: Any, unit: str | None, roundings: Container[Value]
+    known: KnownRewrites, rewrite: Any, unit: str | None, roundings: Container[Value]
 ) -> tuple[Candidate, str]:
     """Return the candidate that equals the rewrite, or else a new one; and a warning, which may be empty.
 
     `roundings` are the values, such as a `floor`, that guards keep as written.
     """
-    parsed = offers.locate(rewrite, unit)
+    parsed = known.locate(rewrite, unit)
     warnings = []
     if difference := parsed.describe_difference():
         warnings.append(difference)
-    candidate = offers.equal_candidate(parsed, unit)
+    candidate = known.equal_candidate(parsed, unit)
     if candidate is None:
-        candidate = offers.new_candidate(parsed, difference)
+        candidate = known.new_candidate(parsed, difference)
         if len(parsed.formats) > 1:
             warnings.append(f"It is computed in {parsed.widest_format.format.name} throughout.")
     assert candidate.replacement

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from poseidon_lab.candidates.applying import applied
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.guards.guarding import Guarding
 from poseidon_lab.candidates.speculation import without_rare_calls
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Kernel

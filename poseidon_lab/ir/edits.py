@@ -18,8 +18,6 @@ from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import BOOL, F32, HALVES, Type, round_to
 from poseidon_lab.ir.values import Const, Operand, Value
 
-__all__ = ["Guards", "Replacement", "converted", "edit", "recomputed", "typed", "typed_operations"]
-
 # This says what becomes of a range guard: a branch to the code as written, an `expect`, or nothing.
 Guards: TypeAlias = Literal["branch", "expect", "off"]
 

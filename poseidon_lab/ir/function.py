@@ -5,44 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from poseidon_lab.ir.instructions import (
-    CHECKED,
-    FOREIGN,
-    GUARD,
-    PASSES_NAN,
-    STRICT,
-    WHILE_TICKS,
-    WRAPS,
     Call,
     Instr,
     Phi,
-    Slot,
     Terminator,
 )
 from poseidon_lab.ir.types import Type
-from poseidon_lab.ir.values import FALSE, TRUE, Const, Location, Operand, Value, integer
-
-__all__ = [
-    "CHECKED",
-    "FALSE",
-    "FOREIGN",
-    "GUARD",
-    "PASSES_NAN",
-    "STRICT",
-    "TRUE",
-    "WHILE_TICKS",
-    "WRAPS",
-    "Block",
-    "Const",
-    "Function",
-    "Instr",
-    "Location",
-    "Operand",
-    "Param",
-    "Slot",
-    "Value",
-    "calls",
-    "integer",
-]
+from poseidon_lab.ir.values import Operand, Value
 
 
 @dataclass(frozen=True)

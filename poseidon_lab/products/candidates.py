@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from poseidon_lab.candidates.units import Candidate, Remark
+from poseidon_lab.candidates.candidate import Candidate, Remark
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.types import Array
 from poseidon_lab.products import remarks, upstream_rules

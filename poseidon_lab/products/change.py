@@ -4,11 +4,12 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.change import Change, Index, Region, Stage
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Store
+from poseidon_lab.ir.values import Value
 from poseidon_lab.products.multiply import cuda_source
 from poseidon_lab.products.program import with_schemes
 from poseidon_lab.products.recognition.nests import ProductNest

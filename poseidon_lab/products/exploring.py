@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from poseidon_lab.candidates.units import Candidate, Remark
+from poseidon_lab.candidates.candidate import Candidate, Remark
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.canonical import slots
 from poseidon_lab.ir.function import Function

@@ -11,7 +11,7 @@ from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from poseidon_lab.candidates.units import Candidate, Picks, Remark, fits_with
+from poseidon_lab.candidates.candidate import Candidate, Picks, Remark, fits_with
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import F64

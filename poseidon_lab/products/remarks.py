@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from poseidon_lab.candidates.units import Remark
+from poseidon_lab.candidates.candidate import Remark
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.naming import unique_names

@@ -17,20 +17,9 @@ from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.nests import NestRoutine, with_calls
 from poseidon_lab.ir.types import Array
 from poseidon_lab.progress import OutOfTime, pulse, until
-from poseidon_lab.reference.admission import ENDLESS, MAX_ENDLESS, MAX_EXPLORED_STEPS, Conditions, Termination
+from poseidon_lab.reference.admission import ENDLESS, MAX_ENDLESS, Conditions, Termination
 from poseidon_lab.reference.exact import Exact, Reference, Status
 from poseidon_lab.targets.points import Points, concatenate
-
-__all__ = [
-    "ENDLESS",
-    "EXCLUDED",
-    "MASKED",
-    "MAX_EXPLORED_STEPS",
-    "Sample",
-    "Sampler",
-    "SamplingRoutine",
-    "batch_size",
-]
 
 # A sample ends early once its exact values have taken this much work, in instructions. More work gives a
 # costly kernel more points, and makes its user wait longer.
@@ -136,12 +125,8 @@ class _PartialSample:
 class Sampler:
     """Draws samples of a domain's kernel."""
 
-    def __init__(self, domain: Domain, routines: Sequence[SamplingRoutine] | None = None) -> None:
+    def __init__(self, domain: Domain, routines: Sequence[SamplingRoutine] = ()) -> None:
         """`routines` stand in for nests of the kernel's body, whose steps then do not count towards the limit."""
-        if routines is None:  # SHIM
-            from poseidon_lab.products.exploring import sampling_routines  # SHIM
-
-            routines = sampling_routines(domain)  # SHIM
         self.domain = domain
         self.function = domain.kernel.body
         self.routines = routines

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from poseidon_lab.candidates.candidate import Candidate, Picks
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.speculation import is_rare
-from poseidon_lab.candidates.units import Candidate, Picks
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Array
 from poseidon_lab.progress import pulse

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from poseidon_lab.candidates.units import Picks
+from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.ir.types import Array
 from poseidon_lab.solve.model import Model
 from poseidon_lab.solve.runs import Runs

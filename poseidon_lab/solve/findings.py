@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
+from poseidon_lab.candidates.candidate import INCOMPLETE, Candidate, Picks, Remark
 from poseidon_lab.candidates.partition import Partition
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import INCOMPLETE, Candidate, Picks, Remark
 from poseidon_lab.ir.types import Type
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.targets.costs import CostModel

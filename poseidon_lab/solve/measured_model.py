@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from poseidon_lab.candidates.candidate import Candidate, Picks, Remark
 from poseidon_lab.candidates.guards.guarding import Guarding
-from poseidon_lab.candidates.units import Candidate, Picks, Remark
 from poseidon_lab.candidates.versions import Versions
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.solve.model import Model
 from poseidon_lab.solve.running_cost import function_cost
 from poseidon_lab.solve.shortlist import shortlist
 from poseidon_lab.solve.site_prices import Measure, SitePrices
+from poseidon_lab.targets import simd
 from poseidon_lab.targets.costs import CostModel
-from poseidon_lab.targets.cpu import simd
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from poseidon_lab.candidates.units import Candidate, Picks, Remark
+from poseidon_lab.candidates.candidate import Candidate, Picks, Remark
 from poseidon_lab.ir.subgraphs import Subgraph
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poseidon_lab.candidates.units import Picks
+from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.errors import LabError
 from poseidon_lab.solve.evaluation import COST_DECIMALS
 from poseidon_lab.solve.pareto import pareto

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from poseidon_lab.candidates.units import Picks
+from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.candidates.versions import Versions
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.targets.points import Points, Program

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from poseidon_lab.candidates.units import Picks
+from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.solve.evaluation import COST_DECIMALS, Evaluation
 from poseidon_lab.solve.findings import Findings
 from poseidon_lab.solve.pareto import pareto

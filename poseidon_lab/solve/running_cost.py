@@ -12,8 +12,8 @@ from poseidon_lab.ir.instructions import Cast, Instr, Load, Operation, Phi, Prim
 from poseidon_lab.ir.types import EXPANSIONS, F32, Type
 from poseidon_lab.ir.values import Value
 from poseidon_lab.profiling.profile import Profile, visits_per_call
+from poseidon_lab.targets import simd
 from poseidon_lab.targets.costs import CostModel
-from poseidon_lab.targets.cpu import simd
 
 # In vectors, these operators run on a unit of their own, at the same time as all else.
 _DIVIDER_OPS = ("div", "sqrt")

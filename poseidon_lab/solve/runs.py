@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from poseidon_lab.candidates.applying import applied
-from poseidon_lab.candidates.units import Picks
+from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.errors import LabError
 from poseidon_lab.forks import ProcessLock
 from poseidon_lab.inputs.domain import Domain, lost_predicate

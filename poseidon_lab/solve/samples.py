@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from poseidon_lab.progress import OutOfTime
-from poseidon_lab.reference.sampling import ENDLESS, EXCLUDED, Sample, Sampler
+from poseidon_lab.reference.admission import ENDLESS
+from poseidon_lab.reference.sampling import EXCLUDED, Sample, Sampler
 from poseidon_lab.solve.budget import PROFILED, SAMPLED, SAMPLED_ONCE, Budget
 from poseidon_lab.targets.points import Points
 

@@ -7,11 +7,12 @@ list has a sample of the predicted frontiers, and also the choices that the pred
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from poseidon_lab.candidates.candidate import Candidate, Picks, fits_with
 from poseidon_lab.candidates.coverage import never_run
 from poseidon_lab.candidates.sites import feeds_a_result
-from poseidon_lab.candidates.units import Candidate, Picks, fits_with
-from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import Type
+from poseidon_lab.ir.values import Value
 from poseidon_lab.progress import OutOfTime, until
 from poseidon_lab.solve.dynamic_program import solve
 from poseidon_lab.solve.pareto import thinned

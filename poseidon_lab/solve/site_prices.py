@@ -12,17 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.change import Edit
 from poseidon_lab.candidates.partition import Partition
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import Candidate
-from poseidon_lab.ir.edits import Replacement, converted, typed_operations
+from poseidon_lab.ir.edits import Replacement, typed_operations
 from poseidon_lab.ir.emulation import emulated_expr
-from poseidon_lab.ir.expr import Expr, var, walk
-from poseidon_lab.ir.function import Function, Value
+from poseidon_lab.ir.expr import Expr, converted, var, walk
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import F64, Array
+from poseidon_lab.ir.values import Value
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.reference import metrics
 from poseidon_lab.solve.running_cost import block_runs, executions

@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import replace
 
-from poseidon_lab.candidates.units import INCOMPLETE, Picks, Remark
+from poseidon_lab.candidates.candidate import INCOMPLETE, Picks, Remark
 from poseidon_lab.progress import progress_bar
 from poseidon_lab.solve.evaluation import Evaluation
 from poseidon_lab.solve.findings import Findings

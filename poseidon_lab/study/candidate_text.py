@@ -3,8 +3,8 @@
 A kind of change that is not named here is shown by its candidates' `kind` and `name`.
 """
 
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.numbering import format_of
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.ir.types import F32
 from poseidon_lab.views.formulas import CandidateView
 

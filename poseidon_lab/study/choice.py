@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from poseidon_lab import emit
+from poseidon_lab.candidates.candidate import Picks, conflict
 from poseidon_lab.candidates.change import Stage
-from poseidon_lab.candidates.units import Picks, conflict
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain, bind
 from poseidon_lab.products.exploring import product_results, sampler_for
@@ -197,7 +197,7 @@ class Choice:
     @property
     def apply_rewrites(self) -> str:
         """The value for -poseidon-apply-rewrites. It warns where the string alone is not enough."""
-        return exporting.string_for(self._exporter, self.rows, G2)
+        return self._exporter.string(self.rows, G2)
 
     def export(
         self, folder: str | PathLike[str], dialect: str = "G2", *, explain: str | PathLike[str] | None = None
@@ -213,7 +213,7 @@ class Choice:
         >>> choice.export("out").apply_rewrites == choice.apply_rewrites
         True
         """
-        return exporting.export(self._exporter, self.rows, Path(folder), dialect_named(dialect), explain)
+        return self._exporter.export(self.rows, Path(folder), dialect_named(dialect), explain)
 
     def jit(self, target: str | None = None, *, guard: bool = True) -> Callable[..., Any]:
         """Compile for "cpu" or "cuda". With `guard=False`, a rewrite also runs outside its range."""

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from poseidon_lab.candidates.typed import Offers, typed_candidate
-from poseidon_lab.candidates.units import Candidate, Picks
+from poseidon_lab.candidates.candidate import Candidate, Picks
+from poseidon_lab.candidates.typed import KnownRewrites, typed_candidate
 from poseidon_lab.errors import LabError
 from poseidon_lab.solve.picking import Picker, Targets, timed_costs
 from poseidon_lab.study.state import StudyState
-from poseidon_lab.upstream.numbering import with_rewrite
+from poseidon_lab.upstream.ordinals import with_rewrite
 
 
 def best_picks(state: StudyState, targets: Targets, *, exportable: bool, by: str) -> tuple[Picks, str]:
@@ -42,8 +42,8 @@ def offer_rewrite(state: StudyState, rewrite: Any, unit: str | None) -> tuple[Ca
     """
     findings = state.findings
     roundings = state.versions.guarding.roundings if state.versions.guarding else ()
-    offers = Offers(findings.site_units, findings.candidates)
-    candidate, warning = typed_candidate(offers, rewrite, unit, roundings)
+    known = KnownRewrites(findings.site_units, findings.candidates)
+    candidate, warning = typed_candidate(known, rewrite, unit, roundings)
     if candidate in findings.row_of:
         state.findings = findings.with_restored_row(findings.row_of[candidate])
         return candidate, warning

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from poseidon_lab.candidates.units import DIFFERS_UPSTREAM, INCOMPLETE, Picks, Remark
+from poseidon_lab.candidates.candidate import DIFFERS_UPSTREAM, INCOMPLETE, Picks, Remark
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.findings import Findings

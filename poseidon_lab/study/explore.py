@@ -8,10 +8,10 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
+from poseidon_lab.candidates.candidate import DIFFERS_UPSTREAM, Candidate, Remark, split_remarks
 from poseidon_lab.candidates.context import Context, Setting
 from poseidon_lab.candidates.partition import partition_of
 from poseidon_lab.candidates.proposal import propose
-from poseidon_lab.candidates.units import DIFFERS_UPSTREAM, Candidate, Remark, split_remarks
 from poseidon_lab.errors import warn
 from poseidon_lab.inputs.domain import Domain, bind, without_inputs
 from poseidon_lab.options import (
@@ -38,7 +38,8 @@ from poseidon_lab.study.state import StudyState
 from poseidon_lab.study.study import Study
 from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.targets.registry import target_named
-from poseidon_lab.upstream.drop_rules import SAMPLES, numbered
+from poseidon_lab.upstream.ordinals import numbered
+from poseidon_lab.upstream.sampled_subgraph import SAMPLES
 
 
 def explore(

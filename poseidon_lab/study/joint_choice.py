@@ -8,7 +8,6 @@ from typing import Any, overload
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.study.choice import Choice
-from poseidon_lab.upstream import exporting
 from poseidon_lab.upstream.dialects import G3
 from poseidon_lab.upstream.export import Export
 
@@ -67,7 +66,7 @@ class JointChoice(Sequence[Choice]):
                     f"Several kernels are called {_symbol(choice)}, so one string cannot tell them apart. "
                     "Rename them, or use export, which writes a folder for each."
                 )
-        return ",".join(exporting.string_for(choice._exporter, choice.rows, G3) for choice in changed)
+        return ",".join(choice._exporter.string(choice.rows, G3) for choice in changed)
 
     def export(self, folder: str | PathLike[str], dialect: str = "G2") -> list[Export]:
         """Export each choice that changes its kernel, into a folder of its own inside `folder`."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from poseidon_lab.candidates.candidate import INCOMPLETE, Remark
 from poseidon_lab.candidates.sites import Site, observe_sites, sites_from_ranges
-from poseidon_lab.candidates.units import INCOMPLETE, Remark
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.options import Options
@@ -19,7 +19,7 @@ from poseidon_lab.solve.samples import draw_samples, profiled_points
 from poseidon_lab.study.arguments import site_symbol
 from poseidon_lab.study.evidence import doubts_about_sample
 from poseidon_lab.targets.points import Points
-from poseidon_lab.upstream.drop_rules import SAMPLES
+from poseidon_lab.upstream.sampled_subgraph import SAMPLES
 
 
 class Observation:

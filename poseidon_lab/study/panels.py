@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from poseidon_lab.candidates.units import Candidate, Picks
+from poseidon_lab.candidates.candidate import Candidate, Picks
 from poseidon_lab.errors import LabError
 from poseidon_lab.plots.frontier import frontier_plot, mark_pick
 from poseidon_lab.plots.style import Figure

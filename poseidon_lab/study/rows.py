@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
-from poseidon_lab.candidates.units import Picks, conflict
+from poseidon_lab.candidates.candidate import Picks, conflict
 from poseidon_lab.errors import LabError
 from poseidon_lab.solve.findings import Findings
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from poseidon_lab.candidates.units import Picks
+from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.candidates.versions import Versions
 from poseidon_lab.ir.values import Value
 from poseidon_lab.reference.local_errors import local_errors

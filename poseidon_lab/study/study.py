@@ -6,7 +6,7 @@ from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from poseidon_lab.candidates.units import Picks
+from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.files import user_path, write_text
 from poseidon_lab.inputs.domain import by_name
@@ -25,7 +25,7 @@ from poseidon_lab.study.rows import checked_picks, checked_row, is_table_row, na
 from poseidon_lab.study.saving.document import write_study
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.registry import target_named
-from poseidon_lab.upstream import importing
+from poseidon_lab.upstream import format_1, importing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -291,7 +291,7 @@ class Study:
         if not isinstance(picks, str | PathLike):
             with state.transaction():
                 return self._apply_rows(named_rows(picks))
-        if older := importing.kernel_of_format_1(self.kernel, picks):
+        if older := format_1.kernel_of_format_1(self.kernel, picks):
             message = (
                 f"{picks} was exported when the lab read {older.name} otherwise. "
                 "The choice belongs to a new study of that reading."

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from poseidon_lab.candidates.units import Picks
+from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.inputs.distributions import Distribution, InOut
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.display import to_infix

@@ -15,7 +15,7 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.primitives import PRIMITIVES
 from poseidon_lab.ir.types import EMULATED, F32, F64, HALVES, Type
-from poseidon_lab.targets.cpu.simd import has_elementwise_shape
+from poseidon_lab.targets.simd import has_elementwise_shape
 
 # Prices are keyed by upstream's names for a row and for a type.
 Rows: TypeAlias = Mapping[tuple[str, str], float]

@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from poseidon_lab.ir import cfg
-from poseidon_lab.ir.edits import converted
-from poseidon_lab.ir.expr import Expr, var
+from poseidon_lab.ir.expr import Expr, converted, var
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import FOREIGN, Instr
 from poseidon_lab.ir.subgraphs import Subgraph

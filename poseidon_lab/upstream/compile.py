@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.numbering import format_of
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.ir.edits import typed_operations
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.subgraphs import Subgraph

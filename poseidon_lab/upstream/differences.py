@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.coverage import never_run
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.ir.canonical import slots
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.subgraphs import Subgraph, subgraphs

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
 
-from poseidon_lab.candidates.units import ordinal_of
+from poseidon_lab.candidates.candidate import ordinal_of
 from poseidon_lab.files import read_text, write_text
 from poseidon_lab.frontends import llvm
 from poseidon_lab.options import Options

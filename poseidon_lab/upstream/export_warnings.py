@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.coverage import deleted_by_dce, never_run
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.solve.evaluation import Evaluation
 from poseidon_lab.solve.findings import Rows
 from poseidon_lab.upstream.dialects import Dialect

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from poseidon_lab.candidates.units import Picks
+from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.files import user_path
 from poseidon_lab.solve.evaluation import Evaluation
@@ -112,7 +112,3 @@ def _warn(sentences: Sequence[str]) -> None:
     if sentences:
         # The user's line is above this function, the exporter's method and the choice's.
         warn(" ".join(sentences), stacklevel=4)
-
-
-string_for = Exporter.string  # SHIM
-export = Exporter.export  # SHIM

@@ -10,8 +10,7 @@ from fractions import Fraction
 from poseidon_lab.errors import LabError
 from poseidon_lab.excerpts import excerpt
 from poseidon_lab.ir import sexpr
-from poseidon_lab.ir.edits import converted
-from poseidon_lab.ir.expr import CONDITIONS, SYMBOLS, Expr, num, operator_named, var, walk
+from poseidon_lab.ir.expr import CONDITIONS, SYMBOLS, Expr, converted, num, operator_named, var, walk
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import BY_FORMAT_NAME, F32, F64, Type, round_to

@@ -9,18 +9,17 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.numbering import format_of, unit_number
 from poseidon_lab.candidates.rewriting import Rewriting
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.excerpts import excerpt
 from poseidon_lab.files import user_path
-from poseidon_lab.frontends.llvm.module import plain_names
+from poseidon_lab.frontends.llvm.mangling import plain_names
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.solve.findings import Findings
 from poseidon_lab.upstream.compile import Compile
 from poseidon_lab.upstream.dialects import G2, G3
-from poseidon_lab.upstream.format_1 import kernel_of_format_1 as kernel_of_format_1  # SHIM
 from poseidon_lab.upstream.format_1 import variables_of_format_1
 from poseidon_lab.upstream.herbie_syntax import array_elements
 from poseidon_lab.upstream.manifest import is_folder, read_exported_picks

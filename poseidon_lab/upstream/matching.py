@@ -8,11 +8,11 @@ import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.change import Edit
 from poseidon_lab.candidates.numbering import format_of, rewrite_units
 from poseidon_lab.candidates.precision import sweeps_of
 from poseidon_lab.candidates.rewriting import Rewriting
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.expr import Expr, substitute, var, walk

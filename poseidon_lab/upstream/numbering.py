@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from poseidon_lab.candidates.candidate import Candidate, Picks, ordinal_of
 from poseidon_lab.candidates.coverage import never_run
 from poseidon_lab.candidates.partition import partition_of
-from poseidon_lab.candidates.units import Candidate, Picks, ordinal_of
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.options import Options
@@ -20,7 +20,6 @@ from poseidon_lab.upstream.dialects import G2, G3, Dialect
 from poseidon_lab.upstream.marked import marked_compile
 from poseidon_lab.upstream.matching import CandidateMatcher
 from poseidon_lab.upstream.ordinals import numbered, numbered_across_units, with_unused_items
-from poseidon_lab.upstream.ordinals import with_rewrite as with_rewrite  # SHIM
 from poseidon_lab.upstream.source_files import with_source_file
 from poseidon_lab.upstream.ties import without_ties
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 
-from poseidon_lab.candidates.units import Candidate, ordinal_of
+from poseidon_lab.candidates.candidate import Candidate, ordinal_of
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.solve.findings import Findings

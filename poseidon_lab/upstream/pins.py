@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from poseidon_lab.candidates.units import Candidate
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.errors import LabError
 from poseidon_lab.upstream.dialects import G2, Dialect, in_g2
 from poseidon_lab.upstream.herbie_syntax import answer

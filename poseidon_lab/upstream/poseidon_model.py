@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from poseidon_lab.candidates.candidate import NO_SUCH_UNIT, Candidate, Picks, Remark, fits_with
 from poseidon_lab.candidates.change import Edit
-from poseidon_lab.candidates.units import NO_SUCH_UNIT, Candidate, Picks, Remark, fits_with
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.edits import Replacement, converted, typed_operations
-from poseidon_lab.ir.expr import Expr, walk
+from poseidon_lab.ir.edits import Replacement, typed_operations
+from poseidon_lab.ir.expr import Expr, converted, walk
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.subgraphs import Subgraph, exclusive_cone
 from poseidon_lab.ir.types import Type

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from poseidon_lab.candidates.units import Candidate
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.products.change import Raising, raisings
 from poseidon_lab.products.pricing import WithProducts

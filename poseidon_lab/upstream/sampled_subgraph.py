@@ -16,9 +16,9 @@ from functools import cached_property
 import numpy as np
 
 from poseidon_lab.candidates.change import Edit
-from poseidon_lab.ir.edits import Replacement, converted, typed_operations
+from poseidon_lab.ir.edits import Replacement, typed_operations
 from poseidon_lab.ir.emulation import emulated_expr
-from poseidon_lab.ir.expr import Expr
+from poseidon_lab.ir.expr import Expr, converted
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import F32, F64, Array
 from poseidon_lab.ir.values import Value

@@ -9,8 +9,8 @@ from support import BLAS_COSTS, as_written, explore
 
 import poseidon_lab as lab
 from poseidon_lab.candidates.applying import applied
+from poseidon_lab.candidates.candidate import conflict
 from poseidon_lab.candidates.change import Index, Region
-from poseidon_lab.candidates.units import conflict
 from poseidon_lab.ir import stored
 from poseidon_lab.ir.types import F64
 from poseidon_lab.ir.values import Value

@@ -9,7 +9,7 @@ import pytest
 from support import assert_same_bits, c_library, loaded, python_function
 
 import poseidon_lab as lab
-from poseidon_lab import emit as printers
+from poseidon_lab import emit
 from poseidon_lab.reference.exact import Reference
 from poseidon_lab.targets.calling import CompiledKernel
 from poseidon_lab.targets.cpu.program import CpuProgram
@@ -68,11 +68,11 @@ def test_unsigned_arithmetic_wraps_as_in_c(tmp_path, name):
         program = CpuProgram(body, optimize=vectorize, vectorize=vectorize)
         assert program.is_simd == vectorize
         assert_same_bits(CompiledKernel(program, {})(S, T), expected)
-    printed = python_function(printers.source(body, "python", "test"), "kernel")
+    printed = python_function(emit.source(body, "python", "test"), "kernel")
     assert_same_bits(list(map(printed, S.tolist(), T.tolist())), expected)
     if not name.startswith("to "):
         assert_same_bits(Reference(body).certify(Points(len(S), {"s": S, "t": T})).values[:, 0], expected)
-    assert_same_bits(results_without_overflow(printers.source(body, "c", "test"), tmp_path), expected)
+    assert_same_bits(results_without_overflow(emit.source(body, "c", "test"), tmp_path), expected)
 
 
 def results_without_overflow(text, folder):
@@ -97,6 +97,6 @@ def test_the_exact_value_of_a_huge_unsigned_integer_is_that_integer(tmp_path):
 def test_cuda_wraps_in_unsigned_arithmetic_and_fpcore_refuses(tmp_path):
     text = "double kernel(unsigned long long s) { return s * 6364136223846793005u + 1; }"
     body = loaded(tmp_path, text).body
-    assert "(unsigned long long)a * (unsigned long long)b" in printers.source(body, "cuda", "test")
+    assert "(unsigned long long)a * (unsigned long long)b" in emit.source(body, "cuda", "test")
     with pytest.raises(lab.LabError, match="wrap"):
-        printers.source(body, "fpcore", "test")
+        emit.source(body, "fpcore", "test")

@@ -8,7 +8,7 @@ from support import COSTS, explore
 
 import poseidon_lab as lab
 from poseidon_lab.candidates.applying import applied
-from poseidon_lab.candidates.units import conflict
+from poseidon_lab.candidates.candidate import conflict
 from poseidon_lab.profiling.recorder import Recorder
 from poseidon_lab.solve.dynamic_program import solve
 from poseidon_lab.solve.pareto import pareto

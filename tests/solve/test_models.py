@@ -7,7 +7,7 @@ import pytest
 from support import BLAS_COSTS, ROOT_INPUTS, assert_same_bits, explore, root
 
 import poseidon_lab as lab
-from poseidon_lab.candidates.units import conflict
+from poseidon_lab.candidates.candidate import conflict
 from poseidon_lab.targets.points import execute
 from poseidon_lab.targets.registry import CPU
 

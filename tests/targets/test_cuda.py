@@ -21,7 +21,7 @@ from poseidon_lab.ir.expr import SYMBOLS
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.targets.calling import CompiledKernel
 from poseidon_lab.targets.cpu.program import CpuProgram
-from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.cuda import runtime
 from poseidon_lab.targets.cuda.program import CudaProgram
 
 
@@ -32,7 +32,7 @@ def gather(table, i, scale, result):
 
 def ptx(text):
     pytest.importorskip("cuda.bindings.nvrtc")
-    cubin, assembly = cuda.compile_cuda(text, "sm_80")
+    cubin, assembly = runtime.compile_cuda(text, "sm_80")
     assert cubin.startswith(b"\x7fELF")
     return assembly
 
@@ -66,7 +66,7 @@ def test_nothing_is_fused_or_flushed():
     assert not re.search(r"fma\.|\.ftz", assembly)
 
 
-@pytest.mark.skipif(cuda.has_device(), reason="this machine has a GPU")
+@pytest.mark.skipif(runtime.has_device(), reason="this machine has a GPU")
 def test_without_a_gpu_the_error_says_what_to_do():
     study = as_written(root, ROOT_INPUTS, target="cuda")
     assert study.baseline.evidence == "emulated"
@@ -139,7 +139,7 @@ def test_a_kernel_is_compiled_once_for_each_version_of_nvrtc(simulated, monkeypa
     monkeypatch.setenv("POSEIDON_LAB_CACHE", str(tmp_path))
     text = launch_source(lab.kernel(root).body)
     for version, compilations in [("12.9", 1), ("12.9", 1), ("13.0", 2)]:
-        monkeypatch.setattr(cuda, "nvrtc_version", lambda version=version: version)
-        cuda._module.cache_clear()
-        cuda.load_kernels(simulated, text)
+        monkeypatch.setattr(runtime, "nvrtc_version", lambda version=version: version)
+        runtime._module.cache_clear()
+        runtime.load_kernels(simulated, text)
         assert len(simulated.compiled) == compilations

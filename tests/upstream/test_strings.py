@@ -10,7 +10,7 @@ import pytest
 from support import ROOT, explore, loaded, upstream_file
 
 import poseidon_lab as lab
-from poseidon_lab.candidates.units import INCOMPLETE, Remark
+from poseidon_lab.candidates.candidate import INCOMPLETE, Remark
 from poseidon_lab.study.saving.archive import read_archive, write_archive
 from poseidon_lab.upstream import replay
 

@@ -7,7 +7,7 @@ The plan is Herbie's (Panchekha, Sanchez-Stern, Wilcox and Tatlock, "Automatical
 Floating Point Expressions", 2015): keep a set of rewrites measured on sampled points, derive new ones from the
 best, and join those that do best in different places by branches. The modules fall into four groups.
 
-    The loop           schedule, pieces, cache, search, population, moves
+    The loop           schedule, pieces, cache, search, population, generators
     Making rewrites    egraph and extraction (identities), cancellation, truncation (series),
                        scaling, compensation, branching and regimes
     Checking them      probes, counterexamples, finalists, screening

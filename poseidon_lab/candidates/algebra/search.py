@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poseidon_lab.candidates.algebra import moves
+from poseidon_lab.candidates.algebra import generators
 from poseidon_lab.candidates.algebra.branching import (
     ACCURACY_FIRST,
     MAX_ARMS,
@@ -29,8 +29,6 @@ from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.types import FORMATS, Type
 from poseidon_lab.progress import OutOfTime, pulse, until
-
-__all__ = ["INTERRUPTED", "Effort", "search"]
 
 # The search ends after a round that leaves more than this share of the best rewrite's loss.
 _STAGNATION = 0.9
@@ -135,16 +133,16 @@ class _Search:
         population = self._population
         effort = self._effort
         self._used_parents["repair"].add(original.expr)
-        self._offer(moves.repair_in_turn(population, original, effort.repairs))
-        self._offer(moves.repair_side_by_side(population, original))
+        self._offer(generators.repair_in_turn(population, original, effort.repairs))
+        self._offer(generators.repair_side_by_side(population, original))
         # A search that can afford only one e-graph saves it for the best repair.
         if effort.parents > 1:
             self._used_parents["saturate"].add(original.expr)
-            self._offer(moves.saturate(population, original, effort.egraph_nodes))
+            self._offer(generators.saturate(population, original, effort.egraph_nodes))
         if not effort.is_local:
-            self._offer(moves.expand_at_zero_and_infinity(population, original))
+            self._offer(generators.expand_at_zero_and_infinity(population, original))
         self._used_parents["compensate"].add(original.expr)
-        self._offer(moves.compensate_and_rescale(population, original))
+        self._offer(generators.compensate_and_rescale(population, original))
 
     def _derive_from_best(self, original: ScoredRewrite) -> None:
         """Run the generators on the best rewrites, and expand the original where all of those fail."""
@@ -152,17 +150,17 @@ class _Search:
         effort = self._effort
         if (population.least_bits() > FAILING_BITS).any():
             for parent in self._next_parents("repair", effort.parents):
-                self._offer(moves.repair_in_turn(population, parent, effort.repairs // 2))
+                self._offer(generators.repair_in_turn(population, parent, effort.repairs // 2))
         if not effort.is_local:
             # The e-graph is the dearest generator, so it gets one parent fewer.
             for parent in self._next_parents("saturate", max(1, effort.parents - 1)):
-                self._offer(moves.saturate(population, parent, effort.egraph_nodes))
+                self._offer(generators.saturate(population, parent, effort.egraph_nodes))
         parents = self._next_parents("compensate", effort.parents)
         parents += self._next_parents("compensate", effort.parents, allow_series=True)
         for parent in parents:
-            self._offer(moves.compensate_and_rescale(population, parent))
+            self._offer(generators.compensate_and_rescale(population, parent))
         if not effort.is_local:
-            self._offer(moves.expand_at_failures(population, original))
+            self._offer(generators.expand_at_failures(population, original))
 
     def _next_parents(self, generator: str, count: int, *, allow_series: bool = False) -> list[ScoredRewrite]:
         """Return up to `count` of the best unfinished rewrites that `generator` has not had, and note that it has."""

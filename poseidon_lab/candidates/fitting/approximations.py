@@ -7,6 +7,7 @@ import numpy as np
 
 from poseidon_lab.candidates.algebra.probes import ProbeSampler
 from poseidon_lab.candidates.algebra.problem import Columns, Problem, all_hold, join
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.context import Setting
 from poseidon_lab.candidates.fitting.methods import Method
 from poseidon_lab.candidates.fitting.spans import Tests
@@ -14,7 +15,6 @@ from poseidon_lab.candidates.fitting.variants import MAX_OPERATIONS, Form, Outpu
 from poseidon_lab.candidates.problems import problem_for
 from poseidon_lab.candidates.rewriting import Rewriting
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.excerpts import excerpt
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr, call, size, stamped, transform, var, walk

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from poseidon_lab.candidates.algebra.problem import Step
 from poseidon_lab.candidates.fitting.spans import Span
-from poseidon_lab.ir.edits import converted
-from poseidon_lab.ir.expr import Expr, call, num, stamped
+from poseidon_lab.ir.expr import Expr, call, converted, num, stamped
 from poseidon_lab.ir.types import F32, F64
 
 # Between this and its reciprocal, an operand's reciprocal and square are normal binary32 numbers.

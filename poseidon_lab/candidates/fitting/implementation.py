@@ -16,8 +16,7 @@ from poseidon_lab.candidates.fitting.methods import (
 from poseidon_lab.candidates.fitting.node_statistics import NodeStatistics, path_conditions
 from poseidon_lab.candidates.fitting.spans import Tests, range_tests
 from poseidon_lab.candidates.fitting.strength_reduction import fused
-from poseidon_lab.ir.edits import converted
-from poseidon_lab.ir.expr import CONDITIONS, Expr, call, stamped, substitute, var, walk
+from poseidon_lab.ir.expr import CONDITIONS, Expr, call, converted, stamped, substitute, var, walk
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F32, F64, Type, round_to
 from poseidon_lab.ir.values import Const

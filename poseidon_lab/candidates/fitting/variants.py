@@ -22,8 +22,7 @@ from poseidon_lab.candidates.fitting.spans import EVERYWHERE, Span, Tests, range
 from poseidon_lab.candidates.fitting.strength_reduction import with_products, with_reciprocals
 from poseidon_lab.candidates.problems import is_declared
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.ir.edits import converted
-from poseidon_lab.ir.expr import Expr, size, var, variables, walk
+from poseidon_lab.ir.expr import Expr, converted, size, var, variables, walk
 from poseidon_lab.ir.raising import conjuncts
 from poseidon_lab.ir.types import F32, F64, Array
 from poseidon_lab.progress import OutOfTime, pulse, until

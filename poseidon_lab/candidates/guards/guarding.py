@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from poseidon_lab.candidates.applying import apply_stage, change_body
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.change import Change, Edit, Stage
 from poseidon_lab.candidates.guards import decisions
 from poseidon_lab.candidates.guards.limits import Limits
@@ -13,7 +14,6 @@ from poseidon_lab.candidates.guards.ranges import Span
 from poseidon_lab.candidates.guards.replacements import matched_roundings, passing_on_nan
 from poseidon_lab.candidates.guards.restart import can_restart, with_restart
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.function import Function

@@ -16,7 +16,7 @@ from poseidon_lab.frontends.llvm.refusals import Unsupported, explaining_refusal
 from poseidon_lab.frontends.llvm.syntax import Statement, TypedValue
 from poseidon_lab.frontends.llvm.values import Lowered
 from poseidon_lab.ir import cfg, naming
-from poseidon_lab.ir.function import WHILE_TICKS
+from poseidon_lab.ir.instructions import WHILE_TICKS
 from poseidon_lab.ir.types import I64
 from poseidon_lab.ir.values import FALSE, Location, Operand, Value, integer
 

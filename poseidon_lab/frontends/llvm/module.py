@@ -7,7 +7,6 @@ from functools import cached_property
 
 from poseidon_lab.frontends.llvm.debug_info import DebugInfo
 from poseidon_lab.frontends.llvm.llvm_types import LLVMType
-from poseidon_lab.frontends.llvm.mangling import plain_names as plain_names
 from poseidon_lab.frontends.llvm.syntax import NAME, Parser, Statement, TypedValue
 
 DEFINITION = re.compile(

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.change import Index
-from poseidon_lab.candidates.units import Candidate
 from poseidon_lab.ir import stored
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.study import kinds
-from poseidon_lab.upstream.drop_rules import numbered
+from poseidon_lab.upstream.ordinals import numbered
 
 
 def write_candidate(candidate: Candidate, index: Index) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from poseidon_lab.study.saving.kernel import read_domain, write_domain
 from poseidon_lab.study.saving.runs import read_measurements, read_scoring, write_measurements, write_scoring
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.registry import target_named
-from poseidon_lab.upstream.drop_rules import SAMPLES
+from poseidon_lab.upstream.sampled_subgraph import SAMPLES
 
 # The file keeps these options at its top level, and these under "settings". The rest are under "options".
 _AT_THE_TOP = ("weights", "atol")

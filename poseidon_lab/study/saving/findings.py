@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from poseidon_lab.candidates.candidate import Remark
 from poseidon_lab.candidates.change import Index
 from poseidon_lab.candidates.partition import Partition
 from poseidon_lab.candidates.sites import Site
-from poseidon_lab.candidates.units import Remark
 from poseidon_lab.ir import stored
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.subgraphs import Subgraph

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from poseidon_lab.candidates.units import INCOMPLETE
+from poseidon_lab.candidates.candidate import INCOMPLETE
 from poseidon_lab.errors import LabError
 from poseidon_lab.solve.picking import Targets
 from poseidon_lab.study.choice import Choice

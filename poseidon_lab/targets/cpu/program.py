@@ -20,7 +20,8 @@ from poseidon_lab.ir.instructions import Tick
 from poseidon_lab.ir.stops import Stops
 from poseidon_lab.ir.types import Array
 from poseidon_lab.ir.values import Const
-from poseidon_lab.targets.cpu import callbacks, simd
+from poseidon_lab.targets import simd
+from poseidon_lab.targets.cpu import callbacks
 from poseidon_lab.targets.cpu.flat_call import FlatCall, flat_call
 from poseidon_lab.targets.cpu.interrupts import in_slices, interruptibly
 from poseidon_lab.targets.cpu.jit import NativeModule, device_name, vector_bits

@@ -212,7 +212,8 @@ def _load_cubin(xp: Any, path: Path) -> Any:
 
 def device_seconds(xp: Any, work: Callable[[], object]) -> float:
     """Return the time that the device spends on `work`, as measured by two events on the current stream."""
-    start, end = xp.cuda.Event(), xp.cuda.Event()
+    start = xp.cuda.Event()
+    end = xp.cuda.Event()
     start.record()
     work()
     end.record()

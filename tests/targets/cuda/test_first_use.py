@@ -12,7 +12,7 @@ import poseidon_lab as lab
 from poseidon_lab.products.calibration import product_rows
 from poseidon_lab.products.multiply import multiply
 from poseidon_lab.products.schemes import scheme_named
-from poseidon_lab.targets.cuda import runtime as cuda
+from poseidon_lab.targets.cuda import runtime
 from poseidon_lab.targets.cuda.first_use import checked_cupy
 from poseidon_lab.targets.host_costs import host_cost_model
 from poseidon_lab.targets.registry import CUDA
@@ -66,7 +66,7 @@ def test_no_way_onto_the_device_goes_round_the_check(simulated, monkeypatch, tmp
 
 def test_without_cupy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(cuda.Absent, match=f"needs CuPy.*{EXTRAS}"):
+    with pytest.raises(runtime.Absent, match=f"needs CuPy.*{EXTRAS}"):
         run_on_gpu()
     with pytest.raises(lab.LabError, match=f"(?s)needs cost_model=.*{EXTRAS}"):
         lab.explore(root, ROOT_INPUTS, target="cuda")
@@ -98,8 +98,8 @@ def test_without_a_driver_that_works(simulated, driver, status, message):
 
 def test_without_nvrtc(simulated, monkeypatch):
     missing = RuntimeError('Failure finding "libnvrtc.so.13"\n  listdir(...)')
-    monkeypatch.setattr(cuda.load_nvrtc(), "nvrtcVersion", Mock(side_effect=missing))
-    with pytest.raises(cuda.Absent, match=f'NVRTC cannot be loaded .*libnvrtc.so.13"\\).*{EXTRAS}'):
+    monkeypatch.setattr(runtime.load_nvrtc(), "nvrtcVersion", Mock(side_effect=missing))
+    with pytest.raises(runtime.Absent, match=f'NVRTC cannot be loaded .*libnvrtc.so.13"\\).*{EXTRAS}'):
         run_on_gpu()
 
 
@@ -142,7 +142,7 @@ def test_without_cublas_only_its_products_fail(simulated):
     simulated.cuda.library = None
     assert run_on_gpu() == root(10.0, 1.0)
     a = simulated.ones((2, 2), float)
-    with pytest.raises(cuda.Absent, match=f"cuBLAS cannot be loaded.*{EXTRAS}"):
+    with pytest.raises(runtime.Absent, match=f"cuBLAS cannot be loaded.*{EXTRAS}"):
         multiply(scheme_named("native-dgemm cublas f64/f64"), a, a, simulated)
 
 

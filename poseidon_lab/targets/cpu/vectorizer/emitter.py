@@ -10,7 +10,6 @@ from poseidon_lab.ir.function import Block, Function, Param
 from poseidon_lab.ir.instructions import WRAPS, Alloca, Branch, Instr, Jump, Load, Phi, Store, Tick
 from poseidon_lab.ir.types import BOOL, I64, PTR, Type
 from poseidon_lab.ir.values import Const, Operand, Value
-from poseidon_lab.targets.cpu.simd import SKIPPED_FROM, lanes_for
 from poseidon_lab.targets.cpu.vectorizer.memory import (
     ArgumentElement,
     ArgumentMemory,
@@ -19,6 +18,7 @@ from poseidon_lab.targets.cpu.vectorizer.memory import (
 )
 from poseidon_lab.targets.cpu.vectorizer.uniformity import analyze
 from poseidon_lab.targets.cpu.vectorizer.writer import ALL_LANES, FAILED_LANES, VectorWriter
+from poseidon_lab.targets.simd import SKIPPED_FROM, lanes_for
 
 
 class SimdEmitter(Emitter):

@@ -1,4 +1,4 @@
-"""Decides which functions run as SIMD code, and with how many lanes. `vectorizer` writes that code."""
+"""Decides which functions run as SIMD code, and with how many lanes. `cpu.vectorizer` writes that code."""
 
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import (

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from poseidon_lab.candidates.change import Change, Edit
 from poseidon_lab.ir.edits import Replacement
-from poseidon_lab.ir.function import Location
+from poseidon_lab.ir.values import Location
 
 # Why a candidate of one of the lab's own units, L<i>, cannot be exported.
 NO_SUCH_UNIT = "upstream has no such unit"
