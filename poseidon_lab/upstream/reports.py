@@ -27,7 +27,15 @@ _Row: TypeAlias = dict[str, Any]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Report:
-    """What Poseidon itself found for one function. Every figure in it is modelled, none measured."""
+    """What Poseidon itself found for one function. Every figure in it is modelled, none measured.
+
+    Get one from `lab.read_report`.
+
+    >>> report = lab.read_report("data/root.explain.json")
+    >>> report.pick(tau=1e-7)["apply_rewrites"]
+    'R0_3'
+    >>> figure = report.plot()
+    """
 
     function: str
     # This has a row for each point of Poseidon's frontier. It is empty for a _rewrites.json, which has none.
@@ -85,7 +93,11 @@ def read_json(path: Path) -> Any:
 
 
 def read_report(path: str | PathLike[str]) -> Report:
-    """Read a `<function>.explain.json` or a `<function>_rewrites.json`."""
+    """Read a `<function>.explain.json` or a `<function>_rewrites.json`.
+
+    >>> lab.read_report("data/root.explain.json").function
+    'quadratic_root'
+    """
     data = read_json(user_path(path))
     try:
         if "rewrites" in data:
