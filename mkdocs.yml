@@ -82,6 +82,7 @@ nav:
   - Reference:
       - api.md
       - reference/docstrings.md
+      - reference/glossary.md
       - reference/options.md
       - reference/python.md
       - reference/formulas.md
