@@ -8,6 +8,7 @@ from poseidon_lab.ir.instructions import (
     Call,
     Instr,
     Phi,
+    Return,
     Terminator,
 )
 from poseidon_lab.ir.types import Type
@@ -87,6 +88,25 @@ class Function:
     # These are the names that the user gave to values, by their ids.
     names: Mapping[int, str] = field(default_factory=dict)
 
+    @property
+    def entry_block(self) -> Block:
+        return self.blocks[0]
+
+    @property
+    def exit_block(self) -> Block:
+        """The last block, which ends in the only `Return`. If no path returns, it ends in a jump or a branch."""
+        return self.blocks[-1]
+
+    @property
+    def returns(self) -> bool:
+        """Whether any path returns, as opposed to all of them looping for ever."""
+        return isinstance(self.exit_block.terminator, Return)
+
+    @property
+    def returned(self) -> tuple[Operand, ...]:
+        """The operands of the function's `Return`. There are none if no path returns."""
+        return self.exit_block.terminator.args if self.returns else ()
+
     def instructions(self) -> Iterator[Instr]:
         for block in self.blocks:
             yield from block.instrs
@@ -113,7 +133,7 @@ class Function:
     @cached_property
     def home(self) -> dict[Value, int]:
         """The label of the block that defines each value. Arguments belong to the entry."""
-        homes = dict.fromkeys(self.argument_values, self.blocks[0].label)
+        homes = dict.fromkeys(self.argument_values, self.entry_block.label)
         for block in self.blocks:
             for instr in block.instrs:
                 if instr.result:

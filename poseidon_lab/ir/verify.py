@@ -89,7 +89,7 @@ def _check_blocks(function: Function) -> None:
         for instr in block.instrs[:-1]:
             if isinstance(instr, Terminator):
                 _fail(function, block, instr, "a terminator stands before the end of its block")
-        if isinstance(block.terminator, Return) and block is not function.blocks[-1]:
+        if isinstance(block.terminator, Return) and block is not function.exit_block:
             _fail(function, block, block.terminator, "only the last block may return")
         for target in block.successors:
             if target not in function.block:
