@@ -1,13 +1,14 @@
 """The options of `explore`, grouped by the stage that reads them.
 
-Each group is a frozen value that checks itself when it is made. The fields have the names of the keywords.
+Each group is a frozen value whose fields have the names of the keywords. It checks them when it is made, except for
+`weights` and `atol`, which are checked later, against the kernel's results.
 """
 
 import difflib
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
-from typing import Any
+from typing import Any, get_type_hints
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.ir.expr import operator_named
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import BY_UPSTREAM_NAME
+
+# Poseidon's default for -poseidon-num-samples.
+UPSTREAM_SAMPLES = 1024
 
 
 def check_count(name: str, value: Any, least: int) -> None:
@@ -63,6 +67,11 @@ class ProfileOptions:
         if self.num_samples is not None:
             check_count("num_samples", self.num_samples, least=1)
 
+    @property
+    def upstream_samples(self) -> int:
+        """How many operand tuples are drawn from a profile's ranges, where that is done as Poseidon does it."""
+        return self.num_samples or UPSTREAM_SAMPLES
+
 
 @dataclass(frozen=True)
 class PartitionOptions:
@@ -92,7 +101,7 @@ class RewriteOptions:
 
     @property
     def allows_fma(self) -> bool:
-        """Without a fused multiply-add there is no exact product, and no cheap range reduction."""
+        """Whether a fused multiply-add may be used, which exact products and cheap range reductions need."""
         return "fma" not in self.exclude
 
 
@@ -150,13 +159,13 @@ class Options:
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
-        """The inverse of `to_keywords`. Keywords that belong to no group are ignored."""
-        groups: list[Any] = [field.type for field in fields(cls)]
+        """Return the options for keywords of `explore`. Keywords that belong to no group are ignored."""
+        groups: list[Any] = list(get_type_hints(cls).values())
         return cls(*(group(*(keywords[field.name] for field in fields(group))) for group in groups))
 
 
 def _listed(names: Iterable[str]) -> list[str]:
-    """A single name may be given without a list round it."""
+    """Return the names as a list. A single name may be given bare."""
     return [names] if isinstance(names, str) else list(names)
 
 

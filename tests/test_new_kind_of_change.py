@@ -14,6 +14,8 @@ import poseidon_lab as lab
 from poseidon_lab.candidates.candidate import NO_SUCH_UNIT, Candidate
 from poseidon_lab.candidates.change import Change, Region
 from poseidon_lab.candidates.proposal import Kind
+from poseidon_lab.ir.function import Block
+from poseidon_lab.ir.instructions import Jump
 from poseidon_lab.ir.values import Const, Value
 from poseidon_lab.study import kinds
 
@@ -29,7 +31,7 @@ class Reciprocal(Change):
 
     @property
     def region(self):
-        return Region(frozenset([self.quotient]), exclusive=True)
+        return Region(frozenset([self.quotient]))
 
     @property
     def changed_values(self):
@@ -148,3 +150,23 @@ def test_poseidon_is_not_offered_it(study):
     upstream = as_written(celsius, INPUTS, model="poseidon")
     assert upstream.candidates.empty
     assert upstream.remarks.message.str.contains(f"{NAME} was dropped").any()
+
+
+def test_many_of_them_are_not_tried_in_every_combination():
+    terms = " + ".join(f"x / {n}.5" for n in range(1, 13))
+    study = as_written(f"def f(x):\n    return {terms}", {"x": (1, 2)})
+    assert len(study._state.findings.considered) == 1 + 12 + 1
+    assert len(study.frontier[0].rows) == 12
+
+
+def test_a_change_may_add_an_entry_block(monkeypatch):
+    multiply = Reciprocal.apply
+
+    def with_new_entry(self, function):
+        function = multiply(self, function)
+        entry = Block(max(function.block) + 1, (Jump(target=function.blocks[0].label),))
+        return replace(function, blocks=(entry, *function.blocks))
+
+    plain = as_written(celsius, INPUTS).apply([0]).cost
+    monkeypatch.setattr(Reciprocal, "apply", with_new_entry)
+    assert as_written(celsius, INPUTS).apply([0]).cost == plain

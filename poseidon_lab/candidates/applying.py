@@ -20,8 +20,9 @@ def applied(canonical: Function, picks: Sequence[Candidate], guards: Guards = "b
 
 
 def apply_stage(function: Function, changes: Sequence[Change], stage: Stage) -> Function:
+    """Apply, in the order given, the changes of this stage that are no edits."""
     for change in changes:
-        if change.stage is stage:
+        if change.stage is stage and not change.edit:
             function = change.apply(function)
     return function
 
@@ -35,7 +36,7 @@ def change_body(
 ) -> Function:
     """Make all the edits at once, and then apply the changes of the stage BODY.
 
-    Where a replacement's guard fails, the operations as written run again, but for the `roundings`.
+    Where a replacement's guard fails, the original operations run. The `roundings` are not computed a second time.
     """
     replacements = [each.replacement for each in edits if each.replacement]
     formats = {value: type_ for each in edits for value, type_ in each.formats.items()}

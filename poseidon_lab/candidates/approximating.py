@@ -13,7 +13,7 @@ _SECONDS_BEFORE_A_BAR = 0.5
 
 
 def fitted_approximations(context: Context) -> list[Candidate | Remark]:
-    """They start from the code as written and from its rewrites, so the rewrites must be proposed first."""
+    """Return the approximations of each subgraph. They also start from its rewrites, which must come first."""
     options = context.options
     rewrites = options.rewrites
     if options.follows_upstream or not rewrites.enable_approximations or not rewrites.allows_fma:

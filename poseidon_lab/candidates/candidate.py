@@ -47,6 +47,16 @@ class Candidate:
         return None if self.replacement else self.edit
 
     @property
+    def is_sweep(self) -> bool:
+        """Whether it is one of Poseidon's precision sweeps."""
+        return self.kind == "precision"
+
+    @property
+    def is_algebraic(self) -> bool:
+        """Whether it is a rewrite that the search found, and so computes the same real function."""
+        return self.kind == "algebraic"
+
+    @property
     def is_typed(self) -> bool:
         """Whether it is a rewrite that the user gave, to `add_rewrite` or in what `apply` read."""
         return self.kind == "user"
@@ -84,6 +94,7 @@ def conflict(a: Candidate, b: Candidate) -> str | None:
 
 
 def fits_with(candidate: Candidate, picks: Picks) -> bool:
+    """Whether the candidate conflicts with none of the picks."""
     return not any(conflict(candidate, pick) for pick in picks)
 
 

@@ -6,6 +6,7 @@ others. Any other change overrides `apply` to transform the whole function, and 
 """
 
 import enum
+from abc import abstractmethod
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -33,11 +34,14 @@ class Stage(enum.Enum):
 
 @dataclass(frozen=True)
 class Region:
-    """The values of the kernel that a change touches. Two changes conflict if their regions overlap."""
+    """The values of the kernel that a change touches.
+
+    Two changes conflict if they share a value and either region is exclusive, or if both edit the same operations.
+    """
 
     values: frozenset[Value]
     # Whether the change takes these values over, so that no other may touch any of them.
-    exclusive: bool = False
+    exclusive: bool = True
     # What a message calls an exclusive region.
     noun: str = "operations"
     # For an edit: its subgraph, and the output that it replaces, if it replaces one.
@@ -56,7 +60,8 @@ class Region:
         if self.output is not None and self.output == other.output:
             return "replace the same value"
         # Within a subgraph, a replaced output has operations of its own, and new formats go to the rest.
-        if self.subgraph is other.subgraph and (self.output or other.output):
+        one_is_a_replacement = self.output is not None or other.output is not None
+        if self.subgraph is other.subgraph and one_is_a_replacement:
             return None
         return "change the same operations"
 
@@ -93,10 +98,10 @@ class Edit:
     @cached_property
     def region(self) -> Region:
         output = self.replacement.output if self.replacement else None
-        return Region(self.subgraph.members, subgraph=self.subgraph, output=output)
+        return Region(self.subgraph.members, exclusive=False, subgraph=self.subgraph, output=output)
 
     def describe_operations(self, remaining: Container[Value]) -> dict[Value, str]:
-        """See `Change.describe_operations`."""
+        """Return the new format of each retyped operation, or that of the rewrite for each one that is gone."""
         if self.replacement is None:
             return {value: type_.format.name for value, type_ in self.formats.items()}
         output = self.replacement.output
@@ -128,10 +133,9 @@ class Change(Protocol):
     # Names the kind in a saved study, so it can never change.
     tag: ClassVar[str]
     stage: ClassVar[Stage] = Stage.BODY
-    # For a change that is no edit: the relative error below which it would spoil a choice. With 0, the change is
-    # meant to gain accuracy, and is tried with the most accurate choices. Otherwise it is tried with every choice
-    # whose error is larger.
-    error_floor: ClassVar[float] = 0.0
+    # For a change that is no edit. With None it is meant to gain accuracy, and is tried with the most accurate
+    # choices. Otherwise it is meant to gain speed, and is tried with each choice whose relative error is above this.
+    error_floor: ClassVar[float | None] = None
     # If a choice with this change cannot be traced, the message that says so.
     why_untraceable: ClassVar[str] = ""
 
@@ -152,7 +156,13 @@ class Change(Protocol):
         return self.edit.changed_values if self.edit else ()
 
     def apply(self, function: Function) -> Function:
-        """Return the function with this change made. Edits are applied all at once, and do not use this."""
+        """Return the function with this change made. Edits are made all at once, and do not use this.
+
+        At the stage BODY, other picks have been made already. Only the values of an exclusive region are sure to
+        be as they were. The measured model prices each block by the profile's count for its label, and a new block
+        like the one that dominates it, so it misprices a change to a loop's trip count.
+        """
+        assert self.edit, "a change that is no edit must define apply"
         return function
 
     def describe_operations(self, remaining: Container[Value]) -> Mapping[Value, str]:
@@ -163,12 +173,14 @@ class Change(Protocol):
         return self.edit.describe_operations(remaining) if self.edit else {}
 
     def callee_source(self, language: str, is_only_call: bool) -> str:
-        """For a change of the stage CALLS: the source of what it calls, which stands in for the kernel's."""
+        """Return the source of what a change of the stage CALLS calls, which is printed in the kernel's place."""
         raise LabError(f"This choice makes a call that {language} source cannot express. Run it with jit().")
 
+    @abstractmethod
     def write(self, index: Index) -> list[Any]:
         """Return its fields as JSON data."""
 
     @classmethod
+    @abstractmethod
     def read(cls, fields: Sequence[Any], index: Index) -> Self:
-        """The inverse of `write`. The fields come from a user's file, so numbers must be coerced."""
+        """Return the change that wrote these fields. They come from a user's file, so coerce each number."""

@@ -25,7 +25,7 @@ class Compensation(Change):
 
     @property
     def region(self) -> Region:
-        return Region(frozenset([self.phi]))
+        return Region(frozenset([self.phi]), exclusive=False)
 
     @property
     def changed_values(self) -> Sequence[Value]:

@@ -77,6 +77,7 @@ class _Tier(NamedTuple):
 
 
 def precision_sweeps(context: Context) -> Iterator[Candidate]:
+    """Propose the sweeps of each subgraph that Poseidon has."""
     setting = context.setting
     for number, subgraph in enumerate(context.partition.subgraphs):
         yield from sweeps_of(subgraph, number, setting.profile, setting.costs, context.options.precision)
@@ -162,6 +163,7 @@ def _two_tiers(wide: Type, narrow: Type, ranked: Sequence[Instr], step: int) -> 
 
 
 def _three_tiers(formats: Sequence[Type], ranked: Sequence[Instr]) -> Iterator[list[_Tier]]:
+    """Cut the ranked list at each of upstream's pairs of places that leaves no tier empty."""
     wide, middle, narrow = formats
     for upper, lower in _THREE_TIER_CUTS:
         first_cut = len(ranked) * upper // 100

@@ -14,12 +14,13 @@ from poseidon_lab.ir.expr import Expr, var, walk
 from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.raising import Raiser, conjunction, conjuncts
 from poseidon_lab.ir.types import Array
-from poseidon_lab.ir.values import Value
+from poseidon_lab.ir.values import Operand, Value
 from poseidon_lab.profiling.profile import observed_range
 from poseidon_lab.targets.points import Points
 
 
 def problem_for(site: Site, setting: Setting) -> Problem:
+    """Return the site's expression with its operands, their ranges, and every condition that holds where it runs."""
     subgraph = site.subgraph
     function = subgraph.function
     names = subgraph.names
@@ -31,17 +32,17 @@ def problem_for(site: Site, setting: Setting) -> Problem:
     if setting.domain.where and params:
         where = _where(setting, params)
     return Problem(
-        site.expr,
-        typed_operations(subgraph, {})[site.output],
-        site.output.type,
-        site.columns,
-        site.exact,
-        {name: _range(value, site, setting) for value, name in inputs.items()},
-        setting.costs.for_search(),
-        raiser.path_condition(function.home[site.output]),
-        _precondition(setting.domain, params),
-        where,
-        setting.exclude,
+        expr=site.expr,
+        written=typed_operations(subgraph, {})[site.output],
+        type=site.output.type,
+        columns=site.columns,
+        exact=site.exact,
+        box={name: _range(value, site, setting) for value, name in inputs.items()},
+        costs=setting.costs.for_search(),
+        path=raiser.path_condition(function.home[site.output]),
+        precondition=_precondition(setting.domain, params),
+        where=where,
+        exclude=setting.exclude,
     )
 
 
@@ -78,7 +79,7 @@ def _range(value: Value, site: Site, setting: Setting) -> tuple[float, float]:
 
 
 def _declared_range(param: Param, domain: Domain) -> tuple[float, float]:
-    """Points are drawn only where the kernel's precondition holds, so its bounds narrow a distribution."""
+    """Return the range that the user gave, within the bounds of the kernel's precondition if points are drawn."""
     lo, hi = domain.range_of(param)
     precondition = domain.kernel.precondition
     if precondition and isinstance(domain.sources[param.name], Distribution):
@@ -95,8 +96,10 @@ def _precondition(domain: Domain, params: Mapping[Param, str]) -> Expr | None:
     test = precondition.test
     names = {param.name: name for param, name in params.items()}
     # Any other argument gets a name that no input can have.
-    variables = {param.value: var(names.get(param.name, f"<{param.name}>")) for param in test.params}
-    returned = Raiser(test, dict(variables.items())).get(test.blocks[-1].instrs[-1].args[0])
+    variables: dict[Operand, Expr] = {
+        param.value: var(names.get(param.name, f"<{param.name}>")) for param in test.params
+    }
+    returned = Raiser(test, variables).get(test.blocks[-1].instrs[-1].args[0])
     # The test returns `1 if condition else 0`.
     terms = conjuncts(returned.args[0]) if returned and returned.op == "if" else []
     known = {var(name) for name in names.values()}

@@ -20,7 +20,7 @@ class Kind:
 
 
 def propose(kinds: Sequence[Kind], context: Context) -> list[Candidate | Remark]:
-    """Ask each kind in turn. The remarks say what was skipped or dropped, and why each search stopped."""
+    """Ask each kind in turn for its candidates, and for remarks on what it skipped and why its search stopped."""
     results: list[Candidate | Remark] = []
     for kind in kinds:
         if kind.propose:
@@ -35,7 +35,7 @@ def propose(kinds: Sequence[Kind], context: Context) -> list[Candidate | Remark]
 def _without_lost_roundings(results: list[Candidate | Remark], context: Context) -> list[Candidate | Remark]:
     """Drop each replacement that has dissolved a rounding such as `floor`.
 
-    No guard could make such a replacement round as the code does that was written.
+    A guard could not then make it round as the original does.
     """
     roundings = roundings_of(context.function)
     site_of = {(site.subgraph, site.output): site for site in context.site_units}

@@ -30,6 +30,7 @@ _SEARCH_SHARE = 0.75
 
 
 def algebraic_rewrites(context: Context) -> Iterator[Candidate | Remark]:
+    """Search each site, and yield its rewrites and its remarks, site by site."""
     options = context.options
     if not options.rewrites.enable_rewrites:
         return
@@ -59,7 +60,7 @@ def _why_not_searched(site: Site) -> str:
 
 
 def _has_alternatives(site: Site) -> bool:
-    """One correctly rounded operation is as accurate and as cheap as it can be."""
+    """Whether a search could help. It cannot for a single correctly rounded operation."""
     cone = site.subgraph.cone(site.output)
     return len(cone) > 1 or OPERATORS[cone[0].op].is_libm_call
 
@@ -76,6 +77,7 @@ def _search(sites: Sequence[Site], context: Context) -> dict[Site, Sequence[Outc
 
 
 def _search_deadline(context: Context) -> float:
+    """Return when the search must end, so that the fitting after it has time too."""
     fitting_follows = context.options.rewrites.enable_approximations and not context.options.follows_upstream
     if not fitting_follows or context.deadline == math.inf:
         return context.deadline
@@ -130,7 +132,7 @@ def as_candidate(site: Site, unit: str, rewrite: Rewrite, type_: Type, kind: str
 
 
 def _rewriting(site: Site, rewrite: Rewrite, type_: Type) -> Rewriting:
-    """The guard is evaluated in the subgraph's own format, whatever the rewrite computes in."""
+    """Return the change that computes the rewrite in `type_`, and its guard in the subgraph's own format."""
     subgraph = site.subgraph
     inputs = {subgraph.names[value]: value.type for value in subgraph.inputs}
     expr = typed(rewrite.expr, type_, inputs, site.output.type)

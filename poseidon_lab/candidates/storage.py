@@ -1,6 +1,6 @@
 """The kind of change that keeps a kernel's binary64 arguments and results in a narrower format.
 
-That halves the traffic to memory, which is all that a short kernel's time goes to.
+That halves the memory traffic, which dominates a short kernel's time.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,14 +21,14 @@ class Storage(Change):
     tag: ClassVar[str] = "store"
     stage: ClassVar[Stage] = Stage.SIGNATURE
     # Rounding to binary32 loses about 2e-8. This is well below that, since predicted errors are rough.
-    error_floor: ClassVar[float] = 1e-10
+    error_floor: ClassVar[float | None] = 1e-10
     function: Function
     type: Type
 
     @cached_property
     def region(self) -> Region:
-        """Any value may be computed from an argument."""
-        return Region(frozenset(self.function.home))
+        """The whole kernel, since any value may be computed from an argument."""
+        return Region(frozenset(self.function.home), exclusive=False)
 
     def apply(self, function: Function) -> Function:
         return narrowing.keep_formats(narrowing.stored_in(function, self.type))
@@ -43,7 +43,7 @@ class Storage(Change):
 
 
 def narrow_storage(context: Context) -> Iterator[Candidate]:
-    """Propose the format that `storage=` allows. It changes the kernel's signature, so it is never unasked."""
+    """Propose the format that `storage=` allows. It changes the kernel's signature, so it must be asked for."""
     name = context.options.precision.storage
     if name and not context.options.follows_upstream:
         yield Candidate(

@@ -32,7 +32,7 @@ class Raising(Change):
 
     @property
     def region(self) -> Region:
-        return Region(self.nest.values, exclusive=True, noun="loops")
+        return Region(self.nest.values, noun="loops")
 
     def apply(self, function: Function) -> Function:
         return with_schemes(function, {self.nest: self.scheme})
@@ -41,7 +41,7 @@ class Raising(Change):
         return dict.fromkeys(self.nest.values, f"rewritten in {self.scheme.operand}")
 
     def callee_source(self, language: str, is_only_call: bool) -> str:
-        """Only a scheme whose CUDA kernels the lab generates has source. The others call a library."""
+        """Return the CUDA kernels that the lab generates for the scheme. One that calls a library has no source."""
         if language == "cuda" and is_only_call:
             result = next(instr.stored for instr in self.nest.instrs if isinstance(instr, Store))
             if text := cuda_source(self.scheme, result.type.dtype):

@@ -60,7 +60,7 @@ class WithProducts(Model, Generic[Inner]):
         return self.inner.defers_to_runs
 
     def admit(self, candidates: Sequence[Candidate]) -> list[Candidate | Remark]:
-        """Products are judged as they are proposed."""
+        """Let the inner model judge the other candidates. Products were judged as they were proposed."""
         return [*self.inner.admit(without_products(candidates)), *raisings(candidates)]
 
     def caveats(self, candidates: Sequence[Candidate]) -> list[str]:
@@ -132,7 +132,7 @@ class MeasuredWithProducts(WithProducts[MeasuredModel]):
         return self.inner.cost(others)
 
     def _cost_of_raising(self, change: Raising) -> float:
-        """A scheme's price is relative to binary64 loops, whatever their format is. Each call costs extra."""
+        """Return the product's cost and its calls' overhead, less the loops'. Prices are shares of binary64 loops."""
         nest = change.nest
         calls = 1.0 if nest.header is None else visits_per_call(self.inner.prices.profile, nest.entry.source)
         product = change.price * self._cost_of_loops(nest, in_binary64=True)
@@ -140,6 +140,7 @@ class MeasuredWithProducts(WithProducts[MeasuredModel]):
         return product + overhead - self._cost_of_loops(nest, in_binary64=False)
 
     def _cost_of_loops(self, nest: ProductNest, *, in_binary64: bool) -> float:
+        """Return the cost per call of the nest's arithmetic and loads, in binary64 or in their own formats."""
         costs = []
         for instr in nest.instrs:
             if instr.op in OPERATORS or instr.op == "load":
@@ -150,7 +151,7 @@ class MeasuredWithProducts(WithProducts[MeasuredModel]):
         return sum(costs)
 
     def error(self, picks: Sequence[Candidate], confidence: float | None = None) -> float:
-        """The errors of the products and of the rest add up."""
+        """Return the sum of the errors of the products and of the rest."""
         if math.isnan(self.inner.error(without_products(picks))):
             return math.nan
         outside = self._error_outside_products(self.inner.prices.outermost, picks)
@@ -158,7 +159,7 @@ class MeasuredWithProducts(WithProducts[MeasuredModel]):
         return min(1.0, outside + inside)
 
     def _companions(self, choices: list[Picks]) -> list[Picks]:
-        """Take a few that are spread evenly along their predicted frontier."""
+        """Return a few of the choices, spread evenly along their predicted frontier."""
         if not choices:
             return []
         costs = np.array([self.inner.cost_without_guards(picks) for picks in choices])

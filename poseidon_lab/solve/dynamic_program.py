@@ -54,6 +54,7 @@ class _Solver:
     measure: Measure
 
     def frontier(self, subgraph: Subgraph) -> list[Solution[Candidate]]:
+        """Return the frontier of one subgraph: with no precision change, and with each one in turn."""
         solutions = self._with_formats(subgraph, ())
         for candidate in self.candidates[subgraph]:
             if candidate.retyping:
@@ -61,7 +62,7 @@ class _Solver:
         return frontier_of(solutions + self._of_inner_subgraphs(subgraph))
 
     def _of_inner_subgraphs(self, subgraph: Subgraph) -> list[Solution[Candidate]]:
-        """Picks in the subgraphs that lie inside this one are the alternative to picks of its own."""
+        """Return the frontier of the subgraphs inside this one, whose picks cannot be combined with its own."""
         inner = self.prices.inner.get(subgraph)
         if not inner:
             return []
@@ -86,6 +87,7 @@ class _Solver:
         return [Solution((*each.picks, *retyping), each.cost, each.error) for each in solutions]
 
     def _options(self, site: Site, retyping: Picks) -> list[_Option]:
+        """Return the site's menu: its operations as written or as retyped, and then each of its replacements."""
         prices = self.prices
         unreplaced = prices.computation(site, retyping[0].edit if retyping else None)
         computations: dict[Picks, Computation] = {(): unreplaced}
@@ -125,7 +127,10 @@ class _SharedOperations:
 
 
 def _best_of_menus(menus: Sequence[Sequence[_Option]], first_cost: float) -> list[Solution[Candidate]]:
-    """Take one option from each menu. The states are kept as arrays, with an entry for each."""
+    """Return the good ways to take one option from each menu, with costs that start at `first_cost`.
+
+    A state is a partial solution. `picks`, `cost`, `error` and `paid` each have an entry for every state.
+    """
     shared = _SharedOperations(menus)
     picks: list[Picks] = [()]
     cost = np.array([first_cost])

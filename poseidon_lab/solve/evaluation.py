@@ -25,6 +25,8 @@ def at_confidence(errors: Sequence[float] | Array, confidence: float | None) -> 
 
 
 class Evaluation:
+    """Puts a model and the runs behind one interface, and remembers the model's predictions."""
+
     def __init__(self, model: Model, runs: Runs) -> None:
         self.model = model
         self.runs = runs

@@ -1,7 +1,7 @@
 """The lab's own model, `model="measured"`.
 
-The cost of picks is the price of the instructions that are left once they are applied, so any kind of change is
-priced. Their error comes from the sites' samples, and is known only for edits.
+The cost of picks is the price of the instructions that are left once they are applied, so it needs to know no
+kind of change. Their error comes from the sites' samples, and is known only for edits.
 """
 
 import math
@@ -49,10 +49,11 @@ class MeasuredModel(Model):
         return self._cost_of_common_path(self.versions, picks) + self._cost_of_failed_guards(picks, guarding)
 
     def cost_without_guards(self, picks: Sequence[Candidate]) -> float:
-        """This is far quicker than `cost`, since putting in the guards is most of the work."""
+        """Return the cost of the bare picks. This is far quicker than `cost`, which must put in the guards."""
         return self._cost_of_common_path(replace(self.versions, guarding=None), picks)
 
     def _cost_of_common_path(self, versions: Versions, picks: Sequence[Candidate]) -> float:
+        """Return the cost of a call in which no guard fails, at the prices of SIMD code if it can be that."""
         function = versions.speculative(picks)
         costs = self.costs
         if costs.without_calls and simd.suits(function):
@@ -83,7 +84,7 @@ class MeasuredModel(Model):
         return savings
 
     def _cost_of_failed_guards(self, picks: Sequence[Candidate], guarding: Guarding) -> float:
-        """A call in which a changed value overflows, or leaves its evident range, runs the original too."""
+        """Return the mean cost of running the original too, in calls where a changed value fails its guard."""
         passing = self._share_of_passing_calls(picks, guarding)
         if passing == 1:
             return 0.0
@@ -91,7 +92,10 @@ class MeasuredModel(Model):
         return (1 - passing) * function_cost(written, written, self.prices.profile, self.costs)
 
     def _share_of_passing_calls(self, picks: Sequence[Candidate], guarding: Guarding) -> float:
-        """A call passes if every visit to every changed site does. The visits are taken to be independent."""
+        """Return the chance that every changed site stays finite and in its range, at each of its visits.
+
+        The visits are taken to be independent.
+        """
         edits = [pick.edit for pick in picks if pick.edit]
         passing = 1.0
         for subgraph in _edited_subgraphs(picks):

@@ -22,7 +22,7 @@ Pick = TypeVar("Pick")
 @dataclass(frozen=True)
 class Solution(Generic[Pick]):
     picks: tuple[Pick, ...]
-    # Less the cost as written.
+    # The change in cost from the kernel as written.
     cost: float
     error: float
 

@@ -87,7 +87,10 @@ class Picker:
         self._targets = targets
 
     def pick(self, noun: str) -> Picked:
-        """A useless choice is a last resort. `noun` is what the error calls a choice, if none meets the targets."""
+        """Return the best choice that meets the targets, and a useless one only as a last resort.
+
+        If none meets them, it raises a LabError, in which `noun` is the word for a choice.
+        """
         fitting = self._fitting_on_the_sample(noun)
         useless = self._ranking.useless()
         if useful := [picks for picks in fitting if picks not in useless]:
@@ -96,6 +99,7 @@ class Picker:
         return Picked(picks, f"{ONLY_USELESS} {shortfall}".strip())
 
     def _fitting_on_the_sample(self, noun: str) -> list[Picks]:
+        """Return the choices that meet every target before confirmation. Raise a LabError if there is none."""
         limits = self._targets.given
         figures = {picks: {name: self._figure(picks, name) for name in limits} for picks in self._costs}
         fitting = [picks for picks in figures if all(figures[picks][name] <= limits[name] for name in limits)]
@@ -138,7 +142,7 @@ class Picker:
         return Picked(picks, self._shortfall(picks))
 
     def _worth_confirming(self, fitting: Sequence[Picks]) -> Iterator[Picks]:
-        """Yield them cheapest first. The one that is best on the sample always has its turn."""
+        """Yield the choices to confirm, cheapest first. The one that is best on the sample always has its turn."""
         best = min(fitting, key=self._error_on_the_sample)
         least_error = math.inf
         for position, picks in enumerate(fitting):
@@ -208,6 +212,7 @@ class Picker:
 
 
 def _ratio(figure: float, limit: float) -> float:
+    """Return how many times its limit a figure is, or 1 if it is within the limit."""
     if figure <= limit:
         return 1.0
     return figure / limit if limit else math.inf

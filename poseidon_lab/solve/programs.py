@@ -28,7 +28,7 @@ class Programs:
     _timers: dict[Target, Timer] = field(default_factory=dict, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Compiled code, and whether there is a device, hold for this machine only."""
+        """Leave out the compiled code and whether there is a device, which hold for this machine only."""
         return Programs, (self.versions, self.target, self.has_product)
 
     @cached_property
@@ -49,6 +49,7 @@ class Programs:
         )
 
     def optimized(self, picks: Picks, target: Target, *, guard: bool = True) -> Program:
+        """Return the fastest program for the picks, which is compiled unless it was used recently."""
         key = picks, target, guard
         program = self._recent.pop(key, None) or self._compile(picks, target, guard)
         self._recent[key] = program

@@ -18,7 +18,7 @@ USELESS_ERROR = 0.5
 
 
 class FrontierPicks(NamedTuple):
-    """Both lists are cheapest first."""
+    """The choices of a frontier, cheapest first."""
 
     shown: Sequence[Picks] = ()
     # Those that no other beats either, but that are useless.
@@ -27,17 +27,19 @@ class FrontierPicks(NamedTuple):
 
 @dataclass(frozen=True)
 class Ranking:
+    """The order of the choices that were tried. It holds no state, and is made anew for new findings."""
+
     findings: Findings
     evaluation: Evaluation
     # Poseidon keeps useless choices on its frontier, and so does a study that was saved with them.
     omits_useless: bool
 
     def cheapest_first(self) -> list[Picks]:
-        """Of equal choices, one of precision changes comes first, since Poseidon needs only its string."""
+        """Return the choices by cost, and then by error. Among equal ones, sweeps come first: they export easily."""
 
         def rank(picks: Picks) -> tuple[Any, ...]:
             cost = round(self.evaluation.cost(picks), COST_DECIMALS)
-            others = [pick for pick in picks if pick.kind != "precision"]
+            others = [pick for pick in picks if not pick.is_sweep]
             return (
                 cost,
                 self.evaluation.ranking_error(picks),
@@ -49,20 +51,23 @@ class Ranking:
         return sorted(self.findings.considered, key=rank)
 
     def most_accurate_first(self) -> list[Picks]:
-        """By mean bits on the scoring sample, or else as the model predicts. Of equal ones, the cheapest."""
+        """Return the choices by their mean bits of error, or where the model judges, by its predicted error.
+
+        Among equal ones the cheapest comes first, unless all have lost every digit: then the baseline does.
+        """
         if not self.evaluation.by_runs:
             return sorted(self.cheapest_first(), key=self.evaluation.ranking_error)
 
         def rank(picks: Picks) -> tuple[float, bool]:
             score = self.evaluation.runs.score(picks)
-            # Where nothing helps, a cheaper choice that is just as hopeless is no answer.
+            # Relative errors are capped at 1. Where nothing helps, a cheaper choice that is just as bad is no answer.
             is_hopeless_change = bool(picks) and score.relative == 1
             return score.bits, is_hopeless_change
 
         return sorted(self.cheapest_first(), key=rank)
 
     def frontier(self) -> FrontierPicks:
-        """The most accurate choice is on it too, although it is found by bits and the rest by relative error."""
+        """Return the choices that no other beats in cost and relative error, and the one with the fewest bits."""
         ranked = self.cheapest_first()
         useless = self.useless()
         useful = [picks for picks in ranked if picks not in useless]
@@ -72,6 +77,7 @@ class Ranking:
         return FrontierPicks(shown, omitted)
 
     def _undominated(self, ranked: Sequence[Picks]) -> list[Picks]:
+        """Return each of the choices, which are cheapest first, that is more accurate than all before it."""
         errors = np.array([self.evaluation.ranking_error(picks) for picks in ranked])
         return [ranked[position] for position in pareto(np.arange(len(ranked)), errors)]
 
@@ -107,7 +113,7 @@ class Ranking:
         self.evaluation.runs.confirm(picks, self.findings.considered)
 
     def _is_worse_than_written(self, picks: Picks) -> bool:
-        """Two means are compared only where they rest on the same points."""
+        """Whether the mean error is above the baseline's. Confirmed means count only if both are confirmed."""
         runs = self.evaluation.runs
         if runs.scoring is None:
             return False

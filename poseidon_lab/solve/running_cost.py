@@ -45,9 +45,12 @@ def block_runs(
     for label in function.block:
         if label in profiled.block:
             visits[label] = visits_per_call(profile, label)
-        else:
+        elif label in dominator:
             # A block that a change added counts as the one that it came from.
             visits[label] = visits[dominator[label]]
+        else:
+            # A change added a new entry, which has no dominator.
+            visits[label] = 1.0
     if not side_by_side:
         return visits
     return _runs_side_by_side(function, visits, dominator, lanes)
@@ -109,7 +112,11 @@ def _computing_cost(function: Function, runs: Mapping[int, float], costs: CostMo
 
 
 def _bytes_moved(function: Function, runs: Mapping[int, float], *, side_by_side: bool) -> float:
-    """Return the bytes that a call streams: its scalars, and side by side, the elements of its arguments too."""
+    """Return the bytes that one call streams through memory.
+
+    Scalar arguments and results always count. Array elements count only in SIMD code, whose arrays hold a few numbers
+    for each point. In other code the price of each load stands for its traffic.
+    """
     sizes: list[float] = [float(type_.dtype.itemsize) for type_ in _scalars_passed(function)]
     if not side_by_side:
         return sum(sizes)

@@ -77,12 +77,15 @@ class Runs:
     lock: ProcessLock = field(default_factory=ProcessLock)
     _errors_by_point: dict[Picks, Array] = field(default_factory=dict, init=False)
     _confirmer: Confirmer | None = field(default=None, init=False)
+    # The choices that the confirmer may take an accurate form of the kernel from.
+    _considered: Sequence[Picks] = field(default=(), init=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The confirmer holds compiled code and millions of points."""
+        """Leave out the confirmer, which holds compiled code and millions of points."""
         return vars(self) | {"_confirmer": None}
 
     def needed_scoring(self) -> Scoring:
+        """Return the scoring points, or raise a LabError if the study has only a profile."""
         if self.scoring is None:
             raise LabError(
                 "This study has a profile but no points to run. Give inputs with study.with_inputs."
@@ -117,6 +120,7 @@ class Runs:
         return self._errors_by_point[picks]
 
     def _run(self, picks: Picks) -> None:
+        """Compile the choice, run it on the scoring sample, and remember its figures."""
         scoring = self.needed_scoring()
         figures, errors = score(self.programs.for_scoring(picks), scoring.sample, scoring.metric)
         self._errors_by_point[picks] = errors
@@ -183,7 +187,10 @@ class Runs:
         return float(errors.ulps.max()) if errors else 0.0
 
     def _get_confirmer(self, considered: Sequence[Picks]) -> Confirmer | None:
-        """There is none where no new points can be drawn, nor for a matrix product, whose elements are its evidence."""
+        """Return the study's one confirmer, or None if choices cannot be confirmed.
+
+        That is so where no new points can be drawn, and for a matrix product, whose many elements are its evidence.
+        """
         scoring = self.scoring
         if scoring is None or scoring.metric.normwise or self.domain.where is lost_predicate:
             return None
@@ -194,13 +201,14 @@ class Runs:
                 scoring.metric,
                 self.programs.versions.profile,
                 self.seed,
-                rewritten=lambda: self._accurate_rewrites(considered),
+                rewritten=lambda: self._accurate_rewrites(self._considered),
             )
+        self._considered = considered
         return self._confirmer
 
     def _accurate_rewrites(self, considered: Sequence[Picks]) -> list[Function]:
         """Return the choices that are only algebraic rewrites, and have about the fewest bits of error of those."""
-        algebraic = [picks for picks in considered if all(pick.kind == "algebraic" for pick in picks)]
+        algebraic = [picks for picks in considered if all(pick.is_algebraic for pick in picks)]
         limit = min(self.score(picks).bits for picks in algebraic) + _ABOUT_AS_ACCURATE
         accurate = [picks for picks in algebraic if picks and self.score(picks).bits <= limit]
         return [applied(self.domain.kernel.canonical, picks) for picks in accurate]

@@ -38,14 +38,14 @@ class Samples:
 
 
 def draw_samples(sampler: Sampler, seed: int, budget: Budget) -> Samples | None:
-    """Return None if the time runs out before the first point has its exact value."""
+    """Draw the points with their exact values. Return None if the time runs out before the first has one."""
     for_search = np.random.default_rng([seed, _SEARCH_STREAM])
     for_scoring = np.random.default_rng([seed, _SCORING_STREAM])
     first_point = budget.deadline_for_first_point()
     try:
         if sampler.domain.rows is not None:
             sampler.deadlines = budget.deadline(SAMPLED), first_point
-            return _split_rows(sampler, sampler.domain.draw(for_search, 0), for_scoring)
+            return _split_rows(sampler, _all_rows(sampler, seed), for_scoring)
         sampler.deadlines = budget.deadline(SAMPLED_ONCE), first_point
         searched = sampler.draw(for_search, _SEARCHED_POINTS)
     except OutOfTime:
@@ -55,6 +55,12 @@ def draw_samples(sampler: Sampler, seed: int, budget: Budget) -> Samples | None:
         return Samples(searched, sampler.draw(for_scoring, _SCORED_POINTS))
     except OutOfTime:
         return Samples(searched, searched)
+
+
+def _all_rows(sampler: Sampler, seed: int) -> Points:
+    """Return every row of the user's data, with values drawn for the arguments that have a distribution."""
+    # A domain with data ignores how many points are asked for.
+    return sampler.domain.draw(np.random.default_rng([seed, _SEARCH_STREAM]), 0)
 
 
 def _split_rows(sampler: Sampler, all_rows: Points, rng: np.random.Generator) -> Samples:
@@ -74,7 +80,7 @@ def _split_rows(sampler: Sampler, all_rows: Points, rng: np.random.Generator) ->
 def profiled_points(
     sampler: Sampler, samples: Samples | None, wanted: int | None, seed: int, budget: Budget
 ) -> Iterator[Points]:
-    """Yield them in batches, so that memory stays bounded however many there are. Without samples, yield one."""
+    """Yield the points to profile in batches, so that memory stays bounded. Without samples, yield one point."""
     if samples is None:
         first = sampler.domain.draw(np.random.default_rng([seed, _SEARCH_STREAM]), 1).take(slice(1))
         yield sampler.runnable(first)
@@ -90,8 +96,8 @@ def profiled_points(
 def _batches_of_rows(
     sampler: Sampler, searched: Sample, wanted: int | None, size: int, seed: int
 ) -> Iterator[Points]:
-    all_rows = sampler.domain.draw(np.random.default_rng([seed, _SEARCH_STREAM]), 0)
-    rows = sampler.allowed(all_rows).take(slice(wanted))
+    """Yield the allowed rows of the user's data, in order."""
+    rows = sampler.allowed(_all_rows(sampler, seed)).take(slice(wanted))
     size = min(size, max(searched.points.count, _STEPS_PER_BATCH // searched.steps))
     for start in range(0, rows.count, size):
         yield rows.take(slice(start, start + size))

@@ -32,7 +32,7 @@ _EDITS_PER_POINT = 4
 def shortlist(
     prices: SitePrices, costs: CostModel, candidates: Sequence[Candidate], deadline: float
 ) -> list[Picks]:
-    """The most accurate come first, since a time budget may leave the last ones unscored."""
+    """Return the sets of picks to score. The most accurate come first, since a time budget may cut the list short."""
     function = prices.function
     count = _points_per_frontier(function)
     idle = never_run(function, prices.profile)
@@ -46,15 +46,18 @@ def shortlist(
             most_accurate.append(frontier[-1])
     listed += _in_one_format(candidates)
 
-    # The model cannot predict the error of a change that is no edit, so those are simply tried.
+    # The model cannot predict the error of a change that is no edit, so those are simply tried: each alone, and
+    # all together with other choices. Trying every subset of them would take exponential time.
     unpredicted = [candidate for candidate in candidates if not candidate.edit]
-    gaining = [candidate for candidate in unpredicted if not candidate.change.error_floor]
-    listed += [_with_all_that_fit(picks, gaining) for picks in most_accurate]
-    listed += [(candidate,) for candidate in gaining[: _UNPREDICTED_PER_POINT * count]]
-    for candidate in unpredicted:
-        if candidate.change.error_floor:
-            listed += _with_lossy_change(listed, candidate, prices)
+    for_accuracy = [candidate for candidate in unpredicted if candidate.change.error_floor is None]
+    for_speed = [candidate for candidate in unpredicted if candidate.change.error_floor is not None]
+    listed += [_with_all_that_fit(picks, for_accuracy) for picks in most_accurate]
+    listed += [(candidate,) for candidate in for_accuracy[: _UNPREDICTED_PER_POINT * count]]
+    if for_speed:
+        listed += [_with_all_that_fit(picks, _affordable(for_speed, picks, prices)) for picks in listed]
+        listed += [(candidate,) for candidate in for_speed[: _UNPREDICTED_PER_POINT * count]]
 
+    # An edit that feeds a result directly is also tried alone, unless the kernel is large.
     if count > _FEWEST_POINTS:
         direct = [c for c in candidates if c.edit and feeds_a_result(function, c.edit.outputs)]
         listed += [(candidate,) for candidate in direct[: _EDITS_PER_POINT * count]]
@@ -62,6 +65,7 @@ def shortlist(
 
 
 def _points_per_frontier(function: Function) -> int:
+    """Return how many choices to take from each predicted frontier, which is fewer for a large kernel."""
     affordable = _INSTRUCTIONS_PER_FRONTIER // sum(len(block.instrs) for block in function.blocks)
     return min(_MOST_POINTS, max(_FEWEST_POINTS, affordable))
 
@@ -88,7 +92,7 @@ def _predicted_frontiers(
 
 
 def _retypes_only(candidate: Candidate, idle: set[Value]) -> bool:
-    """Narrowing code that never ran gains nothing, and no run could show what it loses."""
+    """Whether it only narrows `idle` values, which never ran. That gains nothing, and no run could show the loss."""
     if not candidate.retyping:
         return False
     changed = candidate.retyping.changed_values
@@ -96,11 +100,14 @@ def _retypes_only(candidate: Candidate, idle: set[Value]) -> bool:
 
 
 def _in_one_format(candidates: Sequence[Candidate]) -> list[Picks]:
-    """With every subgraph in one format the casts between them go, which no subgraph's own price shows."""
+    """Return, for each format, the sweeps that put every subgraph wholly into it.
+
+    The casts between the subgraphs then go, which no subgraph's own price shows.
+    """
     by_format: dict[Type, dict[str, Candidate]] = {}
     for candidate in candidates:
         retyping = candidate.retyping
-        if not retyping or candidate.kind != "precision":
+        if not retyping or not candidate.is_sweep:
             continue
         new_formats = set(retyping.formats.values()) - {retyping.subgraph.type}
         if retyping.formats.keys() == retyping.subgraph.members and len(new_formats) == 1:
@@ -110,17 +117,16 @@ def _in_one_format(candidates: Sequence[Candidate]) -> list[Picks]:
 
 
 def _with_all_that_fit(picks: Picks, candidates: Sequence[Candidate]) -> Picks:
+    """Return the picks with each candidate added in turn, unless it conflicts with one that is there."""
     for candidate in candidates:
         if fits_with(candidate, picks):
             picks = (*picks, candidate)
     return picks
 
 
-def _with_lossy_change(listed: Sequence[Picks], lossy: Candidate, prices: SitePrices) -> list[Picks]:
-    """Add it to the baseline, and to each choice whose accuracy it would not throw away."""
-    extended = []
-    for picks in listed:
-        is_coarse = prices.error(picks)[Measure.RELATIVE] > lossy.change.error_floor
-        if (is_coarse or not picks) and fits_with(lossy, picks):
-            extended.append((*picks, lossy))
-    return extended
+def _affordable(for_speed: Sequence[Candidate], picks: Picks, prices: SitePrices) -> list[Candidate]:
+    """Return the candidates whose own error would not spoil the picks' accuracy. The baseline takes them all."""
+    if not picks:
+        return list(for_speed)
+    error = prices.error(picks)[Measure.RELATIVE]
+    return [candidate for candidate in for_speed if error > candidate.change.error_floor]

@@ -55,6 +55,8 @@ class Computation:
 
 
 class SitePrices:
+    """Prices the edits of one kernel, and remembers each site's computation under each edit."""
+
     def __init__(
         self, function: Function, profile: Profile, partition: Partition, sites: Iterable[Site]
     ) -> None:
@@ -72,11 +74,11 @@ class SitePrices:
         nested = {subgraph for inner in self.inner.values() for subgraph in inner}
         self.outermost = [subgraph for subgraph in subgraphs if subgraph not in nested]
         # These two are keyed by whether points run side by side.
-        self._block_runs = {side: block_runs(function, function, profile, side, 0) for side in (False, True)}
+        self._block_runs = {
+            side: block_runs(function, function, profile, side_by_side=side, lanes=0)
+            for side in (False, True)
+        }
         self._executions = {side: executions(function, runs) for side, runs in self._block_runs.items()}
-        self._forget()
-
-    def _forget(self) -> None:
         self._computations: dict[tuple[Site, Edit | None], Computation] = {}
         self._operations: dict[tuple[Subgraph, Edit | None], dict[Value, Expr]] = {}
         # The block of each typed operation that stands for an instruction of the function.
@@ -84,7 +86,7 @@ class SitePrices:
         self._charges: dict[tuple[Computation, bool], dict[Hashable, float]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """The caches are far larger than the rest."""
+        """Leave out the caches, which are far larger than the rest."""
         return vars(self) | {"_computations": {}, "_operations": {}, "_homes": {}, "_charges": {}}
 
     def computations(self, subgraph: Subgraph, picks: Iterable[Candidate]) -> dict[Site, Computation]:
@@ -97,6 +99,7 @@ class SitePrices:
         }
 
     def computation(self, site: Site, edit: Edit | None) -> Computation:
+        """Return the site as the edit computes it, or with None as written."""
         if (site, edit) not in self._computations:
             if edit and edit.replacement:
                 computed = _replaced(site, edit.replacement)
@@ -115,7 +118,7 @@ class SitePrices:
         return Computation(reach(expr, known), _error(site, values), values)
 
     def _typed_operations(self, subgraph: Subgraph, retyping: Edit | None) -> dict[Value, Expr]:
-        """Each output is a variable to the operations that read it, so that its error is counted once."""
+        """Return each operation as a typed expression. An output is a variable there, so its error counts once."""
         if (subgraph, retyping) not in self._operations:
             operations = typed_operations(subgraph, retyping.formats if retyping else {}, subgraph.outputs)
             self._operations[subgraph, retyping] = operations
@@ -156,6 +159,7 @@ class SitePrices:
         return charges
 
     def subgraph_cost(self, subgraph: Subgraph, picks: Iterable[Candidate], costs: CostModel) -> float:
+        """Return the cost per call of the subgraph's operations under the picks, each paid once."""
         union: dict[Hashable, float] = {}
         for site, computation in self.computations(subgraph, picks).items():
             union |= self.charges(site, computation, costs)

@@ -43,7 +43,7 @@ def try_shortlist(
 
 
 def _untried(findings: Findings, evaluation: Evaluation, deadline: float) -> list[Picks]:
-    """Shortlisting may take half of the time that is left."""
+    """Return the shortlisted picks that have not been tried. Shortlisting may take half of the time left."""
     halfway = (time.monotonic() + deadline) / 2
     shortlist = evaluation.model.shortlist(findings.picks(findings.offered_rows), halfway)
     in_row_order = dict.fromkeys(findings.picks(findings.rows(picks)) for picks in shortlist)

@@ -27,7 +27,7 @@ _MAX_THREADS = 2**20
 
 
 def read_kernel(source: Any) -> Kernel:
-    """A path is a file to load. Anything else is what `lab.kernel` takes."""
+    """Load the kernel if `source` is a path, and otherwise make it as `lab.kernel` does."""
     return loading.load(source) if isinstance(source, PathLike) else loading.kernel(source)
 
 
@@ -72,7 +72,10 @@ def _dimensions(given: Any) -> tuple[int, int, int]:
 
 
 def launched_as_profiled(kernel: Kernel, profile: Profile) -> Kernel:
-    """Without inputs, only the geometry in the profile can tell the shape of a CUDA kernel's product."""
+    """Return a CUDA kernel that may hold a matrix product with the profile's launch, and any other as it is.
+
+    Without inputs, only that geometry can tell the shape of the product.
+    """
     imported = kernel.imported
     if not imported or imported.launch or not imported.relaunched or not may_have_product(kernel.canonical):
         return kernel

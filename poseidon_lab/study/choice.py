@@ -48,19 +48,33 @@ class Choice:
     True
     >>> print(f"{choice.jit()(1e9, 1.0):.6g}")
     -1e-09
-    >>> study.baseline.cost, study.baseline.predicted_error > 0.01
-    (1.0, True)
+    >>> study.baseline.rows, study.baseline.cost, study.baseline.predicted_error > 0.01
+    ((), 1.0, True)
     >>> choice.evidence, choice.max_ulp < 10, sorted(choice.worst_input)
     ('fresh', True, ['b', 'k'])
     """
 
     _state: StudyState
-    rows: Rows
-    """Its rows of `study.candidates`."""
+    # It holds candidates and not their rows, since a failed transaction frees the rows that it had added.
+    _candidates: Picks
+
+    @property
+    def _is_undone(self) -> bool:
+        return any(candidate not in self._state.findings.row_of for candidate in self._candidates)
 
     @property
     def _picks(self) -> Picks:
-        return self._state.findings.picks(self.rows)
+        """Its candidates. It raises a LabError if the study no longer has one of them."""
+        if self._is_undone:
+            raise LabError(
+                "This choice's rewrite was added in a transaction that failed. Add the rewrite again."
+            )
+        return self._candidates
+
+    @property
+    def rows(self) -> Rows:
+        """Its rows of `study.candidates`."""
+        return self._state.findings.rows(self._picks)
 
     @property
     def _worst_text(self) -> str:
@@ -317,6 +331,8 @@ class Choice:
         return bind(kernel, inputs, adapt=False, defaults=kept)
 
     def __repr__(self) -> str:
+        if self._is_undone:
+            return "<Choice from a transaction that failed>"
         if self._state.evaluation.by_runs:
             figures = (
                 f"relative error {self.error:.2g}, {self.bits:.2f} bits ({self.evidence}) on {self.points:,} points; "

@@ -39,7 +39,6 @@ from poseidon_lab.study.study import Study
 from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.targets.registry import target_named
 from poseidon_lab.upstream.ordinals import numbered
-from poseidon_lab.upstream.sampled_subgraph import SAMPLES
 
 
 def explore(
@@ -173,8 +172,8 @@ def _search(request: Request, observation: Observation, costs: CostModel, budget
     profile = observation.profile
     if not options.follows_upstream:
         costs = costs.for_kernel(function)
-    # G2 keeps operations that never ran in its subgraphs, and stops at them without loose coverage.
-    # Later generations leave them out, and go on.
+    # Poseidon's generation G2 keeps operations that never ran in its subgraphs, and stops at them without loose
+    # coverage. Later generations leave them out, and go on.
     keep_never_run = options.profile.loose_coverage or not options.follows_upstream
     partition = partition_of(function, profile, options, keep_never_run=keep_never_run)
     sites = observation.sites(partition.all)
@@ -192,7 +191,9 @@ def _search(request: Request, observation: Observation, costs: CostModel, budget
 def _product_candidates(
     observation: Observation, findings: Findings, options: Options
 ) -> tuple[list[Candidate], list[Remark]]:
-    upstream_samples = (options.profile.num_samples or SAMPLES) if options.follows_upstream else 0
+    """Return the schemes of each matrix product, and the remarks on products."""
+    # With no samples of upstream's, the schemes are judged on the matrices that the kernel really saw.
+    upstream_samples = options.profile.upstream_samples if options.follows_upstream else 0
     return split_remarks(
         list(observation.products.candidates(findings.profile, findings.costs, upstream_samples))
     )

@@ -19,7 +19,6 @@ from poseidon_lab.solve.samples import draw_samples, profiled_points
 from poseidon_lab.study.arguments import site_symbol
 from poseidon_lab.study.evidence import doubts_about_sample
 from poseidon_lab.targets.points import Points
-from poseidon_lab.upstream.sampled_subgraph import SAMPLES
 
 
 class Observation:
@@ -78,7 +77,7 @@ class Observation:
         """Return each subgraph's sites with the operands that they really see, or else with upstream's samples."""
         options = self._options
         if self._samples is None or self.scoring is None or options.follows_upstream:
-            return sites_from_ranges(subgraphs, self.profile, options.profile.num_samples or SAMPLES)
+            return sites_from_ranges(subgraphs, self.profile, options.profile.upstream_samples)
         return observe_sites(
             subgraphs,
             self._recorder,

@@ -20,7 +20,7 @@ from poseidon_lab.upstream.numbering import Compiles, Numbering
 
 
 class StudyState:
-    """Holds the parts of a study. A change to a study puts a new value in the place of one part."""
+    """Holds the parts of a study. A change puts a new value in the place of one; only the runs change in place."""
 
     def __init__(self, request: Request, findings: Findings, evaluation: Evaluation) -> None:
         self.request = request
@@ -34,7 +34,7 @@ class StudyState:
         self._compiles: Compiles = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """A compile depends on this machine's clang."""
+        """Leave out Poseidon's numberings, which depend on this machine's clang."""
         return vars(self) | {"_compiles": {}}
 
     @property
@@ -68,13 +68,14 @@ class StudyState:
         self.frontier = self.ranking.frontier()
 
     def remember_pick(self, picks: Picks) -> None:
+        """Make the picks the latest of those that the user took."""
         with self.runs.lock:
             earlier = [each for each in self.picked if each != picks]
             self.picked = (*earlier, picks)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """If the block fails, is interrupted or is cancelled, the study is as it was."""
+        """Hold the study's lock for a block, and undo the block's changes if it fails or is interrupted."""
         with self.runs.lock:
             before = self.findings, self.frontier, self.picked, self.runs.measured.copy()
             try:

@@ -63,7 +63,7 @@ class Study:
         """Return the choice for these picks. It is run first, so that one which never ends is refused at once."""
         if self._state.evaluation.by_runs:
             self._state.runs.score(picks)
-        return self._choices.setdefault(picks, Choice(self._state, self._state.findings.rows(picks)))
+        return self._choices.setdefault(picks, Choice(self._state, picks))
 
     def _picked(self, choice: Choice) -> Choice:
         """Make the choice the latest of `picks`, and return it."""
@@ -420,8 +420,8 @@ class Study:
     ) -> Panels:
         """Return the pieces of HTML that a report and the workbench show of a choice, for a page of your own.
 
-        To show figures from another target than the study's, pass the choice's `comparison` there, and the
-        `timings` that `measure` gave there.
+        To show the errors and times on another target than the study's, pass `choice.compare(target=...)` as
+        `comparison`, and `study.measure(choice, target=...)` as `timings`.
 
         >>> "quadratic_root" in study.panels(study.baseline).title()
         True

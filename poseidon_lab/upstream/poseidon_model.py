@@ -28,7 +28,7 @@ from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.upstream.boundary_casts import cast_shares
 from poseidon_lab.upstream.differences import differences
 from poseidon_lab.upstream.ordinals import with_ordinal
-from poseidon_lab.upstream.sampled_subgraph import NOT_FINITE, SAMPLES, SampledSubgraph
+from poseidon_lab.upstream.sampled_subgraph import NOT_FINITE, SampledSubgraph
 
 
 class _Delta(NamedTuple):
@@ -59,7 +59,7 @@ class PoseidonModel(Model):
             raise LabError(
                 f"model='poseidon' divides by the sum of all sensitivities, which is {self._total_sensitivity:g} here."
             )
-        samples = options.profile.num_samples or SAMPLES
+        samples = options.profile.upstream_samples
         self._sampled = {subgraph: SampledSubgraph(subgraph, profile, samples) for subgraph in subgraphs}
         self._errors: dict[tuple[Value, Edit | None], float] = {}
         self._deltas: dict[tuple[Edit, frozenset[Value]], _Delta] = {}

@@ -21,7 +21,7 @@ FIRST, SECOND = object(), object()
 
 
 def edit(subgraph, *values, output=None):
-    return Region(frozenset(values), subgraph=subgraph, output=output)
+    return Region(frozenset(values), exclusive=False, subgraph=subgraph, output=output)
 
 
 @pytest.mark.parametrize(
@@ -33,9 +33,9 @@ def edit(subgraph, *values, output=None):
         (edit(FIRST, A, B, output=B), edit(FIRST, A, B, output=A), None),
         (edit(FIRST, A, B, output=A), edit(SECOND, A, B, C, output=A), "replace the same value"),
         (edit(FIRST, A, B, output=A), edit(SECOND, A, B, C, output=C), "change the same operations"),
-        (Region(frozenset([A, B])), edit(FIRST, A), None),
-        (Region(frozenset([A, B]), exclusive=True, noun="loops"), edit(FIRST, A), "change the same loops"),
-        (Region(frozenset([A, B]), exclusive=True), Region(frozenset([C]), exclusive=True), None),
+        (Region(frozenset([A, B]), exclusive=False), edit(FIRST, A), None),
+        (Region(frozenset([A, B]), noun="loops"), edit(FIRST, A), "change the same loops"),
+        (Region(frozenset([A, B])), Region(frozenset([C])), None),
     ],
 )
 def test_overlap_is_the_same_from_either_side(a, b, reason):

@@ -8,6 +8,7 @@ from support import ROOT_INPUTS, explore, root
 
 import poseidon_lab as lab
 from poseidon_lab.options import Options
+from poseidon_lab.study.saving.archive import read_archive, write_archive
 
 NOT_OPTIONS = {"kernel", "inputs", "target", "cost_model", "profile", "where", "launch"}
 
@@ -56,3 +57,24 @@ def test_the_same_choice_and_frontier_are_the_same_objects(study):
     assert study.apply([]) is study.baseline
     assert study.frontier is study.frontier
     assert study.apply(study.frontier[0].rows) is study.frontier[0]
+
+
+def test_a_choice_from_a_failed_transaction_does_not_become_another(study):
+    with pytest.raises(KeyboardInterrupt), study.transaction():
+        undone = study.add_rewrite("-2 * k / (b + sqrt(b * b - 4 * k))")
+        (row,) = undone.rows
+        raise KeyboardInterrupt
+    assert study.add_rewrite("k * -2 / (sqrt(b * b - k * 4) + b)").rows == (row,)
+    assert "failed" in repr(undone)
+    for use in (lambda: undone.error, lambda: undone.rows, undone.jit):
+        with pytest.raises(lab.LabError, match="transaction that failed"):
+            use()
+
+
+def test_a_damaged_option_is_blamed_on_the_file(study, tmp_path):
+    study.save(path := tmp_path / "root.study")
+    document = read_archive(path)
+    document["options"]["seed"] = -1
+    write_archive(path, document)
+    with pytest.raises(lab.LabError, match="root.study is damaged.*seed="):
+        lab.read_study(path)

@@ -24,7 +24,7 @@ MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 
 
 def write_archive(path: Path, document: dict[str, Any]) -> None:
-    """The zip is built in memory, so that a failure leaves an earlier file at `path` as it was."""
+    """Write the document. The zip is built in memory, so that a failure leaves an earlier file at `path` as it was."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         text = json.dumps({"format": FORMAT, **document}, default=partial(_stored, archive))

@@ -52,7 +52,10 @@ def ambiguous_items_of_format_1(candidates: Sequence[Candidate], exported: Seque
 def with_ordinals_for_format_1(
     candidates: Sequence[Candidate], exported: Sequence[int], profile: Profile
 ) -> list[Candidate]:
-    """Format 1 gave every rewrite the ordinal 0, which meant the one that had been exported. That one keeps it."""
+    """Give each rewrite an ordinal of its own.
+
+    Format 1 gave them all the ordinal 0, which meant the rewrite that had been exported. That rewrite keeps it.
+    """
     exported_first = sorted(range(len(candidates)), key=lambda row: row not in exported)
     renumbered = numbered([candidates[row] for row in exported_first], profile)
     by_row = dict(zip(exported_first, renumbered))

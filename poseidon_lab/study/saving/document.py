@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from poseidon_lab.errors import LabError
 from poseidon_lab.options import Options
 from poseidon_lab.solve.evaluation import Evaluation
 from poseidon_lab.study.assembly import model_for, runs_for
@@ -14,7 +15,6 @@ from poseidon_lab.study.saving.kernel import read_domain, write_domain
 from poseidon_lab.study.saving.runs import read_measurements, read_scoring, write_measurements, write_scoring
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.registry import target_named
-from poseidon_lab.upstream.sampled_subgraph import SAMPLES
 
 # The file keeps these options at its top level, and these under "settings". The rest are under "options".
 _AT_THE_TOP = ("weights", "atol")
@@ -35,7 +35,7 @@ def write_study(state: StudyState, path: Path) -> None:
 
 
 def read_state(path: Path) -> StudyState:
-    """Nothing is searched or run, since the file has every figure that the frontier rests on."""
+    """Open a study file. Nothing is searched or run, since the file has every figure that the frontier rests on."""
     document = read_archive(path)
     try:
         return _read_state(document, path.resolve().parent)
@@ -60,7 +60,7 @@ def _write_request(request: Request) -> dict[str, Any]:
     options = request.options.to_keywords()
     at_the_top = {name: options.pop(name) for name in _AT_THE_TOP}
     settings = {name: options.pop(name) for name in _SETTINGS}
-    upstream_samples = (settings["num_samples"] or SAMPLES) if request.options.follows_upstream else None
+    upstream_samples = request.options.profile.upstream_samples if request.options.follows_upstream else None
     return {
         "target": request.target.name,
         "options": options,
@@ -72,10 +72,15 @@ def _write_request(request: Request) -> dict[str, Any]:
 
 def _read_request(document: Mapping[str, Any], folder: Path) -> Request:
     at_the_top = {name: document[name] for name in _AT_THE_TOP}
-    options = Options.from_keywords({**document["options"], **document["settings"], **at_the_top})
+    try:
+        options = Options.from_keywords({**document["options"], **document["settings"], **at_the_top})
+        target = target_named(document["target"])
+    except LabError as error:
+        # The message blames the user's keyword, but here the file is at fault.
+        raise ValueError(error) from None
     return Request(
         read_domain(document, folder),
-        target_named(document["target"]),
+        target,
         options,
         has_given_profile=bool(document["settings"]["profile"]),
     )

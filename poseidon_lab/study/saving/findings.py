@@ -72,7 +72,7 @@ def read_findings(document: Mapping[str, Any], request: Request) -> Findings:
 
 
 def _write_partition(partition: Partition) -> dict[str, Any]:
-    """Poseidon's subgraphs come first among the "parts", and "subgraphs" is their number."""
+    """Return all subgraphs as "parts", by their values' ids. The first "subgraphs" of them are Poseidon's."""
     parts = []
     for subgraph in partition.all:
         operations = [instr.value for instr in subgraph.operations]

@@ -25,7 +25,7 @@ def write_domain(domain: Domain) -> dict[str, Any]:
 
 
 def read_domain(document: Mapping[str, Any], folder: Path) -> Domain:
-    """`folder` is the one that holds the study, where the kernel's source file is looked for."""
+    """Return the kernel with its inputs. Its source file is looked for in `folder`, which holds the study."""
     sources = {name: _read_source(source) for name, source in document["inputs"]}
     outputs = {name: tuple(shape) for name, shape in document["outputs"]}
     given = {name: Output(outputs[name]) if name in outputs else sources[name] for name in document["given"]}
@@ -34,7 +34,7 @@ def read_domain(document: Mapping[str, Any], folder: Path) -> Domain:
 
 
 def _write_source(source: Any) -> Any:
-    """The source of an argument is a distribution or an array."""
+    """Return an argument's distribution as a dict, and its array of data as it is."""
     return asdict(source) if isinstance(source, Distribution) else source
 
 
@@ -92,6 +92,7 @@ def _write_imported(imported: Imported) -> dict[str, Any]:
 
 
 def _read_imported(data: Mapping[str, Any], canonical: Function, folder: Path) -> Imported:
+    """Return what is known of a compiled kernel. The file has no way to run its original or to launch it anew."""
     processor, marked, annotated = data["site"]
     return Imported(
         symbol=data["symbol"],

@@ -49,7 +49,7 @@ def without_folder(text: str) -> str:
 
 
 def with_folder(text: str, study_folder: Path) -> str:
-    """The inverse of `without_folder`. A folder that this machine does not know is taken to be the study's."""
+    """Put a folder back for each placeholder. One that this machine does not know is taken to be the study's."""
 
     def folder_for(placeholder: re.Match[str]) -> str:
         with suppress(LabError):

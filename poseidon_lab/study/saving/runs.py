@@ -44,7 +44,7 @@ def read_scoring(data: Mapping[str, Any] | None, request: Request) -> Scoring | 
 
 
 def write_measurements(measured: Measurements, findings: Findings) -> dict[str, Any]:
-    """Each entry begins with the rows of its choice."""
+    """Return a list for each kind of figure, in which each entry begins with the rows of its choice."""
     rows = findings.rows
     sampled = measured.sampled.items()
     confirmed = measured.confirmed.items()
@@ -77,7 +77,7 @@ def read_measurements(
 
 
 def _write_figures(figures: Figures, *, with_point: bool) -> dict[str, Any]:
-    """A worst point of the scoring sample is stored only as its row there."""
+    """Return the figures as data. Without `with_point`, the worst point is only a row of the scoring sample."""
     worst = figures.worst
     assert worst
     return {
