@@ -14,7 +14,7 @@ from poseidon_lab.ir.expr import Expr, var, walk
 from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.raising import Raiser, conjunction, conjuncts
 from poseidon_lab.ir.types import Array
-from poseidon_lab.ir.values import Operand, Value
+from poseidon_lab.ir.values import Value
 from poseidon_lab.profiling.profile import observed_range
 from poseidon_lab.targets.points import Points
 
