@@ -8,7 +8,7 @@ lab: $(INSTALLED)
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(LAB_FLAGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

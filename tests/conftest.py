@@ -1,9 +1,12 @@
+import gc
+
 import hypothesis
 import pytest
 import stand_in_gpu
 import verified
 
 from poseidon_lab.solve.confirmation import confirmer
+from poseidon_lab.targets import timing
 from poseidon_lab.targets.cuda.first_use import checked_cupy
 from poseidon_lab.targets.cuda.runtime import has_device
 
@@ -20,6 +23,7 @@ hypothesis.settings.load_profile("repeatable")
 # Every function that a front end or a pass returns is verified.
 verified.install()
 
+LONGEST_FILES = ("test_browser.py", "test_notebooks.py", "test_manual.py")
 FULL_CONFIRMATION = {name: getattr(confirmer, name) for name in ("MOST_POINTS", "_EXACT_WORK")}
 
 
@@ -45,6 +49,13 @@ def full_confirmation(monkeypatch):
         monkeypatch.setattr(confirmer, name, value)
 
 
+def pytest_collection_modifyitems(items):
+    """Each worker takes whole files, so the longest go first, lest one of them be left to run alone at the end."""
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
+    # All that has been imported stays, and the collector need not look through it again and again.
+    gc.freeze()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_device():
         pytest.skip("needs CuPy and a GPU")
@@ -52,6 +63,8 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture
 def simulated(monkeypatch, tmp_path_factory):
+    # The stand-in would take seconds for each timing on as many points as fill a real GPU.
+    monkeypatch.setattr(timing, "_MAX_DEVICE_ELEMENTS", 2**16)
     return stand_in_gpu.install(monkeypatch, tmp_path_factory.getbasetemp())
 
 
