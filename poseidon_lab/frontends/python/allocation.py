@@ -67,6 +67,7 @@ def local_array(
     zero = builder.cast(integer(0), kind.type)
     for position, value in enumerate(initial):
         operand = to_kind(context, value, kind).operand
+        # A new local array is all zeros already.
         if operand != zero:
             builder.store(pointer, integer(position), operand)
     return ArrayRef(pointer, kind, tuple(map(integer, shape)))
@@ -77,6 +78,8 @@ def zeros(context: Context, shape: Sequence[Operand], kind: Kind) -> ArrayRef:
 
     A kernel allocates nothing at run time. So an array whose shape is not constant becomes one more parameter,
     which the caller allocates from the shapes of the arguments.
+
+    That parameter is added to the builder, and recorded in `context.made_arrays`.
     """
     constants = [int(extent.value) for extent in shape if isinstance(extent, Const)]
     if len(constants) == len(shape):
@@ -86,17 +89,20 @@ def zeros(context: Context, shape: Sequence[Operand], kind: Kind) -> ArrayRef:
         context.fail("an array of bool needs a constant shape; use dtype=int")
     builder = context.builder
     name = unused("result", {param.name for param in builder.params})
-    param = builder.param(name, kind.type, len(shape), written=True)
+    param = builder.param(name, kind.type, rank=len(shape), written=True)
     builder.params[-1] = replace(param, made=extents)
     context.made_arrays[param.value] = builder.location
-    # The kernel clears it, because this line may run again in each pass of a loop.
+    # The kernel clears the array itself, because the user's line may run again in each iteration of a loop.
     with builder.counting(element_count(context, shape)) as index:
         builder.store(param.value, index, builder.cast(integer(0), kind.type))
     return ArrayRef(param.value, kind, tuple(shape))
 
 
 def _extent_for_caller(context: Context, extent: Operand) -> int | tuple[str, int]:
-    """Return an extent as the caller can know it: as a constant, or as the name and an axis of an argument."""
+    """Return an extent as the caller can know it: as a constant, or as the name and an axis of an argument.
+
+    Any other extent is refused.
+    """
     if isinstance(extent, Const) and int(extent.value) > 0:
         return int(extent.value)
     for param in context.builder.params:

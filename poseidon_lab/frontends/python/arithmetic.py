@@ -10,7 +10,7 @@ from poseidon_lab.frontends.python.values import Kind, Scalar, int_scalar
 from poseidon_lab.ir.values import Const
 
 _BITWISE = ("and", "or", "xor")
-# The result of these is right to within rounding even if an integer operand has been rounded to a float.
+# The result of these operators is right to within rounding even if an integer operand has been rounded to a float.
 _TOLERATE_ROUNDING = ("add", "sub", "mul", "div", "pow")
 # NumPy adds and multiplies its truth values without making integers of them.
 _ON_NUMPY_BOOLS = {"add": "or", "mul": "and"}
@@ -21,8 +21,8 @@ _MAX_UNROLLED_EXPONENT = 64
 
 
 def negate(context: Context, value: Scalar) -> Scalar:
-    """Lower `-value`. A constant is folded, along with the real number that it means."""
-    if value.kind <= Kind.INT:
+    """Lower `-value`. A float constant is folded, and so is the exact real number that it stands for."""
+    if value.kind.is_held_as_integer:
         return binary(context, "sub", int_scalar(0), value)
     operand = value.operand
     if isinstance(operand, Const):
@@ -32,15 +32,19 @@ def negate(context: Context, value: Scalar) -> Scalar:
 
 
 def binary(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:
-    """Lower one of Python's binary operators, with NumPy's meaning if an operand is one of NumPy's scalars."""
+    """Lower one of Python's binary operators, with NumPy's meaning if an operand is one of NumPy's scalars.
+
+    If the operator depends on every digit of an integer, that is noted in `context.needs_exact_integers`.
+    """
     dtype = numpy_dtype([left, right])
     if dtype == "bool":
         op = _ON_NUMPY_BOOLS.get(op, op)
     if op not in _TOLERATE_ROUNDING and max(left.kind, right.kind) in (Kind.INT, Kind.WHOLE):
         context.needs_exact_integers = True
     result = _python_binary(context, op, left, right)
-    if op == "pow" and result.kind is Kind.WHOLE and "int" in dtype:
-        # NumPy's power of integers would wrap around where this float does not fit.
+    is_numpy_integer_power = op == "pow" and result.kind is Kind.WHOLE and "int" in dtype
+    if is_numpy_integer_power:
+        # The power is computed as a float. NumPy's would wrap around where it does not fit the dtype.
         check_fits(context, result, dtype)
     return with_result_dtype(context, result, [left, right])
 
@@ -53,11 +57,11 @@ def _python_binary(context: Context, op: str, left: Scalar, right: Scalar) -> Sc
         return Scalar(context.builder.operation(mnemonic, left.operand, right.operand), Kind.BOOL)
     if op in ("lshift", "rshift"):
         return _shift(context, op, left, right)
-    if op == "xor" and kind > Kind.WHOLE:
+    if op == "xor" and kind.is_float:
         context.fail("^ is exclusive or in Python. For a power write **; for integers annotate them with int")
-    if op in _BITWISE or (kind <= Kind.INT and op in INTEGER_OPERATORS):
+    if op in _BITWISE or (kind.is_held_as_integer and op in INTEGER_OPERATORS):
         return _on_integers(context, op, left, right)
-    if op == "pow" and kind <= Kind.INT and right.constant in range(_MAX_UNROLLED_EXPONENT + 1):
+    if op == "pow" and kind.is_held_as_integer and right.constant in range(_MAX_UNROLLED_EXPONENT + 1):
         return _unrolled_power(context, left, right.constant)
     return _on_floats(context, op, left, right)
 
@@ -74,6 +78,7 @@ def _shift(context: Context, op: str, value: Scalar, count: Scalar) -> Scalar:
 def _on_integers(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:
     """Lower an operator on integers. Constants may fold to more than 64 bits; at run time that is an error."""
     a, b = (require_integer(context, value, "an operand of & | ^") for value in (left, right))
+    # A right operand of 0 is left to `integer_op`, which deals with a division by zero.
     if isinstance(a, Const) and isinstance(b, Const) and b.value != 0:
         return integer_literal(INTEGER_OPERATORS[op].fold(a.value, b.value))
     return int_scalar(integer_op(context, op, a, b, checked=True))
@@ -87,7 +92,11 @@ def _unrolled_power(context: Context, base: Scalar, exponent: int) -> Scalar:
 
 
 def _on_floats(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:
-    """Lower an operator in floating point. On integers the result is a whole number, unless Python's is a float."""
+    """Lower an operator in floating point.
+
+    Two integers give a WHOLE, an integer that is held as a float. The exceptions are `/` and a negative constant
+    power, for which Python gives a float.
+    """
     has_negative_exponent = op == "pow" and right.constant is not None and right.constant < 0
     at_least = Kind.WEAK if op == "div" or has_negative_exponent else Kind.WHOLE
     (a, b), kind = promote(context, [left, right], at_least)
@@ -98,6 +107,6 @@ def _on_floats(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar
     else:
         result = context.builder.operation(op, a, b)
     if op == "div":
-        # A quotient would be a float even if every argument were an integer.
+        # A quotient has no `origins`: it would be a float even if every argument were an integer.
         return Scalar(result, kind)
     return Scalar(result, kind, combined_origins(left, right))

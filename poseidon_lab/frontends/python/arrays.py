@@ -56,7 +56,7 @@ def _filled(context: Context, name: str, shape: PyValue, kind: Kind) -> ArrayRef
     constants = [extent.constant for extent in extents]
     if None in constants:
         context.fail("numpy.ones needs a constant shape; for another, fill a numpy.zeros")
-    # A larger array is about to be refused, and must not exhaust the memory first.
+    # `local_array` refuses a larger array, and the list of ones must not exhaust the memory before that.
     count = min(math.prod(constants), allocation.MAX_LOCAL_ELEMENTS)
     return allocation.local_array(context, constants, kind, [int_scalar(1)] * count)
 
@@ -73,11 +73,12 @@ def copy(context: Context, value: PyValue, kind: Kind | None) -> PyValue:
 
 
 def _as_element(context: Context, value: Scalar, kind: Kind | None) -> Scalar:
-    """Return the number as NumPy holds it in an array.
+    """Return the number as NumPy holds it in an array: converted to `kind` if one is given, and with a dtype.
 
-    The result still knows which argument it came from, since indexing it may yet show that to be an array.
+    The result keeps the number's `argument`, since a later subscript may show that argument to be an array.
     """
     if kind is None and value.kind is Kind.WHOLE:
+        # An integer that is held as a float has no dtype to take.
         return value
     if kind is not None and kind is not value.kind:
         return replace(to_element(context, value, kind), argument=value.argument)
@@ -113,7 +114,7 @@ def _copy_to_local_array(context: Context, value: PyValue, kind: Kind | None) ->
 
 
 def _inferred_dtype(context: Context, numbers: Sequence[Scalar]) -> np.dtype[Any]:
-    """Return the dtype that NumPy gives an array of these numbers. Python's own count as 64 bits wide."""
+    """Return the dtype that NumPy gives an array of these numbers. Python's ints and floats are 64 bits wide."""
     if not numbers:
         return np.dtype("float64")
     names = set()
@@ -127,7 +128,11 @@ def _inferred_dtype(context: Context, numbers: Sequence[Scalar]) -> np.dtype[Any
 
 
 def _asarray(context: Context, value: PyValue, kind: Kind | None) -> PyValue:
-    """Lower `np.asarray(value)`, which is the value itself if that is an array of the dtype, and else a copy."""
+    """Lower `np.asarray(value)`, which is the value itself if that is an array of the dtype, and else a copy.
+
+    Where no local copy is made of an array, a view stands for the copy. The array's memory is then noted in
+    `context.lazily_converted`, so that a later store to it is refused.
+    """
     if _is_array_of(context, value, kind):
         return value
     if isinstance(value, ArrayRef | Stream) and not _can_copy_locally(value):
@@ -157,7 +162,7 @@ def _has_dtype(array: ArrayRef, kind: Kind) -> bool:
 
 
 def _can_copy_locally(value: ArrayRef | Stream) -> bool:
-    """Whether the value may be written later, so that a real copy is needed, and has a constant size for one."""
+    """Whether the value gets a real copy: it may be written later, and its size is a constant."""
     if isinstance(value, Stream):
         return value.views_a_list and isinstance(value.length, Const)
     return value.writable and value.has_constant_shape

@@ -35,7 +35,7 @@ def call_builtin(
         return matrices.transposed(context, args[0])
     if name == "enumerate" and "start" in keywords:
         args = [*args, keywords.pop("start")]
-    # The strict= of zip is accepted and ignored.
+    # The keyword strict=, which zip has, is accepted and ignored.
     if keywords.keys() - {"strict"}:
         context.fail(f"{_title(function)} with {', '.join(keywords)}= is not supported")
     if function.library != "math":
@@ -53,7 +53,10 @@ def _title(function: Builtin) -> str:
 
 
 def _call_on_numbers(context: Context, function: Builtin, args: Sequence[PyValue]) -> PyValue:
-    """Lower a function of `library`, applying it to the elements of whole arrays where Python would."""
+    """Lower a function of numbers by its handler in the module `library`, or refuse it if it has none.
+
+    On whole arrays it is applied to the elements, where Python would do so.
+    """
     title = _title(function)
     if function.name.endswith("_like"):
         context.fail(f"{title} is not supported; use np.zeros(3), or take the array as a lab.output argument")
@@ -107,7 +110,7 @@ def _range(context: Context, args: Sequence[PyValue]) -> Stream:
 
 
 def _reversed(context: Context, value: PyValue) -> PyValue:
-    """Lower `reversed(value)`. Unlike the slice `[::-1]`, it reads a list as it goes and is no copy."""
+    """Lower `reversed(value)`. Unlike the slice `[::-1]`, it does not copy a list, but reads each item in turn."""
     view = indexing.sliced(context, value, slice(None, None, int_scalar(-1)))
     return tuple(view) if isinstance(view, tuple) else Stream(view.length, view.item)
 

@@ -98,7 +98,10 @@ _ANNOTATED_TYPES = {
 
 
 def capture(function: Callable[..., Any], callers: _CallChain = ()) -> Captured:
-    """Take a snapshot of the function, and of every function that it refers to."""
+    """Take a snapshot of the function, and of every function that it refers to.
+
+    `callers` are the functions whose capture has led to this one, by which recursion is found.
+    """
     tree, lines = find_source(function)
     path = function.__code__.co_filename
     file = "cell" if "ipykernel_" in path else Path(path).name
@@ -122,7 +125,11 @@ def without_numba(value: object) -> object:
 def _free_values(
     function: Callable[..., Any], tree: FunctionTree, chain: _CallChain, locate: Callable[[int], Location]
 ) -> dict[str, Any]:
-    """Return a snapshot of each dotted name that the function's body may take from outside."""
+    """Return a snapshot of each dotted name that the function's body may take from outside.
+
+    A name that is neither local nor defined outside raises `UndefinedName`, at the location that `locate` gives for
+    its line.
+    """
     nodes = list(body_nodes(tree))
     scope = _enclosing_scope(function) | _imported_names(nodes)
     local_names = _local_names(tree)
@@ -135,7 +142,7 @@ def _free_values(
             if root not in local_names:
                 raise UndefinedName(locate(line).explain(f"the name {root} is not defined."))
             continue
-        # Capturing a function may fail, so one that a local variable hides is left alone.
+        # Capturing a function may fail, so a function that a local variable hides is not captured.
         is_hidden_function = root in local_names and isinstance(scope[root], types.FunctionType | Kernel)
         if not is_hidden_function:
             resolved_path, value = _resolve(root, scope[root], attributes, chain)
@@ -211,6 +218,7 @@ def _snapshot(value: object, chain: _CallChain) -> Any:
     if value is None or isinstance(value, int | float | str | np.integer | np.floating | np.bool_):
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
+        # Indexing an array of no axes by () gives its one number.
         return value.copy() if value.ndim else value[()]
     if isinstance(value, list):
         return [_snapshot(item, chain) for item in value]
@@ -235,7 +243,7 @@ def _as_builtin(value: object) -> Builtin | None:
 
 
 def _snapshot_helper(value: object, chain: _CallChain) -> Captured | Opaque:
-    """Capture a function that the kernel can inline, or say why the value is no such function."""
+    """Capture a function that the kernel can inline. For any other value, return an `Opaque` that says why not."""
     name = getattr(value, "__name__", "")
     if isinstance(value, Kernel):
         value = value.python
@@ -247,7 +255,8 @@ def _snapshot_helper(value: object, chain: _CallChain) -> Captured | Opaque:
     if value in chain:
         return Opaque("recursion is not supported; write it as a loop")
     is_installed = "site-packages" in value.__code__.co_filename
-    if is_installed and _package_of(value) != _package_of(chain[0]):
+    kernel_function = chain[0]
+    if is_installed and _package_of(value) != _package_of(kernel_function):
         return Opaque(f"the lab does not look inside {_package_of(value)}")
     return capture(value, chain)
 

@@ -4,6 +4,8 @@ A kernel is normally read as if its arguments were single numbers. When the user
 `z = x; z *= 2` changes `x` too. To read it that way, such an argument is a `Column`, which is a reference. The
 element that it holds for the current point is a hidden variable, so branches and loops merge it as they do any
 other, and every alias sees an update.
+
+A column's "roots" are the numbers of the columns that it may be. Two columns may alias if they share a root.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,7 +13,7 @@ from dataclasses import replace
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.python.context import Context
-from poseidon_lab.frontends.python.values import COLUMN_PREFIX, Column, Kind, PyValue, Scalar, Variables
+from poseidon_lab.frontends.python.values import COLUMN_PREFIX, Column, PyValue, Scalar, Variables
 from poseidon_lab.ir.function import Function
 
 # A placeholder of this name stands for an element that an update may or may not have changed.
@@ -26,7 +28,10 @@ def new_column(
     is_always_array: bool,
     may_alias: Iterable[Column] = (),
 ) -> Column:
-    """Make a column, and put its element among the variables. On some paths it may be one of `may_alias`."""
+    """Make and return a column, record it in the context, and put its element among the variables.
+
+    On some paths the new column may be the same array as one of `may_alias`.
+    """
     number = context.columns.next_number
     roots = {number, *context.learned.column_roots.get(number, ())}
     for other in may_alias:
@@ -38,7 +43,7 @@ def new_column(
 
 
 def elements(variables: Variables) -> Variables:
-    """Return the hidden variables that hold the columns' elements. A call passes them in and takes them back."""
+    """Return the hidden variables that hold the columns' elements, which an inlined call shares with its caller."""
     return {name: value for name, value in variables.items() if name.startswith(COLUMN_PREFIX)}
 
 
@@ -76,7 +81,7 @@ def update_in_place(context: Context, target: Column, result: Column) -> Column:
         return new_column(
             context, variables, value, is_always_array=result.is_always_array, may_alias=[target]
         )
-    if target.kind <= Kind.INT and value.kind > target.kind:
+    if target.kind.is_held_as_integer and value.kind > target.kind:
         context.fail(f"NumPy cannot write this result into an array of {target.kind.dtype}")
     operand = context.builder.cast(value.operand, target.kind.type)
     variables[target.key] = Scalar(operand, target.kind, dtype=target.kind.dtype)
@@ -93,12 +98,13 @@ def _forget_possible_aliases(context: Context, target: Column) -> None:
 
 
 def carry_aliases(context: Context, at_header: Column, at_end: Column, first_in_loop: int) -> None:
-    """Learn that a loop's variable `at_header` may, in the next iteration, be whatever `at_end` may be.
+    """Record that a loop's variable may, in the next iteration, alias whatever it may alias at the end of this one.
 
-    The columns that the loop makes are those numbered from `first_in_loop`.
+    `at_header` and `at_end` are the variable's columns at the loop's header and at the end of its body. The columns
+    that the loop makes are numbered from `first_in_loop`.
     """
-    # An array from an earlier iteration is not the one that the same line makes in this one. Negating its
-    # number keeps the two apart.
+    # A line of the loop makes a different array in each iteration. Negating the number of an earlier
+    # iteration's array keeps it apart from the present iteration's.
     roots = frozenset(-root if root >= first_in_loop else root for root in at_end.roots)
     if not roots <= at_header.roots:
         context.learned.column_roots[at_header.number] = at_header.roots | roots

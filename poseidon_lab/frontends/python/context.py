@@ -12,7 +12,7 @@ from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.kernel import ArgumentType
 from poseidon_lab.ir.values import Const, Location, Operand, Value
 
-# This ends the restarts for a kernel that would index an argument however many axes it had.
+# This ends the restarts for a kernel that indexes an argument once too often, however many axes it is given.
 _MAX_RANK = 8
 
 
@@ -53,7 +53,7 @@ class ListState:
     uncopied_slices: dict[Operand, list[ast.AST]] = field(default_factory=dict)
 
     def record_store(self, list_type: ListType, position: int | None, stored: ItemType) -> None:
-        """Widen the list's type to hold what is stored, and note if that is too late for this pass."""
+        """Widen the list's type to hold what is stored. If emitted code relies on the old type, mark the pass stale."""
         has_changed = list_type.widen(position, stored)
         if has_changed and list_type in self.relied_on:
             self.is_stale = True
@@ -65,7 +65,7 @@ class ColumnState:
 
     made: list[Column] = field(default_factory=list)
     has_updates: bool = False
-    # This is true if the end of a loop showed an alias that its body had been lowered without.
+    # This is true if the end of a loop showed an alias that was not known when its body was lowered.
     has_missed_aliases: bool = False
 
     @property
@@ -129,7 +129,10 @@ class Context:
         return operand in self.nonnegative
 
     def restart_with_more_axes(self, argument: str | None, count: int) -> None:
-        """Start again with `count` more axes on the argument. Return only if there is none, or it has too many."""
+        """Raise `Restart`, having given the argument `count` more axes.
+
+        It returns without a change if `argument` is None, or if the argument would have too many axes.
+        """
         if not argument:
             return
         assumed = self.learned.arguments[argument]
@@ -138,14 +141,20 @@ class Context:
             raise Restart
 
     def restart_unless_in_memory(self, sites: Iterable[ast.AST | None]) -> None:
-        """Start again if one of these expressions does not yet put its list in memory."""
+        """Raise `ListsChanged` unless the lists that the expressions `sites` make are all in memory already.
+
+        The next pass puts those lists in memory. A site of None, for a list from outside the kernel, is ignored.
+        """
         new_sites = {site for site in sites if site is not None} - self.learned.written_lists
         if new_sites:
             self.learned.written_lists |= new_sites
             raise ListsChanged
 
     def next_loop_layouts(self) -> dict[str, Layout]:
-        """Return the layouts that earlier passes learned for the next loop. Changes to the dict are kept."""
+        """Count one more loop, and return the layouts that earlier passes learned for its variables.
+
+        The caller may change the dict, and later passes get the changed one.
+        """
         all_layouts = self.learned.loop_layouts
         if self.loop_count == len(all_layouts):
             all_layouts.append({})

@@ -22,13 +22,13 @@ def truncate(context: Context, value: Scalar) -> Scalar:
 
 
 def require_integer(context: Context, value: PyValue, role: str) -> Operand:
-    """Return the value where Python insists on an int. `role` names that place in the error for a float.
+    """Return the value as an integer operand, for a use in which Python insists on an int, such as an index.
 
     If the value is a float only because some arguments were assumed to be floats, lowering starts again with
-    those arguments as integers.
+    those arguments as integers. Any other float is refused, and `role` names the use in that error.
     """
     number = as_scalar(context, value)
-    if number.kind <= Kind.WHOLE:
+    if number.kind.is_integral:
         return truncate(context, number).operand
     arguments = context.learned.arguments
     assumed_floats = [name for name in number.origins if arguments[name].type is not I64]

@@ -15,7 +15,7 @@ from poseidon_lab.ir.values import Const, Operand, Value
 # In these formulas a is the dividend, b the divisor, and c a zero with the sign of the divisor.
 _FMOD_HAS_WRONG_SIGN = "(and (!= (fmod a b) 0) (!= (< b 0) (< (fmod a b) 0)))"
 _REMAINDER = f"(if {_FMOD_HAS_WRONG_SIGN} (+ (fmod a b) b) (if (== (fmod a b) 0) c (fmod a b)))"
-# This is the multiple of the divisor that is next to the dividend on the side of zero.
+# This is the dividend, rounded toward zero to a multiple of the divisor.
 _MULTIPLE = "(- a (fmod a b))"
 
 
@@ -50,7 +50,8 @@ def _check_unrounded(context: Context, whole: Scalar) -> None:
             context.fail(message)
         return
     assert isinstance(whole.operand, Value)
-    if context.builder.definition[whole.operand].op in ("add", "sub", "mul", "pow"):
+    may_have_rounded = context.builder.definition[whole.operand].op in ("add", "sub", "mul", "pow")
+    if may_have_rounded:
         check_between(context, whole, 1 - MAX_EXACT_INTEGER, MAX_EXACT_INTEGER - 1, message)
 
 
@@ -69,7 +70,11 @@ def floor_quotient(context: Context, dividend: Scalar, divisor: Scalar) -> Opera
 
 
 def _floor_quotient_by_positive_constant(context: Context, dividend: Scalar, divisor: Scalar) -> Operand:
-    """Lower the common case, in which only a dividend of -0.0 needs a correction. `signed_zeros` may drop that."""
+    """Lower `dividend // divisor` for a positive constant divisor.
+
+    Only a dividend of -0.0 needs a correction then. The correcting selection is recorded in the context, so that
+    `signed_zeros` can drop it where the sign cannot matter.
+    """
     builder = context.builder
     kind = dividend.kind
     uncorrected = emit_formula(context, _quotient_formula(_MULTIPLE), [dividend, divisor], kind)
@@ -80,5 +85,5 @@ def _floor_quotient_by_positive_constant(context: Context, dividend: Scalar, div
 
 
 def _quotient_formula(multiple: str) -> str:
-    """Return the formula that divides a multiple of the divisor by it, and steps down to the floor if need be."""
+    """Return the formula for the floor quotient: `multiple` / b, less 1 where `fmod` has the wrong sign."""
     return f"(- (rint (/ {multiple} b)) (if {_FMOD_HAS_WRONG_SIGN} 1 0))"

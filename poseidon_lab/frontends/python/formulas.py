@@ -23,7 +23,7 @@ def emit_formula(context: Context, text: str, values: Sequence[Scalar], at_least
 
 
 def with_result_dtype(context: Context, result: Scalar, operands: Sequence[Scalar]) -> Scalar:
-    """Return the result of an operation as one of NumPy's scalars, if any of its operands is one.
+    """Return the result of an operation as one of NumPy's scalars if any operand is NumPy's, and else unchanged.
 
     A narrow integer is computed in 64 bits. Where NumPy would wrap it around, the kernel stops with an error.
     """

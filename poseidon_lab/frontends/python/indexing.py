@@ -38,7 +38,10 @@ def get_item(context: Context, container: PyValue, indices: Sequence[PyValue], n
 def set_item(
     context: Context, container: PyValue, indices: Sequence[PyValue], value: PyValue, name: str
 ) -> None:
-    """Lower `container[indices] = value`, where the indices pick out one number."""
+    """Lower `container[indices] = value`, where the indices pick out one number.
+
+    If the container is a number that comes from an argument, lowering starts again with that argument as an array.
+    """
     if isinstance(container, ArrayRef) and container.writable:
         _set_array_element(context, container, indices, value, name)
     elif isinstance(container, tuple | Stream | ArrayRef):
@@ -66,7 +69,10 @@ def _set_array_element(
 
 
 def _checked_position(context: Context, index: PyValue, length: Operand, name: str) -> Operand:
-    """Return the position that the index means, after checking its range: at once if possible, else at run time."""
+    """Return the position that the index means, counted from the start, and check that it is in range.
+
+    The check is made at compile time if it can be, and else at run time. `name` names the sequence in the error.
+    """
     message = f"the index is out of range for {name}"
 
     def require(condition: Operand) -> None:
@@ -92,7 +98,10 @@ def _wrap_negative(context: Context, index: Operand, length: Operand) -> Operand
 
 
 def sliced(context: Context, value: PyValue, part: slice) -> PyValue:
-    """Lower `value[part]`, which is a view of an array, and stands for a copy of a tuple or a list."""
+    """Lower `value[part]`. The slice of an array is a view, and that of a tuple or a list stands for a copy.
+
+    A list in memory is not copied yet. Its slice is a `ListSlice`, which `lists` copies if either list is written.
+    """
     bounds = _integer_bounds(context, part)
     items = as_stream(context, value)
     positions = _slice_positions(context, bounds, items.length)
@@ -114,7 +123,7 @@ def sliced(context: Context, value: PyValue, part: slice) -> PyValue:
         return Stream(length, item, put=put, sources=items.sources)
     if all(len(source.shape) == 1 for source in items.sources):
         return ListSlice(length, item, sources=items.sources)
-    # The copy of a list of rows shares those rows, and no row can be replaced.
+    # The copy of a list of rows shares those rows, and no row can be replaced, so a view will always do.
     return Stream(length, item, sources=items.sources)
 
 

@@ -20,7 +20,7 @@ _MAX_EXACT_FACTORIAL = 22
 
 
 def numpy_function(context: Context, name: str, values: Sequence[Scalar]) -> Scalar | None:
-    """Lower NumPy's function of this name on integers. Return None if it is one that gives a float for them."""
+    """Lower NumPy's function of this name on integers, or return None if the function gives a float for integers."""
     first = as_numpy(values[0])
     match name:
         case "floor" | "ceil" | "trunc" | "round" | "around":
@@ -44,6 +44,7 @@ def numpy_function(context: Context, name: str, values: Sequence[Scalar]) -> Sca
             result = _truncated_remainder(context, *values)
         case _:
             return None
+    # The result's dtype follows from all the operands, and not from the one that a selection chose.
     return with_result_dtype(context, replace(result, dtype=""), values)
 
 
@@ -75,7 +76,7 @@ def _truncated_remainder(context: Context, dividend: Scalar, divisor: Scalar) ->
 
 
 def to_int32(context: Context, value: Scalar) -> Scalar:
-    """Lower `np.int32(value)`. NumPy wraps one of its own integers into 32 bits; any other number must fit."""
+    """Lower `np.int32(value)`. One of NumPy's integers wraps around into 32 bits, and any other number must fit."""
     result = truncate(context, value)
     if value.kind is Kind.INT and value.dtype:
         # Flipping the sign bit and subtracting its weight extends the sign of the low 32 bits.
@@ -86,7 +87,7 @@ def to_int32(context: Context, value: Scalar) -> Scalar:
 
 
 def factorial(context: Context, value: Scalar) -> Scalar:
-    """Lower `math.factorial`: fold it for a constant, and otherwise look it up in a table of the exact ones."""
+    """Lower `math.factorial`. A constant is folded, and any other argument indexes a table of exact factorials."""
     if value.constant in range(_MAX_FINITE_FACTORIAL + 1):
         return integer_literal(math.factorial(value.constant))
     table = tuple(integer_literal(math.factorial(n)) for n in range(_MAX_EXACT_FACTORIAL + 1))

@@ -20,7 +20,7 @@ MAX_EXACT_INTEGER = 2**53
 class IntegerOperator(NamedTuple):
     mnemonic: str
     fold: Callable[[Any, Any], int]
-    # With this as its right operand, it gives its left operand.
+    # With this number as its right operand, the operator gives its left operand.
     identity: int | None = None
 
 
@@ -39,7 +39,8 @@ INTEGER_OPERATORS = {
 def integer_op(context: Context, op: str, left: Operand, right: Operand, *, checked: bool = False) -> Operand:
     """Emit one of `INTEGER_OPERATORS`, unless constants or an identity make that needless.
 
-    With `checked`, an overflow stops the kernel. The user's arithmetic needs that, and that of addresses does not.
+    With `checked`, an overflow stops the kernel. The user's arithmetic needs that check, and address arithmetic
+    does not. A division by zero always stops the kernel.
     """
     if op in ("floordiv", "mod"):
         context.check(compare_integers(context, "ne", right, 0), "integer division by zero")
@@ -53,7 +54,7 @@ def integer_op(context: Context, op: str, left: Operand, right: Operand, *, chec
 
 
 def _simplified(op: str, left: Operand, right: Operand) -> Operand | None:
-    """Return the operation's result if that is a constant or one of its operands."""
+    """Return the operation's result if that is a constant or one of its operands, and otherwise None."""
     row = INTEGER_OPERATORS[op]
     if isinstance(right, Const):
         divides_by_zero = op in ("floordiv", "mod") and right.value == 0
@@ -92,7 +93,10 @@ def integer_literal(value: int) -> Scalar:
 
 
 def whole_constant(context: Context, operand: Operand) -> int | None:
-    """Return the exact value of an integer that is held as a float, if it is a literal or a product of literals."""
+    """Return the exact value of an integer that is held as a float, if it is a literal or a product of literals.
+
+    For any other operand the result is None.
+    """
     if isinstance(operand, Const):
         meaning = operand.meaning
         return int(meaning.value) if meaning.op == "num" else None

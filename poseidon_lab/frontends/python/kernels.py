@@ -1,4 +1,7 @@
-"""Kernels whose definition is a Python function."""
+"""Kernels whose definition is a Python function.
+
+A "snapshot" is the function's syntax tree, with copies of the constants and helpers that it uses. See `capture`.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,7 +22,7 @@ class _Definition:
 
     # This is None after unpickling, which restores only the snapshot.
     function: Callable[..., Any] | None
-    # This is the type of the arguments that neither an annotation nor the inputs give one.
+    # This is the type of each argument that gets no type from an annotation or from the inputs.
     precision: Type
     # These scalar arguments are read as whole arrays. See `columns`.
     columns: frozenset[str] = frozenset()
@@ -48,6 +51,7 @@ def python_kernel(function: Callable[..., Any], name: str | None, precision: Typ
     """
     kernel = Kernel(name or function.__name__.strip("<>"), _Definition(function, precision), python=function)
     with suppress(UndefinedName):
+        # Asking for the body lowers the function, which raises any error.
         _ = kernel.body
     return kernel
 
@@ -67,6 +71,7 @@ def read_on_columns(kernel: Kernel, columns: frozenset[str]) -> Kernel:
         kernel.definition, function=None, columns=frozenset(columns), snapshot=kernel.definition.captured
     )
     result = replace(kernel, definition=definition, saved=None)
+    # Asking for the body lowers the function, which raises any error.
     _ = result.body
     return result
 

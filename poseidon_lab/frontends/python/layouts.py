@@ -41,7 +41,10 @@ Layout: TypeAlias = Leaf | SameArray | tuple["Layout", ...]
 
 
 def common_layout(values: Sequence[PyValue]) -> Layout | None:
-    """Return the layout that holds each of the values, or None if phis cannot merge them."""
+    """Return the layout that holds each of the values, or None if phis cannot merge them.
+
+    Each value is a variable's on one path, and is UNBOUND if that path does not assign the variable.
+    """
     bound = [value for value in values if value is not UNBOUND]
     if not bound:
         return None
@@ -98,7 +101,8 @@ def assemble(
 ) -> PyValue:
     """Build a value of the layout that stands for any of `sources`.
 
-    `make_leaf` is called in the order of `leaves`, with a leaf and what the assigned sources hold there.
+    `make_leaf` is called for each leaf, in the order of `leaves`. It gets the leaf, and the corresponding part of
+    each source that is not UNBOUND.
     """
     if isinstance(layout, tuple):
         items = []
@@ -111,9 +115,9 @@ def assemble(
 
 
 def representative(layout: Layout, start: PyValue) -> PyValue:
-    """Return a dummy value of the layout, by which `common_layout` can widen a layout that is already known.
+    """Return a dummy value of the layout. Passing it to `common_layout` with other values widens the layout.
 
-    `start` supplies the arrays, which a layout does not record.
+    `start` is the variable's value before its loop. It supplies the arrays, which a layout does not record.
     """
 
     def make_leaf(leaf: Leaf, _: list[PyValue]) -> Scalar | Column:

@@ -130,8 +130,8 @@ def _is_tabulated(function: Builtin, count: int) -> bool:
 
 
 def _tabulated(call: Call, *values: Scalar) -> Scalar:
-    """Lower a function of `_TABLE` or `_FORMULAS`."""
-    if call.library == "numpy" and all(value.kind <= Kind.INT for value in values):
+    """Lower a function of `_TABLE` or `_FORMULAS`. On integers, some of NumPy's have an integer form instead."""
+    if call.library == "numpy" and all(value.kind.is_held_as_integer for value in values):
         integer_result = integer_functions.numpy_function(call.context, call.name, values)
         if integer_result is not None:
             return integer_result
@@ -147,10 +147,10 @@ def _are_ordered_constants(low: Operand, high: Operand) -> bool:
 
 
 def _emit_operator(call: Call, op: str, values: Sequence[Scalar]) -> Scalar:
-    """Emit a row of the operator table on the values. Python's roundings give an int, and NumPy's a float."""
+    """Emit the IR's operator `op` on the values. Python's roundings give an int, and NumPy's a float."""
     context = call.context
     gives_integer = call.library != "numpy" and op in ROUNDINGS
-    if gives_integer and values[0].kind <= Kind.INT:
+    if gives_integer and values[0].kind.is_held_as_integer:
         return truncate(context, values[0])
     operands, kind = promote(context, _as_floats(call, values), Kind.WEAK)
     result = Scalar(context.builder.operation(op, *operands), kind)
@@ -173,9 +173,9 @@ def _as_floats(call: Call, values: Sequence[Scalar]) -> list[Scalar]:
 
 
 def _absolute(call: Call, value: Scalar) -> Scalar:
-    """Lower `abs`. Python's gives an int for a bool, and NumPy's leaves a bool or an unsigned integer alone."""
+    """Lower `abs`. An unsigned integer is left alone, and so is a bool if it or the function is NumPy's."""
     context = call.context
-    if value.kind > Kind.INT:
+    if value.kind.is_held_as_float:
         magnitude = context.builder.operation("fabs", value.operand)
         return Scalar(magnitude, value.kind, value.origins, dtype=value.dtype)
     stays_a_bool = value.kind is Kind.BOOL and (call.library == "numpy" or bool(value.dtype))
@@ -222,7 +222,7 @@ def _ldexp(call: Call, value: Scalar, exponent: Scalar) -> Scalar:
     fmt = number.kind.type.format
     if isinstance(exponent.operand, Const) and fmt.emin <= exponent.operand.value <= fmt.emax:
         return emit_formula(context, "(* a (exp2 b))", [number, to_kind(context, exponent, number.kind)])
-    if exponent.kind > Kind.INT:
+    if exponent.kind.is_held_as_float:
         # The exponent is held as a float, which may be too large to convert to an integer.
         exponent = emit_formula(
             context, _CLAMP, [exponent, int_scalar(-_MAX_SCALING), int_scalar(_MAX_SCALING)]
@@ -236,13 +236,16 @@ def _divmod(call: Call, dividend: Scalar, divisor: Scalar) -> tuple[Scalar, Scal
 
 
 def _where(call: Call, condition: Scalar, if_true: Scalar, if_false: Scalar) -> Scalar:
-    """Lower `np.where` on numbers. If either choice is a float, both take NumPy's common format first."""
-    if max(if_true.kind, if_false.kind) > Kind.WHOLE:
+    """Lower `np.where` on numbers. If either alternative is a float, both take NumPy's common format first."""
+    if max(if_true.kind, if_false.kind).is_float:
         if_true, if_false = _as_floats(call, [if_true, if_false])
     return select(call.context, truth(call.context, condition), if_true, if_false)
 
 
 def _float_cast(call: Call, value: Scalar) -> Scalar:
-    """Lower `float(value)` and its kin. The result has no origins, since it is a float whatever the value is."""
+    """Lower `float`, `np.float64` or `np.float32` of a number.
+
+    The result has no `origins`, since it would be a float even if every argument were an integer.
+    """
     kind = _FLOAT_CASTS[call.name]
     return Scalar(to_kind(call.context, value, kind).operand, kind)

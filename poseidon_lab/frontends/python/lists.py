@@ -2,6 +2,8 @@
 
 A list is a tuple of values until something writes an element. Lowering then starts again, and the expression that
 makes the list puts it in memory, where every alias sees each write.
+
+A "site" here is the expression that makes a list, and a list's "origins" say which evaluations of sites it may be.
 """
 
 import ast
@@ -39,9 +41,9 @@ def is_list_or_tuple(value: PyValue) -> bool:
 
 
 def identify_new_list(context: Context, value: PyValue, site: ast.AST) -> PyValue:
-    """Return the value of the expression `site`, having given it an identity if it is a new list.
+    """Return the value of the expression `site`, having recorded `site` in it if it is a new list or list slice.
 
-    If an earlier pass saw that list written, the result is the list in memory.
+    If an earlier pass saw the list written, the result is the list in memory. Any other value is returned as it is.
     """
     is_written = site in context.learned.written_lists
     if isinstance(value, ListValue) and not value.origins:
@@ -62,7 +64,7 @@ def identify_new_list(context: Context, value: PyValue, site: ast.AST) -> PyValu
 def can_be_one_block(value: ListValue, earlier_lists: int) -> bool:
     """Whether nested lists can share one block of memory: they are rectangular, and no row has an alias.
 
-    A row has one if it occurs twice, or if it is among the first `earlier_lists` lists that were made.
+    A row has an alias if it occurs twice, or if it is among the first `earlier_lists` lists that were made.
     """
     visited: set[ListOrigin] = set()
     level: list[PyValue] = [value]
@@ -76,7 +78,10 @@ def can_be_one_block(value: ListValue, earlier_lists: int) -> bool:
 
 
 def put_in_memory(context: Context, value: ListValue, site: ast.AST) -> ArrayRef:
-    """Emit a local array with the items of the list that `site` makes, in a kind that holds all its later items."""
+    """Emit a local array with the items of the list that `site` makes, and return it as a list in memory.
+
+    The array's kind also holds every item that earlier passes saw stored in the list.
+    """
     shape, numbers = sequences.shape_and_numbers(context, value)
     list_type = context.learned.list_types.setdefault(site, ListType())
     for position, number in enumerate(numbers):
@@ -110,24 +115,27 @@ def _greatest_length(context: Context, view: ListSlice) -> int:
 
 
 def resize_in_place(context: Context, old: ListValue, new: PyValue) -> None:
-    """Make every name of the list `old` refer to `new`, as `+=` and `*=` do."""
+    """Make every name of the list `old` refer to `new`, as `+=` and `*=` do. A list from outside is refused."""
     if any(origin.site is None for origin in old.origins):
         context.fail("a list from outside the kernel cannot be changed; copy it with list()")
     rebind_aliases(context, old, new)
 
 
 def rebind_aliases(context: Context, old: ListValue | Scalar, new: PyValue) -> None:
-    """Give `new` to every variable that holds `old`, and make one that only may hold it unusable."""
+    """Give `new` to every variable that holds `old`. A variable that may or may not hold `old` becomes unusable."""
     for frame in reversed(context.frames):
         for name, value in frame.variables.items():
             frame.variables[name] = _substituted(value, old, new)
         if frame.entry != context.builder.current:
-            # This call has branched, and the variables of its callers do not follow its branches and loops.
+            # This call has branched, so the update may not run, and no phi merges the variables of its callers.
             new = _MAYBE_CHANGED
 
 
 def _substituted(value: PyValue, old: ListValue | Scalar, new: PyValue) -> PyValue:
-    """Return the value with `new` in place of `old` at any depth. A value without `old` keeps its identity."""
+    """Return the value with `new` in place of `old` at any depth. A value without `old` keeps its identity.
+
+    If the value has a list that may or may not be `old`, the result is `_MAYBE_CHANGED`.
+    """
     if value is old:
         return new
     if isinstance(value, ListValue) and isinstance(old, ListValue) and value.origins & old.origins:
@@ -143,7 +151,10 @@ def _substituted(value: PyValue, old: ListValue | Scalar, new: PyValue) -> PyVal
 
 
 def restart_if_stale(context: Context) -> None:
-    """At the end of a pass, start again if a list was read as a narrower type than it turned out to hold."""
+    """At the end of a pass, start again if a list was read as a narrower type than it turned out to hold.
+
+    First, lists of quickly growing integers are widened to floats, unless the kernel needs its integers exact.
+    """
     if not context.needs_exact_integers:
         # A table of factorials outgrows 64 bits, and floats hold its sums and products to within rounding.
         for list_type in context.lists.growing:

@@ -30,7 +30,7 @@ def compare(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:
 
 
 def compare_integers(context: Context, op: str, left: Operand | int, right: Operand | int) -> Operand:
-    """Compare two bare integers, such as an index and a length."""
+    """Compare two integers that are IR operands or plain ints, such as an index and a length."""
     return compare(context, op, int_scalar(left), int_scalar(right)).operand
 
 
@@ -66,12 +66,12 @@ def select(context: Context, condition: Operand, if_true: Scalar, if_false: Scal
 
 
 def beats(context: Context, name: str, challenger: Scalar, best: Scalar) -> Scalar:
-    """Lower the test by which Python's `max` or `min`, as `name` says, replaces its best item so far."""
+    """Lower the test of whether `challenger` replaces `best` in Python's `max` or `min`, as `name` says."""
     return compare(context, "gt" if name == "max" else "lt", challenger, best)
 
 
 def extremum(context: Context, name: str, first: Scalar, second: Scalar) -> Scalar:
-    """Lower Python's `max` or `min` of two numbers, which keeps the first if they tie or do not compare."""
+    """Lower Python's `max` or `min` of two numbers, which keeps the first if they tie or one is NaN."""
     return select(context, beats(context, name, second, first).operand, second, first)
 
 

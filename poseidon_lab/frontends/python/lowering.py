@@ -22,7 +22,7 @@ from poseidon_lab.ir.types import Type
 def lower_function(
     source: Captured, signature: Signature, precision: Type, whole_arrays: frozenset[str]
 ) -> Function:
-    """Return the function's IR. The scalar arguments in `whole_arrays` are read as columns.
+    """Return the function's IR. The scalar arguments in `whole_arrays` are read as arrays (see `columns`).
 
     An argument's type comes from its annotation, or else from `signature`, or else it is `precision`. Use then
     refines it: what is indexed is an array, and what indexes is an integer. Passes are repeated until one
@@ -41,6 +41,7 @@ def lower_function(
                 )
                 continue
             may_have_missed_an_update = context.columns.has_missed_aliases and context.columns.has_updates
+            # If so, the next pass knows the aliases that this one found too late.
             if not may_have_missed_an_update:
                 columns.refuse_unknown_elements(function)
                 return function
@@ -67,7 +68,7 @@ def _forget_stale_facts(learned: Learned, restart: Restart, *, arguments_changed
 
 
 def _lower_once(context: Context, source: Captured, whole_arrays: frozenset[str]) -> Function:
-    """Make one pass over the function. It raises `Restart` if an assumed type turns out wrong."""
+    """Make one pass over the function and return its IR, or raise `Restart` if an assumed type turns out wrong."""
     builder = context.builder
     heading = source.location(source.tree)
     builder.location = heading

@@ -100,7 +100,10 @@ def _element(context: Context, matrix: ArrayRef | Transposed, i: Operand, j: Ope
 
 
 def _check_same_extent(context: Context, first: Operand, second: Operand, what: str) -> None:
-    """Emit a run-time check that two extents are equal, unless they are the same operand."""
+    """Emit a run-time check that two extents are equal, unless they are the same operand.
+
+    `what` is "operands" or "result", for the message.
+    """
     if first != second:
         are_equal = compare_integers(context, "eq", first, second)
         context.check(are_equal, f"the shapes of the product's {what} do not match")

@@ -41,6 +41,7 @@ def _load(context: Context, element: ArrayRef) -> Scalar:
         context.lists.relied_on.add(element.list_type)
         return _as_list_item(context, loaded, element.list_type.at(_constant_position(element)))
     if element.stored is not None:
+        # The array is a view in another kind than its memory has.
         return replace(to_element(context, loaded, element.kind), argument=element.argument)
     origins = frozenset([element.argument] if element.argument else [])
     return replace(loaded, origins=origins, argument=element.argument, dtype=element.dtype or kind.dtype)
@@ -59,9 +60,13 @@ def _constant_position(element: ArrayRef) -> int | None:
 
 
 def store(context: Context, element: ArrayRef, value: PyValue) -> None:
-    """Store the value in `element`, which is a reference with no axes."""
+    """Store the value in `element`, which is a reference with no axes, converting it as Python or NumPy would.
+
+    A store to an argument is noted in the context. Lowering starts again if the store overturns an assumption: that
+    a slice needs no copy, that a list's memory is wide enough, or that an argument is a float.
+    """
     number = as_scalar(context, value)
-    # Whatever reads this memory in place of a copy would see the store.
+    # A slice or a converting view that reads this memory in place of a copy would wrongly see the store.
     context.restart_unless_in_memory(context.lists.uncopied_slices.get(element.pointer, ()))
     if element.pointer in context.lazily_converted:
         context.fail("this array is written after np.asarray has copied it to another dtype")
@@ -79,7 +84,10 @@ def store(context: Context, element: ArrayRef, value: PyValue) -> None:
 
 
 def _record_list_store(context: Context, element: ArrayRef, list_type: ListType, number: Scalar) -> None:
-    """Widen the list's type to hold the number, and start again if the list then needs other memory."""
+    """Widen the list's type to hold the number, and start again if the list then needs other memory.
+
+    It also emits `check_list_item`, and notes a list whose integers may outgrow 64 bits.
+    """
     position = _constant_position(element)
     context.lists.record_store(list_type, position, ItemType.of(number))
     if list_type.storage is not element.kind:
@@ -91,7 +99,7 @@ def _record_list_store(context: Context, element: ArrayRef, list_type: ListType,
 
 
 def _may_grow_quickly(context: Context, number: Scalar) -> bool:
-    """Whether it is an integer product, or a sum of two variables, as in a table of factorials or binomials."""
+    """Whether the number is an integer product or a sum of two variables, as in a table of factorials or binomials."""
     if number.kind is not Kind.INT or not isinstance(number.operand, Value):
         return False
     instr = context.builder.definition.get(number.operand)

@@ -1,4 +1,4 @@
-"""Merging the variables that reach one point along several paths.
+"""Merging the variables that reach one block along several paths.
 
 SSA form is built directly from the structured source, without dominance frontiers: where paths meet, each variable
 that differs among them gets phis. See Brandis and Mössenböck, "Single-pass generation of static single-assignment
@@ -74,7 +74,10 @@ def join(context: Context, edges: Sequence[Edge]) -> Variables:
 def _convert_on_edges(
     context: Context, edges: Sequence[Edge], values: Sequence[PyValue], layout: Layout
 ) -> dict[int, list[Operand]]:
-    """Convert each value to the layout at the end of its own edge's block, and return the operands by label."""
+    """Convert each value to the layout at the end of its edge's block, and return the operands by label.
+
+    This moves the builder to each of those blocks in turn.
+    """
     operands = {}
     for edge, value in zip(edges, values):
         context.builder.current = edge.label
@@ -99,6 +102,7 @@ def emit_phis(context: Context, variables: Variables, merge: Merge) -> list[Valu
     builder = context.builder
     labels = list(merge.operands)
     phis = [builder.phi(dict(zip(labels, incoming))) for incoming in zip(*merge.operands.values())]
+    # A hidden variable has a name in angle brackets, which the IR should not show.
     is_hidden = not merge.name.isidentifier()
     if not is_hidden:
         for phi in phis:

@@ -36,11 +36,14 @@ def as_scalar(context: Context, value: PyValue) -> Scalar:
 
 
 def to_kind(context: Context, value: Scalar, kind: Kind) -> Scalar:
-    """Emit the conversion of the value to the kind. The result has no dtype."""
+    """Emit the conversion of the value to the kind. The result has no dtype.
+
+    A WHOLE, which is an integer that is held as a float, has -0.0 corrected to 0.0 when it becomes a real float.
+    """
     builder = context.builder
     operand = value.operand
-    if value.kind is Kind.WHOLE and kind > Kind.WHOLE and may_be_negative_zero(builder, operand):
-        # Python's integers have one zero. A selection takes no slot, where adding 0.0 would.
+    if value.kind is Kind.WHOLE and kind.is_float and may_be_negative_zero(builder, operand):
+        # Python's integers have one zero. Adding 0.0 would correct it too, but a sum takes a profile's slot.
         zero = Const(0.0, F64)
         is_zero = builder.operation("eq", operand, zero)
         operand = builder.operation("select", is_zero, zero, operand)
@@ -49,7 +52,10 @@ def to_kind(context: Context, value: Scalar, kind: Kind) -> Scalar:
 
 
 def as_numpy(value: Scalar) -> Scalar:
-    """Return the value as one of NumPy's scalars. One of Python's numbers becomes 64 bits wide."""
+    """Return the value as one of NumPy's scalars. Python's ints and floats become 64 bits wide.
+
+    A WHOLE, which is an integer that is held as a float, has no dtype to take and stays as it is.
+    """
     if value.dtype or value.kind is Kind.WHOLE:
         return value
     kind = Kind.DOUBLE if value.kind is Kind.WEAK else value.kind
@@ -57,7 +63,7 @@ def as_numpy(value: Scalar) -> Scalar:
 
 
 def numpy_dtype(values: Sequence[Scalar]) -> str:
-    """Return the dtype in which NumPy combines the values, or an empty string if none is known to be NumPy's."""
+    """Return the dtype in which NumPy combines the values, or "" if no value is known to be a NumPy scalar."""
     if not any(value.dtype or value.kind is Kind.SINGLE for value in values):
         return ""
     examples = [value.dtype or _PROMOTION_EXAMPLES[value.kind] for value in values]
@@ -72,15 +78,21 @@ def float_kind(context: Context, dtype: str) -> Kind:
 
 
 def promote(context: Context, values: Sequence[Scalar], at_least: Kind) -> tuple[list[Operand], Kind]:
-    """Convert the values to their common kind, and return the converted operands with that kind."""
+    """Convert the values to their common kind, and return the converted operands with that kind.
+
+    The kind is no narrower than `at_least`.
+    """
     kind = max(at_least, *(value.kind for value in values))
-    if kind >= Kind.WEAK and (dtype := numpy_dtype(values)):
+    if kind.is_float and (dtype := numpy_dtype(values)):
         kind = float_kind(context, dtype)
     return [to_kind(context, value, kind).operand for value in values], kind
 
 
 def combined_origins(*values: Scalar) -> frozenset[str]:
-    """Return the arguments that, were they integers, would make all the values integers. There may be none."""
-    if any(value.kind > Kind.WHOLE and not value.origins for value in values):
+    """Return the arguments that, were they integers, would make all the values integers.
+
+    The set is empty if some value is a float whatever the arguments are.
+    """
+    if any(value.kind.is_float and not value.origins for value in values):
         return frozenset()
     return frozenset().union(*(value.origins for value in values))

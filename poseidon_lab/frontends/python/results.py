@@ -1,4 +1,7 @@
-"""What a kernel returns: its numbers, then the arguments that it writes, then the arrays that it makes."""
+"""What a kernel returns: its numbers, then the arguments that it writes, then the arrays that it makes.
+
+A "made" array is one whose shape is known only at run time. It is a parameter, which the caller allocates.
+"""
 
 from dataclasses import replace
 
@@ -16,7 +19,7 @@ def kernel_results(context: Context, returned: PyValue) -> list[Operand]:
     """Return the numbers in the function's return value, as floats.
 
     An array that the kernel makes is returned through a parameter. Those parameters are put last, in the order
-    in which the return value holds them.
+    in which the return value holds them. A made array that is not returned is refused.
     """
     returned_arrays: list[Param] = []
     numbers = _flatten(context, returned, returned_arrays)
@@ -34,6 +37,7 @@ def _flatten(context: Context, value: PyValue, returned_arrays: list[Param]) -> 
     """Return the numbers in the value, and append the made arrays in it to `returned_arrays`."""
     if value is None or value is UNBOUND:
         return []
+    # A view in another kind than its memory has is returned number by number, below.
     if isinstance(value, ArrayRef) and value.stored is None:
         if value.argument in context.written_arguments:
             # Every argument that is written is returned anyway.

@@ -27,12 +27,12 @@ def script_kernel(text: str, file: str, name: str | None, precision: Type) -> Ke
     functions = _functions_defined_in(file, namespace)
     kernels = {key: value for key, value in namespace.items() if isinstance(value, Kernel)}
     if name is not None:
-        candidates = [*functions, *kernels]
+        eligible = [*functions, *kernels]
     elif kernels:
-        candidates = list(kernels)
+        eligible = list(kernels)
     else:
-        candidates = _uncalled(functions) or list(functions)
-    chosen = pick([((key,), key) for key in candidates], name, Path(file).name)
+        eligible = _uncalled(functions) or list(functions)
+    chosen = pick([((key,), key) for key in eligible], name, Path(file).name)
     if chosen in functions:
         return python_kernel(functions[chosen], chosen, precision)
     kernel = kernels[chosen]
@@ -41,11 +41,14 @@ def script_kernel(text: str, file: str, name: str | None, precision: Type) -> Ke
 
 
 def _run(text: str, file: str) -> dict[str, Any]:
-    """Execute the text, with `math` and `np` already imported, and return its global variables."""
+    """Execute the text, with `math` and `np` already imported, and return its global variables.
+
+    Whatever the text raises becomes a LabError that gives the line.
+    """
     origin = Path(file).name
     # The line cache is where `capture` will look for the source of the functions.
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
-    # Dataclasses look their module up by name, so the name is that of one that exists.
+    # Dataclasses look their module up by name, so `__name__` must name a module that exists.
     namespace: dict[str, Any] = {"__name__": __name__, "__file__": file, "math": math, "np": numpy}
     try:
         exec(compile(text, file, "exec", dont_inherit=True), namespace)
@@ -73,6 +76,6 @@ def _functions_defined_in(file: str, namespace: dict[str, Any]) -> dict[str, typ
 
 
 def _uncalled(functions: dict[str, types.FunctionType]) -> list[str]:
-    """Return the names of the functions that none of them mentions."""
+    """Return the names of the functions that no function among them mentions."""
     mentioned = {name for function in functions.values() for name in function.__code__.co_names}
     return [name for name in functions if name not in mentioned]

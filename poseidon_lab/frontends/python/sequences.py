@@ -30,7 +30,10 @@ from poseidon_lab.ir.values import Const, Operand, integer
 
 
 def as_stream(context: Context, value: PyValue) -> Stream:
-    """Return any sequence as a stream. This emits nothing until an item is asked for."""
+    """Return any sequence as a stream, which emits nothing until an item is asked for.
+
+    Any other value goes to `not_an_array`, which raises.
+    """
     if isinstance(value, Stream):
         return value
     if isinstance(value, tuple):
@@ -51,9 +54,9 @@ def as_stream(context: Context, value: PyValue) -> Stream:
 
 
 def not_an_array(context: Context, value: PyValue) -> NoReturn:
-    """Deal with a value that is used as a sequence and is none.
+    """Raise `Restart` or a LabError for a value that is used as a sequence and is none.
 
-    If it comes from an argument, that argument has one more axis than was assumed. Anything else is an error.
+    If the value is a number from an argument, lowering starts again with one more axis on that argument.
     """
     if isinstance(value, Scalar):
         too_few_axes(context, value.argument)
@@ -61,13 +64,19 @@ def not_an_array(context: Context, value: PyValue) -> NoReturn:
 
 
 def too_few_axes(context: Context, argument: str | None) -> NoReturn:
-    """Start again with one more axis on the argument whose element is indexed, or fail if there is none."""
+    """Start lowering again with one more axis on the argument, or refuse the kernel if that cannot be done.
+
+    A number has been indexed. `argument` is the argument that it comes from, or None.
+    """
     context.restart_with_more_axes(argument, 1)
     context.fail("expected an array or a tuple, but this is a number")
 
 
 def setter(context: Context, sequence: PyValue, name: str) -> Setter:
-    """Return what stores an item of the sequence. If it is a list that is not in memory yet, start again."""
+    """Return the function that stores an item of the sequence, or refuse a sequence that cannot be written.
+
+    For a list that is not in memory yet, lowering starts again.
+    """
     if isinstance(sequence, ListValue):
         context.restart_unless_in_memory(origin.site for origin in sequence.origins)
     if isinstance(sequence, ListSlice):
@@ -151,6 +160,7 @@ def _tuple_item(context: Context, items: tuple[PyValue, ...], index: Operand) ->
     if isinstance(index, Const):
         return items[int(index.value)]
     if items and all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items):
+        # Among tuples of one length, each field is chosen separately.
         return merged_sequence(items, [_tuple_item(context, field, index) for field in zip(*items)])
     if any(isinstance(item, ArrayRef | Stream) for item in items):
         return _chosen_row(context, items, index)
@@ -164,7 +174,10 @@ def _tuple_item(context: Context, items: tuple[PyValue, ...], index: Operand) ->
 
 
 def _table_lookup(context: Context, numbers: list[Scalar], index: Operand) -> Scalar | None:
-    """Load `numbers[index]` from a table. Return None unless all are constants that mean exactly their floats."""
+    """Load `numbers[index]` from a table, or return None if a table cannot hold the numbers.
+
+    Each must be a constant, and not one that stands for a real number other than its float, such as pi.
+    """
     constants = []
     for number in numbers:
         if not isinstance(number.operand, Const) or number.operand.exact:
@@ -199,24 +212,24 @@ def _chosen_column(context: Context, items: tuple[PyValue, ...], index: Operand)
 
 
 def _chosen_row(context: Context, items: tuple[PyValue, ...], index: Operand) -> Stream:
-    """Return `items[index]`, where each item is a sequence in memory of its own.
+    """Return `items[index]` for a run-time index, where the items are rows in separate blocks of memory.
 
     Pointers are not chosen at run time. So a load reads every row and selects one result, and a store writes every
-    row, giving those that were not chosen their old value.
+    row, with its old value if it was not chosen.
     """
     rows = [as_stream(context, item) for item in items]
     if any(row.length != rows[0].length for row in rows):
         context.fail("rows of different lengths need a constant index")
 
-    def item(column: Operand) -> PyValue:
-        return _tuple_item(context, tuple(row.item(column) for row in rows), index)
+    def item(index_in_row: Operand) -> PyValue:
+        return _tuple_item(context, tuple(row.item(index_in_row) for row in rows), index)
 
-    def put(column: Operand, value: PyValue) -> None:
+    def put(index_in_row: Operand, value: PyValue) -> None:
         for position, row in enumerate(rows):
             is_chosen = compare_integers(context, "eq", index, position)
-            old = as_scalar(context, row.item(column))
+            old = as_scalar(context, row.item(index_in_row))
             new = select(context, is_chosen, as_scalar(context, value), old)
-            setter(context, items[position], "this row")(column, new)
+            setter(context, items[position], "this row")(index_in_row, new)
 
     sources = tuple(source for row in rows for source in row.sources)
     return Stream(rows[0].length, item, put=put, sources=sources)

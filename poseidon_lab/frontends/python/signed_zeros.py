@@ -18,7 +18,7 @@ from poseidon_lab.ir.operators import COMPARISONS
 from poseidon_lab.ir.values import Const, Operand, Value
 
 ROUNDINGS = ("floor", "ceil", "trunc", "rint")
-# These give the same result for either zero.
+# These operators give the same result for either zero.
 _SIGN_BLIND = {
     *COMPARISONS,
     *("fabs", "hypot", "exp", "exp2", "cos", "cosh", "acos", "erfc", "log", "log2", "log10"),
@@ -31,7 +31,7 @@ _MAX_PROOF_DEPTH = 8
 
 
 def may_be_negative_zero(builder: Builder, whole: Operand) -> bool:
-    """Whether a float that holds an integer needs the correction, judging by the instructions that compute it."""
+    """Whether a float that holds an integer may be -0.0, judging by the instructions that compute it."""
     pending = [whole]
     visited: set[Value] = set()
     while pending:
@@ -59,11 +59,12 @@ def _may_introduce_negative_zero(builder: Builder, instr: Instr) -> bool:
 
 
 def without_needless_selections(function: Function, selections: Iterable[Value]) -> Function:
-    """Drop each of the selections that corrects nothing observable. Its last operand is the uncorrected value."""
+    """Return the function without those of the selections that correct nothing observable."""
     replacements = {}
     for selection in selections:
         if selection not in function.definition:
             continue
+        # The last operand of such a selection is the value that it corrects.
         uncorrected = function.definition[selection].args[-1]
         if _never_rounds_to_negative_zero(function, uncorrected) or not _sign_is_observed(
             function, selection
@@ -82,7 +83,11 @@ class _Flow(NamedTuple):
 
 
 def _sign_is_observed(function: Function, zero: Value) -> bool:
-    """Whether the value's sign, when it is zero, may reach a sensitive operand, or an output without a sum."""
+    """Whether the sign of the value, when it is zero, can be observed.
+
+    It can if it may reach an operand in `_SIGN_SENSITIVE`, or may be returned or stored without passing through a
+    sum.
+    """
     pending = [_Flow(zero, is_summed=False)]
     visited = set(pending)
     while pending:

@@ -12,7 +12,7 @@ from poseidon_lab.errors import LabError
 
 FunctionTree: TypeAlias = ast.FunctionDef | ast.Lambda
 
-# A kernel and its helpers come from a few files, and each is asked for once per function in it.
+# A kernel and its helpers come from a few files, and each file is asked for once per function in it.
 _PARSED_FILES_KEPT = 16
 
 
@@ -106,7 +106,7 @@ def subscript_assigned_names(tree: FunctionTree) -> set[str]:
 
 
 def signature_of(tree: FunctionTree) -> Signature:
-    """Return the function's parameters but for `**kwargs`. Each default is its unevaluated syntax tree."""
+    """Return the function's signature, leaving out `**kwargs`. Each default is its unevaluated syntax tree."""
     args = tree.args
     positional = [*args.posonlyargs, *args.args]
     required_count = len(positional) - len(args.defaults)

@@ -35,6 +35,26 @@ class Kind(IntEnum):
         return _IR_TYPES[self]
 
     @property
+    def is_held_as_integer(self) -> bool:
+        """Whether the IR holds it as a truth value or a 64-bit integer."""
+        return self <= Kind.INT
+
+    @property
+    def is_held_as_float(self) -> bool:
+        """Whether the IR holds it as a float, as it does a WHOLE too."""
+        return self > Kind.INT
+
+    @property
+    def is_integral(self) -> bool:
+        """Whether the user's code sees a bool or an int, however the IR holds it."""
+        return self <= Kind.WHOLE
+
+    @property
+    def is_float(self) -> bool:
+        """Whether the user's code sees a float."""
+        return self > Kind.WHOLE
+
+    @property
     def dtype(self) -> str:
         """NumPy's name for the type that holds a number of this kind."""
         return self.type.dtype.name
@@ -57,7 +77,7 @@ class Scalar:
 
     operand: Operand
     kind: Kind
-    # These are the arguments that, were they integers, would make this value one.
+    # These are the arguments that, were they integers, would make this value an integer.
     origins: frozenset[str] = frozenset()
     # This is the argument that the value is, or is an element of.
     argument: str | None = None
@@ -69,7 +89,7 @@ class Scalar:
     @property
     def constant(self) -> Any:
         """Its value if it is an integer or a truth value that is known at compile time, and otherwise None."""
-        if isinstance(self.operand, Const) and self.kind <= Kind.INT:
+        if isinstance(self.operand, Const) and self.kind.is_held_as_integer:
             return self.operand.value
         return None
 
@@ -138,6 +158,7 @@ class ItemType:
 
     @staticmethod
     def of(value: Scalar) -> "ItemType":
+        """Return the type of a list's position at which only this number is stored."""
         operand = value.operand
         if isinstance(operand, Const) and value.kind < Kind.SINGLE:
             fits_single = round_to(float(operand.value), F32) == operand.value
@@ -146,7 +167,7 @@ class ItemType:
         return ItemType(value.kind, needs_double=not fits_single, dtype=value.dtype)
 
     def joined(self, other: "ItemType | None") -> "ItemType":
-        """Return the narrowest type that holds the numbers of both without rounding."""
+        """Return the narrowest type that holds the numbers of both types without rounding. `other` may be missing."""
         if other is None:
             return self
         kind = max(self.kind, other.kind)
@@ -159,9 +180,9 @@ class ItemType:
 
 @dataclass(eq=False)
 class ListType:
-    """The types of all that is ever stored in a list in memory, whose items may differ as an array's cannot.
+    """The types of all that is ever stored in a list in memory. Unlike an array's, its items may differ in type.
 
-    The position None stands for any that is not known until run time.
+    The position None stands for any position that is not known until run time.
     """
 
     by_position: dict[int | None, ItemType] = field(default_factory=dict)
@@ -175,7 +196,7 @@ class ListType:
         return self.by_position[position].joined(self.by_position.get(None))
 
     def widen(self, position: int | None, stored: ItemType) -> bool:
-        """Take in a store at the position, and return whether the position's type has changed."""
+        """Widen the position's type and the overall type to hold `stored`, and return whether the former changed."""
         old = self.by_position.get(position)
         new = stored.joined(old)
         self.by_position[position] = new
@@ -238,7 +259,7 @@ class Stream:
 
 @dataclass(frozen=True)
 class ListSlice(Stream):
-    """A slice of a list in memory, which stands for a copy. `site` is the expression that takes it."""
+    """A view that stands for the copy which slicing a list in memory makes. `site` is the slicing expression."""
 
     site: ast.AST | None = None
 
@@ -253,7 +274,10 @@ class ListOrigin:
 
 
 class ListValue(tuple[PyValue, ...]):
-    """A list whose elements are never written. It has several origins where paths with other lists meet."""
+    """A list whose elements are never written.
+
+    `origins` says which lists it may be. There are several after a join of paths that hold different lists.
+    """
 
     origins: set[ListOrigin]
 

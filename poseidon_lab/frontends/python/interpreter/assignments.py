@@ -51,7 +51,7 @@ def assign(frame: Frame, target: ast.expr, value: PyValue) -> None:
 
 
 def bind(frame: Frame, name: str, value: PyValue) -> None:
-    """Assign the value to a variable, and name it so in the IR if it has no name there yet."""
+    """Assign the value to a variable, and give the variable's name to its IR value if that has no name yet."""
     frame.variables[name] = value
     element = columns.element(frame.variables, value)
     if isinstance(element, Scalar):
@@ -72,13 +72,17 @@ def lower_assignment(frame: Frame, node: ast.Assign) -> None:
 
 
 def assign_expression(frame: Frame, targets: Sequence[ast.expr], source: ast.expr) -> None:
-    """Evaluate the source once, and assign it to each of the targets."""
+    """Evaluate the source once, and assign it to each of the targets.
+
+    A new list that the function will write is put in memory, and an iterator is wrapped for its single use.
+    """
     earlier_lists = frame.context.lists.count
     value = frame.evaluate(source)
     builtin = _called_builtin(frame, source)
     is_new_list = isinstance(source, ast.List | ast.ListComp | ast.BinOp) or builtin == "list"
     will_be_written = not frame.subscript_assigned.isdisjoint(assigned_names(targets))
-    # Seeing a write coming saves a restart, and lets a list of rows be one array that run-time indices address.
+    # Putting the list in memory before it is written saves a restart. It also lets a list of rows be one array,
+    # which run-time indices can address.
     if (
         isinstance(value, ListValue)
         and is_new_list
@@ -104,7 +108,10 @@ def _called_builtin(frame: Frame, node: ast.expr) -> str | None:
 
 
 def _write_product(frame: Frame, target: ast.expr, product: ast.BinOp, update: str | None) -> None:
-    """Lower `C[:] = A @ B` or `C += A @ B` straight into C, which needs no temporary matrix."""
+    """Lower `C[:] = A @ B` or `C += A @ B` straight into C, which needs no temporary matrix.
+
+    `update` is "add" for `+=`, "sub" for `-=`, and None for a plain assignment.
+    """
     if isinstance(target, ast.Subscript) and ast.unparse(target.slice) in _WHOLE_SLICES:
         target = target.value
     left = frame.evaluate(product.left)
@@ -120,7 +127,8 @@ def lower_augmented_assignment(frame: Frame, node: ast.AugAssign) -> None:
         case ast.AugAssign(op=ast.Add() | ast.Sub(), value=ast.BinOp(op=ast.MatMult()) as product):
             _write_product(frame, target, product, update=BINARY_OPERATORS[type(node.op)])
             return
-    # Python evaluates a subscript's container and indices once. Without effects, twice does no harm.
+    # Python evaluates a subscript's container and indices once. If they have no side effects,
+    # evaluating them twice does no harm.
     place = None
     if isinstance(target, ast.Subscript) and frame.may_have_effects(node):
         place = _evaluate_place(frame, target)
@@ -129,7 +137,7 @@ def lower_augmented_assignment(frame: Frame, node: ast.AugAssign) -> None:
         old = frame.evaluate(target)
     new = _operate_in_place(context, node, old, frame.evaluate(node.value))
     if isinstance(target, ast.Subscript) and (new is old or isinstance(old, ListValue)):
-        # The container still holds the same object.
+        # The item was changed in place, so nothing needs storing in its container.
         return
     if place:
         _store(context, place, new)
@@ -139,7 +147,8 @@ def lower_augmented_assignment(frame: Frame, node: ast.AugAssign) -> None:
 
 def _operate_in_place(context: Context, node: ast.AugAssign, old: PyValue, operand: PyValue) -> PyValue:
     """Apply the statement's operator and return the result. A list or an array changes under all its names."""
-    if lists.is_list(old) and not isinstance(old, ListValue):
+    is_list_in_memory = lists.is_list(old) and not isinstance(old, ListValue)
+    if is_list_in_memory:
         context.fail("a list whose elements are written cannot change its length; write u = u + [...]")
     if isinstance(old, ListValue) and isinstance(node.op, ast.Add):
         if not lists.is_list_or_tuple(operand):

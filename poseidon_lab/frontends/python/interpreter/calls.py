@@ -17,11 +17,14 @@ from poseidon_lab.ir.strictness import mark_strict
 
 
 def lower_call(frame: Frame, node: ast.Call) -> PyValue:
-    """Lower a call. `lab.strict` and the reductions get the syntax of their arguments, and all else the values."""
+    """Lower a call of `.copy()`, of a library function, or of one of the user's functions.
+
+    `lab.strict` and the reductions get their arguments as syntax. Every other callee gets them evaluated.
+    """
     context = frame.context
     match node:
-        case ast.Call(ast.Attribute(original, "copy"), args=[], keywords=[]):
-            return _copy(context, frame.evaluate(original))
+        case ast.Call(ast.Attribute(sequence, "copy"), args=[], keywords=[]):
+            return _copy(context, frame.evaluate(sequence))
     function = frame.evaluate(node.func)
     if function == LAB_STRICT:
         return _strict(frame, node)
@@ -51,15 +54,15 @@ def evaluate_all(frame: Frame, nodes: Sequence[ast.expr]) -> list[PyValue]:
     return values
 
 
-def _copy(context: Context, original: PyValue) -> PyValue:
-    """Lower `original.copy()` for a list or an array."""
-    if lists.is_list(original):
-        return indexing.sliced(context, original, slice(None))
-    return arrays.copy(context, original, kind=None)
+def _copy(context: Context, sequence: PyValue) -> PyValue:
+    """Lower `sequence.copy()` for a list or an array."""
+    if lists.is_list(sequence):
+        return indexing.sliced(context, sequence, slice(None))
+    return arrays.copy(context, sequence, kind=None)
 
 
 def _strict(frame: Frame, node: ast.Call) -> PyValue:
-    """Lower `lab.strict(e)`: flag the operations in `e`, and the earlier ones that its value is computed from."""
+    """Lower `lab.strict(e)`: flag as strict the operations in `e`, and all that its value is computed from."""
     if len(node.args) != 1 or node.keywords:
         frame.context.fail("lab.strict takes one expression")
     with frame.builder.flagged(STRICT):

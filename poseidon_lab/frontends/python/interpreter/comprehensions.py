@@ -1,6 +1,6 @@
 """List comprehensions and generator expressions, which are unrolled into their items.
 
-One that is the argument of `sum` or its kin is lowered as a loop instead. See `reductions`.
+The argument of `sum`, `math.prod`, `max` or `min` is lowered as a loop instead. See `reductions`.
 """
 
 import ast
@@ -21,14 +21,14 @@ def lower_comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> 
 
 
 def _unroll(frame: Frame, element: ast.expr, clauses: Sequence[ast.comprehension]) -> list[PyValue]:
-    """Return the values of `element` for every pass through the nested `for` clauses."""
+    """Return the values of `element` for every iteration of the nested `for` clauses."""
     if not clauses:
         frame.builder.check_size()
         return [frame.evaluate(element)]
     clause, *inner_clauses = clauses
     iterable = frame.evaluate(clause.iter)
     items = sequences.unpack(frame.context, iterable)
-    # A function that the comprehension calls may write the items in memory that are still to come.
+    # A function that the comprehension calls may overwrite later items in memory, so those are loaded anew.
     has_effects = any(map(frame.may_have_effects, [element, *clause.ifs, *inner_clauses]))
     must_reload = has_effects and not isinstance(iterable, tuple)
     values = []

@@ -12,7 +12,7 @@ from poseidon_lab.frontends.python.merging import Edge, join
 from poseidon_lab.frontends.python.values import Kind, PyValue, Scalar, Unusable, bool_scalar
 from poseidon_lab.ir.values import Const, Operand
 
-# Evaluating these costs next to nothing and cannot fail, so they need no branch around them.
+# Evaluating these nodes costs next to nothing and cannot fail, so they need no branch around them.
 _SPECULATABLE = (ast.Name, ast.Constant, ast.Compare, ast.BoolOp, ast.cmpop, ast.boolop, ast.Load)
 # This hidden variable carries the value of a conditional expression through the join of its arms.
 _ARM_VALUE = "<value>"
@@ -56,10 +56,10 @@ def lower_boolean_chain(frame: Frame, op: ast.boolop, operands: Sequence[ast.exp
 def short_circuit(
     frame: Frame, op: ast.boolop, first: PyValue, rest: Callable[[], PyValue], rest_syntax: Sequence[ast.expr]
 ) -> PyValue:
-    """Lower `first and rest()` or `first or rest()`. `rest_syntax` is what `rest` evaluates."""
+    """Lower `first and rest()` or `first or rest()`. `rest_syntax` is the syntax that `rest` evaluates."""
     condition = truth(frame.context, first)
     if isinstance(first, Scalar) and first.kind is Kind.BOOL and not isinstance(condition, Const):
-        # Where a truth value is the result, it is known: `or` stops at True, and `and` at False.
+        # On the path where `first` is the result, its value is known: `or` stops at True, and `and` at False.
         first = bool_scalar(isinstance(op, ast.Or), first.dtype)
     if isinstance(op, ast.And):
         return _choose(frame, condition, rest, lambda: first, arm_syntax=rest_syntax)
@@ -74,7 +74,10 @@ def _choose(
     *,
     arm_syntax: Sequence[ast.expr],
 ) -> PyValue:
-    """Return the value of one arm or the other: by a selection if both are cheap numbers, and else by a branch."""
+    """Return the value of one arm or the other: by a selection if both are cheap numbers, and else by a branch.
+
+    `arm_syntax` is the syntax that the arms evaluate, which tells whether they are cheap.
+    """
     if isinstance(condition, Const):
         return if_true() if condition.value else if_false()
     if all(map(_is_speculatable, arm_syntax)):

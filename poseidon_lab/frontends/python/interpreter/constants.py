@@ -1,4 +1,4 @@
-"""Literals, and the values that a snapshot holds, as abstract values."""
+"""Literals, and the values that a function takes from outside (see `capture`), as abstract values."""
 
 from dataclasses import replace
 
@@ -17,7 +17,10 @@ from poseidon_lab.ir.values import Const
 
 
 def lower_constant(context: Context, value: object, name: str) -> PyValue:
-    """Return the abstract value for a Python object. `name` is how the source spells it."""
+    """Return the abstract value for a Python object, or refuse an object that a kernel cannot use.
+
+    An array is emitted as a table. `name` is how the source spells the object.
+    """
     if number := _as_number(value):
         return number
     if isinstance(value, np.ndarray):
@@ -55,7 +58,7 @@ def _as_number(value: object) -> Scalar | None:
 
 
 def _numpy_number(value: np.generic) -> Scalar:
-    """Return the constant with its dtype, unless it is an integer so large that it is held as a float."""
+    """Return the constant for a NumPy scalar. It keeps its dtype, unless it is an integer beyond 64 bits."""
     number = _as_number(value.item())
     assert number is not None
     if number.kind is Kind.WHOLE:

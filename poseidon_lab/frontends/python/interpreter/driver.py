@@ -16,7 +16,8 @@ from poseidon_lab.frontends.python.values import PyValue, Variables
 def interpret(context: Context, source: Captured, arguments: Variables) -> PyValue:
     """Emit the body of the kernel, and return the value that it returns.
 
-    Its frame stays on the context's stack, since the returned value may refer to its hidden variables.
+    The kernel's frame stays on the context's stack, since a returned whole array has its element among that
+    frame's variables.
     """
     frame = _DispatchingFrame(context, source, arguments)
     context.frames.append(frame)

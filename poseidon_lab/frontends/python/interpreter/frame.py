@@ -43,7 +43,7 @@ class LoopJumps:
 
 
 class Frame(Activation, ABC):
-    """One call of a function: its variables at the point being lowered, and the jumps that are pending."""
+    """One call of a function: its present variables, and the jumps that are pending."""
 
     def __init__(self, context: Context, source: Captured, variables: Variables) -> None:
         super().__init__(variables, entry=context.builder.current)
@@ -54,7 +54,7 @@ class Frame(Activation, ABC):
         self.is_reachable = True
         self.returns: list[Edge] = []
         self.variables_at_returns: list[Variables] = []
-        # These are the loops and the comprehensions around the point being lowered, the innermost last.
+        # These are the loops and the comprehensions around the code being lowered, the innermost last.
         self.loops: list[LoopJumps] = []
         self.scopes: list[Scope] = []
         # These are the variables `u` for which the function has an assignment to `u[i]`.
@@ -69,7 +69,7 @@ class Frame(Activation, ABC):
         """Emit the statements, up to the first that cannot be reached."""
 
     def new_frame(self, source: Captured, variables: Variables) -> "Frame":
-        """Return a frame for a call that begins at the point being lowered."""
+        """Return a frame for a call that begins in the current block."""
         return type(self)(self.context, source, variables)
 
     def condition(self, node: ast.expr) -> Operand:
@@ -83,7 +83,10 @@ class Frame(Activation, ABC):
         self.is_reachable = False
 
     def leave_function(self, result: PyValue) -> None:
-        """End the current path by returning the result, which is UNBOUND on a path that raises an exception."""
+        """End the current path with a return, by adding its edge to `returns`.
+
+        `result` is UNBOUND on a path that raises an exception.
+        """
         if result is not UNBOUND:
             self.variables_at_returns.append(self.variables)
         if self.is_reachable:
@@ -93,13 +96,16 @@ class Frame(Activation, ABC):
         self.is_reachable = False
 
     def arrive(self, edges: Sequence[Edge]) -> None:
-        """Go on from where the edges meet. If there are none, what follows cannot be reached."""
+        """Join the edges, and continue in their block with their merged variables.
+
+        If there are no edges, what follows cannot be reached.
+        """
         self.variables = dict(join(self.context, edges)) if edges else {}
         self.is_reachable = bool(edges)
 
     @contextmanager
     def comprehension_scope(self, clauses: Sequence[ast.comprehension]) -> Iterator[None]:
-        """Keep the targets of the clauses, which are assigned inside the block, from leaking out of it."""
+        """Run a `with` block in which the clauses' targets are assigned, and restore the outer variables after it."""
         names = assigned_names([clause.target for clause in clauses])
         scope = Scope(names, hidden=self._values_of(names))
         self.scopes.append(scope)

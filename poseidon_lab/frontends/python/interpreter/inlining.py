@@ -12,7 +12,7 @@ from poseidon_lab.frontends.python.merging import join
 from poseidon_lab.frontends.python.syntax import FunctionTree, signature_of, subscript_assigned_names
 from poseidon_lab.frontends.python.values import UNBOUND, PyValue, Unusable, Variables
 
-# A closure can be passed to itself, which no snapshot shows. Calls nested deeper than this are taken for such
+# A closure can be passed to itself, which `capture` cannot see. Calls nested deeper than this are taken for such
 # recursion, long before Python's stack runs out.
 _MAX_CALL_DEPTH = 64
 _DEPENDS_ON_RETURN = Unusable("it depends on which return its function took")
@@ -20,7 +20,10 @@ _DEPENDS_ON_RETURN = Unusable("it depends on which return its function took")
 
 @dataclass(frozen=True, eq=False)
 class Closure:
-    """A function defined inside another. Its defaults are fixed then, and it reads the rest when it is called."""
+    """A function that is defined inside another.
+
+    Its defaults are evaluated where it is defined, and the enclosing variables are read when it is called.
+    """
 
     tree: FunctionTree
     defining_frame: Frame
@@ -31,11 +34,11 @@ class Closure:
     def visible_variables(self) -> Variables:
         """Return the variables of the defining function, as the closure would see them if it were called."""
         variables = dict(self.defining_frame.variables)
-        # It does not see the targets of a comprehension that only calls it.
+        # The closure does not see the targets of a comprehension that calls it but does not define it.
         for scope in reversed(self.defining_frame.scopes):
             if scope not in self.scopes:
                 variables = scope.outside(variables)
-        # It does see those of its own comprehensions, even after they have ended.
+        # It does see the targets of the comprehensions that define it, even after they have ended.
         for scope in self.scopes:
             variables |= scope.final
         return variables
@@ -63,6 +66,7 @@ def inline_call(
     else:
         source = function
         variables = {}
+    # The callee may update whole arrays in place, so their elements are passed in, and taken back below.
     variables |= columns.elements(caller.variables)
     variables |= _bind_arguments(caller, function, args, keywords)
     callee = caller.new_frame(source, variables)
@@ -120,7 +124,7 @@ def run_function(frame: Frame, tree: FunctionTree) -> PyValue:
 
 
 def _common_variables(at_returns: Sequence[Variables]) -> Variables:
-    """Return the variables of a function that has returned. Those that differ among its returns are unusable."""
+    """Return the variables of a function that has returned. One whose value differs among the returns is unusable."""
     common = {}
     for variables in at_returns:
         for name, value in variables.items():

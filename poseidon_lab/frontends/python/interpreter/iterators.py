@@ -1,8 +1,8 @@
 """Variables that hold an iterator: a generator, or the result of zip, enumerate or reversed.
 
 Python computes an iterator's items when it is used, and only once. Lowering treats it as a sequence, and computes
-a generator's items where it is made. The two agree if it is used once, and before anything that it reads has
-changed, so every other use is refused.
+a generator's items where the generator is made. Python and lowering agree if the iterator is used once, and before
+anything that it reads has changed, so every other use is refused.
 """
 
 import ast
@@ -29,7 +29,7 @@ class HeldIterator:
 
 
 def hold(frame: Frame, node: ast.expr, items: PyValue) -> HeldIterator:
-    """Return the value for a variable that is assigned the iterator `node`, which has evaluated to `items`."""
+    """Return the `HeldIterator` that a variable gets when it is assigned the iterator `node`, with these items."""
     inputs = {}
     if isinstance(node, ast.GeneratorExp):
         free_names = mentioned_names(node) - set(assigned_names([node]))
@@ -38,7 +38,11 @@ def hold(frame: Frame, node: ast.expr, items: PyValue) -> HeldIterator:
 
 
 def consume(frame: Frame, name: str, iterator: HeldIterator) -> PyValue:
-    """Return the items of the iterator in the variable `name`, and mark that variable as used up."""
+    """Return the items of the iterator in the variable `name`, and mark that variable as used up.
+
+    The use is refused if it is in a loop that the iterator was made outside of, or if the iterator's inputs have
+    changed.
+    """
     context = frame.context
     if _loop_depth(context) > iterator.loop_depth:
         context.fail(f"{name} is an iterator, which the loop's first pass uses up; make it a list")
@@ -52,7 +56,7 @@ def consume(frame: Frame, name: str, iterator: HeldIterator) -> PyValue:
 
 
 def _loop_depth(context: Context) -> int:
-    """Return how many run-time loops, in all the calls, enclose the point being lowered."""
+    """Return how many run-time loops, in all the calls, enclose the code being lowered."""
     return sum(frame.loop_depth for frame in context.frames)
 
 

@@ -1,8 +1,10 @@
 """The phis at the head of a run-time loop.
 
-They have to be emitted before the body, but only the body shows their types: after `total = 0`, a loop may add
+The phis have to be emitted before the body, but only the body shows their types: after `total = 0`, a loop may add
 floats to it. So a pass assumes the layouts that earlier passes have learned, and checks them at the end of the
 body. If a variable has outgrown its layout, lowering starts again with a wider one.
+
+A variable's "layout" says which phis it needs, and of which kinds. See `layouts`.
 """
 
 from collections.abc import Sequence
@@ -44,7 +46,7 @@ def open_header(frame: Frame, assigned: Sequence[str]) -> LoopHeader:
     initial = {name: _initial_value(frame, name) for name in assigned}
     learned_layouts = context.next_loop_layouts()
     _widen_to_hold(learned_layouts, initial)
-    # Any column may be updated in the loop. The phis of those that are not go away as trivial.
+    # Any column may be updated in the loop. The phis of a column that is not updated are later removed as trivial.
     elements = columns.elements(frame.variables)
     layouts = learned_layouts | {name: element.kind for name, element in elements.items()}
     starts = initial | elements
@@ -70,13 +72,13 @@ def open_header(frame: Frame, assigned: Sequence[str]) -> LoopHeader:
 
 
 def _initial_value(frame: Frame, name: str) -> PyValue:
-    """Return a variable's value before a loop. One that is unusable counts as not assigned."""
+    """Return a variable's value before a loop, or UNBOUND if it is not assigned or is unusable."""
     value = frame.variables.get(name, UNBOUND)
     return UNBOUND if isinstance(value, Unusable) else value
 
 
 def _widen_to_hold(layouts: dict[str, Layout], initial: Variables) -> None:
-    """Make the layouts hold the initial values, which an outer loop may have widened since an earlier pass."""
+    """Widen `layouts` in place to hold the initial values, which may be wider than in an earlier pass."""
     for name, value in initial.items():
         values = [value]
         if name in layouts:
@@ -102,7 +104,10 @@ def close_loop(frame: Frame, header: LoopHeader) -> None:
 
 
 def _restart_if_layouts_widen(frame: Frame, header: LoopHeader) -> None:
-    """Start again with wider phis if the loop's variables, at the end of its body, no longer fit their layouts."""
+    """Start again with wider phis if the loop's variables, at the end of its body, no longer fit their layouts.
+
+    A variable that no layout can hold, such as one that is rebound to another array, is refused.
+    """
     layouts = header.learned_layouts
     assumed = dict(layouts)
     for name, start in header.initial.items():
@@ -130,7 +135,10 @@ def _carry_aliases(context: Context, at_header: PyValue, at_end: PyValue, first_
 
 
 def invalidate_extended_lists(header: LoopHeader, at_end: Variables, exit_edge: Edge) -> None:
-    """Make a variable unusable after the loop if the body changed it through an alias, since it has no phis."""
+    """Make unusable, on the loop's exit edge, each list that the body has extended under another name.
+
+    The loop does not assign such a variable, so it has no phis that could carry the change.
+    """
     for name, value in header.variables.items():
         if name not in header.initial and isinstance(value, tuple) and at_end.get(name) is not value:
             exit_edge.variables[name] = _EXTENDED_IN_LOOP

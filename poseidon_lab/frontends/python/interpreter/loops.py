@@ -43,7 +43,7 @@ def lower_for(frame: Frame, loop: ForLoop) -> None:
 
 def _unroll(frame: Frame, loop: ForLoop, items: tuple[PyValue, ...], jumps: LoopJumps) -> None:
     """Emit the body once for each item."""
-    # As a hidden variable the list is rebound with its other aliases, which shows if the body extends it.
+    # Extending a list rebinds every variable that holds it. So this hidden variable shows if the body does that.
     alias = f"<sequence {len(frame.loops)}>"
     frame.variables[alias] = items
     for item in items:
@@ -64,6 +64,7 @@ def _emit_counted_loop(frame: Frame, loop: ForLoop, items: Stream, jumps: LoopJu
     """Emit a run-time loop in which a hidden variable counts through the positions of the items."""
     builder = frame.builder
     counter = f"<counter {len(frame.loops)}>"
+    # All the iterations are counted at once against the kernel's limit on steps.
     builder.tick(items.length)
     frame.variables[counter] = int_scalar(0)
 
@@ -89,7 +90,10 @@ def _emit_counted_loop(frame: Frame, loop: ForLoop, items: Stream, jumps: LoopJu
 
 
 def lower_while(frame: Frame, node: ast.While) -> None:
-    """Emit the loop with its `else` block. Each iteration spends steps, so an endless loop is stopped."""
+    """Emit the loop with its `else` block.
+
+    Each iteration counts against the kernel's limit on steps, so that an endless loop is stopped.
+    """
     jumps = LoopJumps()
 
     def iteration() -> None:
@@ -103,7 +107,7 @@ def lower_while(frame: Frame, node: ast.While) -> None:
 def _emit_loop(
     frame: Frame, assigned: Sequence[str], test: Callable[[], Operand], iteration: Callable[[], None]
 ) -> None:
-    """Emit `while test(): iteration()`, and go on from where the test has failed."""
+    """Emit `while test(): iteration()`, and continue in the block that is reached when the test fails."""
     header = loop_headers.open_header(frame, assigned)
     condition = test()
     exits = []
@@ -122,7 +126,7 @@ def _emit_loop(
 
 
 def _run_body(frame: Frame, jumps: LoopJumps, body: Callable[[], None]) -> None:
-    """Emit one iteration's body, and go on from where its end meets its `continue` statements."""
+    """Emit one iteration's body, and join its end with the edges from its `continue` statements."""
     frame.loops.append(jumps)
     body()
     frame.loops.pop()
@@ -132,7 +136,7 @@ def _run_body(frame: Frame, jumps: LoopJumps, body: Callable[[], None]) -> None:
 
 
 def _finish_loop(frame: Frame, jumps: LoopJumps, orelse: Sequence[ast.stmt]) -> None:
-    """Emit the loop's `else` block, and go on from where its end meets the `break` statements."""
+    """Emit the loop's `else` block, and join its end with the edges from the `break` statements."""
     frame.execute(orelse)
     ends: list[Edge] = []
     frame.leave(ends)

@@ -40,7 +40,7 @@ COMPARISON_OPERATORS = {
 
 
 def lower_sign(context: Context, op: ast.unaryop, operand: PyValue) -> PyValue:
-    """Lower `-operand` or `+operand`. Even the plus makes a new array of an array."""
+    """Lower `-operand` or `+operand`. On a whole array, even the plus makes a new array."""
 
     def apply(element: PyValue) -> Scalar:
         number = as_scalar(context, element)

@@ -18,7 +18,7 @@ from poseidon_lab.frontends.python.interpreter.operators import lower_on_numbers
 from poseidon_lab.frontends.python.logic import beats, logical_not, select
 from poseidon_lab.frontends.python.promotion import as_scalar
 from poseidon_lab.frontends.python.syntax import assigned_names, mentioned_names
-from poseidon_lab.frontends.python.values import Kind, PyValue, Scalar, bool_scalar, float_scalar, int_scalar
+from poseidon_lab.frontends.python.values import PyValue, Scalar, bool_scalar, float_scalar, int_scalar
 
 REDUCTIONS = ("sum", "prod", "max", "min")
 
@@ -34,7 +34,7 @@ def lower_reduction(frame: Frame, name: str, sequence: ast.expr, start: ast.expr
 
 
 def _extremum(frame: Frame, name: str, sequence: ast.expr) -> Scalar:
-    """Lower `max` or `min` as Python computes it: the first item stands until one beats it, and none beats a NaN.
+    """Lower `max` or `min` as Python does: keep the first item until a later one beats it. Nothing beats a NaN.
 
     For an empty sequence of floats the result is an infinity, and for one of integers the kernel stops.
     """
@@ -47,13 +47,14 @@ def _extremum(frame: Frame, name: str, sequence: ast.expr) -> Scalar:
             return number, bool_scalar(False)
         replaces_best = beats(context, name, number, best)
         if is_empty.constant is None:
+            # Whether this is the first item is known only at run time.
             replaces_best = binary(context, "or", is_empty, replaces_best)
         return select(context, replaces_best.operand, number, best), bool_scalar(False)
 
     # The first value of `best` is never used. As a truth value, it leaves the kind of the result to the items.
     unused_best = bool_scalar(False)
     best, is_empty = _fold(frame, sequence, (unused_best, bool_scalar(True)), step)
-    if best.kind > Kind.INT or is_empty.constant:
+    if best.kind.is_held_as_float or is_empty.constant:
         identity = float_scalar(-math.inf if name == "max" else math.inf)
         return select(context, is_empty.operand, identity, best)
     context.check(logical_not(context, is_empty.operand), f"{name} of an empty sequence")
@@ -69,6 +70,7 @@ def _fold(
         element = sequence.elt
         clauses = sequence.generators
     else:
+        # Any other sequence is treated as `(item for item in sequence)`.
         element = ast.copy_location(ast.Name(f"{total}_item", ast.Store()), sequence)
         clauses = [ast.comprehension(target=element, iter=sequence, ifs=[], is_async=0)]
     walrus_targets = [part.target for part in ast.walk(sequence) if isinstance(part, ast.NamedExpr)]

@@ -12,7 +12,10 @@ from poseidon_lab.frontends.python.values import UNBOUND, ArrayRef, PyValue, Sca
 
 
 def lower_reference(frame: Frame, node: ast.Name | ast.Attribute) -> PyValue:
-    """Return the value of a name or an attribute. It comes from the snapshot, unless a variable hides that."""
+    """Return the value of a name or an attribute: a local variable's, or one captured from outside the function.
+
+    Reading a variable that holds an iterator uses the iterator up, and reading an unusable variable is refused.
+    """
     path = dotted_name(node) or ""
     root = path.partition(".")[0]
     if path in frame.source.free and root not in frame.variables:
@@ -43,7 +46,7 @@ def _array_attribute(frame: Frame, node: ast.Attribute) -> PyValue:
 
 
 def infer_rank_from_shape(frame: Frame, node: ast.expr, length: int) -> None:
-    """Take in that `node` has at least `length` items. If it is an argument's `.shape`, that may need more axes."""
+    """Start lowering again with one more axis if `node` is an argument's `.shape` with fewer than `length` items."""
     if isinstance(node, ast.Attribute) and node.attr == "shape":
         array = frame.evaluate(node.value)
         if isinstance(array, ArrayRef) and array.argument and len(array.shape) < length:
@@ -52,13 +55,13 @@ def infer_rank_from_shape(frame: Frame, node: ast.expr, length: int) -> None:
 
 def lower_subscript(frame: Frame, node: ast.Subscript) -> PyValue:
     """Lower `container[indices]` for a sequence, or for a constant dict with a constant key."""
-    # Python evaluates the container before the indices. Where no effect can tell, the indices come first here.
-    # That shows only in the order of the instructions, by which the kernel's operations are numbered.
+    # Python evaluates the container before the indices. Without side effects, the indices come first here.
+    # The difference shows only in the order of the instructions, by which the kernel's operations are numbered.
     keeps_pythons_order = frame.may_have_effects(node)
     container = frame.evaluate(node.value) if keeps_pythons_order else None
     indices = lower_indices(frame, node.slice)
     constant_index = indices[0].constant if isinstance(indices[0], Scalar) else None
-    infer_rank_from_shape(frame, node.value, (constant_index or 0) + 1)
+    infer_rank_from_shape(frame, node.value, length=(constant_index or 0) + 1)
     if not keeps_pythons_order:
         container = frame.evaluate(node.value)
     if isinstance(container, dict):
@@ -71,6 +74,7 @@ def lower_subscript(frame: Frame, node: ast.Subscript) -> PyValue:
     def get_item(*index_elements: PyValue) -> PyValue:
         return indexing.get_item(frame.context, container, index_elements, name)
 
+    # An index may be a whole array, and then so is the result.
     return columns.elementwise(frame.context, get_item, *indices)
 
 

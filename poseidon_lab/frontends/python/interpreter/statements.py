@@ -58,7 +58,7 @@ def lower_statement(frame: Frame, node: ast.stmt) -> None:
         case ast.Expr():
             frame.evaluate(node.value)
         case ast.Pass() | ast.AnnAssign() | ast.Import() | ast.ImportFrom():
-            # What an import binds is in the snapshot already.
+            # `capture` has run the imports already, and an annotation without a value does nothing.
             pass
         case _:
             context.fail(
