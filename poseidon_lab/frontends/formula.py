@@ -26,7 +26,7 @@ _OPERATOR_NAMES: dict[type, str] = {
     **{ast.And: "and", ast.Or: "or"},
 }
 _CONSTANTS = {"pi": Expr("PI"), "e": Expr("E"), "inf": Expr("INFINITY"), "nan": Expr("NAN")}
-# An input may be called `where` too, but no `name =` follows that one.
+# An input may be called `where` too, so the keyword is told by the `name =` that follows it.
 _WHERE = re.compile(r" where (?=\w+ ?=(?!=))")
 _VECTOR_ELEMENT = re.compile(r"\w+\[-?\d+\]")
 
@@ -62,8 +62,12 @@ def is_infix(source: Any) -> bool:
 
 
 def _from_function(body: Function, reader: "_Reader") -> Expr:
-    """Return the function's one result as an expression. Only the inputs that it uses are looked up."""
-    results = body.blocks[-1].instrs[-1].args
+    """Return the function's one result as an expression, or raise a LabError if it cannot be one.
+
+    Only the inputs that the result uses are looked up.
+    """
+    final_return = body.blocks[-1].instrs[-1]
+    results = final_return.args
     expr = Raiser(body, _input_variables(body)).get(results[0]) if len(results) == 1 else None
     if expr is None:
         raise LabError(
@@ -74,7 +78,10 @@ def _from_function(body: Function, reader: "_Reader") -> Expr:
 
 
 def _input_variables(body: Function) -> dict[Value, Expr]:
-    """Return a variable for each scalar argument and each fixed element of a vector, named as text would name it."""
+    """Return a variable for each scalar argument, and for each element of a read-only vector at a constant index.
+
+    Each is named as a formula would spell it, such as `x` or `w[0]`.
+    """
     inputs = {param.value: var(param.name) for param in body.params if not param.rank}
     vectors = {param.value: param.name for param in body.params if param.rank == 1 and not param.written}
     for instr in body.instructions():
@@ -129,7 +136,7 @@ class _Reader:
             ) from None
 
     def _read_definitions(self, text: str) -> None:
-        """Read `name = value; name = value`, in which each value may use the names before it."""
+        """Record the definitions `name = value; name = value`, in which each value may use the names before it."""
         for definition in text.split(";"):
             if definition.strip():
                 name, _, value = definition.partition("=")
@@ -155,7 +162,7 @@ class _Reader:
         return self._number(node)
 
     def _number(self, node: ast.expr) -> Expr:
-        """Translate syntax that must have a number as its value."""
+        """Translate syntax whose value must be a number, or raise a LabError if a formula cannot have it."""
         match node:
             case ast.Constant(int() | float() as value):
                 return num(value)
@@ -186,7 +193,7 @@ class _Reader:
         )
 
     def _condition(self, node: ast.expr) -> Expr:
-        """Translate syntax that must have a truth value."""
+        """Translate syntax whose value must be a truth value, or raise a LabError if it is none."""
         match node:
             case ast.Name(name) if name in self._definitions and self._definitions[name].op in CONDITIONS:
                 return self._definitions[name]

@@ -99,12 +99,13 @@ def _from_text(text: str, name: str | None, precision: Type) -> Kernel:
         return _from_fpcore(text, "<text>", name)
     if text.endswith(_SUFFIXES) and "\n" not in text:
         return load(text, name)
-    # Each text gets a file name of its own, since Python finds a function's source by that name.
+    # Each text gets a distinct file name, since Python finds a function's source by that name.
     digest = hashlib.sha256(text.encode()).hexdigest()
     return script_kernel(dedent(text), f"<text {digest[:8]}>", name, precision)
 
 
 def _from_fpcore(text: str, origin: str, name: str | None) -> Kernel:
+    """Make a kernel from the FPCore called `name` in the text. `origin` names the text in errors."""
     cores = fpcore.read_cores(text, origin)
     options = [((core.name, core.identifier), core) for core in cores]
     return fpcore.core_kernel(pick(options, name, origin), cores)
@@ -121,12 +122,13 @@ def _from_python_file(file: Path, name: str | None) -> Kernel:
 
 
 def _clang_arguments(flags: str | Sequence[str]) -> list[str]:
+    """Return the user's flags as a list of arguments for clang."""
     words = split_flags(flags) if isinstance(flags, str) else [str(flag) for flag in flags]
     return [_with_home_expanded(word) for word in words]
 
 
 def _with_home_expanded(flag: str) -> str:
-    """Expand a path in the flag that begins with a tilde. No shell sees the flags to do that."""
+    """Return the flag with `~` expanded where it begins a path, since no shell is there to expand it."""
     if match := _PATH_FROM_HOME.fullmatch(flag):
         return f"{match['flag']}{user_path(match['path'])}"
     return flag

@@ -14,7 +14,10 @@ _RECURSION_LIMIT = 15_000
 
 
 class _RaisedLimit:
-    """Raises Python's recursion limit. That is one setting for all threads, so only the last to leave restores it."""
+    """A context manager that raises Python's recursion limit.
+
+    The limit is one setting for all threads, so only the last thread to leave restores it.
+    """
 
     def __init__(self) -> None:
         self._users = 0

@@ -24,7 +24,7 @@ from poseidon_lab.ir.types import F32, I64, Type
 # This is a node of a SymPy expression. SymPy has no type annotations.
 _Node: TypeAlias = Any
 
-# This gives the operator for each of SymPy's classes that is one.
+# This gives the operator for each of SymPy's classes that is a single operator.
 _OPERATOR_OF_CLASS = {row.sympy: row.name for row in OPERATORS.values() if row.sympy} | {
     "hypot": "hypot",
     "fma": "fma",
@@ -40,7 +40,7 @@ _OPERATOR_OF_CLASS = {row.sympy: row.name for row in OPERATORS.values() if row.s
     "Or": "or",
     "Not": "not",
 }
-# This defines others of SymPy's classes by formulas over their arguments a, b and c.
+# This defines SymPy's classes that are no single operator, by formulas over their arguments a, b and c.
 _FORMULA_OF_CLASS = {
     "Pi": "PI",
     "Exp1": "E",
@@ -144,7 +144,10 @@ class _Definition:
         return passes.tidy(passes.share_common_values(function))
 
     def _precision_for(self, signature: Signature) -> Type:
-        """Return binary32 if that is the only type that the inputs give the float arguments."""
+        """Return binary32 if the inputs give the float arguments no other type, and else the default precision.
+
+        At least one float argument must be given as binary32 for that.
+        """
         floats = [argument for argument in self.arguments if argument not in self.integers]
         given_types = {signature[argument].type for argument in floats if argument in signature}
         return F32 if given_types - {None} == {F32} else self.precision

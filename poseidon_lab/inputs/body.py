@@ -1,4 +1,4 @@
-"""The rows below a header that hold data: not the empty ones, the comments or the header again."""
+"""The rows below a header that hold data, which leaves out empty rows, comments and repeats of the header."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -32,6 +32,7 @@ class Body:
         self.comments = CommentDetector(table)
 
     def __iter__(self) -> Iterator[DataBlock]:
+        """Yield the rows of data in blocks, showing their first cells to the comment detector on the way."""
         for block in read_blocks(self._table.path, self._table.delimiter):
             if isinstance(block, Grid) and self._is_all_data(block):
                 self.comments.learn_ids(block.columns[0])
@@ -41,18 +42,22 @@ class Body:
                 yield DataBlock([row.line for row in rows], columns)
 
     def _is_all_data(self, grid: Grid) -> bool:
-        """Tell quickly whether every row of a grid is data, so that they need no look one by one."""
+        """Tell quickly whether every row of a grid is data, so that the rows need not be checked one by one."""
         table = self._table
         if grid.lines[0] <= table.header_line or len(grid.columns) != len(table.header):
             return False
-        numbers = grid.columns[table.used[0]]
+        first_used = table.used[0]
+        numbers = grid.columns[first_used]
         may_have_comment = "#" in "".join(grid.columns[0])
-        may_have_header = table.header[table.used[0]] in map(str.strip, numbers)
+        may_have_header = table.header[first_used] in map(str.strip, numbers)
         may_have_empty_row = not all(map(str.strip, numbers))
         return not (may_have_comment or may_have_header or may_have_empty_row)
 
     def _data_rows(self, block: Iterable[Row]) -> list[Row]:
-        """Return the rows of a block that are data, each with one stripped cell per heading."""
+        """Return the rows of a block that are data, each with one stripped cell per heading.
+
+        The comment detector is shown their first cells. A row with an unclosed quote or too many cells is refused.
+        """
         table = self._table
         rows: list[Row] = []
         for row in block:
@@ -77,12 +82,12 @@ class Body:
             raise open_quote_error(table.path, row.line)
 
     def _count_numbers(self, line: str) -> int:
-        """Count the numbers that a line would give if it were a row by itself."""
+        """Count the numbers that a line would have in the columns that are read, if it were a row by itself."""
         table = self._table
         return max(table.count_numbers(cells) for cells in possible_splits(line, table.delimiter))
 
     def _fit_to_header(self, row: Row) -> Row:
-        """Pad or cut a row to the header's width. Only empty cells may be cut."""
+        """Return the row padded or cut to the header's width, or raise a LabError if a cell to be cut is not empty."""
         table = self._table
         width = len(table.header)
         if any(row.cells[width:]):

@@ -1,4 +1,8 @@
-"""Decides whether a row that starts with # is a comment. Its first cell may also be an id or a failed formula."""
+"""Decides whether a row that starts with # is a comment. Its first cell may also be an id or a failed formula.
+
+An "id" is a row's first cell, if no argument reads the first column. An id's "shape" is its pattern of letters and
+digits (see `_shape`). A row such as `#A12,3.5` is taken as commented out if other ids have the shape of A12.
+"""
 
 import itertools
 import re
@@ -14,7 +18,7 @@ from poseidon_lab.inputs.summary_labels import label_of
 _SPREADSHEET_ERROR = re.compile(r"#[^\s#]+[!?]|#N/[A-Z]|#NV")
 # A spreadsheet shows a number that is too wide for its column as a run of #. One or two start a comment.
 _TOO_WIDE = re.compile("#{3,}")
-# So many ids are enough to tell what an id looks like.
+# This many ids are enough to tell what an id looks like.
 _SAMPLED_IDS = 1000
 
 
@@ -23,6 +27,7 @@ class CommentDetector:
 
     def __init__(self, table: Table) -> None:
         self._table = table
+        self._has_id_column = 0 not in table.used
         # The lines that are passed over as comments although they have the numbers of a row.
         self.commented_out: list[int] = []
         self._id_shapes: set[str] = set()
@@ -31,12 +36,17 @@ class CommentDetector:
         self._first_hash_id: Row | None = None
 
     def learn_ids(self, first_cells: Sequence[str]) -> None:
-        """Note the shapes of the ids in a block. An id without # puts earlier ids with one in doubt."""
-        if 0 in self._table.used:
+        """Record the shapes of the ids that do not start with #, among the first cells of a block.
+
+        If there are such ids, and an earlier row was taken for data only because every id started with #, raise a
+        LabError about that row.
+        """
+        if not self._has_id_column:
             return
         ids = (cell.strip() for cell in first_cells if not cell.startswith("#"))
         for id_ in itertools.islice(ids, _SAMPLED_IDS - self._sampled_ids):
             self._sampled_ids += 1
+            # A label such as "Total" says nothing about what ids look like.
             if not label_of(id_):
                 self._id_shapes.add(_shape(id_))
         if self._id_shapes and self._first_hash_id:
@@ -46,8 +56,7 @@ class CommentDetector:
         """Tell whether a row is a comment, and raise a LabError if it could as well be data."""
         if not row.cells[0].startswith("#") or _is_spreadsheet_error(row.cells):
             return False
-        has_id_column = 0 not in self._table.used
-        if not has_id_column or not self._table.count_numbers(row.cells):
+        if not self._has_id_column or not self._table.count_numbers(row.cells):
             return True
         is_quoted = row.text.lstrip().startswith('"')
         if is_quoted:
@@ -55,7 +64,11 @@ class CommentDetector:
         return self._is_comment_with_numbers(row)
 
     def _is_comment_with_numbers(self, row: Row) -> bool:
-        """Decide the hard case: the row has numbers, and its # stands unquoted in the column of ids."""
+        """Tell whether a row that has numbers, and an unquoted # at the start of its id, is a comment.
+
+        A comment that looks like a row of data is recorded in `commented_out`. A row that could as well be data
+        as a comment raises a LabError.
+        """
         after_hash = row.cells[0].lstrip("#")
         has_space = after_hash.startswith(" ")
         if has_space and not self._table.has_all_numbers(row.cells):

@@ -22,13 +22,13 @@ from poseidon_lab.inputs.summary_labels import Label, labels_in
 from poseidon_lab.inputs.totals import find_unlabelled_total
 from poseidon_lab.ir.types import Array
 
-# A warning names so many lines and counts the rest, to stay short.
+# A warning names this many lines and counts the rest, to stay short.
 _MAX_LISTED_LINES = 5
 
 
 class _DecimalMark(NamedTuple):
     character: str
-    # The cell and the line that prove the mark, for messages. It is empty if no number that is read does.
+    # The cell and the line that prove the mark, for messages. It is empty if no number that is read proves it.
     evidence: str = ""
 
 
@@ -40,7 +40,7 @@ class _Contents(NamedTuple):
     row_count: int
     labelled: LabelledRows
     commented_out: list[int]
-    # Whether the cells that are not read are empty in the last row, though the row above starts with text there.
+    # Whether the last row's unread cells are all empty, though the first unread cell of the row above is not.
     last_row_lacks_id: bool
 
 
@@ -61,8 +61,12 @@ def read_delimited(path: Path, match: MatchColumns, needed: Sequence[str]) -> di
 
 
 def _decimal_mark(table: Table) -> _DecimalMark:
-    """Return the mark that the first unambiguous number proves, or the usual one if no number has the other."""
-    # Spreadsheets write semicolons just where the comma is the decimal mark.
+    """Return the table's decimal mark, or raise a LabError if its numbers can be read in two ways.
+
+    The first number that proves a mark decides. If none does, the mark is the usual one for the delimiter, unless
+    some number has the other mark, as 1,234 does. Then the columns that are not read must prove a single mark.
+    """
+    # Spreadsheets delimit by semicolons only in locales whose decimal mark is the comma.
     usual = "," if table.delimiter == ";" else "."
     unusual = OTHER_MARK[usual]
     ambiguous: tuple[int, str] | None = None
@@ -87,6 +91,7 @@ def _decimal_mark(table: Table) -> _DecimalMark:
 
 
 def _marks_in_unused_columns(table: Table) -> set[str]:
+    """Return the decimal marks that are proved by numbers in the columns that no argument reads."""
     marks: set[str] = set()
     for block in Body(table):
         for column in table.unused:
@@ -95,12 +100,13 @@ def _marks_in_unused_columns(table: Table) -> set[str]:
 
 
 def _read_contents(table: Table, mark: _DecimalMark) -> _Contents:
-    """Parse the numbers of every row of data, and note which rows have the label of a summary."""
-    # These grow in place, so the numbers are never in memory twice.
+    """Return the numbers of every row of data, and which rows have the label of a summary. Refuse an empty table."""
+    # The buffers grow in place, so the numbers are never in memory twice.
     buffers = {column: array("d") for column in table.used}
     labelled = LabelledRows()
     body = Body(table)
     row_count = 0
+    # These are the unread cells of the last two rows so far.
     last_rows: list[Sequence[str]] = []
     for block in body:
         for column, buffer in buffers.items():
@@ -145,7 +151,10 @@ def _parse_column(table: Table, block: DataBlock, column: int, mark: _DecimalMar
 
 
 def _row_labels(columns: Sequence[Sequence[str]]) -> list[tuple[int, Label]]:
-    """Return the position and the label of each row that has one: its first clear label, or else its first."""
+    """Return the position and the label of each row that has a summary's label in one of the columns.
+
+    Of a row's several labels, the first that `is_clear` is taken, or else the first of all.
+    """
     labels: dict[int, Label] = {}
     for cells in columns:
         for row, label in labels_in(cells):
@@ -155,7 +164,10 @@ def _row_labels(columns: Sequence[Sequence[str]]) -> list[tuple[int, Label]]:
 
 
 def _last_row_lacks_id(last_rows: Sequence[Sequence[str]]) -> bool:
-    """Given the unread cells of the last two rows, tell whether the first has an id and the second nothing."""
+    """Tell whether the last row has no id, though the row above it has one.
+
+    `last_rows` has those two rows' cells in the columns that are not read. The first such cell is taken for an id.
+    """
     if len(last_rows) < 2:
         return False
     previous, last = last_rows
@@ -163,7 +175,10 @@ def _last_row_lacks_id(last_rows: Sequence[Sequence[str]]) -> bool:
 
 
 def _drop_summaries(table: Table, contents: _Contents) -> list[int]:
-    """Remove the labelled summaries from the columns and return their lines. Refuse a total without a label."""
+    """Remove the labelled summaries from `contents.columns`, and return their lines.
+
+    A total that has no label raises a LabError.
+    """
     columns = contents.columns
     summaries = labelled_summaries(table.path, list(columns.values()), contents.labelled)
     if summaries:
@@ -182,7 +197,10 @@ def _drop_summaries(table: Table, contents: _Contents) -> list[int]:
 
 
 def _line_of(table: Table, row: int, dropped_lines: Collection[int]) -> int:
-    """Find the line of a row by reading the table again, which spares keeping a line for every row."""
+    """Return the line of a row of data, where `row` counts only the rows that are not on `dropped_lines`.
+
+    The table is read again for this, which spares keeping a line for every row.
+    """
     dropped = set(dropped_lines)
     lines = itertools.chain.from_iterable(block.lines for block in Body(table))
     kept_lines = (line for line in lines if line not in dropped)

@@ -11,9 +11,9 @@ import numpy as np
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.types import F64, I64, Array, Type, convert, from_ordinals, to_ordinals
 
-# One array argument has at most so many elements, which take 128 MiB in binary64.
+# One array argument has at most this many elements, which take 128 MiB in binary64.
 MAX_ELEMENTS = 2**24
-# `all_floats` draws integers up to this size only, since an integer is often a count of passes or an index.
+# `all_floats` draws integers up to this size only, since an integer is often a count of iterations or an index.
 _ALL_FLOATS_INTEGER_LIMIT = 2**20
 # Other ranges of integers are cut to this size, so that their ends convert to 64 bits.
 _INTEGER_LIMIT = 2**62
@@ -56,6 +56,7 @@ class Distribution:
         if type_ is I64 and self.kind != "log_uniform":
             return rng.integers(lo, hi, size, endpoint=True)
         if self.kind == "all_floats":
+            # Ordinals number the floats in order, so a uniform ordinal is a uniform choice among the floats.
             first, last = to_ordinals(np.array([lo, hi]))
             return from_ordinals(rng.integers(first, last, size, endpoint=True), type_)
         with np.errstate(all="ignore"):
@@ -97,7 +98,7 @@ class InOut:
 
 
 def _checked_shape(shape: Any, call: str) -> tuple[int, ...]:
-    """Return a user's shape as a tuple of integers. `call` starts the message of an error."""
+    """Return a user's shape as a tuple of integers, or raise a LabError whose message starts with `call`."""
     extents = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
     if not all(isinstance(extent, numbers.Integral) and int(extent) > 0 for extent in extents):
         raise LabError(f"{call}: a shape is made of whole numbers above 0, not {shape!r}.")
@@ -107,7 +108,10 @@ def _checked_shape(shape: Any, call: str) -> tuple[int, ...]:
 
 
 def _checked_end(end: Any, call: str) -> float:
-    """Return one end of a user's range as a float. A string is refused, although `float` might parse it."""
+    """Return one end of a user's range as a float, or raise a LabError whose message starts with `call`.
+
+    A string is refused, although `float` might parse it.
+    """
     if not isinstance(end, str):
         with suppress(TypeError, ValueError, OverflowError):
             return float(end)

@@ -1,4 +1,9 @@
-"""A kernel's arguments bound to the user's inputs."""
+"""A kernel's arguments bound to the user's inputs.
+
+A "spec" is what the user gave for one argument, such as a range, a distribution, data or a buffer. Binding turns it
+into a "source" of values, which is a distribution or an array of data. A "buffer" is an array that the kernel
+writes.
+"""
 
 import difflib
 import inspect
@@ -43,14 +48,17 @@ class Domain:
     # The shapes of the buffers that start as zeros, and so are no inputs.
     output_shapes: Mapping[str, tuple[int, ...]]
     where: Callable[..., Any] | None = field(default=None, repr=False)
-    # The inputs as the user gave them. With none, the kernel's precondition stands in.
+    # The specs, by argument. If there are none, the kernel's precondition stands in.
     given: Mapping[str, Any] = field(default_factory=dict, repr=False)
     # How many rows of the data were left out because a value in them is masked or missing.
     masked: int = 0
 
     @property
     def rows(self) -> int | None:
-        """How many points there are, or None if any number can be drawn."""
+        """How many points the data gives, or None if any number of points can be drawn.
+
+        A single row of data is shared by all points, so it limits them only if no argument is drawn.
+        """
         lengths = [len(source) for source in self.sources.values() if isinstance(source, np.ndarray)]
         longest = max(lengths, default=1)
         is_all_data = len(lengths) == len(self.sources)
@@ -103,7 +111,11 @@ class Domain:
         return accepted
 
     def _arguments_of(self, where: Callable[..., Any]) -> list[str]:
-        """Return the inputs to pass to a predicate: those that it names, or else all of them by position."""
+        """Return the names of the inputs to pass to a predicate, or raise a LabError if its parameters do not fit.
+
+        If all its parameters are named after inputs, it gets those inputs. Otherwise it gets every input, by
+        position.
+        """
         parameters = list(inspect.signature(where).parameters)
         inputs = self._input_names
         if set(parameters) <= set(inputs):
@@ -113,7 +125,8 @@ class Domain:
         raise LabError(f"where= takes ({', '.join(parameters)}), but the inputs are ({', '.join(inputs)}).")
 
     def __str__(self) -> str:
-        if self.kernel.body.params and not self.sources:
+        is_known_only_by_profile = self.kernel.body.params and not self.sources
+        if is_known_only_by_profile:
             return "its profiled ranges"
         text = ", ".join(_describe(name, self.sources[name]) for name in self._input_names)
         conditions = []
@@ -126,7 +139,7 @@ class Domain:
         return text
 
     def __getstate__(self) -> dict[str, Any]:
-        # A lambda cannot be pickled, and a finished study draws no more points.
+        # A lambda cannot be pickled, and a stored study has drawn its points already.
         where = None if self.where is None else lost_predicate
         return {**vars(self), "where": where}
 
@@ -160,8 +173,8 @@ def bind(
 ) -> Domain:
     """Match the user's inputs to the kernel's arguments, or raise a LabError that says what does not fit.
 
-    `inputs` is a dict of specs by name, a DataFrame, a file or None. `defaults` has specs for what it leaves out.
-    With `adapt`, the domain's kernel takes on the types that the inputs show, such as binary32.
+    `inputs` is a dict of specs by name, a DataFrame, a file or None. `defaults` has specs for the arguments that
+    `inputs` leaves out. With `adapt`, the domain's kernel takes on the inputs' types, such as binary32.
     """
     if where is not None and not callable(where):
         raise LabError("where= must be a function of the inputs, such as lambda a, b: a < b.")
@@ -213,7 +226,7 @@ def _is_path(spec: Any) -> bool:
 
 
 def _check_names(kernel: Kernel, given_names: Collection[str]) -> None:
-    """Refuse a name that is no argument, with a hint if it is like that of an argument that has no input."""
+    """Refuse a name that is no argument. The error suggests a similar argument that has no input, if there is one."""
     arguments = kernel.arguments
     for name in given_names:
         if name in arguments:
@@ -231,7 +244,10 @@ def _specialized(kernel: Kernel, specs: Mapping[str, Any]) -> Kernel:
 
 
 def _specs_of_declared_arrays(kernel: Kernel, specs: Mapping[str, Any]) -> dict[str, Any]:
-    """Complete the specs of the arrays whose length the kernel declares. Such a buffer needs no spec at all."""
+    """Return complete specs for the arrays whose length the kernel declares.
+
+    A range or a distribution gets that length as its shape, and a buffer without a spec becomes an `Output`.
+    """
     completed = {}
     for param in kernel.body.params:
         if not param.extent:
@@ -273,7 +289,10 @@ def _check_lengths(sources: Mapping[str, Source]) -> None:
 
 
 def _without_masked_rows(domain: Domain, data: Mapping[str, Any]) -> Domain:
-    """Drop, with a warning, the rows in which any argument's `data` is masked."""
+    """Return the domain without the rows in which any argument's `data` is masked, and warn of them.
+
+    If no row is left, raise a LabError.
+    """
     params = [param for param in domain.kernel.body.params if _has_masked(data.get(param.name))]
     if not params:
         return domain

@@ -1,4 +1,7 @@
-"""Points of a domain that a random sample would hardly hold, and at which kernels tend to go wrong."""
+"""Points of a domain that a random sample would hardly hold, and at which kernels tend to go wrong.
+
+Distances are counted in floats. A float's "ordinal" is its position among all the floats of its format, in order.
+"""
 
 import numpy as np
 
@@ -9,7 +12,7 @@ from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.types import Array, convert, to_ordinals
 from poseidon_lab.targets.points import Points
 
-# Kernels often treat these apart, and functions have their zeros and poles there.
+# Kernels often have special cases for these numbers, and functions have their zeros and poles at them.
 _ROUND_NUMBERS = (0.0, 0.5, 1.0, 2.0)
 # A special value and its neighbours are tried equally often.
 _CHANCE_NEAR_SPECIAL = 0.5
@@ -24,7 +27,7 @@ _NEIGHBOUR_REACH = 0.3
 
 
 class Edges:
-    """Makes such points by changing given ones. Only the arguments that are drawn change; data stays as it is."""
+    """Makes unusual points by changing given points. Only arguments that are drawn change, and data stays as it is."""
 
     def __init__(self, domain: Domain, rng: np.random.Generator) -> None:
         self.domain = domain
@@ -35,7 +38,7 @@ class Edges:
         self.floats = [param for param in self.drawn if param.type.is_float]
 
     def at_ends(self, points: Points, count: int) -> Points:
-        """Return `count` points with some arguments at or near an end of their range, or a round number."""
+        """Return `count` of the points, with some arguments at or near an end of their range or a round number."""
         points = self._resample(points, count)
         chances = self._chances_of_change(count)
         arrays = dict(points.arrays)
@@ -49,7 +52,10 @@ class Edges:
         return Points(count, arrays)
 
     def nearly_equal(self, points: Points, count: int) -> Points:
-        """Return `count` points with some arguments or elements equal or opposite to others, or nearly so."""
+        """Return `count` of the points, with some arguments made equal or opposite to a number of the same point.
+
+        Most are only nearly equal or opposite.
+        """
         points = self._resample(points, count)
         chances = self._chances_of_change(count)
         if not self.floats:
@@ -83,7 +89,10 @@ class Edges:
         return Points(count, arrays)
 
     def midway(self, first: Points, second: Points) -> Points:
-        """Return the points halfway between two sets, counted in floats. What is no drawn float is as in `first`."""
+        """Return the points halfway between those of `first` and `second`, with distances counted in floats.
+
+        An argument that is not a drawn float keeps its value in `first`.
+        """
         arrays = dict(first.arrays)
         for param in self.floats:
             a = to_ordinals(np.array(first.column(param.name)))
@@ -101,19 +110,25 @@ class Edges:
         return self.rng.choice([1 / max(1, len(self.drawn)), 0.5, 1.0], count)
 
     def _mix(self, param: Param, chance: float | Array, new: Array, old: Array) -> Array:
-        """Give each point its `new` argument with this chance, and else its `old` one. An array changes whole."""
+        """Return an argument's values: for each point `new` with this chance, and else `old`.
+
+        The elements of an array argument are all new or all old.
+        """
         is_new = self.rng.random(len(old)) < chance
         return np.where(_per_element(is_new, param), new, old)
 
     def _special_values(self, param: Param) -> Array:
-        """Return the round numbers in an argument's range, and its ends twice, so that those are drawn more."""
+        """Return an argument's ends and the round numbers between them. The ends are listed twice, to be drawn more."""
         lo, hi = self.domain.range_of(param)
         numbers = [sign * size for size in _ROUND_NUMBERS for sign in (1, -1)]
         inside = [number for number in numbers if lo <= number <= hi]
         return np.array([lo, hi, lo, hi, *inside]).astype(param.type.dtype)
 
     def _moved(self, param: Param, values: Array, reach: float) -> Array:
-        """Move each value by a random number of floats, within the argument's range."""
+        """Move each value by a random number of floats, within the argument's range.
+
+        A `reach` of 0 allows moves of up to a binade, and a `reach` of 1 allows moves to any exponent.
+        """
         ordinals = neighbours.moved(self.rng, np.ascontiguousarray(values), param.type, reach)
         return self._clipped(param, ordinals)
 

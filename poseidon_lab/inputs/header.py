@@ -16,7 +16,7 @@ Positions: TypeAlias = Mapping[str, int | list[int]]
 MatchColumns: TypeAlias = Callable[[Sequence[str]], Positions]
 
 _DELIMITERS = ",;\t|"
-# The header must be among so many rows, which bounds what is read of a file for each wrong delimiter.
+# The header must be among this many rows, which bounds what is read of a file for each wrong delimiter.
 _MAX_TITLE_ROWS = 200
 
 
@@ -53,7 +53,7 @@ def used_columns(positions: Positions) -> list[int]:
 
 
 def find_table(path: Path, match: MatchColumns, needed: Sequence[str]) -> Table:
-    """Try each delimiter, and return the most plausible layout whose header has every `needed` argument."""
+    """Return the most plausible layout whose header has every `needed` argument, or raise a LabError if none has."""
     search = _HeaderSearch(path, match, needed)
     tables = [table for delimiter in _DELIMITERS if (table := search.table_with(delimiter))]
     if tables:
@@ -65,12 +65,14 @@ def find_table(path: Path, match: MatchColumns, needed: Sequence[str]) -> Table:
 
 
 def _plausibility(table: Table) -> tuple[int, bool]:
-    """Rank layouts: the right delimiter splits the header into the most columns.
+    """Return a sort key that is greatest for the layout whose delimiter splits the header into the most columns.
 
-    A header of one column has no delimiter, and then a comma below it is part of a number. So the tab wins there.
+    A header of one column fits every delimiter. The tab is preferred then, so that a comma in a later row is read
+    as part of a number.
     """
     width = len(table.header)
-    return width, width == 1 and table.delimiter == "\t"
+    wins_tie = width == 1 and table.delimiter == "\t"
+    return width, wins_tie
 
 
 class _HeaderSearch:
@@ -80,13 +82,16 @@ class _HeaderSearch:
         self._path = path
         self._match = match
         self._needed = set(needed)
-        # These are raised only if no delimiter works, since a fault may just mean that the delimiter is another.
+        # These errors are raised only if no delimiter works, since each may just come from a wrong delimiter.
         self.faults: list[LabError] = []
         # The arguments that have a column in the row which came nearest to being a header.
         self.most_matched: list[str] = []
 
     def table_with(self, delimiter: str) -> Table | None:
-        """Return the layout whose header is the first row that names every needed argument, if any does."""
+        """Return the layout whose header is the first row that names every needed argument, or None if no row does.
+
+        It updates `faults` and `most_matched` on the way.
+        """
         for row in itertools.islice(self._nonempty_rows(delimiter), _MAX_TITLE_ROWS):
             # numpy.savetxt writes its header as a comment.
             headings = [row.cells[0].lstrip("# "), *row.cells[1:]]
@@ -112,7 +117,10 @@ class _HeaderSearch:
         return False
 
     def _nonempty_rows(self, delimiter: str) -> Iterator[Row]:
-        """Yield the rows that hold anything, with their cells stripped, until the file ends or a fault is met."""
+        """Yield the rows that hold anything, with their cells stripped.
+
+        An error in reading the file ends the rows, and is added to `faults`.
+        """
         try:
             for row in itertools.chain.from_iterable(read_blocks(self._path, delimiter)):
                 cells = [cell.strip() for cell in row.cells]

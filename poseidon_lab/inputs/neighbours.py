@@ -18,7 +18,7 @@ def clipped(ordinals: Array, span: tuple[float, float], type_: Type) -> Array:
 def moved(rng: np.random.Generator, values: Array, type_: Type, reach: float) -> Array:
     """Return the ordinal of each value, moved up or down by a log-uniform number of floats.
 
-    Half of the moves are shorter than a binade. The others are far: with a `reach` of 0 they go up to one binade,
+    Half of the moves are shorter than a binade. The other half are far: with a `reach` of 0 they go up to one binade,
     and with a `reach` of 1 they may arrive at any exponent.
     """
     start = to_ordinals(convert(values, type_))

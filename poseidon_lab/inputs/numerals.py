@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 OTHER_MARK = {".": ",", ",": "."}
-# The group holds the digits and marks, without the sign and the exponent.
+# This matches a number. Its group holds the digits and marks, without the sign and the exponent.
 _NUMBER = re.compile(r"[+-]?([\d.,]+)(?:[eE][+-]?\d+)?")
 # For each mark, this matches a whole number whose thousands it groups, such as 1,234,567.
 _GROUPED_BY = {mark: re.compile(rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+") for mark in ".,"}
@@ -38,7 +38,8 @@ def revealed_mark(cell: str) -> str | None:
     if len(marks) > 1 and len(set(marks)) == 1:
         # A mark that is repeated can only group thousands.
         return OTHER_MARK[last] if _GROUPED_BY[last].fullmatch(digits) else None
-    if _GROUPED_BY[last].fullmatch(cell.lstrip("+-")):
+    may_group_thousands = _GROUPED_BY[last].fullmatch(cell.lstrip("+-"))
+    if may_group_thousands:
         return None
     return last
 
@@ -71,7 +72,7 @@ def is_number(cell: str) -> bool:
 
 
 def parse_plain_numbers(cells: Sequence[str], decimal_mark: str) -> list[float] | None:
-    """Parse the usual column quickly. Return None if any cell needs more than its decimal mark replaced."""
+    """Return the cells' numbers by a fast path, or None if any cell needs more than its decimal mark replaced."""
     if decimal_mark == ",":
         if "." in "".join(cells):
             return None

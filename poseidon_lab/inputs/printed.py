@@ -6,11 +6,11 @@ import numpy as np
 
 from poseidon_lab.ir.types import Array
 
-# A number with fewer digits is taken as exact. With so many, it and its terms may have been rounded for print.
+# A number with at least this many digits may have been rounded for print. A shorter one is taken as exact.
 ROUNDED_DIGITS = 4
 # Sums that were taken in another order, or printed with 15 digits, differ by less than this share.
 _SUM_NOISE = 1e-12
-# So many terms show to how many decimals a column was printed.
+# This many terms show to how many decimals a column was printed.
 _SAMPLED_TERMS = 10
 
 
@@ -28,7 +28,7 @@ def last_place(value: float) -> float:
 
 
 def agrees(value: float, expected: float, terms: Array) -> bool:
-    """Tell whether a printed `value` is the statistic `expected` of `terms`, to within rounding for print."""
+    """Tell whether a printed `value` equals `expected`, a statistic of `terms`, to within rounding for print."""
     tolerance = _SUM_NOISE * abs(expected)
     place = min(map(last_place, [value, *terms[:_SAMPLED_TERMS].tolist()]))
     may_be_rounded = place < 1 and abs(value) >= place * 10 ** (ROUNDED_DIGITS - 1)

@@ -28,7 +28,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """The usual block, in which each line is a row and all rows have as many cells. It is held by column."""
+    """A block of the usual form, held by column: each line is a row, and all rows have the same number of cells."""
 
     lines: range
     columns: Sequence[Sequence[str]]
@@ -75,7 +75,7 @@ def _grid_columns(texts: list[str], delimiter: str) -> Sequence[Sequence[str]] |
 def _quoted_grid_columns(texts: list[str], delimiter: str) -> Sequence[Sequence[str]] | None:
     """Split lines that have quotes into columns, or return None if they do not form a grid."""
     try:
-        # A quote that is left open in the last line shows by swallowing the empty line that is added.
+        # An empty line is added, so that a quote left open in the last line swallows it and leaves a row too few.
         *rows, _ = csv.reader([*texts, "\n"], delimiter=delimiter, skipinitialspace=True)
     except csv.Error:
         return None
@@ -88,7 +88,7 @@ def _quoted_grid_columns(texts: list[str], delimiter: str) -> Sequence[Sequence[
 def _parse_row_by_row(path: Path, texts: list[str], line: int, delimiter: str, file: TextIO) -> list[Row]:
     """Parse the rows that start in `texts`, whose first line has the number `line`.
 
-    If a quoted cell of the last row goes on past them, its further lines are read from `file`.
+    If a quoted cell of the last row goes on past `texts`, its further lines are read from `file`.
     """
     row_texts: list[str] = []
 

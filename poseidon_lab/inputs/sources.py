@@ -35,13 +35,16 @@ def argument_type(spec: Any) -> ArgumentType:
         return ArgumentType(rank=len(spec.shape))
     dtype = getattr(spec, "dtype", "")
     if is_pandas(spec):
-        # A nullable column names the type of its values apart.
+        # A nullable column has the type of its values in `numpy_dtype`.
         dtype = getattr(dtype, "numpy_dtype", dtype)
     return ArgumentType(F32 if str(dtype) == "float32" else None)
 
 
 def with_declared_extent(name: str, spec: Any, extent: int) -> Any:
-    """Give a range or a distribution without a shape the length that the kernel declares for its array."""
+    """Return the spec with the shape `(extent,)` if it is a range or a distribution without a shape.
+
+    `extent` is the length that the kernel declares for the array `name`. Any other spec is returned as it is.
+    """
     if isinstance(spec, tuple):
         spec = _uniform_range(name, spec)
     if isinstance(spec, Distribution) and not spec.shape:
@@ -50,7 +53,10 @@ def with_declared_extent(name: str, spec: Any, extent: int) -> Any:
 
 
 def default_spec(kernel: Kernel, param: Param) -> Any:
-    """Return the spec of an argument that the user left out: its default, or all that the precondition allows."""
+    """Return the spec of an argument that the user left out: its default, or all that the precondition allows.
+
+    With neither a default nor a precondition that some value meets, raise a LabError.
+    """
     if param.default is not None:
         return param.default
     if kernel.precondition is None:
@@ -75,7 +81,7 @@ def _example(param: Param) -> str:
 def make_source(kernel: Kernel, param: Param, spec: Any, *, copy: bool) -> Source:
     """Check a spec against its argument, and return the source that it stands for.
 
-    Data that the user could change later needs a `copy`. What the lab read from a file does not.
+    With `copy`, data is copied, since the user could change it later. Data read from a file needs no copy.
     """
     name = param.name
     if isinstance(spec, Output | InOut) and not param.written:
@@ -105,7 +111,10 @@ def _holds_an_integer(distribution: Distribution) -> bool:
 
 
 def _data_rows(param: Param, data: Any) -> Array:
-    """Convert data to the argument's type, and flatten the axes before the argument's own into one of points."""
+    """Return the data in the argument's type, with one row for each point. Empty data is refused.
+
+    The data's last axes are the argument's, and all the axes before them are flattened into the rows.
+    """
     array = as_argument(param, data)
     if not array.size:
         raise LabError(f"The input for {param.name} is an empty array. Give at least one value.")

@@ -1,7 +1,10 @@
 """Finds the rows of a table that are labelled as a total, a mean or the like, and so are no data.
 
 A label alone proves nothing, since Total is also a company. So a row is left out only if its numbers are what
-its label says. Where the label speaks strongly and the numbers disagree, the file is refused.
+its label says. If they are not, and the row still looks like a summary below the data, the file is refused.
+
+A "clear" label, such as "Grand total", means a summary and little else. A "vague" one, such as "Max", may be a
+name. The "footer" is the run of labelled rows at the end of the table.
 """
 
 from array import array
@@ -16,9 +19,10 @@ from poseidon_lab.inputs import printed
 from poseidon_lab.inputs.summary_labels import Label
 from poseidon_lab.ir.types import Array
 
-# A label that so many rows of data have is a category, and is not checked again.
+# A label that this many rows of data have is a category, and is not checked again.
 _CATEGORY_ROWS = 3
-# Each check may take a pass over the table. Once more labels than this were data, vague ones are taken for data.
+# Each check may take a pass over the table. So once more than this many labels have turned out to be data, a
+# vague label above the footer is taken for data unchecked.
 _MAX_FAILED_LABELS = 30
 
 
@@ -38,7 +42,10 @@ class LabelledRows:
 
 
 def labelled_summaries(path: Path, columns: Sequence[Array], labelled: LabelledRows) -> dict[int, int]:
-    """Return the line of each row whose numbers are what its label says, by the row's position."""
+    """Return the line of each row whose numbers are what its label says, by the row's position.
+
+    It warns of a clear label whose row is read as data, and raises a LabError for a row that may be either.
+    """
     search = _SummarySearch(path, columns, labelled.rows)
     for row, line, label in zip(labelled.rows, labelled.lines, labelled.labels):
         if search.is_worth_checking(row, label):
@@ -80,6 +87,7 @@ class _SummarySearch:
 
     def classify(self, row: int, line: int, label: Label) -> None:
         """Record a row as a summary or as data, or raise a LabError if it is neither for certain."""
+        # Summaries that follow one another, such as a sum and then a mean, cover the same group.
         if row - 1 not in self.summaries:
             self._group = slice(self._next_group_start, row)
         if any(self._summarizes(row, label, span) for span in self._spans_covered_by(row)):
@@ -93,13 +101,14 @@ class _SummarySearch:
                 "from the rows above. Delete the row or, if it is data, give it another label."
             )
         self.rows_read_as_data[label.text] += 1
-        if label.is_clear and self._footer_start > 0:
+        every_row_is_labelled = self._footer_start == 0
+        if label.is_clear and not every_row_is_labelled:
             self.doubtful[label.text] = line
 
     def _spans_covered_by(self, row: int) -> list[slice]:
-        """Return the ranges of rows that a summary here may cover: its group, or the whole table."""
+        """Return the ranges of rows that a summary in this row may cover: its group, or all the data."""
         if row == 0:
-            # A summary in the first row stands above its rows.
+            # A summary in the first row stands above its rows, which end at the footer or at the next label.
             return [slice(1, self._footer_start), slice(1, self._second_labelled_row)]
         return [self._group, slice(0, row)]
 
@@ -131,7 +140,7 @@ class _SummarySearch:
         return label.is_clear or follows_summary or self._is_sum_in_some_column(row, label)
 
     def _is_sum_in_some_column(self, row: int, label: Label) -> bool:
-        """Tell whether a row such as "Total 2024" is what it says in one column at least."""
+        """Tell whether the label may mean a sum, and the row summarizes the rows above it in some nonzero column."""
         if np.sum not in label.statistics:
             return False
         nonzero = (column for column in self._columns if column[row] != 0)
@@ -139,7 +148,7 @@ class _SummarySearch:
 
 
 def _footer_start(labelled_rows: Sequence[int], row_count: int) -> int:
-    """Return the position from which on every row has a label. It is 0 if all rows have one."""
+    """Return the first row of the run of labelled rows that ends the table, or `row_count` if there is no such run."""
     start = row_count
     for row in reversed(labelled_rows):
         if row != start - 1:

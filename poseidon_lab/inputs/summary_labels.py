@@ -35,7 +35,7 @@ _CLEAR: dict[str, tuple[Statistic, ...]] = {
     **dict.fromkeys(["std", "stdev", "stddev", "standarddeviation"], _DEVIATIONS),
     "median": (np.median,),
 }
-# These may also be a name, a unit or a setting.
+# These words may also be a name, a unit or a setting.
 _VAGUE: dict[str, tuple[Statistic, ...]] = {
     **dict.fromkeys(["all", "overall", "summary", "tot"], (np.sum, np.mean)),
     **dict.fromkeys(["min", "minimum"], (np.min,)),
@@ -86,7 +86,10 @@ def _words(text: str) -> list[str]:
 
 @functools.lru_cache(maxsize=1024)
 def label_of(cell: str) -> Label | None:
-    """Read a cell as the label of a summary, if the whole of it, its first word or its last word is one."""
+    """Return the summary's label that a cell is, or None if it is none.
+
+    A short cell is a label if its whole text, its first word or its last word names a statistic.
+    """
     text = cell.strip()
     if text in _QUARTILES:
         return Label(text, _QUARTILES[text], is_clear=False)

@@ -31,8 +31,9 @@ class _BinaryTable(NamedTuple):
 def match_columns(headings: Sequence[str], params: Iterable[Param]) -> Positions:
     """Return the position of each argument's column, leaving out the arguments that have none.
 
-    A heading that is exactly an argument's name belongs to it. The others are compared loosely, so that
-    "Mass (kg)" is mass. A vector may have a column per element, such as w[0], w[1] or w_1, w_2.
+    A heading that is exactly an argument's name belongs to that argument. Other headings are compared loosely, so
+    that "Mass (kg)" is mass. A vector may have a column per element, such as w[0], w[1] or w_1, w_2. Two columns
+    for one argument raise a LabError.
     """
     params_by_name = {param.name: param for param in params}
     loose_headings = {
@@ -91,7 +92,8 @@ def _argument_data(columns: Sequence[Any], position: int | list[int]) -> Any:
         return side_by_side([_to_array(columns[element]) for element in position])
     column = columns[position]
     array = _to_array(column)
-    if array.dtype == object and array.size:
+    may_have_list_cells = array.dtype == object and array.size
+    if may_have_list_cells:
         return _stack_cells(array)
     # A Series keeps its index, by which it is aligned with inputs that are given beside the table.
     return column if is_pandas(column) else array
@@ -129,7 +131,10 @@ def from_file(path: Path, params: Sequence[Param]) -> dict[str, Any]:
 
 
 def _read_binary(path: Path, params: Sequence[Param], needed: Sequence[Param]) -> _BinaryTable:
-    """Read a Parquet file, an archive of NumPy arrays, or a single NumPy array."""
+    """Read a Parquet file, an archive of NumPy arrays, or a single NumPy array.
+
+    The columns of a single array belong to the `needed` arguments, or to all of `params` if none is needed.
+    """
     with reading(path, MAX_DATA_BYTES):
         try:
             if path.suffix.lower() == ".parquet":
@@ -158,7 +163,7 @@ def _check_unpacked_size(path: Path, size: int) -> None:
 
 
 def _read_archive(path: Path, archive: Any, params: Sequence[Param]) -> _BinaryTable:
-    """Load the arrays of an open .npz file that some argument takes, unless they unpack to too much."""
+    """Load the arrays of an open .npz file that some argument takes. Refuse them if they unpack to too many bytes."""
     used = _used_names(archive.files, params)
     members = [member for member in archive.zip.infolist() if member.filename.removesuffix(".npy") in used]
     _check_unpacked_size(path, sum(member.file_size for member in members))
@@ -166,7 +171,7 @@ def _read_archive(path: Path, archive: Any, params: Sequence[Param]) -> _BinaryT
 
 
 def _read_parquet(path: Path, params: Sequence[Param]) -> _BinaryTable:
-    """Load the columns of a Parquet file that some argument takes, unless they unpack to too much."""
+    """Load the columns of a Parquet file that some argument takes. Refuse them if they unpack to too many bytes."""
     import pandas as pd
     from pyarrow import parquet  # type: ignore[import-untyped]
 
@@ -201,7 +206,10 @@ def _column_chunks(dataset: Any) -> Iterator[Any]:
 
 
 def _array_columns(path: Path, data: Array, params: Sequence[Param]) -> dict[str, Array]:
-    """Name the columns of a single array: by its fields if it has any, and otherwise by the arguments' order."""
+    """Return the columns of a single array by name: its fields if it has any, or else a column for each argument.
+
+    A single argument takes the whole array. For several, an array of any other shape raises a LabError.
+    """
     if data.dtype.names:
         return {name: data[name] for name in data.dtype.names}
     if len(params) == 1:

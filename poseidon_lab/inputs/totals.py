@@ -11,9 +11,9 @@ import numpy as np
 from poseidon_lab.inputs import printed
 from poseidon_lab.ir.types import Array
 
-# So many digits of a row do not agree with a sum by chance, even once in the longest file.
+# This many digits of a row do not agree with a sum by chance, even once in the longest file.
 _CONVINCING_DIGITS = 12
-# So many are enough in the last row, or in one that exceeds all above it, as few rows do.
+# This many digits are enough in the last row, or in a row that exceeds all above it, as few rows do.
 _TELLING_DIGITS = 5
 # Numbers that differ by less than this share are neighbours, as in a list of edge cases.
 _NEIGHBOUR_TOLERANCE = 1e-6
@@ -21,17 +21,17 @@ _NEIGHBOUR_TOLERANCE = 1e-6
 _SCREENING_TOLERANCE = 10.0 ** (2 - printed.ROUNDED_DIGITS)
 # An exact look at a row takes a pass over the table, so only this many rows get one, besides the last.
 _MAX_SCREENED_ROWS = 30
-# The screening takes so many rows at a time, so that its temporary arrays stay small beside the table.
+# The screening takes this many rows at a time, so that its temporary arrays stay small beside the table.
 _ROWS_PER_CHUNK = 2**16
-# A sum has at least so many terms.
+# A sum has at least this many terms.
 _FEWEST_TERMS = 2
 
 
 def find_unlabelled_total(columns: Sequence[Array], *, last_row_lacks_id: bool) -> int | None:
     """Return the first row that is evidently the sum of those above it, if there is one.
 
-    `last_row_lacks_id` says that the last row has an empty cell where the one above it has an id. A sum there
-    needs no further evidence.
+    `last_row_lacks_id` says that the last row has an empty cell where the one above it has an id. A sum in such a
+    last row needs no further evidence.
     """
     last = len(columns[0]) - 1
     for row in _sum_rows(columns):
@@ -43,7 +43,10 @@ def find_unlabelled_total(columns: Sequence[Array], *, last_row_lacks_id: bool) 
 
 
 def _sum_rows(columns: Sequence[Array]) -> Iterator[int]:
-    """Yield the rows that are, in every column, the sum of the two or more rows above them."""
+    """Yield the rows that are, in every column, the sum of the two or more rows above them.
+
+    Only screened rows are checked, and a row that repeats numbers from above it is left out.
+    """
     for row in _screened_rows(columns):
         with np.errstate(all="ignore"):
             is_sum = all(_is_sum_of(column[row], column[:row]) for column in columns)
@@ -77,9 +80,10 @@ def _screened_rows(columns: Sequence[Array]) -> list[int]:
 
 
 def _repeats_a_row(columns: Sequence[Array], row: int) -> bool:
-    """Tell whether each number of a row stands above it too.
+    """Tell whether each number of a row also occurs, at least nearly, in its column above the row.
 
-    Such a row is trivially the sum of its like and of rows that are negligible or cancel.
+    Such a row equals the sum above it whenever the remaining rows are negligible or cancel, so it is no evidence of
+    a total.
     """
     with np.errstate(all="ignore"):
         return all(
@@ -94,7 +98,7 @@ def _continues_a_pattern(columns: Sequence[Array], row: int) -> bool:
 
 
 def _is_in_a_sequence(column: Array, row: int) -> bool:
-    """Tell whether a number belongs to even steps, to doubling or to Fibonacci's numbers.
+    """Tell whether a row's number seems to be part of an arithmetic, a doubling or a Fibonacci sequence.
 
     Each of these sequences has terms that are the sum of all before them.
     """
@@ -122,11 +126,12 @@ def _is_no_coincidence(columns: Sequence[Array], row: int) -> bool:
         return True
     if not any(_exceeds_all_above(column, row) for column in columns):
         return False
-    # Any two numbers have a sum that is like them. Each further term counts as a digit does.
+    # A sum of two terms is often met by chance. Each further term is as much evidence as one more digit.
     terms = int(max(np.count_nonzero(column[:row]) for column in columns))
     further_terms = terms - _FEWEST_TERMS
     if is_last:
-        return further_terms > 0 or len(values) > 1
+        has_several_sums = len(values) > 1
+        return further_terms > 0 or has_several_sums
     # A running sum of mixed signs stays near the size of the rows, and meets one of them sooner or later.
     if not any(_has_sign_of_all_above(column, row) for column in columns):
         return False
@@ -144,7 +149,7 @@ def _has_sign_of_all_above(column: Array, row: int) -> bool:
 
 
 def _is_first_of_several_totals(columns: Sequence[Array], row: int) -> bool:
-    """Tell whether the rows below this one have their subtotal too, or the last row is the total of all."""
+    """Tell whether the rows below this row have a subtotal too, or the table's last row is a grand total."""
     below = [column[row + 1 :] for column in columns]
     if any(not _continues_a_pattern(below, subtotal) for subtotal in _sum_rows(below)):
         return True

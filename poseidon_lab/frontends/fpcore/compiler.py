@@ -27,18 +27,18 @@ _UPDATE = 2
 
 
 class _LoopElement(NamedTuple):
-    """One scalar of a loop variable. Its binding is known by `id`, since equal syntax may occur twice."""
+    """One scalar of a loop variable. Its binding is known by its `id()`, since equal syntax may occur twice."""
 
     binding_id: int
     position: int
 
 
-# This gives the type of each loop variable that becomes wider than it starts.
+# This gives the type of each loop variable that its update makes wider than its starting value.
 _LoopTypes: TypeAlias = dict[_LoopElement, Type]
 
 
 def core_kernel(core: Core, siblings: Sequence[Core] = ()) -> Kernel:
-    """Compile `core`, which may call its `siblings` by their identifiers."""
+    """Make a kernel of the core's body and its precondition. The core may call its `siblings` by their identifiers."""
     try:
         with deep_recursion(core.origin):
             body = _compile(core, siblings, _Compiler.body_results)
@@ -55,7 +55,7 @@ def _compile(
 ) -> Function:
     """Return a function of the core's arguments that returns what `emit_results` emits.
 
-    A loop's phis are emitted before its updates show their types, so this starts again whenever one was too narrow.
+    A loop's phis are emitted before its updates show their types, so the pass is repeated if a phi was too narrow.
     """
     loop_types: _LoopTypes = {}
     while True:
@@ -68,7 +68,10 @@ def _compile(
 
 
 def _check_alike(node: Node, first: Datum, second: Datum, what: str) -> None:
-    """Refuse two values that one variable cannot hold in turn, such as a number and a truth value."""
+    """Refuse two values that one variable cannot hold in turn, such as a number and a truth value.
+
+    `what` names the two values in the error.
+    """
 
     def which_are_bools(datum: Datum) -> list[bool]:
         return [element.type is BOOL for element in elements(datum)]
@@ -111,6 +114,7 @@ class _Compiler:
                 raise FPCoreError(argument, f"the argument {name} is listed twice")
             value: Operand = self.builder.param(name, precision).value
             if precision is I64:
+                # Inside the kernel, integers are held in binary64.
                 value = self.builder.cast(value, F64)
             scope = scope.with_variables({name: value})
         return scope
@@ -142,6 +146,7 @@ class _Compiler:
         literal = syntax.number(node)
         if literal is not None:
             if scope.precision is I64:
+                # Under `:precision integer`, a literal is rounded to an integer too.
                 literal = Fraction(round(literal))
             return real_constant(literal, scope.type)
         if isinstance(node, Atom):
@@ -178,7 +183,7 @@ class _Compiler:
         return self._operation(node, scope)
 
     def _variable(self, node: Atom, scope: Scope) -> Datum:
-        """Return the value of a name. A variable hides a constant of the same name."""
+        """Return the value of a variable or a named constant. A variable hides a constant of the same name."""
         name = syntax.symbol(node)
         if name in scope.variables:
             return scope.variables[name]
@@ -216,7 +221,7 @@ class _Compiler:
         return operators.emit_numeric(self.builder, node, op, operands, scope)
 
     def _inline_call(self, node: Form, scope: Scope) -> Datum:
-        """Emit the body of another core in place of a call. It inherits the precision unless it states its own."""
+        """Emit the body of another core in place of a call. A callee that states no precision has the caller's."""
         callee = self._callees[node.head]
         args = node.items[1:]
         if node.head in self._call_stack:
@@ -261,7 +266,7 @@ class _Compiler:
         return result
 
     def _loop(self, test: Node, bindings: Sequence[Form], scope: Scope, *, in_sequence: bool) -> Scope:
-        """Emit a `while` loop, and return the scope after it."""
+        """Emit a `while` loop, or a `while*` loop if `in_sequence`, and return the scope after it."""
         builder = self.builder
         by_name = {syntax.symbol(binding.items[0]): binding for binding in bindings}
         scope = self._bind(bindings, _START, scope, in_sequence=in_sequence)
@@ -284,7 +289,7 @@ class _Compiler:
         return scope
 
     def _open_header(self, bindings: Mapping[str, Form], scope: Scope) -> dict[str, list[Value]]:
-        """Jump to a new block, and emit a phi there for each element of each loop variable."""
+        """Jump to a new block, emit a phi there for each element of each loop variable, and return the phis by name."""
         builder = self.builder
         starts = {name: self._widened(binding, scope.variables[name]) for name, binding in bindings.items()}
         preheader = builder.current
@@ -299,7 +304,7 @@ class _Compiler:
         return phis
 
     def _widened(self, binding: Form, start: Datum) -> list[Operand]:
-        """Convert the elements of a loop variable's first value to the types that earlier passes saw them reach."""
+        """Convert the elements of a loop variable's first value to the types that earlier passes found for them."""
         operands = []
         for position, element in enumerate(elements(start)):
             type_ = self._loop_types.get(_LoopElement(id(binding), position), element.type)

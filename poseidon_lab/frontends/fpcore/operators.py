@@ -14,7 +14,7 @@ from poseidon_lab.ir.types import F64, I64, Type
 from poseidon_lab.ir.values import FALSE, TRUE, Const, Operand
 
 _TRUTH_VALUES = {"TRUE": TRUE, "FALSE": FALSE}
-# Each of these has its nearest binary64 number, and a formula for its exact value.
+# Each of these constants has its nearest binary64 number, and a formula for its exact value.
 _DERIVED_CONSTANTS = {
     "LOG2E": (1.4426950408889634, "(/ 1 (log 2))"),
     "LOG10E": (0.4342944819032518, "(/ 1 (log 10))"),
@@ -34,12 +34,12 @@ _PREDICATES = {
     "isfinite": "(< (fabs a) INFINITY)",
     "signbit": "(< (copysign 1 a) 0)",
 }
-# These take more than two operands too, and then associate to the left.
+# These operators take more than two operands too, and then associate to the left.
 _VARIADIC = ("add", "sub", "mul", "div")
 
 
 def constant(builder: Builder, name: str, type_: Type) -> Operand | None:
-    """Return FPCore's constant of this name, rounded to the type if it is a number, or None if there is none."""
+    """Return FPCore's constant of this name, or None if there is none. A number is rounded to the type."""
     if name in NAMED_CONSTANTS:
         return named_constant(name, type_)
     if name in _DERIVED_CONSTANTS:
@@ -92,7 +92,7 @@ def _check_arity(node: Form, arity: int, *, is_variadic: bool) -> None:
 
 
 def _comparison(builder: Builder, op: str, operands: Sequence[Operand]) -> Operand:
-    """Compare each operand with the next. `!=` is the exception: it says that all its operands are distinct."""
+    """Emit a comparison of each operand with the next. `!=` is the exception: it compares every pair of operands."""
     type_ = widest(operands)
     operands = [builder.cast(operand, type_) for operand in operands]
     pairs = combinations(operands, 2) if op == "ne" else pairwise(operands)

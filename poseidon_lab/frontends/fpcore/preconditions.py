@@ -31,7 +31,7 @@ class _Bound(NamedTuple):
 
 
 def precondition(test: Function) -> Precondition:
-    """Split `test` into a box and, unless the box says it all, the test itself."""
+    """Return the precondition for `test`: a box of bounds, and `test` itself unless the box says all that it does."""
     folded = passes.fold_constants(test)
     box = {param.name: (-math.inf, math.inf) for param in folded.params}
     box_says_all = True
@@ -48,7 +48,8 @@ def precondition(test: Function) -> Precondition:
 
 def _conjuncts(test: Function) -> list[Operand]:
     """Return the conditions whose conjunction the function returns."""
-    pending = [_uncast(test, result) for result in test.blocks[-1].instrs[-1].args]
+    final_return = test.blocks[-1].instrs[-1]
+    pending = [_uncast(test, result) for result in final_return.args]
     conjuncts = []
     while pending:
         condition = pending.pop()
@@ -61,7 +62,11 @@ def _conjuncts(test: Function) -> list[Operand]:
 
 
 def _bound_stated_by(test: Function, condition: Operand) -> _Bound | None:
-    """Return the bound if the condition compares an argument with a constant, or limits its absolute value."""
+    """Return the bound that the condition puts on an argument, or None if it states none.
+
+    A bound is a comparison of an argument with a constant, or a constant upper limit on an argument's absolute
+    value.
+    """
     comparison = _definition(test, condition)
     if comparison is None or comparison.op not in _MIRRORED:
         return None
@@ -104,7 +109,7 @@ def _uncast(function: Function, operand: Operand) -> Operand:
 
 
 def _exact_value(constant: Const) -> Fraction | float:
-    """Return the real number that the constant means if that is rational, and otherwise its float."""
+    """Return the real number that the constant means, if arithmetic on fractions gives it, and otherwise its float."""
     values: dict[Expr, Fraction] = {}
     for node in walk(constant.meaning):
         if node.op == "num":
@@ -114,7 +119,7 @@ def _exact_value(constant: Const) -> Fraction | float:
         divides_by_zero = node.op == "div" and values[node.args[1]] == 0
         if row is None or not row.symbol or divides_by_zero:
             return constant.value
-        # The operators that have a symbol evaluate balls with Python's own operators, which suit fractions too.
+        # `ball` is meant for intervals. For an operator with a symbol it is Python's, which takes fractions too.
         values[node] = row.ball(*(values[arg] for arg in node.args))
     return values[constant.meaning]
 

@@ -42,7 +42,10 @@ class Scope:
         return replace(self, variables={**self.variables, **variables})
 
     def with_properties(self, properties: Mapping[str, Node]) -> "Scope":
-        """Return the scope under the `:precision` and `:round` among the properties. Others have no effect."""
+        """Return the scope with the `:precision` among the properties, or refuse one that is not supported.
+
+        A `:round` other than nearestEven is refused too. Every other property is ignored.
+        """
         rounding = properties.get(":round")
         if rounding is not None and spelled(rounding) != "nearestEven":
             raise FPCoreError(rounding, f":round {spelled(rounding)} is not supported, only nearestEven")

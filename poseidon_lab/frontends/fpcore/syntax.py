@@ -83,7 +83,10 @@ def split_properties(items: Sequence[Node]) -> tuple[dict[str, Node], Sequence[N
 
 
 def number(node: Node) -> Fraction | None:
-    """Return the real number that the node spells, or None if it is not a number."""
+    """Return the real number that the node spells, or None if it is not a number.
+
+    A number that cannot be read, such as one with too large an exponent, raises an FPCoreError.
+    """
     try:
         if isinstance(node, Atom):
             return sexpr.number(node.text)
@@ -105,7 +108,7 @@ def _digits(items: Sequence[Node]) -> Fraction | None:
 
 
 def symbol(node: Node) -> str:
-    """Return the name of the variable that the node must be."""
+    """Return the variable's name that the node spells, or raise an FPCoreError if it is anything else."""
     if not isinstance(node, Atom) or node.quoted or number(node) is not None:
         raise FPCoreError(node, "expected a variable's name")
     return node.text
