@@ -66,7 +66,7 @@ def _from_function(body: Function, reader: "_Reader") -> Expr:
 
     Only the inputs that the result uses are looked up.
     """
-    final_return = body.blocks[-1].instrs[-1]
+    final_return = body.exit_block.instrs[-1]
     results = final_return.args
     expr = Raiser(body, _input_variables(body)).get(results[0]) if len(results) == 1 else None
     if expr is None:

@@ -48,7 +48,7 @@ def precondition(test: Function) -> Precondition:
 
 def _conjuncts(test: Function) -> list[Operand]:
     """Return the conditions whose conjunction the function returns."""
-    final_return = test.blocks[-1].instrs[-1]
+    final_return = test.exit_block.instrs[-1]
     pending = [_uncast(test, result) for result in final_return.args]
     conjuncts = []
     while pending:
