@@ -25,7 +25,7 @@ TWO_SUM = {
 
 
 def accumulators(function: Function) -> Iterator[Value]:
-    """The outermost phi of each running sum."""
+    """Yield the phi of each running sum. A sum that nested loops carry is given by its outermost phi."""
     covered: set[Value] = set()
     for header in cfg.loops(function):
         for phi in function.block[header].phis:
@@ -33,17 +33,23 @@ def accumulators(function: Function) -> Iterator[Value]:
                 continue
             partial_sums = _partial_sums(function, phi.value)
             covered |= partial_sums
-            if any(isinstance(function.definition[value], Operation) for value in partial_sums):
+            # A cycle of phis and selects alone carries a value without adding to it.
+            has_addition = any(isinstance(function.definition[value], Operation) for value in partial_sums)
+            if has_addition:
                 yield phi.value
 
 
 def compensate(function: Function, phi: Value) -> Function:
-    """Carry beside the sum what its additions and products lose, and add that wherever the sum is read."""
+    """Return the function with the running sum of `phi` compensated.
+
+    A second accumulator collects the rounding errors of the sum's additions and products, and is added to the sum
+    wherever the sum is read.
+    """
     return passes.tidy(_Compensation(function, phi).run())
 
 
 def _carried_operands(instr: Instr) -> Sequence[Operand]:
-    """The operands whose error passes unchanged into the result."""
+    """The operands whose error passes unchanged into the result. A strict operation counts as having none."""
     if STRICT in instr.flags:
         return ()
     match instr:
@@ -59,7 +65,7 @@ def _carried_operands(instr: Instr) -> Sequence[Operand]:
 
 
 def _partial_sums(function: Function, phi: Value) -> set[Value]:
-    """The values through which the phi is carried round its loop and back to itself, if it is."""
+    """The values on the cycles that carry the phi round its loop, the phi included. Empty if it is on none."""
     downstream = _carriers_of(function, phi)
     if phi not in downstream:
         return set()
@@ -87,13 +93,15 @@ def _carriers_of(function: Function, start: Value) -> set[Value]:
 
 
 class _Compensation(Rewriter):
+    """The pass behind `compensate`. A partial sum is "corrected" by adding its accumulated error to it."""
+
     def __init__(self, function: Function, phi: Value) -> None:
         super().__init__(function)
         self._type = phi.type
         # An earlier edit may have deleted the sum.
         self._partial_sums = _partial_sums(function, phi) if phi in function.definition else set()
         in_order = sorted(self._partial_sums, key=lambda value: value.id)
-        # Each partial sum has a value for its error, and one for its corrected self. They are reserved
+        # Each partial sum has a value for its error, and one for the corrected sum. Both are reserved
         # here, since a phi may need them before the instructions that compute them are emitted.
         self._error: dict[Operand, Value] = {value: self.builder.value(phi.type) for value in in_order}
         self._corrected = {value: self.builder.value(phi.type) for value in in_order}
@@ -102,6 +110,7 @@ class _Compensation(Rewriter):
             self.builder.name(self._error[phi], function.names.get(phi.id, "sum") + "_lost")
 
     def visit(self, instr: Instr) -> None:
+        """Emit the instruction so that it reads corrected sums. If it gives a partial sum, emit its error too."""
         if not isinstance(instr, Phi):
             self._define_corrected_sums()
         instr = instr.with_args(self._operand(arg, instr) for arg in instr.args)
@@ -115,13 +124,19 @@ class _Compensation(Rewriter):
         self._not_yet_corrected.append(instr.value)
 
     def _define_corrected_sums(self) -> None:
-        """Correct the latest partial sums where they are defined, for phis, in front of which nothing can stand."""
+        """Emit the corrected value of each partial sum that was just defined, for later phis to read.
+
+        Other users get a correction just in front of them, but no instruction can stand in front of a phi.
+        """
         while self._not_yet_corrected:
             value = self._not_yet_corrected.pop()
             self.replacements[self._corrected[value]] = self._emit_corrected(value)
 
     def _operand(self, operand: Operand, user: Instr) -> Operand:
-        """What the user reads in place of the operand: a partial sum is corrected, unless it is only carried on."""
+        """Return what `user` reads in place of the operand, which may take emitting a correction.
+
+        A partial sum is read corrected, except by a user that carries it on into the next partial sum.
+        """
         if not isinstance(operand, Value) or operand not in self._partial_sums:
             return operand
         if user.result in self._partial_sums and operand in _carried_operands(user):
@@ -131,21 +146,26 @@ class _Compensation(Rewriter):
         return self._emit_corrected(operand)
 
     def _emit_corrected(self, partial_sum: Value) -> Operand:
-        """Add its error to a partial sum. After an overflow the error is NaN, and the sum alone is better."""
+        """Emit a partial sum plus its error, or the sum alone if an overflow has left the error not finite."""
         emit = self.builder.operation
         error = self._error[partial_sum]
         is_finite = emit("lt", emit("fabs", error), Const(math.inf, self._type))
         return emit("select", is_finite, emit("add", partial_sum, error), partial_sum)
 
     def _emit_merge(self, instr: Instr) -> None:
-        """Emit a phi or a select, and another like it that merges the errors. A value from outside has no error."""
+        """Emit a phi or a select, and a second one that merges the errors. Only partial sums have an error."""
         zero = Const(0.0, self._type)
+        # The operand of another type is a select's condition, which both selects share.
         errors = tuple(self._error.get(arg, zero) if arg.type is self._type else arg for arg in instr.args)
         self.builder.append(instr)
         self.builder.append(replace(instr, args=errors, result=self._error[instr.value]))
 
     def _emit_addition(self, instr: Operation) -> None:
-        """Emit an add, sub or fma, and its error: its own rounding, that of its products, and what it carries."""
+        """Emit an add, sub or fma, and the accumulated error of its result.
+
+        That error is the sum of the addition's rounding error, the rounding errors of the terms that are products,
+        and the errors of the partial sums that it carries. An fma is split into a product and an addition.
+        """
         emit = self.builder.operation
         if instr.op == "fma":
             *factors, addend = instr.args
@@ -178,4 +198,5 @@ class _Compensation(Rewriter):
         return products
 
     def _emit_product_error(self, product: Operand, factors: Sequence[Operand]) -> Operand:
+        """Emit the exact rounding error of a product, which is fma(x, y, -product)."""
         return self.builder.operation("fma", *factors, self.builder.operation("neg", product))

@@ -1,4 +1,4 @@
-"""Flat arrays that take their inputs with several axes, as C's `double a[3][4]` does."""
+"""Gives several axes to a flat array argument whose inputs have them, as the inputs of C's `double a[3][4]` do."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,8 @@ def with_axes(function: Function, ranks: Mapping[str, int]) -> Function:
     prologue: list[Instr] = []
     for param in function.params:
         rank = ranks.get(param.name, 0)
-        if param.rank == 1 and not param.extent and rank > 1:
+        is_flat_of_unknown_length = param.rank == 1 and not param.extent
+        if is_flat_of_unknown_length and rank > 1:
             (length,) = param.shape
             extents = tuple(next(new_integers) for _ in range(rank))
             prologue += _multiplications(extents, length, new_integers)

@@ -47,13 +47,13 @@ Arm: TypeAlias = Callable[[], Sequence[Operand]]
 
 
 def real_constant(value: Fraction, type_: Type) -> Const:
-    """The float nearest to a real number. It remembers that number if the two differ."""
+    """The constant nearest to a real number. If rounding changes the number, `Const.exact` keeps the original."""
     rounded = round_to(value, type_)
     return Const(rounded, type_, None if rounded == value else num(value))
 
 
 def named_constant(name: str, type_: Type) -> Const:
-    """One of `NAMED_CONSTANTS`, as a float that remembers its name."""
+    """The constant for PI, E, INFINITY or NAN, with the name kept in `Const.exact`."""
     return Const(round_to(_NAMED_VALUES[name], type_), type_, Expr(name))
 
 
@@ -77,14 +77,14 @@ class Builder:
         self.names: dict[int, str] = {}
         self.definition: dict[Value, Instr] = {}
         self.location: Location | None = None
-        # These go on every floating-point operation that is emitted.
+        # These flags go on every floating-point operation that is emitted.
         self.flags: frozenset[str] = frozenset()
         self.entry = self.new_block()
         self.current = self.entry
 
     @classmethod
     def extending(cls, function: Function) -> Self:
-        """A builder with the arguments and names of `function`, whose new values and blocks do not clash with its."""
+        """A builder with the arguments and names of `function`, whose new ids and labels are unused in `function`."""
         builder = cls(first_id=function.next_id, first_label=max(function.block) + 1)
         builder.params = list(function.params)
         builder.names = dict(function.names)
@@ -95,7 +95,7 @@ class Builder:
         """A builder that holds the blocks of `function`. Its current block is a new one, which nothing enters."""
         builder = cls.extending(function)
         builder.blocks |= {block.label: list(block.instrs) for block in function.blocks}
-        builder.entry = function.blocks[0].label
+        builder.entry = function.entry_block.label
         return builder
 
     def value(self, type_: Type) -> Value:
@@ -135,13 +135,14 @@ class Builder:
             raise LabError(f"The kernel has more than {MAX_INSTRUCTIONS:,} instructions, which is the limit.")
 
     def append(self, instr: Instr) -> None:
-        """Add a finished instruction, with the location and the flags that it has."""
+        """Add a ready-made instruction to the current block, without giving it the builder's location or flags."""
         self._emitted += 1
         self.blocks[self.current].append(instr)
         if instr.result:
             self.definition[instr.result] = instr
 
     def _define(self, instr: Instr) -> Value:
+        """Append the instruction, and return its result."""
         self.append(instr)
         return instr.value
 
@@ -151,7 +152,7 @@ class Builder:
         return self._define(computation(op, args, self.value(type_), self.location, all_flags))
 
     def operation(self, op: str, *args: Operand) -> Value:
-        """Emit a computation whose result is a truth value, or else has the type of its last operand."""
+        """Emit a computation. A comparison or a logical one gives a truth value, any other its last operand's type."""
         return self.emit(op, BOOL if op in CONDITIONS else args[-1].type, *args)
 
     def imported_operation(self, op: str, args: Sequence[Operand], slot: Slot | None) -> Value:
@@ -162,7 +163,10 @@ class Builder:
         )
 
     def cast(self, operand: Operand, type_: Type) -> Operand:
-        """The operand as a `type_`. No instruction is emitted if it is one already, nor for most constants."""
+        """Return the operand converted to `type_`, emitting a cast if one is needed.
+
+        A constant is converted at once if `type_` is a floating-point format, or if the constant is a truth value.
+        """
         if operand.type is type_:
             return operand
         if isinstance(operand, Const) and type_.is_float:
@@ -208,14 +212,14 @@ class Builder:
         self.append(Return(results, location=self.location))
 
     def new_block(self) -> int:
-        """The label of a new, empty block."""
+        """Add an empty block, and return its label. The current block stays as it is."""
         label = self._next_label
         self._next_label += 1
         self.blocks[label] = []
         return label
 
     def enter_new_block(self) -> int:
-        """End the current block with a jump to a new one, and go on there. Returns its label."""
+        """End the current block with a jump to a new block, make the new block current, and return its label."""
         label = self.new_block()
         self.jump(label)
         self.current = label
@@ -228,7 +232,7 @@ class Builder:
         self.append(Branch((condition,), if_true=if_true, if_false=if_false, location=self.location))
 
     def branch(self, condition: Operand) -> tuple[int, int]:
-        """End the current block with a branch to two new ones, and return their labels, that for true first."""
+        """End the current block with a branch to two new blocks, and return their labels: (if true, if false)."""
         if_true = self.new_block()
         if_false = self.new_block()
         self.branch_to(condition, if_true, if_false)
@@ -261,8 +265,11 @@ class Builder:
                 instrs[position] = instr.relabelled(sources)
 
     def choose(self, condition: Operand, if_true: Arm, if_false: Arm) -> list[Value]:
-        """Emit a branch with two arms, and merge the values that they give, each pair in the wider of its types."""
-        # An arm may branch itself, so it need not end in the block that it starts in.
+        """Emit an if-else, and return a phi for each pair of values that its two arms give.
+
+        Each phi has the wider of its pair's types. The block in which the arms meet becomes the current block.
+        """
+        # An arm may contain branches, so it need not end in the block that it starts in.
         values_at_end = {}
         for start, arm in zip(self.branch(condition), (if_true, if_false)):
             self.current = start
@@ -282,7 +289,7 @@ class Builder:
 
     @contextmanager
     def counting(self, count: Operand) -> Iterator[Operand]:
-        """Emit a loop round what is emitted inside. It yields the index, which runs from 0 up to `count` - 1."""
+        """Emit a loop round the body of the `with`, and yield its index, which runs from 0 up to `count` - 1."""
         self.tick(count)
         before = self.current
         header = self.enter_new_block()
@@ -300,7 +307,7 @@ class Builder:
         `visit` may split a block. The phis that name that block are then pointed at its last part.
         """
         del self.blocks[self.entry]
-        self.entry = function.blocks[0].label
+        self.entry = function.entry_block.label
         last_part = {}
         for block in function.blocks:
             self.blocks[block.label] = []
@@ -313,7 +320,10 @@ class Builder:
             self._relabel_phis(label, last_part)
 
     def finish(self, name: str, results: Sequence[Type]) -> Function:
-        """The function of the blocks that the entry reaches, in reverse postorder, with the one that returns last."""
+        """Return the function that has been built, without the blocks that the entry does not reach.
+
+        The blocks are in reverse postorder, except that the block that returns comes last.
+        """
         terminators = {
             label: instrs[-1]
             for label, instrs in self.blocks.items()
@@ -321,13 +331,14 @@ class Builder:
         }
         successors = {label: terminator.targets for label, terminator in terminators.items()}
         order = cfg.reverse_postorder(self.entry, successors)
-        order.sort(key=lambda label: isinstance(terminators[label], Return))
-        blocks = tuple(Block(label, tuple(self.blocks[label])) for label in order)
+        returning = [label for label in order if isinstance(terminators[label], Return)]
+        continuing = [label for label in order if label not in returning]
+        blocks = tuple(Block(label, tuple(self.blocks[label])) for label in continuing + returning)
         return Function(name, tuple(self.params), tuple(results), blocks, self.names)
 
 
 def _rounded_constant(constant: Const, type_: Type) -> Const:
-    """The constant converted to a floating-point format. It goes on meaning the same real number."""
+    """The constant converted to a floating-point format. Its `meaning` stays the same real number."""
     value = constant.value if constant.type.is_float else Fraction(constant.value)
     rounded = round_to(value, type_)
     is_unchanged = rounded == value or math.isnan(rounded)

@@ -21,7 +21,7 @@ _FNV_PRIME = 1099511628211
 def canonicalize(written: Function) -> Function:
     """Fold constants and share equal values, as LLVM does before upstream counts slots.
 
-    Values keep their ids, which is the map between the two bodies, and every result keeps its bits.
+    A value has the same id in the written and in the canonical body, and every result keeps its bits.
     """
     shared = passes.simplify(passes.fold_constants(written))
     return passes.simplify(fold_operations(shared))
@@ -50,7 +50,10 @@ def canonical_hash(function: Function) -> str:
 
 
 def _signature(instr: Operation) -> str:
-    """An operation's LLVM opcode, types and callee. An imported one brings them, and any other gets clang's."""
+    """The text by which upstream hashes an operation: its LLVM opcode, its types and its callee, if any.
+
+    An imported operation has this text in its `Slot`. For any other operation it describes what clang would emit.
+    """
     if instr.slot:
         return instr.slot.signature
     operator = OPERATORS[instr.op]

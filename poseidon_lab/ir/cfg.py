@@ -46,7 +46,7 @@ def ranks(function: Function) -> dict[int, int]:
 def immediate_dominators(function: Function) -> dict[int, int]:
     """For each block but the entry, the nearest other block that lies on every path from the entry to it.
 
-    That is the common ancestor of its predecessors in the tree of dominators (Cooper, Harvey and Kennedy, "A Simple,
+    It is the common ancestor of the block's predecessors in the dominator tree (Cooper, Harvey and Kennedy, "A Simple,
     Fast Dominance Algorithm", 2001). The graph is reducible, so back edges change nothing and one sweep is enough.
     """
     rank = ranks(function)
@@ -62,9 +62,10 @@ def immediate_dominators(function: Function) -> dict[int, int]:
         return a
 
     for block in function.blocks[1:]:
-        ancestor, *others = (source for source in sources[block.label] if rank[source] < rank[block.label])
-        for other in others:
-            ancestor = common_ancestor(ancestor, other)
+        forward_sources = [source for source in sources[block.label] if rank[source] < rank[block.label]]
+        ancestor = forward_sources[0]
+        for source in forward_sources[1:]:
+            ancestor = common_ancestor(ancestor, source)
         dominator[block.label] = ancestor
     return dominator
 
@@ -75,6 +76,7 @@ def loops(function: Function) -> dict[int, set[int]]:
     sources = predecessors(function)
     bodies = {}
     for header in rank:
+        # The blocks are in reverse postorder, so an edge that does not lead forwards is a loop's back edge.
         latches = [source for source in sources[header] if rank[source] >= rank[header]]
         if latches:
             bodies[header] = _loop_body(header, latches, sources)
@@ -82,7 +84,7 @@ def loops(function: Function) -> dict[int, set[int]]:
 
 
 def _loop_body(header: int, latches: Iterable[int], sources: Mapping[int, Sequence[int]]) -> set[int]:
-    """The header, and the blocks that reach one of the latches without passing through it."""
+    """The header, and the blocks that reach one of the latches without passing through the header."""
     body = {header}
     pending = list(latches)
     while pending:

@@ -36,13 +36,13 @@ _MAX_OPERATIONS_IN_A_LINE = 60
 
 @dataclass(frozen=True)
 class NamedTerms:
-    """A formula whose named terms are variables. Each term uses only those before it."""
+    """A formula whose named terms are variables. Each term uses only the terms before it."""
 
     main: Expr
     terms: dict[str, Expr]
 
     def nearest_first(self) -> list[str]:
-        """The names in the main formula, then the names in those terms, and so on."""
+        """List the terms' names breadth first: those that the main formula uses, then those that their terms use."""
         names: dict[str, None] = {}
         pending = deque([self.main])
         while pending:
@@ -54,7 +54,10 @@ class NamedTerms:
 
 
 def name_terms(expr: Expr, letter: str = "t") -> NamedTerms:
-    """Drop the casts, and name each term that occurs more than once, as well as the parts of an overlong line."""
+    """Split an expression into a main formula and named terms, for display, and drop its casts.
+
+    A term is named, with `letter` and a number, if it occurs more than once or is a large part of an overlong line.
+    """
     root = transform(expr, lambda node: node.args[0] if node.op == "cast" else node)
     nodes = walk(root)
     names = _unused_names(nodes, letter)
@@ -71,17 +74,20 @@ def name_terms(expr: Expr, letter: str = "t") -> NamedTerms:
 
 
 def _unused_names(nodes: Sequence[Expr], letter: str) -> Iterator[str]:
-    """The letter with 1, 2, 3 and so on after it, except where a variable among the nodes has that name."""
+    """Yield the names t1, t2 and so on, for the `letter` t, skipping any that a variable among the nodes has."""
     taken = {node.value for node in nodes if node.op == "var"}
     numbered = (f"{letter}{number}" for number in itertools.count(1))
     return (name for name in numbered if name not in taken)
 
 
 def _worth_a_name(nodes: Sequence[Expr]) -> set[Expr]:
-    """The shared terms, and the longest operands of each node that would otherwise not fit in a line."""
+    """Choose the nodes to name: shared terms, and the longest operands of a node that would not fit in a line.
+
+    Variables, numbers and their negations are never named for being shared. `nodes` must list operands first.
+    """
     uses = Counter(arg for node in nodes for arg in node.args)
     named = set()
-    # This counts the operations that are written where a node is used, so none for a name.
+    # This counts the operations that are written out where a node is used. A named node has none.
     written: dict[Expr, int] = {}
     for node in nodes:
         if not node.args:
@@ -111,7 +117,7 @@ class _Text(NamedTuple):
     precedence: int
 
     def at_least(self, precedence: int) -> str:
-        """The text, in parentheses if it would bind less tightly than that."""
+        """The text, in parentheses if it would bind less tightly than `precedence`."""
         return self.text if self.precedence >= precedence else f"({self.text})"
 
 
@@ -140,11 +146,11 @@ def to_infix(expr: Expr, type_: Type = F64, *, repeatable: float = _REPEATABLE) 
 
 
 def _leaf_text(leaf: Expr, type_: Type) -> _Text:
+    """The text of a number, which is rounded to `type_`, or of a variable or a named constant."""
     match leaf.op:
         case "num":
-            return _Text(
-                number_text(round_to(leaf.value, type_), type_), _NEGATION if leaf.value < 0 else _ATOM
-            )
+            precedence = _NEGATION if leaf.value < 0 else _ATOM
+            return _Text(number_text(round_to(leaf.value, type_), type_), precedence)
         case "var":
             return _Text(leaf.value, _ATOM)
         case "INFINITY":

@@ -1,4 +1,8 @@
-"""Applying a choice to a function: outputs get new expressions, and operations new formats."""
+"""Applying a choice to a function: outputs get new expressions, and operations new formats.
+
+A "rounding" in this module is the result of an operation that jumps, such as floor or fmod.
+A tiny change of its operand could change it by a whole step, so new code reads it instead of computing it again.
+"""
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,13 +28,13 @@ Guards: TypeAlias = Literal["branch", "expect", "off"]
 
 @dataclass(frozen=True, eq=False)
 class Replacement:
-    """A typed expression for one output of a subgraph. Where `guard` fails, the original runs."""
+    """A typed expression for one output of a subgraph. Where `guard` fails, the operations as written run."""
 
     subgraph: Subgraph
     output: Value
     expr: Expr
     guard: Expr | None = None
-    # These nodes are not computed anew. Each is read from the subgraph's own operation that stands for it.
+    # This maps nodes of `expr` and `guard` to the subgraph's roundings, which are read in place of those nodes.
     roundings: Mapping[Expr, Value] = field(default_factory=dict)
 
 
@@ -59,9 +63,10 @@ def typed(expr: Expr, type_: Type, inputs: Mapping[str, Type], result: Type) -> 
 def typed_operations(
     subgraph: Subgraph, formats: Mapping[Value, Type], cuts: Sequence[Value] = ()
 ) -> dict[Value, Expr]:
-    """The typed expression of each operation as written, in the format that `formats` gives it, or else its own.
+    """The typed expression of each operation of the subgraph, by the operation's result.
 
-    The operations that use one of the `cuts` see it as a variable.
+    An operation is computed in the format that `formats` gives it, or else in the format that it has. A value among
+    the `cuts` appears as a variable in the expressions of its users.
     """
     raiser = Raiser(
         subgraph.function,
@@ -80,16 +85,21 @@ def edit(
     guards: Guards = "branch",
     roundings: Container[Value] = (),
 ) -> Function:
-    """Apply replacements and formats as upstream combines them: `formats` has no say in a replaced output.
+    """Return the function with the replaced outputs computed anew, and the operations in `formats` retyped.
 
-    Where a guard fails, the output's operations run again as written, except for the `roundings`, which are reused.
+    As in upstream, a replacement wins where `formats` names the same output. `guards` says what becomes of each
+    replacement's guard. Where a guard fails, the output's operations run again as written, except for the
+    `roundings`, which are reused.
     """
     edited = _Edit(function, replacements, formats, guards=guards, roundings=roundings).run()
-    # Dead code goes first, or a guard's rare arm would keep it alive by sharing it.
+    # Dead code is removed before values are shared. Otherwise a guard's fallback would reuse the replaced
+    # operations, and they would run at every point.
     return passes.simplify(passes.tidy(_with_selects(edited)))
 
 
 class _Edit(Rewriter):
+    """The pass behind `edit`."""
+
     def __init__(
         self,
         function: Function,
@@ -116,7 +126,11 @@ class _Edit(Rewriter):
             self.builder.append(instr)
 
     def _emit_retyped(self, instr: Instr, type_: Type) -> Operand:
-        """Emit the operation in `type_`, and return its result converted back to the old format."""
+        """Emit the operation in `type_`, and return its result converted back to the old format.
+
+        The unconverted result is remembered for other retyped operations. An operation that has no 16-bit
+        instruction is computed in binary32 and rounded to the 16-bit format.
+        """
         builder = self.builder
         args = [builder.cast(self._retyped.get(arg, arg), type_) for arg in instr.args]
         if type_ in HALVES and instr.op not in HALF_OPERATIONS:
@@ -152,15 +166,16 @@ class _Edit(Rewriter):
         (merged,) = builder.choose(
             lower(builder, guard, bindings, type_),
             lambda: [lower(builder, expr, bindings, type_)],
-            lambda: [recomputed(builder, subgraph, replacement.output, self._roundings, {})],
+            lambda: [recomputed(builder, subgraph, replacement.output, self._roundings, inputs={})],
         )
         return merged
 
 
 def _with_selects(function: Function) -> Function:
-    """Turn back into a comparison and a select each maximum or minimum that upstream made of them.
+    """Replace each fmax or fmin that has the flag `PASSES_NAN` by a comparison and a select.
 
-    Unlike fmax and fmin, the select passes a NaN on from one of its operands, as the user's code did.
+    That is how the user wrote it, before upstream's canonical form merged the two. Unlike fmax and fmin, the select
+    passes on a NaN in its last operand that is not a constant.
     """
     builder = Builder.extending(function)
 
@@ -183,9 +198,9 @@ def recomputed(
     roundings: Container[Value],
     inputs: Mapping[Operand, Operand],
 ) -> Operand:
-    """Emit the operations of `output` once more as written, but for the `roundings`, and return the new output.
+    """Emit a copy of the operations that compute `output` as written, and return the copy's result.
 
-    `inputs` says what to read in place of an input of the subgraph.
+    The `roundings` are read and not copied. `inputs` says what to read in place of an input of the subgraph.
     """
     copies = dict(inputs)
     for instr in subgraph.cone(output, roundings):

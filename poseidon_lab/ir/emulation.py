@@ -34,9 +34,10 @@ def _layout(type_: Type) -> tuple[Type, int]:
 
 
 def _rounded_to_half(value: Expr, type_: Type) -> Expr:
-    """The nearest float of a 16-bit format, held in binary32.
+    """An expression that rounds `value` to the nearest float of a 16-bit format, and holds that in binary32.
 
-    In binary64, adding a number whose last bit is worth the format's spacing drops all the bits below that spacing.
+    It adds and subtracts, in binary64, a number so large that its last bit is worth the 16-bit format's spacing at
+    `value`. The addition rounds away all the bits below that spacing.
     """
     fmt = type_.format
     wide = converted(value, F64)
@@ -50,14 +51,15 @@ def _rounded_to_half(value: Expr, type_: Type) -> Expr:
 
 
 def _in_binary64(expr: Expr) -> Expr:
+    """The expression with binary64 as the type of its untyped nodes."""
     return stamped([expr], F64)[0]
 
 
 def _converted_parts(parts: Parts, target: Type) -> Parts:
-    """The parts of the same number in the format `target`."""
+    """Convert a number that is given by its parts to the format `target`, and return the new parts."""
     carrier, count = _layout(target)
-    is_expansion = parts[0].type is F32 and len(parts) > 1
-    if is_expansion and (carrier is F64 or target in HALVES):
+    has_binary32_parts = parts[0].type is F32 and len(parts) > 1
+    if has_binary32_parts and (carrier is F64 or target in HALVES):
         parts = [_sum_in_binary64(parts)]
     if target in HALVES:
         return [_rounded_to_half(parts[0], target)]
@@ -115,6 +117,7 @@ def _operation_parts(op: str, type_: Type, operands: Sequence[Parts]) -> Parts:
     if op == "cast":
         return _converted_parts(operands[0], type_)
     if type_ in HALVES:
+        # Binary64 imitates a GPU's 16-bit instruction, which rounds only once.
         wide = F64 if op in HALF_OPERATIONS else F32
         args = tuple(converted(parts[0], wide) for parts in operands)
         return [_rounded_to_half(Expr(op, args, type_=wide), type_)]
@@ -125,11 +128,16 @@ def _operation_parts(op: str, type_: Type, operands: Sequence[Parts]) -> Parts:
 
 
 def _corrected_library_call(op: str, operands: Sequence[Parts], carrier: Type) -> Parts:
-    """A function of double-doubles: the library's on the high parts, corrected to first order for the low parts."""
+    """The parts of a libm function's result on operands of two parts.
+
+    The library is called on the high parts. Each low part then adds a first-order correction, unless the
+    corrections' sum is not finite.
+    """
     highs = [high for high, _ in operands]
     result = call(op, *highs)
     correction = num(0)
     for position, (_, low) in enumerate(operands):
+        # Equal expressions are one object, so this tests for the constant 0.
         if low is not num(0, carrier):
             correction = call("fma", partial_derivative(op, position, highs, result), low, correction)
     is_finite = call("lt", call("fabs", correction), math.inf)
@@ -145,7 +153,10 @@ def steps(op: str, type_: Type, source: Type, arity: int) -> list[Expr]:
 
 
 def emulated_expr(expr: Expr) -> Expr:
-    """A typed expression without emulated formats. A root in such a format gives the sum of its parts, in binary64."""
+    """Rewrite a typed expression so that it has no emulated formats.
+
+    If the root has an emulated format, the result is its value in binary64.
+    """
     if expr.type in EMULATED:
         expr = converted(expr, F64)
     parts: dict[Expr, Parts] = {}
@@ -169,7 +180,7 @@ def _node_parts(node: Expr, operands: Sequence[Parts]) -> Parts:
 
 
 def emulated(function: Function, native: Container[Type] = ()) -> Function:
-    """The function without any value of an emulated format, except for the formats that are `native` to a target."""
+    """Rewrite each value of an emulated format in terms of its parts, except in the target's `native` formats."""
     formats = {type_ for type_ in EMULATED if type_ not in native}
     if not any(_held_type(instr) in formats for instr in function.definition.values()):
         return function
@@ -177,7 +188,7 @@ def emulated(function: Function, native: Container[Type] = ()) -> Function:
 
 
 def _held_type(instr: Instr) -> Type:
-    """The type of the instruction's result, or of the elements if that is a local array."""
+    """The type of the instruction's result, or the type of the elements if it makes a local array."""
     return instr.element_type if isinstance(instr, Alloca) else instr.value.type
 
 
@@ -197,6 +208,7 @@ class _Emulation(Rewriter):
         }
 
     def _reserve_parts(self, instr: Instr) -> list[Value]:
+        """Make and name a new value for each part of the instruction's result. An array's parts are pointers."""
         carrier, count = _layout(_held_type(instr))
         part_type = PTR if isinstance(instr, Alloca) else carrier
         parts = [self.builder.value(part_type) for _ in range(count)]
@@ -217,6 +229,7 @@ class _Emulation(Rewriter):
         return self._parts.get(operand, [operand])
 
     def visit(self, instr: Instr) -> None:
+        """Emit an instruction on emulated values in terms of parts. One that only moves data is copied per part."""
         if not any(map(self._is_emulated, (instr.result, *instr.args))):
             self.builder.append(instr)
             return
@@ -237,7 +250,10 @@ class _Emulation(Rewriter):
                 self._emit_operation(instr)
 
     def _args_for_part(self, instr: Instr, position: int) -> tuple[Operand, ...]:
-        """The operands of the copy that moves one part. All copies have the same index or condition."""
+        """The operands for the copy of `instr` that moves the part at `position`.
+
+        An operand that is not emulated, such as an index or a condition, is the same in every copy.
+        """
         return tuple(self._parts_of(arg)[position] if self._is_emulated(arg) else arg for arg in instr.args)
 
     def _emit_operation(self, instr: Instr) -> None:
@@ -245,6 +261,7 @@ class _Emulation(Rewriter):
         bindings: dict[str, Operand] = {}
 
         def leaf(part: Operand) -> Expr:
+            """Return the expression for a part. A value becomes a variable, which is entered in `bindings`."""
             if isinstance(part, Const):
                 return part.literal(part.type)
             bindings[str(part.id)] = part

@@ -39,7 +39,7 @@ def two_product(a: Expr, b: Expr) -> tuple[Expr, Expr]:
 
 
 def operate(op: str, x: Parts, y: Parts = (), z: Parts = ()) -> Parts:
-    """One of the `SUPPORTED` operators, on expansions of the same length."""
+    """Apply one of the `SUPPORTED` operators to expansions of the same length."""
     match op:
         case "neg":
             return _negate(x)
@@ -63,6 +63,7 @@ def _negate(x: Parts) -> Parts:
 
 
 def _add(x: Parts, y: Parts) -> Parts:
+    """The sum of two expansions of the same length."""
     if len(x) > 2:
         return _sum_by_order([list(pair) for pair in zip(x, y)])
     high, high_error = two_sum(x[0], y[0])
@@ -72,11 +73,12 @@ def _add(x: Parts, y: Parts) -> Parts:
 
 
 def _multiply(x: Parts, y: Parts) -> Parts:
-    """The product, with as many parts as `x`. If that is more than two, `y` may have fewer."""
+    """The product, with as many parts as `x`. If `x` has more than two parts, `y` may have fewer."""
     if len(x) == 2:
         product, error = two_product(x[0], y[0])
         return fast_two_sum(product, error + (x[0] * y[1] + x[1] * y[0]))
-    # The product of the parts i and j is of order i + j, and its error of the next. Higher orders are dropped.
+    # The product of the parts i and j is of order i + j, and its error of order i + j + 1.
+    # Terms of an order beyond the last part are dropped.
     orders: list[list[Expr]] = [[] for _ in x]
     for i, a in enumerate(x):
         for j, b in enumerate(y[: len(x) - i]):
@@ -88,7 +90,10 @@ def _multiply(x: Parts, y: Parts) -> Parts:
 
 
 def _divide(x: Parts, y: Parts) -> Parts:
-    """Long division: each digit is the quotient of the leading parts of the remainder and the divisor."""
+    """The quotient x / y, by long division.
+
+    Each "digit" is a whole float: the leading part of the remainder, divided by the leading part of the divisor.
+    """
     first = x[0] / y[0]
     if len(x) == 2:
         product, error = two_product(first, y[0])
@@ -102,7 +107,10 @@ def _divide(x: Parts, y: Parts) -> Parts:
 
 
 def _square_root(x: Parts) -> Parts:
-    """Newton's method: each digit is what the square of the digits so far lacks, over twice the first."""
+    """The square root of x, by Newton's method, one float ("digit") at a time.
+
+    With s for the sum of the digits so far, the next digit is (x - s * s) / (2 * first digit).
+    """
     first = call("sqrt", x[0])
     # At 0 every correction would be 0 / 0.
     twice_first = call("select", call("eq", first, 0), 1, first + first)
@@ -136,7 +144,7 @@ def _sum_by_order(orders: list[list[Expr]]) -> Parts:
 def _renormalised(terms: Parts) -> Parts:
     """The same sum, in parts that overlap as little as possible.
 
-    A sweep of two-sums from the smallest term up to the position `head` leaves the rounded sum of those terms there.
+    A sweep of two-sums from the smallest term up to the position `head` leaves their rounded sum at `head`.
     """
     parts = list(terms)
     # After a cancellation one sweep may leave the leading part 0, so the first sweep is made twice.

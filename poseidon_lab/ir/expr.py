@@ -27,7 +27,7 @@ _MAX_OPERATIONS_IN_REPR = 24
 class Expr:
     """An operator of the table, a primitive, a condition, `if`, `cast`, `num`, `var` or a named constant.
 
-    `select` is an `if` that computes both its arms. `value` is the Fraction of a `num`, or the name of a `var`.
+    A `select` node is an `if` that computes both arms. `value` is the Fraction of a `num`, or the name of a `var`.
 
     Equal expressions are one object (hash-consing), so comparing and hashing take constant time. A node with a
     `type` rounds to that format, and one without takes the format that it is evaluated in.
@@ -35,7 +35,7 @@ class Expr:
 
     __slots__ = ("__weakref__", "args", "op", "type", "value")
     _interned: ClassVar["WeakValueDictionary[Any, Expr]"] = WeakValueDictionary()
-    # It is reentrant because a signal handler or a finalizer may run while it is held.
+    # The lock is reentrant because a signal handler or a finalizer may run while it is held.
     _interning: ClassVar["threading.RLock"] = threading.RLock()
 
     op: str
@@ -51,7 +51,7 @@ class Expr:
         if node is None:
             node = object.__new__(cls)
             node.op, node.args, node.value, node.type = key
-            # Another thread may have made the same node since the look-up, and then that one counts.
+            # Another thread may have made the same node since the look-up. If so, its node is the one kept.
             with cls._interning:
                 node = cls._interned.setdefault(key, node)
         return node
@@ -86,7 +86,7 @@ class Expr:
 
 
 def _renew_lock() -> None:
-    """Give a forked process a lock of its own, since a thread that it lacks may have held the old one."""
+    """Give a forked process a new lock. A thread of the parent may have held the old lock, and cannot release it."""
     Expr._interning = threading.RLock()
 
 
@@ -153,6 +153,7 @@ def substitute(expr: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
 
 
 def _rebuilt(node: Expr, changed: Mapping[Expr, Expr]) -> Expr:
+    """The node with each operand swapped for its entry in `changed`."""
     return node.with_args([changed[arg] for arg in node.args]) if node.args else node
 
 
@@ -230,7 +231,7 @@ def template(text: str) -> Expr:
 
 def partial_derivative(op: str, index: int, operands: Iterable[Expr], result: Expr) -> Expr:
     """The derivative of `result`, which is op(*operands), by the operand at `index`."""
-    # The operator table writes derivatives over these four variables.
+    # The operator table writes derivatives over the operands a, b and c, and the result r.
     bindings = dict(zip(map(var, "abc"), operands))
     bindings[var("r")] = result
     return substitute(template(OPERATORS[op].partials[index]), bindings)

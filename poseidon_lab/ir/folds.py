@@ -26,14 +26,19 @@ def fold_operations(function: Function) -> Function:
 
 
 class _Folder:
+    """Folds instructions one at a time. They must come in program order."""
+
     def __init__(self, function: Function) -> None:
         self._function = function
-        # These are the free operations so far, as they stand after folding, by their results.
+        # These are the non-strict operations so far, as they stand after folding, by their results.
         self._operations: dict[Operand, Operation] = {}
         self.replacements: dict[Value, Operand] = {}
 
     def fold(self, instr: Instr) -> Instr:
-        """The instruction in its simplest form. If that is a mere operand, it is entered in `replacements`."""
+        """Return the instruction in its simplest form.
+
+        If it folds to a mere operand, that operand is entered in `replacements`, by which the caller deletes it.
+        """
         instr = instr.with_args(passes.replaced_args(instr, self.replacements))
         if not (isinstance(instr, Operation) and instr.is_free):
             return instr
@@ -46,6 +51,7 @@ class _Folder:
         return instr
 
     def _fold_once(self, instr: Operation) -> _Folded:
+        """Apply one fold, if any applies. The first case moves the constant of a sum or a product to the right."""
         match instr.op, instr.args:
             case "add" | "mul", (Const() as constant, Value() as other):
                 return instr.with_args([other, constant])
@@ -60,7 +66,7 @@ class _Folder:
         return None
 
     def _fold_negation(self, instr: Operation) -> _Folded:
-        """-(-x) is x. A product or quotient with a constant takes the sign into it, if nothing else uses it."""
+        """Fold -(-x) to x, and -(x * C) to x * (-C) if nothing else uses the product. A quotient folds likewise."""
         (operand,) = instr.args
         source = self._operations.get(operand)
         if source and source.op in ("mul", "div") and len(self._function.users[source.value]) == 1:
@@ -72,7 +78,7 @@ class _Folder:
         return self._negated_operand(operand)
 
     def _fold_addition(self, instr: Operation) -> _Folded:
-        """x + (-y) and (-y) + x are x - y."""
+        """Fold x + (-y) and (-y) + x to x - y."""
         a, b = instr.args
         if minus_b := self._negated_operand(b):
             return replace(instr, op="sub", args=(a, minus_b))
@@ -81,14 +87,18 @@ class _Folder:
         return None
 
     def _fold_subtraction(self, instr: Operation) -> _Folded:
-        """x - (-y) is x + y, and x - C is x + (-C)."""
+        """Fold x - (-y) to x + y, and x - C to x + (-C)."""
         a, b = instr.args
         if minus_b := self._opposite(b):
             return replace(instr, op="add", args=(a, minus_b))
         return None
 
     def _fold_product_or_quotient(self, instr: Operation) -> _Folded:
-        """Two signs cancel, a factor or divisor of 1 goes, and a division by a power of two becomes a product."""
+        """Apply the first of three folds that fits a product or a quotient.
+
+        (-x) * (-y) becomes x * y and (-x) * C becomes x * (-C), and likewise for a quotient. x * 1 and x / 1 become
+        x. x / C becomes x * (1 / C) if C is a power of two.
+        """
         a, b = instr.args
         if self._negated_operand(a) or self._negated_operand(b):
             minus_a = self._opposite(a)
@@ -119,7 +129,7 @@ def _negative(constant: Const) -> Const:
 
 
 def _has_exact_reciprocal(constant: Const) -> bool:
-    """Whether it means a power of two that is a normal number even in binary32, as is its reciprocal."""
+    """Whether the constant is exactly a power of two, and both it and its reciprocal are normal in binary32."""
     size = abs(constant.value)
     significand, _ = math.frexp(size)
     smallest = F32.format.smallest_normal

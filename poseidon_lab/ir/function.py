@@ -37,7 +37,7 @@ class Block:
         return [instr for instr in self.instrs if isinstance(instr, Phi)]
 
     def edge_copies(self, predecessor: int) -> list[tuple[Value, Operand]]:
-        """Each phi's result and what it receives on the edge from `predecessor`. All receive at the same time."""
+        """Pair each phi's result with its operand on the edge from `predecessor`. These copies are simultaneous."""
         return [(phi.value, phi.operand_from(predecessor)) for phi in self.phis]
 
 
@@ -51,10 +51,10 @@ class Param:
     shape: tuple[Value, ...] = ()
     written: bool = False
     default: float | None = None
-    # This is the length of a flat buffer, where its source says so, as for a reference to a struct.
+    # This is the length of a flat array if the source code fixes it, as a reference to a struct does.
     extent: int | None = None
-    # An array that the kernel makes and returns has here, for each axis, a fixed extent or else the argument
-    # and the axis that the extent is taken from.
+    # This is set only for an array that the kernel makes and returns. It has an entry for each axis: a fixed
+    # extent, or the name and the axis of the argument that the extent is taken from.
     made: tuple[int | tuple[str, int], ...] = ()
 
     @property
@@ -152,7 +152,7 @@ class Function:
 
     @property
     def next_id(self) -> int:
-        """The least id from which on no value has one."""
+        """One more than the highest id of a value, so that this id and all later ones are unused."""
         return max((value.id for value in self.home), default=-1) + 1
 
     @property
@@ -161,7 +161,7 @@ class Function:
         return [param for param in self.params if param.written]
 
     def map_instructions(self, change: Callable[[Instr], Iterable[Instr]]) -> "Function":
-        """The function in which each instruction has given way to those that `change` returns for it."""
+        """The function with each instruction replaced by the instructions that `change` returns for it."""
         blocks = []
         for block in self.blocks:
             instrs = tuple(new for old in block.instrs for new in change(old))

@@ -26,9 +26,9 @@ FOREIGN = "foreign"
 # A maximum or minimum with this flag stands for a comparison and a select, which pass on a NaN in the last
 # operand that is no constant.
 PASSES_NAN = "passes_nan"
-# This marks the test of a whole call's arguments and results, which a trace leaves out.
+# This flag marks the instructions of a guard on a whole call's arguments and results. A trace leaves them out.
 GUARD = "guard"
-# A pass of a loop with no trip count spends this many steps, since it is the likelier to be endless.
+# A pass of a loop with no trip count spends this many steps (see `Tick`), since such a loop may be endless.
 WHILE_TICKS = 16
 
 
@@ -88,7 +88,7 @@ class _Instruction:
 
 @dataclass(frozen=True)
 class _Family:
-    """A kind with several mnemonics. As a class's last base, it makes `op` the first argument."""
+    """A kind with several mnemonics. Listed last among a dataclass's bases, it puts `op` first in the constructor."""
 
     op: str
 
@@ -101,6 +101,7 @@ class Operation(_Instruction, _Family):
 
     @property
     def is_free(self) -> bool:
+        """Whether a candidate may change it, which holds unless it is strict."""
         return STRICT not in self.flags
 
     @property
@@ -262,7 +263,7 @@ class Touch(_Access):
 
     @property
     def raced(self) -> Operand:
-        """The pointer to the integer that is set when two threads meet."""
+        """The pointer to the integer that is set when a race between two threads is found."""
         return self.args[3]
 
 
@@ -276,7 +277,7 @@ class Check(_Conditional):
 
 @dataclass(frozen=True)
 class Expect(_Conditional):
-    """Has the point run again by other code unless the condition holds. It is for the SIMD back end only."""
+    """Unless the condition holds, has the point run again by code that is not speculative. It is for SIMD only."""
 
     op: ClassVar[str] = "expect"
 
@@ -294,7 +295,7 @@ class Tick(_Instruction):
 
 @dataclass(frozen=True, kw_only=True)
 class Perturb(_Unary):
-    """Multiplies by 1 + size or 1 - size, as a hash of the operand's bits decides. It is for the CPU only."""
+    """Multiplies its operand by 1 + size or 1 - size, as a hash of its bits decides. It is for the CPU only."""
 
     op: ClassVar[str] = "perturb"
     size: float
@@ -386,7 +387,7 @@ def computation(
     location: Location | None = None,
     flags: frozenset[str] = frozenset(),
 ) -> Computation:
-    """The instruction with this mnemonic, for callers that have it as data, such as the node of an expression."""
+    """Make the instruction of the kind that has the mnemonic `op`, such as the `op` of an expression's node."""
     if op in _FAMILIES:
         return _FAMILIES[op](op, args, result, location=location, flags=flags)
     return _SINGLE_KINDS[op](args, result, location=location, flags=flags)

@@ -115,7 +115,7 @@ class Kernel:
     """
 
     name: str
-    # The body, or for a language without types, the function that builds it from the argument types.
+    # The body. For a language without types, it is a callable that builds the body from the argument types.
     definition: Function | Callable[[Signature], Function]
     precondition: Precondition | None = None
     signature: Signature = field(default_factory=dict)
@@ -124,7 +124,7 @@ class Kernel:
     imported: Imported | None = None
     # A kernel from a saved study has the canonical body that its candidates refer to, and its source's lines.
     saved: tuple[Function, Mapping[tuple[str, int], str]] | None = None
-    # A pass that divides the loops of the canonical body, where they are to be divided. It must pickle.
+    # A loop fission pass to apply to the canonical body, if the kernel needs one. It must pickle.
     fission: Callable[[Function], Function] | None = None
 
     @cached_property
@@ -142,11 +142,11 @@ class Kernel:
         if self.saved:
             saved_body, _ = self.saved
             return saved_body
-        function = self._undivided_canonical()
+        function = self._canonical_before_fission()
         return self.fission(function) if self.fission else function
 
-    def _undivided_canonical(self) -> Function:
-        """Return the canonical form that LLVM's passes made of an imported function, or make one by the lab's."""
+    def _canonical_before_fission(self) -> Function:
+        """Return the canonical body that LLVM's passes made if the kernel is imported, and else make it in the IR."""
         if self.imported:
             return self._with_axes(self.imported.canonical)
         return canonical.canonicalize(self.body)
@@ -170,7 +170,10 @@ class Kernel:
         return self if signature == self.signature else replace(self, signature=signature)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Call the Python function that the kernel was made from."""
+        """Call the Python function that the kernel was made from.
+
+        Raises a LabError if there is no such function, or if it fails on what looks like arrays of many points.
+        """
         if self.python is None:
             raise LabError(f"{self.name} has no Python function to call. Run it with study.baseline.jit().")
         try:
@@ -184,7 +187,7 @@ class Kernel:
             raise LabError(f"{self.name} takes one point. For arrays, use study.baseline.jit().") from error
 
     def __reduce__(self) -> tuple[type["Kernel"], tuple[object, ...]]:
-        # The decorator took the Python function's name, so pickle could not find that function again.
+        # Pickle finds a function by its name, which the decorator has bound to this kernel. So `python` is left out.
         portable = replace(self, python=None)
         return Kernel, tuple(getattr(portable, declared.name) for declared in fields(Kernel))
 

@@ -45,7 +45,7 @@ def address(op: str, type_: Type) -> int:
 
 
 def evaluate(op: str, type_: Type, operands: Sequence[float]) -> float:
-    """One operation in binary32 or binary64, with the bits that compiled code gives."""
+    """Compute one operation in binary32 or binary64, with the same bits as compiled code gives."""
     if op in ROUTINES:
         return float(routine(op, type_)(*operands))
     # Python's own arithmetic has no binary32, and raises an exception on a division by zero.

@@ -35,6 +35,7 @@ class _Scope:
     emitted: dict[Expr, Operand] = field(default_factory=dict)
 
     def lower(self, expr: Expr) -> Operand:
+        """Emit the nodes of the expression that this scope has not emitted yet, and return the root's operand."""
         for node in _unconditional_nodes(expr, known=self.emitted):
             self.emitted[node] = self._emit(node)
         return self.emitted[expr]
@@ -59,6 +60,7 @@ class _Scope:
         return self.builder.operation(node.op, *operands)
 
     def _emit_if(self, test: Expr, if_true: Expr, if_false: Expr) -> Operand:
+        """Emit a select if both arms have been emitted, and otherwise a branch in which each arm is lowered."""
         condition = self.emitted[test]
         if if_true in self.emitted and if_false in self.emitted:
             return self.builder.operation("select", condition, self.emitted[if_true], self.emitted[if_false])
@@ -79,6 +81,7 @@ def _unconditional_nodes(expr: Expr, known: Container[Expr]) -> list[Expr]:
     nodes = walk(expr, known=known)
     if not any(node.op == "if" for node in nodes):
         return nodes
+    # For each node, these are the nodes that computing it always takes, itself included.
     always_needs: dict[Expr, frozenset[Expr]] = {}
     for node in nodes:
         needs = [always_needs.get(arg, frozenset()) for arg in node.args]

@@ -37,9 +37,9 @@ _RESERVED = frozenset(
         *(name + "f" for name in _LIBM_FUNCTIONS),
     ]
 )
-# The macros of <math.h> begin with the first two, and the names that the printers make up with the third.
+# The macros of <math.h> begin with M_ or FP_, and the names that the printers make up begin with lab_.
 _RESERVED_PREFIXES = ("M_", "FP_", "lab_")
-# Python or C's headers declare these, so a function must not take them. A variable may hide them.
+# Python or C's headers declare these names, so a function must not have one. A variable may shadow them.
 _GLOBAL_NAMES = frozenset([*dir(builtins), *"gamma j0 j1 jn y0 y1 yn nan norm modf frexp rsqrt div".split()])
 
 
@@ -69,7 +69,7 @@ def unique_names(function: Function) -> dict[Value, str]:
     """A different identifier for each value: the user's name for it where there is one, and else a made-up one."""
     names: dict[Value, str] = {}
     taken: set[str] = set()
-    for value in function.home:
+    for value in (*function.argument_values, *function.definition):
         stem = function.names.get(value.id)
         if stem is None:
             stem = _name_after_operand(function.definition.get(value), names)
@@ -79,7 +79,7 @@ def unique_names(function: Function) -> dict[Value, str]:
 
 
 def _name_after_operand(instr: Instr | None, names: Mapping[Value, str]) -> str | None:
-    """A name for the result of a load or a cast, made from that of the array or of the converted value."""
+    """A name for the result of a load or a cast, made from the name of its array or operand. Otherwise None."""
     match instr:
         case Load(pointer=Value() as pointer) if pointer in names:
             index = instr.index.value if isinstance(instr.index, Const) else "i"

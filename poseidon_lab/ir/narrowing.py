@@ -2,7 +2,11 @@
 
 An edit gives operations a new format, and converts each result straight back. The phis, selects, comparisons and
 local arrays between those operations are still in the old format, so a value would be converted on its way into
-each and again on its way out. `keep_formats` moves them into the new format too.
+each and again on its way out. `keep_formats` moves them into the new format too. `stored_in` changes the format of
+a function's arguments and results.
+
+A "merge" is a phi or a select, and its "arms" are the operands that it chooses among. Its "twin" is a second merge
+that chooses among the same values in the new format.
 """
 
 import math
@@ -46,10 +50,10 @@ def keep_formats(function: Function) -> Function:
 
 
 def _before_conversion(function: Function, operand: Operand) -> Operand | None:
-    """The float that the operand was converted from, unless that conversion is meant to round.
+    """If the operand is a mere conversion of a float, return that float. Otherwise return None.
 
-    A conversion to a format at least as precise is not. Nor is one that only brings the result of an emulated
-    format back to the kernel's own.
+    A mere conversion is a cast that is not meant to round: one to a format at least as precise, or one that only
+    brings the result of an emulated format back to the kernel's format.
     """
     cast = function.definition_of(operand)
     if not isinstance(cast, Cast):
@@ -78,7 +82,7 @@ def _narrow_local_arrays(function: Function, type_: Type) -> Function:
 
 
 def _is_only_read_as(function: Function, array: Alloca, type_: Type) -> bool:
-    """Whether the array is read, and only ever in order to convert the element to `type_`."""
+    """Whether the array is loaded from, each loaded element is only cast to `type_`, and no routine gets the array."""
     users = function.users[array.value]
     if any(isinstance(user, Call) for user in users):
         return False
@@ -90,7 +94,7 @@ def _is_only_read_as(function: Function, array: Alloca, type_: Type) -> bool:
 
 
 class _ArrayNarrowing(Rewriter):
-    """Moves the conversions of some local arrays from behind their loads to in front of their stores."""
+    """Keeps some local arrays in `type_`, so that an element is converted when stored and not when loaded."""
 
     def __init__(self, function: Function, arrays: set[Operand], type_: Type) -> None:
         super().__init__(function)
@@ -112,7 +116,7 @@ class _ArrayNarrowing(Rewriter):
 
 
 def _narrow_merges(function: Function, type_: Type) -> Function:
-    """Give a twin in `type_` to each merge, which is a phi or a select, that a value of that format reaches."""
+    """Give a twin in `type_` to each merge that a value of that format reaches."""
     merges = _merges_reached_by(function, type_)
     if not merges:
         return function
@@ -131,7 +135,10 @@ def _original_in(function: Function, operand: Operand, type_: Type) -> Operand |
 
 
 def _merges_reached_by(function: Function, type_: Type) -> dict[Operand, Phi | Select]:
-    """The merges that take in a conversion from `type_`, directly or through other merges, by their results."""
+    """Find the merges that have a conversion from `type_` as an arm, directly or through other merges.
+
+    The keys are the merges' results.
+    """
     merges = [
         instr
         for instr in function.instructions()
@@ -151,11 +158,15 @@ def _merges_reached_by(function: Function, type_: Type) -> dict[Operand, Phi | S
 
 
 def _lossless_merges(function: Function, merges: dict[Operand, Phi | Select], type_: Type) -> set[Operand]:
-    """The merges of which every possible result can be held in `type_` without rounding."""
+    """The results of the merges whose every arm can be held in `type_` without rounding.
+
+    All merges start as lossless, and those with an arm that does not fit are dropped until none is left to drop.
+    """
     lossless = set(merges)
 
     def fits(arm: Operand) -> bool:
-        if type_ is DOUBLE_DOUBLE or arm in lossless or _original_in(function, arm, type_):
+        holds_every_float = type_ is DOUBLE_DOUBLE
+        if holds_every_float or arm in lossless or _original_in(function, arm, type_):
             return True
         return isinstance(arm, Const) and round_to(arm.value, type_) == arm.value
 
@@ -167,7 +178,7 @@ def _lossless_merges(function: Function, merges: dict[Operand, Phi | Select], ty
 class _MergeNarrowing(Rewriter):
     """Emits beside each of the merges a twin that merges the same values in `type_`.
 
-    A twin that loses nothing replaces its merge. Any other serves only the users that would convert the merge's
+    A twin that loses nothing replaces its merge. A lossy twin serves only the users that would convert the merge's
     result to `type_` anyway.
     """
 
@@ -185,6 +196,7 @@ class _MergeNarrowing(Rewriter):
         self._not_yet_replaced: list[Value] = []
 
     def _reserve_edge_conversions(self, phi: Phi) -> None:
+        """Reserve a value for each arm of the phi that has to be converted at the end of its source block."""
         for source, arm in zip(phi.sources, phi.args):
             if isinstance(arm, Value) and not self._at_hand(arm):
                 self._edge_conversions[source][arm] = self.builder.value(self._type)
@@ -194,9 +206,15 @@ class _MergeNarrowing(Rewriter):
         return self._twins.get(arm) or _original_in(self.function, arm, self._type)
 
     def _in_format(self, arm: Operand) -> Operand:
+        """Return the arm in the twins' format, emitting a cast if it is not at hand."""
         return self._at_hand(arm) or self.builder.cast(arm, self._type)
 
     def visit(self, instr: Instr) -> None:
+        """Keep the instruction, and emit in front of it what the twins need.
+
+        A terminator gets its block's edge conversions, and a merge its twin. A cast of a merge to the twins' format
+        is marked to be replaced by the twin.
+        """
         if not isinstance(instr, Phi):
             self._replace_lossless_merges()
         if isinstance(instr, Terminator):
@@ -209,6 +227,7 @@ class _MergeNarrowing(Rewriter):
         self.builder.append(instr)
 
     def _emit_twin(self, merge: Phi | Select) -> None:
+        """Emit the merge's twin under the merge's name, and queue a lossless merge to be replaced."""
         if isinstance(merge, Phi):
             incoming = zip(merge.sources, merge.args)
             args = [
@@ -224,14 +243,14 @@ class _MergeNarrowing(Rewriter):
             self._not_yet_replaced.append(merge.value)
 
     def _replace_lossless_merges(self) -> None:
-        """Replace the latest lossless merges by conversions of their twins, which have to wait for the last phi."""
+        """Replace each queued merge by a cast of its twin. The queue exists since no cast may precede a phi."""
         while self._not_yet_replaced:
             value = self._not_yet_replaced.pop()
             self.replacements[value] = self.builder.cast(self._twins[value], value.type)
 
 
 def _skip_round_trips(function: Function) -> Function:
-    """Use the original value in place of a conversion there and back, and in a comparison of converted values."""
+    """Replace each conversion from a format and back by the original, and compare binary32 values unconverted."""
     originals: dict[Value, Operand] = {}
 
     def change(instr: Instr) -> list[Instr]:
@@ -247,7 +266,10 @@ def _skip_round_trips(function: Function) -> Function:
 
 
 def _compared_in_binary32(function: Function, comparison: Comparison) -> Comparison:
-    """An equivalent comparison in binary32, if a widened binary32 value meets another or a constant."""
+    """Return an equivalent comparison in binary32 if there is one, and else the comparison as it is.
+
+    There is one if each operand is a widened binary32 value, or one is and the other is a constant.
+    """
     left = _original_in(function, comparison.left, F32)
     right = _original_in(function, comparison.right, F32)
     # x < c and x >= c hold for the same binary32 numbers x once c is rounded up, and so do c > x and c <= x.
@@ -270,12 +292,15 @@ def _directed_rounding(constant: Const, *, upwards: bool) -> Const:
 
 
 def stored_in(function: Function, type_: Type) -> Function:
-    """The same computation, for binary64 arguments, arrays and results that are kept in `type_` instead."""
+    """Return the function with its binary64 arguments, array arguments and results stored in `type_`.
+
+    It still computes in binary64.
+    """
     return _StorageNarrowing(function, type_).run()
 
 
 class _StorageNarrowing(Rewriter):
-    """Converts to binary64 all that comes in, and back to `type_` all that goes out."""
+    """Converts arguments and loaded elements to binary64, and results and stored elements back to `type_`."""
 
     def __init__(self, function: Function, type_: Type) -> None:
         super().__init__(function)
@@ -287,6 +312,10 @@ class _StorageNarrowing(Rewriter):
         self.result_types = tuple(type_ if result is F64 else result for result in function.results)
 
     def _narrowed_param(self, param: Param) -> Param:
+        """Return a binary64 parameter in the new format, and any other parameter as it is.
+
+        A scalar gets a new value, and a cast from the new value to the old one is queued.
+        """
         if param.type is not F64:
             return param
         if param.rank:
@@ -297,6 +326,7 @@ class _StorageNarrowing(Rewriter):
         return replace(param, type=self._type, value=value)
 
     def visit(self, instr: Instr) -> None:
+        # The queue is emptied in front of the function's first instruction.
         while self._argument_casts:
             self.builder.append(self._argument_casts.pop())
         match instr:

@@ -42,6 +42,7 @@ class LoopNest:
 
     @cached_property
     def blocks(self) -> frozenset[int]:
+        """The labels of the nest's blocks."""
         if self.header is None:
             return frozenset(self.function.block)
         return frozenset(cfg.loops(self.function)[self.header])
@@ -85,6 +86,7 @@ class LoopNest:
         return edge
 
     def _crossing_edges(self) -> list[Edge]:
+        """The edges that have one end inside the nest and the other outside."""
         edges = [Edge(block.label, target) for block in self.function.blocks for target in block.successors]
         return [edge for edge in edges if (edge.source in self.blocks) != (edge.target in self.blocks)]
 
@@ -108,6 +110,7 @@ class LoopNest:
 
     def _first_used_outside(self) -> Instr | None:
         """Find the first of the nest's instructions whose result is used outside the nest."""
+        # Equal instructions may stand inside and outside the nest, so they are told apart by identity.
         inside = {id(instr) for instr in self.instrs}
         for instr in self.instrs:
             if instr.result and any(id(user) not in inside for user in self.function.users[instr.result]):
@@ -151,8 +154,11 @@ def with_calls(function: Function, routines: Sequence[NestRoutine]) -> Function:
     for routine in routines:
         nest = routine.nest
         if nest.header is None:
-            after = _split_off_return(builder, layout[-1])
-            _emit_call(builder, routine, Edge(new_entry, layout[0]), after)
+            # The routine stands for the whole function: it is called in a new entry, and skips to the return.
+            old_entry = layout[0]
+            old_exit = layout[-1]
+            after = _split_off_return(builder, old_exit)
+            _emit_call(builder, routine, Edge(new_entry, old_entry), after)
             layout = [new_entry, *layout, after]
         else:
             _open_bypass(builder, nest)
@@ -161,7 +167,7 @@ def with_calls(function: Function, routines: Sequence[NestRoutine]) -> Function:
 
 
 def _split_off_return(builder: Builder, label: int) -> int:
-    """Move the return that ends a block into a new block of its own, and give that block's label."""
+    """Move the return that ends a block into a new block of its own, and return the new block's label."""
     returning = builder.new_block()
     builder.blocks[returning].append(builder.blocks[label].pop())
     builder.blocks[label].append(Jump(target=returning))
@@ -180,7 +186,11 @@ def _open_bypass(builder: Builder, nest: LoopNest) -> None:
 
 
 def _emit_call(builder: Builder, routine: NestRoutine, entry: Edge, after: int) -> None:
-    """End the source of `entry` with the call. It goes on to `after` if the work is done, and else to the nest."""
+    """End the block `entry.source` with a call of the routine, and a branch on the routine's status.
+
+    The kernel stops if the routine fails. It goes on to the block `after` if the work is done, and into the nest at
+    `entry.target` if the routine declines.
+    """
     builder.current = entry.source
     builder.location = routine.location
     status = builder.call(routine, *routine.nest.inputs)

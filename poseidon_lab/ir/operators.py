@@ -6,7 +6,7 @@ from typing import Any
 
 from poseidon_lab.ir import reals
 
-# These jump when an operand crosses a threshold.
+# The results of these operators jump when an operand crosses a threshold.
 ROUNDINGS = frozenset({"floor", "ceil", "trunc", "rint", "round", "fmod", "remainder"})
 # The result of one of these is always a float of its operands' format.
 _EXACT = ROUNDINGS | {"neg", "fabs", "copysign", "fmin", "fmax"}
@@ -19,7 +19,7 @@ class Operator:
     name: str
     # There is one partial derivative for each operand, over the operands a, b and c and the result r.
     partials: tuple[str, ...]
-    # These evaluate it exactly: on Arb balls, and in an mpmath context, which comes first among the arguments.
+    # These evaluate it over the reals: `ball` on Arb balls, and `mp` in the mpmath context that it is given first.
     ball: Callable[..., Any]
     mp: Callable[..., Any]
     # This is true where the operands are certainly outside the real domain.
@@ -34,7 +34,7 @@ class Operator:
     sympy: str = ""
     # This is its row in a cost model, where that is not `name`.
     priced_as: str = ""
-    # Only an operator that upstream does not optimize has this. It is the row to use where a cost model lacks its own.
+    # This is the row to use if a cost model lacks `cost_row`. Only operators that upstream does not optimize set it.
     priced_like: str = ""
 
     @property
@@ -43,7 +43,7 @@ class Operator:
 
     @property
     def optimizable(self) -> bool:
-        """Whether upstream gives it a slot."""
+        """Whether upstream gives it a slot. The operators that it does not are marked by having `priced_like`."""
         return not self.priced_like
 
     @property
@@ -64,7 +64,7 @@ class Operator:
 def _arithmetic(
     name: str, symbol: str, numpy: str, partials: tuple[str, ...], *, ball: Callable[..., Any], **row: Any
 ) -> Operator:
-    """A row for an operator that is one LLVM instruction, and that Python's own operator computes exactly."""
+    """A row for an operator that is one LLVM instruction. `ball` uses Python's operators, so serves mpmath too."""
     return Operator(
         name,
         partials,
@@ -79,7 +79,7 @@ def _arithmetic(
 
 
 def _function(name: str, *partials: str, **row: Any) -> Operator:
-    """A row for a function that has the same name everywhere, except as `row` says."""
+    """A row for a function that has the same name in Arb, mpmath, `math` and NumPy, except as `row` says."""
     defaults: dict[str, Any] = {
         "ball": lambda a: getattr(a, name)(),
         "mp": lambda m, *operands: getattr(m, name)(*operands),
@@ -90,7 +90,7 @@ def _function(name: str, *partials: str, **row: Any) -> Operator:
 
 
 def _piecewise(name: str, *partials: str, exact: Callable[..., Any], **row: Any) -> Operator:
-    """A row for a function built on floor, which `exact` takes as its first argument."""
+    """A row for a function built on floor. `exact(floor, *operands)` computes it with Arb's or mpmath's floor."""
     return _function(
         name,
         *partials,

@@ -28,7 +28,7 @@ _COMMUTATIVE = {"add", "mul"}
 def replace_values(function: Function, replacements: Mapping[Value, Operand]) -> Function:
     """Delete the definitions of the keys, and use their replacements instead.
 
-    A replacement may itself be replaced. One that has no name inherits the name of the value that it replaces.
+    A replacement may itself be replaced. An unnamed replacement inherits the name of the value that it replaces.
     """
     if not replacements:
         return function
@@ -139,7 +139,7 @@ def _is_shareable(instr: Instr, writable: Container[Operand]) -> bool:
 
 
 def _numbering_key(instr: Instr, duplicates: Mapping[Value, Operand]) -> Hashable:
-    """A key that is equal for two instructions if one can stand for the other."""
+    """A key that two instructions share if one can stand for the other, once the `duplicates` are replaced."""
     args = replaced_args(instr, duplicates)
     operands = frozenset(args) if instr.op in _COMMUTATIVE else args
     return instr.op, instr.value.type, operands, _attributes(instr)
@@ -149,7 +149,7 @@ def _attributes(instr: Instr) -> Hashable:
     """What two instructions must agree in to be the same, besides their mnemonic, type and operands."""
     match instr:
         case Operation():
-            # Merging across these lines would make an operation strict, or hide it from upstream, or the reverse.
+            # Sharing must not change whether an operation is strict, or whether upstream sees it.
             is_visible_upstream = instr.has_slot or FOREIGN not in instr.flags
             return instr.is_free, is_visible_upstream
         case Table():
@@ -172,7 +172,10 @@ def simplify(function: Function) -> Function:
 
 
 def without_checks(function: Function) -> Function:
-    """Remove all that can stop the kernel. Printed source leaves bounds, overflow and endless loops to its language."""
+    """Remove every check, tick and overflow test, which are all that can stop the kernel.
+
+    This is for printed source, which leaves bounds, overflow and endless loops to its own language.
+    """
 
     def change(instr: Instr) -> list[Instr]:
         if isinstance(instr, Check | Tick):

@@ -14,9 +14,9 @@ from poseidon_lab.ir.rewriting import Rewriter
 class Definition:
     """What a primitive computes."""
 
-    # This is written over the operand a.
+    # The formula's variable `a` is the operand.
     formula: Expr
-    # This is a GPU's approximate binary32 instruction. The formula then has its documented error, but not its bits.
+    # This names a GPU's approximate binary32 instruction, whose documented error (not its bits) the formula imitates.
     ptx: str = ""
 
 
@@ -43,7 +43,7 @@ EXPONENT_OPS = ("pow2", "logb")
 
 
 def spelled_out(function: Function, kept: Container[str] = ()) -> Function:
-    """The function with its formula in place of each primitive that is not `kept`."""
+    """The function with each primitive replaced by its formula, except for the primitives in `kept`."""
     ops = {op for op in PRIMITIVES if op not in kept}
     if not any(instr.op in ops for instr in function.instructions()):
         return function

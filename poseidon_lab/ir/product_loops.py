@@ -9,7 +9,7 @@ from poseidon_lab.ir.values import Const, Operand, integer
 
 # This emits the load of the element in a row and a column, and returns the element.
 Read: TypeAlias = Callable[[Operand, Operand], Operand]
-# This emits the store, in a row and a column, of the element that comes third.
+# This takes a row, a column and an element, and emits the element's store.
 Write: TypeAlias = Callable[[Operand, Operand, Operand], None]
 
 

@@ -41,9 +41,9 @@ class Raiser:
     By default it takes all the function's instructions, and its expressions are real: they have no formats, and a
     constant stands for the number that was meant. A phi becomes an `if` on the branches that lead to it.
 
-    `instrs` are the only instructions to take, in program order. With `formats`, operations are typed: each rounds to
-    its format there, or else to its own, and converts its operands. `cuts` names values that their users see as
-    variables.
+    `instrs` are the only instructions to take, in program order. With `formats`, the expressions are typed: an
+    operation converts its operands and rounds to its entry in `formats`, or else to the format that it has. A value
+    in `cuts` appears in its users' expressions as a variable of the given name.
     """
 
     def __init__(
@@ -71,10 +71,14 @@ class Raiser:
         return self._operand(operand) if isinstance(operand, Const) else self.expressions.get(operand)
 
     def path_condition(self, label: int) -> Expr | None:
-        """What the branches on every path to a block say there, as far as it can be expressed."""
+        """A test that holds whenever control reaches the block, or None if no such test is found.
+
+        It joins the conditions of the branches that every path to the block takes, leaving out inexpressible ones.
+        """
         tests = []
         while label in self._dominator:
             sources = self._predecessors[label]
+            # Every path to this dominating block takes the same edge only if the block has one predecessor.
             if len(sources) == 1:
                 with suppress(_Inexpressible):
                     tests += self._branch_tests(sources[0], label)
@@ -94,6 +98,7 @@ class Raiser:
         return set(cfg.loops(self.function))
 
     def _raise(self, instr: Instr) -> Expr:
+        """Return the expression of the instruction's result, or raise _Inexpressible."""
         match instr:
             case Operation() if self._formats is not None:
                 type_ = self._formats.get(instr.value, instr.value.type)
@@ -114,7 +119,7 @@ class Raiser:
         raise _Inexpressible
 
     def _operand(self, operand: Operand) -> Expr:
-        """The expression that a user of the operand sees."""
+        """Return the expression that a user of the operand sees, or raise _Inexpressible."""
         if isinstance(operand, Const):
             if operand.type is BOOL:
                 return _TRUE if operand.value else _FALSE
@@ -126,12 +131,16 @@ class Raiser:
         return self.expressions[operand]
 
     def _typed_operand(self, operand: Operand, type_: Type) -> Expr:
+        """The operand's expression, converted to `type_`. A constant is rounded at once."""
         if isinstance(operand, Const):
             return Const(round_to(operand.value, type_), type_).literal(type_)
         return converted(self._operand(operand), type_)
 
     def _raise_phi(self, phi: Phi) -> Expr:
-        """A chain of `if`s that tries the phi's edges in their order. The last one needs no test."""
+        """Return a chain of `if`s that tests the phi's edges in order, and ends in the last edge's operand.
+
+        The phi of a loop's header is inexpressible.
+        """
         label = self.function.home[phi.value]
         if label in self._loop_headers:
             raise _Inexpressible
@@ -155,15 +164,15 @@ class Raiser:
             return _TRUE
         if label in self._loop_headers:
             raise _Inexpressible
-        *others, condition = (
+        *earlier_edges, condition = (
             self._edge_condition(source, label, start) for source in self._predecessors[label]
         )
-        for other in reversed(others):
-            condition = call("or", other, condition)
+        for edge in reversed(earlier_edges):
+            condition = call("or", edge, condition)
         return condition
 
     def _branch_tests(self, source: int, target: int) -> list[Expr]:
-        """The test on which the block `source` leaves for `target`, or none if it ends in a jump."""
+        """A list of the one test on which the block `source` goes to `target`. It is empty after a plain jump."""
         branch = self.function.block[source].terminator
         if not isinstance(branch, Branch):
             return []

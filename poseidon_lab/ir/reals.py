@@ -48,7 +48,7 @@ def ball_cbrt(a: Any) -> Any:
 
 
 def ball_pow(a: Any, b: Any) -> Any:
-    """A power, for which a negative base is allowed if the exponent is a whole number."""
+    """Return a ** b. A negative base is allowed if the exponent is a whole number."""
     if a < 0 and b.is_integer():
         size = (-a) ** b
         return size if (b / 2).is_integer() else -size
@@ -71,14 +71,14 @@ def ball_lgamma(a: Any) -> Any:
 
 
 def ball_copysign(a: Any, b: Any) -> Any:
-    """The magnitude of `a` with the sign of `b`. If that sign is uncertain, the ball holds both."""
+    """The magnitude of `a` with the sign of `b`. If that sign is uncertain, the result covers both signs."""
     if b < 0:
         return -abs(a)
     return abs(a) if b >= 0 else a.union(-a)
 
 
 def ball_max(a: Any, b: Any) -> Any:
-    """The maximum. Comparing first keeps an operand as it is, even beside an infinite one."""
+    """The maximum of two balls. Where their order is certain it is the operand itself, even beside an infinity."""
     if a is b or a >= b:
         return a
     return b if b >= a else a.max(b)

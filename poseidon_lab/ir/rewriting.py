@@ -28,6 +28,7 @@ class Rewriter(ABC):
         """Emit what stands for the instruction. To keep it as it is, append it to the builder."""
 
     def run(self) -> Function:
+        """Visit every instruction, apply the `replacements`, and return the new function."""
         self.builder.copy(self.function, self.visit)
         draft = self.builder.finish(self.function.name, self.result_types)
         return replace_values(draft, self.replacements)

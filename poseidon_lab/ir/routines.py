@@ -1,6 +1,6 @@
 """What a `Call` instruction calls: Python code that takes over a piece of a kernel, such as a matrix product.
 
-The back ends and the exact interpreter know a routine only through these protocols.
+The back ends and the evaluator know a routine only through these protocols.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -21,7 +21,8 @@ class ExactArithmetic(Protocol):
     def functions(self) -> Mapping[str, Callable[..., Any]]:
         """The operators, by their names."""
 
-    def constant(self, expr: Expr, /) -> Any: ...
+    def constant(self, expr: Expr, /) -> Any:
+        """Return the value of an expression that has no variables."""
 
     def matrix_product(self, a: list[list[Any]], b: list[list[Any]], /) -> Sequence[Any]:
         """The elements of the product, row after row."""
@@ -29,7 +30,7 @@ class ExactArithmetic(Protocol):
 
 class ExactRun(NamedTuple):
     status: int
-    # The work is counted as so many instructions of the interpreter.
+    # The routine's work, counted as so many instructions of the evaluator.
     work: int
 
 

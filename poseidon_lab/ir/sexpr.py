@@ -56,7 +56,7 @@ class _OpenForm(NamedTuple):
 
 
 def read(text: str, origin: str = "<text>") -> list[Node]:
-    """The top-level forms of `text`. `origin` names the text in errors."""
+    """Parse `text`, and return its top-level atoms and forms. A syntax error is a LabError that names `origin`."""
 
     def error(line: int, problem: str) -> LabError:
         return LabError(f"{origin}, line {line}: {problem}.")
@@ -65,6 +65,7 @@ def read(text: str, origin: str = "<text>") -> list[Node]:
     open_forms: list[_OpenForm] = []
 
     def add(node: Node) -> None:
+        """Append the node to the innermost open form, or to the top level if none is open."""
         items = open_forms[-1].items if open_forms else top_level
         items.append(node)
 

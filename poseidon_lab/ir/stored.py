@@ -84,7 +84,7 @@ def _write_operand(operand: Operand) -> Row:
 
 
 def _read_operand(row: Row) -> Operand:
-    """A value has two fields, and a constant three."""
+    """Read a value, whose row has two fields, or a constant, whose row has three."""
     if len(row) == 2:
         return _read_value(row)
     type_name, number, exact = row
@@ -117,6 +117,7 @@ def _read_param(row: Row) -> Param:
 
 
 def _read_made_extent(extent: int | Row) -> int | tuple[str, int]:
+    """Read an entry of `Param.made`: a fixed extent, or the name and the axis of an argument."""
     if isinstance(extent, int):
         return extent
     argument, axis = extent
@@ -175,6 +176,7 @@ def _write_attributes(instr: Instr) -> Any:
 
 
 def _instruction_with_result(op: str, args: tuple[Operand, ...], result: Value, attributes: Any) -> Instr:
+    """Build an instruction that has a result. `attributes` is what `_write_attributes` gave for it."""
     match op:
         case Phi.op:
             return Phi(args, result, sources=tuple(map(int, attributes)))
@@ -193,6 +195,7 @@ def _instruction_with_result(op: str, args: tuple[Operand, ...], result: Value, 
 
 
 def _instruction_without_result(op: str, args: tuple[Operand, ...], attributes: Any) -> Instr:
+    """Build an instruction that has no result. `attributes` is what `_write_attributes` gave for it."""
     match op:
         case Store.op:
             return Store(args)

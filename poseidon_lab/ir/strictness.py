@@ -14,8 +14,8 @@ T = TypeVar("T")
 def strict(value: T) -> T:
     """In a kernel, keep every operation that computes `value` exactly as it is written.
 
-    That takes in the variables that the expression reads, back to an argument, an array, or a point
-    where branches or a loop's passes meet. In plain Python it returns `value`.
+    This includes the operations behind the variables that the expression reads, back to an argument, an
+    array, or a place where branches or a loop's passes meet. In plain Python, `strict` returns `value`.
 
     >>> def lost_in_sum(a, b):
     ...     return lab.strict(b - ((a + b) - a))
@@ -35,7 +35,7 @@ def mark_strict(builder: Builder, results: Iterable[Operand]) -> None:
 
 
 def _cone(builder: Builder, results: Iterable[Operand]) -> set[Value]:
-    """The results and the values that they are computed from, back to the nearest arguments, phis and loads."""
+    """The results and the values that they are computed from, up to but without arguments, phis and loads."""
     cone: set[Value] = set()
     pending = list(results)
     while pending:

@@ -22,9 +22,9 @@ _MIN_OPERATIONS_TO_SPLIT = 3
 
 @dataclass(frozen=True, eq=False)
 class Subgraph:
-    """Some operations of a function, the values that they read from outside, and those that the outside reads.
+    """Some operations of a function, with their inputs and their outputs. All three are in upstream's order.
 
-    All three are in upstream's order.
+    An input is a value that the operations read from outside. An output is a result that the outside reads.
     """
 
     function: Function
@@ -65,13 +65,19 @@ class Subgraph:
 
 
 def subgraphs(function: Function, left_out: Container[Value] = ()) -> list[Subgraph]:
-    """Upstream's subgraphs: those of two or more operations with slots, with the last to be found first."""
+    """Upstream's subgraphs: the connected sets of two or more operations that have slots and are not `left_out`.
+
+    They are listed as upstream numbers them, which is the reverse of the order in which they are found.
+    """
     connected = components(function, lambda instr: instr.has_slot and instr.value not in left_out)
     return [subgraph for subgraph in reversed(connected) if len(subgraph.operations) > 1]
 
 
 def regions(function: Function) -> list[Subgraph]:
-    """The lab's own subgraphs. Unlike upstream's, they include lone operations and those that have no slot."""
+    """The connected sets of operations that are not strict, in the same reverse order as `subgraphs`.
+
+    Unlike upstream's subgraphs, they include lone operations and operations that have no slot.
+    """
     return components(function, lambda instr: instr.is_free)[::-1]
 
 
@@ -89,13 +95,17 @@ def components(function: Function, member: Callable[[Instr], bool]) -> list[Subg
 
 
 def _in_layout_order(instrs: Iterable[Instr]) -> list[Instr]:
+    """The instructions in the order of LLVM's layout. Those that were not imported come first, as they are given."""
     return sorted(instrs, key=lambda instr: instr.layout_rank)
 
 
 def _flood_fill(
     function: Function, start: Instr, member: Callable[[Instr], bool], names: Mapping[Value, str]
 ) -> Subgraph:
-    """The members that are connected to `start`, by a depth-first search that tries users ahead of operands."""
+    """The subgraph of the operations that satisfy `member` and are connected to `start`.
+
+    They are found by a depth-first search that tries users ahead of operands.
+    """
     operations: dict[Value, Instr] = {}
     outputs = []
     stack = [start]
@@ -123,10 +133,10 @@ def inputs_of(operations: Sequence[Instr]) -> tuple[Value, ...]:
 
 
 def without(subgraph: Subgraph, deleted: Container[Value]) -> Subgraph:
-    """What is left once some operations are deleted.
+    """The subgraph that is left once the operations with the `deleted` results are removed.
 
-    A deleted result that is still read becomes an input. A value that only deleted operations read does not
-    become an output.
+    A deleted result that is still read becomes an input. A value that only deleted operations read does not become
+    an output.
     """
     operations = tuple(instr for instr in subgraph.operations if instr.value not in deleted)
     inputs = tuple(dict.fromkeys([*subgraph.inputs, *inputs_of(operations)]))
@@ -144,7 +154,8 @@ def split(subgraph: Subgraph, min_uses: int, min_ops: int) -> list[Subgraph]:
         return [subgraph]
     for root in subgraph.in_program_order:
         uses = sum(user.result in subgraph.members for user in subgraph.function.users[root.value])
-        if uses < min_uses or subgraph.outputs == (root.value,):
+        is_only_output = subgraph.outputs == (root.value,)
+        if uses < min_uses or is_only_output:
             continue
         cone = exclusive_cone(subgraph, root.value)
         if len(cone) >= min_ops:
@@ -163,7 +174,7 @@ def _split_off(subgraph: Subgraph, root: Instr, cone: Container[Value]) -> tuple
 
 
 def _reached_from(subgraph: Subgraph, root: Instr) -> list[Instr]:
-    """The operations that `root` needs, in the order in which upstream reaches them, which orders their inputs."""
+    """`root` and the operations that it needs, in upstream's search order, which fixes the order of their inputs."""
     reached = {root.value: root}
     stack = [root]
     while stack:
@@ -175,7 +186,7 @@ def _reached_from(subgraph: Subgraph, root: Instr) -> list[Instr]:
 
 
 def exclusive_cone(subgraph: Subgraph, root: Value) -> set[Value]:
-    """`root`, and the results of the operations that would be dead without it."""
+    """`root`, and the results of the subgraph's operations that serve only to compute it."""
     cone = {root}
     for instr in reversed(subgraph.cone(root)):
         users = (user.result for user in subgraph.function.users[instr.value])

@@ -126,8 +126,12 @@ _DTYPES: dict[Type, np.dtype[Any]] = {
 
 def round_to(value: Fraction | float, type_: Type) -> float:
     """The nearest float of the format, ties to even, in one rounding."""
-    if isinstance(value, float) and (type_ in (F64, DOUBLE_DOUBLE) or value == 0 or not math.isfinite(value)):
-        return value
+    if isinstance(value, float):
+        holds_every_float = type_ in (F64, DOUBLE_DOUBLE)
+        # A Fraction would lose the sign of a zero, and cannot be infinite or NaN.
+        is_in_every_format = value == 0 or not math.isfinite(value)
+        if holds_every_float or is_in_every_format:
+            return value
     # Python rounds a Fraction correctly, but raises an exception where the result would be infinite.
     if isinstance(value, Fraction) and type_ is F64 and abs(value) < 2**1023:
         return float(value)
@@ -141,7 +145,7 @@ def _rounded(value: Fraction, type_: Type) -> float:
     """Round to a multiple of the format's spacing at this size. Python's `round` takes a tie to the even one."""
     fmt = type_.format
     size = abs(value)
-    # The lengths give the floor of log2(size), or one more.
+    # The bit lengths give the floor of log2(size), or one more.
     exponent = size.numerator.bit_length() - size.denominator.bit_length()
     if size < Fraction(2) ** exponent:
         exponent -= 1

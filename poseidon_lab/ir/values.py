@@ -39,7 +39,7 @@ class Const:
         return self.exact or self.literal()
 
     def literal(self, type_: Type | None = None) -> Expr:
-        """The float itself as an expression. A number has no sign of zero, so -0.0 becomes a negation."""
+        """The constant's float as an expression. A `num` node has no sign of zero, so -0.0 becomes a negation of 0."""
         node = num(self.value, type_)
         if self.value == 0 and math.copysign(1, self.value) < 0:
             return Expr("neg", (node,), type_=type_)

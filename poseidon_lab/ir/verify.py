@@ -58,6 +58,7 @@ def verify(function: Function) -> None:
 
 
 def _fail(function: Function, block: Block, instr: Instr | None, problem: str) -> NoReturn:
+    """Raise InvalidFunction for a problem in this block, and at this instruction if one is given."""
     place = f"In {function.name}, block {block.label}"
     if instr:
         place += f", `{_text(instr)}`"
@@ -78,7 +79,10 @@ def _operand_text(operand: Operand) -> str:
 
 
 def _check_blocks(function: Function) -> None:
-    """Each block has a label of its own and ends in its only terminator. Only the last block may return."""
+    """Check that each block has a unique label and ends in its only terminator, whose targets exist.
+
+    Only the last block may return.
+    """
     if not function.blocks:
         raise InvalidFunction(f"{function.name} has no blocks.")
     for block in function.blocks:
@@ -97,12 +101,12 @@ def _check_blocks(function: Function) -> None:
 
 
 def _check_order(function: Function, predecessors: Mapping[int, Sequence[int]]) -> None:
-    """Nothing leads to the entry, and an earlier block leads to each other block. So all of them are reachable."""
-    entry, *others = function.blocks
+    """Check that nothing leads to the entry, and an earlier block leads to every other, so all are reachable."""
+    entry, *later_blocks = function.blocks
     if predecessors[entry.label]:
         _fail(function, entry, None, "the entry has a predecessor")
     earlier = {entry.label}
-    for block in others:
+    for block in later_blocks:
         if earlier.isdisjoint(predecessors[block.label]):
             _fail(function, block, None, "no earlier block leads to it")
         earlier.add(block.label)
@@ -115,7 +119,8 @@ class _Dominance:
 
     def dominates(self, upper: int, lower: int) -> bool:
         """Whether every path from the entry to the end of the block `lower` passes through the block `upper`."""
-        if upper == lower or self.rank[upper] == 0:
+        is_entry = self.rank[upper] == 0
+        if upper == lower or is_entry:
             return True
         while self.rank[lower] > self.rank[upper]:
             lower = self._dominator[lower]
@@ -123,7 +128,7 @@ class _Dominance:
 
 
 def _check_loops(function: Function, dominance: _Dominance) -> None:
-    """An edge may lead backwards only to the header of a loop round it. That makes the graph reducible."""
+    """Check that each backward edge leads to a block that dominates its source, so that the graph is reducible."""
     for block in function.blocks:
         for target in block.successors:
             leads_backwards = dominance.rank[target] <= dominance.rank[block.label]
@@ -137,7 +142,7 @@ def _check_loops(function: Function, dominance: _Dominance) -> None:
 
 
 def _check_phis(function: Function, predecessors: Mapping[int, Sequence[int]]) -> None:
-    """A block's phis come first, and each has one operand for each predecessor."""
+    """Check that a block's phis come first, and that each has one operand for each predecessor."""
     for block in function.blocks:
         expected = sorted(predecessors[block.label])
         for position, phi in enumerate(block.phis):
@@ -155,7 +160,7 @@ def _check_phis(function: Function, predecessors: Mapping[int, Sequence[int]]) -
 
 
 def _check_single_definitions(function: Function) -> None:
-    """No two values have the same id, whatever their types."""
+    """Check that no two values have the same id, whatever their types."""
     arguments = Counter(value.id for value in function.argument_values)
     for number, count in arguments.items():
         if count > 1:
@@ -171,7 +176,10 @@ def _check_single_definitions(function: Function) -> None:
 
 
 def _check_uses(function: Function, dominance: _Dominance) -> None:
-    """Each value is defined on every path to each of its uses. A phi uses an operand at the end of its source."""
+    """Check that each value is defined on every path to each of its uses.
+
+    A phi counts as using an operand at the end of the block that the operand comes from.
+    """
     defined_so_far = {value.id for value in function.argument_values}
     for block in function.blocks:
         for instr in block.instrs:
@@ -200,9 +208,9 @@ class _Signature(NamedTuple):
 
 
 def _check_types(function: Function) -> None:
-    """Each instruction has the operands and the result that its kind takes and gives."""
+    """Check that each instruction has the operand types and the result type that its kind takes and gives."""
     element_types: dict[Operand, Type] = {param.value: param.type for param in function.params if param.rank}
-    # Most instructions are like an earlier one, and skipping them halves the time.
+    # Most instructions have the kind and the types of an earlier one, and skipping them halves the time.
     accepted: set[tuple[object, ...]] = set()
     for block in function.blocks:
         for instr in block.instrs:
@@ -260,7 +268,7 @@ def _expected_signature(
 def _floating_point_signature(
     instr: Operation | Primitive | Perturb, result: Type | None
 ) -> _Signature | None:
-    """All operands have the format of the result."""
+    """The signature in which every operand has the result's format, or None for a bad result type or mnemonic."""
     if result is None or not result.is_float:
         return None
     match instr:
@@ -276,7 +284,10 @@ def _floating_point_signature(
 def _scalar_signature(
     instr: Comparison | IntegerOperation | Logic | Cast | Select | Phi, actual: _Signature
 ) -> _Signature | None:
-    """These take and give numbers or truth values, and never a pointer: each access names its array directly."""
+    """The signature of an instruction on numbers or truth values, or None if it can have none like `actual`.
+
+    Pointers are refused, even in a phi or a select, since each access must name its array directly.
+    """
     operands, result = actual
     if not operands or result is None or PTR in (*operands, result):
         return None
@@ -301,7 +312,10 @@ def _scalar_signature(
 def _access_signature(
     instr: Load | Store | Touch, element_types: Mapping[Operand, Type]
 ) -> _Signature | None:
-    """The pointer is an array, and what is loaded or stored has the type of its elements."""
+    """The signature of a load, a store or a touch, or None if its pointer is no known array.
+
+    What is loaded or stored has the type of the array's elements.
+    """
     if not instr.args or instr.pointer not in element_types:
         return None
     element = element_types[instr.pointer]
