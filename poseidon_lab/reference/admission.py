@@ -1,4 +1,7 @@
-"""Decides which points a kernel may be sampled at: those that meet its conditions, and at which its loops end."""
+"""Decides which points a kernel may be sampled at: those that meet its conditions, and at which its loops end.
+
+A "step" is a unit of the budget that compiled code spends on each pass of a loop (see `ir.instructions.Tick`).
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -38,6 +41,7 @@ class Conditions:
 
     @cached_property
     def _test(self) -> "_Predicate | None":
+        """The precondition's test, compiled at its first use, or None if the kernel has no such test."""
         if self._precondition and self._precondition.test:
             return _Predicate(self._precondition.test)
         return None
@@ -55,13 +59,18 @@ class Conditions:
 
 
 class _Predicate:
-    """A precondition's test. It is meant over the reals, but floats decide where a sample shows that they agree."""
+    """A precondition's test, which returns 1 at a point that it allows. It is meant over the reals."""
 
     def __init__(self, test: Function) -> None:
         self._program = CpuProgram(test, optimize=False)
         self._reference = Reference(test)
 
     def holds(self, points: Points) -> Array:
+        """Say for each point whether the test holds.
+
+        The test runs in floats, which is quick. The first points that the floats accept are checked over the reals,
+        and if any verdict differs, the reals decide all the accepted points. The same goes for the rejected points.
+        """
         results = execute(self._program, points)[0]
         in_floats = results[:, 0] == 1
         verdicts = in_floats.copy()
@@ -80,7 +89,10 @@ class Termination:
     """Runs a kernel in floats, to find the points at which it ends and how many steps it needs there."""
 
     def __init__(self, function: Function, routines: Sequence[NestRoutine], *, drops_endless: bool) -> None:
-        """Without `drops_endless`, an endless point is an error, as it is when the user gave that very point."""
+        """Compile the function with calls of the routines.
+
+        Without `drops_endless`, an endless point is an error. That suits points that the user gave one by one.
+        """
         self._program = CpuProgram(with_calls(function, routines), optimize=False)
         self._drops_endless = drops_endless
         self.can_stop = bool(Stops(function).instrs)
@@ -109,7 +121,11 @@ class Termination:
         return points.take(np.delete(np.arange(points.count), endless))
 
     def _first_endless(self, points: Points) -> int | None:
-        """Run the points in order, raising the limit on steps as they need, and find the first endless one."""
+        """Run the points in order, and return the index of the first endless one, or None if all of them end.
+
+        `self.steps` grows as the points need, and an endless point is noted in `self.last_endless`. KernelStopped is
+        raised for a failed check, and for an endless point unless such points are dropped.
+        """
         start = 0
         enough_steps = self.steps
         while True:
@@ -117,7 +133,8 @@ class Termination:
                 execute(self._program, points.take(slice(start, None)), self.steps)
                 return None
             except KernelStopped as stop:
-                if stop.point:
+                earlier_points_ended = stop.point > 0
+                if earlier_points_ended:
                     enough_steps = self.steps
                 start += stop.point
                 if stop.ran_too_long and self.steps < MAX_EXPLORED_STEPS:

@@ -14,9 +14,9 @@ _Same = TypeVar("_Same")
 class Arithmetic(Protocol[Number]):
     """The meaning of a function's floating-point values, which may be floats, balls, intervals or anything else.
 
-    Integers, truth values, memory and control flow are the evaluator's. It asks once for each instruction, before
-    any run, and calls the function that it is given at each execution. So an arithmetic can look at an
-    instruction's type and flags at no cost to the loop that it stands in.
+    The evaluator itself handles integers, truth values, memory and control flow. Before any run, it asks the
+    arithmetic for one function per instruction, which it then calls at each execution. So an arithmetic can look at
+    an instruction's type and flags without slowing down a loop.
     """
 
     def number(self, value: float, /) -> Number:

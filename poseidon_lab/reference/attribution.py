@@ -3,6 +3,9 @@
 The error has three parts, which add up. A choice may differ from the kernel as written even over the reals: that
 is its approximation. Each flipped decision changes the exact result once more (`flips`). What is left between the
 exact result along the path that the floats took and the computed one is due to roundings (`contributions`).
+
+A "step" is one executed instruction of the trace (`lockstep.Step`). A "flip" is a comparison, or a conversion to an
+integer, whose answer in floats differs from its answer over the reals.
 """
 
 import itertools
@@ -23,7 +26,7 @@ from poseidon_lab.reference.arithmetic import UNDEFINED
 from poseidon_lab.reference.blame import Blame, blame, shares_carried, shares_made
 from poseidon_lab.reference.contributions import Contributions, error_of, split_error
 from poseidon_lab.reference.exact import Exact, Reference, Status, column_types
-from poseidon_lab.reference.lockstep import BITS, Lockstep, Run, Step
+from poseidon_lab.reference.lockstep import BITS, OUTSIDE_THE_CODE, Lockstep, Run, Step
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.pairs import Pair, paired
 from poseidon_lab.reference.reals import Ball, Balls
@@ -31,7 +34,7 @@ from poseidon_lab.targets.points import Points
 
 # A message names this many of a kernel's outputs, to stay short.
 _LISTED_OUTPUTS = 6
-# The errors behind a flip or a NaN are followed if it makes this share, which bounds the sweeps by ten or so.
+# A flip or a NaN is traced back to its operands' errors if it makes this share of the error, so ten are at most.
 _FOLLOWED_SHARE = 0.1
 
 
@@ -47,7 +50,7 @@ class Attribution:
     status: Status
     # The error as a comparison counts it. It is NaN unless the point is valid.
     ulps: float
-    # The bits of the widest format that the kernel takes or gives.
+    # The significand bits of the widest format that the kernel takes or gives.
     precision: int
     # The part of the result's error that a step makes, with its sign.
     contribution: Mapping[int, float]
@@ -63,8 +66,8 @@ def attribute(
 ) -> Attribution:
     """Run `function` at one point, and split the error of one result against the exact value of `original`.
 
-    `function` is `original`, the kernel as written, or a choice made from it. `output` is the label of the
-    result to explain. By default that is the one with the most ULPs.
+    `original` is the kernel as written. `function` is either the same object, or the code of a choice. `output` is
+    the label of the result to explain, by default the result with the most ULPs.
     """
     call = _TracedCall(function, original, point)
     types = column_types(original, point)
@@ -80,6 +83,7 @@ def attribute(
         stages = []
         if call.is_choice:
             by_flips = _without_helpful_flips(by_flips, exact)
+            # The choice's own exact value is its result with the fewest flips kept.
             approximation = by_flips[min(by_flips)]
             stages.append(_Stage(len(steps), approximation))
             steps.append(_approximation_step(result, approximation, types[index]))
@@ -115,6 +119,7 @@ class _TracedCall:
         self.certified = Reference(original).certify(point, WHILE_TICKS * self._step_limit)
         self.bits = max(BITS, int(self.certified.bits[0]))
         if self.bits > BITS:
+            # The reference needed more bits than the first run had, so the trace needs them too.
             self.run = self._lockstep.run(self._arguments, bits=self.bits)
         # The positions of the steps at which the floats decide otherwise than the reals.
         self.flipped = [position for position, step in enumerate(self.run.steps) if step.is_flipped]
@@ -122,7 +127,8 @@ class _TracedCall:
     def exact_result(self, index: int) -> Ball:
         """Return the unrounded exact value of a result of the kernel as written, or UNDEFINED.
 
-        If it cannot be told from the run's own exact value, it is that very object.
+        If the value cannot be told from the exact value along the traced run, the run's own ball is returned, so
+        that callers can test for this case with `is`.
         """
         along_the_run = self.run.results[index].ball
         if not self.flipped and not self.is_choice:
@@ -131,21 +137,25 @@ class _TracedCall:
         return along_the_run if flips.is_same(exact, along_the_run) else exact
 
     def _exact_as_written(self, index: int) -> Ball:
-        """Run the kernel as written with the reals making every decision."""
+        """Return a result's exact value from a run of the kernel as written in which the reals make every decision.
+
+        If that run gives none, this is the certified, rounded value, or UNDEFINED if the point is not valid.
+        """
         if self.flipped and self.certified.status[0] == Status.UNDECIDABLE:
             # A loop that only rounding ends has no exact result, and a run would take some tie for its end.
             return UNDEFINED
         lockstep = Lockstep(self._original) if self.is_choice else self._lockstep
         exact = self._reruns(lockstep, index).exact_result(flips=0)
         if exact is UNDEFINED and self.certified.valid[0]:
-            # The reference goes further than a trace, so it may have the rounded value where there is no other.
+            # The reference tries harder than a trace does, so it may settle a value that the rerun could not.
             return Balls().number(float(self.certified.values[0, index]))
         return exact
 
     def exact_results_by_flips(self, index: int, exact: Ball) -> dict[int, Ball]:
-        """Return the function's exact results by how many of the flips are kept, given the `exact` one as written.
+        """Return the function's exact result for various numbers of flips kept, in rising order of that number.
 
-        If all the flips together change nothing, there is only the entry for all of them, and none is charged.
+        `exact` is the result of the kernel as written. If it is UNDEFINED, or all the flips together change nothing,
+        the only entry is for all the flips, and so no flip is charged with any error.
         """
         with_all = self.run.results[index].ball
         if not self.flipped or exact is with_all or exact is UNDEFINED:
@@ -159,7 +169,7 @@ class _TracedCall:
 
 
 def _precision(function: Function) -> int:
-    """Return the bits of the widest format among a function's arguments and results."""
+    """Return the significand bits of the widest format among a function's arguments and results."""
     types = [*function.results, *(param.type for param in function.params)]
     return max((type_.format.precision for type_ in types if type_.is_float), default=F64.format.precision)
 
@@ -185,7 +195,7 @@ def _named_output(metric: Metric, label: str) -> int:
 def _worst_output(run: Run, ulps: Array, metric: Metric) -> int:
     """Return the position of the result with the most ULPs, among those that have a weight.
 
-    The relative error settles a tie. At an invalid point it decides alone, and having no exact value is worst.
+    The relative error settles a tie, and decides alone at an invalid point. A result with no exact value is worst.
     """
     counted = np.flatnonzero(metric.weights > 0).tolist()
     known_ulps = np.nan_to_num(ulps)
@@ -202,12 +212,18 @@ class _Stage(NamedTuple):
 
 
 def _flip_stages(flipped: Sequence[int], by_flips: Mapping[int, Ball]) -> list[_Stage]:
-    """Charge the change between two neighbouring numbers of kept flips to the first flip that is added."""
+    """Return a stage for each two neighbouring entries of `by_flips`, at the first flip that the later one adds.
+
+    `flipped` has the positions of the flips, and `by_flips` the exact result by the number of flips kept.
+    """
     return [_Stage(flipped[fewer], by_flips[more]) for fewer, more in itertools.pairwise(by_flips)]
 
 
 def _without_helpful_flips(by_flips: dict[int, Ball], exact: Ball) -> dict[int, Ball]:
-    """Drop the first flips if they bring a choice nearer to the kernel as written: those are its guards at work."""
+    """Return `by_flips` from the number of flips on that brings a choice's exact result nearest to `exact`.
+
+    The flips before that number make the choice more like the kernel as written, so they are its guards at work.
+    """
     defined = [count for count, ball in by_flips.items() if ball is not UNDEFINED]
     if exact is UNDEFINED or not defined:
         return by_flips
@@ -216,14 +232,14 @@ def _without_helpful_flips(by_flips: dict[int, Ball], exact: Ball) -> dict[int, 
 
 
 def _approximation_step(result: Pair, approximation: Ball, type_: Type) -> Step:
-    """Make the last step of a choice's trace, which stands for all its approximations and rewrites.
+    """Make the last step of a choice's trace, which stands for all the choice's approximations and rewrites.
 
-    Its operand sets the computed result beside the choice's own exact value, the `approximation`. Its result
-    sets the same float beside the exact value of the kernel as written.
+    The step's operand pairs the computed result with the choice's own exact value, the `approximation`. The step's
+    result pairs the same float with the exact value of the kernel as written.
     """
     is_identity = flips.is_same(approximation, result.ball)
     operand = result if is_identity else paired(result.computed, approximation)
-    instr = Placeholder(causes.APPROXIMATION, (), Value(-1, type_ if type_.is_float else F64))
+    instr = Placeholder(causes.APPROXIMATION, (), Value(OUTSIDE_THE_CODE, type_ if type_.is_float else F64))
     return Step(instr, result, (operand,))
 
 
@@ -232,12 +248,16 @@ class _Analysis:
     """Splits errors among the steps of one trace. Use it at the precision that the steps were run at."""
 
     steps: Sequence[Step]
-    # The bits of the kernel's widest format.
+    # The significand bits of the kernel's widest format.
     precision: int
     balls: Balls
 
     def split(self, along_the_run: Pair, result: Pair, stages: Sequence[_Stage]) -> Contributions:
-        """Split the error of `result` into the roundings of the run's own result, and the stages between the two."""
+        """Split the error of `result` among the steps. There is nothing to split if it has no exact value.
+
+        `along_the_run` pairs the same float with the exact value along the traced path, so its error is due to
+        roundings. The `stages` account for the difference between the two exact values.
+        """
         if result.ball is UNDEFINED:
             return Contributions()
         contributions = split_error(self.steps, along_the_run, self.balls)
@@ -245,9 +265,10 @@ class _Analysis:
         return contributions
 
     def _charge_stages(self, contributions: Contributions, stages: Sequence[_Stage], result: Pair) -> None:
-        """Charge each stage with the change that it makes to the exact result.
+        """Add to `contributions` the change that each stage makes to the exact result.
 
-        A stage that leaves no finite result answers for all that follows, until there is one again.
+        If a stage leaves no finite exact result, that stage is charged with the whole change up to the next finite
+        one. If none follows, it is charged with all the remaining error.
         """
         before = result.ball
         answerable = None
@@ -266,7 +287,8 @@ class _Analysis:
     def carried(self, contributions: Contributions, made: Mapping[int, float]) -> dict[int, float]:
         """Return the share of the error that each step makes or passes on.
 
-        A flip, or a step out of a function's domain, is due to its operands' errors. So they carry its share too.
+        A flip, or a step out of a function's domain, is due to its operands' errors. So the steps behind those
+        operands carry its share too.
         """
         carried = shares_carried(contributions, made)
         for position, share in made.items():
@@ -283,7 +305,11 @@ class _Analysis:
         return causes.cause(step, self.precision) == "outside the domain"
 
     def blamed(self, contributions: Contributions, result: Pair, flipped: Sequence[int]) -> Blame | None:
-        """Name the step that answers for the result's error. If there is no exact result, that is the first flip."""
+        """Name the step that answers for the result's error, or return None if there is no error.
+
+        If there is no exact result, the first flip is blamed. If a step left its function's domain with an operand
+        that was already all wrong, the blame goes to the step that answers for that operand.
+        """
         if result.ball is UNDEFINED and flipped:
             return Blame(flipped[0], causes.cause(self.steps[flipped[0]], self.precision))
         blamed = blame(self.steps, contributions, result, self.precision)

@@ -4,7 +4,7 @@ The step that makes an error is often not the one to mend: a subtraction that ca
 contribution is followed on its way to the result. A step is charged with the bits that it loses and that are
 never regained, in proportion to the share of the error that passes through it.
 
-`precision` is always the kernel's, in bits, and mappings are by a step's position.
+`precision` is always the kernel's, in significand bits, and mappings are by a step's position.
 """
 
 from collections import defaultdict
@@ -32,7 +32,10 @@ class Blame:
 
 
 def shares_made(contributions: Contributions) -> dict[int, float]:
-    """Return the size of each contribution, as a share of the sum of all their sizes."""
+    """Return the size of each contribution, as a share of the sum of all their sizes.
+
+    If any contribution is infinite or NaN, the first such one has the whole share.
+    """
     made = contributions.made
     for position, amount in made.items():
         if not amount.is_finite():
@@ -66,7 +69,11 @@ def shares_carried(contributions: Contributions, made: Mapping[int, float]) -> d
 
 
 def blame(steps: Sequence[Step], contributions: Contributions, result: Pair, precision: int) -> Blame | None:
-    """Name the step that answers for most of the error of `result`, or return None if that is exact."""
+    """Name the step that answers for most of the error of `result`, or return None if it has no error.
+
+    If the result has more wrong bits than rounding leaves, and the steps' losses explain enough of them, the blame
+    goes to the largest loss. Otherwise it goes to the largest contribution, as an absorption or as plain rounding.
+    """
     made = shares_made(contributions)
     if not made:
         return None
@@ -78,15 +85,15 @@ def blame(steps: Sequence[Step], contributions: Contributions, result: Pair, pre
             return _blame_for_loss(steps, _worst_step(steps, charges), wrong_bits, precision)
     position = _worst_step(steps, made)
     step = steps[position]
-    # An absorbed correction is an ordinary last rounding. An exact operand that is absorbed is worth a word.
-    is_notable = is_harmful or all(operand.relative == 0 for operand in step.operands)
+    # A harmless absorption is reported only if its operands are exact. Otherwise it is an ordinary last rounding.
+    is_notable = is_harmful or all(operand.is_exact for operand in step.operands)
     if is_notable and causes.cause(step, precision) == "absorption":
         return Blame(position, "absorption")
     return Blame(position, "rounding" if is_harmful else "")
 
 
 def _blame_for_loss(steps: Sequence[Step], position: int, wrong_bits: float, precision: int) -> Blame:
-    """Blame the step with the highest charge. If it has no cause, it was charged only for its narrow format."""
+    """Return the blame for the step at `position`. If it has no cause, it was charged for its narrow format."""
     step = steps[position]
     cause = causes.cause(step, precision)
     if cause in ("", "narrowing"):
@@ -101,7 +108,12 @@ def _charges(
     wrong_bits: float,
     precision: int,
 ) -> dict[int, float]:
-    """Return how many of the result's `wrong_bits` each step is charged with."""
+    """Return how many of the result's `wrong_bits` each step is charged with.
+
+    A decision, or a step that makes its error outright, is charged in proportion to the share that it makes. Any
+    other step gets the larger of two charges: for the bits that its format lacks, and for the bits that it loses for
+    good.
+    """
     carried = shares_carried(contributions, made)
     last_to_first = sorted({*carried, *contributions.removable}, reverse=True)
     lasting = _lasting_wrong_bits(steps, contributions, last_to_first, wrong_bits, precision)
@@ -116,7 +128,7 @@ def _charges(
         # Every rounding to a narrower format costs its bits, and not only the first on a path.
         missing_bits = max(0, precision - step.instr.value.type.format.precision)
         charge = share_made * min(wrong_bits, missing_bits)
-        # An error that offsets the others is not the one to mend first.
+        # An error that offsets the other steps' errors is not the one to mend first.
         adds_to_the_error = contributions.removable.get(position, 1.0) > 0
         if cause not in ("", "absorption") and adds_to_the_error:
             lost_for_good = lasting[position] - causes.wrong_bits_before(step, precision)
@@ -146,6 +158,7 @@ def _worst_step(steps: Sequence[Step], amounts: Mapping[int, float]) -> int:
     """Find the instruction whose steps' amounts add up to most, and return its step with the largest amount."""
     by_instruction = defaultdict(list)
     for position in sorted(amounts):
+        # The steps of a loop's passes all refer to the same instruction object.
         by_instruction[id(steps[position].instr)].append(position)
 
     def total(positions: Sequence[int]) -> float:

@@ -1,6 +1,6 @@
 """How much one step of a trace loses, and why.
 
-`precision` is always the kernel's, in bits, so that a step in a narrower format shows as a loss.
+`precision` is always the kernel's, in significand bits, so that a step in a narrower format shows as a loss.
 """
 
 import math
@@ -36,7 +36,7 @@ _SUMS = ("add", "sub", "fma", "fdim")
 
 def wrong_bits(value: Pair, precision: int) -> float:
     """Return how many of a value's leading `precision` bits are wrong. It is 0 if there is no exact value."""
-    if not value.relative > 0:
+    if not value.has_error:
         return 0.0
     return max(0.0, precision + math.log2(min(1.0, value.relative)))
 
@@ -52,7 +52,10 @@ def bits_lost(step: Step, precision: int) -> float:
 
 
 def error_bits(step: Step) -> float:
-    """Return log2(1 + ULPs) against the exact value once that is rounded to the step's format."""
+    """Return a step's error as log2(1 + ULPs), against its exact value rounded to the step's format.
+
+    It is NaN for a decision, which gives a truth value or an integer.
+    """
     if step.is_decision:
         return math.nan
     return _bits_apart(step.computed, step.exact, step.instr.value.type)
@@ -60,7 +63,7 @@ def error_bits(step: Step) -> float:
 
 def error_ulps(value: Pair, fmt: Format) -> float:
     """Return the error in ULPs against the unrounded exact value, so that a correct rounding has up to 0.5."""
-    if not value.relative > 0:
+    if not value.has_error:
         # This is 0 for a value without error, and NaN for one without an exact value.
         return value.relative
     if value.relative == math.inf or not math.isfinite(value.exact):
@@ -71,7 +74,7 @@ def error_ulps(value: Pair, fmt: Format) -> float:
 def local_error(step: Step) -> float:
     """Return the bits that an operation would be off by even if its operands were correctly rounded.
 
-    It is NaN for a step that is no operation.
+    It is NaN for a step that is no operation, and all the format's bits if the exact result overflows the format.
     """
     if step.instr.op not in OPERATORS:
         return math.nan
@@ -110,8 +113,11 @@ def cause(step: Step, precision: int) -> str:
     if step.is_decision or math.isnan(step.exact):
         return ""
     if step.instr.op == APPROXIMATION:
-        return "" if step.operands[0].ball is step.result.ball else "approximation"
+        # This step's operand has the choice's exact value, which is the result's very ball if the two agree.
+        is_identity = step.operands[0].ball is step.result.ball
+        return "" if is_identity else "approximation"
     if not all(math.isfinite(operand.computed) for operand in step.operands):
+        # The fault lies with the earlier step that made the infinity or the NaN.
         return ""
     if math.isfinite(step.computed):
         return _cause_of_finite_error(step, precision)
@@ -119,8 +125,8 @@ def cause(step: Step, precision: int) -> str:
 
 
 def _cause_of_infinity_or_nan(step: Step) -> str:
-    """Name why a step with finite operands has no finite result, unless the exact one is the same."""
-    if not step.result.relative > 0:
+    """Name why a step with finite operands gives an infinity or a NaN, or return "" if that is no error."""
+    if not step.result.has_error:
         return ""
     is_exact_value_huge = abs(step.exact) > step.instr.value.type.format.largest / 2
     if math.isinf(step.computed) and is_exact_value_huge:

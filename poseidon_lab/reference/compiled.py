@@ -1,11 +1,10 @@
 """A kernel in double-double arithmetic: nearly exact values for millions of points, each with its uncertainty.
 
-Functions keep the library's error, and enough cancellation defeats any format. So the program runs twice, the
-second time with errors of that size put in on purpose, and the difference is the uncertainty. It is an estimate,
-not a bound, like that of Vignes, "A Stochastic Arithmetic for Reliable Scientific Computation" (1993).
+Calls of libm keep their binary64 error, and enough cancellation defeats any format. So the program runs twice, the
+second time with "noise": errors of the same sizes, put in on purpose. The difference is the uncertainty. It is an
+estimate, not a bound, like that of Vignes, "A Stochastic Arithmetic for Reliable Scientific Computation" (1993).
 
-This is a pass on the IR whose result the JIT runs, and so no arithmetic of the evaluator, which is far too slow
-for so many points.
+The kernel is rewritten in the IR and run by the JIT, since the evaluator is far too slow for so many points.
 """
 
 import math
@@ -50,7 +49,7 @@ class Approximate:
 
     # There is a row per point, as in `Exact`. It is NaN where the program gave no answer.
     values: Array
-    # Each point has one, as a relative error. It is infinite where a value is not finite.
+    # Each point's uncertainty, as a relative error. It is infinite where a value is not finite.
     uncertainty: Array
 
 
@@ -76,7 +75,10 @@ class CompiledReference:
         return Approximate(values, np.where(is_finite, uncertainty, np.inf))
 
     def _run(self, points: Points, noise: float) -> Array:
-        """Return a row of results per point, which is NaN where the program stops or has been given up."""
+        """Return a row of results per point, which is NaN where the program stops.
+
+        The points at which it stops are counted. Once there have been too many, nothing is run and every row is NaN.
+        """
         values = np.full((points.count, len(self.metric.labels)), np.nan)
         if self._unanswered > _MOST_UNANSWERED:
             return values
@@ -128,7 +130,7 @@ class _Widener(Rewriter):
             self.replacements[self._wide[instr.value]] = self._compute(instr, args)
 
     def _convert_arguments(self) -> None:
-        """Widen the scalar arguments. This finds work only before the first instruction of the entry block."""
+        """Emit the casts that widen the scalar arguments. Only the first call, at the top of the entry, emits any."""
         while self._unconverted_arguments:
             argument = self._unconverted_arguments.pop()
             self.replacements[self._wide[argument]] = self.builder.cast(argument, DOUBLE_DOUBLE)
@@ -138,12 +140,16 @@ class _Widener(Rewriter):
         if isinstance(instr, Load):
             return self._load(instr)
         if isinstance(instr, Cast):
+            # An integer or a truth value is converted by way of binary64.
             source = args[0] if args[0].type.is_float else self.builder.cast(args[0], F64)
             return self.builder.cast(source, DOUBLE_DOUBLE)
         return self._operation(instr.op, args)
 
     def _load(self, load: Load) -> Operand:
-        """Load from an argument or a table. What a buffer holds may have been rounded when it was stored."""
+        """Append a load from an argument or a table, and return the widened element.
+
+        An element of an array that the kernel writes gets noise, since it may have been rounded when it was stored.
+        """
         self.builder.append(load)
         loaded = self.builder.cast(load.value, DOUBLE_DOUBLE)
         if any(buffer.value == load.pointer for buffer in self.function.buffers):
@@ -151,7 +157,11 @@ class _Widener(Rewriter):
         return loaded
 
     def _operation(self, op: str, args: Sequence[Operand]) -> Operand:
-        """Append an operation, with noise where it is less accurate than its format: in sums and in libm."""
+        """Append an operation in double-double, and return its result. A small whole power is multiplied out.
+
+        Noise is added where the operation is less accurate than its format: to a sum's last term, and to libm's
+        result.
+        """
         if op == "pow" and (product := self._multiply_out(*args)):
             return product
         if op in ("add", "sub", "fma"):
@@ -163,9 +173,11 @@ class _Widener(Rewriter):
 
     def _multiply_out(self, base: Operand, exponent: Operand) -> Operand | None:
         """Compute a power by products if its exponent is a small whole constant. Otherwise return None."""
-        if not isinstance(exponent, Const) or exponent.meaning is not exponent.literal():
+        if not isinstance(exponent, Const):
             return None
-        if exponent.value not in range(1, _MAX_MULTIPLIED_POWER + 1):
+        # Equal expressions are one object.
+        is_unrounded = exponent.meaning is exponent.literal()
+        if not is_unrounded or exponent.value not in range(1, _MAX_MULTIPLIED_POWER + 1):
             return None
         product = base
         for _ in range(int(exponent.value) - 1):
@@ -173,7 +185,10 @@ class _Widener(Rewriter):
         return product
 
     def _disturb(self, value: Operand, relative_error: float) -> Operand:
-        """Return `value` changed by the noise times 1 to 2 times `relative_error`, up and down in turn."""
+        """Emit `value * (1 + noise * weight * relative_error)`, and return the result.
+
+        The weight is between 1 and 2 in size, differs from call to call, and alternates in sign.
+        """
         builder = self.builder
         self._disturbances += 1
         sign = -1 if self._disturbances % 2 else 1
@@ -183,6 +198,7 @@ class _Widener(Rewriter):
         return builder.operation("add", value, builder.cast(change, DOUBLE_DOUBLE))
 
     def _wide_operand(self, operand: Operand) -> Operand:
+        """Return the double-double counterpart of a float, and any other operand as it is."""
         if isinstance(operand, Const) and operand.type.is_float:
             return Const(operand.value, DOUBLE_DOUBLE, _double_double_meaning(operand))
         return self._wide.get(operand, operand)
@@ -192,7 +208,10 @@ class _Widener(Rewriter):
 
 
 def _double_double_meaning(constant: Const) -> Expr | None:
-    """Return the number that a constant stands for, as the sum of two floats. It is None if the float is all."""
+    """Return the number that a constant stands for, to the precision of two floats.
+
+    It is None if the constant's own float is that number, or if the float or its error is not finite.
+    """
     if not constant.exact or not math.isfinite(constant.value):
         return None
     (remainder,) = exact_values(constant.exact - constant.value, {}, F64)

@@ -20,9 +20,9 @@ from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.reference.translation import TooLong
 from poseidon_lab.targets.points import Points
 
-# Each number of input costs one more run of each point, so this bounds the wait.
+# Each input, which is a scalar or an array's element, costs one more run of each point. This bounds the wait.
 _MAX_INPUTS = 256
-# An input is changed by a share of 2 to the minus this. That is so far below an ULP that the difference is the
+# An input is multiplied by 1 + 2**-_STEP_BITS. That step is so far below an ULP that the difference gives the
 # derivative to more digits than a float shows.
 _STEP_BITS = 120
 # The difference cancels as many bits as the step has, and more where the condition number is small.
@@ -32,14 +32,18 @@ _STEPS_FACTOR = 8
 
 
 class _Input(NamedTuple):
-    """One number of input: an argument, and the position in it if it is an array."""
+    """One float of a kernel's input: an argument's name, and the flat index of the element (0 for a scalar)."""
 
     name: str
     element: int
 
 
 def condition_numbers(function: Function, sample: Sample) -> Array:
-    """Return a row per point and a column per result element. A row is NaN if a step leaves the domain."""
+    """Return the condition numbers, with a row per point and a column per result element.
+
+    A row is NaN if the point, or the point with one input moved, has no exact value that can be decided. Raises a
+    LabError if there are too many inputs.
+    """
     inputs = _varied_inputs(function, sample.points)
     if len(inputs) > _MAX_INPUTS:
         raise LabError(f"Condition numbers are for kernels of up to {_MAX_INPUTS} numbers of input.")
@@ -58,7 +62,10 @@ def condition_numbers(function: Function, sample: Sample) -> Array:
 
 
 def _varied_inputs(function: Function, points: Points) -> list[_Input]:
-    """List the floats that differ between the points. The others are parameters, unless none differs."""
+    """List the elements of the floating-point arguments that have a value per point.
+
+    An argument that all points share is a parameter and is left out, unless all the arguments are shared.
+    """
     floats = [param.name for param in function.params if param.type.is_float]
     varying = [name for name in floats if len(points.arrays[name]) > 1]
     inputs = []
@@ -70,7 +77,7 @@ def _varied_inputs(function: Function, points: Points) -> list[_Input]:
 def _results(
     function: RealFunction, sample: Sample, row: int, bits: int, stepped: _Input | None
 ) -> list[Ball]:
-    """Run one point over the reals, with the input `stepped` made larger by the step."""
+    """Return the results over the reals at the point `row`, with the input `stepped`, if any, moved by the step."""
     reals = function.reals
     arguments = []
     for param in function.evaluator.function.params:

@@ -38,18 +38,20 @@ class Contributions:
 
     # The part of the error that a step makes. A step that makes none is left out.
     made: dict[int, Ball] = field(default_factory=dict)
+    # The uses by which a step's error goes on towards the target.
     routes: defaultdict[int, list[Route]] = field(default_factory=lambda: defaultdict(list))
     # The part of the error that would go if a step's value were exact, as a share with its sign.
     removable: dict[int, float] = field(default_factory=dict)
 
     def add(self, position: int, amount: Ball) -> None:
+        """Add to the part of the error that a step makes."""
         if amount != 0:
             self.made[position] = self.made.get(position, 0) + amount.mid()
 
 
 def error_of(value: Pair, balls: Balls) -> Ball:
     """Return computed minus exact as a ball, for a value that has an exact one."""
-    if value.relative == 0:
+    if value.is_exact:
         return balls.number(0)
     if not _is_finite(value):
         return balls.number(value.error)
@@ -57,9 +59,12 @@ def error_of(value: Pair, balls: Balls) -> Ball:
 
 
 def split_error(steps: Sequence[Step], target: Pair, balls: Balls) -> Contributions:
-    """Split the error of `target` among the steps that lead to it, by one sweep from it back to the first."""
+    """Split the error of `target` among the steps that lead to it, by one backward sweep over the steps.
+
+    If the target is infinite or NaN, its whole error goes to the step where the infinity or the NaN arose.
+    """
     contributions = Contributions()
-    if target.source is None or not target.relative > 0:
+    if target.source is None or not target.has_error:
         return contributions
     error = error_of(target, balls)
     infinities = _InfinityTracker(steps, contributions)
@@ -77,14 +82,15 @@ def split_error(steps: Sequence[Step], target: Pair, balls: Balls) -> Contributi
         contributions.removable[position] = float(weighted_error / error)
         slopes = _slopes(step, balls)
         if slopes is None:
-            # The error cannot be split, as that of 1 / x cannot once x has overflowed. One step takes all of it.
+            # The error cannot be split, as for 1 / x once x has overflowed. All of it goes to this step if it is
+            # no more than a rounding, and otherwise to the step where the infinity arose.
             is_only_rounded = step.result.relative <= step.instr.value.type.format.unit_roundoff
             contributions.add(position if is_only_rounded else infinities.origin(position), weighted_error)
             continue
         contributions.add(position, weight * _own_rounding(step, balls))
         for operand, slope in zip(step.operands, slopes):
             # An exact operand passes nothing on, even if it is exact because earlier errors have cancelled.
-            if operand.source is None or operand.relative == 0 or slope == 0:
+            if operand.source is None or operand.is_exact or slope == 0:
                 continue
             effect = (weight * slope).mid()
             weights[operand.source] = weights.get(operand.source, 0) + effect
@@ -93,11 +99,12 @@ def split_error(steps: Sequence[Step], target: Pair, balls: Balls) -> Contributi
 
 
 def _is_finite(value: Pair) -> bool:
+    """Tell whether both the computed and the exact value exist and are finite."""
     return math.isfinite(value.computed) and value.ball is not UNDEFINED and value.ball.is_finite()
 
 
 class _InfinityTracker:
-    """Follows an infinity or a NaN back to the step that made it, and adds the way there to the routes."""
+    """Follows an infinity or a NaN back to the step that made it, and records that path in the routes."""
 
     def __init__(self, steps: Sequence[Step], contributions: Contributions) -> None:
         self._steps = steps
@@ -106,7 +113,11 @@ class _InfinityTracker:
         self._origins: dict[int, int] = {}
 
     def origin(self, position: int) -> int:
-        """Return the first step of the chain of wrong infinities and NaNs that leads to this step."""
+        """Return the first step of the chain of wrong infinities and NaNs that leads to this step.
+
+        Each link of the chain is added to the contributions' routes, once. Without a chain, the step is its own
+        origin.
+        """
         chain = []
         while position not in self._origins:
             chain.append(position)
@@ -121,9 +132,9 @@ class _InfinityTracker:
         return origin
 
     def _infinite_source(self, position: int) -> int | None:
-        """Return the step that made this step's first operand that is both wrong and not finite, if any is."""
+        """Return the position of the step behind this step's first wrong, non-finite operand, or None."""
         for operand in self._steps[position].operands:
-            if operand.relative > 0 and not _is_finite(operand):
+            if operand.has_error and not _is_finite(operand):
                 return operand.source
         return None
 
@@ -152,7 +163,7 @@ def _slopes(step: Step, balls: Balls) -> Sequence[Ball] | None:
         if _is_passed_on(second, step):
             return 0, 1
     for operand in step.operands:
-        if operand.relative != 0 and not _is_finite(operand):
+        if not operand.is_exact and not _is_finite(operand):
             return None
     if op not in OPERATORS:
         # A cast passes its operand's error on as it is.
@@ -163,20 +174,22 @@ def _slopes(step: Step, balls: Balls) -> Sequence[Ball] | None:
 
 
 def _is_passed_on(operand: Pair, step: Step) -> bool:
+    """Tell whether the step's result is this operand, both in floats and over the reals."""
     return operand.computed == step.computed and operand.ball is step.result.ball
 
 
 def _divided_differences(step: Step, balls: Balls) -> list[Ball] | None:
-    """Change the operands from exact to computed one at a time, and divide each change of the result by its cause.
+    """Return a slope per operand, or None if a result on the way is not finite.
 
-    The changes add up to the whole effect of the operands' errors. Return None if a result on the way is not finite.
+    The operands are changed from exact to computed one at a time. An operand's slope is the change in the result
+    divided by the operand's error, so the slopes times the errors add up to the whole effect of those errors.
     """
     function = balls.functions[step.instr.op]
     operands = [operand.ball for operand in step.operands]
     before = step.result.ball
     slopes = []
     for index, operand in enumerate(step.operands):
-        if operand.relative == 0:
+        if operand.is_exact:
             slopes.append(0)
             continue
         operands[index] = balls.number(operand.computed)

@@ -41,7 +41,7 @@ def digits(value: Pair, fmt: Format) -> Digits:
 
     A digit is wrong if the error reaches its place. So 0.9999 for 1.0001 is not wrong from the start.
     """
-    if value.relative == 0:
+    if value.is_exact:
         text = _float_text(value.computed, fmt)
         return Digits(right=text, wrong="", exponent="", exact=text)
     if value.ball is UNDEFINED:
@@ -49,10 +49,12 @@ def digits(value: Pair, fmt: Format) -> Digits:
     exact = _exact_decimal(value)
     if exact is None:
         sign = "-" if value.ball < 0 else ""
+        # As a float, the exact value has overflowed to an infinity or underflowed to 0.
         size = "huge" if value.exact else "tiny"
         return Digits(right="", wrong=_float_text(value.computed, fmt), exponent="", exact=sign + size)
     computed = Decimal.from_float(value.computed)
-    if value.relative >= 1 or not exact.is_finite():
+    has_no_right_digit = value.relative >= 1 or not exact.is_finite()
+    if has_no_right_digit:
         return Digits(right="", wrong=_short_text(computed), exponent="", exact=_short_text(exact))
     return _side_by_side(computed, exact)
 
@@ -88,7 +90,7 @@ def _float_text(number: float, fmt: Format) -> str:
 
 
 def _short_text(number: Decimal) -> str:
-    """Write a number with the fewest digits, for a pair that has none in common."""
+    """Write a number with `_FEWEST_DIGITS` digits, for a pair whose two values have no digit in common."""
     if not number.is_finite():
         return repr(float(number))
     if number == 0:
@@ -100,7 +102,10 @@ def _short_text(number: Decimal) -> str:
 
 
 def _mantissa_and_exponent(number: Decimal, first_place: int, last_place: int) -> tuple[str, str]:
-    """Write a number down to `last_place`. The exponent is that of `first_place`, or empty if none is needed."""
+    """Write a number down to `last_place`, as the texts of its mantissa and of its exponent.
+
+    The exponent is `first_place`. Its text is empty if the number is written without one.
+    """
     is_positional = first_place in _POSITIONAL and last_place <= 0
     shift = 0 if is_positional else first_place
     context = _context(_WORKING_DIGITS)
@@ -111,7 +116,7 @@ def _mantissa_and_exponent(number: Decimal, first_place: int, last_place: int) -
 
 
 def _side_by_side(computed: Decimal, exact: Decimal) -> Digits:
-    """Write two numbers that share their leading digits to the same place, a few digits into the error."""
+    """Write two numbers that share their leading digits. Both end at one place, a few digits into the error."""
     first_place = max(computed.adjusted(), exact.adjusted())
     error = _context(_ERROR_DIGITS + MOST_DIGITS).subtract(computed, exact)
     error_place = error.adjusted() if error else first_place - _EXACT_DIGITS

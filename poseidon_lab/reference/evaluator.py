@@ -2,6 +2,8 @@
 
 It translates the function to Python once (see `translation`), since looking at each instruction anew would take
 longer than most operations do.
+
+A "buffer" is an array argument that the function writes.
 """
 
 import math
@@ -60,7 +62,9 @@ class Evaluator(Generic[Number]):
     ) -> list[Any]:
         """Run the function, and return its return values followed by the elements of each buffer.
 
-        `arguments` has a number, an integer or an `ArrayArgument` for each parameter. Loops may spend `steps`.
+        `arguments` has a number, an integer or an `ArrayArgument` for each parameter. TooLong is raised once the
+        loops have spent more than `steps`, and CheckFailed if a check fails.
+
         `constants` has the values of `self.constants` by position, and is indexed at each use. A caller passes it
         to keep the values between runs, or to compute each only when it is first read.
         """

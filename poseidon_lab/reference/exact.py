@@ -28,8 +28,8 @@ from poseidon_lab.reference.ties import Rationals
 from poseidon_lab.reference.translation import CheckFailed, TooLong
 from poseidon_lab.targets.points import MAX_STEPS, Points
 
-# Work is counted in instructions at a low precision. One counts once more for each so many bits of precision,
-# and this many times as much on rationals. Both are rough, but they do not depend on the machine's speed.
+# "Work" is a count of executed instructions. Each counts once more for every `_BITS_PER_WORK_UNIT` bits of precision,
+# and several times as much on rationals. These weights are rough, but do not depend on the machine's speed.
 _BITS_PER_WORK_UNIT = 1024
 _WORK_FACTOR_OF_RATIONALS = 4
 # At most so many points are certified between two looks at the work that is spent.
@@ -41,6 +41,8 @@ _MPMATH_RETRY_FACTOR = 4
 
 
 class _Attempt(NamedTuple):
+    """A precision, and an arithmetic, at which to run the points that are still unsettled."""
+
     bits: int
     on_rationals: bool = False
 
@@ -109,7 +111,10 @@ class Reference:
         return RealFunction(self.function, Rationals())
 
     def certify(self, points: Points, steps: int = MAX_STEPS) -> Exact:
-        """Return the correctly rounded results at each point, whose loops may spend `steps`."""
+        """Return the correctly rounded results and the status of each point, whose loops may spend `steps`.
+
+        Each attempt runs the points that the earlier attempts left unsettled, and adds to `self.work`.
+        """
         types = column_types(self.function, points)
         exact = Exact(
             values=np.full((points.count, len(types)), np.nan),
@@ -130,7 +135,7 @@ class Reference:
         return exact
 
     def certify_within(self, points: Points, steps: int, work: int) -> Exact:
-        """Certify as many of the leading points as this much work is enough for.
+        """Certify points from the first on, until about `work` is spent. The result covers only those points.
 
         A tie may take a thousand times the usual work, so batches start at one point and grow while they are cheap.
         """
@@ -151,7 +156,7 @@ class Reference:
     def confirmed_by_mpmath(self, points: Points, exact: Exact, steps: int = MAX_STEPS) -> Array:
         """Tell for each point whether it is valid and mpmath gives the same values.
 
-        mpmath cannot where a branch hangs on an exact tie, or an intermediate value is astronomically large.
+        mpmath may not confirm a point where a branch hangs on an exact tie, or an intermediate value is huge.
         """
         on_mpmath = RealFunction(self.function, Mpmath())
         runner = _PointRunner(on_mpmath, points, column_types(self.function, points), steps)
@@ -166,12 +171,15 @@ class Reference:
 
 @functools.cache
 def _shared_balls() -> Balls:
-    """Return one instance for all references. It has no state, and the search makes thousands of small references."""
+    """Return the `Balls` that all references share. It has no state, and a search makes thousands of references."""
     return Balls()
 
 
 def _settle(runner: "_PointRunner", indices: Sequence[int], bits: int, exact: Exact) -> list[int]:
-    """Run some points at one precision and write what is settled into `exact`. Return those that need more."""
+    """Run the points at `indices` at one precision, and return the indices that need a higher one.
+
+    The values, the status and the precision of each settled point are written into `exact`.
+    """
     unsettled = []
     with runner.function.reals.precision(bits):
         for index in indices:
@@ -217,7 +225,10 @@ class RealFunction:
         return results
 
     def _constants(self) -> list[Real]:
-        """Compute the constants. Those that mean one number, in whatever format, are one object and so tie."""
+        """Compute the function's constants at the working precision.
+
+        Constants that mean the same number, in whatever format, get the same object, so that they compare as equal.
+        """
         meanings = [constant.meaning for constant in self.evaluator.constants]
         values = {meaning: self.reals.constant(meaning) for meaning in dict.fromkeys(meanings)}
         return [values[meaning] for meaning in meanings]
@@ -231,7 +242,6 @@ class _PointRunner:
         self._types = types
         self._steps = steps
         self._columns = [(param, points.arrays[param.name]) for param in function.evaluator.function.params]
-        # An array that all points share, and that none writes to, is converted only once.
         self._shared_arrays: dict[str, ArrayArgument] = {}
 
     def rounded_results(self, index: int, bits: int) -> list[float]:
@@ -268,10 +278,12 @@ class _PointRunner:
         return arguments
 
     def _array_argument(self, param: Param, column: Array, row: int) -> ArrayArgument:
+        """Convert one point's array for the evaluator. A read-only array that all points share is converted once."""
         if param.name in self._shared_arrays:
             return self._shared_arrays[param.name]
         argument = ArrayArgument(self.function.evaluator.elements_of(param, column[row]), column.shape[1:])
-        if len(column) == 1 and not param.written:
+        is_shared_by_all_points = len(column) == 1
+        if is_shared_by_all_points and not param.written:
             self._shared_arrays[param.name] = argument
         return argument
 

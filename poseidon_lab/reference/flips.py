@@ -14,7 +14,7 @@ from poseidon_lab.reference.reals import Ball
 
 # Over the reals a loop may need more passes, but one that needs this many times more will not end.
 _STEPS_FACTOR = 8
-# A short call may take this many steps on another path, whatever it took on its own.
+# A rerun may take this many steps more, so that even a short call has room for a longer path.
 _SPARE_STEPS = 20_000
 # The search for the flips that matter ends once its runs have taken this many steps, which is a few seconds.
 _SEARCH_STEPS = 200_000
@@ -33,9 +33,10 @@ def is_same(a: Ball, b: Ball) -> bool:
 
 
 class Reruns:
-    """Finds the exact value of one result at one point, if only the first so many flips are kept.
+    """Finds the exact value of one result at one point when only the first few flips are kept.
 
-    `output` is the result's position, `bits` the precision, and `limit` the most steps that one run may take.
+    At a kept flip the run follows the floats, and at each later decision it follows the reals. `output` is the
+    result's position, `bits` the precision, and `limit` the most steps that one run may take.
     """
 
     def __init__(
@@ -49,7 +50,10 @@ class Reruns:
         self._steps_spent = 0
 
     def exact_result(self, flips: int) -> Ball:
-        """Return the exact result with `flips` flips kept, or UNDEFINED if that run fails a check or does not end."""
+        """Return the exact result with `flips` flips kept, or UNDEFINED if that run fails a check or does not end.
+
+        The run's steps count towards the budget of `bisect`.
+        """
         try:
             run = self._lockstep.run(self._point, bits=self._bits, flips=flips, limit=self._limit)
         except LabError:
@@ -59,9 +63,10 @@ class Reruns:
         return run.results[self._output].ball
 
     def bisect(self, with_none: Ball, with_all: Ball, flip_count: int) -> dict[int, Ball]:
-        """Return exact results by the number of flips kept, in rising order, given those at the two ends.
+        """Return exact results by the number of flips kept, in rising order, given those with none and with all.
 
-        Each range whose ends differ is halved, so a flip that matters is found among many that do not.
+        Each range whose ends differ is halved, so a flip that matters is found among many that do not. The search
+        stops early once it has spent its budget of steps.
         """
         results = {0: with_none, flip_count: with_all}
         ranges = deque([(0, flip_count)])

@@ -54,7 +54,7 @@ def _evaluate(op: str, type_: Type, *operands: float) -> float:
 
 
 def _round(value: float, type_: Type) -> float:
-    """Round a float or an integer to a format. NumPy is the quicker way, but lacks bfloat16."""
+    """Round a float or an integer to a format. NumPy is quicker, but is not used for the 16-bit formats."""
     if type_ in HALVES:
         return round_to(float(value), type_)
     return float(convert(value, type_))

@@ -28,9 +28,11 @@ BITS = 4400
 # The steps that round a constant, or an argument that is stored in a narrower format, have these as their `op`.
 CONSTANT = "constant"
 ARGUMENT = "argument"
+# This is the id of the result of a step that no instruction of the function stands for.
+OUTSIDE_THE_CODE = -1
 # A loop on integers alone makes no steps, so blocks are limited too, at a few for each step that may be traced.
 _MAX_BLOCKS = 8 * MAX_TRACED_OPERATIONS
-# A comparison that the balls leave open is taken for a tie, at which these hold.
+# A comparison that the balls leave open is taken for a tie, at which these comparisons hold.
 _TRUE_AT_A_TIE = ("eq", "le", "ge")
 
 
@@ -52,7 +54,7 @@ class Step:
 
     @property
     def is_decision(self) -> bool:
-        """Whether it gives a truth value or an integer, which the exact values then take as it is."""
+        """Whether it gives a truth value or an integer, which the floats and the reals then both go on with."""
         return not self.instr.value.type.is_float
 
     @property
@@ -86,7 +88,7 @@ class Lockstep:
         enough: float = math.inf,
         limit: int = MAX_TRACED_OPERATIONS,
     ) -> Run:
-        """Run one call. After `flips` flipped decisions, the reals decide instead of the floats.
+        """Run one call, and return its steps and results. After `flips` flipped decisions, the reals decide.
 
         The run stops early, without results, once it has `enough` steps. It raises a LabError at `limit` steps,
         and where the kernel fails a check.
@@ -114,7 +116,7 @@ class Lockstep:
         return as_argument(elements, array.shape)
 
     def _check_length(self) -> None:
-        """End the run if it has enough steps or too many. The evaluator calls this between blocks."""
+        """Count a block, and end the run if it has enough steps or is too long. The evaluator calls this per block."""
         self._blocks_run += 1
         count = len(self._pairs.steps)
         if count >= self._enough:
@@ -128,21 +130,22 @@ class _EnoughSteps(Exception):
 
 
 def _only_for_guards(function: Function) -> set[Value]:
-    """Return the values that serve only a guard, and so make no steps.
+    """Return the values that serve only a guard, and so are not recorded as steps.
 
-    One that a guard shares with the computation, such as a cast, is not among them.
+    A value that the guard shares with the computation, such as a cast, is not among them.
     """
     values: set[Value] = set()
     for value, instr in reversed(function.definition.items()):
         if GUARD not in instr.flags:
             continue
+        # A guard's comparison always counts. Its user may be a branch, which has no result to be among the values.
         if isinstance(instr, Comparison) or all(user.result in values for user in function.users[value]):
             values.add(value)
     return values
 
 
 class _Pairs(Arithmetic[Pair]):
-    """The product of two arithmetics, floats and balls, which records a step wherever they may part."""
+    """The arithmetic of pairs of a float and a ball. It records a step wherever the two may come to differ."""
 
     def __init__(self, unrecorded: set[Value]) -> None:
         self.balls = Balls()
@@ -165,7 +168,7 @@ class _Pairs(Arithmetic[Pair]):
 
     def stored_as(self, param: Param, elements: Sequence[Pair]) -> list[Pair]:
         """Round an argument's elements to the format of its parameter, with a step for each that changes."""
-        rounding = Placeholder(ARGUMENT, (param.value,), Value(-1, param.type))
+        rounding = Placeholder(ARGUMENT, (param.value,), Value(OUTSIDE_THE_CODE, param.type))
         rounded = convert([element.computed for element in elements], param.type).tolist()
         stored = []
         for element, value in zip(elements, rounded):
@@ -178,12 +181,13 @@ class _Pairs(Arithmetic[Pair]):
     def literal(self, constant: Const) -> Pair:
         """Return a constant. If its float is not the number that was meant, that rounding is a step."""
         pair = paired(self._floats.literal(constant), self.balls.literal(constant))
-        if pair.relative > 0:
-            rounding = Placeholder(CONSTANT, (constant,), Value(-1, constant.type))
+        if pair.has_error:
+            rounding = Placeholder(CONSTANT, (constant,), Value(OUTSIDE_THE_CODE, constant.type))
             return self._record(rounding, pair.computed, pair.ball, ())
         return pair
 
     def operation(self, instr: Operation) -> Callable[..., Pair]:
+        """Return the function that computes an operation on both the floats and the balls, and records the step."""
         on_floats = self._floats.operation(instr)
         on_balls = self.balls.operation(instr)
 
@@ -215,7 +219,10 @@ class _Pairs(Arithmetic[Pair]):
         return compare
 
     def conversion(self, instr: Cast) -> Callable[[Any], Any]:
-        """Return the function that converts the float, and leaves the ball as it is unless an integer is made."""
+        """Return the function for a cast, which records a step if the cast changes the float or flips an integer.
+
+        A cast to a floating-point format rounds the float and leaves the ball as it is.
+        """
         on_floats = self._floats.conversion(instr)
         if instr.value.type is I64:
             return lambda operand: self._truncate(instr, operand, on_floats(operand.computed))
@@ -231,7 +238,10 @@ class _Pairs(Arithmetic[Pair]):
         return round_to_format
 
     def _truncate(self, instr: Cast, operand: Pair, computed: int) -> int:
-        """Return the integer to go on with. The cast is a step only where the reals give another than `computed`."""
+        """Return the integer that a cast gives, where `computed` is the floats' answer.
+
+        If the reals certainly give another integer, the cast is recorded as a flipped decision.
+        """
         try:
             exact = self.balls.truncated(operand.ball)
         except (Invalid, Undecided):
@@ -241,7 +251,10 @@ class _Pairs(Arithmetic[Pair]):
         return self._decide(instr, computed, exact, (operand,))
 
     def _decide(self, instr: Instr, computed: int, exact: int, operands: tuple[Pair, ...]) -> int:
-        """Record a decision, and return the answer to go on with: that of the floats while flips are left."""
+        """Record a decision, and return the answer to go on with.
+
+        Where the two answers differ, the floats' answer is taken while flips are left, and uses one of them up.
+        """
         self.steps.append(Step(instr, Pair(computed, UNDEFINED, exact), operands))
         if computed == exact or self._flips_left <= 0:
             return exact

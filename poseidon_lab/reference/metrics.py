@@ -15,9 +15,9 @@ MEASURES = ("bits", "ulps", "relative", "absolute")
 
 
 def ulps(got: Array, exact: Array) -> Array:
-    """Count the floats of their format from each computed value to its rounded exact one.
+    """Return the distance from each computed value to its rounded exact value, in floats of their format.
 
-    A computed NaN or infinity counts as the most that is possible.
+    A computed NaN or infinity counts as the largest distance that is possible.
     """
     got_ordinals = to_ordinals(got)
     exact_ordinals = to_ordinals(exact)
@@ -47,13 +47,18 @@ def relative(got: Array, exact: Array, atol: float | Array) -> Array:
 
 
 def _normwise_relative(got: Array, exact: Array, atol: Array) -> Array:
-    """Return the relative error of each row as a whole, in the Frobenius norm, capped at 1."""
-    # Dividing by the largest element keeps the squares from overflowing, and makes `atol` a norm of 1.
+    """Return ||got - exact|| / ||exact|| for each row, in the Frobenius norm, capped at 1.
+
+    As in `relative`, the divisor has a floor: it is at least the largest `atol`.
+    """
+    # Both norms are in units of `scale`, which keeps the squares from overflowing.
     scale = np.maximum(np.abs(exact), atol).max(axis=1, keepdims=True)
     with np.errstate(all="ignore"):
         error_norm = np.linalg.norm(absolute(got, exact) / scale, axis=1)
         exact_norm = np.linalg.norm(exact / scale, axis=1)
-    return np.minimum(1.0, error_norm / np.maximum(exact_norm, 1.0))
+    # The scaled norm is below 1 only if `scale` is the largest `atol`, so this floor of 1 is a floor of that `atol`.
+    divisor = np.maximum(exact_norm, 1.0)
+    return np.minimum(1.0, error_norm / divisor)
 
 
 def _distance(got: Array, exact: Array) -> Array:
@@ -65,13 +70,13 @@ def _distance(got: Array, exact: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """How a kernel's results are scored. A result is a return value or a buffer, which has many elements."""
+    """How a kernel's results are scored. A result is a return value, or a buffer (an array that it writes)."""
 
-    # These three have an entry per element. The weights add up to 1.
+    # These three have an entry per element of each result. The weights add up to 1.
     labels: tuple[str, ...]
     weights: Array
     atol: Array
-    # The type of each result as written. One that a choice stores in a narrower format is still scored in this.
+    # The type of each result as written. A result is scored in this type even if a choice stores it narrower.
     types: tuple[Type, ...]
     # The positions of the results that come from a matrix product, whose relative error is taken normwise.
     normwise: tuple[int, ...] = ()
@@ -131,7 +136,7 @@ def metric_for(
 ) -> Metric:
     """Make the metric of a function whose buffers have the shapes in `points`, checking the user's options.
 
-    `weights` has one entry per return value and buffer, and a buffer's elements share theirs.
+    `weights` has one entry per return value and buffer, and a buffer's weight is split evenly among its elements.
     """
     results = _results(function, points)
     try:

@@ -68,9 +68,11 @@ class Mpmath(Reals):
         return compute
 
     def _is_astronomical(self, value: Real) -> bool:
+        """Tell whether a value is finite, but too large for mpmath to reduce as a function's argument."""
         return bool(_MAX_ARGUMENT_EXPONENT < self._context.mag(value) < math.inf)
 
     def matrix_product(self, a: list[list[Real]], b: list[list[Real]]) -> list[Real]:
+        """Multiply two matrices, or raise Undecided if that would take too long."""
         if len(a) * len(b) * len(b[0]) > _MAX_MULTIPLY_ADDS:
             raise Undecided
         columns = list(zip(*b))
@@ -82,6 +84,7 @@ class Mpmath(Reals):
         return int(value)
 
     def rounded(self, value: Real, type_: Type) -> float:
+        """Round a number to the nearest float of a format. One far too large gives +inf, whatever its sign."""
         # mpmath's float() misrounds subnormals, and a second rounding to binary32 would be wrong too.
         context = self._context
         if not context.isfinite(value) or context.mag(value) > _BEYOND_EVERY_FORMAT:

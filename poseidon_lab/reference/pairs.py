@@ -13,6 +13,8 @@ _SMALLEST_FLOAT = F64.format.smallest
 
 
 class Pair(NamedTuple):
+    """A computed float, its exact value, and the error between them. `paired` works out the error."""
+
     computed: float
     # The exact value. It is UNDEFINED where that does not exist, or is not known.
     ball: Ball
@@ -22,12 +24,26 @@ class Pair(NamedTuple):
     relative: float = 0.0
     # The position of the step that made the value. An argument or an exact constant has none.
     source: int | None = None
-    # Computed minus exact. That of a NaN counts as infinite.
+    # Computed minus exact. It is infinite if the computed value is NaN.
     error: float = 0.0
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the computed value is the exact one."""
+        return self.relative == 0
+
+    @property
+    def has_error(self) -> bool:
+        """Whether there is an exact value, and the computed value differs from it."""
+        return self.relative > 0
 
 
 def paired(computed: float, ball: Ball, source: int | None = None) -> Pair:
-    """Set a computed value beside its exact one, and work out the error."""
+    """Set a computed value beside its exact one, and work out the error.
+
+    An inexact ball that is tied with a float is replaced by that float. A ball that is too wide to settle a binary64
+    number counts as no exact value.
+    """
     if ball is UNDEFINED:
         return Pair(computed, UNDEFINED, exact=math.nan, relative=math.nan, source=source, error=math.nan)
     exact = float(ball.mid())
@@ -53,8 +69,8 @@ def paired(computed: float, ball: Ball, source: int | None = None) -> Pair:
 
 
 def _is_tied_with(ball: Ball, nearest: float) -> bool:
-    """Tell whether a ball holds its nearest float and is narrower than any float, and so is taken to be it.
+    """Tell whether a ball may be taken for the float `nearest`: it holds that float, and its radius underflows.
 
-    Balls cannot prove that x / 3 * 3 is x.
+    This is needed because balls cannot prove that x / 3 * 3 is x.
     """
     return ball.is_finite() and float(ball.rad()) == 0 and math.isfinite(nearest) and ball.contains(nearest)

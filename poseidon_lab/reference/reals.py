@@ -103,7 +103,8 @@ class Reals(Arithmetic[Real]):
         return _PYTHON_OPERATORS.get(instr.op, self.functions[instr.op])
 
     def comparison(self, instr: Comparison) -> Callable[[Real, Real], Any]:
-        # A kernel tests for NaN by comparing a value with itself. Over the reals, that asks whether it exists.
+        """Return the function that compares two numbers. For x != x and x == x, it tests whether x exists."""
+        # A kernel tests for NaN by comparing a value with itself, and UNDEFINED is the reals' NaN.
         if instr.op == "ne" and instr.left == instr.right:
             return lambda value, _: value is UNDEFINED
         if instr.op == "eq" and instr.left == instr.right:
@@ -128,7 +129,7 @@ def _comparison(name: str) -> Callable[[Real, Real], Any]:
     def compare(a: Real, b: Real) -> Any:
         if a is UNDEFINED or b is UNDEFINED:
             return UNDEFINED
-        # A ball is not certainly equal to itself, but one and the same value is.
+        # Arb cannot prove an inexact ball equal to itself, but one object always stands for one number.
         if a is b:
             return holds_for_equals
         if certainly_holds(a, b):
@@ -207,9 +208,9 @@ class Balls(Reals):
 
 
 def _round_to_narrow_format(end: Ball, type_: Type) -> float:
-    """Round an end of a ball in one step, since going through binary64 would round twice.
+    """Round an end of a ball to a format narrower than binary64, without rounding to binary64 first.
 
-    An extreme value does go through binary64: it ends as 0 or infinity anyway, and its fraction could be huge.
+    Only an extreme value does go through binary64. It ends as 0 or infinity anyway, and its Fraction could be huge.
     """
     nearest = float(end)
     if 1 / _EXTREME < abs(nearest) < _EXTREME:

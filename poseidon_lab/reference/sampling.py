@@ -2,6 +2,8 @@
 
 Points are drawn by rejection. Those that fail a condition or make a loop endless go first, since floats find
 them quickly. The rest get their exact values in chunks, until there are enough or the work allowed is spent.
+
+"Work" is the weighted count of instructions in `Reference.work`. "Steps" are the budget that a kernel's loops spend.
 """
 
 import math
@@ -29,7 +31,7 @@ _FEWEST_POINTS = 8
 _WORK_FOR_FEWEST_POINTS = 4 * _WORK
 # The work is checked between chunks. A chunk is sized to this much, so that a sample overshoots by little.
 _WORK_PER_CHUNK = _WORK // 8
-# A chunk's size rests on the work of the last one, so it may grow only by this factor.
+# A chunk's size is a guess from the work of the last chunk, so it may grow only by this factor.
 _CHUNK_GROWTH = 16
 # Over the reals a loop may need more passes than in floats, but one that needs this many times more will not end.
 _EXACT_STEPS_FACTOR = 8
@@ -96,9 +98,10 @@ class _PartialSample:
     exact: list[Exact] = field(default_factory=list)
     valid_count: int = 0
     work: int = 0
-    is_late: bool = False
+    ran_out_of_time: bool = False
 
     def add(self, points: Points, exact: Exact, work: int) -> None:
+        """Add a chunk with its exact values and its work, and count the chunk's failures in `skipped`."""
         self.points.append(points)
         self.exact.append(exact)
         self.skipped.update(Status(code).name.lower() for code in exact.status[~exact.valid])
@@ -106,9 +109,9 @@ class _PartialSample:
         self.work += work
 
     @property
-    def is_finished(self) -> bool:
+    def should_stop(self) -> bool:
         """Whether there are enough valid points, or a limit on time, work or failures has been reached."""
-        if self.is_late:
+        if self.ran_out_of_time:
             return True
         if self.wanted is None:
             return False
@@ -126,12 +129,15 @@ class Sampler:
     """Draws samples of a domain's kernel."""
 
     def __init__(self, domain: Domain, routines: Sequence[SamplingRoutine] = ()) -> None:
-        """`routines` stand in for nests of the kernel's body, whose steps then do not count towards the limit."""
+        """Prepare to sample the domain.
+
+        `routines` stand in for loop nests of the kernel's body, whose steps then do not count towards the limit.
+        """
         self.domain = domain
         self.function = domain.kernel.body
         self.routines = routines
-        # A sample that has a point ends at the first of these times. One that has none raises `OutOfTime`
-        # at the second.
+        # At the first of these times, a sample that has a valid point ends. At the second, a sample that still
+        # has no valid point raises `OutOfTime`.
         self.deadlines = math.inf, math.inf
         self.ran_out_of_time = False
         self.reference = Reference(with_calls(self.function, routines))
@@ -162,13 +168,13 @@ class Sampler:
         return self._gather(self._allowed_batches(rng, wanted, skipped), wanted, skipped)
 
     def from_points(self, points: Points, wanted: int | None = None) -> Sample:
-        """Make a sample of the first `wanted` valid ones of `points`, or of all of them, whatever the work."""
+        """Make a sample of up to `wanted` of the valid `points`, in order. Without `wanted`, work has no limit."""
         return self._gather([points], wanted, Counter({MASKED: self.domain.masked}))
 
     def _allowed_batches(
         self, rng: np.random.Generator, wanted: int, skipped: Counter[str]
     ) -> Iterator[Points]:
-        """Draw batch after batch, yield the allowed points of each, and count the others in `skipped`."""
+        """Draw batch after batch, yield the allowed points of each, and count the excluded points in `skipped`."""
         size = wanted
         drawn = 0
         while drawn < _DRAWS_PER_POINT * wanted:
@@ -177,17 +183,23 @@ class Sampler:
             skipped[EXCLUDED] += batch.count - allowed.count
             yield allowed
             drawn += batch.count
-            if 2 * allowed.count < wanted and size < _LARGE_BATCH:
+            gave_too_few = 2 * allowed.count < wanted
+            if gave_too_few and size < _LARGE_BATCH:
                 size *= _BATCH_GROWTH
 
     def _gather(self, batches: Iterable[Points], wanted: int | None, skipped: Counter[str]) -> Sample:
-        """Seek the exact values of the batches' points until the sample is finished, and keep the valid points."""
-        # A chunk that is cut short gives no point. So the first is a single point where it may be slow or late.
+        """Seek the exact values of the batches' points, and return the sample of the valid points.
+
+        It stops once there are `wanted` valid points or a limit is reached, and raises a LabError if there are none.
+        """
+        # A chunk that a deadline cuts short gives no point, and a kernel with routines may be slow at each point.
+        # In either case the first chunk is a single point.
         has_deadline = self.deadlines[0] < math.inf
-        partial = _PartialSample(wanted, skipped, next_chunk_size=1 if self.routines or has_deadline else 2)
+        first_chunk_size = 1 if self.routines or has_deadline else 2
+        partial = _PartialSample(wanted, skipped, next_chunk_size=first_chunk_size)
         for batch in batches:
             self._add_batch(partial, batch)
-            if partial.is_finished:
+            if partial.should_stop:
                 break
         # The unary plus drops the counts that are zero.
         skipped = +skipped
@@ -200,7 +212,7 @@ class Sampler:
     def _add_batch(self, partial: _PartialSample, batch: Points) -> None:
         """Add a batch to the sample chunk by chunk, and size each chunk by the work that the last one took."""
         start = 0
-        while start < batch.count and not partial.is_finished:
+        while start < batch.count and not partial.should_stop:
             pulse()
             missing = (partial.wanted or batch.count) - partial.valid_count
             size = min(partial.next_chunk_size, missing)
@@ -208,7 +220,7 @@ class Sampler:
             work_before = self.reference.work
             exact = self._certify_in_time(points, has_a_point=partial.valid_count > 0)
             if exact is None:
-                partial.is_late = True
+                partial.ran_out_of_time = True
                 return
             work = self.reference.work - work_before
             partial.add(points, exact, work)
@@ -217,7 +229,10 @@ class Sampler:
             partial.next_chunk_size = max(1, min(_CHUNK_GROWTH * size, affordable))
 
     def _certify_in_time(self, points: Points, *, has_a_point: bool) -> Exact | None:
-        """Seek the points' exact values. If the time is up, return None, or raise if the sample would be empty."""
+        """Return the points' exact values, unless the time runs out, which sets `self.ran_out_of_time`.
+
+        In that case, return None if the sample already `has_a_point`, and otherwise raise OutOfTime.
+        """
         deadline, last_deadline = self.deadlines
         try:
             with until(deadline if has_a_point else last_deadline):
@@ -229,6 +244,7 @@ class Sampler:
             return None
 
     def _why_no_point(self, skipped: Counter[str]) -> str:
+        """Return the message for a sample with no valid point, which says why each drawn point was skipped."""
         listing = "; ".join(f"{count:,} {_WHY_SKIPPED[why]}" for why, count in skipped.most_common())
         detail = f"\n{self._termination.last_endless}" if ENDLESS in skipped else ""
         return (

@@ -18,14 +18,14 @@ from poseidon_lab.reference.reals import Ball, Balls, Real
 
 # A rational with more bits than this goes on as a ball, since a loop may double its length in each pass.
 _MAX_RATIONAL_BITS = 20_000
-# A tie is between values of one point, which seldom has so many. Past this number, all are forgotten.
+# Past this many remembered results, all are forgotten. A tie is within one point, which seldom has so many.
 _MAX_REMEMBERED = 20_000
 _COMMUTATIVE = ("add", "mul", "hypot")
 
 
 class _Remembered(NamedTuple):
     result: Real
-    # These are held only so that no other object takes their identity, by which the result is looked up.
+    # The result is looked up by the operands' `id`s. Holding the operands keeps Python from reusing those.
     operands: Sequence[Real]
 
 
@@ -33,7 +33,7 @@ class Rationals(Balls):
     """Each number is an exact rational for as long as it can be, and otherwise a ball.
 
     That settles ties such as ten times 1/10 against 1. An irrational value that is computed twice in the same
-    way is one object, so it ties with itself too. Two that differ by a rational, such as x and x % 2, have an
+    way is one object, so it ties with itself too. Two values that differ by a rational, such as x and x % 2, have an
     exact difference.
     """
 
@@ -41,11 +41,12 @@ class Rationals(Balls):
         super().__init__()
         # The results of operations that involve a ball, by the operator and the operands.
         self._remembered: dict[Hashable, _Remembered] = {}
-        # For the identity of a remembered ball, this has another ball and a rational whose sum it is.
+        # This maps the `id` of each ball that `_plus_rational` made to the ball and the rational that it added.
         self._sums: dict[int, tuple[Ball, Real]] = {}
 
     @contextmanager
     def precision(self, bits: int) -> Iterator[None]:
+        """Return a context that works with so many bits, and forget the results from other precisions."""
         with super().precision(bits):
             self._forget()
             yield
@@ -122,7 +123,11 @@ class Rationals(Balls):
         return bool(abs(exponent.p) * base.height_bits() < _MAX_RATIONAL_BITS)
 
     def _simplified(self, op: str, operands: Sequence[Real]) -> Real | None:
-        """Return the result of an operation if algebra relates it to a known value, and otherwise None."""
+        """Return an operation's result if an identity gives it from known values, and otherwise None.
+
+        The identities are for |x|, x * 1, x / 1 and x / x, and with rationals p and q, for x + p, x - p, fmod(x, p)
+        and (x + p) - (x + q).
+        """
         if op == "fabs":
             return self._absolute_value(operands[0])
         if len(operands) != 2:
@@ -147,7 +152,7 @@ class Rationals(Balls):
         return None
 
     def _absolute_value(self, ball: Ball) -> Ball | None:
-        """Return the ball itself or its remembered negation, or None if its sign is not certain."""
+        """Return |ball| as the ball itself or its remembered negation, or None if its sign is not certain."""
         if ball >= 0:
             return ball
         if ball < 0:
@@ -155,13 +160,13 @@ class Rationals(Balls):
         return None
 
     def _rational_difference(self, a: Ball, b: Ball) -> Real | None:
-        """Return a - b if both are one ball plus a rational, and otherwise None."""
+        """Return the exact a - b if each is the same ball plus a rational, and otherwise None."""
         a_base, a_offset = self._as_sum(a)
         b_base, b_offset = self._as_sum(b)
         return a_offset - b_offset if a_base is b_base else None
 
     def _plus_rational(self, value: Real, rational: Real) -> Real:
-        """Add a rational, so that equal sums are one object however they were reached."""
+        """Return value + rational. A ball's sum is remembered, so that equal sums are one object however reached."""
         if self._is_rational(value):
             return value + rational
         base, offset = self._as_sum(value)
@@ -182,7 +187,7 @@ class Rationals(Balls):
         return self._sums.get(id(ball), (ball, self.flint.fmpq(0)))
 
     def _key(self, op: str, operands: Sequence[Real]) -> Hashable:
-        """Identify an operation: a rational operand by its value, and a ball by its identity."""
+        """Return an operation's key in `_remembered`. A rational counts by its value, and a ball by its `id`."""
         keys = [(operand.p, operand.q) if self._is_rational(operand) else id(operand) for operand in operands]
         return (op, frozenset(keys)) if op in _COMMUTATIVE else (op, *keys)
 
@@ -199,4 +204,5 @@ class Rationals(Balls):
 
 def _keeps_rationals(row: Operator) -> bool:
     """Tell whether an operator takes rationals as they are, and gives a rational for them."""
-    return bool(row.symbol) or row.name in ("fma", "fabs")
+    is_basic_arithmetic = bool(row.symbol)
+    return is_basic_arithmetic or row.name in ("fma", "fabs")

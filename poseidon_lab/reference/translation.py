@@ -59,7 +59,7 @@ from poseidon_lab.reference.arithmetic import Arithmetic, unchanged
 
 # So many instructions take a few hundredths of a second, which is soon enough to notice a cancellation.
 _INSTRUCTIONS_PER_PULSE = 2**15
-# If an arithmetic gives one of these functions, its text is written in place of a call, which is slower.
+# If an arithmetic gives one of these functions, its text is written inline, which is quicker than a call.
 _INLINED: dict[Callable[..., Any], str] = {
     operator.add: "{} + {}",
     operator.sub: "{} - {}",
@@ -94,7 +94,7 @@ class CheckFailed(LabError):
 class Translator:
     """Writes a function as Python text, and collects the objects and the constants that the text refers to.
 
-    The text calls `call_routine(routine, *arguments)` for a `Call`, and `before_jump()` at the end of each block.
+    The text calls `call_routine(routine, *arguments)` for a `Call`, and `before_jump()` before a jump or a branch.
     """
 
     def __init__(
@@ -120,7 +120,7 @@ class Translator:
         return _FUNCTION.format(
             parameters=", ".join(self._operand(param.value) for param in function.params),
             unpacking="; ".join(unpacking),
-            entry=function.blocks[0].label,
+            entry=function.entry_block.label,
             per_pulse=_INSTRUCTIONS_PER_PULSE,
             blocks="\n        ".join(blocks),
         )
@@ -152,7 +152,7 @@ class Translator:
             case Alloca() | Table():
                 return [self._assign(instr, self._array(instr))]
             case Select():
-                # Both operands are read, so that an arithmetic which records the use of a constant sees either.
+                # Both operands are read, so that an arithmetic which records the use of a constant sees both.
                 choice = f"if_true if {args[0]} else if_false"
                 return [f"if_true = {args[1]}", f"if_false = {args[2]}", self._assign(instr, choice)]
             case Call():
