@@ -85,6 +85,7 @@ class _Instrumenter:
         }
 
     def _integer_array(self, name: str) -> Value:
+        """Add a writable array of integers to the function's parameters, and return its pointer."""
         return self.builder.param(name, I64, rank=1, written=True).value
 
     def _declare_shadows(self, function: Function) -> None:
@@ -103,10 +104,14 @@ class _Instrumenter:
                 self._shadows[instr.result] = self.builder.value(I64)
 
     def _shadow(self, operand: Operand) -> Operand:
+        """Return the operand's shadow, or the constant 0 if it has none."""
         return self._shadows.get(operand, integer(0))
 
     def visit(self, instr: Instr) -> None:
-        """Emit what stands for one of the function's instructions."""
+        """Emit one of the function's instructions, with the code that tapes it or moves its shadow.
+
+        A return gives the shadows of its values instead. Before a block's first instruction, the visit is counted.
+        """
         if id(instr) in self._starts_block:
             self._enter_block(self._starts_block[id(instr)])
         builder = self.builder
@@ -129,7 +134,7 @@ class _Instrumenter:
                     builder.append(self._shadow_instruction(instr))
 
     def _shadow_instruction(self, instr: Instr) -> Instr:
-        """Return the instruction that does to shadows what `instr` does to values, without computing."""
+        """Return an instruction that allocates, copies or selects shadows, just as `instr` does with values."""
         result = self._shadows[instr.value]
         match instr:
             case Alloca():
@@ -165,7 +170,10 @@ class _Instrumenter:
             builder.store(self._tape.value, self._plus(row_start, column), cell)
 
     def _cells(self, instr: Operation) -> dict[int, Operand]:
-        """Compute an operation's row, by column. An operand with no shadow needs no partial derivative."""
+        """Emit the code that computes an operation's row of the tape, and return the cells by column.
+
+        An operand with no shadow gets no partial derivative, since no adjoint is passed to it.
+        """
         builder = self.builder
         operands = [builder.cast(arg, F64) for arg in instr.args]
         result = builder.cast(instr.value, F64)
@@ -181,10 +189,11 @@ class _Instrumenter:
         return cells
 
     def _next_row(self) -> Value:
+        """Emit a load of the number of the tape's next free row."""
         return self.builder.load(I64, self._cursor, integer(0))
 
     def _check_room(self, end: Operand) -> None:
-        """Stop the kernel unless the tape has at least `end` rows."""
+        """Emit a check that stops the kernel unless the tape has at least `end` rows."""
         self.builder.check(self.builder.operation("le", end, self._tape.shape[0]), TAPE_FULL)
 
     def _plus(self, operand: Operand, amount: int) -> Value:

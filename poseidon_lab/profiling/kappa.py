@@ -32,12 +32,15 @@ class Kappa:
 
 
 def perturbed(function: Function, epsilon: float) -> Function:
-    """Multiply the result of each operation that a candidate could change by 1 + epsilon or 1 - epsilon."""
+    """Return the function with a relative error of plus or minus `epsilon` in each operation that may be changed."""
     return with_errors(function, {instr.value: epsilon for instr in function.instructions() if instr.is_free})
 
 
 def with_errors(function: Function, errors: Mapping[Value, float]) -> Function:
-    """Give each of these values its relative error, with a sign that a hash of the value's bits decides."""
+    """Return the function with each value in `errors` perturbed by its relative error.
+
+    At run time, a hash of the value's bits decides the error's sign.
+    """
     builder = Builder.extending(function)
 
     def with_error(instr: Instr) -> list[Instr]:
@@ -58,15 +61,18 @@ def classify(metric: float, noise: float, probes: Mapping[float, float]) -> Kapp
     moves = {epsilon: abs(result - metric) for epsilon, result in probes.items() if math.isfinite(result)}
     if moves and max(moves.values()) <= _NOISE_FACTOR * noise:
         return Kappa(0.0, "below-noise")
-    if min(probes) not in moves:
+    failed_at_least_epsilon = min(probes) not in moves
+    if failed_at_least_epsilon:
         return Kappa(math.inf, "diverged")
     diverges_above = None
     if len(moves) < len(probes):
         diverges_above = max(itertools.takewhile(lambda epsilon: epsilon in moves, probes))
+    # If the result is zero, its moves are taken as absolute.
     scale = abs(metric) or 1
     slopes = [move / (epsilon * scale) for epsilon, move in moves.items()]
     for first, second in itertools.pairwise(slopes):
         if max(first, second) <= _LINEAR_FACTOR * min(first, second):
             return Kappa(first, "ok", diverges_above)
+    # No two slopes agree. That counts as nonlinear only if every perturbed run gave a result.
     mark = "nonlinear" if diverges_above is None else "ok"
     return Kappa(slopes[0], mark, diverges_above)

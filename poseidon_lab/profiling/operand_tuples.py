@@ -1,7 +1,7 @@
 """Draws an even sample of the tuples of operands with which one output of a subgraph was computed.
 
-This is reservoir sampling by random keys: every execution gets a key, and those with the least keys are kept. So
-the tapes can be read one at a time.
+This is reservoir sampling by random keys: every execution gets a key, and the executions with the least keys are
+kept. So the tapes can be read one at a time. `sweep` is the reverse pass here, and not a precision candidate.
 """
 
 from collections.abc import Sequence
@@ -48,6 +48,7 @@ class Reservoir:
         self.output = output
         self._limit = limit
         self._rng = rng
+        # The cone is the subgraph's operations on which the output depends, its own included.
         self._cone = subgraph.cone(output)
         self._computed: set[Operand] = {instr.value for instr in self._cone}
         operands = [arg for instr in self._cone for arg in instr.args if isinstance(arg, Value)]
@@ -55,7 +56,10 @@ class Reservoir:
         self.kept = Executions(np.empty(0), np.empty(0), inputs)
 
     def add(self, tape: Tape, adjoints: Array, rows: Array, calls: Sequence[SampledCall]) -> None:
-        """Offer the executions in these `rows` of a tape, and those in the samples of the tape's `calls`."""
+        """Merge more executions of the output into `kept`, which retains only those with the least keys.
+
+        The new executions are these `rows` of the tape, and those in the samples of the tape's `calls` of routines.
+        """
         offered = self.kept.followed_by(self._from_tape(tape, adjoints, rows))
         for call in calls:
             if self.output in call.nest.values:
@@ -63,11 +67,11 @@ class Reservoir:
         self.kept = offered.take(self._with_least(offered.keys))
 
     def _with_least(self, keys: Array) -> Array:
-        """Return the positions of as many of the least keys as are kept, in ascending order of position."""
+        """Return the positions of the `limit` smallest keys, in ascending order of position."""
         return np.sort(np.argsort(keys)[: self._limit])
 
     def _from_tape(self, tape: Tape, adjoints: Array, rows: Array) -> Executions:
-        """Give keys to the output's rows, and read the executions that have a chance of being kept."""
+        """Give a random key to each of the output's `rows`, and return the executions with the least keys."""
         keys = self._rng.random(len(rows))
         chosen = self._with_least(keys)
         weights = np.abs(adjoints[rows[chosen], sweep.RELATIVE])

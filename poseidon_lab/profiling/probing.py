@@ -30,7 +30,10 @@ class KernelRole:
 
 
 def probe(driver: Callable[..., float], domains: Sequence[Domain]) -> list[KernelRole]:
-    """Run the driver on the kernels of these domains, and return the role that each has in it."""
+    """Return the kappa and the number of calls of each domain's kernel, by running the driver many times.
+
+    Raise a `LabError` unless the unperturbed driver returns one finite number.
+    """
     programs = [CpuProgram(domain.kernel.canonical) for domain in domains]
     kernels = [_CountingKernel(program, domain.output_shapes) for program, domain in zip(programs, domains)]
     result = driver(*kernels)

@@ -2,6 +2,9 @@
 
 A slot is upstream's number for an operation. The questions are functions of this module, and the fields that
 they read are private, so that neither shows among the attributes of the `Profile` that a user holds.
+
+An operation's totals are its ranges and sums over all its executions, and a record is the totals of one slot.
+`sweep`, which names their columns, is the reverse pass and not the precision candidate of that name.
 """
 
 from collections.abc import Mapping
@@ -91,7 +94,10 @@ class Profile:
 
     @cached_property
     def _gradients(self) -> dict[Value, float]:
-        """The size of each operation's summed adjoints, or upstream's floor for an operation that lies below it."""
+        """The size of each operation's summed adjoints, by its result.
+
+        If an operation's adjoints are tiny beside the largest of any slot, it gets upstream's floor instead.
+        """
         executed = [totals for totals in self._records.values() if totals[sweep.EXEC]]
         largest = max((_absolute_gradient(totals) / totals[sweep.EXEC] for totals in executed), default=0.0)
         floor_per_execution = _GRADIENT_FLOOR * largest if np.isfinite(largest) else 0.0
@@ -143,10 +149,10 @@ def _absolute_gradient(totals: Array) -> float:
 
 
 def attach(profile: Profile, function: Function, needs_every_record: bool) -> Profile:
-    """Tie a profile to a canonical body, or raise a `LabError` if it cannot have come from that body.
+    """Return the profile tied to a canonical body, or raise a `LabError` if it cannot have come from that body.
 
-    A slot without a record counts as never run. With `needs_every_record`, that is an error for a slot that lies in
-    a subgraph.
+    A slot without a record counts as never run. With `needs_every_record`, a missing record is an error if its slot
+    lies in a subgraph. A profile without a hash is accepted with a warning.
     """
     if profile._function is function:
         return profile
@@ -216,7 +222,7 @@ def sensitivity(profile: Profile, value: Value) -> float:
 
 
 def with_sensitivities(profile: Profile, changed: Mapping[Value, float]) -> Profile:
-    """Return a copy of the profile in which these slots' values have other sensitivities."""
+    """Return a copy of the profile in which each value in `changed` has the given sensitivity, if it has a slot."""
     assert profile._function
     records = dict(profile._records)
     for slot, instr in enumerate(slots(profile._function)):
@@ -232,14 +238,14 @@ def total_sensitivity(profile: Profile) -> float:
 
 
 def gradient(profile: Profile, value: Value) -> float:
-    """Return the size of the signed sum of a value's adjoints, after upstream's floor."""
+    """Return the size of the signed sum of a value's adjoints, or upstream's floor if they are negligible."""
     return profile._gradients.get(value, 0.0)
 
 
 def meets_a_floor(profile: Profile, value: Value) -> bool:
-    """Say whether upstream would raise this value's weight to a floor.
+    """Say whether the value matters so little that upstream would raise its weight to a floor.
 
-    Its generation G2 has a floor on gradients, and G3 has one on sensitivities.
+    Upstream's generation G2 has a floor on gradients, and G3 has one on sensitivities.
     """
     totals = profile._totals[value]
     if not totals[sweep.EXEC]:

@@ -1,4 +1,7 @@
-"""Records a kernel's profile, and the operands that its subgraphs really see."""
+"""Records a kernel's profile, and the operands that its subgraphs really see.
+
+`sweep` is the module of the reverse pass, and has nothing to do with the precision candidate of that name.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -39,17 +42,19 @@ class Recorder:
     """Runs a function with a tape. It is compiled once, for any number of recordings."""
 
     def __init__(self, function: Function, routines: Sequence[TapingRoutine] = ()) -> None:
-        """`routines` stand in for nests of the function that are too long to tape."""
-
+        """Instrument and compile the function. `routines` stand in for loop nests that are too long to tape."""
         self.function = function
         self._operations = instrument.operations(function)
         self._program = TapingProgram(function, routines)
 
     def profile(self, batches: Iterable[Points], symbol: str = "", launch: Launch | None = None) -> Profile:
-        """Record the profile over all the batches' points. `symbol` names it, and `launch` is a CUDA kernel's."""
+        """Record the profile over all the batches' points.
+
+        `symbol` is the profile's name, if not the function's. For a CUDA kernel, `launch` goes into the header.
+        """
         function = self.function
         totals = self._empty_totals()
-        # These are views, so both names for the totals reach the same numbers.
+        # The rows are views of `totals`, so the reverse pass and the routines add to the same numbers.
         totals_by_value = {instr.value: row for instr, row in zip(self._operations, totals)}
         visits = np.zeros(len(function.blocks), np.int64)
         calls = 0
@@ -57,12 +62,13 @@ class Recorder:
         for points in batches:
             calls += points.count
             for tape in self._program.tapes(points):
-                adjoints = tape.swept(totals, relative_seeds=0.0)
+                adjoints = tape.reverse_pass(totals, relative_seeds=0.0)
                 visits += tape.block_visits
                 with np.errstate(all="ignore"):
                     for call in tape.calls:
                         call.sample(adjoints, rng).add_to_totals(totals_by_value)
         slotted = [instr.value for instr in slots(function)]
+        # Popping leaves the totals of the operations that have no slot.
         records = {slot: totals_by_value.pop(value) for slot, value in enumerate(slotted)}
         return Profile(
             name=symbol or function_name(function.name),
@@ -83,7 +89,7 @@ class Recorder:
         operation_index = {instr.value: index for index, instr in enumerate(self._operations)}
         reservoirs = [Reservoir(subgraph, output, limit, rng) for subgraph, output in outputs]
         for tape in self._program.tapes(sample.points):
-            adjoints = tape.swept(self._empty_totals(), seeds[tape.points])
+            adjoints = tape.reverse_pass(self._empty_totals(), relative_seeds=seeds[tape.points])
             with np.errstate(all="ignore"):
                 calls = [call.sample(adjoints, rng) for call in tape.calls[:_SAMPLED_CALLS]]
             taped = tape.rows[instrument.FIRST_ROW :, instrument.OPERATION].astype(np.int32)
@@ -119,7 +125,7 @@ def _relative_seeds(sample: Sample, metric: Metric, rng: np.random.Generator) ->
 
 
 def _observed(reservoir: Reservoir) -> Observed:
-    """Name the columns of a reservoir's tuples, and give them back the formats that the tape widened."""
+    """Return a reservoir's tuples as named columns, each converted from the tape's binary64 to its input's format."""
     subgraph = reservoir.subgraph
     kept = reservoir.kept
     used = [value for value in subgraph.inputs if value in kept.inputs]

@@ -1,7 +1,9 @@
 """How a routine takes part in profiling, where it stands in for a nest that is too long to tape.
 
-The routine writes one row for each element of its result, and none for the operations that lead to them. So it
-must carry the adjoints back across those rows itself, and estimate the operations' totals from a sample.
+A routine is library code, such as a matrix product, and a nest is a loop with the loops inside it. The routine
+writes one row for each element of its result, and none for the operations that lead to those elements. So it must
+carry the adjoints back across its rows itself, and estimate the operations' totals from a sample. `sweep` is the
+reverse pass here, and not a precision candidate.
 """
 
 from collections.abc import Mapping
@@ -49,9 +51,10 @@ class TapedCall(Protocol):
         """How often each block of the nest would have run."""
 
     def pull_back(self, adjoints: Array) -> None:
-        """Add to the adjoints of the rows that it read what follows from the adjoints of its own rows."""
+        """Pass the adjoints of the call's own rows back to the rows that produced its inputs, in place."""
 
-    def sample(self, adjoints: Array, rng: np.random.Generator) -> SampledCall: ...
+    def sample(self, adjoints: Array, rng: np.random.Generator) -> SampledCall:
+        """Draw some of the executions that the nest would have had. `adjoints` are those of the whole tape."""
 
 
 class TapingRoutine(NestRoutine, Protocol):

@@ -1,5 +1,8 @@
 """The reverse pass over a tape, which carries adjoints back and adds up each operation's totals.
 
+Here "sweep" means this reverse pass, and not the precision candidate of that name. An operation's totals are its
+ranges and sums over all its executions.
+
 A tape has millions of rows, so the pass is a kernel itself, which the lab's own JIT compiles. `_reverse_pass` and
 its helpers must therefore stay within the Python that the front end accepts.
 """
@@ -60,10 +63,15 @@ def sweep(tape: Array, adjoints: Array, totals: Array, first: int = FIRST_ROW) -
 
 @functools.cache
 def _program() -> CpuProgram:
+    """Compile `_reverse_pass`, once for the process."""
     return CpuProgram(python_kernel(_reverse_pass, None, F64).body, vectorize=False)
 
 
 def _reverse_pass(tape: Array, adjoints: Array, totals: Array, first: int) -> None:
+    """Visit the rows from the last down to `first`: add each to `totals`, and pass its adjoints to its parents.
+
+    A row's parents are the rows that produced its operands. A parent of 0 means that no row did.
+    """
     for row in range(len(tape) - 1, first - 1, -1):
         op = int(tape[row, OPERATION])
         _add_result(totals, op, tape[row, RESULT], adjoints[row, PLAIN])
@@ -75,6 +83,7 @@ def _reverse_pass(tape: Array, adjoints: Array, totals: Array, first: int) -> No
 
 
 def _add_result(totals: Array, op: int, result: float, adjoint: float) -> None:
+    """Count one execution of the operation `op` in `totals`. Sums that use the adjoint take only finite numbers."""
     totals[op, MIN] = min(totals[op, MIN], result)
     totals[op, MAX] = max(totals[op, MAX], result)
     totals[op, SUM_VALUE] += result
@@ -86,6 +95,7 @@ def _add_result(totals: Array, op: int, result: float, adjoint: float) -> None:
 
 
 def _add_operand(totals: Array, op: int, position: int, operand: float) -> None:
+    """Widen the range and the least magnitude that `totals` holds for one operand of the operation `op`."""
     totals[op, OPERAND_MIN + position] = min(totals[op, OPERAND_MIN + position], operand)
     totals[op, OPERAND_MAX + position] = max(totals[op, OPERAND_MAX + position], operand)
     least = totals[op, OPERAND_LEAST + position]
@@ -94,7 +104,10 @@ def _add_operand(totals: Array, op: int, position: int, operand: float) -> None:
 
 
 def _pass_back(adjoints: Array, row: int, parent: int, partial: float) -> None:
-    """Apply the chain rule. A zero adjoint means an unused value, so it stays zero even if `partial` is infinite."""
+    """Add the adjoints of `row`, times `partial`, to the adjoints of `parent`, as the chain rule says.
+
+    A zero adjoint means an unused value, so it adds nothing even if `partial` is infinite.
+    """
     if adjoints[row, PLAIN] != 0:
         adjoints[parent, PLAIN] += adjoints[row, PLAIN] * partial
     if adjoints[row, RELATIVE] != 0:

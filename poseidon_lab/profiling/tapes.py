@@ -1,4 +1,8 @@
-"""Runs the instrumented kernel over points, one tape at a time, so that memory stays bounded."""
+"""Runs the instrumented kernel over points, one tape at a time, so that memory stays bounded.
+
+A routine is library code that stands in for a nest of loops: see `routines`. `sweep` is the module of the reverse
+pass, and has nothing to do with the precision candidate of that name.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -39,9 +43,10 @@ class Tape:
     result_rows: Array
     # How often each block ran, in the order of the function's blocks.
     block_visits: Array
+    # The calls in which a routine did the work of a nest.
     calls: Sequence[TapedCall]
 
-    def swept(self, totals: Array, relative_seeds: Array | float) -> Array:
+    def reverse_pass(self, totals: Array, relative_seeds: Array | float) -> Array:
         """Make the reverse pass, which adds to the operations' `totals`, and return each row's two adjoints.
 
         Every result's plain adjoint is 1, and its relative adjoint is in `relative_seeds`.
@@ -51,6 +56,7 @@ class Tape:
         end = len(self.rows)
         with np.errstate(all="ignore"):
             np.add.at(adjoints[:, sweep.RELATIVE], self.result_rows, relative_seeds)
+            # A call carries the adjoints across its own rows, so only the rows between calls are swept.
             for call in reversed(self.calls):
                 sweep.sweep(self.rows[:end], adjoints, totals, first=call.rows.stop)
                 call.pull_back(adjoints)
@@ -69,7 +75,10 @@ class TapingProgram:
         self._program = CpuProgram(instrument.instrument(self._with_calls), optimize=False)
 
     def tapes(self, points: Points) -> Iterator[Tape]:
-        """Run all the points in order, and yield a tape for as many at a time as are likely to fit."""
+        """Run all the points in order, and yield a tape for as many at a time as are likely to fit.
+
+        If a tape overflows, it is recorded again with fewer points, or with more rows if not even one point fitted.
+        """
         rows = np.empty((_TAPE_ROWS, instrument.WIDTH))
         most_points = self._most_points_per_tape(points)
         count = most_points
@@ -80,9 +89,10 @@ class TapingProgram:
             except KernelStopped as stop:
                 if not _is_tape_full(stop):
                     raise
-                if stop.point == 0:
+                points_that_fitted = stop.point
+                if points_that_fitted == 0:
                     rows = self._longer_tape(rows, points, start)
-                count = max(1, stop.point)
+                count = max(1, points_that_fitted)
                 continue
             yield tape
             start = tape.points.stop
@@ -90,11 +100,15 @@ class TapingProgram:
             count = min(most_points, max(1, fitting))
 
     def _most_points_per_tape(self, points: Points) -> int:
+        """Return how many points may share a tape, so that the copies of their buffers stay small."""
         elements = 1 + sum(points.arrays[buffer.name][0].size for buffer in self._function.buffers)
         return max(1, min(_POINTS_PER_TAPE, _BUFFER_ELEMENTS_PER_TAPE // elements))
 
     def _longer_tape(self, rows: Array, points: Points, index: int) -> Array:
-        """Return twice as many rows for the point `index`, which did not fit, unless that passes the limit."""
+        """Return an empty tape of twice as many rows, or raise a `LabError` if `rows` is already at the limit.
+
+        `index` is the point that did not fit, which the message names.
+        """
         if len(rows) >= MAX_OPERATIONS_PER_POINT:
             raise LabError(
                 f"{self._function.name} runs more than {MAX_OPERATIONS_PER_POINT:,} operations in one "
@@ -103,7 +117,7 @@ class TapingProgram:
         return np.empty((2 * len(rows), instrument.WIDTH))
 
     def _record(self, points: Points, part: slice, rows: Array) -> Tape:
-        """Run a part of the points, with `rows` as the tape."""
+        """Run a part of the points, writing into `rows`, and return their tape. Raise `KernelStopped` if it fills."""
         calls: list[TapedCall] = []
         for routine in self._routines:
             routine.start_tape(rows, calls)
@@ -123,7 +137,10 @@ class TapingProgram:
         )
 
     def _arguments(self, points: Points, rows: Array) -> Points:
-        """Add the instrumented function's further arguments. Buffers are copied, so that `points` stays as it is."""
+        """Return the points with the arrays added that the instrumented function needs.
+
+        The buffers are copied, so that the run leaves `points` as it is.
+        """
         arrays = dict(points.arrays)
         arrays[instrument.TAPE] = rows[None]
         arrays[instrument.CURSOR] = np.full((1, 1), instrument.FIRST_ROW, np.int64)

@@ -30,6 +30,7 @@ _Ranges: TypeAlias = Mapping[Value, tuple[float, float]]
 
 def uniforms(seed: int) -> Iterator[float]:
     """Yield numbers in [0, 1) as libstdc++'s uniform_real_distribution does, from two steps of the generator each."""
+    # The generator would stay at 0 for ever, so C++ starts it at 1 instead.
     state = seed % _MODULUS or 1
     span = float(_MODULUS - 1)
     while True:
@@ -68,7 +69,10 @@ def _between(stream: Iterator[float], lo: float, hi: float) -> float:
 def _bring_together(
     point: dict[Value, float], pairs: list[tuple[Value, Value]], ranges: _Ranges, stream: Iterator[float]
 ) -> None:
-    """Move the second input of each pair next to the first, within its range. The gaps' scale is log-uniform."""
+    """Change `point` so that the second input of each pair lies next to the first, but within its own range.
+
+    All the pairs' gaps share one scale, which is drawn log-uniformly.
+    """
     widths = [ranges[first][1] - ranges[first][0] for first, _ in pairs]
     scale = math.exp(_between(stream, math.log(_LEAST_GAP), math.log(max(_LEAST_GAP, *widths))))
     for first, second in pairs:
@@ -94,6 +98,7 @@ def _cancelling_pairs(subgraph: Subgraph, profile: Profile) -> list[tuple[Value,
 def _is_nearly_singular(subgraph: Subgraph, profile: Profile) -> bool:
     """Say whether the subgraph divides by, or takes a root of, a value whose range comes near zero."""
     for instr in subgraph.operations:
+        # The last operand is a division's divisor, or a root's only operand.
         operand = instr.args[-1]
         if instr.op in ("div", "sqrt", "cbrt") and isinstance(operand, Value):
             lo, hi = observed_range(profile, operand)

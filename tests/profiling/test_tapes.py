@@ -45,7 +45,7 @@ def test_operand_tuples_are_drawn_evenly_from_all_the_tapes():
     x = np.arange(1.0, 401)
     reservoir = Reservoir(subgraph, subgraph.outputs[0], limit=100, rng=np.random.default_rng(0))
     for tape in TapingProgram(function, []).tapes(Points(len(x), {"x": x, "y": -3 * x})):
-        adjoints = tape.swept(sweep.empty_totals([2, 2]), relative_seeds=-x[tape.points, None])
+        adjoints = tape.reverse_pass(sweep.empty_totals([2, 2]), relative_seeds=-x[tape.points, None])
         reservoir.add(tape, adjoints, tape.result_rows[:, 0], calls=[])
     kept_x, kept_y = (reservoir.kept.inputs[param.value] for param in function.params)
     assert len(set(kept_x)) == 100
