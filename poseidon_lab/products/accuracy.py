@@ -1,4 +1,7 @@
-"""Predicts a scheme's errors for one product of a kernel: on the matrices that it saw, or by upstream's model."""
+"""Predicts a scheme's errors for one product of a kernel: on the matrices that it saw, or by upstream's model.
+
+`sweep` is the profiler's reverse pass, which names a profile's columns, and not a precision candidate.
+"""
 
 import math
 from collections.abc import Sequence
@@ -41,6 +44,7 @@ class EmulatedErrors:
     """Predicts errors by emulating each scheme on operands that the product really had."""
 
     def __init__(self, operands: Sequence[tuple[Array, Array]]) -> None:
+        """Keep the pairs of A and B, and cut a small random excerpt out of each of the first few."""
         self._operands = [_in_common_dtype(a, b) for a, b in operands]
         self._excerpts = []
         rng = np.random.default_rng(0)
@@ -63,10 +67,14 @@ def _in_common_dtype(a: Array, b: Array) -> tuple[Array, Array]:
 
 
 class ModelledErrors:
-    """Predicts errors by upstream's model, on matrices that are drawn from the profiled ranges of the factors."""
+    """Predicts errors by upstream's model, on random matrices that are scaled to the factors' profiled ranges."""
 
     def __init__(self, kernel: Kernel, product: NestSurvey, profile: Profile, upstream_samples: int) -> None:
-        """With `upstream_samples`, that many matrices are drawn as upstream draws them. With 0, they are uniform."""
+        """Read the ranges of the two factors of the product's first multiply-add from the profile.
+
+        `upstream_samples` asks for that many matrices with log-uniform entries, as upstream draws them. If it is 0,
+        a default number is drawn, with entries that are uniform in the ranges.
+        """
         self._samples = upstream_samples
         self._shape = upstream_rules.block_shape(kernel, product.largest_plan)
         multiply_add = multiply_adds(kernel.canonical, product.nest.instrs)[0].value
@@ -75,12 +83,14 @@ class ModelledErrors:
             return [total(profile, multiply_add, column + position) for position in (0, 1)]
 
         self._ranges = list(map(Range, of_factors(sweep.OPERAND_MIN), of_factors(sweep.OPERAND_MAX)))
+        # A least magnitude of 0 means that the factor was always zero.
         self._least_magnitude = min(
             (least for least in of_factors(sweep.OPERAND_LEAST) if least), default=1.0
         )
 
     @cached_property
     def _stacks(self) -> tuple[Array, Array]:
+        """The random matrices A and B, on which all the schemes are compared."""
         a_range, b_range = self._ranges
         count = self._samples or _DEFAULT_SAMPLES
         return upstream_errors.draw(self._shape, a_range, b_range, count, log_uniform=self._samples > 0)
@@ -89,6 +99,7 @@ class ModelledErrors:
         """Return the scheme's error on each drawn product, or raise `NotOffered` if the ranges do not fit it."""
         if not all(0 <= hi - lo < math.inf for lo, hi in self._ranges):
             raise NotOffered("an operand's profiled range is empty or unbounded")
+        # Ozaki-II scales its entries to integers, so it has no float format to overflow.
         if operand := FLOATS.get(scheme.operand):
             largest = np.abs(self._ranges).max()
             if largest > operand.largest:

@@ -1,4 +1,8 @@
-"""Measures a cost model's rows for matrix products: each scheme's time over that of a scalar FP64 product."""
+"""Measures a cost model's rows for matrix products: each scheme's time over that of a scalar FP64 product.
+
+A row is one price in a cost model, and `xp` is the array module: NumPy or CuPy. Here the baseline is the scalar
+product, which computes each entry by a plain loop.
+"""
 
 import functools
 import math
@@ -46,10 +50,11 @@ extern "C" __global__ void scalar_product(const double* a, const double* b, doub
 
 
 def product_rows(xp: Any, size: int | None = None, fma_price: float = 1.0) -> dict[Row, float]:
-    """Time square FP64 products, conversions included: `CPU_SCHEMES` with NumPy, and `GPU_SCHEMES` with CuPy.
+    """Time square FP64 products, conversions included, and return the prices by their rows.
 
-    `fma_price` is the cost model's price of an FP64 fma, and gives the rows for single tiles their unit. A scheme
-    that cannot run here, as when cuBLAS is missing, gets no row, and a warning says why.
+    With NumPy these are `CPU_SCHEMES` and the cost of a call, and with CuPy `GPU_SCHEMES`. `fma_price` is the cost
+    model's price of an FP64 fma, in which the rows for single tiles are expressed. A scheme that the GPU is too old
+    for gets no row. Nor does one that fails, as when cuBLAS is missing, and then a warning says why.
     """
     if xp is np:
         rows = _scheme_rows(np, CPU_SCHEMES, size or _CPU_SIZE, fma_price)
@@ -61,7 +66,11 @@ def product_rows(xp: Any, size: int | None = None, fma_price: float = 1.0) -> di
 
 
 def _scheme_rows(xp: Any, schemes: Sequence[Scheme], size: int, fma_price: float) -> dict[Row, float]:
-    """Time the first scheme of each row. A generated kernel runs in its default variant, which tuning can only beat."""
+    """Return the prices of the schemes' rows and of their tiles, and warn of the schemes that failed to run.
+
+    Where schemes share a row, only the first is timed. A generated kernel runs in its default variant, which tuning
+    can only beat.
+    """
     rng = np.random.default_rng(0)
     a, b, c = (xp.asarray(rng.uniform(-1, 1, (size, size))) for _ in range(3))
     baseline = _seconds(xp, scalar_product(xp, a, b, c))
@@ -90,7 +99,8 @@ def _scheme_rows(xp: Any, schemes: Sequence[Scheme], size: int, fma_price: float
 def _fmas_per_tile(scheme: Scheme, relative_time: float) -> float:
     """Return a thread's share of the time of one tensor-core tile, as a number of scalar FP64 fmas.
 
-    A tile's first scheme makes one product, except that Ozaki-II makes one for each modulus.
+    `scheme` is the first that is timed with its tile. Such a scheme makes `parts` products of whole matrices: one
+    for each modulus if it is Ozaki-II, and otherwise just one.
     """
     assert scheme.tile
     return relative_time / scheme.parts * math.prod(scheme.tile) / WARP_THREADS
@@ -103,6 +113,7 @@ def _call_nanoseconds() -> float:
 
 
 def _seconds(xp: Any, run: Callable[[], object]) -> float:
+    """Time `run`: the least of several runs on a CPU, or the median of a few on a GPU."""
     if xp is np:
         return min(timeit.repeat(run, number=1, repeat=_CPU_REPEATS))
     return device.median_seconds(xp, run, _GPU_REPEATS)
@@ -132,5 +143,5 @@ def _compiled_product(a: Array, b: Array, c: Array, raised_to: Scheme | None) ->
         function = with_schemes(function, {ProductNest(function, None): raised_to})
     points = Points(1, {"a": a[None], "b": b[None], "c": c[None]})
     run = CpuProgram(function).bind(points, [], MAX_STEPS)
-    # The compiled code knows the arrays only by address, so the function must hold on to them.
+    # The compiled code knows the arrays only by address, so the lambda mentions `points` to keep them alive.
     return lambda: (run(0, 1), points)

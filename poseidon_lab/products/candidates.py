@@ -103,6 +103,7 @@ class _ProductUnit:
         return min(prices, default=math.inf)
 
     def _candidate(self, scheme: Scheme, errors: Array) -> Candidate:
+        """Return the candidate that computes this product by the scheme, whose predicted errors are `errors`."""
         nest = self._product.nest
         return Candidate(
             unit=self._label,
@@ -112,11 +113,14 @@ class _ProductUnit:
             location=nest.location,
             item=self._upstream_item(scheme),
             why_not_exportable=self._objections[scheme],
-            derivation=(f"recognise {remarks.formula(self._product)}", remarks.method(scheme)),
+            derivation=(f"recognise {remarks.formula(self._product)}", remarks.how_it_works(scheme)),
         )
 
     def _upstream_item(self, scheme: Scheme) -> str | None:
-        """Return the name by which upstream selects the scheme. It numbers only the schemes that it would offer."""
+        """Return the item by which upstream selects the scheme, such as "M0_3", or None if it would not offer it.
+
+        The ordinal counts only the schemes that upstream would offer.
+        """
         if self._objections[scheme]:
             return None
         numbered = [other for other, objection in self._objections.items() if not objection]
@@ -136,8 +140,9 @@ def _schemes(costs: CostModel) -> Sequence[Scheme]:
 def _price(scheme: Scheme, shape: Shape, costs: CostModel, *, as_upstream: bool) -> float:
     """Return the scheme's time as a share of a scalar FP64 product's, or NaN if the cost model lacks a row for it.
 
-    A row for this very tile or shape comes before the scheme's general row.
+    A row for the particular tile or shape of matrices takes precedence over the scheme's general row.
     """
+    # A cost model has a tile's row only if the device has that tile.
     if scheme.tile_row and scheme.tile_row not in costs.rows:
         return math.nan
     m, n, k = shape

@@ -82,7 +82,10 @@ class KernelProducts:
         return Recorder(self.kernel.canonical, [TapingProduct(nest) for nest in self.nests])
 
     def with_reduction_trips(self, profile: Profile) -> Profile:
-        """Add to a CUDA kernel's profile the length of each product's sums, which upstream reads from the header."""
+        """Return a CUDA kernel's profile with each product's k in its header, where upstream reads it.
+
+        Any other kernel's profile is returned as it is.
+        """
         if not cuda_launch(self.kernel):
             return profile
         function = self.kernel.canonical
@@ -103,18 +106,20 @@ class KernelProducts:
 
 
 def find_products(kernel: Kernel, points: Points | None) -> KernelProducts:
-    """Find a kernel's products by running it at the first of `points`, or from its constants if there are none.
+    """Find a kernel's products by running it at the first few `points`, or from its constants if `points` is None.
 
-    If dividing the kernel's loops lays open more products, the result holds the kernel with divided loops.
+    If loop fission exposes more products, the result holds the kernel with its loops divided.
     """
     as_written = _surveyed(kernel, points)
-    if fissioned(kernel.canonical) is kernel.canonical:
+    has_no_loop_to_divide = fissioned(kernel.canonical) is kernel.canonical
+    if has_no_loop_to_divide:
         return as_written
     divided = _surveyed(replace(kernel, fission=fissioned), points)
     return divided if len(divided.nests) > len(as_written.nests) else as_written
 
 
 def _surveyed(kernel: Kernel, points: Points | None) -> KernelProducts:
+    """Survey the canonical body's nests: at the first few `points`, or without running it if there are none."""
     if points is None:
         return KernelProducts(kernel, survey_without_inputs(kernel.canonical))
     return KernelProducts(kernel, survey(kernel.canonical, points.take(slice(_POINTS_FOR_CANDIDATES))))

@@ -24,9 +24,10 @@ from poseidon_lab.targets.cuda.arithmetic import converted
 
 
 def multiply(scheme: Scheme, a: Any, b: Any, xp: Any = np, variant: Variant | None = None) -> Any:
-    """Return `a @ b` as a new array of the operands' dtype. With NumPy, a GPU's scheme is emulated.
+    """Return `a @ b`, computed by the scheme, as a new array of the operands' dtype.
 
-    With CuPy it runs on the current stream. A generated kernel is tuned for the shape unless given a `variant`.
+    With NumPy, a GPU's scheme is emulated. With CuPy it runs on the current stream, and a generated kernel is tuned
+    for the shape unless a `variant` is given. Raise a `LabError` if the operands or the GPU do not suit the scheme.
     """
     check_operands(a, b)
     if not isinstance(a, xp.ndarray) or not isinstance(b, xp.ndarray):
@@ -47,7 +48,7 @@ def multiply(scheme: Scheme, a: Any, b: Any, xp: Any = np, variant: Variant | No
 
 
 def cuda_source(scheme: Scheme, dtype: DTypeLike = np.float64, variant: Variant | None = None) -> str:
-    """Return the kernels that the scheme launches for matrices of this dtype, or "" if cuBLAS does it all."""
+    """Return the CUDA text that the scheme launches for matrices of this dtype, or "" if cuBLAS does it all."""
     if _is_native(scheme):
         return ""
     source = device.module_source(scheme, np.dtype(dtype))
@@ -89,7 +90,11 @@ def _generated_product(xp: Any, scheme: Scheme, a: Any, b: Any, variant: Variant
 
 
 def _narrowed_product(xp: Any, scheme: Scheme, a: Any, b: Any) -> Any:
-    """Multiply by cuBLAS in a narrow format. With two parts, the two corrections are summed first."""
+    """Multiply by cuBLAS in a narrow format.
+
+    If each entry is split into a leading and a second part, the two products of a leading with a second part are
+    summed first. The product of the leading parts is then added in slices of k, which limits a tensor core's bias.
+    """
     a_parts = device.pack(xp, scheme, a).words
     b_parts = device.pack(xp, scheme, b.T).words
     padded = xp.empty((a_parts.shape[1], b_parts.shape[1]), np.float32)

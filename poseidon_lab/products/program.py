@@ -1,4 +1,4 @@
-"""Runs kernels whose products are raised to a scheme."""
+"""Runs kernels whose products are raised: a nest of loops is replaced by a call that multiplies by a scheme."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,10 @@ from poseidon_lab.targets.points import MAX_STEPS, Points, Program
 
 
 def with_schemes(function: Function, schemes: Mapping[ProductNest, Scheme]) -> Function:
-    """Raise each of these nests to its scheme. The loops stay, for calls in which they are no product."""
+    """Return the function with each of these nests raised to its scheme.
+
+    The loops stay behind the call, and run whenever the nest is no product for that call's integers.
+    """
     return with_calls(function, [RaisedProduct(nest, scheme) for nest, scheme in schemes.items()])
 
 
@@ -54,7 +57,7 @@ class RaisedProduct(ProductRoutine):
         return xp.asnumpy(multiply(self.scheme, xp.asarray(a), xp.asarray(b), xp))
 
     def cuda_program(self, function: Function) -> Program:
-        """Compile a function that calls this routine for a GPU, which the target cannot do by itself."""
+        """Return a GPU program for a function that calls this routine. The CUDA target cannot compile such a call."""
         return ProductProgram(function)
 
 
@@ -83,7 +86,11 @@ class ProductProgram:
             self._launch_on_host(points, results, steps)
 
     def _launch_on_device(self, points: Points) -> bool:
-        """Compute the product in place at every point, if that can be done at all of them. Say whether it was."""
+        """Compute the product at every point in the device's memory, and return True.
+
+        Do nothing and return False unless the whole kernel is a product at every point, with no negative stride in
+        A or B.
+        """
         if not self._sole_product:
             return False
         products = []
@@ -130,9 +137,10 @@ class ProductProgram:
 
 
 def _sole_product(function: Function) -> RaisedProduct | None:
-    """Return the routine that stands in for the whole function, if there is one."""
+    """Return the routine that stands in for the whole function, or None if its routines replace only parts of it."""
+    # A call that replaces the whole function is its first.
     routine = calls(function)[0].routine
-    if isinstance(routine, RaisedProduct) and routine.nest.header is None:
+    if isinstance(routine, RaisedProduct) and routine.nest.is_whole_function:
         return routine
     return None
 
@@ -157,6 +165,7 @@ def _compute_on_device(xp: Any, scheme: Scheme, execution: Execution, gemm: Gemm
 
 
 def _device_view(xp: Any, execution: Execution, matrix: Matrix) -> Any:
+    """Return a matrix in the device's memory as a CuPy array, without copying it."""
     memory = execution.inputs[matrix.pointer]
     strides = [stride * memory.itemsize for stride in matrix.strides]
     return xp.lib.stride_tricks.as_strided(memory[matrix.offset :], matrix.shape, strides)

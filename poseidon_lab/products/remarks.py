@@ -34,7 +34,7 @@ def formula(product: NestSurvey) -> str:
     return f"{names[gemm.c.pointer]} = {text}, with M x N x K = {gemm.shape}"
 
 
-def method(scheme: Scheme) -> str:
+def how_it_works(scheme: Scheme) -> str:
     """Say how a scheme works, as a step of a candidate's derivation."""
     if scheme.family == "ozaki-ii":
         return f"scale to integers, multiply modulo {scheme.parts} coprimes in INT8, and put the residues together"
@@ -51,9 +51,12 @@ def method(scheme: Scheme) -> str:
 
 
 def near_misses(surveys: Sequence[NestSurvey]) -> Iterator[Remark]:
-    """Say why each outermost nest of several loops was not raised, unless it holds a product or lies in one."""
+    """Yield a remark on why each outermost nest of several loops was not raised to a matrix product.
+
+    A nest that holds a product, or lies in one, gets no remark.
+    """
     raised_blocks = {label for surveyed in surveys if surveyed.plans for label in surveyed.nest.blocks}
-    loops = [surveyed for surveyed in surveys if surveyed.nest.header is not None]
+    loops = [surveyed for surveyed in surveys if not surveyed.nest.is_whole_function]
     failed = [
         surveyed for surveyed in loops if surveyed.failure and raised_blocks.isdisjoint(surveyed.nest.blocks)
     ]

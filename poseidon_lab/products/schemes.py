@@ -103,7 +103,10 @@ class Scheme:
 
     @property
     def shaped_row(self) -> Row | None:
-        """The row for the scheme with this very tile, which overrides `row` where a cost model has it."""
+        """The row for the scheme with its particular tile, or None for a scheme that calls a library.
+
+        Where a cost model has this row, it overrides `row`.
+        """
         if not self.in_kernel:
             return None
         operation, type_name = self.row

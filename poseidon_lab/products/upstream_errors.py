@@ -1,7 +1,10 @@
 """Upstream's model of a scheme's error, reproduced number for number. All the constants here are upstream's.
 
-It draws small matrices from the profiled ranges of the operands, rounds their entries as the scheme would, and
-compares the product with one in binary64.
+It draws small matrices, rounds their entries as the scheme would, and compares the product with one in binary64.
+The entries are either uniform in the operands' profiled ranges, or log-uniform in magnitude. Log-uniform entries
+take only their signs and their largest magnitude from a range, so they may lie below its smaller end.
+
+A stack is an array of matrices, whose first axis counts the samples.
 """
 
 import math
@@ -72,6 +75,7 @@ def _twist(state: Array) -> None:
 
 
 def _tempered(state: Array) -> Array:
+    """Return the generator's outputs for a state, by the Mersenne twister's final scrambling of each word."""
     x = state ^ ((state >> 29) & 0x5555555555555555)
     x ^= (x << 17) & 0x71D67FFFEDA60000
     x ^= (x << 37) & 0xFFF7EEE000000000
@@ -88,9 +92,11 @@ def _uniforms(count: int) -> Array:
 def draw(
     shape: Shape, a_range: Range, b_range: Range, count: int, *, log_uniform: bool
 ) -> tuple[Array, Array]:
-    """Draw a stack of about `count` matrices A, and one of B.
+    """Draw a stack of matrices A and one of B. Their number is `count`, brought within upstream's limits.
 
-    Their entries are uniform in the two ranges, or `log_uniform` in magnitude, as upstream draws them under a tau.
+    The entries are uniform in the two ranges, unless `log_uniform` is set, as it is when upstream has an error
+    target (tau). Their magnitudes then span the `_BINADES` powers of two below a range's largest, whatever its
+    smaller end.
     """
     m, n, k = shape
     count = max(_FEWEST_SAMPLES, min(count, _MOST_SAMPLES, _MOST_TERMS // k))
@@ -108,7 +114,10 @@ def _numbers_per_entry(within: Range, *, log_uniform: bool) -> int:
 
 
 def _entries(numbers: Array, within: Range, *, log_uniform: bool) -> Array:
-    """Turn uniform numbers into entries. The last axis of `numbers` holds those of one entry."""
+    """Turn uniform numbers into entries as `draw` describes. A range of a single value gives just that value.
+
+    The last axis of `numbers` holds the numbers for one entry: one for its size, and perhaps one for its sign.
+    """
     lo, hi = within
     if not log_uniform or lo == hi:
         return lo + numbers[..., 0] * (hi - lo)
@@ -150,7 +159,7 @@ def _ozaki_bits(moduli: int, depth: int) -> int:
 
 
 def _rounded(x: Array, bits: int, leading: Array) -> Array:
-    """Round to so many bits, counted from the first bit of `leading`."""
+    """Round `x` to `bits` significant bits, counted from the first bit of `leading`."""
     shift = bits - np.frexp(leading)[1]
     return np.ldexp(np.rint(np.ldexp(x, shift)), -shift)
 

@@ -1,4 +1,7 @@
-"""Which schemes upstream offers for a matrix product. Only those can be exported, and only those are numbered."""
+"""Which schemes upstream offers for a matrix product. Only those can be exported, and only those are numbered.
+
+A `Plan` describes the product C = alpha A B + beta C that a nest of loops computes. Its sums run along k.
+"""
 
 from poseidon_lab.ir.instructions import Branch
 from poseidon_lab.ir.kernel import Kernel, Launch
@@ -23,6 +26,7 @@ def block_shape(kernel: Kernel, plan: Plan) -> Shape:
     """Return the part of the product that one block of threads computes."""
     launch = cuda_launch(kernel)
     columns = rows = _DEFAULT_BLOCK_SIDE
+    # A launch gives its block as the threads along x, y and z, where x runs along the columns.
     if launch and launch.block[1] > 1:
         columns, rows, _ = launch.block
     m, n, k = plan.gemm.shape
@@ -50,7 +54,7 @@ def _is_purely_a_product(nest: ProductNest, plan: Plan) -> bool:
     """Say whether the nest is the whole kernel, and has no factor in alpha or beta."""
     gemm = plan.gemm
     is_scaled = bool(gemm.alpha.factors or (gemm.beta and gemm.beta.factors))
-    return nest.header is None and not is_scaled
+    return nest.is_whole_function and not is_scaled
 
 
 def _has_one_constant_loop(nest: ProductNest, plan: Plan) -> bool:

@@ -1,8 +1,9 @@
 """Proves that a schedule multiplies every tile in order, and overwrites nothing that is in use.
 
 All threads take the same steps, but between two barriers any of them may be ahead of any other. The proof is
-an induction over the endless loop: trips are followed until one leaves the state that it found, moved on by its
-tiles. The run for a given K is the start of that one, without the loads of tiles that it never multiplies.
+an induction over the loop, taken as endless: its trips are simulated until one ends in the state that it began in,
+apart from the tiles' numbers. The run for a given K is a prefix of the endless run, without the loads of tiles that
+are never multiplied. `schedule` defines tiles, pieces, slots and the kinds of step.
 """
 
 from dataclasses import dataclass, field, replace
@@ -65,11 +66,13 @@ class _Machine:
     pieces_multiplied: int = 0
 
     def snapshot(self, first_tile: int) -> _Snapshot:
+        """Return a copy of the state, with the tiles numbered from `first_tile`."""
         buffers = {index: replace(held, tile=held.tile - first_tile) for index, held in self.buffers.items()}
         slots = {index: _Piece(held.tile - first_tile, held.piece) for index, held in self.slots.items()}
         return _Snapshot(buffers, slots, list(self.copy_groups))
 
     def take(self, step: Step) -> None:
+        """Apply one step to the state, or raise a `_Fault` if the step is unsafe."""
         if not self._is_in_range(step):
             raise _Fault("names a tile, piece, buffer or slot that does not exist")
         match step.kind:
@@ -112,18 +115,19 @@ class _Machine:
     def _commit(self, step: Step) -> None:
         """Wait for all but the newest groups of copies, none of which may still write the step's buffer."""
         buffer = self._loaded_buffer(step)
+        # What remains is the open group, and the `pending` newest of the closed ones.
         del self.copy_groups[: -1 - step.pending]
         if any(step.buffer in group for group in self.copy_groups):
             raise _Fault(f"leaves copies of tile {step.tile} in flight")
         self.buffers[step.buffer] = replace(buffer, committed=True)
 
     def _barrier(self) -> None:
-        """Bring all threads level: each has then made the commits and finished the reads that this one has."""
+        """Wait for all threads. Every committed buffer then becomes visible, and no buffer is still being read."""
         for index, buffer in self.buffers.items():
             self.buffers[index] = replace(buffer, visible=buffer.committed, busy=False)
 
     def _read_fragments(self, step: Step) -> None:
-        """Read a piece that all threads have finished copying into a slot that is free."""
+        """Read a piece into a slot. All threads must have finished copying the piece, and the slot must be free."""
         buffer = self._loaded_buffer(step)
         if not buffer.committed:
             raise _Fault(f"reads tile {step.tile} before its commit")
@@ -146,7 +150,7 @@ class _Machine:
         self.pieces_multiplied += 1
 
     def _loaded_buffer(self, step: Step) -> _Buffer:
-        """Return the step's buffer, into which the copies of the whole of its tile must have been started."""
+        """Return the step's buffer. Raise a `_Fault` unless every piece of the step's tile has been sent to it."""
         buffer = self.buffers.get(step.buffer)
         if buffer is None or buffer.tile != step.tile or len(buffer.issued) < self.schedule.pieces:
             raise _Fault(f"needs tile {step.tile}, which has not been loaded into buffer {step.buffer}")
@@ -175,9 +179,10 @@ def check(schedule: Schedule) -> None:
 def _follow(
     machine: _Machine, steps: tuple[Step, ...], place: str, *, first_tile: int, tiles_due: int
 ) -> None:
-    """Take steps whose tiles count from `first_tile`.
+    """Let the machine take the steps, whose tiles count from `first_tile`. Raise a `ScheduleError` at a fault.
 
-    The loop may end after any segment, so exactly `tiles_due` tiles must have been multiplied by then.
+    The loop may end after any segment, so exactly `tiles_due` tiles must have been multiplied by then. `place`
+    names the steps in a message.
     """
     for number, step in enumerate(steps):
         try:

@@ -192,7 +192,7 @@ def prelude(scheme: Scheme, dtype: DTypeLike) -> str:
 
 
 def conversion_kernels(scheme: Scheme) -> str:
-    """Return the text that follows `prelude`.
+    """Return the CUDA text of the scheme's conversions, which must be placed after `prelude`.
 
     It defines the kernel `pack`, and for Ozaki-II also `measure`, `choose_shifts` and `reconstruct`.
     """
@@ -215,6 +215,7 @@ def _word_types(size: int) -> str:
 
 
 def _ozaki_constants(moduli: int) -> str:
+    """Write the CUDA definitions of the Chinese remainder theorem's constants, for this number of moduli."""
     constants = basis(moduli)
     weights = [_braced(weight) for weight in constants.weights]
     return (

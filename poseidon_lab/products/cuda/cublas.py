@@ -60,7 +60,7 @@ def gemm(xp: Any, operand: str, a: Any, b: Any, c: Any, *, alpha: float = 1, bet
     scalars = np.array([alpha, beta], c.dtype)
     cublas, handle = runtime.load_cublas(xp)
     try:
-        # cuBLAS counts by columns, so it is asked for the transpose of c: that of b times that of a.
+        # cuBLAS counts by columns, so it is asked for the transpose of c: which is b.T @ a.T.
         cublas.gemmEx(
             handle,
             right.operation,

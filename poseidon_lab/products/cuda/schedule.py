@@ -4,6 +4,9 @@ The loop is software-pipelined: while one tile is multiplied, later ones are alr
 shared memory, and from there to registers. See Lam, "Software pipelining: an effective scheduling technique for
 VLIW machines" (1988). Buffers are used in rotation, so the loop is unrolled once for each buffer, which makes
 every buffer's number a constant.
+
+A tile is the stretch of K that one buffer holds, and a piece is the part of a tile that one tensor-core instruction
+takes. A piece in registers is called fragments. A slot here is a set of registers for them, and no profile's slot.
 """
 
 import math
@@ -122,13 +125,17 @@ class _Planner:
         return Step("fragments", tile, piece, buffer=tile % self.buffers, slot=piece % self.slots)
 
     def _arrival(self, tile: int) -> list[Step]:
-        """Wait until `tile` is in shared memory, and read the pieces that go ahead of their multiplies."""
+        """Return the steps that wait until `tile` is in shared memory, and read its first pieces ahead of time."""
         commit = Step("commit", tile, buffer=tile % self.buffers, pending=max(self._tiles_ahead - 1, 0))
         reads = [self._fragments(tile, piece) for piece in range(self._pieces_ahead)]
         return [commit, Step("barrier"), *reads]
 
     def _multiplies(self, tile: int, interleaved: list[Step]) -> list[Step]:
-        """Multiply each piece of `tile`. Before each go the next read, and one of the `interleaved` steps."""
+        """Return the steps that multiply each piece of `tile`.
+
+        Each multiply is preceded by the read of the next unread piece, and by one of the `interleaved` steps, if
+        any.
+        """
         steps = []
         for piece in range(self._pieces):
             next_read = piece + self._pieces_ahead

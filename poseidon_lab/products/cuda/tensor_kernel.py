@@ -157,7 +157,10 @@ _STATEMENTS = {
 
 
 def tensor_kernel(scheme: Scheme, tiling: Tiling, schedule: Schedule) -> str:
-    """Return the text that follows `conversions.prelude`. No text is made for a schedule that fails its check."""
+    """Return the CUDA text of the tensor-core kernel, which must be placed after `conversions.prelude`.
+
+    Raise a `ScheduleError` if the schedule would compute a wrong product.
+    """
     check(schedule)
     multiply = _CORRECTED_MULTIPLY if scheme.parts > 1 else _PLAIN_MULTIPLY
     parts = [
@@ -174,6 +177,7 @@ def tensor_kernel(scheme: Scheme, tiling: Tiling, schedule: Schedule) -> str:
 
 
 def _constants(tiling: Tiling, schedule: Schedule) -> str:
+    """Write the C++ constants by which the kernel's text knows its tiling and its schedule."""
     values = {
         "WARPS_M": tiling.warps[0],
         "WARPS_N": tiling.warps[1],

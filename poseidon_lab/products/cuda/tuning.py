@@ -39,7 +39,10 @@ _TUNED: dict[_Problem, Variant] = {}
 
 
 def tuned_variant(xp: Any, scheme: Scheme, shape: Shape, dtype: Any) -> Variant:
-    """Return the fastest variant. Shapes that round up to the same powers of two are tuned once in a process."""
+    """Return the fastest variant for the shape, or the default one if the product is too small to repay tuning.
+
+    Shapes that round up to the same powers of two are tuned only once in a process.
+    """
     if math.prod(shape) < TUNED_FROM:
         return default_variant(scheme)
     size_class = tuple((extent - 1).bit_length() for extent in shape)
@@ -69,7 +72,10 @@ def shared_limit(xp: Any) -> int:
 
 
 def search(scheme: Scheme, limit: int, time: Callable[[Variant], float]) -> Variant:
-    """Change one parameter at a time until none helps, among the variants within `limit` bytes of shared memory."""
+    """Return the fastest variant that is found by changing one parameter at a time, until no change helps.
+
+    Only variants that need at most `limit` bytes of shared memory are tried.
+    """
     time = functools.cache(time)
     best = default_variant(scheme)
     positions = range(len(_neighbours(scheme, best, limit)))
@@ -87,7 +93,10 @@ def search(scheme: Scheme, limit: int, time: Callable[[Variant], float]) -> Vari
 
 
 def _neighbours(scheme: Scheme, variant: Variant, limit: int) -> list[Variant]:
-    """List the variants that give one parameter of `variant` each of its values. Their number is always the same."""
+    """List the variants that result from setting one parameter of `variant` to each of its possible values.
+
+    The list has the same length for every `variant`, so that `search` can step through it by position.
+    """
     pipeline = variant.pipeline
     one_piece = 1 / variant.tiling.pieces
     pipelines = [replace(pipeline, in_flight=in_flight) for in_flight in _TILES_IN_FLIGHT]

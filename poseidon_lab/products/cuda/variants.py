@@ -55,12 +55,17 @@ class Variant:
 def tilings(scheme: Scheme) -> list[Tiling]:
     """List the tilings that are worth trying for a scheme, from the one that needs least shared memory."""
     warp = _warp_shape(scheme)
+    # Each part of a split entry takes shared memory, so such a scheme gets only the shallower tile.
     depths = (2,) if scheme.parts > 1 else (2, 4)
     return [Tiling(warps, warp, pieces) for pieces in depths for warps in ((2, 2), (2, 4))]
 
 
 def _warp_shape(scheme: Scheme) -> tuple[int, int]:
-    """Give a warp as much of the result as its sums and two slots of fragments leave room for in 255 registers."""
+    """Return how many rows and columns of the result one warp computes.
+
+    The shape is as large as lets a thread's sums, and its share of two pieces of the operands, fit in 255
+    registers.
+    """
     if scheme.parts > 2:
         return 32, 32
     if scheme.parts == 2 or scheme.operand == "f64":

@@ -46,6 +46,7 @@ def exact_product(a: Array, b: Array) -> Array:
         is_finite = np.isfinite(high) & finite_lines(a, b)
         if is_finite.all():
             return high + low
+        # An entry that overflows, or meets an infinity or NaN, is taken from the ordinary product.
         return np.where(is_finite, high + low, a @ b)
 
 

@@ -54,6 +54,7 @@ def refusal(scheme: Scheme, a: Array, b: Array) -> str | None:
     if scheme.parts > 1 and not (np.isfinite(a).all() and np.isfinite(b).all()):
         return "an infinity or NaN cannot be split into parts"
     if scheme.family == "ozaki-ii":
+        # It scales each row and column, so finite entries of any size fit.
         return None
     a_sizes = _finite_sizes(a)
     b_sizes = _finite_sizes(b)

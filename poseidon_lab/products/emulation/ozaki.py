@@ -72,7 +72,7 @@ def finite_lines(a: Array, b: Array) -> Array:
 
 
 def _short_product(constants: Basis, a: Array, b: Array) -> Array:
-    """Multiply matrices whose inner extent is at most `MAX_DEPTH`."""
+    """Return Ozaki-II's product of matrices whose inner extent is at most `MAX_DEPTH`."""
     rows, row_shifts = _scaled_to_integers(a, constants.norm)
     columns, column_shifts = _scaled_to_integers(b.T, constants.norm)
     limbs = np.zeros((_LIMBS, len(rows), len(columns)))
@@ -107,6 +107,7 @@ def _centred_residues(integers: Array, modulus: int) -> Array:
 
 
 def _limbs(value: int) -> tuple[float, ...]:
+    """Split a long integer into limbs of `LIMB_BITS` bits, the lowest first, each held as a float."""
     return tuple(float((value >> (LIMB_BITS * i)) % 2**LIMB_BITS) for i in range(_LIMBS))
 
 

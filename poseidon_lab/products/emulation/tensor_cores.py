@@ -40,6 +40,7 @@ def narrowed_product(scheme: Scheme, a: Array, b: Array) -> Array:
 
 
 def _product_of_parts(scheme: Scheme, a_parts: Array, b_parts: Array) -> Array:
+    """Multiply two split operands, summing in the way that the scheme's hardware or kernel does."""
     if scheme.operand in NATIVE_DTYPES:
         return _rounded_product(scheme, a_parts[0], b_parts[0])
     if scheme.family == "tcec":
@@ -48,7 +49,7 @@ def _product_of_parts(scheme: Scheme, a_parts: Array, b_parts: Array) -> Array:
 
 
 def _rounded_product(scheme: Scheme, a: Array, b: Array) -> Array:
-    """Add one term at a time, and round each sum to the scheme's accumulator."""
+    """Return `a.T @ b`, adding one term at a time and rounding each sum to the scheme's accumulator."""
     total = np.zeros((a.shape[1], b.shape[1]))
     for column, row in zip(a, b):
         total = narrow(total + column[:, None] * row, scheme.accumulator)
@@ -88,6 +89,7 @@ def _tensor_core_product(scheme: Scheme, a: Array, b: Array) -> Array:
 
 
 def _instruction_depth(scheme: Scheme) -> int:
+    """Return how many terms along k one tensor-core instruction takes."""
     return _INSTRUCTION_BITS // FLOATS[scheme.operand].bits
 
 
@@ -119,6 +121,7 @@ def _tensor_core_step(total: Array, a: Array, b: Array, accumulator: str) -> Arr
     np.trunc(terms, out=terms)
     result = (terms.sum(0) + np.trunc(total * scale)) / scale
     if not np.isfinite(largest).all():
+        # An infinity or NaN cannot be aligned, so ordinary arithmetic decides those entries.
         result = np.where(np.isfinite(largest), result, total + a.T @ b)
     if accumulator == "f16":
         return result.astype(np.float16).astype(np.float64)

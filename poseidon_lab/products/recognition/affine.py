@@ -1,6 +1,7 @@
 """Integers as affine forms in loop counters, and the conditions under which those forms are right.
 
-A counter is a symbol for the number of a pass, counted from 0. Counters are known by their integer ids.
+A counter is a symbol for the number of a loop's pass, or iteration, counted from 0. Counters are known by their
+integer ids.
 """
 
 from collections.abc import Callable
@@ -53,14 +54,18 @@ class Affine:
 
 
 class Assumptions:
-    """Decides each question as it falls where all counters are 0, and notes what keeps the answer true.
+    """Answers questions about affine forms as if all counters were 0, and notes what keeps each answer true.
 
     The notes are the path condition of a concolic execution. `longest` then cuts a counter's range to where every
     answer still holds. So an exit test, an edge tile, a bounds check and a 32-bit wrap are all the same thing.
     """
 
     def __init__(self, on_division: Callable[[int, int, int], None]) -> None:
-        """`on_division(counter, step, divisor)` is called when a small divisor does not divide a counter's step."""
+        """Start with no assumptions.
+
+        `on_division(counter, step, divisor)` will be called whenever a small divisor does not divide a counter's
+        step.
+        """
         # Every answer so far holds as long as all these forms are 0 or more.
         self.nonnegative: list[Affine] = []
         self._on_division = on_division
@@ -110,6 +115,7 @@ class Assumptions:
         if divisor < _WORD:
             for counter, step in remainder.steps:
                 self._on_division(counter, step, divisor)
+        # These two calls only record the assumption that 0 <= remainder < divisor.
         self.is_nonnegative(remainder)
         self.is_nonnegative(Affine(divisor - 1).minus(remainder))
         return quotient, remainder
@@ -120,7 +126,7 @@ class Assumptions:
             return form.minus(self.masked(form, ~mask))
         result = Affine(0)
         while mask:
-            # The lowest run of ones starts at the bit `low`, and ends just below the bit `high`.
+            # The lowest run of ones starts at the bit of value `low`, and ends just below that of value `high`.
             low = _lowest_bit(mask)
             high = _lowest_bit(mask + low)
             _, below_high = self.divide(form, high)
@@ -149,16 +155,19 @@ class Assumptions:
         return self._bitwise(op, a, constant)
 
     def _bitwise(self, op: str, form: Affine, constant: int) -> Affine:
-        """Return an and, an or or an exclusive or. The last two are the sum less once or twice the common bits."""
+        """Return the result of the operation "iand", "ior" or "ixor" on a form and a constant.
+
+        It uses `x | c == x + c - (x & c)` and `x ^ c == x + c - 2 * (x & c)`.
+        """
         common = self.masked(form, constant)
         if op == "iand":
             return common
         return form.plus(Affine(constant)).plus(common, -1 if op == "ior" else -2)
 
     def longest(self, counter: int, since: int, limit: int | None) -> int | None:
-        """Return how many values the counter can take, up to `limit`, while the outer counters are 0.
+        """Return how many values the counter can take before an assumption fails, up to `limit`, or None if endless.
 
-        Only the assumptions from position `since` on can involve it. The result is None if nothing ends it.
+        The outer counters are taken as 0. Only the assumptions from position `since` on can involve the counter.
         """
         ends = [limit] if limit else []
         for form in self.nonnegative[since:]:
@@ -178,6 +187,7 @@ class Assumptions:
             at_worst = form.at(counter, worst_value)
             if any(step < 0 for _, step in at_worst.steps):
                 remaining.append(at_worst)
+        # The dict drops duplicates, and keeps the order.
         self.nonnegative[since:] = dict.fromkeys(remaining)
 
 
@@ -187,4 +197,5 @@ def _divided_towards_zero(number: int, divisor: int) -> int:
 
 
 def _lowest_bit(number: int) -> int:
+    """Return the value of the lowest bit that is set, such as 4 for 12."""
     return number & -number

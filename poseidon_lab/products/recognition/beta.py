@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from poseidon_lab.ir.values import Location
-from poseidon_lab.products.recognition.boxes import MAX_BOXES, Box, Move, Vector, covers_once, swept_box
+from poseidon_lab.products.recognition.boxes import MAX_BOXES, Box, Move, Vector, covers_once, traced_box
 from poseidon_lab.products.recognition.failure import NotAProduct
 from poseidon_lab.products.recognition.gemm import Matrix
 from poseidon_lab.products.recognition.stores import SymbolicStore
@@ -19,10 +19,11 @@ def only_adds(store: SymbolicStore) -> bool:
 
 
 def find_beta(stores: Sequence[SymbolicStore], additions: Sequence[Box], c: Matrix) -> Scale | None:
-    """Return the factor of C's old value, or None if that is overwritten.
+    """Return the factor of C's old value, or None if the old value is overwritten.
 
-    `additions` are the terms of the stores that only add. If there are other stores, they must set or scale each
-    element once, all by the same factor, before anything is added to it.
+    `additions` are the boxes of the multiply-adds in the stores that only add. Any other stores must together set
+    or scale each element once, all by the same factor, before anything is added to it. Raise `NotAProduct` if they
+    do not.
     """
     initialisers = [store for store in stores if not only_adds(store)]
     if not initialisers:
@@ -38,6 +39,7 @@ def find_beta(stores: Sequence[SymbolicStore], additions: Sequence[Box], c: Matr
 
 
 def _scale_of_old_value(store: SymbolicStore) -> Scale | None:
+    """Return the factor by which a store multiplies what its place held, or None if it only overwrites."""
     old_value = store.old_value
     return old_value.scale if old_value else None
 
@@ -66,13 +68,14 @@ def _written_box(store: SymbolicStore, c: Matrix) -> Box:
         if extent > 1:
             moves[counter] = Move(_rows_and_columns(store.index.step(counter), c, store.location), extent)
     start = _rows_and_columns(store.index.start - c.offset, c, store.location)
-    return swept_box(start, moves, store.time, store.location)
+    return traced_box(start, moves, store.time, store.location)
 
 
 def _with_counters_for_lines(store: SymbolicStore, c: Matrix) -> SymbolicStore:
-    """Split each counter that runs through whole lines of a dense C, as memset's does, into one for each axis.
+    """Return the store with each counter that runs through several whole lines of C split into one for each axis.
 
-    A line is a row if C is row-major, and otherwise a column.
+    A line is a row if C is row-major, and otherwise a column. Such a counter arises where C has no gaps between its
+    lines, and a flat loop such as memset's fills it.
     """
     lines = c.as_row_major()
     line_stride, element_stride = lines.strides
@@ -83,7 +86,7 @@ def _with_counters_for_lines(store: SymbolicStore, c: Matrix) -> SymbolicStore:
     over = []
     for counter, extent in store.over:
         if is_dense and index.step(counter) == element_stride and extent % width == 0:
-            # The walk's counters are not negative, so this one is new.
+            # All other counters have ids of 0 or more, so a negative id is unused.
             line_counter = -1 - counter
             index = index.advancing(line_counter, line_stride)
             time = time.advancing(line_counter, width * time.step(counter))
@@ -94,7 +97,7 @@ def _with_counters_for_lines(store: SymbolicStore, c: Matrix) -> SymbolicStore:
 
 
 def _rows_and_columns(distance: int, c: Matrix, location: Location | None) -> Vector:
-    """Express a distance in C's array as so many rows and so many columns."""
+    """Express a distance in C's array as rows and columns, or raise `NotAProduct` if it ends between elements."""
     line_stride, element_stride = c.as_row_major().strides
     lines, within_line = divmod(abs(distance), line_stride)
     elements, remainder = divmod(within_line, element_stride)

@@ -41,15 +41,17 @@ class Box:
         return math.prod(len(along_axis) for along_axis in self.positions)
 
     def relative_to(self, origin: Vector) -> "Box":
+        """Return the box with its positions counted from `origin`."""
         return replace(
             self, positions=[along_axis - zero for along_axis, zero in zip(self.positions, origin)]
         )
 
 
-def swept_box(start: Vector, moves: Mapping[int, Move], time: Affine, location: Location | None) -> Box:
-    """Return the box that a point sweeps as each counter takes its values. `time` is when the point is stored.
+def traced_box(start: Vector, moves: Mapping[int, Move], time: Affine, location: Location | None) -> Box:
+    """Return the box that a grid point traces out from `start`, as each counter in `moves` takes its values.
 
-    Each counter must move the point along exactly one axis.
+    `time` is the number of stores that come before the point's. Raise `NotAProduct` unless each counter moves the
+    point along exactly one axis.
     """
     positions = [np.array([coordinate]) for coordinate in start]
     # As floats, times are exact up to 2**53 stores.

@@ -19,9 +19,12 @@ from poseidon_lab.products.recognition.nests import multiply_adds, possible_prod
 
 
 def fissioned(function: Function) -> Function:
-    """Divide every loop that can be divided so. If there is none, return the very same function."""
+    """Return the function with every loop divided that fills a possible product and writes something else too.
+
+    If no loop can be divided, the result is `function` itself, which callers test by identity.
+    """
     for nest in possible_products(function):
-        if nest.header is None or nest.obstacle:
+        if nest.is_whole_function or nest.obstacle:
             continue
         outputs = dict.fromkeys(instr.pointer for instr in nest.instrs if isinstance(instr, Store))
         for output in outputs:
@@ -65,7 +68,7 @@ def _backward_slice(nest: LoopNest, roots: Iterable[Instr]) -> _Slice:
 
 
 def _halves(nest: LoopNest, output: Operand) -> tuple[_Slice, _Slice]:
-    """Return the instructions of the loop that stores to `output`, and of the loop that makes the other stores.
+    """Split a nest into two slices: the first stores to `output`, and the second makes all the other stores.
 
     Both take the same branches. The first makes every check, so the second is never reached if one fails.
     """
@@ -85,7 +88,8 @@ def _can_divide(nest: LoopNest, output: Operand) -> bool:
     other_outputs = second.arrays(Store)
     if not other_outputs or any(isinstance(instr, Alloca) for instr in nest.instrs):
         return False
-    if output in second.arrays(Load) or other_outputs & first.arrays(Load):
+    one_reads_what_the_other_writes = output in second.arrays(Load) or other_outputs & first.arrays(Load)
+    if one_reads_what_the_other_writes:
         return False
     # An operation that both loops needed would have to take one slot twice.
     if any(isinstance(instr, Operation) and instr in first for instr in second.instrs):
@@ -94,7 +98,11 @@ def _can_divide(nest: LoopNest, output: Operand) -> bool:
 
 
 def _divided(nest: LoopNest, output: Operand) -> Function:
-    """Leave the first half in the loop's blocks, and put the second half into copies that run after them."""
+    """Return the function with the nest divided into the two loops of `_halves`.
+
+    The stores to `output` stay in the nest's blocks, and the other stores move to copies of those blocks, which run
+    next.
+    """
     function = nest.function
     first, second = _halves(nest, output)
     before, header = nest.entry
@@ -132,7 +140,7 @@ def _renamed(instr: Instr, names: Mapping[Operand, Value]) -> Instr:
 def _without_idle_loops(function: Function, among: set[int]) -> Function:
     """Remove the loops whose headers are `among` these, and which neither store nor compute a value.
 
-    The second half would otherwise still count through each dot product, with nothing left to do there.
+    The second loop of a division would otherwise still count through each dot product, with nothing to do.
     """
     for header in among & cfg.loops(function).keys():
         nest = LoopNest(function, header)

@@ -1,8 +1,9 @@
 """Proves that what a nest stores is C = alpha A B + beta C, and finds the three matrices.
 
-Each multiply-add is a point with three coordinates: its indices in the arrays C, A and B. In a product these
-points form a lattice, whose basis is one step along each of i, j and k. The basis is found from the moves that
-leave one of the arrays in place. In that basis, the points must fill a box, each of them exactly once.
+Each multiply-add has three coordinates: its indices in the arrays C, A and B. In a product these triples form a
+lattice, whose basis is one step along each of i, j and k. A move is a difference of two triples, and the basis is
+found from the moves that leave one array's index unchanged. In that basis, the multiply-adds must fill a box, and
+take each position in it exactly once.
 """
 
 import itertools
@@ -18,7 +19,7 @@ from poseidon_lab.products.recognition.boxes import (
     Move,
     Vector,
     covers_once,
-    swept_box,
+    traced_box,
 )
 from poseidon_lab.products.recognition.failure import NotAProduct
 from poseidon_lab.products.recognition.gemm import Gemm, Matrix
@@ -54,7 +55,10 @@ class _Lattice:
     location: Location | None
 
     def steps(self, move: Vector) -> Vector:
-        """Return how many steps along each axis make up a move of the indices, by Cramer's rule."""
+        """Return how many steps along i, j and k make up a move of the indices, by Cramer's rule.
+
+        Raise `NotAProduct` if no whole numbers of steps do.
+        """
         i, j, k = self.basis
         determinant = _determinant(i, j, k)
         numerators = [_determinant(move, j, k), _determinant(i, move, k), _determinant(i, j, move)]
@@ -63,6 +67,7 @@ class _Lattice:
         return tuple(numerator // determinant for numerator in numerators)
 
     def moves_of(self, piece: _Piece) -> dict[int, Move]:
+        """Return how each of the piece's loop counters moves it, in steps along i, j and k."""
         return {counter: Move(self.steps(move.step), move.extent) for counter, move in piece.moves.items()}
 
     def index_at(self, position: Vector, array: int) -> int:
@@ -110,6 +115,7 @@ def _pieces(store: SymbolicStore, names: Mapping[Value, str]) -> Iterator[_Piece
 
 
 def _piece(store: SymbolicStore, term: Term) -> _Piece:
+    """Return the piece for a term that is a product of two elements."""
     # Whichever way round a term has its factors, the array that is defined first is taken for A.
     a, b = sorted(term.elements, key=lambda element: element.pointer.id)
     indices = store.index, a.index, b.index
@@ -139,12 +145,17 @@ def _check_same_product(pieces: Sequence[_Piece]) -> None:
 
 
 def _basis(pieces: Sequence[_Piece]) -> list[Vector]:
-    """Find one step along each of i, j and k. These leave B, A and C in place, and move the other two arrays."""
+    """Return the moves of one step along i, j and k, or raise `NotAProduct` if there are no such three.
+
+    A step along i leaves the index in B unchanged, one along j that in A, and one along k that in C. Each step must
+    change both other indices.
+    """
     shortest = [
         _shortest_move(pieces, fixed=_B, forwards=_C),
         _shortest_move(pieces, fixed=_A, forwards=_C),
         _shortest_move(pieces, fixed=_C, forwards=_A),
     ]
+    # A move's only zero must be that of its fixed array.
     basis = [move for move in shortest if move and move.count(0) == 1]
     if len(basis) == len(shortest):
         return basis
@@ -158,9 +169,10 @@ def _basis(pieces: Sequence[_Piece]) -> list[Vector]:
 
 
 def _shortest_move(pieces: Sequence[_Piece], *, fixed: int, forwards: int) -> Vector | None:
-    """Find the move that leaves the array `fixed` in place, and goes the least way up the array `forwards`.
+    """Return the move that keeps the index in the array `fixed`, and raises that in `forwards` by the least.
 
-    It is a counter's move, or in an unrolled loop the distance from one piece to another.
+    It is a loop counter's move, or in an unrolled loop the distance from one piece to another. The result is None
+    if there is no such move.
     """
     moves = [move.step for piece in pieces for move in piece.moves.values()]
     starts = sorted({piece.start for piece in pieces}, key=lambda start: (start[fixed], start[forwards]))
@@ -179,7 +191,7 @@ def _boxes(pieces: Sequence[_Piece], lattice: _Lattice) -> list[Box]:
     starts = [lattice.steps(_difference(piece.start, lattice.origin)) for piece in pieces]
     moves = [lattice.moves_of(piece) for piece in pieces]
     return [
-        swept_box(start, piece_moves, piece.store.time, lattice.location)
+        traced_box(start, piece_moves, piece.store.time, lattice.location)
         for piece, start, piece_moves in zip(pieces, starts, moves)
     ]
 

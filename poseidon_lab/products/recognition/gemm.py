@@ -42,7 +42,7 @@ class Matrix:
         return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
 
     def as_row_major(self) -> "Matrix":
-        """Return the matrix or its transpose, whichever has its lesser stride along the rows."""
+        """Return the matrix if it is row-major, and otherwise its transpose."""
         return self if self.is_row_major else self.transposed()
 
     def may_overlap(self, other: "Matrix") -> bool:

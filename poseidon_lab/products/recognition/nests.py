@@ -42,6 +42,10 @@ class Plan:
 class ProductNest(LoopNest):
     """A nest that may be a matrix product. Whether it is one can depend on its integer inputs."""
 
+    @property
+    def is_whole_function(self) -> bool:
+        return self.header is None
+
     @cached_property
     def location(self) -> Location | None:
         """The line of the nest's first multiply-add."""
@@ -58,6 +62,7 @@ class ProductNest(LoopNest):
         return functools.lru_cache(_CACHED_PLANS)(self._recognise)
 
     def _recognise(self, integers: tuple[int, ...]) -> Plan | NotAProduct:
+        """Return the product that the nest computes for these integer inputs, or the reason why it computes none."""
         if self.obstacle:
             return NotAProduct(self.obstacle.reason, self.obstacle.location)
         try:
@@ -70,7 +75,10 @@ class ProductNest(LoopNest):
         return Plan(self._as_written(gemm), summary.block_visits, summing_loops)
 
     def _as_written(self, gemm: Gemm) -> Gemm:
-        """Choose between a product and its transpose, which do the same work. An output with axes is row-major."""
+        """Return the product or its transpose, which does the same work, whichever matches the user's arrays.
+
+        If C is an argument with several axes, that is the form in which C is row-major. Otherwise `gemm` is kept.
+        """
         has_axes = any(param.value == gemm.c.pointer and param.rank > 1 for param in self.function.params)
         if has_axes and not gemm.c.is_row_major:
             return gemm.transposed()
@@ -113,9 +121,9 @@ def possible_products(function: Function) -> list[ProductNest]:
 
 
 def results_from(function: Function, nests: Sequence[LoopNest]) -> list[int]:
-    """List the results into which the floats that these nests store can flow.
+    """List the positions of the function's results into which the floats that these nests store can flow.
 
-    Only buffers count. They are numbered after the function's return values, as in a point's results.
+    Only the arrays that the function writes are considered. Their positions come after those of its return values.
     """
     reached: set[Value] = set()
     pending = [instr.pointer for nest in nests for instr in nest.instrs if isinstance(instr, Store)]

@@ -1,4 +1,7 @@
-"""Lets one pass of a loop, which was run with a counter for its number, stand for a whole range of passes."""
+"""Lets one pass of a loop, which was run with a counter for its number, stand for a whole range of passes.
+
+A pass is one iteration of the loop. Time is counted in stores.
+"""
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -39,7 +42,10 @@ class PassRange:
         return sums.add(self.initial[phi], sums.substituted(self.increments[phi], summed_over_passes))
 
     def in_last_pass(self, value: Sum) -> Sum:
-        """Return what a float of the pass is in the last one, in terms that do not depend on the counter."""
+        """Return what a float of the symbolic pass holds in the range's last pass.
+
+        The counter gets its last value, and each float that the loop carries gets its sum over the passes before.
+        """
 
         def resolved(term: Term) -> Sum:
             if term.carried and term.carried in self.initial:
@@ -51,7 +57,11 @@ class PassRange:
     def with_stores(
         self, earlier: Sequence[SymbolicStore], of_pass: Sequence[SymbolicStore]
     ) -> list[SymbolicStore]:
-        """Return the stores from before the range, followed by those that all its passes make."""
+        """Return the stores from before the range, followed by those that all its passes make.
+
+        `of_pass` are the stores of the symbolic pass. If each pass overwrites them all, only the last pass's are
+        kept.
+        """
         stores = list(earlier)
         only_last_counts = self.extent == 1 or all(map(self._is_overwritten_by_next_pass, of_pass))
         for store in of_pass:
@@ -63,7 +73,7 @@ class PassRange:
         return stores
 
     def _is_overwritten_by_next_pass(self, store: SymbolicStore) -> bool:
-        """Say whether every pass makes this store to the same place, without reading what the one before left."""
+        """Say whether every pass makes this store to the same place, without reading what the previous pass stored."""
         moves = bool(store.over or store.index.step(self.counter))
         reads_within_range = store.read_time is not None and store.read_time >= self.start_time
         return not moves and not reads_within_range
@@ -77,7 +87,11 @@ class PassRange:
         )
 
     def _store_of_every_pass(self, store: SymbolicStore) -> SymbolicStore:
-        """Let a store stand for its like in every pass, which it can if it holds nothing of an earlier pass."""
+        """Return the store repeated over all the range's passes.
+
+        Raise `NotAProduct` if it stores a sum that the loop carries, or updates a value that was loaded before the
+        range.
+        """
         read_before_range = store.read_time is not None and store.read_time < self.start_time
         if store.holds_running_sum or read_before_range:
             raise NotAProduct("it stores a sum that runs on from one element to the next", store.location)
@@ -85,7 +99,10 @@ class PassRange:
 
 
 def increment(phi: Value, after_pass: Sum, loop_phis: Container[Value | None]) -> Sum:
-    """Return what one pass adds to a float that the loop carries, given what that float is after the pass."""
+    """Return what one pass adds to the float `phi`, which the loop carries and which is `after_pass` afterwards.
+
+    Return a `NotAProduct` unless the pass only adds terms to `phi`, none of which is itself carried by a loop.
+    """
     if isinstance(after_pass, NotAProduct):
         return after_pass
     carried_by_loop = [term for term in after_pass if term.carried in loop_phis]

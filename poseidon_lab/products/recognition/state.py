@@ -39,7 +39,7 @@ class SymbolicState:
     def __init__(
         self, function: Function, integers: Mapping[Value, int], on_division: Callable[[int, int, int], None]
     ) -> None:
-        """`integers` are the nest's integer inputs, and `on_division` is for its `Assumptions`."""
+        """Start with only `integers` known, which are the nest's integer inputs. `Assumptions` calls `on_division`."""
         self._function = function
         self.values: dict[Value, Symbolic] = {value: Affine(number) for value, number in integers.items()}
         self.assumptions = Assumptions(on_division)
@@ -89,7 +89,11 @@ class SymbolicState:
                 self.values[instr.value] = self._result(instr)
 
     def _result(self, instr: Instr) -> Symbolic:
-        """Return the value of an instruction that has one."""
+        """Return the symbolic value of an instruction's result.
+
+        For a float that is no sum of products, that value is a `NotAProduct`, which matters only if the float is
+        stored. An instruction that no product may contain at all raises `NotAProduct`.
+        """
         takes_floats = any(arg.type.is_float for arg in instr.args)
         match instr:
             case IntegerOperation():
@@ -108,6 +112,7 @@ class SymbolicState:
             case Select():
                 return self.get(instr.if_true if self.is_true(instr.condition) else instr.if_false)
             case Cast() if takes_floats == instr.value.type.is_float:
+                # A cast from float to float, or from integer to integer, keeps the symbolic value.
                 return self.get(instr.operand)
             case Cast() if not takes_floats:
                 return NotAProduct("it computes with an integer as a float", instr.location)
@@ -116,6 +121,7 @@ class SymbolicState:
         raise NotAProduct(_why_unsupported(instr), instr.location)
 
     def _load(self, instr: Load) -> Sum:
+        """Return the loaded element as a sum of one term. Raise `NotAProduct` if it is not a float."""
         pointer = self._pointer(instr.pointer)
         if not instr.value.type.is_float:
             raise NotAProduct(
@@ -125,6 +131,10 @@ class SymbolicState:
         return (Term(elements=(element,), location=instr.location),)
 
     def _store(self, instr: Store) -> None:
+        """Record a store, and advance the clock.
+
+        Raise `NotAProduct` unless it puts a sum of products into the one array that the nest writes.
+        """
         if not instr.stored.type.is_float:
             raise NotAProduct(_FILLS_ANOTHER_ARRAY, instr.location)
         pointer = self._pointer(instr.pointer)
@@ -182,7 +192,7 @@ def _arithmetic(instr: Operation, args: list[Sum]) -> Sum:
 
 
 def _why_unsupported(instr: Instr) -> str:
-    """Give the reason against an instruction that makes an array, or gets an integer or a truth from floats."""
+    """Say why no product has this instruction, which makes an array, or an integer or a truth value from floats."""
     if instr.value.type is PTR:
         return _FILLS_ANOTHER_ARRAY
     if instr.value.type is I64:

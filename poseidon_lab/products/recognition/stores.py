@@ -1,4 +1,8 @@
-"""The symbolic stores of a nest, each of which stands for one store in every pass of some loops."""
+"""The symbolic stores of a nest, each of which stands for one store in every pass of some loops.
+
+A store's place is the element that it writes. An update is a store that adds to, or scales, what its place held.
+A store is dead once a later one overwrites its place.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +22,7 @@ class SymbolicStore:
     terms: tuple[Term, ...]
     # Time is counted in stores: this many come before it.
     time: Affine
-    # The time of the earliest load of its place, or dead store to its place, that it stands for.
+    # The time at which work on its place began: its own time, or that of the first load or dead store it absorbed.
     begun: int
     location: Location | None
     over: Ranges = ()
@@ -46,7 +50,11 @@ class SymbolicStore:
 
 
 def with_store(stores: Sequence[SymbolicStore], new: SymbolicStore) -> list[SymbolicStore]:
-    """Append a store to those of one pass, and drop the earlier ones that it makes dead."""
+    """Return the stores of one pass with `new` appended, and without the earlier ones that `new` makes dead.
+
+    A store that is repeated over a loop, or holds a running sum, is only appended. Raise `NotAProduct` if another
+    store may come between the load and the store of an update.
+    """
     if new.over or new.holds_running_sum:
         return [*stores, new]
     read_time = new.read_time
@@ -71,7 +79,7 @@ def _is_comparable(old: SymbolicStore, new: SymbolicStore) -> bool:
 
 
 def _start_of_comparable(stores: Sequence[SymbolicStore], new: SymbolicStore) -> int:
-    """Return the position from which on all the stores are comparable with `new`."""
+    """Return the first position in `stores` from which every store is a constant distance from `new`."""
     position = len(stores)
     while position and _is_comparable(stores[position - 1], new):
         position -= 1
@@ -81,8 +89,9 @@ def _start_of_comparable(stores: Sequence[SymbolicStore], new: SymbolicStore) ->
 def _start_of_update(stores: Sequence[SymbolicStore], update: SymbolicStore, read_time: int) -> int:
     """Return the position of the first store that comes after the update's load.
 
-    An update must be one step, so that only the order of the stores matters. A store after its load may therefore
-    write its place only if the update repeats all that store's work, as the stores of an unrolled sum do.
+    An update must act as one step, so that only the order of the stores matters. A store after its load may
+    therefore write its place only if the update repeats all that store's work, as in an unrolled sum. Otherwise,
+    and if it cannot be told whether a store writes that place, raise `NotAProduct`.
     """
     position = len(stores)
     while position and stores[position - 1].time.start >= read_time:

@@ -1,4 +1,7 @@
-"""Floats as symbolic sums of products of array elements."""
+"""Floats as symbolic sums of products of array elements.
+
+A pass is one iteration of a loop, and a counter is a symbol for the number of a pass, known by an integer id.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -27,6 +30,7 @@ class Scale:
         return Scale(factors, negative=self.negative != other.negative)
 
 
+# This is the scale 1.
 UNIT = Scale()
 
 
@@ -69,7 +73,11 @@ Sum: TypeAlias = tuple[Term, ...] | NotAProduct
 
 
 def scalar(operand: Operand) -> Sum:
-    """Return the sum for a constant, or for a float that is computed before the nest. Zero has no terms."""
+    """Return the sum for a constant, or for a float that is computed before the nest.
+
+    Zero has no terms, and 1 and -1 have no factors, unless the constant is only the rounding of another real
+    number.
+    """
     if isinstance(operand, Const) and not operand.exact:
         if operand.value == 0:
             return ()
@@ -79,6 +87,7 @@ def scalar(operand: Operand) -> Sum:
 
 
 def add(a: Sum, b: Sum) -> Sum:
+    """Return the terms of both sums together, or a `NotAProduct` if either is one or the terms are too many."""
     if isinstance(a, NotAProduct):
         return a
     if isinstance(b, NotAProduct):
@@ -99,7 +108,10 @@ def negated(value: Sum) -> Sum:
 
 
 def multiply(a: Sum, b: Sum, location: Location | None) -> Sum:
-    """Multiply a sum by a scale, or one element by another. Any other product has no place in a matrix product."""
+    """Return the product of a sum and a scale, or of two single elements.
+
+    Any other product has no place in a matrix product, and gives a `NotAProduct`, which is returned and not raised.
+    """
     if isinstance(a, NotAProduct):
         return a
     if isinstance(b, NotAProduct):
@@ -129,7 +141,7 @@ def substituted(value: Sum, replacement: Callable[[Term], Sum]) -> Sum:
 
 
 def terms_of(value: Sum) -> tuple[Term, ...]:
-    """Return the terms of a sum that is stored, or raise the reason why it is no such sum."""
+    """Return the terms of a sum. If it is a `NotAProduct` instead, raise that reason."""
     if isinstance(value, NotAProduct):
         raise NotAProduct(value.reason, value.location)
     return value

@@ -1,5 +1,7 @@
 """Runs a nest of loops symbolically for given integers, a whole range of passes at a time.
 
+A pass is one iteration of a loop, and a counter is a symbol for a pass's number.
+
 A pass is run once with a counter in place of its number, and then stands for as many passes as take the same
 path. So the work depends on the code and not on the sizes, and an unrolled loop, its remainder and an edge tile
 are just further ranges. This is symbolic execution with loop summaries: see Godefroid and Luchaup, "Automatic
@@ -47,7 +49,10 @@ class NestSummary:
 
 
 def summarise(nest: LoopNest, integers: Mapping[Value, int]) -> NestSummary:
-    """Walk through a nest that has no obstacle, whose integer inputs have these values."""
+    """Run a nest symbolically, with these values of its integer inputs, and return what it does.
+
+    The nest must have no `obstacle`. Raise `NotAProduct` if it does something that no matrix product does.
+    """
     return _Walk(nest, integers).run()
 
 
@@ -79,6 +84,8 @@ class _OpenRange:
 
 
 class _Walk:
+    """The symbolic run of one nest, for one set of integer inputs."""
+
     def __init__(self, nest: LoopNest, integers: Mapping[Value, int]) -> None:
         self._nest = nest
         self._function = nest.function
@@ -101,6 +108,7 @@ class _Walk:
         self._top_level_counters: set[int] = set()
 
     def run(self) -> NestSummary:
+        """Walk through the whole nest, starting again whenever a loop's passes turn out to come in groups."""
         is_whole_function = self._nest.header is None
         entry = Edge(_CALLER, self._function.blocks[0].label) if is_whole_function else self._nest.entry
         while True:
@@ -112,14 +120,22 @@ class _Walk:
                 return NestSummary(self._state.stores, self._visits, self._loop_of_counter)
 
     def _regroup(self, counter: int, step: int, divisor: int) -> None:
-        """Add a level to a loop whose counter is being divided, with groups whose step the divisor does divide."""
+        """Group a loop's passes and raise `_Regroup`, because `divisor` does not divide the `step` of its counter.
+
+        The groups are of the least size for which it divides a whole group's step. Nothing happens if the counter
+        already runs within a group.
+        """
         if counter in self._top_level_counters:
             group_size = divisor // math.gcd(step, divisor)
             self._group_sizes[self._loop_of_counter[counter]].append(group_size)
             raise _Regroup
 
     def _follow(self, edge: Edge, loop: int | None) -> Edge:
-        """Run from an edge up to the one that ends a pass of `loop`, or with no loop, that leaves the nest."""
+        """Run the blocks from `edge` on, and return the edge that ends a pass of the loop whose header is `loop`.
+
+        If `loop` is None, run to the edge that leaves the nest. Each edge within the loop or nest sets its target's
+        phis.
+        """
         blocks = self._nest.blocks if loop is None else self._loops[loop]
         while edge.target in blocks:
             copies = self._function.block[edge.target].edge_copies(edge.source)
@@ -162,7 +178,10 @@ class _Walk:
         return self._follow(self._run_block(header), loop=header)
 
     def _run_group(self, header: int, level: int) -> Edge:
-        """Run one group of this level, as ranges of the level below, unless the loop ends first."""
+        """Run one group of passes at `level`, as ranges of the level below, and return the last edge taken.
+
+        The group is cut short if the loop ends.
+        """
         remaining = self._group_sizes[header][level - 1]
         while True:
             edge, extent = self._run_range(header, level - 1, limit=remaining)
@@ -171,7 +190,10 @@ class _Walk:
                 return edge
 
     def _run_range(self, header: int, level: int, limit: int | None) -> _RangeEnd:
-        """Run one pass, or above level 0 one group, and let it stand for as many as it can, up to `limit`."""
+        """Run one pass symbolically, and let it stand for as many passes as behave alike, up to `limit`.
+
+        Above level 0, whole groups take the place of passes. Only a loop's highest level has no `limit`.
+        """
         opened = self._open_range(header, level)
         if limit is None:
             self._top_level_counters.add(opened.counter)
@@ -210,7 +232,11 @@ class _Walk:
         return opened
 
     def _extent(self, opened: _OpenRange, level: int, limit: int | None) -> int:
-        """Return how many passes the one just run stands for. If a step was guessed wrong, that is only itself."""
+        """Return how many passes the symbolic pass that was just run stands for.
+
+        If an integer's step was guessed wrong, that is 1, and at level 0 the guesses are corrected. Raise
+        `NotAProduct` if nothing ends the loop.
+        """
         moves = {phi: self._state.integer(phi).minus(entered) for phi, entered in opened.entered.items()}
         if any(moves[phi] != Affine(step) for phi, step in opened.steps.items()):
             if level == 0:

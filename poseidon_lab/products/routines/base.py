@@ -14,7 +14,11 @@ from poseidon_lab.products.routines.execution import Execution
 
 @dataclass(eq=False)
 class ProductRoutine(ABC):
-    """A `NestRoutine` for a product. It must decline where the nest is no product for a call's integers."""
+    """Library code that a kernel calls in front of a nest of loops, to do the nest's matrix product.
+
+    It returns `DONE`, and the loops are skipped, or `DECLINED`, and they run. It must decline if the nest is no
+    product for the integers of that call.
+    """
 
     nest: ProductNest
     failure_message = "a matrix product failed"

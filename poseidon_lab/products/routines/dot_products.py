@@ -2,6 +2,8 @@
 
 The nest's floating-point instructions are evaluated in NumPy, on arrays with a row for each sampled element of C
 and a column for each k. The counts of executions and the ranges of A and B are exact. The rest is an estimate.
+
+`sweep` is the profiler's reverse pass, which names the columns of an operation's totals: its ranges and sums.
 """
 
 import itertools
@@ -34,7 +36,7 @@ _ARITHMETIC: dict[str, Callable[..., Array]] = {
 
 
 class Operands(NamedTuple):
-    """Copies of a product's matrices, in binary64, from before it was computed."""
+    """Copies of a product's matrices, in binary64, from before C was overwritten."""
 
     a: Array
     b: Array
@@ -52,7 +54,10 @@ class DotProductSample:
         result_adjoints: Array,
         rng: np.random.Generator,
     ) -> None:
-        """`result_adjoints` has the two adjoints of each element of C, row after row."""
+        """Choose elements of C at random, and work out the nest's values and derivatives for their dot products.
+
+        `result_adjoints` has the two adjoints of each element of C, row after row.
+        """
         self.nest = execution.nest
         self._plan = plan
         self._operands = operands
@@ -72,7 +77,7 @@ class DotProductSample:
         self._values = {
             value: np.array([held]) for value, held in execution.inputs.items() if value.type.is_float
         }
-        # Column k holds the running sum after step k.
+        # Column k holds the running sum after step k. The sums start as zeros, which `_increments` relies on.
         self._running_sums = np.zeros(self.shape)
         increments = self._increments()
         self._running_sums = np.cumsum(increments, axis=1)
@@ -81,23 +86,29 @@ class DotProductSample:
         self._derivatives = self._differentiate(increments, alpha=execution.number(plan.gemm.alpha))
 
     def operand(self, instr: Instr, arg: Operand) -> Array:
-        """Return what `arg` holds at `instr`. It is NaN for a value that the nest does not know."""
-        if arg in self._along_k and instr.result not in self._along_k:
+        """Return what `arg` holds when `instr` uses it, or NaN if its value is not known."""
+        is_used_after_its_loop = arg in self._along_k and instr.result not in self._along_k
+        if is_used_after_its_loop:
             return self._finished_sums
         if isinstance(arg, Const):
             return np.array([arg.value])
         return self._values.get(arg, np.array([np.nan]))
 
     def adjoint(self, value: Value, column: int) -> Array:
+        """Return a value's adjoints in the sample. `column` is `sweep.PLAIN` or `sweep.RELATIVE`."""
         return self._derivatives[value] * self._result_adjoints[:, column, None]
 
     @property
     def _finished_sums(self) -> Array:
-        """What the code outside the loops along k gets from them."""
+        """The complete dot products, which are what the code after the loops along k receives."""
         return self._running_sums[:, -1:]
 
     def _increments(self) -> Array:
-        """Return what each step along k adds. It is the result of the first addition while all running sums are 0."""
+        """Return what each step along k adds to the running sum.
+
+        This evaluates the nest with all running sums at 0, which overwrites `_values`, and reads its first
+        addition.
+        """
         zeros = np.zeros(self.shape)
         self._evaluate(increments=zeros, initial_c=zeros)
         additions = [instr.value for instr in self._instrs if instr.op in ("add", "sub", "fma")]
@@ -117,13 +128,17 @@ class DotProductSample:
                 # This is a phi, which carries the running sum.
                 values = sums_so_far
             else:
+                # This is a phi outside the loops along k, which hands on the complete sum.
                 values = self._finished_sums
             self._values[instr.value] = np.broadcast_to(values, self.shape)
 
     def _loaded(
         self, load: Load, alternating: Iterator[Array], initial_c: Array, sums_so_far: Array
     ) -> Array:
-        """Return what a load gets. Where A and B are one array, its loads are taken to be of each in turn."""
+        """Return the values that a load of A, B or C reads in the sample.
+
+        If A and B are the same array, its loads are taken to read A and B in turn, which `alternating` supplies.
+        """
         reads_a = load.pointer == self._plan.gemm.a.pointer
         reads_b = load.pointer == self._plan.gemm.b.pointer
         if reads_a and reads_b:
@@ -132,13 +147,17 @@ class DotProductSample:
             return self._rows_of_a
         if reads_b:
             return self._columns_of_b
-        # It reads C, which within the loops along k holds the running sum too.
+        # The load reads C. Within the loops along k, C holds the running sum on top of its initial value.
         share_of_sum = 1.0 if load.value in self._along_k else 0.0
         return initial_c + sums_so_far * share_of_sum
 
     def _differentiate(self, increments: Array, alpha: float) -> dict[Operand, Array]:
-        """Return, for each of the nest's floats, the derivative by it of the element of C, from its last use."""
-        # Alpha may be applied to each term or to the finished sum. A least-squares fit finds the part applied last.
+        """Return the derivative of the element of C with respect to each of the nest's floats.
+
+        If a float has several uses, only the last one counts.
+        """
+        # Alpha may be applied to each term or to the complete sum. A least-squares fit of the increments to the
+        # fully scaled terms finds the factor that is applied after the sum.
         terms = alpha * self._rows_of_a * self._columns_of_b
         applied_after_sum = np.vdot(terms, increments) / (np.vdot(increments, increments) or 1)
         derivatives: dict[Operand, Array] = {}
@@ -151,7 +170,7 @@ class DotProductSample:
         return derivatives
 
     def _chained(self, instr: Instr, position: int, of_result: Array) -> Array:
-        """Apply the chain rule from an instruction's result to its operand at `position`."""
+        """Return the derivative by the operand at `position`, given the derivative by the instruction's result."""
         match instr.op, position:
             case ("mul" | "fma", 0):
                 return of_result * self.operand(instr, instr.args[1])
@@ -162,6 +181,7 @@ class DotProductSample:
         return of_result
 
     def add_to_totals(self, totals: Mapping[Value, Array]) -> None:
+        """Add to the totals of each of the nest's operations an estimate of what the whole product would add."""
         for instr in self._instrs:
             executions = self._plan.block_visits.get(self.nest.function.home[instr.value], 0)
             if not isinstance(instr, Operation) or not executions:
@@ -171,7 +191,7 @@ class DotProductSample:
                 _widen_operand_range(totals[instr.value], position, self._best_known(instr, arg))
 
     def _add_result(self, totals: Array, value: Value, executions: int) -> None:
-        """Add to an operation's totals the sample's means, times the true number of executions."""
+        """Add an operation's results to its totals: their range, their count, and sums scaled up from the sample."""
         results = self._values[value]
         adjoints = self.adjoint(value, sweep.PLAIN)
         totals[sweep.MIN] = min(totals[sweep.MIN], results.min())
@@ -204,4 +224,5 @@ def _widen_operand_range(totals: Array, position: int, values: Array) -> None:
     totals[lowest] = min(totals[lowest], values.min())
     totals[highest] = max(totals[highest], values.max())
     if values.any():
+        # A least magnitude of 0 means that none has been recorded yet.
         totals[least] = min(totals[least] or np.inf, np.abs(values[values != 0]).min())

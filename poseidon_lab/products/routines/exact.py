@@ -25,7 +25,10 @@ def exact_work(gemm: Gemm) -> int:
 
 
 def compute_exactly(gemm: Gemm, inputs: Mapping[Operand, Any], arithmetic: ExactArithmetic) -> None:
-    """Store alpha A B + beta C into C. Among the nest's `inputs`, each array is a flat list of numbers."""
+    """Store alpha A B + beta C into C. Among the nest's `inputs`, each array is a flat list of numbers.
+
+    If any element of A or B is undefined, so is every element of the result.
+    """
     a = _rows(gemm.a, inputs)
     b = _rows(gemm.b, inputs)
     if any(value is UNDEFINED for value in itertools.chain(*a, *b)):
@@ -41,6 +44,7 @@ def compute_exactly(gemm: Gemm, inputs: Mapping[Operand, Any], arithmetic: Exact
 
 
 def _rows(matrix: Matrix, inputs: Mapping[Operand, Any]) -> list[list[Any]]:
+    """Return a matrix's elements as a list of rows."""
     memory = inputs[matrix.pointer]
     return [[memory[index] for index in row] for row in matrix.indices.tolist()]
 

@@ -27,7 +27,7 @@ class Execution:
 
     @classmethod
     def of(cls, nest: ProductNest, arguments: Sequence[Any]) -> "Execution":
-        """Make one from a routine's arguments, which start with the nest's inputs."""
+        """Make an execution from a routine's arguments, which start with the nest's inputs."""
         return cls(nest, dict(zip(nest.inputs, arguments)))
 
     @property
@@ -37,6 +37,7 @@ class Execution:
 
     @property
     def plan(self) -> Plan | None:
+        """The product that the nest computes for this execution's integers, or None if it computes none."""
         verdict = self.verdict
         return verdict if isinstance(verdict, Plan) else None
 
@@ -54,7 +55,10 @@ class Execution:
         return float(np.prod([sign, *factors]))
 
     def compute(self, gemm: Gemm, multiply: Callable[[Array, Array], Array]) -> None:
-        """Do the nest's work on the host. `multiply` gets A and B in the widest of the three matrices' formats."""
+        """Store alpha A B + beta C into C, in the host's memory.
+
+        `multiply` computes A B, and gets A and B in the widest of the three matrices' formats.
+        """
         a, b, c = (self.view(matrix) for matrix in (gemm.a, gemm.b, gemm.c))
         dtype = np.result_type(a.dtype, b.dtype, c.dtype)
         with np.errstate(all="ignore"):

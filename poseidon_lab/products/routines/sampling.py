@@ -16,9 +16,11 @@ from poseidon_lab.products.routines.execution import Execution
 class SamplingProduct(ProductRoutine):
     """A `SamplingRoutine` that computes a large product by NumPy."""
 
+    # This bounds the steps that the skipped loops would have taken, over all calls so far.
     steps_saved: int = 0
 
     def run(self, arguments: Sequence[Any]) -> int:
+        """Compute a large product and add to `steps_saved`. Decline anything else, so that the loops run."""
         execution = Execution.of(self.nest, arguments)
         plan = execution.plan
         if not plan or not plan.is_large:

@@ -47,12 +47,17 @@ class NestSurvey(ProductRoutine):
         return max(self.plans, key=lambda plan: plan.gemm.multiply_adds)
 
     def note(self, verdict: Plan | NotAProduct) -> None:
+        """Count a call in which the nest was a product, or keep the reason why it was none, if that is the first."""
         if isinstance(verdict, Plan):
             self.plans[verdict] += 1
         elif not self.failure:
             self.failure = verdict
 
     def run(self, arguments: Sequence[Any]) -> int:
+        """Note whether the nest is a product in this call. If so, keep its operands and compute it, else decline.
+
+        Raise a `LabError` if the product is too large to be explored.
+        """
         # Planning takes time, which is not spent on a nest that has only ever failed.
         if self.failure and not self.plans:
             return DECLINED
@@ -98,18 +103,24 @@ def survey(function: Function, points: Points) -> list[NestSurvey]:
 
 
 def _obstacle(nest: ProductNest) -> NotAProduct | None:
+    """Return the reason why no call can replace the nest, whatever it computes, or None if one can."""
     if not nest.obstacle:
         return None
     return NotAProduct(nest.obstacle.reason, nest.obstacle.location)
 
 
 def survey_without_inputs(function: Function) -> list[NestSurvey]:
-    """Survey a function that cannot be run. A nest is then a product only if it is one whatever the arguments."""
+    """Survey a function that cannot be run, for lack of inputs.
+
+    A nest then counts as a product only if its integer inputs are all lengths of flat arrays, which are taken as
+    ample.
+    """
     lengths = {param.shape[0] for param in function.params if param.rank == 1}
     surveys = []
     for nest in possible_products(function):
         surveyed = NestSurvey(nest)
-        if lengths.issuperset(nest.integer_inputs):
+        depends_only_on_lengths = lengths.issuperset(nest.integer_inputs)
+        if depends_only_on_lengths:
             surveyed.note(nest.plan((_AMPLE_LENGTH,) * len(nest.integer_inputs)))
         else:
             surveyed.note(
@@ -120,11 +131,11 @@ def survey_without_inputs(function: Function) -> list[NestSurvey]:
 
 
 def products_in(surveys: Sequence[NestSurvey]) -> list[NestSurvey]:
-    """Return the surveys of the nests that were products, and lie in no other nest that was."""
+    """Return the surveys of the nests that were products, without those that lie inside another product."""
     return outermost([surveyed for surveyed in surveys if surveyed.plans])
 
 
 def outermost(surveys: Sequence[NestSurvey]) -> list[NestSurvey]:
-    """Return the surveys whose nests lie inside none of the others' nests."""
+    """Return the surveys whose nest does not lie inside the nest of another of `surveys`."""
     regions = [surveyed.nest.blocks for surveyed in surveys]
     return [surveyed for surveyed in surveys if not any(surveyed.nest.blocks < region for region in regions)]

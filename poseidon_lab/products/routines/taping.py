@@ -3,6 +3,9 @@
 Adjoints pass back through C = alpha A B + beta C as two more products: A gains alpha C' B^T, and B gains
 alpha A^T C', where C' holds the result's adjoints. See Giles, "Collected matrix derivative results for forward and
 reverse mode algorithmic differentiation" (2008).
+
+A value's shadow is the number of the tape's row that produced it, or 0 if none did. The shadows of a product's
+inputs are its parents. `sweep` is the profiler's reverse pass, and not a precision candidate.
 """
 
 import ctypes
@@ -40,6 +43,10 @@ class TapingProduct(ProductRoutine):
         self._calls = calls
 
     def run(self, arguments: Sequence[Any]) -> int:
+        """Compute a large product, and take a row of the tape for each element of C. Decline anything else.
+
+        The arguments are the nest's inputs, then their shadows, and last the address of the tape's next free row.
+        """
         execution = Execution.of(self.nest, arguments)
         plan = execution.plan
         if not plan or not plan.is_large:
@@ -59,7 +66,7 @@ class TapingProduct(ProductRoutine):
     ) -> None:
         """Note the operands and where they came from, compute the product, and make `rows` its elements' shadows.
 
-        The shadow of a scalar input is a row of the tape. That of an array is the address of an array of rows.
+        In `shadows`, a scalar input has its row of the tape, and an array has the address of an array of rows.
         """
         gemm = plan.gemm
         operands = Operands(*(np.array(execution.view(matrix), float) for matrix in (gemm.a, gemm.b, gemm.c)))
@@ -135,7 +142,7 @@ class TapedProduct:
         return any(self.scalar_parents.get(factor) for factor in scale.factors)
 
     def _pull_back_to_factors(self, scale: Scale, scale_adjoint: float, adjoints: Array) -> None:
-        """Add to the adjoint of each factor of a scale the scale's own, times the other factors."""
+        """Add to the adjoint of each factor of a scale `scale_adjoint` times the product of the other factors."""
         for position, factor in enumerate(scale.factors):
             if parent := self.scalar_parents.get(factor):
                 others = replace(scale, factors=scale.factors[:position] + scale.factors[position + 1 :])
