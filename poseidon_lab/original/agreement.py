@@ -4,7 +4,7 @@ A difference is excused by the first of these tests that it passes, which come i
 
 1. It is only a few roundings of the result.
 2. Other rounding errors in the baseline move the result about as far.
-3. They do so by flipping a branch, and few points differ.
+3. Other rounding errors move the result that far by flipping a branch, and few points differ.
 4. The baseline is about that far from the exact value itself.
 
 The second and third put random errors into the baseline, as Monte Carlo arithmetic does (Parker, "Monte Carlo
@@ -33,8 +33,8 @@ _NEGLIGIBLE_ROUNDOFFS = 16
 _RANDOM_ERROR_MARGIN = 64
 # The baseline's own error and the jump at a flipped branch are measured whole, and need a smaller margin.
 _MEASURED_ERROR_MARGIN = 4
-# A branch that hangs on the last bit explains a difference here and there, and no more: at this share of the points,
-# or at this many if there are few.
+# A branch that depends on the last bit explains only occasional differences: at up to this share of the points, or
+# at up to this many points if that is more.
 _MOST_FLIPPED_SHARE = 0.5
 _FLIPS_ALWAYS_ALLOWED = 2
 # The baseline is run with this many sets of random errors, and with the opposite of each. Every run is compiled.
@@ -42,12 +42,15 @@ _ERROR_SETS = 2
 # A random error is between this many unit roundoffs, so that it survives the rounding that follows it.
 _LEAST_ERROR = 2
 _GREATEST_ERROR = 8
-# A misreading shows at most of the points that differ, so no more than this many of them get an exact value.
+# If the kernel was misread, most of the differing points show it, so only this many get an exact value.
 _MOST_EXAMINED = 24
 
 
 def results_of(program: CpuProgram, points: Points, steps: int) -> tuple[Array, Array]:
-    """Return the rows at which the program ends, and a row of all its results for each, in binary64."""
+    """Run the program, and return the indices of the points at which it ends, and its results there.
+
+    The results are in binary64, with one row for each of those points.
+    """
     rows, outputs = execute_where_possible(program, points, steps)
     return rows, np.hstack([output.astype(np.float64) for output in outputs])
 
@@ -105,7 +108,10 @@ def _negligible_gap(baseline: _Baseline) -> Array:
 
 
 def _unexplained_by_random_errors(baseline: _Baseline, gap: Array, differs: Array) -> Array:
-    """Return the mask `differs` without the results that other rounding errors could move across their gap."""
+    """Return the mask `differs` without the results whose gap other rounding errors could explain.
+
+    Errors that flip a branch are tried only if few points remain unexplained without them.
+    """
     rows = np.flatnonzero(differs.any(axis=1))
     differing = baseline.take(rows)
     unexplained = differs.copy()
@@ -120,9 +126,9 @@ def _unexplained_by_random_errors(baseline: _Baseline, gap: Array, differs: Arra
 
 
 def _spread(baseline: _Baseline, *, may_flip: bool) -> Array:
-    """Return how far random rounding errors move each result, which is infinitely far if they make it stop or NaN.
+    """Return how far random rounding errors move each result. It is infinite if they stop the kernel or give NaN.
 
-    Unless they `may_flip` a decision, the decisions read values that have no such errors.
+    Without `may_flip`, branches and other decisions read unperturbed copies of their operands, so none can flip.
     """
     function = baseline.function
     operations = [instr for instr in function.instructions() if isinstance(instr, Operation)]
@@ -144,7 +150,7 @@ def _spread(baseline: _Baseline, *, may_flip: bool) -> Array:
 
 
 def _distance_from(baseline: _Baseline, perturbed: Function) -> Array:
-    """Return how far the function's results lie from the baseline's, which is infinitely far where it stops."""
+    """Return how far the results of `perturbed` lie from the baseline's, or infinity at a point where it stops."""
     rows, results = results_of(CpuProgram(perturbed, optimize=False), baseline.points, baseline.steps)
     distance = np.full_like(baseline.results, np.inf)
     distance[rows] = _distance(baseline.results[rows], results)
@@ -152,7 +158,10 @@ def _distance_from(baseline: _Baseline, perturbed: Function) -> Array:
 
 
 def _first_beyond_baseline_error(baseline: _Baseline, gap: Array, differs: Array) -> tuple[int, int] | None:
-    """Return the row and column of the first difference that the baseline's own error does not explain, if any."""
+    """Return the row and column of the first difference that the baseline's own error does not explain, if any.
+
+    Only the first few differing points are examined. One whose exact value cannot be decided is excused.
+    """
     reference = Reference(baseline.function)
     for row in np.flatnonzero(differs.any(axis=1))[:_MOST_EXAMINED]:
         exact = reference.certify(baseline.points.take(np.array([row])), baseline.steps)
@@ -161,6 +170,7 @@ def _first_beyond_baseline_error(baseline: _Baseline, gap: Array, differs: Array
         if exact.valid[0]:
             error = _distance(baseline.results[row], exact.values[0])
         else:
+            # Without a finite exact value, there is no error to excuse the gap.
             error = np.zeros_like(baseline.results[row])
         unexplained = differs[row] & ~_is_within(gap[row], error, _MEASURED_ERROR_MARGIN)
         if unexplained.any():
@@ -169,8 +179,10 @@ def _first_beyond_baseline_error(baseline: _Baseline, gap: Array, differs: Array
 
 
 def _describe_difference(baseline: _Baseline, answers: Answers, row: int, column: int) -> str:
+    """Return a sentence that gives the point's arguments, and the original's and the baseline's result."""
     points = baseline.points
     label = metric_for(baseline.function, points).labels[column]
+    # An array that the kernel makes is a parameter in the IR, but no argument of the user's.
     arguments = {
         param.name: points.arrays[param.name] for param in baseline.function.params if not param.made
     }
@@ -188,7 +200,7 @@ def _is_within(gap: Array, error: Array, margin: float) -> Array:
 
 
 def _distance(values: Array, others: Array) -> Array:
-    """Return the absolute differences. One is infinite if just one of its two values is finite, and 0 if neither."""
+    """Return the absolute differences: infinity where only one of two values is finite, and 0 where neither is."""
     with np.errstate(all="ignore"):
         distance = np.nan_to_num(np.abs(values - others), nan=np.inf, posinf=np.inf)
     return np.where(np.isfinite(values) | np.isfinite(others), distance, 0.0)

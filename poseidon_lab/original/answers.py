@@ -12,7 +12,7 @@ class CannotRun(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """The original's results at those of the points at which it ended."""
+    """The original's results at the points where it ran to its end."""
 
     # These are the positions of those points among all that were tried.
     rows: Array

@@ -1,4 +1,7 @@
-"""Runs the original beside the baseline, and says what follows if the two differ."""
+"""Runs the original beside the baseline, and decides whether a study can go on if the two differ.
+
+A reading is a kernel that the front end made of the original. The original's results are called its answers.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +25,7 @@ _HOW_TO_READ_FOR_NUMBERS = "To have it read for single numbers, annotate its arg
 
 @dataclass(frozen=True)
 class Verdict:
-    """The outcome of a check that lets the study go on. It has no remark if the two simply agree."""
+    """The outcome of a check that lets the study go on. It has no remark if original and baseline simply agree."""
 
     remark: str = ""
     # This says whether the user must be warned of the remark.
@@ -32,11 +35,15 @@ class Verdict:
 
 
 def check_against_original(domain: Domain, seed: int) -> Verdict:
-    """Compare the domain's kernel with the user's own function. Raise LabError if rounding cannot explain it."""
+    """Compare the domain's kernel with the user's own function, and return the verdict.
+
+    Raise LabError for a difference that rounding cannot explain. If the original cannot be run, the verdict says
+    why.
+    """
     kernel = domain.kernel
     is_formula = isinstance(kernel.definition, Function) and not (kernel.imported or kernel.saved)
     if is_formula:
-        # A formula has no original but itself.
+        # A kernel that was given as a formula, as in FPCore, has no code of the user's to run.
         return Verdict()
     try:
         return _run_and_judge(domain, seed)
@@ -45,11 +52,14 @@ def check_against_original(domain: Domain, seed: int) -> Verdict:
 
 
 def _run_and_judge(domain: Domain, seed: int) -> Verdict:
-    """Run the original in the way that suits its language. Raise CannotRun if there is none."""
+    """Run the original, natively or in Python, and judge its answers. Raise CannotRun if it cannot be run.
+
+    A Python function is called on whole columns if it takes them, and otherwise point by point.
+    """
     kernel = domain.kernel
     if kernel.imported:
         driver = kernel.imported.driver
-        # A kernel that has no driver has the reason for that in its place.
+        # The driver is the native code that calls the original. If none could be made, a string says why.
         if isinstance(driver, str):
             raise CannotRun(driver)
         judge = _Judge(domain, seed)
@@ -76,7 +86,11 @@ class _Judge:
         self.baseline = run_baseline(domain, seed)
 
     def verdict(self, answers: Answers) -> Verdict:
-        """Judge the answers of an original that was called point by point."""
+        """Judge the answers of an original that was called point by point. Raise LabError if they are inexplicable.
+
+        If the values agree, the verdict still warns of arrays that the original returns in another order than
+        `jit()`.
+        """
         if difference := self._difference(answers):
             return self._excuse_or_refuse(difference, answers)
         original_order = list(dict.fromkeys(answers.returned_arrays))
@@ -92,7 +106,9 @@ class _Judge:
     def verdict_on_columns(self, answers: Answers, columns: frozenset[str]) -> Verdict:
         """Judge the answers of a Python function that was given whole arrays for the arguments in `columns`.
 
-        If it means something else on arrays than on numbers, its meaning on arrays wins where the lab can read that.
+        A function may mean one thing on arrays and another on numbers. If the answers differ from the baseline's, a
+        reading for arrays is tried first. Failing that, the reading for numbers is kept with a warning, if it
+        agrees with calls on single numbers. Any other difference goes to `_excuse_or_refuse`.
         """
         name = self.kernel.name
         difference = self._difference(answers)
@@ -117,9 +133,10 @@ class _Judge:
         return not self._difference(answers)
 
     def _excuse_or_refuse(self, difference: str, answers: Answers) -> Verdict:
-        """Raise LabError for the difference, unless reading the Python function afresh removes it.
+        """Return a warning if a fresh reading of the Python function removes the difference, or else raise LabError.
 
-        That happens because a kernel keeps the constants that it was made with, while its function sees them change.
+        A fresh reading can differ because a kernel keeps the constants and helpers that it was made with, while the
+        function sees later changes to them.
         """
         kernel = self.kernel
         if kernel.python and self._reading_that_agrees(lambda: read_again(kernel), answers):
@@ -131,7 +148,10 @@ class _Judge:
         )
 
     def _reading_that_agrees(self, read: Callable[[], Kernel], answers: Answers) -> Kernel | None:
-        """Return the kernel that `read` makes, if it can make one and that one gives the original's answers."""
+        """Return the kernel that `read` makes, if it takes the same arguments and gives the original's answers.
+
+        Return None otherwise, and also if `read` fails.
+        """
         baseline = self.baseline
         try:
             kernel = read()
@@ -140,7 +160,7 @@ class _Judge:
             _, results = results_of(CpuProgram(kernel.body, optimize=False), baseline.points, baseline.steps)
         except LabError:
             return None
-        # The shapes differ if it stops at some point, or has other results.
+        # The shapes differ if the new kernel stops at some point, or has another number of results.
         if results.shape != baseline.results.shape:
             return None
         if disagreement(kernel.body, baseline.points, results, answers, baseline.steps):

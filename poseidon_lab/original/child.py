@@ -20,6 +20,7 @@ _ALIGNMENT = 64
 
 
 def main(job_file: str, answers_file: str) -> None:
+    """Compile the job's LLVM text, call it at each point, and append the arrays to `answers_file` after each call."""
     job = pickle.loads(Path(job_file).read_bytes())
     sizes = [len(array) for array in job["points"][0]]
     # Each buffer has room to align its start, and some to spare past its end.
@@ -59,7 +60,7 @@ def _compile(text: str, entry: str, global_addresses: dict[str, int]) -> Any:
     engine = llvm.create_mcjit_compiler(module, machine)
     for symbol in (*module.functions, *module.global_variables):
         if symbol.is_declaration and not llvm.address_of_symbol(symbol.name):
-            # What is left of other files lies on paths that fail, and no point takes those.
+            # A symbol from another file is needed only on paths that fail, which no point takes.
             llvm.add_symbol(symbol.name, llvm.address_of_symbol("abort"))
     engine.finalize_object()
     return engine

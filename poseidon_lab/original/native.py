@@ -1,4 +1,7 @@
-"""Runs a C, C++ or LLVM kernel as its compiler wrote it, in a child process."""
+"""Runs a C, C++ or LLVM kernel as its compiler wrote it, in a child process.
+
+The `Driver` is LLVM text with an entry function, which takes an array for each argument and return value.
+"""
 
 import pickle
 import subprocess
@@ -23,15 +26,18 @@ _SECONDS_TO_START = 10
 
 
 def run_natively(driver: Driver, function: Function, points: Points, seconds: float) -> Answers:
-    """Return the answers at as many of the first points as the driver gets through. Raise CannotRun for none."""
+    """Run the driver at one point after another, and return its answers up to a crash or the time limit.
+
+    Raise CannotRun if it answers no point.
+    """
     before = _driver_arrays(driver, function, points)
-    job = {
+    request = {
         "text": driver.text,
         "entry": driver.entry,
         "globals": dict(driver.globals),
         "points": [[array[row].tobytes() for array in before] for row in range(points.count)],
     }
-    after = _parse_arrays(_run_child(job, seconds), like=before)
+    after = _parse_arrays(_run_child(request, seconds), like=before)
     answered = len(after[0])
     if not answered:
         raise CannotRun("it did not compile for this machine, crashed, or took too long")
@@ -56,7 +62,10 @@ def _driver_arrays(driver: Driver, function: Function, points: Points) -> list[A
 
 
 def _check_fits(name: str, values: Array, dtype: np.dtype[np.generic]) -> None:
-    """Refuse integers that fit the C type neither as signed nor as unsigned, since LLVM does not say which it is."""
+    """Raise LabError if an integer argument's values lie outside the joint range of the signed and the unsigned type.
+
+    LLVM gives only an integer's width, and not whether it is signed.
+    """
     if dtype.kind != "i":
         return
     bits = 8 * dtype.itemsize
@@ -78,11 +87,11 @@ def _moduli(output: Array) -> Array:
     return np.full(output.shape[1], modulus)
 
 
-def _run_child(job: object, seconds: float) -> bytes:
-    """Run child.py on the job, and return what it wrote before it ended, for whatever reason."""
+def _run_child(request: object, seconds: float) -> bytes:
+    """Run child.py with `request` as its JOB file, and return what it wrote before it ended, crashed or timed out."""
     with tempfile.TemporaryDirectory() as folder:
         job_file = Path(folder, "job")
-        job_file.write_bytes(pickle.dumps(job))
+        job_file.write_bytes(pickle.dumps(request))
         answers_file = Path(folder, "answers")
         answers_file.touch()
         # -P keeps the script's neighbours from hiding modules of the standard library.

@@ -55,13 +55,14 @@ def run_baseline(domain: Domain, seed: int) -> BaselineRun:
 def _drawn_and_edge_points(domain: Domain, rng: np.random.Generator) -> Points:
     """Return an ordinary point, followed by a shuffled mix of ordinary points and edge cases.
 
-    They need not be valid, since a misreading may make a point seem invalid.
+    The points need not be valid, since a misreading may make a point seem invalid.
     """
     conditions = Conditions(domain)
     count = max(1, min(_MOST_DRAWN, _MOST_ELEMENTS // max(1, domain.elements)))
     drawn = _draw_allowed(domain, conditions, count, rng)
     parts = [drawn]
     edges = Edges(domain, rng)
+    # Only arguments that come from a distribution can be moved to an edge.
     if edges.drawn and count > 1:
         at_ends = edges.at_ends(drawn, count * 3 // 4)
         nearly_equal = edges.nearly_equal(drawn, max(1, count // 4))
@@ -72,13 +73,17 @@ def _drawn_and_edge_points(domain: Domain, rng: np.random.Generator) -> Points:
 
 
 def _draw_allowed(domain: Domain, conditions: Conditions, count: int, rng: np.random.Generator) -> Points:
-    """Draw up to `count` points that meet the domain's conditions. Half as many are enough."""
+    """Draw up to `count` points that meet the domain's conditions. Raise CannotRun if none is found.
+
+    Ever larger batches are tried, until one yields at least half of `count`.
+    """
     # Where points are large, a larger batch would take too much memory.
-    batches = _MOST_BATCHES if count == _MOST_DRAWN else 1
+    points_are_large = count != _MOST_DRAWN
+    batches = 1 if points_are_large else _MOST_BATCHES
     for batch in range(batches):
         size = count * _BATCH_GROWTH**batch
         drawn = domain.draw(rng, size)
-        # Data gives all of its rows, whatever is asked for.
+        # A domain that is made of data gives all its rows, however few are asked for.
         rows = rng.choice(drawn.count, min(size, drawn.count), replace=False)
         allowed = _meeting(conditions, drawn.take(rows))
         if 2 * allowed.count >= min(count, drawn.count):
@@ -94,7 +99,10 @@ def _meeting(conditions: Conditions, points: Points) -> Points:
 
 
 def _steps_at_first_point(baseline: CpuProgram, points: Points) -> int:
-    """Return a limit on steps that is enough for the baseline at the first point, and not far more."""
+    """Return a limit on steps that is enough for the baseline at the first point, and not far more.
+
+    Raise CannotRun if even the largest limit is too small.
+    """
     steps = _FEWEST_STEPS
     while steps <= MAX_EXPLORED_STEPS:
         try:

@@ -1,4 +1,9 @@
-"""Calls a Python kernel's own function, on copies of the inputs: on whole columns, or point by point."""
+"""Calls a Python kernel's own function, on copies of the inputs: on whole columns, or point by point.
+
+A column is an array of one argument's values at all the points. `original` is the user's function, and `function`
+is its IR. A buffer is an array that the kernel writes. If the kernel also allocates it, the buffer is `made`: it is
+then a parameter of the IR, but a return value of the original.
+"""
 
 import inspect
 import itertools
@@ -16,7 +21,7 @@ from poseidon_lab.ir.types import F32, Array
 from poseidon_lab.original.answers import Answers, CannotRun
 from poseidon_lab.targets.points import Points
 
-# This is longer than the axes of small vectors and matrices, with which a column could otherwise be confused.
+# A column has at least this length, so that it is not confused with an axis of a small vector or matrix.
 _SHORTEST_COLUMN = 37
 # An argument with one of these annotations is a single number. They are strings under `from __future__`.
 _NUMBER_ANNOTATIONS = (float, int, "float", "int")
@@ -44,6 +49,7 @@ def columns_of(original: Callable[..., Any], function: Function, points: Points)
 
     There are none if the kernel writes an array, or if one of those arguments is an array or annotated as a number.
     """
+    # An argument that all the points share has only one row.
     varying = [param for param in function.params if len(points.arrays[param.name]) > 1]
     if function.buffers or any(param.rank for param in varying):
         return frozenset()
@@ -87,9 +93,10 @@ def _result_columns(result: Any, length: int) -> list[Array]:
 def run_on_points(
     original: Callable[..., Any], function: Function, points: Points, seconds: float
 ) -> Answers:
-    """Call the original at one point after another, until the time is up.
+    """Call the original at one point after another until the time is up, and return its answers.
 
-    A point at which it raises is left out. Raise CannotRun if no point is left.
+    A point at which it raises is left out. Raise CannotRun if no point is left, and LabError if it returns other
+    shapes than the kernel.
     """
     answers: dict[int, _Answer] = {}
     why_none = "it took too long"
@@ -113,7 +120,7 @@ def run_on_points(
 
 @contextmanager
 def _time_limit(seconds: float) -> Iterator[None]:
-    """Leave the block quietly once the time is up. NumPy's warnings are off inside it.
+    """Abandon the `with` block, without an error, once it has run for `seconds`. NumPy's warnings are off in it.
 
     A kernel that was misread may loop without end in Python, so a trace function looks at the clock on each line.
     """
@@ -204,10 +211,11 @@ def _answer_from(result: Any, arguments: Mapping[str, Any], function: Function, 
 def _locate_made_arrays(
     parts: Sequence[Any], positions: Sequence[int], function: Function, points: Points
 ) -> dict[int, str]:
-    """Find the arrays of a run-time shape that the kernel makes, among the `parts` at the given positions.
+    """Find the made buffers among the `parts` at the given positions, and return their names by position.
 
-    Return their names by their positions. They are known by their shapes, and by the other parts having just as
-    many numbers as the kernel has return values, which includes the elements of any array of a constant shape.
+    A selection of parts fits if it has the made buffers' shapes, and the remaining parts hold exactly as many
+    numbers as the kernel returns. An array of constant shape counts among those numbers, element by element. Raise
+    CannotRun if several selections fit, and `_OtherResults` if none does.
     """
     made = [buffer.name for buffer in function.buffers if buffer.made]
     made_shapes = [points.arrays[name].shape[1:] for name in made]

@@ -3,6 +3,9 @@
 The search has two steps. First come the hard points, where floating-point code often fails: the ends of the ranges,
 nearly equal arguments, and the zeros and jumps of a result, which bisection finds. Then a random hill climb tries
 neighbours of the worst points so far, round after round.
+
+`Edges` draws and moves the points. Its `drawn` are the arguments that come from a distribution, and its `floats`
+are the floats among them. No other argument can be moved.
 """
 
 from collections.abc import Callable, Sequence
@@ -80,7 +83,10 @@ class Attack:
         return self._errors(program, self._hard_points)
 
     def climb(self, program: Program, known: Sequence[Errors]) -> list[Errors]:
-        """Climb from the worst of the `known` errors, and return the errors at each round's new points."""
+        """Climb from the points with the worst `known` errors, and return the errors at each round's new points.
+
+        The list is empty if no argument can be moved, or exact values are too dear for a point in each round.
+        """
         edges = self._edges(_CLIMB_STREAM)
         count = min(_POINTS_PER_ROUND, self.affordable // _ROUNDS)
         if not edges.floats or not count:
@@ -107,13 +113,16 @@ class Attack:
 
     @cached_property
     def _hard_points(self) -> _Certified | None:
-        """The hard points, which depend only on the kernel as written and so serve every choice."""
+        """The hard points with their exact values, or None if none can be made, afforded or found valid.
+
+        They depend only on the kernel as written, and so serve every choice.
+        """
         edges = self._edges(_HARD_POINTS_STREAM)
         count = min(_POINTS_PER_KIND, self.affordable // _KINDS)
         if not edges.drawn or not count:
             return None
         groups = [edges.at_ends(self.sample.points, count), edges.nearly_equal(self.sample.points, count)]
-        # For zeros and for jumps, half of the points are the pairs that bisection ends at, and half lie round those.
+        # For zeros and for jumps, half of the points are the pairs that bisection ends at, and half lie near them.
         pair_count = count // 4
         if edges.floats and pair_count:
             for keeps_first_half in (_sign_changes_in_first_half, _first_half_changes_more):
@@ -145,7 +154,10 @@ class Attack:
         return concatenate([start, end])
 
     def _random_intervals(self, edges: Edges, columns: Array) -> tuple[Points, Points]:
-        """Draw two points of the sample for each of the results in `columns`, with opposite signs if possible."""
+        """Return the starts and the ends of random intervals, one for each result number in `columns`.
+
+        Both ends come from the sample, and if possible that result has opposite signs at them.
+        """
         points = self.sample.points
         exact = self.sample.exact.values
         start_rows = edges.rng.integers(points.count, size=len(columns))
@@ -165,7 +177,11 @@ class Attack:
         return results
 
     def _certified(self, points: Points) -> _Certified | None:
-        """Keep the valid points that the domain allows and the baseline ends at. Return None if there are none."""
+        """Return the usable points with their exact values, or None if there are none.
+
+        A point is usable if the domain allows it, the baseline ends at it, and it proves valid within the limit on
+        work.
+        """
         points = self.sampler.allowed(points)
         ended, _ = execute_where_possible(self._baseline, points, self.steps)
         points = points.take(ended)
@@ -185,12 +201,15 @@ def _row_of_other_sign(rng: np.random.Generator, values: Array, row: int) -> int
 
 
 def _sign_changes_in_first_half(at_start: Array, at_middle: Array, at_end: Array) -> Array:
-    """This test leads a bisection to a zero or a pole."""
+    """Say for each interval whether the sign changes in its first half. This leads a bisection to a zero or a pole."""
     return np.sign(at_start) != np.sign(at_middle)
 
 
 def _first_half_changes_more(at_start: Array, at_middle: Array, at_end: Array) -> Array:
-    """This test leads a bisection to a jump, since halving shrinks a slope's change and leaves a jump's as it is."""
+    """Say for each interval whether the result changes at least as much in its first half, or a change is NaN.
+
+    This leads a bisection to a jump, since halving shrinks the change along a slope, but not that across a jump.
+    """
     return ~(np.abs(at_middle - at_start) < np.abs(at_end - at_middle))
 
 
@@ -217,5 +236,6 @@ def _worst_few(groups: Sequence[_Rated]) -> _Rated:
 
 
 def _worst_of(group: _Rated) -> _Rated:
+    """Return the `_CLIMBERS` points of the group that have the most ULPs, the worst first."""
     rows = np.argsort(-group.ulps, kind="stable")[:_CLIMBERS]
     return _Rated(group.points.take(rows), group.ulps[rows])

@@ -1,5 +1,8 @@
 """Decides how much work a kernel's confirmation may take, and puts its figures together.
 
+A choice's `Figures` are its mean and worst errors, with the evidence that they rest on. The population is the many
+points on which the mean is estimated, and its reference is the kernel compiled in double-double arithmetic.
+
 All limits count work and not seconds, so that the figures do not depend on the machine's speed.
 """
 
@@ -79,7 +82,11 @@ class Confirmer:
         )
 
     def confirmed(self, program: Program, scored: Figures) -> Figures:
-        """Return the program's confirmed figures, given those that it `scored` on the sample."""
+        """Estimate the program's mean error on the population, attack it for its worst point, and return the figures.
+
+        `scored` holds its figures on the scoring sample. Their mean is kept unless the estimate rests on at least
+        as many points.
+        """
         sample = self.sample
         evidence = [errors_of(run(program, sample), sample.points, sample.exact.values, self.metric)]
         estimate = self._estimate(program, scored.score.relative)
@@ -92,7 +99,7 @@ class Confirmer:
         worst = max((errors.worst(self.metric) for errors in evidence), key=lambda point: point.ulps)
         failure = next((errors.failure for errors in evidence if errors.failure), "")
         if not estimate or estimate.known_count < scored.points:
-            # The sample still says most about the mean.
+            # The scoring sample is the better evidence for the mean.
             return replace(
                 scored, score=replace(scored.score, max_ulp=worst.ulps), worst=worst, failure=failure
             )
@@ -106,7 +113,7 @@ class Confirmer:
         )
 
     def draw_population(self) -> population.Population:
-        """Draw the points for all choices, and give them reference values unless all can have exact ones."""
+        """Draw the points that all choices share. They get reference values unless all can have exact values."""
         points = population.draw_points(self.sampler, self.sample, self._point_count, self.seed)
         if points.count <= min(self.affordable, _MOST_CERTIFIED_ROWS):
             return population.without_reference(points, self.metric)
@@ -115,7 +122,10 @@ class Confirmer:
         )
 
     def _estimate(self, program: Program, expected: float) -> Estimate | None:
-        """Estimate the program's mean error, or return None if no more points can be had than the sample's."""
+        """Estimate the program's mean error over the population. `expected` is its mean error on the sample.
+
+        Return None if the population would be no larger than the sample, or is empty, or if the estimator gives up.
+        """
         if self._point_count <= self.sample.points.count:
             return None
         shared = _latest_population(self)
@@ -132,7 +142,7 @@ class Confirmer:
         return estimator.estimate(program, expected)
 
     def _affordable_exact_values(self) -> int:
-        """Measure the work of an exact value, and return how many of them fit into the plan."""
+        """Measure the work of an exact value, and return how many exact values fit into `_EXACT_WORK`."""
         reference = self.sampler.reference
         probed = self.sample.points.take(slice(_PROBED_POINTS))
         work_before = reference.work
@@ -158,8 +168,8 @@ class Confirmer:
 
     @cached_property
     def _point_count(self) -> int:
-        """How many points a choice is confirmed on."""
-        # Each point at which a loop never ends would take all the steps that are allowed.
+        """How many points a choice is confirmed on, within the limits on work and memory and the rows of any data."""
+        # If sampling met endless loops, none is drawn, since each such point would take all the steps allowed.
         if self.sample.skipped[ENDLESS]:
             return 0
         elements_per_point = self.domain.elements + len(self.metric.labels)

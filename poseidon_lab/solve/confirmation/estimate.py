@@ -5,6 +5,9 @@ gives every point a provisional error. The points are divided into strata by how
 the larger of that error and the reference's uncertainty. Arb then certifies the most suspicious strata whole, and
 a sample of each other one. The mean correction in a stratum's sample is applied to all of its points, so the
 estimate has no bias even where the reference is wrong.
+
+To certify a point is to compute its exact value. A point is settled if the reference is sure enough there for its
+provisional error to count. Summands are the numbers per point whose totals give the means.
 """
 
 import math
@@ -75,7 +78,8 @@ class Estimator:
     metric: Metric
     # A program may take this many steps at a point.
     steps: int
-    # One estimate asks for about `affordable` exact values. It is given up if they take over `most_work`.
+    # One estimate asks for about `affordable` exact values. It is given up if they take over `most_work`
+    # instructions in Arb.
     affordable: int
     most_work: int
 
@@ -115,7 +119,7 @@ class Estimator:
         )
 
     def _provisional_summands(self, program: Program) -> tuple[Array, int]:
-        """Return the summands against the compiled reference, and the row at which that sees the most ULPs."""
+        """Return the summands of the program's errors against the reference, and the row with the most ULPs."""
         points = self.population.points
         approximate = self.population.reference
         summands = np.zeros((points.count, _COLUMN_COUNT))
@@ -135,7 +139,7 @@ class Estimator:
         return is_sure & (provisional[:, _VALID] > 0) & self.population.is_trusted
 
     def _strata(self, errors: Array, settled: Array) -> list[_Stratum]:
-        """Divide all points into strata, none of which mixes settled points with others.
+        """Divide all points into strata by suspicion, keeping settled and unsettled points in separate strata.
 
         The points at which the reference has no value cannot be ranked, and form one stratum.
         """
@@ -162,13 +166,14 @@ class Estimator:
         same ones, and so reuse their exact values.
         """
         count = self.population.points.count
-        if count <= self.affordable and not self.population.is_trusted:
+        must_and_can_certify_all = not self.population.is_trusted and count <= self.affordable
+        if must_and_can_certify_all:
             return rows
         by_size = min(_SAMPLED_BY_SIZE, self.affordable // 2) * len(rows) // count
         return rows[: self._sampled_per_stratum + by_size]
 
     def _certify(self, rows: Array) -> bool:
-        """Add the rows' exact values to the population, and return whether the work was enough for all."""
+        """Add the rows' exact values to the population, and return whether all were found within `most_work`."""
         certified = self.population.certified
         missing = np.array([row for row in rows.tolist() if row not in certified], int)
         exact = self.reference.certify_within(
@@ -178,7 +183,7 @@ class Estimator:
         return len(exact.values) == len(missing)
 
     def _certified_errors(self, program: Program, rows: Array) -> tuple[Array, Errors]:
-        """Return the valid ones among rows that have their exact values, and the program's errors there."""
+        """Return those of the certified `rows` that are valid, and the program's errors at them."""
         exact = np.array([self.population.certified[row] for row in rows.tolist()])
         is_valid = np.isfinite(exact).all(axis=1)
         points = self.population.points.take(rows[is_valid])
@@ -227,6 +232,7 @@ def _multiplicities(settled: Array, strata: Sequence[_Stratum]) -> Array:
     """
     multiplicities = settled.astype(np.int64)
     for rows, sampled in strata:
+        # A stratum is settled either wholly or not at all.
         if not settled[rows[0]]:
             multiplicities[sampled] = round(len(rows) / len(sampled))
     return multiplicities

@@ -1,4 +1,8 @@
-"""The many points on which a study's picks are confirmed, with what the compiled reference gives there."""
+"""The many points on which a study's picks are confirmed, with a reference value at each.
+
+The reference is the kernel compiled in double-double arithmetic. It is quick but not exact, so it also estimates
+its own uncertainty at each point. Exact values come from Arb, a library of ball arithmetic, and are far slower.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -47,7 +51,7 @@ class Population:
 
     points: Points
     reference: Approximate
-    # This is False if the reference may only rank the points by suspicion, and settle none.
+    # If this is False, the reference only helps to choose which points get exact values, and never replaces one.
     is_trusted: bool
     # These are the exact values that have been worked out so far, by row. They are NaN at a point that is not valid.
     certified: dict[int, Array] = field(default_factory=dict)
@@ -65,6 +69,7 @@ def draw_points(sampler: Sampler, sample: Sample, count: int, seed: int) -> Poin
     """Draw `count` new points, or rows of the data, and drop those that are excluded or stop the baseline."""
     rng = np.random.default_rng([seed, _POPULATION_STREAM])
     points = _with_random_rows(sampler.domain, count, rng).draw(rng, count)
+    # Filtering is skipped where the sampler knows that it would drop nothing.
     if not sampler.may_refuse:
         return points
     baseline = CpuProgram(sampler.function, optimize=False)
@@ -90,7 +95,7 @@ def _with_random_rows(domain: Domain, count: int, rng: np.random.Generator) -> D
 
 
 def without_reference(points: Points, metric: Metric) -> Population:
-    """Return a population whose reference knows nothing, for so few points that all can get exact values."""
+    """Return a population without reference values. It is for points so few that all can get exact values."""
     values = np.full((points.count, len(metric.labels)), np.nan)
     uncertainty = np.full(points.count, np.inf)
     return Population(points, Approximate(values, uncertainty), is_trusted=False)
@@ -103,10 +108,11 @@ def with_reference(
     sample: Sample,
     metric: Metric,
 ) -> Population:
-    """Run the kernel in double-double arithmetic at the points, after trying that out on the sample.
+    """Return a population with reference values, from running the kernel in double-double arithmetic at the points.
 
-    `second_form` gives the same real function in a form that cancels less, if one is known. It is used where the
-    kernel as written leaves too many points in doubt.
+    The reference is first tried on the sample, whose exact values show whether it can be trusted. `second_form`
+    gives the same real function in a form that cancels less, if one is known. That form is used too if the kernel
+    as written leaves too many points in doubt.
     """
     steps = _REFERENCE_STEPS_FACTOR * sample.steps
     reference: _Reference = CompiledReference(as_written, metric, steps)
@@ -136,7 +142,8 @@ def _knows_its_errors(on_sample: Approximate, sample: Sample, metric: Metric) ->
 def _with_second_opinion(first: _Reference, second: _Reference, metric: Metric) -> _Reference:
     """Return a reference that asks `second` at the points where `first` is unsure.
 
-    The second may hold a truncated series, so it counts only where it is surer and the first does not contradict it.
+    `second` may hold a truncated series, so its value is taken only where it has the smaller uncertainty, and
+    agrees with `first` to within the uncertainty of `first`.
     """
 
     def reference(points: Points) -> Approximate:
