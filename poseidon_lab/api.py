@@ -1,4 +1,4 @@
-"""The public names of the core. `poseidon_lab.teach` hands on the teaching tools, and `poseidon_lab` the rest.
+"""The lab's public names. `poseidon_lab.teach` re-exports the teaching tools, and `poseidon_lab` the rest.
 
 The workbench, the command and the course import the lab from here and from nowhere below, so whatever they can do,
 a user's own code can do too.

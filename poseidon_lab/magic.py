@@ -82,9 +82,9 @@ def _load_cell(line: str, cell: str) -> Kernel:
     """Make a kernel of a cell, given the rest of the magic's line and the text below it."""
     suffix, function_name, flags = _parse_line(line)
     body = re.sub(r"\r\n?", "\n", cell)
-    # The blank line stands for the magic's own, and keeps the cell's numbering.
+    # The blank line takes the place of the `%%poseidon` line, so that the file's line numbers are the cell's.
     text = "\n" + _without_opening_comments(body)
-    # The file stays, since an export's command line names it.
+    # The file is kept in the cache, since the compiler command that an export writes refers to it.
     digest = hashlib.sha256(text.encode()).hexdigest()[:_DIGEST_DIGITS]
     path = cache_folder() / "cells" / digest / f"cell{suffix}"
     write_text(path, text)
@@ -117,9 +117,9 @@ def _without_opening_comments(cell: str) -> str:
 
 
 def _move_magic_to_top(lines: list[str]) -> list[str]:
-    """Move a `%%poseidon` that stands below comments to the first line, where alone IPython looks for a magic.
+    """Move a `%%poseidon` that stands below comments to the first line, the only place where IPython finds it.
 
-    Blank lines below it take the place of the comments. Any other cell is returned as it is.
+    The comments are replaced by blank lines below the magic. Any other cell is returned as it is.
     """
     cell = "".join(lines)
     match = _MAGIC_BELOW_COMMENTS.match(cell)
@@ -132,7 +132,11 @@ def _move_magic_to_top(lines: list[str]) -> list[str]:
 
 @contextmanager
 def _reported_as_by_a_compiler() -> Iterator[None]:
-    """Show the lab's warnings and errors without Python's file names and frames, since they name a line of the cell."""
+    """Within the block, report the lab's warnings and errors without Python's file names and traceback.
+
+    Their messages already name a line of the cell. A LabWarning is printed to stderr, and a LabError is raised
+    again as a SourceError. Other warnings are shown as usual.
+    """
     try:
         # `errors.collected_warnings` would miss clang's warnings, and would ignore the user's filters.
         with warnings.catch_warnings(record=True) as caught:

@@ -14,7 +14,7 @@ from poseidon_lab.cli.suite import explore_suite, is_suite
 from poseidon_lab.doctor import report
 from poseidon_lab.files import user_path
 
-# These are the exit statuses. The last is also argparse's, for a command line that it refuses.
+# These are the exit statuses. argparse also exits with _USER_ERROR when it refuses a command line.
 _SUCCESS = 0
 _FAILED_CHECK = 1
 _USER_ERROR = 2
@@ -44,7 +44,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def herbie() -> int:
-    """Run `poseidon-lab herbie` as a program of one word, which is all that -poseidon-herbie-binary takes."""
+    """Run `poseidon-lab herbie` with the process's arguments, and return its exit status.
+
+    This is installed as a separate program, since -poseidon-herbie-binary takes a path but no subcommand.
+    """
     return main(["herbie", *sys.argv[1:]])
 
 
@@ -59,11 +62,14 @@ def _run_calibrate(args: argparse.Namespace) -> str:
 
 
 def _run_herbie(args: argparse.Namespace) -> str:
-    """Answer Herbie's command line, which ends in a file of cores and a folder for the results."""
+    """Do the work of Herbie, the rewriting tool that Poseidon calls, and return a line for each failure.
+
+    Herbie's command line ends in a file of FPCore expressions and a folder for the results.
+    """
     if len(args.words) < 2:
         raise LabError("Usage: poseidon-lab herbie report [OPTIONS] INPUT OUTPUT_FOLDER")
     *option_words, cores, folder = args.words
-    # The options that Poseidon passes vary with its generation, so those that are not known are passed over.
+    # The options that Poseidon passes vary with its generation, so unknown options are ignored.
     options, _ = herbie_parser().parse_known_args(option_words)
     costs = read_cost_model(options.cost_model) if options.cost_model else None
     failures = live_herbie.report(

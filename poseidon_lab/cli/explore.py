@@ -12,12 +12,13 @@ from poseidon_lab.cli.inputs import parse_inputs
 from poseidon_lab.cli.parser import explore_options
 from poseidon_lab.cli.records import json_records
 
+# These are the keywords of `Study.pick` that have a flag. Each sets a limit on the error or the cost.
 _PICK_TARGETS = ("tau", "max_ulp", "budget")
 
 
 @dataclass(frozen=True)
 class _Pick:
-    """The picked choice, and the forms of it that the command line asked for. The others are None."""
+    """The picked choice and its exported forms. A form is None unless the command line asked for it."""
 
     choice: Choice
     export: Export | None
@@ -50,12 +51,12 @@ def explore_kernel(args: argparse.Namespace) -> str:
     elif exportable:
         apply_rewrites = choice.apply_rewrites
     source = choice.source(args.source) if args.source else None
-    pick = _Pick(choice, export, apply_rewrites, source)
+    pick = _Pick(choice, export=export, apply_rewrites=apply_rewrites, source=source)
     return _as_json(study, pick) if args.json else _as_text(study, pick)
 
 
 def _kernel_and_default_inputs(args: argparse.Namespace) -> tuple[Kernel, dict[str, Any]]:
-    """Return the kernel, and the inputs to use where the command line gives none. Only an example has any."""
+    """Return the kernel and its default inputs. A gallery example has default inputs, and a file has none."""
     if not args.example:
         return load(args.files[0], args.name, flags=args.flags), {}
     if args.name or args.flags:
@@ -64,21 +65,26 @@ def _kernel_and_default_inputs(args: argparse.Namespace) -> tuple[Kernel, dict[s
 
 
 def _refuse_if_inputs_are_required(kernel: Kernel) -> None:
-    """Raise an error that shows the flags to write. `explore` would raise one that shows Python."""
+    """Raise a LabError that shows the -i flags to write, if any argument of the kernel needs an input.
+
+    `explore` would also refuse, but its message shows Python code.
+    """
     arguments = disassemble(kernel).arguments
     required = arguments[arguments["required"]]
     if required.empty:
         return
     flags = []
     for name, argument in required.iterrows():
-        shape = "[3]" if argument["rank"] else ""
+        # The length and the range only illustrate the syntax.
+        is_array = argument["rank"] > 0
+        shape = "[3]" if is_array else ""
         spec = "output" if argument["written"] else "0:1"
         flags.append(f"-i {name}{shape}={spec}")
     raise LabError(f"The input for {required.index[0]} is missing. Give each, as in {' '.join(flags)}")
 
 
 def _picked_choice(study: Study, args: argparse.Namespace, *, exportable: bool) -> Choice:
-    """Pick by the targets on the command line, or without any, take the most accurate choice."""
+    """Return the choice that --tau, --max-ulp or --budget selects, or the most accurate if none is given."""
     targets = {name: getattr(args, name) for name in _PICK_TARGETS if getattr(args, name) is not None}
     if targets:
         return study.pick(**targets, exportable=exportable)
@@ -89,6 +95,7 @@ def _picked_choice(study: Study, args: argparse.Namespace, *, exportable: bool) 
 
 
 def _as_json(study: Study, pick: _Pick) -> str:
+    """Return the baseline, the pick and the study's tables as the text of one JSON object."""
     # The comparison has one row if the pick is the baseline, and otherwise two.
     compared = json_records(study.compare(pick.choice).reset_index())
     forms = {"rows": pick.choice.rows, "apply_rewrites": pick.apply_rewrites, "source": pick.source}
@@ -104,6 +111,7 @@ def _as_json(study: Study, pick: _Pick) -> str:
 
 
 def _as_text(study: Study, pick: _Pick) -> str:
+    """Return the study's summary, the picked candidates and the requested exports as text for a terminal."""
     lines = [
         repr(study),
         "",
@@ -115,9 +123,9 @@ def _as_text(study: Study, pick: _Pick) -> str:
         if candidate["holds_on"]:
             lines.append(f"    where {candidate['holds_on']}")
     if pick.apply_rewrites:
-        lines.append(
-            pick.export.flags[0] if pick.export else f"-poseidon-apply-rewrites={pick.apply_rewrites}"
-        )
+        # An export's first flag is the one that lists the picks.
+        flag = pick.export.flags[0] if pick.export else f"-poseidon-apply-rewrites={pick.apply_rewrites}"
+        lines.append(flag)
     if pick.export:
         script = pick.export.folder / "compile.sh"
         lines.append(f"Compile with {script}. The numbering is {pick.export.numbering}.")

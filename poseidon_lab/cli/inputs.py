@@ -24,7 +24,7 @@ _DISTRIBUTIONS = {
 
 
 def parse_inputs(texts: Iterable[str]) -> dict[str, Any]:
-    """Return the inputs by argument name, as `lab.explore` takes them."""
+    """Parse the values of --input into the dict that `lab.explore` takes. Raise a LabError for a malformed one."""
     inputs = {}
     for text in texts:
         try:

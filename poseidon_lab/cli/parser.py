@@ -50,7 +50,7 @@ def command_parser() -> argparse.ArgumentParser:
 
 
 def herbie_parser() -> argparse.ArgumentParser:
-    """Return a parser for the options that `poseidon-lab herbie` heeds."""
+    """Return a parser for the options that `poseidon-lab herbie` supports."""
     parser = argparse.ArgumentParser(prog="poseidon-lab herbie", allow_abbrev=False)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--timeout", type=float)

@@ -23,7 +23,7 @@ def is_suite(args: argparse.Namespace) -> bool:
 
 
 def explore_suite(args: argparse.Namespace) -> str:
-    """Explore the kernels, and return the text to print."""
+    """Explore every kernel of the files, and return the text to print. Refuse flags that apply to one kernel."""
     for name in _FLAGS_FOR_ONE_KERNEL:
         if getattr(args, name) not in (None, False):
             raise LabError(f"--{name.replace('_', '-')} is for one kernel, not for a suite.")
@@ -42,7 +42,7 @@ def explore_suite(args: argparse.Namespace) -> str:
 
 
 def _dask_client(address: str | None) -> AbstractContextManager[Any]:
-    """Connect to the scheduler at `address`. Without an address, the context gives None."""
+    """Return a context that gives a Dask client for the scheduler at `address`, or None without an address."""
     if not address:
         return nullcontext()
     try:
@@ -56,9 +56,9 @@ def _dask_client(address: str | None) -> AbstractContextManager[Any]:
 
 
 def _as_text(table: "pd.DataFrame") -> str:
-    """Write the figures as a table. The messages are too long for a column, so they follow it."""
-    figures = table.drop(columns=["message", "study"])
-    lines = [figures.to_string(index=False, float_format="{:.3g}".format, na_rep="")]
+    """Return the suite's table as text. The messages are too long for a column, so they follow the table."""
+    shown = table.drop(columns=["message", "study"])
+    lines = [shown.to_string(index=False, float_format="{:.3g}".format, na_rep="")]
     for kernel, message in zip(table["kernel"], table["message"]):
         if message:
             lines.append(f"{kernel}: {message}")

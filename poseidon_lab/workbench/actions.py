@@ -1,6 +1,7 @@
-"""What a user can do to the pick and the view. Each action takes a state and returns the next one.
+"""What a user can do to the pick (the choice on show) and the view. Each action maps a state to the next one.
 
-An action may also change the study. The store runs it in a transaction, so one that fails leaves nothing behind.
+An action may also change the study. The store runs each action in a transaction, so a failed action leaves the
+study unchanged.
 """
 
 from dataclasses import replace
@@ -19,7 +20,7 @@ _LASTING_SETTINGS = ("tab", "x", "y", "notation", "part", "colouring", "traced",
 
 
 def initial_state(study: Study, target: str) -> State:
-    """Show the study's current choice, run on this target, and the largest of the kernel's regions."""
+    """Return a state that shows the study's current choice, run on `target`, and the kernel's largest region."""
     choice = study.current
     baseline = study.baseline.compare(target=target)
     region_sizes = study.regions["operations"]
@@ -42,7 +43,11 @@ def record_pick(study: Study, choice: Choice) -> None:
 
 
 def copy_rewrites(earlier: Study, study: Study) -> None:
-    """Offer the rewrites that were typed for one study in another of the same kernel, without picking them."""
+    """Add the rewrites that the user typed for `earlier` to the candidates of `study`, which has the same kernel.
+
+    A rewrite that `study` refuses gives a warning. Afterwards `study.picks` holds only the choice that was current
+    before, so none of the rewrites is picked.
+    """
     choice = study.current
     rewrites = earlier.candidates.query("kind == 'user'")
     for formula, unit in zip(rewrites["name"], rewrites["unit"]):
@@ -54,7 +59,10 @@ def copy_rewrites(earlier: Study, study: Study) -> None:
 
 
 def replace_study(state: State, study: Study) -> State:
-    """Show another study. The settings stay as they are, as far as the new study has them."""
+    """Show another study. Keep the notices, and each setting that is valid for the new study.
+
+    `generation`, which counts the studies shown so far, goes up so that clicks on the old page can be refused.
+    """
     new = initial_state(study, state.target)
     settings = {field: getattr(state, field) for field in _LASTING_SETTINGS}
     kept = {field: value for field, value in settings.items() if value in new.options(field)}
@@ -66,6 +74,7 @@ def select(state: State, point: Any) -> State:
     points = [*state.study.frontier, state.study.baseline]
     choice = points[point] if point in range(len(points)) else point
     try:
+        # The study refuses anything that is not one of its choices.
         record_pick(state.study, choice)
     except LabError:
         last = len(points) - 1
@@ -83,23 +92,23 @@ def tolerate(state: State, tau: float) -> State:
     _announce("Confirming")
     with collected_warnings() as warnings:
         choice = state.study.pick(tau=tau)
-    # The warning of `pick` ends with the choice's doubts, which the summary shows already.
+    # The warning of `Study.pick` ends with `choice.doubts`, which the page's summary shows already.
     doubts = " ".join(choice.doubts)
     alerts = [warning.removesuffix(doubts).strip() for warning in warnings]
     return replace(select(state, choice), tolerance=tau).with_alerts(*alerts)
 
 
 def confirm(state: State) -> State:
-    """Measure the pick on many more points. Its worst point may then be another, so the trace is dropped."""
+    """Confirm the pick on many more points. That may find a new worst point, so the trace is dropped."""
     _announce("Confirming")
     state.choice.confirm()
     return replace(state, trace=None)
 
 
 def choose(state: State, unit: str, row: int | None) -> State:
-    """Change the pick in one unit: to this row, or with None to the code as written.
+    """Change the pick in one unit, and show that unit. `row` is the unit's new candidate, or None for no candidate.
 
-    Picked rows of other units that conflict with the new one are dropped, each with an alert.
+    Picked rows of other units that conflict with `row` are dropped, each with an alert.
     """
     unit_rows = _rows_by_unit(state.study).get(unit)
     if unit_rows is None:
@@ -135,7 +144,7 @@ def remove_rewrite(state: State, row: int) -> State:
 
 
 def run_on(state: State, target: str) -> State:
-    """Show the errors and the timings on another target."""
+    """Run the baseline and the pick on `target`, and show that target's errors and timings."""
     if target not in TARGETS:
         raise LabError(f"The target must be 'cpu' or 'cuda', not {target!r}.")
     if target == state.target:
@@ -169,13 +178,13 @@ def plot_against(state: State, x: str, y: str | None) -> State:
 
 
 def trace(state: State, point: Any, traced: str) -> State:
-    """Open the Trace tab at this point, for the "picked" choice or the "baseline"."""
+    """Open the Trace tab at this point. `traced` is "picked" or "baseline", and says which choice is traced."""
     state = show_tab(state, "Trace", traced)
     return replace(state, point=point, trace=_traced_choice(state).trace(point))
 
 
 def show_tab(state: State, tab: str, *settings: str | int) -> State:
-    """Open a tab. Each setting goes to the first of the tab's fields that can take it."""
+    """Open a tab. Each setting is assigned to the first of the tab's fields (see `TABS`) that has it as an option."""
     if tab not in TABS:
         raise LabError(f"The tabs are {', '.join(TABS)}, not {tab!r}.")
     for setting in settings:
@@ -187,7 +196,10 @@ def show_tab(state: State, tab: str, *settings: str | int) -> State:
 
 
 def set_field(state: State, field: str, value: Any) -> State:
-    """Set a field that has a menu or a row of buttons. The page that sent the value may be out of date."""
+    """Set a field that has a menu or a row of buttons, or raise a LabError if `value` is not among its options.
+
+    A page that is out of date may send such a value. Setting `traced` also drops the trace.
+    """
     if value not in state.options(field):
         raise LabError(f"{value!r} is no longer on offer.")
     if field == "traced":
@@ -196,14 +208,20 @@ def set_field(state: State, field: str, value: Any) -> State:
 
 
 def catch_up(state: State) -> State:
-    """Take in what code or another workbench has done to the study since the last action."""
+    """Update the state with changes that code or another workbench has made to the study since the last action.
+
+    New timings are added. Rows that were removed from the study are unpicked, each with an alert.
+    """
     alerts = [f"Row {row} was unpicked: it was removed from the study." for row in _removed_rows(state)]
     state = _add_timings(state, _known_timings(state.study, state.target))
     return _drop_removed_rows(state.with_alerts(*alerts))
 
 
 def fill_in_trace(state: State) -> State:
-    """Compute the trace if its tab is open and has none. That may take long, so it is not done for every pick."""
+    """Compute the trace if the Trace tab is open and the state has none. If tracing fails, store the error instead.
+
+    Tracing may take long, which is why it waits until the tab is open.
+    """
     if state.tab != "Trace" or state.trace is not None:
         return state
     _announce("Tracing")
@@ -214,19 +232,19 @@ def fill_in_trace(state: State) -> State:
 
 
 def _announce(stage: str) -> None:
-    """Put this title on the job's progress bar. If the user has cancelled the job, it ends here."""
+    """Show `stage` as the title of the progress bar. Raise `Cancelled` if the user has cancelled this action."""
     pulse((stage, 0))
 
 
 def _show_choice(state: State, choice: Choice) -> State:
-    """Run the choice on the state's target, and forget all that was about the pick before it."""
+    """Make `choice` the pick, run it on the state's target, and clear the previous pick's tolerance and trace."""
     _announce("Compiling")
     comparison = choice.compare(target=state.target)
     return replace(state, choice=choice, picked=comparison, tolerance=None, trace=None)
 
 
 def _show_a_changed_unit(state: State) -> State:
-    """Show a unit that the choice changes, or any unit if it changes none. One that is on show already stays."""
+    """Show a unit that the pick changes, or any unit if it changes none. Keep the current unit if it qualifies."""
     rows_by_unit = _rows_by_unit(state.study)
     picked_rows = set(state.choice.rows)
     changed_units = [unit for unit, rows in rows_by_unit.items() if picked_rows.intersection(rows)]
@@ -248,7 +266,7 @@ def _removed_rows(state: State) -> list[int]:
 
 
 def _drop_removed_rows(state: State) -> State:
-    """Take removed rewrites out of the pick, and show another unit if the one on show went with them."""
+    """Take removed rewrites out of the pick. If the unit on show has no candidates left, show another unit."""
     if removed := _removed_rows(state):
         remaining = [row for row in state.choice.rows if row not in removed]
         state = _show_choice(state, state.study.apply(remaining))
@@ -262,7 +280,7 @@ def _traced_choice(state: State) -> Choice:
 
 
 def _known_timings(study: Study, target: str) -> pd.DataFrame:
-    """Return the study's timings on this target. It keeps none but those on its own."""
+    """Return the study's timings on `target`. The table is empty for any target but the study's own."""
     return study.timings if target == study.target else study.timings.head(0)
 
 
@@ -272,6 +290,6 @@ def _time(state: State, choices: list[Choice]) -> State:
 
 
 def _add_timings(state: State, timings: pd.DataFrame) -> State:
-    """Add timings to the state's. A choice that is in both gets the new one."""
+    """Add `timings` to those of the state. A choice that was timed before gets its new timing."""
     older = state.timings.drop(timings.index, errors="ignore")
     return replace(state, timings=pd.concat([older, timings]))

@@ -56,7 +56,7 @@ def submit_button(label: str) -> str:
 
 
 def text_field(name: str, label: str, value: str = "", placeholder: str = "") -> Raw:
-    """Return a form's field for text. The `label` is not shown: it is for screen readers."""
+    """Return a form's field for text. The `label` is not shown, and is only for screen readers."""
     attributes = {"name": name, "aria-label": label, "value": value, "placeholder": placeholder}
     written = " ".join(f'{attribute}="{html.escape(content)}"' for attribute, content in attributes.items())
     return Raw(f'<input type="text" autocomplete="off" spellcheck="false" {written}>')

@@ -1,4 +1,8 @@
-"""The two figures as JSON for the browser, with the message that a click on each point sends."""
+"""The two figures as JSON for the browser, with the message that a click on each point sends.
+
+A figure's `trace` is plotly's word for one series of points, whereas the action "trace" opens the Trace tab. The
+state's `generation` changes whenever another study is shown.
+"""
 
 import json
 from collections.abc import Sequence
@@ -18,7 +22,7 @@ def frontier_json(state: State, figure: Figure) -> str:
         else:
             choices = list(state.study.frontier)
         # A point is named by its rows, since the frontier may have changed by the time that a click arrives.
-        trace.meta = _click_messages(state, "select", [], [choice.rows for choice in choices])
+        trace.meta = _click_messages(state, "select", args=[], last_args=[choice.rows for choice in choices])
     return _to_json(figure, zoom_key=state.generation)
 
 
@@ -30,16 +34,19 @@ def errors_json(state: State, figure: Figure) -> str:
         else:
             # A marker's data is its value of the input, and then its point's number.
             point_numbers = trace.customdata[:, 1].astype(int).tolist()
-        trace.meta = _click_messages(state, "trace", [trace.name], point_numbers)
+        trace.meta = _click_messages(state, "trace", args=[trace.name], last_args=point_numbers)
     return _to_json(figure, zoom_key=[state.generation, state.x, state.y])
 
 
 def _click_messages(state: State, action: str, args: list[str], last_args: Sequence[Any]) -> dict[str, Any]:
-    """Say what a click on a trace sends: `action` with `args`, and then the clicked point's entry of `last_args`."""
+    """Describe the message that a click on a series of points sends, in the form that the browser reads.
+
+    The message names `action`. Its arguments are `args`, followed by the clicked point's entry of `last_args`.
+    """
     return {"action": action, "args": args, "last": last_args, "generation": state.generation}
 
 
 def _to_json(figure: Figure, *, zoom_key: object) -> str:
-    """Serialize the figure. Plotly keeps the user's zoom from one drawing to the next while `zoom_key` stays."""
+    """Serialize the figure. Plotly keeps the user's zoom between drawings for as long as `zoom_key` is the same."""
     figure.layout.uirevision = json.dumps(zoom_key)
     return figure.to_json()

@@ -1,6 +1,6 @@
 """The actions of the Keep tab, which take work out of the workbench: into files, and into variables.
 
-Each gets the `fields` of its form, as the user typed them.
+Each action gets the `fields` of its form, as the user typed them. The *pick* is the choice on show.
 """
 
 import keyword
@@ -18,7 +18,7 @@ from poseidon_lab.workbench.state import Notice, Overwrite, State
 
 
 def save(state: State, fields: Mapping[str, str], overwrite: bool = False) -> State:
-    """Save the study. If the file exists, ask first."""
+    """Record the pick in the study, and save the study. If the file exists, only ask whether to `overwrite` it."""
     path = _typed_path(fields["path"])
     if os.path.isfile(path) and not overwrite:
         return _ask_to_overwrite(state, "save", path)
@@ -30,7 +30,7 @@ def save(state: State, fields: Mapping[str, str], overwrite: bool = False) -> St
 
 
 def report(state: State, fields: Mapping[str, str], overwrite: bool = False) -> State:
-    """Write a report on the pick. If the file exists, ask first."""
+    """Write a report on the pick. If the file exists, only ask whether to `overwrite` it."""
     path = _typed_path(fields["path"])
     if os.path.isfile(path) and not overwrite:
         return _ask_to_overwrite(state, "report", path)
@@ -39,7 +39,7 @@ def report(state: State, fields: Mapping[str, str], overwrite: bool = False) -> 
 
 
 def assign(state: State, fields: Mapping[str, str]) -> State:
-    """Put the study and the pick in two of the notebook's variables."""
+    """Record the pick in the study, and put the study and the pick in two of the notebook's variables."""
     shell = get_ipython()
     if shell is None:
         raise LabError("There is no notebook to assign to. Use widget.study and widget.choice.")
@@ -66,7 +66,10 @@ def _ask_to_overwrite(state: State, action: str, path: Path) -> State:
 
 
 def _variable_name(text: str, value: object, namespace: Mapping[str, object]) -> str:
-    """Return the typed name, if `value` may be assigned to it. A variable that holds another type is kept."""
+    """Return the typed `text` as the name of a variable to hold `value`.
+
+    Raise a LabError if it is no valid name, or if assigning would overwrite a value of another type.
+    """
     # Python normalizes the names in code in this way.
     name = unicodedata.normalize("NFKC", text.strip())
     if not name.isidentifier() or keyword.iskeyword(name):

@@ -1,4 +1,7 @@
-"""What the browser may ask for, and how each request is scheduled. It sends a message only when the user acts."""
+"""The messages that the browser sends when the user acts, and how each is scheduled.
+
+Each message becomes a *job*, which the worker runs on a background thread. The *pick* is the choice on show.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -16,7 +19,7 @@ class Message(TypedDict):
     id: str
     action: str
     args: list[Any]
-    # The generation of the state whose page sent the message.
+    # The `State.generation` of the page that sent the message. It tells which study the user was looking at.
     generation: int
 
 
@@ -30,13 +33,14 @@ class _Request:
     is_about_one_study: bool = False
     # The kinds of older request that it makes pointless, and so cancels.
     supersedes: tuple[str, ...] = ()
-    # Whether it is about the pick that the requests before it lead to, so that those must all be carried out.
+    # Whether it uses the pick that earlier requests produce. Later requests then may not cancel those earlier ones.
     needs_earlier: bool = False
-    # A slow request has this text. It waits for the other slow ones, and shows the text meanwhile.
+    # A request with this text is slow: it queues behind other slow requests, and shows the text while it waits.
     waiting_text: str = ""
 
 
 def _tolerate(state: State, slider_position: float) -> State:
+    """Pick by the slider, whose position is the decimal exponent of the tolerance."""
     return actions.tolerate(state, 10.0**slider_position)
 
 
@@ -48,7 +52,7 @@ def _trace(state: State, traced: str, point: int) -> State:
     return actions.trace(state, point, traced)
 
 
-# A wholly new pick makes these pointless. "choose" changes one unit of the pick before it, so it cancels none.
+# A request for a wholly new pick cancels these. "choose" only edits the previous pick, so it cancels nothing.
 _PICKING = ("select", "tolerate", "choose", "confirm")
 _REQUESTS = {
     "select": _Request(actions.select_rows, is_about_one_study=True, supersedes=_PICKING),
@@ -70,9 +74,9 @@ _REQUESTS = {
 
 
 def submit(message: Message, store: Store, worker: Worker) -> None:
-    """Queue the job that carries out a message."""
+    """Queue the job that carries out a message, and cancel the older jobs that it supersedes."""
     request = _REQUESTS[message["action"]]
-    work = partial(_carry_out, request, message, store, store.state.notices)
+    work = partial(_carry_out, request, message, store, dismissed=store.state.notices)
     job = Job(message["id"], work, kind=message["action"], needs_earlier=request.needs_earlier)
     if request.waiting_text:
         job.is_slow = True
@@ -81,19 +85,23 @@ def submit(message: Message, store: Store, worker: Worker) -> None:
 
 
 def _carry_out(request: _Request, message: Message, store: Store, dismissed: tuple[Notice, ...]) -> None:
-    """Do what the message asks. An error is shown on the page, since nobody would see it on the worker's thread."""
+    """Do what the message asks, and clear the `dismissed` notices.
+
+    An error is shown on the page, since nobody would see it on the worker's thread.
+    """
     args = message["args"]
 
     def act(state: State) -> State:
         assert request.action
-        if request.is_about_one_study and message["generation"] != state.generation:
+        study_was_replaced = message["generation"] != state.generation
+        if request.is_about_one_study and study_was_replaced:
             return state.with_alerts("That was meant for the earlier study, so nothing was done.")
         return request.action(state, *args)
 
     try:
-        if request.action:
-            store.perform(act, dismissed)
-        else:
+        if message["action"] == "explore":
             store.explore(lambda study: study.with_inputs(changed_inputs(study, *args)), dismissed)
+        else:
+            store.perform(act, dismissed)
     except Exception as error:
         store.show_failure(error, dismissed)

@@ -36,11 +36,12 @@ class View:
     page: str
     # The frontier and the errors, as plotly's JSON.
     figures: tuple[str, str]
-    # HTML that needs no kernel and no script.
+    # The still copy: HTML that needs no running Python and no script.
     still: str
 
 
 def draw(state: State) -> View:
+    """Draw the state as a page, its two figures and a still copy."""
     panels = state.study.panels(state.choice, comparison=state.picked, timings=state.timings)
     sample_inputs = state.baseline.inputs
     bits = {"baseline": state.baseline.bits, "picked": state.picked.bits}
@@ -60,7 +61,7 @@ def draw(state: State) -> View:
 
 
 def draw_jobs(jobs: list[Job]) -> str:
-    """Draw a progress bar and a Cancel button for each job that has something to show."""
+    """Draw a progress bar and a Cancel button for each background job that has a stage and is not cancelled."""
     bars = []
     for job in jobs:
         if job.stage and not job.is_cancelled:
@@ -74,7 +75,7 @@ def draw_jobs(jobs: list[Job]) -> str:
 
 
 def _page(state: State, panels: Panels) -> str:
-    """Draw the page. The browser fills the elements that have `data-slot` with the figures and the jobs."""
+    """Draw the page. The browser fills the elements that have `data-slot` with the figures and the progress bars."""
     summary = panels.summary()
     if not state.is_timed:
         summary += paragraph("Not timed yet.", look="note")
@@ -119,9 +120,8 @@ def _tolerance_slider(state: State) -> str:
     """Draw the slider at the tolerance that was asked for, or else at the least step that the pick meets."""
     if state.tolerance is None:
         choice = state.choice
-        position = _slider_position(
-            choice.predicted_error if choice.evidence == "predicted" else choice.error
-        )
+        error = choice.predicted_error if choice.evidence == "predicted" else choice.error
+        position = _slider_position(error)
         tolerance = 10.0**position
     else:
         position = _slider_position(state.tolerance)
@@ -134,7 +134,10 @@ def _tolerance_slider(state: State) -> str:
 
 
 def _slider_position(error: float) -> float:
-    """Return the least step of the slider whose tolerance covers this error. One that is not known needs the last."""
+    """Return the slider's lowest position whose tolerance is at least `error`.
+
+    An error that is NaN, or 1 or more, gets the highest position, which is 0.
+    """
     if math.isnan(error) or error >= 1:
         return 0.0
     exponent = math.log10(max(error, 10.0**_LEAST_EXPONENT))
@@ -143,6 +146,7 @@ def _slider_position(error: float) -> float:
 
 
 def _notice(notice: Notice) -> str:
+    """Draw a notice. One that asks whether to overwrite a file gets a button that repeats the write."""
     parts = [notice.text]
     if notice.overwrite:
         action, path = notice.overwrite
@@ -160,7 +164,7 @@ def _tab_bar(state: State) -> str:
 
 
 def _open_tab(state: State, panels: Panels) -> str:
-    """Draw the tab that is open. If the lab refuses something that it needs, the tab shows why."""
+    """Draw the tab that is open. If drawing it raises a LabError, show the error in its place."""
     try:
         return _DRAW_TAB[state.tab](state, panels)
     except LabError as error:

@@ -1,4 +1,4 @@
-"""Takes plotly.js to the browser, once for all of a kernel's workbenches and without a network."""
+"""Sends plotly.js to the browser without a network, once for all the workbenches of this Python process."""
 
 import gzip
 

@@ -53,13 +53,14 @@ class Notice:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class State:
     study: Study
-    # How many studies were shown before this one. A click carries it, since rows differ between studies.
+    # How many studies were shown before this one. Each click sends this number back, so that a click on a row of
+    # an earlier study can be refused.
     generation: int = 0
     choice: Choice
-    # The tolerance that the user asked for, as long as the choice is the answer to that.
+    # The tolerance that the user asked for, as long as `choice` is the one that was picked for it.
     tolerance: float | None = None
 
-    # The two comparisons were run on this target, and the timings, in the form of `study.timings`, taken on it.
+    # The two comparisons and the timings come from this target. `timings` has the form of `study.timings`.
     target: str
     baseline: Comparison
     picked: Comparison

@@ -18,11 +18,12 @@ Action: TypeAlias = Callable[[State], State]
 class Store:
     """The current state of one workbench. Any thread may call its methods.
 
-    Each method takes the notices that were on show when the user acted, as `dismissed`, and clears only those. So
-    a notice that came up while the action waited its turn stays until the user has had a chance to read it.
+    The methods take `dismissed`, the notices that were on show when the user acted, and clear only those notices.
+    So a notice that came up while the action waited its turn stays until the user has had a chance to read it.
     """
 
     def __init__(self, study: Study, target: str, publish: Callable[[View], None]) -> None:
+        """Make the first state, and record and time its choice. `publish` is called with the drawing of each state."""
         self._publish = publish
         self._lock = threading.RLock()
         with study.transaction():
@@ -31,18 +32,24 @@ class Store:
             self._change(actions.time_pick, dismissed=())
 
     def perform(self, action: Action, dismissed: tuple[Notice, ...]) -> State:
-        """Show the action's result. If that is a pick which has not been timed, time it and show it again."""
+        """Apply the action, publish the resulting state, and return that state.
+
+        If the action gives a new choice or target that has not been timed, time it and publish a second time.
+        """
         with self._lock:
             earlier_comparison = self.state.picked
             state = self._change(action, dismissed)
-            if state.picked is earlier_comparison or state.is_timed:
+            # An action makes a new comparison whenever it picks a choice or switches the target.
+            is_same_run = state.picked is earlier_comparison
+            if is_same_run or state.is_timed:
                 return state
             return self._change(actions.time_pick, dismissed=())
 
     def explore(self, next_study: Callable[[Study], Study], dismissed: tuple[Notice, ...]) -> list[str]:
         """Show the study that `next_study` makes of the current one, and return the warnings that this gave.
 
-        No lock is held during the search, so the current study can be used meanwhile.
+        The user's typed rewrites are copied to the new study. No lock is held during the search, so the current
+        study can be used meanwhile.
         """
         pulse(("Exploring", 0))
         with collected_warnings() as alerts:
@@ -53,20 +60,23 @@ class Store:
         return alerts
 
     def show_failure(self, error: Exception, dismissed: tuple[Notice, ...]) -> None:
-        """Show an error as an alert. One that is not the user's doing is shown with its type."""
+        """Show an error as an alert. Anything but a LabError is unexpected, and is shown with its type."""
         text = str(error) if isinstance(error, LabError) else f"{type(error).__name__}: {error}"
         self._change(lambda state: state.with_alerts(text), dismissed)
 
     def _change(self, action: Action, dismissed: tuple[Notice, ...]) -> State:
-        """Apply the action, draw its result and publish that.
+        """Make the next state with `action`, then store it, publish its drawing and return it.
 
-        If the action or the drawing fails or is cancelled, the study, the state and the page stay as they were.
+        Before the action, the state catches up with changes that were made to the study from elsewhere. After the
+        action, the trace is computed if the Trace tab needs one. Warnings from these three steps become alerts.
+
+        If any step or the drawing fails or is cancelled, the study, the state and the page stay as they were.
         """
         with self._lock:
             notices = tuple(notice for notice in self.state.notices if notice not in dismissed)
             state = replace(self.state, notices=notices)
             with state.study.transaction():
-                # The job may have been cancelled while it waited for the locks.
+                # `pulse` raises `Cancelled` if the user cancelled the action while it waited for the locks.
                 pulse()
                 with collected_warnings() as alerts:
                     state = actions.catch_up(state)
@@ -74,7 +84,7 @@ class Store:
                     state = actions.fill_in_trace(state)
                 state = state.with_alerts(*alerts)
                 view = draw(state)
-                # This is the last moment at which a cancelled job can be undone.
+                # This is the last moment at which a cancelled action can be undone.
                 pulse()
             self.state = state
             self._publish(view)

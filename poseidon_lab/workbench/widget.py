@@ -1,4 +1,7 @@
-"""The widget: it sends the drawn state to the browser, and takes actions from there and from code."""
+"""The widget: it sends the drawn state to the browser, and takes actions from the browser and from code.
+
+An action from the browser runs as a *job* on a background thread. An action from code runs on the caller's thread.
+"""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -62,8 +65,8 @@ class Workbench(anywidget.AnyWidget):
         self._still_output: DisplayHandle | None = None
         # Traits are set from several threads, and ipywidgets has no lock of its own.
         self._sending = threading.RLock()
-        self._worker = Worker(self._show_jobs, self._answer)
-        self._store = Store(study, target, self._show)
+        self._worker = Worker(show_jobs=self._show_jobs, answer=self._answer)
+        self._store = Store(study, target, publish=self._show)
         self.on_msg(lambda _widget, message, _buffers: self._receive(message))
 
     @property
@@ -83,11 +86,11 @@ class Workbench(anywidget.AnyWidget):
         return self._perform(actions.tolerate, tau).choice
 
     def confirm(self) -> Choice:
-        """Measure the choice that is shown on many more points, and attack it."""
+        """Measure the choice that is shown on many more points, and search for its worst point."""
         return self._perform(actions.confirm).choice
 
     def choose(self, unit: str, row: int | None) -> Choice:
-        """Give one unit this row of `study.candidates`, or None to leave it as written. Conflicting picks go."""
+        """Give one unit this row of `study.candidates`, or None to leave it as written. Unpick conflicting rows."""
         return self._perform(actions.choose, unit, row).choice
 
     def add_rewrite(self, rewrite: Any, unit: str | None = None) -> Choice:
@@ -99,7 +102,10 @@ class Workbench(anywidget.AnyWidget):
         return self._perform(actions.remove_rewrite, row).choice
 
     def set_inputs(self, inputs: Any = None, **changed: Any) -> Study:
-        """Explore again, as `study.with_inputs` does, and show the new study."""
+        """Explore again, as `study.with_inputs` does, and show and return the new study.
+
+        Any search that was started from the Inputs tab is cancelled first.
+        """
         self._worker.cancel(lambda job: job.kind == "explore")
         dismissed = self._store.state.notices
         alerts = self._store.explore(lambda study: study.with_inputs(inputs, **changed), dismissed)
@@ -112,7 +118,7 @@ class Workbench(anywidget.AnyWidget):
         self._perform(actions.run_on, target)
 
     def measure(self) -> None:
-        """Time every point of the frontier."""
+        """Time every point of the frontier, and the choice that is shown."""
         self._perform(actions.time_all)
 
     def plot_against(self, x: str, y: str | None = None) -> None:
@@ -145,7 +151,11 @@ class Workbench(anywidget.AnyWidget):
         return self._store.perform(lambda state: action(state, *args), self._store.state.notices)
 
     def _receive(self, message: messages.Message) -> None:
-        """Handle a message from the browser. All but "cancel" and "refresh" are queued as jobs."""
+        """Handle a message from the browser.
+
+        "cancel" ends the jobs that it names, and "refresh" sends all traits again. Any other message is queued as a
+        job.
+        """
         if message["action"] == "cancel":
             self._worker.cancel(lambda job: job.id in message["args"])
             self._answer(message["id"])
@@ -181,7 +191,10 @@ class Workbench(anywidget.AnyWidget):
         return {"text/html": self._still, "text/plain": repr(self.choice)}
 
     def _ipython_display_(self) -> None:
-        """Show the widget, and the still copy as a second output, which is hidden while the widget is there."""
+        """Show the widget, and then its still copy, which is static HTML for a notebook that is not running.
+
+        The browser hides the still copy while the widget is live.
+        """
         bundle, metadata = self._repr_mimebundle_() or ({}, {})
         bundle["text/plain"] = f"<Workbench of {self.study.kernel.name}>"
         _display(bundle, metadata=metadata)

@@ -1,4 +1,4 @@
-"""Runs a workbench's jobs off the kernel's thread, so that clicks still arrive while they run."""
+"""Runs a workbench's jobs on background threads, so that the notebook still receives clicks while they run."""
 
 import logging
 import threading
@@ -23,18 +23,22 @@ class Job:
     kind: str
     # Slow jobs wait for each other on a thread of their own.
     is_slow: bool = False
-    # Whether it uses the results of the jobs before it, which must then not be superseded.
+    # Whether it uses the results of earlier quick jobs. A later job then may not supersede those.
     needs_earlier: bool = False
-    # What it is doing, and the share of that which is done. None until there is something to show.
+    # The title of its progress bar, and the fraction that is done. None until there is something to show.
     stage: tuple[str, float] | None = None
     is_cancelled: bool = False
 
 
 class Worker:
-    """Runs jobs on two threads, one for the quick and one for the slow. Each takes its jobs in order."""
+    """Runs jobs on two threads, one for quick jobs and one for slow jobs. Each thread takes its jobs in order."""
 
     def __init__(self, show_jobs: Callable[[list[Job]], None], answer: Callable[[str], None]) -> None:
-        """`show_jobs` is told the unfinished jobs at each change, and `answer` the id of each job that ends."""
+        """Make an idle worker.
+
+        It calls `show_jobs` with the waiting and running jobs whenever they change, and `answer` with the id of
+        each job that ends.
+        """
         self._show_jobs = show_jobs
         self._answer = answer
         self._quick_thread = ThreadPoolExecutor(1)
@@ -43,10 +47,13 @@ class Worker:
         self._changed = threading.Condition()
 
     def submit(self, job: Job, supersedes: tuple[str, ...] = ()) -> None:
-        """Queue the job, and cancel the older ones of the kinds in `supersedes`, whether they wait or run."""
+        """Queue the job, and cancel the older jobs of the kinds in `supersedes`, whether they wait or run.
+
+        A quick job cancels nothing that was queued before a job with `needs_earlier`.
+        """
         with self._changed:
             for older in reversed(self._jobs):
-                # The quick jobs before such a one make the pick that it is about, so they must stay.
+                # `older`, such as a save, uses the choice that the quick jobs before it produce.
                 if older.needs_earlier and not job.is_slow:
                     break
                 if older.kind in supersedes:
@@ -57,7 +64,7 @@ class Worker:
             thread.submit(self._run, job)
 
     def cancel(self, should_cancel: Callable[[Job], bool]) -> None:
-        """Mark jobs as cancelled. Each ends when it next reports progress."""
+        """Mark each job for which `should_cancel` is true as cancelled. It ends when it next reports progress."""
         with self._changed:
             for job in self._jobs:
                 if should_cancel(job):
@@ -70,7 +77,7 @@ class Worker:
             self._changed.wait_for(lambda: not self._jobs)
 
     def _run(self, job: Job) -> None:
-        """Do the job's work, showing its progress, and answer its message however that ends."""
+        """Do the work of a job and show its progress. However the job ends, answer its message and remove it."""
 
         def watch(stage: tuple[str, float] | None) -> None:
             if job.is_cancelled:

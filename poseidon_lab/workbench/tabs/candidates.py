@@ -55,7 +55,7 @@ def _table(unit: str, alternatives: pd.DataFrame) -> str:
 
 
 def _cells(alternative: Mapping[Any, Any]) -> list[object]:
-    """Return the cells for one alternative. The code as written has no row number and no change in cost."""
+    """Return the cells for one row of `Panels.alternatives`. For the code as written, `row` and the cost are blank."""
     row = alternative["row"]
     notes = markup.text(alternative["notes"])
     if alternative["removable"]:

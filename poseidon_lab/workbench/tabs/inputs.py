@@ -24,14 +24,14 @@ def draw(state: State, panels: Panels) -> str:
     for name, given in _inputs(state.study).items():
         lines.append(f'<div class="pl-input">{markup.code(name)}{_fields(name, given)}</div>')
     body = markup.scrolling("".join(lines)) + controls.submit_button("Explore again")
-    # With the generation in the key, a new study's form starts from that study's inputs.
+    # `generation` changes with the study. So a new study gets a new key, which discards what was typed before.
     form = controls.form(f"inputs {state.generation}", body, "explore")
     note = "The new study takes this one's place here. The Keep tab saves it, or puts it in a variable."
     return form + markup.paragraph(note, look="note")
 
 
 def changed_inputs(study: Study, fields: Mapping[str, str]) -> dict[str, Any]:
-    """Read the form as inputs for `with_inputs`. An argument that was not edited is left out, and so stays as is."""
+    """Return the inputs that the user edited in the form, as `Study.with_inputs` takes them."""
     changed: dict[str, Any] = {}
     for name, given in _inputs(study).items():
         if given["kind"] in _DISTRIBUTIONS and f"kind {name}" in fields:
@@ -75,8 +75,8 @@ def _typed_distribution(name: str, fields: Mapping[str, str], shape: tuple[int, 
 
 
 def _typed_number(name: str, text: str) -> float:
-    """Read a number that was typed for the argument `name`. A whole one stays an int, which a float could round."""
-    # Typeset text, from which a number may be copied, has a minus sign of its own.
+    """Read a number that was typed for the argument `name`. An integer stays an int, since a float could round it."""
+    # A number that was copied from typeset text may have Unicode's minus sign.
     text = text.strip().replace("\u2212", "-")
     try:
         return int(text) if text.removeprefix("-").isdecimal() else float(text)
