@@ -36,7 +36,7 @@ class Bits:
     below: float
     above: float
     ulp: float
-    """The distance to the next float away from zero. For the largest float, it is that to the one before."""
+    """The distance to the next float away from zero. For the largest float, the distance to the previous one."""
     rounding_error: float = field(compare=False)
     """How far `value` is from the number that was given, in ULPs."""
 
@@ -70,6 +70,7 @@ def bits(number: float | Fraction | str, format: str | tuple[int, int] = "binary
     encoding = encoding_of(format)
     real = _exact_value(number)
     code = _code_of(real, encoding)
+    # `code` has no sign bit, so these values are those of the magnitude until the sign is applied below.
     value = encoding.decode(code)
     below, above = encoding.neighbours(code)
     ulp = above - value if above < math.inf else value - below
@@ -98,7 +99,7 @@ def bits(number: float | Fraction | str, format: str | tuple[int, int] = "binary
 
 
 def _exact_value(number: Any) -> Fraction | float:
-    """Read a number without rounding it. A float stays one, since it may be -0.0, infinite or NaN."""
+    """Read a number without rounding it. A float is returned as a float, since it may be -0.0, infinite or NaN."""
     try:
         if isinstance(number, str) and "/" not in number:
             return _exact_decimal(Decimal(number))
@@ -117,6 +118,7 @@ def _exact_decimal(decimal: Decimal) -> Fraction | float:
 
 
 def _code_of(real: Fraction | float, encoding: Encoding) -> int:
+    """Return the exponent and fraction bits of the float that is nearest to `real`, as one integer."""
     if isinstance(real, float) and math.isnan(real):
         return encoding.quiet_nan_code
     if isinstance(real, float) and math.isinf(real):

@@ -31,7 +31,7 @@ def trace(kernel: Any, point: Any) -> tracing.Trace:
     if isinstance(kernel, Choice):
         return kernel.trace(point)
     domain = bind(loading.kernel(kernel), point)
-    points = domain.draw(np.random.default_rng(0), 1)
+    points = domain.draw(np.random.default_rng(0), count=1)
     return tracing.trace(domain.kernel.body, points, index=0)
 
 
@@ -90,7 +90,7 @@ def _updates_of(
 ) -> Iterator[Value]:
     """Yield the values that the loop computes for a phi of its header, looking through phis and selects.
 
-    It passes over the values in `visited`, and adds those that it reaches.
+    Values that are already in `visited` are skipped, and every value that is reached is added to `visited`.
     """
     pending: list[Operand] = [phi.value]
     while pending:

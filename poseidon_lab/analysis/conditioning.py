@@ -50,7 +50,7 @@ def conditioning(kernel: Any, inputs: Any = None) -> Chart:
     all_ulps = metric.errors(outputs, sample.exact.values)["ulps"]
     all_conditions = condition_numbers(domain.kernel.body, sample)
 
-    # Each point is judged by the output whose error its conditioning excuses least.
+    # Each point is judged by the output whose error is largest in proportion to its condition number.
     worst_outputs = np.nan_to_num(all_ulps / (1 + all_conditions)).argmax(axis=1)
     rows = np.arange(sample.points.count)
     ulps = all_ulps[rows, worst_outputs]
@@ -76,16 +76,19 @@ def _function_and_domain(kernel: Any, inputs: Any) -> tuple[Function, Domain]:
 
 
 def _sample_of(domain: Domain) -> Sample:
-    """Take valid points with their exact values: from the domain's data if it has any, and else at random."""
+    """Return valid points with their exact values: rows of the domain's data if it has any, or else random points."""
     sampler = sampler_for(domain)
     rng = np.random.default_rng(0)
-    if domain.rows:
-        return sampler.from_points(domain.draw(rng, domain.rows), _POINTS)
+    if data_row_count := domain.rows:
+        return sampler.from_points(domain.draw(rng, data_row_count), _POINTS)
     return sampler.draw(rng, _POINTS)
 
 
 def _verdicts(ulps: Array, conditions: Array) -> Array:
-    """Name what is at fault at each point. A condition number that is NaN excuses no error."""
+    """Return each point's verdict: "unstable formula", "ill-conditioned problem" or "accurate".
+
+    A condition number that is NaN counts as 0.
+    """
     excusable_ulps = _TOLERATED_FACTOR * (1 + np.nan_to_num(conditions, posinf=np.inf))
     return np.select(
         [ulps > excusable_ulps, conditions > _TOLERATED_FACTOR],
@@ -98,7 +101,9 @@ def _scalar_inputs(points: Points, reserved_names: set[str]) -> dict[str, Array]
     """Return a column for each scalar argument, under a heading that no other column of the table has."""
     columns = {}
     for name, array in points.arrays.items():
-        if array.ndim == 1:
+        # The first axis runs over the points.
+        is_scalar = array.ndim == 1
+        if is_scalar:
             heading = f"{name} (input)" if name in reserved_names else name
             columns[heading] = points.column(name)
     return columns

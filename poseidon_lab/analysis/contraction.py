@@ -31,7 +31,10 @@ def contracted(function: Function, preferred_side: int) -> Function:
 
 
 def _fused(function: Function, total: Operation, side: int, fresh_ids: Iterator[int]) -> list[Instr]:
-    """Return instructions that compute `total` by an fma, or none if its operand `side` is no free product."""
+    """Return instructions that compute the sum or difference `total` by an fma with its operand `side`.
+
+    Return an empty list unless that operand is a product, perhaps negated, that is not strict.
+    """
     is_subtracted = (False, total.op == "sub")
     product_is_negated = is_subtracted[side]
     product = function.definition_of(total.args[side])

@@ -49,6 +49,7 @@ class Disassembly:
         """
         import pandas as pd
 
+        # A parameter that is `made` stands for an array that the kernel creates and returns, so no caller passes it.
         rows = [
             [param.name, param.rank, param.written, self._needs_input(param)]
             for param in self._kernel.body.params
@@ -90,8 +91,8 @@ class Disassembly:
 
         body = self._kernel.body
         dependents = {param.name: _computed_from(param.value, body) for param in body.params}
-        # Whatever is computed from constants alone has no place in the folded function.
-        variables = fold_constants(body).home
+        # Folding removes every value that is computed from constants alone. `home` has the values that are left.
+        non_constant_values = fold_constants(body).home.keys()
         rows = [
             [
                 instr.op,
@@ -99,7 +100,7 @@ class Disassembly:
                 instr.location.line if instr.location else None,
                 not instr.is_free,
                 tuple(name for name, values in dependents.items() if instr.value in values),
-                tuple(operand not in variables for operand in instr.args),
+                tuple(operand not in non_constant_values for operand in instr.args),
             ]
             for instr in body.instructions()
             if isinstance(instr, Operation)
@@ -111,8 +112,8 @@ class Disassembly:
     def jit(self, *, fuse: str | None = None) -> Callable[..., Any]:
         """Compile it for the CPU at once, without optimizing. Call the result as you would `choice.jit()`.
 
-        With `fuse`, it does as a GPU's compiler may: each sum takes in a product that it reads, unless one of
-        the two is strict. Where both operands are products, it takes the "left" or the "right" one.
+        With `fuse`, it does as a GPU's compiler may: each sum and a product that it reads become one fma,
+        unless either is strict. Where both operands are products, `fuse` selects the "left" or the "right" one.
 
         >>> code = lab.disassemble("def difference_of_squares(a, b): return a * a - b * b")
         >>> for fuse in (None, "left", "right"):
@@ -147,7 +148,7 @@ def disassemble(kernel: Any, example: Mapping[str, Any] | None = None) -> Disass
     typed = read_kernel(kernel)
     if example:
         typed = typed.specialized({name: _type_of(value) for name, value in example.items()})
-    # This translates the kernel, so one that the lab cannot read is refused here.
+    # Reading `arguments` translates the kernel to the IR, which raises a LabError if the lab cannot read it.
     arguments = typed.arguments
     for name in example or {}:
         if name not in arguments:
@@ -156,7 +157,7 @@ def disassemble(kernel: Any, example: Mapping[str, Any] | None = None) -> Disass
 
 
 def _type_of(value: Any) -> ArgumentType:
-    """Return what an example shows of its argument. Any format but binary32 is left for the kernel to decide."""
+    """Return the argument type that an example's value implies. Any format but binary32 is left for the kernel."""
     try:
         array = np.asarray(value)
     except ValueError as error:

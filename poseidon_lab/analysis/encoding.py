@@ -106,7 +106,7 @@ def _are_supported(exponent_bits: int, fraction_bits: int) -> bool:
 
 
 def _floor_log2(magnitude: Fraction) -> int:
-    # The difference of the lengths is either right or one too large.
+    # The difference of the bit lengths is either the answer or one too large.
     estimate = magnitude.numerator.bit_length() - magnitude.denominator.bit_length()
     if magnitude < Fraction(2) ** estimate:
         return estimate - 1

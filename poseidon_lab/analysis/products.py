@@ -1,4 +1,7 @@
-"""Tensor cores without a GPU: what each scheme computes, and the generated kernel's schedule."""
+"""Tensor cores without a GPU: what each scheme computes, and the schedule of the generated CUDA kernel.
+
+A *scheme* is one way to compute a matrix product on a GPU, and is named by a label.
+"""
 
 from dataclasses import asdict
 from typing import Any
@@ -39,7 +42,7 @@ def product_errors(a: Any, b: Any) -> Chart:
     exact = exact_product(left, right)
     rows = []
     for scheme in GPU_SCHEMES:
-        # The lab runs a scheme with oblong tiles as it runs the square one, so its row would be the same.
+        # The lab runs a scheme with oblong tiles as if they were square, so its row would repeat another.
         if scheme.is_oblong:
             continue
         error = normwise_error(emulate(scheme, left, right), exact)

@@ -22,7 +22,11 @@ _TICK_INTERVALS = 6
 
 
 def fitted_axis(title: str, values: ArrayLike) -> tuple[NDArray[np.float64], Axis]:
-    """Return the position of each value, and an axis that is linear or else logarithmic on both sides of 0."""
+    """Return the position of each value, and the settings of an axis that suits the values.
+
+    The axis is logarithmic on both sides of 0 if the magnitudes span many decades, and otherwise linear. A NaN is
+    placed at 0, and an infinity at the largest float.
+    """
     finite = np.nan_to_num(np.asarray(values, np.float64))
     magnitudes = np.abs(finite[finite != 0])
     if not _spans_many_decades(magnitudes):
@@ -46,7 +50,7 @@ def _spans_many_decades(magnitudes: NDArray[np.float64]) -> bool:
 
 
 def _tick_label(position: float, origin: float) -> str:
-    """Return the value that a whole-numbered position stands for, where 1 is 10 ** (origin + 1)."""
+    """Return the label of the tick at a whole-numbered position: "0" at 0, and 10 ** (origin + n) at position n."""
     if position == 0:
         return "0"
     sign = "-" if position < 0 else ""

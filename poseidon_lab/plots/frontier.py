@@ -1,4 +1,4 @@
-"""A frontier as a plot of error against cost."""
+"""A frontier as a plot of error against cost. A *trace* here is plotly's word for one series of points."""
 
 import html
 import textwrap
@@ -51,7 +51,7 @@ _TRACE_STYLES = {
 
 
 def frontier_plot(frame: "pd.DataFrame", baseline: _Row, measured: bool = False) -> Figure:
-    """Plot a frontier's table, with the columns of `Frontier.to_frame`, and the baseline's row of such a table.
+    """Plot a frontier and the baseline. `frame` and the row `baseline` have the columns of `Frontier.to_frame`.
 
     The error is the measured one if `measured` is set, and otherwise the predicted one. There are always four
     traces: "choices", "baseline", "predicted" (the model's error beside the measured one) and "timed" (the
@@ -68,14 +68,14 @@ def frontier_plot(frame: "pd.DataFrame", baseline: _Row, measured: bool = False)
     y_axis = _error_axis([*frame[error_column], baseline[error_column]], measured=measured)
     figure = new_figure("Frontier", x_axis, y_axis)
     _add_trace(figure, "choices", rows, costs, error_column)
-    _add_trace(figure, "baseline", [baseline], [1.0], error_column)
+    _add_trace(figure, "baseline", rows=[baseline], costs=[1.0], error_column=error_column)
     _add_trace(figure, "predicted", rows, costs if measured else [], "predicted_error")
     _add_trace(figure, "timed", rows, times, error_column)
     return figure
 
 
 def mark_pick(figure: Figure, cost: float, error: float) -> None:
-    """Draw a ring in a frontier's plot, as the trace "picked". The point need not be on the frontier."""
+    """Add a ring at the picked choice to a frontier's plot, as the trace "picked". It need not be on the frontier."""
     figure.add_scatter(
         x=[cost],
         y=[min(max(error, ERROR_FLOOR), ERROR_CEILING)],
@@ -104,7 +104,7 @@ def _error_axis(errors: Sequence[float], *, measured: bool) -> Axis:
 def _add_trace(
     figure: Figure, name: str, rows: Sequence[_Row], costs: Sequence[float], error_column: str
 ) -> None:
-    """Add a point for each row, at its entry of `costs`. With no costs, the trace has no points."""
+    """Add a trace to the figure, with a point for each row at its entry of `costs`. With no costs, it is empty."""
     errors = [row[error_column] for row in rows] if costs else []
     figure.add_scatter(
         x=with_gaps(costs),

@@ -104,7 +104,7 @@ def growth_plot(frame: "pd.DataFrame") -> Figure:
 
 
 def scheme_plot(frame: "pd.DataFrame") -> Figure:
-    """Rank the schemes of a matrix product by `error`. The column `refused` says why one is not offered."""
+    """Plot the schemes for a matrix product in order of `error`. The column `refused` says why one is not offered."""
     ranked = frame.assign(error=frame["error"].clip(ERROR_FLOOR, 1)).sort_values("error")
     y_axis = {"categoryorder": "array", "categoryarray": list(ranked.index), "dtick": 1}
     figure = new_figure("Each scheme's error", {"title": "normwise error", "type": "log"}, y_axis)
@@ -135,7 +135,7 @@ def schedule_plot(frame: "pd.DataFrame") -> Figure:
     figure = new_figure("The K loop's schedule", {"title": "step", "showgrid": False}, y_axis)
 
     barriers = frame.index[frame["kind"] == "barrier"].tolist()
-    _add_barriers(figure, barriers, tiles[0] - _BARRIER_OVERHANG, tiles[-1] + _BARRIER_OVERHANG)
+    _add_barriers(figure, barriers, top=tiles[0] - _BARRIER_OVERHANG, bottom=tiles[-1] + _BARRIER_OVERHANG)
     for kind, marker in _STEP_MARKERS.items():
         steps = frame[frame["kind"] == kind]
         figure.add_scatter(
@@ -151,7 +151,7 @@ def schedule_plot(frame: "pd.DataFrame") -> Figure:
 
 
 def _add_barriers(figure: Figure, steps: list[int], top: float, bottom: float) -> None:
-    """Draw a vertical line at each of the steps. They are one trace, in which None lifts the pen."""
+    """Draw a vertical line at each of the steps. The lines form one plotly trace, in which None makes a gap."""
     xs: list[int | None] = []
     ys: list[float | None] = []
     for step in steps:

@@ -38,7 +38,7 @@ def varying_inputs(inputs: "pd.DataFrame") -> list[str]:
 
 
 def error_plot(inputs: "pd.DataFrame", bits: Mapping[str, _Array], x: str | None = None) -> Figure:
-    """Plot the bits of error against the input `x`, with the last version on top.
+    """Plot the bits of error against the input `x`. The last entry of `bits` is drawn on top.
 
     By default `x` is the first input that varies, or the point's number if none does. Each marker's
     `customdata` holds its value of `x` and the point's number.
@@ -139,7 +139,7 @@ def _worst_point_by_cell(cells: _Array, errors: _Array) -> _Array:
 
 
 def _share_of_width(index: int, count: int) -> _Array:
-    """Return where one of `count` heat maps starts and ends, as shares of the figure's width."""
+    """Return where heat map number `index` starts and ends, as shares of the figure's width. `count` is 1 or 2."""
     start = index / count
     end = (index + 1) / count
     if index == 0:

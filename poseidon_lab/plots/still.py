@@ -2,6 +2,7 @@
 
 Plotly's own export to SVG needs a browser. This draws only what the lab's scatter figures use: markers, two
 axes with a grid, and a legend. The figure's texts are escaped already, since plotly reads them as HTML too.
+Here a *trace* is plotly's word for one series of points.
 """
 
 import base64
@@ -97,7 +98,10 @@ def to_svg(figure: Figure) -> str:
 
 
 def to_image(figure: Figure) -> str:
-    """Return the figure as an <img> element. An untrusted notebook removes <svg> elements, but shows images."""
+    """Return the figure as an <img> element, or an empty string if it has no point that can be drawn.
+
+    An untrusted notebook removes <svg> elements, but shows images.
+    """
     svg = to_svg(figure)
     if not svg:
         return ""
@@ -109,7 +113,10 @@ def to_image(figure: Figure) -> str:
 
 
 def _drawable_series(figure: Figure) -> list[_Series]:
-    """Return the traces that have a point with a place on the axes, each with the points to draw."""
+    """Return a series for each trace that has a point to draw. Long traces are thinned.
+
+    A point cannot be drawn if a coordinate is not finite, or if its x is not positive on a log axis.
+    """
     all_series = []
     for trace in figure.data:
         if trace.x is None:
@@ -129,7 +136,7 @@ def _drawable_series(figure: Figure) -> list[_Series]:
 
 
 def _round_numbers(lo: float, hi: float) -> list[float]:
-    """Return the multiples of a step from `lo` to `hi`. The step is 1, 2 or 5 times a power of ten."""
+    """Return round numbers between `lo` and `hi` for ticks: the multiples of 1, 2 or 5 times a power of ten."""
     power = 10 ** math.floor(math.log10((hi - lo) / _MAX_TICK_INTERVALS))
     steps = [power * factor for factor in (1, 2, 5, 10)]
     step = next(step for step in steps if (hi - lo) / step <= _MAX_TICK_INTERVALS)

@@ -1,6 +1,9 @@
 """A candidate's formula, name or derivation, as HTML that fits a narrow cell of a table.
 
 There are two notations. With `typeset`, a formula is MathML, and otherwise it is code in Python's syntax.
+
+A *fold* is a <details> element, which hides its body until it is clicked. A *term* is a subexpression that is given
+a name, such as t1, and is defined below the formula.
 """
 
 import math
@@ -53,7 +56,11 @@ class CandidateView:
 
 
 def described(candidate: CandidateView, *, typeset: bool) -> Raw:
-    """Show a candidate. A long formula has a line for each arm and each shared term, and its guard in a fold."""
+    """Return HTML for a candidate: its formula, or its name if it is an approximation or has no formula.
+
+    A long formula has a line for each arm and each shared term. A long formula, or an approximation's long name, is
+    followed by its guard in a fold.
+    """
     name = candidate.name
     if candidate.expr is None:
         return Raw(text(textwrap.shorten(name, _MAX_NAME_LETTERS, placeholder=" \u2026")))
@@ -64,18 +71,18 @@ def described(candidate: CandidateView, *, typeset: bool) -> Raw:
     elif _is_short(candidate.expr, name):
         return _short_formula(candidate.expr, name, typeset=typeset)
     else:
-        body = _Listing(candidate.expr, "t", typeset=typeset).formula()
+        body = _Listing(candidate.expr, letter="t", typeset=typeset).formula()
     return _long_formula(body + _guard_fold(candidate, typeset=typeset))
 
 
 def as_written(expr: Expr, *, typeset: bool) -> Raw:
-    """Show the user's own formula, in the way that `described` shows those that could replace it."""
+    """Show the user's own formula, in the same way as `described` shows a candidate's formula."""
     # Writing out a huge formula takes long, and one with more operations than this cannot be short.
     if size(expr) <= _SHORT_LETTERS:
         infix = to_infix(expr)
         if _is_short(expr, infix):
             return _short_formula(expr, infix, typeset=typeset)
-    return _long_formula(_Listing(expr, "t", typeset=typeset).formula())
+    return _long_formula(_Listing(expr, letter="t", typeset=typeset).formula())
 
 
 def derivation(candidate: CandidateView) -> Raw:
@@ -100,14 +107,17 @@ def _long_formula(body: str) -> Raw:
 
 
 def _guard_fold(candidate: CandidateView, *, typeset: bool) -> str:
-    """Say where the candidate is valid, and whether that is checked. If it is valid everywhere, say nothing."""
+    """Return a fold that says where the candidate is valid, and whether a guard checks that at run time.
+
+    For a candidate that is valid everywhere, return an empty string.
+    """
     if not candidate.holds_on:
         return ""
-    # An approximation's guard tests fitted values, which `holds_on` gives as the functions that they fit.
+    # An approximation's guard is full of fitted polynomials. `holds_on` names the original functions instead.
     if candidate.guard is None or candidate.is_approximation:
         tests = _lines(_breakable_code(test) for test in re.split(r" (?=and )", candidate.holds_on))
     else:
-        tests = _Listing(candidate.guard, "g", typeset=typeset).condition()
+        tests = _Listing(candidate.guard, letter="g", typeset=typeset).condition()
     body = _remark("It holds where") + tests
     if candidate.guard is None:
         return _fold("range", body + _remark("Nothing checks this when it runs."))
@@ -115,9 +125,13 @@ def _guard_fold(candidate: CandidateView, *, typeset: bool) -> str:
 
 
 def _step(step: str) -> str:
-    """Show one step of a derivation. If it names terms it gets a line per clause, and if it is long a fold."""
+    """Show one step of a derivation.
+
+    A step that names terms gets a line per clause. A long step gets such lines too, inside a fold.
+    """
     is_long = len(step) > _MAX_STEP_LETTERS
-    if not is_long and " where t" not in step:
+    has_named_terms = " where t" in step
+    if not is_long and not has_named_terms:
         return _breakable_code(step)
     clauses = _lines(_breakable_code(clause) for clause in _BEFORE_A_CLAUSE.split(step))
     if not is_long:
@@ -130,6 +144,10 @@ class _Listing:
     """A long expression as lines: the main formula, and then its shared terms, named by `letter` and a number."""
 
     def __init__(self, expr: Expr, letter: str, *, typeset: bool) -> None:
+        """Name the shared terms.
+
+        The listing is typeset only if the formula can be broken to fit a cell. Long polynomials are then abridged.
+        """
         self._typeset = typeset and mathml.can_break(expr)
         if self._typeset:
             expr = abridged(expr)
@@ -162,7 +180,7 @@ class _Listing:
         return _lines(lines) + self._terms()
 
     def _terms(self) -> str:
-        """Define the shared terms. If there are many, all but those nearest to the main formula are folded."""
+        """Return the definitions of the shared terms. Of many, only the nearest to the main formula stay unfolded."""
         names = self._named.nearest_first()
         if not names:
             return ""
@@ -177,13 +195,15 @@ class _Listing:
     def _definitions(self, names: list[str]) -> str:
         """Define these terms, a line each, in the order in which they are computed."""
         wanted = set(names)
-        return _lines(self._show(term, name) for name, term in self._named.terms.items() if name in wanted)
+        return _lines(
+            self._show(term, defined=name) for name, term in self._named.terms.items() if name in wanted
+        )
 
     def _show(self, expr: Expr, defined: str | None = None) -> str:
-        """Show an expression in this listing's notation. With `defined`, it is that term's definition."""
+        """Show an expression in this listing's notation. Given a term's name as `defined`, show "name = expression"."""
         if self._typeset:
             return mathml.breakable(expr, self._named.terms, defined)
-        # The shared terms have their names already.
+        # The shared terms are named already, so `to_infix` must not name any more.
         infix = to_infix(expr, repeatable=math.inf)
         return _breakable_code(f"{defined} = {infix}" if defined else infix)
 

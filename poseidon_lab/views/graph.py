@@ -29,7 +29,7 @@ class Shading(NamedTuple):
 
     emphasis: float
     colour: str
-    # The figure that the colour stands for, as text.
+    # The quantity or format that the colour stands for, as text.
     caption: str
 
 
@@ -42,7 +42,10 @@ _INPUT_SHADING = Shading(0, "none", "input")
 
 
 def draw(subgraph: Subgraph, shadings: Mapping[Value, Shading]) -> str:
-    """Draw the subgraph, given each operation's shading. The workbench scrolls to the one that stands out most."""
+    """Draw the subgraph, given each operation's shading.
+
+    The operation that stands out most gets the attribute `data-focus`, to which the workbench scrolls.
+    """
     layout = _layout(subgraph)
     centres = _centres(layout)
     focus = max(shadings, key=lambda value: shadings[value])
@@ -61,7 +64,7 @@ def draw(subgraph: Subgraph, shadings: Mapping[Value, Shading]) -> str:
 
 
 def _layout(subgraph: Subgraph) -> Layout:
-    """Lay out the subgraph's inputs and operations. A constant is no node: it is part of its user's label."""
+    """Lay out the subgraph's inputs and operations. A constant gets no node, and appears in its operation's label."""
     operands = {}
     for instr in subgraph.in_program_order:
         operands[instr.value] = [arg for arg in instr.args if isinstance(arg, Value)]
@@ -89,7 +92,7 @@ def _edges(layout: Layout, centres: Mapping[Vertex, _Point]) -> str:
         middle = (x0 + x1) / 2
         path.append(f"M{x0} {y0}C{middle} {y0} {middle} {y1} {x1} {y1}")
         if end not in layout.nodes:
-            # The edge runs straight on through this column.
+            # `end` is a dummy vertex, which has no box, so the edge runs straight on through its column.
             path.append(f"h{_BOX_WIDTH}")
     return f'<path d="{"".join(path)}" fill="none" stroke="#888" stroke-opacity="0.7"/>'
 
@@ -97,7 +100,8 @@ def _edges(layout: Layout, centres: Mapping[Vertex, _Point]) -> str:
 def _node(subgraph: Subgraph, value: Value, shading: Shading, centre: _Point) -> str:
     """Draw a value's box, with its text and its tooltip. An input's box is round, and an output's is bold."""
     top = centre.y - _BOX_HEIGHT / 2
-    corner_radius = 4 if value in subgraph.members else _BOX_HEIGHT // 2
+    is_input = value not in subgraph.members
+    corner_radius = _BOX_HEIGHT // 2 if is_input else 4
     stroke_width = 2.5 if value in subgraph.outputs else 1.0
     box = (
         f'<rect x="{centre.x - _BOX_WIDTH / 2}" y="{top}" width="{_BOX_WIDTH}" height="{_BOX_HEIGHT}" '
@@ -114,6 +118,7 @@ def _centred_text(words: str, x: float, y: float, *, opacity: float) -> str:
 
 
 def _tooltip(subgraph: Subgraph, value: Value, shading: Shading) -> str:
+    """Return a value's name, label and caption. For an operation, add its place in the source if that is known."""
     tooltip = f"{subgraph.names[value]}: {_label(subgraph, value)}, {shading.caption}"
     if value not in subgraph.members:
         return tooltip

@@ -32,7 +32,7 @@ class Layout:
     heights: Mapping[Vertex, float]
     # Each edge joins two neighbouring columns.
     edges: Sequence[tuple[Vertex, Vertex]]
-    # The vertices that are no dummies.
+    # The vertices that are real nodes, as opposed to dummies.
     nodes: frozenset[Vertex]
 
 
@@ -45,7 +45,8 @@ def lay_out(
 ) -> Layout:
     """Lay out the graph whose edges lead to each key of `operands` from its operands.
 
-    The keys are in topological order, and each of the `inputs` is an operand of some key.
+    The keys are in topological order, and each of the `inputs` is an operand of some key. Within a column, a node
+    takes up `node_height`, and a dummy vertex takes up `lane_height`.
     """
     columns = _assign_columns(inputs, operands)
     nodes = [Vertex(node, column) for node, column in columns.items()]
@@ -56,7 +57,7 @@ def lay_out(
 
 
 def _assign_columns(inputs: Sequence[Value], operands: Mapping[Value, Sequence[Value]]) -> dict[Value, int]:
-    """Put each operation just right of its last operand, and each input just left of its first user."""
+    """Put each operation one column right of its rightmost operand, and each input one left of its leftmost user."""
     columns = dict.fromkeys(inputs, 0)
     for user, sources in operands.items():
         columns[user] = 1 + max((columns[source] for source in sources), default=0)
@@ -69,7 +70,7 @@ def _assign_columns(inputs: Sequence[Value], operands: Mapping[Value, Sequence[V
 def _short_edges(
     operands: Mapping[Value, Sequence[Value]], columns: Mapping[Value, int]
 ) -> list[tuple[Vertex, Vertex]]:
-    """Cut each edge at the columns that it crosses. The edges from one node share their dummy vertices."""
+    """Return the edges, cut at each column that they cross. The edges from one node share their dummy vertices."""
     edges: list[tuple[Vertex, Vertex]] = []
     for user, sources in operands.items():
         for source in sources:

@@ -32,7 +32,7 @@ def styled(body: str) -> str:
 
 
 def paragraph(*parts: object, look: str = "") -> str:
-    """Join the parts into a paragraph of the class pl-`look`. If all are empty, there is no paragraph."""
+    """Join the parts into a paragraph with the CSS class pl-`look`. If all are empty, return an empty string."""
     if not any(parts):
         return ""
     body = "".join(map(text, parts))

@@ -38,7 +38,7 @@ def inside(tag: str, box: Box, extra_width: float = 0) -> Box:
 
 
 def operator(sign: str, form: str = "") -> Box:
-    """Set an operator's sign. At the edge of an element, it needs a `form`, "infix" or "prefix", for its spacing."""
+    """Typeset an operator. At the edge of an element it needs a `form`, "infix" or "prefix", for its spacing."""
     attributes = f' form="{form}"' if form else ""
     return Box(f"<mo{attributes}>{sign}</mo>", _NARROW_OPERATOR_WIDTHS.get(sign, OPERATOR_WIDTH))
 
@@ -52,12 +52,12 @@ def identifier(name: str) -> Box:
 
 
 def subscripted(name: str) -> Box:
-    """Set a name such as t12 as its letter with the number for a subscript."""
+    """Typeset a name such as t12 as its letter, with the number as a subscript."""
     return Box(f"<msub><mi>{name[0]}</mi><mn>{name[1:]}</mn></msub>", len(name))
 
 
 def numeral(literal: str) -> Box:
-    """Set an unsigned literal. One such as 2.5e-08 becomes a product with a power of ten."""
+    """Typeset an unsigned literal. A literal such as 2.5e-08 becomes a product with a power of ten."""
     significand, _, exponent = literal.partition("e")
     digits = Box(f"<mn>{significand}</mn>", _text_width(significand))
     if not exponent:
@@ -80,13 +80,13 @@ def fraction(numerator: Box, denominator: Box) -> Box:
 
 
 def tall_fraction(lines_above: Sequence[Box], lines_below: Sequence[Box]) -> Box:
-    """Set a fraction whose numerator and denominator each take several lines."""
+    """Typeset a fraction whose numerator and denominator each take several lines."""
     width = max(line.width for line in [*lines_above, *lines_below])
     return Box(f"<mfrac>{_stacked(lines_above)}{_stacked(lines_below)}</mfrac>", width)
 
 
 def cases(test: Box, if_true: Box, if_false: Box) -> Box:
-    """Set a conditional as two lines behind a brace, each with a value and its condition."""
+    """Typeset a conditional as two lines behind a brace, each with a value and its condition."""
     arms = [(if_true, row(words("if "), test)), (if_false, words("otherwise"))]
     rows = "".join(f"<mtr><mtd>{value.markup}</mtd><mtd>{when.markup}</mtd></mtr>" for value, when in arms)
     columns_width = max(value.width for value, _ in arms) + max(when.width for _, when in arms)
@@ -95,7 +95,7 @@ def cases(test: Box, if_true: Box, if_false: Box) -> Box:
 
 
 def joined(before: Sequence[Box], after: Sequence[Box]) -> list[Box]:
-    """Concatenate two lists of boxes, and make one of the two boxes that meet if they fit on a line."""
+    """Concatenate two lists of boxes. Merge the last of `before` with the first of `after` if they fit on one line."""
     joint = row(before[-1], after[0])
     if joint.width > _MAX_JOINED_WIDTH:
         return [*before, *after]
@@ -125,6 +125,7 @@ def _stacked(lines: Sequence[Box]) -> str:
 
 
 def _text_width(letters: str) -> float:
+    """Estimate the width of the text, in widths of a digit."""
     width = 0.0
     for letter in letters:
         if letter in "fijlt.":

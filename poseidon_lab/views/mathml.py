@@ -1,9 +1,10 @@
 """Expressions as MathML, which browsers typeset without a script.
 
-Browsers break no line inside a <math> element. So a wide formula is set as several elements, and the page
-breaks its lines between them. Working from the leaves up, each operation is set whole, as one box, if it fits.
-Otherwise it is set as a list of boxes in a one-dimensional notation, in which a fraction has a slash for its
-bar. An operand gets brackets if it binds less tightly than its place requires.
+Browsers break no line inside a <math> element. So a wide formula is set (that is, typeset) as several elements,
+and the page breaks its lines between them. Working from the leaves up, each operation is set *whole*, as one box,
+if it fits. Otherwise it is *broken*: set as a list of boxes in a one-dimensional notation, in which a fraction has
+a slash for its bar. An operand gets brackets if it binds less tightly than its place requires. A *cell* is one of
+the candidates' table.
 """
 
 import math
@@ -77,7 +78,10 @@ _FENCES = {"fabs": "||", "floor": "\u230a\u230b", "ceil": "\u2308\u2309"}
 
 
 def fits_a_cell(expr: Expr) -> bool:
-    """Whether the formula fits a cell unbroken. Shared terms are written out, so it should be a small one."""
+    """Whether the formula fits a cell unbroken.
+
+    Pass only small formulas, since a shared term is written out at each of its uses.
+    """
     return _Typesetter(expr, _CELL_WIDTH).is_whole(expr)
 
 
@@ -89,7 +93,8 @@ def to_mathml(expr: Expr) -> str:
 def breakable(expr: Expr, term_names: Container[str], defined: str | None = None) -> str:
     """Set the formula as elements that each fit a cell.
 
-    Variables in `term_names`, such as t1, get a subscript. With `defined`, the formula is that term's definition.
+    Variables in `term_names`, such as t1, get a subscript. Given a term's name as `defined`, the result
+    reads "name = formula".
     """
     typesetter = _Typesetter(expr, _PART_WIDTH, term_names)
     if defined is None:
@@ -109,6 +114,7 @@ def _elements(boxes: Sequence[Box]) -> str:
 
 
 def _number(node: Expr) -> _Typeset:
+    """Set a literal as rounded to its type. A negative one binds like a sum, and a power of ten like a product."""
     type_ = node.type or F64
     literal = number_text(abs(round_to(node.value, type_)), type_)
     box = math_boxes.numeral(literal)
@@ -133,7 +139,11 @@ class _Typesetter:
         return len(self._typeset[node].boxes) == 1
 
     def formula(self, context: _Precedence = _Precedence.CASES) -> list[Box]:
-        """Return the root's boxes. A broken fraction keeps its bar there, if a few lines on each side hold it."""
+        """Return the root's boxes, in brackets if it binds less tightly than `context`.
+
+        If the root is a broken division whose operands take only a few lines each, return one tall fraction with a
+        bar, in place of the slash.
+        """
         boxes = self._operand(self._root, context)
         root = self._root
         while root.op == "cast":

@@ -31,9 +31,9 @@ _OTHER_FORMAT_OPACITY = 0.45
 _REWRITTEN_OPACITY = 0.25
 # A sensitivity gets no colour if it is this many powers of ten below the largest.
 _SENSITIVITY_DECADES = 4
-# A local error up to the first many bits is ordinary rounding, and gets no colour. The colour is full at the
-# second many bits more, which is half of a binary64 number.
+# A local error of up to this many bits is ordinary rounding, and gets no colour.
 _HARMLESS_BITS = 0.5
+# The colour is full at this many bits beyond the harmless ones, which is half of a binary64 number.
 _FULL_ORANGE_BITS = 32
 
 _UNSHADED = Shading(0, "none", "")
@@ -56,7 +56,10 @@ def coloured_operations(
 
 
 def _line_shadings(operations: "pd.DataFrame", colouring: str) -> dict[_Line, Shading]:
-    """Shade each line as its operation that stands out most. Its sensitivity is the sum over its operations."""
+    """Give each source line the shading of its operation that stands out most.
+
+    For the colouring "sensitivity", a line is shaded by the sum over its operations.
+    """
     located = operations.dropna(subset="line")
     line_totals = located.groupby(["file", "line"])["sensitivity"].transform("sum")
     located = located.assign(sensitivity=line_totals)
@@ -69,7 +72,10 @@ def _line_shadings(operations: "pd.DataFrame", colouring: str) -> dict[_Line, Sh
 
 
 def _listing(source: Mapping[_Line, str], shadings: Mapping[_Line, Shading]) -> str:
-    """List the source with each line's figure and number. The workbench scrolls to the one that stands out most."""
+    """List the source, shaded, with each line's caption and number.
+
+    The line that stands out most gets the attribute `data-focus`, to which the workbench scrolls.
+    """
     focus = max(shadings, key=lambda line: shadings[line], default=None)
     rows = []
     for line, code in source.items():
@@ -92,7 +98,10 @@ def _shadings(operations: "pd.DataFrame", colouring: str) -> list[Shading]:
 
 
 def _precision_shading(precision: str) -> Shading:
-    """Shade by a format's name, such as "binary32" or "rewritten in binary64". Plain binary64 gets no colour."""
+    """Shade by a format's name, such as "binary32" or "rewritten in binary64". Plain binary64 gets no colour.
+
+    An operation gains one level of emphasis for being rewritten, and one for being in another format than binary64.
+    """
     is_rewritten = precision.startswith("rewritten")
     if is_rewritten:
         hue = _GREY
@@ -121,7 +130,7 @@ def _local_error_shading(bits: float) -> Shading:
     if math.isnan(bits):
         return _orange(0, "not run")
     excess = max(0, bits - _HARMLESS_BITS)
-    # The root makes a loss of a few bits visible too.
+    # The square root makes a loss of only a few bits visible too.
     return _orange(math.sqrt(min(1, excess / _FULL_ORANGE_BITS)), f"{bits:.1f} bits")
 
 

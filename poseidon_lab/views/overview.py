@@ -1,4 +1,7 @@
-"""The overview that opens a report and stands in for a workbench that is not running, and a report's page."""
+"""The parts of a study's overview, and the HTML page that holds a report.
+
+The overview opens a report, and stands in for a workbench that is not running.
+"""
 
 import html
 from collections.abc import Iterable, Sequence
@@ -35,13 +38,13 @@ def side_by_side(drawings: Iterable[str]) -> str:
 
 
 def frontier_table(frame: "pd.DataFrame", labels: Sequence[Label], picked: Label) -> str:
-    """Show a frontier's table, given each point's label, with the picked point marked and no empty column."""
+    """Show a frontier's table, given each point's label. Mark the `picked` point, and leave out empty columns."""
     columns = [name for name in _COLUMN_FORMATS if name in frame and frame[name].notna().any()]
     headings = ["frontier", *(name.replace("_", " ") for name in columns)]
     rows = []
     for label, point in zip(labels, frame.to_dict("records")):
-        figures = [markup.number(point[name], _COLUMN_FORMATS[name]) for name in columns]
-        rows.append([short_label(label), *figures])
+        numbers = [markup.number(point[name], _COLUMN_FORMATS[name]) for name in columns]
+        rows.append([short_label(label), *numbers])
     marks = ['class="pl-on"' if label == picked else "" for label in labels]
     return markup.table(headings, rows, row_attributes=marks, number_columns=range(1, len(headings)))
 

@@ -36,7 +36,10 @@ def abridged(expr: Expr) -> Expr:
 
 
 def _as_polynomial(node: Expr) -> _Polynomial | None:
-    """Read the node as a polynomial in Horner's form. Either factor of its outermost step may be the argument."""
+    """Return the node as a polynomial in Horner's form, or None if it is not one.
+
+    Either factor of the outermost step may be the polynomial's argument, so both are tried.
+    """
     outermost = _as_horner_step(node)
     if outermost is None:
         return None
@@ -60,6 +63,7 @@ def _coefficients(node: Expr, argument: Expr) -> list[float] | None:
 
 
 def _as_horner_step(node: Expr) -> _HornerStep | None:
+    """Match the node against a * b + constant, fused or with the addends in either order. Return None if it fails."""
     if node.op == "fma" and _is_number(node.args[2]):
         return _HornerStep(node.args[:2], _value(node.args[2]))
     if node.op == "add":

@@ -26,7 +26,7 @@ class Printable(Protocol):
 
 
 def listing(choice: Printable, language: str, *, copy_button: bool) -> str:
-    """Show the choice's source in this language."""
+    """Show the choice's source in this language, or the reason why it cannot be printed."""
     try:
         source = choice.source(language)
     except LabError as error:
@@ -38,7 +38,7 @@ def listing(choice: Printable, language: str, *, copy_button: bool) -> str:
 
 
 def diff(baseline: Printable, choice: Printable, language: str) -> str:
-    """Show how the choice's source differs from the baseline's."""
+    """Show how the choice's source differs from the baseline's, or the reason why either cannot be printed."""
     try:
         new = choice.source(language)
         old = baseline.source(language)
@@ -54,7 +54,10 @@ def diff(baseline: Printable, choice: Printable, language: str) -> str:
 
 
 def poseidon_flag(choice: Printable, *, copy_button: bool) -> str:
-    """Show the flag that makes Poseidon apply the choice, with a note on all else that the compile needs."""
+    """Show the flag that makes Poseidon apply the choice, or the reason why there is no such flag.
+
+    Warnings from making the flag follow as notes. They say what else Poseidon needs in order to apply the choice.
+    """
     with collected_warnings() as warnings:
         try:
             flag = f"-poseidon-apply-rewrites={choice.apply_rewrites}"

@@ -1,4 +1,4 @@
-"""The paragraphs that sum up a pick: what it changes, what it costs, how wrong it is and how long it takes."""
+"""The paragraphs that sum up a choice: what it changes, what it costs, how wrong it is and how long it takes."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class Label:
 
 @dataclass(frozen=True, kw_only=True)
 class MeasuredError:
-    """A choice's measured figures. They mean what those of `Choice` with the same names do."""
+    """A choice's measured errors. Each field means the same as the attribute of `Choice` with that name."""
 
     bits: float
     error: float
@@ -38,7 +38,7 @@ def short_label(label: Label) -> str:
     """Name a choice in a table's cell. A long name is folded behind the number of its changes."""
     if label.changes <= _MAX_NAMED_CHANGES:
         return label.text
-    return _folded(label, "")
+    return _folded(label, remark="")
 
 
 def headline(label: Label, cost: float) -> str:
@@ -54,7 +54,7 @@ def modelled_error(error: float) -> str:
 
 
 def measured_error(measured: MeasuredError) -> str:
-    """Give the mean error, the worst that was seen, and an alert for each doubt about them."""
+    """Return paragraphs with the mean error and the worst error seen, and an alert for each of the `doubts`."""
     lo, hi = measured.error_interval
     mean = paragraph(
         "Mean error ",
@@ -74,11 +74,12 @@ def error_on_device(device: str, mean_bits: float, points: int) -> str:
 
 def measured_time(*, median_ns: float, spread_ns: float, speedup: float, device: str) -> str:
     """Give the time per point. `spread_ns` is the distance between the quartiles of the timed runs."""
-    time = bold(f"{_significant(median_ns, 3)} ± {_significant(spread_ns / 2, 2)} ns")
+    time = bold(f"{_significant(median_ns, digits=3)} ± {_significant(spread_ns / 2, digits=2)} ns")
     return paragraph("Time ", time, f" per point on {device}, {speedup:.2f} times the baseline's speed.")
 
 
 def _folded(label: Label, remark: str) -> Raw:
+    """Show the number of changes and the `remark`, and hide the label's full text until the user clicks."""
     heading = bold(f"{label.changes} changes") + markup.text(remark)
     return Raw(f'<details class="pl-fold"><summary>{heading}</summary>{markup.text(label.text)}</details>')
 

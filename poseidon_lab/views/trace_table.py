@@ -1,4 +1,8 @@
-"""A trace as an HTML table, with a row for each executed operation."""
+"""A trace as an HTML table, with a row for each step, which is one executed operation.
+
+A step *makes* a share of the result's error by its own rounding. It *carries* that share and the error that it
+passes on from its operands. Its *cause*, such as cancellation, is empty unless something went wrong in it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,8 +18,8 @@ if TYPE_CHECKING:
 
 # This many of the operations that contribute most are named above the table, which fills about one line.
 _RANKED_OPERATIONS = 3
-# A step with a cause is highlighted if it carries this share of the error. One with less is only named, so
-# that the highlight is kept for what is worth mending.
+# A step with a cause is highlighted if it carries this share of the error. With less, its cause is named without
+# a highlight, so that highlights mark only the steps that are worth mending.
 _HIGHLIGHTED_SHARE = 0.1
 _HEADINGS = [
     "line",
@@ -76,6 +80,7 @@ def trace_table(trace: TraceView) -> str:
 
 
 def _largest_contributions(ranking: Sequence[tuple[str, float]]) -> str:
+    """Return a paragraph that names the first operations of the ranking, or nothing if their shares round to 0%."""
     largest = ranking[:_RANKED_OPERATIONS]
     items = [f"{code(operation)} ({share:.0%})" for operation, share in largest if share >= VISIBLE_SHARE]
     if not items:
@@ -107,7 +112,10 @@ def _cells(trace: TraceView, step: Any, digits: Digits) -> list[object]:
 
 
 def _row_attributes(trace: TraceView, step: Any) -> str:
-    """Highlight a step that does harm, and have the workbench scroll to the one that is blamed."""
+    """Return the HTML attributes of a step's row: a highlight if it does harm, and `data-focus` if it is blamed.
+
+    The workbench scrolls to the row that has `data-focus`.
+    """
     is_blamed = step.Index == trace.blamed
     carries_much = bool(step.cause) and step.carried >= _HIGHLIGHTED_SHARE
     attributes = []
@@ -119,7 +127,11 @@ def _row_attributes(trace: TraceView, step: Any) -> str:
 
 
 def _is_harmless(carried: float, ulps: float) -> bool:
-    """Whether a step carries next to none of the error. A small share of a large error may still be many ULPs."""
+    """Whether a step that carries this share of the result's error of `ulps` does the result no harm.
+
+    The share must round to 0%, and must also come to less than one ULP, since a small share of a large error may
+    still be many ULPs.
+    """
     return carried == 0 or (carried < VISIBLE_SHARE and carried * ulps < 1)
 
 

@@ -37,7 +37,7 @@ _CHECKS_IN_A_STUDY: dict[int, Callable[[Any, Study], str]] = {
 
 
 def check(lesson: int, answer: Any, study: Study | None = None) -> None:
-    """Judge an answer to a lesson's exercise, and print "Right:" with its figures or "Not yet:" with a hint.
+    """Judge an answer to a lesson's exercise, and print "Right:" with a comment or "Not yet:" with a hint.
 
     Lessons 6 and 8 ask for something out of a study, and need that `study`.
 

@@ -44,8 +44,9 @@ def read_function(
 ) -> Disassembly:
     """Read the answer as a kernel that returns one number, and whose `arguments` each have the type of `example`.
 
-    A kernel shows every path, and the format of every operation. It cannot call a library that would do the
-    exercise. `advice` says what to write in place of code that the lab cannot read.
+    Raise `NotYet` for any other answer. `advice` goes into the hint, and says what to write in place of code that
+    the lab cannot read. Reading the answer as a kernel lets a check see every path and every operation's format,
+    and rules out a call to a library that would do the exercise.
     """
     function = python_function(answer, arguments)
     # The student may have renamed the arguments, and added others with defaults.
@@ -54,13 +55,17 @@ def read_function(
         code = disassemble(function, dict.fromkeys(names, example))
     except LabError as error:
         raise NotYet(f"the check cannot use this function.\n{error}\n{advice}") from None
-    if code.result_ranks != (0,):
+    has_one_scalar_result = code.result_ranks == (0,)
+    if not has_one_scalar_result:
         raise NotYet("the function must return one number, and change no argument.")
     return code
 
 
 def run(compiled: Compiled, *arguments: Array) -> Array:
-    """Return the results as float64. Compiled code stops an endless loop, where Python would hang the notebook."""
+    """Call the compiled answer and return its results as float64. Raise `NotYet` if it stops with an error.
+
+    Answers are run compiled because compiled code stops an endless loop, where Python would hang the notebook.
+    """
     try:
         results = compiled(*arguments)
     except LabError as error:

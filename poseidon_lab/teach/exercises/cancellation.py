@@ -17,7 +17,7 @@ _MOST_ULPS = 8
 _POINTS_PER_GRID = 500
 # The subtraction cancels 61 bits at the smallest x, which leaves far more than the 53 that are needed.
 _EXACT_BITS = 200
-# At the largest x nothing cancels, so an error above this is no matter of rounding.
+# At the largest x nothing cancels, so a relative error above this means that the answer computes another function.
 _ANOTHER_FUNCTION = 1e-3
 _ADVICE = "Return a formula in floats and the math module. More digits would only postpone the cancellation."
 

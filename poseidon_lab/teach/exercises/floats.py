@@ -11,7 +11,7 @@ _FIRST_MISSING = 2**24 + 1
 
 
 def check(answer: Any) -> str:
-    """Accept that integer. The hint for another says whether binary32 holds it."""
+    """Accept the least positive integer that binary32 cannot hold. Raise `NotYet` with a hint for any other answer."""
     count = _whole_number(answer)
     if count < 1:
         raise NotYet("the answer is a positive integer.")

@@ -17,6 +17,7 @@ def check(answer: Any, study: Study) -> str:
     if not isinstance(answer, Choice):
         raise NotYet(f"the answer is one choice, such as study.pick returns, not {described(answer)}.")
     try:
+        # `compare` refuses a choice of another study. Its result is not needed.
         study.compare(answer)
     except LabError:
         raise NotYet("that choice belongs to another study. Take one from this lesson's study.") from None

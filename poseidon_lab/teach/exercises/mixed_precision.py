@@ -1,4 +1,4 @@
-"""Lesson 5: Buckingham's potential with its insensitive term in binary32."""
+"""Lesson 5: Buckingham's potential with its insensitive term, the exponential repulsion, in binary32."""
 
 from typing import Any
 
@@ -14,7 +14,8 @@ _MOST_ERROR = 1e-9
 
 # The potential is smooth, so more points would only meet other rounding errors of the same size.
 _POINTS = 1000
-# All in binary32 the error is 4e-7, and without the repulsion it is 6e-5. This lies between them.
+# An error above this means that the answer computes another function. All in binary32 the error is 4e-7, and
+# without the repulsion it is 6e-5.
 _ANOTHER_FUNCTION = 1e-5
 _ADVICE = "Keep the formula, and change only where it says np.float32 and np.float64."
 
@@ -32,7 +33,8 @@ def check(answer: Any) -> str:
             f"at r = {r[position]:.3g} it gives {got[position]:.6e}, but the potential is "
             f"{wanted[position]:.6e}. Keep both terms as they are, and change only their formats."
         )
-    if error > _MOST_ERROR and np.array_equal(got, got.astype(np.float32)):
+    is_rounded_to_binary32 = np.array_equal(got, got.astype(np.float32))
+    if error > _MOST_ERROR and is_rounded_to_binary32:
         raise NotYet(
             f"the result is rounded to binary32, so the worst error is {error:.1e}. "
             "Widen the narrow term with np.float64, and subtract in binary64."
@@ -60,5 +62,5 @@ def _has_narrow_repulsion(code: Disassembly) -> bool:
 
 
 def _is_exponential(op: str, constant_operands: tuple[bool, ...]) -> bool:
-    """Tell whether an operation raises a base to a variable power. In each such, the power is the last operand."""
+    """Tell whether an operation raises a base to a power that is not constant. The power is the last operand."""
     return op in ("exp", "exp2", "expm1", "pow") and not constant_operands[-1]

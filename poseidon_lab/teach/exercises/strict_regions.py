@@ -1,4 +1,7 @@
-"""Lesson 7: a cross product that no compiler can spoil by fusing, in a step that it may still fuse."""
+"""Lesson 7: a cross product that no compiler can spoil by fusing, in a time step that a compiler may still fuse.
+
+The *step* updates a velocity as v + dt * (a * d - b * c). The cross product a * d - b * c is called the *turn*.
+"""
 
 from typing import Any
 
@@ -9,15 +12,16 @@ from poseidon_lab.teach.exercises.answers import Compiled, NotYet, read_function
 _ARGUMENTS = ("v", "dt", "a", "b", "c", "d")
 # A wrong answer fails at most points, so few are needed.
 _POINTS = 200
-# The formula's few roundings stay far below this share of its terms, and one in binary32 is far above it.
+# An error above this share of the terms means that the answer computes another function. The formula's few
+# roundings in binary64 stay far below it, and a rounding to binary32 is far above it.
 _ANOTHER_FUNCTION = 1e-13
-# Short vectors turn too, which an answer that takes every small turn for zero gets wrong.
+# The vectors are tried at these lengths. The short ones expose an answer that treats every small turn as zero.
 _LENGTHS = (1.0, 1e-30)
 _ADVICE = "Keep the formula, and put a part of it in lab.strict(...)."
 
 
 def check(answer: Any) -> str:
-    """Accept v + dt * (a * d - b * c) with the cross product made strict, and the update of v left free."""
+    """Accept v + dt * (a * d - b * c) with the cross product made strict, and the update of v not strict."""
     code = read_function(answer, _ARGUMENTS, _ADVICE)
     as_written = code.jit()
     _require_the_formula(as_written)
@@ -41,7 +45,7 @@ def _require_the_formula(step: Compiled) -> None:
     """Refuse a function that differs from the exercise's formula by more than rounding, on long or short vectors."""
     for length in _LENGTHS:
         v, dt, a, b, c, d = np.random.default_rng(0).uniform(-1, 1, (len(_ARGUMENTS), _POINTS))
-        # The velocity shrinks with the turn, so that it does not hide it.
+        # The velocity is scaled down as the turn is, since a large velocity would hide an error in the turn.
         columns = [v * length**2, dt, a * length, b * length, c * length, d * length]
         wanted = (v + dt * (a * d - b * c)) * length**2
         got = run(step, *columns)
@@ -60,7 +64,7 @@ def _require_no_turn(step: Compiled) -> None:
     rng = np.random.default_rng(0)
     # A product of two binary32 numbers is exact in binary64, so both vectors are exact multiples of (x, y).
     x, y, first_scale, second_scale = rng.uniform(0.1, 1, (4, _POINTS)).astype(np.float32).astype(np.float64)
-    # A body at rest shows the least turn. A moving one shows a formula that rounds v along with the products.
+    # Where v is 0, even the smallest turn shows. Any other v exposes a formula that rounds v along with the products.
     v = rng.uniform(-1, 1, _POINTS)
     v[::2] = 0
     dt = rng.uniform(0.1, 1, _POINTS)

@@ -13,9 +13,9 @@ _MOST_ULPS = 2
 
 # With this many terms, a plain sum of tenths is off by far more than the limit.
 _TERMS = 20_000
-# These round nothing, so a wider format gains them nothing.
+# These operators never round, so an answer gains nothing by computing them in a wider format.
 _EXACT_OPERATORS = {"neg", "fabs", "fmax", "fmin", "copysign"}
-# Every partial sum of these is exact, so a miss on them is no matter of rounding.
+# Every partial sum of these terms is exact, so a wrong result means that the answer computes no sum.
 _SHORT_SUMS = ([1, 2, 4, 8, 16], [3, -5], [7])
 _ADVICE = (
     "Write the loop yourself, with + and -, and return the sum. A library's sum would do the work for you."
@@ -57,8 +57,8 @@ def _require_binary32(code: Disassembly) -> None:
 def _long_sums() -> dict[str, Array]:
     """Return the terms of each test sum, under the words by which a hint names it."""
     noise = np.random.default_rng(0).random(_TERMS, np.float32)
-    # Half a ULP of 1 is a tie that rounds back to 1. With one at each power of two, a sum in pairs or in blocks
-    # loses one at every level, where a compensated sum keeps them all.
+    # Half a ULP of 1 is a tie that rounds back to 1. One such term is put at each index that is a power of two.
+    # A sum in pairs or in blocks then loses a term at every level, whereas a compensated sum keeps them all.
     ties = np.zeros(_TERMS, np.float32)
     ties[0] = 1
     ties[2 ** np.arange(_TERMS.bit_length())] = np.spacing(np.float32(1)) / 2

@@ -1,4 +1,7 @@
-"""Lesson 9: a product on binary16 tensor cores, of entries that are too large for binary16."""
+"""Lesson 9: a product on binary16 tensor cores, of entries that are too large for binary16.
+
+The *scheme* is the way of multiplying that the exercise prescribes. It splits each entry into two binary16 parts.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -78,7 +81,7 @@ def _rounds_as_the_scheme(product: Callable[..., Any], rng: np.random.Generator)
     """Tell whether the answer gives the scheme's own result, rounding errors and all.
 
     The entries lie in one binade and split exactly into two binary16 parts. So every scaling by powers of two
-    that keeps them normal gives the same bits, while another scheme or another factor gives other bits.
+    that keeps the parts normal gives the same bits, while another scheme or another factor gives other bits.
     """
     x = _exactly_split_entries(rng, _LEFT_SHAPE)
     y = _exactly_split_entries(rng, _RIGHT_SHAPE)
