@@ -35,13 +35,15 @@ def view_of(candidate: Candidate) -> CandidateView:
 
 
 def unit_description(candidate: Candidate) -> str:
-    """Say what the candidates of this one's unit do, as in "rewrite t3 in binary32"."""
+    """Describe what the candidate's unit does, as in "rewrite t3 in binary32"."""
     replacement = candidate.replacement
     if replacement is None:
         return _KIND_DESCRIPTIONS.get(candidate.kind, candidate.kind)
     verb = "fit or fuse" if candidate.kind in _FITTED_KINDS else "rewrite"
     description = f"{verb} {replacement.subgraph.names[replacement.output]}"
-    if candidate.unit.startswith("R") and format_of(candidate.unit) is F32:
+    # Only Poseidon's rewrite units, R0, R1 and so on, imply a format by their number.
+    is_upstream_rewrite = candidate.unit.startswith("R")
+    if is_upstream_rewrite and format_of(candidate.unit) is F32:
         description += " in binary32"
     return description
 

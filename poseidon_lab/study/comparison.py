@@ -51,7 +51,7 @@ class Comparison:
 
     @property
     def skipped(self) -> Counter[str]:
-        """How many other points were drawn: excluded, invalid, undecidable or endless."""
+        """How many of the drawn points were left out, by reason: excluded, invalid, undecidable or endless."""
         return Counter(self._sample.skipped)
 
     @property
@@ -126,14 +126,16 @@ class Comparison:
         return pd.DataFrame(columns | results)
 
     def _input_columns(self) -> dict[str, Array]:
-        """Return the values of each scalar argument, and of each element of a small array, as in "w[0]"."""
+        """Return the values of each scalar input, and of each element of a small input array, as in "w[0]"."""
         points = self._sample.points
         columns = {}
         for name in points.arrays:
             if name in self._domain.output_shapes:
                 continue
             values = points.column(name)
-            if values.ndim == 1:
+            # The first axis runs over the points.
+            is_scalar = values.ndim == 1
+            if is_scalar:
                 columns[name] = values
             elif values[0].size <= _MAX_ELEMENTS:
                 for index in np.ndindex(values.shape[1:]):
@@ -142,6 +144,7 @@ class Comparison:
         return columns
 
     def _summary_row(self, measure: str) -> dict[str, Any]:
+        """Return the row of `summary()` for one measure of error, such as "bits"."""
         # An output of weight 0 gets an error below all others, so that it is never the worst.
         errors = np.where(self._metric.weights > 0, self._errors[measure], -1)
         worst_point, worst_output = np.unravel_index(errors.argmax(), errors.shape)
@@ -165,4 +168,4 @@ def compare(program: Program, domain: Domain, sample: Sample, metric: Metric) ->
     outputs = run(program, sample)
     got = np.hstack([output.astype(np.float64) for output in outputs])
     errors = metric.errors(outputs, sample.exact.values)
-    return Comparison(program.device, domain, sample, metric, got, errors)
+    return Comparison(program.device, domain, sample, metric, _got=got, _errors=errors)

@@ -49,8 +49,8 @@ def read_cost_model(path: str | PathLike[str]) -> CostModel:
 def calibrate(target: str = "cpu", path: str | PathLike[str] | None = None) -> Path:
     """Measure the prices on this machine's "cpu" or "cuda" device again, for later studies to use.
 
-    They are kept in the cache, and also written to `path` if that is given. Return the file: `path`, or else the
-    one in the cache.
+    The prices are kept in the cache, and also written to `path` if that is given. Return `path`, or else the file
+    in the cache.
 
     >>> prices = lab.read_cost_model(lab.calibrate("cpu", "my_cpu.csv"))
     >>> prices.rows["fadd", "double"] > 0
@@ -58,7 +58,7 @@ def calibrate(target: str = "cpu", path: str | PathLike[str] | None = None) -> P
     """
     device = target_named(target)
     prices = host_cost_model(device, product_rows, again=True)
-    # Measuring passes over a cache that cannot be written. Writing here makes that an error.
+    # `host_cost_model` ignores a cache that cannot be written. Writing the file again here reports the failure.
     file = host_model_path(device) if path is None else user_path(path)
     write_text(file, prices.to_csv())
     return file

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class Frontier(Sequence[Choice]):
     """The choices that no other beats in both cost and error, cheapest first.
 
-    `omitted` has those that are left out as useless, since their error is near 1.
+    `omitted` has the choices that are left out as useless, since their relative error is near 1.
 
     >>> cheapest, *_, most_accurate = study.frontier
     >>> cheapest.cost < most_accurate.cost and cheapest.error > most_accurate.error
@@ -50,7 +50,7 @@ class Frontier(Sequence[Choice]):
         return self.to_frame()
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row per point. Predicted figures and measured ones have columns of their own."""
+        """A row per choice. Predicted values and measured values are in separate columns."""
         import pandas as pd
 
         return pd.DataFrame([frontier_row(choice) for choice in self._choices]).rename_axis("point")

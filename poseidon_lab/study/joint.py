@@ -2,6 +2,8 @@
 
 A joint choice's cost and error are weighted sums over its kernels: costs by each kernel's share of the running time,
 and errors by its kappa. So the kernels' own choices combine as in a knapsack, which `solve.pareto` solves.
+
+A *point* here is a joint choice on the frontier. A choice is *useless* if its relative error is near 1.
 """
 
 import numbers
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 
 # This is upstream's weight for a kernel whose probe diverged.
 _DIVERGED = 1e30
-# A cost is held against a budget to this many decimals, so that the rounding of its sum decides nothing.
+# A cost is compared with a budget to this many decimals, so that the rounding of its sum decides nothing.
 _COST_DECIMALS = 9
 
 
@@ -67,7 +69,10 @@ def _is_list_of_studies(given: object) -> bool:
 
 
 def _recorded_role(profile: Profile) -> KernelRole:
-    """Read the kappa that Poseidon wrote into a profile's header. Without one, a kernel's kappa is 1."""
+    """Return a kernel's kappa and number of calls, as its profile records them.
+
+    Poseidon writes the kappa into the profile's header. If the header has no readable kappa, it is taken as 1.
+    """
     header = dict(profile.header)
     try:
         kappa = Kappa(float(header["Kappa"]), header.get("KappaMark", "ok"))
@@ -99,7 +104,7 @@ class JointStudy:
 
     @property
     def sites(self) -> "pd.DataFrame":
-        """A row per kernel: its kappa and weight, its calls, and its share of the cost."""
+        """A row per kernel, which Poseidon calls a site: its kappa and weight, its calls and its share of the cost."""
         import pandas as pd
 
         return pd.DataFrame(
@@ -141,7 +146,11 @@ class JointStudy:
         return f"{self.sites.to_string()}\n\n{self.to_frame().to_string()}"
 
     def _cheapest_within(self, tau: float, *, exportable: bool) -> JointChoice:
-        """Return the cheapest point that still meets `tau` once it is confirmed; or with a warning, the nearest."""
+        """Return the cheapest point that still meets `tau` once it is confirmed.
+
+        If confirming rules out every point, warn and return the one with the lowest upper bound on its error. Raise
+        a LabError if no point meets `tau` even before it is confirmed.
+        """
         frontier = self._solve(exportable=exportable)
         promising = [point for point in frontier if point.error <= tau]
         if not promising:
@@ -160,13 +169,19 @@ class JointStudy:
         return by_upper_end[nearest]
 
     def _confirmed(self, point: JointChoice) -> tuple[JointChoice, float]:
-        """Confirm each of a point's choices. Return the point with its new error, and the most that this may be."""
+        """Confirm each choice of a point. Return the point with its new error, and an upper bound on that error.
+
+        The bound is the weighted sum of the upper ends of the choices' confidence intervals.
+        """
         errors, upper_ends = np.transpose([_confirmed_error_and_upper_end(choice) for choice in point])
         confirmed = replace(point, error=float(self._error_weights @ errors))
         return confirmed, float(self._error_weights @ upper_ends)
 
     def _most_accurate_within(self, budget: float, *, exportable: bool) -> JointChoice:
-        """Return the most accurate point within `budget`. Useless choices are a last resort, with a warning."""
+        """Return the most accurate point within `budget`, or raise a LabError if there is none.
+
+        Useless choices are considered only if nothing else is cheap enough, and then with a warning.
+        """
         frontier = self._solve(exportable=exportable)
         if affordable := _affordable(frontier, budget):
             return affordable[-1]
@@ -199,7 +214,7 @@ class JointStudy:
 
 
 def _error_weights(roles: Sequence[KernelRole]) -> Array:
-    """Scale the kappas so that they add up to 1, unless all are zero."""
+    """Return the kappas, each capped at `_DIVERGED`, scaled to add up to 1. If all are zero, the weights are zero."""
     kappas = np.minimum([role.kappa.value for role in roles], _DIVERGED)
     return kappas / (kappas.sum() or 1)
 
@@ -225,7 +240,10 @@ def _eligible_choices(study: Study, *, exportable: bool, with_useless: bool) -> 
 
 
 def _confirmed_error_and_upper_end(choice: Choice) -> tuple[float, float]:
-    """Confirm a choice, and return its error and the upper end of its interval. A model's error has no interval."""
+    """Confirm a choice, and return its error and the upper end of that error's confidence interval.
+
+    In a study that measures no errors, return the predicted error for both.
+    """
     if not choice._state.evaluation.by_runs:
         return choice.predicted_error, choice.predicted_error
     choice.confirm()
@@ -234,6 +252,7 @@ def _confirmed_error_and_upper_end(choice: Choice) -> tuple[float, float]:
 
 
 def _affordable(frontier: Sequence[JointChoice], budget: float) -> list[JointChoice]:
+    """Return the points whose change in cost, from the baselines' cost of 1, is at most `budget`."""
     return [point for point in frontier if round(point.cost - 1, _COST_DECIMALS) <= budget]
 
 

@@ -49,14 +49,15 @@ class JointChoice(Sequence[Choice]):
         return len(self._choices)
 
     def jit(self, target: str | None = None) -> list[Callable[..., Any]]:
-        """Compile each choice, and return the functions in the order in which the driver takes them."""
+        """Compile each choice, and return the functions in the order of the studies, as a `driver` takes them."""
         return [choice.jit(target) for choice in self]
 
     @property
     def apply_rewrites(self) -> str:
-        """The value for -poseidon-apply-rewrites, in which each pick is named after its kernel.
+        """The value for -poseidon-apply-rewrites, in which each pick is prefixed with its kernel's name.
 
-        That is the form of Poseidon's generation G3. G2 would apply one list of picks to every kernel.
+        That is the form of Poseidon's generation G3. G2 would apply one list of picks to every kernel. Raises a
+        LabError if a changed kernel shares its name with another kernel.
         """
         symbols = [_symbol(choice) for choice in self]
         changed = [choice for choice in self if choice.rows]

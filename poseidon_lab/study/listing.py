@@ -25,10 +25,12 @@ def listing(kernel: Kernel) -> dict[_Line, str]:
     for instr in kernel.body.instructions():
         if instr.location and instr.location.text:
             lines[instr.location.file, instr.location.line] = instr.location.text
+    # Only the definition of a Python kernel has the attribute `captured`, which holds its source.
     for function in _python_functions(getattr(kernel.definition, "captured", None)):
         for number, text in function.lines.items():
             lines[function.file, number] = text.rstrip()
     if kernel.imported:
+        # The kernel came from a file by way of LLVM IR, which records only the lines of its instructions.
         lines |= _surrounding_lines(kernel.imported.file, lines)
     return dict(sorted(lines.items()))
 
@@ -42,15 +44,16 @@ def _python_functions(captured: object) -> Iterator[Captured]:
 
 
 def _surrounding_lines(file: Path, known: Mapping[_Line, str]) -> dict[_Line, str]:
-    """Read the file from just before its first known line to just after its last.
+    """Return the file's lines from just before the first of its `known` lines to just after the last.
 
-    Nothing is returned if the file is gone, or if a known line has been edited since the kernel was loaded.
+    The result is empty if no known line is in the file, if the file cannot be read, or if a known line has been
+    edited since the kernel was loaded.
     """
     numbers = [number for name, number in known if name == file.name]
     if not numbers:
         return {}
     try:
-        texts = read_text(file, "replace").split("\n")
+        texts = read_text(file, errors="replace").split("\n")
     except LabError:
         return {}
     wanted = range(min(numbers) - 1, max(numbers) + 2)

@@ -68,7 +68,8 @@ class Panels:
     def summary(self) -> str:
         """HTML with the choice's cost and error, and with its time if that is known."""
         headline = summary.headline(_label(self._choice), self._choice.cost)
-        if self._state.runs.scoring is None:
+        has_only_a_profile = self._state.runs.scoring is None
+        if has_only_a_profile:
             return headline + summary.modelled_error(self._choice.predicted_error)
         return headline + self._measured_error() + self._error_on_another_device() + self._measured_time()
 
@@ -128,7 +129,10 @@ class Panels:
 
     @cached_property
     def _frontier_frame(self) -> "pd.DataFrame":
-        """The frontier's table with this object's timings, which may be of another target than the study's."""
+        """The frontier's table, with the timings that were given to these panels in place of the study's own.
+
+        The given timings may come from another target. If they cover no point, the table has no timing columns.
+        """
         frame = self._frontier.to_frame().drop(columns=tables.TIMING_COLUMNS, errors="ignore")
         if not frame["picks"].isin(self._timings.index).any():
             return frame
@@ -149,13 +153,17 @@ class Panels:
         return summary.measured_error(measured)
 
     def _error_on_another_device(self) -> str:
-        """Give the comparison's error, unless it ran on the device that the study's own figures come from."""
+        """Return HTML with the comparison's error, if there is a comparison and it ran on another device.
+
+        The summary already gives the error on the device that the study scores on.
+        """
         comparison = self._comparison
         if comparison is None or comparison.device == self._state.runs.programs.scoring_target.device_name():
             return ""
         return summary.error_on_device(comparison.device, comparison.bits.mean(), len(comparison.bits))
 
     def _measured_time(self) -> str:
+        """Return HTML with the choice's time, or nothing if the choice has not been timed."""
         timing = self._timings.to_dict("index").get(self._choice.label)
         if timing is None:
             return ""
@@ -167,7 +175,7 @@ class Panels:
         )
 
     def _as_written(self, candidate: Candidate, *, typeset: bool) -> _Alternative:
-        """Describe the alternative that leaves this candidate's unit as the user wrote it."""
+        """Return the row of `alternatives` that leaves this candidate's unit as the user wrote it."""
         html = ""
         if replacement := candidate.replacement:
             html = formulas.as_written(replacement.subgraph.expressions[replacement.output], typeset=typeset)
@@ -177,11 +185,12 @@ class Panels:
             html=html,
             notes="as written",
             cost_delta=0.0,
-            error=self._estimated_error(()),
+            error=self._estimated_error(picks=()),
             removable=False,
         )
 
     def _alternative(self, candidate: Candidate, *, typeset: bool) -> _Alternative:
+        """Return a candidate's row of `alternatives`. Its notes name the other units' picks that it would displace."""
         findings = self._state.findings
         row = findings.row_of[candidate]
         notes = candidate_text.notes(candidate)
@@ -200,7 +209,7 @@ class Panels:
         )
 
     def _estimated_error(self, picks: Picks) -> float:
-        """Return the model's error, which needs no compile. Picks that the model cannot judge are run."""
+        """Return the predicted error of the picks. If there is no prediction, compile and run them to measure it."""
         predicted = self._state.evaluation.predicted_error(picks)
         if math.isnan(predicted):
             return self._state.runs.score(picks).relative

@@ -16,7 +16,8 @@ def report_page(panels: Panels, choice: Choice, baseline: Choice) -> str:
     """Return the page that `Study.report` writes, given the choice's panels."""
     state = choice._state
     figures = [panels.frontier_plot()]
-    if state.runs.scoring:
+    has_points_to_run = state.runs.scoring is not None
+    if has_points_to_run:
         figures.append(_errors_figure(choice, baseline))
     sections = [
         panels.overview(to_svg(figure) for figure in figures),
@@ -43,6 +44,7 @@ def _errors_figure(choice: Choice, baseline: Choice) -> Figure:
 
 
 def _what_is_picked(panels: Panels, choice: Choice) -> str:
+    """Return the section that lists the choice's candidates and their derivations. The baseline has none."""
     if not choice.rows:
         return ""
     rows = [
@@ -52,11 +54,15 @@ def _what_is_picked(panels: Panels, choice: Choice) -> str:
 
 
 def _where_the_digits_go(panels: Panels, baseline: Choice) -> str:
-    """Show the coloured operations and the baseline's trace. Where the lab cannot, a note says why."""
+    """Return the sections with the coloured operations and the baseline's trace.
+
+    If a section raises a LabError, the error's message takes the place of that section and of any after it.
+    """
     state = baseline._state
     partition = state.findings.partition
     region = partition.all.index(partition.largest) if partition.largest else None
-    colouring = "local error" if state.runs.scoring else "sensitivity"
+    has_points_to_run = state.runs.scoring is not None
+    colouring = "local error" if has_points_to_run else "sensitivity"
     section = ""
     try:
         section += heading("Where the digits go") + panels.operations(colouring, region=region)

@@ -16,9 +16,14 @@ def is_table_row(value: object) -> bool:
 
 
 def named_rows(given: Any) -> list[object]:
-    """Return the rows that a part of `study.candidates`, one row of it, a number or several numbers stand for."""
-    if hasattr(given, "columns"):
+    """Return the row numbers that `given` names, without checking them.
+
+    `given` is a DataFrame that is part of `study.candidates`, one row of that table, a number, or several numbers.
+    """
+    is_data_frame = hasattr(given, "columns")
+    if is_data_frame:
         return list(given.index)
+    # A Series without the label "unit" is no row of the table, and holds row numbers as a list would.
     if is_table_row(given) and "unit" in given.index:
         return [given.name]
     return list(given) if isinstance(given, Iterable) else [given]

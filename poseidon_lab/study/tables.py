@@ -39,6 +39,7 @@ class _InputRow(NamedTuple):
 
 
 def inputs(domain: Domain) -> "pd.DataFrame":
+    """Return `Study.inputs`, with a row per argument that says where its values come from."""
     import pandas as pd
 
     rows = [_input_row(domain, name) for name in domain.sources]
@@ -49,14 +50,16 @@ def inputs(domain: Domain) -> "pd.DataFrame":
 
 
 def _input_row(domain: Domain, name: str) -> _InputRow:
+    """Describe one argument as an output, a distribution, a constant or data."""
     source = domain.sources[name]
     if name in domain.output_shapes:
         return _InputRow("output", shape=domain.output_shapes[name])
     inout = isinstance(domain.given.get(name), InOut)
     if isinstance(source, Distribution):
         return _InputRow(source.kind, lo=source.lo, hi=source.hi, shape=source.shape, inout=inout)
-    # The first axis of data runs over the points.
-    if source.shape == (1,):
+    # The first axis of data runs over the points, and has length 1 if all points share the value.
+    is_constant = source.shape == (1,)
+    if is_constant:
         return _InputRow("constant", shape=(), value=source.item())
     return _InputRow("data", shape=source.shape[1:], inout=inout)
 
@@ -74,22 +77,26 @@ class _SubgraphRow(NamedTuple):
 
 
 def subgraphs(state: StudyState) -> "pd.DataFrame":
+    """Return `Study.subgraphs`, with a row for each subgraph that Poseidon would find."""
     findings = state.findings
     model = state.evaluation.model
     rows = []
     for number, subgraph in enumerate(findings.partition.subgraphs):
         sites = [site for site in findings.site_units if site.subgraph is subgraph]
         rewrite_units = dict.fromkeys(unit for site in sites for unit in findings.site_units[site].values())
+        precision_unit = f"PT{number}"
+        # A subgraph may span several blocks. The block of its first listed operation stands for all of them.
         block = subgraph.function.home[subgraph.operations[0].value]
+        error_as_written = model.subgraph_error(subgraph, [])
         row = _SubgraphRow(
-            units=", ".join([*rewrite_units, f"PT{number}"]),
+            units=", ".join([*rewrite_units, precision_unit]),
             line=_line(subgraph.in_program_order[0].location),
             operations=len(subgraph.operations),
             inputs=", ".join(subgraph.names[value] for value in subgraph.inputs),
             outputs=", ".join(subgraph.names[value] for value in subgraph.outputs),
             runs_per_call=visits_per_call(findings.profile, block),
             cost_share=model.subgraph_cost(subgraph) / (state.evaluation.baseline_cost or 1),
-            predicted_error=min(1.0, model.subgraph_error(subgraph, [])),
+            predicted_error=min(1.0, error_as_written),
             expression=", ".join(to_infix(site.expr, subgraph.type) for site in sites),
         )
         rows.append(row)
@@ -104,6 +111,7 @@ class _RegionRow(NamedTuple):
 
 
 def regions(findings: Findings) -> "pd.DataFrame":
+    """Return `Study.regions`, with a row for each of Poseidon's subgraphs and then for each that only the lab has."""
     partition = findings.partition
     rows = []
     for number, region in enumerate(partition.all):
@@ -126,6 +134,7 @@ class _UnitRow(NamedTuple):
 
 
 def units(findings: Findings) -> "pd.DataFrame":
+    """Return `Study.units`, with a row for each unit that has a candidate on offer."""
     rows_by_unit = defaultdict(list)
     for row in findings.offered_rows:
         rows_by_unit[findings.candidates[row].unit].append(row)
@@ -158,7 +167,11 @@ class _CandidateRow(NamedTuple):
 
 
 def candidates(state: StudyState, rows: Rows) -> "pd.DataFrame":
-    """Price each candidate alone. Deltas are predicted: in shares of the baseline's cost, and in relative error."""
+    """Return these rows of `Study.candidates`, with the cost and the error of each candidate when picked alone.
+
+    Both deltas are predicted changes from the baseline: `cost_delta` as a share of the baseline's cost, and
+    `error_delta` in relative error. The measured columns are NaN for a candidate that was never scored alone.
+    """
     evaluation = state.evaluation
     table = []
     for candidate in state.findings.picks(rows):
@@ -190,6 +203,7 @@ def remarks(findings: Findings) -> "pd.DataFrame":
 
 
 def accesses(kernel: Kernel) -> "pd.DataFrame":
+    """Return `Study.accesses`, with a row for each memory access and the buffers that it may touch."""
     kernel_accesses = kernel.imported.accesses if kernel.imported else _accesses_in_the_body(kernel)
     rows = []
     for access in kernel_accesses:
@@ -221,6 +235,7 @@ class _OperationRow(NamedTuple):
 
 
 def operations(state: StudyState, picks: Picks) -> "pd.DataFrame":
+    """Return `Choice.operations` for these picks, with a row for each operation of the canonical body."""
     function = state.request.kernel.canonical
     profile = state.findings.profile
     instrs = [instr for instr in function.instructions() if instr.op in OPERATORS]
@@ -244,16 +259,19 @@ def operations(state: StudyState, picks: Picks) -> "pd.DataFrame":
 
 
 def _what_becomes_of_operations(state: StudyState, picks: Picks) -> dict[Value, str]:
-    """Ask each pick what it makes of the operations that it changes, such as "binary32"."""
+    """Map each operation that the picks change to its new precision, such as "binary32" or "rewritten in binary64"."""
     remaining = state.versions.function(picks, guard=False).definition
     described: dict[Value, str] = {}
-    # Replacements have the last word, since an operation that is gone has no new format.
-    for pick in sorted(picks, key=lambda pick: pick.replacement is not None):
+    replacing_picks = [pick for pick in picks if pick.replacement is not None]
+    other_picks = [pick for pick in picks if pick.replacement is None]
+    # The replacing picks come last and override the others, since a replaced operation keeps no new format.
+    for pick in [*other_picks, *replacing_picks]:
         described.update(pick.change.describe_operations(remaining))
     return described
 
 
 def timings(findings: Findings, timed: Mapping[Picks, Timed]) -> "pd.DataFrame":
+    """Return a table with a row for each timed choice, indexed by the choice's label."""
     rows = [[timing.median, timing.spread, speedup, timing.device] for timing, speedup in timed.values()]
     labels = [findings.label(picks) for picks in timed]
     frame = _frame(rows, [*TIMING_COLUMNS, "device"], index_name="picks", index=labels, integers=[])

@@ -1,4 +1,7 @@
-"""A trace in words: what each step computes, which step is to blame, and how far the result is off."""
+"""A trace in words: what each step computes, which step is to blame, and how far the result is off.
+
+A *step* is one execution of an instruction. In a loop, an instruction has a step for each *pass*.
+"""
 
 import math
 from collections.abc import Mapping
@@ -50,6 +53,7 @@ def operation_text(instr: Instr, names: Mapping[Value, str]) -> str:
 
 
 def _leaf(operand: Operand, names: Mapping[Value, str]) -> Expr:
+    """Return an operand as an expression to print: a value by its name, and a constant as a literal."""
     if isinstance(operand, Value):
         return var(names[operand])
     # A 16-bit constant is written as the binary32 number that it equals.
@@ -58,10 +62,11 @@ def _leaf(operand: Operand, names: Mapping[Value, str]) -> Expr:
 
 def explanation(attribution: Attribution, names: Mapping[Value, str]) -> str:
     """Say which step is to blame for the error and why, and whether the point has an exact result at all."""
+    has_exact_result = attribution.result.ball is not UNDEFINED
     sentences = []
     if attribution.blamed and attribution.blamed.cause:
         sentences.append(_blame_sentence(attribution, attribution.blamed, names))
-    elif attribution.result.ball is not UNDEFINED:
+    elif has_exact_result:
         sentences.append("No operation costs the result more than a rounding or two.")
     if attribution.status in _WHY_NOT_VALID:
         sentences.append(_WHY_NOT_VALID[attribution.status])
@@ -81,14 +86,16 @@ def _blame_sentence(attribution: Attribution, blame: Blame, names: Mapping[Value
     if blame.bits > causes.ROUNDING_BITS:
         damage = _lost_bits_clause(attribution, blame, len(passes))
     else:
-        damage = _share_clause(
-            [attribution.share[position] for position in passes if position in attribution.share]
-        )
+        shares = [attribution.share[position] for position in passes if position in attribution.share]
+        damage = _share_clause(shares)
     return f"{subject}{damage}: {reason}."
 
 
 def _lost_bits_clause(attribution: Attribution, blame: Blame, pass_count: int) -> str:
-    """Say how many bits the blamed step loses, and how many the result does if that is notably fewer."""
+    """Return a clause that says how many bits the blamed step loses.
+
+    If the result loses notably fewer bits than the step, the clause gives that number too.
+    """
     lost = causes.bits_lost(attribution.steps[blame.position], attribution.precision)
     clause = f", which loses {lost:.0f} bits"
     if pass_count > 1:
@@ -109,13 +116,17 @@ def _share_clause(shares: list[float]) -> str:
 
 
 def distance_clause(attribution: Attribution) -> str:
-    """Say how far the result is off, to follow its value in a sentence. It is empty where ULPs mean nothing."""
+    """Return a clause that says how far the result is off, to follow the result's value in a sentence.
+
+    The clause is empty if the result is exact, or if its error cannot be counted in ULPs.
+    """
     ulps = attribution.ulps
     result = attribution.result
     if math.isnan(ulps) or not math.isfinite(result.computed) or not attribution.type.is_float:
         return ""
     if ulps == 0:
-        return "" if result.relative == 0 else ": no float is nearer"
+        is_exact = result.relative == 0
+        return "" if is_exact else ": no float is nearer"
     unit = "ULP" if ulps == 1 else "ULPs"
     count = f"{ulps:,.0f}" if ulps < _MAX_WRITTEN_ULPS else f"{ulps:.3g}"
     return f": it is {count} {unit} off, or {math.log2(1 + ulps):.1f} bits"

@@ -1,6 +1,7 @@
 """A trace: one call of a kernel, operation by operation, with what each adds to the error of one result.
 
-`reference.attribution` does the analysis. This module presents it as a table, as text and as HTML.
+`reference.attribution` does the analysis. This module presents it as a table, as text and as HTML. A *step*
+is one execution of an instruction, and its *position* is its number in the order of execution.
 """
 
 import math
@@ -61,8 +62,8 @@ class _StepRow(NamedTuple):
 class Trace:
     """The computed and the exact value at each operation, and what each contributes to one result's error.
 
-    The operations' exact values follow the branches that were taken. The result's is that of the kernel as
-    written.
+    An operation's exact value follows the branches that the floating-point run took. The result's exact value is
+    that of the kernel as written.
 
     >>> traced = study.baseline.trace({"b": 1e9, "k": 1.0})
     >>> traced.to_frame().cause[traced.blamed]
@@ -85,17 +86,20 @@ class Trace:
 
     @property
     def error(self) -> float:
-        """That result, less the unrounded exact value of the kernel as written. The contributions add up to it."""
+        """The computed `output` less its unrounded exact value in the kernel as written.
+
+        The steps' contributions add up to this error.
+        """
         return self._attribution.result.error
 
     @property
     def ulps(self) -> float:
-        """That result's error as `compare()` counts it. It is NaN unless the point is valid."""
+        """The error of `output` in ULPs, as `compare()` counts it. It is NaN unless the point is valid."""
         return self._attribution.ulps
 
     @property
     def blamed(self) -> int | None:
-        """The step that answers for most of the error, or None if there is none."""
+        """The number of the step that is responsible for most of the error, or None if there is no such step."""
         blame = self._attribution.blamed
         return blame.position if blame else None
 
@@ -174,10 +178,10 @@ class Trace:
         )
 
     def _notable_positions(self, max_steps: int) -> list[int]:
-        """Choose the steps to show, in order.
+        """Return the positions of at most `max_steps` steps to show, in order.
 
-        The last and the blamed step are always among them. Half of the room goes to those that make most of the
-        error, and what is left to the first steps.
+        The last step and the blamed step are always among them. Up to half of `max_steps` are the steps that make
+        most of the error, and the rest are the first steps.
         """
         count = len(self._steps)
         if count <= max_steps:
@@ -209,12 +213,14 @@ class Trace:
         return frame.astype({"line": "Int64"}).rename_axis("step")
 
     def _row(self, position: int) -> _StepRow:
+        """Return a step's row of `to_frame()`. A step that gives a truth value or an integer has NaN for its error."""
         attribution = self._attribution
         step = self._steps[position]
         location = step.instr.location
         fmt = trace_text.format_of(step.instr)
         # A step that the attribution leaves out has no part in the error, unless that error is itself unknown.
-        no_part = math.nan if attribution.result.ball is UNDEFINED else 0.0
+        has_exact_result = attribution.result.ball is not UNDEFINED
+        no_part = 0.0 if has_exact_result else math.nan
         return _StepRow(
             line=location.line if location else None,
             operation=self._operation_texts[id(step.instr)],
@@ -244,15 +250,18 @@ def trace(
     """Trace `function` at the point with this index, and explain the error of `output`.
 
     Where `function` is a changed version of a kernel, `original` is the kernel as written, whose exact result
-    is the one to reach. By default the output is the one with the most ULPs, of those whose weight is not 0.
+    the error is measured from. By default `output` is the output with the most ULPs of error, among the outputs
+    whose entry of `weights` is not 0.
     """
     if not isinstance(index, numbers.Integral) or not 0 <= int(index) < points.count:
         raise LabError(f"A point is a dict of arguments or a number below {points.count}, not {index!r}.")
     index = int(index)
     original = original or function
-    point = Points(1, {p.name: convert(points.column(p.name)[[index]], p.type) for p in original.params})
+    arguments = {p.name: convert(points.column(p.name)[[index]], p.type) for p in original.params}
+    point = Points(count=1, arrays=arguments)
     if function is not original:
-        # Expansions and the candidates' own instructions become the plain operations that stand in for them.
+        # Only plain operations can be traced. So emulated formats such as double-double, and the primitives
+        # that candidates add, are lowered to plain operations first.
         function = spelled_out(emulated(function, native=HALVES))
     attribution = attribute(function, original, point, metric_for(original, point, weights), output)
     return Trace(points.describe(index), function, attribution)

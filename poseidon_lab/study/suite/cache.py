@@ -1,4 +1,8 @@
-"""Keeps each finished job's study and row in the cache folder, under a hash of all that decides them."""
+"""Stores the results of `explore_all` in the cache folder, so that a second run can skip them.
+
+A *job* explores one kernel. Its results are a saved study and a *row* of the table that `explore_all` returns. Both
+are stored under a hash of everything that determines them.
+"""
 
 import hashlib
 import json
@@ -22,7 +26,10 @@ _UNHASHABLE_OPTIONS = ("where", "profile")
 
 
 def with_cache_key(job: Job) -> Job:
-    """Give the job its key, if it can have one. That binds its inputs, and the job fails if they do not fit."""
+    """Return the job with its `cache_key` set, or with its `failure` set if its inputs do not fit its kernel.
+
+    A job that has no kernel, or has an option that cannot be hashed, is returned unchanged.
+    """
     if not job.kernel:
         return job
     if any(job.options.get(name) is not None for name in _UNHASHABLE_OPTIONS):
@@ -53,7 +60,7 @@ def _key(job: Job, domain: Domain) -> str:
 
 
 def _content_of(value: object) -> object:
-    """Stand in for a value that JSON cannot hold, with something that changes whenever the value does."""
+    """Return a JSON stand-in for a value that JSON cannot hold. The stand-in changes whenever the value does."""
     if isinstance(value, np.ndarray):
         return [value.shape, str(value.dtype), _sha256(value.tobytes())]
     if isinstance(value, PathLike):
@@ -80,7 +87,9 @@ def stored_row(job: Job) -> Row | None:
 def store(job: Job, outcome: Outcome) -> Row:
     """Write a job's study to the cache, and return its row with the study's path added.
 
-    The row is stored only if the search was complete, so that any other job runs again next time.
+    The row is cached too only if the job has a key and its search was complete, so that any other job runs again
+    next time. A failed job has no study, and its row is returned as it is. If writing fails, the reason is added to
+    the row's message.
     """
     row = outcome.row
     if not outcome.study_file:

@@ -1,4 +1,4 @@
-"""Runs a suite's jobs in this process, on local processes, or on the user's executor."""
+"""Runs the jobs of `explore_all`, one per kernel, in this process, on local processes or on the user's executor."""
 
 import math
 import multiprocessing
@@ -20,7 +20,7 @@ Outcomes: TypeAlias = Generator[tuple[Job, Outcome], None, None]
 
 
 def run_jobs(jobs: Sequence[Job], executor: Executor | None, process_count: int) -> Outcomes:
-    """Yield each job with its outcome as it finishes. Closing the generator cancels those that have not begun."""
+    """Yield each job with its outcome as it finishes. Closing the generator cancels the jobs that have not begun."""
     if executor:
         with closing(_as_finished(executor, jobs)) as finished:
             for job, future in finished:
@@ -33,10 +33,10 @@ def run_jobs(jobs: Sequence[Job], executor: Executor | None, process_count: int)
 
 
 def _on_processes(jobs: Sequence[Job], process_count: int) -> Outcomes:
-    """Run the jobs on a new pool of processes.
+    """Run the jobs on a new pool of processes, and yield each job with its outcome.
 
-    A process that dies breaks its pool, and takes every unfinished job with it. Those are run again in two halves,
-    each on a pool of its own, until the job that kills its process is alone and only that one fails.
+    A process that dies breaks its pool, which loses every unfinished job. The lost jobs are run again in two halves,
+    each on a new pool, until the job that kills its process is alone. Only that job is then reported as failed.
     """
     if sys.platform == "win32":
         process_count = min(process_count, _MAX_WINDOWS_PROCESSES)

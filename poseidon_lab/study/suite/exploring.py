@@ -1,4 +1,4 @@
-"""`lab.explore_all`."""
+"""`lab.explore_all`, which makes a *job* of each kernel, runs the jobs, and returns a table with a *row* for each."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -35,12 +35,12 @@ def explore_all(
     progress: bool = True,
     **options: Any,
 ) -> "pd.DataFrame":
-    """Explore each kernel, and return a table with a row for each. One that fails does not stop the rest.
+    """Explore each kernel, and return a table with a row for each. A failing kernel does not stop the rest.
 
     `kernels` is a list, a dict by name, or one file. Each entry is a kernel, a file, `(kernel, inputs)` or
     `(kernel, inputs, options)`. An entry without inputs takes those of `inputs` that name its arguments.
     `executor` is a `concurrent.futures.Executor` or a Dask client; `jobs` starts that many local processes.
-    `tau` adds each kernel's pick. The other options are those of `explore`.
+    `tau` adds columns for each kernel's pick at that tolerance. The other options are those of `explore`.
 
     >>> suite = {"third": lambda x: x / 3, "unbound": lambda y: y + 1}
     >>> table = lab.explore_all(suite, {"x": (1, 2)}, enable_rewrites=False)
@@ -82,7 +82,10 @@ def _check_option_names(options: Mapping[str, Any]) -> None:
 
 
 def _as_executor(given: Any, process_count: int) -> Executor | None:
-    """Return the user's executor, or the one that their Dask client offers."""
+    """Return the user's executor, the executor of their Dask client, or None if they gave neither.
+
+    Raise a LabError for any other value, or if they also asked for several local processes.
+    """
     if given is None:
         return None
     executor = given.get_executor() if hasattr(given, "get_executor") else given
@@ -103,7 +106,7 @@ def _rows_without_running(jobs: Sequence[Job]) -> dict[Job, Row]:
 
 
 def _table(jobs: Sequence[Job], rows: Mapping[Job, Row]) -> "pd.DataFrame":
-    """List the jobs in their order. One that has no row was interrupted."""
+    """Return the table with each job's row, in the order of `jobs`. A job without a row is marked as interrupted."""
     import pandas as pd
 
     records = []

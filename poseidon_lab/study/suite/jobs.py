@@ -1,4 +1,4 @@
-"""Turns the entries of a suite into one job for each kernel."""
+"""Turns the entries of a suite, which is the list of kernels that `explore_all` takes, into a job for each kernel."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -30,7 +30,7 @@ class Job:
     tau: float | None = None
     # This says why the job cannot start. It is empty if it can.
     failure: str = ""
-    # This is a doubt that arose before the job started, for its row to report.
+    # This is a warning from before the job started. It goes into the job's row of the results.
     warning: str = ""
     # This is empty for a job whose row cannot be cached.
     cache_key: str = ""
@@ -105,7 +105,7 @@ def _name_of_source(source: Any) -> str:
 
 
 def _inputs_for(kernel: Kernel, shared_inputs: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Return those of the suite's inputs that name an argument of the kernel, or None if there are none."""
+    """Return the shared inputs that name an argument of the kernel, or None if there are none."""
     if not shared_inputs:
         return None
     try:
@@ -117,7 +117,12 @@ def _inputs_for(kernel: Kernel, shared_inputs: Mapping[str, Any]) -> dict[str, A
 
 
 def checked_against_original(job: Job) -> Job:
-    """Run a kernel's Python function beside it. `explore` would do so, but the function does not reach a worker."""
+    """Check the job's kernel against the Python function that it was made from, and return the updated job.
+
+    `explore` would make this check, but the Python function is not sent to a worker. A mismatch sets the job's
+    `failure`. Otherwise the check may set its `warning`, or replace its kernel by a translation that does agree. A
+    job without a Python function, or without inputs to run it on, is returned unchanged.
+    """
     if not job.kernel or not job.kernel.python:
         return job
     has_only_a_profile = job.inputs is None and job.options.get("profile")

@@ -1,4 +1,4 @@
-"""Runs one job of a suite. This is the code that runs in a worker's process."""
+"""Runs one job of `explore_all`, which explores one kernel. This is the code that runs in a worker's process."""
 
 import tempfile
 import time
@@ -46,11 +46,15 @@ def run_job(job: Job) -> Outcome:
 
 
 def _row(study: Study, job: Job) -> Row:
-    """Sum up a study. A warning would stay in the worker, so the row's message says what each would have said."""
+    """Return the study's row of the suite's table. If the job has a `tau`, also pick a choice in the study.
+
+    A Python warning would not leave the worker's process, so the row's message holds the text of the warnings.
+    """
     interruptions = _remarks(study, INCOMPLETE)
     notes = [*interruptions[:1], *_remarks(study, "evidence"), job.warning]
-    # These figures rest on the scoring sample. Only the pick is worth the time that confirming takes.
+    # The errors of these two come from the scoring sample. Only the pick is worth the time that confirming takes.
     baseline = study.baseline
+    # Nothing has been picked yet, so the current choice is the most accurate one.
     best = study.current
     row: Row = {
         "status": "incomplete" if interruptions else "done",
@@ -61,7 +65,7 @@ def _row(study: Study, job: Job) -> Row:
     }
     if job.tau is not None:
         try:
-            choice, shortfall = study._pick(Targets(job.tau))
+            choice, shortfall = study._pick(Targets(tau=job.tau))
             notes += [shortfall, *doubts_about_picks(study._state, choice._picks)]
             row |= _pick_columns(choice)
         except LabError as error:
@@ -90,6 +94,7 @@ def _pick_columns(choice: Choice) -> Row:
 
 
 def _saved(study: Study) -> bytes:
+    """Return the bytes of the file that `study.save` writes."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.study")
         study.save(path)
