@@ -1,10 +1,10 @@
-"""Expressions evaluated over NumPy arrays, to the same bits as the JIT and with nothing to compile.
+"""Expressions evaluated over NumPy arrays, to the same bits as the JIT and without compiling each expression.
 
-This stands apart from `reference.evaluator` for the sake of speed. The search scores thousands of expressions
-once each, and they share most of their nodes. Here a node costs one call to NumPy, and none if an earlier
-expression had it. There each expression would first be lowered to a function and translated. For the quadratic
-formula on 256 rows, that was measured at over ten times as long, even with NumPy arrays as the arithmetic. An
-expression has no loops, memory or integers, so none of those is interpreted in two places.
+This stands apart from `reference.evaluator` for the sake of speed. The search scores thousands of expressions once
+each, and they share most of their nodes. Here a node costs one call to NumPy, and none if an earlier expression had
+it. The evaluator would first lower each expression to a function and translate it. For the quadratic formula on 256
+rows, that was measured at over ten times as long, even with NumPy arrays as the arithmetic. An expression has no
+loops, memory or integers, so none of those is interpreted in two places.
 """
 
 import functools
@@ -67,15 +67,19 @@ def _map_loop_text(type_: Type, arity: int) -> str:
 
 @functools.cache
 def _map_loops_module() -> NativeModule:
-    """Compile all the loops once. The cache keeps the module, and so their code, alive."""
+    """Compile a map loop for each format and arity. The cache keeps the module, and so the loops' code, alive."""
     texts = [_map_loop_text(type_, arity) for type_ in FORMATS for arity in _ARITIES]
     return NativeModule("\n".join(texts), optimize=False)
 
 
 @functools.cache
 def _map_loop(type_: Type, arity: int) -> Callable[..., int]:
-    """Return the loop that takes a routine's address, a count, the result's address, and each operand's."""
-    return _map_loops_module().function(f"map_{type_}_{arity}", 3 + arity)
+    """Return the native loop that applies a libm routine elementwise.
+
+    Its arguments are the routine's address, the number of elements, the result's address, and each operand's
+    address.
+    """
+    return _map_loops_module().function(f"map_{type_}_{arity}", words=3 + arity)
 
 
 def _apply_libm(op: str, type_: Type, *operands: Array) -> Array:
@@ -91,10 +95,11 @@ def _apply_libm(op: str, type_: Type, *operands: Array) -> Array:
 
 
 def apply(op: str, type_: Type, *operands: Array) -> Array:
-    """Apply one operation elementwise. The caller decides what NumPy does about overflow."""
+    """Apply one operation elementwise. NumPy may warn of overflow, unless the caller has set `np.errstate`."""
     if op in _NUMPY_FUNCTIONS:
         return _NUMPY_FUNCTIONS[op](*operands)
     if op in PRIMITIVES:
+        # A primitive is defined by a formula in the one variable `a`.
         return evaluate(PRIMITIVES[op].formula, {"a": np.atleast_1d(operands[0])}, type_)
     return _apply_libm(op, type_, *operands)
 

@@ -1,7 +1,9 @@
 """A compiled program as a Python function that broadcasts like a generalized ufunc.
 
-As in NumPy, an argument's last axes are its core: the array that the kernel sees in one call. Any axes before
-those count points, and they are broadcast against the other arguments' to give the batch's shape.
+As in NumPy, an argument's last axes are its core: the array that the kernel sees in one call. Any axes before those
+count points, and they are broadcast against the other arguments' to give the batch's shape.
+
+`xp` is an array module: NumPy, or CuPy for arrays on a GPU. A buffer is an array that the kernel writes.
 """
 
 import math
@@ -55,14 +57,14 @@ def as_argument(param: Param, value: Any, xp: Any = np) -> Array:
 
 
 def _real_array(param: Param, value: Any, xp: Any) -> Array:
-    """Return `value` as an array of real numbers, of whatever dtype it comes in."""
+    """Return `value` as an array of real numbers in its own dtype, or raise a LabError. Objects become binary64."""
     try:
         array: Array = xp.asarray(value)
         if array.dtype.kind == "O":
             array = array.astype(np.float64)
     except (TypeError, ValueError, OverflowError) as error:
         raise LabError(f"{param.name} must be a number or an array of numbers: {error}") from None
-    # NumPy has converted None to NaN.
+    # The conversion above turns None into NaN without complaint.
     if value is None:
         raise LabError(f"{param.name} must hold real numbers, but it holds None.")
     if array.dtype.kind not in "fiub":
@@ -82,11 +84,13 @@ def _require_same_values(param: Param, given: Array, integers: Array) -> None:
 
 
 class CompiledKernel:
-    """Call it with the kernel's input arguments; axes beyond an argument's own are points.
+    """A compiled kernel as a Python function. Call it with the kernel's input arguments.
 
-    Returns the return values, then the buffers; one result comes bare. `out=` takes arrays for them in
-    that order, and `threads=` divides the points among CPU threads. Arguments are never changed.
-    A point with a masked number is not run, and its results are masked. pandas objects are aligned by label.
+    Axes in front of those that the kernel expects of an argument count points, and are broadcast. A call returns
+    the kernel's return values and then the arrays that it writes: as a tuple, or alone if there is only one. `out=`
+    takes arrays for them in that order, and `threads=` divides the points among CPU threads. Arguments are never
+    changed. A point with a masked number is not run, and its results are masked. pandas objects are aligned by
+    label.
     """
 
     def __init__(self, program: Program, output_shapes: Mapping[str, tuple[int, ...]]) -> None:
@@ -94,6 +98,7 @@ class CompiledKernel:
         self._output_shapes = output_shapes
         self._buffers = program.function.buffers
         self._outputs = Outputs(program, output_shapes)
+        # The caller passes no argument for a pure output, or for an array that the kernel makes and returns.
         self._inputs = [p for p in program.function.params if p.name not in output_shapes and not p.made]
         self._ranks = {param.name: param.rank for param in self._inputs}
         self._defaults = {param.name: param.default for param in self._inputs if param.default is not None}
@@ -107,6 +112,7 @@ class CompiledKernel:
         return f"<compiled {self._program.function.name}({names}) on {self._program.device}>"
 
     def __call__(self, /, *args: Any, out: Any = None, threads: int = 1, **kwargs: Any) -> Any:
+        # The short cut for plain vectors returns None for any call that it cannot handle.
         if self._flat_call and not kwargs and threads == 1:
             result = self._flat_call(args, out)
             if result is not None:
@@ -119,11 +125,12 @@ class CompiledKernel:
         return results[0] if len(results) == 1 else tuple(results)
 
     def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """Match a call's arguments with the kernel's inputs, and fill in the defaults."""
+        """Return a call's arguments by name, with defaults filled in. Raise a LabError if any is missing or extra."""
         names = self._ranks.keys()
         given = dict(zip(names, args), **kwargs)
         arguments = self._defaults | given
-        if len(given) != len(args) + len(kwargs) or arguments.keys() != names:
+        has_surplus_or_repeated = len(given) != len(args) + len(kwargs)
+        if has_surplus_or_repeated or arguments.keys() != names:
             got = ", ".join([f"{len(args)} positional", *kwargs])
             raise LabError(f"{self._program.function.name} takes ({', '.join(names)}), but was given: {got}.")
         return arguments
@@ -131,7 +138,11 @@ class CompiledKernel:
     def _general_call(
         self, arguments: dict[str, Any], out: Sequence[Any] | None, threads: int
     ) -> Sequence[Any]:
-        """Run the program on arguments of any supported kind, and return its outputs in the matching kind."""
+        """Run the program on arguments of any supported kind, and return its outputs.
+
+        The outputs are `out` if that is given. Otherwise they are masked arrays if any argument is masked, GPU
+        arrays if any argument is on the GPU, and else NumPy arrays or scalars.
+        """
         program = self._program
         xp = program.xp
         masked = {name: value for name, value in arguments.items() if isinstance(value, np.ma.MaskedArray)}
@@ -150,7 +161,7 @@ class CompiledKernel:
             self._launch_into(batch, out_views, mask, threads)
 
         if _any_borrowed(arguments.values(), views.values()) or (out and _any_borrowed(out, out_views)):
-            # Their owner may read or reuse the memory on a stream that knows nothing of CuPy's.
+            # The library that owns a borrowed array may use it on a stream that does not wait for CuPy's.
             xp.cuda.get_current_stream().synchronize()
 
         if out is not None:
@@ -174,9 +185,10 @@ class CompiledKernel:
         return arrays
 
     def _converted(self, arguments: Mapping[str, Any]) -> dict[str, Array]:
-        """Return the arguments as arrays of the kernel's types, on its device.
+        """Return the arguments as arrays of the kernel's types, on the program's device, or raise a LabError.
 
-        What is on the host is converted there, and only then sent. A lone number stays, to be passed by value.
+        An argument on the host is converted before it is sent to the device. A single number stays on the host, to
+        be passed by value. Arrays that overlap a buffer are refused.
         """
         arrays = {}
         for param in self._inputs:
@@ -227,7 +239,10 @@ class CompiledKernel:
         return Batch(shape, count, arrays)
 
     def _batch_mask(self, masked: Mapping[str, Any], batch: Batch, out: Sequence[Any]) -> Array | None:
-        """Return which points have a masked argument, or None if no argument is a masked array."""
+        """Return which points have a masked argument, or None if no argument is a masked array.
+
+        Raises a LabError if a point is masked and an array in `out` cannot hold a mask.
+        """
         if not masked:
             return None
         mask = np.zeros(batch.shape, bool)

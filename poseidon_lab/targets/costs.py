@@ -39,7 +39,7 @@ class CostModel:
     header: Mapping[str, str] = field(default_factory=dict)
     # If points run side by side, each of them pays for both arms of a branch.
     side_by_side: bool = False
-    # These prices hold for the kernel at hand instead, once it calls no library function.
+    # This model has the SIMD prices, which apply to code that calls no libm function. `for_kernel` sets it.
     without_calls: "CostModel | None" = field(default=None, repr=False)
 
     @property
@@ -48,13 +48,15 @@ class CostModel:
 
     @property
     def is_calibrated(self) -> bool:
-        """Tell whether the lab timed these prices. No two calibrations give quite the same."""
+        """Tell whether the lab timed these prices, in which case another calibration would change them a little."""
+        # Only the lab's calibrations write this header entry for a CPU, and this row for a GPU.
         return "vector_bits" in self.header or (self.is_gpu and STREAM in self.rows)
 
     def for_search(self) -> "CostModel":
         """Return the prices that guide the search for candidates.
 
-        Fixed ones replace a CPU's timed ones, so that a new calibration does not renumber the candidates.
+        A calibrated CPU model is replaced by fixed prices, so that a new calibration does not renumber the
+        candidates. The fixed model has `without_calls` if this one does. Any other model is returned as it is.
         """
         if self.is_gpu or not self.is_calibrated:
             return self
@@ -62,7 +64,7 @@ class CostModel:
         return fixed._with_simd_prices() if self.without_calls else fixed
 
     def for_kernel(self, function: Function) -> "CostModel":
-        """Return this model with its SIMD prices at hand, if the kernel's points can run side by side on a CPU."""
+        """Return this model with `without_calls` set if the kernel's shape suits a CPU's SIMD, or else unchanged."""
         if self.is_gpu or not has_elementwise_shape(function):
             return self
         return self._with_simd_prices()
@@ -97,6 +99,7 @@ class CostModel:
         return self.rows.get((op, type_), 0.0)
 
     def _operator_price(self, op: str, type_: Type) -> float:
+        """Return the price in the operator's row. Without a row, price its emulation, or else a similar operator."""
         operator = OPERATORS[op]
         if (operator.cost_row, type_) in self.rows:
             return self.rows[operator.cost_row, type_]
@@ -106,6 +109,7 @@ class CostModel:
         return self._row(operator.cost_row if operator.optimizable else operator.priced_like, type_)
 
     def _cast_price(self, source: Type, result: Type) -> float:
+        """Return the price of a conversion. One to or from an integer is free, unless it has a row or is emulated."""
         between_floats = source.is_float and result.is_float
         name = _conversion_row(source, result) if between_floats else "cast"
         if source in EMULATED or result in EMULATED:
@@ -117,6 +121,7 @@ class CostModel:
         return self.rows.get((name, result), 0.0)
 
     def _primitive_price(self, op: str, type_: Type) -> float:
+        """Return the price in the primitive's row, or an estimate from other rows if it has none."""
         if (op, type_) in self.rows:
             return self.rows[op, type_]
         if PRIMITIVES[op].ptx:
@@ -126,12 +131,16 @@ class CostModel:
         return 2 * self._row("fadd", F32)
 
     def _emulation_price(self, op: str, type_: Type, source: Type) -> float:
-        """Price an operation that has no row, on a format that is emulated: by the steps that it is made of."""
+        """Price an operation on an emulated format that has no row, as the sum of the steps that emulate it.
+
+        A GPU needs no emulation for 16-bit formats. `source` is the operands' type, and `type_` the result's.
+        """
         types = {type_, source}
-        if self.is_gpu and not types.isdisjoint(HALVES) and types <= {*HALVES, F32, F64}:
+        emulates_only_halves = not types.isdisjoint(HALVES) and types <= {*HALVES, F32, F64}
+        if self.is_gpu and emulates_only_halves:
             # A GPU has one instruction for it, which is priced like its binary32 counterpart.
             if F64 in types:
-                return self.price("cast", F32, F64)
+                return self.price("cast", F32, source=F64)
             return self.price("add" if op == "cast" else op, F32)
         arity = OPERATORS[op].arity if op in OPERATORS else 1
         steps = emulation.steps(op, type_, source, arity)
@@ -150,6 +159,7 @@ class CostModel:
         return self.price(op, type_, source) * (1.0 if all_pay else share)
 
     def _row(self, name: str, type_: Type) -> float:
+        """Return the price in a row, or raise a LabError if the model lacks the row."""
         if (name, type_) not in self.rows:
             raise LabError(f"The cost model {self.origin} has no row {name},{type_}. Add one.")
         return self.rows[name, type_]
@@ -177,7 +187,7 @@ def _search_prices() -> CostModel:
 
 
 def read_cost_model(path: str | PathLike[str]) -> CostModel:
-    """Read a CSV of prices in Poseidon's format."""
+    """Read a CSV of prices in Poseidon's format, or raise a LabError. Comments `# key=value` form the header."""
     path = user_path(path)
     rows = {}
     header = {}

@@ -23,7 +23,10 @@ class ExtraRows(Protocol):
     """Measures the rows of a cost model that are not about single operations, such as matrix products'."""
 
     def __call__(self, xp: Any, *, fma_price: float) -> Rows:
-        """`xp` is the target's array module, and `fma_price` the measured price of an fma in binary64."""
+        """Measure and return the rows.
+
+        `xp` is the target's array module, and `fma_price` the measured price of an fma in binary64.
+        """
 
 
 def host_cost_model(
@@ -31,7 +34,7 @@ def host_cost_model(
 ) -> CostModel:
     """Return the prices on this machine's device, in nanoseconds per operation.
 
-    They are read from the cache, unless it lacks them or `again` asks for a new measurement.
+    They are read from the cache, unless it lacks them or `again` is set. Then they are measured and cached.
     """
     with _MEASURING:
         path = host_model_path(target)
@@ -62,6 +65,7 @@ def _read_if_complete(path: Path) -> CostModel | None:
 
 
 def _measure(target: Target, extra_rows: ExtraRows, *, origin: str, progress: bool) -> CostModel:
+    """Time the target's operations and the extra rows, and return the prices as a cost model."""
     prices = target.measure_prices(progress=progress)
     # Digits after the third are noise.
     rows = {row: float(f"{price:.3g}") for row, price in prices.items()}

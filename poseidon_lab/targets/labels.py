@@ -41,7 +41,7 @@ def aligned(values: Mapping[str, Any], ranks: Mapping[str, int]) -> dict[str, An
     if not tables:
         return dict(values)
     unlabelled = {name: value for name, value in values.items() if name not in tables}
-    point_axes, element_axes = _sorted_axes(tables, ranks)
+    point_axes, element_axes = _classified_axes(tables, ranks)
     arrays = {name: as_array(table) for name, table in tables.items()}
     for depth, axes in point_axes.items():
         if _need_aligning(axes):
@@ -57,10 +57,10 @@ def aligned(values: Mapping[str, Any], ranks: Mapping[str, int]) -> dict[str, An
 def as_array(table: Any) -> Any:
     """Return the values of a Series or a DataFrame, masked where they are pd.NA. A float's NaN is a value."""
     if table.ndim == 1:
-        return _column(table)
+        return _series_values(table)
     if all(map(_is_plain_dtype, table.dtypes)):
         return table.to_numpy()
-    return side_by_side([_column(column) for _, column in table.items()])
+    return side_by_side([_series_values(column) for _, column in table.items()])
 
 
 def side_by_side(columns: list[Any]) -> Any:
@@ -75,7 +75,8 @@ def _is_plain_dtype(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind != "O"
 
 
-def _column(series: Any) -> Any:
+def _series_values(series: Any) -> Any:
+    """Return a Series as a NumPy array, which is masked if the Series is of a pandas or object dtype and has gaps."""
     if _is_plain_dtype(series.dtype):
         return series.to_numpy()
     missing = series.isna().to_numpy()
@@ -87,10 +88,10 @@ def _column(series: Any) -> Any:
     return column
 
 
-def _sorted_axes(
+def _classified_axes(
     tables: Mapping[str, Any], ranks: Mapping[str, int]
 ) -> tuple[dict[int, list[_Axis]], list[_Axis]]:
-    """Sort the tables' axes into those of points, by their depth, and those of elements.
+    """Return the tables' axes of points, grouped by depth, and their axes of elements.
 
     An argument's last axis of points has depth 1. Axes of equal depth are broadcast against each other.
     """
@@ -129,6 +130,7 @@ def _with_element_axis(length: int, values: Mapping[str, Any], ranks: Mapping[st
 
 
 def _shape(value: Any) -> tuple[int, ...]:
+    """Return the value's shape, or () for a ragged list."""
     try:
         return np.shape(value)
     except ValueError:  # A ragged list is refused later, under the argument's name.
@@ -143,7 +145,10 @@ def _need_aligning(axes: Sequence[_Axis]) -> bool:
 
 
 def _grouped_by_labels(axes: Sequence[_Axis], ranks: Mapping[str, int]) -> list[list[_Axis]]:
-    """Group the axes of elements that have the same labels, in any order."""
+    """Group the axes of elements that have the same labels, in any order.
+
+    Raises a LabError if two axes of different groups look as if they were meant to be paired.
+    """
     groups: list[list[_Axis]] = []
     for axis in axes:
         matching = next((group for group in groups if _same_labels(group[0].labels, axis.labels)), None)
@@ -158,7 +163,10 @@ def _grouped_by_labels(axes: Sequence[_Axis], ranks: Mapping[str, int]) -> list[
 
 
 def _require_unrelated(first: _Axis, second: _Axis, ranks: Mapping[str, int]) -> None:
-    """Raise a LabError if two axes of elements with different labels look as if they were meant to be paired."""
+    """Raise a LabError if two axes of elements with different labels look as if they were meant to be paired.
+
+    That is so for two arguments that are vectors of one length, or whose labels are shifted against each other.
+    """
     if first.argument == second.argument:
         return
     are_vectors = ranks[first.argument] == ranks[second.argument] == 1
@@ -186,7 +194,10 @@ def _argument_names(axes: Sequence[_Axis]) -> str:
 
 
 def _refuse_unlabelled(axes: Sequence[_Axis], unlabelled: Sequence[str]) -> None:
-    """Raise a LabError if any argument without labels runs along axes that are about to be reordered."""
+    """Raise a LabError if `unlabelled` is not empty.
+
+    `unlabelled` names the arguments without labels that run along `axes`, and so cannot be reordered with them.
+    """
     if unlabelled:
         raise LabError(
             f"{_argument_names(axes)} have different labels, and {unlabelled[0]} has none to align it by. "
@@ -195,7 +206,10 @@ def _refuse_unlabelled(axes: Sequence[_Axis], unlabelled: Sequence[str]) -> None
 
 
 def _align(arrays: dict[str, Any], axes: Sequence[_Axis]) -> None:
-    """Reorder `arrays` along these axes as pandas arithmetic would, by the outer join of their labels."""
+    """Replace entries of `arrays` by copies that are aligned along these axes, or raise a LabError.
+
+    As in pandas arithmetic, the new order is the outer join of the axes' labels.
+    """
     names = _argument_names(axes)
     for axis in axes:
         if not axis.labels.is_unique:
@@ -213,7 +227,7 @@ def _align(arrays: dict[str, Any], axes: Sequence[_Axis]) -> None:
 
 
 def _outer_join(indexes: Sequence[Any]) -> list[Any]:
-    """Join the indexes, and return for each where it has each joined label, or -1 where it lacks the label."""
+    """Join the indexes, and return an indexer for each: the position in it of every joined label, or -1 if absent."""
     joined = indexes[0]
     indexers = [np.arange(len(joined))]
     for index in indexes[1:]:

@@ -33,7 +33,7 @@ def unmasked(param: Param, value: Any) -> Any:
 def with_nan(param: Param, value: Any) -> Any:
     """Return a masked array's data with NaN where it is masked, which is how pandas shows what is missing.
 
-    Any other value comes back as it is.
+    An integer parameter has no NaN, so a masked array for one raises a LabError. Any other value comes back as it is.
     """
     if not np.ma.isMaskedArray(value):
         return value
@@ -60,6 +60,7 @@ def launch_unmasked(
     if mask.all():
         return
     rows = np.flatnonzero(~mask)
+    # An array with a single row is shared by all points.
     arrays = {name: array[rows] if len(array) > 1 else array for name, array in points.arrays.items()}
     gathered_results = [program.xp.empty(len(rows), result.dtype) for result in results]
     program.launch(Points(len(rows), arrays), gathered_results, threads=threads)
@@ -70,7 +71,7 @@ def launch_unmasked(
 
 
 def set_masks(outputs: Iterable[Any], mask: Array | None) -> None:
-    """Give the points' mask to each output that is a masked array. Without a mask, unmask them."""
+    """Give the points' mask to each output that is a masked array. If `mask` is None, clear those outputs' masks."""
     for output in outputs:
         if isinstance(output, np.ma.MaskedArray):
             output.mask = False if mask is None else _element_mask(mask, output)
@@ -79,7 +80,7 @@ def set_masks(outputs: Iterable[Any], mask: Array | None) -> None:
 def masked_like(result: Array, mask: Array, arguments: Iterable[Any]) -> Any:
     """Return `result` as a masked array with the points' mask.
 
-    As in NumPy, it has the fill value of the first masked argument of its dtype, and a scalar comes bare.
+    As in NumPy, it has the fill value of the first masked argument of its dtype, and a result without axes is a scalar.
     """
     alike = (value for value in arguments if value.ndim and value.dtype == result.dtype)
     fill_value = next((value.fill_value for value in alike), None)

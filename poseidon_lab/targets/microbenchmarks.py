@@ -40,8 +40,8 @@ class Mode:
     compile: Callable[[Function], Program]
     # There are enough points to hide the cost of the call, and few enough to stay in the device's cache.
     points: int
-    # The short kernel has `calls` copies of a library call, or `copies` of another operation. Even these
-    # must take longer than the kernel's loads.
+    # The short kernel has `calls` copies of a library call, or `copies` of another operation. Even the short
+    # kernel's arithmetic must take longer than its loads.
     calls: int
     copies: int
     # No addition takes fewer nanoseconds than this.
@@ -84,6 +84,7 @@ def measure_rows(benchmark: Microbenchmark, mode: Mode, earlier: Rows) -> Rows:
 
 
 def _row_keys(benchmark: Microbenchmark) -> list[tuple[str, str]]:
+    """Return the name and the type of each row of a cost model that takes this benchmark's price."""
     op = benchmark.op
     if op == "cast":
         wide = benchmark.type
@@ -96,10 +97,10 @@ def _row_keys(benchmark: Microbenchmark) -> list[tuple[str, str]]:
 
 
 def _time_access(type_: Type, mode: Mode) -> float:
-    """Return the nanoseconds that one load or store takes."""
+    """Return the nanoseconds that one load or store takes, or 0 in a mode that hides accesses."""
     if mode.hides_accesses:
         return 0.0
-    program = mode.compile(microkernels.repeated("add", type_, 1))
+    program = mode.compile(microkernels.repeated("add", type_, copies=1))
     (two_loads_and_a_store,) = best_nanoseconds([program], mode.points)
     return two_loads_and_a_store / 3
 
@@ -121,7 +122,10 @@ def _time_operation(benchmark: Microbenchmark, mode: Mode, add_price: float) -> 
 
 
 def best_nanoseconds(programs: Sequence[Program], count: int) -> list[float]:
-    """Return each microkernel's best time per point. They take turns, so that a busy spell slows all alike."""
+    """Return each microkernel's best time per point, on `count` points.
+
+    The programs take turns, so that a spell of load on the machine slows all of them alike.
+    """
     first = programs[0]
     (type_,) = first.function.results
     operands = Points(count, microkernels.operands(type_, count))

@@ -14,7 +14,7 @@ from poseidon_lab.targets.costs import is_libm_call
 
 # These can take their own results as operands. LLVM would fold a chain of any other, so a sum follows each copy.
 _CHAINED = ("add", "mul", "div", "fma", "sqrt")
-# So many independent chains keep the processor's pipelines full, as a real kernel does.
+# This many independent chains keep the processor's pipelines full, as a real kernel does.
 _CHAINS = 4
 # Operands are x plus at most this, which keeps them below 1 for asin, acos and atanh.
 _SPREAD = 1 / 16
@@ -25,7 +25,7 @@ _Y_RANGE = (0.995, 1.005)
 
 
 def sums_per_copy(op: str) -> int:
-    """Return how many additions go with each copy of the operation. Their time is not the operation's."""
+    """Return how many additions `repeated` emits with each copy of the operation, whose time must be subtracted."""
     if _takes_fresh_operands(op):
         return 2
     return 0 if op in _CHAINED else 1
@@ -40,7 +40,7 @@ def _takes_fresh_operands(op: str) -> bool:
 
 
 def operands(type_: Type, count: int) -> dict[str, Array]:
-    """Return the arguments x and y of a microkernel, for so many points."""
+    """Return the arguments x and y of a microkernel, for `count` points."""
     rng = np.random.default_rng(0)
     x = rng.uniform(*_X_RANGE, count)
     y = rng.uniform(*_Y_RANGE, count)
@@ -48,7 +48,7 @@ def operands(type_: Type, count: int) -> dict[str, Array]:
 
 
 def repeated(op: str, type_: Type, copies: int, narrow: Type = F32) -> Function:
-    """Return a function of x and y with so many copies of an operation, all of which reach its result.
+    """Return a function of x and y that repeats an operation `copies` times. All the copies reach its result.
 
     A copy of "cast" goes to `narrow` and back, and one of "lt" is a comparison and a select.
     """
@@ -62,6 +62,7 @@ def repeated(op: str, type_: Type, copies: int, narrow: Type = F32) -> Function:
         return builder.operation("add", a, b)
 
     def fresh_operand(share_of_spread: float) -> Operand:
+        """Emit x plus a small constant, so that the compiler cannot merge this copy with another."""
         # The domain of acosh starts at 1.
         start = 1 if op == "acosh" else 0
         return add(x, Const(round_to(start + share_of_spread * _SPREAD, type_), type_))

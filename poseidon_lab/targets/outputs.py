@@ -24,9 +24,11 @@ class Batch:
 
 @dataclass(slots=True)
 class _Layout:
+    """The dtype and the shape of one output."""
+
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
-    # An array from `out=` must agree with `shape` in this many leading axes. It decides the others itself.
+    # An array from `out=` must agree with `shape` in this many leading axes. Its other axes may have any length.
     fixed_axes: int
 
 
@@ -62,6 +64,7 @@ class Outputs:
         layouts = [_Layout(dtype, batch.shape, point_axes) for dtype in self._result_dtypes]
         if not self._buffers:
             return layouts
+        # A core shape is an array's shape at one point. A `made` buffer is one that the kernel creates and returns.
         core_shapes = {**self._output_shapes, **{name: a.shape[1:] for name, a in batch.arrays.items()}}
         for buffer in self._buffers:
             if buffer.made:
@@ -74,6 +77,7 @@ class Outputs:
         return layouts
 
     def _fits(self, array: Any, layout: _Layout) -> bool:
+        """Tell whether `array` is a writable array, on the host or the device, with the layout's dtype and shape."""
         return (
             isinstance(array, np.ndarray | self._xp.ndarray)
             and array.dtype == layout.dtype
@@ -84,6 +88,7 @@ class Outputs:
         )
 
     def _require_current_device(self, array: Any) -> None:
+        """Raise a LabError if a GPU array is on another GPU than the current one."""
         current = self._xp.cuda.Device().id
         if array.device.id != current:
             raise LabError(
@@ -93,9 +98,9 @@ class Outputs:
 
 
 def writable_in_place(array: Any, in_use: Sequence[Array], xp: Any) -> bool:
-    """Tell whether compiled code can write to `array` itself.
+    """Tell whether compiled code can write to `array` directly, without a temporary.
 
-    It assumes that an output is in the device's memory, is contiguous, and overlaps no other array `in_use`.
+    Compiled code needs an output that is in the device's memory, is contiguous, and overlaps no array `in_use`.
     """
     if not isinstance(array, xp.ndarray) or not array.flags.c_contiguous:
         return False

@@ -16,7 +16,7 @@ from poseidon_lab.ir.values import integer
 
 # One point may spend this many steps on loops: 2**32 passes of a for loop, or 2**28 of a while loop.
 MAX_STEPS = 2**32
-# Each stop costs a new run of all the points before it, so only this many are worked round.
+# Each stop costs a new run of all the points before it, so `execute_where_possible` skips only this many.
 _MAX_STOPS = 24
 # A message spells out an array up to the size of a 3 by 3 matrix.
 _MAX_SHOWN_ELEMENTS = 9
@@ -62,6 +62,7 @@ class Points:
         return ", ".join(arguments)
 
     def _row(self, name: str, index: int) -> Any:
+        """Return one point's value of an argument."""
         array = self.arrays[name]
         # An array that all points share has a single row.
         return array[index % len(array)]
@@ -96,11 +97,13 @@ def stop_error(stops: Stops, status: int, points: Points, steps: int) -> KernelS
     point, instr = stops.decode(status)
     match instr:
         case Tick():
-            passes = steps // WHILE_TICKS if instr.steps == integer(WHILE_TICKS) else steps
+            is_while_loop = instr.steps == integer(WHILE_TICKS)
+            passes = steps // WHILE_TICKS if is_while_loop else steps
             cause = f"this loop does not end within the limit of {passes:,} passes"
         case Check():
             cause = instr.message
         case _:
+            # The only other instruction that can stop a kernel is a checked integer operation.
             cause = "an integer overflows 64 bits (start it as a float, such as 1.0)"
     message = f"{cause}, at {points.describe(point)}."
     if instr.location:
@@ -122,7 +125,7 @@ class Program(Protocol):
         """Fill `results` and update the buffers among `points`, or raise KernelStopped."""
 
     def seconds(self, points: Points, results: Sequence[Array]) -> float:
-        """Launch, and say how long the device took."""
+        """Run the program on the points, and return the seconds that the device took."""
 
     def to_host(self, array: Any) -> Array:
         """Return an array in the device's memory as a NumPy array."""
@@ -155,7 +158,7 @@ def execute(program: Program, points: Points, steps: int = MAX_STEPS) -> list[Ar
 def execute_where_possible(program: Program, points: Points, steps: int) -> tuple[Array, list[Array]]:
     """Return the indices of the points at which the program does not stop, and its outputs at those.
 
-    After many stops it gives up on all the points past the latest one.
+    After `_MAX_STOPS` stops, all the points past the latest stop are left out too.
     """
     rows = np.arange(points.count)
     for _ in range(_MAX_STOPS):

@@ -17,7 +17,7 @@ from poseidon_lab.ir.primitives import EXPONENT_OPS
 from poseidon_lab.ir.types import F64
 from poseidon_lab.ir.values import Const
 
-# A block with this many instructions is worth a test that skips it when no lane is there.
+# A block with this many instructions is worth a test that skips it when no lane has reached it.
 SKIPPED_FROM = 24
 # Each value fills this many registers, so that independent chains hide an operation's latency.
 _REGISTERS_PER_VALUE = 4
@@ -28,8 +28,14 @@ _MAX_INSTRUCTIONS = 6000
 
 
 def has_elementwise_shape(function: Function) -> bool:
-    """Tell whether a point is a few numbers, as opposed to arrays that the kernel walks through."""
-    if not isinstance(function.blocks[-1].terminator, Return):
+    """Tell whether the function's exit and its use of memory let its points run side by side.
+
+    The function must return on some path, index its array arguments only by constants, and have local arrays that
+    are small enough for every lane to hold a copy.
+    """
+    # A function's only `Return` ends its last block, unless no path returns.
+    can_return = isinstance(function.blocks[-1].terminator, Return)
+    if not can_return:
         return False
     arguments = {param.value for param in function.params}
     accesses = [instr for instr in function.instructions() if isinstance(instr, Load | Store)]
@@ -40,7 +46,10 @@ def has_elementwise_shape(function: Function) -> bool:
 
 
 def suits(function: Function) -> bool:
-    """Tell whether the function can run as SIMD code."""
+    """Tell whether the function can run as SIMD code.
+
+    It must not be too long, must have a vector form for each instruction, and must have an elementwise shape.
+    """
     instrs = list(function.instructions())
     if len(instrs) > _MAX_INSTRUCTIONS or any(map(_is_scalar_only, instrs)):
         return False
@@ -53,7 +62,7 @@ def _is_scalar_only(instr: Instr) -> bool:
         case Perturb() | Call():
             return True
         case Primitive():
-            # The others are a GPU's hardware estimates, which a CPU emulates.
+            # The primitives outside `EXPONENT_OPS` are a GPU's hardware estimates, which a CPU emulates.
             return instr.op not in EXPONENT_OPS
         case Operation():
             return OPERATORS[instr.op].is_libm_call
@@ -62,9 +71,9 @@ def _is_scalar_only(instr: Instr) -> bool:
 
 
 def lanes_for(function: Function, vector_bits: int) -> int:
-    """Return how many points run at once, on a processor whose vector registers have so many bits.
+    """Return how many points run at once, on a processor whose vector registers are `vector_bits` wide.
 
-    Any binary64 value halves the number, since more lanes would only spill it to memory.
+    Any binary64 value halves the number, since with more lanes such values would spill to memory.
     """
     has_binary64 = any(value.type is F64 for value in function.home)
     element_bits = 64 if has_binary64 else 32

@@ -16,11 +16,11 @@ class Target(ABC):
     """A kind of device that functions are compiled for.
 
     A target holds no state. It pickles, equals any other of its class, and can be named on a machine that
-    lacks the device. There, the methods that need the device raise a LabError that says what is missing.
+    lacks the device. The methods that need the device then raise a LabError that says what is missing.
     """
 
     name: ClassVar[str]
-    # Whether `compile` uses a speculative function. If not, the caller can spare itself the making of one.
+    # Whether `compile` uses a speculative function. If not, the caller need not make one.
     speculates: ClassVar[bool]
 
     def __str__(self) -> str:
@@ -65,7 +65,7 @@ class Target(ABC):
     def compile_for_scoring(
         self, function: Function, *, launch: Launch | None = None, has_product: bool = False
     ) -> Program:
-        """Compile a function as soon as possible, into a program with the same bits as that of `compile`."""
+        """Compile a function with the least compile time, into a program that gives the same bits as `compile`'s."""
 
     @abstractmethod
     def timer(self, baseline: Program, points: Points) -> Timer:

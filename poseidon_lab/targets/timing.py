@@ -42,7 +42,7 @@ class Timer(Protocol):
 
 @dataclass(eq=False)
 class InterleavedTimer:
-    """Times the baseline anew each time, in turns with the others, since a CPU's speed drifts with its load."""
+    """Times the baseline anew each time, in turns with the programs, since a CPU's speed drifts with its load."""
 
     baseline: Program
     points: Points
@@ -77,12 +77,13 @@ def batch_size(program: Program, points: Points) -> int:
     most_elements = STREAMED_ELEMENTS if program.xp is np else _MAX_DEVICE_ELEMENTS
     most_points = max(1, most_elements // elements_per_point)
     run = _timed_run(program, points)
+    # The first run may include compilation, or find the caches cold.
     seconds = min(run(), run())
     return min(most_points, math.ceil(_SECONDS_PER_RUN / seconds * points.count))
 
 
 def time_programs(programs: Sequence[Program], points: Points, count: int) -> list[Timing]:
-    """Time each program on `count` points, which repeat those given.
+    """Time each program on `count` points, made by repeating `points` as often as needed.
 
     The programs take turns, so that a busy spell slows all of them alike.
     """

@@ -36,6 +36,6 @@ def measure_cpu(*, progress: bool) -> Rows:
 
 def _stream_price() -> float:
     """Return the nanoseconds per byte of a sum of two arrays, which together are as large as a timed batch."""
-    program = CpuProgram(microkernels.repeated("add", F64, 1))
+    program = CpuProgram(microkernels.repeated("add", F64, copies=1))
     (nanoseconds,) = best_nanoseconds([program], STREAMED_ELEMENTS // 2)
     return nanoseconds / STREAMED_BYTES_PER_POINT

@@ -16,7 +16,7 @@ _pending = threading.local()
 def callback(call: Call) -> Any:
     """Return a native function that runs the call's routine on an array of its operands, as 64-bit words.
 
-    It must outlive the code that calls it.
+    The caller must keep the native function alive for as long as compiled code may call it.
     """
     layout = struct.Struct("".join("d" if operand.type.is_float else "q" for operand in call.args))
 
@@ -32,6 +32,6 @@ def callback(call: Call) -> Any:
 
 
 def raise_pending() -> None:
-    """Raise what a routine raised in this thread, if one did."""
+    """Raise the exception that a routine left in this thread, if there is one, and forget it."""
     if error := vars(_pending).pop("error", None):
         raise error

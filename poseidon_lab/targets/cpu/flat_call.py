@@ -24,7 +24,7 @@ def flat_call(function: Function, run: Callable[[int, int, Sequence[int]], int])
 
     `run(count, steps, addresses)` runs the compiled code on the arguments' and the results' vectors, and returns its
     status. The short cut returns None for a call that it cannot take, and for one that stops. Its caller then
-    goes the general way, which also words the errors.
+    falls back on the general call, which also raises the errors.
     """
     argument_count = len(function.params)
     result_dtypes = [type_.dtype for type_ in function.results]

@@ -1,6 +1,7 @@
 """Lets Ctrl-C end a long run, although native code cannot be interrupted.
 
-The points are run in short slices, and where a single point may take long, the caller only waits for them.
+The points are run in short slices. If even a single point may take long, the slices run in a background thread, and
+the main thread only waits.
 """
 
 import threading
@@ -37,10 +38,10 @@ def in_slices(run: Callable[[int, int], None], count: int, threads: int, abandon
 
 
 def interruptibly(work: Callable[[threading.Event], None]) -> None:
-    """Run `work` to its end, but raise at once if the user interrupts.
+    """Run `work` to its end in a background thread, so that an interrupt can be raised at once in this one.
 
-    `work` is then left running in the background. It is passed an event that tells it that it was abandoned,
-    and it should return when it finds that set.
+    After an interrupt, `work` is left running. It is passed an event that is then set, and should return when it
+    sees that. An exception from `work` is raised here. Outside the main thread, `work` is simply called.
     """
     abandoned = threading.Event()
     # Only the main thread receives interrupts.

@@ -52,7 +52,7 @@ def device_name() -> str:
 
 
 class NativeModule:
-    """LLVM text, compiled. The code lives as long as this object.
+    """A module of LLVM text that has been compiled to native code. The code lives as long as this object.
 
     `vectorize` says whether the optimizer may run LLVM's own vectorizers.
     """
@@ -77,7 +77,7 @@ class NativeModule:
         # At exit LLVM may be gone, and so may this module's globals, which is why the test is a default argument.
         if is_exiting():
             return
-        # The engine owns the module, and both must go before their context. A failed __init__ lacks some of them.
+        # The engine owns the module, and both must go before their context. If __init__ failed, some are unset.
         for name in ("_engine", "module", "_context"):
             if hasattr(self, name):
                 getattr(self, name).close()

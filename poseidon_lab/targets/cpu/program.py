@@ -29,7 +29,7 @@ from poseidon_lab.targets.cpu.threads import in_threads
 from poseidon_lab.targets.cpu.vectorizer.module import simd_module
 from poseidon_lab.targets.points import MAX_STEPS, Points, stop_error
 
-# ctypes passes at most 1,024.
+# ctypes passes at most 1,024 arguments to a function.
 _MAX_NATIVE_ARGUMENTS = 1000
 # A point with at most this many passes of loops takes about as long as one without loops.
 _SHORT_LOOP_STEPS = 64
@@ -64,8 +64,8 @@ class CpuProgram:
     `optimize=False` compiles several times sooner, and computes the same bits. Optimized code ignores the `steps`
     of a launch, unless `obeys_steps` is set.
 
-    `speculative` is the same function with an `expect` in place of each range guard. If it suits SIMD it runs,
-    and `function` runs only the points at which an `expect` fails. So a guard costs just its comparisons.
+    `speculative` is the same function with an `expect` in place of each range guard. If it suits SIMD, it runs
+    first, and `function` reruns only the points at which an `expect` fails. So a guard costs just its comparisons.
     """
 
     xp: Any = np
@@ -126,7 +126,7 @@ class CpuProgram:
 
     def _compile_scalar(self, uniform: frozenset[str]) -> Variant:
         text = loop_module(self.function, uniform, self._fixed_steps)
-        # Beside SIMD code this runs one point at a time, so there is nothing for LLVM to vectorize.
+        # In a SIMD program, the scalar code only reruns single points, so there is nothing for LLVM to vectorize.
         module = NativeModule(text, optimize=self._optimize, vectorize=self._vectorize and not self.is_simd)
         for name, callback in self._callbacks.items():
             module.set_pointer(name, callback)
@@ -134,11 +134,12 @@ class CpuProgram:
 
     def _run(self, uniform: frozenset[str], start: int, stop: int, steps: int, words: Sequence[int]) -> int:
         """Run the points from `start` to `stop`, and return 0 or the status with which one of them stopped."""
-        # Looking the variant up first spares the usual call the lock.
+        # `native` takes a lock, which a call can skip once its variant is compiled.
         variant = self._variants.get((uniform, self.is_simd)) or self.native(uniform)
         if not self.is_simd:
             return variant.run(start, stop, steps, *words)
-        status = variant.run(start, stop, steps, *words, 0)
+        no_scalar_code = 0
+        status = variant.run(start, stop, steps, *words, no_scalar_code)
         if status >= 0:
             return status
         # A lane needs the scalar code, which is compiled only now. The status is the complement of where to resume.
@@ -154,6 +155,7 @@ class CpuProgram:
             assert array.dtype == param.type.dtype
             assert array.flags.c_contiguous and array.ndim == 1 + param.rank
             words.append(array.ctypes.data)
+            # An argument with a single row is shared by all points: an array by a stride of 0, a scalar as uniform.
             if param.rank:
                 extents = array.shape[1:]
                 stride = math.prod(extents) if len(array) > 1 else 0
@@ -166,6 +168,7 @@ class CpuProgram:
         return functools.partial(self._run_range, launch)
 
     def _run_range(self, launch: _Launch, start: int, stop: int) -> None:
+        """Run the launch's points from `start` to `stop`. Raise KernelStopped, or a routine's error, on a stop."""
         # The native loop tests its bound only after a point, so it must not be given an empty range.
         if start >= stop:
             return
@@ -210,14 +213,18 @@ class CpuProgram:
 
 
 def _word_count(function: Function) -> int:
-    """Count the scalar code's arguments, as `point_loop.run_parameters` lists them."""
+    """Count the scalar code's arguments, each a 64-bit word, as `point_loop.run_parameters` lists them."""
     start_stop_and_steps = 3
     for_arguments = sum(2 + param.rank if param.rank else 1 for param in function.params)
     return start_stop_and_steps + for_arguments + len(function.results)
 
 
 def _may_run_long(function: Function) -> bool:
-    """Tell whether a point may take long: unless all loops have small, constant trip counts, and none is nested."""
+    """Tell whether a single point may take long.
+
+    It may if a loop is nested or has no constant trip count, or if the trip counts add up to more than
+    `_SHORT_LOOP_STEPS`.
+    """
     # A loop with a trip count spends all its steps in front of its header, and any other spends some in each pass.
     in_loops = {label for body in cfg.loops(function).values() for label in body}
     total_steps = 0.0

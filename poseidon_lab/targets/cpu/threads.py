@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import pairwise
 
-# With several pieces for each thread, one that is held up does fewer, and nobody waits long for it.
+# With several pieces for each thread, a slow thread takes fewer pieces, and the rest do not wait long for it.
 _PIECES_PER_THREAD = 8
 # The pool starts a thread only when it needs one, so this bound just has to exceed any machine's cores.
 _MAX_THREADS = 1024
@@ -42,10 +42,10 @@ def in_threads(run: Callable[[int, int], None], start: int, stop: int, threads: 
                 failures[piece_start] = error
                 return
 
-    others = [_pool(os.getpid()).submit(run_pieces) for _ in range(min(threads, piece_count) - 1)]
+    helpers = [_pool(os.getpid()).submit(run_pieces) for _ in range(min(threads, piece_count) - 1)]
     try:
         run_pieces()
     finally:
-        wait(others)
+        wait(helpers)
     if failures:
         raise failures[min(failures)]

@@ -1,6 +1,6 @@
 """Casts, products and sums of whole device arrays that keep binary32 subnormals.
 
-CuPy compiles all of its own kernels, `astype` included, to flush those to zero. Its copies keep them.
+CuPy compiles all of its own kernels, `astype` included, to flush subnormals to zero. Only copying keeps them.
 """
 
 import functools
@@ -17,11 +17,12 @@ _TYPES = {F32.dtype: F32, F64.dtype: F64}
 
 
 def converted(xp: Any, array: Any, dtype: Any) -> Any:
-    """Do what `array.astype(dtype, copy=False)` does in NumPy, on an array of the module `xp`."""
+    """Return `array.astype(dtype, copy=False)` for an array of the module `xp`, with subnormals kept."""
     dtype = np.dtype(dtype)
     if array.dtype == dtype:
         return array
-    if xp is np or array.dtype not in _TYPES or dtype not in _TYPES:
+    may_flush = xp is not np and array.dtype in _TYPES and dtype in _TYPES
+    if not may_flush:
         return array.astype(dtype)
     if array.flags.f_contiguous and not array.flags.c_contiguous:
         # Like astype, this keeps the order of the array's elements in memory.

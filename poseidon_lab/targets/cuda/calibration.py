@@ -22,7 +22,7 @@ from poseidon_lab.targets.microbenchmarks import (
     measure_rows,
 )
 
-# A price is the difference of a short and a long kernel. Packing is off, since it would apply to only one.
+# A price is the difference of a short and a long kernel. Only the short one could be packed, so neither is.
 _GPU = Mode(
     functools.partial(CudaProgram, packed=False),
     points=2**20,
@@ -42,6 +42,7 @@ def measure_gpu(*, progress: bool) -> Rows:
     for benchmark in progress_bar(_microbenchmarks(halves), "Measuring this GPU, once", progress):
         rows |= measure_rows(benchmark, _GPU, rows)
     for half in halves:
+        # A measured price takes precedence over an estimated one.
         rows = {**_widened_prices(half, rows), **rows}
     rows[STREAM] = _stream_price()
     return rows
@@ -71,8 +72,11 @@ def _widened_prices(half: Type, rows: Rows) -> Rows:
 
 
 def _stream_price() -> float:
-    """Return the nanoseconds that a further byte adds to a launch. Its latency cancels in the difference."""
-    program = CudaProgram(microkernels.repeated("add", F64, 1))
+    """Return the nanoseconds that one more byte of memory traffic adds to a launch.
+
+    Two launches of different sizes are timed, so that the latency of launching cancels in their difference.
+    """
+    program = CudaProgram(microkernels.repeated("add", F64, copies=1))
     count = _STREAMED_POINTS // 2
     short = count * best_nanoseconds([program], count)[0]
     long = 2 * count * best_nanoseconds([program], 2 * count)[0]

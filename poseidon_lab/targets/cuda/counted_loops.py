@@ -13,7 +13,7 @@ from poseidon_lab.ir.instructions import Branch, Instr, Jump, Phi, Tick
 from poseidon_lab.ir.nests import LoopNest
 from poseidon_lab.ir.values import Const, Operand, Value, integer
 
-# A loop that stops on one of these comparisons goes on while the other holds.
+# A loop that stops when a key's comparison holds goes on while its value's comparison holds.
 _NEGATED = {"ge": "lt", "eq": "ne"}
 
 
@@ -47,13 +47,13 @@ class ExitTest:
 
     instr: Instr
     counter: Induction
-    # The loop goes on while this holds between the two: "lt" or "ne".
+    # The loop goes on while this holds between the counter and the limit: "lt" or "ne".
     comparison: str
 
 
 @dataclass(frozen=True)
 class CountedLoop:
-    """A loop whose number of passes is known on entry, and whose passes hand on only inductions."""
+    """A loop whose number of passes is known on entry, and that carries only inductions from pass to pass."""
 
     blocks: LoopBlocks
     inductions: dict[Value, Induction]
@@ -84,7 +84,11 @@ def counted_loop(function: Function, header: int) -> CountedLoop | None:
 
 
 def _loop_blocks(nest: LoopNest, header: int) -> LoopBlocks | None:
-    """Find the blocks that steer a loop, unless it has several ways in, out or back, or branches on the way."""
+    """Find the blocks that steer a loop, or return None if the loop is not of the simple form.
+
+    It must have one entry, one exit and one latch. The preheader must end in a plain jump, and so must the latch,
+    unless the latch holds the exit test.
+    """
     block = nest.function.block
     latches = [label for label in nest.blocks if header in block[label].successors]
     if len(nest.entries) != 1 or len(nest.exits) != 1 or len(latches) != 1:
@@ -146,11 +150,17 @@ def _exit_test(nest: LoopNest, blocks: LoopBlocks, inductions: Mapping[Value, In
 
 
 def pass_count(builder: Builder, loop: CountedLoop) -> Operand:
-    """Emit the code for the loop's number of passes into the current block, which must come just before it."""
+    """Emit code that computes the loop's number of passes, and return that number.
+
+    The builder's current block must come just before the loop. A loop that runs while `counter != limit` never ends
+    if the counter misses the limit. For such a loop this also emits a check that stops the kernel in that case, and
+    leaves `builder.location` set to the location of the loop's test.
+    """
     counter = loop.test.counter
     tested, limit = loop.test.instr.args
     gap = builder.operation("isub", limit, counter.start)
-    if tested == counter.following:
+    is_tested_after_step = tested == counter.following
+    if is_tested_after_step:
         gap = builder.operation("isub", gap, counter.step)
     limit_is_ahead = builder.operation("ge", gap, integer(0))
     if loop.test.comparison == "ne":
@@ -167,9 +177,9 @@ def pass_count(builder: Builder, loop: CountedLoop) -> Operand:
 
 
 def with_final_values(function: Function, loop: CountedLoop) -> Function:
-    """Compute the inductions' final values in front of the loop, and let the code after the loop use those.
+    """Return the function with the inductions' final values computed in front of the loop, for the code after it.
 
-    The remainder of an unrolled loop is such code. It then needs no value that the loop computes.
+    That code, such as the remainder of an unrolled loop, then needs no induction from the loop itself.
     """
     builder = Builder.editing(function)
     builder.current = loop.blocks.preheader

@@ -1,4 +1,4 @@
-"""Holds a GPU against the CPU before anything else is run on it."""
+"""Checks that a GPU gives the CPU's results, before anything else is run on it."""
 
 import functools
 from typing import Any
@@ -53,7 +53,7 @@ def _check(xp: Any, device_id: int) -> None:
 def _check_cupys_kernels(xp: Any) -> None:
     """Raise a LabError unless CuPy can fill an array.
 
-    It does that with a kernel of its own, which needs CUDA's headers as the lab's kernels do not.
+    CuPy compiles a kernel of its own for that. Unlike the lab's kernels, it needs CUDA's headers.
     """
     runtime.load_nvrtc()
     try:
@@ -94,7 +94,10 @@ def _probe_points() -> Points:
 
 
 def _on_device(xp: Any, function: Function, points: Points) -> list[Array]:
-    """Run a function by a bare launcher, since a `CudaProgram` would ask for this very check."""
+    """Run a function on the GPU, and return its results on the host.
+
+    This uses a `Launcher` directly, since making a `CudaProgram` would call `checked_cupy` again.
+    """
     arrays = {name: xp.asarray(array) for name, array in points.arrays.items()}
     results = [xp.empty(points.count, type_.dtype) for type_ in function.results]
     Launcher(xp, function).run(Points(points.count, arrays), results)

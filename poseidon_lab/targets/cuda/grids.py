@@ -72,9 +72,9 @@ class GridProgram(CudaProgram):
         return runtime.device_seconds(self.xp, launch_all)
 
     def _runs_in_parallel(self, points: Points, steps: int) -> bool:
-        """Tell whether this call can be divided among threads.
+        """Tell whether this call can be divided among threads, and warn if it cannot.
 
-        If it cannot, this warns, and notes it in `device`, with which timings are labelled.
+        This also sets `self.device`, the label of timings, so that it says when a single thread runs each point.
         """
         self.device = runtime.device_name(self.xp)
         if not self._phases:
@@ -92,7 +92,11 @@ class GridProgram(CudaProgram):
         return False
 
     def _threads_interact(self, points: Points, steps: int) -> bool:
-        """Tell whether this call has a data race. Unless data steer the accesses, like calls are watched once."""
+        """Tell whether this call has a data race.
+
+        The answer is remembered for calls with the same shapes and integers, unless the kernel's accesses depend on
+        its data, or the call has no points.
+        """
         key = self._digest(points)
         if key in self._verdicts:
             return self._verdicts[key]
@@ -121,7 +125,7 @@ class GridProgram(CudaProgram):
         for buffer in self.function.buffers:
             arrays[buffer.name] = arrays[buffer.name].copy()
         for watcher in self._watchers:
-            # One launch ends before the next begins, so each starts with a clean record.
+            # Threads of different phases cannot race, so each phase starts with fresh shadow arrays.
             for buffer in self.function.buffers:
                 elements = math.prod(arrays[buffer.name].shape[1:])
                 arrays[races.shadow_name(buffer.name)] = xp.zeros((points.count, elements), np.int64)
@@ -150,8 +154,9 @@ class GridProgram(CudaProgram):
 def _grid_for(shape: tuple[int, ...]) -> tuple[Launch, int]:
     """Return a launch that covers an array of this shape, and the number of threads in each of its rows.
 
-    A flat array is taken for a square. Any launch gives the same result, since a thread takes as many passes
-    as it must. Powers of two make whole rows fill whole blocks.
+    An array that is not a matrix is treated as a square one of about its size. Any launch gives the same result,
+    since a thread takes as many passes as it must. Both sides are rounded up to powers of two, so that whole rows
+    fill whole blocks.
     """
     if len(shape) != 2:
         side = math.ceil(math.sqrt(math.prod(shape)))

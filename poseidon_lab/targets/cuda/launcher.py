@@ -22,7 +22,7 @@ from poseidon_lab.targets.points import MAX_STEPS, Points, stop_error
 BLOCK = 256
 # This is CUDA's limit on a grid's first axis.
 _MAX_BLOCKS = 2**31 - 1
-# The status starts as this, and each point that stops lowers it to its own.
+# The status starts as this, and each point that stops lowers it to that point's status.
 _NO_STOP = np.iinfo(np.uint64).max
 
 
@@ -33,7 +33,7 @@ class _Arguments:
     values: list[Any]
     # These are the names of the scalars that are passed as numbers.
     by_value: frozenset[str]
-    # These are the values that are arrays of the function's arguments and results.
+    # These are the device arrays among `values` that hold the function's arguments and results.
     arrays: list[Any]
 
 
@@ -69,7 +69,7 @@ class Launcher:
     def bound(
         self, points: Points, results: Sequence[Array], grid: Launch | None = None
     ) -> Callable[[], None]:
-        """Return the launch alone, compiled and with its arguments ready, so that it can be timed."""
+        """Compile the kernel and prepare its arguments, and return a function that only launches it, for timing."""
         arguments = self._arguments(points, results, MAX_STEPS, self._new_status())
         return self._prepare(arguments, points.count, grid)
 
@@ -86,10 +86,12 @@ class Launcher:
         arrays = list(results)
         for param in self._function.params:
             if param.name == THREAD:
+                # The kernel computes the thread's number itself.
                 continue
             array = points.arrays[param.name]
             if isinstance(array, self._xp.ndarray):
                 extents = array.shape[1:]
+                # An array with a single row is shared by all points.
                 stride = math.prod(extents) if len(array) > 1 else 0
                 values += [array, np.int64(stride), *map(np.int64, extents)]
                 arrays.append(array)
@@ -99,11 +101,13 @@ class Launcher:
         return _Arguments([*values, *results], frozenset(by_value), arrays)
 
     def _prepare(self, arguments: _Arguments, count: int, grid: Launch | None) -> Callable[[], None]:
+        """Return a function that launches the kernel on `count` points, with a thread or a `grid` for each."""
         if grid is None:
             return self._thread_per_point(arguments, count)
         return self._grid_per_point(arguments, count, grid)
 
     def _thread_per_point(self, arguments: _Arguments, count: int) -> Callable[[], None]:
+        """Return a function that launches a thread for each point, or for each pack of neighbouring points."""
         # A thread can move a pack of points at once only if every array has all the points, and is aligned.
         can_pack = all(len(array) == count and array.data.ptr % PACK_BYTES == 0 for array in arguments.arrays)
         pack = self._pack if can_pack else 1
@@ -112,7 +116,8 @@ class Launcher:
         return functools.partial(kernel, (blocks,), (BLOCK,), (np.int64(count), *arguments.values))
 
     def _grid_per_point(self, arguments: _Arguments, count: int, launch: Launch) -> Callable[[], None]:
-        # The points' grids lie side by side along x.
+        """Return a function that launches a grid for each point. Raise a LabError if that needs too many blocks."""
+        # The points' grids follow one another along x.
         width, height, depth = launch.grid
         if width * count > _MAX_BLOCKS:
             raise LabError(f"A GPU takes at most {_MAX_BLOCKS // width:,} points of this kernel in one call.")

@@ -40,9 +40,10 @@ class _Share(NamedTuple):
 
 
 def launch_phases(function: Function) -> list[Function] | None:
-    """Make the phases of a CUDA kernel, whose outermost loop runs through the threads, or return None.
+    """Make the phases of a CUDA kernel, or return None if its loops cannot be dealt out.
 
-    Loop fission leaves several such loops, and each is then a phase. Local arrays become each thread's own.
+    The function has an outermost loop that runs through the kernel's threads. Loop fission leaves several such
+    loops, and each is then a phase. Every thread gets its own local arrays.
     """
     headers = _outermost_loops(function)
     if not _works_only_in(function, headers):
@@ -59,7 +60,8 @@ def launch_phases(function: Function) -> list[Function] | None:
 def product_phases(function: Function) -> list[Function] | None:
     """Make a phase for each nest of loops that stores, with a thread for each element where the loops allow it.
 
-    Returns None if some nest cannot be dealt out at all.
+    Returns None if some nest cannot be dealt out, if the function stores to a local array, or if the code outside
+    the nests returns a value or touches a buffer.
     """
     function = _with_closed_form_inductions(function)
     stores = _stores(function)
@@ -69,9 +71,9 @@ def product_phases(function: Function) -> list[Function] | None:
     loops = cfg.loops(function)
     storing_blocks = {placed.block for placed in stores}
     headers = [header for header in _outermost_loops(function) if storing_blocks & loops[header]]
-    if any(LoopNest(function, header).obstacle for header in headers) or not _works_only_in(
-        function, headers
-    ):
+    if not all(_is_self_contained(function, header) for header in headers):
+        return None
+    if not _works_only_in(function, headers):
         return None
     phases = []
     for header in headers:
@@ -83,13 +85,21 @@ def product_phases(function: Function) -> list[Function] | None:
 
 
 def _with_closed_form_inductions(function: Function) -> Function:
-    """Let the code after each outermost counted loop get the loop's inductions without running it."""
+    """Return the function with closed forms for the final inductions of its outermost counted loops.
+
+    A loop whose inductions are read after it becomes self-contained that way, and can then be dealt out.
+    """
     for header in _outermost_loops(function):
-        if not LoopNest(function, header).obstacle:
+        if _is_self_contained(function, header):
             continue
         if loop := counted_loop(function, header):
             function = with_final_values(function, loop)
     return function
+
+
+def _is_self_contained(function: Function, header: int) -> bool:
+    """Say whether a loop has one way in and one way out, and computes no value for the code after it."""
+    return not LoopNest(function, header).obstacle
 
 
 def _stores(function: Function) -> list[_PlacedStore]:
@@ -100,7 +110,10 @@ def _stores(function: Function) -> list[_PlacedStore]:
 
 
 def _works_only_in(function: Function, headers: Sequence[int]) -> bool:
-    """Say whether the code outside these loops leaves the results alone, as it must, since every thread runs it."""
+    """Say whether the function returns nothing, and touches its buffers only inside the loops at `headers`.
+
+    Every thread runs the code outside those loops, so that code must have no part in the outputs.
+    """
     if function.results:
         return False
     loops = cfg.loops(function)
@@ -117,14 +130,14 @@ def _outermost_loops(function: Function) -> list[int]:
 
 
 def _divisible_loop(function: Function, header: int) -> CountedLoop | None:
-    """Describe the loop at `header` if it is counted, and computes no value for the code after it."""
-    if LoopNest(function, header).obstacle:
+    """Describe the loop at `header` if it is counted and self-contained, or else return None."""
+    if not _is_self_contained(function, header):
         return None
     return counted_loop(function, header)
 
 
 def _levels(function: Function, stores: Sequence[_PlacedStore]) -> list[_Level]:
-    """Choose the loops to deal out by rows, and then those to deal out by columns, as far as there are any.
+    """Choose up to two levels of loops to deal out: the first to the grid's rows, and the second to its columns.
 
     Each store must lie in exactly one loop of a level, or it would be made several times or never.
     """
@@ -133,15 +146,15 @@ def _levels(function: Function, stores: Sequence[_PlacedStore]) -> list[_Level]:
     for header in loops:
         if loop := _divisible_loop(function, header):
             divisible[header] = loop
-    choices_by_store = []
+    headers_by_store = []
     for placed in stores:
-        choices_by_store.append(
+        headers_by_store.append(
             [header for header in _indexing_loops(function, placed) if header in divisible]
         )
 
     levels = []
-    for depth in range(min(_MAX_LEVELS, *map(len, choices_by_store))):
-        headers = {choices[depth] for choices in choices_by_store}
+    for depth in range(min(_MAX_LEVELS, *map(len, headers_by_store))):
+        headers = {indexing[depth] for indexing in headers_by_store}
         enclosing_counts = [sum(placed.block in loops[header] for header in headers) for placed in stores]
         if any(count != 1 for count in enclosing_counts):
             break
@@ -150,7 +163,10 @@ def _levels(function: Function, stores: Sequence[_PlacedStore]) -> list[_Level]:
 
 
 def _indexing_loops(function: Function, placed: _PlacedStore) -> list[int]:
-    """List the loops round a store on which its index depends, outermost first. A sum's loop is not among them."""
+    """List the headers of the loops round a store on which its index depends, outermost first.
+
+    A loop that only accumulates a sum into one element is therefore not listed.
+    """
     sources: set[Operand] = set()
     pending = [placed.store.index]
     while pending:
@@ -191,9 +207,13 @@ def _emit_shares(builder: Builder, level_count: int) -> list[_Share]:
 
 
 def _deal_out(builder: Builder, loop: CountedLoop, share: _Share) -> None:
-    """Make the loop run only a share of its passes. A new header counts them, and the old test goes."""
+    """Rewrite the loop so that it runs only a share of its passes.
+
+    A new header counts the passes and decides when to leave, in place of the old exit test.
+    """
     blocks = loop.blocks
     builder.current = blocks.preheader
+    # Drop the preheader's jump to the old header.
     builder.blocks[blocks.preheader].pop()
     count = pass_count(builder, loop)
     new_header = builder.new_block()
@@ -205,6 +225,7 @@ def _deal_out(builder: Builder, loop: CountedLoop, share: _Share) -> None:
     builder.rename_predecessor(blocks.after, blocks.exiting, new_header)
 
     _derive_inductions(builder, loop, pass_number)
+    # A block's last instruction is its terminator.
     builder.blocks[blocks.exiting][-1] = Jump(target=blocks.staying)
 
     new_latch = builder.new_block()

@@ -15,7 +15,7 @@ _DLPACK_CUDA = (2, 13)
 def adopted(name: str, value: Any, xp: Any) -> Any:
     """Return another library's GPU array as CuPy's view of the same memory, and any other value as it is.
 
-    `name` is the argument's, for error messages.
+    Raises a LabError, which calls the value `name`, if it requires a gradient or cannot be shared.
     """
     if getattr(value, "requires_grad", False):
         raise LabError(

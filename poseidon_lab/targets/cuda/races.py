@@ -1,7 +1,7 @@
 """Finds out whether the threads of a launch interact through memory.
 
-They do if two of them touch one element and at least one of the two writes it. Until the first such pair a
-launch computes just what its threads would in turn, so a run that is watched for one cannot miss it.
+Two threads interact if they touch one element and at least one of them writes it. Until that first happens, a
+launch computes just what its threads would compute one after another. So a watched run cannot miss the first race.
 """
 
 from collections.abc import Set
@@ -23,7 +23,10 @@ def shadow_name(buffer: str) -> str:
 
 
 def watched(phase: Function) -> Function:
-    """Return the phase with a `Touch` in front of each access to a buffer, and the arrays that those need."""
+    """Return the phase with race detection: a `Touch` and a check in front of each access to a buffer.
+
+    The new function also takes the array `RACED`, and a shadow array for each buffer.
+    """
     builder = Builder.extending(phase)
     thread = next(param.value for param in phase.params if param.name == THREAD)
     raced = builder.param(RACED, I64, rank=1, written=True).value
@@ -46,7 +49,10 @@ def watched(phase: Function) -> Function:
 
 
 def accesses_depend_on_data(function: Function) -> bool:
-    """Tell whether floats or memory, and not just integer arguments and shapes, decide which elements it touches."""
+    """Tell whether floats or loaded values decide which elements of its buffers the function touches.
+
+    If not, integer arguments and shapes alone decide it.
+    """
     dependence = _DataDependence(function)
     buffers = {param.value for param in function.buffers}
     for block in function.blocks:

@@ -25,7 +25,7 @@ _KEPT_MODULES = 256
 
 
 class Absent(LabError):
-    """A part of the GPU's path is not there at all, as opposed to being there and not working."""
+    """The GPU, its driver or one of its libraries is missing, as opposed to being installed and not working."""
 
 
 def load_nvrtc() -> Any:
@@ -65,7 +65,7 @@ def compile_cuda(source: str, architecture: str) -> tuple[bytes, str]:
 
 
 def _output(nvrtc: Any, program: Any, kind: str) -> bytes:
-    """Fetch one output of a compilation. NVRTC has two functions for each kind: for its size and its bytes."""
+    """Fetch one output of a compilation, such as "PTX". NVRTC gives its size and its bytes by separate calls."""
     _, size = getattr(nvrtc, f"nvrtcGet{kind}Size")(program)
     buffer = bytearray(size)
     getattr(nvrtc, f"nvrtcGet{kind}")(program, buffer)
@@ -108,7 +108,7 @@ def load_cupy() -> Any:
 
 
 def _driver_error(runtime: Any, error: RuntimeError) -> LabError:
-    """Explain why CUDA could not count its devices."""
+    """Return the error that explains why CUDA could not count its devices."""
     # CUDA has one status for a driver that is absent and for one that is too old. The version tells them apart.
     driver = runtime.driverGetVersion()
     if not driver:
@@ -124,7 +124,7 @@ def _driver_error(runtime: Any, error: RuntimeError) -> LabError:
 
 
 def load_cublas(xp: Any) -> tuple[Any, int]:
-    """Return CuPy's bindings of cuBLAS, and the current device's handle."""
+    """Return CuPy's bindings of cuBLAS and the current device's handle, or raise a LabError."""
     try:
         return xp.cuda.cublas, xp.cuda.get_cublas_handle()
     except ImportError as error:
@@ -150,7 +150,7 @@ def has_device() -> bool:
 
 
 def first_line(error: Exception) -> str:
-    """Return the first line of an error, since a loader's goes on to list every folder that it searched."""
+    """Return the first line of an error, since a library loader's error goes on to list every folder searched."""
     return str(error).strip().partition("\n")[0]
 
 
@@ -168,7 +168,7 @@ def architecture(xp: Any) -> str:
 
 
 def is_ampere_or_later(xp: Any) -> bool:
-    """Tell whether the card has compute capability 8.0, which brought asynchronous copies, BF16 and TF32."""
+    """Tell whether the card has compute capability 8.0 or more, and so asynchronous copies, BF16 and TF32."""
     return int(xp.cuda.Device().compute_capability) >= 80
 
 
@@ -179,7 +179,10 @@ def load_kernels(xp: Any, source: str) -> Any:
 
 @functools.lru_cache(maxsize=_KEPT_MODULES)
 def _module(xp: Any, source: str, device_id: int) -> Any:
-    """Load the source's cubin, compiling it if need be. A module belongs to one device, hence `device_id`."""
+    """Load the source's cubin, compiling it if need be.
+
+    `device_id` only keys the cache, since a module belongs to one device.
+    """
     digest = hashlib.sha256(repr((source, EXACT_OPTIONS, nvrtc_version())).encode()).hexdigest()
     cached = cache_folder() / "kernels" / f"{architecture(xp)}-{digest}.cubin"
     if cached.exists():
@@ -197,6 +200,7 @@ def _module(xp: Any, source: str, device_id: int) -> Any:
 
 
 def _load_cubin(xp: Any, path: Path) -> Any:
+    """Load a cubin file as a CuPy module, or raise a LabError if the driver rejects it."""
     module = xp.RawModule(path=str(path))
     try:
         # CuPy would put off reading the file until a kernel is asked for.

@@ -20,7 +20,11 @@ from poseidon_lab.targets.timing import BaselineOnceTimer, Timer
 
 @runtime_checkable
 class CudaRoutine(Protocol):
-    """A routine that can run on a GPU. A thread cannot call Python, so the routine compiles its whole caller."""
+    """A routine that can run on a GPU.
+
+    A routine is Python code that a kernel calls, such as a matrix product. A GPU thread cannot call Python, so the
+    routine makes the program for the whole function that calls it.
+    """
 
     def cuda_program(self, function: Function) -> Program: ...
 
@@ -59,7 +63,11 @@ class CudaTarget(Target):
         launch: Launch | None = None,
         has_product: bool = False,
     ) -> Program:
-        """Divide a point's work among a grid if the kernel has one or multiplies matrices, or else use a thread."""
+        """Compile the function for the GPU.
+
+        If it calls a routine, that routine makes the program. A CUDA kernel or a matrix product gets a grid of
+        threads for each point, and any other function one thread for each point.
+        """
         if routine_calls := calls(function):
             routine = routine_calls[0].routine
             assert isinstance(routine, CudaRoutine)

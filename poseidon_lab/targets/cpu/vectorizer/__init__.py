@@ -3,5 +3,5 @@
 The entry point is `module.simd_module`. The method is that of Karrenberg and Hack, "Whole-Function
 Vectorization" (2011): the blocks run one after another, each under a mask of the lanes that reach it, and a loop
 repeats while any lane goes round. Values that are the same in all lanes stay scalars. A lane whose `expect` or
-`check` fails is run again alone by the scalar code, which also words any error.
+`check` fails is run again alone by the scalar code, which also reports any error.
 """

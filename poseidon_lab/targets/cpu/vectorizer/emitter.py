@@ -39,9 +39,9 @@ class SimdEmitter(Emitter):
         self._loops = cfg.loops(function)
         self._array_arguments: dict[Operand, Param] = {p.value: p for p in function.params if p.rank}
         self.argument_memory = ArgumentMemory(self.out)
-        # For the block being written, these are its mask, and the values at hand by their numbers of lanes.
+        # These are the current block's mask, and the LLVM name that it has for a value with a given number of lanes.
         self._mask = ALL_LANES
-        self._at_hand: dict[tuple[Value, int], str] = {}
+        self._references: dict[tuple[Value, int], str] = {}
 
     def write_blocks(self) -> None:
         self._write_region(self.function.blocks)
@@ -51,17 +51,20 @@ class SimdEmitter(Emitter):
         if isinstance(operand, Const) or operand.type is PTR:
             return super().reference(operand)
         natural = (operand, self._lanes_of(operand))
-        if natural not in self._at_hand:
+        if natural not in self._references:
             if operand in self._analysis.cross_block:
-                self._at_hand[natural] = self.out.read(f"{self.names[operand]}.kept", self._type_of(operand))
+                self._references[natural] = self.out.read(
+                    f"{self.names[operand]}.kept", self._type_of(operand)
+                )
             else:
-                self._at_hand[natural] = super().reference(operand)
+                self._references[natural] = super().reference(operand)
         wanted = (operand, self.out.lanes)
-        if wanted not in self._at_hand:
-            self._at_hand[wanted] = self.out.splat(operand.type, self._at_hand[natural])
-        return self._at_hand[wanted]
+        if wanted not in self._references:
+            self._references[wanted] = self.out.splat(operand.type, self._references[natural])
+        return self._references[wanted]
 
     def _lanes_of(self, value: Value | None) -> int:
+        """Return 1 for a uniform value, and the vector's width for any other, or for None."""
         return 1 if value in self._analysis.uniform else self.out.width
 
     def _type_of(self, value: Value) -> str:
@@ -71,13 +74,16 @@ class SimdEmitter(Emitter):
         """Name a result. If other blocks read it, also keep it in a variable, since this block may be skipped."""
         name = self.names[value]
         self.out.write(f"%{name} = {expression}")
-        self._at_hand[value, self.out.lanes] = f"%{name}"
+        self._references[value, self.out.lanes] = f"%{name}"
         if value in self._analysis.cross_block:
             mask = self._mask if value in self._analysis.live_out else None
             self.out.assign(f"{name}.kept", Typed(self._type_of(value), f"%{name}"), mask)
 
     def _write_region(self, blocks: Sequence[Block], header: int | None = None) -> None:
-        """Write blocks in their order, with each loop as a whole. `header` is that of the loop which they form."""
+        """Write blocks in their order, with each inner loop as a whole.
+
+        If the blocks are themselves the body of a loop, `header` is that loop's header.
+        """
         in_inner_loops: set[int] = set()
         for block in blocks:
             if block.label in in_inner_loops:
@@ -103,11 +109,12 @@ class SimdEmitter(Emitter):
         out.label(f"left.{header}")
 
     def _write_block(self, block: Block) -> None:
-        """Write a block under the mask of the lanes that wait for it. A long one is skipped if there are none."""
+        """Write a block under the mask of the lanes that wait for it. A long block is skipped if no lane waits."""
         out = self.out
         label = block.label
+        # The first block is the entry, and the last one returns. Every lane passes through both.
         is_entry_or_exit = label in (self.function.blocks[0].label, self.function.blocks[-1].label)
-        self._at_hand = {}
+        self._references = {}
         self._mask = ALL_LANES if is_entry_or_exit else out.read_mask(f"reach.{label}")
         out.assign_mask(f"reach.{label}", "zeroinitializer")
 
@@ -125,6 +132,7 @@ class SimdEmitter(Emitter):
             out.label(f"after.{label}")
 
     def _write_instruction(self, instr: Instr) -> None:
+        """Write an instruction that is no terminator. A phi reads the variable that its incoming edges assigned."""
         if isinstance(instr, Phi):
             type_ = self._type_of(instr.value)
             variable = self.out.variable(self._phi_variable(instr.value), type_)
@@ -148,7 +156,7 @@ class SimdEmitter(Emitter):
                 self._write_uniform_exit(block.label, terminator)
 
     def _write_uniform_exit(self, header: int, test: Branch) -> None:
-        """Leave a uniform loop by a real branch, which spares it a last turn under an empty mask."""
+        """Write a real branch out of a loop that all lanes leave together, to avoid a last pass under an empty mask."""
         with self.out.using_lanes(1):
             condition = self.reference(test.condition)
         if_true, if_false = ("turn" if target in self._loops[header] else "left" for target in test.targets)
@@ -164,18 +172,23 @@ class SimdEmitter(Emitter):
                 self.out.assign(self._phi_variable(phi), self.typed(operand), phi_mask)
 
     def _must_spare_other_lanes(self, phi: Value, source: int, target: int) -> bool:
-        """Tell whether the phi's variable may hold other lanes' operands when this edge assigns to it."""
+        """Tell whether this edge must assign to the phi's variable under a mask.
+
+        It must if the variable may already hold operands that other lanes brought and still need.
+        """
         if phi in self._analysis.uniform:
             return False
         # An edge that leaves a loop is passed again and again, by other lanes each time.
         if any(source in body and target not in body for body in self._loops.values()):
             return True
+        # Nothing has been assigned before the first edge, and every lane that stays in a loop takes its only back edge.
         is_first_edge = self._phi_variable(phi) not in self.out.variables
         is_back_edge = source in self._loops.get(target, ())
         is_only_back_edge = is_back_edge and len(self.function.definition[phi].args) == 2
         return not (is_first_edge or is_only_back_edge)
 
     def _phi_variable(self, phi: Value) -> str:
+        """Name the variable in which the edges into a block leave the operand of one of its phis."""
         return f"{self.names[phi]}.arrives"
 
     def stop_if(self, failed: str, instr: Instr) -> None:

@@ -57,7 +57,7 @@ point.done:
 
 @dataclass(frozen=True)
 class _ScalarArgument:
-    """An argument that is a number at each point, with the address and the value of the vector's first."""
+    """An argument that is a number at each point. `first` is its value in the first lane, loaded from `address`."""
 
     name: str
     type: Type
@@ -67,10 +67,11 @@ class _ScalarArgument:
 
 
 def simd_module(function: Function, uniform: frozenset[str], vector_bits: int) -> str:
-    """Print a `run` like that of `loop_module`, with the address of that scalar `run` as one more argument.
+    """Print an LLVM module whose function `run` runs a range of points as SIMD code.
 
-    The address may be 0, so that the scalar code is compiled only when a lane needs it. In that case `run` then
-    returns the bitwise complement of the point at which to resume, which is negative.
+    `run` takes the parameters of `loop_module`'s scalar `run`, and then the address of that scalar code, which
+    reruns the lanes that fail. The address may be 0, so that the scalar code is compiled only when needed. If a
+    lane then fails, `run` returns the bitwise complement of the point at which to resume, which is negative.
     """
     emitter = SimdEmitter(function, vector_bits)
     out = emitter.out
@@ -154,9 +155,10 @@ def _load_vector(out: VectorWriter, argument: _ScalarArgument, *, is_full: bool)
 
 
 def _store_results(emitter: SimdEmitter) -> None:
-    """Store what the real lanes return. The scalar code later overwrites the results of those that failed."""
+    """Store what the real lanes return. The scalar code later overwrites the results of failed lanes."""
     out = emitter.out
-    returned = emitter.function.blocks[-1].terminator.args
+    exit_block = emitter.function.blocks[-1]
+    returned = exit_block.terminator.args
     vectors = [emitter.typed(operand) for operand in returned]
 
     def store_all(is_full: bool) -> None:
@@ -172,7 +174,7 @@ def _store_results(emitter: SimdEmitter) -> None:
 
 
 def _finish_vector(emitter: SimdEmitter, parameters: Sequence[str]) -> None:
-    """Commit the stores of the lanes that did not fail, and have the scalar code run the others.
+    """Commit the stores of the lanes that did not fail, and have the scalar code rerun the failed lanes.
 
     If a lane failed and there is no scalar code yet, `run` returns before it commits any store, so that the whole
     vector can be run again.
@@ -200,6 +202,7 @@ def _rerun_lanes(out: VectorWriter, mask: str, parameters: Sequence[str]) -> Non
     # The scalar code gets a range of one point, and all the other parameters as they are.
     _start, _stop, *others = parameters
     arguments = ", ".join(others).replace(" noalias", "")
+    # LLVM cannot extend an i64 to an i64, and a bitcast leaves it as it is.
     widen = "zext" if out.width < 64 else "bitcast"
     failed = Typed(out.mask_type, mask)
     out.lines.append(_RERUN_FAILED_LANES.format(failed=failed, word=word, widen=widen, arguments=arguments))

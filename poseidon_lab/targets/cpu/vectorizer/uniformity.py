@@ -21,7 +21,7 @@ class LaneAnalysis:
     # These are the headers of the loops that all lanes leave together.
     uniform_loops: Set[int]
     # These values are read after a loop that lanes leave at different times. Each lane must keep the value that
-    # it left with, while the others go on.
+    # it left with, while the other lanes go on.
     live_out: Set[Value]
 
 
@@ -55,7 +55,10 @@ def _reading_blocks(function: Function) -> dict[Value, set[int]]:
 
 
 def _uniform_values(function: Function, loops: Mapping[int, Set[int]], excluded: Set[Value]) -> set[Value]:
-    """Return the arrays' extents, and whatever is counted or compared from them and from constants alone.
+    """Return the values that are the same in all lanes, apart from the `excluded` ones.
+
+    They are the arrays' extents, and the integers and comparisons that are computed from extents and constants
+    alone.
 
     This starts from every value that could be uniform, and drops those with a varying operand until none is left,
     so that a loop's counter is found although it depends on itself.
@@ -76,19 +79,19 @@ def _uniform_values(function: Function, loops: Mapping[int, Set[int]], excluded:
 
 
 def _preserves_uniformity(instr: Instr, *, in_header: bool) -> bool:
-    """Tell whether this is an instruction that loops count with, which is uniform if its operands are."""
+    """Tell whether the result is uniform if the operands are. Only instructions that loops count with qualify."""
     match instr:
         case Phi():
-            # Any other phi merges paths, and different lanes may have taken different ones.
-            counts = in_header and len(instr.args) == 2
+            # Except for a header's phi with one back edge, a phi merges paths that different lanes may have taken.
+            is_counting = in_header and len(instr.args) == 2
         case IntegerOperation():
-            counts = instr.op in ("iadd", "isub", "imul")
+            is_counting = instr.op in ("iadd", "isub", "imul")
         case Comparison():
-            counts = True
+            is_counting = True
         case _:
             return False
     # An operation with a flag may stop some lanes, so it needs their mask.
-    return counts and instr.args[0].type is I64 and not instr.flags
+    return is_counting and instr.args[0].type is I64 and not instr.flags
 
 
 def _has_varying_operand(instr: Instr, uniform: Set[Value]) -> bool:

@@ -25,7 +25,7 @@ class VectorWriter(Writer):
 
     @contextmanager
     def using_lanes(self, lanes: int) -> Iterator[None]:
-        """Write code with so many lanes for a while: 1 for what is uniform, and `width` for all else."""
+        """Within the block, write code with `lanes` lanes: 1 for uniform values, and `width` for all others."""
         self.lanes = lanes
         yield
         self.lanes = self.width
