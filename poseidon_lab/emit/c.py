@@ -1,4 +1,4 @@
-"""C source."""
+"""Prints a function as C source."""
 
 import math
 from collections.abc import Iterable
@@ -48,7 +48,10 @@ def c_source(function: Function, header: str) -> str:
 
 
 def marked_source(function: Function) -> str:
-    """Print the function, and beside it one of the same signature that has Poseidon optimize it."""
+    """Print a C file with the function, and a wrapper `<name>_optimized` that asks Poseidon to optimize it.
+
+    The wrapper has the same signature, and calls the function through the marker `__poseidon_fp_optimize`.
+    """
     printer = CPrinter(passes.without_checks(function))
     parameters = printer.parameters()
     # The marker is declared with each argument's own type, since a variadic one would widen a float.
@@ -122,7 +125,10 @@ class CPrinter(InfixPrinter):
         return {self.variables.names[value] for value in self.function.argument_values}
 
     def _hoisted_variables(self) -> dict[str, Type]:
-        """Return the variables that are first assigned inside a block. To outlive it, they are declared on top."""
+        """Return the variables that are first assigned inside an `if` or a loop.
+
+        They are declared at the top of the function, so that they outlive that statement's scope.
+        """
         hoisted: dict[str, Type] = {}
         known = self._argument_names()
         for statement in self.statements:
@@ -133,7 +139,10 @@ class CPrinter(InfixPrinter):
         return hoisted
 
     def definition(self) -> str:
-        """Print the function, after the helper functions that it calls. A printer does this only once."""
+        """Print the function, after the helper functions that it calls.
+
+        Call this only once, since printing records which variables and arrays have been declared.
+        """
         body = self.body()
         declarations = [*self.array_declarations, *self._hoisted_declarations()]
         signature = f"{self.QUALIFIER}{self.result_type} {self.name}({parameter_list(self.parameters())})"
@@ -147,6 +156,7 @@ class CPrinter(InfixPrinter):
         return [f"{c_type} {', '.join(names)};" for c_type, names in names_by_type.items()]
 
     def parameters(self) -> list[Parameter]:
+        """List the C parameters: each argument with its extents, then pointers for the results if there are several."""
         names = self.variables.names
         parameters = []
         for param in self.function.params:
@@ -246,11 +256,13 @@ class CPrinter(InfixPrinter):
         return lines
 
     def local_array(self, instr: Alloca) -> list[str]:
+        """Add the array to `array_declarations`, and return the line that fills it with zeros."""
         name = self.variables.names[instr.value]
         self.array_declarations.append(f"{C_TYPES[instr.element_type]} {name}[{instr.count}];")
         return [f"for (int lab_i = 0; lab_i < {instr.count}; lab_i++) {name}[lab_i] = 0;"]
 
     def table(self, instr: Table) -> list[str]:
+        """Add a table of constants to `array_declarations`. It needs no line in the body."""
         name = self.variables.names[instr.value]
         values = self.listed(Const(value, instr.element_type) for value in instr.values)
         self.array_declarations.append(f"static const {C_TYPES[instr.element_type]} {name}[] = {{{values}}};")

@@ -16,7 +16,7 @@ _JIT_FUNCTION = "lab_kernel"
 ENTRY = f"{_JIT_FUNCTION}_points"
 # This is the most that a thread loads or stores in one instruction.
 PACK_BYTES = 16
-# A phase's argument of this name takes the number of the thread within its point's grid, with x running fastest.
+# An argument of this name receives the number of the thread within its point's grid, with x running fastest.
 THREAD = "(thread)"
 # A longer kernel waits for arithmetic, not for memory, so it gains nothing from wider accesses.
 _MAX_PACKED_INSTRUCTIONS = 150
@@ -46,7 +46,7 @@ def cuda_source(function: Function, header: str) -> str:
     printer = DevicePrinter(with_native_halves(passes.without_checks(function)))
     definition = printer.definition()
     prelude = _PRELUDE if "INFINITY" in definition or "NAN" in definition else ""
-    kernel = _KernelPrinter(printer, frozenset()).thread_per_point([_POINT_COUNT])
+    kernel = _KernelPrinter(printer, by_value=frozenset()).thread_per_point([_POINT_COUNT])
     return f"// {header}\n{_NOTE}\n{prelude}\n{definition}\n{kernel}"
 
 
@@ -65,14 +65,21 @@ def launch_source(function: Function, by_value: frozenset[str] = frozenset(), pa
 
 
 def grid_source(phase: Function, by_value: frozenset[str], block_threads: int) -> str:
-    """Print what `launch_source` does, for a function that takes `THREAD` and runs on a grid for each point."""
+    """Print what the JIT compiles for a function that takes `THREAD`, and runs on a grid of threads for each point.
+
+    `by_value` is as for `launch_source`, and `block_threads` is the number of threads in a block.
+    """
     printer = _jit_printer(phase)
     definition = printer.definition()
     return _PRELUDE + definition + _KernelPrinter(printer, by_value).grid_per_point(block_threads)
 
 
 def pack_size(function: Function) -> int:
-    """Return how many points fill `PACK_BYTES` of the narrowest array, or 1 if the kernel would not gain by it."""
+    """Return how many neighbouring points one thread should take, so that it can load and store them at once.
+
+    That is as many as fill `PACK_BYTES` in the narrowest type. It is 1 for a kernel that is long, has loops, takes
+    arrays, or has a truth value as an argument or a result.
+    """
     types = [*(param.type for param in function.params), *function.results]
     is_light = len(list(function.instructions())) <= _MAX_PACKED_INSTRUCTIONS and not cfg.loops(function)
     takes_arrays = any(param.rank for param in function.params)
@@ -132,11 +139,12 @@ class _KernelPrinter:
     def grid_per_point(self, block_threads: int) -> str:
         """Print a kernel in which each point has a grid of threads, which is `lab_blocks` blocks wide along x."""
         leading = [Parameter("long long", "lab_blocks"), *_STEPS_AND_STATUS]
-        body = [*_PLACE_IN_GRID, *self._device.call_lines("lab_i", self._arguments(), [])]
+        body = [*_PLACE_IN_GRID, *self._device.call_lines("lab_i", self._arguments(), results=[])]
         # The bound keeps the compiler from using more registers than a block of this size may have.
         return self._kernel(leading, body, attributes=f"__launch_bounds__({block_threads}) ")
 
     def _kernel(self, leading: Sequence[Parameter], body: Sequence[str], attributes: str = "") -> str:
+        """Print the `__global__` function with this body. The `leading` parameters come before the arguments."""
         parameters = parameter_list([*leading, *self._parameters()])
         signature = f'extern "C" __global__ void {attributes}{self._device.name}_points(\n    {parameters})'
         return "\n".join([f"{signature} {{", *indented(body), "}", ""])
@@ -176,6 +184,7 @@ class _KernelPrinter:
         return arguments
 
     def _run_point(self) -> list[str]:
+        """Return the lines that run the point `lab_i`, and store its results."""
         results = [f"{name}[lab_i]" for name in self._result_types]
         return self._device.call_lines("lab_i", self._arguments(), results)
 

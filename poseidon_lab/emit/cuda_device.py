@@ -55,7 +55,10 @@ class DevicePrinter(CPrinter):
     QUALIFIER = "__device__ "
 
     def call_lines(self, point: str, arguments: Sequence[str], results: Sequence[str]) -> list[str]:
-        """Return a kernel's lines that call the function for the point of this index, and store its `results`."""
+        """Return a kernel's lines that call the function for one point, and store its results in `results`.
+
+        `point` is the expression for the point's index, which `CheckedPrinter` needs to report a stop.
+        """
         return [self._call_statement(arguments, results)]
 
     def _call_statement(
@@ -91,11 +94,13 @@ class DevicePrinter(CPrinter):
         return super().operation(instr)
 
     def _call_helper(self, helper: halves.Helper, operands: Sequence[Operand]) -> Expression:
+        """Spell a call to a helper for 16-bit formats, and have the helper's definitions printed."""
         for definition in helper.definitions:
             self.add_helper(definition)
         return self.call(helper.name, operands)
 
     def primitive(self, instr: Primitive) -> Expression:
+        """Spell a primitive. One that is a hardware estimate calls a helper that holds its PTX instruction."""
         ptx = PRIMITIVES[instr.op].ptx
         if not ptx:
             return super().primitive(instr)
@@ -104,7 +109,11 @@ class DevicePrinter(CPrinter):
         return self.call(f"lab_{instr.op}", instr.args)
 
     def table(self, instr: Table) -> list[str]:
-        """Declare a table, by its bits if it has an infinity or a NaN, for which NVRTC has no constant expression."""
+        """Declare a table of constants.
+
+        NVRTC has no constant expression for an infinity or a NaN, so a table that holds one is declared by its
+        bits.
+        """
         type_ = instr.element_type
         if type_ not in C_WORDS or all(map(math.isfinite, instr.values)):
             return super().table(instr)
@@ -145,6 +154,7 @@ class CheckedPrinter(DevicePrinter):
         return ["int lab_stop = 0;", call, f"if (lab_stop) atomicMin(lab_status, {status});"]
 
     def integer_operation(self, instr: IntegerOperation) -> Expression:
+        """Spell an integer operation. A checked one calls a helper that records an overflow in `*lab_stop`."""
         if CHECKED not in instr.flags:
             return super().integer_operation(instr)
         name = f"lab_{instr.op}"
@@ -172,5 +182,6 @@ class CheckedPrinter(DevicePrinter):
                 assert_never(instr)
 
     def _stop_if(self, failed: str, instr: Check | Tick) -> str:
+        """Return the line that leaves the function if `failed` holds, and records `instr` if it is the first stop."""
         leave = "return 0;" if self.returns_value else "return;"
         return f"if ({failed}) {{ if (!*lab_stop) *lab_stop = {self._stops.code(instr)}; {leave} }}"

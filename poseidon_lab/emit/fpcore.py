@@ -37,7 +37,7 @@ from poseidon_lab.ir.values import Const, Operand
 # Any other instruction is called by its own name.
 _OPERATOR_NAMES = SYMBOLS | {"iadd": "+", "isub": "-", "imul": "*", "select": "if", "rint": "nearbyint"}
 _BITWISE_OPS = ("iand", "ior", "ixor")
-# An unsigned operation with a larger constant is part of a hash or a generator, and not of an index.
+# A wrapping operation with a larger constant belongs to a hash or a random generator, and relies on wrapping.
 _LARGEST_STRIDE = 2**24
 # A longer form is broken into a line for each part.
 _LINE_LENGTH = 90
@@ -60,6 +60,7 @@ def fpcore_source(function: Function, header: str) -> str:
 
 
 def _inexpressible_feature(function: Function) -> str | None:
+    """Name a feature of the function that cannot be printed as FPCore, or return None if it has none."""
     takes_arrays = any(param.rank for param in function.params)
     for instr in function.instructions():
         if instr.op in _BITWISE_OPS:
@@ -94,6 +95,7 @@ class _FpcorePrinter:
         self._taken = set(self._variables.names.values())
 
     def arguments(self) -> list[str]:
+        """Spell the arguments, each with its precision where that is not the FPCore's own."""
         arguments = []
         for param in self._function.params:
             name = self._variables.names[param.value]
@@ -104,11 +106,12 @@ class _FpcorePrinter:
         return arguments
 
     def body(self) -> str:
+        """Return the function's body as one expression for its results."""
         results = [self._fresh_name("result") for _ in self._function.results]
         structured = structure(self._variables, early_returns=False)
         statements = without_jumps(structured, results, self._fresh_name)
         text, reads = self._values_after(statements, results)
-        # A variable that only some paths assign still needs a binding on the others.
+        # A variable that only some paths assign still needs a binding on the other paths.
         unbound = reads - {self._variables.names[param.value] for param in self._function.params}
         if not unbound:
             return text
@@ -143,7 +146,7 @@ class _FpcorePrinter:
         return _Term(result, needed)
 
     def _unpacking(self, names: Sequence[str], bundle: str) -> list[_Binding]:
-        """Return the bindings that give the variables their values from an expression for their `_bundle`."""
+        """Return the bindings that set the variables `names` from `bundle`: a single value, or an array of several."""
         if len(names) == 1:
             return [_Binding(names[0], bundle)]
         array = self._fresh_name("values")
@@ -151,7 +154,7 @@ class _FpcorePrinter:
         return [_Binding(array, bundle), *elements]
 
     def _statement(self, statement: Statement, wanted: Sequence[str]) -> _Term:
-        """Return an expression for the `_bundle` of some variables that the statement assigns."""
+        """Return an expression for the `wanted` variables after the statement, as an array if there are several."""
         match statement:
             case Assign():
                 return self._term(statement.source)
@@ -167,7 +170,11 @@ class _FpcorePrinter:
                 raise AssertionError("No other statement assigns a variable.")
 
     def _loop(self, loop: Loop, wanted: Sequence[str]) -> _Term:
-        """Return a `while` that carries each variable that its test, its result or another one's update reads."""
+        """Return a `while` expression for the `wanted` variables after the loop.
+
+        It carries only the variables that are needed: by the test, by the result, or by the update of a carried
+        variable.
+        """
         assert loop.condition is not None
         test = self._term(loop.condition)
         reads = test.reads | set(wanted)
@@ -200,6 +207,10 @@ class _FpcorePrinter:
         return self._variables.names[operand]
 
     def _expression(self, instr: Computation, context: Type) -> str:
+        """Print an instruction with its operands, annotated with its precision if that differs from `context`.
+
+        Raises a LabError for integer arithmetic that relies on wrapping around.
+        """
         if WRAPS in instr.flags and any(map(_is_large_constant, instr.args)):
             raise LabError("FPCore has no integers that wrap around, and this kernel needs them.")
         rounds = instr.value.type is not BOOL and not isinstance(instr, Select)
@@ -246,7 +257,8 @@ def _number(constant: Const) -> str:
         return "NAN"
     if math.isinf(constant.value):
         return "INFINITY" if constant.value > 0 else "(- INFINITY)"
-    if constant.exact in (Expr("PI"), Expr("E")):
+    is_named_in_fpcore = constant.exact in (Expr("PI"), Expr("E"))
+    if is_named_in_fpcore:
         return constant.meaning.op
     digits = decimal(constant).text
     # An FPCore literal is a real number, which has only one zero.
@@ -254,6 +266,7 @@ def _number(constant: Const) -> str:
 
 
 def _format_for(type_: Type) -> Type:
+    """Return the format in which FPCore holds a value of this type: binary64 for an integer."""
     return F64 if type_ is I64 else type_
 
 
@@ -277,5 +290,6 @@ def _form(head: str, first: str, *others: str) -> str:
 
 
 def _bindings(bindings: Sequence[_Binding]) -> str:
+    """Spell the list of bindings of a `let` or a `while`, with a line for each."""
     text = "\n".join(map(str, bindings))
     return "(" + text.replace("\n", "\n" + _BINDING_INDENT) + ")"

@@ -24,9 +24,9 @@ class Helper(NamedTuple):
 
 
 def with_native_halves(function: Function) -> Function:
-    """Return the function with only such 16-bit instructions as a GPU has. Any other computes in binary32.
+    """Return the function with only such 16-bit instructions as a GPU has. The rest compute in binary32.
 
-    A function that also has expansions or double-doubles is emulated as a whole, as on a CPU.
+    A function that also has other emulated formats, such as double-doubles, is emulated as a whole, as on a CPU.
     """
     types = {value.type for value in function.home}
     if any(type_ in EMULATED and type_ not in HALVES for type_ in types):
@@ -98,7 +98,7 @@ def narrowing(source: Type, half: Type) -> Helper:
 def arithmetic(op: str, half: Type) -> Helper:
     """Return the helper for one of `HALF_OPERATIONS`.
 
-    Before sm_90, bfloat16 has only the fused multiply-add. That gives each of the others exactly.
+    Before sm_90, bfloat16 has only the fused multiply-add. So each operation becomes an fma with the same result.
     """
     parameters = ["unsigned short a", "unsigned short b", "unsigned short c"]
     fma = f"lab_fma_{half}"

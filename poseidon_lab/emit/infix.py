@@ -87,7 +87,7 @@ class Syntax:
     open_else_if: str
     open_else: str
     open_while: str
-    # These lines end an `if` or a loop, and these stand in a block that has no statement.
+    # `close_block` ends an `if` or a loop, and `empty_block` stands in a block that has no statement.
     close_block: tuple[str, ...]
     empty_block: tuple[str, ...]
     end_of_statement: str
@@ -132,14 +132,15 @@ class InfixPrinter(ABC):
     def table(self, instr: Table) -> list[str]: ...
 
     def primitive(self, instr: Primitive) -> Expression:
-        """Spell a primitive, in a language that has a way to."""
+        """Spell a primitive. Only the printers of languages that can express primitives override this."""
         raise AssertionError(f"The primitive {instr.op} must be spelled out before it is printed.")
 
     def runtime_check(self, instr: Check | Tick | Touch) -> list[str]:
-        """Return the lines for a check, in a printer that keeps them."""
+        """Return the lines for a check. Only the printers that keep checks override this."""
         raise AssertionError("Checks must be removed before a function is printed.")
 
     def operand(self, operand: Operand, *, type_is_implied: bool = False) -> Expression:
+        """Spell an operand: as a constant, as the expression that is inlined for it, or by its variable's name."""
         if isinstance(operand, Const):
             return self.constant(operand, type_is_implied=type_is_implied)
         if operand in self.variables.inlined:
@@ -195,6 +196,7 @@ class InfixPrinter(ABC):
         return [self.operand(operand, type_is_implied=has_value) for operand in operands]
 
     def _binary(self, symbol: str, operands: Sequence[Operand]) -> Expression:
+        """Spell an arithmetic or bitwise operator between two operands, with the parentheses that they need."""
         left, right = self._sides(operands)
         if symbol not in _ARITHMETIC_PRECEDENCE:
             # Few readers know how bitwise operators bind, so any compound operand gets parentheses.

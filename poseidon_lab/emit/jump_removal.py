@@ -62,7 +62,10 @@ class _JumpRemover:
         return _Rewritten(result, sets_flag=False)
 
     def _loop(self, loop: Loop) -> list[Statement]:
-        """Return a loop without jumps. If it had any, or had no condition, it runs for as long as its flag says."""
+        """Return the statements for a loop without jumps.
+
+        A loop that had jumps, or had no condition, gets a flag and runs until the flag says that it was broken.
+        """
         flag = self._fresh_name("done")
         body, sets_flag = self.rewrite(loop.body, flag)
         if loop.condition is not None and not sets_flag:

@@ -125,7 +125,10 @@ class _PythonPrinter(InfixPrinter):
         return super().integer_operation(instr)
 
     def library_call(self, instr: Operation) -> Expression:
-        """Call NumPy for an operator whose bits IEEE 754 fixes, and the C library for any other."""
+        """Call NumPy for an operator whose bits IEEE 754 fixes, and the C library for any other.
+
+        A routine of the C library is also added to `libm_bindings`.
+        """
         operator = OPERATORS[instr.op]
         if operator.numpy and not operator.is_libm_call:
             return self.call(f"np.{operator.numpy}", instr.args)

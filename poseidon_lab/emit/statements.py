@@ -73,7 +73,11 @@ def flattened(statements: Sequence[Statement]) -> list[Statement]:
 
 
 def _flattened_if(branch: If) -> list[Statement]:
-    """Keep only an arm that leaves under the `if`, and put the other after it. If both leave, keep the shorter."""
+    """Return an `if` without its `else`, where one arm ends in a jump or a return.
+
+    That arm stays under the `if`, and the other arm follows the `if`. If both arms end so, the shorter one stays.
+    If neither does, the `if` keeps both arms, or is dropped if both are empty.
+    """
     if_true = flattened(branch.if_true)
     if_false = flattened(branch.if_false)
     if _leaves(if_true) and (not _leaves(if_false) or len(if_true) <= len(if_false)):
@@ -86,6 +90,7 @@ def _flattened_if(branch: If) -> list[Statement]:
 
 
 def _leaves(statements: Sequence[Statement]) -> bool:
+    """Tell whether the statements end in a `break`, a `continue` or a `return`."""
     return bool(statements) and isinstance(statements[-1], LoopJump | Return)
 
 

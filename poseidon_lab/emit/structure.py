@@ -3,7 +3,7 @@
 The method follows Ramsey, "Beyond Relooper" (2022). A block with one way in is written where that edge leaves.
 A join, which is a block that several edges lead to, is written after its immediate dominator's code, or after
 the loop that the dominator is in. Python and C have no labelled `break`, so an edge becomes nothing, `break` or
-`continue` where it can. Any other sets the variable `skip` to its target's number, and the code in between runs
+`continue` where it can. Any other edge sets the variable `skip` to its target's number, and the code in between runs
 only while `skip` is 0.
 """
 
@@ -34,12 +34,12 @@ def structure(variables: Variables, *, early_returns: bool = True) -> list[State
 
 
 class _Layout:
-    """Decides which blocks are written after another block or after a loop, and not where an edge leads to them."""
+    """Decides which blocks are deferred: written after another block or a loop, and not at an edge to them."""
 
     def __init__(self, function: Function, *, early_returns: bool) -> None:
         self.rank = cfg.ranks(function)
         self.loops = cfg.loops(function)
-        # These list the deferred blocks, in the function's order, by the block or the loop's header before them.
+        # These list the deferred blocks, in the function's order, by the block or the loop that they follow.
         self.after_block: dict[int, list[int]] = defaultdict(list)
         self.after_loop: dict[int, list[int]] = defaultdict(list)
         self.deferred: set[int] = set()
@@ -57,36 +57,39 @@ class _Layout:
             self._defer_main_exit(header)
 
     def _shared_bare_return(self) -> int | None:
-        """Return the last block, if several edges lead to it and it does nothing but return."""
+        """Return the label of the exit block if several edges lead to it and it only returns, or else None."""
+        # A function's only `Return` ends its last block, unless no path returns.
         last = self._function.blocks[-1]
-        only_returns = isinstance(last.terminator, Return) and all(
-            isinstance(i, Phi) for i in last.instrs[:-1]
-        )
+        has_only_phis = all(isinstance(instr, Phi) for instr in last.instrs[:-1])
+        only_returns = has_only_phis and isinstance(last.terminator, Return)
         if only_returns and len(self._predecessors[last.label]) > 1:
             return last.label
         return None
 
     def _is_join(self, label: int) -> bool:
+        """Tell whether several edges lead to the block, not counting the back edges of loops."""
         forward_edges = [
             source for source in self._predecessors[label] if self.rank[source] < self.rank[label]
         ]
         return len(forward_edges) > 1
 
     def _defer(self, label: int) -> None:
-        """Place a block after its dominator, or after the outermost loop that holds the dominator and not it."""
+        """Place a block after its dominator, or after the outermost loop that holds the dominator but not the block."""
         dominator = self._dominators[label]
         loops_left = [
             header for header, body in self.loops.items() if dominator in body and label not in body
         ]
+        # Outer loops are listed before the loops inside them.
         siblings = self.after_loop[loops_left[0]] if loops_left else self.after_block[dominator]
         siblings.append(label)
         siblings.sort(key=self.rank.__getitem__)
         self.deferred.add(label)
 
     def _defer_main_exit(self, header: int) -> None:
-        """Put the code that follows a loop after it, even if only one exit leads there.
+        """Place the target of a loop's main exit after the loop, even if only one edge leads to that target.
 
-        The main exit is the header's, or else that of the latest block that has one.
+        The main exit is the header's, or else that of the latest block that has one. Nothing changes if a block
+        follows the loop already, or if the target has been placed elsewhere.
         """
         body = self.loops[header]
         latest_first = sorted(body, key=self.rank.__getitem__, reverse=True)
@@ -139,12 +142,16 @@ class _Structurer:
         return self._followed_by(loop, after, context)
 
     def _block_and_joins(self, label: int, context: _Context) -> _Code:
+        """Return the code for a block, followed by that of the blocks that are deferred to after it."""
         after = self._layout.after_block[label]
         block = self._block(self._function.block[label], context.followed_by(after))
         return self._followed_by(block, after, context)
 
     def _followed_by(self, first: _Code, labels: Sequence[int], context: _Context) -> _Code:
-        """Append the subtrees of `labels` to some code, each under a test where control may be skipping past it."""
+        """Return `first` followed by the subtrees of `labels`. This extends `first` in place.
+
+        A subtree that control may be skipping past runs only while `skip` is 0.
+        """
         statements, pending = first
         for position, label in enumerate(labels):
             part = self.subtree(label, context.followed_by(labels[position + 1 :]))
@@ -163,7 +170,7 @@ class _Structurer:
         return self._layout.rank[label] + 1
 
     def _arrival(self, label: int, other_targets: set[int]) -> Statement:
-        """Return the statement that ends a skip to this block, and lets one to the other targets go on."""
+        """Return the statement that ends a skip to this block, but lets a skip to any of `other_targets` go on."""
         if other_targets:
             return If(FlagTest(_SKIP, self._skip_number(label)), [_STOP_SKIPPING], [])
         return _STOP_SKIPPING
@@ -218,7 +225,12 @@ class _Structurer:
         return statements
 
     def _edge(self, source: int, target: int, context: _Context) -> _Code:
-        """Return the code that sets the target's phis and gets there, which may be the target's own code."""
+        """Return the code for an edge: the copies into the target's phis, and then the transfer of control.
+
+        The transfer is a `return` for an edge to the inlined return, and the target's own code if it is written
+        here. Otherwise it is nothing, `continue` or `break` where possible. As a last resort it sets `skip`, which
+        is noted in `uses_skip`.
+        """
         layout = self._layout
         copies = self._function.block[target].edge_copies(source)
         if target == layout.inlined_return:
@@ -226,7 +238,8 @@ class _Structurer:
             returned = self._function.block[target].terminator.args
             return _Code([Return(tuple(incoming.get(operand, operand) for operand in returned))], set())
         statements = _sequential_copies(copies, self._variables)
-        if target not in layout.deferred and layout.rank[target] > layout.rank[source]:
+        is_forward_edge = layout.rank[target] > layout.rank[source]
+        if is_forward_edge and target not in layout.deferred:
             subtree = self.subtree(target, context)
             return _Code(statements + subtree.statements, subtree.pending)
         if target == context.fallthrough:
@@ -276,7 +289,7 @@ def _sequential_copies(copies: Sequence[tuple[Value, Operand]], variables: Varia
 
 
 def _first_harmless(copies: Sequence[_Copy]) -> _Copy | None:
-    """Return the first copy whose variable none of the others reads."""
+    """Return the first copy that assigns a variable that no other copy reads, or None if there is none."""
     for copy in copies:
         if not any(copy.assign.name in other.reads for other in copies if other is not copy):
             return copy

@@ -1,6 +1,6 @@
 """Takes a function out of SSA form: each value is either nested into its one use, or gets a variable.
 
-Values that the user called alike share a variable unless their live ranges overlap, as in a register allocator's
+Values that the user named alike share a variable unless their live ranges overlap, as in a register allocator's
 coalescing. So the printed source has the user's own names, and few copies.
 """
 
@@ -33,6 +33,7 @@ class Variables:
 
 
 def allocate(function: Function) -> Variables:
+    """Decide which of the function's values are inlined, and give each of the rest a variable."""
     inlined: dict[Value, Computation] = {}
     for block in function.blocks:
         inlined |= _inlined_in(block, function)
@@ -40,7 +41,10 @@ def allocate(function: Function) -> Variables:
 
 
 def _inlined_in(block: Block, function: Function) -> dict[Value, Computation]:
-    """Choose the block's values to inline: those without a name, whose one use is in the block too."""
+    """Choose the block's values to inline: those that the user did not name, and whose one use is in the block too.
+
+    A value is not inlined if the expression would grow too long, or if that would move a load past a write.
+    """
     # Equal instructions may stand in several places, so they are told apart by identity.
     positions = {id(instr): position for position, instr in enumerate(block.instrs)}
     writes = [position for position, instr in enumerate(block.instrs) if isinstance(instr, Store | Alloca)]
@@ -73,7 +77,7 @@ def _inlined_in(block: Block, function: Function) -> dict[Value, Computation]:
 
 
 def _position_of_use(value: Value, user: Instr, block: Block, positions: Mapping[int, int]) -> int | None:
-    """Return where in `block` the user reads the value, or None if it reads it elsewhere."""
+    """Return the position in `block` at which the instruction `user` reads the value, or None if it is elsewhere."""
     if not isinstance(user, Phi):
         return positions.get(id(user))
     # A phi reads an operand at the end of the block that the operand comes from.
@@ -100,11 +104,16 @@ class _Variable:
     values: list[Value]
 
     def can_hold(self, value: Value, interfering: Set[Value]) -> bool:
+        """Tell whether `value` has this variable's type, and interferes with none of the values in it."""
         return self.values[0].type is value.type and interfering.isdisjoint(self.values)
 
 
 def _variable_names(function: Function, inlined: Mapping[Value, Computation]) -> dict[Value, str]:
-    """Give each value that is not inlined the first variable of its user's name that is free, or a new one."""
+    """Return the name of a variable for each value that is not inlined.
+
+    A value shares the first variable that was made for the same name in the user's source and can hold it.
+    Otherwise it gets a new variable. Values without a name in the source are called t1, t2 and so on.
+    """
     interference = _Interference(function, inlined).of_each_value()
     names: dict[Value, str] = {}
     by_user_name: dict[str | None, list[_Variable]] = {}
@@ -142,6 +151,7 @@ class _Interference:
         self._live_in: dict[int, set[Value]] = {block.label: set() for block in function.blocks}
 
     def of_each_value(self) -> dict[Value, set[Value]]:
+        """Iterate liveness to a fixed point, and return for each value the values that it interferes with."""
         changed = True
         while changed:
             changed = False
@@ -171,6 +181,7 @@ class _Interference:
         return live - assigned
 
     def _live_out(self, block: Block) -> set[Value]:
+        """Return the values that are live at the block's end, including its operands of its successors' phis."""
         live: set[Value] = set()
         for target in block.successors:
             phi_operands = [operand for _, operand in self._function.block[target].edge_copies(block.label)]
@@ -178,7 +189,7 @@ class _Interference:
         return live
 
     def _note(self, assigned: Value, live: Iterable[Value]) -> None:
-        """Record that `assigned` interferes with each live value that the user called alike."""
+        """Record that `assigned` interferes with each live value of the same name in the user's source."""
         user_names = self._function.names
         if assigned.id not in user_names:
             return

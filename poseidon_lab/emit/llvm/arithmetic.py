@@ -53,6 +53,7 @@ def logic(out: Writer, op: str, operands: Sequence[Typed]) -> str:
 
 
 def cast(out: Writer, operand: Typed, source: Type, result: Type) -> str:
+    """Convert between two types. A float outside the integers' range saturates."""
     if source.is_float and result is I64:
         # A plain fptosi is undefined for a float outside the integers' range.
         return out.call(out.type(I64), f"llvm.fptosi.sat.{out.suffix(I64)}.{out.suffix(source)}", [operand])
@@ -75,7 +76,7 @@ def floor_division(out: Writer, op: str, dividend: str, divisor: str) -> str:
     bools = out.type(BOOL)
     zero = out.literal(I64, 0)
     one = out.literal(I64, 1)
-    # Dividing the least integer by -1 would trap, and so would the 0 of an idle lane. Both divide by 1 instead.
+    # A divisor of -1 may trap, and so does the 0 of an idle lane. Both are replaced by 1, and -1 is handled last.
     successor = out.temporary(f"add {ints} {divisor}, {one}")
     may_trap = out.temporary(f"icmp ule {ints} {successor}, {one}")
     safe_divisor = out.temporary(f"select {bools} {may_trap}, {ints} {one}, {ints} {divisor}")
@@ -114,7 +115,7 @@ def exponent_of(out: Writer, operand: Typed, type_: Type) -> str:
     fraction_bits = type_.format.precision - 1
     bits = out.temporary(f"bitcast {operand} to {words}")
     field = out.temporary(f"lshr {words} {bits}, {out.literal(word, fraction_bits)}")
-    # Setting the bits of the float 2**fraction_bits makes that float plus the field's value.
+    # Or-ing the field into the bits of the float 2**fraction_bits gives that float plus the field's value.
     power_bits = (fraction_bits + type_.format.emax) << fraction_bits
     biased_bits = out.temporary(f"or {words} {field}, {out.literal(word, power_bits)}")
     biased = out.temporary(f"bitcast {words} {biased_bits} to {operand.type}")

@@ -95,7 +95,10 @@ class Emitter(ABC):
         return Typed(self.out.type(operand.type), self.reference(operand))
 
     def translate(self, instr: Instr) -> str | None:
-        """Write an instruction. If its result is still to be named, return the expression for that instead."""
+        """Write the code for an instruction, and return the expression for its result, which the caller must name.
+
+        Returns None if there is nothing to name, as for a store or a check. Phis and terminators are not accepted.
+        """
         operands = [self.typed(arg) for arg in instr.args]
         match instr:
             case (
@@ -133,6 +136,7 @@ class Emitter(ABC):
         return None
 
     def _computation(self, instr: Computation, operands: Sequence[Typed]) -> str:
+        """Write the steps that a computation needs, and return the expression for its result."""
         type_ = instr.value.type
         match instr:
             case Operation():
@@ -174,7 +178,10 @@ class Emitter(ABC):
         return f"extractvalue {pair_type} {pair}, 0"
 
     def _call_routine(self, instr: Call, operands: Sequence[Typed]) -> str:
-        """Call the function at `routine_pointer` with the address of an array that has a word for each operand."""
+        """Store the operands in an array of 64-bit words, and return an expression that calls the routine with it.
+
+        The routine's address is read from the global that `routine_pointer` names.
+        """
         out = self.out
         words = f"%words.{instr.value.id}"
         out.prologue.append(f"  {words} = alloca [{len(operands)} x i64]")
@@ -195,6 +202,7 @@ class Emitter(ABC):
         return scalar
 
     def _table(self, instr: Table) -> None:
+        """Declare a table of constants as a global, and record the global's name in `tables`."""
         type_ = instr.element_type
         name = f"@table.{self.names[instr.value]}"
         self.tables[instr.value] = name

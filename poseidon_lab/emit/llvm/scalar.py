@@ -39,11 +39,12 @@ class ScalarEmitter(Emitter):
     @property
     def returned(self) -> Sequence[Operand] | None:
         """The operands that the function returns, or None if no path returns."""
+        # A function's only `Return` ends its last block.
         last = self.function.blocks[-1].terminator
         return last.args if isinstance(last, Return) else None
 
     def write_blocks(self) -> None:
-        """Write all the blocks, and leave the one that returns open."""
+        """Write all the blocks, but no terminator for the one that returns. The caller adds that."""
         # A check splits its block, and a phi must name the last piece of each predecessor. So each phi gets an
         # empty line, which is filled once all the pieces are known.
         phi_lines: dict[int, Phi] = {}
@@ -126,6 +127,7 @@ class ScalarEmitter(Emitter):
                     self.out.write(f"{self.reference(instr.value)} = {expression}")
 
     def _phi_line(self, phi: Phi, last_pieces: Mapping[int, str]) -> str:
+        """Spell a phi. `last_pieces` gives the LLVM label at which each of the function's blocks ends."""
         incoming = [
             f"[ {self.reference(operand)}, %{last_pieces[source]} ]"
             for operand, source in zip(phi.args, phi.sources)
