@@ -21,10 +21,10 @@ class LabError(Exception):
 
 
 class SourceError(LabError):
-    """A fault in the user's source text. The Python calls that led to it would only hide the message."""
+    """A fault in the user's source text. IPython shows it without a traceback, which would only hide the message."""
 
     def _render_traceback_(self) -> list[str]:
-        """IPython shows these lines in place of a traceback."""
+        """Return the lines that IPython shows in place of a traceback."""
         return [f"LabError: {self}"]
 
 
@@ -43,7 +43,10 @@ class LabWarning(UserWarning):
 
 
 def warn(message: str, stacklevel: int) -> None:
-    """Issue a LabWarning, unless this thread collects them. `stacklevel` is that of `warnings.warn`."""
+    """Issue a LabWarning, or inside `collected_warnings`, append the message to that block's list.
+
+    `stacklevel` counts from the caller, as it does for `warnings.warn`.
+    """
     collected = _collected.get()
     if collected is None:
         warnings.warn(message, LabWarning, stacklevel=stacklevel + 1)
@@ -55,7 +58,7 @@ def warn(message: str, stacklevel: int) -> None:
 def collected_warnings() -> Iterator[list[str]]:
     """Yield a list that gathers this thread's LabWarnings, which are then not issued.
 
-    `warnings.catch_warnings` would take those of every thread.
+    `warnings.catch_warnings` would gather the warnings of every thread.
     """
     messages: list[str] = []
     token = _collected.set(messages)

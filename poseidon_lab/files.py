@@ -62,6 +62,7 @@ def size_text(size: int) -> str:
 
 
 def read_bytes(path: Path) -> bytes:
+    """Return a file's bytes, or raise a LabError if it is unreadable or larger than `MAX_FILE_BYTES`."""
     with reading(path, MAX_FILE_BYTES):
         return path.read_bytes()
 
@@ -74,7 +75,10 @@ def opened_data_text(path: Path) -> Iterator[TextIO]:
 
 
 def read_text(path: Path, errors: str = "strict") -> str:
-    """Return a UTF-8 file's text, with plain newlines and no byte order mark. `errors` is that of `open`."""
+    """Return a UTF-8 file's text, with plain newlines and no byte order mark, or raise a LabError.
+
+    `errors` says what to do with bytes that are not UTF-8, as it does for `open`.
+    """
     data = io.BytesIO(read_bytes(path))
     try:
         return io.TextIOWrapper(data, encoding="utf-8-sig", errors=errors).read()
@@ -88,7 +92,7 @@ def write_text(path: Path, text: str) -> None:
 
 def write_bytes(path: Path, data: bytes) -> None:
     """Write all of `data` or nothing, so that a reader never sees half a file. Missing folders are made."""
-    # On Windows a file made in one of tempfile's folders would stay unreadable to other users.
+    # This avoids tempfile: on Windows, a file made in one of its folders would stay unreadable to other users.
     draft = path.parent / f".{uuid.uuid4().hex}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -108,7 +112,7 @@ def cache_folder() -> Path:
 
 @functools.cache
 def code_digest() -> str:
-    """Return a hash of the lab's own source. It goes into cache keys, since another version may answer otherwise."""
+    """Return a hash of the lab's own source. It goes into cache keys, since other code may give other results."""
     package = Path(__file__).parent
     files = sorted(path for path in package.rglob("*") if path.suffix in (".py", ".txt"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

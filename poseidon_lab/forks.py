@@ -10,7 +10,7 @@ import sys
 import threading
 from contextlib import ExitStack
 
-# The lab imports these when it first needs them, so any thread may be in the middle of one.
+# The lab imports these when it first needs them, so any thread may be in the middle of importing one.
 _LATE_IMPORTS = ("llvmlite.binding", "flint", "mpmath", "sympy", "tqdm", "egglog", "pandas")
 # For the thread that is forking, `_forking.held` has the locks that it took beforehand.
 _forking = threading.local()
@@ -43,7 +43,10 @@ def prepare_for_forks() -> None:
 
 
 def _wait_for_libraries() -> None:
-    """Wait for other threads to finish their imports and calls into LLVM, since the child could not."""
+    """Wait for other threads to finish their imports and calls into LLVM, and take llvmlite's lock.
+
+    The child has none of those threads, so work that is unfinished at the fork would never finish in it.
+    """
     _forking.held = ExitStack()
     for name in _LATE_IMPORTS:
         if sys.modules.get(name):
@@ -54,6 +57,7 @@ def _wait_for_libraries() -> None:
 
 
 def _release_libraries() -> None:
+    """Release the locks that `_wait_for_libraries` took before the fork."""
     _forking.held.close()
 
 

@@ -1,4 +1,4 @@
-"""Shows how long work is going, and lets it be ended.
+"""Shows the progress of slow work, and lets a caller cancel it or give it a deadline.
 
 `progress_bar` draws a bar in a notebook or on a terminal. A caller with a display of its own, such as the workbench,
 installs a watcher with `watched`, which may also cancel the work. `until` sets a deadline. The work itself only has
@@ -17,7 +17,7 @@ from typing import TypeAlias, TypeVar
 T = TypeVar("T")
 # Jupyter's server drops output that comes too fast.
 _SECONDS_BETWEEN_UPDATES = 0.1
-# A watcher is told what is being done and the share that is finished, or None if that has not changed.
+# A watcher is called with a stage: a title and the share of the work that is done. None means no new stage.
 Watcher: TypeAlias = Callable[[tuple[str, float] | None], None]
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
@@ -28,7 +28,7 @@ class OutOfTime(Exception):
 
 
 class Cancelled(BaseException):
-    """A watcher raises this to end the work. Like an interrupt, it passes `except Exception`."""
+    """A watcher raises this to end the work. Like KeyboardInterrupt, it is not caught by `except Exception`."""
 
 
 @contextmanager
@@ -52,9 +52,10 @@ def until(deadline: float) -> Iterator[None]:
 
 
 def pulse(stage: tuple[str, float] | None = None) -> None:
-    """Raise OutOfTime if the deadline has passed, and otherwise report to the watcher, which may raise Cancelled.
+    """Raise Cancelled if the work has been cancelled, or OutOfTime if its deadline has passed.
 
-    Long work calls this often, at places where it may be ended. `stage` is what the watcher is told.
+    Slow work calls this often, at places where it can safely be ended. The deadline is tested first. Then the
+    watcher, if there is one, is called with `stage`, and it is the watcher that raises Cancelled.
     """
     if time.monotonic() > _deadline.get():
         raise OutOfTime
@@ -63,10 +64,10 @@ def pulse(stage: tuple[str, float] | None = None) -> None:
 
 
 def progress_bar(items: Sequence[T], title: str, show: bool, delay: float = 0.0) -> Iterable[T]:
-    """Return the items for a loop whose progress is shown as a bar, if `show` is set and nobody watches.
+    """Return the items, wrapped so that a loop over them reports its progress.
 
-    The bar appears once the loop has taken `delay` seconds, and goes when it is done. A watcher is told of each
-    item whatever `show` says.
+    If a watcher is installed, it is told of each item and may raise Cancelled. Otherwise, if `show` is set, a bar
+    appears once the loop has taken `delay` seconds, and disappears when the loop ends.
     """
     if watcher := _watcher.get():
         return _reporting_to_watcher(items, title, watcher)
@@ -81,7 +82,7 @@ def progress_bar(items: Sequence[T], title: str, show: bool, delay: float = 0.0)
 
 
 def _in_notebook() -> bool:
-    """Whether this runs in a Jupyter kernel. That has imported IPython already, so nothing is imported to tell."""
+    """Tell whether this runs in a Jupyter kernel. A kernel has already imported IPython, so this imports nothing."""
     ipython = sys.modules.get("IPython")
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
@@ -110,6 +111,7 @@ def _with_notebook_bar(items: Sequence[T], title: str, delay: float) -> Iterator
 
 
 def _reporting_to_watcher(items: Sequence[T], title: str, watcher: Watcher) -> Iterator[T]:
+    """Yield the items, and before each one tell the watcher what share of them is done."""
     for done, item in enumerate(items):
         watcher((title, done / len(items)))
         yield item

@@ -15,7 +15,7 @@ from poseidon_lab.targets.cuda import first_use, runtime
 from poseidon_lab.targets.cuda.grids import GridProgram
 from poseidon_lab.targets.cuda.program import CudaProgram
 
-# This is compiled for where there is no card to ask. Every NVRTC 12 and 13 knows it.
+# The compiler's check uses this architecture on a machine without a GPU. Every NVRTC 12 and 13 knows it.
 _USUAL_ARCHITECTURE = "sm_80"
 # These schemes call cuBLAS, one in each format that the lab uses it for.
 _LIBRARY_PRODUCTS = (
@@ -78,9 +78,9 @@ def subnormals() -> str:
 
 def grids() -> str:
     """Check a kernel whose loops are divided among a grid of threads."""
-    a, b = _whole_matrices()
+    a, b = _integer_matrices()
     product = lab.kernel("def f(a, b):\n    return a @ b").body
-    got = CompiledKernel(GridProgram(product, None), {})(a, b)
+    got = CompiledKernel(GridProgram(product, source_launch=None), output_shapes={})(a, b)
     require(np.array_equal(got, a @ b), "A product with a thread for each element is wrong.")
     return "a product with a thread for each element is exact"
 
@@ -105,10 +105,10 @@ def tensor_cores() -> str:
 
 
 def _compiled(source: str, precision: str = "binary64") -> CompiledKernel:
-    return CompiledKernel(CudaProgram(lab.kernel(source, precision=precision).body), {})
+    return CompiledKernel(CudaProgram(lab.kernel(source, precision=precision).body), output_shapes={})
 
 
-def _whole_matrices() -> tuple[Array, Array]:
+def _integer_matrices() -> tuple[Array, Array]:
     """Return two matrices of small whole numbers, whose product every scheme computes without rounding.
 
     No side is a multiple of a tile's, so the code for partial tiles runs too.
@@ -120,7 +120,8 @@ def _whole_matrices() -> tuple[Array, Array]:
 
 
 def _require_exact_products(xp: Any, labels: tuple[str, ...]) -> None:
-    a, b = _whole_matrices()
+    """Fail the check unless each named scheme multiplies two matrices of small integers exactly."""
+    a, b = _integer_matrices()
     for label in labels:
         got = xp.asnumpy(multiply(scheme_named(label), xp.asarray(a), xp.asarray(b), xp))
         require(np.array_equal(got, a @ b), f"{label} gives a wrong product of small whole numbers.")

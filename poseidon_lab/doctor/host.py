@@ -23,7 +23,7 @@ _INPUTS = (1e6, 1e12)
 _ACCURATE = 1e-15
 # This is not a multiple of any vector's lanes, so the code for a partial vector runs too.
 _JIT_POINTS = 1001
-# So many points are spread over the inputs, which is about three for each power of ten.
+# This many points are spread over the inputs, which is about three for each power of ten.
 _STUDY_POINTS = 16
 # Cancellation takes 13 of these digits at most, which leaves far more than binary64 has.
 _DECIMAL_DIGITS = 60
@@ -51,11 +51,8 @@ def jit() -> str:
 
 def reference() -> str:
     """Check that the exact values from Arb agree with those of two other libraries."""
-    table = (
-        _study(enable_rewrites=False)
-        .baseline.compare({"x": np.geomspace(*_INPUTS, _STUDY_POINTS)})
-        .to_frame()
-    )
+    study = _study(enable_rewrites=False)
+    table = study.baseline.compare({"x": np.geomspace(*_INPUTS, _STUDY_POINTS)}).to_frame()
     require(table["mpmath_agrees"].all(), "Arb and mpmath give different exact values.")
     require(np.array_equal(table["exact"], _exact_gaps(table["x"].tolist())), "An exact value is wrong.")
     return "Arb, mpmath and Python's decimal give the same exact values"
@@ -85,7 +82,7 @@ def clang() -> str:
             path = Path(folder, name)
             path.write_text(text + "\n", encoding="utf-8")
             kernel = lab.load(path)
-            got = CompiledKernel(CpuProgram(kernel.body), {"y": (1,)})(2.0)
+            got = CompiledKernel(CpuProgram(kernel.body), output_shapes={"y": (1,)})(2.0)
             require(got == math.sqrt(2) / 3, f"A {language} kernel gives {got} for sqrt(2) / 3.")
     return "a kernel in each of C, C++ and CUDA loads and runs"
 
@@ -101,7 +98,7 @@ def widgets() -> str:
 
 
 def _compiled(kernel: lab.Kernel) -> CompiledKernel:
-    return CompiledKernel(CpuProgram(kernel.body), {})
+    return CompiledKernel(CpuProgram(kernel.body), output_shapes={})
 
 
 def _study(*, enable_rewrites: bool) -> lab.Study:

@@ -32,6 +32,8 @@ _REINSTALL = "In the clone of poseidon-lab, run pip install --force-reinstall ."
 
 @dataclass(frozen=True)
 class _Check:
+    """A check, with the conditions under which it runs and must pass."""
+
     run: Callable[[], str]
     # The part that is checked is optional, unless the user asks for this target.
     required_for: Target | None = None
@@ -87,7 +89,10 @@ def report(target: str) -> bool:
 
 
 def _outcome(name: str, target: Target, passed: Container[str]) -> Outcome:
-    """Run a check if those that it needs have passed. A missing part is a failure if the target requires it."""
+    """Run a check, or skip it if a check that it needs has not passed.
+
+    A missing part counts as a failure if the target requires it.
+    """
     check = CHECKS[name]
     for other in check.needs:
         if other not in passed:
@@ -108,7 +113,7 @@ def _versions() -> Iterator[str]:
 
 
 def in_own_process(name: str) -> Outcome:
-    """Run a check in a new process.
+    """Run a check in a new process, and return its outcome. A crash or a hang counts as a failure.
 
     A compiler or a driver can crash or hang, and one fault on a GPU spoils all later work of a process.
     """
