@@ -30,12 +30,15 @@ def argument_key(position: int) -> BufferKey:
 
 @dataclass
 class BufferFacts:
-    """What the translations of a kernel have shown so far about its buffers."""
+    """What the translations of a kernel have shown so far about its buffers.
+
+    A kernel is translated repeatedly, and each translation starts from the facts that the earlier ones found.
+    """
 
     # These are the LLVM types of the scalars that each buffer holds.
     views: dict[BufferKey, set[str]] = field(default_factory=dict)
     written: set[BufferKey] = field(default_factory=set)
-    # A buffer that is unused, or only copied, never shows its type. This is the one to assume then.
+    # A buffer that is unused, or only copied, never shows its type. These are the types to assume for such buffers.
     guesses: dict[BufferKey, str] = field(default_factory=dict)
 
     def count(self) -> int:
@@ -43,10 +46,10 @@ class BufferFacts:
         return len(self.written) + sum(len(views) for views in self.views.values())
 
     def guess_one_type(self) -> bool:
-        """Give one buffer that has no type its guessed one, and say whether there was such a buffer.
+        """Give one buffer of unknown type its guessed type, and say whether there was such a buffer.
 
-        Only one is guessed, since its type may settle those of the buffers that it is copied to. Globals come
-        first, since the guess for a constant one rests on its declared type.
+        Only one buffer is typed, since its type may settle the types of the buffers that it is copied to. Globals
+        come first, since the guess for a constant global rests on its declared type.
         """
         untyped = [key for key in self.guesses if not self.views.get(key)]
         if not untyped:
@@ -86,6 +89,7 @@ Targets: TypeAlias = frozenset[Buffer] | None
 
 
 def union_of_targets(*targets: Targets) -> Targets:
+    """Return the buffers that any of the pointers may point into, or None if one of them may point anywhere."""
     union: frozenset[Buffer] = frozenset()
     for buffers in targets:
         if buffers is None:
@@ -115,7 +119,7 @@ class Address:
 
     @property
     def buffer(self) -> Buffer | None:
-        """The buffer that it points into, if there is only one that it can."""
+        """The buffer that this address points into, or None unless exactly one is possible."""
         if self.targets is None or len(self.targets) != 1:
             return None
         (buffer,) = self.targets

@@ -32,7 +32,8 @@ _HINTS = (
 )
 # The lab rounds to nearest, and takes the dynamic mode for that too.
 _SUPPORTED_ROUNDING = ("round.dynamic", "round.tonearest")
-# Each of these constrained intrinsics does what the instruction of its name does. That of trunc does not.
+# Each of these constrained intrinsics does what the instruction of the same name does. The constrained trunc is
+# not among them, since it rounds a float, while the instruction trunc narrows an integer.
 _CONSTRAINED_CASTS = ("fpext", "fptrunc", "fptosi", "fptoui", "sitofp", "uitofp")
 # This matches malloc and its kin, and C++'s operators new and new[].
 _HEAP_ALLOCATION = re.compile(r"@((m|c|re)alloc|_Zn[wa][mj].*)")
@@ -40,11 +41,15 @@ _REDUCTION = "vector.reduce."
 
 
 def lower_arguments(frame: Frame, call: Statement) -> list[Lowered]:
+    """Return the value of each argument of a call, leaving out metadata."""
     return [lower_operand(frame, operand) for operand in call.operands if operand.type.name != "metadata"]
 
 
 def lower_call(frame: Frame, line: Line) -> Lowered:
-    """Emit what a library function or an intrinsic does, and return its result."""
+    """Emit what a library function or an intrinsic does, and return its result. Refuse an unknown function.
+
+    A hint to the optimizer emits nothing, and a function that prints only returns 0.
+    """
     call = line.statement
     symbol = call.callee.strip('@"')
     if symbol.startswith(_HINTS):
@@ -54,6 +59,7 @@ def lower_call(frame: Frame, line: Line) -> Lowered:
         return integer(0)
     args = lower_arguments(frame, call)
     name = functions.base_name(call.callee)
+    # CUDA reads a special register, such as the thread's index, by calling an intrinsic.
     register = symbol.removeprefix(READ_REGISTER)
     if register in frame.registers:
         return frame.registers[register]
@@ -68,6 +74,7 @@ def lower_call(frame: Frame, line: Line) -> Lowered:
     if functions.is_explicitly_rounded(symbol):
         with builder.flagged(STRICT):
             return _explicitly_rounded(frame, line, name, args)
+    # `canonical` marks each maximum or minimum that it made of a select which can give NaN.
     if PASSES_NAN_MARK in line.text and name in ("maxnum", "minnum"):
         with builder.flagged(PASSES_NAN):
             return _math_function(frame, line, name, args)
@@ -77,7 +84,7 @@ def lower_call(frame: Frame, line: Line) -> Lowered:
 def _keep_printed_values(frame: Frame, call: Statement) -> None:
     """Keep the operations behind each printed double alive, since upstream gives them slots.
 
-    Nothing is printed. The value is used by a check that always holds.
+    Nothing is printed. Instead, each value is used by a check that always holds.
     """
     builder = frame.memory.builder
     for operand in call.operands:
@@ -89,7 +96,7 @@ def _keep_printed_values(frame: Frame, call: Statement) -> None:
 
 
 def _copy_or_fill(memory: Memory, name: str, target: Address, source: Lowered, size: Operand) -> Address:
-    """Emit memcpy, memmove or memset, whose `source` is a byte. All three return their target."""
+    """Emit memcpy, memmove or memset, and return `target` as they do. For memset, `source` is the byte to store."""
     if not name.startswith("memset"):
         copying.memmove(memory, target, source, size)
     elif isinstance(source, Const):
@@ -114,7 +121,10 @@ def _explicitly_rounded(frame: Frame, line: Line, name: str, args: list[Lowered]
 
 
 def _math_function(frame: Frame, line: Line, name: str, args: list[Lowered]) -> Lowered:
-    """Emit a function of numbers or of vectors of them, given its base name."""
+    """Emit a call on numbers or on vectors of them, and return its result. `name` is from `functions.base_name`.
+
+    Only a function that applies to each lane separately can have a slot.
+    """
     memory = frame.memory
     call = line.statement
     if name == "sincos":
@@ -122,8 +132,10 @@ def _math_function(frame: Frame, line: Line, name: str, args: list[Lowered]) -> 
     if name in exponents.SPLITTING and not call.operands[0].type.is_compound:
         return _split(memory, call, name, *args)
     if name.startswith(_REDUCTION):
-        step = partial(_scalar_function, memory, call, name.removeprefix(_REDUCTION), None)
+        no_slot = None
+        step = partial(_scalar_function, memory, call, name.removeprefix(_REDUCTION), no_slot)
         return reduce(step, leaves(args))
+    # Every other function that the lab knows takes numbers, and no pointers.
     if not args or any(isinstance(scalar, Address) for scalar in leaves(args)):
         raise _refusal(call.callee)
     return lanewise(partial(_scalar_function, memory, call, name, slot_of(frame, line)), *args)
@@ -132,25 +144,29 @@ def _math_function(frame: Frame, line: Line, name: str, args: list[Lowered]) -> 
 def _scalar_function(
     memory: Memory, call: Statement, name: str, slot: Slot | None, *args: Operand
 ) -> Operand:
-    """Emit the function `name` for one lane of `call`."""
+    """Emit the function `name` for one lane of `call`, and return its result. Refuse an unknown function."""
     builder = memory.builder
-    result_bits = call.type.lane.bits
+    result_type = call.type.lane
     if name == "is.fpclass":
         x, mask = args
         assert isinstance(mask, Const)
         return functions.class_test(builder, x, int(mask.value))
     if result := functions.float_operation(builder, name, args, slot):
         # Such functions as lround return an integer.
-        return builder.cast(result, I64) if result_bits else result
-    if result := integer_intrinsic(memory.integers, name, args, result_bits):
+        return builder.cast(result, I64) if result_type.is_integer else result
+    if result := integer_intrinsic(memory.integers, name, args, result_type.bits):
         return result
     raise _refusal(call.callee)
 
 
 def _sincos(memory: Memory, call: Statement, angle: Lowered, *addresses: Address) -> list[Lowered]:
-    """Emit a sine and a cosine. The intrinsic returns them, and libm stores them at two addresses."""
+    """Emit the sine and the cosine of `angle`, and return both, as LLVM's intrinsic does.
+
+    The sincos of libm is also passed two `addresses`, at which the results are stored.
+    """
+    no_slot = None
     results = [
-        lanewise(partial(_scalar_function, memory, call, name, None), angle) for name in ("sin", "cos")
+        lanewise(partial(_scalar_function, memory, call, name, no_slot), angle) for name in ("sin", "cos")
     ]
     for address, result in zip(addresses, results):
         memory.store(address, call.operands[0].type.name, result)
@@ -158,7 +174,11 @@ def _sincos(memory: Memory, call: Statement, angle: Lowered, *addresses: Address
 
 
 def _split(memory: Memory, call: Statement, name: str, x: Operand, address: Address | None = None) -> Lowered:
-    """Emit frexp or modf. The intrinsic returns both parts, and libm stores the second at an address."""
+    """Emit frexp or modf, each of which splits `x` into two parts.
+
+    LLVM's intrinsic has no `address`, and returns both parts. The function of libm returns the first part, and stores
+    the second at `address`.
+    """
     first, second = exponents.SPLITTING[name](memory.builder, x)
     if address is None:
         return [first, second]

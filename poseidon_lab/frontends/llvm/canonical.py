@@ -35,7 +35,10 @@ class _Comparison(NamedTuple):
 
 
 def canonical_text(prepared: str, symbol: str, origin: str) -> str:
-    """Return the module `prepared` with the function `symbol` in canonical form."""
+    """Return the text of the module `prepared` with the function `symbol` in canonical form.
+
+    `prepared` has been through `llvm_passes.PREPARING_PASSES`. `origin` names the user's file in errors.
+    """
 
     def with_peepholes(definition: re.Match[str]) -> str:
         if definition["symbol"] != symbol:
@@ -63,7 +66,7 @@ def _intrinsic_call(replaced: re.Match[str], intrinsic: str, operands: Sequence[
 
 
 def _fuse_products(lines: list[str], into: str) -> list[str]:
-    """Turn each fadd or fsub (`into`) that may be contracted with a product into an fmuladd."""
+    """Return the lines with an fmuladd for each `into` instruction (fadd or fsub) that may absorb a product."""
     products = _products_used_once(lines)
     result = []
     for number, line in enumerate(lines):
@@ -89,13 +92,17 @@ def _products_used_once(lines: list[str]) -> dict[str, tuple[str, str]]:
 
 
 def _can_fuse(operation: re.Match[str], products: dict[str, tuple[str, str]]) -> bool:
+    """Say whether the flags of a sum or a difference allow contraction, and one of its operands is in `products`."""
     flags = operation["flags"].split()
     may_contract = "contract" in flags or "fast" in flags
     return may_contract and (operation["left"] in products or operation["right"] in products)
 
 
 def _fused(operation: re.Match[str], products: dict[str, tuple[str, str]], temporary: str) -> list[str]:
-    """Return the lines that compute a sum or a difference as x * y + z. A difference needs `temporary`."""
+    """Return the lines that compute a sum or a difference as x * y + z.
+
+    A difference first negates one operand, into a new value that is named `temporary`.
+    """
     product_is_left = operation["left"] in products
     if product_is_left:
         x, y = products[operation["left"]]
@@ -140,11 +147,13 @@ def _as_extremum(line: str, comparisons: dict[str, _Comparison]) -> str:
     elif comparison == _Comparison("olt", if_true, if_false):
         intrinsic = "minnum"
     elif if_true == _ZERO and comparison == _Comparison("olt", if_false, _ZERO):
+        # This is `x < 0 ? 0 : x`.
         intrinsic = "maxnum"
     else:
         return line
     call = _intrinsic_call(select, intrinsic, [comparison.left, comparison.right])
-    if if_false.startswith("%"):
-        # Unlike the intrinsic, the select gives NaN where its second value is NaN.
+    is_constant = not if_false.startswith("%")
+    if not is_constant:
+        # Unlike the intrinsic, the select gives NaN where `if_false` is NaN.
         call += f", {PASSES_NAN_MARK} !{{}}"
     return call

@@ -68,7 +68,10 @@ def _zig_header_flags(zig: Path) -> tuple[str, ...]:
 
 
 def _compiler(language: str, flags: Sequence[str]) -> list[str]:
-    """Return the start of a command line that behaves as clang would, given that `flags` will follow."""
+    """Return the start of a command line that behaves as clang would, given that `flags` will follow.
+
+    This raises if there is neither a clang nor zig.
+    """
     if clang := _users_clang():
         return [clang]
     zig = _zig()
@@ -86,17 +89,21 @@ def _undoing_zig_defaults(flags: Sequence[str]) -> list[str]:
     # Zig compiles for this very processor.
     if not any(flag.startswith(("-march", "-mcpu")) for flag in flags):
         undoing.append("-mcpu=baseline")
-    # It takes every -O for -O2, unless the level goes past it to clang.
+    # Zig treats every -O flag as -O2, unless -Xclang hands the flag straight to clang.
     if levels := [flag for flag in flags if flag.startswith("-O")]:
         undoing += ["-Xclang", levels[-1]]
-    # It adds debug information and run-time checks, and drops asserts.
+    # Zig adds debug information and run-time checks, and drops asserts.
     if not any(flag.startswith("-g") for flag in flags):
         undoing.append("-g0")
     return [*undoing, "-fno-sanitize=undefined", "-UNDEBUG"]
 
 
 def _cuda_flags(folder: Path, flags: Sequence[str]) -> list[str]:
-    """Return the flags that compile device code without a toolkit, and put empty headers for it in `folder`."""
+    """Return the flags that compile device code without the CUDA toolkit.
+
+    This also creates empty files in `folder` in place of the toolkit's headers, since the lab's prelude declares
+    their contents.
+    """
     for header in _TOOLKIT_HEADERS:
         (folder / header).touch()
     words = ["-x", "cuda", "--cuda-device-only", "-nocudainc", "-nocudalib", "-Wno-unknown-cuda-version"]
@@ -107,7 +114,10 @@ def _cuda_flags(folder: Path, flags: Sequence[str]) -> list[str]:
 
 
 def _command(path: Path, flags: Sequence[str], output: Path) -> list[str]:
-    """Return the command line that compiles `path` to the text of LLVM IR in `output`."""
+    """Return the command line that compiles `path` to the text of LLVM IR in `output`.
+
+    For CUDA, this also creates empty headers beside `output`.
+    """
     language = LANGUAGES[path.suffix.lower()]
     command = [*_compiler(language, flags), "-S", "-emit-llvm", "-fno-discard-value-names"]
     command += ["-idirafter", str(_INCLUDE)]
@@ -122,7 +132,7 @@ def _command(path: Path, flags: Sequence[str], output: Path) -> list[str]:
 
 
 def compile_to_ir(path: Path, flags: Sequence[str]) -> str:
-    """Compile a source file, and return the text of its IR. Each of clang's warnings becomes a `LabWarning`."""
+    """Compile a source file and return the text of its IR, or raise. Clang's warnings become `LabWarning`s."""
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "kernel.ll")
         # From its cache, zig would give no warnings, and would miss a new header that hides an older one.

@@ -16,7 +16,10 @@ _IMPLIED = {
 
 
 def with_contraction(flags: Sequence[str], default: str) -> tuple[str, ...]:
-    """Return the flags with their mode spelled out, since the default differs between languages and drivers."""
+    """Return the flags with an explicit -ffp-contract, since clang's default differs between languages and drivers.
+
+    If the flags have none, the mode is the one that a flag such as -ffast-math implies, or else `default`.
+    """
     if any(flag.startswith(_FLAG) for flag in flags):
         return tuple(flags)
     mode = default

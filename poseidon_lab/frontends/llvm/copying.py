@@ -1,4 +1,8 @@
-"""Copies and fills of raw bytes. They act on every view of a buffer alike, whichever holds the real values."""
+"""Copies and fills of raw bytes.
+
+The lab holds a buffer as one array, a view, for each type of scalar in it, and names the view by that LLVM type. A
+copy or a fill cannot know which view holds the live value at an offset, so it acts on all the views.
+"""
 
 from collections.abc import Sequence
 
@@ -47,6 +51,8 @@ def decode_bytes(data: bytes, views: Sequence[str]) -> list[Operand]:
 
 
 def memset(memory: Memory, target: Address, byte: int, size: Operand) -> None:
+    """Emit code that sets `size` bytes at `target` to `byte`: straight-line code if they are few, else loops."""
+
     def fill(start: Address, views: Sequence[str], length: int) -> None:
         write_bytes(memory, start, views, length, decode_bytes(bytes([byte]) * length, views))
 
@@ -68,7 +74,8 @@ def memmove(memory: Memory, target: Address, source: Address, size: Operand) -> 
         write_bytes(memory, target, views, int(size.value), values)
         return
     ints = memory.integers
-    may_overlap = not source.buffer or not target.buffer or source.buffer is target.buffer
+    buffers_are_known = source.buffer is not None and target.buffer is not None
+    may_overlap = not buffers_are_known or source.buffer is target.buffer
     for view in views:
         step = scalar_type(view).size
         count = ints.op("idiv", size, step)

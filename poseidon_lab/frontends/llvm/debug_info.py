@@ -31,10 +31,10 @@ class DebugInfo:
         return match["quoted"] or match["bare"] or ""
 
     def location(self, instruction: str) -> Location | None:
-        """Return the source line of an instruction, given its text.
+        """Return the source line of an instruction, given its text, or None if it has no debug location.
 
-        For code that was inlined from a header, that is the user's line which called it. Where no line of the
-        user's file is involved, it is the outermost line of a header, without that line's text.
+        For code that was inlined from a header, the result is the user's line that called the code. Where no line of
+        the user's file is involved, the result is the outermost line in a header, without that line's text.
         """
         attached = re.search(r"!dbg (!\d+)", instruction)
         node = attached[1] if attached else ""
@@ -54,13 +54,13 @@ class DebugInfo:
         return PurePath(self._field(file, "filename")).name
 
     def location_in_ll_file(self, instruction: str) -> Location | None:
-        """Return the line of the user's .ll file that holds the instruction, if only one line can be it."""
+        """Return the line of the user's .ll file that holds the instruction, or None unless exactly one matches."""
         numbers = self._ll_line_numbers.get(_identifying_text(instruction), [])
         return Location(self._origin, numbers[0]) if len(numbers) == 1 else None
 
     @cached_property
     def _ll_line_numbers(self) -> dict[str, list[int]]:
-        """The numbers of the lines of the user's file, by their identifying text, if it is a .ll file."""
+        """The numbers of the lines of the user's .ll file, by `_identifying_text`. It is empty for other files."""
         numbers: dict[str, list[int]] = {}
         if self._origin.endswith(".ll"):
             for number, text in enumerate(self._source_lines, start=1):
@@ -68,15 +68,16 @@ class DebugInfo:
         return numbers
 
     def variable_names(self, function_body: str) -> dict[str, str]:
-        """Return the source's name for each value of a function that has one.
+        """Map the LLVM name of each value of a function to its name in the source, where it has one.
 
-        Of several names the first wins, and those of the function itself come before those of inlined callees.
-        Names that start with two underscores belong to the standard library, and are left out.
+        A value with several names gets the first, and the function's own variables come before those of inlined
+        callees. Names that start with two underscores belong to the standard library, and are left out.
         """
         records = list(_VARIABLE_RECORD.finditer(function_body))
-        records.sort(key=lambda record: bool(self._field(record["location"], "inlinedAt")))
+        inlined = [record for record in records if self._field(record["location"], "inlinedAt")]
+        not_inlined = [record for record in records if not self._field(record["location"], "inlinedAt")]
         names: dict[str, str] = {}
-        for record in records:
+        for record in not_inlined + inlined:
             name = self._field(record["variable"], "name")
             if name and not name.startswith("__"):
                 names.setdefault(record["value"], name)

@@ -17,7 +17,9 @@ _HEADLINE = re.compile(r"(?:(?P<place>\S.*?): )??(?:fatal )?(?P<severity>error|w
 _INCLUDED_FROM = "In file included from "
 # Clang quotes the source behind a margin that holds the line's number, and points at the column below it.
 _EXCERPT = re.compile(r" +\d* \|")
-# One warning in a macro or a template can come hundreds of times, and these fill a screen.
+# A warning ends with its flag. This starts the flags about returns, such as -Wreturn-type.
+_RETURN_WARNING = "[-Wreturn-"
+# One warning in a macro or a template can come hundreds of times. This many warnings fill a screen.
 _MAX_WARNINGS = 10
 # A message that names a template's instance, or a line of generated code, can be thousands of letters long.
 _MAX_LETTERS = 240
@@ -40,7 +42,11 @@ class _Diagnostic:
 
 
 def compile_error(output: str, path: Path, flags: Sequence[str]) -> SourceError:
-    """Return the error for a failed compile. It gives only clang's first, since the others often follow from it."""
+    """Return the error for a failed run of clang, given its `output`.
+
+    Only clang's first error is quoted, since later errors often follow from it. If the output has no error in the
+    usual form, its first lines are quoted.
+    """
     errors = [diagnostic for diagnostic in _parse(output, path) if diagnostic.severity == "error"]
     if errors:
         lines = _brief(errors[0], path)
@@ -49,18 +55,21 @@ def compile_error(output: str, path: Path, flags: Sequence[str]) -> SourceError:
     if len(errors) > 1:
         lines.append(f"This is the first of {len(errors)} errors.")
     opening = f"clang cannot compile {path.name}"
-    if not errors or not re.search(r":\d+:\d+: ", errors[0].headline):
+    has_line_and_column = bool(errors and re.search(r":\d+:\d+: ", errors[0].headline))
+    if not has_line_and_column:
         # An error that has no place in the source comes from the command line.
         opening += f" with {shlex.join(flags)}"
     return SourceError("\n".join([f"{opening}:", *lines]))
 
 
 def pass_on_warnings(output: str, path: Path) -> None:
-    """Issue a `LabWarning` for each of the first few warnings in clang's output."""
+    """Issue a `LabWarning` for each of the first few warnings in clang's output, and one more if some are left out."""
     diagnostics = [diagnostic for diagnostic in _parse(output, path) if diagnostic.severity == "warning"]
-    # The kernel is wrong without its return, so that warning goes first, and is never left out.
-    diagnostics.sort(key=lambda diagnostic: "[-Wreturn-" not in diagnostic.headline)
-    for diagnostic in diagnostics[:_MAX_WARNINGS]:
+    # A warning about a return, such as a missing return statement, means that the kernel's result may be undefined.
+    # Such warnings go first, so that less serious ones cannot push them past the limit.
+    about_returns = [diagnostic for diagnostic in diagnostics if _RETURN_WARNING in diagnostic.headline]
+    less_serious = [diagnostic for diagnostic in diagnostics if _RETURN_WARNING not in diagnostic.headline]
+    for diagnostic in (about_returns + less_serious)[:_MAX_WARNINGS]:
         _warn_every_time("\n".join(_brief(diagnostic, path)))
     if len(diagnostics) > _MAX_WARNINGS:
         _warn_every_time(
@@ -69,10 +78,10 @@ def pass_on_warnings(output: str, path: Path) -> None:
 
 
 def _warn_every_time(message: str) -> None:
-    """Issue a `LabWarning` at the user's own call of the lab.
+    """Issue a `LabWarning` at the user's own call of the lab, even if the same warning was issued there before.
 
-    `errors.warn` would be silent when a file is loaded again, since Python shows a warning only once for each
-    place. Given no registry, `warn_explicit` does not remember.
+    `errors.warn` would be silent when a file is loaded again, since Python shows a warning only once for each place.
+    `warn_explicit` keeps no such record unless it is given a registry.
     """
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("poseidon_lab."):
@@ -82,7 +91,10 @@ def _warn_every_time(message: str) -> None:
 
 
 def _parse(output: str, path: Path) -> list[_Diagnostic]:
-    """Return the errors and warnings in clang's output, each with its notes. Files beside `path` lose their folder."""
+    """Return the errors and warnings in clang's output, each with its notes.
+
+    Where a line starts with a file in the folder of `path`, the folder is removed from the file's name.
+    """
     folder = re.escape(os.path.join(path.resolve().parent, ""))
     diagnostics: list[_Diagnostic] = []
     includes: list[str] = []
@@ -106,7 +118,10 @@ def _parse(output: str, path: Path) -> list[_Diagnostic]:
 
 
 def _brief(diagnostic: _Diagnostic, path: Path) -> list[str]:
-    """Return the message, the source that it points at, and one note: if possible, one about the user's file."""
+    """Return the lines to show for a diagnostic: its message, the source that it points at, and one note.
+
+    A note about the user's file is preferred. The source is left out if one of its lines is too long.
+    """
     lines = [*diagnostic.includes[:1], diagnostic.headline]
     if all(len(line) <= _MAX_LETTERS for line in diagnostic.excerpt):
         lines += diagnostic.excerpt[:_MAX_EXCERPT_LINES]

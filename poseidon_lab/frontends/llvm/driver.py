@@ -1,4 +1,7 @@
-"""The module as clang wrote it, with a function that calls the kernel on arrays. It lets the original run."""
+"""Adds a driver to the module as clang wrote it: a function that calls the kernel on arrays.
+
+The driver lets the lab run the user's original code.
+"""
 
 import platform
 import re
@@ -50,6 +53,10 @@ class _DriverWriter:
         self._array_types: list[str] = []
 
     def write(self, symbol: str, body: Function) -> Driver:
+        """Return the driver that calls the function `symbol`, whose translation is `body`, or raise `Unsupported`.
+
+        The driver takes one array for each parameter of `body`, and then one for each result.
+        """
         definition = self._module.functions[symbol]
         args = [self._argument(position, param) for position, param in enumerate(definition.params)]
         global_positions = self._add_global_arrays(body)
@@ -72,7 +79,10 @@ class _DriverWriter:
         )
 
     def _linkable_module(self, argument_globals: Iterable[str]) -> str:
-        """Return the module's text with those globals only declared, so that the caller's arrays can be them."""
+        """Return the module's text with `argument_globals` only declared, so that they can be linked to arrays.
+
+        The module's lists of constructors and of used symbols are removed too.
+        """
         text = self._module.text
         for name in argument_globals:
             text = text.replace(f"{name} = {self._module.globals[name]}", f"{name} = external global i8")
@@ -80,26 +90,29 @@ class _DriverWriter:
         return _CONSTRUCTORS_AND_USED_LISTS.sub("", text)
 
     def _define(self, instruction: str) -> str:
-        """Append an instruction that has a result, and return the name of that."""
+        """Append an instruction that has a result, and return the name of the result."""
         name = f"%lab.{len(self._lines)}"
         self._lines.append(f"{name} = {instruction}")
         return name
 
     def _next_array(self, element_type: str) -> str:
-        """Take one more array from the caller, and return the name of its address."""
+        """Add an array to those that the driver takes, emit the load of its address, and return the address's name."""
         entry = self._define(f"getelementptr ptr, ptr %slots, i64 {len(self._array_types)}")
         self._array_types.append(element_type)
         return self._define(f"load ptr, ptr {entry}")
 
     def _element_type(self, key: BufferKey) -> str | None:
-        """Return the one type of scalar in a buffer, or None if the kernel has no array for it."""
+        """Return the one type of scalar in a buffer, or None if it has none. Refuse a buffer of several types."""
         views = self._facts.views.get(key, set())
         if len(views) > 1:
             raise Unsupported("it takes a struct of mixed types")
         return next(iter(views), None)
 
     def _argument(self, position: int, param: TypedValue) -> str:
-        """Fetch an argument from the next arrays, and return it as the call writes it."""
+        """Emit the code that fetches one of the kernel's arguments, and return the argument's text in the call.
+
+        A pointer to a buffer that has no array is passed as null.
+        """
         attributes = _calling_attributes(param.attributes)
         if param.type.name != "ptr":
             return f"{_type_text(param.type)} {' '.join(attributes)} {self._gather(param.type)}"
@@ -113,7 +126,7 @@ class _DriverWriter:
         return f"ptr {' '.join(attributes)} {address}"
 
     def _gather(self, type_: LLVMType) -> str:
-        """Assemble a value on the stack from one array for each of its scalars, and return its name."""
+        """Emit the code that builds a value from one new array for each of its scalars, and return its name."""
         variable = self._define(f"alloca {_type_text(type_)}")
         for offset, leaf in type_.leaves():
             address = self._define(f"getelementptr i8, ptr {variable}, i64 {offset}")
@@ -123,7 +136,7 @@ class _DriverWriter:
         return self._define(f"load {_type_text(type_)}, ptr {variable}")
 
     def _store_results(self, value: str, type_: LLVMType) -> None:
-        """Take a value apart on the stack, and store each of its numbers in an array of its own."""
+        """Emit the code that stores each number of the returned `value` in a new array. Pointers are dropped."""
         variable = self._define(f"alloca {_type_text(type_)}")
         self._lines.append(f"store {_type_text(type_)} {value}, ptr {variable}")
         for offset, leaf in type_.leaves():
@@ -134,7 +147,10 @@ class _DriverWriter:
                 self._lines.append(f"store {leaf.name} {scalar}, ptr {array}")
 
     def _add_global_arrays(self, body: Function) -> dict[str, int]:
-        """List an array for each remaining parameter of `body`, which is a global. Return their positions."""
+        """Add an array for each remaining parameter of `body`, all of which are globals.
+
+        Return each array's position by the global's symbol. A parameter must match exactly one global by its name.
+        """
         keys_by_name: dict[str, list[BufferKey]] = {}
         for key in self._facts.views:
             if key.kind == "global" and self._element_type(key):
@@ -171,7 +187,7 @@ def _type_text(type_: LLVMType) -> str:
 def _dtype(name: str) -> str:
     """Return NumPy's name for a scalar type of LLVM."""
     type_ = scalar_type(name)
-    if type_.bits == 1:
+    if type_.is_truth_value:
         return "bool"
-    kind = "i" if type_.bits else "f"
+    kind = "i" if type_.is_integer else "f"
     return f"{kind}{type_.size}"

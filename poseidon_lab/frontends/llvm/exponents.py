@@ -32,7 +32,8 @@ def ldexp(builder: Builder, x: Operand, exponent: Operand) -> Operand:
         return emit_formula(builder, "(* a (exp2 b))", value, n)
 
     def in_three_steps(last: Operand) -> Operand:
-        # Three normal powers span every float. The largest comes last, so only it rounds to a subnormal.
+        # Three normal powers of two span the range of every float. The power that is furthest from 1 is applied
+        # last, so only the last product can round to a subnormal.
         rest = ints.op("isub", exponent, last)
         middle = clamped(rest)
         first = clamped(ints.op("isub", rest, middle))
@@ -50,7 +51,8 @@ def ldexp(builder: Builder, x: Operand, exponent: Operand) -> Operand:
 def frexp(builder: Builder, x: Operand) -> list[Operand]:
     """Emit the fraction of `x`, whose magnitude is in [0.5, 1), and its exponent."""
     ints = Integers(builder)
-    # Rounded to nearest, the logarithm is the exponent or one less, however it errs near a power of two.
+    # Rounded to the nearest integer, log2|x| is the exponent or one less, even if log2 errs near a power of two.
+    # Zero, infinity and NaN get the exponent 0.
     logarithm = emit_formula(
         builder, "(if (and (< 0 (fabs a)) (< (fabs a) INFINITY)) (rint (log2 (fabs a))) 0)", x
     )
@@ -58,7 +60,7 @@ def frexp(builder: Builder, x: Operand) -> list[Operand]:
     scaled = ldexp(builder, x, ints.op("isub", 0, estimate))
     is_one_short = emit_formula(builder, "(and (<= 1 (fabs a)) (< (fabs a) 2))", scaled)
     fraction = ints.select(is_one_short, emit_formula(builder, "(* a 0.5)", scaled), scaled)
-    exponent = ints.op("iadd", estimate, ints.unsigned(is_one_short, 1))
+    exponent = ints.op("iadd", estimate, ints.unsigned(is_one_short, bits=1))
     return [fraction, exponent]
 
 

@@ -1,4 +1,7 @@
-"""Error paths. What they call is of no numeric interest, so reaching one is a failed check."""
+"""Finds the error paths of a function, such as failed asserts and throws.
+
+What such a path calls is of no numeric interest, so it is translated as a check that fails.
+"""
 
 import re
 from collections.abc import Iterable
@@ -20,7 +23,7 @@ _ABORTS = ("abort", "assert_fail", "assertfail", "_assert", "_wassert", "trap", 
 
 
 class Failure(NamedTuple):
-    """The first line of a block that is not translated, and the words that follow "the kernel" in the error."""
+    """The line at which a block's translation stops, and the words that follow "the kernel" in the error."""
 
     line: Line
     description: str
@@ -31,6 +34,7 @@ def is_printing(symbol: str) -> bool:
 
 
 def loads_a_c_stream(line: Line) -> bool:
+    """Say whether the instruction loads C's stdout or stderr."""
     return bool(_C_STREAM.match(line.text))
 
 
@@ -56,7 +60,11 @@ def _blocks_that_can_return(function: Definition) -> set[str]:
 
 
 def _first_failure(function: Definition, lines: Iterable[Line], *, can_return: bool) -> Failure | None:
-    """Find where a block fails. If it cannot return, any call that is not plainly harmless is a failure."""
+    """Return the first failure among the `lines` of a block, or None.
+
+    A failure is a use of a C++ stream, the recursion of std::sort, or a call that ends the program. In a block from
+    which the function cannot return, so is every call but those of intrinsics, math functions and C's printing.
+    """
     for line in lines:
         if stream := _CPP_STREAM.search(line.text):
             description = (

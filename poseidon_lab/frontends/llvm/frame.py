@@ -20,7 +20,7 @@ class Frame:
     module: Module
     memory: Memory
     function: Definition
-    # These calls lead here from the kernel. There is none in the kernel's own frame.
+    # These calls lead here from the kernel. The path is empty in the kernel's own frame.
     call_path: tuple[CallSite, ...]
     # These are CUDA's special registers, by name.
     registers: Mapping[str, Operand]
@@ -41,7 +41,11 @@ class Frame:
         return provenance.trace(pointer, self.function, self._settled_targets)
 
     def _settled_targets(self, name: str) -> frozenset[Buffer] | None:
-        """Return the targets of a name that is translated as a pointer, and None for any other name."""
+        """Return the buffers that a name may point into, if it is already translated as a pointer, and else None.
+
+        This raises `PointsAnywhere` for a pointer into any buffer, and for an inlined function's parameter that is no
+        pointer.
+        """
         value = self.lookup(name) if name.startswith("@") else self.values.get(name)
         if isinstance(value, Address):
             if value.targets is None:
@@ -49,6 +53,6 @@ class Frame:
             return value.targets
         is_parameter = self.function.defining_line(name) is None
         if is_parameter and self.call_path:
-            # The caller may have made this integer of any pointer.
+            # The caller may have cast any pointer to this integer.
             raise provenance.PointsAnywhere
         return None

@@ -90,7 +90,7 @@ def is_explicitly_rounded(symbol: str) -> bool:
 
 
 def float_comparison(builder: Builder, keywords: Collection[str], a: Operand, b: Operand) -> Operand:
-    """Emit fcmp. One of its `keywords` is the predicate."""
+    """Emit fcmp, whose predicate, such as "olt", is one of the instruction's `keywords`."""
     predicate = next(keyword for keyword in keywords if keyword in _COMPARISONS)
     return exponents.emit_formula(builder, _COMPARISONS[predicate], a, b)
 
@@ -98,7 +98,10 @@ def float_comparison(builder: Builder, keywords: Collection[str], a: Operand, b:
 def float_operation(
     builder: Builder, name: str, args: Sequence[Operand], slot: Slot | None
 ) -> Operand | None:
-    """Emit the instruction or function with that base name, or return None if it is no function of floats."""
+    """Emit the instruction or function whose `base_name` is `name`, or return None if it is no function of floats.
+
+    The operation gets `slot` only if it is a single operator of the lab that can be optimized.
+    """
     op = _ALIASES.get(name, name)
     if op in _SCALING:
         return exponents.ldexp(builder, *args)

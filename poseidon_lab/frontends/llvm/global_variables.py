@@ -21,9 +21,10 @@ def global_name(symbol: str) -> str:
 
 
 def address_of_global(module: Module, memory: Memory, symbol: str) -> Address:
-    """Return the address of a global, whose buffer is made at its first use.
+    """Return the address of a global, whose buffer is added to `memory` at its first use.
 
-    It is an argument if the host, another file or another function may fill it in, and otherwise a constant.
+    The buffer is an argument of the kernel if the host, another file or some function may write the global, and
+    otherwise a constant. Functions, CUDA's shared memory and statics that are set at run time are refused.
     """
     if symbol not in module.globals:
         raise Unsupported("pointers to functions are not supported")
@@ -43,6 +44,7 @@ def address_of_global(module: Module, memory: Memory, symbol: str) -> Address:
     initializer = parser.typed_value()
     is_mutable = "constant" not in keywords or "externally_initialized" in keywords
     # A variable that starts as zeros is there to be filled in, even if this file does not do so.
-    if is_mutable and (not initializer.value or may_be_written(module, symbol)):
+    starts_as_zeros = not initializer.value
+    if is_mutable and (starts_as_zeros or may_be_written(module, symbol)):
         return memory.add_argument(key, name, initializer.type.size)
     return memory.allocate(key, name, initializer.type.size, contents=initializer)

@@ -33,9 +33,10 @@ class Translation:
 
 
 def import_function(module: Module, symbol: str, facts: BufferFacts, launch: Launch | None) -> Translation:
-    """Translate the function `symbol`, or with a `launch`, all the threads of that launch.
+    """Translate the function `symbol`, or with a `launch`, a loop that runs it for each thread of that launch.
 
-    The result is right only if `facts` had nothing to learn from this translation.
+    What the translation learns about the buffers is added to `facts`. If it learns anything, the result may be wrong,
+    and the caller must translate again.
     """
     definition = module.functions[symbol]
     builder = Builder()
@@ -53,14 +54,15 @@ def import_function(module: Module, symbol: str, facts: BufferFacts, launch: Lau
             results = _numeric_results(builder, Inliner(frame).run(args))
     builder.ret(*results)
     function = builder.finish(plain_names(symbol)[0], [value.type for value in results])
-    # Globals become arguments as they are met, and the two bodies of a kernel must list them alike.
+    # Globals become parameters in the order of their first use, which may differ between the kernel as written and
+    # its canonical form. Sorting gives both the same parameters.
     global_params = sorted(function.params[declared_count:], key=lambda param: param.name)
     function = replace(function, params=(*function.params[:declared_count], *global_params))
     return Translation(passes.tidy(function), memory.accesses)
 
 
 def _numeric_results(builder: Builder, returned: Lowered) -> list[Operand]:
-    """Return the scalars of a returned value as floats and integers. Pointers are no results, and are dropped."""
+    """Return the scalars of a returned value as floats and integers, and drop its pointers."""
     numbers = [scalar for scalar in leaves(returned) if not isinstance(scalar, Address)]
     return [number if number.type.is_float else builder.cast(number, I64) for number in numbers]
 
@@ -94,14 +96,14 @@ def _parameter_name(param: TypedValue, position: int, source_names: dict[str, st
 
 
 def _declare_by_value(memory: Memory, name: str, type_: LLVMType) -> Lowered:
-    """Declare one parameter of the lab's function for each scalar of an argument that is passed by value."""
+    """Declare a parameter for each scalar of an argument that is passed by value, and return the argument's value."""
     scalars = []
     for position, (_, leaf) in enumerate(type_.leaves()):
         if leaf.name == "ptr":
             raise Unsupported(f"{name} holds pointers; pass each array as an argument of its own")
         leaf_name = f"{name}_{position}" if type_.is_compound else name
         scalar: Operand = memory.builder.param(leaf_name, lab_type(leaf.name)).value
-        if leaf.bits == 1:
+        if leaf.is_truth_value:
             scalar = memory.integers.test("ne", scalar, 0)
         elif leaf.is_narrow_integer:
             scalar = memory.integers.wrapped(scalar, leaf.bits)
@@ -110,7 +112,7 @@ def _declare_by_value(memory: Memory, name: str, type_: LLVMType) -> Lowered:
 
 
 def _declare_result_array(definition: Definition, memory: Memory) -> Address | None:
-    """Declare the array in which a launch of a device function leaves what each thread returns, if anything."""
+    """Declare an array for the value that each thread returns, and return its address, or None for a void function."""
     if definition.result_type.name == "void":
         return None
     if any(leaf.name in ("ptr", "i1") for _, leaf in definition.result_type.leaves()):

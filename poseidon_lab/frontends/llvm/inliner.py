@@ -1,4 +1,4 @@
-"""Walks the blocks of an LLVM function, and emits them into the lab's function where the builder stands."""
+"""Walks the blocks of an LLVM function, and emits them into the lab's function at the builder's current block."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -63,7 +63,7 @@ class Inliner:
         return result
 
     def _private_copy(self, param: TypedValue, address: Address) -> Address:
-        """Copy a struct that is passed by value, since it must not change for the caller."""
+        """Emit a copy of a struct that is passed by value, so that the caller's stays intact. Return its address."""
         frame = self._frame
         size = frame.module.pointee_size(param) or 0
         name = naming.identifier(param.value) + "_copy"
@@ -89,19 +89,22 @@ class Inliner:
 
     @contextmanager
     def _translating(self, line: Line) -> Iterator[None]:
-        """Attribute to `line` whatever is emitted or refused inside."""
+        """Attribute to `line` whatever the `with` block emits or refuses. Raise if the function has grown too large."""
         self._builder.location = self._location(line)
         with explaining_refusals(str(line), self._builder, self._frame.module.origin):
             self._builder.check_size()
             yield
 
     def _location(self, line: Line) -> Location | None:
-        """Return the place to show for an instruction, which is in the user's file wherever that is possible."""
+        """Return the source location to show for an instruction, in the user's file wherever that is possible.
+
+        An inlined instruction that has no location in the user's file takes that of the call.
+        """
         debug_info = self._frame.module.debug_info
         location = None
-        # An instruction that LLVM moved or merged has no location, so it borrows that of a user.
-        for candidate in (line, *self._function.users(line.result)):
-            location = debug_info.location(candidate.text)
+        # An instruction that LLVM moved or merged has no location, so it borrows one from an instruction that uses it.
+        for instruction in (line, *self._function.users(line.result)):
+            location = debug_info.location(instruction.text)
             if location:
                 break
         call = self._call_location
@@ -121,7 +124,7 @@ class Inliner:
             self._builder.name(value, self._source_names[line.result])
 
     def _emit_line(self, label: str, line: Line) -> None:
-        """Emit an instruction of the block `label` that is not a phi."""
+        """Emit one instruction, other than a phi, of the block `label`."""
         statement = line.statement
         match statement.opcode:
             case "br":
@@ -144,6 +147,7 @@ class Inliner:
                 self._define(line, lower_instruction(self._frame, line))
 
     def _switch(self, source: str, statement: Statement) -> None:
+        """Emit the switch that ends the block `source`, as a chain of comparisons and branches."""
         builder = self._builder
         ints = self._frame.memory.integers
         subject, *cases = [lower_operand(self._frame, operand) for operand in statement.operands]
@@ -171,7 +175,7 @@ class Inliner:
         self._joins[target].add_edge(values)
 
     def _return(self, operand: TypedValue | None = None) -> None:
-        """Go to the function's exit. Without an operand, the result is zeros."""
+        """Emit a jump to the function's exit with the result, which is all zeros if no `operand` is given."""
         type_ = self._function.result_type
         result = []
         if type_.name != "void":
@@ -179,17 +183,18 @@ class Inliner:
         self._exit.add_edge([result])
 
     def _fail(self, description: str) -> None:
-        """Stop the kernel with an error. The block still needs a terminator, so it also returns."""
+        """Emit a check that stops the kernel with an error, and then a return, since the block needs a terminator."""
         self._builder.check(FALSE, f"the kernel {description}")
         self._return()
 
     def _is_inlined(self, callee: str) -> bool:
-        """Say whether the module defines the callee, and the lab has no meaning of its own for it."""
+        """Say whether a call is inlined: the module defines the callee, and it is neither libdevice's nor prints."""
         symbol = callee.strip('@"')
         is_builtin = symbol.startswith("__nv_") or failures.is_printing(symbol)
         return callee in self._frame.module.functions and not is_builtin
 
     def _inline(self, call: Line) -> Lowered:
+        """Emit the callee's body in place of the call, and return its result. Recursion is refused."""
         frame = self._frame
         callee = call.statement.callee
         args = calls.lower_arguments(frame, call.statement)
@@ -203,8 +208,8 @@ class Inliner:
 def _loop_headers(order: Sequence[str], successors: Mapping[str, Sequence[str]]) -> set[str]:
     """Return the targets of the back edges, given the blocks in reverse postorder.
 
-    A graph is refused if it is irreducible, which is when the target of a back edge does not dominate its
-    source. One pass over the forward edges finds the dominators of any other graph.
+    A graph is refused if it is irreducible, which is when the target of a back edge does not dominate the edge's
+    source. In a reducible graph, one pass over the forward edges finds all dominators.
     """
     rank = {label: position for position, label in enumerate(order)}
     dominators = {order[0]: {order[0]}}

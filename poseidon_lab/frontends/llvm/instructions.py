@@ -30,12 +30,13 @@ def lower_operand(frame: Frame, operand: TypedValue) -> Lowered:
         return frame.lookup(value)
     if isinstance(value, Statement):
         return lower_expression(frame, value)
+    # What remains is a literal. Its value is None for null, undef, poison and zeroinitializer, which read as zeros.
     if type_.is_compound:
         members = value or [TypedValue(part, None) for _, part in type_.parts()]
         return [lower_operand(frame, member) for member in members]
     if type_.name == "ptr":
         return NULL
-    if type_.bits == 1:
+    if type_.is_truth_value:
         return Const(bool(value), BOOL)
     scalar = lab_type(type_.name)
     if scalar.is_float:
@@ -89,6 +90,7 @@ def lower_instruction(frame: Frame, line: Line) -> Lowered:
 
 
 def _integer_arithmetic(frame: Frame, statement: Statement, args: Sequence[Lowered]) -> Lowered:
+    """Translate a binary instruction on integers. One that provably cannot overflow is emitted without wrapping."""
     left, right = _integer_operands(frame, statement, args)
     flags = statement.keywords
     if cannot_overflow(statement, frame.function):
@@ -113,7 +115,11 @@ def _integer_comparison(frame: Frame, statement: Statement, args: Sequence[Lower
 
 
 def _integer_operands(frame: Frame, statement: Statement, args: Sequence[Lowered]) -> tuple[Lowered, Lowered]:
-    """Return the two operands of an integer instruction. Of a float's bits, only the sign may be read."""
+    """Return the two operands of an integer instruction, and refuse operands that are the bits of a float.
+
+    The exception is an instruction that reads only a float's sign bit. The float is then replaced by 1 or -1, which
+    has the same sign bit.
+    """
     left, right = args
     if isinstance(left, FloatBits) and len(left) == 1 and _reads_only_the_sign(statement, right):
         left = exponents.sign(frame.memory.builder, left[0])
@@ -136,7 +142,7 @@ def _reads_only_the_sign(statement: Statement, right: Lowered) -> bool:
 
 
 def _element_address(type_: LLVMType, base: Address, first: Operand, *indices: Operand) -> Address:
-    """Translate getelementptr. `first` counts whole values of `type_`, and each further index goes into one."""
+    """Translate getelementptr. `first` counts whole values of `type_`, and each further index selects a member."""
     address = base.plus(first, type_.size)
     for index in indices:
         if type_.name == "struct":

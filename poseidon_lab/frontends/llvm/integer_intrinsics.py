@@ -12,7 +12,7 @@ _EXTREMA = {"smax": "sgt", "smin": "slt", "umax": "ugt", "umin": "ult"}
 
 
 def integer_intrinsic(ints: Integers, name: str, args: Sequence[Operand], bits: int) -> Operand | None:
-    """Emit the function `name`, whose result has `bits` bits. Return None if it is none of those known here."""
+    """Emit the integer function `name`, whose result has `bits` bits, or return None if it is not known here."""
     match name, args:
         case "add" | "mul" | "and" | "or" | "xor", [a, b, *_]:
             # These are the steps of a vector reduction.

@@ -14,6 +14,8 @@ from poseidon_lab.ir.values import TRUE, Const, Operand, integer
 
 # This is the 64-bit integer with only its top bit set, which is also the least one.
 SIGN_BIT = -(2**63)
+# An integer of this width, LLVM's i1, is held as a truth value and not in 64 bits.
+TRUTH_VALUE_BITS = 1
 _ON_CONSTANTS = {
     "iadd": operator.add,
     "isub": operator.sub,
@@ -43,7 +45,11 @@ class Integers:
         self.builder = builder
 
     def op(self, op: str, a: Operand | int, b: Operand | int, *, wraps: bool = False) -> Operand:
-        """Emit an operation such as "iadd". With `wraps`, it may overflow 64 bits."""
+        """Emit an operation such as "iadd", and return its result. With `wraps`, it may overflow 64 bits.
+
+        Nothing is emitted for two constants, or for an identity such as x + 0. A division by zero is left to run
+        time.
+        """
         a = _as_operand(a)
         b = _as_operand(b)
         if isinstance(b, Const):
@@ -86,22 +92,28 @@ class Integers:
         return self.select(self.test("lt", x, 0), self.op("isub", 0, x), x)
 
     def unsigned(self, x: Operand, bits: int) -> Operand:
-        """Zero-extend an integer of that width. With 64 bits there is no room: from 2**63 up it stays negative."""
-        if bits == 1:
+        """Zero-extend an integer of that width to 64 bits.
+
+        A 64-bit integer is returned as it is, so from 2**63 up it stays negative.
+        """
+        if bits == TRUTH_VALUE_BITS:
             return self.builder.cast(x, I64)
         if bits == 64:
             return x
         return self.op("iand", x, 2**bits - 1)
 
     def signed(self, x: Operand, bits: int) -> Operand:
-        """Sign-extend an integer of that width. Only a truth value needs it, and true becomes -1."""
-        if bits == 1:
-            return self.op("isub", 0, self.unsigned(x, 1))
+        """Sign-extend an integer of that width to 64 bits. True becomes -1, and wider integers are held so already."""
+        if bits == TRUTH_VALUE_BITS:
+            return self.op("isub", 0, self.unsigned(x, bits))
         return x
 
     def wrapped(self, x: Operand, bits: int, *, may_be_huge: bool = False) -> Operand:
-        """Truncate `x` to that width, and sign-extend it. `may_be_huge` says that it may be close to 2**63."""
-        if bits == 1:
+        """Truncate `x` to that width, and return it as the lab holds that width: sign-extended, or as a truth value.
+
+        `may_be_huge` says that `x` may be close to 2**63, so that adding to it may overflow.
+        """
+        if bits == TRUTH_VALUE_BITS:
             return self.test("ne", self.op("iand", x, 1), 0)
         if bits == 64:
             return x

@@ -11,16 +11,16 @@ from poseidon_lab.frontends.llvm.versions import refuse_newer_bitcode, version_a
 if TYPE_CHECKING:
     from llvmlite.binding import ContextRef, ModuleRef
 
-# Upstream starts with these. They change no computed bit, so the body as written has them too.
+# Upstream starts with these passes. They change no computed bit, so the lab also runs them on the body as written.
 PREPARING_PASSES = ("lower_invoke", "sroa", "sroa", "simplify_cfg")
 # LLVM's verifier can quote whole functions. This is about a screen of its message.
 _MAX_ERROR_LENGTH = 2000
 
 
 def run_passes(ir: str | bytes, origin: str, passes: Sequence[str], only: str | None = None) -> str:
-    """Return the text of `ir`, which is text or bitcode, after `passes` have run on it.
+    """Return the text of `ir`, which is text or bitcode, after `passes` have run on it. Raise if it is invalid.
 
-    They run on the function named `only`, or else on every function. `origin` names the file in errors.
+    The passes run on the function named `only`, or else on every function. `origin` names the file in errors.
     """
     import llvmlite.binding as llvm
 
@@ -32,7 +32,8 @@ def run_passes(ir: str | bytes, origin: str, passes: Sequence[str], only: str | 
         llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)) as builder,
     ):
         for function in module.functions:
-            if function.is_declaration or only not in (None, function.name):
+            is_wanted = only is None or function.name == only
+            if function.is_declaration or not is_wanted:
                 continue
             with llvm.create_new_function_pass_manager() as manager:
                 for name in passes:
@@ -65,5 +66,6 @@ def _optimizable_here(text: str) -> str:
     """Disable the function attributes that would keep the passes from running on this machine."""
     # At -O0, clang tells every pass to skip every function.
     text = re.sub(r"(?m)^(attributes .*) optnone\b", r"\1", text)
-    # This machine's LLVM may know nothing of the module's processor.
+    # This machine's LLVM may know nothing of the module's processor. Under another name the attributes are ignored,
+    # but `loader` can still read them.
     return re.sub(r'"(target-cpu|target-features|tune-cpu)"=', r'"their-\1"=', text)

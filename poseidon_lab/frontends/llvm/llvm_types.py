@@ -41,7 +41,16 @@ class LLVMType:
         return int(self.name[1:]) if re.fullmatch(r"i\d+", self.name) else 0
 
     @property
+    def is_integer(self) -> bool:
+        return self.bits > 0
+
+    @property
+    def is_truth_value(self) -> bool:
+        return self.name == "i1"
+
+    @property
     def is_narrow_integer(self) -> bool:
+        """Whether this is an integer so narrow that an input of it must be sign-extended anew."""
         return 0 < self.bits <= _MAX_NARROW_BITS
 
     @property
@@ -74,6 +83,7 @@ class LLVMType:
 
 
 def scalar_type(name: str) -> LLVMType:
+    """Return the scalar type with that LLVM name. An integer's size is rounded up to a power of two of bytes."""
     if name.startswith("i"):
         whole_bytes = _rounded_up(int(name[1:]), 8) // 8
         size = _next_power_of_two(whole_bytes)
@@ -87,6 +97,7 @@ def array_type(element: LLVMType, count: int) -> LLVMType:
 
 
 def vector_type(element: LLVMType, count: int) -> LLVMType:
+    """Return a vector type. LLVM rounds its size up to a power of two, and aligns it to that size."""
     size = _next_power_of_two(count * element.size)
     return LLVMType("vector", size, size, ((0, element),), count)
 
@@ -106,7 +117,7 @@ def struct_type(members: Sequence[LLVMType], *, packed: bool) -> LLVMType:
 
 
 def lab_type(name: str) -> Type:
-    """Return the lab's type for a scalar of LLVM. Pointers, and integers of any width, are held in I64."""
+    """Return the lab's type for a scalar of LLVM, or refuse it. Pointers and integers of up to 64 bits are I64."""
     if name == "double":
         return F64
     if name == "float":

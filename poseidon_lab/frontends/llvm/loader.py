@@ -53,15 +53,15 @@ def load_compiled(path: Path, name: str | None, flags: str | Sequence[str] | Non
 
 
 def readings_of_format_1(imported: Imported) -> Iterator[Kernel]:
-    """Yield each kernel that a release which wrote exports of format 1 may have made of the same file.
+    """Yield each kernel that an earlier release, whose exports have format 1, may have read from the same file.
 
-    Such a release numbered slots differently, and may have left contraction in CUDA at clang's default.
+    That release numbered slots differently, and may have left contraction in CUDA at clang's default.
     """
     variants = [imported.flags]
     if LANGUAGES.get(imported.file.suffix.lower()) == "cuda":
         variants.append((*imported.flags, "-ffp-contract=fast"))
     for flags in variants:
-        # The file's warnings were shown when it was loaded.
+        # The file's warnings were shown when it was loaded. A file of IR has no flags, and must get none.
         quiet_flags = (*flags, "-w") if flags else ()
         parsed = _parse(imported.file, imported.symbol, quiet_flags)
         parsed.as_written.slots_as_in_format_1 = True
@@ -89,7 +89,10 @@ def _parse(path: Path, name: str | None, clang_flags: tuple[str, ...]) -> _Parse
 
 
 def _kernel(parsed: _ParsedFile, flags: tuple[str, ...], launch: Launch | None) -> Kernel:
-    """Translate the kernel of a parsed file. One call of a CUDA kernel stands for the whole `launch`."""
+    """Translate the kernel of a parsed file, which clang compiled with `flags`. Raise if it computes nothing.
+
+    One call of a CUDA kernel runs all the threads of `launch`, or a single thread if that is None.
+    """
     module = parsed.as_written
     symbol = parsed.symbol
     is_cuda = needs_launch(module, symbol)
@@ -124,10 +127,11 @@ def _kernel(parsed: _ParsedFile, flags: tuple[str, ...], launch: Launch | None) 
 def _translate_to_fixed_point(
     parsed: _ParsedFile, facts: BufferFacts, launch: Launch | None
 ) -> tuple[Translation, Translation]:
-    """Translate the kernel as written and in canonical form, again and again until `facts` stop growing.
+    """Return the kernel's translations as written and in canonical form, repeated until `facts` stop growing.
 
-    LLVM's pointers have no types, so what a buffer holds shows only in its loads and stores. But the
-    kernel's parameters, and any memcpy that comes before those, need to know it already.
+    LLVM's pointers have no types, so only a buffer's loads and stores show what it holds. But the types are needed
+    earlier, to declare the kernel's parameters and to translate a memcpy. When a round learns nothing new, the type
+    of one untyped buffer is guessed, until none is left.
     """
     while True:
         known_before = facts.count()

@@ -1,4 +1,8 @@
-"""LLVM's load, store and atomicrmw, for values of any type."""
+"""LLVM's load, store and atomicrmw, for values of any type.
+
+A view is the lab's array for one type of scalar in a buffer, and is named by that LLVM type. Clang often copies
+floats as an integer of the same size, and the lab holds such an integer as the floats themselves, in `FloatBits`.
+"""
 
 import struct
 from collections.abc import Sequence
@@ -25,11 +29,15 @@ _ATOMIC_OPERATIONS = {"fadd", "fsub", "fmax", "fmin", "add", "sub"}
 
 def _view_of(type_: LLVMType) -> str:
     """Return the view that holds a scalar type. A truth value takes a byte in memory."""
-    return "i8" if type_.bits == 1 else type_.name
+    return "i8" if type_.is_truth_value else type_.name
 
 
 def load(memory: Memory, address: Address, type_: LLVMType, users: Sequence[Line]) -> Lowered:
-    """Load a value. An integer that its `users` only move, from a buffer without such integers, is `FloatBits`."""
+    """Emit the loads of a value of `type_`, and return the value. `users` are the instructions that use it.
+
+    An integer is taken for the bits of floats, and returned as `FloatBits`, if its users only pass it on and the
+    buffer is not known to hold integers of that type.
+    """
     if type_.bits in _FLOAT_OF_WIDTH and all(user.statement.opcode in _MOVING for user in users):
         views = memory.unify_views([address], guess=_FLOAT_OF_WIDTH[type_.bits])
         if type_.name not in views:
@@ -41,7 +49,11 @@ def load(memory: Memory, address: Address, type_: LLVMType, users: Sequence[Line
 def _load_float_bits(
     memory: Memory, address: Address, views: Sequence[str], size: int, users: Sequence[Line]
 ) -> FloatBits:
-    """Load `size` bytes as the type that a user casts them to, or else as the views that the buffer has."""
+    """Load `size` bytes that LLVM reads as an integer, but that hold floats.
+
+    If one of the `users` bitcasts the integer, the bytes are loaded as the type that it is cast to. Otherwise they
+    are loaded from each of the buffer's `views`, and remember their address for a later store.
+    """
     copy = FloatBits(read_bytes(memory, address, views, size))
     copy.source = address
     for user in users:
@@ -51,16 +63,18 @@ def _load_float_bits(
 
 
 def _load_scalar(memory: Memory, address: Address, type_: LLVMType) -> Operand | Address:
+    """Emit the load of one scalar. A pointer is stored as an absolute address, so it may point into any buffer."""
     value = memory.load(address, _view_of(type_))
     if type_.name == "ptr":
-        return Address(None).plus(value)
+        return Address(targets=None).plus(value)
     if type_.is_narrow_integer:
-        # An array of unsigned bytes comes with values from 128 up, which LLVM takes for negative ones.
+        # The user's array of unsigned bytes may hold values from 128 up, which must be sign-extended like any other.
         return memory.integers.wrapped(value, type_.bits)
     return value
 
 
 def store(memory: Memory, address: Address, type_: LLVMType, value: Lowered) -> None:
+    """Emit the stores of a value of `type_` at `address`. A pointer is stored as its absolute address."""
     if isinstance(value, FloatBits):
         write_bytes(memory, address, _views_for_float_bits(memory, address, value), type_.size, value)
     elif isinstance(value, Const) and type_.bits in _FLOAT_OF_WIDTH:
@@ -75,15 +89,21 @@ def store(memory: Memory, address: Address, type_: LLVMType, value: Lowered) -> 
 
 
 def _views_for_float_bits(memory: Memory, address: Address, bits: FloatBits) -> list[str]:
-    """Return the views at `address` that a store of `bits` writes."""
+    """Return the views at `address` that a store of `bits` writes.
+
+    If `bits` is a plain copy of memory, the two buffers are also given the same views.
+    """
     if bits.source:
         return memory.unify_views([address, bits.source])
-    # The list is empty while the type of the buffer that it came from is still unknown.
+    # `bits` holds no floats while the type of the buffer that it came from is still unknown.
     return [str(bits[0].type)] if bits else ["double"]
 
 
 def atomic_update(memory: Memory, statement: Statement, address: Address, operand: Operand) -> Operand:
-    """Translate atomicrmw as a load and a store. Threads run one after another, so nothing comes between."""
+    """Translate atomicrmw as a load and a store, and return the old value.
+
+    Threads run one after another, so no other access can come between the two.
+    """
     type_ = statement.type
     old = memory.load(address, type_.name)
     supported = statement.keywords & _ATOMIC_OPERATIONS

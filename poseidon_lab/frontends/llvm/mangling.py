@@ -40,7 +40,11 @@ def scope_names(symbol: str) -> set[str]:
 
 
 def _path(symbol: str) -> list[str]:
-    """Return the enclosing namespaces and classes of a mangled symbol, and then its own name."""
+    """Return the enclosing namespaces and classes of a mangled symbol, and then its own name.
+
+    A leading `std` is dropped. The path ends before a constructor, a destructor or an operator other than
+    `operator()`, and is empty for a symbol that is not mangled.
+    """
     tree = _demangled(symbol)
     if tree is None:
         return []
@@ -60,16 +64,16 @@ def _demangled(symbol: str) -> "Node | None":
         return None
     import demangle
 
-    for candidate in _repairs(symbol):
+    for attempt in _repairs(symbol):
         try:
-            return demangle.parse(candidate, language="itanium")
+            return demangle.parse(attempt, language="itanium")
         except demangle.DemanglingError:
             continue
     return None
 
 
 def _repairs(symbol: str) -> Iterator[str]:
-    """Yield the symbol, and then ever shorter starts of it, in case it was cut off or has a foreign suffix."""
+    """Yield the symbol, and then ever shorter prefixes of it, in case it was cut off or has a foreign suffix."""
     yield symbol
     for length in range(min(len(symbol), _MAX_SEARCHED_LENGTH), len(_MANGLED_PREFIX), -1):
         yield symbol[:length]

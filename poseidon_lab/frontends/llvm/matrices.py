@@ -54,7 +54,10 @@ def _element_addresses(
 def _multiply(
     memory: Memory, left: Sequence[Operand], right: Sequence[Operand], m: int, k: int, n: int
 ) -> list[Operand]:
-    """Emit an m x k by k x n product as loops over local arrays, so that it is recognised like any other."""
+    """Emit the product of an m x k and a k x n matrix, and return its elements.
+
+    It is emitted as loops over local arrays, so that the lab recognises it like any other matrix product.
+    """
     builder = memory.builder
     ints = memory.integers
     type_ = left[0].type

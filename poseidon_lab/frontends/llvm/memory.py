@@ -3,6 +3,7 @@
 A buffer is an argument, a local or a global. It gets one array, a view, for each type of scalar that it
 holds, and the scalar at byte offset o is element o / size of its view. That is sound for any program
 that reads a value as the type that it was written in. A view is named by its LLVM type, such as "double".
+The targets of an address are the buffers that it may point into, or None if it may point into any.
 """
 
 import math
@@ -46,7 +47,10 @@ class Memory:
         return Address(frozenset([self.buffers[key]]))
 
     def allocate(self, key: BufferKey, name: str, size: int, contents: TypedValue | None = None) -> Address:
-        """Return the start of a local of `size` bytes, or with `contents`, of a constant global."""
+        """Return the start of a local of `size` bytes, or with `contents`, of a constant global.
+
+        The buffer is created at the first call with this `key`, and is refused if it is too large.
+        """
         if key not in self.buffers:
             if size > MAX_LOCAL_BYTES:
                 raise Unsupported(
@@ -56,10 +60,10 @@ class Memory:
         return self.start_of(key)
 
     def add_argument(self, key: BufferKey, name: str, size: int | None) -> Address:
-        """Return the start of a buffer that the caller passes. Each known view of it becomes a parameter."""
+        """Add a buffer that the caller passes, and return its start. Each known view of it becomes a parameter."""
         buffer = Buffer(key, name, len(self.buffers) + 1, size, is_argument=True)
         self.buffers[key] = buffer
-        # A member function that never reads its object needs no input for it.
+        # An unused buffer is taken to hold doubles. But a member function that ignores its object needs no input.
         if name != "this":
             self.facts.guesses.setdefault(key, "double")
         for view in self._known_views(buffer):
@@ -75,6 +79,7 @@ class Memory:
             return buffer.views[view]
         self.facts.views.setdefault(buffer.key, set()).add(view)
         name = buffer.name
+        # The first view takes the buffer's plain name, and each other view adds its type.
         if view != self._known_views(buffer)[0]:
             name += f"_{_VIEW_SUFFIXES.get(view, view)}"
         if buffer.is_argument:
@@ -84,10 +89,12 @@ class Memory:
         return buffer.views[view]
 
     def _new_parameter(self, buffer: Buffer, view: str, name: str) -> View:
+        """Declare an array parameter of the lab's function for one view of an argument, and return the view."""
         if view == "ptr":
             raise Unsupported(f"{buffer.name} holds pointers; pass each array as an argument of its own")
         param = self.builder.param(name, lab_type(view), rank=1, written=buffer.key in self.facts.written)
-        # With its extent known, an updated global would start as zeros, and not ask for its state.
+        # A written array of known extent needs no input, and starts as zeros. A written global carries state that
+        # the user must give, so its extent is left unknown.
         is_state = param.written and buffer.key.kind == "global"
         if not is_state:
             self.builder.params[-1] = replace(param, extent=_element_count(buffer, view))
@@ -107,29 +114,35 @@ class Memory:
         self.builder.name(array, name)
         return View(array, integer(count))
 
-    def as_integer(self, address: Address, unit: int = 1) -> Operand:
-        """Emit the sum that an address stands for, divided by `unit`."""
+    def as_integer(self, address: Address, divisor: int = 1) -> Operand:
+        """Emit the address's constant plus its terms, divided by `divisor`, and return the result."""
         ints = self.integers
         # Cancelling the common factor first usually leaves no division to do at run time.
-        common = math.gcd(unit, address.constant, *(term.scale for term in address.terms))
+        common = math.gcd(divisor, address.constant, *(term.scale for term in address.terms))
         total: Operand = integer(0)
         for index, scale in address.terms:
             total = ints.op("iadd", total, ints.op("imul", index, scale // common))
         total = ints.op("iadd", total, address.constant // common)
-        return ints.op("idiv", total, unit // common)
+        return ints.op("idiv", total, divisor // common)
 
-    def absolute(self, address: Address, unit: int = 1) -> Operand:
-        """Emit the absolute address, which the program sees if it casts or compares the pointer."""
-        return self.as_integer(self.rebased(address, None), unit)
+    def absolute(self, address: Address, divisor: int = 1) -> Operand:
+        """Emit the absolute address divided by `divisor`. A program sees it if it casts or compares the pointer."""
+        return self.as_integer(self.rebased(address, targets=None), divisor)
 
     def rebased(self, address: Address, targets: Targets) -> Address:
-        """Return the same place as an address with other `targets`: an offset if that is one buffer, else absolute."""
+        """Return the same place in memory as an address with the given `targets`.
+
+        An address with one target is an offset into that buffer, and any other address is absolute. So this adds the
+        start of the old buffer, if there is one, and subtracts the start of the new buffer, if there is one.
+        """
         result = replace(address, targets=targets)
         old_base = address.buffer.number if address.buffer else 0
         new_base = result.buffer.number if result.buffer else 0
         return result.plus(old_base - new_base, _BUFFER_SPACING)
 
     def load(self, address: Address, view: str) -> Operand:
+        """Emit a bounds-checked load of the scalar of type `view` at `address`, and return the scalar."""
+
         def read(buffer: Buffer, array: Value, index: Operand) -> list[Operand]:
             return [self.builder.load(lab_type(view), array, index)]
 
@@ -138,12 +151,15 @@ class Memory:
         return value
 
     def store(self, address: Address, view: str, value: Operand) -> None:
+        """Emit a bounds-checked store of a scalar of type `view`, and note each possible buffer as written."""
+
         def write(buffer: Buffer, array: Value, index: Operand) -> list[Operand]:
             if not buffer.contents:
                 self.facts.written.add(buffer.key)
                 self.builder.store(array, index, value)
             elif address.targets is not None:
-                # A pointer that may point anywhere is taken not to point at a constant, but this one does.
+                # The buffer is a constant. It is skipped for a pointer that may point anywhere, but here it is
+                # among the pointer's known targets.
                 raise Unsupported(f"the global {buffer.name} is written; pass it as an argument")
             return []
 
@@ -158,7 +174,7 @@ class Memory:
         self.accesses.append(Access(kind, names, self.builder.location))
 
     def _possible_buffers(self, address: Address, view: str) -> list[Buffer]:
-        """Return the buffers in which a scalar of type `view` at `address` may lie, in the order of their numbers."""
+        """Return the buffers in which a scalar of type `view` at `address` may lie, in order. Refuse if none can."""
         if address.targets is None:
             buffers = [buffer for buffer in self.buffers.values() if self._may_hold(buffer, view)]
         else:
@@ -168,6 +184,7 @@ class Memory:
         return buffers
 
     def _may_hold(self, buffer: Buffer, view: str) -> bool:
+        """Say whether the buffer is known to hold scalars of type `view`, or nothing is known of its types yet."""
         views = self._known_views(buffer)
         return not views or view in views
 
@@ -200,9 +217,9 @@ class Memory:
         return emit(buffer, array, index)
 
     def unify_views(self, addresses: Iterable[Address], guess: str = "double") -> list[str]:
-        """Give all the targets of `addresses` the same views, as a copy between them needs, and return those.
+        """Give all the targets of `addresses` the same views, as a copy between them needs, and return the views.
 
-        `guess` is the type to assume for them if no load or store ever shows one.
+        This adds to `facts`. `guess` is the type to assume for the buffers if no load or store ever shows one.
         """
         buffers = [buffer for address in addresses for buffer in address.targets or ()]
         views = {view for buffer in buffers for view in self._known_views(buffer)}
@@ -213,7 +230,7 @@ class Memory:
 
 
 def _element_count(buffer: Buffer, view: str) -> int | None:
-    """Return the length of a view, which is at least 1, or the buffer's own size if that is 0 or unknown."""
+    """Return the length of a buffer's view, which is at least 1. It is 0 or None if the buffer's size is."""
     if not buffer.size:
         return buffer.size
     return max(1, buffer.size // scalar_type(view).size)

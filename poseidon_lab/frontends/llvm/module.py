@@ -90,7 +90,7 @@ class Definition:
         return re.findall(rf"label (%{NAME})", terminator.text)
 
     def defining_line(self, value: object) -> Line | None:
-        """Return the instruction whose result is `value`, or None for a constant, a parameter or a global."""
+        """Return the instruction whose result is named `value`, or None for a constant, a parameter or a global."""
         return self._lines_by_result.get(value) if isinstance(value, str) else None
 
     def users(self, name: str | None) -> list[Line]:
@@ -114,7 +114,7 @@ class Module:
     """The named types, globals and functions of a module, each under its name with the sigil."""
 
     def __init__(self, text: str, origin: str, source_lines: Sequence[str] = ()) -> None:
-        """`origin` names the user's file, and `source_lines` are its lines."""
+        """Index the module's `text`. `origin` names the user's file, and `source_lines` are that file's lines."""
         self.text = text
         self.origin = origin
         self.structs: dict[str, str] = dict(re.findall(rf"^(%{NAME}) = type (.*)", text, re.MULTILINE))
@@ -128,7 +128,7 @@ class Module:
         self.slots_as_in_format_1 = False
 
     def marked(self) -> list[str]:
-        """Return the functions that a Poseidon marker is called on, or that carry its annotation."""
+        """Return the functions that are passed to one of Poseidon's marker functions, or that carry its annotation."""
         symbols = []
         for line in self.text.split("\n"):
             if "call" not in line or not any(marker in line for marker in _MARKER_NAMES):

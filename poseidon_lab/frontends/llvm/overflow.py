@@ -19,7 +19,7 @@ def cannot_overflow(statement: Statement, function: Definition) -> bool:
 
 
 def _is_small(operand: TypedValue, function: Definition) -> bool:
-    """Say whether it is a small constant, an integer of up to 32 bits extended, or a counter with small steps."""
+    """Say whether the operand is a small constant, an extension from up to 32 bits, or a counter with small steps."""
     if isinstance(operand.value, int):
         return abs(operand.value) <= _MAX_SMALL_CONSTANT
     line = function.defining_line(operand.value)

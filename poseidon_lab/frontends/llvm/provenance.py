@@ -21,10 +21,11 @@ class PointsAnywhere(Exception):
 def trace(
     pointer: TypedValue, function: Definition, settled: Callable[[str], frozenset[Buffer] | None]
 ) -> Targets:
-    """Return the targets of `pointer`, following offsets, selects, phis and round trips through integers.
+    """Return the buffers that `pointer` may point into, or None if it may point into any.
 
-    `settled` gives the targets of a name whose answer is known, and None for a name to look into.
-    A search that ends early answers "any buffer": part of the set would claim an independence that may not hold.
+    The search follows offsets, selects, phis and round trips through integers. `settled` gives the buffers of a name
+    whose answer is known, and None for a name whose definition must be followed. A search that gives up returns None,
+    since a partial set could wrongly show two pointers to be independent.
     """
     targets: set[Buffer] = set()
     pending = [pointer]
@@ -51,7 +52,7 @@ def trace(
 
 
 def _pointer_sources(statement: Statement) -> tuple[TypedValue, ...]:
-    """Return the operands whose targets the result may have."""
+    """Return the operands from which the result may derive a pointer. Raise `PointsAnywhere` if that is unknown."""
     if statement.opcode in _TRANSPARENT:
         return statement.operands
     if statement.opcode == "getelementptr":

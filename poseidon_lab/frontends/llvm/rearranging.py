@@ -11,13 +11,16 @@ from poseidon_lab.ir.values import FALSE, Operand
 
 
 def require_same_type(a: Operand, b: Operand) -> None:
-    """Refuse two alternatives of one LLVM type, of which only one is the bits of a float."""
+    """Refuse a choice between two values that the lab holds in different types.
+
+    LLVM gives both the same type, so this happens only if one is an integer and the other is the bits of a float.
+    """
     if a.type is not b.type:
         raise Unsupported("a choice between an integer and the bits of a float is not supported")
 
 
 def select(memory: Memory, condition: Operand, if_true: Lowered, if_false: Lowered) -> Lowered:
-    """Choose between two numbers, or between two pointers."""
+    """Emit a choice between two numbers or two pointers. Pointers are chosen as integers from a common base."""
     if not isinstance(if_true, Address):
         require_same_type(if_true, if_false)
         return memory.integers.select(condition, if_true, if_false)
@@ -42,6 +45,7 @@ def rearrange(memory: Memory, statement: Statement, args: Sequence[Lowered]) -> 
             return _extract_lane(memory, *args)
         case "insertelement":
             return _insert_lane(memory, *args)
+    # What remains is shufflevector, whose mask indexes the lanes of both vectors.
     first, second, mask = args
     lanes = [*first, *second]
     return [lanes[index.value] for index in mask]
@@ -65,7 +69,7 @@ def _extract_lane(memory: Memory, vector: Sequence[Lowered], index: Operand) -> 
 
 
 def _insert_lane(memory: Memory, vector: Sequence[Lowered], value: Lowered, index: Operand) -> list[Lowered]:
-    """Replace a lane by a select in each, which folds away if the index is constant."""
+    """Return the vector with `value` in lane `index`. Each lane gets a select, unless the index is constant."""
     lanes = []
     for position, lane in enumerate(vector):
         is_replaced = memory.integers.test("eq", index, position)

@@ -36,9 +36,10 @@ def lower_call(memory: Memory, symbol: str, args: list[Lowered]) -> Lowered | No
 
 
 def _complex_product(builder: Builder, args: Sequence[Operand]) -> list[Operand]:
-    """Emit (a + bi)(c + di) by the plain formula.
+    """Emit (a + bi)(c + di) by the plain formula, and return the real and the imaginary part.
 
-    Compiled code calls the library only when its own product was NaN, in the hope of an infinity.
+    Compiled code calls the library only when its own product was NaN, so that the library can recover an infinity.
+    The lab does not attempt that recovery.
     """
     if len(args) != 4:
         raise Unsupported("on this target, complex products need -fcx-limited-range or -ffast-math")
@@ -49,7 +50,10 @@ def _complex_product(builder: Builder, args: Sequence[Operand]) -> list[Operand]
 
 
 def _sort(memory: Memory, start: Address, end: Address, view: str) -> None:
-    """Emit an insertion sort: each element is compared with all before it, and swapped where it is less."""
+    """Emit an insertion sort of the scalars of LLVM type `view` from `start` up to `end`.
+
+    Each element is compared with all the elements before it, and swapped with each that is greater.
+    """
     builder = memory.builder
     ints = memory.integers
     size = scalar_type(view).size

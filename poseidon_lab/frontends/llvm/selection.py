@@ -17,12 +17,14 @@ _MISSING_FUNCTION_HINT = (
 def kernel_symbol(module: Module, name: str | None) -> str:
     """Return the symbol of the function called `name`, or without a name, of the one likely kernel.
 
-    If no function has that name, it may be that of a class or a namespace with only one function.
+    If no function has that name, a class or a namespace of that name with exactly one function selects that function.
+    In every other case this raises an error that helps to choose.
     """
     symbols = _likely_kernels(module) if name is None else list(module.functions)
     try:
         return pick([(plain_names(symbol), symbol) for symbol in symbols], name, module.origin)
     except SeveralKernels:
+        # Callers catch this kind of `LabError` by its type, so it must pass unchanged.
         raise
     except LabError as error:
         overloads = [symbol.strip('@"') for symbol in symbols if name in plain_names(symbol)]
@@ -36,7 +38,10 @@ def kernel_symbol(module: Module, name: str | None) -> str:
 
 
 def _likely_kernels(module: Module) -> list[str]:
-    """Return the marked functions, else the CUDA kernels, else the exported functions that no other calls."""
+    """Return the marked functions, else the CUDA kernels, else the exported functions that no other calls.
+
+    If each exported function is called by one, all of them are returned.
+    """
     if marked := module.marked():
         return marked
     if cuda_kernels := [symbol for symbol in module.functions if _is_cuda_kernel(module, symbol)]:

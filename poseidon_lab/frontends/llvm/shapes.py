@@ -49,7 +49,7 @@ def shape_losses(module: Module, function: Definition) -> Iterator[ShapeLoss]:
                 yield loss(line, "reshaped", what, shuffles=shapes[source].columns - 1 + needed.columns)
         shapeless_users = [user for user in function.users(line.result) if user not in shapes]
         if shapeless_users:
-            # One flat copy serves them all.
+            # One flat copy serves all these users.
             user = shapeless_users[0]
             user_name = user.statement.callee.lstrip("@") or user.statement.opcode
             what = f"A {shape} matrix is flattened for {user_name}, which knows no shapes"
@@ -57,7 +57,11 @@ def shape_losses(module: Module, function: Definition) -> Iterator[ShapeLoss]:
 
 
 def _propagated_shapes(function: Definition) -> dict[Line, _Shape]:
-    """Spread the intrinsics' shapes both ways through elementwise instructions. The first to arrive stays."""
+    """Return the shape of each instruction that works on a matrix.
+
+    Shapes start at the matrix intrinsics, and spread to users and operands through elementwise instructions. An
+    instruction keeps the first shape that reaches it.
+    """
     shapes = {}
     for line in function.lines():
         if intrinsic := _intrinsic_shapes(line):
@@ -95,7 +99,10 @@ def _intrinsic_shapes(line: Line) -> _IntrinsicShapes | None:
 
 
 def _matrix_operands(line: Line, shape: _Shape) -> Iterator[tuple[TypedValue, _Shape]]:
-    """Yield each vector operand that is no constant, with the shape that an instruction of `shape` needs of it."""
+    """Yield each vector operand that is not a constant, with the shape that the instruction needs it to have.
+
+    `shape` is the instruction's own shape, which an elementwise instruction needs of all its operands.
+    """
     operands = line.statement.operands
     intrinsic = _intrinsic_shapes(line)
     needed_shapes = intrinsic.operands if intrinsic else [shape] * len(operands)
@@ -105,4 +112,5 @@ def _matrix_operands(line: Line, shape: _Shape) -> Iterator[tuple[TypedValue, _S
 
 
 def _is_elementwise_on_vectors(line: Line) -> bool:
-    return "<" in line.text and line.statement.opcode in _ELEMENTWISE
+    mentions_vector_type = "<" in line.text
+    return mentions_vector_type and line.statement.opcode in _ELEMENTWISE

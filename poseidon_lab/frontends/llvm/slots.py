@@ -15,11 +15,13 @@ _NO_SLOT_IN_LIBM = {"fmin", "fmax", "powi"}
 def slot_of(frame: Frame, line: Line) -> Slot | None:
     """Return the slot of a floating-point instruction or call, or None if upstream gives it none.
 
-    Upstream sees only the scalar operations of the kernel itself, and not those of the functions that it calls.
-    The slot's signature is the instruction's line in the text that CanonicalHash is taken of.
+    Upstream sees only the scalar operations of the kernel itself, and not those of the functions that the kernel
+    calls. It also skips a call that it does not know, and an operation with an operand that it cannot sample. The
+    slot's signature is the instruction's line in the text from which a profile's CanonicalHash is computed.
     """
     statement = line.statement
-    if frame.call_path or statement.type.is_compound:
+    is_in_a_callee = bool(frame.call_path)
+    if is_in_a_callee or statement.type.is_compound:
         return None
     if statement.callee and not _is_known_callee(statement.callee):
         return None
@@ -41,13 +43,19 @@ def _is_known_callee(callee: str) -> bool:
         return False
     if symbol.startswith("llvm."):
         return name not in _NO_SLOT_AS_INTRINSIC
+    # These are the math libraries of NVIDIA and AMD.
     if symbol.startswith(("__nv_", "__ocml_")):
         return not symbol.startswith("__nv_fast_")
+    # Upstream does not know libm's internal spellings, such as __exp_finite.
     return name not in _NO_SLOT_IN_LIBM and not symbol.startswith("__")
 
 
 def _can_be_sampled(operand: TypedValue, function: Definition) -> bool:
-    """Upstream cannot sample undef, a constant expression, or an integer argument such as powi's."""
+    """Say whether upstream can draw samples for an operand.
+
+    It cannot for undef, for a constant expression, or for an integer parameter of the function, such as powi's
+    exponent.
+    """
     if operand.value is None or isinstance(operand.value, Statement):
         return False
     is_argument = any(operand.value == param.value for param in function.params)

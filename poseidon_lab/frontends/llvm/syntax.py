@@ -82,7 +82,7 @@ class Parser:
     """Each public method consumes one construct from the front of the text, and returns it."""
 
     def __init__(self, text: str, structs: Mapping[str, str]) -> None:
-        """`structs` gives the text of each named type of the module."""
+        """Split `text` into tokens. `structs` gives the text of each named type of the module."""
         # The next token is on top of this stack, and an empty token at its bottom marks the end.
         self._tokens = ["", *reversed(_TOKEN.findall(text))]
         self._structs = structs
@@ -120,7 +120,7 @@ class Parser:
             tokens.append(token)
 
     def keywords(self) -> dict[str, list[str]]:
-        """Consume flags and attributes up to a type or a value. Return the tokens of each one's argument."""
+        """Consume flags and attributes up to a type or a value. Return each with the tokens of its argument."""
         arguments = {}
         while self._at_keyword():
             keyword = self._take()
@@ -152,7 +152,7 @@ class Parser:
             count = int(self._take())
             self._accept("x")
             element = self.type()
-            self._take()
+            self._take()  # This is the closing bracket.
             return array_type(element, count) if token == "[" else vector_type(element, count)
         if token in self._structs:
             return Parser(self._structs[token], self._structs).type()
@@ -168,6 +168,7 @@ class Parser:
         return members
 
     def typed_value(self) -> TypedValue:
+        """Consume a type, any attributes, and a value of that type."""
         type_ = self.type()
         if type_.name == "metadata":
             self._accept("!")
@@ -216,10 +217,11 @@ class Parser:
         if opcode in BINARY:
             return Statement(opcode, type_, tuple(self.typed_values(")")))
         expression = self._operation(opcode)
-        self._take()
+        self._take()  # This is the closing parenthesis.
         return expression
 
     def statement(self) -> Statement:
+        """Consume an instruction, from its opcode on. A mark such as `tail` before a call is dropped."""
         if self._next in ("tail", "musttail", "notail"):
             self._take()
         return self._operation(self._take())
@@ -231,9 +233,12 @@ class Parser:
             # Its operation, such as `add`, could pass for the start of a constant expression.
             keywords.add(self._take())
         keywords.update(self.keywords())
+        # These two predicates of fcmp look like values, so `keywords` stops at them.
         if opcode == "fcmp" and self._next in ("true", "false"):
             keywords.add(self._take())
-        if opcode == "br" and "label" in keywords:
+        # In `br label %next`, the word "label" has been consumed as a keyword.
+        is_unconditional_branch = opcode == "br" and "label" in keywords
+        if is_unconditional_branch:
             statement = Statement(opcode, _VOID, (), labels=(self._take(),))
         else:
             statement = self._operands_of(opcode)
@@ -271,6 +276,7 @@ class Parser:
         raise Unsupported(f"the instruction {opcode} is not supported")
 
     def _member_access(self, opcode: str) -> Statement:
+        """Consume the operands of extractvalue or insertvalue, and the indices that lead to the member."""
         operands = (self.typed_value(), *self._further_operands())
         indices = [int(self._take())]
         while self._accept(",") and self._next.isdigit():
@@ -300,7 +306,10 @@ class Parser:
         return Statement("call", result_type, tuple(self.typed_values(")")), callee=callee)
 
     def _conditional_branch(self, opcode: str) -> Statement:
-        """Consume a br or a switch. A switch's operands are its subject and cases, its first label the default."""
+        """Consume a conditional br or a switch.
+
+        A switch's operands are its subject and then its cases, and its first label is the default.
+        """
         operands = [self.typed_value()]
         labels = []
         while self._next:
@@ -314,12 +323,12 @@ class Parser:
 
 
 def _literal(token: str, type_: LLVMType) -> float | list[TypedValue] | None:
-    """Return the value of a constant that is a single token."""
+    """Return the value of a constant that is a single token, or None for one such as null that reads as zeros."""
     if token.startswith('c"'):
         return _string_bytes(token[2:-1])
     if token in _VALUE_WORDS:
         return {"true": 1, "false": 0}.get(token)
-    if type_.bits:
+    if type_.is_integer:
         return int(token)
     if re.fullmatch(r"0x[0-9A-F]+", token):
         # These are the bits of a double, even if the type is float.

@@ -23,7 +23,10 @@ class Thread(NamedTuple):
 
 @contextmanager
 def each_thread(ints: Integers, launch: Launch) -> Iterator[Thread]:
-    """What is emitted inside runs for each thread of the launch, block by block, with x changing fastest."""
+    """Emit a loop over the threads of a launch around the code that the `with` block emits, and yield the thread.
+
+    The threads run block by block, with the x index changing fastest.
+    """
     thread_count = math.prod([*launch.grid, *launch.block])
     with ints.builder.counting(integer(thread_count)) as number:
         ints.builder.name(number, "thread")

@@ -39,7 +39,10 @@ def from_leaves(type_: LLVMType, scalars: Iterator[Lowered]) -> Lowered:
 
 
 def lanewise(function: Callable[..., Lowered], *values: Lowered) -> Lowered:
-    """Apply a function of scalars to each lane of `values`. A scalar among vectors goes to every lane."""
+    """Apply a function of scalars to each lane of `values`, and return the results in the same nesting.
+
+    A scalar among vectors goes to every lane. If the first vector is `FloatBits`, so is the result.
+    """
     vectors = [value for value in values if isinstance(value, list)]
     if not vectors:
         return function(*values)

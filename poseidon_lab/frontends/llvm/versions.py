@@ -28,7 +28,10 @@ def _advice(version: int) -> str:
 
 
 def version_advice(text: str) -> str:
-    """Return a line to add to an error in parsing `text`, or "" if the version of clang does not explain it."""
+    """Return a line to add to the error for IR `text` that does not parse, or "" if its clang version is supported.
+
+    The result is also "" if the text names no version.
+    """
     writer = re.search(r"clang version (\d+)", text)
     if not writer or _OLDEST_CLANG <= int(writer[1]) <= _newest_clang():
         return ""

@@ -37,6 +37,10 @@ class _Escapes(Exception):
 
 
 def may_be_written(module: Module, symbol: str) -> bool:
+    """Say whether any function of the module may write the global `symbol`.
+
+    The answer is yes if another global's initializer holds its address, since the analysis cannot follow that.
+    """
     initializers = [text for name, text in module.globals.items() if not name.startswith("@llvm.")]
     if any(_mentions(text, symbol) for text in initializers):
         return True
@@ -55,7 +59,8 @@ def may_be_written(module: Module, symbol: str) -> bool:
 
 
 def _mentions(text: str, name: str) -> bool:
-    # The first test is only a quick way to say no.
+    """Say whether `text` contains the whole name `name`, and not just a longer name that starts with it."""
+    # The substring test only saves the time of the regular expression.
     return name in text and name in re.findall(rf"[@%]{NAME}", text)
 
 
@@ -67,7 +72,10 @@ def _users(function: Definition, name: str) -> list[Line]:
 
 
 def _aliases_made_by(module: Module, line: Line, alias: _Alias) -> list[_Alias]:
-    """Return the further names that hold the address once `line` has used `alias`."""
+    """Return the further names that hold the address once `line` has used `alias`.
+
+    This raises `_Escapes` if the line may write through the address, or puts the address where it cannot be followed.
+    """
     opcode = line.text.split()[0]
     if opcode in _READING or (opcode == "sub" and _subtracts_an_address(alias.function, line)):
         return []
@@ -82,7 +90,7 @@ def _aliases_made_by(module: Module, line: Line, alias: _Alias) -> list[_Alias]:
 
 
 def _subtracts_an_address(function: Definition, sub: Line) -> bool:
-    """Say whether the right operand of a sub is an address. The difference of two is a plain number."""
+    """Say whether a sub's right operand is an address. The difference of two addresses is a plain number."""
     subtrahend = sub.text.partition(", ")[2].partition(", !")[0]
     if line := function.defining_line(subtrahend):
         subtrahend = line.text
@@ -90,7 +98,10 @@ def _subtracts_an_address(function: Definition, sub: Line) -> bool:
 
 
 def _call_results(module: Module, callee: Definition) -> list[_Alias]:
-    """Return the names under which the callers of `callee` receive the address that it returns."""
+    """Return the names under which the callers of `callee` receive the address that it returns.
+
+    This raises `_Escapes` if `callee` may have callers that cannot be found.
+    """
     if not _PRIVATE_LINKAGE.search(callee.head):
         raise _Escapes
     aliases = []
@@ -108,7 +119,8 @@ def _call_results(module: Module, callee: Definition) -> list[_Alias]:
 def _receiving_parameters(module: Module, callee: str, args: list[str], name: str) -> list[_Alias]:
     """Return the parameters of `callee` to which `args` pass the address in `name`.
 
-    Where the callee's body is not in the module, an attribute must promise that it only reads.
+    Where the callee's body is not in the module, this raises `_Escapes`, unless the callee only prints or an
+    attribute promises that it only reads.
     """
     if _PRINTING.match(callee):
         return []
