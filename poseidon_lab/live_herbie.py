@@ -1,7 +1,7 @@
-"""`poseidon-lab herbie`: the lab's search, behind the files of Herbie.
+"""The command `poseidon-lab herbie`, which runs the lab's search but reads and writes Herbie's files.
 
-Poseidon writes a file of FPCores, runs `herbie report` on it, and reads rewrites from the results.json that it
-leaves. The entry point is `report`, which writes that file with the lab's own rewrites.
+Poseidon writes a file of FPCores (cores, for short), runs `herbie report` on it, and reads rewrites from the
+results.json that Herbie leaves. The entry point is `report`, which writes results.json with the lab's own rewrites.
 """
 
 import json
@@ -28,7 +28,7 @@ from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.upstream import herbie_syntax
 
 # Herbie's "cost-accuracy" has the [cost, bits of error] of the core as given, the same for the best answer, and a
-# list of the other answers. This one stands where there is no answer.
+# list of the other answers. This placeholder is for a core that has no answer.
 _NO_COST_ACCURACY = [[1, 0], [1, 0], []]
 
 
@@ -37,7 +37,7 @@ def report(
 ) -> list[str]:
     """Search for rewrites of each core, and write them to results.json in `folder`.
 
-    Return a line for each core that got no answer, with the reason.
+    Return a line with the reason for each core that could not be read, explored or answered.
     """
     tests = []
     failures = []
@@ -55,7 +55,7 @@ def report(
 
 
 def _unanswered_test(core: Core) -> dict[str, Any]:
-    """Return Herbie's record, which it calls a test, for a core on which it failed."""
+    """Return the record, which Herbie calls a test, that says that the search failed on this core."""
     precision = core.properties.get(":precision")
     is_binary32 = isinstance(precision, Atom) and precision.text == "binary32"
     return {
@@ -68,7 +68,7 @@ def _unanswered_test(core: Core) -> dict[str, Any]:
 
 
 def _explored(kernel: Kernel, *, costs: CostModel | None, seed: int, timeout: float | None) -> Study:
-    """Search for rewrites alone, without guards. Poseidon tunes the precisions itself."""
+    """Return a study that has only rewrites, without guards. Poseidon tunes the precisions itself."""
     return explore(
         kernel,
         _uniform_inputs(kernel),
@@ -78,12 +78,13 @@ def _explored(kernel: Kernel, *, costs: CostModel | None, seed: int, timeout: fl
         enable_pt=False,
         guard=False,
         progress=False,
+        # Poseidon may be unable to evaluate an answer that has these functions.
         exclude=["erf", "erfc"],
     )
 
 
 def _uniform_inputs(kernel: Kernel) -> dict[str, Distribution]:
-    """Give each bounded argument a uniform distribution, since Poseidon prices an answer on uniform samples."""
+    """Return a uniform distribution for each bounded argument, since Poseidon prices answers on uniform samples."""
     assert kernel.precondition
     return {
         name: uniform(lo, hi) for name, (lo, hi) in kernel.precondition.bounds.items() if hi - lo < math.inf
@@ -91,23 +92,26 @@ def _uniform_inputs(kernel: Kernel) -> dict[str, Distribution]:
 
 
 def _answers(kernel: Kernel, study: Study) -> dict[str, Any]:
-    """Return the fields of Herbie's record that hold the rewrites, with the most accurate as its output."""
-    figures_by_text = {}
+    """Return the fields of Herbie's record that hold the rewrites, with the most accurate as its output.
+
+    Herbie's status is "imp-start" if it improved on the core as given, and "eq-start" if it found nothing better.
+    """
+    cost_and_error_by_text = {}
     for choice in _undominated_rewrites(study):
-        figures_by_text[_herbie_text(kernel.canonical, choice)] = [choice.cost, choice.bits]
-    if not figures_by_text:
+        cost_and_error_by_text[_herbie_text(kernel.canonical, choice)] = [choice.cost, choice.bits]
+    if not cost_and_error_by_text:
         return {"status": "eq-start"}
-    best, *others = figures_by_text
+    best, *others = cost_and_error_by_text
     as_given = [1, study.baseline.bits]
-    alternatives = [[*figures_by_text[text], text] for text in others]
-    cost_accuracy = [as_given, figures_by_text[best], alternatives]
+    alternatives = [[*cost_and_error_by_text[text], text] for text in others]
+    cost_accuracy = [as_given, cost_and_error_by_text[best], alternatives]
     return {"output": best, "status": "imp-start", "cost-accuracy": cost_accuracy}
 
 
 def _undominated_rewrites(study: Study) -> list[Choice]:
-    """List the exportable choices that are cheaper than every more accurate one, the most accurate first.
+    """Return the exportable choices that are cheaper than every more accurate one, the most accurate first.
 
-    The baseline competes with them, but is not listed.
+    The baseline can dominate a choice, but is not itself returned.
     """
     state = study._state
     exportable = [
@@ -118,7 +122,8 @@ def _undominated_rewrites(study: Study) -> list[Choice]:
     for choice in sorted(exportable, key=lambda choice: choice.bits):
         if choice.cost < least_cost:
             least_cost = choice.cost
-            if choice.rows:
+            is_baseline = not choice.rows
+            if not is_baseline:
                 undominated.append(choice)
     return undominated
 
@@ -135,7 +140,10 @@ def _herbie_text(function: Function, choice: Choice) -> str:
 
 
 def _result_expressions(function: Function, choice: Choice) -> list[Expr]:
-    """Return each result as a typed expression of the arguments: the choice's rewrite, or else as it is written."""
+    """Return each result as a typed expression of the arguments: the choice's rewrite, or else the code as written.
+
+    This raises if a result is not an expression of the arguments alone, as happens with branches and loops.
+    """
     rewrites: dict[Operand, Expr] = {}
     for pick in choice._picks:
         if replacement := pick.replacement:
@@ -145,7 +153,8 @@ def _result_expressions(function: Function, choice: Choice) -> list[Expr]:
     raiser = Raiser(function, {param.value: var(names[param.value]) for param in function.params})
 
     expressions = []
-    for result in function.blocks[-1].terminator.args:
+    exit_block = function.blocks[-1]
+    for result in exit_block.terminator.args:
         expr = rewrites.get(result)
         as_written = raiser.get(result)
         if expr is None and as_written is not None:

@@ -24,6 +24,8 @@ ordinal
 item
     One entry of the string. In G2 it is a unit and an ordinal, such as `PT0_1`. From G3 on it may give the candidate's
     name instead, and the function that it is for, which Poseidon calls a site: `gap:PT0=All FP64(0%) + FP32(100%)`.
+variable
+    Poseidon calls the inputs of a function's subgraphs v0, v1, ..., and writes rewrites over these names.
 pin
     An item that has been parsed. It is also G4's word for the flag.
 stand-in
@@ -32,7 +34,8 @@ stand-in
     that stands in for Herbie and answers with the lab's rewrites.
 compile
     One run of clang with Poseidon on a kernel. The lab never runs one. A `Compile` is its prediction of what such a
-    run will see, and `numbering.Numbering` makes that prediction.
+    run will see, and `numbering.Numbering` makes that prediction. A compile *offers* those of a study's candidates
+    that Poseidon will have too, and the rest are *lost*.
 export
     A folder with all that a compile needs to apply a choice. Its manifest, export.json, lets a study read it back.
 row

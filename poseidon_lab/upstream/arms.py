@@ -29,10 +29,10 @@ class Arm:
 def samples_by_arm(
     expr: Expr, samples: dict[str, Array], limit: int, draw_again: Callable[[int], dict[str, Array]]
 ) -> list[Arm]:
-    """Return, for each arm of each `if` in the expression, at most `limit` samples that reach it.
+    """Return, for each arm of each `if` in the expression, at most `limit` samples that reach the arm.
 
-    While an arm has too few, `draw_again(round_number)` gives more, for a bounded number of rounds. An arm that has
-    enough takes none of those.
+    While some arm has too few samples, `draw_again(round_number)` draws more, for a bounded number of rounds. An arm
+    that already has enough takes none of the new samples.
     """
     masks = _arm_masks(expr, samples)
     for round_number in range(1, _MAX_EXTRA_ROUNDS + 1):
@@ -53,7 +53,7 @@ def _arm_masks(expr: Expr, samples: dict[str, Array]) -> list[Array]:
     count = len(evaluate(expr, samples, F64, node_values))
     reaching = {expr: np.ones(count, bool)}
     arm_masks = []
-    # In this order a node comes after all its users, so its mask is complete when its turn comes.
+    # In this order a node comes after all its users, so every user has added to the node's mask before it is read.
     for node in reversed(walk(expr)):
         mask = reaching[node]
         if node.op == "if":

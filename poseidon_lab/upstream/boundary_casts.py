@@ -20,11 +20,11 @@ _GEOMETRY = ("MaxBlockDims", "MaxGridDims", "LaunchCount")
 def cast_shares(
     part: Subgraph, formats: Mapping[Value, Type], exprs: Mapping[Value, Expr], profile: Profile
 ) -> dict[Expr, float]:
-    """Return the casts that may run less often than the subgraph does, each with its share of those runs.
+    """Return the casts that may run less often than the subgraph `part`, each with its runs per run of `part`.
 
-    `formats` has the new format of each retyped operation, and `exprs` its expression in that format.
-    A phi that carries only binary32 values is narrowed with them, and needs no cast. On a GPU, a cast that
-    lies in no loop runs once for each thread.
+    `formats` has the new format of each retyped operation, and `exprs` has the operation's expression in that format.
+    There are two such kinds of cast. A phi that carries only binary32 values becomes binary32 itself, so its cast
+    never runs. On a GPU, a cast that lies in no loop runs once for each thread.
     """
     if not formats:
         return {}
@@ -41,7 +41,7 @@ def cast_shares(
                 shares[cast] = 0.0
             elif function.home[value] not in looping:
                 shares[cast] = per_thread
-    # An output is cast back where an instruction uses it that is not retyped.
+    # An output is cast back at each of its users that is not retyped.
     block_of = {id(instr): block.label for block in function.blocks for instr in block.instrs}
     for value in formats.keys() & set(part.outputs):
         untouched_users = [user for user in _users(function, value, narrowed) if user.result not in formats]
@@ -51,7 +51,10 @@ def cast_shares(
 
 
 def _share_per_thread(profile: Profile, runs: float) -> float:
-    """Return the share of `runs` that once for each thread comes to, or 1 if the profile is not a GPU's."""
+    """Return the number of GPU threads divided by `runs`, but at most 1.
+
+    The result is 1 if `runs` is 0, or if the profile is not from a GPU.
+    """
     header = dict(profile.header)
     if not runs or not all(key in header for key in _GEOMETRY):
         return 1.0
@@ -60,9 +63,10 @@ def _share_per_thread(profile: Profile, runs: float) -> float:
 
 
 def _blocks_in_loops(part: Subgraph) -> set[int]:
-    """Return the labels of the blocks that lie in a loop that upstream sees.
+    """Return the labels of the blocks of the subgraph's function that lie in a loop that upstream sees.
 
-    An imported GPU kernel stands inside the lab's own loop over its threads, which does not count.
+    An imported GPU kernel stands inside the lab's own loop over its threads, so the outermost loop of an imported
+    function does not count. On a CPU the result makes no difference, since the share per thread is 1.
     """
     loop_bodies = cfg.loops(part.function).values()
     is_imported = FOREIGN in part.operations[0].flags
@@ -78,8 +82,8 @@ def _blocks_in_loops(part: Subgraph) -> set[int]:
 def _narrowed_phis(function: Function, formats: Mapping[Value, Type]) -> set[Value]:
     """Return the binary64 phis that carry only binary32 values once the operations have these formats.
 
-    Phis may carry each other in a circle. So all are assumed narrow at first, and struck off until none is left
-    with a wide operand.
+    Phis may be each other's operands in a cycle. So all are assumed narrow at first, and those with a wide operand
+    are removed until none is left to remove.
     """
     narrow = {phi.value: phi for block in function.blocks for phi in block.phis if phi.value.type is F64}
 

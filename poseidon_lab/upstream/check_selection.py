@@ -41,8 +41,8 @@ def _read_json(name: str) -> Any:
 def _is_the_rewrite(candidate: dict[str, Any], original: str, selected: str) -> bool:
     """Say whether the compiler's rewrite of `original` to `selected` is the lab's `candidate`.
 
-    The compiler may number the variables otherwise than the lab, so they are renamed as the stand-in for
-    Herbie renames them.
+    The compiler and the lab may number the variables differently. So this loads the export's script that stands in
+    for Herbie, and renames the variables as that script does.
     """
     stand_in = runpy.run_path(str(_FOLDER / "herbie-stand-in"))
     unit = next(unit for unit in _read_json("rewrites.json") if candidate["unit"] in unit["units"])
@@ -53,7 +53,10 @@ def _is_the_rewrite(candidate: dict[str, Any], original: str, selected: str) -> 
 
 
 def _echo_agrees(candidate: dict[str, Any], echo: str) -> bool:
-    """Say whether an echo names the candidate. That of a rewrite has the form `original -> selected`."""
+    """Say whether `echo`, the compiler's account of what it selected, names the candidate.
+
+    The echo of a rewrite, whose unit starts with R, has the form `original -> selected`.
+    """
     original, _, selected = echo.rpartition(" -> ")
     if candidate["unit"].startswith("R"):
         return bool(original) and _is_the_rewrite(candidate, original, selected)
@@ -90,7 +93,7 @@ def _items_in(command: list[str]) -> list[str]:
 
 
 def output_of(command: list[str]) -> Path:
-    """Return the file that a compile writes: that of the last -o, or else an object named after the source."""
+    """Return the file that a clang command writes: the argument of its last -o, or else the source's name with .o."""
     source = Path(command[command.index("-c") + 1])
     output = Path(source.stem + ".o")
     for position, word in enumerate(command):
@@ -102,7 +105,10 @@ def output_of(command: list[str]) -> Path:
 
 
 def main(command: list[str]) -> int | str:
-    """Run and check a compile. Return the exit status, or the message to fail with."""
+    """Run a clang command and check what it selected. Return the exit status, or the message to fail with.
+
+    If the check fails, the command's output file is deleted.
+    """
     listed = _read_json("export.json")["candidates"]
     candidates = {item: candidate for candidate in listed for item in candidate["items"]}
     items = _items_in(command)
@@ -121,7 +127,7 @@ def main(command: list[str]) -> int | str:
     faults = list(_faults(items, candidates, run.stderr.splitlines()))
     if not faults:
         return 0
-    # No build may take the wrong object for a finished one.
+    # A build system must not find the wrong object file and take it to be up to date.
     output = output_of(command)
     if output.is_file():
         output.unlink()

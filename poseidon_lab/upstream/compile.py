@@ -1,4 +1,7 @@
-"""The lab's prediction of what a Poseidon compile of a kernel will see."""
+"""The lab's prediction of what a Poseidon compile of a kernel will see.
+
+A compile is one run of clang with Poseidon. The package's docstring defines this and the other terms.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,9 +33,9 @@ class Question(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Compile:
-    """A kernel as Poseidon will see it, with a study's candidates under the items that will select them.
+    """A kernel as Poseidon will see it, and the items that will select a study's candidates in it.
 
-    Its function is the study's own, unless the kernel had to be printed as C, which clang may rearrange. The
+    `function` is the study's canonical body, unless the kernel had to be printed as C, which clang may rearrange. The
     subgraphs, the units and the ordinals may then all differ from the study's.
     """
 
@@ -44,12 +47,12 @@ class Compile:
     source: Path | None = None
     printed: str = ""
     compiler_flags: tuple[str, ...] = ()
-    # If `function` is clang's and not the study's, this maps each of the study's values that clang kept to its own.
+    # If clang made `function`, this maps each of the study's values that clang kept to the same value in `function`.
     counterparts: Mapping[Value, Value] | None = None
     subgraphs: Sequence[Subgraph] = ()
     # The compile's version of each exportable candidate, by the study's row.
     candidates: Mapping[int, Candidate] = field(default_factory=dict)
-    # For each of those rows that Poseidon would not offer after all, the reason. Only the lab can read their items.
+    # The rows of `candidates` that Poseidon would not offer, each with the reason. Only the lab can read their items.
     lost: Mapping[int, str] = field(default_factory=dict)
 
     @property
@@ -80,13 +83,13 @@ class Compile:
         return questions
 
     def counterpart(self, value: Value) -> Value | None:
-        """Return the value of `function` that stands for one of the study's, or None if clang did not keep it."""
+        """Return the value of `function` that stands for the study's `value`, or None if clang did not keep it."""
         if self.counterparts is None:
             return value
         return self.counterparts.get(value)
 
     def named_item(self, candidate: Candidate, dialect: Dialect) -> str:
-        """Return the item that selects the candidate by its site and name, as G3 and G4 allow."""
+        """Return the item `function:unit=name` that selects the candidate in G3 and G4."""
         item = pins.by_name(candidate, self.variables, dialect)
         return f"{dialect.site(self.profile.name)}:{item}"
 

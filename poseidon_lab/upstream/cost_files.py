@@ -17,15 +17,18 @@ _G1_CHEAPEST_PRICE = 1000
 def filed_under(model: CostModel, processor: str) -> CostModel:
     """Return the model with a header that makes Poseidon accept it for code that is compiled for `processor`.
 
-    Poseidon reads only a model for that very processor. It offers each format that the header names, or all if
-    it names none, so the header lists those that have prices.
+    Poseidon reads a model only if its header names that very processor. Poseidon also offers each format that the
+    header names, or every format if none is named. So a header without formats is given the formats that have prices.
     """
     priced_types = ",".join(type_ for type_ in _SCALAR_TYPES if ("fadd", type_) in model.rows)
     return replace(model, header={"scalar_types": priced_types, **model.header, "native_arch": processor})
 
 
 def cost_model_text(model: CostModel, dialect: Dialect, native_arch: str | None = None) -> str:
-    """Return the CSV file that a generation of Poseidon reads. `native_arch` overrides the model's processor."""
+    """Return the CSV file that a generation of Poseidon reads. `native_arch` overrides the model's processor.
+
+    This raises if neither names a processor, except for G1, whose file has no header.
+    """
     rows = _upstream_rows(model)
     if dialect is G1:
         return _g1_text(rows)
@@ -41,7 +44,7 @@ def cost_model_text(model: CostModel, dialect: Dialect, native_arch: str | None 
 
 
 def _upstream_rows(model: CostModel) -> Rows:
-    """Return the rows that Poseidon knows. It needs a price for powi, for which that of pow stands in."""
+    """Return the cost rows that Poseidon knows. Poseidon needs a price for powi, which defaults to that of pow."""
     rows = {
         (op, type_): cost for (op, type_), cost in model.rows.items() if not op.startswith(_LAB_ONLY_ROWS)
     }
@@ -52,7 +55,7 @@ def _upstream_rows(model: CostModel) -> Rows:
 
 
 def _g1_text(rows: Rows) -> str:
-    """Return a file without a header, whose prices are integers in the same ratios."""
+    """Return G1's cost file, which has no header and only integer prices. Fractional prices are all scaled alike."""
     scale = 1.0
     if any(cost != round(cost) for cost in rows.values()):
         scale = _G1_CHEAPEST_PRICE / min(cost for cost in rows.values() if cost != 0)

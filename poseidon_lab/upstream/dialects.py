@@ -1,6 +1,8 @@
 """Poseidon's generations, and how each spells what the lab exchanges with it. The lab itself speaks G2.
 
 G1 is the version of the CGO 2026 paper, and G2 to G4 are successive later ones.
+
+In this module a site has Poseidon's meaning: a whole function that is marked for optimization.
 """
 
 from collections.abc import Mapping
@@ -18,8 +20,8 @@ class Dialect:
     """The ways in which one generation differs from G2."""
 
     name: str
-    # From G3 on, a candidate is pinned by its name and site, and a site is known by the user's own symbol.
-    # Operations that never ran are then in no subgraph, and profiles have another layout.
+    # This is true from G3 on, where an item may give a candidate's name and site, and a site goes by the user's own
+    # symbol. The same generations leave operations that never ran out of subgraphs, and lay profiles out differently.
     names_sites: bool = False
     # These map G2's name of a flag, a kind of unit or a cost row to the new one. A flag that is gone maps to None.
     flags: Mapping[str, str | None] = field(default_factory=dict)
@@ -27,14 +29,17 @@ class Dialect:
     cost_rows: Mapping[str, str] = field(default_factory=dict)
 
     def flag(self, name: str, value: object = None) -> str:
-        """Return the compiler flag that G2 calls -poseidon-`name`, with its value if it takes one."""
+        """Return this generation's spelling of G2's flag -poseidon-`name`, or raise if it has no such flag.
+
+        A `value` other than None is appended after an equals sign.
+        """
         spelling = self.flags.get(name, name)
         if spelling is None:
             raise LabError(f"{self.name} has no -poseidon-{name}. Explore without that option.")
         return f"-poseidon-{spelling}" if value is None else f"-poseidon-{spelling}={value}"
 
     def unit(self, text: str) -> str:
-        """Return this generation's spelling of a unit of G2 such as PT0, or of an item such as PT0_1."""
+        """Return this generation's spelling of a G2 unit such as PT0, or of a G2 item such as PT0_1."""
         return _with_kind_renamed(text, self.units)
 
     def site(self, symbol: str) -> str:
@@ -68,7 +73,7 @@ DIALECTS = {dialect.name: dialect for dialect in (G1, G2, G3, G4)}
 
 
 def dialect_named(name: str) -> Dialect:
-    """Return the generation that the user's `dialect=` names, in either case."""
+    """Return the generation that the user's `dialect=` names in upper or lower case, or raise if there is none."""
     if str(name).upper() not in DIALECTS:
         raise LabError(f"dialect= must be one of {', '.join(DIALECTS)}, not {name!r}.")
     return DIALECTS[name.upper()]

@@ -1,4 +1,7 @@
-"""Where the figures of `model="poseidon"` hold for one generation of Poseidon only, or for none exactly."""
+"""Caveats on the costs and errors that `model="poseidon"` predicts.
+
+Some predictions hold for only one generation of Poseidon, and some match no generation exactly.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,9 +23,9 @@ def differences(
     *,
     keep_never_run: bool,
 ) -> Iterator[str]:
-    """Yield a caveat for each way in which some Poseidon would give this study other figures.
+    """Yield a caveat for each way in which some generation of Poseidon would give this study other costs or errors.
 
-    `partition` has the study's subgraphs, after any have been split.
+    `partition` has the study's subgraphs, after large ones have been split.
     """
     if caveat := _never_run_caveat(function, profile, keep_never_run=keep_never_run):
         yield caveat
@@ -35,7 +38,7 @@ def differences(
 
 
 def _never_run_caveat(function: Function, profile: Profile, *, keep_never_run: bool) -> str:
-    """Say which generation the lab follows for operations that never ran, or nothing if all ran."""
+    """Return a caveat that says which generation the lab follows for operations that never ran, or "" if all ran."""
     in_subgraphs = {value for subgraph in subgraphs(function) for value in subgraph.members}
     unreached = never_run(function, profile) & in_subgraphs
     if not unreached:

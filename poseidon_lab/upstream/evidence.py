@@ -1,4 +1,7 @@
-"""Confirms the predicted numbering with the files of a real Poseidon run, where the user has any."""
+"""Checks the predicted units and ordinals against the files of a real Poseidon run, where the user has any.
+
+A compile is one run of clang with Poseidon, and a `Compile` is the lab's prediction of it.
+"""
 
 from collections.abc import Iterable, Sequence
 from os import PathLike
@@ -15,20 +18,24 @@ from poseidon_lab.upstream.reports import Report, read_report
 
 
 def evidence_of_numbering(compile_: Compile, rows: Iterable[int], explain: str | PathLike[str] | None) -> str:
-    """Say what the numbers of the units rest on, as the text of `Export.numbering`.
+    """Return the text of `Export.numbering`, which says whether the units' numbers are confirmed or only predicted.
 
-    `explain` is the report of a real compile. If it contradicts the prediction for these rows, this raises.
+    `explain` is the path of a real compile's report. This raises if the report contradicts the prediction for `rows`.
     """
     if explain is not None:
         report = read_report(explain)
         _check_subgraphs(compile_, report)
         _check_names(compile_, rows, report)
         return f"confirmed by {Path(explain).name}"
-    # A profile's hash was compared with the kernel's when it was read. That proves something if Poseidon wrote it.
+    # When a profile is read from a file, its hash is compared with the kernel's. The match is evidence only if
+    # Poseidon computed that hash, and not the lab.
+    profile_file = compile_.profile._file
     header = dict(compile_.profile.header)
-    if compile_.profile._file and "CanonicalHash" in header and "WrittenBy" not in header:
-        return f"confirmed by the CanonicalHash of {compile_.profile._file.name}"
-    if compile_.counterparts is not None:
+    is_written_by_lab = "WrittenBy" in header
+    if profile_file and "CanonicalHash" in header and not is_written_by_lab:
+        return f"confirmed by the CanonicalHash of {profile_file.name}"
+    went_through_clang = compile_.counterparts is not None
+    if went_through_clang:
         return "predicted from the lab's model of Poseidon, on clang's own output"
     return "predicted from the lab's model of Poseidon"
 
@@ -50,7 +57,7 @@ def _check_subgraphs(compile_: Compile, report: Report) -> None:
 
 
 def _has_outputs(compile_: Compile, subgraph: Subgraph, reported: Sequence[str | None]) -> bool:
-    """Whether the subgraph's outputs are the reported expressions, but for the names of their variables."""
+    """Whether the subgraph's outputs are the reported expressions, up to a renaming of their variables."""
     if len(reported) != len(subgraph.outputs):
         return False
     written = typed_operations(subgraph, {})
@@ -59,16 +66,17 @@ def _has_outputs(compile_: Compile, subgraph: Subgraph, reported: Sequence[str |
         if not text:
             return False
         predicted = replay.parse(question(written[output], compile_.variables))[0]
-        renamings = replay.bindings(predicted, replay.parse(text)[0], {}, is_binary32)
+        renamings = replay.bindings(predicted, replay.parse(text)[0], bound={}, single=is_binary32)
         if next(renamings, None) is None:
             return False
     return True
 
 
 def _check_names(compile_: Compile, rows: Iterable[int], report: Report) -> None:
-    """Raise if the report has another precision change or product under the item of one of these rows.
+    """Raise if the item of one of these rows names a different precision change or product in the report.
 
-    Rewrites are not compared, since the report has Herbie's and the export's compile will have the lab's.
+    Rewrites are not compared, since the report has Herbie's rewrites and the export's compile will have the lab's. An
+    item that the report lacks passes.
     """
     # A candidate that Poseidon dropped has no id.
     kept = [entry for entry in report.candidates.to_dict("records") if isinstance(entry["id"], str)]

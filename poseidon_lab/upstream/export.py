@@ -1,4 +1,8 @@
-"""Writes the folder that makes a Poseidon compile apply exactly the lab's picks."""
+"""Writes the folder that makes a Poseidon compile apply exactly the lab's picks.
+
+A compile is one run of clang with Poseidon, and the string is the value of -poseidon-apply-rewrites. The stand-in is
+a script that answers Poseidon in place of Herbie. The package's docstring defines the other terms.
+"""
 
 import hashlib
 import json
@@ -79,7 +83,7 @@ class _StandInEntry(TypedDict):
 
 @dataclass(frozen=True, eq=False)
 class ExportWriter:
-    """Writes the files of one export. They serve any pick of the study, since only the string says which it is."""
+    """Writes the files of one export. They serve any choice of the study, since only the string names the picks."""
 
     folder: Path
     compile_: Compile
@@ -87,7 +91,10 @@ class ExportWriter:
     options: Options
 
     def write(self, rows: Iterable[int], manifest: Manifest) -> Export:
-        """Write the export that picks these rows. Nothing is written if the dialect lacks a flag that it needs."""
+        """Write the export that picks these rows, and return its description.
+
+        If the dialect lacks a flag that the export needs, this raises before it writes anything.
+        """
         string = self.compile_.string(rows, self.dialect)
         string_flag = self.dialect.flag("apply-rewrites", string)
         inputs = self._inputs_of_poseidon(string)
@@ -114,7 +121,7 @@ class ExportWriter:
         return Export(self.folder, string, flags, command, manifest["numbering"])
 
     def _inputs_of_poseidon(self, string: str) -> dict[str, str]:
-        """Return the files that give Poseidon its prices, its picks and its rewrites, by their names."""
+        """Return the text of each file that gives Poseidon its prices, its picks or its rewrites, by file name."""
         files = {_COST_MODEL: cost_model_text(self.compile_.costs, self.dialect), STRING_FILE: string + "\n"}
         if self._stand_in_entries:
             files[_STAND_IN] = read_text(Path(replay.__file__))
@@ -123,7 +130,7 @@ class ExportWriter:
 
     @cached_property
     def _stand_in_entries(self) -> list[_StandInEntry]:
-        """The contents of rewrites.json, which has every rewrite that the compile offers."""
+        """The contents of rewrites.json: every rewrite that the compile offers, grouped by the question it answers."""
         entries: dict[Question, _StandInEntry] = {}
         for candidate in sorted(self.compile_.offered.values(), key=ordinal_of):
             if candidate.replacement is None:
@@ -140,8 +147,9 @@ class ExportWriter:
             entry = entries[question]
             if candidate.unit not in entry["units"]:
                 entry["units"].append(candidate.unit)
-            # Equal rewrites share an ordinal, and are listed once.
-            if ordinal_of(candidate) == len(entry["answers"]):
+            # Candidates come in the order of their ordinals. Equal rewrites share an ordinal, and are listed once.
+            is_next_answer = ordinal_of(candidate) == len(entry["answers"])
+            if is_next_answer:
                 entry["answers"].append(pins.upstream_name(candidate, self.compile_.variables))
         return list(entries.values())
 
@@ -159,7 +167,7 @@ class ExportWriter:
         return [self.dialect.flag(name, value) for name, value in values.items()]
 
     def _compiler_arguments(self, poseidon_flags: Sequence[str]) -> str:
-        """Return the end of clang's command line, as shell text."""
+        """Return the end of clang's command line as shell text: clang's flags, Poseidon's flags and the source."""
         words = [*self.compile_.compiler_flags, "-idirafter", str(self.folder / "include")]
         for flag in poseidon_flags:
             words += ["-mllvm", flag]
@@ -167,7 +175,7 @@ class ExportWriter:
         return shlex.join([*words, "-c", str(source)])
 
     def _script(self, arguments: str) -> str:
-        """Return compile.sh. It reads the string from its file, and runs clang through check-selection."""
+        """Return compile.sh's text, which reads the string from its file and runs clang through check-selection."""
         string_flag = self.dialect.flag("apply-rewrites", "$pick")
         lines = [
             "#!/bin/sh",
@@ -182,6 +190,9 @@ class ExportWriter:
 
 
 def _cache_name(inputs: Mapping[str, str]) -> str:
-    """Name Poseidon's cache after its inputs. Its own keys say too little for two exports to share a cache."""
+    """Return a name for Poseidon's cache folder that depends on the contents of the files in `inputs`.
+
+    The keys within Poseidon's cache do not tell two exports apart, so exports that differ must not share a folder.
+    """
     digest = hashlib.sha256(repr(inputs).encode()).hexdigest()
     return f"cache-{digest[:_DIGEST_DIGITS]}"

@@ -1,4 +1,8 @@
-"""What a user must know before giving a string or an export to Poseidon."""
+"""What a user must know before giving a string or an export to Poseidon.
+
+The string is the value of -poseidon-apply-rewrites, and a compile is one run of clang with Poseidon. The package's
+docstring defines the other terms.
+"""
 
 from collections.abc import Iterator
 
@@ -31,7 +35,7 @@ class ExportWarnings:
 
     def for_string(self) -> list[str]:
         """Return the warnings for a string that is used without an export's folder."""
-        return [*self._needs_of_string(), *self._differences_in_code()]
+        return [*self._risks_of_string_alone(), *self._differences_in_code()]
 
     def for_folder(self) -> list[str]:
         """Return the warnings for an export's folder."""
@@ -44,11 +48,14 @@ class ExportWarnings:
 
     @property
     def _compiled_picks(self) -> list[Candidate]:
-        """The picks as the compile numbers them."""
+        """The picks, with the units and ordinals that they will have in the compile."""
         return [self._compile.candidates[row] for row in self._rows]
 
-    def _needs_of_string(self) -> Iterator[str]:
-        """Yield the ways in which the string alone may select something else, in Poseidon or in another study."""
+    def _risks_of_string_alone(self) -> Iterator[str]:
+        """Yield a warning for each way in which the string, without an export's folder, may select something else.
+
+        The string may be read by Poseidon, or by another study of the same kernel.
+        """
         rewrite_items = []
         for row in self._rows:
             pick = self._findings.candidates[row]
@@ -76,19 +83,23 @@ class ExportWarnings:
     def _depends_on_calibration(self, pick: Candidate) -> bool:
         """Whether the pick's item could mean another candidate once the prices have been measured again.
 
-        A "Funcs" sweep narrows the library calls that the prices show to be cheaper in binary32. On a GPU, the prices
-        also steer the search for rewrites, and decide which formats there are.
+        A sweep whose name starts with "Funcs" narrows only the library calls that the prices show to be cheaper in
+        binary32. On a GPU, the prices also steer the search for rewrites, and decide which formats are offered.
         """
         costs = self._findings.costs
         return costs.is_calibrated and (costs.is_gpu or pick.name.startswith("Funcs "))
 
     def _why_ordinal_is_local(self, rewrite: Candidate) -> str:
-        """Return why a fresh study would not give this rewrite the same ordinal, or nothing if it would."""
+        """Return why a fresh study would not give this rewrite the same ordinal, or "" if it would.
+
+        The reason is a phrase that follows the item in a sentence.
+        """
         if rewrite.is_typed:
             return "is a typed rewrite"
         if self._findings.is_incomplete:
             return "comes from a search that was cut short"
-        # A fresh study numbers what its search finds in the order of the rows. One from a file of format 1 may not.
+        # A fresh study numbers the rewrites that its search finds in the order of their rows. A study that was
+        # loaded from an earlier release's file (format 1) may have them in another order.
         of_unit = [other for other in self._findings.candidates if other.unit == rewrite.unit]
         searched = [other for other in of_unit if other.item and not other.is_typed]
         if any(other.item != f"{other.unit}_{ordinal}" for ordinal, other in enumerate(searched)):
@@ -103,7 +114,8 @@ class ExportWarnings:
             yield from self._deleted_operations()
         yield from self._missing_guards()
         for pick in self._compiled_picks:
-            if pick.unit.startswith("M"):
+            is_matrix_product = pick.unit.startswith("M")
+            if is_matrix_product:
                 yield (
                     f"{pick.item} counts on Poseidon offering the same products. "
                     f"In G3, {pick.unit}={pick.name} is safer."
@@ -127,7 +139,11 @@ class ExportWarnings:
             )
 
     def _missing_guards(self) -> Iterator[str]:
-        """Yield what is lost because Poseidon applies the picks without the guards that the lab's figures include."""
+        """Yield the warnings that arise because Poseidon applies the picks without the lab's guards.
+
+        A comparison or a rounding may then go the other way, and the error may be notably worse than the study
+        states.
+        """
         runs = self._evaluation.runs
         guarding = runs.programs.versions.guarding
         if not guarding:
@@ -163,7 +179,7 @@ class ExportWarnings:
             )
 
     def _other_processor(self) -> Iterator[str]:
-        """Yield a warning if the pick was priced for another processor than the compile's, and either is a GPU."""
+        """Yield a warning if the picks are priced for one processor and compiled for another, and either is a GPU."""
         study_costs = self._findings.costs
         compile_costs = self._compile.costs
         priced_for = study_costs.header.get("native_arch", "a CPU")
@@ -172,7 +188,7 @@ class ExportWarnings:
             yield f"The pick was priced for {priced_for}, but is compiled for {compiled_for}."
 
     def _drop_rules_switched_off(self) -> Iterator[str]:
-        """Yield each objection that Poseidon would have to a picked rewrite, were it not for the export's flags."""
+        """Yield a warning for each rule by which Poseidon would drop a picked rewrite, but for the export's flags."""
         for pick in self._compiled_picks:
             if pick.replacement:
                 sampled = SampledSubgraph(pick.replacement.subgraph, self._compile.profile)

@@ -1,4 +1,8 @@
-"""For `choice.apply_rewrites` and `choice.export`: from rows of a study to what Poseidon reads."""
+"""Turns rows of a study into what Poseidon reads, for `choice.apply_rewrites` and `choice.export`.
+
+The string is the value of -poseidon-apply-rewrites, and a compile is one run of clang with Poseidon. The package's
+docstring defines the other terms.
+"""
 
 import math
 from collections.abc import Container, Mapping, Sequence
@@ -32,10 +36,14 @@ class Exporter:
     evaluation: Evaluation
 
     def string(self, rows: Rows, dialect: Dialect) -> str:
-        """Return the string that selects these rows, and warn of whatever else Poseidon needs to apply them."""
+        """Return the string that selects these rows, and warn of whatever else Poseidon needs to apply them.
+
+        This raises if the dialect has no item for one of the rows.
+        """
         self._refuse_unexportable(rows, lost={})
         compile_ = self.numbering.compile(dialect)
-        # A candidate that the compile lacks still has an ordinal that the lab can read back, but it has no name there.
+        # A candidate that the compile lacks can still be written by an ordinal, which the lab can read back. The
+        # generations that name sites are given names instead, and such a candidate has no name in the compile.
         if dialect.names_sites:
             self._refuse_unexportable(rows, compile_.lost)
         _warn(ExportWarnings(self.numbering, self.evaluation, dialect, rows).for_string())
@@ -46,7 +54,8 @@ class Exporter:
     ) -> Export:
         """Write all that a compile needs to apply these rows, and warn of how its code will differ from the lab's.
 
-        `explain` is the report of a real compile, against which the numbering is checked.
+        `explain` is the report of a real compile, against which the numbering is checked. This raises if the dialect,
+        the folder, the kernel or one of the rows rules an export out.
         """
         folder = user_path(folder).resolve()
         if dialect is G1:
@@ -69,7 +78,10 @@ class Exporter:
         return written
 
     def _refuse_unexportable(self, rows: Rows, lost: Mapping[int, str]) -> None:
-        """Raise if one of the rows has no item, or is among the `lost`, which gives a reason for each of its rows."""
+        """Raise if one of the rows has no item or is in `lost`, and suggest a choice that can be exported.
+
+        `lost` maps each row that Poseidon would not offer to the reason.
+        """
         findings = self.numbering.findings
         reasons = dict(lost)
         for row, candidate in enumerate(findings.candidates):
@@ -81,7 +93,7 @@ class Exporter:
                 raise LabError(f"{findings.candidates[row].unit} cannot be exported: {reasons[row]}.{advice}")
 
     def _suggest_nearest(self, picks: Picks, unexportable: Container[int]) -> str:
-        """Return sentences that point to the most similar choice without those rows, or nothing if there is none."""
+        """Return advice that names the choice nearest to `picks` with no `unexportable` row, or "" if there is none."""
         findings = self.numbering.findings
         alternatives = [
             other
@@ -101,7 +113,7 @@ class Exporter:
         )
 
     def _position(self, picks: Picks) -> tuple[float, float]:
-        """Place a choice in a plane where ten times the error is as far away as twice the cost."""
+        """Return a choice's coordinates in a plane where ten times the error is as far away as twice the cost."""
         error = self.evaluation.judged_error(picks)
         cost = self.evaluation.cost(picks)
         return math.log10(error + _NEGLIGIBLE_ERROR), math.log2(cost + _NEGLIGIBLE_COST)
@@ -110,5 +122,5 @@ class Exporter:
 def _warn(sentences: Sequence[str]) -> None:
     """Issue the sentences as one warning, if there are any."""
     if sentences:
-        # The user's line is above this function, the exporter's method and the choice's.
+        # The warning points at the user's line, past this function, the exporter's method and the choice's method.
         warn(" ".join(sentences), stacklevel=4)

@@ -1,6 +1,7 @@
 """The -poseidon-* flags of an export.
 
-They are kept by G2's names and without the prefix, until a `Dialect` spells them. A switch has the value None.
+Each function returns a dictionary from flags to their values. A flag goes by its name in G2 without the prefix, until
+`Dialect.flag` spells it. A flag that takes no value maps to None.
 """
 
 from pathlib import Path
@@ -15,14 +16,18 @@ _DEFAULT_EXPANSION_COMPONENTS = 2
 
 
 def herbie_flags(compile_: Compile, stand_in: Path | None) -> dict[str, object]:
-    """Return the flags that make Poseidon take its rewrites from the stand-in, or take none if there is none."""
-    # With arrays, a question about several outputs at once would take the first unit numbers of their subgraph.
+    """Return the flags that make Poseidon take its rewrites from `stand_in`, the script that replaces Herbie.
+
+    If `stand_in` is None, the flags turn rewriting off.
+    """
+    # By default Poseidon also asks Herbie about several outputs at once, as an array. Such a request would take the
+    # first unit numbers of its subgraph, and shift the others.
     flags: dict[str, object] = {"herbie-arrays": "false"}
     if stand_in is None:
         flags["enable-herbie"] = "false"
         return flags
     flags["herbie-binary"] = stand_in
-    # These switch two drop rules off. A rewrite that they dropped would shift the ordinals of those after it.
+    # These switch off two rules by which Poseidon drops rewrites, since a drop would shift the later ordinals.
     flags["min-arm-samples"] = 0
     flags["max-broken-share"] = -1
     if compile_.costs.is_gpu:
@@ -34,7 +39,7 @@ def herbie_flags(compile_: Compile, stand_in: Path | None) -> dict[str, object]:
 def generation_flags(compile_: Compile, dialect: Dialect) -> dict[str, object]:
     """Return the flags that only some generations of Poseidon need."""
     if dialect.names_sites:
-        # Without this flag they do not say what they select, which the export's script checks.
+        # Without this flag, G3 and G4 do not print what they select, and the export's script could not check it.
         return {"print": None}
     if never_run(compile_.function, compile_.profile):
         # Without this flag G2 refuses a profile that lacks an operation.

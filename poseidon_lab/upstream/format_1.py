@@ -15,10 +15,11 @@ from poseidon_lab.upstream.reports import read_json
 
 
 def kernel_of_format_1(kernel: Kernel, given: str | PathLike[str]) -> Kernel | None:
-    """Return the kernel that an export of format 1 was made from, if it is another reading of `kernel`'s file.
+    """Return the kernel as an earlier release read it from its file, if `given` is an export of that reading.
 
-    The release that wrote format 1 compiled some files to other operations. `given` is what the user passed to
-    `study.apply`. The result is None for anything but such an export.
+    The release that wrote exports of format 1 translated some files to other operations, so the hash in such an
+    export differs from `kernel`'s. `given` is what the user passed to `study.apply`. The result is None if `given` is
+    no export of format 1, if it matches `kernel` as it is, or if it matches no earlier reading.
     """
     if not is_folder(given) or not kernel.imported or not kernel.imported.file.exists():
         return None
@@ -35,9 +36,9 @@ def kernel_of_format_1(kernel: Kernel, given: str | PathLike[str]) -> Kernel | N
 
 
 def variables_of_format_1(function: Function, partition: Sequence[Subgraph]) -> dict[str, str]:
-    """Return the lab's name for each of the variables v0, v1, ... as format 1 counted them.
+    """Return the lab's name for each of Poseidon's variables v0, v1, ... as an export of format 1 numbered them.
 
-    It listed the inputs of a subgraph that was split off in the order of the subgraph that it came from.
+    Where a subgraph was split, format 1 ordered each part's inputs by the operations of the whole subgraph.
     """
     in_unsplit_order = [instr for subgraph in subgraphs(function) for instr in subgraph.operations]
     reordered = []

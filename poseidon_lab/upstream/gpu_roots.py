@@ -24,9 +24,9 @@ def approximated_roots(retyping: Edit) -> list[Value]:
 
 
 def approximate_root(radicand: Array) -> Array:
-    """Return Poseidon's model of the approximate root, whose real bits differ between GPUs.
+    """Return Poseidon's model of the GPU's approximate square root, whose real bits differ between GPUs.
 
-    It takes the worst case: the least binary32 number that is too large by the whole error bound.
+    The model is the worst case: the least binary32 number that is too large by the whole error bound.
     """
     with np.errstate(all="ignore"):
         bound = np.sqrt(radicand.astype(np.float64)) * (1 + _ERROR_BOUND)

@@ -24,7 +24,7 @@ _MAX_QUOTED_LENGTH = 200
 
 
 def variable_names(subgraphs: Sequence[Subgraph]) -> dict[str, str]:
-    """Return upstream's name (v0, v1, ...) for the lab's name of each input, numbered in order of appearance."""
+    """Map the lab's name of each input of the subgraphs to Poseidon's: v0, v1, ... in order of first appearance."""
     inputs = dict.fromkeys(subgraph.names[value] for subgraph in subgraphs for value in subgraph.inputs)
     return {name: f"v{number}" for number, name in enumerate(inputs)}
 
@@ -46,7 +46,10 @@ def question(expr: Expr, names: Mapping[str, str]) -> str:
 
 
 def answer(expr: Expr, names: Mapping[str, str]) -> str:
-    """Return a typed expression as Herbie would answer it. There is no `let`, so shared terms are written out."""
+    """Return a typed expression as Herbie would answer it, with its variables renamed by `names`.
+
+    The syntax has no `let`, so shared terms are written out.
+    """
     texts: dict[Expr, str] = {}
     for node in walk(expr):
         assert node.type
@@ -93,7 +96,8 @@ def array_elements(text: str) -> list[str]:
 def read_answer(text: str, inputs: Mapping[str, tuple[str, Value]], result: Type) -> Expr:
     """Return an answer of Herbie's as a typed expression, converted to the type `result`.
 
-    `inputs` gives the lab's name and value for each of upstream's variables.
+    `inputs` gives the lab's name and value for each of Poseidon's variables. This raises a `LabError` if the text is
+    malformed or has any other variable.
     """
     try:
         (node,) = _parse(text)
@@ -105,7 +109,10 @@ def read_answer(text: str, inputs: Mapping[str, tuple[str, Value]], result: Type
 
 
 def _expression(node: sexpr.Node, inputs: Mapping[str, tuple[str, Value]], result: Type) -> Expr:
-    """Build the typed expression for a node of an answer. What is malformed raises one of Python's own errors."""
+    """Build the typed expression for a node of an answer.
+
+    A malformed node raises a built-in exception, such as `KeyError`, which `read_answer` turns into a `LabError`.
+    """
     if isinstance(node, sexpr.Atom):
         name, value = inputs[node.text]
         return var(name, value.type)
@@ -117,6 +124,7 @@ def _expression(node: sexpr.Node, inputs: Mapping[str, tuple[str, Value]], resul
         # Its first operand is what Herbie approximated, and its second is the approximation.
         return _expression(operands[1], inputs, result)
     args = [_expression(operand, inputs, result) for operand in operands]
+    # A cast is written as in `binary32->binary64`.
     if target_format := node.head.partition("->")[2]:
         return converted(args[0], BY_FORMAT_NAME[target_format])
     symbol, _, suffix = node.head.partition(".")
@@ -129,7 +137,7 @@ def _expression(node: sexpr.Node, inputs: Mapping[str, tuple[str, Value]], resul
 
 
 def _literal(digits: str, type_: Type) -> Expr:
-    """Return the float nearest to a number of Racket's, such as 1/3, 2.5e-3 or -inf.0."""
+    """Return the float of that type that is nearest to a number in Racket's syntax, such as 1/3 or -inf.0."""
     if digits in ("+inf.0", "-inf.0"):
         return num(float(digits.removesuffix(".0")), type_)
     return num(round_to(Fraction(digits), type_), type_)

@@ -1,7 +1,11 @@
-"""For `study.apply`: from a string or an export's folder to rows of a study.
+"""Turns a string of items, or an export's folder, into rows of a study, for `study.apply`.
 
-An item with an ordinal can only select a candidate that the study has. An item with a name spells its rewrite out, so
-reading it adds that rewrite to a study that lacks it.
+An item with an ordinal, such as `R0_3`, can only select a candidate that the study has. An item with a name, such as
+`R0=(+.f64 v0 v1)`, spells its rewrite out, so reading it adds that rewrite to a study that lacks it.
+
+A string is written for a compile, which is one run of clang with Poseidon. So it has Poseidon's units, and calls the
+inputs of subgraphs by Poseidon's variables v0, v1, ... Both may be numbered differently in the study. The package's
+docstring defines the other terms.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,29 +37,33 @@ _UNRELATED_ERROR = 0.5
 
 
 def rows_for(numbering: Numbering, given: str | PathLike[str]) -> tuple[list[int], Findings]:
-    """Return the rows of a string or an export's folder, and the findings with any rewrite that they lacked."""
+    """Return the rows that a string or an export's folder selects, and the study's updated findings.
+
+    The findings gain each rewrite that `given` spells out and that the study lacked or the user had removed. This
+    warns where an item may have been misread.
+    """
     importer = _Importer(numbering)
     if is_folder(given):
         rows = importer.read_folder(user_path(given))
     else:
         rows = importer.read_string(str(given))
     for message in importer.warnings:
-        # The user's line is above this function and `study.apply`.
+        # The warning points at the user's line, past this function and `study.apply`.
         warn(message, stacklevel=3)
     return rows, importer.findings
 
 
 class _Importer:
-    """Reads one string or one folder into a study."""
+    """Reads one string or one folder into a study. Reading updates `findings` and appends to `warnings`."""
 
     def __init__(self, numbering: Numbering) -> None:
         self._numbering = numbering
-        # The study's findings, with each rewrite that has been added or brought back so far.
+        # The study's findings, with each rewrite that has been added or restored so far.
         self.findings = numbering.findings
         self.warnings: list[str] = []
 
     def read_string(self, text: str) -> list[int]:
-        """Return the rows that a string selects. Its items are in a compile's units and variables."""
+        """Return the rows that a string selects, and note a warning if its ordinals may have meant other rewrites."""
         pins = read_pins(text, self._site_names())
         rows = []
         for pin in pins:
@@ -63,14 +71,14 @@ class _Importer:
             if pin.name is None:
                 rows.append(_row_by_ordinal(pin, compile_))
             else:
-                rows += self._rows_by_compiled_name(pin, compile_)
+                rows += self._rows_by_poseidon_name(pin, compile_)
         rewrites_by_ordinal = [pin for pin in pins if pin.is_rewrite and pin.name is None]
-        if doubts := " ".join(self._doubts(rewrites_by_ordinal)):
-            self.warnings.append(doubts)
+        if warning := " ".join(self._ordinal_warnings(rewrites_by_ordinal)):
+            self.warnings.append(warning)
         return rows
 
     def read_folder(self, folder: Path) -> list[int]:
-        """Return the rows that an export selects. Its manifest names them in a study's units and variables."""
+        """Return the rows that an export selects, which its manifest names in the exporting study's own units."""
         kernel = self._numbering.kernel
         exported = read_exported_picks(folder, kernel.canonical_hash)
         variables = exported.variables
@@ -88,15 +96,23 @@ class _Importer:
         symbol = kernel.imported.symbol if kernel.imported else profiled_name
         return [G3.site(profiled_name), profiled_name, kernel.name, *plain_names(symbol)]
 
-    def _rows_by_compiled_name(self, pin: Pin, compile_: Compile) -> list[int]:
-        """Return the rows of an item whose name is written in the compile's variables."""
+    def _rows_by_poseidon_name(self, pin: Pin, compile_: Compile) -> list[int]:
+        """Return the rows for an item `unit=name` whose unit and variables are numbered as in `compile_`.
+
+        If the item names a candidate that the compile offers, that candidate's row is the answer. Any other item,
+        such as a rewrite that Herbie found, is read with its variables translated to the study's. Either way,
+        `self.findings` may gain a rewrite, or get back one that the user had removed.
+        """
         for row, candidate in compile_.offered.items():
             if candidate.unit == pin.unit and upstream_name(candidate, compile_.variables) == pin.name:
                 return [self._restore(row)]
         return self._rows_by_name(pin, self._names_of_variables(compile_))
 
     def _names_of_variables(self, compile_: Compile) -> dict[str, str]:
-        """Return the study's name for each of the compile's variables v0, v1, ... that the study has too."""
+        """Map each of Poseidon's variables v0, v1, ... in `compile_` to the study's name for the same input.
+
+        A variable is left out if the study has no such input.
+        """
         variable_of = {}
         for subgraph in compile_.subgraphs:
             for value in subgraph.inputs:
@@ -110,9 +126,14 @@ class _Importer:
         return names
 
     def _rows_by_name(self, pin: Pin, variables: Mapping[str, str]) -> list[int]:
-        """Return the study's rows for an item with a name. `variables` has the study's name for each of v0, v1, ..."""
+        """Return the study's rows for an item `unit=name`. `variables` has the study's name for each of v0, v1, ...
+
+        A rewrite gives one row for each output that it computes, and is added to `self.findings` if it is missing.
+        Any other candidate must be in the study already, or this raises.
+        """
         if pin.name and pin.is_rewrite:
-            # An array has a rewrite for each of several outputs, and its unit's number is that of none of them.
+            # Herbie may answer for several outputs at once, with an array of rewrites. The array has a unit of its
+            # own, which does not say which outputs are meant.
             if elements := array_elements(pin.name):
                 element_pins = [replace(pin, name=element) for element in elements]
                 return [self._row_of_rewrite(each, variables, trust_unit=False) for each in element_pins]
@@ -123,7 +144,11 @@ class _Importer:
         raise _no_such_candidate(pin)
 
     def _row_of_rewrite(self, pin: Pin, variables: Mapping[str, str], *, trust_unit: bool) -> int:
-        """Return the row of the rewrite that a pin spells out. It is added if the study does not have it."""
+        """Return the row of the rewrite that a pin spells out, after adding or restoring it in `self.findings`.
+
+        `trust_unit` says whether the pin's unit is evidence of which output is rewritten. A new rewrite that is far
+        from that output's exact values also adds a warning.
+        """
         rewrite = place_rewrite(self.findings, pin, variables, trust_unit=trust_unit)
         unit = self.findings.site_units[rewrite.site][format_of(pin.unit)]
         for row, candidate in enumerate(self.findings.candidates):
@@ -140,12 +165,12 @@ class _Importer:
         return self._add(rewrite, unit)
 
     def _restore(self, row: int) -> int:
-        """Bring a row back if the user had removed it, as an item that spells its rewrite out does, and return it."""
+        """Put a row back into `self.findings` if the user had removed it, and return the row."""
         self.findings = self.findings.with_restored_row(row)
         return row
 
     def _add(self, rewrite: PlacedRewrite, unit: str) -> int:
-        """Append a rewrite to the candidates as one of the user's, and return its row."""
+        """Append a rewrite to `self.findings` as if the user had typed it, and return its row."""
         site = rewrite.site
         candidate = Candidate(
             unit=unit,
@@ -153,14 +178,18 @@ class _Importer:
             name=to_infix(rewrite.expr),
             change=Rewriting(site.subgraph, site.output, rewrite.expr),
             location=site.location,
-            # Any item marks it as exportable. `with_rewrite` gives it its real ordinal.
+            # This placeholder marks the candidate as exportable. `with_rewrite` assigns the real ordinal.
             item=f"{unit}_0",
         )
         self.findings = with_rewrite(self.findings, candidate)
         return len(self.findings.candidates) - 1
 
-    def _doubts(self, rewrites: Sequence[Pin]) -> Iterator[str]:
-        """Yield the reasons why the ordinals of these rewrites may have meant others where they were written."""
+    def _ordinal_warnings(self, rewrites: Sequence[Pin]) -> Iterator[str]:
+        """Yield a warning for each reason why these items may select other rewrites than their author meant.
+
+        `rewrites` are the items that select a rewrite by its ordinal, such as `R0_3`. They may have been written by
+        another study or by Poseidon, whose numbering can differ from this study's.
+        """
         if not rewrites:
             return
         if self.findings.is_incomplete:
@@ -184,7 +213,7 @@ class _Importer:
 
 
 def _row_by_ordinal(pin: Pin, compile_: Compile) -> int:
-    """Return the first row that has the pin's item. Equal rewrites share one."""
+    """Return the row whose item in the compile is the pin, or raise. Of equal rewrites, the first is returned."""
     for row, candidate in compile_.candidates.items():
         if candidate.item == str(pin):
             return row

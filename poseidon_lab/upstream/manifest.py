@@ -3,6 +3,9 @@
 The export's check-selection script compares it with what the compiler selected, and `study.apply` reads the picks
 back from it. Format 2 lists every candidate, so that the user may put another string in the folder. Format 1 held
 only the picks that were exported.
+
+A compile is one run of clang with Poseidon, and the string is the value of -poseidon-apply-rewrites. The package's
+docstring defines the other terms.
 """
 
 import os
@@ -32,14 +35,14 @@ STRING_FILE = "apply-rewrites.txt"
 class _Entry(TypedDict):
     """One candidate that the compile offers."""
 
-    # The items that select it in the compile, and its unit there.
+    # The items that select the candidate in the compile, and its unit in the compile.
     items: list[str]
     unit: str
     # Its name in `study.candidates`.
     name: str
-    # What the compiler prints when it selects it.
+    # What Poseidon prints on selecting the candidate.
     selects: str
-    # Its item by name, in the study's own units and variables. These may differ from the compile's.
+    # Its item `unit=name` in the study's own units and variables, which may differ from the compile's.
     pick: str
 
 
@@ -104,7 +107,10 @@ class ExportedPicks:
 
 
 def read_exported_picks(folder: Path, canonical_hash: str) -> ExportedPicks:
-    """Read the picks from an export's folder. This raises unless it is of the kernel that has this hash."""
+    """Read the picks from an export's folder.
+
+    This raises if the export is damaged, is from a newer release, or is of a kernel with another `canonical_hash`.
+    """
     manifest = read_json(folder / MANIFEST)
     try:
         if manifest["format"] > FORMAT:
@@ -124,7 +130,10 @@ def read_exported_picks(folder: Path, canonical_hash: str) -> ExportedPicks:
 
 
 def _string_by_names(folder: Path, manifest: Manifest) -> str:
-    """Read the folder's string, and replace each item with the `pick` that the manifest lists for it."""
+    """Return the folder's string with each item replaced by the `pick` that the manifest lists for the item.
+
+    This raises if the string's file is empty, or has an item that the manifest lacks.
+    """
     pick_by_item = {item: entry["pick"] for entry in manifest["candidates"] for item in entry["items"]}
     path = folder / STRING_FILE
     text = read_text(path)

@@ -1,4 +1,4 @@
-"""The compile of a kernel that has no C source, such as a Python function.
+"""Predicts a compile (one run of clang with Poseidon) of a kernel that has no C source, such as a Python function.
 
 The lab prints such a kernel as C that is marked for Poseidon. Poseidon sees that C only after clang has optimized it,
 which may move or merge operations. So the lab runs clang too, and works out which of clang's values is which of its
@@ -36,7 +36,7 @@ from poseidon_lab.upstream.source_files import DEFAULT_PROCESSOR
 # These flags keep clang from unrolling, fusing or replacing the operations that were written.
 _AS_WRITTEN_FLAGS = ("-fno-unroll-loops", "-ffp-contract=off", "-fno-builtin-pow")
 
-# Some statistics of the numbers that a value took in a profile. Values that took the same numbers have the same.
+# A fingerprint is some statistics of the numbers that a value took in a profile. Equal values have equal ones.
 _Fingerprint: TypeAlias = tuple[float, ...]
 _FINGERPRINT_COLUMNS = (sweep.EXEC, sweep.MIN, sweep.MAX, sweep.SUM_VALUE)
 
@@ -44,7 +44,8 @@ _FINGERPRINT_COLUMNS = (sweep.EXEC, sweep.MIN, sweep.MAX, sweep.SUM_VALUE)
 def marked_compile(kernel: Kernel, costs: CostModel, profile: Profile, points: Points | None) -> Compile:
     """Return the compile of the kernel's printed C, as yet without subgraphs and candidates.
 
-    Without clang, or without points to run, the lab's own body stands for what clang would make of it.
+    Without clang, or without points to run, the lab's canonical body stands for what clang would make of the C. This
+    raises if the kernel has strict operations, which C cannot mark.
     """
     if any(STRICT in instr.flags for instr in kernel.body.instructions()):
         raise LabError("Poseidon could not tell the strict operations of printed C from the others")
@@ -65,7 +66,7 @@ def marked_compile(kernel: Kernel, costs: CostModel, profile: Profile, points: P
 def _compile_through_clang(
     kernel: Kernel, text: str, costs: CostModel, study_profile: Profile, points: Points
 ) -> Compile:
-    """Return the compile whose function is what clang makes of the printed `text`, with a profile of its own."""
+    """Return the compile whose function is what clang makes of the printed `text`, profiled on `points`."""
     clang_kernel = _load_c(text)
     assert clang_kernel.imported
     clang_function = clang_kernel.canonical
@@ -74,7 +75,8 @@ def _compile_through_clang(
     clang_profile = Recorder(clang_function).profile([arguments], clang_kernel.imported.symbol)
     counterparts = _counterparts(kernel.canonical, lab_profile, clang_function, clang_profile)
 
-    # A sweep ranks operations by sensitivity. The study profiled other points, and the compile must rank as it did.
+    # A sweep ranks operations by sensitivity, and Poseidon must rank them as the study did. The study profiled other
+    # points, so its sensitivities replace the new ones, scaled to the new number of calls.
     scale = clang_profile.calls / study_profile.calls
     sensitivities = {
         counterpart: scale * sensitivity(study_profile, value) for value, counterpart in counterparts.items()
@@ -94,13 +96,14 @@ def _load_c(text: str) -> Kernel:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "printed.c")
         path.write_text(text, encoding="utf-8")
-        return load_compiled(path, None, (*_AS_WRITTEN_FLAGS, "-w"))
+        return load_compiled(path, name=None, flags=(*_AS_WRITTEN_FLAGS, "-w"))
 
 
 def _as_c_arguments(lab_function: Function, clang_function: Function, points: Points) -> Points:
-    """Return the points as arguments of the printed C.
+    """Return the points as arguments of the printed C function.
 
-    It takes each array flat and followed by its extents. If there are several results, a pointer for each comes last.
+    That function takes each array flat, followed by the array's extents. If there are several results, the last
+    parameters are a pointer for each.
     """
     arrays: list[Array] = []
     for param in lab_function.params:
@@ -108,7 +111,7 @@ def _as_c_arguments(lab_function: Function, clang_function: Function, points: Po
         array = points.arrays[param.name]
         arrays.append(array.reshape(len(array), -1) if param.rank else array)
         arrays += [np.array([extent]) for extent in array.shape[1:]]
-    # A single result is returned and has no parameter, so `zip` leaves its place out.
+    # A single result is returned and has no parameter, so the `zip` below drops its array.
     arrays += [np.zeros((1, 1))] * len(lab_function.results)
     arguments = {}
     for param, array in zip(clang_function.params, arrays):
@@ -119,10 +122,10 @@ def _as_c_arguments(lab_function: Function, clang_function: Function, points: Po
 def _counterparts(
     lab_function: Function, lab_profile: Profile, clang_function: Function, clang_profile: Profile
 ) -> dict[Value, Value]:
-    """Map each of the lab's values to the one of clang's that took the same numbers, if there is one.
+    """Map each value of `lab_function` to the value of `clang_function` that took the same numbers, if any did.
 
     Both functions compute the same bits, and the profiles are of the same points. Where several of clang's values
-    took the same numbers, the name decides.
+    took the same numbers, only one with the same name as the lab's value counts.
     """
     clang_values: dict[_Fingerprint, list[Value]] = defaultdict(list)
     for value, fingerprint in _fingerprints(clang_function, clang_profile).items():
@@ -140,9 +143,9 @@ def _counterparts(
 
 
 def _fingerprints(function: Function, profile: Profile) -> dict[Value, _Fingerprint]:
-    """Return a fingerprint of each operation that Poseidon optimizes, and of each other value that one reads.
+    """Return a fingerprint of each operation that Poseidon optimizes, and of each input of those operations.
 
-    Of the latter, a profile has only the range.
+    An input's fingerprint is only its range, since a profile records no more of it.
     """
     fingerprints: dict[Value, _Fingerprint] = {}
     for component in components(function, lambda instr: instr.has_slot):

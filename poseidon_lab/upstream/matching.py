@@ -2,6 +2,9 @@
 
 The two can differ in their unit, ordinal and variables. Clang may have rearranged the kernel, and the generations of
 Poseidon do not agree on whether an operation that never ran belongs to a subgraph.
+
+A compile is one run of clang with Poseidon, and a `Compile` is the lab's prediction of it. The counterpart of a
+study's value is the same value in the compile's function.
 """
 
 import itertools
@@ -32,7 +35,7 @@ class CandidateMatcher:
     """Translates a study's candidates into those of one compile."""
 
     def __init__(self, compile_: Compile, options: Options, never_run: set[Value]) -> None:
-        """`never_run` has the operations of the study's own function that the profile did not reach."""
+        """Predict the compile's units and sweeps. `never_run` has the study's operations that no point reached."""
         self._compile = compile_
         self._options = options
         self._never_run = never_run
@@ -51,7 +54,11 @@ class CandidateMatcher:
         return candidate
 
     def _kept_sweeps(self, subgraph: Subgraph) -> list[Candidate]:
-        """Return the precision changes that Poseidon will keep for one of its subgraphs, with their ordinals."""
+        """Return the precision changes that Poseidon will keep for one of its subgraphs, with their ordinals.
+
+        A sweep without an item is one that only the lab has. In strict mode, Poseidon also drops a sweep that
+        overflows.
+        """
         compile_ = self._compile
         number = compile_.subgraphs.index(subgraph)
         kept: list[Candidate] = []
@@ -67,7 +74,10 @@ class CandidateMatcher:
         return kept
 
     def _match_rewrite(self, candidate: Candidate, replacement: Replacement) -> Candidate:
-        """Restate a rewrite with the compile's unit, output and variables. Its ordinal is left to the caller."""
+        """Restate a rewrite with the compile's unit, output and variables, or raise if Poseidon would not offer it.
+
+        The caller assigns the ordinal.
+        """
         subgraph = self._subgraph_with(candidate, [replacement.output])
         output = self._compile.counterpart(replacement.output)
         if output is None or output not in subgraph.outputs:
@@ -83,7 +93,10 @@ class CandidateMatcher:
         return replace(candidate, unit=unit, change=change)
 
     def _renaming(self, studied: Subgraph, compiled: Subgraph, output: Value) -> dict[Expr, Expr]:
-        """Map the variables of the study's subgraph to those of the compile's that its `output` reads."""
+        """Map each variable of the study's subgraph to the same input of the compile's subgraph.
+
+        Only the inputs on which `output`, a value of the compile's subgraph, depends are included.
+        """
         operands = {arg for instr in compiled.cone(output) for arg in instr.args}
         inputs_read = operands & set(compiled.inputs)
         renaming = {}
@@ -95,13 +108,13 @@ class CandidateMatcher:
         return renaming
 
     def _match_retyping(self, candidate: Candidate, retyping: Edit) -> Candidate:
-        """Find a precision change of the compile that gives each operation the format that `retyping` gives it."""
+        """Return the compile's sweep that gives each operation the same format as `retyping`, or raise if none does."""
         needs_gpu = any(type_ in EMULATED for type_ in retyping.formats.values())
         if needs_gpu and not self._compile.costs.is_gpu:
             raise LabError(f"Poseidon offers {candidate.name} only in a CUDA kernel. Load it from a .cu file")
         operations = retyping.subgraph.members - self._never_run
         subgraph = self._subgraph_with(candidate, retyping.subgraph.outputs)
-        # An operation that clang made anew is no counterpart, and so may have any format.
+        # Only the counterparts of the study's operations are constrained. One that clang added may have any format.
         required = {}
         for value in operations:
             counterpart = self._compile.counterpart(value)
@@ -111,15 +124,15 @@ class CandidateMatcher:
         for sweep in agreeing:
             if sweep.name == candidate.name:
                 return sweep
-        # One of another name will do only if every operation could be compared.
+        # A sweep with another name is the same change only if the format of every operation could be compared.
         if agreeing and len(required) == len(operations):
             return agreeing[0]
         raise self._no_match(candidate)
 
     def _subgraph_with(self, candidate: Candidate, outputs: Iterable[Value]) -> Subgraph:
-        """Return the compile's subgraph that computes all those of the study's `outputs` that ever ran.
+        """Return the compile's subgraph that computes the study's `outputs`, ignoring outputs that never ran.
 
-        This raises if there is none, or if Poseidon would drop all of that subgraph's candidates.
+        This raises if there is no such subgraph, or if Poseidon would drop all of that subgraph's candidates.
         """
         counterparts = {
             self._compile.counterpart(output) for output in outputs if output not in self._never_run
@@ -133,7 +146,8 @@ class CandidateMatcher:
 
     def _no_match(self, candidate: Candidate) -> LabError:
         """Return the error for a candidate that the compile lacks, which names the likeliest cause."""
-        if self._compile.counterparts is not None:
+        went_through_clang = self._compile.counterparts is not None
+        if went_through_clang:
             return LabError(
                 f"clang rearranges the code of {candidate.unit}, so Poseidon would not see that candidate. "
                 "Save study.baseline.source('c') to a file, load it, and choose there"
@@ -147,7 +161,7 @@ class CandidateMatcher:
 
 
 def _gives_formats(sweep: Candidate, required: Mapping[Value, Type]) -> bool:
-    """Whether each of these operations has the required format once the precision change is applied."""
+    """Whether the sweep leaves each operation in `required` with the format that `required` gives it."""
     assert sweep.retyping
     formats = sweep.retyping.formats
     return all(formats.get(value, value.type) is type_ for value, type_ in required.items())

@@ -1,6 +1,9 @@
 """Gives a study's candidates the items that will select them in a Poseidon compile of its kernel.
 
 Every string is written and read through this one numbering, so a string that is pasted back means the same pick.
+
+A compile is one run of clang with Poseidon. It offers those of a study's candidates that Poseidon will have too, and
+the rest are lost. The package's docstring defines the other terms.
 """
 
 from collections.abc import Mapping, Sequence
@@ -40,7 +43,7 @@ class Numbering:
     compiles: Compiles
 
     def compile(self, dialect: Dialect) -> Compile:
-        """Return what a compile by this generation of Poseidon will see."""
+        """Return the prediction of a compile by this generation of Poseidon, which is cached in `compiles`."""
         key = dialect.names_sites, self.findings.candidates
         if key not in self.compiles:
             # The generations that name sites are also those that leave out operations that never ran.
@@ -48,15 +51,19 @@ class Numbering:
         return self.compiles[key]
 
     def exportable(self, choices: Sequence[Picks]) -> list[Picks]:
-        """Return the choices all of whose picks some generation of Poseidon would offer."""
+        """Return the choices in which each pick would be offered by at least one generation of Poseidon."""
         lost = set(self.compile(G2).lost)
+        # A prediction may run clang, so G3's is made only if G2 loses a row. G4 offers the same rows as G3.
         if lost:
             lost &= set(self.compile(G3).lost)
         with_items = [picks for picks in choices if all(pick.item for pick in picks)]
         return [picks for picks in with_items if lost.isdisjoint(self.findings.rows(picks))]
 
     def _predict_compile(self, *, keep_never_run: bool) -> Compile:
-        """Find the function that Poseidon will get, cut it as Poseidon does, and number the candidates in it."""
+        """Return a new prediction: the function that Poseidon will get, its subgraphs, and each candidate's item.
+
+        `keep_never_run` says whether operations that never ran stay in their subgraphs.
+        """
         findings = self.findings
         exportable = {row: candidate for row, candidate in enumerate(findings.candidates) if candidate.item}
         as_studied = Compile(
@@ -87,7 +94,7 @@ class Numbering:
     def _offered_and_lost(
         self, compile_: Compile, exportable: Mapping[int, Candidate]
     ) -> tuple[dict[int, Candidate], dict[int, str]]:
-        """Return the compile's candidate for each row that it offers, and for each other row the reason."""
+        """Return the compile's candidate for each row that it offers, and the reason why each other row is lost."""
         matcher = CandidateMatcher(
             compile_, self.options, never_run(self.kernel.canonical, self.findings.profile)
         )

@@ -1,6 +1,7 @@
 """Gives rewrites their ordinals.
 
-The lab's stand-in for Herbie supplies the rewrites, so a rewrite's ordinal is its place in the stand-in's answer.
+In a compile, which is one run of clang with Poseidon, the rewrites come from the stand-in: the lab's script that
+answers Poseidon's questions in place of Herbie. So a rewrite's ordinal is its place in the stand-in's answer.
 """
 
 import itertools
@@ -21,8 +22,8 @@ from poseidon_lab.upstream.sampled_subgraph import NOT_FINITE, SampledSubgraph
 def numbered(candidates: Iterable[Candidate], profile: Profile) -> list[Candidate]:
     """Return the candidates, with the exportable rewrites of each unit numbered from 0 in the order given.
 
-    G2 counts only the rewrites that it keeps, so one that it would drop loses its item. Of Poseidon's drop rules,
-    only that on values that are not finite matters here, since an export switches the others off.
+    G2 counts only the rewrites that it keeps, so a rewrite that it would drop loses its item. The only reason to drop
+    one here is a result that is not finite, since an export switches Poseidon's other rules off.
     """
     sampled = cache(lambda subgraph: SampledSubgraph(subgraph, profile))
     ordinals_by_unit: dict[str, dict[Expr, int]] = defaultdict(dict)
@@ -47,16 +48,21 @@ def with_ordinal(candidate: Candidate, ordinal: int) -> Candidate:
 
 
 def with_rewrite(findings: Findings, candidate: Candidate) -> Findings:
-    """Append a rewrite. Its ordinal comes after those of its unit's other rewrites, which keep theirs."""
+    """Return the findings with a rewrite appended, numbered after its unit's other rewrites.
+
+    No other ordinal changes. A rewrite that equals an earlier one shares its ordinal, and a rewrite that Poseidon
+    would drop gets no item.
+    """
     of_unit = [other for other in findings.candidates if other.unit == candidate.unit and other.item]
     *_, added = numbered([*sorted(of_unit, key=ordinal_of), candidate], findings.profile)
     return replace(findings, candidates=(*findings.candidates, added))
 
 
 def numbered_across_units(compile_: Compile) -> dict[int, Candidate]:
-    """Renumber the rewrites of units that ask the same question, and return only those, by row.
+    """Renumber the rewrites of units that ask the same question, and return only the renumbered ones, by row.
 
-    The stand-in cannot tell such units apart. It answers each with the rewrites of all, so they share one count.
+    The stand-in cannot tell such units apart. It answers each of them with the rewrites of all, so their ordinals
+    come from one sequence.
     """
     offered = compile_.offered
     rows_by_question: dict[Question, list[int]] = defaultdict(list)
@@ -69,7 +75,7 @@ def numbered_across_units(compile_: Compile) -> dict[int, Candidate]:
         if len(units) == 1:
             continue
         ordinals: dict[str, int] = {}
-        # A rewrite that the user adds has a later row than any that the search found, and so shifts none of them.
+        # A rewrite that the user adds has a later row than the search's rewrites, so it shifts none of their ordinals.
         for row in sorted(rows):
             answer = upstream_name(offered[row], compile_.variables)
             ordinal = ordinals.setdefault(answer, len(ordinals))
@@ -78,9 +84,10 @@ def numbered_across_units(compile_: Compile) -> dict[int, Candidate]:
 
 
 def with_unused_items(lost: Mapping[int, Candidate], offered: Iterable[Candidate]) -> dict[int, Candidate]:
-    """Give each candidate that a compile lacks an item that no other has, so that the lab can read it back.
+    """Return the `lost` candidates, which Poseidon would not offer, each with an item that no other candidate has.
 
-    It keeps its ordinal if that is free, and otherwise takes the next that is.
+    The lab can then read such an item back. A candidate keeps its ordinal if that is free, and otherwise takes the
+    next free one.
     """
     taken = {candidate.item for candidate in offered}
     renumbered = {}

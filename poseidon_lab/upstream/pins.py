@@ -1,6 +1,7 @@
 """The grammar of the -poseidon-apply-rewrites string, which G4 calls -poseidon-pin.
 
 The string is a list of items with commas between them. An item is `[site:]unit_ordinal` or `[site:]unit=name`.
+Here a site has Poseidon's meaning, a whole function, and a `Pin` is an item that has been parsed.
 """
 
 import re
@@ -12,7 +13,7 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.upstream.dialects import G2, Dialect, in_g2
 from poseidon_lab.upstream.herbie_syntax import answer
 
-# A site and a name may both hold colons. So the site is tried last, and is as short as it can be.
+# A site and a name may both hold colons. So an item is first tried without a site, and then with the shortest one.
 _ITEM = re.compile(r"(?:(?P<site>.+?):)??(?P<unit>(?:R|A|M|PT|P)\d+)(?:_(?P<ordinal>\d+)|=(?P<name>.+))")
 # What is often copied along with the string: its flag, or the start of the line that a compile prints.
 _PASTED_PREFIX = re.compile(r"-*poseidon-(apply-rewrites|pin)=|\[poseidon\] pin:")
@@ -43,9 +44,10 @@ class Pin:
 
 
 def in_step_order(picks: Iterable[Candidate]) -> list[Candidate]:
-    """Sort picks as Poseidon's solver would, since it applies a string's items in the order written.
+    """Sort picks into the order in which Poseidon's own solver applies them.
 
-    Rewrites come first, then products, then precision changes, each by the number of its unit.
+    The order matters, since Poseidon applies a string's items as they are written. Rewrites come first, then
+    products, then precision changes, each by the number of its unit.
     """
     # Comparing lengths before texts puts R2 before R10.
     return sorted(picks, key=lambda pick: (_STEP_ORDER.index(pick.unit[0]), len(pick.unit), pick.unit))
@@ -72,9 +74,10 @@ def split_items(text: str) -> list[str]:
 
 
 def read_pins(text: str, site_names: Sequence[str]) -> list[Pin]:
-    """Parse a string, and return the items that apply at one site, which may go by any of `site_names`.
+    """Parse a string, and return the items that apply to the function that goes by any of `site_names`.
 
-    An item that names no site applies at all. This raises if every item is for another site.
+    An item that names no site applies to every function. This raises if an item is malformed, or if every item is for
+    another site.
     """
     unquoted = _PASTED_PREFIX.sub("", text).strip().strip("'\"")
     pins = []
@@ -93,6 +96,7 @@ def read_pins(text: str, site_names: Sequence[str]) -> list[Pin]:
 
 
 def _pin_of(item: re.Match[str]) -> Pin:
+    """Return the pin for a match of `_ITEM`. G2 can read only an ordinal, with its own units and without a site."""
     unit = in_g2(item["unit"])
     if item["name"] is not None:
         return Pin(unit, ordinal=None, name=item["name"], is_g2=False)

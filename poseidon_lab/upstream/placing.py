@@ -1,8 +1,8 @@
-"""Finds the output that a rewrite from a real Poseidon compile is meant for.
+"""Finds the output that a rewrite from a real run of Poseidon is meant for.
 
-The number of its unit does not always say. By default (-poseidon-herbie-arrays), Poseidon asks Herbie about several
-outputs at once, as an array, and how it numbers the units then depends on which arrays got an answer. So a rewrite is
-also evaluated at each output that has its variables, to see whose exact values it comes close to.
+The number of the rewrite's unit does not always say. By default (-poseidon-herbie-arrays), Poseidon asks Herbie about
+several outputs at once, as an array, and the numbers of the units then depend on which arrays got an answer. So the
+rewrite is also evaluated at each output that has its variables, and compared with that output's exact values.
 """
 
 from collections import Counter
@@ -46,10 +46,11 @@ class PlacedRewrite:
 def place_rewrite(
     findings: Findings, pin: Pin, names: Mapping[str, str], *, trust_unit: bool
 ) -> PlacedRewrite:
-    """Read the rewrite that a pin spells out, at the output that it is meant for.
+    """Return the rewrite that a pin spells out, placed at the output that it is meant for, or raise if none fits.
 
-    `names` has the study's name for each of the variables v0, v1, ... With `trust_unit`, the output that the pin's
-    unit names takes the rewrite, unless another fits clearly better. Without it, only the fit counts.
+    `names` has the study's name for each of Poseidon's variables v0, v1, ... With `trust_unit`, the rewrite goes to
+    the output of the pin's unit, unless its error is clearly smaller at another output. Without `trust_unit`, it goes
+    to the output where its error is smallest, provided that this error is small.
     """
     placings = list(_possible_placings(findings, str(pin.name), names))
     by_unit = None
@@ -72,7 +73,7 @@ def place_rewrite(
 
 
 def _possible_placings(findings: Findings, text: str, names: Mapping[str, str]) -> Iterator[PlacedRewrite]:
-    """Read a rewrite in Herbie's syntax at each output that has all of its variables."""
+    """Yield the rewrite `text`, in Herbie's syntax, placed at each output whose inputs include all its variables."""
     for site in _first_unit_numbers(findings):
         value_named = {site.subgraph.names[value]: value for value in site.subgraph.inputs}
         inputs = {
@@ -86,7 +87,10 @@ def _possible_placings(findings: Findings, text: str, names: Mapping[str, str]) 
 
 
 def _median_error(site: Site, expr: Expr) -> float:
-    """Return the median relative error of an expression at the site's points. An error above 1, or NaN, counts as 1."""
+    """Return the median relative error of an expression at the site's points, or 1 if the site has no points.
+
+    An error that is above 1 or NaN counts as 1.
+    """
     if not len(site.exact):
         return 1.0
     with np.errstate(all="ignore"):
@@ -109,9 +113,9 @@ def _array_group(findings: Findings, site: Site) -> _ArrayGroup:
 
 
 def first_unit_shifted_by_arrays(findings: Findings) -> int | None:
-    """Return the number of the first R unit that a compile with arrays numbers otherwise, or None if there is none.
+    """Return the number of the first R unit that Poseidon numbers differently if it uses arrays, or None.
 
-    An array changes the numbers of all the units of its subgraph, and so of all later ones.
+    An array changes the numbers of all the units of its subgraph, and so also of the units of all later subgraphs.
     """
     numbers = _first_unit_numbers(findings)
     group_sizes = Counter(_array_group(findings, site) for site in numbers)
@@ -120,6 +124,6 @@ def first_unit_shifted_by_arrays(findings: Findings) -> int | None:
 
 
 def _first_unit_numbers(findings: Findings) -> dict[Site, int]:
-    """Return the outputs that Poseidon has R units for, each with the number of the first of its two."""
+    """Map each site that has R units to the number of the first of its two, which is the one for binary64."""
     first_units = {site: units[F64] for site, units in findings.site_units.items()}
     return {site: unit_number(unit) for site, unit in first_units.items() if unit.startswith("R")}

@@ -1,4 +1,4 @@
-"""How Poseidon prices raised products beside the rest of a kernel."""
+"""How Poseidon prices raised matrix products, whose loops are replaced by a scheme, beside the rest of a kernel."""
 
 from collections.abc import Sequence
 
@@ -24,9 +24,11 @@ class PoseidonWithProducts(WithProducts[PoseidonModel]):
 
     def __init__(self, inner: PoseidonModel, candidates: Sequence[Candidate]) -> None:
         super().__init__(inner)
+        # Several schemes may raise the same product, whose loop nest must count only once.
         nests = {change.nest.header: change.nest for change in raisings(candidates).values()}.values()
         in_nests = [each for each in inner.subgraphs if any(each.members <= nest.values for nest in nests)]
-        # The inner model prices only subgraphs, and a lone operation, such as a product's fma, is in none.
+        # The inner model prices only subgraphs, and a lone operation, such as a product's fma, is in no subgraph.
+        # So this is the part of the loops' cost that the inner model misses.
         self._cost_outside_subgraphs = sum(map(self._cost_of_loops, nests)) - sum(
             map(inner.subgraph_cost, in_nests)
         )
@@ -41,17 +43,22 @@ class PoseidonWithProducts(WithProducts[PoseidonModel]):
         return sum(costs)
 
     def _cost_with_loops(self, others: Sequence[Candidate]) -> float:
+        """Return the cost of a call with the picks `others`, in which the loops of every product still run."""
         return self.inner.cost(others) + self._cost_outside_subgraphs
 
     def _cost_of_raising(self, change: Raising) -> float:
-        """Return what the product costs more than its loops.
+        """Return how much more the raised product costs than its loops as written. A saving is negative.
 
         A scheme's price is relative to binary64 loops, but upstream applies it to loops of any format.
         """
         return (change.price - 1) * self._cost_of_loops(change.nest)
 
     def error(self, picks: Sequence[Candidate], confidence: float | None = None) -> float:
-        """Return the largest error of any product or of the rest, since upstream holds each to tau separately."""
+        """Return the largest of the errors of the raised products and the error of the rest of the kernel.
+
+        Upstream holds each of these to the tolerance tau separately. A product's error is the one that a share
+        `confidence` of its samples stay within.
+        """
         confidence = confidence or _DEFAULT_CONFIDENCE
         of_products = [at_confidence(change.errors, confidence) for change in raisings(picks).values()]
         return max([self._error_outside_products(self.inner.subgraphs, picks), *of_products])

@@ -3,6 +3,8 @@
 A file has header lines `Key = value`, and then a record for each slot that ran. A record is the slot's number
 on a line of its own, followed by a line `Key = value` for each total and `Operand[i] = [min, max]` for each
 operand. The long form of a record adds SumAbsGrad, and each operand's least magnitude.
+
+In memory a record is an array of totals, whose columns are named by the constants of `profiling.sweep`.
 """
 
 import hashlib
@@ -47,7 +49,7 @@ _OPERAND_COLUMNS = (sweep.OPERAND_MIN, sweep.OPERAND_MAX, sweep.OPERAND_LEAST)
 _GEOMETRY = {"MaxBlockDims": r"\d+\s+\d+\s+\d+", "MaxGridDims": r"\d+\s+\d+\s+\d+", "LaunchCount": r"\d+"}
 # G3 refuses a header with any other key, apart from those that start with Kappa.
 _G3_KEYS = {*_GEOMETRY, "SiteId", "ReductionTrip", "CanonicalHash", "Executed", "TrafficArray", "Traffic"}
-# Upstream cuts a file's stem that is longer than the first number to the second, and appends a hash.
+# Upstream cuts a file's stem that is longer than _MAX_STEM_BYTES to _KEPT_STEM_BYTES, and appends a hash.
 _MAX_STEM_BYTES = 200
 _KEPT_STEM_BYTES = 160
 # A line that cannot be read is quoted up to the width of a terminal.
@@ -55,7 +57,7 @@ _MAX_QUOTED_LENGTH = 80
 
 
 def file_name(symbol: str, dialect: Dialect) -> str:
-    """Return the name under which that generation of Poseidon looks for a function's profile."""
+    """Return the name of the file in which a generation of Poseidon looks for the profile of the function `symbol`."""
     stem = dialect.site(symbol) if dialect.names_sites else f"preprocess_{symbol}"
     encoded = stem.encode()
     if len(encoded) <= _MAX_STEM_BYTES:
@@ -74,12 +76,15 @@ def _symbol_of(file: Path) -> str:
 
 
 def _find_profile(folder: Path, name: str | None) -> Path:
-    """Return the folder's profile of the function with that symbol or plain name, or else its only profile."""
+    """Return the folder's profile of the function whose symbol or plain name is `name`.
+
+    Without a name, the folder must hold exactly one profile. This raises unless exactly one fits.
+    """
     files = sorted(folder.glob("*.fpprofile"))
     if not files:
         raise LabError(f"{folder} holds no .fpprofile file.")
     if name:
-        # On the host, G2 does not outline an annotated function, and so names its profile without the suffix.
+        # G2 moves an annotated body into a function with a suffix only on a GPU, so a CPU's profile lacks the suffix.
         symbols = (name, name.removesuffix(ANNOTATED))
         expected = {file_name(symbol, dialect) for symbol in symbols for dialect in DIALECTS.values()}
         for file in files:
@@ -110,7 +115,7 @@ class _ProfileParser:
         self._current: _Record | None = None
 
     def add_line(self, line: str, number: int) -> None:
-        """Take in the next line. A `ValueError` says what is wrong with it."""
+        """Add a line to the header or to a record, or raise a `ValueError` that says what is wrong with it."""
         key, equals, value = (part.strip() for part in line.partition("="))
         if line.isdecimal():
             slot = int(line)
@@ -156,7 +161,7 @@ def _is_header_entry(key: str, value: str) -> bool:
 
 
 def _parse_numbers(key: str, text: str) -> list[float]:
-    """Return the one number of a total, or the two or three of an operand."""
+    """Return the one number of a total, or the two or three of an operand. Raise a `ValueError` if it is malformed."""
     if key in _OPERAND_KEYS:
         if not re.fullmatch(r"\[[^,]+(,[^,]+){1,2}\]", text):
             raise ValueError(f"expected [min, max], but found {text!r}")
@@ -169,7 +174,10 @@ def _parse_numbers(key: str, text: str) -> list[float]:
 
 
 def _totals(record: _Record, file: Path) -> Array:
-    """Return a record in the columns of `sweep`, with NaN for what its form does not hold."""
+    """Return a record as an array of totals, with NaN for each optional field that it lacks.
+
+    This raises if the record lacks a required field.
+    """
     (arity,) = record.numbers.get("NumOperands", [0])
     operand_keys = _OPERAND_KEYS[: int(arity)]
     for key in (*_COLUMNS, *operand_keys):
@@ -203,7 +211,10 @@ def write_profile(profile: Profile, folder: Path, dialect: Dialect) -> Path:
 
 
 def _header_for(profile: Profile, dialect: Dialect) -> list[tuple[str, str]]:
-    """Return the header lines that a generation accepts, under its own keys."""
+    """Return the profile's header lines that a generation accepts, with that generation's spelling of the keys.
+
+    This raises for G3 and G4 if the profile has no CanonicalHash.
+    """
     if dialect is G1:
         return []
     if not dialect.names_sites:
@@ -217,7 +228,10 @@ def _header_for(profile: Profile, dialect: Dialect) -> list[tuple[str, str]]:
 
 
 def _with_long_form_fields(totals: Array) -> Array:
-    """Fill in what a record that was read in the short form lacks, with lower bounds for it."""
+    """Return a copy of the totals in which each field that a short record lacks is set to a lower bound.
+
+    The bound is |SumGrad| for SumAbsGrad, and 0 for an operand's least magnitude.
+    """
     totals = totals.copy()
     totals[sweep.SUM_ABS_GRAD] = np.fmax(totals[sweep.SUM_ABS_GRAD], abs(totals[sweep.SUM_GRAD]))
     totals[sweep.OPERAND_LEAST :] = np.nan_to_num(totals[sweep.OPERAND_LEAST :])

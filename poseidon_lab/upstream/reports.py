@@ -1,4 +1,7 @@
-"""The reports that a Poseidon compile writes: explain.json and _rewrites.json."""
+"""Reads the reports that Poseidon writes when clang runs it: explain.json and _rewrites.json.
+
+An alternative is a report's word for a candidate.
+"""
 
 import json
 import math
@@ -58,12 +61,15 @@ class Report:
         return self._best_within("budget", budget, cost_changes, best_by="predicted_error")
 
     def _best_within(
-        self, option: str, limit: float, figures: "pd.Series[Any]", best_by: str
+        self, option: str, limit: float, values: "pd.Series[Any]", best_by: str
     ) -> "pd.Series[Any]":
-        """Return the row that is least in the column `best_by`, among those whose figure is at most `limit`."""
-        within = self.frontier[figures <= limit]
+        """Return the frontier's row that is least in the column `best_by`, among rows whose value is within `limit`.
+
+        `values` has a value for each row. If none is within the limit, this raises an error that names `option`.
+        """
+        within = self.frontier[values <= limit]
         if within.empty:
-            raise LabError(f"No point meets that target. The best reached is {option}={figures.min():.3g}.")
+            raise LabError(f"No point meets that target. The best reached is {option}={values.min():.3g}.")
         return within.sort_values(best_by).iloc[0]
 
     def plot(self) -> Figure:
@@ -112,7 +118,7 @@ def read_report(path: str | PathLike[str]) -> Report:
 
 
 def _source_line(entry: _JsonObject) -> int | None:
-    """Return the first source line of a rewrite or a subgraph. The kinds of report keep it under different keys."""
+    """Return the first source line of a rewrite or a subgraph, under whichever key this kind of report has it."""
     if location := entry.get("loc") or entry.get("source_location"):
         return location.get("line")
     if locations := entry.get("source_locations"):
@@ -174,9 +180,9 @@ def _from_explanation(data: _JsonObject) -> Report:
 
 
 def _named_items(subgraphs: Sequence[_JsonObject]) -> dict[str, str]:
-    """Return the item `unit=name` for each alternative that has a name, by its numbered item such as R0_1.
+    """Map each numbered item, such as R0_1, to the item `unit=name` of the same alternative, if that has a name.
 
-    A name says which candidate is meant, whatever Herbie answered and in whatever order.
+    Unlike an ordinal, a name identifies a candidate whatever Herbie answered, and in whatever order.
     """
     named = {}
     for subgraph in subgraphs:
@@ -198,16 +204,17 @@ def _unit_of(item: str) -> str:
 
 
 def _by_name(item: str, named_items: Mapping[str, str]) -> str:
-    """Return a numbered item in a form that the lab cannot take for another candidate."""
+    """Return a numbered item in a form that the lab cannot mistake for another candidate: by name if possible."""
     if item in named_items:
         return named_items[item]
     if in_g2(item).startswith("R"):
-        # The ordinal of a rewrite counts Herbie's answers, so it must not pass for one of the lab's.
+        # This ordinal counts Herbie's answers, but the lab would read it as one of its own rewrites.
         return f"{_unit_of(item)}=(not in the report)"
     return item
 
 
 def _frontier_row(point: _JsonObject, cost_as_written: float, named_items: Mapping[str, str]) -> _Row:
+    """Return the row of `Report.frontier` for one entry of the report's "pareto" list."""
     error = point.get("modelled_rel_error")
     return {
         "apply_rewrites": ",".join(point["applied"]),
@@ -220,6 +227,7 @@ def _frontier_row(point: _JsonObject, cost_as_written: float, named_items: Mappi
 
 
 def _subgraph_row(subgraph: _JsonObject) -> _Row:
+    """Return the row of `Report.subgraphs` for one subgraph of an explain.json."""
     inputs = [
         f"{entry.get('var')} = {entry.get('name')} in [{entry.get('min')}, {entry.get('max')}]"
         for entry in subgraph.get("inputs", [])
@@ -237,6 +245,7 @@ def _subgraph_row(subgraph: _JsonObject) -> _Row:
 
 
 def _candidate_row(entry: _JsonObject, subgraph_id: object) -> _Row:
+    """Return the row of `Report.candidates` for one alternative of an explain.json."""
     # A rewrite is shown as C, and any other candidate by its summary.
     name = entry.get("c") if entry.get("kind") == "algebraic" else entry.get("summary")
     return {"subgraph": subgraph_id, "name": name, **{key: entry.get(key) for key in _CANDIDATE_FIELDS}}

@@ -72,18 +72,18 @@ class SampledSubgraph:
         return ""
 
     def written_error(self, output: Value) -> float:
-        """Return the mean error of an output as written."""
+        """Return the mean error of an output as written, or 0 if Poseidon cannot price this subgraph."""
         if self.why_unpriced:
             return 0.0
         return _mean(self._errors(output, self._written[output]))
 
     def retyped_error(self, output: Value, retyping: Edit, *, on_gpu: bool) -> float:
-        """Return the mean error of an output after a precision change.
+        """Return the mean error of an output after a precision change, with approximate square roots if `on_gpu`.
 
-        It is infinite if the narrower formats overflow, so that the solver never selects the change.
+        The error is infinite if the narrower formats overflow, so that the solver never selects the change.
         """
         exprs = typed_operations(self._subgraph, retyping.formats)
-        # The evaluation takes the value of a node from here, if it is here.
+        # `evaluate` does not compute a node whose values are in `known`, so the approximate roots are put there.
         known: dict[Expr, Array] = {}
         if on_gpu:
             for root in approximated_roots(retyping):
@@ -97,25 +97,28 @@ class SampledSubgraph:
         return _mean(_distance(exact, values))
 
     def is_finite(self, output: Value, expr: Expr) -> bool:
-        """Whether an expression for the output is finite at every sample where the exact value is."""
+        """Whether an expression for the output is finite at every sample where the exact value is finite.
+
+        If Poseidon cannot price this subgraph, there is nothing to test, and the answer is True.
+        """
         if self.why_unpriced:
             return True
         not_finite = ~np.isfinite(_computed(output, expr, self._samples))
         if not not_finite.any():
             return True
-        # Exact values are slow, so they are computed only where they decide.
+        # Exact values are slow, so they are computed only at the samples where the expression is not finite.
         failing = {name: column[not_finite] for name, column in self._samples.items()}
         return not np.isfinite(self._exact_at(output, failing)).any()
 
     def overflows(self, retyping: Edit) -> bool:
-        """Whether a precision change leaves some output not finite where its exact value is."""
+        """Whether a precision change makes some output infinite or NaN at a sample where its exact value is finite."""
         exprs = typed_operations(self._subgraph, retyping.formats)
         return not all(self.is_finite(output, exprs[output]) for output in self._subgraph.outputs)
 
     def verdict(self, replacement: Replacement) -> Verdict:
-        """Apply all of Poseidon's rules to a rewrite.
+        """Return the error that Poseidon finds in a rewrite, and each of Poseidon's reasons to drop the rewrite.
 
-        The error of a rewrite with an `if` is at least what it would be if every sample took its worst arm.
+        The error of a rewrite with an `if` is at least what it would be if every sample took the worst arm.
         """
         if self.why_unpriced:
             return Verdict(0.0, (self.why_unpriced,))
@@ -144,12 +147,12 @@ class SampledSubgraph:
         return _mean(rewritten - written)
 
     def _draw_again(self, round_number: int) -> dict[str, Array]:
-        """Return as many samples again. Poseidon adds the number of the round to its seed."""
+        """Return a further set of samples of the same size. Poseidon adds the number of the round to its seed."""
         seed = upstream_sampler.SEED + round_number
         return upstream_sampler.draw(self._subgraph, self._profile, self._count, seed)
 
     def _errors(self, output: Value, expr: Expr) -> Array:
-        """Return the expression's error at each sample. It is NaN where either value is."""
+        """Return the expression's error at each sample, which is NaN where the computed or the exact value is NaN."""
         return _distance(self._exact(output), _computed(output, expr, self._samples))
 
     def _exact(self, output: Value) -> Array:
@@ -158,14 +161,17 @@ class SampledSubgraph:
         return self._exact_by_output[output]
 
     def _exact_at(self, output: Value, samples: dict[str, Array]) -> Array:
-        """Return the output's exact values, rounded to binary64 as Poseidon rounds them in any format."""
+        """Return the output's exact values at `samples`. Poseidon rounds them to binary64, whatever the format."""
         return exact_values(self._subgraph.expressions[output], samples, F64)
 
 
 def _computed(
     output: Value, expr: Expr, samples: Mapping[str, Array], known: dict[Expr, Array] | None = None
 ) -> Array:
-    """Evaluate a typed expression in floating point, and convert it to the output's format."""
+    """Evaluate a typed expression in floating point, and convert the result to the output's format.
+
+    A node whose values are in `known` is not computed again.
+    """
     return evaluate(emulated_expr(converted(expr, output.type)), samples, output.type, known)
 
 

@@ -1,4 +1,7 @@
-"""The compile of a kernel that was loaded from a file, which Poseidon is given as it is."""
+"""Predicts a compile (one run of clang with Poseidon) of a kernel that was loaded from a file.
+
+Poseidon is given that file as it is.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -19,16 +22,18 @@ _PATH_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-include")
 
 
 def with_source_file(compile_: Compile, imported: Imported) -> Compile:
-    """Return the compile with the user's file, the flags and the processor to compile it with, and its symbol."""
+    """Return `compile_` set up for the user's file: its path, clang's flags, the processor and the profile's name."""
+    # A file of LLVM IR has no language.
     language = LANGUAGES.get(imported.file.suffix.lower())
     flags = tuple(_with_absolute_paths(imported.flags))
     if language:
-        # A study that was saved in format 1 does not say how to contract. It used clang's default for the language.
+        # The flags of a study that an earlier release saved (format 1) may lack -ffp-contract. That release used
+        # clang's default for the language.
         flags = with_contraction(flags, "fast" if language == "cuda" else "on")
 
     processor = imported.processor or compile_.costs.header.get("native_arch", DEFAULT_PROCESSOR)
     if language == "cuda" and not any("arch=" in flag for flag in flags):
-        # The user named no GPU, so it is the one whose prices were given.
+        # The user's flags name no GPU. If the prices are a GPU's, the kernel is compiled for that GPU.
         if compile_.costs.is_gpu:
             processor = compile_.costs.header["native_arch"]
         flags = (*flags, f"--cuda-gpu-arch={processor}")
