@@ -27,7 +27,7 @@ _STOP_SKIPPING = set_flag(_SKIP, 0)
 def structure(variables: Variables, *, early_returns: bool = True) -> list[Statement]:
     """Return the function's body as structured statements. Without `early_returns`, it returns only at its end."""
     structurer = _Structurer(variables, _Layout(variables.function, early_returns=early_returns))
-    statements = structurer.subtree(variables.function.blocks[0].label, _Context()).statements
+    statements = structurer.subtree(variables.function.entry_block.label, _Context()).statements
     if structurer.uses_skip:
         return [_STOP_SKIPPING, *statements]
     return statements
@@ -58,12 +58,11 @@ class _Layout:
 
     def _shared_bare_return(self) -> int | None:
         """Return the label of the exit block if several edges lead to it and it only returns, or else None."""
-        # A function's only `Return` ends its last block, unless no path returns.
-        last = self._function.blocks[-1]
-        has_only_phis = all(isinstance(instr, Phi) for instr in last.instrs[:-1])
-        only_returns = has_only_phis and isinstance(last.terminator, Return)
-        if only_returns and len(self._predecessors[last.label]) > 1:
-            return last.label
+        exit_block = self._function.exit_block
+        has_only_phis = all(isinstance(instr, Phi) for instr in exit_block.instrs[:-1])
+        only_returns = has_only_phis and self._function.returns
+        if only_returns and len(self._predecessors[exit_block.label]) > 1:
+            return exit_block.label
         return None
 
     def _is_join(self, label: int) -> bool:

@@ -174,7 +174,7 @@ class _Interference:
             live |= _values_read(instr.args, self._inlined)
         # The phis are assigned all at once on entry, and so are the function's arguments.
         assigned = {phi.value for phi in block.phis}
-        if block is self._function.blocks[0]:
+        if block is self._function.entry_block:
             assigned.update(self._function.argument_values)
         for value in assigned:
             self._note(value, live | assigned)

@@ -9,7 +9,6 @@ from poseidon_lab.ir.instructions import (
     Operation,
     Perturb,
     Primitive,
-    Return,
     Store,
 )
 from poseidon_lab.ir.operators import OPERATORS
@@ -33,9 +32,7 @@ def has_elementwise_shape(function: Function) -> bool:
     The function must return on some path, index its array arguments only by constants, and have local arrays that
     are small enough for every lane to hold a copy.
     """
-    # A function's only `Return` ends its last block, unless no path returns.
-    can_return = isinstance(function.blocks[-1].terminator, Return)
-    if not can_return:
+    if not function.returns:
         return False
     arguments = {param.value for param in function.params}
     accesses = [instr for instr in function.instructions() if isinstance(instr, Load | Store)]

@@ -41,7 +41,7 @@ def loop_module(function: Function, uniform: frozenset[str], fixed_steps: int | 
     opening = ["  %steps.left = alloca i64", *LOOP_HEAD, f"  store i64 {steps}, ptr %steps.left"]
     for param in function.params:
         opening += _argument_lines(param, emitter.reference(param.value), is_uniform=param.name in uniform)
-    opening.append(f"  br label %block.{function.blocks[0].label}")
+    opening.append(f"  br label %block.{function.entry_block.label}")
 
     emitter.write_blocks()
     _store_results(emitter)

@@ -39,9 +39,7 @@ class ScalarEmitter(Emitter):
     @property
     def returned(self) -> Sequence[Operand] | None:
         """The operands that the function returns, or None if no path returns."""
-        # A function's only `Return` ends its last block.
-        last = self.function.blocks[-1].terminator
-        return last.args if isinstance(last, Return) else None
+        return self.function.returned if self.function.returns else None
 
     def write_blocks(self) -> None:
         """Write all the blocks, but no terminator for the one that returns. The caller adds that."""

@@ -18,7 +18,7 @@ def llvm_source(function: Function, header: str) -> str:
         _write_return(emitter.out, result_type, [emitter.typed(operand) for operand in emitter.returned])
     parameters = [emitter.typed(value) for value in function.argument_values]
     signature = f"{result_type} @{naming.function_name(function.name)}({listed(parameters)})"
-    module = emitter.out.module(signature, [f"  br label %block.{function.blocks[0].label}"])
+    module = emitter.out.module(signature, [f"  br label %block.{function.entry_block.label}"])
     return f"; {header}\n{module}"
 
 

@@ -186,7 +186,7 @@ def _phase(function: Function, levels: Sequence[_Level], skipped: Sequence[int])
     # A new first block works out which passes are this thread's.
     builder.entry = builder.current
     shares = _emit_shares(builder, len(levels))
-    builder.jump(function.blocks[0].label)
+    builder.jump(function.entry_block.label)
     for header in skipped:
         skip(builder, LoopNest(function, header))
     for level, share in zip(levels, shares):

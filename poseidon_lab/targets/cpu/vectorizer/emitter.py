@@ -112,8 +112,8 @@ class SimdEmitter(Emitter):
         """Write a block under the mask of the lanes that wait for it. A long block is skipped if no lane waits."""
         out = self.out
         label = block.label
-        # The first block is the entry, and the last one returns. Every lane passes through both.
-        is_entry_or_exit = label in (self.function.blocks[0].label, self.function.blocks[-1].label)
+        # Every lane passes through the entry and the exit, so those two blocks need no mask.
+        is_entry_or_exit = label in (self.function.entry_block.label, self.function.exit_block.label)
         self._references = {}
         self._mask = ALL_LANES if is_entry_or_exit else out.read_mask(f"reach.{label}")
         out.assign_mask(f"reach.{label}", "zeroinitializer")

@@ -157,8 +157,7 @@ def _load_vector(out: VectorWriter, argument: _ScalarArgument, *, is_full: bool)
 def _store_results(emitter: SimdEmitter) -> None:
     """Store what the real lanes return. The scalar code later overwrites the results of failed lanes."""
     out = emitter.out
-    exit_block = emitter.function.blocks[-1]
-    returned = exit_block.terminator.args
+    returned = emitter.function.returned
     vectors = [emitter.typed(operand) for operand in returned]
 
     def store_all(is_full: bool) -> None:
