@@ -5,7 +5,7 @@ an expression with the operands that it saw, and returns `problem.Outcome`s, whi
 
 The plan is Herbie's (Panchekha, Sanchez-Stern, Wilcox and Tatlock, "Automatically Improving Accuracy for
 Floating Point Expressions", 2015): keep a set of rewrites measured on sampled points, derive new ones from the
-best, and join those that do best in different places by branches. The modules fall into four groups.
+best, and combine rewrites that do best on different inputs with branches. The modules fall into four groups.
 
     The loop           schedule, pieces, cache, search, population, generators
     Making rewrites    egraph and extraction (identities), cancellation, truncation (series),
@@ -15,4 +15,6 @@ best, and join those that do best in different places by branches. The modules f
 
 The search is a heuristic, and so are most of its thresholds: each is named, with what it trades off. No
 estimate decides what reaches the user, since every rewrite is measured against exact values.
+
+Throughout this package, "the original" is the problem's expression as the kernel computes it.
 """

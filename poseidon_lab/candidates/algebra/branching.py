@@ -1,6 +1,7 @@
-"""Joins rewrites that do best in different places into one rewrite with branches.
+"""Combines rewrites that do best on different inputs into one rewrite with branches.
 
-This module chooses the arms, what a branch may test and what an arm costs. `regimes` finds the branches.
+An arm is a rewrite that one branch leads to, and a feature is an expression that a branch compares with a
+threshold. This module chooses the possible arms, the features and each arm's penalty. `regimes` finds the branches.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import Array
 
 # A price of speed is the bits of error that halving the cost is worth. The first of these gives the most
-# accurate rewrite, and the others give cheaper points of the frontier.
+# accurate rewrite, and the higher prices give cheaper rewrites.
 ACCURACY_FIRST = 0.03
 PRICES_OF_SPEED = (ACCURACY_FIRST, 0.3, 2.0)
 # The time of regime inference is proportional to the number of arms and of features that it may choose from.
@@ -35,19 +36,24 @@ _SERIES_ARM_PENALTY = 2 * _ARM_PENALTY
 
 
 def best_combination(population: Population, price_of_speed: float) -> ScoredRewrite | None:
-    """Return the best rewrite at this price of speed, with branches where they pay. None if there is none."""
+    """Return the best rewrite at this price of speed, with branches where they pay.
+
+    The result is None if the population is empty.
+    """
     arms = population.best_cover(population, MAX_ARMS, price_of_speed)
     if not arms:
         return None
     penalties = _penalties(population, arms, price_of_speed)
     losses = priced_losses(arms, price_of_speed) * population.weights
     if price_of_speed == ACCURACY_FIRST:
-        # Cost moves from the points into the penalty, where it decides between arms but never pays for one.
+        # Each arm's cost is moved from its losses into its penalty. Cost then still decides between equally
+        # accurate arms, but a branch is never added only to save time.
         unpriced = priced_losses(arms, 0) * population.weights
         penalties = penalties + (losses - unpriced).sum(axis=1) / 2
         losses = unpriced
     tree = regimes.best_tree(losses, _features(population, arms), penalties, population.type)
     if isinstance(tree, int):
+        # No branch pays, so the tree is the index of a single arm.
         return arms[tree]
     return population.score(_as_rewrite(tree, [arm.rewrite for arm in arms]))
 
@@ -63,12 +69,13 @@ def _penalties(population: Population, arms: Sequence[ScoredRewrite], price_of_s
 
 
 def _features(population: Population, arms: Sequence[ScoredRewrite]) -> dict[Expr, Array]:
-    """Return the values of what a branch may test: subexpressions and their magnitudes, the smallest first.
+    """Return the features, smallest first, each with its values at the population's points.
 
-    Of features that sort the points alike, only the first is kept.
+    The features are the subexpressions of the original and of the best arms, and their magnitudes. A feature is
+    left out if it uses an excluded operator, or sorts the points as an earlier feature does.
     """
     problem = population.problem
-    sources = [arm.expr for arm in arms[:_ARMS_THAT_GIVE_FEATURES] if not arm.rewrite.finished]
+    sources = [arm.expr for arm in arms[:_ARMS_THAT_GIVE_FEATURES] if not arm.rewrite.no_further_rewrites]
     nodes = [node for node in walk(problem.expr, *sources) if node.op == "var" or node.op in OPERATORS]
     features: dict[Expr, Array] = {}
     orders: set[bytes] = set()
@@ -97,6 +104,6 @@ def _as_rewrite(tree: regimes.Split, arms: Sequence[Rewrite]) -> Rewrite:
         tuple(steps),
         approximate=any(arm.approximate for arm in used),
         compensated=any(arm.compensated for arm in used),
-        finished=True,
+        no_further_rewrites=True,
         branches=True,
     )

@@ -1,4 +1,4 @@
-"""Finished searches on disk, under a digest of everything that decides their answer."""
+"""Stores the outcomes of complete searches on disk, under a digest of everything that decides them."""
 
 import hashlib
 import json
@@ -38,7 +38,8 @@ def _digest(problem: Problem, options: object) -> str:
     exprs = [
         _encode_expr(expr) for expr in (problem.expr, problem.written, problem.path, problem.precondition)
     ]
-    prices = (sorted(problem.costs.rows.items()), problem.costs.without_calls is None)
+    lacks_vector_prices = problem.costs.without_calls is None
+    prices = (sorted(problem.costs.rows.items()), lacks_vector_prices)
     key = (code_digest(), exprs, problem.box, prices, sorted(problem.exclude), options)
     digest = hashlib.sha256(repr(key).encode())
     for name, column in problem.columns.items():
@@ -68,6 +69,7 @@ def _encode_outcome(outcome: Outcome) -> dict[str, Any]:
 
 
 def _decode_outcome(data: dict[str, Any]) -> Outcome:
+    """Return the outcome that `_encode_outcome` stored. Only complete outcomes are ever stored."""
     rewrites = {Type(type_): tuple(map(_decode_rewrite, rows)) for type_, rows in data["rewrites"].items()}
     dropped = tuple((text, reason) for text, reason in data["dropped"])
     return Outcome(rewrites, data["stopped"], complete=True, dropped=dropped)

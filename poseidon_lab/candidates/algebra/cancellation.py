@@ -25,16 +25,17 @@ from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.targets.arrays import evaluate
 
 _ARITHMETIC = ("add", "sub", "neg", "mul", "div", "fma")
-# Each repair is measured, so these limit how many one operation gets. Pairs of terms are tried in a sum of
-# up to 8, conjugates for the first 2 roots, and limits one by one if there are up to 3.
+# Each repair must be measured, so an operation gets only a few. Pairs of terms are tried in a sum of up to 8
+# terms, conjugates for the first 2 roots, and calls near a limit are split one at a time if there are up to 3.
 _MAX_PAIRED_TERMS = 8
 _MAX_CONJUGATES = 2
 _MAX_SEPARATE_LIMITS = 3
 # A repair that helps at only some of the failing points can still be one arm of a branch. So a rule's side
-# condition need hold at only most of them, and the symptom that suggests the rule at fewer still.
+# condition need hold at only the first share of those points, and the symptom that suggests the rule (a
+# cancellation, or a call near its limit) at only the second.
 _CONDITION_SHARE = 0.5
 _SYMPTOM_SHARE = 0.3
-# A function is near its limit if they share three bits, and two terms cancel if their sum loses two.
+# A function is near its limit if the two values share three bits. Two terms cancel if their sum loses two bits.
 _NEAR_LIMIT = 1 / 8
 _CANCELLED = 1 / 4
 
@@ -49,13 +50,18 @@ def repairs(node: Expr, failing: Columns, ring: Ring) -> list[Step]:
     steps = []
     for strategy in strategies:
         with suppress(TooLarge), np.errstate(all="ignore"):
-            # They are taken one by one, to keep those that come before a TooLarge.
+            # Steps are appended one by one, so that a TooLarge does not discard the earlier steps.
             for step in strategy(node):
                 steps.append(step)
     return steps
 
 
 class _Repairer:
+    """Proposes repairs for an operation, guided by the values at the `failing` points.
+
+    Each `by_` method is one strategy. A section is a named group of rules in rules.txt.
+    """
+
     def __init__(self, failing: Columns, ring: Ring) -> None:
         self._failing = failing
         self._ring = ring
@@ -70,7 +76,10 @@ class _Repairer:
             yield Step(self._instantiate(rule.right, bound), str(rule))
 
     def _matching_rules(self, section: str, expr: Expr) -> Iterator[tuple[Rule, Bindings]]:
-        """Yield each match of a rule of the section whose side conditions hold at most failing points."""
+        """Yield each rule of the section that matches `expr`, with the bindings of the match.
+
+        A match counts only if each of the rule's side conditions holds at more than half of the failing points.
+        """
         for rule in rule_table()[section]:
             if rule.left.op != expr.op:
                 continue
@@ -80,18 +89,21 @@ class _Repairer:
                     yield rule, bound
 
     def _instantiate(self, pattern: Expr, bound: Bindings) -> Expr:
-        """Fill in a pattern, and simplify the sums that it brings, so that (x + h) - x becomes h."""
+        """Substitute the bindings into a pattern, fold constants, and simplify the pattern's own sums.
+
+        For example, the pattern a - b with a = x + h and b = x gives h.
+        """
         if pattern in bound or not pattern.args:
             return fold(bound.get(pattern, pattern))
         node = fold(pattern.with_args(self._instantiate(arg, bound) for arg in pattern.args))
-        brings_a_sum = any(part.op in ("add", "sub") for part in (pattern, *pattern.args))
-        if node.op in _ARITHMETIC and brings_a_sum:
+        pattern_has_a_sum = any(part.op in ("add", "sub") for part in (pattern, *pattern.args))
+        if node.op in _ARITHMETIC and pattern_has_a_sum:
             with suppress(TooLarge):
                 return min(node, self._ring.expr(self._ring.poly(node)), key=size)
         return node
 
     def by_formula(self, node: Expr) -> Iterator[Step]:
-        """Yield what the rule table's formulas make of `node` as it stands."""
+        """Yield the result of each rule of the section "repairs" that matches `node` itself."""
         return self._apply_rules("repairs", node)
 
     def by_normal_form(self, node: Expr) -> Iterator[Step]:
@@ -115,6 +127,7 @@ class _Repairer:
         ring = self._ring
         with_root = {monomial: c for monomial, c in numerator.items() if root in dict(monomial)}
         if len(with_root) == len(numerator):
+            # Every term has the root, so p is 0 and nothing cancels against the root.
             return
         q = polynomials.scale(with_root, -1)
         p = polynomials.add(numerator, q)
@@ -156,6 +169,7 @@ class _Repairer:
         for function in _outermost_calls(node):
             for rule, bound in self._matching_rules("limits", function):
                 split = self._instantiate(rule.right, bound)
+                # The right side of a rule in this section has the limit as its first operand.
                 limit = self._values(fold(rule.right.args[0]))
                 is_near = np.abs(self._values(function) - limit) < np.abs(limit) * _NEAR_LIMIT
                 if is_near.mean() > _SYMPTOM_SHARE:
@@ -171,7 +185,11 @@ class _Repairer:
                 yield from self._combine_terms(poly, first, second)
 
     def _combine_terms(self, poly: Poly, first: Monomial, second: Monomial) -> Iterator[Step]:
-        """Yield `poly` with two of its terms, once their common factor is out, replaced by a formula."""
+        """Yield `poly` with the terms `first` and `second` replaced by each formula that matches the pair.
+
+        The pair's common factor is taken out before matching. Contractions are always tried, and repairs only if
+        the two terms often cancel.
+        """
         ring = self._ring
         ratio = poly[second] / poly[first]
         if ratio > 0 and first > second:
@@ -185,14 +203,15 @@ class _Repairer:
         cancels = np.abs(self._values(pair)) < np.abs(self._values(a)) * _CANCELLED
         if cancels.mean() > _SYMPTOM_SHARE:
             sections.append("repairs")
-        others = {monomial: c for monomial, c in poly.items() if monomial not in (first, second)}
+        other_terms = {monomial: c for monomial, c in poly.items() if monomial not in (first, second)}
         for section in sections:
             for combined, how in self._apply_rules(section, pair):
                 term = ring.term(shared, poly[first], [combined])
-                yield Step(term + ring.expr(others) if others else term, how)
+                yield Step(term + ring.expr(other_terms) if other_terms else term, how)
 
 
 def _is_arithmetic(node: Expr) -> bool:
+    """Return whether `node` is a basic arithmetic operation, or a power with a whole constant exponent."""
     exponent = constant_exponent(node)
     return node.op in _ARITHMETIC or (exponent is not None and exponent.denominator == 1)
 

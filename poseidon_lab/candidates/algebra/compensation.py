@@ -1,4 +1,4 @@
-"""Compensation: each value carries what rounding took from it, and the result gets that back.
+"""Compensation: computes the rounding error of each value beside it, and adds the total error to the result.
 
 The rounding error of a sum or a product is itself a float, which an error-free transformation computes: Knuth's
 two-sum, or one fma (Ogita, Rump and Oishi, "Accurate Sum and Dot Product", 2005). An fma also gives the residual
@@ -30,8 +30,8 @@ class Compensated(NamedTuple):
 def compensated(expr: Expr, type_: Type) -> Compensated:
     """Return `expr` as a value and a correction, both to be computed in `type_`.
 
-    Arithmetic and roots come out as in about twice the precision. The rounding of a library function or an
-    fma stays, but that of its operands is undone to first order.
+    Arithmetic and roots come out as in about twice the precision. A library function or an fma keeps
+    its own rounding error, but the errors of its operands are corrected to first order.
     """
     nodes = walk(expr)
     used_nonlinearly = {arg for node in nodes if node.op not in ("add", "sub", "neg") for arg in node.args}
@@ -79,6 +79,8 @@ def _plus_product(total: Expr | None, factor: Expr, error: Expr | None) -> Expr 
 
 
 class _Compensator:
+    """Builds the correction of each node in the format `type_`. It must be given operands before their users."""
+
     def __init__(self, type_: Type) -> None:
         self._type = type_
         # Integers are taken to be small, as the exponents in a rescaled expression are. Arithmetic on
@@ -86,7 +88,7 @@ class _Compensator:
         self._integers: set[Expr] = set()
 
     def compensate(self, node: Expr, operands: list[Compensated]) -> Compensated:
-        """Return one node's value and correction, given those of its operands."""
+        """Return one node's value and correction, given its compensated operands, and note if it is an integer."""
         if node.op == "num":
             return self._constant(node)
         value = node.with_args(operand.value for operand in operands)
@@ -94,15 +96,21 @@ class _Compensator:
         if self._is_integer(value):
             self._integers.add(value)
             return Compensated(value, None)
-        if node.op == "if" and any(errors[1:]):
-            arm_errors = [error or num(0) for error in errors[1:]]
-            return Compensated(value, call("if", value.args[0], *arm_errors))
+        if node.op == "if":
+            _, true_error, false_error = errors
+            if true_error or false_error:
+                condition = value.args[0]
+                return Compensated(value, call("if", condition, true_error or num(0), false_error or num(0)))
         if node.op in OPERATORS:
             return Compensated(value, self._error(value, errors))
         return Compensated(value, None)
 
     def _constant(self, node: Expr) -> Compensated:
-        """Return a number as the nearest float and the remainder."""
+        """Return a number as the nearest float and the remainder.
+
+        A number that is a float already, or is too large for the format, stays as it is. If such a number is whole,
+        it is noted as an integer.
+        """
         if abs(node.value) <= self._type.format.largest:
             rounded = num(Fraction(round_to(node.value, self._type)))
             if rounded is not node:
@@ -112,6 +120,7 @@ class _Compensator:
         return Compensated(node, None)
 
     def _is_integer(self, value: Expr) -> bool:
+        """Return whether `value` is always a whole number, given the integers that have been noted so far."""
         if value.op == "if":
             return self._integers.issuperset(value.args[1:])
         if value.op in _KEEPS_INTEGERS:
@@ -136,18 +145,21 @@ class _Compensator:
                 return self._quotient_error(result, *errors)
             case "sqrt" | "cbrt":
                 return self._root_error(result, *errors)
+        # Any other operator only passes on its operands' errors, each times its partial derivative.
         total = None
         for index, error in enumerate(errors):
             total = _plus_product(total, partial_derivative(result.op, index, result.args, result), error)
         return total
 
     def _sum_error(self, result: Expr, a_error: Expr | None, b_error: Expr | None) -> Expr:
+        """Return the error of a + b or a - b: its own rounding, by two-sum, plus the errors of its operands."""
         a, b = result.args
         rounding = substitute(TWO_SUM[result.op], {var("a"): a, var("b"): b, var("r"): result})
         inherited = _sum(a_error, b_error) if result.op == "add" else _difference(a_error, b_error)
         return _plus(rounding, inherited)
 
     def _product_error(self, result: Expr, a_error: Expr | None, b_error: Expr | None) -> Expr | None:
+        """Return the error of a * b: its own rounding, by an fma, plus a * b_error + b * a_error."""
         a, b = result.args
         is_exact = self._is_power_of_two(a) or self._is_power_of_two(b)
         rounding = None if is_exact else call("fma", a, b, -result)

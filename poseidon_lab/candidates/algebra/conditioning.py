@@ -41,6 +41,8 @@ def condition_numbers(op: str, operands: Sequence[Array], result: Array, type_: 
     if op in _CONSTANT_CONDITION:
         return [np.full(result.shape, _CONSTANT_CONDITION[op])] * len(operands)
     effects = [_magnitude(operand, type_) for operand in operands]
+    # A sum's slopes are 1 in magnitude. Other slopes come from the operator table, whose formulas call the
+    # operands a, b and c, and the result r.
     if op not in ("add", "sub"):
         columns = dict(zip("abc", operands)) | {"r": result}
         slopes = [np.abs(evaluate(template(partial), columns, F64)) for partial in OPERATORS[op].partials]
@@ -54,7 +56,8 @@ def rounding_error(op: str, result: Array, type_: Type, *, is_scaling: Array | b
 
     `is_scaling` says where it multiplies or divides by a power of two, which is exact unless it underflows.
     """
-    inexact = _INSTRUCTION_ERROR if OPERATORS[op].llvm else _LIBRARY_ERROR
+    is_instruction = bool(OPERATORS[op].llvm)
+    inexact = _INSTRUCTION_ERROR if is_instruction else _LIBRARY_ERROR
     error = np.where(is_scaling | (op in _EXACT), 0.0, inexact)
     # A sum that underflows is exact. Other results lose digits as they sink below the normal numbers.
     if op not in _EXACT and op not in ("add", "sub"):
@@ -86,6 +89,7 @@ def _error_growths(expr: Expr, columns: Columns, type_: Type) -> dict[Expr, Arra
     growths = {}
     for node in walk(expr):
         if node.op not in OPERATORS:
+            # This is a leaf, or a node without derivatives such as an `if`, which is charged one rounding.
             errors[node] = np.full(shape, _INSTRUCTION_ERROR if node.args else leaf_error(node, type_))
             continue
         result = np.broadcast_to(values[node], shape)

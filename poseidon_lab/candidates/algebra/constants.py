@@ -22,11 +22,13 @@ def is_rounded(value: Fraction) -> bool:
     """Return whether `value` has so many digits that it may only approximate the number that it stands for."""
     numerator = abs(value.numerator)
     lowest_set_bit = numerator & -numerator
-    return numerator.bit_length() - lowest_set_bit.bit_length() > _TRUSTED_BITS
+    significant_bits = numerator.bit_length() - lowest_set_bit.bit_length()
+    return significant_bits > _TRUSTED_BITS
 
 
 def is_power_of_two(value: Fraction) -> bool:
     """Return whether `value` is plus or minus 2**n, so that multiplying a float by it is exact."""
+    # A product of two whole numbers has a single set bit just if each of them has.
     return (abs(value.numerator) * value.denominator).bit_count() == 1
 
 
@@ -69,7 +71,7 @@ def _arithmetic() -> Rationals:
 
 @functools.lru_cache(maxsize=4096)
 def _value(node: Expr) -> Fraction | None:
-    """Return the value of an operation on numbers, or None if it has none of a reasonable size."""
+    """Return the value of pi, e or an operation on numbers, or None if it is undefined or of extreme size."""
     if node.op == "add":
         return rounded_sum(node.args[0].value, node.args[1].value)
     if node.op == "sub":

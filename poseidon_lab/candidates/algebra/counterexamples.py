@@ -2,6 +2,8 @@
 
 The best of many rewrites on a fixed sample is fitted to that sample, above all in its thresholds. So the search
 alternates between choosing a rewrite and trying to refute it, as counterexample-guided synthesis does.
+
+The target is the rewrite under test, and its rivals are other good rewrites. A probe is a new point to try.
 """
 
 from dataclasses import dataclass
@@ -17,15 +19,15 @@ from poseidon_lab.progress import pulse
 from poseidon_lab.reference import metrics
 from poseidon_lab.targets.arrays import evaluate
 
-# The target is compared with so many of the best rewrites without a series, which hold everywhere, and with
-# so many of the best of any kind. Each rival is evaluated at every sifted point.
+# The rivals are this many of the best rewrites without a series, which hold everywhere, and this many of the
+# best of any kind. They are few because each is evaluated at thousands of points.
 _EXACT_RIVALS = 4
 _OTHER_RIVALS = 3
 # Hill climbing takes this many steps, each among the neighbours of this many of the worst points.
 _CLIMBING_STEPS = 2
 _CLIMBING_POINTS = 8
 # A counterexample must be clearly worse than this quantile of the target's errors on the sample. That level
-# is capped, so that a target which is bad on the sample still gets some.
+# is capped, so that a target which is bad on the sample still gets counterexamples.
 _USUAL_QUANTILE = 0.9
 _MAX_USUAL_BITS = 8
 # Every later measurement pays for each new point, so only this many failures are kept.
@@ -56,7 +58,8 @@ def add_counterexamples(
 ) -> None:
     """Add to the population points at which `target` fails, and points on both sides of its thresholds.
 
-    Each of four kinds of probe gets half of `probes` points, and each step of hill climbing an eighth.
+    `probes` sets the amount of work: each of four kinds of probe gets `probes // 2` points, and each step of
+    hill climbing towards the worst point gets `probes // 8`.
     """
     pulse()
     if not probes:
@@ -76,13 +79,14 @@ def add_counterexamples(
 
     usual_bits = np.quantile(target.bits[: population.sample_size], _USUAL_QUANTILE)
     failures = np.flatnonzero(trials.bits > min(usual_bits, _MAX_USUAL_BITS) + FAILING_BITS)
-    # The points at thresholds are kept even if they pass, since they hold the next thresholds in place.
+    # The points at thresholds are kept even if they pass, since they show the next regime inference
+    # where to branch. They are the first rows of the trials.
     rows = np.union1d(rng.permutation(failures)[:_MAX_NEW_FAILURES], np.arange(len(at_thresholds)))
     population.add_counterexamples(take(trials.columns, rows), trials.exact[rows])
 
 
 def _try(population: Population, expr: Expr, columns: Columns) -> _Trials:
-    """Measure `expr` at the valid points among these."""
+    """Measure `expr` at the distinct valid points of `columns`."""
     columns, exact = with_exact_values(population.problem, columns)
     values = convert(evaluate(expr, columns, population.type), population.type)
     return _Trials(columns, exact, metrics.bits(values, exact))

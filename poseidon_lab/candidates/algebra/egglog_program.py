@@ -1,8 +1,8 @@
 """The text of the egglog program that saturates one expression.
 
-A term has the sort M, and is `(Num r)`, `(Leaf i)` or `(op_add a b)` and its kin. There is one relation for
-each sign test. For each operator, the table `why_add` and its kin holds the index of the rule that first made
-a node. The ruleset `algebra` has the identities of rules.txt, and `facts` folds constants and infers signs.
+A term has the sort M, and is `(Num r)`, `(Leaf i)` or an operation such as `(op_add a b)`. There is one relation
+for each sign test. Each operator has a table, such as `why_add`, with the index of the rule that first made each
+node. The ruleset `algebra` has the identities of rules.txt, and `facts` folds constants and infers signs.
 """
 
 import functools
@@ -18,9 +18,9 @@ from poseidon_lab.ir.operators import OPERATORS
 # This stands for the index of a rule, at a node that the expression had from the start.
 NO_RULE = -1
 
-# An e-graph can grow exponentially with the rounds, so most reach their limit of nodes before this one.
+# An e-graph can grow exponentially with the rounds, so most reach their limit of nodes in fewer rounds.
 _ROUNDS = 7
-# A rule with more matches than this in one round sits the next out, so that the likes of associativity do
+# A rule with more matches than this in one round is skipped in the next, so that rules like associativity do
 # not fill the graph before rarer rules have had their turn.
 _MATCH_LIMIT = 300
 # Compiling a rule costs more than running it. So only those rules are compiled that can match the expression's
@@ -33,7 +33,10 @@ _MAX_TERM_LETTERS = 400
 
 
 class SignRule(NamedTuple):
-    """If an operator's operands pass these sign tests, its result passes that one. None is any operand."""
+    """The rule that the result of `op` passes the sign test `result` if the operands pass the tests `operands`.
+
+    None in place of a test means that the operand may have any sign.
+    """
 
     op: str
     operands: tuple[str | None, ...]
@@ -103,6 +106,7 @@ def _schedule(max_nodes: int) -> str:
 
 
 def _form(head: str, *items: str) -> str:
+    """Return the S-expression (head item item ...)."""
     return f"({' '.join([head, *items])})"
 
 
@@ -130,7 +134,10 @@ def _operators(*exprs: Expr) -> set[str]:
 
 @functools.cache
 def _preamble(present: frozenset[str]) -> str:
-    """Return the declarations and the rules for an expression with the `present` operators."""
+    """Return the declarations and the rules for an expression with the `present` operators.
+
+    Only identities that can come to match are included, as `_RULE_DEPTH` describes.
+    """
     rules = rule_table()["identities"]
     ops = {*present, "add", "sub", "mul", "div", "neg"}
     usable: list[int] = []

@@ -67,9 +67,10 @@ class _Reader:
         self._classes: dict[Hashable, int] = {}
 
     def read(self) -> EGraph | None:
-        """Return the graph, or None if two numbers are in one class."""
+        """Return the graph, or None if the rules have put two different numbers into one class."""
         nodes = list(self._numbers())
-        if len(self._classes) < len(nodes):
+        numbers_share_a_class = len(self._classes) < len(nodes)
+        if numbers_share_a_class:
             return None
         nodes += self._opaque_leaves()
         leaf_classes = len(self._classes)
@@ -80,7 +81,7 @@ class _Reader:
         return EGraph(nodes, self._classes[self._tables["$root"].rows[0].output])
 
     def _eclass(self, value: Hashable) -> int:
-        """Return the number of the class that egglog knows as `value`."""
+        """Return the number of the class that egglog knows as `value`. A new class gets the next number."""
         return self._classes.setdefault(value, len(self._classes))
 
     def _numbers(self) -> Iterator[ENode]:
@@ -94,7 +95,11 @@ class _Reader:
             yield ENode(self._eclass(row.output), leaf.op, leaf=leaf)
 
     def _operations(self, op: str, leaf_classes: int) -> Iterator[ENode]:
-        """Yield the nodes of one operator. The first `leaf_classes` classes hold a leaf, and need no other node."""
+        """Yield the nodes of one operator, each with the rule that made it.
+
+        The classes numbered below `leaf_classes` hold a leaf. No operation beats a leaf, so the operations in those
+        classes are left out.
+        """
         identities = rule_table()["identities"]
         origins = {tuple(row.inputs): row.output for row in self._tables[f"why_{op}"].rows}
         for row in self._tables[f"op_{op}"].rows:

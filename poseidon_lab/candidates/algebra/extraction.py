@@ -3,7 +3,8 @@
 Once `node_errors` has fixed how much each node rounds and magnifies, a term's error and cost follow from those
 of its operands. Finding the best term of each class is then like a shortest-path problem, and is solved by
 rounds of relaxation, as in the Bellman-Ford algorithm. It is solved for several objectives at once: accuracy at
-each single point, and mean accuracy at each of several prices of speed.
+each single point, and mean accuracy at each of several prices of speed, which say how many bits of error a
+saving in cost is worth.
 """
 
 from collections.abc import Iterator, Mapping
@@ -21,10 +22,11 @@ from poseidon_lab.ir.types import Array, Type
 
 # Doubling the cost is worth this many bits of error: from accuracy at almost any price to speed alone.
 _BITS_PER_COST = np.array([0.05, 0.5, 4.0, 1000.0], np.float32)
-# So many of the root's nodes are extracted beside the best. Each takes a measurement.
+# This many of the root's nodes are extracted beside the best. Each result must then be measured.
 _RUNNERS_UP = 16
 # A smaller gain in score may be binary32 rounding, and would keep the relaxation going for nothing.
 _MIN_GAIN = 1e-4
+# This stands in place of a node's index where a class kept its best term in a round.
 _UNCHANGED = -1
 
 
@@ -56,7 +58,9 @@ def extract(
     costs = np.array([prices[node.op] if node.children else 0.0 for node in graph.nodes], np.float32)
     with np.errstate(all="ignore"):
         nodes = analyse(graph, columns, type_)
+        # Each point is an objective of its own, at the lowest price of speed.
         each_point = _Objectives(nodes.condition[..., None], nodes.rounding[..., None], _BITS_PER_COST[:1])
+        # Each price of speed is an objective, over all the points.
         each_price = _Objectives(nodes.condition[:, :, None], nodes.rounding[:, None], _BITS_PER_COST)
         by_point = _BestTerms(graph, nodes, costs, each_point)
         by_price = _BestTerms(graph, nodes, costs, each_price)
@@ -75,14 +79,15 @@ class _BestTerms:
         self._objective_count = max(objectives.rounding.shape[1], len(objectives.bits_per_cost))
 
         # These describe the best term so far, by class and objective, and the errors also by point.
+        # `nodes.absent` is an extra class that stands for a missing operand, and is exact and free.
         shape = (nodes.absent + 1, self._objective_count)
         self._errors = np.zeros((*shape, objectives.rounding.shape[2]), np.float32)
         self._scores = np.full(shape, np.inf, np.float32)
         self._costs = np.full(shape, np.inf, np.float32)
         self._costs[nodes.absent] = 0
 
-        # Each round has the node that each class took in it, by objective. That node's operands are those
-        # of the rounds before, so an extracted term is finite even where the graph has cycles.
+        # For each round, this has the node that became each class's best, by objective. That node's operands
+        # are the best terms of earlier rounds, so an extracted term is finite even where the graph has cycles.
         self._rounds: list[Array] = []
         # Each node's latest score under the first objective.
         self._node_scores = np.full(len(nodes.classes), np.inf)
@@ -94,14 +99,17 @@ class _BestTerms:
         is_leaf = children[:, 0] == self._nodes.absent
         pending = np.flatnonzero(is_leaf)
         while len(pending) and len(self._rounds) < MAX_DEPTH:
-            choices = self._relax(pending)
-            self._rounds.append(choices)
-            changed = choices.max(axis=1) != _UNCHANGED
+            new_best = self._relax(pending)
+            self._rounds.append(new_best)
+            changed = new_best.max(axis=1) != _UNCHANGED
             has_operands = self._costs[children, 0].max(axis=1) < np.inf
             pending = np.flatnonzero(changed[children].any(axis=1) & has_operands)
 
     def _relax(self, pending: Array) -> Array:
-        """Score the `pending` nodes, let each class take one that beats its best, and return the choices."""
+        """Score the `pending` nodes, and update each class's best term where one of those nodes beats it.
+
+        Return the index of the new best node by class and objective, or `_UNCHANGED` where there is none.
+        """
         objectives = self._objectives
         children = self._nodes.children[pending]
         inherited = (objectives.condition[pending] * self._errors[children]).sum(axis=1)
@@ -117,16 +125,16 @@ class _BestTerms:
         self._errors[eclass, objective] = errors[row, objective]
         self._costs[eclass, objective] = costs[row, objective]
         self._scores[eclass, objective] = scores[row, objective]
-        choices = np.full(self._scores.shape, _UNCHANGED, np.int32)
-        choices[eclass, objective] = pending[row]
-        return choices
+        new_best = np.full(self._scores.shape, _UNCHANGED, np.int32)
+        new_best[eclass, objective] = pending[row]
+        return new_best
 
     def winners(self) -> Iterator[_Term]:
         """Yield the root's best term under each objective, unless all its terms use an excluded operator."""
         root = self._graph.root
         for objective in range(self._objective_count):
             if self._scores[root, objective] < np.inf:
-                builder = _TermBuilder(self._graph, [choices[:, objective] for choices in self._rounds])
+                builder = _TermBuilder(self._graph, [new_best[:, objective] for new_best in self._rounds])
                 yield _Term(builder.of_class(root, len(self._rounds)), builder.rules)
 
     def runners_up(self) -> Iterator[_Term]:
@@ -136,15 +144,15 @@ class _BestTerms:
         """
         root_nodes = np.flatnonzero(self._nodes.classes == self._graph.root).tolist()
         root_nodes.sort(key=lambda node: self._node_scores[node])
-        first_choices = [choices[:, 0] for choices in self._rounds]
+        first_objective_rounds = [new_best[:, 0] for new_best in self._rounds]
         for node in root_nodes[:_RUNNERS_UP]:
             if self._node_scores[node] < np.inf:
-                builder = _TermBuilder(self._graph, first_choices)
+                builder = _TermBuilder(self._graph, first_objective_rounds)
                 yield _Term(builder.of_node(node, len(self._rounds)), builder.rules)
 
 
 class _TermBuilder:
-    """Builds one term from the node that each class took in each round, and collects those nodes' rules."""
+    """Builds one term from the new best nodes of each round, and collects the rules that made its nodes."""
 
     def __init__(self, graph: EGraph, rounds: list[Array]) -> None:
         self._graph = graph

@@ -28,7 +28,10 @@ class Factor(NamedTuple):
 
 
 def factorize(a: Poly) -> tuple[Fraction, list[Factor]]:
-    """Return a constant and the irreducible factors whose product is `a`, which has no negative exponent."""
+    """Return a constant and the irreducible factors whose product is `a`.
+
+    `a` must have no negative exponent. It is returned whole if it has under two terms or a rounded coefficient.
+    """
     import flint
 
     # With a rounded coefficient, factoring over the rationals would find nothing.
@@ -63,8 +66,12 @@ def factored_quotient(ring: Ring, numerator: Poly, denominator: Monomial) -> Exp
 
 
 def _factorize_atom(ring: Ring, atom: int) -> tuple[Fraction, list[Factor]]:
-    """Factorize the polynomial that an atom stands for. Any other atom is its own only factor."""
+    """Return a constant and the factors of an atom, which is a variable of the ring's polynomials.
+
+    An atom that stands for a sum without denominators is factorized. Any other atom is its own only factor.
+    """
     relation = ring.relations.get(atom)
+    # A relation of degree 1 says that the atom equals the sum `relation.value`.
     if relation and relation.degree == 1 and not polynomials.common_denominator(relation.value):
         return factorize(relation.value)
     return Fraction(1), [Factor(polynomials.atom_power(atom), 1)]
@@ -81,7 +88,10 @@ def _merged(factors: Iterable[Factor]) -> list[Factor]:
 
 
 def _product_of_factors(ring: Ring, coefficient: Fraction, factors: Iterable[Factor]) -> Expr:
-    """Return the product as an expression. All factors of one term are gathered into a single term."""
+    """Return the coefficient times the factors, as an expression.
+
+    Factors that consist of a single term are multiplied into one monomial. Sums stay separate factors.
+    """
     monomial: Monomial = ()
     multipliers = []
     divisors = []
@@ -92,7 +102,7 @@ def _product_of_factors(ring: Ring, coefficient: Fraction, factors: Iterable[Fac
             monomial = polynomials.monomial_product(monomial, raised)
             coefficient *= base_coefficient**exponent
         elif exponent:
-            scale = _oversize(base)
+            scale = _scale_to_remove(base)
             coefficient *= scale**exponent
             power = integer_power(ring.expr(polynomials.scale(base, 1 / scale)), abs(exponent))
             if exponent > 0:
@@ -102,7 +112,7 @@ def _product_of_factors(ring: Ring, coefficient: Fraction, factors: Iterable[Fac
     return divided(ring.term(monomial, coefficient, multipliers), divisors)
 
 
-def _oversize(factor: Poly) -> Fraction:
+def _scale_to_remove(factor: Poly) -> Fraction:
     """Return what to divide a factor by: its leading coefficient if any is huge, and otherwise 1."""
     magnitudes = [abs(coefficient) for coefficient in factor.values()]
     if math.log2(max(magnitudes)) > _MAX_COEFFICIENT_BITS:

@@ -1,4 +1,8 @@
-"""Thins a population out to its finalists: a few rewrites that span the trade-off between cost and accuracy."""
+"""Thins a population out to its finalists: a few rewrites that span the trade-off between cost and accuracy.
+
+Accuracy is judged by three measures: the bits of error, the loss that the search minimises, and the relative error.
+A grade is one of those on a logarithmic scale.
+"""
 
 import itertools
 import math
@@ -16,8 +20,8 @@ from poseidon_lab.reference import metrics
 _MAX_FINALISTS = 8
 # Costs that agree to this many decimals tie, and the smaller expression goes first.
 _COST_DECIMALS = 3
-# A rewrite with fewer good bits on average, which is three digits, is of use only if the original is worse
-# still: by a whole bit, and by this ratio of the mean relative errors.
+# A rewrite with fewer correct bits than this on average, which is three digits, is of use only if it beats the
+# original by a whole bit, and has at most this share of the original's mean relative error.
 _USABLE_BITS = 10
 _CLEAR_RELATIVE_GAIN = 0.9
 
@@ -45,7 +49,8 @@ def shortlist(
 ) -> list[ScoredRewrite]:
     """Return up to `count` of the members, cheapest first, each clearly more accurate than all before it.
 
-    It is enough to be more accurate in one respect: bits, loss, or relative error.
+    It is enough to be more accurate by one measure: bits, loss, or relative error. Useless members are left out,
+    and a member replaces cheaper ones that it supersedes.
     """
     by_cost = sorted(members, key=lambda member: (round(member.cost, _COST_DECIMALS), size(member.expr)))
     kept: list[_Graded] = []
@@ -58,13 +63,14 @@ def shortlist(
                 kept.pop()
             kept.append(graded)
     while len(kept) > count:
-        # The one that gains least on its cheaper neighbour goes.
+        # Drop the rewrite that improves least on its cheaper neighbour.
         gains = [(cheaper.grades - dearer.grades).max() for cheaper, dearer in itertools.pairwise(kept)]
         del kept[1 + int(np.argmin(gains))]
     return [graded.member for graded in kept]
 
 
 def _mean_relative_error(population: Population, values: Array) -> float:
+    """Return the mean relative error of `values` on the population's sample, without its counterexamples."""
     sample = slice(population.sample_size)
     smallest = population.problem.type.format.smallest_normal
     return float(metrics.relative(values[sample], population.exact[sample], smallest).mean())

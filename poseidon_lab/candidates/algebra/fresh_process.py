@@ -1,7 +1,7 @@
-"""Calls into egglog, made in a fresh process where this one cannot make them.
+"""Makes calls into egglog, in a fresh process if the current process was forked and so cannot make them.
 
 Importing egglog starts a rayon worker thread, and freeing an e-graph waits for that thread. A forked process
-does not have it, and rayon cannot start it again. So such a process hands its e-graphs to a new interpreter.
+lacks the thread, and rayon cannot restart it. So such a process hands its e-graphs to a new interpreter.
 """
 
 import os
@@ -44,7 +44,7 @@ class _Server:
                     "Start workers with multiprocessing's 'spawn' method, which needs none."
                 ) from None
             except BaseException:
-                # After an interrupt, the answer that is still to come would be taken for the next one.
+                # After an interrupt, the answer that is still to come would be taken for the next call's.
                 self._stop(process)
                 raise
         if error:
@@ -82,7 +82,7 @@ def call_with_egglog(function: Callable[..., T], *args: Any) -> T:
 
 
 def serve(descriptor: int) -> None:
-    """Answer each call that comes over the connection with its result or its exception, until that closes."""
+    """Answer each call that comes over the connection with its result or its exception, until it is closed."""
     with Connection(descriptor) as connection, suppress(EOFError, ConnectionError):
         while True:
             function, args = connection.recv()

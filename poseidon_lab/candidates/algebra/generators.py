@@ -1,7 +1,7 @@
-"""The search's ways of deriving new rewrites from one that it has.
+"""The generators: the search's ways of deriving new rewrites from a rewrite that it has, the parent.
 
-Each function takes the population and the `parent` to start from, and yields rewrites. It is left to the caller
-to offer them to the population.
+Each public function takes the population and the `parent`, and yields rewrites. It is left to the caller to offer
+them to the population. A rewrite fails at a point if it has more than `FAILING_BITS` of error there.
 """
 
 import heapq
@@ -34,15 +34,15 @@ from poseidon_lab.targets.arrays import evaluate
 # The running error analysis looks at this many failing points: enough to show several kinds of failure, and
 # few enough to be repeated for every repair.
 _DIAGNOSED_POINTS = 48
-# Of an expression's ill-conditioned operations, so many of the worst are repaired or expanded.
+# Of an expression's ill-conditioned operations, this many of the worst are repaired or expanded.
 _WORST_OPERATIONS = 2
 # A chain of repairs ends at this depth, or when the expression has grown to twice its size plus this many
-# operations. A repair's result waits its turn by its bits of error, plus one bit for so many operations.
+# operations. Repaired expressions are queued by their bits of error, plus one bit per this many operations.
 _MAX_REPAIR_DEPTH = 6
 _GROWTH_ALLOWANCE = 24
 _OPERATIONS_PER_BIT = 8
-# Only operations up to this size are repaired side by side, since every repair of each is analysed.
-_MAX_SIDE_BY_SIDE_SIZE = 16
+# Only operations up to this size take part in `repair_all_at_once`, which analyses every repair of each.
+_MAX_SIZE_REPAIRED_AT_ONCE = 16
 
 # Extraction takes time for each node of the e-graph at each point, so it gets only this many failing points
 # and as many sampled ones.
@@ -70,7 +70,10 @@ def _spread(rows: Array, count: int) -> Array:
 
 
 def _failing_rows(population: Population, parent: ScoredRewrite, count: int) -> Array:
-    """Return up to `count` rows at which `parent` fails, three quarters of them from where all rewrites do."""
+    """Return up to `count` rows of the population's points at which `parent` fails.
+
+    If there are points at which every rewrite fails, three quarters of the rows are reserved for those points.
+    """
     parent_fails = np.flatnonzero(parent.bits > FAILING_BITS)
     all_fail = np.flatnonzero(population.least_bits() > FAILING_BITS)
     if not len(all_fail):
@@ -96,7 +99,7 @@ class _Queued(NamedTuple):
 
 
 def repair_in_turn(population: Population, parent: ScoredRewrite, budget: int) -> Iterator[Rewrite]:
-    """Repair the operations that lose most digits, then those that lose most in the results, and so on.
+    """Yield repairs of the operations of `parent` that lose most digits, then repairs of those repairs, and so on.
 
     It is a best-first search, which ends once about `budget` operations have been repaired.
     """
@@ -126,11 +129,16 @@ def repair_in_turn(population: Population, parent: ScoredRewrite, budget: int) -
                 if current.depth < _MAX_REPAIR_DEPTH:
                     scored = population.get(expr) or population.score(child)
                     priority = scored.bits[rows].mean() + operations / _OPERATIONS_PER_BIT + current.depth
-                    heapq.heappush(queue, _Queued(priority, len(visited), current.depth + 1, child))
+                    queued = _Queued(priority, arrival=len(visited), depth=current.depth + 1, rewrite=child)
+                    heapq.heappush(queue, queued)
 
 
-def repair_side_by_side(population: Population, parent: ScoredRewrite) -> Iterator[Rewrite]:
-    """Repair all ill-conditioned operations at once. Where there are many, no single repair shows a gain."""
+def repair_all_at_once(population: Population, parent: ScoredRewrite) -> Iterator[Rewrite]:
+    """Yield `parent` with all of its ill-conditioned operations repaired together, if two or more can be.
+
+    Where many operations lose digits, no single repair shows a gain. A parent with only a few such operations is
+    left to `repair_in_turn`.
+    """
     failing = _failing_points(population, parent)
     if not length(failing):
         return
@@ -150,9 +158,10 @@ def repair_side_by_side(population: Population, parent: ScoredRewrite) -> Iterat
 
 def _smallest_full_repair(node: Expr, failing: Columns, ring: Ring, type_: Type) -> Step | None:
     """Return the smallest repair of a small `node` that leaves no ill-conditioned operation, if there is one."""
-    # This comes first because it numbers the ring's atoms, which decides the order of terms in later repairs.
+    # The repairs are made even for a node that is too large. Making them numbers the ring's atoms, and that
+    # numbering decides the order of terms in later repairs.
     steps = repairs(node, failing, ring)
-    if size(node) > _MAX_SIDE_BY_SIDE_SIZE:
+    if size(node) > _MAX_SIZE_REPAIRED_AT_ONCE:
         return None
     steps = [Step(simplified(step.expr), step.how) for step in steps]
     full_repairs = [step for step in steps if not ill_conditioned(step.expr, failing, type_)]
@@ -187,7 +196,11 @@ def _relative_prices(population: Population, parent: ScoredRewrite) -> dict[str,
 
 
 def _signs(population: Population, expr: Expr) -> dict[Expr, list[str]]:
-    """Return the sign tests that each subexpression passes at every point, or a variable on its whole range."""
+    """Return the names of the sign tests, such as "positive", that each subexpression passes.
+
+    An operation is tested at the population's points, and a variable at the ends of its range. Numbers are left
+    out, and so is every value that is computed from a cancellation.
+    """
     checked_points = take(population.columns, slice(_SIGN_CHECK_POINTS))
     doubtful = set(ill_conditioned(expr, checked_points, population.type))
     signs = {}
@@ -200,15 +213,19 @@ def _signs(population: Population, expr: Expr) -> dict[Expr, list[str]]:
             continue
         values = np.array(population.problem.box[node.value]) if node.op == "var" else population.values(node)
         signs[node] = [test for test, passes in SIGN_TESTS.items() if passes(values).all()]
-        # The rules only need to know that it is not always 0. A rewrite that fails at a few zeros is
-        # measured like any other.
+        # For "nonzero" it is enough that the node is not always 0. A rewrite that then fails at a few zeros
+        # is measured like any other.
         if values.any():
             signs[node].append("nonzero")
     return signs
 
 
 def expand_at_zero_and_infinity(population: Population, parent: ScoredRewrite) -> Iterator[Rewrite]:
-    """Replace one part by its series: the whole, an operation that cancels, or a library call, outermost first."""
+    """Yield `parent` with one part replaced by a truncated series at 0 or at infinity.
+
+    The parts are tried in this order: the whole, the worst ill-conditioned operations, and the library calls from
+    the outermost in.
+    """
     losing = list(ill_conditioned(parent.expr, _failing_points(population, parent), population.type))
     calls = [node for node in walk(parent.expr) if node.op in OPERATORS and OPERATORS[node.op].is_libm_call]
     parts = dict.fromkeys([parent.expr, *losing[:_WORST_OPERATIONS], *reversed(calls)])
@@ -219,7 +236,10 @@ def expand_at_zero_and_infinity(population: Population, parent: ScoredRewrite) -
 
 
 def expand_at_failures(population: Population, parent: ScoredRewrite) -> Iterator[Rewrite]:
-    """Replace the whole by its series near the worst of the points at which no rewrite has helped yet."""
+    """Yield truncated series of `parent` near the worst of the points at which every rewrite clearly fails.
+
+    The series are centred near a variable's value at such a point, or where two variables are equal.
+    """
     least_bits = population.least_bits()
     count = min(_MAX_INTERIOR_POINTS, int(np.count_nonzero(least_bits > 2 * FAILING_BITS)))
     if not count:
@@ -233,7 +253,11 @@ def expand_at_failures(population: Population, parent: ScoredRewrite) -> Iterato
 
 
 def compensate_and_rescale(population: Population, parent: ScoredRewrite) -> Iterator[Rewrite]:
-    """Compensate the whole, and its worst operation alone. If intermediates leave the format's range, rescale."""
+    """Yield `parent` with the rounding errors compensated, in the whole and in its worst operation alone.
+
+    If an intermediate overflows or underflows where `parent` fails, also yield it rescaled, both without and with
+    compensation.
+    """
     plain = parent.rewrite.then(as_arithmetic(parent.expr))
     yield from _compensate(population, plain, plain.expr)
     losing = list(ill_conditioned(plain.expr, _failing_points(population, parent), population.type))
@@ -252,6 +276,7 @@ def _rescale(population: Population, rewrite: Rewrite, fails: Array) -> Rewrite 
     magnitudes = {node: np.abs(node_values) for node, node_values in values.items()}
     out_of_range = np.zeros(len(fails), bool)
     for node, magnitude in magnitudes.items():
+        # `evaluate` records a scalar for a node that reads no variable.
         is_constant = magnitude.ndim == 0
         if node.args and not is_constant:
             out_of_range |= (magnitude < fmt.smallest_normal) | (magnitude > fmt.largest)
@@ -260,10 +285,11 @@ def _rescale(population: Population, rewrite: Rewrite, fails: Array) -> Rewrite 
     bound = 2.0 ** (fmt.emax // _MODERATE_RANGE_DIVISOR)
     moderate = set()
     for node, magnitude in magnitudes.items():
-        if ((magnitude > 1 / bound) & (magnitude < bound)).all() or not magnitude.any():
+        is_always_zero = not magnitude.any()
+        if is_always_zero or ((magnitude > 1 / bound) & (magnitude < bound)).all():
             moderate.add(node)
     how = "carry each exponent apart, so that no intermediate overflows or underflows"
-    return rewrite.then(rescaled(rewrite.expr, population.type, moderate), how, finished=True)
+    return rewrite.then(rescaled(rewrite.expr, population.type, moderate), how, no_further_rewrites=True)
 
 
 def _compensate(population: Population, rewrite: Rewrite, part: Expr) -> Iterator[Rewrite]:
@@ -278,4 +304,6 @@ def _compensate(population: Population, rewrite: Rewrite, part: Expr) -> Iterato
     how = "compensate the rounding errors"
     if part is not rewrite.expr:
         how += f" of {to_infix(part)}"
-    yield rewrite.then(substitute(rewrite.expr, {part: corrected}), how, compensated=True, finished=True)
+    yield rewrite.then(
+        substitute(rewrite.expr, {part: corrected}), how, compensated=True, no_further_rewrites=True
+    )

@@ -54,7 +54,10 @@ class ClassMinima(NamedTuple):
 
 
 def least_by_class(scores: Array, classes: Array) -> ClassMinima:
-    """Minimise `scores`, which has a row per node, within each class. `classes` has each row's, and is sorted."""
+    """Return the least score of each class in each column of `scores`, and the row that has it.
+
+    `scores` has a row for each node. `classes` has the class of each row, and is sorted.
+    """
     begins_class = np.r_[True, classes[1:] != classes[:-1]]
     starts = np.flatnonzero(begins_class)
     least = np.minimum.reduceat(scores, starts)
@@ -70,6 +73,8 @@ def analyse(graph: EGraph, columns: Columns, type_: Type) -> NodeErrors:
 
 
 class _Analysis:
+    """The state of `analyse`: the best known value and error of each class, and what follows for each node."""
+
     def __init__(self, graph: EGraph, columns: Columns, type_: Type) -> None:
         self._graph = graph
         self._type = type_
@@ -106,7 +111,7 @@ class _Analysis:
         return by_first | by_second
 
     def run(self) -> NodeErrors:
-        """Evaluate the users of each class whose value has changed, until none changes."""
+        """Evaluate the users of each class whose value has changed, until none changes, and return the analysis."""
         # At first the classes of the leaves count as changed. The absent class never does.
         changed = np.r_[self._errors[:-1, 0] < np.inf, False]
         for _ in range(MAX_DEPTH):
@@ -137,7 +142,11 @@ class _Analysis:
         return results
 
     def _improve_classes(self, nodes: Array, results: Array) -> Array:
-        """Give each class its best node's result where that is clearly better, and return which classes changed."""
+        """Update each class's value and error from its best node, and return a mask of the classes that changed.
+
+        `results` has the values of the `nodes`. A class changes only at points where its value is still inaccurate,
+        and the node's is clearly better.
+        """
         inherited = (self._condition[nodes] * self._errors[self._children[nodes]]).sum(axis=1)
         best = least_by_class(np.fmin(self._rounding[nodes] + inherited, MAX_ERROR), self._classes[nodes])
         old_errors = self._errors[best.classes]

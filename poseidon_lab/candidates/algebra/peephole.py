@@ -29,8 +29,10 @@ def _simplify(node: Expr) -> Expr:
         case "mul" | "div", _:
             return _simplify_product(node)
         case "fma", (a, b, c) if c is _ZERO or {a, b} & {_ONE, _MINUS_ONE}:
+            # The sum or the product is exact, so a plain operation rounds the same.
             return _simplify(_simplify(a * b) + c)
         case "fmax" | "fmin", (a, b) if a is b or (b.op == node.op and a in b.args):
+            # Both max(a, a) and max(a, max(a, c)) equal their second operand.
             return b
         case "fabs" | "cos" | "cosh", (a,) if a.op in ("neg", "fabs"):
             # These functions are even, so the sign of the operand does not matter.

@@ -1,6 +1,7 @@
-"""Large or shared expressions, cut into pieces that are searched alone and put together again.
+"""Cuts large or shared expressions into pieces, which are searched alone and put together again.
 
-Time then grows with the number of pieces, and a term that several outputs share stays one term.
+Time then grows with the number of pieces, and a term that several outputs share stays one term. A piece is
+identified by its root, and a whole is the problem of one uncut output.
 """
 
 from collections.abc import Container, Sequence
@@ -15,6 +16,7 @@ from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.reference import metrics
 from poseidon_lab.reference.exact import exact_values
 from poseidon_lab.targets.arrays import evaluate
+from poseidon_lab.targets.costs import is_libm_call
 
 # A piece has up to this many operations, which a small e-graph can still explore. It may have twice as many
 # to keep a cancellation whole.
@@ -26,22 +28,24 @@ _POINTS = 192
 _SENSITIVE_CONDITION = 16
 _SENSITIVE_SHARE = 0.2
 # The pieces are put together once for each of these. Every piece then takes its cheapest rewrite that is
-# within so many bits of its best, which gives an accurate whole, a balanced one and a fast one.
+# within this many bits of its best. That gives an accurate result, a balanced one and a fast one.
 _TOLERANCES = (0.0, 0.75, 4.0)
 
 
 def cut(outputs: Sequence[Expr], sensitive: Container[Expr] = ()) -> list[Expr]:
-    """Return the roots of the pieces, operands first.
+    """Divide the outputs' operations into pieces, and return the roots of the pieces, operands first.
 
-    Each output is a root. Another node joins its users if they are all in one piece that has room. But a cut
-    at a `sensitive` node would hide a cancellation from the search, so each piece that uses it gets a copy.
+    Each output is a root. Any other node joins the piece of its users if they are all in one piece that has room,
+    and otherwise becomes a root. A cut at a `sensitive` node would hide a cancellation from the search, so such a
+    node is copied into every piece that uses it, until one of them has twice the usual size.
     """
     nodes = [node for node in walk(*outputs) if node.args]
-    # A piece goes by its root. These are the size of each piece so far, and the pieces that use each node.
+    # These are the size of each piece so far, by its root, and the roots of the pieces that use each node.
     sizes = dict.fromkeys(outputs, 0)
     users: dict[Expr, set[Expr]] = {}
     for node in reversed(nodes):
-        if node in sizes:
+        is_output = node in sizes
+        if is_output:
             pieces = {node}
         else:
             largest = max(sizes[root] for root in users[node])
@@ -79,7 +83,7 @@ def _sensitive_nodes(expr: Expr, problem: Problem) -> set[Expr]:
 class Pieces:
     """The outputs of one subgraph, cut into pieces.
 
-    The caller searches each of `problems`, hands the outcome to `record`, and then asks for what is `assembled`.
+    The caller searches each of `problems`, hands each outcome to `record`, and then calls `assembled`.
     """
 
     def __init__(self, wholes: Sequence[Problem]) -> None:
@@ -88,7 +92,7 @@ class Pieces:
         for expr, whole in zip(exprs, wholes):
             sensitive |= _sensitive_nodes(expr, whole)
         self._roots = cut(exprs, sensitive)
-        # In a piece's body, other pieces are variables. Their names cannot be a user's, and read well.
+        # In a piece's body, other pieces are variables. A name such as [1] cannot clash with a user's.
         self._variables = {root: var(f"[{number}]") for number, root in enumerate(self._roots, 1)}
         self._bodies = {
             root: root.with_args(substitute(arg, self._variables) for arg in root.args)
@@ -102,7 +106,10 @@ class Pieces:
             self._add_problems(expr, whole)
 
     def _add_problems(self, expr: Expr, whole: Problem) -> None:
-        """Make a problem, on the points of `whole`, for each piece of its expression that has none yet."""
+        """Add a problem, on the points of `whole`, for each piece of `expr` that has none yet.
+
+        `expr` is the folded expression of `whole`. A piece of a single operation is not worth a search.
+        """
         columns = take(whole.columns, slice(_POINTS))
         values: dict[Expr, Array] = {}
         evaluate(expr, columns, whole.type, values)
@@ -115,7 +122,7 @@ class Pieces:
                 self.problems[root] = problem
 
     def record(self, root: Expr, outcome: Outcome) -> None:
-        """Choose among the rewrites that the search found for the piece `root`."""
+        """Record, for each tolerance, the cheapest of the outcome's rewrites that is accurate enough for `root`."""
         problem = self.problems[root]
         cheapest_first = outcome.rewrites[problem.type]
         if not cheapest_first:
@@ -131,6 +138,7 @@ class Pieces:
         """Return an output put together from the rewrites of its pieces, once for each tolerance."""
         expr = fold(whole.expr)
         if expr not in self._variables:
+            # The output has folded to a variable or a number, which is no piece.
             return []
         return [self._assemble(expr, tolerance) for tolerance in _TOLERANCES]
 
@@ -153,7 +161,7 @@ class Pieces:
             tuple(steps),
             approximate=any(piece.approximate for piece in pieces),
             compensated=any(piece.compensated for piece in pieces),
-            finished=any(piece.finished for piece in pieces),
+            no_further_rewrites=any(piece.no_further_rewrites for piece in pieces),
             branches=any(piece.branches for piece in pieces),
         )
 
@@ -163,12 +171,14 @@ def _mean_bits(rewrite: Rewrite, problem: Problem) -> float:
 
 
 def _piece_problem(body: Expr, whole: Problem, values: Columns) -> Problem | None:
-    """Return the problem of one piece, given the values of the inputs and of the other pieces.
+    """Return the problem of searching one piece, given the `values` of the inputs and of the other pieces.
 
-    The result is None if the piece reads a constant piece or no variable, or has no valid point.
+    The result is None if the piece reads no variable, reads a piece that is constant, or has no valid point.
     """
     columns = {name: values[name] for name in variables(body)}
-    if not columns or any(column.ndim == 0 for column in columns.values()):
+    # The value of a constant piece is a scalar, and not a column.
+    reads_a_constant_piece = any(column.ndim == 0 for column in columns.values())
+    if not columns or reads_a_constant_piece:
         return None
     columns = take(columns, np.all([np.isfinite(column) for column in columns.values()], axis=0))
     exact = exact_values(body, columns, whole.type)
@@ -178,10 +188,12 @@ def _piece_problem(body: Expr, whole: Problem, values: Columns) -> Problem | Non
     columns = take(columns, is_valid)
     box = {}
     for name, column in columns.items():
+        # An input keeps its range. Another piece gets the range of its values here.
         box[name] = whole.box.get(name, (float(column.min()), float(column.max())))
     costs = whole.costs
-    if costs.given(node.op for node in walk(whole.expr)) is costs:
-        # A library call elsewhere keeps the whole scalar, so a piece without calls gets no vector prices.
+    if any(is_libm_call(node.op) for node in walk(whole.expr)):
+        # One library call keeps the whole expression scalar. So even a piece without calls must not get the
+        # prices of vectorised code, which `without_calls` holds.
         costs = replace(costs, without_calls=None)
     return Problem(
         expr=body,

@@ -1,6 +1,7 @@
-"""Sparse Laurent polynomials with rational coefficients, whose variables are numbers called atoms.
+"""Sparse Laurent polynomials with rational coefficients, whose variables are called atoms.
 
-This module has the operations that need not know what an atom stands for. `ring.Ring` has the rest.
+An atom is an integer that identifies a subexpression. This module has the operations that need not know which
+subexpression that is. `ring.Ring` has the rest.
 """
 
 from collections.abc import Iterable
@@ -79,7 +80,10 @@ def monomial_quotient(a: Monomial, b: Monomial) -> Monomial:
 
 
 def common_factor(monomials: Iterable[Monomial]) -> Monomial:
-    """Return the greatest monomial that all share, in their numerators and in their denominators."""
+    """Return the greatest common factor of the monomials.
+
+    An atom is part of it if its exponents are all positive, or all negative.
+    """
     first, *others = map(dict, monomials)
     shared = []
     for atom, exponent in first.items():

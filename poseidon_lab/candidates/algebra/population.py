@@ -1,7 +1,9 @@
-"""The rewrites that a search has found so far, each measured on the same points.
+"""The population: the rewrites that a search has found so far, each measured on the same points.
 
-The points are a sample of the problem's operands, followed by counterexamples: points at which an earlier
-favourite was found to fail.
+The points are a sample of the problem's operands, followed by counterexamples: points at which an earlier best
+rewrite was found to fail. To score a rewrite here is to measure it on those points. Its loss, which the search
+minimises, is its bits of error with large errors counting extra. A price of speed is the bits of error that halving
+the cost is worth.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -86,13 +88,14 @@ class Population:
         self._ever_offered: set[Expr] = set()
         self._simplified: dict[Expr, Expr] = {}
         self._update_for_points()
-        self.original_cost = self._cost(problem.expr, problem.type, {}) or 1.0
+        # Other costs are divided by this one, so it must not be 0.
+        self.original_cost = self._cost(problem.expr, problem.type, known={}) or 1.0
 
     def __iter__(self) -> Iterator[ScoredRewrite]:
         return iter(self._members.values())
 
     def _update_for_points(self) -> None:
-        """Compute anew all that depends on the points and not on the rewrites."""
+        """Recompute the points' weights and the original's results, and forget the values cached for the old points."""
         self._cached_values: dict[Expr, Array] = {}
         counterexamples = len(self.exact) - self.sample_size
         even_share = _COUNTEREXAMPLE_SHARE * self.sample_size / max(counterexamples, 1)
@@ -127,8 +130,8 @@ class Population:
         """Return what the search minimises at each point: the bits of error, with large errors counting extra."""
         fmt = self.problem.type.format
         is_finite = np.isfinite(values)
-        # Among results with no right digit none is better. But a plausible number is worse than the
-        # original's NaN, which at least shows that something is wrong.
+        # All results without a correct digit count as equally wrong. But a finite one counts a bit more where
+        # the original is NaN or infinite, since the original at least shows that something is wrong.
         hides_failure = is_finite & ~np.isfinite(self.written)
         all_wrong = np.where(hides_failure, fmt.bits + 1, fmt.bits)
         bits = np.where(bits < fmt.precision - 1, bits, all_wrong)
@@ -154,7 +157,7 @@ class Population:
         return self._members.get(expr)
 
     def keep_only(self, members: Iterable[ScoredRewrite]) -> None:
-        """Drop all other rewrites for good: one that is offered again is ignored."""
+        """Drop every rewrite but the `members`. A dropped rewrite is ignored if it is offered again."""
         self._members = {member.expr: member for member in members}
 
     def add_counterexamples(self, columns: Columns, exact: Array) -> None:
@@ -182,15 +185,17 @@ class Population:
     def best_cover(
         self, members: Iterable[ScoredRewrite], count: int, price_of_speed: float = _TIE_BREAKING_PRICE
     ) -> list[ScoredRewrite]:
-        """Return up to `count` of the `members` that do well together, if each point may use its best of them.
+        """Return up to `count` of the `members` that do well together, if each point may use whichever suits it best.
 
-        The choice is greedy, as for a set cover: first the best on average, then whichever adds the most.
+        They are chosen greedily, as for a set cover: first the best on average, then whichever lowers the mean loss
+        most, until no member lowers it noticeably.
         """
         members = list(members)
         if not members:
             return []
         losses = priced_losses(members, price_of_speed)
         means = losses.mean(axis=1, keepdims=True)
+        # Small losses are flattened, so that no member is chosen for its luck in rounding.
         losses = np.maximum(losses, means / _MEAN_LOSS_DIVISOR + losses / _LUCK_DIVISOR + _LUCK_OFFSET)
         chosen: list[ScoredRewrite] = []
         least_losses = np.full(len(self.exact), np.inf)

@@ -1,6 +1,6 @@
 """Draws probes: points beyond the sample at which a rewrite may fail, such as range ends and thresholds.
 
-Distances are counted in floats, as differences of ordinals, so that the same moves suit every magnitude.
+Distances are counted in floats, as differences of ordinals, so that the same steps suit every magnitude.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from poseidon_lab.reference import metrics
 from poseidon_lab.reference.exact import exact_values
 from poseidon_lab.targets.arrays import evaluate
 
-# These say how far a move may go, on a logarithmic scale from about one binade to any exponent.
+# These are values of `reach`: how far a value may be moved, on a logarithmic scale from one binade to any exponent.
 _WITHIN_A_BINADE = 0
 _NEAR = 0.3
 _FAR = 0.6
@@ -28,11 +28,11 @@ _EXTREME_CHANCES = (0.3, 0.3, 0.25, 0.15)
 _RANGE_END_WEIGHT = 3
 # A neighbour keeps some coordinates of its point, since a failure often depends on those staying as they are.
 _CHANCE_TO_MOVE = 0.6
-# Each threshold is crossed along this many lines. So many bisections leave 2**-40 of the floats between two
+# Each threshold is crossed along this many lines. This many bisections leave 2**-40 of the floats between two
 # points, which is under 2**24 of them.
 _CROSSINGS = 6
 _BISECTIONS = 40
-# Evaluating in floats is far cheaper than exactly, so this many points are sifted for each that is returned.
+# Evaluating in floats is far cheaper than exactly, so `disputed` examines this many points for each it returns.
 _SIFTED_PER_PROBE = 64
 # Two results agree if they are within this many ULPs, which ordinary rounding seldom exceeds.
 _AGREEMENT_ULPS = 64
@@ -44,7 +44,7 @@ class ExactPoints(NamedTuple):
 
 
 def with_exact_values(problem: Problem, columns: Columns) -> ExactPoints:
-    """Return the distinct points among these that have a finite exact value, with those values."""
+    """Return the distinct points of `columns` that have a finite exact value, with those values."""
     _, first_rows = np.unique(np.column_stack(list(columns.values())), axis=0, return_index=True)
     distinct = take(columns, np.sort(first_rows))
     exact = exact_values(problem.expr, distinct, problem.type)
@@ -53,9 +53,10 @@ def with_exact_values(problem: Problem, columns: Columns) -> ExactPoints:
 
 
 class ProbeSampler:
-    """Draws points in the problem's domain, or else anywhere in `box` that the enclosing branches allow.
+    """Draws probes within the problem's domain.
 
-    A method may return fewer points than it is asked for, since those outside the domain are dropped.
+    If a `box` is given, its ranges replace the domain, and a probe need only pass the branches that enclose the
+    expression. A method may return fewer points than it is asked for, since disallowed points are dropped.
     """
 
     def __init__(self, problem: Problem, rng: np.random.Generator, box: Box | None = None) -> None:
@@ -65,10 +66,11 @@ class ProbeSampler:
         self._admits = problem.reaches if box else problem.admits
 
     def _clipped(self, name: str, ordinals: Array) -> Array:
+        """Return the floats that have these ordinals, limited to the range of the variable `name`."""
         return clipped(ordinals, self._box[name], self._problem.input_types[name])
 
     def _moved(self, name: str, values: Array, reach: float) -> Array:
-        """Return each value moved by a random number of floats, up to `reach`, and kept within its range."""
+        """Return each value moved by a random number of floats, up to `reach`, and kept within the range."""
         return self._clipped(name, moved(self._rng, values, self._problem.input_types[name], reach))
 
     def _admitted(self, columns: Columns) -> dict[str, Array]:
@@ -119,7 +121,8 @@ class ProbeSampler:
 
     def around(self, points: Columns, count: int) -> dict[str, Array]:
         """Return neighbours, near and far, of the given points."""
-        chance = max(_CHANCE_TO_MOVE, 1 / len(points))
+        variable_count = len(points)
+        chance = max(_CHANCE_TO_MOVE, 1 / variable_count)
         neighbours = {}
         for name, column in self._resampled(points, count).items():
             moves = self._rng.random(count) < chance
@@ -154,7 +157,7 @@ class ProbeSampler:
         """Return points that show as many different behaviours of `expr` as possible.
 
         A behaviour is whether `expr` is finite, which rivals agree with it, and which way its branches go.
-        That needs no exact values, so many points can be sifted for the rare ones that deserve them.
+        That needs no exact values, so a great many points are examined, and up to `count` of them are returned.
         """
         sifted = _SIFTED_PER_PROBE * count
         columns = join(self.recombined(sifted), self.extremes(sifted // 4))

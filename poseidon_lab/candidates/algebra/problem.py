@@ -1,4 +1,4 @@
-"""What the search is asked, and what it answers."""
+"""The input and output of the rewrite search, `Problem` and `Outcome`, and helpers for sets of points."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -87,7 +87,7 @@ class Problem:
         return evaluate(self.path, columns, self.type)
 
     def admits(self, columns: Columns) -> Array:
-        """Return a mask of the points that the expression may meet within the user's domain."""
+        """Return a mask of the points that lie in the user's domain, and at which the expression runs."""
         admitted = self.reaches(columns)
         for name, (lo, hi) in self.box.items():
             admitted = admitted & (columns[name] >= lo) & (columns[name] <= hi)
@@ -119,9 +119,9 @@ class Rewrite:
     approximate: bool = False
     # It relies on how operations round, so a compiler that reassociates would undo it.
     compensated: bool = False
-    # It is rescaled, compensated or branching. Algebra would undo that, so it is rewritten no further.
-    finished: bool = False
-    # It has regimes, so that a series in it is used only where it was found to hold.
+    # It is rescaled, compensated or branching. Algebra would undo that, so no generator starts from it.
+    no_further_rewrites: bool = False
+    # It branches between several rewrites, so that a series in it is used only where it was found to hold.
     branches: bool = False
     # The condition under which it holds, or None if it holds everywhere.
     guard: Expr | None = None
@@ -137,16 +137,19 @@ class Rewrite:
         *steps: str,
         approximate: bool = False,
         compensated: bool = False,
-        finished: bool = False,
+        no_further_rewrites: bool = False,
     ) -> "Rewrite":
-        """Return the rewrite that further `steps` make of this one. A flag that is set stays set."""
+        """Return a new rewrite with the expression `expr`, and with `steps` added to this rewrite's derivation.
+
+        Each flag is set in the result if it is passed as True, or is set in this rewrite.
+        """
         return replace(
             self,
             expr=expr,
             steps=(*self.steps, *steps),
             approximate=self.approximate or approximate,
             compensated=self.compensated or compensated,
-            finished=self.finished or finished,
+            no_further_rewrites=self.no_further_rewrites or no_further_rewrites,
         )
 
 

@@ -3,7 +3,8 @@
 The points are sorted by a feature, which is a variable or a subexpression. Dynamic programming then cuts them
 into the runs that have the least loss in all, where each run takes its best expression and pays a penalty. That
 much is Herbie's (Panchekha et al., "Automatically Improving Accuracy for Floating Point Expressions", 2015).
-Here the best feature is chosen greedily and each run is split again, which gives a small decision tree.
+Here the best feature is chosen greedily and each run is split again, which gives a small decision tree. An arm
+is one alternative of a split, and the loss measures an expression's error at a point.
 """
 
 import math
@@ -74,12 +75,15 @@ def best_tree(losses: Array, features: Mapping[Expr, Array], penalties: Array, t
     """
     builder = _TreeBuilder(losses, features, penalties, type_)
     all_points = np.ones(losses.shape[1], bool)
-    # Both ways are greedy: two arms at a time find a clean first cut, and many at once a narrow band.
+    # The search is greedy, so it is run twice. Splits into two arms find a clean first cut, and splits into many
+    # find a narrow band.
     solutions = [builder.solve(all_points, depth=0, max_arms=arms) for arms in (2, _MAX_ARMS_PER_SPLIT)]
     return min(solutions, key=lambda solution: solution.loss).tree
 
 
 class _TreeBuilder:
+    """Builds decision trees greedily, from the root down. `best_tree` describes the arguments."""
+
     def __init__(self, losses: Array, features: Mapping[Expr, Array], penalties: Array, type_: Type) -> None:
         self._losses = losses
         self._features = features
@@ -88,7 +92,10 @@ class _TreeBuilder:
         self._orders = {feature: np.argsort(values, kind="stable") for feature, values in features.items()}
 
     def solve(self, members: Array, depth: int, max_arms: int) -> _Solution:
-        """Return a tree for the points in the mask `members`, whose root lies at `depth`."""
+        """Return a tree for the points in the mask `members`, with its loss. The tree's root lies at `depth`.
+
+        The tree is a single leaf if it may not be deeper, has too few points for two arms, or no split pays.
+        """
         losses = self._losses[:, members]
         totals = losses.sum(axis=1) + self._penalties
         leaf = _Solution(totals.min(), int(totals.argmin()))
@@ -131,7 +138,7 @@ class _TreeBuilder:
 def best_segmentation(losses: Array, values: Array, penalties: Array, max_arms: int) -> Segmentation:
     """Return the best way to cut points, which are sorted by `values`, into two to `max_arms` runs.
 
-    Its loss is infinite if there is no way.
+    The loss is infinite if the points cannot be cut into runs of `MIN_POINTS_PER_ARM` or more.
     """
     # Expression e on the run of points from i up to j costs until[e, j] - before[e, i].
     before = np.zeros((len(losses), len(values) + 1))
@@ -153,7 +160,11 @@ def best_segmentation(losses: Array, values: Array, penalties: Array, max_arms: 
 
 
 def _least_prefix_losses(before: Array, until: Array, values: Array, max_arms: int) -> list[Array]:
-    """Return tables in which [k][j] is the least loss of the first j points, with k cuts among them."""
+    """Return tables in which [k][j] is the least loss of the first j points, with k cuts among them.
+
+    Expression e on the run of points from i up to j costs until[e, j] - before[e, i]. There are at most `max_arms`
+    tables, and fewer if a third or later cut gains nothing.
+    """
     shortest = MIN_POINTS_PER_ARM
     # A cut between equal values, or next to a NaN, cannot be written as a comparison.
     forbidden = np.r_[np.inf, np.where(values[:-1] < values[1:], 0, np.inf), 0]
@@ -188,7 +199,10 @@ def as_expression(tree: Tree, exprs: Sequence[Expr]) -> Expr:
 
 
 def _branch(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
-    """Return an `if`. Where its arms differ in one operand only, it is pushed down to that operand."""
+    """Return an expression for `if_true` where the condition holds, and `if_false` elsewhere.
+
+    If the two are the same operation and differ in one operand only, the `if` is pushed down to that operand.
+    """
     if if_true is if_false:
         return if_true
     differing = [i for i, (a, b) in enumerate(zip(if_true.args, if_false.args)) if a is not b]

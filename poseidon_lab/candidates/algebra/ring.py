@@ -87,10 +87,14 @@ class Ring:
         return self.power(factor, abs(int(exponent)))
 
     def _convert_call(self, node: Expr) -> Poly:
-        """Return the atom for a variable or a function call, or its value if the operands are constant."""
+        """Return the normal form of a variable or a function call, which is usually a single atom.
+
+        A call on constants is folded to its value, and exp(n * x) becomes a power of the atom exp(x).
+        """
         try:
             operands = [self.poly(arg) for arg in node.args]
         except TooLarge:
+            # Without the operands' normal forms, the call is identified by how it is written.
             return self._atom(key=node, expr=node)
         if all(map(polynomials.is_constant, operands)):
             folded = fold_node(node.with_args(num(operand.get((), 0)) for operand in operands))
@@ -102,7 +106,10 @@ class Ring:
         return self._atom(key, node, self._root_relation(node.op, operands))
 
     def _as_power_of_exp(self, operand: Poly) -> Poly | None:
-        """Return exp(n * x) as exp(x)**n for a small whole n, so that exp(2x) and exp(-x) share an atom."""
+        """Return exp(operand) as exp(x)**n if the operand is n * x for a small whole n other than 1, or else None.
+
+        In this way exp(2x) and exp(-x) share an atom.
+        """
         if len(operand) != 1:
             return None
         ((monomial, n),) = operand.items()
@@ -139,7 +146,10 @@ class Ring:
         return self.inverse(self.poly(expr), written_as=expr)
 
     def inverse(self, a: Poly, written_as: Expr | None = None) -> Poly:
-        """Return 1 / a. A sum becomes an atom, which prints as `written_as` if that is given."""
+        """Return 1 / a, or raise TooLarge if `a` is 0.
+
+        A sum becomes an atom, which stands for the expression `written_as` if that is given.
+        """
         if not a:
             raise TooLarge
         if len(a) > 1:
@@ -189,6 +199,7 @@ class Ring:
         for atom, exponent in monomial:
             base = self.atoms[atom]
             if base.op == "exp" and exponent != 1:
+                # A power of exp(x) is written as the single call exp(n * x).
                 x = base.args[0]
                 numerator.append(call("exp", -x if exponent == -1 else num(exponent) * x))
             elif exponent > 0:
@@ -243,7 +254,10 @@ def _common_coefficient(a: Poly) -> Fraction:
 
 
 def _split_by_commonest_atom(a: Poly) -> tuple[Poly, Poly]:
-    """Return the terms that hold the commonest atom, and the others. Its reciprocal counts as another atom."""
+    """Return the terms that hold the commonest atom, and the remaining terms.
+
+    Positive and negative powers of an atom are counted separately.
+    """
     occurrences = {monomial: [(atom, exponent > 0) for atom, exponent in monomial] for monomial in a}
     counts = Counter(factor for factors in occurrences.values() for factor in factors)
     commonest, _ = counts.most_common(1)[0]

@@ -81,11 +81,12 @@ def _parse_rule(line: str) -> list[Rule]:
 def matches(pattern: Expr, expr: Expr, bound: Bindings | None = None) -> Iterator[Bindings]:
     """Yield the bindings for each way in which `expr` fits `pattern`, with sums and products in either order.
 
-    They extend `bound`, which holds the variables that are bound already.
+    Each set of bindings extends `bound`, which holds the variables that are bound already.
     """
     bound = bound or {}
     if pattern.op == "var":
-        if bound.get(pattern, expr) is expr:
+        # A variable matches anything, but must match the same expression each time that it occurs.
+        if pattern not in bound or bound[pattern] is expr:
             yield {**bound, pattern: expr}
         return
     if pattern.op != expr.op or pattern.value != expr.value:

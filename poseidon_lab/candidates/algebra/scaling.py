@@ -37,6 +37,7 @@ class _Scaled:
 
     @property
     def is_plain(self) -> bool:
+        """Whether the exponent is 0, so that the mantissa is the value itself."""
         return self.exponent is _ZERO
 
 
@@ -119,6 +120,7 @@ def _aligned(op: str, a: _Scaled, b: _Scaled) -> _Scaled:
 def _root(op: str, a: _Scaled) -> _Scaled:
     """Return a square or cube root. What is left of the exponent after division goes under the root."""
     if op == "sqrt" and a.half_exponent:
+        # The exponent is even, so it is simply halved. That half is known to be even in turn only if it is 0.
         quarter_exponent = _ZERO if a.half_exponent is _ZERO else None
         return _Scaled(call(op, a.mantissa), a.half_exponent, quarter_exponent)
     degree = 2 if op == "sqrt" else 3
@@ -127,6 +129,8 @@ def _root(op: str, a: _Scaled) -> _Scaled:
 
 
 class _ScaledArithmetic:
+    """Builds the expressions that compute on scaled values, with floats of the format `type_`."""
+
     def __init__(self, type_: Type) -> None:
         self._type = type_
         # Both 2**e and 2**-e are normal numbers up to this e.
@@ -151,7 +155,10 @@ class _ScaledArithmetic:
         return _times_two_to(_times_two_to(x.mantissa, half), exponent - half)
 
     def apply(self, op: str, operands: Sequence[_Scaled]) -> _Scaled:
-        """Return an operation on scaled values. A function with no rule of its own is computed on floats."""
+        """Return the result of `op` on scaled values.
+
+        A function with no rule of its own is computed on plain floats, and its result is split again.
+        """
         a = operands[0]
         if op in ("neg", "fabs"):
             return _Scaled(call(op, a.mantissa), a.exponent, a.half_exponent)
@@ -185,7 +192,11 @@ class _ScaledArithmetic:
         return call("if", is_extreme, from_parts, direct)
 
     def _with_asymptotes(self, op: str, a: _Scaled, result: _Scaled) -> _Scaled:
-        """Replace `result`, which is op(a) computed as a float, by a scaled form where it may leave the range."""
+        """Return op(a), using an asymptotic form of `op` where a plain float would overflow or underflow.
+
+        `result` is op(a) as computed on plain floats. It is used everywhere else, and for an operator without such
+        a form.
+        """
         x = self.join(a)
         if op in _LIKE_IDENTITY and not a.is_plain:
             result = _either(call("lt", a.exponent, -self._asymptotic), a, result)

@@ -1,4 +1,8 @@
-"""Runs all the searches of one kernel: how hard, in what order, and within what time."""
+"""Runs all the searches of one kernel: how hard, in what order, and within what time.
+
+A job is one call of `search`: on a whole output, on one of its pieces, or on an output that is assembled from the
+rewrites of its pieces.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -34,8 +38,10 @@ _ASSEMBLY = Effort(rounds=1, parents=1, egraph_nodes=0, repairs=3, probes=16)
 class _Job:
     problem: Problem
     effort: Effort
+    # This is called with the job's outcome.
     deliver: Callable[[Outcome], None]
-    # This gives rewrites to start from. It is called when the job's turn comes, as they depend on earlier jobs.
+    # This returns rewrites to start from, by default none. It is called only when the job's turn comes, since
+    # those rewrites depend on earlier jobs.
     given: Callable[[], list[Rewrite]] = list
 
 
@@ -57,7 +63,10 @@ def search_all(
 
 
 def _whole_jobs(outcomes: dict[Problem, list[Outcome]]) -> list[_Job]:
-    """Return a job for each problem that is small enough to be searched whole. It delivers to `outcomes`."""
+    """Return a job for each problem that is small enough to be searched whole, with an effort to suit the load.
+
+    The problems are the keys of `outcomes`, and each job appends its outcome to its problem's list.
+    """
     problems = [problem for problem in outcomes if size(problem.expr) <= _MAX_WHOLE_SIZE]
     load = sum(_LOAD_PER_SEARCH + size(problem.expr) for problem in problems)
     if load <= _MAX_THOROUGH_LOAD:
@@ -66,7 +75,7 @@ def _whole_jobs(outcomes: dict[Problem, list[Outcome]]) -> list[_Job]:
         effort = _MODERATE
     else:
         effort = _LIGHT
-    return [_Job(problem, effort, outcomes[problem].append) for problem in problems]
+    return [_Job(problem, effort, deliver=outcomes[problem].append) for problem in problems]
 
 
 def _needs_pieces(group: Sequence[Problem]) -> bool:
@@ -80,7 +89,10 @@ def _needs_pieces(group: Sequence[Problem]) -> bool:
 def _piecewise_jobs(
     groups: Sequence[Sequence[Problem]], outcomes: dict[Problem, list[Outcome]], deadline: float
 ) -> list[_Job]:
-    """Return the jobs that search pieces, and then those that assemble them and deliver to `outcomes`."""
+    """Return the jobs that search pieces, followed by the jobs that assemble the pieces into outputs.
+
+    Each assembling job appends its outcome to `outcomes`. Groups that are not cut by the `deadline` get no jobs.
+    """
     piece_jobs = []
     assembly_jobs = []
     for group in filter(_needs_pieces, groups):
@@ -99,6 +111,8 @@ def _piecewise_jobs(
 
 def _run_jobs(jobs: Sequence[_Job], seed: int, deadline: float, *, progress: bool) -> str:
     """Run the jobs in order, and return the reason to give for any problem that is left without an outcome."""
+    # If the deadline has passed already, some jobs may never have been made. Otherwise the final return is
+    # reached with jobs left over only after an interrupt.
     reason = OUT_OF_TIME if time.monotonic() > deadline else INTERRUPTED
     with suppress(KeyboardInterrupt), deep_recursion("The search"):
         for number, job in enumerate(progress_bar(jobs, "Searching for rewrites", progress, delay=0.5)):
@@ -113,7 +127,7 @@ def _run_jobs(jobs: Sequence[_Job], seed: int, deadline: float, *, progress: boo
 
 
 def _job_deadline(now: float, deadline: float, jobs_left: int) -> float:
-    """Return when the next job must end. Most end early, so each may take twice its even share of the time."""
+    """Return when the next job must end. Most jobs end early, so each may take twice its share of the time left."""
     return min(deadline, now + 2 * (deadline - now) / jobs_left)
 
 

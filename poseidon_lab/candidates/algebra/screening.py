@@ -1,4 +1,8 @@
-"""The last checks of a finalist: that it adds no failure within the inputs' range, and whether it needs a guard."""
+"""The last checks of a finalist: that it adds no failure within the inputs' range, and whether it needs a guard.
+
+A finalist is a rewrite that the search means to return. It adds a failure if it is NaN or infinite where the
+original expression is right. A probe is a new point at which it is tried.
+"""
 
 import functools
 import math
@@ -20,8 +24,8 @@ from poseidon_lab.targets.arrays import evaluate
 _WORK = 160_000
 _MIN_PROBES = 1024
 _MAX_PROBES = 16384
-# Exact values are dear. Of the points at which a finalist is not finite, they are computed for so many at
-# which the original is likely to be right, and then for about so many spread over all.
+# Exact values are dear, so only some of the points at which a finalist is not finite get one: this many at
+# which the original is likely to be right, and then about this many spread over all such points.
 _LIKELY_FAILURES = 8
 _SPREAD_FAILURES = 48
 # There are this many probes of each kind outside the range, and each gets an exact value.
@@ -55,7 +59,10 @@ class Screener:
         self._written_seems_right = is_roughly_right(written, best_values)
 
     def new_failure(self, expr: Expr, type_: Type) -> str | None:
-        """Describe a point at which `expr` is not finite and the original is right. None if there is none."""
+        """Return a message that names a point at which `expr` is not finite though the original is right.
+
+        The result is None if no such point is found within the inputs' range.
+        """
         values = convert(evaluate(expr, self._inside, type_), self._problem.type)
         rows = np.flatnonzero(self._written_is_finite & ~np.isfinite(values))
         likely_rows = rows[self._written_seems_right[rows]][:_LIKELY_FAILURES]
@@ -70,15 +77,24 @@ class Screener:
         return None
 
     def with_fallback(self, rewrite: Rewrite, type_: Type) -> Rewrite | None:
-        """Return `rewrite` with the original in its place wherever it is not finite, if that ends its failures."""
+        """Return a version of `rewrite` that computes the original wherever its own result is not finite.
+
+        The result is None if that version still adds a failure, or uses an excluded operator.
+        """
         is_finite = call("lt", call("fabs", rewrite.expr), math.inf)
         safe = call("if", is_finite, rewrite.expr, self._problem.expr)
         if self.new_failure(safe, type_) or self._problem.excludes(safe):
             return None
-        return rewrite.then(safe, "fall back on the original where the result is not finite", finished=True)
+        return rewrite.then(
+            safe, "fall back on the original where the result is not finite", no_further_rewrites=True
+        )
 
     def guarded(self, rewrite: Rewrite, type_: Type, worst_bits_inside: float) -> Rewrite:
-        """Return `rewrite` with the inputs' range as its guard, unless it does as well as the original outside."""
+        """Return `rewrite` with a guard that keeps it to the inputs' range, or unchanged if it needs no guard.
+
+        It needs one if it is clearly worse than the original outside the range, or is a series that no branch
+        confines. `worst_bits_inside` is its greatest error at the search's points.
+        """
         is_worse = self._is_worse_outside(rewrite.expr, type_, worst_bits_inside)
         if not is_worse.any() and not rewrite.is_bare_series:
             return rewrite

@@ -1,8 +1,11 @@
-"""The rewrite search for one expression.
+"""The rewrite search for one expression, which is called the original here.
 
-Each round derives new rewrites from the best so far, prunes the population, joins the best by branches, and
-looks for points at which that combination fails. Those points steer the next round. At the end a few finalists
-are chosen for each format, screened and guarded.
+The population holds the rewrites found so far. In each round, generators derive new rewrites from the best ones,
+which are their parents. The population is then pruned, and its best members become the arms of one branching
+rewrite, the combination. Points at which the combination fails steer the next round.
+
+At the end a few finalists are chosen for each format. They are screened for new NaNs and infinities, and guarded. A
+price of speed is the bits of error that halving the cost is worth.
 """
 
 import math
@@ -48,10 +51,11 @@ class Effort:
     """Limits that count work, not seconds, so that the same problem always gets the same answer."""
 
     rounds: int
-    # In each round, so many rewrites are worked on. Each gets an e-graph of so many nodes, and a budget for
-    # repairs: the original gets all of this one, and the others half.
+    # Each generator starts from about this many rewrites in each round.
     parents: int
+    # An e-graph grows to about this many nodes.
     egraph_nodes: int
+    # This many operations are repaired starting from the original, and half as many from any other parent.
     repairs: int
     # This sets how many new points get exact values in each search for counterexamples.
     probes: int
@@ -59,8 +63,8 @@ class Effort:
     is_piece: bool = False
 
     @property
-    def is_local(self) -> bool:
-        """Whether the expression is too large for an e-graph, and so also for series and for cheap regimes."""
+    def is_for_large_expression(self) -> bool:
+        """Whether the expression is too large for an e-graph. It then gets no series or extra combinations either."""
         return self.egraph_nodes == 0
 
 
@@ -83,6 +87,8 @@ def search(
 
 
 class _Search:
+    """The state of one search: `run_rounds` grows the population, and `outcome` chooses the result from it."""
+
     def __init__(
         self, problem: Problem, effort: Effort, rng: np.random.Generator, given: Iterable[Rewrite]
     ) -> None:
@@ -95,7 +101,7 @@ class _Search:
             self._population.offer(rewrite)
         # This is the most accurate combination of the last round, which has faced counterexamples.
         self._best: Rewrite | None = None
-        # For each kind of generator, these are the expressions that it has had, so that no work is done twice.
+        # For each kind of generator, these are the parents that it has started from, so no work is done twice.
         self._used_parents: defaultdict[str, set[Expr]] = defaultdict(set)
 
     def run_rounds(self) -> str:
@@ -134,24 +140,25 @@ class _Search:
         effort = self._effort
         self._used_parents["repair"].add(original.expr)
         self._offer(generators.repair_in_turn(population, original, effort.repairs))
-        self._offer(generators.repair_side_by_side(population, original))
+        self._offer(generators.repair_all_at_once(population, original))
         # A search that can afford only one e-graph saves it for the best repair.
         if effort.parents > 1:
             self._used_parents["saturate"].add(original.expr)
             self._offer(generators.saturate(population, original, effort.egraph_nodes))
-        if not effort.is_local:
+        if not effort.is_for_large_expression:
             self._offer(generators.expand_at_zero_and_infinity(population, original))
         self._used_parents["compensate"].add(original.expr)
         self._offer(generators.compensate_and_rescale(population, original))
 
     def _derive_from_best(self, original: ScoredRewrite) -> None:
-        """Run the generators on the best rewrites, and expand the original where all of those fail."""
+        """Run the generators on the best rewrites, and expand the original in series where every rewrite fails."""
         population = self._population
         effort = self._effort
-        if (population.least_bits() > FAILING_BITS).any():
+        all_fail_somewhere = (population.least_bits() > FAILING_BITS).any()
+        if all_fail_somewhere:
             for parent in self._next_parents("repair", effort.parents):
                 self._offer(generators.repair_in_turn(population, parent, effort.repairs // 2))
-        if not effort.is_local:
+        if not effort.is_for_large_expression:
             # The e-graph is the dearest generator, so it gets one parent fewer.
             for parent in self._next_parents("saturate", max(1, effort.parents - 1)):
                 self._offer(generators.saturate(population, parent, effort.egraph_nodes))
@@ -159,12 +166,15 @@ class _Search:
         parents += self._next_parents("compensate", effort.parents, allow_series=True)
         for parent in parents:
             self._offer(generators.compensate_and_rescale(population, parent))
-        if not effort.is_local:
+        if not effort.is_for_large_expression:
             self._offer(generators.expand_at_failures(population, original))
 
     def _next_parents(self, generator: str, count: int, *, allow_series: bool = False) -> list[ScoredRewrite]:
-        """Return up to `count` of the best unfinished rewrites that `generator` has not had, and note that it has."""
-        eligible = _unfinished(self._population)
+        """Return up to `count` of the best rewrites that `generator` has not started from, and mark them as used.
+
+        Only rewrites that may be rewritten further qualify, and those with a series only with `allow_series`.
+        """
+        eligible = _rewritable(self._population)
         if not allow_series:
             eligible = _without_series(eligible)
         used = self._used_parents[generator]
@@ -174,24 +184,29 @@ class _Search:
         return parents
 
     def _prune(self) -> None:
-        """Keep only the rewrites that may yet be an arm, a parent or a finalist."""
+        """Drop every rewrite that is unlikely to become an arm of a combination, a parent or a finalist."""
         population = self._population
-        unfinished = _unfinished(population)
+        rewritable = _rewritable(population)
         kept = []
+        # These may become arms.
         for price in PRICES_OF_SPEED:
             kept += population.best_cover(population, MAX_ARMS, price)
-        kept += population.best_cover(unfinished, _KEPT_PARENTS)
-        kept += population.best_cover(_without_series(unfinished), _KEPT_PARENTS)
+        # These may become parents.
+        kept += population.best_cover(rewritable, _KEPT_PARENTS)
+        kept += population.best_cover(_without_series(rewritable), _KEPT_PARENTS)
+        # These may become finalists.
         kept += shortlist(population, population, _KEPT_FINALISTS)
         kept += sorted(population, key=population.mean_loss)[:_KEPT_BY_ONE_MEASURE]
-        # The longest series win nowhere until a counterexample shows where the shorter ones end.
-        kept += sorted(unfinished, key=_accurate_points, reverse=True)[:_KEPT_BY_ONE_MEASURE]
+        # A series with many terms is kept for being accurate at many points. On the points so far a shorter,
+        # cheaper series may do as well, until a counterexample shows that the extra terms are needed.
+        kept += sorted(rewritable, key=_count_accurate_points, reverse=True)[:_KEPT_BY_ONE_MEASURE]
         population.keep_only(kept)
 
     def _combine_and_test(self) -> tuple[ScoredRewrite, bool]:
         """Return the most accurate combination, and whether the last search for counterexamples refuted it.
 
-        It is combined anew as long as it fails at new points at which another rewrite does clearly better.
+        The counterexamples are added to the population. The combination is rebuilt, a limited number of times,
+        as long as it fails at a new point at which another rewrite does clearly better.
         """
         population = self._population
         for _ in range(self._effort.rounds):
@@ -207,7 +222,10 @@ class _Search:
         return best, bool(fails.any())
 
     def outcome(self, stopped: str, *, complete: bool) -> Outcome:
-        """Choose the finalists in each format, screen them, and guard those that need it."""
+        """Return the search's outcome: the finalists in each format, screened, and guarded where they need it.
+
+        A piece of a larger expression gets only unscreened finalists in its own format.
+        """
         if self._effort.is_piece:
             return Outcome({self._problem.type: self._piece_finalists()}, stopped, complete)
         screener = Screener(self._population, (self._best or self._original).expr, self._rng)
@@ -225,25 +243,35 @@ class _Search:
         return Outcome(rewrites, stopped, complete, tuple(dropped))
 
     def _piece_finalists(self) -> tuple[Rewrite, ...]:
+        """Return the finalists of a piece of a larger expression, cheapest first."""
         members = list(self._population)
         if self._best:
             members.append(self._population.score(self._best))
-        # A bare series holds only on the range that was seen, which the whole expression could not guard.
+        # A series without a branch holds only for the values that the piece saw. The whole expression's guard
+        # tests its inputs, and so could not ensure those.
         usable = [member for member in members if not member.rewrite.is_bare_series]
         return tuple(member.rewrite for member in shortlist(self._population, usable))
 
     def _population_in(self, type_: Type) -> Population:
-        """Return the rewrites measured in the format `type_`. A finished one suits only the format it was made for."""
+        """Return the population with its rewrites computed and measured in the format `type_`.
+
+        A rescaled, compensated or branching rewrite suits only the format that it was made for, so another format
+        gets none of those.
+        """
         if type_ is self._problem.type:
             return self._population
         population = self._population.in_format(type_)
         population.offer(self._original)
-        for member in _unfinished(self._population):
+        for member in _rewritable(self._population):
             population.offer(member.rewrite)
         return population
 
     def _contenders(self, population: Population) -> list[ScoredRewrite]:
-        """Return the members of a population, with their best combination at each price of speed."""
+        """Return the rewrites from which a format's finalists are chosen.
+
+        They are the members of `population`, new combinations of them, and in the problem's own format the last
+        round's combination.
+        """
         contenders = list(population)
         for price in self._prices_to_combine_at(population.type):
             if combination := best_combination(population, price):
@@ -254,7 +282,7 @@ class _Search:
 
     def _prices_to_combine_at(self, type_: Type) -> list[float]:
         """Return the prices of speed at which the finalists in a format include a new combination of arms."""
-        if self._effort.is_local:
+        if self._effort.is_for_large_expression:
             return []
         is_wider = type_.format.bits > self._problem.type.format.bits
         if self._best and not is_wider:
@@ -263,11 +291,12 @@ class _Search:
         return list(PRICES_OF_SPEED)
 
 
-def _unfinished(members: Iterable[ScoredRewrite]) -> list[ScoredRewrite]:
-    return [member for member in members if not member.rewrite.finished]
+def _rewritable(members: Iterable[ScoredRewrite]) -> list[ScoredRewrite]:
+    """Return the members that may be rewritten further: those that are not rescaled, compensated or branching."""
+    return [member for member in members if not member.rewrite.no_further_rewrites]
 
 
-def _accurate_points(member: ScoredRewrite) -> int:
+def _count_accurate_points(member: ScoredRewrite) -> int:
     return int(np.count_nonzero(member.bits < FAILING_BITS))
 
 
@@ -278,9 +307,9 @@ def _without_series(members: Iterable[ScoredRewrite]) -> list[ScoredRewrite]:
 def _screen(
     screener: Screener, population: Population, finalists: Iterable[ScoredRewrite]
 ) -> tuple[list[ScoredRewrite], list[tuple[str, str]]]:
-    """Return the finalists that add no failure, and the text of each other one with the reason for dropping it.
+    """Return the finalists that pass screening, and the text of each dropped finalist with the reason.
 
-    A finalist that is dropped leaves in its place a version that falls back on the original, if that is safe.
+    A dropped finalist is replaced by a version that falls back on the original, if that version passes.
     """
     type_ = population.type
     survivors = []

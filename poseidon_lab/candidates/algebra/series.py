@@ -18,7 +18,7 @@ from poseidon_lab.candidates.algebra.powers import constant_exponent, integer_po
 from poseidon_lab.candidates.algebra.ring import Ring
 from poseidon_lab.ir.expr import Expr, call, partial_derivative, substitute, template, var
 
-# These operators are expanded by way of others.
+# These operators are expanded through their definitions by other operators.
 _DEFINITIONS = {
     "fma": "(+ (* a b) c)",
     "hypot": "(sqrt (+ (* a a) (* b b)))",
@@ -29,7 +29,7 @@ _DEFINITIONS = {
     "tanh": "(/ (sinh a) (cosh a))",
     "pow": "(exp (* b (log a)))",
 }
-# So are these, where their operand grows without bound.
+# These definitions are used only where the operand grows without bound.
 _DEFINITIONS_AT_INFINITY = {
     "log1p": "(log (+ 1 a))",
     "atan": "(- (* (/ PI 2) (/ a (fabs a))) (atan (/ 1 a)))",
@@ -64,7 +64,7 @@ class Series:
 
 
 def _series(lead: Fraction | int, coefficients: Sequence[Poly]) -> Series:
-    """Return the series with these coefficients, of which the first few may be 0."""
+    """Return the series t**lead * (c[0] + c[1] * t + ...), with any leading zeros moved into its `lead`."""
     zeros = 0
     while zeros < len(coefficients) and not coefficients[zeros]:
         zeros += 1
@@ -72,7 +72,7 @@ def _series(lead: Fraction | int, coefficients: Sequence[Poly]) -> Series:
 
 
 def _add(a: Series, b: Series) -> Series:
-    """Return a + b, to as many terms as both are known."""
+    """Return a + b, to as many terms as both are known, or raise _NoSeries if their powers do not line up."""
     if b.lead < a.lead:
         a, b = b, a
     gap = b.lead - a.lead
@@ -89,7 +89,7 @@ def _derivative(a: Series) -> Series:
 
 
 def _antiderivative(a: Series) -> Series:
-    """Return the integral from 0 to t, if it converges."""
+    """Return the integral from 0 to t, or raise _NoSeries if it diverges."""
     if a.lead <= -1:
         raise _NoSeries
     lead = a.lead + 1
@@ -97,9 +97,10 @@ def _antiderivative(a: Series) -> Series:
 
 
 class Expansion:
-    """Expands expressions to `order` terms, where `variable` is centre + sign * t, or with no centre sign / t.
+    """Expands expressions to `order` terms in the small variable t > 0.
 
-    A subexpression that has no series stays as it is, inside a coefficient.
+    `variable` equals centre + sign * t. If `centre` is None, the expansion is at infinity, and `variable` equals
+    sign / t. A subexpression that has no series stays as it is, inside a coefficient.
     """
 
     def __init__(self, variable: Expr, centre: Fraction | None, sign: int, order: int) -> None:
@@ -155,12 +156,14 @@ class Expansion:
         """Return the series of one operation from those of its operands, or raise _NoSeries if it has none."""
         operands = [self.of(arg) for arg in expr.args]
         if all(map(self._is_constant, operands)):
+            # The operation does not depend on t, so `of` makes all of it a coefficient.
             raise _NoSeries
         exponent = constant_exponent(expr)
         if exponent is not None and abs(exponent) < _MAX_EXPONENT and exponent.denominator < _MAX_EXPONENT:
             return self._power(operands[0], exponent)
         definition = _DEFINITIONS.get(expr.op)
-        if definition is None and operands[0].lead < 0:
+        operand_is_unbounded = operands[0].lead < 0
+        if definition is None and operand_is_unbounded:
             definition = _DEFINITIONS_AT_INFINITY.get(expr.op)
         if definition is not None:
             return self.of(substitute(template(definition), dict(zip(map(var, "abc"), expr.args))))
@@ -171,7 +174,7 @@ class Expansion:
         return self._expand_by_recurrence(expr.op, operands)
 
     def _expand_by_recurrence(self, op: str, operands: Sequence[Series]) -> Series:
-        """Return the series of an operator that is not defined by way of others."""
+        """Return the series of an operator that has a recurrence of its own, or else raise _NoSeries."""
         match op, operands:
             case "neg", [a]:
                 return self._negated(a)
@@ -204,7 +207,10 @@ class Expansion:
         return self.ring.poly(call(op, *map(self.ring.expr, operands)))
 
     def _taylor_coefficients(self, a: Series) -> list[Poly]:
-        """Return the coefficients from t**0 on. `a` must be a Taylor series whose constant term is known."""
+        """Return the coefficients of t**0, t**1 and so on.
+
+        Raise _NoSeries if `a` has a negative or fractional power, or if its constant term is unknown.
+        """
         if a.lead < 0 or a.lead.denominator > 1 or a.end < 1:
             raise _NoSeries
         count = self.order + 1
@@ -231,10 +237,12 @@ class Expansion:
     def _power(self, a: Series, exponent: Fraction) -> Series:
         """Return a**exponent. Unless the exponent is a positive integer, this is J. C. P. Miller's recurrence."""
         if not a.coefficients:
+            # Every known term has cancelled, so there is no leading term to start from.
             raise TooLarge
         if exponent.denominator == 1 and exponent > 0:
             return functools.reduce(self._mul, [a] * int(exponent))
         if exponent.denominator > 1 and a.lead != 0:
+            # The result has a root of t, which is valid only for t > 0.
             self.one_sided = True
         leading = a.coefficients[0]
         leading_power = self._coefficient_power(leading, exponent)
@@ -259,6 +267,7 @@ class Expansion:
         if not a.coefficients:
             raise _NoSeries
         if a.lead != 0:
+            # `a` may change its sign at the centre.
             self.one_sided = True
         return self._scaled(a, self._apply("copysign", ONE, a.coefficients[0]))
 
@@ -294,6 +303,7 @@ class Expansion:
     def _log(self, a: Series) -> Series:
         """Return log(a) as lead * log(t) + log(a / t**lead). log(t) has no series, so it is a coefficient."""
         if not a.coefficients:
+            # Every known term has cancelled, so there is no leading term to start from.
             raise TooLarge
         constant_term = self._apply("log", a.coefficients[0])
         if a.lead:
@@ -301,5 +311,5 @@ class Expansion:
             log_distance = self.ring.poly(call("log", self._distance))
             multiple = -a.lead if self.at_infinity else a.lead
             constant_term = polynomials.add(constant_term, polynomials.scale(log_distance, multiple))
-        unit = Series(Fraction(0), a.coefficients)
-        return self._integral(constant_term, self._power(unit, Fraction(-1)), unit)
+        without_lead = Series(Fraction(0), a.coefficients)
+        return self._integral(constant_term, self._power(without_lead, Fraction(-1)), without_lead)

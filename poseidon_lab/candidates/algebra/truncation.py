@@ -1,7 +1,8 @@
 """Chooses where to expand an expression, and writes its series as expressions of more and more terms.
 
 A truncated series is a good rewrite only near its centre. The search measures where, and `branching` keeps it
-there.
+there. The centre None means infinity, a `sign` of 1 or -1 names the side of the centre, and a diagonal is where
+two variables are equal.
 """
 
 import itertools
@@ -31,7 +32,7 @@ _ORDER_AT_ZERO_OR_INFINITY = 30
 _ORDER_ELSEWHERE = 15
 _MULTIVARIATE_ORDER = 5
 _DIAGONAL_ORDER = 12
-# A series is offered with these numbers of terms. They thin out since neighbours then cost about the same.
+# A series is offered with these numbers of terms. The gaps grow, since long series differ little in cost.
 _TERM_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20)
 
 # A series in x is no use from |x| = 1 on, and one in 1 / x converges too slowly up to |x| = 2.
@@ -134,7 +135,11 @@ def _are_close(a: Array, b: Array) -> bool:
 
 
 def _centre_near(function: Expr, value: float) -> float:
-    """Return a centre near `value`: a whole number, else a zero of `function`, else a number with few digits."""
+    """Return a point near `value` at which to expand a function of `_STAND_IN`.
+
+    It is a whole number if one is near. Otherwise it is a nearby zero, if the function has no other variable and a
+    zero is found, or else a number with few digits.
+    """
     lo, hi = sorted((value * (1 - _CENTRE_RADIUS), value * (1 + _CENTRE_RADIUS)))
     round_number = simplest_between(lo, hi)
     if round_number == round(round_number) or len(variables(function)) != 1:
@@ -144,14 +149,20 @@ def _centre_near(function: Expr, value: float) -> float:
 
 
 def _zero_near(function: Expr, start: float) -> float | None:
-    """Return where Newton's method on a function of the stand-in ends, or None if it strays from `start`."""
+    """Return an estimate of a zero of a function of `_STAND_IN`, by Newton's method from `start`.
+
+    The result is None if the iteration strays far from `start`. If a step cannot be computed, the result is the
+    last point reached.
+    """
     point = start
-    # A KeyError means that a coefficient is not a number.
+    # A KeyError means that a coefficient is 0 or is not a number.
     with suppress(TooLarge, KeyError, OverflowError):
         for _ in range(_NEWTON_STEPS):
             series = Expansion(_STAND_IN, Fraction(point), sign=1, order=2).of(function)
             if series.lead != 0 or len(series.coefficients) < 2:
+                # The point is a zero or a pole itself, or the slope is unknown.
                 break
+            # The key () is the constant monomial of a coefficient.
             value = series.coefficients[0][()]
             slope = series.coefficients[1][()]
             previous = point
@@ -170,7 +181,11 @@ def _truncations(
     sign: int,
     multivariate_order: int = _MULTIVARIATE_ORDER,
 ) -> _Truncations:
-    """Expand `expr` in `variable` at `centre`, or with no centre at infinity, and cut it at several lengths."""
+    """Return the series of `expr` in `variable` at `centre`, truncated to several numbers of terms.
+
+    `multivariate_order` is the order to use if `expr` has other variables too. A series that grows too large is
+    tried again at half the order, and if that fails too there are no truncations.
+    """
     function = substitute(expr, {variable: _STAND_IN})
     if len(variables(function)) > 1:
         order = multivariate_order
@@ -195,7 +210,7 @@ def _truncations(
 def _expanded(
     function: Expr, centre: Fraction | None, sign: int, order: int
 ) -> tuple[Expansion, Series] | None:
-    """Return the series of a function of the stand-in with its expansion, or None if it is too large."""
+    """Return an `Expansion` and the series that it gives for a function of `_STAND_IN`, or None if too large."""
     expansion = Expansion(_STAND_IN, centre, sign, order)
     try:
         return expansion, expansion.of(function)
