@@ -1,4 +1,9 @@
-"""Approximation candidates: the best variants of each subgraph, with their guards and descriptions."""
+"""Approximation candidates: the best variants of each subgraph, with their guards and descriptions.
+
+A variant is one cheaper implementation of all of a subgraph's outputs. It starts from a form of each output, which
+is the expression as written or an algebraic rewrite. A method is how it computes one function, such as by a
+polynomial.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -22,7 +27,7 @@ from poseidon_lab.ir.raising import conjunction
 from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.targets.arrays import evaluate
 
-# A variant is checked for new infinities at this many probes of each kind. They need no exact values.
+# A variant is checked for new infinities at this many new points of each kind. They need no exact values.
 _PROBES = 512
 # Descriptions stand in a table. So a test of a guard, and an expression in a derivation, are cut to these
 # lengths, and a name writes out a fitted expression only up to this many operations.
@@ -41,9 +46,10 @@ def approximations(
 ) -> Iterator[Candidate]:
     """Yield approximations of the `sites`, which are the outputs of one subgraph.
 
-    They are varied together, so that what they share stays shared. `rewrites` are the algebraic candidates,
-    from which a variant may start. Each output that is approximated takes the next name of `units`. Unless
-    `guarded`, a candidate only states its guard. The search ends at `deadline` on the monotonic clock.
+    The sites are varied together, so that shared terms stay shared. `rewrites` are the algebraic candidates,
+    from which a variant may start. Each site with sampled points takes the next name of `units`. If `guarded` is
+    False, a candidate's guard is described in `holds_on` but not computed. The search ends at `deadline` on the
+    monotonic clock. A subgraph of `MAX_OPERATIONS` or more gets no approximations.
     """
     sampled = [site for site in sites if len(site.exact)]
     if not sampled or _operation_count(sampled) >= MAX_OPERATIONS:
@@ -81,13 +87,18 @@ def _rewritten_forms(site: Site, rewrites: Sequence[Candidate]) -> list[Form]:
 
 
 def _without_format(node: Expr) -> Expr:
+    """Return the node without its format, or its operand if it is a cast."""
     return node.args[0] if node.op == "cast" else Expr(node.op, node.args, node.value)
 
 
 def _candidates(
     site: Site, problem: Problem, unit: str, outputs: Sequence[OutputVariant], *, guarded: bool
 ) -> Iterator[Candidate]:
-    """Yield a candidate for each distinct expression that the variants give one site."""
+    """Yield a candidate for each distinct new expression that the variants give one site.
+
+    If an expression is not finite at some probe that passes its guard, though the code as written is, the guard
+    also tests that the result is finite.
+    """
     sampler = ProbeSampler(problem, np.random.default_rng(0))
     probes = join(site.columns, sampler.recombined(_PROBES), sampler.extremes(_PROBES))
     written_is_finite = np.isfinite(problem.as_written(probes))
@@ -116,13 +127,13 @@ def _candidates(
 
 
 def _adds_a_failure(output: OutputVariant, probes: Columns, written_is_finite: Array) -> bool:
-    """Return whether a variant passes its guard and yet is not finite, at a probe where the original is."""
+    """Return whether a variant passes its guard and yet is not finite, at a probe where the code as written is."""
     is_finite = np.isfinite(evaluate(output.implementation.expr, probes, F64))
     return bool((written_is_finite & all_hold(output.guard, probes) & ~is_finite).any())
 
 
 def _finiteness_test(site: Site, expr: Expr) -> Tests:
-    """Return the test that a site's new expression is finite."""
+    """Return the test that `expr` is finite, which is shown to the user as isfinite of the site's output."""
     (test,) = stamped([call("lt", call("fabs", expr), math.inf)], site.subgraph.type)
     return {test: call("isfinite", var(site.subgraph.names[site.output]))}
 
@@ -152,7 +163,10 @@ def _format_names(output: OutputVariant) -> str:
 
 
 def _name(site: Site, output: OutputVariant) -> str:
-    """Return a variant's name: its methods, as in "exp: 5 terms", or else its formula; and any other formats."""
+    """Return a variant's name, which lists its methods, as in "exp: 5 terms", or without methods is its formula.
+
+    Its formats follow in brackets if any of them differs from the output's.
+    """
     implementation = output.implementation
     if implementation.methods:
         parts = [f"{_subject(node, method)}: {method.how}" for node, method in implementation.methods.items()]
@@ -167,7 +181,10 @@ def _name(site: Site, output: OutputVariant) -> str:
 
 
 def _subject(node: Expr, method: Method) -> str:
-    """Return what a method computes: the node's operator, or the formula of a short expression fitted whole."""
+    """Return what a name calls the node that a method computes.
+
+    That is the node's operator, unless the method covers several operations and their formula is short.
+    """
     is_one_operation = set(method.operands) <= set(node.args)
     if is_one_operation or size(node) > _MAX_NAMED_OPERATIONS:
         return node.op
@@ -175,7 +192,7 @@ def _subject(node: Expr, method: Method) -> str:
 
 
 def _derivation(output: OutputVariant) -> tuple[str, ...]:
-    """Return the steps of the rewrite that a variant started from, followed by its own."""
+    """Return the steps of the rewrite that a variant started from, followed by the variant's own steps."""
     steps = list(output.form.derivation)
     for node, method in output.implementation.methods.items():
         spans = " by ".join(f"[{lo:.6g}, {hi:.6g}]" for lo, hi in method.spans)

@@ -15,7 +15,8 @@ _MAX_ESTIMATED = 2.0**60
 def reciprocals(x: Expr, span: Span, *, of_root: bool, on_gpu: bool) -> Iterator[Step]:
     """Yield ways to compute 1 / x, or 1 / sqrt(x), for a typed `x` within `span`, from a binary32 estimate.
 
-    Each of Newton's steps doubles the digits, so binary64 needs at most two.
+    Each of Newton's steps doubles the digits, so binary64 needs at most two. Nothing is yielded if the span
+    includes 0 or is too extreme for binary32.
     """
     assert x.type
     lo, hi = span
@@ -49,7 +50,7 @@ def _newton_step(x: Expr, y: Expr, *, of_root: bool) -> Expr:
 
 
 def by_gpu_instructions(op: str, x: Expr, y: Expr) -> Expr | None:
-    """Return op(x), or pow(x, y), in a GPU's approximate binary32 instructions. None if they cannot compute it."""
+    """Return op(x), or pow(x, y), in a GPU's approximate binary32 instructions, or None if there are none for it."""
     log2_e = math.log2(math.e)
     match op:
         case "exp2" | "log2" | "sin" | "cos":

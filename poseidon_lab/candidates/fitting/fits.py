@@ -33,19 +33,20 @@ _MAX_RATIONAL_DEGREE = 10
 # with rounding is then measured at other points.
 _FITTED_POINTS = 128
 _MEASURED_POINTS = 256
-# A fit with under two digits is of no use, and one as close as the second is lost in binary64's rounding.
+# A fit with under two digits is of no use, and an error below `_FINEST` is lost in binary64's rounding.
 _COARSEST = 1e-2
 _FINEST = 2.0**-57
 # On a wider interval, or on one narrower than the reciprocal, the coefficients would overflow or underflow.
 _MAX_WIDTH = 2.0**60
 # A longer fit is offered only if it has this many times less error than all shorter ones.
 _MIN_GAIN = 1.2
-# Past the first few degrees, whose errors are erratic, fitting ends once so many more have not halved the error.
+# Past the first few degrees, whose errors are erratic, fitting ends once `_PATIENCE` degrees have not halved
+# the error.
 _ERRATIC_DEGREES = 5
 _PATIENCE = 4
 # A fit's centre has this many bits relative to the interval's width, so that subtracting it is exact or nearly.
 _CENTRE_BITS = 4
-# So many binades below the interval's size, a function equals its leading term to all of binary64's digits.
+# This many binades below the interval's size, a function equals its leading term to all of binary64's digits.
 _TINY_BINADES = 90
 # A function's symmetry is tested at these shares of the interval's size, which are nothing special.
 _SYMMETRY_PROBES = np.array([0.3, 0.9])
@@ -59,7 +60,7 @@ class Fit:
     error: float
     # The greatest relative error that is not due to rounding.
     truncation: float
-    # Its size, in words.
+    # Its size in words, such as "5 terms".
     how: str
 
 
@@ -72,8 +73,8 @@ class _RealFit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Form:
-    """The function is `lead + factor * g(argument)`, and g is what is fitted."""
+class _Decomposition:
+    """A way to write a function as `lead + factor * g(argument)`, so that only g need be fitted."""
 
     argument: Expr
     factor: Expr = _ONE
@@ -90,8 +91,8 @@ class _Form:
 def fits_of(function: Expr, lo: float, hi: float, type_: Type) -> list[Fit]:
     """Return fits in `type_` of a function of `X` on [lo, hi]: polynomials of rising degree, then rationals.
 
-    There are none if the function has a zero away from 0, where no fit has a small relative error, or is not
-    smooth.
+    There are none if the function is not smooth, or has a zero away from 0, near which no fit has a small
+    relative error. Nor are there any if the interval is extremely wide or narrow.
     """
     if not 1 / _MAX_WIDTH < hi - lo < _MAX_WIDTH or round_to(lo, type_) == round_to(hi, type_):
         return []
@@ -137,25 +138,28 @@ def _power_of_x(exponent: int) -> Expr:
     return functools.reduce(Expr.__mul__, [X] * exponent)
 
 
-def _form_and_points(function: Expr, lo: float, hi: float) -> tuple[_Form, Array]:
-    """Return the form in which to fit a function on [lo, hi], and the values of x at which to fit it."""
+def _decomposition_and_points(function: Expr, lo: float, hi: float) -> tuple[_Decomposition, Array]:
+    """Return how to decompose a function for a fit on [lo, hi], and the values of x at which to fit it.
+
+    Near 0 the decomposition keeps the function's zero and symmetry. Elsewhere the fit is in x minus a round centre.
+    """
     reach = magnitude((lo, hi))
     half_width = (hi - lo) / 2
     is_near_zero = lo < half_width and -half_width < hi
-    form = _form_at_zero(function, reach) if is_near_zero else None
-    if form is None:
+    decomposition = _decomposition_at_zero(function, reach) if is_near_zero else None
+    if decomposition is None:
         quantum = 2.0 ** (math.frexp(hi - lo)[1] - _CENTRE_BITS)
         centre = round((lo + hi) / 2 / quantum) * quantum
-        return _Form(X - centre if centre else X), _chebyshev_points(lo, hi)
-    if form.argument is X:
-        return form, _chebyshev_points(lo, hi)
+        return _Decomposition(X - centre if centre else X), _chebyshev_points(lo, hi)
+    if decomposition.argument is X:
+        return decomposition, _chebyshev_points(lo, hi)
     # An even or odd function is fitted in x**2, and so on the positive side only.
     nearest = max(0.0, lo, -hi)
-    return form, np.sqrt(_chebyshev_points(nearest * nearest, reach * reach))
+    return decomposition, np.sqrt(_chebyshev_points(nearest * nearest, reach * reach))
 
 
-def _form_at_zero(function: Expr, reach: float) -> _Form | None:
-    """Return a form that keeps the function's zero at 0 and its symmetry, if it has either.
+def _decomposition_at_zero(function: Expr, reach: float) -> _Decomposition | None:
+    """Return a decomposition that keeps the function's zero at 0 and its symmetry, if it has either.
 
     Small arguments then keep their relative accuracy. The result is None unless the function begins like
     c * x**n, with n from 0 to 3. `reach` is the greatest |x| that matters.
@@ -165,6 +169,7 @@ def _form_at_zero(function: Expr, reach: float) -> _Form | None:
     at_tiny, at_twice_tiny, *at_probes = _exact(function, np.r_[tiny, 2 * tiny, probes, -probes])
     if not at_tiny or not np.isfinite([at_tiny, at_twice_tiny]).all():
         return None
+    # Doubling a tiny x multiplies c * x**n by 2**n.
     growth = at_twice_tiny / at_tiny
     if growth not in (1, 2, 4, 8):
         return None
@@ -177,18 +182,18 @@ def _form_at_zero(function: Expr, reach: float) -> _Form | None:
     coefficient = at_tiny / tiny**order
     is_power_of_two = abs(math.frexp(coefficient)[0]) == 0.5
     if order == 0 and is_power_of_two:
-        return _Form(argument, factor=argument, lead=num(coefficient))
+        return _Decomposition(argument, factor=argument, lead=num(coefficient))
     if coefficient == 1:
-        return _Form(argument, factor=_power_of_x(order + step), lead=_power_of_x(order))
-    return _Form(argument, factor=_power_of_x(order))
+        return _Decomposition(argument, factor=_power_of_x(order + step), lead=_power_of_x(order))
+    return _Decomposition(argument, factor=_power_of_x(order))
 
 
 @dataclass(frozen=True)
 class _Samples:
-    """The function g of a form, at the points where it is fitted."""
+    """The function g of a decomposition, at the points where it is fitted."""
 
-    form: _Form
-    # The span of the form's argument, and its Chebyshev polynomials at each point.
+    decomposition: _Decomposition
+    # The span of the decomposition's argument, and its Chebyshev polynomials at each point.
     span: Span
     basis: Array
     target: Array
@@ -197,25 +202,30 @@ class _Samples:
 
 
 def _sample(function: Expr, lo: float, hi: float) -> _Samples | None:
-    """Return what is to be fitted on [lo, hi], or None if the function is not finite there or has a zero."""
-    form, x = _form_and_points(function, lo, hi)
-    argument = _computed(form.argument, x)
+    """Return the samples of g to fit on [lo, hi].
+
+    The result is None if the function is not finite there, has a zero that its decomposition does not keep, or if
+    all the points round to one argument.
+    """
+    decomposition, x = _decomposition_and_points(function, lo, hi)
+    argument = _computed(decomposition.argument, x)
     values = _exact(function, x)
-    target = _exact((function - form.lead) / form.factor, x)
-    weight = np.abs(_computed(form.factor, x) / values)
-    leading_term = form.factor if form.lead is _ZERO else form.lead
+    target = _exact((function - decomposition.lead) / decomposition.factor, x)
+    weight = np.abs(_computed(decomposition.factor, x) / values)
+    leading_term = decomposition.factor if decomposition.lead is _ZERO else decomposition.lead
     relative_signs = np.sign(values) * np.sign(_computed(leading_term, x))
-    if not np.isfinite([weight, target]).all() or np.ptp(relative_signs) != 0 or np.ptp(argument) == 0:
+    changes_sign = np.ptp(relative_signs) != 0
+    if not np.isfinite([weight, target]).all() or changes_sign or np.ptp(argument) == 0:
         return None
     least = float(argument.min())
     greatest = float(argument.max())
     basis = chebyshev.chebvander((2 * argument - (least + greatest)) / (greatest - least), _MAX_DEGREE)
-    return _Samples(form, (least, greatest), basis, target, weight)
+    return _Samples(decomposition, (least, greatest), basis, target, weight)
 
 
 @functools.lru_cache(maxsize=256)
 def _real_fits(function: Expr, lo: float, hi: float) -> list[_RealFit]:
-    """Return the polynomials and then the rationals that fit on [lo, hi]. Both formats share them."""
+    """Return the polynomials and then the rationals that fit on [lo, hi], before rounding to any format."""
     samples = _sample(function, lo, hi)
     if samples is None:
         return []
@@ -245,10 +255,10 @@ def _as_expression(fit: ChebyshevFit, samples: _Samples) -> Expr:
     numerator = monomial_coefficients(fit.numerator, *samples.span)
     denominator = monomial_coefficients(fit.denominator, *samples.span)
     scale = denominator[0]
-    g = _horner([c / scale for c in numerator], samples.form.argument)
+    g = _horner([c / scale for c in numerator], samples.decomposition.argument)
     if len(denominator) > 1:
-        g = g / _horner([c / scale for c in denominator], samples.form.argument)
-    return samples.form.around(g)
+        g = g / _horner([c / scale for c in denominator], samples.decomposition.argument)
+    return samples.decomposition.around(g)
 
 
 def _horner(coefficients: Sequence[Fraction], argument: Expr) -> Expr:

@@ -1,4 +1,9 @@
-"""Implements a subgraph's real expressions by a recipe: each node gets a format, and each function a method."""
+"""Implements a subgraph's real expressions by a recipe: each node gets a format, and each function a method.
+
+A real expression has no formats. A method is a cheaper way to compute a node, such as a polynomial, and a recipe
+sets how much error the methods and formats may add. A whole fit is one method for a subexpression of several
+operations. A node's amplification is how much its relative error grows on its way to the kernel's results.
+"""
 
 import functools
 import math
@@ -50,8 +55,9 @@ class Implementation:
     """One output as a typed expression, with what it needs in order to hold."""
 
     expr: Expr
+    # The tests under which its methods hold.
     tests: Tests
-    # The inputs on whose ranges it relies.
+    # The names of the inputs on whose ranges it relies.
     relies_on: frozenset[str]
     # The real nodes that are approximated, each with its method.
     methods: Mapping[Expr, Method]
@@ -77,41 +83,49 @@ class Implementer:
         self._chooser = chooser
         self._inputs = inputs
         self._type = type_
-        # Every node that is not a constant has an entry here, operands first.
         self._dominators = _dominators(roots)
+        # These are the nodes that are not constants, operands first.
+        self._varying = self._dominators.keys()
         self._constants = {
-            node: float(evaluate(node, {}, type_)[0]) for node in walk(*roots) if node not in self._dominators
+            node: float(evaluate(node, {}, type_)[0]) for node in walk(*roots) if node not in self._varying
         }
-        self._call_count = sum(map(is_libm_call, self._dominators))
+        self._call_count = sum(map(is_libm_call, self._varying))
         self._path_conditions = {root: path_conditions(root) for root in roots}
         self._earlier_plans: set[Hashable] = set()
 
     @functools.cached_property
     def whole_fits(self) -> dict[Expr, Expr]:
-        """The largest subexpressions that are functions of one value and have a fit, each with that value."""
+        """The largest subexpressions that can be fitted as a function of one inner value, each with that value."""
         variables = {}
         attempts = 0
         # The search is breadth first, and appends to the list that it walks.
-        queue = [root for root in self._roots if root in self._dominators]
+        queue = [root for root in self._roots if root in self._varying]
         for node in queue:
+            # The last dominator is the farthest from the node, so a fit in it replaces the most operations.
             variable = self._dominators[node][-1] if self._dominators[node] else node
             if attempts < _MAX_WHOLE_FITS and self._is_worth_a_whole_fit(node, variable):
                 attempts += 1
                 if direct_fits(node, variable, self._statistics.span(variable), F64):
                     variables[node] = variable
                     continue
-            queue += [arg for arg in node.args if arg in self._dominators and arg not in queue]
+            queue += [arg for arg in node.args if arg in self._varying and arg not in queue]
         return variables
 
     def _is_worth_a_whole_fit(self, node: Expr, variable: Expr) -> bool:
-        """Return whether several operations lead from `variable` to `node`, a dear one among them and no branch."""
-        between = [part for part in walk(node, known={variable}) if part in self._dominators]
+        """Return whether `node` is worth fitting as a function of `variable`.
+
+        Several operations must lie between the two, with an expensive one among them and no branch.
+        """
+        between = [part for part in walk(node, known={variable}) if part in self._varying]
         has_dear_operation = any(is_libm_call(part) or part.op in _DEAR_ARITHMETIC for part in between)
         return len(between) > 1 and has_dear_operation and all(part.op in OPERATORS for part in between)
 
     def implement(self, recipe: Recipe) -> list[Implementation] | None:
-        """Return an implementation of each root, or None if an earlier recipe came to the same."""
-        formats = {node: self._format(node, recipe) for node in self._dominators}
+        """Return an implementation of each root by the recipe.
+
+        The result is None if an earlier call chose the same formats and methods, and fused alike.
+        """
+        formats = {node: self._format(node, recipe) for node in self._varying}
         methods = {}
         for node, type_ in formats.items():
             if method := self._method(node, type_, recipe):
@@ -127,13 +141,20 @@ class Implementer:
         return _with_fused_products(implementations) if recipe.fuse else implementations
 
     def _format(self, node: Expr, recipe: Recipe) -> Type:
-        """Return binary32 if the rounding of the node and of its operands matters little enough."""
-        rounded = [part for part in (node, *node.args) if part in self._dominators]
+        """Return the format in which to compute `node`.
+
+        That is binary32 if rounding the node and its operands matters little enough, and otherwise the roots'
+        format.
+        """
+        rounded = [part for part in (node, *node.args) if part in self._varying]
         amplification = max(self._statistics.amplification[part] for part in rounded)
         return F32 if amplification < recipe.narrow_below else self._type
 
     def _tolerance(self, node: Expr, type_: Type, recipe: Recipe) -> float:
-        """Return the relative error that a node may have, if the calls share the recipe's tolerance evenly."""
+        """Return the relative error that a node may have, if the library calls share the recipe's tolerance evenly.
+
+        The result is 0, which asks for the best method, if that error is far below the format's rounding.
+        """
         share = recipe.tolerance / max(1, self._call_count)
         amplification = max(self._statistics.amplification[node], _LEAST_AMPLIFICATION)
         tolerance = min(_MAX_NODE_TOLERANCE, share / amplification)
@@ -152,7 +173,8 @@ class Implementer:
             if method := self._chooser.best(request, tolerance):
                 return method
         may_be_approximated = is_libm_call(node) or (node.op in _DEAR_ARITHMETIC and recipe.tolerance > 0)
-        if not may_be_approximated or node not in statistics.operands:
+        was_observed = node in statistics.operands
+        if not may_be_approximated or not was_observed:
             return None
         spans = tuple(map(statistics.span, node.args))
         request = Request(node, type_, spans, statistics, paired=self._is_paired(node))
@@ -162,13 +184,14 @@ class Implementer:
         """Return whether `node` is the sine or the cosine of an angle of which both are needed."""
         if node.op not in ("sin", "cos"):
             return False
-        return all(call(op, *node.args) in self._dominators for op in ("sin", "cos"))
+        return all(call(op, *node.args) in self._varying for op in ("sin", "cos"))
 
 
 def _dominators(roots: Sequence[Expr]) -> dict[Expr, list[Expr]]:
-    """Return for each node that is no constant those that lie on every path to it from the inputs, nearest first.
+    """Return the dominators of each node that is not a constant, nearest first.
 
-    A node is a function of any one of its dominators alone. A condition never counts as a constant.
+    A dominator lies on every path from the inputs to the node, so the node is a function of that dominator alone. A
+    condition never counts as a constant.
     """
     dominators: dict[Expr, list[Expr]] = {}
     for node in walk(*roots):
@@ -181,7 +204,10 @@ def _dominators(roots: Sequence[Expr]) -> dict[Expr, list[Expr]]:
 
 
 class _TypedGraph:
-    """The typed expression of each real node, given its format and its method. `formats` has operands first."""
+    """Builds the typed expression of each real node from the node's format and method.
+
+    `formats` must list operands before their users.
+    """
 
     def __init__(
         self,
@@ -196,7 +222,7 @@ class _TypedGraph:
         self._constants = constants
         self._statistics = statistics
         self._typed: dict[Expr, Expr] = {}
-        # Each node that has a method has the tests here under which that holds.
+        # Each node that has a method has here the tests under which the method holds.
         self._tests: dict[Expr, Tests] = {}
         for node, type_ in formats.items():
             if node.op == "var":
@@ -216,7 +242,7 @@ class _TypedGraph:
         return converted(self._typed[node], type_)
 
     def _apply_method(self, node: Expr, method: Method, type_: Type) -> None:
-        """Record a node's method applied to its typed operands, and the tests under which that holds."""
+        """Record a node's method applied to its typed operands, and the tests under which the method holds."""
         operands = [self._operand(operand, type_) for operand in method.operands]
         bindings = dict(zip(placeholders(type_), operands))
         self._typed[node] = substitute(method.expr, bindings)
@@ -234,14 +260,17 @@ class _TypedGraph:
         for node in methods:
             tests |= self._tests_where_needed(node, conditions[node])
         formats = frozenset(self._formats[node] for node in used if node.args and node in self._formats)
-        # A narrower format was chosen for the ranges of all the inputs, and a method for those of its own.
+        # A narrower format relies on the ranges of all the inputs. A method relies only on the inputs it reads.
         is_narrowed = bool(formats - {type_})
         relied_on = walk(root) if is_narrowed else walk(*methods)
         inputs = frozenset(node.value for node in relied_on if node.op == "var")
         return Implementation(self._operand(root, type_), tests, inputs, methods, formats)
 
     def _used_by(self, root: Expr) -> set[Expr]:
-        """Return the real nodes that are computed for `root`. A method may skip those between it and its operands."""
+        """Return the real nodes that are computed for `root`.
+
+        A node with a method reads the method's operands, so any nodes in between are not computed for it.
+        """
         used = {root}
         for node in reversed(self._formats):
             if node in used:
@@ -249,7 +278,10 @@ class _TypedGraph:
         return used
 
     def _tests_where_needed(self, node: Expr, condition: Expr | None) -> Tests:
-        """Return the tests of a node's method, made to pass wherever a branch does not need the node."""
+        """Return the tests of a node's method, relaxed so that they pass wherever the node is not needed.
+
+        `condition` says where the branches need the node, and is None if they always do.
+        """
         if condition is None:
             return self._tests[node]
         is_skipped = call("not", substitute(condition, self._typed))
@@ -261,7 +293,7 @@ class _TypedGraph:
 
 
 def _with_fused_products(implementations: Sequence[Implementation]) -> list[Implementation]:
-    """Fuse products into sums, in all outputs together so that what they share stays shared."""
+    """Fuse products into sums, in all outputs together so that shared terms stay shared."""
     exprs = [implementation.expr for implementation in implementations]
     all_tests = [test for implementation in implementations for test in implementation.tests]
     fused_form = fused(exprs, all_tests)

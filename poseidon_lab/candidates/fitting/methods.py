@@ -1,4 +1,8 @@
-"""The ways to compute one node, and the cheapest of them that is accurate enough."""
+"""Finds methods for one node, and chooses the cheapest that is accurate enough.
+
+A method computes a node by inline arithmetic, for operands within given intervals, the spans. It is a direct fit of
+a polynomial or rational, a refined estimate, or a routine, which is a fit inside a range reduction.
+"""
 
 import functools
 import math
@@ -25,24 +29,26 @@ _SHARE_OF_A_PAIR = 0.6
 # In binary64 the measured error is too coarse to show the last of a fit's truncation, so this share of the
 # greatest truncation error is added to it.
 _TRUNCATION_SHARE = 1 / 4
-# A method that a node can do without may exceed the tolerance by this many roundings, as the node itself rounds.
+# A whole fit, or a method for a division or a root, may exceed the tolerance by this many roundings, since the
+# operations that it replaces round too.
 _ALLOWED_ROUNDOFFS = 2
 # A method is as good as the best if its error is within this factor, plus this share of the unit roundoff.
 _AS_GOOD_FACTOR = 1.2
 _AS_GOOD_ROUNDOFFS = 1 / 16
-# A method that a node can do without must cost less than this share of the node, since it also needs a guard.
+# A method that only saves time must cost less than this share of the operation, since it also needs a guard.
 _WORTHWHILE_COST = 0.8
 
 
 @dataclass(frozen=True)
 class Method:
-    """A way to compute one node from `operands`, which need not be its own."""
+    """A way to compute one node from `operands`, which are its own operands or deeper subexpressions."""
 
     operands: tuple[Expr, ...]
     # It is typed, and over the `placeholders`.
     expr: Expr
     # The method holds while each operand is within its span, and the `conditions` hold.
     spans: tuple[Span, ...]
+    # Its description for the user, such as "5 terms".
     how: str
     # The mean relative error.
     error: float
@@ -107,12 +113,14 @@ class MethodChooser:
     def _best(self, request: Request, tolerance: float) -> Method | None:
         """Return the cheapest method within a mean relative error, or None if the node is better left as it is.
 
-        A library call that no method computes within the tolerance gets one of the most accurate.
+        If no method for a library call is within the tolerance, those about as good as the most accurate qualify.
+        The cheapest must also be clearly cheaper than the operation, except for a whole fit or a call on a CPU.
         """
         node = request.node
         roundoff = request.type.format.unit_roundoff
+        is_whole_fit = request.variable is not None
         methods = self._direct_methods(request)
-        if is_libm_call(node) and not request.variable:
+        if is_libm_call(node) and not is_whole_fit:
             methods = [*methods, *self._routines(request, tolerance)]
         else:
             methods = [
@@ -123,8 +131,11 @@ class MethodChooser:
         as_good = _AS_GOOD_FACTOR * min(method.error for method in methods) + roundoff * _AS_GOOD_ROUNDOFFS
         accurate_enough = [method for method in methods if method.error <= max(tolerance, as_good)]
         best = min(accurate_enough, key=self._net_cost)
-        # On a CPU one call of the library would keep the whole kernel scalar, so it goes at any price.
-        if request.variable or (is_libm_call(node) and not self._costs.is_gpu):
+        if is_whole_fit:
+            # It replaces several operations, so the price of the last one is no measure for it.
+            return best
+        if is_libm_call(node) and not self._costs.is_gpu:
+            # On a CPU one library call would keep the whole kernel scalar, so it is replaced at any price.
             return best
         if self._net_cost(best) < _WORTHWHILE_COST * self._costs.price(node.op, request.type):
             return best
@@ -154,7 +165,10 @@ class MethodChooser:
         return methods
 
     def _routines(self, request: Request, tolerance: float) -> Iterator[Method]:
-        """Yield the careful and the quick routine for a library call."""
+        """Yield up to two routines for a library call: a careful one, which rounds less, and a cheaper one.
+
+        There are none if an operand's span lies wholly outside what the routine can take.
+        """
         node = request.node
         spans = _within_limits(request)
         if not all(lo <= hi for lo, hi in spans):
@@ -193,7 +207,8 @@ class MethodChooser:
         node = request.node
         type_ = request.type
         root = node.args[-1]
-        if node.op != "div" or root.op != "sqrt" or root not in request.statistics.operands:
+        was_observed = root in request.statistics.operands
+        if node.op != "div" or root.op != "sqrt" or not was_observed:
             return
         x, y = placeholders(type_)
         radicand = root.args[0]
@@ -222,7 +237,11 @@ class MethodChooser:
         conditions: tuple[Expr, ...] = (),
         shared: bool = False,
     ) -> Method:
-        """Return `expr` as a typed method, with its error on those observed operands for which it holds."""
+        """Return `expr` as a typed method, with its mean error on those observed operands for which it holds.
+
+        The error is infinite if it holds for none. `shared` says that a sine and a cosine share the method's work,
+        for which it gets a credit.
+        """
         type_ = request.type
         expr, *typed_conditions = stamped([expr, *conditions], type_)
         columns, exact = self._reference(request)

@@ -1,9 +1,11 @@
 """Near-minimax polynomials and rationals on a set of points, by Lawson's iteration.
 
-Each step solves a weighted least-squares problem, and then multiplies each point's weight by its error, which
-drives the fit towards the least maximum error (Lawson, "Contributions to the Theory of Linear Least Maximum
-Approximation", 1961). Unlike Remez's exchange, it needs no alternating extremes, and every step gives a usable
-fit. A rational p / q is fitted by minimising (p - f * q) divided by the previous step's q, which is linear
+Each step solves a least-squares problem in which each point counts by its emphasis, and then multiplies each
+point's emphasis by its error. That drives the fit towards the least maximum error (Lawson, "Contributions to the
+Theory of Linear Least Maximum Approximation", 1961). The caller's `weight` is separate and fixed: it defines the
+error. Unlike Remez's exchange, the iteration needs no alternating extremes, and every step gives a usable fit.
+
+A rational p / q is fitted by minimising (p - f * q) divided by the previous step's q, which is linear
 (Sanathanan and Koerner, "Transfer Function Synthesis as a Ratio of Two Complex Polynomials", 1963).
 """
 
@@ -20,7 +22,7 @@ from poseidon_lab.ir.types import Array
 _ITERATIONS = 10
 # A fit with this much error will not become a usable one, so the iteration ends.
 _HOPELESS_ERROR = 0.5
-# This share of the greatest error is added to every error, so that no point's weight falls to 0 for good.
+# This share of the greatest error is added to every error, so that no point's emphasis falls to 0 for good.
 _ERROR_FLOOR = 1 / 64
 
 
@@ -52,9 +54,11 @@ def lawson(basis: Array, target: Array, weight: Array, denominator_degree: int) 
         denominator = 1 + denominator_basis @ solution[count:]
         errors = np.abs(basis @ solution[:count] / denominator - target) * weight
         worst = float(errors.max())
-        if denominator.min() > 0 and worst < best.error:
+        has_no_pole = denominator.min() > 0
+        if has_no_pole and worst < best.error:
             best = ChebyshevFit(solution[:count], np.r_[1, solution[count:]], worst)
         if not 0 < worst <= _HOPELESS_ERROR:
+            # The fit is exact, hopeless or NaN.
             break
         emphasis = emphasis * (errors + worst * _ERROR_FLOOR)
         emphasis /= emphasis.max()
@@ -62,7 +66,7 @@ def lawson(basis: Array, target: Array, weight: Array, denominator_degree: int) 
 
 
 def _least_squares(matrix: Array, target: Array, row_weights: Array) -> Array | None:
-    """Return the x that minimises the norm of (matrix @ x - target) * row_weights, or None if it is singular."""
+    """Return the x that minimises the norm of (matrix @ x - target) * row_weights, or None for a singular matrix."""
     weighted = matrix * row_weights[:, None]
     column_scales = np.abs(weighted).max(axis=0)
     q, r = np.linalg.qr(weighted / column_scales)

@@ -1,4 +1,8 @@
-"""What is known of each node of a subgraph's expressions: its range, and how much its errors matter."""
+"""What is known of each node of a subgraph's expressions: its range, and how much its errors matter.
+
+A span is a closed interval of values. A point needs a node unless the node lies only in branches that the point
+does not take.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -22,7 +26,7 @@ _KEPT_OPERANDS = 256
 
 
 class NodeStatistics:
-    """The ranges and sensitivities of the nodes of `roots`, which has an expression for each of the `sites`.
+    """The ranges and error amplifications of the nodes of `roots`, which has an expression for each of the `sites`.
 
     `box` has the range of each input.
     """
@@ -31,7 +35,7 @@ class NodeStatistics:
         nodes = walk(*roots)
         # These are the spans that follow from the inputs' ranges, by interval arithmetic.
         self.proved: dict[Expr, Span] = {}
-        # These are some values of a node's operands, from points that needed it. A node that none needed is absent.
+        # These are some values of a node's operands, from points that needed it. Other nodes are absent.
         self.operands: dict[Expr, list[Array]] = {}
         # This is the relative error of the kernel's results per unit of relative error in a node.
         self.amplification = dict.fromkeys(nodes, 0.0)
@@ -43,7 +47,10 @@ class NodeStatistics:
                 self._observe(site, root)
 
     def span(self, node: Expr) -> Span:
-        """Return the range of a node's values that a fit should cover."""
+        """Return the range of a node's values that a fit should cover.
+
+        That is the proved span, unless it is far wider than the observed one, which is then used with a margin.
+        """
         proved = self.proved[node]
         if not node.args or node not in self._observed:
             return proved
@@ -62,13 +69,17 @@ class NodeStatistics:
         return value, value
 
     def _observe(self, site: Site, root: Expr) -> None:
-        """Add what one site's points show, with the adjoints that reverse-mode differentiation gives."""
+        """Update the amplification, observed span and operands of each node of `root` from one site's points.
+
+        The amplifications come from the adjoints of reverse-mode differentiation.
+        """
         values = _Values(site)
         conditions = path_conditions(root)
         adjoints = {root: site.weights}
         for node in reversed(walk(root)):
             if node.op in CONDITIONS:
-                # Adjoints are blind to a branch, so a value that one tests counts as the result itself does.
+                # No derivative passes through a condition. So a tested value without an adjoint yet gets the
+                # adjoint that makes its amplification 1.
                 for arg in node.args:
                     if arg.op not in CONDITIONS and arg not in adjoints:
                         adjoints[arg] = 1 / values.of(arg) / site.visits
@@ -84,7 +95,7 @@ class NodeStatistics:
                 adjoints[arg] = adjoints.get(arg, 0.0) + np.where(is_needed, adjoint * slope, 0)
 
     def _record_values(self, node: Expr, values: "_Values", is_needed: Array) -> None:
-        """Widen a node's observed span by its values where it is needed, and keep its first operands."""
+        """Widen a node's observed span by its values where it is needed, and keep some operands if none are kept."""
         needed = values.of(node)[is_needed]
         if not len(needed):
             return
@@ -124,7 +135,8 @@ def path_conditions(root: Expr) -> dict[Expr, Expr | None]:
     for node in reversed(walk(root)):
         for position, arg in enumerate(node.args):
             condition = conditions[node]
-            if node.op == "if" and position > 0:
+            is_arm = node.op == "if" and position > 0
+            if is_arm:
                 test = node.args[0] if position == 1 else call("not", node.args[0])
                 condition = call("and", condition, test) if condition else test
             conditions[arg] = _either(conditions[arg], condition) if arg in conditions else condition

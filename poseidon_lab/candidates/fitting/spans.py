@@ -15,7 +15,7 @@ from poseidon_lab.targets.arrays import apply
 Span: TypeAlias = tuple[float, float]
 EVERYWHERE = (-math.inf, math.inf)
 
-# The tests of a guard: each as it is computed, with the same over the real expressions, for people to read.
+# The tests of a guard. Each key is a test as it is computed, and its value is the form that is shown to the user.
 Tests: TypeAlias = dict[Expr, Expr]
 
 # A computed value may stray from its real range by this share of its size, once it is approximated.
@@ -59,7 +59,7 @@ def image(node: Expr, operand_spans: Sequence[Span]) -> Span:
     """Return the span of an operation's results, given those of its operands.
 
     This is interval arithmetic (Moore, "Interval Analysis", 1966). The operator is applied at every
-    combination of the points at which it may have an extreme.
+    combination of the points at which it may have an extreme, and the span is widened by `_SLACK`.
     """
     if node.op == "if":
         return hull(operand_spans[1], operand_spans[2])
@@ -75,6 +75,7 @@ def image(node: Expr, operand_spans: Sequence[Span]) -> Span:
     grid = dict(zip(axes, np.array(list(itertools.product(*axes.values()))).T))
     results = apply(node.op, F64, *(grid[arg] for arg in node.args))
     if np.isnan(results).any():
+        # The operands may leave the operator's domain, so only the sign of a square root is known.
         return (0.0, math.inf) if node.op == "sqrt" else EVERYWHERE
     lo = float(results.min())
     hi = float(results.max())
@@ -97,7 +98,7 @@ def _critical_points(op: str, span: Span) -> list[float]:
 def range_tests(value: Expr, meaning: Expr, required: Span, known: Span) -> Tests:
     """Return the tests that keep the typed `value` within `required`, given that it is within `known`.
 
-    `meaning` is the real expression that `value` computes.
+    `meaning` is the real expression that `value` computes, in terms of which the tests are shown to the user.
     """
     assert value.type
     lo, hi = required

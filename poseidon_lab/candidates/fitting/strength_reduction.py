@@ -32,7 +32,10 @@ def _power_as_product(node: Expr) -> Expr:
 
 
 def with_reciprocals(roots: Sequence[Expr]) -> list[Expr]:
-    """Return untyped expressions with each divisor that is constant, or used again, inverted once."""
+    """Return the untyped `roots` with divisions turned into products with the divisor's reciprocal.
+
+    That is done where the divisor is a number, or is shared by several divisions.
+    """
     nodes = walk(*roots)
     uses_as_divisor = Counter(node.args[1] for node in nodes if node.op == "div")
     rewritten: dict[Expr, Expr] = {}
@@ -49,9 +52,10 @@ def with_reciprocals(roots: Sequence[Expr]) -> list[Expr]:
 
 
 def fused(roots: Sequence[Expr], tests: Sequence[Expr]) -> dict[Expr, Expr]:
-    """Return each node of typed expressions, with the products that only sums read fused into those sums.
+    """Map each node of the typed `roots` and `tests` to a version in which products are fused into sums.
 
-    The `tests` of their guards are fused alike, so that they still share their nodes with the `roots`.
+    A product is fused only if nothing in the roots but sums reads it. The `tests` of the guards are fused alike, so
+    that they still share their nodes with the roots.
     """
     needed_unfused = set(roots)
     for node in walk(*roots):

@@ -1,7 +1,8 @@
 """Explores the variants of a subgraph, and keeps those that no other beats in both cost and error.
 
 A variant starts from one form of each output, which is the expression as written or an algebraic rewrite, and
-implements all of them by one recipe. The recipes step through the tolerances of binary32 and of binary64.
+implements all of them by one recipe. A recipe sets how much error is tolerated, and which nodes are narrowed to
+binary32. From that follows a method for each function: a fit or other inline arithmetic that replaces it.
 """
 
 import itertools
@@ -118,6 +119,7 @@ class VariantSearch:
         self._chooser = MethodChooser(self._costs)
         self._inputs = {self._subgraph.names[value]: value.type for value in self._subgraph.inputs}
         self._box = self._input_spans(problems, setting)
+        # This has each output as written, with its error and cost.
         self._written = [
             self._rated(site, Form(site.expr, problem.written)) for site, problem in zip(sites, problems)
         ]
@@ -150,9 +152,14 @@ class VariantSearch:
         return _thinned_frontier(self._found, count)
 
     def _explore(self, rewrites: Sequence[Sequence[Form]]) -> None:
-        """Try recipes on each choice of forms: with products for powers, with reciprocals too, and as it is."""
+        """Try recipes on each selection of forms, and record the usable variants.
+
+        A selection is tried in three spellings: with products for powers, with reciprocals for divisions as well,
+        and unchanged. The first spelling tried gets every recipe, and later ones only if a trial recipe shows
+        promise.
+        """
         explored: set[tuple[Expr, ...]] = set()
-        for forms in self._choices_of_forms(rewrites):
+        for forms in self._selections_of_forms(rewrites):
             unchanged = [form.expr for form in forms]
             without_powers = [with_products(expr) for expr in unchanged]
             for roots in (without_powers, with_reciprocals(without_powers), unchanged):
@@ -167,11 +174,11 @@ class VariantSearch:
                     for recipe in self._recipes(implementer):
                         self._try_recipe(implementer, forms, recipe)
 
-    def _choices_of_forms(self, rewrites: Sequence[Sequence[Form]]) -> list[tuple[Form, ...]]:
-        """Return four choices of a form for each output.
+    def _selections_of_forms(self, rewrites: Sequence[Sequence[Form]]) -> list[tuple[Form, ...]]:
+        """Return four selections, each of which has one form for every output.
 
-        They are as written, the most accurate, a balance of error and cost, and the cheapest that is about as
-        accurate as written.
+        The first has the outputs as written, the second their most accurate forms, the third a balance of error and
+        cost, and the fourth the cheapest forms that are about as accurate as the code as written.
         """
         per_output = []
         for site, written, forms in zip(self._sites, self._written, rewrites):
@@ -186,7 +193,10 @@ class VariantSearch:
         return list(zip(*per_output))
 
     def _recipes(self, implementer: Implementer) -> Iterator[Recipe]:
-        """Yield every tolerance in every mix of formats, again with whole fits, and last the plainest recipe."""
+        """Yield the recipes for every tolerance and mix of formats, and last one that neither narrows nor fuses.
+
+        If some subexpression can be fitted as a whole, each tolerance comes a second time with such fits.
+        """
         yield from self._recipes_by_tolerance(whole_fits=False)
         if implementer.whole_fits:
             yield from self._recipes_by_tolerance(whole_fits=True)
@@ -205,12 +215,18 @@ class VariantSearch:
             yield Recipe(tolerance, narrow_below=0.0, whole_fits=whole_fits)
 
     def _try_recipe(self, implementer: Implementer, forms: Sequence[Form], recipe: Recipe) -> bool:
-        """Keep the recipe's variant if it is usable, and return whether it beats every earlier one in some way."""
+        """Record the recipe's variant if it is new and usable, and return whether it shows promise.
+
+        It shows promise if it was recorded, and no earlier variant is about as good in both cost and error.
+        """
         pulse()
         implementations = implementer.implement(recipe)
         if implementations is None:
             return False
-        if all(new.expr is written.form.typed for new, written in zip(implementations, self._written)):
+        changes_nothing = all(
+            new.expr is written.form.typed for new, written in zip(implementations, self._written)
+        )
+        if changes_nothing:
             return False
         outputs = [
             OutputVariant(form, implementation, self._guard(form, implementation))
@@ -224,14 +240,12 @@ class VariantSearch:
         return not is_matched
 
     def _guard(self, form: Form, implementation: Implementation) -> Tests:
-        """Return the tests of the form's own guard, of the ranges of the inputs relied on, and of the methods."""
+        """Return all the tests that one output needs: its form's, its inputs' and its methods'."""
+        return _form_tests(form, implementation) | self._input_tests(implementation) | implementation.tests
+
+    def _input_tests(self, implementation: Implementation) -> Tests:
+        """Return the tests that keep each input on which the implementation relies within its range."""
         tests: Tests = {}
-        if form.guard:
-            for test in conjuncts(form.guard):
-                # A rewrite's test of an input's range gives way to the one below, which may be cheaper.
-                is_range_test = size(test) <= _RANGE_TEST_SIZE
-                if not (is_range_test and implementation.relies_on.issuperset(variables(test))):
-                    tests[test] = test
         for name, span in self._box.items():
             if name not in implementation.relies_on:
                 continue
@@ -239,11 +253,15 @@ class VariantSearch:
             # Where the input is narrowed anyway, testing the narrow value is cheaper.
             if implementation.formats == {F32} and _fits_binary32(span):
                 value = converted(value, F32)
-            tests |= range_tests(value, var(name), span, known=EVERYWHERE)
-        return tests | implementation.tests
+            tests |= range_tests(value, meaning=var(name), required=span, known=EVERYWHERE)
+        return tests
 
     def _measured(self, outputs: Sequence[OutputVariant]) -> Variant | None:
-        """Return the outputs as a variant with its cost and error, or None if it must not be offered."""
+        """Return the outputs as a variant with its cost and error, or None if it must not be offered.
+
+        It is refused if it uses a forbidden operator, fails its guard too often, or is uselessly inaccurate. A
+        point that fails the guard counts with the error of the code as written.
+        """
         exprs = [output.implementation.expr for output in outputs]
         exprs += [test for output in outputs for test in output.guard]
         if not all(map(self._is_allowed, walk(*exprs))):
@@ -268,6 +286,23 @@ class VariantSearch:
         return node.op not in self._exclude and (self._costs.is_gpu or not is_libm_call(node))
 
 
+def _form_tests(form: Form, implementation: Implementation) -> Tests:
+    """Return the tests of a form's own guard, each of which is shown to the user as it is computed.
+
+    A short test is taken for a test of an input's range. It is left out if the implementation relies on all the
+    inputs that it reads, since their ranges are then tested anyway, and perhaps more cheaply.
+    """
+    if form.guard is None:
+        return {}
+    kept = []
+    for test in conjuncts(form.guard):
+        is_range_test = size(test) <= _RANGE_TEST_SIZE
+        inputs_are_tested_anyway = implementation.relies_on.issuperset(variables(test))
+        if not (is_range_test and inputs_are_tested_anyway):
+            kept.append(test)
+    return {test: test for test in kept}
+
+
 def _fits_binary32(span: Span) -> bool:
     """Return whether each end is 0 or a normal binary32 number, so that narrowing keeps the span."""
     return all(end == 0 or F32.format.smallest_normal < abs(end) < F32.format.largest for end in span)
@@ -284,7 +319,8 @@ def _thinned_frontier(variants: Sequence[Variant], count: int) -> list[Variant]:
         if not kept or variant.error < _CLEAR_GAIN * kept[-1].error:
             kept.append(variant)
     while len(kept) > count:
-        # The ends stay. Of the others, that one goes whose more accurate neighbour costs least more.
+        # The cheapest and the most accurate stay. Between them, drop the variant that saves the least time
+        # over its more accurate neighbour.
         ratios = [dearer.cost / (cheaper.cost or 1) for cheaper, dearer in itertools.pairwise(kept[1:])]
         del kept[1 + int(np.argmin(ratios))]
     return kept

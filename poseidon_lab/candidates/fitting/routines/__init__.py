@@ -1,4 +1,4 @@
-"""Each library function without a call or a branch: a range reduction, a fit, and a reconstruction.
+"""Routines, which compute a library function without a call or a branch: reduce the range, fit, and reconstruct.
 
 This is how libraries compute them (Muller, "Elementary Functions: Algorithms and Implementation", 2016). But a
 routine here is made for one tolerance and for one span of each operand, and leaves out what those do not need.

@@ -12,7 +12,10 @@ _UNDERFLOW_MARGIN = 2**30
 
 
 def cbrt(builder: RoutineBuilder, x: Expr, span: Span) -> Expr:
-    """Return the cube root of x = 8**n * m as 2**n times a fit on [1, 8], refined by one Newton step."""
+    """Return the cube root of x = 8**n * m as 2**n times a fit on [1, 8], refined by one Newton step.
+
+    If the span reaches below the normal numbers, the condition that x is normal is added to the builder.
+    """
     smallest = builder.format.smallest_normal
     if span[0] < smallest and span[1] > -smallest:
         builder.conditions.append(call("ge", fabs(x), smallest))
@@ -26,7 +29,10 @@ def cbrt(builder: RoutineBuilder, x: Expr, span: Span) -> Expr:
 
 
 def hypot(builder: RoutineBuilder, x: Expr, x_span: Span, y: Expr, y_span: Span) -> Expr:
-    """Return sqrt(x**2 + y**2) without scaling. The spans rule out overflow, and a condition underflow."""
+    """Return sqrt(x**2 + y**2) without scaling.
+
+    The operands' spans rule out overflow. A condition against underflow is added to the builder.
+    """
     squares = fma(x, x, y * y)
     builder.conditions.append(call("gt", squares, builder.format.smallest_normal * _UNDERFLOW_MARGIN))
     return call("sqrt", squares)
@@ -37,14 +43,20 @@ def fdim(builder: RoutineBuilder, x: Expr, x_span: Span, y: Expr, y_span: Span) 
 
 
 def fmod(builder: RoutineBuilder, x: Expr, x_span: Span, y: Expr, y_span: Span) -> Expr:
-    """Return x - trunc(x / y) * y. The fused step is exact, and conditions catch a quotient that rounded wrong."""
+    """Return x - trunc(x / y) * y, in which the fused step is exact.
+
+    The conditions that are added to the builder fail if the quotient rounded to the wrong integer.
+    """
     rest = fma(-call("trunc", fabs(x) / fabs(y)), fabs(y), fabs(x))
     builder.conditions += [call("ge", rest, 0), call("lt", rest, fabs(y))]
     return copysign(rest, x)
 
 
 def remainder(builder: RoutineBuilder, x: Expr, x_span: Span, y: Expr, y_span: Span) -> Expr:
-    """Return x - rint(x / y) * y. The fused step is exact, and a condition catches a quotient that rounded wrong."""
+    """Return x - rint(x / y) * y, in which the fused step is exact.
+
+    The condition that is added to the builder fails if the quotient rounded to the wrong integer.
+    """
     rest = fma(-rint(x / y), y, x)
     builder.conditions.append(call("lt", fabs(rest + rest), fabs(y)))
     return rest

@@ -1,4 +1,7 @@
-"""The steps that routines are made of: fits, constants in several parts, and scaling by a power of two."""
+"""The steps that routines are made of: fits, constants in several parts, and scaling by a power of two.
+
+A routine is the inline arithmetic that replaces one library function, and a fit is a polynomial or rational.
+"""
 
 from collections.abc import Callable
 from fractions import Fraction
@@ -8,7 +11,7 @@ from poseidon_lab.candidates.fitting.spans import Span
 from poseidon_lab.ir.expr import Expr, Term, call, num, stamped, substitute, template, var
 from poseidon_lab.ir.types import Type, round_to
 
-# Rounding in a reduction can leave its result a little outside the ideal interval, so a fit's is this much wider.
+# Rounding in a reduction can leave its result a little outside the ideal interval, so a fit covers this much more.
 REDUCTION_SLACK = 1.01
 # An error of this share of the unit roundoff is hidden by a routine's own rounding.
 _NEGLIGIBLE_ROUNDOFFS = 1 / 8
@@ -86,7 +89,8 @@ class RoutineBuilder:
     def fit(self, function: str, span: Span, x: Expr, tolerance: float | None = None) -> Expr:
         """Return a fit on `span`, applied to `x`. The `function` is a prefix expression in the variable x.
 
-        A `tolerance` takes the place of the routine's own, for a fit whose error is damped later.
+        A `tolerance` takes the place of the routine's own, for a fit whose error is damped later. The fit's size is
+        appended to `fits`. Raise NoFit if the function has no fit on the span.
         """
         fits = fits_of(substitute(template(function), {var("x"): X}), *span, self.type)
         fit = self._cheapest(fits, self._tolerance if tolerance is None else tolerance)
@@ -95,7 +99,7 @@ class RoutineBuilder:
         return substitute(fit.expr, {var(X.value, self.type): typed_x})
 
     def _cheapest(self, fits: list[Fit], tolerance: float) -> Fit:
-        """Return the cheapest fit that is within the tolerance, or about as good as the best."""
+        """Return the cheapest fit that is within the tolerance or about as good as the best, or else raise NoFit."""
         if not fits:
             raise NoFit
         least_error = min(fit.error + fit.truncation for fit in fits)
@@ -104,7 +108,10 @@ class RoutineBuilder:
         return min(good, key=lambda fit: self._cost(fit.expr))
 
     def parts(self, value: Fraction, amplification: float) -> list[float]:
-        """Return floats whose sum is near enough to `value`, given how much its error is amplified."""
+        """Split `value` into up to three floats, largest first, whose sum approximates it.
+
+        Parts are added until the remainder, multiplied by `amplification`, is within half of the target error.
+        """
         parts: list[float] = []
         rest = value
         while len(parts) < _MAX_PARTS:
@@ -116,7 +123,7 @@ class RoutineBuilder:
         return parts
 
     def reduced(self, x: Expr, count: Expr, period: Fraction, amplification: float) -> Expr:
-        """Return x - count * period, which cancels, and so takes the period off in several parts.
+        """Return x - count * period. The difference cancels, so the period is subtracted in several parts.
 
         This is the reduction of Cody and Waite ("Software Manual for the Elementary Functions", 1980). With
         fused operations the products are exact, so each part can have all the format's digits.

@@ -125,9 +125,13 @@ def log1p(builder: RoutineBuilder, x: Expr, span: Span) -> Expr:
 
 
 def power(builder: RoutineBuilder, x: Expr, x_span: Span, y: Expr, y_span: Span) -> Expr:
-    """Return x**y for a positive x, as 2**(y * log2(x)). The logarithm is kept as a high and a low part."""
+    """Return x**y for a positive x, as 2**(y * log2(x)). The logarithm is kept as a high and a low part.
+
+    If the result's exponent may be too large to scale by, a condition that bounds it is added to the builder.
+    """
     max_exponent = magnitude(y_span) * max(abs(math.log2(end)) for end in x_span) + 1
     if x.op == "num":
+        # The logarithm of a constant base is computed here, and not at run time.
         parts = builder.parts(real_number(call("log2", x.value)), amplification=2 * max_exponent)
         high = num(parts[0])
         y_times_low = y * parts[1] if len(parts) > 1 else num(0)

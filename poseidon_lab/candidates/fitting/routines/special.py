@@ -26,7 +26,7 @@ _ERFC_SPAN_STEP = 0.5
 
 # Stirling's form is used from this operand on, where its remainder needs only a short fit.
 _GAMMA_SHIFT = 8
-# That remainder is fitted in 1 / x down to here. The fit cannot begin at 0, but is as good that near to it.
+# That remainder is fitted in 1 / x down to here. The fit cannot begin at 0, but stays accurate below this.
 _LEAST_RECIPROCAL = 2.0**-40
 
 
@@ -48,7 +48,7 @@ def _erfc_of_positive(builder: RoutineBuilder, x: Expr, max_x: float) -> Expr:
     exponent_span = (-limit * limit, 0)
     if not builder.careful:
         return exp(builder, -square, exponent_span) * (smooth * reciprocal)
-    # The exponential magnifies the rounding of the square, so that is given back to it.
+    # The exponential magnifies the rounding of the square, so that rounding error is passed as a correction.
     return exp(builder, -square, exponent_span, low=fma(-x, x, square)) * (smooth / shifted)
 
 

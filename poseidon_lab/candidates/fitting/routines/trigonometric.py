@@ -51,14 +51,17 @@ def _quadrant(builder: RoutineBuilder, x: Expr, span: Span) -> _Quadrant:
 
 
 def _by_quadrant(quadrant: _Quadrant, *, none: Expr, forward: Expr, half: Expr, back: Expr) -> Expr:
-    """Choose a value by the angle's whole turn: none, a quarter forward, a half, or a quarter back."""
+    """Return the value for the angle's quarter turns modulo 4: none, one forward, a half turn, or one back."""
     if_even = select(call("eq", quadrant.turn, 0), none, half)
     if_odd = select(call("gt", quadrant.turn, 0), forward, back)
     return select(quadrant.is_odd, if_odd, if_even)
 
 
 def _sine_by_half_turns(builder: RoutineBuilder, x: Expr, span: Span, half_turns: Expr, count: Expr) -> Expr:
-    """Return sin(x - half_turns * pi), negated if `count` is odd. It takes one fit, but a longer one."""
+    """Return sin(x - half_turns * pi), negated if `count` is odd.
+
+    This needs one fit where a reduction by quarter turns needs two, though the one fit has more terms.
+    """
     rest = builder.reduced(x, half_turns, constant(_PI), amplification=_HALF_TURN_MARGIN * magnitude(span))
     is_even = call("eq", count * 0.5, rint(count * 0.5))
     return builder.fit("(sin x)", _HALF_TURN_SPAN, select(is_even, rest, -rest))
@@ -104,7 +107,10 @@ def atan(builder: RoutineBuilder, x: Expr, span: Span) -> Expr:
 
 
 def atan2(builder: RoutineBuilder, y: Expr, y_span: Span, x: Expr, x_span: Span) -> Expr:
-    """Return the angle of (x, y), mirrored from the first quadrant. It does not hold at the origin."""
+    """Return the angle of the point (x, y), mirrored from the first quadrant.
+
+    The formula fails at the origin. If the spans include it, a condition that excludes it is added to the builder.
+    """
     if all(lo <= 0 <= hi for lo, hi in (y_span, x_span)):
         builder.conditions.append(call("gt", fabs(x) + fabs(y), 0))
     angle = _angle_of_slope(builder, fabs(y), fabs(x))
