@@ -1,8 +1,8 @@
-"""Guards keep a choice from failing, or deciding otherwise, where the kernel as written does not.
+"""Guards keep a choice from failing where the kernel as written works, and from taking other branches.
 
 The entry point is `guarding.Guarding.applied`, which applies picks together with their guards:
 
-- `decisions` has comparisons, indices and roundings read values that are computed as written, and `radii` makes
+- `decisions` makes comparisons, indices and roundings such as `floor` read values computed as written. `radii` makes
   that cheaper for a cut-off on a distance.
 - `replacements` makes a rewritten expression keep the roundings and the NaNs of the one that it replaces.
 - `limits` works out the ranges that arguments and results must stay in, with the interval arithmetic of `ranges`.

@@ -48,7 +48,10 @@ def is_decision(instr: Instr, function: Function) -> bool:
 
 
 def _is_rounding(instr: Instr, function: Function) -> bool:
-    """Whether it is a floating-point operation that decides. Taking a computed value's sign counts as one."""
+    """Whether the instruction is a decision with a floating-point result, such as `floor`.
+
+    A `copysign` counts as one if the sign comes from a computed value.
+    """
     if instr.op == "copysign":
         _, sign = instr.args
         return _has_computed_sign(sign, function)
@@ -56,7 +59,10 @@ def _is_rounding(instr: Instr, function: Function) -> bool:
 
 
 def _has_computed_sign(operand: Operand, function: Function) -> bool:
-    """Whether a change could flip the operand's sign. None can for a constant, an argument or a read-only array."""
+    """Whether a change could flip the operand's sign.
+
+    No change can flip the sign of a constant, an argument, or an element of an array that is never written.
+    """
     source = function.definition_of(operand)
     while source and source.op in ("neg", "cast"):
         source = function.definition_of(source.args[0])
@@ -66,9 +72,10 @@ def _has_computed_sign(operand: Operand, function: Function) -> bool:
 
 
 def _only_selects_an_extreme(comparison: Comparison, condition: Value, function: Function) -> bool:
-    """Whether `condition`, which stems from the comparison, only serves a minimum or a maximum of its operands.
+    """Whether `condition`, which stems from the comparison, is only used to select a minimum or a maximum.
 
-    Such a result hardly moves if the comparison goes the other way.
+    The minimum or maximum of two values hardly moves if their comparison goes the other way, so such a
+    comparison is no decision.
     """
     for user in function.users[condition]:
         match user:
@@ -144,10 +151,12 @@ def with_shadows(function: Function, changed: Iterable[Value]) -> Function:
         return instr.with_args(shadows.get(arg, arg) for arg in instr.args)
 
     def shadowed(instr: Instr) -> Iterator[Instr]:
+        """Yield what replaces the instruction: itself, a version that reads shadows, or both."""
         if instr.result in decided:
             yield reading_shadows(instr)
         elif isinstance(instr, Store) and instr.pointer in needed:
-            # An array with a shadow gets both stores. One without must itself hold the values as written.
+            # If the array has a shadow, the changed value goes into the array and the value as written into
+            # the shadow. An array that cannot have a shadow must itself hold the values as written.
             if instr.pointer in shadows:
                 yield instr
             yield reading_shadows(instr)
@@ -176,7 +185,7 @@ def _backward_slice(decisions: Iterable[Instr], differing: set[Value], function:
 
 
 def _new_shadows(builder: Builder, values: set[Value], function: Function) -> dict[Operand, Value]:
-    """Make a new value, named after the old one, for each of the values that can be copied."""
+    """Return a new value of the builder for each of the `values` that can be copied, named after that value."""
     shadows: dict[Operand, Value] = {}
     for value in sorted(values, key=lambda value: value.id):
         if not _can_be_copied(value, function):
@@ -190,8 +199,8 @@ def _new_shadows(builder: Builder, values: set[Value], function: Function) -> di
 def _can_be_copied(value: Value, function: Function) -> bool:
     """Whether the value can have a shadow.
 
-    There is no room for a copy of an argument's array. A routine is called only once, so it would not fill a copy
-    of a local array either.
+    An argument cannot, since there is no room for a copy of its array. A `Call` is made only once, so neither its
+    result nor a local array that is passed to it can have one.
     """
     match function.definition.get(value):
         case None | Call():

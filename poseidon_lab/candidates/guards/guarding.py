@@ -1,4 +1,9 @@
-"""Applies picks to a kernel together with all of their guards."""
+"""Applies picks to a kernel together with all of their guards.
+
+A decision is an instruction whose result can jump when an operand changes in its last bit, such as a comparison. A
+rounding here is a decision with a floating-point result, such as `floor`. Decisions read shadows, which are copies
+of changed values that are computed as written.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -26,7 +31,7 @@ class Guarding:
     """Makes the guarded version of one kernel for any picks.
 
     `has_product` says whether the kernel has a matrix product. A GPU then gives each element of the product a
-    thread, and none of those can run the kernel again.
+    thread, and no such thread can run the kernel again.
     """
 
     def __init__(self, domain: Domain, profile: Profile, sites: Iterable[Site], has_product: bool) -> None:
@@ -50,7 +55,11 @@ class Guarding:
         return apply_stage(function, changes, Stage.SIGNATURE)
 
     def has_effect(self, change: Change) -> bool:
-        """Whether the change can reach a result. It cannot if only decisions, which have shadows, read its values."""
+        """Whether the change can alter a result of the guarded kernel.
+
+        It cannot if only decisions read its values, since those read shadows instead. A change that is no edit and
+        lists no changed values is taken to have an effect.
+        """
         if change.edit:
             return not self._feeding_results.isdisjoint(self._guarded(change.edit).changed_values)
         return not change.changed_values or not self._feeding_results.isdisjoint(change.changed_values)
@@ -68,7 +77,11 @@ class Guarding:
         return self._limits.allowed_range(value, edits)
 
     def _with_guarded_body(self, function: Function, changes: Sequence[Change], guards: Guards) -> Function:
-        """Make the changes to the function's body, with shadows for its decisions and tests for its results."""
+        """Return the function with the changes made to its body, shadows for its decisions, and tests of its results.
+
+        A failed test runs the whole call again as written. If the kernel cannot be run twice, or a change applies
+        at `Stage.CALLS`, only the failing output is computed again.
+        """
         edits = [self._guarded(change.edit) for change in changes if change.edit]
         edits = [edit for edit in edits if not self._replaces_a_rounding(edit)]
         changed = {value for edit in edits for value in edit.changed_values}
@@ -79,12 +92,13 @@ class Guarding:
             return change_body(function, edits, changes, guards)
 
         function = decisions.with_shadows(function, changed)
-        makes_calls = any(change.stage is Stage.CALLS for change in changes)
-        if makes_calls or not self._can_restart:
+        has_call_change = any(change.stage is Stage.CALLS for change in changes)
+        if has_call_change or not self._can_restart:
             checks = output_checks(edits, changed, self.roundings, self._limits)
             function = with_checks(function, checks, self.roundings, guards)
             return change_body(function, edits, changes, guards, self.roundings)
         function = change_body(function, edits, changes, guards, self.roundings)
+        # An imported CUDA kernel is a launch, in which each thread restarts by itself.
         is_launch = bool(self.kernel.imported and self.kernel.imported.launch)
         return with_restart(
             function, self.kernel.body, self._limits.for_call(edits), guards, is_launch=is_launch
@@ -114,5 +128,8 @@ class Guarding:
         return guarded
 
     def _may_be_retyped(self, value: Value) -> bool:
-        """Whether it is neither a rounding, nor a minimum or maximum that must go on passing a NaN on."""
+        """Whether an edit may change the value's format.
+
+        A rounding keeps its format, and so does a minimum or maximum that must propagate NaN.
+        """
         return value not in self.roundings and PASSES_NAN not in self.function.definition[value].flags

@@ -52,8 +52,8 @@ class Limits:
     def allowed_range(self, value: Value, edits: Iterable[Edit]) -> Span:
         """Return the range that a value of the kernel must stay in once the edits are made.
 
-        It is the range that the value evidently has for any arguments. An edit that is tied to the inputs' ranges
-        must also keep the sign that the value has on those.
+        It is the range that interval arithmetic gives the value for any arguments. If an edit holds only within the
+        inputs' ranges, the value must also keep the sign that it has within those ranges.
         """
         span = self._ranges_for_any_arguments[value]
         if any(map(_is_tied_to_inputs, edits)):
@@ -61,7 +61,11 @@ class Limits:
         return span
 
     def input_range(self, value: Value) -> Span | None:
-        """Return the range that narrow formats admit for an argument or its element, or None for another value."""
+        """Return the range that an argument must stay in when formats are narrowed.
+
+        `value` may be the argument, an element loaded from it, or a cast of either. For any other value, and for an
+        argument without a known range, the result is None.
+        """
         source = self.function.definition.get(value)
         while isinstance(source, Load | Cast) and isinstance(source.args[0], Value):
             value = source.args[0]
@@ -72,7 +76,11 @@ class Limits:
         return None
 
     def for_call(self, edits: Sequence[Edit]) -> CallLimits:
-        """Return the limits for a whole call. Its arguments are limited only if an edit narrows a format."""
+        """Return the limits for a whole call.
+
+        Floating-point arguments are limited only if an edit narrows a format. Integer arguments and extents are
+        limited only if a loop carries a narrowed value.
+        """
         arguments = {}
         if any(edit.narrows for edit in edits):
             arguments = {param.name: span for param, span in self._argument_ranges.items()}
@@ -86,7 +94,7 @@ class Limits:
     def _returned_ranges(self, edits: Sequence[Edit]) -> dict[int, Span]:
         """Return the allowed range of each floating-point return value, by its position."""
         spans = {}
-        for position, result in enumerate(self.function.blocks[-1].terminator.args):
+        for position, result in enumerate(self.function.returned):
             if result.type.is_float:
                 spans[position] = (
                     self.allowed_range(result, edits) if isinstance(result, Value) else UNBOUNDED
@@ -94,7 +102,7 @@ class Limits:
         return spans
 
     def _stored_ranges(self, edits: Sequence[Edit]) -> dict[str, Span]:
-        """Return, for each array of floats that the kernel writes, a range that allows all it computes for it."""
+        """Return, by name, the allowed range of the values computed for each array of floats that the kernel writes."""
         spans = {}
         for buffer in self.function.buffers:
             stores = decisions.stores_into(buffer.value, self.function)
@@ -104,14 +112,18 @@ class Limits:
         return spans
 
     def _loop_carries_a_narrow_value(self, edits: Sequence[Edit]) -> bool:
-        """Whether a narrowed value reaches a loop's next pass, so that more digits go the longer the loop runs."""
+        """Whether a narrowed value reaches a loop's next iteration, so that a longer loop loses more digits."""
         narrowed = [value for edit in edits if edit.narrows for value in edit.changed_values]
         headers = [self.function.block[label] for label in cfg.loops(self.function)]
         carried = [phi.value for header in headers for phi in header.phis]
         return not decisions.affected(self.function, narrowed).isdisjoint(carried)
 
     def _count_limits(self) -> dict[Value, int]:
-        """Limit whatever may set a loop's length, the integer arguments and the extents, to near what was explored."""
+        """Return the greatest allowed value of each integer argument and array extent.
+
+        Any of them may set a loop's length, so each may be only `_ROOM_TO_GROW` times as large as in the study's
+        inputs.
+        """
         limits: dict[Value, int] = {}
         for param in self.function.params:
             source = self.domain.sources.get(param.name)
@@ -133,12 +145,14 @@ class Limits:
         """
         spans = {}
         for param in self.function.params:
+            # An array that the kernel makes itself holds no input.
             if not param.type.is_float or param.made:
                 continue
             source = self.domain.sources.get(param.name)
             # An array that the kernel writes comes to hold other values than those that were given.
             is_given = source is not None and not param.written
             lo, hi = self.domain.range_of(param) if is_given else self._profiled_range(param)
+            # The range is empty if the profile never saw a value.
             if lo <= hi:
                 is_declared = is_given and isinstance(source, Distribution)
                 spans[param] = (lo, hi) if is_declared else _widened(lo, hi)
@@ -170,7 +184,7 @@ def _is_tied_to_inputs(edit: Edit) -> bool:
 
 
 def _widened(lo: float, hi: float) -> Span:
-    """Return an observed range with room for new data. It keeps its sign."""
+    """Return an observed range widened to leave room for new data. Neither end crosses 0."""
     lowest = lo / _ROOM_TO_SHRINK if lo > 0 else lo * _ROOM_TO_GROW
     highest = hi / _ROOM_TO_SHRINK if hi < 0 else hi * _ROOM_TO_GROW
     return lowest, highest

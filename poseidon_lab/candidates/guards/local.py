@@ -1,4 +1,9 @@
-"""Guards for a kernel that cannot be run twice: an output that fails a test is computed again as written."""
+"""Guards for a kernel that cannot be run twice: an output that fails a test is computed again as written.
+
+`roundings` are the results of operations such as `floor`, which are always computed as written. With
+`guards="branch"` a failed test branches to the second computation. With `guards="expect"` the test is only stated,
+for the vectorizer to act on.
+"""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +37,8 @@ def output_checks(
 ) -> list[OutputCheck]:
     """Return a check for each output of an edited subgraph that the `changed` values reach.
 
-    The output must stay in its allowed range. If formats are narrowed, so must the arguments that it reads.
+    The output must stay in its allowed range. If formats are narrowed, the arguments that it reads must stay in
+    their ranges too.
     """
     checks = []
     for subgraph in dict.fromkeys(edit.subgraph for edit in edits):
@@ -66,7 +72,7 @@ def with_checks(
 ) -> Function:
     """Return the function with each check made right after its output is computed.
 
-    Apply this before the changes. They then reach the outputs, but not their second computation, whose values
+    Apply this before the changes. The changes then alter each output but not its second computation, whose values
     have new ids.
     """
     inserter = _CheckInserter(function, checks, roundings, guards)
@@ -91,6 +97,7 @@ class _CheckInserter:
             self._merged = {output: self.builder.value(output.type) for output in self._checks}
 
     def visit(self, instr: Instr) -> None:
+        """Emit a copy of the instruction, followed by the check of its result if there is one."""
         self.builder.append(instr.with_args(self._operand_for(instr, arg) for arg in instr.args))
         if instr.result not in self._checks:
             return
@@ -102,7 +109,11 @@ class _CheckInserter:
             self._emit_fallback(check)
 
     def _operand_for(self, reader: Instr, operand: Operand) -> Operand:
-        """Return what `reader` reads in place of the operand, which for a checked output is the merged value."""
+        """Return the value that `reader` must read for the operand.
+
+        That is the merged value if the operand is a checked output and `reader` lies outside its subgraph, and
+        otherwise the operand itself.
+        """
         if not isinstance(operand, Value) or operand not in self._merged:
             return operand
         # Within its subgraph the value keeps its format, and the outputs that it reaches have their own checks.

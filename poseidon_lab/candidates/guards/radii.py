@@ -1,7 +1,8 @@
-"""Compares a square root with a constant by comparing its operand, which decides alike to the last bit.
+"""Turns a comparison of sqrt(x) with a constant into a comparison of x that always has the same outcome.
 
-Cut-offs on a distance are common, and this spares their shadow its dearest operation. It is exact because a
-correctly rounded root never falls as its operand grows, so there is one least operand whose root passes the limit.
+Cut-offs on a distance are common. A guard computes the distance a second time, as written, for the comparison
+to read, and this saves the square root in that second computation. It is exact because a correctly rounded root
+never falls as its operand grows, so there is one least operand whose root passes the limit.
 """
 
 from collections.abc import Container
@@ -16,13 +17,16 @@ from poseidon_lab.ir.values import Const, Value
 
 # This gives the comparison that decides alike when the operands are swapped.
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
-# A limit stays this factor away from the roots of the format's extremes, so that the floats round its square
+# A limit stays this factor away from the roots of the format's extremes, so that the floats near its square
 # are all normal.
 _MARGIN = 4
 
 
 def without_roots(function: Function, decisions: Container[Value]) -> Function:
-    """Rewrite those of the `decisions` that compare a square root with a constant. The root may be left dead."""
+    """Return the function with each comparison of a square root with a constant made on the root's operand.
+
+    Only comparisons whose results are among the `decisions` are rewritten. The root may be left as dead code.
+    """
     builder = Builder.extending(function)
 
     def rewritten(instr: Instr) -> list[Instr]:
@@ -34,7 +38,10 @@ def without_roots(function: Function, decisions: Container[Value]) -> Function:
 
 
 def _comparing_squares(comparison: Comparison, function: Function, builder: Builder) -> list[Instr]:
-    """Return instructions that decide alike without the root, or the comparison itself if it has another form."""
+    """Return instructions with the comparison's outcome that do not read the square root.
+
+    The comparison itself is returned unless it compares a square root with a constant that is safe to square.
+    """
     op = comparison.op
     root, limit = comparison.args
     if isinstance(root, Const):

@@ -34,7 +34,8 @@ _MAX_ROUNDS = 8
 def evident_ranges(function: Function, given: Mapping[Value, Span]) -> dict[Value, Span]:
     """Return a range for every value, from the ranges that are `given` for some of the arguments.
 
-    The range of an array is that of its elements.
+    The range of an array is that of its elements. If the iteration over loops does not settle, every value is
+    unbounded.
     """
     ranges = {param.value: given.get(param.value, UNBOUNDED) for param in function.params}
     headers = cfg.loops(function)
@@ -45,13 +46,14 @@ def evident_ranges(function: Function, given: Mapping[Value, Span]) -> dict[Valu
             if isinstance(instr, Phi) and function.home[value] in headers:
                 span = sign_of(span)
             ranges[value] = span
+        # Without loops, one pass is enough.
         if not headers or ranges == before:
             return ranges
     return dict.fromkeys(ranges, UNBOUNDED)
 
 
 def sign_of(span: Span) -> Span:
-    """Return the widest range that has the same sign."""
+    """Return the widest range with the sign of `span`: from 0 up, from 0 down, or unbounded."""
     lo, hi = span
     lowest = 0.0 if lo >= 0 else -math.inf
     highest = 0.0 if hi <= 0 else math.inf
@@ -79,7 +81,7 @@ def within(value: Expr, span: Span, type_: Type) -> list[Expr]:
 
 
 def within_narrowed(value: Expr, span: Span, type_: Type) -> list[Expr]:
-    """Like `within`, but compare in binary32 if the ends fit it.
+    """Return comparisons that hold where `value` is finite and in `span`, made in binary32 if the ends fit it.
 
     This is for a value that a choice narrows anyway. The tests are then cheaper, on some GPUs by far.
     """

@@ -1,4 +1,8 @@
-"""What a replacement must keep of the expression that it replaces: its roundings, and its NaNs."""
+"""What a replacement must keep of the expression that it replaces: its roundings, and its NaNs.
+
+A replacement is the new expression for one output of a subgraph. A rounding here is an operation such as `floor` or
+`fmod`, whose result can jump, and which is therefore always computed as written.
+"""
 
 from collections.abc import Container
 from dataclasses import replace
@@ -28,8 +32,8 @@ def matched_roundings(
 ) -> dict[Expr, Value] | None:
     """Map each rounding in the replacement to the kernel's rounding that it stands for.
 
-    Return None if the replacement has lost one of those that the site reads. A rewrite spells a rounding's operand
-    in its own way, so the two are matched by their operands' values on the site's sample.
+    Return None if the replacement lacks a rounding that the site reads. A rewrite spells a rounding's operand
+    in its own way, so roundings are matched by their operands' values on the site's sample.
     """
     required = _roundings_read(site, roundings)
     if not required:
@@ -57,8 +61,9 @@ def _roundings_read(site: Site, roundings: Container[Value]) -> list[Value]:
 
 
 def _operand_distance(node: Expr, rounding: Expr, site: Site, evaluated: dict[Expr, Array]) -> float:
-    """Return how far the two operations' operands lie apart on the sample, or infinity for other operators.
+    """Return the greatest mean relative distance between an operand of `node` and the same operand of `rounding`.
 
+    The distance is measured on the site's sample. It is infinite if the operators differ or the sample is empty.
     `evaluated` is a cache of the values of subexpressions.
     """
     if node.op != rounding.op or not len(site.exact):
@@ -72,14 +77,17 @@ def _operand_distance(node: Expr, rounding: Expr, site: Site, evaluated: dict[Ex
 
 
 def _mean_relative_distance(a: Array, b: Array) -> float:
-    """Each point counts as at most 1. Unlike a median, the mean tells apart arrays that differ at only a few."""
+    """Return the mean of |a - b| / |b|, where each point counts as at most 1.
+
+    Unlike a median, the mean tells apart arrays that differ at only a few points.
+    """
     with np.errstate(all="ignore"):
         relative = np.where(a == b, 0.0, np.abs(a - b) / np.abs(b))
     return float(np.mean(np.fmin(relative, 1.0)))
 
 
 def passing_on_nan(replacement: Replacement) -> Replacement:
-    """Add the test `x == x` to the replacement's guard for each input x whose NaN it might turn into a number.
+    """Return the replacement with `x == x` added to its guard for each input x whose NaN it might lose.
 
     Where that test fails, the expression as written is computed, and so a NaN comes out if it did before.
     """
@@ -123,7 +131,7 @@ def _nan_propagators(expr: Expr) -> frozenset[str]:
 
 
 def _is_nonzero_constant_power(node: Expr) -> bool:
-    """Whether it is a `pow` that passes on a NaN base, which only the exponent 0 does not."""
+    """Whether the node is a `pow` with a constant exponent other than 0, so that a NaN base gives NaN."""
     if node.op != "pow":
         return False
     _, exponent = node.args

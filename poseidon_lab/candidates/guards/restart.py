@@ -1,7 +1,10 @@
 """Guards for a whole call: one that breaks a limit is run again from its start, by the kernel as written.
 
 The tests are gathered while the changed code runs, and a single branch at its end leads to an inlined copy of the
-kernel as written. In a CUDA launch, each thread is run again by itself.
+kernel as written. A launch is an imported CUDA kernel, whose IR is a loop over its threads. In a launch, each
+thread is run again by itself.
+
+With `guards="expect"` the tests are only stated, for the vectorizer to act on, and there is no second run.
 """
 
 from collections.abc import Sequence
@@ -14,7 +17,7 @@ from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.expr import Expr, var
 from poseidon_lab.ir.function import Block, Function
-from poseidon_lab.ir.instructions import GUARD, Alloca, Call, Cast, Instr, Load, Return, Store
+from poseidon_lab.ir.instructions import GUARD, Alloca, Call, Cast, Instr, Load, Store
 from poseidon_lab.ir.lowering import lower_all
 from poseidon_lab.ir.types import F32, I64, PTR
 from poseidon_lab.ir.values import Operand, Value, integer
@@ -26,12 +29,12 @@ _TESTED = "x"
 def can_restart(function: Function) -> bool:
     """Whether the function returns, and a second run would start from the same values as the first.
 
-    A kernel that reads and writes an argument's array has lost the old values. An array that it makes does no
-    harm, since it clears that itself.
+    A kernel that reads and writes an argument's array has lost the old values. An array that the kernel makes
+    does no harm, since each run clears it.
     """
     updated = [buffer.value for buffer in function.buffers if not buffer.made]
     is_read = any(isinstance(user, Load | Call) for array in updated for user in function.users[array])
-    return not is_read and isinstance(function.blocks[-1].terminator, Return)
+    return not is_read and function.returns
 
 
 def with_restart(
@@ -39,7 +42,7 @@ def with_restart(
 ) -> Function:
     """Return `function` with tests of the limits, and with a copy of `as_written` that runs if one fails.
 
-    The two must take the same branches, so that the second run stores to every element that the first did.
+    Both functions must take the same branches, so that the second run stores to every element that the first did.
     """
     inserter = _RestartInserter(function, as_written, limits, guards, is_launch=is_launch)
     inserter.builder.copy(function, inserter.visit)
@@ -60,9 +63,11 @@ class _Scope:
 
 
 def _scope_of(function: Function, *, is_launch: bool) -> _Scope:
+    """Return the part of the function that a second run repeats."""
     if not is_launch:
-        return _Scope(function.blocks, end=function.blocks[-1].terminator)
-    # A launch is a loop over its threads, which is the function's outermost loop.
+        return _Scope(function.blocks, end=function.exit_block.terminator)
+    # A launch is a loop over its threads, which is the function's outermost loop. The first phi of the loop's
+    # header is the thread's number.
     header, body = next(iter(cfg.loops(function).items()))
     blocks = [block for block in function.blocks if block.label in body and block.label != header]
     latch = next(block for block in blocks if header in block.successors)
@@ -70,7 +75,7 @@ def _scope_of(function: Function, *, is_launch: bool) -> _Scope:
         blocks,
         end=latch.terminator,
         thread=function.block[header].phis[0].value,
-        prologue=[instr for instr in function.blocks[0].instrs if instr.result],
+        prologue=[instr for instr in function.entry_block.instrs if instr.result],
     )
 
 
@@ -90,6 +95,10 @@ class _RestartInserter:
         self._names: dict[Operand, str] = {param.value: param.name for param in function.params}
 
     def visit(self, instr: Instr) -> None:
+        """Emit a copy of the instruction, with a test if it loads from or stores into an argument's array.
+
+        The scope's end is preceded by the tests of the scalars, and by the branch to the second run.
+        """
         if instr is self._scope.end:
             self._test_scalars(instr)
             self._emit_end(instr)
@@ -102,7 +111,7 @@ class _RestartInserter:
                 self._test_result(instr.stored, self._limits.stored.get(self._names[instr.pointer]), instr)
 
     def _test_scalars(self, end: Instr) -> None:
-        """Emit the tests of the scalar arguments, of the counts and of the return values."""
+        """Emit the tests of the scalar arguments, of the array extents and of the return values."""
         for param in self._function.params:
             if not param.rank:
                 self._test_argument(param.value, param.name, end)
@@ -122,6 +131,7 @@ class _RestartInserter:
         self.builder.append(end.with_args(results))
 
     def _emit_second_run(self) -> list[Operand]:
+        """Emit a copy of the scope of the kernel as written, and return its results."""
         scope = _scope_of(self._as_written, is_launch=self._is_launch)
         return _inline(self.builder, self._as_written, scope, self._scope.thread)
 
@@ -151,7 +161,7 @@ def _before_widening(value: Value, function: Function) -> Value:
 class _GatheredTests:
     """Gathers the outcomes of tests for the scope's end. A branch at each would keep a loop from being vectorised.
 
-    Each test belongs to an instruction of the function, its `place`. If that runs exactly once, the test's outcome
+    Each test belongs to an instruction of the function, its `place`. If the place runs exactly once, the outcome
     is a value that the end can read. Any other test sets a flag in memory when it fails.
     """
 
@@ -170,11 +180,12 @@ class _GatheredTests:
         instrs = self._builder.blocks[self._builder.current]
         start = len(instrs)
         outcomes = lower_all(self._builder, comparisons, {_TESTED: value}, value.type)
+        # The instructions that were just emitted are marked as part of a guard.
         instrs[start:] = [replace(instr, flags=instr.flags | {GUARD}) for instr in instrs[start:]]
         self.add(outcomes, place)
 
     def add(self, outcomes: list[Operand], place: Instr) -> None:
-        """Gather truth values that must all hold."""
+        """Record truth values that must all hold: as expectations, as values for the end to read, or in the flag."""
         if self._guards == "expect":
             for outcome in outcomes:
                 self._builder.expect(outcome)
@@ -191,7 +202,7 @@ class _GatheredTests:
         return [*self._outcomes, self._builder.operation("eq", flag, integer(0))]
 
     def _set_flag_unless(self, passed: Operand) -> None:
-        """Emit `flag |= not passed`, which needs no branch."""
+        """Emit `flag |= not passed`, which needs no branch. The first call also allocates the flag."""
         builder = self._builder
         if self._failure_flag is None:
             self._failure_flag = builder.value(PTR)
