@@ -153,7 +153,7 @@ def _result_expressions(function: Function, choice: Choice) -> list[Expr]:
     raiser = Raiser(function, {param.value: var(names[param.value]) for param in function.params})
 
     expressions = []
-    exit_block = function.blocks[-1]
+    exit_block = function.exit_block
     for result in exit_block.terminator.args:
         expr = rewrites.get(result)
         as_written = raiser.get(result)

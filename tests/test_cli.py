@@ -147,3 +147,9 @@ def test_a_data_file_needs_only_the_inputs_that_no_flag_gives(tmp_path):
     assert inputs["k"] == 2 and inputs["b"].tolist() == [10, 20]
     with pytest.raises(lab.LabError, match="k"):
         lab.read_inputs(path, ROOT / "data" / "root.py")
+
+
+@pytest.mark.parametrize("flag", ["--budget=0", "--budget=-0.3", "--max-ulp=0"])
+def test_a_suite_refuses_a_target_for_one_kernel_even_if_it_is_zero(run, flag):
+    status, _, message = run(ROOT / "data" / "examples.fpcore", "--jobs", "1", flag)
+    assert status == 2 and "is for one kernel" in message

@@ -97,7 +97,7 @@ def _precondition(domain: Domain, params: Mapping[Param, str]) -> Expr | None:
     names = {param.name: name for param, name in params.items()}
     # Any other argument gets a name that no input can have.
     variables = {param.value: var(names.get(param.name, f"<{param.name}>")) for param in test.params}
-    returned = Raiser(test, variables).get(test.blocks[-1].instrs[-1].args[0])
+    returned = Raiser(test, variables).get(test.exit_block.terminator.args[0])
     # The test returns `1 if condition else 0`.
     terms = conjuncts(returned.args[0]) if returned and returned.op == "if" else []
     known = {var(name) for name in names.values()}

@@ -25,7 +25,9 @@ def is_suite(args: argparse.Namespace) -> bool:
 def explore_suite(args: argparse.Namespace) -> str:
     """Explore every kernel of the files, and return the text to print. Refuse flags that apply to one kernel."""
     for name in _FLAGS_FOR_ONE_KERNEL:
-        if getattr(args, name) not in (None, False):
+        value = getattr(args, name)
+        # A flag that was not given is None or False. A given 0 equals False, so identity must decide.
+        if value is not None and value is not False:
             raise LabError(f"--{name.replace('_', '-')} is for one kernel, not for a suite.")
     with _dask_client(args.scheduler) as client:
         table = explore_all(

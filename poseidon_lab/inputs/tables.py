@@ -15,7 +15,7 @@ from poseidon_lab.inputs.delimited import read_delimited
 from poseidon_lab.inputs.header import Positions, used_columns
 from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.types import Array
-from poseidon_lab.targets.labels import as_array, is_pandas, side_by_side
+from poseidon_lab.targets.labels import as_array, is_pandas, stacked_columns
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 SUFFIXES = (*TEXT_SUFFIXES, ".parquet", ".npy", ".npz")
@@ -89,7 +89,7 @@ def from_columns(table: Any, params: Sequence[Param]) -> dict[str, Any]:
 def _argument_data(columns: Sequence[Any], position: int | list[int]) -> Any:
     """Return the data in one column, or in the columns of a vector's elements."""
     if isinstance(position, list):
-        return side_by_side([_to_array(columns[element]) for element in position])
+        return stacked_columns([_to_array(columns[element]) for element in position])
     column = columns[position]
     array = _to_array(column)
     may_have_list_cells = array.dtype == object and array.size

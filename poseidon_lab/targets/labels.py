@@ -60,10 +60,10 @@ def as_array(table: Any) -> Any:
         return _series_values(table)
     if all(map(_is_plain_dtype, table.dtypes)):
         return table.to_numpy()
-    return side_by_side([_series_values(column) for _, column in table.items()])
+    return stacked_columns([_series_values(column) for _, column in table.items()])
 
 
-def side_by_side(columns: list[Any]) -> Any:
+def stacked_columns(columns: list[Any]) -> Any:
     """Stack columns into a matrix, which is masked if any of them is."""
     if any(map(np.ma.isMaskedArray, columns)):
         return np.ma.column_stack(columns)

@@ -22,6 +22,7 @@ from poseidon_lab.ir.expr import Expr, converted
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import F32, F64, Array
 from poseidon_lab.ir.values import Value
+from poseidon_lab.options import UPSTREAM_SAMPLES
 from poseidon_lab.profiling import upstream_sampler
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.reference.exact import exact_values
@@ -29,8 +30,7 @@ from poseidon_lab.targets.arrays import evaluate
 from poseidon_lab.upstream.arms import MIN_ARM_SAMPLES, samples_by_arm
 from poseidon_lab.upstream.gpu_roots import approximate_root, approximated_roots
 
-# Poseidon's defaults for -poseidon-num-samples and -poseidon-max-broken-share.
-SAMPLES = 1024
+# Poseidon's default for -poseidon-max-broken-share.
 _MAX_BROKEN_SHARE = 0.01
 
 NOT_FINITE = "it is not finite at one of upstream's samples"
@@ -49,7 +49,7 @@ class Verdict:
 class SampledSubgraph:
     """A subgraph with the very samples that Poseidon draws for it. Every error here is absolute."""
 
-    def __init__(self, subgraph: Subgraph, profile: Profile, count: int = SAMPLES) -> None:
+    def __init__(self, subgraph: Subgraph, profile: Profile, count: int = UPSTREAM_SAMPLES) -> None:
         self._subgraph = subgraph
         self._profile = profile
         self._count = count
