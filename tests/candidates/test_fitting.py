@@ -198,3 +198,13 @@ def test_a_gpu_model_brings_the_approximate_instructions():
     assembly = compile_cuda(quick.source("cuda"), "sm_90")[1]
     assert "ex2.approx" in assembly and "rsqrt.approx" in assembly
     assert quick.jit("cpu")(3.0, 4.0) == pytest.approx(math.exp(3) / 2, rel=1e-5)
+
+
+@pytest.mark.parametrize("condition", ["(< x y)", "(<= x y)"])
+def test_an_approximation_keeps_the_precondition_that_its_rewrite_relies_on(condition):
+    body = "(- (* (sqrt (* (- y x) (- y x))) (exp (+ x y))) (/ x y))"
+    study = explore(f"(FPCore (x y) :pre (and (<= 1 x 2) (<= 1 y 2) {condition}) {body})", enable_pt=False)
+    rows = study.candidates.index[study.candidates.name.str.contains("after a rewrite")]
+    assert len(rows)
+    for row in rows[::4]:
+        assert study.apply([row]).jit()(1.75, 1.25) == pytest.approx(0.5 * math.exp(3) - 1.4, rel=1e-2)

@@ -289,18 +289,27 @@ class VariantSearch:
 def _form_tests(form: Form, implementation: Implementation) -> Tests:
     """Return the tests of a form's own guard, each of which is shown to the user as it is computed.
 
-    A short test is taken for a test of an input's range. It is left out if the implementation relies on all the
-    inputs that it reads, since their ranges are then tested anyway, and perhaps more cheaply.
+    A test of an input's range is left out if the implementation relies on that input, since its range is then tested
+    anyway, and perhaps more cheaply. Any other test is a part of the kernel's precondition, and must stay.
     """
     if form.guard is None:
         return {}
     kept = []
     for test in conjuncts(form.guard):
-        is_range_test = size(test) <= _RANGE_TEST_SIZE
         inputs_are_tested_anyway = implementation.relies_on.issuperset(variables(test))
-        if not (is_range_test and inputs_are_tested_anyway):
+        if not (_is_range_test(test) and inputs_are_tested_anyway):
             kept.append(test)
     return {test: test for test in kept}
+
+
+def _is_range_test(test: Expr) -> bool:
+    """Return whether it has a form in which the search bounds an input: x <= c, x >= c or |x| <= c."""
+    if test.op not in ("le", "ge") or size(test) > _RANGE_TEST_SIZE:
+        return False
+    bounded, bound = test.args
+    if variables(bound):
+        return False
+    return bounded.op in ("var", "cast") or (bounded.op == "fabs" and test.op == "le")
 
 
 def _fits_binary32(span: Span) -> bool:
