@@ -13,6 +13,10 @@ NO_SUCH_UNIT = "upstream has no such unit"
 INCOMPLETE = "incomplete search"
 # The kind of a remark that says where a figure is not exactly Poseidon's.
 DIFFERS_UPSTREAM = "differs upstream"
+# The kind of a remark that says that the scores rest on too few points.
+THIN_EVIDENCE = "evidence"
+# The kind of the remark that each matrix product of a kernel gets, whether or not it has candidates.
+FOUND_PRODUCT = "product"
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +66,7 @@ class Candidate:
         return self.kind == "user"
 
 
-# Candidates that are applied together.
+# Candidates that are applied together. The empty tuple is the baseline.
 Picks: TypeAlias = tuple[Candidate, ...]
 
 

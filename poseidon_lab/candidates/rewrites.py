@@ -102,10 +102,13 @@ def _candidates(
 
 
 def _remarks(site: Site, unit: str, outcomes: Sequence[Outcome]) -> Iterator[Remark]:
-    """Yield why the search stopped, and which rewrites it dropped."""
-    least_complete = min(outcomes, key=lambda outcome: outcome.complete)
-    kind = "search" if least_complete.complete else INCOMPLETE
-    yield Remark(unit, kind, f"The search stopped because {least_complete.stopped}.", site.location)
+    """Yield why the site's search stopped, and which rewrites it dropped.
+
+    A site may be searched both whole and in pieces, so there are several outcomes. One that was cut short is reported.
+    """
+    reported = next((outcome for outcome in outcomes if not outcome.complete), outcomes[0])
+    kind = "search" if reported.complete else INCOMPLETE
+    yield Remark(unit, kind, f"The search stopped because {reported.stopped}.", site.location)
     dropped = {name: reason for outcome in outcomes for name, reason in outcome.dropped}
     for name, reason in dropped.items():
         yield Remark(unit, "dropped", f"{name} was dropped: {reason}.", site.location)

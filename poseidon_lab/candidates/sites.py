@@ -157,10 +157,11 @@ def feeds_a_result(function: Function, values: Iterable[Value]) -> bool:
 def _site(subgraph: Subgraph, output: Value, profile: Profile, observed: Observed, written: Expr) -> Site:
     """Make a site of those observed tuples whose operands and exact value are finite.
 
-    `written` is the output's typed expression as written.
+    `written`, the output's typed expression as written, shows where the code overflows and a weight means nothing.
     """
     visits = visits_per_call(profile, subgraph.function.home[output])
     if not observed.columns:
+        # No operand was recorded for it, so the site has no tuples.
         return Site(
             subgraph, output, visits, columns={}, inner_outputs={}, exact=np.zeros(0), weights=np.zeros(0)
         )

@@ -47,9 +47,10 @@ _MOST_EXAMINED = 24
 
 
 def results_of(program: CpuProgram, points: Points, steps: int) -> tuple[Array, Array]:
-    """Run the program, and return the indices of the points at which it ends, and its results there.
+    """Run the program, and return the indices of the points that run without a stop, and their results.
 
-    The results are in binary64, with one row for each of those points.
+    A stop is a failed check, or a loop that runs on. After many stops, the remaining points are left out too. The
+    results are in binary64, with one row for each index.
     """
     rows, outputs = execute_where_possible(program, points, steps)
     return rows, np.hstack([output.astype(np.float64) for output in outputs])

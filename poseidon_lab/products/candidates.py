@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from poseidon_lab.candidates.candidate import Candidate, Remark
+from poseidon_lab.candidates.candidate import FOUND_PRODUCT, Candidate, Remark
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.types import Array
 from poseidon_lab.products import remarks, upstream_rules
@@ -70,7 +70,7 @@ class _ProductUnit:
 
     def remarks(self) -> Iterator[Remark]:
         """Say what the product computes, whether it always does, and which schemes have no price."""
-        yield self._remark("product", f"It computes {remarks.formula(self._product)}.")
+        yield self._remark(FOUND_PRODUCT, f"It computes {remarks.formula(self._product)}.")
         if failure := self._product.failure:
             yield self._remark("not raised", f"In some calls its loops still run, since {failure.reason}.")
         if self._unpriced:

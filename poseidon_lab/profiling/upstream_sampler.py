@@ -1,6 +1,7 @@
 """Draws a subgraph's samples as upstream does, number for number: each input uniform in its profiled range.
 
-Where the subgraph may divide by a difference that cancels, half the samples bring that difference near zero.
+Where a divisor or a radicand of the subgraph may come near zero, half the samples make two inputs that it subtracts
+nearly equal.
 The generator is C++'s minstd_rand0: see Park and Miller, "Random number generators: good ones are hard to
 find" (1988).
 """

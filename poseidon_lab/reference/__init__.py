@@ -5,6 +5,6 @@
 `metrics` measures errors against it. `attribution.attribute` explains the error at one point, step by step.
 
 One evaluator (`evaluator`) interprets the IR, and an `arithmetic.Arithmetic` gives its floating-point values
-their meaning: machine floats (`floats`), the reals (`reals`, `ties`, `multiprecision`), or both side by side
+their meaning: machine floats (`floats`), the reals (`reals`, `ties`, `multiprecision`), or both in lockstep
 (`lockstep`).
 """

@@ -86,7 +86,7 @@ class _Predicate:
 
 
 class Termination:
-    """Runs a kernel in floats, to find the points at which it ends and how many steps it needs there."""
+    """Runs a kernel in floats, to find the points at which no loop runs on, and how many steps it needs there."""
 
     def __init__(self, function: Function, routines: Sequence[NestRoutine], *, drops_endless: bool) -> None:
         """Compile the function with calls of the routines.

@@ -1,4 +1,4 @@
-"""One call of a function, run in floats and over the reals side by side, with a record of each step.
+"""One call of a function, run in floats and over the reals together, with a record of each step.
 
 Branches and indices go the way that the floats take, so that every float has an exact counterpart. Where the
 reals would have gone another way, the decision is said to be flipped. Shadow values of this kind are used by

@@ -84,7 +84,7 @@ class Metric:
     def errors(self, outputs: Sequence[Array], exact: Array) -> dict[str, Array]:
         """Return each of the `MEASURES`, with a row per point and a column per element.
 
-        `outputs` has a matrix per result, and `exact` has the columns of all results side by side.
+        `outputs` has a matrix per result, and `exact` has the columns of all results in one matrix.
         """
         outputs = [convert(output, type_) for output, type_ in zip(outputs, self.types)]
         spans = _column_spans(outputs)
@@ -110,7 +110,7 @@ class Metric:
 
 
 def _column_spans(outputs: Sequence[Array]) -> list[slice]:
-    """Return the columns that each matrix takes when they all stand side by side."""
+    """Return the columns that each matrix takes when all their columns are joined."""
     spans = []
     start = 0
     for output in outputs:

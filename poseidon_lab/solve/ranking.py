@@ -82,12 +82,15 @@ class Ranking:
         return [ranked[position] for position in pareto(np.arange(len(ranked)), errors)]
 
     def useless(self) -> set[Picks]:
-        """Return the choices whose error is near 1, and no less than the baseline's."""
+        """Return the choices whose error is at least `USELESS_ERROR`, and at least the baseline's.
+
+        The baseline and the most accurate choice never count, and none does without `omits_useless`.
+        """
         if not self.omits_useless:
             return set()
         error = self.evaluation.ranking_error
-        least = max(USELESS_ERROR, error(()))
-        useless = {picks for picks in self.findings.considered if error(picks) >= least}
+        threshold = max(USELESS_ERROR, error(()))
+        useless = {picks for picks in self.findings.considered if error(picks) >= threshold}
         return useless - {(), self.most_accurate_known()}
 
     def most_accurate_known(self) -> Picks:

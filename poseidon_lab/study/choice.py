@@ -151,7 +151,11 @@ class Choice:
 
     @property
     def evidence(self) -> str:
-        """What it was judged by: `fresh` or `reused` points, an `emulated` GPU, or a `predicted` error."""
+        """What its figures rest on, as one word.
+
+        "fresh" means points that the search never saw, and "reused" points that it did. "emulated" means that a CPU
+        stood in for the GPU, and "predicted" that a model judged the choice.
+        """
         state = self._state
         if not state.evaluation.by_runs:
             return "predicted"

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from poseidon_lab.candidates.candidate import DIFFERS_UPSTREAM, INCOMPLETE, Picks, Remark
+from poseidon_lab.candidates.candidate import DIFFERS_UPSTREAM, INCOMPLETE, THIN_EVIDENCE, Picks, Remark
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.findings import Findings
@@ -65,7 +65,11 @@ def remaining_error(state: StudyState) -> Iterator[Remark]:
 
 
 def warnings_about(findings: Findings) -> Iterator[str]:
-    """Yield those of a new study's remarks that a user must not miss."""
+    """Yield a warning for each of three kinds of remark in a new study.
+
+    They say that figures differ from Poseidon's, that the work was cut short (with the first reason only), and that
+    the scores rest on too few points.
+    """
 
     def messages(kind: str) -> list[str]:
         return [remark.message for remark in findings.remarks if remark.kind == kind]
@@ -74,7 +78,7 @@ def warnings_about(findings: Findings) -> Iterator[str]:
         yield " ".join(caveats)
     if cut_short := messages(INCOMPLETE):
         yield f"{cut_short[0]} The study holds what was found."
-    if doubts := messages("evidence"):
+    if doubts := messages(THIN_EVIDENCE):
         yield " ".join(doubts)
 
 

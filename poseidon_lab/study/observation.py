@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from poseidon_lab.candidates.candidate import INCOMPLETE, Remark
+from poseidon_lab.candidates.candidate import INCOMPLETE, THIN_EVIDENCE, Remark
 from poseidon_lab.candidates.sites import Site, observe_sites, sites_from_ranges
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.subgraphs import Subgraph
@@ -112,4 +112,4 @@ class Observation:
         """Yield a remark for each reason why the scores may rest on too little."""
         if self.scoring:
             for doubt in doubts_about_sample(self.scoring.sample, self.domain):
-                yield Remark("", "evidence", doubt)
+                yield Remark("", THIN_EVIDENCE, doubt)

@@ -80,7 +80,7 @@ class SampledSubgraph:
     def retyped_error(self, output: Value, retyping: Edit, *, on_gpu: bool) -> float:
         """Return the mean error of an output after a precision change, with approximate square roots if `on_gpu`.
 
-        The error is infinite if the narrower formats overflow, so that the solver never selects the change.
+        The error is infinite if the new formats give an infinity or NaN, so that the solver never selects them.
         """
         exprs = typed_operations(self._subgraph, retyping.formats)
         # `evaluate` does not compute a node whose values are in `known`, so the approximate roots are put there.

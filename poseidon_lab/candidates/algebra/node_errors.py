@@ -79,6 +79,7 @@ class _Analysis:
         self._graph = graph
         self._type = type_
         self._points = length(columns)
+        # Nodes are sorted by class, so this is the first unused number. It stands for a missing operand.
         absent = graph.nodes[-1].eclass + 1
         padding = (absent,) * _MAX_ARITY
 
@@ -90,7 +91,7 @@ class _Analysis:
         self._condition = np.zeros((len(graph.nodes), _MAX_ARITY, self._points))
         self._rounding = np.zeros((len(graph.nodes), self._points))
 
-        # These are by class and point. A class that has no value yet has an infinite error.
+        # These are by class and point. Errors are relative, in unit roundoffs, and infinite while a class has no value.
         self._values = np.zeros((absent + 1, self._points), type_.dtype)
         self._errors = np.full((absent + 1, self._points), np.inf)
         self._errors[absent] = 0

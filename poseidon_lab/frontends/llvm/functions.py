@@ -98,7 +98,7 @@ def float_comparison(builder: Builder, keywords: Collection[str], a: Operand, b:
 def float_operation(
     builder: Builder, name: str, args: Sequence[Operand], slot: Slot | None
 ) -> Operand | None:
-    """Emit the instruction or function whose `base_name` is `name`, or return None if it is no function of floats.
+    """Emit the instruction or function whose `base_name` is `name`, or return None if the lab knows no such one.
 
     The operation gets `slot` only if it is a single operator of the lab that can be optimized.
     """

@@ -46,6 +46,7 @@ class Inliner:
             if "byval" in param.attributes:
                 arg = self._private_copy(param, arg)
             self._frame.values[param.value] = arg
+        # A block that stops the kernel, as a failed assert does, leads nowhere.
         failure_in = failures.failing_blocks(function)
         successors = {
             label: [] if label in failure_in else function.successors(label) for label in function.blocks
@@ -53,6 +54,7 @@ class Inliner:
         entry = next(iter(function.blocks))
         order = cfg.reverse_postorder(entry, successors)
         headers = _loop_headers(order, successors)
+        # Jump from the caller's block to the entry, which has no phis to take values.
         self._joins[entry].add_edge([])
         for label in order:
             self._emit_block(label, failure_in.get(label), is_loop_header=label in headers)

@@ -77,6 +77,7 @@ def _shift(context: Context, op: str, value: Scalar, count: Scalar) -> Scalar:
 
 def _on_integers(context: Context, op: str, left: Scalar, right: Scalar) -> Scalar:
     """Lower an operator on integers. Constants may fold to more than 64 bits; at run time that is an error."""
+    # Only a bitwise operator can get here with a float, so the error names those.
     a, b = (require_integer(context, value, "an operand of & | ^") for value in (left, right))
     # A right operand of 0 is left to `integer_op`, which deals with a division by zero.
     if isinstance(a, Const) and isinstance(b, Const) and b.value != 0:

@@ -245,7 +245,8 @@ def _where(call: Call, condition: Scalar, if_true: Scalar, if_false: Scalar) -> 
 def _float_cast(call: Call, value: Scalar) -> Scalar:
     """Lower `float`, `np.float64` or `np.float32` of a number.
 
-    The result has no `origins`, since it would be a float even if every argument were an integer.
+    The result is a float whatever the kernel's arguments are. So it drops `origins`, which are the arguments that
+    would make a value an integer if they were integers themselves.
     """
     kind = _FLOAT_CASTS[call.name]
     return Scalar(to_kind(call.context, value, kind).operand, kind)

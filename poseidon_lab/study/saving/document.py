@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from poseidon_lab.candidates.candidate import FOUND_PRODUCT
 from poseidon_lab.errors import LabError
 from poseidon_lab.options import Options
 from poseidon_lab.solve.evaluation import Evaluation
@@ -47,7 +48,7 @@ def _read_state(document: Mapping[str, Any], folder: Path) -> StudyState:
     request = _read_request(document, folder)
     findings = read_findings(document, request)
     scoring = read_scoring(document["sample"], request)
-    has_product = any(remark.kind == "product" for remark in findings.remarks)
+    has_product = any(remark.kind == FOUND_PRODUCT for remark in findings.remarks)
     runs = runs_for(request, findings, scoring, has_product=has_product)
     runs.measured = read_measurements(document, findings, scoring)
     state = StudyState(request, findings, Evaluation(model_for(request, findings, runs), runs))

@@ -52,7 +52,7 @@ def explore_all(
     check_count("jobs", jobs, least=1)
     _check_option_names(options)
     executor = _as_executor(executor, process_count=jobs)
-    # The prices are measured here and once, since workers that calibrate side by side would disturb one another.
+    # The prices are measured here and once, since workers that calibrate at once would disturb one another.
     target = target_named(options.get("target", "cpu"))
     options["cost_model"] = cost_model_for(target, options.get("cost_model"), progress=progress)
     options["progress"] = False

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from poseidon_lab.candidates.candidate import INCOMPLETE
+from poseidon_lab.candidates.candidate import INCOMPLETE, THIN_EVIDENCE
 from poseidon_lab.errors import LabError
 from poseidon_lab.solve.picking import Targets
 from poseidon_lab.study.choice import Choice
@@ -51,7 +51,7 @@ def _row(study: Study, job: Job) -> Row:
     A Python warning would not leave the worker's process, so the row's message holds the text of the warnings.
     """
     interruptions = _remarks(study, INCOMPLETE)
-    notes = [*interruptions[:1], *_remarks(study, "evidence"), job.warning]
+    notes = [*interruptions[:1], *_remarks(study, THIN_EVIDENCE), job.warning]
     # The errors of these two come from the scoring sample. Only the pick is worth the time that confirming takes.
     baseline = study.baseline
     # Nothing has been picked yet, so the current choice is the most accurate one.

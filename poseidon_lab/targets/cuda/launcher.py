@@ -40,8 +40,9 @@ class _Arguments:
 class Launcher:
     """Compiles a function's kernel in whichever variants its launches need, and launches them.
 
-    A thread runs each point, or with a `grid`, a whole grid does. A scalar on the host is passed by value. With
-    `packed=False`, a thread never takes several neighbouring points.
+    Usually a thread runs each point. A `grid` is for a function whose one call is a whole launch, such as a kernel
+    that was written in CUDA. A scalar on the host is passed by value. With `packed=False`, a thread
+    never takes several neighbouring points.
     """
 
     def __init__(self, xp: Any, function: Function, packed: bool = True) -> None:
@@ -117,7 +118,7 @@ class Launcher:
 
     def _grid_per_point(self, arguments: _Arguments, count: int, launch: Launch) -> Callable[[], None]:
         """Return a function that launches a grid for each point. Raise a LabError if that needs too many blocks."""
-        # The points' grids follow one another along x.
+        # The points' grids follow one another along x, so a block works out its point from `width`.
         width, height, depth = launch.grid
         if width * count > _MAX_BLOCKS:
             raise LabError(f"A GPU takes at most {_MAX_BLOCKS // width:,} points of this kernel in one call.")

@@ -43,7 +43,7 @@ def copysign(size: Term, sign: Expr) -> Expr:
 
 
 def select(condition: Expr, if_true: Term, if_false: Term) -> Expr:
-    """Return a choice that computes both its arms, and so needs no branch."""
+    """Return a select, which computes both its arms, and so needs no branch."""
     return call("select", condition, if_true, if_false)
 
 
@@ -102,6 +102,8 @@ class RoutineBuilder:
         """Return the cheapest fit that is within the tolerance or about as good as the best, or else raise NoFit."""
         if not fits:
             raise NoFit
+        # The tolerance limits the mean `error`. To be as good as the best, a fit must also have a small `truncation`,
+        # which is its worst error apart from rounding.
         least_error = min(fit.error + fit.truncation for fit in fits)
         as_good = least_error * _AS_GOOD_FACTOR + self.format.unit_roundoff * _AS_GOOD_ROUNDOFFS
         good = [fit for fit in fits if fit.error <= tolerance or fit.error + fit.truncation <= as_good]
