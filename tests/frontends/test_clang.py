@@ -8,6 +8,7 @@ from support import as_written, loaded
 
 import poseidon_lab as lab
 from poseidon_lab.files import split_flags
+from poseidon_lab.frontends.llvm import clang
 
 ASSERTING = "#include <assert.h>\ndouble f(double x) { assert(x <= 4); return x * x; }"
 
@@ -65,6 +66,14 @@ def test_a_suitable_clang_is_not_blamed(tmp_path):
     with pytest.raises(lab.LabError, match="not valid LLVM IR") as refusal:
         loaded(tmp_path, unreadable_ir(22), ".ll")
     assert "POSEIDON_LAB_CLANG" not in str(refusal.value)
+
+
+def test_the_first_cuda_file_makes_zig_build_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("ZIG_GLOBAL_CACHE_DIR", str(tmp_path / "zig"))
+    clang._zig_header_flags.cache_clear()
+    source = "#include <stdlib.h>\n__global__ void f(double *x) { *x += EXIT_FAILURE; }"
+    assert loaded(tmp_path, source, ".cu").arguments == ("x",)
+    assert not list((tmp_path / "zig").rglob("*.[ao]"))
 
 
 def test_ziglang_can_be_chosen_over_the_clang_on_the_path(tmp_path, monkeypatch):

@@ -59,11 +59,17 @@ def has_clang() -> bool:
 
 @functools.cache
 def _zig_header_flags(zig: Path) -> tuple[str, ...]:
-    """Return the flags that tell `zig clang` where zig keeps its C headers, which `zig cc` knows by itself."""
-    listing = subprocess.run([zig, "libc", "-includes"], capture_output=True, encoding="utf-8")
+    """Return the flags that tell `zig clang` where zig keeps its C headers, which `zig cc` knows by itself.
+
+    `zig libc -includes` lists them too, but zig first builds that subcommand from source, which takes minutes.
+    """
+    preprocess_nothing = [str(zig), "cc", "-E", "-v", "-x", "c", "-"]
+    log = subprocess.run(preprocess_nothing, input="", capture_output=True, encoding="utf-8").stderr
+    _, _, rest = log.partition("#include <...> search starts here:\n")
+    search_list, _, _ = rest.partition("End of search list.")
     flags = ["-isystem", str(zig.parent / "lib" / "include")]
-    for folder in listing.stdout.splitlines():
-        flags += ["-idirafter", folder]
+    for folder in search_list.splitlines():
+        flags += ["-idirafter", folder.strip()]
     return tuple(flags)
 
 
