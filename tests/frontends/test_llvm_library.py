@@ -28,6 +28,20 @@ def test_other_globals_keep_their_values(tmp_path):
     assert as_written(loaded(tmp_path, source), {"x": (0, 1)}).baseline.jit()(2.0) == 19
 
 
+@pytest.mark.parametrize("name", ["add", "mulf", "div_finite", "fadd", "maximum", "maxnum", "unconstrained"])
+def test_a_declared_function_is_not_taken_for_the_operation_of_its_name(tmp_path, name):
+    source = f"double {name}(double, double); double f(double x) {{ return {name}(x, 2 * x); }}"
+    with pytest.raises(lab.LabError, match=f"{name} is not defined in this file"):
+        as_written(loaded(tmp_path, source), {"x": (0, 1)})
+
+
+@pytest.mark.parametrize("name", ["add", "smax", "expect"])
+def test_a_declared_function_of_integers_is_not_taken_for_an_intrinsic(tmp_path, name):
+    source = f"int {name}(int, int); double f(double x, int n) {{ return x * {name}(n, 2); }}"
+    with pytest.raises(lab.LabError, match=f"{name} is not defined in this file"):
+        as_written(loaded(tmp_path, source), {"x": (0, 1), "n": 3})
+
+
 EXTREMES = [0.0, -0.0, 1.0, -0.75, 2 - 2**-52, 3.5e-310, 5e-324, -1e300, 1.7e308, 1e-40, 3e38, np.inf]
 
 

@@ -70,6 +70,8 @@ def lower_call(frame: Frame, line: Line) -> Lowered:
     result = runtime.lower_call(frame.memory, symbol, args)
     if result is not None:
         return result
+    if not functions.has_standard_meaning(call.callee):
+        raise _refusal(call.callee)
     builder = frame.memory.builder
     if functions.is_explicitly_rounded(symbol):
         with builder.flagged(STRICT):

@@ -47,6 +47,15 @@ _FORMULAS = {
     "maximum": "(if (or (> a b) (!= a a)) a b)",
     "minimum": "(if (or (< a b) (!= a a)) a b)",
 }
+# These are the functions of C's and CUDA's libraries that the lab knows, by their `base_name`.
+_IN_LIBRARIES = {
+    *(name for name, operator in OPERATORS.items() if not operator.symbol),
+    *("rsqrt", "rcbrt", "exp10", "fdividef", "powi", "sincos"),
+    *("nearbyint", "roundeven", "lrint", "llrint", "lround", "llround"),
+    *("abs", "labs", "llabs"),
+    *_SCALING,
+    *exponents.SPLITTING,
+}
 # These are the predicates of fcmp. Where an operand is NaN, the ordered ones fail and the unordered ones hold.
 _COMPARISONS = {
     "oeq": "(== a b)",
@@ -82,6 +91,15 @@ def base_name(callee: str) -> str:
     if name not in known and name.removesuffix("f") in known:
         return name.removesuffix("f")
     return name
+
+
+def has_standard_meaning(callee: str) -> bool:
+    """Say whether a function's name alone tells what it computes.
+
+    That is so for an intrinsic, for a name that C reserves, and for a known function of a library. A function that is
+    only declared as `add` or `maximum` is the user's own, although the lab or LLVM has an operation of that name.
+    """
+    return callee.strip('@"').startswith(("llvm.", "__")) or base_name(callee) in _IN_LIBRARIES
 
 
 def is_explicitly_rounded(symbol: str) -> bool:
