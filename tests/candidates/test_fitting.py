@@ -123,6 +123,26 @@ def test_an_image_holds_every_result(op, first, second):
     assert not ((results < lo) | (results > hi)).any()
 
 
+@pytest.mark.parametrize(
+    ("formula", "spans", "point"),
+    [
+        ("(pow x y)", [(-2, -1), (2, 4)], {"x": -2.0, "y": 3.0}),
+        ("(pow x x)", [(0.1, 1)] * 2, {"x": 0.37}),
+        ("(fma x x x)", [(-1, 0)] * 3, {"x": -0.5}),
+    ],
+)
+def test_an_image_holds_an_extreme_between_the_ends(formula, spans, point):
+    node = template(formula)
+    (value,) = evaluate(node, {name: np.array([x]) for name, x in point.items()}, F64)
+    lo, hi = image(node, spans)
+    assert lo <= value <= hi
+
+
+def test_the_image_of_a_square_is_not_negative():
+    assert image(template("(* x x)"), [(-1, 2)] * 2)[0] == 0
+    assert image(template("(fma x x y)"), [(-1, 2), (-1, 2), (0, 1)])[0] == 0
+
+
 def test_a_widened_span_does_not_cross_zero():
     assert widened((1.0, 33.0), 1 / 4) == (1 / 16, 41.0)
     assert widened((-1.0, 3.0), 1 / 4) == (-2.0, 4.0)

@@ -70,10 +70,18 @@ def image(node: Expr, operand_spans: Sequence[Span]) -> Span:
         is_within_a_period = hi - lo < 2 * math.pi
         if not is_within_a_period:
             return -1 - _SLACK, 1 + _SLACK
-    # An operand that occurs twice has the same value both times, so that x * x is never negative.
-    axes = {arg: _critical_points(node.op, span) for arg, span in zip(node.args, operand_spans)}
-    grid = dict(zip(axes, np.array(list(itertools.product(*axes.values()))).T))
-    results = apply(node.op, F64, *(grid[arg] for arg in node.args))
+    if node.op == "pow":
+        (least_base, _), (least_exponent, greatest_exponent) = operand_spans
+        # A negative base changes the power's sign from one whole exponent to the next.
+        if least_base < 0 and least_exponent != greatest_exponent:
+            return EVERYWHERE
+    combinations = itertools.product(*(_critical_points(node.op, span) for span in operand_spans))
+    operands = list(np.array(list(combinations)).T)
+    # The two factors of a square move together, so that x * x is never negative. Other operands that are equal are
+    # taken as independent, since pow(x, x) and fma(x, x, x) have extremes between the critical points.
+    if node.op in ("mul", "fma") and node.args[0] == node.args[1]:
+        operands[1] = operands[0]
+    results = apply(node.op, F64, *operands)
     if np.isnan(results).any():
         # The operands may leave the operator's domain, so only the sign of a square root is known.
         return (0.0, math.inf) if node.op == "sqrt" else EVERYWHERE
