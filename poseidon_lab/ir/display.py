@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from poseidon_lab.ir.expr import SYMBOLS, Expr, transform, var, variables, walk
 from poseidon_lab.ir.operators import COMPARISONS
-from poseidon_lab.ir.types import F64, Type, round_to
+from poseidon_lab.ir.types import F32, F64, HALVES, Type, round_to
 
 # An operator of higher precedence binds more tightly. These are Python's precedences.
 _CONDITIONAL = 0
@@ -107,6 +107,9 @@ def _worth_a_name(nodes: Sequence[Expr]) -> set[Expr]:
 
 def number_text(value: float, type_: Type = F64) -> str:
     """The shortest decimal that reads back as this float of the format, without a final ".0"."""
+    if type_ in HALVES:
+        # NumPy has no bfloat16, so a 16-bit float is written as the binary32 number that it equals.
+        type_ = F32
     return str(type_.dtype.type(value)).removesuffix(".0")
 
 

@@ -10,7 +10,7 @@ from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr, var
 from poseidon_lab.ir.instructions import Instr
 from poseidon_lab.ir.operators import COMPARISONS
-from poseidon_lab.ir.types import F32, HALVES, Format
+from poseidon_lab.ir.types import Format
 from poseidon_lab.ir.values import Const, Operand, Value
 from poseidon_lab.reference import causes
 from poseidon_lab.reference.arithmetic import UNDEFINED
@@ -56,8 +56,7 @@ def _leaf(operand: Operand, names: Mapping[Value, str]) -> Expr:
     """Return an operand as an expression to print: a value by its name, and a constant as a literal."""
     if isinstance(operand, Value):
         return var(names[operand])
-    # A 16-bit constant is written as the binary32 number that it equals.
-    return operand.literal(F32 if operand.type in HALVES else operand.type)
+    return operand.literal(operand.type)
 
 
 def explanation(attribution: Attribution, names: Mapping[Value, str]) -> str:
