@@ -8,13 +8,13 @@ import numpy as np
 
 from poseidon_lab.analysis.contraction import contracted
 from poseidon_lab.errors import LabError
+from poseidon_lab.frontends.loading import read_kernel
 from poseidon_lab.ir.function import Function, Param
 from poseidon_lab.ir.instructions import Operation
 from poseidon_lab.ir.kernel import ArgumentType, Kernel
 from poseidon_lab.ir.passes import fold_constants
 from poseidon_lab.ir.types import F32
 from poseidon_lab.ir.values import Value
-from poseidon_lab.study.arguments import read_kernel
 from poseidon_lab.targets.calling import CompiledKernel
 from poseidon_lab.targets.cpu.program import CpuProgram
 

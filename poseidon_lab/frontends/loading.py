@@ -93,6 +93,16 @@ def load(
     return _from_python_file(file, name)
 
 
+def read_kernel(source: Any, name: str | None = None) -> Kernel:
+    """Load the kernel if `source` is a path, and otherwise make it as `lab.kernel` does."""
+    if isinstance(source, PathLike):
+        return load(source, name)
+    # Without a source, `kernel` would return a decorator.
+    if source is None:
+        raise LabError("None is not a kernel.")
+    return kernel(source, name=name)
+
+
 def _from_text(text: str, name: str | None, precision: Type) -> Kernel:
     """Make a kernel from a string, which is FPCore, the path of a file, or Python."""
     if text.lstrip().startswith(("(", ";")):

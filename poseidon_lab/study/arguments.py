@@ -1,4 +1,4 @@
-"""Reads those arguments of `explore` that may be given in several forms: the kernel, the profile and the prices."""
+"""Reads those arguments of `explore` that may be given in several forms: the launch, the profile and the prices."""
 
 import math
 import numbers
@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.frontends import loading
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.kernel import Kernel, Launch
 from poseidon_lab.ir.naming import function_name
@@ -24,11 +23,6 @@ from poseidon_lab.upstream.profiles import read_profile
 
 # The CPU runs a launch's threads one after another, for every point and every choice.
 _MAX_THREADS = 2**20
-
-
-def read_kernel(source: Any) -> Kernel:
-    """Load the kernel if `source` is a path, and otherwise make it as `lab.kernel` does."""
-    return loading.load(source) if isinstance(source, PathLike) else loading.kernel(source)
 
 
 def launched(kernel: Kernel, launch: Any, *, needed: bool) -> Kernel:

@@ -13,6 +13,7 @@ from poseidon_lab.candidates.context import Context, Setting
 from poseidon_lab.candidates.partition import partition_of
 from poseidon_lab.candidates.proposal import propose
 from poseidon_lab.errors import warn
+from poseidon_lab.frontends.loading import read_kernel
 from poseidon_lab.inputs.domain import Domain, bind, without_inputs
 from poseidon_lab.options import (
     ErrorOptions,
@@ -116,7 +117,7 @@ def explore(
 
     # The user's code becomes a kernel, which is held against the original.
     has_inputs = inputs is not None or profile is None
-    kernel = arguments.launched(arguments.read_kernel(kernel), launch, needed=has_inputs)
+    kernel = arguments.launched(read_kernel(kernel), launch, needed=has_inputs)
     given = None if profile is None else arguments.given_profile(profile, kernel)
     if given and not has_inputs:
         domain = without_inputs(arguments.launched_as_profiled(kernel, given))

@@ -5,8 +5,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from poseidon_lab.frontends.loading import read_kernel
 from poseidon_lab.inputs.tables import from_file
-from poseidon_lab.study.arguments import read_kernel
 
 
 def read_inputs(

@@ -104,6 +104,17 @@ def test_a_dask_cluster_survives_a_killed_worker(cores, fatal, tmp_path, capsys)
     ]
 
 
+def test_an_entry_of_none_fails_in_its_own_row():
+    table = lab.explore_all([None, (None, ROOT_INPUTS)], **QUICK)
+    assert table.message.tolist() == ["None is not a kernel."] * 2
+
+
+@pytest.mark.parametrize("entry", [(), (root, ROOT_INPUTS, {}, 1e-6)])
+def test_a_tuple_of_the_wrong_length_is_refused(entry):
+    with pytest.raises(lab.LabError, match=f"tuple of {len(entry)} items"):
+        lab.explore_all([entry], **QUICK)
+
+
 @pytest.mark.parametrize("options", [{"jobs": 0}, {"executor": "dask"}, {"tua": 1}])
 def test_bad_options_are_refused_before_any_work(cores, options):
     with pytest.raises(lab.LabError, match=next(iter(options))):

@@ -1,13 +1,13 @@
 """Turns the entries of a suite, which is the list of kernels that `explore_all` takes, into a job for each kernel."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from os import PathLike
 from typing import Any
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.excerpts import excerpt
-from poseidon_lab.frontends import loading
+from poseidon_lab.frontends.loading import read_kernel
 from poseidon_lab.frontends.picking import SeveralKernels
 from poseidon_lab.inputs.domain import bind
 from poseidon_lab.ir.kernel import Kernel
@@ -78,7 +78,12 @@ def _read_entry(given: Any) -> _Entry:
     """Read a source alone, or a tuple of a source with its inputs and perhaps its options."""
     if not isinstance(given, tuple):
         return _Entry(given)
-    return _Entry(*given[:3])
+    if not 1 <= len(given) <= len(fields(_Entry)):
+        raise LabError(
+            f"An entry of the suite is a tuple of {len(given)} items. "
+            "Write (kernel, inputs) or (kernel, inputs, options)."
+        )
+    return _Entry(*given)
 
 
 def _jobs_in(source: Any, name: str | None = None) -> Iterator[Job]:
@@ -87,10 +92,7 @@ def _jobs_in(source: Any, name: str | None = None) -> Iterator[Job]:
     A kernel that cannot be read gives a job that has failed.
     """
     try:
-        if isinstance(source, PathLike):
-            kernel = loading.load(source, name)
-        else:
-            kernel = loading.kernel(source, name=name)
+        kernel = read_kernel(source, name)
     except SeveralKernels as several:
         for title in dict.fromkeys(several.titles):
             yield from _jobs_in(source, title)
