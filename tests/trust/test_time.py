@@ -54,8 +54,18 @@ def test_after_an_interrupt_nothing_is_fitted(monkeypatch, tmp_path):
     assert not {"fused", "approximation"} & set(study.candidates.kind)
 
 
+@pytest.fixture
+def ctrl_c_raises():
+    """A shell starts a background job with Ctrl-C ignored, and Python then installs no handler."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c_raises")
 def test_an_interrupt_does_not_wait_for_the_work():
-    release, events = threading.Event(), []
+    release = threading.Event()
+    events = []
 
     def work(abandoned):
         events.append(abandoned)
