@@ -7,7 +7,9 @@ INSTALLED := .venv/installed
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(LAB_FLAGS)
 
+# The tests start many interpreters, which would each compile the package where Python is set to write no bytecode.
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q poseidon_lab
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)

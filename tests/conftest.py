@@ -24,6 +24,8 @@ hypothesis.settings.load_profile("repeatable")
 verified.install()
 
 LONGEST_FILES = ("test_browser.py", "test_notebooks.py", "test_manual.py")
+# With Python's default of 700, collecting garbage takes 3% of the tests' time.
+ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 FULL_CONFIRMATION = {name: getattr(confirmer, name) for name in ("MOST_POINTS", "_EXACT_WORK")}
 
 
@@ -54,6 +56,7 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
     # All that has been imported stays, and the collector need not look through it again and again.
     gc.freeze()
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
 
 
 def pytest_runtest_setup(item):

@@ -164,30 +164,36 @@ def test_one_thread_for_each_element(indices, launch, tmp_path):
     check_raised(loaded(tmp_path, source, ".cu"), FLAT, A @ B, launch=launch)
 
 
+# A matrix intrinsic is unrolled in full, and compiles slowly, so these two tests multiply 3 x 4 by 4 x 2.
+SMALL_A = A[:3, :4]
+SMALL_B = B[:4, :2]
+SMALL_C = C[:3, :2]
+
+
 def test_llvms_matrix_intrinsics(tmp_path):
     (path := tmp_path / "f.ll").write_text("""
 define void @f(ptr %A, ptr %B, ptr %C) {
-  %at = call <42 x double> @llvm.matrix.column.major.load.v42f64.i64(ptr %A, i64 7, i1 false, i32 7, i32 6)
-  %a = call <42 x double> @llvm.matrix.transpose.v42f64(<42 x double> %at, i32 7, i32 6)
-  %b = call <35 x double> @llvm.matrix.column.major.load.v35f64.i64(ptr %B, i64 7, i1 false, i32 7, i32 5)
-  %c = call <30 x double> @llvm.matrix.multiply.v30f64.v42f64.v35f64(<42 x double> %a, <35 x double> %b,
-    i32 6, i32 7, i32 5)
-  call void @llvm.matrix.column.major.store.v30f64.i64(<30 x double> %c, ptr %C, i64 6, i1 false, i32 6, i32 5)
+  %at = call <12 x double> @llvm.matrix.column.major.load.v12f64.i64(ptr %A, i64 4, i1 false, i32 4, i32 3)
+  %a = call <12 x double> @llvm.matrix.transpose.v12f64(<12 x double> %at, i32 4, i32 3)
+  %b = call <8 x double> @llvm.matrix.column.major.load.v8f64.i64(ptr %B, i64 4, i1 false, i32 4, i32 2)
+  %c = call <6 x double> @llvm.matrix.multiply.v6f64.v12f64.v8f64(<12 x double> %a, <8 x double> %b,
+    i32 3, i32 4, i32 2)
+  call void @llvm.matrix.column.major.store.v6f64.i64(<6 x double> %c, ptr %C, i64 3, i1 false, i32 3, i32 2)
   ret void
 }
 """)
-    inputs = {"A": A.ravel(), "B": B.T.ravel(), "C": lab.inout(C.ravel())}
-    assert check_raised(lab.load(path), inputs, (A @ B).T).remarks.shuffles.isna().all()
+    inputs = {"A": SMALL_A.ravel(), "B": SMALL_B.T.ravel(), "C": lab.inout(SMALL_C.ravel())}
+    assert check_raised(lab.load(path), inputs, (SMALL_A @ SMALL_B).T).remarks.shuffles.isna().all()
 
 
 def test_clangs_matrix_types(tmp_path):
     (path := tmp_path / "f.c").write_text("""
 void f(const double *A, const double *B, double *C) {
   __builtin_matrix_column_major_store(
-    __builtin_matrix_column_major_load(B, 5, 7, 5) * __builtin_matrix_column_major_load(A, 7, 6, 7), C, 5);
+    __builtin_matrix_column_major_load(B, 2, 4, 2) * __builtin_matrix_column_major_load(A, 4, 3, 4), C, 2);
 }""")
-    inputs = {"A": A.ravel(), "B": B.ravel(), "C": lab.inout(C.ravel())}
-    check_raised(lab.load(path, flags="-fenable-matrix"), inputs, A @ B)
+    inputs = {"A": SMALL_A.ravel(), "B": SMALL_B.ravel(), "C": lab.inout(SMALL_C.ravel())}
+    check_raised(lab.load(path, flags="-fenable-matrix"), inputs, SMALL_A @ SMALL_B)
 
 
 def test_c_arrays_of_several_axes(tmp_path):

@@ -1,3 +1,4 @@
+import functools
 import itertools
 import math
 from dataclasses import replace
@@ -37,6 +38,7 @@ KERNELS = pytest.mark.parametrize("kernel", [sharing, two_subgraphs, across_erfc
 INPUTS = {"x": lab.log_uniform(1e-9, 1), "y": (1, 2)}
 
 
+@functools.cache
 def scalar_model(kernel, **options):
     """The program adds up the prices of subgraphs. SIMD code is priced once a choice is whole."""
     state = explore(kernel, INPUTS, **options)._state

@@ -74,10 +74,11 @@ def test_operations_show_what_a_choice_makes_of_them():
 
 
 def test_a_report_describes_a_point_of_many_picks_in_full(tmp_path):
-    def differences(x):
-        return tuple(math.sqrt(x + i + 1) - math.sqrt(x + i) for i in (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12))
+    def unrelated_results(x):
+        return tuple(math.exp(x[i]) * x[i] for i in (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11))
 
-    study = explore(differences, {"x": lab.log_uniform(1e3, 1e12)}, enable_pt=False)
+    one_format = {"enable_rewrites": False, "enable_three_tier": False, "enable_multifloat": False}
+    study = explore(unrelated_results, {"x": lab.uniform(1, 2, shape=12)}, two_tier_step=100, **one_format)
     study.report(tmp_path / "report.html", study.baseline)
     longest = max(study.frontier.to_frame().picks, key=len)
     assert len(longest) > 120 and longest in (tmp_path / "report.html").read_text()
