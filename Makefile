@@ -1,16 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: lab test lint docs
+.PHONY: lab test test-slow bytecode lint docs
 
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(LAB_FLAGS)
 
+test: bytecode
+	$(PYTEST) -m "not slow"
+
+test-slow: bytecode
+	$(PYTEST) -m slow
+
 # The tests start many interpreters, which would each compile the package where Python is set to write no bytecode.
-test: $(INSTALLED)
+bytecode: $(INSTALLED)
 	$(BIN)/python -m compileall -q poseidon_lab
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -26,6 +26,11 @@ def upstream_file(name):
     return path
 
 
+def seeds(numbers, quick):
+    """Return parameters for a test, of which all but the first `quick` are marked as slow."""
+    return [*numbers[:quick], *(pytest.param(seed, marks=pytest.mark.slow) for seed in numbers[quick:])]
+
+
 def loaded(folder, source, suffix=".c", name=None, flags=None):
     (path := folder / f"kernel{suffix}").write_text(source)
     return lab.load(path, name, flags=flags)

@@ -44,6 +44,7 @@ def having(status, lines):
     return {name for name, line in lines.items() if line.startswith(status)}
 
 
+@pytest.mark.slow
 def test_this_installation_passes_from_any_folder(doctor, monkeypatch, tmp_path):
     (tmp_path / "numpy.py").write_text("raise SystemExit('the folder must not be on the path')")
     monkeypatch.chdir(tmp_path)

@@ -41,6 +41,7 @@ def test_a_notebook_runs_from_top_to_bottom(path, tmp_path):
 
 
 @each(LESSONS)
+@pytest.mark.slow
 def test_a_lesson_runs_and_its_check_refuses_the_starter_and_accepts_the_solution(path, tmp_path):
     notebook = nbformat.read(path, 4)
     prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")

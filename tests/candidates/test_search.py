@@ -13,6 +13,7 @@ FIELD_CASES = json.loads((ROOT / "data" / "field-cases.json").read_text())
 
 
 @pytest.mark.parametrize("case", FIELD_CASES, ids=lambda case: case["id"])
+@pytest.mark.slow
 def test_formulas_from_bug_reports(case):
     distribution = lab.log_uniform if case["log"] else lab.uniform
     best = explore(
@@ -117,6 +118,7 @@ def test_outputs_keep_sharing_the_term_that_is_cured():
     assert choice.source("c", guard=False).count("sqrt(") <= 2
 
 
+@pytest.mark.slow
 def test_a_large_expression_is_searched_in_pieces():
     terms = " + ".join(
         f"(math.sqrt(x + {i}) - math.sqrt(x + {i - 0.5})) * math.cos(y / {i})" for i in range(1, 10)

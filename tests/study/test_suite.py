@@ -84,6 +84,7 @@ def test_a_process_that_dies_fails_its_kernel_alone(fatal):
     assert list(table.status) == ["failed", "done"] and "died" in table.message[0]
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_survives_a_killed_worker(cores, fatal, tmp_path, capsys):
     distributed = pytest.importorskip("distributed")
     local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}

@@ -10,7 +10,7 @@ import re
 import generated_kernels
 import numpy as np
 import pytest
-from support import explore
+from support import explore, seeds
 
 import poseidon_lab as lab
 from poseidon_lab.targets.calling import CompiledKernel
@@ -78,7 +78,7 @@ def unoptimized(choice):
     return CompiledKernel(choice._state.runs.programs.for_scoring(choice._picks), {})
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(SEEDS, quick=6))
 def test_a_choice_adds_no_failure_and_takes_the_same_path(seed):
     inputs = generated_kernels.inputs(seed)
     kernel = lab.kernel(with_path(generated_kernels.source(seed)), name="kernel")

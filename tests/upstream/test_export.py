@@ -120,6 +120,7 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("file", EXAMPLES)
+@pytest.mark.slow
 def test_the_examples_round_trip(tmp_path, file):
     options = {"launch": (1, 4)} if file.endswith(".cu") else {}
     options |= {"enable_rewrites": file not in ("eigen3.cpp", "hexahedron.c"), "enable_approximations": False}

@@ -4,6 +4,7 @@ import re
 from contextlib import contextmanager
 
 import nbformat
+import pytest
 from browser import click_in_plot, command, cut_off, in_kernel, notebook_page, run_cell, wait_for_kernel
 from playwright.sync_api import expect
 from support import ROOT_INPUTS, explore, root
@@ -224,6 +225,7 @@ def use_the_operations_and_the_export(page, shown):
     expect(shown.tab.locator(".pl-added")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_every_control_that_picks_or_shows(tmp_path):
     with notebook(tmp_path, "widget = study.widget()\nwidget") as page:
         shown = Shown(run_cell(page, 1))
@@ -292,6 +294,7 @@ def keep_the_work(page, shown, folder):
     assert "b ~ uniform(10, 20)" in report and f"<b>{label}</b>" in report
 
 
+@pytest.mark.slow
 def test_two_workbenches_cancelling_exploring_and_keeping(tmp_path):
     gates = 'compiling = fake_page.Gate(lab.Choice, "compare")\n'
     gates += 'exploring = fake_page.Gate(lab.Study, "with_inputs")\nstudy'

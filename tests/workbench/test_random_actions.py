@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 from fake_page import Page, numbers, settled, trace_named
-from support import ROOT_INPUTS, explore, root
+from support import ROOT_INPUTS, explore, root, seeds
 
 import poseidon_lab as lab
 
@@ -85,7 +85,7 @@ def check_tab(page, choice, study, point):
         assert f"study.apply({list(choice.rows)})" in page.text(".pl-tab")
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(range(3), quick=1))
 def test_every_panel_shows_the_same_choice(saved, seed):
     rng = random.Random(seed)
     study = lab.read_study(saved)

@@ -159,6 +159,7 @@ PRODUCTS = {
 
 @pytest.mark.parametrize("flags", ["-O0", "-O2", "-O3"])
 @pytest.mark.parametrize("loops", PRODUCTS)
+@pytest.mark.slow
 def test_a_c_product_runs_in_parallel_to_the_cpus_bits(xp, tmp_path, loops, flags):
     text = f"void f(const double *a, const double *b, double *c, int m, int n, int k) {{ {PRODUCTS[loops]} }}"
     gpu, cpu = on_both(loaded(tmp_path, text, flags=flags).body)
