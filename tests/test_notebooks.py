@@ -36,6 +36,7 @@ def test_a_notebook_is_stored_without_outputs(path):
 
 
 @each([path for path in NOTEBOOKS if path not in LESSONS])
+@pytest.mark.slow
 def test_a_notebook_runs_from_top_to_bottom(path, tmp_path):
     run(nbformat.read(path, 4), tmp_path)
 

@@ -156,6 +156,7 @@ def test_a_region_across_erfc_is_a_unit_that_cannot_be_exported():
         ("x * math.log(x / y) - x + y", {"x": (7, 7.01), "y": (7, 7.01)}),
     ],
 )
+@pytest.mark.slow
 def test_tails_and_diagonals(body, inputs):
     study = explore(f"def f({', '.join(inputs)}):\n    return {body}", inputs)
     assert study.most_accurate().bits < 1 < 15 < study.baseline.bits

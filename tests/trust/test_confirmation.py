@@ -33,6 +33,7 @@ def heavy():
 
 
 @pytest.mark.parametrize("tau", [1e-6, 1e-7, 1e-11])
+@pytest.mark.slow
 def test_a_heavy_tail_does_not_break_the_target(heavy, tau):
     with warnings.catch_warnings():
         warnings.simplefilter("error", lab.LabWarning)

@@ -13,6 +13,8 @@ import poseidon_lab as lab
 from poseidon_lab.targets.cuda.runtime import has_device
 from poseidon_lab.workbench.state import TABS
 
+pytestmark = pytest.mark.slow
+
 SETUP = """\
 import poseidon_lab as lab, fake_page
 from poseidon_lab.solve.confirmation import confirmer
@@ -225,7 +227,6 @@ def use_the_operations_and_the_export(page, shown):
     expect(shown.tab.locator(".pl-added")).to_have_count(0)
 
 
-@pytest.mark.slow
 def test_every_control_that_picks_or_shows(tmp_path):
     with notebook(tmp_path, "widget = study.widget()\nwidget") as page:
         shown = Shown(run_cell(page, 1))
@@ -294,7 +295,6 @@ def keep_the_work(page, shown, folder):
     assert "b ~ uniform(10, 20)" in report and f"<b>{label}</b>" in report
 
 
-@pytest.mark.slow
 def test_two_workbenches_cancelling_exploring_and_keeping(tmp_path):
     gates = 'compiling = fake_page.Gate(lab.Choice, "compare")\n'
     gates += 'exploring = fake_page.Gate(lab.Study, "with_inputs")\nstudy'
