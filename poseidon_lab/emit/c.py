@@ -38,6 +38,13 @@ C_WORDS = {F64: "unsigned long long", F32: "unsigned"}
 # C's division rounds towards zero, and the IR's towards minus infinity.
 _FLOOR_DIV = "a / b - (a % b != 0 && (a < 0) != (b < 0))"
 _FLOOR_MOD = "a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0)"
+# This frees `old`, and returns a buffer for `count` elements, or null. The bound keeps the product from overflowing.
+_REALLOCATE = """\
+static {qualifier}void *lab_reallocate(void *old, long long count, long long element_bytes) {{
+    free(old);
+    if (count > (1LL << 40)) return 0;
+    return malloc((count > 0 ? count : 1) * element_bytes);
+}}"""
 _NOTE = "// For the measured bits, compile with -ffp-contract=off -fno-builtin-pow and without -ffast-math."
 
 
@@ -108,6 +115,8 @@ class CPrinter(InfixPrinter):
     )
     # This stands in front of the result type of every function that is printed.
     QUALIFIER = ""
+    # These lines declare `malloc`, `free` and `abort`.
+    HEAP_HEADERS: tuple[str, ...] = ("#include <stdlib.h>",)
 
     def __init__(self, function: Function) -> None:
         super().__init__(function)
@@ -246,20 +255,55 @@ class CPrinter(InfixPrinter):
         return [f"{C_TYPES[statement.type]} {line}"]
 
     def return_statement(self, instr: Return, *, is_nested: bool) -> list[str]:
-        if self.returns_value:
+        frees = self.frees()
+        if self.returns_value and not frees:
             return [f"return {self.listed(instr.args)};"]
+        if self.returns_value:
+            # The result may be an expression that reads one of the arrays.
+            kept = f"{self.result_type} lab_result = {self.listed(instr.args)};"
+            return [kept, *frees, "return lab_result;"]
         lines = [
             f"*{name} = {self.operand(result).text};" for name, result in zip(self.result_names, instr.args)
         ]
+        lines += frees
         if is_nested:
             lines.append("return;")
         return lines
 
     def local_array(self, instr: Alloca) -> list[str]:
-        """Add the array to `array_declarations`, and return the line that fills it with zeros."""
+        """Add the array to `array_declarations`, and return the lines that allocate it and fill it with zeros."""
         name = self.variables.names[instr.value]
-        self.array_declarations.append(f"{C_TYPES[instr.element_type]} {name}[{instr.count}];")
-        return [f"for (int lab_i = 0; lab_i < {instr.count}; lab_i++) {name}[lab_i] = 0;"]
+        element = C_TYPES[instr.element_type]
+        length = self.operand(instr.length).at_least(Precedence.UNARY)
+        lines = []
+        if instr.count is None:
+            self.array_declarations.append(f"{element} *{name} = 0;")
+            lines += self._heap_allocation(name, element, length)
+        else:
+            self.array_declarations.append(f"{element} {name}[{length}];")
+        if instr.zeroed:
+            counter = "long long" if instr.count is None else "int"
+            lines.append(f"for ({counter} lab_i = 0; lab_i < {length}; lab_i++) {name}[lab_i] = 0;")
+        return lines
+
+    def _heap_allocation(self, name: str, element: str, length: str) -> list[str]:
+        """Return the lines that give the array `name` a new buffer, and leave the function if there is no room."""
+        for line in self.HEAP_HEADERS:
+            self.add_helper(line)
+        self.add_helper(_REALLOCATE.format(qualifier=self.QUALIFIER))
+        return [
+            f"{name} = ({element} *)lab_reallocate({name}, {length}, sizeof({element}));",
+            f"if (!{name}) {self.without_memory()}",
+        ]
+
+    def without_memory(self) -> str:
+        """Spell the statement that runs if there is no room for a local array."""
+        return "abort();"
+
+    def frees(self) -> list[str]:
+        """Return the statements that must come before each `return`."""
+        arrays = [instr for instr in self.function.instructions() if isinstance(instr, Alloca)]
+        return [f"free({self.variables.names[array.value]});" for array in arrays if array.count is None]
 
     def table(self, instr: Table) -> list[str]:
         """Add a table of constants to `array_declarations`. It needs no line in the body."""

@@ -53,6 +53,11 @@ class DevicePrinter(CPrinter):
     """Prints C for a GPU, with its 16-bit formats and its hardware estimates, and without checks."""
 
     QUALIFIER = "__device__ "
+    # Device code has `malloc` and `free` built in.
+    HEAP_HEADERS = ()
+
+    def without_memory(self) -> str:
+        return "__trap();"
 
     def call_lines(self, point: str, arguments: Sequence[str], results: Sequence[str]) -> list[str]:
         """Return a kernel's lines that call the function for one point, and store its results in `results`.
@@ -138,7 +143,7 @@ class CheckedPrinter(DevicePrinter):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         arrays = [instr for instr in function.instructions() if isinstance(instr, Alloca)]
-        if sum(array.element_type.dtype.itemsize * array.count for array in arrays) > _MAX_LOCAL_BYTES:
+        if sum(array.element_type.dtype.itemsize * (array.count or 0) for array in arrays) > _MAX_LOCAL_BYTES:
             raise LabError(
                 f"A GPU thread has {_MAX_LOCAL_BYTES:,} bytes for local arrays, and this kernel needs more. "
                 "Pass them as arguments."
@@ -183,5 +188,11 @@ class CheckedPrinter(DevicePrinter):
 
     def _stop_if(self, failed: str, instr: Check | Tick) -> str:
         """Return the line that leaves the function if `failed` holds, and records `instr` if it is the first stop."""
-        leave = "return 0;" if self.returns_value else "return;"
-        return f"if ({failed}) {{ if (!*lab_stop) *lab_stop = {self._stops.code(instr)}; {leave} }}"
+        return f"if ({failed}) {self._stop(self._stops.code(instr))}"
+
+    def without_memory(self) -> str:
+        return self._stop(Stops.NO_MEMORY)
+
+    def _stop(self, code: int) -> str:
+        leave = " ".join([*self.frees(), "return 0;" if self.returns_value else "return;"])
+        return f"{{ if (!*lab_stop) *lab_stop = {code}; {leave} }}"

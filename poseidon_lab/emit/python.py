@@ -145,7 +145,9 @@ class _PythonPrinter(InfixPrinter):
 
     def local_array(self, instr: Alloca) -> list[str]:
         name = self.variables.names[instr.value]
-        return [f"{name} = np.zeros({instr.count}, {_numpy_type(instr.element_type)})"]
+        length = self.operand(instr.length).text
+        count = f"np.maximum({length}, 0)" if instr.count is None else length
+        return [f"{name} = np.zeros({count}, {_numpy_type(instr.element_type)})"]
 
     def table(self, instr: Table) -> list[str]:
         name = self.variables.names[instr.value]

@@ -30,9 +30,10 @@ from poseidon_lab.inputs.sources import (
 from poseidon_lab.inputs.tables import SUFFIXES, from_columns, from_file
 from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.kernel import ArgumentType, Kernel
-from poseidon_lab.ir.types import Array
+from poseidon_lab.ir.types import I64, Array
 from poseidon_lab.targets.labels import aligned
 from poseidon_lab.targets.masks import masked_points, unmasked
+from poseidon_lab.targets.outputs import made_shape
 from poseidon_lab.targets.points import Points
 
 # A misspelt name gets a hint at this similarity. It is below difflib's 0.6 because arguments have short names.
@@ -190,13 +191,19 @@ def bind(
         if param.made:
             # An array that the kernel makes takes its extents from the arguments before it.
             shapes = {name: argument_shape(source) for name, source in sources.items()}
-            spec = Output(param.made_shape(shapes))
+            integers = {name: _integer_values(sources[name]) for name in param.sizing_arguments}
+            spec = Output(made_shape(param, shapes, integers))
             output_shapes[param.name] = spec.shape
         else:
             spec = _spec_of(kernel, param, specs, data)
         sources[param.name] = make_source(kernel, param, spec, copy=not is_from_file)
     _check_lengths(sources)
     return _without_masked_rows(Domain(kernel, sources, output_shapes, where, specs), data)
+
+
+def _integer_values(source: Source) -> Array:
+    """Return an integer argument's data, or the least and the greatest value of its distribution."""
+    return np.array(source.ends(I64)) if isinstance(source, Distribution) else source
 
 
 def by_name(kernel: Kernel, inputs: Any) -> dict[str, Any]:

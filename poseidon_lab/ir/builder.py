@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from typing import Self, TypeAlias
 
@@ -175,11 +176,17 @@ class Builder:
             return Const(int(operand.value), type_)
         return self.emit("cast", type_, operand)
 
-    def alloca(self, element_type: Type, count: int) -> Value:
-        pointer = self.value(PTR)
-        return self._define(
-            Alloca(result=pointer, element_type=element_type, count=count, location=self.location)
+    def alloca(self, element_type: Type, count: int | Operand, *, zeroed: bool = True) -> Value:
+        """Emit a local array. With `zeroed=False`, the caller promises to write each element before reading it."""
+        if isinstance(count, Const):
+            count = int(count.value)
+        array = Alloca(
+            result=self.value(PTR), element_type=element_type, zeroed=zeroed, location=self.location
         )
+        if isinstance(count, Value):
+            return self._define(array.with_args([count]))
+        # C has no array of no elements.
+        return self._define(replace(array, count=max(count, 1)))
 
     def table(self, element_type: Type, values: Iterable[float]) -> Value:
         pointer = self.value(PTR)

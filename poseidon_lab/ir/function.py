@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from poseidon_lab.ir import extents
 from poseidon_lab.ir.instructions import (
     Call,
     Instr,
@@ -53,24 +54,23 @@ class Param:
     default: float | None = None
     # This is the length of a flat array if the source code fixes it, as a reference to a struct does.
     extent: int | None = None
-    # This is set only for an array that the kernel makes and returns. It has an entry for each axis: a fixed
-    # extent, or the name and the axis of the argument that the extent is taken from.
-    made: tuple[int | tuple[str, int], ...] = ()
+    # This is set only for an array that the kernel makes and returns. It has an entry for each axis.
+    made: tuple[extents.Extent, ...] = ()
 
     @property
     def rank(self) -> int:
         return len(self.shape)
 
-    def made_shape(self, shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
-        """The shape of an array that the kernel makes, given the shapes of the arguments by their names."""
-        extents = []
-        for extent in self.made:
-            if isinstance(extent, int):
-                extents.append(extent)
-            else:
-                argument, axis = extent
-                extents.append(shapes[argument][axis])
-        return tuple(extents)
+    @property
+    def sizing_arguments(self) -> list[str]:
+        """The names of the integer arguments on whose values the shape of a made array depends."""
+        return [name for extent in self.made for name in extents.integer_arguments(extent)]
+
+    def made_shape(
+        self, shapes: Mapping[str, tuple[int, ...]], integers: Mapping[str, int]
+    ) -> tuple[int, ...]:
+        """The shape of a made array, given the arguments' shapes and the values of its `sizing_arguments`."""
+        return tuple(max(0, extents.evaluate(extent, shapes, integers)) for extent in self.made)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from typing import ClassVar, Self, TypeAlias
 from poseidon_lab.ir.operators import COMPARISONS, INTEGER_OPS, LOGIC_OPS, OPERATORS, PRIMITIVE_OPS
 from poseidon_lab.ir.routines import Routine
 from poseidon_lab.ir.types import Type
-from poseidon_lab.ir.values import Location, Operand, Value
+from poseidon_lab.ir.values import Location, Operand, Value, integer
 
 # An integer operation with this flag stops the kernel if it overflows.
 CHECKED = "checked"
@@ -216,11 +216,21 @@ class Phi(_Instruction):
 
 @dataclass(frozen=True, kw_only=True)
 class Alloca(_Instruction):
-    """Gives a pointer to a local array of zeros."""
+    """Gives a pointer to a local array. Its length is `count`, or the only operand if `count` is None.
+
+    The instruction has one buffer, which it hands out again each time that it runs. A negative length counts as 0.
+    If there is no room for the array, the kernel stops.
+    """
 
     op: ClassVar[str] = "alloca"
     element_type: Type
-    count: int
+    count: int | None = None
+    # The array starts as zeros. If this is False, each element is written before it is read, and may start as anything.
+    zeroed: bool = True
+
+    @property
+    def length(self) -> Operand:
+        return self.args[0] if self.count is None else integer(self.count)
 
 
 @dataclass(frozen=True, kw_only=True)

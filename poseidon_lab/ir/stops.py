@@ -12,6 +12,8 @@ class Stops:
 
     # This leaves room for twenty times as many stops as a front end may emit instructions.
     CODE_BITS = 20
+    # This code says that there was no room for a local array. All arrays share it, since lowering may split them.
+    NO_MEMORY = 2**CODE_BITS - 1
 
     def __init__(self, function: Function) -> None:
         self.instrs = [instr for instr in function.instructions() if _can_stop(instr)]
@@ -21,10 +23,10 @@ class Stops:
     def code(self, instr: Instr) -> int:
         return self._codes[id(instr)]
 
-    def decode(self, status: int) -> tuple[int, Instr]:
-        """The index of the point at which the kernel stopped, and the instruction that stopped it."""
+    def decode(self, status: int) -> tuple[int, Instr | None]:
+        """The index of the point at which the kernel stopped, and the instruction that did it, if that is known."""
         point, code = divmod(status, 1 << self.CODE_BITS)
-        return point, self.instrs[code - 1]
+        return point, None if code == self.NO_MEMORY else self.instrs[code - 1]
 
 
 def _can_stop(instr: Instr) -> bool:

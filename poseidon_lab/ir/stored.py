@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from poseidon_lab.ir.expr import Expr, Flat, flatten, unflatten
+from poseidon_lab.ir.extents import read_extent
 from poseidon_lab.ir.function import Block, Function, Param
 from poseidon_lab.ir.instructions import (
     Alloca,
@@ -112,16 +113,8 @@ def _read_param(row: Row) -> Param:
         written=bool(written),
         default=None if default is None else _coerced(default, Type(type_name)),
         extent=None if extent is None else int(extent),
-        made=tuple(map(_read_made_extent, made)),
+        made=tuple(map(read_extent, made)),
     )
-
-
-def _read_made_extent(extent: int | Row) -> int | tuple[str, int]:
-    """Read an entry of `Param.made`: a fixed extent, or the name and the axis of an argument."""
-    if isinstance(extent, int):
-        return extent
-    argument, axis = extent
-    return str(argument), int(axis)
 
 
 def _write_block(block: Block) -> Row:
@@ -167,7 +160,7 @@ def _write_attributes(instr: Instr) -> Any:
         case Jump() | Branch():
             return instr.targets
         case Alloca():
-            return instr.element_type, instr.count
+            return instr.element_type, instr.count, instr.zeroed
         case Table():
             return instr.element_type, instr.values
         case Check():
@@ -181,8 +174,7 @@ def _instruction_with_result(op: str, args: tuple[Operand, ...], result: Value, 
         case Phi.op:
             return Phi(args, result, sources=tuple(map(int, attributes)))
         case Alloca.op:
-            type_name, count = attributes
-            return Alloca(result=result, element_type=Type(type_name), count=int(count))
+            return _read_alloca(args, result, *attributes)
         case Table.op:
             type_name, numbers = attributes
             values = tuple(_coerced(number, Type(type_name)) for number in numbers)
@@ -192,6 +184,14 @@ def _instruction_with_result(op: str, args: tuple[Operand, ...], result: Value, 
         rank, signature = attributes
         return replace(instr, slot=Slot(int(rank), str(signature)))
     return instr
+
+
+def _read_alloca(
+    args: tuple[Operand, ...], result: Value, type_name: str, count: int | None, zeroed: bool = True
+) -> Alloca:
+    """Build a local array. Files of the earlier formats do not store `zeroed`."""
+    fixed_count = None if count is None else int(count)
+    return Alloca(args, result, element_type=Type(type_name), count=fixed_count, zeroed=bool(zeroed))
 
 
 def _instruction_without_result(op: str, args: tuple[Operand, ...], attributes: Any) -> Instr:

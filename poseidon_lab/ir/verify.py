@@ -247,6 +247,8 @@ def _expected_signature(
             return _scalar_signature(instr, actual)
         case Load() | Store() | Touch():
             return _access_signature(instr, element_types)
+        case Alloca(count=None):
+            return _Signature([I64], PTR)
         case Alloca() | Table():
             return _Signature([], PTR)
         case Check() | Expect() | Branch():

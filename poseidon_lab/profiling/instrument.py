@@ -138,7 +138,7 @@ class _Instrumenter:
         result = self._shadows[instr.value]
         match instr:
             case Alloca():
-                return replace(instr, result=result, element_type=I64)
+                return replace(instr, result=result, element_type=I64, zeroed=True)
             case Cast():
                 # The IR has no instruction that only copies.
                 return IntegerOperation("iadd", (self._shadow(instr.operand), integer(0)), result)

@@ -59,6 +59,8 @@ from poseidon_lab.reference.arithmetic import Arithmetic, unchanged
 
 # So many instructions take a few hundredths of a second, which is soon enough to notice a cancellation.
 _INSTRUCTIONS_PER_PULSE = 2**15
+# A list of this many elements takes 1 GiB, and the evaluator would need many minutes to compute them.
+_MAX_LOCAL_ELEMENTS = 2**27
 # If an arithmetic gives one of these functions, its text is written inline, which is quicker than a call.
 _INLINED: dict[Callable[..., Any], str] = {
     operator.add: "{} + {}",
@@ -211,7 +213,9 @@ class Translator:
             name = self._bind([self._arithmetic.number(float(value)) for value in values])
         else:
             name = self._bind(values)
-        return f"{name} * {instr.count}" if isinstance(instr, Alloca) else name
+        if isinstance(instr, Table):
+            return name
+        return f"{self._bind(_repeated)}({name}, {self._operand(instr.length)})"
 
     def _edge(self, source: Block, target: int) -> str:
         """Return the statement that goes to a block and sets its phis, all at once since one may read another."""
@@ -243,6 +247,13 @@ class Translator:
             return f"({operand.value!r})"
         position = self.constant_positions.setdefault(operand, len(self.constant_positions))
         return f"constants[{position}]"
+
+
+def _repeated(zero: list[Any], count: int) -> list[Any]:
+    """Return the list for a local array. A run that needs an enormous one counts as too long."""
+    if count > _MAX_LOCAL_ELEMENTS:
+        raise TooLong
+    return zero * count
 
 
 def _wrapped_to_64_bits(expression: str) -> str:

@@ -1,12 +1,15 @@
 """The arrays that a call of a compiled kernel fills: new ones, or those that the caller passes as `out=`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from poseidon_lab.emit.llvm.heap import memory_bytes
 from poseidon_lab.errors import LabError
+from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.types import Array
 from poseidon_lab.targets.cuda.memory import overlap
 from poseidon_lab.targets.points import Program
@@ -68,7 +71,7 @@ class Outputs:
         core_shapes = {**self._output_shapes, **{name: a.shape[1:] for name, a in batch.arrays.items()}}
         for buffer in self._buffers:
             if buffer.made:
-                core_shapes[buffer.name] = buffer.made_shape(core_shapes)
+                core_shapes[buffer.name] = made_shape(buffer, core_shapes, batch.arrays)
             shape = batch.shape + core_shapes[buffer.name]
             is_sized_by_inputs = buffer.made or buffer.name in batch.arrays
             layouts.append(
@@ -95,6 +98,31 @@ class Outputs:
                 f"out= is on GPU {array.device.id}, and the current one is {current}. "
                 f"Call the kernel inside `with cupy.cuda.Device({array.device.id}):`."
             )
+
+
+def made_shape(
+    buffer: Param, shapes: Mapping[str, tuple[int, ...]], arguments: Mapping[str, Array]
+) -> tuple[int, ...]:
+    """Return the shape of an array that the kernel makes, or raise a LabError if it can have none.
+
+    `shapes` has the shape of each argument at one point, and `arguments` the values of the integer ones at all points.
+    """
+    integers = {}
+    for name in buffer.sizing_arguments:
+        values = arguments[name]
+        least, greatest = (int(values.min()), int(values.max())) if values.size else (0, 0)
+        if least != greatest:
+            raise LabError(
+                f"{name} sets the shape of {buffer.name}, so it needs one value for all points, "
+                f"but it ranges from {least} to {greatest}."
+            )
+        integers[name] = least
+    shape = buffer.made_shape(shapes, integers)
+    # NumPy refuses an enormous extent even beside one of 0.
+    elements = math.prod(max(extent, 1) for extent in shape)
+    if elements * buffer.type.dtype.itemsize > memory_bytes():
+        raise LabError(f"There is not enough memory for {buffer.name}, which would have the shape {shape}.")
+    return shape
 
 
 def writable_in_place(array: Any, in_use: Sequence[Array], xp: Any) -> bool:

@@ -102,11 +102,13 @@ def stop_error(stops: Stops, status: int, points: Points, steps: int) -> KernelS
             cause = f"this loop does not end within the limit of {passes:,} passes"
         case Check():
             cause = instr.message
+        case None:
+            cause = "there is not enough memory for an array that the kernel makes"
         case _:
             # The only other instruction that can stop a kernel is a checked integer operation.
             cause = "an integer overflows 64 bits (start it as a float, such as 1.0)"
     message = f"{cause}, at {points.describe(point)}."
-    if instr.location:
+    if instr and instr.location:
         message = instr.location.explain(message)
     return KernelStopped(message, instr, point)
 

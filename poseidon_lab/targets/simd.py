@@ -30,7 +30,7 @@ def has_elementwise_shape(function: Function) -> bool:
     """Tell whether the function's exit and its use of memory let its points run side by side.
 
     The function must return on some path, index its array arguments only by constants, and have local arrays that
-    are small enough for every lane to hold a copy.
+    have fixed sizes and are small enough for every lane to hold a copy.
     """
     if not function.returns:
         return False
@@ -38,8 +38,9 @@ def has_elementwise_shape(function: Function) -> bool:
     accesses = [instr for instr in function.instructions() if isinstance(instr, Load | Store)]
     if any(access.pointer in arguments and not isinstance(access.index, Const) for access in accesses):
         return False
-    local_elements = sum(instr.count for instr in function.instructions() if isinstance(instr, Alloca))
-    return local_elements <= _MAX_LOCAL_ELEMENTS
+    counts = [instr.count for instr in function.instructions() if isinstance(instr, Alloca)]
+    fixed_counts = [count for count in counts if count is not None]
+    return len(fixed_counts) == len(counts) and sum(fixed_counts) <= _MAX_LOCAL_ELEMENTS
 
 
 def suits(function: Function) -> bool:

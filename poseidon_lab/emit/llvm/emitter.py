@@ -74,7 +74,7 @@ class Emitter(ABC):
 
     @abstractmethod
     def alloca(self, instr: Alloca) -> None:
-        """Define a local array, and fill it with zeros."""
+        """Define a local array, and fill it with zeros if it is `zeroed`."""
 
     @abstractmethod
     def load(self, instr: Load) -> str:

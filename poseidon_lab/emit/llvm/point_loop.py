@@ -5,8 +5,6 @@ from poseidon_lab.emit.llvm.scalar import ScalarEmitter
 from poseidon_lab.ir.function import Function, Param
 from poseidon_lab.ir.stops import Stops
 
-# Local arrays beyond this total go on the heap. A thread on Windows may have just 1 MiB of stack.
-_STACK_BYTES = 2**17
 # These lines open the loop, in which %point.i counts the points.
 LOOP_HEAD = (
     "  br label %point.head",
@@ -35,7 +33,7 @@ def loop_module(function: Function, uniform: frozenset[str], fixed_steps: int | 
     Each point may take `steps` steps, or `fixed_steps` if that is given. `run` returns 0, or else a status that
     `Stops` decodes.
     """
-    emitter = ScalarEmitter(function, _STACK_BYTES)
+    emitter = ScalarEmitter(function, is_for_jit=True)
     out = emitter.out
     steps = "%steps.limit" if fixed_steps is None else fixed_steps
     opening = ["  %steps.left = alloca i64", *LOOP_HEAD, f"  store i64 {steps}, ptr %steps.left"]
@@ -47,7 +45,7 @@ def loop_module(function: Function, uniform: frozenset[str], fixed_steps: int | 
     _store_results(emitter)
     out.lines += _LOOP_TAIL
     out.label("point.done")
-    emitter.free_arrays()
+    emitter.heap.give_back()
     out.write("ret i64 0")
     if emitter.stop_edges:
         _write_stop_block(emitter)
@@ -100,5 +98,5 @@ def _write_stop_block(emitter: ScalarEmitter) -> None:
     out.write(f"%stop.code = phi i64 {codes}")
     out.write(f"%stop.point = shl i64 %point.i, {Stops.CODE_BITS}")
     out.write("%stop.status = or i64 %stop.point, %stop.code")
-    emitter.free_arrays()
+    emitter.heap.give_back()
     out.write("ret i64 %stop.status")

@@ -1,16 +1,19 @@
 """Writes the LLVM code that runs one point, with a basic block for each of the function's own."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from poseidon_lab.emit.llvm.emitter import Emitter, lowered
-from poseidon_lab.emit.llvm.writer import Writer
+from poseidon_lab.emit.llvm.heap import Heap
+from poseidon_lab.emit.llvm.writer import Typed, Writer
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Alloca, Branch, Instr, Jump, Load, Phi, Return, Store, Tick
 from poseidon_lab.ir.stops import Stops
-from poseidon_lab.ir.types import Type
+from poseidon_lab.ir.types import I64, Type
 from poseidon_lab.ir.values import Operand
+
+# Local arrays beyond this total go on the heap. A thread on Windows may have just 1 MiB of stack.
+_STACK_BYTES = 2**17
 
 
 class StopEdge(NamedTuple):
@@ -24,17 +27,17 @@ class ScalarEmitter(Emitter):
     """Writes a function's blocks, and leaves the way in and the ways out to its caller.
 
     The caller defines the arguments and writes the `ret`. If the function has checks, the caller also provides
-    the counter `%steps.left`, and the block `stop.here` that the `stop_edges` lead to. Local arrays that do not
-    fit in `stack_bytes` go on the heap, and then the caller must call `free_arrays` before each `ret`.
+    the counter `%steps.left`. It writes the block `stop.here` if any `stop_edges` lead to it, and calls
+    `heap.give_back` before each `ret`.
     """
 
-    def __init__(self, function: Function, stack_bytes: float = math.inf) -> None:
+    def __init__(self, function: Function, *, is_for_jit: bool) -> None:
         super().__init__(lowered(function), Writer())
         self.stop_edges: list[StopEdge] = []
         self._stops = Stops(self.function)
         self._current_label = ""
-        self._stack_left = stack_bytes
-        self._heap_arrays: list[str] = []
+        self._stack_left = _STACK_BYTES
+        self.heap = Heap(self.out, is_for_jit=is_for_jit)
 
     @property
     def returned(self) -> Sequence[Operand] | None:
@@ -59,13 +62,12 @@ class ScalarEmitter(Emitter):
         for line, phi in phi_lines.items():
             self.out.lines[line] = self._phi_line(phi, last_pieces)
 
-    def free_arrays(self) -> None:
-        for name in self._heap_arrays:
-            self.out.write(f"call void @free(ptr {name})")
-
     def stop_if(self, failed: str, instr: Instr) -> None:
+        self._stop_with_code(failed, self._stops.code(instr))
+
+    def _stop_with_code(self, failed: str, code: int) -> None:
         """Branch to `stop.here` if `failed` holds, and go on in a new block otherwise."""
-        self.stop_edges.append(StopEdge(self._stops.code(instr), self._current_label))
+        self.stop_edges.append(StopEdge(code, self._current_label))
         rest = f"ok.{len(self.stop_edges)}"
         self.out.write(f"br i1 {failed}, label %stop.here, label %{rest}")
         self._start_block(rest)
@@ -79,20 +81,22 @@ class ScalarEmitter(Emitter):
         self.out.write(f"store i64 {still_left}, ptr %steps.left")
 
     def alloca(self, instr: Alloca) -> None:
-        """Reserve a local array once for all points, on the stack while there is room, and zero it for this one."""
+        """Reserve a local array, on the stack if its size is fixed and there is room, and zero it if it asks."""
         out = self.out
         name = self.reference(instr.value)
-        size = instr.count * instr.element_type.dtype.itemsize
-        if size <= self._stack_left:
-            self._stack_left -= size
+        element_bytes = instr.element_type.dtype.itemsize
+        if instr.count is not None and instr.count * element_bytes <= self._stack_left:
+            self._stack_left -= instr.count * element_bytes
             out.prologue.append(f"  {name} = alloca [{instr.count} x {instr.element_type}]")
+            size = str(instr.count * element_bytes)
         else:
-            out.declare("declare noalias ptr @malloc(i64)")
-            out.declare("declare void @free(ptr)")
-            out.prologue.append(f"  {name} = call ptr @malloc(i64 {size})")
-            self._heap_arrays.append(name)
-        out.declare("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
-        out.write(f"call void @llvm.memset.p0.i64(ptr {name}, i8 0, i64 {size}, i1 0)")
+            count = out.temporary(out.call(I64, "llvm.smax.i64", [self.typed(instr.length), Typed(I64, "0")]))
+            self.heap.reserve(self.names[instr.value], count, element_bytes)
+            self._stop_with_code(out.temporary(f"icmp eq ptr {name}, null"), Stops.NO_MEMORY)
+            size = out.temporary(f"mul i64 {count}, {element_bytes}")
+        if instr.zeroed:
+            out.declare("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
+            out.write(f"call void @llvm.memset.p0.i64(ptr {name}, i8 0, i64 {size}, i1 0)")
 
     def load(self, instr: Load) -> str:
         address = self._address(instr, instr.value.type)

@@ -11,11 +11,17 @@ from poseidon_lab.ir.types import Type
 
 def llvm_source(function: Function, header: str) -> str:
     """Print one point's function. An array is a pointer and its extents, and several results are a struct."""
-    emitter = ScalarEmitter(passes.without_checks(function))
+    emitter = ScalarEmitter(passes.without_checks(function), is_for_jit=False)
     emitter.write_blocks()
     result_type = _result_type(function.results)
     if emitter.returned is not None:
+        emitter.heap.give_back()
         _write_return(emitter.out, result_type, [emitter.typed(operand) for operand in emitter.returned])
+    if emitter.stop_edges:
+        # Without checks, only a lack of memory stops the function.
+        emitter.out.label("stop.here")
+        emitter.out.write(emitter.out.call("void", "llvm.trap", []))
+        emitter.out.write("unreachable")
     parameters = [emitter.typed(value) for value in function.argument_values]
     signature = f"{result_type} @{naming.function_name(function.name)}({listed(parameters)})"
     module = emitter.out.module(signature, [f"  br label %block.{function.entry_block.label}"])

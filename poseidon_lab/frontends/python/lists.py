@@ -111,7 +111,7 @@ def _greatest_length(context: Context, view: ListSlice) -> int:
     """Return a bound on the length of a slice: the size of the largest local array that it looks into."""
     pointers = [source.pointer for source in view.sources if isinstance(source.pointer, Value)]
     definitions = [context.builder.definition[pointer] for pointer in pointers]
-    return max(instr.count for instr in definitions if isinstance(instr, Alloca))
+    return max(instr.count for instr in definitions if isinstance(instr, Alloca) and instr.count)
 
 
 def resize_in_place(context: Context, old: ListValue, new: PyValue) -> None:

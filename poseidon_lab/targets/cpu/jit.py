@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from poseidon_lab.emit.llvm.heap import RELEASE
 from poseidon_lab.ir import libm
 from poseidon_lab.ir.types import FORMATS
 
@@ -72,11 +73,14 @@ class NativeModule:
             _optimize(self.module, machine, vectorize=vectorize)
         self._engine = llvm.create_mcjit_compiler(self.module, machine)
         self._engine.finalize_object()
+        self._keeps_buffers = bool(self.address(RELEASE))
 
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         # At exit LLVM may be gone, and so may this module's globals, which is why the test is a default argument.
         if is_exiting():
             return
+        if getattr(self, "_keeps_buffers", False):
+            self.function(RELEASE, 0)()
         # The engine owns the module, and both must go before their context. If __init__ failed, some are unset.
         for name in ("_engine", "module", "_context"):
             if hasattr(self, name):

@@ -216,6 +216,7 @@ class SimdEmitter(Emitter):
         self.stop_if(out.splat(BOOL, exhausted), instr)
 
     def alloca(self, instr: Alloca) -> None:
+        assert instr.count is not None, "A local array of a run-time size does not suit SIMD."
         define_local_array(self.out, self.reference(instr.value), instr.element_type, instr.count)
 
     def load(self, instr: Load) -> str:
