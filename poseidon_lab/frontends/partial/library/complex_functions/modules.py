@@ -1,0 +1,88 @@
+"""The functions of `cmath` and `numpy.emath`, in terms of NumPy's ufuncs on complex numbers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.frontends.partial.library.complex_functions.arithmetic import Number
+from poseidon_lab.frontends.partial.library.table import defines
+
+
+def _define_in_cmath(name: str, ufunc: np.ufunc, result_type: type) -> None:
+    @defines(f"cmath.{name}")
+    def definition(z: Number, /) -> Number:
+        return result_type(ufunc(np.complex128(z)))
+
+
+for _name in ("sqrt", "exp", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    _define_in_cmath(_name, getattr(np, _name), complex)
+for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    _define_in_cmath(f"a{_name}", getattr(np, f"arc{_name}"), complex)
+for _name in ("isnan", "isinf", "isfinite"):
+    _define_in_cmath(_name, getattr(np, _name), bool)
+
+
+@defines("cmath.log")
+def log(z: Number, base: Number = None, /) -> Number:
+    natural = np.log(np.complex128(z))
+    if base is None:
+        return complex(natural)
+    return complex(natural / np.log(np.complex128(base)))
+
+
+@defines("cmath.phase")
+def phase(z: Number, /) -> Number:
+    number = np.complex128(z)
+    return float(np.arctan2(number.imag, number.real))
+
+
+@defines("cmath.polar")
+def polar(z: Number, /) -> tuple[Number, Number]:
+    return float(np.abs(np.complex128(z))), phase(z)
+
+
+@defines("cmath.rect")
+def rect(modulus: Number, angle: Number, /) -> Number:
+    return complex(float(modulus) * np.cos(float(angle)), float(modulus) * np.sin(float(angle)))
+
+
+@defines("cmath.isclose")
+def isclose(a: Number, b: Number, *, rel_tol: Number = 1e-9, abs_tol: Number = 0.0) -> Number:
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("A tolerance is negative.")
+    first = np.complex128(a)
+    second = np.complex128(b)
+    if np.isinf(first) or np.isinf(second):
+        return bool(first == second)
+    distance = np.abs(first - second)
+    return bool(distance <= abs_tol or distance <= rel_tol * np.maximum(np.abs(first), np.abs(second)))
+
+
+def _as_complex(x: Any) -> Any:
+    return x.astype(np.complex64 if x.dtype == np.float32 else np.complex128)
+
+
+def _is_negative(x: Any) -> Any:
+    return x < 0
+
+
+def _is_beyond_one(x: Any) -> Any:
+    return np.abs(x) > 1
+
+
+def _define_in_emath(ufunc: np.ufunc, is_outside_domain: Callable[[Any], Any]) -> None:
+    """Define a function whose whole result is complex if any element is outside the real function's domain."""
+
+    @defines(f"numpy.emath.{ufunc.__name__}")
+    def definition(x: Any) -> Any:
+        x = np.asarray(x)
+        if x.dtype.kind != "c" and np.any(is_outside_domain(x)):
+            return ufunc(_as_complex(x))
+        return ufunc(x)
+
+
+for _ufunc in (np.sqrt, np.log, np.log2, np.log10):
+    _define_in_emath(_ufunc, _is_negative)
+for _ufunc in (np.arcsin, np.arccos, np.arctanh):
+    _define_in_emath(_ufunc, _is_beyond_one)
