@@ -1,0 +1,1 @@
+"""The programs that give the figures in docs/reference/benchmarks.md."""

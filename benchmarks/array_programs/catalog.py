@@ -1,0 +1,9 @@
+"""All the programs, by name."""
+
+from . import data_analysis, networks, simulations, solvers, stencils
+
+PROGRAMS = {
+    program.function.__name__: program
+    for module in (stencils, simulations, networks, solvers, data_analysis)
+    for program in module.PROGRAMS
+}
