@@ -44,7 +44,7 @@ def conditioning(kernel: Any, inputs: Any = None) -> Chart:
 
     function, domain = _function_and_domain(kernel, inputs)
     sample = _sample_of(domain)
-    metric = metric_for(function, sample.points)
+    metric = metric_for(domain.kernel.body, sample.points)
     outputs = run(CpuProgram(function, optimize=False), sample)
     # These two have a row per point and a column per output.
     all_ulps = metric.errors(outputs, sample.exact.values)["ulps"]

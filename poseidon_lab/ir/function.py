@@ -73,6 +73,16 @@ class Param:
         return tuple(max(0, extents.evaluate(extent, shapes, integers)) for extent in self.made)
 
 
+@dataclass(frozen=True)
+class ComplexResults:
+    """Which of a function's results are the parts of complex numbers."""
+
+    # Each is the position of a real part among the return values. The imaginary part comes next.
+    returned: tuple[int, ...] = ()
+    # These name the arrays whose last axis holds the two parts.
+    buffers: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
     """A kernel's code. `verify` has the rules that it obeys.
@@ -87,6 +97,8 @@ class Function:
     blocks: tuple[Block, ...]
     # These are the names that the user gave to values, by their ids.
     names: Mapping[int, str] = field(default_factory=dict)
+    # Results are scored against a kernel's body as written, so the functions derived from it need not keep this.
+    complex_results: ComplexResults = ComplexResults()
 
     @property
     def entry_block(self) -> Block:

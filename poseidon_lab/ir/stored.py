@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from poseidon_lab.ir.expr import Expr, Flat, flatten, unflatten
 from poseidon_lab.ir.extents import read_extent
-from poseidon_lab.ir.function import Block, Function, Param
+from poseidon_lab.ir.function import Block, ComplexResults, Function, Param
 from poseidon_lab.ir.instructions import (
     Alloca,
     Branch,
@@ -39,16 +39,20 @@ def write_function(function: Function) -> dict[str, Any]:
         "results": function.results,
         "blocks": [_write_block(block) for block in function.blocks],
         "names": list(function.names.items()),
+        "complex": [function.complex_results.returned, function.complex_results.buffers],
     }
 
 
 def read_function(data: dict[str, Any]) -> Function:
+    # Files of the earlier formats have no complex results.
+    returned, buffers = data.get("complex", [(), ()])
     return Function(
         name=str(data["name"]),
         params=tuple(map(_read_param, data["params"])),
         results=tuple(map(Type, data["results"])),
         blocks=tuple(map(_read_block, data["blocks"])),
         names={int(number): str(name) for number, name in data["names"]},
+        complex_results=ComplexResults(tuple(map(int, returned)), tuple(map(str, buffers))),
     )
 
 

@@ -8,10 +8,11 @@ A difference is excused by the first of these tests that it passes, which come i
 4. The baseline is about that far from the exact value itself.
 
 The second and third put random errors into the baseline, as Monte Carlo arithmetic does (Parker, "Monte Carlo
-Arithmetic", 1997).
+Arithmetic", 1997). A part of a complex number is judged by the size, and by the errors, of the whole number.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from poseidon_lab.ir.types import F32, F64, Array, Format
 from poseidon_lab.original.answers import Answers
 from poseidon_lab.profiling.kappa import with_errors
 from poseidon_lab.reference.exact import Reference, Status
-from poseidon_lab.reference.metrics import metric_for
+from poseidon_lab.reference.metrics import Metric, metric_for
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.points import Points, execute_where_possible
 
@@ -69,6 +70,9 @@ def disagreement(
     gap[np.isfinite(gap) & (gap == answers.moduli)] = 0
 
     differs = gap > _negligible_gap(baseline)
+    # Once a complex number is not finite, libraries disagree on which of its parts are.
+    moduli = baseline.metric.moduli
+    differs &= np.isfinite(moduli(baseline.results)) | np.isfinite(moduli(answers.values))
     if answers.assumes_finite:
         differs &= np.isfinite(baseline.results) & np.isfinite(answers.values)
     if not differs.any():
@@ -90,6 +94,10 @@ class _Baseline:
     results: Array
     steps: int
 
+    @cached_property
+    def metric(self) -> Metric:
+        return metric_for(self.function, self.points)
+
     @property
     def narrowest_format(self) -> Format:
         """The format whose rounding errors bound those of all the function's operations."""
@@ -103,7 +111,7 @@ class _Baseline:
 def _negligible_gap(baseline: _Baseline) -> Array:
     """Return, for each result, the difference that a few roundings or an underflow would make."""
     format_ = baseline.narrowest_format
-    size = np.nan_to_num(np.abs(baseline.results), posinf=0)
+    size = np.nan_to_num(baseline.metric.moduli(baseline.results), posinf=0)
     with np.errstate(under="ignore"):
         return _NEGLIGIBLE_ROUNDOFFS * format_.unit_roundoff * size + format_.smallest_normal
 
@@ -147,7 +155,7 @@ def _spread(baseline: _Baseline, *, may_flip: bool) -> Array:
         for sign in (1, -1):
             errors = {value: float(sign * unit_roundoff * sizes[value.id]) for value in rounded}
             spread = np.maximum(spread, _distance_from(baseline, with_errors(function, errors)))
-    return spread
+    return baseline.metric.moduli(spread)
 
 
 def _distance_from(baseline: _Baseline, perturbed: Function) -> Array:
@@ -169,7 +177,7 @@ def _first_beyond_baseline_error(baseline: _Baseline, gap: Array, differs: Array
         if exact.status[0] == Status.UNDECIDABLE:
             continue
         if exact.valid[0]:
-            error = _distance(baseline.results[row], exact.values[0])
+            error = baseline.metric.moduli(_distance(baseline.results[row], exact.values[0]))
         else:
             # Without a finite exact value, there is no error to excuse the gap.
             error = np.zeros_like(baseline.results[row])
@@ -182,7 +190,7 @@ def _first_beyond_baseline_error(baseline: _Baseline, gap: Array, differs: Array
 def _describe_difference(baseline: _Baseline, answers: Answers, row: int, column: int) -> str:
     """Return a sentence that gives the point's arguments, and the original's and the baseline's result."""
     points = baseline.points
-    label = metric_for(baseline.function, points).labels[column]
+    label = baseline.metric.labels[column]
     # An array that the kernel makes is a parameter in the IR, but no argument of the user's.
     arguments = {
         param.name: points.arrays[param.name] for param in baseline.function.params if not param.made

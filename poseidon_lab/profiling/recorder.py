@@ -121,7 +121,7 @@ def _relative_seeds(sample: Sample, metric: Metric, rng: np.random.Generator) ->
     """
     signs = rng.choice([-1.0, 1.0], sample.exact.values.shape)
     with np.errstate(over="ignore"):
-        return signs * metric.weights / np.maximum(np.abs(sample.exact.values), metric.atol)
+        return signs * metric.weights / metric.sizes(sample.exact.values)
 
 
 def _observed(reservoir: Reservoir) -> Observed:

@@ -69,7 +69,7 @@ class CompiledReference:
         values = self._run(points, noise=0.0)
         disturbed = self._run(points, noise=1.0)
         with np.errstate(all="ignore"):
-            changes = np.abs(disturbed - values) / np.maximum(np.abs(values), self.metric.atol)
+            changes = np.abs(disturbed - values) / self.metric.sizes(values)
             uncertainty = self.metric.per_point(changes)
         is_finite = np.isfinite(values).all(axis=1) & np.isfinite(uncertainty)
         return Approximate(values, np.where(is_finite, uncertainty, np.inf))

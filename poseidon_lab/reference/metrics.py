@@ -11,8 +11,6 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import FORMATS, Array, Type, convert, to_ordinals
 from poseidon_lab.targets.points import Points
 
-MEASURES = ("bits", "ulps", "relative", "absolute")
-
 
 def ulps(got: Array, exact: Array) -> Array:
     """Return the distance from each computed value to its rounded exact value, in floats of their format.
@@ -80,9 +78,30 @@ class Metric:
     types: tuple[Type, ...]
     # The positions of the results that come from a matrix product, whose relative error is taken normwise.
     normwise: tuple[int, ...] = ()
+    # These are the columns of the real parts of complex results. Each imaginary part is in the next column.
+    real_parts: tuple[int, ...] = ()
+
+    def moduli(self, values: Array) -> Array:
+        """Return the magnitude of each element. Both parts of a complex number get that of the whole number."""
+        moduli = np.abs(values, dtype=np.float64)
+        if self.real_parts:
+            real = np.array(self.real_parts)
+            with np.errstate(over="ignore"):
+                moduli[..., real] = np.hypot(moduli[..., real], moduli[..., real + 1])
+            moduli[..., real + 1] = moduli[..., real]
+        return moduli
+
+    def sizes(self, exact: Array) -> Array:
+        """Return what each element's error is relative to. A modulus that overflows counts as the largest float."""
+        return np.clip(self.moduli(exact), self.atol, np.finfo(np.float64).max)
+
+    def relative(self, got: Array, exact: Array) -> Array:
+        """Return each element's relative error, capped at 1. That of a complex number is normwise."""
+        with np.errstate(all="ignore"):
+            return np.minimum(1.0, self.moduli(absolute(got, exact)) / self.sizes(exact))
 
     def errors(self, outputs: Sequence[Array], exact: Array) -> dict[str, Array]:
-        """Return each of the `MEASURES`, with a row per point and a column per element.
+        """Return each measure of error by its name, with a row per point and a column per element.
 
         `outputs` has a matrix per result, and `exact` has the columns of all results in one matrix.
         """
@@ -90,7 +109,7 @@ class Metric:
         spans = _column_spans(outputs)
         distance = np.hstack([_distance(output, exact[:, span]) for output, span in zip(outputs, spans)])
         got = np.hstack([output.astype(np.float64) for output in outputs])
-        relative_errors = relative(got, exact, self.atol)
+        relative_errors = self.relative(got, exact)
         for position in self.normwise:
             span = spans[position]
             per_point = _normwise_relative(got[:, span], exact[:, span], self.atol[span])
@@ -121,10 +140,11 @@ def _column_spans(outputs: Sequence[Array]) -> list[slice]:
 
 
 class _Result(NamedTuple):
-    """A return value or a buffer, with a label for each of its elements."""
+    """A return value or a buffer, with a label for each of its elements, or for each part of a complex one."""
 
     labels: list[str]
     type: Type
+    is_complex: bool
 
 
 def metric_for(
@@ -137,6 +157,7 @@ def metric_for(
     """Make the metric of a function whose buffers have the shapes in `points`, checking the user's options.
 
     `weights` has one entry per return value and buffer, and a buffer's weight is split evenly among its elements.
+    A complex number is one result. `function` must be a kernel's body, which knows of such results.
     """
     results = _results(function, points)
     try:
@@ -152,26 +173,38 @@ def metric_for(
         raise LabError(f"atol= must be a finite number of 0 or more, not {atol!r}.")
     sizes = [len(result.labels) for result in results]
     floors = [floor or _default_atol(result.type) for result in results]
+    is_part = np.repeat([result.is_complex for result in results], sizes)
     return Metric(
         labels=tuple(label for result in results for label in result.labels),
         weights=np.repeat(weights / weights.sum() / sizes, sizes),
         atol=np.repeat(floors, sizes),
-        types=tuple(result.type for result in results),
+        types=(*function.results, *(param.type for param in function.buffers)),
         normwise=tuple(normwise),
+        real_parts=tuple(np.flatnonzero(is_part)[::2].tolist()),
     )
 
 
 def _results(function: Function, points: Points) -> list[_Result]:
-    """List the return values and then the buffers, with labels such as result, result[1] and out[2, 0]."""
+    """List the return values and then the buffers, with labels such as result, result[1] and out[2, 0].real."""
+    real_parts = function.complex_results.returned
+    starts = [position for position in range(len(function.results)) if position - 1 not in real_parts]
     results = []
-    for position, type_ in enumerate(function.results):
-        label = f"result[{position}]" if len(function.results) > 1 else "result"
-        results.append(_Result([label], type_))
+    for number, position in enumerate(starts):
+        label = f"result[{number}]" if len(starts) > 1 else "result"
+        results.append(_result([label], function.results[position], position in real_parts))
     for param in function.buffers:
-        indices = np.ndindex(points.arrays[param.name].shape[1:])
-        labels = [f"{param.name}[{', '.join(map(str, index))}]" for index in indices]
-        results.append(_Result(labels, param.type))
+        is_complex = param.name in function.complex_results.buffers
+        shape = points.arrays[param.name].shape[1:]
+        indices = np.ndindex(shape[:-1] if is_complex else shape)
+        labels = [f"{param.name}[{', '.join(map(str, index))}]" if index else param.name for index in indices]
+        results.append(_result(labels, param.type, is_complex))
     return results
+
+
+def _result(labels: list[str], type_: Type, is_complex: bool) -> _Result:
+    if is_complex:
+        labels = [f"{label}.{part}" for label in labels for part in ("real", "imag")]
+    return _Result(labels, type_, is_complex)
 
 
 def _are_usable_weights(weights: Array) -> bool:

@@ -13,7 +13,7 @@ from poseidon_lab.ir.types import Array
 from poseidon_lab.plots.point_errors import error_map, error_plot
 from poseidon_lab.plots.style import Figure
 from poseidon_lab.products.exploring import sampler_for
-from poseidon_lab.reference.metrics import MEASURES, Metric
+from poseidon_lab.reference.metrics import Metric, relative
 from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.scoring import run
 from poseidon_lab.targets.points import Program
@@ -83,7 +83,7 @@ class Comparison:
         """A row per measure: its mean, and the worst that was seen, which is no bound."""
         import pandas as pd
 
-        rows = {measure: self._summary_row(measure) for measure in MEASURES}
+        rows = {measure: self._summary_row(measure) for measure in self._errors}
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("measure")
 
     def plot(self, x: str | None = None, y: str | None = None) -> Figure:
@@ -116,7 +116,7 @@ class Comparison:
             "output": np.tile(self._metric.labels, point_count),
             "got": self._got.ravel(),
             "exact": self._sample.exact.values.ravel(),
-            **{measure: self._errors[measure].ravel() for measure in MEASURES},
+            **{measure: errors.ravel() for measure, errors in self._errors.items()},
         }
         reserved_names = {"point", *results, "mpmath_agrees"}
         columns = {"point": np.repeat(np.arange(point_count), output_count)}
@@ -168,4 +168,6 @@ def compare(program: Program, domain: Domain, sample: Sample, metric: Metric) ->
     outputs = run(program, sample)
     got = np.hstack([output.astype(np.float64) for output in outputs])
     errors = metric.errors(outputs, sample.exact.values)
+    if metric.real_parts:
+        errors["relative_by_part"] = relative(got, sample.exact.values, metric.atol)
     return Comparison(program.device, domain, sample, metric, _got=got, _errors=errors)

@@ -53,7 +53,7 @@ class Observation:
         if samples is None:
             return None
         errors = self._options.errors
-        function = self.domain.kernel.canonical
+        function = self.domain.kernel.body
         metric = metric_for(
             function, samples.searched.points, errors.weights, errors.atol, self.products.results
         )

@@ -15,7 +15,6 @@ from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.progress import pulse
-from poseidon_lab.reference import metrics
 from poseidon_lab.reference.compiled import Approximate, CompiledReference
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample, Sampler
@@ -162,5 +161,4 @@ def _with_second_opinion(first: _Reference, second: _Reference, metric: Metric) 
 
 def _distance(values: Array, others: Array, metric: Metric) -> Array:
     """Return the relative distance between two sets of results at each point. A NaN counts as the largest, 1."""
-    relative = metrics.relative(values, others, metric.atol)
-    return metric.per_point(np.nan_to_num(relative, nan=1.0))
+    return metric.per_point(np.nan_to_num(metric.relative(values, others), nan=1.0))

@@ -39,7 +39,7 @@ def read_scoring(data: Mapping[str, Any] | None, request: Request) -> Scoring | 
     points = Points(len(exact.values), dict(data["points"]))
     sample = Sample(points, exact, Counter(data["skipped"]), int(data["steps"]))
     errors = request.options.errors
-    metric = metric_for(request.kernel.canonical, points, errors.weights, errors.atol, data["normwise"])
+    metric = metric_for(request.kernel.body, points, errors.weights, errors.atol, data["normwise"])
     return Scoring(sample, data["reused"], metric)
 
 
