@@ -6,6 +6,7 @@ from functools import cached_property
 
 from poseidon_lab.ir import extents
 from poseidon_lab.ir.instructions import (
+    Alloca,
     Call,
     Instr,
     Phi,
@@ -184,3 +185,8 @@ class Function:
 def calls(function: Function) -> list[Call]:
     """The instructions by which the function calls routines, in program order."""
     return [instr for instr in function.instructions() if isinstance(instr, Call)]
+
+
+def has_heap_arrays(function: Function) -> bool:
+    """Whether the function has a local array whose length is known only at run time."""
+    return any(isinstance(instr, Alloca) and instr.count is None for instr in function.instructions())

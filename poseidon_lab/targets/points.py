@@ -95,6 +95,11 @@ class KernelStopped(LabError):
 def stop_error(stops: Stops, status: int, points: Points, steps: int) -> KernelStopped:
     """Return the error for the status with which compiled code stopped, when it was allowed `steps` steps."""
     point, instr = stops.decode(status)
+    return stopped_at(instr, points, point, steps)
+
+
+def stopped_at(instr: Instr | None, points: Points, point: int, steps: int) -> KernelStopped:
+    """Return the error for a point that this instruction stopped. With None, it ran out of memory."""
     match instr:
         case Tick():
             is_while_loop = instr.steps == integer(WHILE_TICKS)
@@ -167,7 +172,7 @@ def execute_where_possible(program: Program, points: Points, steps: int) -> tupl
         try:
             return rows, execute(program, points.take(rows), steps)
         except KernelStopped as stop:
-            stopped_at = stop.point
-            rows = np.delete(rows, stopped_at)
-    rows = rows[:stopped_at]
+            stopped = stop.point
+            rows = np.delete(rows, stopped)
+    rows = rows[:stopped]
     return rows, execute(program, points.take(rows), steps)

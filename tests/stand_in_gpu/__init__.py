@@ -23,6 +23,8 @@ LATENCY = 5e-6
 SECONDS_PER_BYTE = 1e-12
 # This is the handle of the current stream.
 STREAM = 7
+# This is CUDA's number for the limit on the size of the heap.
+_HEAP_LIMIT = 2
 _compile_with_nvrtc = runtime.compile_cuda
 # This has the source of every cubin that this process has compiled.
 _SOURCES = {}
@@ -97,11 +99,15 @@ class _Cuda:
         self.Device = lambda: xp.device
         self.compiler = SimpleNamespace(CompileException=CompileException)
         self.library = Cublas(xp)
+        self.limits = {_HEAP_LIMIT: 2**23}
         self.runtime = SimpleNamespace(
             getDeviceCount=lambda: 1,
             getDeviceProperties=lambda _: {"name": b"stand-in"},
             driverGetVersion=lambda: 13000,
             runtimeGetVersion=lambda: 13000,
+            cudaLimitMallocHeapSize=_HEAP_LIMIT,
+            deviceGetLimit=self.limits.__getitem__,
+            deviceSetLimit=self.limits.__setitem__,
         )
 
     @property

@@ -1,6 +1,7 @@
 // Enough of CUDA to run the JIT's kernels on a processor. Threads run from the last to the first, so a kernel that
 // counts on the CPU's order goes wrong.
 #include <math.h>
+#include <stdlib.h>
 #define __device__
 #define __global__
 #define __launch_bounds__(threads)

@@ -1,12 +1,18 @@
 """Local arrays and results whose sizes are known only at run time."""
 
+import ctypes
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from support import c_library, python_function
 
+from poseidon_lab.emit.c import c_source
+from poseidon_lab.emit.cuda import cuda_source
+from poseidon_lab.emit.llvm.source import llvm_source
+from poseidon_lab.emit.python import python_source
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.stored import read_function, write_function
@@ -14,7 +20,10 @@ from poseidon_lab.ir.types import F64, I64
 from poseidon_lab.ir.values import Const, integer
 from poseidon_lab.ir.verify import verify
 from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.cpu.jit import NativeModule
 from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.cuda import runtime
+from poseidon_lab.targets.cuda.target import CudaTarget
 from poseidon_lab.targets.points import KernelStopped
 
 
@@ -115,3 +124,35 @@ def test_an_integer_that_sizes_a_result_needs_one_sensible_value():
 def test_a_local_array_is_stored_with_its_length():
     function = growing_arrays(zeroed=False)
     assert read_function(json.loads(json.dumps(write_function(function)))).blocks == function.blocks
+
+
+CASES = [(0.5, 5, 6), (2.0, -2, 4), (1.0, 3, 0)]
+SUMS = [expected_sum(*case) for case in CASES]
+
+
+def test_printed_python_has_local_arrays():
+    function = python_function(python_source(growing_arrays(), ""), "growing")
+    assert [function(*case) for case in CASES] == SUMS
+
+
+@pytest.mark.parametrize("zeroed", [False, True])
+def test_printed_c_has_local_arrays(zeroed, tmp_path):
+    function = c_library(c_source(growing_arrays(zeroed), ""), tmp_path).growing
+    function.argtypes = [ctypes.c_double, ctypes.c_int64, ctypes.c_int64]
+    function.restype = ctypes.c_double
+    assert [function(*case) for case in CASES] == SUMS
+
+
+def test_printed_llvm_has_local_arrays():
+    module = NativeModule(llvm_source(growing_arrays(), ""), optimize=False)
+    prototype = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double, ctypes.c_int64, ctypes.c_int64)
+    function = prototype(module.address("growing"))
+    assert [function(*case) for case in CASES] == SUMS
+
+
+def test_a_gpu_thread_has_local_arrays(xp):
+    kernel = CompiledKernel(CudaTarget().compile(growing_arrays()), {})
+    assert kernel(*np.transpose(CASES)).tolist() == SUMS
+    with pytest.raises(KernelStopped, match="not enough memory"):
+        kernel(1.0, 2**61, 1)
+    assert runtime.compile_cuda(cuda_source(growing_arrays(), ""), "sm_90")

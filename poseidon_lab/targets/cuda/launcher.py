@@ -11,7 +11,7 @@ import numpy as np
 from poseidon_lab.emit.cuda import ENTRY, PACK_BYTES, THREAD, grid_source, launch_source, pack_size
 from poseidon_lab.emit.halves import with_native_halves
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.function import Function, has_heap_arrays
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.ir.stops import Stops
 from poseidon_lab.ir.types import Array
@@ -49,6 +49,8 @@ class Launcher:
         self._xp = xp
         self._function = with_native_halves(function)
         self._stops = Stops(self._function)
+        self._uses_heap = has_heap_arrays(function)
+        self._can_stop = self._uses_heap or bool(self._stops.instrs)
         self._pack = pack_size(self._function) if packed else 1
         self._kernels: dict[tuple[Any, ...], Any] = {}
 
@@ -62,7 +64,7 @@ class Launcher:
         launch = self._prepare(self._arguments(points, results, steps, status), points.count, grid)
         launch()
         # Reading the status waits for the device, so it is read only where the kernel can stop.
-        if self._stops.instrs:
+        if self._can_stop:
             code = int(self._xp.asnumpy(status)[0])
             if code != _NO_STOP:
                 raise stop_error(self._stops, code, points, steps)
@@ -76,7 +78,7 @@ class Launcher:
 
     def _new_status(self) -> Any:
         """Return the word on the device that a stop is reported in, or a null pointer if the kernel cannot stop."""
-        if self._stops.instrs:
+        if self._can_stop:
             return self._xp.full(1, _NO_STOP, np.uint64)
         return np.uint64(0)
 
@@ -130,6 +132,8 @@ class Launcher:
         """Return the kernel of `printer(function, *options)` on the current device, compiling it at first use."""
         key = (printer, *options, self._xp.cuda.Device().id)
         if key not in self._kernels:
+            if self._uses_heap:
+                runtime.enlarge_heap(self._xp)
             module = runtime.load_kernels(self._xp, printer(self._function, *options))
             self._kernels[key] = module.get_function(ENTRY)
         return self._kernels[key]

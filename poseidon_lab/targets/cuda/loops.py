@@ -5,6 +5,7 @@ make each store of the original exactly once. Whether they may do so in any orde
 """
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple, TypeAlias
 
 from poseidon_lab.emit.cuda import THREAD
@@ -60,14 +61,11 @@ def launch_phases(function: Function) -> list[Function] | None:
 def product_phases(function: Function) -> list[Function] | None:
     """Make a phase for each nest of loops that stores, with a thread for each element where the loops allow it.
 
-    Returns None if some nest cannot be dealt out, if the function stores to a local array, or if the code outside
-    the nests returns a value or touches a buffer.
+    Returns None if some nest cannot be dealt out, if a local array outlives a pass of the loops that would be, or if
+    the code outside the nests returns a value or touches a buffer.
     """
     function = _with_closed_form_inductions(function)
-    stores = _stores(function)
-    buffers = {param.value for param in function.buffers}
-    if any(placed.store.pointer not in buffers for placed in stores):
-        return None
+    stores = _buffer_stores(function)
     loops = cfg.loops(function)
     storing_blocks = {placed.block for placed in stores}
     headers = [header for header in _outermost_loops(function) if storing_blocks & loops[header]]
@@ -78,10 +76,26 @@ def product_phases(function: Function) -> list[Function] | None:
     phases = []
     for header in headers:
         levels = _levels(function, [placed for placed in stores if placed.block in loops[header]])
+        levels = list(takewhile(lambda level: _keeps_local_arrays_apart(function, level), levels))
         if not levels:
             return None
         phases.append(_phase(function, levels, skipped=[other for other in headers if other != header]))
     return phases
+
+
+def is_map(function: Function) -> bool:
+    """Say whether the function is one nest of loops that can be dealt out, whose passes fill different elements."""
+    stores = _buffer_stores(function)
+    (header,) = _outermost_loops(function)
+    if not stores or any(header not in _indexing_loops(function, placed) for placed in stores):
+        return False
+    return _divisible_loop(function, header) is not None and bool(product_phases(function))
+
+
+def only_repeats(function: Function) -> bool:
+    """Say whether the function's one outermost loop stores to the same elements in each pass, as a time loop does."""
+    (header,) = _outermost_loops(function)
+    return all(header not in _indexing_loops(function, placed) for placed in _buffer_stores(function))
 
 
 def _with_closed_form_inductions(function: Function) -> Function:
@@ -107,6 +121,22 @@ def _stores(function: Function) -> list[_PlacedStore]:
     for block in function.blocks:
         stores += [_PlacedStore(block.label, instr) for instr in block.instrs if isinstance(instr, Store)]
     return stores
+
+
+def _buffer_stores(function: Function) -> list[_PlacedStore]:
+    buffers = {param.value for param in function.buffers}
+    return [placed for placed in _stores(function) if placed.store.pointer in buffers]
+
+
+def _keeps_local_arrays_apart(function: Function, level: _Level) -> bool:
+    """Say whether each local array that is written is made anew in a pass of one of these loops.
+
+    A thread has its own local arrays, so it would miss what another thread's passes leave in them.
+    """
+    loops = cfg.loops(function)
+    inside = {label for loop in level for label in loops[loop.blocks.header]}
+    arrays = [function.definition_of(placed.store.pointer) for placed in _stores(function)]
+    return all(function.home[array.value] in inside for array in arrays if array)
 
 
 def _works_only_in(function: Function, headers: Sequence[int]) -> bool:

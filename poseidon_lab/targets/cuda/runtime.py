@@ -3,6 +3,7 @@
 Whatever is absent or unusable here becomes a `LabError` that names the cure.
 """
 
+import contextlib
 import functools
 import hashlib
 import tempfile
@@ -22,6 +23,8 @@ INSTALL_EXTRA = (
 _OR_USE_THE_CPU = "Without an NVIDIA GPU, use target='cpu'."
 # Each loaded module holds some of the device's memory, and one that was dropped is only read from disk again.
 _KEPT_MODULES = 256
+# CUDA's own 8 MiB would not hold the local arrays of a few thousand threads. This is an eighth of a small card.
+_HEAP_BYTES = 2**29
 
 
 class Absent(LabError):
@@ -170,6 +173,14 @@ def architecture(xp: Any) -> str:
 def is_ampere_or_later(xp: Any) -> bool:
     """Tell whether the card has compute capability 8.0 or more, and so asynchronous copies, BF16 and TF32."""
     return int(xp.cuda.Device().compute_capability) >= 80
+
+
+def enlarge_heap(xp: Any) -> None:
+    """Make room for the arrays that threads allocate. CUDA refuses once any kernel has used the heap."""
+    limit = xp.cuda.runtime.cudaLimitMallocHeapSize
+    with contextlib.suppress(RuntimeError):
+        if xp.cuda.runtime.deviceGetLimit(limit) < _HEAP_BYTES:
+            xp.cuda.runtime.deviceSetLimit(limit, _HEAP_BYTES)
 
 
 def load_kernels(xp: Any, source: str) -> Any:

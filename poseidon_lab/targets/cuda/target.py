@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from poseidon_lab.errors import LabError, warn
-from poseidon_lab.ir.function import Function, calls
+from poseidon_lab.ir.function import Function, calls, has_heap_arrays
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.targets.costs import Rows
 from poseidon_lab.targets.cpu.target import CpuTarget
@@ -12,7 +12,7 @@ from poseidon_lab.targets.cuda import runtime
 from poseidon_lab.targets.cuda.calibration import measure_gpu
 from poseidon_lab.targets.cuda.first_use import checked_cupy
 from poseidon_lab.targets.cuda.grids import GridProgram
-from poseidon_lab.targets.cuda.program import CudaProgram
+from poseidon_lab.targets.cuda.staged import StagedProgram
 from poseidon_lab.targets.points import Points, Program
 from poseidon_lab.targets.target import Target
 from poseidon_lab.targets.timing import BaselineOnceTimer, Timer
@@ -66,15 +66,15 @@ class CudaTarget(Target):
         """Compile the function for the GPU.
 
         If it calls a routine, that routine makes the program. A CUDA kernel or a matrix product gets a grid of
-        threads for each point, and any other function one thread for each point.
+        threads for each point. Any other function gets one thread for each point, or runs in stages.
         """
         if routine_calls := calls(function):
             routine = routine_calls[0].routine
             assert isinstance(routine, CudaRoutine)
             return routine.cuda_program(function)
-        if launch or has_product:
+        if launch or (has_product and not has_heap_arrays(function)):
             return GridProgram(function, launch)
-        return CudaProgram(function)
+        return StagedProgram(function)
 
     def compile_for_scoring(
         self, function: Function, *, launch: Launch | None = None, has_product: bool = False
