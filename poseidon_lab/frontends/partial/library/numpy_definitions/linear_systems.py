@@ -194,3 +194,38 @@ def scipy_solve(
     if assume_a not in (None, "gen", "general"):
         raise Unsupported("a solver that reads only part of the matrix")
     return solve(_checked(a, check_finite), _checked(b, check_finite))
+
+
+@defines("scipy.linalg.cholesky")
+def scipy_cholesky(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Any:
+    return cholesky(_checked(a, check_finite), upper=not lower)
+
+
+@defines("scipy.linalg.solve_triangular")
+def solve_triangular(
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: Any = False,
+    unit_diagonal: Any = False,
+    overwrite_b: Any = False,
+    check_finite: Any = True,
+) -> Any:
+    a = inexact(_square(_checked(a, check_finite)))
+    b = inexact(_checked(b, check_finite))
+    if a.ndim != 2 or b.ndim not in (1, 2) or unit_diagonal:
+        raise Unsupported("a stack of triangular systems, or an implied diagonal")
+    if len(a) != len(b):
+        raise ValueError("the right-hand side needs a row for each of the matrix's")
+    if not isinstance(trans, str):
+        trans = "NTC"[fixed(trans)]
+    if trans != "N":
+        a = conjugated(a.T) if trans == "C" else a.T
+        lower = not lower
+    solution = b.astype(np.result_type(a, b))
+    sides = solution[:, None] if b.ndim == 1 else solution
+    if lower:
+        _substitute_back(a[::-1, ::-1], sides[::-1])
+    else:
+        _substitute_back(a, sides)
+    return solution

@@ -35,8 +35,12 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any 
 def _matrix_norm(x: Any, ord: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
     if ord is None or ord in ("fro", "f"):
         return vector_norm(x, axis=axes, keepdims=keepdims)
-    if isinstance(ord, str) or not (abs(ord) == 1 or abs(ord) == np.inf):
-        raise Unsupported("a matrix norm that needs singular values")
+    if ord == "nuc" or fixed(abs(ord) == 2):
+        values = np.linalg.svdvals(x)
+        result = np.sum(values) if ord == "nuc" else values[0 if ord > 0 else -1]
+        return np.full((1, 1), result) if keepdims else result
+    if abs(ord) != 1 and abs(ord) != np.inf:
+        raise ValueError("no matrix norm has this order")
     summed = axes[0] if fixed(abs(ord) == 1) else axes[1]
     sums = np.sum(abs(x), summed, keepdims=True)
     if fixed(ord > 0):

@@ -227,3 +227,15 @@ def broadcast_arrays(*args: Any, subok: Any = False) -> Any:
     arrays = [np.asarray(a) for a in args]
     shape = np.broadcast_shapes(*[a.shape for a in arrays])
     return tuple([np.broadcast_to(a, shape) for a in arrays])
+
+
+@defines("numpy.lib.stride_tricks.sliding_window_view")
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    """The windows are gathered, so they do not follow later writes to `x`, as NumPy's read-only view does."""
+    x = np.asarray(x)
+    for each, width in zip(axes_of(axis, x.ndim), as_tuple(window_shape), strict=True):
+        if not 0 <= width <= x.shape[each]:
+            raise ValueError("the window does not fit the array")
+        positions = np.arange(x.shape[each] - width + 1)[:, None] + np.arange(width)
+        x = moveaxis(x[along(each, positions)], each + 1, -1)
+    return x
