@@ -11,6 +11,8 @@ from poseidon_lab.analysis.conditioning import conditioning
 from poseidon_lab.analysis.disassembly import Disassembly, disassemble
 from poseidon_lab.analysis.products import emulated_product, pipeline, product_errors
 from poseidon_lab.analysis.spacing import spacing
+from poseidon_lab.calls.call import call
+from poseidon_lab.calls.recording import record
 from poseidon_lab.errors import LabError, LabWarning
 from poseidon_lab.frontends.loading import kernel, load
 from poseidon_lab.inputs.distributions import all_floats, inout, log_uniform, output, uniform
@@ -55,6 +57,7 @@ __all__ = [
     "all_floats",
     "bits",
     "calibrate",
+    "call",
     "conditioning",
     "disassemble",
     "emulated_product",
@@ -74,6 +77,7 @@ __all__ = [
     "read_profile",
     "read_report",
     "read_study",
+    "record",
     "spacing",
     "strict",
     "trace",

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, Self
 
 # While a thread collects its warnings, this holds the list that they go to.
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
@@ -18,6 +19,14 @@ class LabError(Exception):
     ...     print(error)
     The input for k is missing. Give one, such as {'k': (0, 1)}.
     """
+
+    # If the error refuses a Python function that was read without example calls, this is that function.
+    function: Any = None
+
+    def refusing(self, function: Any) -> Self:
+        """Note which function the error refuses, and return the error."""
+        self.function = function
+        return self
 
 
 class SourceError(LabError):

@@ -21,6 +21,8 @@ class _Pick:
     """The picked choice and its exported forms. A form is None unless the command line asked for it."""
 
     choice: Choice
+    # This compares it with the user's own function, if that is in Python and can be timed here.
+    timing: Any
     export: Export | None
     apply_rewrites: str | None
     source: str | None
@@ -51,14 +53,24 @@ def explore_kernel(args: argparse.Namespace) -> str:
     elif exportable:
         apply_rewrites = choice.apply_rewrites
     source = choice.source(args.source) if args.source else None
-    pick = _Pick(choice, export=export, apply_rewrites=apply_rewrites, source=source)
+    pick = _Pick(
+        choice, timing=_timing(study, choice), export=export, apply_rewrites=apply_rewrites, source=source
+    )
     return _as_json(study, pick) if args.json else _as_text(study, pick)
 
 
-def _kernel_and_default_inputs(args: argparse.Namespace) -> tuple[Kernel, dict[str, Any]]:
-    """Return the kernel and its default inputs. A gallery example has default inputs, and a file has none."""
+def _kernel_and_default_inputs(args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
+    """Return the kernel and its default inputs. A gallery example has default inputs, and a file has none.
+
+    A Python function that cannot be read without its inputs is returned as it is, for `explore` to read.
+    """
     if not args.example:
-        return load(args.files[0], args.name, flags=args.flags), {}
+        try:
+            return load(args.files[0], args.name, flags=args.flags), {}
+        except LabError as refusal:
+            if refusal.function is None or not (args.input or args.data):
+                raise
+            return refusal.function, {}
     if args.name or args.flags:
         raise LabError("--name and --flags are for a file, not for --example.")
     return gallery.example(args.example)
@@ -94,11 +106,22 @@ def _picked_choice(study: Study, args: argparse.Namespace, *, exportable: bool) 
     return study.most_accurate()
 
 
+def _timing(study: Study, choice: Choice) -> Any:
+    """Time the choice against the user's Python function. Return None without one, or without points or a device."""
+    if study.kernel.python is None or choice.evidence == "emulated" or not choice.points:
+        return None
+    try:
+        return choice.time()
+    except LabError:
+        return None
+
+
 def _as_json(study: Study, pick: _Pick) -> str:
     """Return the baseline, the pick and the study's tables as the text of one JSON object."""
     # The comparison has one row if the pick is the baseline, and otherwise two.
     compared = json_records(study.compare(pick.choice).reset_index())
     forms = {"rows": pick.choice.rows, "apply_rewrites": pick.apply_rewrites, "source": pick.source}
+    forms["speedup_over_original"] = pick.timing.speedup_over_original if pick.timing else None
     document = {
         "kernel": study.kernel.name,
         "baseline": compared[0],
@@ -122,6 +145,8 @@ def _as_text(study: Study, pick: _Pick) -> str:
         lines.append(f"  {candidate['unit']}: {candidate['name']}")
         if candidate["holds_on"]:
             lines.append(f"    where {candidate['holds_on']}")
+    if pick.timing:
+        lines.append(f"Time:       {pick.timing}")
     if pick.apply_rewrites:
         # An export's first flag is the one that lists the picks.
         flag = pick.export.flags[0] if pick.export else f"-poseidon-apply-rewrites={pick.apply_rewrites}"

@@ -66,7 +66,7 @@ def kernel(
     raise LabError(
         f"A kernel cannot be made from a {type(source).__name__}. Pass a plain Python function, a SymPy "
         "expression or source text, or use lab.load for a file."
-    )
+    ).refusing(source if callable(source) else None)
 
 
 def load(

@@ -126,6 +126,8 @@ class Kernel:
     saved: tuple[Function, Mapping[tuple[str, int], str]] | None = None
     # A loop fission pass to apply to the canonical body, if the kernel needs one. It must pickle.
     fission: Callable[[Function], Function] | None = None
+    # A kernel that was made from calls of a Python function has what it keeps of them, a `calls.origin.Origin`.
+    origin: object = None
 
     @cached_property
     def body(self) -> Function:

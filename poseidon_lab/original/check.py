@@ -145,7 +145,7 @@ class _Judge:
         raise LabError(
             f"{kernel.name} does not compute what the lab read, and rounding cannot explain it. {difference} "
             "If its file was edited, import it again. Otherwise write that part more plainly."
-        )
+        ).refusing(kernel.python)
 
     def _reading_that_agrees(self, read: Callable[[], Kernel], answers: Answers) -> Kernel | None:
         """Return the kernel that `read` makes, if it takes the same arguments and gives the original's answers.

@@ -69,7 +69,7 @@ def run_on_columns(
     # If there are few points, they are repeated.
     length = max(points.count, _SHORTEST_COLUMN)
     rows = np.arange(length) % points.count
-    arguments = _arguments_at(function, points, 0) | {name: points.arrays[name][rows] for name in columns}
+    arguments = arguments_at(function, points, 0) | {name: points.arrays[name][rows] for name in columns}
     with _time_limit(seconds):
         try:
             results = _result_columns(_call(original, arguments), length)
@@ -102,7 +102,7 @@ def run_on_points(
     why_none = "it took too long"
     with _time_limit(seconds):
         for row in range(points.count):
-            arguments = _arguments_at(function, points, row)
+            arguments = arguments_at(function, points, row)
             try:
                 answers[row] = _answer_from(_call(original, arguments), arguments, function, points)
             except (CannotRun, _OtherResults):
@@ -143,7 +143,7 @@ def _time_limit(seconds: float) -> Iterator[None]:
         pass
 
 
-def _arguments_at(function: Function, points: Points, row: int) -> dict[str, Any]:
+def arguments_at(function: Function, points: Points, row: int) -> dict[str, Any]:
     """Return one point's arguments as a user would pass them: copies of arrays, and Python's own numbers."""
     arguments = {}
     for param in function.params:
@@ -160,12 +160,19 @@ def _arguments_at(function: Function, points: Points, row: int) -> dict[str, Any
     return arguments
 
 
-def _call(original: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
-    """Call the function with arguments that are given by name, even for its positional-only parameters."""
+def spelled(
+    original: Callable[..., Any], arguments: Mapping[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Return arguments that are given by name as the function takes them, with its positional-only ones first."""
     signature = inspect.signature(original, follow_wrapped=False)
     bound = signature.bind_partial()
     bound.arguments.update((name, arguments[name]) for name in signature.parameters)
-    return original(*bound.args, **bound.kwargs)
+    return bound.args, bound.kwargs
+
+
+def _call(original: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+    args, kwargs = spelled(original, arguments)
+    return original(*args, **kwargs)
 
 
 def _flattened(result: Any) -> Iterator[Any]:

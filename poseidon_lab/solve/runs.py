@@ -164,10 +164,13 @@ class Runs:
         timings = self.programs.time(programs, target, points)
         baseline = timings[0].median
         timed = {picks: Timed(each, baseline / each.median) for picks, each in zip([(), *changed], timings)}
+        self.remember_timings(timed, target)
+        return timed
+
+    def remember_timings(self, timed: dict[Picks, Timed], target: Target) -> None:
         if target == self.programs.target:
             with self.lock:
                 self.measured.timings.update(timed)
-        return timed
 
     def confirm(self, picks: Picks, considered: Sequence[Picks]) -> None:
         """Measure the choice on many more points, and attack it. `considered` are all the choices that were tried."""

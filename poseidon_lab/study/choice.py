@@ -10,14 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from poseidon_lab import emit
+from poseidon_lab.calls.call import calls_in
+from poseidon_lab.calls.drop_in import DropIn
 from poseidon_lab.candidates.candidate import Picks, conflict
 from poseidon_lab.candidates.change import Stage
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain, bind
 from poseidon_lab.products.exploring import product_results, sampler_for
-from poseidon_lab.reference.metrics import metric_for
+from poseidon_lab.reference.metrics import Metric, metric_for
+from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.findings import Rows
-from poseidon_lab.study import tables, tracing
+from poseidon_lab.solve.scoring import score
+from poseidon_lab.study import calls, tables, tracing
 from poseidon_lab.study.comparison import Comparison, compare
 from poseidon_lab.study.evidence import doubts_about_picks
 from poseidon_lab.study.rows import checked_row
@@ -237,6 +241,20 @@ class Choice:
         """Compile for "cpu" or "cuda". With `guard=False`, a rewrite also runs outside its range."""
         return CompiledKernel(self._program(target, guard=guard), self._state.request.domain.output_shapes)
 
+    def drop_in(self, target: str | None = None) -> DropIn:
+        """Return a replacement for the Python function: it is called in the same way, and gives and changes the same.
+
+        It takes arrays of any size. A call that the kernel was not made for goes to the original, with one warning,
+        and is counted in the drop-in's `fallbacks`.
+
+        >>> def gap(x, step=1.0):
+        ...     return np.sqrt(x + step) - np.sqrt(x)
+        >>> better = lab.explore(gap, lab.call(np.geomspace(1, 1e16, 500))).most_accurate().drop_in()
+        >>> gap(np.array([1e16])), better(np.array([1e16])), better.fallbacks
+        (array([0.]), array([5.e-09]), 0)
+        """
+        return calls.drop_in(self._state, self._picks, self._target(target))
+
     def _target(self, name: str | None) -> Target:
         return target_named(name) if name else self._state.request.target
 
@@ -261,7 +279,7 @@ class Choice:
     def compare(self, inputs: Any = None, target: str | None = None) -> Comparison:
         """Run it beside the exact values: at the study's scoring points, or at `inputs`.
 
-        An argument that `inputs` does not name keeps the study's range or constant.
+        `inputs` may be calls. Otherwise an argument that it does not name keeps the study's range or constant.
 
         >>> study.baseline.compare({"b": 5.0, "k": 4.0}).to_frame().got.item()
         -1.0
@@ -271,6 +289,11 @@ class Choice:
             scoring = self._state.runs.needed_scoring()
             return compare(self._program(target), request.domain, scoring.sample, scoring.metric)
         domain = self._bound(inputs)
+        return compare(self._program(target), domain, *self._sample_of(domain))
+
+    def _sample_of(self, domain: Domain) -> tuple[Sample, Metric]:
+        """Return points of new inputs with their exact values, and the metric for them."""
+        request = self._state.request
         sampler = sampler_for(domain)
         rng = np.random.default_rng([request.options.run.seed, _COMPARISON_STREAM])
         if domain.rows:
@@ -282,20 +305,23 @@ class Choice:
         metric = metric_for(
             domain.kernel.body, sample.points, errors.weights, errors.atol, product_results(sampler)
         )
-        return compare(self._program(target), domain, sample, metric)
+        return sample, metric
 
     def time(self, target: str | None = None) -> Timing:
         """Measure the nanoseconds per point. The result has `.median`, `.spread` and `.device`.
 
+        Its `.speedup_over_original` says how many times as fast as your own Python function the choice is.
+
         >>> study.baseline.time().median > 0
         True
         """
-        return self._state.runs.time([self._picks], self._target(target))[self._picks].timing
+        return calls.time(self._state, [self._picks], self._target(target))[self._picks].timing
 
     def trace(self, point: Any = None, output: str | None = None) -> tracing.Trace:
         """Return the computed and exact value at each operation, as on the CPU, and what each adds to the error.
 
-        `point` is a dict of arguments, or a point's number in `compare()`. By default it is the worst one.
+        `point` is a dict of arguments, or a point's number in `compare()`. By default it is the worst one, and of
+        calls it is the worst among theirs.
         `output` labels the result to explain, as in `compare()`. By default it is the one with the most ULPs.
 
         >>> study.baseline.trace({"b": 1e9, "k": 1.0}).explanation
@@ -317,6 +343,11 @@ class Choice:
 
     def _traced_point(self, point: Any) -> tuple[Points, Any]:
         """Return some points, and the position among them of the one that `trace` was asked for."""
+        if calls_in(point):
+            program = self._state.runs.programs.for_scoring(self._picks)
+            figures, _ = score(program, *self._sample_of(self._bound(point)))
+            assert figures.worst
+            return figures.worst.point, 0
         if isinstance(point, Mapping):
             rng = np.random.default_rng(self._state.request.options.run.seed)
             return self._bound(point).draw(rng, 1), 0
@@ -329,6 +360,8 @@ class Choice:
     def _bound(self, inputs: Any) -> Domain:
         """Bind new inputs to the study's kernel. Its ranges and constants fill in, but not its data."""
         domain = self._state.request.domain
+        if given_calls := calls_in(inputs):
+            inputs = calls.specs_for(domain.kernel, given_calls, self._state.request.options.run.seed)
         # The user's own points are taken whatever the kernel's precondition says of them.
         kernel = replace(domain.kernel, precondition=None, definition=domain.kernel.body)
         kept = {name: given for name, given in domain.given.items() if not _is_data(domain.sources[name])}

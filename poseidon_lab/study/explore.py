@@ -14,7 +14,7 @@ from poseidon_lab.candidates.partition import partition_of
 from poseidon_lab.candidates.proposal import propose
 from poseidon_lab.errors import warn
 from poseidon_lab.frontends.loading import read_kernel
-from poseidon_lab.inputs.domain import Domain, bind, without_inputs
+from poseidon_lab.inputs.domain import without_inputs
 from poseidon_lab.options import (
     ErrorOptions,
     ModelOptions,
@@ -25,7 +25,6 @@ from poseidon_lab.options import (
     RewriteOptions,
     RunOptions,
 )
-from poseidon_lab.original.check import check_against_original
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.solve.budget import SEARCHED, Budget
 from poseidon_lab.solve.evaluation import Evaluation
@@ -33,6 +32,7 @@ from poseidon_lab.solve.findings import Findings
 from poseidon_lab.solve.model import Model
 from poseidon_lab.study import arguments, evidence, kinds
 from poseidon_lab.study.assembly import model_for, runs_for
+from poseidon_lab.study.entry import Entry, enter
 from poseidon_lab.study.observation import Observation
 from poseidon_lab.study.request import Request
 from poseidon_lab.study.state import StudyState
@@ -77,7 +77,8 @@ def explore(
 ) -> Study:
     """Profile a kernel on its inputs, search for alternatives, and find the frontier.
 
-    `inputs` maps each argument's name to a range `(lo, hi)`, a distribution, a constant or data; or it is
+    For a Python function, `inputs` is a `lab.call` or a list of calls, such as `lab.record` gives.
+    For any kernel, it may map each argument's name to a range `(lo, hi)`, a distribution, a constant or data, or be
     a DataFrame or a file. `where` is a predicate on them. `weights` has one entry per result, and `atol` is the
     size below which a result's error counts as absolute. `num_samples` is how many points are profiled.
     `time_budget` is in seconds. Rewrites use no operator in `exclude`. With `guard=False`, a rewrite
@@ -117,16 +118,19 @@ def explore(
 
     # The user's code becomes a kernel, which is held against the original.
     has_inputs = inputs is not None or profile is None
-    kernel = arguments.launched(read_kernel(kernel), launch, needed=has_inputs)
-    given = None if profile is None else arguments.given_profile(profile, kernel)
-    if given and not has_inputs:
-        domain = without_inputs(arguments.launched_as_profiled(kernel, given))
-        of_original: list[Remark] = []
+    if profile is None or has_inputs:
+        entry = enter(kernel, inputs, where, launch, seed)
+        given = None if profile is None else arguments.given_profile(profile, entry.domain.kernel)
     else:
-        domain, of_original = _checked(bind(kernel, inputs, where), seed)
+        kernel = arguments.launched(read_kernel(kernel), launch, needed=False)
+        given = arguments.given_profile(profile, kernel)
+        entry = Entry(without_inputs(arguments.launched_as_profiled(kernel, given)))
+    for message in entry.warnings:
+        warn(message, stacklevel=2)
+    of_original = [Remark("", "original", remark) for remark in entry.remarks]
 
     # The kernel is run on its inputs, for exact values and a profile.
-    observation = Observation(domain, given, options, budget, has_inputs=has_inputs)
+    observation = Observation(entry.domain, given, options, budget, has_inputs=has_inputs)
     request = Request(observation.domain, device, options, has_given_profile=given is not None)
 
     # It is cut into subgraphs, and each kind of change proposes its candidates.
@@ -153,17 +157,6 @@ def explore(
     for message in evidence.warnings_about(state.findings):
         warn(message, stacklevel=2)
     return Study(state, explore)
-
-
-def _checked(domain: Domain, seed: int) -> tuple[Domain, list[Remark]]:
-    """Run the user's function beside the kernel. Return the domain of the reading that agrees, and any remark."""
-    if doubt := arguments.doubt_about_lists(domain):
-        warn(doubt, stacklevel=3)
-    verdict = check_against_original(domain, seed)
-    if verdict.warns:
-        warn(verdict.remark, stacklevel=3)
-    remarks = [Remark("", "original", verdict.remark)] if verdict.remark else []
-    return replace(domain, kernel=verdict.kernel or domain.kernel), remarks
 
 
 def _search(request: Request, observation: Observation, costs: CostModel, budget: Budget) -> Findings:

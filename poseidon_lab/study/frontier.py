@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, overload
 from poseidon_lab.plots.frontier import frontier_plot
 from poseidon_lab.plots.style import Figure
 from poseidon_lab.solve.ranking import USELESS_ERROR
+from poseidon_lab.study import calls
 from poseidon_lab.study.choice import Choice
 
 if TYPE_CHECKING:
@@ -44,9 +45,12 @@ class Frontier(Sequence[Choice]):
         return len(self._choices)
 
     def measure(self) -> "pd.DataFrame":
-        """Time every point and the baseline on the study's target. Return `to_frame()`, with the times."""
+        """Time every point and the baseline on the study's target. Return `to_frame()`, with the times.
+
+        `measured_speedup` is over the baseline, and `speedup_over_original` over your own Python function.
+        """
         state = self._baseline._state
-        state.runs.time([choice._picks for choice in self._choices], state.request.target)
+        calls.time(state, [choice._picks for choice in self._choices], state.request.target)
         return self.to_frame()
 
     def to_frame(self) -> "pd.DataFrame":
@@ -92,4 +96,6 @@ def frontier_row(choice: Choice) -> dict[str, Any]:
         row["measured_ns"] = timed.timing.median
         row["spread_ns"] = timed.timing.spread
         row["measured_speedup"] = timed.speedup
+        if timed.timing.speedup_over_original is not None:
+            row["speedup_over_original"] = timed.timing.speedup_over_original
     return row

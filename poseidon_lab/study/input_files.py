@@ -5,7 +5,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from poseidon_lab.calls.named_inputs import parameters_of
+from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.loading import read_kernel
+from poseidon_lab.frontends.partial.signatures import signature_or_none
 from poseidon_lab.inputs.tables import from_file
 
 
@@ -21,5 +24,13 @@ def read_inputs(
     {'k': (1, 2), 'b': array([10., 20.])}
     """
     inputs = dict(given or {})
-    remaining = [param for param in read_kernel(kernel).body.params if param.name not in inputs]
+    try:
+        params = list(read_kernel(kernel).body.params)
+    except LabError as refusal:
+        # Such a function is read once its inputs are known.
+        signature = signature_or_none(refusal.function)
+        if signature is None:
+            raise
+        params = parameters_of(signature)
+    remaining = [param for param in params if param.name not in inputs]
     return inputs | from_file(Path(path), remaining)

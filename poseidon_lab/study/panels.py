@@ -136,7 +136,7 @@ class Panels:
         frame = self._frontier.to_frame().drop(columns=tables.TIMING_COLUMNS, errors="ignore")
         if not frame["picks"].isin(self._timings.index).any():
             return frame
-        return frame.join(self._timings[tables.TIMING_COLUMNS], on="picks")
+        return frame.join(self._timings.reindex(columns=tables.TIMING_COLUMNS), on="picks")
 
     def _measured_error(self) -> str:
         choice = self._choice
@@ -172,6 +172,7 @@ class Panels:
             spread_ns=timing["spread_ns"],
             speedup=timing["measured_speedup"],
             device=timing["device"],
+            speedup_over_original=timing.get("speedup_over_original", math.nan),
         )
 
     def _as_written(self, candidate: Candidate, *, typeset: bool) -> _Alternative:

@@ -1,11 +1,12 @@
 """A study: everything that the lab found out about one kernel on one set of inputs."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from poseidon_lab.calls.call import calls_in
 from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.files import user_path, write_text
@@ -13,7 +14,7 @@ from poseidon_lab.inputs.domain import by_name
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.solve.picking import Targets
 from poseidon_lab.solve.ranking import FrontierPicks
-from poseidon_lab.study import editing, report, tables
+from poseidon_lab.study import calls, editing, report, tables
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison
 from poseidon_lab.study.cost_model import CostModel, public_cost_model
@@ -210,7 +211,7 @@ class Study:
         """A row for each choice that has been timed on the study's target, in the form that `measure` returns.
 
         >>> study.timings.columns.tolist()
-        ['measured_ns', 'spread_ns', 'measured_speedup', 'device']
+        ['measured_ns', 'spread_ns', 'measured_speedup', 'device', 'speedup_over_original']
         """
         with self._state.runs.lock:
             return tables.timings(self._state.findings, self._state.runs.measured.timings)
@@ -219,15 +220,16 @@ class Study:
         """Time the baseline and the choices together, by default on the study's target.
 
         The table has a row for each, under its `label`: the median nanoseconds per point, the distance between
-        their quartiles, the speed-up over the baseline, and the device.
+        their quartiles, the speed-up over the baseline, and the device. `speedup_over_original` is that over your
+        own Python function, and NaN if the study holds none.
 
         >>> study.measure(*study.frontier).measured_speedup["baseline"].item()
         1.0
         """
         if not self._has_all(choices):
             raise LabError("measure takes choices of this study, as in study.measure(study.pick(tau=1e-7)).")
-        timed = self._state.runs.time(
-            [choice._picks for choice in choices], target_named(target or self.target)
+        timed = calls.time(
+            self._state, [choice._picks for choice in choices], target_named(target or self.target)
         )
         return tables.timings(self._state.findings, timed)
 
@@ -365,6 +367,7 @@ class Study:
     def with_inputs(self, inputs: Any = None, *, where: Any = _AS_BEFORE, **changed: Any) -> "Study":
         """Return a new study with the same options. Arguments that are not named keep their inputs.
 
+        `inputs` may be calls, from which the function is then read again.
         `where` is a predicate, as in `explore`. It replaces this study's, and None drops that. If the kernel
         has an argument called `where`, any other value is that argument's input.
 
@@ -372,6 +375,13 @@ class Study:
         ['log_uniform', 'constant']
         """
         domain = self._state.request.domain
+        new_calls = calls_in(inputs)
+        if new_calls and self.kernel.python and not changed:
+            return self._explored_again(
+                self.kernel, new_calls, domain.where if where is _AS_BEFORE else where
+            )
+        if new_calls:
+            inputs = calls.specs_for(self.kernel, new_calls, self._state.request.options.run.seed)
         given = {**domain.given, **by_name(self.kernel, inputs), **changed}
         if where is _AS_BEFORE:
             where = domain.where
@@ -380,9 +390,7 @@ class Study:
             where = domain.where
         return self._explored_again(self.kernel, given, where)
 
-    def _explored_again(
-        self, kernel: Kernel, given: Mapping[str, Any], where: Callable[..., Any] | None
-    ) -> "Study":
+    def _explored_again(self, kernel: Kernel, given: Any, where: Callable[..., Any] | None) -> "Study":
         """Explore a kernel on these inputs, with this study's target, cost model and options."""
         request = self._state.request
         return self._explore(
@@ -413,7 +421,16 @@ class Study:
             choice = self.current if self.picks else self.most_accurate()
         if not self._has_all([choice]):
             raise LabError("A report is about a choice of this study, such as study.pick(tau=1e-7).")
+        self._time_against_original(choice)
         write_text(user_path(path), report.report_page(self.panels(choice), choice, self.baseline))
+
+    def _time_against_original(self, choice: Choice) -> None:
+        """Time the choice, if there is a Python function to compare it with and that has not been done."""
+        state = self._state
+        can_run = state.runs.scoring is not None and not state.request.target.why_no_device()
+        timed = state.runs.measured.timings.get(choice._picks)
+        if can_run and self.kernel.python and not (timed and timed.timing.speedup_over_original):
+            choice.time()
 
     def panels(
         self, choice: Choice, *, comparison: Comparison | None = None, timings: "pd.DataFrame | None" = None

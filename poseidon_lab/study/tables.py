@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # The columns that the table of timings has in common with that of a timed frontier.
-TIMING_COLUMNS = ["measured_ns", "spread_ns", "measured_speedup"]
+TIMING_COLUMNS = ["measured_ns", "spread_ns", "measured_speedup", "speedup_over_original"]
 # A sum that has overflowed counts as this, so that it still has a share of the whole.
 _LARGEST_SENSITIVITY = 1e300
 
@@ -272,9 +272,13 @@ def _what_becomes_of_operations(state: StudyState, picks: Picks) -> dict[Value, 
 
 def timings(findings: Findings, timed: Mapping[Picks, Timed]) -> "pd.DataFrame":
     """Return a table with a row for each timed choice, indexed by the choice's label."""
-    rows = [[timing.median, timing.spread, speedup, timing.device] for timing, speedup in timed.values()]
+    rows = [
+        [timing.median, timing.spread, speedup, timing.device, timing.speedup_over_original]
+        for timing, speedup in timed.values()
+    ]
+    columns = ["measured_ns", "spread_ns", "measured_speedup", "device", "speedup_over_original"]
     labels = [findings.label(picks) for picks in timed]
-    frame = _frame(rows, [*TIMING_COLUMNS, "device"], index_name="picks", index=labels, integers=[])
+    frame = _frame(rows, columns, index_name="picks", index=labels, integers=[])
     # The columns of an empty table would otherwise have no type, and pass that on to a table that they join.
     return frame.astype(dict.fromkeys(TIMING_COLUMNS, float))
 

@@ -23,14 +23,27 @@ _MAX_DEVICE_ELEMENTS = 2**24
 
 @dataclass(frozen=True)
 class Timing:
-    """Nanoseconds per point: the median of repeated runs, and the distance between their quartiles."""
+    """Nanoseconds per point: the median of repeated runs, and the distance between their quartiles.
+
+    `speedup_over_original` says how many times as fast as the user's Python function it is, if that was timed.
+    """
 
     median: float
     spread: float
     device: str
+    speedup_over_original: float | None = None
 
     def __str__(self) -> str:
-        return f"{self.median:.3g} ± {self.spread / 2:.2g} ns per point on {self.device}"
+        text = f"{self.median:.3g} ± {self.spread / 2:.2g} ns per point on {self.device}"
+        if self.speedup_over_original is None:
+            return text
+        return f"{text}, {against_original(self.speedup_over_original)}"
+
+
+def against_original(speedup: float) -> str:
+    """Spell a speed-up with two significant digits, as in "3.1 times as fast as your function"."""
+    rounded = float(f"{speedup:.2g}")
+    return f"{rounded:,.10g} times as fast as your function"
 
 
 class Timer(Protocol):

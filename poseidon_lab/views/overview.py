@@ -25,7 +25,9 @@ _COLUMN_FORMATS = {
     "worst_ulp_seen": ".3g",
     "measured_ns": ".3g",
     "measured_speedup": ".2f",
+    "speedup_over_original": ".2f",
 }
+_HEADINGS = {"measured_speedup": "speed-up over the baseline", "speedup_over_original": "over your function"}
 
 
 def title(kernel_name: str, inputs: str) -> str:
@@ -40,7 +42,7 @@ def side_by_side(drawings: Iterable[str]) -> str:
 def frontier_table(frame: "pd.DataFrame", labels: Sequence[Label], picked: Label) -> str:
     """Show a frontier's table, given each point's label. Mark the `picked` point, and leave out empty columns."""
     columns = [name for name in _COLUMN_FORMATS if name in frame and frame[name].notna().any()]
-    headings = ["frontier", *(name.replace("_", " ") for name in columns)]
+    headings = ["frontier", *(_HEADINGS.get(name, name.replace("_", " ")) for name in columns)]
     rows = []
     for label, point in zip(labels, frame.to_dict("records")):
         numbers = [markup.number(point[name], _COLUMN_FORMATS[name]) for name in columns]

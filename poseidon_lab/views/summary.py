@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from poseidon_lab.targets.timing import against_original
 from poseidon_lab.views import markup
 from poseidon_lab.views.markup import Raw, bold, paragraph
 
@@ -72,10 +73,18 @@ def error_on_device(device: str, mean_bits: float, points: int) -> str:
     return paragraph(f"On {device}: {mean_bits:.2f} bits, on {points:,} points.")
 
 
-def measured_time(*, median_ns: float, spread_ns: float, speedup: float, device: str) -> str:
-    """Give the time per point. `spread_ns` is the distance between the quartiles of the timed runs."""
+def measured_time(
+    *, median_ns: float, spread_ns: float, speedup: float, device: str, speedup_over_original: float
+) -> str:
+    """Give the time per point. `spread_ns` is the distance between the quartiles of the timed runs.
+
+    `speedup_over_original` is NaN unless the user's own function was timed.
+    """
     time = bold(f"{_significant(median_ns, digits=3)} ± {_significant(spread_ns / 2, digits=2)} ns")
-    return paragraph("Time ", time, f" per point on {device}, {speedup:.2f} times the baseline's speed.")
+    sentence = ["Time ", time, f" per point on {device}, {speedup:.2f} times the baseline's speed"]
+    if not math.isnan(speedup_over_original):
+        sentence += [", and ", bold(against_original(speedup_over_original))]
+    return paragraph(*sentence, ".")
 
 
 def _folded(label: Label, remark: str) -> Raw:

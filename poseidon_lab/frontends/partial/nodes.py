@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.frontends.partial import structures
-from poseidon_lab.frontends.partial.leaves import INTEGER_RANGE, form_of, is_same, snapshot
+from poseidon_lab.frontends.partial.leaves import INTEGER_RANGE, form_of, is_same, is_series, snapshot
 from poseidon_lab.ir.convention import Container, Form, Input
 
 # A path starts with a parameter's name, or with FUNCTION, and goes on with keys, indices and attribute names.
@@ -24,11 +24,12 @@ class Mismatch(Exception):
 class Match:
     """What a call that fits a pattern holds: each input's value by name, and each mutable structure by path."""
 
-    __slots__ = ("holders", "values")
+    __slots__ = ("has_series", "holders", "values")
 
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
         self.holders: dict[Path, Any] = {}
+        self.has_series = False
 
 
 @dataclass
@@ -91,6 +92,7 @@ class Variable:
             fits = kind is not int or value in INTEGER_RANGE
         else:
             fits = form_of(value) == form
+            found.has_series |= is_series(value)
         if not fits:
             raise Mismatch(f"{path_text(self.path)} is {_value_text(value)}, not {form_text(form)}")
         if found.values.setdefault(self.input.name, value) is not value:
@@ -146,6 +148,11 @@ class Structure:
                 f"{path_text(self.path)} is {_value_text(value)}, not of type {self.kind.__name__}"
             )
         entries = structures.entries(value)
+        if len(entries) > len(self.children) and not structures.is_container(self.kind):
+            is_drop_in = {
+                key for key, entry in entries.items() if isinstance(entry, structures.StandsForFunction)
+            }
+            entries = {key: entries[key] for key in entries if key in self.children or key not in is_drop_in}
         # The order of a dict's keys shows in a loop over it. That of an object's attributes hardly ever does.
         is_reordered = isinstance(value, dict) and list(entries) != list(self.children)
         if entries.keys() != self.children.keys() or is_reordered:

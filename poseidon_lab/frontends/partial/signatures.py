@@ -12,7 +12,7 @@ _VARIADIC = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
 ANY_CALL = inspect.Signature([_Parameter("arg", _VARIADIC[0]), _Parameter("keywords", _VARIADIC[1])])
 
 
-def _signature_or_none(function: Callable[..., Any], follow_wrapped: bool) -> inspect.Signature | None:
+def signature_or_none(function: Callable[..., Any], follow_wrapped: bool = True) -> inspect.Signature | None:
     try:
         return inspect.signature(function, follow_wrapped=follow_wrapped)
     except (TypeError, ValueError):
@@ -24,8 +24,8 @@ def signature_of(function: Callable[..., Any], count: int, keywords: Iterable[st
 
     A wrapper's own signature counts, unless it only passes on *args and **kwargs.
     """
-    outer = _signature_or_none(function, follow_wrapped=False)
-    inner = _signature_or_none(getattr(function, "pyfunc", function), follow_wrapped=True)
+    outer = signature_or_none(function, follow_wrapped=False)
+    inner = signature_or_none(getattr(function, "pyfunc", function), follow_wrapped=True)
     passes_on = outer is None or any(parameter.kind in _VARIADIC for parameter in outer.parameters.values())
     for signature in (inner, outer) if passes_on else (outer,):
         if signature is not None and argument_paths(signature, count, keywords) is not None:

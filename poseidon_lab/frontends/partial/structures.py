@@ -16,6 +16,10 @@ _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__cuda_array_interface__")
 
 
+class StandsForFunction:
+    """The base of a drop-in. An object that has been given one as an attribute, over its method, is still the same."""
+
+
 def is_array_like(kind: type) -> bool:
     return any(hasattr(kind, protocol) for protocol in _ARRAY_PROTOCOLS)
 

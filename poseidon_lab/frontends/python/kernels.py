@@ -37,7 +37,11 @@ class _Definition:
         return self.snapshot
 
     def __call__(self, signature: Signature) -> Function:
-        return lower_function(self.captured, signature, self.precision, self.columns)
+        try:
+            return lower_function(self.captured, signature, self.precision, self.columns)
+        except LabError as refusal:
+            refusal.refusing(self.function)
+            raise
 
     def __getstate__(self) -> dict[str, Any]:
         # Pickle finds a function by its name, which fails for a lambda, a nested or a decorated function.

@@ -5,6 +5,7 @@ from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Any
 
+from poseidon_lab.calls.origin import origin_of, read_origin
 from poseidon_lab.inputs.distributions import Distribution, Output
 from poseidon_lab.inputs.domain import Domain, lost_predicate
 from poseidon_lab.ir import stored
@@ -45,6 +46,7 @@ def _read_source(data: Any) -> Any:
 
 
 def _write_kernel(kernel: Kernel) -> dict[str, Any]:
+    origin = origin_of(kernel)
     return {
         "name": kernel.name,
         "body": stored.write_function(kernel.body),
@@ -52,6 +54,7 @@ def _write_kernel(kernel: Kernel) -> dict[str, Any]:
         "listing": [[file, line, text] for (file, line), text in listing(kernel).items()],
         "precondition": _write_precondition(kernel.precondition) if kernel.precondition else None,
         "imported": _write_imported(kernel.imported) if kernel.imported else None,
+        "calls": origin.write() if origin else None,
     }
 
 
@@ -64,6 +67,8 @@ def _read_kernel(data: Mapping[str, Any], folder: Path) -> Kernel:
         precondition=_read_precondition(data["precondition"]) if data["precondition"] else None,
         imported=_read_imported(data["imported"], canonical, folder) if data["imported"] else None,
         saved=(canonical, lines),
+        # A file from before format 4 has no such entry.
+        origin=read_origin(data["calls"]) if data.get("calls") else None,
     )
 
 

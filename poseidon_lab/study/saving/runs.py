@@ -66,6 +66,7 @@ def read_measurements(
     measured = Measurements()
     for rows, *score in document["scores"]:
         measured.scores[findings.picks(rows)] = Score(*score)
+    # Before format 4, a timing lacks its last field, the speed-up over the original.
     for rows, *timing, speedup in document["timings"]:
         measured.timings[findings.picks(rows)] = Timed(Timing(*timing), speedup)
     if document["format"] >= 3:

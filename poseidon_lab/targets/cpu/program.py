@@ -132,7 +132,9 @@ class CpuProgram:
             module.set_pointer(name, callback)
         return Variant(module, module.function("run", self._word_count))
 
-    def _run(self, uniform: frozenset[str], start: int, stop: int, steps: int, words: Sequence[int]) -> int:
+    def run_words(
+        self, uniform: frozenset[str], start: int, stop: int, steps: int, words: Sequence[int]
+    ) -> int:
         """Run the points from `start` to `stop`, and return 0 or the status with which one of them stopped."""
         # `native` takes a lock, which a call can skip once its variant is compiled.
         variant = self._variants.get((uniform, self.is_simd)) or self.native(uniform)
@@ -172,7 +174,7 @@ class CpuProgram:
         # The native loop tests its bound only after a point, so it must not be given an empty range.
         if start >= stop:
             return
-        status = self._run(launch.uniform, start, stop, launch.steps, launch.words)
+        status = self.run_words(launch.uniform, start, stop, launch.steps, launch.words)
         if status:
             # A routine that raised an exception has stopped the kernel, and its exception is the true cause.
             callbacks.raise_pending()
@@ -209,7 +211,7 @@ class CpuProgram:
         params = self.function.params
         if not params or any(param.rank for param in params) or self._may_run_long:
             return None
-        return flat_call(self.function, functools.partial(self._run, _NONE_UNIFORM, 0))
+        return flat_call(self.function, functools.partial(self.run_words, _NONE_UNIFORM, 0))
 
 
 def _word_count(function: Function) -> int:

@@ -1,0 +1,175 @@
+"""Runs the original beside the baseline on real calls, and refuses a difference that rounding cannot explain."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.calls.interface import Interface
+from poseidon_lab.calls.passing import Arguments, Passing, Shape, Unfit, as_complex
+from poseidon_lab.calls.places import OtherStructure, values_of_outputs
+from poseidon_lab.calls.running import Outcome, OutOfTime, Tracer
+from poseidon_lab.errors import LabError
+from poseidon_lab.frontends.partial.leaves import is_series
+from poseidon_lab.ir.convention import Container, Output
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.types import Array
+from poseidon_lab.original.agreement import disagreement
+from poseidon_lab.original.answers import Answers
+from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.points import MAX_STEPS, KernelStopped, Points, concatenate, execute
+
+# The original may run this long on all the calls together. A slow one is checked on fewer calls.
+_SECONDS = 3.0
+# At most this many elements of a pointwise call are compared, evenly spread.
+_MOST_POINTS = 4096
+
+
+class Checker:
+    """Compares one kernel with its original."""
+
+    def __init__(self, function: Function, interface: Interface) -> None:
+        self._function = function
+        self._interface = interface
+        self._passing = Passing(function, interface)
+        self._program = CpuProgram(function, optimize=False)
+
+    def check(self, calls: Iterable[Mapping[str, Any]], *, may_raise: bool = False) -> int:
+        """Check calls, given as the inputs' values, and return how many there was time for. Or raise a LabError.
+
+        With `may_raise`, a call is skipped if the original raises an exception.
+        """
+        tracer = Tracer(_SECONDS)
+        # Calls whose arrays have the same shapes are judged together, since judging takes several compilations.
+        groups: dict[tuple[Shape, ...], list[tuple[Points, Array, Array]]] = {}
+        for values in calls:
+            try:
+                outcome = tracer.run(self._interface.pattern, values)
+            except OutOfTime:
+                break
+            except Exception as error:
+                if may_raise:
+                    continue
+                raise raised_by_original(self._function.name, error) from error
+            try:
+                points, ours, theirs = self._both_results(values, outcome)
+            except OtherStructure as difference:
+                raise self._refusal(str(difference), values) from None
+            shapes = tuple(array.shape[1:] for array in points.arrays.values())
+            groups.setdefault(shapes, []).append((points, ours, theirs))
+        for group in groups.values():
+            if difference := self._difference(*zip(*group)):
+                raise self._refusal(difference, values)
+        return sum(map(len, groups.values()))
+
+    def _difference(
+        self, points: Sequence[Points], ours: Sequence[Array], theirs: Sequence[Array]
+    ) -> str | None:
+        answers = np.vstack(theirs)
+        if not answers.size:
+            return None
+        every_row = Answers(np.arange(len(answers)), answers)
+        return disagreement(self._function, concatenate(points), np.vstack(ours), every_row, MAX_STEPS)
+
+    def _refusal(self, difference: str, values: Mapping[str, Any]) -> LabError:
+        advice = "If its file was edited, import it again. Otherwise write that part more plainly."
+        if any(map(is_series, values.values())):
+            advice = (
+                "A kernel reads a Series as its array, and pandas may mean something else. Pass .to_numpy()."
+            )
+        return LabError(
+            f"{self._function.name} does not compute what the lab read, and rounding cannot explain it. "
+            f"{difference} {advice}"
+        )
+
+    def _both_results(self, values: Mapping[str, Any], outcome: Outcome) -> tuple[Points, Array, Array]:
+        """Return the call's points, with a row of the baseline's results and one of the original's for each."""
+        passing = self._passing
+        try:
+            shape = passing.shape_of(values)
+            arguments = passing.arguments(values)
+            passing.add_made_arrays(arguments)
+            points = passing.points(arguments, shape)
+            outputs = execute(self._program, points) if points.count else []
+        except (Unfit, KernelStopped) as stop:
+            raise LabError(f"The kernel cannot run a call that {self._function.name} takes: {stop}") from None
+        self._require_unwritten(values, outcome)
+        found = values_of_outputs(self._interface, outcome)
+        if not outputs:
+            return points, np.empty((points.count, 0)), np.empty((points.count, 0))
+        ours = [output.astype(np.float64) for output in outputs]
+        theirs = self._in_kernel_layout(found, outcome, [output.copy() for output in ours], arguments, shape)
+        rows = np.unique(np.linspace(0, points.count - 1, min(points.count, _MOST_POINTS)).astype(int))
+        return points.take(rows), np.hstack(ours)[rows], np.hstack(theirs)[rows]
+
+    def _require_unwritten(self, values: Mapping[str, Any], outcome: Outcome) -> None:
+        for one in self._interface.pattern.inputs:
+            if one.form.container not in (Container.ARRAY, Container.LIST) or one in self._passing.written:
+                continue
+            if not np.array_equal(values[one.name], outcome.values[one.name], equal_nan=True):
+                raise OtherStructure(f"The original changes {one.name} in place, and the kernel does not.")
+
+    def _in_kernel_layout(
+        self,
+        found: Mapping[Output, Any],
+        outcome: Outcome,
+        outputs: list[Array],
+        arguments: Arguments,
+        shape: Shape,
+    ) -> list[Array]:
+        """Overwrite a copy of the baseline's outputs with the original's values, and return it."""
+        results = outputs[: len(self._function.results)]
+        buffers = {}
+        for buffer, flat in zip(self._function.buffers, outputs[len(results) :]):
+            buffers[buffer.name] = flat.reshape(arguments[buffer.name].shape)
+        for one in self._passing.written:
+            target = as_complex(buffers[one.name]) if one.form.is_complex else buffers[one.name]
+            _assign(target, np.atleast_1d(outcome.values[one.name]), one.name)
+        for output, value in found.items():
+            if output.argument:
+                if output.form.rank and value is not outcome.values[output.argument]:
+                    raise OtherStructure(
+                        f"The kernel returns {output.argument} itself, and the original does not."
+                    )
+                continue
+            array = _as_array(value, output)
+            if output.buffer:
+                target = buffers[output.buffer]
+                target = as_complex(target) if output.form.is_complex else target
+                extents = tuple(slice(int(results[position][0, 0])) for position in output.extents)
+                _assign(target[extents], array, "a result")
+                continue
+            for position, part in zip(output.results, (array.real, array.imag)):
+                column = results[position].reshape(shape)
+                _assign(column, part if output.form.rank else np.broadcast_to(part, shape), "a result")
+        return outputs
+
+
+def _as_array(value: Any, output: Output) -> Array:
+    """Return one of the original's results as an array, if it has the output's rank and a dtype that fits."""
+    form = output.form
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.empty(0, object)
+    if form.container is Container.ARRAY and form.rank:
+        fits = array.dtype == form.dtype
+    else:
+        # One branch may return 0 where another returns 0.5, and the kernel's type is then the wider one.
+        fits = array.dtype.kind in ("fciub" if form.is_complex else "fiub")
+    if not fits or array.ndim != form.rank:
+        raise OtherStructure(
+            f"A result is a {type(value).__name__} of {array.dtype} with {array.ndim} axes in the original, "
+            f"and of {form.dtype} with {form.rank} in the kernel."
+        )
+    return array
+
+
+def _assign(target: Array, value: Array, what: str) -> None:
+    if target.shape != value.shape:
+        raise OtherStructure(f"In the original, {what} has the shape {value.shape}, and not {target.shape}.")
+    target[...] = value
+
+
+def raised_by_original(name: str, error: Exception) -> LabError:
+    return LabError(f"{name} itself fails on an example call, with {type(error).__name__}: {error}")

@@ -1,0 +1,160 @@
+"""A compiled kernel in the place of the Python function that it was made from."""
+
+import functools
+import math
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.calls.interface import Interface
+from poseidon_lab.calls.launching import Version, launcher_for
+from poseidon_lab.calls.passing import Passing, Unfit
+from poseidon_lab.calls.results import Finished, ResultBuilder, outputs_of
+from poseidon_lab.calls.series import SeriesRules
+from poseidon_lab.errors import LabError, warn
+from poseidon_lab.frontends.partial.patterns import Match
+from poseidon_lab.frontends.partial.structures import StandsForFunction
+
+
+class Runner:
+    """Serves the calls that fit one interface."""
+
+    def __init__(self, version: Version, interface: Interface) -> None:
+        self.interface = interface
+        self._passing = Passing(version.function, interface)
+        self._launcher = launcher_for(version, self._passing)
+        self._builder = ResultBuilder(interface)
+        self._series = SeriesRules(interface, self._passing)
+        numbers = [output for output in outputs_of(interface) if not output.form.rank]
+        checked = numbers if interface.python_may_raise else []
+        self._must_be_finite = [position for output in checked for position in output.results]
+        has_backup = self._launcher.needs_backup or self._must_be_finite
+        self._backed_up = [one.name for one in self._passing.written] if has_backup else []
+
+    def run(self, match: Match) -> Any:
+        """Do what the original would. Raise Unfit, with the arguments as they were, if the kernel cannot."""
+        for constant in self.interface.constants:
+            if not constant.is_unchanged():
+                raise Unfit(f"{constant.name} has changed since the kernel was made")
+        passing = self._passing
+        values = match.values
+        labelled = None
+        if match.has_series:
+            values, labelled = self._series.unlabelled(values)
+        if self.interface.updates:
+            _require_separate_objects(match)
+        if passing.written:
+            passing.require_writable(values)
+        shape = passing.shape_of(values)
+        arguments = passing.arguments(values)
+        if passing.made:
+            passing.add_made_arrays(arguments)
+        if self._backed_up or self._must_be_finite or 0 in shape:
+            results = self._run_with_care(arguments, shape)
+        else:
+            results = self._launcher.run(arguments, shape)
+        if passing.written:
+            passing.write_back(values, arguments)
+        return self._builder.finish(Finished(match, arguments, shape, results), labelled)
+
+    def _run_with_care(self, arguments: dict[str, Any], shape: tuple[int, ...]) -> Sequence[Any]:
+        if 0 in shape:
+            # One point is run in place of none, for the checks on the numbers and the results that come from them.
+            shape = (1,)
+            arguments |= {name: np.ones(1, arguments[name].dtype) for name in self._passing.column_names}
+        backups = {name: arguments[name].copy() for name in self._backed_up}
+        try:
+            results = self._launcher.run(arguments, shape)
+            for position in self._must_be_finite:
+                if not math.isfinite(results[position].flat[0] if shape else results[position]):
+                    raise Unfit("a result is not finite, where Python may raise an exception")
+        except Unfit:
+            for name, backup in backups.items():
+                arguments[name][...] = backup
+            raise
+        return results
+
+
+def _require_separate_objects(match: Match) -> None:
+    """Raise Unfit if one mutable object is in two places, since the kernel would not see a change through both."""
+    mutable = [id(holder) for holder in match.holders.values() if not isinstance(holder, tuple)]
+    if len(set(mutable)) < len(mutable):
+        raise Unfit("one object is in two places where the example had two objects")
+
+
+# Given a call's arguments and its callable, this returns a runner with the call's match, or raises Unfit.
+FindRunner = Callable[[Sequence[Any], Mapping[str, Any], Any], tuple[Runner, Match]]
+
+
+def only_runner(runner: Runner) -> FindRunner:
+    pattern = runner.interface.pattern
+
+    def find(args: Sequence[Any], kwargs: Mapping[str, Any], function: Any) -> tuple[Runner, Match]:
+        match = pattern.match(args, kwargs, function)
+        if isinstance(match, str):
+            raise Unfit(match)
+        return runner, match
+
+    return find
+
+
+class DropIn(StandsForFunction):
+    """What `choice.drop_in()` returns. `fallbacks` counts the calls that it has handed to the original."""
+
+    def __init__(self, name: str, original: Any, find: FindRunner) -> None:
+        """`original` is None for a study that was saved or pickled."""
+        self.__name__ = name
+        if original is not None:
+            functools.update_wrapper(self, original, updated=())
+        self.fallbacks = 0
+        self._original = original
+        self._find = find
+        self._has_warned = False
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.call_as(self._original, args, kwargs)
+
+    def call_as(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Serve a call of `function`, which is the original or the same method of another object."""
+        try:
+            runner, match = self._find(args, kwargs, function)
+            return runner.run(match)
+        except Unfit as unfit:
+            reason = str(unfit)
+        if function is None:
+            raise LabError(
+                f"This call needs the original {self.__name__}, which a saved or pickled study does not hold: {reason}."
+            )
+        self.fallbacks += 1
+        if not self._has_warned:
+            self._has_warned = True
+            message = f"The drop-in for {self.__name__} handed a call to the original, since {reason}."
+            warn(f"{message} It counts such calls in .fallbacks, and does not warn again.", stacklevel=3)
+        return function(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """Act as a method in a class. If a bound method was explored, `instance` takes the place of its object."""
+        if instance is None:
+            return self
+        if isinstance(self._original, types.MethodType) and not isinstance(self._original.__self__, type):
+            return _Rebound(self, types.MethodType(self._original.__func__, instance))
+        return types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<drop-in for {self.__name__}>"
+
+
+class _Rebound:
+    """The drop-in for a bound method, as the method of another object."""
+
+    def __init__(self, drop_in: DropIn, method: types.MethodType) -> None:
+        self._drop_in = drop_in
+        self.__wrapped__ = method
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._drop_in.call_as(self.__wrapped__, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._drop_in, name)

@@ -1,0 +1,201 @@
+"""Runs a kernel once on the arguments of a call, with as little overhead as the target allows."""
+
+import ctypes
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.calls.passing import Arguments, Passing, Shape, Unfit
+from poseidon_lab.ir import cfg
+from poseidon_lab.ir.function import Function, calls
+from poseidon_lab.ir.instructions import WHILE_TICKS, Alloca, Call, Instr, Store, Tick
+from poseidon_lab.ir.stops import Stops
+from poseidon_lab.ir.types import Array
+from poseidon_lab.ir.values import integer
+from poseidon_lab.targets.cpu import callbacks
+from poseidon_lab.targets.cpu.interrupts import interruptibly
+from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.cpu.target import CpuTarget
+from poseidon_lab.targets.points import MAX_STEPS, KernelStopped, Points, stop_error
+from poseidon_lab.targets.target import Target
+
+# A call is expected to last as long as the one before. If that took this long, it runs in another thread, which
+# Ctrl-C need not wait for. Starting the thread takes a few thousandths of this time.
+_LONG_SECONDS = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Version:
+    """One version of a kernel, with all that `Target.compile` takes."""
+
+    function: Function
+    target: Target
+    speculative: Function | None = None
+    has_product: bool = False
+
+
+class NoMemory(MemoryError):
+    """There was no room for a kernel's local array."""
+
+
+def _without_counted_ticks(function: Function) -> Function:
+    """Let loops with a trip count run as long as they need. They end, and the original would only take longer."""
+
+    def kept(instr: Instr) -> list[Instr]:
+        is_counted = isinstance(instr, Tick) and instr.steps != integer(WHILE_TICKS)
+        return [] if is_counted else [instr]
+
+    return function.map_instructions(kept)
+
+
+def _may_stop_after_a_write(function: Function) -> bool:
+    """Whether a check can fail once an array of the caller's has been written."""
+    stops = {id(instr) for instr in Stops(function).instrs}
+    made = {param.value for param in function.params if param.made}
+
+    def writes(instr: Instr) -> bool:
+        if not isinstance(instr, Store):
+            return isinstance(instr, Call)
+        return instr.pointer not in made and not isinstance(function.definition_of(instr.pointer), Alloca)
+
+    entered_after_a_write: set[int] = set()
+    pending = list(function.blocks)
+    while pending:
+        block = pending.pop()
+        has_written = block.label in entered_after_a_write
+        for instr in block.instrs:
+            if has_written and id(instr) in stops:
+                return True
+            has_written = has_written or writes(instr)
+        if has_written:
+            pending += [function.block[label] for label in set(block.successors) - entered_after_a_write]
+            entered_after_a_write.update(block.successors)
+    return False
+
+
+def _address(array: Array) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        # The array is read-only or empty. This way takes three times as long.
+        return array.ctypes.data
+
+
+def _unfit(stop: KernelStopped) -> Exception:
+    if stop.instr is None:
+        return NoMemory(str(stop))
+    return Unfit(f"the kernel stopped: {str(stop).rstrip('.')}")
+
+
+class CpuLauncher:
+    """Calls native code on the caller's own memory."""
+
+    def __init__(self, version: Version, passing: Passing) -> None:
+        function = _without_counted_ticks(version.function)
+        speculative = version.speculative if passing.column_names else None
+        self._program = CpuProgram(function, speculative=speculative and _without_counted_ticks(speculative))
+        # A single point would leave all lanes but one idle.
+        self._program.is_simd &= bool(passing.column_names)
+        self._passing = passing
+        self._uniform = frozenset(passing.number_names)
+        self._program.native(self._uniform)
+        self.needs_backup = bool(passing.written) and _may_stop_after_a_write(function)
+        # A kernel that went on after an interrupt must not write to the caller's arrays, and a routine needs the
+        # caller's thread.
+        may_be_abandoned = cfg.loops(function) and not passing.written and not calls(function)
+        self._may_be_abandoned = bool(may_be_abandoned)
+        self._was_long = self._may_be_abandoned
+
+        # The numbers that go in and come out are the fields of one C struct, which is quick to make.
+        self._result_dtypes = [type_.dtype for type_ in function.results]
+        dtypes = [param.type.dtype for param in function.params if param.name in self._uniform]
+        types = [np.ctypeslib.as_ctypes_type(dtype) for dtype in [*dtypes, *self._result_dtypes]]
+        fields = [(f"field{position}", type_) for position, type_ in enumerate(types)]
+        self._frame_type = type("Frame", (ctypes.Structure,), {"_fields_": fields})
+        offsets = [getattr(self._frame_type, name).offset for name, _ in fields]
+        self._numbers = [param.name for param in function.params if param.name in self._uniform]
+        offset_of = dict(zip(self._numbers, offsets))
+        self._params = [(param.name, param.rank, offset_of.get(param.name)) for param in function.params]
+        self._result_offsets = offsets[len(dtypes) :]
+        self._result_fields = [name for name, _ in fields[len(dtypes) :]]
+
+    def run(self, arguments: Arguments, shape: Shape) -> Sequence[Any]:
+        """Return the results, as numbers if the shape is (). Raise Unfit if the kernel stops."""
+        frame = self._frame_type(*[arguments[name] for name in self._numbers])
+        base = ctypes.addressof(frame)
+        words = []
+        for name, rank, offset in self._params:
+            if offset is not None:
+                words.append(base + offset)
+            elif rank:
+                # The stride from one point to the next is 0, since all points share the array.
+                words += (_address(arguments[name]), 0, *arguments[name].shape)
+            else:
+                words.append(_address(arguments[name]))
+        results = []
+        if shape:
+            results = [np.empty(shape, dtype) for dtype in self._result_dtypes]
+            words += map(_address, results)
+        else:
+            words += [base + offset for offset in self._result_offsets]
+        count = math.prod(shape)
+        if self._may_be_abandoned:
+            status = self._run_interruptibly(count, words, (frame, arguments, results))
+        else:
+            status = self._program.run_words(self._uniform, 0, count, MAX_STEPS, words)
+        if status:
+            callbacks.raise_pending()
+            points = self._passing.points(arguments, shape)
+            raise _unfit(stop_error(Stops(self._program.function), status, points, MAX_STEPS))
+        return results if shape else [getattr(frame, name) for name in self._result_fields]
+
+    def _run_interruptibly(self, count: int, words: Sequence[int], memory: object) -> int:
+        """Run the kernel, and return its status. `memory` stays alive until it ends, even after an interrupt."""
+        statuses = []
+
+        def work(_: object, kept_alive: object = memory) -> None:
+            statuses.append(self._program.run_words(self._uniform, 0, count, MAX_STEPS, words))
+
+        began = time.perf_counter()
+        if self._was_long:
+            interruptibly(work)
+        else:
+            work(None)
+        self._was_long = time.perf_counter() - began > _LONG_SECONDS
+        return statuses[0]
+
+
+class DeviceLauncher:
+    """Copies the arrays to a device and back. The caller's arrays change only if the kernel ends."""
+
+    needs_backup = False
+
+    def __init__(self, version: Version, passing: Passing) -> None:
+        self._program = version.target.compile(
+            version.function, speculative=version.speculative, has_product=version.has_product
+        )
+        self._passing = passing
+
+    def run(self, arguments: Arguments, shape: Shape) -> Sequence[Any]:
+        program = self._program
+        points = self._passing.points(arguments, shape)
+        numbers = self._passing.number_names
+        arrays = {name: a if name in numbers else program.xp.array(a) for name, a in points.arrays.items()}
+        results = [program.xp.empty(points.count, type_.dtype) for type_ in program.function.results]
+        try:
+            program.launch(Points(points.count, arrays), results)
+        except KernelStopped as stop:
+            raise _unfit(stop) from None
+        for buffer in program.function.buffers:
+            arguments[buffer.name][...] = program.to_host(arrays[buffer.name])[0]
+        return [program.to_host(result).reshape(shape)[()] for result in results]
+
+
+def launcher_for(version: Version, passing: Passing) -> CpuLauncher | DeviceLauncher:
+    if isinstance(version.target, CpuTarget):
+        return CpuLauncher(version, passing)
+    return DeviceLauncher(version, passing)

@@ -1,0 +1,237 @@
+"""Finds the interfaces of a Python kernel that was read without calls.
+
+Such a kernel knows its parameters and its results, but not how the original packs them. So for each new kind of call
+the original is run once, on one of the study's points, and its result shows that.
+"""
+
+import inspect
+import types
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.calls.checking import Checker
+from poseidon_lab.calls.drop_in import Runner
+from poseidon_lab.calls.interface import Interface, Stacked
+from poseidon_lab.calls.launching import Version
+from poseidon_lab.calls.passing import Passing, Unfit, in_form
+from poseidon_lab.calls.running import Outcome, OutOfTime, Tracer
+from poseidon_lab.errors import LabError
+from poseidon_lab.frontends.partial.leaves import form_of, is_same, snapshot
+from poseidon_lab.frontends.partial.nodes import FUNCTION, Fixed, Variable, form_text
+from poseidon_lab.frontends.partial.patterns import Match, Pattern, map_leaves
+from poseidon_lab.ir.convention import Container, Form, Input, Output
+from poseidon_lab.ir.function import Function, Param
+from poseidon_lab.ir.instructions import Cast
+from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.targets.points import Points
+
+# A column has this length, so that it is not confused with an axis of a small vector or matrix.
+_COLUMN_LENGTH = 37
+_SECONDS = 10.0
+_WATCHED_TYPES = (int, float, np.number, np.ndarray, tuple, list, dict, types.FunctionType)
+
+
+class Learner:
+    """Finds the runner for a call, and makes one for each new kind of call."""
+
+    def __init__(self, kernel: Kernel, version: Version, points: Points) -> None:
+        assert kernel.python
+        self._original = kernel.python
+        self._body = kernel.body
+        self._version = version
+        self._points = points
+        self._signature = inspect.signature(kernel.python, follow_wrapped=False)
+        self._takes_arrays = any(param.rank for param in self._body.params)
+        # Each pattern has its runner, or the reason why there is none.
+        self._known: list[tuple[Pattern, Runner | str]] = []
+
+    def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any], function: Any) -> tuple[Runner, Match]:
+        if self._takes_arrays:
+            args = [_as_list(value) for value in args]
+            kwargs = {name: _as_list(value) for name, value in kwargs.items()}
+        for pattern, runner in self._known:
+            match = pattern.match(args, kwargs)
+            if isinstance(match, Match):
+                if isinstance(runner, str):
+                    raise Unfit(runner)
+                return runner, match
+        pattern = self._pattern(args, kwargs)
+        try:
+            self._known.append((pattern, Runner(self._version, self._interface(pattern))))
+        except Unfit as reason:
+            self._known.append((pattern, str(reason)))
+        return self(args, kwargs, function)
+
+    def _pattern(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Pattern:
+        """Return the pattern of the call, in which each argument is an input. Raise Unfit if one cannot be."""
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise Unfit(f"the arguments do not fit the function's signature: {error}") from None
+        bound.apply_defaults()
+        inputs = []
+        for name, value in bound.arguments.items():
+            form = Form(Container.PYTHON, "bool") if type(value) is bool else form_of(value)
+            if form is None:
+                raise Unfit(f"{name} is of type {type(value).__name__}, and neither a number nor an array")
+            inputs.append(Input(name, form))
+        nodes = tuple(Variable((one.name,), one) for one in inputs)
+        callee = Fixed((FUNCTION,), self._original)
+        keywords = tuple(bound.kwargs)
+        return Pattern(
+            self._original, self._signature, callee, nodes, len(bound.args), keywords, tuple(inputs), {}
+        )
+
+    def _interface(self, pattern: Pattern) -> Interface:
+        """Return the interface for the pattern, once the baseline agrees with the original through it."""
+        params = {param.name: param for param in self._body.params}
+        values = {one.name: self._example(one, params[one.name]) for one in pattern.inputs}
+        is_pointwise = any(one.form.rank and not params[one.name].rank for one in pattern.inputs)
+        if is_pointwise and self._body.buffers:
+            raise Unfit("the kernel writes an array, and takes a number where the call has an array")
+        try:
+            outcome = Tracer(_SECONDS).run(pattern, values)
+        except (Exception, OutOfTime) as error:
+            raise Unfit(
+                f"the original may not take such arguments ({type(error).__name__}: {error})"
+            ) from None
+        passing = Passing(self._body, Interface(pattern, None, is_pointwise=False))
+        made_shapes = passing.made_shapes(passing.arguments(values))
+        result = _Layout(self._body, outcome, passing.shape_of(values), made_shapes).result()
+        constants = tuple(_watched(self._original, set()))
+        interface = Interface(pattern, result, is_pointwise=False, constants=constants, python_may_raise=True)
+        try:
+            Checker(self._body, interface).check([values])
+        except LabError as difference:
+            raise Unfit(f"for such arguments {str(difference).rstrip('.')}") from None
+        return interface
+
+    def _example(self, one: Input, param: Param) -> Any:
+        """Return a value of the input's form from the study's points. Raise Unfit if the form does not suit."""
+        form = one.form
+        kind = np.dtype(form.dtype).kind
+        is_weak = form.container is Container.PYTHON or form.container is Container.LIST
+        if param.type.is_float:
+            fits = (
+                form.dtype == param.type.dtype or (kind != "c" and is_weak) or (kind != "c" and kind != "f")
+            )
+            fits = fits and (form.dtype == param.type.dtype or not param.written)
+        else:
+            fits = kind in "iub"
+        if not fits or (param.rank and form.rank != param.rank):
+            explored = f"{param.type.dtype}" + (f" with {param.rank} axes" if param.rank else "")
+            raise Unfit(f"{one.name} is {form_text(form)}, and was explored as {explored}")
+        column = self._points.column(param.name)
+        value = column[0]
+        if form.rank and not param.rank:
+            value = np.resize(column, _COLUMN_LENGTH).reshape(*[1] * (form.rank - 1), -1)
+        if param.type.is_float and kind != "f":
+            # Rounding away from zero keeps a divisor from vanishing.
+            value = np.copysign(np.ceil(np.abs(np.clip(value, -100, 100))), value)
+        return in_form(value, form)
+
+
+def _as_list(value: Any) -> Any:
+    return [_as_list(entry) for entry in value] if type(value) is tuple else value
+
+
+class _Layout:
+    """Assigns the kernel's outputs, in order, to the numbers and arrays that the original returned."""
+
+    def __init__(
+        self,
+        function: Function,
+        outcome: Outcome,
+        shape: tuple[int, ...],
+        made: Mapping[str, tuple[int, ...]],
+    ) -> None:
+        self._function = function
+        self._outcome = outcome
+        self._shape = shape
+        self._made = dict(made)
+        self._positions = list(range(len(function.results)))
+
+    def result(self) -> Any:
+        result = map_leaves(self._outcome.result, self._placeholder)
+        if self._positions or self._made:
+            raise Unfit("the original returns less than the kernel for such arguments")
+        return result
+
+    def _placeholder(self, leaf: Any) -> Any:
+        if leaf is None:
+            return None
+        form = form_of(leaf)
+        if isinstance(leaf, bool | np.bool_):
+            form = Form(Container.PYTHON if type(leaf) is bool else Container.SCALAR, "bool")
+        if form is None:
+            raise Unfit(f"the original returns a {type(leaf).__name__}")
+        for buffer in self._function.buffers:
+            if leaf is self._outcome.values.get(buffer.name):
+                return Output(form, argument=buffer.name)
+        if not form.rank or leaf.shape == self._shape:
+            return self._next_result(form)
+        name = next(iter(self._made), "")
+        if name and self._made[name] == leaf.shape:
+            del self._made[name]
+            return Output(form, buffer=name)
+        return Stacked(tuple(map(self._placeholder, leaf)), form.dtype)
+
+    def _next_result(self, form: Form) -> Output:
+        if not self._positions:
+            raise Unfit("the original returns more than the kernel for such arguments")
+        position = self._positions.pop(0)
+        made_by = self._function.definition_of(self._function.returned[position])
+        is_whole = isinstance(made_by, Cast) and not made_by.operand.type.is_float
+        if np.dtype(form.dtype).kind != "f" and not is_whole:
+            # The original may return an integer only at this point, as max(0, x) does.
+            form = Form(form.container, self._function.results[position].dtype.name, form.rank)
+        return Output(form, results=(position,))
+
+
+@dataclass(frozen=True, eq=False)
+class _Variable:
+    """A global variable, a closure's cell or an attribute of either, with the value that it had."""
+
+    name: str
+    # This is a namespace that has the name, or a cell.
+    holder: Mapping[str, Any] | types.CellType
+    value: Any
+
+    def is_unchanged(self) -> bool:
+        holder = self.holder
+        return is_same(
+            self.value, holder.cell_contents if isinstance(holder, types.CellType) else holder.get(self.name)
+        )
+
+
+def _names(code: types.CodeType) -> set[str]:
+    nested = [_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return set(code.co_names).union(*nested)
+
+
+def _watched(function: Any, seen: set[Any]) -> Iterator[_Variable]:
+    """Yield the variables that a function and its helpers may read as constants."""
+    if function in seen:
+        return
+    seen.add(function)
+    names = sorted(_names(function.__code__))
+    found: list[tuple[str, Any, Any]] = []
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        found.append((name, cell, cell.cell_contents))
+    found += [
+        (name, function.__globals__, function.__globals__[name])
+        for name in names
+        if name in function.__globals__
+    ]
+    for _, _, value in list(found):
+        if not callable(value) and getattr(value, "__name__", "") not in ("math", "numpy"):
+            attributes = getattr(value, "__dict__", {})
+            found += [(name, attributes, attributes[name]) for name in names if name in attributes]
+    for name, holder, value in found:
+        if isinstance(value, _WATCHED_TYPES):
+            yield _Variable(name, holder, snapshot(value))
+        if isinstance(value, types.FunctionType) and value.__globals__ is function.__globals__:
+            yield from _watched(value, seen)

@@ -1,0 +1,250 @@
+"""From a Python function and calls of it to a kernel with its inputs."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.calls.call import Call
+from poseidon_lab.calls.checking import Checker, raised_by_original
+from poseidon_lab.calls.interface import Interface
+from poseidon_lab.calls.origin import Origin
+from poseidon_lab.calls.passing import Passing
+from poseidon_lab.calls.pooling import Example, pooled
+from poseidon_lab.calls.running import Line, OutOfTime, Tracer, copy_of
+from poseidon_lab.frontends import partial
+from poseidon_lab.frontends.partial.patterns import Match, Pattern
+from poseidon_lab.inputs.domain import Domain, bind
+from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.original.answers import CannotRun
+from poseidon_lab.original.points import run_baseline
+
+# The original may run this long to show which lines the calls execute.
+_COVERAGE_SECONDS = 2.0
+# Calls with distributions are drawn this often in all, or less often if they hold more than so many numbers.
+_MOST_DRAWS = 64
+_MOST_DRAWN_ELEMENTS = 2**18
+# In a list of calls, the commonest pattern is sought among the first so many different ones.
+_MOST_PATTERNS = 32
+# So many calls are checked against the original, evenly spread, and are kept for timing. They are fewer if they
+# would hold more than so many numbers.
+_MOST_CHECKED = 256
+_MOST_CHECKED_ELEMENTS = 2**22
+# Calls of this many shapes are checked, since judging each shape may take several compilations.
+_MOST_CHECKED_SHAPES = 4
+# This keeps the random numbers of the draws apart from all others that come from the study's seed.
+_DRAW_STREAM = 9
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A kernel that was made from calls."""
+
+    kernel: Kernel
+    # These are the calls that the kernel serves.
+    examples: Sequence[Example]
+    is_one_call: bool
+    warnings: Sequence[str] = ()
+    remarks: Sequence[str] = ()
+
+    @property
+    def interface(self) -> Interface:
+        assert isinstance(self.kernel.origin, Origin) and self.kernel.origin.interface
+        return self.kernel.origin.interface
+
+
+def name_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+def read_calls(function: Any, calls: Sequence[Call], seed: int = 0) -> Reading:
+    """Make the kernel for the commonest pattern among the calls, or raise a LabError that says why there is none."""
+    drawn = _drawn(function, calls, seed)
+    pattern = _commonest_pattern(function, drawn)
+    covered, drawn = _coverage(function, pattern, drawn)
+    if drawn[0].distributions:
+        # The draw that the pattern came from may be one at which the original fails.
+        pattern = _commonest_pattern(function, drawn)
+    specialized = partial.specialize(pattern, covered)
+    if fixed := {one.name for one in pattern.inputs} - {one.name for one in specialized.pattern.inputs}:
+        # What had to be fixed may have other values in most calls than in the first.
+        better = _commonest_pattern(function, drawn, fixed)
+        if len(examples_for(better, function, drawn)[0]) > len(
+            examples_for(specialized.pattern, function, drawn)[0]
+        ):
+            specialized = partial.specialize(better, covered)
+    interface = Interface(
+        specialized.pattern,
+        specialized.result,
+        specialized.is_pointwise,
+        tuple(specialized.updates),
+        tuple(specialized.constants),
+        frozenset(specialized.needs_contiguous),
+        specialized.python_may_raise,
+    )
+    examples, reasons = examples_for(interface.pattern, function, drawn)
+    warnings = []
+    if reasons:
+        warnings.append(
+            f"{len(reasons):,} of {len(drawn):,} calls are left out, since one kernel cannot serve them with the rest. "
+            f"In the first, {reasons[0]}. The drop-in hands such calls to the original."
+        )
+    kept = [{name: copy_of(value) for name, value in each.values.items()} for each in _spread(examples)]
+    name = name_of(function)
+    origin = Origin(interface, kept)
+    kernel = Kernel(name, replace(specialized.function, name=name), python=function, origin=origin)
+    return Reading(kernel, examples, len(calls) == 1, warnings, [str(each) for each in specialized.remarks])
+
+
+def check_calls(reading: Reading) -> str:
+    """Hold the baseline against the original. Raise a LabError if they differ, and return a remark or nothing."""
+    assert isinstance(reading.kernel.origin, Origin)
+    if Checker(reading.kernel.body, reading.interface).check(reading.kernel.origin.calls):
+        return ""
+    return "The original was not run beside the baseline, since it took too long."
+
+
+def check_domain(domain: Domain, seed: int) -> str:
+    """Do as `check_calls` does, on calls made of the points of other inputs than the kernel's own calls."""
+    kernel = domain.kernel
+    assert isinstance(kernel.origin, Origin)
+    try:
+        if not kernel.origin.calls:
+            raise CannotRun("a kernel that was saved or pickled does not hold it")
+        points = run_baseline(domain, seed).points
+        interface = kernel.origin.needed_interface()
+        passing = Passing(kernel.body, interface)
+        calls = (passing.values_at(points, row, kernel.origin.calls[0]) for row in range(points.count))
+        if not Checker(kernel.body, interface).check(calls, may_raise=True):
+            raise CannotRun("it raised an exception or took too long")
+    except CannotRun as reason:
+        return f"The original was not run beside the baseline, since {reason}."
+    return ""
+
+
+def domain_of(reading: Reading, where: Callable[..., Any] | None) -> tuple[Domain, list[str]]:
+    """Return the calls as the kernel's domain, and remarks on those that are not part of it."""
+    kernel = reading.kernel
+    passing = Passing(kernel.body, reading.interface)
+    specs, count = pooled(passing, reading.examples, is_one_call=reading.is_one_call)
+    remarks = []
+    if count < len(reading.examples) and not reading.is_one_call:
+        remarks.append(
+            f"The errors rest on the {count:,} of {len(reading.examples):,} calls that have the commonest shapes."
+        )
+    return bind(kernel, specs, where, adapt=False), remarks
+
+
+def doubt_about_constants(domain: Domain) -> str:
+    """Return a warning if some float has one value in all the calls, and otherwise nothing."""
+    floats = [param.name for param in domain.kernel.body.params if param.type.is_float and not param.rank]
+    constants = {name: domain.given[name] for name in floats if isinstance(domain.given[name], float)}
+    if not constants:
+        return ""
+    listing = ", ".join(f"{name} = {value:g}" for name, value in constants.items())
+    return (
+        f"The calls give only {listing}, so the errors and the savings are those at "
+        f"{'that value' if len(constants) == 1 else 'these values'}. The drop-in takes others too. For a range, "
+        f"put lab.uniform(lo, hi) in its place in lab.call, or use study.with_inputs({next(iter(constants))}=(lo, hi))."
+    )
+
+
+def _callee(function: Any, call: Call) -> Any:
+    return function if call.function is None else call.function
+
+
+def _elements(values: Mapping[str, Any]) -> int:
+    return max(1, sum(np.size(value) for value in values.values()))
+
+
+def _drawn(function: Any, calls: Sequence[Call], seed: int) -> list[Call]:
+    """Return the calls with values for their distributions. One that has any is drawn several times."""
+    rng = np.random.default_rng([seed, _DRAW_STREAM])
+    drawn = []
+    for call in calls:
+        first = call.drawn(rng)
+        drawn.append(first)
+        if first.distributions:
+            elements = _elements(Pattern.of(_callee(function, first), first.args, first.kwargs).examples)
+            count = min(_MOST_DRAWS, _MOST_DRAWN_ELEMENTS // elements) // len(calls)
+            drawn += [call.drawn(rng) for _ in range(count - 1)]
+    return drawn
+
+
+def _commonest_pattern(function: Any, calls: Sequence[Call], fixed: set[str] | None = None) -> Pattern:
+    """Return the pattern that most calls fit, with the inputs in `fixed` fixed. Its example has no empty array."""
+    counts: dict[Pattern, int] = {}
+    for call in sorted(calls, key=_has_empty_array):
+        callee = _callee(function, call)
+        known = next(
+            (each for each in counts if isinstance(each.match(call.args, call.kwargs, callee), Match)), None
+        )
+        if known:
+            counts[known] += 1
+        elif len(counts) < _MOST_PATTERNS:
+            pattern = Pattern.of(callee, call.args, call.kwargs)
+            counts[pattern.fixing(fixed & pattern.examples.keys()) if fixed else pattern] = 1
+    return max(counts, key=counts.__getitem__)
+
+
+def _has_empty_array(call: Call) -> bool:
+    return any(
+        isinstance(value, np.ndarray) and not value.size for value in (*call.args, *call.kwargs.values())
+    )
+
+
+def _matches(pattern: Pattern, function: Any, calls: Sequence[Call]) -> Iterator[tuple[Call, Match | str]]:
+    for call in calls:
+        yield call, pattern.match(call.args, call.kwargs, _callee(function, call))
+
+
+def examples_for(pattern: Pattern, function: Any, calls: Sequence[Call]) -> tuple[list[Example], list[str]]:
+    """Return the calls that fit the pattern, and for each of the others the reason why it does not."""
+    examples = []
+    reasons = []
+    for call, match in _matches(pattern, function, calls):
+        if isinstance(match, str):
+            reasons.append(match)
+            continue
+        drawn = {name: call.distributions.get(id(value)) for name, value in match.values.items()}
+        examples.append(Example(match.values, {name: each for name, each in drawn.items() if each}))
+    return examples, reasons
+
+
+def _coverage(function: Any, pattern: Pattern, calls: Sequence[Call]) -> tuple[set[Line] | None, list[Call]]:
+    """Return the lines that the original executes, if time allows, and the calls without the draws at which it fails.
+
+    Raise a LabError if it fails on a call that was given as it is, or on every draw.
+    """
+    tracer = Tracer(_COVERAGE_SECONDS)
+    failures: dict[Call, Exception] = {}
+    is_complete = True
+    for call, match in _matches(pattern, function, calls):
+        if isinstance(match, str):
+            continue
+        try:
+            tracer.run(pattern, match.values)
+        except OutOfTime:
+            is_complete = False
+            break
+        except Exception as error:
+            failures[call] = error
+            if not call.distributions or len(failures) == len(calls):
+                raise raised_by_original(name_of(function), error) from error
+    covered = tracer.lines if is_complete and tracer.lines else None
+    return covered, [call for call in calls if call not in failures]
+
+
+def _spread(examples: Sequence[Example]) -> list[Example]:
+    """Return an even sample of the examples, within the limits on their number, their shapes and their size."""
+    count = min(_MOST_CHECKED, _MOST_CHECKED_ELEMENTS // _elements(examples[0].values))
+    by_shapes: dict[tuple[Any, ...], list[Example]] = {}
+    for example in examples:
+        by_shapes.setdefault(tuple(map(np.shape, example.values.values())), []).append(example)
+    groups = sorted(by_shapes.values(), key=len, reverse=True)[:_MOST_CHECKED_SHAPES]
+    stride = max(1, sum(map(len, groups)) // max(1, count))
+    return [example for group in groups for example in group[::stride]]

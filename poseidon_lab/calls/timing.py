@@ -1,0 +1,111 @@
+"""Times the original, alone on a study's points or beside drop-ins on real calls."""
+
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.calls.running import copied_call
+from poseidon_lab.frontends.partial.patterns import Built, Pattern
+from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.original import python
+from poseidon_lab.targets.points import Points
+
+# Rounds are repeated until there are this many, or until they have taken this long for each function that is timed.
+_MOST_ROUNDS = 15
+_SECONDS = 0.1
+# A round is made up to this many calls if they are quick, so that it dwarfs the cost of reading the clock.
+_CALLS_PER_ROUND = 64
+_SECONDS_PER_ROUND = 2e-3
+# The original is timed on columns of this length, which hide NumPy's cost per call and still fit in the cache.
+_COLUMN_LENGTH = 2**14
+
+
+def _seconds(function: Callable[..., Any] | None, calls: Sequence[Built]) -> float:
+    """Return how long the calls take. Without a function, each call's own is called."""
+    began = time.perf_counter()
+    for call in calls:
+        if function is None:
+            call.function(*call.args, **call.kwargs)
+        else:
+            function(call.function, call.args, call.kwargs)
+    return time.perf_counter() - began
+
+
+def speedups_on_calls(
+    pattern: Pattern, calls: Sequence[Mapping[str, Any]], drop_ins: Sequence[Callable[..., Any]]
+) -> list[float]:
+    """Return how many times as fast as the original each drop-in is on the calls, which are the inputs' values.
+
+    A drop-in is given as its `call_as`. They all take turns, each on fresh copies of the arguments.
+    """
+
+    def fresh(count: int) -> list[Built]:
+        rows = np.linspace(0, len(calls) - 1, count).astype(int)
+        return [copied_call(pattern, calls[row])[0] for row in rows]
+
+    functions = [None, *drop_ins]
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        # The first call may compile, or find the caches cold.
+        first = [_seconds(function, fresh(1)) for function in functions]
+        if first[0] > _SECONDS * _MOST_ROUNDS and not hasattr(pattern.function, "py_func"):
+            # The user would wait too long for the original to run again.
+            return [first[0] / _seconds(function, fresh(1)) for function in drop_ins]
+        count = int(np.clip(_SECONDS_PER_ROUND / first[0], 1, _CALLS_PER_ROUND))
+        deadline = time.monotonic() + _SECONDS * len(functions)
+        rounds: list[list[float]] = []
+        while len(rounds) < _MOST_ROUNDS and (not rounds or time.monotonic() < deadline):
+            rounds.append([_seconds(function, fresh(count)) for function in functions])
+    original, *others = map(statistics.median, zip(*rounds))
+    return [original / seconds for seconds in others]
+
+
+def nanoseconds_on_points(kernel: Kernel, points: Points) -> float | None:
+    """Return the original's time per point: on whole columns if it takes them, and otherwise call by call.
+
+    Return None if it fails at every point that is tried.
+    """
+    assert kernel.python
+    columns = python.columns_of(kernel.python, kernel.body, points)
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        return (columns and _on_columns(kernel, points, columns)) or _call_by_call(kernel, points)
+
+
+def _on_columns(kernel: Kernel, points: Points, columns: frozenset[str]) -> float | None:
+    seconds = []
+    deadline = time.monotonic() + _SECONDS
+    while len(seconds) < _MOST_ROUNDS and time.monotonic() < deadline:
+        arguments = python.arguments_at(kernel.body, points, 0)
+        arguments |= {name: np.resize(points.arrays[name], _COLUMN_LENGTH) for name in columns}
+        taken = _timed_call(kernel, arguments)
+        if taken is None:
+            return None
+        seconds.append(taken)
+    return statistics.median(seconds) * 1e9 / _COLUMN_LENGTH
+
+
+def _call_by_call(kernel: Kernel, points: Points) -> float | None:
+    seconds = []
+    deadline = time.monotonic() + _SECONDS
+    for row in range(min(points.count, _MOST_ROUNDS * _CALLS_PER_ROUND)):
+        if taken := _timed_call(kernel, python.arguments_at(kernel.body, points, row)):
+            seconds.append(taken)
+        if time.monotonic() > deadline:
+            break
+    return statistics.median(seconds) * 1e9 if seconds else None
+
+
+def _timed_call(kernel: Kernel, arguments: Mapping[str, Any]) -> float | None:
+    """Return the seconds that one call of the original takes, or None if it raises."""
+    original = kernel.python
+    assert original
+    args, kwargs = python.spelled(original, arguments)
+    began = time.perf_counter()
+    try:
+        original(*args, **kwargs)
+    except Exception:
+        return None
+    return time.perf_counter() - began

@@ -1,0 +1,94 @@
+"""The first stage of `explore`: the user's code becomes a kernel with inputs, and is held against the original."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any
+
+from poseidon_lab.calls import reading
+from poseidon_lab.calls.call import calls_in
+from poseidon_lab.calls.named_inputs import read_named
+from poseidon_lab.calls.origin import origin_of
+from poseidon_lab.errors import LabError
+from poseidon_lab.frontends.loading import read_kernel
+from poseidon_lab.inputs.domain import Domain, bind
+from poseidon_lab.ir.kernel import Kernel
+from poseidon_lab.original.check import check_against_original
+from poseidon_lab.study import arguments
+from poseidon_lab.study.calls import specs_for
+
+
+@dataclass(frozen=True)
+class Entry:
+    domain: Domain
+    # These are sentences on the original and its calls, for `study.remarks`.
+    remarks: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def enter(source: Any, inputs: Any, where: Callable[..., Any] | None, launch: Any, seed: int) -> Entry:
+    """Return the kernel with its inputs, or raise a LabError.
+
+    Calls go to the partial evaluator. Inputs by name go to the front end of the source's language, and if that
+    refuses a Python function, to the partial evaluator too.
+    """
+    calls = calls_in(inputs)
+    if calls and (function := python_function(source)):
+        made = reading.read_calls(function, calls, seed)
+        arguments.launched(made.kernel, launch, needed=True)
+        return _from_reading(made, where, warns_of_constants=True)
+    try:
+        kernel = arguments.launched(read_kernel(source), launch, needed=True)
+        if calls:
+            inputs = specs_for(kernel, calls, seed)
+        return _checked(bind(kernel, inputs, where), seed)
+    except LabError as refusal:
+        # A Kernel is a reading that the user holds, and the study is of that one.
+        if refusal.function is None or isinstance(source, Kernel) or inputs is None or launch is not None:
+            raise
+        try:
+            return _from_reading(read_named(refusal.function, inputs, seed), where, warns_of_constants=False)
+        except LabError as second:
+            raise LabError(f"{second}\nReading it without example calls fails too. {refusal}") from None
+
+
+def python_function(source: Any) -> Any:
+    """Return the Python callable that a source is or defines, or None if it is in another language."""
+    if isinstance(source, Kernel):
+        return source.python
+    if callable(source) and not type(source).__module__.startswith("sympy."):
+        return source
+    if not isinstance(source, str | PathLike):
+        return None
+    try:
+        return read_kernel(source).python
+    except LabError as refusal:
+        if refusal.function is None:
+            raise
+        return refusal.function
+
+
+def _from_reading(
+    made: reading.Reading, where: Callable[..., Any] | None, *, warns_of_constants: bool
+) -> Entry:
+    unchecked = reading.check_calls(made)
+    domain, left_out = reading.domain_of(made, where)
+    warnings = list(made.warnings)
+    if warns_of_constants:
+        warnings.append(reading.doubt_about_constants(domain))
+    remarks = [*made.remarks, *warnings, *left_out, unchecked]
+    return Entry(domain, tuple(filter(None, remarks)), tuple(filter(None, warnings)))
+
+
+def _checked(domain: Domain, seed: int) -> Entry:
+    """Run the user's function beside the kernel. Return the domain of the reading that agrees, and any remark."""
+    warnings = [arguments.doubt_about_lists(domain)]
+    if origin_of(domain.kernel):
+        remark = reading.check_domain(domain, seed)
+    else:
+        verdict = check_against_original(domain, seed)
+        remark = verdict.remark
+        domain = replace(domain, kernel=verdict.kernel or domain.kernel)
+        if verdict.warns:
+            warnings.append(remark)
+    return Entry(domain, (remark,) if remark else (), tuple(filter(None, warnings)))
