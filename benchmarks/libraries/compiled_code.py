@@ -43,11 +43,18 @@ def home_of(function):
     if owner is None:
         return "an extension"
     classes = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
-    return next((each.__module__ for each in classes if function.__name__ in vars(each)), "builtins")
+    for each in classes:
+        # A method in Python of the same name is an override, which has called this one through `super`.
+        method = vars(each).get(function.__name__)
+        if method is not None and not inspect.isfunction(method):
+            return each.__module__
+    return "builtins"
 
 
 def hand_over(value):
     """Name the value if it is a compiled function beyond the elementary ones, or return None."""
+    if isinstance(value, classmethod | staticmethod | types.MethodType):
+        return hand_over(value.__func__)
     if value is io.open:
         return "open"
     if isinstance(value, np.ufunc):
