@@ -1,6 +1,6 @@
 """Check and time the baseline's drop-in of each array program against the original.
 
-python -m benchmarks.array_programs [--default-threads] [--no-timing] [NAME ...]
+python -m benchmarks.array_programs [--default-threads] [--no-timing] [--quick] [NAME ...]
 
 Each program is explored on its small call, with the search off. The drop-in must then match the original,
 in results and in-place effects, at all three sizes and with no fallback. Both are timed on the large inputs.
@@ -20,6 +20,7 @@ def parse_arguments():
     parser.add_argument("names", nargs="*", help="run only the programs whose names contain one of these")
     parser.add_argument("--default-threads", action="store_true", help="do not hold BLAS to one thread")
     parser.add_argument("--no-timing", action="store_true", help="only check, and skip the large size")
+    parser.add_argument("--quick", action="store_true", help="compile the baseline, and do not explore")
     return parser.parse_args()
 
 
@@ -31,7 +32,7 @@ def main():
     # BLAS reads those variables when NumPy is first imported.
     from .catalog import PROGRAMS
     from .program import SIZES
-    from .running import fault, load, median_seconds
+    from .running import fault, load, load_quickly, median_seconds
 
     names = [name for name in PROGRAMS if not options.names or any(part in name for part in options.names)]
     if not names:
@@ -46,7 +47,7 @@ def main():
         print(f"{name:20}", end="", flush=True)
         began = time.perf_counter()
         try:
-            drop_in = load(program)
+            drop_in = load_quickly(program) if options.quick else load(program)
             print(f"loads in {time.perf_counter() - began:4.1f} s  ", end="", flush=True)
             faults = [found for size in sizes if (found := fault(program, drop_in, size))]
         except Exception as error:

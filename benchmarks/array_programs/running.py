@@ -5,6 +5,7 @@ import time
 import warnings
 
 import poseidon_lab as lab
+from poseidon_lab.study.calls import baseline_drop_in
 
 from ..comparison import difference
 
@@ -19,6 +20,11 @@ def load(program):
         warnings.simplefilter("ignore", lab.LabWarning)
         study = lab.explore(program.function, call, enable_rewrites=False, enable_pt=False, progress=False)
     return study.baseline.drop_in()
+
+
+def load_quickly(program):
+    """Return the baseline's drop-in for the small call, without exploring."""
+    return baseline_drop_in(program.function, *program.inputs("small"))
 
 
 def fault(program, drop_in, size):

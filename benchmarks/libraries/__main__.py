@@ -29,6 +29,7 @@ def parse_arguments():
     parser.add_argument("--seconds", type=float, default=SECONDS_FOR_A_FUNCTION, help="the limit for each")
     parser.add_argument("--verbose", action="store_true", help="show a failure's example and traceback")
     modes = parser.add_mutually_exclusive_group()
+    modes.add_argument("--quick", action="store_true", help="compile the baseline, and do not explore")
     modes.add_argument("--search", action="store_true", help="explore with the default search")
     modes.add_argument("--capture-only", action="store_true", help="count the draw, and do not run the lab")
     return parser.parse_args()
@@ -117,7 +118,10 @@ def main():
         print_census(options.draw, options.share)
         return False
 
-    make_drop_in = functools.partial(checking.explored_drop_in, search=options.search)
+    if options.quick:
+        make_drop_in = checking.unexplored_drop_in
+    else:
+        make_drop_in = functools.partial(checking.explored_drop_in, search=options.search)
     reports_by_package = collections.defaultdict(list)
     for package in drawing.packages_of(options.draw):
         for name in drawing.drawn(package, options.draw, options.share):

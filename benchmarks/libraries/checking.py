@@ -7,6 +7,7 @@ import time
 import traceback
 
 import poseidon_lab as lab
+from poseidon_lab.study.calls import baseline_drop_in
 
 from ..comparison import difference, outcome
 from .documented_calls import first_float_call, function_named
@@ -40,9 +41,14 @@ class Report:
         self.complaint = self.complaint or f"on a {kind} call, {complaint}"
 
 
-def explored_drop_in(function, call, search=False):
+def explored_drop_in(function, args, kwargs, search):
+    call = lab.call(*args, **kwargs)
     study = lab.explore(function, call, enable_rewrites=search, enable_pt=search, progress=False)
     return study.baseline.drop_in()
+
+
+def unexplored_drop_in(function, args, kwargs):
+    return baseline_drop_in(function, *args, **kwargs)
 
 
 def raises(function, args, kwargs):
@@ -81,7 +87,7 @@ def reports_so_far(name, make_drop_in):
     began = time.perf_counter()
     try:
         args, kwargs = copy.deepcopy((call.args, call.kwargs))
-        drop_in = make_drop_in(function, lab.call(*args, **kwargs))
+        drop_in = make_drop_in(function, args, kwargs)
     except Exception as error:
         report.complaint = f"{type(error).__name__}: {error}"
         report.traceback = traceback.format_exc()
