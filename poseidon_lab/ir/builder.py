@@ -99,6 +99,11 @@ class Builder:
         builder.entry = function.entry_block.label
         return builder
 
+    @property
+    def next_id(self) -> int:
+        """The id of the next value, which is above those of all the values so far."""
+        return self._next_id
+
     def value(self, type_: Type) -> Value:
         """A new value, which nothing defines yet."""
         value = Value(self._next_id, type_)

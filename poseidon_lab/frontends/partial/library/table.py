@@ -13,6 +13,8 @@ Implementation: TypeAlias = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Implementation)
 
 PRIMITIVES: dict[str, Implementation] = {}
+# These primitives are called even if all their arguments are fixed.
+ALWAYS: set[str] = set()
 # These take what the library's function takes. A method is named as in "numpy.ndarray.fill".
 DEFINITIONS: dict[str, Implementation] = {}
 # These define a ufunc on single real numbers, which have been converted to the dtypes of NumPy's loop.
@@ -33,7 +35,9 @@ def _registering(
     return register
 
 
-def primitive(*names: str) -> Callable[[_Function], _Function]:
+def primitive(*names: str, always: bool = False) -> Callable[[_Function], _Function]:
+    if always:
+        ALWAYS.update(names)
     return _registering(PRIMITIVES, names)
 
 

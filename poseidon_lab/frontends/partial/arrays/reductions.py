@@ -1,0 +1,270 @@
+"""Reductions, scans and contractions. Each adds its terms one after another, in row-major order."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.frontends.partial import integers, numbers, sizes
+from poseidon_lab.frontends.partial.arrays import creation, loops, memory, ufuncs, views
+from poseidon_lab.frontends.partial.context import PassContext
+from poseidon_lab.frontends.partial.obstacles import NotPointwise, Raised
+from poseidon_lab.frontends.partial.sizes import Index, Shape, Size
+from poseidon_lab.frontends.partial.values import Array, DType, Number
+from poseidon_lab.frontends.python.values import Kind, Scalar
+from poseidon_lab.ir.values import Value
+
+# A reduction by one of these has no identity. Using its first term twice does not change its result.
+_IDEMPOTENT = (np.maximum, np.minimum, np.fmax, np.fmin)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A loop nest that combines a term for each index, over all but the axes `kept`."""
+
+    shape: Shape
+    # These are the nest's axes that the result has, in the result's order.
+    kept: Sequence[int]
+    dtype: DType
+    # These take an index of the result, and a total with an index of the nest.
+    initial: Callable[[Index], Number]
+    step: Callable[[Number, Index], Number]
+
+
+def emit(context: PassContext, reduction: Reduction) -> Array | Number:
+    """Emit the reduction, and return its result."""
+    shape = reduction.shape
+    kept = reduction.kept
+    reduced = [axis for axis in range(len(shape)) if axis not in kept]
+    result_shape = tuple(shape[axis] for axis in kept)
+
+    def total_at(outer: Index) -> Number:
+        def step(total: Number, inner: Index) -> Number:
+            positions = dict(zip([*kept, *reduced], [*outer, *inner]))
+            return reduction.step(total, tuple(positions[axis] for axis in range(len(shape))))
+
+        return loops.fold(context, tuple(shape[axis] for axis in reduced), reduction.initial(outer), step)
+
+    if not kept:
+        with loops.element_scope(context):
+            return total_at(())
+    long_axes = [axis for axis, extent in enumerate(shape) if not loops.is_short(extent)]
+    if not set(long_axes) & set(reduced) or long_axes[-1] in reduced:
+        return memory.computed(context, result_shape, reduction.dtype, total_at)
+
+    # The innermost loop runs along the result, so the totals are in memory. That loop reads consecutive elements,
+    # and its iterations do not depend on each other.
+    result = memory.computed(context, result_shape, reduction.dtype, reduction.initial)
+
+    def update(index: Index) -> None:
+        outer = tuple(index[axis] for axis in kept)
+        memory.write(context, result, outer, reduction.step(memory.read(context, result, outer), index))
+
+    loops.for_each(context, shape, update)
+    return result
+
+
+def _accumulator_dtype(ufunc: np.ufunc, array: Array, dtype: Any) -> DType:
+    """Return the dtype of a reduction, by asking NumPy for that of one element."""
+    try:
+        return ufunc.reduce(np.ones(1, array.dtype), dtype=dtype).dtype
+    except (TypeError, ValueError) as error:
+        raise Raised(error) from None
+
+
+def _combining(context: PassContext, ufunc: np.ufunc, dtype: DType) -> Callable[[Number, Number], Number]:
+    apply = ufuncs.on_elements(context, ufunc, ufuncs.loop_dtypes(ufunc, [dtype, dtype]))
+    return lambda total, term: numbers.convert(context, apply(total, term), dtype)
+
+
+def _starting(
+    context: PassContext, identity: Number, combine: Callable[[Number, Number], Number]
+) -> Callable[[Number, Number], Number]:
+    """Return `combine`, except that a term is not combined with the identity itself, which would cost an operation."""
+    return lambda total, term: term if total is identity else combine(total, term)
+
+
+def reduce(
+    context: PassContext,
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    """Emit `ufunc.reduce`."""
+    source = creation.as_array(context, array)
+    axes = _axes(context, axis, source.rank)
+    if context.pointwise and axes and not loops.is_small(source.shape):
+        is_plain = where is True and initial is None and out is None and not keepdims
+        return _quantified(context, ufunc, source, is_plain=is_plain and len(axes) == source.rank)
+    if dtype is None and out is not None:
+        dtype = creation.as_array(context, out).dtype
+    total_dtype = _accumulator_dtype(ufunc, source, dtype)
+    combine = _combining(context, ufunc, total_dtype)
+    kept = [each for each in range(source.rank) if each not in axes]
+    mask = (
+        None
+        if where is True
+        else views.broadcast_to(context, creation.as_array(context, where), source.shape)
+    )
+
+    def term(index: Index) -> Number:
+        return numbers.convert(context, memory.read(context, source, index), total_dtype)
+
+    def first_term(outer: Index) -> Number:
+        positions = dict(zip(kept, outer))
+        return term(tuple(positions.get(each, 0) for each in range(source.rank)))
+
+    start: Callable[[Index], Number] = first_term
+    if initial is not None or ufunc.identity is not None:
+        given = numbers.as_number(context, ufunc.identity if initial is None else initial)
+        identity = numbers.convert(context, given, total_dtype)
+        start = lambda outer: identity  # noqa: E731
+        if initial is None:
+            combine = _starting(context, identity, combine)
+    elif ufunc not in _IDEMPOTENT or mask:
+        context.fail(f"a reduction by {ufunc.__name__} needs initial=")
+    else:
+        message = f"{ufunc.__name__} of no elements has no value"
+        if not all(integers.assume(context, source.shape[each], "gt", 0, message) for each in axes):
+            raise Raised(ValueError(message))
+
+    def step(total: Number, index: Index) -> Number:
+        combined = combine(total, term(index))
+        if mask is None:
+            return combined
+        return numbers.select(
+            context, numbers.truth(context, memory.read(context, mask, index)), combined, total
+        )
+
+    result = emit(context, Reduction(source.shape, kept, total_dtype, start, step))
+    if keepdims and source.rank:
+        shape = tuple(1 if each in axes else extent for each, extent in enumerate(source.shape))
+        result = views.reshape(context, creation.as_array(context, result), shape)
+    return _returned(context, result, out)
+
+
+def _returned(context: PassContext, result: Array | Number, out: Any) -> Any:
+    if isinstance(out, tuple):
+        (out,) = out
+    if out is None:
+        return result
+    ufuncs.store_result(context, result, out, casting="unsafe")
+    return out
+
+
+def _axes(context: PassContext, axis: Any, rank: int) -> list[int]:
+    if axis is None:
+        return list(range(rank))
+    if rank == 0 and axis in (0, -1):
+        return []
+    given = axis if isinstance(axis, tuple) else (axis,)
+    axes = [views.normalized_axis(context, each, rank) for each in given]
+    if len(set(axes)) < len(axes):
+        raise Raised(ValueError("an axis is given twice"))
+    return axes
+
+
+def _quantified(context: PassContext, ufunc: np.ufunc, source: Array, *, is_plain: bool) -> Scalar:
+    """Return `any` or `all` in a pointwise pass, as the condition at the point.
+
+    That is right only if it decides whether to stop, which `cleanup` checks when the pass is over.
+    """
+    pointwise = context.pointwise
+    assert pointwise
+    if not is_plain or ufunc not in (np.logical_or, np.logical_and) or source.shape != pointwise.shape:
+        raise NotPointwise
+    builder = context.builder
+    condition = numbers.truth(context, memory.read(context, source, pointwise.point))
+    # The condition may have other uses, so the quantified value is an instruction of its own.
+    result = builder.operation("or", condition, condition)
+    assert isinstance(result, Value)
+    pointwise.quantified[result] = ufunc is np.logical_or
+    return Scalar(result, Kind.BOOL, dtype="bool")
+
+
+def accumulate(
+    context: PassContext, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    """Emit `ufunc.accumulate`, which is a scan."""
+    if context.pointwise:
+        raise NotPointwise
+    source = creation.as_array(context, array)
+    along = views.normalized_axis(context, axis, source.rank)
+    total_dtype = _accumulator_dtype(ufunc, source, dtype)
+    combine = _combining(context, ufunc, total_dtype)
+    result = memory.allocate(context, source.shape, total_dtype)
+    length = source.shape[along]
+
+    def scan_line(outer: Index) -> None:
+        def index_at(position: Size) -> Index:
+            return (*outer[:along], position, *outer[along:])
+
+        def term(position: Size) -> Number:
+            return numbers.convert(context, memory.read(context, source, index_at(position)), total_dtype)
+
+        def step(total: Number, inner: Index) -> Number:
+            following = combine(total, term(inner[0] + 1))
+            memory.write(context, result, index_at(inner[0] + 1), following)
+            return following
+
+        first = term(0)
+        memory.write(context, result, index_at(0), first)
+        loops.fold(context, (length - 1,), first, step)
+
+    others = (*source.shape[:along], *source.shape[along + 1 :])
+    has_terms = numbers.truth(context, numbers.as_number(context, integers.as_value(context, length)))
+    loops.only_if(context, has_terms, lambda: loops.for_each(context, others, scan_line))
+    return _returned(context, result, out)
+
+
+def contract(
+    context: PassContext, subscripts: Sequence[str], output: str, arrays: Sequence[Array], dtype: DType
+) -> Array | Number:
+    """Emit `np.einsum` for a string of letters for each array, and one for the result."""
+    extents: dict[str, Size] = {}
+    for letters, array in zip(subscripts, arrays):
+        if len(letters) != array.rank:
+            raise Raised(ValueError(f"the subscripts {letters!r} do not fit an array of {array.rank} axes"))
+        for letter, extent in zip(letters, array.shape):
+            (extents[letter],) = views.broadcast_shapes(context, [(extents.get(letter, 1),), (extent,)])
+    if not set(output) <= extents.keys() or len(set(output)) < len(output):
+        raise Raised(ValueError(f"the output subscripts {output!r} are not valid"))
+    operands = [
+        views.broadcast_to(context, array, tuple(extents[letter] for letter in letters))
+        for letters, array in zip(subscripts, arrays)
+    ]
+    order = _loop_order(subscripts, output, [letter for letter in extents if letter not in output])
+    multiply = _combining(context, np.multiply, dtype)
+    zero = numbers.convert(context, numbers.as_number(context, 0), dtype)
+    add = _starting(context, zero, _combining(context, np.add, dtype))
+
+    def step(total: Number, index: Index) -> Number:
+        positions = dict(zip(order, index))
+        product = None
+        for letters, operand in zip(subscripts, operands):
+            element = memory.read(context, operand, tuple(positions[letter] for letter in letters))
+            factor = numbers.convert(context, element, dtype)
+            product = factor if product is None else multiply(product, factor)
+        assert product is not None
+        return add(total, product)
+
+    shape = tuple(extents[letter] for letter in order)
+    if context.pointwise and not sizes.is_nonnegative(loops.SMALL - sizes.product(shape)):
+        raise NotPointwise
+    kept = [order.index(letter) for letter in output]
+    return emit(context, Reduction(shape, kept, dtype, lambda outer: zero, step))
+
+
+def _loop_order(subscripts: Sequence[str], output: str, summed: Sequence[str]) -> list[str]:
+    """Order the loops of a contraction so that the innermost one reads consecutive elements where it can."""
+    last = output[-1:]
+    having_last = [letters for letters in subscripts if last and last in letters]
+    if having_last and all(letters[-1] == last for letters in having_last):
+        return [*output[:-1], *summed, last]
+    return [*output, *summed]

@@ -1,0 +1,84 @@
+"""Assignment to names, attributes, subscripts and tuples of them, and `del`."""
+
+import ast
+from typing import Any
+
+from poseidon_lab.frontends.partial.interpreter import attributes, iteration, operators, subscripts, variables
+from poseidon_lab.frontends.partial.interpreter.state import Interpreter
+from poseidon_lab.frontends.partial.obstacles import Raised
+from poseidon_lab.frontends.partial.values import UNBOUND, UNKNOWN, Array
+
+
+def assign(context: Interpreter, target: ast.expr, value: Any) -> None:
+    match target:
+        case ast.Name():
+            variables.bind(context, target.id, value)
+        case ast.Attribute():
+            owner = context.evaluate(target.value)
+            if owner is not UNKNOWN:
+                attributes.set_attribute(context, owner, context.frame.source.mangled(target.attr), value)
+        case ast.Subscript():
+            container = context.evaluate(target.value)
+            key = context.evaluate(target.slice)
+            if container is not UNKNOWN and key is not UNKNOWN:
+                subscripts.set_item(context, container, key, value)
+        case ast.Tuple() | ast.List():
+            _assign_each(context, target.elts, value)
+        case ast.Starred():
+            assign(context, target.value, value)
+
+
+def _assign_each(context: Interpreter, targets: list[ast.expr], value: Any) -> None:
+    stars = [position for position, target in enumerate(targets) if isinstance(target, ast.Starred)]
+    if value is UNKNOWN:
+        items = [UNKNOWN] * len(targets)
+    elif not stars:
+        items = iteration.unpack(context, value, len(targets))
+    else:
+        items = iteration.unpack(context, value)
+        if len(items) < len(targets) - 1:
+            raise Raised(ValueError("there are not enough values to unpack"))
+        end = len(items) - (len(targets) - stars[0] - 1)
+        items[stars[0] : end] = [context.made(items[stars[0] : end])]
+    for target, item in zip(targets, items):
+        assign(context, target, item)
+
+
+def augmented(context: Interpreter, node: ast.AugAssign) -> None:
+    def updated(old: Any) -> Any:
+        return operators.binary(context, type(node.op), old, context.evaluate(node.value), in_place=True)
+
+    match node.target:
+        case ast.Name(id=name):
+            variables.bind(context, name, updated(context.evaluate(node.target)))
+        case ast.Attribute() as target:
+            owner = context.evaluate(target.value)
+            name = context.frame.source.mangled(target.attr)
+            attributes.set_attribute(
+                context, owner, name, updated(attributes.get_attribute(context, owner, name))
+            )
+        case ast.Subscript() as target:
+            container = context.evaluate(target.value)
+            key = context.evaluate(target.slice)
+            old = subscripts.get_item(context, container, key)
+            new = updated(old)
+            # A view has been updated in place, and need not be copied onto itself.
+            is_view = (
+                isinstance(old, Array) and isinstance(container, Array) and old.buffer is container.buffer
+            )
+            if not (is_view and new is old):
+                subscripts.set_item(context, container, key, new)
+
+
+def delete(context: Interpreter, target: ast.expr) -> None:
+    match target:
+        case ast.Name():
+            variables.bind(context, target.id, UNBOUND)
+        case ast.Subscript():
+            method = attributes.get_attribute(context, context.evaluate(target.value), "__delitem__")
+            context.call(method, context.evaluate(target.slice))
+        case ast.Tuple() | ast.List():
+            for each in target.elts:
+                delete(context, each)
+        case _:
+            context.fail("an attribute cannot be deleted")

@@ -1,0 +1,178 @@
+"""Reading and writing attributes: of arrays and numbers, and of instances, with their properties and descriptors."""
+
+import functools
+import types
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.frontends.partial import fixed_arrays, integers, numbers, sizes
+from poseidon_lab.frontends.partial.arrays import creation, views
+from poseidon_lab.frontends.partial.heap import attributes_of
+from poseidon_lab.frontends.partial.interpreter import natives
+from poseidon_lab.frontends.partial.interpreter.source import is_installed
+from poseidon_lab.frontends.partial.interpreter.state import Interpreter
+from poseidon_lab.frontends.partial.obstacles import Raised
+from poseidon_lab.frontends.partial.values import (
+    UNKNOWN,
+    Array,
+    Complex,
+    Method,
+    RunTime,
+    describe,
+    stand_in,
+    type_of,
+)
+from poseidon_lab.frontends.python.values import Scalar
+
+# These attributes follow from the type, the dtype and the rank.
+_OF_THE_TYPE = ("dtype", "ndim", "itemsize", "device", "__array_priority__", "__array_namespace__")
+_ARRAY_ATTRIBUTES = ("shape", "size", "nbytes", "T", "mT", "flat")
+
+
+def get_attribute(context: Interpreter, owner: Any, name: str) -> Any:
+    if owner is UNKNOWN:
+        return UNKNOWN
+    if isinstance(owner, RunTime | Scalar):
+        return _of_run_time_value(context, owner, name)
+    if isinstance(owner, super):
+        parent: Any = owner
+        inherited = natives.class_attribute(parent.__self_class__, name, parent.__thisclass__)
+        if isinstance(inherited, property):
+            return context.call(inherited.fget, parent.__self__)
+    elif not isinstance(owner, type | types.ModuleType):
+        found = _through_python_code(context, owner, name)
+        if found is not NotImplemented:
+            return found
+    if owner not in context.outside or context.frame.source.is_library:
+        return natives.run(getattr, owner, name)
+    return _of_outside_object(context, owner, name)
+
+
+def _of_outside_object(context: Interpreter, owner: Any, name: str) -> Any:
+    value = natives.run(getattr, owner, name)
+    is_stored = value is getattr(owner, name)
+    if is_stored:
+        is_module = isinstance(owner, types.ModuleType)
+        is_library = is_module and is_installed(getattr(owner, "__file__", None) or "site-packages")
+        if is_library or callable(value):
+            context.outside.add(value)
+        else:
+            reader = functools.partial(getattr, owner, name)
+            context.outside.watch(owner, name, reader, is_installed=context.frame.source.is_installed)
+        fixed_arrays.note_outside(context, value)
+    return value
+
+
+def _through_python_code(context: Interpreter, owner: Any, name: str) -> Any:
+    """Return an attribute that a property, a descriptor or `__getattr__` computes, and else NotImplemented."""
+    kind = type(owner)
+    descriptor = natives.class_attribute(kind, name)
+    own = attributes_of(owner) or {}
+    if isinstance(descriptor, property) and descriptor.fget:
+        return context.call(descriptor.fget, owner)
+    if name in own and not hasattr(descriptor, "__set__"):
+        return NotImplemented
+    if isinstance(descriptor, functools.cached_property) and not context.heap.is_fixed(owner):
+        value = context.call(descriptor.func, owner)
+        store_attribute(context, owner, name, value)
+        return value
+    if getter := natives.python_method(descriptor, "__get__"):
+        return context.call(getter, descriptor, owner, kind)
+    fallback = natives.python_method(owner, "__getattr__")
+    is_defined = any(name in vars(base) for base in kind.__mro__)
+    if fallback and not is_defined:
+        return context.call(fallback, owner, name)
+    return NotImplemented
+
+
+def _of_run_time_value(context: Interpreter, value: Any, name: str) -> Any:
+    kind = type_of(value)
+    if name == "__class__":
+        return kind
+    if not hasattr(kind, name):
+        raise Raised(AttributeError(f"{describe(value)} has no attribute {name}"))
+    if name in _OF_THE_TYPE:
+        return getattr(stand_in(value), name)
+    if name in ("real", "imag"):
+        return _part(context, value, name)
+    if isinstance(value, Scalar | Complex) and name in ("shape", "size", "nbytes", "T"):
+        return value if name == "T" else getattr(stand_in(value), name)
+    if isinstance(value, Array) and name in _ARRAY_ATTRIBUTES:
+        return _of_array(context, value, name)
+    member = getattr(kind, name)
+    if not callable(member):
+        context.fail(f"the attribute {name} of {describe(value)} is not supported")
+    return Method(member, value)
+
+
+def _of_array(context: Interpreter, array: Array, name: str) -> Any:
+    axes = list(range(array.rank))
+    match name:
+        case "shape":
+            return tuple(integers.as_value(context, extent) for extent in array.shape)
+        case "size":
+            return integers.as_value(context, sizes.product(array.shape))
+        case "nbytes":
+            return integers.as_value(context, sizes.product(array.shape) * array.dtype.itemsize)
+        case "T":
+            return views.transpose(array, axes[::-1])
+        case "mT" if array.rank >= 2:
+            return views.transpose(array, [*axes[:-2], axes[-1], axes[-2]])
+        case "flat":
+            return views.flat(array)
+    raise Raised(ValueError("a matrix transpose needs two axes"))
+
+
+def _part(context: Interpreter, value: Any, name: str) -> Any:
+    if isinstance(value, Complex):
+        return getattr(value, name)
+    if isinstance(value, Array) and value.dtype.kind == "c":
+        return replace(value, part=name, is_contiguous=False)
+    if name == "real":
+        return value
+    if isinstance(value, Array):
+        return replace(creation.full(context, value.shape, 0, value.dtype), is_writable=False)
+    return type_of(value)(0)
+
+
+def set_attribute(context: Interpreter, owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, Array) and name in ("real", "imag", "flat"):
+        creation.assign(context, _of_run_time_value(context, owner, name), value)
+    elif isinstance(owner, np.ndarray) and not context.heap.is_fixed(value):
+        fixed_arrays.make_writable(context, owner)
+    elif isinstance(owner, np.ndarray):
+        natives.run_with_effects(context, setattr, owner, name, value)
+    elif isinstance(owner, RunTime | Scalar) or numbers.is_number(owner):
+        context.fail(f"the attribute {name} of {describe(owner)} cannot be assigned")
+    elif setter := natives.python_method(owner, "__setattr__"):
+        context.call(setter, owner, name, value)
+    else:
+        set_plainly(context, owner, name, value)
+
+
+def set_plainly(context: Interpreter, owner: Any, name: str, value: Any) -> None:
+    """Do what `object.__setattr__` does."""
+    descriptor = natives.class_attribute(type(owner), name)
+    if isinstance(descriptor, property):
+        if descriptor.fset is None:
+            raise Raised(AttributeError(f"the property {name} cannot be set"))
+        context.call(descriptor.fset, owner, value)
+    elif setter := natives.python_method(descriptor, "__set__"):
+        context.call(setter, descriptor, owner, value)
+    elif isinstance(descriptor, types.MemberDescriptorType):
+        # The heap does not follow slots, so one can be set only once, as a constructor does.
+        if owner in context.outside or hasattr(owner, name):
+            context.fail(f"the slot {name} cannot be assigned again")
+        descriptor.__set__(owner, value)
+    else:
+        store_attribute(context, owner, name, value)
+
+
+def store_attribute(context: Interpreter, owner: Any, name: str, value: Any) -> None:
+    attributes = attributes_of(owner)
+    if attributes is None:
+        context.fail(f"an attribute of {describe(owner)} cannot be assigned")
+    context.will_change(attributes, owner)
+    attributes[name] = value

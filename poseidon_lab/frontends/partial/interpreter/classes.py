@@ -1,0 +1,80 @@
+"""Making an instance from arguments that are not all fixed."""
+
+import dataclasses
+import types
+from collections.abc import Mapping, Sequence
+from inspect import signature
+from typing import Any
+
+from poseidon_lab.frontends.partial.heap import attributes_of
+from poseidon_lab.frontends.partial.interpreter import attributes, inlining, natives
+from poseidon_lab.frontends.partial.interpreter.state import Interpreter
+from poseidon_lab.frontends.partial.library import names
+from poseidon_lab.frontends.partial.obstacles import Obstacle
+from poseidon_lab.frontends.partial.values import RUN_TIME_TEXT
+
+
+def instantiate(context: Interpreter, kind: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if issubclass(kind, BaseException):
+        texts = [each if context.heap.is_fixed(each) else RUN_TIME_TEXT for each in args]
+        return kind.__new__(kind, *texts)
+    allocator = natives.class_attribute(kind, "__new__")
+    new = allocator.__func__ if isinstance(allocator, staticmethod) else allocator
+    is_plain_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields") and not inlining.body_of(new)
+    if is_plain_named_tuple:
+        return natives.run(kind, *args, **kwargs)
+    if kind is types.SimpleNamespace:
+        instance = natives.run(kind, *args, **kwargs)
+        context.made(vars(instance))
+        return instance
+    if isinstance(new, types.FunctionType):
+        instance = context.call(new, kind, *args, **kwargs)
+    elif new is object.__new__ or new is dict.__new__:
+        instance = allocate(context, kind)
+    else:
+        cause = f"{names.title(kind)} cannot be made from run-time values"
+        raise Obstacle(cause, context.calls, stands_alone=True)
+    if isinstance(instance, kind):
+        context.call(kind.__init__, instance, *args, **kwargs)
+    return instance
+
+
+def allocate(context: Interpreter, kind: type) -> Any:
+    instance = natives.run(dict.__new__ if issubclass(kind, dict) else object.__new__, kind)
+    own = attributes_of(instance)
+    if own is not None:
+        context.made(own)
+    return instance
+
+
+def is_dataclass_initializer(function: Any, args: Sequence[Any]) -> bool:
+    """Whether the call is of the `__init__` that `dataclass` has written, for which Python keeps no text."""
+    return (
+        getattr(function, "__name__", "") == "__init__" and bool(args) and dataclasses.is_dataclass(args[0])
+    )
+
+
+def initialize_dataclass(
+    context: Interpreter, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> None:
+    instance = args[0]
+    given = dict(natives.run(signature(function).bind, *args, **kwargs).arguments)
+    stored = {field.name for field in dataclasses.fields(instance)}
+    parameters = signature(function).parameters
+    passed_on = []
+    for name, field in type(instance).__dataclass_fields__.items():
+        if name in given:
+            value = given[name]
+        elif field.default_factory is not dataclasses.MISSING:
+            value = context.call(field.default_factory)
+        elif field.default is not dataclasses.MISSING:
+            value = field.default
+        else:
+            continue
+        if name in stored:
+            attributes.set_plainly(context, instance, name, value)
+        elif name in parameters:
+            # This is an InitVar.
+            passed_on.append(value)
+    if finish := natives.python_method(instance, "__post_init__"):
+        context.call(finish, instance, *passed_on)

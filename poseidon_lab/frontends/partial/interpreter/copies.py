@@ -1,0 +1,50 @@
+"""The copies by which one array stands for several, where paths meet, and the aliasing that they lose."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from poseidon_lab.frontends.partial import integers
+from poseidon_lab.frontends.partial.arrays import creation, memory
+from poseidon_lab.frontends.partial.interpreter.state import Interpreter
+from poseidon_lab.frontends.partial.values import Array, Buffer
+
+# This is a buffer, and the buffers that were copied into it on the different paths.
+Copies: TypeAlias = tuple[Buffer, Sequence[Buffer]]
+_OTHER_SHAPE = "an array has different shapes on different paths"
+
+
+def live_objects(context: Interpreter, *values: Any) -> list[Any]:
+    """Return all the objects that the values and the variables of the calls in progress can reach."""
+    scopes = [scope for frame in context.stack for scope in (*frame.scopes, frame.yielded)]
+    return list(context.heap.reachable([*values, *scopes, *context.held]))
+
+
+def copy_into(context: Interpreter, target: Array, value: Any) -> Buffer:
+    """Emit the copy of an array into the one that stands for it, and return the buffer that was copied."""
+    source = value if isinstance(value, Array) else creation.as_array(context, value)
+    for extent, expected in zip(source.shape, target.shape):
+        if extent != expected:
+            operands = integers.emit(context, extent), integers.emit(context, expected)
+            context.builder.check(context.builder.operation("eq", *operands), _OTHER_SHAPE)
+    memory.fill(context, target, lambda index: memory.read(context, source, index))
+    return source.buffer
+
+
+def note_aliases(context: Interpreter, copies: Sequence[Copies], live: Sequence[Any]) -> None:
+    """Note which merged arrays may, in Python, be an array that still has another name."""
+    live_ids = set(map(id, live))
+    named = {each.buffer for each in live if isinstance(each, Array)}
+    since = context.clock()
+    copied_into: dict[Buffer, Buffer] = {}
+    for merged, sources in copies:
+        for source in sources:
+            if source.original is not None and id(source.original) in live_ids:
+                merged.copied_from.append(source.original)
+            merged.copied_from += source.copied_from
+            if source.argument or source in named:
+                memory.may_alias(merged, source, since)
+            for alias, _ in list(source.possible_aliases):
+                memory.may_alias(merged, alias, since)
+            if source in copied_into:
+                memory.may_alias(merged, copied_into[source], since)
+            copied_into[source] = merged

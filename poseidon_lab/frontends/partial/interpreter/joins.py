@@ -1,0 +1,248 @@
+"""Merging the states of the paths that meet in one block.
+
+A *slot* is a variable, an attribute or an item: a key of one of the heap's containers.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+from poseidon_lab.frontends.partial import integers, sizes
+from poseidon_lab.frontends.partial.arrays import memory
+from poseidon_lab.frontends.partial.heap import Container, Scope, Snapshot
+from poseidon_lab.frontends.partial.interpreter import copies, layouts, stored_lists
+from poseidon_lab.frontends.partial.interpreter.edges import resume
+from poseidon_lab.frontends.partial.interpreter.layouts import ArrayLayout, Layout, NumberLayout, OnPath
+from poseidon_lab.frontends.partial.interpreter.state import Edge, Fork, Interpreter
+from poseidon_lab.frontends.partial.obstacles import Obstacle, PathEnded
+from poseidon_lab.frontends.partial.sizes import Computed, Shape
+from poseidon_lab.frontends.partial.values import UNBOUND, UNKNOWN, Deferred, describe
+from poseidon_lab.ir.values import Operand
+
+
+@dataclass(frozen=True)
+class _Merge:
+    """A slot whose value differs between paths. The container is None for the paths' own value."""
+
+    container: Container | None
+    key: Any
+    layout: Layout
+    values: Sequence[OnPath]
+
+
+def join(context: Interpreter, fork: Fork, edges: Sequence[Edge]) -> Any:
+    """Lead the edges into one block, go on there with their merged state, and return their merged value."""
+    kept = {}
+    for position, edge in enumerate(edges):
+        if (fork.site, len(edges), position) in context.decisions.dropped:
+            cause = "this path leaves another kind of value than the path that the example takes"
+            context.stops[edge.label] = Obstacle(cause, context.calls)
+        else:
+            kept[fork.site, len(edges), position] = edge
+    if not kept:
+        raise PathEnded
+    if len(kept) == 1:
+        return resume(context, *kept.values())
+    return _Join(context, fork, kept).run()
+
+
+def mark_live(context: Interpreter, live: set[Hashable], slot: Hashable) -> NoReturn:
+    context.decide(live, slot)
+    context.fail("this variable's value depends on the path taken")
+
+
+class _Join:
+    def __init__(self, context: Interpreter, fork: Fork, edges: dict[Any, Edge]) -> None:
+        self.context = context
+        self.fork = fork
+        # These name the edges in `Decisions.dropped`.
+        self.names = list(edges)
+        self.edges = [
+            replace(edge, snapshot=context.heap.completed(edge.snapshot)) for edge in edges.values()
+        ]
+        self.merges: list[_Merge] = []
+        # These are the slots that get a value without any code: a container, a key and that value.
+        self.settled: list[tuple[Any, Any, Any]] = []
+        self.copies: list[copies.Copies] = []
+
+    def run(self) -> Any:
+        context = self.context
+        context.is_unlikely = all(edge.is_unlikely for edge in self.edges)
+        context.uncertainty = self.fork.uncertainty
+        # A container that only some paths have made keeps the contents that it has on the first of them.
+        base: Snapshot = {}
+        for edge in reversed(self.edges):
+            base |= edge.snapshot
+        context.heap.restore(base)
+        resized = [key for key in base if not self._plan_container(key)]
+        self._plan_slot(None, None, [OnPath(edge.value, edge.snapshot) for edge in self.edges], is_live=True)
+
+        result = None
+        for container, key, value in [*self.settled, *self._emit()]:
+            if container is None:
+                result = value
+            else:
+                context.heap.will_change(container)
+                container[key] = value
+        context.forks += 1
+        if resized or self.copies:
+            live = copies.live_objects(context, result)
+            self._refuse_resized(set(resized) & set(map(id, live)))
+            copies.note_aliases(context, self.copies, live)
+        return result
+
+    def _plan_container(self, key: int) -> bool:
+        """Plan the merging of a container's slots. Return False if it does not have the same ones on all paths."""
+        if not all(key in edge.snapshot for edge in self.edges):
+            return True
+        versions = [edge.snapshot[key] for edge in self.edges]
+        if all(version is versions[0] for version in versions):
+            return True
+        container = self.context.heap.containers[key]
+        is_scope = isinstance(container, Scope)
+        if not is_scope and any(version.keys() != versions[0].keys() for version in versions):
+            return False
+        for name in dict.fromkeys(name for version in versions for name in version):
+            values = [OnPath(edge.snapshot[key].get(name, UNBOUND), edge.snapshot) for edge in self.edges]
+            if any(each.value is not values[0].value for each in values):
+                slot = self.fork.site, self.context.heap.labels[key], name
+                # The items of a list or an object may be read by other means than an expression that names them.
+                is_live = not is_scope or slot in self.context.decisions.live
+                self._plan_slot(container, name, values, is_live=is_live, slot=slot)
+        return True
+
+    def _plan_slot(
+        self,
+        container: Container | None,
+        key: Any,
+        values: list[OnPath],
+        *,
+        is_live: bool,
+        slot: Hashable = None,
+    ) -> None:
+        context = self.context
+        for each in values:
+            if each.value is UNKNOWN or isinstance(each.value, Deferred):
+                self.settled.append((container, key, each.value))
+                return
+        layout = self._layout(values)
+        if layout is None and container is None:
+            self._fail(key, values)
+        if layout is None:
+            self.settled.append((container, key, Deferred(lambda: self._fail(key, values))))
+        elif layouts.has_arrays(layout) and not is_live:
+            self.settled.append(
+                (container, key, Deferred(lambda: mark_live(context, context.decisions.live, slot)))
+            )
+        else:
+            self.merges.append(_Merge(container, key, layout, values))
+
+    def _layout(self, values: Sequence[OnPath]) -> Layout | None:
+        layout = layouts.common_layout(self.context, values)
+        if layout is None or not layouts.has_arrays(layout):
+            return layout
+        for leaf, arrays in self._leaves(layout, values):
+            if isinstance(leaf, ArrayLayout) and self._common_shape(arrays) is None:
+                return None
+        return layout
+
+    def _leaves(self, layout: Layout, values: Sequence[OnPath]) -> Iterable[tuple[Any, list[Any]]]:
+        """Yield each leaf of the layout, with its value on each path."""
+        for found in zip(*(layouts.leaves(self.context, layout, each) for each in values)):
+            yield found[0][0], [value for _, value in found]
+
+    def _common_shape(self, arrays: Sequence[Any]) -> Shape | None:
+        """Return a shape that is known at the fork, if all the arrays have it, as far as the example shows."""
+        shapes = [array.shape for array in arrays if array is not UNBOUND]
+        for shape in shapes:
+            computed = [leaf for leaf in sizes.leaves(*shape) if isinstance(leaf, Computed)]
+            if any(leaf.value.id >= self.fork.next_id for leaf in computed):
+                continue
+            differences = [a - b for other in shapes for a, b in zip(shape, other)]
+            if all(self.context.example_of(difference) == 0 for difference in differences):
+                return shape
+        return None
+
+    def _fail(self, key: Any, values: Sequence[OnPath]) -> NoReturn:
+        """Give up the paths that keep the slot from being merged, or else fail."""
+        context = self.context
+        likely = [each for each, edge in zip(values, self.edges) if not edge.is_unlikely]
+        model = (likely or values)[0]
+        misfits = [
+            (name, edge)
+            for name, each, edge in zip(self.names, values, self.edges)
+            if each is not model and self._layout([model, each]) is None
+        ]
+        if misfits and not context.is_unlikely:
+            unlikely = [name for name, edge in misfits if edge.is_unlikely]
+            context.decide(context.decisions.dropped, *unlikely)
+        kinds = " or ".join(
+            dict.fromkeys(describe(each.value) for each in values if each.value is not UNBOUND)
+        )
+        subject = key if isinstance(key, str) else "the value"
+        cause = f"{subject} is {kinds}, and its type, size or content depends on a run-time condition"
+        integers.needs_fixed_values(context, cause)
+
+    def _refuse_resized(self, keys: Iterable[int]) -> None:
+        context = self.context
+        for key in keys:
+            stored_lists.try_storing(context, key, [edge.snapshot[key] for edge in self.edges])
+            if not context.is_unlikely:
+                unlikely = [name for name, edge in zip(self.names, self.edges) if edge.is_unlikely]
+                context.decide(context.decisions.dropped, *unlikely)
+            integers.needs_fixed_values(
+                context, "which items a container has depends on a run-time condition"
+            )
+
+    def _emit(self) -> list[tuple[Any, Any, Any]]:
+        """Emit the conversions and copies on each edge, then the jumps and the phis. Return the merged slots."""
+        context = self.context
+        builder = context.builder
+        all_leaves = [list(self._leaves(merge.layout, merge.values)) for merge in self.merges]
+        prepared = [[self._prepare(leaf, values) for leaf, values in leaves] for leaves in all_leaves]
+        target = builder.new_block()
+        for edge in self.edges:
+            builder.current = edge.label
+            builder.jump(target)
+        builder.current = target
+
+        merged = []
+        for merge, leaves, parts in zip(self.merges, all_leaves, prepared):
+            finished = iter([self._finish(leaf, part, merge.key) for (leaf, _), part in zip(leaves, parts)])
+            value = layouts.assemble(context, merge.layout, merge.values, finished.__next__)
+            merged.append((merge.container, merge.key, value))
+        return merged
+
+    def _prepare(self, leaf: Any, values: Sequence[Any]) -> Any:
+        """Return the operands of a number on each edge, or the array that the edges' arrays were copied into."""
+        context = self.context
+        builder = context.builder
+        if isinstance(leaf, NumberLayout):
+            operands = []
+            for edge, value in zip(self.edges, values):
+                builder.current = edge.label
+                operands.append(layouts.operands(context, leaf, value))
+                edge.label = builder.current
+            return operands
+        shape = self._common_shape(values)
+        assert shape is not None
+        with context.in_block(self.fork.label):
+            merged = replace(memory.allocate(context, shape, leaf.dtype), is_list=leaf.is_list)
+        sources = []
+        for edge, value in zip(self.edges, values):
+            if value is not UNBOUND:
+                builder.current = edge.label
+                sources.append(copies.copy_into(context, merged, value))
+                edge.label = builder.current
+        self.copies.append((merged.buffer, sources))
+        return merged
+
+    def _finish(self, leaf: Any, prepared: Any, name: Any) -> Any:
+        if isinstance(leaf, ArrayLayout):
+            return prepared
+        builder = self.context.builder
+        labels = [edge.label for edge in self.edges]
+        phis: list[Operand] = [builder.phi(dict(zip(labels, incoming))) for incoming in zip(*prepared)]
+        for phi in phis:
+            builder.name(phi, name if isinstance(name, str) else "result")
+        return layouts.number_from(leaf, phis)

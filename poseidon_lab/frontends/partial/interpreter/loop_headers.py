@@ -1,0 +1,278 @@
+"""What a run-time loop carries from one iteration to the next.
+
+The first pass takes every slot to be unchanged. The end of the body then shows which are not, and the pass starts
+again with a phi for each such number. An array is carried only once it is known to be read, in a buffer of its own.
+"""
+
+import functools
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+from poseidon_lab.frontends.partial import integers, numbers
+from poseidon_lab.frontends.partial.arrays import creation, memory
+from poseidon_lab.frontends.partial.decisions import LoopPlan
+from poseidon_lab.frontends.partial.heap import Container, Scope, Snapshot
+from poseidon_lab.frontends.partial.interpreter import copies, joins, layouts, stored_lists
+from poseidon_lab.frontends.partial.interpreter.layouts import Layout, MaybeLayout, NumberLayout, OnPath
+from poseidon_lab.frontends.partial.interpreter.state import Interpreter
+from poseidon_lab.frontends.partial.obstacles import Restart
+from poseidon_lab.frontends.partial.sizes import Size
+from poseidon_lab.frontends.partial.values import UNBOUND, UNKNOWN, Array, Buffer, Deferred, describe
+from poseidon_lab.frontends.python.values import Kind, Scalar
+
+# A variable may be None, then a number and then an array, so two iterations may have to run ahead of the loop.
+_MOST_PEELED = 2
+# Three arrays take turns in a scheme with three time levels.
+_MOST_REPEATS = 3
+
+
+@dataclass
+class _Carried:
+    container: Any
+    key: Any
+    layout: Layout
+    # These are the phis' numbers and the buffers' arrays, in the order of `layouts.leaves`.
+    leaves: list[Any] = field(default_factory=list)
+    entry_leaves: list[Any] = field(default_factory=list)
+
+
+def _at(snapshot: Snapshot, container: Container, key: Any) -> OnPath:
+    return OnPath(snapshot[id(container)].get(key, UNBOUND), snapshot)
+
+
+class Header:
+    """The block at which each iteration begins. Making one emits it, and changes the slots to its values."""
+
+    def __init__(self, context: Interpreter, plan: LoopPlan) -> None:
+        self.context = context
+        self.plan = plan
+        self.entry = context.heap.completed(context.heap.snapshot())
+        self.entered_at = context.clock()
+        self.carried: list[_Carried] = []
+        self.induction_steps: list[tuple[_Carried, Size]] = []
+        copied = self._prepare_entry()
+
+        builder = context.builder
+        self.preheader = builder.current
+        self.label = builder.enter_new_block()
+        for each in self.carried:
+            self._define(each)
+        if copied:
+            copies.note_aliases(context, copied, copies.live_objects(context))
+        context.forks += 1
+        self.start = context.heap.snapshot()
+
+    def _planned_slots(self) -> Iterator[tuple[Hashable, Any, Any]]:
+        """Yield each slot of the plan, with its container and key."""
+        heap = self.context.heap
+        for key, contents in self.entry.items():
+            container = heap.containers[key]
+            for slot in list(self.plan.carried):
+                label, name = slot
+                if label == heap.labels[key] and (isinstance(container, Scope) or name in contents):
+                    yield slot, container, name
+
+    def _prepare_entry(self) -> list[copies.Copies]:
+        """Convert the carried numbers and copy the carried arrays, ahead of the loop."""
+        context = self.context
+        copied: list[copies.Copies] = []
+        for slot, container, key in self._planned_slots():
+            layout = self.plan.carried[slot]
+            value = _at(self.entry, container, key)
+            if layout is None:
+                self._set(container, key, Deferred(functools.partial(self._read, slot)))
+                continue
+            if not layouts.fits(context, layout, value):
+                continue
+            carried = _Carried(container, key, layout)
+            for leaf, part in layouts.leaves(context, layout, value):
+                if isinstance(leaf, NumberLayout):
+                    carried.entry_leaves.append(layouts.operands(context, leaf, part))
+                else:
+                    array = replace(memory.allocate(context, part.shape, leaf.dtype), is_list=leaf.is_list)
+                    copied.append((array.buffer, [copies.copy_into(context, array, part)]))
+                    carried.entry_leaves.append(array)
+            self.carried.append(carried)
+        return copied
+
+    def _read(self, slot: Hashable) -> NoReturn:
+        self.plan.carried.pop(slot, None)
+        joins.mark_live(self.context, self.plan.live, slot)
+
+    def _define(self, carried: _Carried) -> None:
+        context = self.context
+        value = _at(self.entry, carried.container, carried.key)
+        for (leaf, _), entry in zip(layouts.leaves(context, carried.layout, value), carried.entry_leaves):
+            if isinstance(leaf, NumberLayout):
+                phis = [context.builder.phi({self.preheader: operand}) for operand in entry]
+                for phi in phis:
+                    context.builder.name(phi, str(carried.key))
+                carried.leaves.append(layouts.number_from(leaf, phis))
+            else:
+                carried.leaves.append(entry)
+        merged = layouts.assemble(context, carried.layout, [value], iter(carried.leaves).__next__)
+        self._set(carried.container, carried.key, merged)
+
+    def _set(self, container: Any, key: Any, value: Any) -> None:
+        self.context.heap.will_change(container)
+        container[key] = value
+
+    def close(self) -> None:
+        """Give the phis their operands from the end of the body, or start again if the plan misses a change."""
+        context = self.context
+        heap = context.heap
+        end = heap.snapshot()
+        self.entry = heap.completed(self.entry)
+        self.start = heap.completed(self.start)
+        changes = []
+        for key, before in self.start.items():
+            if key in self.entry and end.get(key, before) is not before:
+                changes += self._changes(heap.containers[key], end)
+        revised = [self._revise(container, key, end) for container, key in changes]
+        if any(revised):
+            raise Restart
+        if not context.obstacles:
+            self._emit_back_edge(end)
+
+    def _changes(self, container: Container, end: Snapshot) -> list[tuple[Container, Any]]:
+        context = self.context
+        before = self.start[id(container)]
+        after = end[id(container)]
+        if not isinstance(container, Scope) and before.keys() != after.keys():
+            stored_lists.try_storing(context, id(container), [before, after])
+            integers.needs_fixed_values(context, "a list or a dict changes its length in a run-time loop")
+        keys = dict.fromkeys([*before, *after])
+        return [
+            (container, key)
+            for key in keys
+            if not layouts.is_same(context, before.get(key, UNBOUND), after.get(key, UNBOUND))
+        ]
+
+    def _revise(self, container: Container, key: Any, end: Snapshot) -> bool:
+        """Make the plan cover a slot that the body has changed, and return whether it did not already."""
+        context = self.context
+        plan = self.plan
+        slot = context.heap.labels[id(container)], key
+        values = [_at(snapshot, container, key) for snapshot in (self.entry, self.start, end)]
+        is_live = slot in plan.live or not isinstance(container, Scope)
+        is_deferred = slot in plan.carried and plan.carried[slot] is None
+        if is_deferred or any(each.value is UNKNOWN for each in values):
+            return False
+        deferred = [each.value for each in values if isinstance(each.value, Deferred)]
+        if deferred and is_live:
+            deferred[0].on_read()
+        layout = None if deferred else layouts.common_layout(context, values)
+        if isinstance(layout, MaybeLayout) and values[0].value is UNBOUND:
+            # Ahead of the loop there is nothing to take a shape or a fixed part from.
+            layout = layout if isinstance(layout.inner, NumberLayout) else None
+        if layout is not None and layouts.has_arrays(layout):
+            if is_live and self._tries_repeating(values[-1].value):
+                raise Restart
+            if not is_live or not self._keeps_shapes(layout, values):
+                layout = None
+        if layout is None and is_live:
+            self._peel(key, values[-1].value)
+        if layout is not None and plan.carried.get(slot) == layout:
+            if not any(each.container is container and each.key == key for each in self.carried):
+                self._peel(key, values[-1].value)
+            return False
+        plan.carried[slot] = layout
+        return True
+
+    def _tries_repeating(self, value: Any) -> bool:
+        """Emit the body once more if a variable has taken an array from before the loop, as in a swap."""
+        plan = self.plan
+        if not plan.may_repeat or not isinstance(value, Array) or value.buffer.made_at > self.entered_at:
+            return False
+        plan.carried.clear()
+        plan.repeats += 1
+        if plan.repeats > _MOST_REPEATS:
+            plan.repeats = 1
+            plan.may_repeat = False
+        return True
+
+    def _keeps_shapes(self, layout: Layout, values: list[OnPath]) -> bool:
+        context = self.context
+        first, last = (layouts.leaves(context, layout, each) for each in (values[0], values[-1]))
+        for (leaf, before), (_, after) in zip(first, last):
+            if isinstance(leaf, NumberLayout):
+                continue
+            if before is UNBOUND or after is UNBOUND:
+                return False
+            if any(context.example_of(a - b) != 0 for a, b in zip(before.shape, after.shape)):
+                return False
+        return True
+
+    def _peel(self, key: Any, value: Any) -> NoReturn:
+        if self.plan.peeled < _MOST_PEELED:
+            self.plan.peeled += 1
+            self.plan.carried.clear()
+            raise Restart
+        subject = key if isinstance(key, str) else "an item"
+        cause = f"{subject} is {describe(value)} whose type, size or content changes in a run-time loop"
+        integers.needs_fixed_values(self.context, cause)
+
+    def _emit_back_edge(self, end: Snapshot) -> None:
+        context = self.context
+        incoming: list[Any] = []
+        moves: list[tuple[Array, Array]] = []
+        for carried in self.carried:
+            value = _at(end, carried.container, carried.key)
+            if not layouts.fits(context, carried.layout, value):
+                self._peel(carried.key, value.value)
+            for (leaf, part), target in zip(layouts.leaves(context, carried.layout, value), carried.leaves):
+                if isinstance(leaf, NumberLayout):
+                    incoming += zip(numbers.parts(target), layouts.operands(context, leaf, part))
+                elif part is not target:
+                    moves.append(
+                        (target, part if isinstance(part, Array) else creation.as_array(context, part))
+                    )
+            self._note_induction(carried, value.value)
+        self._check_aliases(moves)
+        self._copy_all(moves)
+        for phi, operand in incoming:
+            context.builder.extend_phi(self.label, phi.operand, operand)
+
+    def _note_induction(self, carried: _Carried, value: Any) -> None:
+        if carried.layout == NumberLayout(Kind.INT, "", is_complex=False) and isinstance(value, Scalar):
+            step = integers.as_size(self.context, value) - integers.as_size(self.context, carried.leaves[0])
+            if isinstance(step, int):
+                self.induction_steps.append((carried, step))
+
+    def set_final_values(self, trips: Size) -> None:
+        """After a loop of so many iterations, give each integer that grows by a constant its closed form."""
+        for carried, step in self.induction_steps:
+            start = integers.size_of(self.context, carried.entry_leaves[0][0])
+            self._set(carried.container, carried.key, integers.as_value(self.context, start + step * trips))
+
+    def _check_aliases(self, moves: list[tuple[Array, Array]]) -> None:
+        """Note which carried arrays will share their memory in the next iteration, and fail if one is written."""
+        context = self.context
+        targets = {leaf.buffer for each in self.carried for leaf in each.leaves if isinstance(leaf, Array)}
+        unmoved = targets - {target.buffer for target, _ in moves}
+        first_copy: dict[Buffer, Buffer] = {}
+        for target, source in moves:
+            buffer = source.buffer
+            shared = [alias for alias, _ in buffer.possible_aliases if alias.made_at < self.entered_at]
+            if buffer.made_at < self.entered_at or buffer in unmoved:
+                shared.append(buffer)
+            if buffer in first_copy:
+                shared.append(first_copy[buffer])
+            first_copy[buffer] = target.buffer
+            for other in shared:
+                if max(other.written_at, target.buffer.written_at) > self.entered_at:
+                    memory.refuse_alias(context)
+                memory.may_alias(target.buffer, other, context.clock())
+
+    def _copy_all(self, moves: list[tuple[Array, Array]]) -> None:
+        """Copy the arrays as if all at once. One that reads what an earlier copy overwrites is set aside first."""
+        context = self.context
+        staged = []
+        for position, (target, source) in enumerate(moves):
+            reads_earlier = any(memory.depends_on(source.buffer, each.buffer) for each, _ in moves[:position])
+            if reads_earlier or memory.reads_other_elements(context, source, target):
+                source = memory.stored_copy(context, source)
+            staged.append((target, source))
+        for target, source in staged:
+            copies.copy_into(context, target, source)

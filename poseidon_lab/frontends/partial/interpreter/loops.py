@@ -1,0 +1,253 @@
+"""`for` and `while`. A loop is run by the interpreter while it is fixed, unrolled if it is short, and else emitted."""
+
+import ast
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from poseidon_lab.frontends.partial import integers, sizes
+from poseidon_lab.frontends.partial.context import OpenLoop
+from poseidon_lab.frontends.partial.decisions import LoopPlan
+from poseidon_lab.frontends.partial.interpreter import branches, iteration
+from poseidon_lab.frontends.partial.interpreter.edges import edge_here, follow, fork_here
+from poseidon_lab.frontends.partial.interpreter.joins import join
+from poseidon_lab.frontends.partial.interpreter.loop_headers import Header
+from poseidon_lab.frontends.partial.interpreter.state import Edge, Interpreter, LoopJumps
+from poseidon_lab.frontends.partial.obstacles import Obstacle, PathEnded
+from poseidon_lab.frontends.partial.sizes import Size
+from poseidon_lab.frontends.partial.values import UNKNOWN, Array, IndexedSequence, type_of
+from poseidon_lab.ir.instructions import WHILE_TICKS
+from poseidon_lab.ir.values import Value, integer
+
+# A nest of loops is unrolled up to this many copies of its body, which covers the elements of a 4 by 4 matrix.
+_MOST_COPIES = 16
+# The interpreter itself runs a loop of fixed values for this many iterations. Compiled code is quicker for more.
+_MOST_FIXED_ITERATIONS = 20_000
+# A `while` loop that may end at any iteration is unrolled up to this many, if it cannot be emitted as a loop.
+_MOST_UNCERTAIN_ITERATIONS = 128
+
+Action = Callable[[], Any]
+
+
+class _Loop:
+    """One execution of a loop statement."""
+
+    def __init__(self, context: Interpreter, body: Action) -> None:
+        self.context = context
+        self.body = body
+        self.site = context.site
+        self.fork = fork_here(context)
+        self.jumps = LoopJumps()
+        # These are the edges on which the loop ends by itself, and so goes on to its `else`.
+        self.exits: list[Edge] = []
+        self._first_id = context.builder.next_id
+        self._outer_copies = context.copies
+
+    def run_body(self) -> None:
+        """Run one iteration, and join its end with the edges from its `continue` statements."""
+        context = self.context
+        frame = context.frame
+        fork = replace(fork_here(context), site=(self.site, "continue"))
+        self.jumps.continues = []
+        frame.loops.append(self.jumps)
+        try:
+            ends = follow(context, self.body)
+        finally:
+            frame.loops.pop()
+        join(context, fork, ends + self.jumps.continues)
+
+    def finish(self, orelse: Action) -> None:
+        context = self.context
+        context.copies = self._outer_copies
+
+        def after_exits() -> None:
+            join(context, replace(self.fork, site=(self.site, "exit")), self.exits)
+            orelse()
+
+        join(context, self.fork, follow(context, after_exits) + self.jumps.breaks)
+
+    def roll_if_long(self, iterations: int) -> None:
+        """Start again with a run-time loop if unrolling so many iterations would emit too much, or take too long."""
+        context = self.context
+        decisions = context.decisions
+        if self.site in decisions.unrolled:
+            if iterations > _MOST_FIXED_ITERATIONS:
+                context.fail(
+                    f"this loop has to be unrolled, and has over {_MOST_FIXED_ITERATIONS:,} iterations"
+                )
+            return
+        has_emitted = context.builder.next_id > self._first_id
+        is_long = iterations * self._outer_copies > _MOST_COPIES and iterations > 1
+        if (has_emitted and is_long) or iterations > _MOST_FIXED_ITERATIONS:
+            context.decide(decisions.rolled, self.site)
+
+    def plan(self) -> LoopPlan:
+        """Return the loop's plan for variables of the present types."""
+        variables = self.context.frame.scopes[-1]
+        signature = tuple((name, _summary(value)) for name, value in variables.items())
+        return self.context.decisions.loops.setdefault((self.site, signature), LoopPlan())
+
+    def go_on_if(self, holds: Sequence[Edge], fails: Sequence[Edge], *, is_peeled: bool = False) -> None:
+        # A loop that ends before its variables have their final types is a rare case, which may be given up.
+        may_go_on = any(not edge.is_unlikely for edge in holds)
+        self.exits += [replace(edge, is_unlikely=True) if is_peeled and may_go_on else edge for edge in fails]
+        join(self.context, replace(self.fork, site=(self.site, "body")), holds)
+        self.context.uncertainty = self.fork.uncertainty
+
+
+def _summary(value: Any) -> Hashable:
+    return (value.dtype, value.rank) if isinstance(value, Array) else type_of(value)
+
+
+def for_loop(
+    context: Interpreter, iterable: Any, bind: Callable[[Any], None], body: Action, orelse: Action
+) -> None:
+    """Run `for item in iterable`, where `bind` assigns an item to the loop's target."""
+    loop = _Loop(context, body)
+    sequence = None if iterable is UNKNOWN else iteration.as_indexed(context, iterable)
+    decisions = context.decisions
+    header = None
+    if sequence is None:
+        items = iter([UNKNOWN]) if iterable is UNKNOWN else iteration.iterate(context, iterable)
+        loop.exits += follow(context, lambda: _unroll(loop, items, bind, None))
+    elif loop.site in decisions.unrolled or (
+        isinstance(sequence.length, int) and loop.site not in decisions.rolled
+    ):
+        count = integers.fixed(context, sequence.length, "the number of iterations")
+        items = map(sequence.item, range(count))
+        loop.exits += follow(context, lambda: _unroll(loop, items, bind, count))
+    else:
+        header = _emit_counted(loop, sequence, bind)
+
+    def after_last_iteration() -> None:
+        if header and sequence:
+            header.set_final_values(sequence.length)
+        orelse()
+
+    loop.finish(after_last_iteration)
+
+
+def _unroll(loop: _Loop, items: Iterator[Any], bind: Callable[[Any], None], count: int | None) -> None:
+    context = loop.context
+    context.copies *= max(1, count or 1)
+    for position, item in enumerate(items):
+        bind(item)
+        loop.run_body()
+        if count is not None:
+            loop.roll_if_long(count)
+        elif position > _MOST_FIXED_ITERATIONS:
+            context.fail(f"this loop over an iterator has over {_MOST_FIXED_ITERATIONS:,} iterations")
+
+
+def _emit_counted(loop: _Loop, sequence: IndexedSequence, bind: Callable[[Any], None]) -> Header | None:
+    """Emit a run-time loop over the sequence. Return its header if every iteration begins there."""
+    context = loop.context
+    builder = context.builder
+    count = sequence.length
+    plan = loop.plan()
+    headers = []
+
+    def test(position: Size, *, is_peeled: bool = False) -> None:
+        known = integers.known_comparison("lt", position - count)
+        if known is None:
+            condition = builder.operation(
+                "lt", integers.emit(context, position), integers.emit(context, count)
+            )
+            holds, fails = branches.split(context, condition)
+        else:
+            here = [edge_here(context)]
+            holds, fails = (here, []) if known else ([], here)
+        loop.go_on_if(holds, fails, is_peeled=is_peeled)
+
+    def emit() -> None:
+        for position in range(plan.peeled):
+            test(position, is_peeled=True)
+            bind(sequence.item(position))
+            loop.run_body()
+        builder.tick(integers.emit(context, count))
+        header = Header(context, plan)
+        headers.append(header)
+        first = builder.phi({header.preheader: integer(plan.peeled)})
+        builder.name(first, "i")
+        opened_at = context.clock()
+        for repeat in range(plan.repeats):
+            counter = builder.operation("iadd", first, integer(repeat)) if repeat else first
+            assert isinstance(counter, Value)
+            test(sizes.of(sizes.Computed(counter)))
+            atom = integers.bounded(context, counter, 0, _last_position(count))
+            context.loops.append(OpenLoop(opened_at, atom, count, loop.site, plan))
+            try:
+                bind(sequence.item(sizes.of(atom)))
+                loop.run_body()
+                if repeat == plan.repeats - 1:
+                    header.close()
+            finally:
+                context.loops.pop()
+        builder.extend_phi(header.label, first, builder.operation("iadd", first, integer(plan.repeats)))
+        builder.jump(header.label)
+        raise PathEnded
+
+    follow(context, emit)
+    return headers[0] if headers and not plan.peeled and plan.repeats == 1 else None
+
+
+def _last_position(count: Size) -> Size:
+    """Return `count - 1` as it is inside the loop, where a count of max(n, 0) is known to be n."""
+    for atom in sizes.atoms(count):
+        if (
+            count == sizes.of(atom)
+            and isinstance(atom, sizes.Applied)
+            and atom.op == "max"
+            and atom.right == 0
+        ):
+            return atom.left - 1
+    return count - 1
+
+
+def while_loop(context: Interpreter, node: ast.While) -> None:
+    loop = _Loop(context, lambda: context.execute(node.body))
+    decisions = context.decisions
+    if loop.site in decisions.rolled and loop.site not in decisions.unrolled:
+        follow(context, lambda: _emit_while(loop, node.test))
+    else:
+        follow(context, lambda: _run_while(loop, node.test))
+    loop.finish(lambda: context.execute(node.orelse))
+
+
+def _run_while(loop: _Loop, test: ast.expr) -> None:
+    context = loop.context
+    returns = len(context.frame.returns)
+    for iterations in itertools.count(1):
+        loop.go_on_if(*branches.test(context, test))
+        if loop.exits or loop.jumps.breaks or len(context.frame.returns) > returns:
+            context.decide(context.decisions.rolled, loop.site)
+            if context.is_unlikely or iterations > _MOST_UNCERTAIN_ITERATIONS:
+                context.stop(
+                    Obstacle(
+                        "this loop cannot be emitted as a loop, and runs too long to be unrolled",
+                        context.calls,
+                    )
+                )
+        loop.roll_if_long(iterations)
+        loop.run_body()
+
+
+def _emit_while(loop: _Loop, test: ast.expr) -> None:
+    context = loop.context
+    plan = loop.plan()
+    for _ in range(plan.peeled):
+        loop.go_on_if(*branches.test(context, test), is_peeled=True)
+        loop.run_body()
+    header = Header(context, plan)
+    context.loops.append(OpenLoop(context.clock(), site=loop.site, plan=plan))
+    try:
+        for _ in range(plan.repeats):
+            loop.go_on_if(*branches.test(context, test))
+            context.builder.tick(integer(WHILE_TICKS))
+            loop.run_body()
+        header.close()
+    finally:
+        context.loops.pop()
+    context.builder.jump(header.label)
+    raise PathEnded

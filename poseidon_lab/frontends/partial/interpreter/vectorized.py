@@ -1,0 +1,79 @@
+"""Functions of single numbers that `np.vectorize` or numba's `vectorize` has made into functions of arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.frontends.partial import numbers
+from poseidon_lab.frontends.partial.arrays import creation, loops, memory, views
+from poseidon_lab.frontends.partial.interpreter.state import Interpreter
+from poseidon_lab.frontends.partial.obstacles import Restart
+from poseidon_lab.frontends.partial.sizes import Index
+from poseidon_lab.frontends.partial.values import DType, dtype_of
+
+
+def is_vectorized(function: Any) -> bool:
+    is_numbas = type(function).__module__.startswith("numba.") and hasattr(function, "nin")
+    return is_numbas or isinstance(function, np.vectorize)
+
+
+def call_vectorized(
+    context: Interpreter, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Emit the function for each element, at once, since it may read variables that change later."""
+    is_numpys = isinstance(function, np.vectorize)
+    if is_numpys and function.signature:
+        context.fail("np.vectorize is not supported with signature=")
+    excluded = function.excluded if is_numpys else ()
+    given: dict[Any, Any] = dict(enumerate(args)) | dict(kwargs)
+    arrays = {
+        key: creation.as_array(context, value)
+        for key, value in given.items()
+        if key not in excluded and not isinstance(value, str | None) and not callable(value)
+    }
+    shape = views.broadcast_shapes(context, [array.shape for array in arrays.values()])
+    stretched = {key: views.broadcast_to(context, array, shape) for key, array in arrays.items()}
+    declared = _declared_dtypes(function, [array.dtype for array in arrays.values()])
+    site = context.site
+    # Unless they are declared, the results' dtypes are those that an earlier pass has found.
+    dtypes = declared or context.decisions.result_dtypes.get(site, (np.dtype(np.float64),))
+    results = [memory.allocate(context, shape, dtype) for dtype in dtypes]
+
+    def body(index: Index) -> None:
+        values = dict(given)
+        for key, array in stretched.items():
+            element = memory.read(context, array, index)
+            # np.vectorize hands its function Python's own numbers.
+            values[key] = numbers.as_python(context, element) if is_numpys else element
+        keywords = {name: values[name] for name in kwargs}
+        inner = function.pyfunc if is_numpys else function._dispatcher.py_func
+        with loops.outside_element_scope(context):
+            returned = context.call(inner, *(values[position] for position in range(len(args))), **keywords)
+        items = [
+            _as_number(context, each) for each in (returned if isinstance(returned, tuple) else [returned])
+        ]
+        found = tuple(map(dtype_of, items))
+        if not declared and found != dtypes and site not in context.decisions.result_dtypes:
+            context.decisions.result_dtypes[site] = found
+            raise Restart
+        for result, item in zip(results, items):
+            memory.write(context, result, index, item)
+
+    loops.for_each(context, shape, body)
+    returned = [result if is_numpys else creation.unwrapped(context, result) for result in results]
+    return returned[0] if len(returned) == 1 else tuple(returned)
+
+
+def _as_number(context: Interpreter, value: Any) -> Any:
+    return creation.only_element(context, creation.as_array(context, value))
+
+
+def _declared_dtypes(function: Any, operands: Sequence[DType]) -> tuple[DType, ...]:
+    if isinstance(function, np.vectorize):
+        return tuple(np.dtype(code) for code in function.otypes or ())
+    for loop in function.types:
+        inputs, _, outputs = loop.partition("->")
+        if all(np.can_cast(operand, code) for operand, code in zip(operands, inputs)):
+            return tuple(np.dtype(code) for code in outputs)
+    return ()

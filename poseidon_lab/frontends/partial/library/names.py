@@ -1,0 +1,65 @@
+"""Finds a library function's entry in the table, under whatever name the user's code has imported it."""
+
+import functools
+import sys
+import types
+from typing import Any
+
+import numpy as np
+
+from poseidon_lab.frontends.partial.library import table
+
+
+def name_of(function: Any) -> str | None:
+    """Return the function's name in the table, or its public name if it is one of NumPy's ufuncs."""
+    entry = _entries(len(sys.modules)).get(id(function))
+    if entry:
+        return entry[0]
+    if isinstance(function, np.ufunc) and getattr(np, function.__name__, None) is function:
+        return f"numpy.{function.__name__}"
+    return None
+
+
+# The names are looked up again whenever a module has been imported. A library that nobody has imported is left alone.
+@functools.lru_cache(maxsize=1)
+def _entries(module_count: int) -> dict[int, tuple[str, Any]]:
+    """Return each entry's name and function by the function's id. Holding the function keeps that id in use."""
+    entries: dict[int, tuple[str, Any]] = {}
+    for name in (*table.PRIMITIVES, *table.DEFINITIONS, *table.REAL_ELEMENTS, *table.COMPLEX_ELEMENTS):
+        function = _resolved(name)
+        if function is None:
+            continue
+        # A ufunc with several names is known by its own, under which all of its entries stand.
+        if id(function) not in entries or name == f"numpy.{getattr(function, '__name__', '')}":
+            entries[id(function)] = name, function
+    return entries
+
+
+def _resolved(name: str) -> Any:
+    parts = name.split(".")
+    # Asking a package for a submodule may import it, so only NumPy is asked, and else only imported modules.
+    lengths = [1] if parts[0] == "numpy" else range(len(parts) - 1, 0, -1)
+    length = next((each for each in lengths if ".".join(parts[:each]) in sys.modules), 0)
+    found: Any = sys.modules.get(".".join(parts[:length]))
+    rest = parts[length:]
+    if (
+        isinstance(found, types.ModuleType)
+        and hasattr(found, "__path__")
+        and len(rest) > 1
+        and found is not np
+    ):
+        return None
+    for part in rest:
+        found = getattr(found, part, None)
+    return found
+
+
+def title(function: Any) -> str:
+    """Return what a message calls a function."""
+    name = name_of(function)
+    if name:
+        return name.removeprefix("builtins.")
+    own_name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    module = getattr(function, "__module__", None) or ""
+    public = [part for part in module.split(".") if not part.startswith("_") and part not in ("", "builtins")]
+    return ".".join([*public, own_name or type(function).__name__])

@@ -1,0 +1,94 @@
+"""What a function reads from outside its arguments: globals, closure cells, and their attributes.
+
+These are fixed. The drop-in checks at each call that they still have the values that the kernel was made with.
+"""
+
+import copy
+import types
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_MISSING = object()
+_IMMUTABLE = (int, float, complex, str, bytes, np.generic)
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A value from outside, and the way to read it again."""
+
+    name: str
+    read: Callable[[], Any]
+    value: Any
+    # This is a copy of an array or a container, which may be changed in place.
+    contents: Any
+
+    def is_unchanged(self) -> bool:
+        try:
+            present = self.read()
+        except (LookupError, AttributeError, ValueError):
+            return False
+        if self.contents is _MISSING:
+            return present is self.value or _is_equal(present, self.value)
+        return _is_equal(present, self.contents)
+
+
+def _contents(value: Any) -> Any:
+    """Copy the arrays and containers in the value, and share everything else."""
+    if isinstance(value, np.ndarray | set):
+        return copy.copy(value)
+    if type(value) in (list, tuple):
+        return type(value)(map(_contents, value))
+    if type(value) is dict:
+        return {key: _contents(item) for key, item in value.items()}
+    return value
+
+
+def _is_equal(present: Any, earlier: Any) -> bool:
+    if present is earlier:
+        return True
+    if type(present) is not type(earlier):
+        return False
+    if isinstance(present, np.ndarray):
+        is_alike = present.shape == earlier.shape and present.dtype == earlier.dtype
+        return is_alike and present.tobytes() == earlier.tobytes()
+    if isinstance(present, list | tuple):
+        return len(present) == len(earlier) and all(map(_is_equal, present, earlier))
+    if isinstance(present, dict):
+        return present.keys() == earlier.keys() and all(_is_equal(present[k], earlier[k]) for k in present)
+    return isinstance(present, (*_IMMUTABLE, set)) and bool(present == earlier)
+
+
+class Outside:
+    """The objects that one pass has taken from outside."""
+
+    def __init__(self) -> None:
+        self.constants: dict[Hashable, Constant] = {}
+        self._objects: dict[int, Any] = {}
+
+    def __contains__(self, value: Any) -> bool:
+        return id(value) in self._objects
+
+    def add(self, value: Any) -> None:
+        """Note that the object outlives the call, so that the function must not change it."""
+        if not isinstance(value, _IMMUTABLE) and value is not None:
+            self._objects[id(value)] = value
+
+    def watch(self, owner: Any, name: str, read: Callable[[], Any], *, is_installed: bool) -> Any:
+        """Read a variable or an attribute of `owner`, and note it as a constant.
+
+        An installed package's functions and containers are not watched. They are seldom changed, and comparing a
+        large table would slow down every call.
+        """
+        value = read()
+        self.add(value)
+        key = id(owner), name
+        if key in self.constants or isinstance(value, types.ModuleType):
+            return value
+        if is_installed and not (isinstance(value, _IMMUTABLE) or value is None):
+            return value
+        contents = _contents(value)
+        self.constants[key] = Constant(name, read, value, _MISSING if contents is value else contents)
+        return value
