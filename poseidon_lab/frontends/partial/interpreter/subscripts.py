@@ -89,9 +89,9 @@ def _item_at_run_time_key(context: Interpreter, container: Any, key: Any) -> Any
             position = indexing.checked_position(context, position, len(container))
             return _choose_item(context, list(enumerate(container)), integers.as_value(context, position))
     is_small_dict = isinstance(container, dict) and len(container) <= _MOST_ALTERNATIVES
-    if is_small_dict and isinstance(key, Scalar):
-        if not integers.is_integer(key) or not sizes.is_given(integers.as_size(context, key)):
-            return _choose_item(context, list(container.items()), key)
+    is_given = integers.is_integer(key) and sizes.is_given(integers.as_size(context, key))
+    if is_small_dict and isinstance(key, Scalar) and not is_given:
+        return _choose_item(context, list(container.items()), key)
     return _item_at_fixed_key(context, container, fixed_key(context, key))
 
 
