@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from os import PathLike
 from typing import Any
 
+from poseidon_lab.calls.call import Call
 from poseidon_lab.errors import LabError
 from poseidon_lab.excerpts import excerpt
 from poseidon_lab.frontends.loading import read_kernel
@@ -12,6 +13,7 @@ from poseidon_lab.frontends.picking import SeveralKernels
 from poseidon_lab.inputs.domain import bind
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.original.check import check_against_original
+from poseidon_lab.study.entry import enter
 
 # A source that cannot be read is named by its text, of which this much fits a table's column.
 _MAX_NAME_LETTERS = 80
@@ -50,14 +52,15 @@ def read_jobs(
 ) -> Iterator[Job]:
     """Yield a job for each kernel of each entry, in order. The arguments are those of `explore_all`."""
     for title, entry in _entries(kernels):
-        for job in _jobs_in(entry.source):
+        options = {**shared_options, **(entry.options or {})}
+        jobs = [_job_from_calls(entry, options)] if _has_calls(entry) else _jobs_in(entry.source)
+        for job in jobs:
             if title is not None:
                 job = replace(job, name=str(title))
             if job.kernel:
-                inputs = entry.inputs
+                inputs = job.inputs or entry.inputs
                 if inputs is None:
                     inputs = _inputs_for(job.kernel, shared_inputs)
-                options = {**shared_options, **(entry.options or {})}
                 job = replace(job, inputs=inputs, options=options, tau=tau)
             yield job
 
@@ -84,6 +87,21 @@ def _read_entry(given: Any) -> _Entry:
             "Write (kernel, inputs) or (kernel, inputs, options)."
         )
     return _Entry(*given)
+
+
+def _has_calls(entry: _Entry) -> bool:
+    given = entry.inputs if isinstance(entry.inputs, list | tuple) else [entry.inputs]
+    return any(isinstance(each, Call) for each in given)
+
+
+def _job_from_calls(entry: _Entry, options: Mapping[str, Any]) -> Job:
+    """Read and check the function here, since a worker gets neither it nor its calls."""
+    try:
+        entered = enter(entry.source, entry.inputs, options.get("where"), None, options.get("seed", 0))
+    except LabError as error:
+        return Job(_name_of_source(entry.source), failure=str(error))
+    kernel = entered.domain.kernel
+    return Job(kernel.name, kernel, dict(entered.domain.given), warning=" ".join(entered.warnings))
 
 
 def _jobs_in(source: Any, name: str | None = None) -> Iterator[Job]:
@@ -125,7 +143,7 @@ def checked_against_original(job: Job) -> Job:
     `failure`. Otherwise the check may set its `warning`, or replace its kernel by a translation that does agree. A
     job without a Python function, or without inputs to run it on, is returned unchanged.
     """
-    if not job.kernel or not job.kernel.python:
+    if not job.kernel or not job.kernel.python or job.kernel.origin:
         return job
     has_only_a_profile = job.inputs is None and job.options.get("profile")
     if has_only_a_profile:
