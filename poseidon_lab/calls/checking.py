@@ -53,8 +53,8 @@ class Checker:
                 raise raised_by_original(self._function.name, error) from error
             try:
                 points, ours, theirs = self._both_results(values, outcome)
-            except OtherStructure as difference:
-                raise self._refusal(str(difference), values) from None
+            except OtherStructure as other:
+                raise self._refusal(str(other), values) from None
             shapes = tuple(array.shape[1:] for array in points.arrays.values())
             groups.setdefault(shapes, []).append((points, ours, theirs))
         for group in groups.values():

@@ -22,7 +22,7 @@ from poseidon_lab.frontends.partial.patterns import Held, Pattern, Update
 from poseidon_lab.ir.convention import Container, Form, Input, Output
 
 _CONTAINERS: dict[str, type] = {"tuple": tuple, "list": list, "dict": dict}
-_PARAMETER_KINDS = type(inspect.Parameter.KEYWORD_ONLY)
+_PARAMETER_KINDS: Any = type(inspect.Parameter.KEYWORD_ONLY)
 
 
 class NotPlain(Exception):

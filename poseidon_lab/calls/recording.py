@@ -132,7 +132,7 @@ def _code_replaced(function: types.FunctionType, hook: _Hook) -> Iterator[None]:
 @contextmanager
 def _class_replaced(target: Any, hook: _Hook) -> Iterator[None]:
     """Send the calls of an object whose `__call__` is compiled, as Numba's functions are, through the hook."""
-    kind = type(target)
+    kind: Any = type(target)
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return hook(functools.partial(kind.__call__, self), args, kwargs)

@@ -75,7 +75,7 @@ def nanoseconds_on_points(kernel: Kernel, points: Points) -> float | None:
 
 
 def _on_columns(kernel: Kernel, points: Points, columns: frozenset[str]) -> float | None:
-    seconds = []
+    seconds: list[float] = []
     deadline = time.monotonic() + _SECONDS
     while len(seconds) < _MOST_ROUNDS and time.monotonic() < deadline:
         arguments = python.arguments_at(kernel.body, points, 0)

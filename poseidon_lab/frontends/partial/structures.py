@@ -52,7 +52,7 @@ def _is_plain_class(kind: type) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _slots(kind: type) -> dict[str, Any]:
+def _slots(kind: Any) -> dict[str, Any]:
     """Return the descriptors of the slots that a class and its bases declare, by name."""
     declaring = [base for base in kind.__mro__ if "__slots__" in vars(base)]
     members = [member for base in declaring for member in vars(base).items()]
@@ -60,7 +60,7 @@ def _slots(kind: type) -> dict[str, Any]:
 
 
 def _attributes(value: Any) -> Entries:
-    kind = type(value)
+    kind: Any = type(value)
     found = dict(object.__getattribute__(value, "__dict__")) if kind.__dictoffset__ else {}
     for name, slot in _slots(kind).items():
         try:
@@ -111,7 +111,8 @@ def assemble(kind: type, parts: Entries) -> Any:
 
 def blank(kind: type) -> Any:
     """Make a structure that is not frozen, with no entries."""
-    for base in (OrderedDict, dict, list, types.SimpleNamespace):
+    bases: tuple[Any, ...] = (OrderedDict, dict, list, types.SimpleNamespace)
+    for base in bases:
         if issubclass(kind, base):
             return base.__new__(kind)
     return object.__new__(kind)
@@ -119,14 +120,15 @@ def blank(kind: type) -> Any:
 
 def put(holder: Any, key: Any, value: Any) -> None:
     """Set an entry. In a list, the key may be its length."""
+    kind: Any = type(holder)
     if isinstance(holder, list):
         holder[key : key + 1] = [value]
     elif isinstance(holder, OrderedDict):
         OrderedDict.__setitem__(holder, key, value)
     elif isinstance(holder, dict):
         dict.__setitem__(holder, key, value)
-    elif key in _slots(type(holder)):
-        _slots(type(holder))[key].__set__(holder, value)
+    elif key in _slots(kind):
+        _slots(kind)[key].__set__(holder, value)
     else:
         object.__getattribute__(holder, "__dict__")[key] = value
 
