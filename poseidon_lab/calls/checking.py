@@ -42,6 +42,7 @@ class Checker:
         tracer = Tracer(_SECONDS)
         # Calls whose arrays have the same shapes are judged together, since judging takes several compilations.
         groups: dict[tuple[Shape, ...], list[tuple[Points, Array, Array]]] = {}
+        checked = 0
         for values in calls:
             try:
                 outcome = tracer.run(self._interface.pattern, values)
@@ -56,11 +57,13 @@ class Checker:
             except OtherStructure as other:
                 raise self._refusal(str(other), values) from None
             shapes = tuple(array.shape[1:] for array in points.arrays.values())
-            groups.setdefault(shapes, []).append((points, ours, theirs))
+            checked += 1
+            if points.count:
+                groups.setdefault(shapes, []).append((points, ours, theirs))
         for group in groups.values():
             if difference := self._difference(*zip(*group)):
                 raise self._refusal(difference, values)
-        return sum(map(len, groups.values()))
+        return checked
 
     def _difference(
         self, points: Sequence[Points], ours: Sequence[Array], theirs: Sequence[Array]
@@ -88,7 +91,7 @@ class Checker:
         try:
             shape = passing.shape_of(values)
             arguments = passing.arguments(values)
-            passing.add_made_arrays(arguments)
+            passing.add_made_arrays(arguments, np.zeros)
             points = passing.points(arguments, shape)
             outputs = execute(self._program, points) if points.count else []
         except (Unfit, KernelStopped) as stop:

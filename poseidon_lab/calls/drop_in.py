@@ -26,6 +26,7 @@ class Runner:
         self._passing = Passing(version.function, interface)
         self._launcher = launcher_for(version, self._passing)
         self._builder = ResultBuilder(interface)
+        self._allocate: Callable[..., Any] = np.zeros if interface.needs_zeros else np.empty
         self._series = SeriesRules(interface, self._passing)
         numbers = [output for output in outputs_of(interface) if not output.form.rank]
         checked = numbers if interface.python_may_raise else []
@@ -50,7 +51,7 @@ class Runner:
         shape = passing.shape_of(values)
         arguments = passing.arguments(values)
         if passing.made:
-            passing.add_made_arrays(arguments)
+            passing.add_made_arrays(arguments, self._allocate)
         if self._backed_up or self._must_be_finite or 0 in shape:
             results = self._run_with_care(arguments, shape)
         else:

@@ -38,3 +38,5 @@ class Interface:
     needs_contiguous: frozenset[str] = frozenset()
     # Where the kernel returns a number that is not finite, the original may raise an exception instead.
     python_may_raise: bool = False
+    # The kernel counts on the arrays that it makes to start as zeros.
+    needs_zeros: bool = False

@@ -102,7 +102,9 @@ class Learner:
         made_shapes = passing.made_shapes(passing.arguments(values))
         result = _Layout(self._body, outcome, passing.shape_of(values), made_shapes).result()
         constants = tuple(_watched(self._original, set()))
-        interface = Interface(pattern, result, is_pointwise=False, constants=constants, python_may_raise=True)
+        interface = Interface(
+            pattern, result, is_pointwise=False, constants=constants, python_may_raise=True, needs_zeros=True
+        )
         try:
             Checker(self._body, interface).check([values])
         except LabError as difference:

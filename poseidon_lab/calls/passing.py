@@ -4,7 +4,7 @@ An array is a *column* if the kernel has a scalar parameter for it. Each of its 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -71,8 +71,7 @@ class Passing:
         self._mapped = list(dict.fromkeys(source for _, source, *_ in self._columns))
         if interface.is_pointwise:
             # An array may give the results their shape although no element of it is read.
-            arrays = [one for one in inputs if one.form.rank and one.name not in self._mapped]
-            self._mapped += [one.name for one in arrays if not one.may_be_fixed]
+            self._mapped = [one.name for one in inputs if one.form.rank]
 
     def _plan(self, one: Input, params: Mapping[str, Param]) -> None:
         form = one.form
@@ -127,11 +126,11 @@ class Passing:
             shapes[param.name] = param.made_shape(shapes, arguments)
         return {param.name: shapes[param.name] for param in self.made}
 
-    def add_made_arrays(self, arguments: Arguments) -> None:
+    def add_made_arrays(self, arguments: Arguments, allocate: Callable[..., Array]) -> None:
         """Allocate the arrays that the kernel makes."""
         for param, shape in zip(self.made, self.made_shapes(arguments).values()):
             try:
-                arguments[param.name] = np.zeros(shape, param.type.dtype)
+                arguments[param.name] = allocate(shape, param.type.dtype)
             except (MemoryError, ValueError):
                 raise Unfit(f"there is no room for a result of the shape {shape}") from None
 

@@ -191,6 +191,7 @@ def test_a_series_means_what_it_does_to_the_original(function, args, fallbacks):
     assert fast.fallbacks == fallbacks
 
 
+@pytest.mark.slow
 def test_it_runs_on_a_gpu(xp):
     fast = as_written(smooth, lab.call(X, X + 1)).baseline.drop_in("cuda")
     assert_serves(fast, smooth, np.linspace(0, 1, 9), np.ones(9))

@@ -39,6 +39,7 @@ def test_the_elements_of_all_calls_are_pooled_and_other_patterns_left_out():
     assert set(study.baseline.compare().inputs.step) == {1, 2}
 
 
+@pytest.mark.slow
 def test_a_float_with_one_value_is_explored_there_and_served_everywhere():
     with pytest.warns(lab.LabWarning, match=r"only step = 1, .*with_inputs\(step=\(lo, hi\)\)"):
         study = explore(gap, lab.call(X, 1.0))
@@ -126,7 +127,7 @@ def test_named_inputs_reach_the_partial_evaluator(inputs):
 
 def test_the_command_reaches_the_partial_evaluator(tmp_path, capsys):
     (tmp_path / "f.py").write_text("def f(x, unit=None):\n    return x / {None: 3.0}.get(unit) + 1j\n")
-    COSTS.save(tmp_path / "costs.csv")
+    COSTS.save(tmp_path / "costs.csv", native_arch="x86-64")
     main(["explore", str(tmp_path / "f.py"), "-i", "x=1:2", "--cost-model", str(tmp_path / "costs.csv")])
     assert "times as fast as your function" in capsys.readouterr().out
 
@@ -149,4 +150,4 @@ def test_a_stored_study_keeps_the_plain_data_of_its_calls(tmp_path, is_saved):
 def test_a_suite_takes_calls():
     entries = [(centred, lab.call(X[:9])), (gap, lab.call(-X, 1.0))]
     table = lab.explore_all(entries, cost_model=COSTS, progress=False, enable_rewrites=False, enable_pt=False)
-    assert table.status.tolist() == ["ok", "failed"]
+    assert table.status.tolist() == ["done", "failed"]

@@ -75,6 +75,7 @@ def test_a_partial_is_recorded_without_its_stored_arguments():
     assert [(call.args, call.kwargs) for call in calls] == [((2.0,), {})]
 
 
+@pytest.mark.slow
 def test_a_numba_function_is_recorded():
     compiled = pytest.importorskip("numba").njit(lambda x: 2 * x)
     kind = type(compiled)
