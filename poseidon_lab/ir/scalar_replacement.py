@@ -60,7 +60,7 @@ class _Replacement:
                     self._stored[block.label, (instr.pointer, instr.index)] = instr.stored
                     continue
                 if isinstance(instr, Load) and instr.pointer in self._arrays:
-                    element = instr.pointer, instr.index
+                    element: _Element = instr.pointer, instr.index
                     if (block.label, element) in self._stored:
                         loaded[instr.value] = self._stored[block.label, element]
                     else:

@@ -84,7 +84,7 @@ def _without_repeated_checks(function: Function) -> Function:
     checked: dict[int, frozenset[Operand]] = {}
     blocks = []
     for block in function.blocks:
-        known = set(checked[dominators[block.label]]) if block.label in dominators else {TRUE}
+        known: set[Operand] = set(checked[dominators[block.label]]) if block.label in dominators else {TRUE}
         instrs = []
         for instr in block.instrs:
             if not isinstance(instr, Check) or instr.condition not in known:

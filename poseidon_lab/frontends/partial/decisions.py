@@ -18,7 +18,7 @@ class LoopPlan:
     """How a run-time loop is laid out. A slot is a variable, or an item of a container: its label and its key."""
 
     # This has the layout of each slot that the loop changes, or None for one that is not carried unless it is read.
-    carried: dict[tuple[Hashable, Any], Any] = field(default_factory=dict)
+    carried: dict[Any, Any] = field(default_factory=dict)
     live: set[Hashable] = field(default_factory=set)
     # So many iterations run ahead of the loop, for variables that start as one kind of thing and become another.
     peeled: int = 0

@@ -18,7 +18,7 @@ from poseidon_lab.ir.values import Value, integer
 
 def example_sizes(pattern: Pattern) -> dict[Given, int]:
     """Return the extents and the integers of the example call."""
-    examples = {}
+    examples: dict[Given, int] = {}
     for each in pattern.inputs:
         value = pattern.examples[each.name]
         if each.form.rank:

@@ -104,7 +104,7 @@ def _call(context: Interpreter, node: ast.Call) -> Any:
     if function is strict and len(node.args) == 1:
         return _strict(context, node.args[0])
     args = _evaluate_all(context, node.args)
-    kwargs = {}
+    kwargs: dict[str, Any] = {}
     for keyword in node.keywords:
         value = context.evaluate(keyword.value)
         kwargs |= {keyword.arg: value} if keyword.arg else natives.run(dict, value)

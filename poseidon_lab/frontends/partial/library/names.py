@@ -15,8 +15,9 @@ def name_of(function: Any) -> str | None:
     entry = _entries(len(sys.modules)).get(id(function))
     if entry:
         return entry[0]
-    if isinstance(function, np.ufunc) and getattr(np, function.__name__, None) is function:
-        return f"numpy.{function.__name__}"
+    if isinstance(function, np.ufunc):
+        name = function.__name__
+        return f"numpy.{name}" if getattr(np, name, None) is function else None
     return None
 
 

@@ -150,6 +150,6 @@ for _apply, _rows in (
     (comparisons.compare, comparisons.COMPARISONS),
 ):
     for _kind, _row in _rows.items():
-        primitive(f"operator.__{_row.method}__")(_operator_function(_apply, _kind))  # type: ignore[arg-type]
+        primitive(f"operator.__{_row.method}__")(_operator_function(_apply, _kind))
 
 primitive(f"{python_definitions.__name__}.fused_multiply_add")(_math_function("fma"))
