@@ -4,12 +4,13 @@ A function's variables are a dict, and so are an instance's attributes. The obje
 as Python would change them. A snapshot remembers their contents at the end of one path, while another is evaluated.
 """
 
+import contextlib
 import functools
 import types
 from collections.abc import Collection, Hashable, Iterable, Iterator, MappingView
 from typing import Any, TypeAlias
 
-from poseidon_lab.frontends.partial.values import ItemIterator, MaybeBound, Method, RunTime
+from poseidon_lab.frontends.partial.values import MaybeBound, Method, RunTime
 from poseidon_lab.frontends.python.values import Scalar
 
 Container: TypeAlias = list[Any] | dict[Any, Any] | set[Any]
@@ -27,6 +28,27 @@ class Scope(dict[str, Any]):
     def __init__(self, names: Collection[str]) -> None:
         super().__init__()
         self.names = names
+
+
+class Slots(dict[str, Any]):
+    """The `__slots__` of an instance as a dict, whose changes are passed on to the instance."""
+
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+        members = [each for kind in type(owner).__mro__ for each in vars(kind).values()]
+        self._members = {each.__name__: each for each in members if isinstance(each, types.MemberDescriptorType)}
+        for name, member in self._members.items():
+            with contextlib.suppress(AttributeError):
+                super().__setitem__(name, member.__get__(owner))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        super().__setitem__(name, value)
+        self._members[name].__set__(self._owner, value)
+
+    def clear(self) -> None:
+        for name in self:
+            self._members[name].__delete__(self._owner)
+        super().clear()
 
 
 class Holder:
@@ -48,6 +70,9 @@ def _fill(container: Container, contents: Contents) -> None:
     container.clear()
     if isinstance(container, list):
         container.extend(contents.values())
+    elif isinstance(container, Slots):
+        for name, value in contents.items():
+            container[name] = value
     else:
         container.update(contents)
 
@@ -61,6 +86,7 @@ class Heap:
         self._initial: Snapshot = {}
         self._current: Snapshot = {}
         self._changed: set[int] = set()
+        self._slots: dict[int, Slots] = {}
 
     def add(self, container: Container, label: Hashable) -> None:
         """Start to follow a container that the present path has just made."""
@@ -139,16 +165,16 @@ class Heap:
             return [value.receiver]
         # Only an instance that the evaluator has built or changed can hold a run-time value.
         attributes = attributes_of(value)
-        if attributes is not None and id(attributes) in self.containers:
-            return [attributes]
-        return self._slots_of(value)
+        held = [attributes] if attributes is not None and id(attributes) in self.containers else []
+        if hasattr(kind, "__slots__") and not issubclass(kind, type):
+            held += Slots(value).values()
+        return held
 
-    def _slots_of(self, value: Any) -> list[Any]:
-        if not hasattr(type(value), "__slots__") or isinstance(value, type | ItemIterator):
-            return []
-        members = [each for kind in type(value).__mro__ for each in vars(kind).values()]
-        names = [each.__name__ for each in members if isinstance(each, types.MemberDescriptorType)]
-        return [getattr(value, name, None) for name in names]
+    def slots_of(self, owner: Any) -> Slots:
+        """Return the container through which an instance's slots are changed."""
+        if id(owner) not in self._slots:
+            self._slots[id(owner)] = Slots(owner)
+        return self._slots[id(owner)]
 
     def is_fixed(self, *values: Any) -> bool:
         """Whether the values hold nothing that depends on a run-time number."""

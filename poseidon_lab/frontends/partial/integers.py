@@ -6,7 +6,7 @@ import numpy as np
 
 from poseidon_lab.frontends.partial import sizes
 from poseidon_lab.frontends.partial.context import PassContext
-from poseidon_lab.frontends.partial.obstacles import Raised
+from poseidon_lab.frontends.partial.obstacles import NotPointwise, Raised
 from poseidon_lab.frontends.partial.sizes import Applied, Atom, Computed, Given, Size
 from poseidon_lab.frontends.partial.values import describe
 from poseidon_lab.frontends.python.conversions import truncate
@@ -66,6 +66,12 @@ def _nonzero(context: PassContext, quotient: Applied, divisor: Operand) -> Opera
         return divisor
     is_zero = context.builder.operation("eq", divisor, integer(0))
     return context.builder.operation("select", is_zero, integer(1), divisor)
+
+
+def refuse_extents_in_a_map(context: PassContext, count: Size) -> None:
+    """End a pointwise pass at a loop over an array's extent, which a map cannot have."""
+    if context.pointwise and sizes.leaves(count) & sizes.leaves(*context.pointwise.shape):
+        raise NotPointwise
 
 
 def as_value(context: PassContext, size: Size) -> int | Scalar:

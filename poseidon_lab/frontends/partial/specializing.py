@@ -158,7 +158,7 @@ def _run_pass(context: Driver, pattern: Pattern, name: str, *, is_pointwise: boo
         context.obstacles.append(obstacle)
         ends = []
     stored_lists.settle_capacities(context)
-    if context.is_stale and not context.obstacles:
+    if context.is_stale:
         raise Restart
     if context.obstacles or not ends:
         reasons = context.obstacles or cleanup.reached_stops(context, context.builder.entry)

@@ -1,6 +1,7 @@
 """What a ufunc does to single numbers, which have the dtypes of its loop."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,7 +18,7 @@ from poseidon_lab.frontends.partial.values import Number
 from poseidon_lab.frontends.python import arithmetic, library, logic
 from poseidon_lab.frontends.python.capture import Builtin
 from poseidon_lab.frontends.python.values import Kind, Scalar, bool_scalar, int_scalar
-from poseidon_lab.ir.values import Const
+from poseidon_lab.ir.values import Const, Operand
 
 # This takes a ufunc's operands, and gives its result or a tuple of them.
 ElementFunction = Callable[..., Any]
@@ -80,6 +81,8 @@ def _real_function(context: PassContext, ufunc: np.ufunc) -> ElementFunction | N
     if name in _BITWISE:
         return lambda left, right: arithmetic.binary(context, _BITWISE[name], left, right)
     match name:
+        case "maximum" | "minimum":
+            return functools.partial(_extremum, context, name)
         case "positive" | "conjugate":
             return lambda operand: operand
         case "negative":
@@ -102,6 +105,22 @@ def compare(context: PassContext, op: str, left: Scalar, right: Scalar) -> Scala
         if known is not None:
             return bool_scalar(known, "bool" if left.dtype or right.dtype else "")
     return logic.compare(context, op, left, right)
+
+
+def _extremum(context: PassContext, name: str, left: Scalar, right: Scalar) -> Scalar:
+    """Emit `np.maximum` or `np.minimum`, which pass on a NaN.
+
+    It is `fmax` or `fmin` and not a comparison, so that the exact value need not decide a tie, such as that of a
+    correlation which is clipped to 1.
+    """
+    if left.kind.is_held_as_integer:
+        return logic.extremum(context, name[:3], left, right)
+    builder = context.builder
+    result: Operand = builder.operation(f"f{name[:3]}", left.operand, right.operand)
+    for operand in (right.operand, left.operand):
+        if not isinstance(operand, Const) or math.isnan(operand.value):
+            result = builder.operation("select", builder.operation("ne", operand, operand), operand, result)
+    return replace(left, operand=result)
 
 
 def _logical(context: PassContext, name: str, operands: Sequence[Number]) -> Scalar:

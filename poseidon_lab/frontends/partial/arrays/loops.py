@@ -53,6 +53,7 @@ def outside_element_scope(context: PassContext) -> Iterator[None]:
 
 @contextmanager
 def _counting(context: PassContext, extent: Size) -> Iterator[Size]:
+    integers.refuse_extents_in_a_map(context, extent)
     with context.builder.counting(integers.emit(context, extent)) as counter, element_scope(context):
         assert isinstance(counter, Value)
         context.builder.name(counter, "i")

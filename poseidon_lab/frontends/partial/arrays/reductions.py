@@ -240,6 +240,8 @@ def contract(
         for letters, array in zip(subscripts, arrays)
     ]
     order = _loop_order(subscripts, output, [letter for letter in extents if letter not in output])
+    if len(order) > len(output) > 1:
+        operands = [_in_loop_order(context, each, letters, order) for each, letters in zip(operands, subscripts)]
     multiply = _combining(context, np.multiply, dtype)
     zero = numbers.convert(context, numbers.as_number(context, 0), dtype)
     add = _starting(context, zero, _combining(context, np.add, dtype))
@@ -259,6 +261,14 @@ def contract(
         raise NotPointwise
     kept = [order.index(letter) for letter in output]
     return emit(context, Reduction(shape, kept, dtype, lambda outer: zero, step))
+
+
+def _in_loop_order(context: PassContext, array: Array, letters: str, order: Sequence[str]) -> Array:
+    """Copy a transposed or strided operand that the innermost loop goes through again and again."""
+    is_reused = len(set(letters)) < len(order)
+    if is_reused and letters[-1:] == order[-1] and not array.is_contiguous and array.rank > 1:
+        return memory.stored_copy(context, array)
+    return array
 
 
 def _loop_order(subscripts: Sequence[str], output: str, summed: Sequence[str]) -> list[str]:

@@ -162,10 +162,9 @@ def set_plainly(context: Interpreter, owner: Any, name: str, value: Any) -> None
     elif setter := natives.python_method(descriptor, "__set__"):
         context.call(setter, descriptor, owner, value)
     elif isinstance(descriptor, types.MemberDescriptorType):
-        # The heap does not follow slots, so one can be set only once, as a constructor does.
-        if owner in context.outside or hasattr(owner, name):
-            context.fail(f"the slot {name} cannot be assigned again")
-        descriptor.__set__(owner, value)
+        slots = context.heap.slots_of(owner)
+        context.will_change(slots, owner)
+        slots[name] = value
     else:
         store_attribute(context, owner, name, value)
 

@@ -145,7 +145,7 @@ def inline(
     _check_recursion(context, frame)
 
     builder = context.builder
-    context.heap.add(scope, (context.site, body.tree))
+    context.heap.add(scope, (body.tree, sum(each.tree is body.tree for each in context.stack)))
     outer_location = builder.location
     first_id = builder.next_id
     faults = len(context.obstacles) + context.unknowns

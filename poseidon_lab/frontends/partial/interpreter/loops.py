@@ -86,7 +86,9 @@ class _Loop:
         """Return the loop's plan for variables of the present types."""
         variables = self.context.frame.scopes[-1]
         signature = tuple((name, _summary(value)) for name, value in variables.items())
-        return self.context.decisions.loops.setdefault((self.site, signature), LoopPlan())
+        # A loop in a definition changes only its own variables, so one plan serves all the calls of that function.
+        place = self.context.nodes[-1] if self.context.frame.source.is_library else self.site
+        return self.context.decisions.loops.setdefault((place, signature), LoopPlan())
 
     def go_on_if(self, holds: Sequence[Edge], fails: Sequence[Edge], *, is_peeled: bool = False) -> None:
         # A loop that ends before its variables have their final types is a rare case, which may be given up.
@@ -145,6 +147,7 @@ def _emit_counted(loop: _Loop, sequence: IndexedSequence, bind: Callable[[Any], 
     context = loop.context
     builder = context.builder
     count = sequence.length
+    integers.refuse_extents_in_a_map(context, count)
     plan = loop.plan()
     headers = []
 
