@@ -36,7 +36,9 @@ class Slots(dict[str, Any]):
     def __init__(self, owner: Any) -> None:
         self._owner = owner
         members = [each for kind in type(owner).__mro__ for each in vars(kind).values()]
-        self._members = {each.__name__: each for each in members if isinstance(each, types.MemberDescriptorType)}
+        self._members = {
+            each.__name__: each for each in members if isinstance(each, types.MemberDescriptorType)
+        }
         for name, member in self._members.items():
             with contextlib.suppress(AttributeError):
                 super().__setitem__(name, member.__get__(owner))

@@ -65,8 +65,8 @@ def element_function(context: PassContext, ufunc: np.ufunc, *, is_complex: bool)
         return functools.partial(_call_definition, context, definition)
     if not is_complex and name.startswith("numpy.") and (function := _real_function(context, ufunc)):
         return function
-    kind_of_number = "complex" if is_complex else "run-time"
-    raise Obstacle(f"{name} is not supported on {kind_of_number} numbers", context.calls, stands_alone=True)
+    cause = f"the lab has no definition of {name}" + (" on complex numbers" if is_complex else "")
+    raise Obstacle(cause, context.calls, stands_alone=True)
 
 
 def _call_definition(context: PassContext, definition: ElementFunction, *operands: Number) -> Any:

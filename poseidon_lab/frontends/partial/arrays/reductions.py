@@ -241,7 +241,9 @@ def contract(
     ]
     order = _loop_order(subscripts, output, [letter for letter in extents if letter not in output])
     if len(order) > len(output) > 1:
-        operands = [_in_loop_order(context, each, letters, order) for each, letters in zip(operands, subscripts)]
+        operands = [
+            _in_loop_order(context, each, letters, order) for each, letters in zip(operands, subscripts)
+        ]
     multiply = _combining(context, np.multiply, dtype)
     zero = numbers.convert(context, numbers.as_number(context, 0), dtype)
     add = _starting(context, zero, _combining(context, np.add, dtype))

@@ -11,6 +11,7 @@ from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.obstacles import Raised
 from poseidon_lab.frontends.partial.sizes import Index
 from poseidon_lab.frontends.partial.values import Array, Complex, DType, Number, dtype_of, is_numpy, type_of
+from poseidon_lab.frontends.python.formulas import emit_formula
 
 # Beside a complex operand of one of these, a real one stays real, so that no work is spent on its zero.
 _MIXED_UFUNCS = (np.add, np.subtract, np.multiply, np.divide, np.power)
@@ -109,7 +110,9 @@ def call(
     dtypes = loop_dtypes(ufunc, operands, dtype)
     function = on_elements(context, ufunc, dtypes)
     cost = elements.cost(ufunc, args)
-    if ufunc.nout == 1:
+    if "raise" in np.geterr().values() and dtypes[-1].kind in "fc" and ufunc.nout == 1:
+        results = [_stopping_at_exceptions(context, operands, dtypes[-1], function)]
+    elif ufunc.nout == 1:
         results = [map_over(context, operands, dtypes[-1], function, cost)]
     else:
         results = [
@@ -125,6 +128,24 @@ def call(
             store_result(context, results[position], target, where, casting)
             results[position] = target
     return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def _stopping_at_exceptions(
+    context: PassContext, operands: Sequence[Array | Number], dtype: DType, function: Callable[..., Number]
+) -> Array | Number:
+    """Map at once, and stop wherever NumPy, under `np.errstate` with "raise", may raise FloatingPointError."""
+    least = float(np.finfo(dtype).tiny) if np.geterr()["under"] == "raise" else 0.0
+
+    def checked(*items: Number) -> Number:
+        result = function(*items)
+        for part in numbers.parts(result):
+            bound = numbers.as_scalar(context, least)
+            is_ordinary = emit_formula(context, "(and (< (fabs a) INFINITY) (>= (fabs a) b))", [part, bound])
+            context.check(is_ordinary.operand, "NumPy may raise FloatingPointError here")
+        return result
+
+    result = map_over(context, operands, dtype, checked)
+    return memory.stored_copy(context, result) if isinstance(result, Array) else result
 
 
 def _taking(function: Callable[..., Any], position: int) -> Callable[..., Number]:

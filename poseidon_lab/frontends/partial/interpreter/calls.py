@@ -109,11 +109,9 @@ def _call_after_an_obstacle(
     if body and not body.source.is_installed:
         return inlining.inline(context, body, args, kwargs)
     module = getattr(function, "__module__", None) or ""
-    is_numeric = isinstance(function, np.ufunc) or module.startswith(("scipy.", "numpy.linalg", "numpy.fft"))
-    if is_numeric and not name:
-        raise Obstacle(
-            f"the lab has no definition of {names.title(function)}", context.calls, stands_alone=True
-        )
+    is_compiled = isinstance(function, np.ufunc) or module.startswith(("numpy.linalg", "numpy.fft"))
+    if is_compiled and not name:
+        raise _unsupported(context, function)
     return UNKNOWN
 
 

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from poseidon_lab.frontends.partial.interpreter import assignments, branches, natives, variables
 from poseidon_lab.frontends.partial.interpreter.edges import follow, fork_here, resume
 from poseidon_lab.frontends.partial.interpreter.joins import join
@@ -98,8 +96,6 @@ def with_statement(context: Interpreter, items: Sequence[ast.withitem], body: Se
         context.fail("the object of a `with` must not depend on a run-time number")
     entered = natives.run(lambda: manager.__enter__())
     try:
-        if "raise" in np.geterr().values():
-            context.fail("a kernel follows IEEE 754, and cannot raise FloatingPointError")
         if item.optional_vars:
             assignments.assign(context, item.optional_vars, entered)
         # This manager is the one that stands for an `except` clause.

@@ -32,14 +32,15 @@ def array(
     object: Any,
     dtype: Any = None,
     *,
-    copy: bool | None = True,
+    copy: Any = True,
     order: Any = "K",
     subok: bool = False,
     ndmin: int = 0,
     like: Any = None,
 ) -> Array:
     result = _as_array(context, object, dtype)
-    if copy and result is object:
+    # NumPy has an enumeration for this too, whose member for "if needed" is neither true nor false.
+    if getattr(copy, "value", copy) == 1 and result is object:
         result = memory.copy(context, result)
     return views.reshape(context, result, (1,) * (ndmin - result.rank) + result.shape)
 

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import inspect
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,17 @@ def is_instance(context: Interpreter, value: Any, kinds: Any) -> bool:
     return bool(
         natives.run(isinstance, stand_in(value) if isinstance(value, RunTime | Scalar) else value, kinds)
     )
+
+
+def _question_about_the_type(function: Any) -> Any:
+    def answer(context: Interpreter, value: Any, *args: Any, **kwargs: Any) -> Any:
+        return natives.run(function, stand_in(value), *args, **kwargs)
+
+    return answer
+
+
+primitive("builtins.dir")(_question_about_the_type(dir))
+primitive("inspect.getattr_static")(_question_about_the_type(inspect.getattr_static))
 
 
 @primitive("builtins.callable")
