@@ -20,7 +20,7 @@ from poseidon_lab.ir.values import Const, Operand, Value, integer
 MAX_UNROLLED = 2048
 # A product of integers is followed up to this degree. Beyond it, repeated squaring would give huge polynomials.
 _MAX_DEGREE = 4
-_OTHER_SIZES = "the sizes or integers differ from those that the kernel was made for"
+OTHER_SIZES = "the sizes or integers differ from those that the kernel was made for"
 
 
 def emit(context: PassContext, size: Size) -> Operand:
@@ -171,7 +171,7 @@ def expected_truth(context: PassContext, condition: Operand) -> bool | None:
     return all(operands) if instr.op == "and" else any(operands)
 
 
-def assume(context: PassContext, left: Size, op: str, right: Size, message: str = _OTHER_SIZES) -> bool:
+def assume(context: PassContext, left: Size, op: str, right: Size, message: str = OTHER_SIZES) -> bool:
     """Return whether a comparison holds, and emit a check that the answer is right where it is not certain.
 
     The answer is the one in the example call. Where the example does not tell, it is True.
@@ -183,7 +183,7 @@ def assume(context: PassContext, left: Size, op: str, right: Size, message: str 
     builder = context.builder
     condition = builder.operation(op, emit(context, left), emit(context, right))
     if expected_truth(context, condition) is False:
-        builder.check(builder.operation("not", condition), _OTHER_SIZES)
+        builder.check(builder.operation("not", condition), OTHER_SIZES)
         return False
     builder.check(condition, message)
     return True

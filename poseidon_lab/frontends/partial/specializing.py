@@ -33,6 +33,8 @@ from poseidon_lab.ir.instructions import Check
 
 # Each pass takes at least one new decision. A program with dozens of loops needs about a hundred.
 _MOST_PASSES = 1000
+# Beyond this many inputs, as in a table of coefficients, those that the kernel does not use get no parameter.
+_MOST_INPUTS_KEPT = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,14 +221,15 @@ def _finished_function(context: Driver, pattern: Pattern, name: str, found: outp
 
 
 def _without_unused_inputs(function: Function, inputs: tuple[Input, ...]) -> Function:
-    """Leave out the parameters of the optional inputs that neither the code nor a result's shape needs."""
+    """Leave out the parameters of the dispensable inputs that neither the code nor a result's shape needs."""
     shapes = repr([param.made for param in function.params])
     unused: set[str] = set()
     for each in inputs:
         names = {each.name, *each.part_names}
         params = [param for param in function.params if param.name in names]
         is_used = any(function.users[value] for param in params for value in (param.value, *param.shape))
-        if each.may_be_fixed and not is_used and repr(each.name) not in shapes:
+        is_dispensable = each.may_be_fixed or len(inputs) > _MOST_INPUTS_KEPT
+        if is_dispensable and not is_used and repr(each.name) not in shapes:
             unused |= names
     return replace(function, params=tuple(param for param in function.params if param.name not in unused))
 

@@ -81,6 +81,8 @@ def _real_function(context: PassContext, ufunc: np.ufunc) -> ElementFunction | N
     if name in _BITWISE:
         return lambda left, right: arithmetic.binary(context, _BITWISE[name], left, right)
     match name:
+        case "isnan" | "isinf" | "isfinite":
+            return functools.partial(_classify, context, name)
         case "maximum" | "minimum":
             return functools.partial(_extremum, context, name)
         case "positive" | "conjugate":
@@ -105,6 +107,14 @@ def compare(context: PassContext, op: str, left: Scalar, right: Scalar) -> Scala
         if known is not None:
             return bool_scalar(known, "bool" if left.dtype or right.dtype else "")
     return logic.compare(context, op, left, right)
+
+
+def _classify(context: PassContext, name: str, operand: Scalar) -> Any:
+    if operand.kind.is_held_as_integer:
+        return bool_scalar(name == "isfinite")
+    handler = library.scalar_handler(Builtin("numpy", name), 1)
+    assert handler
+    return handler(library.Call(context, "numpy", name), operand)
 
 
 def _extremum(context: PassContext, name: str, left: Scalar, right: Scalar) -> Scalar:

@@ -28,7 +28,7 @@ from poseidon_lab.frontends.python.values import Scalar
 
 # These attributes follow from the type, the dtype and the rank.
 _OF_THE_TYPE = ("dtype", "ndim", "itemsize", "device", "__array_priority__", "__array_namespace__")
-_ARRAY_ATTRIBUTES = ("shape", "size", "nbytes", "T", "mT", "flat")
+_ARRAY_ATTRIBUTES = ("shape", "size", "nbytes", "T", "mT", "flat", "flags")
 
 
 def get_attribute(context: Interpreter, owner: Any, name: str) -> Any:
@@ -120,9 +120,24 @@ def _of_array(context: Interpreter, array: Array, name: str) -> Any:
             return views.transpose(array, axes[::-1])
         case "mT" if array.rank >= 2:
             return views.transpose(array, [*axes[:-2], axes[-1], axes[-2]])
+        case "flags":
+            return _flags(context, array)
         case "flat":
             return views.flat(array)
     raise Raised(ValueError("a matrix transpose needs two axes"))
+
+
+def _flags(context: Interpreter, array: Array) -> Any:
+    """Return the flags of a fixed array that is laid out alike. An argument is taken to be contiguous."""
+    if array.buffer.argument:
+        context.reshaped_arguments.add(array.buffer.argument)
+    example = np.zeros((4,) * array.rank, array.dtype)
+    if not array.is_contiguous:
+        example = example[..., ::2] if array.rank else example
+    elif array.locate:
+        example = example[...]
+    example.flags.writeable = array.is_writable
+    return example.flags
 
 
 def _part(context: Interpreter, value: Any, name: str) -> Any:

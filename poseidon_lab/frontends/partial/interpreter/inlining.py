@@ -15,7 +15,7 @@ from poseidon_lab.frontends.partial.interpreter.joins import join
 from poseidon_lab.frontends.partial.interpreter.source import Source
 from poseidon_lab.frontends.partial.interpreter.state import Frame, Interpreter
 from poseidon_lab.frontends.partial.obstacles import Call, Obstacle, Raised
-from poseidon_lab.frontends.partial.values import UNKNOWN, ItemIterator
+from poseidon_lab.frontends.partial.values import UNKNOWN, Array, Complex, ItemIterator, dtype_of
 from poseidon_lab.frontends.python.syntax import FunctionTree
 from poseidon_lab.frontends.python.values import Kind, Scalar
 
@@ -164,13 +164,27 @@ def inline(
         context.stack.pop()
         builder.location = outer_location
 
-    is_candidate = (
-        context.stack and not body.scopes and not body.source.is_library and builder.next_id > first_id
-    )
-    if is_candidate and not any(value is UNKNOWN for value in (*args, *kwargs.values())):
+    arguments = [*args, *kwargs.values()]
+    if builder.next_id > first_id or isinstance(result, Array):
         has_compiled = faults == len(context.obstacles) + context.unknowns and result is not UNKNOWN
-        context.inner_functions[body.name] = has_compiled and context.inner_functions.get(body.name, True)
+        _note_inner_function(context, body, arguments, result, has_compiled=has_compiled)
     return result
+
+
+def _note_inner_function(
+    context: Interpreter, body: Body, arguments: Sequence[Any], result: Any, *, has_compiled: bool
+) -> None:
+    """Note a function of the explored one's own package that computes new floats, for a refusal to suggest."""
+    if not context.stack or body.scopes or any(value is UNKNOWN for value in arguments):
+        return
+    is_own_code = not body.source.is_installed or body.source.path == context.stack[0].source.path
+    given = {id(each) for each in context.heap.reachable(arguments)}
+    computes = any(
+        isinstance(each, Scalar | Complex | Array) and dtype_of(each).kind in "fc" and id(each) not in given
+        for each in context.heap.reachable([result])
+    )
+    if is_own_code and (computes or result is None or not has_compiled):
+        context.inner_functions[body.name] = has_compiled and context.inner_functions.get(body.name, True)
 
 
 def _run(context: Interpreter, frame: Frame, *, is_generator: bool) -> Any:

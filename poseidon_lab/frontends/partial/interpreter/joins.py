@@ -176,6 +176,10 @@ class _Join:
         if misfits and not context.is_unlikely:
             unlikely = [name for name, edge in misfits if edge.is_unlikely]
             context.decide(context.decisions.dropped, *unlikely)
+            # None in place of a number or an array is how a function says that it has no answer.
+            without_answer = [name for name, each in zip(self.names, values) if each.value is None]
+            if key is None and len(without_answer) < len(values):
+                context.decide(context.decisions.dropped, *without_answer)
         kinds = " or ".join(
             dict.fromkeys(describe(each.value) for each in values if each.value is not UNBOUND)
         )

@@ -67,6 +67,15 @@ def ascontiguousarray(context: Interpreter, a: Any, dtype: Any = None) -> Array:
     return result if result.is_contiguous else memory.copy(context, result)
 
 
+@primitive("numpy.require")
+def require(context: Interpreter, a: Any, dtype: Any = None, requirements: Any = None) -> Array:
+    wanted = {each[0].upper() for each in requirements or ()}
+    result = array(context, a, dtype, copy=None)
+    if ("O" in wanted and result.locate) or ("W" in wanted and not result.is_writable):
+        return memory.copy(context, result)
+    return ascontiguousarray(context, result) if wanted & {"C", "F"} and result.rank else result
+
+
 @primitive("numpy.ndarray.astype")
 def astype(
     context: Interpreter,

@@ -18,6 +18,7 @@ from poseidon_lab.frontends.partial.values import Array, Complex, Number, descri
 from poseidon_lab.frontends.python import library
 from poseidon_lab.frontends.python.capture import Builtin
 from poseidon_lab.frontends.python.conversions import truncate
+from poseidon_lab.frontends.python.logic import logical_not
 from poseidon_lab.frontends.python.values import Kind, Scalar
 
 _MATH_FUNCTIONS = """
@@ -54,6 +55,8 @@ def _math_function(name: str) -> Callable[..., Any]:
             if example is not None:
                 return natives.run(math.factorial, subscripts.fixed_key(context, args[0]))
         values = [numbers.as_python(context, _real(context, each)) for each in args]
+        if name in ("isnan", "isinf", "isfinite") and values[0].kind.is_held_as_integer:
+            return name == "isfinite"
         if name == "hypot" and len(values) == 1:
             return absolute(context, values[0])
         handler = library.scalar_handler(Builtin("math", name), len(values))
@@ -137,6 +140,12 @@ def index(context: Interpreter, value: Any) -> Any:
 
 @primitive(f"{table.__name__}.fixed")
 def fixed(context: Interpreter, integer: Any) -> int:
+    if isinstance(integer, Scalar) and integer.kind is Kind.BOOL:
+        expected = integers.expected_truth(context, integer.operand)
+        if expected is not None:
+            is_as_expected = integer.operand if expected else logical_not(context, integer.operand)
+            context.check(is_as_expected, integers.OTHER_SIZES)
+            return expected
     return integers.fixed(context, integers.as_size(context, index(context, integer)), "this size")
 
 
