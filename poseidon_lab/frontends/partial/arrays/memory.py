@@ -273,7 +273,7 @@ def will_write(context: PassContext, array: Array) -> None:
 def has_written(context: PassContext, array: Array) -> None:
     """Note a write, after which formulas that read the array are out of date, and its possible aliases unknown."""
     array.buffer.written_at = context.clock()
-    for alias, since in array.buffer.possible_aliases:
+    for alias, since in array.buffer.possible_aliases.items():
         # Code that has been emitted may read the alias in a later iteration of a loop, and so may the caller.
         is_in_newer_loop = any(loop.opened_at >= since for loop in context.loops)
         if alias.argument or is_in_newer_loop:
@@ -292,10 +292,10 @@ def refuse_alias(context: PassContext) -> NoReturn:
 
 def may_alias(first: Buffer, second: Buffer, since: int) -> None:
     """Note that from this time on, two buffers of the kernel may be one array in Python."""
-    for other, _ in [(second, since), *second.possible_aliases]:
+    for other in [second, *second.possible_aliases]:
         if other is not first:
-            first.possible_aliases.append((other, since))
-            other.possible_aliases.append((first, since))
+            first.possible_aliases.setdefault(other, since)
+            other.possible_aliases.setdefault(first, since)
 
 
 def depends_on(buffer: Buffer, source: Buffer) -> bool:

@@ -43,7 +43,7 @@ def note_aliases(context: Interpreter, copies: Sequence[Copies], live: Sequence[
             merged.copied_from += source.copied_from
             if source.argument or source in named:
                 memory.may_alias(merged, source, since)
-            for alias, _ in list(source.possible_aliases):
+            for alias in list(source.possible_aliases):
                 memory.may_alias(merged, alias, since)
             if source in copied_into:
                 memory.may_alias(merged, copied_into[source], since)

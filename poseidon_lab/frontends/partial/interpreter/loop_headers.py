@@ -254,7 +254,7 @@ class Header:
         first_copy: dict[Buffer, Buffer] = {}
         for target, source in moves:
             buffer = source.buffer
-            shared = [alias for alias, _ in buffer.possible_aliases if alias.made_at < self.entered_at]
+            shared = [alias for alias in buffer.possible_aliases if alias.made_at < self.entered_at]
             if buffer.made_at < self.entered_at or buffer in unmoved:
                 shared.append(buffer)
             if buffer in first_copy:

@@ -102,7 +102,7 @@ class StoredList(Stored, Holder):
             buffer = item.buffer
             if any(buffer.made_at < loop.opened_at < buffer.written_at for loop in context.loops):
                 memory.refuse_alias(context)
-            buffer.possible_aliases.append((self.array.buffer, buffer.made_at))
+            buffer.possible_aliases[self.array.buffer] = buffer.made_at
         creation.assign(context, target, item)
 
 
