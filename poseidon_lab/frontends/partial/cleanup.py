@@ -96,6 +96,11 @@ def _without_repeated_checks(function: Function) -> Function:
     return replace(function, blocks=tuple(blocks))
 
 
+def reads_signs_of_zeros(function: Function) -> bool:
+    """Whether the function has one of the operators by which a branch cut tells 0.0 from -0.0."""
+    return any(instr.op in ("atan2", "copysign") for instr in function.instructions())
+
+
 def require_pointwise(function: Function, quantified: Mapping[Value, bool]) -> None:
     """Raise NotPointwise if the function needs an extent or an index, or uses `any` or `all` except to stop."""
     if any(isinstance(instr, Placeholder) for instr in function.instructions()):

@@ -62,6 +62,8 @@ class Decisions:
     # These are the dtypes of the results of each vectorized function that does not declare them.
     result_dtypes: dict[Site, tuple[DType, ...]] = field(default_factory=dict)
     may_grow_lists: bool = True
+    # The kernel reads the sign of a zero, so it computes with those parts of complex numbers that are known to be 0.
+    keeps_zero_parts: bool = False
     # This is true once a pass has held a list in an array, without which a refused function may compile.
     has_run_time_lists: bool = False
 

@@ -29,6 +29,7 @@ from poseidon_lab.frontends.python.logic import check_between
 from poseidon_lab.frontends.python.promotion import to_kind
 from poseidon_lab.frontends.python.values import Kind, Scalar
 from poseidon_lab.ir.convention import Container, Form, Output
+from poseidon_lab.ir.function import ComplexResults
 from poseidon_lab.ir.naming import unused
 from poseidon_lab.ir.values import Operand, Value
 
@@ -61,6 +62,15 @@ class Outputs:
         if id(value) not in self._known:
             self._known[id(value)] = value, self._output(value)
         return self._known[id(value)][1]
+
+    def complex_results(self) -> ComplexResults:
+        """Say which results are complex, among the outputs so far and the arguments that are written."""
+        outputs = [output for _, output in self._known.values() if output.form.is_complex]
+        made = [output.buffer for output in outputs if output.buffer]
+        arguments = sorted(self._context.written_arguments)
+        written = [name for name in arguments if self._arguments[name].dtype.kind == "c"]
+        returned = tuple(output.results[0] for output in outputs if output.results)
+        return ComplexResults(returned, (*written, *made))
 
     def _output(self, value: Any) -> Output:
         if isinstance(value, Stored):

@@ -217,7 +217,10 @@ def _finished_function(context: Driver, pattern: Pattern, name: str, found: outp
     function = cleanup.finished(function, found.replaced)
     if sum(1 for _ in function.instructions()) > MAX_INSTRUCTIONS:
         raise refusal(name, [Obstacle(f"it has more than {MAX_INSTRUCTIONS:,} instructions", ())], [])
-    return _without_unused_inputs(function, pattern.inputs)
+    if context.has_dropped_zero_parts and cleanup.reads_signs_of_zeros(function):
+        context.decisions.keeps_zero_parts = True
+        raise Restart
+    return replace(_without_unused_inputs(function, pattern.inputs), complex_results=found.complex_results())
 
 
 def _without_unused_inputs(function: Function, inputs: tuple[Input, ...]) -> Function:

@@ -24,7 +24,7 @@ from poseidon_lab.frontends.partial.interpreter import (
     source,
     subscripts,
 )
-from poseidon_lab.frontends.partial.interpreter.operators import can_run
+from poseidon_lab.frontends.partial.interpreter.operators import can_run, note_that_python_may_raise
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.interpreter.stored_lists import StoredList
 from poseidon_lab.frontends.partial.interpreter.vectorized import call_vectorized, is_vectorized
@@ -144,7 +144,11 @@ def _call_on_run_time_values(
     if name in PRIMITIVES:
         return _call_primitive(context, name, args, kwargs)
     if name in DEFINITIONS:
-        return _call_definition(context, name, args, kwargs)
+        result = _call_definition(context, name, args, kwargs)
+        if name.startswith("cmath.") and numbers.is_number(result):
+            for part in numbers.parts(numbers.as_number(context, result)):
+                note_that_python_may_raise(context, part)
+        return result
     if isinstance(function, np.ufunc):
         _check_arguments(context, names.title(function), ufuncs.call, (function, *args), kwargs)
         return ufuncs.call(context, function, *args, **kwargs)

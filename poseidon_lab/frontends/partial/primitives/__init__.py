@@ -9,11 +9,12 @@ from poseidon_lab.frontends.partial.library import (
     python_definitions,
     special_functions,
 )
-from poseidon_lab.frontends.partial.primitives import arrays, objects, scalars, sequences
+from poseidon_lab.frontends.partial.primitives import arrays, complex_parts, objects, scalars, sequences
 
 __all__ = [
     "arrays",
     "complex_functions",
+    "complex_parts",
     "numpy_definitions",
     "objects",
     "python_definitions",

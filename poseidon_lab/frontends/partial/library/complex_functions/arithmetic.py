@@ -1,47 +1,42 @@
-"""Sums, products, quotients and tests of complex numbers.
-
-An operand of a binary operator may be real. NumPy gives it an imaginary part of +0, which decides the sign of a part
-that comes out as zero, and with it the side of a branch cut: sqrt(-1 * (4 + 0j)) is 2j.
-"""
-
-from typing import Any, TypeAlias
+"""Sums, products, quotients and tests of complex numbers. One operand of a binary operator may be real."""
 
 import numpy as np
 
+from poseidon_lab.frontends.partial.library.complex_functions.parts import (
+    Number,
+    constant,
+    imaginary_part,
+    is_idle_zero,
+    minus,
+    over,
+    plus,
+    settled,
+    times,
+)
 from poseidon_lab.frontends.partial.library.table import defines_complex_element
-
-# This is a number of Python's or of NumPy's, in either format.
-Number: TypeAlias = Any
-
-
-def is_complex(number: Number) -> bool:
-    return isinstance(number, complex | np.complexfloating)
-
-
-def imaginary_part(number: Number) -> Number:
-    return number.imag if is_complex(number) else 0.0
 
 
 @defines_complex_element("numpy.add")
 def add(a: Number, b: Number) -> Number:
-    return complex(a.real + b.real, imaginary_part(a) + imaginary_part(b))
+    return complex(plus(a.real, b.real), plus(imaginary_part(a), imaginary_part(b)))
 
 
 @defines_complex_element("numpy.subtract")
 def subtract(a: Number, b: Number) -> Number:
-    return complex(a.real - b.real, imaginary_part(a) - imaginary_part(b))
+    return complex(minus(a.real, b.real), minus(imaginary_part(a), imaginary_part(b)))
 
 
 @defines_complex_element("numpy.multiply")
 def multiply(a: Number, b: Number) -> Number:
-    real = a.real * b.real - imaginary_part(a) * imaginary_part(b)
-    imag = a.real * imaginary_part(b) + imaginary_part(a) * b.real
+    real = minus(times(a.real, b.real), times(imaginary_part(a), imaginary_part(b)))
+    imag = plus(times(a.real, imaginary_part(b)), times(imaginary_part(a), b.real))
     return complex(real, imag)
 
 
 @defines_complex_element("numpy.square")
 def square(z: Number) -> Number:
-    return complex(z.real * z.real - z.imag * z.imag, 2 * (z.real * z.imag))
+    real = minus(times(z.real, z.real), times(z.imag, z.imag))
+    return complex(real, times(2.0, times(z.real, z.imag)))
 
 
 @defines_complex_element("numpy.divide")
@@ -49,14 +44,18 @@ def divide(a: Number, b: Number) -> Number:
     """Divide without squaring the divisor, as in Smith, "Algorithm 116: Complex Division" (1962)."""
     x = a.real
     y = imaginary_part(a)
-    larger = b.real
-    smaller = imaginary_part(b)
-    if is_complex(b) and abs(larger) < abs(smaller):
+    larger = settled(b.real)
+    smaller = settled(imaginary_part(b))
+    if is_idle_zero(smaller):
+        return complex(over(x, larger), over(y, larger))
+    if is_idle_zero(larger):
+        return complex(over(y, smaller), -over(x, smaller))
+    if constant(smaller) != 0 and abs(larger) < abs(smaller):
         # Both operands are multiplied by -i.
         x, y = y, -x
         larger, smaller = smaller, -larger
     if larger == 0:
-        return complex(x / abs(larger), y / abs(smaller))
+        return complex(x / abs(larger), y / abs(larger))
     ratio = smaller / larger
     divisor = larger + smaller * ratio
     return complex((x + y * ratio) / divisor, (y - x * ratio) / divisor)

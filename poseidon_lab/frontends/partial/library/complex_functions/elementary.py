@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.frontends.partial.library.complex_functions.arithmetic import (
+from poseidon_lab.frontends.partial.library.complex_functions.arithmetic import divide, multiply, whole_power
+from poseidon_lab.frontends.partial.library.complex_functions.parts import (
     Number,
-    divide,
+    constant,
     imaginary_part,
     is_complex,
-    multiply,
-    whole_power,
+    settled,
 )
 from poseidon_lab.frontends.partial.library.table import defines_complex_element
 
@@ -72,6 +72,8 @@ def _from_huge_polar(factor: Number, other_factor: Number, angle: Number) -> Num
 
 @defines_complex_element("numpy.exp")
 def exp(z: Number) -> Number:
+    if constant(z.real) == 0:
+        return complex(np.cos(z.imag), np.sin(z.imag))
     if _overflows_exp(z.real):
         root = np.exp(z.real / 2)
         return _from_huge_polar(root, root, z.imag)
@@ -121,19 +123,18 @@ def log10(z: Number) -> Number:
 
 @defines_complex_element("numpy.log1p")
 def log1p(z: Number) -> Number:
-    x = z.real
-    y = z.imag
-    # Outside this square, the rounding of 1 + x is small beside the result.
-    if abs(x) < 0.5 and abs(y) < 0.5:
-        return complex(np.log1p(x * (2 + x) + y * y) / 2, np.arctan2(y, 1 + x))
-    return log(complex(1 + x, y))
+    """Round 1 + z first, as NumPy does. A study then shows the digits that the user's function loses at a small z."""
+    return log(complex(1 + z.real, z.imag))
 
 
 @defines_complex_element("numpy.power", "numpy.float_power")
 def power(base: Number, exponent: Number) -> Number:
     z = complex(base.real, imaginary_part(base))
-    n = exponent.real
-    if imaginary_part(exponent) == 0 and abs(n) < _LARGE_POWER and n == np.rint(n):
+    n = settled(exponent.real)
+    is_real = settled(imaginary_part(exponent)) == 0
+    if constant(n) == 0.5 and is_real:
+        return sqrt(z)
+    if is_real and abs(n) < _LARGE_POWER and n == np.rint(n):
         if n == 0:
             return _like(z, 1.0, 0.0)
         product = whole_power(z, int(abs(n)))

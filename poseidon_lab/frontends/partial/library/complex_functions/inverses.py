@@ -6,8 +6,8 @@ has no effect over the reals. So these work in the upper half plane, and restore
 
 import numpy as np
 
-from poseidon_lab.frontends.partial.library.complex_functions.arithmetic import Number
 from poseidon_lab.frontends.partial.library.complex_functions.elementary import log_of_modulus, sqrt, swapped
+from poseidon_lab.frontends.partial.library.complex_functions.parts import Number
 from poseidon_lab.frontends.partial.library.table import defines_complex_element
 
 

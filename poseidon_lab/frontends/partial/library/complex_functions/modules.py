@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.frontends.partial.library.complex_functions.arithmetic import Number
-from poseidon_lab.frontends.partial.library.table import defines
+from poseidon_lab.frontends.partial.library.complex_functions.parts import Number
+from poseidon_lab.frontends.partial.library.table import Unsupported, defines
 
 
 def _define_in_cmath(name: str, ufunc: np.ufunc, result_type: type) -> None:
@@ -59,10 +59,6 @@ def isclose(a: Number, b: Number, *, rel_tol: Number = 1e-9, abs_tol: Number = 0
     return bool(distance <= abs_tol or distance <= rel_tol * np.maximum(np.abs(first), np.abs(second)))
 
 
-def _as_complex(x: Any) -> Any:
-    return x.astype(np.complex64 if x.dtype == np.float32 else np.complex128)
-
-
 def _is_negative(x: Any) -> Any:
     return x < 0
 
@@ -72,13 +68,16 @@ def _is_beyond_one(x: Any) -> Any:
 
 
 def _define_in_emath(ufunc: np.ufunc, is_outside_domain: Callable[[Any], Any]) -> None:
-    """Define a function whose whole result is complex if any element is outside the real function's domain."""
+    """Define a function whose whole result is complex if any element is outside the real function's domain.
+
+    A kernel's result has one type, so such a call on real numbers is left to the original.
+    """
 
     @defines(f"numpy.emath.{ufunc.__name__}")
     def definition(x: Any) -> Any:
         x = np.asarray(x)
         if x.dtype.kind != "c" and np.any(is_outside_domain(x)):
-            return ufunc(_as_complex(x))
+            raise Unsupported("numpy.emath makes a real operand complex here; add 0j to the operand")
         return ufunc(x)
 
 

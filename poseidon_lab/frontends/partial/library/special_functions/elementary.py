@@ -108,6 +108,8 @@ def log1p(x: Any) -> Any:
 
 @defines_real_element("scipy.special.cosm1")
 def cosm1(x: Any) -> Any:
+    if abs(x) > math.pi / 4:
+        return np.cos(x) - 1
     half_sine = np.sin(x / 2)
     return -2 * half_sine * half_sine
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from poseidon_lab.frontends.partial.library.table import Unsupported, defines, defines_real_element
 
-# From here on, so many terms of Stirling's series, or of its derivative, leave out less than 2**-72.
+# From here on, so many terms of digamma's asymptotic series leave out less than 2**-72.
 _LARGE = 16
-_STIRLING_TERMS = 10
+_DIGAMMA_TERMS = 10
+# SciPy takes beta from the logarithms of three gammas until one operand is this many times the other, and this large.
+_LOPSIDED = 1e6
 # Soon after this, the gamma function overflows.
 _LARGEST_FOR_GAMMA = 171
 # A binomial coefficient with fewer factors is multiplied out, which is exact for small whole numbers.
@@ -26,9 +28,8 @@ def _even_bernoulli_numbers(count: int) -> list[Fraction]:
     return numbers[2::2]
 
 
-_BERNOULLI = list(enumerate(_even_bernoulli_numbers(_STIRLING_TERMS), start=1))
-_LOG_GAMMA_SERIES = tuple(float(number / (2 * k * (2 * k - 1))) for k, number in _BERNOULLI)
-_DIGAMMA_SERIES = tuple(float(number / (2 * k)) for k, number in _BERNOULLI)
+_BERNOULLI = _even_bernoulli_numbers(_DIGAMMA_TERMS)
+_DIGAMMA_SERIES = tuple(float(number / (2 * k)) for k, number in enumerate(_BERNOULLI, start=1))
 
 
 def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
@@ -77,18 +78,14 @@ def rgamma(x: Any) -> Any:
     return np.reciprocal(math.gamma(x))
 
 
-def _stirling_rest(x: Any) -> Any:
-    """Return what log(gamma(x)) has beyond (x - 1/2) log(x) - x + log(2 pi) / 2."""
-    return _polynomial(_LOG_GAMMA_SERIES, 1 / (x * x)) / x
-
-
 def _log_of_rising(x: Any, step: Any) -> Any:
-    """Return log|gamma(x + step) / gamma(x)|. For a large x, the two logarithms cancel before they are rounded."""
+    """Return log|gamma(x + step) / gamma(x)|. For a huge x, the two logarithms cancel before they are rounded."""
     end = x + step
-    if x < _LARGE or end < _LARGE:
+    if x <= _LOPSIDED * np.maximum(abs(step), 1):
         return math.lgamma(end) - math.lgamma(x)
     leading = (x - 0.5) * np.log1p(step / x) + step * (np.log(end) - 1)
-    return leading + (_stirling_rest(end) - _stirling_rest(x))
+    # This is the first correction of Stirling's series. The next one is below 2**-80 of the result.
+    return leading - step / x / end / 12
 
 
 def _beta_at_pole(larger: Any, smaller: Any) -> tuple[Any, Any]:
@@ -122,7 +119,7 @@ def beta(a: Any, b: Any) -> Any:
     if _is_pole(smaller) or _is_pole(larger):
         return np.inf
     total = larger + smaller
-    if _is_pole(total):
+    if _is_pole(total) or (larger == np.inf and smaller > 0):
         return 0.0
     if abs(larger) + abs(smaller) < _LARGEST_FOR_GAMMA:
         return sign * math.gamma(larger) / math.gamma(total) * math.gamma(smaller)
@@ -195,6 +192,6 @@ def digamma(x: Any) -> Any:
     if x < 0:
         if _is_pole(x):
             return np.nan
-        reflection = math.pi / np.tan(math.pi * (x - np.rint(x)))
+        reflection = math.pi / np.tan(math.pi * (x - np.trunc(x)))
         x = 1 - x
     return _digamma_of_positive(x) - reflection
