@@ -11,7 +11,7 @@ from poseidon_lab.frontends.partial.sizes import Applied, Atom, Computed, Given,
 from poseidon_lab.frontends.partial.values import describe
 from poseidon_lab.frontends.python.conversions import truncate
 from poseidon_lab.frontends.python.values import Scalar, int_scalar
-from poseidon_lab.ir.instructions import Comparison, IntegerOperation, Logic
+from poseidon_lab.ir.instructions import Comparison, IntegerOperation, Logic, Select
 from poseidon_lab.ir.operators import COMPARISONS
 from poseidon_lab.ir.types import I64
 from poseidon_lab.ir.values import Const, Operand, Value, integer
@@ -121,7 +121,27 @@ def _derived_size(context: PassContext, value: Value) -> Size:
                 return left - right * sizes.quotient(left, right)
             case "imod" if sizes.is_nonnegative(right):
                 return sizes.of(Computed(value, 0, right - 1))
+    if isinstance(instr, Select) and (extreme := _selected_extreme(context, instr)) is not None:
+        return extreme
     return sizes.of(Computed(value))
+
+
+def _selected_extreme(context: PassContext, select: Select) -> Size | None:
+    """Return the selection as a minimum or a maximum, if it is one, as in `min`, `max` and `abs`."""
+    test = context.builder.definition.get(select.args[0]) if isinstance(select.args[0], Value) else None
+    if not isinstance(test, Comparison) or test.left.type is not I64 or test.op in ("eq", "ne"):
+        return None
+    # The first operand is selected where this is positive.
+    margin = size_of(context, test.left) - size_of(context, test.right)
+    if test.op in ("lt", "le"):
+        margin = -margin
+    first = size_of(context, select.if_true)
+    second = size_of(context, select.if_false)
+    if first - second in (margin, 2 * margin):
+        return sizes.maximum(first, second)
+    if second - first in (margin, 2 * margin):
+        return sizes.minimum(first, second)
+    return None
 
 
 def _degree(size: Size) -> int:

@@ -33,6 +33,10 @@ from poseidon_lab.ir.function import ComplexResults
 from poseidon_lab.ir.naming import unused
 from poseidon_lab.ir.values import Operand, Value
 
+# A returned array whose length only the data decide, such as an `arange` of floats, gets room for this many elements.
+# More room would cost every call memory, and a longer array is left to the original.
+_ROOM_WITHOUT_A_BOUND = 65536
+
 
 def is_leaf(value: Any) -> bool:
     return isinstance(value, RunTime | Scalar | Holder)
@@ -136,6 +140,15 @@ class Outputs:
 
     def _capacity(self, shape: Shape) -> Shape:
         bounds = [sizes.given_bound(extent) for extent in shape]
+        others = sizes.product(bound for bound in bounds if bound is not None)
         if None in bounds:
-            self._context.fail("the size of a returned array is computed at run time, and has no bound")
+            if bounds.count(None) > 1 or not isinstance(others, int):
+                self._context.fail("the size of a returned array is computed at run time, and has no bound")
+            axis = bounds.index(None)
+            room = _ROOM_WITHOUT_A_BOUND // max(others, 1)
+            message = (
+                f"a returned array, whose size has no bound, has over {_ROOM_WITHOUT_A_BOUND:,} elements"
+            )
+            integers.assume(self._context, shape[axis], "le", room, message)
+            bounds[axis] = room
         return tuple(bound for bound in bounds if bound is not None)

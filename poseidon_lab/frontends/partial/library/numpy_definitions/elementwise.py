@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import deliver, inexact, operand
-from poseidon_lab.frontends.partial.library.table import defines, defines_real_element, fixed
+from poseidon_lab.frontends.partial.library.table import Unsupported, defines, defines_real_element, fixed
 
 
 @defines("numpy.clip")
@@ -162,10 +162,9 @@ def real_if_close(a: Any, tol: Any = 100) -> Any:
     if a.dtype.kind != "c":
         return a
     bound = tol * float(np.finfo(a.dtype).eps) if tol > 1 else float(tol)
-    # The result's dtype depends on the data, so the kernel is specialized for the answer.
-    if fixed(np.all(abs(a.imag) < bound)):
-        return a.real
-    return a
+    if not np.all(abs(a.imag) < bound):
+        raise Unsupported("a result that stays complex, since a kernel's dtypes cannot depend on its data")
+    return a.real
 
 
 @defines_real_element("numpy.logaddexp2")
