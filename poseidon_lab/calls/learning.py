@@ -16,6 +16,7 @@ from poseidon_lab.calls.checking import Checker
 from poseidon_lab.calls.drop_in import Runner
 from poseidon_lab.calls.interface import Interface, Stacked
 from poseidon_lab.calls.launching import Version
+from poseidon_lab.calls.mentions import names_in
 from poseidon_lab.calls.passing import Passing, Unfit, in_form
 from poseidon_lab.calls.running import Outcome, OutOfTime, Tracer
 from poseidon_lab.errors import LabError
@@ -209,17 +210,12 @@ class _Variable:
         )
 
 
-def _names(code: types.CodeType) -> set[str]:
-    nested = [_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    return set(code.co_names).union(*nested)
-
-
 def _watched(function: Any, seen: set[Any]) -> Iterator[_Variable]:
     """Yield the variables that a function and its helpers may read as constants."""
     if function in seen:
         return
     seen.add(function)
-    names = sorted(_names(function.__code__))
+    names = sorted(names_in(function.__code__))
     found: list[tuple[str, Any, Any]] = []
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
         found.append((name, cell, cell.cell_contents))

@@ -10,6 +10,7 @@ import numpy as np
 from poseidon_lab.calls.call import Call
 from poseidon_lab.calls.checking import Checker, raised_by_original
 from poseidon_lab.calls.interface import Interface
+from poseidon_lab.calls.mentions import mentioned_names
 from poseidon_lab.calls.origin import Origin
 from poseidon_lab.calls.passing import Passing
 from poseidon_lab.calls.pooling import Example, pooled
@@ -64,15 +65,29 @@ def name_of(function: Any) -> str:
 def read_calls(function: Any, calls: Sequence[Call], seed: int = 0) -> Reading:
     """Make the kernel for the commonest pattern among the calls, or raise a LabError that says why there is none."""
     drawn = _drawn(function, calls, seed)
-    pattern = _commonest_pattern(function, drawn)
+    first = drawn[0]
+    attributes = mentioned_names(Pattern.of(_callee(function, first), first.args, first.kwargs))
+    try:
+        return _read(function, drawn, attributes, is_one_call=len(calls) == 1)
+    except LabError as error:
+        if attributes is None or not isinstance(error.__cause__, AttributeError):
+            raise
+    # The original has used an attribute that its code was not seen to mention.
+    return _read(function, drawn, None, is_one_call=len(calls) == 1)
+
+
+def _read(
+    function: Any, drawn: Sequence[Call], attributes: frozenset[str] | None, *, is_one_call: bool
+) -> Reading:
+    pattern = _commonest_pattern(function, drawn, attributes)
     covered, drawn = _coverage(function, pattern, drawn)
     if drawn[0].distributions:
         # The draw that the pattern came from may be one at which the original fails.
-        pattern = _commonest_pattern(function, drawn)
+        pattern = _commonest_pattern(function, drawn, attributes)
     specialized = partial.specialize(pattern, covered)
     if fixed := {one.name for one in pattern.inputs} - {one.name for one in specialized.pattern.inputs}:
         # What had to be fixed may have other values in most calls than in the first.
-        better = _commonest_pattern(function, drawn, fixed)
+        better = _commonest_pattern(function, drawn, attributes, fixed)
         if len(examples_for(better, function, drawn)[0]) > len(
             examples_for(specialized.pattern, function, drawn)[0]
         ):
@@ -97,7 +112,7 @@ def read_calls(function: Any, calls: Sequence[Call], seed: int = 0) -> Reading:
     name = name_of(function)
     origin = Origin(interface, kept)
     kernel = Kernel(name, replace(specialized.function, name=name), python=function, origin=origin)
-    return Reading(kernel, examples, len(calls) == 1, warnings, [str(each) for each in specialized.remarks])
+    return Reading(kernel, examples, is_one_call, warnings, [str(each) for each in specialized.remarks])
 
 
 def check_calls(reading: Reading) -> str:
@@ -175,7 +190,9 @@ def _drawn(function: Any, calls: Sequence[Call], seed: int) -> list[Call]:
     return drawn
 
 
-def _commonest_pattern(function: Any, calls: Sequence[Call], fixed: set[str] | None = None) -> Pattern:
+def _commonest_pattern(
+    function: Any, calls: Sequence[Call], attributes: frozenset[str] | None, fixed: set[str] | None = None
+) -> Pattern:
     """Return the pattern that most calls fit, with the inputs in `fixed` fixed. Its example has no empty array."""
     counts: dict[Pattern, int] = {}
     for call in sorted(calls, key=_has_empty_array):
@@ -186,7 +203,7 @@ def _commonest_pattern(function: Any, calls: Sequence[Call], fixed: set[str] | N
         if known:
             counts[known] += 1
         elif len(counts) < _MOST_PATTERNS:
-            pattern = Pattern.of(callee, call.args, call.kwargs)
+            pattern = Pattern.of(callee, call.args, call.kwargs, attributes)
             counts[pattern.fixing(fixed & pattern.examples.keys()) if fixed else pattern] = 1
     return max(counts, key=counts.__getitem__)
 

@@ -158,6 +158,34 @@ def test_it_may_hide_the_method_of_its_own_object():
     assert (tank.drain(0.5).level.tolist(), tank.drain.fallbacks) == ([0.5, 0.5], 0)
 
 
+class Logged:
+    def __init__(self):
+        self.gain = 2.0
+        self.log = []
+
+    @property
+    def doubled(self):
+        return 2 * self.gain
+
+    def by_name(self, x):
+        return x * self.doubled
+
+    def by_text(self, x):
+        return x * getattr(self, "ga" + "in", 1.0)
+
+
+def test_attributes_count_only_if_the_function_may_use_them():
+    model = Logged()
+    by_name = baseline_drop_in(model.by_name, X)
+    by_text = baseline_drop_in(model.by_text, X)
+    model.gain = 3.0
+    assert_alike(by_text(X), 3 * X)
+    model.log.append("started")
+    model.label = "run 2"
+    assert_alike(by_name(X), 6 * X)
+    assert (by_name.fallbacks, by_text.fallbacks) == (0, 0)
+
+
 def test_a_partial_keeps_its_stored_arguments():
     line = functools.partial(affine, slope=4.0)
     fast = baseline_drop_in(line, X)

@@ -141,6 +141,8 @@ class Structure:
     path: Path
     kind: type
     children: dict[Any, "Node"]
+    # If this is given, an object's other attributes are no part of the pattern.
+    attributes: frozenset[str] | None = None
 
     def match(self, value: Any, found: Match) -> None:
         if type(value) is not self.kind:
@@ -148,6 +150,8 @@ class Structure:
                 f"{path_text(self.path)} is {_value_text(value)}, not of type {self.kind.__name__}"
             )
         entries = structures.entries(value)
+        if self.attributes is not None:
+            entries = {key: entries[key] for key in self.attributes.intersection(entries)}
         if len(entries) > len(self.children) and not structures.is_container(self.kind):
             is_drop_in = {
                 key for key, entry in entries.items() if isinstance(entry, structures.StandsForFunction)

@@ -107,12 +107,17 @@ class Pattern:
     _bindings: dict[tuple[Any, ...], _Binding] = field(default_factory=dict, init=False, repr=False)
 
     @staticmethod
-    def of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Pattern":
-        """Return the pattern of one example call."""
+    def of(
+        function: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        attributes: frozenset[str] | None = None,
+    ) -> "Pattern":
+        """Return the pattern of one example call. With `attributes`, the objects' other attributes are left out."""
         signature = signature_of(function, len(args), kwargs)
         paths = argument_paths(signature, len(args), kwargs)
         assert paths is not None
-        walk = Walk()
+        walk = Walk(attributes)
         callee = walk.node(function, (FUNCTION,), "self")
         values = [*args, *kwargs.values()]
         arguments = [walk.node(value, path, path[-1]) for path, value in zip(paths, values, strict=True)]

@@ -34,7 +34,9 @@ _SELF_PATHS = ((FUNCTION,), (FUNCTION, "__self__"))
 class Walk:
     """One walk over a call. It gathers the inputs and their example values."""
 
-    def __init__(self) -> None:
+    def __init__(self, attributes: frozenset[str] | None) -> None:
+        """Only the `attributes` of objects are walked, or all of them if that is None."""
+        self._attributes = attributes
         self.inputs: list[Input] = []
         self.examples: dict[str, Any] = {}
         self._arrays: dict[int, Input] = {}
@@ -83,6 +85,9 @@ class Walk:
         # An object without attributes is most often a marker that the function knows by its identity.
         if is_object and (depth >= _DEEPEST_OBJECT or not (entries or is_self)):
             return Fixed(path, value)
+        attributes = self._attributes if is_object else None
+        if attributes is not None:
+            entries = {key: entry for key, entry in entries.items() if key in attributes}
         if len(entries) > self._entries_left:
             if depth == 0:
                 raise LabError(
@@ -101,7 +106,7 @@ class Walk:
             if is_callable_wrapper:
                 child_name = {"args": "stored", "keywords": ""}.get(key, name)
             children[key] = self.node(entry, (*path, key), child_name, depth)
-        return Structure(path, kind, children)
+        return Structure(path, kind, children, attributes)
 
 
 def _refuse_other_arrays(value: Any, path: Path) -> None:
