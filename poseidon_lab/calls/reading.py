@@ -15,6 +15,7 @@ from poseidon_lab.calls.origin import Origin
 from poseidon_lab.calls.passing import Passing
 from poseidon_lab.calls.pooling import Example, pooled
 from poseidon_lab.calls.running import Line, OutOfTime, Tracer, copy_of
+from poseidon_lab.errors import LabError
 from poseidon_lab.frontends import partial
 from poseidon_lab.frontends.partial.patterns import Match, Pattern
 from poseidon_lab.inputs.domain import Domain, bind

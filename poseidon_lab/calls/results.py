@@ -29,12 +29,15 @@ def is_placeholder(value: Any) -> bool:
     return isinstance(value, Output | Stacked | Held)
 
 
+def _leaves(template: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(template, found.append, is_placeholder)
+    return found
+
+
 def outputs_of(interface: Interface) -> list[Output]:
     """Return the outputs in the result and in the updates, each once."""
-    found: list[Any] = []
-    map_leaves(
-        [interface.result, *(update.value for update in interface.updates)], found.append, is_placeholder
-    )
+    found = _leaves([interface.result, *(update.value for update in interface.updates)])
     # The list grows as it is walked, which reaches the rows of rows.
     for leaf in found:
         if isinstance(leaf, Stacked):
@@ -54,12 +57,18 @@ def _number_maker(form: Form) -> Callable[[Any], Any]:
     return dtype.type if form.container is Container.SCALAR else lambda number: np.array(number, dtype)
 
 
-def _as_form(array: Any, form: Form) -> Any:
-    if array.dtype != form.dtype:
-        if np.dtype(form.dtype).kind in "iu":
-            array = array.astype(np.int64, copy=False)
-        array = array.astype(form.dtype)
-    return array.tolist() if form.container is Container.LIST else array
+def _array_maker(form: Form) -> Callable[[Any], Any]:
+    dtype = np.dtype(form.dtype)
+    is_list = form.container is Container.LIST
+
+    def make(array: Any) -> Any:
+        if array.dtype != dtype:
+            if dtype.kind in "iu":
+                array = array.astype(np.int64, copy=False)
+            array = array.astype(dtype)
+        return array.tolist() if is_list else array
+
+    return make
 
 
 def _number_reader(output: Output) -> Callable[[Finished], Any]:
@@ -77,31 +86,32 @@ def _number_reader(output: Output) -> Callable[[Finished], Any]:
 
 def _column_reader(output: Output) -> Callable[[Finished], Any]:
     form = output.form
+    make = _array_maker(form)
 
     def read(call: Finished) -> Any:
         column = call.results[output.results[0]]
         if column.shape != call.shape:
-            return _as_form(np.empty(call.shape, form.dtype), form)
+            return make(np.empty(call.shape, form.dtype))
         if len(output.results) == 2:
             real = column
             column = np.empty(call.shape, form.dtype)
             column.real = real
             column.imag = call.results[output.results[1]]
-        return _as_form(column, form)
+        return make(column)
 
     return read
 
 
 def _buffer_reader(output: Output) -> Callable[[Finished], Any]:
-    form = output.form
-    is_complex = form.is_complex
+    make = _array_maker(output.form)
+    is_complex = output.form.is_complex
 
     def read(call: Finished) -> Any:
         array = call.arguments[output.buffer]
         if output.extents:
             # The copy lets the rest of the buffer go.
             array = array[tuple(slice(int(call.results[position])) for position in output.extents)].copy()
-        return _as_form(as_complex(array) if is_complex else array, form)
+        return make(as_complex(array) if is_complex else array)
 
     return read
 
@@ -119,44 +129,43 @@ class ResultBuilder:
     """Finishes the calls of one interface."""
 
     def __init__(self, interface: Interface) -> None:
-        self._result = interface.result
-        self._updates = interface.updates
-        self._readers = {output: _reader(output) for output in outputs_of(interface)}
-        # The commonest results are built without a walk.
-        self._only_reader = None
-        self._tuple_readers = None
-        if self._updates:
-            return
-        if isinstance(self._result, Output):
-            self._only_reader = self._readers[self._result]
-        elif self._result is None:
-            self._only_reader = lambda _: None
-        elif type(self._result) is tuple and all(isinstance(part, Output) for part in self._result):
-            has_no_repeats = len(self._result) == len(self._readers)
-            self._tuple_readers = list(self._readers.values()) if has_no_repeats else None
+        self._outputs = outputs_of(interface)
+        self._readers = [_reader(output) for output in self._outputs]
+        self._make_result = self._maker(interface.result)
+        self._updates = [(update, self._maker(update.value)) for update in interface.updates]
 
     def finish(self, call: Finished, labelled: Callable[[Output, Any], Any] | None = None) -> Any:
         """Apply the updates to the caller's objects, and return the result. `labelled` may wrap each output."""
-        if labelled is None:
-            if self._only_reader:
-                return self._only_reader(call)
-            if self._tuple_readers:
-                return tuple([read(call) for read in self._tuple_readers])
-        # An array that is both returned and kept in an attribute is one object.
-        values = {output: read(call) for output, read in self._readers.items()}
+        # Each output is read once, so an array that is both returned and kept in an attribute is one object.
+        values = [read(call) for read in self._readers]
         if labelled:
-            values = {output: labelled(output, value) for output, value in values.items()}
+            values = list(map(labelled, self._outputs, values))
+        for update, make in self._updates:
+            update.apply(call.match.holders, make(values, call))
+        return self._make_result(values, call)
 
-        def value_of(leaf: Any) -> Any:
-            if isinstance(leaf, Output):
-                return values[leaf]
-            if isinstance(leaf, Stacked):
-                return np.array([value_of(row) for row in leaf.rows], leaf.dtype)
-            if isinstance(leaf, Held):
-                return call.match.holders[leaf.path]
+    def _maker(self, template: Any) -> Callable[[Sequence[Any], Finished], Any]:
+        """Return a function that builds a value like the template, from the outputs' values in a call."""
+        if isinstance(template, Output):
+            position = self._outputs.index(template)
+            return lambda values, _: values[position]
+        if isinstance(template, Held):
+            return lambda _, call: call.match.holders[template.path]
+        if isinstance(template, Stacked):
+            make_rows = self._maker(template.rows)
+            return lambda values, call: np.array(make_rows(values, call), template.dtype)
+        if isinstance(template, np.ndarray):
             # The caller may change a constant array, and the next call must not see that.
-            return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+            return lambda *_: template.copy()
+        if type(template) is tuple:
+            makers = [self._maker(entry) for entry in template]
+            return lambda values, call: tuple([make(values, call) for make in makers])
+        leaves = _leaves(template)
+        if len(leaves) == 1 and leaves[0] is template:
+            return lambda *_: template
+        leaf_makers = {id(leaf): self._maker(leaf) for leaf in leaves}
 
-        for update in self._updates:
-            update.apply(call.match.holders, map_leaves(update.value, value_of, is_placeholder))
-        return map_leaves(self._result, value_of, is_placeholder)
+        def make_structure(values: Sequence[Any], call: Finished) -> Any:
+            return map_leaves(template, lambda leaf: leaf_makers[id(leaf)](values, call), is_placeholder)
+
+        return make_structure

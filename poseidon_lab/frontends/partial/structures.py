@@ -31,10 +31,11 @@ def is_frozen(kind: type) -> bool:
 
 def is_container(kind: type) -> bool:
     """Whether the entries of this type are items, and not attributes."""
-    return issubclass(kind, tuple | list | dict)
+    return issubclass(kind, (tuple, list, dict))
 
 
-def _is_plain_class(kind: type) -> bool:
+@functools.lru_cache(maxsize=1024)
+def _is_plain_class(kind: Any) -> bool:
     """Whether all the state of an instance is in its attributes, so that a copy of those is a copy of it."""
     if kind in _NAMESPACES:
         return True
@@ -73,7 +74,7 @@ def _attributes(value: Any) -> Entries:
 
 def is_structure(value: Any) -> bool:
     """Whether `entries` can take `value` apart, and `assemble` or `blank` can make its like."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in (tuple, list, dict, types.MethodType, functools.partial):
         return True
     if issubclass(kind, tuple):
@@ -89,7 +90,7 @@ def is_structure(value: Any) -> bool:
 def entries(value: Any) -> Entries:
     """Return the items or attributes of a structure, in a new dict."""
     kind = type(value)
-    if issubclass(kind, tuple | list):
+    if issubclass(kind, (tuple, list)):
         return dict(enumerate(value))
     if issubclass(kind, dict):
         return dict(value)
