@@ -6,8 +6,9 @@
 kernel, pools the calls into points, and holds the baseline against the original (`checking`). `named_inputs` makes
 calls of inputs that were given by name.
 
-`drop_in.DropIn` is the way out. It matches a call against the kernel's `Interface`, turns its values into the
-kernel's arguments (`passing`), runs the kernel (`launching`), and builds what the original would return (`results`).
+`drop_in.DropIn` is the way out. It matches a call against the kernel's `Interface` (`finding`), turns its values into
+the kernel's arguments (`passing`), runs the kernel (`launching`), and builds what the original would return
+(`results`).
 `series` keeps pandas' labels, and `learning` finds the interfaces of a kernel that was read without calls.
 `timing` times the original, and `plain` stores an interface as data.
 """

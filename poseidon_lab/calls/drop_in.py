@@ -89,18 +89,6 @@ def _require_separate_objects(match: Match) -> None:
 FindRunner = Callable[[Sequence[Any], Mapping[str, Any], Any], tuple[Runner, Match]]
 
 
-def only_runner(runner: Runner) -> FindRunner:
-    pattern = runner.interface.pattern
-
-    def find(args: Sequence[Any], kwargs: Mapping[str, Any], function: Any) -> tuple[Runner, Match]:
-        match = pattern.match(args, kwargs, function)
-        if isinstance(match, str):
-            raise Unfit(match)
-        return runner, match
-
-    return find
-
-
 class DropIn(StandsForFunction):
     """What `choice.drop_in()` returns. `fallbacks` counts the calls that it has handed to the original."""
 

@@ -1,10 +1,12 @@
 """What ties a kernel to the calls of the Python function that it was made from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from poseidon_lab.frontends.partial.patterns import Pattern, Update
+from poseidon_lab.frontends.partial import Specialized
+from poseidon_lab.frontends.partial.patterns import Held, Pattern, Update, map_leaves
+from poseidon_lab.ir.convention import Container, Output
 
 
 class Constant(Protocol):
@@ -40,3 +42,28 @@ class Interface:
     python_may_raise: bool = False
     # The kernel counts on the arrays that it makes to start as zeros.
     needs_zeros: bool = False
+    # These are the lines that the example calls executed, if they are known.
+    covered: set[tuple[str, int]] | None = None
+
+
+def interface_of(specialized: Specialized, covered: set[tuple[str, int]] | None) -> Interface:
+    result = specialized.result
+    if hasattr(specialized.pattern.function, "py_func"):
+        # A function that Numba has compiled hands its numbers back as Python's own.
+        result = map_leaves(result, _as_python_number, lambda part: isinstance(part, Output | Held))
+    return Interface(
+        specialized.pattern,
+        result,
+        specialized.is_pointwise,
+        specialized.updates,
+        specialized.constants,
+        specialized.needs_contiguous,
+        specialized.python_may_raise,
+        covered=covered,
+    )
+
+
+def _as_python_number(leaf: Any) -> Any:
+    if isinstance(leaf, Output) and leaf.form.container is Container.SCALAR:
+        return replace(leaf, form=replace(leaf.form, container=Container.PYTHON))
+    return leaf

@@ -9,7 +9,7 @@ import numpy as np
 
 from poseidon_lab.calls.call import Call
 from poseidon_lab.calls.checking import Checker, raised_by_original
-from poseidon_lab.calls.interface import Interface
+from poseidon_lab.calls.interface import Interface, interface_of
 from poseidon_lab.calls.mentions import mentioned_names
 from poseidon_lab.calls.origin import Origin
 from poseidon_lab.calls.passing import Passing
@@ -89,19 +89,11 @@ def _read(
     if fixed := {one.name for one in pattern.inputs} - {one.name for one in specialized.pattern.inputs}:
         # What had to be fixed may have other values in most calls than in the first.
         better = _commonest_pattern(function, drawn, attributes, fixed)
-        if len(examples_for(better, function, drawn)[0]) > len(
-            examples_for(specialized.pattern, function, drawn)[0]
-        ):
+        served, _ = examples_for(specialized.pattern, function, drawn)
+        would_serve, _ = examples_for(better, function, drawn)
+        if len(would_serve) > len(served):
             specialized = partial.specialize(better, covered)
-    interface = Interface(
-        specialized.pattern,
-        specialized.result,
-        specialized.is_pointwise,
-        tuple(specialized.updates),
-        tuple(specialized.constants),
-        frozenset(specialized.needs_contiguous),
-        specialized.python_may_raise,
-    )
+    interface = interface_of(specialized, covered)
     examples, reasons = examples_for(interface.pattern, function, drawn)
     warnings = []
     if reasons:

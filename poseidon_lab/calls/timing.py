@@ -59,7 +59,8 @@ def speedups_on_calls(
         rounds: list[list[float]] = []
         while len(rounds) < _MOST_ROUNDS and (not rounds or time.monotonic() < deadline):
             rounds.append([_seconds(function, fresh(count)) for function in functions])
-    original, *others = map(statistics.median, zip(*rounds))
+    # A longer round is interrupted more often on a busy machine, which a median would hold against it.
+    original, *others = map(min, zip(*rounds))
     return [original / seconds for seconds in others]
 
 

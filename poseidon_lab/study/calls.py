@@ -9,7 +9,8 @@ import numpy as np
 
 from poseidon_lab.calls import reading, timing
 from poseidon_lab.calls.call import Call
-from poseidon_lab.calls.drop_in import DropIn, Runner, only_runner
+from poseidon_lab.calls.drop_in import DropIn
+from poseidon_lab.calls.finding import Finder
 from poseidon_lab.calls.launching import Version
 from poseidon_lab.calls.learning import Learner
 from poseidon_lab.calls.origin import origin_of
@@ -27,8 +28,8 @@ from poseidon_lab.targets.target import Target
 def baseline_drop_in(function: Any, /, *args: Any, **kwargs: Any) -> DropIn:
     """Return the drop-in for a function as it is written, given one call. Nothing is explored or checked."""
     made = reading.read_calls(function, [Call(args, kwargs)])
-    runner = Runner(Version(made.kernel.body, CpuTarget()), made.interface)
-    return DropIn(made.kernel.name, function, only_runner(runner))
+    body = made.kernel.body
+    return DropIn(made.kernel.name, function, Finder(body, Version(body, CpuTarget()), made.interface))
 
 
 def drop_in(state: StudyState, picks: Picks, target: Target) -> DropIn:
@@ -47,7 +48,7 @@ def drop_in(state: StudyState, picks: Picks, target: Target) -> DropIn:
         return DropIn(
             kernel.name, kernel.python, Learner(kernel, version, state.runs.needed_scoring().sample.points)
         )
-    return DropIn(kernel.name, kernel.python, only_runner(Runner(version, origin.needed_interface())))
+    return DropIn(kernel.name, kernel.python, Finder(kernel.body, version, origin.needed_interface()))
 
 
 def time(state: StudyState, choices: Iterable[Picks], target: Target) -> dict[Picks, Timed]:

@@ -82,6 +82,16 @@ def test_results_have_the_types_of_the_original(x):
     assert fast.fallbacks == 0
 
 
+def test_a_float_and_an_np_float64_stand_for_each_other_unless_they_promote_differently():
+    fast = baseline_drop_in(affine, 1.5, np.float64(2))
+    for args in [(1.5, 3.0), (np.float64(1.5), 3.0), (1.5, np.float64(3))]:
+        assert_serves(fast, affine, *args)
+    assert fast.fallbacks == 0
+    narrow = X.astype(np.float32)
+    with pytest.warns(lab.LabWarning, match="slope is an np.float64, not a float"):
+        assert_serves(baseline_drop_in(affine, narrow, 2.0), affine, narrow, np.float64(2))
+
+
 def test_results_have_the_structure_of_the_original():
     fast = baseline_drop_in(summary, X, 3)
     fast(X, 1)["rest"][2][0] = 7

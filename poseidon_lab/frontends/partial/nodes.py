@@ -15,6 +15,7 @@ from poseidon_lab.ir.convention import Container, Form, Input
 # A path starts with a parameter's name, or with FUNCTION, and goes on with keys, indices and attribute names.
 Path = tuple[Any, ...]
 FUNCTION = "<function>"
+_DOUBLES = (float, np.float64)
 
 
 class Mismatch(Exception):
@@ -24,9 +25,12 @@ class Mismatch(Exception):
 class Match:
     """What a call that fits a pattern holds: each input's value by name, and each mutable structure by path."""
 
-    __slots__ = ("has_series", "holders", "values")
+    __slots__ = ("has_series", "holders", "swapped", "swaps_floats", "values")
 
-    def __init__(self) -> None:
+    def __init__(self, swaps_floats: bool) -> None:
+        self.swaps_floats = swaps_floats
+        # These inputs are a float where the pattern has an np.float64, or the other way round.
+        self.swapped: tuple[str, ...] = ()
         self.values: dict[str, Any] = {}
         self.holders: dict[Path, Any] = {}
         self.has_series = False
@@ -90,6 +94,9 @@ class Variable:
             )
         elif kind is self._number_type:
             fits = kind is not int or value in INTEGER_RANGE
+        elif found.swaps_floats and kind in _DOUBLES and self._number_type in _DOUBLES:
+            fits = True
+            found.swapped += (self.input.name,)
         else:
             fits = form_of(value) == form
             found.has_series |= is_series(value)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from poseidon_lab.frontends.partial import structures
 from poseidon_lab.frontends.partial.leaves import snapshot
 from poseidon_lab.frontends.partial.nodes import (
@@ -24,7 +26,7 @@ from poseidon_lab.frontends.partial.nodes import (
 from poseidon_lab.frontends.partial.signatures import argument_paths, defaults_of, signature_of
 from poseidon_lab.frontends.partial.structures import map_leaves
 from poseidon_lab.frontends.partial.walking import Walk
-from poseidon_lab.ir.convention import Input
+from poseidon_lab.ir.convention import Container, Form, Input
 
 __all__ = ["Built", "Held", "Match", "Pattern", "Update", "map_leaves"]
 
@@ -133,20 +135,34 @@ class Pattern:
         """Return this pattern with the named inputs fixed at their example values. A fixed array is read-only."""
         fixed = {name: snapshot(self.examples[name]) for name in names}
 
-        def fix(node: Node) -> Node:
-            if isinstance(node, Variable) and node.input.name in fixed:
-                return Fixed(node.path, fixed[node.input.name])
-            if isinstance(node, Structure):
-                return replace(node, children={key: fix(child) for key, child in node.children.items()})
-            return node
+        def fix(node: Variable) -> Node:
+            return Fixed(node.path, fixed[node.input.name]) if node.input.name in fixed else node
 
         return replace(
-            self,
-            callee=fix(self.callee),
-            arguments=tuple(map(fix, self.arguments)),
+            self._with_variables(fix),
             inputs=tuple(one for one in self.inputs if one.name not in fixed),
             examples={name: value for name, value in self.examples.items() if name not in fixed},
         )
+
+    def swapping(self, names: Iterable[str]) -> "Pattern":
+        """Return this pattern with an np.float64 for each named input that is a float, and the other way round."""
+        examples = dict(self.examples)
+        inputs = {one.name: one for one in self.inputs}
+        for name in names:
+            is_python = inputs[name].form.container is Container.PYTHON
+            examples[name] = np.float64(examples[name]) if is_python else float(examples[name])
+            form = Form(Container.SCALAR if is_python else Container.PYTHON, "float64")
+            inputs[name] = replace(inputs[name], form=form)
+        swapped = self._with_variables(lambda node: Variable(node.path, inputs[node.input.name]))
+        return replace(swapped, inputs=tuple(inputs.values()), examples=examples)
+
+    def _with_variables(self, change: Callable[[Variable], Node]) -> "Pattern":
+        def changed(node: Node) -> Node:
+            if isinstance(node, Structure):
+                return replace(node, children={key: changed(child) for key, child in node.children.items()})
+            return change(node) if isinstance(node, Variable) else node
+
+        return replace(self, callee=changed(self.callee), arguments=tuple(map(changed, self.arguments)))
 
     def build(self, make: Callable[[Input], Any]) -> Built:
         """Return the example call, spelled as it was, with `make(input)` in the place of each input."""
@@ -157,12 +173,20 @@ class Pattern:
         kwargs = dict(zip(self.keywords, values[count:], strict=True))
         return Built(function, tuple(values[:count]), kwargs, construction.holders)
 
-    def match(self, args: Sequence[Any], kwargs: Mapping[str, Any], function: Any = None) -> Match | str:
+    def match(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        function: Any = None,
+        *,
+        swaps_floats: bool = False,
+    ) -> Match | str:
         """Return what a call holds, or the reason why it does not fit. A Series is returned as it is.
 
-        `function` is the callable, if that is not the example's: the same method of another object, say.
+        `function` is the callable, if that is not the example's: the same method of another object, say. With
+        `swaps_floats`, a float and an np.float64 fit each other's places.
         """
-        found = Match()
+        found = Match(swaps_floats)
         spelling = (len(args), *kwargs)
         values = (*args, *kwargs.values()) if kwargs else args
         try:

@@ -1,0 +1,62 @@
+"""Finds the runner for a call of a kernel that was made from calls.
+
+A program passes a float in one call and an np.float64 in the next without knowing it. The two may differ in what they
+promote to and in the types of the results, so the function is read again for each such mix. If that gives the very
+same kernel, the choice serves the mix too.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from poseidon_lab.calls.drop_in import Runner
+from poseidon_lab.calls.interface import Interface, interface_of
+from poseidon_lab.calls.launching import Version
+from poseidon_lab.calls.passing import Unfit
+from poseidon_lab.errors import LabError
+from poseidon_lab.frontends import partial
+from poseidon_lab.frontends.partial.patterns import Match
+from poseidon_lab.ir import stored
+from poseidon_lab.ir.function import Function
+
+# Each mix costs a reading and a compilation, and n floats have 2**n of them.
+_MOST_MIXES = 16
+
+
+class Finder:
+    def __init__(self, body: Function, version: Version, interface: Interface) -> None:
+        self._body = body
+        self._version = version
+        self._interface = interface
+        self._runner = Runner(version, interface)
+        # The key has the names of the floats that are of the other type. None means that the kernel would differ.
+        self._mixes: dict[tuple[str, ...], Runner | None] = {}
+
+    def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any], function: Any) -> tuple[Runner, Match]:
+        match = self._interface.pattern.match(args, kwargs, function, swaps_floats=True)
+        if isinstance(match, str):
+            raise Unfit(match)
+        if not match.swapped:
+            return self._runner, match
+        if match.swapped not in self._mixes and len(self._mixes) < _MOST_MIXES:
+            self._mixes[match.swapped] = self._runner_for(match.swapped)
+        runner = self._mixes.get(match.swapped)
+        if runner is None:
+            raise Unfit(str(self._interface.pattern.match(args, kwargs, function)))
+        return runner, match
+
+    def _runner_for(self, swapped: tuple[str, ...]) -> Runner | None:
+        interface = self._interface
+        if interface.pattern.function is None:
+            return None
+        try:
+            specialized = partial.specialize(interface.pattern.swapping(swapped), interface.covered)
+        except LabError:
+            return None
+        function = replace(specialized.function, name=self._body.name)
+        has_same_inputs = len(specialized.pattern.inputs) == len(interface.pattern.inputs)
+        if not has_same_inputs or repr(stored.write_function(function)) != repr(
+            stored.write_function(self._body)
+        ):
+            return None
+        return Runner(self._version, interface_of(specialized, interface.covered))
