@@ -71,6 +71,7 @@ nav:
       - guides/doctor.md
   - How it works:
       - explanations/pipeline.md
+      - explanations/partial-evaluation.md
       - explanations/accuracy.md
       - explanations/original.md
       - explanations/search.md
@@ -85,6 +86,7 @@ nav:
       - reference/docstrings.md
       - reference/glossary.md
       - reference/options.md
+      - reference/numpy.md
       - reference/python.md
       - reference/formulas.md
       - reference/compiled.md

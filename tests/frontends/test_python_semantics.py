@@ -213,3 +213,23 @@ def test_numbers_come_first_then_written_arguments_then_made_arrays():
 def test_arrays_that_cannot_come_back_as_written_are_refused(lines, reason):
     with pytest.raises(lab.LabError, match=reason):
         both(source(lines, "a"))
+
+
+def test_a_strict_zip_checks_the_lengths():
+    def dot(a, b):
+        return sum(x * y for x, y in zip(a, b, strict=True))
+
+    compiled = lab.disassemble(dot).jit()
+    assert compiled(np.ones(3), np.ones(3)) == 3
+    with pytest.raises(lab.LabError, match="the lengths in zip"):
+        compiled(np.ones(3), np.ones(2))
+
+
+def test_an_extent_that_is_a_float_and_an_empty_subscript_are_refused():
+    def fractional(x):
+        return np.zeros(2.5)[0] + x
+
+    with pytest.raises(lab.LabError, match="an extent must be an integer"):
+        lab.kernel(fractional)
+    with pytest.raises(lab.LabError, match="a subscript needs an index"):
+        lab.kernel(lambda a: a[()])

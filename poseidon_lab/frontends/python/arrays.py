@@ -13,9 +13,8 @@ import numpy as np
 from poseidon_lab.frontends.python import allocation, columns, memory, sequences
 from poseidon_lab.frontends.python.capture import Builtin
 from poseidon_lab.frontends.python.context import Context
-from poseidon_lab.frontends.python.conversions import to_element
+from poseidon_lab.frontends.python.conversions import require_integer, to_element
 from poseidon_lab.frontends.python.integers import element_count, whole_constant
-from poseidon_lab.frontends.python.promotion import as_scalar
 from poseidon_lab.frontends.python.values import ArrayRef, Column, Kind, PyValue, Scalar, Stream, int_scalar
 from poseidon_lab.ir.values import Const
 
@@ -50,7 +49,7 @@ def _requested_kind(context: Context, name: str, dtype: PyValue) -> Kind | None:
 def _filled(context: Context, name: str, shape: PyValue, kind: Kind) -> ArrayRef:
     """Lower `np.zeros`, `np.ones`, or `np.empty`, which gives zeros too."""
     given = shape if isinstance(shape, tuple) else (shape,)
-    extents = [as_scalar(context, extent) for extent in given]
+    extents = [int_scalar(require_integer(context, extent, "an extent")) for extent in given]
     if name != "ones":
         return allocation.zeros(context, [extent.operand for extent in extents], kind)
     constants = [extent.constant for extent in extents]

@@ -10,10 +10,10 @@ from poseidon_lab.frontends.python.capture import Builtin
 from poseidon_lab.frontends.python.context import Context
 from poseidon_lab.frontends.python.conversions import require_integer
 from poseidon_lab.frontends.python.integers import integer_op
-from poseidon_lab.frontends.python.logic import extremum
+from poseidon_lab.frontends.python.logic import compare_integers, extremum, truth
 from poseidon_lab.frontends.python.promotion import as_numpy, as_scalar
 from poseidon_lab.frontends.python.values import Column, ListValue, PyValue, Stream, int_scalar
-from poseidon_lab.ir.values import Operand, integer
+from poseidon_lab.ir.values import FALSE, Operand, integer
 
 # These functions of Python call a method of their operand, so they work on whole arrays as NumPy's do.
 _ELEMENTWISE_BUILTINS = ("abs", "pow", "divmod")
@@ -35,8 +35,9 @@ def call_builtin(
         return matrices.transposed(context, args[0])
     if name == "enumerate" and "start" in keywords:
         args = [*args, keywords.pop("start")]
-    # The keyword strict=, which zip has, is accepted and ignored.
-    if keywords.keys() - {"strict"}:
+    if name == "zip" and keywords.keys() == {"strict"}:
+        _check_strict_zip(context, args, keywords.pop("strict"))
+    if keywords:
         context.fail(f"{_title(function)} with {', '.join(keywords)}= is not supported")
     if function.library != "math":
         result = _call_on_sequences(context, name, args)
@@ -134,6 +135,14 @@ def _zip(context: Context, args: Sequence[PyValue]) -> PyValue:
     streams = [sequences.as_stream(context, arg) for arg in args]
     shortest = _extremum_of(context, "min", [int_scalar(stream.length) for stream in streams])
     return Stream(shortest.operand, lambda index: tuple(stream.item(index) for stream in streams))
+
+
+def _check_strict_zip(context: Context, args: Sequence[PyValue], strict: PyValue) -> None:
+    if truth(context, strict) == FALSE:
+        return
+    lengths = [sequences.as_stream(context, arg).length for arg in args]
+    for length in lengths[1:]:
+        context.check(compare_integers(context, "eq", length, lengths[0]), "the lengths in zip() differ")
 
 
 def _extremum_of(context: Context, name: str, values: Sequence[PyValue]) -> PyValue:

@@ -60,6 +60,8 @@ def lower_subscript(frame: Frame, node: ast.Subscript) -> PyValue:
     keeps_pythons_order = frame.may_have_effects(node)
     container = frame.evaluate(node.value) if keeps_pythons_order else None
     indices = lower_indices(frame, node.slice)
+    if not indices:
+        frame.context.fail("a subscript needs an index")
     constant_index = indices[0].constant if isinstance(indices[0], Scalar) else None
     infer_rank_from_shape(frame, node.value, length=(constant_index or 0) + 1)
     if not keeps_pythons_order:
