@@ -1,11 +1,13 @@
 """Runs the original beside the baseline on real calls, and refuses a difference that rounding cannot explain."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from poseidon_lab.calls.interface import Interface
+from poseidon_lab.calls.large_check import gross_difference
 from poseidon_lab.calls.passing import Arguments, Passing, Shape, Unfit, as_complex
 from poseidon_lab.calls.places import OtherStructure, values_of_outputs
 from poseidon_lab.calls.running import Outcome, OutOfTime, Tracer
@@ -23,6 +25,11 @@ from poseidon_lab.targets.points import MAX_STEPS, KernelStopped, Points, concat
 _SECONDS = 3.0
 # At most this many elements of a pointwise call are compared, evenly spread.
 _MOST_POINTS = 4096
+# A call with more elements or steps than these is too large for exact values, and gets a coarser check.
+_MOST_ELEMENTS = 2**17
+_MOST_STEPS = 2**19
+# A large call is not checked if the baseline needs more steps than this, which take a few seconds.
+_MOST_STEPS_AT_FULL_SIZE = 2**30
 
 
 class Checker:
@@ -54,6 +61,8 @@ class Checker:
                 raise raised_by_original(self._function.name, error) from error
             try:
                 points, ours, theirs = self._both_results(values, outcome)
+            except OutOfTime:
+                break
             except OtherStructure as other:
                 raise self._refusal(str(other), values) from None
             shapes = tuple(array.shape[1:] for array in points.arrays.values())
@@ -86,24 +95,52 @@ class Checker:
         )
 
     def _both_results(self, values: Mapping[str, Any], outcome: Outcome) -> tuple[Points, Array, Array]:
-        """Return the call's points, with a row of the baseline's results and one of the original's for each."""
+        """Return the call's points, with a row of the baseline's results and one of the original's for each.
+
+        A large call is judged at once, and gives no points.
+        """
         passing = self._passing
         try:
             shape = passing.shape_of(values)
             arguments = passing.arguments(values)
             passing.add_made_arrays(arguments, np.zeros)
             points = passing.points(arguments, shape)
-            outputs = execute(self._program, points) if points.count else []
+            outputs, is_large = self._run_baseline(points)
         except (Unfit, KernelStopped) as stop:
             raise LabError(f"The kernel cannot run a call that {self._function.name} takes: {stop}") from None
         self._require_unwritten(values, outcome)
         found = values_of_outputs(self._interface, outcome)
         if not outputs:
             return points, np.empty((points.count, 0)), np.empty((points.count, 0))
-        ours = [output.astype(np.float64) for output in outputs]
+        ours = [output.astype(np.float64, copy=False) for output in outputs]
         theirs = self._in_kernel_layout(found, outcome, [output.copy() for output in ours], arguments, shape)
         rows = np.unique(np.linspace(0, points.count - 1, min(points.count, _MOST_POINTS)).astype(int))
-        return points.take(rows), np.hstack(ours)[rows], np.hstack(theirs)[rows]
+        if is_large:
+            if difference := gross_difference(self._function, points, ours, theirs):
+                raise OtherStructure(difference)
+            rows = rows[:0]
+        return points.take(rows), _joined(ours, rows), _joined(theirs, rows)
+
+    def _run_baseline(self, points: Points) -> tuple[list[Array], bool]:
+        """Return the baseline's outputs, and whether the call is one large point. Or raise OutOfTime."""
+        if points.count != 1:
+            return execute(self._program, points) if points.count else [], False
+        try:
+            if sum(array.size for array in points.arrays.values()) <= _MOST_ELEMENTS:
+                return execute(self._program, points, _MOST_STEPS), False
+        except KernelStopped as stop:
+            if not stop.ran_too_long:
+                raise
+        try:
+            return execute(self._optimized, points, _MOST_STEPS_AT_FULL_SIZE), True
+        except KernelStopped as stop:
+            if stop.ran_too_long:
+                raise OutOfTime from None
+            raise
+
+    @cached_property
+    def _optimized(self) -> CpuProgram:
+        return CpuProgram(self._function, obeys_steps=True)
 
     def _require_unwritten(self, values: Mapping[str, Any], outcome: Outcome) -> None:
         for one in self._interface.pattern.inputs:
@@ -146,6 +183,10 @@ class Checker:
                 column = results[position].reshape(shape)
                 _assign(column, part if output.form.rank else np.broadcast_to(part, shape), "a result")
         return outputs
+
+
+def _joined(outputs: Sequence[Array], rows: Array) -> Array:
+    return np.hstack([output[rows] for output in outputs])
 
 
 def _as_array(value: Any, output: Output) -> Array:

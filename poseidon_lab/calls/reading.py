@@ -15,6 +15,7 @@ from poseidon_lab.calls.origin import Origin
 from poseidon_lab.calls.passing import Passing
 from poseidon_lab.calls.pooling import Example, pooled
 from poseidon_lab.calls.running import Line, OutOfTime, Tracer, copy_of
+from poseidon_lab.calls.surrogates.rows import sampled_rows
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends import partial
 from poseidon_lab.frontends.partial.patterns import Match, Pattern
@@ -116,8 +117,11 @@ def check_calls(reading: Reading) -> str:
     return "The original was not run beside the baseline, since it took too long."
 
 
-def check_domain(domain: Domain, seed: int) -> str:
-    """Do as `check_calls` does, on calls made of the points of other inputs than the kernel's own calls."""
+def check_domain(domain: Domain, seed: int, *, at_full_size: bool = False) -> str:
+    """Do as `check_calls` does, on calls made of the points of other inputs than the kernel's own calls.
+
+    With `at_full_size`, the call that a domain's windows were cut from is checked too.
+    """
     kernel = domain.kernel
     assert isinstance(kernel.origin, Origin)
     try:
@@ -127,19 +131,27 @@ def check_domain(domain: Domain, seed: int) -> str:
         interface = kernel.origin.needed_interface()
         passing = Passing(kernel.body, interface)
         calls = (passing.values_at(points, row, kernel.origin.calls[0]) for row in range(points.count))
-        if not Checker(kernel.body, interface).check(calls, may_raise=True):
+        checker = Checker(kernel.body, interface)
+        if not checker.check(calls, may_raise=True):
             raise CannotRun("it raised an exception or took too long")
+        if at_full_size and domain.surrogate and domain.surrogate.calls:
+            checker.check(
+                [passing.values_at(domain.surrogate.calls, 0, kernel.origin.calls[0])], may_raise=True
+            )
     except CannotRun as reason:
         return f"The original was not run beside the baseline, since {reason}."
     return ""
 
 
-def domain_of(reading: Reading, where: Callable[..., Any] | None) -> tuple[Domain, list[str]]:
+def domain_of(reading: Reading, where: Callable[..., Any] | None, seed: int) -> tuple[Domain, list[str]]:
     """Return the calls as the kernel's domain, and remarks on those that are not part of it."""
     kernel = reading.kernel
     passing = Passing(kernel.body, reading.interface)
     specs, count = pooled(passing, reading.examples, is_one_call=reading.is_one_call)
     remarks = []
+    if passing.column_names:
+        specs, sampled = sampled_rows(specs, seed)
+        remarks.append(sampled)
     if count < len(reading.examples) and not reading.is_one_call:
         remarks.append(
             f"The errors rest on the {count:,} of {len(reading.examples):,} calls that have the commonest shapes."

@@ -27,6 +27,7 @@ from poseidon_lab.inputs.sources import (
     make_source,
     with_declared_extent,
 )
+from poseidon_lab.inputs.stand_in import Kind, StandIn
 from poseidon_lab.inputs.tables import SUFFIXES, from_columns, from_file
 from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.kernel import ArgumentType, Kernel
@@ -53,6 +54,24 @@ class Domain:
     given: Mapping[str, Any] = field(default_factory=dict, repr=False)
     # How many rows of the data were left out because a value in them is masked or missing.
     masked: int = 0
+    # This is set if the sources are not the user's own calls, but points that were made from them.
+    stand_in: StandIn | None = None
+
+    @property
+    def surrogate(self) -> StandIn | None:
+        """What is known of the real calls, if the sources are only small windows of them."""
+        return self.stand_in if self.stand_in and self.stand_in.kind is Kind.SURROGATE else None
+
+    def real_shape(self, name: str) -> tuple[int, ...]:
+        """Return the shape that an argument has in one of the user's calls."""
+        return self.stand_in.shapes[name] if self.stand_in else argument_shape(self.sources[name])
+
+    def varies_as_data(self, name: str) -> bool:
+        """Whether the spec of an argument has a value for each of several points."""
+        source = self.sources[name]
+        if self.stand_in and self.stand_in.calls and not self.stand_in.lacks_inputs:
+            return has_several_rows(source) and has_several_rows(self.stand_in.calls.arrays[name])
+        return has_several_rows(source)
 
     @property
     def rows(self) -> int | None:
@@ -89,6 +108,8 @@ class Domain:
     def range_of(self, param: Param) -> tuple[float, float]:
         """Return the ends of an argument's distribution, or the least and the greatest of its finite data."""
         source = self.sources[param.name]
+        if self.stand_in and param.name in self.stand_in.ranges:
+            return self.stand_in.ranges[param.name]
         if isinstance(source, Distribution):
             lo, hi = source.ends(param.type)
             return float(lo), float(hi)
@@ -130,6 +151,8 @@ class Domain:
         if is_known_only_by_profile:
             return "its profiled ranges"
         text = ", ".join(_describe(name, self.sources[name]) for name in self._input_names)
+        if self.surrogate:
+            text = f"windows of its calls: {text}"
         conditions = []
         if self.where is not None:
             conditions.append("where=")
@@ -142,7 +165,11 @@ class Domain:
     def __getstate__(self) -> dict[str, Any]:
         # A lambda cannot be pickled, and a stored study has drawn its points already.
         where = None if self.where is None else lost_predicate
-        return {**vars(self), "where": where}
+        stand_in = self.stand_in.for_storage() if self.stand_in else None
+        given = self.given
+        if stand_in and stand_in.lacks_inputs:
+            given = {name: self.sources[name] for name in given}
+        return {**vars(self), "where": where, "stand_in": stand_in, "given": given}
 
 
 def _describe(name: str, source: Source) -> str:

@@ -29,7 +29,7 @@ from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.points import Points, execute_where_possible
 
 # This argument scales the errors that are put in. Names in parentheses cannot be a user's.
-_NOISE = "(noise)"
+NOISE = "(noise)"
 # This is a few roundings of double-double arithmetic, relative to a term of a sum.
 _SUM_ERROR = 2.0**-102
 # A power up to this is multiplied out, which leaves no library error in the common x**2.
@@ -61,7 +61,7 @@ class CompiledReference:
         self.steps = steps
         self._unanswered = 0
         size = sum(len(block.instrs) for block in function.blocks)
-        widened = passes.tidy(_Widener(spelled_out(function)).run())
+        widened = in_double_double(function)
         self._program = CpuProgram(widened, optimize=size <= _MAX_OPTIMIZED, obeys_steps=True)
 
     def __call__(self, points: Points) -> Approximate:
@@ -82,7 +82,7 @@ class CompiledReference:
         values = np.full((points.count, len(self.metric.labels)), np.nan)
         if self._unanswered > _MOST_UNANSWERED:
             return values
-        arguments = Points(points.count, {**points.arrays, _NOISE: np.array([noise])})
+        arguments = Points(points.count, {**points.arrays, NOISE: np.array([noise])})
         rows, outputs = execute_where_possible(self._program, arguments, self.steps)
         self._unanswered += points.count - len(rows)
         # An exact value is rounded to its result's own format.
@@ -90,6 +90,11 @@ class CompiledReference:
             [convert(output, type_) for output, type_ in zip(outputs, self.metric.types)]
         )
         return values
+
+
+def in_double_double(function: Function) -> Function:
+    """Return the function with wide floats, and with the further argument `NOISE`."""
+    return passes.tidy(_Widener(spelled_out(function)).run())
 
 
 class _Widener(Rewriter):
@@ -100,7 +105,7 @@ class _Widener(Rewriter):
 
     def __init__(self, function: Function) -> None:
         super().__init__(function)
-        self._noise = self.builder.param(_NOISE, F64).value
+        self._noise = self.builder.param(NOISE, F64).value
         scalars = [param.value for param in function.params if not param.rank and param.type.is_float]
         floats = [value for value in function.definition if value.type.is_float]
         self._unconverted_arguments = scalars

@@ -149,7 +149,9 @@ class Picker:
             error = self._error_on_the_sample(picks)
             # Hard points turn a choice down at little cost, so with max_ulp every choice is tried.
             is_cheap_to_try = position < _TRIED_IN_ORDER or self._targets.max_ulp is not None
-            if is_cheap_to_try or picks == best or error < _CLEARLY_BETTER * least_error:
+            # Windows may hide what sets the choices apart at full size, so there the baseline has its turn too.
+            has_its_turn = picks == best or (not picks and self._runs.domain.surrogate is not None)
+            if is_cheap_to_try or has_its_turn or error < _CLEARLY_BETTER * least_error:
                 least_error = min(least_error, error)
                 yield picks
 
@@ -184,7 +186,7 @@ class Picker:
             return upper_end
         on_the_sample = self._evaluation.judged_error(picks, confidence)
         points_beyond = (1 - confidence) * self._runs.needed_scoring().sample.points.count
-        if points_beyond >= _FEWEST_BEYOND:
+        if points_beyond >= _FEWEST_BEYOND and not self._runs.domain.surrogate:
             return on_the_sample
         return max(on_the_sample, self._runs.figures(picks).quantile(confidence))
 
@@ -199,9 +201,12 @@ class Picker:
             else:
                 finding = f"at that share of them the error of this one reaches {error:.2g}"
             points = self._runs.figures(picks).points
-            sentences.append(
-                f"No choice is confirmed to meet tau={targets.tau:g}: on {points:,} points, {finding}."
+            where = (
+                "on larger calls than were explored"
+                if self._runs.domain.surrogate
+                else f"on {points:,} points"
             )
+            sentences.append(f"No choice is confirmed to meet tau={targets.tau:g}: {where}, {finding}.")
         worst = self._runs.best_score(picks).max_ulp
         if targets.max_ulp is not None and worst > targets.max_ulp:
             sentences.append(

@@ -15,6 +15,7 @@ from poseidon_lab.progress import progress_bar
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample, Sampler
 from poseidon_lab.solve.confirmation.confirmer import Confirmer
+from poseidon_lab.solve.confirmation.full_size import FullSize
 from poseidon_lab.solve.programs import Programs
 from poseidon_lab.solve.scoring import NO_FIGURES, Figures, Score, score
 from poseidon_lab.targets.points import KernelStopped, Points
@@ -77,12 +78,13 @@ class Runs:
     lock: ProcessLock = field(default_factory=ProcessLock)
     _errors_by_point: dict[Picks, Array] = field(default_factory=dict, init=False)
     _confirmer: Confirmer | None = field(default=None, init=False)
+    _full_size: FullSize | None = field(default=None, init=False)
     # The choices that the confirmer may take an accurate form of the kernel from.
     _considered: Sequence[Picks] = field(default=(), init=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out the confirmer, which holds compiled code and millions of points."""
-        return vars(self) | {"_confirmer": None}
+        """Leave out the confirmers, which hold compiled code and millions of numbers."""
+        return vars(self) | {"_confirmer": None, "_full_size": None}
 
     def needed_scoring(self) -> Scoring:
         """Return the scoring points, or raise a LabError if the study has only a profile."""
@@ -130,7 +132,7 @@ class Runs:
 
     def error_interval(self, picks: Picks) -> tuple[float, float]:
         """Return a 95% interval for the mean relative error."""
-        if self.domain.rows == 1:
+        if self.domain.rows == 1 and not self.domain.surrogate:
             # With nothing but constants, one point is all that there is.
             error = self.best_score(picks).relative
             return error, error
@@ -138,9 +140,10 @@ class Runs:
 
     def describe_worst(self, picks: Picks) -> str:
         """Return the worst input in words, such as "b=1e10, k=2.0", or nothing if there is only a profile."""
-        worst = self.figures(picks).worst
-        if worst is None:
-            return ""
+        figures = self.figures(picks)
+        worst = figures.worst
+        if worst is None or figures.worst_at_full_size:
+            return figures.worst_at_full_size
         arrays = worst.point.arrays
         inputs = {name: arrays[name] for name in arrays if name not in self.domain.output_shapes}
         text = Points(1, inputs).describe(0)
@@ -158,6 +161,8 @@ class Runs:
     def time(self, choices: Iterable[Picks], target: Target) -> dict[Picks, Timed]:
         """Time the choices and the baseline. Only timings on the study's own target are remembered."""
         points = self.needed_scoring().sample.points
+        if self.domain.surrogate and self.domain.surrogate.calls:
+            points = self.domain.surrogate.calls
         changed = [picks for picks in dict.fromkeys(choices) if picks]
         compiling = progress_bar(changed, "Compiling", show=False)
         programs = [self.programs.optimized(picks, target) for picks in compiling]
@@ -177,9 +182,34 @@ class Runs:
         with self.lock:
             if picks in self.measured.confirmed:
                 return
-            if confirmer := self._get_confirmer(considered):
+            if self.domain.surrogate:
+                self._confirm_at_full_size(picks, considered)
+            elif confirmer := self._get_confirmer(considered):
                 program = self.programs.for_scoring(picks)
                 self.measured.confirmed[picks] = confirmer.confirmed(program, self.figures(picks))
+
+    def _confirm_at_full_size(self, picks: Picks, considered: Sequence[Picks]) -> None:
+        """Measure the choice on the real calls, unless the study was stored without them."""
+        surrogate = self.domain.surrogate
+        scoring = self.scoring
+        if scoring is None or surrogate is None or surrogate.calls is None:
+            return
+        figures = self.figures(picks)
+        # Windows of data are all in the sample already, but more can be drawn from distributions.
+        if self.domain.rows is None and (confirmer := self._get_confirmer(considered)):
+            figures = confirmer.confirmed(self.programs.for_scoring(picks), figures)
+        if self._full_size is None:
+            self._full_size = FullSize(
+                self.domain.kernel.body,
+                surrogate.calls,
+                scoring.sample,
+                scoring.metric,
+                rewritten=lambda: self._accurate_rewrites(considered),
+            )
+        program = self.programs.optimized(picks, self.programs.scoring_target)
+        self.measured.confirmed[picks] = self._full_size.confirmed(
+            program, figures, has_every_call=surrogate.has_every_call
+        )
 
     def worst_at_hard_points(self, picks: Picks, considered: Sequence[Picks]) -> float:
         """Return the most ULPs at the edges of the ranges. Confirming finds at least as many, but takes far longer."""

@@ -71,7 +71,8 @@ def _split_rows(sampler: Sampler, all_rows: Points, rng: np.random.Generator) ->
     if rows.count < all_rows.count:
         sample.skipped[EXCLUDED] += all_rows.count - rows.count
     count = sample.points.count
-    if count < _FEWEST_ROWS_TO_SPLIT:
+    # A window of a large call holds many numbers, so even one says much.
+    if count < (2 if sampler.domain.surrogate else _FEWEST_ROWS_TO_SPLIT):
         return Samples(sample, sample)
     cut = min(count // 2, _SEARCHED_POINTS)
     return Samples(sample.take(np.arange(cut)), sample.take(np.arange(cut, count)))

@@ -54,6 +54,9 @@ class Figures:
     failure: str = ""
     # These are the largest relative error, the second largest, the fourth, the eighth and so on.
     largest: tuple[float, ...] = ()
+    # If the score was measured on calls that are larger than the explored points, this spells the worst of those.
+    # `worst` is then still the worst of the explored points, which can be traced.
+    worst_at_full_size: str = ""
 
     def quantile(self, share: float) -> float:
         """Return an error that at least this share of the points stay within, or 0 if the largest are not known."""

@@ -16,8 +16,10 @@ from poseidon_lab.calls.learning import Learner
 from poseidon_lab.calls.origin import origin_of
 from poseidon_lab.calls.passing import Passing
 from poseidon_lab.calls.pooling import pooled
+from poseidon_lab.calls.surrogates.choosing import windows_for
 from poseidon_lab.candidates.candidate import Picks
-from poseidon_lab.errors import LabError, collected_warnings
+from poseidon_lab.errors import LabError, collected_warnings, warn
+from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.solve.runs import Timed
 from poseidon_lab.study.state import StudyState
@@ -74,6 +76,16 @@ def _speedups_over_original(state: StudyState, timed: dict[Picks, Timed], target
     drop_ins = [drop_in(state, picks, target).call_as for picks in timed]
     with collected_warnings():
         return timing.speedups_on_calls(origin.needed_interface().pattern, origin.calls, drop_ins)
+
+
+def small_enough(domain: Domain, state: StudyState) -> Domain:
+    """Return new inputs to compare or trace on, or with a warning, windows of them if they are too large for that."""
+    if origin_of(domain.kernel) is None:
+        return domain
+    windows = windows_for(domain, state.request.options.run.seed)
+    if windows is not domain:
+        warn("The call is too large for exact values, so windows of it are taken.", stacklevel=4)
+    return windows
 
 
 def specs_for(kernel: Kernel, calls: Sequence[Call], seed: int) -> dict[str, Any]:

@@ -130,7 +130,10 @@ class Choice:
 
     @property
     def worst_input(self) -> dict[str, Any]:
-        """The arguments at which `max_ulp` was seen. It is empty with only a profile."""
+        """The arguments at which `max_ulp` was seen. It is empty with only a profile.
+
+        For a large call they are those of the worst window, which is small enough to trace.
+        """
         worst = self._state.runs.figures(self._picks).worst
         arguments = worst.point.at(0) if worst else {}
         outputs = self._state.request.domain.output_shapes
@@ -158,13 +161,17 @@ class Choice:
         """What its figures rest on, as one word.
 
         "fresh" means points that the search never saw, and "reused" points that it did. "emulated" means that a CPU
-        stood in for the GPU, and "predicted" that a model judged the choice.
+        stood in for the GPU, and "predicted" that a model judged the choice. "surrogate" means small windows of a large
+        call, and "full-size" that call itself. "perturbed" means one small call and slightly changed copies of it.
         """
         state = self._state
         if not state.evaluation.by_runs:
             return "predicted"
         if state.runs.programs.scoring_target != state.request.target:
             return "emulated"
+        if stand_in := state.request.domain.stand_in:
+            is_measured_there = state.runs.figures(self._picks).worst_at_full_size and not stand_in.reduced_to
+            return "full-size" if is_measured_there else stand_in.kind.value
         return "reused" if state.runs.needed_scoring().reused else "fresh"
 
     @property
@@ -364,8 +371,8 @@ class Choice:
             inputs = calls.specs_for(domain.kernel, given_calls, self._state.request.options.run.seed)
         # The user's own points are taken whatever the kernel's precondition says of them.
         kernel = replace(domain.kernel, precondition=None, definition=domain.kernel.body)
-        kept = {name: given for name, given in domain.given.items() if not _is_data(domain.sources[name])}
-        return bind(kernel, inputs, adapt=False, defaults=kept)
+        kept = {name: given for name, given in domain.given.items() if not domain.varies_as_data(name)}
+        return calls.small_enough(bind(kernel, inputs, adapt=False, defaults=kept), self._state)
 
     def __repr__(self) -> str:
         if self._is_undone:
@@ -383,8 +390,3 @@ class Choice:
         table = self.candidates.to_html() if self.rows else ""
         description = repr(self).removeprefix("<").removesuffix(">")
         return f"<p>{html.escape(description)}</p>{table}"
-
-
-def _is_data(source: object) -> bool:
-    """Whether an argument has a value for each point. An array with one row is a constant."""
-    return isinstance(source, np.ndarray) and len(source) > 1

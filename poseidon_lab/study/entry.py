@@ -9,6 +9,7 @@ from poseidon_lab.calls import reading
 from poseidon_lab.calls.call import calls_in
 from poseidon_lab.calls.named_inputs import read_named
 from poseidon_lab.calls.origin import origin_of
+from poseidon_lab.calls.surrogates.choosing import stand_in_for
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.loading import read_kernel
 from poseidon_lab.inputs.domain import Domain, bind
@@ -16,6 +17,10 @@ from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.original.check import check_against_original
 from poseidon_lab.study import arguments
 from poseidon_lab.study.calls import specs_for
+
+_CHECKED_ONLY_ON_WINDOWS = (
+    "The original was run beside the baseline only on windows, since the call took too long."
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ def enter(source: Any, inputs: Any, where: Callable[..., Any] | None, launch: An
     if calls and (function := python_function(source)):
         made = reading.read_calls(function, calls, seed)
         arguments.launched(made.kernel, launch, needed=True)
-        return _from_reading(made, where, warns_of_constants=True)
+        return _from_reading(made, where, seed, warns_of_constants=True)
     try:
         kernel = arguments.launched(read_kernel(source), launch, needed=True)
         if calls:
@@ -47,7 +52,9 @@ def enter(source: Any, inputs: Any, where: Callable[..., Any] | None, launch: An
         if refusal.function is None or isinstance(source, Kernel) or inputs is None or launch is not None:
             raise
         try:
-            return _from_reading(read_named(refusal.function, inputs, seed), where, warns_of_constants=False)
+            return _from_reading(
+                read_named(refusal.function, inputs, seed), where, seed, warns_of_constants=False
+            )
         except LabError as second:
             raise LabError(f"{second}\nReading it without example calls fails too. {refusal}") from None
 
@@ -69,26 +76,31 @@ def python_function(source: Any) -> Any:
 
 
 def _from_reading(
-    made: reading.Reading, where: Callable[..., Any] | None, *, warns_of_constants: bool
+    made: reading.Reading, where: Callable[..., Any] | None, seed: int, *, warns_of_constants: bool
 ) -> Entry:
     unchecked = reading.check_calls(made)
-    domain, left_out = reading.domain_of(made, where)
+    domain, left_out = reading.domain_of(made, where, seed)
+    domain, explored = stand_in_for(domain, seed)
+    if domain.surrogate:
+        unchecked = reading.check_domain(domain, seed) or (unchecked and _CHECKED_ONLY_ON_WINDOWS)
     warnings = list(made.warnings)
     if warns_of_constants:
         warnings.append(reading.doubt_about_constants(domain))
-    remarks = [*made.remarks, *warnings, *left_out, unchecked]
+    remarks = [*made.remarks, *warnings, *left_out, explored, unchecked]
     return Entry(domain, tuple(filter(None, remarks)), tuple(filter(None, warnings)))
 
 
 def _checked(domain: Domain, seed: int) -> Entry:
     """Run the user's function beside the kernel. Return the domain of the reading that agrees, and any remark."""
     warnings = [arguments.doubt_about_lists(domain)]
+    explored = ""
     if origin_of(domain.kernel):
-        remark = reading.check_domain(domain, seed)
+        domain, explored = stand_in_for(domain, seed)
+        remark = reading.check_domain(domain, seed, at_full_size=True)
     else:
         verdict = check_against_original(domain, seed)
         remark = verdict.remark
         domain = replace(domain, kernel=verdict.kernel or domain.kernel)
         if verdict.warns:
             warnings.append(remark)
-    return Entry(domain, (remark,) if remark else (), tuple(filter(None, warnings)))
+    return Entry(domain, tuple(filter(None, [explored, remark])), tuple(filter(None, warnings)))

@@ -33,7 +33,7 @@ def doubts_about_sample(sample: Sample, domain: Domain) -> Iterator[str]:
     # Up to half of the data goes to the search, and the rest to the scoring. If all of it is
     # used, there is no more to know.
     could_be_more = domain.rows is None or domain.rows > 2 * count + sample.skipped.total() + 1
-    if could_be_more and _are_few(count, domain):
+    if could_be_more and not domain.stand_in and _are_few(count, domain):
         yield (
             f"The choices are scored on only {count:,} points, since few are valid or their exact values are slow. "
             "pick() and confirm() try more."
@@ -48,7 +48,20 @@ def doubts_about_picks(state: StudyState, picks: Picks) -> Iterator[str]:
     figures = state.runs.figures(picks)
     if figures.failure:
         yield f"This choice stops, or is NaN or infinite at {figures.failure}, where the exact value is finite."
-    if state.evaluation.by_runs and domain.rows != 1 and _are_few(figures.points, domain):
+    if surrogate := domain.surrogate:
+        if surrogate.reduced_to:
+            yield (
+                f"The real call is too long to confirm on, so the error rests at most on {surrogate.reduced_to}. "
+                "It may grow with the size."
+            )
+        elif surrogate.calls is None and picks not in state.runs.measured.confirmed:
+            yield (
+                "A stored study does not hold large calls, so the error rests on small windows of them. It may grow "
+                "with the size. Pick before you save, or explore again."
+            )
+    # One point is all that there is to know, and windows and copies are made of the calls that there are.
+    is_all_known = domain.rows == 1 or domain.stand_in is not None
+    if state.evaluation.by_runs and not is_all_known and _are_few(figures.points, domain):
         lo, hi = figures.interval
         spread = f", and may be anywhere from {lo:.2g} to {hi:.2g}" if lo < hi else ""
         yield f"The error rests on only {figures.points:,} points{spread}."

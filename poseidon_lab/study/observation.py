@@ -10,6 +10,7 @@ from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.options import Options
 from poseidon_lab.products.exploring import find_products, sampler_for
+from poseidon_lab.profiling.extremes import with_extremes_of
 from poseidon_lab.profiling.profile import Profile, attach
 from poseidon_lab.profiling.recorder import Recorder
 from poseidon_lab.reference.metrics import metric_for
@@ -69,9 +70,11 @@ class Observation:
         wanted = self._options.profile.num_samples
         batches = profiled_points(self._sampler, self._samples, wanted, self._options.run.seed, self._budget)
         launch = kernel.imported.launch if kernel.imported else None
-        return self.products.with_reduction_trips(
-            self._recorder.profile(batches, site_symbol(kernel), launch)
-        )
+        profile = self._recorder.profile(batches, site_symbol(kernel), launch)
+        surrogate = self.domain.surrogate
+        if surrogate and surrogate.calls:
+            profile = with_extremes_of(profile, kernel.canonical, surrogate.calls)
+        return self.products.with_reduction_trips(profile)
 
     def sites(self, subgraphs: Sequence[Subgraph]) -> dict[Subgraph, list[Site]]:
         """Return each subgraph's sites with the operands that they really see, or else with upstream's samples."""

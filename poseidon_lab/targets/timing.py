@@ -13,6 +13,9 @@ from poseidon_lab.targets.points import Points, Program, arguments_for
 
 # This many runs give a median and quartiles that a few disturbed runs do not move.
 _REPEATS = 15
+# Where runs are long, there are only so many once they have taken this long for each program.
+_FEWEST_REPEATS = 3
+_SECONDS_PER_PROGRAM = 1.0
 # A run of this length dwarfs the cost of the call.
 _SECONDS_PER_RUN = 5e-3
 # A run reads at most this many numbers on a CPU, which are 1 MiB in binary64 and so stay near the core.
@@ -103,10 +106,13 @@ def time_programs(programs: Sequence[Program], points: Points, count: int) -> li
     batch = points.take(np.arange(count) % points.count)
     runs = [_timed_run(program, batch) for program in programs]
     nanoseconds: list[list[float]] = [[] for _ in programs]
-    for _ in range(_REPEATS + 1):
+    seconds_left = _SECONDS_PER_PROGRAM * len(programs)
+    for repeat in range(_REPEATS + 1):
+        if repeat > _FEWEST_REPEATS and seconds_left < 0:
+            break
         for run, times in zip(runs, nanoseconds):
             # The first run of a turn only brings the program's arrays back into the cache.
-            run()
+            seconds_left -= run()
             times.append(run() * 1e9 / count)
     # The first round is a warm-up.
     return [_summary(times[1:], program.device) for times, program in zip(nanoseconds, programs)]

@@ -130,7 +130,7 @@ class Limits:
             if source is None:
                 continue
             if param.rank:
-                for extent, explored in zip(param.shape, source.shape[-param.rank :]):
+                for extent, explored in zip(param.shape, self.domain.real_shape(param.name)):
                     limits[extent] = int(_ROOM_TO_GROW * explored)
             elif not param.type.is_float:
                 largest = max(map(abs, self.domain.range_of(param)))

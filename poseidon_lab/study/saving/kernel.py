@@ -13,6 +13,7 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Access, Imported, Kernel, Launch, Precondition
 from poseidon_lab.study.listing import listing
 from poseidon_lab.study.saving.places import with_folder, without_folder
+from poseidon_lab.study.saving.stand_in import read_stand_in, write_stand_in
 
 
 def write_domain(domain: Domain) -> dict[str, Any]:
@@ -22,6 +23,7 @@ def write_domain(domain: Domain) -> dict[str, Any]:
         "outputs": list(domain.output_shapes.items()),
         "given": list(domain.given),
         "where": domain.where is not None,
+        "stand_in": write_stand_in(domain.stand_in) if domain.stand_in else None,
     }
 
 
@@ -29,9 +31,11 @@ def read_domain(document: Mapping[str, Any], folder: Path) -> Domain:
     """Return the kernel with its inputs. Its source file is looked for in `folder`, which holds the study."""
     sources = {name: _read_source(source) for name, source in document["inputs"]}
     outputs = {name: tuple(shape) for name, shape in document["outputs"]}
-    given = {name: Output(outputs[name]) if name in outputs else sources[name] for name in document["given"]}
+    stand_in = read_stand_in(document["stand_in"]) if document.get("stand_in") else None
+    specs = stand_in.calls.arrays if stand_in and stand_in.calls and not stand_in.lacks_inputs else sources
+    given = {name: Output(outputs[name]) if name in outputs else specs[name] for name in document["given"]}
     where = lost_predicate if document["where"] else None
-    return Domain(_read_kernel(document["kernel"], folder), sources, outputs, where, given)
+    return Domain(_read_kernel(document["kernel"], folder), sources, outputs, where, given, stand_in=stand_in)
 
 
 def _write_source(source: Any) -> Any:

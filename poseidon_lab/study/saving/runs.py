@@ -89,6 +89,7 @@ def _write_figures(figures: Figures, *, with_point: bool) -> dict[str, Any]:
         "failure": figures.failure,
         "worst_point": list(worst.point.arrays.items()) if with_point else None,
         "largest": figures.largest,
+        "worst_at_full_size": figures.worst_at_full_size,
     }
 
 
@@ -108,4 +109,5 @@ def _read_figures(data: Mapping[str, Any], scoring: Scoring | None) -> Figures:
         worst=Worst(point, int(row), str(output), float(ulps)),
         failure=str(data["failure"]),
         largest=tuple(data["largest"]),
+        worst_at_full_size=str(data.get("worst_at_full_size", "")),
     )

@@ -1,0 +1,5 @@
+"""The points that are explored in the place of calls that are too large, or too few, to be explored as they are.
+
+`choosing.stand_in_for` is the way in. `sizes` makes a call's extents and counts smaller, `windows` cuts the data to
+those sizes, and `copies` perturbs a call that would otherwise be the only point.
+"""

@@ -1,0 +1,137 @@
+"""Searches for smaller sizes at which a kernel still runs, and for windows of those sizes."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from poseidon_lab.calls.surrogates import sizes
+from poseidon_lab.calls.surrogates.copies import copies_of
+from poseidon_lab.calls.surrogates.sizes import Shrinking
+from poseidon_lab.calls.surrogates.windows import Cutter
+from poseidon_lab.ir.function import Function
+from poseidon_lab.profiling.metering import Meter, Metered
+from poseidon_lab.progress import pulse
+from poseidon_lab.targets.points import KernelStopped, Points
+
+# The sizes that are tried are the powers of two and the numbers halfway between them, which suit most reshapes.
+_CAPS = [factor * 2**power for power in range(1, 25) for factor in (2, 3)]
+# If none of those suits, the sizes keep their remainders by one of these, for a kernel that needs an odd length or
+# whole blocks.
+_MODULI = (1, 2, 60, 64, 840)
+# Sizes are given up if the kernel fails on this many of their windows.
+_WINDOWS_PER_TRIAL = 8
+# For each window that is wanted, this many are tried, since some fail and some are alike.
+_TRIES_PER_WINDOW = 3
+# Windows off the diagonal are taken too if fewer than this share of those wanted are found on it.
+_ENOUGH_ON_THE_DIAGONAL = 0.25
+# A window may take this many times the work of the first one of its size.
+_WORK_FACTOR = 4
+
+
+class Window(NamedTuple):
+    """A smaller call that has been run."""
+
+    sizes: Shrinking
+    point: Points
+    metered: Metered
+
+
+class _TooLong(Exception):
+    """Raised when a window takes more work than is allowed."""
+
+
+class Search:
+    """Finds the windows of some calls, which all have the same shapes."""
+
+    def __init__(self, function: Function, calls: Sequence[Points], rng: np.random.Generator) -> None:
+        self._function = function
+        self._rng = rng
+        self._cutters = [Cutter(function, call, rng) for call in calls]
+        self._sizes = set().union(*(sizes.sizes_in(function, call) for call in calls))
+        self._required = sizes.required_sizes(function) & self._sizes
+
+    def ladder(self, meter: Meter, most_work: int) -> list[Window]:
+        """Return a window of each size at which the kernel runs within `most_work`, the smallest first.
+
+        If it does not run with all its sizes made smaller, each in turn is left as it is.
+        """
+        free = sorted(size for size in self._sizes - self._required if size > sizes.SHORT)
+        for also_kept in [(), *([size] for size in free)]:
+            for modulus in _MODULI:
+                if windows := list(self._rungs(meter, most_work, {*self._required, *also_kept}, modulus)):
+                    return windows
+        return []
+
+    def _rungs(self, meter: Meter, most_work: int, kept: set[int], modulus: int) -> Iterator[Window]:
+        previous = None
+        for cap in _CAPS:
+            new = sizes.shrinking(self._sizes, kept, cap, modulus)
+            if new == previous:
+                continue
+            previous = new
+            if all(old == size for old, size in new.items()):
+                continue
+            try:
+                tries = itertools.islice(self._places(new, off_diagonal=False), _WINDOWS_PER_TRIAL)
+                window = next(filter(None, (_run(meter, new, forms, most_work) for forms in tries)), None)
+            except _TooLong:
+                return
+            if window:
+                yield window
+
+    def like(self, first: Window, meter: Meter, count: int) -> list[Points]:
+        """Return up to `count` different points of a window's sizes. Where windows are few, copies make up the rest."""
+        found = {_contents(first.point): first}
+        self._gather(found, first, meter, count, off_diagonal=False)
+        if len(found) < _ENOUGH_ON_THE_DIAGONAL * count:
+            self._gather(found, first, meter, count, off_diagonal=True)
+        points = [window.point for window in found.values()]
+        copies_of_each = (count - len(found)) // len(found)
+        for window in found.values():
+            points += copies_of(
+                self._function, window.point, window.metered, meter, copies_of_each, self._rng
+            )
+        return points
+
+    def _gather(
+        self, found: dict[bytes, Window], first: Window, meter: Meter, count: int, *, off_diagonal: bool
+    ) -> None:
+        for forms in itertools.islice(self._places(first.sizes, off_diagonal), _TRIES_PER_WINDOW * count):
+            if len(found) >= count:
+                return
+            try:
+                window = _run(meter, first.sizes, forms, _WORK_FACTOR * first.metered.work)
+            except _TooLong:
+                continue
+            if window:
+                found.setdefault(_contents(window.point), window)
+
+    def _places(self, new: Shrinking, off_diagonal: bool) -> Iterator[Iterable[Points]]:
+        """Yield the forms of one window after another: at the ends of the data, where boundaries are, and at random."""
+        yield self._cutters[0].at_the_start(new)
+        yield self._cutters[-1].at_the_end(new)
+        for cutter in itertools.cycle(self._cutters):
+            yield cutter.at_random(new, off_diagonal=off_diagonal)
+
+
+def _run(meter: Meter, new: Shrinking, forms: Iterable[Points], most_work: int) -> Window | None:
+    """Return the first form of a window on which the kernel ends with finite results, if any. Or raise _TooLong."""
+    for point in forms:
+        pulse()
+        if not all(array.size for array in point.arrays.values()):
+            return None
+        try:
+            metered = meter.run(point, most_work)
+        except KernelStopped:
+            continue
+        if metered is None:
+            raise _TooLong
+        if metered.is_finite:
+            return Window(new, point, metered)
+    return None
+
+
+def _contents(point: Points) -> bytes:
+    return b"".join(array.tobytes() for array in point.arrays.values())

@@ -1,0 +1,231 @@
+"""Confirms a choice on the real calls, where the study was explored on small windows of them.
+
+An error may grow with the size, as that of a long sum does. Arb is far too slow here, so the reference is the kernel in
+double-double arithmetic. Its uncertainty is the larger of two figures: how far noise moves it at full size, and how far
+it is from the exact values on the windows. The interval of the mean error allows for that.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.types import Array
+from poseidon_lab.progress import pulse
+from poseidon_lab.reference.large import LargeReference
+from poseidon_lab.reference.metrics import Metric
+from poseidon_lab.reference.sampling import Sample
+from poseidon_lab.solve.confirmation.population import LIBRARY_NOISE
+from poseidon_lab.solve.scoring import STEPS_FACTOR, Figures, Score, at_doubling_ranks, errors_of
+from poseidon_lab.targets.points import MAX_STEPS, KernelStopped, Points, Program, execute
+
+# Errors are worked out for this many elements at a time, since each takes a dozen temporary numbers.
+_ELEMENTS_PER_PART = 2**16
+# An error counts as measured if it is at least this many times the reference's uncertainty.
+_RESOLUTION = 2
+# The reference copies the arrays that it writes, in loops that the kernel itself does not have.
+_STEPS_FOR_COPIES = 2**26
+
+
+class _Part(NamedTuple):
+    """Some elements of a call's outputs, with a metric whose weights are their shares of the whole call's."""
+
+    outputs: slice
+    columns: slice
+    metric: Metric
+
+    def of(self, outputs: Sequence[Array]) -> list[Array]:
+        return [output[:, self.columns] for output in outputs[self.outputs]]
+
+
+@dataclass
+class _Difference:
+    """How far one call's outputs are from the reference's. The means are weighted as the study's metric says."""
+
+    relative: float = 0.0
+    # This is the part of `relative` that comes from elements which are more than one ULP off.
+    beyond_one_ulp: float = 0.0
+    bits: float = 0.0
+    ulps: float = 0.0
+    # This is the position of the output with the most ULPs, and that of the element in it.
+    worst: tuple[int, int] = (0, 0)
+    # This is the share of the elements that are finite although the reference's are not, and so cannot be judged.
+    unknown: float = 0.0
+    fails: bool = False
+
+
+class FullSize:
+    """Confirms the choices of one study on the same calls.
+
+    `sample` and `metric` are those that the windows are scored with. `rewritten` gives the kernel in its most
+    accurate algebraic forms, which serve as the reference where the kernel as written cancels too much.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        calls: Points,
+        sample: Sample,
+        metric: Metric,
+        rewritten: Callable[[], list[Function]],
+    ) -> None:
+        self._function = function
+        self._calls = [calls.take(slice(row, row + 1)) for row in range(calls.count)]
+        self._sample = sample
+        self._metric = metric
+        self._rewritten = rewritten
+
+    def confirmed(self, program: Program, small: Figures, *, has_every_call: bool) -> Figures:
+        """Return the program's figures on the calls, given those on the windows.
+
+        Where the reference is too coarse to measure the error, the windows' score stays, and only the interval grows.
+        """
+        expected, uncertainty = self._expected
+        if expected is None:
+            return replace(small, interval=(small.interval[0], 1.0))
+        differences = [self._run(program, call, outputs) for call, outputs in zip(self._calls, expected)]
+        errors = np.array([each.relative for each in differences])
+        error = float(errors.mean())
+        uncertainty += float(np.mean([each.unknown for each in differences]))
+        lo = max(0.0, error - uncertainty)
+        hi = min(1.0, error + uncertainty)
+        failures = [call.describe(0) for call, each in zip(self._calls, differences) if each.fails]
+        figures = replace(
+            small,
+            failure=next(iter(failures), small.failure),
+            largest=at_doubling_ranks(np.sort(errors)[::-1] + uncertainty),
+        )
+        is_measured = error >= _RESOLUTION * uncertainty
+        if not is_measured or not has_every_call:
+            lo = min(lo, small.interval[0])
+            hi = max(hi, small.interval[1] if not has_every_call else small.score.relative)
+        if not is_measured:
+            return replace(figures, interval=(lo, hi))
+        call, worst = max(zip(self._calls, differences), key=lambda pair: pair[1].ulps)
+        bits = float(np.mean([each.bits for each in differences]))
+        figures = replace(
+            figures, score=Score(error, bits, worst.ulps), points=len(errors), interval=(lo, hi)
+        )
+        return replace(figures, worst_at_full_size=self._describe(call, *worst.worst))
+
+    @cached_property
+    def _expected(self) -> tuple[list[list[Array]] | None, float]:
+        """The reference's outputs for each call, or None if it stops, and its uncertainty as a mean relative error."""
+        reference, error_on_windows = self._best_reference()
+        expected = []
+        moves = []
+        try:
+            for call in self._calls:
+                expected.append(reference.outputs(call, MAX_STEPS))
+                disturbed = reference.outputs(call, MAX_STEPS, with_noise=True)
+                # The least noise moves a result by one ULP if it is a tie, as the sum of two floats often is.
+                moves.append(self._difference(disturbed, expected[-1]).beyond_one_ulp)
+        except KernelStopped:
+            return None, 1.0
+        return expected, max(error_on_windows, float(np.mean(moves)))
+
+    def _best_reference(self) -> tuple[LargeReference, float]:
+        """Return the reference that is nearest to the exact values on the windows, and its mean error there."""
+        as_written = LargeReference(self._function)
+        tried = [(as_written, self._error_on_windows(as_written))]
+        if tried[0][1] > LIBRARY_NOISE and (forms := self._rewritten()):
+            shortest = LargeReference(min(forms, key=lambda form: len(form.definition)))
+            tried.append((shortest, self._error_on_windows(shortest)))
+        return min(tried, key=lambda pair: pair[1])
+
+    def _error_on_windows(self, reference: LargeReference) -> float:
+        sample = self._sample
+        try:
+            outputs = reference.outputs(sample.points, STEPS_FACTOR * sample.steps + _STEPS_FOR_COPIES)
+        except KernelStopped:
+            return 1.0
+        return float(errors_of(outputs, sample.points, sample.exact.values, self._metric).relative.mean())
+
+    def _run(self, program: Program, call: Points, expected: Sequence[Array]) -> _Difference:
+        """Run the program on a call. If it stops, its results count as NaN, which is as wrong as can be."""
+        try:
+            outputs = execute(program, call)
+        except KernelStopped:
+            return _Difference(relative=1.0, bits=64.0, ulps=2.0**64, fails=True)
+        return self._difference(outputs, expected)
+
+    def _difference(self, outputs: Sequence[Array], expected: Sequence[Array]) -> _Difference:
+        found = _Difference()
+        for part in self._parts(expected):
+            pulse()
+            got = part.of(outputs)
+            exact = np.hstack(part.of(expected), dtype=np.float64)
+            has_reference = np.isfinite(exact[0])
+            is_finite = np.isfinite(np.hstack(got)[0])
+            weights = np.where(has_reference, part.metric.weights, 0.0)
+            if not has_reference.all():
+                # Such an element must not reach a norm that it shares with others.
+                exact = np.where(has_reference, exact, 0.0)
+                got = _zeroed_unless(has_reference, got)
+            errors = part.metric.errors(got, exact)
+            found.relative += float(errors["relative"][0] @ weights)
+            found.beyond_one_ulp += float((errors["relative"][0] * (errors["ulps"][0] > 1)) @ weights)
+            found.bits += float(errors["bits"][0] @ weights)
+            found.unknown += float(part.metric.weights[is_finite & ~has_reference].sum())
+            found.fails |= bool(weights[~is_finite].any())
+            ulps = np.where(weights > 0, errors["ulps"][0], 0.0)
+            if ulps.max() > found.ulps:
+                found.ulps = float(ulps.max())
+                found.worst = self._place(part, int(ulps.argmax()))
+        return found
+
+    def _place(self, part: _Part, column: int) -> tuple[int, int]:
+        is_of_return_values = part.outputs.start < len(self._function.results)
+        return (column, 0) if is_of_return_values else (part.outputs.start, part.columns.start + column)
+
+    def _parts(self, outputs: Sequence[Array]) -> Iterator[_Part]:
+        """Cut a call's outputs into parts: first the return values, and then pieces of each buffer."""
+        metric = self._metric
+        count = len(self._function.results)
+        if count:
+            real_parts = tuple(column for column in metric.real_parts if column < count)
+            of_numbers = Metric((), metric.weights[:count], metric.atol[:count], metric.types[:count])
+            yield _Part(slice(0, count), slice(0, 1), replace(of_numbers, real_parts=real_parts))
+        first_column = count
+        for position, buffer in enumerate(self._function.buffers, count):
+            in_window = slice(first_column, first_column + self._sample.points.arrays[buffer.name][0].size)
+            first_column = in_window.stop
+            size = outputs[position].size
+            if not size or in_window.start == in_window.stop:
+                continue
+            is_normwise = position in metric.normwise
+            is_complex = buffer.name in self._function.complex_results.buffers
+            step = size if is_normwise else _ELEMENTS_PER_PART
+            for start in range(0, size, step):
+                length = min(step, size - start)
+                of_piece = Metric(
+                    labels=(),
+                    weights=np.full(length, metric.weights[in_window].sum() / size),
+                    atol=np.full(length, metric.atol[in_window.start]),
+                    types=(metric.types[position],),
+                    normwise=(0,) if is_normwise else (),
+                    real_parts=tuple(range(0, length, 2)) if is_complex else (),
+                )
+                yield _Part(slice(position, position + 1), slice(start, start + length), of_piece)
+
+    def _describe(self, call: Points, position: int, element: int) -> str:
+        """Spell a call's arguments and one element of its outputs."""
+        function = self._function
+        arguments = {param.name: call.arrays[param.name] for param in function.params if not param.made}
+        text = Points(1, arguments).describe(0)
+        if position < len(function.results):
+            label = self._metric.labels[position]
+        else:
+            name = function.buffers[position - len(function.results)].name
+            index = np.unravel_index(element, call.arrays[name].shape[1:])
+            label = f"{name}[{', '.join(map(str, index))}]"
+        return text if label == "result" else f"{text}, in {label}"
+
+
+def _zeroed_unless(is_kept: Array, outputs: Sequence[Array]) -> list[Array]:
+    """Return the outputs with zeros where `is_kept`, which runs over all their columns, is False."""
+    masks = np.split(is_kept, np.cumsum([output.shape[1] for output in outputs])[:-1])
+    return [np.where(mask, output, output.dtype.type(0)) for mask, output in zip(masks, outputs)]
