@@ -12,6 +12,7 @@ from poseidon_lab.calls.passing import Arguments, Passing, Shape, Unfit, as_comp
 from poseidon_lab.calls.places import OtherStructure, values_of_outputs
 from poseidon_lab.calls.running import Outcome, OutOfTime, Tracer
 from poseidon_lab.errors import LabError
+from poseidon_lab.frontends.partial.jax_arrays import is_jax_array
 from poseidon_lab.frontends.partial.leaves import is_series
 from poseidon_lab.ir.convention import Container, Output
 from poseidon_lab.ir.function import Function
@@ -192,6 +193,11 @@ def _joined(outputs: Sequence[Array], rows: Array) -> Array:
 def _as_array(value: Any, output: Output) -> Array:
     """Return one of the original's results as an array, if it has the output's rank and a dtype that fits."""
     form = output.form
+    if form.is_jax and not is_jax_array(value):
+        raise OtherStructure(
+            f"A result is a {type(value).__name__} in the original. A function that uses JAX is read as if all its "
+            "arrays were JAX's, so explore its part in NumPy and its part in JAX separately."
+        )
     try:
         array = np.asarray(value)
     except ValueError:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.calls.interface import Interface
+from poseidon_lab.frontends.partial.jax_arrays import to_jax
 from poseidon_lab.ir.convention import Container, Form, Input
 from poseidon_lab.ir.function import Function, Param
 from poseidon_lab.ir.types import Array
@@ -41,6 +42,8 @@ def as_complex(parts: Array) -> Array:
 def in_form(value: Any, form: Form) -> Any:
     """Return a copy of a number or an array, held as the form says."""
     array = np.array(value, form.dtype)
+    if form.is_jax:
+        return to_jax(array)
     if form.container is Container.ARRAY:
         return array
     return array[()] if form.container is Container.SCALAR else array.tolist()
@@ -191,6 +194,7 @@ class Passing:
 
 
 def _overlap(array: Array, other: Array) -> bool:
+    other = np.asarray(other)
     if array.base is None and other.base is None:
         return array is other
     return bool(np.shares_memory(array, other))

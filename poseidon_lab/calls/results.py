@@ -1,13 +1,14 @@
 """Builds what the original would return, and repeats its changes to objects, from a kernel's outputs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from poseidon_lab.calls.interface import Interface, Stacked
 from poseidon_lab.calls.passing import Arguments, Shape, as_complex
+from poseidon_lab.frontends.partial.jax_arrays import to_jax
 from poseidon_lab.frontends.partial.patterns import Held, Match, map_leaves
 from poseidon_lab.ir.convention import Container, Form, Output
 
@@ -120,6 +121,9 @@ def _reader(output: Output) -> Callable[[Finished], Any]:
     """Return a function that gives the output's value in a call."""
     if output.argument:
         return lambda call: call.match.values[output.argument]
+    if output.form.is_jax:
+        read = _reader(replace(output, form=replace(output.form, is_jax=False)))
+        return lambda call: to_jax(read(call))
     if output.buffer:
         return _buffer_reader(output)
     return _column_reader(output) if output.form.rank else _number_reader(output)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.calls.running import copied_call
+from poseidon_lab.frontends.partial.jax_arrays import wait_for
 from poseidon_lab.frontends.partial.patterns import Built, Pattern
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.original import python
@@ -29,9 +30,10 @@ def _seconds(function: Callable[..., Any] | None, calls: Sequence[Built]) -> flo
     began = time.perf_counter()
     for call in calls:
         if function is None:
-            call.function(*call.args, **call.kwargs)
+            result = call.function(*call.args, **call.kwargs)
         else:
-            function(call.function, call.args, call.kwargs)
+            result = function(call.function, call.args, call.kwargs)
+    wait_for(result)
     return time.perf_counter() - began
 
 

@@ -36,6 +36,8 @@ class Form:
     container: Container
     dtype: str
     rank: int = 0
+    # This is true for one of JAX's arrays, which is read as an ndarray that cannot be written.
+    is_jax: bool = False
 
     @property
     def is_complex(self) -> bool:

@@ -80,6 +80,7 @@ class PassContext(Context):
         # These are the blocks that end in a stop, each with the reason.
         self.stops: dict[int, Obstacle] = {}
         self.python_may_raise = False
+        self.uses_jax = False
         self.has_dropped_zero_parts = False
         self.reshaped_arguments: set[str] = set()
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from poseidon_lab.frontends.partial.jax_arrays import is_jax_array
 from poseidon_lab.ir.convention import Container, Form
 
 # A list of numbers that is longer than this is one array, whose length may change from call to call.
@@ -54,6 +55,8 @@ def form_of(value: Any) -> Form | None:
         return Form(Container.PYTHON, _PYTHON_DTYPES[kind])
     if kind is np.ndarray or is_series(value):
         return Form(Container.ARRAY, value.dtype.name, value.ndim) if _is_supported(value.dtype) else None
+    if is_jax_array(value) and _is_supported(value.dtype):
+        return Form(Container.ARRAY, value.dtype.name, value.ndim, is_jax=True)
     if isinstance(value, np.number) and _is_supported(value.dtype):
         return Form(Container.SCALAR, value.dtype.name)
     return _list_form(value) if kind is list else None

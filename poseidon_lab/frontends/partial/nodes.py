@@ -58,7 +58,7 @@ def form_text(form: Form) -> str:
         return {"float64": "a float", "complex128": "a complex"}.get(form.dtype, "an int")
     if form.container is Container.SCALAR:
         return f"an np.{form.dtype}"
-    return f"a {form.rank}-d {form.container} of {form.dtype}"
+    return f"a {form.rank}-d {'JAX ' if form.is_jax else ''}{form.container} of {form.dtype}"
 
 
 def _value_text(value: Any) -> str:
@@ -88,7 +88,7 @@ class Variable:
         kind = type(value)
         form = self.input.form
         # The first two cases only spare the commonest values the time that `form_of` takes.
-        if kind is np.ndarray:
+        if kind is np.ndarray and not form.is_jax:
             fits = (
                 value.dtype == self._dtype and value.ndim == form.rank and form.container is Container.ARRAY
             )

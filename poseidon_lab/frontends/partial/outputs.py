@@ -64,7 +64,10 @@ class Outputs:
         if context.heap.is_fixed(value) and not isinstance(value, Holder):
             return value
         if id(value) not in self._known:
-            self._known[id(value)] = value, self._output(value)
+            output = self._output(value)
+            if context.uses_jax and output.form.container in (Container.SCALAR, Container.ARRAY):
+                output = replace(output, form=replace(output.form, is_jax=True))
+            self._known[id(value)] = value, output
         return self._known[id(value)][1]
 
     def complex_results(self) -> ComplexResults:

@@ -61,7 +61,8 @@ def declare(context: PassContext, given: Input) -> Any:
     if form.container is Container.SCALAR:
         return number
     shape = context.pointwise.shape if context.pointwise and form.rank else ()
-    return Array(Buffer(shape, dtype, formula=lambda index: number, argument=given.name), shape)
+    buffer = Buffer(shape, dtype, formula=lambda index: number, argument=given.name)
+    return Array(buffer, shape, is_writable=not form.is_jax)
 
 
 def _number(context: PassContext, given: Input) -> Number:
@@ -90,7 +91,7 @@ def _array(context: PassContext, given: Input) -> Array:
             f"the last axis of {given.name} must hold a real and an imaginary part",
         )
     buffer = Buffer(shape, np.dtype(form.dtype), param.value, argument=given.name)
-    return Array(buffer, shape, is_list=form.container is Container.LIST)
+    return Array(buffer, shape, is_writable=not form.is_jax, is_list=form.container is Container.LIST)
 
 
 def _declared(context: PassContext, atom: Given, value: Value) -> Size:

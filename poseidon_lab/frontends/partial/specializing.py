@@ -11,7 +11,7 @@ from poseidon_lab.frontends.nesting import deep_recursion
 from poseidon_lab.frontends.partial import cleanup, outputs, parameters, primitives  # noqa: F401
 from poseidon_lab.frontends.partial.decisions import Decisions
 from poseidon_lab.frontends.partial.heap import attributes_of
-from poseidon_lab.frontends.partial.interpreter import edges, stored_lists
+from poseidon_lab.frontends.partial.interpreter import edges, jax_calls, stored_lists
 from poseidon_lab.frontends.partial.interpreter.driver import Driver
 from poseidon_lab.frontends.partial.interpreter.state import Coverage
 from poseidon_lab.frontends.partial.obstacles import (
@@ -138,6 +138,8 @@ def _run_pass(context: Driver, pattern: Pattern, name: str, *, is_pointwise: boo
     """Evaluate the call once. Raise Restart if that has led to a decision which was needed earlier."""
     if is_pointwise:
         parameters.begin_pointwise(context, pattern)
+    if any(each.form.is_jax for each in pattern.inputs):
+        jax_calls.begin(context)
     values = {each.name: parameters.declare(context, each) for each in pattern.inputs}
     built = pattern.build(lambda each: values[each.name])
     _follow_arguments(context, built)

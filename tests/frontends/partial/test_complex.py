@@ -176,7 +176,7 @@ def test_a_study_scores_a_complex_result_normwise(tmp_path):
     x = np.linspace(1, 2, 200)
     study = lab.explore(lambda z: z * z, lab.call(x + 1j * (x + 1e-9)), progress=False)
     study.save(tmp_path / "square.study")
-    for each in (study, lab.open(tmp_path / "square.study")):
+    for each in (study, lab.read_study(tmp_path / "square.study")):
         summary = each.baseline.compare().summary()
         assert each.baseline.error < 2e-16
         assert summary["mean"]["relative_by_part"] > 1e-9

@@ -13,6 +13,7 @@ from poseidon_lab.frontends.partial.heap import attributes_of
 from poseidon_lab.frontends.partial.interpreter import natives
 from poseidon_lab.frontends.partial.interpreter.source import is_installed
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
+from poseidon_lab.frontends.partial.library import jax_definitions
 from poseidon_lab.frontends.partial.obstacles import Raised
 from poseidon_lab.frontends.partial.values import (
     UNKNOWN,
@@ -28,12 +29,19 @@ from poseidon_lab.frontends.python.values import Scalar
 
 # These attributes follow from the type, the dtype and the rank.
 _OF_THE_TYPE = ("dtype", "ndim", "itemsize", "device", "__array_priority__", "__array_namespace__")
+_JAX_ATTRIBUTES = ("at", "block_until_ready")
 _ARRAY_ATTRIBUTES = ("shape", "size", "nbytes", "T", "mT", "flat", "flags")
 
 
 def get_attribute(context: Interpreter, owner: Any, name: str) -> Any:
     if owner is UNKNOWN:
         return UNKNOWN
+    if context.uses_jax and name in _JAX_ATTRIBUTES and issubclass(type_of(owner), np.ndarray | np.generic):
+        return (
+            context.call(jax_definitions.At, owner)
+            if name == "at"
+            else Method(jax_definitions.unchanged, owner)
+        )
     if isinstance(owner, RunTime | Scalar):
         return _of_run_time_value(context, owner, name)
     if isinstance(owner, super):

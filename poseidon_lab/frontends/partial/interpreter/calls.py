@@ -20,6 +20,7 @@ from poseidon_lab.frontends.partial.interpreter import (
     classes,
     containers,
     inlining,
+    jax_calls,
     natives,
     source,
     subscripts,
@@ -55,6 +56,8 @@ def call(context: Interpreter, function: Any, /, *args: Any, **kwargs: Any) -> A
         return call(context, function, *args, **kwargs)
     if not callable(function):
         raise Raised(TypeError(f"{describe(function)} is not callable"))
+    if jax_calls.is_from_jax(function):
+        return jax_calls.call(context, function, args, kwargs)
     name = names.name_of(function)
     if any(value is UNKNOWN for value in (*args, *kwargs.values())):
         return _call_after_an_obstacle(context, function, name, args, kwargs)

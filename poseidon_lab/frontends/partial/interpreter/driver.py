@@ -6,6 +6,7 @@ any other it is recorded, and the pass goes on with an unknown value in order to
 
 import ast
 import functools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,14 @@ import numpy as np
 from poseidon_lab.frontends.partial import fixed_arrays
 from poseidon_lab.frontends.partial.arrays import memory
 from poseidon_lab.frontends.partial.decisions import Decisions
-from poseidon_lab.frontends.partial.interpreter import calls, edges, expressions, statements, variables
+from poseidon_lab.frontends.partial.interpreter import (
+    calls,
+    edges,
+    expressions,
+    jax_calls,
+    statements,
+    variables,
+)
 from poseidon_lab.frontends.partial.interpreter.state import Coverage, Interpreter
 from poseidon_lab.frontends.partial.obstacles import Obstacle, Raised, TooLarge
 from poseidon_lab.frontends.partial.sizes import Given
@@ -52,6 +60,8 @@ class Driver(Interpreter):
         value = expressions.evaluate(self, node)
         if isinstance(value, Deferred):
             value.on_read()
+        if "jax" in sys.modules:
+            value = jax_calls.as_numpy(self, value)
         if not isinstance(node, _MAKING_NODES):
             return value
         if type(value) in (tuple, list) and any(type(item) is np.ndarray for item in value):

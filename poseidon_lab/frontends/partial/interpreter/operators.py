@@ -9,7 +9,14 @@ import numpy as np
 
 from poseidon_lab.frontends.partial import integers, numbers, sizes
 from poseidon_lab.frontends.partial.arrays import elements, ufuncs
-from poseidon_lab.frontends.partial.interpreter import branches, edges, iteration, natives, stored_lists
+from poseidon_lab.frontends.partial.interpreter import (
+    branches,
+    edges,
+    iteration,
+    jax_calls,
+    natives,
+    stored_lists,
+)
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.obstacles import Raised
 from poseidon_lab.frontends.partial.sizes import Given, Size
@@ -91,6 +98,13 @@ def by_methods(context: Interpreter, attempts: list[tuple[Any, str, Any]]) -> An
 def binary(context: Interpreter, kind: type, left: Any, right: Any, *, in_place: bool = False) -> Any:
     if left is UNKNOWN or right is UNKNOWN:
         return UNKNOWN
+    if not context.uses_jax or context.frame.source.is_library:
+        return _binary(context, kind, left, right, in_place=in_place)
+    in_place = in_place and not jax_calls.is_immutable(left)
+    return jax_calls.narrowed(context, _binary(context, kind, left, right, in_place=in_place))
+
+
+def _binary(context: Interpreter, kind: type, left: Any, right: Any, *, in_place: bool) -> Any:
     row = BINARY[kind]
     native: Callable[..., Any] = getattr(operator, f"__{'i' if in_place else ''}{row.method}__")
     if in_place and isinstance(left, list | dict | set):

@@ -150,8 +150,8 @@ def binom(n: Any, k: Any) -> Any:
     return 1 / (k * beta(1 + n - k, k))
 
 
-def _scipy_special() -> Any:
-    """Return the module, which the user has imported if one of its functions is being read."""
+def scipy_special() -> Any:
+    """Return the module, which is installed if one of its functions, or one of JAX's, is being read."""
     return __import__("scipy.special").special
 
 
@@ -159,11 +159,11 @@ def _scipy_special() -> Any:
 def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Any:
     if exact:
         raise Unsupported("comb(exact=True) computes with integers of any size")
-    n = N + np.asarray(k) - 1 if repetition else np.asarray(N)
-    count = np.where((k <= n) & (np.asarray(k) >= 0), _scipy_special().binom(n, k), 0.0)
+    n = np.asarray(N)
+    k = np.asarray(k)
     if repetition:
-        count = np.where((np.asarray(k) == 0) & (np.asarray(N) >= 0), 1.0, count)
-    return count[()]
+        return np.where((k == 0) & (n >= 0), 1.0, scipy_special().binom(n + k - 1, k))[()]
+    return np.where((k <= n) & (k >= 0), scipy_special().binom(n, k), 0.0)[()]
 
 
 @defines("scipy.special.factorial")
@@ -171,7 +171,7 @@ def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Any:
     if exact or extend != "zero":
         raise Unsupported("factorial is known only with exact=False and extend='zero'")
     x = np.asarray(n).astype(np.float64)
-    return np.where(x < 0, 0.0, _scipy_special().gamma(np.maximum(x, 0.0) + 1))[()]
+    return np.where(x < 0, 0.0, scipy_special().gamma(np.maximum(x, 0.0) + 1))[()]
 
 
 def _digamma_of_positive(x: Any) -> Any:
