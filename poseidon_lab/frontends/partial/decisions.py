@@ -55,6 +55,8 @@ class Decisions:
     live: set[Hashable] = field(default_factory=set)
     # These have such a site, and the position of a path that stops there since it cannot be merged with the others.
     dropped: set[Hashable] = field(default_factory=set)
+    # Where paths meet at these sites, an array may have other extents on each.
+    resized: set[Site] = field(default_factory=set)
     # The calls at these sites have only fixed arguments, and are left to Python since they cannot be inlined.
     native: set[Site] = field(default_factory=set)
     # The lists that are made at these sites have a length that is not fixed, so they are held in arrays.

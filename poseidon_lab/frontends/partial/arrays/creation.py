@@ -147,6 +147,12 @@ def assign(context: PassContext, target: Array, value: Any, *, always_copy: bool
     memory.has_written(context, target)
 
 
+def leading_part(array: Array, shape: Shape) -> Array:
+    """Return the view of the first elements along each axis."""
+    is_contiguous = shape[1:] == array.shape[1:]
+    return views.view(array, shape, lambda index: index, is_contiguous=is_contiguous)
+
+
 def only_element(context: PassContext, array: Array) -> Number:
     """Return the element of an array that must have just one."""
     message = "only an array with one element can be used as a number"

@@ -1,11 +1,13 @@
 """The copies by which one array stands for several, where paths meet, and the aliasing that they lose."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from poseidon_lab.frontends.partial import integers
+from poseidon_lab.frontends.partial import integers, sizes
 from poseidon_lab.frontends.partial.arrays import creation, memory
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
+from poseidon_lab.frontends.partial.sizes import Shape
 from poseidon_lab.frontends.partial.values import Array, Buffer
 
 # This is a buffer, and the buffers that were copied into it on the different paths.
@@ -17,6 +19,17 @@ def live_objects(context: Interpreter, *values: Any) -> list[Any]:
     """Return all the objects that the values and the variables of the calls in progress can reach."""
     scopes = [scope for frame in context.stack for scope in (*frame.scopes, frame.yielded)]
     return list(context.heap.reachable([*values, *scopes, *context.held]))
+
+
+def room_for(arrays: Sequence[Any]) -> Shape | None:
+    """Return a shape that is known before the kernel runs and that holds each of the arrays, if there is one."""
+    room = []
+    for extents in zip(*(array.shape for array in arrays)):
+        bounds = [sizes.given_bound(extent) for extent in extents]
+        if None in bounds:
+            return None
+        room.append(functools.reduce(sizes.maximum, [bound for bound in bounds if bound is not None]))
+    return tuple(room)
 
 
 def copy_into(context: Interpreter, target: Array, value: Any) -> Buffer:

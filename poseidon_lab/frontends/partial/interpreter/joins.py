@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from poseidon_lab.frontends.partial import integers, sizes
-from poseidon_lab.frontends.partial.arrays import memory
+from poseidon_lab.frontends.partial.arrays import creation, memory
 from poseidon_lab.frontends.partial.heap import Container, Scope, Snapshot
 from poseidon_lab.frontends.partial.interpreter import copies, layouts, stored_lists
 from poseidon_lab.frontends.partial.interpreter.edges import resume
@@ -141,10 +141,18 @@ class _Join:
         layout = layouts.common_layout(self.context, values)
         if layout is None or not layouts.has_arrays(layout):
             return layout
-        for leaf, arrays in self._leaves(layout, values):
-            if isinstance(leaf, ArrayLayout) and self._common_shape(arrays) is None:
-                return None
-        return layout
+        all_arrays = [
+            arrays for leaf, arrays in self._leaves(layout, values) if isinstance(leaf, ArrayLayout)
+        ]
+        if all(self._common_shape(arrays) is not None for arrays in all_arrays):
+            return layout
+        may_resize = self.fork.site in self.context.decisions.resized
+        if may_resize and all(self._room_for(arrays) is not None for arrays in all_arrays):
+            return layouts.with_resized_arrays(layout)
+        return None
+
+    def _room_for(self, arrays: Sequence[Any]) -> Shape | None:
+        return copies.room_for([array for array in arrays if array is not UNBOUND])
 
     def _leaves(self, layout: Layout, values: Sequence[OnPath]) -> Iterable[tuple[Any, list[Any]]]:
         """Yield each leaf of the layout, with its value on each path."""
@@ -180,6 +188,8 @@ class _Join:
             without_answer = [name for name, each in zip(self.names, values) if each.value is None]
             if key is None and len(without_answer) < len(values):
                 context.decide(context.decisions.dropped, *without_answer)
+            if layouts.common_layout(context, values):
+                context.decide(context.decisions.resized, self.fork.site)
         kinds = " or ".join(
             dict.fromkeys(describe(each.value) for each in values if each.value is not UNBOUND)
         )
@@ -228,7 +238,7 @@ class _Join:
                 operands.append(layouts.operands(context, leaf, value))
                 edge.label = builder.current
             return operands
-        shape = self._common_shape(values)
+        shape = self._room_for(values) if leaf.is_resized else self._common_shape(values)
         assert shape is not None
         with context.in_block(self.fork.label):
             merged = replace(memory.allocate(context, shape, leaf.dtype), is_list=leaf.is_list)
@@ -236,7 +246,8 @@ class _Join:
         for edge, value in zip(self.edges, values):
             if value is not UNBOUND:
                 builder.current = edge.label
-                sources.append(copies.copy_into(context, merged, value))
+                target = creation.leading_part(merged, value.shape) if leaf.is_resized else merged
+                sources.append(copies.copy_into(context, target, value))
                 edge.label = builder.current
         self.copies.append((merged.buffer, sources))
         return merged

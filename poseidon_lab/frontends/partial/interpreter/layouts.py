@@ -5,12 +5,12 @@ list, a dict or an instance is merged item by item.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from poseidon_lab.frontends.partial import numbers
+from poseidon_lab.frontends.partial import integers, numbers, sizes
 from poseidon_lab.frontends.partial.arrays import creation
 from poseidon_lab.frontends.partial.heap import Container, Contents, Snapshot, attributes_of, contents_of
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
@@ -55,6 +55,8 @@ class ArrayLayout:
     dtype: DType
     rank: int
     is_list: bool
+    # The extents differ between paths, so each takes a phi, and the buffer has room for the largest.
+    is_resized: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class MaybeLayout:
 Leaf: TypeAlias = NumberLayout | ArrayLayout
 Layout: TypeAlias = Unchanged | Leaf | StructureLayout | MaybeLayout
 _FLAG = NumberLayout(Kind.BOOL, "", is_complex=False)
+_EXTENT = NumberLayout(Kind.INT, "", is_complex=False)
 _COMPARED_BY_VALUE = (int, float, complex, str, bytes, range, np.generic, np.dtype)
 # Structures are merged to this depth, which also ends the search in one that contains itself.
 _MAX_DEPTH = 8
@@ -207,6 +210,19 @@ def has_arrays(layout: Layout) -> bool:
     return isinstance(layout, ArrayLayout)
 
 
+def with_resized_arrays(layout: Layout) -> Layout:
+    match layout:
+        case StructureLayout():
+            return replace(
+                layout, parts=tuple((key, with_resized_arrays(part)) for key, part in layout.parts)
+            )
+        case MaybeLayout():
+            return MaybeLayout(with_resized_arrays(layout.inner))
+        case ArrayLayout():
+            return replace(layout, is_resized=True)
+    return layout
+
+
 def fits(context: Interpreter, layout: Layout, each: OnPath) -> bool:
     """Whether the layout can hold the value."""
     value = each.value
@@ -217,7 +233,7 @@ def fits(context: Interpreter, layout: Layout, each: OnPath) -> bool:
             own = _number_layout(context, [value]) if _is_single(value) else None
             return own is not None and own.kind <= layout.kind and own.is_complex <= layout.is_complex
         case ArrayLayout():
-            return _is_array(value) and _array_layout(value) == layout
+            return _is_array(value) and _array_layout(value) == replace(layout, is_resized=False)
         case StructureLayout():
             items = _items(context, each)
             if type(value) is not layout.type or list(items or ()) != [key for key, _ in layout.parts]:
@@ -229,6 +245,10 @@ def fits(context: Interpreter, layout: Layout, each: OnPath) -> bool:
 def leaves(context: Interpreter, layout: Layout, each: OnPath) -> Iterator[tuple[Leaf, Any]]:
     """Yield each number and array of the value that the layout merges. It is UNBOUND where the path lacks it."""
     match layout:
+        case ArrayLayout(is_resized=True):
+            for axis in range(layout.rank):
+                yield _EXTENT, UNBOUND if each.value is UNBOUND else each.value.shape[axis]
+            yield layout, each.value
         case NumberLayout() | ArrayLayout():
             yield layout, each.value
         case StructureLayout():
@@ -260,6 +280,13 @@ def assemble(
                 for key, part in layout.parts
             }
             return _rebuilt(context, layout.type, items, values)
+        case ArrayLayout(is_resized=True):
+            phis = [next_leaf().operand for _ in range(layout.rank)]
+            whole = next_leaf()
+            shape = tuple(
+                sizes.of(integers.bounded(context, phi, 0, most)) for phi, most in zip(phis, whole.shape)
+            )
+            return creation.leading_part(whole, shape)
     return next_leaf()
 
 
@@ -289,6 +316,8 @@ def operands(context: Interpreter, layout: NumberLayout, value: Any) -> list[Ope
     """Convert a number to the layout in the current block, and return an operand for each of its phis."""
     if value is UNBOUND:
         value = False
+    elif isinstance(value, sizes.Polynomial):
+        value = integers.as_value(context, value)
     elif _is_array(value):
         value = creation.unwrapped(context, creation.as_array(context, value))
     parts = numbers.parts(numbers.as_number(context, value))

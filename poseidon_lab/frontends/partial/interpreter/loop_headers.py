@@ -90,8 +90,10 @@ class Header:
                 if isinstance(leaf, NumberLayout):
                     carried.entry_leaves.append(layouts.operands(context, leaf, part))
                 else:
-                    array = replace(memory.allocate(context, part.shape, leaf.dtype), is_list=leaf.is_list)
-                    copied.append((array.buffer, [copies.copy_into(context, array, part)]))
+                    room = (leaf.is_resized and copies.room_for([part])) or part.shape
+                    array = replace(memory.allocate(context, room, leaf.dtype), is_list=leaf.is_list)
+                    target = creation.leading_part(array, part.shape)
+                    copied.append((array.buffer, [copies.copy_into(context, target, part)]))
                     carried.entry_leaves.append(array)
             self.carried.append(carried)
         return copied
@@ -169,8 +171,7 @@ class Header:
         if layout is not None and layouts.has_arrays(layout):
             if is_live and self._tries_repeating(values[-1].value):
                 raise Restart
-            if not is_live or not self._keeps_shapes(layout, values):
-                layout = None
+            layout = self._for_shapes(layout, values) if is_live else None
         if layout is None and is_live:
             self._peel(key, values[-1].value)
         if layout is not None and plan.carried.get(slot) == layout:
@@ -192,17 +193,21 @@ class Header:
             plan.may_repeat = False
         return True
 
-    def _keeps_shapes(self, layout: Layout, values: list[OnPath]) -> bool:
+    def _for_shapes(self, layout: Layout, values: list[OnPath]) -> Layout | None:
+        """Return the layout if its arrays keep their shapes, a resized one if none grows, and otherwise None."""
         context = self.context
         first, last = (layouts.leaves(context, layout, each) for each in (values[0], values[-1]))
-        for (leaf, before), (_, after) in zip(first, last):
-            if isinstance(leaf, NumberLayout):
-                continue
-            if before is UNBOUND or after is UNBOUND:
-                return False
-            if any(context.example_of(a - b) != 0 for a, b in zip(before.shape, after.shape)):
-                return False
-        return True
+        pairs = [(a, b) for (leaf, a), (_, b) in zip(first, last) if not isinstance(leaf, NumberLayout)]
+        if any(before is UNBOUND or after is UNBOUND for before, after in pairs):
+            return None
+        differences = [a - b for before, after in pairs for a, b in zip(before.shape, after.shape)]
+        if all(context.example_of(difference) == 0 for difference in differences):
+            return layout
+        for before, after in pairs:
+            room = copies.room_for([before])
+            if room is None or copies.room_for([before, after]) != room:
+                return None
+        return layouts.with_resized_arrays(layout)
 
     def _peel(self, key: Any, value: Any) -> NoReturn:
         if self.plan.peeled < _MOST_PEELED:
@@ -225,8 +230,9 @@ class Header:
                 if isinstance(leaf, NumberLayout):
                     incoming += zip(numbers.parts(target), layouts.operands(context, leaf, part))
                 elif part is not target:
+                    source = part if isinstance(part, Array) else creation.as_array(context, part)
                     moves.append(
-                        (target, part if isinstance(part, Array) else creation.as_array(context, part))
+                        (creation.leading_part(target, source.shape) if leaf.is_resized else target, source)
                     )
             self._note_induction(carried, value.value)
         self._check_aliases(moves)
