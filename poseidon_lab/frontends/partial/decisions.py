@@ -57,6 +57,9 @@ class Decisions:
     dropped: set[Hashable] = field(default_factory=set)
     # Where paths meet at these sites, an array may have other extents on each.
     resized: set[Site] = field(default_factory=set)
+    # Where paths meet at these sites, a variable may be one of several kinds of thing, unless that has failed.
+    with_alternatives: set[Site] = field(default_factory=set)
+    without_alternatives: set[Site] = field(default_factory=set)
     # The calls at these sites have only fixed arguments, and are left to Python since they cannot be inlined.
     native: set[Site] = field(default_factory=set)
     # The lists that are made at these sites have a length that is not fixed, so they are held in arrays.

@@ -9,6 +9,7 @@ from poseidon_lab.frontends.partial import integers, numbers, sizes
 from poseidon_lab.frontends.partial.arrays import creation, loops, memory
 from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.heap import Holder
+from poseidon_lab.frontends.partial.interpreter.alternatives import OneOf
 from poseidon_lab.frontends.partial.obstacles import NotPointwise
 from poseidon_lab.frontends.partial.sizes import Shape
 from poseidon_lab.frontends.partial.values import (
@@ -59,6 +60,8 @@ class Outputs:
         context = self._context
         if isinstance(value, Deferred):
             value.on_read()
+        if isinstance(value, OneOf):
+            value.give_up(context)
         if isinstance(value, str) and RUN_TIME_TEXT in value:
             context.fail("text that is made from a run-time number cannot be returned")
         if context.heap.is_fixed(value) and not isinstance(value, Holder):

@@ -17,6 +17,7 @@ from poseidon_lab.frontends.partial import fixed_arrays
 from poseidon_lab.frontends.partial.arrays import memory
 from poseidon_lab.frontends.partial.decisions import Decisions
 from poseidon_lab.frontends.partial.interpreter import (
+    branches,
     calls,
     edges,
     expressions,
@@ -24,12 +25,14 @@ from poseidon_lab.frontends.partial.interpreter import (
     statements,
     variables,
 )
+from poseidon_lab.frontends.partial.interpreter.alternatives import OneOf
 from poseidon_lab.frontends.partial.interpreter.state import Coverage, Interpreter
 from poseidon_lab.frontends.partial.obstacles import Obstacle, Raised, TooLarge
 from poseidon_lab.frontends.partial.sizes import Given
 from poseidon_lab.frontends.partial.values import UNKNOWN, Deferred
 from poseidon_lab.frontends.python.syntax import assigned_names
 from poseidon_lab.ir.builder import MAX_INSTRUCTIONS
+from poseidon_lab.ir.values import integer
 
 # A pass emits index arithmetic that is shared or removed later, so it may go this far beyond a kernel's limit.
 _MOST_VALUES = 4 * MAX_INSTRUCTIONS
@@ -41,6 +44,21 @@ _MOST_FIXED_STATEMENTS = 2_000
 _MAKING_NODES = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript)
 # Python has no instruction for some of these statements, so they may be missing from the lines that have run.
 _UNTRACED = (ast.Global, ast.Nonlocal, ast.Pass, ast.AnnAssign, ast.Try)
+
+
+def _is_passed_on(node: ast.expr, parent: ast.AST) -> bool:
+    """Whether the expression's value only goes to a variable, or out of a function or a conditional expression."""
+    if isinstance(parent, ast.Assign):
+        return all(isinstance(target, ast.Name) for target in parent.targets)
+    if isinstance(parent, ast.IfExp):
+        return node is not parent.test
+    return isinstance(parent, ast.Return | ast.Expr | ast.Lambda)
+
+
+def _read_names(node: ast.stmt) -> set[str]:
+    return {
+        part.id for part in ast.walk(node) if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Load)
+    }
 
 
 class Driver(Interpreter):
@@ -60,6 +78,8 @@ class Driver(Interpreter):
         value = expressions.evaluate(self, node)
         if isinstance(value, Deferred):
             value.on_read()
+        if isinstance(value, OneOf) and not _is_passed_on(node, self.nodes[-2]):
+            value.give_up(self)
         if "jax" in sys.modules:
             value = jax_calls.as_numpy(self, value)
         if not isinstance(node, _MAKING_NODES):
@@ -78,12 +98,42 @@ class Driver(Interpreter):
         return memory.stored_copy(self, fixed_arrays.as_run_time(self, value))
 
     def execute(self, block: Sequence[ast.stmt]) -> None:
-        for node in block:
+        for position, node in enumerate(block):
+            if self.decisions.with_alternatives and (name := self._variable_with_alternatives(node)):
+                self._execute_for_each_alternative(name, block[position:])
+                return
             self._count_statement()
             if self._is_not_covered(node):
                 self.is_unlikely = True
             if self._at(node, functools.partial(statements.execute, self)) is UNKNOWN:
                 self._give_up(node)
+
+    def _variable_with_alternatives(self, node: ast.stmt) -> str | None:
+        scope = self.frame.scopes[-1]
+        names = [name for name, value in scope.items() if isinstance(value, OneOf)]
+        return next((name for name in names if name in _read_names(node)), None)
+
+    def _execute_for_each_alternative(self, name: str, block: Sequence[ast.stmt]) -> None:
+        value = self.frame.scopes[-1][name]
+
+        def execute_for(number: int) -> None:
+            alternative = value.alternatives[number]
+            self.is_unlikely |= alternative.is_unlikely
+            variables.bind(self, name, alternative.value)
+            self.execute(block)
+
+        def execute_from(number: int) -> None:
+            if number == len(value.alternatives) - 1:
+                execute_for(number)
+                return
+            is_selected = self.builder.operation("eq", value.selector, integer(number))
+            branches.choose(self, is_selected, lambda: execute_for(number), lambda: execute_from(number + 1))
+
+        self.enter_node(block[0])
+        try:
+            execute_from(0)
+        finally:
+            self.nodes.pop()
 
     def _count_statement(self) -> None:
         self._statements += 1

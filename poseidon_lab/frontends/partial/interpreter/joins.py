@@ -11,12 +11,13 @@ from poseidon_lab.frontends.partial import integers, sizes
 from poseidon_lab.frontends.partial.arrays import creation, memory
 from poseidon_lab.frontends.partial.heap import Container, Scope, Snapshot
 from poseidon_lab.frontends.partial.interpreter import copies, layouts, stored_lists
+from poseidon_lab.frontends.partial.interpreter.alternatives import Grouping, OneOf
 from poseidon_lab.frontends.partial.interpreter.edges import resume
 from poseidon_lab.frontends.partial.interpreter.layouts import ArrayLayout, Layout, NumberLayout, OnPath
 from poseidon_lab.frontends.partial.interpreter.state import Edge, Fork, Interpreter
 from poseidon_lab.frontends.partial.obstacles import Obstacle, PathEnded
 from poseidon_lab.frontends.partial.sizes import Computed, Shape
-from poseidon_lab.frontends.partial.values import UNBOUND, UNKNOWN, Deferred, describe
+from poseidon_lab.frontends.partial.values import UNBOUND, UNKNOWN, Deferred, MaybeBound, describe
 from poseidon_lab.ir.values import Operand
 
 
@@ -28,6 +29,8 @@ class _Merge:
     key: Any
     layout: Layout
     values: Sequence[OnPath]
+    # With this, the values are tuples that stand for alternatives.
+    grouping: Grouping | None = None
 
 
 def join(context: Interpreter, fork: Fork, edges: Sequence[Edge]) -> Any:
@@ -126,6 +129,10 @@ class _Join:
                 self.settled.append((container, key, each.value))
                 return
         layout = self._layout(values)
+        grouping = None if layout else self._grouping(values)
+        if grouping:
+            values = grouping.as_tuples(context)
+            layout = self._layout(values)
         if layout is None and container is None:
             self._fail(key, values)
         if layout is None:
@@ -135,7 +142,20 @@ class _Join:
                 (container, key, Deferred(lambda: mark_live(context, context.decisions.live, slot)))
             )
         else:
-            self.merges.append(_Merge(container, key, layout, values))
+            self.merges.append(_Merge(container, key, layout, values, grouping))
+
+    def _grouping(self, values: Sequence[OnPath]) -> Grouping | None:
+        decisions = self.context.decisions
+        if self.fork.site not in decisions.with_alternatives - decisions.without_alternatives:
+            return None
+        if any(isinstance(each.value, MaybeBound) for each in values):
+            return None
+
+        def can_merge(group: Sequence[OnPath]) -> bool:
+            return len({each.value is UNBOUND for each in group}) == 1 and self._layout(group) is not None
+
+        grouping = Grouping(self.edges, values, can_merge)
+        return grouping if grouping.is_small else None
 
     def _layout(self, values: Sequence[OnPath]) -> Layout | None:
         layout = layouts.common_layout(self.context, values)
@@ -172,30 +192,36 @@ class _Join:
         return None
 
     def _fail(self, key: Any, values: Sequence[OnPath]) -> NoReturn:
-        """Give up the paths that keep the slot from being merged, or else fail."""
+        """Start again with the next way to merge the slot, or fail if none is left."""
         context = self.context
-        likely = [each for each, edge in zip(values, self.edges) if not edge.is_unlikely]
-        model = (likely or values)[0]
-        misfits = [
-            (name, edge)
-            for name, each, edge in zip(self.names, values, self.edges)
-            if each is not model and self._layout([model, each]) is None
-        ]
-        if misfits and not context.is_unlikely:
-            unlikely = [name for name, edge in misfits if edge.is_unlikely]
-            context.decide(context.decisions.dropped, *unlikely)
+        decisions = context.decisions
+        site = self.fork.site
+        if not context.is_unlikely:
+            if all(isinstance(each.value, OneOf) or context.heap.is_fixed(each.value) for each in values):
+                context.decide(decisions.with_alternatives, site)
+            context.decide(decisions.dropped, *self._unlikely_misfits(values))
+            if layouts.common_layout(context, values):
+                context.decide(decisions.resized, site)
+            context.decide(decisions.with_alternatives, site)
             # None in place of a number or an array is how a function says that it has no answer.
             without_answer = [name for name, each in zip(self.names, values) if each.value is None]
             if key is None and len(without_answer) < len(values):
-                context.decide(context.decisions.dropped, *without_answer)
-            if layouts.common_layout(context, values):
-                context.decide(context.decisions.resized, self.fork.site)
+                context.decide(decisions.dropped, *without_answer)
         kinds = " or ".join(
             dict.fromkeys(describe(each.value) for each in values if each.value is not UNBOUND)
         )
         subject = key if isinstance(key, str) else "the value"
         cause = f"{subject} is {kinds}, and its type, size or content depends on a run-time condition"
         integers.needs_fixed_values(context, cause)
+
+    def _unlikely_misfits(self, values: Sequence[OnPath]) -> list[Any]:
+        """Return the names of the unlikely edges whose values cannot be merged with that of a likely one."""
+        likely = [each for each, edge in zip(values, self.edges) if not edge.is_unlikely]
+        return [
+            name
+            for name, each, edge in zip(self.names, values, self.edges)
+            if likely and edge.is_unlikely and self._layout([likely[0], each]) is None
+        ]
 
     def _refuse_resized(self, keys: Iterable[int]) -> None:
         context = self.context
@@ -224,6 +250,8 @@ class _Join:
         for merge, leaves, parts in zip(self.merges, all_leaves, prepared):
             finished = iter([self._finish(leaf, part, merge.key) for (leaf, _), part in zip(leaves, parts)])
             value = layouts.assemble(context, merge.layout, merge.values, finished.__next__)
+            if merge.grouping:
+                value = merge.grouping.one_of(value, self.fork.site)
             merged.append((merge.container, merge.key, value))
         return merged
 
