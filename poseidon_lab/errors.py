@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any
 
 # While a thread collects its warnings, this holds the list that they go to.
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
@@ -23,10 +23,12 @@ class LabError(Exception):
     # If the error refuses a Python function that was read without example calls, this is that function.
     function: Any = None
 
-    def refusing(self, function: Any) -> Self:
-        """Note which function the error refuses, and return the error."""
-        self.function = function
-        return self
+
+def refusal_of(function: Any, message: str) -> LabError:
+    """Return the error that refuses a Python function which was read without example calls."""
+    error = LabError(message)
+    error.function = function
+    return error
 
 
 class SourceError(LabError):

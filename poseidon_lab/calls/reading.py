@@ -36,7 +36,7 @@ _MOST_PATTERNS = 32
 _MOST_CHECKED = 256
 _MOST_CHECKED_ELEMENTS = 2**22
 # Calls of this many shapes are checked, since judging each shape may take several compilations.
-_MOST_CHECKED_SHAPES = 4
+_MOST_CHECKED_SHAPES = 8
 # This keeps the random numbers of the draws apart from all others that come from the study's seed.
 _DRAW_STREAM = 9
 

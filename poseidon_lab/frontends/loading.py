@@ -10,7 +10,7 @@ from pathlib import Path
 from textwrap import dedent
 from typing import Any, overload
 
-from poseidon_lab.errors import LabError
+from poseidon_lab.errors import LabError, refusal_of
 from poseidon_lab.files import read_text, split_flags, user_path
 from poseidon_lab.frontends import fpcore, llvm
 from poseidon_lab.frontends.picking import pick
@@ -63,10 +63,11 @@ def kernel(
         return python_kernel(function, name, type_)
     if isinstance(source, list | tuple) or type(source).__module__.startswith("sympy."):
         return sympy_kernel(source, args, name or "kernel", type_)
-    raise LabError(
+    raise refusal_of(
+        source if callable(source) else None,
         f"A kernel cannot be made from a {type(source).__name__}. Pass a plain Python function, a SymPy "
-        "expression or source text, or use lab.load for a file."
-    ).refusing(source if callable(source) else None)
+        "expression or source text, or use lab.load for a file.",
+    )
 
 
 def load(

@@ -6,7 +6,7 @@ A reading is a kernel that the front end made of the original. The original's re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from poseidon_lab.errors import LabError
+from poseidon_lab.errors import LabError, refusal_of
 from poseidon_lab.frontends.python import read_again, read_on_columns
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.function import Function
@@ -142,10 +142,11 @@ class _Judge:
         if kernel.python and self._reading_that_agrees(lambda: read_again(kernel), answers):
             message = f"A constant or a helper of {kernel.name} has changed since the kernel was made."
             return Verdict(f"{message} The kernel keeps the old one. {difference}", warns=True)
-        raise LabError(
+        raise refusal_of(
+            kernel.python,
             f"{kernel.name} does not compute what the lab read, and rounding cannot explain it. {difference} "
-            "If its file was edited, import it again. Otherwise write that part more plainly."
-        ).refusing(kernel.python)
+            "If its file was edited, import it again. Otherwise write that part more plainly.",
+        )
 
     def _reading_that_agrees(self, read: Callable[[], Kernel], answers: Answers) -> Kernel | None:
         """Return the kernel that `read` makes, if it takes the same arguments and gives the original's answers.

@@ -40,7 +40,7 @@ class _Definition:
         try:
             return lower_function(self.captured, signature, self.precision, self.columns)
         except LabError as refusal:
-            refusal.refusing(self.function)
+            refusal.function = self.function
             raise
 
     def __getstate__(self) -> dict[str, Any]:
