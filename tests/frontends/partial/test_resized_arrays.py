@@ -45,3 +45,18 @@ def test_an_array_may_shrink_in_a_loop_or_a_branch(function, rank):
         x = rng.standard_t(2, (size,) * rank)
         np.testing.assert_allclose(drop_in(x), function(x))
     assert drop_in.fallbacks == 0
+
+
+def flattened_in_place(x):
+    y = np.ndarray(x.shape, x.dtype)
+    y[:] = 2 * x
+    same = y
+    y.shape = x.size
+    return same[::2]
+
+
+def test_assigning_a_shape_is_seen_through_every_name():
+    drop_in = baseline_drop_in(flattened_in_place, np.ones((2, 3)))
+    x = np.arange(20.0).reshape(4, 5)
+    np.testing.assert_array_equal(drop_in(x), flattened_in_place(x))
+    assert drop_in.fallbacks == 0

@@ -9,8 +9,8 @@ import numpy as np
 
 from poseidon_lab.frontends.partial import fixed_arrays, integers, numbers, sizes
 from poseidon_lab.frontends.partial.arrays import creation, views
-from poseidon_lab.frontends.partial.heap import attributes_of
-from poseidon_lab.frontends.partial.interpreter import natives
+from poseidon_lab.frontends.partial.heap import attributes_of, contents_of
+from poseidon_lab.frontends.partial.interpreter import copies, natives
 from poseidon_lab.frontends.partial.interpreter.source import is_installed
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.library import jax_definitions
@@ -163,6 +163,8 @@ def _part(context: Interpreter, value: Any, name: str) -> Any:
 def set_attribute(context: Interpreter, owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, Array) and name in ("real", "imag", "flat"):
         creation.assign(context, _of_run_time_value(context, owner, name), value)
+    elif isinstance(owner, Array) and name == "shape":
+        _reshape_in_place(context, owner, value)
     elif isinstance(owner, np.ndarray) and not context.heap.is_fixed(value):
         fixed_arrays.make_writable(context, owner)
     elif isinstance(owner, np.ndarray):
@@ -173,6 +175,19 @@ def set_attribute(context: Interpreter, owner: Any, name: str, value: Any) -> No
         context.call(setter, owner, name, value)
     else:
         set_plainly(context, owner, name, value)
+
+
+def _reshape_in_place(context: Interpreter, array: Array, shape: Any) -> None:
+    """Put a reshaped view in the place of the array, in every variable and container that holds it."""
+    reshaped = views.reshape(context, array, creation.as_shape(context, shape))
+    for container in copies.live_objects(context):
+        if id(container) in context.heap.labels:
+            for key, item in contents_of(container).items():
+                if item is array:
+                    context.will_change(container)
+                    container[key] = reshaped
+    if reshaped is not array and any(each is array for each in copies.live_objects(context)):
+        context.fail("the shape of an argument, or of an array in a tuple, cannot be assigned; use reshape")
 
 
 def set_plainly(context: Interpreter, owner: Any, name: str, value: Any) -> None:

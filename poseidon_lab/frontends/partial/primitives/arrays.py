@@ -139,6 +139,11 @@ def full(
     return creation.full(context, creation.checked_shape(context, shape), fill_value, _dtype(dtype))
 
 
+@primitive("numpy.ndarray")
+def uninitialized(context: Interpreter, shape: Any, dtype: Any = float) -> Array:
+    return full(context, shape, 0, dtype)
+
+
 @primitive("numpy.arange")
 def arange(context: Interpreter, *args: Any, dtype: Any = None, device: Any = None, **bounds: Any) -> Any:
     given = dict(zip(("start", "stop", "step", "dtype"), args)) | bounds
