@@ -87,6 +87,7 @@ nav:
       - reference/glossary.md
       - reference/options.md
       - reference/numpy.md
+      - reference/complex-and-special.md
       - reference/python.md
       - reference/formulas.md
       - reference/compiled.md

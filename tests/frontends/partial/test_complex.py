@@ -97,6 +97,15 @@ def test_a_real_operand_gives_the_side_of_a_branch_cut_that_numpy_gives():
         assert_normwise_close(got, expected, ulps=4)
 
 
+def test_numbers_with_equal_real_parts_are_ordered_by_their_imaginary_parts():
+    def ordered(a, b):
+        return a < b, a <= b, a > b, a >= b, a == b
+
+    a = np.array([1 + 1j, 1 + 2j, 1 + 3j, 9j])
+    b = np.full(4, 1 + 2j)
+    assert np.array_equal(compiled(ordered, a, b), ordered(a, b))
+
+
 def test_no_operation_is_spent_on_a_part_that_is_zero():
     z = np.array([1 + 2j])
     x = np.array([3.0])

@@ -93,6 +93,7 @@ def test_the_baseline_is_within_a_few_ulps_of_the_true_value(name):
     assert got == pytest.approx(expected, rel=2e-15, abs=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["erfcx", "erfinv", "erfcinv", "digamma"])
 def test_the_exact_value_is_the_true_one(name):
     true_value, (column,) = TRUE_VALUES[name]
@@ -104,6 +105,7 @@ def test_the_exact_value_is_the_true_one(name):
     assert Reference(kernel).certify(Points(len(x), {"x": x})).values[:, 0].tolist() == expected
 
 
+@pytest.mark.slow
 def test_the_functions_that_are_no_ufuncs():
     def counts(n, k):
         repeated = special.comb(n, k, repetition=True)

@@ -130,6 +130,28 @@ def not_equal(a: Number, b: Number) -> Number:
     return (a.real != b.real) | (a.imag != b.imag)
 
 
+@defines_complex_element("numpy.less")
+def less(a: Number, b: Number) -> Number:
+    """NumPy orders complex numbers by their real parts, and then by their imaginary parts. A NaN has no place."""
+    by_real_parts = (a.real < b.real) & ~np.isnan(a.imag) & ~np.isnan(b.imag)
+    return by_real_parts | ((a.real == b.real) & (a.imag < b.imag))
+
+
+@defines_complex_element("numpy.less_equal")
+def less_equal(a: Number, b: Number) -> Number:
+    return less(a, b) | equal(a, b)
+
+
+@defines_complex_element("numpy.greater")
+def greater(a: Number, b: Number) -> Number:
+    return less(b, a)
+
+
+@defines_complex_element("numpy.greater_equal")
+def greater_equal(a: Number, b: Number) -> Number:
+    return less_equal(b, a)
+
+
 @defines_complex_element("numpy.isnan")
 def isnan(z: Number) -> Number:
     return np.isnan(z.real) | np.isnan(z.imag)

@@ -81,7 +81,7 @@ def _define_in_emath(ufunc: np.ufunc, is_outside_domain: Callable[[Any], Any]) -
         return ufunc(x)
 
 
-for _ufunc in (np.sqrt, np.log, np.log2, np.log10):
-    _define_in_emath(_ufunc, _is_negative)
-for _ufunc in (np.arcsin, np.arccos, np.arctanh):
-    _define_in_emath(_ufunc, _is_beyond_one)
+for _name in ("sqrt", "log", "log2", "log10"):
+    _define_in_emath(getattr(np, _name), _is_negative)
+for _name in ("arcsin", "arccos", "arctanh"):
+    _define_in_emath(getattr(np, _name), _is_beyond_one)
