@@ -6,7 +6,7 @@ Only a study that has a profile and no inputs draws them from ranges instead.
 
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -106,6 +106,16 @@ def sites_from_ranges(
             observed = Observed(columns, np.full(tuples, weight))
             sites[subgraph].append(_site(subgraph, output, profile, observed, written[output]))
     return sites
+
+
+def with_visits_of(profile: Profile, site: Site) -> Site:
+    """Return a site that was observed on small windows, with the visits of a profile at full size.
+
+    Each execution then weighs that much less, so that the predicted errors stay those of the windows.
+    """
+    visits = visits_per_call(profile, site.subgraph.function.home[site.output])
+    share = site.visits / visits if visits else 1.0
+    return replace(site, visits=visits, weights=share * site.weights)
 
 
 def _names_read(subgraph: Subgraph, output: Value) -> set[str]:

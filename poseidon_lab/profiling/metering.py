@@ -20,14 +20,14 @@ from poseidon_lab.targets.points import KernelStopped, Points, execute
 # In wide arithmetic an operation on floats takes about this many times as long as other instructions, and a call of
 # the math library this many times.
 _WORK_PER_OPERATION = 8
-_WORK_PER_LIBRARY_CALL = 32
+_WORK_PER_LIBRARY_CALL = 64
 # Each element of an argument is converted, copied and compared, even if no instruction reads it.
 _WORK_PER_ELEMENT = 4
 # In double-double, an array of this many elements takes 512 MiB. No call with more counts as within any limit.
 _MOST_ELEMENTS = 2**25
 _TOO_LONG = "a local array is too long to be measured"
 # Names in parentheses cannot be a user's.
-_VISITS = "(visits)"
+VISITS = "(visits)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ class Meter:
             [position[label] for label in body if header in function.block[label].successors]
             for header, body in cfg.loops(function).items()
         ]
-        self._program = CpuProgram(_Counting(function).run(), optimize=optimize, obeys_steps=True)
+        self._program = CpuProgram(counting(function), optimize=optimize, obeys_steps=True)
         self._program.is_simd = False
 
     def run(self, point: Points, most_work: int) -> Metered | None:
@@ -66,7 +66,7 @@ class Meter:
         if elements > _MOST_ELEMENTS or for_elements >= most_work:
             return None
         counters = np.zeros((1, len(self._work_of_blocks)), np.int64)
-        arguments = Points(1, {**point.arrays, _VISITS: counters})
+        arguments = Points(1, {**point.arrays, VISITS: counters})
         try:
             *outputs, (visits,) = execute(self._program, arguments, most_work - for_elements)
         except KernelStopped as stop:
@@ -89,12 +89,17 @@ def _work_of(block: Block) -> int:
     return work
 
 
+def counting(function: Function) -> Function:
+    """Return the function with a last buffer, `VISITS`, in which each block counts its visits by its position."""
+    return _Counting(function).run()
+
+
 class _Counting(Rewriter):
-    """Makes each block count its visits in a last buffer, and spend its work as steps."""
+    """Makes each block count its visits, and spend its work as steps."""
 
     def __init__(self, function: Function) -> None:
         super().__init__(function)
-        self._visits = self.builder.param(_VISITS, I64, rank=1, written=True).value
+        self._visits = self.builder.param(VISITS, I64, rank=1, written=True).value
         self._position = {block.label: index for index, block in enumerate(function.blocks)}
 
     def visit(self, instr: Instr) -> None:

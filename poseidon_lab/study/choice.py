@@ -378,8 +378,9 @@ class Choice:
         if self._is_undone:
             return "<Choice from a transaction that failed>"
         if self._state.evaluation.by_runs:
+            points = "1 point" if self.points == 1 else f"{self.points:,} points"
             figures = (
-                f"relative error {self.error:.2g}, {self.bits:.2f} bits ({self.evidence}) on {self.points:,} points; "
+                f"relative error {self.error:.2g}, {self.bits:.2f} bits ({self.evidence}) on {points}; "
                 f"worst seen {self.max_ulp:.3g} ULPs at {self._worst_text}"
             )
         else:

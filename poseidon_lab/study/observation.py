@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import cached_property
 
 from poseidon_lab.candidates.candidate import INCOMPLETE, THIN_EVIDENCE, Remark
-from poseidon_lab.candidates.sites import Site, observe_sites, sites_from_ranges
+from poseidon_lab.candidates.sites import Site, observe_sites, sites_from_ranges, with_visits_of
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.options import Options
 from poseidon_lab.products.exploring import find_products, sampler_for
-from poseidon_lab.profiling.extremes import with_extremes_of
+from poseidon_lab.profiling.full_size import at_full_size
 from poseidon_lab.profiling.profile import Profile, attach
 from poseidon_lab.profiling.recorder import Recorder
 from poseidon_lab.reference.metrics import metric_for
@@ -40,6 +40,10 @@ class Observation:
         self.domain = replace(domain, kernel=self.products.kernel)
         self.scoring = self._scoring()
         self.profile = self._attached(given) if given else self._recorded()
+        self._profile_of_points = self.profile
+        surrogate = self.domain.surrogate
+        if surrogate and surrogate.calls and not given and not options.follows_upstream:
+            self.profile = at_full_size(self.profile, self.domain.kernel.canonical, surrogate.calls)
 
     @property
     def searched_points(self) -> Points | None:
@@ -70,26 +74,29 @@ class Observation:
         wanted = self._options.profile.num_samples
         batches = profiled_points(self._sampler, self._samples, wanted, self._options.run.seed, self._budget)
         launch = kernel.imported.launch if kernel.imported else None
-        profile = self._recorder.profile(batches, site_symbol(kernel), launch)
-        surrogate = self.domain.surrogate
-        if surrogate and surrogate.calls:
-            profile = with_extremes_of(profile, kernel.canonical, surrogate.calls)
-        return self.products.with_reduction_trips(profile)
+        return self.products.with_reduction_trips(
+            self._recorder.profile(batches, site_symbol(kernel), launch)
+        )
 
     def sites(self, subgraphs: Sequence[Subgraph]) -> dict[Subgraph, list[Site]]:
         """Return each subgraph's sites with the operands that they really see, or else with upstream's samples."""
         options = self._options
         if self._samples is None or self.scoring is None or options.follows_upstream:
             return sites_from_ranges(subgraphs, self.profile, options.profile.upstream_samples)
-        return observe_sites(
+        sites = observe_sites(
             subgraphs,
             self._recorder,
-            self.profile,
+            self._profile_of_points,
             self._samples.searched,
             self.scoring.metric,
             options.run.seed,
             self._budget.deadline(PROFILED),
         )
+        if self.profile is self._profile_of_points:
+            return sites
+        return {
+            subgraph: [with_visits_of(self.profile, site) for site in sites[subgraph]] for subgraph in sites
+        }
 
     def shortfalls(self) -> Iterator[Remark]:
         """Yield a remark if the time budget cut the sampling short."""

@@ -36,13 +36,13 @@ _MOST_WINDOWS = 128
 _WORK_OF_COPIES = 2**19
 _FEWEST_COPIES = 3
 _MOST_COPIES = 31
-# A call is confirmed at full size if it takes at most this much work, which is several seconds in double-double.
-_MOST_CONFIRMED_WORK = 2**34
+# A call is confirmed at full size if it takes at most this much work, which is about ten seconds in double-double.
+_MOST_CONFIRMED_WORK = 2**35
 # Beyond that it is confirmed at a size that takes this much. Further calls are confirmed within the same amount,
 # and within so many elements, up to so many calls.
 _FURTHER_WORK = 2**31
 _FURTHER_ELEMENTS = 2**23
-_MOST_CALLS = 16
+_MOST_CALLS = _MOST_WINDOWS
 # This keeps the random numbers of the windows apart from all others that come from the study's seed.
 _STREAM = 10
 

@@ -15,11 +15,6 @@ from poseidon_lab.profiling.metering import Meter, Metered
 from poseidon_lab.progress import pulse
 from poseidon_lab.targets.points import KernelStopped, Points
 
-# The sizes that are tried are the powers of two and the numbers halfway between them, which suit most reshapes.
-_CAPS = [factor * 2**power for power in range(1, 25) for factor in (2, 3)]
-# If none of those suits, the sizes keep their remainders by one of these, for a kernel that needs an odd length or
-# whole blocks.
-_MODULI = (1, 2, 60, 64, 840)
 # Sizes are given up if the kernel fails on this many of their windows.
 _WINDOWS_PER_TRIAL = 8
 # For each window that is wanted, this many are tried, since some fail and some are alike.
@@ -50,29 +45,26 @@ class Search:
         self._rng = rng
         self._cutters = [Cutter(function, call, rng) for call in calls]
         self._sizes = set().union(*(sizes.sizes_in(function, call) for call in calls))
-        self._required = sizes.required_sizes(function) & self._sizes
 
     def ladder(self, meter: Meter, most_work: int) -> list[Window]:
         """Return a window of each size at which the kernel runs within `most_work`, the smallest first.
 
-        If it does not run with all its sizes made smaller, each in turn is left as it is.
+        The sizes follow the first rule that gives any.
         """
-        free = sorted(size for size in self._sizes - self._required if size > sizes.SHORT)
-        for also_kept in [(), *([size] for size in free)]:
-            for modulus in _MODULI:
-                if windows := list(self._rungs(meter, most_work, {*self._required, *also_kept}, modulus)):
-                    return windows
+        for rule in sizes.rules(self._function, self._sizes):
+            if windows := list(self._rungs(meter, most_work, rule)):
+                return windows
         return []
 
-    def _rungs(self, meter: Meter, most_work: int, kept: set[int], modulus: int) -> Iterator[Window]:
+    def _rungs(self, meter: Meter, most_work: int, rule: sizes.Rule) -> Iterator[Window]:
         previous = None
-        for cap in _CAPS:
-            new = sizes.shrinking(self._sizes, kept, cap, modulus)
+        for cap in sizes.ROUND_SIZES:
+            new = sizes.shrinking(self._sizes, cap, rule)
+            if all(old == size for old, size in new.items()):
+                return
             if new == previous:
                 continue
             previous = new
-            if all(old == size for old, size in new.items()):
-                continue
             try:
                 tries = itertools.islice(self._places(new, off_diagonal=False), _WINDOWS_PER_TRIAL)
                 window = next(filter(None, (_run(meter, new, forms, most_work) for forms in tries)), None)

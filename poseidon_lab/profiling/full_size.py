@@ -1,7 +1,8 @@
-"""Widens a profile's ranges to those of calls that are too large to tape.
+"""Brings a profile that was taped on small windows up to the size of the real calls.
 
-Fits and guards are made for the ranges in a profile. A small window of the data lacks its extremes, and a sum over it
-is smaller than the real one. Keeping only the least and the greatest of each value is quick enough at full size.
+Fits and guards are made for a profile's ranges, and costs follow from its counts of blocks. A window lacks the data's
+extremes, its sums are smaller, and its outer loops weigh more. Those ranges and counts need no tape, and so are quick
+enough to record at full size.
 """
 
 from dataclasses import replace
@@ -15,24 +16,29 @@ from poseidon_lab.ir.rewriting import Rewriter
 from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.ir.values import Const, Value, integer
 from poseidon_lab.profiling import sweep
+from poseidon_lab.profiling.metering import VISITS, counting
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.targets.cpu.program import CpuProgram
-from poseidon_lab.targets.points import Points, execute_where_possible
+from poseidon_lab.targets.points import Points, execute
 
 # Names in parentheses cannot be a user's.
 _EXTREMES = "(extremes)"
 # Beyond this many values, optimizing the code takes longer than it saves.
-_MOST_OPTIMIZED = 400
+_MOST_OPTIMIZED = 2000
 # The calls have been metered, so their steps need no limit of their own.
 _STEPS = 2**62
 
 
-def with_extremes_of(profile: Profile, function: Function, calls: Points) -> Profile:
-    """Return the profile of `function` with ranges that also cover the calls. Its counts and sums stay as they are."""
+def at_full_size(profile: Profile, function: Function, calls: Points) -> Profile:
+    """Return the profile of `function` with the calls' visits of each block, and with ranges that cover theirs too.
+
+    The sums and adjoints of each operation stay those of the windows.
+    """
     operations = [instr for instr in function.instructions() if isinstance(instr, Operation)]
     if not operations:
         return profile
-    extremes = _extremes(function, calls)
+    extremes, visits_per_call = _watched(function, calls)
+    visits = dict(zip(function.block, (profile.calls * visits_per_call).tolist()))
     widened = {}
     for instr in operations:
         totals = profile._totals[instr.value].copy()
@@ -47,7 +53,7 @@ def with_extremes_of(profile: Profile, function: Function, calls: Points) -> Pro
         slot: widened.get(instr.value, profile._records[slot]) for slot, instr in enumerate(slots(function))
     }
     slotless = {value: widened.get(value, totals) for value, totals in profile._slotless.items()}
-    return replace(profile, _records=records, _slotless=slotless)
+    return replace(profile, _records=records, _slotless=slotless, _visits=visits)
 
 
 def _widen(totals: Array, low_column: int, high_column: int, extremes: tuple[float, float]) -> None:
@@ -59,17 +65,17 @@ def _widen(totals: Array, low_column: int, high_column: int, extremes: tuple[flo
         totals[high_column] = max(totals[high_column], hi)
 
 
-def _extremes(function: Function, calls: Points) -> dict[Value, tuple[float, float]]:
-    """Return the least and the greatest of each float that an operation reads or gives."""
-    watcher = _Watcher(function)
-    program = CpuProgram(watcher.run(), optimize=len(watcher.position) <= _MOST_OPTIMIZED, vectorize=False)
-    found = np.zeros((1, 2 * len(watcher.position)))
-    _, outputs = execute_where_possible(
-        program, Points(calls.count, {**calls.arrays, _EXTREMES: found}), _STEPS
-    )
-    least = outputs[-1][:, 0::2].min(axis=0, initial=np.inf)
-    greatest = outputs[-1][:, 1::2].max(axis=0, initial=-np.inf)
-    return {value: (least[index], greatest[index]) for value, index in watcher.position.items()}
+def _watched(function: Function, calls: Points) -> tuple[dict[Value, tuple[float, float]], Array]:
+    """Return the extremes of each float that an operation reads or gives, and each block's mean visits in a call."""
+    watcher = _Watcher(counting(function))
+    count = len(watcher.position)
+    program = CpuProgram(watcher.run(), optimize=count <= _MOST_OPTIMIZED, vectorize=False, obeys_steps=True)
+    buffers = {VISITS: np.zeros((1, len(function.blocks)), np.int64), _EXTREMES: np.zeros((1, 2 * count))}
+    *_, visits, found = execute(program, Points(calls.count, {**calls.arrays, **buffers}), _STEPS)
+    least = found[:, 0::2].min(axis=0)
+    greatest = found[:, 1::2].max(axis=0)
+    extremes = {value: (least[index], greatest[index]) for value, index in watcher.position.items()}
+    return extremes, visits.mean(axis=0)
 
 
 class _Watcher(Rewriter):
