@@ -68,19 +68,24 @@ class MeasuredModel(Model):
     def _savings_by_branches(
         self, subgraph: Subgraph, picks: Sequence[Candidate], costs: CostModel
     ) -> list[float]:
-        """Return, for each site, the cost per call of the operations in the arms that are not taken."""
+        """Return, for each site with branches, the cost per call of the operations in the arms that are not taken."""
         computations = self.prices.computations(subgraph, picks)
         # What another output always needs is computed whichever arm is taken.
         always = {node for c in computations.values() for node, share in c.shares.items() if share == 1}
         savings = []
         for site, computation in computations.items():
+            if always.issuperset(computation.shares):
+                continue
+            counts = self.prices.counts(site, computation, costs)
             skipped = []
             for node, share in computation.shares.items():
                 if node.type and node not in always:
                     source = node.args[0].type
                     in_full = costs.paid(node.op, node.type, 1, source)
-                    skipped.append(in_full - costs.paid(node.op, node.type, share, source))
-            savings.append(site.visits * sum(skipped))
+                    # An operation that a loop does not change was paid for only in front of that loop.
+                    times = min(site.visits, counts[node])
+                    skipped.append(times * (in_full - costs.paid(node.op, node.type, share, source)))
+            savings.append(sum(skipped))
         return savings
 
     def _cost_of_failed_guards(self, picks: Sequence[Candidate], guarding: Guarding) -> float:

@@ -137,26 +137,33 @@ class SitePrices:
         return self._charges[key]
 
     def _charge(self, site: Site, computation: Computation, costs: CostModel) -> dict[Hashable, float]:
-        subgraph = site.subgraph
-        # A replacement may share operations with the code as written, whose homes must then be known.
-        self._typed_operations(subgraph, None)
-        homes = self._homes[subgraph]
-        computed = self._executions[costs.side_by_side]
-        # How often each node's value changes in one call.
-        counts = {var(subgraph.names[value], value.type): computed[value] for value in subgraph.inputs}
+        counts = self.counts(site, computation, costs)
         charges: dict[Hashable, float] = {}
         for node, share in computation.shares.items():
             assert node.type
-            block = homes.get(node, self.function.home[site.output])
-            runs = self._block_runs[costs.side_by_side][block]
+            # An operation in one arm of a branch cannot serve another site.
+            key = (node, self._home(site, node)) if share == 1 else (node, site)
+            charges[key] = costs.paid(node.op, node.type, share, node.args[0].type) * counts[node]
+        return charges
+
+    def counts(self, site: Site, computation: Computation, costs: CostModel) -> dict[Expr, float]:
+        """Return how often each node's value changes in one call, which is how often it must be computed."""
+        subgraph = site.subgraph
+        computed = self._executions[costs.side_by_side]
+        counts = {var(subgraph.names[value], value.type): computed[value] for value in subgraph.inputs}
+        for node in computation.shares:
+            runs = self._block_runs[costs.side_by_side][self._home(site, node)]
             # A compiler moves an operation out of a loop unless an operand changes in it. A variable that is no
             # input is another output, and a constant never changes.
             operand_counts = [counts.get(arg, runs if arg.op == "var" else 1.0) for arg in node.args]
             counts[node] = min(runs, max(1.0, *operand_counts))
-            # An operation in one arm of a branch cannot serve another site.
-            key = (node, block) if share == 1 else (node, site)
-            charges[key] = costs.paid(node.op, node.type, share, node.args[0].type) * counts[node]
-        return charges
+        return counts
+
+    def _home(self, site: Site, node: Expr) -> int:
+        """Return the block of the instruction that a node stands for, or for a new node that of the site."""
+        # A replacement may share operations with the code as written, whose homes must then be known.
+        self._typed_operations(site.subgraph, None)
+        return self._homes[site.subgraph].get(node, self.function.home[site.output])
 
     def subgraph_cost(self, subgraph: Subgraph, picks: Iterable[Candidate], costs: CostModel) -> float:
         """Return the cost per call of the subgraph's operations under the picks, each paid once."""
