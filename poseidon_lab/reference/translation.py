@@ -24,6 +24,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, assert_never
 
 from poseidon_lab.errors import LabError
+from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Block, Function, Param
 from poseidon_lab.ir.instructions import (
     WRAPS,
@@ -61,6 +62,8 @@ from poseidon_lab.reference.arithmetic import Arithmetic, unchanged
 _INSTRUCTIONS_PER_PULSE = 2**15
 # A list of this many elements takes 1 GiB, and the evaluator would need many minutes to compute them.
 _MAX_LOCAL_ELEMENTS = 2**27
+# Up to this many blocks are tested for one after another, which costs less than an instruction on balls.
+_ARMS_IN_A_ROW = 6
 # If an arithmetic gives one of these functions, its text is written inline, which is quicker than a call.
 _INLINED: dict[Callable[..., Any], str] = {
     operator.add: "{} + {}",
@@ -107,6 +110,8 @@ class Translator:
         before_jump: Callable[[], None] | None,
     ) -> None:
         self._function = function
+        # In the text, a block is known by its position.
+        self._ranks = cfg.ranks(function)
         self._arithmetic = arithmetic
         self._call_routine = call_routine
         self._before_jump = before_jump
@@ -118,11 +123,11 @@ class Translator:
         """Return the source of `run`. It needs the names in `bound`, and the `evaluator` that counts."""
         function = self._function
         unpacking = [self._unpack(param) for param in function.params if param.rank]
-        blocks = [line for block in function.blocks for line in self._block(block)]
+        blocks = self._arms(function.blocks)
         return _FUNCTION.format(
             parameters=", ".join(self._operand(param.value) for param in function.params),
             unpacking="; ".join(unpacking),
-            entry=function.entry_block.label,
+            entry=self._ranks[function.entry_block.label],
             per_pulse=_INSTRUCTIONS_PER_PULSE,
             blocks="\n        ".join(blocks),
         )
@@ -133,6 +138,16 @@ class Translator:
         extents = ", ".join(map(self._operand, param.shape))
         return f"{pointer}, [{extents}] = {pointer}"
 
+    def _arms(self, blocks: Sequence[Block]) -> list[str]:
+        """Return the arms of consecutive blocks. Many are split in halves, so that a jump skips most at once."""
+        if len(blocks) <= _ARMS_IN_A_ROW:
+            return [line for block in blocks for line in self._block(block)]
+        middle = len(blocks) // 2
+        rank = self._ranks[blocks[middle].label]
+        first_half = [f"    {line}" for line in self._arms(blocks[:middle])]
+        second_half = [f"    {line}" for line in self._arms(blocks[middle:])]
+        return [f"if block < {rank}:", *first_half, f"if block >= {rank}:", *second_half]
+
     def _block(self, block: Block) -> list[str]:
         """Return the arm of the loop that counts a block's instructions and executes them."""
         lines = [f"evaluator.executed += {len(block.instrs)}"]
@@ -140,7 +155,7 @@ class Translator:
             if self._before_jump and isinstance(instr, Jump | Branch):
                 lines.append(self._apply(self._before_jump, []))
             lines += self._statements(instr, block)
-        return [f"if block == {block.label}:", *(f"    {line}" for line in lines)]
+        return [f"if block == {self._ranks[block.label]}:", *(f"    {line}" for line in lines)]
 
     def _statements(self, instr: Instr, block: Block) -> list[str]:
         """Return the lines that execute one instruction."""
@@ -221,7 +236,7 @@ class Translator:
         """Return the statement that goes to a block and sets its phis, all at once since one may read another."""
         copies = self._function.block[target].edge_copies(source.label)
         variables = ["block", *(self._operand(phi) for phi, _ in copies)]
-        values = [str(target), *(self._operand(incoming) for _, incoming in copies)]
+        values = [str(self._ranks[target]), *(self._operand(incoming) for _, incoming in copies)]
         return f"{', '.join(variables)} = {', '.join(values)}"
 
     def _assign(self, instr: Instr, expression: str) -> str:
