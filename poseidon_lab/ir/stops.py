@@ -16,6 +16,7 @@ class Stops:
     NO_MEMORY = 2**CODE_BITS - 1
 
     def __init__(self, function: Function) -> None:
+        self.function = function
         self.instrs = [instr for instr in function.instructions() if _can_stop(instr)]
         # Two checks may be equal and yet stand in different places, so they are told apart by identity.
         self._codes = {id(instr): code for code, instr in enumerate(self.instrs, 1)}

@@ -176,7 +176,7 @@ def metric_for(
     is_part = np.repeat([result.is_complex for result in results], sizes)
     return Metric(
         labels=tuple(label for result in results for label in result.labels),
-        weights=np.repeat(weights / weights.sum() / sizes, sizes),
+        weights=_element_weights(weights, sizes),
         atol=np.repeat(floors, sizes),
         types=(*function.results, *(param.type for param in function.buffers)),
         normwise=tuple(normwise),
@@ -184,13 +184,23 @@ def metric_for(
     )
 
 
+def _element_weights(weights: Array, sizes: Sequence[int]) -> Array:
+    """Split each result's weight among its elements. An empty array has none, and its weight goes to the others."""
+    weights = np.where(sizes, weights, 0.0)
+    shares = weights / (weights.sum() or 1.0)
+    return np.repeat(shares / np.maximum(sizes, 1), sizes)
+
+
 def _results(function: Function, points: Points) -> list[_Result]:
     """List the return values and then the buffers, with labels such as result, result[1] and out[2, 0].real."""
     real_parts = function.complex_results.returned
     starts = [position for position in range(len(function.results)) if position - 1 not in real_parts]
+    # The labels of several numbers must differ from those of a vector's elements.
+    is_taken = any(param.name == "result" for param in function.buffers)
+    stem = "returned" if is_taken else "result"
     results = []
     for number, position in enumerate(starts):
-        label = f"result[{number}]" if len(starts) > 1 else "result"
+        label = f"{stem}[{number}]" if len(starts) > 1 else "result"
         results.append(_result([label], function.results[position], position in real_parts))
     for param in function.buffers:
         is_complex = param.name in function.complex_results.buffers

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from poseidon_lab.candidates.candidate import INCOMPLETE, THIN_EVIDENCE, Remark
 from poseidon_lab.candidates.sites import Site, observe_sites, sites_from_ranges, with_visits_of
+from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.options import Options
@@ -62,6 +63,10 @@ class Observation:
         metric = metric_for(
             function, samples.searched.points, errors.weights, errors.atol, self.products.results
         )
+        if not metric.weights.any():
+            raise LabError(
+                f"The results of {function.name} are empty arrays for these inputs, so there is nothing to measure."
+            )
         return Scoring(samples.scored, reused=samples.scored is samples.searched, metric=metric)
 
     def _attached(self, given: Profile) -> Profile:

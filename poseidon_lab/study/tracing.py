@@ -264,7 +264,7 @@ def trace(
         # that candidates add, are lowered to plain operations first.
         function = spelled_out(emulated(function, native=HALVES))
     attribution = attribute(function, original, point, metric_for(original, point, weights), output)
-    return Trace(points.describe(index), function, attribution)
+    return Trace(points.passed_to(original).describe(index), function, attribution)
 
 
 def _step_digits(step: Step) -> Digits:

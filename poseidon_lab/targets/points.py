@@ -38,6 +38,11 @@ class Points:
         }
         return Points(count, arrays)
 
+    def passed_to(self, function: Function) -> "Points":
+        """Return the points without the arrays that the function makes, which no caller passes."""
+        made = {param.name for param in function.params if param.made}
+        return Points(self.count, {name: array for name, array in self.arrays.items() if name not in made})
+
     def column(self, name: str) -> Array:
         """Return a read-only view of an argument with a row for each point, even if they all share it."""
         array = self.arrays[name]
@@ -95,7 +100,7 @@ class KernelStopped(LabError):
 def stop_error(stops: Stops, status: int, points: Points, steps: int) -> KernelStopped:
     """Return the error for the status with which compiled code stopped, when it was allowed `steps` steps."""
     point, instr = stops.decode(status)
-    return stopped_at(instr, points, point, steps)
+    return stopped_at(instr, points.passed_to(stops.function), point, steps)
 
 
 def stopped_at(instr: Instr | None, points: Points, point: int, steps: int) -> KernelStopped:

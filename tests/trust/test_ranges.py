@@ -89,3 +89,15 @@ def test_the_comparisons_hold_just_for_finite_values_in_the_range(span):
 def test_a_narrowed_value_is_tested_in_binary32_only_if_the_ends_fit(span, is_narrow):
     tests = within_narrowed(var("x"), span, F64)
     assert any(node.type is F32 for node in walk(*tests)) == is_narrow
+
+
+def test_a_loop_may_start_from_an_extent():
+    def sum_backwards(a):
+        index = len(a)
+        total = 0.0
+        while index > 0:
+            index -= 1
+            total += abs(a[index])
+        return total
+
+    assert result_range(lab.kernel(sum_backwards).body) == (0.0, math.inf)

@@ -37,7 +37,7 @@ def evident_ranges(function: Function, given: Mapping[Value, Span]) -> dict[Valu
     The range of an array is that of its elements. If the iteration over loops does not settle, every value is
     unbounded.
     """
-    ranges = {param.value: given.get(param.value, UNBOUNDED) for param in function.params}
+    ranges = {value: given.get(value, UNBOUNDED) for value in function.argument_values}
     headers = cfg.loops(function)
     for _ in range(_MAX_ROUNDS):
         before = dict(ranges)

@@ -4,7 +4,7 @@ The result is a list of phases, each of them a function that every thread of one
 make each store of the original exactly once. Whether they may do so in any order is for `races` to find.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import NamedTuple, TypeAlias
 
@@ -92,10 +92,16 @@ def is_map(function: Function) -> bool:
     return _divisible_loop(function, header) is not None and bool(product_phases(function))
 
 
-def only_repeats(function: Function) -> bool:
-    """Say whether the function's one outermost loop stores to the same elements in each pass, as a time loop does."""
+def repeats(function: Function, inner_headers: Iterable[int]) -> bool:
+    """Say whether the function's one outermost loop has one of these inner loops fill the same elements again.
+
+    A time loop does so, and a loop over the rows of its result does not.
+    """
     (header,) = _outermost_loops(function)
-    return all(header not in _indexing_loops(function, placed) for placed in _buffer_stores(function))
+    loops = cfg.loops(function)
+    inside = {label for inner in inner_headers for label in loops[inner]}
+    stores = [placed for placed in _buffer_stores(function) if placed.block in inside]
+    return any(header not in _indexing_loops(function, placed) for placed in stores)
 
 
 def _with_closed_form_inductions(function: Function) -> Function:

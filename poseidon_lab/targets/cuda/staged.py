@@ -45,7 +45,7 @@ class _Plan:
         self.repeating = {
             header
             for header, stage in self.loop_stages.items()
-            if not self.divided.isdisjoint(bodies[header]) and loops.only_repeats(stage.function)
+            if loops.repeats(stage.function, self.divided & bodies[header])
         }
         self._steps: dict[int, list[Stage | Alloca]] = {}
         self._programs: dict[Stage, Program] = {}
@@ -94,7 +94,7 @@ class StagedProgram(CudaProgram):
             try:
                 returned = _Run(self._plan, self.xp, steps).call(points, point)
             except KernelStopped as stop:
-                raise stopped_at(stop.instr, points, point, steps) from None
+                raise stopped_at(stop.instr, points.passed_to(self.function), point, steps) from None
             for result, number in zip(results, returned):
                 result[point : point + 1] = self.xp.asarray(np.array([number], result.dtype))
 
