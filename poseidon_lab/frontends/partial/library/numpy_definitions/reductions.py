@@ -157,7 +157,9 @@ def average(
     a = np.asarray(a)
     if weights is None:
         result = mean_(a, axis, keepdims=keepdims)
-        total = np.asarray(_count(a, axis, keepdims, True)).astype(result.dtype)
+        if result.size == 0:
+            raise ZeroDivisionError("there is no average to count the elements of")
+        total = np.asarray(a.size / result.size).astype(result.dtype)
     else:
         weights = _weights_for(a, np.asarray(weights), axis)
         dtype = np.result_type(_mean_dtype(a, None) or a.dtype, weights.dtype)
