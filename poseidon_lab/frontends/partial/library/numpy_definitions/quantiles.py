@@ -41,7 +41,7 @@ def _numbers_in_rows(a: Any, axis: Any) -> tuple[Any, Any]:
 
 
 def _select(values: Any, count: Any, rank: Any) -> None:
-    """Reorder the first `count` values so that none before `rank` is greater than the one there, and none after less."""
+    """Reorder the first `count` values so that each is on the side of `rank` where sorting would put it."""
     low = 0
     high = count - 1
     seed = 1
