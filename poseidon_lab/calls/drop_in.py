@@ -46,6 +46,8 @@ class Runner:
             values, labelled = self._series.unlabelled(values)
         if self.interface.updates:
             _require_separate_objects(match)
+        if self.interface.needs_contiguous:
+            passing.require_contiguous(values)
         if passing.written:
             passing.require_writable(values)
         shape = passing.shape_of(values)

@@ -137,6 +137,11 @@ class Passing:
             except (MemoryError, ValueError):
                 raise Unfit(f"there is no room for a result of the shape {shape}") from None
 
+    def require_contiguous(self, values: Mapping[str, Any]) -> None:
+        for name in self._needs_contiguous:
+            if type(values[name]) is np.ndarray and not values[name].flags.c_contiguous:
+                raise Unfit(f"{name} is not C-contiguous")
+
     def require_writable(self, values: Mapping[str, Any]) -> None:
         """Raise Unfit unless each array that the kernel writes is writable, and apart from all the others."""
         for one in self.written:
@@ -145,8 +150,6 @@ class Passing:
                 continue
             if not array.flags.writeable:
                 raise Unfit(f"{one.name} is read-only")
-            if one.name in self._needs_contiguous and not array.flags.c_contiguous:
-                raise Unfit(f"{one.name} is not C-contiguous")
             for name in self._arrays_in_memory:
                 if name != one.name and _overlap(array, values[name]):
                     raise Unfit(f"{one.name} is written, and overlaps {name}")

@@ -97,10 +97,10 @@ def _read_parameter(name: str, kind: int, *default: Any) -> inspect.Parameter:
 
 
 def _read_form(data: Any) -> Form:
-    container, dtype, rank, is_jax = data
+    container, dtype, rank, is_jax, has_numpy_items = data
     if np.dtype(dtype).kind not in "fciub":
         raise ValueError(f"a kernel has no value of the dtype {dtype}")
-    return Form(Container(container), str(dtype), int(rank), bool(is_jax))
+    return Form(Container(container), str(dtype), int(rank), bool(is_jax), bool(has_numpy_items))
 
 
 def _write_node(node: Node) -> list[Any]:

@@ -67,6 +67,8 @@ def _array_maker(form: Form) -> Callable[[Any], Any]:
             if dtype.kind in "iu":
                 array = array.astype(np.int64, copy=False)
             array = array.astype(dtype)
+        if form.has_numpy_items:
+            return list(array)
         return array.tolist() if is_list else array
 
     return make

@@ -38,6 +38,8 @@ class Form:
     rank: int = 0
     # This is true for one of JAX's arrays, which is read as an ndarray that cannot be written.
     is_jax: bool = False
+    # This is true for a returned list whose items are NumPy's scalars or arrays, and not Python's numbers or lists.
+    has_numpy_items: bool = False
 
     @property
     def is_complex(self) -> bool:

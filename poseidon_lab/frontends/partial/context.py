@@ -77,12 +77,18 @@ class PassContext(Context):
         self.is_unlikely = False
         # This counts the run-time branches, joins and loops so far.
         self.forks = 0
+        # This counts the arrays that are formulas, which are run-time work that has not been emitted yet.
+        self.formulas = 0
         # These are the blocks that end in a stop, each with the reason.
         self.stops: dict[int, Obstacle] = {}
         self.python_may_raise = False
         self.uses_jax = False
         self.has_dropped_zero_parts = False
-        self.reshaped_arguments: set[str] = set()
+        # The kernel is right only if these arguments, or all that have several axes, are contiguous.
+        self.contiguous_arguments: set[str] = set()
+        self.needs_row_major_arguments = False
+        # After a transposition or the like, NumPy may hold new arrays in any order.
+        self.has_reordered_axes = False
 
         self.given_values: dict[Given, Value] = {}
         self.known_sizes: dict[Value, Size] = {}
@@ -90,6 +96,8 @@ class PassContext(Context):
         self.emitted_sizes: dict[tuple[int, Size], Operand] = {}
         # This has, by its id, each fixed float that stands for another real number: the float, and that number.
         self.meanings: dict[int, tuple[Any, Expr]] = {}
+        # These floats stand for an integer on some paths. Each has the condition under which it does.
+        self.integer_conditions: dict[Operand, Operand] = {}
         # This has the origin of each fixed array that the function has made, by the array's id.
         self.array_origins: dict[int, Any] = {}
         # These are the elements of formulas that the present block can use again.

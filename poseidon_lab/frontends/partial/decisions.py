@@ -43,6 +43,8 @@ class Decisions:
     fixed: set[Given] = field(default_factory=set)
     # The arrays that are made at these sites are computed at once, into memory.
     stored: set[Site] = field(default_factory=set)
+    # These sites would give a view where NumPy may give a copy, and a write shows the difference.
+    copied: set[Site] = field(default_factory=set)
     # These sites make an array from fixed values, which is later written at run time.
     writable: set[Site] = field(default_factory=set)
     # These sites would make a fixed array that is too large to spell out, so the kernel computes it.

@@ -29,7 +29,7 @@ class _Origin:
     forks: int | None
 
 
-def _owner(array: NDArray) -> NDArray:
+def owner(array: NDArray) -> NDArray:
     """Return the array whose memory this one views."""
     while isinstance(array.base, np.ndarray):
         array = array.base
@@ -38,26 +38,26 @@ def _owner(array: NDArray) -> NDArray:
 
 def note_origin(context: PassContext, array: NDArray) -> bool:
     """Note that the present expression gave this array, and return whether it has made the array's memory."""
-    owner = _owner(array)
-    if id(owner) in context.array_origins or array in context.outside or owner in context.outside:
+    base = owner(array)
+    if id(base) in context.array_origins or array in context.outside or base in context.outside:
         return False
-    context.array_origins[id(owner)] = _Origin(owner, context.site, context.forks)
+    context.array_origins[id(base)] = _Origin(base, context.site, context.forks)
     return True
 
 
 def note_outside(context: PassContext, value: Any) -> None:
-    if isinstance(value, np.ndarray) and id(_owner(value)) not in context.array_origins:
-        context.outside.add(_owner(value))
+    if isinstance(value, np.ndarray) and id(owner(value)) not in context.array_origins:
+        context.outside.add(owner(value))
 
 
 def can_write_now(context: PassContext, array: NDArray) -> bool:
     """Whether a write of fixed values can simply be done, since every path that knows the array passes here."""
-    origin = context.array_origins.get(id(_owner(array)))
+    origin = context.array_origins.get(id(owner(array)))
     return origin is not None and origin.forks == context.forks
 
 
 def make_writable(context: PassContext, array: NDArray) -> NoReturn:
-    origin = context.array_origins.get(id(_owner(array)))
+    origin = context.array_origins.get(id(owner(array)))
     if origin:
         context.decide(context.decisions.writable, origin.site)
     context.fail("this writes to an array from outside the function; pass the array as an argument")
@@ -68,7 +68,7 @@ def as_run_time(context: PassContext, array: NDArray) -> Array:
     if type(array) is not np.ndarray:
         context.fail(f"a {type(array).__name__} cannot be combined with run-time numbers")
     numbers.kind_for(context, array.dtype)
-    origin = context.array_origins.get(id(_owner(array)))
+    origin = context.array_origins.get(id(owner(array)))
     if origin:
         origin.forks = None
     buffer = Buffer(
@@ -79,6 +79,7 @@ def as_run_time(context: PassContext, array: NDArray) -> Array:
     if (raw == raw[:1]).all():
         number = numbers.as_number(context, buffer.contents[0] if array.size else array.dtype.type(0))
         buffer.formula = lambda index: number
+    context.has_reordered_axes |= array.ndim > 1 and not array.flags.c_contiguous
     return Array(buffer, array.shape)
 
 
@@ -92,7 +93,7 @@ def table(context: PassContext, buffer: Buffer) -> Operand:
     contents = buffer.contents
     assert contents is not None and buffer.original is not None
     if contents.size > _MAX_TABLE_ELEMENTS:
-        origin = context.array_origins.get(id(_owner(buffer.original)))
+        origin = context.array_origins.get(id(owner(buffer.original)))
         if origin:
             context.decide(context.decisions.computed, origin.site)
         context.fail(f"a constant array may have {_MAX_TABLE_ELEMENTS:,} elements; pass it as an argument")

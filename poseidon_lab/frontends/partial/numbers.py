@@ -18,7 +18,7 @@ from poseidon_lab.frontends.python.values import Kind, Scalar, bool_scalar, floa
 from poseidon_lab.ir import expr
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.types import BOOL
-from poseidon_lab.ir.values import Const, Operand
+from poseidon_lab.ir.values import FALSE, TRUE, Const, Operand
 
 FIXED_NUMBERS = (int, float, complex, np.number, np.bool_)
 _FLOAT_KINDS = {"float32": Kind.SINGLE, "float64": Kind.DOUBLE}
@@ -175,6 +175,13 @@ def truth(context: PassContext, number: Number) -> Operand:
     if isinstance(number.operand, Const):
         return Const(bool(number.operand.value), BOOL)
     return logic.truth(context, number)
+
+
+def is_integer_in_python(context: PassContext, value: Any) -> Operand:
+    """Return the condition under which the value is an integer or a truth value, though it may be held as a float."""
+    if isinstance(value, Scalar) and value.kind.is_float:
+        return context.integer_conditions.get(value.operand, FALSE)
+    return TRUE if isinstance(value, Scalar | int | np.integer | np.bool_) else FALSE
 
 
 def logical(context: PassContext, op: str, left: Operand, right: Operand) -> Operand:

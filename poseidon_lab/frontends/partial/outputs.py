@@ -91,6 +91,8 @@ class Outputs:
         if not isinstance(value, Array):
             self._context.fail(f"{describe(value)} that depends on run-time numbers cannot be returned")
         form = Form(Container.LIST if value.is_list else Container.ARRAY, value.dtype.name, value.rank)
+        if value.is_list and value.buffer.holds_numpy_scalars:
+            form = replace(form, has_numpy_items=True)
         name = value.buffer.argument
         if name and self._arguments[name] is value and value.rank and not self._context.pointwise:
             return Output(form, argument=name)

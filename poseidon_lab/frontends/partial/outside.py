@@ -76,6 +76,10 @@ class Outside:
         if not isinstance(value, _IMMUTABLE) and value is not None:
             self._objects[id(value)] = value
 
+    def watch_contents(self, value: Any, name: str) -> None:
+        """Note a container or an array as a constant, which only a change in place can alter."""
+        self.watch(value, name, lambda: value, is_installed=False)
+
     def watch(self, owner: Any, name: str, read: Callable[[], Any], *, is_installed: bool) -> Any:
         """Read a variable or an attribute of `owner`, and note it as a constant.
 

@@ -49,7 +49,7 @@ class Specialized:
     updates: tuple[Update, ...]
     is_pointwise: bool
     constants: tuple[Constant, ...]
-    # These inputs are written through a reshaped view, which NumPy makes only of a contiguous array.
+    # An array is written through a reshaped view, which NumPy makes only if these inputs are contiguous.
     needs_contiguous: frozenset[str]
     # This is true if Python's own arithmetic is used, which raises where the kernel gives an infinity or a NaN.
     python_may_raise: bool
@@ -73,7 +73,9 @@ def specialize(pattern: Pattern, covered: Coverage | None = None) -> Specialized
                 try:
                     general = _run_passes(variant, covered, decisions)
                 except Refusal as error:
-                    refusals.append(error)
+                    # Without lists of run-time length there are more obstacles, which are not the real cause.
+                    if may_grow_lists:
+                        refusals.append(error)
                     if decisions.has_run_time_lists:
                         continue
                     break
@@ -172,7 +174,9 @@ def _run_pass(context: Driver, pattern: Pattern, name: str, *, is_pointwise: boo
     result, updates = ends[0].value
     function = _finished_function(context, pattern, name, found)
     constants = tuple(each for each in context.outside.constants.values() if each.is_unchanged())
-    needs_contiguous = frozenset(context.reshaped_arguments & context.written_arguments)
+    needs_contiguous = frozenset(context.contiguous_arguments)
+    if context.needs_row_major_arguments:
+        needs_contiguous |= {each.name for each in pattern.inputs if each.form.rank > 1}
     remarks = _remarks(context, function)
     return Specialized(
         function,

@@ -6,6 +6,7 @@ objects too, and may hold run-time values.
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -41,6 +42,15 @@ class Flat:
     offset: Size
 
 
+class Order(Enum):
+    """What is known of the order in which NumPy would hold a buffer's elements."""
+
+    ROW_MAJOR = auto()
+    # It is row-major if all the arguments are.
+    AS_ARGUMENTS = auto()
+    UNKNOWN = auto()
+
+
 @dataclass(eq=False)
 class Buffer:
     """The elements that an array and its views share: in memory, or as a formula that computes one on demand."""
@@ -74,6 +84,9 @@ class Buffer:
     copied_from: list[np.ndarray[Any, Any]] = field(default_factory=list)
     # This is true once a possible alias has been written, so that the elements are no longer known.
     is_in_doubt: bool = False
+    order: Order = Order.ROW_MAJOR
+    # These sites have given a view where NumPy may give a copy. Each has whether the viewed array is contiguous.
+    assumed_views: dict[Site, bool] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,8 +171,13 @@ UNKNOWN = _Marker("UNKNOWN")
 UNBOUND = _Marker("UNBOUND")
 # A message that quotes a run-time value has this text in the value's place.
 RUN_TIME_TEXT = "<a run-time value>"
+TEXT_IS_ONLY_FOR_MESSAGES = "text that is made from a run-time number can only be used in a message"
 
 _PYTHON_TYPES: dict[Kind, type] = {Kind.BOOL: bool, Kind.INT: int, Kind.WHOLE: int, Kind.WEAK: float}
+
+
+def is_run_time_text(value: Any) -> bool:
+    return isinstance(value, str) and RUN_TIME_TEXT in value
 
 
 def is_numpy(number: Number) -> bool:

@@ -2,7 +2,7 @@
 
     map                                 ufuncs, elements
     reduce, scan and contraction        reductions
-    view                                views, indexing
+    view                                views, indexing, orders
     gather and scatter                  indexing, masks
     making arrays                       creation
 

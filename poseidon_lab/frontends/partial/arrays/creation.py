@@ -29,6 +29,11 @@ def as_array(context: PassContext, value: Any, dtype: DType | None = None) -> Ar
     if isinstance(value, Stored):
         value = value.as_array()
     if isinstance(value, Array):
+        if value.is_list and (value.rank > 1 or (dtype is None and value.dtype != np.float64)):
+            # An empty list tells NumPy neither the dtype nor the shape of the items that it might have had.
+            message = "an array is made from an empty list"
+            if not integers.assume(context, value.shape[0], "gt", 0, message):
+                return full(context, (0,), 0.0, dtype)
         if value.is_list or (dtype is not None and dtype != value.dtype):
             return memory.copy(context, value, dtype)
         return value

@@ -43,6 +43,8 @@ def get_item(context: PassContext, array: Array, key: Any) -> Array | Number:
         return memory.read(context, picked, ())
     if not selection.is_advanced:
         return picked
+    # NumPy gathers with the indexed axes first, and then transposes.
+    context.has_reordered_axes |= picked.rank > 1
     sources = [array, *selection.index_arrays]
     gathered = memory.lazy(
         context, picked.shape, picked.dtype, lambda index: memory.read(context, picked, index), sources

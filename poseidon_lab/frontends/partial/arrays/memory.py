@@ -14,7 +14,7 @@ from poseidon_lab.frontends.partial.arrays import loops
 from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.obstacles import NotPointwise, Raised, Restart
 from poseidon_lab.frontends.partial.sizes import Computed, Index, Shape, Size
-from poseidon_lab.frontends.partial.values import Array, Buffer, Complex, DType, Flat, Number
+from poseidon_lab.frontends.partial.values import Array, Buffer, Complex, DType, Flat, Number, Order
 from poseidon_lab.frontends.python.logic import is_nonzero
 from poseidon_lab.frontends.python.values import Kind, Scalar
 from poseidon_lab.ir.types import I64, Type
@@ -36,9 +36,15 @@ def element_type(context: PassContext, dtype: DType) -> Type:
 
 def allocate(context: PassContext, shape: Shape, dtype: DType) -> Array:
     """Emit a new array, each element of which must be written before it is read."""
-    buffer = Buffer(shape, dtype, made_at=context.clock())
+    buffer = Buffer(shape, dtype, made_at=context.clock(), order=_order_of_new_array(context, shape))
     _give_memory(context, buffer)
     return Array(buffer, shape)
+
+
+def _order_of_new_array(context: PassContext, shape: Shape) -> Order:
+    if sum(extent != 1 for extent in shape) <= 1:
+        return Order.ROW_MAJOR
+    return Order.UNKNOWN if context.has_reordered_axes else Order.AS_ARGUMENTS
 
 
 def _give_memory(context: PassContext, buffer: Buffer) -> None:
@@ -65,6 +71,7 @@ def lazy(
         return computed(context, shape, dtype, formula)
     numbers.kind_for(context, dtype)
     builder = context.builder
+    context.formulas += 1
     buffers = tuple(source.buffer for source in sources)
     buffer = Buffer(
         shape,
@@ -76,6 +83,7 @@ def lazy(
         location=builder.location,
         flags=builder.flags,
         made_at=context.clock(),
+        order=_order_of_new_array(context, shape),
     )
     return Array(buffer, shape)
 
@@ -264,10 +272,23 @@ def will_write(context: PassContext, array: Array) -> None:
         if not buffer.shape:
             context.fail("an argument that is an array without axes cannot be written")
         context.written_arguments.add(buffer.argument)
+    for site, is_contiguous in buffer.assumed_views.items():
+        if is_contiguous and buffer.order is not Order.UNKNOWN:
+            rely_on_order(context, buffer)
+        else:
+            context.decide(context.decisions.copied, site)
     if buffer.formula:
         context.decisions.stored.add(buffer.site)
         context.is_stale = True
         _pretend_stored(context, buffer)
+
+
+def rely_on_order(context: PassContext, buffer: Buffer) -> None:
+    """Have the drop-in check whatever makes NumPy hold the buffer in row-major order."""
+    if buffer.argument:
+        context.contiguous_arguments.add(buffer.argument)
+    elif buffer.order is Order.AS_ARGUMENTS:
+        context.needs_row_major_arguments = True
 
 
 def has_written(context: PassContext, array: Array) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from poseidon_lab.frontends.partial import integers, sizes
-from poseidon_lab.frontends.partial.arrays import memory
+from poseidon_lab.frontends.partial.arrays import memory, orders
 from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.obstacles import Raised
 from poseidon_lab.frontends.partial.sizes import Index, Shape, Size
@@ -26,17 +26,19 @@ def view(array: Array, shape: Shape, index_of: Callable[[Index], Index], *, is_c
     return replace(array, shape=shape, locate=locate, is_contiguous=array.is_contiguous and is_contiguous)
 
 
-def transpose(array: Array, axes: Sequence[int]) -> Array:
+def transpose(context: PassContext, array: Array, axes: Sequence[int]) -> Array:
     if list(axes) == list(range(array.rank)):
         return array
     shape = tuple(array.shape[axis] for axis in axes)
     positions = [axes.index(axis) for axis in range(array.rank)]
     long_axes = [axis for axis in axes if array.shape[axis] != 1]
+    keeps_order = long_axes == sorted(long_axes)
+    context.has_reordered_axes |= not keeps_order
 
     def index_of(index: Index) -> Index:
         return tuple(index[position] for position in positions)
 
-    return view(array, shape, index_of, is_contiguous=long_axes == sorted(long_axes))
+    return view(array, shape, index_of, is_contiguous=keeps_order)
 
 
 def broadcast_shapes(context: PassContext, shapes: Sequence[Shape]) -> Shape:
@@ -117,15 +119,12 @@ def reshape(context: PassContext, array: Array, requested: Shape) -> Array:
 
     if len(old_axes) <= 1:
         return view(array, shape, unravelled, is_contiguous=True)
-    if not array.is_contiguous:
-        # NumPy gives a view or a copy here, depending on the strides.
-        copied = memory.stored_copy(context, array)
-        memory.may_alias(copied.buffer, array.buffer, context.clock())
-        return reshape(context, copied, shape)
-    if array.buffer.argument:
-        context.reshaped_arguments.add(array.buffer.argument)
-    first = array.locate((0,) * array.rank) if array.locate else Flat(0)
-    start = first.offset if isinstance(first, Flat) else memory.ravel(first, array.buffer.shape)
+    site = context.new_array_site()
+    if array.is_contiguous and site not in context.decisions.copied:
+        array.buffer.assumed_views[site] = True
+    else:
+        array = orders.possible_copy(context, array)
+    start = orders.offset_of(array, (0,) * array.rank)
     return replace(array, shape=shape, locate=lambda index: Flat(start + memory.ravel(index, shape)))
 
 

@@ -1,6 +1,7 @@
 """Reading and writing attributes: of arrays and numbers, and of instances, with their properties and descriptors."""
 
 import functools
+import sys
 import types
 from dataclasses import replace
 from typing import Any
@@ -50,12 +51,26 @@ def get_attribute(context: Interpreter, owner: Any, name: str) -> Any:
         if isinstance(inherited, property):
             return context.call(inherited.fget, parent.__self__)
     elif not isinstance(owner, type | types.ModuleType):
+        _watch_class_attribute(context, owner, name)
         found = _through_python_code(context, owner, name)
         if found is not NotImplemented:
             return found
     if owner not in context.outside or context.frame.source.is_library:
         return natives.run(getattr, owner, name)
     return _of_outside_object(context, owner, name)
+
+
+def _watch_class_attribute(context: Interpreter, owner: Any, name: str) -> None:
+    """Note as a constant what an instance takes from a class of the user's, be it a method or a number."""
+    kind = type(owner)
+    if name in (attributes_of(owner) or ()) or name.startswith("__"):
+        return
+    path = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    is_users = kind.__module__ == "__main__" or (path is not None and not is_installed(path))
+    if is_users and natives.class_attribute(kind, name) is not None:
+        reader = functools.partial(natives.class_attribute, kind, name)
+        value = context.outside.watch(kind, f"{kind.__name__}.{name}", reader, is_installed=False)
+        fixed_arrays.note_outside(context, value)
 
 
 def _of_outside_object(context: Interpreter, owner: Any, name: str) -> Any:
@@ -125,9 +140,9 @@ def _of_array(context: Interpreter, array: Array, name: str) -> Any:
         case "nbytes":
             return integers.as_value(context, sizes.product(array.shape) * array.dtype.itemsize)
         case "T":
-            return views.transpose(array, axes[::-1])
+            return views.transpose(context, array, axes[::-1])
         case "mT" if array.rank >= 2:
-            return views.transpose(array, [*axes[:-2], axes[-1], axes[-2]])
+            return views.transpose(context, array, [*axes[:-2], axes[-1], axes[-2]])
         case "flags":
             return _flags(context, array)
         case "flat":
@@ -137,8 +152,7 @@ def _of_array(context: Interpreter, array: Array, name: str) -> Any:
 
 def _flags(context: Interpreter, array: Array) -> Any:
     """Return the flags of a fixed array that is laid out alike. An argument is taken to be contiguous."""
-    if array.buffer.argument:
-        context.reshaped_arguments.add(array.buffer.argument)
+    array.buffer.assumed_views[context.site] = True
     example = np.zeros((4,) * array.rank, array.dtype)
     if not array.is_contiguous:
         example = example[..., ::2] if array.rank else example

@@ -17,7 +17,7 @@ from poseidon_lab.frontends.partial.obstacles import Obstacle, Raised
 from poseidon_lab.frontends.partial.values import UNKNOWN, Array, Complex, IndexedSequence, Stored
 from poseidon_lab.frontends.python.values import Kind, Scalar
 from poseidon_lab.ir.types import BOOL
-from poseidon_lab.ir.values import Const, Operand
+from poseidon_lab.ir.values import FALSE, Const, Operand
 
 Action = Callable[[], Any]
 
@@ -131,9 +131,13 @@ def conditional_expression(context: Interpreter, node: ast.IfExp) -> Any:
     if not isinstance(layout, NumberLayout):
         return values[0]
     pairs = zip(*(layouts.operands(context, layout, value) for value in values))
-    return layouts.number_from(
-        layout, [context.builder.operation("select", condition, a, b) for a, b in pairs]
-    )
+    selected = [context.builder.operation("select", condition, a, b) for a, b in pairs]
+    are_integers = [numbers.is_integer_in_python(context, value) for value in values]
+    if layout.kind.is_float and set(are_integers) != {FALSE}:
+        context.integer_conditions[selected[0]] = context.builder.operation(
+            "select", condition, *are_integers
+        )
+    return layouts.number_from(layout, selected)
 
 
 def _peek(context: Interpreter, node: ast.expr) -> Any:
@@ -182,17 +186,17 @@ def catching(
     if ends and orelse:
         ends = follow(context, orelse)
 
-    def handle(position: int) -> Any:
-        edges = handlers[position].edges
-        join(
-            context, replace(fork, site=(fork.site, position)), [replace(edge, value=None) for edge in edges]
-        )
+    def handle(position: int, kind: type, edges: Sequence[Edge]) -> Any:
+        site = fork.site, position, kind
+        join(context, replace(fork, site=site), [replace(edge, value=None) for edge in edges])
         _, action = clauses[position]
         return action(edges[0].value)
 
     for position, handler in enumerate(handlers):
-        if handler.edges:
-            ends += follow(context, functools.partial(handle, position))
+        # A clause may ask which exception it has caught, or raise it again, so it is run once for each class.
+        for kind in dict.fromkeys(type(edge.value) for edge in handler.edges):
+            edges = [edge for edge in handler.edges if type(edge.value) is kind]
+            ends += follow(context, functools.partial(handle, position, kind, edges))
     return join(context, fork, ends)
 
 

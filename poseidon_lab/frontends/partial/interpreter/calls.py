@@ -7,7 +7,6 @@ from outside is seen. Any other call goes to the table of library functions, or 
 import functools
 import inspect
 import logging
-import random
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,6 +19,7 @@ from poseidon_lab.frontends.partial.interpreter import (
     classes,
     containers,
     inlining,
+    iterators,
     jax_calls,
     natives,
     source,
@@ -32,13 +32,21 @@ from poseidon_lab.frontends.partial.interpreter.vectorized import call_vectorize
 from poseidon_lab.frontends.partial.library import names
 from poseidon_lab.frontends.partial.library.table import ALWAYS, DEFINITIONS, PRIMITIVES
 from poseidon_lab.frontends.partial.obstacles import Obstacle, Raised
-from poseidon_lab.frontends.partial.values import RUN_TIME_TEXT, UNKNOWN, Method, RunTime, describe, type_of
+from poseidon_lab.frontends.partial.values import (
+    RUN_TIME_TEXT,
+    TEXT_IS_ONLY_FOR_MESSAGES,
+    UNKNOWN,
+    Method,
+    RunTime,
+    describe,
+    is_run_time_text,
+    type_of,
+)
 from poseidon_lab.frontends.python.values import Scalar
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.operators import OPERATORS
 
 _IMPURE_MODULES = ("time", "random", "secrets", "uuid")
-_GENERATORS = (np.random.RandomState, np.random.Generator, random.Random)
 _LOGGING_METHODS = ("debug", "info", "warning", "error", "exception", "critical", "log")
 _BUILTIN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _OPERATOR_OF = {
@@ -129,13 +137,20 @@ def _call_on_fixed_values(
         if body and context.site not in context.decisions.native:
             return inlining.inline(context, body, args, kwargs, is_fixed=is_users)
     draws_numbers = (
-        bool(args) and isinstance(args[0], _GENERATORS) and id(args[0]) not in context.made_natively
+        bool(args)
+        and isinstance(args[0], iterators.RANDOM_GENERATORS)
+        and id(args[0]) not in context.made_natively
     )
-    is_global_generator = isinstance(getattr(function, "__self__", None), _GENERATORS)
+    is_global_generator = isinstance(getattr(function, "__self__", None), iterators.RANDOM_GENERATORS)
     if draws_numbers or is_global_generator or getattr(function, "__module__", None) in _IMPURE_MODULES:
         cause = f"{names.title(function)} does not give the same result in every call; pass its result as an argument"
         raise Obstacle(cause, context.calls, stands_alone=True)
+    has_run_time_text = any(is_run_time_text(each) for each in args)
+    if has_run_time_text and function in (len, float, int, complex):
+        context.fail(TEXT_IS_ONLY_FOR_MESSAGES)
     result = natives.run_with_effects(context, function, *args, **kwargs)
+    if has_run_time_text and isinstance(result, int | list):
+        context.fail(TEXT_IS_ONLY_FOR_MESSAGES)
     if name in _OPERATOR_OF and not kwargs and len(args) == OPERATORS[_OPERATOR_OF[name]].arity:
         numbers.note_meaning(context, result, _OPERATOR_OF[name], args)
     return result
@@ -167,6 +182,8 @@ def _call_on_run_time_values(
         return classes.instantiate(context, function, args, kwargs)
     if body := inlining.body_of(function):
         return inlining.inline(context, body, args, kwargs)
+    if classes.is_dataclass_comparison(function, args):
+        return classes.compare_dataclasses(context, function, *args)
     if classes.is_dataclass_initializer(function, args):
         return classes.initialize_dataclass(context, function, args, kwargs)
     if method := natives.python_method(function, "__call__"):

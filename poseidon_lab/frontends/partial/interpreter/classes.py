@@ -1,6 +1,7 @@
 """Making an instance from arguments that are not all fixed."""
 
 import dataclasses
+import operator
 import types
 from collections.abc import Mapping, Sequence
 from inspect import signature
@@ -45,6 +46,22 @@ def allocate(context: Interpreter, kind: type) -> Any:
     if own is not None:
         context.made(own)
     return instance
+
+
+def is_dataclass_comparison(function: Any, args: Sequence[Any]) -> bool:
+    """Whether the call is of a comparison that `dataclass` has written, for which Python keeps no text."""
+    is_comparison = getattr(function, "__name__", "") in ("__eq__", "__lt__", "__le__", "__gt__", "__ge__")
+    return is_comparison and len(args) == 2 and dataclasses.is_dataclass(args[0])
+
+
+def compare_dataclasses(context: Interpreter, function: Any, left: Any, right: Any) -> Any:
+    if type(left) is not type(right):
+        return NotImplemented
+    compared = [field.name for field in dataclasses.fields(left) if field.compare]
+    rows = [
+        tuple(attributes.get_attribute(context, each, name) for name in compared) for each in (left, right)
+    ]
+    return context.call(getattr(operator, function.__name__), *rows)
 
 
 def is_dataclass_initializer(function: Any, args: Sequence[Any]) -> bool:

@@ -20,12 +20,14 @@ from poseidon_lab.frontends.partial.interpreter.operators import (
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.obstacles import Raised
 from poseidon_lab.frontends.partial.values import (
+    TEXT_IS_ONLY_FOR_MESSAGES,
     UNKNOWN,
     Array,
     Complex,
     IndexedSequence,
     Stored,
     describe,
+    is_run_time_text,
     type_of,
 )
 from poseidon_lab.frontends.python.logic import logical_not
@@ -47,6 +49,8 @@ _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": 
 def compare(context: Interpreter, kind: type, left: Any, right: Any) -> Any:
     if left is UNKNOWN or right is UNKNOWN:
         return UNKNOWN
+    if kind not in (ast.Is, ast.IsNot) and (is_run_time_text(left) or is_run_time_text(right)):
+        context.fail(TEXT_IS_ONLY_FOR_MESSAGES)
     if kind in (ast.Is, ast.IsNot, ast.In, ast.NotIn):
         holds = _is(context, left, right) if kind in (ast.Is, ast.IsNot) else _contains(context, right, left)
         return branches.as_bool(holds if kind in (ast.Is, ast.In) else logical_not(context, holds))
@@ -56,6 +60,8 @@ def compare(context: Interpreter, kind: type, left: Any, right: Any) -> Any:
     result = by_methods(context, [(left, row.method, right), (right, _REFLECTED[row.method], left)])
     if result is not NotImplemented:
         return result
+    if kind is ast.NotEq and any(natives.python_method(each, "__eq__") for each in (left, right)):
+        return branches.as_bool(logical_not(context, equals(context, left, right)))
     if all(is_numeric(each) or _is_sequence(each) for each in (left, right)):
         if is_numpys(left) or is_numpys(right):
             return ufuncs.call(context, row.ufunc, left, right)
@@ -124,6 +130,8 @@ def _is(context: Interpreter, left: Any, right: Any) -> Operand:
     for each, other in ((left, right), (right, left)):
         if isinstance(each, Scalar) and type_of(each) is bool and isinstance(other, bool):
             return each.operand if other else logical_not(context, each.operand)
+    if isinstance(left, Array) and isinstance(right, Array) and right.buffer in left.buffer.possible_aliases:
+        context.fail("whether these two are the same array depends on the path taken")
     return Const(left is right, BOOL)
 
 

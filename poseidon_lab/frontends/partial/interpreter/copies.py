@@ -4,7 +4,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from poseidon_lab.frontends.partial import integers, sizes
+import numpy as np
+
+from poseidon_lab.frontends.partial import fixed_arrays, integers, sizes
 from poseidon_lab.frontends.partial.arrays import creation, memory
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.sizes import Shape
@@ -43,16 +45,30 @@ def copy_into(context: Interpreter, target: Array, value: Any) -> Buffer:
     return source.buffer
 
 
-def note_aliases(context: Interpreter, copies: Sequence[Copies], live: Sequence[Any]) -> None:
-    """Note which merged arrays may, in Python, be an array that still has another name."""
+def _note_shared_containers(context: Interpreter, live: Sequence[Any]) -> None:
+    """Forbid changes to a merged list or object if Python has another name for it, which would not see them."""
     live_ids = set(map(id, live))
+    first_copies: dict[int, int] = {}
+    for original, copy in context.rebuilt:
+        first_copy = first_copies.setdefault(id(original), id(copy))
+        if id(original) in live_ids or id(original) in context.merged_containers or first_copy != id(copy):
+            context.merged_containers |= {id(original), id(copy), first_copy}
+    context.rebuilt.clear()
+
+
+def note_aliases(context: Interpreter, copies: Sequence[Copies], live: Sequence[Any]) -> None:
+    """Note which merged arrays and containers may, in Python, be one that still has another name."""
+    named_owners = {id(fixed_arrays.owner(each)) for each in live if isinstance(each, np.ndarray)}
     named = {each.buffer for each in live if isinstance(each, Array)}
+    _note_shared_containers(context, live)
     since = context.clock()
     copied_into: dict[Buffer, Buffer] = {}
     for merged, sources in copies:
         for source in sources:
-            if source.original is not None and id(source.original) in live_ids:
-                merged.copied_from.append(source.original)
+            if source.original is not None:
+                owner = fixed_arrays.owner(source.original)
+                if id(owner) in named_owners or owner in context.outside:
+                    merged.copied_from.append(source.original)
             merged.copied_from += source.copied_from
             if source.argument or source in named:
                 memory.may_alias(merged, source, since)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.frontends.partial import fixed_arrays
-from poseidon_lab.frontends.partial.arrays import memory
+from poseidon_lab.frontends.partial.arrays import memory, orders
 from poseidon_lab.frontends.partial.decisions import Decisions
 from poseidon_lab.frontends.partial.interpreter import (
     branches,
@@ -95,7 +95,8 @@ class Driver(Interpreter):
             return value
         if self.site not in self.decisions.writable or value.dtype.kind not in "biufc":
             return value
-        return memory.stored_copy(self, fixed_arrays.as_run_time(self, value))
+        stored = memory.stored_copy(self, fixed_arrays.as_run_time(self, value))
+        return orders.in_order(self, stored, "C" if value.flags.c_contiguous else "F")
 
     def execute(self, block: Sequence[ast.stmt]) -> None:
         for position, node in enumerate(block):

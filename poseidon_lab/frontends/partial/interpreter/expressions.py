@@ -15,9 +15,11 @@ from poseidon_lab.frontends.partial.interpreter import (
     comparisons,
     inlining,
     iteration,
+    iterators,
     loops,
     natives,
     operators,
+    source,
     stored_lists,
     subscripts,
     variables,
@@ -64,8 +66,10 @@ def evaluate(context: Interpreter, node: ast.expr) -> Any:
             return _display(context, node)
         case ast.Dict():
             return _dict(context, node)
-        case ast.ListComp() | ast.GeneratorExp() | ast.SetComp() | ast.DictComp():
+        case ast.ListComp() | ast.SetComp() | ast.DictComp():
             return _comprehension(context, node)
+        case ast.GeneratorExp():
+            return _generator_expression(context, node)
         case ast.Lambda():
             return inlining.define(context, node)
         case ast.NamedExpr():
@@ -75,11 +79,11 @@ def evaluate(context: Interpreter, node: ast.expr) -> Any:
         case ast.JoinedStr():
             return "".join(_text(context, part) for part in node.values)
         case ast.Yield():
-            _append(context, context.frame.yielded, node.value and context.evaluate(node.value))
+            _yield(context, node.value and context.evaluate(node.value))
             return None
         case ast.YieldFrom():
             for item in iteration.unpack(context, context.evaluate(node.value)):
-                _append(context, context.frame.yielded, item)
+                _yield(context, item)
             return None
     context.fail(f"`{ast.unparse(node)}` is not supported")
 
@@ -108,7 +112,9 @@ def _call(context: Interpreter, node: ast.Call) -> Any:
     for keyword in node.keywords:
         value = context.evaluate(keyword.value)
         kwargs |= {keyword.arg: value} if keyword.arg else natives.run(dict, value)
-    return context.call(function, *args, **kwargs)
+    result = context.call(function, *args, **kwargs)
+    iterators.note_result(context, result, args)
+    return result
 
 
 def _strict(context: Interpreter, node: ast.expr) -> Any:
@@ -161,6 +167,26 @@ def _append(context: Interpreter, items: Any, item: Any) -> None:
     if isinstance(items, list):
         context.will_change(items)
     items.append(item)
+
+
+def _yield(context: Interpreter, item: Any) -> None:
+    context.frame.yielded_states.append(iterators.Reads(context, [item]))
+    _append(context, context.frame.yielded, item)
+
+
+def _generator_expression(context: Interpreter, node: ast.GeneratorExp) -> Any:
+    scopes = context.frame.scopes
+    first, *others = node.generators
+    values = [scope[name] for name in source.mentioned_in(node) for scope in scopes if name in scope]
+    # The first iterable is evaluated at once, and all the rest only when an item is taken.
+    late = [name for part in (node.elt, *first.ifs, *others) for name in source.mentioned_in(part)]
+    late_variables = [(scope, name) for name in late for scope in scopes if name in scope]
+    before = iterators.Reads(context, values)
+    items = _comprehension(context, node)
+    if items is UNKNOWN:
+        return UNKNOWN
+    reads = iterators.Reads(context, values, late_variables)
+    return iterators.note_generator(context, items, reads, has_effects=before.has_changed())
 
 
 def _comprehension(

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from inspect import Parameter, Signature
 from typing import Any
 
+import numpy as np
+
 from poseidon_lab.frontends.partial import integers
 from poseidon_lab.frontends.partial.heap import Holder, Scope
-from poseidon_lab.frontends.partial.interpreter import source, stored_lists
+from poseidon_lab.frontends.partial.interpreter import iterators, source, stored_lists
 from poseidon_lab.frontends.partial.interpreter.edges import follow, fork_here
 from poseidon_lab.frontends.partial.interpreter.joins import join
 from poseidon_lab.frontends.partial.interpreter.source import Source
@@ -112,6 +114,8 @@ def _bound_arguments(context: Interpreter, body: Body, args: Sequence[Any], kwar
     if not body.scopes:
         for default in (*body.defaults, *body.keyword_defaults.values()):
             context.outside.add(default)
+            if isinstance(default, list | dict | set | np.ndarray) and not body.source.is_installed:
+                context.outside.watch_contents(default, f"a default of {body.name}")
     bound.apply_defaults()
     if body.tree.args.kwarg:
         context.heap.add(bound.arguments[body.tree.args.kwarg.arg], (context.site, "keywords"))
@@ -156,7 +160,7 @@ def inline(
             Call(body.name, body.source.location(body.tree.lineno), body.source.is_installed)
         )
     try:
-        result = _run(context, frame, is_generator=names.is_generator)
+        result = _run_generator(context, frame) if names.is_generator else _run(context, frame)
     finally:
         if not body.source.is_library:
             context.calls.pop()
@@ -187,12 +191,9 @@ def _note_inner_function(
         context.inner_functions[body.name] = has_compiled and context.inner_functions.get(body.name, True)
 
 
-def _run(context: Interpreter, frame: Frame, *, is_generator: bool) -> Any:
+def _run(context: Interpreter, frame: Frame) -> Any:
     tree = frame.tree
     fork = fork_here(context)
-    if is_generator:
-        # A generator is run to its end at once.
-        frame.yielded = stored_lists.new_list(context, ())
     if isinstance(tree, ast.Lambda):
         ends = follow(context, lambda: context.evaluate(tree.body))
     else:
@@ -200,10 +201,23 @@ def _run(context: Interpreter, frame: Frame, *, is_generator: bool) -> Any:
     if not frame.has_closures:
         # Its variables are dead, and need not be merged.
         context.heap.forget(frame.scopes.pop())
-    result = join(context, fork, frame.returns + ends)
-    if not is_generator:
-        return result
-    return ItemIterator(iter(frame.yielded)) if isinstance(frame.yielded, list) else frame.yielded
+    return join(context, fork, frame.returns + ends)
+
+
+def _run_generator(context: Interpreter, frame: Frame) -> Any:
+    """Run a generator to its end at once, and return an iterator over what it has yielded."""
+    *outer_scopes, scope = frame.scopes
+    names = source.mentioned_in(frame.tree) - set(scope.names)
+    variables = [(outer, name) for outer in outer_scopes for name in names if name in outer]
+    values = [*scope.values(), *(outer[name] for outer, name in variables)]
+    before = iterators.Reads(context, values, variables)
+    frame.yielded = stored_lists.new_list(context, ())
+    _run(context, frame)
+    if any(state.has_changed() for state in frame.yielded_states):
+        context.fail("a generator changes an item after it has yielded it; yield a copy")
+    items = ItemIterator(iter(frame.yielded)) if isinstance(frame.yielded, list) else frame.yielded
+    reads = iterators.Reads(context, values, variables)
+    return iterators.note_generator(context, items, reads, has_effects=before.has_changed())
 
 
 def _summary(context: Interpreter, value: Any) -> Hashable:

@@ -8,7 +8,7 @@ import numpy as np
 
 from poseidon_lab.frontends.partial import fixed_arrays, integers
 from poseidon_lab.frontends.partial.arrays import indexing
-from poseidon_lab.frontends.partial.interpreter import natives, stored_lists
+from poseidon_lab.frontends.partial.interpreter import iterators, natives, stored_lists
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.obstacles import Raised
 from poseidon_lab.frontends.partial.sizes import Size
@@ -76,6 +76,7 @@ def integer_range(context: Interpreter, start: Size, count: Size, step: Size) ->
 
 def iterate(context: Interpreter, value: Any) -> Iterator[Any]:
     """Return an iterator over the items. The kernel is specialized for their number if that is not fixed."""
+    iterators.use(context, value)
     if isinstance(value, ItemIterator):
         return value.items
     if isinstance(value, Scalar | Complex) or value is UNKNOWN:

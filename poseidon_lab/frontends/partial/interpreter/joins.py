@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from poseidon_lab.frontends.partial import integers, sizes
+from poseidon_lab.frontends.partial import integers, numbers, sizes
 from poseidon_lab.frontends.partial.arrays import creation, memory
 from poseidon_lab.frontends.partial.heap import Container, Scope, Snapshot
 from poseidon_lab.frontends.partial.interpreter import copies, layouts, stored_lists
@@ -18,7 +18,7 @@ from poseidon_lab.frontends.partial.interpreter.state import Edge, Fork, Interpr
 from poseidon_lab.frontends.partial.obstacles import Obstacle, PathEnded
 from poseidon_lab.frontends.partial.sizes import Computed, Shape
 from poseidon_lab.frontends.partial.values import UNBOUND, UNKNOWN, Deferred, MaybeBound, describe
-from poseidon_lab.ir.values import Operand
+from poseidon_lab.ir.values import FALSE, Operand
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class _Join:
                 context.heap.will_change(container)
                 container[key] = value
         context.forks += 1
-        if resized or self.copies:
+        if resized or self.copies or context.rebuilt:
             live = copies.live_objects(context, result)
             self._refuse_resized(set(resized) & set(map(id, live)))
             copies.note_aliases(context, self.copies, live)
@@ -248,7 +248,7 @@ class _Join:
 
         merged = []
         for merge, leaves, parts in zip(self.merges, all_leaves, prepared):
-            finished = iter([self._finish(leaf, part, merge.key) for (leaf, _), part in zip(leaves, parts)])
+            finished = iter([self._finish(*leaf, part, merge.key) for leaf, part in zip(leaves, parts)])
             value = layouts.assemble(context, merge.layout, merge.values, finished.__next__)
             if merge.grouping:
                 value = merge.grouping.one_of(value, self.fork.site)
@@ -280,7 +280,7 @@ class _Join:
         self.copies.append((merged.buffer, sources))
         return merged
 
-    def _finish(self, leaf: Any, prepared: Any, name: Any) -> Any:
+    def _finish(self, leaf: Any, values: Sequence[Any], prepared: Any, name: Any) -> Any:
         if isinstance(leaf, ArrayLayout):
             return prepared
         builder = self.context.builder
@@ -288,4 +288,7 @@ class _Join:
         phis: list[Operand] = [builder.phi(dict(zip(labels, incoming))) for incoming in zip(*prepared)]
         for phi in phis:
             builder.name(phi, name if isinstance(name, str) else "result")
+        are_integers = [numbers.is_integer_in_python(self.context, value) for value in values]
+        if leaf.kind.is_float and set(are_integers) != {FALSE}:
+            self.context.integer_conditions[phis[0]] = builder.phi(dict(zip(labels, are_integers)))
         return layouts.number_from(leaf, phis)

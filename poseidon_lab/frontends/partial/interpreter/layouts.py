@@ -304,11 +304,10 @@ def _rebuilt(context: Interpreter, kind: type, items: Contents, sources: Sequenc
         container = vars(result)
         container.update(items)
     context.heap.add(container, None)
-    # A source that all paths know may have other names, which would not see a change to the copy.
     for source in sources:
-        key = id(_container_of(context, source.value))
-        if len(sources) > 1 and all(key in each.snapshot for each in sources):
-            context.merged_containers |= {key, id(container)}
+        original = _container_of(context, source.value)
+        assert original is not None
+        context.rebuilt.append((original, container))
     return result
 
 

@@ -58,7 +58,7 @@ class Header:
         self.label = builder.enter_new_block()
         for each in self.carried:
             self._define(each)
-        if copied:
+        if copied or context.rebuilt:
             copies.note_aliases(context, copied, copies.live_objects(context))
         context.forks += 1
         self.start = context.heap.snapshot()
@@ -143,6 +143,9 @@ class Header:
         after = end[id(container)]
         if not isinstance(container, Scope) and before.keys() != after.keys():
             stored_lists.try_storing(context, id(container), [before, after])
+            if isinstance(container, dict) and not self.plan.peeled:
+                # The first iteration may be the only one that adds a key or an attribute.
+                self._peel(None, container)
             integers.needs_fixed_values(context, "a list or a dict changes its length in a run-time loop")
         keys = dict.fromkeys([*before, *after])
         return [

@@ -9,14 +9,14 @@ from typing import Any
 from poseidon_lab.frontends.partial import integers, sizes
 from poseidon_lab.frontends.partial.context import OpenLoop
 from poseidon_lab.frontends.partial.decisions import LoopPlan
-from poseidon_lab.frontends.partial.interpreter import branches, iteration
+from poseidon_lab.frontends.partial.interpreter import branches, iteration, iterators
 from poseidon_lab.frontends.partial.interpreter.edges import edge_here, follow, fork_here
 from poseidon_lab.frontends.partial.interpreter.joins import join
 from poseidon_lab.frontends.partial.interpreter.loop_headers import Header
 from poseidon_lab.frontends.partial.interpreter.state import Edge, Interpreter, LoopJumps
 from poseidon_lab.frontends.partial.obstacles import Obstacle, PathEnded
 from poseidon_lab.frontends.partial.sizes import Size
-from poseidon_lab.frontends.partial.values import UNKNOWN, Array, IndexedSequence, type_of
+from poseidon_lab.frontends.partial.values import UNKNOWN, Array, IndexedSequence, Stored, type_of
 from poseidon_lab.ir.instructions import WHILE_TICKS
 from poseidon_lab.ir.values import Value, integer
 
@@ -33,15 +33,17 @@ Action = Callable[[], Any]
 class _Loop:
     """One execution of a loop statement."""
 
-    def __init__(self, context: Interpreter, body: Action) -> None:
+    def __init__(self, context: Interpreter, body: Action, iterable: Any = None) -> None:
         self.context = context
+        self._iterable = iterable
+        self._length = iterable.as_array().shape[0] if isinstance(iterable, Stored) else None
         self.body = body
         self.site = context.site
         self.fork = fork_here(context)
         self.jumps = LoopJumps()
         # These are the edges on which the loop ends by itself, and so goes on to its `else`.
         self.exits: list[Edge] = []
-        self._first_id = context.builder.next_id
+        self._work_before = _work(context)
         self._outer_copies = context.copies
 
     def run_body(self) -> None:
@@ -56,6 +58,9 @@ class _Loop:
         finally:
             frame.loops.pop()
         join(context, fork, ends + self.jumps.continues)
+        iterators.require_unchanged(context, self._iterable)
+        if isinstance(self._iterable, Stored) and self._iterable.as_array().shape[0] != self._length:
+            context.fail("a list of run-time length grows while a loop goes through it")
 
     def finish(self, orelse: Action) -> None:
         context = self.context
@@ -71,13 +76,12 @@ class _Loop:
         """Start again with a run-time loop if unrolling so many iterations would emit too much, or take too long."""
         context = self.context
         decisions = context.decisions
+        has_emitted = _work(context) > self._work_before
         if self.site in decisions.unrolled:
-            if iterations > _MOST_FIXED_ITERATIONS:
-                context.fail(
-                    f"this loop has to be unrolled, and has over {_MOST_FIXED_ITERATIONS:,} iterations"
-                )
+            most = integers.MAX_UNROLLED if has_emitted else _MOST_FIXED_ITERATIONS
+            if iterations > most:
+                context.fail(f"this loop has to be unrolled, and has over {most:,} iterations")
             return
-        has_emitted = context.builder.next_id > self._first_id
         is_long = iterations * self._outer_copies > _MOST_COPIES and iterations > 1
         if (has_emitted and is_long) or iterations > _MOST_FIXED_ITERATIONS:
             context.decide(decisions.rolled, self.site)
@@ -98,6 +102,11 @@ class _Loop:
         self.context.uncertainty = self.fork.uncertainty
 
 
+def _work(context: Interpreter) -> int:
+    """Return a number that grows with each run-time operation, emitted or not."""
+    return context.builder.next_id + context.formulas
+
+
 def _summary(value: Any) -> Hashable:
     return (value.dtype, value.rank) if isinstance(value, Array) else type_of(value)
 
@@ -106,8 +115,11 @@ def for_loop(
     context: Interpreter, iterable: Any, bind: Callable[[Any], None], body: Action, orelse: Action
 ) -> None:
     """Run `for item in iterable`, where `bind` assigns an item to the loop's target."""
-    loop = _Loop(context, body)
+    loop = _Loop(context, body, iterable)
     sequence = None if iterable is UNKNOWN else iteration.as_indexed(context, iterable)
+    iterators.require_no_effects(context, iterable)
+    if sequence is not None:
+        iterators.use(context, iterable)
     decisions = context.decisions
     header = None
     if sequence is None:
@@ -136,6 +148,9 @@ def _unroll(loop: _Loop, items: Iterator[Any], bind: Callable[[Any], None], coun
     for position, item in enumerate(items):
         bind(item)
         loop.run_body()
+        if context.obstacles and position >= _MOST_COPIES:
+            # Further iterations would meet the same obstacles, and the loop may have lost its end to one of them.
+            return
         if count is not None:
             loop.roll_if_long(count)
         elif position > _MOST_FIXED_ITERATIONS:

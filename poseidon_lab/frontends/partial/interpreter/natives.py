@@ -8,6 +8,7 @@ import numpy as np
 
 from poseidon_lab.frontends.partial import fixed_arrays
 from poseidon_lab.frontends.partial.heap import Scope
+from poseidon_lab.frontends.partial.interpreter import iterators
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.obstacles import Raised
 
@@ -29,7 +30,9 @@ def run_with_effects(context: Interpreter, function: Callable[..., Any], /, *arg
     arrays = [each for each in reached if _is_watched_array(context, each)]
     before = [array.copy() for array in arrays]
     for each in reached:
-        if id(each) in context.heap.labels and not isinstance(each, Scope):
+        iterators.use(context, each)
+        is_new_container = isinstance(each, list | dict | set) and id(each) in context.made_natively
+        if is_new_container or (id(each) in context.heap.labels and not isinstance(each, Scope)):
             context.heap.will_change(each)
     result = run(function, *args, **kwargs)
     for array, earlier in zip(arrays, before):

@@ -116,8 +116,12 @@ def names_in(tree: FunctionTree) -> Names:
                 outer.update(node.names)
             case ast.Yield() | ast.YieldFrom():
                 is_generator = True
-    mentioned = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    return Names(frozenset(local - outer), frozenset(mentioned), is_generator)
+    return Names(frozenset(local - outer), mentioned_in(tree), is_generator)
+
+
+@functools.lru_cache(maxsize=_FUNCTIONS_KEPT)
+def mentioned_in(tree: ast.AST) -> frozenset[str]:
+    return frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
 
 
 def _own_nodes(tree: FunctionTree) -> Iterator[ast.AST]:

@@ -76,6 +76,8 @@ class Frame:
     # These are the exceptions that its `except` clauses are handling.
     handled: list[Any] = field(default_factory=list)
     yielded: Any = None
+    # This has the state of each item that it has yielded, which must still be the same when it ends.
+    yielded_states: list[Any] = field(default_factory=list)
     has_closures: bool = False
 
 
@@ -102,6 +104,10 @@ class Interpreter(PassContext, ABC):
         # These objects are in use though no variable holds them: the call's arguments, and lists being built.
         self.held: list[Any] = []
         self.stored_lists: list[Any] = []
+        # This has what `iterators` knows of each object whose state the heap does not follow, by the object's id.
+        self.stateful: dict[int, Any] = {}
+        # These are the containers that the present join has made, each after one that it stands for.
+        self.rebuilt: list[tuple[Container, Container]] = []
 
     @property
     def frame(self) -> Frame:

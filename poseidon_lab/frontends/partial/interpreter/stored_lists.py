@@ -3,6 +3,7 @@
 Such a list is held in an array that is long enough for every append. Its length is a variable like any other.
 """
 
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.frontends.partial import integers, numbers, sizes
-from poseidon_lab.frontends.partial.arrays import creation, indexing, memory
+from poseidon_lab.frontends.partial.arrays import creation, indexing, memory, views
 from poseidon_lab.frontends.partial.decisions import ListPlan
 from poseidon_lab.frontends.partial.heap import Contents, Holder
+from poseidon_lab.frontends.partial.interpreter import copies
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.obstacles import NotPointwise, Restart
 from poseidon_lab.frontends.partial.sizes import Computed, Size
-from poseidon_lab.frontends.partial.values import Array, Stored, describe, dtype_of, is_numpy
+from poseidon_lab.frontends.partial.values import Array, Buffer, Stored, describe, dtype_of, is_numpy
 from poseidon_lab.frontends.python.values import Scalar
 from poseidon_lab.ir.values import Value
 
@@ -72,7 +74,10 @@ class StoredList(Stored, Holder):
         new_part = Array(
             self.array.buffer, (count, *self.plan.item_shape), lambda at: (start + at[0], *at[1:])
         )
-        self._store(new_part, item)
+        self._prepare_for(item)
+        source = views.broadcast_to(context, creation.as_array(context, item), new_part.shape)
+        # No other array can see these elements yet, so this does not count as a write.
+        memory.fill(context, new_part, lambda index: memory.read(context, source, index))
         context.heap.will_change(self.variables)
         self.variables["length"] = integers.as_value(context, end)
 
@@ -81,9 +86,16 @@ class StoredList(Stored, Holder):
         position = indexing.checked_position(
             self.context, integers.as_size(self.context, index), whole.shape[0]
         )
-        self._store(Array(whole.buffer, self.plan.item_shape, lambda at: (position, *at)), item)
+        live = copies.live_objects(self.context)
+        if any(isinstance(each, Array) and each.buffer is whole.buffer for each in live):
+            self.context.fail("an array in a list of run-time length is replaced while it has another name")
+        self._prepare_for(item)
+        creation.assign(
+            self.context, Array(whole.buffer, self.plan.item_shape, lambda at: (position, *at)), item
+        )
 
-    def _store(self, target: Array, item: Any) -> None:
+    def _prepare_for(self, item: Any) -> None:
+        """Make sure that the list can hold the item."""
         context = self.context
         plan = self.plan
         own = _plan_for(context, [item])
@@ -98,12 +110,21 @@ class StoredList(Stored, Holder):
             if not integers.assume(context, extent, "eq", expected):
                 context.fail("the arrays in a list of run-time length must have one shape")
         if isinstance(item, Array):
-            # Python's list holds the array itself, and would see a later write to it.
-            buffer = item.buffer
-            if any(buffer.made_at < loop.opened_at < buffer.written_at for loop in context.loops):
-                memory.refuse_alias(context)
-            buffer.possible_aliases[self.array.buffer] = buffer.made_at
-        creation.assign(context, target, item)
+            self._note_alias(item.buffer)
+
+    def _note_alias(self, buffer: Buffer) -> None:
+        """Note that Python's list holds this array itself, so that a write to either would change the other."""
+        context = self.context
+        own = self.array.buffer
+        newer_loops = [loop for loop in context.loops if loop.opened_at > buffer.made_at]
+        if any(loop.opened_at < buffer.written_at for loop in newer_loops):
+            memory.refuse_alias(context)
+        if own in buffer.possible_aliases or any(loop.opened_at > own.made_at for loop in newer_loops):
+            # The list may hold it twice.
+            own.possible_aliases[own] = own.made_at
+        buffer.possible_aliases[own] = buffer.made_at
+        # The item's own name is seldom used again, so a write to the list in a later loop is no obstacle in itself.
+        own.possible_aliases.setdefault(buffer, sys.maxsize)
 
 
 def _plan_for(context: Interpreter, items: Sequence[Any]) -> ListPlan | None:

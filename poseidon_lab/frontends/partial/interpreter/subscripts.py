@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.frontends.partial import fixed_arrays, integers, numbers, sizes
-from poseidon_lab.frontends.partial.arrays import creation, indexing
-from poseidon_lab.frontends.partial.interpreter import branches, comparisons, natives, stored_lists
+from poseidon_lab.frontends.partial.arrays import creation, indexing, memory, views
+from poseidon_lab.frontends.partial.interpreter import branches, comparisons, edges, natives, stored_lists
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.library.table import DEFINITIONS
 from poseidon_lab.frontends.partial.obstacles import Raised
@@ -37,7 +37,11 @@ def get_item(context: Interpreter, container: Any, key: Any) -> Any:
         container = container.as_array()
     if isinstance(container, Array):
         get = stored_lists.item_of if container.is_list else indexing.get_item
-        return get(context, container, key)
+        item = get(context, container, key)
+        if isinstance(item, Array) and edges.is_caught(context, IndexError):
+            # A gather checks only the indices of the elements that are computed.
+            memory.stored_copy(context, item)
+        return item
     if isinstance(container, Scalar | Complex):
         if not is_numpy(container):
             raise Raised(TypeError(f"{describe(container)} is not subscriptable"))
@@ -78,6 +82,8 @@ def _item_of_range(context: Interpreter, sequence: IndexedSequence, key: Any) ->
 def _item_at_run_time_key(context: Interpreter, container: Any, key: Any) -> Any:
     if isinstance(container, np.ndarray):
         return indexing.get_item(context, fixed_arrays.as_run_time(context, container), key)
+    if isinstance(container, np.flatiter):
+        return indexing.get_item(context, views.flat(fixed_arrays.as_run_time(context, container.base)), key)
     if isinstance(key, Array) and not key.rank:
         key = creation.unwrapped(context, key)
     is_position = isinstance(container, list | tuple) and integers.is_integer(key)
@@ -135,9 +141,10 @@ def set_item(context: Interpreter, container: Any, key: Any, value: Any) -> None
         context.fail("a list that is an argument, or is made from an array, cannot be written; use an array")
     elif isinstance(container, Array):
         indexing.set_item(context, container, key, value)
-    elif isinstance(container, np.ndarray):
-        if not context.heap.is_fixed(key, value) or not fixed_arrays.can_write_now(context, container):
-            fixed_arrays.make_writable(context, container)
+    elif isinstance(container, np.ndarray | np.flatiter):
+        array = container.base if isinstance(container, np.flatiter) else container
+        if not context.heap.is_fixed(key, value) or not fixed_arrays.can_write_now(context, array):
+            fixed_arrays.make_writable(context, array)
         natives.run(operator.setitem, container, key, value)
     elif method := natives.python_method(container, "__setitem__"):
         context.call(method, container, key, value)

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.frontends.partial import numbers
+from poseidon_lab.frontends.partial import integers, numbers
 from poseidon_lab.frontends.partial.arrays import creation, loops, memory, views
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.obstacles import Restart
 from poseidon_lab.frontends.partial.sizes import Index
 from poseidon_lab.frontends.partial.values import DType, dtype_of
+from poseidon_lab.frontends.python.values import Scalar
+from poseidon_lab.ir.values import integer
 
 
 def is_vectorized(function: Any) -> bool:
@@ -50,9 +52,11 @@ def call_vectorized(
         inner = function.pyfunc if is_numpys else function._dispatcher.py_func
         with loops.outside_element_scope(context):
             returned = context.call(inner, *(values[position] for position in range(len(args))), **keywords)
-        items = [
-            _as_number(context, each) for each in (returned if isinstance(returned, tuple) else [returned])
-        ]
+        parts = returned if isinstance(returned, tuple) else [returned]
+        if is_numpys and not declared:
+            for part in parts:
+                _require_float_at_first_element(context, part, index)
+        items = [_as_number(context, part) for part in parts]
         found = tuple(map(dtype_of, items))
         if not declared and found != dtypes and site not in context.decisions.result_dtypes:
             context.decisions.result_dtypes[site] = found
@@ -63,6 +67,17 @@ def call_vectorized(
     loops.for_each(context, shape, body)
     returned = [result if is_numpys else creation.unwrapped(context, result) for result in results]
     return returned[0] if len(returned) == 1 else tuple(returned)
+
+
+def _require_float_at_first_element(context: Interpreter, value: Any, index: Index) -> None:
+    """np.vectorize takes its dtype from the first result. If that is an integer, it truncates all the others."""
+    if not isinstance(value, Scalar) or value.operand not in context.integer_conditions:
+        return
+    builder = context.builder
+    is_later = builder.operation("gt", integers.emit(context, sum(index)), integer(0))
+    is_float = builder.operation("not", context.integer_conditions[value.operand])
+    message = "np.vectorize gives integers, since its first result is one"
+    builder.check(numbers.logical(context, "or", is_later, is_float), message)
 
 
 def _as_number(context: Interpreter, value: Any) -> Any:

@@ -107,12 +107,12 @@ def count_of(items: Any, wanted: Any, /) -> int:
 
 @defines("builtins.map")
 def mapped(function: Any, /, *sequences: Any) -> Any:
-    return iter([function(*items) for items in zip(*sequences)])
+    return (function(*items) for items in zip(*sequences))
 
 
 @defines("builtins.filter")
 def filtered(test: Any, items: Any, /) -> Any:
-    return iter([item for item in items if (item if test is None else test(item))])
+    return (item for item in items if (item if test is None else test(item)))
 
 
 @defines("functools.reduce")

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.frontends.partial import integers, numbers, sizes
-from poseidon_lab.frontends.partial.arrays import creation, indexing, masks, memory, reductions, ufuncs, views
+from poseidon_lab.frontends.partial.arrays import (
+    creation,
+    indexing,
+    masks,
+    memory,
+    orders,
+    reductions,
+    ufuncs,
+    views,
+)
 from poseidon_lab.frontends.partial.interpreter import iteration, natives
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.library.table import DEFINITIONS, primitive
@@ -42,6 +51,12 @@ def array(
     # NumPy has an enumeration for this too, whose member for "if needed" is neither true nor false.
     if getattr(copy, "value", copy) == 1 and result is object:
         result = memory.copy(context, result)
+    if result is not object and isinstance(object, Array):
+        result = orders.in_order(context, result, order)
+    elif order == "C":
+        result = orders.contiguous(context, result)
+    elif order == "F":
+        result = transpose(context, orders.contiguous(context, transpose(context, result)))
     return views.reshape(context, result, (1,) * (ndmin - result.rank) + result.shape)
 
 
@@ -56,15 +71,17 @@ def asarray(
     copy: bool | None = None,
     like: Any = None,
 ) -> Array:
-    return array(context, a, dtype, copy=copy)
+    return array(context, a, dtype, copy=copy, order=order)
 
 
-@primitive("numpy.ascontiguousarray", "numpy.asfortranarray")
+@primitive("numpy.ascontiguousarray")
 def ascontiguousarray(context: Interpreter, a: Any, dtype: Any = None) -> Array:
-    result = array(context, a, dtype, copy=None, ndmin=1)
-    if result.buffer.argument:
-        context.reshaped_arguments.add(result.buffer.argument)
-    return result if result.is_contiguous else memory.copy(context, result)
+    return array(context, a, dtype, copy=None, order="C", ndmin=1)
+
+
+@primitive("numpy.asfortranarray")
+def asfortranarray(context: Interpreter, a: Any, dtype: Any = None) -> Array:
+    return array(context, a, dtype, copy=None, order="F", ndmin=1)
 
 
 @primitive("numpy.require")
@@ -73,7 +90,7 @@ def require(context: Interpreter, a: Any, dtype: Any = None, requirements: Any =
     result = array(context, a, dtype, copy=None)
     if ("O" in wanted and result.locate) or ("W" in wanted and not result.is_writable):
         return memory.copy(context, result)
-    return ascontiguousarray(context, result) if wanted & {"C", "F"} and result.rank else result
+    return array(context, result, copy=None, order="C" if "C" in wanted else "F" if "F" in wanted else "K")
 
 
 @primitive("numpy.ndarray.astype")
@@ -89,13 +106,13 @@ def astype(
     source = _as_array(context, a)
     if not natives.run(np.can_cast, source.dtype, dtype, casting):
         raise Raised(TypeError(f"{source.dtype} cannot be cast to {dtype} by the rule {casting!r}"))
-    result = array(context, source, np.dtype(dtype), copy=copy or None)
+    result = array(context, source, np.dtype(dtype), copy=copy or None, order=order)
     return creation.unwrapped(context, result) if numbers.is_number(a) else result
 
 
 @primitive("numpy.ndarray.copy")
 def copy_of(context: Interpreter, a: Any, order: Any = "C") -> Any:
-    return a if numbers.is_number(a) else array(context, a)
+    return a if numbers.is_number(a) else array(context, a, order=order)
 
 
 @primitive("numpy.ndarray.view")
@@ -136,7 +153,8 @@ def full(
     *,
     device: Any = None,
 ) -> Array:
-    return creation.full(context, creation.checked_shape(context, shape), fill_value, _dtype(dtype))
+    filled = creation.full(context, creation.checked_shape(context, shape), fill_value, _dtype(dtype))
+    return orders.in_order(context, filled, order)
 
 
 @primitive("numpy.ndarray")
@@ -203,7 +221,7 @@ def transpose(context: Interpreter, a: Any, axes: Any = None) -> Any:
     order = [views.normalized_axis(context, axis, source.rank) for axis in given]
     if sorted(order) != list(range(source.rank)):
         raise Raised(ValueError("the axes do not match the array"))
-    return views.transpose(source, order)
+    return views.transpose(context, source, order)
 
 
 @primitive("numpy.reshape")

@@ -42,7 +42,12 @@ def type_of_value(context: Interpreter, value: Any) -> type:
 
 
 @primitive("builtins.isinstance", always=True)
-def is_instance(context: Interpreter, value: Any, kinds: Any) -> bool:
+def is_instance(context: Interpreter, value: Any, kinds: Any) -> Any:
+    if isinstance(value, Scalar) and value.operand in context.integer_conditions:
+        if_integer, if_float = (natives.run(isinstance, each, kinds) for each in (1, stand_in(value)))
+        if if_integer != if_float:
+            is_integer = context.integer_conditions[value.operand]
+            return branches.choose(context, is_integer, lambda: if_integer, lambda: if_float)
     if isinstance(value, RunTime | Scalar | Closure) and stand_in(value) is value:
         return bool(natives.run(issubclass, type_of_value(context, value), kinds))
     return bool(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from poseidon_lab.frontends.partial import integers, sizes
-from poseidon_lab.frontends.partial.interpreter import iteration, natives, stored_lists, subscripts
+from poseidon_lab.frontends.partial.interpreter import iteration, iterators, natives, stored_lists, subscripts
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.library.table import DEFINITIONS, primitive
 from poseidon_lab.frontends.partial.obstacles import Raised
@@ -35,7 +35,11 @@ def make_range(context: Interpreter, *args: Any, always_indexed: bool = False) -
 def _all_indexed(context: Interpreter, values: Sequence[Any]) -> list[IndexedSequence] | None:
     """Return the iterables as sequences for a run-time loop, if some of them may need one and all of them allow it."""
     sequences = [iteration.as_indexed(context, value) for value in values]
-    return [each for each in sequences if each] if sequences and all(sequences) else None
+    if not sequences or not all(sequences):
+        return None
+    for value in values:
+        iterators.use(context, value)
+    return [each for each in sequences if each]
 
 
 @primitive("builtins.zip")
@@ -59,6 +63,8 @@ def enumerated(context: Interpreter, iterable: Any, start: Any = 0) -> Any:
     if sequence is None:
         pairs = enumerate(iteration.iterate(context, iterable))
         return ItemIterator((integers.as_value(context, first + at), item) for at, item in pairs)
+
+    iterators.use(context, iterable)
 
     def pair(position: Size) -> tuple[Any, Any]:
         return integers.as_value(context, first + position), sequence.item(position)
@@ -90,8 +96,8 @@ def iterator(context: Interpreter, iterable: Any) -> Any:
 def following(context: Interpreter, iterator: Any, *default: Any) -> Any:
     if isinstance(iterator, IndexedSequence | Stored):
         context.fail("next() needs an iterator of a fixed length")
-    if any(loop.site is not None for loop in context.loops):
-        integers.needs_fixed_values(context, "next() cannot be called in a run-time loop")
+    iterators.require_no_effects(context, iterator)
+    iterators.use(context, iterator)
     return natives.run(next, iterator.items if isinstance(iterator, ItemIterator) else iterator, *default)
 
 

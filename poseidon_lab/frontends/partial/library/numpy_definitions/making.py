@@ -16,12 +16,12 @@ from poseidon_lab.frontends.partial.library.table import Unsupported, defines
 
 @defines("numpy.zeros", "numpy.empty")
 def zeros(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Any:
-    return np.full(shape, 0, dtype=np.dtype(dtype))
+    return np.full(shape, 0, np.dtype(dtype), order)
 
 
 @defines("numpy.ones")
 def ones(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Any:
-    return np.full(shape, 1, dtype=np.dtype(dtype))
+    return np.full(shape, 1, np.dtype(dtype), order)
 
 
 @defines("numpy.full_like")
@@ -40,26 +40,26 @@ def full_like(
         dtype = a.dtype
     if shape is None:
         shape = a.shape
-    return np.full(shape, fill_value, dtype=dtype)
+    return np.full(shape, fill_value, dtype, order)
 
 
 @defines("numpy.zeros_like", "numpy.empty_like")
 def zeros_like(
     a: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None, *, device: Any = None
 ) -> Any:
-    return full_like(a, 0, dtype, shape=shape)
+    return full_like(a, 0, dtype, order, shape=shape)
 
 
 @defines("numpy.ones_like")
 def ones_like(
     a: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None, *, device: Any = None
 ) -> Any:
-    return full_like(a, 1, dtype, shape=shape)
+    return full_like(a, 1, dtype, order, shape=shape)
 
 
 @defines("numpy.copy")
 def copy(a: Any, order: Any = "K", subok: Any = False) -> Any:
-    return np.array(a)
+    return np.array(a, order=order)
 
 
 @defines("numpy.astype")

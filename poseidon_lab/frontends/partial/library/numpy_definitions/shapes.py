@@ -71,14 +71,16 @@ def expand_dims(a: Any, axis: Any) -> Any:
 @defines("numpy.ravel")
 def ravel(a: Any, order: Any = "C") -> Any:
     a = np.asarray(a)
-    if a.ndim == 1:
-        return a
+    if order == "F":
+        return ravel(a.T)
+    if order == "C" or a.ndim <= 1:
+        return np.ascontiguousarray(a).reshape(a.size)
     return reshape_method(a, a.size, order=order)
 
 
 @defines("numpy.ndarray.flatten")
 def flatten(a: Any, order: Any = "C") -> Any:
-    return ravel(a, order).copy()
+    return ravel(a.copy(order), order)
 
 
 @defines("numpy.ndarray.reshape")
