@@ -5,10 +5,11 @@ SciPy's own formula cancels, so does the definition, since a baseline must diffe
 """
 
 from poseidon_lab.frontends.partial.library.special_functions import (
+    distributions,
     elementary,
     error_functions,
     gamma_functions,
     softmax,
 )
 
-__all__ = ["elementary", "error_functions", "gamma_functions", "softmax"]
+__all__ = ["distributions", "elementary", "error_functions", "gamma_functions", "softmax"]
