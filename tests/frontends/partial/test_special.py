@@ -15,7 +15,13 @@ from poseidon_lab.targets.points import Points
 
 special = pytest.importorskip("scipy.special")
 
-NAMES = [name.removeprefix("scipy.special.") for name in REAL_ELEMENTS if name.startswith("scipy.special.")]
+# The other definitions run to convergence, and test_special_series.py walks them.
+MODULES = ("elementary", "error_functions", "gamma_functions")
+NAMES = [
+    name.removeprefix("scipy.special.")
+    for name, definition in REAL_ELEMENTS.items()
+    if name.startswith("scipy.special.") and definition.__module__.endswith(MODULES)
+]
 EDGES = [0.0, 0.5, 1.0, 2.0, 3.0, -0.5, -1.0, -4.0]
 # SciPy's own results are further than 1e-13 from the true ones for these.
 LOOSE = ("beta", "betaln", "binom", "cosm1", "digamma", "psi")

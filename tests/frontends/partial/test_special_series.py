@@ -8,7 +8,6 @@ import mpmath as mp
 import numpy as np
 import pytest
 
-import poseidon_lab as lab
 from poseidon_lab.frontends.partial import specialize
 from poseidon_lab.frontends.partial.patterns import Pattern
 from poseidon_lab.reference.exact import Reference
@@ -74,7 +73,11 @@ def inverse(name, function):
     return true_value
 
 
-GAMMA_ROWS = [*grid([0.1, 0.5, 3, 15.9, 16, 250], [1e-9, 0.3, 1.5, 4, 17, 240, 600]), (1e4, 9900), (1e4, 10300)]
+GAMMA_ROWS = [
+    *grid([0.1, 0.5, 3, 15.9, 16, 250], [1e-9, 0.3, 1.5, 4, 17, 240, 600]),
+    (1e4, 9900),
+    (1e4, 10300),
+]
 BETA_ROWS = [*grid([0.2, 1, 7.5, 300], [0.5, 4, 120], [1e-7, 0.1, 0.5, 0.72, 0.99]), (0.5, 1e9, 4e-9)]
 PROBABILITIES = [1e-30, 0.003, 0.5, 0.8, 1 - 1e-9]
 GAMMA_QUANTILES = grid([0.3, 2, 90], PROBABILITIES)
@@ -167,7 +170,12 @@ def test_the_exact_value_is_the_true_one(name):
 
 @pytest.mark.parametrize(
     ("name", "row"),
-    [("gammainc", (1e12, 1e12)), ("gammaincc", (1e-9, 0.5)), ("gammaincinv", (1e-3, 0.1)), ("stdtr", (1, -1e200))],
+    [
+        ("gammainc", (1e12, 1e12)),
+        ("gammaincc", (1e-9, 0.5)),
+        ("gammaincinv", (1e-3, 0.1)),
+        ("stdtr", (1, -1e200)),
+    ],
 )
 @pytest.mark.slow
 def test_a_call_that_would_be_slow_or_inaccurate_goes_to_the_original(name, row):

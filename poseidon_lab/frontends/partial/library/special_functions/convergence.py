@@ -4,7 +4,8 @@ A loop ends when its latest term is small, and never when two computed values ar
 they do over the reals, so the baseline and the exact value run the same loop.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from fractions import Fraction
 from typing import Any
 
 from poseidon_lab.frontends.partial.library.table import Unsupported
@@ -13,6 +14,19 @@ from poseidon_lab.frontends.partial.library.table import Unsupported
 TOLERANCE = 2.0**-78
 # A call that needs more terms goes to the original, which has asymptotic methods for such operands.
 MOST_TERMS = 10_000
+
+
+def ratios(fractions: Iterable[Fraction]) -> tuple[tuple[float, float], ...]:
+    """Return numerators and denominators. A definition that divides them has the exact coefficient over the reals."""
+    return tuple((float(each.numerator), float(each.denominator)) for each in fractions)
+
+
+def polynomial(coefficients: tuple[tuple[float, float], ...], x: Any) -> Any:
+    """Return the value of a polynomial whose coefficients are `ratios`, from the constant term on."""
+    value = coefficients[-1][0] / coefficients[-1][1]
+    for numerator, denominator in coefficients[-2::-1]:
+        value = value * x + numerator / denominator
+    return value
 
 
 def next_count(count: Any) -> Any:

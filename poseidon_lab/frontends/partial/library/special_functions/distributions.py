@@ -153,6 +153,11 @@ def _require_in_range(product: Any) -> None:
         raise Unsupported("a test statistic is too extreme for its distribution's definition")
 
 
+def _one_half(freedom: Any) -> Any:
+    """Return 1/2 as a run-time number. What a helper computes from a fixed one is rounded, even in the exact value."""
+    return np.copysign(0.5, freedom)
+
+
 @defines_real_element("scipy.special.stdtr")
 def stdtr(freedom: Any, t: Any) -> Any:
     freedom = np.float64(freedom)
@@ -164,7 +169,7 @@ def stdtr(freedom: Any, t: Any) -> Any:
     if np.isfinite(t):
         _require_in_range(1 + t * t / freedom)
     x, y = _shares(t * t, freedom)
-    beyond = _beta_probability(0.5, freedom / 2, x, y, upper=True) / 2
+    beyond = _beta_probability(_one_half(freedom), freedom / 2, x, y, upper=True) / 2
     return beyond if t < 0 else 1 - beyond
 
 
@@ -176,7 +181,7 @@ def stdtrit(freedom: Any, p: Any) -> Any:
         raise Unsupported("stdtrit at a probability of 0 or 1 differs between versions of SciPy")
     if freedom == np.inf:
         return ndtri(p)
-    odds = _beta_odds(0.5, freedom / 2, 2 * np.minimum(p, 1 - p), upper=True)
+    odds = _beta_odds(_one_half(freedom), freedom / 2, 2 * np.minimum(p, 1 - p), upper=True)
     return np.copysign(np.sqrt(freedom) * np.sqrt(odds), p - 0.5)
 
 

@@ -11,8 +11,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from poseidon_lab.frontends.partial.library.special_functions.convergence import continued_fraction, series
-from poseidon_lab.frontends.partial.library.special_functions.gamma_functions import _BERNOULLI, _polynomial
+from poseidon_lab.frontends.partial.library.special_functions.convergence import (
+    continued_fraction,
+    polynomial,
+    ratios,
+    series,
+)
+from poseidon_lab.frontends.partial.library.special_functions.gamma_functions import _BERNOULLI
 from poseidon_lab.frontends.partial.library.table import Unsupported
 
 # These are the logarithm of the density, the tail divided by the density, and whether it is the upper tail.
@@ -20,7 +25,7 @@ Tail: TypeAlias = tuple[Any, Any, Any]
 
 # From here on, Stirling's series leaves out less than 2**-80.
 _LARGE = 16
-_STIRLING_SERIES = tuple(float(number / (2 * k * (2 * k - 1))) for k, number in enumerate(_BERNOULLI, start=1))
+_STIRLING_SERIES = ratios(number / (2 * k * (2 * k - 1)) for k, number in enumerate(_BERNOULLI, start=1))
 # Beyond this shape or its reciprocal, the roundings of the density's exponent would show.
 _EXTREME_SHAPE = 2.0**50
 # One minus a tail has lost too many digits if it is smaller than this. That takes a shape below about 0.07.
@@ -39,7 +44,7 @@ def peak_density(a: Any) -> Any:
     """Return a**a * exp(-a) / gamma(a)."""
     if a < _LARGE:
         return np.power(a, a) * np.exp(-a) / math.gamma(a)
-    return np.sqrt(a / (2 * math.pi)) * np.exp(-_polynomial(_STIRLING_SERIES, 1 / (a * a)) / a)
+    return np.sqrt(a / (2 * math.pi)) * np.exp(-polynomial(_STIRLING_SERIES, 1 / (a * a)) / a)
 
 
 def _log_of_part_of_peak(a: Any, x: Any) -> Any:
