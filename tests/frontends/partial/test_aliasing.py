@@ -78,6 +78,13 @@ def ravel_of_a_strided_vector_is_a_copy(x):
 
 
 @compiles
+def like_an_array_of_fixed_shape(x):
+    triple = np.zeros_like(x, shape=3)
+    triple[1] = x[0]
+    return triple
+
+
+@compiles
 def array_without_axes(x):
     total = np.zeros(())
     alias = total

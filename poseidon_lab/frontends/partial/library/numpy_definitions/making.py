@@ -40,7 +40,9 @@ def full_like(
         dtype = a.dtype
     if shape is None:
         shape = a.shape
-    return np.full(shape, fill_value, dtype, order)
+    if order in ("C", "F"):
+        return np.full(shape, fill_value, dtype, order)
+    return np.array(np.full(shape, fill_value, dtype), order="K")
 
 
 @defines("numpy.zeros_like", "numpy.empty_like")
