@@ -62,6 +62,11 @@ class Obstacle(BaseException):
             return in_users_code[-1]
         return self.calls[0] if self.calls else None
 
+    @property
+    def is_intended(self) -> bool:
+        """Whether the function itself raises or warns here, so that nothing is lost by leaving that to it."""
+        return self.cause.startswith(("the function raises", "the function warns"))
+
     def __str__(self) -> str:
         sentence = f"{self.cause}."
         call = self.users_call

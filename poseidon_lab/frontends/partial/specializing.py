@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -151,6 +151,8 @@ def _run_pass(context: Driver, pattern: Pattern, name: str, *, is_pointwise: boo
         returned = context.call(built.function, *built.args, **built.kwargs)
         if context.obstacles:
             return None, ()
+        if context.outermost_call:
+            context.calls.append(context.outermost_call)
         result = built.map_leaves(returned, found.convert, outputs.is_leaf)
         changes = built.changes()
         return result, tuple(
@@ -167,9 +169,8 @@ def _run_pass(context: Driver, pattern: Pattern, name: str, *, is_pointwise: boo
     if context.is_stale:
         raise Restart
     if context.obstacles or not ends:
-        reasons = context.obstacles or cleanup.reached_stops(context, context.builder.entry)
-        explorable = [inner for inner, has_compiled in context.inner_functions.items() if has_compiled]
-        raise refusal(name, reasons, explorable) from (reasons[0].__cause__ if reasons else None)
+        stops = cleanup.reached_stops(context, context.builder.entry)
+        _refuse(context, name, context.obstacles or [each for each in stops if not each.is_intended] or stops)
 
     result, updates = ends[0].value
     function = _finished_function(context, pattern, name, found)
@@ -191,6 +192,11 @@ def _run_pass(context: Driver, pattern: Pattern, name: str, *, is_pointwise: boo
     )
 
 
+def _refuse(context: Driver, name: str, reasons: list[Obstacle]) -> NoReturn:
+    explorable = [inner for inner, has_compiled in context.inner_functions.items() if has_compiled]
+    raise refusal(name, reasons, explorable) from (reasons[0].__cause__ if reasons else None)
+
+
 def _follow_arguments(context: Driver, built: Built) -> None:
     """Have the heap follow the copies of the arguments' containers. Any other object must not be changed."""
     for path, holder in built.holders.items():
@@ -209,7 +215,9 @@ def _finished_function(context: Driver, pattern: Pattern, name: str, found: outp
     has_output = found.results or context.written_arguments or any(param.made for param in builder.params)
     if not has_output:
         cause = "its result does not depend on any float or array among its arguments, so there is nothing to measure"
-        raise refusal(name, [Obstacle(cause, ())], [])
+        # The paths that do compute something may all have stopped.
+        stops = [each for each in context.stops.values() if not each.is_intended]
+        _refuse(context, name, stops or [Obstacle(cause, ())])
     builder.ret(*found.results)
     cleanup.replace_stops_by_checks(context)
     builder.params = [
@@ -248,9 +256,7 @@ def _remarks(context: Driver, function: Function) -> tuple[str, ...]:
     checked = {instr.message for instr in function.instructions() if isinstance(instr, Check)}
     remarks = []
     for reason in context.stops.values():
-        if reason.cause in checked and not reason.cause.startswith(
-            ("the function raises", "the function warns")
-        ):
+        if reason.cause in checked and not reason.is_intended:
             place = f" at {reason.users_call.location}" if reason.users_call else ""
             remarks.append(f"A path{place} is left to the original, since {reason.cause}.")
     return tuple(dict.fromkeys(remarks))

@@ -84,6 +84,7 @@ class Buffer:
     copied_from: list[np.ndarray[Any, Any]] = field(default_factory=list)
     # This is true once a possible alias has been written, so that the elements are no longer known.
     is_in_doubt: bool = False
+    doubted_at: Location | None = None
     order: Order = Order.ROW_MAJOR
     # These sites have given a view where NumPy may give a copy. Each has whether the viewed array is contiguous.
     assumed_views: dict[Site, bool] = field(default_factory=dict)

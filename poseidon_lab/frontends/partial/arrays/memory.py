@@ -116,7 +116,11 @@ def read(context: PassContext, array: Array, index: Index) -> Number:
 
 def check_is_known(context: PassContext, buffer: Buffer) -> None:
     if buffer.is_in_doubt:
-        integers.needs_fixed_values(context, _DOUBTFUL_ALIAS)
+        write = f"line {buffer.doubted_at.line}" if buffer.doubted_at else "an earlier line"
+        cause = (
+            f"whether this reads the array that {write} writes depends on the path taken or on its strides"
+        )
+        integers.needs_fixed_values(context, f"{cause}; copy that array first")
 
 
 def _evaluate(context: PassContext, buffer: Buffer, position: Index | Flat) -> Number:
@@ -300,6 +304,7 @@ def has_written(context: PassContext, array: Array) -> None:
         if alias.argument or is_in_newer_loop:
             refuse_alias(context)
         alias.is_in_doubt = True
+        alias.doubted_at = context.builder.location
 
 
 def refuse_alias(context: PassContext) -> NoReturn:

@@ -213,6 +213,8 @@ def _call_on_fixed_integers(
 def _unsupported(context: Interpreter, function: Any) -> Obstacle:
     if isinstance(function, types.FunctionType):
         cause = f"Python keeps no source for {function.__name__}; define it in a file or a notebook cell"
+    elif isinstance(function, np.ufunc):
+        cause = f"the lab has no definition of {names.title(function)}"
     else:
         cause = f"{names.title(function)} is compiled code that the lab has no definition of"
     return Obstacle(cause, context.calls, stands_alone=True)

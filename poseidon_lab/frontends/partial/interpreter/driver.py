@@ -66,6 +66,7 @@ class Driver(Interpreter):
         super().__init__(decisions, examples, covered)
         self.call = functools.partial(calls.call, self)
         self._statements = 0
+        self._last_covered_block: int | None = None
         self._statements_outside_fixed_calls = 0
 
     def evaluate(self, node: ast.expr) -> Any:
@@ -162,7 +163,11 @@ class Driver(Interpreter):
             return False
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             return False
-        return not self._has_run(node) and self._has_run(frame.tree)
+        if self._has_run(node):
+            self._last_covered_block = self.builder.current
+            return False
+        # Without a run-time branch since a covered line, the cause is a fixed one, such as a cache that is now empty.
+        return self.builder.current != self._last_covered_block and self._has_run(frame.tree)
 
     def _has_run(self, node: Any) -> bool:
         assert self.covered is not None

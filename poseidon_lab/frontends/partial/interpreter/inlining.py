@@ -49,6 +49,9 @@ class Closure(Holder):
         self.__name__ = body.name
         self.__qualname__ = body.name
 
+    def __repr__(self) -> str:
+        return f"<function {self.__name__}>"
+
     def held(self) -> Iterable[Any]:
         body = self._body
         names = source.names_in(body.tree).mentioned
@@ -159,6 +162,7 @@ def inline(
         context.calls.append(
             Call(body.name, body.source.location(body.tree.lineno), body.source.is_installed)
         )
+        context.outermost_call = context.outermost_call or context.calls[-1]
     try:
         result = _run_generator(context, frame) if names.is_generator else _run(context, frame)
     finally:

@@ -10,7 +10,7 @@ from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.decisions import Decisions
 from poseidon_lab.frontends.partial.heap import Container, Scope, Snapshot
 from poseidon_lab.frontends.partial.interpreter.source import Source
-from poseidon_lab.frontends.partial.obstacles import Obstacle
+from poseidon_lab.frontends.partial.obstacles import Call, Obstacle
 from poseidon_lab.frontends.partial.sizes import Given
 from poseidon_lab.frontends.partial.values import Site
 from poseidon_lab.frontends.python.syntax import FunctionTree
@@ -86,6 +86,8 @@ class Interpreter(PassContext, ABC):
         super().__init__(decisions, examples)
         self.covered = covered
         self.stack: list[Frame] = []
+        # This is the explored function at its first line, where an obstacle in its results is shown.
+        self.outermost_call: Call | None = None
         # These are the `try` statements round the present code, outermost first, each with its clauses.
         self.handlers: list[list[Handler]] = []
         # This counts the branches on the present path whose direction the example's sizes do not tell.

@@ -61,6 +61,12 @@ def title(function: Any) -> str:
     if name:
         return name.removeprefix("builtins.")
     own_name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    if (
+        isinstance(function, np.ufunc)
+        and getattr(sys.modules.get("scipy.special"), function.__name__, None) is function
+    ):
+        # SciPy's ufuncs do not know their module.
+        return f"scipy.special.{own_name}"
     module = getattr(function, "__module__", None) or ""
     public = [part for part in module.split(".") if not part.startswith("_") and part not in ("", "builtins")]
     return ".".join([*public, own_name or type(function).__name__])
