@@ -66,6 +66,17 @@ def test_each_format_opens(number, tmp_path):
     study.pick(tau=1e-7, exportable=True).export(tmp_path)
 
 
+def test_format_4_opens_with_its_arrays_and_its_drop_in():
+    study = lab.read_study(Path(__file__).with_name("format-4.study"))
+    (pick,) = study.picks
+    a = np.geomspace(1e9, 1e11, 11)
+    gaps = 1 / (np.sqrt(a[3:] + 1) + np.sqrt(a[3:]))
+    shares, total = pick.drop_in()(a, 3)
+    np.testing.assert_allclose(shares, gaps / gaps.sum(), rtol=1e-13)
+    assert total == pytest.approx(gaps.sum(), rel=1e-13, abs=0)
+    assert study.baseline.bits > 25
+
+
 def test_damage_and_newer_versions_get_a_clear_error(tmp_path):
     whole, path = Path(__file__).with_name("format-1.study").read_bytes(), tmp_path / "bad.study"
     flipped = bytes(byte ^ (index == len(whole) // 2) for index, byte in enumerate(whole))
