@@ -78,6 +78,7 @@ nav:
       - explanations/speed.md
       - explanations/guards.md
       - explanations/confirmation.md
+      - explanations/large-inputs.md
       - explanations/blame.md
       - explanations/products.md
       - explanations/poseidon-model.md

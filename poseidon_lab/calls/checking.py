@@ -147,7 +147,9 @@ class Checker:
         for one in self._interface.pattern.inputs:
             if one.form.container not in (Container.ARRAY, Container.LIST) or one in self._passing.written:
                 continue
-            if not np.array_equal(values[one.name], outcome.values[one.name], equal_nan=True):
+            before, after = values[one.name], outcome.values[one.name]
+            # The second test copies both arrays, so it is made only if there may be a NaN.
+            if not np.array_equal(before, after) and not np.array_equal(before, after, equal_nan=True):
                 raise OtherStructure(f"The original changes {one.name} in place, and the kernel does not.")
 
     def _in_kernel_layout(

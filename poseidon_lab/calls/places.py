@@ -63,6 +63,8 @@ def values_of_outputs(interface: Interface, outcome: Outcome) -> dict[Output, An
             raise OtherStructure(f"The kernel changes {path_text(update.path)}, and the original does not.")
         if not update.is_removal:
             pair(update.value, entries[update.path[-1]], path_text(update.path))
+    # It refers to itself, and would keep the call's arrays alive until the next collection of garbage.
+    del pair
     return found
 
 

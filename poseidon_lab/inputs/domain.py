@@ -66,6 +66,14 @@ class Domain:
         """Return the shape that an argument has in one of the user's calls."""
         return self.stand_in.shapes[name] if self.stand_in else argument_shape(self.sources[name])
 
+    def real_value(self, name: str) -> Any:
+        """Return the value that a constant has in the user's calls. In a window, a count is smaller."""
+        source = self.sources[name]
+        assert isinstance(source, np.ndarray)
+        if self.surrogate and source.dtype.kind == "i":
+            return int(self.surrogate.ranges[name][1])
+        return source.item()
+
     def varies_as_data(self, name: str) -> bool:
         """Whether the spec of an argument has a value for each of several points."""
         source = self.sources[name]

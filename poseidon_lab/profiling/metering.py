@@ -23,7 +23,7 @@ _WORK_PER_OPERATION = 8
 _WORK_PER_LIBRARY_CALL = 64
 # Each element of an argument is converted, copied and compared, even if no instruction reads it.
 _WORK_PER_ELEMENT = 4
-# In double-double, an array of this many elements takes 512 MiB. No call with more counts as within any limit.
+# In double-double, an array of this many elements takes 512 MiB. A call that writes a longer one is beyond any limit.
 _MOST_ELEMENTS = 2**25
 _TOO_LONG = "a local array is too long to be measured"
 # Names in parentheses cannot be a user's.
@@ -49,6 +49,7 @@ class Meter:
     """Runs single calls of one function. With `optimize` it compiles more slowly, which pays for long calls."""
 
     def __init__(self, function: Function, *, optimize: bool) -> None:
+        self._buffers = [buffer.name for buffer in function.buffers]
         self._work_of_blocks = np.array([_work_of(block) for block in function.blocks])
         position = {block.label: index for index, block in enumerate(function.blocks)}
         # A loop has made a pass if a block of its body has jumped back to its header.
@@ -63,7 +64,8 @@ class Meter:
         """Run one point, and return None if it needs more work or memory than allowed. A failed check is raised."""
         elements = sum(array.size for array in point.arrays.values())
         for_elements = _WORK_PER_ELEMENT * elements
-        if elements > _MOST_ELEMENTS or for_elements >= most_work:
+        written = sum(point.arrays[name].size for name in self._buffers)
+        if written > _MOST_ELEMENTS or for_elements >= most_work:
             return None
         counters = np.zeros((1, len(self._work_of_blocks)), np.int64)
         arguments = Points(1, {**point.arrays, VISITS: counters})

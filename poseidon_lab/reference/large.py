@@ -24,6 +24,7 @@ class LargeReference:
 
     def __init__(self, function: Function) -> None:
         size = sum(len(block.instrs) for block in function.blocks)
+        self._updated = _updated_buffers(function)
         widened = in_double_double(_LocalBuffers(function).run())
         self._program = CpuProgram(widened, optimize=size <= _MOST_OPTIMIZED, obeys_steps=True)
         self._program.is_simd = False
@@ -33,44 +34,54 @@ class LargeReference:
 
         With noise, errors of the size of the reference's own are put in, to see how far they move the results.
         """
-        noise = np.array([float(with_noise)])
-        return execute(self._program, Points(points.count, {**points.arrays, NOISE: noise}), steps)
+        arrays = {**points.arrays, NOISE: np.array([float(with_noise)])}
+        for buffer in self._updated:
+            initial = points.arrays[buffer.name]
+            arrays[_initial_name(buffer)] = initial.reshape(len(initial), -1)
+        return execute(self._program, Points(points.count, arrays), steps)
+
+
+def _updated_buffers(function: Function) -> list[Param]:
+    """Return the arrays of floats that the function both writes and reads."""
+    floats = [buffer for buffer in function.buffers if buffer.type.is_float]
+    return [
+        buffer for buffer in floats if any(isinstance(user, Load) for user in function.users[buffer.value])
+    ]
+
+
+def _initial_name(buffer: Param) -> str:
+    # Names in parentheses cannot be a user's.
+    return f"(initial {buffer.name})"
 
 
 class _LocalBuffers(Rewriter):
-    """Makes a function work on local copies of the arrays of floats that it both writes and reads."""
+    """Makes a function work on local copies of its updated buffers.
+
+    Each copy starts from a flat, read-only argument, since what is loaded from a buffer would get noise.
+    """
 
     def __init__(self, function: Function) -> None:
         super().__init__(function)
-        self._buffers = [
-            buffer
-            for buffer in function.buffers
-            if buffer.type.is_float and any(isinstance(user, Load) for user in function.users[buffer.value])
-        ]
+        self._initial = {
+            buffer.value: self.builder.param(_initial_name(buffer), buffer.type, rank=1)
+            for buffer in _updated_buffers(function)
+        }
         self._copies: dict[Operand, Value] = {}
-        self._lengths: dict[Operand, Operand] = {}
 
     def visit(self, instr: Instr) -> None:
-        if self._buffers and not self._copies:
-            self._copy_in()
+        if not self._copies:
+            for buffer, initial in self._initial.items():
+                self._copies[buffer] = self.builder.alloca(initial.type, initial.shape[0], zeroed=False)
+                self._copy(initial, source=initial.value, target=self._copies[buffer])
         if isinstance(instr, Return):
-            for buffer in self._buffers:
-                self._copy(buffer, source=self._copies[buffer.value], target=buffer.value)
+            for buffer, initial in self._initial.items():
+                self._copy(initial, source=self._copies[buffer], target=buffer)
         if isinstance(instr, Load | Store) and instr.pointer in self._copies:
             instr = instr.with_args([self._copies[instr.pointer], *instr.args[1:]])
         self.builder.append(instr)
 
-    def _copy_in(self) -> None:
+    def _copy(self, initial: Param, *, source: Value, target: Value) -> None:
+        """Emit a loop that copies as many elements as `initial` has."""
         builder = self.builder
-        for buffer in self._buffers:
-            length: Operand = buffer.shape[0]
-            for extent in buffer.shape[1:]:
-                length = builder.operation("imul", length, extent)
-            self._lengths[buffer.value] = length
-            self._copies[buffer.value] = builder.alloca(buffer.type, length, zeroed=False)
-            self._copy(buffer, source=buffer.value, target=self._copies[buffer.value])
-
-    def _copy(self, buffer: Param, *, source: Value, target: Value) -> None:
-        builder = self.builder
-        with builder.counting(self._lengths[buffer.value]) as index:
-            builder.store(target, index, builder.load(buffer.type, source, index))
+        with builder.counting(initial.shape[0]) as index:
+            builder.store(target, index, builder.load(initial.type, source, index))

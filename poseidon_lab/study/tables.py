@@ -52,16 +52,17 @@ def inputs(domain: Domain) -> "pd.DataFrame":
 def _input_row(domain: Domain, name: str) -> _InputRow:
     """Describe one argument as an output, a distribution, a constant or data."""
     source = domain.sources[name]
+    shape = domain.real_shape(name)
     if name in domain.output_shapes:
-        return _InputRow("output", shape=domain.output_shapes[name])
+        return _InputRow("output", shape=shape)
     inout = isinstance(domain.given.get(name), InOut)
     if isinstance(source, Distribution):
-        return _InputRow(source.kind, lo=source.lo, hi=source.hi, shape=source.shape, inout=inout)
+        return _InputRow(source.kind, lo=source.lo, hi=source.hi, shape=shape, inout=inout)
     # The first axis of data runs over the points, and has length 1 if all points share the value.
     is_constant = source.shape == (1,)
     if is_constant:
-        return _InputRow("constant", shape=(), value=source.item())
-    return _InputRow("data", shape=source.shape[1:], inout=inout)
+        return _InputRow("constant", shape=(), value=domain.real_value(name))
+    return _InputRow("data", shape=shape, inout=inout)
 
 
 class _SubgraphRow(NamedTuple):

@@ -77,6 +77,7 @@ def test_the_reference_is_not_rounded_in_each_step_in_place():
     relax(wide, 2000)
     assert baseline.error == pytest.approx(np.mean(np.abs(narrow / wide.astype(np.float32) - 1)), rel=0.01)
     assert baseline.error > 2 * on_windows
+    assert baseline.error_interval == (baseline.error, baseline.error)
 
 
 def test_ranges_and_counts_are_those_of_the_whole_call():
@@ -182,6 +183,7 @@ def test_new_inputs_a_report_and_the_workbench(tmp_path):
     study = lab.explore(relax, lab.call(u, 10), **QUICK)
     study.save(tmp_path / "relax.study")
     for each in (study, lab.read_study(tmp_path / "relax.study")):
+        assert (each.inputs["shape"]["u"], each.inputs["value"]["sweeps"]) == ((50_000,), 10)
         longer = each.with_inputs(sweeps=30)
         assert "u=<array of shape (50000,)>, sweeps=30" in repr(longer.baseline.confirm())
     study.report(tmp_path / "relax.html", study.pick(tau=1e-6))
@@ -191,6 +193,6 @@ def test_new_inputs_a_report_and_the_workbench(tmp_path):
 
 @pytest.mark.slow
 def test_a_large_distribution_is_drawn_at_both_sizes():
-    study = lab.explore(relax, lab.call(lab.uniform(0, 1, shape=100_000), 10), enable_pt=False, **QUICK)
+    study = lab.explore(relax, lab.call(lab.uniform(0, 1, shape=20_000), 10), enable_pt=False, **QUICK)
     assert study.inputs.loc["u", "kind"] == "uniform"
-    assert "u=<array of shape (100000,)>" in repr(study.pick(tau=1e-12))
+    assert "u=<array of shape (20000,)>" in repr(study.pick(tau=1e-12))

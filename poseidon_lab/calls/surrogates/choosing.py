@@ -135,7 +135,7 @@ def _on_windows(domain: Domain, calls: Sequence[Points], meter: Meter, rng: np.r
     where = f"at {reduced_to}" if reduced_to else "at full size"
     remark = (
         f"A call with {_sizes_text(function, calls[0])} is too large to explore, so the search and the frontier rest "
-        f"on windows of it with {_sizes_text(function, first.point)}. Picks are confirmed {where}."
+        f"on windows of it with {_sizes_text(function, first.point)}. Confirmation is {where}."
     )
     return Explored(_made_of(domain, windows, stand_in), remark)
 

@@ -20,8 +20,9 @@ from poseidon_lab.targets.points import Points
 # apart such axes of one array.
 _Key: TypeAlias = tuple[int, int]
 
-# Windows are centred on a sample of this many elements of each array.
-_MOST_CENTRES = 1024
+# Centres for windows are sought among this many elements of an array, and among all if that gives fewer than so many.
+_TRIED_CENTRES = 4096
+_FEWEST_CENTRES = 256
 
 
 class Cutter:
@@ -61,9 +62,12 @@ class Cutter:
         found = []
         for array in self._arrays.values():
             flat = array.reshape(-1)
-            changes = 1 + np.flatnonzero(flat[1:] != flat[:-1])
-            if len(changes):
-                found.append((array, self._rng.choice(changes, _MOST_CENTRES)))
+            drawn = self._rng.integers(len(flat), size=_TRIED_CENTRES)
+            centres = drawn[flat[drawn] != flat[drawn - 1]]
+            if len(centres) < _FEWEST_CENTRES:
+                centres = 1 + np.flatnonzero(flat[1:] != flat[:-1])
+            if len(centres):
+                found.append((array, centres))
         return found
 
     def _all_keys(self, sizes: Shrinking, off_diagonal: bool) -> list[_Key]:
