@@ -21,24 +21,27 @@ class OtherStructure(Exception):
     """Raised with a sentence that says how the original's result is built otherwise than the kernel's."""
 
 
-def values_of_outputs(interface: Interface, outcome: Outcome) -> dict[Output, Any]:
-    """Return the original's value for each output. Raise OtherStructure if anything else differs."""
-    found: dict[Output, Any] = {}
-    visited: set[int] = set()
+class _Pairing:
+    """Walks the kernel's result beside the original's. A closure would keep the call's arrays alive in a cycle."""
 
-    def pair(ours: Any, theirs: Any, where: str) -> None:
+    def __init__(self, outcome: Outcome) -> None:
+        self.found: dict[Output, Any] = {}
+        self._outcome = outcome
+        self._visited: set[int] = set()
+
+    def pair(self, ours: Any, theirs: Any, where: str) -> None:
         if isinstance(ours, Output):
-            found[ours] = theirs
+            self.found[ours] = theirs
         elif isinstance(ours, Stacked):
-            pair(ours.rows, tuple(theirs), where)
+            self.pair(ours.rows, tuple(theirs), where)
         elif isinstance(ours, Held):
-            if theirs is not outcome.built.holders[ours.path]:
+            if theirs is not self._outcome.built.holders[ours.path]:
                 raise OtherStructure(f"In the original, {where} is not {path_text(ours.path)}.")
-        elif ours is theirs or id(ours) in visited:
+        elif ours is theirs or id(ours) in self._visited:
             return
         elif structures.is_structure(ours) and type(ours) is type(theirs):
             if not structures.is_frozen(type(ours)):
-                visited.add(id(ours))
+                self._visited.add(id(ours))
             our_entries = structures.entries(ours)
             their_entries = structures.entries(theirs)
             if our_entries.keys() != their_entries.keys():
@@ -47,12 +50,16 @@ def values_of_outputs(interface: Interface, outcome: Outcome) -> dict[Output, An
                     f"In the original, {where} has the entries {keys[0]}, and not {keys[1]}."
                 )
             for key, entry in our_entries.items():
-                pair(entry, their_entries[key], f"{where}[{key!r}]")
+                self.pair(entry, their_entries[key], f"{where}[{key!r}]")
         elif not _is_same_constant(ours, theirs):
             expected = f"a {type(ours).__name__}" if structures.is_structure(ours) else reprlib.repr(ours)
             raise OtherStructure(f"In the original, {where} is {reprlib.repr(theirs)}, and not {expected}.")
 
-    pair(interface.result, outcome.result, "the result")
+
+def values_of_outputs(interface: Interface, outcome: Outcome) -> dict[Output, Any]:
+    """Return the original's value for each output. Raise OtherStructure if anything else differs."""
+    pairing = _Pairing(outcome)
+    pairing.pair(interface.result, outcome.result, "the result")
     updated = {update.path for update in interface.updates}
     for change in outcome.built.changes():
         if change.path not in updated:
@@ -62,10 +69,8 @@ def values_of_outputs(interface: Interface, outcome: Outcome) -> dict[Output, An
         if update.is_removal == (update.path[-1] in entries):
             raise OtherStructure(f"The kernel changes {path_text(update.path)}, and the original does not.")
         if not update.is_removal:
-            pair(update.value, entries[update.path[-1]], path_text(update.path))
-    # It refers to itself, and would keep the call's arrays alive until the next collection of garbage.
-    del pair
-    return found
+            pairing.pair(update.value, entries[update.path[-1]], path_text(update.path))
+    return pairing.found
 
 
 def _is_same_constant(ours: Any, theirs: Any) -> bool:

@@ -98,8 +98,8 @@ class _Watcher(Rewriter):
                 builder.store(self._local, integer(2 * index), Const(np.inf, F64))
                 builder.store(self._local, integer(2 * index + 1), Const(-np.inf, F64))
         if isinstance(instr, Return):
-            for index in map(integer, range(2 * len(self.position))):
-                builder.store(self._result, index, builder.load(F64, self._local, index))
+            for place in map(integer, range(2 * len(self.position))):
+                builder.store(self._result, place, builder.load(F64, self._local, place))
         builder.append(instr)
         if not isinstance(instr, Operation):
             return
