@@ -180,6 +180,8 @@ class Heap:
 
     def is_fixed(self, *values: Any) -> bool:
         """Whether the values hold nothing that depends on a run-time number."""
+        if any(issubclass(type(each), RunTime | Scalar) for each in values):
+            return False
         return not any(issubclass(type(each), RunTime | Scalar) for each in self.reachable(values))
 
 

@@ -39,6 +39,11 @@ class Applied:
     left: "Size"
     right: "Size"
 
+    @cached_property
+    def age(self) -> tuple[int, int, str]:
+        newest, depth, _ = max(_age(part) for part in atoms(self.left) | atoms(self.right))
+        return newest, depth + 1, f"{self.op}({self.left}, {self.right})"
+
 
 Atom: TypeAlias = Given | Computed | Applied
 # A monomial lists its atoms in the order of `_age`, each as often as its power says.
@@ -56,10 +61,26 @@ class Polynomial:
     def atoms(self) -> frozenset[Atom]:
         return frozenset(atom for monomial, _ in self.terms for atom in monomial)
 
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.terms)
+
+    def __hash__(self) -> int:
+        # Sizes are nested, and are looked up at every index.
+        return self._hash
+
+    def __str__(self) -> str:
+        return str([([_age(atom) for atom in monomial], coefficient) for monomial, coefficient in self.terms])
+
     def __add__(self, other: "Size") -> "Size":
+        if other == 0:
+            return self
         return _collected([*self.terms, *_terms(other)])
 
     def __mul__(self, other: "Size") -> "Size":
+        if isinstance(other, int):
+            terms = tuple((monomial, coefficient * other) for monomial, coefficient in self.terms)
+            return Polynomial(terms) if other else 0
         products = [
             (tuple(sorted(left + right, key=_age)), a * b)
             for left, a in self.terms
@@ -107,14 +128,11 @@ def _collected(terms: Iterable[tuple[Monomial, int]]) -> Size:
 
 def _age(atom: Atom) -> tuple[int, int, str]:
     """A sort key under which an atom comes after all those that its bounds can mention."""
-    match atom:
-        case Given():
-            return -1, 0, f"{atom.name} {atom.axis}"
-        case Computed():
-            return atom.value.id, 0, ""
-    inner = [_age(part) for part in atoms(atom.left) | atoms(atom.right)]
-    newest, depth, _ = max(inner)
-    return newest, depth + 1, repr(atom)
+    if isinstance(atom, Given):
+        return -1, 0, f"{atom.name} {atom.axis}"
+    if isinstance(atom, Computed):
+        return atom.value.id, 0, ""
+    return atom.age
 
 
 def atoms(size: Size) -> frozenset[Atom]:

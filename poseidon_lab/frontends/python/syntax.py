@@ -23,7 +23,7 @@ def find_source(function: Callable[..., Any]) -> tuple[FunctionTree, dict[int, s
     """
     code = function.__code__
     lines = linecache.getlines(code.co_filename, function.__globals__)
-    matches = [node for node in ast.walk(_parse("".join(lines))) if _may_compile_to(node, code)]
+    matches = [node for node in _functions_in("".join(lines)) if _may_compile_to(node, code)]
     if not matches:
         raise LabError(
             f"Python keeps no source for {function.__name__}. Define it with def in a file or a notebook "
@@ -36,8 +36,8 @@ def find_source(function: Callable[..., Any]) -> tuple[FunctionTree, dict[int, s
 
 
 @functools.lru_cache(maxsize=_PARSED_FILES_KEPT)
-def _parse(source: str) -> ast.Module:
-    return ast.parse(source)
+def _functions_in(source: str) -> list[FunctionTree]:
+    return [node for node in ast.walk(ast.parse(source)) if isinstance(node, FunctionTree)]
 
 
 def _may_compile_to(node: ast.AST, code: types.CodeType) -> TypeGuard[FunctionTree]:

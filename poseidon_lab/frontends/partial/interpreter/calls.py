@@ -186,6 +186,8 @@ def _call_on_run_time_values(
         return classes.compare_dataclasses(context, function, *args)
     if classes.is_dataclass_initializer(function, args):
         return classes.initialize_dataclass(context, function, args, kwargs)
+    if natives.only_moves_values(function):
+        return natives.run(function, *args, **kwargs)
     if method := natives.python_method(function, "__call__"):
         return call(context, method, function, *args, **kwargs)
     # NumPy's dispatchers and the caches of `functools` keep the Python function that they wrap.

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from poseidon_lab.frontends.partial import integers
-from poseidon_lab.frontends.partial.interpreter import iteration, natives, subscripts
+from poseidon_lab.frontends.partial.interpreter import branches, iteration, natives, subscripts
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.values import ItemIterator
+from poseidon_lab.frontends.python.values import Scalar
 
 _READING_METHODS = (
     "copy",
@@ -58,6 +59,9 @@ def call_method(context: Interpreter, method: Any, args: Sequence[Any], kwargs: 
         if not context.heap.is_fixed(container):
             context.fail(f"the method {name} is not supported on run-time values")
         rest = subscripts.fixed_key(context, rest)
+    if name == "get" and isinstance(rest[0], Scalar):
+        missing = [(KeyError, lambda error: rest[1] if len(rest) > 1 else None)]
+        return branches.catching(context, lambda: subscripts.get_item(context, container, rest[0]), missing)
     if name in _KEYED_METHODS and rest:
         rest[0] = subscripts.fixed_key(context, rest[0])
     if name in ("extend", "update") and rest and not isinstance(rest[0], Mapping):

@@ -38,7 +38,9 @@ class _Loop:
         self._iterable = iterable
         self._length = iterable.as_array().shape[0] if isinstance(iterable, Stored) else None
         self.body = body
-        self.site = context.site
+        # What is decided for a `while` in a definition holds for all the calls of that function.
+        is_in_definition = context.frame.source.is_library and isinstance(context.nodes[-1], ast.While)
+        self.site = context.nodes[-1] if is_in_definition else context.site
         self.fork = fork_here(context)
         self.jumps = LoopJumps()
         # These are the edges on which the loop ends by itself, and so goes on to its `else`.

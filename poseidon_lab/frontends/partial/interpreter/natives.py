@@ -1,5 +1,6 @@
 """Leaving an operation on fixed values to Python itself."""
 
+import dis
 import types
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,24 @@ from poseidon_lab.frontends.partial.obstacles import Raised
 
 # An array is compared before and after a call up to this size. A larger one is taken to be only read.
 _MAX_COMPARED_BYTES = 2**24
+# The names of the bytecodes that pass values on without looking at them begin with one of these.
+_MOVES = (
+    "RESUME",
+    "NOP",
+    "LOAD_FAST",
+    "STORE_FAST",
+    "LOAD_CONST",
+    "LOAD_SMALL_INT",
+    "BUILD_TUPLE",
+    "RETURN_",
+)
+
+
+def only_moves_values(function: Any) -> bool:
+    """Whether a Python function only packs its arguments into tuples, as one does that is generated to name them."""
+    if not isinstance(function, types.FunctionType):
+        return False
+    return all(each.opname.startswith(_MOVES) for each in dis.get_instructions(function))
 
 
 def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.frontends.partial import integers, numbers
+from poseidon_lab.frontends.partial import integers, numbers, sizes
 from poseidon_lab.frontends.partial.arrays import creation, ufuncs
 from poseidon_lab.frontends.partial.interpreter import branches, comparisons, natives, operators, subscripts
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
@@ -51,10 +51,12 @@ def _real(context: Interpreter, value: Any, method: str = "__float__") -> Scalar
 def _math_function(name: str) -> Callable[..., Any]:
     def emit(context: Interpreter, *args: Any) -> Any:
         if name == "factorial" and integers.is_integer(args[0]):
-            example = context.example_of(integers.as_size(context, args[0]))
-            if example is not None:
+            # A series needs factorials beyond those that a table holds exactly, so its loop is unrolled if it can be.
+            leaves = sizes.leaves(integers.as_size(context, args[0]))
+            counters = {loop.counter for loop in context.loops if isinstance(loop.count, int)}
+            if all(isinstance(leaf, sizes.Given) or leaf in counters for leaf in leaves):
                 return natives.run(math.factorial, subscripts.fixed_key(context, args[0]))
-        values = [numbers.as_python(context, _real(context, each)) for each in args]
+        values: list[Any] = [numbers.as_python(context, _real(context, each)) for each in args]
         if name in ("isnan", "isinf", "isfinite") and values[0].kind.is_held_as_integer:
             return name == "isfinite"
         if name == "hypot" and len(values) == 1:

@@ -90,6 +90,9 @@ def unique(
     return_inverse: Any = False,
     return_counts: Any = False,
     axis: Any = None,
+    *,
+    equal_nan: Any = True,
+    sorted: Any = True,
 ) -> Any:
     if axis is not None:
         raise Unsupported("unique slices along an axis")
@@ -97,6 +100,8 @@ def unique(
     values = np.ravel(ar)[order]
     is_first = np.ones(values.size, bool)
     is_first[1:] = _precedes(values[:-1], values[1:])
+    if not equal_nan:
+        is_first |= values != values
     starts = np.flatnonzero(is_first)
     results = [values[starts]]
     if return_index:
