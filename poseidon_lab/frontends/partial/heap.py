@@ -86,6 +86,7 @@ class Heap:
         self.labels: dict[int, Hashable] = {}
         # These are the first contents of the containers that were made by other code, and so exist on every path.
         self._initial: Snapshot = {}
+        self._adopted: Snapshot = {}
         self._current: Snapshot = {}
         self._changed: set[int] = set()
         self._slots: dict[int, Slots] = {}
@@ -96,6 +97,12 @@ class Heap:
         self.containers[key] = container
         self.labels[key] = label
         self._changed.add(key)
+
+    def adopt(self, container: Container, label: Hashable) -> None:
+        """Do as `add` does for a container that Python has returned, which other code may know too."""
+        if id(container) not in self.containers:
+            self.add(container, label)
+            self._adopted[id(container)] = contents_of(container)
 
     def forget(self, container: Container) -> None:
         """Stop following a container that nothing can reach any more."""
@@ -131,7 +138,7 @@ class Heap:
 
     def undo(self) -> None:
         """Give the containers that other code made their first contents back, so that none keeps a run-time value."""
-        for key, contents in self._initial.items():
+        for key, contents in (self._initial | self._adopted).items():
             _fill(self.containers[key], contents)
 
     def reachable(self, roots: Iterable[Any]) -> Iterator[Any]:

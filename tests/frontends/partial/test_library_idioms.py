@@ -60,7 +60,7 @@ def shared_generator(x):
 
 def test_an_iterator_is_not_exhausted_by_a_path_that_was_not_taken():
     drop_in = baseline_drop_in(shared_generator, 0.5)
-    with pytest.warns(lab.LabWarning, match="iterator"):
+    with pytest.warns(lab.LabWarning, match="an iterator"):
         assert drop_in(-1.0) == -4.0
 
 
@@ -81,3 +81,17 @@ def reflected(x):
 def test_a_slot_is_merged_like_an_attribute():
     drop_in = baseline_drop_in(reflected, 0.5)
     assert (drop_in(2.0), drop_in(-3.0), drop_in.fallbacks) == (3.0, 4.0, 0)
+
+
+def with_scratch_lists(x):
+    total = 0.0
+    for value in x:
+        pair = sorted([2, 1])
+        pair[0] = value
+        total += pair[0] * pair[1]
+    return total
+
+
+def test_a_list_that_python_makes_in_a_loop_does_not_fix_the_loop_s_length():
+    drop_in = baseline_drop_in(with_scratch_lists, np.arange(30.0))
+    assert (drop_in(np.arange(20.0)), drop_in.fallbacks) == (380.0, 0)

@@ -24,6 +24,9 @@ def leave(context: Interpreter, edges: list[Edge], value: Any = None) -> NoRetur
 
 def resume(context: Interpreter, edge: Edge) -> Any:
     """Go on from the end of a path, and return its value."""
+    if edge.label != context.builder.current:
+        # This is another path than the one that was being followed.
+        context.forks += 1
     context.builder.current = edge.label
     context.heap.restore(edge.snapshot)
     context.is_unlikely = edge.is_unlikely

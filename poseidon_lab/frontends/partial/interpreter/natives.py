@@ -61,6 +61,13 @@ def run_with_effects(context: Interpreter, function: Callable[..., Any], /, *arg
             fixed_arrays.make_writable(context, array)
     if result not in context.outside:
         context.made_natively[id(result)] = result
+        # Where a loop's body makes a container, a change to it is no change from one iteration to the next.
+        if (
+            type(result) in (list, dict, set)
+            and context.loops
+            and not any(result is each for each in reached)
+        ):
+            context.heap.adopt(result, context.site)
     return result
 
 

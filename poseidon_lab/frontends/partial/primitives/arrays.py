@@ -157,6 +157,12 @@ def full(
     return orders.in_order(context, filled, order)
 
 
+@primitive("numpy.dtype")
+def dtype_without_metadata(context: Interpreter, dtype: Any, *, metadata: Any = None) -> DType:
+    """Metadata says nothing about the numbers. It is dropped, as most of NumPy's functions drop it."""
+    return natives.run(np.dtype, dtype)
+
+
 @primitive("numpy.ndarray")
 def uninitialized(context: Interpreter, shape: Any, dtype: Any = float) -> Array:
     return full(context, shape, 0, dtype)
