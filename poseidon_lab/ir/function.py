@@ -100,6 +100,9 @@ class Function:
     names: Mapping[int, str] = field(default_factory=dict)
     # Results are scored against a kernel's body as written, so the functions derived from it need not keep this.
     complex_results: ComplexResults = ComplexResults()
+    # Nor this. It names each made array of which the data decide how much is used, with the positions of the return
+    # values that hold its true extents.
+    true_extents: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
     @property
     def entry_block(self) -> Block:

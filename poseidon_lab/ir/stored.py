@@ -40,6 +40,7 @@ def write_function(function: Function) -> dict[str, Any]:
         "blocks": [_write_block(block) for block in function.blocks],
         "names": list(function.names.items()),
         "complex": [function.complex_results.returned, function.complex_results.buffers],
+        "true_extents": dict(function.true_extents),
     }
 
 
@@ -53,6 +54,7 @@ def read_function(data: dict[str, Any]) -> Function:
         blocks=tuple(map(_read_block, data["blocks"])),
         names={int(number): str(name) for number, name in data["names"]},
         complex_results=ComplexResults(tuple(map(int, returned)), tuple(map(str, buffers))),
+        true_extents={name: tuple(map(int, each)) for name, each in data.get("true_extents", {}).items()},
     )
 
 

@@ -120,8 +120,9 @@ def _relative_seeds(sample: Sample, metric: Metric, rng: np.random.Generator) ->
     The signs keep the errors of different results from cancelling on average.
     """
     signs = rng.choice([-1.0, 1.0], sample.exact.values.shape)
+    weights = metric.over_used_elements(signs * metric.weights, sample.exact.values)
     with np.errstate(over="ignore"):
-        return signs * metric.weights / metric.sizes(sample.exact.values)
+        return weights / metric.sizes(sample.exact.values)
 
 
 def _observed(reservoir: Reservoir) -> Observed:

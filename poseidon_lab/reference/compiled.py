@@ -70,7 +70,7 @@ class CompiledReference:
         disturbed = self._run(points, noise=1.0)
         with np.errstate(all="ignore"):
             changes = np.abs(disturbed - values) / self.metric.sizes(values)
-            uncertainty = self.metric.per_point(changes)
+            uncertainty = self.metric.per_point(changes, values)
         is_finite = np.isfinite(values).all(axis=1) & np.isfinite(uncertainty)
         return Approximate(values, np.where(is_finite, uncertainty, np.inf))
 

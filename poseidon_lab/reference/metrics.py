@@ -1,6 +1,7 @@
 """Error measures: ULPs, bits, relative and absolute; and how a kernel's several results are combined."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -66,6 +67,14 @@ def _distance(got: Array, exact: Array) -> Array:
     return np.abs(got - exact)
 
 
+class _PartlyUsed(NamedTuple):
+    """A buffer with room for so many numbers, and the columns that hold its true extents. The rest of it is zeros."""
+
+    columns: slice
+    room: int
+    extent_columns: tuple[int, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Metric:
     """How a kernel's results are scored. A result is a return value, or a buffer (an array that it writes)."""
@@ -80,6 +89,7 @@ class Metric:
     normwise: tuple[int, ...] = ()
     # These are the columns of the real parts of complex results. Each imaginary part is in the next column.
     real_parts: tuple[int, ...] = ()
+    partly_used: tuple[_PartlyUsed, ...] = ()
 
     def moduli(self, values: Array) -> Array:
         """Return the magnitude of each element. Both parts of a complex number get that of the whole number."""
@@ -121,11 +131,20 @@ class Metric:
             "absolute": absolute(got, exact),
         }
 
-    def per_point(self, errors: Array) -> Array:
+    def over_used_elements(self, values: Array, exact: Array) -> Array:
+        """Scale each partly used buffer's columns so that its weight is shared by its used elements alone."""
+        if self.partly_used:
+            values = values.astype(np.float64)
+        for columns, room, extent_columns in self.partly_used:
+            used = exact[:, extent_columns].prod(axis=1, keepdims=True)
+            values[:, columns] *= room / np.maximum(used, 1)
+        return values
+
+    def per_point(self, errors: Array, exact: Array) -> Array:
         """Return the weighted mean of each row. An element of weight 0 is ignored, even if its error is infinite."""
         counted = self.weights > 0
         with np.errstate(over="ignore"):
-            return errors[:, counted] @ self.weights[counted]
+            return self.over_used_elements(errors, exact)[:, counted] @ self.weights[counted]
 
 
 def _column_spans(outputs: Sequence[Array]) -> list[slice]:
@@ -145,6 +164,8 @@ class _Result(NamedTuple):
     labels: list[str]
     type: Type
     is_complex: bool
+    # The return values that hold a buffer's true extents are no results of the user's, and have no weight.
+    is_extent: bool = False
 
 
 def metric_for(
@@ -160,28 +181,41 @@ def metric_for(
     A complex number is one result. `function` must be a kernel's body, which knows of such results.
     """
     results = _results(function, points)
+    is_users = np.array([not result.is_extent for result in results], bool)
+    count = int(is_users.sum())
     try:
-        weights = np.ones(len(results)) if weights is None else np.array(weights, float, ndmin=1)
+        weights = np.ones(count) if weights is None else np.array(weights, float, ndmin=1)
         floor = None if atol is None else float(atol)
     except (TypeError, ValueError):
         raise LabError("weights= must be a list of numbers, and atol= a number.") from None
-    if weights.shape != (len(results),) or not _are_usable_weights(weights):
-        raise LabError(
-            f"weights= needs {len(results)} number(s) of 0 or more, one per result, and not all 0."
-        )
+    if weights.shape != (count,) or not _are_usable_weights(weights):
+        raise LabError(f"weights= needs {count} number(s) of 0 or more, one per result, and not all 0.")
     if floor is not None and not 0 <= floor < np.inf:
         raise LabError(f"atol= must be a finite number of 0 or more, not {atol!r}.")
+    all_weights = np.zeros(len(results))
+    all_weights[is_users] = weights
     sizes = [len(result.labels) for result in results]
     floors = [floor or _default_atol(result.type) for result in results]
     is_part = np.repeat([result.is_complex for result in results], sizes)
     return Metric(
         labels=tuple(label for result in results for label in result.labels),
-        weights=_element_weights(weights, sizes),
+        weights=_element_weights(all_weights, sizes),
         atol=np.repeat(floors, sizes),
         types=(*function.results, *(param.type for param in function.buffers)),
         normwise=tuple(normwise),
         real_parts=tuple(np.flatnonzero(is_part)[::2].tolist()),
+        partly_used=tuple(_partly_used(function, points)),
     )
+
+
+def _partly_used(function: Function, points: Points) -> Iterator[_PartlyUsed]:
+    start = len(function.results)
+    for param in function.buffers:
+        shape = points.arrays[param.name].shape[1:]
+        stop = start + math.prod(shape)
+        if extents := function.true_extents.get(param.name):
+            yield _PartlyUsed(slice(start, stop), math.prod(shape[: len(extents)]), extents)
+        start = stop
 
 
 def _element_weights(weights: Array, sizes: Sequence[int]) -> Array:
@@ -201,7 +235,9 @@ def _results(function: Function, points: Points) -> list[_Result]:
     results = []
     for number, position in enumerate(starts):
         label = f"{stem}[{number}]" if len(starts) > 1 else "result"
-        results.append(_result([label], function.results[position], position in real_parts))
+        result = _result([label], function.results[position], position in real_parts)
+        is_extent = any(position in extents for extents in function.true_extents.values())
+        results.append(result._replace(is_extent=is_extent))
     for param in function.buffers:
         is_complex = param.name in function.complex_results.buffers
         shape = points.arrays[param.name].shape[1:]

@@ -121,8 +121,8 @@ def errors_of(outputs: list[Array], points: Points, exact: Array, metric: Metric
     ulps = np.where(is_weighted, errors["ulps"], -1)
     return Errors(
         points,
-        relative=metric.per_point(errors["relative"]),
-        bits=metric.per_point(errors["bits"]),
+        relative=metric.per_point(errors["relative"], exact),
+        bits=metric.per_point(errors["bits"], exact),
         ulps=ulps.max(axis=1),
         output=ulps.argmax(axis=1),
         fails=~np.isfinite(np.hstack(outputs)[:, is_weighted]).all(axis=1),

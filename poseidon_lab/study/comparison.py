@@ -72,7 +72,7 @@ class Comparison:
         >>> study.baseline.compare({"b": [5.0, 1e9], "k": 4.0}).bits.round().tolist()
         [0.0, 62.0]
         """
-        return self._metric.per_point(self._errors["bits"])
+        return self._metric.per_point(self._errors["bits"], self._sample.exact.values)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row per point and output: the scalar inputs, `got`, `exact` and each measure of error."""
@@ -149,7 +149,7 @@ class Comparison:
         errors = np.where(self._metric.weights > 0, self._errors[measure], -1)
         worst_point, worst_output = np.unravel_index(errors.argmax(), errors.shape)
         with np.errstate(over="ignore"):
-            mean = self._metric.per_point(errors).mean()
+            mean = self._metric.per_point(errors, self._sample.exact.values).mean()
         return {
             "mean": mean,
             "worst_seen": errors[worst_point, worst_output],

@@ -82,6 +82,9 @@ class Outputs:
         returned = tuple(output.results[0] for output in outputs if output.results)
         return ComplexResults(returned, (*written, *made))
 
+    def true_extents(self) -> dict[str, tuple[int, ...]]:
+        return {output.buffer: output.extents for _, output in self._known.values() if output.extents}
+
     def _output(self, value: Any) -> Output:
         if isinstance(value, Stored):
             value = value.as_array()

@@ -234,7 +234,8 @@ def _finished_function(context: Driver, pattern: Pattern, name: str, found: outp
     if context.has_dropped_zero_parts and cleanup.reads_signs_of_zeros(function):
         context.decisions.keeps_zero_parts = True
         raise Restart
-    return replace(_without_unused_inputs(function, pattern.inputs), complex_results=found.complex_results())
+    function = _without_unused_inputs(function, pattern.inputs)
+    return replace(function, complex_results=found.complex_results(), true_extents=found.true_extents())
 
 
 def _without_unused_inputs(function: Function, inputs: tuple[Input, ...]) -> Function:

@@ -5,6 +5,7 @@ double-double arithmetic. Its uncertainty is the larger of two figures: how far 
 it is from the exact values on the windows. The interval of the mean error allows for that.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -198,12 +199,16 @@ class FullSize:
                 continue
             is_normwise = position in metric.normwise
             is_complex = buffer.name in self._function.complex_results.buffers
+            used = size
+            if extents := self._function.true_extents.get(buffer.name):
+                numbers = math.prod(int(outputs[each].item()) for each in extents)
+                used = max(numbers, 1) * (2 if is_complex else 1)
             step = size if is_normwise else _ELEMENTS_PER_PART
             for start in range(0, size, step):
                 length = min(step, size - start)
                 of_piece = Metric(
                     labels=(),
-                    weights=np.full(length, metric.weights[in_window].sum() / size),
+                    weights=np.full(length, metric.weights[in_window].sum() / used),
                     atol=np.full(length, metric.atol[in_window.start]),
                     types=(metric.types[position],),
                     normwise=(0,) if is_normwise else (),

@@ -161,4 +161,4 @@ def _with_second_opinion(first: _Reference, second: _Reference, metric: Metric) 
 
 def _distance(values: Array, others: Array, metric: Metric) -> Array:
     """Return the relative distance between two sets of results at each point. A NaN counts as the largest, 1."""
-    return metric.per_point(np.nan_to_num(metric.relative(values, others), nan=1.0))
+    return metric.per_point(np.nan_to_num(metric.relative(values, others), nan=1.0), others)
