@@ -40,14 +40,15 @@ def call_vectorized(
     site = context.site
     # Unless they are declared, the results' dtypes are those that an earlier pass has found.
     dtypes = declared or context.decisions.result_dtypes.get(site, (np.dtype(np.float64),))
+    is_probe = not declared and site not in context.decisions.result_dtypes
     results = [memory.allocate(context, shape, dtype) for dtype in dtypes]
 
     def body(index: Index) -> None:
         values = dict(given)
         for key, array in stretched.items():
             element = memory.read(context, array, index)
-            # np.vectorize hands its function Python's own numbers.
-            values[key] = numbers.as_python(context, element) if is_numpys else element
+            # np.vectorize hands its function Python's own numbers, except in the call that finds the dtypes.
+            values[key] = numbers.as_python(context, element) if is_numpys and not is_probe else element
         keywords = {name: values[name] for name in kwargs}
         inner = function.pyfunc if is_numpys else function._dispatcher.py_func
         with loops.outside_element_scope(context):
@@ -57,9 +58,8 @@ def call_vectorized(
             for part in parts:
                 _require_float_at_first_element(context, part, index)
         items = [_as_number(context, part) for part in parts]
-        found = tuple(map(dtype_of, items))
-        if not declared and found != dtypes and site not in context.decisions.result_dtypes:
-            context.decisions.result_dtypes[site] = found
+        if is_probe:
+            context.decisions.result_dtypes[site] = tuple(map(dtype_of, items))
             raise Restart
         for result, item in zip(results, items):
             memory.write(context, result, index, item)
