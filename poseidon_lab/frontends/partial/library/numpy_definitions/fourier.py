@@ -30,7 +30,10 @@ def _transform_rows(rows: Any, length: Any, sign: int) -> Any:
     """Transform each row, cut or padded with zeros to the length. `sign` is that of the exponent."""
     dtype = np.result_type(rows.dtype, np.complex64)
     angles = np.arange(length) * (sign * 2 * math.pi) / length
-    roots = (np.cos(angles) + 1j * np.sin(angles)).astype(dtype)
+    # The roots on the axes are made exact, so that the sums which they give are decided even at a rounding tie.
+    is_on_an_axis = 4 * np.arange(length) % length == 0
+    real, imag = [np.where(is_on_an_axis, np.rint(part), part) for part in (np.cos(angles), np.sin(angles))]
+    roots = (real + 1j * imag).astype(dtype)
     kept = min(length, rows.shape[1])
     result = np.empty((len(rows), length), dtype)
     work = np.empty((2, length), dtype)

@@ -39,9 +39,12 @@ def _sweep(columns: Any, rotation: Any, negligible: Any) -> Any:
             right = np.sum(columns[second] * columns[second])
             overlap = np.sum(columns[first] * columns[second])
             rounding = _EPSILON * np.sqrt(columns.shape[1] * left * right)
-            if min(left, right) > negligible and abs(overlap) > rounding:
+            if left > negligible and right > negligible and abs(overlap) > rounding:
                 cotangent = (right - left) / (2 * overlap)
-                tangent = np.copysign(1, cotangent) / (abs(cotangent) + np.hypot(1, cotangent))
+                # Either sign will do near zero. Columns of one length are common, and no precision could decide a
+                # test against zero itself for them.
+                sign = -1.0 if cotangent < -_EPSILON else 1.0
+                tangent = sign / (sign * cotangent + np.hypot(1, cotangent))
                 cosine = 1 / np.hypot(1, tangent)
                 _rotate(columns, first, second, cosine, cosine * tangent)
                 _rotate(rotation, first, second, cosine, cosine * tangent)
