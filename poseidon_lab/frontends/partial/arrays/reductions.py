@@ -266,9 +266,10 @@ def contract(
 
 
 def _in_loop_order(context: PassContext, array: Array, letters: str, order: Sequence[str]) -> Array:
-    """Copy a transposed or strided operand that the innermost loop goes through again and again."""
+    """Copy an operand that the loops go through again and again, if it is a formula or is read across its rows."""
     is_reused = len(set(letters)) < len(order)
-    if is_reused and letters[-1:] == order[-1] and not array.is_contiguous and array.rank > 1:
+    is_strided = letters[-1:] == order[-1] and not array.is_contiguous and array.rank > 1
+    if is_reused and (is_strided or array.buffer.cost):
         return memory.stored_copy(context, array)
     return array
 

@@ -96,7 +96,7 @@ def broadcast_to(context: PassContext, array: Array, shape: Shape) -> Array:
     def index_of(index: Index) -> Index:
         return tuple(0 if axis is None else index[axis] for axis in followed)
 
-    return view(array, shape, index_of, is_contiguous=False)
+    return view(array, shape, index_of, is_contiguous=followed == list(range(len(shape))))
 
 
 def reshape(context: PassContext, array: Array, requested: Shape) -> Array:
