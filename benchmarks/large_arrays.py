@@ -7,9 +7,11 @@ The times include starting Python and making the data, and the memory includes t
 
 import argparse
 import json
+import os
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 import warnings
 
@@ -81,7 +83,10 @@ def measure(name):
     """Run one case in a new process, and return its row of the table."""
     began = time.perf_counter()
     command = [sys.executable, "-m", "benchmarks.large_arrays", "--here", name]
-    finished = subprocess.run(command, capture_output=True, text=True)
+    # With an empty cache, no search is taken from an earlier run.
+    with tempfile.TemporaryDirectory() as cache:
+        environment = {**os.environ, "POSEIDON_LAB_CACHE": cache}
+        finished = subprocess.run(command, capture_output=True, text=True, env=environment)
     wall = time.perf_counter() - began
     if finished.returncode:
         return f"{name:<12}failed with status {finished.returncode}: {finished.stderr.strip()[-300:]}"
