@@ -72,10 +72,14 @@ def _outcome(function, args, kwargs):
 
 
 class Pair:
-    """A function and the drop-in that one example call gives. Making it compares them on that call."""
+    """A function and the drop-in that one example call gives. Making it compares them on that call.
 
-    def __init__(self, function, *args, exact_types=True, **kwargs):
+    `reference` takes the function's place in the comparison of the calls that the kernel serves.
+    """
+
+    def __init__(self, function, *args, exact_types=True, reference=None, **kwargs):
         self.function = function
+        self.reference = reference or function
         self.exact_types = exact_types
         example_args, example_kwargs = copy.deepcopy((args, kwargs))
         with warnings.catch_warnings(action="ignore"):
@@ -85,9 +89,11 @@ class Pair:
     def compare(self, *args, **kwargs):
         """Assert that the two have the same results and effects, and return whether the kernel served the call."""
         fallbacks = self.drop_in.fallbacks
-        expected = _outcome(self.function, args, kwargs)
-        assert_same(_outcome(self.drop_in, args, kwargs), expected, exact_types=self.exact_types)
-        return self.drop_in.fallbacks == fallbacks
+        got = _outcome(self.drop_in, args, kwargs)
+        has_served = self.drop_in.fallbacks == fallbacks
+        expected = _outcome(self.reference if has_served else self.function, args, kwargs)
+        assert_same(got, expected, exact_types=self.exact_types)
+        return has_served
 
     def serves(self, *args, **kwargs):
         assert self.compare(*args, **kwargs), "the call was handed to the original"

@@ -4,6 +4,7 @@ All numbers are small integers, so no operation rounds and any difference from N
 one shape, so nearly every program runs without an exception.
 """
 
+import ast
 import random
 
 import numpy as np
@@ -36,11 +37,11 @@ class Program:
         self._is_in_loop = False
         self._is_in_helper = False
         self._names = 0
-        self._result = ", ".join(self._rng.sample([*VECTORS, *MATRICES, *SCALARS], self._rng.randint(1, 4)))
+        self._result = ", ".join(self._rng.sample([*VECTORS, *MATRICES, *SCALARS], self._rng.randint(2, 4)))
         self._has_list = self._rng.random() < 0.25
         if self._has_list:
             self._result += ", np.array(items)"
-        body = [*self._prologue(), *self._block(0, self._rng.randint(3, 6)), f"return {self._result}"]
+        body = [*self._prologue(), *self._block(0, self._rng.randint(2, 4)), f"return {self._result}"]
         lines = [*self._helpers, "def program(a, b, A, idx, s, k):", *_indented(body)]
         self.source = "\n".join(lines) + "\n"
 
@@ -84,7 +85,7 @@ class Program:
         return template.format_map(_Fields(makers))
 
     def _is_leaf(self, depth):
-        return self._rng.random() < depth / 3
+        return self._rng.random() < depth / 2.5
 
     def _vector_view(self):
         views = ("{v}[::-1]", "{v}[:]", "{m}[{i}]", "{m}[:, {i}]", "{m}.T[{i}]", "{v}[None, :][0]")
@@ -151,8 +152,8 @@ class Program:
 
     def _block(self, depth, count=None):
         statements = []
-        for _ in range(count or self._rng.randint(1, 3)):
-            if depth < _DEEPEST_BLOCK and self._rng.random() < 0.35:
+        for _ in range(count or self._rng.randint(1, 2)):
+            if depth < _DEEPEST_BLOCK and self._rng.random() < 0.45:
                 compound = self._pick(self._if, self._if, self._for, self._for, self._while, self._call)
                 statements.append(compound(depth + 1))
             else:
@@ -209,6 +210,19 @@ class Program:
         self._helpers += [f"def {name}(u, v, w, P, Q, s, t, idx, n, k):", *_indented(body), ""]
         passed = self._fill("{view}, {v}, {v}, {m}, {m}, s, t, idx, n, k")
         return [f"{self._pick(*kind)} = {name}({passed})"]
+
+
+def with_copied_values(source):
+    """Return the program with a copy of each value that it assigns to a part of an array.
+
+    That should change nothing. But NumPy overlooks some overlaps of vectors with unequal strides, as in
+    `A[1] = A[:, 0]`, and then reads elements that it has already overwritten.
+    """
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
+            node.value = ast.Call(ast.parse("np.copy", mode="eval").body, [node.value], [])
+    return ast.unparse(tree)
 
 
 class _Fields:
