@@ -78,6 +78,24 @@ def ravel_of_a_strided_vector_is_a_copy(x):
 
 
 @compiles
+def views_and_copies_from_numpys_functions(A):
+    windows = np.lib.stride_tricks.sliding_window_view(A, 2, axis=0)
+    views = (
+        np.diag(A),
+        A.diagonal(1),
+        np.einsum("ij->ji", A),
+        A.conj(),
+        np.flip(A),
+        np.split(A, [1])[1],
+        windows,
+    )
+    copies = A.flat[1:3], np.conj(A), np.roll(A, 0), np.tile(A, 1), np.diag(A[0])
+    A += 1
+    np.einsum("ii->i", A)[:] *= 2
+    return [each * 2 for each in views], copies
+
+
+@compiles
 def like_an_array_of_fixed_shape(x):
     triple = np.zeros_like(x, shape=3)
     triple[1] = x[0]

@@ -466,6 +466,13 @@ def two_names_for_a_list_in_a_loop(x):
     return first[0], second[0]
 
 
+def row_chosen_and_then_changed(x):
+    table = [[1.0, 2.0], [3.0, 4.0]]
+    row = table[int(x[0] > 0)]
+    table[1][0] = 7.0
+    return x * row[0]
+
+
 def identity_of_a_chosen_array(x):
     y = x if x[0] > 0 else -x
     return x * 2 if y is x else x * 3
@@ -501,6 +508,7 @@ def integer_or_float(x, y):
         fixed_object_changed_in_a_branch,
         two_names_for_a_chosen_list,
         two_names_for_a_list_in_a_loop,
+        row_chosen_and_then_changed,
         identity_of_a_chosen_array,
     ],
 )
@@ -728,6 +736,18 @@ def filtering_into_an_empty_list(x):
         if each > 0:
             kept.append(each)
     return kept, np.array([2 * each for each in x if each < 1])
+
+
+@on_vectors
+def using_a_list_as_a_stack(x):
+    stack = []
+    total = 0.0
+    for each in x:
+        if each > 0:
+            stack.extend([each, total])
+        elif stack:
+            total += stack.pop()
+    return np.array(stack) + total
 
 
 @on_vectors

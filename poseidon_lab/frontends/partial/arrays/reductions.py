@@ -239,6 +239,8 @@ def contract(
         views.broadcast_to(context, array, tuple(extents[letter] for letter in letters))
         for letters, array in zip(subscripts, arrays)
     ]
+    if len(arrays) == 1 and output and set(output) == extents.keys() and dtype == arrays[0].dtype:
+        return _rearranged(context, operands[0], subscripts[0], output)
     order = _loop_order(subscripts, output, [letter for letter in extents if letter not in output])
     if len(order) > len(output) > 1:
         operands = [
@@ -272,6 +274,18 @@ def _in_loop_order(context: PassContext, array: Array, letters: str, order: Sequ
     if is_reused and (is_strided or array.buffer.cost):
         return memory.stored_copy(context, array)
     return array
+
+
+def _rearranged(context: PassContext, array: Array, letters: str, output: str) -> Array:
+    """Return a transposition or a diagonal, which NumPy gives as a view since nothing is summed."""
+    if len(output) == len(letters):
+        return views.transpose(context, array, [letters.index(letter) for letter in output])
+    shape = tuple(array.shape[letters.index(letter)] for letter in output)
+
+    def index_of(index: Index) -> Index:
+        return tuple(index[output.index(letter)] for letter in letters)
+
+    return views.view(array, shape, index_of, is_contiguous=False)
 
 
 def _loop_order(subscripts: Sequence[str], output: str, summed: Sequence[str]) -> list[str]:

@@ -150,6 +150,16 @@ def normalized_axis(context: PassContext, axis: object, rank: int) -> int:
     return position % rank
 
 
+def windows(array: Array, axis: int, width: Size) -> Array:
+    """Return the view whose new last axis runs through the window at each position along `axis`."""
+    shape = (*array.shape[:axis], array.shape[axis] - width + 1, *array.shape[axis + 1 :], width)
+
+    def index_of(index: Index) -> Index:
+        return (*index[:axis], index[axis] + index[-1], *index[axis + 1 : -1])
+
+    return replace(view(array, shape, index_of, is_contiguous=False), is_writable=False)
+
+
 def flat(array: Array) -> Array:
     """Return the view with one axis that `array.flat` stands for. Unlike `ravel`, it is never a copy."""
     shape = (sizes.product(array.shape),)

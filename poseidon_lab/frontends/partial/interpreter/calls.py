@@ -19,6 +19,7 @@ from poseidon_lab.frontends.partial.interpreter import (
     classes,
     containers,
     inlining,
+    iteration,
     iterators,
     jax_calls,
     natives,
@@ -36,6 +37,7 @@ from poseidon_lab.frontends.partial.values import (
     RUN_TIME_TEXT,
     TEXT_IS_ONLY_FOR_MESSAGES,
     UNKNOWN,
+    Array,
     Method,
     RunTime,
     describe,
@@ -265,16 +267,26 @@ def _call_builtin_method(
             if entry in PRIMITIVES or entry in DEFINITIONS:
                 return _call_on_run_time_values(context, method, entry, args, kwargs)
         if name in ("conjugate", "conj"):
+            if isinstance(receiver, Array) and receiver.dtype.kind != "c":
+                return receiver
             result = ufuncs.call(context, np.conjugate, receiver)
             is_numpys = issubclass(type_of(receiver), np.ndarray | np.generic)
             return result if is_numpys else numbers.as_python(context, result)
         if not name.startswith("_") and hasattr(np, name):
             return call(context, getattr(np, name), *args, **kwargs)
-    if name == "append" and isinstance(receiver, StoredList):
-        return receiver.append(*rest)
+    if name in ("append", "extend", "pop") and isinstance(receiver, StoredList):
+        return _call_stored_list_method(context, receiver, name, rest)
     if name == "copy" and type_of(receiver) is list:
         return call(context, list, receiver)
     return _call_on_fixed_integers(context, method, args, kwargs)
+
+
+def _call_stored_list_method(context: Interpreter, items: StoredList, name: str, args: Sequence[Any]) -> Any:
+    if name == "pop":
+        return items.pop(*args)
+    for item in iteration.unpack(context, args[0]) if name == "extend" else args:
+        items.append(item)
+    return None
 
 
 def _call_ufunc_method(

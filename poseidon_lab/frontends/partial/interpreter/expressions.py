@@ -44,7 +44,7 @@ def evaluate(context: Interpreter, node: ast.expr) -> Any:
             name = context.frame.source.mangled(node.attr)
             return attributes.get_attribute(context, context.evaluate(node.value), name)
         case ast.Subscript():
-            return subscripts.get_item(context, context.evaluate(node.value), context.evaluate(node.slice))
+            return _subscript(context, node)
         case ast.Slice():
             bounds = [bound and context.evaluate(bound) for bound in (node.lower, node.upper, node.step)]
             return UNKNOWN if _has_unknown(bounds) else slice(*bounds)
@@ -86,6 +86,13 @@ def evaluate(context: Interpreter, node: ast.expr) -> Any:
                 _yield(context, item)
             return None
     context.fail(f"`{ast.unparse(node)}` is not supported")
+
+
+def _subscript(context: Interpreter, node: ast.Subscript) -> Any:
+    item = subscripts.get_item(context, context.evaluate(node.value), context.evaluate(node.slice))
+    # `a.flat` is held as a view, but a slice of it is a copy.
+    is_of_flat = isinstance(node.value, ast.Attribute) and node.value.attr == "flat"
+    return memory.copy(context, item) if is_of_flat and isinstance(item, Array) else item
 
 
 def _has_unknown(values: Sequence[Any]) -> bool:

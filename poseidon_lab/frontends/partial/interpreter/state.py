@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from poseidon_lab.frontends.partial import integers
 from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.decisions import Decisions
 from poseidon_lab.frontends.partial.heap import Container, Scope, Snapshot
@@ -133,5 +134,6 @@ class Interpreter(PassContext, ABC):
         if container in self.outside or owner in self.outside:
             self.fail("this changes an object from outside the function, which a kernel cannot do")
         if id(container) in self.merged_containers:
-            self.fail("a list or an object is changed, and which one it is depends on the path taken")
+            cause = "a list or an object is changed, and which one it is depends on the path taken"
+            integers.needs_fixed_values(self, cause)
         self.heap.will_change(container)

@@ -81,6 +81,20 @@ class StoredList(Stored, Holder):
         context.heap.will_change(self.variables)
         self.variables["length"] = integers.as_value(context, end)
 
+    def pop(self, index: Any = -1) -> Any:
+        context = self.context
+        if self.plan.item_shape or not isinstance(index, int) or index != -1:
+            integers.needs_fixed_values(
+                context, "only the last number can be popped from a list of run-time length"
+            )
+        items = self.as_array()
+        last = item_of(context, items, -1)
+        # A later append overwrites this element, which a formula may still have to read.
+        items.buffer.written_at = context.clock()
+        context.heap.will_change(self.variables)
+        self.variables["length"] = integers.as_value(context, items.shape[0] - 1)
+        return last
+
     def set_item(self, index: Any, item: Any) -> None:
         whole = self.as_array()
         position = indexing.checked_position(

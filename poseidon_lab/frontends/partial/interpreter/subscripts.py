@@ -89,6 +89,8 @@ def _item_at_run_time_key(context: Interpreter, container: Any, key: Any) -> Any
     is_position = isinstance(container, list | tuple) and integers.is_integer(key)
     if is_position and container and not sizes.is_given(position := integers.as_size(context, key)):
         if _is_table(context, container):
+            # The table has copies of the rows, which would not see a change.
+            context.merged_containers.update(id(row) for row in container if isinstance(row, list))
             return stored_lists.item_of(context, creation.as_array(context, container), key)
         counters = {loop.counter for loop in context.loops}
         if not sizes.leaves(position) & counters and len(container) <= _MOST_ALTERNATIVES:

@@ -9,6 +9,8 @@ user's code, so it may loop and branch on run-time values. A definition's instru
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
+
 Implementation: TypeAlias = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Implementation)
 
@@ -60,3 +62,8 @@ class Unsupported(Exception):
 def fixed(integer: Any) -> int:
     """Return an integer or an extent as a Python int, which the kernel is then specialized for."""
     return int(integer)
+
+
+def windows(array: Any, axis: int, width: Any) -> Any:
+    """Return the read-only view whose new last axis runs through the window at each position along `axis`."""
+    return np.lib.stride_tricks.sliding_window_view(array, width, axis)

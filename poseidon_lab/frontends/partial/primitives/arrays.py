@@ -19,6 +19,7 @@ from poseidon_lab.frontends.partial.arrays import (
 )
 from poseidon_lab.frontends.partial.interpreter import iteration, natives
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
+from poseidon_lab.frontends.partial.library import table
 from poseidon_lab.frontends.partial.library.table import DEFINITIONS, primitive
 from poseidon_lab.frontends.partial.obstacles import Raised
 from poseidon_lab.frontends.partial.primitives.sequences import make_range
@@ -212,6 +213,11 @@ def broadcast_to(context: Interpreter, array: Any, shape: Any, subok: bool = Fal
     if source.rank > len(target):
         raise Raised(ValueError("the array has more axes than the shape"))
     return replace(views.broadcast_to(context, source, target), is_writable=False)
+
+
+@primitive(f"{table.__name__}.windows")
+def windows(context: Interpreter, array: Any, axis: int, width: Any) -> Array:
+    return views.windows(_as_array(context, array), axis, integers.as_size(context, width))
 
 
 @primitive("numpy.broadcast_shapes")

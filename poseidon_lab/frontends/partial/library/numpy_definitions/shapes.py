@@ -10,7 +10,7 @@ from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import (
     axes_of,
     axis_of,
 )
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines, fixed
+from poseidon_lab.frontends.partial.library.table import Unsupported, defines, fixed, windows
 
 
 def _one_or_all(arrays: list[Any]) -> Any:
@@ -233,11 +233,9 @@ def broadcast_arrays(*args: Any, subok: Any = False) -> Any:
 
 @defines("numpy.lib.stride_tricks.sliding_window_view")
 def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
-    """The windows are gathered, so they do not follow later writes to `x`, as NumPy's read-only view does."""
     x = np.asarray(x)
     for each, width in zip(axes_of(axis, x.ndim), as_tuple(window_shape), strict=True):
         if not 0 <= width <= x.shape[each]:
             raise ValueError("the window does not fit the array")
-        positions = np.arange(x.shape[each] - width + 1)[:, None] + np.arange(width)
-        x = moveaxis(x[along(each, positions)], each + 1, -1)
+        x = windows(x, each, width)
     return x
