@@ -162,6 +162,10 @@ def narrowing(x):
     return x.astype(np.float16)
 
 
+def using_a_rare_option(x):
+    return np.cov(x, aweights=x * x)
+
+
 def keying_by_a_float(x):
     return {x[0]: 1.0}[x[0]] * x
 
@@ -198,6 +202,7 @@ def returning_text(x):
         (assigning_a_global, 2, "this assigns CALLS, a variable from outside the function"),
         (appending_to_a_global, 1, "this changes an object from outside the function"),
         (narrowing, 1, "the dtype float16 is not supported"),
+        (using_a_rare_option, 1, "in numpy.cov, the lab does not cover a covariance with weights"),
         (keying_by_a_float, 1, "a float64 that is computed at run time cannot be a key"),
         (parsing_text, 1, "text that is made from a run-time number can only be used in a message"),
         (writing_to_a_chosen_array, 2, "an array is written, and whether another name shares its memory"),

@@ -59,6 +59,13 @@ class Unsupported(Exception):
     """A definition raises this for a case that it does not cover. The user's `except` clauses do not see it."""
 
 
+class UnsupportedCase(Unsupported):
+    """This takes only a name for the case, such as "a covariance with weights", and makes a sentence of it."""
+
+    def __str__(self) -> str:
+        return f"the lab does not cover {self.args[0]}"
+
+
 def fixed(integer: Any) -> int:
     """Return an integer or an extent as a Python int, which the kernel is then specialized for."""
     return int(integer)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import deliver, require_same_shape
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines
+from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines
 
 
 def _offsets(rows: Any, columns: Any) -> Any:
@@ -124,7 +124,7 @@ def diagflat(v: Any, k: Any = 0) -> Any:
 @defines("numpy.fill_diagonal")
 def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
     if wrap:
-        raise Unsupported("a diagonal that wraps")
+        raise UnsupportedCase("a diagonal that wraps")
     if a.ndim != 2:
         require_same_shape(a.shape, a.shape[:1] * max(a.ndim, 2))
     values = np.ravel(val).copy()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import deliver, inexact, operand
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines, defines_real_element, fixed
+from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines, defines_real_element, fixed
 
 
 @defines("numpy.clip")
@@ -163,7 +163,9 @@ def real_if_close(a: Any, tol: Any = 100) -> Any:
         return a
     bound = tol * float(np.finfo(a.dtype).eps) if tol > 1 else float(tol)
     if not np.all(abs(a.imag) < bound):
-        raise Unsupported("a result that stays complex, since a kernel's dtypes cannot depend on its data")
+        raise UnsupportedCase(
+            "a result that stays complex, since a kernel's dtypes cannot depend on its data"
+        )
     return a.real
 
 

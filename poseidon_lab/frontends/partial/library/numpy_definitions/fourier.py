@@ -11,7 +11,7 @@ from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import (
     axis_of,
     inexact,
 )
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines
+from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines
 
 # A pass takes time in proportion to its factor. Beyond this one, NumPy's own algorithm is far faster.
 _LARGEST_FACTOR = 256
@@ -22,7 +22,7 @@ def _smallest_factor(number: Any) -> Any:
     while number % factor != 0:
         factor += 1
     if factor > _LARGEST_FACTOR:
-        raise Unsupported("a Fourier transform whose length has a large prime factor")
+        raise UnsupportedCase("a Fourier transform whose length has a large prime factor")
     return factor
 
 

@@ -15,7 +15,7 @@ from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import (
 )
 from poseidon_lab.frontends.partial.library.numpy_definitions.making import range_of_slice
 from poseidon_lab.frontends.partial.library.numpy_definitions.shapes import with_rank
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines, fixed
+from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines, fixed
 
 
 def _join(arrays: list[Any], axis: Any, dtype: Any) -> Any:
@@ -80,7 +80,7 @@ def _pieces(key: Any) -> list[Any]:
     pieces = []
     for item in key if isinstance(key, tuple) else (key,):
         if isinstance(item, str):
-            raise Unsupported("a directive in r_ or c_")
+            raise UnsupportedCase("a directive in r_ or c_")
         pieces.append(range_of_slice(item) if isinstance(item, slice) else operand(item))
     dtype = np.result_type(*pieces)
     return [np.asarray(piece, dtype=dtype) for piece in pieces]
@@ -116,7 +116,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     length = arr.shape[axis]
     values = with_rank(np.asarray(values, dtype=arr.dtype), arr.ndim)
     if isinstance(obj, slice) or np.asarray(obj).dtype.kind == "b":
-        raise Unsupported("inserting at a slice or a mask")
+        raise UnsupportedCase("inserting at a slice or a mask")
     if np.ndim(obj) == 0:
         return _insert_at(arr, _position(obj, length, length), np.moveaxis(values, 0, axis), axis)
     places = np.asarray(obj)

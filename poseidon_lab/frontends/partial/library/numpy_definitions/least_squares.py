@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import inexact
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines
+from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines
 
 # The method converges quadratically, and takes about ten sweeps. More are a sign that it never will.
 _MAX_SWEEPS = 60
@@ -15,7 +15,7 @@ _EPSILON = float(np.finfo(np.float64).eps)
 def _matrix(a: Any) -> Any:
     a = inexact(a)
     if a.ndim != 2 or np.iscomplexobj(a) or a.size == 0:
-        raise Unsupported("singular values of anything but one real matrix with elements")
+        raise UnsupportedCase("singular values of anything but one real matrix with elements")
     return np.asarray_chkfinite(a)
 
 
@@ -77,7 +77,7 @@ def svdvals(x: Any, /) -> Any:
 @defines("numpy.linalg.svd")
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
     if compute_uv or hermitian:
-        raise Unsupported("singular vectors, whose signs only LAPACK's own steps decide")
+        raise UnsupportedCase("singular vectors, whose signs only LAPACK's own steps decide")
     return svdvals(a)
 
 

@@ -13,7 +13,7 @@ from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import (
     inexact,
     squared_magnitude,
 )
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines, fixed
+from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines, fixed
 
 
 def _square(a: Any) -> Any:
@@ -192,7 +192,7 @@ def scipy_solve(
     assume_a: Any = None,
 ) -> Any:
     if assume_a not in (None, "gen", "general"):
-        raise Unsupported("a solver that reads only part of the matrix")
+        raise UnsupportedCase("a solver that reads only part of the matrix")
     return solve(_checked(a, check_finite), _checked(b, check_finite))
 
 
@@ -214,7 +214,7 @@ def solve_triangular(
     a = inexact(_square(_checked(a, check_finite)))
     b = inexact(_checked(b, check_finite))
     if a.ndim != 2 or b.ndim not in (1, 2) or unit_diagonal:
-        raise Unsupported("a stack of triangular systems, or an implied diagonal")
+        raise UnsupportedCase("a stack of triangular systems, or an implied diagonal")
     if len(a) != len(b):
         raise ValueError("the right-hand side needs a row for each of the matrix's")
     if not isinstance(trans, str):

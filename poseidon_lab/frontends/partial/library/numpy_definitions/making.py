@@ -11,7 +11,7 @@ from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import (
     laid_along,
     operand,
 )
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines
+from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines
 
 
 @defines("numpy.zeros", "numpy.empty")
@@ -126,7 +126,7 @@ def linspace(
     if not retstep:
         return samples
     if intervals < 1:
-        raise Unsupported("the step of a linspace that has no intervals")
+        raise UnsupportedCase("the step of a linspace that has no intervals")
     return samples, step
 
 
@@ -141,7 +141,7 @@ def logspace(
     axis: Any = 0,
 ) -> Any:
     if np.ndim(base) > 0:
-        raise Unsupported("logspace with an array of bases")
+        raise UnsupportedCase("logspace with an array of bases")
     samples = np.power(base, linspace(start, stop, num, endpoint, axis=axis))
     return np.asarray(samples, dtype=dtype)
 

@@ -9,7 +9,7 @@ from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import (
     inexact,
     squared_magnitude,
 )
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines, fixed
+from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines, fixed
 
 
 @defines("numpy.linalg.vector_norm")
@@ -74,7 +74,7 @@ def scipy_norm(
         return norm(a, ord, axis, keepdims)
     # SciPy hands this case to the BLAS, whose squares neither overflow nor underflow, and gets a Python float.
     if a.size == 0:
-        raise Unsupported("SciPy's norm of an empty vector")
+        raise UnsupportedCase("SciPy's norm of an empty vector")
     largest = np.max(abs(a))
     if not 0 < largest < np.inf:
         return float(largest)

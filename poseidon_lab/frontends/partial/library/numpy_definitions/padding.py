@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import along, as_tuple
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines
+from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines
 
 
 def _pairs(value: Any, rank: int) -> list[tuple[Any, ...]]:
@@ -43,7 +43,7 @@ def pad(
     reflect_type: Any = "even",
 ) -> Any:
     if mode not in ("constant", "empty", "edge", "wrap", "reflect", "symmetric") or reflect_type != "even":
-        raise Unsupported(f"padding in the mode {mode!r}, with {reflect_type} reflection")
+        raise UnsupportedCase(f"padding in the mode {mode!r}, with {reflect_type} reflection")
     array = np.asarray(array)
     widths = _pairs(pad_width, array.ndim)
     constants = _pairs(constant_values, array.ndim)

@@ -14,7 +14,7 @@ from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import (
     require_same_shape,
 )
 from poseidon_lab.frontends.partial.library.numpy_definitions.shapes import with_rank
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines, fixed
+from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines, fixed
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
@@ -194,7 +194,7 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
     if len(factors) == 2:
         return dot(factors[0], factors[1], out)
     if any(a.ndim != 2 for a in factors[1:-1]) or factors[0].ndim > 2 or factors[-1].ndim > 2:
-        raise Unsupported("multi_dot of factors that are not matrices")
+        raise UnsupportedCase("multi_dot of factors that are not matrices")
     if factors[-1].ndim == 1:
         return dot(factors[0], multi_dot(factors[1:]), out)
     return dot(multi_dot(factors[:-1]), factors[-1], out)

@@ -12,7 +12,7 @@ from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import (
     inexact,
     is_python_number,
 )
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines
+from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines
 
 # These are the constants of Park and Miller's generator, which picks the pivots. No order that data have by nature
 # then makes the selection slow.
@@ -24,9 +24,9 @@ def _numbers_in_rows(a: Any, axis: Any) -> tuple[Any, Any]:
     """Return the slices as rows of a new array, in which the numbers come first, and how many each row has."""
     slices = as_rows(a, axes_of(axis, a.ndim))[0]
     if slices.size == 0:
-        raise Unsupported("a quantile of no elements")
+        raise UnsupportedCase("a quantile of no elements")
     if np.iscomplexobj(a):
-        raise Unsupported("a quantile of complex numbers")
+        raise UnsupportedCase("a quantile of complex numbers")
     rows = np.empty_like(slices)
     counts = np.empty(len(rows), np.int64)
     for row in range(len(rows)):
@@ -124,7 +124,7 @@ def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: Any, skips_nan: 
     if not np.all((fractions >= 0) & (fractions <= 1)):
         raise ValueError("a quantile must be between 0 and 1")
     if fractions.dtype.kind != "f" and a.dtype.kind != "f":
-        raise Unsupported("an integer quantile of integers")
+        raise UnsupportedCase("an integer quantile of integers")
     rows, counts = _numbers_in_rows(a, axis)
     positions = fractions[..., None] * np.maximum(counts - 1, 0)
     if method in ("linear", "midpoint"):
@@ -140,7 +140,7 @@ def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: Any, skips_nan: 
         rounding = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}[method]
         result = _neighbours(rows, counts, rounding(positions))[0]
     else:
-        raise Unsupported(f"quantiles by the method {method!r}")
+        raise UnsupportedCase(f"quantiles by the method {method!r}")
     return _finish(result, counts < (1 if skips_nan else rows.shape[1]), a, axis, keepdims)
 
 

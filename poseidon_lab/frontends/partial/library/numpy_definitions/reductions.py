@@ -16,7 +16,7 @@ from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import (
     require_same_shape,
     squared_magnitude,
 )
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines
+from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines
 
 
 def _reduce(
@@ -180,7 +180,7 @@ def _weights_for(a: Any, weights: Any, axis: Any) -> Any:
         raise TypeError("weights of another shape need an axis")
     axes = axes_of(axis, a.ndim)
     if len(axes) != 1:
-        raise Unsupported("weights for some of several axes")
+        raise UnsupportedCase("weights for some of several axes")
     require_same_shape(weights.shape, (a.shape[axes[0]],))
     return laid_along(weights, axes[0], a.ndim)
 
@@ -279,13 +279,13 @@ def cov(
     dtype: Any = None,
 ) -> Any:
     if fweights is not None or aweights is not None:
-        raise Unsupported("a covariance with weights")
+        raise UnsupportedCase("a covariance with weights")
     data = _variables(m, rowvar)
     if len(data) == 0:
-        raise Unsupported("the covariance of no variables")
+        raise UnsupportedCase("the covariance of no variables")
     if y is not None:
         if not rowvar and np.ndim(y) == 2 and len(y) == 1:
-            raise Unsupported("a covariance with one observation of y")
+            raise UnsupportedCase("a covariance with one observation of y")
         data = np.concatenate([data, _variables(y, rowvar)])
     if dtype is None:
         dtype = np.result_type(data, np.float64)

@@ -16,7 +16,7 @@ from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import (
     operand,
     require_same_shape,
 )
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines
+from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines
 
 
 def _bounded(indices: Any, length: Any, mode: str) -> Any:
@@ -219,7 +219,7 @@ def nonzero(a: Any) -> Any:
 @defines("numpy.argwhere")
 def argwhere(a: Any) -> Any:
     if np.ndim(a) == 0:
-        raise Unsupported("argwhere of a number")
+        raise UnsupportedCase("argwhere of a number")
     return np.stack(nonzero(a), axis=1)
 
 
@@ -228,7 +228,7 @@ def _apply_at(ufunc: Any, a: Any, indices: Any, b: Any) -> None:
     subscript = indices if isinstance(indices, tuple) else (indices,)
     for index in subscript:
         if index is None or index is ... or isinstance(index, slice) or np.asarray(index).dtype.kind == "b":
-            raise Unsupported("ufunc.at with an index that is not made of integers")
+            raise UnsupportedCase("ufunc.at with an index that is not made of integers")
     grids = np.broadcast_arrays(*subscript)
     rest = a.shape[len(grids) :]
     coordinates = [np.ravel(grid) for grid in grids]

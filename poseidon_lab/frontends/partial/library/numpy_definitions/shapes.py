@@ -10,7 +10,7 @@ from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import (
     axes_of,
     axis_of,
 )
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines, fixed, windows
+from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines, fixed, windows
 
 
 def _one_or_all(arrays: list[Any]) -> Any:
@@ -91,14 +91,14 @@ def reshape_method(a: Any, *shape: Any, order: Any = "C") -> Any:
         return np.reshape(a, shape)
     if order == "F":
         return np.reshape(a.T, shape[::-1]).T
-    raise Unsupported("an order that depends on how the array lies in memory")
+    raise UnsupportedCase("an order that depends on how the array lies in memory")
 
 
 @defines("numpy.resize")
 def resize(a: Any, new_shape: Any) -> Any:
     elements = ravel(a)
     if elements.size == 0:
-        raise Unsupported("resizing an empty array")
+        raise UnsupportedCase("resizing an empty array")
     result = np.empty(new_shape, elements.dtype)
     result[...] = np.reshape(elements[np.arange(result.size) % elements.size], result.shape)
     return result

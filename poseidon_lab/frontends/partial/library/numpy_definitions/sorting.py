@@ -9,7 +9,7 @@ from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import (
     as_rows,
     require_same_shape,
 )
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines
+from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines
 
 
 def _precedes(left: Any, right: Any) -> Any:
@@ -19,7 +19,7 @@ def _precedes(left: Any, right: Any) -> Any:
 
 def _require_real(a: Any) -> None:
     if np.iscomplexobj(a):
-        raise Unsupported("ordering complex numbers")
+        raise UnsupportedCase("ordering complex numbers")
 
 
 def _merge_sort(rows: Any, wants_positions: bool) -> Any:
@@ -95,7 +95,7 @@ def unique(
     sorted: Any = True,
 ) -> Any:
     if axis is not None:
-        raise Unsupported("unique slices along an axis")
+        raise UnsupportedCase("unique slices along an axis")
     order = argsort(ar, None)
     values = np.ravel(ar)[order]
     is_first = np.ones(values.size, bool)
@@ -182,7 +182,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     if weights is None:
         return _totals(x, np.ones(x.shape, np.int64), length)
     if x.size == 0:
-        raise Unsupported("weighted counts of nothing, which NumPy gives as integers")
+        raise UnsupportedCase("weighted counts of nothing, which NumPy gives as integers")
     return _totals(x, np.asarray(weights, dtype=np.float64), length)
 
 
@@ -200,17 +200,17 @@ def _totals(bins: Any, weights: Any, length: Any) -> Any:
 @defines("numpy.histogram_bin_edges")
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
     if isinstance(bins, str):
-        raise Unsupported("estimating the number of bins")
+        raise UnsupportedCase("estimating the number of bins")
     if np.ndim(bins) == 1:
         edges = np.asarray(bins)
         if edges.size == 0:
-            raise Unsupported("a histogram without edges")
+            raise UnsupportedCase("a histogram without edges")
         if np.any(edges[:-1] > edges[1:]):
             raise ValueError("the edges must rise")
         return edges
     a = np.asarray(a)
     if range is None and a.size == 0:
-        raise Unsupported("a histogram of no values, without a range")
+        raise UnsupportedCase("a histogram of no values, without a range")
     low, high = (np.min(a), np.max(a)) if range is None else range
     if bins < 1 or not (np.isfinite(low) and np.isfinite(high) and low <= high):
         raise ValueError("a histogram needs a bin and a finite range")
