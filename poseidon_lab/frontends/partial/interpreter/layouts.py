@@ -166,7 +166,14 @@ def _container_of(context: Interpreter, value: Any) -> Container | None:
 
 def _items(context: Interpreter, each: OnPath) -> Contents | None:
     if isinstance(each.value, tuple):
-        return dict(enumerate(each.value))
+        # An instance of a subclass may have attributes beside its items.
+        return dict(enumerate(each.value)) | (
+            _followed_items(context, each) or attributes_of(each.value) or {}
+        )
+    return _followed_items(context, each)
+
+
+def _followed_items(context: Interpreter, each: OnPath) -> Contents | None:
     container = _container_of(context, each.value)
     if container is None:
         return None
@@ -291,11 +298,16 @@ def assemble(
 
 
 def _rebuilt(context: Interpreter, kind: type, items: Contents, sources: Sequence[OnPath]) -> Any:
-    if issubclass(kind, tuple):
-        return tuple.__new__(kind, items.values())
     result: Any
     container: Any
-    if kind is list:
+    if issubclass(kind, tuple):
+        result = tuple.__new__(kind, [item for key, item in items.items() if isinstance(key, int)])
+        container = attributes_of(result)
+        if container is None:
+            return result
+        container.update({key: item for key, item in items.items() if isinstance(key, str)})
+        sources = [each for each in sources if _container_of(context, each.value) is not None]
+    elif kind is list:
         result = container = list(items.values())
     elif kind is dict:
         result = container = items
