@@ -12,7 +12,7 @@ from poseidon_lab.frontends.partial.library.table import COMPLEX_ELEMENTS, DEFIN
 from poseidon_lab.frontends.partial.patterns import Pattern
 from poseidon_lab.study.calls import baseline_drop_in
 
-UFUNCS = [getattr(np, name.removeprefix("numpy.")) for name in COMPLEX_ELEMENTS]
+UFUNCS = [getattr(np, name.removeprefix("numpy.")) for name in COMPLEX_ELEMENTS if "scipy" not in name]
 POWERS = (np.power, np.float_power)
 FORMATS = [np.complex128, pytest.param(np.complex64, marks=pytest.mark.slow)]
 

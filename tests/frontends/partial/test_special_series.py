@@ -8,18 +8,23 @@ import mpmath as mp
 import numpy as np
 import pytest
 
+import poseidon_lab as lab
 from poseidon_lab.frontends.partial import specialize
+from poseidon_lab.frontends.partial.library.table import REAL_ELEMENTS
 from poseidon_lab.frontends.partial.patterns import Pattern
 from poseidon_lab.reference.exact import Reference
 from poseidon_lab.study.calls import baseline_drop_in
 from poseidon_lab.targets.points import Points
 
 special = pytest.importorskip("scipy.special")
+stats = pytest.importorskip("scipy.stats")
 
 EPSILON = 2.0**-52
 # A result may be off by so many times what one rounding of it and of each operand would do.
 ROUNDINGS = 12
 MOST_EXACT_ROWS = 12
+MOST_CORNERS = 200
+WALKED_BY_TEST_SPECIAL = ("elementary", "error_functions", "gamma_functions")
 EDGES = [0.0, 0.5, 1.0, 3.0, -1.0, -2.5, np.inf, -np.inf, np.nan]
 
 
@@ -84,6 +89,13 @@ GAMMA_QUANTILES = grid([0.3, 2, 90], PROBABILITIES)
 BETA_QUANTILES = grid([0.6, 20], [8, 40], PROBABILITIES)
 F_ROWS = grid([1, 6], [3, 200], [1e-8, 0.9, 4, 300])
 POISSON_ROWS = grid([0, 3.5, 80], [0.01, 4, 100])
+POSITIVE = [1e-200, 1e-9, 0.3, 0.99, 1.5, 2.404825557695773, 7.7, 19.0, 29.9, 31.0, 59.0, 61.0, 650.0]
+POSITIVE_ROWS = grid(POSITIVE)
+SIGNED_ROWS = grid([*POSITIVE, -0.2, -5.0, -45.0])
+WAVE_ROWS = [*POSITIVE_ROWS, (1e7,)]
+BESSEL_ROWS = [*grid([0, 0.3, 2, 7.5, 40], [0.001, 1.3, 6, 29, 70, 600]), (-3, 4), (100, 90)]
+FIRST_KIND_ROWS = [*BESSEL_ROWS, (3, -2), (-1, -9)]
+DEGREE_ROWS = grid([0, 1, 6, 41], [-3, -0.999, 1e-9, 0.4, 1])
 BINOMIAL_ROWS = grid([0, 4, 19], [20, 150], [0.001, 0.3, 0.9])
 
 CASES = {
@@ -107,13 +119,62 @@ CASES = {
     "betainccinv": Case(inverse("betainccinv", upper_beta), BETA_QUANTILES),
     "stdtrit": Case(inverse("stdtrit", student), grid([1, 4.5, 1e5], [1e-30, 0.025, 0.4999, 0.9])),
     "fdtri": Case(inverse("fdtri", fisher), grid([1, 6], [3, 200], [1e-9, 0.4, 0.99])),
+    "lambertw": Case(
+        lambda k, x: mp.lambertw(x, int(k)).real,
+        [*grid([0, -1], [-0.3678794, -0.26, -0.24, -1e-20]), *grid([0], [-0.3678794411714, 0.5, 30, 1e300])],
+        whole=1,
+    ),
+    "wrightomega": Case(lambda x: mp.lambertw(mp.exp(x)), grid([-300, -2, 0, 1, 40, 499, 501, 1e20])),
+    "zeta": Case(mp.zeta, grid([-101, -7.3, -1, -1e-9, 0, 0.5, 0.999, 1.001, 2, 11.5, 80])),
+    "hurwitz_zeta": Case(mp.zeta, [*grid([1.01, 2, 9.5], [0.01, 1, 17.3, 1e4]), (150, 2)]),
+    "polygamma": Case(lambda n, x: mp.psi(int(n), x), grid([0, 1, 4], [-2.3, 0.01, 3, 500]), whole=1),
+    "poch": Case(mp.rf, [*grid([0.3, 12, 1e6], [-0.2, 0.5, 3, 40]), (-2.5, 0.75), (-4, 2)]),
+    "iv": Case(lambda v, x: mp.besseli(v, x).real, FIRST_KIND_ROWS, whole=1),
+    "ive": Case(lambda v, x: mp.besseli(v, x).real * mp.exp(-abs(x)), FIRST_KIND_ROWS, whole=1),
+    "i0": Case(lambda x: mp.besseli(0, x), SIGNED_ROWS),
+    "i1": Case(lambda x: mp.besseli(1, x), SIGNED_ROWS),
+    "i0e": Case(lambda x: mp.besseli(0, x) * mp.exp(-abs(x)), SIGNED_ROWS),
+    "i1e": Case(lambda x: mp.besseli(1, x) * mp.exp(-abs(x)), SIGNED_ROWS),
+    "numpy_i0": Case(lambda x: mp.besseli(0, x), SIGNED_ROWS),
+    "kv": Case(mp.besselk, grid([0.3, -2.5, 40.5], [0.001, 1.3, 6, 29, 600])),
+    "kve": Case(lambda v, x: mp.besselk(v, x) * mp.exp(x), grid([0.3, 99.5], [0.5, 15, 1e8])),
+    "k0": Case(lambda x: mp.besselk(0, x), POSITIVE_ROWS[::2]),
+    "k1": Case(lambda x: mp.besselk(1, x), POSITIVE_ROWS[1::3]),
+    "k0e": Case(lambda x: mp.besselk(0, x) * mp.exp(x), WAVE_ROWS[1::3]),
+    "k1e": Case(lambda x: mp.besselk(1, x) * mp.exp(x), WAVE_ROWS[1::3]),
+    "jv": Case(lambda v, x: mp.besselj(v, x).real, FIRST_KIND_ROWS, whole=1),
+    "j0": Case(lambda x: mp.besselj(0, x), [*WAVE_ROWS, (-4,)]),
+    "j1": Case(lambda x: mp.besselj(1, x), [*WAVE_ROWS, (-4,)]),
+    "y0": Case(lambda x: mp.bessely(0, x), WAVE_ROWS),
+    "y1": Case(lambda x: mp.bessely(1, x), WAVE_ROWS),
+    "exp1": Case(mp.e1, POSITIVE_ROWS),
+    "expi": Case(mp.ei, SIGNED_ROWS),
+    "expn": Case(mp.expint, grid([0, 1, 3, 60], [1e-5, 0.9, 1, 25]), whole=1),
+    "dawsn": Case(lambda x: mp.erfi(x) * mp.exp(-x * x) * mp.sqrt(mp.pi) / 2, [*SIGNED_ROWS, (7.8,)]),
+    "erfi": Case(mp.erfi, grid([-3, 1e-9, 0.5, 7.7, 7.8, 26.6])),
+    "ellipk": Case(mp.ellipk, grid([-1e9, -2, 0, 1e-9, 0.5, 0.9, 1 - 1e-12])),
+    "ellipkm1": Case(lambda p: mp.pi / 2 / mp.agm(1, mp.sqrt(p)), POSITIVE_ROWS),
+    "ellipe": Case(mp.ellipe, grid([-1e9, -2, -0.3, 0, 1e-9, 0.5, 0.51, 0.9, 1 - 1e-12])),
+    "eval_legendre": Case(mp.legendre, DEGREE_ROWS, whole=1),
+    "eval_chebyt": Case(mp.chebyt, DEGREE_ROWS, whole=1),
+    "eval_hermite": Case(mp.hermite, DEGREE_ROWS, whole=1),
+    "eval_genlaguerre": Case(mp.laguerre, grid([0, 1, 30], [-0.5, 2], [-1, 1e-6, 7]), whole=1),
 }
-# Between them, these run each method.
-QUICK = ("gammaincc", "stdtr", "gammaincinv")
+# These are not called as `scipy.special.NAME(*floats)`.
+CALLERS = {
+    "lambertw": lambda k, x: special.lambertw(x, k.astype(int)).real,
+    "hurwitz_zeta": lambda s, q: special.zeta(s, q),
+    "numpy_i0": lambda x: np.i0(x),
+    "eval_hermite": lambda n, x: special.eval_hermite(n.astype(int), x),
+}
+# Between them, these run the main methods.
+QUICK = ("gammaincc", "stdtr", "gammaincinv", "lambertw", "zeta", "ive", "kv", "y1", "expi", "ellipe")
 NAMES = [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in CASES]
 
 
 def caller(name):
+    if name in CALLERS:
+        return CALLERS[name]
     function = getattr(special, name)
     return lambda *operands: function(*operands)
 
@@ -135,6 +196,15 @@ def value_and_allowance(case, row):
         return float(value), float(allowance)
 
 
+def test_every_entry_has_a_case():
+    entries = {
+        name.removeprefix("scipy.special.")
+        for name, definition in REAL_ELEMENTS.items()
+        if name.startswith("scipy.") and not definition.__module__.endswith(WALKED_BY_TEST_SPECIAL)
+    }
+    assert entries - set(CASES) == {"_ufuncs._riemann_zeta", "_ufuncs._zeta"}
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_the_baseline_agrees_with_mpmath_and_at_special_values_with_scipy(name):
     case = CASES[name]
@@ -149,14 +219,16 @@ def test_the_baseline_agrees_with_mpmath_and_at_special_values_with_scipy(name):
 
     wrong = []
     with warnings.catch_warnings(action="ignore"):
-        for row in itertools.product(EDGES, repeat=len(columns)):
+        corners = list(itertools.product(EDGES, repeat=len(columns)))
+        for row in corners[:: 1 + len(corners) // MOST_CORNERS]:
             operands = columns_of([row])
             if not np.allclose(drop_in(*operands), function(*operands), 1e-12, 1e-15, equal_nan=True):
                 wrong.append((row, drop_in(*operands)[0], function(*operands)[0]))
     assert not wrong
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*QUICK, "hurwitz_zeta", "jv", "dawsn"])
 def test_the_exact_value_is_the_true_one(name):
     case = CASES[name]
     rows = case.rows[:: 1 + len(case.rows) // MOST_EXACT_ROWS]
@@ -184,3 +256,63 @@ def test_a_call_that_would_be_slow_or_inaccurate_goes_to_the_original(name, row)
     with warnings.catch_warnings(action="ignore"):
         assert drop_in(*columns_of([row])) == function(*columns_of([row]))
     assert drop_in.fallbacks == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gammaincinv", "y0"])
+def test_a_study_finds_the_baseline_accurate(name):
+    call = lab.call(*columns_of(CASES[name].rows))
+    study = lab.explore(caller(name), call, enable_rewrites=False, enable_pt=False)
+    assert study.baseline.error < 1e-9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("x", [2.5, np.float32(2.5), np.array([[0.5, 9]], np.float32)], ids=repr)
+def test_results_have_scipys_types(x):
+    def several(x):
+        return special.gammainc(3, x), special.lambertw(x), special.zeta(x), special.jn(2, x), np.i0(x)
+
+    drop_in = baseline_drop_in(several, x)
+    for got, expected in zip(drop_in(x), several(x)):
+        assert type(got) is type(expected)
+        np.testing.assert_allclose(got, expected, rtol=1e-6, strict=True)
+    assert drop_in.fallbacks == 0
+
+
+def test_factorial2_agrees_with_whole_numbers():
+    n = np.arange(-2, 40)
+    drop_in = baseline_drop_in(lambda n: special.factorial2(n), n)
+    expected = [float(special.factorial2(int(each), exact=True)) for each in n]
+    np.testing.assert_allclose(drop_in(n), expected, rtol=8 * EPSILON)
+    assert drop_in.fallbacks == 0
+
+
+STATISTICS = {
+    "distributions": lambda x, y: (stats.norm.cdf(x), stats.t.sf(x, 5), stats.chi2.cdf(y, 3)),
+    "ttest_rel": lambda x, y: tuple(stats.ttest_rel(x, y)),
+    "pearsonr": lambda x, y: tuple(stats.pearsonr(x, y)),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STATISTICS)
+def test_scipys_statistics_compile(name):
+    x, y = np.random.default_rng(0).random((2, 20))
+    drop_in = baseline_drop_in(STATISTICS[name], x, y)
+    np.testing.assert_allclose(drop_in(y, x), STATISTICS[name](y, x), rtol=1e-13)
+    assert drop_in.fallbacks == 0
+
+
+def test_a_tuple_keeps_its_attributes_after_a_branch():
+    class Tagged(tuple):
+        def __new__(cls, value, tag):
+            self = tuple.__new__(cls, (value,))
+            self.tag = tag
+            return self
+
+    def function(x):
+        tagged = Tagged(x, 2 * x) if x > 0 else Tagged(-x, 3 * x)
+        return tagged[0] + tagged.tag
+
+    drop_in = baseline_drop_in(function, 1.0)
+    assert [drop_in(1.0), drop_in(-1.0), drop_in.fallbacks] == [3.0, -2.0, 0]

@@ -5,11 +5,29 @@ SciPy's own formula cancels, so does the definition, since a baseline must diffe
 """
 
 from poseidon_lab.frontends.partial.library.special_functions import (
+    bessel,
     distributions,
     elementary,
     error_functions,
     gamma_functions,
+    integrals,
+    lambert,
+    modified_bessel,
+    orthogonal,
     softmax,
+    zeta,
 )
 
-__all__ = ["distributions", "elementary", "error_functions", "gamma_functions", "softmax"]
+__all__ = [
+    "bessel",
+    "distributions",
+    "elementary",
+    "error_functions",
+    "gamma_functions",
+    "integrals",
+    "lambert",
+    "modified_bessel",
+    "orthogonal",
+    "softmax",
+    "zeta",
+]

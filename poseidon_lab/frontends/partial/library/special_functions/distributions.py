@@ -189,14 +189,12 @@ def _f_probability(above: Any, below: Any, ratio: Any, *, upper: bool) -> Any:
     """Return a tail of the F distribution, given the degrees of freedom above and below its fraction bar."""
     above = np.float64(above)
     below = np.float64(below)
-    if ratio < 0 or above <= 0 or below <= 0:
+    if ratio < 0 or above <= 0 or below <= 0 or not _are_shapes(above, below):
         return np.nan
     odds = above / below * ratio
     if 0 < ratio < np.inf:
         _require_in_range(odds)
     x, y = _shares(odds, 1.0)
-    if np.isinf(above) or np.isinf(below):
-        raise Unsupported("the F distribution is not defined for infinitely many degrees of freedom")
     return _beta_probability(above / 2, below / 2, x, y, upper=upper)
 
 

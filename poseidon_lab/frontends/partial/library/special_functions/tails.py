@@ -47,7 +47,7 @@ def peak_density(a: Any) -> Any:
     return np.sqrt(a / (2 * math.pi)) * np.exp(-polynomial(_STIRLING_SERIES, 1 / (a * a)) / a)
 
 
-def _log_of_part_of_peak(a: Any, x: Any) -> Any:
+def log_of_part_of_peak(a: Any, x: Any) -> Any:
     """Return the logarithm of the gamma density at x over that at a. Near a, no two large terms cancel."""
     excess = x - a
     if x > a / 2:
@@ -64,7 +64,7 @@ def upper_gamma_ratio(a: Any, x: Any) -> Any:
 
 
 def gamma_tail(a: Any, x: Any) -> Tail:
-    log_density = np.log(peak_density(a)) + _log_of_part_of_peak(a, x)
+    log_density = np.log(peak_density(a)) + log_of_part_of_peak(a, x)
     if x < a + 1:
         return log_density, series(lambda k: x / (a + k)) / a, False
     return log_density, upper_gamma_ratio(a, x), True
@@ -87,7 +87,7 @@ def beta_tail(a: Any, b: Any, x: Any, y: Any) -> Tail:
     """Return the tail at x, where y is 1 - x. The smaller of the two must have all its digits."""
     total = a + b
     peak = peak_density(a) / peak_density(total) * peak_density(b)
-    log_density = np.log(peak) + _log_of_part_of_peak(a, total * x) + _log_of_part_of_peak(b, total * y)
+    log_density = np.log(peak) + log_of_part_of_peak(a, total * x) + log_of_part_of_peak(b, total * y)
     is_upper = x * (b + 1) > y * (a + 1)
     if is_upper:
         a, b = b, a
