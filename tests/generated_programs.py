@@ -17,15 +17,6 @@ FIXED_LENGTHS = (3, 17)
 _DEEPEST_BLOCK = 2
 
 
-def arguments(seed, length):
-    """Return two vectors, a square matrix, indices of which some repeat or are negative, a float and a count."""
-    rng = np.random.default_rng([seed, length])
-    a, b = (rng.integers(-9, 10, length).astype(float) for _ in range(2))
-    matrix = rng.integers(-9, 10, (length, length)).astype(float)
-    indices = rng.integers(-length, length, length) if length else np.zeros(0, int)
-    return a, b, matrix, indices, float(rng.integers(-4, 5)), int(rng.integers(2, 5))
-
-
 class Program:
     """`source` defines the function `program`. Its arrays must have `length` elements, unless that is None."""
 
@@ -44,6 +35,14 @@ class Program:
         body = [*self._prologue(), *self._block(0, self._rng.randint(2, 4)), f"return {self._result}"]
         lines = [*self._helpers, "def program(a, b, A, idx, s, k):", *_indented(body)]
         self.source = "\n".join(lines) + "\n"
+
+    def arguments(self, seed, length):
+        """Return two vectors, a square matrix, indices of which some repeat or are negative, a float and a count."""
+        rng = np.random.default_rng([seed, length])
+        a, b = (rng.integers(-9, 10, length).astype(float) for _ in range(2))
+        matrix = rng.integers(-9, 10, (length, length)).astype(float)
+        indices = rng.integers(-length, length, length) if length else np.zeros(0, int)
+        return a, b, matrix, indices, float(rng.integers(-4, 5)), int(rng.integers(2, 5))
 
     def _pick(self, *choices):
         return self._rng.choice(choices)
@@ -210,6 +209,63 @@ class Program:
         self._helpers += [f"def {name}(u, v, w, P, Q, s, t, idx, n, k):", *_indented(body), ""]
         passed = self._fill("{view}, {v}, {v}, {m}, {m}, s, t, idx, n, k")
         return [f"{self._pick(*kind)} = {name}({passed})"]
+
+
+class Map(Program):
+    """A program that treats all elements alike, mostly through masks, so that its kernel may well be pointwise."""
+
+    def __init__(self, seed):
+        self._rng = random.Random(seed)
+        self.length = None
+        self._counters = []
+        self._is_in_loop = False
+        self._names = 0
+        self._result = self._pick("u", "v, w", "u, v, w", "w, t")
+        prologue = ["u, v, w, t = a * 1, b.copy(), np.zeros_like(a), s + 1", "mask = a > 0"]
+        body = [*prologue, *self._block(0, self._rng.randint(3, 6)), f"return {self._result}"]
+        self.source = "\n".join(["def program(a, b, s, k):", *_indented(body)]) + "\n"
+
+    def arguments(self, seed, length):
+        a, b, _, _, s, k = super().arguments(seed, length)
+        return a, b, s, k
+
+    def _vector_view(self):
+        return self._fill(self._pick("{v}", "{v}", "{v}[:]", "{v}[...]"))
+
+    def _vector(self, depth):
+        if self._is_leaf(depth):
+            return self._fill(self._pick("{v}", "{v}", "a", "b"))
+        return self._fill(self._pick("({V} {op} {V})", "({V} {op} {S})", "np.where({mask}, {V}, {S})"), depth)
+
+    def _scalar(self, depth):
+        return self._fill(self._pick("{s}", "1.0"))
+
+    def _condition(self):
+        return self._fill(self._pick("{s} > 0", "{s} < 2", "k > 2"))
+
+    def _simple_statement(self):
+        chosen = self._fill(self._pick("mask", "mask", "~mask", "{mask}"))
+        template = self._pick(
+            *(
+                "{v} = {V} * 1",
+                "{v} = {view}",
+                "{view}[:] = {V}",
+                "{v} {op}= {V}",
+                "u, v = v, u",
+                "t {op}= {S}",
+            ),
+            *("mask = {mask}", "mask &= {mask}", "mask[{mask}] = False", "{v}[M] = {S}", "{v}[M] {op}= {S}"),
+            *("{v}[M] = {V}[M]", "{v}[M] {op}= {V}[M] * 2", "part = {V}[M]; {v} -= 1; {v}[M] = part"),
+            *("part = {V}[M]; part[part > 0] = {S}; {v}[M] = part", "np.add({V}, 1, out={v}, where=M)"),
+            *("assert ({V} < 15).all()", "assert not ({V} > 12).any() or {s} > 0"),
+        )
+        return self._fill(template.replace("[M]", f"[{chosen}]").replace("=M", f"={chosen}"), 1)
+
+    def _for(self, depth):
+        return [f"for _ in range({self._pick('k', '2')}):", *self._loop_body(depth)]
+
+    def _call(self, depth):
+        return self._if(depth)
 
 
 def with_copied_values(source):
