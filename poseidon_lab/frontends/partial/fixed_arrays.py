@@ -11,6 +11,7 @@ import numpy as np
 
 from poseidon_lab.frontends.partial import numbers
 from poseidon_lab.frontends.partial.context import PassContext
+from poseidon_lab.frontends.partial.obstacles import SideEffect
 from poseidon_lab.frontends.partial.values import Array, Buffer, Site
 from poseidon_lab.ir.types import Array as NDArray
 from poseidon_lab.ir.values import Operand
@@ -60,7 +61,9 @@ def make_writable(context: PassContext, array: NDArray) -> NoReturn:
     origin = context.array_origins.get(id(owner(array)))
     if origin:
         context.decide(context.decisions.writable, origin.site)
-    context.fail("this writes to an array from outside the function; pass the array as an argument")
+    raise SideEffect(
+        "this writes to an array from outside the function; pass the array as an argument", context.calls
+    )
 
 
 def as_run_time(context: PassContext, array: NDArray) -> Array:

@@ -81,6 +81,10 @@ class Obstacle(BaseException):
         return "\n".join(lines)
 
 
+class SideEffect(Obstacle):
+    """An obstacle that remains even if all the operands are fixed, since Python would have to do it in every call."""
+
+
 class TooLarge(BaseException):
     """The pass has grown past a limit, and cannot go on to look for other obstacles."""
 

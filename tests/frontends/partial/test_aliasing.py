@@ -334,6 +334,14 @@ def while_test_on_arrays(x):
 
 
 @compiles
+def shrinking_until_one_is_left(x):
+    rest = x * 1
+    for _ in range(len(x)):
+        rest = rest[rest > rest.min()] if len(rest) > 1 else rest
+    return rest
+
+
+@compiles
 def iterating_only_the_unconverged(x):
     x = np.abs(x) * 10
     active = x > 1

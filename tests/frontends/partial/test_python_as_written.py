@@ -234,9 +234,11 @@ def telling_exceptions_apart(x, y):
         if x > 1:
             raise KeyError("first")
         if y > 1:
-            raise IndexError("second")
+            raise IndexError(2)
+        if y < 0:
+            raise IndexError(3)
     except LookupError as error:
-        return x if isinstance(error, KeyError) else y
+        return x if isinstance(error, KeyError) else y * error.args[0]
     return 0.0
 
 
@@ -261,6 +263,17 @@ def test_a_caught_index_error_is_not_missed():
         return x * 2
 
     served(guarded, X, np.array([1, 2])).compare(X, np.array([1, 9]))
+
+
+class Counting:
+    count = 0
+
+    def __enter__(self):
+        self.count += 1
+        return self.count
+
+    def __exit__(self, *exception):
+        pass
 
 
 def test_a_context_manager_sees_the_exception():
@@ -312,6 +325,12 @@ def generator_function(x):
         yield from (base, -base)
 
     return sum(powers(x, 3))
+
+
+@on_vectors
+def first_item_and_running_totals(x):
+    first = next((each for each in x if each > 1), np.float64(0))
+    return first, np.array(list(itertools.accumulate(x, initial=first)))
 
 
 @on_numbers
@@ -473,6 +492,33 @@ def row_chosen_and_then_changed(x):
     return x * row[0]
 
 
+def two_names_from_the_second_iteration_on(x):
+    first, second = Body(x[0]), Body(x[1])
+    for each in x:
+        first.position += each
+        second = first
+    first.position += 1
+    return first.position + 2 * second.position
+
+
+def context_manager_in_a_loop(x):
+    manager = Counting()
+    total = x[0]
+    for each in x:
+        with manager as count:
+            total += each * count
+    return total
+
+
+def warnings_as_exceptions(x):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        try:
+            return np.log(x * x * x[0])
+        except RuntimeWarning:
+            return x
+
+
 def identity_of_a_chosen_array(x):
     y = x if x[0] > 0 else -x
     return x * 2 if y is x else x * 3
@@ -509,6 +555,9 @@ def integer_or_float(x, y):
         two_names_for_a_chosen_list,
         two_names_for_a_list_in_a_loop,
         row_chosen_and_then_changed,
+        two_names_from_the_second_iteration_on,
+        context_manager_in_a_loop,
+        warnings_as_exceptions,
         identity_of_a_chosen_array,
     ],
 )

@@ -217,6 +217,24 @@ def test_the_cause_and_its_line(function, offset, cause):
     assert f"{line_of(function, offset)}: {cause}" in message
 
 
+def noise():
+    return np.random.normal()
+
+
+def count_a_call():
+    global CALLS
+    CALLS += 1
+
+
+def note_a_call():
+    HISTORY.append("called")
+
+
+@pytest.mark.parametrize("helper", [noise, count_a_call, note_a_call])
+def test_a_side_effect_is_not_lost_in_a_function_of_fixed_values(helper):
+    assert f"-> {helper.__name__} (" in refusal_of(lambda x: (helper(), x * 2))
+
+
 def test_a_function_without_source():
     namespace = {}
     exec("def hidden(x): return x * 2", namespace)

@@ -186,17 +186,17 @@ def catching(
     if ends and orelse:
         ends = follow(context, orelse)
 
-    def handle(position: int, kind: type, edges: Sequence[Edge]) -> Any:
-        site = fork.site, position, kind
+    def handle(position: int, text: str, edges: Sequence[Edge]) -> Any:
+        site = fork.site, position, text
         join(context, replace(fork, site=site), [replace(edge, value=None) for edge in edges])
         _, action = clauses[position]
         return action(edges[0].value)
 
     for position, handler in enumerate(handlers):
-        # A clause may ask which exception it has caught, or raise it again, so it is run once for each class.
-        for kind in dict.fromkeys(type(edge.value) for edge in handler.edges):
-            edges = [edge for edge in handler.edges if type(edge.value) is kind]
-            ends += follow(context, functools.partial(handle, position, kind, edges))
+        # A clause may ask which exception it has caught, or raise it again, so it is run once for each.
+        for text in dict.fromkeys(repr(edge.value) for edge in handler.edges):
+            edges = [edge for edge in handler.edges if repr(edge.value) == text]
+            ends += follow(context, functools.partial(handle, position, text, edges))
     return join(context, fork, ends)
 
 

@@ -8,6 +8,7 @@ import functools
 import inspect
 import logging
 import types
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -32,7 +33,7 @@ from poseidon_lab.frontends.partial.interpreter.stored_lists import StoredList
 from poseidon_lab.frontends.partial.interpreter.vectorized import call_vectorized, is_vectorized
 from poseidon_lab.frontends.partial.library import names
 from poseidon_lab.frontends.partial.library.table import ALWAYS, DEFINITIONS, PRIMITIVES
-from poseidon_lab.frontends.partial.obstacles import Obstacle, Raised
+from poseidon_lab.frontends.partial.obstacles import Obstacle, Raised, SideEffect
 from poseidon_lab.frontends.partial.values import (
     RUN_TIME_TEXT,
     TEXT_IS_ONLY_FOR_MESSAGES,
@@ -146,7 +147,9 @@ def _call_on_fixed_values(
     is_global_generator = isinstance(getattr(function, "__self__", None), iterators.RANDOM_GENERATORS)
     if draws_numbers or is_global_generator or getattr(function, "__module__", None) in _IMPURE_MODULES:
         cause = f"{names.title(function)} does not give the same result in every call; pass its result as an argument"
-        raise Obstacle(cause, context.calls, stands_alone=True)
+        raise SideEffect(cause, context.calls, stands_alone=True)
+    if function in (warnings.simplefilter, warnings.filterwarnings) and args and args[0] == "error":
+        context.fail("a kernel gives no warnings, so they cannot be turned into exceptions")
     has_run_time_text = any(is_run_time_text(each) for each in args)
     if has_run_time_text and function in (len, float, int, complex):
         context.fail(TEXT_IS_ONLY_FOR_MESSAGES)

@@ -27,7 +27,7 @@ from poseidon_lab.frontends.partial.interpreter import (
 )
 from poseidon_lab.frontends.partial.interpreter.alternatives import OneOf
 from poseidon_lab.frontends.partial.interpreter.state import Coverage, Interpreter
-from poseidon_lab.frontends.partial.obstacles import Obstacle, Raised, TooLarge
+from poseidon_lab.frontends.partial.obstacles import Obstacle, Raised, SideEffect, TooLarge
 from poseidon_lab.frontends.partial.sizes import Given
 from poseidon_lab.frontends.partial.values import UNKNOWN, Deferred
 from poseidon_lab.frontends.python.syntax import assigned_names
@@ -220,7 +220,8 @@ class Driver(Interpreter):
             raise Obstacle(cause, self.calls) from error
 
     def _meet(self, obstacle: Obstacle, *, follows_another: bool) -> Any:
-        if (fixed_call := self._outermost_fixed_call()) is not None:
+        fixed_call = self._outermost_fixed_call()
+        if fixed_call is not None and not isinstance(obstacle, SideEffect):
             self.decide(self.decisions.native, fixed_call)
         if follows_another and not obstacle.stands_alone:
             return UNKNOWN

@@ -2,11 +2,12 @@
 
 import ast
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from poseidon_lab.frontends.partial.interpreter import assignments, branches, natives, variables
+from poseidon_lab.frontends.partial.interpreter import assignments, branches, natives, source, variables
 from poseidon_lab.frontends.partial.interpreter.edges import follow, fork_here, resume
 from poseidon_lab.frontends.partial.interpreter.joins import join
 from poseidon_lab.frontends.partial.interpreter.state import Edge, Interpreter
@@ -83,8 +84,13 @@ def _with_cleanup(context: Interpreter, body: Action, cleanup: Action) -> None:
     join(context, fork, [each for edge in ends for each in cleaned(edge)])
 
 
+def _is_users_manager(manager: Any) -> bool:
+    method = natives.python_method(manager, "__enter__")
+    return method is not None and not source.is_installed(method.__code__.co_filename)
+
+
 def with_statement(context: Interpreter, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) -> None:
-    """Run a `with`. Its managers must be fixed. They are entered and left once, while the body is evaluated."""
+    """Run a `with`. A manager of the user's is inlined. Any other must be fixed, and is entered and left once."""
     if not items:
         context.execute(body)
         return
@@ -92,6 +98,13 @@ def with_statement(context: Interpreter, items: Sequence[ast.withitem], body: Se
     manager = context.evaluate(item.context_expr)
     if manager is UNKNOWN:
         manager = contextlib.nullcontext(UNKNOWN)
+    elif _is_users_manager(manager):
+        entered = context.call(type(manager).__enter__, manager)
+        if item.optional_vars:
+            assignments.assign(context, item.optional_vars, entered)
+        leave = functools.partial(context.call, type(manager).__exit__, manager, None, None, None)
+        _with_cleanup(context, lambda: with_statement(context, items[1:], body), leave)
+        return
     elif not context.heap.is_fixed(manager):
         context.fail("the object of a `with` must not depend on a run-time number")
     entered = natives.run(lambda: manager.__enter__())

@@ -37,7 +37,13 @@ def join(context: Interpreter, fork: Fork, edges: Sequence[Edge]) -> Any:
     """Lead the edges into one block, go on there with their merged state, and return their merged value."""
     kept = {}
     for position, edge in enumerate(edges):
-        if (fork.site, len(edges), position) in context.decisions.dropped:
+        # A path that was unlikely in an earlier pass may no longer be, since a loop now carries the size that it tests.
+        lacks_answer = edge.value is None and any(each.value is not None for each in edges)
+        if (edge.is_unlikely or lacks_answer) and (
+            fork.site,
+            len(edges),
+            position,
+        ) in context.decisions.dropped:
             cause = "this path leaves another kind of value than the path that the example takes"
             context.stops[edge.label] = Obstacle(cause, context.calls)
         else:

@@ -269,6 +269,18 @@ def leaves(context: Interpreter, layout: Layout, each: OnPath) -> Iterator[tuple
             yield from leaves(context, layout.inner, _if_bound(each))
 
 
+def containers(context: Interpreter, layout: Layout, each: OnPath) -> Iterator[Container]:
+    """Yield each list, dict and dict of attributes in the value that the layout merges."""
+    if isinstance(layout, MaybeLayout) and each.value is not UNBOUND:
+        yield from containers(context, layout.inner, _if_bound(each))
+    elif isinstance(layout, StructureLayout):
+        container = _container_of(context, each.value)
+        if container is not None:
+            yield container
+        for key, part in layout.parts:
+            yield from containers(context, part, _child(context, each, key))
+
+
 def assemble(
     context: Interpreter, layout: Layout, values: Sequence[OnPath], next_leaf: Callable[[], Any]
 ) -> Any:

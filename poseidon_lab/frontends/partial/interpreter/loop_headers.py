@@ -239,6 +239,7 @@ class Header:
                     )
             self._note_induction(carried, value.value)
         self._check_aliases(moves)
+        self._check_shared_containers(end)
         self._copy_all(moves)
         for phi, operand in incoming:
             context.builder.extend_phi(self.label, phi.operand, operand)
@@ -273,6 +274,28 @@ class Header:
                 if max(other.written_at, target.buffer.written_at) > self.entered_at:
                     memory.refuse_alias(context)
                 memory.may_alias(target.buffer, other, context.clock())
+
+    def _check_shared_containers(self, end: Snapshot) -> None:
+        """Note which carried lists and objects will have two names in the next iteration, and fail if one changes."""
+        context = self.context
+
+        def carried_at(snapshot: Snapshot) -> list[int]:
+            values = [(each.layout, _at(snapshot, each.container, each.key)) for each in self.carried]
+            return [
+                id(found) for layout, value in values for found in layouts.containers(context, layout, value)
+            ]
+
+        pairs = list(zip(carried_at(self.start), carried_at(end)))
+        arriving = [source for _, source in pairs]
+        for target, source in pairs:
+            if arriving.count(source) == 1 and source not in self.entry:
+                continue
+            if any(key in self.start and end.get(key) is not self.start[key] for key in (target, source)):
+                cause = (
+                    "a list or an object is changed, and whether it has another name depends on the iteration"
+                )
+                integers.needs_fixed_values(context, cause)
+            context.merged_containers |= {target, source}
 
     def _copy_all(self, moves: list[tuple[Array, Array]]) -> None:
         """Copy the arrays as if all at once. One that reads what an earlier copy overwrites is set aside first."""

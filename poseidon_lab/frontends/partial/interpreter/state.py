@@ -11,7 +11,7 @@ from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.decisions import Decisions
 from poseidon_lab.frontends.partial.heap import Container, Scope, Snapshot
 from poseidon_lab.frontends.partial.interpreter.source import Source
-from poseidon_lab.frontends.partial.obstacles import Call, Obstacle
+from poseidon_lab.frontends.partial.obstacles import Call, Obstacle, SideEffect
 from poseidon_lab.frontends.partial.sizes import Given
 from poseidon_lab.frontends.partial.values import Site
 from poseidon_lab.frontends.python.syntax import FunctionTree
@@ -132,7 +132,9 @@ class Interpreter(PassContext, ABC):
     def will_change(self, container: Container, owner: Any = None) -> None:
         """Prepare for a change to a container, which holds the attributes of `owner` if that is given."""
         if container in self.outside or owner in self.outside:
-            self.fail("this changes an object from outside the function, which a kernel cannot do")
+            raise SideEffect(
+                "this changes an object from outside the function, which a kernel cannot do", self.calls
+            )
         if id(container) in self.merged_containers:
             cause = "a list or an object is changed, and which one it is depends on the path taken"
             integers.needs_fixed_values(self, cause)

@@ -8,7 +8,7 @@ from typing import Any
 from poseidon_lab.frontends.partial import fixed_arrays, numbers
 from poseidon_lab.frontends.partial.heap import Scope
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
-from poseidon_lab.frontends.partial.obstacles import Raised
+from poseidon_lab.frontends.partial.obstacles import Raised, SideEffect
 from poseidon_lab.frontends.partial.values import UNBOUND, Array, Complex, MaybeBound
 from poseidon_lab.frontends.python.values import Scalar
 
@@ -59,7 +59,8 @@ def _read_from_outside(context: Interpreter, name: str) -> Any:
 def bind(context: Interpreter, name: str, value: Any) -> None:
     scope = _scope_of(context, name)
     if scope is None:
-        context.fail(f"this assigns {name}, a variable from outside the function, which a kernel cannot do")
+        cause = f"this assigns {name}, a variable from outside the function, which a kernel cannot do"
+        raise SideEffect(cause, context.calls)
     context.heap.will_change(scope)
     scope[name] = value
     if not context.frame.source.is_library:

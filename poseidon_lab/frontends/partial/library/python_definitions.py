@@ -127,6 +127,28 @@ def reduced(function: Any, items: Any, initial: Any = _MISSING, /) -> Any:
     return total
 
 
+@defines("itertools.accumulate")
+def accumulated(items: Any, func: Any = None, *, initial: Any = None) -> Any:
+    total = initial
+    if total is not None:
+        yield total
+    for item in items:
+        if total is None:
+            total = item
+        else:
+            total = total + item if func is None else func(total, item)
+        yield total
+
+
+@defines("builtins.next of a run-time length")
+def first_item(items: Any, default: Any = _MISSING) -> Any:
+    if len(items):
+        return items[0]
+    if default is _MISSING:
+        raise StopIteration
+    return default
+
+
 @defines("bisect.bisect_left")
 def count_below(items: Any, value: Any) -> int:
     return sum(1 if item < value else 0 for item in items)

@@ -22,7 +22,7 @@ from poseidon_lab.frontends.partial.interpreter import (
 from poseidon_lab.frontends.partial.interpreter.inlining import Closure
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.library.table import primitive
-from poseidon_lab.frontends.partial.obstacles import Obstacle
+from poseidon_lab.frontends.partial.obstacles import Obstacle, SideEffect
 from poseidon_lab.frontends.partial.values import (
     RUN_TIME_TEXT,
     UNBOUND,
@@ -219,6 +219,6 @@ def warn(context: Interpreter, *args: Any, **kwargs: Any) -> None:
 
 @primitive("builtins.print", always=True)
 def print_text(context: Interpreter, *args: Any, **kwargs: Any) -> None:
-    raise Obstacle(
+    raise SideEffect(
         "print is not supported: a kernel has no output but its results", context.calls, stands_alone=True
     )

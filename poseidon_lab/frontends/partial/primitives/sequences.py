@@ -94,10 +94,12 @@ def iterator(context: Interpreter, iterable: Any) -> Any:
 
 @primitive("builtins.next", always=True)
 def following(context: Interpreter, iterator: Any, *default: Any) -> Any:
-    if isinstance(iterator, IndexedSequence | Stored):
-        context.fail("next() needs an iterator of a fixed length")
     iterators.require_no_effects(context, iterator)
     iterators.use(context, iterator)
+    if isinstance(iterator, IndexedSequence | Stored):
+        # This is its first use, since a second one is refused.
+        sequence = iteration.as_indexed(context, iterator)
+        return context.call(DEFINITIONS["builtins.next of a run-time length"], sequence, *default)
     return natives.run(next, iterator.items if isinstance(iterator, ItemIterator) else iterator, *default)
 
 
