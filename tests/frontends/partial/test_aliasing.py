@@ -374,6 +374,14 @@ def writing_to_a_chosen_view_of_a_constant_array(x):
 
 
 @may_be_refused
+def alias_that_takes_two_iterations_to_arrive(x, y, steps):
+    first, second, third = x, y * 2, y * 3
+    for _ in range(steps):
+        second, third = third, first
+    second += 1
+
+
+@may_be_refused
 def appending_an_array_that_is_written(x, steps):
     history = []
     for _ in range(steps):

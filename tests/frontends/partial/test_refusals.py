@@ -262,6 +262,17 @@ def test_an_obstacle_that_the_calls_do_not_reach_becomes_a_fallback():
     assert "scipy.special.airy" in refusal_of(rarely, X + 100)
 
 
+def test_an_obstacle_in_a_loop_that_the_calls_skip_leaves_the_rest():
+    def rarely(x):
+        halves = []
+        while x[0] > 100:
+            x = x / 2
+            halves.append("once more")
+        return x * len(halves)
+
+    served(rarely, X).hands_over(X + 100)
+
+
 def test_validation_needs_no_remark():
     def validating(x):
         if x.max() > 100:

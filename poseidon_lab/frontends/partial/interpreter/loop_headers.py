@@ -261,19 +261,26 @@ class Header:
         context = self.context
         targets = {leaf.buffer for each in self.carried for leaf in each.leaves if isinstance(leaf, Array)}
         unmoved = targets - {target.buffer for target, _ in moves}
-        first_copy: dict[Buffer, Buffer] = {}
-        for target, source in moves:
-            buffer = source.buffer
-            shared = [alias for alias in buffer.possible_aliases if alias.made_at < self.entered_at]
-            if buffer.made_at < self.entered_at or buffer in unmoved:
-                shared.append(buffer)
-            if buffer in first_copy:
-                shared.append(first_copy[buffer])
-            first_copy[buffer] = target.buffer
-            for other in shared:
-                if max(other.written_at, target.buffer.written_at) > self.entered_at:
+        noted: set[tuple[Buffer, Buffer]] = set()
+        # An alias that one iteration makes is handed on by the next, so this goes on until there is no new one.
+        while pairs := self._next_aliases(moves, unmoved) - noted:
+            noted |= pairs
+            for target, other in pairs:
+                if max(other.written_at, target.written_at) > self.entered_at:
                     memory.refuse_alias(context)
-                memory.may_alias(target.buffer, other, context.clock())
+                memory.may_alias(target, other, context.clock())
+
+    def _next_aliases(
+        self, moves: list[tuple[Array, Array]], unmoved: set[Buffer]
+    ) -> set[tuple[Buffer, Buffer]]:
+        """Return each target of a move with each buffer that may be the same array in the next iteration."""
+        pairs = set()
+        for target, source in moves:
+            same = {source.buffer, *source.buffer.possible_aliases}
+            staying = [each for each in same if each.made_at < self.entered_at or each in unmoved]
+            moving = [other.buffer for other, its_source in moves if its_source.buffer in same]
+            pairs |= {(target.buffer, other) for other in staying + moving if other is not target.buffer}
+        return pairs
 
     def _check_shared_containers(self, end: Snapshot) -> None:
         """Note which carried lists and objects will have two names in the next iteration, and fail if one changes."""

@@ -64,6 +64,15 @@ class _Loop:
         if isinstance(self._iterable, Stored) and self._iterable.as_array().shape[0] != self._length:
             context.fail("a list of run-time length grows while a loop goes through it")
 
+    def close(self, header: Header) -> None:
+        """End the body. If the example calls never get here, an obstacle stops only the next iteration."""
+        try:
+            header.close()
+        except Obstacle as obstacle:
+            if self.context.is_unlikely:
+                self.context.stop(obstacle)
+            raise
+
     def finish(self, orelse: Action) -> None:
         context = self.context
         context.copies = self._outer_copies
@@ -201,7 +210,7 @@ def _emit_counted(loop: _Loop, sequence: IndexedSequence, bind: Callable[[Any], 
                 bind(sequence.item(sizes.of(atom)))
                 loop.run_body()
                 if repeat == plan.repeats - 1:
-                    header.close()
+                    loop.close(header)
             finally:
                 context.loops.pop()
         builder.extend_phi(header.label, first, builder.operation("iadd", first, integer(plan.repeats)))
@@ -266,7 +275,7 @@ def _emit_while(loop: _Loop, test: ast.expr) -> None:
             loop.go_on_if(*branches.test(context, test))
             context.builder.tick(integer(WHILE_TICKS))
             loop.run_body()
-        header.close()
+        loop.close(header)
     finally:
         context.loops.pop()
     context.builder.jump(header.label)
