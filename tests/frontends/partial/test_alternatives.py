@@ -46,7 +46,14 @@ def number_or_vector(x):
     return np.sum(weights * x)
 
 
-@pytest.mark.parametrize("function", [by_name, by_function, with_default, number_or_vector])
+def inside_an_expression(x):
+    scale = 2.0 if root_or_none(x) is None else 3.0
+    return scale * ({"a": 1.0} if x > 1 else {"b": 0.0, "a": 5.0})["a"] + (math.sin if x > 0 else abs)(x)
+
+
+@pytest.mark.parametrize(
+    "function", [by_name, by_function, with_default, number_or_vector, inside_an_expression]
+)
 def test_the_code_after_the_read_is_compiled_for_each_alternative(function):
     verify(specialize(Pattern.of(function, [0.5], {})).function)
     drop_in = baseline_drop_in(function, 0.5)

@@ -95,3 +95,11 @@ def with_scratch_lists(x):
 def test_a_list_that_python_makes_in_a_loop_does_not_fix_the_loop_s_length():
     drop_in = baseline_drop_in(with_scratch_lists, np.arange(30.0))
     assert (drop_in(np.arange(20.0)), drop_in.fallbacks) == (380.0, 0)
+
+
+def test_a_long_binary32_sum_is_as_accurate_as_numpy_s():
+    drop_in = baseline_drop_in(lambda x: (x.sum(), x @ x), np.ones(20, np.float32))
+    x = np.full(2**20, 0.1, np.float32)
+    total, square = drop_in(x)
+    assert total.dtype == square.dtype == np.float32
+    assert (total, square) == (2**20 * x[0], 2**20 * (x[0] * x[0]))

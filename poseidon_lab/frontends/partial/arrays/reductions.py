@@ -73,6 +73,22 @@ def _accumulator_dtype(ufunc: np.ufunc, array: Array, dtype: Any) -> DType:
         raise Raised(error) from None
 
 
+def _for_a_long_sum(dtype: DType, shape: Shape) -> DType:
+    """Return the dtype in which to add up terms that NumPy adds pairwise, or BLAS in many partial sums.
+
+    One binary32 total would be far less accurate than those, and would stop growing after 2**24 equal terms.
+    """
+    if dtype.kind in "fc" and not loops.is_small(shape):
+        return np.result_type(dtype, np.float64)
+    return dtype
+
+
+def _rounded(context: PassContext, totals: Array | Number, dtype: DType) -> Array | Number:
+    if not isinstance(totals, Array):
+        return numbers.convert(context, totals, dtype)
+    return totals if totals.dtype == dtype else memory.copy(context, totals, dtype)
+
+
 def _combining(context: PassContext, ufunc: np.ufunc, dtype: DType) -> Callable[[Number, Number], Number]:
     apply = ufuncs.on_elements(context, ufunc, ufuncs.loop_dtypes(ufunc, [dtype, dtype]))
     return lambda total, term: numbers.convert(context, apply(total, term), dtype)
@@ -104,7 +120,10 @@ def reduce(
         return _quantified(context, ufunc, source, is_plain=is_plain and len(axes) == source.rank)
     if dtype is None and out is not None:
         dtype = creation.as_array(context, out).dtype
-    total_dtype = _accumulator_dtype(ufunc, source, dtype)
+    result_dtype = _accumulator_dtype(ufunc, source, dtype)
+    is_pairwise = ufunc is np.add and source.rank - 1 in axes
+    reduced_shape = tuple(source.shape[each] for each in axes)
+    total_dtype = _for_a_long_sum(result_dtype, reduced_shape) if is_pairwise else result_dtype
     combine = _combining(context, ufunc, total_dtype)
     kept = [each for each in range(source.rank) if each not in axes]
     mask = (
@@ -142,7 +161,9 @@ def reduce(
             context, numbers.truth(context, memory.read(context, mask, index)), combined, total
         )
 
-    result = emit(context, Reduction(source.shape, kept, total_dtype, start, step))
+    result = _rounded(
+        context, emit(context, Reduction(source.shape, kept, total_dtype, start, step)), result_dtype
+    )
     if keepdims and source.rank:
         shape = tuple(1 if each in axes else extent for each, extent in enumerate(source.shape))
         result = views.reshape(context, creation.as_array(context, result), shape)
@@ -247,8 +268,10 @@ def contract(
             _in_loop_order(context, each, letters, order) for each, letters in zip(operands, subscripts)
         ]
     multiply = _combining(context, np.multiply, dtype)
-    zero = numbers.convert(context, numbers.as_number(context, 0), dtype)
-    add = _starting(context, zero, _combining(context, np.add, dtype))
+    shape = tuple(extents[letter] for letter in order)
+    total_dtype = dtype if output else _for_a_long_sum(dtype, shape)
+    zero = numbers.convert(context, numbers.as_number(context, 0), total_dtype)
+    add = _starting(context, zero, _combining(context, np.add, total_dtype))
 
     def step(total: Number, index: Index) -> Number:
         positions = dict(zip(order, index))
@@ -258,13 +281,14 @@ def contract(
             factor = numbers.convert(context, element, dtype)
             product = factor if product is None else multiply(product, factor)
         assert product is not None
-        return add(total, product)
+        return add(total, numbers.convert(context, product, total_dtype))
 
-    shape = tuple(extents[letter] for letter in order)
     if context.pointwise and not sizes.is_nonnegative(loops.SMALL - sizes.product(shape)):
         raise NotPointwise
     kept = [order.index(letter) for letter in output]
-    return emit(context, Reduction(shape, kept, dtype, lambda outer: zero, step))
+    return _rounded(
+        context, emit(context, Reduction(shape, kept, total_dtype, lambda outer: zero, step)), dtype
+    )
 
 
 def _in_loop_order(context: PassContext, array: Array, letters: str, order: Sequence[str]) -> Array:

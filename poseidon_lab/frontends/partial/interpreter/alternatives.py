@@ -17,7 +17,7 @@ from poseidon_lab.frontends.python.values import Scalar, int_scalar
 from poseidon_lab.ir.values import Operand, integer
 
 # Each alternative takes a copy of the code that follows.
-_MOST_ALTERNATIVES = 8
+_MOST_ALTERNATIVES = 16
 
 
 class Alternative(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any
 from poseidon_lab.frontends.partial import integers, numbers
 from poseidon_lab.frontends.partial.arrays import creation
 from poseidon_lab.frontends.partial.interpreter import layouts, natives
+from poseidon_lab.frontends.partial.interpreter.alternatives import OneOf
 from poseidon_lab.frontends.partial.interpreter.edges import edge_here, follow, fork_here
 from poseidon_lab.frontends.partial.interpreter.joins import join
 from poseidon_lab.frontends.partial.interpreter.layouts import NumberLayout, OnPath
@@ -17,7 +18,7 @@ from poseidon_lab.frontends.partial.obstacles import Obstacle, Raised
 from poseidon_lab.frontends.partial.values import UNKNOWN, Array, Complex, IndexedSequence, Stored
 from poseidon_lab.frontends.python.values import Kind, Scalar
 from poseidon_lab.ir.types import BOOL
-from poseidon_lab.ir.values import FALSE, Const, Operand
+from poseidon_lab.ir.values import FALSE, Const, Operand, integer
 
 Action = Callable[[], Any]
 
@@ -26,6 +27,10 @@ def truth(context: Interpreter, value: Any) -> Operand:
     """Return Python's `bool(value)`, which is a constant if it is fixed."""
     if value is UNKNOWN:
         return context.builder.placeholder("unknown", BOOL)
+    if isinstance(value, OneOf):
+        return truth(
+            context, for_each_alternative(context, value, lambda each: as_bool(truth(context, each)))
+        )
     if isinstance(value, Scalar | Complex):
         return numbers.truth(context, value)
     if isinstance(value, Stored):
@@ -160,6 +165,26 @@ def boolean_chain(context: Interpreter, op: ast.boolop, operands: Sequence[Actio
         first = replace(first, operand=Const(is_or, BOOL)) if first.dtype else is_or
     arms = [lambda: boolean_chain(context, op, operands[1:]), lambda: first]
     return choose(context, condition, *(reversed(arms) if is_or else arms))
+
+
+def for_each_alternative(
+    context: Interpreter, value: Any, action: Callable[[Any], Any], first: int = 0
+) -> Any:
+    """Return `action(value)`. For a `OneOf`, the action is run for each alternative from the `first` on."""
+    if not isinstance(value, OneOf):
+        return action(value)
+
+    def for_the_first() -> Any:
+        alternative = value.alternatives[first]
+        context.is_unlikely |= alternative.is_unlikely
+        return action(alternative.value)
+
+    if first == len(value.alternatives) - 1:
+        return for_the_first()
+    is_selected = context.builder.operation("eq", value.selector, integer(first))
+    return choose(
+        context, is_selected, for_the_first, lambda: for_each_alternative(context, value, action, first + 1)
+    )
 
 
 def raise_if(context: Interpreter, condition: Operand, exception: BaseException) -> None:

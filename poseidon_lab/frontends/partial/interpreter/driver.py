@@ -32,7 +32,6 @@ from poseidon_lab.frontends.partial.sizes import Given
 from poseidon_lab.frontends.partial.values import UNKNOWN, Deferred
 from poseidon_lab.frontends.python.syntax import assigned_names
 from poseidon_lab.ir.builder import MAX_INSTRUCTIONS
-from poseidon_lab.ir.values import integer
 
 # A pass emits index arithmetic that is shared or removed later, so it may go this far beyond a kernel's limit.
 _MOST_VALUES = 4 * MAX_INSTRUCTIONS
@@ -46,13 +45,18 @@ _MAKING_NODES = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript)
 _UNTRACED = (ast.Global, ast.Nonlocal, ast.Pass, ast.AnnAssign, ast.Try)
 
 
-def _is_passed_on(node: ast.expr, parent: ast.AST) -> bool:
-    """Whether the expression's value only goes to a variable, or out of a function or a conditional expression."""
-    if isinstance(parent, ast.Assign):
-        return all(isinstance(target, ast.Name) for target in parent.targets)
-    if isinstance(parent, ast.IfExp):
-        return node is not parent.test
-    return isinstance(parent, ast.Return | ast.Expr | ast.Lambda)
+def _takes_alternatives(parent: ast.AST, node: ast.expr) -> bool:
+    """Whether the parent only passes the expression's value on, or does its work once for each alternative."""
+    match parent:
+        case ast.Assign():
+            return all(isinstance(target, ast.Name) for target in parent.targets)
+        case ast.Subscript(ctx=ast.Load()) | ast.Attribute(ctx=ast.Load()):
+            return node is parent.value
+        case ast.Call():
+            return node is parent.func
+        case ast.Compare():
+            return node is parent.left
+    return isinstance(parent, ast.Return | ast.Expr | ast.Lambda | ast.IfExp | ast.If)
 
 
 def _read_names(node: ast.stmt) -> set[str]:
@@ -79,7 +83,7 @@ class Driver(Interpreter):
         value = expressions.evaluate(self, node)
         if isinstance(value, Deferred):
             value.on_read()
-        if isinstance(value, OneOf) and not _is_passed_on(node, self.nodes[-2]):
+        if isinstance(value, OneOf) and not _takes_alternatives(self.nodes[-2], node):
             value.give_up(self)
         if "jax" in sys.modules:
             value = jax_calls.as_numpy(self, value)
@@ -116,24 +120,13 @@ class Driver(Interpreter):
         return next((name for name in names if name in _read_names(node)), None)
 
     def _execute_for_each_alternative(self, name: str, block: Sequence[ast.stmt]) -> None:
-        value = self.frame.scopes[-1][name]
-
-        def execute_for(number: int) -> None:
-            alternative = value.alternatives[number]
-            self.is_unlikely |= alternative.is_unlikely
-            variables.bind(self, name, alternative.value)
+        def execute_for(value: Any) -> None:
+            variables.bind(self, name, value)
             self.execute(block)
-
-        def execute_from(number: int) -> None:
-            if number == len(value.alternatives) - 1:
-                execute_for(number)
-                return
-            is_selected = self.builder.operation("eq", value.selector, integer(number))
-            branches.choose(self, is_selected, lambda: execute_for(number), lambda: execute_from(number + 1))
 
         self.enter_node(block[0])
         try:
-            execute_from(0)
+            branches.for_each_alternative(self, self.frame.scopes[-1][name], execute_for)
         finally:
             self.nodes.pop()
 

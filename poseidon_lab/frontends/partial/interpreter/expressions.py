@@ -42,21 +42,23 @@ def evaluate(context: Interpreter, node: ast.expr) -> Any:
             return variables.read(context, node.id)
         case ast.Attribute():
             name = context.frame.source.mangled(node.attr)
-            return attributes.get_attribute(context, context.evaluate(node.value), name)
+            return _using(context, node.value, lambda owner: attributes.get_attribute(context, owner, name))
         case ast.Subscript():
-            return _subscript(context, node)
+            return _using(context, node.value, lambda container: _subscript(context, container, node))
         case ast.Slice():
             bounds = [bound and context.evaluate(bound) for bound in (node.lower, node.upper, node.step)]
             return UNKNOWN if _has_unknown(bounds) else slice(*bounds)
         case ast.Call():
-            return _call(context, node)
+            return _using(context, node.func, lambda function: _call(context, function, node))
         case ast.BinOp():
             left = context.evaluate(node.left)
             return operators.binary(context, type(node.op), left, context.evaluate(node.right))
         case ast.UnaryOp():
             return operators.unary(context, type(node.op), context.evaluate(node.operand))
         case ast.Compare():
-            return _comparison_chain(context, context.evaluate(node.left), node.ops, node.comparators)
+            return _using(
+                context, node.left, lambda left: _comparison_chain(context, left, node.ops, node.comparators)
+            )
         case ast.BoolOp():
             operands = [functools.partial(context.evaluate, operand) for operand in node.values]
             return branches.boolean_chain(context, node.op, operands)
@@ -88,8 +90,8 @@ def evaluate(context: Interpreter, node: ast.expr) -> Any:
     context.fail(f"`{ast.unparse(node)}` is not supported")
 
 
-def _subscript(context: Interpreter, node: ast.Subscript) -> Any:
-    item = subscripts.get_item(context, context.evaluate(node.value), context.evaluate(node.slice))
+def _subscript(context: Interpreter, container: Any, node: ast.Subscript) -> Any:
+    item = subscripts.get_item(context, container, context.evaluate(node.slice))
     # `a.flat` is held as a view, but a slice of it is a copy.
     is_of_flat = isinstance(node.value, ast.Attribute) and node.value.attr == "flat"
     return memory.copy(context, item) if is_of_flat and isinstance(item, Array) else item
@@ -110,8 +112,12 @@ def _evaluate_all(context: Interpreter, nodes: Sequence[ast.expr]) -> list[Any]:
     return values
 
 
-def _call(context: Interpreter, node: ast.Call) -> Any:
-    function = context.evaluate(node.func)
+def _using(context: Interpreter, operand: ast.expr, action: Callable[[Any], Any]) -> Any:
+    """Evaluate an expression's first operand, and then the rest of it, once for each kind of thing that it may be."""
+    return branches.for_each_alternative(context, context.evaluate(operand), action)
+
+
+def _call(context: Interpreter, function: Any, node: ast.Call) -> Any:
     if function is strict and len(node.args) == 1:
         return _strict(context, node.args[0])
     args = _evaluate_all(context, node.args)
