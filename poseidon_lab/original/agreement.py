@@ -128,7 +128,11 @@ def _unexplained_by_random_errors(baseline: _Baseline, gap: Array, differs: Arra
     unexplained[rows] &= ~_is_within(gap[rows], spread, _RANDOM_ERROR_MARGIN)
 
     most_flips = max(_FLIPS_ALWAYS_ALLOWED, _MOST_FLIPPED_SHARE * baseline.points.count)
-    if 0 < unexplained.any(axis=1).sum() <= most_flips:
+    are_few = unexplained.any(axis=1).sum() <= most_flips
+    if baseline.function.buffers:
+        # Each element of an array takes its own branches, so a few of them may differ at every point.
+        are_few |= unexplained.mean() <= _MOST_FLIPPED_SHARE
+    if unexplained.any() and are_few:
         jumps = _spread(differing, may_flip=True)
         unexplained[rows] &= ~_is_within(gap[rows], jumps, _MEASURED_ERROR_MARGIN)
     return unexplained

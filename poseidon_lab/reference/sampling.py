@@ -57,6 +57,10 @@ _WHY_SKIPPED = {
 }
 
 
+class NoExactValue(LabError):
+    """The kernel runs at some of the points, but none of them has a finite exact value that can be decided."""
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     """Valid points with their exact values."""
@@ -204,7 +208,8 @@ class Sampler:
         # The unary plus drops the counts that are zero.
         skipped = +skipped
         if not partial.valid_count:
-            raise LabError(self._why_no_point(skipped))
+            has_run = skipped["invalid"] or skipped["undecidable"]
+            raise (NoExactValue if has_run else LabError)(self._why_no_point(skipped))
         exact = Exact.joined(partial.exact)
         steps = self._termination.steps + sum(routine.steps_saved for routine in self.routines)
         return Sample(concatenate(partial.points), exact, skipped, steps).take(np.flatnonzero(exact.valid))

@@ -15,9 +15,10 @@ from poseidon_lab.profiling.full_size import at_full_size
 from poseidon_lab.profiling.profile import Profile, attach
 from poseidon_lab.profiling.recorder import Recorder
 from poseidon_lab.reference.metrics import metric_for
+from poseidon_lab.reference.sampling import NoExactValue, Sampler
 from poseidon_lab.solve.budget import PROFILED, Budget
 from poseidon_lab.solve.runs import Scoring
-from poseidon_lab.solve.samples import draw_samples, profiled_points
+from poseidon_lab.solve.samples import Samples, draw_samples, profiled_points
 from poseidon_lab.study.arguments import site_symbol
 from poseidon_lab.study.evidence import doubts_about_sample
 from poseidon_lab.targets.points import Points
@@ -26,7 +27,8 @@ from poseidon_lab.targets.points import Points
 class Observation:
     """What is known of a kernel on its inputs. Making one does the work.
 
-    Without inputs, the given profile is all that is known. There are no samples then, nor if time ran out first.
+    Without inputs, the given profile is all that is known. There are no samples then, nor if time ran out first,
+    nor if no call of a function of arrays has an exact value.
     """
 
     def __init__(
@@ -35,7 +37,8 @@ class Observation:
         self._options = options
         self._budget = budget
         self._sampler = sampler_for(domain) if has_inputs else None
-        self._samples = draw_samples(self._sampler, options.run.seed, budget) if self._sampler else None
+        self._why_no_samples = ""
+        self._samples = self._drawn(self._sampler) if self._sampler else None
         # Laying open a product may divide the kernel's loops, so this comes before the profile.
         self.products = find_products(domain.kernel, self.searched_points)
         self.domain = replace(domain, kernel=self.products.kernel)
@@ -45,6 +48,17 @@ class Observation:
         surrogate = self.domain.surrogate
         if surrogate and surrogate.calls and not given and not options.follows_upstream:
             self.profile = at_full_size(self.profile, self.domain.kernel.canonical, surrogate.calls)
+
+    def _drawn(self, sampler: Sampler) -> Samples | None:
+        try:
+            return draw_samples(sampler, self._options.run.seed, self._budget)
+        except NoExactValue as error:
+            # One NaN or one tie among an array's elements spoils a whole call, though the rest is worth compiling.
+            kernel = sampler.domain.kernel
+            if kernel.origin is None or not any(param.rank for param in kernel.body.params):
+                raise
+            self._why_no_samples = str(error)
+            return None
 
     @property
     def searched_points(self) -> Points | None:
@@ -104,7 +118,9 @@ class Observation:
         }
 
     def shortfalls(self) -> Iterator[Remark]:
-        """Yield a remark if the time budget cut the sampling short."""
+        """Yield a remark if no point has an exact value, or if the time budget cut the sampling short."""
+        if self._why_no_samples:
+            yield Remark("", INCOMPLETE, f"{self._why_no_samples} Until then, the errors are only predicted.")
         if self._sampler and self._sampler.ran_out_of_time:
             message = "Sampling stopped because its time was up."
             if self._samples is None:

@@ -109,3 +109,16 @@ def test_an_arm_that_a_loop_does_not_change_is_saved_only_once():
     study = as_written(scale, {"a": lab.uniform(1, 2, shape=50), "t": (0, 1)})
     choice = study.add_rewrite("a_i * (cos(t) if t < 2 else sin(t + pi / 2))")
     assert choice.cost >= study.baseline.cost
+
+
+def test_a_call_whose_result_holds_a_nan_is_explored_with_predicted_errors():
+    def returns(prices):
+        result = np.full_like(prices, np.nan)
+        result[1:] = prices[1:] / prices[:-1] - 1
+        return result
+
+    prices = np.linspace(1, 2, 20)
+    with pytest.warns(lab.LabWarning, match="errors are only predicted"):
+        study = explore(returns, lab.call(prices), enable_rewrites=False)
+    assert study.baseline.evidence == "predicted"
+    np.testing.assert_array_equal(study.baseline.drop_in()(prices), returns(prices))
