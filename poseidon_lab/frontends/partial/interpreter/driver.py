@@ -149,7 +149,7 @@ class Driver(Interpreter):
         frame = self.frame
         if (
             self.covered is None
-            or not self.uncertainty
+            or not (self.uncertainty or any(loop.site for loop in self.loops))
             or frame.source.is_library
             or isinstance(node, _UNTRACED)
         ):
