@@ -80,6 +80,8 @@ class Buffer:
     contents: np.ndarray[Any, Any] | None = None
     # These buffers may be the same memory in Python, though not in the kernel. Each comes with the time since when.
     possible_aliases: dict["Buffer", int] = field(default_factory=dict)
+    # These were copied into it where paths meet, so that it stands for one of them.
+    merged_from: set["Buffer"] = field(default_factory=set)
     # These are the fixed arrays that it may be in Python, and which still have a name.
     copied_from: list[np.ndarray[Any, Any]] = field(default_factory=list)
     # This is true once a possible alias has been written, so that the elements are no longer known.

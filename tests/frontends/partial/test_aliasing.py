@@ -382,6 +382,16 @@ def alias_that_takes_two_iterations_to_arrive(x, y, steps):
 
 
 @may_be_refused
+def alias_that_arrives_through_a_branch(x, y, steps):
+    first, second, third = x, y * 2, y * 3
+    for _ in range(steps):
+        if y.max() > 0:
+            second, third = third, first
+    second += 1
+    return y * 2
+
+
+@may_be_refused
 def appending_an_array_that_is_written(x, steps):
     history = []
     for _ in range(steps):

@@ -42,7 +42,20 @@ def copy_into(context: Interpreter, target: Array, value: Any) -> Buffer:
             operands = integers.emit(context, extent), integers.emit(context, expected)
             context.builder.check(context.builder.operation("eq", *operands), _OTHER_SHAPE)
     memory.fill(context, target, lambda index: memory.read(context, source, index))
+    target.buffer.merged_from.add(source.buffer)
     return source.buffer
+
+
+def origins(buffer: Buffer) -> set[Buffer]:
+    """Return the buffer, and all those that it may stand for."""
+    found = set()
+    pending = [buffer]
+    while pending:
+        each = pending.pop()
+        if each not in found:
+            found.add(each)
+            pending += each.merged_from
+    return found
 
 
 def _note_shared_containers(context: Interpreter, live: Sequence[Any]) -> None:

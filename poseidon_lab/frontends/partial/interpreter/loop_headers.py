@@ -276,9 +276,9 @@ class Header:
         """Return each target of a move with each buffer that may be the same array in the next iteration."""
         pairs = set()
         for target, source in moves:
-            same = {source.buffer, *source.buffer.possible_aliases}
+            same = {source.buffer}.union(*(each.possible_aliases for each in copies.origins(source.buffer)))
             staying = [each for each in same if each.made_at < self.entered_at or each in unmoved]
-            moving = [other.buffer for other, its_source in moves if its_source.buffer in same]
+            moving = [other.buffer for other, its_source in moves if copies.origins(its_source.buffer) & same]
             pairs |= {(target.buffer, other) for other in staying + moving if other is not target.buffer}
         return pairs
 

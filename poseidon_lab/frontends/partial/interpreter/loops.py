@@ -64,14 +64,18 @@ class _Loop:
         if isinstance(self._iterable, Stored) and self._iterable.as_array().shape[0] != self._length:
             context.fail("a list of run-time length grows while a loop goes through it")
 
-    def close(self, header: Header) -> None:
-        """End the body. If the example calls never get here, an obstacle stops only the next iteration."""
-        try:
-            header.close()
-        except Obstacle as obstacle:
-            if self.context.is_unlikely:
-                self.context.stop(obstacle)
-            raise
+    def follow(self, iterations: Action) -> list[Edge]:
+        """Run the iterations. An obstacle where the example calls never get stops that path, and not the exits."""
+
+        def guarded() -> None:
+            try:
+                iterations()
+            except Obstacle as obstacle:
+                if self.context.is_unlikely:
+                    self.context.stop(obstacle)
+                raise
+
+        return follow(self.context, guarded)
 
     def finish(self, orelse: Action) -> None:
         context = self.context
@@ -210,14 +214,14 @@ def _emit_counted(loop: _Loop, sequence: IndexedSequence, bind: Callable[[Any], 
                 bind(sequence.item(sizes.of(atom)))
                 loop.run_body()
                 if repeat == plan.repeats - 1:
-                    loop.close(header)
+                    header.close()
             finally:
                 context.loops.pop()
         builder.extend_phi(header.label, first, builder.operation("iadd", first, integer(plan.repeats)))
         builder.jump(header.label)
         raise PathEnded
 
-    follow(context, emit)
+    loop.follow(emit)
     return headers[0] if headers and not plan.peeled and plan.repeats == 1 else None
 
 
@@ -238,9 +242,9 @@ def while_loop(context: Interpreter, node: ast.While) -> None:
     loop = _Loop(context, lambda: context.execute(node.body))
     decisions = context.decisions
     if loop.site in decisions.rolled and loop.site not in decisions.unrolled:
-        follow(context, lambda: _emit_while(loop, node.test))
+        loop.follow(lambda: _emit_while(loop, node.test))
     else:
-        follow(context, lambda: _run_while(loop, node.test))
+        loop.follow(lambda: _run_while(loop, node.test))
     loop.finish(lambda: context.execute(node.orelse))
 
 
@@ -275,7 +279,7 @@ def _emit_while(loop: _Loop, test: ast.expr) -> None:
             loop.go_on_if(*branches.test(context, test))
             context.builder.tick(integer(WHILE_TICKS))
             loop.run_body()
-        loop.close(header)
+        header.close()
     finally:
         context.loops.pop()
     context.builder.jump(header.label)
