@@ -14,6 +14,8 @@ from poseidon_lab.ir.types import F64
 
 # A distribution is looked for inside this many containers or objects, which also ends the search in a cycle.
 _DEEPEST_DISTRIBUTION = 5
+# The arguments themselves lie inside this many containers, which do not count.
+_WRAPPING = 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +44,7 @@ class Call:
             return value
 
         given = (self.args, self.kwargs)
-        drawn = _substituted(given, value_for, -2)
+        drawn = _substituted(given, value_for, -_WRAPPING)
         if drawn is given:
             return self
         return replace(self, args=drawn[0], kwargs=drawn[1], distributions=distributions)

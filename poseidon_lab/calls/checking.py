@@ -124,8 +124,10 @@ class Checker:
 
     def _run_baseline(self, points: Points) -> tuple[list[Array], bool]:
         """Return the baseline's outputs, and whether the call is one large point. Or raise OutOfTime."""
-        if points.count != 1:
-            return execute(self._program, points) if points.count else [], False
+        if not points.count:
+            return [], False
+        if points.count > 1:
+            return execute(self._program, points), False
         try:
             if sum(array.size for array in points.arrays.values()) <= _MOST_ELEMENTS:
                 return execute(self._program, points, _MOST_STEPS), False
@@ -144,6 +146,7 @@ class Checker:
         return CpuProgram(self._function, obeys_steps=True)
 
     def _require_unwritten(self, values: Mapping[str, Any], outcome: Outcome) -> None:
+        """Raise OtherStructure if the original has changed an array that the kernel only reads."""
         for one in self._interface.pattern.inputs:
             if one.form.container not in (Container.ARRAY, Container.LIST) or one in self._passing.written:
                 continue

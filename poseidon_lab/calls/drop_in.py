@@ -28,11 +28,15 @@ class Runner:
         self._builder = ResultBuilder(interface)
         self._allocate: Callable[..., Any] = np.zeros if interface.needs_zeros else np.empty
         self._series = SeriesRules(interface, self._passing)
-        numbers = [output for output in outputs_of(interface) if not output.form.rank]
-        checked = numbers if interface.python_may_raise else []
-        self._must_be_finite = [position for output in checked for position in output.results]
-        has_backup = self._launcher.needs_backup or self._must_be_finite
-        self._backed_up = [one.name for one in self._passing.written] if has_backup else []
+        # These are the positions of the results that are numbers, if Python may raise where they are not finite.
+        self._must_be_finite: list[int] = []
+        if interface.python_may_raise:
+            numbers = [output for output in outputs_of(interface) if not output.form.rank]
+            self._must_be_finite = [position for output in numbers for position in output.results]
+        # These arrays are restored if the call is handed to the original after the kernel has written them.
+        self._backed_up: list[str] = []
+        if self._launcher.needs_backup or self._must_be_finite:
+            self._backed_up = [one.name for one in self._passing.written]
 
     def run(self, match: Match) -> Any:
         """Do what the original would. Raise Unfit, with the arguments as they were, if the kernel cannot."""
@@ -55,14 +59,15 @@ class Runner:
         if passing.made:
             passing.add_made_arrays(arguments, self._allocate)
         if self._backed_up or self._must_be_finite or 0 in shape:
-            results = self._run_with_care(arguments, shape)
+            results = self._run_checked(arguments, shape)
         else:
             results = self._launcher.run(arguments, shape)
         if passing.written:
             passing.write_back(values, arguments)
         return self._builder.finish(Finished(match, arguments, shape, results), labelled)
 
-    def _run_with_care(self, arguments: dict[str, Any], shape: tuple[int, ...]) -> Sequence[Any]:
+    def _run_checked(self, arguments: dict[str, Any], shape: tuple[int, ...]) -> Sequence[Any]:
+        """Run the kernel and check its results. Before Unfit is raised, the written arrays are restored."""
         if 0 in shape:
             # One point is run in place of none, for the checks on the numbers and the results that come from them.
             shape = (1,)
@@ -71,7 +76,8 @@ class Runner:
         try:
             results = self._launcher.run(arguments, shape)
             for position in self._must_be_finite:
-                if not math.isfinite(results[position].flat[0] if shape else results[position]):
+                number = results[position].flat[0] if shape else results[position]
+                if not math.isfinite(number):
                     raise Unfit("a result is not finite, where Python may raise an exception")
         except Unfit:
             for name, backup in backups.items():

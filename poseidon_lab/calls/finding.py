@@ -24,6 +24,8 @@ _MOST_MIXES = 16
 
 
 class Finder:
+    """Finds the runner for a call, and makes one for each new mix of floats."""
+
     def __init__(self, body: Function, version: Version, interface: Interface) -> None:
         self._body = body
         self._version = version
@@ -46,6 +48,7 @@ class Finder:
         return runner, match
 
     def _runner_for(self, swapped: tuple[str, ...]) -> Runner | None:
+        """Read the function with these floats of the other type. Return None unless that gives the same kernel."""
         interface = self._interface
         if interface.pattern.function is None:
             return None
@@ -55,8 +58,11 @@ class Finder:
             return None
         function = replace(specialized.function, name=self._body.name)
         has_same_inputs = len(specialized.pattern.inputs) == len(interface.pattern.inputs)
-        if not has_same_inputs or repr(stored.write_function(function)) != repr(
-            stored.write_function(self._body)
-        ):
+        if not has_same_inputs or _text_of(function) != _text_of(self._body):
             return None
         return Runner(self._version, interface_of(specialized, interface.covered))
+
+
+def _text_of(function: Function) -> str:
+    """Return text by which functions can be compared. Unlike ==, it takes a NaN for itself and tells -0.0 from 0.0."""
+    return repr(stored.write_function(function))

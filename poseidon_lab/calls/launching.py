@@ -85,7 +85,8 @@ def _address(array: Array) -> int:
         return array.ctypes.data
 
 
-def _unfit(stop: KernelStopped) -> Exception:
+def _exception_for(stop: KernelStopped) -> Exception:
+    """Return Unfit, which hands the call to the original, unless the kernel ran out of memory."""
     if stop.instr is None:
         return NoMemory(str(stop))
     return Unfit(f"the kernel stopped: {str(stop).rstrip('.')}")
@@ -96,12 +97,15 @@ class CpuLauncher:
 
     def __init__(self, version: Version, passing: Passing) -> None:
         function = _without_counted_ticks(version.function)
-        speculative = version.speculative if passing.column_names else None
-        self._program = CpuProgram(function, speculative=speculative and _without_counted_ticks(speculative))
+        speculative = None
+        if version.speculative and passing.column_names:
+            speculative = _without_counted_ticks(version.speculative)
+        self._program = CpuProgram(function, speculative=speculative)
         # A single point would leave all lanes but one idle.
         self._program.is_simd &= bool(passing.column_names)
         self._passing = passing
         self._uniform = frozenset(passing.number_names)
+        # This compiles the kernel now, so that the first call need not.
         self._program.native(self._uniform)
         self.needs_backup = bool(passing.written) and _may_stop_after_a_write(function)
         # A kernel that went on after an interrupt must not write to the caller's arrays, and a routine needs the
@@ -110,7 +114,10 @@ class CpuLauncher:
         self._may_be_abandoned = bool(may_be_abandoned)
         self._was_long = self._may_be_abandoned
 
-        # The numbers that go in and come out are the fields of one C struct, which is quick to make.
+        self._lay_out_frame(function)
+
+    def _lay_out_frame(self, function: Function) -> None:
+        """Make the numbers that go in and come out the fields of one C struct, which is quick to make."""
         self._result_dtypes = [type_.dtype for type_ in function.results]
         dtypes = [param.type.dtype for param in function.params if param.name in self._uniform]
         types = [np.ctypeslib.as_ctypes_type(dtype) for dtype in [*dtypes, *self._result_dtypes]]
@@ -150,7 +157,7 @@ class CpuLauncher:
         if status:
             callbacks.raise_pending()
             points = self._passing.points(arguments, shape)
-            raise _unfit(stop_error(Stops(self._program.function), status, points, MAX_STEPS))
+            raise _exception_for(stop_error(Stops(self._program.function), status, points, MAX_STEPS))
         return results if shape else [getattr(frame, name) for name in self._result_fields]
 
     def _run_interruptibly(self, count: int, words: Sequence[int], memory: object) -> int:
@@ -189,7 +196,7 @@ class DeviceLauncher:
         try:
             program.launch(Points(points.count, arrays), results)
         except KernelStopped as stop:
-            raise _unfit(stop) from None
+            raise _exception_for(stop) from None
         for buffer in program.function.buffers:
             arguments[buffer.name][...] = program.to_host(arrays[buffer.name])[0]
         return [program.to_host(result).reshape(shape)[()] for result in results]

@@ -5,9 +5,7 @@ the original is run once, on one of the study's points, and its result shows tha
 """
 
 import inspect
-import types
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +14,11 @@ from poseidon_lab.calls.checking import Checker
 from poseidon_lab.calls.drop_in import Runner
 from poseidon_lab.calls.interface import Interface, Stacked
 from poseidon_lab.calls.launching import Version
-from poseidon_lab.calls.mentions import names_in
 from poseidon_lab.calls.passing import Passing, Unfit, in_form
 from poseidon_lab.calls.running import Outcome, OutOfTime, Tracer
+from poseidon_lab.calls.watching import watched_variables
 from poseidon_lab.errors import LabError
-from poseidon_lab.frontends.partial.leaves import form_of, is_same, snapshot
+from poseidon_lab.frontends.partial.leaves import form_of
 from poseidon_lab.frontends.partial.nodes import FUNCTION, Fixed, Variable, form_text
 from poseidon_lab.frontends.partial.patterns import Match, Pattern, map_leaves
 from poseidon_lab.ir.convention import Container, Form, Input, Output
@@ -31,8 +29,10 @@ from poseidon_lab.targets.points import Points
 
 # A column has this length, so that it is not confused with an axis of a small vector or matrix.
 _COLUMN_LENGTH = 37
+# The original may run this long on one point. That is ample, and ends a loop that never would.
 _SECONDS = 10.0
-_WATCHED_TYPES = (int, float, np.number, np.ndarray, tuple, list, dict, types.FunctionType)
+# An integer that stands for a float is at most this large, so that it fits any signed dtype.
+_LARGEST_INTEGER = 100
 
 
 class Learner:
@@ -102,7 +102,7 @@ class Learner:
         passing = Passing(self._body, Interface(pattern, None, is_pointwise=False))
         made_shapes = passing.made_shapes(passing.arguments(values))
         result = _Layout(self._body, outcome, passing.shape_of(values), made_shapes).result()
-        constants = tuple(_watched(self._original, set()))
+        constants = tuple(watched_variables(self._original, set()))
         interface = Interface(
             pattern, result, is_pointwise=False, constants=constants, python_may_raise=True, needs_zeros=True
         )
@@ -115,26 +115,34 @@ class Learner:
     def _example(self, one: Input, param: Param) -> Any:
         """Return a value of the input's form from the study's points. Raise Unfit if the form does not suit."""
         form = one.form
-        kind = np.dtype(form.dtype).kind
-        is_weak = form.container is Container.PYTHON or form.container is Container.LIST
-        if param.type.is_float:
-            fits = (
-                form.dtype == param.type.dtype or (kind != "c" and is_weak) or (kind != "c" and kind != "f")
-            )
-            fits = fits and (form.dtype == param.type.dtype or not param.written)
-        else:
-            fits = kind in "iub"
-        if not fits or (param.rank and form.rank != param.rank):
+        if not _can_pass(form, param):
             explored = f"{param.type.dtype}" + (f" with {param.rank} axes" if param.rank else "")
             raise Unfit(f"{one.name} is {form_text(form)}, and was explored as {explored}")
         column = self._points.column(param.name)
         value = column[0]
         if form.rank and not param.rank:
             value = np.resize(column, _COLUMN_LENGTH).reshape(*[1] * (form.rank - 1), -1)
-        if param.type.is_float and kind != "f":
+        if param.type.is_float and np.dtype(form.dtype).kind != "f":
+            small = np.clip(value, -_LARGEST_INTEGER, _LARGEST_INTEGER)
             # Rounding away from zero keeps a divisor from vanishing.
-            value = np.copysign(np.ceil(np.abs(np.clip(value, -100, 100))), value)
+            value = np.copysign(np.ceil(np.abs(small)), value)
         return in_form(value, form)
+
+
+def _can_pass(form: Form, param: Param) -> bool:
+    """Whether a value of this form means to the original what it means to the kernel as this parameter."""
+    if param.rank and form.rank != param.rank:
+        return False
+    is_integer = np.dtype(form.dtype).kind in "iub"
+    if not param.type.is_float:
+        return is_integer
+    if form.dtype == param.type.dtype:
+        return True
+    if param.written or form.is_complex:
+        return False
+    # Python's floats are weak in NumPy's promotion: they take the precision of what they meet.
+    is_weak = form.container in (Container.PYTHON, Container.LIST)
+    return is_integer or is_weak
 
 
 def _as_list(value: Any) -> Any:
@@ -192,44 +200,3 @@ class _Layout:
             # The original may return an integer only at this point, as max(0, x) does.
             form = Form(form.container, self._function.results[position].dtype.name, form.rank)
         return Output(form, results=(position,))
-
-
-@dataclass(frozen=True, eq=False)
-class _Variable:
-    """A global variable, a closure's cell or an attribute of either, with the value that it had."""
-
-    name: str
-    # This is a namespace that has the name, or a cell.
-    holder: Mapping[str, Any] | types.CellType
-    value: Any
-
-    def is_unchanged(self) -> bool:
-        holder = self.holder
-        return is_same(
-            self.value, holder.cell_contents if isinstance(holder, types.CellType) else holder.get(self.name)
-        )
-
-
-def _watched(function: Any, seen: set[Any]) -> Iterator[_Variable]:
-    """Yield the variables that a function and its helpers may read as constants."""
-    if function in seen:
-        return
-    seen.add(function)
-    names = sorted(names_in(function.__code__))
-    found: list[tuple[str, Any, Any]] = []
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-        found.append((name, cell, cell.cell_contents))
-    found += [
-        (name, function.__globals__, function.__globals__[name])
-        for name in names
-        if name in function.__globals__
-    ]
-    for _, _, value in list(found):
-        if not callable(value) and getattr(value, "__name__", "") not in ("math", "numpy"):
-            attributes = getattr(value, "__dict__", {})
-            found += [(name, attributes, attributes[name]) for name in names if name in attributes]
-    for name, holder, value in found:
-        if isinstance(value, _WATCHED_TYPES):
-            yield _Variable(name, holder, snapshot(value))
-        if isinstance(value, types.FunctionType) and value.__globals__ is function.__globals__:
-            yield from _watched(value, seen)

@@ -84,6 +84,7 @@ def _referents(value: Any, names: set[str]) -> list[Any]:
     if isinstance(value, types.FunctionType):
         own = names_in(value.__code__)
         names |= own
+        # The cell of a variable that has not been assigned equals a new one, and has no contents.
         cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
         return [*cells, *(value.__globals__[name] for name in own & value.__globals__.keys())]
     if isinstance(value, types.ModuleType):

@@ -40,15 +40,14 @@ def read_named(function: Any, inputs: Any, seed: int) -> Reading:
         )
     specs = {name: _spec(name, spec) for name, spec in _by_name(signature, inputs).items()}
     whole = [_call(function, signature, specs)]
+    attempts = [whole]
     if any(map(_is_column, specs.values())):
-        attempts = [whole, _rows(function, signature, specs)]
-    elif any(_is_range(spec) for spec in specs.values()) and not any(map(_has_shape, specs.values())):
-        as_columns = {
-            name: replace(s, shape=(_COLUMN_LENGTH,)) if _is_range(s) else s for name, s in specs.items()
+        attempts.append(_rows(function, signature, specs))
+    elif any(map(_is_range, specs.values())) and not any(map(_has_shape, specs.values())):
+        columns = {
+            name: replace(spec, shape=(_COLUMN_LENGTH,)) for name, spec in specs.items() if _is_range(spec)
         }
-        return _from_ranges(function, whole, [_call(function, signature, as_columns)], seed)
-    else:
-        attempts = [whole]
+        return _from_ranges(function, whole, [_call(function, signature, specs | columns)], seed)
     failures = []
     for calls in filter(None, attempts):
         try:
@@ -59,6 +58,7 @@ def read_named(function: Any, inputs: Any, seed: int) -> Reading:
 
 
 def _from_ranges(function: Any, as_numbers: list[Call], as_columns: list[Call], seed: int) -> Reading:
+    """Prefer a pointwise reading on columns, then a reading on numbers, and last any other on columns."""
     try:
         on_columns = read_calls(function, as_columns, seed)
     except LabError:

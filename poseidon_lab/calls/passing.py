@@ -77,14 +77,16 @@ class Passing:
             self._mapped = [one.name for one in inputs if one.form.rank]
 
     def _plan(self, one: Input, params: Mapping[str, Param]) -> None:
+        """Enter an input among the arrays, or each of its parts among the columns or the numbers."""
         form = one.form
         if one.name in params and params[one.name].rank:
             dtype = params[one.name].type.dtype
-            self._arrays.append(
-                (one.name, form.is_complex, complex_dtype(dtype) if form.is_complex else dtype)
-            )
+            if form.is_complex:
+                dtype = complex_dtype(dtype)
+            self._arrays.append((one.name, form.is_complex, dtype))
             return
-        for name, part in zip(one.part_names, ("real", "imag") if form.is_complex else ("",)):
+        parts = ("real", "imag") if form.is_complex else ("",)
+        for name, part in zip(one.part_names, parts):
             if name not in params:
                 continue
             type_ = params[name].type

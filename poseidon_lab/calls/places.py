@@ -45,9 +45,10 @@ class _Pairing:
             our_entries = structures.entries(ours)
             their_entries = structures.entries(theirs)
             if our_entries.keys() != their_entries.keys():
-                keys = reprlib.repr(list(their_entries)), reprlib.repr(list(our_entries))
+                theirs_text = reprlib.repr(list(their_entries))
+                ours_text = reprlib.repr(list(our_entries))
                 raise OtherStructure(
-                    f"In the original, {where} has the entries {keys[0]}, and not {keys[1]}."
+                    f"In the original, {where} has the entries {theirs_text}, and not {ours_text}."
                 )
             for key, entry in our_entries.items():
                 self.pair(entry, their_entries[key], f"{where}[{key!r}]")
@@ -66,7 +67,8 @@ def values_of_outputs(interface: Interface, outcome: Outcome) -> dict[Output, An
             raise OtherStructure(f"The original changes {path_text(change.path)}, and the kernel does not.")
     for update in interface.updates:
         entries = structures.entries(outcome.built.holders[update.path[:-1]])
-        if update.is_removal == (update.path[-1] in entries):
+        is_removed = update.path[-1] not in entries
+        if is_removed != update.is_removal:
             raise OtherStructure(f"The kernel changes {path_text(update.path)}, and the original does not.")
         if not update.is_removal:
             pairing.pair(update.value, entries[update.path[-1]], path_text(update.path))

@@ -135,9 +135,8 @@ def check_domain(domain: Domain, seed: int, *, at_full_size: bool = False) -> st
         if not checker.check(calls, may_raise=True):
             raise CannotRun("it raised an exception or took too long")
         if at_full_size and domain.surrogate and domain.surrogate.calls:
-            checker.check(
-                [passing.values_at(domain.surrogate.calls, 0, kernel.origin.calls[0])], may_raise=True
-            )
+            large_call = passing.values_at(domain.surrogate.calls, 0, kernel.origin.calls[0])
+            checker.check([large_call], may_raise=True)
     except CannotRun as reason:
         return f"The original was not run beside the baseline, since {reason}."
     return ""
@@ -202,14 +201,14 @@ def _commonest_pattern(
     counts: dict[Pattern, int] = {}
     for call in sorted(calls, key=_has_empty_array):
         callee = _callee(function, call)
-        known = next(
-            (each for each in counts if isinstance(each.match(call.args, call.kwargs, callee), Match)), None
-        )
-        if known:
+        fitting = (each for each in counts if isinstance(each.match(call.args, call.kwargs, callee), Match))
+        if known := next(fitting, None):
             counts[known] += 1
         elif len(counts) < _MOST_PATTERNS:
             pattern = Pattern.of(callee, call.args, call.kwargs, attributes)
-            counts[pattern.fixing(fixed & pattern.examples.keys()) if fixed else pattern] = 1
+            if fixed:
+                pattern = pattern.fixing(fixed & pattern.examples.keys())
+            counts[pattern] = 1
     return max(counts, key=counts.__getitem__)
 
 

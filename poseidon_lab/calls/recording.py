@@ -73,9 +73,8 @@ class _Sampler:
             pattern = Pattern.of(self._function, args, kwargs)
         except LabError:
             # The application must go on. `explore` says what is wrong with the call.
-            return sum(getattr(value, "nbytes", 0) for value in (*args, *kwargs.values())), Call(
-                args, dict(kwargs)
-            )
+            size = sum(getattr(value, "nbytes", 0) for value in (*args, *kwargs.values()))
+            return size, Call(args, dict(kwargs))
         match = pattern.match(args, kwargs)
         built, copies = copied_call(pattern, match.values if isinstance(match, Match) else pattern.examples)
         size = sum(
@@ -91,7 +90,8 @@ class _Sampler:
 
 def _trampoline(code: types.CodeType, target: Callable[..., Any]) -> types.CodeType:
     """Return code that passes its arguments to `target`, and can take the place of `code` in a function."""
-    # A function's new code must have as many free variables as its closure has cells.
+    # A function's new code must have as many free variables as its closure has cells, so a line that never runs
+    # mentions them. The string "target" is a placeholder among the code's constants, which is replaced below.
     cells = "".join(f"cell{index}, " for index in range(len(code.co_freevars)))
     text = f"""
 def outer({cells}):

@@ -1,5 +1,6 @@
 """Builds what the original would return, and repeats its changes to objects, from a kernel's outputs."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -31,6 +32,7 @@ def is_placeholder(value: Any) -> bool:
 
 
 def _leaves(template: Any) -> list[Any]:
+    """Return the placeholders and the fixed values in a result."""
     found: list[Any] = []
     map_leaves(template, found.append, is_placeholder)
     return found
@@ -38,12 +40,15 @@ def _leaves(template: Any) -> list[Any]:
 
 def outputs_of(interface: Interface) -> list[Output]:
     """Return the outputs in the result and in the updates, each once."""
-    found = _leaves([interface.result, *(update.value for update in interface.updates)])
-    # The list grows as it is walked, which reaches the rows of rows.
-    for leaf in found:
+    pending = deque(_leaves([interface.result, *(update.value for update in interface.updates)]))
+    outputs = []
+    while pending:
+        leaf = pending.popleft()
         if isinstance(leaf, Stacked):
-            found.extend(leaf.rows)
-    return list(dict.fromkeys(leaf for leaf in found if isinstance(leaf, Output)))
+            pending.extend(leaf.rows)
+        elif isinstance(leaf, Output):
+            outputs.append(leaf)
+    return list(dict.fromkeys(outputs))
 
 
 def _number_maker(form: Form) -> Callable[[Any], Any]:
@@ -55,7 +60,9 @@ def _number_maker(form: Form) -> Callable[[Any], Any]:
         if form.container is Container.SCALAR:
             return lambda number: np.int64(number).astype(dtype)
         return lambda number: np.array(number, np.int64).astype(dtype)
-    return dtype.type if form.container is Container.SCALAR else lambda number: np.array(number, dtype)
+    if form.container is Container.SCALAR:
+        return dtype.type
+    return lambda number: np.array(number, dtype)
 
 
 def _array_maker(form: Form) -> Callable[[Any], Any]:
@@ -94,6 +101,7 @@ def _column_reader(output: Output) -> Callable[[Finished], Any]:
     def read(call: Finished) -> Any:
         column = call.results[output.results[0]]
         if column.shape != call.shape:
+            # The call's arrays are empty, and one point was run in their place.
             return make(np.empty(call.shape, form.dtype))
         if len(output.results) == 2:
             real = column

@@ -18,8 +18,10 @@ from poseidon_lab.ir.convention import Output
 
 # A pointwise function shows what it does with labels on this many rows.
 _TRIED_ROWS = 16
+# The original may run this long on them. If it takes longer, such calls are handed to it.
 _SECONDS = 10.0
-# pandas may add in another order than NumPy, which changes far less than another meaning does.
+# pandas may add in another order than NumPy, which changes far less than another meaning does. These are relative
+# tolerances, by the bytes of a float.
 _TOLERANCES = {4: 1e-4, 8: 1e-9}
 # Names are part of a call's kind, and a program may make up a new name for every Series.
 _MOST_KINDS = 256
@@ -74,12 +76,15 @@ class SeriesRules:
     def _find_rule(
         self, arrays: dict[str, Any], series: Mapping[str, Any], labels_are_positions: bool
     ) -> _Rule:
+        """Run the original with and without labels, and return the rule for calls of this kind."""
         import pandas as pd
 
         if self._interface.pattern.function is None:
             return "only the original can show what becomes of a Series"
         length = len(next(iter(series.values())))
-        if length < 2 and not (length and self._is_pointwise):
+        # The rows of a pointwise function can be repeated. Any other needs two to show that it reorders them.
+        fewest_rows = 1 if self._is_pointwise else 2
+        if length < fewest_rows:
             # This is raised, and not returned as the rule, since a longer Series may do.
             raise Unfit("the first Series is too short to show what the original does with its labels")
         if self._is_pointwise:

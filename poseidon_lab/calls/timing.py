@@ -26,7 +26,7 @@ _COLUMN_LENGTH = 2**14
 
 
 def _seconds(function: Callable[..., Any] | None, calls: Sequence[Built]) -> float:
-    """Return how long the calls take. Without a function, each call's own is called."""
+    """Return how long the calls take through a drop-in's `call_as`, or with None through the original."""
     began = time.perf_counter()
     for call in calls:
         if function is None:
@@ -53,7 +53,8 @@ def speedups_on_calls(
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         # The first call may compile, or find the caches cold.
         first = [_seconds(function, fresh(1)) for function in functions]
-        if first[0] > _SECONDS * _MOST_ROUNDS and not hasattr(pattern.function, "py_func"):
+        is_compiled_by_numba = hasattr(pattern.function, "py_func")
+        if first[0] > _SECONDS * _MOST_ROUNDS and not is_compiled_by_numba:
             # The user would wait too long for the original to run again.
             return [first[0] / _seconds(function, fresh(1)) for function in drop_ins]
         count = int(np.clip(_SECONDS_PER_ROUND / first[0], 1, _CALLS_PER_ROUND))
@@ -74,7 +75,9 @@ def nanoseconds_on_points(kernel: Kernel, points: Points) -> float | None:
     assert kernel.python
     columns = python.columns_of(kernel.python, kernel.body, points)
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        return (columns and _on_columns(kernel, points, columns)) or _call_by_call(kernel, points)
+        if columns and (nanoseconds := _on_columns(kernel, points, columns)):
+            return nanoseconds
+        return _call_by_call(kernel, points)
 
 
 def _on_columns(kernel: Kernel, points: Points, columns: frozenset[str]) -> float | None:

@@ -208,8 +208,10 @@ class Sampler:
         # The unary plus drops the counts that are zero.
         skipped = +skipped
         if not partial.valid_count:
-            has_run = skipped["invalid"] or skipped["undecidable"]
-            raise (NoExactValue if has_run else LabError)(self._why_no_point(skipped))
+            reason = self._why_no_point(skipped)
+            if skipped["invalid"] or skipped["undecidable"]:
+                raise NoExactValue(reason)
+            raise LabError(reason)
         exact = Exact.joined(partial.exact)
         steps = self._termination.steps + sum(routine.steps_saved for routine in self.routines)
         return Sample(concatenate(partial.points), exact, skipped, steps).take(np.flatnonzero(exact.valid))

@@ -47,9 +47,8 @@ def drop_in(state: StudyState, picks: Picks, target: Target) -> DropIn:
     if origin is None:
         # This raises at once if the target's device is missing.
         target.array_module()
-        return DropIn(
-            kernel.name, kernel.python, Learner(kernel, version, state.runs.needed_scoring().sample.points)
-        )
+        points = state.runs.needed_scoring().sample.points
+        return DropIn(kernel.name, kernel.python, Learner(kernel, version, points))
     return DropIn(kernel.name, kernel.python, Finder(kernel.body, version, origin.needed_interface()))
 
 
@@ -57,9 +56,8 @@ def time(state: StudyState, choices: Iterable[Picks], target: Target) -> dict[Pi
     """Time the choices and the baseline, and the original if the study holds it."""
     timed = state.runs.time(choices, target)
     for picks, speedup in zip(timed, _speedups_over_original(state, timed, target)):
-        timed[picks] = timed[picks]._replace(
-            timing=replace(timed[picks].timing, speedup_over_original=speedup)
-        )
+        with_speedup = replace(timed[picks].timing, speedup_over_original=speedup)
+        timed[picks] = timed[picks]._replace(timing=with_speedup)
     state.runs.remember_timings(timed, target)
     return timed
 

@@ -49,12 +49,12 @@ def enter(source: Any, inputs: Any, where: Callable[..., Any] | None, launch: An
         return _checked(bind(kernel, inputs, where), seed)
     except LabError as refusal:
         # A Kernel is a reading that the user holds, and the study is of that one.
-        if refusal.function is None or isinstance(source, Kernel) or inputs is None or launch is not None:
+        is_python_source = refusal.function is not None and not isinstance(source, Kernel)
+        if not is_python_source or inputs is None or launch is not None:
             raise
         try:
-            return _from_reading(
-                read_named(refusal.function, inputs, seed), where, seed, warns_of_constants=False
-            )
+            made = read_named(refusal.function, inputs, seed)
+            return _from_reading(made, where, seed, warns_of_constants=False)
         except LabError as second:
             raise LabError(f"{second}\nReading it without example calls fails too. {refusal}") from None
 
@@ -78,11 +78,15 @@ def python_function(source: Any) -> Any:
 def _from_reading(
     made: reading.Reading, where: Callable[..., Any] | None, seed: int, *, warns_of_constants: bool
 ) -> Entry:
+    """Check a kernel that was made from calls, and return the domain to explore with what is to be said of it."""
     unchecked = reading.check_calls(made)
     domain, left_out = reading.domain_of(made, where, seed)
     domain, explored = stand_in_for(domain, seed)
     if domain.surrogate:
-        unchecked = reading.check_domain(domain, seed) or (unchecked and _CHECKED_ONLY_ON_WINDOWS)
+        if windows_unchecked := reading.check_domain(domain, seed):
+            unchecked = windows_unchecked
+        elif unchecked:
+            unchecked = _CHECKED_ONLY_ON_WINDOWS
     warnings = list(made.warnings)
     if warns_of_constants:
         warnings.append(reading.doubt_about_constants(domain))

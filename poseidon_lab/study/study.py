@@ -383,11 +383,8 @@ class Study:
         if new_calls:
             inputs = calls.specs_for(self.kernel, new_calls, self._state.request.options.run.seed)
         if domain.surrogate and domain.surrogate.lacks_inputs:
-            _warn(
-                [
-                    "A stored study does not hold large calls. An argument that is not named keeps only its windows."
-                ]
-            )
+            message = "A stored study does not hold large calls. An argument that is not named keeps only its windows."
+            _warn([message])
         given = {**domain.given, **by_name(self.kernel, inputs), **changed}
         if where is _AS_BEFORE:
             where = domain.where

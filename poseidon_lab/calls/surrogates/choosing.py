@@ -87,8 +87,8 @@ def windows_for(domain: Domain, seed: int) -> Domain:
     if all(meter.run(call, _MOST_WORK_PER_WINDOW) for call in calls):
         return domain
     search = Search(function, calls, rng)
-    if ladder := search.ladder(meter, _MOST_WORK_PER_WINDOW):
-        return _made_of(domain, _windows(search, _best_rung(ladder), meter), stand_in=None)
+    if windows := search.by_size(meter, _MOST_WORK_PER_WINDOW):
+        return _made_of(domain, _windows(search, _preferred(windows), meter), stand_in=None)
     return _without_windows(domain, calls, meter).domain
 
 
@@ -118,10 +118,10 @@ def _with_copies(
 def _on_windows(domain: Domain, calls: Sequence[Points], meter: Meter, rng: np.random.Generator) -> Explored:
     function = domain.kernel.body
     search = Search(function, calls, rng)
-    ladder = search.ladder(meter, _MOST_WORK_PER_WINDOW)
-    if not ladder:
+    by_size = search.by_size(meter, _MOST_WORK_PER_WINDOW)
+    if not by_size:
         return _without_windows(domain, calls, meter)
-    first = _best_rung(ladder)
+    first = _preferred(by_size)
     windows = _windows(search, first, meter)
     confirmed, reduced_to = _confirmed_calls(function, calls, search)
     stand_in = StandIn(
@@ -145,10 +145,10 @@ def _windows(search: Search, first: Window, meter: Meter) -> Points:
     return concatenate(search.like(first, meter, count))
 
 
-def _best_rung(ladder: Sequence[Window]) -> Window:
+def _preferred(by_size: Sequence[Window]) -> Window:
     """Return the largest window within the usual work, unless it takes a larger one to run as many loops."""
-    most_loops = max(window.metered.loops_run for window in ladder)
-    complete = [window for window in ladder if window.metered.loops_run == most_loops]
+    most_loops = max(window.metered.loops_run for window in by_size)
+    complete = [window for window in by_size if window.metered.loops_run == most_loops]
     affordable = [window for window in complete if window.metered.work <= _WORK_PER_WINDOW]
     return affordable[-1] if affordable else complete[0]
 
@@ -185,7 +185,7 @@ def _confirmed_calls(function: Function, calls: Sequence[Points], search: Search
         work_left -= metered.work
     if confirmed:
         return confirmed, ""
-    largest = search.ladder(meter, _FURTHER_WORK)[-1].point
+    largest = search.by_size(meter, _FURTHER_WORK)[-1].point
     return [largest], _sizes_text(function, largest)
 
 

@@ -5,10 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from poseidon_lab.ir.types import Array
+
 # Every row that is kept is profiled, confirmed on and saved. This many show a failure at one point in 100,000.
 _MOST_ROWS = 2**20
 # This keeps the random numbers of the sample apart from all others that come from the study's seed.
 _STREAM = 11
+
+
+def _rows_of_extremes(column: Array) -> list[int]:
+    """Return the rows of the least and the greatest finite value, or nothing if none is finite."""
+    is_finite = np.isfinite(column)
+    if not is_finite.any():
+        return []
+    first_finite = int(is_finite.argmax())
+    if not is_finite.all():
+        column = np.where(is_finite, column, column[first_finite])
+    rows = (int(column.argmin()), int(column.argmax()))
+    return [row if is_finite[row] else first_finite for row in rows]
 
 
 def sampled_rows(specs: Mapping[str, Any], seed: int) -> tuple[dict[str, Any], str]:
@@ -23,14 +37,7 @@ def sampled_rows(specs: Mapping[str, Any], seed: int) -> tuple[dict[str, Any], s
     count = len(next(iter(columns.values())))
     bounds = np.arange(_MOST_ROWS + 1) * count // _MOST_ROWS
     drawn = np.random.default_rng([seed, _STREAM]).integers(bounds[:-1], bounds[1:])
-    extremes = []
-    for column in columns.values():
-        is_finite = np.isfinite(column)
-        if is_finite.any():
-            finite = column if is_finite.all() else np.where(is_finite, column, column[is_finite.argmax()])
-            extremes += [
-                row if is_finite[row] else is_finite.argmax() for row in (finite.argmin(), finite.argmax())
-            ]
+    extremes = [row for column in columns.values() for row in _rows_of_extremes(column)]
     rows = np.union1d(drawn, np.array(extremes, int))
     remark = (
         f"The errors rest on an even sample of {len(rows):,} of the {count:,} elements, with their extremes."

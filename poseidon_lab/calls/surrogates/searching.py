@@ -46,17 +46,18 @@ class Search:
         self._cutters = [Cutter(function, call, rng) for call in calls]
         self._sizes = set().union(*(sizes.sizes_in(function, call) for call in calls))
 
-    def ladder(self, meter: Meter, most_work: int) -> list[Window]:
+    def by_size(self, meter: Meter, most_work: int) -> list[Window]:
         """Return a window of each size at which the kernel runs within `most_work`, the smallest first.
 
         The sizes follow the first rule that gives any.
         """
         for rule in sizes.rules(self._function, self._sizes):
-            if windows := list(self._rungs(meter, most_work, rule)):
+            if windows := list(self._growing_windows(meter, most_work, rule)):
                 return windows
         return []
 
-    def _rungs(self, meter: Meter, most_work: int, rule: sizes.Rule) -> Iterator[Window]:
+    def _growing_windows(self, meter: Meter, most_work: int, rule: sizes.Rule) -> Iterator[Window]:
+        """Yield ever larger windows under one rule, until they take too much work or are the whole call."""
         previous = None
         for cap in sizes.ROUND_SIZES:
             new = sizes.shrinking(self._sizes, cap, rule)
@@ -67,7 +68,8 @@ class Search:
             previous = new
             try:
                 tries = itertools.islice(self._places(new, off_diagonal=False), _WINDOWS_PER_TRIAL)
-                window = next(filter(None, (_run(meter, new, forms, most_work) for forms in tries)), None)
+                runs = (_run(meter, new, forms, most_work) for forms in tries)
+                window = next(filter(None, runs), None)
             except _TooLong:
                 return
             if window:
@@ -90,6 +92,7 @@ class Search:
     def _gather(
         self, found: dict[bytes, Window], first: Window, meter: Meter, count: int, *, off_diagonal: bool
     ) -> None:
+        """Add windows of the first one's sizes to `found`, by their contents, until it has `count`."""
         for forms in itertools.islice(self._places(first.sizes, off_diagonal), _TRIES_PER_WINDOW * count):
             if len(found) >= count:
                 return

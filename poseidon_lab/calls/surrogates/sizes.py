@@ -94,7 +94,8 @@ def shrinking(sizes: Collection[int], cap: int, rule: Rule) -> Shrinking:
             new[size] = min(size, related)
             continue
         scaled = _SHORTEST * (size / _SHORTEST) ** exponent
-        least = max(least, min(ROUND_SIZES, key=lambda each: abs(math.log(each / scaled))))
+        rounded = min(ROUND_SIZES, key=lambda each: abs(math.log(each / scaled)))
+        least = max(least, rounded)
         new[size] = min(size, least + (size - least) % rule.modulus)
         least = new[size] + 1
     return new
@@ -108,7 +109,11 @@ def rules(function: Function, sizes: Collection[int]) -> Iterator[Rule]:
     required = _tested_integers(function) & set(sizes)
     short = {size for size in sizes if _SHORTEST < size <= _SHORT} - required
     long = sorted({size for size in sizes if size > _SHORT} - required)
-    also_kept = [short, *([set()] if short else []), *({size} for size in long if len(long) > 1)]
+    also_kept = [short]
+    if short:
+        also_kept.append(set())
+    if len(long) > 1:
+        also_kept += [{size} for size in long]
     for kept, modulus, keeps_formulas in itertools.product(also_kept, _MODULI, (False, True)):
         yield Rule(frozenset(required | kept), modulus, keeps_formulas)
 

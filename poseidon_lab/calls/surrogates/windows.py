@@ -82,9 +82,8 @@ class Cutter:
             cut[name] = array[tuple(slices)]
         yield self._point(cut, sizes)
         if indices := self._steering & cut.keys():
-            yield self._point(
-                cut | {name: _reindexed(cut[name], self._arrays[name], sizes) for name in indices}, sizes
-            )
+            reindexed = {name: _reindexed(cut[name], self._arrays[name], sizes) for name in indices}
+            yield self._point(cut | reindexed, sizes)
 
     def _point(self, cut: dict[str, Array], sizes: Shrinking) -> Points:
         """Return the call with these arrays, with smaller counts, and with room for the arrays that it makes."""
@@ -120,7 +119,8 @@ def _reindexed(window: Array, whole: Array, sizes: Shrinking) -> Array:
     if are_offsets:
         risen = window - window[0]
         return risen * sizes[greatest] // max(1, int(risen[-1]))
-    length = sizes.get(min((size for size in sizes if size > max(greatest, 0)), default=0))
+    fitting = [size for size in sizes if size > max(greatest, 0)]
+    length = sizes.get(min(fitting, default=0))
     if not length:
         return window
     return np.where(window < 0, np.maximum(window, -length), window % length)

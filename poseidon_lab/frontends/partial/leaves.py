@@ -90,9 +90,9 @@ def _is_same_function(fixed: types.FunctionType, value: types.FunctionType) -> b
     """Whether two functions come from one definition and hold the same values, as a lambda in a loop does."""
     if fixed.__code__ is not value.__code__ or fixed.__globals__ is not value.__globals__:
         return False
-    if not is_same(fixed.__defaults__, value.__defaults__) or not is_same(
-        fixed.__kwdefaults__, value.__kwdefaults__
-    ):
+    if not is_same(fixed.__defaults__, value.__defaults__):
+        return False
+    if not is_same(fixed.__kwdefaults__, value.__kwdefaults__):
         return False
     cells = zip(fixed.__closure__ or (), value.__closure__ or (), strict=True)
     return all(first is second or first.cell_contents is second.cell_contents for first, second in cells)

@@ -160,14 +160,17 @@ class Structure:
         if self.attributes is not None:
             entries = {key: entries[key] for key in self.attributes.intersection(entries)}
         if len(entries) > len(self.children) and not structures.is_container(self.kind):
-            is_drop_in = {
-                key for key, entry in entries.items() if isinstance(entry, structures.StandsForFunction)
+            # A drop-in that has been set over a method does not make it another object.
+            entries = {
+                key: entry
+                for key, entry in entries.items()
+                if key in self.children or not isinstance(entry, structures.StandsForFunction)
             }
-            entries = {key: entries[key] for key in entries if key in self.children or key not in is_drop_in}
         # The order of a dict's keys shows in a loop over it. That of an object's attributes hardly ever does.
         is_reordered = isinstance(value, dict) and list(entries) != list(self.children)
         if entries.keys() != self.children.keys() or is_reordered:
-            have, had = reprlib.repr(list(entries)), reprlib.repr(list(self.children))
+            have = reprlib.repr(list(entries))
+            had = reprlib.repr(list(self.children))
             raise Mismatch(f"{path_text(self.path)} has the entries {have}, not {had}")
         found.holders[self.path] = value
         for key, child in self.children.items():

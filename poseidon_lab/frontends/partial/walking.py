@@ -83,7 +83,8 @@ class Walk:
         is_object = not structures.is_container(kind) and not is_callable_wrapper
         is_self = path in _SELF_PATHS or path == ("self",)
         # An object without attributes is most often a marker that the function knows by its identity.
-        if is_object and (depth >= _DEEPEST_OBJECT or not (entries or is_self)):
+        is_marker = not entries and not is_self
+        if is_object and (is_marker or depth >= _DEEPEST_OBJECT):
             return Fixed(path, value)
         attributes = self._attributes if is_object else None
         if attributes is not None:
@@ -97,7 +98,9 @@ class Walk:
         self._entries_left -= len(entries)
         if not structures.is_frozen(kind):
             self._holders[id(value)] = path
-        if is_object and (depth > 0 or is_self or not dataclasses.is_dataclass(kind)):
+        # The fields of a dataclass that is an argument count as arguments themselves.
+        is_record = depth == 0 and not is_self and dataclasses.is_dataclass(kind)
+        if is_object and not is_record:
             depth += 1
         labels = dict(enumerate(getattr(kind, "_fields", ()))) if issubclass(kind, tuple) else {}
         children = {}

@@ -102,7 +102,7 @@ class FullSize:
         is_measured = error >= _RESOLUTION * uncertainty
         if not is_measured or not has_every_call:
             lo = min(lo, small.interval[0])
-            hi = max(hi, small.interval[1] if not has_every_call else small.score.relative)
+            hi = max(hi, small.score.relative if has_every_call else small.interval[1])
         if not is_measured:
             return replace(figures, interval=(lo, hi))
         call, worst = max(zip(self._calls, differences), key=lambda pair: pair[1].ulps)
@@ -131,11 +131,13 @@ class FullSize:
     def _best_reference(self) -> tuple[LargeReference, float]:
         """Return the reference that is nearest to the exact values on the windows, and its mean error there."""
         as_written = LargeReference(self._function)
-        tried = [(as_written, self._error_on_windows(as_written))]
-        if tried[0][1] > LIBRARY_NOISE and (forms := self._rewritten()):
+        error = self._error_on_windows(as_written)
+        if error > LIBRARY_NOISE and (forms := self._rewritten()):
             shortest = LargeReference(min(forms, key=lambda form: len(form.definition)))
-            tried.append((shortest, self._error_on_windows(shortest)))
-        return min(tried, key=lambda pair: pair[1])
+            error_of_shortest = self._error_on_windows(shortest)
+            if error_of_shortest < error:
+                return shortest, error_of_shortest
+        return as_written, error
 
     def _error_on_windows(self, reference: LargeReference) -> float:
         sample = self._sample
@@ -179,8 +181,10 @@ class FullSize:
         return found
 
     def _place(self, part: _Part, column: int) -> tuple[int, int]:
-        is_of_return_values = part.outputs.start < len(self._function.results)
-        return (column, 0) if is_of_return_values else (part.outputs.start, part.columns.start + column)
+        """Return the position of the output that a part's column belongs to, and that of the element in it."""
+        if part.outputs.start < len(self._function.results):
+            return column, 0
+        return part.outputs.start, part.columns.start + column
 
     def _parts(self, outputs: Sequence[Array]) -> Iterator[_Part]:
         """Cut a call's outputs into parts: first the return values, and then pieces of each buffer."""
@@ -195,26 +199,33 @@ class FullSize:
             in_window = slice(first_column, first_column + self._sample.points.arrays[buffer.name][0].size)
             first_column = in_window.stop
             size = outputs[position].size
-            if not size or in_window.start == in_window.stop:
-                continue
-            is_normwise = position in metric.normwise
-            is_complex = buffer.name in self._function.complex_results.buffers
-            used = size
-            if extents := self._function.true_extents.get(buffer.name):
-                numbers = math.prod(int(outputs[each].item()) for each in extents)
-                used = max(numbers, 1) * (2 if is_complex else 1)
-            step = size if is_normwise else _ELEMENTS_PER_PART
-            for start in range(0, size, step):
-                length = min(step, size - start)
-                of_piece = Metric(
-                    labels=(),
-                    weights=np.full(length, metric.weights[in_window].sum() / used),
-                    atol=np.full(length, metric.atol[in_window.start]),
-                    types=(metric.types[position],),
-                    normwise=(0,) if is_normwise else (),
-                    real_parts=tuple(range(0, length, 2)) if is_complex else (),
-                )
-                yield _Part(slice(position, position + 1), slice(start, start + length), of_piece)
+            if size and in_window.start < in_window.stop:
+                yield from self._pieces(buffer.name, position, in_window, outputs)
+
+    def _pieces(
+        self, name: str, position: int, in_window: slice, outputs: Sequence[Array]
+    ) -> Iterator[_Part]:
+        """Cut the buffer at `position` into parts. `in_window` has its columns in the metric of the windows."""
+        metric = self._metric
+        size = outputs[position].size
+        is_normwise = position in metric.normwise
+        is_complex = name in self._function.complex_results.buffers
+        used = size
+        if extents := self._function.true_extents.get(name):
+            numbers = math.prod(int(outputs[each].item()) for each in extents)
+            used = max(numbers, 1) * (2 if is_complex else 1)
+        step = size if is_normwise else _ELEMENTS_PER_PART
+        for start in range(0, size, step):
+            length = min(step, size - start)
+            of_piece = Metric(
+                labels=(),
+                weights=np.full(length, metric.weights[in_window].sum() / used),
+                atol=np.full(length, metric.atol[in_window.start]),
+                types=(metric.types[position],),
+                normwise=(0,) if is_normwise else (),
+                real_parts=tuple(range(0, length, 2)) if is_complex else (),
+            )
+            yield _Part(slice(position, position + 1), slice(start, start + length), of_piece)
 
     def _describe(self, call: Points, position: int, element: int) -> str:
         """Spell a call's arguments and one element of its outputs."""

@@ -32,7 +32,10 @@ def read_domain(document: Mapping[str, Any], folder: Path) -> Domain:
     sources = {name: _read_source(source) for name, source in document["inputs"]}
     outputs = {name: tuple(shape) for name, shape in document["outputs"]}
     stand_in = read_stand_in(document["stand_in"]) if document.get("stand_in") else None
-    specs = stand_in.calls.arrays if stand_in and stand_in.calls and not stand_in.lacks_inputs else sources
+    specs: Mapping[str, Any] = sources
+    if stand_in and stand_in.calls and not stand_in.lacks_inputs:
+        # The user gave the real calls, and the sources are only the points that stand in for them.
+        specs = stand_in.calls.arrays
     given = {name: Output(outputs[name]) if name in outputs else specs[name] for name in document["given"]}
     where = lost_predicate if document["where"] else None
     return Domain(_read_kernel(document["kernel"], folder), sources, outputs, where, given, stand_in=stand_in)

@@ -147,7 +147,7 @@ class _Run:
     def _run_from(self, label: int) -> Edge | None:
         """Run a block, or the whole loop that it heads. Return the edge that is taken next, or None at the end."""
         loop = self._plan.loop_stages.get(label)
-        if loop and not (label in self._plan.repeating and self._touches_large_array(loop)):
+        if loop and not self._is_followed_by_host(label, loop):
             exit_numbers = self._run_stage(loop)
             return loop.exits[exit_numbers[0] if exit_numbers else 0]
         for step in self._plan.steps(label):
@@ -162,8 +162,10 @@ class _Run:
                 return Edge(label, branch.if_true if self._read(branch.condition) else branch.if_false)
         return None
 
-    def _touches_large_array(self, loop: Stage) -> bool:
-        """Tell whether a loop writes an array that is large enough to be worth a launch in each pass."""
+    def _is_followed_by_host(self, header: int, loop: Stage) -> bool:
+        """Tell whether a loop repeats work on an array that is large enough to be worth a launch in each pass."""
+        if header not in self._plan.repeating:
+            return False
         written = [value for value, param in zip(loop.inputs, loop.function.params) if param.written]
         return any(self._values[array].size >= MIN_ELEMENTS for array in written)
 

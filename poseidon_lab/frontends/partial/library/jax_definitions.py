@@ -9,6 +9,9 @@ from poseidon_lab.frontends.partial.library.special_functions import softmax as 
 from poseidon_lab.frontends.partial.library.special_functions.gamma_functions import scipy_special
 from poseidon_lab.frontends.partial.library.table import Unsupported, defines
 
+# This is the cubic coefficient in the approximation of GELU by tanh, from the paper that `gelu` cites.
+_GELU_CUBIC = 0.044715
+
 
 class At:
     """This is `x.at`, and with a key it is `x.at[key]`. Each update is made on a copy."""
@@ -137,7 +140,7 @@ def silu(x: Any) -> Any:
 def gelu(x: Any, approximate: bool = True) -> Any:
     """Weight x by the normal distribution, as in Hendrycks and Gimpel, "Gaussian Error Linear Units" (2016)."""
     if approximate:
-        return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x)))) / 2
+        return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + _GELU_CUBIC * (x * x * x)))) / 2
     return x * scipy_special().ndtr(x)
 
 

@@ -37,18 +37,15 @@ def _entries(module_count: int) -> dict[int, tuple[str, Any]]:
 
 
 def _resolved(name: str) -> Any:
+    """Return the object with this dotted name, or None if there is none or its module has not been imported."""
     parts = name.split(".")
     # Asking a package for a submodule may import it, so only NumPy is asked, and else only imported modules.
     lengths = [1] if parts[0] == "numpy" else range(len(parts) - 1, 0, -1)
     length = next((each for each in lengths if ".".join(parts[:each]) in sys.modules), 0)
     found: Any = sys.modules.get(".".join(parts[:length]))
     rest = parts[length:]
-    if (
-        isinstance(found, types.ModuleType)
-        and hasattr(found, "__path__")
-        and len(rest) > 1
-        and found is not np
-    ):
+    is_package = isinstance(found, types.ModuleType) and hasattr(found, "__path__")
+    if is_package and found is not np and len(rest) > 1:
         return None
     for part in rest:
         found = getattr(found, part, None)

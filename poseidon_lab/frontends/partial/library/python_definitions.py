@@ -11,6 +11,8 @@ from poseidon_lab.frontends.partial.library.table import Unsupported, defines
 _MISSING: Any = object()
 # Up to this exponent, a power of ten is a binary64 number.
 _MOST_EXACT_DIGITS = 22
+# From this magnitude on, every binary64 number is whole.
+_ALL_WHOLE = 2.0**52
 
 
 @defines("builtins.sum", "math.fsum")
@@ -211,7 +213,7 @@ def round_to_digits(x: Any, digits: Any) -> Any:
         raise Unsupported(f"round() takes 0 to {_MOST_EXACT_DIGITS} digits")
     scale = 10.0**digits
     scaled = x * scale
-    if not abs(scaled) < 2.0**52:
+    if not abs(scaled) < _ALL_WHOLE:
         return x
     nearest = np.rint(scaled)
     if abs(scaled - nearest) == 0.5:

@@ -28,8 +28,8 @@ def _even_bernoulli_numbers(count: int) -> list[Fraction]:
     return numbers[2::2]
 
 
-_BERNOULLI = _even_bernoulli_numbers(_DIGAMMA_TERMS)
-_DIGAMMA_SERIES = tuple(float(number / (2 * k)) for k, number in enumerate(_BERNOULLI, start=1))
+BERNOULLI = _even_bernoulli_numbers(_DIGAMMA_TERMS)
+_DIGAMMA_SERIES = tuple(float(number / (2 * k)) for k, number in enumerate(BERNOULLI, start=1))
 
 
 def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:

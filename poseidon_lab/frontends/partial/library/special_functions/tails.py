@@ -17,7 +17,7 @@ from poseidon_lab.frontends.partial.library.special_functions.convergence import
     ratios,
     series,
 )
-from poseidon_lab.frontends.partial.library.special_functions.gamma_functions import _BERNOULLI
+from poseidon_lab.frontends.partial.library.special_functions.gamma_functions import BERNOULLI
 from poseidon_lab.frontends.partial.library.table import Unsupported
 
 # These are the logarithm of the density, the tail divided by the density, and whether it is the upper tail.
@@ -25,7 +25,7 @@ Tail: TypeAlias = tuple[Any, Any, Any]
 
 # From here on, Stirling's series leaves out less than 2**-80.
 _LARGE = 16
-_STIRLING_SERIES = ratios(number / (2 * k * (2 * k - 1)) for k, number in enumerate(_BERNOULLI, start=1))
+_STIRLING_SERIES = ratios(number / (2 * k * (2 * k - 1)) for k, number in enumerate(BERNOULLI, start=1))
 # Beyond this shape or its reciprocal, the roundings of the density's exponent would show.
 _EXTREME_SHAPE = 2.0**50
 # One minus a tail has lost too many digits if it is smaller than this. That takes a shape below about 0.07.

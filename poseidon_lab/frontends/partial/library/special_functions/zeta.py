@@ -11,8 +11,8 @@ import numpy as np
 from poseidon_lab.frontends.partial.library.special_functions import tails
 from poseidon_lab.frontends.partial.library.special_functions.convergence import TOLERANCE, next_count, ratios
 from poseidon_lab.frontends.partial.library.special_functions.gamma_functions import (
-    _BERNOULLI,
     _LARGEST_FOR_GAMMA,
+    BERNOULLI,
     _is_pole,
     _sin_pi,
     scipy_special,
@@ -27,7 +27,7 @@ _HALF_SCALE = float(round(math.cosh(_ETA_TERMS // 2 * math.acosh(3))))
 _MARGIN = 20
 # From here on nearly every result overflows or underflows, and SciPy gives NaN for some.
 _HUGE_EXPONENT = 1e6
-_BERNOULLI_RATIOS = ratios(_BERNOULLI)
+_BERNOULLI_RATIOS = ratios(BERNOULLI)
 # A rising factorial with fewer factors is multiplied out, which is exact for small whole numbers.
 _MANY_FACTORS = 32
 
