@@ -44,6 +44,7 @@ def divide(a: Number, b: Number) -> Number:
     """Divide without squaring the divisor, as in Smith, "Algorithm 116: Complex Division" (1962)."""
     x = a.real
     y = imaginary_part(a)
+    # The divisor's parts are exchanged below if these names turn out to be wrong.
     larger = settled(b.real)
     smaller = settled(imaginary_part(b))
     if is_idle_zero(smaller):

@@ -6,6 +6,7 @@ NumPy would, and the kernel then hands the call to the original. The definitions
 
 from poseidon_lab.frontends.partial.library.numpy_definitions import (
     calculus,
+    covariance,
     diagonals,
     elementwise,
     fourier,
@@ -27,6 +28,7 @@ from poseidon_lab.frontends.partial.library.numpy_definitions import (
 
 __all__ = [
     "calculus",
+    "covariance",
     "diagonals",
     "elementwise",
     "fourier",

@@ -190,7 +190,8 @@ def _interpolate(x: Any, above: Any, xp: Any, fp: Any, left: Any, right: Any) ->
 
 def _convolution(a: Any, v: Any, mode: str, centres_late: Any) -> Any:
     """Convolve two vectors. Where the middle part cannot be centred, it starts late or early by half an element."""
-    if a.ndim != 1 or v.ndim != 1 or a.size == 0 or v.size == 0:
+    are_vectors = a.ndim == 1 and v.ndim == 1
+    if not are_vectors or a.size == 0 or v.size == 0:
         raise ValueError("a convolution needs two vectors that are not empty")
     shorter = min(a.size, v.size)
     longer = max(a.size, v.size)
@@ -216,11 +217,11 @@ def _convolution(a: Any, v: Any, mode: str, centres_late: Any) -> Any:
 
 @defines("numpy.convolve")
 def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
-    return _convolution(np.atleast_1d(a), np.atleast_1d(v), mode, False)
+    return _convolution(np.atleast_1d(a), np.atleast_1d(v), mode, centres_late=False)
 
 
 @defines("numpy.correlate")
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     a = np.asarray(a)
     v = np.asarray(v)
-    return _convolution(a, conjugated(v)[::-1], mode, v.size > a.size)
+    return _convolution(a, conjugated(v)[::-1], mode, centres_late=v.size > a.size)

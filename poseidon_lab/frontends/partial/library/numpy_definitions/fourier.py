@@ -77,7 +77,9 @@ def _transform(a: Any, n: Any, axis: Any, norm: Any, sign: int) -> Any:
     result = np.moveaxis(np.reshape(_transform_rows(rows, n, sign), (*outer, n)), -1, axis)
     if norm == "ortho":
         return result / math.sqrt(n)
-    if (norm == "forward") == (sign < 0):
+    scaled_direction = "forward" if norm == "forward" else "backward"
+    direction = "forward" if sign < 0 else "backward"
+    if direction == scaled_direction:
         return result / n
     return result
 

@@ -10,6 +10,8 @@ from poseidon_lab.frontends.partial.library.table import UnsupportedCase, define
 # The method converges quadratically, and takes about ten sweeps. More are a sign that it never will.
 _MAX_SWEEPS = 60
 _EPSILON = float(np.finfo(np.float64).eps)
+# This is NumPy's default for `pinv`: a singular value below this share of the largest counts as zero.
+_PINV_CUTOFF = 1e-15
 
 
 def _matrix(a: Any) -> Any:
@@ -84,15 +86,17 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: An
 def _pseudoinverse(a: Any, rcond: Any) -> tuple[Any, Any, Any]:
     """Return the pseudoinverse, the rank and the singular values, of which those below the cutoff count as zero."""
     left, values, right = _decompose(a)
-    counts = values > rcond * values[0]
-    divisors = np.where(counts, values, 1)[:, None]
-    return right.T @ np.where(counts[:, None], left / divisors / divisors, 0), np.sum(counts), values
+    is_kept = values > rcond * values[0]
+    divisors = np.where(is_kept, values, 1)[:, None]
+    return right.T @ np.where(is_kept[:, None], left / divisors / divisors, 0), np.sum(is_kept), values
 
 
 @defines("numpy.linalg.pinv")
-def pinv(a: Any, rcond: Any = 1e-15) -> Any:
+def pinv(a: Any, rcond: Any = None) -> Any:
     a = _matrix(a)
-    return _pseudoinverse(a, 1e-15 if rcond is None else rcond)[0].astype(a.dtype)
+    if rcond is None:
+        rcond = _PINV_CUTOFF
+    return _pseudoinverse(a, rcond)[0].astype(a.dtype)
 
 
 @defines("numpy.linalg.lstsq")

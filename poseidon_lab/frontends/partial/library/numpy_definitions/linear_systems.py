@@ -59,12 +59,17 @@ def _eliminate(matrix: Any, sides: Any) -> Any:
             if sides is not None:
                 _swap_rows(sides, step, pivot)
         if matrix[step, step] != 0:
-            for row in range(step + 1, size):
-                factor = matrix[row, step] / matrix[step, step]
-                _subtract_row(matrix, row, factor, step, step + 1)
-                if sides is not None:
-                    _subtract_row(sides, row, factor, step, 0)
+            _clear_below(matrix, sides, step)
     return sign
+
+
+def _clear_below(matrix: Any, sides: Any, step: Any) -> None:
+    """Eliminate one unknown from the rows below its pivot."""
+    for row in range(step + 1, len(matrix)):
+        factor = matrix[row, step] / matrix[step, step]
+        _subtract_row(matrix, row, factor, step, step + 1)
+        if sides is not None:
+            _subtract_row(sides, row, factor, step, 0)
 
 
 def _substitute_back(matrix: Any, sides: Any) -> None:

@@ -84,10 +84,10 @@ def nanvar(
     a = np.asarray(a)
     if correction is not None:
         ddof = correction
-    counts = ~np.isnan(a) & where
-    variance = np.var(a, axis, dtype, None, ddof, keepdims, where=counts)
+    is_counted = ~np.isnan(a) & where
+    variance = np.var(a, axis, dtype, None, ddof, keepdims, where=is_counted)
     if a.dtype.kind in "fc":
-        variance = np.where(np.sum(counts, axis, keepdims=keepdims) > ddof, variance, np.nan)[()]
+        variance = np.where(np.sum(is_counted, axis, keepdims=keepdims) > ddof, variance, np.nan)[()]
     return deliver(variance, out)
 
 

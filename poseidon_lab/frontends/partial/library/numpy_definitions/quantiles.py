@@ -101,21 +101,22 @@ def _median(a: Any, axis: Any, keepdims: Any, skips_nan: bool) -> Any:
     last = np.maximum(counts - 1, 0)
     below, above = _neighbours(rows, counts, last // 2)
     middle = np.where(last % 2 == 0, below, (below + above) / 2)
-    return _finish(middle, counts < (1 if skips_nan else rows.shape[1]), a, axis, keepdims)
+    fewest_numbers = 1 if skips_nan else rows.shape[1]
+    return _finish(middle, counts < fewest_numbers, a, axis, keepdims)
 
 
 @defines("numpy.median")
 def median(
     a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
 ) -> Any:
-    return deliver(_median(a, axis, keepdims, False), out)
+    return deliver(_median(a, axis, keepdims, skips_nan=False), out)
 
 
 @defines("numpy.nanmedian")
 def nanmedian(
     a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
 ) -> Any:
-    return deliver(_median(a, axis, keepdims, True), out)
+    return deliver(_median(a, axis, keepdims, skips_nan=True), out)
 
 
 def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: Any, skips_nan: bool) -> Any:
@@ -141,7 +142,8 @@ def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: Any, skips_nan: 
         result = _neighbours(rows, counts, rounding(positions))[0]
     else:
         raise UnsupportedCase(f"quantiles by the method {method!r}")
-    return _finish(result, counts < (1 if skips_nan else rows.shape[1]), a, axis, keepdims)
+    fewest_numbers = 1 if skips_nan else rows.shape[1]
+    return _finish(result, counts < fewest_numbers, a, axis, keepdims)
 
 
 def _fraction(percentage: Any) -> Any:
@@ -160,7 +162,7 @@ def quantile(
     method: Any = "linear",
     keepdims: Any = False,
 ) -> Any:
-    return deliver(_quantile(a, q, axis, method, keepdims, False), out)
+    return deliver(_quantile(a, q, axis, method, keepdims, skips_nan=False), out)
 
 
 @defines("numpy.nanquantile")
@@ -173,7 +175,7 @@ def nanquantile(
     method: Any = "linear",
     keepdims: Any = False,
 ) -> Any:
-    return deliver(_quantile(a, q, axis, method, keepdims, True), out)
+    return deliver(_quantile(a, q, axis, method, keepdims, skips_nan=True), out)
 
 
 @defines("numpy.percentile")
@@ -186,7 +188,7 @@ def percentile(
     method: Any = "linear",
     keepdims: Any = False,
 ) -> Any:
-    return deliver(_quantile(a, _fraction(q), axis, method, keepdims, False), out)
+    return deliver(_quantile(a, _fraction(q), axis, method, keepdims, skips_nan=False), out)
 
 
 @defines("numpy.nanpercentile")
@@ -199,4 +201,4 @@ def nanpercentile(
     method: Any = "linear",
     keepdims: Any = False,
 ) -> Any:
-    return deliver(_quantile(a, _fraction(q), axis, method, keepdims, True), out)
+    return deliver(_quantile(a, _fraction(q), axis, method, keepdims, skips_nan=True), out)

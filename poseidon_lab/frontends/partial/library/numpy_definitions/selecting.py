@@ -183,6 +183,7 @@ def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
     indices = np.asarray(indices, dtype=np.int64)
     if np.any((indices < 0) | (indices >= math.prod(shape))):
         raise ValueError("an index is out of bounds")
+    # Adding 0 gives a new array, or a scalar where the indices have no axis.
     return _coordinates(indices + 0, shape)
 
 
@@ -227,7 +228,8 @@ def _apply_at(ufunc: Any, a: Any, indices: Any, b: Any) -> None:
     """Apply a ufunc in place, once for each time that an element is indexed."""
     subscript = indices if isinstance(indices, tuple) else (indices,)
     for index in subscript:
-        if index is None or index is ... or isinstance(index, slice) or np.asarray(index).dtype.kind == "b":
+        is_basic = index is None or index is ... or isinstance(index, slice)
+        if is_basic or np.asarray(index).dtype.kind == "b":
             raise UnsupportedCase("ufunc.at with an index that is not made of integers")
     grids = np.broadcast_arrays(*subscript)
     rest = a.shape[len(grids) :]
@@ -247,6 +249,11 @@ def add_at(a: Any, indices: Any, b: Any, /) -> None:
 @defines("numpy.subtract.at")
 def subtract_at(a: Any, indices: Any, b: Any, /) -> None:
     _apply_at(np.subtract, a, indices, b)
+
+
+@defines("numpy.multiply.at")
+def multiply_at(a: Any, indices: Any, b: Any, /) -> None:
+    _apply_at(np.multiply, a, indices, b)
 
 
 @defines("numpy.maximum.at")

@@ -22,6 +22,22 @@ def _require_real(a: Any) -> None:
         raise UnsupportedCase("ordering complex numbers")
 
 
+def _merge(values: Any, positions: Any, side: Any, start: Any, middle: Any, end: Any) -> None:
+    """Merge the two sorted runs that meet at `middle` into the other side. Any positions move with their values."""
+    left = start
+    right = middle
+    for target in range(start, end):
+        if left == middle or (right < end and _precedes(values[side, right], values[side, left])):
+            source = right
+            right += 1
+        else:
+            source = left
+            left += 1
+        values[1 - side, target] = values[side, source]
+        if positions is not None:
+            positions[1 - side, target] = positions[side, source]
+
+
 def _merge_sort(rows: Any, wants_positions: bool) -> Any:
     """Sort each row stably, and return the values or else the positions that they came from."""
     count, length = rows.shape
@@ -40,18 +56,7 @@ def _merge_sort(rows: Any, wants_positions: bool) -> Any:
             while start < length:
                 middle = min(start + width, length)
                 end = min(middle + width, length)
-                left = start
-                right = middle
-                for target in range(start, end):
-                    if left == middle or (right < end and _precedes(values[side, right], values[side, left])):
-                        source = right
-                        right += 1
-                    else:
-                        source = left
-                        left += 1
-                    values[1 - side, target] = values[side, source]
-                    if wants_positions:
-                        positions[1 - side, target] = positions[side, source]
+                _merge(values, positions if wants_positions else None, side, start, middle, end)
                 start = end
             side = 1 - side
             width *= 2
@@ -69,7 +74,7 @@ def _sort_along(a: Any, axis: Any, wants_positions: bool) -> Any:
 
 @defines("numpy.sort")
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return _sort_along(a, axis, False)
+    return _sort_along(a, axis, wants_positions=False)
 
 
 @defines("numpy.ndarray.sort")
@@ -80,7 +85,7 @@ def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = Non
 @defines("numpy.argsort")
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     """Equal elements keep their order, which NumPy leaves open unless it is asked for a stable sort."""
-    return _sort_along(a, axis, True)
+    return _sort_along(a, axis, wants_positions=True)
 
 
 @defines("numpy.unique")

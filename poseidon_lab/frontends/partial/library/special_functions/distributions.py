@@ -43,7 +43,8 @@ def _beta_probability(a: Any, b: Any, x: Any, y: Any, *, upper: bool) -> Any:
     """Return the probability on one side of x, where y is 1 - x."""
     a = np.float64(a)
     b = np.float64(b)
-    if x < 0 or y < 0 or np.isnan(x) or not _are_shapes(a, b):
+    is_outside_support = x < 0 or y < 0 or np.isnan(x)
+    if is_outside_support or not _are_shapes(a, b):
         return np.nan
     if x == 0:
         return float(upper)
@@ -189,7 +190,8 @@ def _f_probability(above: Any, below: Any, ratio: Any, *, upper: bool) -> Any:
     """Return a tail of the F distribution, given the degrees of freedom above and below its fraction bar."""
     above = np.float64(above)
     below = np.float64(below)
-    if ratio < 0 or above <= 0 or below <= 0 or not _are_shapes(above, below):
+    is_outside_domain = ratio < 0 or above <= 0 or below <= 0
+    if is_outside_domain or not _are_shapes(above, below):
         return np.nan
     odds = above / below * ratio
     if 0 < ratio < np.inf:

@@ -14,7 +14,7 @@ _DIGAMMA_TERMS = 10
 # SciPy takes beta from the logarithms of three gammas until one operand is this many times the other, and this large.
 _LOPSIDED = 1e6
 # Soon after this, the gamma function overflows.
-_LARGEST_FOR_GAMMA = 171
+LARGEST_FOR_GAMMA = 171
 # A binomial coefficient with fewer factors is multiplied out, which is exact for small whole numbers.
 _MANY_FACTORS = 20
 
@@ -39,7 +39,7 @@ def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
     return value
 
 
-def _is_pole(x: Any) -> Any:
+def is_pole(x: Any) -> Any:
     return x <= 0 and x == np.floor(x)
 
 
@@ -62,7 +62,7 @@ def loggamma(x: Any) -> Any:
 def gammasgn(x: Any) -> Any:
     if x >= 0:
         return np.copysign(1.0, np.float64(x))
-    if np.isnan(x) or _is_pole(x):
+    if np.isnan(x) or is_pole(x):
         return np.nan
     return 1.0 if np.fmod(np.floor(x), 2) == 0 else -1.0
 
@@ -73,7 +73,7 @@ def rgamma(x: Any) -> Any:
     # Near 0 the gamma function may overflow.
     if abs(x) < 0.5:
         return x / math.gamma(1 + x)
-    if _is_pole(x):
+    if is_pole(x):
         return 0.0
     return np.reciprocal(math.gamma(x))
 
@@ -90,7 +90,7 @@ def _log_of_rising(x: Any, step: Any) -> Any:
 
 def _beta_at_pole(larger: Any, smaller: Any) -> tuple[Any, Any]:
     """Return operands that give the size of beta where `smaller` is a pole, which one of the sum may cancel."""
-    if larger > 0 and _is_pole(larger + smaller):
+    if larger > 0 and is_pole(larger + smaller):
         return larger, 1 - larger - smaller
     return larger, smaller
 
@@ -99,9 +99,9 @@ def _beta_at_pole(larger: Any, smaller: Any) -> tuple[Any, Any]:
 def betaln(a: Any, b: Any) -> Any:
     larger = np.float64(np.maximum(a, b))
     smaller = np.float64(np.minimum(a, b))
-    if _is_pole(smaller):
+    if is_pole(smaller):
         larger, smaller = _beta_at_pole(larger, smaller)
-    if _is_pole(smaller) or _is_pole(larger):
+    if is_pole(smaller) or is_pole(larger):
         return np.inf
     if larger == np.inf:
         return -larger * np.sign(smaller)
@@ -113,20 +113,20 @@ def beta(a: Any, b: Any) -> Any:
     larger = np.float64(np.maximum(a, b))
     smaller = np.float64(np.minimum(a, b))
     sign = 1.0
-    if _is_pole(smaller):
+    if is_pole(smaller):
         larger, smaller = _beta_at_pole(larger, smaller)
         sign = 1.0 if np.fmod(larger, 2) == 0 else -1.0
-    if _is_pole(smaller) or _is_pole(larger):
+    if is_pole(smaller) or is_pole(larger):
         return np.inf
     total = larger + smaller
-    if _is_pole(total) or (larger == np.inf and smaller > 0):
+    if is_pole(total) or (larger == np.inf and smaller > 0):
         return 0.0
-    if abs(larger) + abs(smaller) < _LARGEST_FOR_GAMMA:
+    if abs(larger) + abs(smaller) < LARGEST_FOR_GAMMA:
         return sign * math.gamma(larger) / math.gamma(total) * math.gamma(smaller)
     return sign * gammasgn(larger) * gammasgn(smaller) * gammasgn(total) * np.exp(betaln(larger, smaller))
 
 
-def _sin_pi(x: Any) -> Any:
+def sin_pi(x: Any) -> Any:
     nearest = np.rint(x)
     sine = np.sin(math.pi * (x - nearest))
     return sine if np.fmod(nearest, 2) == 0 else -sine
@@ -136,7 +136,7 @@ def _sin_pi(x: Any) -> Any:
 def binom(n: Any, k: Any) -> Any:
     n = np.float64(n)
     k = np.float64(k)
-    if n < 0 and _is_pole(n):
+    if n < 0 and is_pole(n):
         return np.nan
     factors = np.minimum(k, n - k) if n == np.floor(n) else k
     if 0 <= factors < _MANY_FACTORS and k == np.floor(k):
@@ -146,7 +146,7 @@ def binom(n: Any, k: Any) -> Any:
         return product
     if k - n > _LARGE:
         # This is the reflection of gamma(1 + n - k), whose operand may be too large to keep the fraction of n.
-        return beta(n + 1, k - n) * _sin_pi(np.fmod(k, 2) - n) / math.pi
+        return beta(n + 1, k - n) * sin_pi(np.fmod(k, 2) - n) / math.pi
     return 1 / (k * beta(1 + n - k, k))
 
 
@@ -190,7 +190,7 @@ def digamma(x: Any) -> Any:
     x = np.float64(x)
     reflection = np.float64(0.0)
     if x < 0:
-        if _is_pole(x):
+        if is_pole(x):
             return np.nan
         reflection = math.pi / np.tan(math.pi * (x - np.trunc(x)))
         x = 1 - x

@@ -67,14 +67,14 @@ def lambertw(z: Any, branch: Any, tolerance: Any) -> Any:
     is_real = z.imag == 0 and (branch == 0 or (branch == -1 and x < -_TINY))
     if not is_real or tolerance > _SCIPYS_TOLERANCE:
         raise Unsupported("lambertw is known only where it is real, and to full precision")
-    return _real_branch(x, branch == -1)
+    return _real_branch(x, is_lower=branch == -1)
 
 
 @defines_real_element("scipy.special.wrightomega")
 def wrightomega(x: Any) -> Any:
     x = np.float64(x)
     if x < _LARGE:
-        return _real_branch(np.exp(x), False)
+        return _real_branch(np.exp(x), is_lower=False)
     if x == np.inf:
         return x
     w = x - np.log(x)

@@ -32,6 +32,7 @@ _EXTREME_SHAPE = 2.0**50
 _LEAST_COMPLEMENT = 2.0**-6
 # Newton's method squares the error, so a step this small is the last that matters.
 _LAST_STEP = 2.0**-40
+# Steps that double this often have crossed the range of floats many times over, so the search will not converge.
 _MOST_STEPS = 60
 
 

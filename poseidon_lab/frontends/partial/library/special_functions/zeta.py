@@ -11,11 +11,11 @@ import numpy as np
 from poseidon_lab.frontends.partial.library.special_functions import tails
 from poseidon_lab.frontends.partial.library.special_functions.convergence import TOLERANCE, next_count, ratios
 from poseidon_lab.frontends.partial.library.special_functions.gamma_functions import (
-    _LARGEST_FOR_GAMMA,
     BERNOULLI,
-    _is_pole,
-    _sin_pi,
+    LARGEST_FOR_GAMMA,
+    is_pole,
     scipy_special,
+    sin_pi,
 )
 from poseidon_lab.frontends.partial.library.table import Unsupported, defines, defines_real_element
 
@@ -55,10 +55,10 @@ def riemann_zeta(s: Any) -> Any:
         return np.inf
     if s >= 0:
         return _eta(s) / -np.expm1((1 - s) * math.log(2))
-    if 1 - s > _LARGEST_FOR_GAMMA:
+    if 1 - s > LARGEST_FOR_GAMMA:
         raise Unsupported("zeta is not known so far to the left of 0")
     # This is the functional equation. Near 0, the zero of the sine meets the pole of zeta(1 - s).
-    reflected = _sin_pi(s / 2) / -np.expm1(s * math.log(2)) * _eta(1 - s)
+    reflected = sin_pi(s / 2) / -np.expm1(s * math.log(2)) * _eta(1 - s)
     return np.power(2 * math.pi, s) / math.pi * math.gamma(1 - s) * reflected
 
 
@@ -80,7 +80,7 @@ def hurwitz_zeta(s: Any, q: Any) -> Any:
         return np.inf if s == 1 else np.nan
     if not (s < _HUGE_EXPONENT and np.isfinite(q)):
         raise Unsupported("Hurwitz's zeta function is known only for a moderate exponent and a finite base")
-    if _is_pole(q):
+    if is_pole(q):
         return np.inf
     k = 0.0
     total = np.float64(0.0)
@@ -110,7 +110,7 @@ def poch(a: Any, count: Any) -> Any:
         tails.require_ordinary_shape(end)
         exponent = count * np.log(end) + tails.log_of_part_of_peak(a, end)
         return tails.peak_density(a) / tails.peak_density(end) * np.exp(exponent)
-    if _is_pole(a) or _is_pole(end) or np.maximum(abs(a), abs(end)) > _LARGEST_FOR_GAMMA - 1:
+    if is_pole(a) or is_pole(end) or np.maximum(abs(a), abs(end)) > LARGEST_FOR_GAMMA - 1:
         raise Unsupported("poch is not known at the poles of the gamma function, or far to the left of 0")
     return math.gamma(end) / math.gamma(a)
 
