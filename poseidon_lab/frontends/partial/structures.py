@@ -78,7 +78,7 @@ def is_structure(value: Any) -> bool:
     if kind in (tuple, list, dict, types.MethodType, functools.partial):
         return True
     if issubclass(kind, tuple):
-        return hasattr(kind, "_fields") and not _attributes(value)
+        return hasattr(kind, "_fields")
     if issubclass(kind, dict):
         return not issubclass(kind, defaultdict) and not _attributes(value)
     if not _is_plain_class(kind):
@@ -87,9 +87,16 @@ def is_structure(value: Any) -> bool:
     return not (callable(value) and _attributes(value).keys() & {"__wrapped__", "__name__", "pyfunc"})
 
 
+def is_tuple_with_attributes(value: Any) -> bool:
+    """Whether this is a tuple that holds more than its items, as the results of SciPy's tests do."""
+    return isinstance(value, tuple) and bool(_attributes(value))
+
+
 def entries(value: Any) -> Entries:
-    """Return the items or attributes of a structure, in a new dict."""
+    """Return the items and attributes of a structure, in a new dict."""
     kind = type(value)
+    if is_tuple_with_attributes(value):
+        return dict(enumerate(value)) | _attributes(value)
     if issubclass(kind, (tuple, list)):
         return dict(enumerate(value))
     if issubclass(kind, dict):
@@ -104,7 +111,11 @@ def entries(value: Any) -> Entries:
 def assemble(kind: type, parts: Entries) -> Any:
     """Make a frozen structure from its entries."""
     if issubclass(kind, tuple):
-        return tuple.__new__(kind, parts.values())
+        made = tuple.__new__(kind, [part for key, part in parts.items() if isinstance(key, int)])
+        for key, part in parts.items():
+            if isinstance(key, str):
+                put(made, key, part)
+        return made
     if kind is types.MethodType:
         return types.MethodType(parts["__func__"], parts["__self__"])
     return functools.partial(parts["func"], *parts["args"], **parts["keywords"])

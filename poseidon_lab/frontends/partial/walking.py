@@ -51,7 +51,8 @@ class Walk:
             return Variable(path, self._input(value, form, name, depth))
         if id(value) in self._holders:
             return Shared(path, self._holders[id(value)])
-        if structures.is_structure(value):
+        # A change to the attributes of a tuple would go unnoticed, since its items cannot change.
+        if structures.is_structure(value) and not structures.is_tuple_with_attributes(value):
             return self._structure(value, path, name, depth)
         if depth == 0:
             _refuse_other_arrays(value, path)

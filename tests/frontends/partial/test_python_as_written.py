@@ -613,6 +613,28 @@ def named_tuples(x, y):
     return point, point.norm(), point._asdict()
 
 
+class PointWithArea(Point):
+    pass
+
+
+def tuple_with_an_attribute(x, y):
+    point = PointWithArea(x + y, x - y)
+    point.area = x * y
+    return point
+
+
+def test_a_returned_tuple_keeps_its_attributes():
+    result = served(tuple_with_an_attribute, 1.0, 2.0).drop_in(3.0, 5.0)
+    assert (type(result), result, result.area) == (PointWithArea, (8.0, -2.0), 15.0)
+
+
+@on_numbers
+def other_warnings_as_exceptions(x, y):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", np.exceptions.ComplexWarning)
+        return x * y
+
+
 @on_numbers
 def data_classes(x, y):
     vector = Vector(x, y) + y * Vector.diagonal(x)

@@ -129,6 +129,14 @@ def _call_after_an_obstacle(
     return UNKNOWN
 
 
+def _makes_arithmetic_raise(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether the call turns the warnings of NumPy's arithmetic, such as that of an overflow, into exceptions."""
+    if function not in (warnings.simplefilter, warnings.filterwarnings):
+        return False
+    given = inspect.signature(function).bind(*args, **kwargs).arguments
+    return given["action"] == "error" and issubclass(RuntimeWarning, given.get("category", Warning))
+
+
 def _call_on_fixed_values(
     context: Interpreter, function: Any, name: str | None, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
@@ -148,7 +156,7 @@ def _call_on_fixed_values(
     if draws_numbers or is_global_generator or getattr(function, "__module__", None) in _IMPURE_MODULES:
         cause = f"{names.title(function)} does not give the same result in every call; pass its result as an argument"
         raise SideEffect(cause, context.calls, stands_alone=True)
-    if function in (warnings.simplefilter, warnings.filterwarnings) and args and args[0] == "error":
+    if _makes_arithmetic_raise(function, args, kwargs):
         context.fail("a kernel gives no warnings, so they cannot be turned into exceptions")
     has_run_time_text = any(is_run_time_text(each) for each in args)
     if has_run_time_text and function in (len, float, int, complex):
