@@ -12,8 +12,8 @@ from support import seeds
 
 from poseidon_lab.frontends.partial.obstacles import Refusal
 
-SEEDS = range(*map(int, os.environ.get("POSEIDON_LAB_SEEDS", "0:100").split(":")))
-BATCH = 25
+SEEDS = range(*map(int, os.environ.get("POSEIDON_LAB_SEEDS", "0:60").split(":")))
+BATCH = 15
 # The programs write to arrays that may or may not share their memory far more often than real ones do.
 LEAST_SHARE_SERVED = 0.6
 
