@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -138,6 +139,20 @@ class DropIn(StandsForFunction):
         if isinstance(self._original, types.MethodType) and not isinstance(self._original.__self__, type):
             return _Rebound(self, types.MethodType(self._original.__func__, instance))
         return types.MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # Pickle finds a function by its name. Where the drop-in has taken the original's, that name finds the drop-in.
+        qualified_name = getattr(self, "__qualname__", "")
+        named: Any = sys.modules.get(self.__module__)
+        for name in qualified_name.split("."):
+            named = getattr(named, name, None)
+        if named is self:
+            return qualified_name
+        return DropIn, (self.__name__, self._original, self._find)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "DropIn":
+        """Stay the same object, as a function does."""
+        return self
 
     def __repr__(self) -> str:
         return f"<drop-in for {self.__name__}>"

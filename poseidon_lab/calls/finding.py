@@ -9,13 +9,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from poseidon_lab.calls.drop_in import Runner
+from poseidon_lab.calls.drop_in import FindRunner, Runner
 from poseidon_lab.calls.interface import Interface, interface_of
 from poseidon_lab.calls.launching import Version
+from poseidon_lab.calls.origin import Origin
 from poseidon_lab.calls.passing import Unfit
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends import partial
-from poseidon_lab.frontends.partial.patterns import Match
+from poseidon_lab.frontends.partial.patterns import Match, Pattern
 from poseidon_lab.ir import stored
 from poseidon_lab.ir.function import Function
 
@@ -47,22 +48,51 @@ class Finder:
             raise Unfit(str(self._interface.pattern.match(args, kwargs, function)))
         return runner, match
 
-    def _runner_for(self, swapped: tuple[str, ...]) -> Runner | None:
-        """Read the function with these floats of the other type. Return None unless that gives the same kernel."""
+    def __reduce__(self) -> tuple[Any, ...]:
         interface = self._interface
         if interface.pattern.function is None:
+            return _from_origin, (self._body, self._version, Origin(interface))
+        return _from_pattern, (self._body, self._version, replace(interface.pattern), interface.covered)
+
+    def _runner_for(self, swapped: tuple[str, ...]) -> Runner | None:
+        """Read the function with these floats of the other type. Return None unless that gives the same kernel."""
+        pattern = self._interface.pattern
+        if pattern.function is None:
             return None
-        try:
-            specialized = partial.specialize(interface.pattern.swapping(swapped), interface.covered)
-        except LabError:
-            return None
-        function = replace(specialized.function, name=self._body.name)
-        has_same_inputs = len(specialized.pattern.inputs) == len(interface.pattern.inputs)
-        if not has_same_inputs or _text_of(function) != _text_of(self._body):
-            return None
-        return Runner(self._version, interface_of(specialized, interface.covered))
+        interface = _read_again(self._body, pattern.swapping(swapped), self._interface.covered)
+        return Runner(self._version, interface) if interface else None
+
+
+def _read_again(body: Function, pattern: Pattern, covered: set[tuple[str, int]] | None) -> Interface | None:
+    """Read the pattern's function, and return its interface if the kernel comes out as `body`."""
+    try:
+        specialized = partial.specialize(pattern, covered)
+    except LabError:
+        return None
+    if len(specialized.pattern.inputs) != len(pattern.inputs):
+        return None
+    function = replace(specialized.function, name=body.name)
+    if _text_of(function) != _text_of(body):
+        return None
+    return interface_of(specialized, covered)
 
 
 def _text_of(function: Function) -> str:
     """Return text by which functions can be compared. Unlike ==, it takes a NaN for itself and tells -0.0 from 0.0."""
     return repr(stored.write_function(function))
+
+
+def _from_origin(body: Function, version: Version, origin: Origin) -> Finder:
+    return Finder(body, version, origin.needed_interface())
+
+
+def _from_pattern(
+    body: Function, version: Version, pattern: Pattern, covered: set[tuple[str, int]] | None
+) -> FindRunner:
+    """Unpickle a finder. The function is read again, since its code and its globals are those of this process."""
+    interface = _read_again(body, pattern, covered)
+    return Finder(body, version, interface) if interface else _find_none
+
+
+def _find_none(args: Sequence[Any], kwargs: Mapping[str, Any], function: Any) -> tuple[Runner, Match]:
+    raise Unfit("the function or a global that it reads has changed since the drop-in was pickled")

@@ -6,6 +6,7 @@ the original is run once, on one of the study's points, and its result shows tha
 
 import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ class Learner:
 
     def __init__(self, kernel: Kernel, version: Version, points: Points) -> None:
         assert kernel.python
+        self._kernel = kernel
         self._original = kernel.python
         self._body = kernel.body
         self._version = version
@@ -65,6 +67,9 @@ class Learner:
         except Unfit as reason:
             self._known.append((pattern, str(reason)))
         return self(args, kwargs, function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._kernel, self._original, self._version, self._points)
 
     def _pattern(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Pattern:
         """Return the pattern of the call, in which each argument is an input. Raise Unfit if one cannot be."""
@@ -200,3 +205,8 @@ class _Layout:
             # The original may return an integer only at this point, as max(0, x) does.
             form = Form(form.container, self._function.results[position].dtype.name, form.rank)
         return Output(form, results=(position,))
+
+
+def _unpickled(kernel: Kernel, original: Any, version: Version, points: Points) -> Learner:
+    """Give a kernel its Python function back, which it is pickled without."""
+    return Learner(replace(kernel, python=original), version, points)
