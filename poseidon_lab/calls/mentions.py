@@ -74,6 +74,9 @@ def _is_followed(value: Any) -> bool:
 def _members(kind: type, names: set[str], skipped: tuple[str, ...] = ()) -> list[Any]:
     """Return the members of a class that have one of the names, or that Python calls by itself."""
     members = [member for base in kind.__mro__ for member in vars(base).items()]
+    if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
+        # These only raise, and they hold the class, whose `__init__` would be taken to be called.
+        skipped += ("__setattr__", "__delattr__")
     return [
         value for name, value in members if name in names or (name.startswith("__") and name not in skipped)
     ]
@@ -84,8 +87,12 @@ def _referents(value: Any, names: set[str]) -> list[Any]:
     if isinstance(value, types.FunctionType):
         own = names_in(value.__code__)
         names |= own
+        closure = dict(zip(value.__code__.co_freevars, value.__closure__ or ()))
+        if "super" in own:
+            # The cell is there for `super()`, which makes no new object of the class.
+            closure.pop("__class__", None)
         # The cell of a variable that has not been assigned equals a new one, and has no contents.
-        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
+        cells = [cell.cell_contents for cell in closure.values() if cell != types.CellType()]
         return [*cells, *(value.__globals__[name] for name in own & value.__globals__.keys())]
     if isinstance(value, types.ModuleType):
         return [vars(value)[name] for name in names & vars(value).keys()]

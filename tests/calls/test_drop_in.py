@@ -3,6 +3,7 @@ import functools
 import inspect
 import math
 from collections import namedtuple
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -236,3 +237,28 @@ def test_it_runs_on_a_gpu(xp):
     line = as_written(affine, lab.call(X, lab.uniform(1, 2))).baseline.drop_in("cuda")
     assert_serves(line, affine, np.linspace(0, 1, 9), 3.0)
     assert (fast.fallbacks, line.fallbacks) == (0, 0)
+
+
+@dataclass(frozen=True)
+class Spring:
+    stiffness: float
+    label: str
+
+    def force(self, x):
+        return -self.stiffness * x
+
+
+class ShiftedSpring(Spring):
+    def __init__(self, stiffness, label):
+        super().__init__(stiffness, label.strip())
+        assert self.label
+
+    def force(self, x):
+        return super().force(x - 1)
+
+
+@pytest.mark.parametrize("kind", [Spring, ShiftedSpring])
+def test_an_attribute_that_only_the_initializer_names_is_ignored(kind):
+    fast = baseline_drop_in(kind.force, kind(2.0, "first"), X)
+    assert_alike(fast(kind(3.0, "second"), X), kind(3.0, "second").force(X))
+    assert fast.fallbacks == 0
