@@ -151,3 +151,18 @@ def test_a_suite_takes_calls():
     entries = [(centred, lab.call(X[:9])), (gap, lab.call(-X, 1.0))]
     table = lab.explore_all(entries, cost_model=COSTS, progress=False, enable_rewrites=False, enable_pt=False)
     assert table.status.tolist() == ["done", "failed"]
+
+
+def test_a_suite_reads_numpy_code_with_named_inputs():
+    def peak(x):
+        return x.max()
+
+    def least(x):
+        return x.min()
+
+    entries = [(peak, {"x": np.array([1.0, 3.0, 2.0])}), least]
+    shared = {"x": lab.uniform(1, 2, shape=3), "other": (0, 1)}
+    options = {"cost_model": COSTS, "progress": False, "enable_rewrites": False, "enable_pt": False}
+    table = lab.explore_all(entries, inputs=shared, **options)
+    assert table.status.tolist() == ["done", "done"]
+    assert [lab.read_study(path).baseline.jit()([4.0, 6.0, 5.0]) for path in table.study] == [6, 4]

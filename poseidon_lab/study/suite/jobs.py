@@ -9,6 +9,7 @@ from poseidon_lab.calls.call import Call
 from poseidon_lab.errors import LabError
 from poseidon_lab.excerpts import excerpt
 from poseidon_lab.frontends.loading import read_kernel
+from poseidon_lab.frontends.partial.signatures import signature_or_none
 from poseidon_lab.frontends.picking import SeveralKernels
 from poseidon_lab.inputs.domain import bind
 from poseidon_lab.ir.kernel import Kernel
@@ -53,7 +54,10 @@ def read_jobs(
     """Yield a job for each kernel of each entry, in order. The arguments are those of `explore_all`."""
     for title, entry in _entries(kernels):
         options = {**shared_options, **(entry.options or {})}
-        jobs = [_job_from_calls(entry, options)] if _has_calls(entry) else _jobs_in(entry.source)
+        if _has_calls(entry):
+            jobs = [_job_from_calls(entry, options)]
+        else:
+            jobs = list(_jobs_in(entry, shared_inputs, options))
         for job in jobs:
             if title is not None:
                 job = replace(job, name=str(title))
@@ -104,18 +108,29 @@ def _job_from_calls(entry: _Entry, options: Mapping[str, Any]) -> Job:
     return Job(kernel.name, kernel, dict(entered.domain.given), warning=" ".join(entered.warnings))
 
 
-def _jobs_in(source: Any, name: str | None = None) -> Iterator[Job]:
-    """Yield a job without inputs for the kernel `name` in a source, or for each kernel if it holds several.
+def _jobs_in(
+    entry: _Entry, shared_inputs: Mapping[str, Any], options: Mapping[str, Any], name: str | None = None
+) -> Iterator[Job]:
+    """Yield a job for the kernel `name` in the entry's source, or for each kernel if it holds several.
 
-    A kernel that cannot be read gives a job that has failed.
+    Only a Python function that needs its inputs to be read gets them here. A kernel that cannot be read gives a job
+    that has failed.
     """
+    source = entry.source
     try:
         kernel = read_kernel(source, name)
     except SeveralKernels as several:
         for title in dict.fromkeys(several.titles):
-            yield from _jobs_in(source, title)
+            yield from _jobs_in(entry, shared_inputs, options, title)
     except LabError as error:
-        yield Job(name or _name_of_source(source), failure=str(error))
+        inputs = entry.inputs
+        signature = signature_or_none(error.function)
+        if signature and inputs is None:
+            inputs = {key: spec for key, spec in shared_inputs.items() if key in signature.parameters} or None
+        if signature and inputs is not None:
+            yield _job_from_calls(_Entry(error.function, inputs), options)
+        else:
+            yield Job(name or _name_of_source(source), failure=str(error))
     else:
         yield Job(name or kernel.name, kernel)
 
