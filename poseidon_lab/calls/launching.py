@@ -89,7 +89,9 @@ def _exception_for(stop: KernelStopped) -> Exception:
     """Return Unfit, which hands the call to the original, unless the kernel ran out of memory."""
     if stop.instr is None:
         return NoMemory(str(stop))
-    return Unfit(f"the kernel stopped: {str(stop).rstrip('.')}")
+    # The reason goes into the middle of a sentence, so the source line that follows it is left out.
+    reason = str(stop).partition("\n")[0]
+    return Unfit(f"the kernel stopped: {reason.rstrip('.')}")
 
 
 class CpuLauncher:

@@ -174,7 +174,9 @@ def _intercepted(function: Any, hook: _Hook) -> AbstractContextManager[None]:
     if isinstance(function, functools.partial):
         return _intercepted(function.func, _with_stored_arguments(hook, function.args, function.keywords))
     if not callable(function) or isinstance(function, type):
-        raise LabError(f"lab.record takes a function or a method, and this is a {type(function).__name__}.")
+        raise LabError(
+            f"lab.record takes a function or a method, not an object of type {type(function).__name__}."
+        )
     if isinstance(type(function).__call__, types.FunctionType):
         return _intercepted(types.MethodType(type(function).__call__, function), hook)
     return _class_replaced(function, hook)

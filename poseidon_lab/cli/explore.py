@@ -68,8 +68,12 @@ def _kernel_and_default_inputs(args: argparse.Namespace) -> tuple[Any, dict[str,
         try:
             return load(args.files[0], args.name, flags=args.flags), {}
         except LabError as refusal:
-            if refusal.function is None or not (args.input or args.data):
+            if refusal.function is None:
                 raise
+            if not (args.input or args.data):
+                raise LabError(
+                    f"{refusal}\nWith this command, -i or --data takes the place of the call."
+                ) from None
             return refusal.function, {}
     if args.name or args.flags:
         raise LabError("--name and --flags are for a file, not for --example.")

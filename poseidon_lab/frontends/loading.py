@@ -4,7 +4,8 @@ import hashlib
 import re
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from textwrap import dedent
@@ -24,6 +25,10 @@ _SUFFIXES = (".py", ".fpcore", *llvm.SUFFIXES)
 # This matches a path from a home folder: alone, or as the value of a flag such as -I~/include or --sysroot=~/cross.
 # It leaves out a macro's definition, such as -DMASK=~bits, where the tilde is C's operator.
 _PATH_FROM_HOME = re.compile(r"(?P<flag>-[ILFB]|-i[a-z]+|--?(?![DU])[\w-]+=|@|)(?P<path>~.*)")
+_GIVE_A_CALL = (
+    "Without an example call, the lab reads only plain scalar Python. It reads NumPy and much more if you give it "
+    "the function itself, with no @lab.kernel, and a call: lab.explore(function, lab.call(x, y))."
+)
 
 
 @overload
@@ -51,6 +56,11 @@ def kernel(
     """
     if source is None:
         return lambda function: kernel(function, None, name=name, precision=precision)
+    with pointing_to_calls():
+        return _make(source, args, name, precision)
+
+
+def _make(source: Any, args: Sequence[Any] | None, name: str | None, precision: str) -> Kernel:
     if precision not in BY_FORMAT_NAME:
         raise LabError(f"precision={precision!r} is not one of {', '.join(BY_FORMAT_NAME)}.")
     type_ = BY_FORMAT_NAME[precision]
@@ -81,6 +91,11 @@ def load(
     >>> lab.load("data/examples.fpcore", "unit vector").arguments
     ('x', 'y')
     """
+    with pointing_to_calls():
+        return _load(path, name, flags)
+
+
+def _load(path: str | PathLike[str], name: str | None, flags: str | Sequence[str] | None = None) -> Kernel:
     file = user_path(path)
     suffix = file.suffix.lower()
     if suffix in llvm.SUFFIXES:
@@ -94,14 +109,24 @@ def load(
     return _from_python_file(file, name)
 
 
+@contextmanager
+def pointing_to_calls() -> Iterator[None]:
+    """If the block refuses a Python function that it read without calls, say in the error how to give one."""
+    try:
+        yield
+    except LabError as refusal:
+        if refusal.function is not None and _GIVE_A_CALL not in str(refusal):
+            refusal.args = (f"{refusal}\n{_GIVE_A_CALL}",)
+        raise
+
+
 def read_kernel(source: Any, name: str | None = None) -> Kernel:
     """Load the kernel if `source` is a path, and otherwise make it as `lab.kernel` does."""
     if isinstance(source, PathLike):
-        return load(source, name)
-    # Without a source, `kernel` would return a decorator.
+        return _load(source, name)
     if source is None:
         raise LabError("None is not a kernel.")
-    return kernel(source, name=name)
+    return _make(source, None, name, "binary64")
 
 
 def _from_text(text: str, name: str | None, precision: Type) -> Kernel:
@@ -109,7 +134,7 @@ def _from_text(text: str, name: str | None, precision: Type) -> Kernel:
     if text.lstrip().startswith(("(", ";")):
         return _from_fpcore(text, "<text>", name)
     if text.endswith(_SUFFIXES) and "\n" not in text:
-        return load(text, name)
+        return _load(text, name)
     # Each text gets a distinct file name, since Python finds a function's source by that name.
     digest = hashlib.sha256(text.encode()).hexdigest()
     return script_kernel(dedent(text), f"<text {digest[:8]}>", name, precision)

@@ -6,12 +6,12 @@ from os import PathLike
 from typing import Any
 
 from poseidon_lab.calls import reading
-from poseidon_lab.calls.call import calls_in
+from poseidon_lab.calls.call import Call, calls_in
 from poseidon_lab.calls.named_inputs import read_named
 from poseidon_lab.calls.origin import origin_of
 from poseidon_lab.calls.surrogates.choosing import stand_in_for
 from poseidon_lab.errors import LabError
-from poseidon_lab.frontends.loading import read_kernel
+from poseidon_lab.frontends.loading import pointing_to_calls, read_kernel
 from poseidon_lab.inputs.domain import Domain, bind
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.original.check import check_against_original
@@ -37,6 +37,10 @@ def enter(source: Any, inputs: Any, where: Callable[..., Any] | None, launch: An
     Calls go to the partial evaluator. Inputs by name go to the front end of the source's language, and if that
     refuses a Python function, to the partial evaluator too.
     """
+    if isinstance(source, Call):
+        raise LabError(
+            "The function comes first, and then its arguments: lab.explore(function, lab.call(x, y))."
+        )
     calls = calls_in(inputs)
     if calls and (function := python_function(source)):
         made = reading.read_calls(function, calls, seed)
@@ -51,7 +55,8 @@ def enter(source: Any, inputs: Any, where: Callable[..., Any] | None, launch: An
         # A Kernel is a reading that the user holds, and the study is of that one.
         is_python_source = refusal.function is not None and not isinstance(source, Kernel)
         if not is_python_source or inputs is None or launch is not None:
-            raise
+            with pointing_to_calls():
+                raise
         try:
             made = read_named(refusal.function, inputs, seed)
             return _from_reading(made, where, seed, warns_of_constants=False)

@@ -46,6 +46,8 @@ class Compile:
     # The user's file. A kernel that has none is compiled from the C in `printed`, which the export holds.
     source: Path | None = None
     printed: str = ""
+    # With neither a file nor printed C, this says why Poseidon cannot be given the kernel.
+    why_unprinted: str = ""
     compiler_flags: tuple[str, ...] = ()
     # If clang made `function`, this maps each of the study's values that clang kept to the same value in `function`.
     counterparts: Mapping[Value, Value] | None = None

@@ -70,7 +70,9 @@ class Exporter:
         compile_ = self.numbering.compile(dialect)
         self._refuse_unexportable(rows, compile_.lost)
         if not compile_.source and not compile_.printed:
-            raise LabError(f"{kernel.name} cannot be printed as C that Poseidon could optimize.")
+            raise LabError(
+                f"{kernel.name} cannot be printed as C that Poseidon could optimize: {compile_.why_unprinted}."
+            )
         evidence = evidence_of_numbering(compile_, rows, explain)
         manifest = manifest_of(kernel, self.numbering.findings, compile_, dialect, evidence)
         written = ExportWriter(folder, compile_, dialect, self.numbering.options).write(rows, manifest)

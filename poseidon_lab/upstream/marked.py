@@ -17,7 +17,7 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.llvm import load_compiled
 from poseidon_lab.frontends.llvm.clang import DEFAULT_FLAGS, has_clang
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import STRICT
+from poseidon_lab.ir.instructions import STRICT, Alloca
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.naming import unique_names
 from poseidon_lab.ir.subgraphs import components
@@ -45,10 +45,15 @@ def marked_compile(kernel: Kernel, costs: CostModel, profile: Profile, points: P
     """Return the compile of the kernel's printed C, as yet without subgraphs and candidates.
 
     Without clang, or without points to run, the lab's canonical body stands for what clang would make of the C. This
-    raises if the kernel has strict operations, which C cannot mark.
+    raises if the kernel has strict operations, which C cannot mark, or if its C would allocate memory.
     """
     if any(STRICT in instr.flags for instr in kernel.body.instructions()):
         raise LabError("Poseidon could not tell the strict operations of printed C from the others")
+    if any(isinstance(instr, Alloca) and instr.count is None for instr in kernel.body.instructions()):
+        raise LabError(
+            "the kernel has a temporary array of a run-time size, and the lab cannot number the operations of C "
+            "that allocates one"
+        )
     text = marked_source(kernel.body)
     if has_clang() and points is not None:
         return _compile_through_clang(kernel, text, costs, profile, points)

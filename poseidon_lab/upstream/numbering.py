@@ -79,7 +79,8 @@ class Numbering:
                 compile_ = marked_compile(self.kernel, findings.costs, as_studied.profile, self.points)
             except LabError as error:
                 # Poseidon cannot be given this kernel, so every candidate is lost.
-                return replace(as_studied, candidates=exportable, lost=dict.fromkeys(exportable, str(error)))
+                lost = dict.fromkeys(exportable, str(error))
+                return replace(as_studied, candidates=exportable, lost=lost, why_unprinted=str(error))
         partition = partition_of(
             compile_.function, compile_.profile, self.options, keep_never_run=keep_never_run
         )

@@ -181,6 +181,9 @@ def _call_on_run_time_values(
                 note_that_python_may_raise(context, part)
         return result
     if isinstance(function, np.ufunc):
+        # A generalized ufunc, which has a signature, does not map over elements.
+        if function.signature:
+            raise _unsupported(context, function)
         _check_arguments(context, names.title(function), ufuncs.call, (function, *args), kwargs)
         return ufuncs.call(context, function, *args, **kwargs)
     if isinstance(function, _BUILTIN_METHODS) and args:
