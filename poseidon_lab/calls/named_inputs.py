@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.calls.call import Call
-from poseidon_lab.calls.reading import Reading, name_of, read_calls
+from poseidon_lab.calls.reading import Reading, read_calls
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.partial.leaves import is_series
-from poseidon_lab.frontends.partial.signatures import signature_or_none
+from poseidon_lab.frontends.partial.signatures import name_of, signature_or_none
 from poseidon_lab.inputs.distributions import Distribution, uniform
 from poseidon_lab.inputs.tables import from_columns, from_file
 from poseidon_lab.ir.function import Param

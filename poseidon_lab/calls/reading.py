@@ -1,6 +1,5 @@
 """From a Python function and calls of it to a kernel with its inputs."""
 
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +18,7 @@ from poseidon_lab.calls.surrogates.rows import sampled_rows
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends import partial
 from poseidon_lab.frontends.partial.patterns import Match, Pattern
+from poseidon_lab.frontends.partial.signatures import name_of
 from poseidon_lab.inputs.domain import Domain, bind
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.original.answers import CannotRun
@@ -56,12 +56,6 @@ class Reading:
     def interface(self) -> Interface:
         assert isinstance(self.kernel.origin, Origin) and self.kernel.origin.interface
         return self.kernel.origin.interface
-
-
-def name_of(function: Any) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
 
 
 def read_calls(function: Any, calls: Sequence[Call], seed: int = 0) -> Reading:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.frontends.partial import integers, numbers, sizes
-from poseidon_lab.frontends.partial.arrays import creation, loops, memory
+from poseidon_lab.frontends.partial.arrays import aliasing, creation, loops, memory
 from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.heap import Holder
 from poseidon_lab.frontends.partial.interpreter.alternatives import OneOf
@@ -96,13 +96,13 @@ class Outputs:
         form = Form(Container.LIST if value.is_list else Container.ARRAY, value.dtype.name, value.rank)
         if value.is_list and value.buffer.holds_numpy_scalars:
             form = replace(form, has_numpy_items=True)
-        name = value.buffer.argument
-        if name and self._arguments[name] is value and value.rank and not self._context.pointwise:
-            return Output(form, argument=name)
         if self._context.pointwise:
             return Output(form, results=self._add(self._point_of(value)))
         if not value.rank:
             return Output(form, results=self._add(creation.only_element(self._context, value)))
+        name = value.buffer.argument
+        if name and self._arguments[name] is value:
+            return Output(form, argument=name)
         return self._made(value, form)
 
     def _point_of(self, array: Array) -> Number:
@@ -113,6 +113,7 @@ class Outputs:
         return memory.read(self._context, array, pointwise.point)
 
     def _add(self, number: Number) -> tuple[int, ...]:
+        """Add a result for each part of the number, and return their positions."""
         context = self._context
         positions = []
         for part in numbers.parts(number):
@@ -124,20 +125,25 @@ class Outputs:
         return tuple(positions)
 
     def _made(self, array: Array, form: Form) -> Output:
+        """Add a parameter for a returned array, and have the kernel fill it."""
         context = self._context
         capacity = self._capacity(array.shape)
         builder = context.builder
         name = unused("result", {param.name for param in builder.params})
-        extents = (*map(sizes.as_tree, capacity), *([2] if form.is_complex else []))
+        extents = tuple(map(sizes.as_tree, capacity))
+        if form.is_complex:
+            extents += (2,)
         param = builder.param(name, form.type, len(extents), written=True)
         builder.params[-1] = replace(param, made=extents)
 
         buffer = array.buffer
         is_whole = array.locate is None and not array.part and capacity == buffer.shape
         is_local = isinstance(buffer.pointer, Value) and not buffer.argument and buffer.original is None
-        if is_whole and is_local and not loops.is_small(capacity) and buffer.pointer not in self.replaced:
+        # A small array stays local, where its elements become plain values.
+        is_replaceable = is_whole and is_local and not loops.is_small(capacity)
+        if is_replaceable and buffer.pointer not in self.replaced:
             assert isinstance(buffer.pointer, Value)
-            memory.check_is_known(context, buffer)
+            aliasing.check_is_known(context, buffer)
             self.replaced[buffer.pointer] = param.value
         else:
             target = Array(
@@ -150,6 +156,7 @@ class Outputs:
         return Output(form, buffer=name, extents=tuple(self._add(length)[0] for length in lengths))
 
     def _capacity(self, shape: Shape) -> Shape:
+        """Return a shape that is known before the kernel runs, and has room for this one."""
         bounds = [sizes.given_bound(extent) for extent in shape]
         others = sizes.product(bound for bound in bounds if bound is not None)
         if None in bounds:

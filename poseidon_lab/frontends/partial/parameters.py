@@ -84,12 +84,8 @@ def _array(context: PassContext, given: Input) -> Array:
     param = context.builder.param(given.name, form.type, form.rank + (1 if form.is_complex else 0))
     shape = tuple(_declared(context, Given(given.name, axis), param.shape[axis]) for axis in range(form.rank))
     if form.is_complex:
-        _require(
-            context,
-            param.shape[-1],
-            2,
-            f"the last axis of {given.name} must hold a real and an imaginary part",
-        )
+        message = f"the last axis of {given.name} must hold a real and an imaginary part"
+        _require(context, param.shape[-1], 2, message)
     buffer = Buffer(shape, np.dtype(form.dtype), param.value, argument=given.name)
     return Array(buffer, shape, is_writable=not form.is_jax, is_list=form.container is Container.LIST)
 
@@ -100,12 +96,8 @@ def _declared(context: PassContext, atom: Given, value: Value) -> Size:
     size: Size = sizes.of(atom)
     if atom in context.decisions.fixed and atom.axis is not None:
         size = context.examples[atom]
-        _require(
-            context,
-            value,
-            size,
-            f"the kernel was made for {size} elements along axis {atom.axis} of {atom.name}",
-        )
+        message = f"the kernel was made for {size} elements along axis {atom.axis} of {atom.name}"
+        _require(context, value, size, message)
     context.known_sizes[value] = size
     return size
 

@@ -1,5 +1,6 @@
 """Names the arguments of a call, so that calls which spell them differently can be compared."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -10,6 +11,13 @@ _Parameter = inspect.Parameter
 _VARIADIC = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
 # This takes every call, and calls the positional arguments arg0, arg1 and so on.
 ANY_CALL = inspect.Signature([_Parameter("arg", _VARIADIC[0]), _Parameter("keywords", _VARIADIC[1])])
+
+
+def name_of(function: Any) -> str:
+    """Return what a kernel and its messages call the function."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
 
 
 def signature_or_none(function: Callable[..., Any], follow_wrapped: bool = True) -> inspect.Signature | None:

@@ -230,8 +230,9 @@ def is_nonnegative(size: Size) -> bool:
         return False
     if isinstance(atom, Applied) and atom.op != "//":
         cases = (is_nonnegative(slope * side + rest) for side in (atom.left, atom.right))
-        # Either operand is a lower bound of a maximum. For an upper bound, both have to be tried.
-        return any(cases) if needs_least == (atom.op == "max") else all(cases)
+        # Either operand is a lower bound of a maximum, and an upper bound of a minimum. Otherwise both must do.
+        one_is_enough = needs_least == (atom.op == "max")
+        return any(cases) if one_is_enough else all(cases)
     bound = _least(atom) if needs_least else _most(atom)
     return bound is not None and is_nonnegative(slope * bound + rest)
 
@@ -266,7 +267,9 @@ def given_bound(size: Size, *, upper: bool = True) -> Size | None:
     slope, rest = _divided(size, of(atom))
     if atom in atoms(slope) or not (is_nonnegative(slope) or is_nonnegative(-slope)):
         return None
-    bound = _bound_of_atom(atom, upper=upper == is_nonnegative(slope))
+    # A negative slope turns the atom's upper bound into the size's lower one.
+    needs_upper = upper if is_nonnegative(slope) else not upper
+    bound = _bound_of_atom(atom, upper=needs_upper)
     return None if bound is None else given_bound(slope * bound + rest, upper=upper)
 
 

@@ -1,5 +1,6 @@
 """Makes a kernel from a function and the pattern of its calls, in as many passes as that takes."""
 
+import contextlib
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from poseidon_lab.frontends.nesting import deep_recursion
-from poseidon_lab.frontends.partial import cleanup, outputs, parameters, primitives  # noqa: F401
+from poseidon_lab.frontends.partial import cleanup, outputs, parameters
 from poseidon_lab.frontends.partial.decisions import Decisions
 from poseidon_lab.frontends.partial.heap import attributes_of
 from poseidon_lab.frontends.partial.interpreter import edges, jax_calls, stored_lists
@@ -24,6 +25,7 @@ from poseidon_lab.frontends.partial.obstacles import (
 )
 from poseidon_lab.frontends.partial.outside import Constant
 from poseidon_lab.frontends.partial.patterns import Built, Pattern, Update
+from poseidon_lab.frontends.partial.signatures import name_of
 from poseidon_lab.frontends.python import signed_zeros
 from poseidon_lab.ir import passes
 from poseidon_lab.ir.builder import MAX_INSTRUCTIONS
@@ -61,27 +63,33 @@ def specialize(pattern: Pattern, covered: Coverage | None = None) -> Specialized
 
     `covered` has the lines that the original executes on the example calls, if those are known.
     """
-    refusals = []
     with (
-        deep_recursion(_name_of(pattern)),
+        deep_recursion(name_of(pattern.function)),
         warnings.catch_warnings(action="ignore"),
         np.errstate(all="ignore"),
     ):
         for variant in _variants(pattern):
-            for may_grow_lists in (True, False):
-                decisions = Decisions(may_grow_lists=may_grow_lists)
-                try:
-                    general = _run_passes(variant, covered, decisions)
-                except Refusal as error:
-                    # Without lists of run-time length there are more obstacles, which are not the real cause.
-                    if may_grow_lists:
-                        refusals.append(error)
-                    if decisions.has_run_time_lists:
-                        continue
-                    break
-                return _as_pointwise(general, covered) or general
+            try:
+                general = _general_kernel(variant, covered)
+            except Refusal as error:
+                last_refusal = error
+                continue
+            return _as_pointwise(general, covered) or general
     # What is left when all that can be fixed has been is what the user must change.
-    raise refusals[-1]
+    raise last_refusal
+
+
+def _general_kernel(pattern: Pattern, covered: Coverage | None) -> Specialized:
+    """Make the kernel with loops over its arrays. If lists of run-time length may be in the way, try without them."""
+    decisions = Decisions()
+    try:
+        return _run_passes(pattern, covered, decisions)
+    except Refusal:
+        if decisions.has_run_time_lists:
+            # Without such lists there are more obstacles, which are not the real cause.
+            with contextlib.suppress(Refusal):
+                return _run_passes(pattern, covered, Decisions(may_grow_lists=False))
+        raise
 
 
 def _variants(pattern: Pattern) -> Iterator[Pattern]:
@@ -106,17 +114,10 @@ def _as_pointwise(general: Specialized, covered: Coverage | None) -> Specialized
         return None
 
 
-def _name_of(pattern: Pattern) -> str:
-    function = pattern.function
-    while not hasattr(function, "__name__") and hasattr(function, "func"):
-        function = function.func
-    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
-
-
 def _run_passes(
     pattern: Pattern, covered: Coverage | None, decisions: Decisions, *, is_pointwise: bool = False
 ) -> Specialized:
-    name = _name_of(pattern)
+    name = name_of(pattern.function)
     for _ in range(_MOST_PASSES):
         fixed_integers = {atom.name for atom in decisions.fixed if atom.axis is None}
         if any(each.name in fixed_integers for each in pattern.inputs):
@@ -147,18 +148,17 @@ def _run_pass(context: Driver, pattern: Pattern, name: str, *, is_pointwise: boo
     _follow_arguments(context, built)
     found = outputs.Outputs(context, values)
 
+    def with_outputs(value: Any) -> Any:
+        return built.map_leaves(value, found.convert, outputs.is_leaf)
+
     def run() -> tuple[Any, tuple[Update, ...]]:
         returned = context.call(built.function, *built.args, **built.kwargs)
         if context.obstacles:
             return None, ()
         if context.outermost_call:
             context.calls.append(context.outermost_call)
-        result = built.map_leaves(returned, found.convert, outputs.is_leaf)
-        changes = built.changes()
-        return result, tuple(
-            replace(each, value=built.map_leaves(each.value, found.convert, outputs.is_leaf))
-            for each in changes
-        )
+        result = with_outputs(returned)
+        return result, tuple(replace(each, value=with_outputs(each.value)) for each in built.changes())
 
     try:
         ends = edges.follow(context, run)
@@ -170,7 +170,8 @@ def _run_pass(context: Driver, pattern: Pattern, name: str, *, is_pointwise: boo
         raise Restart
     if context.obstacles or not ends:
         stops = cleanup.reached_stops(context, context.builder.entry)
-        _refuse(context, name, context.obstacles or [each for each in stops if not each.is_intended] or stops)
+        unintended = [each for each in stops if not each.is_intended]
+        _refuse(context, name, context.obstacles or unintended or stops)
 
     result, updates = ends[0].value
     function = _finished_function(context, pattern, name, found)

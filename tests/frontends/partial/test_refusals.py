@@ -11,6 +11,7 @@ import scipy.special
 from drop_ins import function_from, read, served
 
 from poseidon_lab.errors import LabError
+from poseidon_lab.study.calls import baseline_drop_in
 
 X = np.array([0.5, -1.25, 2.0, 3.5, -0.75])
 CALLS = 0
@@ -290,3 +291,12 @@ def test_a_recursion_of_run_time_depth_is_followed_for_a_few_levels():
 
     served(halvings, 1.5).hands_over(1000.0)
     assert "the depth of this recursion depends on a run-time number" in read(halvings, 1.5).remarks[0]
+
+
+def test_fromiter_with_a_count_does_not_take_further_items():
+    def first_roots(x, count):
+        return np.fromiter((math.sqrt(abs(each)) for each in x), float, count)
+
+    drop_in = baseline_drop_in(first_roots, X, len(X))
+    with pytest.warns(UserWarning, match="handed a call to the original"):
+        assert drop_in(X, 2).tolist() == first_roots(X, 2).tolist()

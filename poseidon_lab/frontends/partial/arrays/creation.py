@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.frontends.partial import fixed_arrays, integers, numbers, sizes
-from poseidon_lab.frontends.partial.arrays import loops, memory, views
+from poseidon_lab.frontends.partial.arrays import aliasing, loops, memory, views
 from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.obstacles import Raised
 from poseidon_lab.frontends.partial.sizes import Index, Shape, Size
@@ -29,8 +29,9 @@ def as_array(context: PassContext, value: Any, dtype: DType | None = None) -> Ar
     if isinstance(value, Stored):
         value = value.as_array()
     if isinstance(value, Array):
-        if value.is_list and (value.rank > 1 or (dtype is None and value.dtype != np.float64)):
-            # An empty list tells NumPy neither the dtype nor the shape of the items that it might have had.
+        # An empty list tells NumPy neither the dtype nor the shape of the items that it might have had.
+        differs_if_empty = value.rank > 1 or (dtype is None and value.dtype != np.float64)
+        if value.is_list and differs_if_empty:
             message = "an array is made from an empty list"
             if not integers.assume(context, value.shape[0], "gt", 0, message):
                 return full(context, (0,), 0.0, dtype)
@@ -145,11 +146,11 @@ def assign(context: PassContext, target: Array, value: Any, *, always_copy: bool
         memory.fill(context, target, lambda index: number)
     else:
         source = views.broadcast_to(context, as_array(context, value), target.shape)
-        overlaps = always_copy and memory.depends_on(source.buffer, target.buffer)
+        overlaps = always_copy and aliasing.depends_on(source.buffer, target.buffer)
         if overlaps or memory.reads_other_elements(context, source, target):
             source = memory.stored_copy(context, source)
         memory.fill(context, target, lambda index: memory.read(context, source, index))
-    memory.has_written(context, target)
+    aliasing.has_written(context, target)
 
 
 def leading_part(array: Array, shape: Shape) -> Array:

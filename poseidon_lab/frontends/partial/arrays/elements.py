@@ -65,9 +65,9 @@ def element_function(context: PassContext, ufunc: np.ufunc, *, is_complex: bool)
         return functools.partial(_call_definition, context, definition)
     if not is_complex and name.startswith("numpy.") and (function := _real_function(context, ufunc)):
         return function
-    cause = f"the lab has no definition of {names.title(ufunc)}" + (
-        " on complex numbers" if is_complex else ""
-    )
+    cause = f"the lab has no definition of {names.title(ufunc)}"
+    if is_complex:
+        cause += " on complex numbers"
     raise Obstacle(cause, context.calls, stands_alone=True)
 
 

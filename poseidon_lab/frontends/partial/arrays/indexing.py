@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.frontends.partial import integers, numbers, sizes
-from poseidon_lab.frontends.partial.arrays import creation, loops, masks, memory, views
+from poseidon_lab.frontends.partial.arrays import aliasing, creation, loops, masks, memory, views
 from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.obstacles import Raised
 from poseidon_lab.frontends.partial.sizes import Index, Shape, Size
@@ -54,11 +54,10 @@ def get_item(context: PassContext, array: Array, key: Any) -> Array | Number:
 
 def set_item(context: PassContext, array: Array, key: Any, value: Any) -> None:
     entries = _entries(context, key)
-    first = entries[0] if len(entries) == 1 else None
-    if _is_mask(first) and first.rank == array.rank and numbers.is_number(value):  # type: ignore[union-attr]
-        assert isinstance(first, Array)
-        _require_shape(context, first, array.shape)
-        masks.fill_where(context, array, first, numbers.as_number(context, value))
+    mask = _only_mask(entries)
+    if mask and mask.rank == array.rank and numbers.is_number(value):
+        _require_shape(context, mask, array.shape)
+        masks.fill_where(context, array, mask, numbers.as_number(context, value))
         return
     memory.will_write(context, array)
     # The indices must not change while the elements are written.
@@ -70,15 +69,9 @@ def set_item(context: PassContext, array: Array, key: Any, value: Any) -> None:
 
 
 def _apart_from(context: PassContext, entry: Any, array: Array) -> Any:
-    if isinstance(entry, Array) and not _is_mask(entry) and memory.depends_on(entry.buffer, array.buffer):
+    if isinstance(entry, Array) and not _is_mask(entry) and aliasing.depends_on(entry.buffer, array.buffer):
         return memory.stored_copy(context, entry)
     return entry
-
-
-def is_basic(key: Any) -> bool:
-    """Whether the subscript has only integers, slices, None and `...`, so that it gives a view or a number."""
-    entries = key if isinstance(key, tuple) else (key,)
-    return all(_is_placeholder(each) or isinstance(each, slice) or _is_position(each) for each in entries)
 
 
 def _is_placeholder(entry: Any) -> bool:
@@ -91,6 +84,11 @@ def _is_position(entry: Any) -> bool:
 
 def _is_mask(entry: Any) -> bool:
     return isinstance(entry, Array) and entry.dtype.kind == "b"
+
+
+def _only_mask(entries: Sequence[Any]) -> Array | None:
+    """Return the mask if the subscript is one mask and nothing else."""
+    return entries[0] if len(entries) == 1 and _is_mask(entries[0]) else None
 
 
 def _entries(context: PassContext, key: Any) -> list[Any]:
@@ -127,12 +125,14 @@ def _select(context: PassContext, array: Array, entries: Sequence[Any]) -> _Sele
     ellipses = sum(entry is Ellipsis for entry in entries)
     if unnamed < 0 or ellipses > 1:
         raise Raised(IndexError(f"too many indices for an array of {array.rank} axes"))
-    if context.pointwise and len(entries) == 1 and _is_mask(entries[0]) and not loops.is_small(array.shape):
-        return _Selection(masks.selected_point(context, array, entries[0]), is_advanced=True)
-
+    mask = _only_mask(entries)
+    if mask and context.pointwise and not loops.is_small(array.shape):
+        return _Selection(masks.selected_point(context, array, mask), is_advanced=True)
     expanded: list[Any] = []
-    for entry in [*entries] if ellipses else [*entries, Ellipsis]:
+    for entry in entries:
         expanded += [slice(None)] * unnamed if entry is Ellipsis else [entry]
+    if not ellipses:
+        expanded += [slice(None)] * unnamed
     if not any(isinstance(entry, Array) for entry in entries):
         picked = _basic_view(context, array, expanded)
         return _Selection(picked, is_number=not picked.rank and not ellipses)
@@ -209,7 +209,7 @@ def slice_range(context: PassContext, part: slice, extent: Size) -> tuple[Size, 
         if bound is None:
             return default
         position = _from_start(context, integers.as_size(context, bound), extent)
-        return -_at_least(context, -_at_least(context, position, lowest), -highest)
+        return _at_most(context, _at_least(context, position, lowest), highest)
 
     start = clipped(part.start, lowest if is_forward else highest)
     stop = clipped(part.stop, highest if is_forward else lowest)
@@ -228,6 +228,10 @@ def _at_least(context: PassContext, size: Size, least: Size) -> Size:
     if margin is not None and margin >= 0 and integers.assume(context, size, "ge", least):
         return size
     return sizes.maximum(size, least)
+
+
+def _at_most(context: PassContext, size: Size, most: Size) -> Size:
+    return -_at_least(context, -size, -most)
 
 
 def _advanced(
@@ -264,9 +268,9 @@ def _advanced(
         found = dict(zip(others, index[:place] + index[end:]))
         for axis, each in stretched.items():
             position = integers.as_size(context, memory.read(context, each.array, index[place:end]))
-            found[axis] = (
-                position if each.is_in_range else checked_position(context, position, sliced.shape[axis])
-            )
+            if not each.is_in_range:
+                position = checked_position(context, position, sliced.shape[axis])
+            found[axis] = position
         return tuple(found[axis] for axis in range(sliced.rank))
 
     picked = views.view(sliced, shape, index_of, is_contiguous=False)

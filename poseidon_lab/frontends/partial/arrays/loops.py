@@ -8,6 +8,7 @@ from poseidon_lab.frontends.partial import integers, numbers, sizes
 from poseidon_lab.frontends.partial.context import OpenLoop, PassContext
 from poseidon_lab.frontends.partial.sizes import Index, Shape, Size
 from poseidon_lab.frontends.partial.values import Number
+from poseidon_lab.ir.instructions import Terminator
 from poseidon_lab.ir.values import Const, Operand, Value
 
 # An array with at most this many elements, such as a 4 by 4 matrix, is handled number by number.
@@ -78,21 +79,6 @@ def only_if(context: PassContext, condition: Operand, body: Callable[[], object]
     builder.current = after
 
 
-def either(
-    context: PassContext, condition: Operand, if_true: Callable[[], Number], if_false: Callable[[], Number]
-) -> Number:
-    """Emit a branch whose arms give numbers of one dtype."""
-    results = []
-
-    def operands_of(arm: Callable[[], Number]) -> list[Operand]:
-        with element_scope(context):
-            results.append(arm())
-        return [part.operand for part in numbers.parts(results[-1])]
-
-    phis = context.builder.choose(condition, lambda: operands_of(if_true), lambda: operands_of(if_false))
-    return numbers.with_operands(results[0], phis)
-
-
 def for_each(context: PassContext, shape: Shape, body: Callable[[Index], object]) -> None:
     """Emit `body` for each index of the shape, in row-major order."""
     pointwise = context.pointwise
@@ -108,6 +94,11 @@ def for_each(context: PassContext, shape: Shape, body: Callable[[Index], object]
             _nest(context, shape, (), body)
 
 
+def _is_unrolled(shape: Shape, axis: int) -> bool:
+    """Whether the loop along an axis is unrolled: it has one iteration, or a few with little inside them."""
+    return shape[axis] == 1 or (is_short(shape[axis]) and is_small(shape[axis:]))
+
+
 def _all_indices(shape: Shape) -> Iterator[Index]:
     return itertools.product(*(range(extent) for extent in shape if isinstance(extent, int)))
 
@@ -117,7 +108,7 @@ def _nest(context: PassContext, shape: Shape, outer: Index, body: Callable[[Inde
         body(outer)
         return
     extent = shape[len(outer)]
-    if extent == 1 or (is_short(extent) and is_small(shape[len(outer) :])):
+    if _is_unrolled(shape, len(outer)):
         for (position,) in _all_indices((extent,)):
             _nest(context, shape, (*outer, position), body)
     elif sizes.is_nonnegative(1 - extent):
@@ -148,7 +139,7 @@ def _fold_nest(
     if len(outer) == len(shape):
         return step(total, outer)
     extent = shape[len(outer)]
-    if extent == 1 or (is_short(extent) and is_small(shape[len(outer) :])):
+    if _is_unrolled(shape, len(outer)):
         for (position,) in _all_indices((extent,)):
             total = _fold_nest(context, shape, (*outer, position), total, step)
         return total
@@ -158,7 +149,9 @@ def _fold_nest(
     integers.emit(context, extent)
     before = builder.current
     with _counting(context, extent) as position:
-        header = builder.blocks[before][-1].targets[0]  # type: ignore[union-attr]
+        entry_jump = builder.blocks[before][-1]
+        assert isinstance(entry_jump, Terminator)
+        header = entry_jump.targets[0]
         phis = [_add_phi(context, header, before, part.operand) for part in numbers.parts(total)]
         running = numbers.with_operands(total, phis)
         following = _fold_nest(context, shape, (*outer, position), running, step)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.frontends.partial import integers, numbers, sizes
-from poseidon_lab.frontends.partial.arrays import creation, loops, memory
+from poseidon_lab.frontends.partial.arrays import aliasing, creation, loops, memory
 from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.obstacles import NotPointwise
 from poseidon_lab.frontends.partial.sizes import Computed, Index, Size
@@ -56,7 +56,7 @@ def fill_where(context: PassContext, target: Array, mask: Array, number: Number)
         return numbers.select(context, is_selected, converted, memory.read(context, target, index))
 
     memory.fill(context, target, formula)
-    memory.has_written(context, target)
+    aliasing.has_written(context, target)
 
 
 def selected_point(context: PassContext, array: Array, mask: Array) -> Array:

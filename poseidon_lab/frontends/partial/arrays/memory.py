@@ -7,12 +7,11 @@ the next pass stores the array where it is made.
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import NoReturn
 
 from poseidon_lab.frontends.partial import fixed_arrays, integers, numbers, sizes
-from poseidon_lab.frontends.partial.arrays import loops
+from poseidon_lab.frontends.partial.arrays import aliasing, loops
 from poseidon_lab.frontends.partial.context import PassContext
-from poseidon_lab.frontends.partial.obstacles import NotPointwise, Raised, Restart
+from poseidon_lab.frontends.partial.obstacles import NotPointwise, Raised
 from poseidon_lab.frontends.partial.sizes import Computed, Index, Shape, Size
 from poseidon_lab.frontends.partial.values import Array, Buffer, Complex, DType, Flat, Number, Order
 from poseidon_lab.frontends.python.logic import is_nonzero
@@ -22,10 +21,6 @@ from poseidon_lab.ir.values import Operand
 
 # A formula that costs at most this many additions is computed again for each use, which beats storing and loading it.
 _CHEAP = 4
-_DOUBTFUL_ALIAS = (
-    "an array is written, and whether another name shares its memory depends on the path taken or on its strides; "
-    "copy it first"
-)
 
 
 def element_type(context: PassContext, dtype: DType) -> Type:
@@ -102,7 +97,7 @@ def fill(context: PassContext, array: Array, formula: Callable[[Index], Number])
 def read(context: PassContext, array: Array, index: Index) -> Number:
     """Emit the element at an index that is known to be in range."""
     buffer = array.buffer
-    check_is_known(context, buffer)
+    aliasing.check_is_known(context, buffer)
     position = array.locate(index) if array.locate else index
     if context.pointwise and buffer.formula:
         # This checks that the element is the one that the pass follows.
@@ -114,16 +109,8 @@ def read(context: PassContext, array: Array, index: Index) -> Number:
     return getattr(number, array.part) if array.part else number
 
 
-def check_is_known(context: PassContext, buffer: Buffer) -> None:
-    if buffer.is_in_doubt:
-        write = f"line {buffer.doubted_at.line}" if buffer.doubted_at else "an earlier line"
-        cause = (
-            f"whether this reads the array that {write} writes depends on the path taken or on its strides"
-        )
-        integers.needs_fixed_values(context, f"{cause}; copy that array first")
-
-
 def _evaluate(context: PassContext, buffer: Buffer, position: Index | Flat) -> Number:
+    """Emit a formula's element at the line that made the array, unless the present loop nest has it already."""
     assert buffer.formula
     key = buffer, position
     if context.nest is not None and key in context.elements:
@@ -161,6 +148,7 @@ def _pretend_stored(context: PassContext, buffer: Buffer) -> None:
 
 
 def _must_be_stored(context: PassContext, buffer: Buffer, position: Index | Flat) -> bool:
+    """Whether evaluating the formula here would be wrong or wasteful. This also records the use."""
     if buffer.site is None:
         return False
     if any(source.written_at > buffer.made_at or source.is_in_doubt for source in buffer.sources):
@@ -211,7 +199,8 @@ def _is_per_point(context: PassContext, buffer: Buffer) -> bool:
     pointwise = context.pointwise
     if pointwise is None:
         return False
-    return buffer.shape == pointwise.shape or (buffer.shape[:1] and buffer.shape[0]) in pointwise.selections
+    is_selected_by_mask = bool(buffer.shape) and buffer.shape[0] in pointwise.selections
+    return buffer.shape == pointwise.shape or is_selected_by_mask
 
 
 def _offset(context: PassContext, buffer: Buffer, position: Index | Flat) -> Size:
@@ -278,7 +267,7 @@ def will_write(context: PassContext, array: Array) -> None:
         context.written_arguments.add(buffer.argument)
     for site, is_contiguous in buffer.assumed_views.items():
         if is_contiguous and buffer.order is not Order.UNKNOWN:
-            rely_on_order(context, buffer)
+            aliasing.rely_on_order(context, buffer)
         else:
             context.decide(context.decisions.copied, site)
     if buffer.formula:
@@ -287,61 +276,12 @@ def will_write(context: PassContext, array: Array) -> None:
         _pretend_stored(context, buffer)
 
 
-def rely_on_order(context: PassContext, buffer: Buffer) -> None:
-    """Have the drop-in check whatever makes NumPy hold the buffer in row-major order."""
-    if buffer.argument:
-        context.contiguous_arguments.add(buffer.argument)
-    elif buffer.order is Order.AS_ARGUMENTS:
-        context.needs_row_major_arguments = True
-
-
-def has_written(context: PassContext, array: Array) -> None:
-    """Note a write, after which formulas that read the array are out of date, and its possible aliases unknown."""
-    array.buffer.written_at = context.clock()
-    for alias, since in array.buffer.possible_aliases.items():
-        # Code that has been emitted may read the alias in a later iteration of a loop, and so may the caller.
-        is_in_newer_loop = any(loop.opened_at >= since for loop in context.loops)
-        if alias.argument or is_in_newer_loop:
-            refuse_alias(context)
-        alias.is_in_doubt = True
-        alias.doubted_at = context.builder.location
-
-
-def refuse_alias(context: PassContext) -> NoReturn:
-    """Fail because a possible alias is written, unless running a loop's first iteration ahead of it may help."""
-    for loop in reversed(context.loops):
-        if loop.plan and not loop.plan.peeled:
-            loop.plan.peeled = 1
-            raise Restart
-    integers.needs_fixed_values(context, _DOUBTFUL_ALIAS)
-
-
-def may_alias(first: Buffer, second: Buffer, since: int) -> None:
-    """Note that from this time on, two buffers of the kernel may be one array in Python."""
-    for other in [second, *second.possible_aliases]:
-        if other is not first:
-            first.possible_aliases.setdefault(other, since)
-            other.possible_aliases.setdefault(first, since)
-
-
-def depends_on(buffer: Buffer, source: Buffer) -> bool:
-    """Whether an element of `buffer` may be read from `source`."""
-    seen = set()
-    pending = [buffer]
-    while pending:
-        each = pending.pop()
-        if each not in seen:
-            seen.add(each)
-            pending += each.sources
-    return source in seen
-
-
 def reads_other_elements(context: PassContext, source: Array, target: Array) -> bool:
     """Whether copying `source` to `target`, which has its shape, could read an element after overwriting it.
 
     It finds out by a probe, which emits the copy of one element into a block that nothing jumps to.
     """
-    if not depends_on(source.buffer, target.buffer) or context.pointwise or not target.shape:
+    if not aliasing.depends_on(source.buffer, target.buffer) or context.pointwise or not target.shape:
         return False
     builder = context.builder
     outer = builder.current, context.loads

@@ -8,7 +8,7 @@ gives a view, until `memory.will_write` finds that this is not certain to be rig
 from typing import Any
 
 from poseidon_lab.frontends.partial import integers, sizes
-from poseidon_lab.frontends.partial.arrays import memory
+from poseidon_lab.frontends.partial.arrays import aliasing, memory
 from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.sizes import Index, Size
 from poseidon_lab.frontends.partial.values import Array, Flat, Order
@@ -31,7 +31,7 @@ def contiguous(context: PassContext, array: Array) -> Array:
         array.buffer.assumed_views[site] = array.is_contiguous
         return array
     if array.buffer.order is not Order.UNKNOWN and _has_gaps(context, array):
-        memory.rely_on_order(context, array.buffer)
+        aliasing.rely_on_order(context, array.buffer)
         return in_order(context, memory.copy(context, array), "C")
     return possible_copy(context, array)
 
@@ -39,7 +39,7 @@ def contiguous(context: PassContext, array: Array) -> Array:
 def possible_copy(context: PassContext, array: Array) -> Array:
     """Return a copy in place of what may be a view in NumPy. Once either is written, the other must not be read."""
     copied = memory.stored_copy(context, array)
-    memory.may_alias(copied.buffer, array.buffer, context.clock())
+    aliasing.may_alias(copied.buffer, array.buffer, context.clock())
     return in_order(context, copied, "C")
 
 
@@ -57,7 +57,6 @@ def _has_gaps(context: PassContext, array: Array) -> bool:
         stride = offset_of(array, (*origin[:axis], 1, *origin[axis + 1 :])) - start
         expected = sizes.product(array.shape[axis + 1 :])
         if context.example_of(stride - expected) and (context.example_of(extent) or 0) > 1:
-            return integers.assume(context, extent, "gt", 1) and integers.assume(
-                context, stride, "ne", expected
-            )
+            is_long = integers.assume(context, extent, "gt", 1)
+            return is_long and integers.assume(context, stride, "ne", expected)
     return False

@@ -1,4 +1,4 @@
-"""Reductions, scans and contractions. Each adds its terms one after another, in row-major order."""
+"""Reductions and scans. Each adds its terms one after another, in row-major order."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.frontends.partial import integers, numbers, sizes
+from poseidon_lab.frontends.partial import integers, numbers
 from poseidon_lab.frontends.partial.arrays import creation, loops, memory, ufuncs, views
 from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.obstacles import NotPointwise, Raised
@@ -73,7 +73,7 @@ def _accumulator_dtype(ufunc: np.ufunc, array: Array, dtype: Any) -> DType:
         raise Raised(error) from None
 
 
-def _for_a_long_sum(dtype: DType, shape: Shape) -> DType:
+def long_sum_dtype(dtype: DType, shape: Shape) -> DType:
     """Return the dtype in which to add up terms that NumPy adds pairwise, or BLAS in many partial sums.
 
     One binary32 total would be far less accurate than those, and would stop growing after 2**24 equal terms.
@@ -83,18 +83,18 @@ def _for_a_long_sum(dtype: DType, shape: Shape) -> DType:
     return dtype
 
 
-def _rounded(context: PassContext, totals: Array | Number, dtype: DType) -> Array | Number:
+def rounded(context: PassContext, totals: Array | Number, dtype: DType) -> Array | Number:
     if not isinstance(totals, Array):
         return numbers.convert(context, totals, dtype)
     return totals if totals.dtype == dtype else memory.copy(context, totals, dtype)
 
 
-def _combining(context: PassContext, ufunc: np.ufunc, dtype: DType) -> Callable[[Number, Number], Number]:
+def combiner(context: PassContext, ufunc: np.ufunc, dtype: DType) -> Callable[[Number, Number], Number]:
     apply = ufuncs.on_elements(context, ufunc, ufuncs.loop_dtypes(ufunc, [dtype, dtype]))
     return lambda total, term: numbers.convert(context, apply(total, term), dtype)
 
 
-def _starting(
+def skipping_identity(
     context: PassContext, identity: Number, combine: Callable[[Number, Number], Number]
 ) -> Callable[[Number, Number], Number]:
     """Return `combine`, except that a term is not combined with the identity itself, which would cost an operation."""
@@ -123,29 +123,29 @@ def reduce(
     result_dtype = _accumulator_dtype(ufunc, source, dtype)
     is_pairwise = ufunc is np.add and source.rank - 1 in axes
     reduced_shape = tuple(source.shape[each] for each in axes)
-    total_dtype = _for_a_long_sum(result_dtype, reduced_shape) if is_pairwise else result_dtype
-    combine = _combining(context, ufunc, total_dtype)
+    total_dtype = long_sum_dtype(result_dtype, reduced_shape) if is_pairwise else result_dtype
+    combine = combiner(context, ufunc, total_dtype)
     kept = [each for each in range(source.rank) if each not in axes]
-    mask = (
-        None
-        if where is True
-        else views.broadcast_to(context, creation.as_array(context, where), source.shape)
-    )
+    mask = None
+    if where is not True:
+        mask = views.broadcast_to(context, creation.as_array(context, where), source.shape)
 
     def term(index: Index) -> Number:
         return numbers.convert(context, memory.read(context, source, index), total_dtype)
 
-    def first_term(outer: Index) -> Number:
+    def start(outer: Index) -> Number:
+        """Return the identity, or without one the first term."""
+        if identity is not None:
+            return identity
         positions = dict(zip(kept, outer))
         return term(tuple(positions.get(each, 0) for each in range(source.rank)))
 
-    start: Callable[[Index], Number] = first_term
+    identity: Number | None = None
     if initial is not None or ufunc.identity is not None:
         given = numbers.as_number(context, ufunc.identity if initial is None else initial)
         identity = numbers.convert(context, given, total_dtype)
-        start = lambda outer: identity  # noqa: E731
         if initial is None:
-            combine = _starting(context, identity, combine)
+            combine = skipping_identity(context, identity, combine)
     elif ufunc not in _IDEMPOTENT or mask:
         context.fail(f"a reduction by {ufunc.__name__} needs initial=")
     else:
@@ -157,13 +157,11 @@ def reduce(
         combined = combine(total, term(index))
         if mask is None:
             return combined
-        return numbers.select(
-            context, numbers.truth(context, memory.read(context, mask, index)), combined, total
-        )
+        is_counted = numbers.truth(context, memory.read(context, mask, index))
+        return numbers.select(context, is_counted, combined, total)
 
-    result = _rounded(
-        context, emit(context, Reduction(source.shape, kept, total_dtype, start, step)), result_dtype
-    )
+    totals = emit(context, Reduction(source.shape, kept, total_dtype, start, step))
+    result = rounded(context, totals, result_dtype)
     if keepdims and source.rank:
         shape = tuple(1 if each in axes else extent for each, extent in enumerate(source.shape))
         result = views.reshape(context, creation.as_array(context, result), shape)
@@ -218,7 +216,7 @@ def accumulate(
     source = creation.as_array(context, array)
     along = views.normalized_axis(context, axis, source.rank)
     total_dtype = _accumulator_dtype(ufunc, source, dtype)
-    combine = _combining(context, ufunc, total_dtype)
+    combine = combiner(context, ufunc, total_dtype)
     result = memory.allocate(context, source.shape, total_dtype)
     length = source.shape[along]
 
@@ -242,80 +240,3 @@ def accumulate(
     has_terms = numbers.truth(context, numbers.as_number(context, integers.as_value(context, length)))
     loops.only_if(context, has_terms, lambda: loops.for_each(context, others, scan_line))
     return _returned(context, result, out)
-
-
-def contract(
-    context: PassContext, subscripts: Sequence[str], output: str, arrays: Sequence[Array], dtype: DType
-) -> Array | Number:
-    """Emit `np.einsum` for a string of letters for each array, and one for the result."""
-    extents: dict[str, Size] = {}
-    for letters, array in zip(subscripts, arrays):
-        if len(letters) != array.rank:
-            raise Raised(ValueError(f"the subscripts {letters!r} do not fit an array of {array.rank} axes"))
-        for letter, extent in zip(letters, array.shape):
-            (extents[letter],) = views.broadcast_shapes(context, [(extents.get(letter, 1),), (extent,)])
-    if not set(output) <= extents.keys() or len(set(output)) < len(output):
-        raise Raised(ValueError(f"the output subscripts {output!r} are not valid"))
-    operands = [
-        views.broadcast_to(context, array, tuple(extents[letter] for letter in letters))
-        for letters, array in zip(subscripts, arrays)
-    ]
-    if len(arrays) == 1 and output and set(output) == extents.keys() and dtype == arrays[0].dtype:
-        return _rearranged(context, operands[0], subscripts[0], output)
-    order = _loop_order(subscripts, output, [letter for letter in extents if letter not in output])
-    if len(order) > len(output) > 1:
-        operands = [
-            _in_loop_order(context, each, letters, order) for each, letters in zip(operands, subscripts)
-        ]
-    multiply = _combining(context, np.multiply, dtype)
-    shape = tuple(extents[letter] for letter in order)
-    total_dtype = dtype if output else _for_a_long_sum(dtype, shape)
-    zero = numbers.convert(context, numbers.as_number(context, 0), total_dtype)
-    add = _starting(context, zero, _combining(context, np.add, total_dtype))
-
-    def step(total: Number, index: Index) -> Number:
-        positions = dict(zip(order, index))
-        product = None
-        for letters, operand in zip(subscripts, operands):
-            element = memory.read(context, operand, tuple(positions[letter] for letter in letters))
-            factor = numbers.convert(context, element, dtype)
-            product = factor if product is None else multiply(product, factor)
-        assert product is not None
-        return add(total, numbers.convert(context, product, total_dtype))
-
-    if context.pointwise and not sizes.is_nonnegative(loops.SMALL - sizes.product(shape)):
-        raise NotPointwise
-    kept = [order.index(letter) for letter in output]
-    return _rounded(
-        context, emit(context, Reduction(shape, kept, total_dtype, lambda outer: zero, step)), dtype
-    )
-
-
-def _in_loop_order(context: PassContext, array: Array, letters: str, order: Sequence[str]) -> Array:
-    """Copy an operand that the loops go through again and again, if it is a formula or is read across its rows."""
-    is_reused = len(set(letters)) < len(order)
-    is_strided = letters[-1:] == order[-1] and not array.is_contiguous and array.rank > 1
-    if is_reused and (is_strided or array.buffer.cost):
-        return memory.stored_copy(context, array)
-    return array
-
-
-def _rearranged(context: PassContext, array: Array, letters: str, output: str) -> Array:
-    """Return a transposition or a diagonal, which NumPy gives as a view since nothing is summed."""
-    if len(output) == len(letters):
-        return views.transpose(context, array, [letters.index(letter) for letter in output])
-    shape = tuple(array.shape[letters.index(letter)] for letter in output)
-
-    def index_of(index: Index) -> Index:
-        return tuple(index[output.index(letter)] for letter in letters)
-
-    return views.view(array, shape, index_of, is_contiguous=False)
-
-
-def _loop_order(subscripts: Sequence[str], output: str, summed: Sequence[str]) -> list[str]:
-    """Order the loops of a contraction so that the innermost one reads consecutive elements where it can."""
-    last = output[-1:]
-    having_last = [letters for letters in subscripts if last and last in letters]
-    if having_last and all(letters[-1] == last for letters in having_last):
-        return [*output[:-1], *summed, last]
-    return [*output, *summed]

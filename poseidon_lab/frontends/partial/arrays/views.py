@@ -85,13 +85,10 @@ def broadcast_to(context: PassContext, array: Array, shape: Shape) -> Array:
     followed: list[int | None] = []
     for axis, extent in enumerate(array.shape, start=added):
         target = shape[axis] if axis >= 0 else 1
-        if not _is_stretched(context, extent, target):
-            if not integers.assume(context, extent, "eq", target, _NO_BROADCAST):
-                raise Raised(ValueError(_NO_BROADCAST))
-            if axis >= 0:
-                followed.append(axis)
-                continue
-        followed.append(None)
+        is_stretched = _is_stretched(context, extent, target)
+        if not is_stretched and not integers.assume(context, extent, "eq", target, _NO_BROADCAST):
+            raise Raised(ValueError(_NO_BROADCAST))
+        followed.append(None if is_stretched or axis < 0 else axis)
 
     def index_of(index: Index) -> Index:
         return tuple(0 if axis is None else index[axis] for axis in followed)

@@ -3,9 +3,16 @@
 `driver` is the entry. `statements` and `expressions` dispatch on the kind of node to the other modules. Those evaluate
 a construct's parts by calling back through `Interpreter`, so the recursion of the grammar needs no circle of imports.
 
-    calls, inlining, natives, classes    what a call does, by the kind of thing that is called
-    operators, attributes, subscripts    Python's protocols, on fixed and run-time values
-    iteration, loops, loop_headers       loops, unrolled or emitted
-    branches, edges, joins, layouts      run-time branches, and merging the state where paths meet
-    exceptions                           `raise`, `try` and `with`
+    state, source                           the calls that are being inlined, and their syntax trees
+    variables, assignments                  reading and binding names, and assigning to any target
+    calls, inlining, natives, classes       what a call does, by the kind of thing that is called
+    containers, vectorized, jax_calls       calls of containers' methods, of vectorized functions and of JAX
+    operators, comparisons                  Python's operators, on fixed and run-time values
+    attributes, subscripts                  `owner.name` and `container[key]`
+    iteration, iterators, stored_lists      iterables, guards for generators, and lists of run-time length
+    loops, loop_headers                     loops, unrolled or emitted, and what they carry
+    branches, edges, joins                  run-time branches, and merging the state where paths meet
+    layouts, flattening                     how one value stands for several, as numbers and arrays
+    copies, alternatives                    the merging of arrays, and of values of different kinds
+    exceptions                              `raise`, `try` and `with`
 """

@@ -54,13 +54,14 @@ class Grouping:
         # This has, for each edge, the group of each of its alternatives.
         self._numbers: list[list[int]] = []
         for position, (edge, each) in enumerate(zip(edges, values)):
-            own = (
-                each.value.alternatives if isinstance(each.value, OneOf) else [Alternative(each.value, False)]
-            )
+            alternatives: Sequence[Alternative] = [Alternative(each.value, is_unlikely=False)]
+            if isinstance(each.value, OneOf):
+                alternatives = each.value.alternatives
             self._numbers.append([])
-            for value, is_unlikely in own:
-                number = self._group_for(position, OnPath(value, each.snapshot), can_merge)
-                self._groups[number][position] = OnPath(value, each.snapshot), is_unlikely or edge.is_unlikely
+            for value, is_unlikely in alternatives:
+                member = OnPath(value, each.snapshot)
+                number = self._group_for(position, member, can_merge)
+                self._groups[number][position] = member, is_unlikely or edge.is_unlikely
                 self._numbers[-1].append(number)
 
     def _group_for(self, position: int, value: OnPath, can_merge: Callable[..., Any]) -> int:

@@ -38,8 +38,9 @@ def _assign_each(context: Interpreter, targets: list[ast.expr], value: Any) -> N
         items = iteration.unpack(context, value)
         if len(items) < len(targets) - 1:
             raise Raised(ValueError("there are not enough values to unpack"))
-        end = len(items) - (len(targets) - stars[0] - 1)
-        items[stars[0] : end] = [context.made(items[stars[0] : end])]
+        targets_after_star = len(targets) - stars[0] - 1
+        starred = slice(stars[0], len(items) - targets_after_star)
+        items[starred] = [context.made(items[starred])]
     for target, item in zip(targets, items):
         assign(context, target, item)
 
@@ -54,9 +55,8 @@ def augmented(context: Interpreter, node: ast.AugAssign) -> None:
         case ast.Attribute() as target:
             owner = context.evaluate(target.value)
             name = context.frame.source.mangled(target.attr)
-            attributes.set_attribute(
-                context, owner, name, updated(attributes.get_attribute(context, owner, name))
-            )
+            old = attributes.get_attribute(context, owner, name)
+            attributes.set_attribute(context, owner, name, updated(old))
         case ast.Subscript() as target:
             container = context.evaluate(target.value)
             key = context.evaluate(target.slice)

@@ -38,11 +38,9 @@ def get_attribute(context: Interpreter, owner: Any, name: str) -> Any:
     if owner is UNKNOWN:
         return UNKNOWN
     if context.uses_jax and name in _JAX_ATTRIBUTES and issubclass(type_of(owner), np.ndarray | np.generic):
-        return (
-            context.call(jax_definitions.At, owner)
-            if name == "at"
-            else Method(jax_definitions.unchanged, owner)
-        )
+        if name == "at":
+            return context.call(jax_definitions.At, owner)
+        return Method(jax_definitions.unchanged, owner)
     if isinstance(owner, RunTime | Scalar):
         return _of_run_time_value(context, owner, name)
     if isinstance(owner, super):
@@ -74,18 +72,26 @@ def _watch_class_attribute(context: Interpreter, owner: Any, name: str) -> None:
 
 
 def _of_outside_object(context: Interpreter, owner: Any, name: str) -> Any:
+    """Read an attribute of an object that outlives the call, and watch it if it is the user's data."""
     value = natives.run(getattr, owner, name)
-    is_stored = value is getattr(owner, name)
-    if is_stored:
-        is_module = isinstance(owner, types.ModuleType)
-        is_library = is_module and is_installed(getattr(owner, "__file__", None) or "site-packages")
-        if is_library or callable(value):
-            context.outside.add(value)
-        else:
-            reader = functools.partial(getattr, owner, name)
-            context.outside.watch(owner, name, reader, is_installed=context.frame.source.is_installed)
-        fixed_arrays.note_outside(context, value)
+    is_computed_anew = value is not getattr(owner, name)
+    if is_computed_anew:
+        return value
+    if _is_installed_module(owner) or callable(value):
+        context.outside.add(value)
+    else:
+        reader = functools.partial(getattr, owner, name)
+        context.outside.watch(owner, name, reader, is_installed=context.frame.source.is_installed)
+    fixed_arrays.note_outside(context, value)
     return value
+
+
+def _is_installed_module(value: Any) -> bool:
+    if not isinstance(value, types.ModuleType):
+        return False
+    # A module without a file is built into Python.
+    path = getattr(value, "__file__", None)
+    return not path or is_installed(path)
 
 
 def _through_python_code(context: Interpreter, owner: Any, name: str) -> Any:
@@ -195,11 +201,12 @@ def _reshape_in_place(context: Interpreter, array: Array, shape: Any) -> None:
     """Put a reshaped view in the place of the array, in every variable and container that holds it."""
     reshaped = views.reshape(context, array, creation.as_shape(context, shape))
     for container in copies.live_objects(context):
-        if id(container) in context.heap.labels:
-            for key, item in contents_of(container).items():
-                if item is array:
-                    context.will_change(container)
-                    container[key] = reshaped
+        if id(container) not in context.heap.labels:
+            continue
+        for key, item in contents_of(container).items():
+            if item is array:
+                context.will_change(container)
+                container[key] = reshaped
     if reshaped is not array and any(each is array for each in copies.live_objects(context)):
         context.fail("the shape of an argument, or of an array in a tuple, cannot be assigned; use reshape")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from poseidon_lab.frontends.partial import integers, numbers
 from poseidon_lab.frontends.partial.arrays import creation
-from poseidon_lab.frontends.partial.interpreter import layouts, natives
+from poseidon_lab.frontends.partial.interpreter import flattening, layouts, natives
 from poseidon_lab.frontends.partial.interpreter.alternatives import OneOf
 from poseidon_lab.frontends.partial.interpreter.edges import edge_here, follow, fork_here
 from poseidon_lab.frontends.partial.interpreter.joins import join
@@ -28,9 +28,8 @@ def truth(context: Interpreter, value: Any) -> Operand:
     if value is UNKNOWN:
         return context.builder.placeholder("unknown", BOOL)
     if isinstance(value, OneOf):
-        return truth(
-            context, for_each_alternative(context, value, lambda each: as_bool(truth(context, each)))
-        )
+        merged = for_each_alternative(context, value, lambda each: as_bool(truth(context, each)))
+        return truth(context, merged)
     if isinstance(value, Scalar | Complex):
         return numbers.truth(context, value)
     if isinstance(value, Stored):
@@ -55,7 +54,8 @@ def split(context: Interpreter, condition: Operand) -> tuple[list[Edge], list[Ed
     context.forks += 1
     edges = []
     for label, outcome in zip(context.builder.branch(condition), (True, False)):
-        is_unlikely = here.is_unlikely or expected is (not outcome)
+        is_against_example = expected is not None and expected != outcome
+        is_unlikely = here.is_unlikely or is_against_example
         uncertainty = here.uncertainty + (0 if expected is outcome else 1)
         edges.append(replace(here, label=label, is_unlikely=is_unlikely, uncertainty=uncertainty))
     return [edges[0]], [edges[1]]
@@ -103,6 +103,7 @@ def choose(context: Interpreter, condition: Operand, if_true: Action, if_false: 
 
 
 def _arms(context: Interpreter, fork: Fork, entries: Sequence[list[Edge]], actions: Sequence[Action]) -> Any:
+    """Run each action on the edges that lead to it, and join the two ends. A fixed condition runs only one."""
     is_run_time = all(entries)
 
     def run_arm(position: int) -> Any:
@@ -135,14 +136,13 @@ def conditional_expression(context: Interpreter, node: ast.IfExp) -> Any:
     layout = layouts.common_layout(context, [OnPath(value, {}) for value in values])
     if not isinstance(layout, NumberLayout):
         return values[0]
-    pairs = zip(*(layouts.operands(context, layout, value) for value in values))
+    pairs = zip(*(flattening.operands(context, layout, value) for value in values))
     selected = [context.builder.operation("select", condition, a, b) for a, b in pairs]
     are_integers = [numbers.is_integer_in_python(context, value) for value in values]
     if layout.kind.is_float and set(are_integers) != {FALSE}:
-        context.integer_conditions[selected[0]] = context.builder.operation(
-            "select", condition, *are_integers
-        )
-    return layouts.number_from(layout, selected)
+        is_integer = context.builder.operation("select", condition, *are_integers)
+        context.integer_conditions[selected[0]] = is_integer
+    return flattening.number_from(layout, selected)
 
 
 def _peek(context: Interpreter, node: ast.expr) -> Any:
@@ -163,8 +163,10 @@ def boolean_chain(context: Interpreter, op: ast.boolop, operands: Sequence[Actio
     if isinstance(first, Scalar) and first.kind is Kind.BOOL:
         # On the path where `first` is the result, its value is known: `or` stops at True, and `and` at False.
         first = replace(first, operand=Const(is_or, BOOL)) if first.dtype else is_or
-    arms = [lambda: boolean_chain(context, op, operands[1:]), lambda: first]
-    return choose(context, condition, *(reversed(arms) if is_or else arms))
+    rest = functools.partial(boolean_chain, context, op, operands[1:])
+    if is_or:
+        return choose(context, condition, lambda: first, rest)
+    return choose(context, condition, rest, lambda: first)
 
 
 def for_each_alternative(

@@ -140,20 +140,13 @@ def _makes_arithmetic_raise(function: Any, args: Sequence[Any], kwargs: Mapping[
 def _call_on_fixed_values(
     context: Interpreter, function: Any, name: str | None, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    is_users = isinstance(function, types.FunctionType) and not source.is_installed(
-        function.__code__.co_filename
-    )
+    """Inline a function of the user's, and leave any other to Python unless its result may vary between calls."""
+    is_users = _is_users_function(function)
     if is_users or isinstance(function, inlining.Closure):
         body = inlining.body_of(function)
         if body and context.site not in context.decisions.native:
             return inlining.inline(context, body, args, kwargs, is_fixed=is_users)
-    draws_numbers = (
-        bool(args)
-        and isinstance(args[0], iterators.RANDOM_GENERATORS)
-        and id(args[0]) not in context.made_natively
-    )
-    is_global_generator = isinstance(getattr(function, "__self__", None), iterators.RANDOM_GENERATORS)
-    if draws_numbers or is_global_generator or getattr(function, "__module__", None) in _IMPURE_MODULES:
+    if _is_impure(context, function, args):
         cause = f"{names.title(function)} does not give the same result in every call; pass its result as an argument"
         raise SideEffect(cause, context.calls, stands_alone=True)
     if _makes_arithmetic_raise(function, args, kwargs):
@@ -167,6 +160,19 @@ def _call_on_fixed_values(
     if name in _OPERATOR_OF and not kwargs and len(args) == OPERATORS[_OPERATOR_OF[name]].arity:
         numbers.note_meaning(context, result, _OPERATOR_OF[name], args)
     return result
+
+
+def _is_users_function(function: Any) -> bool:
+    return isinstance(function, types.FunctionType) and not source.is_installed(function.__code__.co_filename)
+
+
+def _is_impure(context: Interpreter, function: Any, args: Sequence[Any]) -> bool:
+    """Whether the call reads a clock, or draws from a random generator that the function has not made itself."""
+    if args and isinstance(args[0], iterators.RANDOM_GENERATORS) and id(args[0]) not in context.made_natively:
+        return True
+    if isinstance(getattr(function, "__self__", None), iterators.RANDOM_GENERATORS):
+        return True
+    return getattr(function, "__module__", None) in _IMPURE_MODULES
 
 
 def _call_on_run_time_values(
@@ -191,13 +197,24 @@ def _call_on_run_time_values(
     if is_vectorized(function):
         return call_vectorized(context, function, args, kwargs)
     if isinstance(function, type):
-        if function in containers.REARRANGING:
-            return containers.rearrange(context, function, args, kwargs)
-        if issubclass(function, np.number | np.bool_) and len(args) == 1:
-            return creation.unwrapped(context, creation.as_array(context, args[0], np.dtype(function)))
-        return classes.instantiate(context, function, args, kwargs)
+        return _call_class(context, function, args, kwargs)
     if body := inlining.body_of(function):
         return inlining.inline(context, body, args, kwargs)
+    return _call_without_source(context, function, args, kwargs)
+
+
+def _call_class(context: Interpreter, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if kind in containers.REARRANGING:
+        return containers.rearrange(context, kind, args, kwargs)
+    if issubclass(kind, np.number | np.bool_) and len(args) == 1:
+        return creation.unwrapped(context, creation.as_array(context, args[0], np.dtype(kind)))
+    return classes.instantiate(context, kind, args, kwargs)
+
+
+def _call_without_source(
+    context: Interpreter, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Call something that has neither an entry in the table nor a text to inline."""
     if classes.is_dataclass_comparison(function, args):
         return classes.compare_dataclasses(context, function, *args)
     if classes.is_dataclass_initializer(function, args):
@@ -298,7 +315,8 @@ def _call_builtin_method(
 def _call_stored_list_method(context: Interpreter, items: StoredList, name: str, args: Sequence[Any]) -> Any:
     if name == "pop":
         return items.pop(*args)
-    for item in iteration.unpack(context, args[0]) if name == "extend" else args:
+    added = iteration.unpack(context, args[0]) if name == "extend" else args
+    for item in added:
         items.append(item)
     return None
 

@@ -51,9 +51,12 @@ def compare(context: Interpreter, kind: type, left: Any, right: Any) -> Any:
         return UNKNOWN
     if kind not in (ast.Is, ast.IsNot) and (is_run_time_text(left) or is_run_time_text(right)):
         context.fail(TEXT_IS_ONLY_FOR_MESSAGES)
-    if kind in (ast.Is, ast.IsNot, ast.In, ast.NotIn):
-        holds = _is(context, left, right) if kind in (ast.Is, ast.IsNot) else _contains(context, right, left)
-        return branches.as_bool(holds if kind in (ast.Is, ast.In) else logical_not(context, holds))
+    if kind in (ast.Is, ast.IsNot):
+        holds = _is(context, left, right)
+        return branches.as_bool(holds if kind is ast.Is else logical_not(context, holds))
+    if kind in (ast.In, ast.NotIn):
+        holds = _contains(context, right, left)
+        return branches.as_bool(holds if kind is ast.In else logical_not(context, holds))
     row = COMPARISONS[kind]
     if can_run(context, left, right):
         return natives.run(getattr(operator, row.method), left, right)
@@ -116,6 +119,7 @@ def equals(context: Interpreter, left: Any, right: Any) -> Operand:
 
 
 def _order(context: Interpreter, kind: type, first: list[Any], second: list[Any]) -> Any:
+    """Order two sequences by the first items that differ, and by their lengths if there are none."""
     if not first or not second:
         return compare(context, kind, len(first), len(second))
     return branches.choose(
@@ -147,5 +151,6 @@ def _contains(context: Interpreter, container: Any, item: Any) -> Operand:
         return branches.truth(context, context.call(np.any, ufuncs.call(context, np.equal, container, item)))
     found: Operand = FALSE
     for each in iteration.unpack(context, container):
-        found = numbers.logical(context, "or", found, TRUE if each is item else equals(context, each, item))
+        matches = TRUE if each is item else equals(context, each, item)
+        found = numbers.logical(context, "or", found, matches)
     return found

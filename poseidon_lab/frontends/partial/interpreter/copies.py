@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from poseidon_lab.frontends.partial import fixed_arrays, integers, sizes
-from poseidon_lab.frontends.partial.arrays import creation, memory
+from poseidon_lab.frontends.partial.arrays import aliasing, creation, memory
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.sizes import Shape
 from poseidon_lab.frontends.partial.values import Array, Buffer
@@ -73,20 +73,23 @@ def note_aliases(context: Interpreter, copies: Sequence[Copies], live: Sequence[
     """Note which merged arrays and containers may, in Python, be one that still has another name."""
     named_owners = {id(fixed_arrays.owner(each)) for each in live if isinstance(each, np.ndarray)}
     named = {each.buffer for each in live if isinstance(each, Array)}
+
+    def is_named(array: Any) -> bool:
+        owner = fixed_arrays.owner(array)
+        return id(owner) in named_owners or owner in context.outside
+
     _note_shared_containers(context, live)
     since = context.clock()
     copied_into: dict[Buffer, Buffer] = {}
     for merged, sources in copies:
         for source in sources:
-            if source.original is not None:
-                owner = fixed_arrays.owner(source.original)
-                if id(owner) in named_owners or owner in context.outside:
-                    merged.copied_from.append(source.original)
+            if source.original is not None and is_named(source.original):
+                merged.copied_from.append(source.original)
             merged.copied_from += source.copied_from
             if source.argument or source in named:
-                memory.may_alias(merged, source, since)
+                aliasing.may_alias(merged, source, since)
             for alias in list(source.possible_aliases):
-                memory.may_alias(merged, alias, since)
+                aliasing.may_alias(merged, alias, since)
             if source in copied_into:
-                memory.may_alias(merged, copied_into[source], since)
+                aliasing.may_alias(merged, copied_into[source], since)
             copied_into[source] = merged

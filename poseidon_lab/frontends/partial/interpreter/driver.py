@@ -147,12 +147,10 @@ class Driver(Interpreter):
     def _is_not_covered(self, node: ast.stmt) -> bool:
         """Whether the original, on the example calls, runs the present function but not this statement."""
         frame = self.frame
-        if (
-            self.covered is None
-            or not (self.uncertainty or any(loop.site for loop in self.loops))
-            or frame.source.is_library
-            or isinstance(node, _UNTRACED)
-        ):
+        if self.covered is None or frame.source.is_library or isinstance(node, _UNTRACED):
+            return False
+        may_be_skipped = self.uncertainty or any(loop.site for loop in self.loops)
+        if not may_be_skipped:
             return False
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             return False
@@ -213,12 +211,15 @@ class Driver(Interpreter):
             raise Obstacle(cause, self.calls) from error
 
     def _meet(self, obstacle: Obstacle, *, follows_another: bool) -> Any:
+        """Leave a fixed call to Python, or stop the path, or else record the obstacle and return UNKNOWN."""
         fixed_call = self._outermost_fixed_call()
         if fixed_call is not None and not isinstance(obstacle, SideEffect):
             self.decide(self.decisions.native, fixed_call)
         if follows_another and not obstacle.stands_alone:
             return UNKNOWN
-        if self.is_unlikely or (self.covered is None and self.uncertainty and not self.obstacles):
+        # Without coverage, any path behind a run-time branch may be one that the example calls do not take.
+        may_be_unlikely = self.covered is None and self.uncertainty > 0 and not self.obstacles
+        if self.is_unlikely or may_be_unlikely:
             self.stop(obstacle)
         self.obstacles.append(obstacle)
         return UNKNOWN

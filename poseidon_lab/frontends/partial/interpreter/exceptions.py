@@ -75,6 +75,7 @@ def _with_cleanup(context: Interpreter, body: Action, cleanup: Action) -> None:
         resume(context, edge)
         return [replace(each, value=edge.value) for each in follow(context, cleanup)]
 
+    # The jumps that the body has added are taken out, and put back once each has gone through the cleanup.
     leaving = [edges[count:] for edges, count in zip(jumps, counts)]
     for edges, count in zip(jumps, counts):
         del edges[count:]

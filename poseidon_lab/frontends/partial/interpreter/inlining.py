@@ -191,7 +191,9 @@ def _note_inner_function(
         isinstance(each, Scalar | Complex | Array) and dtype_of(each).kind in "fc" and id(each) not in given
         for each in context.heap.reachable([result])
     )
-    if is_own_code and (computes or result is None or not has_compiled):
+    # A function that returns None may compute in place, and what one with an obstacle computes is not known.
+    may_compute = computes or result is None or not has_compiled
+    if is_own_code and may_compute:
         context.inner_functions[body.name] = has_compiled and context.inner_functions.get(body.name, True)
 
 
@@ -235,6 +237,7 @@ def _summary(context: Interpreter, value: Any) -> Hashable:
 
 
 def _check_recursion(context: Interpreter, frame: Frame) -> None:
+    """Fail if calls are nested too deeply, and stop a path whose recursion makes no progress that can be seen."""
     if len(context.stack) > _MAX_DEPTH:
         context.fail(
             f"calls are nested more than {_MAX_DEPTH} deep; a recursion must end after a fixed depth"

@@ -143,7 +143,8 @@ def _operand(context: Interpreter, value: Any) -> Any:
     if is_pythons and dtype_of(value).kind in "fc" and not jax_arrays.has_64_bits():
         value = numbers.as_numpy(context, value)
     value = narrowed(context, value)
-    if isinstance(value, Array) and value.buffer.argument and value.is_writable and not value.is_list:
+    # JAX copies the caller's own ndarray, so that a later write to that does not show in a result.
+    if isinstance(value, Array) and not value.is_list and not is_immutable(value):
         return memory.copy(context, value)
     return value
 

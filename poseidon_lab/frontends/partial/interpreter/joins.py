@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from poseidon_lab.frontends.partial import integers, numbers, sizes
 from poseidon_lab.frontends.partial.arrays import creation, memory
 from poseidon_lab.frontends.partial.heap import Container, Scope, Snapshot
-from poseidon_lab.frontends.partial.interpreter import copies, layouts, stored_lists
+from poseidon_lab.frontends.partial.interpreter import copies, flattening, layouts, stored_lists
 from poseidon_lab.frontends.partial.interpreter.alternatives import Grouping, OneOf
 from poseidon_lab.frontends.partial.interpreter.edges import resume
 from poseidon_lab.frontends.partial.interpreter.layouts import ArrayLayout, Layout, NumberLayout, OnPath
@@ -37,17 +37,15 @@ def join(context: Interpreter, fork: Fork, edges: Sequence[Edge]) -> Any:
     """Lead the edges into one block, go on there with their merged state, and return their merged value."""
     kept = {}
     for position, edge in enumerate(edges):
-        # A path that was unlikely in an earlier pass may no longer be, since a loop now carries the size that it tests.
+        name = fork.site, len(edges), position
         lacks_answer = edge.value is None and any(each.value is not None for each in edges)
-        if (edge.is_unlikely or lacks_answer) and (
-            fork.site,
-            len(edges),
-            position,
-        ) in context.decisions.dropped:
+        # A path that was unlikely in an earlier pass may no longer be, since a loop now carries the size that it tests.
+        may_be_dropped = edge.is_unlikely or lacks_answer
+        if may_be_dropped and name in context.decisions.dropped:
             cause = "this path leaves another kind of value than the path that the example takes"
             context.stops[edge.label] = Obstacle(cause, context.calls)
         else:
-            kept[fork.site, len(edges), position] = edge
+            kept[name] = edge
     if not kept:
         raise PathEnded
     if len(kept) == 1:
@@ -61,6 +59,8 @@ def mark_live(context: Interpreter, live: set[Hashable], slot: Hashable) -> NoRe
 
 
 class _Join:
+    """One meeting of several edges. It first plans how each slot is merged, and then emits all of them."""
+
     def __init__(self, context: Interpreter, fork: Fork, edges: dict[Any, Edge]) -> None:
         self.context = context
         self.fork = fork
@@ -129,6 +129,7 @@ class _Join:
         is_live: bool,
         slot: Hashable = None,
     ) -> None:
+        """Plan a slot's merge. One that cannot be merged, or whose arrays may be dead, is deferred until it is read."""
         context = self.context
         for each in values:
             if each.value is UNKNOWN or isinstance(each.value, Deferred):
@@ -144,9 +145,8 @@ class _Join:
         if layout is None:
             self.settled.append((container, key, Deferred(lambda: self._fail(key, values))))
         elif layouts.has_arrays(layout) and not is_live:
-            self.settled.append(
-                (container, key, Deferred(lambda: mark_live(context, context.decisions.live, slot)))
-            )
+            deferred = Deferred(lambda: mark_live(context, context.decisions.live, slot))
+            self.settled.append((container, key, deferred))
         else:
             self.merges.append(_Merge(container, key, layout, values, grouping))
 
@@ -182,7 +182,7 @@ class _Join:
 
     def _leaves(self, layout: Layout, values: Sequence[OnPath]) -> Iterable[tuple[Any, list[Any]]]:
         """Yield each leaf of the layout, with its value on each path."""
-        for found in zip(*(layouts.leaves(self.context, layout, each) for each in values)):
+        for found in zip(*(flattening.leaves(self.context, layout, each) for each in values)):
             yield found[0][0], [value for _, value in found]
 
     def _common_shape(self, arrays: Sequence[Any]) -> Shape | None:
@@ -230,6 +230,7 @@ class _Join:
         ]
 
     def _refuse_resized(self, keys: Iterable[int]) -> None:
+        """Start again with another way to merge the containers whose keys differ between the paths, or fail."""
         context = self.context
         for key in keys:
             stored_lists.try_storing(context, key, [edge.snapshot[key] for edge in self.edges])
@@ -255,7 +256,7 @@ class _Join:
         merged = []
         for merge, leaves, parts in zip(self.merges, all_leaves, prepared):
             finished = iter([self._finish(*leaf, part, merge.key) for leaf, part in zip(leaves, parts)])
-            value = layouts.assemble(context, merge.layout, merge.values, finished.__next__)
+            value = flattening.assemble(context, merge.layout, merge.values, finished.__next__)
             if merge.grouping:
                 value = merge.grouping.one_of(value, self.fork.site)
             merged.append((merge.container, merge.key, value))
@@ -269,7 +270,7 @@ class _Join:
             operands = []
             for edge, value in zip(self.edges, values):
                 builder.current = edge.label
-                operands.append(layouts.operands(context, leaf, value))
+                operands.append(flattening.operands(context, leaf, value))
                 edge.label = builder.current
             return operands
         shape = self._room_for(values) if leaf.is_resized else self._common_shape(values)
@@ -287,6 +288,7 @@ class _Join:
         return merged
 
     def _finish(self, leaf: Any, values: Sequence[Any], prepared: Any, name: Any) -> Any:
+        """Return the merged leaf, given what `_prepare` returned for it. A number gets its phis here."""
         if isinstance(leaf, ArrayLayout):
             return prepared
         builder = self.context.builder
@@ -297,4 +299,4 @@ class _Join:
         are_integers = [numbers.is_integer_in_python(self.context, value) for value in values]
         if leaf.kind.is_float and set(are_integers) != {FALSE}:
             self.context.integer_conditions[phis[0]] = builder.phi(dict(zip(labels, are_integers)))
-        return layouts.number_from(leaf, phis)
+        return flattening.number_from(leaf, phis)

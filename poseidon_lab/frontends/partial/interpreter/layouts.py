@@ -4,14 +4,13 @@ A number takes a phi. An array is copied into one buffer on each path, since no 
 list, a dict or an instance is merged item by item.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from poseidon_lab.frontends.partial import integers, numbers, sizes
-from poseidon_lab.frontends.partial.arrays import creation
+from poseidon_lab.frontends.partial import numbers
 from poseidon_lab.frontends.partial.heap import Container, Contents, Snapshot, attributes_of, contents_of
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.values import (
@@ -20,15 +19,12 @@ from poseidon_lab.frontends.partial.values import (
     Complex,
     DType,
     MaybeBound,
-    Number,
     RunTime,
     Stored,
     dtype_of,
     is_numpy,
 )
-from poseidon_lab.frontends.python.promotion import to_kind
-from poseidon_lab.frontends.python.values import Kind, Scalar, bool_scalar, int_scalar, merged_kind
-from poseidon_lab.ir.values import Operand
+from poseidon_lab.frontends.python.values import Kind, Scalar, merged_kind
 
 
 class OnPath(NamedTuple):
@@ -74,8 +70,6 @@ class MaybeLayout:
 
 Leaf: TypeAlias = NumberLayout | ArrayLayout
 Layout: TypeAlias = Unchanged | Leaf | StructureLayout | MaybeLayout
-_FLAG = NumberLayout(Kind.BOOL, "", is_complex=False)
-_EXTENT = NumberLayout(Kind.INT, "", is_complex=False)
 _COMPARED_BY_VALUE = (int, float, complex, str, bytes, range, np.generic, np.dtype)
 # Structures are merged to this depth, which also ends the search in one that contains itself.
 _MAX_DEPTH = 8
@@ -105,11 +99,11 @@ def common_layout(
     if are_same and (not is_partial or not _may_hold_instructions(context, values[0])):
         return Unchanged()
     if any(each.value is UNBOUND or isinstance(each.value, MaybeBound) for each in values):
-        bound = [_if_bound(each) for each in values if each.value is not UNBOUND]
+        bound = [if_bound(each) for each in values if each.value is not UNBOUND]
         inner = common_layout(context, bound, is_partial=True, depth=depth)
         return inner and MaybeLayout(inner)
     plain = [each.value for each in values]
-    if all(_is_array(each) for each in plain):
+    if all(is_array(each) for each in plain):
         layouts = {_array_layout(each) for each in plain}
         if len(layouts) == 1:
             return layouts.pop()
@@ -124,16 +118,16 @@ def _may_hold_instructions(context: Interpreter, each: OnPath) -> bool:
     return isinstance(each.value, RunTime | Scalar) or _items(context, each) is not None
 
 
-def _if_bound(each: OnPath) -> OnPath:
+def if_bound(each: OnPath) -> OnPath:
     return OnPath(each.value.value, each.snapshot) if isinstance(each.value, MaybeBound) else each
 
 
-def _is_array(value: Any) -> bool:
+def is_array(value: Any) -> bool:
     return isinstance(value, Array) or (type(value) is np.ndarray and value.dtype.kind in "biufc")
 
 
 def _is_single(value: Any) -> bool:
-    return numbers.is_number(value) or (_is_array(value) and not value.shape)
+    return numbers.is_number(value) or (is_array(value) and not value.shape)
 
 
 def _array_layout(value: Any) -> ArrayLayout:
@@ -141,9 +135,7 @@ def _array_layout(value: Any) -> ArrayLayout:
 
 
 def _number_layout(context: Interpreter, values: Sequence[Any]) -> NumberLayout:
-    examples = [
-        numbers.as_number(context, each.dtype.type(0) if _is_array(each) else each) for each in values
-    ]
+    examples = [numbers.as_number(context, each.dtype.type(0) if is_array(each) else each) for each in values]
     kind = merged_kind([part for example in examples for part in numbers.parts(example)])
     is_complex = any(isinstance(example, Complex) for example in examples)
     dtypes = {dtype_of(example).name for example in examples if is_numpy(example)}
@@ -156,7 +148,7 @@ def _number_layout(context: Interpreter, values: Sequence[Any]) -> NumberLayout:
     return NumberLayout(kind, dtype, is_complex)
 
 
-def _container_of(context: Interpreter, value: Any) -> Container | None:
+def container_of(context: Interpreter, value: Any) -> Container | None:
     if type(value) in (list, dict):
         return value
     attributes = attributes_of(value)
@@ -167,14 +159,13 @@ def _container_of(context: Interpreter, value: Any) -> Container | None:
 def _items(context: Interpreter, each: OnPath) -> Contents | None:
     if isinstance(each.value, tuple):
         # An instance of a subclass may have attributes beside its items.
-        return dict(enumerate(each.value)) | (
-            _followed_items(context, each) or attributes_of(each.value) or {}
-        )
+        attributes = _followed_items(context, each) or attributes_of(each.value) or {}
+        return dict(enumerate(each.value)) | attributes
     return _followed_items(context, each)
 
 
 def _followed_items(context: Interpreter, each: OnPath) -> Contents | None:
-    container = _container_of(context, each.value)
+    container = container_of(context, each.value)
     if container is None:
         return None
     return each.snapshot[id(container)] if id(container) in each.snapshot else contents_of(container)
@@ -192,7 +183,7 @@ def _structure_layout(
         return None
     parts = []
     for key in keys:
-        children = [_child(context, each, key) for each in values]
+        children = [child_of(context, each, key) for each in values]
         part = common_layout(context, children, is_partial=is_partial, depth=depth + 1)
         if part is None:
             return None
@@ -200,7 +191,7 @@ def _structure_layout(
     return StructureLayout(kind, tuple(parts))
 
 
-def _child(context: Interpreter, each: OnPath, key: Any) -> OnPath:
+def child_of(context: Interpreter, each: OnPath, key: Any) -> OnPath:
     if each.value is UNBOUND:
         return each
     items = _items(context, each)
@@ -235,120 +226,17 @@ def fits(context: Interpreter, layout: Layout, each: OnPath) -> bool:
     value = each.value
     match layout:
         case MaybeLayout():
-            return value is UNBOUND or fits(context, layout.inner, _if_bound(each))
+            return value is UNBOUND or fits(context, layout.inner, if_bound(each))
         case NumberLayout():
             own = _number_layout(context, [value]) if _is_single(value) else None
-            return own is not None and own.kind <= layout.kind and own.is_complex <= layout.is_complex
+            if own is None or (own.is_complex and not layout.is_complex):
+                return False
+            return own.kind <= layout.kind
         case ArrayLayout():
-            return _is_array(value) and _array_layout(value) == replace(layout, is_resized=False)
+            return is_array(value) and _array_layout(value) == replace(layout, is_resized=False)
         case StructureLayout():
             items = _items(context, each)
             if type(value) is not layout.type or list(items or ()) != [key for key, _ in layout.parts]:
                 return False
-            return all(fits(context, part, _child(context, each, key)) for key, part in layout.parts)
+            return all(fits(context, part, child_of(context, each, key)) for key, part in layout.parts)
     return True
-
-
-def leaves(context: Interpreter, layout: Layout, each: OnPath) -> Iterator[tuple[Leaf, Any]]:
-    """Yield each number and array of the value that the layout merges. It is UNBOUND where the path lacks it."""
-    match layout:
-        case ArrayLayout(is_resized=True):
-            for axis in range(layout.rank):
-                yield _EXTENT, UNBOUND if each.value is UNBOUND else each.value.shape[axis]
-            yield layout, each.value
-        case NumberLayout() | ArrayLayout():
-            yield layout, each.value
-        case StructureLayout():
-            for key, part in layout.parts:
-                yield from leaves(context, part, _child(context, each, key))
-        case MaybeLayout():
-            if isinstance(each.value, MaybeBound):
-                yield _FLAG, Scalar(each.value.is_bound, Kind.BOOL)
-            else:
-                yield _FLAG, bool_scalar(each.value is not UNBOUND)
-            yield from leaves(context, layout.inner, _if_bound(each))
-
-
-def containers(context: Interpreter, layout: Layout, each: OnPath) -> Iterator[Container]:
-    """Yield each list, dict and dict of attributes in the value that the layout merges."""
-    if isinstance(layout, MaybeLayout) and each.value is not UNBOUND:
-        yield from containers(context, layout.inner, _if_bound(each))
-    elif isinstance(layout, StructureLayout):
-        container = _container_of(context, each.value)
-        if container is not None:
-            yield container
-        for key, part in layout.parts:
-            yield from containers(context, part, _child(context, each, key))
-
-
-def assemble(
-    context: Interpreter, layout: Layout, values: Sequence[OnPath], next_leaf: Callable[[], Any]
-) -> Any:
-    """Build the value that stands for any of `values`, from leaves that come in the order of `leaves`."""
-    bound = [each for each in values if each.value is not UNBOUND]
-    match layout:
-        case Unchanged():
-            return bound[0].value if bound else UNBOUND
-        case MaybeLayout():
-            flag = next_leaf()
-            inner = assemble(context, layout.inner, [_if_bound(each) for each in bound], next_leaf)
-            return MaybeBound(inner, flag.operand)
-        case StructureLayout():
-            items = {
-                key: assemble(context, part, [_child(context, each, key) for each in bound], next_leaf)
-                for key, part in layout.parts
-            }
-            return _rebuilt(context, layout.type, items, values)
-        case ArrayLayout(is_resized=True):
-            phis = [next_leaf().operand for _ in range(layout.rank)]
-            whole = next_leaf()
-            shape = tuple(
-                sizes.of(integers.bounded(context, phi, 0, most)) for phi, most in zip(phis, whole.shape)
-            )
-            return creation.leading_part(whole, shape)
-    return next_leaf()
-
-
-def _rebuilt(context: Interpreter, kind: type, items: Contents, sources: Sequence[OnPath]) -> Any:
-    result: Any
-    container: Any
-    if issubclass(kind, tuple):
-        result = tuple.__new__(kind, [item for key, item in items.items() if isinstance(key, int)])
-        container = attributes_of(result)
-        if container is None:
-            return result
-        container.update({key: item for key, item in items.items() if isinstance(key, str)})
-        sources = [each for each in sources if _container_of(context, each.value) is not None]
-    elif kind is list:
-        result = container = list(items.values())
-    elif kind is dict:
-        result = container = items
-    else:
-        result = object.__new__(kind)
-        container = vars(result)
-        container.update(items)
-    context.heap.add(container, None)
-    for source in sources:
-        original = _container_of(context, source.value)
-        assert original is not None
-        context.rebuilt.append((original, container))
-    return result
-
-
-def operands(context: Interpreter, layout: NumberLayout, value: Any) -> list[Operand]:
-    """Convert a number to the layout in the current block, and return an operand for each of its phis."""
-    if value is UNBOUND:
-        value = False
-    elif isinstance(value, sizes.Polynomial):
-        value = integers.as_value(context, value)
-    elif _is_array(value):
-        value = creation.unwrapped(context, creation.as_array(context, value))
-    parts = numbers.parts(numbers.as_number(context, value))
-    if layout.is_complex and len(parts) == 1:
-        parts.append(int_scalar(0))
-    return [to_kind(context, part, layout.kind).operand for part in parts]
-
-
-def number_from(layout: NumberLayout, phis: Sequence[Operand]) -> Number:
-    parts = [Scalar(phi, layout.kind, dtype=layout.dtype) for phi in phis]
-    return Complex(*parts) if layout.is_complex else parts[0]

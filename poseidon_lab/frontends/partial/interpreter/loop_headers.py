@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from poseidon_lab.frontends.partial import integers, numbers
-from poseidon_lab.frontends.partial.arrays import creation, memory
+from poseidon_lab.frontends.partial.arrays import aliasing, creation, memory
 from poseidon_lab.frontends.partial.decisions import LoopPlan
 from poseidon_lab.frontends.partial.heap import Container, Scope, Snapshot
-from poseidon_lab.frontends.partial.interpreter import copies, joins, layouts, stored_lists
+from poseidon_lab.frontends.partial.interpreter import copies, flattening, joins, layouts, stored_lists
 from poseidon_lab.frontends.partial.interpreter.layouts import Layout, MaybeLayout, NumberLayout, OnPath
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.obstacles import Restart
@@ -32,7 +32,7 @@ class _Carried:
     container: Any
     key: Any
     layout: Layout
-    # These are the phis' numbers and the buffers' arrays, in the order of `layouts.leaves`.
+    # These are the phis' numbers and the buffers' arrays, in the order of `flattening.leaves`.
     leaves: list[Any] = field(default_factory=list)
     entry_leaves: list[Any] = field(default_factory=list)
 
@@ -86,11 +86,13 @@ class Header:
             if not layouts.fits(context, layout, value):
                 continue
             carried = _Carried(container, key, layout)
-            for leaf, part in layouts.leaves(context, layout, value):
+            for leaf, part in flattening.leaves(context, layout, value):
                 if isinstance(leaf, NumberLayout):
-                    carried.entry_leaves.append(layouts.operands(context, leaf, part))
+                    carried.entry_leaves.append(flattening.operands(context, leaf, part))
                 else:
-                    room = (leaf.is_resized and copies.room_for([part])) or part.shape
+                    room = part.shape
+                    if leaf.is_resized:
+                        room = copies.room_for([part]) or room
                     array = replace(memory.allocate(context, room, leaf.dtype), is_list=leaf.is_list)
                     target = creation.leading_part(array, part.shape)
                     copied.append((array.buffer, [copies.copy_into(context, target, part)]))
@@ -99,21 +101,23 @@ class Header:
         return copied
 
     def _read(self, slot: Hashable) -> NoReturn:
+        """Start again with a deferred slot as a live one, since the code reads it."""
         self.plan.carried.pop(slot, None)
         joins.mark_live(self.context, self.plan.live, slot)
 
     def _define(self, carried: _Carried) -> None:
+        """Emit a slot's phis in the header, and give the slot the value that is made of them."""
         context = self.context
         value = _at(self.entry, carried.container, carried.key)
-        for (leaf, _), entry in zip(layouts.leaves(context, carried.layout, value), carried.entry_leaves):
+        for (leaf, _), entry in zip(flattening.leaves(context, carried.layout, value), carried.entry_leaves):
             if isinstance(leaf, NumberLayout):
                 phis = [context.builder.phi({self.preheader: operand}) for operand in entry]
                 for phi in phis:
                     context.builder.name(phi, str(carried.key))
-                carried.leaves.append(layouts.number_from(leaf, phis))
+                carried.leaves.append(flattening.number_from(leaf, phis))
             else:
                 carried.leaves.append(entry)
-        merged = layouts.assemble(context, carried.layout, [value], iter(carried.leaves).__next__)
+        merged = flattening.assemble(context, carried.layout, [value], iter(carried.leaves).__next__)
         self._set(carried.container, carried.key, merged)
 
     def _set(self, container: Any, key: Any, value: Any) -> None:
@@ -199,7 +203,7 @@ class Header:
     def _for_shapes(self, layout: Layout, values: list[OnPath]) -> Layout | None:
         """Return the layout if its arrays keep their shapes, a resized one if none grows, and otherwise None."""
         context = self.context
-        first, last = (layouts.leaves(context, layout, each) for each in (values[0], values[-1]))
+        first, last = (flattening.leaves(context, layout, each) for each in (values[0], values[-1]))
         pairs = [(a, b) for (leaf, a), (_, b) in zip(first, last) if not isinstance(leaf, NumberLayout)]
         if any(before is UNBOUND or after is UNBOUND for before, after in pairs):
             return None
@@ -213,6 +217,7 @@ class Header:
         return layouts.with_resized_arrays(layout)
 
     def _peel(self, key: Any, value: Any) -> NoReturn:
+        """Start again with one more iteration ahead of the loop, or fail if there are enough of those."""
         if self.plan.peeled < _MOST_PEELED:
             self.plan.peeled += 1
             self.plan.carried.clear()
@@ -229,14 +234,16 @@ class Header:
             value = _at(end, carried.container, carried.key)
             if not layouts.fits(context, carried.layout, value):
                 self._peel(carried.key, value.value)
-            for (leaf, part), target in zip(layouts.leaves(context, carried.layout, value), carried.leaves):
+            for (leaf, part), target in zip(
+                flattening.leaves(context, carried.layout, value), carried.leaves
+            ):
                 if isinstance(leaf, NumberLayout):
-                    incoming += zip(numbers.parts(target), layouts.operands(context, leaf, part))
+                    incoming += zip(numbers.parts(target), flattening.operands(context, leaf, part))
                 elif part is not target:
                     source = part if isinstance(part, Array) else creation.as_array(context, part)
-                    moves.append(
-                        (creation.leading_part(target, source.shape) if leaf.is_resized else target, source)
-                    )
+                    if leaf.is_resized:
+                        target = creation.leading_part(target, source.shape)
+                    moves.append((target, source))
             self._note_induction(carried, value.value)
         self._check_aliases(moves)
         self._check_shared_containers(end)
@@ -267,8 +274,8 @@ class Header:
             noted |= pairs
             for target, other in pairs:
                 if max(other.written_at, target.written_at) > self.entered_at:
-                    memory.refuse_alias(context)
-                memory.may_alias(target, other, context.clock())
+                    aliasing.refuse_alias(context)
+                aliasing.may_alias(target, other, context.clock())
 
     def _next_aliases(
         self, moves: list[tuple[Array, Array]], unmoved: set[Buffer]
@@ -289,7 +296,9 @@ class Header:
         def carried_at(snapshot: Snapshot) -> list[int]:
             values = [(each.layout, _at(snapshot, each.container, each.key)) for each in self.carried]
             return [
-                id(found) for layout, value in values for found in layouts.containers(context, layout, value)
+                id(found)
+                for layout, value in values
+                for found in flattening.containers(context, layout, value)
             ]
 
         pairs = list(zip(carried_at(self.start), carried_at(end)))
@@ -309,7 +318,9 @@ class Header:
         context = self.context
         staged = []
         for position, (target, source) in enumerate(moves):
-            reads_earlier = any(memory.depends_on(source.buffer, each.buffer) for each, _ in moves[:position])
+            reads_earlier = any(
+                aliasing.depends_on(source.buffer, each.buffer) for each, _ in moves[:position]
+            )
             if reads_earlier or memory.reads_other_elements(context, source, target):
                 source = memory.stored_copy(context, source)
             staged.append((target, source))

@@ -87,6 +87,13 @@ class _Loop:
 
         join(context, self.fork, follow(context, after_exits) + self.jumps.breaks)
 
+    def is_unrolled(self, count: Size) -> bool:
+        """Whether a `for` loop of so many iterations is unrolled. One of a fixed length is, until it proves long."""
+        decisions = self.context.decisions
+        if self.site in decisions.unrolled:
+            return True
+        return isinstance(count, int) and self.site not in decisions.rolled
+
     def roll_if_long(self, iterations: int) -> None:
         """Start again with a run-time loop if unrolling so many iterations would emit too much, or take too long."""
         context = self.context
@@ -110,9 +117,12 @@ class _Loop:
         return self.context.decisions.loops.setdefault((place, signature), LoopPlan())
 
     def go_on_if(self, holds: Sequence[Edge], fails: Sequence[Edge], *, is_peeled: bool = False) -> None:
+        """Enter the body on the edges where the loop's test holds, and keep the others as exits."""
         # A loop that ends before its variables have their final types is a rare case, which may be given up.
         may_go_on = any(not edge.is_unlikely for edge in holds)
-        self.exits += [replace(edge, is_unlikely=True) if is_peeled and may_go_on else edge for edge in fails]
+        if is_peeled and may_go_on:
+            fails = [replace(edge, is_unlikely=True) for edge in fails]
+        self.exits += fails
         join(self.context, replace(self.fork, site=(self.site, "body")), holds)
         self.context.uncertainty = self.fork.uncertainty
 
@@ -135,14 +145,11 @@ def for_loop(
     iterators.require_no_effects(context, iterable)
     if sequence is not None:
         iterators.use(context, iterable)
-    decisions = context.decisions
     header = None
     if sequence is None:
         items = iter([UNKNOWN]) if iterable is UNKNOWN else iteration.iterate(context, iterable)
         loop.exits += follow(context, lambda: _unroll(loop, items, bind, None))
-    elif loop.site in decisions.unrolled or (
-        isinstance(sequence.length, int) and loop.site not in decisions.rolled
-    ):
+    elif loop.is_unrolled(sequence.length):
         count = integers.fixed(context, sequence.length, "the number of iterations")
         items = map(sequence.item, range(count))
         loop.exits += follow(context, lambda: _unroll(loop, items, bind, count))
@@ -228,12 +235,9 @@ def _emit_counted(loop: _Loop, sequence: IndexedSequence, bind: Callable[[Any], 
 def _last_position(count: Size) -> Size:
     """Return `count - 1` as it is inside the loop, where a count of max(n, 0) is known to be n."""
     for atom in sizes.atoms(count):
-        if (
-            count == sizes.of(atom)
-            and isinstance(atom, sizes.Applied)
-            and atom.op == "max"
-            and atom.right == 0
-        ):
+        if not isinstance(atom, sizes.Applied) or count != sizes.of(atom):
+            continue
+        if atom.op == "max" and atom.right == 0:
             return atom.left - 1
     return count - 1
 
@@ -249,6 +253,7 @@ def while_loop(context: Interpreter, node: ast.While) -> None:
 
 
 def _run_while(loop: _Loop, test: ast.expr) -> None:
+    """Unroll a `while` loop. Once a run-time condition may end it, start again to emit it as a loop."""
     context = loop.context
     returns = len(context.frame.returns)
     for iterations in itertools.count(1):
@@ -256,12 +261,8 @@ def _run_while(loop: _Loop, test: ast.expr) -> None:
         if loop.exits or loop.jumps.breaks or len(context.frame.returns) > returns:
             context.decide(context.decisions.rolled, loop.site)
             if context.is_unlikely or iterations > _MOST_UNCERTAIN_ITERATIONS:
-                context.stop(
-                    Obstacle(
-                        "this loop cannot be emitted as a loop, and runs too long to be unrolled",
-                        context.calls,
-                    )
-                )
+                cause = "this loop cannot be emitted as a loop, and runs too long to be unrolled"
+                context.stop(Obstacle(cause, context.calls))
         loop.roll_if_long(iterations)
         loop.run_body()
 

@@ -62,11 +62,8 @@ def run_with_effects(context: Interpreter, function: Callable[..., Any], /, *arg
     if result not in context.outside:
         context.made_natively[id(result)] = result
         # Where a loop's body makes a container, a change to it is no change from one iteration to the next.
-        if (
-            type(result) in (list, dict, set)
-            and context.loops
-            and not any(result is each for each in reached)
-        ):
+        is_new_container = type(result) in (list, dict, set) and not any(result is each for each in reached)
+        if is_new_container and context.loops:
             context.heap.adopt(result, context.site)
     return result
 

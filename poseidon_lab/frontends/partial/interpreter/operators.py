@@ -119,15 +119,18 @@ def _binary(context: Interpreter, kind: type, left: Any, right: Any, *, in_place
         return stored_lists.new_list(context, result) if type(result) is list and not in_place else result
 
     attempts = [(left, row.method, right), (right, f"r{row.method}", left)]
-    result = by_methods(context, [(left, f"i{row.method}", right), *attempts] if in_place else attempts)
+    if in_place:
+        attempts.insert(0, (left, f"i{row.method}", right))
+    result = by_methods(context, attempts)
     if result is not NotImplemented:
         return result
     is_array_arithmetic = is_numpys(left) or is_numpys(right)
     repeats_a_sequence = kind is ast.Mult and (integers.is_integer(left) or integers.is_integer(right))
     extends_a_list = in_place and type_of(left) is list
-    if not (is_numeric(left) and is_numeric(right)) and (
-        not is_array_arithmetic or repeats_a_sequence or extends_a_list
-    ):
+    # Beside one of NumPy's values a sequence counts as an array, unless Python's own meaning comes first.
+    converts_a_sequence = is_array_arithmetic and not repeats_a_sequence and not extends_a_list
+    are_numeric = is_numeric(left) and is_numeric(right)
+    if not are_numeric and not converts_a_sequence:
         return _on_sequences(context, kind, native, left, right, in_place=in_place)
     if in_place and type_of(left) is np.ndarray:
         if kind is ast.MatMult:
@@ -152,12 +155,8 @@ def _on_sequences(
         for item in iteration.unpack(context, right):
             left.append(item)
         return left
-    if kind is ast.Mult:
-        sequence, count = (right, left) if integers.is_integer(left) else (left, right)
-        if isinstance(count, Scalar) and type(sequence) is list and len(sequence) == 1 and not in_place:
-            stored = stored_lists.repeated(context, sequence[0], integers.as_size(context, count))
-            if stored:
-                return stored
+    if kind is ast.Mult and not in_place and (stored := _repeated_item(context, left, right)):
+        return stored
 
     def plain(operand: Any) -> Any:
         if isinstance(operand, Scalar) and integers.is_integer(operand):
@@ -178,14 +177,22 @@ def _on_sequences(
     return stored_lists.new_list(context, result) if type(result) is list and not in_place else result
 
 
+def _repeated_item(context: Interpreter, left: Any, right: Any) -> stored_lists.StoredList | None:
+    """Return `[item] * count` for a run-time count, or None if the product is not one that an array can hold."""
+    sequence, count = (right, left) if integers.is_integer(left) else (left, right)
+    if isinstance(count, Scalar) and type(sequence) is list and len(sequence) == 1:
+        return stored_lists.repeated(context, sequence[0], integers.as_size(context, count))
+    return None
+
+
 def _on_python_numbers(context: Interpreter, row: Operator, left: Number, right: Number) -> Any:
     if isinstance(left, Complex) or isinstance(right, Complex):
         context.python_may_raise |= row.op in ("div", "pow")
         return numbers.as_python(context, ufuncs.call(context, row.ufunc, left, right))
     if left.kind is Kind.INT and right.kind is Kind.INT and row.op in ("add", "sub"):
-        total = integers.as_size(context, left) + integers.as_size(context, right) * (
-            1 if row.op == "add" else -1
-        )
+        first = integers.as_size(context, left)
+        second = integers.as_size(context, right)
+        total = first + second if row.op == "add" else first - second
         if _cannot_overflow(total):
             return integers.as_value(context, total)
     if row.op in ("div", "floordiv", "mod") and edges.is_caught(context, ZeroDivisionError):
@@ -202,9 +209,14 @@ def _cannot_overflow(size: Size) -> bool:
     terms = [((), size)] if isinstance(size, int) else size.terms
     if any(len(monomial) > 1 or abs(coefficient) >= _SMALL_COEFFICIENT for monomial, coefficient in terms):
         return False
-    return all(
-        (atom.axis if isinstance(atom, Given) else atom.most) is not None for atom in sizes.leaves(size)
-    )
+    return all(map(_is_bounded, sizes.leaves(size)))
+
+
+def _is_bounded(atom: Given | sizes.Computed) -> bool:
+    """Whether the atom is an extent, or a computed integer that has an upper bound."""
+    if isinstance(atom, Given):
+        return atom.axis is not None
+    return atom.most is not None
 
 
 def note_that_python_may_raise(context: Interpreter, result: Any, *, may_be_caught: bool = True) -> None:
@@ -240,9 +252,7 @@ def unary(context: Interpreter, kind: type, operand: Any) -> Any:
     if isinstance(operand, Complex):
         return numbers.as_python(context, ufuncs.call(context, row.ufunc, operand))
     if kind is ast.UAdd:
-        return (
-            arithmetic.binary(context, "add", operand, int_scalar(0))
-            if operand.kind is Kind.BOOL
-            else operand
-        )
+        if operand.kind is Kind.BOOL:
+            return arithmetic.binary(context, "add", operand, int_scalar(0))
+        return operand
     return arithmetic.negate(context, operand) if kind is ast.USub else elements.invert(context, operand)

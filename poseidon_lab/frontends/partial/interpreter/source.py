@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import os
 import sysconfig
 import types
 from collections.abc import Iterator, Mapping
@@ -15,7 +16,8 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.python.syntax import FunctionTree, find_source
 from poseidon_lab.ir.values import Location
 
-_LIBRARY_FOLDERS = (str(Path(__file__).parents[1] / "library"), str(Path(np.__file__).parent / "_")[:-1])
+# NumPy's folder ends in a separator, so that a package whose name only begins with "numpy" is not taken for it.
+_LIBRARY_FOLDERS = (str(Path(__file__).parents[1] / "library"), f"{Path(np.__file__).parent}{os.sep}")
 _INSTALLED_FOLDERS = (sysconfig.get_path("stdlib"), "<frozen ")
 # Finding a function means searching its file's syntax tree, and every pass asks for the same ones.
 _FUNCTIONS_KEPT = 1024

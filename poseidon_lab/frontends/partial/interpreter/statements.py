@@ -136,13 +136,12 @@ def _matches(context: Interpreter, subject: Any, pattern: ast.pattern) -> Operan
         case ast.MatchClass(patterns=[], kwd_patterns=[]):
             result = context.call(isinstance, subject, context.evaluate(pattern.cls))
         case ast.MatchOr():
-            result = context.call(
-                any, [branches.as_bool(_matches(context, subject, p)) for p in pattern.patterns]
-            )
+            outcomes = [branches.as_bool(_matches(context, subject, each)) for each in pattern.patterns]
+            result = context.call(any, outcomes)
         case ast.MatchAs():
-            result = (
-                branches.as_bool(_matches(context, subject, pattern.pattern)) if pattern.pattern else True
-            )
+            result = True
+            if pattern.pattern:
+                result = branches.as_bool(_matches(context, subject, pattern.pattern))
             if pattern.name:
                 variables.bind(context, pattern.name, subject)
         case _:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.frontends.partial import integers, numbers, sizes
-from poseidon_lab.frontends.partial.arrays import creation, indexing, memory, views
+from poseidon_lab.frontends.partial.arrays import aliasing, creation, indexing, memory, views
 from poseidon_lab.frontends.partial.decisions import ListPlan
 from poseidon_lab.frontends.partial.heap import Contents, Holder
 from poseidon_lab.frontends.partial.interpreter import copies
@@ -24,6 +24,8 @@ from poseidon_lab.ir.values import Value
 
 
 class StoredList(Stored, Holder):
+    """One such list. Making it emits its array."""
+
     def __init__(self, context: Interpreter, plan: ListPlan) -> None:
         if context.pointwise:
             raise NotPointwise
@@ -116,7 +118,8 @@ class StoredList(Stored, Holder):
         if own is None or len(own.item_shape) != len(plan.item_shape):
             context.fail(f"a list of run-time length holds numbers or arrays alike, and not {describe(item)}")
         dtype = np.result_type(own.dtype, plan.dtype)
-        if dtype != plan.dtype or own.holds_numpy_scalars > plan.holds_numpy_scalars:
+        adds_numpy_scalars = own.holds_numpy_scalars and not plan.holds_numpy_scalars
+        if dtype != plan.dtype or adds_numpy_scalars:
             plan.dtype = dtype
             plan.holds_numpy_scalars |= own.holds_numpy_scalars
             raise Restart
@@ -132,7 +135,7 @@ class StoredList(Stored, Holder):
         own = self.array.buffer
         newer_loops = [loop for loop in context.loops if loop.opened_at > buffer.made_at]
         if any(loop.opened_at < buffer.written_at for loop in newer_loops):
-            memory.refuse_alias(context)
+            aliasing.refuse_alias(context)
         if own in buffer.possible_aliases or any(loop.opened_at > own.made_at for loop in newer_loops):
             # The list may hold it twice.
             own.possible_aliases[own] = own.made_at
@@ -179,7 +182,8 @@ def try_storing(context: Interpreter, key: int, versions: Sequence[Contents]) ->
     site = context.heap.labels[key]
     plan = _plan_for(context, [item for version in versions for item in version.values()])
     is_list = isinstance(context.heap.containers[key], list)
-    if is_list and plan and decisions.may_grow_lists and site not in decisions.growing:
+    is_untried = decisions.may_grow_lists and site not in decisions.growing
+    if is_list and plan and is_untried:
         decisions.growing[site] = plan
         raise Restart
 

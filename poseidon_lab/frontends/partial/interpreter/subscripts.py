@@ -80,6 +80,7 @@ def _item_of_range(context: Interpreter, sequence: IndexedSequence, key: Any) ->
 
 
 def _item_at_run_time_key(context: Interpreter, container: Any, key: Any) -> Any:
+    """Load the item from a table, or choose it by branches, or else specialize the kernel for the key."""
     if isinstance(container, np.ndarray):
         return indexing.get_item(context, fixed_arrays.as_run_time(context, container), key)
     if isinstance(container, np.flatiter):
@@ -108,11 +109,9 @@ def _is_table(context: Interpreter, items: Any) -> bool:
     if all(map(numbers.is_number, items)):
         return True
     is_rectangular = all(isinstance(row, list | tuple) and len(row) == len(items[0]) for row in items)
-    return (
-        is_rectangular
-        and context.heap.is_fixed(items)
-        and _is_table(context, [x for row in items for x in row])
-    )
+    if not is_rectangular or not context.heap.is_fixed(items):
+        return False
+    return _is_table(context, [item for row in items for item in row])
 
 
 def _choose_item(context: Interpreter, entries: list[tuple[Any, Any]], key: Any) -> Any:

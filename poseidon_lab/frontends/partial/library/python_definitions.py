@@ -230,4 +230,5 @@ def fused_multiply_add(a: float, b: float, c: float) -> float:
 
 @defines("builtins.list of a run-time length")
 def listed(items: Any) -> list[Any]:
+    # `list(items)` would come back to this definition.
     return [item for item in items]  # noqa: C416

@@ -9,7 +9,14 @@ from poseidon_lab.frontends.partial.library import (
     python_definitions,
     special_functions,
 )
-from poseidon_lab.frontends.partial.primitives import arrays, complex_parts, objects, scalars, sequences
+from poseidon_lab.frontends.partial.primitives import (
+    arrays,
+    complex_parts,
+    objects,
+    queries,
+    scalars,
+    sequences,
+)
 
 __all__ = [
     "arrays",
@@ -18,6 +25,7 @@ __all__ = [
     "numpy_definitions",
     "objects",
     "python_definitions",
+    "queries",
     "scalars",
     "sequences",
     "special_functions",

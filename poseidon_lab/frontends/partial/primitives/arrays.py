@@ -1,19 +1,18 @@
 """The functions of NumPy that the definitions of all the others are written over."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from poseidon_lab.frontends.partial import integers, numbers, sizes
+from poseidon_lab.frontends.partial import integers, numbers
 from poseidon_lab.frontends.partial.arrays import (
+    contractions,
     creation,
     indexing,
     masks,
     memory,
     orders,
-    reductions,
     ufuncs,
     views,
 )
@@ -23,14 +22,14 @@ from poseidon_lab.frontends.partial.library import table
 from poseidon_lab.frontends.partial.library.table import DEFINITIONS, primitive
 from poseidon_lab.frontends.partial.obstacles import Raised
 from poseidon_lab.frontends.partial.primitives.sequences import make_range
-from poseidon_lab.frontends.partial.values import Array, DType, ItemIterator, dtype_of, stand_in, type_of
+from poseidon_lab.frontends.partial.values import Array, DType, ItemIterator, stand_in
 
 
 def _dtype(given: Any) -> DType | None:
     return None if given is None else natives.run(np.dtype, given)
 
 
-def _as_array(context: Interpreter, value: Any, dtype: Any = None) -> Array:
+def as_ndarray(context: Interpreter, value: Any, dtype: Any = None) -> Array:
     if method := natives.python_method(value, "__array__"):
         value = context.call(method, value)
     return creation.as_array(context, value, _dtype(dtype))
@@ -48,7 +47,7 @@ def array(
     ndmin: int = 0,
     like: Any = None,
 ) -> Array:
-    result = _as_array(context, object, dtype)
+    result = as_ndarray(context, object, dtype)
     # NumPy has an enumeration for this too, whose member for "if needed" is neither true nor false.
     if getattr(copy, "value", copy) == 1 and result is object:
         result = memory.copy(context, result)
@@ -89,9 +88,12 @@ def asfortranarray(context: Interpreter, a: Any, dtype: Any = None) -> Array:
 def require(context: Interpreter, a: Any, dtype: Any = None, requirements: Any = None) -> Array:
     wanted = {each[0].upper() for each in requirements or ()}
     result = array(context, a, dtype, copy=None)
-    if ("O" in wanted and result.locate) or ("W" in wanted and not result.is_writable):
+    must_own_memory = "O" in wanted and result.locate is not None
+    must_be_writable = "W" in wanted and not result.is_writable
+    if must_own_memory or must_be_writable:
         return memory.copy(context, result)
-    return array(context, result, copy=None, order="C" if "C" in wanted else "F" if "F" in wanted else "K")
+    order = next((each for each in "CF" if each in wanted), "K")
+    return array(context, result, copy=None, order=order)
 
 
 @primitive("numpy.ndarray.astype")
@@ -104,7 +106,7 @@ def astype(
     subok: bool = True,
     copy: bool = True,
 ) -> Any:
-    source = _as_array(context, a)
+    source = as_ndarray(context, a)
     if not natives.run(np.can_cast, source.dtype, dtype, casting):
         raise Raised(TypeError(f"{source.dtype} cannot be cast to {dtype} by the rule {casting!r}"))
     result = array(context, source, np.dtype(dtype), copy=copy or None, order=order)
@@ -118,7 +120,7 @@ def copy_of(context: Interpreter, a: Any, order: Any = "C") -> Any:
 
 @primitive("numpy.ndarray.view")
 def view_of(context: Interpreter, a: Any, dtype: Any = None, type: Any = None) -> Any:
-    source = _as_array(context, a)
+    source = as_ndarray(context, a)
     if type not in (None, np.ndarray) or (dtype not in (None, np.ndarray) and dtype != source.dtype):
         context.fail("an array cannot be viewed as another dtype or class")
     return replace(source)
@@ -126,7 +128,7 @@ def view_of(context: Interpreter, a: Any, dtype: Any = None, type: Any = None) -
 
 @primitive("numpy.ndarray.item")
 def item(context: Interpreter, a: Any, *index: Any) -> Any:
-    source = _as_array(context, a)
+    source = as_ndarray(context, a)
     if not index:
         return numbers.as_python(context, creation.only_element(context, source))
     key = index[0] if len(index) == 1 else index
@@ -136,7 +138,7 @@ def item(context: Interpreter, a: Any, *index: Any) -> Any:
 
 @primitive("numpy.ndarray.tolist")
 def tolist(context: Interpreter, a: Any) -> Any:
-    source = _as_array(context, a)
+    source = as_ndarray(context, a)
     if not source.rank:
         return item(context, source)
     if source.rank == 1 and not isinstance(source.shape[0], int) and context.decisions.may_grow_lists:
@@ -176,7 +178,9 @@ def arange(context: Interpreter, *args: Any, dtype: Any = None, device: Any = No
     given = {name: value for name, value in given.items() if value is not None}
     if "stop" not in given:
         given["stop"] = given.pop("start")
-    start, stop, step = given.get("start", 0), given["stop"], given.get("step", 1)
+    start = given.get("start", 0)
+    stop = given["stop"]
+    step = given.get("step", 1)
     if not all(map(integers.is_integer, (start, stop, step))):
         return context.call(DEFINITIONS["numpy.arange of floats"], start, stop, step, dtype=dtype)
     return creation.as_array(
@@ -187,7 +191,12 @@ def arange(context: Interpreter, *args: Any, dtype: Any = None, device: Any = No
 @primitive("numpy.fromiter")
 def fromiter(context: Interpreter, iter: Any, dtype: Any, count: Any = -1) -> Array:
     items = iteration.unpack(context, iter) if isinstance(iter, ItemIterator) else iter
-    return array(context, items, dtype)
+    result = array(context, items, dtype)
+    # NumPy raises if there are fewer items, and leaves any further ones in the iterator.
+    wanted = integers.as_size(context, count)
+    if wanted != -1 and not integers.assume(context, result.shape[0], "eq", wanted):
+        context.fail("np.fromiter is supported only with a count of all the items")
+    return result
 
 
 @primitive("numpy.where")
@@ -208,7 +217,7 @@ def flatnonzero(context: Interpreter, a: Any) -> Array:
 
 @primitive("numpy.broadcast_to")
 def broadcast_to(context: Interpreter, array: Any, shape: Any, subok: bool = False) -> Array:
-    source = _as_array(context, array)
+    source = as_ndarray(context, array)
     target = creation.checked_shape(context, shape)
     if source.rank > len(target):
         raise Raised(ValueError("the array has more axes than the shape"))
@@ -217,7 +226,7 @@ def broadcast_to(context: Interpreter, array: Any, shape: Any, subok: bool = Fal
 
 @primitive(f"{table.__name__}.windows")
 def windows(context: Interpreter, array: Any, axis: int, width: Any) -> Array:
-    return views.windows(_as_array(context, array), axis, integers.as_size(context, width))
+    return views.windows(as_ndarray(context, array), axis, integers.as_size(context, width))
 
 
 @primitive("numpy.broadcast_shapes")
@@ -228,7 +237,7 @@ def broadcast_shapes(context: Interpreter, *shapes: Any) -> tuple[Any, ...]:
 
 @primitive("numpy.transpose")
 def transpose(context: Interpreter, a: Any, axes: Any = None) -> Any:
-    source = _as_array(context, a)
+    source = as_ndarray(context, a)
     given = range(source.rank)[::-1] if axes is None else iteration.unpack(context, axes)
     order = [views.normalized_axis(context, axis, source.rank) for axis in given]
     if sorted(order) != list(range(source.rank)):
@@ -257,7 +266,7 @@ def concatenate(
     dtype: Any = None,
     casting: Any = None,
 ) -> Any:
-    parts = [_as_array(context, each) for each in iteration.unpack(context, arrays)]
+    parts = [as_ndarray(context, each) for each in iteration.unpack(context, arrays)]
     if axis is None:
         parts = [views.flat(part) for part in parts]
     if not parts or not parts[0].rank:
@@ -279,64 +288,12 @@ def einsum(
         result = context.call(DEFINITIONS["numpy.einsum in general"], *operands, dtype=dtype)
     else:
         inputs, _, output = subscripts.partition("->")
-        arrays = [_as_array(context, each) for each in operands[1:]]
+        arrays = [as_ndarray(context, each) for each in operands[1:]]
         if inputs.count(",") + 1 != len(arrays):
             raise Raised(ValueError("the number of operands does not match the subscripts"))
         common = _dtype(dtype) or np.result_type(*(each.dtype for each in arrays))
-        result = reductions.contract(context, inputs.split(","), output, arrays, common)
+        result = contractions.contract(context, inputs.split(","), output, arrays, common)
     if out is None:
         return result
     ufuncs.store_result(context, result, out)
     return out
-
-
-@primitive("numpy.shape")
-def shape_of(context: Interpreter, a: Any) -> tuple[Any, ...]:
-    if numbers.is_number(a):
-        return ()
-    return tuple(integers.as_value(context, extent) for extent in _as_array(context, a).shape)
-
-
-@primitive("numpy.ndim")
-def rank_of(context: Interpreter, a: Any) -> int:
-    return 0 if numbers.is_number(a) else _as_array(context, a).rank
-
-
-@primitive("numpy.size")
-def size_of(context: Interpreter, a: Any, axis: Any = None) -> Any:
-    shape = _as_array(context, a).shape
-    if axis is None:
-        return integers.as_value(context, sizes.product(shape))
-    return integers.as_value(context, shape[views.normalized_axis(context, axis, len(shape))])
-
-
-def _question_about_types(function: Callable[..., Any]) -> Callable[..., Any]:
-    def answer(context: Interpreter, *args: Any, **kwargs: Any) -> Any:
-        examples = [_example(context, each) for each in args]
-        return natives.run(function, *examples, **kwargs)
-
-    return answer
-
-
-def _example(context: Interpreter, value: Any) -> Any:
-    """Return a fixed value of the same type. A list of arrays becomes an array, since stand-ins have other shapes."""
-    if type_of(value) in (list, tuple) and not context.heap.is_fixed(value):
-        converted = _as_array(context, value)
-        return np.ones((1,) * converted.rank, dtype_of(converted)).tolist()
-    return stand_in(value)
-
-
-for _name in (
-    "result_type",
-    "isscalar",
-    "iscomplexobj",
-    "isrealobj",
-    "iterable",
-    "can_cast",
-    "finfo",
-    "iinfo",
-):
-    primitive(f"numpy.{_name}")(_question_about_types(getattr(np, _name)))
-for _name in ("issubdtype", "common_type", "ma.isMaskedArray", "ma.is_masked", "ma.getmask"):
-    _function = getattr(np.ma, _name[3:]) if _name.startswith("ma.") else getattr(np, _name)
-    primitive(f"numpy.{_name}")(_question_about_types(_function))

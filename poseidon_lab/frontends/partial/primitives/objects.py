@@ -50,9 +50,9 @@ def is_instance(context: Interpreter, value: Any, kinds: Any) -> Any:
             return branches.choose(context, is_integer, lambda: if_integer, lambda: if_float)
     if isinstance(value, RunTime | Scalar | Closure) and stand_in(value) is value:
         return bool(natives.run(issubclass, type_of_value(context, value), kinds))
-    return bool(
-        natives.run(isinstance, stand_in(value) if isinstance(value, RunTime | Scalar) else value, kinds)
-    )
+    if isinstance(value, RunTime | Scalar):
+        value = stand_in(value)
+    return bool(natives.run(isinstance, value, kinds))
 
 
 def _question_about_the_type(function: Any) -> Any:

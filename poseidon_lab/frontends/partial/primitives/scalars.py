@@ -116,9 +116,9 @@ def absolute(context: Interpreter, value: Any) -> Any:
         assert handler
         return handler(library.Call(context, "builtins", "abs"), value)
     result = ufuncs.call(context, np.absolute, value)
-    return (
-        numbers.as_python(context, result) if isinstance(value, Complex) and not is_numpy(value) else result
-    )
+    if isinstance(value, Complex) and not is_numpy(value):
+        return numbers.as_python(context, result)
+    return result
 
 
 @primitive("builtins.round")

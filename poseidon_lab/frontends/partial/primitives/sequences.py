@@ -23,11 +23,15 @@ def make_range(context: Interpreter, *args: Any, always_indexed: bool = False) -
     bounds = [integers.as_size(context, context.call(operator.index, each)) for each in args]
     if all(isinstance(bound, int) for bound in bounds) and not always_indexed:
         return natives.run(range, *bounds)
-    start, stop, step = [0, *bounds, 1] if len(bounds) == 1 else [*bounds, 1][:3]
+    if len(bounds) == 1:
+        bounds = [0, *bounds]
+    start, stop = bounds[:2]
+    step = bounds[2] if len(bounds) > 2 else 1
     is_forward = integers.assume(context, step, "gt", 0)
     if not is_forward and not integers.assume(context, step, "lt", 0):
         raise Raised(ValueError("the step of a range must not be zero"))
-    distance, stride = (stop - start, step) if is_forward else (start - stop, -step)
+    distance = stop - start if is_forward else start - stop
+    stride = step if is_forward else -step
     count = sizes.maximum(sizes.quotient(distance + stride - 1, stride), 0)
     return iteration.integer_range(context, start, count, step)
 
