@@ -291,7 +291,14 @@ def test_a_context_manager_sees_the_exception():
             x = x * 2
         return x
 
+    def also_catching(x):
+        try:
+            return ignoring(x)
+        except ValueError:
+            return x * 3
+
     served(ignoring, 1.0).compare(-1.0)
+    served(also_catching, 1.0).compare(-1.0)
 
 
 # Comprehensions, generators and closures

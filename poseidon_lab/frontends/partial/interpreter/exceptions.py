@@ -12,7 +12,7 @@ from poseidon_lab.frontends.partial.interpreter.edges import follow, fork_here, 
 from poseidon_lab.frontends.partial.interpreter.joins import join
 from poseidon_lab.frontends.partial.interpreter.state import Edge, Interpreter
 from poseidon_lab.frontends.partial.library.table import Unsupported
-from poseidon_lab.frontends.partial.obstacles import Raised
+from poseidon_lab.frontends.partial.obstacles import Obstacle, Raised
 from poseidon_lab.frontends.partial.values import UNKNOWN
 
 Action = Callable[[], Any]
@@ -90,6 +90,20 @@ def _is_users_manager(manager: Any) -> bool:
     return method is not None and not source.is_installed(method.__code__.co_filename)
 
 
+def _with_users_manager(context: Interpreter, manager: Any, item: ast.withitem, body: Action) -> None:
+    """Inline the manager's two methods round the body. An exception stops the kernel, since `__exit__` may take it."""
+
+    def stop(exception: BaseException) -> None:
+        cause = f"the function raises {type(exception).__name__} inside a `with`"
+        context.stop(Obstacle(cause, context.calls))
+
+    entered = context.call(type(manager).__enter__, manager)
+    if item.optional_vars:
+        assignments.assign(context, item.optional_vars, entered)
+    leave = functools.partial(context.call, type(manager).__exit__, manager, None, None, None)
+    _with_cleanup(context, lambda: branches.catching(context, body, [(BaseException, stop)]), leave)
+
+
 def with_statement(context: Interpreter, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) -> None:
     """Run a `with`. A manager of the user's is inlined. Any other must be fixed, and is entered and left once."""
     if not items:
@@ -100,11 +114,7 @@ def with_statement(context: Interpreter, items: Sequence[ast.withitem], body: Se
     if manager is UNKNOWN:
         manager = contextlib.nullcontext(UNKNOWN)
     elif _is_users_manager(manager):
-        entered = context.call(type(manager).__enter__, manager)
-        if item.optional_vars:
-            assignments.assign(context, item.optional_vars, entered)
-        leave = functools.partial(context.call, type(manager).__exit__, manager, None, None, None)
-        _with_cleanup(context, lambda: with_statement(context, items[1:], body), leave)
+        _with_users_manager(context, manager, item, lambda: with_statement(context, items[1:], body))
         return
     elif not context.heap.is_fixed(manager):
         context.fail("the object of a `with` must not depend on a run-time number")
