@@ -242,6 +242,25 @@ def telling_exceptions_apart(x, y):
     return 0.0
 
 
+class NotConverged(Exception):
+    def __init__(self, residual):
+        super().__init__("not converged")
+        self.residual = residual
+
+    def __repr__(self):
+        return f"NotConverged({self.residual})"
+
+
+@on_numbers
+def catching_an_exception_with_attributes(x, y):
+    try:
+        if x > y:
+            raise NotConverged(x - y)
+    except NotConverged:
+        return y
+    return x
+
+
 def test_a_caught_error_of_math_is_not_missed():
     def guarded(x):
         try:
@@ -621,18 +640,17 @@ def named_tuples(x, y):
 
 
 class PointWithArea(Point):
-    pass
+    def __init__(self, x, y):
+        self.area = x * y
 
 
 def tuple_with_an_attribute(x, y):
-    point = PointWithArea(x + y, x - y)
-    point.area = x * y
-    return point
+    return PointWithArea(x + y, x - y)
 
 
 def test_a_returned_tuple_keeps_its_attributes():
     result = served(tuple_with_an_attribute, 1.0, 2.0).drop_in(3.0, 5.0)
-    assert (type(result), result, result.area) == (PointWithArea, (8.0, -2.0), 15.0)
+    assert (type(result), result, result.area) == (PointWithArea, (8.0, -2.0), -16.0)
 
 
 @on_numbers

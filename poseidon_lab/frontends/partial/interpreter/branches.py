@@ -221,10 +221,15 @@ def catching(
 
     for position, handler in enumerate(handlers):
         # A clause may ask which exception it has caught, or raise it again, so it is run once for each.
-        for text in dict.fromkeys(repr(edge.value) for edge in handler.edges):
-            edges = [edge for edge in handler.edges if repr(edge.value) == text]
+        for text in dict.fromkeys(_exception_text(edge.value) for edge in handler.edges):
+            edges = [edge for edge in handler.edges if _exception_text(edge.value) == text]
             ends += follow(context, functools.partial(handle, position, text, edges))
     return join(context, fork, ends)
+
+
+def _exception_text(exception: Any) -> str:
+    """Return an exception's class and arguments. Its own __repr__ may need attributes that were never set."""
+    return f"{type(exception)!r}{getattr(exception, 'args', exception)!r}"
 
 
 def as_bool(condition: Operand) -> bool | Scalar:

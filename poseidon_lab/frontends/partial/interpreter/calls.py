@@ -219,6 +219,8 @@ def _call_without_source(
         return classes.compare_dataclasses(context, function, *args)
     if classes.is_dataclass_initializer(function, args):
         return classes.initialize_dataclass(context, function, args, kwargs)
+    if classes.is_named_tuple_setter(function, args):
+        return classes.run_named_tuple_setter(context, function, args, kwargs)
     if natives.only_moves_values(function):
         return natives.run(function, *args, **kwargs)
     if method := natives.python_method(function, "__call__"):

@@ -21,31 +21,53 @@ def instantiate(context: Interpreter, kind: Any, args: Sequence[Any], kwargs: Ma
         return kind.__new__(kind, *texts)
     allocator = natives.class_attribute(kind, "__new__")
     new = allocator.__func__ if isinstance(allocator, staticmethod) else allocator
-    is_plain_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields") and not inlining.body_of(new)
-    if is_plain_named_tuple:
-        return natives.run(kind, *args, **kwargs)
     if kind is types.SimpleNamespace:
         instance = natives.run(kind, *args, **kwargs)
         context.made(vars(instance))
         return instance
-    if isinstance(new, types.FunctionType):
+    if _is_named_tuple(kind) and not inlining.body_of(new):
+        instance = _noted_as_made(context, natives.run(new, kind, *args, **kwargs))
+    elif isinstance(new, types.FunctionType):
         instance = context.call(new, kind, *args, **kwargs)
     elif new is object.__new__ or new is dict.__new__:
         instance = allocate(context, kind)
     else:
         cause = f"{names.title(kind)} cannot be made from run-time values"
         raise Obstacle(cause, context.calls, stands_alone=True)
-    if isinstance(instance, kind):
+    if isinstance(instance, kind) and kind.__init__ is not object.__init__:
         context.call(kind.__init__, instance, *args, **kwargs)
     return instance
 
 
 def allocate(context: Interpreter, kind: type) -> Any:
     instance = natives.run(dict.__new__ if issubclass(kind, dict) else object.__new__, kind)
+    return _noted_as_made(context, instance)
+
+
+def _noted_as_made(context: Interpreter, instance: Any) -> Any:
     own = attributes_of(instance)
     if own is not None:
         context.made(own)
     return instance
+
+
+def _is_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_fields")
+
+
+def is_named_tuple_setter(function: Any, args: Sequence[Any]) -> bool:
+    """Whether the call is of a method that a factory of named tuples has generated to store attributes."""
+    stores = getattr(function, "__name__", "") in ("__init__", "__setattr__")
+    return stores and bool(args) and _is_named_tuple(type(args[0]))
+
+
+def run_named_tuple_setter(
+    context: Interpreter, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> None:
+    own = attributes_of(args[0])
+    if own is not None:
+        context.will_change(own, args[0])
+    natives.run(function, *args, **kwargs)
 
 
 def is_dataclass_comparison(function: Any, args: Sequence[Any]) -> bool:
