@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from poseidon_lab.frontends.partial.leaves import is_same
+
 _MISSING = object()
 _IMMUTABLE = (int, float, complex, str, bytes, np.generic)
 
@@ -58,7 +60,7 @@ def _is_equal(present: Any, earlier: Any) -> bool:
         return len(present) == len(earlier) and all(map(_is_equal, present, earlier))
     if isinstance(present, dict):
         return present.keys() == earlier.keys() and all(_is_equal(present[k], earlier[k]) for k in present)
-    return isinstance(present, (*_IMMUTABLE, set)) and bool(present == earlier)
+    return isinstance(present, (*_IMMUTABLE, set)) and is_same(earlier, present)
 
 
 class Outside:

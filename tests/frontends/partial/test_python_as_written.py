@@ -924,6 +924,42 @@ def test_a_changed_closure_cell_or_array_is_noticed():
     pair.hands_over(X)
 
 
+@pytest.mark.parametrize("update", [operator.iadd, operator.isub, operator.imul, operator.itruediv])
+@pytest.mark.parametrize("operand", [lambda x: x[:2], lambda x: np.asarray(x[2]), lambda x: 1 / x[:1]])
+def test_a_list_that_is_updated_with_an_array_becomes_one(update, operand):
+    def updated(x):
+        items = [x[0], x[1]]
+        return update(items, operand(x)), items
+
+    served(updated, X)
+
+
+def test_a_list_argument_is_divided_by_a_numpy_scalar():
+    def normalized(axis):
+        axis /= np.linalg.norm(axis)
+        return axis
+
+    served(normalized, [1.0, 2.0, 2.0]).serves([3.0, 0.0, 4.0])
+
+
+def test_values_are_placed_in_an_array_of_no_axes():
+    def placed(x):
+        result = np.full((), -1.0)
+        np.place(result, x > 0, np.atleast_1d(x * x))
+        other = np.zeros(())
+        np.put(other, [0], [x])
+        return result[()], other[()]
+
+    served(placed, 2.0).serves(-2.0)
+
+
+def test_a_changed_sign_of_zero_is_noticed():
+    zero = 0.0
+    pair = served(lambda x: np.copysign(x, zero), X)
+    zero = -0.0
+    pair.hands_over(X)
+
+
 def test_a_changed_class_attribute_or_method_is_noticed(monkeypatch):
     pair = served(DampedBody.step, DampedBody(X), 0.1)
     with monkeypatch.context() as patch:

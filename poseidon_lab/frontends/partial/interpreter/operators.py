@@ -125,10 +125,10 @@ def _binary(context: Interpreter, kind: type, left: Any, right: Any, *, in_place
     if result is not NotImplemented:
         return result
     is_array_arithmetic = is_numpys(left) or is_numpys(right)
-    repeats_a_sequence = kind is ast.Mult and (integers.is_integer(left) or integers.is_integer(right))
-    extends_a_list = in_place and type_of(left) is list
-    # Beside one of NumPy's values a sequence counts as an array, unless Python's own meaning comes first.
-    converts_a_sequence = is_array_arithmetic and not repeats_a_sequence and not extends_a_list
+    repeats_a_sequence = kind is ast.Mult and np.ndarray not in (type_of(left), type_of(right))
+    # Beside one of NumPy's values a sequence counts as an array, even in `items += array`. NumPy's scalars leave
+    # only the repetition of a sequence to Python.
+    converts_a_sequence = is_array_arithmetic and not repeats_a_sequence
     are_numeric = is_numeric(left) and is_numeric(right)
     if not are_numeric and not converts_a_sequence:
         return _on_sequences(context, kind, native, left, right, in_place=in_place)

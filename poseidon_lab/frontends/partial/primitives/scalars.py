@@ -1,6 +1,7 @@
 """Python's functions of single numbers: the builtins, `math` and `operator`."""
 
 import ast
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -162,5 +163,9 @@ for _apply, _rows in (
 ):
     for _kind, _row in _rows.items():
         primitive(f"operator.__{_row.method}__")(_operator_function(_apply, _kind))
+
+_in_place = functools.partial(operators.binary, in_place=True)
+for _kind, _binary in operators.BINARY.items():
+    primitive(f"operator.__i{_binary.method}__")(_operator_function(_in_place, _kind))
 
 primitive(f"{python_definitions.__name__}.fused_multiply_add")(_math_function("fma"))

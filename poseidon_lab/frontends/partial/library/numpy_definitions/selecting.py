@@ -63,7 +63,7 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     positions = _bounded(np.ravel(ind), a.size, mode)
     positions = np.where(positions < 0, positions + a.size, positions)
-    a[unravel_index(positions, a.shape)] = np.resize(v, positions.shape)
+    _store_flat(a, positions, np.resize(v, positions.shape))
 
 
 @defines("numpy.putmask")
@@ -83,7 +83,13 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
     values = np.ravel(vals)
     if values.size == 0 and positions.size > 0:
         raise ValueError("there are no values to place")
-    arr[unravel_index(positions, arr.shape)] = values[np.arange(positions.size) % max(values.size, 1)]
+    _store_flat(arr, positions, values[np.arange(positions.size) % max(values.size, 1)])
+
+
+def _store_flat(a: Any, positions: Any, values: Any) -> None:
+    """Store the values at positions in the flattened array."""
+    view = a if a.ndim else a[None]
+    view[unravel_index(positions, view.shape)] = values
 
 
 def _mask_for(a: Any, mask: Any) -> Any:
