@@ -953,6 +953,12 @@ def test_values_are_placed_in_an_array_of_no_axes():
     served(placed, 2.0).serves(-2.0)
 
 
+def test_nested_lists_are_chained():
+    served(lambda x, y: math.prod(itertools.chain.from_iterable([[x, 3], (x + y,)])), 1.5, 2.0).serves(
+        -1.0, 4.0
+    )
+
+
 def test_a_changed_sign_of_zero_is_noticed():
     zero = 0.0
     pair = served(lambda x: np.copysign(x, zero), X)

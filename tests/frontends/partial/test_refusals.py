@@ -66,6 +66,11 @@ def test_an_obstacle_inside_a_library_is_shown_at_the_users_line():
     assert "There: " in message
 
 
+@pytest.mark.parametrize("function", [np.partition, np.argpartition])
+def test_a_method_that_numpys_function_calls_is_named(function):
+    assert f"{function.__name__} is compiled code" in refusal_of(lambda x: function(x, 1))
+
+
 def test_a_librarys_validation_is_not_taken_for_the_cause():
     def eigenvalues(x):
         return scipy.linalg.eig(np.outer(x, x))[0]

@@ -6,6 +6,7 @@ from outside is seen. Any other call goes to the table of library functions, or 
 
 import functools
 import inspect
+import itertools
 import logging
 import types
 import warnings
@@ -194,6 +195,8 @@ def _call_on_run_time_values(
         return ufuncs.call(context, function, *args, **kwargs)
     if isinstance(function, _BUILTIN_METHODS) and args:
         return _call_builtin_method(context, function, args, kwargs)
+    if isinstance(function, types.BuiltinMethodType) and function == itertools.chain.from_iterable:
+        return call(context, itertools.chain, *iteration.unpack(context, *args))
     if is_vectorized(function):
         return call_vectorized(context, function, args, kwargs)
     if isinstance(function, type):
@@ -305,7 +308,11 @@ def _call_builtin_method(
             result = ufuncs.call(context, np.conjugate, receiver)
             is_numpys = issubclass(type_of(receiver), np.ndarray | np.generic)
             return result if is_numpys else numbers.as_python(context, result)
-        if not name.startswith("_") and hasattr(np, name):
+        # NumPy's function may be the very one that has called this method.
+        is_called_by_function = any(
+            frame.name == name and frame.source.is_installed for frame in context.stack
+        )
+        if not name.startswith("_") and hasattr(np, name) and not is_called_by_function:
             return call(context, getattr(np, name), *args, **kwargs)
     if name in ("append", "extend", "pop") and isinstance(receiver, StoredList):
         return _call_stored_list_method(context, receiver, name, rest)
