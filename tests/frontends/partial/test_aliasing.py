@@ -512,6 +512,24 @@ def test_doubtful_aliasing_is_never_wrong(function):
         pair.compare(*arguments(function, 6, seed))
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_an_array_is_copied_only_if_it_shares_memory(dtype):
+    def clipped(x):
+        converted = np.asarray(x, dtype=np.float64)
+        was_shared = np.may_share_memory(converted, x)
+        if was_shared:
+            converted = converted.copy()
+        converted[converted > 1] = 1
+        return converted, was_shared
+
+    served(clipped, np.array([0.5, 2.0], dtype)).compare(np.zeros(0, dtype))
+
+
+def test_it_is_not_guessed_whether_views_share_memory():
+    with pytest.raises(LabError, match="whether the two arrays share memory"):
+        served(lambda x: x * np.shares_memory(x[::2], x[1::2]), np.ones(4))
+
+
 def test_a_write_to_a_chosen_global_is_not_lost():
     table = np.zeros(3)
 
