@@ -50,10 +50,10 @@ def called_symbols(text, triple, cpu):
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu, codemodel="small")
     module = llvm.parse_assembly(text)
     module.triple = triple
-    names = re.findall(r"^\s+(?:callq|bl)\s+(\w+)", machine.emit_assembly(module), re.MULTILINE)
+    names = re.findall(r"^\s+(?:callq|bl)\s+([\w.]+)", machine.emit_assembly(module), re.MULTILINE)
     if "apple" in triple:
-        return {name.removeprefix("_") for name in names}
-    return set(names)
+        names = [name.removeprefix("_") for name in names]
+    return set(names) - {function.name for function in module.functions if not function.is_declaration}
 
 
 @pytest.mark.parametrize(("platform", "triple", "cpu", "provided"), PLATFORMS)

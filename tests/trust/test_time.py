@@ -85,9 +85,9 @@ def test_a_compiled_loop_runs_where_it_can_be_abandoned(monkeypatch):
         return x
 
     fast, threads = as_written(kernel, {"x": (0, 1), "n": 3}).baseline.jit(), []
-    run = type(fast._program)._run
+    run = type(fast._program)._run_range
     monkeypatch.setattr(
-        type(fast._program), "_run", lambda *a: threads.append(threading.current_thread()) or run(*a)
+        type(fast._program), "_run_range", lambda *a: threads.append(threading.current_thread()) or run(*a)
     )
     assert fast(0.5, 1000) == kernel(0.5, 1000)
     assert threading.main_thread() not in threads
