@@ -24,6 +24,10 @@ def is_array_like(kind: type) -> bool:
     return any(hasattr(kind, protocol) for protocol in _ARRAY_PROTOCOLS)
 
 
+def is_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_fields")
+
+
 def is_frozen(kind: type) -> bool:
     """Whether a structure of this type gets its entries when it is made, and so cannot be filled in later."""
     return issubclass(kind, tuple) or kind in (types.MethodType, functools.partial)
@@ -78,7 +82,7 @@ def is_structure(value: Any) -> bool:
     if kind in (tuple, list, dict, types.MethodType, functools.partial):
         return True
     if issubclass(kind, tuple):
-        return hasattr(kind, "_fields")
+        return is_named_tuple(kind)
     if issubclass(kind, dict):
         return not issubclass(kind, defaultdict) and not _attributes(value)
     if not _is_plain_class(kind):
@@ -95,7 +99,7 @@ def is_tuple_with_attributes(value: Any) -> bool:
 def entries(value: Any) -> Entries:
     """Return the items and attributes of a structure, in a new dict."""
     kind = type(value)
-    if is_tuple_with_attributes(value):
+    if is_named_tuple(kind):
         return dict(enumerate(value)) | _attributes(value)
     if issubclass(kind, (tuple, list)):
         return dict(enumerate(value))

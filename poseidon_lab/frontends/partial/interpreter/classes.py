@@ -12,6 +12,7 @@ from poseidon_lab.frontends.partial.interpreter import attributes, inlining, nat
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.library import names
 from poseidon_lab.frontends.partial.obstacles import Obstacle
+from poseidon_lab.frontends.partial.structures import is_named_tuple
 from poseidon_lab.frontends.partial.values import RUN_TIME_TEXT
 
 
@@ -22,10 +23,8 @@ def instantiate(context: Interpreter, kind: Any, args: Sequence[Any], kwargs: Ma
     allocator = natives.class_attribute(kind, "__new__")
     new = allocator.__func__ if isinstance(allocator, staticmethod) else allocator
     if kind is types.SimpleNamespace:
-        instance = natives.run(kind, *args, **kwargs)
-        context.made(vars(instance))
-        return instance
-    if _is_named_tuple(kind) and not inlining.body_of(new):
+        return _noted_as_made(context, natives.run(kind, *args, **kwargs))
+    if is_named_tuple(kind) and not inlining.body_of(new):
         instance = _noted_as_made(context, natives.run(new, kind, *args, **kwargs))
     elif isinstance(new, types.FunctionType):
         instance = context.call(new, kind, *args, **kwargs)
@@ -51,14 +50,10 @@ def _noted_as_made(context: Interpreter, instance: Any) -> Any:
     return instance
 
 
-def _is_named_tuple(kind: type) -> bool:
-    return issubclass(kind, tuple) and hasattr(kind, "_fields")
-
-
 def is_named_tuple_setter(function: Any, args: Sequence[Any]) -> bool:
     """Whether the call is of a method that a factory of named tuples has generated to store attributes."""
     stores = getattr(function, "__name__", "") in ("__init__", "__setattr__")
-    return stores and bool(args) and _is_named_tuple(type(args[0]))
+    return stores and bool(args) and is_named_tuple(type(args[0]))
 
 
 def run_named_tuple_setter(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from poseidon_lab.frontends.partial import integers, numbers, sizes
+from poseidon_lab.frontends.partial import integers, numbers, sizes, structures
 from poseidon_lab.frontends.partial.arrays import creation
 from poseidon_lab.frontends.partial.heap import Container, Contents, attributes_of
 from poseidon_lab.frontends.partial.interpreter.layouts import (
@@ -95,11 +95,10 @@ def _rebuilt(context: Interpreter, kind: type, items: Contents, sources: Sequenc
     result: Any
     container: Any
     if issubclass(kind, tuple):
-        result = tuple.__new__(kind, [item for key, item in items.items() if isinstance(key, int)])
+        result = structures.assemble(kind, items)
         container = attributes_of(result)
         if container is None:
             return result
-        container.update({key: item for key, item in items.items() if isinstance(key, str)})
         sources = [each for each in sources if container_of(context, each.value) is not None]
     elif kind is list:
         result = container = list(items.values())
