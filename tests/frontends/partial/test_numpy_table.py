@@ -6,6 +6,7 @@ every one of its dtypes.
 
 import itertools
 import os
+import zlib
 
 import numpy as np
 import pytest
@@ -47,8 +48,10 @@ def check(case, dtype, seed):
 
 
 def runs():
-    for seed, (position, case) in itertools.product(SEEDS, enumerate(CASES)):
-        dtype = case.dtypes[(position + seed) % len(case.dtypes)]
+    for seed, case in itertools.product(SEEDS, CASES):
+        # The dtype depends on the line alone, so that a new line does not change what the others test.
+        first = zlib.crc32(case.text.encode())
+        dtype = case.dtypes[(first + seed) % len(case.dtypes)]
         marks = [pytest.mark.slow] if case.is_slow else []
         yield pytest.param(case, dtype, seed, marks=marks, id=f"{case.text[:60]}-{dtype}-{seed}")
 
