@@ -144,6 +144,7 @@ def test_narrow_storage_is_offered_only_when_allowed():
     assert (product.dtype, out.dtype, product[0], out[0, 0]) == (np.float32, np.float32, 6, 6)
 
 
+@pytest.mark.slow
 def test_expansions_are_a_gain_only_where_binary64_is_slow():
     slow = lab.read_cost_model(upstream_file("cm_sm_120_RTX5090.csv"))
     quick = {(op, "double"): 2 * cost for (op, t), cost in slow.rows.items() if t == "float"}

@@ -60,6 +60,7 @@ def every_choice(candidates):
 
 @KERNELS
 @pytest.mark.parametrize("measure", Measure)
+@pytest.mark.slow
 def test_the_dynamic_program_equals_brute_force(kernel, measure):
     model, candidates = scalar_model(kernel)
     choices = list(every_choice(candidates))

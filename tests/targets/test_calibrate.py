@@ -55,6 +55,7 @@ def gpu_cost_model():
     return host_costs.host_cost_model(CUDA, product_rows, progress=False)
 
 
+@pytest.mark.slow
 def test_a_gpu_is_measured_once(small):
     model = gpu_cost_model()
     assert model.is_gpu and model.header["device"] == "stand-in"

@@ -51,6 +51,7 @@ def fresh_study(kernel, folder, monkeypatch, **options):
 
 
 @pytest.mark.parametrize("kind", KERNELS)
+@pytest.mark.slow
 def test_each_candidate_has_a_string_that_a_fresh_study_reads_alike(kind, tmp_path, monkeypatch):
     kernel = KERNELS[kind](tmp_path)
     study, other = (fresh_study(kernel, tmp_path / name, monkeypatch) for name in "ab")
