@@ -1,10 +1,11 @@
 """Applies changes to a function, stage by stage. `guards.guarding` does the same with guards in between."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 
 from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.change import Change, Edit, Stage
-from poseidon_lab.ir import narrowing
+from poseidon_lab.candidates.guards.following import with_filters
+from poseidon_lab.ir import narrowing, passes
 from poseidon_lab.ir.edits import Guards, edit
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.values import Value
@@ -33,13 +34,23 @@ def change_body(
     changes: Sequence[Change],
     guards: Guards,
     roundings: Container[Value] = (),
+    following: Collection[Value] = (),
 ) -> Function:
     """Make all the edits at once, and then apply the changes of the stage BODY.
 
     Where a replacement's guard fails, the original operations run. The `roundings` are not computed a second time.
+    The `following` are the comparisons that follow the changed values where their outcome is certain.
     """
     replacements = [each.replacement for each in edits if each.replacement]
     formats = {value: type_ for each in edits for value, type_ in each.formats.items()}
-    function = edit(function, replacements, formats, guards, roundings)
-    function = apply_stage(function, changes, Stage.BODY)
-    return narrowing.keep_formats(function)
+    in_body = [change for change in changes if change.stage is Stage.BODY and not change.edit]
+    # Until a value has been changed it equals its shadow, so equal values are shared only after the last change.
+    function = edit(function, replacements, formats, guards, roundings, share=not in_body)
+    if not in_body:
+        return narrowing.keep_formats(function)
+    widenings = [change for change in in_body if change.precisions]
+    function = apply_stage(function, [change for change in in_body if not change.precisions], Stage.BODY)
+    precisions = {value: bits for change in widenings for value, bits in change.precisions.items()}
+    function = with_filters(function, following, precisions)
+    function = apply_stage(function, widenings, Stage.BODY)
+    return narrowing.keep_formats(passes.simplify(passes.tidy(function)))

@@ -155,6 +155,24 @@ class Change(Protocol):
         """The values that come out differently. Guards test these, and keep them away from branches."""
         return self.edit.changed_values if self.edit else ()
 
+    @property
+    def leads_comparisons(self) -> bool:
+        """Whether comparisons follow its changed values where the outcome is certain, and not the code as written.
+
+        Only a change that is no edit may say so, and only if it computes the same real function, with no series or
+        fit. The guard bounds the rounding errors of the new code at run time, which costs about twice that code.
+        """
+        return False
+
+    @property
+    def precisions(self) -> Mapping[Value, int]:
+        """For a change that leads comparisons by keeping the operations and widening them: the bits of each value.
+
+        List the phis, selects, loads and local arrays that carry the further bits too. Such a change is applied last,
+        after the code for the bounds has been added. That code reads the values, and need not be widened.
+        """
+        return {}
+
     def apply(self, function: Function) -> Function:
         """Return the function with this change made. Edits are made all at once, and do not use this.
 

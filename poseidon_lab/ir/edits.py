@@ -84,17 +84,20 @@ def edit(
     formats: Mapping[Value, Type],
     guards: Guards = "branch",
     roundings: Container[Value] = (),
+    *,
+    share: bool = True,
 ) -> Function:
     """Return the function with the replaced outputs computed anew, and the operations in `formats` retyped.
 
     As in upstream, a replacement wins where `formats` names the same output. `guards` says what becomes of each
     replacement's guard. Where a guard fails, the output's operations run again as written, except for the
-    `roundings`, which are reused.
+    `roundings`, which are reused. With `share=False`, equal values stay apart.
     """
     edited = _Edit(function, replacements, formats, guards=guards, roundings=roundings).run()
     # Dead code is removed before values are shared. Otherwise a guard's fallback would reuse the replaced
     # operations, and they would run at every point.
-    return passes.simplify(passes.tidy(_with_selects(edited)))
+    tidied = passes.tidy(_with_selects(edited))
+    return passes.simplify(tidied) if share else tidied
 
 
 class _Edit(Rewriter):

@@ -8,7 +8,7 @@ The shadows needed are the forward slice of the changed values, intersected with
 decisions (Weiser, "Program Slicing", 1981). An array counts as one value.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 
 from poseidon_lab.candidates.guards.radii import without_roots
@@ -27,8 +27,8 @@ from poseidon_lab.ir.instructions import (
     Store,
 )
 from poseidon_lab.ir.operators import ROUNDINGS
-from poseidon_lab.ir.types import I64
-from poseidon_lab.ir.values import Const, Operand, Value
+from poseidon_lab.ir.types import BOOL, I64
+from poseidon_lab.ir.values import FALSE, Const, Operand, Value
 
 
 def roundings_of(function: Function) -> frozenset[Value]:
@@ -133,10 +133,11 @@ def feeding_results(function: Function) -> set[Value]:
     return feeding
 
 
-def with_shadows(function: Function, changed: Iterable[Value]) -> Function:
+def with_shadows(function: Function, changed: Iterable[Value], following: Container[Value] = ()) -> Function:
     """Return an equivalent function in which no decision depends on the `changed` values.
 
-    The shadows have new ids, so changes that are applied afterwards do not reach them.
+    The shadows have new ids, so changes that are applied afterwards do not reach them. A comparison among the
+    `following` is made on the changed values too, and becomes a select of which `following.with_filters` says more.
     """
     differing = affected(function, changed)
     decisions = decisions_on(function, differing)
@@ -152,7 +153,13 @@ def with_shadows(function: Function, changed: Iterable[Value]) -> Function:
 
     def shadowed(instr: Instr) -> Iterator[Instr]:
         """Yield what replaces the instruction: itself, a version that reads shadows, or both."""
-        if instr.result in decided:
+        if instr.result in following:
+            on_changed = replace(instr, result=builder.value(BOOL))
+            on_shadows = replace(reading_shadows(instr), result=builder.value(BOOL))
+            yield on_changed
+            yield on_shadows
+            yield Select((FALSE, on_changed.value, on_shadows.value), instr.result, location=instr.location)
+        elif instr.result in decided:
             yield reading_shadows(instr)
         elif isinstance(instr, Store) and instr.pointer in needed:
             # If the array has a shadow, the changed value goes into the array and the value as written into

@@ -13,6 +13,7 @@ from poseidon_lab.candidates.applying import apply_stage, change_body
 from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.change import Change, Edit, Stage
 from poseidon_lab.candidates.guards import decisions
+from poseidon_lab.candidates.guards.following import followers
 from poseidon_lab.candidates.guards.limits import Limits
 from poseidon_lab.candidates.guards.local import output_checks, with_checks
 from poseidon_lab.candidates.guards.ranges import Span
@@ -57,9 +58,11 @@ class Guarding:
     def has_effect(self, change: Change) -> bool:
         """Whether the change can alter a result of the guarded kernel.
 
-        It cannot if only decisions read its values, since those read shadows instead. A change that is no edit and
-        lists no changed values is taken to have an effect.
+        It cannot if only decisions read its values, since those read shadows instead, unless it leads comparisons. A
+        change that is no edit and lists no changed values is taken to have an effect.
         """
+        if change.leads_comparisons:
+            return True
         if change.edit:
             return not self._feeding_results.isdisjoint(self._guarded(change.edit).changed_values)
         return not change.changed_values or not self._feeding_results.isdisjoint(change.changed_values)
@@ -84,20 +87,25 @@ class Guarding:
         """
         edits = [self._guarded(change.edit) for change in changes if change.edit]
         edits = [edit for edit in edits if not self._replaces_a_rounding(edit)]
-        changed = {value for edit in edits for value in edit.changed_values}
+        leading: set[Value] = set()
+        others = {value for edit in edits for value in edit.changed_values}
         for change in changes:
-            if not change.edit:
-                changed.update(change.changed_values)
+            if change.leads_comparisons:
+                leading.update(change.changed_values)
+            elif not change.edit:
+                others.update(change.changed_values)
+        changed = leading | others
         if not changed:
             return change_body(function, edits, changes, guards)
 
-        function = decisions.with_shadows(function, changed)
+        following = followers(function, leading, others)
+        function = decisions.with_shadows(function, changed, following)
         has_call_change = any(change.stage is Stage.CALLS for change in changes)
         if has_call_change or not self._can_restart:
             checks = output_checks(edits, changed, self.roundings, self._limits)
             function = with_checks(function, checks, self.roundings, guards)
-            return change_body(function, edits, changes, guards, self.roundings)
-        function = change_body(function, edits, changes, guards, self.roundings)
+            return change_body(function, edits, changes, guards, self.roundings, following)
+        function = change_body(function, edits, changes, guards, self.roundings, following)
         # An imported CUDA kernel is a launch, in which each thread restarts by itself.
         is_launch = bool(self.kernel.imported and self.kernel.imported.launch)
         return with_restart(
