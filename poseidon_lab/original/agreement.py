@@ -11,16 +11,19 @@ The second and third put random errors into the baseline, as Monte Carlo arithme
 Arithmetic", 1997). A part of a complex number is judged by the size, and by the errors, of the whole number.
 """
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from poseidon_lab.candidates.guards.decisions import with_shadows
+from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import Operation
+from poseidon_lab.ir.instructions import Comparison, Instr, Operation, Select
 from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.types import F32, F64, Array, Format
+from poseidon_lab.ir.types import BOOL, F32, F64, Array, Format, round_to
+from poseidon_lab.ir.values import Const
 from poseidon_lab.original.answers import Answers
 from poseidon_lab.profiling.kappa import with_errors
 from poseidon_lab.reference.exact import Reference, Status
@@ -158,8 +161,35 @@ def _spread(baseline: _Baseline, *, may_flip: bool) -> Array:
         # Opposite errors show a tie from both sides.
         for sign in (1, -1):
             errors = {value: float(sign * unit_roundoff * sizes[value.id]) for value in rounded}
-            spread = np.maximum(spread, _distance_from(baseline, with_errors(function, errors)))
+            perturbed = _as_in_other_libraries(with_errors(function, errors), sign * unit_roundoff)
+            spread = np.maximum(spread, _distance_from(baseline, perturbed))
     return baseline.metric.moduli(spread)
+
+
+def _as_in_other_libraries(function: Function, error: float) -> Function:
+    """Return the function with the two errors of other libraries that are not small beside their result.
+
+    Near the zeros of lgamma, Python's has an absolute error of a few unit roundoffs. Each call gets another multiple of
+    `error`, so that they do not cancel in a difference. SciPy's erfc is 0 where it would be subnormal.
+    """
+    builder = Builder.extending(function)
+    multiples = itertools.count(_LEAST_ERROR)
+
+    def change(instr: Instr) -> list[Instr]:
+        if instr.op not in ("lgamma", "erfc"):
+            return [instr]
+        type_ = instr.value.type
+        own = builder.value(type_)
+        if instr.op == "lgamma":
+            offset = Const(round_to(next(multiples) * error, type_), type_)
+            return [replace(instr, result=own), Operation("add", (own, offset), instr.result)]
+        is_subnormal = Comparison(
+            "lt", (own, Const(type_.format.smallest_normal, type_)), builder.value(BOOL)
+        )
+        flushed = Select((is_subnormal.value, Const(0.0, type_), own), instr.result)
+        return [replace(instr, result=own), is_subnormal, flushed]
+
+    return function.map_instructions(change)
 
 
 def _distance_from(baseline: _Baseline, perturbed: Function) -> Array:
