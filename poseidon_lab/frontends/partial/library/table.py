@@ -71,6 +71,11 @@ def fixed(integer: Any) -> int:
     return int(integer)
 
 
+def in_own_format(function: Callable[[float], float], x: Any) -> Any:
+    """Return a function of `math` at a NumPy float, computed in that float's format and not in Python's."""
+    return type(x)(function(x))
+
+
 def windows(array: Any, axis: int, width: Any) -> Any:
     """Return the read-only view whose new last axis runs through the window at each position along `axis`."""
     return np.lib.stride_tricks.sliding_window_view(array, width, axis)

@@ -76,6 +76,15 @@ for _name in _MATH_FUNCTIONS.split():
     primitive(f"math.{_name}")(_math_function(_name))
 
 
+@primitive(f"{table.__name__}.in_own_format")
+def in_own_format(context: Interpreter, function: Callable[[float], float], x: Any) -> Any:
+    # NumPy's table of functions has SciPy's names.
+    name = "gammaln" if function is math.lgamma else function.__name__
+    handler = library.scalar_handler(Builtin("numpy", name), 1)
+    assert handler
+    return handler(library.Call(context, "numpy", name), _real(context, x))
+
+
 @primitive("builtins.float")
 def to_float(context: Interpreter, value: Any) -> Scalar:
     return numbers.as_python_float(context, _real(context, value))

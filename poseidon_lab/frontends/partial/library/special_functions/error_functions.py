@@ -1,11 +1,15 @@
-"""The error function and its kin in `scipy.special`. They compute in binary64 whatever the operand's format."""
+"""The error function and its kin in `scipy.special`.
+
+`erf` and `erfc` compute in the operand's format, so that no conversion hides them from the rewrite search. The others
+compute in binary64.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from poseidon_lab.frontends.partial.library.table import defines_real_element
+from poseidon_lab.frontends.partial.library.table import defines_real_element, in_own_format
 
 # Soon after this, erfc underflows. From here on, so many terms of its asymptotic series leave out less than 2**-74.
 _TAIL = 26.0
@@ -18,12 +22,12 @@ _HALLEY_STEPS = 3
 
 @defines_real_element("scipy.special.erf")
 def erf(x: Any) -> Any:
-    return math.erf(x)
+    return in_own_format(math.erf, x)
 
 
 @defines_real_element("scipy.special.erfc")
 def erfc(x: Any) -> Any:
-    return math.erfc(x)
+    return in_own_format(math.erfc, x)
 
 
 def _erfcx_in_tail(x: Any) -> Any:

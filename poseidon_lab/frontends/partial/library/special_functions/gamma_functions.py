@@ -1,4 +1,8 @@
-"""The gamma function and its kin in `scipy.special`. They compute in binary64 whatever the operands' format."""
+"""The gamma function and its kin in `scipy.special`.
+
+`gamma` and `gammaln` compute in the operand's format, so that no conversion hides them from the rewrite search. The
+others compute in binary64.
+"""
 
 import math
 from fractions import Fraction
@@ -6,7 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.frontends.partial.library.table import Unsupported, defines, defines_real_element
+from poseidon_lab.frontends.partial.library.table import (
+    Unsupported,
+    defines,
+    defines_real_element,
+    in_own_format,
+)
 
 # From here on, so many terms of digamma's asymptotic series leave out less than 2**-72.
 _LARGE = 16
@@ -45,12 +54,12 @@ def is_pole(x: Any) -> Any:
 
 @defines_real_element("scipy.special.gamma")
 def gamma(x: Any) -> Any:
-    return math.gamma(x)
+    return in_own_format(math.gamma, x)
 
 
 @defines_real_element("scipy.special.gammaln")
 def gammaln(x: Any) -> Any:
-    return math.lgamma(x)
+    return in_own_format(math.lgamma, x)
 
 
 @defines_real_element("scipy.special.loggamma")
