@@ -25,9 +25,11 @@ from poseidon_lab.candidates.algebra.branching import (
 from poseidon_lab.candidates.algebra.constants import fold
 from poseidon_lab.candidates.algebra.counterexamples import add_counterexamples
 from poseidon_lab.candidates.algebra.finalists import shortlist
+from poseidon_lab.candidates.algebra.log_domain import in_log_domain
 from poseidon_lab.candidates.algebra.population import FAILING_BITS, Population, ScoredRewrite
 from poseidon_lab.candidates.algebra.problem import INTERRUPTED, OUT_OF_TIME, Outcome, Problem, Rewrite
 from poseidon_lab.candidates.algebra.screening import Screener
+from poseidon_lab.candidates.algebra.special.generator import split_special_functions
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.types import FORMATS, Type
@@ -141,6 +143,8 @@ class _Search:
         self._used_parents["repair"].add(original.expr)
         self._offer(generators.repair_in_turn(population, original, effort.repairs))
         self._offer(generators.repair_all_at_once(population, original))
+        self._offer(in_log_domain(population, original))
+        self._offer(split_special_functions(population, original))
         # A search that can afford only one e-graph saves it for the best repair.
         if effort.parents > 1:
             self._used_parents["saturate"].add(original.expr)
