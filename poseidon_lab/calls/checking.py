@@ -1,11 +1,18 @@
 """Runs the original beside the baseline on real calls, and refuses a difference that rounding cannot explain."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from poseidon_lab.calls.failures import (
+    Failure,
+    TurnedComplex,
+    is_arithmetic,
+    raised_by_original,
+    require_explained,
+)
 from poseidon_lab.calls.interface import Interface
 from poseidon_lab.calls.large_check import gross_difference
 from poseidon_lab.calls.passing import Arguments, Passing, Shape, Unfit, as_complex
@@ -41,16 +48,20 @@ class Checker:
         self._interface = interface
         self._passing = Passing(function, interface)
         self._program = CpuProgram(function, optimize=False)
+        # These are the checked calls at which the original raised, where the baseline meets an infinity or a NaN.
+        self.failures: list[Failure] = []
 
     def check(self, calls: Iterable[Mapping[str, Any]], *, may_raise: bool = False) -> int:
         """Check calls, given as the inputs' values, and return how many there was time for. Or raise a LabError.
 
-        With `may_raise`, a call is skipped if the original raises an exception.
+        With `may_raise`, a call is skipped if the original raises an exception. Without it, only an arithmetic
+        error that the baseline explains is allowed.
         """
         tracer = Tracer(_SECONDS)
         # Calls whose arrays have the same shapes are judged together, since judging takes several compilations.
         groups: dict[tuple[Shape, ...], list[tuple[Points, Array, Array]]] = {}
         checked = 0
+        errors: list[tuple[Exception, Mapping[str, Any]]] = []
         for values in calls:
             try:
                 outcome = tracer.run(self._interface.pattern, values)
@@ -59,11 +70,18 @@ class Checker:
             except Exception as error:
                 if may_raise:
                     continue
-                raise raised_by_original(self._function.name, error) from error
+                if not is_arithmetic(error):
+                    raise raised_by_original(self._function.name, error) from error
+                errors.append((error, values))
+                continue
             try:
                 points, ours, theirs = self._both_results(values, outcome)
             except OutOfTime:
                 break
+            except TurnedComplex as error:
+                if not may_raise:
+                    errors.append((error, values))
+                continue
             except OtherStructure as other:
                 raise self._refusal(str(other), values) from None
             shapes = tuple(array.shape[1:] for array in points.arrays.values())
@@ -73,7 +91,31 @@ class Checker:
         for group in groups.values():
             if difference := self._difference(*zip(*group)):
                 raise self._refusal(difference, values)
-        return checked
+        self.failures = list(self._as_failures(errors))
+        if self.failures:
+            require_explained(
+                self._function, self.failures, _MOST_STEPS_AT_FULL_SIZE, are_all_calls=not checked
+            )
+        return checked + len(self.failures)
+
+    def _as_failures(self, errors: Iterable[tuple[Exception, Mapping[str, Any]]]) -> Iterator[Failure]:
+        """Run the baseline on each call at which the original has failed. Raise a LabError if it stops too."""
+        for error, values in errors:
+            try:
+                points, _, _ = self._passed(values)
+                _, is_large = self._run_baseline(points)
+            except OutOfTime:
+                return
+            except (Unfit, KernelStopped):
+                raise raised_by_original(self._function.name, error) from error
+            yield Failure(error, points, is_large)
+
+    def _passed(self, values: Mapping[str, Any]) -> tuple[Points, Arguments, Shape]:
+        """Return a call's points, the kernel's arguments and the shape of a pointwise call. Or raise Unfit."""
+        shape = self._passing.shape_of(values)
+        arguments = self._passing.arguments(values)
+        self._passing.add_made_arrays(arguments, np.zeros)
+        return self._passing.points(arguments, shape), arguments, shape
 
     def _difference(
         self, points: Sequence[Points], ours: Sequence[Array], theirs: Sequence[Array]
@@ -100,12 +142,8 @@ class Checker:
 
         A large call is judged at once, and gives no points.
         """
-        passing = self._passing
         try:
-            shape = passing.shape_of(values)
-            arguments = passing.arguments(values)
-            passing.add_made_arrays(arguments, np.zeros)
-            points = passing.points(arguments, shape)
+            points, arguments, shape = self._passed(values)
             outputs, is_large = self._run_baseline(points)
         except (Unfit, KernelStopped) as stop:
             raise LabError(f"The kernel cannot run a call that {self._function.name} takes: {stop}") from None
@@ -207,6 +245,8 @@ def _as_array(value: Any, output: Output) -> Array:
         array = np.asarray(value)
     except ValueError:
         array = np.empty(0, object)
+    if array.dtype.kind == "c" and not form.is_complex:
+        raise TurnedComplex
     if form.container is Container.ARRAY and form.rank:
         fits = array.dtype == form.dtype
     else:
@@ -223,8 +263,6 @@ def _as_array(value: Any, output: Output) -> Array:
 def _assign(target: Array, value: Array, what: str) -> None:
     if target.shape != value.shape:
         raise OtherStructure(f"In the original, {what} has the shape {value.shape}, and not {target.shape}.")
+    if np.iscomplexobj(value) and not np.iscomplexobj(target):
+        raise TurnedComplex
     target[...] = value
-
-
-def raised_by_original(name: str, error: Exception) -> LabError:
-    return LabError(f"{name} itself fails on an example call, with {type(error).__name__}: {error}")

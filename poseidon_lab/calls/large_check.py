@@ -4,10 +4,13 @@ The strict comparison of `original.agreement` is made on windows of such a call.
 show, such as a branch that is taken only from some size on, and such a difference is far larger than rounding.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.types import F32, F64, Array
+from poseidon_lab.ir.types import Array
+from poseidon_lab.original.brinks import Brinks, narrowest_format
 from poseidon_lab.reference.large import LargeReference
 from poseidon_lab.targets.points import MAX_STEPS, KernelStopped, Points
 
@@ -15,19 +18,23 @@ from poseidon_lab.targets.points import MAX_STEPS, KernelStopped, Points
 _ERROR_MARGIN = 64
 # A branch that depends on the last bit explains a difference in up to this share of an array's elements.
 _MOST_FLIPPED_SHARE = 1e-4
+# A result with this relative error has no correct digit.
+_NO_DIGIT = 0.25
+# A run across a brink may never end, and is given up after this many steps, which take a few seconds.
+_MOST_STEPS = 2**30
 
 
 def gross_difference(function: Function, call: Points, ours: list[Array], theirs: list[Array]) -> str | None:
     """Describe a difference between the baseline's outputs and the original's that rounding cannot explain, if any.
 
-    A difference in the second half of the digits is excused, and so is one as large as the baseline's own error.
+    A difference in the second half of the digits is excused, and so is one as large as the baseline's own error, or as
+    the jump across a brink.
     """
-    types = {value.type for value in function.home} | {param.type for param in function.params}
-    tolerance = (F32 if F32 in types else F64).format.unit_roundoff ** 0.5
+    tolerance = narrowest_format(function).unit_roundoff ** 0.5
     reference = None
     for position, (got, expected) in enumerate(zip(ours, theirs)):
         gap = _distance(got, expected)
-        allowed = tolerance * _typical_size(got)
+        allowed: float | Array = tolerance * _typical_size(got)
         if _few_exceed(gap, allowed):
             continue
         try:
@@ -35,7 +42,17 @@ def gross_difference(function: Function, call: Points, ours: list[Array], theirs
         except KernelStopped:
             return None
         own_error = _distance(got, reference[position])
-        if _few_exceed(gap, allowed + _ERROR_MARGIN * np.maximum(own_error, _typical_size(own_error))):
+        # A result that has no correct digit may as well be infinite or NaN.
+        gap[np.isinf(gap) & (own_error > _NO_DIGIT * np.abs(got))] = 0
+        allowed += _ERROR_MARGIN * np.maximum(own_error, _typical_size(own_error))
+        if _few_exceed(gap, allowed):
+            continue
+        start = sum(output.shape[1] for output in ours[:position])
+        for other in _across_brinks(function, call):
+            pushed = other[:, start : start + got.shape[1]]
+            is_alike = np.isfinite(pushed) == np.isfinite(expected)
+            gap[is_alike & (gap / _ERROR_MARGIN <= _distance(got, pushed))] = 0
+        if _few_exceed(gap, allowed):
             continue
         element = int(gap.argmax())
         names = [*(["a result"] * len(function.results)), *(buffer.name for buffer in function.buffers)]
@@ -44,6 +61,13 @@ def gross_difference(function: Function, call: Points, ours: list[Array], theirs
             f"and the lab's reading of it {float(got.flat[element])!r}."
         )
     return None
+
+
+def _across_brinks(function: Function, call: Points) -> Iterator[Array]:
+    """Yield the row of all outputs for each run across the brinks of values that ends."""
+    for ended, results in Brinks(function).results(call, _MOST_STEPS, at_ties=False):
+        if len(ended):
+            yield results
 
 
 def _few_exceed(gap: Array, allowed: float | Array) -> bool:

@@ -5,7 +5,7 @@ the original is run once, on one of the study's points, and its result shows tha
 """
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from poseidon_lab.calls.checking import Checker
 from poseidon_lab.calls.drop_in import Runner
+from poseidon_lab.calls.failures import is_arithmetic
 from poseidon_lab.calls.interface import Interface, Stacked
 from poseidon_lab.calls.launching import Version
 from poseidon_lab.calls.passing import Passing, Unfit, in_form
@@ -34,6 +35,10 @@ _COLUMN_LENGTH = 37
 _SECONDS = 10.0
 # An integer that stands for a float is at most this large, so that it fits any signed dtype.
 _LARGEST_INTEGER = 100
+# If the original meets arithmetic errors, it is tried at so many of the study's points, and at as many with floats
+# from this range, in which few functions overflow or cancel.
+_MOST_TRIES = 16
+_HARMLESS = (0.25, 2.0)
 
 
 class Learner:
@@ -94,16 +99,10 @@ class Learner:
     def _interface(self, pattern: Pattern) -> Interface:
         """Return the interface for the pattern, once the baseline agrees with the original through it."""
         params = {param.name: param for param in self._body.params}
-        values = {one.name: self._example(one, params[one.name]) for one in pattern.inputs}
         is_pointwise = any(one.form.rank and not params[one.name].rank for one in pattern.inputs)
         if is_pointwise and self._body.buffers:
             raise Unfit("the kernel writes an array, and takes a number where the call has an array")
-        try:
-            outcome = Tracer(_SECONDS).run(pattern, values)
-        except (Exception, OutOfTime) as error:
-            raise Unfit(
-                f"the original may not take such arguments ({type(error).__name__}: {error})"
-            ) from None
+        values, outcome = self._call_that_returns(pattern)
         passing = Passing(self._body, Interface(pattern, None, is_pointwise=False))
         made_shapes = passing.made_shapes(passing.arguments(values))
         result = _Layout(self._body, outcome, passing.shape_of(values), made_shapes).result()
@@ -117,13 +116,50 @@ class Learner:
             raise Unfit(f"for such arguments {str(difference).rstrip('.')}") from None
         return interface
 
-    def _example(self, one: Input, param: Param) -> Any:
-        """Return a value of the input's form from the study's points. Raise Unfit if the form does not suit."""
+    def _call_that_returns(self, pattern: Pattern) -> tuple[dict[str, Any], Outcome]:
+        """Return the values and the outcome of a call without an arithmetic error. Raise Unfit if none is found."""
+        params = {param.name: param for param in self._body.params}
+        tracer = Tracer(_SECONDS)
+        reason = ""
+        for points in self._tried_points():
+            values = {one.name: self._example(one, params[one.name], points) for one in pattern.inputs}
+            try:
+                outcome = tracer.run(pattern, values)
+            except (Exception, OutOfTime) as error:
+                reason = (
+                    reason or f"the original may not take such arguments ({type(error).__name__}: {error})"
+                )
+                if isinstance(error, Exception) and is_arithmetic(error):
+                    continue
+                break
+            if not _has_complex_number(outcome.result):
+                return values, outcome
+        raise Unfit(reason or "the original returns a complex number")
+
+    def _tried_points(self) -> Iterator[Points]:
+        """Yield the study's points from ever later rows on, and then some with harmless floats in their place.
+
+        The original may fail at every one of the study's points, and how it packs its results does not depend on them.
+        """
+        for start in range(min(self._points.count, _MOST_TRIES)):
+            yield self._points.take(slice(start, start + _COLUMN_LENGTH))
+        rng = np.random.default_rng(0)
+        first = self._points.take(slice(1))
+        floats = {name: array for name, array in first.arrays.items() if array.dtype.kind == "f"}
+        for _ in range(_MOST_TRIES):
+            harmless = {
+                name: rng.uniform(*_HARMLESS, array.shape).astype(array.dtype)
+                for name, array in floats.items()
+            }
+            yield Points(1, {**first.arrays, **harmless})
+
+    def _example(self, one: Input, param: Param, points: Points) -> Any:
+        """Return a value of the input's form from the points. Raise Unfit if the form does not suit."""
         form = one.form
         if not _can_pass(form, param):
             explored = f"{param.type.dtype}" + (f" with {param.rank} axes" if param.rank else "")
             raise Unfit(f"{one.name} is {form_text(form)}, and was explored as {explored}")
-        column = self._points.column(param.name)
+        column = points.column(param.name)
         value = column[0]
         if form.rank and not param.rank:
             value = np.resize(column, _COLUMN_LENGTH).reshape(*[1] * (form.rank - 1), -1)
@@ -148,6 +184,12 @@ def _can_pass(form: Form, param: Param) -> bool:
     # Python's floats are weak in NumPy's promotion: they take the precision of what they meet.
     is_weak = form.container in (Container.PYTHON, Container.LIST)
     return is_integer or is_weak
+
+
+def _has_complex_number(result: Any) -> bool:
+    if isinstance(result, tuple | list):
+        return any(map(_has_complex_number, result))
+    return isinstance(result, complex)
 
 
 def _as_list(value: Any) -> Any:

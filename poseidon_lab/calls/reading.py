@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.calls.call import Call
-from poseidon_lab.calls.checking import Checker, raised_by_original
+from poseidon_lab.calls.checking import Checker
+from poseidon_lab.calls.failures import is_arithmetic, raised_by_original, remark_on
 from poseidon_lab.calls.interface import Interface, interface_of
 from poseidon_lab.calls.mentions import mentioned_names
 from poseidon_lab.calls.origin import Origin
@@ -39,6 +40,8 @@ _MOST_CHECKED_ELEMENTS = 2**22
 _MOST_CHECKED_SHAPES = 8
 # This keeps the random numbers of the draws apart from all others that come from the study's seed.
 _DRAW_STREAM = 9
+
+TOOK_TOO_LONG = "The original was not run beside the baseline, since it took too long."
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +79,7 @@ def _read(
     function: Any, drawn: Sequence[Call], attributes: frozenset[str] | None, *, is_one_call: bool
 ) -> Reading:
     pattern = _commonest_pattern(function, drawn, attributes)
-    covered, drawn = _coverage(function, pattern, drawn)
+    covered, drawn = _coverage(function, pattern, drawn, is_one_call=is_one_call)
     if drawn[0].distributions:
         # The draw that the pattern came from may be one at which the original fails.
         pattern = _commonest_pattern(function, drawn, attributes)
@@ -106,9 +109,11 @@ def _read(
 def check_calls(reading: Reading) -> str:
     """Hold the baseline against the original. Raise a LabError if they differ, and return a remark or nothing."""
     assert isinstance(reading.kernel.origin, Origin)
-    if Checker(reading.kernel.body, reading.interface).check(reading.kernel.origin.calls):
-        return ""
-    return "The original was not run beside the baseline, since it took too long."
+    checker = Checker(reading.kernel.body, reading.interface)
+    checked = checker.check(reading.kernel.origin.calls)
+    if not checked:
+        return TOOK_TOO_LONG
+    return remark_on(checker.failures, checked) if checker.failures else ""
 
 
 def check_domain(domain: Domain, seed: int, *, at_full_size: bool = False) -> str:
@@ -230,28 +235,40 @@ def examples_for(pattern: Pattern, function: Any, calls: Sequence[Call]) -> tupl
     return examples, reasons
 
 
-def _coverage(function: Any, pattern: Pattern, calls: Sequence[Call]) -> tuple[set[Line] | None, list[Call]]:
-    """Return the lines that the original executes, if time allows, and the calls without the draws at which it fails.
+def _coverage(
+    function: Any, pattern: Pattern, calls: Sequence[Call], *, is_one_call: bool
+) -> tuple[set[Line] | None, list[Call]]:
+    """Return the lines that the original executes, if they are known, and the calls to go on with.
 
-    Raise a LabError if it fails on a call that was given as it is, or on every draw.
+    A call at which it meets an arithmetic error is kept, for the checker to judge. At any other error a draw is left
+    out. A LabError is raised if that leaves none, or if the call was given as it is.
     """
     tracer = Tracer(_COVERAGE_SECONDS)
-    failures: dict[Call, Exception] = {}
+    mistakes: set[Call] = set()
+    arithmetic_errors: set[Call] = set()
+    has_returned = False
     is_complete = True
     for call, match in _matches(pattern, function, calls):
         if isinstance(match, str):
             continue
         try:
             tracer.run(pattern, match.values)
+            has_returned = True
         except OutOfTime:
             is_complete = False
             break
         except Exception as error:
-            failures[call] = error
-            if not call.distributions or len(failures) == len(calls):
+            if is_arithmetic(error):
+                arithmetic_errors.add(call)
+                continue
+            mistakes.add(call)
+            if not call.distributions or len(mistakes) == len(calls):
                 raise raised_by_original(name_of(function), error) from error
-    covered = tracer.lines if is_complete and tracer.lines else None
-    return covered, [call for call in calls if call not in failures]
+    # If no call has returned, the lines after the error were not reached, though they are needed.
+    covered = tracer.lines if is_complete and has_returned and tracer.lines else None
+    # One call's distributions are drawn from again later, so no input is lost with its failed draws.
+    left_out = mistakes | arithmetic_errors if is_one_call and has_returned else mistakes
+    return covered, [call for call in calls if call not in left_out]
 
 
 def _spread(examples: Sequence[Example]) -> list[Example]:

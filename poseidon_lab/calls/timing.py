@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from poseidon_lab.calls.failures import is_arithmetic
 from poseidon_lab.calls.running import copied_call
 from poseidon_lab.frontends.partial.jax_arrays import wait_for
 from poseidon_lab.frontends.partial.patterns import Built, Pattern
@@ -28,11 +29,17 @@ _COLUMN_LENGTH = 2**14
 def _seconds(function: Callable[..., Any] | None, calls: Sequence[Built]) -> float:
     """Return how long the calls take through a drop-in's `call_as`, or with None through the original."""
     began = time.perf_counter()
+    result = None
     for call in calls:
-        if function is None:
-            result = call.function(*call.args, **call.kwargs)
-        else:
-            result = function(call.function, call.args, call.kwargs)
+        try:
+            if function is None:
+                result = call.function(*call.args, **call.kwargs)
+            else:
+                result = function(call.function, call.args, call.kwargs)
+        except Exception as error:
+            # Such a call is one of the study's inputs, and takes the time up to its error.
+            if not is_arithmetic(error):
+                raise
     wait_for(result)
     return time.perf_counter() - began
 

@@ -5,7 +5,10 @@ A difference is excused by the first of these tests that it passes, which come i
 1. It is only a few roundings of the result.
 2. Other rounding errors in the baseline move the result about as far.
 3. Other rounding errors move the result that far by flipping a branch, and few points differ.
-4. The baseline is about that far from the exact value itself.
+4. Other rounding errors would push the baseline over a brink, such as a divisor that cancels to zero (see `brinks`).
+5. The baseline is about that far from the exact value itself.
+
+A result that has no correct digit may as well be infinite or NaN, so the second and the last test excuse that too.
 
 The second and third put random errors into the baseline, as Monte Carlo arithmetic does (Parker, "Monte Carlo
 Arithmetic", 1997). A part of a complex number is judged by the size, and by the errors, of the whole number.
@@ -21,10 +24,10 @@ from poseidon_lab.candidates.guards.decisions import with_shadows
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Comparison, Instr, Operation, Select
-from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.types import BOOL, F32, F64, Array, Format, round_to
+from poseidon_lab.ir.types import BOOL, Array, Format, round_to
 from poseidon_lab.ir.values import Const
 from poseidon_lab.original.answers import Answers
+from poseidon_lab.original.brinks import Brinks, narrowest_format, rounded_values
 from poseidon_lab.profiling.kappa import with_errors
 from poseidon_lab.reference.exact import Reference, Status
 from poseidon_lab.reference.metrics import Metric, metric_for
@@ -81,6 +84,8 @@ def disagreement(
     if not differs.any():
         return None
     differs = _unexplained_by_random_errors(baseline, gap, differs)
+    if differs.any():
+        differs = _unexplained_by_brinks(baseline, answers.values, differs)
     place = _first_beyond_baseline_error(baseline, gap, differs)
     if place is None:
         return None
@@ -103,9 +108,7 @@ class _Baseline:
 
     @property
     def narrowest_format(self) -> Format:
-        """The format whose rounding errors bound those of all the function's operations."""
-        types = {value.type for value in self.function.home} | {param.type for param in self.function.params}
-        return F32.format if F32 in types else F64.format
+        return narrowest_format(self.function)
 
     def take(self, rows: Array) -> "_Baseline":
         return _Baseline(self.function, self.points.take(rows), self.results[rows], self.steps)
@@ -129,6 +132,7 @@ def _unexplained_by_random_errors(baseline: _Baseline, gap: Array, differs: Arra
     unexplained = differs.copy()
     spread = _spread(differing, may_flip=False)
     unexplained[rows] &= ~_is_within(gap[rows], spread, _RANDOM_ERROR_MARGIN)
+    unexplained[rows] &= ~_is_lost(differing.results, gap[rows], spread)
 
     most_flips = max(_FLIPS_ALWAYS_ALLOWED, _MOST_FLIPPED_SHARE * baseline.points.count)
     are_few = unexplained.any(axis=1).sum() <= most_flips
@@ -141,14 +145,44 @@ def _unexplained_by_random_errors(baseline: _Baseline, gap: Array, differs: Arra
     return unexplained
 
 
+def _unexplained_by_brinks(baseline: _Baseline, answers: Array, differs: Array) -> Array:
+    """Return the mask `differs` without the results whose answer a run across a brink comes near.
+
+    Past a cancelled sum the results are noise, so only the size of the jump counts. Past a tie they must match.
+    """
+    rows = np.flatnonzero(differs.any(axis=1))
+    differing = baseline.take(rows)
+    answers = answers[rows]
+    gap = _distance(differing.results, answers)
+    brinks = Brinks(baseline.function)
+    explained = np.zeros(gap.shape, bool)
+    for ended, results in brinks.results(differing.points, baseline.steps, at_ties=False):
+        jump = _distance(differing.results[ended], results)
+        is_alike = np.isfinite(results) == np.isfinite(answers[ended])
+        explained[ended] |= is_alike & _is_within(gap[ended], jump, _MEASURED_ERROR_MARGIN)
+    for ended, results in brinks.results(differing.points, baseline.steps, at_ties=True):
+        flipped = _Baseline(baseline.function, differing.points.take(ended), results, baseline.steps)
+        if len(ended):
+            explained[ended] |= _is_within(
+                _distance(results, answers[ended]), _negligible_gap(flipped), _RANDOM_ERROR_MARGIN
+            )
+    unexplained = differs.copy()
+    unexplained[rows] &= ~explained
+    return unexplained
+
+
+def _is_lost(results: Array, gap: Array, error: Array) -> Array:
+    """Return where only one side is finite, and the baseline's error is about as large as its result."""
+    return np.isinf(gap) & (error > np.abs(results) / _MEASURED_ERROR_MARGIN)
+
+
 def _spread(baseline: _Baseline, *, may_flip: bool) -> Array:
     """Return how far random rounding errors move each result. It is infinite if they stop the kernel or give NaN.
 
     Without `may_flip`, branches and other decisions read unperturbed copies of their operands, so none can flip.
     """
     function = baseline.function
-    operations = [instr for instr in function.instructions() if isinstance(instr, Operation)]
-    rounded = {operation.value for operation in operations if not OPERATORS[operation.op].is_exact}
+    rounded = rounded_values(function)
     if not may_flip:
         function = with_shadows(function, rounded)
     unit_roundoff = baseline.narrowest_format.unit_roundoff
@@ -216,6 +250,7 @@ def _first_beyond_baseline_error(baseline: _Baseline, gap: Array, differs: Array
             # Without a finite exact value, there is no error to excuse the gap.
             error = np.zeros_like(baseline.results[row])
         unexplained = differs[row] & ~_is_within(gap[row], error, _MEASURED_ERROR_MARGIN)
+        unexplained &= ~_is_lost(baseline.results[row], gap[row], error)
         if unexplained.any():
             return int(row), int(unexplained.argmax())
     return None

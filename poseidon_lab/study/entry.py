@@ -84,18 +84,18 @@ def _from_reading(
     made: reading.Reading, where: Callable[..., Any] | None, seed: int, *, warns_of_constants: bool
 ) -> Entry:
     """Check a kernel that was made from calls, and return the domain to explore with what is to be said of it."""
-    unchecked = reading.check_calls(made)
+    of_check = reading.check_calls(made)
     domain, left_out = reading.domain_of(made, where, seed)
     domain, explored = stand_in_for(domain, seed)
     if domain.surrogate:
         if windows_unchecked := reading.check_domain(domain, seed):
-            unchecked = windows_unchecked
-        elif unchecked:
-            unchecked = _CHECKED_ONLY_ON_WINDOWS
+            of_check = windows_unchecked
+        elif of_check == reading.TOOK_TOO_LONG:
+            of_check = _CHECKED_ONLY_ON_WINDOWS
     warnings = list(made.warnings)
     if warns_of_constants:
         warnings.append(reading.doubt_about_constants(domain))
-    remarks = [*made.remarks, *warnings, *left_out, explored, unchecked]
+    remarks = [*made.remarks, *warnings, *left_out, explored, of_check]
     return Entry(domain, tuple(filter(None, remarks)), tuple(filter(None, warnings)))
 
 

@@ -5,11 +5,14 @@ otherwise the same problem. Equal magnitudes stay equal, so a symmetric matrix s
 the values are kept, and numbers that nearly cancel still do.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import Array
 from poseidon_lab.profiling.metering import Meter, Metered
+from poseidon_lab.reference.exact import Exact, Reference
 from poseidon_lab.targets.points import KernelStopped, Points
 
 # A magnitude moves by at most this share of itself, which changes the last 13 bits of a binary32 number.
@@ -35,6 +38,7 @@ def copies_of(
     if not len(magnitudes):
         return []
     reach = _reach(magnitudes)
+    exact_values = _ExactValues(function, call, _WORK_FACTOR * metered.work)
     copies = []
     for _ in range(count):
         moved = magnitudes + reach * rng.uniform(-1, 1, len(magnitudes))
@@ -44,9 +48,33 @@ def copies_of(
             outcome = meter.run(copy, _WORK_FACTOR * metered.work)
         except KernelStopped:
             continue
-        if outcome and all(map(_is_near, outcome.outputs, metered.outputs)):
+        if outcome is None:
+            continue
+        if all(map(_is_near, outcome.outputs, metered.outputs)) or exact_values.are_near(copy):
             copies.append(copy)
     return copies
+
+
+class _ExactValues:
+    """Compares copies with their call over the reals, since results that rounding has ruined are never near."""
+
+    def __init__(self, function: Function, call: Points, steps: int) -> None:
+        self._function = function
+        self._call = call
+        self._steps = steps
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return Reference(self._function)
+
+    @cached_property
+    def _of_call(self) -> Exact:
+        return self._reference.certify(self._call, self._steps)
+
+    def are_near(self, copy: Points) -> bool:
+        if not self._of_call.valid[0]:
+            return False
+        return _is_near(self._reference.certify(copy, self._steps).values, self._of_call.values)
 
 
 def _reach(magnitudes: Array) -> Array:

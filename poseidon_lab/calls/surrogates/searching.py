@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from poseidon_lab.calls.surrogates.windows import Cutter
 from poseidon_lab.ir.function import Function
 from poseidon_lab.profiling.metering import Meter, Metered
 from poseidon_lab.progress import pulse
+from poseidon_lab.reference.exact import Reference
 from poseidon_lab.targets.points import KernelStopped, Points
 
 # Sizes are given up if the kernel fails on this many of their windows.
@@ -23,6 +25,10 @@ _TRIES_PER_WINDOW = 3
 _ENOUGH_ON_THE_DIAGONAL = 0.25
 # A window may take this many times the work of the first one of its size.
 _WORK_FACTOR = 4
+# Windows whose results are not finite get exact values, to see whether rounding is the cause. One may take this much
+# work, and all together this much, which is about a second.
+_MOST_WORK_EXAMINED = 2**18
+_WORK_OF_EXAMINING = 2**21
 
 
 class Window(NamedTuple):
@@ -45,6 +51,8 @@ class Search:
         self._rng = rng
         self._cutters = [Cutter(function, call, rng) for call in calls]
         self._sizes = set().union(*(sizes.sizes_in(function, call) for call in calls))
+        self._fails_by_rounding = False
+        self._work_examined = 0
 
     def by_size(self, meter: Meter, most_work: int) -> list[Window]:
         """Return a window of each size at which the kernel runs within `most_work`, the smallest first.
@@ -68,7 +76,7 @@ class Search:
             previous = new
             try:
                 tries = itertools.islice(self._places(new, off_diagonal=False), _WINDOWS_PER_TRIAL)
-                runs = (_run(meter, new, forms, most_work) for forms in tries)
+                runs = (self._run(meter, new, forms, most_work) for forms in tries)
                 window = next(filter(None, runs), None)
             except _TooLong:
                 return
@@ -97,7 +105,7 @@ class Search:
             if len(found) >= count:
                 return
             try:
-                window = _run(meter, first.sizes, forms, _WORK_FACTOR * first.metered.work)
+                window = self._run(meter, first.sizes, forms, _WORK_FACTOR * first.metered.work)
             except _TooLong:
                 continue
             if window:
@@ -110,22 +118,36 @@ class Search:
         for cutter in itertools.cycle(self._cutters):
             yield cutter.at_random(new, off_diagonal=off_diagonal)
 
+    def _run(self, meter: Meter, new: Shrinking, forms: Iterable[Points], most_work: int) -> Window | None:
+        """Return the first form of a window on which the kernel ends with usable results, if any. Or raise _TooLong."""
+        for point in forms:
+            pulse()
+            if not all(array.size for array in point.arrays.values()):
+                return None
+            try:
+                metered = meter.run(point, most_work)
+            except KernelStopped:
+                continue
+            if metered is None:
+                raise _TooLong
+            if metered.is_finite or self._is_ruined_by_rounding(point, metered):
+                return Window(new, point, metered)
+        return None
 
-def _run(meter: Meter, new: Shrinking, forms: Iterable[Points], most_work: int) -> Window | None:
-    """Return the first form of a window on which the kernel ends with finite results, if any. Or raise _TooLong."""
-    for point in forms:
-        pulse()
-        if not all(array.size for array in point.arrays.values()):
-            return None
-        try:
-            metered = meter.run(point, most_work)
-        except KernelStopped:
-            continue
-        if metered is None:
-            raise _TooLong
-        if metered.is_finite:
-            return Window(new, point, metered)
-    return None
+    def _is_ruined_by_rounding(self, point: Points, metered: Metered) -> bool:
+        """Whether a window whose results are not finite has exact ones that are. One such window vouches for the rest.
+
+        Otherwise the smaller sizes have broken the kernel, as when they leave a group empty.
+        """
+        is_affordable = metered.work <= _MOST_WORK_EXAMINED and self._work_examined < _WORK_OF_EXAMINING
+        if is_affordable and not self._fails_by_rounding:
+            self._work_examined += metered.work
+            self._fails_by_rounding = bool(self._reference.certify(point, _MOST_WORK_EXAMINED).valid[0])
+        return self._fails_by_rounding
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return Reference(self._function)
 
 
 def _contents(point: Points) -> bytes:
