@@ -3,6 +3,7 @@
 Work is a weighted count of the instructions that run. It does not depend on the machine's speed.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -89,6 +90,17 @@ def _work_of(block: Block) -> int:
         else:
             work += _WORK_PER_OPERATION
     return work
+
+
+def is_within_work(function: Function, calls: Iterable[Points], most_work: int) -> bool:
+    """Whether the calls, of one point each, end within so much work in all. A failed check is raised."""
+    meter = Meter(function, optimize=False)
+    for call in calls:
+        metered = meter.run(call, most_work)
+        if metered is None:
+            return False
+        most_work -= metered.work
+    return True
 
 
 def counting(function: Function) -> Function:

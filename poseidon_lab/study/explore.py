@@ -153,6 +153,8 @@ def explore(
     state = StudyState(request, findings, Evaluation(pricing, runs))
     state.solve(budget.deadline_for_scoring())
     state.findings = state.findings.with_remarks(*evidence.remaining_error(state))
+    if time_budget is None and not state.findings.is_incomplete:
+        state.confirm_baseline_at_full_size()
 
     for message in evidence.warnings_about(state.findings):
         warn(message, stacklevel=2)

@@ -9,6 +9,7 @@ from typing import Any
 from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.candidates.versions import Versions
 from poseidon_lab.ir.values import Value
+from poseidon_lab.profiling.metering import is_within_work
 from poseidon_lab.reference.local_errors import local_errors
 from poseidon_lab.solve.evaluation import Evaluation
 from poseidon_lab.solve.findings import Findings
@@ -17,6 +18,9 @@ from poseidon_lab.solve.runs import Runs
 from poseidon_lab.solve.trials import try_shortlist
 from poseidon_lab.study.request import Request
 from poseidon_lab.upstream.numbering import Compiles, Numbering
+
+# Calls of this much work take a fraction of a second in double-double, and hold a million exponentials.
+_WORK_CONFIRMED_AT_ONCE = 2**27
 
 
 class StudyState:
@@ -66,6 +70,15 @@ class StudyState:
         progress = self.request.options.run.progress
         self.findings = try_shortlist(self.findings, self.evaluation, progress=progress, deadline=deadline)
         self.frontier = self.ranking.frontier()
+
+    def confirm_baseline_at_full_size(self) -> None:
+        """Measure the baseline on the real calls if that is quick, since windows hide an error that grows with size."""
+        surrogate = self.request.domain.surrogate
+        if not surrogate or not surrogate.calls or not self.evaluation.by_runs:
+            return
+        calls = (surrogate.calls.take(slice(row, row + 1)) for row in range(surrogate.calls.count))
+        if is_within_work(self.request.kernel.body, calls, _WORK_CONFIRMED_AT_ONCE):
+            self.ranking.confirm(())
 
     def remember_pick(self, picks: Picks) -> None:
         """Make the picks the latest of those that the user took."""

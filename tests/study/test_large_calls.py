@@ -52,7 +52,7 @@ def error_of_sum(total):
 
 def test_an_error_that_grows_with_the_size_is_measured_there_and_rejected(long_sum):
     baseline = long_sum.baseline
-    assert baseline.evidence == "surrogate" and baseline.error < 1e-6
+    assert baseline.evidence == "full-size" and long_sum._state.runs.score(()).relative < 1e-6
     choice = long_sum.pick(tau=1e-6)
     assert baseline.evidence == choice.evidence == "full-size"
     assert baseline.error == pytest.approx(error_of_sum(np.cumsum(VALUES)[-1])) and baseline.error > 1e-6
@@ -68,8 +68,9 @@ def test_it_warns_if_no_choice_holds_at_full_size(long_sum):
 
 def test_the_reference_is_not_rounded_in_each_step_in_place():
     u = np.random.default_rng(1).random(300, np.float32)
-    baseline = lab.explore(relax, lab.call(u, 2000), enable_pt=False, **QUICK).baseline
-    on_windows = baseline.error
+    study = lab.explore(relax, lab.call(u, 2000), enable_pt=False, **QUICK)
+    baseline = study.baseline
+    on_windows = study._state.runs.score(()).relative
     baseline.confirm()
     narrow = u.copy()
     wide = u.astype(np.float64)
@@ -78,6 +79,20 @@ def test_the_reference_is_not_rounded_in_each_step_in_place():
     assert baseline.error == pytest.approx(np.mean(np.abs(narrow / wide.astype(np.float32) - 1)), rel=0.01)
     assert baseline.error > 2 * on_windows
     assert baseline.error_interval == (baseline.error, baseline.error)
+
+
+def geometric_mean(x):
+    return np.prod(x) ** (1 / len(x))
+
+
+@pytest.mark.parametrize("ends", [(1, 1.04), (0.96, 1)], ids=["overflow", "underflow"])
+def test_a_product_that_leaves_the_range_only_at_full_size_shows_in_the_baseline(ends):
+    x = np.random.default_rng(3).uniform(*ends, 100_000)
+    study = lab.explore(geometric_mean, lab.call(x), enable_pt=False, **QUICK)
+    with np.errstate(all="ignore"):
+        error = min(1, abs(geometric_mean(x) / math.exp(math.fsum(np.log(x)) / len(x)) - 1))
+    assert study._state.runs.score(()).relative < 1e-12
+    assert study.baseline.error == pytest.approx(error, rel=0.02) and error > 0.01
 
 
 def test_ranges_and_counts_are_those_of_the_whole_call():

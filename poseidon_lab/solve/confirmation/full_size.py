@@ -15,7 +15,9 @@ import numpy as np
 
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import Array
+from poseidon_lab.profiling.metering import is_within_work
 from poseidon_lab.progress import pulse
+from poseidon_lab.reference.beyond_range import exact_outputs, product_leaves_range
 from poseidon_lab.reference.large import LargeReference
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample
@@ -29,6 +31,8 @@ _ELEMENTS_PER_PART = 2**16
 _RESOLUTION = 2
 # The reference copies the arrays that it writes, in loops that the kernel itself does not have.
 _STEPS_FOR_COPIES = 2**26
+# Calls get exact values only up to this much work in all, which a million exponentials stay within.
+_MOST_EXACT_WORK = 2**27
 
 
 class _Part(NamedTuple):
@@ -84,7 +88,7 @@ class FullSize:
 
         Where the reference is too coarse to measure the error, the windows' score stays, and only the interval grows.
         """
-        expected, uncertainty = self._expected
+        expected, uncertainty = self._expected_in_any_range
         if expected is None:
             return replace(small, interval=(small.interval[0], 1.0))
         differences = [self._run(program, call, outputs) for call, outputs in zip(self._calls, expected)]
@@ -146,6 +150,23 @@ class FullSize:
         except KernelStopped:
             return 1.0
         return float(errors_of(outputs, sample.points, sample.exact.values, self._metric).relative.mean())
+
+    @cached_property
+    def _expected_in_any_range(self) -> tuple[list[list[Array]] | None, float]:
+        """The same as `_expected`, but from Arb if the calls leave the range of double-double and are short enough."""
+        expected, _ = self._expected
+        function = self._function
+        is_finite = expected is not None and all(
+            np.isfinite(each).all() for of_call in expected for each in of_call
+        )
+        if is_finite and not any(
+            product_leaves_range(function, call, _MOST_EXACT_WORK) for call in self._calls
+        ):
+            return self._expected
+        if not is_within_work(function, self._calls, _MOST_EXACT_WORK):
+            return self._expected
+        exact = exact_outputs(function, self._calls, _MOST_EXACT_WORK)
+        return self._expected if exact is None else (exact, 0.0)
 
     def _run(self, program: Program, call: Points, expected: Sequence[Array]) -> _Difference:
         """Run the program on a call. If it stops, its results count as NaN, which is as wrong as can be."""
