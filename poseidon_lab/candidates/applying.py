@@ -15,7 +15,8 @@ def applied(canonical: Function, picks: Sequence[Candidate], guards: Guards = "b
     """Return the function with the picks applied, and with no guards but those that replacements carry."""
     changes = [pick.change for pick in picks]
     edits = [change.edit for change in changes if change.edit]
-    function = apply_stage(canonical, changes, Stage.CALLS)
+    function = apply_stage(canonical, changes, Stage.LOOPS)
+    function = apply_stage(function, changes, Stage.CALLS)
     function = change_body(function, edits, changes, guards)
     return apply_stage(function, changes, Stage.SIGNATURE)
 

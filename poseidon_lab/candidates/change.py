@@ -24,7 +24,9 @@ from poseidon_lab.ir.values import Value
 class Stage(enum.Enum):
     """When a change's `apply` runs. The stages come in this order."""
 
-    # On the function as written, to put a call in front of loops that it replaces.
+    # On the function as written, to give it new loops. Such a change keeps its own values away from decisions.
+    LOOPS = enum.auto()
+    # Before all edits, to put a call in front of loops that it replaces.
     CALLS = enum.auto()
     # After all edits. The guards are put round the result.
     BODY = enum.auto()
@@ -173,12 +175,17 @@ class Change(Protocol):
         """
         return {}
 
+    @property
+    def block_visits(self) -> Mapping[int, float]:
+        """How often each block that it makes is paid for in one call, by its label. See `apply` for the default."""
+        return {}
+
     def apply(self, function: Function) -> Function:
         """Return the function with this change made. Edits are made all at once, and do not use this.
 
         At the stage BODY, other picks have been made already. Only the values of an exclusive region are sure to
         be as they were. The measured model prices each block by the profile's count for its label, and a new block
-        like the one that dominates it, so it misprices a change to a loop's trip count.
+        like the one that dominates it, unless `block_visits` has it.
         """
         assert self.edit, "a change that is no edit must define apply"
         return function

@@ -10,6 +10,7 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.ir import canonical
 from poseidon_lab.ir.axes import with_axes
 from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.renumbering import renumbered
 from poseidon_lab.ir.types import Type
 from poseidon_lab.ir.values import Location
 
@@ -96,6 +97,8 @@ class Imported:
     # A CUDA kernel has the launch that one call stands for, and a way to import it again for another launch.
     launch: Launch | None = None
     relaunched: Callable[[Launch], "Kernel"] | None = None
+    # This compiles the file again with its loops as they are written, and gives that body, or None if it cannot.
+    plain_loops: Callable[[], Function | None] | None = None
     shape_losses: tuple[ShapeLoss, ...] = ()
     # The code that runs the original, or else the reason why the original cannot be run.
     driver: Driver | str = "a saved study does not hold it"
@@ -146,6 +149,18 @@ class Kernel:
             return saved_body
         function = self._canonical_before_fission()
         return self.fission(function) if self.fission else function
+
+    @cached_property
+    def with_plain_loops(self) -> Function:
+        """A body whose loops test their counters first, and are not unrolled. For most kernels it is `canonical`.
+
+        Otherwise it has the arguments of `canonical`, and no other value or label in common with it.
+        """
+        recompile = self.imported.plain_loops if self.imported else None
+        function = recompile() if recompile else None
+        if function is None:
+            return self.canonical
+        return renumbered(self._with_axes(function), self.canonical) or self.canonical
 
     def _canonical_before_fission(self) -> Function:
         """Return the canonical body that LLVM's passes made if the kernel is imported, and else make it in the IR."""

@@ -80,6 +80,16 @@ class Meter:
         return Metered(for_elements + int(visits @ self._work_of_blocks), loops_run, outputs)
 
 
+def mean_visits(function: Function, points: Points, most_work: int = 2**62) -> tuple[dict[int, float], float]:
+    """Return how often each block runs in an average call, and that call's work. Past the limit, the kernel stops."""
+    program = CpuProgram(counting(function), optimize=False, obeys_steps=True)
+    counters = np.zeros((1, len(function.blocks)), np.int64)
+    *_, counts = execute(program, Points(points.count, {**points.arrays, VISITS: counters}), most_work)
+    visits = counts.mean(axis=0)
+    work = float(visits @ [_work_of(block) for block in function.blocks])
+    return dict(zip(function.block, visits.tolist())), work
+
+
 def _work_of(block: Block) -> int:
     work = 0
     for instr in block.instrs:

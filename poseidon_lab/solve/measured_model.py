@@ -58,7 +58,8 @@ class MeasuredModel(Model):
         costs = self.costs
         if costs.without_calls and simd.suits(function):
             costs = costs.without_calls
-        total = function_cost(function, self.prices.function, self.prices.profile, costs)
+        counted = {label: visits for pick in picks for label, visits in pick.change.block_visits.items()}
+        total = function_cost(function, self.prices.function, self.prices.profile, costs, counted)
         # That sum pays for both arms of each branch in a replacement, so take off what is skipped.
         for subgraph in _edited_subgraphs(picks):
             for saving in self._savings_by_branches(subgraph, picks, costs):

@@ -23,17 +23,22 @@ _NOT_OVERLAPPED = 0.4
 _DEFAULT_VECTOR_BITS = 256
 
 
-def function_cost(function: Function, profiled: Function, profile: Profile, costs: CostModel) -> float:
-    """Return the predicted cost of one call of `function`, a version of the function that was `profiled`."""
+def function_cost(
+    function: Function, profiled: Function, profile: Profile, costs: CostModel, counted: Mapping[int, float] | None = None
+) -> float:
+    """Return the predicted cost of one call of `function`, a version of the function that was `profiled`.
+
+    `counted` has the visits of blocks that a change has made.
+    """
     lanes = simd.lanes_for(function, int(costs.header.get("vector_bits", _DEFAULT_VECTOR_BITS)))
-    runs = block_runs(function, profiled, profile, side_by_side=costs.side_by_side, lanes=lanes)
+    runs = block_runs(function, profiled, profile, side_by_side=costs.side_by_side, lanes=lanes, counted=counted)
     computing = _computing_cost(function, runs, costs)
     traffic = costs.traffic(_bytes_moved(function, runs, side_by_side=costs.side_by_side))
     return max(computing, traffic)
 
 
 def block_runs(
-    function: Function, profiled: Function, profile: Profile, side_by_side: bool, lanes: int
+    function: Function, profiled: Function, profile: Profile, side_by_side: bool, lanes: int, counted: Mapping[int, float] | None = None
 ) -> dict[int, float]:
     """Return how often each block is paid for in one call, by its label.
 
@@ -43,7 +48,9 @@ def block_runs(
     dominator = cfg.immediate_dominators(function)
     visits: dict[int, float] = {}
     for label in function.block:
-        if label in profiled.block:
+        if counted and label in counted:
+            visits[label] = counted[label]
+        elif label in profiled.block:
             visits[label] = visits_per_call(profile, label)
         elif label in dominator:
             # A block that a change added counts as the one that it came from.

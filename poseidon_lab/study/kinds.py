@@ -4,6 +4,8 @@ from poseidon_lab.candidates.approximating import fitted_approximations
 from poseidon_lab.candidates.compensation import Compensation, compensated_sums
 from poseidon_lab.candidates.precision import Retyping, double_doubles, precision_sweeps
 from poseidon_lab.candidates.proposal import Kind
+from poseidon_lab.candidates.reductions.change import Restructuring
+from poseidon_lab.candidates.reductions.proposing import reduction_rewrites
 from poseidon_lab.candidates.rewrites import algebraic_rewrites
 from poseidon_lab.candidates.rewriting import Rewriting
 from poseidon_lab.candidates.storage import Storage, narrow_storage
@@ -18,4 +20,5 @@ KINDS = (
     Kind(Retyping, double_doubles),
     Kind(Storage, narrow_storage),
     Kind(Raising, propose=None),
+    Kind(Restructuring, reduction_rewrites),
 )

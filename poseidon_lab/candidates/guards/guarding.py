@@ -51,7 +51,8 @@ class Guarding:
         only states its tests, and the vectorizer has the points that fail them run again.
         """
         changes = [pick.change for pick in picks]
-        function = apply_stage(self.function, changes, Stage.CALLS)
+        function = apply_stage(self.function, changes, Stage.LOOPS)
+        function = apply_stage(function, changes, Stage.CALLS)
         function = self._with_guarded_body(function, changes, guards)
         return apply_stage(function, changes, Stage.SIGNATURE)
 
@@ -95,7 +96,7 @@ class Guarding:
             elif not change.edit:
                 others.update(change.changed_values)
         changed = leading | others
-        if not changed:
+        if not changed and not any(change.stage is Stage.LOOPS for change in changes):
             return change_body(function, edits, changes, guards)
 
         following = followers(function, leading, others)

@@ -20,11 +20,15 @@ from poseidon_lab.frontends.llvm.selection import kernel_symbol, needs_launch
 from poseidon_lab.frontends.llvm.shapes import shape_losses
 from poseidon_lab.frontends.nesting import deep_recursion
 from poseidon_lab.ir import passes
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Imported, Kernel, Launch
 
 SUFFIXES = (".ll", ".bc", *LANGUAGES)
 # A CUDA kernel is read for this launch until the user gives another.
 _ONE_THREAD = Launch((1, 1, 1), (1, 1, 1))
+# With these, clang neither unrolls a loop, nor moves its test to its end, nor rewrites that test. The file's warnings
+# were shown when it was loaded.
+_PLAIN_LOOPS = ("-fno-unroll-loops", "-mllvm", "-rotation-max-header-size=0", "-mllvm", "-disable-lftr", "-w")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class _ParsedFile:
     canonical: Module
     # The kernel's symbol, with its @.
     symbol: str
+    source_lines: Sequence[str]
 
 
 def load_compiled(path: Path, name: str | None, flags: str | Sequence[str] | None) -> Kernel:
@@ -85,7 +90,7 @@ def _parse(path: Path, name: str | None, clang_flags: tuple[str, ...]) -> _Parse
     as_written = Module(run_passes(ir, path.name, PREPARING_PASSES), path.name, source_lines)
     symbol = kernel_symbol(as_written, name)
     canonical = Module(canonical_text(as_written.text, symbol, path.name), path.name, source_lines)
-    return _ParsedFile(path.resolve(), as_written, canonical, symbol)
+    return _ParsedFile(path.resolve(), as_written, canonical, symbol, source_lines)
 
 
 def _kernel(parsed: _ParsedFile, flags: tuple[str, ...], launch: Launch | None) -> Kernel:
@@ -118,10 +123,24 @@ def _kernel(parsed: _ParsedFile, flags: tuple[str, ...], launch: Launch | None) 
         accesses=tuple(dict.fromkeys(as_written.accesses)),
         launch=launch,
         relaunched=partial(_kernel, parsed, flags) if is_cuda else None,
+        plain_loops=partial(_plain_loops, parsed.path, symbol, flags, parsed.source_lines) if flags and not is_cuda else None,
         shape_losses=tuple(shape_losses(module, module.functions[symbol])),
         driver=driver_for(module, symbol, facts, body),
     )
     return Kernel(body.name, body, imported=imported)
+
+
+def _plain_loops(path: Path, symbol: str, flags: tuple[str, ...], source_lines: Sequence[str]) -> Function | None:
+    """Compile the kernel again without clang's transformations of loops. Give None if the file has changed since."""
+    try:
+        parsed = _parse(path, symbol.strip('@"'), (*flags, *_PLAIN_LOOPS))
+        if parsed.source_lines != source_lines:
+            return None
+        with deep_recursion(parsed.as_written.origin):
+            _, canonical = _translate_to_fixed_point(parsed, BufferFacts(), None)
+    except LabError:
+        return None
+    return passes.simplify(canonical.function)
 
 
 def _translate_to_fixed_point(
