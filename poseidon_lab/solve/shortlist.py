@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from poseidon_lab.candidates.candidate import Candidate, Picks, fits_with
+from poseidon_lab.candidates.change import Stage
 from poseidon_lab.candidates.coverage import never_run
 from poseidon_lab.candidates.sites import feeds_a_result
 from poseidon_lab.ir.function import Function
@@ -53,6 +54,10 @@ def shortlist(
     for_speed = [candidate for candidate in unpredicted if candidate.change.error_floor is not None]
     listed += [_with_all_that_fit(picks, for_accuracy) for picks in most_accurate]
     listed += [(candidate,) for candidate in for_accuracy[: _UNPREDICTED_PER_POINT * count]]
+    # New loops conflict with the edits of the old ones, so each also goes first, with the edits that are left.
+    new_loops = [candidate for candidate in for_accuracy if candidate.change.stage is Stage.LOOPS]
+    listed += [_with_all_that_fit((candidate,), most_accurate[-1]) for candidate in new_loops]
+    listed += [(candidate,) for candidate in new_loops]
     if for_speed:
         listed += [_with_all_that_fit(picks, _affordable(for_speed, picks, prices)) for picks in listed]
         listed += [(candidate,) for candidate in for_speed[: _UNPREDICTED_PER_POINT * count]]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import Branch, Comparison, Instr
+from poseidon_lab.ir.instructions import Branch, Comparison, Instr, IntegerOperation
 from poseidon_lab.ir.values import Const, Operand, Value
 
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
@@ -35,6 +35,8 @@ class CountedLoop:
     counter: Value
     start: Operand
     step: int
+    # The counter plus the offset is compared with the limit. An imported pointer has its array's address as offset.
+    offset: int
     limit: Operand
     # Whether a pass is made with the counter at the limit.
     includes_limit: bool
@@ -99,7 +101,11 @@ class Loops:
         return target.block in reached
 
     def is_invariant(self, operand: Operand, header: int) -> bool:
-        return isinstance(operand, Const) or self.function.home[operand] not in self.bodies[header]
+        """Whether the operand is defined outside the loop, or is an integer that is computed from such values."""
+        if isinstance(operand, Const) or self.function.home[operand] not in self.bodies[header]:
+            return True
+        instr = self.function.definition[operand]
+        return isinstance(instr, IntegerOperation) and all(self.is_invariant(arg, header) for arg in instr.args)
 
     def step_of(self, phi: Value, header: int, latch: int) -> Operand | None:
         """Return what each pass adds to an integer phi of the header, if that is the same in all passes."""
@@ -131,6 +137,7 @@ class Loops:
         if self.is_invariant(counter, header):
             counter, limit = limit, counter
             comparison = _SWAPPED[comparison]
+        counter, offset = self._without_offset(counter)
         phi = next((phi for phi in block.phis if phi.result == counter), None)
         if phi is None or not self.is_invariant(limit, header):
             return None
@@ -145,10 +152,17 @@ class Loops:
             counter=phi.value,
             start=phi.operand_from(preheader),
             step=int(step.value),
+            offset=offset,
             limit=limit,
             includes_limit=comparison in ("le", "ge"),
             is_unsigned=is_unsigned,
         )
+
+    def _without_offset(self, operand: Operand) -> tuple[Operand, int]:
+        addition = self.function.definition_of(operand)
+        if addition and addition.op == "iadd" and isinstance(addition.args[1], Const):
+            return addition.args[0], int(addition.args[1].value)
+        return operand, 0
 
     def _without_flipped_sign(self, operand: Operand) -> Operand | None:
         flip = self.function.definition_of(operand)

@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from poseidon_lab.candidates.algebra import polynomials
 from poseidon_lab.candidates.algebra.polynomials import Poly, TooLarge
-from poseidon_lab.candidates.algebra.ring import Ring
 from poseidon_lab.candidates.guards.decisions import stores_into
 from poseidon_lab.candidates.reductions import terms
 from poseidon_lab.candidates.reductions.loops import Loops, Place
@@ -22,8 +21,8 @@ from poseidon_lab.ir.values import Value
 class MemoryRaiser(Raiser):
     def __init__(self, loops: Loops, place: Place) -> None:
         super().__init__(loops, place)
-        # Indices are compared as polynomials.
-        self._ring = Ring()
+        # Every element that these stores write is later written again.
+        self.overwritten: list[Store] = []
 
     def element(self, load: Load, within: Pass) -> Expr:
         array = load.pointer
@@ -64,7 +63,10 @@ class MemoryRaiser(Raiser):
         for store in reversed(earlier):
             others = [other for other in stores if other is not store]
             if self._is_last_writer(store, others, index, read_at, within):
-                return self._written(store, index, read_at, within)
+                content = self._written(store, index, read_at, within)
+                if any(self._overwrites(other, store, index, read_at, within) for other in others):
+                    self.overwritten.append(store)
+                return content
         raise NotRaised
 
     def _nest_of(self, store: Store, read_at: Place) -> list[int]:
@@ -107,6 +109,22 @@ class MemoryRaiser(Raiser):
         repeated = [header for header in self.loops.around(place.block) if header not in self.loops.around(writer)]
         return self._is_dense(index, self._ranges(repeated, within))
 
+    def _overwrites(self, update: Store, store: Store, index: Expr, read_at: Place, within: Pass) -> bool:
+        """Whether the update, which follows the read, goes over all of the store's elements whenever that has run."""
+        nest = self._nest_of(store, read_at)
+        if not nest or not self._updates_in_place(update, index, read_at, nest[0], within):
+            return False
+        shared = self.loops.around(nest[0])[:-1]
+        own = self.loops.around(read_at.block)[len(shared) :]
+        if not own or not all(map(self.loops.runs_in_every_pass, [*own[1:], read_at.block], own)):
+            return False
+        if shared:
+            always_runs = self.loops.runs_in_every_pass(own[0], shared[-1])
+        else:
+            always_runs = self.loops.dominates(own[0], self.function.exit_block.label)
+        counts = [list(map(self._poly, self._ranges(headers, within).values())) for headers in (nest, own)]
+        return always_runs and counts[0] == counts[1]
+
     def _written(self, store: Store, index: Expr, read_at: Place, within: Pass) -> Expr:
         """Return what the store, in all the passes of its nest, leaves in the element."""
         nest = self._nest_of(store, read_at)
@@ -126,20 +144,22 @@ class MemoryRaiser(Raiser):
         reduced = {number: count for number, count in ranges.items() if number not in axes}
 
         content = self.term(store.stored, in_nest)
+        initial = before
+        if terms.depends_on(content, before):
+            preheader = self.loops.counted[nest[0]].preheader
+            start = Place(preheader, len(self.function.block[preheader].instrs) - 1)
+            initial = self._content(array, index, start, within)
         if reduced:
             op, content = contribution_to(content, before)
             for number, count in reversed(reduced.items()):
                 content = terms.reduction(op, number, count, content)
-            content = combined(op, before, content)
         solution = self._solved(written_index, axes, index, within)
         if solution is None:
             solution = self._solved_for_whole_array(array, written_index, axes, index, content, within)
-        if terms.depends_on(content, before):
-            preheader = self.loops.counted[nest[0]].preheader
-            start = Place(preheader, len(self.function.block[preheader].instrs) - 1)
-            solution[before] = self._content(array, index, start, within)
         self.closed.update(nest)
-        return substitute(content, solution)
+        if reduced:
+            return combined(op, initial, substitute(content, solution))
+        return substitute(content, {**solution, before: initial})
 
     def _reads_before(self, store: Store) -> list[Value]:
         """Return the loads of the store's own element that come before it in its block."""
@@ -199,7 +219,7 @@ class MemoryRaiser(Raiser):
             axis = next((axis for axis in remaining if self._stride(index, axis) == stride), None)
             if axis is None:
                 return False
-            stride = self._ring.mul(stride, self._poly(remaining.pop(axis)))
+            stride = self.ring.mul(stride, self._poly(remaining.pop(axis)))
         return True
 
     def _stride(self, index: Expr, number: Expr) -> Poly:
@@ -207,4 +227,4 @@ class MemoryRaiser(Raiser):
         return self._poly(substitute(index, {number: number + 1}) - index)
 
     def _poly(self, index: Expr) -> Poly:
-        return self._ring.poly(index)
+        return self.ring.poly(index)

@@ -4,11 +4,14 @@ The loops round that place are open: the term is for one of their passes. Any ot
 closed, and becomes a reduction. What cannot be raised stays a variable, if its value is at hand at the place.
 """
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from poseidon_lab.candidates.algebra.polynomials import TooLarge
+from poseidon_lab.candidates.algebra.ring import Ring
 from poseidon_lab.candidates.reductions import terms
 from poseidon_lab.candidates.reductions.loops import CountedLoop, Loops, Place
 from poseidon_lab.candidates.reductions.terms import ONE, ZERO
@@ -68,6 +71,8 @@ class Raiser:
         # These are the closed loops whose work the terms repeat.
         self.closed: set[int] = set()
         self.outside = Pass()
+        # Indices are compared and divided as polynomials.
+        self.ring = Ring()
         self._terms: dict[tuple[Value, Pass], Expr] = {}
         self._indices = 0
         self._visited = 0
@@ -91,12 +96,22 @@ class Raiser:
 
     def count(self, loop: CountedLoop, within: Pass) -> Expr:
         """Return the number of the loop's passes. It is negative or 0 if there are none."""
-        first = self.index(loop.start, within)
+        first = terms.plus(self.index(loop.start, within), num(loop.offset))
         last = self.index(loop.limit, within)
         distance = terms.minus(last, first) if loop.step > 0 else terms.minus(first, last)
         stride = abs(loop.step)
         distance = terms.plus(distance, num(stride if loop.includes_limit else stride - 1))
-        return distance if stride == 1 else call("idiv", distance, stride)
+        return distance if stride == 1 else self._quotient(distance, num(stride))
+
+    def _quotient(self, dividend: Expr, divisor: Expr) -> Expr:
+        """Return the integer quotient, without a division if it can be done in advance, as for an address in bytes."""
+        with suppress(TooLarge):
+            if divisor.op == "num" and divisor.value > 0:
+                quotient = {monomial: c / divisor.value for monomial, c in self.ring.poly(dividend).items()}
+                constant = math.floor(quotient.pop((), 0))
+                if all(coefficient.denominator == 1 for coefficient in quotient.values()):
+                    return terms.plus(self.ring.expr(quotient), num(constant))
+        return call("idiv", dividend, divisor)
 
     def new_index(self) -> Expr:
         self._indices += 1
@@ -129,7 +144,8 @@ class Raiser:
         has_ended = any(header not in self.open and header not in within.numbers for header in around)
         if isinstance(instr, Phi) and home in self.loops.counted:
             return self._accumulated(instr, within) if has_ended else self._induction(instr, within)
-        if has_ended:
+        # Integer arithmetic in a loop's header, such as that for its limit, is still right once the loop has ended.
+        if has_ended and not isinstance(instr, IntegerOperation):
             raise NotRaised
         is_in_closed_loop = any(header in within.numbers for header in around)
         match instr:
@@ -138,7 +154,9 @@ class Raiser:
                 return args[0] * args[1] + args[2] if instr.op == "fma" else call(instr.op, *args)
             case IntegerOperation() if instr.op in _REAL_OPS and WRAPS not in instr.flags:
                 return call(_REAL_OPS[instr.op], *(self.term(arg, within) for arg in instr.args))
-            case IntegerOperation() if instr.op in ("idiv", "imod") and is_in_closed_loop:
+            case IntegerOperation(op="idiv") if around:
+                return self._quotient(*(self.index(arg, within) for arg in instr.args))
+            case IntegerOperation(op="imod") if is_in_closed_loop:
                 return call(instr.op, *(self.index(arg, within) for arg in instr.args))
             case Cast() if instr.operand.type is BOOL and is_in_closed_loop:
                 return call("if", self._condition(instr.operand, within), ONE, ZERO)
@@ -159,8 +177,6 @@ class Raiser:
         if step is None:
             raise NotRaised
         number = within.numbers.get(loop.header) or terms.pass_number(loop.header)
-        if loop.header in self.open and abs(loop.step) != 1:
-            raise NotRaised
         start = self.index(phi.operand_from(loop.preheader), within)
         return terms.plus(start, terms.times(self.index(step, within), number))
 

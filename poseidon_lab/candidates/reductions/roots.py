@@ -9,7 +9,7 @@ from poseidon_lab.candidates.reductions.loops import Loops, Place
 from poseidon_lab.candidates.reductions.memory import MemoryRaiser
 from poseidon_lab.candidates.reductions.raising import NotRaised, TooLong
 from poseidon_lab.ir.expr import Expr
-from poseidon_lab.ir.instructions import Comparison, Instr, Load, Phi
+from poseidon_lab.ir.instructions import Comparison, Instr, Load, Phi, Store
 from poseidon_lab.ir.values import Operand, Value
 
 # This bounds the time that a large kernel takes. The values nearest to the results come first.
@@ -25,6 +25,8 @@ class Root:
     # These are the counted loops round the place, the innermost first, in front of which a reduction may be computed.
     # Each has the term for its count.
     outer_loops: dict[int, Expr]
+    # These stores serve only the old code. They can go once nothing reads their arrays.
+    overwritten: list[Store]
 
 
 def roots_of(loops: Loops) -> list[Root]:
@@ -107,4 +109,4 @@ def _root(value: Value, place: Place, loops: Loops) -> Root | None:
             outer_loops[header] = raiser.count(loops.counted[header], raiser.outside)
         except (NotRaised, TooLong):
             break
-    return Root(value, place, term, outer_loops)
+    return Root(value, place, term, outer_loops, raiser.overwritten)

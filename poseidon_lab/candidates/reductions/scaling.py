@@ -27,15 +27,18 @@ def scaled(term: Expr) -> Expr:
     exponents: dict[Expr, Expr] = {}
     restoring: list[Expr] = []
     for family in families(term):
-        degree = _degree(term, family) if family.members.isdisjoint(exponents) else None
-        if degree in _DEGREES:
+        # An exponential overflows before it can be scaled. The log domain is the cure for that.
+        if not family.members.isdisjoint(exponents) or any(stream.atom.op == "exp" for stream in family.leaders):
+            continue
+        degree = _degree(term, family)
+        if degree is not None and degree in _DEGREES:
             exponent = call("exponent", _largest(family))
             exponents |= dict.fromkeys(family.members, exponent)
             restoring += [call("pow2", exponent if degree > 0 else -exponent)] * abs(int(degree))
     if not exponents:
         return terms.with_children(term, scaled)
-    factors = {total: call("pow2", -exponent) for total, exponent in exponents.items()}
-    result = with_streams(term, lambda stream: terms.times(stream.atom, factors.get(stream.total, terms.ONE)))
+    factors = {key: call("pow2", -exponent) for key, exponent in exponents.items()}
+    result = with_streams(term, lambda stream: terms.times(stream.atom, factors.get(stream.key, terms.ONE)))
     return reduce(terms.times, restoring, result)
 
 

@@ -36,7 +36,7 @@ def _shifted(term: Expr, pivot_of: Callable[[Stream], Expr | None]) -> Expr:
                 pivots |= dict.fromkeys(family.members, pivot)
     if not pivots:
         return terms.with_children(term, lambda child: _shifted(child, pivot_of))
-    return with_streams(term, lambda stream: terms.minus(stream.atom, pivots.get(stream.total, terms.ZERO)))
+    return with_streams(term, lambda stream: terms.minus(stream.atom, pivots.get(stream.key, terms.ZERO)))
 
 
 def _is_invariant(term: Expr, family: Family) -> bool:

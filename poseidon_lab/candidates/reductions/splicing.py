@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from poseidon_lab.candidates.guards.decisions import stores_into, with_shadows
 from poseidon_lab.candidates.reductions import terms
-from poseidon_lab.candidates.reductions.loops import Loops
+from poseidon_lab.candidates.reductions.loops import CountedLoop, Loops
 from poseidon_lab.candidates.reductions.lowering import Scope
 from poseidon_lab.candidates.reductions.roots import Root
 from poseidon_lab.candidates.reductions.summation import Partial, Scheme
@@ -20,7 +20,7 @@ from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.dead_loops import without_dead_loops
 from poseidon_lab.ir.expr import Expr, substitute
 from poseidon_lab.ir.function import Block, Function
-from poseidon_lab.ir.instructions import Alloca, Instr, Phi, Table
+from poseidon_lab.ir.instructions import Alloca, Instr, Phi, Store, Table
 from poseidon_lab.ir.types import F32, F64, Type
 from poseidon_lab.ir.values import Operand, Value, integer
 
@@ -37,7 +37,15 @@ def spliced(function: Function, roots: Sequence[Root], scheme: Scheme, narrowest
     Comparisons go on reading the values as written, so the function takes the same branches.
     """
     splicer = _Splicer(with_shadows(function, [root.value for root in roots]), roots, scheme, narrowest)
-    return Spliced(without_dead_loops(splicer.run()), splicer.lane_blocks)
+    function = without_dead_loops(splicer.run())
+    overwritten = [store for root in roots for store in root.overwritten if not _is_read(store.pointer, function)]
+    if overwritten:
+        function = without_dead_loops(function.map_instructions(lambda instr: [] if instr in overwritten else [instr]))
+    return Spliced(function, splicer.lane_blocks)
+
+
+def _is_read(array: Operand, function: Function) -> bool:
+    return any(array in instr.args and not isinstance(instr, Store) for instr in function.instructions())
 
 
 class _Emitted(NamedTuple):
@@ -110,15 +118,21 @@ class _Splicer:
         scope = self._scopes[root]
         for header in self._loops.around(label):
             loop = self._loops.counted.get(header)
-            if loop and abs(loop.step) == 1 and terms.pass_number(header) not in scope.integers:
-                ends = (loop.counter, loop.start) if loop.step > 0 else (loop.start, loop.counter)
-                number = ends[0] if ends[1] == integer(0) else self._builder.operation("isub", *ends)
-                scope.integers[terms.pass_number(header)] = number
+            if loop and terms.pass_number(header) not in scope.integers:
+                scope.integers[terms.pass_number(header)] = self._emit_pass_number(loop)
         for block, type_, node, result in self._emitted:
             is_in_reach = set(self._loops.around(block)) <= set(self._loops.around(label))
             if type_ is scope.type and is_in_reach and self._loops.dominates(block, label):
                 scope.reduced.setdefault(node, result)
         return scope
+
+    def _emit_pass_number(self, loop: CountedLoop) -> Operand:
+        number: Operand = loop.counter
+        if loop.start != integer(0):
+            number = self._builder.operation("isub", number, loop.start)
+        if loop.step != 1:
+            number = self._builder.operation("idiv", number, integer(loop.step))
+        return number
 
     def _share(self, scope: Scope, label: int) -> None:
         for node, result in scope.reduced.items():
@@ -168,7 +182,8 @@ class _Splicer:
         if value not in self._function.home:
             # It is an array that `_tabulated` has made.
             return True
-        return self._loops.is_invariant(value, header) and not self._is_written(value, within=header)
+        is_outside = self._function.home[value] not in self._loops.bodies[header]
+        return is_outside and not self._is_written(value, within=header)
 
     def _tabulated(self, scope: Scope, nodes: Sequence[Expr], counts: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
         """Fill an array with each reduction's value in all the passes. Return the load that stands for each."""

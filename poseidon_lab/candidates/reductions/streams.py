@@ -6,12 +6,12 @@ no sum runs over, such as the x[3] in x[3] - mean(x), is a stream without ranges
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 from poseidon_lab.candidates.reductions import terms
 from poseidon_lab.candidates.reductions.terms import ONE, ZERO
-from poseidon_lab.ir.expr import Expr, call, transform
+from poseidon_lab.ir.expr import Expr, call, flatten, transform
 
 _ARITHMETIC = ("neg", "add", "sub", "mul", "div", "sqrt", "cbrt", "fabs", "hypot", "fmax", "fmin")
 
@@ -36,9 +36,9 @@ class Stream:
         return body
 
     @cached_property
-    def total(self) -> Expr:
-        """The sum of the elements, which also tells one stream from another."""
-        return self.reduced("sum", self.atom)
+    def key(self) -> Expr:
+        """This tells one stream from another, however their indices are spelled."""
+        return transform(self.reduced("sum", self.atom), _with_sorted_operands)
 
     @cached_property
     def source(self) -> Expr:
@@ -46,15 +46,31 @@ class Stream:
         return transform(self.atom, lambda node: node.args[0] if node.op == "load" else node)
 
     def mean(self) -> Expr:
+        total = self.reduced("sum", self.atom)
         if len(self.ranges) == 1 and self.ranges[0].mask is None:
-            return self.total / self.ranges[0].count
-        return self.total / self.reduced("sum", ONE)
+            return total / self.ranges[0].count
+        return total / self.reduced("sum", ONE)
 
     def first(self) -> Expr | None:
         """Return the first element, or 0 if there is none. Return None if a mask hides which that is."""
         if any(each.mask for each in self.ranges):
             return None
         return self.reduced("first", self.atom)
+
+
+def _with_sorted_operands(node: Expr) -> Expr:
+    """Return a chain of additions, or one of multiplications, with its operands in a fixed order."""
+    if node.op not in ("add", "mul"):
+        return node
+    operands = []
+    pending = list(node.args)
+    while pending:
+        operand = pending.pop()
+        if operand.op == node.op:
+            pending += operand.args
+        else:
+            operands.append(operand)
+    return reduce(lambda a, b: call(node.op, a, b), sorted(operands, key=lambda each: str(flatten(each))))
 
 
 @dataclass(frozen=True)
@@ -65,7 +81,7 @@ class Family:
     leaders: tuple[Stream, ...]
 
     def __contains__(self, stream: Stream) -> bool:
-        return stream.total in self.members
+        return stream.key in self.members
 
 
 def with_streams(term: Expr, change: Callable[[Stream], Expr]) -> Expr:
@@ -114,7 +130,7 @@ def families(term: Expr) -> Iterator[Family]:
     found: dict[Expr, Stream] = {}
 
     def note(stream: Stream) -> Expr:
-        found.setdefault(stream.total, stream)
+        found.setdefault(stream.key, stream)
         return stream.atom
 
     with_streams(term, note)
@@ -122,10 +138,10 @@ def families(term: Expr) -> Iterator[Family]:
     leaders: dict[Expr, Stream] = {}
     for stream in summed:
         leaders.setdefault(stream.source, stream)
-        yield Family(frozenset([stream.total]), (stream,))
+        yield Family(frozenset([stream.key]), (stream,))
 
     def of_sources(*sources: Expr) -> frozenset[Expr]:
-        return frozenset(total for total, stream in found.items() if stream.source in sources)
+        return frozenset(key for key, stream in found.items() if stream.source in sources)
 
     for source, leader in leaders.items():
         if len(of_sources(source)) > 1:
