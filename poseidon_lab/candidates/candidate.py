@@ -57,8 +57,8 @@ class Candidate:
 
     @property
     def is_algebraic(self) -> bool:
-        """Whether it is a rewrite that the search found, and so computes the same real function."""
-        return self.kind == "algebraic"
+        """Whether it is a rewrite that a search found, and so computes the same real function."""
+        return self.kind in ("algebraic", "reduction")
 
     @property
     def is_typed(self) -> bool:

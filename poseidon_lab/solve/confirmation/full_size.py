@@ -62,11 +62,22 @@ class _Difference:
     fails: bool = False
 
 
+class _Answers(NamedTuple):
+    """What one reference gives for the calls."""
+
+    reference: LargeReference
+    outputs: list[list[Array]]
+    # This is the share of the elements that are not finite. Double-double has no more range than binary64.
+    missing: float
+    # This is its mean relative error where the exact values are known.
+    error_on_windows: float
+
+
 class FullSize:
     """Confirms the choices of one study on the same calls.
 
     `sample` and `metric` are those that the windows are scored with. `rewritten` gives the kernel in its most
-    accurate algebraic forms, which serve as the reference where the kernel as written cancels too much.
+    accurate algebraic forms, which serve as the reference where the kernel as written cancels too much, or overflows.
     """
 
     def __init__(
@@ -118,30 +129,34 @@ class FullSize:
 
     @cached_property
     def _expected(self) -> tuple[list[list[Array]] | None, float]:
-        """The reference's outputs for each call, or None if it stops, and its uncertainty as a mean relative error."""
-        reference, error_on_windows = self._best_reference()
-        expected = []
+        """The reference's outputs for each call, or None if it has none, and its uncertainty as a mean relative error."""
+        as_written = self._answers(LargeReference(self._function))
+        is_doubtful = as_written.error_on_windows > LIBRARY_NOISE or as_written.missing > 0
+        best = as_written
+        if is_doubtful and (forms := self._rewritten()):
+            shortest = self._answers(LargeReference(min(forms, key=lambda form: len(form.definition))))
+            best = min(as_written, shortest, key=lambda answers: (answers.missing, answers.error_on_windows))
+        if best.missing == 1:
+            return None, 1.0
         moves = []
         try:
-            for call in self._calls:
-                expected.append(reference.outputs(call, MAX_STEPS))
-                disturbed = reference.outputs(call, MAX_STEPS, with_noise=True)
+            for call, expected in zip(self._calls, best.outputs):
+                disturbed = best.reference.outputs(call, MAX_STEPS, with_noise=True)
                 # The least noise moves a result by one ULP if it is a tie, as the sum of two floats often is.
-                moves.append(self._difference(disturbed, expected[-1]).beyond_one_ulp)
+                moves.append(self._difference(disturbed, expected).beyond_one_ulp)
         except KernelStopped:
             return None, 1.0
-        return expected, max(error_on_windows, float(np.mean(moves)))
+        return best.outputs, max(best.error_on_windows, float(np.mean(moves)))
 
-    def _best_reference(self) -> tuple[LargeReference, float]:
-        """Return the reference that is nearest to the exact values on the windows, and its mean error there."""
-        as_written = LargeReference(self._function)
-        error = self._error_on_windows(as_written)
-        if error > LIBRARY_NOISE and (forms := self._rewritten()):
-            shortest = LargeReference(min(forms, key=lambda form: len(form.definition)))
-            error_of_shortest = self._error_on_windows(shortest)
-            if error_of_shortest < error:
-                return shortest, error_of_shortest
-        return as_written, error
+    def _answers(self, reference: LargeReference) -> _Answers:
+        try:
+            outputs = [reference.outputs(call, MAX_STEPS) for call in self._calls]
+        except KernelStopped:
+            return _Answers(reference, [], missing=1.0, error_on_windows=1.0)
+        arrays = [output for of_call in outputs for output in of_call]
+        elements = sum(array.size for array in arrays)
+        missing = 1 - sum(np.count_nonzero(np.isfinite(array)) for array in arrays) / elements
+        return _Answers(reference, outputs, float(missing), self._error_on_windows(reference))
 
     def _error_on_windows(self, reference: LargeReference) -> float:
         sample = self._sample
