@@ -27,7 +27,9 @@ def _is_idle(nest: LoopNest) -> bool:
     """Whether the nest has no effect and is known to end, since its passes are counted just before it begins."""
     if any(instr.has_effect and not isinstance(instr, Tick | Terminator) for instr in nest.instrs):
         return False
-    if nest.obstacle or any(header in nest.blocks and header != nest.header for header in cfg.loops(nest.function)):
+    if nest.obstacle or any(
+        header in nest.blocks and header != nest.header for header in cfg.loops(nest.function)
+    ):
         return False
     match nest.function.block[nest.entry.source].instrs:
         case [*_, Tick(), Jump()]:

@@ -18,12 +18,20 @@ def renumbered(function: Function, other: Function) -> Function | None:
 
     def moved(instr: Instr) -> Instr:
         args = tuple(values.get(arg, arg) for arg in instr.args)
-        return replace(instr.relabelled(labels), args=args, result=values[instr.result] if instr.result else None)
+        return replace(
+            instr.relabelled(labels), args=args, result=values[instr.result] if instr.result else None
+        )
 
     blocks = tuple(Block(labels[block.label], tuple(map(moved, block.instrs))) for block in function.blocks)
-    names = {new.id: function.names[old.id] for old, new in values.items() if isinstance(old, Value) and old.id in function.names}
+    names = {
+        new.id: function.names[old.id]
+        for old, new in values.items()
+        if isinstance(old, Value) and old.id in function.names
+    }
     return replace(function, params=other.params, blocks=blocks, names=names)
 
 
 def _signature(function: Function) -> object:
-    return function.results, [(param.name, param.type, param.rank, param.written) for param in function.params]
+    return function.results, [
+        (param.name, param.type, param.rank, param.written) for param in function.params
+    ]

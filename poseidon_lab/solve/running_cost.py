@@ -24,21 +24,32 @@ _DEFAULT_VECTOR_BITS = 256
 
 
 def function_cost(
-    function: Function, profiled: Function, profile: Profile, costs: CostModel, counted: Mapping[int, float] | None = None
+    function: Function,
+    profiled: Function,
+    profile: Profile,
+    costs: CostModel,
+    counted: Mapping[int, float] | None = None,
 ) -> float:
     """Return the predicted cost of one call of `function`, a version of the function that was `profiled`.
 
     `counted` has the visits of blocks that a change has made.
     """
     lanes = simd.lanes_for(function, int(costs.header.get("vector_bits", _DEFAULT_VECTOR_BITS)))
-    runs = block_runs(function, profiled, profile, side_by_side=costs.side_by_side, lanes=lanes, counted=counted)
+    runs = block_runs(
+        function, profiled, profile, side_by_side=costs.side_by_side, lanes=lanes, counted=counted
+    )
     computing = _computing_cost(function, runs, costs)
     traffic = costs.traffic(_bytes_moved(function, runs, side_by_side=costs.side_by_side))
     return max(computing, traffic)
 
 
 def block_runs(
-    function: Function, profiled: Function, profile: Profile, side_by_side: bool, lanes: int, counted: Mapping[int, float] | None = None
+    function: Function,
+    profiled: Function,
+    profile: Profile,
+    side_by_side: bool,
+    lanes: int,
+    counted: Mapping[int, float] | None = None,
 ) -> dict[int, float]:
     """Return how often each block is paid for in one call, by its label.
 

@@ -27,7 +27,9 @@ def in_format(case, point):
 
 def ulps(case, function, point):
     with mpmath.workprec(700):
-        arguments = {name: np.frompyfunc(mpmath.mpf, 1, 1)(np.float64(value)) for name, value in point.items()}
+        arguments = {
+            name: np.frompyfunc(mpmath.mpf, 1, 1)(np.float64(value)) for name, value in point.items()
+        }
         exact = np.array(case["exact"](**arguments), np.float64).astype(case["dtype"])
     got = np.asarray(function(**point), np.float64)
     assert np.isfinite(got).all(), point

@@ -27,7 +27,9 @@ class Restructuring(Change):
         """The values that are gone, or that have other operands."""
         before = self.canonical.definition
         after = self.function.definition
-        touched = {value for value, instr in before.items() if value not in after or after[value].args != instr.args}
+        touched = {
+            value for value, instr in before.items() if value not in after or after[value].args != instr.args
+        }
         return Region(frozenset(touched), noun="loops")
 
     @property
@@ -39,7 +41,9 @@ class Restructuring(Change):
 
     def describe_operations(self, remaining: Container[Value]) -> Mapping[Value, str]:
         operations = [instr.value for instr in self.canonical.instructions() if isinstance(instr, Operation)]
-        return {value: "rewritten with its loop" for value in operations if value not in self.function.definition}
+        return {
+            value: "rewritten with its loop" for value in operations if value not in self.function.definition
+        }
 
     def write(self, index: Index) -> list[Any]:
         return [stored.write_function(self.function), list(self.visits.items())]
@@ -47,4 +51,6 @@ class Restructuring(Change):
     @classmethod
     def read(cls, fields: Sequence[Any], index: Index) -> Self:
         function, visits = fields
-        return cls(index.function, stored.read_function(function), {int(label): float(n) for label, n in visits})
+        return cls(
+            index.function, stored.read_function(function), {int(label): float(n) for label, n in visits}
+        )

@@ -77,7 +77,9 @@ def _merged_difference(term: Expr) -> Expr | None:
             assert total
             factor = ring.mul({monomial: coefficient}, ring.inverse(ring.poly(total)))
             body = polynomials.add(body, ring.mul(factor, ring.poly(terms.body_at(total, index))))
-        result = terms.plus(result, _sum_of(factored_quotient(ring, *ring.over_one_denominator(body)), index, count))
+        result = terms.plus(
+            result, _sum_of(factored_quotient(ring, *ring.over_one_denominator(body)), index, count)
+        )
         whole = polynomials.add(whole, polynomials.scale(group, -1))
     if result is ZERO:
         return None
@@ -86,7 +88,9 @@ def _merged_difference(term: Expr) -> Expr | None:
 
 def _only_sum(monomial: Monomial, ring: Ring) -> Expr | None:
     """Return the sum that the monomial is a multiple of, if it has no other reduction."""
-    reductions = [(ring.atoms[atom], exponent) for atom, exponent in monomial if terms.height(ring.atoms[atom])]
+    reductions = [
+        (ring.atoms[atom], exponent) for atom, exponent in monomial if terms.height(ring.atoms[atom])
+    ]
     match reductions:
         case [(total, 1)] if total.op == "sum":
             return total

@@ -105,7 +105,9 @@ class Loops:
         if isinstance(operand, Const) or self.function.home[operand] not in self.bodies[header]:
             return True
         instr = self.function.definition[operand]
-        return isinstance(instr, IntegerOperation) and all(self.is_invariant(arg, header) for arg in instr.args)
+        return isinstance(instr, IntegerOperation) and all(
+            self.is_invariant(arg, header) for arg in instr.args
+        )
 
     def step_of(self, phi: Value, header: int, latch: int) -> Operand | None:
         """Return what each pass adds to an integer phi of the header, if that is the same in all passes."""
@@ -120,7 +122,9 @@ class Loops:
         body = self.bodies[header]
         block = self.function.block[header]
         branch = block.terminator
-        exits = [(label, to) for label in body for to in self.function.block[label].successors if to not in body]
+        exits = [
+            (label, to) for label in body for to in self.function.block[label].successors if to not in body
+        ]
         if len(exits) != 1 or exits[0][0] != header or len(self.predecessors[header]) != 2:
             return None
         after = exits[0][1]
@@ -133,7 +137,9 @@ class Loops:
         comparison = _NEGATED[test.op] if branch.if_true == after else test.op
         unsigned = [self._without_flipped_sign(operand) for operand in test.args]
         is_unsigned = None not in unsigned
-        counter, limit = (inner if inner and is_unsigned else outer for inner, outer in zip(unsigned, test.args))
+        counter, limit = (
+            inner if inner and is_unsigned else outer for inner, outer in zip(unsigned, test.args)
+        )
         if self.is_invariant(counter, header):
             counter, limit = limit, counter
             comparison = _SWAPPED[comparison]

@@ -60,7 +60,9 @@ class Scope:
 
     def _is_computable(self, node: Expr) -> bool:
         """Whether all the term's variables have values here."""
-        return all(variable in self.integers or terms.value_of(variable) for variable in terms.free_variables(node))
+        return all(
+            variable in self.integers or terms.value_of(variable) for variable in terms.free_variables(node)
+        )
 
     def _emit_first_elements(self, nodes: Sequence[Expr]) -> None:
         def elements() -> list[Operand]:
@@ -97,9 +99,10 @@ class Scope:
         Loads stay in the loop, since they may be out of bounds if it makes no pass.
         """
         for node in walk(*bodies, known=self.reduced):
-            if terms.height(node) and node.op not in CONDITIONS and self._is_computable(node):
-                if not any(part.op in ("load", "if") for part in walk(node, known=self.reduced)):
-                    self.real(node)
+            if not terms.height(node) or node.op in CONDITIONS or not self._is_computable(node):
+                continue
+            if not any(part.op in ("load", "if") for part in walk(node, known=self.reduced)):
+                self.real(node)
 
     def _with_finite_error(self, result: Partial) -> Partial:
         """Drop the error of a sum that has overflowed, which is NaN."""
@@ -116,7 +119,11 @@ class Scope:
         elif body.op in ("add", "sub") and all(arg.op == "mul" for arg in body.args):
             left, right = (self._partial(arg) for arg in body.args)
             yield left
-            yield right if body.op == "add" else Partial(*(self.builder.operation("neg", word) for word in right if word))
+            yield (
+                right
+                if body.op == "add"
+                else Partial(*(self.builder.operation("neg", word) for word in right if word))
+            )
         else:
             yield self._partial(body)
 

@@ -47,7 +47,8 @@ class MemoryRaiser(Raiser):
         allocation = self.function.definition.get(array)
         writers = [*stores_into(array, self.function), *([allocation] if allocation else [])]
         return not any(
-            self.loops.leads_to(read_at, written_at, shared) and self.loops.leads_to(written_at, self.place, shared)
+            self.loops.leads_to(read_at, written_at, shared)
+            and self.loops.leads_to(written_at, self.place, shared)
             for written_at in map(self.loops.place_of, writers)
         )
 
@@ -57,8 +58,15 @@ class MemoryRaiser(Raiser):
         # Each time that the allocation runs, it gives a new array.
         cleared = [self.function.home[array]] if allocation else []
         stores = stores_into(array, self.function)
-        earlier = [store for store in stores if self.loops.leads_to(self.loops.place_of(store), read_at, cleared)]
-        if not earlier and isinstance(allocation, Alloca) and allocation.zeroed and read_at.block not in cleared:
+        earlier = [
+            store for store in stores if self.loops.leads_to(self.loops.place_of(store), read_at, cleared)
+        ]
+        if (
+            not earlier
+            and isinstance(allocation, Alloca)
+            and allocation.zeroed
+            and read_at.block not in cleared
+        ):
             return terms.ZERO
         for store in reversed(earlier):
             others = [other for other in stores if other is not store]
@@ -72,7 +80,11 @@ class MemoryRaiser(Raiser):
     def _nest_of(self, store: Store, read_at: Place) -> list[int]:
         """Return the loops round the store that have ended when the element is read, the outermost first."""
         around_read = self.loops.around(read_at.block)
-        return [header for header in self.loops.around(self.loops.place_of(store).block) if header not in around_read]
+        return [
+            header
+            for header in self.loops.around(self.loops.place_of(store).block)
+            if header not in around_read
+        ]
 
     def _is_last_writer(
         self, store: Store, others: Sequence[Store], index: Expr, read_at: Place, within: Pass
@@ -106,7 +118,9 @@ class MemoryRaiser(Raiser):
             return False
         if self._poly(self.index(store.index, within)) != self._poly(index):
             return False
-        repeated = [header for header in self.loops.around(place.block) if header not in self.loops.around(writer)]
+        repeated = [
+            header for header in self.loops.around(place.block) if header not in self.loops.around(writer)
+        ]
         return self._is_dense(index, self._ranges(repeated, within))
 
     def _overwrites(self, update: Store, store: Store, index: Expr, read_at: Place, within: Pass) -> bool:
@@ -172,7 +186,9 @@ class MemoryRaiser(Raiser):
         if not all(header in self.loops.counted for header in headers):
             raise NotRaised
         return {
-            within.numbers.get(header) or terms.pass_number(header): self.count(self.loops.counted[header], within)
+            within.numbers.get(header) or terms.pass_number(header): self.count(
+                self.loops.counted[header], within
+            )
             for header in headers
         }
 
@@ -195,7 +211,13 @@ class MemoryRaiser(Raiser):
         return solution
 
     def _solved_for_whole_array(
-        self, array: Value, written: Expr, axes: Mapping[Expr, Expr], wanted: Expr, content: Expr, within: Pass
+        self,
+        array: Value,
+        written: Expr,
+        axes: Mapping[Expr, Expr],
+        wanted: Expr,
+        content: Expr,
+        within: Pass,
     ) -> dict[Expr, Expr]:
         """Return the pass that writes any index in bounds, if one loop fills the whole of a local array in order.
 
@@ -205,7 +227,9 @@ class MemoryRaiser(Raiser):
         if not isinstance(allocation, Alloca) or list(axes) != [written]:
             raise NotRaised
         fills_the_array = self._poly(axes[written]) == self._poly(self.index(allocation.length, within))
-        if not fills_the_array or any(terms.depends_on(node, written) for node in terms.reductions_in(content)):
+        if not fills_the_array or any(
+            terms.depends_on(node, written) for node in terms.reductions_in(content)
+        ):
             raise NotRaised
         return {written: wanted}
 

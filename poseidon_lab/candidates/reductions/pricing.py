@@ -31,7 +31,9 @@ class Pricing:
         dominator = cfg.immediate_dominators(function)
         entered = [header for header in cfg.loops(function) if visits[dominator[header]]]
         # This is the most passes that any loop makes each time that it runs.
-        self.longest_loop = max((visits[header] / visits[dominator[header]] - 1 for header in entered), default=0.0)
+        self.longest_loop = max(
+            (visits[header] / visits[dominator[header]] - 1 for header in entered), default=0.0
+        )
 
     def visits(self, spliced: Spliced) -> dict[int, float] | None:
         """Return how often each block is paid for in a call, or None if the function does far too much work."""
@@ -43,7 +45,11 @@ class Pricing:
         for header, body in cfg.loops(function).items():
             instrs = [instr for label in body for instr in function.block[label].instrs]
             if header in spliced.lane_blocks and not any(is_libm_call(instr.op) for instr in instrs):
-                widest = max(instr.value.type.format.bits for instr in instrs if instr.result and instr.value.type.is_float)
+                widest = max(
+                    instr.value.type.format.bits
+                    for instr in instrs
+                    if instr.result and instr.value.type.is_float
+                )
                 for label in body:
                     visits[label] /= _VECTOR_BITS / widest
         return visits

@@ -49,7 +49,9 @@ _ON_FIRST = _Identity(
     "a constant added to the data cancels out, so the sums are taken of the data less their first element",
 )
 _MERGED = _Identity(
-    merged, "sums merged", "sums that cancel are merged into one, so that they cancel term by term, before they grow"
+    merged,
+    "sums merged",
+    "sums that cancel are merged into one, so that they cancel term by term, before they grow",
 )
 _LOG_DOMAIN = _Identity(
     in_log_domain,
@@ -165,7 +167,10 @@ def _nears_the_limits(function: Function, profile: Profile) -> bool:
             continue
         limit = 2.0 ** (_EXTREME_EXPONENT * instr.value.type.format.emax)
         for position in range(len(instr.args)):
-            ends = (total(profile, instr.value, column + position) for column in (sweep.OPERAND_MIN, sweep.OPERAND_MAX))
+            ends = (
+                total(profile, instr.value, column + position)
+                for column in (sweep.OPERAND_MIN, sweep.OPERAND_MAX)
+            )
             least = total(profile, instr.value, sweep.OPERAND_LEAST + position)
             if max(map(abs, ends)) > limit or 0 < least < 1 / limit:
                 return True

@@ -275,7 +275,9 @@ class Raiser:
             if self.loops.around(block.label) or not self.loops.dominates(block.label, self.place.block):
                 continue
             passed = block.instrs[: self.place.position] if block.label == self.place.block else block.instrs
-            tests = [self.function.definition_of(instr.condition) for instr in passed if isinstance(instr, Check)]
+            tests = [
+                self.function.definition_of(instr.condition) for instr in passed if isinstance(instr, Check)
+            ]
             for test in tests:
                 if test and test.op == "eq" and test.args[0].type is I64:
                     self._note_equality(test.args, equal)

@@ -28,7 +28,9 @@ def scaled(term: Expr) -> Expr:
     restoring: list[Expr] = []
     for family in families(term):
         # An exponential overflows before it can be scaled. The log domain is the cure for that.
-        if not family.members.isdisjoint(exponents) or any(stream.atom.op == "exp" for stream in family.leaders):
+        if not family.members.isdisjoint(exponents) or any(
+            stream.atom.op == "exp" for stream in family.leaders
+        ):
             continue
         degree = _degree(term, family)
         if degree is not None and degree in _DEGREES:

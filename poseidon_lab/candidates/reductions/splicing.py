@@ -38,9 +38,13 @@ def spliced(function: Function, roots: Sequence[Root], scheme: Scheme, narrowest
     """
     splicer = _Splicer(with_shadows(function, [root.value for root in roots]), roots, scheme, narrowest)
     function = without_dead_loops(splicer.run())
-    overwritten = [store for root in roots for store in root.overwritten if not _is_read(store.pointer, function)]
+    overwritten = [
+        store for root in roots for store in root.overwritten if not _is_read(store.pointer, function)
+    ]
     if overwritten:
-        function = without_dead_loops(function.map_instructions(lambda instr: [] if instr in overwritten else [instr]))
+        function = without_dead_loops(
+            function.map_instructions(lambda instr: [] if instr in overwritten else [instr])
+        )
     return Spliced(function, splicer.lane_blocks)
 
 
@@ -69,7 +73,9 @@ class _Splicer:
                 self._element_types[instr.value] = instr.element_type
         self._terms = {root: root.term for root in roots}
         self._scopes = {
-            root: Scope(self._builder, self._format_of(root, narrowest), scheme, self._element_types, self.lane_blocks)
+            root: Scope(
+                self._builder, self._format_of(root, narrowest), scheme, self._element_types, self.lane_blocks
+            )
             for root in roots
         }
         self._results: dict[Root, Operand] = {}
@@ -136,7 +142,9 @@ class _Splicer:
 
     def _share(self, scope: Scope, label: int) -> None:
         for node, result in scope.reduced.items():
-            if all(value in self._function.users and not self._is_written(value) for value in _values_in(node)):
+            if all(
+                value in self._function.users and not self._is_written(value) for value in _values_in(node)
+            ):
                 self._emitted.append(_Emitted(label, scope.type, node, result))
 
     def _is_written(self, value: Value, within: int | None = None) -> bool:
@@ -158,7 +166,9 @@ class _Splicer:
                 scope.emit_reductions(*nodes)
         self._share(scope, preheader)
 
-    def _movable(self, root: Root, header: int, inner_loops: Sequence[int]) -> tuple[list[int], list[Expr]] | None:
+    def _movable(
+        self, root: Root, header: int, inner_loops: Sequence[int]
+    ) -> tuple[list[int], list[Expr]] | None:
         """Return the next reductions to compute in front of the loop, after the inner loops that they depend on."""
         scope = self._scopes[root]
         inner_passes = {terms.pass_number(inner): inner for inner in inner_loops if inner != header}
@@ -185,7 +195,9 @@ class _Splicer:
         is_outside = self._function.home[value] not in self._loops.bodies[header]
         return is_outside and not self._is_written(value, within=header)
 
-    def _tabulated(self, scope: Scope, nodes: Sequence[Expr], counts: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
+    def _tabulated(
+        self, scope: Scope, nodes: Sequence[Expr], counts: Mapping[Expr, Expr]
+    ) -> dict[Expr, Expr]:
         """Fill an array with each reduction's value in all the passes. Return the load that stands for each."""
         builder = self._builder
         position = terms.ZERO

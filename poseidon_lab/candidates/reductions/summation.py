@@ -78,7 +78,9 @@ class Summation:
         before = builder.current
         header = builder.enter_new_block()
         index = builder.phi({before: integer(0)})
-        partials = [Partial(*(builder.phi({before: word}) for word in _words(start))) for start in self._starts()]
+        partials = [
+            Partial(*(builder.phi({before: word}) for word in _words(start))) for start in self._starts()
+        ]
         for op, partial in zip(self._ops, partials):
             for word, name in zip(_words(partial), _names(op)):
                 builder.name(word, name)
@@ -107,7 +109,9 @@ class Summation:
             with builder.counting(width) as lane:
                 contributions = element(builder.operation("iadd", start, lane))
                 self._store(lanes, lane, self._advanced(self._load(lanes, lane), contributions))
-            self.lane_blocks += [label for label in builder.blocks if label not in outside | {builder.current}]
+            self.lane_blocks += [
+                label for label in builder.blocks if label not in outside | {builder.current}
+            ]
         return self._by_pairs(lanes, used)
 
     def _in_blocks(self, count: Operand, element: Element) -> list[Partial]:
@@ -141,11 +145,15 @@ class Summation:
         neutral = {"sum": 0.0, "product": 1.0, "maximum": -self._type.format.largest}
         zero = Const(0.0, self._type)
         return [
-            Partial(Const(neutral[op], self._type), zero if op == "sum" and self._scheme.compensates else None)
+            Partial(
+                Const(neutral[op], self._type), zero if op == "sum" and self._scheme.compensates else None
+            )
             for op in self._ops
         ]
 
-    def _advanced(self, partials: Sequence[Partial], contributions: Sequence[Sequence[Partial]]) -> list[Partial]:
+    def _advanced(
+        self, partials: Sequence[Partial], contributions: Sequence[Sequence[Partial]]
+    ) -> list[Partial]:
         advanced = []
         for op, partial, parts in zip(self._ops, partials, contributions):
             for part in parts:
@@ -173,7 +181,9 @@ class Summation:
         return arrays
 
     def _load(self, arrays: _Arrays, index: Operand) -> list[Partial]:
-        return [Partial(*(self._builder.load(self._type, array, index) for array in words)) for words in arrays]
+        return [
+            Partial(*(self._builder.load(self._type, array, index) for array in words)) for words in arrays
+        ]
 
     def _store(self, arrays: _Arrays, index: Operand, partials: Sequence[Partial]) -> None:
         for words, partial in zip(arrays, partials):
@@ -182,7 +192,9 @@ class Summation:
 
     def _groups(self, count: Operand, size: int) -> Operand:
         """Return how many groups of this size it takes to hold `count` elements."""
-        return self._builder.operation("idiv", self._builder.operation("iadd", count, integer(size - 1)), integer(size))
+        return self._builder.operation(
+            "idiv", self._builder.operation("iadd", count, integer(size - 1)), integer(size)
+        )
 
     def _at_most(self, count: Operand, most: int) -> Operand:
         emit = self._builder.operation

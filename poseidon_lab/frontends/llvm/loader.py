@@ -123,14 +123,18 @@ def _kernel(parsed: _ParsedFile, flags: tuple[str, ...], launch: Launch | None) 
         accesses=tuple(dict.fromkeys(as_written.accesses)),
         launch=launch,
         relaunched=partial(_kernel, parsed, flags) if is_cuda else None,
-        plain_loops=partial(_plain_loops, parsed.path, symbol, flags, parsed.source_lines) if flags and not is_cuda else None,
+        plain_loops=partial(_plain_loops, parsed.path, symbol, flags, parsed.source_lines)
+        if flags and not is_cuda
+        else None,
         shape_losses=tuple(shape_losses(module, module.functions[symbol])),
         driver=driver_for(module, symbol, facts, body),
     )
     return Kernel(body.name, body, imported=imported)
 
 
-def _plain_loops(path: Path, symbol: str, flags: tuple[str, ...], source_lines: Sequence[str]) -> Function | None:
+def _plain_loops(
+    path: Path, symbol: str, flags: tuple[str, ...], source_lines: Sequence[str]
+) -> Function | None:
     """Compile the kernel again without clang's transformations of loops. Give None if the file has changed since."""
     try:
         parsed = _parse(path, symbol.strip('@"'), (*flags, *_PLAIN_LOOPS))

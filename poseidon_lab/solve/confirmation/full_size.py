@@ -129,7 +129,7 @@ class FullSize:
 
     @cached_property
     def _expected(self) -> tuple[list[list[Array]] | None, float]:
-        """The reference's outputs for each call, or None if it has none, and its uncertainty as a mean relative error."""
+        """The reference's outputs for each call, or None if it fails, and its uncertainty as a mean relative error."""
         as_written = self._answers(LargeReference(self._function))
         is_doubtful = as_written.error_on_windows > LIBRARY_NOISE or as_written.missing > 0
         best = as_written

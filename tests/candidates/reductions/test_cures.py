@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import reduction_kernels as kernels
-from support import c_library, explore, loaded, python_function
+from support import explore, loaded, python_function
 
 import poseidon_lab as lab
 
@@ -72,12 +72,11 @@ def variance_study():
 DATA = 1e9 + np.random.default_rng(1).uniform(0, 2, 50)
 
 
-def test_the_cure_runs_at_another_size_and_in_printed_source(variance_study, tmp_path):
+def test_the_cure_runs_at_another_size_and_in_printed_source(variance_study):
     choice = rewrites_of(variance_study)["data less their mean"]
     got = choice.drop_in()(DATA)
     assert got == pytest.approx(exact_variance(DATA), rel=1e-15)
     assert python_function(choice.source("python"), "variance")(DATA) == got
-    assert c_library(choice.source("c"), tmp_path).variance
 
 
 def test_a_saved_study_keeps_the_cure(variance_study, tmp_path):

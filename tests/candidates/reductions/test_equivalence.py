@@ -1,6 +1,7 @@
 """Every rewrite of a reduction, by every scheme, computes what the function does on data that harm neither."""
 
 import inspect
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,8 +19,6 @@ from poseidon_lab.candidates.reductions.summation import Scheme
 from poseidon_lab.ir.verify import verify
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.points import Points, execute
-
-from dataclasses import replace
 
 FUNCTIONS = [function for _, function in inspect.getmembers(kernels, inspect.isfunction)]
 IDENTITIES = [centred_on_mean, centred_on_first, merged, in_log_domain, scaled]
@@ -42,7 +41,9 @@ def outputs(function, arguments):
     for param in function.params:
         if param.made:
             arrays[param.name] = np.zeros((1, *param.made_shape(shapes, {})))
-    return np.hstack([np.ravel(each) for each in execute(CpuProgram(function, optimize=False), Points(1, arrays))])
+    return np.hstack(
+        [np.ravel(each) for each in execute(CpuProgram(function, optimize=False), Points(1, arrays))]
+    )
 
 
 def assert_equivalent(function, identities, schemes, lengths):
