@@ -63,8 +63,8 @@ def standardised_rows(m):
     return (m - means) / np.sqrt((m * m).mean(-1, keepdims=True) - means * means + 1)
 
 
-def difference_of_energies(x, y):
-    return np.dot(x, x) - np.dot(y, y)
+def squared_distance(x, y):
+    return np.dot(x, x) - 2 * np.dot(x, y) + np.dot(y, y)
 
 
 def log_sum_exp(x):
@@ -87,7 +87,7 @@ def thermal_mean(x):
 
 
 def masked_log_sum_exp(x, w):
-    return np.log(np.sum(np.floor(w) * np.exp(x)) + np.exp(x[0]))
+    return np.log(np.sum(w * np.exp(x)) + np.exp(x[0]))
 
 
 def log_likelihood(x):

@@ -33,10 +33,10 @@ def scaled(term: Expr) -> Expr:
         ):
             continue
         degree = _degree(term, family)
-        if degree is not None and degree in _DEGREES:
+        if degree is not None:
             exponent = call("exponent", _largest(family))
             exponents |= dict.fromkeys(family.members, exponent)
-            restoring += [call("pow2", exponent if degree > 0 else -exponent)] * abs(int(degree))
+            restoring += [call("pow2", exponent if degree > 0 else -exponent)] * abs(degree)
     if not exponents:
         return terms.with_children(term, scaled)
     factors = {key: call("pow2", -exponent) for key, exponent in exponents.items()}
@@ -49,8 +49,8 @@ def _largest(family: Family) -> Expr:
     return reduce(lambda a, b: call("fmax", a, b), sizes)
 
 
-def _degree(term: Expr, family: Family) -> Fraction | None:
-    """Return the term's degree in the family, if it has one that is a number.
+def _degree(term: Expr, family: Family) -> int | None:
+    """Return the term's degree in the family, if that is one of `_DEGREES`.
 
     The degrees of its parts may be symbolic, as in the p-th root of a sum of p-th powers.
     """
@@ -63,9 +63,15 @@ def _degree(term: Expr, family: Family) -> Fraction | None:
             if degree is None:
                 return None
             degrees[node] = degree
+        for number in _DEGREES:
+            excess, _ = ring.over_one_denominator(
+                polynomials.add(degrees[marked], polynomials.constant(-number))
+            )
+            if not excess:
+                return number
     except TooLarge:
-        return None
-    return degrees[marked].get((), Fraction(0)) if polynomials.is_constant(degrees[marked]) else None
+        pass
+    return None
 
 
 def _degree_of_node(node: Expr, operands: list[Poly], ring: Ring) -> Poly | None:

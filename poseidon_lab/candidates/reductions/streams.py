@@ -7,7 +7,6 @@ no sum runs over, such as the x[3] in x[3] - mean(x), is a stream without ranges
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import NamedTuple
 
 from poseidon_lab.candidates.reductions import terms
 from poseidon_lab.candidates.reductions.terms import ONE, ZERO
@@ -16,11 +15,16 @@ from poseidon_lab.ir.expr import Expr, call, flatten, transform
 _ARITHMETIC = ("neg", "add", "sub", "mul", "div", "sqrt", "cbrt", "fabs", "hypot", "fmax", "fmin")
 
 
-class Range(NamedTuple):
+@dataclass(frozen=True)
+class Range:
     index: Expr
     count: Expr
     # Only the elements that meet this condition count.
     mask: Expr | None
+
+    def reduced(self, op: str, body: Expr) -> Expr:
+        masked = call("if", self.mask, body, ZERO) if self.mask else body
+        return terms.reduction(op, self.index, self.count, masked)
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,8 @@ class Stream:
 
     def reduced(self, op: str, body: Expr) -> Expr:
         """Return the reduction of the body over the ranges, in which an element that is masked counts as 0."""
-        for index, count, mask in reversed(self.ranges):
-            body = terms.reduction(op, index, count, call("if", mask, body, ZERO) if mask else body)
+        for each in reversed(self.ranges):
+            body = each.reduced(op, body)
         return body
 
     @cached_property
@@ -103,8 +107,8 @@ def with_streams(term: Expr, change: Callable[[Stream], Expr]) -> Expr:
             count = node.args[0]
             index = terms.fresh_index(term, *(outer.index for outer in ranges))
             mask, body = terms.without_mask(terms.body_at(node, index))
-            body = visit(body, (*ranges, Range(index, count, mask)))
-            return terms.reduction("sum", index, count, call("if", mask, body, ZERO) if mask else body)
+            inner = Range(index, count, mask)
+            return inner.reduced("sum", visit(body, (*ranges, inner)))
         if not terms.free_variables(node):
             return node
         return change(Stream(_needed(ranges, node), node))
@@ -117,11 +121,11 @@ def _needed(ranges: tuple[Range, ...], atom: Expr) -> tuple[Range, ...]:
     parts = [atom]
     first = len(ranges)
     for position in reversed(range(len(ranges))):
-        index, count, mask = ranges[position]
-        if any(terms.depends_on(part, index) for part in parts):
+        each = ranges[position]
+        if any(terms.depends_on(part, each.index) for part in parts):
             first = position
         if first < len(ranges):
-            parts += [count, mask or ZERO]
+            parts += [each.count, each.mask or ZERO]
     return ranges[first:]
 
 

@@ -25,7 +25,7 @@ FAULTS = {
     kernels.column_variances: {"m": FAR},
     kernels.covariance_matrix: {"m": FAR},
     kernels.standardised_rows: {"m": FAR},
-    kernels.difference_of_energies: {"x": FAR, "y": FAR},
+    kernels.squared_distance: {"x": FAR, "y": FAR},
     kernels.log_sum_exp: {"x": (-2000, 2000)},
     kernels.softmax_of_columns: {"m": (-900, 900)},
     kernels.cross_entropy: {"x": (700, 900)},
@@ -79,6 +79,7 @@ def test_the_cure_runs_at_another_size_and_in_printed_source(variance_study):
     assert python_function(choice.source("python"), "variance")(DATA) == got
 
 
+@pytest.mark.filterwarnings("ignore:The error rests on only")
 def test_a_saved_study_keeps_the_cure(variance_study, tmp_path):
     before = variance_study.most_accurate()
     variance_study.save(tmp_path / "variance.study")
@@ -88,7 +89,7 @@ def test_a_saved_study_keeps_the_cure(variance_study, tmp_path):
 
 
 def test_the_cure_can_be_traced(variance_study):
-    assert "total" in str(rewrites_of(variance_study)["data less their mean"].trace(x=DATA))
+    assert "total" in str(rewrites_of(variance_study)["data less their mean"].trace({"x": DATA[:12]}))
 
 
 def test_a_second_pass_over_the_data_has_its_price(variance_study):

@@ -76,7 +76,7 @@ def test_each_scheme_keeps_the_results(function):
 @pytest.mark.parametrize("scheme", Scheme)
 @pytest.mark.parametrize("length", [0, 1, 128, 2048, 2049])
 def test_a_scheme_adds_every_element_once(scheme, length):
-    canonical = read(kernels.difference_of_energies, np.ones(3), np.ones(3)).kernel.canonical
+    canonical = read(kernels.squared_distance, np.ones(3), np.ones(3)).kernel.canonical
     result = spliced(canonical, roots_of(Loops(canonical)), scheme).function
     x = np.arange(1.0, length + 1)
     (got,) = outputs(result, {"x": x, "y": np.zeros(length)})
