@@ -55,6 +55,7 @@ nav:
       - tutorial.md
   - Guides:
       - guides/lost-digits.md
+      - guides/wide.md
       - guides/faster.md
       - guides/drop-in.md
       - guides/inputs.md

@@ -50,7 +50,9 @@ def change_body(
     if not in_body:
         return narrowing.keep_formats(function)
     widenings = [change for change in in_body if change.precisions]
-    function = apply_stage(function, [change for change in in_body if not change.precisions], Stage.BODY)
+    # A last resort also widens the code that the other changes have put in.
+    widenings += [change for change in in_body if change.is_last_resort]
+    function = apply_stage(function, [change for change in in_body if change not in widenings], Stage.BODY)
     precisions = {value: bits for change in widenings for value, bits in change.precisions.items()}
     function = with_filters(function, following, precisions)
     function = apply_stage(function, widenings, Stage.BODY)

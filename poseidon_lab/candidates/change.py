@@ -138,6 +138,8 @@ class Change(Protocol):
     # For a change that is no edit. With None it is meant to gain accuracy, and is tried with the most accurate
     # choices. Otherwise it is meant to gain speed, and is tried with each choice whose relative error is above this.
     error_floor: ClassVar[float | None] = None
+    # A last resort is tried by a stage of its own, once all else has been scored, and so is never shortlisted.
+    is_last_resort: ClassVar[bool] = False
     # If a choice with this change cannot be traced, the message that says so.
     why_untraceable: ClassVar[str] = ""
 

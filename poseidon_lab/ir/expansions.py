@@ -103,7 +103,7 @@ def _divide(x: Parts, y: Parts) -> Parts:
     while len(digits) < len(y):
         remainder = _add(remainder, _multiply(y, [-digits[-1]]))
         digits.append(remainder[0] / y[0])
-    return _renormalised(digits)
+    return renormalised(digits)
 
 
 def _square_root(x: Parts) -> Parts:
@@ -122,7 +122,7 @@ def _square_root(x: Parts) -> Parts:
         padded = digits + [num(0)] * (len(x) - len(digits))
         residual = _add(x, _negate(_multiply(padded, digits)))
         digits.append(residual[0] / twice_first)
-    return _renormalised(digits)
+    return renormalised(digits)
 
 
 def _sum_by_order(orders: list[list[Expr]]) -> Parts:
@@ -138,10 +138,10 @@ def _sum_by_order(orders: list[list[Expr]]) -> Parts:
             next_order.append(error)
         sums.append(total)
     sums.append(functools.reduce(operator.add, orders[-1]))
-    return _renormalised(sums)
+    return renormalised(sums)
 
 
-def _renormalised(terms: Parts) -> Parts:
+def renormalised(terms: Parts) -> Parts:
     """The same sum, in parts that overlap as little as possible.
 
     A sweep of two-sums from the smallest term up to the position `head` leaves their rounded sum at `head`.

@@ -130,6 +130,7 @@ class MeasuredModel(Model):
         return float(self.prices.subgraph_error(subgraph, picks)[Measure.RELATIVE])
 
     def shortlist(self, candidates: Sequence[Candidate], deadline: float) -> list[Picks]:
+        candidates = [candidate for candidate in candidates if not candidate.change.is_last_resort]
         if not self.has_points:
             # Only a run could judge the others.
             candidates = [candidate for candidate in candidates if candidate.edit]

@@ -15,6 +15,8 @@ from poseidon_lab.targets.points import KernelStopped
 # At this mean relative error, not even the first bit of a result is right. Such a choice is cheap because
 # it computes something else, such as 0, and would only crowd the points that are worth a look.
 USELESS_ERROR = 0.5
+# A choice with this many more bits of error on the real calls than on their windows is held against a last resort.
+_BITS_LOST_TO_SIZE = 0.5
 
 
 class FrontierPicks(NamedTuple):
@@ -95,7 +97,24 @@ class Ranking:
 
     def most_accurate_known(self) -> Picks:
         """Return the choice with the fewest bits of error whose mean relative error is not above the baseline's."""
-        return next(picks for picks in self.most_accurate_first() if not self._is_worse_than_written(picks))
+        best = next(picks for picks in self.most_accurate_first() if not self._is_worse_than_written(picks))
+        # Windows of large calls may not show an error that grows with the size, so the calls themselves overrule them.
+        confirmed = self.evaluation.runs.measured.confirmed
+        for rival in self._last_resorts_for(best):
+            if rival in confirmed and confirmed[rival].score.bits < confirmed[best].score.bits:
+                return rival
+        return best
+
+    def _last_resorts_for(self, picks: Picks) -> list[Picks]:
+        """Return the last resorts, most accurate first, if the picks proved far less accurate on the real calls."""
+        runs = self.evaluation.runs
+        figures = runs.measured.confirmed.get(picks)
+        if figures is None or not figures.worst_at_full_size:
+            return []
+        if figures.score.bits < runs.score(picks).bits + _BITS_LOST_TO_SIZE:
+            return []
+        others = [each for each in self.most_accurate_first() if each != picks]
+        return [each for each in others if any(pick.change.is_last_resort for pick in each)]
 
     def most_accurate_confirmed(self) -> Picks:
         """Confirm `most_accurate_known`. If it then proves worse than the baseline, go on to the next."""
@@ -105,6 +124,9 @@ class Ranking:
             return picks
         while True:
             self.confirm(picks)
+            if rivals := self._last_resorts_for(picks):
+                self.confirm(rivals[0])
+                picks = self.most_accurate_known()
             baseline_at_best, _ = runs.error_interval(())
             if runs.best_score(picks).relative > baseline_at_best:
                 self.confirm(())

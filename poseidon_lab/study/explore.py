@@ -33,6 +33,7 @@ from poseidon_lab.solve.model import Model
 from poseidon_lab.study import arguments, evidence, kinds
 from poseidon_lab.study.assembly import model_for, runs_for
 from poseidon_lab.study.entry import Entry, enter
+from poseidon_lab.study.last_resort import try_wide_arithmetic
 from poseidon_lab.study.observation import Observation
 from poseidon_lab.study.request import Request
 from poseidon_lab.study.state import StudyState
@@ -151,7 +152,9 @@ def explore(
 
     # The best combinations are run, and those that no other beats are the frontier.
     state = StudyState(request, findings, Evaluation(pricing, runs))
-    state.solve(budget.deadline_for_scoring())
+    deadline = budget.deadline_for_scoring()
+    state.solve(deadline)
+    try_wide_arithmetic(state, deadline)
     state.findings = state.findings.with_remarks(*evidence.remaining_error(state))
     if time_budget is None and not state.findings.is_incomplete:
         state.confirm_baseline_at_full_size()

@@ -1,6 +1,7 @@
 """Every kind of candidate. A new kind is one new file, and one line here."""
 
 from poseidon_lab.candidates.approximating import fitted_approximations
+from poseidon_lab.candidates.closed_forms import ClosedForm, closed_forms
 from poseidon_lab.candidates.compensation import Compensation, compensated_sums
 from poseidon_lab.candidates.precision import Retyping, double_doubles, precision_sweeps
 from poseidon_lab.candidates.proposal import Kind
@@ -9,6 +10,7 @@ from poseidon_lab.candidates.reductions.proposing import reduction_rewrites
 from poseidon_lab.candidates.rewrites import algebraic_rewrites
 from poseidon_lab.candidates.rewriting import Rewriting
 from poseidon_lab.candidates.storage import Storage, narrow_storage
+from poseidon_lab.candidates.wide.change import Widening
 from poseidon_lab.products.change import Raising
 
 # The order is that of the rows of `study.candidates` and of the units L<i>, so a new kind goes at the end.
@@ -21,4 +23,6 @@ KINDS = (
     Kind(Storage, narrow_storage),
     Kind(Raising, propose=None),
     Kind(Restructuring, reduction_rewrites),
+    Kind(ClosedForm, closed_forms),
+    Kind(Widening, propose=None),
 )

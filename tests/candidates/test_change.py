@@ -49,13 +49,21 @@ def series(x):
     return total
 
 
+def elapsed(dt: float, steps: int):
+    t = 0.0
+    for _ in range(steps):
+        t += dt
+    return t
+
+
 @pytest.fixture(scope="module")
 def states():
     matrices = dict.fromkeys("ab", lab.uniform(-1, 1, shape=(20, 20)))
     product = as_written(
         "def f(a, b):\n    return a @ b", matrices, cost_model=BLAS_COSTS, storage="binary32"
     )
-    return [explore(series, {"x": (1e-3, 1)}, storage="binary32")._state, product._state]
+    clock = explore(elapsed, {"dt": (0.1, 1.0), "steps": 40})
+    return [explore(series, {"x": (1e-3, 1)}, storage="binary32")._state, product._state, clock._state]
 
 
 def test_each_kind_has_a_tag_of_its_own():

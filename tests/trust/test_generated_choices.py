@@ -13,7 +13,15 @@ import pytest
 from support import explore, seeds
 
 import poseidon_lab as lab
+from poseidon_lab.candidates.wide.change import Widening
+from poseidon_lab.candidates.wide.numbers import Width
+from poseidon_lab.inputs.domain import bind
+from poseidon_lab.ir.types import F64
+from poseidon_lab.ir.verify import verify
+from poseidon_lab.reference.exact import Reference
 from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.points import Points, execute
 
 pytestmark = pytest.mark.filterwarnings("ignore::poseidon_lab.LabWarning")
 SEEDS = range(*map(int, os.environ.get("POSEIDON_LAB_SEEDS", "0:36").split(":")))
@@ -101,6 +109,31 @@ def test_a_choice_adds_no_failure_and_takes_the_same_path(seed):
         for changed, as_written in zip(got[1:], expected[1:]):
             assert np.isfinite(changed[np.isfinite(as_written)]).all(), choice
             assert np.isnan(changed[np.isnan(as_written)]).all(), choice
+
+
+@pytest.mark.parametrize("seed", seeds(SEEDS, quick=3))
+def test_a_widening_adds_no_failure_and_takes_the_path_of_the_baseline_or_of_the_reals(seed):
+    inputs = generated_kernels.inputs(seed)
+    domain = bind(lab.kernel(with_path(generated_kernels.source(seed)), name="kernel"), inputs)
+    function = domain.kernel.canonical
+    baseline = CpuProgram(function, optimize=False)
+    rng = np.random.default_rng(seed)
+    arrays = hard_points(CompiledKernel(baseline, {}), inputs, rng)
+    points = Points(len(arrays["x"]), {**domain.draw(rng, len(arrays["x"])).arrays, **arrays})
+    points = points.take(np.arange(points.count))
+    as_written = np.hstack(execute(baseline, points))
+    exact = Reference(domain.kernel.body).certify(points)
+    some = frozenset(value for value in function.home if rng.random() < 0.3)
+    for narrow in (some, frozenset()):
+        wide = Widening(function, Width(F64, 2), narrow).apply(function)
+        verify(wide)
+        got = np.hstack(execute(CpuProgram(wide, optimize=False), points))
+        is_allowed = (got[:, 0] == as_written[:, 0]) | (got[:, 0] == exact.values[:, 0])
+        assert is_allowed[exact.valid].all()
+        assert np.isfinite(got[exact.valid][np.isfinite(as_written[exact.valid])]).all()
+    # The first points are ordinary ones.
+    ordinary = np.flatnonzero(exact.valid[:60] & (got[:60, 0] == exact.values[:60, 0]))
+    np.testing.assert_allclose(got[ordinary], exact.values[ordinary], rtol=3e-16, atol=1e-25)
 
 
 def hard_points(baseline, inputs, rng):
