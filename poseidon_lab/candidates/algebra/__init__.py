@@ -9,7 +9,8 @@ best, and combine rewrites that do best on different inputs with branches. The m
 
     The loop           schedule, pieces, cache, search, population, generators
     Making rewrites    egraph and extraction (identities), cancellation, truncation (series),
-                       scaling, compensation, branching and regimes
+                       scaling, compensation, log_domain, special (gamma and error functions),
+                       branching and regimes
     Checking them      probes, counterexamples, finalists, screening
     Symbolic tools     rules, constants, peephole, powers, polynomials, ring, factoring, series, conditioning
 

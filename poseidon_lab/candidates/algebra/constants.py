@@ -69,6 +69,18 @@ def _arithmetic() -> Rationals:
     return Rationals()
 
 
+@functools.lru_cache(maxsize=1024)
+def lgamma_coefficient(centre: Fraction, degree: int) -> Fraction:
+    """Return the coefficient of t**degree in lgamma(centre + t), for a positive centre and degree."""
+    arithmetic = _arithmetic()
+    arb = arithmetic.flint.arb
+    with arithmetic.precision(BITS):
+        x = arb(centre.numerator) / centre.denominator
+        value = x.digamma() if degree == 1 else arb(degree).zeta(x) * (-1) ** degree / degree
+        mantissa, exponent = map(int, value.mid().man_exp())
+    return mantissa * Fraction(2) ** exponent
+
+
 @functools.lru_cache(maxsize=4096)
 def _value(node: Expr) -> Fraction | None:
     """Return the value of pi, e or an operation on numbers, or None if it is undefined or of extreme size."""

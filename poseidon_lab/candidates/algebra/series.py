@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from poseidon_lab.candidates.algebra import polynomials
+from poseidon_lab.candidates.algebra.constants import lgamma_coefficient
 from poseidon_lab.candidates.algebra.polynomials import ONE, ZERO, Poly, TooLarge
 from poseidon_lab.candidates.algebra.powers import constant_exponent, integer_power
 from poseidon_lab.candidates.algebra.ring import Ring
@@ -196,6 +197,10 @@ class Expansion:
                 return self._log(a)
             case "exp", [a]:
                 return self._exp(a)
+            case "lgamma", [a]:
+                return self._lgamma(a)
+            case "tgamma", [a]:
+                return self._exp(self._lgamma(a))
             case "sin" | "cos", [a]:
                 return self._sine_and_cosine(a, "sin", "cos", sign=-1)[op]
             case "sinh" | "cosh", [a]:
@@ -280,6 +285,20 @@ class Expansion:
         for k in range(1, len(taylor)):
             result.append(polynomials.scale(self._convolution(slopes, result, k), Fraction(1, k)))
         return _series(0, result)
+
+    def _lgamma(self, a: Series) -> Series:
+        """Return lgamma(a), or raise _NoSeries unless `a` tends to a positive number."""
+        centre, *rest = self._taylor_coefficients(a)
+        if not polynomials.is_constant(centre) or centre.get((), 0) <= 0:
+            raise _NoSeries
+        offset = _series(1, rest)
+        power = offset
+        result = self._constant(self._apply("lgamma", centre))
+        for degree in range(1, len(rest) + 1):
+            coefficient = polynomials.constant(lgamma_coefficient(centre[()], degree))
+            result = _add(result, self._scaled(power, coefficient))
+            power = self._mul(power, offset)
+        return result
 
     def _sine_and_cosine(self, a: Series, sine: str, cosine: str, sign: int) -> dict[str, Series]:
         """Return s = sine(a) and c = cosine(a) by name, from s' = a' * c and c' = sign * a' * s."""

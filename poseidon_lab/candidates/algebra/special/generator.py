@@ -36,6 +36,8 @@ _MAX_CASES = 3
 # Each call becomes hundreds of operations once it is compensated, so a larger expression is left to its pieces.
 _MAX_CALLS = 12
 _MAX_SIZE = 120
+# A compensated rewrite with at most this error, which is one ULP, needs no dearer one after it.
+_ACCURATE_BITS = 1
 # Series at infinity are slow to compute, so only this many variables get one.
 _MAX_SERIES_VARIABLES = 2
 
@@ -84,7 +86,10 @@ class _Case:
         return Sample(take(self._population.columns, rows), self._population.type)
 
     def rewrites(self, parent: Rewrite, signs: dict[Expr, int]) -> Iterator[Rewrite]:
-        """Yield a rewrite at each precision. `signs` has the sign of the operand of each error function."""
+        """Yield rewrites of more and more precision, until one is accurate at every point of the case.
+
+        `signs` has the sign of the operand of each error function.
+        """
         in_erfc = in_tails(parent.expr, signs, self._sample)
         steps = []
         for operand in dict.fromkeys(node.args[0] for node in _calls(in_erfc, ["erfc"])):
@@ -97,7 +102,10 @@ class _Case:
             apart = with_exponents_apart(in_erfc, self._sample, partial(erfcx, precision=precision))
             rewrite = parent.then(apart, *steps)
             if precision.is_compensated:
-                yield self._compensated(rewrite, precision)
+                rewrite = self._compensated(rewrite, precision)
+                yield rewrite
+                if self._population.score(rewrite).bits[self._rows].max() <= _ACCURATE_BITS:
+                    return
             else:
                 yield rewrite
                 yield from self._for_large_operands(rewrite, precision)

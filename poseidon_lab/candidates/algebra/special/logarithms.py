@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from poseidon_lab.candidates.algebra import polynomials
+from poseidon_lab.candidates.algebra.peephole import simplified
 from poseidon_lab.candidates.algebra.polynomials import Poly
 from poseidon_lab.candidates.algebra.special.sample import Sample
 from poseidon_lab.ir.expr import Expr, call, num
@@ -137,7 +138,7 @@ def _as_quotient(powers: Mapping[Expr, int], sample: Sample) -> tuple[Expr, Expr
             above = above * factors[key]
         for _ in range(-exponent):
             below = below * factors[key]
-    return above, below
+    return simplified(above), simplified(below)
 
 
 def _log_of_quotient(multiple: Fraction, above: Expr, below: Expr, sample: Sample) -> tuple[Fraction, Expr]:
