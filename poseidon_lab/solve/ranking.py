@@ -10,13 +10,12 @@ from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.solve.evaluation import COST_DECIMALS, Evaluation
 from poseidon_lab.solve.findings import Findings
 from poseidon_lab.solve.pareto import pareto
+from poseidon_lab.solve.rivals import best_at_full_size, rivals
 from poseidon_lab.targets.points import KernelStopped
 
 # At this mean relative error, not even the first bit of a result is right. Such a choice is cheap because
 # it computes something else, such as 0, and would only crowd the points that are worth a look.
 USELESS_ERROR = 0.5
-# A choice with this many more bits of error on the real calls than on their windows is held against a last resort.
-_BITS_LOST_TO_SIZE = 0.5
 
 
 class FrontierPicks(NamedTuple):
@@ -97,42 +96,32 @@ class Ranking:
 
     def most_accurate_known(self) -> Picks:
         """Return the choice with the fewest bits of error whose mean relative error is not above the baseline's."""
-        best = next(picks for picks in self.most_accurate_first() if not self._is_worse_than_written(picks))
-        # Windows of large calls may not show an error that grows with the size, so the calls themselves overrule them.
-        confirmed = self.evaluation.runs.measured.confirmed
-        for rival in self._last_resorts_for(best):
-            if rival in confirmed and confirmed[rival].score.bits < confirmed[best].score.bits:
-                return rival
-        return best
+        ranked = self.most_accurate_first()
+        return best_at_full_size(self.evaluation.runs, self._first_no_worse_than_written(ranked), ranked)
 
-    def _last_resorts_for(self, picks: Picks) -> list[Picks]:
-        """Return the last resorts, most accurate first, if the picks proved far less accurate on the real calls."""
-        runs = self.evaluation.runs
-        figures = runs.measured.confirmed.get(picks)
-        if figures is None or not figures.worst_at_full_size:
-            return []
-        if figures.score.bits < runs.score(picks).bits + _BITS_LOST_TO_SIZE:
-            return []
-        others = [each for each in self.most_accurate_first() if each != picks]
-        return [each for each in others if any(pick.change.is_last_resort for pick in each)]
+    def _first_no_worse_than_written(self, ranked: Sequence[Picks]) -> Picks:
+        return next(picks for picks in ranked if not self._is_worse_than_written(picks))
 
     def most_accurate_confirmed(self) -> Picks:
-        """Confirm `most_accurate_known`. If it then proves worse than the baseline, go on to the next."""
+        """Confirm `most_accurate_known`. If it then proves worse than the baseline, go on to the next.
+
+        If it proves far worse on a large call than on the windows, its rivals are confirmed too.
+        """
         runs = self.evaluation.runs
-        picks = self.most_accurate_known()
         if not self.evaluation.by_runs:
-            return picks
+            return self.most_accurate_known()
+        ranked = self.most_accurate_first()
         while True:
+            picks = self._first_no_worse_than_written(ranked)
             self.confirm(picks)
-            if rivals := self._last_resorts_for(picks):
-                self.confirm(rivals[0])
-                picks = self.most_accurate_known()
             baseline_at_best, _ = runs.error_interval(())
             if runs.best_score(picks).relative > baseline_at_best:
                 self.confirm(())
             if not self._is_worse_than_written(picks):
-                return picks
-            picks = self.most_accurate_known()
+                break
+        for rival in rivals(runs, picks, ranked):
+            self.confirm(rival)
+        return self.most_accurate_known()
 
     def confirm(self, picks: Picks) -> None:
         self.evaluation.runs.confirm(picks, self.findings.considered)

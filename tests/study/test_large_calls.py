@@ -95,6 +95,29 @@ def test_a_product_that_leaves_the_range_only_at_full_size_shows_in_the_baseline
     assert study.baseline.error == pytest.approx(error, rel=0.02) and error > 0.01
 
 
+def length(x):
+    return np.sqrt(np.sum(x * x))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("function", "x", "exact"),
+    [
+        (
+            geometric_mean,
+            1 + VALUES[:100_000].astype(float) / 25,
+            lambda x: math.exp(math.fsum(np.log(x)) / len(x)),
+        ),
+        (length, VALUES[:500_000] * np.float32(1e17), lambda x: math.hypot(*x.tolist())),
+    ],
+    ids=["product", "norm"],
+)
+def test_the_most_accurate_choice_is_so_at_full_size_though_the_windows_show_no_error(function, x, exact):
+    options = QUICK | {"enable_rewrites": True, "enable_pt": False, "enable_approximations": False}
+    choice = lab.explore(function, lab.call(x), **options).most_accurate()
+    assert choice.drop_in()(x) == pytest.approx(exact(x), rel=2 * float(np.finfo(x.dtype).eps))
+
+
 def test_ranges_and_counts_are_those_of_the_whole_call():
     scores = np.random.default_rng(2).normal(size=(300, 400))
     scores[123, 45] = 30
