@@ -61,9 +61,10 @@ def test_an_error_that_grows_with_the_size_is_measured_there_and_rejected(long_s
     assert long_sum.remarks.message.str.contains(r"x of shape \(2000000,\) is too large").any()
 
 
-def test_it_warns_if_no_choice_holds_at_full_size(long_sum):
+def test_it_warns_if_no_choice_holds_at_full_size():
+    study = lab.explore(running_total, lab.call(VALUES), enable_pt=False, **QUICK)
     with pytest.warns(lab.LabWarning, match="No choice is confirmed to meet tau=1e-06: on larger calls"):
-        long_sum.pick(tau=1e-6, budget=0)
+        study.pick(tau=1e-6)
 
 
 def test_the_reference_is_not_rounded_in_each_step_in_place():
