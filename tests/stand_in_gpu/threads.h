@@ -39,8 +39,19 @@ static void cvt_rn_bf16_f32(Bits *to, float x) {
     *to = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 static void fma_rn_f16(Bits *to, Bits a, Bits b, Bits c) { cvt_rn_f16_f32(to, half(a) * half(b) + half(c)); }
-static void fma_rn_bf16(Bits *to, Bits a, Bits b, Bits c) { cvt_rn_bf16_f32(to, bf16(a) * bf16(b) + bf16(c)); }
+// Rounding to odd on the way keeps the second rounding from making a tie of what was none.
+static void fma_rn_bf16(Bits *to, Bits a, Bits b, Bits c) {
+    __float128 exact = (__float128)bf16(a) * bf16(b) + bf16(c);
+    float near = exact;
+    bool goes_to_odd = isfinite(near) && near != exact && !(__float_as_int(near) & 1);
+    cvt_rn_bf16_f32(to, goes_to_odd ? nextafterf(near, exact > near ? INFINITY : -INFINITY) : near);
+}
 static void lg2_approx_f32(float *to, float x) { *to = log2f(x); }
+static void ex2_approx_f32(float *to, float x) { *to = exp2f(x); }
+static void rcp_approx_f32(float *to, float x) { *to = 1 / x; }
+static void rsqrt_approx_f32(float *to, float x) { *to = 1 / sqrtf(x); }
+static void sin_approx_f32(float *to, float x) { *to = sinf(x); }
+static void cos_approx_f32(float *to, float x) { *to = cosf(x); }
 
 static void run_thread(void **args);
 static Index place(long number, Index size) {
