@@ -1,6 +1,6 @@
 """Check and time the baseline's drop-in of each array program against the original.
 
-python -m benchmarks.array_programs [--default-threads] [--no-timing] [--quick] [NAME ...]
+python -m benchmarks.array_programs [--default-threads] [--no-timing] [--quick | --target cuda] [NAME ...]
 
 Each program is explored on its small call, with the search off. The drop-in must then match the original,
 in results and in-place effects, at all three sizes and with no fallback. Both are timed on the large inputs.
@@ -20,7 +20,9 @@ def parse_arguments():
     parser.add_argument("names", nargs="*", help="run only the programs whose names contain one of these")
     parser.add_argument("--default-threads", action="store_true", help="do not hold BLAS to one thread")
     parser.add_argument("--no-timing", action="store_true", help="only check, and skip the large size")
-    parser.add_argument("--quick", action="store_true", help="compile the baseline, and do not explore")
+    loading = parser.add_mutually_exclusive_group()
+    loading.add_argument("--quick", action="store_true", help="compile the baseline, and do not explore")
+    loading.add_argument("--target", default="cpu", choices=("cpu", "cuda"), help="where the drop-in runs")
     return parser.parse_args()
 
 
@@ -47,7 +49,7 @@ def main():
         print(f"{name:20}", end="", flush=True)
         began = time.perf_counter()
         try:
-            drop_in = load_quickly(program) if options.quick else load(program)
+            drop_in = load_quickly(program) if options.quick else load(program, options.target)
             print(f"loads in {time.perf_counter() - began:4.1f} s  ", end="", flush=True)
             faults = [found for size in sizes if (found := fault(program, drop_in, size))]
         except Exception as error:

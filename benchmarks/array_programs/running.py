@@ -12,14 +12,14 @@ from ..comparison import difference
 REPEATS = 5
 
 
-def load(program):
-    """Explore the small call with the search off, and return the baseline's drop-in."""
+def load(program, target="cpu"):
+    """Explore the small call with the search off, and return the baseline's drop-in for the target."""
     call = lab.call(*program.inputs("small"))
     with warnings.catch_warnings():
         # The lab warns of each scalar that the call gives only one value.
         warnings.simplefilter("ignore", lab.LabWarning)
         study = lab.explore(program.function, call, enable_rewrites=False, enable_pt=False, progress=False)
-    return study.baseline.drop_in()
+    return study.baseline.drop_in(target)
 
 
 def load_quickly(program):
