@@ -1,11 +1,11 @@
 """Applies changes to a function, stage by stage. `guards.guarding` does the same with guards in between."""
 
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.change import Change, Edit, Stage
-from poseidon_lab.candidates.guards.following import with_filters
 from poseidon_lab.ir import narrowing, passes
+from poseidon_lab.ir.dead_branches import without_dead_branches
 from poseidon_lab.ir.edits import Guards, edit
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.values import Value
@@ -35,16 +35,20 @@ def change_body(
     changes: Sequence[Change],
     guards: Guards,
     roundings: Container[Value] = (),
-    following: Collection[Value] = (),
+    before_widening: Callable[[Function, Mapping[Value, int]], Function] | None = None,
 ) -> Function:
     """Make all the edits at once, and then apply the changes of the stage BODY.
 
     Where a replacement's guard fails, the original operations run. The `roundings` are not computed a second time.
-    The `following` are the comparisons that follow the changed values where their outcome is certain.
+    The changes that have `precisions` come last. `before_widening` is a pass to run ahead of them, given those.
     """
     replacements = [each.replacement for each in edits if each.replacement]
     formats = {value: type_ for each in edits for value, type_ in each.formats.items()}
     in_body = [change for change in changes if change.stage is Stage.BODY and not change.edit]
+    unchanged = function
+    for change in in_body:
+        function = change.apply_first(function, guards)
+    has_additions = function is not unchanged
     # Until a value has been changed it equals its shadow, so equal values are shared only after the last change.
     function = edit(function, replacements, formats, guards, roundings, share=not in_body)
     if not in_body:
@@ -53,7 +57,10 @@ def change_body(
     # A last resort also widens the code that the other changes have put in.
     widenings += [change for change in in_body if change.is_last_resort]
     function = apply_stage(function, [change for change in in_body if change not in widenings], Stage.BODY)
-    precisions = {value: bits for change in widenings for value, bits in change.precisions.items()}
-    function = with_filters(function, following, precisions)
+    if before_widening:
+        precisions = {value: bits for change in widenings for value, bits in change.precisions.items()}
+        function = before_widening(function, precisions)
     function = apply_stage(function, widenings, Stage.BODY)
+    if has_additions:
+        function = without_dead_branches(function)
     return narrowing.keep_formats(passes.simplify(passes.tidy(function)))

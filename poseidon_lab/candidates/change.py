@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
 from poseidon_lab.errors import LabError
-from poseidon_lab.ir.edits import Replacement
+from poseidon_lab.ir.edits import Guards, Replacement
 from poseidon_lab.ir.expr import walk
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.subgraphs import Subgraph
@@ -181,6 +181,14 @@ class Change(Protocol):
     def block_visits(self) -> Mapping[int, float]:
         """How often each block that it makes is paid for in one call, by its label. See `apply` for the default."""
         return {}
+
+    def apply_first(self, function: Function, guards: Guards) -> Function:
+        """Return the function with what this change adds before any other pick is made. Most changes add nothing.
+
+        New code that reads values outside the region belongs here, since later picks may replace those. It must
+        delete nothing. What it leaves unused is removed after the last pick, with the branches that only that needed.
+        """
+        return function
 
     def apply(self, function: Function) -> Function:
         """Return the function with this change made. Edits are made all at once, and do not use this.

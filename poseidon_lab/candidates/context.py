@@ -15,8 +15,18 @@ from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import Type
 from poseidon_lab.options import Options
 from poseidon_lab.profiling.profile import Profile
+from poseidon_lab.reference.metrics import Metric
+from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.targets.points import Points
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The points that the searches may use, with their exact values, and how the kernel's results are scored."""
+
+    sample: Sample
+    metric: Metric
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +40,8 @@ class Setting:
     points: Points | None
     # The operators that no rewrite may use.
     exclude: frozenset[str]
+    # None if the study has only a profile.
+    evidence: Evidence | None = None
 
 
 class Context:

@@ -1,6 +1,7 @@
 """Turns a site into a problem for the rewrite search: an expression, and all that is known of its inputs."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def problem_for(site: Site, setting: Setting) -> Problem:
         type=site.output.type,
         columns=site.columns,
         exact=site.exact,
-        box={name: _range(value, site, setting) for value, name in inputs.items()},
+        box={name: known_range(value, value.type.dtype, setting) for value, name in inputs.items()},
         costs=setting.costs.for_search(),
         path=raiser.path_condition(function.home[site.output]),
         precondition=_precondition(setting.domain, params),
@@ -48,12 +49,12 @@ def problem_for(site: Site, setting: Setting) -> Problem:
 
 def is_declared(value: Value, site: Site, setting: Setting) -> bool:
     """Whether the user stated the range of this input, which is otherwise only observed."""
-    return _argument_behind(value, site, setting) is not None
+    return _argument_behind(value, setting) is not None
 
 
-def _argument_behind(value: Value, site: Site, setting: Setting) -> Param | None:
+def _argument_behind(value: Value, setting: Setting) -> Param | None:
     """Return the read-only argument that the value is, or is an element or a conversion of."""
-    function = site.subgraph.function
+    function = setting.domain.kernel.canonical
     source = value
     while instr := function.definition.get(source):
         if instr.op not in ("load", "cast") or not instr.value.type.is_float:
@@ -67,14 +68,14 @@ def _argument_behind(value: Value, site: Site, setting: Setting) -> Param | None
     return None
 
 
-def _range(value: Value, site: Site, setting: Setting) -> tuple[float, float]:
+def known_range(value: Value, dtype: np.dtype[Any], setting: Setting) -> tuple[float, float]:
     """Return the declared range of an input, or else the one that was seen, as finite floats of its format."""
-    if param := _argument_behind(value, site, setting):
+    if param := _argument_behind(value, setting):
         ends = _declared_range(param, setting.domain)
     else:
         ends = observed_range(setting.profile, value)
-    largest = value.type.format.largest
-    lo, hi = np.clip(list(ends), -largest, largest).astype(value.type.dtype)
+    largest = float(np.finfo(dtype).max)
+    lo, hi = np.clip(list(ends), -largest, largest).astype(dtype)
     return float(lo), float(hi)
 
 

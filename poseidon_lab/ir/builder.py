@@ -10,7 +10,7 @@ from typing import Self, TypeAlias
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.expr import CONDITIONS, Expr, num
-from poseidon_lab.ir.function import Block, Function, Param
+from poseidon_lab.ir.function import Block, Formula, Function, Param
 from poseidon_lab.ir.instructions import (
     Alloca,
     Branch,
@@ -76,6 +76,7 @@ class Builder:
         self.blocks: dict[int, list[Instr]] = {}
         self.params: list[Param] = []
         self.names: dict[int, str] = {}
+        self.formulas: dict[Value, Formula] = {}
         self.definition: dict[Value, Instr] = {}
         self.location: Location | None = None
         # These flags go on every floating-point operation that is emitted.
@@ -89,6 +90,7 @@ class Builder:
         builder = cls(first_id=function.next_id, first_label=max(function.block) + 1)
         builder.params = list(function.params)
         builder.names = dict(function.names)
+        builder.formulas = dict(function.formulas)
         return builder
 
     @classmethod
@@ -346,7 +348,7 @@ class Builder:
         returning = [label for label in order if isinstance(terminators[label], Return)]
         continuing = [label for label in order if label not in returning]
         blocks = tuple(Block(label, tuple(self.blocks[label])) for label in continuing + returning)
-        return Function(name, tuple(self.params), tuple(results), blocks, self.names)
+        return Function(name, tuple(self.params), tuple(results), blocks, self.names, self.formulas)
 
 
 def _rounded_constant(constant: Const, type_: Type) -> Const:

@@ -93,3 +93,55 @@ def _loop_body(header: int, latches: Iterable[int], sources: Mapping[int, Sequen
             body.add(label)
             pending += sources[label]
     return body
+
+
+def dominates(dominator: Mapping[int, int], above: int, below: int) -> bool:
+    """Whether every path from the entry to `below` passes `above`, given the `immediate_dominators`."""
+    while below != above and below in dominator:
+        below = dominator[below]
+    return below == above
+
+
+def post_dominators(function: Function) -> dict[int, set[int]]:
+    """For each block, the blocks that every path from it to the end passes through, itself included."""
+    passed = {label: set(function.block) for label in function.block}
+    changed = True
+    while changed:
+        changed = False
+        for block in reversed(function.blocks):
+            narrowed = {block.label}
+            if block.successors:
+                narrowed |= set.intersection(*(passed[label] for label in block.successors))
+            if narrowed != passed[block.label]:
+                passed[block.label] = narrowed
+                changed = True
+    return passed
+
+
+def immediate_post_dominators(function: Function) -> dict[int, int]:
+    """For each block but the last, the nearest other block that every path from it passes.
+
+    There are none at all if the function has a loop that nothing leaves.
+    """
+    if len(reverse_postorder(function.exit_block.label, predecessors(function))) < len(function.blocks):
+        return {}
+    if not function.returns:
+        return {}
+    passed = post_dominators(function)
+    return {
+        label: max(passed[label] - {label}, key=lambda other: len(passed[other]))
+        for label in function.block
+        if label != function.exit_block.label
+    }
+
+
+def reached_before(function: Function, start: int, stop: int) -> set[int]:
+    """The blocks that control may enter after it leaves `start`, and before it comes to `stop`."""
+    reached: set[int] = set()
+    pending = list(function.block[start].successors)
+    while pending:
+        label = pending.pop()
+        if label != stop and label not in reached:
+            reached.add(label)
+            pending += function.block[label].successors
+    return reached

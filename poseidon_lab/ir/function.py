@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from poseidon_lab.ir import extents
+from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.instructions import (
     Alloca,
     Call,
@@ -84,6 +85,15 @@ class ComplexResults:
     buffers: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Formula:
+    """The plain mathematics of a value that the code computes in a roundabout way, as it does to avoid overflow."""
+
+    expr: Expr
+    # This has the operand for each variable. An operand that the function no longer has voids the formula.
+    operands: Mapping[str, Operand]
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
     """A kernel's code. `verify` has the rules that it obeys.
@@ -98,6 +108,8 @@ class Function:
     blocks: tuple[Block, ...]
     # These are the names that the user gave to values, by their ids.
     names: Mapping[int, str] = field(default_factory=dict)
+    # Only the search reads these, so a saved function need not keep them.
+    formulas: Mapping[Value, Formula] = field(default_factory=dict)
     # Results are scored against a kernel's body as written, so the functions derived from it need not keep this.
     complex_results: ComplexResults = ComplexResults()
     # Nor this. It names each made array of which the data decide how much is used, with the positions of the return

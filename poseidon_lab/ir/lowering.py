@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from poseidon_lab.ir.builder import Builder, named_constant, real_constant
 from poseidon_lab.ir.expr import NAMED_CONSTANTS, Expr, walk
-from poseidon_lab.ir.types import Type
-from poseidon_lab.ir.values import Const, Operand
+from poseidon_lab.ir.types import I64, Type
+from poseidon_lab.ir.values import Const, Operand, integer
 
 
 def lower(builder: Builder, expr: Expr, bindings: Mapping[str, Operand], type_: Type) -> Operand:
@@ -46,7 +46,7 @@ class _Scope:
         if node.op == "var":
             return self.builder.cast(self.bindings[node.value], type_)
         if node.op == "num":
-            return real_constant(node.value, type_)
+            return integer(int(node.value)) if type_ is I64 else real_constant(node.value, type_)
         if node.op in NAMED_CONSTANTS:
             return named_constant(node.op, type_)
         if node.op == "if":

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from poseidon_lab.ir import cfg, libm
 from poseidon_lab.ir.expr import Expr
-from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.function import Formula, Function
 from poseidon_lab.ir.instructions import (
     CHECKED,
     FOREIGN,
@@ -29,6 +29,7 @@ def replace_values(function: Function, replacements: Mapping[Value, Operand]) ->
     """Delete the definitions of the keys, and use their replacements instead.
 
     A replacement may itself be replaced. An unnamed replacement inherits the name of the value that it replaces.
+    The formulas follow the replacements too.
     """
     if not replacements:
         return function
@@ -50,7 +51,13 @@ def replace_values(function: Function, replacements: Mapping[Value, Operand]) ->
         new = resolve(old)
         if old.id in names and isinstance(new, Value):
             names.setdefault(new.id, names[old.id])
-    return replace(function.map_instructions(change), names=names)
+    formulas = {}
+    for value, formula in function.formulas.items():
+        result = resolve(value)
+        operands = {name: resolve(operand) for name, operand in formula.operands.items()}
+        if isinstance(result, Value) and result not in operands.values():
+            formulas[result] = Formula(formula.expr, operands)
+    return replace(function.map_instructions(change), names=names, formulas=formulas)
 
 
 def remove_trivial_phis(function: Function) -> Function:

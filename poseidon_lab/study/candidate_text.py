@@ -14,6 +14,7 @@ _FITTED_KINDS = ("approximation", "fused", "reciprocal")
 _KIND_DESCRIPTIONS = {
     "product": "matrix product",
     "compensated": "compensated sum",
+    "inlined": "rewrite through branches and loops",
     "storage": "storage of arguments and results",
 }
 # A candidate's name may end with its formats, as in "x * y  [binary32]".

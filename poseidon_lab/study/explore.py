@@ -178,7 +178,9 @@ def _search(request: Request, observation: Observation, costs: CostModel, budget
     sites = observation.sites(partition.all)
 
     excluded = frozenset(options.rewrites.exclude)
-    setting = Setting(request.domain, profile, costs, observation.searched_points, excluded)
+    setting = Setting(
+        request.domain, profile, costs, observation.searched_points, excluded, observation.evidence
+    )
     context = Context(setting, options, partition, sites, budget.deadline(SEARCHED))
     proposed = propose(kinds.KINDS, context)
     if context.was_interrupted:

@@ -3,6 +3,8 @@
 from poseidon_lab.candidates.approximating import fitted_approximations
 from poseidon_lab.candidates.closed_forms import ClosedForm, closed_forms
 from poseidon_lab.candidates.compensation import Compensation, compensated_sums
+from poseidon_lab.candidates.inlining.change import Inlining
+from poseidon_lab.candidates.inlining.proposing import inlined_rewrites
 from poseidon_lab.candidates.precision import Retyping, double_doubles, precision_sweeps
 from poseidon_lab.candidates.proposal import Kind
 from poseidon_lab.candidates.reductions.change import Restructuring
@@ -25,4 +27,5 @@ KINDS = (
     Kind(Restructuring, reduction_rewrites),
     Kind(ClosedForm, closed_forms),
     Kind(Widening, propose=None),
+    Kind(Inlining, inlined_rewrites),
 )

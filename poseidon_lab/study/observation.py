@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from poseidon_lab.candidates.candidate import INCOMPLETE, THIN_EVIDENCE, Remark
+from poseidon_lab.candidates.context import Evidence
 from poseidon_lab.candidates.sites import Site, observe_sites, sites_from_ranges, with_visits_of
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain
@@ -63,6 +64,12 @@ class Observation:
     @property
     def searched_points(self) -> Points | None:
         return self._samples.searched.points if self._samples else None
+
+    @property
+    def evidence(self) -> Evidence | None:
+        if self._samples is None or self.scoring is None:
+            return None
+        return Evidence(self._samples.searched, self.scoring.metric)
 
     @cached_property
     def _recorder(self) -> Recorder:

@@ -15,6 +15,7 @@ from poseidon_lab.candidates.guards import decisions
 from poseidon_lab.candidates.guards.error_bounds import ErrorBounds, sources_of, unit_roundoff
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import GUARD, Comparison, Instr, Select
+from poseidon_lab.ir.passes import fold_constants
 from poseidon_lab.ir.rewriting import Rewriter
 from poseidon_lab.ir.values import TRUE, Const, Operand, Value
 
@@ -41,7 +42,7 @@ def followers(function: Function, leading: Collection[Value], others: Collection
 
 
 def with_filters(
-    function: Function, following: Collection[Value], precisions: Mapping[Value, int]
+    function: Function, precisions: Mapping[Value, int], following: Collection[Value]
 ) -> Function:
     """Return the function in which each of the `following` takes the changed values' outcome where that is certain.
 
@@ -63,7 +64,8 @@ def with_filters(
             return [replace(instr, flags=instr.flags | {GUARD})]
         return [instr]
 
-    return _Filtering(function, comparisons, sources, precisions).run().map_instructions(marked_if_new)
+    filtered = _Filtering(function, comparisons, sources, precisions).run()
+    return fold_constants(filtered.map_instructions(marked_if_new))
 
 
 class _Filtering(Rewriter):

@@ -7,13 +7,13 @@ of changed values that are computed as written.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from poseidon_lab.candidates.applying import apply_stage, change_body
 from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.change import Change, Edit, Stage
 from poseidon_lab.candidates.guards import decisions
-from poseidon_lab.candidates.guards.following import followers
+from poseidon_lab.candidates.guards.following import followers, with_filters
 from poseidon_lab.candidates.guards.limits import Limits
 from poseidon_lab.candidates.guards.local import output_checks, with_checks
 from poseidon_lab.candidates.guards.ranges import Span
@@ -101,12 +101,13 @@ class Guarding:
 
         following = followers(function, leading, others)
         function = decisions.with_shadows(function, changed, following)
+        filtering = partial(with_filters, following=following)
         has_call_change = any(change.stage is Stage.CALLS for change in changes)
         if has_call_change or not self._can_restart:
             checks = output_checks(edits, changed, self.roundings, self._limits)
             function = with_checks(function, checks, self.roundings, guards)
-            return change_body(function, edits, changes, guards, self.roundings, following)
-        function = change_body(function, edits, changes, guards, self.roundings, following)
+            return change_body(function, edits, changes, guards, self.roundings, filtering)
+        function = change_body(function, edits, changes, guards, self.roundings, filtering)
         # An imported CUDA kernel is a launch, in which each thread restarts by itself.
         is_launch = bool(self.kernel.imported and self.kernel.imported.launch)
         return with_restart(

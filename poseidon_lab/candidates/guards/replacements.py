@@ -4,7 +4,7 @@ A replacement is the new expression for one output of a subgraph. A rounding her
 `fmod`, whose result can jump, and which is therefore always computed as written.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -92,23 +92,23 @@ def passing_on_nan(replacement: Replacement) -> Replacement:
     Where that test fails, the expression as written is computed, and so a NaN comes out if it did before.
     """
     subgraph = replacement.subgraph
-    tests = conjuncts(replacement.guard) if replacement.guard else []
+    read = {arg for instr in subgraph.cone(replacement.output) for arg in instr.args}
+    inputs = [var(subgraph.names[value], value.type) for value in subgraph.inputs if value in read]
+    guard = with_nan_tests(replacement.guard, replacement.expr, inputs)
+    return replacement if guard is replacement.guard else replace(replacement, guard=guard)
+
+
+def with_nan_tests(guard: Expr | None, expr: Expr, inputs: Sequence[Expr]) -> Expr | None:
+    """Return the guard with `x == x` added for each of the typed variables whose NaN `expr` might lose."""
+    tests = conjuncts(guard) if guard else []
     # An input needs no test if its NaN reaches the result anyway, or makes the guard fail.
-    covered = set(_nan_propagators(replacement.expr))
+    covered = set(_nan_propagators(expr))
     for test in tests:
         if test.op in _FALSE_AT_NAN:
             for operand in test.args:
                 covered |= _nan_propagators(operand)
-
-    read = {arg for instr in subgraph.cone(replacement.output) for arg in instr.args}
-    nan_tests = []
-    for value in subgraph.inputs:
-        if value in read and subgraph.names[value] not in covered:
-            variable = var(subgraph.names[value], value.type)
-            nan_tests.append(Expr("eq", (variable, variable), type_=value.type))
-    if not nan_tests:
-        return replacement
-    return replace(replacement, guard=conjunction([*tests, *nan_tests]))
+    nan_tests = [Expr("eq", (x, x), type_=x.type) for x in inputs if x.value not in covered]
+    return conjunction([*tests, *nan_tests]) if nan_tests else guard
 
 
 def _nan_propagators(expr: Expr) -> frozenset[str]:

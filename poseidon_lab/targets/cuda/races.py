@@ -7,6 +7,7 @@ launch computes just what its threads would compute one after another. So a watc
 from collections.abc import Set
 
 from poseidon_lab.emit.cuda import THREAD
+from poseidon_lab.ir import cfg
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Block, Function
 from poseidon_lab.ir.instructions import Branch, Instr, Load, Phi, Store, Touch
@@ -74,7 +75,7 @@ class _DataDependence:
         # Such a branch decides by which edge these blocks are entered, and so what their phis give.
         self._joins: set[int] = set()
         self._function = function
-        self._post_dominators = _post_dominators(function)
+        self._post_dominators = cfg.post_dominators(function)
         # The sets only grow, so they are complete once a pass adds nothing.
         previous_size = None
         while self._size() != previous_size:
@@ -112,19 +113,3 @@ def _reached(function: Function, start: int, stops: Set[int]) -> set[int]:
             pending += function.block[label].successors
         reached.add(label)
     return reached
-
-
-def _post_dominators(function: Function) -> dict[int, set[int]]:
-    """Return, for each block, the blocks that every path from it to the end passes through."""
-    post_dominators = {label: set(function.block) for label in function.block}
-    changed = True
-    while changed:
-        changed = False
-        for block in reversed(function.blocks):
-            narrowed = {block.label}
-            if block.successors:
-                narrowed |= set.intersection(*(post_dominators[label] for label in block.successors))
-            if narrowed != post_dominators[block.label]:
-                post_dominators[block.label] = narrowed
-                changed = True
-    return post_dominators

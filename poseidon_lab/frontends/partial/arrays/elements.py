@@ -12,13 +12,16 @@ from poseidon_lab.frontends.partial import integers, numbers
 from poseidon_lab.frontends.partial.arrays import loops
 from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.library import names
+from poseidon_lab.frontends.partial.library.complex_functions.formulas import FORMULAS
 from poseidon_lab.frontends.partial.library.table import COMPLEX_ELEMENTS, REAL_ELEMENTS
 from poseidon_lab.frontends.partial.obstacles import Obstacle
-from poseidon_lab.frontends.partial.values import Number
+from poseidon_lab.frontends.partial.values import Complex, Number
 from poseidon_lab.frontends.python import arithmetic, library, logic
 from poseidon_lab.frontends.python.capture import Builtin
 from poseidon_lab.frontends.python.values import Kind, Scalar, bool_scalar, int_scalar
-from poseidon_lab.ir.values import Const, Operand
+from poseidon_lab.ir.expr import template
+from poseidon_lab.ir.function import Formula
+from poseidon_lab.ir.values import Const, Operand, Value
 
 # This takes a ufunc's operands, and gives its result or a tuple of them.
 ElementFunction = Callable[..., Any]
@@ -61,6 +64,8 @@ def element_function(context: PassContext, ufunc: np.ufunc, *, is_complex: bool)
     if short_name in _LOGICAL:
         return lambda *operands: _logical(context, short_name, operands)
     definition = (COMPLEX_ELEMENTS if is_complex else REAL_ELEMENTS).get(name)
+    if definition and is_complex and name in FORMULAS:
+        return functools.partial(_call_with_formulas, context, definition, FORMULAS[name])
     if definition:
         return functools.partial(_call_definition, context, definition)
     if not is_complex and name.startswith("numpy.") and (function := _real_function(context, ufunc)):
@@ -74,6 +79,25 @@ def element_function(context: PassContext, ufunc: np.ufunc, *, is_complex: bool)
 def _call_definition(context: PassContext, definition: ElementFunction, *operands: Number) -> Any:
     with loops.outside_element_scope(context):
         return context.call(definition, *operands)
+
+
+def _call_with_formulas(
+    context: PassContext, definition: ElementFunction, formulas: Sequence[str], *operands: Number
+) -> Any:
+    """Call a complex function's definition, and note the plain formula of each part that the definition computes."""
+    first_new_id = context.builder.next_id
+    result = _call_definition(context, definition, *operands)
+    if not isinstance(result, Complex):
+        return result
+    given: list[Operand] = []
+    for operand in operands:
+        real, *imaginary = (part.operand for part in numbers.parts(numbers.as_number(context, operand)))
+        given += [real, imaginary[0] if imaginary else Const(0.0, real.type)]
+    if all(part.type.is_float for part in given):
+        for part, formula in zip(numbers.parts(result), formulas):
+            if isinstance(part.operand, Value) and part.operand.id >= first_new_id:
+                context.builder.formulas[part.operand] = Formula(template(formula), dict(zip("abcd", given)))
+    return result
 
 
 def _real_function(context: PassContext, ufunc: np.ufunc) -> ElementFunction | None:
