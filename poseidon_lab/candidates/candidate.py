@@ -1,9 +1,10 @@
 """A candidate is a change with what a user reads about it, and belongs to a unit of alternatives."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from poseidon_lab.candidates.change import Change, Edit
+from poseidon_lab.candidates.change import Change, Edit, Stage
 from poseidon_lab.ir.edits import Replacement
 from poseidon_lab.ir.values import Location
 
@@ -35,6 +36,8 @@ class Candidate:
     holds_on: str = ""
     # The steps that lead to it from the code as written.
     derivation: tuple[str, ...] = ()
+    # If it is one of `unguarded_copies`, these are the rows of the choice that was copied.
+    copied_rows: tuple[int, ...] = ()
 
     @property
     def edit(self) -> Edit | None:
@@ -100,6 +103,29 @@ def conflict(a: Candidate, b: Candidate) -> str | None:
 def fits_with(candidate: Candidate, picks: Picks) -> bool:
     """Whether the candidate conflicts with none of the picks."""
     return not any(conflict(candidate, pick) for pick in picks)
+
+
+def may_be_a_cure(candidate: Candidate) -> bool:
+    """Whether it can be meant to gain accuracy in the kernel's own code: it narrows nothing, and calls nothing."""
+    change = candidate.change
+    if change.edit:
+        return not change.edit.narrows
+    return change.stage is Stage.BODY and change.error_floor is None
+
+
+def unguarded_copies(picks: Picks, rows: tuple[int, ...]) -> Picks:
+    """Return copies of a choice's picks, which has these rows. Together they get no guards round the whole kernel.
+
+    A rewrite keeps the test of its own range. In any other company the copies are guarded like other candidates, since
+    what was shown of the choice says nothing of a part of it.
+    """
+    return tuple(replace(pick, copied_rows=rows) for pick in picks)
+
+
+def are_unguarded_copies(picks: Sequence[Candidate]) -> bool:
+    """Whether the picks are all the `unguarded_copies` of one choice, and nothing else."""
+    copied = {pick.copied_rows for pick in picks}
+    return len(copied) == 1 and len(copied.pop()) == len(picks)
 
 
 def split_remarks(results: list[Candidate | Remark]) -> tuple[list[Candidate], list[Remark]]:

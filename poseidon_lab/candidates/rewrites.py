@@ -140,7 +140,7 @@ def _rewriting(site: Site, rewrite: Rewrite, type_: Type) -> Rewriting:
     inputs = {subgraph.names[value]: value.type for value in subgraph.inputs}
     expr = typed(rewrite.expr, type_, inputs, site.output.type)
     guard = typed(rewrite.guard, subgraph.type, inputs, subgraph.type) if rewrite.guard else None
-    return Rewriting(subgraph, site.output, expr, guard)
+    return Rewriting(subgraph, site.output, expr, guard, beyond_inputs=rewrite.beyond_inputs)
 
 
 def _why_not_exportable(unit: str, rewrite: Rewrite) -> str:

@@ -24,9 +24,17 @@ class Rewriting(Replacement, Change):
 
     def write(self, index: Index) -> list[Any]:
         position = index.subgraphs.index(self.subgraph)
-        return [position, self.output.id, stored.write_expr(self.expr), stored.write_expr(self.guard)]
+        expr, guard = stored.write_expr(self.expr), stored.write_expr(self.guard)
+        return [position, self.output.id, expr, guard, self.beyond_inputs]
 
     @classmethod
     def read(cls, fields: Sequence[Any], index: Index) -> Self:
-        position, output, expr, guard = fields
-        return cls(index.subgraphs[position], index.values[output], unflatten(expr), stored.read_expr(guard))
+        # Before format 5, the last field is missing.
+        position, output, expr, guard, *last = fields
+        return cls(
+            index.subgraphs[position],
+            index.values[output],
+            unflatten(expr),
+            stored.read_expr(guard),
+            beyond_inputs=any(last),
+        )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from poseidon_lab.candidates.applying import applied
-from poseidon_lab.candidates.candidate import Candidate
+from poseidon_lab.candidates.candidate import Candidate, are_unguarded_copies
 from poseidon_lab.candidates.guards.guarding import Guarding
 from poseidon_lab.candidates.speculation import without_rare_calls
 from poseidon_lab.ir.edits import Guards
@@ -38,6 +38,6 @@ class Versions:
         return function
 
     def _applied(self, picks: Sequence[Candidate], guards: Guards) -> Function:
-        if self.guarding and guards != "off":
+        if self.guarding and guards != "off" and not are_unguarded_copies(picks):
             return self.guarding.applied(picks, guards)
         return applied(self.kernel.canonical, picks, guards)

@@ -30,6 +30,7 @@ class _Pick:
 
 def explore_kernel(args: argparse.Namespace) -> str:
     """Explore the kernel, pick a choice, write the files that were asked for, and return the text to print."""
+    _refuse_two_ways_to_pick(args)
     kernel, default_inputs = _kernel_and_default_inputs(args)
     inputs = parse_inputs(args.input)
     if args.data:
@@ -57,6 +58,16 @@ def explore_kernel(args: argparse.Namespace) -> str:
         choice, timing=_timing(study, choice), export=export, apply_rewrites=apply_rewrites, source=source
     )
     return _as_json(study, pick) if args.json else _as_text(study, pick)
+
+
+def _refuse_two_ways_to_pick(args: argparse.Namespace) -> None:
+    """Raise a LabError if --simplest comes with a flag that picks by another rule."""
+    given = [name for name in _PICK_TARGETS if getattr(args, name) is not None]
+    given += [name for name in ("exportable", "export") if getattr(args, name)]
+    if args.simplest and given:
+        raise LabError(
+            f"--simplest and --{given[0].replace('_', '-')} pick by different rules. Give one of them."
+        )
 
 
 def _kernel_and_default_inputs(args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
@@ -107,7 +118,7 @@ def _picked_choice(study: Study, args: argparse.Namespace, *, exportable: bool) 
     if exportable:
         # Every cost is within this budget, so the pick is the most accurate of the exportable choices.
         return study.pick(budget=math.inf, exportable=True)
-    return study.most_accurate()
+    return study.most_accurate(simplest=args.simplest)
 
 
 def _timing(study: Study, choice: Choice) -> Any:
@@ -125,6 +136,7 @@ def _as_json(study: Study, pick: _Pick) -> str:
     # The comparison has one row if the pick is the baseline, and otherwise two.
     compared = json_records(study.compare(pick.choice).reset_index())
     forms = {"rows": pick.choice.rows, "apply_rewrites": pick.apply_rewrites, "source": pick.source}
+    forms |= {"valid_on": pick.choice.valid_on, "why": pick.choice.why}
     forms["speedup_over_original"] = pick.timing.speedup_over_original if pick.timing else None
     document = {
         "kernel": study.kernel.name,
@@ -149,6 +161,8 @@ def _as_text(study: Study, pick: _Pick) -> str:
         lines.append(f"  {candidate['unit']}: {candidate['name']}")
         if candidate["holds_on"]:
             lines.append(f"    where {candidate['holds_on']}")
+    if pick.choice.rows:
+        lines.append(f"Why:        {pick.choice.why}")
     if pick.timing:
         lines.append(f"Time:       {pick.timing}")
     if pick.apply_rewrites:

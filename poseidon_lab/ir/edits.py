@@ -36,6 +36,8 @@ class Replacement:
     guard: Expr | None = None
     # This maps nodes of `expr` and `guard` to the subgraph's roundings, which are read in place of those nodes.
     roundings: Mapping[Expr, Value] = field(default_factory=dict)
+    # Whether it is known to hold beyond the inputs' ranges, where a result may have a sign that it never has on them.
+    beyond_inputs: bool = False
 
 
 def typed(expr: Expr, type_: Type, inputs: Mapping[str, Type], result: Type) -> Expr:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from poseidon_lab.candidates.candidate import Picks
+from poseidon_lab.ir.size import operation_count
 from poseidon_lab.ir.types import Array
 from poseidon_lab.solve.model import Model
 from poseidon_lab.solve.runs import Runs
@@ -31,6 +32,7 @@ class Evaluation:
         self.model = model
         self.runs = runs
         self._costs: dict[Picks, float] = {}
+        self._sizes: dict[Picks, int] = {}
         self._predicted_errors: dict[tuple[Picks, float | None], float] = {}
 
     @property
@@ -49,6 +51,12 @@ class Evaluation:
             cost = self.model.cost(picks)
             self._costs[picks] = cost / self.baseline_cost if self.baseline_cost else 1.0
         return self._costs[picks]
+
+    def size(self, picks: Picks) -> int:
+        """Return the number of operations in the choice's source, with all its guards."""
+        if picks not in self._sizes:
+            self._sizes[picks] = operation_count(self.runs.programs.versions.function(picks))
+        return self._sizes[picks]
 
     def predicted_error(self, picks: Picks, confidence: float | None = None) -> float:
         if (picks, confidence) not in self._predicted_errors:

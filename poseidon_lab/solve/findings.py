@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
-from poseidon_lab.candidates.candidate import INCOMPLETE, Candidate, Picks, Remark
+from poseidon_lab.candidates.candidate import INCOMPLETE, Candidate, Picks, Remark, unguarded_copies
 from poseidon_lab.candidates.partition import Partition
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.ir.types import Type
@@ -57,6 +57,11 @@ class Findings:
         return tuple(row for row in range(len(self.candidates)) if row not in self.removed)
 
     @property
+    def combinable(self) -> Picks:
+        """The candidates that new choices are made of. Unguarded copies belong to one choice, and are left out."""
+        return tuple(candidate for candidate in self.picks(self.offered_rows) if not candidate.copied_rows)
+
+    @property
     def is_incomplete(self) -> bool:
         """Whether a time budget or an interrupt cut any stage short."""
         return any(remark.kind == INCOMPLETE for remark in self.remarks)
@@ -67,6 +72,14 @@ class Findings:
 
     def with_remarks(self, *remarks: Remark) -> "Findings":
         return replace(self, remarks=(*self.remarks, *remarks))
+
+    def with_unguarded_copies(self, picks: Picks) -> tuple["Findings", Picks]:
+        """Return findings that have the `unguarded_copies` of the picks among their candidates, and those copies."""
+        rows = self.rows(picks)
+        if known := tuple(candidate for candidate in self.candidates if candidate.copied_rows == rows):
+            return replace(self, removed=self.removed - set(self.rows(known))), known
+        copies = unguarded_copies(picks, rows)
+        return replace(self, candidates=(*self.candidates, *copies)), copies
 
     def with_restored_row(self, row: int) -> "Findings":
         return replace(self, removed=self.removed - {row})

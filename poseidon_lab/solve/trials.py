@@ -45,6 +45,6 @@ def try_shortlist(
 def _untried(findings: Findings, evaluation: Evaluation, deadline: float) -> list[Picks]:
     """Return the shortlisted picks that have not been tried. Shortlisting may take half of the time left."""
     halfway = (time.monotonic() + deadline) / 2
-    shortlist = evaluation.model.shortlist(findings.picks(findings.offered_rows), halfway)
+    shortlist = evaluation.model.shortlist(findings.combinable, halfway)
     in_row_order = dict.fromkeys(findings.picks(findings.rows(picks)) for picks in shortlist)
     return [picks for picks in in_row_order if picks not in findings.considered]

@@ -61,6 +61,8 @@ def notes(candidate: Candidate) -> list[str]:
         words.append(formats.strip(" []"))
     if candidate.holds_on:
         words.append("guarded")
+    if candidate.copied_rows:
+        words.append("no test of the result")
     if not candidate.item:
         words.append("not exportable")
     return words

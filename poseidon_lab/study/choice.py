@@ -21,7 +21,7 @@ from poseidon_lab.reference.metrics import Metric, metric_for
 from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.findings import Rows
 from poseidon_lab.solve.scoring import score
-from poseidon_lab.study import calls, tables, tracing
+from poseidon_lab.study import calls, reasons, tables, tracing
 from poseidon_lab.study.comparison import Comparison, compare
 from poseidon_lab.study.evidence import doubts_about_picks
 from poseidon_lab.study.rows import checked_row
@@ -97,6 +97,35 @@ class Choice:
     def cost(self) -> float:
         """The predicted cost, as a share of the baseline's."""
         return self._state.evaluation.cost(self._picks)
+
+    @property
+    def size(self) -> int:
+        """The floating-point operations, comparisons and conversions in its source, guards and fall-backs included.
+
+        Each counts once, however often it runs, and an fma counts as two.
+
+        >>> study.baseline.size
+        8
+        """
+        return self._state.evaluation.size(self._picks)
+
+    @property
+    def why(self) -> str:
+        """A sentence on why it works: where the kernel as written loses its digits, and what this choice does.
+
+        >>> study.most_accurate(simplest=True).why
+        'As written, ... cancels; the cure takes the mean error from ... bits: multiply by the conjugate, ...'
+        """
+        return reasons.why(self._state, self._picks)
+
+    @property
+    def valid_on(self) -> str:
+        """The condition under which its changes are used, or "all inputs". Elsewhere it computes the kernel as written.
+
+        >>> study.baseline.valid_on
+        'all inputs'
+        """
+        return reasons.valid_on(self._state, self._picks)
 
     @property
     def predicted_error(self) -> float:
@@ -385,9 +414,10 @@ class Choice:
             )
         else:
             figures = f"error {self.predicted_error:.2g} ({self.evidence})"
-        return f"<Choice {self.label}: cost {self.cost:.2f}, {figures}>"
+        return f"<Choice {self.label}: cost {self.cost:.2f}, size {self.size}, {figures}>"
 
     def _repr_html_(self) -> str:
         table = self.candidates.to_html() if self.rows else ""
         description = repr(self).removeprefix("<").removesuffix(">")
-        return f"<p>{html.escape(description)}</p>{table}"
+        why = f"<p>{html.escape(self.why)}</p>" if self.rows else ""
+        return f"<p>{html.escape(description)}</p>{why}{table}"

@@ -87,6 +87,7 @@ def frontier_row(choice: Choice) -> dict[str, Any]:
         "measured_error": choice.error,
         "measured_bits": choice.bits,
         "worst_ulp_seen": choice.max_ulp,
+        "size": choice.size,
         "exportable": choice.exportable,
         "evidence": choice.evidence,
         "points": choice.points,

@@ -66,12 +66,15 @@ class Panels:
         return overview.title(request.kernel.name, str(request.domain))
 
     def summary(self) -> str:
-        """HTML with the choice's cost and error, and with its time if that is known."""
+        """HTML with the choice's cost, error and size, why it works, and its time if that is known."""
         headline = summary.headline(_label(self._choice), self._choice.cost)
+        code = self._code()
         has_only_a_profile = self._state.runs.scoring is None
         if has_only_a_profile:
-            return headline + summary.modelled_error(self._choice.predicted_error)
-        return headline + self._measured_error() + self._error_on_another_device() + self._measured_time()
+            return headline + summary.modelled_error(self._choice.predicted_error) + code
+        return (
+            headline + self._measured_error() + self._error_on_another_device() + self._measured_time() + code
+        )
 
     def frontier_plot(self) -> Figure:
         """A plotly figure of the frontier, with a ring round the choice."""
@@ -137,6 +140,12 @@ class Panels:
         if not frame["picks"].isin(self._timings.index).any():
             return frame
         return frame.join(self._timings.reindex(columns=tables.TIMING_COLUMNS), on="picks")
+
+    def _code(self) -> str:
+        choice = self._choice
+        if not choice.rows:
+            return summary.size_as_written(choice.size)
+        return summary.changed_code(choice.size, self._frontier._baseline.size, choice.valid_on, choice.why)
 
     def _measured_error(self) -> str:
         choice = self._choice

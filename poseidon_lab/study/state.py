@@ -16,6 +16,7 @@ from poseidon_lab.solve.findings import Findings
 from poseidon_lab.solve.ranking import FrontierPicks, Ranking
 from poseidon_lab.solve.runs import Runs
 from poseidon_lab.solve.trials import try_shortlist
+from poseidon_lab.study.faults import Fault, faults
 from poseidon_lab.study.request import Request
 from poseidon_lab.upstream.numbering import Compiles, Numbering
 
@@ -64,6 +65,11 @@ class StudyState:
         """Each operation's local error as written, in bits."""
         scoring = self.runs.scoring
         return local_errors(self.request.kernel.canonical, scoring.sample.points) if scoring else {}
+
+    @cached_property
+    def faults(self) -> list[Fault]:
+        """Where the kernel as written loses its digits."""
+        return faults(self.runs)
 
     def solve(self, deadline: float = math.inf) -> None:
         """Try what the model shortlists among the candidates, and find the frontier."""

@@ -14,6 +14,7 @@ from poseidon_lab.inputs.domain import by_name
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.solve.picking import Targets
 from poseidon_lab.solve.ranking import FrontierPicks
+from poseidon_lab.solve.simplest import simplest_cure
 from poseidon_lab.study import calls, editing, report, tables
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison
@@ -233,18 +234,26 @@ class Study:
         )
         return tables.timings(self._state.findings, timed)
 
-    def most_accurate(self) -> Choice:
+    def most_accurate(self, *, simplest: bool = False) -> Choice:
         """Return the choice with the least mean bits of error, or where a model judges, the least predicted error.
 
         Its mean relative error is not above the baseline's.
 
+        With `simplest=True`, return the choice of the least `size` that is within a bit of that one, and has no failure
+        or far worse point that it lacks. A choice in the kernel's own format goes before any that borrows a wider one.
+
         >>> study.most_accurate().bits < 1
+        True
+        >>> study.most_accurate(simplest=True).size < study.most_accurate().size
         True
         """
         state = self._state
         picks = state.ranking.most_accurate_confirmed()
         if picks not in state.frontier.shown:
             state.frontier = state.ranking.frontier()
+        if simplest:
+            with state.transaction():
+                state.findings, picks = simplest_cure(state.ranking, picks)
         _warn(doubts_about_picks(state, picks))
         return self._choice(picks)
 

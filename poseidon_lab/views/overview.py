@@ -23,6 +23,7 @@ _COLUMN_FORMATS = {
     "measured_error": ".1e",
     "measured_bits": ".2f",
     "worst_ulp_seen": ".3g",
+    "size": ".0f",
     "measured_ns": ".3g",
     "measured_speedup": ".2f",
     "speedup_over_original": ".2f",

@@ -69,6 +69,22 @@ def measured_error(measured: MeasuredError) -> str:
     return mean + worst + alerts
 
 
+def size_as_written(size: int) -> str:
+    return paragraph("Size ", _operations(size), ".")
+
+
+def changed_code(size: int, written_size: int, valid_on: str, why: str) -> str:
+    """Give a choice's size beside the baseline's and say where it is valid, and then why it works."""
+    facts = paragraph(
+        "Size ", _operations(size), f", against {written_size:,} as written. Valid on {valid_on}."
+    )
+    return facts + paragraph(why)
+
+
+def _operations(count: int) -> Raw:
+    return bold("1 operation" if count == 1 else f"{count:,} operations")
+
+
 def error_on_device(device: str, mean_bits: float, points: int) -> str:
     return paragraph(f"On {device}: {mean_bits:.2f} bits, on {points:,} points.")
 

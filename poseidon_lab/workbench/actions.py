@@ -98,6 +98,15 @@ def tolerate(state: State, tau: float) -> State:
     return replace(select(state, choice), tolerance=tau).with_alerts(*alerts)
 
 
+def simplest(state: State) -> State:
+    """Pick the shortest choice that is within a bit of the most accurate."""
+    _announce("Seeking the simplest cure")
+    # The only warnings are the choice's doubts, which the page's summary shows.
+    with collected_warnings():
+        choice = state.study.most_accurate(simplest=True)
+    return select(state, choice)
+
+
 def confirm(state: State) -> State:
     """Confirm the pick on many more points. That may find a new worst point, so the trace is dropped."""
     _announce("Confirming")

@@ -53,10 +53,11 @@ def _trace(state: State, traced: str, point: int) -> State:
 
 
 # A request for a wholly new pick cancels these. "choose" only edits the previous pick, so it cancels nothing.
-_PICKING = ("select", "tolerate", "choose", "confirm")
+_PICKING = ("select", "tolerate", "simplest", "choose", "confirm")
 _REQUESTS = {
     "select": _Request(actions.select_rows, is_about_one_study=True, supersedes=_PICKING),
     "tolerate": _Request(_tolerate, supersedes=_PICKING),
+    "simplest": _Request(actions.simplest, supersedes=_PICKING),
     "choose": _Request(actions.choose, is_about_one_study=True),
     "confirm": _Request(actions.confirm),
     "add_rewrite": _Request(_add_rewrite, is_about_one_study=True),

@@ -98,6 +98,7 @@ def _page(state: State, panels: Panels) -> str:
 def _toolbar(state: State) -> str:
     return controls.row(
         _tolerance_slider(state),
+        controls.button("Simplest cure", "simplest"),
         controls.toggle("Target", TARGETS, state.target, "run_on"),
         controls.button("Confirm", "confirm"),
         controls.button("Time all", "time_all"),

@@ -85,6 +85,10 @@ class Workbench(anywidget.AnyWidget):
         """Pick the cheapest choice within this mean relative error."""
         return self._perform(actions.tolerate, tau).choice
 
+    def simplest(self) -> Choice:
+        """Pick the shortest accurate choice, as `study.most_accurate(simplest=True)` finds it."""
+        return self._perform(actions.simplest).choice
+
     def confirm(self) -> Choice:
         """Measure the choice that is shown on many more points, and search for its worst point."""
         return self._perform(actions.confirm).choice

@@ -11,7 +11,7 @@ best, and combine rewrites that do best on different inputs with branches. The m
     Making rewrites    egraph and extraction (identities), cancellation, truncation (series),
                        scaling, compensation, log_domain, special (gamma and error functions),
                        branching and regimes
-    Checking them      probes, counterexamples, finalists, screening
+    Checking them      probes, counterexamples, finalists, short_forms, screening, validity
     Symbolic tools     rules, constants, peephole, powers, polynomials, ring, factoring, series, conditioning
 
 The search is a heuristic, and so are most of its thresholds: each is named, with what it trades off. No

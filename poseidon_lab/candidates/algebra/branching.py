@@ -51,6 +51,13 @@ def best_combination(population: Population, price_of_speed: float) -> ScoredRew
         unpriced = priced_losses(arms, 0) * population.weights
         penalties = penalties + (losses - unpriced).sum(axis=1) / 2
         losses = unpriced
+    return combination_of(population, arms, losses, penalties)
+
+
+def combination_of(
+    population: Population, arms: Sequence[ScoredRewrite], losses: Array, penalties: Array
+) -> ScoredRewrite:
+    """Return the arms under the branches that give the least sum of `losses`, where each arm used pays its penalty."""
     tree = regimes.best_tree(losses, _features(population, arms), penalties, population.type)
     if isinstance(tree, int):
         # No branch pays, so the tree is the index of a single arm.

@@ -170,7 +170,9 @@ def _smallest_full_repair(node: Expr, failing: Columns, ring: Ring, type_: Type)
 
 def saturate(population: Population, parent: ScoredRewrite, max_nodes: int) -> Iterator[Rewrite]:
     """Apply the identities in an e-graph of about `max_nodes` nodes, and extract its most promising terms."""
-    graph = egraph.saturate(parent.expr, _signs(population, parent.expr), max_nodes)
+    # A kernel's canonical form has x + -1, which no rule about x - 1 would match.
+    start = simplified(parent.expr)
+    graph = egraph.saturate(start, _signs(population, start), max_nodes)
     if graph is None:
         return
     sampled_rows = np.arange(min(_EXTRACTION_POINTS, population.sample_size))

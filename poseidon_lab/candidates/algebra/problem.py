@@ -125,6 +125,8 @@ class Rewrite:
     branches: bool = False
     # The condition under which it holds, or None if it holds everywhere.
     guard: Expr | None = None
+    # The guard admits more than the inputs' ranges, and the rewrite has the right sign wherever it was tried.
+    beyond_inputs: bool = False
 
     @property
     def is_bare_series(self) -> bool:

@@ -12,7 +12,8 @@ import numpy as np
 
 from poseidon_lab.candidates.algebra.population import Population, is_roughly_right
 from poseidon_lab.candidates.algebra.probes import ExactPoints, ProbeSampler, with_exact_values
-from poseidon_lab.candidates.algebra.problem import Problem, Rewrite, all_hold, join, take
+from poseidon_lab.candidates.algebra.problem import Box, Problem, Rewrite, all_hold, join, take
+from poseidon_lab.candidates.algebra.validity import Claim, Validity
 from poseidon_lab.ir.expr import Expr, call, size, var
 from poseidon_lab.ir.raising import conjunction
 from poseidon_lab.ir.types import Array, Type, convert
@@ -35,6 +36,10 @@ _OUTSIDE_PROBES = 256
 _TOLERATED_BITS = 6.0
 # A few roundings in a narrow format lose about this many bits beyond those that the format lacks.
 _ROUNDING_BITS = 2
+# A few hundred probes cover a box in up to this many variables well enough to grow it far, and in up to this many well
+# enough to grow it a little. With more, a guard keeps to the inputs' ranges.
+_MAX_FAR_VARIABLES = 8
+_MAX_WIDENED_VARIABLES = 16
 
 
 class Screener:
@@ -90,20 +95,40 @@ class Screener:
         )
 
     def guarded(self, rewrite: Rewrite, type_: Type, worst_bits_inside: float) -> Rewrite:
-        """Return `rewrite` with a guard that keeps it to the inputs' range, or unchanged if it needs no guard.
+        """Return `rewrite` with a guard that keeps it to a box where it holds, or unchanged if it needs no guard.
 
         It needs one if it is clearly worse than the original outside the range, or is a series that no branch
         confines. `worst_bits_inside` is its greatest error at the search's points.
         """
-        is_worse = self._is_worse_outside(rewrite.expr, type_, worst_bits_inside)
-        if not is_worse.any() and not rewrite.is_bare_series:
+        if not self.needs_guard(rewrite, type_, worst_bits_inside):
             return rewrite
-        tests = _range_tests(self._problem)
-        precondition = self._problem.precondition
-        # The precondition is tested only if the ranges alone let a bad point through.
-        if precondition and (is_worse & all_hold(tests, self._outside.columns)).any():
+        is_worse = self._is_worse_outside(rewrite.expr, type_, worst_bits_inside)
+        problem = self._problem
+        # The precondition is tested only if the inputs' ranges alone let a bad point through.
+        passes_ranges = all_hold(_range_tests(problem, problem.box), self._outside.columns)
+        precondition = problem.precondition if (is_worse & passes_ranges).any() else None
+        box = problem.box
+        if len(box) <= _MAX_WIDENED_VARIABLES:
+            claim = Claim(rewrite, type_, worst_bits_inside, precondition)
+            box = self._validity.widest_box(claim, far=len(box) <= _MAX_FAR_VARIABLES)
+        tests = _range_tests(problem, box)
+        if precondition:
             tests.append(precondition)
-        return replace(rewrite, guard=conjunction(tests))
+        has_right_signs = worst_bits_inside < problem.type.format.precision - 1
+        return replace(
+            rewrite, guard=conjunction(tests), beyond_inputs=box != problem.box and has_right_signs
+        )
+
+    def needs_guard(self, rewrite: Rewrite, type_: Type, worst_bits_inside: float) -> bool:
+        """Whether `guarded` would seek a guard for the rewrite."""
+        return rewrite.is_bare_series or bool(
+            self._is_worse_outside(rewrite.expr, type_, worst_bits_inside).any()
+        )
+
+    @functools.cached_property
+    def _validity(self) -> Validity:
+        # It draws from a generator of its own, so that how far a box is grown changes no other outcome.
+        return Validity(self._problem, self._outside, self._rng.spawn(1)[0])
 
     def _is_worse_outside(self, expr: Expr, type_: Type, worst_bits_inside: float) -> Array:
         """Return a mask of the probes outside the range at which `expr` is clearly worse than the original."""
@@ -133,16 +158,21 @@ class Screener:
         return metrics.bits(self._problem.as_written(self._outside.columns), self._outside.exact)
 
 
-def _range_tests(problem: Problem) -> list[Expr]:
+def _range_tests(problem: Problem, box: Box) -> list[Expr]:
     """Return the comparisons that keep each variable within its range. An end at the largest float needs none."""
     tests = []
-    for name, (lo, hi) in problem.box.items():
+    for name, (lo, hi) in box.items():
         largest = problem.input_types[name].format.largest
+        smallest = problem.input_types[name].format.smallest
         if lo == -hi and 0 < hi < largest and "fabs" not in problem.exclude:
             tests.append(call("le", call("fabs", var(name)), hi))
             continue
-        if lo > -largest:
+        if lo == smallest:
+            tests.append(call("gt", var(name), 0))
+        elif lo > -largest:
             tests.append(call("ge", var(name), lo))
-        if hi < largest:
+        if hi == -smallest:
+            tests.append(call("lt", var(name), 0))
+        elif hi < largest:
             tests.append(call("le", var(name), hi))
     return tests

@@ -8,6 +8,7 @@ At the end a few finalists are chosen for each format. They are screened for new
 price of speed is the bits of error that halving the cost is worth.
 """
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable
@@ -29,6 +30,7 @@ from poseidon_lab.candidates.algebra.log_domain import in_log_domain
 from poseidon_lab.candidates.algebra.population import FAILING_BITS, Population, ScoredRewrite
 from poseidon_lab.candidates.algebra.problem import INTERRUPTED, OUT_OF_TIME, Outcome, Problem, Rewrite
 from poseidon_lab.candidates.algebra.screening import Screener
+from poseidon_lab.candidates.algebra.short_forms import ShortForms
 from poseidon_lab.candidates.algebra.special.generator import split_special_functions
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr
@@ -46,6 +48,8 @@ _KEPT_FINALISTS = 16
 _KEPT_BY_ONE_MEASURE = 8
 # More rewrites are screened than are offered in the end, since some will be dropped.
 _SCREENED = 12
+# This many short forms are offered beside those.
+_SHORT_FINALISTS = 2
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,7 @@ class _Search:
         self._population = Population(problem, problem.type)
         for rewrite in (self._original, *given):
             self._population.offer(rewrite)
+        self._short_forms = ShortForms(self._population, self._original)
         # This is the most accurate combination of the last round, which has faced counterexamples.
         self._best: Rewrite | None = None
         # For each kind of generator, these are the parents that it has started from, so no work is done twice.
@@ -117,6 +122,8 @@ class _Search:
             if number == 0:
                 self._derive_from_original(original)
             self._derive_from_best(original)
+            if not effort.is_piece:
+                self._short_forms.collect()
             self._prune()
             best, is_refuted = self._combine_and_test()
             self._best = best.rewrite
@@ -233,18 +240,41 @@ class _Search:
         if self._effort.is_piece:
             return Outcome({self._problem.type: self._piece_finalists()}, stopped, complete)
         screener = Screener(self._population, (self._best or self._original).expr, self._rng)
-        rewrites = {}
+        offered = {}
         dropped = []
         for type_ in FORMATS:
             population = self._population_in(type_)
             finalists = shortlist(population, self._contenders(population), _SCREENED)
             survivors, reasons = _screen(screener, population, finalists)
             dropped += reasons
-            rewrites[type_] = tuple(
-                screener.guarded(survivor.rewrite, type_, float(survivor.bits.max()))
-                for survivor in shortlist(population, survivors)
-            )
-        return Outcome(rewrites, stopped, complete, tuple(dropped))
+            offered[type_] = shortlist(population, survivors)
+        rewrites = {
+            type_: [screener.guarded(each.rewrite, type_, float(each.bits.max())) for each in finalists]
+            for type_, finalists in offered.items()
+        }
+        if complete:
+            own = self._problem.type
+            rewrites[own] += self._short_finalists(screener, offered[own])
+        return Outcome(
+            {type_: tuple(each) for type_, each in rewrites.items()}, stopped, complete, tuple(dropped)
+        )
+
+    def _short_finalists(self, screener: Screener, others: list[ScoredRewrite]) -> list[Rewrite]:
+        """Return the shortest accurate forms that pass screening and are not among the `others`, with their guards."""
+        type_ = self._problem.type
+        forms = self._short_forms.finalists(others, self._effort.probes // 2, self._rng)
+        safe = (form for form in forms if screener.new_failure(form.expr, type_) is None)
+        rewrites = []
+        for form in itertools.islice(safe, _SHORT_FINALISTS):
+            worst_bits = float(form.bits.max())
+            rewrite = form.rewrite
+            if screener.needs_guard(rewrite, type_, worst_bits):
+                # A test of a magnitude is one more operation, and a guard is many.
+                two_sided = self._short_forms.on_magnitudes(form)
+                if two_sided and not screener.needs_guard(two_sided.rewrite, type_, worst_bits):
+                    rewrite = two_sided.rewrite
+            rewrites.append(screener.guarded(rewrite, type_, worst_bits))
+        return rewrites
 
     def _piece_finalists(self) -> tuple[Rewrite, ...]:
         """Return the finalists of a piece of a larger expression, cheapest first."""

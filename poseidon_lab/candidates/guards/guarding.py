@@ -5,7 +5,7 @@ rounding here is a decision with a floating-point result, such as `floor`. Decis
 of changed values that are computed as written.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -75,6 +75,10 @@ class Guarding:
             if replacement := pick.replacement:
                 changed.update(instr.value for instr in replacement.subgraph.cone(replacement.output))
         return decisions.decisions_on(self.function, decisions.affected(self.function, changed))
+
+    def argument_limits(self, picks: Sequence[Candidate]) -> Mapping[str, Span]:
+        """Return, by name, the range of each argument outside which the choice runs as written."""
+        return self._limits.for_call([pick.edit for pick in picks if pick.edit]).arguments
 
     def allowed_range(self, value: Value, edits: Iterable[Edit]) -> Span:
         """Return the range outside which a guard rejects the value, once the edits are made."""

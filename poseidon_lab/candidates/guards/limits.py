@@ -178,9 +178,11 @@ class Limits:
 
 
 def _is_tied_to_inputs(edit: Edit) -> bool:
-    """Whether the edit applies only within a range, as a narrow format and a guarded replacement do."""
-    has_guard = edit.replacement is not None and edit.replacement.guard is not None
-    return edit.narrows or has_guard
+    """Whether the edit applies only within the inputs' ranges, as a narrow format and a fitted replacement do."""
+    replacement = edit.replacement
+    if replacement is None:
+        return edit.narrows
+    return replacement.guard is not None and not replacement.beyond_inputs
 
 
 def _widened(lo: float, hi: float) -> Span:

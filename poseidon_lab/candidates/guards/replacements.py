@@ -95,7 +95,11 @@ def passing_on_nan(replacement: Replacement) -> Replacement:
     read = {arg for instr in subgraph.cone(replacement.output) for arg in instr.args}
     inputs = [var(subgraph.names[value], value.type) for value in subgraph.inputs if value in read]
     guard = with_nan_tests(replacement.guard, replacement.expr, inputs)
-    return replacement if guard is replacement.guard else replace(replacement, guard=guard)
+    if guard is replacement.guard:
+        return replacement
+    # Tests for NaN alone do not tie a replacement to the inputs' ranges.
+    beyond_inputs = replacement.beyond_inputs or replacement.guard is None
+    return replace(replacement, guard=guard, beyond_inputs=beyond_inputs)
 
 
 def with_nan_tests(guard: Expr | None, expr: Expr, inputs: Sequence[Expr]) -> Expr | None:

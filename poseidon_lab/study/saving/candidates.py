@@ -20,6 +20,7 @@ def write_candidate(candidate: Candidate, index: Index) -> dict[str, Any]:
         "export": [candidate.item, candidate.why_not_exportable],
         "holds_on": candidate.holds_on,
         "derivation": candidate.derivation,
+        "copied_rows": candidate.copied_rows,
     }
 
 
@@ -40,6 +41,7 @@ def read_candidate(data: Mapping[str, Any], index: Index) -> Candidate:
         why_not_exportable=why_not_exportable,
         holds_on=data["holds_on"],
         derivation=tuple(data["derivation"]),
+        copied_rows=tuple(map(int, data.get("copied_rows", ()))),
     )
 
 
