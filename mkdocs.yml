@@ -56,6 +56,7 @@ nav:
   - Guides:
       - guides/lost-digits.md
       - guides/wide.md
+      - guides/patch.md
       - guides/faster.md
       - guides/drop-in.md
       - guides/inputs.md

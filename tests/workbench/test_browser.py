@@ -130,6 +130,10 @@ def use_the_frontier_and_the_toolbar(page, shown):
     slider.press("Home")
     shown.expect_choice("study.pick(tau=1e-17)")
 
+    shown.click("Simplest cure")
+    shown.expect_choice("study.most_accurate(simplest=True)")
+    expect(shown.summary).to_contain_text("Valid on b >")
+
     shown.click("Time all")
     timed = shown.plotted(shown.frontier, "timed", "x")
     assert len(timed) == in_kernel(page, "len(study.frontier)") and all(timed)

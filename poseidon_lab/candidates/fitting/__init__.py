@@ -5,6 +5,7 @@ known and fewer digits will do, inline arithmetic is far cheaper. The entry poin
 `approximations.approximations`, which offers such variants of one subgraph at a spread of accuracies.
 
     approximations      turns the best variants into candidates, with their guards and descriptions
+    near_zero           extends a guard over the gap between the inputs' range and 0
     variants            tries recipes on each form of the expressions, and keeps the best trade-offs
     implementation      follows one recipe: a format for each node, and a method for each function
     methods             the ways to compute one node, and the cheapest that is accurate enough

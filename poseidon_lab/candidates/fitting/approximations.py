@@ -15,6 +15,7 @@ from poseidon_lab.candidates.algebra.problem import Columns, Problem, all_hold, 
 from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.context import Setting
 from poseidon_lab.candidates.fitting.methods import Method
+from poseidon_lab.candidates.fitting.near_zero import Slivers
 from poseidon_lab.candidates.fitting.spans import Tests
 from poseidon_lab.candidates.fitting.variants import MAX_OPERATIONS, Form, OutputVariant, VariantSearch
 from poseidon_lab.candidates.problems import problem_for
@@ -102,13 +103,14 @@ def _candidates(
     sampler = ProbeSampler(problem, np.random.default_rng(0))
     probes = join(site.columns, sampler.recombined(_PROBES), sampler.extremes(_PROBES))
     written_is_finite = np.isfinite(problem.as_written(probes))
+    slivers = Slivers(problem)
     offered = {problem.written}
     for output in outputs:
         expr = output.implementation.expr
         if expr in offered:
             continue
         offered.add(expr)
-        tests = output.guard
+        tests = slivers.admitted(expr, output.guard)
         if _adds_a_failure(output, probes, written_is_finite):
             tests = tests | _finiteness_test(site, expr)
         guard = None
