@@ -46,7 +46,8 @@ def test_textbook_failures_are_cured(text, lo, hi):
 def test_a_series_carries_its_range_and_falls_back_outside_it():
     study = explore(lambda x: math.sin(x) / x, {"x": (1e-3, 0.1)})
     choice, x = study.pick(tau=1e-9), np.array([1e-3, 0.1, 0.5, -7.0, np.nan])
-    assert choice.candidates.holds_on.tolist() == ["x >= 0.001 and x <= 0.1"]
+    assert choice.candidates.holds_on.tolist() == [choice.valid_on]
+    assert choice.valid_on.endswith("x <= 0.1") and choice.jit()(0.0) == 1
     unguarded, written = choice.jit(guard=False)(x), study.baseline.jit()(x)
     expected = [*unguarded[:2], *written[2:]]
     assert abs(unguarded[3] - written[3]) > 0.01
