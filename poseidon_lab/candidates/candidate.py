@@ -110,7 +110,7 @@ def may_be_a_cure(candidate: Candidate) -> bool:
     change = candidate.change
     if change.edit:
         return not change.edit.narrows
-    return change.stage is Stage.BODY and change.error_floor is None
+    return change.stage in (Stage.LOOPS, Stage.BODY) and change.error_floor is None
 
 
 def unguarded_copies(picks: Picks, rows: tuple[int, ...]) -> Picks:
