@@ -103,7 +103,7 @@ def test_it_is_printed_and_traced(compounded, tmp_path):
 
 def test_it_is_saved(growth_study, compounded, tmp_path):
     growth_study.save(tmp_path / "growth.study")
-    again = lab.Study.load(tmp_path / "growth.study").apply(list(compounded.rows))
+    again = lab.read_study(tmp_path / "growth.study").apply(list(compounded.rows))
     assert again.source("python").partition("\n")[2] == compounded.source("python").partition("\n")[2]
 
 
