@@ -25,6 +25,8 @@ _ENOUGH_BITS = 0.1
 _ENOUGH_ULPS = 4
 # If one more word changes the mean error by less than this many bits, the error does not come from rounding.
 _NO_CHANGE = 0.005
+# From this many bits of mean error on, a result may have no digit left, even in binary32.
+_BITS_OF_A_RUINED_RESULT = 12
 # Compiling takes time in proportion to size, so no width is tried that makes more instructions than this.
 _MOST_INSTRUCTIONS = 60_000
 # Trimming compiles the kernel up to three more times, so it is done only up to this size.
@@ -116,7 +118,8 @@ class WideSearch:
             accuracy = self.attempt((candidate,))
             yield candidate, accuracy
             # A recurrence may lose every digit of two widths alike, and yet be cured by a third.
-            is_stuck = abs(accuracy.bits - last_bits) < _NO_CHANGE and not cfg.loops(self.function)
+            may_be_unstable = bool(cfg.loops(self.function)) and accuracy.bits > _BITS_OF_A_RUINED_RESULT
+            is_stuck = abs(accuracy.bits - last_bits) < _NO_CHANGE and not may_be_unstable
             if accuracy.suffices or is_stuck:
                 return
             last_bits = accuracy.bits

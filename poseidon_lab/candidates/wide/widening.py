@@ -11,13 +11,16 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
-from poseidon_lab.candidates.wide import decisions, operations
+from poseidon_lab.candidates.wide import operations
+from poseidon_lab.candidates.wide.decisions import Decision
 from poseidon_lab.candidates.wide.numbers import Wide, Width
 from poseidon_lab.candidates.wide.slices import Slice, is_inexact_constant
+from poseidon_lab.candidates.wide.ties import Lattices
 from poseidon_lab.candidates.wide.words import Formulas, rounded, words_of
 from poseidon_lab.ir import passes
-from poseidon_lab.ir.expr import Expr, call
+from poseidon_lab.ir.expr import Expr, call, num
 from poseidon_lab.ir.function import Function, Param
 from poseidon_lab.ir.instructions import (
     STRICT,
@@ -252,14 +255,14 @@ class Twinning(Rewriter):
 
     def _emit_wide_operation(self, instr: Instr) -> None:
         formulas = Formulas(self.builder, self.width)
-        operands, bounds = self._operands(instr, formulas)
         if instr.op in ROUNDINGS or instr.op == "copysign":
             as_written = [
                 formulas.wide(words_of(self.builder, each, self.width)) for each in (instr.value, *instr.args)
             ]
             follows = instr.value in self.slice.followed
-            wide, bound = decisions.piecewise(instr.op, operands, bounds, as_written, follows=follows)
+            wide, bound = self._decision(instr, formulas).piecewise(as_written, follows=follows)
         else:
+            operands, bounds = self._operands(instr, formulas)
             result = operations.operate(instr.op, operands)
             wide = result.value
             bound = operations.error_bound(instr.op, operands, bounds, result)
@@ -274,18 +277,28 @@ class Twinning(Rewriter):
         bounds = [self._bound(arg) for arg in instr.args]
         return operands, [formulas.word(bound) if bound else None for bound in bounds]
 
+    @cached_property
+    def _lattices(self) -> Lattices:
+        return Lattices(self.function)
+
+    def _decision(self, instr: Instr, formulas: Formulas) -> Decision:
+        def size_of(value: Value) -> Expr:
+            return call("fabs", formulas.word(self.builder.cast(value, self.width.carrier)))
+
+        operands, bounds = self._operands(instr, formulas)
+        lattice = self._lattices.of_decision(instr) if instr.value in self.slice.followed else None
+        gap = lattice.gap(size_of) if lattice else None
+        return Decision(instr.op, operands, [bound or num(0) for bound in bounds], gap)
+
     def _emit_followed_decision(self, instr: Instr) -> None:
         """Emit a comparison or a conversion to an integer that takes the twins' outcome where that is certain."""
         builder = self.builder
         as_written = builder.value(instr.value.type)
         builder.append(replace(instr, result=as_written))
         formulas = Formulas(builder, self.width)
-        operands, bounds = self._operands(instr, formulas)
-        if isinstance(instr, Comparison):
-            is_certain, outcome = formulas.emit(*decisions.comparison(instr.op, operands, bounds))
-        else:
-            whole = decisions.whole_number("trunc", operands[0], bounds[0])
-            # Converting a NaN has no defined result, even if it is not selected.
-            is_certain, outcome = formulas.emit(whole.is_certain, call("select", *whole, 0))
+        decision = self._decision(instr, formulas)
+        is_certain, outcome = formulas.emit(
+            *(decision.truncation() if instr.op == "cast" else decision.comparison())
+        )
         outcome = builder.cast(outcome, instr.value.type)
         builder.append(Select((is_certain, outcome, as_written), instr.value, location=instr.location))

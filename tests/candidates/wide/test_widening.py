@@ -41,12 +41,33 @@ def test_a_loop_ends_where_exact_arithmetic_ends_it():
     assert widened(count_steps, inputs, follows_decisions=False)(0.1, 1.0) == 11
 
 
+def steps_of_a_share(end: float, n: int):
+    return count_steps(end / n, end)
+
+
+def test_a_tie_of_fractions_is_proved():
+    counts = np.arange(1, 300)
+    assert [steps_of_a_share(0.7, n) for n in counts] != counts.tolist()
+    assert widened(steps_of_a_share, {"end": (0.1, 1.0), "n": 10})(0.7, counts).tolist() == counts.tolist()
+
+
+def beside_a_tie(x: float, tiny: float):
+    return 1 if x / 11 * 11 + tiny > x else 0
+
+
+def test_a_difference_below_the_last_word_is_not_taken_for_a_tie():
+    x = np.random.default_rng(0).uniform(1, 2, 500)
+    compiled = widened(beside_a_tie, {"x": (1.0, 2.0), "tiny": (0.0, 1.0)})
+    assert compiled(x, 1e-60).tolist() == [beside_a_tie(each, 1e-60) for each in x] != [0] * len(x)
+    assert compiled(x, 1e-25).all() and not compiled(x, 0.0).any()
+
+
 def round_trip(x: float):
-    gap = x / 49 * 49 - x
+    gap = math.sqrt(x) ** 2 - x
     return 0 if gap == 0 else 1 if gap > 0 else -1
 
 
-def test_a_tie_over_the_reals_goes_as_written_and_not_by_the_noise_of_the_low_words():
+def test_any_other_tie_goes_as_written_and_not_by_the_noise_of_the_low_words():
     x = np.random.default_rng(0).uniform(1, 2, 500)
     assert widened(round_trip, {"x": (1.0, 2.0)})(x).tolist() == [round_trip(each) for each in x]
 
@@ -57,14 +78,16 @@ def cell(x: float, width: float):
 
 
 def test_roundings_follow_the_wide_values():
-    # Many of these are nearly a multiple of the width. An exact multiple is a tie, and would go as written.
-    x = np.array([k / 10 for k in range(1, 200) if Fraction(k / 10) * 3 % Fraction(0.3)])
+    # Many of these are nearly a multiple of the width, and some are exactly one.
+    x = np.arange(1, 200) / 10
     index, fraction, rest = widened(cell, {"x": (1.0, 2.0), "width": (0.1, 1.0)})(x, 0.3)
     positions = [Fraction(each) * 3 / Fraction(0.3) for each in x]
     assert index.tolist() == [int(position) for position in positions]
     assert index.tolist() != [cell(each, 0.3)[0] for each in x]
-    np.testing.assert_allclose(fraction, [float(position % 1) for position in positions], rtol=1e-12)
-    np.testing.assert_allclose(rest, fraction * 0.3, rtol=1e-12)
+    np.testing.assert_allclose(
+        fraction, [float(position % 1) for position in positions], rtol=1e-12, atol=1e-29
+    )
+    np.testing.assert_allclose(rest, fraction * 0.3, rtol=1e-12, atol=1e-29)
 
 
 def root_of_nothing(x: float):
