@@ -6,7 +6,8 @@ import math
 import mpmath as mp
 import numpy as np
 import pytest
-from support import assert_same_bits, c_library, explore, python_function
+import support
+from support import assert_same_bits, c_library, python_function
 
 import poseidon_lab as lab
 from poseidon_lab.candidates.inlining.change import Inlining
@@ -27,6 +28,11 @@ def only_this_kind():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kinds, "KINDS", [kind for kind in kinds.KINDS if kind.change is Inlining])
         yield
+
+
+def explore(kernel, inputs):
+    """Without precision tuning, wide arithmetic is not tried either."""
+    return support.explore(kernel, inputs, enable_pt=False)
 
 
 def inlined(study):

@@ -16,8 +16,8 @@ from poseidon_lab.candidates.inlining.cases import cases_of
 from poseidon_lab.candidates.inlining.change import Inlining
 from poseidon_lab.candidates.inlining.recording import record
 from poseidon_lab.candidates.inlining.roots import roots_of
+from poseidon_lab.candidates.inlining.structure import Structure
 from poseidon_lab.candidates.inlining.terms import Variables
-from poseidon_lab.candidates.inlining.unfolding import Structure
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.expr import variables
 from poseidon_lab.ir.verify import verify
@@ -82,6 +82,10 @@ LOCAL = ["b = np.zeros(8)", "for i in range(n):", "    b[i] = x * i", "if x > 1:
 LOCAL += ["return b[1] - b[n - 1]"]
 LONG = ["s = 0.0", "for i in range(len(a)):", "    s += a[i]", "return (s if x > 0 else -s) - x"]
 NESTED = ["s = x", "if x > 0:", "    if a[0] * a[1] > x:", "        s = a[2] * x", "return s - 1"]
+FILLED = ["b = np.zeros(64)", "for i in range(50 + n):", "    b[i] = max(a[i] * x, 0.5)", "s = 0.0"]
+FILLED += ["for i in range(53):", "    s += math.sin(b[i + 1] - b[i])", "return s"]
+CARRIED = ["b = np.zeros(64)", "t = x", "for i in range(60):", "    t = t * 0.5 + a[i]", "    b[i] = t"]
+CARRIED += ["return (b[5] if x > 0 else a[0]) - x"]
 
 
 @pytest.mark.parametrize(
@@ -92,8 +96,18 @@ NESTED = ["s = x", "if x > 0:", "    if a[0] * a[1] > x:", "        s = a[2] * x
         (LOCAL, [{"x"}, {"x", "a_0"}]),
         (LONG, [{"x", "s"}]),
         (NESTED, [{"x"}, {"x", "a_2"}]),
+        (FILLED, [{"x", "a_i", "a_i_2"}]),
+        (CARRIED, [{"x", "b_5"}]),
     ],
-    ids=["short loop", "short loop in a long one", "local array", "long loop", "nested branches"],
+    ids=[
+        "short loop",
+        "short loop in a long one",
+        "local array",
+        "long loop",
+        "nested branches",
+        "filled",
+        "scan",
+    ],
 )
 def test_what_is_seen_through(lines, inputs):
     function = kernel_of(*lines)

@@ -6,7 +6,8 @@ with the tests that tell the path, is a *case*. The search of `candidates.algebr
 
     roots       which values are roots
     recording   what the kernel's values were when each root was computed
-    unfolding   from one such record to its case, by symbolic execution, with `evaluating`, `memory` and `terms`
+    unfolding   from one such record to its case, by symbolic execution
+                with the help of `structure`, `evaluating`, `memory` and `terms`
     cases       the commonest cases of a root, with their operands and exact values
     losses      which cases are worth a search
     forms       simpler forms of a case, for the search to start from

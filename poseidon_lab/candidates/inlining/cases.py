@@ -8,8 +8,9 @@ import numpy as np
 from poseidon_lab.candidates.algebra.problem import Columns, take
 from poseidon_lab.candidates.inlining.change import Arm
 from poseidon_lab.candidates.inlining.roots import Root
+from poseidon_lab.candidates.inlining.structure import Structure
 from poseidon_lab.candidates.inlining.terms import Term, Variables, all_of, is_discrete
-from poseidon_lab.candidates.inlining.unfolding import Structure, Unfolded, unfold
+from poseidon_lab.candidates.inlining.unfolding import Unfolded, unfold
 from poseidon_lab.ir.expr import Expr, size, variables
 from poseidon_lab.ir.types import Array
 from poseidon_lab.reference import metrics

@@ -56,6 +56,8 @@ class Evaluation:
         # A value without an entry is an input. One whose entry is None is unknown.
         self.terms: dict[Value, Term | None] = {}
         self.is_unrolling = False
+        # A loop that is executed for one pass has too few clamps to make too many cases.
+        self.is_one_pass = False
         # These are the integer inputs that a test has given a number, with that number.
         self._fixed: dict[Expr, Expr] = {}
         # For a truth value that is an input, this is the comparison of floats that it stands for.
@@ -168,7 +170,7 @@ class Evaluation:
             assert isinstance(instr.args[1], Value)
             operands[1] = self._variables.term(instr.args[1])
         is_clamp = instr.op in _EXTREMES and any(isinstance(arg, Const) for arg in instr.args)
-        if is_clamp and not self.is_unrolling:
+        if is_clamp and (self.is_one_pass or not self.is_unrolling):
             return self._clamped(instr, operands)
         return self._applied(instr.op, operands, instr.value.type)
 

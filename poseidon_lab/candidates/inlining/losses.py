@@ -9,8 +9,8 @@ from poseidon_lab.candidates.guards.decisions import is_decision, stores_into
 from poseidon_lab.candidates.inlining.cases import Case, cases_of
 from poseidon_lab.candidates.inlining.recording import record
 from poseidon_lab.candidates.inlining.roots import Role, roots_of
+from poseidon_lab.candidates.inlining.structure import Structure
 from poseidon_lab.candidates.inlining.terms import Variables
-from poseidon_lab.candidates.inlining.unfolding import Structure
 from poseidon_lab.ir.expr import Expr, walk
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Comparison

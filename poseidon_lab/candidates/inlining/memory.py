@@ -1,6 +1,6 @@
 """The arrays that a function writes, during symbolic execution. An index is an expression of integers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from poseidon_lab.candidates.inlining.terms import Term
@@ -16,6 +16,8 @@ class _Contents:
     rest: Term | None = None
     # The contents are these wherever the tests hold.
     tests: frozenset[Expr] = frozenset()
+    # If a long loop has filled the array and nothing was stored since, this gives the element at an index.
+    filled: Callable[[Term], Term | None] | None = None
 
 
 @dataclass
@@ -26,6 +28,10 @@ class Memory:
 
     def allocate(self, array: Operand, fill: Term | None) -> None:
         self.arrays[array] = _Contents(rest=fill)
+
+    def fill(self, array: Operand, element: Callable[[Term], Term | None]) -> None:
+        if array in self.arrays:
+            self.arrays[array] = _Contents(tests=self.arrays[array].tests, filled=element)
 
     def forget(self, arrays: Iterable[Operand]) -> None:
         for array in self.arrays.keys() & arrays:
@@ -55,5 +61,8 @@ class Memory:
 
     def load(self, array: Operand, index: Term) -> Term | None:
         contents = self.arrays.get(array, _Contents())
-        term = contents.elements.get(index.real, contents.rest if index.real.op == "num" else None)
+        if contents.filled:
+            term = contents.filled(index)
+        else:
+            term = contents.elements.get(index.real, contents.rest if index.real.op == "num" else None)
         return term.across(contents.tests | index.tests) if term else None

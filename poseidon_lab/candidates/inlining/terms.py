@@ -53,7 +53,7 @@ class Term:
     # value, the two are one typed expression.
     real: Expr
     written: Expr
-    # A test is a truth value, its negation, an integer's equality with a number, or a comparison of floats.
+    # A test is a truth value, its negation, or a comparison of integers or of floats.
     tests: frozenset[Expr] = frozenset()
     # Whether the expression reaches past the border of a subgraph.
     crosses: bool = False

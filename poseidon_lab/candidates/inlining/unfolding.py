@@ -4,40 +4,28 @@ The record says which way each branch went. A value that a phi or a select choos
 choice. A loop that integers alone steer, and that soon ends, is unrolled. Of any other loop only the pass that was
 recorded is executed, with the loop's phis as inputs. Whatever has no expression becomes an input too, except inside an
 unrolled loop, where it is unknown: an input names the latest result of an instruction, and not an earlier one.
+
+A long loop that fills an array is executed again when an element is loaded, for the one pass that stored it.
 """
 
+import copy
+import functools
 from dataclasses import dataclass, replace
 
 from poseidon_lab.candidates.inlining.evaluating import Evaluation
 from poseidon_lab.candidates.inlining.memory import Memory
 from poseidon_lab.candidates.inlining.roots import Root
+from poseidon_lab.candidates.inlining.structure import Filling, Structure
 from poseidon_lab.candidates.inlining.terms import Term, Variables
 from poseidon_lab.ir import cfg
-from poseidon_lab.ir.expr import Expr
-from poseidon_lab.ir.function import Block, Function
-from poseidon_lab.ir.instructions import Branch, Jump, Phi, Store
-from poseidon_lab.ir.values import Operand, Value
+from poseidon_lab.ir.expr import Expr, call, num
+from poseidon_lab.ir.function import Block
+from poseidon_lab.ir.instructions import Branch, Instr, Jump, Phi
+from poseidon_lab.ir.types import I64
 
 # A loop is unrolled if it ends within this many passes, with those of the loops inside it. More would make
 # expressions too large to search.
 _MAX_PASSES = 40
-
-
-class Structure:
-    """What is known of a function's blocks, for all records alike."""
-
-    def __init__(self, function: Function) -> None:
-        self.function = function
-        self.loops = cfg.loops(function)
-        self.dominator = cfg.immediate_dominators(function)
-        self.meeting = cfg.immediate_post_dominators(function)
-
-    def values_in(self, labels: set[int]) -> list[Value]:
-        return [value for value, home in self.function.home.items() if home in labels]
-
-    def arrays_written_in(self, labels: set[int]) -> set[Operand]:
-        instrs = (instr for label in labels for instr in self.function.block[label].instrs)
-        return {instr.pointer for instr in instrs if isinstance(instr, Store)}
 
 
 @dataclass(frozen=True)
@@ -154,6 +142,41 @@ class _Unfolding:
             if source in body and target not in body:
                 self._state.forget(self._structure.values_in(body))
                 self._state.memory.forget(self._structure.arrays_written_in(body))
+        if (
+            source in self._structure.loops
+            and target not in self._structure.loops[source]
+            and self._may_unroll
+        ):
+            for filling in self._structure.fillings(source):
+                element = functools.partial(self._element, filling, self._state.copy())
+                self._state.memory.fill(filling.store.pointer, functools.cache(element))
+
+    def _element(self, filling: Filling, after_loop: Evaluation, index: Term) -> Term | None:
+        """Return what a loop has stored at an index, given the state in which the loop's own values are forgotten."""
+        one_pass = copy.copy(self)
+        one_pass._state = state = after_loop.copy()
+        one_pass._open = []
+        state.is_unrolling = state.is_one_pass = True
+        count = state.term(filling.count)
+        for phi in self._function.block[filling.header].phis:
+            state.define(phi.value, index if phi.value == filling.counter else None)
+        try:
+            stored = one_pass._stored_in_pass(filling)
+        except _NotShort:
+            return None
+        if stored is None or count is None:
+            return None
+        in_range = {call("ge", index.real, num(0, I64)), call("lt", index.real, count.real)}
+        return stored.across(in_range | count.tests)
+
+    def _stored_in_pass(self, filling: Filling) -> Term | None:
+        """Execute the pass for which the header's phis have their terms, up to the store, and return its operand."""
+        header = self._function.block[filling.header]
+        for instr in header.instrs[len(header.phis) :]:
+            self._state.execute(instr)
+        _, tests = self._run_loop(header.label, header.successors[0], header.label, stop=filling.store)
+        stored = self._state.term(filling.store.stored)
+        return stored.across(tests) if stored else None
 
     def _unrolled(self, source: int, header: int) -> tuple[int, int] | None:
         """Execute a whole loop and return the edge that leaves it, or change nothing and return None."""
@@ -163,7 +186,7 @@ class _Unfolding:
         self._state = self._state.copy()
         self._state.is_unrolling = True
         try:
-            edge, tests = self._run_loop(source, header)
+            edge, tests = self._run_loop(source, header, header)
         except _NotShort:
             self._state, self._open = before
             return None
@@ -174,9 +197,13 @@ class _Unfolding:
                 self._state.terms[value] = replace(term, tests=term.tests | tests)
         return edge
 
-    def _run_loop(self, source: int, header: int) -> tuple[tuple[int, int], frozenset[Expr]]:
-        """Return the edge that leaves the loop, and the tests of all the branches on the way."""
-        label = header
+    def _run_loop(
+        self, source: int, label: int, header: int, stop: Instr | None = None
+    ) -> tuple[tuple[int, int], frozenset[Expr]]:
+        """Execute the header's loop from the edge `source` to `label`, until it is left or the `stop` comes.
+
+        Return the last edge, and the tests of all the branches on the way.
+        """
         passes = 0
         tests: frozenset[Expr] = frozenset()
         while label in self._structure.loops[header]:
@@ -187,6 +214,8 @@ class _Unfolding:
             block = self._function.block[label]
             self._enter(block, source)
             for instr in block.instrs[len(block.phis) :]:
+                if instr is stop:
+                    return (source, label), tests
                 self._state.execute(instr)
             source, label = label, self._next(block)
             if isinstance(block.terminator, Branch):
