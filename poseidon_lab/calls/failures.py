@@ -35,11 +35,14 @@ class Failure:
 
 
 def is_arithmetic(error: Exception) -> bool:
-    """Whether an operation on numbers raised the error. One that a `raise` statement made is the function's verdict."""
+    """Whether an operation on floats raised the error. One that a `raise` statement made is the function's verdict."""
     if _raising_opcode(error) == "RAISE_VARARGS":
         return False
     if isinstance(error, ValueError | TypeError):
         return any(sign in str(error) for sign in _SIGNS_OF_ARITHMETIC)
+    if isinstance(error, ZeroDivisionError):
+        # No rounding makes an integer zero, and a kernel stops there too.
+        return "integer" not in str(error)
     return isinstance(error, ArithmeticError)
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poseidon_lab.calls.call import Call
+from poseidon_lab.calls.failures import is_arithmetic
 from poseidon_lab.calls.running import copied_call
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.partial.nodes import Fixed
@@ -49,7 +50,10 @@ class _Sampler:
         self._key_limit = 1.0
 
     def run(self, do_call: Callable[[], Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        """Do the call and return its result. It is copied first if it is drawn, and kept unless it raises."""
+        """Do the call and return its result. It is copied first if it is drawn.
+
+        A call that raises is kept only if the error is arithmetic, since rounding may be its cause.
+        """
         with self._lock:
             key = self._random.random()
             self._seen += 1
@@ -57,7 +61,16 @@ class _Sampler:
         if key >= self._key_limit:
             return do_call()
         kept = _Kept(-key, number, *self._copy(args, kwargs))
-        result = do_call()
+        try:
+            result = do_call()
+        except Exception as error:
+            if is_arithmetic(error):
+                self._keep(kept)
+            raise
+        self._keep(kept)
+        return result
+
+    def _keep(self, kept: _Kept) -> None:
         with self._lock:
             heapq.heappush(self._kept, kept)
             self._bytes += kept.size
@@ -65,7 +78,6 @@ class _Sampler:
                 dropped = heapq.heappop(self._kept)
                 self._bytes -= dropped.size
                 self._key_limit = min(self._key_limit, -dropped.minus_key)
-        return result
 
     def _copy(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[int, Call]:
         """Return the size of a copy of the call in bytes, and the copy."""

@@ -111,6 +111,14 @@ def test_a_mistake_stays_an_error(function, argument, message):
         as_written(function, lab.call(argument))
 
 
+def test_a_recording_keeps_a_call_that_overflows_but_not_one_that_is_refused():
+    with lab.record(validated) as calls:
+        for x in (720.0, 1000.0):
+            with pytest.raises(OverflowError):
+                validated(x)
+    assert [call.args for call in calls] == [(720.0,)]
+
+
 def slope(x, y):
     n = len(x)
     return (n * np.dot(x, y) - x.sum() * y.sum()) / (n * np.dot(x, x) - x.sum() ** 2)
