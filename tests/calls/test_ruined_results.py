@@ -10,6 +10,7 @@ from support import as_written, explore
 import poseidon_lab as lab
 from poseidon_lab.frontends import partial
 from poseidon_lab.frontends.partial.patterns import Pattern
+from poseidon_lab.ir import stored
 
 
 def far(count, size, seed=0):
@@ -89,6 +90,16 @@ def test_the_drop_in_of_a_cure_serves_a_call_at_which_the_original_raises(inputs
     study = explore(softplus, inputs, enable_pt=False, enable_approximations=False)
     cured = study.pick(budget=100).drop_in()
     assert (cured(850.0), cured.fallbacks) == (850.0, 0)
+
+
+def log_sum_exp(x):
+    return math.log(sum(math.exp(value) for value in x))
+
+
+def test_a_function_is_read_alike_each_time_so_that_its_pickled_drop_in_keeps_the_cure():
+    pattern = Pattern.of(log_sum_exp, ([1000.0] * 60,), {})
+    readings = [partial.specialize(pattern).function for _ in range(30)]
+    assert len({repr(stored.write_function(each)) for each in readings}) == 1
 
 
 def validated(x):

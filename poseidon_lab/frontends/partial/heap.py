@@ -88,7 +88,8 @@ class Heap:
         self._initial: Snapshot = {}
         self._adopted: Snapshot = {}
         self._current: Snapshot = {}
-        self._changed: set[int] = set()
+        # The order of a set of ids would depend on addresses, and with it the order of a loop's phis.
+        self._changed: dict[int, None] = {}
         self._slots: dict[int, Slots] = {}
 
     def add(self, container: Container, label: Hashable) -> None:
@@ -96,7 +97,7 @@ class Heap:
         key = id(container)
         self.containers[key] = container
         self.labels[key] = label
-        self._changed.add(key)
+        self._changed[key] = None
 
     def adopt(self, container: Container, label: Hashable) -> None:
         """Do as `add` does for a container that Python has returned, which other code may know too."""
@@ -108,7 +109,7 @@ class Heap:
         """Stop following a container that nothing can reach any more."""
         key = id(container)
         self._current.pop(key, None)
-        self._changed.discard(key)
+        self._changed.pop(key, None)
         # The container is kept alive, since older snapshots know it by its id.
         self.labels.pop(key, None)
 
@@ -117,7 +118,7 @@ class Heap:
         if key not in self.containers:
             self.add(container, ("found", len(self._initial)))
             self._initial[key] = contents_of(container)
-        self._changed.add(key)
+        self._changed[key] = None
 
     def snapshot(self) -> Snapshot:
         for key in self._changed:
