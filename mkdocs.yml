@@ -57,6 +57,7 @@ nav:
       - guides/lost-digits.md
       - guides/wide.md
       - guides/patch.md
+      - guides/reductions.md
       - guides/faster.md
       - guides/drop-in.md
       - guides/inputs.md
