@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 from poseidon_lab.candidates.change import Change, Index, Region
 from poseidon_lab.candidates.wide.numbers import Width
+from poseidon_lab.candidates.wide.ranging import with_exponents
 from poseidon_lab.candidates.wide.slices import Slice, slice_of
 from poseidon_lab.candidates.wide.widening import widened
 from poseidon_lab.ir.function import Function
@@ -35,6 +36,8 @@ class Widening(Change):
     follows_decisions: bool = True
     # A launch of threads has no place for local copies of its buffers.
     copies_buffers: bool = True
+    # Whether each wide value also has an exponent of its own. Decisions cannot follow such values.
+    has_exponents: bool = False
 
     @property
     def region(self) -> Region:
@@ -57,20 +60,30 @@ class Widening(Change):
         return [instr for instr in instrs if isinstance(instr, Operation) and instr.value in wide]
 
     def apply(self, function: Function) -> Function:
-        return widened(function, self.slice_in(function), self.width)
+        widen = with_exponents if self.has_exponents else widened
+        return widen(function, self.slice_in(function), self.width)
+
+    @property
+    def format_name(self) -> str:
+        return f"{self.width} with an exponent" if self.has_exponents else str(self.width)
 
     def describe_operations(self, remaining: Container[Value]) -> Mapping[Value, str]:
-        return {instr.value: str(self.width) for instr in self.operations}
+        return {instr.value: self.format_name for instr in self.operations}
 
     def write(self, index: Index) -> list[Any]:
         narrow = sorted(value.id for value in self.narrow)
-        return [self.width.carrier, self.width.words, narrow, self.follows_decisions, self.copies_buffers]
+        options = [self.follows_decisions, self.copies_buffers, self.has_exponents]
+        return [self.width.carrier, self.width.words, narrow, *options]
 
     @classmethod
     def read(cls, fields: Sequence[Any], index: Index) -> Self:
-        carrier, words, narrow, follows_decisions, copies_buffers = fields
+        carrier, words, narrow, follows_decisions, copies_buffers, has_exponents = fields
         width = Width(Type(carrier), int(words))
         if width.carrier not in FORMATS or not 1 <= width.words <= MOST_WORDS:
             raise ValueError(f"there is no arithmetic in {words} words of {carrier}")
         values = frozenset(index.values[key] for key in narrow)
-        return cls(index.function, width, values, bool(follows_decisions), bool(copies_buffers))
+        if follows_decisions and has_exponents:
+            raise ValueError("decisions cannot follow numbers with an exponent of their own")
+        return cls(
+            index.function, width, values, bool(follows_decisions), bool(copies_buffers), bool(has_exponents)
+        )
