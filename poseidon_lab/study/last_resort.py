@@ -12,6 +12,7 @@ from poseidon_lab.candidates.wide.search import Accuracy, WideSearch
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.naming import unique_names
 from poseidon_lab.ir.types import F64
+from poseidon_lab.profiling.extremes import has_extreme_operands
 from poseidon_lab.profiling.profile import visits_per_call
 from poseidon_lab.progress import OutOfTime, pulse, until
 from poseidon_lab.reference.growth import fastest_growth
@@ -33,7 +34,8 @@ def try_wide_arithmetic(state: StudyState, deadline: float) -> None:
     if not _is_allowed(state):
         return
     search = _search_for(state)
-    if not _is_needed(state, search):
+    is_out_of_range = search.leaves_the_range_at_full_size()
+    if not is_out_of_range and not _is_needed(state, search):
         return
     best = state.ranking.most_accurate_known()
     try:
@@ -43,6 +45,9 @@ def try_wide_arithmetic(state: StudyState, deadline: float) -> None:
             others = tuple(pick for pick in best if not pick.retyping)
             if others and _least_bits(state) > _ACCURATE:
                 search.beside(others, tried)
+            has_extremes = has_extreme_operands(state.request.kernel.canonical, state.findings.profile)
+            if is_out_of_range or (has_extremes and _least_bits(state) > _ACCURATE):
+                search.with_exponents()
             state.findings = state.findings.with_remarks(*_remarks(state, search))
     except OutOfTime:
         message = "The search for wide arithmetic stopped because its time was up."

@@ -18,17 +18,12 @@ from poseidon_lab.candidates.reductions.summation import LANES, Scheme
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import Operation
 from poseidon_lab.ir.types import F32, F64, Type
-from poseidon_lab.profiling import sweep
-from poseidon_lab.profiling.profile import Profile, total
+from poseidon_lab.profiling.extremes import has_extreme_operands
 from poseidon_lab.progress import OutOfTime, pulse, until
 
 # Every candidate holds a whole copy of the kernel, and is compiled twice.
 _MOST_INSTRUCTIONS = 2000
-# Data are scaled only if an operand's exponent has reached this share of the format's greatest, since a fourth power
-# of it would overflow.
-_EXTREME_EXPONENT = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -118,7 +113,7 @@ def _rewrites(
 ) -> Iterator[tuple[list[_Identity], list[Root]]]:
     """Yield lists of identities, each with the roots that it changes, rewritten."""
     menu = [_LOG_DOMAIN, _ON_MEAN, _ON_FIRST, _MERGED]
-    if _nears_the_limits(context.function, context.setting.profile):
+    if has_extreme_operands(context.function, context.setting.profile):
         menu.append(_SCALED)
     useful = []
     for identity in menu:
@@ -158,23 +153,6 @@ def _variants(
         yield Scheme.BLOCKED_COMPENSATED, F32
     if any(root.value.type is F32 for root in roots):
         yield Scheme.BLOCKED if has_long_loops else Scheme.SEQUENTIAL, F64
-
-
-def _nears_the_limits(function: Function, profile: Profile) -> bool:
-    """Whether an operand has been so large or so small that a low power of it would leave its format's range."""
-    for instr in function.instructions():
-        if not isinstance(instr, Operation) or not total(profile, instr.value, sweep.EXEC):
-            continue
-        limit = 2.0 ** (_EXTREME_EXPONENT * instr.value.type.format.emax)
-        for position in range(len(instr.args)):
-            ends = (
-                total(profile, instr.value, column + position)
-                for column in (sweep.OPERAND_MIN, sweep.OPERAND_MAX)
-            )
-            least = total(profile, instr.value, sweep.OPERAND_LEAST + position)
-            if max(map(abs, ends)) > limit or 0 < least < 1 / limit:
-                return True
-    return False
 
 
 def _operators(function: Function) -> set[str]:

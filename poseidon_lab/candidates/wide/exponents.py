@@ -152,7 +152,7 @@ _ARITHMETIC: dict[str, Callable[..., Ranged]] = {
     "fma": lambda x, y, z: _on_one_scale("add", _multiply(x, y), z),
     "sqrt": _square_root,
 }
-# Each takes its operands both with their exponents and plain. Where its result is not finite, the plain function's holds.
+# Each takes its operands both with their exponents and plain. Where it gives NaN, the plain function holds.
 _FUNCTIONS: dict[str, Callable[[Sequence[Ranged], Sequence[Wide]], Ranged]] = {
     "exp": lambda _, plain: _exp_of_plain(plain[0]),
     "exp2": lambda _, plain: _power(ranged(plain[0].width.number(2)), plain[0]),

@@ -1,4 +1,4 @@
-"""The pass of `widening`, for twins that have an exponent of their own as one more channel. No decision follows them."""
+"""The pass of `widening`, for twins that have an exponent of their own as one more channel."""
 
 from collections.abc import Sequence
 

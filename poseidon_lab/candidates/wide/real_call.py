@@ -42,6 +42,17 @@ class RealCall:
                 return True
         return False
 
+    def is_out_of_range(self, change: Widening) -> bool:
+        """Whether some result has an element that is not finite, or has nothing but zeros and subnormals."""
+        if self._call is None or self._work(change) > _MOST_WORK:
+            return False
+        try:
+            floats = [output for output in self._run(change) if output.dtype.kind == "f" and output.size]
+        except KernelStopped:
+            return False
+        sizes = [(np.abs(output).max(), np.finfo(output.dtype).smallest_normal) for output in floats]
+        return not all(least <= size < np.inf for size, least in sizes)
+
     def _work(self, change: Widening) -> float:
         """Return about how many instructions the call takes."""
         home = change.function.home

@@ -29,6 +29,8 @@ _NO_CHANGE = 0.005
 _BITS_OF_A_RUINED_RESULT = 12
 # Compiling takes time in proportion to size, so no width is tried that makes more instructions than this.
 _MOST_INSTRUCTIONS = 60_000
+# An exponent of their own makes operations up to this many times as long.
+_GROWTH_WITH_EXPONENTS = 2
 # Trimming compiles the kernel up to three more times, so it is done only up to this size.
 _MOST_INSTRUCTIONS_TO_TRIM = 12_000
 # One real call may be this many bits off through the few roundings that trimming allows.
@@ -69,6 +71,23 @@ class WideSearch:
             if of_carrier:
                 self._try_trimmed(of_carrier)
         return tried
+
+    def with_exponents(self) -> None:
+        """Try more and more words that have an exponent of their own, for as long as that helps."""
+        last_bits = math.inf
+        for words in range(2, MOST_WORDS + 1):
+            width = Width(F64, words)
+            if not self._whole.operations or _GROWTH_WITH_EXPONENTS * self._size(width) > _MOST_INSTRUCTIONS:
+                return
+            change = replace(self._whole, width=width, follows_decisions=False, has_exponents=True)
+            accuracy = self.attempt((self._candidate(change),))
+            if accuracy.suffices or abs(accuracy.bits - last_bits) < _NO_CHANGE:
+                return
+            last_bits = accuracy.bits
+
+    def leaves_the_range_at_full_size(self) -> bool:
+        """Whether a real call overflows or vanishes even in wide arithmetic, as a long product does."""
+        return bool(self._whole.operations) and self._real_call.is_out_of_range(self._whole)
 
     def beside(self, picks: Picks, tried: dict[Candidate, Accuracy]) -> None:
         """Try the widenings after other picks, which may cure what no number of words does, such as an overflow."""
@@ -150,12 +169,14 @@ class WideSearch:
             else f"as a sum of {width.words} {width.carrier.format.name} numbers"
         )
         steps = [f"carry each value {held}, through loops and arrays, and round only the results"]
+        if change.has_exponents:
+            steps.append("give each value an exponent of its own, so that none overflows or underflows")
         if change.slice_in(self.function).followed:
             steps.append("let each decision follow those values where an error bound shows that it is right")
         return Candidate(
             unit=self.unit,
             kind="wide",
-            name=f"{share} operations in {width}",
+            name=f"{share} operations in {change.format_name}",
             change=change,
             location=change.operations[0].location,
             why_not_exportable=NO_SUCH_UNIT,

@@ -5,6 +5,7 @@ import math
 import mpmath
 import numpy as np
 import pytest
+from support import explore
 
 import poseidon_lab as lab
 from poseidon_lab.candidates.wide.change import Widening
@@ -79,3 +80,34 @@ def test_exponents_pass_through_loops_and_arrays():
         exact = float(mpmath.log(a + b))
     assert exact < -3000
     assert ranged(forward, {"emissions": emissions[None]})(emissions) == exact
+
+
+def poisson_cdf(rate: float, count: int):
+    term = 1.0
+    total = 1.0
+    for k in range(1, count + 1):
+        term *= rate / k
+        total += term
+    return total * math.exp(-rate)
+
+
+@pytest.mark.slow
+def test_the_last_resort_cures_an_overflow_in_a_recurrence(tmp_path):
+    study = explore(poisson_cdf, [lab.call(float(rate), 1000) for rate in range(900, 1100, 10)])
+    study.save(tmp_path / "poisson.study")
+    exact = float(mpmath.gammainc(1001, 1000, regularized=True))
+    for each in (study, lab.read_study(tmp_path / "poisson.study")):
+        assert each.most_accurate().drop_in()(1000.0, 1000) == pytest.approx(exact, rel=1e-15)
+
+
+def geometric_mean(x):
+    return np.prod(x) ** (1 / len(x))
+
+
+@pytest.mark.slow
+def test_a_product_that_overflows_only_at_full_size_is_cured():
+    x = np.random.default_rng(0).uniform(1, 1.1, 100_000)
+    exact = math.exp(math.fsum(np.log(x)) / len(x))
+    assert explore(geometric_mean, lab.call(x)).most_accurate().drop_in()(x) == pytest.approx(
+        exact, rel=1e-15
+    )
