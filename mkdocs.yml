@@ -55,9 +55,9 @@ nav:
       - tutorial.md
   - Guides:
       - guides/lost-digits.md
+      - guides/reductions.md
       - guides/wide.md
       - guides/patch.md
-      - guides/reductions.md
       - guides/faster.md
       - guides/drop-in.md
       - guides/inputs.md

@@ -125,7 +125,8 @@ def test_an_overflow_at_full_size_is_not_taken_for_no_error():
     x = np.random.default_rng(0).uniform(-700, 700, 100_000)
     x[77_777] = 720
     study = explore(kernels.log_sum_exp, lab.call(x), **ALONE)
-    assert study.most_accurate().drop_in()(x) == pytest.approx(np.logaddexp.reduce(x), rel=1e-15)
+    exact = 720 + math.log(math.fsum(np.exp(x - 720)))
+    assert study.most_accurate().drop_in()(x) == pytest.approx(exact, rel=1e-15)
 
 
 C_KERNELS = {
