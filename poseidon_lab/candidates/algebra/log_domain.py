@@ -23,7 +23,7 @@ def in_log_domain(population: Population, parent: ScoredRewrite) -> Iterator[Rew
     if not (parent.bits > FAILING_BITS).any():
         return
     expr = parent.expr
-    steps = []
+    steps: list[str] = []
     while len(steps) < _MAX_STEPS and (step := _next_step(expr, population)):
         expr = simplified(step.expr)
         steps.append(step.how)

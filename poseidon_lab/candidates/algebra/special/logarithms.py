@@ -129,7 +129,7 @@ def _as_quotient(powers: Mapping[Expr, int], sample: Sample) -> tuple[Expr, Expr
             first, second = factor.args
             pending += [(first, power), (second, power if factor.op == "mul" else -power)]
             continue
-        key = frozenset(sample.poly(factor).items())
+        key: Hashable = frozenset(sample.poly(factor).items())
         factors.setdefault(key, factor)
         exponents[key] += power
     above = below = num(1)

@@ -17,11 +17,13 @@ import numpy as np
 
 from poseidon_lab.candidates.algebra.constants import fold
 from poseidon_lab.candidates.algebra.peephole import simplified
+from poseidon_lab.candidates.algebra.polynomials import MAX_TERMS
 from poseidon_lab.candidates.algebra.special.logarithms import Weighted, regrouped, total
 from poseidon_lab.candidates.algebra.special.precision import Precision
 from poseidon_lab.candidates.algebra.special.sample import Sample
 from poseidon_lab.ir.expr import Expr, call, num, substitute, template, walk
 from poseidon_lab.ir.raising import conjunction
+from poseidon_lab.ir.types import Array
 
 _HALF = Fraction(1, 2)
 _LOG_OF_ROOT_OF_TWO_PI = template("(/ (log (* 2 PI)) 2)")
@@ -84,14 +86,17 @@ def in_stirling_form(
 
 def _outermost_sums(expr: Expr, calls: Container[Expr]) -> dict[Expr, list[_Term]]:
     """Return the terms of each largest subexpression that is a sum with one of the `calls` as a term's factor."""
+    terms: dict[Expr, list[_Term]] = {}
+    for node in walk(expr):
+        found = _terms(node, [terms[arg] for arg in node.args])
+        terms[node] = found if len(found) <= MAX_TERMS else [_Term(node)]
     sums = {}
     reached = {expr}
     for node in reversed(walk(expr)):
         if node not in reached:
             continue
-        terms = _terms(node)
-        if any(term.factor in calls for term in terms):
-            sums[node] = terms
+        if any(term.factor in calls for term in terms[node]):
+            sums[node] = terms[node]
         else:
             reached.update(node.args)
     return sums
@@ -109,7 +114,7 @@ def _close_pairs(terms: Sequence[_Term], sample: Sample, precision: Precision) -
             is_close = call("lt", call("fabs", step), call("fmin", start, 1) * closeness)
             pairs.append(_Pair((a, b), a.weight, start, step, is_close))
     chosen: list[_Pair] = []
-    rows = np.True_
+    rows: Array = np.array(True)
     for pair in sorted(pairs, key=lambda pair: -sample.values(pair.is_close).sum()):
         is_free = all(set(pair.terms).isdisjoint(other.terms) for other in chosen)
         if is_free and (rows & sample.values(pair.is_close)).any():
@@ -118,13 +123,10 @@ def _close_pairs(terms: Sequence[_Term], sample: Sample, precision: Precision) -
     return chosen
 
 
-def _terms(node: Expr) -> list[_Term]:
-    """Return terms whose sum is `node`. A product is multiplied out only to reach a logarithm or an lgamma."""
+def _terms(node: Expr, operands: Sequence[list[_Term]]) -> list[_Term]:
+    """Return the terms of `node`, given its operands'. A product is multiplied out only to reach a logarithm."""
     if node.op in _LOGARITHMS:
         return [_Term(num(1), node)]
-    if node.op not in ("add", "sub", "neg", "mul", "div"):
-        return [_Term(node)]
-    operands = [_terms(arg) for arg in node.args]
     has_logarithm = [any(term.factor.args for term in terms) for terms in operands]
     match node.op, has_logarithm:
         case "add", _:
@@ -203,7 +205,7 @@ class _Sum:
     def _series_start(self, x: Expr) -> float:
         """Return the least value that an operand is expected to have. A plain form expects none that is small."""
         least = float(np.nanmin(self._sample.values(x))) / _MARGIN
-        return least if self._precision.is_compensated else max(least, self._least)
+        return least if self._precision.is_compensated else max(self._least, least)
 
     def _shift(self, x: Expr) -> tuple[Expr, Expr]:
         """Return the test whether x is too small for the series, and what must then be added to it."""
@@ -227,7 +229,7 @@ class _Sum:
         self._logarithms.append(Weighted(self._sample.collected(weight * (x - _HALF)), x))
         self._algebraic += [-weight * x, weight * fold(_LOG_OF_ROOT_OF_TWO_PI)]
         inverse = num(1) / x
-        reach = max(start, self._least) ** -2
+        reach = max(self._least, start) ** -2
         series = self._precision.series(_remainder_coefficients(), inverse * inverse, reach)
         self._finished.append(weight * (series * inverse))
 
@@ -246,7 +248,7 @@ class _Sum:
             x = x + shift
         end = x + step
         leading = (x - _HALF) * call("log1p", step / x) + step * (call("log", end) - 1)
-        return leading - step * self._remainder_slope(x, end, max(start, self._least)) - passed
+        return leading - step * self._remainder_slope(x, end, max(self._least, start)) - passed
 
     def _remainder_slope(self, x: Expr, y: Expr, start: float) -> Expr:
         """Return (remainder(x) - remainder(y)) / (y - x) for operands from `start` on, without subtracting them.
