@@ -1,15 +1,13 @@
 """How long a function's code is, as a reader of its printed source would count.
 
-Each floating-point operation, comparison and conversion counts once, however often it runs. Indices, loop counters,
-loads and stores do not count, since they say how the data are walked and not what is computed.
+Each arithmetic operation, comparison and conversion counts once, however often it runs. Those on integers count too,
+since more loops and indices are more code to read. Loads, stores and branches do not count.
 """
-
-from collections import Counter
 
 from poseidon_lab.ir import passes
 from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import Call, Cast, Comparison, Instr, Operation, Primitive
+from poseidon_lab.ir.instructions import Call, Cast, Comparison, Instr, IntegerOperation, Operation, Primitive
 from poseidon_lab.ir.primitives import spelled_out
 from poseidon_lab.ir.types import Type
 
@@ -24,10 +22,10 @@ def operation_count(function: Function) -> int:
     return sum(weight_of(instr.op) for instr in _as_printed(function).instructions() if _counts(instr))
 
 
-def operations_by_format(function: Function) -> Counter[Type]:
-    """Count the arithmetic operations that are printed for the function, by the format that they compute in."""
+def arithmetic_of(function: Function) -> list[tuple[str, Type]]:
+    """Return the operator and the format of each arithmetic operation that is printed for the function."""
     instrs = _as_printed(function).instructions()
-    return Counter(instr.value.type for instr in instrs if isinstance(instr, Operation))
+    return [(instr.op, instr.value.type) for instr in instrs if isinstance(instr, Operation)]
 
 
 def _as_printed(function: Function) -> Function:
@@ -35,8 +33,4 @@ def _as_printed(function: Function) -> Function:
 
 
 def _counts(instr: Instr) -> bool:
-    if isinstance(instr, Operation | Primitive | Call):
-        return True
-    if isinstance(instr, Comparison | Cast):
-        return instr.args[0].type.is_float
-    return False
+    return isinstance(instr, Operation | IntegerOperation | Primitive | Comparison | Cast | Call)

@@ -56,7 +56,8 @@ class Safety:
         with_guards = np.hstack(guarded)
         without = np.hstack(bare)
 
-        has_nan_argument = np.isnan(arguments).any(axis=1)
+        # Beside an infinity, IEEE 754 lets a NaN go: hypot(inf, nan) is inf.
+        has_nan_argument = np.isnan(arguments).any(axis=1) & ~np.isinf(arguments).any(axis=1)
         loses_nan = (np.isnan(with_guards) & ~np.isnan(without)).any(axis=1)
         if (has_nan_argument & loses_nan).any():
             return True

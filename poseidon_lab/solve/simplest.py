@@ -11,19 +11,21 @@ from typing import NamedTuple
 
 from poseidon_lab.candidates.applying import applied
 from poseidon_lab.candidates.candidate import Candidate, Picks, conflict, fits_with, may_be_a_cure
-from poseidon_lab.ir.size import operation_count, operations_by_format
+from poseidon_lab.ir.size import arithmetic_of, operation_count
 from poseidon_lab.progress import pulse
 from poseidon_lab.solve.findings import Findings
 from poseidon_lab.solve.ranking import Ranking
 from poseidon_lab.solve.safety import Safety
-from poseidon_lab.solve.scoring import Figures
 from poseidon_lab.targets.points import KernelStopped
 
 # A cure's mean error may be this many bits above the best choice's.
 _MEAN_BITS = 1.0
-# Its worst point may be this many bits worse. Against a correctly rounded best choice that allows 31 ULPs, which a
-# few plain operations stay within, and which a lost digit or two does not.
-_WORST_BITS = 5.0
+# Its worst point may be this many bits worse. Against a correctly rounded best choice that allows 255 ULPs, which one
+# rounding may cost before an `exp` or near a zero of the result. A cancellation that is left costs far more.
+_WORST_BITS = 8.0
+# But a cure that is more than this many bits worse there gives way to one that is not, and is at most so much longer.
+_CLOSE_WORST_BITS = 5.0
+_PRICE_OF_CLOSENESS = 1.5
 # Each new choice must be compiled and run, in time that grows with the kernel. Each of the two stages of the search may
 # compile about this many instructions of the kernel, within these counts of choices.
 _INSTRUCTIONS_PER_STAGE = 6000
@@ -40,11 +42,19 @@ _HELPFUL_BITS = 0.1
 class _Length(NamedTuple):
     """What makes a choice simple. Tuples of these sort the simplest first."""
 
-    # The operations in a wider format than any that the kernel as written computes in.
+    # The operations in a wider format than the kernel's narrowest, except of the sorts that it has in that format
+    # itself. A binary32 kernel may well keep a sum in binary64.
     borrowed: int
     operations: int
     # An fma counts for as much as a product and a sum, but is harder to read.
     fused: int
+
+
+class _Cure(NamedTuple):
+    picks: Picks
+    # Whether the guards round the whole kernel must stay. The length has them if so.
+    needs_guards: bool
+    length: _Length
 
 
 def simplest_cure(ranking: Ranking, best: Picks) -> tuple[Findings, Picks]:
@@ -55,29 +65,29 @@ def simplest_cure(ranking: Ranking, best: Picks) -> tuple[Findings, Picks]:
     ranking.evaluation.runs.needed_scoring()
     ranking.confirm(best)
     search = _Search(ranking, best)
+    if search.needs_no_cure():
+        return ranking.findings, ()
     search.try_more_choices()
-    for picks, needs_guards in search.simplest_first():
-        if not search.stands_confirmation(picks):
-            continue
-        if not needs_guards:
-            findings, copies = ranking.findings.with_unguarded_copies(picks)
-            ranking.confirm(copies)
-            if search.is_confirmed_accurate(copies):
-                return findings, copies
-            # The figures of the copies are remembered, so the copies must stay among the candidates.
-            return findings, picks
-        return ranking.findings, picks
-    return ranking.findings, best
+    cure = search.simplest_confirmed()
+    if cure.needs_guards:
+        return ranking.findings, cure.picks
+    # The figures of the copies are remembered, so they stay among the candidates even if they are not returned.
+    findings, copies = ranking.findings.with_unguarded_copies(cure.picks)
+    ranking.confirm(copies)
+    return findings, copies if search.is_confirmed_accurate(copies) else cure.picks
 
 
 class _Search:
+    """The choices that were tried for one study, with their lengths, beside its `best` choice."""
+
     def __init__(self, ranking: Ranking, best: Picks) -> None:
         self._ranking = ranking
         self._findings = ranking.findings
         self._runs = ranking.evaluation.runs
         self._best = best
         self._function = self._runs.domain.kernel.canonical
-        self._own_bits = max((type_.format.bits for type_ in operations_by_format(self._function)), default=0)
+        self._own_arithmetic = set(arithmetic_of(self._function))
+        self._own_bits = min((type_.format.bits for _, type_ in self._own_arithmetic), default=0)
         self._lengths: dict[Picks, _Length] = {}
         # Each choice that was tried, with its mean bits on the scoring sample.
         self._bits = {picks: self._runs.score(picks).bits for picks in self._findings.considered}
@@ -90,10 +100,12 @@ class _Search:
             if may_be_a_cure(candidate) and (guarding is None or guarding.has_effect(candidate.change))
         ]
 
+    def needs_no_cure(self) -> bool:
+        """Whether the kernel as written is confirmed to be about as accurate as the best choice."""
+        return self._is_accurate(()) and self._stands_confirmation((), _CLOSE_WORST_BITS)
+
     def try_more_choices(self) -> None:
         """Score the candidates alone and together, and then shorten the accurate choices."""
-        if self._is_accurate(()):
-            return
         self._start_a_stage()
         self._candidates.sort(key=lambda candidate: self._bare_length((candidate,)))
         for candidate in self._candidates:
@@ -103,47 +115,67 @@ class _Search:
         for picks in self._accurate_by_bare_length()[:_STARTS]:
             self._shorten(picks)
 
-    def simplest_first(self) -> Iterator[tuple[Picks, bool]]:
-        """Yield the accurate choices by their whole length, each with whether it needs guards round the kernel.
+    def simplest_confirmed(self) -> _Cure:
+        """Return the simplest choice that stands confirmation, as the best one always does."""
+        simplest = None
+        for cure in self._simplest_first():
+            if simplest is None:
+                worst_bits = _WORST_BITS
+            elif _is_nearly_as_simple(cure.length, simplest.length):
+                worst_bits = _CLOSE_WORST_BITS
+            else:
+                break
+            if not self._stands_confirmation(cure.picks, worst_bits):
+                continue
+            if self.is_confirmed_accurate(cure.picks, _CLOSE_WORST_BITS):
+                return cure
+            simplest = cure
+        assert simplest
+        return simplest
 
-        Finding that out is slow. So it is done in the order of the bare lengths, which no whole length is below.
+    def _simplest_first(self) -> Iterator[_Cure]:
+        """Yield the accurate choices by their whole length.
+
+        It is slow to find out whether a choice needs its guards. So that is done in the order of the bare lengths,
+        which no whole length is below.
         """
         safety = Safety(self._runs)
         untested = self._accurate_by_bare_length()
-        tested: list[tuple[_Length, Picks, bool]] = []
+        tested: list[_Cure] = []
         while untested or tested:
-            tested.sort(key=lambda entry: (entry[0], self._bits[entry[1]]))
-            if tested and (not untested or tested[0][0] < _final_order(self._bare_length(untested[0]))):
-                _, picks, needs_guards = tested.pop(0)
-                yield picks, needs_guards
+            tested.sort(key=lambda cure: (cure.length, self._bits[cure.picks]))
+            if tested and (not untested or tested[0].length < _final_order(self._bare_length(untested[0]))):
+                yield tested.pop(0)
                 continue
             pulse()
             picks = untested.pop(0)
-            length = self._bare_length(picks)
-            with_guards = length._replace(operations=self._ranking.evaluation.size(picks))
-            needs_guards = not picks or with_guards <= length or safety.needs_guards(picks)
-            tested.append((_final_order(with_guards if needs_guards else length), picks, needs_guards))
+            bare = _final_order(self._bare_length(picks))
+            guarded = bare._replace(operations=self._ranking.evaluation.size(picks))
+            needs_guards = guarded <= bare or safety.needs_guards(picks)
+            tested.append(_Cure(picks, needs_guards, guarded if needs_guards else bare))
 
-    def stands_confirmation(self, picks: Picks) -> bool:
+    def _stands_confirmation(self, picks: Picks, worst_bits: float) -> bool:
         """Confirm the choice if there is hope for it and work to spare, and say whether it is still accurate."""
         if picks != self._best:
             hard_ulps = self._runs.worst_at_hard_points(picks, self._findings.considered)
-            if not self._confirmations_left or self._is_far_worse(hard_ulps):
+            if not self._confirmations_left or self._is_far_worse(hard_ulps, worst_bits):
                 return False
             self._confirmations_left -= 1
         self._ranking.confirm(picks)
-        return self.is_confirmed_accurate(picks)
+        return self.is_confirmed_accurate(picks, worst_bits)
 
-    def is_confirmed_accurate(self, picks: Picks) -> bool:
+    def is_confirmed_accurate(self, picks: Picks, worst_bits: float = _WORST_BITS) -> bool:
         best = self._runs.figures(self._best)
-        figures: Figures = self._runs.figures(picks)
+        figures = self._runs.figures(picks)
         if figures.failure and not best.failure:
             return False
         is_near = figures.score.bits <= best.score.bits + _MEAN_BITS
-        return is_near and not self._is_far_worse(figures.score.max_ulp)
+        return is_near and not self._is_far_worse(figures.score.max_ulp, worst_bits)
 
     def _is_accurate(self, picks: Picks) -> bool:
         """Whether a choice that was tried is about as accurate as the best on the scoring sample."""
+        if picks == self._best:
+            return True
         if self._bits.get(picks, math.inf) > self._bits[self._best] + _MEAN_BITS:
             return False
         score = self._runs.score(picks)
@@ -151,10 +183,10 @@ class _Search:
         is_worse_than_written = score.relative > max(
             self._runs.score(each).relative for each in ((), self._best)
         )
-        return not is_worse_than_written and not self._is_far_worse(score.max_ulp)
+        return not is_worse_than_written and not self._is_far_worse(score.max_ulp, _WORST_BITS)
 
-    def _is_far_worse(self, ulps: float) -> bool:
-        return math.log2(1 + ulps) > math.log2(1 + self._runs.best_score(self._best).max_ulp) + _WORST_BITS
+    def _is_far_worse(self, ulps: float, worst_bits: float) -> bool:
+        return math.log2(1 + ulps) > math.log2(1 + self._runs.best_score(self._best).max_ulp) + worst_bits
 
     def _accurate_by_bare_length(self) -> list[Picks]:
         accurate = [picks for picks in self._bits if self._is_accurate(picks)]
@@ -165,9 +197,10 @@ class _Search:
         if picks not in self._lengths:
             pulse()
             function = applied(self._function, picks) if picks else self._runs.domain.kernel.body
-            counts = operations_by_format(function)
-            borrowed = sum(count for type_, count in counts.items() if type_.format.bits > self._own_bits)
-            fused = sum(instr.op == "fma" for instr in function.instructions())
+            arithmetic = arithmetic_of(function)
+            new = [type_ for op, type_ in arithmetic if (op, type_) not in self._own_arithmetic]
+            borrowed = sum(type_.format.bits > self._own_bits for type_ in new)
+            fused = sum(op == "fma" for op, _ in arithmetic)
             self._lengths[picks] = _Length(borrowed, operation_count(function), fused)
         return self._lengths[picks]
 
@@ -221,6 +254,13 @@ class _Search:
                 break
             if conflict(candidate, pick) and fits_with(candidate, tuple(others)):
                 yield self._in_row_order([*others, candidate])
+
+
+def _is_nearly_as_simple(length: _Length, simplest: _Length) -> bool:
+    return (
+        length.borrowed == simplest.borrowed
+        and length.operations <= _PRICE_OF_CLOSENESS * simplest.operations
+    )
 
 
 def _final_order(length: _Length) -> _Length:

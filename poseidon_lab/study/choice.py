@@ -100,7 +100,7 @@ class Choice:
 
     @property
     def size(self) -> int:
-        """The floating-point operations, comparisons and conversions in its source, guards and fall-backs included.
+        """The arithmetic operations, comparisons and conversions in its source, guards and fall-backs included.
 
         Each counts once, however often it runs, and an fma counts as two.
 

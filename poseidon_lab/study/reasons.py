@@ -52,7 +52,8 @@ def why(state: StudyState, picks: Picks) -> str:
         cost = f"{state.evaluation.cost(picks):.2f} of the baseline's predicted cost"
         return f"It has {cost}, and {figures}: {action}."
 
-    if len(picks) == 1 and picks[0].is_algebraic and len(picks[0].name) <= _FORMULA_LETTERS:
+    is_one_rewrite = len(picks) == 1 and picks[0].is_algebraic and picks[0].replacement
+    if is_one_rewrite and len(picks[0].name) <= _FORMULA_LETTERS:
         action += f", which gives {' '.join(picks[0].name.split())}"
     effects = [_EFFECTS[fault.cause] for fault in state.faults if fault.cause in _EFFECTS]
     if effects and after < _ROUNDING_BITS and all(map(_avoids_the_fault, picks)):
@@ -94,7 +95,12 @@ def _steps(pick: Candidate) -> list[str]:
             node.type for node in walk(replacement.expr) if node.op in OPERATORS and node.type is not own
         }
         steps += [f"compute in {type_.format.name}" for type_ in formats if type_]
-    return steps or ["rearrange the formula"]
+    if steps or not replacement:
+        return steps or [pick.name]
+    written = replacement.subgraph.expressions[replacement.output]
+    if new_functions := _functions(replacement.expr) - _functions(written):
+        return [f"write the formula in terms of {' and '.join(sorted(new_functions))}"]
+    return ["rearrange the formula"]
 
 
 def _told(step: str, kept_functions: set[str] | None) -> Iterator[str]:

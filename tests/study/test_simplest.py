@@ -146,6 +146,27 @@ def test_guards_stay_where_a_rewrite_adds_a_failure_outside_the_inputs():
 
 
 @pytest.mark.slow
+def test_hypot_stands_alone_though_it_drops_a_nan_beside_an_infinity():
+    wide = lab.log_uniform(1e-200, 1e200)
+    cure = explore(lambda x, y: math.sqrt(x * x + y * y), {"x": wide, "y": wide}).most_accurate(simplest=True)
+    assert cure.size == 1 and cure.jit()(-3e200, 4e200) == math.hypot(3e200, 4e200)
+
+
+@pytest.mark.slow
+def test_reductions_are_cured_in_their_own_format():
+    def softmax(z):
+        e = np.exp(z)
+        return e / e.sum()
+
+    rows = np.random.default_rng(0).uniform(-500, 500, (300, 5)).astype(np.float32)
+    study = explore(softmax, [lab.call(z) for z in rows])
+    cure = study.most_accurate(simplest=True)
+    assert cure.size <= 3 * study.baseline.size and "expf(" in cure.source("c")
+    assert "exp(z_i)" in cure.why and "largest" in cure.why
+    np.testing.assert_allclose(cure.drop_in()(rows[0]), softmax(rows[0].astype(float)), rtol=1e-4, atol=1e-37)
+
+
+@pytest.mark.slow
 def test_a_part_of_an_unguarded_choice_is_guarded():
     study = explore(
         lambda x, y: (math.exp(x) - 1, math.log(1 + y)), dict.fromkeys("xy", lab.log_uniform(1e-12, 1))

@@ -130,7 +130,7 @@ class ShortForms:
     def _arms(self, members: Sequence[ScoredRewrite]) -> list[ScoredRewrite]:
         """Return short members that do well together, if each point may use whichever suits it best."""
         by_length = [replace(member, cost=self._length(member)) for member in members]
-        arms = {}
+        arms: dict[Expr, ScoredRewrite] = {}
         for price in _PRICES_OF_LENGTH:
             arms |= {arm.expr: arm for arm in self._population.best_cover(by_length, MAX_ARMS, price)}
         return list(arms.values())

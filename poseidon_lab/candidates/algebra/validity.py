@@ -90,12 +90,12 @@ class Validity:
         is_cure = claim.worst_bits <= _CURE_BITS
         count = _PROBES_FOR_A_CURE if is_cure and far else _PROBES_FOR_SPEED
         refuting = self._refuting(claim, start=0)
-        reaches = (
-            [self._whole, self._near, self._up_to_zero] if is_cure and far else [self._near, self._up_to_zero]
-        )
+        reaches = [self._whole, self._near, self._up_to_zero]
+        if not (is_cure and far):
+            del reaches[0]
         for reach in reaches:
             for _ in range(_MAX_ROUNDS):
-                box = self._grown(refuting, reach)
+                box = self._grown(refuting, reach, may_free=is_cure and far and reach is not self._up_to_zero)
                 sides = tuple(box.values())
                 if box == self._problem.box or self._probed.get(sides, 0) >= count:
                     return self._without_undefined_halves(box)
@@ -205,17 +205,17 @@ class Validity:
             refutes &= all_hold([claim.precondition], columns)
         return take(columns, refutes)
 
-    def _grown(self, refuting: Columns, reach: Box) -> Box:
+    def _grown(self, refuting: Columns, reach: Box, *, may_free: bool) -> Box:
         """Return the inputs' box, grown within `reach` as far as it can be without taking in a `refuting` probe.
 
         A side that is pushed far out may block others, so all grow in step. But a variable that needs no test at all
-        shortens the guard. Such variables may go first, unless another then no longer gets to 0.
+        shortens the guard. With `may_free`, such variables go first, unless another then no longer gets to 0.
         """
         in_step = self._grown_in_step(self._problem.box, refuting, reach)
-        if reach is not self._whole or len(reach) == 1:
+        if not may_free or len(reach) == 1:
             return in_step
         freed = dict(self._problem.box)
-        for name, span in reach.items():
+        for name, span in self._whole.items():
             if self._extended(freed, name, span, refuting) == span:
                 freed[name] = span
         return max(in_step, self._grown_in_step(freed, refuting, reach), key=self._merit)

@@ -77,7 +77,7 @@ class Slivers:
             any_size = from_ordinals(
                 rng.integers(to_ordinals(convert([abs(end)], type_)), size=_PROBES), type_
             )
-            options = [columns[name], 0.0, end * rng.random(_PROBES), np.sign(end) * any_size]
+            options = [columns[name], np.zeros(_PROBES), end * rng.random(_PROBES), np.sign(end) * any_size]
             columns[name] = convert(np.choose(rng.integers(len(options), size=_PROBES), options), type_)
         return with_exact_values(problem, take(columns, problem.reaches(columns)))
 
