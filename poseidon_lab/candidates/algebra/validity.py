@@ -121,7 +121,7 @@ class Validity:
 
     def _near_span(self, name: str) -> tuple[float, float]:
         ladder = self._ladders[name]
-        reach = _NEAR * max(map(abs, self._problem.box[name]))
+        reach = min(_NEAR * max(map(abs, self._problem.box[name])), float(ladder[-1]))
         farthest = float(ladder[ladder <= reach][-1])
         return -farthest, farthest
 
