@@ -36,7 +36,7 @@ class Widening(Change):
     follows_decisions: bool = True
     # A launch of threads has no place for local copies of its buffers.
     copies_buffers: bool = True
-    # Whether each wide value also has an exponent of its own. Decisions cannot follow such values.
+    # Whether each wide value also has an exponent of its own.
     has_exponents: bool = False
 
     @property
@@ -82,8 +82,6 @@ class Widening(Change):
         if width.carrier not in FORMATS or not 1 <= width.words <= MOST_WORDS:
             raise ValueError(f"there is no arithmetic in {words} words of {carrier}")
         values = frozenset(index.values[key] for key in narrow)
-        if follows_decisions and has_exponents:
-            raise ValueError("decisions cannot follow numbers with an exponent of their own")
         return cls(
             index.function, width, values, bool(follows_decisions), bool(copies_buffers), bool(has_exponents)
         )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from poseidon_lab.candidates.wide import elementary, operations
 from poseidon_lab.candidates.wide.numbers import Wide, is_finite, select
-from poseidon_lab.ir.expr import Expr, call
+from poseidon_lab.ir.expr import Expr, call, num
 
 # In a sum, a zero takes this exponent, which is below that of any other number.
 _EXPONENT_OF_ZERO = -(2.0**60)
@@ -22,6 +22,8 @@ _LARGEST_LOGARITHM = 2.0**40
 _MOST_MULTIPLIED_POWER = 64
 # Beyond this size, exp(-x) is nothing beside exp(x) in any width, and the plain functions do not yet overflow.
 _LARGE = 150
+# An operation may lose this many bits. A bound that is too large only leaves a decision as written.
+_BITS_LOST = 14
 
 
 class Ranged(NamedTuple):
@@ -37,6 +39,12 @@ class Ranged(NamedTuple):
     def _clamped(self, exponent: Expr) -> Expr:
         format_ = self.mantissa.width.carrier.format
         return call("fmin", call("fmax", exponent, format_.emin), format_.emax)
+
+    def rescaled(self, bound: Expr, shift: Expr) -> Expr:
+        """Return at least bound * 2**shift, for a bound on an error in this format."""
+        first = self._clamped(shift)
+        rest = call("fmax", shift - first, 0)
+        return bound * call("pow2", first) * call("pow2", self._clamped(rest))
 
 
 def ranged(x: Wide, exponent: Expr | None = None) -> Ranged:
@@ -186,3 +194,44 @@ def operate(op: str, operands: tuple[Ranged, ...], plain: tuple[Wide, ...]) -> R
         return otherwise
     result = _FUNCTIONS[op](operands, plain)
     return _either(is_finite(result.mantissa.high), result, otherwise)
+
+
+def error_bound(op: str, operands: Sequence[Ranged], bounds: Sequence[Expr], result: Ranged) -> Expr | None:
+    """Return a bound, to first order, on the error of the result's mantissa, given those of the operands' mantissas.
+
+    Return None for a function whose bound must be worked out from the plain operands.
+    """
+    x, *_ = operands
+    sizes = [call("fabs", operand.mantissa.high) for operand in operands]
+    size = call("fabs", result.mantissa.high)
+    # Each entry is an error, and the exponent of the unit that it is in.
+    errors: list[tuple[Expr, Expr]]
+    if op in ("neg", "fabs", "add", "sub", "hypot", "fmax", "fmin"):
+        errors = [(bound, operand.exponent) for bound, operand in zip(bounds, operands)]
+    elif op in ("mul", "fma"):
+        of_product = bounds[0] * (sizes[1] + bounds[1]) + bounds[1] * sizes[0]
+        errors = [(of_product, x.exponent + operands[1].exponent)]
+        errors += [(bound, addend.exponent) for bound, addend in zip(bounds[2:], operands[2:])]
+    elif op == "div":
+        errors = [
+            ((bounds[0] + bounds[1] * sizes[0] / sizes[1]) / sizes[1], x.exponent - operands[1].exponent)
+        ]
+    elif op == "sqrt":
+        errors = [(call("select", call("eq", bounds[0], 0), 0, size * bounds[0] / sizes[0]), result.exponent)]
+    elif op in ("exp", "exp2"):
+        errors = [(size * bounds[0], result.exponent + x.exponent)]
+    elif op in ("log", "log2", "log10"):
+        errors = [(bounds[0] / sizes[0] / math.log(2), num(0))]
+    elif op == "pow":
+        logarithm = call("fabs", x.exponent) + 1
+        relative = sizes[1] * bounds[0] / sizes[0] + logarithm * bounds[1]
+        errors = [(size * relative, result.exponent + operands[1].exponent)]
+    else:
+        return None
+    total = size * 2.0 ** (_BITS_LOST - x.mantissa.width.bits)
+    if op in _FUNCTIONS:
+        # The reduction of an exponential's operand loses as many bits as the exponent has.
+        total = total * (call("fabs", result.exponent) + 1)
+    for error, exponent in errors:
+        total = total + result.rescaled(error, exponent - result.exponent)
+    return total

@@ -79,7 +79,7 @@ class WideSearch:
             width = Width(F64, words)
             if not self._whole.operations or _GROWTH_WITH_EXPONENTS * self._size(width) > _MOST_INSTRUCTIONS:
                 return
-            change = replace(self._whole, width=width, follows_decisions=False, has_exponents=True)
+            change = replace(self._whole, width=width, has_exponents=True)
             accuracy = self.attempt((self._candidate(change),))
             if accuracy.suffices or abs(accuracy.bits - last_bits) < _NO_CHANGE:
                 return

@@ -19,7 +19,7 @@ from poseidon_lab.targets.cpu.program import CpuProgram
 
 def ranged(kernel, inputs):
     function = bind(lab.kernel(kernel), inputs).kernel.canonical
-    result = Widening(function, Width(F64, 2), follows_decisions=False, has_exponents=True).apply(function)
+    result = Widening(function, Width(F64, 2), has_exponents=True).apply(function)
     verify(result)
     return CompiledKernel(CpuProgram(result, optimize=False), {})
 
@@ -80,6 +80,31 @@ def test_exponents_pass_through_loops_and_arrays():
         exact = float(mpmath.log(a + b))
     assert exact < -3000
     assert ranged(forward, {"emissions": emissions[None]})(emissions) == exact
+
+
+def guarded_log_of_product(factors):
+    product = 1.0
+    for factor in factors:
+        product *= factor
+    if product == 0 or math.log(product) < -1e9:
+        return -1.0
+    return math.log(product)
+
+
+def test_a_comparison_sees_that_an_underflow_is_no_zero():
+    factors = np.full(2000, 0.25)
+    kernel = ranged(guarded_log_of_product, {"factors": factors[None]})
+    assert guarded_log_of_product(factors) == -1
+    assert kernel(factors) == pytest.approx(2000 * math.log(0.25), rel=1e-15)
+    factors[7] = 0
+    assert kernel(factors) == -1
+
+
+def test_a_tie_over_the_reals_goes_as_written():
+    source = "def f(x, y):\n    gap = x / y * y - x\n    return 0 if gap == 0 else 1 if gap > 0 else -1"
+    x, y = np.random.default_rng(0).uniform(1e100, 2e100, (2, 500))
+    kernel = ranged(source, {"x": (1.0, 2.0), "y": (1.0, 2.0)})
+    assert kernel(x, y).tolist() == np.sign(x / y * y - x).tolist()
 
 
 def poisson_cdf(rate: float, count: int):
