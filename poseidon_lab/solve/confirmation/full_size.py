@@ -115,6 +115,9 @@ class FullSize:
             largest=at_doubling_ranks(np.sort(errors)[::-1] + uncertainty),
         )
         is_measured = error >= _RESOLUTION * uncertainty
+        # A reference that is not always right may itself be one ULP off, which a few numbers do not average out.
+        if uncertainty > 0 and not self._function.buffers and max(each.ulps for each in differences) == 1:
+            is_measured = False
         if not is_measured or not has_every_call:
             lo = min(lo, small.interval[0])
             hi = max(hi, small.score.relative if has_every_call else small.interval[1])
