@@ -7,7 +7,7 @@ steady or a rising rate, until none is left.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,8 @@ _FEWEST_BITS_LOST = 12
 _MOST_SLOWING = 3
 # A loss within fewer passes than this is a cancellation, and no growth.
 _FEWEST_PASSES = 4
+# In bits per pass. The relative error of a value that slowly crosses zero grows at a lower rate than this.
+_SLOWEST_RATE = 0.02
 # In a steady growth, no single pass loses more than this share of the bits.
 _LARGEST_JUMP = 0.6
 
@@ -41,13 +43,14 @@ class Growth(NamedTuple):
 
     variable: Value
     instr: Instr
-    # The label of the header of the loop whose passes are counted.
-    loop: int
-    bits_per_execution: float
+    bits_per_pass: float
 
 
-def fastest_growth(function: Function, point: Points) -> Growth | None:
-    """Return the recurrence that loses most bits at this point, or None if all are stable."""
+def fastest_growth(function: Function, point: Points, visits: Callable[[int], float]) -> Growth | None:
+    """Return the recurrence that loses most bits at this point, or None if all are stable.
+
+    `visits` says how often the block with a label runs in an average call.
+    """
     carried = {instr.value: (variable, loop) for instr, variable, loop in _recurrences(function)}
     if not carried:
         return None
@@ -58,14 +61,28 @@ def fastest_growth(function: Function, point: Points) -> Growth | None:
         return None
     errors: dict[Value, list[float]] = defaultdict(list)
     for step in steps:
-        if step.instr.value in carried and not math.isnan(step.result.relative):
+        if step.instr.value not in carried or math.isnan(step.result.relative):
+            continue
+        # Digits that a gradual underflow takes are no sign of instability.
+        format_ = step.instr.value.type.format
+        if format_.smallest_normal <= abs(step.computed) <= format_.largest:
             errors[step.instr.value].append(step.result.relative)
     found = []
     for value, history in errors.items():
-        if steady := _steady_growth(history, value.type.format.precision):
-            lost, rate = steady
-            variable, loop = carried[value]
-            found.append((lost, Growth(variable, function.definition[value], loop, rate)))
+        steady = _steady_growth(history, value.type.format.precision)
+        if steady is None:
+            continue
+        lost, bits_per_execution = steady
+        variable, header = carried[value]
+        entries = visits(cfg.immediate_dominators(function)[header])
+        passes = visits(header) - entries
+        if passes <= 0:
+            continue
+        # An inner loop may run the operation many times in one pass.
+        rate = bits_per_execution * max(1, round(visits(function.home[value]) / passes))
+        # A variable that starts afresh after a few passes has only inherited the growth of another.
+        if rate >= _SLOWEST_RATE and rate * passes / entries >= _FEWEST_BITS_LOST:
+            found.append((lost, Growth(variable, function.definition[value], rate)))
     return max(found, key=lambda pair: pair[0])[1] if found else None
 
 

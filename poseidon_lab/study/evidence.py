@@ -16,8 +16,8 @@ _MANY_UNDECIDABLE = 0.01
 # A few roundings explain this many bits of mean error. More is a loss that the search has not cured.
 _NOTABLE_BITS = 2
 _OUT_OF_REACH = (
-    "Each search sees one expression and takes its operands as exact, so it cannot mend an error that "
-    "builds up across a loop, a branch or an array. A result that crosses zero may only need atol=."
+    "No rewrite that was found cures it, and wide arithmetic either does not or was not tried. "
+    "A result that crosses zero may only need atol=."
 )
 
 

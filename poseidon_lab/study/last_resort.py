@@ -1,5 +1,6 @@
 """The last stage of `explore`: wide arithmetic, for a kernel that still loses digits once all else has been scored."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -41,13 +42,13 @@ def try_wide_arithmetic(state: StudyState, deadline: float) -> None:
     try:
         with until(deadline):
             tried = search.alone()
-            # A change of format would only keep its operations from becoming wide.
-            others = tuple(pick for pick in best if not pick.retyping)
-            if others and _least_bits(state) > _ACCURATE:
-                search.beside(others, tried)
             has_extremes = has_extreme_operands(state.request.kernel.canonical, state.findings.profile)
             if is_out_of_range or (has_extremes and _least_bits(state) > _ACCURATE):
                 search.with_exponents()
+            # A change of format would only keep its operations from becoming wide.
+            others = tuple(pick for pick in best if not pick.retyping)
+            if others and _least_bits(state) > _ACCURATE:
+                search.beside(others, tried, state.runs.score(best).bits)
             state.findings = state.findings.with_remarks(*_remarks(state, search))
     except OutOfTime:
         message = "The search for wide arithmetic stopped because its time was up."
@@ -130,16 +131,14 @@ def _remarks(state: StudyState, search: WideSearch) -> Iterator[Remark]:
     if as_written.score.bits < _BITS_WORTH_EXPLAINING or as_written.worst is None:
         return
     function = state.request.kernel.canonical
-    growth = fastest_growth(function, as_written.worst.point)
+    visits = functools.partial(visits_per_call, state.findings.profile)
+    growth = fastest_growth(function, as_written.worst.point, visits)
     if growth is None:
         return
-    profile = state.findings.profile
-    entries = visits_per_call(profile, cfg.immediate_dominators(function)[growth.loop])
-    passes = max(visits_per_call(profile, growth.loop) - entries, entries)
-    executions = visits_per_call(profile, function.home[growth.instr.value])
-    bits_per_pass = growth.bits_per_execution * max(1, round(executions / passes))
     name = function.names.get(growth.variable.id) or unique_names(function)[growth.variable]
-    message = f"The recurrence in {name} is unstable: it loses about {bits_per_pass:.2g} bits in each pass."
+    message = (
+        f"The recurrence in {name} is unstable: it loses about {growth.bits_per_pass:.2g} bits in each pass."
+    )
     if not is_cured and not too_large:
         message += (
             f" Even {MOST_WORDS} words of binary64, which hold {Width(F64, MOST_WORDS).bits} bits, are too few for so "

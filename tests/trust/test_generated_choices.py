@@ -125,7 +125,7 @@ def test_a_widening_adds_no_failure_and_takes_the_path_of_the_baseline_or_of_the
     exact = Reference(domain.kernel.body).certify(points)
     some = frozenset(value for value in function.home if rng.random() < 0.3)
     for narrow in (some, frozenset()):
-        wide = Widening(function, Width(F64, 2), narrow).apply(function)
+        wide = Widening(function, Width(F64, 2), narrow, has_exponents=seed % 2 == 1).apply(function)
         verify(wide)
         got = np.hstack(execute(CpuProgram(wide, optimize=False), points))
         is_allowed = (got[:, 0] == as_written[:, 0]) | (got[:, 0] == exact.values[:, 0])

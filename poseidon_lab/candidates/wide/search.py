@@ -89,11 +89,16 @@ class WideSearch:
         """Whether a real call overflows or vanishes even in wide arithmetic, as a long product does."""
         return bool(self._whole.operations) and self._real_call.is_out_of_range(self._whole)
 
-    def beside(self, picks: Picks, tried: dict[Candidate, Accuracy]) -> None:
-        """Try the widenings after other picks, which may cure what no number of words does, such as an overflow."""
+    def beside(self, picks: Picks, tried: dict[Candidate, Accuracy], bits: float) -> None:
+        """Try the widenings after other picks, for as long as each gains on the last. The first must beat `bits`.
+
+        A rewrite may cure what no number of words does, such as the cancellation of terms that agree to 1,000 bits.
+        """
         for candidate in tried:
-            if self.attempt((*picks, candidate)).suffices:
+            accuracy = self.attempt((*picks, candidate))
+            if accuracy.suffices or accuracy.bits > bits - _ENOUGH_BITS:
                 return
+            bits = accuracy.bits
 
     def helps_at_full_size(self) -> bool:
         """Whether a real call loses digits, although windows of it may not: a binary32 count stops at 2**24."""

@@ -62,6 +62,25 @@ def test_a_remark_says_so_where_four_words_are_too_few():
     assert "4 words of binary64, which hold 212 bits, are too few" in remark
 
 
+def posterior(p, q):
+    a = b = 1.0
+    for i in range(len(p)):
+        a *= p[i]
+        b *= q[i]
+    if a + b == 0:
+        return 0.5
+    return a / (a + b)
+
+
+def test_a_gradual_underflow_is_cured_and_is_not_called_unstable():
+    p, q = np.random.default_rng(0).uniform(0, 1e-3, (2, 110))
+    study = explore(posterior, lab.call(p, q), **WIDE_ONLY)
+    exact = float(1 / (1 + math.prod(map(Fraction, q)) / math.prod(map(Fraction, p))))
+    best = study.most_accurate()
+    assert python_function(best.source("python"), "posterior")(p, q) == best.drop_in()(p, q) == exact != 0.5
+    assert not remarks(study, "unstable recurrence")
+
+
 def scaled_spread(x, gain):
     total = np.float32(0)
     squares = np.float32(0)
