@@ -182,6 +182,16 @@ def test_formulas_of_statistics_are_cured_in_each_language(name, tmp_path):
     assert_same_bits(in_c(*map(ctypes.c_double, point)), result)
 
 
+@pytest.mark.slow
+def test_the_simplest_cure_of_a_sum_of_lgamma_is_plain_and_tests_the_operands():
+    source, inputs, _, _ = STATISTICS["log-beta"]
+    simplest = explore(source, inputs).most_accurate(simplest=True)
+    assert simplest.size < 150
+    a, b = np.array([1e20, 3e5, 150.0]), np.array([3.0, 1e4, 11.0])
+    right = [float(MP.log(MP.beta(*point))) for point in zip(a, b)]
+    assert ulps(simplest.jit()(a, b), np.array(right)).max() <= 4
+
+
 def cross_entropy(z, label):
     p = 1 / (1 + np.exp(-z))
     return -label * np.log(p) - (1 - label) * np.log(1 - p)

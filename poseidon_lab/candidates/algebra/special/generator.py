@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,9 +25,10 @@ from poseidon_lab.candidates.algebra.special.erfcx import erfcx, erfcx_at_infini
 from poseidon_lab.candidates.algebra.special.exponents import in_tails, with_exponents_apart
 from poseidon_lab.candidates.algebra.special.precision import Precision, fully_compensated, precisions
 from poseidon_lab.candidates.algebra.special.sample import Sample
-from poseidon_lab.candidates.algebra.special.stirling import in_stirling_form, least_operand
+from poseidon_lab.candidates.algebra.special.stirling import in_stirling_form, least_operand, series_start
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr, call, size, walk
+from poseidon_lab.ir.raising import conjunction
 from poseidon_lab.ir.types import Array
 
 _ERROR_FUNCTIONS = ("erf", "erfc")
@@ -114,14 +116,29 @@ class _Case:
             yield from self._at_infinity(parent.then(asymptotic, *steps))
 
     def _for_large_operands(self, rewrite: Rewrite, precision: Precision) -> Iterator[Rewrite]:
-        """Yield `rewrite` with Stirling's form for each set of calls whose operands are large together."""
+        """Yield `rewrite` with Stirling's form for each set of calls whose operands are large together.
+
+        The last rewrite has all of these as arms, and tests the operands themselves. Regime inference would only
+        estimate those tests.
+        """
         calls = _calls(rewrite.expr, ["lgamma"])
         is_large = [self._population.values(node.args[0]) >= least_operand(precision) for node in calls]
-        for pattern, rows in _cases(is_large, self._fails):
-            if large := list(itertools.compress(calls, pattern)):
-                sample = self._sample_at(rows & self._rows)
+        piecewise = rewrite.expr
+        # The arm that expands most calls is wrapped round the others, and so is tested first.
+        for pattern, rows in sorted(_cases(is_large, self._fails), key=lambda case: sum(case[0])):
+            large = list(itertools.compress(calls, pattern))
+            sample = self._sample_at(rows & self._rows)
+            operands = [node.args[0] for node in large]
+            holds = conjunction([call("ge", x, series_start(x, sample, precision)) for x in operands])
+            if holds:
                 expr = in_stirling_form(rewrite.expr, large, sample, precision, finish=simplified)
                 yield rewrite.then(expr, _describe_stirling(large))
+                piecewise = call("if", holds, expr, piecewise)
+        if piecewise is not rewrite.expr:
+            how = "Stirling's form of each lgamma whose operand is large, with the logarithms that cancel merged"
+            # The tests keep Stirling's series to where it holds, but not the polynomial of erfcx.
+            has_erfcx = bool(_calls(self._population.problem.expr, _ERROR_FUNCTIONS))
+            yield replace(rewrite.then(piecewise, how), branches=not has_erfcx)
 
     def _compensated(self, rewrite: Rewrite, precision: Precision) -> Rewrite:
         """Return `rewrite` with Stirling's form for each lgamma whose operand is mostly positive, and compensated."""

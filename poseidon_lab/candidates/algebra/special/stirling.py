@@ -59,6 +59,12 @@ def least_operand(precision: Precision) -> int:
     return 2 * math.ceil(precision.bits / _BITS_PER_UNIT / 2)
 
 
+def series_start(x: Expr, sample: Sample, precision: Precision) -> float:
+    """Return the least value of an operand that its series is made for. A plain form is made for no small one."""
+    least = float(np.nanmin(sample.values(x))) / _MARGIN
+    return least if precision.is_compensated else max(least_operand(precision), least)
+
+
 def in_stirling_form(
     expr: Expr, calls: Container[Expr], sample: Sample, precision: Precision, finish: Callable[[Expr], Expr]
 ) -> Expr:
@@ -202,11 +208,6 @@ class _Sum:
         separate = [term for term in self._algebraic if term not in shared]
         return [*separate, sample.ring.expr(sample.poly(total(shared)))]
 
-    def _series_start(self, x: Expr) -> float:
-        """Return the least value that an operand is expected to have. A plain form expects none that is small."""
-        least = float(np.nanmin(self._sample.values(x))) / _MARGIN
-        return least if self._precision.is_compensated else max(self._least, least)
-
     def _shift(self, x: Expr) -> tuple[Expr, Expr]:
         """Return the test whether x is too small for the series, and what must then be added to it."""
         is_small = call("lt", x, self._least)
@@ -219,7 +220,7 @@ class _Sum:
         return [outermost + k * (last - k) for k in range(self._least // 2)]
 
     def _add_lgamma(self, weight: Expr, x: Expr) -> None:
-        start = self._series_start(x)
+        start = series_start(x, self._sample, self._precision)
         if start < self._least:
             is_small, shift = self._shift(x)
             product = functools.reduce(Expr.__mul__, self._rising_factors(x))
