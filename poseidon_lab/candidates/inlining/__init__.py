@@ -11,6 +11,7 @@ with the tests that tell the path, is a *case*. The search of `candidates.algebr
     cases       the commonest cases of a root, with their operands and exact values
     losses      which cases are worth a search
     forms       simpler forms of a case, for the search to start from
-    proposing   the entry point, which runs the search and makes the candidates
+    searching   runs the search, and grades what it finds
+    proposing   the entry point, which makes the candidates
     change      puts the new expressions into the function
 """
