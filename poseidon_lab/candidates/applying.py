@@ -1,6 +1,6 @@
 """Applies changes to a function, stage by stage. `guards.guarding` does the same with guards in between."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.change import Change, Edit, Stage
@@ -35,12 +35,12 @@ def change_body(
     changes: Sequence[Change],
     guards: Guards,
     roundings: Container[Value] = (),
-    before_widening: Callable[[Function, Mapping[Value, int]], Function] | None = None,
+    filtering: Callable[[Function], Function] | None = None,
 ) -> Function:
     """Make all the edits at once, and then apply the changes of the stage BODY.
 
     Where a replacement's guard fails, the original operations run. The `roundings` are not computed a second time.
-    The changes that have `precisions` come last. `before_widening` is a pass to run ahead of them, given those.
+    `filtering` is the guards' pass that lets comparisons follow the new code. Only a last resort comes after it.
     """
     replacements = [each.replacement for each in edits if each.replacement]
     formats = {value: type_ for each in edits for value, type_ in each.formats.items()}
@@ -53,14 +53,12 @@ def change_body(
     function = edit(function, replacements, formats, guards, roundings, share=not in_body)
     if not in_body:
         return narrowing.keep_formats(function)
-    widenings = [change for change in in_body if change.precisions]
     # A last resort also widens the code that the other changes have put in.
-    widenings += [change for change in in_body if change.is_last_resort]
-    function = apply_stage(function, [change for change in in_body if change not in widenings], Stage.BODY)
-    if before_widening:
-        precisions = {value: bits for change in widenings for value, bits in change.precisions.items()}
-        function = before_widening(function, precisions)
-    function = apply_stage(function, widenings, Stage.BODY)
+    last_resorts = [change for change in in_body if change.is_last_resort]
+    function = apply_stage(function, [change for change in in_body if not change.is_last_resort], Stage.BODY)
+    if filtering:
+        function = filtering(function)
+    function = apply_stage(function, last_resorts, Stage.BODY)
     if has_additions:
         function = without_dead_branches(function)
     return narrowing.keep_formats(passes.simplify(passes.tidy(function)))

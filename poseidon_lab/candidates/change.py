@@ -169,15 +169,6 @@ class Change(Protocol):
         return False
 
     @property
-    def precisions(self) -> Mapping[Value, int]:
-        """For a change that leads comparisons by keeping the operations and widening them: the bits of each value.
-
-        List the phis, selects, loads and local arrays that carry the further bits too. Such a change is applied last,
-        after the code for the bounds has been added. That code reads the values, and need not be widened.
-        """
-        return {}
-
-    @property
     def block_visits(self) -> Mapping[int, float]:
         """How often each block that it makes is paid for in one call, by its label. See `apply` for the default."""
         return {}

@@ -58,7 +58,6 @@ class InDoubles(Change):
     region = property(lambda self: Region(frozenset(self.values)))
     changed_values = property(lambda self: self.values)
     leads_comparisons = property(lambda self: self.leads)
-    precisions = property(lambda self: dict.fromkeys(self.values, 53))
 
     def apply(self, function):
         return Doubling(function, [value for value in self.values if value in function.definition]).run()

@@ -4,11 +4,9 @@ This is a running error analysis (Higham, "Accuracy and Stability of Numerical A
 bound of a result is that of its own rounding, plus each operand's bound times the size of the partial derivative. It
 is of first order, except for products. A bound is kept in its value's format, as a multiple of that format's unit
 roundoff, so that it underflows no sooner than the value does.
-
-A value is called wide if a change is yet to give it more bits than its format has.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 
 from poseidon_lab.candidates.guards.decisions import is_decision, stores_into
@@ -67,76 +65,44 @@ def _can_be_bounded(value: Value, instr: Instr | None, function: Function) -> bo
 class ErrorBounds:
     """Emits the bounds of the `sources`, among the instructions of a function that is being copied.
 
-    `precisions` has the bits of each wide value. The bounds of phis are read before they are emitted, so the copy is
-    complete only once the caller has applied `replacements` to it.
+    A phi may read a bound that is emitted only further on, so the copy is complete only once the caller has applied
+    `replacements` to it.
     """
 
-    def __init__(
-        self, builder: Builder, function: Function, sources: set[Value], precisions: Mapping[Value, int]
-    ) -> None:
+    def __init__(self, builder: Builder, function: Function, sources: set[Value]) -> None:
         self.replacements: dict[Value, Operand] = {}
         self._builder = builder
         self._function = function
         self._sources = sources
-        self._precisions = precisions
         # A value that has no entry here is exact. An array's entry is the array of its elements' bounds.
         self._bounds: dict[Operand, Operand] = {}
-        # For a wide value, this bounds its error once it is rounded to its format.
-        self._rounded: dict[Operand, Operand] = {}
-        # These are the bounds that phis read, with the operand and the reader of each.
-        self._promised: dict[Value, list[tuple[Value, Value]]] = {}
+        # These stand for the bounds that phis read.
+        self._promised: dict[Operand, Value] = {}
         for block in function.blocks:
             for phi in block.phis:
                 if phi.value in sources:
-                    self._promise_operands(phi)
-        self._unfinished_phis: list[Value] = []
+                    self._promised |= {arg: builder.value(arg.type) for arg in phi.args if arg in sources}
 
-    def _promise_operands(self, phi: Phi) -> None:
-        for operand in dict.fromkeys(phi.args):
-            if isinstance(operand, Value) and operand in self._sources:
-                promise = self._builder.value(operand.type)
-                self._promised.setdefault(operand, []).append((phi.value, promise))
-
-    def of(self, operand: Operand, reader: Value | None = None) -> Operand | None:
-        """Return the bound of an operand as the value `reader` gets it, or None if it is exact."""
+    def of(self, operand: Operand) -> Operand | None:
+        """Return the bound of an operand, or None if it is exact."""
         if isinstance(operand, Const):
             is_rounded = operand.type.is_float and operand.exact is not None
             return Const(abs(operand.value), operand.type) if is_rounded else None
-        if operand in self._rounded and reader not in self._precisions:
-            return self._rounded[operand]
         return self._bounds.get(operand)
-
-    def before(self, instr: Instr) -> None:
-        """Call this ahead of each instruction. It emits what had to wait for the end of a block's phis."""
-        if not isinstance(instr, Phi):
-            while self._unfinished_phis:
-                self._finish(self._unfinished_phis.pop())
 
     def after(self, instr: Instr) -> None:
         """Call this behind each instruction. It emits the bound of the result, or of the element that is stored."""
         if isinstance(instr, Store) and instr.pointer in self._bounds:
-            assert isinstance(instr.pointer, Value)
-            bound = self._or_zero(instr.stored, instr.pointer)
-            self._builder.store(self._bounds[instr.pointer], instr.index, bound)
+            self._builder.store(self._bounds[instr.pointer], instr.index, self._or_zero(instr.stored))
         if instr.result not in self._sources:
             return
-        if bound_of_result := self._emit_bound(instr):
-            self._bounds[instr.value] = bound_of_result
-        if isinstance(instr, Phi):
-            self._unfinished_phis.append(instr.value)
-        elif not isinstance(instr, Alloca):
-            self._finish(instr.value)
+        if bound := self._emit_bound(instr):
+            self._bounds[instr.value] = bound
+        if instr.value in self._promised:
+            self.replacements[self._promised[instr.value]] = self._or_zero(instr.value)
 
-    def _finish(self, value: Value) -> None:
-        """Emit the bound of a wide value's rounding, and give the phis that read the value their bounds."""
-        if value in self._precisions and value in self._bounds:
-            size = self._builder.operation("fabs", value)
-            self._rounded[value] = self._builder.operation("add", self._bounds[value], size)
-        for reader, promise in self._promised.get(value, ()):
-            self.replacements[promise] = self._or_zero(value, reader)
-
-    def _or_zero(self, operand: Operand, reader: Value) -> Operand:
-        return self.of(operand, reader) or Const(0.0, operand.type)
+    def _or_zero(self, operand: Operand) -> Operand:
+        return self.of(operand) or Const(0.0, operand.type)
 
     def _emit_bound(self, instr: Instr) -> Operand | None:
         """Emit the bound of an instruction's result, and return it. It is None if the result is exact."""
@@ -144,19 +110,16 @@ class ErrorBounds:
         result = instr.value
         match instr:
             case Phi():
-                incoming = [self._on_edge(operand, result) for operand in instr.args]
+                incoming = [self._promised.get(operand) or self._or_zero(operand) for operand in instr.args]
                 return builder.phi(dict(zip(instr.sources, incoming)))
             case Alloca() if instr.element_type.is_float:
                 bounds = replace(instr, result=builder.value(PTR))
                 builder.append(bounds)
                 return bounds.value
             case Load() if instr.pointer in self._bounds:
-                bound = builder.load(result.type, self._bounds[instr.pointer], instr.index)
-                if instr.pointer in self._precisions and result not in self._precisions:
-                    return builder.operation("add", bound, builder.operation("fabs", result))
-                return bound
+                return builder.load(result.type, self._bounds[instr.pointer], instr.index)
             case Select():
-                arms = [self._or_zero(arm, result) for arm in (instr.if_true, instr.if_false)]
+                arms = [self._or_zero(arm) for arm in (instr.if_true, instr.if_false)]
                 if self._selects_an_extreme(instr):
                     return builder.operation("add", *arms)
                 return builder.operation("select", instr.condition, *arms)
@@ -165,12 +128,6 @@ class ErrorBounds:
             case Operation():
                 return self._emit_bound_of_operation(instr)
         return None
-
-    def _on_edge(self, operand: Operand, phi: Value) -> Operand:
-        """Return what stands for the bound of a phi's operand, which may be computed only further on."""
-        if isinstance(operand, Value) and operand in self._promised:
-            return dict(self._promised[operand])[phi]
-        return self._or_zero(operand, phi)
 
     def _selects_an_extreme(self, select: Select) -> bool:
         """Whether it chooses between the two values that it compares, so that either's error may come out."""
@@ -181,7 +138,7 @@ class ErrorBounds:
         builder = self._builder
         old = cast.operand.type
         new = cast.value.type
-        inherited = self.of(cast.operand, cast.value)
+        inherited = self.of(cast.operand)
         if inherited:
             in_new_units = Const(unit_roundoff(old) / unit_roundoff(new), old)
             inherited = builder.cast(builder.operation("mul", inherited, in_new_units), new)
@@ -194,8 +151,6 @@ class ErrorBounds:
         """Return the bound of the instruction's own rounding, over its result `r`."""
         format_ = instr.value.type.format
         error = call("fabs", var("r"))
-        if instr.value in self._precisions:
-            error = error * 2.0 ** (format_.precision - self._precisions[instr.value])
         if instr.op in _NEVER_UNDERFLOWING:
             return error
         return error + format_.smallest_normal
@@ -205,7 +160,7 @@ class ErrorBounds:
         bindings: dict[str, Operand] = {"r": instr.value, **dict(zip(names, instr.args))}
         terms = [] if OPERATORS[instr.op].is_exact else [self._own_error(instr)]
         for index, (name, operand) in enumerate(zip(names, instr.args)):
-            if bound := self.of(operand, instr.value):
+            if bound := self.of(operand):
                 bindings[f"error of {name}"] = bound
                 terms.append(_passed_on(instr.op, index, names))
         if instr.op in ("mul", "fma") and bindings.keys() >= {"error of a", "error of b"}:

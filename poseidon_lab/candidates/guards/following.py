@@ -41,13 +41,8 @@ def followers(function: Function, leading: Collection[Value], others: Collection
     return {instr.value for instr in reached}
 
 
-def with_filters(
-    function: Function, precisions: Mapping[Value, int], following: Collection[Value]
-) -> Function:
-    """Return the function in which each of the `following` takes the changed values' outcome where that is certain.
-
-    `precisions` has the bits of those values that a later change will compute with more than their format has.
-    """
+def with_filters(function: Function, following: Collection[Value]) -> Function:
+    """Return the function in which the `following` take the changed values' outcome where that is certain."""
     comparisons = {}
     for value in following:
         select = function.definition.get(value)
@@ -64,7 +59,7 @@ def with_filters(
             return [replace(instr, flags=instr.flags | {GUARD})]
         return [instr]
 
-    filtered = _Filtering(function, comparisons, sources, precisions).run()
+    filtered = _Filtering(function, comparisons, sources).run()
     return fold_constants(filtered.map_instructions(marked_if_new))
 
 
@@ -72,19 +67,14 @@ class _Filtering(Rewriter):
     """The pass behind `with_filters`. `comparisons` has, for each follower, the comparison of the changed values."""
 
     def __init__(
-        self,
-        function: Function,
-        comparisons: Mapping[Value, Comparison],
-        sources: set[Value],
-        precisions: Mapping[Value, int],
+        self, function: Function, comparisons: Mapping[Value, Comparison], sources: set[Value]
     ) -> None:
         super().__init__(function)
         self._comparisons = comparisons
-        self._bounds = ErrorBounds(self.builder, function, sources, precisions)
+        self._bounds = ErrorBounds(self.builder, function, sources)
         self.replacements = self._bounds.replacements
 
     def visit(self, instr: Instr) -> None:
-        self._bounds.before(instr)
         if instr.result in self._comparisons:
             is_certain = self._emit_certainty(self._comparisons[instr.value])
             instr = instr.with_args([is_certain, *instr.args[1:]])
