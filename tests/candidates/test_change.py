@@ -63,7 +63,9 @@ def states():
         "def f(a, b):\n    return a @ b", matrices, cost_model=BLAS_COSTS, storage="binary32"
     )
     clock = explore(elapsed, {"dt": (0.1, 1.0), "steps": 40})
-    return [explore(series, {"x": (1e-3, 1)}, storage="binary32")._state, product._state, clock._state]
+    norm = explore("def f(x):\n    return (x @ x) ** 0.5", {"x": lab.uniform(1e200, 1e201, shape=3)})
+    studies = [explore(series, {"x": (1e-3, 1)}, storage="binary32"), product, clock, norm]
+    return [study._state for study in studies]
 
 
 def test_each_kind_has_a_tag_of_its_own():
