@@ -1,5 +1,7 @@
 """Floats near given ones. Distances are counted in floats, by way of ordinals (see `ir.types.to_ordinals`)."""
 
+import functools
+
 import numpy as np
 
 from poseidon_lab.ir.types import Array, Type, convert, from_ordinals, to_ordinals
@@ -10,9 +12,15 @@ _OVERLAP_BITS = 4
 
 def clipped(ordinals: Array, span: tuple[float, float], type_: Type) -> Array:
     """Return the floats that have these ordinals, each moved into `span` and the format's finite range."""
+    lo, hi = _ordinals_of_ends(*span, type_)
+    return from_ordinals(np.minimum(np.maximum(ordinals, lo), hi), type_)
+
+
+@functools.lru_cache(maxsize=256)
+def _ordinals_of_ends(lo: float, hi: float, type_: Type) -> Array:
+    """Return the ordinals of a range's ends. Each step of a bisection asks for them again."""
     largest = type_.format.largest
-    lo, hi = to_ordinals(convert(np.clip(span, -largest, largest), type_))
-    return from_ordinals(np.clip(ordinals, lo, hi), type_)
+    return to_ordinals(convert(np.clip([lo, hi], -largest, largest), type_))
 
 
 def moved(rng: np.random.Generator, values: Array, type_: Type, reach: float) -> Array:

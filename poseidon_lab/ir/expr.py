@@ -176,6 +176,7 @@ def variables(expr: Expr) -> list[str]:
     return [node.value for node in walk(expr) if node.op == "var"]
 
 
+@functools.lru_cache(maxsize=4096)
 def size(expr: Expr) -> int:
     """The number of distinct operations."""
     return sum(1 for node in walk(expr) if node.args)
