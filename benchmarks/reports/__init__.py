@@ -1,0 +1,1 @@
+"""Twelve public accuracy reports about loops, reductions and recurrences, chosen before the lab was run on them."""
