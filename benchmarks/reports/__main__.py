@@ -31,8 +31,16 @@ FRESH_POINTS = 40
 C_FILE = Path(__file__).with_name("kernels.c")
 # These are the distributions that the cases in C draw from.
 C_INPUTS = {
-    "clock_skew": dict(when=lab.uniform(1.79e9, 1.79e9 + 8, shape=8), offset=lab.uniform(0, 1e-4, shape=8), n=8),
-    "cosine": dict(u=lab.log_uniform(1e17, 1e21, shape=64), v=lab.log_uniform(1e17, 1e21, shape=64), n=64),
+    "clock_skew": {
+        "when": lab.uniform(1.79e9, 1.79e9 + 8, shape=8),
+        "offset": lab.uniform(0, 1e-4, shape=8),
+        "n": 8,
+    },
+    "cosine": {
+        "u": lab.log_uniform(1e17, 1e21, shape=64),
+        "v": lab.log_uniform(1e17, 1e21, shape=64),
+        "n": 64,
+    },
 }
 
 
@@ -82,11 +90,13 @@ def judge(case: Case) -> None:
     except lab.LabError as error:
         sys.exit(f"  refused after {time.perf_counter() - start:.0f} s: {error}")
     seconds = time.perf_counter() - start
-    names = "; ".join(choice.candidates)
-    print(f"  choice: {names or 'the baseline'}, at a predicted cost of {choice.cost:.2f}, in {seconds:.0f} s")
+    names = "; ".join(choice.candidates["name"])
+    print(
+        f"  choice: {names or 'the baseline'}, at a predicted cost of {choice.cost:.2f}, in {seconds:.0f} s"
+    )
     is_cured = measure("cure", better)
     if getattr(better, "fallbacks", 0):
-        print(f"  calls handed to the original: {getattr(better, 'fallbacks')}")
+        print(f"  calls handed to the original: {better.fallbacks}")
     sys.exit(0 if is_cured else 1)
 
 

@@ -1,10 +1,11 @@
 """What each kernel means over the reals, on mpmath numbers and lists of them, by another route than the kernel's."""
 
+from itertools import pairwise
 from typing import Any
 
 import mpmath as mp
 
-# The Laguerre sum cancels the most, by some 400 bits.
+# This is enough for the Laguerre sum, which cancels the most: 3,000 bits give the same references.
 PRECISION = 700
 
 
@@ -16,7 +17,7 @@ def centroid(ring: Any) -> Any:
     """Average the centres of a fan of triangles, weighted by their areas."""
     first = ring[0]
     areas, centres = [], []
-    for p, q in zip(ring[1:], ring[2:]):
+    for p, q in pairwise(ring[1:]):
         areas.append((p[0] - first[0]) * (q[1] - first[1]) - (q[0] - first[0]) * (p[1] - first[1]))
         centres.append([(first[axis] + p[axis] + q[axis]) / 3 for axis in (0, 1)])
     return [mp.fdot(areas, column) / mp.fsum(areas) for column in zip(*centres)]
