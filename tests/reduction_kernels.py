@@ -111,6 +111,26 @@ def p_norm(x, w):
     return (np.abs(x) ** p).sum() ** (1 / p)
 
 
+def norm_from_the_first_element(x):
+    squares = x[0] * x[0]
+    for i in range(1, len(x)):
+        squares += x[i] * x[i]
+    return np.sqrt(squares)
+
+
+def root_of_two_likelihoods(x, y):
+    return np.sqrt(np.prod(x) + np.prod(y))
+
+
+def above_the_mean(x):
+    mean = x.mean()
+    total = 1.0
+    for value in x:
+        if value > mean:
+            total += np.exp(value)
+    return np.log(total)
+
+
 # Those below look like the others, and a rewrite that took them for the others would change their results.
 
 
@@ -120,6 +140,10 @@ def nearly_a_variance(x):
 
 def over_two_ranges(x):
     return np.mean(x[1:] * x[1:]) - np.mean(x) ** 2
+
+
+def powers_that_vary(x, y, w):
+    return (y * x**w).sum() / (x**w).sum()
 
 
 def changed_between_the_sums(x):

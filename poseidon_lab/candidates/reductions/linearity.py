@@ -10,11 +10,14 @@ from poseidon_lab.candidates.algebra.polynomials import Monomial, Poly, TooLarge
 from poseidon_lab.candidates.algebra.ring import Ring
 from poseidon_lab.candidates.reductions import terms
 from poseidon_lab.candidates.reductions.terms import ZERO
-from poseidon_lab.ir.expr import Expr, call, transform
+from poseidon_lab.ir.expr import Expr, call, transform, walk
 
 
 def are_equal(a: Expr, b: Expr) -> bool:
-    """Whether the terms can be proved equal by the linearity of sums and the laws of fractions."""
+    """Whether the terms can be proved equal by the linearity of sums and the laws of fractions.
+
+    The proof takes it that no count is negative, except one that changes with the index of an outer reduction.
+    """
     ring = Ring()
     try:
         difference = transform(a - b, lambda node: _distributed(node, ring) if node.op == "sum" else node)
@@ -36,7 +39,7 @@ def _distributed(total: Expr, ring: Ring) -> Expr:
         summand = ring.term(varying, Fraction(1))
         if mask:
             part = terms.reduction("sum", index, count, call("if", mask, summand, ZERO))
-        elif varying:
+        elif varying or terms.depends_on_a_bound_index(count):
             part = terms.reduction("sum", index, count, summand)
         else:
             part = count
@@ -49,13 +52,14 @@ def merged(term: Expr) -> Expr:
 
     The differences are then taken element by element, before the sums have grown, and in factors if they have any.
     """
-    if not terms.height(term):
-        return term
-    if term.op in ("add", "sub"):
+    return terms.with_largest_parts(term, _merged_part)
+
+
+def _merged_part(part: Expr) -> Expr | None:
+    if part.op in ("add", "sub"):
         with suppress(TooLarge):
-            if result := _merged_difference(term):
-                return result
-    return terms.with_children(term, merged)
+            return _merged_difference(part)
+    return None
 
 
 def _merged_difference(term: Expr) -> Expr | None:
@@ -98,10 +102,15 @@ def _only_sum(monomial: Monomial, ring: Ring) -> Expr | None:
 
 
 def _sum_of(body: Expr, index: Expr, count: Expr) -> Expr:
-    """Return the sum of the body, with the factors and divisors that do not vary taken out of it."""
-    varies = [terms.depends_on(arg, index) for arg in body.args]
-    if body.op in ("mul", "div") and varies == [True, False]:
+    """Return the sum of the body, with the factors and divisors that do not vary taken out of it.
+
+    A load stays inside, since it may be out of bounds if the range is empty.
+    """
+    stays = [
+        terms.depends_on(arg, index) or any(node.op == "load" for node in walk(arg)) for arg in body.args
+    ]
+    if body.op in ("mul", "div") and stays == [True, False]:
         return call(body.op, _sum_of(body.args[0], index, count), body.args[1])
-    if body.op == "mul" and varies == [False, True]:
+    if body.op == "mul" and stays == [False, True]:
         return terms.times(body.args[0], _sum_of(body.args[1], index, count))
     return terms.reduction("sum", index, count, body)

@@ -14,6 +14,8 @@ from poseidon_lab.candidates.reductions.terms import ONE, ZERO
 from poseidon_lab.ir.expr import Expr, call, num
 
 _BASES = {"log2": 2, "log10": 10}
+# Two products that are 0 both have the exponent -inf, and are scaled by this one instead. It fits in binary32.
+_LOWEST_EXPONENT = -(2.0**127)
 
 
 class _Split(NamedTuple):
@@ -99,7 +101,10 @@ class _Splitter:
         lowest = num(-math.inf)
         counted = _masked(call("ne", factor, ZERO) if has_weights else None, exponent, lowest)
         largest = terms.reduction("maximum", index, count, _masked(mask, counted, lowest))
-        rest = call("fmin", exponent - largest, ZERO) if has_weights else exponent - largest
+        rest = exponent - largest
+        if has_weights:
+            # An element of weight 0 may exceed the largest, and must not overflow. Unlike fmin, this keeps a NaN.
+            rest = call("if", call("gt", rest, ZERO), ZERO, rest)
         total = terms.reduction("sum", index, count, _masked(mask, _Split(factor, rest).joined(), ZERO))
         return _Split(total, largest)
 
@@ -124,6 +129,8 @@ class _Splitter:
             excess = product.factor * call("expm1", product.exponent) + (product.factor - ONE)
             return _Split(excess if product is a else -excess)
         larger = call("fmax", a.exponent, b.exponent)
+        if not any(is_plain):
+            larger = call("fmax", larger, _LOWEST_EXPONENT)
         left, right = (_Split(each.factor, terms.minus(each.exponent, larger)).joined() for each in (a, b))
         return _Split(call(node.op, left, right), larger)
 

@@ -14,7 +14,7 @@ from poseidon_lab.ir.builder import Builder, named_constant, real_constant
 from poseidon_lab.ir.expr import CONDITIONS, NAMED_CONSTANTS, Expr, size, var, walk
 from poseidon_lab.ir.lowering import lower
 from poseidon_lab.ir.operators import LOGIC_OPS
-from poseidon_lab.ir.types import I64, Type
+from poseidon_lab.ir.types import F64, I64, Type
 from poseidon_lab.ir.values import Const, Operand, Value, integer
 
 _INTEGER_OPS = {"add": "iadd", "sub": "isub", "mul": "imul", "idiv": "idiv", "imod": "imod"}
@@ -201,8 +201,16 @@ class Scope:
     def _condition(self, node: Expr) -> Operand:
         if node.op in LOGIC_OPS:
             return self.builder.operation(node.op, *map(self._condition, node.args))
-        emit = self.integer if all(map(self._is_integer, node.args)) else self.real
-        return self.builder.operation(node.op, *map(emit, node.args))
+        if all(map(self._is_integer, node.args)):
+            return self.builder.operation(node.op, *map(self.integer, node.args))
+        # C compares a float with a constant such as 0.1 in binary64, and rounding that would move the threshold.
+        numbers = [arg.value for arg in node.args if arg.op == "num"]
+        type_ = self.type if all(real_constant(each, self.type).value == each for each in numbers) else F64
+        operands = [
+            real_constant(arg.value, type_) if arg.op == "num" else self.builder.cast(self.real(arg), type_)
+            for arg in node.args
+        ]
+        return self.builder.operation(node.op, *operands)
 
     def _is_integer(self, node: Expr) -> bool:
         if node.op == "num":
@@ -211,6 +219,8 @@ class Scope:
             return self.element_types[_array_of(node)] is I64
         if node.op == "var":
             return node.type is I64
+        if node.op == "if":
+            return all(map(self._is_integer, node.args[1:]))
         return node.op in ("neg", *_INTEGER_OPS) and all(map(self._is_integer, node.args))
 
     def integer(self, node: Expr) -> Operand:

@@ -121,6 +121,9 @@ class MemoryRaiser(Raiser):
         repeated = [
             header for header in self.loops.around(place.block) if header not in self.loops.around(writer)
         ]
+        kept = terms.values_in(index)
+        if not all(self.loops.is_invariant(value, header) for value in kept for header in repeated):
+            return False
         return self._is_dense(index, self._ranges(repeated, within))
 
     def _overwrites(self, update: Store, store: Store, index: Expr, read_at: Place, within: Pass) -> bool:

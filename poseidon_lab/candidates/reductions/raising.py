@@ -17,6 +17,7 @@ from poseidon_lab.candidates.reductions.loops import CountedLoop, Loops, Place
 from poseidon_lab.candidates.reductions.terms import ONE, ZERO
 from poseidon_lab.ir.expr import Expr, call, num, var
 from poseidon_lab.ir.instructions import (
+    PASSES_NAN,
     WRAPS,
     Branch,
     Cast,
@@ -34,8 +35,10 @@ from poseidon_lab.ir.operators import ROUNDINGS
 from poseidon_lab.ir.types import BOOL, F64, I64
 from poseidon_lab.ir.values import Const, Operand, Value
 
-# The identities take time that grows quickly with a term's size, and this also bounds the depth of recursion.
+# The identities take time that grows quickly with a term's size.
 _MOST_VALUES = 160
+# Raising and rewriting recurse along a chain of values, with up to seven of Python's 1,000 frames for each.
+_LONGEST_CHAIN = 120
 _REAL_OPS = {"iadd": "add", "isub": "sub", "imul": "mul"}
 
 
@@ -76,6 +79,7 @@ class Raiser:
         self._terms: dict[tuple[Value, Pass], Expr] = {}
         self._indices = 0
         self._visited = 0
+        self._depth = 0
 
     def term(self, operand: Operand, within: Pass) -> Expr:
         """Return the term for the operand's value in this pass. Raise NotRaised if there is none."""
@@ -122,11 +126,15 @@ class Raiser:
 
     def _raised_or_kept(self, value: Value, within: Pass) -> Expr:
         self._visited += value.type.is_float
-        if self._visited > _MOST_VALUES:
+        if self._visited > _MOST_VALUES or self._depth > _LONGEST_CHAIN:
             raise TooLong
         if instr := self.function.definition.get(value):
-            with suppress(NotRaised):
-                return self._raised(instr, within)
+            self._depth += 1
+            try:
+                with suppress(NotRaised):
+                    return self._raised(instr, within)
+            finally:
+                self._depth -= 1
         return self._kept(value, within)
 
     def _kept(self, operand: Operand, within: Pass) -> Expr:
@@ -149,6 +157,9 @@ class Raiser:
             raise NotRaised
         is_in_closed_loop = any(header in within.numbers for header in around)
         match instr:
+            case Operation() if PASSES_NAN in instr.flags:
+                if is_in_closed_loop:
+                    return self._passing_on_nan(instr, within)
             case Operation() if instr.is_free and instr.op not in (*ROUNDINGS, "copysign"):
                 args = [self.term(arg, within) for arg in instr.args]
                 return args[0] * args[1] + args[2] if instr.op == "fma" else call(instr.op, *args)
@@ -169,6 +180,12 @@ class Raiser:
             case Phi() if home not in self.loops.bodies:
                 return self._merged(instr, within, may_branch=is_in_closed_loop)
         raise NotRaised
+
+    def _passing_on_nan(self, extreme: Operation, within: Pass) -> Expr:
+        """Return the term for a maximum or minimum that gives NaN if its last operand that is no constant does."""
+        args = [self.term(arg, within) for arg in extreme.args]
+        may_be_nan = args[0] if isinstance(extreme.args[1], Const) else args[1]
+        return call("if", call("ne", may_be_nan, may_be_nan), may_be_nan, call(extreme.op, *args))
 
     def _induction(self, phi: Phi, within: Pass) -> Expr:
         """Return the value of a counter in the current pass."""

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from poseidon_lab.candidates.guards.decisions import stores_into
+from poseidon_lab.candidates.guards.decisions import affected, stores_into
 from poseidon_lab.candidates.reductions import terms
 from poseidon_lab.candidates.reductions.loops import Loops, Place
 from poseidon_lab.candidates.reductions.memory import MemoryRaiser
 from poseidon_lab.candidates.reductions.raising import NotRaised, TooLong
-from poseidon_lab.ir.expr import Expr
+from poseidon_lab.ir.expr import CONDITIONS, Expr, walk
 from poseidon_lab.ir.instructions import Comparison, Instr, Load, Phi, Store
 from poseidon_lab.ir.values import Operand, Value
 
@@ -52,8 +52,17 @@ def roots_of(loops: Loops) -> list[Root]:
         for variable in sorted(terms.free_variables(root.term), key=lambda variable: variable.value):
             if kept := terms.value_of(variable):
                 pending += _sources(kept, loops)
+    # A new loop must make the comparisons of the old one, so what they read is computed as written.
+    compared = {value for root in roots for value in _compared_values(root.term)}
+    roots = [root for root in roots if compared.isdisjoint(affected(function, [root.value]))]
     order = list(function.block)
     return sorted(roots, key=lambda root: (order.index(root.place.block), root.place.position))
+
+
+def _compared_values(term: Expr) -> Iterator[Value]:
+    for node in walk(term):
+        if node.op in CONDITIONS:
+            yield from terms.values_in(node)
 
 
 def _sources(value: Value, loops: Loops) -> list[tuple[Value, int]]:

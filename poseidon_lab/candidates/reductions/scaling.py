@@ -22,15 +22,16 @@ _ROOTS = {"sqrt": Fraction(1, 2), "cbrt": Fraction(1, 3)}
 
 def scaled(term: Expr) -> Expr:
     """Return the term with each largest homogeneous part computed on scaled data."""
-    if not terms.height(term):
-        return term
+    return terms.with_largest_parts(term, _scaled_part)
+
+
+def _scaled_part(term: Expr) -> Expr | None:
     exponents: dict[Expr, Expr] = {}
     restoring: list[Expr] = []
     for family in families(term):
         # An exponential overflows before it can be scaled. The log domain is the cure for that.
-        if not family.members.isdisjoint(exponents) or any(
-            stream.atom.op == "exp" for stream in family.leaders
-        ):
+        has_exponential = any(stream.atom.op == "exp" for stream in family.leaders)
+        if has_exponential or not family.members.keys().isdisjoint(exponents):
             continue
         degree = _degree(term, family)
         if degree is not None:
@@ -38,14 +39,14 @@ def scaled(term: Expr) -> Expr:
             exponents |= dict.fromkeys(family.members, exponent)
             restoring += [call("pow2", exponent if degree > 0 else -exponent)] * abs(degree)
     if not exponents:
-        return terms.with_children(term, scaled)
+        return None
     factors = {key: call("pow2", -exponent) for key, exponent in exponents.items()}
     result = with_streams(term, lambda stream: terms.times(stream.atom, factors.get(stream.key, terms.ONE)))
     return reduce(terms.times, restoring, result)
 
 
 def _largest(family: Family) -> Expr:
-    sizes = [stream.reduced("maximum", call("fabs", stream.atom)) for stream in family.leaders]
+    sizes = [stream.largest() for stream in family.members.values()]
     return reduce(lambda a, b: call("fmax", a, b), sizes)
 
 
@@ -95,6 +96,9 @@ def _degree_of_node(node: Expr, operands: list[Poly], ring: Ring) -> Poly | None
             return polynomials.scale(a, _ROOTS[node.op])
         case "pow", [a, _]:
             return ring.mul(a, ring.poly(node.args[1]))
-        case ("sum", [_, a]) | ("if", [_, a, _]):
+        case "sum", [_, a]:
+            # A power of the scale comes out of a sum only if all the elements have the same.
+            return None if terms.depends_on(ring.expr(a), terms.bound_index(node)) else a
+        case "if", [_, a, _]:
             return a
     return None

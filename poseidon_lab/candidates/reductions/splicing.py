@@ -4,7 +4,7 @@ A reduction is computed in front of each loop that it does not depend on. If it 
 column's sum inside a loop over rows, it is computed for all the passes of that loop and kept in a local array.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
@@ -83,7 +83,7 @@ class _Splicer:
 
     def _format_of(self, root: Root, narrowest: Type) -> Type:
         """Return the format that holds the root and everything that its term reads."""
-        types = [self._element_types.get(value, value.type) for value in _values_in(root.term)]
+        types = [self._element_types.get(value, value.type) for value in terms.values_in(root.term)]
         return F64 if F64 in (narrowest, root.value.type, *types) else F32
 
     def run(self) -> Function:
@@ -143,7 +143,8 @@ class _Splicer:
     def _share(self, scope: Scope, label: int) -> None:
         for node, result in scope.reduced.items():
             if all(
-                value in self._function.users and not self._is_written(value) for value in _values_in(node)
+                value in self._function.users and not self._is_written(value)
+                for value in terms.values_in(node)
             ):
                 self._emitted.append(_Emitted(label, scope.type, node, result))
 
@@ -231,9 +232,3 @@ class _Splicer:
             for block in function.blocks
         ]
         return replace(function, blocks=tuple(blocks))
-
-
-def _values_in(term: Expr) -> Iterator[Value]:
-    for variable in terms.free_variables(term):
-        if value := terms.value_of(variable):
-            yield value

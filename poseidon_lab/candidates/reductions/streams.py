@@ -4,7 +4,7 @@ Arithmetic is looked into. What lies below it is an atom, and an atom with the s
 no sum runs over, such as the x[3] in x[3] - mean(x), is a stream without ranges.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -32,6 +32,8 @@ class Stream:
     # The outermost comes first.
     ranges: tuple[Range, ...]
     atom: Expr
+    # These are all the sums round the atom, including the outer ones that it does not depend on.
+    enclosing: tuple[Range, ...] = ()
 
     def reduced(self, op: str, body: Expr) -> Expr:
         """Return the reduction of the body over the ranges, in which an element that is masked counts as 0."""
@@ -50,10 +52,15 @@ class Stream:
         return transform(self.atom, lambda node: node.args[0] if node.op == "load" else node)
 
     def mean(self) -> Expr:
-        total = self.reduced("sum", self.atom)
-        if len(self.ranges) == 1 and self.ranges[0].mask is None:
-            return total / self.ranges[0].count
-        return total / self.reduced("sum", ONE)
+        """Return the mean of the elements, or 0 if there are none."""
+        is_plain = len(self.ranges) == 1 and self.ranges[0].mask is None
+        count = self.ranges[0].count if is_plain else self.reduced("sum", ONE)
+        return self.reduced("sum", self.atom) / call("fmax", count, ONE)
+
+    def largest(self) -> Expr:
+        """Return the largest magnitude. An atom without ranges is read only if the sums round it would read it."""
+        stream = self if self.ranges else Stream(self.enclosing, self.atom)
+        return stream.reduced("maximum", call("fabs", self.atom))
 
     def first(self) -> Expr | None:
         """Return the first element, or 0 if there is none. Return None if a mask hides which that is."""
@@ -81,7 +88,8 @@ def _with_sorted_operands(node: Expr) -> Expr:
 class Family:
     """Streams that are shifted or scaled together. The `leaders` are those that the pivot is taken from."""
 
-    members: frozenset[Expr]
+    # These are all the streams, by their keys.
+    members: Mapping[Expr, Stream]
     leaders: tuple[Stream, ...]
 
     def __contains__(self, stream: Stream) -> bool:
@@ -111,7 +119,7 @@ def with_streams(term: Expr, change: Callable[[Stream], Expr]) -> Expr:
             return inner.reduced("sum", visit(body, (*ranges, inner)))
         if not terms.free_variables(node):
             return node
-        return change(Stream(_needed(ranges, node), node))
+        return change(Stream(_needed(ranges, node), node, enclosing=ranges))
 
     return visit(term, ())
 
@@ -142,10 +150,10 @@ def families(term: Expr) -> Iterator[Family]:
     leaders: dict[Expr, Stream] = {}
     for stream in summed:
         leaders.setdefault(stream.source, stream)
-        yield Family(frozenset([stream.key]), (stream,))
+        yield Family({stream.key: stream}, (stream,))
 
-    def of_sources(*sources: Expr) -> frozenset[Expr]:
-        return frozenset(key for key, stream in found.items() if stream.source in sources)
+    def of_sources(*sources: Expr) -> dict[Expr, Stream]:
+        return {key: stream for key, stream in found.items() if stream.source in sources}
 
     for source, leader in leaders.items():
         if len(of_sources(source)) > 1:

@@ -17,6 +17,7 @@ from collections.abc import Callable, Container
 from poseidon_lab.ir.expr import Expr, call, num, substitute, var, walk
 from poseidon_lab.ir.types import I64
 from poseidon_lab.ir.values import Value
+from poseidon_lab.progress import pulse
 
 REDUCTIONS = ("sum", "product", "maximum", "first")
 ZERO = num(0)
@@ -40,6 +41,11 @@ def value_of(variable: Expr) -> Value | None:
     if variable.value.startswith(_VALUE) and variable.type:
         return Value(int(variable.value[1:]), variable.type)
     return None
+
+
+def values_in(term: Expr) -> list[Value]:
+    """Return the values and the arrays of the kernel that the term reads."""
+    return [value for variable in free_variables(term) if (value := value_of(variable))]
 
 
 def pass_number(header: int) -> Expr:
@@ -97,6 +103,23 @@ def with_children(node: Expr, change: Callable[[Expr], Expr]) -> Expr:
     return node.with_args(map(change, node.args))
 
 
+def with_largest_parts(term: Expr, rewrite: Callable[[Expr], Expr | None]) -> Expr:
+    """Return the term with each largest part that has a reduction rewritten. `rewrite` gives None to decline one.
+
+    The arms of an `if` are left alone. Their reductions are computed whatever the condition, so no load that the
+    condition protects may be moved into them.
+    """
+
+    @functools.cache
+    def visit(node: Expr) -> Expr:
+        if not height(node) or node.op == "if":
+            return node
+        pulse()
+        return rewrite(node) or with_children(node, visit)
+
+    return visit(term)
+
+
 @functools.lru_cache(_REMEMBERED)
 def height(term: Expr) -> int:
     """Return how deeply reductions are nested in the term, which is 0 if it has none."""
@@ -114,6 +137,11 @@ def free_variables(term: Expr) -> frozenset[Expr]:
 
 def depends_on(term: Expr, variable: Expr) -> bool:
     return variable in free_variables(term)
+
+
+def depends_on_a_bound_index(part: Expr) -> bool:
+    """Whether a part of a term reads the index of a reduction round it."""
+    return any(variable.value.startswith(_BOUND) for variable in free_variables(part))
 
 
 def reductions_in(*terms: Expr, known: Container[Expr] = ()) -> list[Expr]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import reduction_kernels as kernels
-from drop_ins import read
+from drop_ins import function_from, read
 
 from poseidon_lab.candidates.reductions.linearity import merged
 from poseidon_lab.candidates.reductions.log_domain import in_log_domain
@@ -30,9 +30,10 @@ def arguments_for(function, length):
     rng = np.random.default_rng(length)
     names = inspect.signature(function).parameters
     # A long product stays in range if its factors are near 1.
-    is_product = function in (kernels.chance_of_any, kernels.log_likelihood)
+    is_product = function in (kernels.chance_of_any, kernels.log_likelihood, kernels.root_of_two_likelihoods)
     length = min(length, 300) if is_product else length
-    return {name: rng.uniform(0.1, 2, (length, 3) if name == "m" else length) for name in names}
+    # The largest element must exceed 2, or its scale would be 1.
+    return {name: rng.uniform(0.1, 3, (length, 3) if name == "m" else length) for name in names}
 
 
 def outputs(function, arguments):
@@ -87,3 +88,33 @@ def test_a_scheme_adds_every_element_once(scheme, length):
 def test_a_shift_that_would_change_the_result_is_not_made(function):
     (root,) = roots_of(Loops(read(function, np.ones(4)).kernel.canonical))
     assert centred_on_mean(root.term) is root.term
+
+
+@pytest.mark.parametrize(
+    ("function", "identity", "x"),
+    [
+        (kernels.norm_from_the_first_element, scaled, [10, 0, 0]),
+        (kernels.root_of_two_likelihoods, in_log_domain, [10, 0, 1]),
+        (kernels.masked_log_sum_exp, in_log_domain, [1, np.nan, 2]),
+    ],
+)
+def test_an_identity_keeps_the_result_for_zeros_and_nan(function, identity, x):
+    arguments = dict.fromkeys(inspect.signature(function).parameters, np.array(x, float))
+    if "w" in arguments:
+        arguments["w"] = np.ones(len(x))
+    canonical = read(function, **arguments_for(function, 5)).kernel.canonical
+    rewritten = [replace(root, term=identity(root.term)) for root in roots_of(Loops(canonical))]
+    result = spliced(canonical, rewritten, Scheme.SEQUENTIAL).function
+    np.testing.assert_allclose(outputs(result, arguments), function(**arguments))
+
+
+def test_a_sum_that_a_mask_reads_stays_as_written():
+    (root,) = roots_of(Loops(read(kernels.above_the_mean, np.ones(4)).kernel.canonical))
+    assert root.term.op == "log"
+
+
+@pytest.mark.parametrize(("step", "steps"), [("y = (y + s / y) / 2", 40), ("k = k + len(x)", 400)])
+def test_a_long_chain_takes_neither_exponential_time_nor_the_whole_stack(step, steps):
+    lines = ["y = s = np.sum(x * x) + 1", "k = 0", *[step] * steps, "return y * k + y"]
+    function = function_from("def chain(x):\n    " + "\n    ".join(lines), "chain")
+    assert_equivalent(function, [centred_on_mean, merged], [Scheme.SEQUENTIAL], LENGTHS[:1])
