@@ -8,7 +8,8 @@ from typing import NamedTuple
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Branch, Comparison, Instr, IntegerOperation
-from poseidon_lab.ir.values import Const, Operand, Value
+from poseidon_lab.ir.types import I64
+from poseidon_lab.ir.values import Const, Operand, Value, integer
 
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _SWAPPED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -171,6 +172,10 @@ class Loops:
         return operand, 0
 
     def _without_flipped_sign(self, operand: Operand) -> Operand | None:
+        if isinstance(operand, Const):
+            # Clang makes the test against a constant limit unsigned, and the limit's flip has been folded.
+            is_flipped = operand.type is I64 and operand.value < 0
+            return integer(int(operand.value) - _SIGN_BIT) if is_flipped else None
         flip = self.function.definition_of(operand)
         if flip and flip.op == "ixor" and isinstance(flip.args[1], Const) and flip.args[1].value == _SIGN_BIT:
             return flip.args[0]

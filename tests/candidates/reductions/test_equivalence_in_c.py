@@ -44,6 +44,14 @@ KERNELS = {
         "for (long i = 0; i < n; i++) if (x[i] > 9) { s += x[i]; t += 1; } return s - t * x[7];",
     ),
     "a binary64 threshold": ("float", "for (long i = 0; i < n; i++) if (x[i] > 0.1) s += x[i]; return s;"),
+    "a constant limit": (
+        "double",
+        "for (int i = 0; i < 7; i++) { s += x[i]; t += x[i] * x[i]; } return t / 7 - s * s / 49;",
+    ),
+    "a constant limit that is included": (
+        "double",
+        "for (unsigned long i = 1; i <= 7; i += 2) s += exp(x[i]); return log(s);",
+    ),
     "a square in a count": (
         "double",
         "for (long i = 0; i < 2 * n * n * n * n * n; i += 2) s += x[0] / (i + 1); return s;",
