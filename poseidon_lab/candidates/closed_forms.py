@@ -69,11 +69,12 @@ def closed_forms(context: Context) -> Iterator[Candidate]:
             if induction.is_geometric
             else "its start and a multiple of its step"
         )
+        phi = induction.phi.value
         yield Candidate(
             unit=next(context.unit_names),
             kind="closed form",
-            name=f"closed form of {unique_names(function)[induction.phi.value]}",
-            change=ClosedForm(induction.phi.value, induction.update.value),
+            name=f"closed form of {function.names.get(phi.id) or unique_names(function)[phi]}",
+            change=ClosedForm(phi, induction.update.value),
             location=induction.update.location,
             why_not_exportable=NO_SUCH_UNIT,
             derivation=(

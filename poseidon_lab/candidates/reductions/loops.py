@@ -151,13 +151,17 @@ class Loops:
         step = self.step_of(phi.value, header, latch)
         if not isinstance(step, Const) or not _approaches(int(step.value), comparison):
             return None
+        start = phi.operand_from(preheader)
+        # An unsigned start that has wrapped round makes no pass, although it is negative here. An address cannot wrap.
+        if is_unsigned and not offset and not (isinstance(start, Const) and start.value >= 0):
+            return None
         return CountedLoop(
             header=header,
             preheader=preheader,
             latch=latch,
             after=after,
             counter=phi.value,
-            start=phi.operand_from(preheader),
+            start=start,
             step=int(step.value),
             offset=offset,
             limit=limit,

@@ -106,3 +106,8 @@ def test_a_maximum_that_is_written_as_a_choice_passes_a_nan_on(tmp_path):
     function = loaded(tmp_path, "double", body)
     result = spliced(function, roots_of(Loops(function)), Scheme.SEQUENTIAL).function
     assert np.isnan(result_of(result, len(DATA)))
+
+
+def test_an_unsigned_start_that_may_have_wrapped_is_not_raised(tmp_path):
+    body = "for (unsigned long i = n - 1; i < 8; i++) s += exp(x[i]); return log(s);"
+    assert not roots_of(Loops(loaded(tmp_path, "double", body)))
