@@ -77,6 +77,16 @@ def test_format_4_opens_with_its_arrays_and_its_drop_in():
     assert study.baseline.bits > 25
 
 
+@pytest.mark.filterwarnings("ignore:The error rests on only")
+def test_format_5_opens_with_its_new_loops_and_its_wide_arithmetic():
+    study = lab.read_study(Path(__file__).with_name("format-5.study"))
+    x = np.array([1e9, 1e9 + 1, 1e9 + 2] * 4)
+    for kind in ("reduction", "wide"):
+        row, *_ = study.candidates.index[study.candidates.kind == kind]
+        assert study.apply([row]).drop_in()(x) == pytest.approx(2 / 3, rel=1e-12)
+    assert study.most_accurate(simplest=True).size < study.most_accurate().size
+
+
 def test_damage_and_newer_versions_get_a_clear_error(tmp_path):
     whole, path = Path(__file__).with_name("format-1.study").read_bytes(), tmp_path / "bad.study"
     flipped = bytes(byte ^ (index == len(whole) // 2) for index, byte in enumerate(whole))

@@ -239,7 +239,13 @@ class Scope:
             arms = [lambda arm=arm: [self.inner({}).integer(arm)] for arm in (if_true, if_false)]
             return self.builder.choose(self._condition(condition), *arms)[0]
         if node.op in _INTEGER_OPS:
-            return self.builder.operation(_INTEGER_OPS[node.op], *map(self.integer, node.args))
+            a, b = map(self.integer, node.args)
+            # The index of a first element is full of zeros.
+            if node.op == "mul" and integer(0) in (a, b):
+                return integer(0)
+            if node.op == "add" and integer(0) in (a, b):
+                return b if a == integer(0) else a
+            return self.builder.operation(_INTEGER_OPS[node.op], a, b)
         return self._leaf(node)
 
     def _leaf(self, node: Expr) -> Operand:

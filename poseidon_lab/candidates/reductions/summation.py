@@ -78,6 +78,7 @@ class Summation:
         before = builder.current
         header = builder.enter_new_block()
         index = builder.phi({before: integer(0)})
+        builder.name(index, "i")
         partials = [
             Partial(*(builder.phi({before: word}) for word in _words(start))) for start in self._starts()
         ]
