@@ -1,6 +1,7 @@
 """From expressions to instructions."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 
 from poseidon_lab.ir.builder import Builder, named_constant, real_constant
@@ -23,6 +24,19 @@ def lower_all(
     """Lower several expressions, and emit only once what they share."""
     scope = _Scope(builder, bindings, type_)
     return [scope.lower(expr) for expr in exprs]
+
+
+def copies_emitted(expr: Expr, known: Set[Expr]) -> Counter[Expr]:
+    """Count how often `lower` emits each node that is not `known`. One that only some arms need is emitted in each."""
+    unconditional = _unconditional_nodes(expr, known)
+    copies = Counter(unconditional)
+    emitted = set(known)
+    for node in unconditional:
+        if node.op == "if":
+            for arm in node.args[1:]:
+                copies += copies_emitted(arm, emitted)
+        emitted.add(node)
+    return copies
 
 
 @dataclass(frozen=True)

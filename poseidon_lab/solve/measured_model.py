@@ -5,19 +5,22 @@ kind of change. Their error comes from the sites' samples, and is known only for
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from poseidon_lab.candidates.candidate import Candidate, Picks, Remark
 from poseidon_lab.candidates.guards.guarding import Guarding
+from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.versions import Versions
+from poseidon_lab.ir.expr import Expr, walk
+from poseidon_lab.ir.lowering import copies_emitted
 from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.solve.model import Model
 from poseidon_lab.solve.running_cost import function_cost
 from poseidon_lab.solve.shortlist import shortlist
-from poseidon_lab.solve.site_prices import Measure, SitePrices
+from poseidon_lab.solve.site_prices import Computation, Measure, SitePrices
 from poseidon_lab.targets import simd
 from poseidon_lab.targets.costs import CostModel
 
@@ -71,23 +74,39 @@ class MeasuredModel(Model):
     ) -> list[float]:
         """Return, for each site with branches, the cost per call of the operations in the arms that are not taken."""
         computations = self.prices.computations(subgraph, picks)
-        # What another output always needs is computed whichever arm is taken.
-        always = {node for c in computations.values() for node, share in c.shares.items() if share == 1}
+        replacements = {pick.replacement.output: pick.replacement for pick in picks if pick.replacement}
+        order = [instr.value for instr in subgraph.in_program_order]
+        # What an earlier output or a guard always needs is not computed again in an arm.
+        computed: set[Expr] = set()
         savings = []
-        for site, computation in computations.items():
-            if always.issuperset(computation.shares):
-                continue
-            counts = self.prices.counts(site, computation, costs)
-            skipped = []
-            for node, share in computation.shares.items():
-                if node.type and node not in always:
-                    source = node.args[0].type
-                    in_full = costs.paid(node.op, node.type, 1, source)
-                    # An operation that a loop does not change was paid for only in front of that loop.
-                    times = min(site.visits, counts[node])
-                    skipped.append(times * (in_full - costs.paid(node.op, node.type, share, source)))
-            savings.append(sum(skipped))
+        for site in sorted(computations, key=lambda site: order.index(site.output)):
+            computation = computations[site]
+            replacement = replacements.get(site.output)
+            if (
+                replacement
+                and replacement.subgraph is subgraph
+                and min(computation.shares.values(), default=1) < 1
+            ):
+                guard_nodes = walk(replacement.guard) if replacement.guard else []
+                copies = copies_emitted(replacement.expr, computed.union(guard_nodes))
+                savings.append(self._saving(site, computation, copies, costs))
+            computed.update(node for node, share in computation.shares.items() if share == 1)
         return savings
+
+    def _saving(
+        self, site: Site, computation: Computation, copies: Mapping[Expr, int], costs: CostModel
+    ) -> float:
+        """Return what all the copies of the site's operations cost, less what is paid for those that run."""
+        counts = self.prices.counts(site, computation, costs)
+        saving = 0.0
+        for node, share in computation.shares.items():
+            if node.type and copies.get(node):
+                source = node.args[0].type
+                in_full = copies[node] * costs.paid(node.op, node.type, 1, source)
+                # An operation that a loop does not change was paid for only in front of that loop.
+                times = min(site.visits, counts[node])
+                saving += times * (in_full - costs.paid(node.op, node.type, share, source))
+        return saving
 
     def _cost_of_failed_guards(self, picks: Sequence[Candidate], guarding: Guarding) -> float:
         """Return the mean cost of running the original too, in calls where a changed value fails its guard."""
