@@ -65,12 +65,17 @@ class _Difference:
 class _Answers(NamedTuple):
     """What one reference gives for the calls."""
 
-    reference: LargeReference
     outputs: list[list[Array]]
     # This is the share of the elements that are not finite. Double-double has no more range than binary64.
     missing: float
     # This is its mean relative error where the exact values are known.
     error_on_windows: float
+    # This is the mean relative change of its outputs when errors of the size of its own are put in.
+    moved_by_noise: float
+
+    @property
+    def uncertainty(self) -> float:
+        return max(self.error_on_windows, self.moved_by_noise)
 
 
 class FullSize:
@@ -133,33 +138,31 @@ class FullSize:
     @cached_property
     def _expected(self) -> tuple[list[list[Array]] | None, float]:
         """The reference's outputs for each call, or None if it fails, and its uncertainty as a mean relative error."""
-        as_written = self._answers(LargeReference(self._function))
-        is_doubtful = as_written.error_on_windows > LIBRARY_NOISE or as_written.missing > 0
-        best = as_written
+        best = self._answers(LargeReference(self._function))
+        # Noise that shows at all is a warning, since the roundings of a long sum add up to more than its terms' noise.
+        is_doubtful = best.missing > 0 or best.error_on_windows > LIBRARY_NOISE or best.moved_by_noise > 0
         if is_doubtful and (forms := self._rewritten()):
             shortest = self._answers(LargeReference(min(forms, key=lambda form: len(form.definition))))
-            best = min(as_written, shortest, key=lambda answers: (answers.missing, answers.error_on_windows))
+            best = min(best, shortest, key=lambda answers: (answers.missing, answers.uncertainty))
         if best.missing == 1:
             return None, 1.0
-        moves = []
-        try:
-            for call, expected in zip(self._calls, best.outputs):
-                disturbed = best.reference.outputs(call, MAX_STEPS, with_noise=True)
-                # The least noise moves a result by one ULP if it is a tie, as the sum of two floats often is.
-                moves.append(self._difference(disturbed, expected).beyond_one_ulp)
-        except KernelStopped:
-            return None, 1.0
-        return best.outputs, max(best.error_on_windows, float(np.mean(moves)))
+        return best.outputs, best.uncertainty
 
     def _answers(self, reference: LargeReference) -> _Answers:
+        outputs = []
+        moves = []
         try:
-            outputs = [reference.outputs(call, MAX_STEPS) for call in self._calls]
+            for call in self._calls:
+                outputs.append(reference.outputs(call, MAX_STEPS))
+                disturbed = reference.outputs(call, MAX_STEPS, with_noise=True)
+                # The least noise moves a result by one ULP if it is a tie, as the sum of two floats often is.
+                moves.append(self._difference(disturbed, outputs[-1]).beyond_one_ulp)
         except KernelStopped:
-            return _Answers(reference, [], missing=1.0, error_on_windows=1.0)
+            return _Answers([], missing=1.0, error_on_windows=1.0, moved_by_noise=1.0)
         arrays = [output for of_call in outputs for output in of_call]
         elements = sum(array.size for array in arrays)
         missing = 1 - sum(np.count_nonzero(np.isfinite(array)) for array in arrays) / elements
-        return _Answers(reference, outputs, float(missing), self._error_on_windows(reference))
+        return _Answers(outputs, float(missing), self._error_on_windows(reference), float(np.mean(moves)))
 
     def _error_on_windows(self, reference: LargeReference) -> float:
         sample = self._sample

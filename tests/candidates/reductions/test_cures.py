@@ -129,6 +129,17 @@ def test_an_overflow_at_full_size_is_not_taken_for_no_error():
     assert study.most_accurate().drop_in()(x) == pytest.approx(exact, rel=1e-15)
 
 
+@pytest.mark.slow
+def test_a_cure_is_not_blamed_for_what_double_double_loses_at_full_size():
+    x = 1e8 + np.random.default_rng(0).normal(size=10**6)
+    cure = rewrites_of(explore(kernels.variance, lab.call(x), **ALONE))["data less their mean, pairwise sums"]
+    cure.confirm()
+    centred = x - 1e8
+    exact = math.fsum(centred**2) / len(x) - (math.fsum(centred) / len(x)) ** 2
+    assert cure.drop_in()(x) == pytest.approx(exact, rel=1e-15)
+    assert cure.error < 1e-15
+
+
 C_KERNELS = {
     "an int": "double f(const double *x, int n) { double s = 0, q = 0; for (int i = 0; i < n; i++) "
     "{ s += x[i]; q += x[i] * x[i]; } return q / n - (s / n) * (s / n); }",
