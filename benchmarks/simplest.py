@@ -57,10 +57,10 @@ def numpy_report(case):
 
 
 def reports(folder):
-    sys.path.insert(0, str(ROOT / "tests"))
+    sys.path.insert(0, str(ROOT / "tests" / "reports"))
     for case in json.loads((ROOT / "data" / "field-cases.json").read_text()):
         yield case["id"], partial(formula_report, case, folder)
-    for case in import_module("reports.cases").CASES:
+    for case in import_module("cases").CASES:
         yield case["name"], partial(numpy_report, case)
 
 
