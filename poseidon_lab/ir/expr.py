@@ -115,6 +115,22 @@ def call(op: str, *args: Term) -> Expr:
     return Expr(op, tuple(arg if isinstance(arg, Expr) else num(arg) for arg in args))
 
 
+def plus(a: Expr, b: Expr) -> Expr:
+    """The untyped sum, without a term that is 0."""
+    if b is num(0):
+        return a
+    return b if a is num(0) else a + b
+
+
+def minus(a: Expr, b: Expr) -> Expr:
+    """The untyped difference, without a term that is 0. That of equal terms is 0."""
+    if b is num(0):
+        return a
+    if a is b:
+        return num(0)
+    return -b if a is num(0) else a - b
+
+
 def converted(node: Expr, type_: Type) -> Expr:
     """The node with a cast to `type_` on top, unless it has that type already."""
     return node if node.type is type_ else Expr("cast", (node,), type_=type_)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from poseidon_lab.candidates.algebra.constants import fold, fold_node
-from poseidon_lab.ir.expr import Expr, call, num, walk
+from poseidon_lab.ir.expr import Expr, call, minus, num, plus, walk
 from poseidon_lab.ir.types import Type, round_to
 
 _ZERO = num(0)
@@ -42,7 +42,7 @@ class _Scaled:
 
 
 def _with_even_exponent(mantissa: Expr, half_exponent: Expr) -> _Scaled:
-    return _Scaled(mantissa, _plus(half_exponent, half_exponent), half_exponent)
+    return _Scaled(mantissa, plus(half_exponent, half_exponent), half_exponent)
 
 
 def rescaled(expr: Expr, type_: Type, moderate: Container[Expr]) -> Expr:
@@ -64,20 +64,6 @@ def rescaled(expr: Expr, type_: Type, moderate: Container[Expr]) -> Expr:
     return fold(arithmetic.join(scaled[expr]))
 
 
-def _plus(a: Expr, b: Expr) -> Expr:
-    if b is _ZERO:
-        return a
-    return b if a is _ZERO else a + b
-
-
-def _minus(a: Expr, b: Expr) -> Expr:
-    if b is _ZERO:
-        return a
-    if a is b:
-        return _ZERO
-    return -b if a is _ZERO else a - b
-
-
 def _times_two_to(mantissa: Expr, exponent: Expr) -> Expr:
     """Return mantissa * 2**exponent."""
     return mantissa if exponent is _ZERO else mantissa * call("exp2", exponent)
@@ -96,7 +82,7 @@ def _either(condition: Expr, if_true: _Scaled, if_false: _Scaled) -> _Scaled:
 
 def _product(op: str, a: _Scaled, b: _Scaled) -> _Scaled:
     """Return a * b or a / b, whose exponent is the sum or the difference of theirs."""
-    combine = _plus if op == "mul" else _minus
+    combine = plus if op == "mul" else minus
     mantissa = call(op, a.mantissa, b.mantissa)
     if a.half_exponent and b.half_exponent:
         return _with_even_exponent(mantissa, combine(a.half_exponent, b.half_exponent))
@@ -109,11 +95,11 @@ def _aligned(op: str, a: _Scaled, b: _Scaled) -> _Scaled:
         half = a.half_exponent
         if b.half_exponent is not half:
             half = call("fmax", half, b.half_exponent)
-        exponent = _plus(half, half)
+        exponent = plus(half, half)
     else:
         half = None
         exponent = call("fmax", a.exponent, b.exponent)
-    mantissas = [_times_two_to(x.mantissa, _minus(x.exponent, exponent)) for x in (a, b)]
+    mantissas = [_times_two_to(x.mantissa, minus(x.exponent, exponent)) for x in (a, b)]
     return _Scaled(call(op, *mantissas), exponent, half)
 
 

@@ -10,7 +10,7 @@ from poseidon_lab.candidates.algebra.polynomials import Monomial, Poly, TooLarge
 from poseidon_lab.candidates.algebra.ring import Ring
 from poseidon_lab.candidates.reductions import terms
 from poseidon_lab.candidates.reductions.terms import ZERO
-from poseidon_lab.ir.expr import Expr, call, transform, walk
+from poseidon_lab.ir.expr import Expr, call, plus, transform, walk
 
 
 def are_equal(a: Expr, b: Expr) -> bool:
@@ -43,7 +43,7 @@ def _distributed(total: Expr, ring: Ring) -> Expr:
             part = terms.reduction("sum", index, count, summand)
         else:
             part = count
-        result = terms.plus(result, constant * part)
+        result = plus(result, constant * part)
     return result
 
 
@@ -81,13 +81,13 @@ def _merged_difference(term: Expr) -> Expr | None:
             assert total
             factor = ring.mul({monomial: coefficient}, ring.inverse(ring.poly(total)))
             body = polynomials.add(body, ring.mul(factor, ring.poly(terms.body_at(total, index))))
-        result = terms.plus(
+        result = plus(
             result, _sum_of(factored_quotient(ring, *ring.over_one_denominator(body)), index, count)
         )
         whole = polynomials.add(whole, polynomials.scale(group, -1))
     if result is ZERO:
         return None
-    return terms.plus(result, ring.expr(whole))
+    return plus(result, ring.expr(whole))
 
 
 def _only_sum(monomial: Monomial, ring: Ring) -> Expr | None:

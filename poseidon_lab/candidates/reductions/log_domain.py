@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from poseidon_lab.candidates.reductions import terms
 from poseidon_lab.candidates.reductions.terms import ONE, ZERO
-from poseidon_lab.ir.expr import Expr, call, num
+from poseidon_lab.ir.expr import Expr, call, minus, num, plus
 
 _BASES = {"log2": 2, "log10": 10}
 # Two products that are 0 both have the exponent -inf, and are scaled by this one instead. It fits in binary32.
@@ -67,12 +67,12 @@ class _Splitter:
                 return _Split(call(node.op, factor), exponent)
             case "mul", [left, right]:
                 a, b = self.split(left), self.split(right)
-                return _Split(terms.times(a.factor, b.factor), terms.plus(a.exponent, b.exponent))
+                return _Split(terms.times(a.factor, b.factor), plus(a.exponent, b.exponent))
             case "div", [left, right]:
                 a, b = self.split(left), self.split(right)
                 if a.exponent is not ZERO:
                     self._absorb(b)
-                return _Split(terms.over(a.factor, b.factor), terms.minus(a.exponent, b.exponent))
+                return _Split(terms.over(a.factor, b.factor), minus(a.exponent, b.exponent))
             case "add" | "sub", [left, right]:
                 return self._addition(node, self.split(left), self.split(right))
             case "sqrt", [operand]:
@@ -112,7 +112,7 @@ class _Splitter:
         count = node.args[0]
         index = terms.fresh_index(node)
         factor, exponent = self.split(terms.body_at(node, index))
-        logarithms = terms.reduction("sum", index, count, terms.plus(_log_of_size(factor), exponent))
+        logarithms = terms.reduction("sum", index, count, plus(_log_of_size(factor), exponent))
         if factor is ONE:
             return _Split(ONE, logarithms)
         return _Split(terms.reduction("product", index, count, call("copysign", ONE, factor)), logarithms)
@@ -131,7 +131,7 @@ class _Splitter:
         larger = call("fmax", a.exponent, b.exponent)
         if not any(is_plain):
             larger = call("fmax", larger, _LOWEST_EXPONENT)
-        left, right = (_Split(each.factor, terms.minus(each.exponent, larger)).joined() for each in (a, b))
+        left, right = (_Split(each.factor, minus(each.exponent, larger)).joined() for each in (a, b))
         return _Split(call(node.op, left, right), larger)
 
     def _power(self, node: Expr, base: _Split, power: Expr) -> _Split:
@@ -160,7 +160,7 @@ def _logarithm(operand: _Split) -> Expr:
     is_sum_of_powers = factor.op == "sum" and factor.args[1].op == "exp"
     # The largest of those powers is exactly 1. A compensated sum keeps the others beside it, however small they are.
     logarithm = call("log1p", factor - ONE) if is_sum_of_powers else call("log", factor)
-    return terms.plus(logarithm, exponent)
+    return plus(logarithm, exponent)
 
 
 def _log_of_size(factor: Expr) -> Expr:

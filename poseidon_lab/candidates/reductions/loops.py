@@ -52,7 +52,6 @@ class Loops:
         self.bodies = cfg.loops(function)
         self.predecessors = cfg.predecessors(function)
         self.dominator = cfg.immediate_dominators(function)
-        self._rank = cfg.ranks(function)
         described = {header: self._described(header) for header in self.bodies}
         self.counted = {header: loop for header, loop in described.items() if loop}
 
@@ -81,9 +80,7 @@ class Loops:
         }
 
     def dominates(self, upper: int, lower: int) -> bool:
-        while self._rank[lower] > self._rank[upper]:
-            lower = self.dominator[lower]
-        return lower == upper
+        return cfg.dominates(self.dominator, upper, lower)
 
     def runs_in_every_pass(self, label: int, header: int) -> bool:
         return header in self.counted and self.dominates(label, self.counted[header].latch)
@@ -136,11 +133,13 @@ class Loops:
             return None
 
         comparison = _NEGATED[test.op] if branch.if_true == after else test.op
-        unsigned = [self._without_flipped_sign(operand) for operand in test.args]
-        is_unsigned = None not in unsigned
-        counter, limit = (
-            inner if inner and is_unsigned else outer for inner, outer in zip(unsigned, test.args)
-        )
+        counter, limit = test.args
+        unsigned_counter = self._without_flipped_sign(counter)
+        unsigned_limit = self._without_flipped_sign(limit)
+        is_unsigned = False
+        if unsigned_counter and unsigned_limit:
+            counter, limit = unsigned_counter, unsigned_limit
+            is_unsigned = True
         if self.is_invariant(counter, header):
             counter, limit = limit, counter
             comparison = _SWAPPED[comparison]

@@ -188,12 +188,11 @@ class MemoryRaiser(Raiser):
         """Return the count of each loop by the number of its pass. Raise NotRaised if one is not counted."""
         if not all(header in self.loops.counted for header in headers):
             raise NotRaised
-        return {
-            within.numbers.get(header) or terms.pass_number(header): self.count(
-                self.loops.counted[header], within
-            )
-            for header in headers
-        }
+        ranges = {}
+        for header in headers:
+            number = within.numbers.get(header) or terms.pass_number(header)
+            ranges[number] = self.count(self.loops.counted[header], within)
+        return ranges
 
     def _solved(
         self, written: Expr, axes: Mapping[Expr, Expr], wanted: Expr, within: Pass

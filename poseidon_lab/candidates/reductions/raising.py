@@ -15,7 +15,7 @@ from poseidon_lab.candidates.algebra.ring import Ring
 from poseidon_lab.candidates.reductions import terms
 from poseidon_lab.candidates.reductions.loops import CountedLoop, Loops, Place
 from poseidon_lab.candidates.reductions.terms import ONE, ZERO
-from poseidon_lab.ir.expr import Expr, call, num, var
+from poseidon_lab.ir.expr import Expr, call, minus, num, plus, var
 from poseidon_lab.ir.instructions import (
     PASSES_NAN,
     WRAPS,
@@ -100,11 +100,11 @@ class Raiser:
 
     def count(self, loop: CountedLoop, within: Pass) -> Expr:
         """Return the number of the loop's passes. It is negative or 0 if there are none."""
-        first = terms.plus(self.index(loop.start, within), num(loop.offset))
+        first = plus(self.index(loop.start, within), num(loop.offset))
         last = self.index(loop.limit, within)
-        distance = terms.minus(last, first) if loop.step > 0 else terms.minus(first, last)
+        distance = minus(last, first) if loop.step > 0 else minus(first, last)
         stride = abs(loop.step)
-        distance = terms.plus(distance, num(stride if loop.includes_limit else stride - 1))
+        distance = plus(distance, num(stride if loop.includes_limit else stride - 1))
         return distance if stride == 1 else self._quotient(distance, num(stride))
 
     def _quotient(self, dividend: Expr, divisor: Expr) -> Expr:
@@ -114,7 +114,7 @@ class Raiser:
                 quotient = {monomial: c / divisor.value for monomial, c in self.ring.poly(dividend).items()}
                 constant = math.floor(quotient.pop((), 0))
                 if all(coefficient.denominator == 1 for coefficient in quotient.values()):
-                    return terms.plus(self.ring.expr(quotient), num(constant))
+                    return plus(self.ring.expr(quotient), num(constant))
         return call("idiv", dividend, divisor)
 
     def new_index(self) -> Expr:
@@ -195,7 +195,7 @@ class Raiser:
             raise NotRaised
         number = within.numbers.get(loop.header) or terms.pass_number(loop.header)
         start = self.index(phi.operand_from(loop.preheader), within)
-        return terms.plus(start, terms.times(self.index(step, within), number))
+        return plus(start, terms.times(self.index(step, within), number))
 
     def _accumulated(self, phi: Phi, within: Pass) -> Expr:
         """Return the value that a sum or a product has when its loop ends."""
@@ -336,10 +336,10 @@ def _contribution(op: str, after: Expr, before: Expr) -> Expr:
     if after.op == forward and carrying == [True, False]:
         return combined(op, _contribution(op, after.args[0], before), after.args[1])
     if after.op == inverse and carrying == [True, False]:
-        undo = terms.minus if op == "sum" else terms.over
+        undo = minus if op == "sum" else terms.over
         return undo(_contribution(op, after.args[0], before), after.args[1])
     raise NotRaised
 
 
 def combined(op: str, a: Expr, b: Expr) -> Expr:
-    return terms.plus(a, b) if op == "sum" else terms.times(a, b)
+    return plus(a, b) if op == "sum" else terms.times(a, b)

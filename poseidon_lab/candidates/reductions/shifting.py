@@ -10,7 +10,7 @@ from collections.abc import Callable
 from poseidon_lab.candidates.reductions import terms
 from poseidon_lab.candidates.reductions.linearity import are_equal
 from poseidon_lab.candidates.reductions.streams import Family, Stream, families, with_family, with_streams
-from poseidon_lab.ir.expr import Expr, var
+from poseidon_lab.ir.expr import Expr, minus, var
 
 _ANY_SHIFT = var("shift")
 
@@ -36,7 +36,7 @@ def _shifted(term: Expr, pivot_of: Callable[[Stream], Expr | None]) -> Expr | No
             pivots |= dict.fromkeys(family.members, _zero_if_any_range_is_empty(pivot, leader, term))
     if not pivots:
         return None
-    return with_streams(term, lambda stream: terms.minus(stream.atom, pivots.get(stream.key, terms.ZERO)))
+    return with_streams(term, lambda stream: minus(stream.atom, pivots.get(stream.key, terms.ZERO)))
 
 
 def _zero_if_any_range_is_empty(pivot: Expr, leader: Stream, term: Expr) -> Expr:

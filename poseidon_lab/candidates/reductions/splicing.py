@@ -18,7 +18,7 @@ from poseidon_lab.candidates.reductions.summation import Partial, Scheme
 from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.dead_loops import without_dead_loops
-from poseidon_lab.ir.expr import Expr, substitute
+from poseidon_lab.ir.expr import Expr, plus, substitute
 from poseidon_lab.ir.function import Block, Function
 from poseidon_lab.ir.instructions import Alloca, Instr, Phi, Store, Table
 from poseidon_lab.ir.types import F32, F64, Type
@@ -204,7 +204,7 @@ class _Splicer:
         position = terms.ZERO
         length = terms.ONE
         for number, count in counts.items():
-            position = terms.plus(terms.ZERO if position is terms.ZERO else position * count, number)
+            position = plus(terms.ZERO if position is terms.ZERO else position * count, number)
             length = terms.times(length, count)
         arrays = [builder.alloca(scope.type, scope.integer(length), zeroed=False) for _ in nodes]
         self._element_types.update(dict.fromkeys(arrays, scope.type))

@@ -157,20 +157,6 @@ def without_mask(body: Expr) -> tuple[Expr | None, Expr]:
     return None, body
 
 
-def plus(a: Expr, b: Expr) -> Expr:
-    if a is ZERO:
-        return b
-    return a if b is ZERO else a + b
-
-
-def minus(a: Expr, b: Expr) -> Expr:
-    if a is b:
-        return ZERO
-    if b is ZERO:
-        return a
-    return -b if a is ZERO else a - b
-
-
 def times(a: Expr, b: Expr) -> Expr:
     if a is ONE:
         return b

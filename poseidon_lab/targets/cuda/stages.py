@@ -153,17 +153,11 @@ def _join_exits(
         incoming: dict[int, Operand] = {}
         for edge, landing in landings.items():
             # No code after an exit uses a value that is not defined on every path to that exit.
-            is_defined = _dominates(dominator, function.home[value], edge.source)
+            is_defined = cfg.dominates(dominator, function.home[value], edge.source)
             incoming[landing] = value if is_defined else Const(0, value.type)
         results.append(builder.phi(incoming))
     exit_numbers = {landing: integer(number) for number, landing in enumerate(landings.values())}
     return [*results, builder.phi(exit_numbers)]
-
-
-def _dominates(dominator: Mapping[int, int], upper: int, lower: int) -> bool:
-    while lower != upper and lower in dominator:
-        lower = dominator[lower]
-    return lower == upper
 
 
 def _finish(builder: Builder, name: str, results: Sequence[Operand]) -> Function:
