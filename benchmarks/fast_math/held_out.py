@@ -1,0 +1,3 @@
+"""Kernels that were written after the tuning, in the form that `tuning` has."""
+
+KERNELS = {}
