@@ -8,12 +8,11 @@ from typing import Any, ClassVar, Self
 from poseidon_lab.candidates.candidate import NO_SUCH_UNIT, Candidate
 from poseidon_lab.candidates.change import Change, Index, Region
 from poseidon_lab.candidates.context import Context
-from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.inductions import Induction, in_closed_form, inductions
 from poseidon_lab.ir.naming import unique_names
 from poseidon_lab.ir.values import Const, Value
-from poseidon_lab.profiling.profile import visits_per_call
+from poseidon_lab.profiling.profile import mean_passes
 
 # The roundings of fewer steps than this add up to less than a bit or so, which a closed form cannot beat by much.
 _FEWEST_PASSES = 12
@@ -58,9 +57,7 @@ def closed_forms(context: Context) -> Iterator[Candidate]:
     function = context.function
     profile = context.setting.profile
     for induction in inductions(function):
-        header = function.home[induction.phi.value]
-        entries = visits_per_call(profile, cfg.immediate_dominators(function)[header])
-        passes = visits_per_call(profile, header) / entries if entries else 0
+        passes = mean_passes(profile, function, function.home[induction.phi.value])
         needed = "pow" if induction.is_geometric else "fma"
         if passes < _FEWEST_PASSES or _never_rounds(induction, passes) or needed in context.setting.exclude:
             continue

@@ -48,7 +48,7 @@ def compensate(function: Function, phi: Value) -> Function:
     return passes.tidy(_Compensation(function, phi).run())
 
 
-def _carried_operands(instr: Instr) -> Sequence[Operand]:
+def carried_operands(instr: Instr) -> Sequence[Operand]:
     """The operands whose error passes unchanged into the result. A strict operation counts as having none."""
     if STRICT in instr.flags:
         return ()
@@ -72,7 +72,7 @@ def _partial_sums(function: Function, phi: Value) -> set[Value]:
     partial_sums = {phi}
     pending = [phi]
     while pending:
-        for operand in _carried_operands(function.definition[pending.pop()]):
+        for operand in carried_operands(function.definition[pending.pop()]):
             if isinstance(operand, Value) and operand in downstream and operand not in partial_sums:
                 partial_sums.add(operand)
                 pending.append(operand)
@@ -86,7 +86,7 @@ def _carriers_of(function: Function, start: Value) -> set[Value]:
     while pending:
         value = pending.pop()
         for user in function.users[value]:
-            if value in _carried_operands(user) and user.value not in carriers:
+            if value in carried_operands(user) and user.value not in carriers:
                 carriers.add(user.value)
                 pending.append(user.value)
     return carriers
@@ -139,7 +139,7 @@ class _Compensation(Rewriter):
         """
         if not isinstance(operand, Value) or operand not in self._partial_sums:
             return operand
-        if user.result in self._partial_sums and operand in _carried_operands(user):
+        if user.result in self._partial_sums and operand in carried_operands(user):
             return operand
         if isinstance(user, Phi):
             return self._corrected[operand]
@@ -183,7 +183,7 @@ class _Compensation(Rewriter):
             error = emit(addition.op, error, self._emit_product_error(b, products[b]))
         if a in products:
             error = emit("add", error, self._emit_product_error(a, products[a]))
-        for operand in _carried_operands(instr):
+        for operand in carried_operands(instr):
             if operand in self._error:
                 error = emit("add", self._error[operand], error)
         self.replacements[self._error[instr.value]] = error

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from poseidon_lab.errors import LabError, warn
+from poseidon_lab.ir import cfg
 from poseidon_lab.ir.canonical import canonical_hash, slots
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Instr
@@ -266,6 +267,12 @@ def _meets_sensitivity_floor(profile: Profile, totals: Array) -> bool:
 def visits_per_call(profile: Profile, block: int) -> float:
     """Return how often a block runs in an average call."""
     return profile._visits.get(block, 0) / profile.calls
+
+
+def mean_passes(profile: Profile, function: Function, header: int) -> float:
+    """Return how often the header of a loop runs each time that the loop is entered, or 0 if it never was."""
+    entries = visits_per_call(profile, cfg.immediate_dominators(function)[header])
+    return visits_per_call(profile, header) / entries if entries else 0.0
 
 
 def observed_range(profile: Profile, value: Value) -> tuple[float, float]:

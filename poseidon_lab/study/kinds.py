@@ -12,6 +12,7 @@ from poseidon_lab.candidates.reductions.proposing import reduction_rewrites
 from poseidon_lab.candidates.rewrites import algebraic_rewrites
 from poseidon_lab.candidates.rewriting import Rewriting
 from poseidon_lab.candidates.storage import Storage, narrow_storage
+from poseidon_lab.candidates.vector_reductions import VectorReduction, vector_reductions
 from poseidon_lab.candidates.wide.change import Widening
 from poseidon_lab.products.change import Raising
 
@@ -28,4 +29,5 @@ KINDS = (
     Kind(ClosedForm, closed_forms),
     Kind(Widening, propose=None),
     Kind(Inlining, inlined_rewrites),
+    Kind(VectorReduction, vector_reductions),
 )

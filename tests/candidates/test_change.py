@@ -64,7 +64,8 @@ def states():
     )
     clock = explore(elapsed, {"dt": (0.1, 1.0), "steps": 40})
     norm = explore("def f(x):\n    return (x @ x) ** 0.5", {"x": lab.uniform(1e200, 1e201, shape=3)})
-    studies = [explore(series, {"x": (1e-3, 1)}, storage="binary32"), product, clock, norm]
+    total = explore("def f(x):\n    return x.max()", {"x": lab.uniform(0, 1, shape=60)})
+    studies = [explore(series, {"x": (1e-3, 1)}, storage="binary32"), product, clock, norm, total]
     return [study._state for study in studies]
 
 
