@@ -9,10 +9,10 @@ import math
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Container, Iterable, Mapping
 from fractions import Fraction
 from typing import Any, ClassVar, TypeAlias
-from weakref import WeakValueDictionary
 
 from poseidon_lab.ir import sexpr
 from poseidon_lab.ir.operators import COMPARISONS, LOGIC_OPS, OPERATORS
@@ -22,6 +22,13 @@ NAMED_CONSTANTS = ("PI", "E", "INFINITY", "NAN")
 CONDITIONS = frozenset({*COMPARISONS, *LOGIC_OPS})
 # A larger expression's repr gives only its size. Written out, its shared terms could make the text exponentially long.
 _MAX_OPERATIONS_IN_REPR = 24
+
+
+class _Entry(weakref.ref["Expr"]):
+    """A weak reference to a node, with the key under which the node is interned."""
+
+    __slots__ = ("key",)
+    key: tuple[Any, ...]
 
 
 class Expr:
@@ -34,7 +41,8 @@ class Expr:
     """
 
     __slots__ = ("__weakref__", "args", "op", "type", "value")
-    _interned: ClassVar["WeakValueDictionary[Any, Expr]"] = WeakValueDictionary()
+    # A search makes millions of nodes, and a WeakValueDictionary would take twice as long for each.
+    _interned: ClassVar[dict[tuple[Any, ...], _Entry]] = {}
     # The lock is reentrant because a signal handler or a finalizer may run while it is held.
     _interning: ClassVar["threading.RLock"] = threading.RLock()
 
@@ -46,15 +54,32 @@ class Expr:
     def __new__(
         cls, op: str, args: tuple["Expr", ...] = (), value: Any = None, type_: Type | None = None
     ) -> "Expr":
-        key = (op, args, value, type_)
-        node = cls._interned.get(key)
-        if node is None:
-            node = object.__new__(cls)
-            node.op, node.args, node.value, node.type = key
+        # A Fraction is slow to hash and to compare, and its two integers are not.
+        key = (op, args, value.as_integer_ratio() if op == "num" else value, type_)
+        entry = cls._interned.get(key)
+        if entry is not None and (known := entry()) is not None:
+            return known
+        node = object.__new__(cls)
+        node.op = op
+        node.args = args
+        node.value = value
+        node.type = type_
+        entry = _Entry(node, cls._forget)
+        entry.key = key
+        with cls._interning:
             # Another thread may have made the same node since the look-up. If so, its node is the one kept.
-            with cls._interning:
-                node = cls._interned.setdefault(key, node)
+            kept = cls._interned.setdefault(key, entry)()
+            if kept is not None:
+                return kept
+            cls._interned[key] = entry
         return node
+
+    @classmethod
+    def _forget(cls, entry: _Entry) -> None:
+        """Remove the entry of a node that has died, unless a new node has taken its place."""
+        with cls._interning:
+            if cls._interned.get(entry.key) is entry:
+                del cls._interned[entry.key]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle would recurse into a deep tree, and would not intern its nodes again.
@@ -103,7 +128,7 @@ def num(value: Fraction | float, type_: Type | None = None) -> Expr:
     if isinstance(value, float) and not math.isfinite(value):
         special = Expr("NAN" if math.isnan(value) else "INFINITY", type_=type_)
         return Expr("neg", (special,), type_=type_) if value < 0 else special
-    return Expr("num", (), Fraction(value), type_)
+    return Expr("num", (), value if type(value) is Fraction else Fraction(value), type_)
 
 
 def var(name: str, type_: Type | None = None) -> Expr:
@@ -140,15 +165,19 @@ def walk(*roots: Expr, known: Container[Expr] = ()) -> list[Expr]:
     """Each distinct node once, operands first, leaving out `known` nodes and what only they use."""
     order: list[Expr] = []
     visited: set[Expr] = set()
-    stack = [(root, False) for root in reversed(roots)]
+    # None on the stack says that the node beneath it has had all its operands visited.
+    stack: list[Any] = list(reversed(roots))
     while stack:
-        node, operands_done = stack.pop()
-        if operands_done:
-            order.append(node)
+        node = stack.pop()
+        if node is None:
+            order.append(stack.pop())
         elif node not in visited and node not in known:
             visited.add(node)
-            stack.append((node, True))
-            stack.extend([(arg, False) for arg in reversed(node.args)])
+            if node.args:
+                stack += (node, None)
+                stack += node.args[::-1]
+            else:
+                order.append(node)
     return order
 
 
@@ -170,21 +199,26 @@ def substitute(expr: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
 
 def _rebuilt(node: Expr, changed: Mapping[Expr, Expr]) -> Expr:
     """The node with each operand swapped for its entry in `changed`."""
-    return node.with_args([changed[arg] for arg in node.args]) if node.args else node
+    args = tuple(map(changed.__getitem__, node.args))
+    return node if args == node.args else Expr(node.op, args, node.value, node.type)
 
 
 def stamped(roots: Iterable[Expr], type_: Type) -> list[Expr]:
     """Give `type_` to the nodes that have no type yet, and round numbers to it. Typed nodes are not looked into."""
+    done: dict[Expr, Expr] = {}
+    return [_stamped(root, type_, done) for root in roots]
 
-    @functools.cache
-    def stamp(node: Expr) -> Expr:
-        if node.type is not None:
-            return node
+
+def _stamped(node: Expr, type_: Type, done: dict[Expr, Expr]) -> Expr:
+    if node.type is not None:
+        return node
+    if node not in done:
         if node.op == "num":
-            return num(round_to(node.value, type_), type_)
-        return Expr(node.op, tuple(map(stamp, node.args)), node.value, type_)
-
-    return [stamp(root) for root in roots]
+            done[node] = num(round_to(node.value, type_), type_)
+        else:
+            args = tuple([_stamped(arg, type_, done) for arg in node.args])
+            done[node] = Expr(node.op, args, node.value, type_)
+    return done[node]
 
 
 def variables(expr: Expr) -> list[str]:

@@ -1,6 +1,5 @@
 """Value types, and the floating-point formats among them."""
 
-import functools
 import math
 import sys
 from dataclasses import dataclass
@@ -132,27 +131,30 @@ def round_to(value: Fraction | float, type_: Type) -> float:
         is_in_every_format = value == 0 or not math.isfinite(value)
         if holds_every_float or is_in_every_format:
             return value
-    # Python rounds a Fraction correctly, but raises an exception where the result would be infinite.
-    if isinstance(value, Fraction) and type_ is F64 and abs(value) < 2**1023:
-        return float(value)
-    return _rounded(Fraction(value), type_)
+    ratio = value if isinstance(value, float | Fraction) else Fraction(value)
+    numerator, denominator = map(int, ratio.as_integer_ratio())
+    # Python rounds a quotient of integers correctly, but raises an exception where the result would be infinite.
+    if type_ is F64 and numerator.bit_length() - denominator.bit_length() < sys.float_info.max_exp - 1:
+        return numerator / denominator
+    magnitude = _rounded(abs(numerator), denominator, type_.format)
+    return -magnitude if numerator < 0 else magnitude
 
 
-# Arithmetic on Fractions is slow, and a search rounds the same few constants again and again. The cache is bounded
-# because the same function also sees numbers that never come back.
-@functools.lru_cache(maxsize=4096)
-def _rounded(value: Fraction, type_: Type) -> float:
-    """Round to a multiple of the format's spacing at this size. Python's `round` takes a tie to the even one."""
-    fmt = type_.format
-    size = abs(value)
-    # The bit lengths give the floor of log2(size), or one more.
-    exponent = size.numerator.bit_length() - size.denominator.bit_length()
-    if size < Fraction(2) ** exponent:
+def _rounded(numerator: int, denominator: int, fmt: Format) -> float:
+    """Round a quotient that is not negative to a multiple of the spacing at its size, and a tie to the even one."""
+    # The bit lengths give the floor of the quotient's logarithm, or one more.
+    exponent = numerator.bit_length() - denominator.bit_length()
+    if numerator << max(0, -exponent) < denominator << max(0, exponent):
         exponent -= 1
-    spacing = Fraction(2) ** (max(exponent, fmt.emin) - fmt.precision + 1)
-    rounded = round(size / spacing) * spacing
-    magnitude = math.inf if rounded > fmt.largest else float(rounded)
-    return -magnitude if value < 0 else magnitude
+    # The spacing is 2**shift.
+    shift = max(exponent, fmt.emin) - fmt.precision + 1
+    divisor = denominator << max(0, shift)
+    multiple, remainder = divmod(numerator << max(0, -shift), divisor)
+    if 2 * remainder > divisor or (2 * remainder == divisor and multiple % 2):
+        multiple += 1
+    whole = multiple << max(0, shift)
+    scale = 1 << max(0, -shift)
+    return math.inf if whole > int(fmt.largest) * scale else whole / scale
 
 
 def to_ordinals(values: Array) -> Array:

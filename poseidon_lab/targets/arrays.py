@@ -14,13 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.ir import libm
 from poseidon_lab.ir.builder import named_constant
 from poseidon_lab.ir.expr import NAMED_CONSTANTS, Expr, walk
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.primitives import PRIMITIVES
-from poseidon_lab.ir.types import FORMATS, Array, Type, round_to
-from poseidon_lab.targets.cpu.jit import NativeModule
+from poseidon_lab.ir.types import Array, Type, round_to
+from poseidon_lab.targets.libm_ufuncs import libm_ufunc
 
 # NumPy gives the JIT's bits for these. They are the operators that LLVM does not leave to libm.
 _NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -28,70 +27,6 @@ _NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in COMPARISONS},
     **{"and": np.logical_and, "or": np.logical_or, "not": np.logical_not, "if": np.where, "select": np.where},
 }
-_ARITIES = (1, 2, 3)
-# This loop sets out[i] = routine(a[i], ...) for each i below `count`, which must not be 0.
-_MAP_LOOP = """\
-define i64 @map_{type}_{arity}(ptr %routine, i64 %count, ptr %out, {pointers}) {{
-entry:
-  br label %loop
-loop:
-  %i = phi i64 [0, %entry], [%next, %loop]
-  {loads}
-  %result = call {type} %routine({operands})
-  %out.at = getelementptr {type}, ptr %out, i64 %i
-  store {type} %result, ptr %out.at
-  %next = add i64 %i, 1
-  %more = icmp ult i64 %next, %count
-  br i1 %more, label %loop, label %done
-done:
-  ret i64 0
-}}
-"""
-
-
-def _map_loop_text(type_: Type, arity: int) -> str:
-    """Return the LLVM text of the loop for routines that take `arity` floats of one type."""
-    names = "abc"[:arity]
-    loads = []
-    for name in names:
-        loads.append(f"%{name}.at = getelementptr {type_}, ptr %{name}, i64 %i")
-        loads.append(f"%{name}.value = load {type_}, ptr %{name}.at")
-    return _MAP_LOOP.format(
-        type=type_,
-        arity=arity,
-        pointers=", ".join(f"ptr %{name}" for name in names),
-        loads="\n  ".join(loads),
-        operands=", ".join(f"{type_} %{name}.value" for name in names),
-    )
-
-
-@functools.cache
-def _map_loops_module() -> NativeModule:
-    """Compile a map loop for each format and arity. The cache keeps the module, and so the loops' code, alive."""
-    texts = [_map_loop_text(type_, arity) for type_ in FORMATS for arity in _ARITIES]
-    return NativeModule("\n".join(texts), optimize=False)
-
-
-@functools.cache
-def _map_loop(type_: Type, arity: int) -> Callable[..., int]:
-    """Return the native loop that applies a libm routine elementwise.
-
-    Its arguments are the routine's address, the number of elements, the result's address, and each operand's
-    address.
-    """
-    return _map_loops_module().function(f"map_{type_}_{arity}", words=3 + arity)
-
-
-def _apply_libm(op: str, type_: Type, *operands: Array) -> Array:
-    """Apply the platform's scalar libm elementwise, since NumPy's own routines round differently."""
-    if any(operand.shape != operands[0].shape for operand in operands):
-        operands = np.broadcast_arrays(*operands)
-    sources = [np.asarray(operand, type_.dtype, order="C") for operand in operands]
-    result = np.empty(operands[0].shape, type_.dtype)
-    if result.size:
-        addresses = [array.ctypes.data for array in (result, *sources)]
-        _map_loop(type_, len(sources))(libm.address(op, type_), result.size, *addresses)
-    return result
 
 
 def apply(op: str, type_: Type, *operands: Array) -> Array:
@@ -101,7 +36,8 @@ def apply(op: str, type_: Type, *operands: Array) -> Array:
     if op in PRIMITIVES:
         # A primitive is defined by a formula in the one variable `a`.
         return evaluate(PRIMITIVES[op].formula, {"a": np.atleast_1d(operands[0])}, type_)
-    return _apply_libm(op, type_, *operands)
+    dtype = type_.dtype
+    return libm_ufunc(op, type_)(*[np.asarray(operand, dtype) for operand in operands])
 
 
 @functools.lru_cache(maxsize=4096)
@@ -122,15 +58,18 @@ def evaluate(
         known = {}
     with np.errstate(all="ignore"):
         for node in walk(expr, known=known):
+            op = node.op
             node_type = node.type or type_
-            if node.op == "var":
+            if op in _NUMPY_FUNCTIONS:
+                known[node] = _NUMPY_FUNCTIONS[op](*map(known.__getitem__, node.args))
+            elif op == "var":
                 known[node] = columns[node.value].astype(node_type.dtype, copy=False)
-            elif node.op == "num" or node.op in NAMED_CONSTANTS:
+            elif op == "num" or op in NAMED_CONSTANTS:
                 known[node] = _constant(node, node_type)
-            elif node.op == "cast":
+            elif op == "cast":
                 known[node] = known[node.args[0]].astype(node_type.dtype)
             else:
-                known[node] = apply(node.op, node_type, *[known[arg] for arg in node.args])
+                known[node] = apply(op, node_type, *map(known.__getitem__, node.args))
     result = known[expr]
     if result.ndim:
         return result

@@ -4,6 +4,9 @@ Importing egglog starts a rayon worker thread, and freeing an e-graph waits for 
 lacks the thread, and rayon cannot restart it. So such a process hands its e-graphs to a new interpreter.
 """
 
+import importlib
+import importlib.machinery
+import importlib.util
 import os
 import subprocess
 import sys
@@ -14,10 +17,29 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
 from poseidon_lab.errors import LabError
+from poseidon_lab.forks import ProcessLock
 
 T = TypeVar("T")
+_BINDINGS = "egglog.bindings"
+_LOADING = ProcessLock()
 # The new interpreter runs this, with the connection's descriptor and then the module path as its arguments.
 _SERVE = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
+
+
+def egglog_bindings() -> Any:
+    """Return egglog's native module. It is loaded without its package, whose import takes over half a second."""
+    with _LOADING:
+        if _BINDINGS in sys.modules:
+            return sys.modules[_BINDINGS]
+        package = importlib.util.find_spec("egglog")
+        folders = package.submodule_search_locations if package else None
+        spec = importlib.machinery.PathFinder.find_spec(_BINDINGS, folders) if folders else None
+        if spec is None or spec.loader is None:
+            return importlib.import_module(_BINDINGS)
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        sys.modules[_BINDINGS] = module
+        return module
 
 
 class _Server:
@@ -97,7 +119,7 @@ def serve(descriptor: int) -> None:
 def _after_fork() -> None:
     """Give a forked child a server of its own, if it has inherited an egglog that cannot run."""
     global _server
-    if "egglog" in sys.modules:
+    if _BINDINGS in sys.modules:
         _server = _Server()
 
 

@@ -112,7 +112,8 @@ class _TreeBuilder:
         thresholds = tuple(simplest_between(values[cut - 1], values[cut], self._type) for cut in cuts)
         arms = []
         for run in np.split(rows, cuts):
-            in_run = np.isin(np.arange(len(members)), run)
+            in_run = np.zeros(len(members), bool)
+            in_run[run] = True
             arms.append(self.solve(in_run, depth + 1, max_arms))
         split = Split(feature, thresholds, tuple(arm.tree for arm in arms))
         return _Solution(sum(arm.loss for arm in arms), split)
@@ -128,17 +129,21 @@ class _TreeBuilder:
         best = None
         for feature, values in self._features.items():
             rows = self._sorted_rows(members, feature)
-            segmentation = best_segmentation(self._losses[:, rows], values[rows], self._penalties, max_arms)
-            if segmentation.loss < loss - margin:
+            losses = self._losses.take(rows, axis=1)
+            segmentation = best_segmentation(losses, values[rows], self._penalties, max_arms, loss - margin)
+            if segmentation.cuts:
                 loss = segmentation.loss
                 best = feature, segmentation.cuts
         return best
 
 
-def best_segmentation(losses: Array, values: Array, penalties: Array, max_arms: int) -> Segmentation:
+def best_segmentation(
+    losses: Array, values: Array, penalties: Array, max_arms: int, to_beat: float = math.inf
+) -> Segmentation:
     """Return the best way to cut points, which are sorted by `values`, into two to `max_arms` runs.
 
-    The loss is infinite if the points cannot be cut into runs of `MIN_POINTS_PER_ARM` or more.
+    The loss is infinite if the points cannot be cut into runs of `MIN_POINTS_PER_ARM` or more. The cuts are
+    worked out only if the loss is below `to_beat`.
     """
     # Expression e on the run of points from i up to j costs until[e, j] - before[e, i].
     before = np.zeros((len(losses), len(values) + 1))
@@ -148,7 +153,7 @@ def best_segmentation(losses: Array, values: Array, penalties: Array, max_arms: 
     cut_count = 1 + int(np.argmin([table[-1] for table in least[1:]]))
     loss = float(least[cut_count][-1])
     cuts: list[int] = []
-    if loss < math.inf:
+    if loss < to_beat:
         # Going backwards, each run begins where the runs before it and the run itself lose least.
         end = len(values)
         for table in reversed(least[:cut_count]):
@@ -167,15 +172,16 @@ def _least_prefix_losses(before: Array, until: Array, values: Array, max_arms: i
     """
     shortest = MIN_POINTS_PER_ARM
     # A cut between equal values, or next to a NaN, cannot be written as a comparison.
-    forbidden = np.r_[np.inf, np.where(values[:-1] < values[1:], 0, np.inf), 0]
-    one_run = until.min(axis=0) + forbidden
-    one_run[:shortest] = np.inf
-    tables = [one_run]
+    forbidden = np.zeros(len(values) + 1)
+    forbidden[1:-1] = np.where(values[:-1] < values[1:], 0, np.inf)
+    forbidden[:shortest] = np.inf
+    tables = [until.min(axis=0) + forbidden]
     while len(tables) < max_arms:
         # A running minimum finds the best start of the last run for every end at once, in linear time.
         best_start = np.minimum.accumulate(tables[-1] - before, axis=1)
         long_enough = (until[:, shortest:] + best_start[:, :-shortest]).min(axis=0)
-        table = np.r_[np.full(shortest, np.inf), long_enough] + forbidden
+        table = forbidden.copy()
+        table[shortest:] += long_enough
         if len(tables) > 2 and table[-1] >= tables[-1][-1]:
             break
         tables.append(table)

@@ -255,7 +255,9 @@ def _as_expression(fit: ChebyshevFit, samples: _Samples) -> Expr:
     numerator = monomial_coefficients(fit.numerator, *samples.span)
     denominator = monomial_coefficients(fit.denominator, *samples.span)
     scale = denominator[0]
-    g = _horner([c / scale for c in numerator], samples.decomposition.argument)
+    if scale != 1:
+        numerator = [c / scale for c in numerator]
+    g = _horner(numerator, samples.decomposition.argument)
     if len(denominator) > 1:
         g = g / _horner([c / scale for c in denominator], samples.decomposition.argument)
     return samples.decomposition.around(g)

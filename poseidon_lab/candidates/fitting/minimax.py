@@ -9,8 +9,9 @@ A rational p / q is fitted by minimising (p - f * q) divided by the previous ste
 (Sanathanan and Koerner, "Transfer Function Synthesis as a Ratio of Two Complex Polynomials", 1963).
 """
 
-import itertools
+import functools
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -56,7 +57,7 @@ def lawson(basis: Array, target: Array, weight: Array, denominator_degree: int) 
         worst = float(errors.max())
         has_no_pole = denominator.min() > 0
         if has_no_pole and worst < best.error:
-            best = ChebyshevFit(solution[:count], np.r_[1, solution[count:]], worst)
+            best = ChebyshevFit(solution[:count], np.concatenate([[1], solution[count:]]), worst)
         if not 0 < worst <= _HOPELESS_ERROR:
             # The fit is exact, hopeless or NaN.
             break
@@ -84,22 +85,42 @@ def _least_squares(matrix: Array, target: Array, row_weights: Array) -> Array | 
 def monomial_coefficients(chebyshev_coefficients: Array, lo: float, hi: float) -> list[Fraction]:
     """Return the coefficients of 1, x, x**2, ... of a Chebyshev series on [lo, hi].
 
-    This change of basis cancels heavily, so it is done exactly.
+    This change of basis cancels heavily, so it is done exactly. It works on integers over one denominator, since
+    Fractions would spend most of a fit's time on cancelling common factors.
     """
-    # The map u = offset + slope * x takes [lo, hi] to [-1, 1].
-    width = Fraction(hi) - Fraction(lo)
-    slope = 2 / width
-    offset = -(Fraction(lo) + Fraction(hi)) / width
-    # The recurrence is T[k + 1] = 2 * u * T[k] - T[k - 1]. It starts from T[0] = 1 and T[-1] = u.
-    previous = [offset, slope]
-    current = [Fraction(1)]
-    total = [Fraction(0)] * len(chebyshev_coefficients)
-    for coefficient in map(Fraction, chebyshev_coefficients):
-        for power, term in enumerate(current):
-            total[power] += coefficient * term
-        times_x = [Fraction(0), *current]
-        aligned = itertools.zip_longest(current, times_x, previous, fillvalue=Fraction(0))
-        following = [2 * (offset * same + slope * raised) - before for same, raised, before in aligned]
-        previous = current
-        current = following
-    return total
+    count = len(chebyshev_coefficients)
+    weights, denominator = _over_one_denominator(chebyshev_coefficients.tolist())
+    # The map u = (offset + slope * x) / width takes [lo, hi] to [-1, 1].
+    (start, end), scale = _over_one_denominator([lo, hi])
+    width = end - start
+    slope = 2 * scale
+    offset = -(start + end)
+    in_u = [0] * count
+    for degree, weight in enumerate(weights):
+        for power, term in enumerate(_chebyshev_polynomial(degree)):
+            in_u[power] += weight * term
+    # This is Horner's rule in u. Each step multiplies the denominator by the width.
+    in_x = [in_u[-1]]
+    widths = 1
+    for coefficient in reversed(in_u[:-1]):
+        widths *= width
+        in_x = [offset * same + slope * raised for same, raised in zip([*in_x, 0], [0, *in_x])]
+        in_x[0] += coefficient * widths
+    return [Fraction(numerator, denominator * widths) for numerator in in_x]
+
+
+def _over_one_denominator(values: Sequence[float]) -> tuple[list[int], int]:
+    """Return the floats as integers over a common power of two, and that power."""
+    ratios = [float(value).as_integer_ratio() for value in values]
+    common = max(denominator for _, denominator in ratios)
+    return [numerator * (common // denominator) for numerator, denominator in ratios], common
+
+
+@functools.cache
+def _chebyshev_polynomial(degree: int) -> tuple[int, ...]:
+    """Return the coefficients of 1, u, u**2, ... by the recurrence T[k + 1] = 2 * u * T[k] - T[k - 1]."""
+    if degree < 2:
+        return (0, 1) if degree else (1,)
+    times_u = (0, *_chebyshev_polynomial(degree - 1))
+    before = (*_chebyshev_polynomial(degree - 2), 0, 0)
+    return tuple(2 * raised - earlier for raised, earlier in zip(times_u, before))
