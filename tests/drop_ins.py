@@ -93,6 +93,10 @@ class Pair:
         has_served = self.drop_in.fallbacks == fallbacks
         expected = _outcome(self.reference if has_served else self.function, args, kwargs)
         assert_same(got, expected, exact_types=self.exact_types)
+        if has_served:
+            # Later calls of a kind go through its native entry, if it has one.
+            for _ in range(2):
+                assert_same(_outcome(self.drop_in, args, kwargs), got)
         return has_served
 
     def serves(self, *args, **kwargs):

@@ -8,7 +8,7 @@ calls of inputs that were given by name, and `surrogates` makes small calls of l
 
 `drop_in.DropIn` is the way out. It matches a call against the kernel's `Interface` (`finding`), turns its values into
 the kernel's arguments (`passing`), runs the kernel (`launching`), and builds what the original would return
-(`results`).
+(`results`). `entries` does all of that in native code, for the kinds of call that it has seen.
 `series` keeps pandas' labels, and `learning` finds the interfaces of a kernel that was read without calls.
 `timing` times the original. `origin` is what a kernel keeps of its calls, and `plain` stores an interface as data.
 """

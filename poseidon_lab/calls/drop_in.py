@@ -9,14 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from poseidon_lab.calls.entries.serving import write_entry
 from poseidon_lab.calls.interface import Interface
-from poseidon_lab.calls.launching import Version, launcher_for
+from poseidon_lab.calls.launching import CpuLauncher, Version, launcher_for
 from poseidon_lab.calls.passing import Passing, Unfit
 from poseidon_lab.calls.results import Finished, ResultBuilder, outputs_of
 from poseidon_lab.calls.series import SeriesRules
+from poseidon_lab.emit.llvm.writer import Typed
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.frontends.partial.patterns import Match
+from poseidon_lab.frontends.partial.signatures import ANY_CALL, signature_or_none
 from poseidon_lab.frontends.partial.structures import StandsForFunction
+from poseidon_lab.targets.cpu.entries.dispatch import Dispatcher
+from poseidon_lab.targets.cpu.entries.writer import EntryWriter, Unsupported
 
 
 class Runner:
@@ -67,6 +72,12 @@ class Runner:
             passing.write_back(values, arguments)
         return self._builder.finish(Finished(match, arguments, shape, results), labelled)
 
+    def write_entry(self, count: int, keywords: tuple[str, ...], out: EntryWriter) -> Typed:
+        """Write the native entry for the calls that have `count` positional arguments and these keywords."""
+        if self._backed_up or not isinstance(self._launcher, CpuLauncher):
+            raise Unsupported
+        return write_entry(out, self.interface, self._launcher, self._must_be_finite, count, keywords)
+
     def _run_checked(self, arguments: dict[str, Any], shape: tuple[int, ...]) -> Sequence[Any]:
         """Run the kernel and check its results. Before Unfit is raised, the written arrays are restored."""
         if 0 in shape:
@@ -98,26 +109,31 @@ def _require_separate_objects(match: Match) -> None:
 FindRunner = Callable[[Sequence[Any], Mapping[str, Any], Any], tuple[Runner, Match]]
 
 
-class DropIn(StandsForFunction):
+class DropIn(Dispatcher, StandsForFunction):
     """What `choice.drop_in()` returns. `fallbacks` counts the calls that it has handed to the original."""
 
     def __init__(self, name: str, original: Any, find: FindRunner) -> None:
         """`original` is None for a study that was saved or pickled."""
+        super().__init__(self._call_in_python)
         self.__name__ = name
         if original is not None:
             functools.update_wrapper(self, original, updated=())
+        self.__signature__ = signature_or_none(original) or ANY_CALL
         self.fallbacks = 0
         self._original = original
         self._find = find
         self._has_warned = False
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_in_python(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.call_as(self._original, args, kwargs)
 
     def call_as(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Serve a call of `function`, which is the original or the same method of another object."""
         try:
             runner, match = self._find(args, kwargs, function)
+            if function is self._original and not match.has_series:
+                spelling = (len(args), tuple(kwargs))
+                self._add_entry((runner, spelling), functools.partial(runner.write_entry, *spelling))
             return runner.run(match)
         except Unfit as unfit:
             reason = str(unfit)
@@ -139,6 +155,10 @@ class DropIn(StandsForFunction):
         if isinstance(self._original, types.MethodType) and not isinstance(self._original.__self__, type):
             return _Rebound(self, types.MethodType(self._original.__func__, instance))
         return types.MethodType(self, instance)
+
+    def in_place_of(self, function: Any) -> Callable[..., Any]:
+        """Return what serves the calls of `function`, which is the original or a copy of it."""
+        return self if function is self._original else _Rebound(self, function)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         # Pickle finds a function by its name. Where the drop-in has taken the original's, that name finds the drop-in.

@@ -1,6 +1,6 @@
 """What ties a kernel to the calls of the Python function that it was made from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -14,6 +14,13 @@ class Constant(Protocol):
 
     @property
     def name(self) -> str: ...
+
+    @property
+    def read(self) -> Callable[[], Any]: ...
+
+    @property
+    def expected(self) -> Any:
+        """What `read` gave when the kernel was made, or a copy of that if it can be changed in place."""
 
     def is_unchanged(self) -> bool: ...
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,15 +16,11 @@ from poseidon_lab.ir.stops import Stops
 from poseidon_lab.ir.types import Array
 from poseidon_lab.ir.values import integer
 from poseidon_lab.targets.cpu import callbacks
-from poseidon_lab.targets.cpu.interrupts import interruptibly
-from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.cpu.interrupts import LONG_SECONDS, Pace, interruptibly
+from poseidon_lab.targets.cpu.program import CpuProgram, may_run_long
 from poseidon_lab.targets.cpu.target import CpuTarget
 from poseidon_lab.targets.points import MAX_STEPS, KernelStopped, Points, stop_error
 from poseidon_lab.targets.target import Target
-
-# A call is expected to last as long as the one before. If that took this long, it runs in another thread, which
-# Ctrl-C need not wait for. Starting the thread takes a few thousandths of this time.
-_LONG_SECONDS = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,19 +97,21 @@ class CpuLauncher:
         speculative = None
         if version.speculative and passing.column_names:
             speculative = _without_counted_ticks(version.speculative)
-        self._program = CpuProgram(function, speculative=speculative)
+        self.program = CpuProgram(function, speculative=speculative)
+        # Only the ticks tell how long the loops are.
+        self.program.may_run_long = may_run_long(version.function)
         # A single point would leave all lanes but one idle.
-        self._program.is_simd &= bool(passing.column_names)
+        self.program.is_simd &= bool(passing.column_names)
         self._passing = passing
         self._uniform = frozenset(passing.number_names)
         # This compiles the kernel now, so that the first call need not.
-        self._program.native(self._uniform)
+        self.program.native(self._uniform)
         self.needs_backup = bool(passing.written) and _may_stop_after_a_write(function)
         # A kernel that went on after an interrupt must not write to the caller's arrays, and a routine needs the
         # caller's thread.
         may_be_abandoned = cfg.loops(function) and not passing.written and not calls(function)
         self._may_be_abandoned = bool(may_be_abandoned)
-        self._was_long = self._may_be_abandoned
+        self.pace = Pace()
 
         self._lay_out_frame(function)
 
@@ -152,29 +149,29 @@ class CpuLauncher:
         else:
             words += [base + offset for offset in self._result_offsets]
         count = math.prod(shape)
-        if self._may_be_abandoned:
-            status = self._run_interruptibly(count, words, (frame, arguments, results))
+        if self.program.may_run_long:
+            status = self._run_timed(count, words, (frame, arguments, results))
         else:
-            status = self._program.run_words(self._uniform, 0, count, MAX_STEPS, words)
+            status = self.program.run_words(self._uniform, 0, count, MAX_STEPS, words)
         if status:
             callbacks.raise_pending()
             points = self._passing.points(arguments, shape)
-            raise _exception_for(stop_error(Stops(self._program.function), status, points, MAX_STEPS))
+            raise _exception_for(stop_error(Stops(self.program.function), status, points, MAX_STEPS))
         return results if shape else [getattr(frame, name) for name in self._result_fields]
 
-    def _run_interruptibly(self, count: int, words: Sequence[int], memory: object) -> int:
+    def _run_timed(self, count: int, words: Sequence[int], memory: object) -> int:
         """Run the kernel, and return its status. `memory` stays alive until it ends, even after an interrupt."""
         statuses = []
 
         def work(_: object, kept_alive: object = memory) -> None:
-            statuses.append(self._program.run_words(self._uniform, 0, count, MAX_STEPS, words))
+            statuses.append(self.program.run_words(self._uniform, 0, count, MAX_STEPS, words))
 
-        began = time.perf_counter()
-        if self._was_long:
-            interruptibly(work)
-        else:
-            work(None)
-        self._was_long = time.perf_counter() - began > _LONG_SECONDS
+        was_long = self.pace.seconds >= LONG_SECONDS
+        with self.pace.timing():
+            if was_long and self._may_be_abandoned:
+                interruptibly(work)
+            else:
+                work(None)
         return statuses[0]
 
 

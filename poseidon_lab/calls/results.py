@@ -31,7 +31,7 @@ def is_placeholder(value: Any) -> bool:
     return isinstance(value, Output | Stacked | Held)
 
 
-def _leaves(template: Any) -> list[Any]:
+def leaves_of(template: Any) -> list[Any]:
     """Return the placeholders and the fixed values in a result."""
     found: list[Any] = []
     map_leaves(template, found.append, is_placeholder)
@@ -40,7 +40,7 @@ def _leaves(template: Any) -> list[Any]:
 
 def outputs_of(interface: Interface) -> list[Output]:
     """Return the outputs in the result and in the updates, each once."""
-    pending = deque(_leaves([interface.result, *(update.value for update in interface.updates)]))
+    pending = deque(leaves_of([interface.result, *(update.value for update in interface.updates)]))
     outputs = []
     while pending:
         leaf = pending.popleft()
@@ -51,7 +51,7 @@ def outputs_of(interface: Interface) -> list[Output]:
     return list(dict.fromkeys(outputs))
 
 
-def _number_maker(form: Form) -> Callable[[Any], Any]:
+def number_maker(form: Form) -> Callable[[Any], Any]:
     dtype = np.dtype(form.dtype)
     if form.container is Container.PYTHON:
         return _PYTHON_TYPES[dtype.kind]
@@ -65,7 +65,7 @@ def _number_maker(form: Form) -> Callable[[Any], Any]:
     return lambda number: np.array(number, dtype)
 
 
-def _array_maker(form: Form) -> Callable[[Any], Any]:
+def array_maker(form: Form) -> Callable[[Any], Any]:
     dtype = np.dtype(form.dtype)
     is_list = form.container is Container.LIST
 
@@ -82,7 +82,7 @@ def _array_maker(form: Form) -> Callable[[Any], Any]:
 
 
 def _number_reader(output: Output) -> Callable[[Finished], Any]:
-    make = _number_maker(output.form)
+    make = number_maker(output.form)
 
     def read(call: Finished) -> Any:
         parts = [call.results[position] for position in output.results]
@@ -96,7 +96,7 @@ def _number_reader(output: Output) -> Callable[[Finished], Any]:
 
 def _column_reader(output: Output) -> Callable[[Finished], Any]:
     form = output.form
-    make = _array_maker(form)
+    make = array_maker(form)
 
     def read(call: Finished) -> Any:
         column = call.results[output.results[0]]
@@ -114,7 +114,7 @@ def _column_reader(output: Output) -> Callable[[Finished], Any]:
 
 
 def _buffer_reader(output: Output) -> Callable[[Finished], Any]:
-    make = _array_maker(output.form)
+    make = array_maker(output.form)
     is_complex = output.form.is_complex
 
     def read(call: Finished) -> Any:
@@ -145,8 +145,8 @@ class ResultBuilder:
     def __init__(self, interface: Interface) -> None:
         self._outputs = outputs_of(interface)
         self._readers = [_reader(output) for output in self._outputs]
-        self._make_result = self._maker(interface.result)
-        self._updates = [(update, self._maker(update.value)) for update in interface.updates]
+        self._make_result = self.maker(interface.result)
+        self._updates = [(update, self.maker(update.value)) for update in interface.updates]
 
     def finish(self, call: Finished, labelled: Callable[[Output, Any], Any] | None = None) -> Any:
         """Apply the updates to the caller's objects, and return the result. `labelled` may wrap each output."""
@@ -158,7 +158,7 @@ class ResultBuilder:
             update.apply(call.match.holders, make(values, call))
         return self._make_result(values, call)
 
-    def _maker(self, template: Any) -> Callable[[Sequence[Any], Finished], Any]:
+    def maker(self, template: Any) -> Callable[[Sequence[Any], Finished], Any]:
         """Return a function that builds a value like the template, from the outputs' values in a call."""
         if isinstance(template, Output):
             position = self._outputs.index(template)
@@ -166,18 +166,18 @@ class ResultBuilder:
         if isinstance(template, Held):
             return lambda _, call: call.match.holders[template.path]
         if isinstance(template, Stacked):
-            make_rows = self._maker(template.rows)
+            make_rows = self.maker(template.rows)
             return lambda values, call: np.array(make_rows(values, call), template.dtype)
         if isinstance(template, np.ndarray):
             # The caller may change a constant array, and the next call must not see that.
             return lambda *_: template.copy()
         if type(template) is tuple:
-            makers = [self._maker(entry) for entry in template]
+            makers = [self.maker(entry) for entry in template]
             return lambda values, call: tuple([make(values, call) for make in makers])
-        leaves = _leaves(template)
+        leaves = leaves_of(template)
         if len(leaves) == 1 and leaves[0] is template:
             return lambda *_: template
-        leaf_makers = {id(leaf): self._maker(leaf) for leaf in leaves}
+        leaf_makers = {id(leaf): self.maker(leaf) for leaf in leaves}
 
         def make_structure(values: Sequence[Any], call: Finished) -> Any:
             return map_leaves(template, lambda leaf: leaf_makers[id(leaf)](values, call), is_placeholder)

@@ -26,16 +26,14 @@ _SECONDS_PER_ROUND = 2e-3
 _COLUMN_LENGTH = 2**14
 
 
-def _seconds(function: Callable[..., Any] | None, calls: Sequence[Built]) -> float:
-    """Return how long the calls take through a drop-in's `call_as`, or with None through the original."""
+def _seconds(in_place_of: Callable[[Any], Any] | None, calls: Sequence[Built]) -> float:
+    """Return how long the calls take through a drop-in, or with None through the original."""
+    functions = [in_place_of(call.function) if in_place_of else call.function for call in calls]
     began = time.perf_counter()
     result = None
-    for call in calls:
+    for function, call in zip(functions, calls):
         try:
-            if function is None:
-                result = call.function(*call.args, **call.kwargs)
-            else:
-                result = function(call.function, call.args, call.kwargs)
+            result = function(*call.args, **call.kwargs)
         except Exception as error:
             # Such a call is one of the study's inputs, and takes the time up to its error.
             if not is_arithmetic(error):
@@ -49,7 +47,7 @@ def speedups_on_calls(
 ) -> list[float]:
     """Return how many times as fast as the original each drop-in is on the calls, which are the inputs' values.
 
-    A drop-in is given as its `call_as`. They all take turns, each on fresh copies of the arguments.
+    A drop-in is given as its `in_place_of`. They all take turns, each on fresh copies of the arguments.
     """
 
     def fresh(count: int) -> list[Built]:

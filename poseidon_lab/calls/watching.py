@@ -1,7 +1,9 @@
 """Watches the variables that a kernel which was read without calls may have built in as constants."""
 
+import functools
+import operator
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,12 +22,18 @@ class _Variable:
     name: str
     # This is a namespace that has the name, or a cell.
     holder: Mapping[str, Any] | types.CellType
-    value: Any
+    expected: Any
+
+    @property
+    def read(self) -> Callable[[], Any]:
+        if isinstance(self.holder, types.CellType):
+            return functools.partial(getattr, self.holder, "cell_contents")
+        return functools.partial(operator.getitem, self.holder, self.name)
 
     def is_unchanged(self) -> bool:
         if isinstance(self.holder, types.CellType):
-            return is_same(self.value, self.holder.cell_contents)
-        return is_same(self.value, self.holder.get(self.name))
+            return is_same(self.expected, self.holder.cell_contents)
+        return is_same(self.expected, self.holder.get(self.name))
 
 
 def watched_variables(function: Any, seen: set[Any]) -> Iterator[_Variable]:

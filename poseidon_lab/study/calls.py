@@ -71,7 +71,7 @@ def _speedups_over_original(state: StudyState, timed: dict[Picks, Timed], target
     if origin is None:
         original = timing.nanoseconds_on_points(kernel, state.runs.needed_scoring().sample.points)
         return [original / each.timing.median for each in timed.values()] if original else []
-    drop_ins = [drop_in(state, picks, target).call_as for picks in timed]
+    drop_ins = [drop_in(state, picks, target).in_place_of for picks in timed]
     with collected_warnings():
         return timing.speedups_on_calls(origin.needed_interface().pattern, origin.calls, drop_ins)
 

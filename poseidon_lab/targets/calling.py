@@ -6,6 +6,7 @@ count points, and they are broadcast against the other arguments' to give the ba
 `xp` is an array module: NumPy, or CuPy for arrays on a GPU. A buffer is an array that the kernel writes.
 """
 
+import inspect
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,6 +17,9 @@ import numpy as np
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.function import Param
 from poseidon_lab.ir.types import I64, Array
+from poseidon_lab.targets.cpu.entries.dispatch import Dispatcher
+from poseidon_lab.targets.cpu.entries.kernel_entry import KernelEntry, kind_of
+from poseidon_lab.targets.cpu.interrupts import Pace
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.cuda.arithmetic import converted
 from poseidon_lab.targets.cuda.memory import adopted, overlap
@@ -83,7 +87,7 @@ def _require_same_values(param: Param, given: Array, integers: Array) -> None:
         raise LabError(f"{param.name} is an integer in the kernel, but was given {changed}.")
 
 
-class CompiledKernel:
+class CompiledKernel(Dispatcher):
     """A compiled kernel as a Python function. Call it with the kernel's input arguments.
 
     Axes in front of those that the kernel expects of an argument count points, and are broadcast. A call returns
@@ -94,6 +98,7 @@ class CompiledKernel:
     """
 
     def __init__(self, program: Program, output_shapes: Mapping[str, tuple[int, ...]]) -> None:
+        super().__init__(self._call_in_python)
         self._program = program
         self._output_shapes = output_shapes
         self._buffers = program.function.buffers
@@ -102,7 +107,8 @@ class CompiledKernel:
         self._inputs = [p for p in program.function.params if p.name not in output_shapes and not p.made]
         self._ranks = {param.name: param.rank for param in self._inputs}
         self._defaults = {param.name: param.default for param in self._inputs if param.default is not None}
-        self._flat_call = program.flat_call() if isinstance(program, CpuProgram) else None
+        self._pace = Pace()
+        self.__signature__ = inspect.signature(self._call)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledKernel, (self._program, self._output_shapes)
@@ -111,17 +117,22 @@ class CompiledKernel:
         names = ", ".join(param.name for param in self._inputs)
         return f"<compiled {self._program.function.name}({names}) on {self._program.device}>"
 
-    def __call__(self, /, *args: Any, out: Any = None, threads: int = 1, **kwargs: Any) -> Any:
-        # The short cut for plain vectors returns None for any call that it cannot handle.
-        if self._flat_call and not kwargs and threads == 1:
-            result = self._flat_call(args, out)
-            if result is not None:
-                return result
+    def _call_in_python(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Serve a call that no native entry has taken, and compile one for the calls like it."""
+        result = self._call(*args, **kwargs)
+        if isinstance(self._program, CpuProgram) and self._program.is_optimized:
+            kind = kind_of(args, kwargs)
+            entry = KernelEntry(self._program, self._inputs, self._output_shapes, self._pace, kind)
+            self._add_entry(kind, entry.write)
+        return result
+
+    def _call(self, /, *args: Any, out: Any = None, threads: int = 1, **kwargs: Any) -> Any:
         if not isinstance(threads, int | np.integer) or threads < 1:
             raise LabError(f"threads= must be a whole number from 1 up, not {threads!r}.")
         if out is not None and not isinstance(out, tuple | list):
             out = [out]
-        results = self._general_call(self._by_name(args, kwargs), out, int(threads))
+        with self._pace.timing():
+            results = self._general_call(self._by_name(args, kwargs), out, int(threads))
         return results[0] if len(results) == 1 else tuple(results)
 
     def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -27,6 +27,10 @@ class Constant:
     # This is a copy of an array or a container, which may be changed in place.
     contents: Any
 
+    @property
+    def expected(self) -> Any:
+        return self.value if self.contents is _MISSING else self.contents
+
     def is_unchanged(self) -> bool:
         try:
             present = self.read()

@@ -192,7 +192,7 @@ class Pattern:
         try:
             binding = self._bindings.get(spelling)
             if binding is None:
-                binding = self._bindings[spelling] = self._bind(len(args), tuple(kwargs))
+                binding = self._bindings[spelling] = self.binding(len(args), tuple(kwargs))
             self.callee.match(self.function if function is None else function, found)
             for node, position, default in binding:
                 node.match(default if position is None else values[position], found)
@@ -200,7 +200,8 @@ class Pattern:
             return str(mismatch)
         return found
 
-    def _bind(self, count: int, keywords: tuple[str, ...]) -> _Binding:
+    def binding(self, count: int, keywords: tuple[str, ...]) -> _Binding:
+        """Say where each argument is in the calls that are spelled so. Raise Mismatch if none of those fits."""
         paths = argument_paths(self.signature, count, keywords)
         if paths is None:
             raise Mismatch("the arguments do not fit the function's signature")

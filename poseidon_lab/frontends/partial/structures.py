@@ -64,6 +64,10 @@ def _slots(kind: Any) -> dict[str, Any]:
     return {name: member for name, member in members if isinstance(member, types.MemberDescriptorType)}
 
 
+def has_slots(kind: type) -> bool:
+    return bool(_slots(kind))
+
+
 def _attributes(value: Any) -> Entries:
     kind: Any = type(value)
     found = dict(object.__getattribute__(value, "__dict__")) if kind.__dictoffset__ else {}

@@ -4,9 +4,12 @@ The points are run in short slices. If even a single point may take long, the sl
 the main thread only waits.
 """
 
+import ctypes
+import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from poseidon_lab.targets.cpu.threads import in_threads
 
@@ -18,6 +21,26 @@ _SECONDS_PER_SLICE = 0.05
 _MAX_GROWTH = 32
 # A coarse clock may show no time at all for a slice.
 _LEAST_SECONDS = 1e-9
+# A call is expected to last as long as the one before. If that took this long, it runs in another thread, which
+# Ctrl-C need not wait for. Starting the thread takes a few thousandths of this time.
+LONG_SECONDS = 0.05
+
+
+class Pace(ctypes.Structure):
+    """How long a kernel's last call took. Native entries read and write it too, and keep `largest_size`."""
+
+    _fields_ = (("seconds", ctypes.c_double), ("largest_size", ctypes.c_double))
+
+    def __init__(self) -> None:
+        super().__init__(math.inf, 0.0)
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        """Time a call. One that is interrupted counts as long."""
+        self.seconds = math.inf
+        began = time.perf_counter()
+        yield
+        self.seconds = time.perf_counter() - began
 
 
 def in_slices(run: Callable[[int, int], None], count: int, threads: int, abandoned: threading.Event) -> None:

@@ -1,5 +1,6 @@
 """A function compiled for the CPU, as scalar code or as SIMD code."""
 
+import ctypes
 import functools
 import math
 import threading
@@ -22,7 +23,6 @@ from poseidon_lab.ir.types import Array
 from poseidon_lab.ir.values import Const
 from poseidon_lab.targets import simd
 from poseidon_lab.targets.cpu import callbacks
-from poseidon_lab.targets.cpu.flat_call import FlatCall, flat_call
 from poseidon_lab.targets.cpu.interrupts import in_slices, interruptibly
 from poseidon_lab.targets.cpu.jit import NativeModule, device_name, vector_bits
 from poseidon_lab.targets.cpu.threads import in_threads
@@ -81,26 +81,27 @@ class CpuProgram:
         self.function = function
         self.device = device_name()
         self.is_simd = optimize and vectorize and simd.suits(speculative or function)
-        self._optimize = optimize
+        self.is_optimized = optimize
         self._vectorize = vectorize
         self._speculative = speculative
         self._obeys_steps = obeys_steps
         # Against a constant limit, the counting of a loop with a constant trip count folds away.
         self._fixed_steps = MAX_STEPS if optimize and not obeys_steps else None
         self._stops = Stops(function)
-        self._may_run_long = _may_run_long(function)
+        self.may_run_long = may_run_long(function)
         self._word_count = _word_count(function)
         if self._word_count > _MAX_NATIVE_ARGUMENTS:
             raise LabError(f"A kernel may have {_MAX_NATIVE_ARGUMENTS} arguments and results. Use arrays.")
         # A variant's key is its uniform arguments, and whether it is SIMD code.
         self._variants: dict[tuple[frozenset[str], bool], Variant] = {}
+        self._rerun_codes: dict[frozenset[str], ctypes.c_int64] = {}
         self._compiling = ProcessLock()
         self._callbacks = {routine_pointer(call): callbacks.callback(call) for call in calls(function)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CpuProgram, (
             self.function,
-            self._optimize,
+            self.is_optimized,
             self._vectorize,
             self._speculative,
             self._obeys_steps,
@@ -127,7 +128,9 @@ class CpuProgram:
     def _compile_scalar(self, uniform: frozenset[str]) -> Variant:
         text = loop_module(self.function, uniform, self._fixed_steps)
         # In a SIMD program, the scalar code only reruns single points, so there is nothing for LLVM to vectorize.
-        module = NativeModule(text, optimize=self._optimize, vectorize=self._vectorize and not self.is_simd)
+        module = NativeModule(
+            text, optimize=self.is_optimized, vectorize=self._vectorize and not self.is_simd
+        )
         for name, callback in self._callbacks.items():
             module.set_pointer(name, callback)
         return Variant(module, module.function("run", self._word_count))
@@ -140,13 +143,20 @@ class CpuProgram:
         variant = self._variants.get((uniform, self.is_simd)) or self.native(uniform)
         if not self.is_simd:
             return variant.run(start, stop, steps, *words)
-        no_scalar_code = 0
-        status = variant.run(start, stop, steps, *words, no_scalar_code)
+        rerun_code = self.rerun_code(uniform)
+        status = variant.run(start, stop, steps, *words, rerun_code.value)
         if status >= 0:
             return status
         # A lane needs the scalar code, which is compiled only now. The status is the complement of where to resume.
-        scalar_code = self.native(uniform, scalar=True).module.address("run")
-        return variant.run(~status, stop, steps, *words, scalar_code)
+        rerun_code.value = self.native(uniform, scalar=True).module.address("run")
+        return variant.run(~status, stop, steps, *words, rerun_code.value)
+
+    def rerun_code(self, uniform: frozenset[str]) -> ctypes.c_int64:
+        """Return the variable that has the SIMD code's last argument, which is 0 until a lane needs the scalar code.
+
+        Native entries call the SIMD code too. They read this variable, and leave any status but 0 to `run_words`.
+        """
+        return self._rerun_codes.setdefault(uniform, ctypes.c_int64(0))
 
     def bind(self, points: Points, results: Sequence[Array], steps: int) -> Callable[[int, int], None]:
         """Compile for these arguments, and return a function that runs the points from `start` to `stop`."""
@@ -185,7 +195,7 @@ class CpuProgram:
     ) -> None:
         """Run all the points. A kernel that may take long runs in slices, so that the user can interrupt it."""
         run = self.bind(points, results, steps)
-        if not self._may_run_long:
+        if not self.may_run_long:
             in_threads(run, 0, points.count, threads)
             return
         work = functools.partial(in_slices, run, points.count, threads)
@@ -206,13 +216,6 @@ class CpuProgram:
     def to_host(self, array: Array) -> Array:
         return array
 
-    def flat_call(self) -> FlatCall | None:
-        """Return the short cut for calls on plain vectors, unless the kernel takes arrays or may run long."""
-        params = self.function.params
-        if not params or any(param.rank for param in params) or self._may_run_long:
-            return None
-        return flat_call(self.function, functools.partial(self.run_words, _NONE_UNIFORM, 0))
-
 
 def _word_count(function: Function) -> int:
     """Count the scalar code's arguments, each a 64-bit word, as `point_loop.run_parameters` lists them."""
@@ -221,7 +224,7 @@ def _word_count(function: Function) -> int:
     return start_stop_and_steps + for_arguments + len(function.results)
 
 
-def _may_run_long(function: Function) -> bool:
+def may_run_long(function: Function) -> bool:
     """Tell whether a single point may take long.
 
     It may if a loop is nested or has no constant trip count, or if the trip counts add up to more than

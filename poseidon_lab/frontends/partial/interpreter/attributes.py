@@ -1,6 +1,7 @@
 """Reading and writing attributes: of arrays and numbers, and of instances, with their properties and descriptors."""
 
 import functools
+import operator
 import sys
 import types
 from dataclasses import replace
@@ -67,6 +68,9 @@ def _watch_class_attribute(context: Interpreter, owner: Any, name: str) -> None:
     is_users = kind.__module__ == "__main__" or (path is not None and not is_installed(path))
     if is_users and natives.class_attribute(kind, name) is not None:
         reader = functools.partial(natives.class_attribute, kind, name)
+        if name in vars(kind):
+            # A drop-in reads this in each call, and so it is spared the walk through the bases.
+            reader = functools.partial(operator.getitem, vars(kind), name)
         value = context.outside.watch(kind, f"{kind.__name__}.{name}", reader, is_installed=False)
         fixed_arrays.note_outside(context, value)
 
