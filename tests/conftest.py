@@ -37,6 +37,14 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True, scope="session")
+def no_unasked_timings():
+    """Their warnings depend on the load of the machine. test_finalists.py switches them on, with a fake timer."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("POSEIDON_LAB_TIMING", "0")
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
 def brief_confirmation():
     """Most tests pick a choice only to use it."""
     with pytest.MonkeyPatch.context() as patch:

@@ -21,7 +21,7 @@ class _Pick:
     """The picked choice and its exported forms. A form is None unless the command line asked for it."""
 
     choice: Choice
-    # This compares it with the user's own function, if that is in Python and can be timed here.
+    # This compares it with the baseline and with the user's Python function, if it was timed.
     timing: Any
     export: Export | None
     apply_rewrites: str | None
@@ -42,6 +42,7 @@ def explore_kernel(args: argparse.Namespace) -> str:
 
     exportable = args.exportable or bool(args.export)
     choice = _picked_choice(study, args, exportable=exportable)
+    timing = None if args.no_timing else _timing(study, choice)
     export = choice.export(args.export, args.dialect) if args.export else None
     if args.save:
         study.save(args.save)
@@ -54,9 +55,7 @@ def explore_kernel(args: argparse.Namespace) -> str:
     elif exportable:
         apply_rewrites = choice.apply_rewrites
     source = choice.source(args.source) if args.source else None
-    pick = _Pick(
-        choice, timing=_timing(study, choice), export=export, apply_rewrites=apply_rewrites, source=source
-    )
+    pick = _Pick(choice, timing=timing, export=export, apply_rewrites=apply_rewrites, source=source)
     return _as_json(study, pick) if args.json else _as_text(study, pick)
 
 
@@ -113,18 +112,21 @@ def _refuse_if_inputs_are_required(kernel: Kernel) -> None:
 def _picked_choice(study: Study, args: argparse.Namespace, *, exportable: bool) -> Choice:
     """Return the choice that --tau, --max-ulp or --budget selects, or the most accurate if none is given."""
     targets = {name: getattr(args, name) for name in _PICK_TARGETS if getattr(args, name) is not None}
+    timed = not args.no_timing
     if targets:
-        return study.pick(**targets, exportable=exportable)
+        return study.pick(**targets, exportable=exportable, timed=timed)
     if exportable:
         # Every cost is within this budget, so the pick is the most accurate of the exportable choices.
-        return study.pick(budget=math.inf, exportable=True)
-    return study.most_accurate(simplest=args.simplest)
+        return study.pick(budget=math.inf, exportable=True, timed=timed)
+    return study.most_accurate(simplest=args.simplest, timed=timed)
 
 
 def _timing(study: Study, choice: Choice) -> Any:
-    """Time the choice against the user's Python function. Return None without one, or without points or a device."""
+    """Return the choice's timing, or None if it has none. One against the user's Python function is made if need be."""
     if study.kernel.python is None or choice.evidence == "emulated" or not choice.points:
-        return None
+        return choice.timing
+    if choice.timing and choice.timing.speedup_over_original:
+        return choice.timing
     try:
         return choice.time()
     except LabError:
@@ -137,6 +139,7 @@ def _as_json(study: Study, pick: _Pick) -> str:
     compared = json_records(study.compare(pick.choice).reset_index())
     forms = {"rows": pick.choice.rows, "apply_rewrites": pick.apply_rewrites, "source": pick.source}
     forms |= {"valid_on": pick.choice.valid_on, "why": pick.choice.why}
+    forms["speedup_over_baseline"] = pick.timing.speedup_over_baseline if pick.timing else None
     forms["speedup_over_original"] = pick.timing.speedup_over_original if pick.timing else None
     document = {
         "kernel": study.kernel.name,

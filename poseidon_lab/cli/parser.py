@@ -105,6 +105,7 @@ def _add_pick_and_outputs(parser: argparse.ArgumentParser) -> None:
         help="pick the most accurate choice within this change in cost (-0.3 saves 30%%)",
     )
     add("--simplest", action="store_true", help="pick the shortest choice within a bit of the most accurate")
+    add("--no-timing", action="store_true", help="do not time the pick")
     add("--exportable", action="store_true", help="pick only what -poseidon-apply-rewrites can express")
     add("--source", choices=LANGUAGES, help="also print the pick in this language")
     add("--export", metavar="FOLDER", help="write what a Poseidon compile needs for the pick")

@@ -13,6 +13,7 @@ from poseidon_lab.plots.style import (
     ERROR_FLOOR,
     GREY,
     ORANGE,
+    VERMILION,
     Axis,
     Figure,
     new_figure,
@@ -47,6 +48,11 @@ _TRACE_STYLES = {
         "marker": {"color": GREY, "size": 6, "symbol": "circle-open"},
     },
     "timed": {"mode": "markers", "zorder": 0, "marker": {"color": BLUE, "size": 8, "symbol": "diamond-open"}},
+    "no faster": {
+        "mode": "markers",
+        "zorder": 0,
+        "marker": {"color": VERMILION, "size": 16, "symbol": "circle-open"},
+    },
 }
 
 
@@ -56,6 +62,7 @@ def frontier_plot(frame: "pd.DataFrame", baseline: _Row, measured: bool = False)
     The error is the measured one if `measured` is set, and otherwise the predicted one. There are always four
     traces: "choices", "baseline", "predicted" (the model's error beside the measured one) and "timed" (the
     measured time in place of the predicted cost). The last two are empty where there is nothing to show.
+    A fifth, "no faster", rings the points that have a `timing_note`, if there are any.
     """
     rows = frame.to_dict("records")
     costs = frame["predicted_cost"].tolist()
@@ -71,6 +78,9 @@ def frontier_plot(frame: "pd.DataFrame", baseline: _Row, measured: bool = False)
     _add_trace(figure, "baseline", rows=[baseline], costs=[1.0], error_column=error_column)
     _add_trace(figure, "predicted", rows, costs if measured else [], "predicted_error")
     _add_trace(figure, "timed", rows, times, error_column)
+    if any(row.get("timing_note") for row in rows):
+        marked = [row["predicted_cost"] if row["timing_note"] else np.nan for row in rows]
+        _add_trace(figure, "no faster", rows, marked, error_column)
     return figure
 
 
@@ -124,5 +134,5 @@ def _hover_text(row: _Row, error_column: str) -> str:
     text += f"<br>predicted cost {row['predicted_cost']:.2f}, {error_name} {row[error_column]:.2g}"
     # A point that was not timed has no such column, or has NaN in it.
     if row.get("measured_ns", 0) > 0:
-        text += f"<br>{row['measured_ns']:.3g} ns per point"
+        text += f"<br>{row['measured_ns']:.3g} ns per point, {row['measured_speedup']:.2f} times the baseline's speed"
     return text

@@ -73,7 +73,7 @@ def timed_costs(ranking: Ranking, choices: Sequence[Picks]) -> dict[Picks, float
     by_mean = pareto(order, np.array([score.relative for score in scores]))
     by_worst = pareto(order, np.array([score.max_ulp for score in scores]))
     timings = runs.time([choices[position] for position in (*by_mean, *by_worst)], runs.programs.target)
-    return {picks: 1 / timed.speedup for picks, timed in timings.items()}
+    return {picks: 1 / timing.speedup_over_baseline for picks, timing in timings.items()}
 
 
 class Picker:
@@ -97,6 +97,14 @@ class Picker:
             return self._best_of(useful)
         picks, shortfall = self._best_of(fitting)
         return Picked(picks, f"{ONLY_USELESS} {shortfall}".strip())
+
+    def rivals_of(self, picked: Picks) -> list[Picks]:
+        """Return the costlier choices that also meet the targets on the sample, cheapest first."""
+        if self._targets.tau is None and self._targets.max_ulp is None:
+            return []
+        fitting = self._fitting_on_the_sample("choice")
+        rivals = [picks for picks in fitting if self._costs[picks] > self._costs[picked]]
+        return sorted(rivals, key=self._costs.__getitem__)
 
     def _fitting_on_the_sample(self, noun: str) -> list[Picks]:
         """Return the choices that meet every target before confirmation. Raise a LabError if there is none."""

@@ -66,8 +66,10 @@ class Programs:
             function, speculative=speculative, launch=self._launch, has_product=self.has_product
         )
 
-    def time(self, programs: Sequence[Program], target: Target, points: Points) -> list[Timing]:
+    def time(
+        self, programs: Sequence[Program], target: Target, points: Points, *, briefly: bool
+    ) -> list[Timing]:
         """Return the baseline's timing, and then that of each program."""
         if target not in self._timers:
             self._timers[target] = target.timer(self.optimized((), target), points)
-        return self._timers[target].time(programs)
+        return self._timers[target].time(programs, briefly=briefly)

@@ -1,8 +1,10 @@
 """Runs choices on the scoring points, and remembers every figure that was measured."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from poseidon_lab.candidates.applying import applied
 from poseidon_lab.candidates.candidate import Picks
@@ -20,7 +22,7 @@ from poseidon_lab.solve.programs import Programs
 from poseidon_lab.solve.scoring import NO_FIGURES, Figures, Score, score
 from poseidon_lab.targets.points import KernelStopped, Points
 from poseidon_lab.targets.target import Target
-from poseidon_lab.targets.timing import Timing
+from poseidon_lab.targets.timing import STREAMED_ELEMENTS, Timing, most_points
 
 # In mean bits. A rewrite this near the best has cured the cancellation, if not compensated every rounding.
 _ABOUT_AS_ACCURATE = 1.0
@@ -36,12 +38,6 @@ class Scoring:
     metric: Metric
 
 
-class Timed(NamedTuple):
-    timing: Timing
-    # Over the baseline in the same run.
-    speedup: float
-
-
 @dataclass
 class Measurements:
     """The figures that a saved study keeps, so that it opens without running anything."""
@@ -52,10 +48,17 @@ class Measurements:
     sampled: dict[Picks, Figures] = field(default_factory=dict)
     confirmed: dict[Picks, Figures] = field(default_factory=dict)
     # On the study's own target.
-    timings: dict[Picks, Timed] = field(default_factory=dict)
+    timings: dict[Picks, Timing] = field(default_factory=dict)
+    # These choices were timed in this process. A saved or pickled study has none.
+    timed_here: frozenset[Picks] = frozenset()
 
     def copy(self) -> "Measurements":
-        return Measurements(dict(self.scores), dict(self.sampled), dict(self.confirmed), dict(self.timings))
+        return Measurements(
+            dict(self.scores), dict(self.sampled), dict(self.confirmed), dict(self.timings), self.timed_here
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"timed_here": frozenset()}
 
 
 @dataclass(eq=False)
@@ -158,24 +161,61 @@ class Runs:
             return 1.0
         return figures.score.relative
 
-    def time(self, choices: Iterable[Picks], target: Target) -> dict[Picks, Timed]:
+    def time(self, choices: Iterable[Picks], target: Target, *, briefly: bool = False) -> dict[Picks, Timing]:
         """Time the choices and the baseline. Only timings on the study's own target are remembered."""
-        points = self.needed_scoring().sample.points
-        if self.domain.surrogate and self.domain.surrogate.calls:
-            points = self.domain.surrogate.calls
         changed = [picks for picks in dict.fromkeys(choices) if picks]
         compiling = progress_bar(changed, "Compiling", show=False)
         programs = [self.programs.optimized(picks, target) for picks in compiling]
-        timings = self.programs.time(programs, target, points)
-        baseline = timings[0].median
-        timed = {picks: Timed(each, baseline / each.median) for picks, each in zip([(), *changed], timings)}
+        timings = self.programs.time(programs, target, self.timed_points(), briefly=briefly)
+        timed = {
+            picks: replace(
+                timing,
+                device=timing.device + self._caveat_on_size(),
+                speedup_over_baseline=timings[0].median / timing.median,
+            )
+            for picks, timing in zip([(), *changed], timings)
+        }
         self.remember_timings(timed, target)
         return timed
 
-    def remember_timings(self, timed: dict[Picks, Timed], target: Target) -> None:
-        if target == self.programs.target:
-            with self.lock:
-                self.measured.timings.update(timed)
+    def timed_points(self) -> Points:
+        """Return the points to time on: the real calls where those are large, and otherwise the scoring points."""
+        if self.domain.surrogate and self.domain.surrogate.calls:
+            return self.domain.surrogate.calls
+        points = self.needed_scoring().sample.points
+        count = most_points(points, STREAMED_ELEMENTS)
+        if self.domain.rows is not None or count <= points.count:
+            return points
+        # A processor would learn the branches of a few thousand points that come again and again in one order.
+        return points.take(np.random.default_rng(self.seed).integers(points.count, size=count))
+
+    def _caveat_on_size(self) -> str:
+        """Return the words that follow the device in a timing, if that is not of the user's own large calls."""
+        surrogate = self.domain.surrogate
+        if surrogate and surrogate.calls is None:
+            return ", on small windows"
+        if surrogate and surrogate.reduced_to:
+            return ", on smaller calls"
+        return ""
+
+    def remember_timings(self, timed: dict[Picks, Timing], target: Target) -> None:
+        """Keep the timings. Stored ones of another machine are dropped, since no table may mix two machines."""
+        if target != self.programs.target:
+            return
+        devices = {timing.device for timing in timed.values()}
+        with self.lock:
+            kept = {
+                picks: timing
+                for picks, timing in self.measured.timings.items()
+                if picks in self.timed_here or timing.device in devices
+            }
+            self.measured.timings = kept | timed
+            self.measured.timed_here = self.measured.timed_here.union(timed)
+
+    @property
+    def timed_here(self) -> Set[Picks]:
+        """The choices whose timings were made in this process, and not read from a file."""
+        return self.measured.timed_here
 
     def confirm(self, picks: Picks, considered: Sequence[Picks]) -> None:
         """Measure the choice on many more points, and attack it. `considered` are all the choices that were tried."""

@@ -21,10 +21,10 @@ from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.errors import LabError, collected_warnings, warn
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.kernel import Kernel
-from poseidon_lab.solve.runs import Timed
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.cpu.target import CpuTarget
 from poseidon_lab.targets.target import Target
+from poseidon_lab.targets.timing import Timing
 
 
 def baseline_drop_in(function: Any, /, *args: Any, **kwargs: Any) -> DropIn:
@@ -52,25 +52,35 @@ def drop_in(state: StudyState, picks: Picks, target: Target) -> DropIn:
     return DropIn(kernel.name, kernel.python, Finder(kernel.body, version, origin.needed_interface()))
 
 
-def time(state: StudyState, choices: Iterable[Picks], target: Target) -> dict[Picks, Timed]:
-    """Time the choices and the baseline, and the original if the study holds it."""
-    timed = state.runs.time(choices, target)
-    for picks, speedup in zip(timed, _speedups_over_original(state, timed, target)):
-        with_speedup = replace(timed[picks].timing, speedup_over_original=speedup)
-        timed[picks] = timed[picks]._replace(timing=with_speedup)
+def time(
+    state: StudyState,
+    choices: Iterable[Picks],
+    target: Target,
+    *,
+    beside_original: Sequence[Picks] | None = None,
+    briefly: bool = False,
+) -> dict[Picks, Timing]:
+    """Time the choices and the baseline, and the original if the study holds it.
+
+    `beside_original` are the choices to compare with the original, by default all of them.
+    """
+    timed = state.runs.time(choices, target, briefly=briefly)
+    compared = timed if beside_original is None else {picks: timed[picks] for picks in beside_original}
+    for picks, speedup in zip(compared, _speedups_over_original(state, compared, target)):
+        timed[picks] = replace(timed[picks], speedup_over_original=speedup)
     state.runs.remember_timings(timed, target)
     return timed
 
 
-def _speedups_over_original(state: StudyState, timed: dict[Picks, Timed], target: Target) -> list[float]:
+def _speedups_over_original(state: StudyState, timed: dict[Picks, Timing], target: Target) -> list[float]:
     """Return the speed-up of each choice, or nothing if the original cannot be timed."""
     kernel = state.request.kernel
-    if kernel.python is None:
+    if kernel.python is None or not timed:
         return []
     origin = origin_of(kernel)
     if origin is None:
-        original = timing.nanoseconds_on_points(kernel, state.runs.needed_scoring().sample.points)
-        return [original / each.timing.median for each in timed.values()] if original else []
+        original = timing.nanoseconds_on_points(kernel, state.runs.timed_points())
+        return [original / each.median for each in timed.values()] if original else []
     drop_ins = [drop_in(state, picks, target).in_place_of for picks in timed]
     with collected_warnings():
         return timing.speedups_on_calls(origin.needed_interface().pattern, origin.calls, drop_ins)

@@ -346,12 +346,22 @@ class Choice:
     def time(self, target: str | None = None) -> Timing:
         """Measure the nanoseconds per point. The result has `.median`, `.spread` and `.device`.
 
-        Its `.speedup_over_original` says how many times as fast as your own Python function the choice is.
+        Its `.speedup_over_baseline` and `.speedup_over_original` say how many times as fast the choice is as the
+        baseline, and as your own Python function.
 
         >>> study.baseline.time().median > 0
         True
         """
-        return calls.time(self._state, [self._picks], self._target(target))[self._picks].timing
+        return calls.time(self._state, [self._picks], self._target(target))[self._picks]
+
+    @property
+    def timing(self) -> Timing | None:
+        """Its latest timing on the study's target, from `pick`, `time` or `measure`, or None if it has none.
+
+        >>> study.baseline.time() == study.baseline.timing
+        True
+        """
+        return self._state.runs.measured.timings.get(self._picks)
 
     def trace(self, point: Any = None, output: str | None = None) -> tracing.Trace:
         """Return the computed and exact value at each operation, as on the CPU, and what each adds to the error.
@@ -414,6 +424,8 @@ class Choice:
             )
         else:
             figures = f"error {self.predicted_error:.2g} ({self.evidence})"
+        if self.rows and (timing := self.timing):
+            figures += f"; on {timing.device}, {timing.speedups}"
         return f"<Choice {self.label}: cost {self.cost:.2f}, size {self.size}, {figures}>"
 
     def _repr_html_(self) -> str:

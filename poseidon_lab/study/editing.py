@@ -1,7 +1,7 @@
 """The steps behind the methods that change a study. The caller runs each in a transaction, or under the lock."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from poseidon_lab.candidates.candidate import Candidate, Picks
 from poseidon_lab.candidates.typed import KnownRewrites, typed_candidate
@@ -11,11 +11,16 @@ from poseidon_lab.study.state import StudyState
 from poseidon_lab.upstream.ordinals import with_rewrite
 
 
-def best_picks(state: StudyState, targets: Targets, *, exportable: bool, by: str) -> tuple[Picks, str]:
-    """Find and confirm the picks that `Study.pick` is asked for.
+class BestPicks(NamedTuple):
+    picks: Picks
+    # This warning is empty unless they are useless, or meet the targets only on the sample.
+    shortfall: str
+    # These would be picked next, if the model were wrong about their costs.
+    rivals: list[Picks]
 
-    They come with a warning, which is empty unless they are useless or meet the targets only on the sample.
-    """
+
+def best_picks(state: StudyState, targets: Targets, *, exportable: bool, by: str) -> BestPicks:
+    """Find and confirm the picks that `Study.pick` is asked for."""
     if targets.max_ulp is not None:
         state.runs.needed_scoring()
     if by not in ("predicted", "measured"):
@@ -29,10 +34,11 @@ def best_picks(state: StudyState, targets: Targets, *, exportable: bool, by: str
     else:
         costs = {picks: state.evaluation.cost(picks) for picks in choices}
     noun = "exportable choice" if exportable else "choice"
-    picks, shortfall = Picker(ranking, costs, targets).pick(noun)
+    picker = Picker(ranking, costs, targets)
+    picks, shortfall = picker.pick(noun)
     if state.evaluation.by_runs:
         ranking.confirm(picks)
-    return picks, shortfall
+    return BestPicks(picks, shortfall, picker.rivals_of(picks) if by == "predicted" else [])
 
 
 def offer_rewrite(state: StudyState, rewrite: Any, unit: str | None) -> tuple[Candidate, str]:

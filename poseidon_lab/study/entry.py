@@ -21,6 +21,8 @@ from poseidon_lab.study.calls import specs_for
 _CHECKED_ONLY_ON_WINDOWS = (
     "The original was run beside the baseline only on windows, since the call took too long."
 )
+# A study with one of these remarks has an original that takes many seconds, or longer.
+ORIGINAL_IS_SLOW = (reading.TOOK_TOO_LONG, _CHECKED_ONLY_ON_WINDOWS)
 
 
 @dataclass(frozen=True)

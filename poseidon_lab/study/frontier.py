@@ -8,6 +8,7 @@ from poseidon_lab.plots.style import Figure
 from poseidon_lab.solve.ranking import USELESS_ERROR
 from poseidon_lab.study import calls
 from poseidon_lab.study.choice import Choice
+from poseidon_lab.targets.timing import is_no_faster
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,7 +58,8 @@ class Frontier(Sequence[Choice]):
         """A row per choice. Predicted values and measured values are in separate columns."""
         import pandas as pd
 
-        return pd.DataFrame([frontier_row(choice) for choice in self._choices]).rename_axis("point")
+        frame = pd.DataFrame([frontier_row(choice) for choice in self._choices]).rename_axis("point")
+        return with_timing_notes(frame)
 
     def plot(self) -> Figure:
         """A plotly figure of error against cost, with the baseline marked."""
@@ -78,6 +80,14 @@ class Frontier(Sequence[Choice]):
         return f"frontier.omitted has {points} more, with a relative error of {USELESS_ERROR} or above."
 
 
+def with_timing_notes(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """Add the column `timing_note` if any point was timed. It marks those that are faster only by prediction."""
+    if "measured_speedup" not in frame:
+        return frame
+    failed = map(is_no_faster, frame["predicted_cost"], frame["measured_speedup"])
+    return frame.assign(timing_note=["no faster" if has_failed else "" for has_failed in failed])
+
+
 def frontier_row(choice: Choice) -> dict[str, Any]:
     """Return a choice's row of `Frontier.to_frame()`. It has the columns of a timing only if it was timed."""
     row = {
@@ -93,10 +103,10 @@ def frontier_row(choice: Choice) -> dict[str, Any]:
         "points": choice.points,
         "worst_input": choice._worst_text,
     }
-    if timed := choice._state.runs.measured.timings.get(choice._picks):
-        row["measured_ns"] = timed.timing.median
-        row["spread_ns"] = timed.timing.spread
-        row["measured_speedup"] = timed.speedup
-        if timed.timing.speedup_over_original is not None:
-            row["speedup_over_original"] = timed.timing.speedup_over_original
+    if timing := choice.timing:
+        row["measured_ns"] = timing.median
+        row["spread_ns"] = timing.spread
+        row["measured_speedup"] = timing.speedup_over_baseline
+        if timing.speedup_over_original is not None:
+            row["speedup_over_original"] = timing.speedup_over_original
     return row

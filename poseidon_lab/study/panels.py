@@ -12,7 +12,7 @@ from poseidon_lab.plots.style import Figure
 from poseidon_lab.study import candidate_text, tables
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison
-from poseidon_lab.study.frontier import Frontier, frontier_row
+from poseidon_lab.study.frontier import Frontier, frontier_row, with_timing_notes
 from poseidon_lab.study.listing import listing
 from poseidon_lab.views import formulas, markup, overview, summary
 from poseidon_lab.views.operations import coloured_operations
@@ -136,10 +136,12 @@ class Panels:
 
         The given timings may come from another target. If they cover no point, the table has no timing columns.
         """
-        frame = self._frontier.to_frame().drop(columns=tables.TIMING_COLUMNS, errors="ignore")
+        frame = self._frontier.to_frame().drop(
+            columns=[*tables.TIMING_COLUMNS, "timing_note"], errors="ignore"
+        )
         if not frame["picks"].isin(self._timings.index).any():
             return frame
-        return frame.join(self._timings.reindex(columns=tables.TIMING_COLUMNS), on="picks")
+        return with_timing_notes(frame.join(self._timings.reindex(columns=tables.TIMING_COLUMNS), on="picks"))
 
     def _code(self) -> str:
         choice = self._choice
@@ -177,6 +179,7 @@ class Panels:
         if timing is None:
             return ""
         return summary.measured_time(
+            predicted_cost=self._choice.cost,
             median_ns=timing["measured_ns"],
             spread_ns=timing["spread_ns"],
             speedup=timing["measured_speedup"],

@@ -20,6 +20,7 @@ from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison
 from poseidon_lab.study.cost_model import CostModel, public_cost_model
 from poseidon_lab.study.evidence import doubts_about_picks
+from poseidon_lab.study.finalists import timing_warnings
 from poseidon_lab.study.frontier import Frontier
 from poseidon_lab.study.panels import Panels
 from poseidon_lab.study.profile import Profile, public_profile
@@ -234,13 +235,14 @@ class Study:
         )
         return tables.timings(self._state.findings, timed)
 
-    def most_accurate(self, *, simplest: bool = False) -> Choice:
+    def most_accurate(self, *, simplest: bool = False, timed: bool = True) -> Choice:
         """Return the choice with the least mean bits of error, or where a model judges, the least predicted error.
 
         Its mean relative error is not above the baseline's.
 
         With `simplest=True`, return the choice of the least `size` that is within a bit of that one, and has no failure
         or far worse point that it lacks. A choice in the kernel's own format goes before any that borrows a wider one.
+        If it is predicted to be faster than the baseline, it is timed as in `pick`, unless `timed` is False.
 
         >>> study.most_accurate().bits < 1
         True
@@ -254,7 +256,11 @@ class Study:
         if simplest:
             with state.transaction():
                 state.findings, picks = simplest_cure(state.ranking, picks)
-        _warn(doubts_about_picks(state, picks))
+        doubts = list(doubts_about_picks(state, picks))
+        if timed and state.evaluation.cost(picks) < 1:
+            with state.runs.lock:
+                doubts = [*timing_warnings(state, picks), *doubts]
+        _warn(doubts)
         return self._choice(picks)
 
     def pick(
@@ -267,6 +273,7 @@ class Study:
         confidence: float | None = None,
         exportable: bool = False,
         by: str = "predicted",
+        timed: bool = True,
     ) -> Choice:
         """Return the cheapest choice within `tau` and `max_ulp`; with `budget` alone, the most accurate within it.
 
@@ -277,18 +284,23 @@ class Study:
         upstream's: a change in cost over the whole profile. `by="measured"` goes by timings, not by the cost
         model. With `confidence=0.95`, `tau` must hold at that share of the points, in place of the mean.
         A choice whose error is near 1 is taken only if no other meets the targets, and with a warning.
+
+        The choice and its nearest rivals are timed briefly, unless `timed` is False. That does not change the pick.
+        It gives `choice.timing`, and a warning if the choice is no faster as predicted, or a rival is clearly faster.
         """
         targets = Targets(tau, max_ulp, budget, comp_cost_budget, confidence)
         with self._state.runs.lock:
-            choice, shortfall = self._pick(targets, exportable=exportable, by=by)
-        _warn([shortfall, *choice.doubts])
+            best = editing.best_picks(self._state, targets, exportable=exportable, by=by)
+            choice = self._picked(self._choice(best.picks))
+            surprises = timing_warnings(self._state, best.picks, best.rivals) if timed else []
+        _warn([best.shortfall, *surprises, *choice.doubts])
         return choice
 
     def _pick(
         self, targets: Targets, *, exportable: bool = False, by: str = "predicted"
     ) -> tuple[Choice, str]:
         """Return the choice and a warning, which is empty unless it is useless or rests on the sample alone."""
-        picks, shortfall = editing.best_picks(self._state, targets, exportable=exportable, by=by)
+        picks, shortfall, _ = editing.best_picks(self._state, targets, exportable=exportable, by=by)
         return self._picked(self._choice(picks)), shortfall
 
     def apply(self, picks: Any) -> Choice:
@@ -440,8 +452,8 @@ class Study:
         """Time the choice, if there is a Python function to compare it with and that has not been done."""
         state = self._state
         can_run = state.runs.scoring is not None and not state.request.target.why_no_device()
-        timed = state.runs.measured.timings.get(choice._picks)
-        if can_run and self.kernel.python and not (timed and timed.timing.speedup_over_original):
+        timing = choice.timing
+        if can_run and self.kernel.python and not (timing and timing.speedup_over_original):
             choice.time()
 
     def panels(

@@ -16,9 +16,9 @@ from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.values import Location, Value
 from poseidon_lab.profiling.profile import sensitivity, visits_per_call
 from poseidon_lab.solve.findings import Findings, Rows
-from poseidon_lab.solve.runs import Timed
 from poseidon_lab.study.candidate_text import unit_description
 from poseidon_lab.study.state import StudyState
+from poseidon_lab.targets.timing import Timing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -271,11 +271,17 @@ def _what_becomes_of_operations(state: StudyState, picks: Picks) -> dict[Value, 
     return described
 
 
-def timings(findings: Findings, timed: Mapping[Picks, Timed]) -> "pd.DataFrame":
+def timings(findings: Findings, timed: Mapping[Picks, Timing]) -> "pd.DataFrame":
     """Return a table with a row for each timed choice, indexed by the choice's label."""
     rows = [
-        [timing.median, timing.spread, speedup, timing.device, timing.speedup_over_original]
-        for timing, speedup in timed.values()
+        [
+            timing.median,
+            timing.spread,
+            timing.speedup_over_baseline,
+            timing.device,
+            timing.speedup_over_original,
+        ]
+        for timing in timed.values()
     ]
     columns = ["measured_ns", "spread_ns", "measured_speedup", "device", "speedup_over_original"]
     labels = [findings.label(picks) for picks in timed]

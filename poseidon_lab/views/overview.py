@@ -47,7 +47,10 @@ def frontier_table(frame: "pd.DataFrame", labels: Sequence[Label], picked: Label
     rows = []
     for label, point in zip(labels, frame.to_dict("records")):
         numbers = [markup.number(point[name], _COLUMN_FORMATS[name]) for name in columns]
-        rows.append([short_label(label), *numbers])
+        name = short_label(label)
+        if note := point.get("timing_note"):
+            name = markup.Raw(markup.text(name) + markup.bold(f" ({note})"))
+        rows.append([name, *numbers])
     marks = ['class="pl-on"' if label == picked else "" for label in labels]
     return markup.table(headings, rows, row_attributes=marks, number_columns=range(1, len(headings)))
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from poseidon_lab.targets.timing import against_original
+from poseidon_lab.targets.timing import is_no_faster, times_as_fast
 from poseidon_lab.views import markup
 from poseidon_lab.views.markup import Raw, bold, paragraph
 
@@ -90,7 +90,13 @@ def error_on_device(device: str, mean_bits: float, points: int) -> str:
 
 
 def measured_time(
-    *, median_ns: float, spread_ns: float, speedup: float, device: str, speedup_over_original: float
+    *,
+    predicted_cost: float,
+    median_ns: float,
+    spread_ns: float,
+    speedup: float,
+    device: str,
+    speedup_over_original: float,
 ) -> str:
     """Give the time per point. `spread_ns` is the distance between the quartiles of the timed runs.
 
@@ -99,7 +105,9 @@ def measured_time(
     time = bold(f"{_significant(median_ns, digits=3)} ± {_significant(spread_ns / 2, digits=2)} ns")
     sentence = ["Time ", time, f" per point on {device}, {speedup:.2f} times the baseline's speed"]
     if not math.isnan(speedup_over_original):
-        sentence += [", and ", bold(against_original(speedup_over_original))]
+        sentence += [", and ", bold(times_as_fast(speedup_over_original, "your function"))]
+    if is_no_faster(predicted_cost, speedup):
+        sentence += [". ", bold("It is predicted to be faster than the baseline, but it is not")]
     return paragraph(*sentence, ".")
 
 

@@ -193,7 +193,9 @@ def test_timings_are_those_of_the_real_call(long_sum):
     programs = long_sum._state.runs.programs
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            programs, "time", lambda *args: timed.append(args[-1]) or type(programs).time(programs, *args)
+            programs,
+            "time",
+            lambda *args, **how: timed.append(args[-1]) or type(programs).time(programs, *args, **how),
         )
         long_sum._state.runs.time([], programs.target)
     assert timed[0].arrays["x"].shape == (1, len(VALUES))

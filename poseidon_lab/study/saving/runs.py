@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from poseidon_lab.reference.exact import Exact
 from poseidon_lab.reference.metrics import metric_for
 from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.findings import Findings
-from poseidon_lab.solve.runs import Measurements, Scoring, Timed
+from poseidon_lab.solve.runs import Measurements, Scoring
 from poseidon_lab.solve.scoring import Figures, Score, Worst
 from poseidon_lab.study.request import Request
 from poseidon_lab.targets.points import Points
@@ -54,9 +54,7 @@ def write_measurements(measured: Measurements, findings: Findings) -> dict[str, 
         "confirmed": [
             [rows(picks), _write_figures(figures, with_point=True)] for picks, figures in confirmed
         ],
-        "timings": [
-            [rows(picks), *astuple(timed.timing), timed.speedup] for picks, timed in measured.timings.items()
-        ],
+        "timings": [[rows(picks), *astuple(timing)] for picks, timing in measured.timings.items()],
     }
 
 
@@ -66,9 +64,9 @@ def read_measurements(
     measured = Measurements()
     for rows, *score in document["scores"]:
         measured.scores[findings.picks(rows)] = Score(*score)
-    # Before format 4, a timing lacks its last field, the speed-up over the original.
+    # Before format 4, a timing lacks the speed-up over the original.
     for rows, *timing, speedup in document["timings"]:
-        measured.timings[findings.picks(rows)] = Timed(Timing(*timing), speedup)
+        measured.timings[findings.picks(rows)] = replace(Timing(*timing), speedup_over_baseline=speedup)
     if document["format"] >= 3:
         for rows, figures in document["sampled"]:
             measured.sampled[findings.picks(rows)] = _read_figures(figures, scoring)

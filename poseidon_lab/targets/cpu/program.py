@@ -22,6 +22,7 @@ from poseidon_lab.ir.stops import Stops
 from poseidon_lab.ir.types import Array
 from poseidon_lab.ir.values import Const
 from poseidon_lab.targets import simd
+from poseidon_lab.targets.clock import work_clock
 from poseidon_lab.targets.cpu import callbacks
 from poseidon_lab.targets.cpu.interrupts import in_slices, interruptibly
 from poseidon_lab.targets.cpu.jit import NativeModule, device_name, vector_bits
@@ -209,9 +210,11 @@ class CpuProgram:
 
     def seconds(self, points: Points, results: Sequence[Array]) -> float:
         run = self.bind(points, results, MAX_STEPS)
-        began = time.perf_counter()
+        # A routine may hand its work to other threads, which only the wall clock sees.
+        clock = time.perf_counter if self._callbacks else work_clock()
+        began = clock()
         run(0, points.count)
-        return time.perf_counter() - began
+        return clock() - began
 
     def to_host(self, array: Array) -> Array:
         return array
