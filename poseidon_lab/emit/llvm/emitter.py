@@ -1,7 +1,7 @@
 """Translates single instructions to LLVM, as far as scalar code and SIMD code agree on them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import assert_never
 
 from poseidon_lab.emit.llvm import arithmetic
@@ -57,10 +57,10 @@ class Emitter(ABC):
     A subclass writes the control flow and the phis, and says how memory is reached and how a kernel stops.
     """
 
-    def __init__(self, function: Function, out: Writer) -> None:
+    def __init__(self, function: Function, out: Writer, names: Mapping[Value, str] | None = None) -> None:
         self.function = function
         self.out = out
-        self.names = naming.unique_names(function)
+        self.names = names or naming.unique_names(function)
         # This gives the global that holds each table of constants.
         self.tables: dict[Value, str] = {}
 

@@ -26,14 +26,19 @@ _LOOP_HINTS = """\
 """
 
 
-def loop_module(function: Function, uniform: frozenset[str], fixed_steps: int | None = None) -> str:
+def loop_module(
+    function: Function,
+    uniform: frozenset[str],
+    fixed_steps: int | None = None,
+    emitter: ScalarEmitter | None = None,
+) -> str:
     """Print `i64 run(start, stop, steps, arguments..., results...)`, which runs the points from start to stop.
 
     A scalar argument is a pointer to one value for each point, or to one for all if its name is in `uniform`.
     Each point may take `steps` steps, or `fixed_steps` if that is given. `run` returns 0, or else a status that
-    `Stops` decodes.
+    `Stops` decodes. `emitter` is a new one for the function, if a plain `ScalarEmitter` will not do.
     """
-    emitter = ScalarEmitter(function, is_for_jit=True)
+    emitter = emitter or ScalarEmitter(function, is_for_jit=True)
     out = emitter.out
     steps = "%steps.limit" if fixed_steps is None else fixed_steps
     opening = ["  %steps.left = alloca i64", *LOOP_HEAD, f"  store i64 {steps}, ptr %steps.left"]

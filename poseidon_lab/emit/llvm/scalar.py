@@ -6,7 +6,7 @@ from typing import NamedTuple
 from poseidon_lab.emit.llvm.emitter import Emitter, lowered
 from poseidon_lab.emit.llvm.heap import Heap
 from poseidon_lab.emit.llvm.writer import Typed, Writer
-from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.function import Block, Function
 from poseidon_lab.ir.instructions import Alloca, Branch, Instr, Jump, Load, Phi, Return, Store, Tick
 from poseidon_lab.ir.stops import Stops
 from poseidon_lab.ir.types import I64, Type
@@ -51,16 +51,28 @@ class ScalarEmitter(Emitter):
         phi_lines: dict[int, Phi] = {}
         last_pieces: dict[int, str] = {}
         for block in self.function.blocks:
-            self._start_block(f"block.{block.label}")
-            for instr in block.instrs:
-                if isinstance(instr, Phi):
-                    phi_lines[len(self.out.lines)] = instr
-                    self.out.lines.append("")
-                else:
-                    self._write_instruction(instr)
+            self.start_block(f"block.{block.label}")
+            for phi in block.phis:
+                phi_lines[len(self.out.lines)] = phi
+                self.out.lines.append("")
+            self.after_phis(block)
+            for instr in block.instrs[len(block.phis) : -1]:
+                self._write_instruction(instr)
+            self.before_terminator(block)
+            self._write_instruction(block.terminator)
             last_pieces[block.label] = self._current_label
         for line, phi in phi_lines.items():
             self.out.lines[line] = self._phi_line(phi, last_pieces)
+
+    def phi_name(self, phi: Phi) -> str:
+        """Name LLVM's phi. A subclass that gives it another name defines the phi's value in `after_phis`."""
+        return self.reference(phi.value)
+
+    def after_phis(self, block: Block) -> None:
+        """Let a subclass write code at the start of a block."""
+
+    def before_terminator(self, block: Block) -> None:
+        """Let a subclass write code at the end of a block."""
 
     def stop_if(self, failed: str, instr: Instr) -> None:
         self._stop_with_code(failed, self._stops.code(instr))
@@ -70,7 +82,7 @@ class ScalarEmitter(Emitter):
         self.stop_edges.append(StopEdge(code, self._current_label))
         rest = f"ok.{len(self.stop_edges)}"
         self.out.write(f"br i1 {failed}, label %stop.here, label %{rest}")
-        self._start_block(rest)
+        self.start_block(rest)
 
     def tick(self, instr: Tick) -> None:
         steps = self.reference(instr.steps)
@@ -111,7 +123,7 @@ class ScalarEmitter(Emitter):
         index = self.typed(access.index)
         return self.out.temporary(f"getelementptr inbounds {element_type}, {pointer}, {index}")
 
-    def _start_block(self, label: str) -> None:
+    def start_block(self, label: str) -> None:
         self._current_label = label
         self.out.label(label)
 
@@ -134,4 +146,4 @@ class ScalarEmitter(Emitter):
             f"[ {self.reference(operand)}, %{last_pieces[source]} ]"
             for operand, source in zip(phi.args, phi.sources)
         ]
-        return f"  {self.reference(phi.value)} = phi {phi.value.type} {', '.join(incoming)}"
+        return f"  {self.phi_name(phi)} = phi {phi.value.type} {', '.join(incoming)}"

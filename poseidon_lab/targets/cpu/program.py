@@ -26,6 +26,7 @@ from poseidon_lab.targets.clock import work_clock
 from poseidon_lab.targets.cpu import callbacks
 from poseidon_lab.targets.cpu.interrupts import in_slices, interruptibly
 from poseidon_lab.targets.cpu.jit import NativeModule, device_name, vector_bits
+from poseidon_lab.targets.cpu.loops.gate import LoopEmitter
 from poseidon_lab.targets.cpu.threads import in_threads
 from poseidon_lab.targets.cpu.vectorizer.module import simd_module
 from poseidon_lab.targets.points import MAX_STEPS, Points, stop_error
@@ -83,6 +84,8 @@ class CpuProgram:
         self.device = device_name()
         self.is_simd = optimize and vectorize and simd.suits(speculative or function)
         self.is_optimized = optimize
+        # A program that obeys `steps` serves the lab's own measurements, and runs too seldom to repay longer compiling.
+        self.has_simd_loops = optimize and vectorize and not self.is_simd and not obeys_steps
         self._vectorize = vectorize
         self._speculative = speculative
         self._obeys_steps = obeys_steps
@@ -127,7 +130,8 @@ class CpuProgram:
         return Variant(module, module.function("run", self._word_count + 1))
 
     def _compile_scalar(self, uniform: frozenset[str]) -> Variant:
-        text = loop_module(self.function, uniform, self._fixed_steps)
+        emitter = LoopEmitter(self.function, vector_bits()) if self.has_simd_loops else None
+        text = loop_module(self.function, uniform, self._fixed_steps, emitter)
         # In a SIMD program, the scalar code only reruns single points, so there is nothing for LLVM to vectorize.
         module = NativeModule(
             text, optimize=self.is_optimized, vectorize=self._vectorize and not self.is_simd
