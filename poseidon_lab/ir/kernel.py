@@ -99,6 +99,8 @@ class Imported:
     relaunched: Callable[[Launch], "Kernel"] | None = None
     # This compiles the file again with its loops as they are written, and gives that body, or None if it cannot.
     plain_loops: Callable[[], Function | None] | None = None
+    # This reads the kernel again with flags under which its long loops can run as SIMD code, or gives None.
+    for_simd: Callable[[], "Kernel | None"] | None = None
     shape_losses: tuple[ShapeLoss, ...] = ()
     # The code that runs the original, or else the reason why the original cannot be run.
     driver: Driver | str = "a saved study does not hold it"

@@ -1,5 +1,6 @@
 """The first stage of `explore`: the user's code becomes a kernel with inputs, and is held against the original."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -13,11 +14,15 @@ from poseidon_lab.calls.surrogates.choosing import stand_in_for
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.loading import pointing_to_calls, read_kernel
 from poseidon_lab.inputs.domain import Domain, bind
+from poseidon_lab.ir import cfg
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.original.check import check_against_original
 from poseidon_lab.study import arguments
 from poseidon_lab.study.calls import specs_for
+from poseidon_lab.targets.simd import has_elementwise_shape
 
+# An array of this many elements fills a few vectors, so that a loop over it gains by SIMD code.
+_LONG_ARRAY = 32
 _CHECKED_ONLY_ON_WINDOWS = (
     "The original was run beside the baseline only on windows, since the call took too long."
 )
@@ -33,11 +38,20 @@ class Entry:
     warnings: tuple[str, ...] = ()
 
 
-def enter(source: Any, inputs: Any, where: Callable[..., Any] | None, launch: Any, seed: int) -> Entry:
+def enter(
+    source: Any,
+    inputs: Any,
+    where: Callable[..., Any] | None,
+    launch: Any,
+    seed: int,
+    *,
+    for_simd: bool = False,
+) -> Entry:
     """Return the kernel with its inputs, or raise a LabError.
 
     Calls go to the partial evaluator. Inputs by name go to the front end of the source's language, and if that
-    refuses a Python function, to the partial evaluator too.
+    refuses a Python function, to the partial evaluator too. With `for_simd`, compiled code that loops over long arrays
+    is read again without clang's unrolling.
     """
     if isinstance(source, Call):
         raise LabError(
@@ -52,7 +66,10 @@ def enter(source: Any, inputs: Any, where: Callable[..., Any] | None, launch: An
         kernel = arguments.launched(read_kernel(source), launch, needed=True)
         if calls:
             inputs = specs_for(kernel, calls, seed)
-        return _checked(bind(kernel, inputs, where), seed)
+        domain = bind(kernel, inputs, where)
+        if for_simd and (plain := _read_for_simd(domain)):
+            domain = bind(plain, inputs, where)
+        return _checked(domain, seed)
     except LabError as refusal:
         # A Kernel is a reading that the user holds, and the study is of that one.
         is_python_source = refusal.function is not None and not isinstance(source, Kernel)
@@ -64,6 +81,20 @@ def enter(source: Any, inputs: Any, where: Callable[..., Any] | None, launch: An
             return _from_reading(made, where, seed, warns_of_constants=False)
         except LabError as second:
             raise LabError(f"{second}\nReading it without example calls fails too. {refusal}") from None
+
+
+def _read_for_simd(domain: Domain) -> Kernel | None:
+    """Return the kernel with its loops as written, if clang compiled it and it loops over long arrays."""
+    kernel = domain.kernel
+    if not kernel.imported or not kernel.imported.for_simd:
+        return None
+    longest = max(math.prod(domain.real_shape(name)) for name in domain.sources) if domain.sources else 0
+    if longest < _LONG_ARRAY or not cfg.loops(kernel.body) or has_elementwise_shape(kernel.body):
+        return None
+    plain = kernel.imported.for_simd()
+    if plain is None or plain.arguments != kernel.arguments:
+        return None
+    return replace(plain, name=kernel.name, precondition=kernel.precondition)
 
 
 def python_function(source: Any) -> Any:

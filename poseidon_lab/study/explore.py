@@ -120,7 +120,9 @@ def explore(
     # The user's code becomes a kernel, which is held against the original.
     has_inputs = inputs is not None or profile is None
     if profile is None or has_inputs:
-        entry = enter(kernel, inputs, where, launch, seed)
+        # A profile of Poseidon's, and its model, go with the code as the user's own flags compile it.
+        for_simd = profile is None and not options.follows_upstream and device.speculates
+        entry = enter(kernel, inputs, where, launch, seed, for_simd=for_simd)
         given = None if profile is None else arguments.given_profile(profile, entry.domain.kernel)
     else:
         kernel = arguments.launched(read_kernel(kernel), launch, needed=False)

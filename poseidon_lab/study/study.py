@@ -314,7 +314,7 @@ class Study:
         if not isinstance(picks, str | PathLike):
             with state.transaction():
                 return self._apply_rows(named_rows(picks))
-        if older := format_1.kernel_of_format_1(self.kernel, picks):
+        if older := format_1.kernel_of_export(self.kernel, picks):
             message = (
                 f"{picks} was exported when the lab read {older.name} otherwise. "
                 "The choice belongs to a new study of that reading."

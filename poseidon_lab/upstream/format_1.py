@@ -5,7 +5,7 @@ from dataclasses import replace
 from os import PathLike
 
 from poseidon_lab.files import user_path
-from poseidon_lab.frontends.llvm import readings_of_format_1
+from poseidon_lab.frontends.llvm import other_reading_of_loops, readings_of_format_1
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.subgraphs import Subgraph, inputs_of, subgraphs
@@ -14,23 +14,27 @@ from poseidon_lab.upstream.manifest import MANIFEST, is_folder
 from poseidon_lab.upstream.reports import read_json
 
 
-def kernel_of_format_1(kernel: Kernel, given: str | PathLike[str]) -> Kernel | None:
-    """Return the kernel as an earlier release read it from its file, if `given` is an export of that reading.
+def kernel_of_export(kernel: Kernel, given: str | PathLike[str]) -> Kernel | None:
+    """Return the kernel as it was read from its file for the export `given`, if that is another reading.
 
-    The release that wrote exports of format 1 translated some files to other operations, so the hash in such an
-    export differs from `kernel`'s. `given` is what the user passed to `study.apply`. The result is None if `given` is
-    no export of format 1, if it matches `kernel` as it is, or if it matches no earlier reading.
+    The release that wrote exports of format 1 translated some files to other operations, and loops are read with
+    clang's unrolling or without it. The hash in the export then differs from `kernel`'s. `given` is what the user
+    passed to `study.apply`. The result is None if it is no export, matches `kernel` as it is, or matches no reading.
     """
     if not is_folder(given) or not kernel.imported or not kernel.imported.file.exists():
         return None
     manifest = read_json(user_path(given) / MANIFEST)
-    if not isinstance(manifest, dict) or manifest.get("format") != 1:
+    if not isinstance(manifest, dict):
         return None
     exported_hash = manifest.get("canonical_hash")
     if exported_hash is None or exported_hash == kernel.canonical_hash:
         return None
-    for reading in readings_of_format_1(kernel.imported):
-        if reading.canonical_hash == exported_hash:
+    is_of_format_1 = manifest.get("format") == 1
+    readings = (
+        readings_of_format_1(kernel.imported) if is_of_format_1 else [other_reading_of_loops(kernel.imported)]
+    )
+    for reading in readings:
+        if reading and reading.canonical_hash == exported_hash:
             return reading
     return None
 

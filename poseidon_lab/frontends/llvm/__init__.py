@@ -10,6 +10,11 @@ A file passes through these stages, which `loader` runs in order:
 5. `driver` wraps the IR as clang wrote it, so that the original can be run beside the translation.
 """
 
-from poseidon_lab.frontends.llvm.loader import SUFFIXES, load_compiled, readings_of_format_1
+from poseidon_lab.frontends.llvm.loader import (
+    SUFFIXES,
+    load_compiled,
+    other_reading_of_loops,
+    readings_of_format_1,
+)
 
-__all__ = ["SUFFIXES", "load_compiled", "readings_of_format_1"]
+__all__ = ["SUFFIXES", "load_compiled", "other_reading_of_loops", "readings_of_format_1"]

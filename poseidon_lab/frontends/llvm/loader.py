@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +29,14 @@ _ONE_THREAD = Launch((1, 1, 1), (1, 1, 1))
 # With these, clang neither unrolls a loop, nor moves its test to its end, nor rewrites that test. The file's warnings
 # were shown when it was loaded.
 _PLAIN_LOOPS = ("-fno-unroll-loops", "-mllvm", "-rotation-max-header-size=0", "-mllvm", "-disable-lftr", "-w")
+# These are the same, except that clang may still unroll a short loop in full, such as one over x, y and z.
+_LOOPS_FOR_SIMD = (
+    *("-mllvm", "-unroll-runtime=false"),
+    *("-mllvm", "-unroll-allow-partial=false"),
+    *("-mllvm", "-unroll-allow-peeling=false"),
+    *("-mllvm", "-rotation-max-header-size=0"),
+    *("-mllvm", "-disable-lftr"),
+)
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,7 @@ def readings_of_format_1(imported: Imported) -> Iterator[Kernel]:
 
     That release numbered slots differently, and may have left contraction in CUDA at clang's default.
     """
-    variants = [imported.flags]
+    variants = [_without_simd_flags(imported.flags)]
     if LANGUAGES.get(imported.file.suffix.lower()) == "cuda":
         variants.append((*imported.flags, "-ffp-contract=fast"))
     for flags in variants:
@@ -71,7 +79,27 @@ def readings_of_format_1(imported: Imported) -> Iterator[Kernel]:
         parsed = _parse(imported.file, imported.symbol, quiet_flags)
         parsed.as_written.slots_as_in_format_1 = True
         parsed.canonical.slots_as_in_format_1 = True
-        yield _kernel(parsed, flags, imported.launch)
+        yield _as_final(_kernel(parsed, flags, imported.launch))
+
+
+def other_reading_of_loops(imported: Imported) -> Kernel | None:
+    """Return the kernel with clang's unrolling if it was read without, and the other way round."""
+    usual_flags = _without_simd_flags(imported.flags)
+    if usual_flags == imported.flags:
+        return imported.for_simd() if imported.for_simd else None
+    parsed = _parse(imported.file, imported.symbol, (*usual_flags, "-w"))
+    return _as_final(_kernel(parsed, usual_flags, None))
+
+
+def _without_simd_flags(flags: tuple[str, ...]) -> tuple[str, ...]:
+    count = len(_LOOPS_FOR_SIMD)
+    return flags[:-count] if flags[-count:] == _LOOPS_FOR_SIMD else flags
+
+
+def _as_final(kernel: Kernel) -> Kernel:
+    """Return the kernel such that `explore` does not read its loops again."""
+    assert kernel.imported
+    return replace(kernel, imported=replace(kernel.imported, for_simd=None))
 
 
 def _parse(path: Path, name: str | None, clang_flags: tuple[str, ...]) -> _ParsedFile:
@@ -112,6 +140,8 @@ def _kernel(parsed: _ParsedFile, flags: tuple[str, ...], launch: Launch | None) 
         raise LabError(f"{body.name} returns no number and writes no array, so there is nothing to explore.")
     # `run_passes` has renamed the attribute "target-cpu".
     processor = re.search(r'"their-target-cpu"="([^"]*)"', module.text)
+    # A flag on unrolling, the user's or the lab's, settles how the loops are read.
+    may_read_again = bool(flags) and not is_cuda and not any("unroll" in flag for flag in flags)
     imported = Imported(
         symbol=symbol.strip('@"'),
         file=parsed.path,
@@ -126,6 +156,9 @@ def _kernel(parsed: _ParsedFile, flags: tuple[str, ...], launch: Launch | None) 
         plain_loops=partial(_plain_loops, parsed.path, symbol, flags, parsed.source_lines)
         if flags and not is_cuda
         else None,
+        for_simd=partial(_for_simd, parsed.path, symbol, flags, parsed.source_lines)
+        if may_read_again
+        else None,
         shape_losses=tuple(shape_losses(module, module.functions[symbol])),
         driver=driver_for(module, symbol, facts, body),
     )
@@ -137,7 +170,7 @@ def _plain_loops(
 ) -> Function | None:
     """Compile the kernel again without clang's transformations of loops. Give None if the file has changed since."""
     try:
-        parsed = _parse(path, symbol.strip('@"'), (*flags, *_PLAIN_LOOPS))
+        parsed = _parse(path, symbol.strip('@"'), (*_without_simd_flags(flags), *_PLAIN_LOOPS))
         if parsed.source_lines != source_lines:
             return None
         with deep_recursion(parsed.as_written.origin):
@@ -145,6 +178,16 @@ def _plain_loops(
     except LabError:
         return None
     return passes.simplify(canonical.function)
+
+
+def _for_simd(path: Path, symbol: str, flags: tuple[str, ...], source_lines: Sequence[str]) -> Kernel | None:
+    """Read the kernel again with its long loops as they are written. Give None if the file has changed since."""
+    flags = (*flags, *_LOOPS_FOR_SIMD)
+    try:
+        parsed = _parse(path, symbol.strip('@"'), (*flags, "-w"))
+        return _kernel(parsed, flags, None) if parsed.source_lines == source_lines else None
+    except LabError:
+        return None
 
 
 def _translate_to_fixed_point(
