@@ -20,6 +20,8 @@ from poseidon_lab.ir.values import Const
 SKIPPED_FROM = 24
 # Each value fills this many registers, so that independent chains hide an operation's latency.
 _REGISTERS_PER_VALUE = 4
+# Code gets the lanes of binary32 if less than this share of its arithmetic is in binary64.
+_MOST_WIDE_SHARE = 1 / 4
 # Every lane has a copy of each local array on the stack, which bounds how large they can be.
 _MAX_LOCAL_ELEMENTS = 256
 # Wide vectors take LLVM much longer than scalars do, so a longer function is left to scalar code.
@@ -71,8 +73,13 @@ def _is_scalar_only(instr: Instr) -> bool:
 def lanes_for(function: Function, vector_bits: int) -> int:
     """Return how many points run at once, on a processor whose vector registers are `vector_bits` wide.
 
-    Any binary64 value halves the number, since with more lanes such values would spill to memory.
+    Binary64 arithmetic halves the number, since with more lanes its values would spill to memory. A little of it
+    does not, and nor do arguments and results that are only converted.
     """
+    formats = [
+        instr.value.type for instr in function.instructions() if isinstance(instr, Operation | Primitive)
+    ]
+    is_mostly_narrow = formats.count(F64) < _MOST_WIDE_SHARE * len(formats)
     has_binary64 = any(value.type is F64 for value in function.home)
-    element_bits = 64 if has_binary64 else 32
+    element_bits = 64 if has_binary64 and not is_mostly_narrow else 32
     return vector_bits // element_bits * _REGISTERS_PER_VALUE

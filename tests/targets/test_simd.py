@@ -1,6 +1,7 @@
 """SIMD code computes the scalar code's bits, whatever the lanes do. `test_agreement` adds generated kernels."""
 
 import math
+import pickle
 import re
 
 import llvmlite.binding as llvm
@@ -61,6 +62,23 @@ def test_lanes_that_part_ways_equal_python(kernel, bits, monkeypatch):
         assert_same_bits(CompiledKernel(program, {})(x, y, threads=3), expected)
 
 
+def scaled(x, scale):
+    return x / math.sqrt(scale), 1 / int(x)
+
+
+@pytest.mark.parametrize("bits", [128, 256, 512])
+def test_results_at_any_alignment_are_whole_and_stay_in_their_array(bits, monkeypatch):
+    monkeypatch.setattr("poseidon_lab.targets.cpu.program.vector_bits", lambda: bits)
+    run = CompiledKernel(CpuProgram(lab.kernel(scaled).body), {})
+    x = np.random.default_rng(0).uniform(1, 9, 5003)
+    for offset in range(1, 9):
+        memory = np.zeros((2, len(x) + 16))
+        out = memory[:, offset : offset + len(x)]
+        run(x, 3.0, out=tuple(out))
+        assert_same_bits(out, np.array([x / math.sqrt(3), 1 / np.floor(x)]))
+        assert np.count_nonzero(memory) == out.size
+
+
 def wave(x):
     return math.exp(x) * math.sin(x) if x > -0.5 else math.log(2 + x)
 
@@ -71,6 +89,16 @@ def choice():
     return explore(wave, {"x": (-1, 1)}, cost_model=lab.CostModel(COSTS.rows | vectors, "vectors")).pick(
         tau=1e-6
     )
+
+
+@pytest.mark.parametrize("bits", [128, 256, 512])
+def test_a_guard_fails_in_just_the_lanes_where_the_scalar_code_does(choice, bits, monkeypatch):
+    monkeypatch.setattr("poseidon_lab.targets.cpu.program.vector_bits", lambda: bits)
+    program = pickle.loads(pickle.dumps(choice.jit()._program))
+    x = np.random.default_rng(0).uniform(-1.1, 1.1, 4500)
+    x[::67] = math.nan
+    scalar = CompiledKernel(CpuProgram(program.function, optimize=False), {})
+    assert_same_bits(CompiledKernel(program, {})(x), scalar(x))
 
 
 def test_points_outside_the_range_get_the_original(choice):

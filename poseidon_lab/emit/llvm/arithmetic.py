@@ -57,6 +57,10 @@ def cast(out: Writer, operand: Typed, source: Type, result: Type) -> str:
     if source.is_float and result is I64:
         # A plain fptosi is undefined for a float outside the integers' range.
         return out.call(out.type(I64), f"llvm.fptosi.sat.{out.suffix(I64)}.{out.suffix(source)}", [operand])
+    if source is F64 and out.lanes > 1:
+        # LLVM would test the wide value wherever the narrow one is compared, which takes twice the registers.
+        narrow = out.temporary(f"fptrunc {operand} to {out.type(result)}")
+        return fence(out, Typed(out.type(result), narrow), result)
     if source.is_float:
         opcode = "fpext" if result is F64 else "fptrunc"
     elif source is BOOL:
@@ -64,6 +68,11 @@ def cast(out: Writer, operand: Typed, source: Type, result: Type) -> str:
     else:
         opcode = "sitofp"
     return f"{opcode} {operand} to {out.type(result)}"
+
+
+def fence(out: Writer, operand: Typed, type_: Type) -> str:
+    """Give the operand itself, in a way that hides from LLVM how it was computed. It costs no instruction."""
+    return out.call(operand.type, f"llvm.arithmetic.fence.{out.suffix(type_)}", [operand])
 
 
 def floor_division(out: Writer, op: str, dividend: str, divisor: str) -> str:

@@ -7,9 +7,22 @@ from poseidon_lab.emit.llvm.emitter import Emitter, lowered
 from poseidon_lab.emit.llvm.writer import Typed
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Block, Function, Param
-from poseidon_lab.ir.instructions import WRAPS, Alloca, Branch, Instr, Jump, Load, Phi, Store, Tick
+from poseidon_lab.ir.instructions import (
+    WRAPS,
+    Alloca,
+    Branch,
+    Comparison,
+    Expect,
+    Instr,
+    Jump,
+    Load,
+    Phi,
+    Store,
+    Tick,
+)
 from poseidon_lab.ir.types import BOOL, I64, PTR, Type
 from poseidon_lab.ir.values import Const, Operand, Value
+from poseidon_lab.targets.cpu.vectorizer.failures import FailedLanes
 from poseidon_lab.targets.cpu.vectorizer.memory import (
     ArgumentElement,
     ArgumentMemory,
@@ -17,7 +30,7 @@ from poseidon_lab.targets.cpu.vectorizer.memory import (
     interleaved_indices,
 )
 from poseidon_lab.targets.cpu.vectorizer.uniformity import analyze
-from poseidon_lab.targets.cpu.vectorizer.writer import ALL_LANES, FAILED_LANES, VectorWriter
+from poseidon_lab.targets.cpu.vectorizer.writer import ALL_LANES, VectorWriter
 from poseidon_lab.targets.simd import SKIPPED_FROM, lanes_for
 
 
@@ -38,12 +51,15 @@ class SimdEmitter(Emitter):
         self._analysis = analyze(function)
         self._loops = cfg.loops(function)
         self._array_arguments: dict[Operand, Param] = {p.value: p for p in function.params if p.rank}
-        self.argument_memory = ArgumentMemory(self.out)
-        # These are the current block's mask, and the LLVM name that it has for a value with a given number of lanes.
+        self.failed = FailedLanes(self.out, vector_bits)
+        self.argument_memory = ArgumentMemory(self.out, self.failed)
+        # These are the current block, its mask, and its LLVM name for a value with a given number of lanes.
+        self._label = function.entry_block.label
         self._mask = ALL_LANES
         self._references: dict[tuple[Value, int], str] = {}
 
     def write_blocks(self) -> None:
+        self.failed.reset()
         self._write_region(self.function.blocks)
 
     def reference(self, operand: Operand) -> str:
@@ -102,7 +118,7 @@ class SimdEmitter(Emitter):
         self._write_region(
             [block for block in self.function.blocks if block.label in self._loops[header]], header
         )
-        continuing = out.without_failed(out.read_mask(f"reach.{header}"))
+        continuing = self.failed.removed_from(out.read_mask(f"reach.{header}"))
         out.assign_mask(f"reach.{header}", continuing)
         any_continues = out.any_lane(continuing)
         out.write(f"br i1 {any_continues}, label %loop.{header}, label %left.{header}")
@@ -112,13 +128,13 @@ class SimdEmitter(Emitter):
         """Write a block under the mask of the lanes that wait for it. A long block is skipped if no lane waits."""
         out = self.out
         label = block.label
-        # Every lane passes through the entry and the exit, so those two blocks need no mask.
-        is_entry_or_exit = label in (self.function.entry_block.label, self.function.exit_block.label)
+        has_all_lanes = label in self._analysis.full_blocks
+        self._label = label
         self._references = {}
-        self._mask = ALL_LANES if is_entry_or_exit else out.read_mask(f"reach.{label}")
+        self._mask = ALL_LANES if has_all_lanes else out.read_mask(f"reach.{label}")
         out.assign_mask(f"reach.{label}", "zeroinitializer")
 
-        is_skippable = not is_entry_or_exit and len(block.instrs) >= SKIPPED_FROM
+        is_skippable = not has_all_lanes and len(block.instrs) >= SKIPPED_FROM
         if is_skippable:
             is_reached = out.any_lane(self._mask)
             out.write(f"br i1 {is_reached}, label %block.{label}, label %after.{label}")
@@ -193,9 +209,15 @@ class SimdEmitter(Emitter):
 
     def stop_if(self, failed: str, instr: Instr) -> None:
         """Mark the active lanes in which `failed` holds, so that the scalar code runs them again."""
-        earlier = self.out.read_mask(FAILED_LANES)
-        failing = self.out.intersection(self._mask, failed)
-        self.out.assign_mask(FAILED_LANES, self.out.union(earlier, failing))
+        test = self.function.definition.get(instr.args[0]) if isinstance(instr, Expect) else None
+        # The operands of a comparison in another block may not have been kept for this one.
+        if isinstance(test, Comparison) and test.left.type.is_float and self._is_at_hand(test.value):
+            self.failed.add_unless(test.op, test.left.type, list(map(self.typed, test.args)), self._mask)
+        else:
+            self.failed.add(self.out.intersection(self._mask, failed))
+
+    def _is_at_hand(self, value: Value) -> bool:
+        return self.function.home[value] == self._label
 
     def tick(self, instr: Tick) -> None:
         """Spend the most steps that any lane asks for, from one allowance that all lanes share.
@@ -221,7 +243,7 @@ class SimdEmitter(Emitter):
 
     def load(self, instr: Load) -> str:
         type_ = instr.value.type
-        mask = self.out.without_failed(self._mask)
+        mask = self.failed.removed_from(self._mask)
         if instr.pointer in self._array_arguments:
             return self.argument_memory.load(self._argument_element(instr), mask)
         return self.out.gather(type_, self._local_addresses(instr, type_), mask)
@@ -229,7 +251,7 @@ class SimdEmitter(Emitter):
     def store(self, instr: Store) -> None:
         type_ = instr.stored.type
         values = self.typed(instr.stored)
-        mask = self.out.without_failed(self._mask)
+        mask = self.failed.removed_from(self._mask)
         if instr.pointer in self._array_arguments:
             self.argument_memory.store(self._argument_element(instr), values, mask)
         else:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from poseidon_lab.emit.llvm.writer import Typed
 from poseidon_lab.ir.types import I64, Type
+from poseidon_lab.targets.cpu.vectorizer.failures import FailedLanes
 from poseidon_lab.targets.cpu.vectorizer.writer import VectorWriter
 
 
@@ -35,8 +36,9 @@ class ArgumentElement(NamedTuple):
 class ArgumentMemory:
     """Writes the accesses to array arguments."""
 
-    def __init__(self, out: VectorWriter) -> None:
+    def __init__(self, out: VectorWriter, failed: FailedLanes) -> None:
         self._out = out
+        self._failed = failed
         # The keys are the elements that have been stored to, in the order of their first stores.
         self._held_back: dict[ArgumentElement, None] = {}
 
@@ -62,7 +64,7 @@ class ArgumentMemory:
         """Make the stores that were held back, in the lanes that have not failed."""
         out = self._out
         for element in self._held_back:
-            mask = out.without_failed(out.read_mask(element.held_mask))
+            mask = self._failed.removed_from(out.read_mask(element.held_mask))
             values = out.read(element.held_values, out.type(element.type))
             out.scatter(element.type, values, self._addresses(element), mask)
 

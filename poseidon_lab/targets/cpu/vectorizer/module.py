@@ -1,18 +1,19 @@
 """The LLVM module that the CPU's JIT compiles for SIMD code: a loop that runs one vector of points at a time.
 
-The last vector may be partial. Its lanes past the last point repeat that point, so they need no mask until the
-results are stored.
+A vector may be partial: the last one, and a first one that ends where the results are aligned. Its lanes past its
+last point repeat that point, so they need no mask. Its arguments and results pass through buffers on the stack, so
+that all vectors share one body without a branch in it.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from poseidon_lab.emit.llvm.point_loop import LOOP_HEAD, run_parameters
 from poseidon_lab.emit.llvm.writer import Typed
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import I64, Type
 from poseidon_lab.targets.cpu.vectorizer.emitter import SimdEmitter
-from poseidon_lab.targets.cpu.vectorizer.writer import FAILED_LANES, VectorWriter
+from poseidon_lab.targets.cpu.vectorizer.writer import VectorWriter
 
 # A branch marked !0 is nearly always taken, and one marked !1 nearly never. The loop marked !2 is not unrolled.
 _METADATA = """\
@@ -24,7 +25,6 @@ _METADATA = """\
 # This calls the scalar code for each lane that failed. The mask is taken as a word, and the loop finds and
 # clears its lowest bit until none is left.
 _RERUN_FAILED_LANES = """\
-rerun.first:
   %rerun.all = bitcast {failed} to {word}
   br label %rerun.head
 rerun.head:
@@ -33,7 +33,7 @@ rerun.head:
   %rerun.wide = {widen} {word} %rerun.lane to i64
   %rerun.start = add i64 %point.i, %rerun.wide
   %rerun.stop = add i64 %rerun.start, 1
-  %rerun.real = icmp ult i64 %rerun.start, %point.stop
+  %rerun.real = icmp ult i64 %rerun.wide, %lanes.count
   br i1 %rerun.real, label %rerun.call, label %point.tail
 rerun.call:
   %rerun.status = call i64 %scalar.run(i64 %rerun.start, i64 %rerun.stop, {arguments}) cold
@@ -48,22 +48,26 @@ rerun.next:
   br i1 %rerun.more, label %rerun.head, label %point.tail"""
 _LOOP_TAIL = """\
 point.tail:
-  %point.next = add nuw nsw i64 %point.i, {width}
+  %point.next = add nuw nsw i64 %point.i, %lanes.count
   %point.more = icmp ult i64 %point.next, %point.stop
   br i1 %point.more, label %point.head, label %point.done, !llvm.loop !2
 point.done:
   ret i64 0"""
-
-
-@dataclass(frozen=True)
-class _ScalarArgument:
-    """An argument that is a number at each point. `first` is its value in the first lane, loaded from `address`."""
-
-    name: str
-    type: Type
-    is_uniform: bool
-    address: str
-    first: str
+# This counts the points before the first one whose result is aligned. A short range starts with a full vector.
+_FIRST_COUNT = """\
+  %first.result = getelementptr {type}, ptr %result.0, i64 %point.start
+  %first.address = ptrtoint ptr %first.result to i64
+  %first.negated = sub i64 0, %first.address
+  %first.bytes = and i64 %first.negated, {low_bits}
+  %first.points = udiv i64 %first.bytes, {size}
+  %first.unaligned = icmp ne i64 %first.points, 0
+  %first.total = sub i64 %point.stop, %point.start
+  %first.long = icmp uge i64 %first.total, {least}
+  %first.partial = and i1 %first.unaligned, %first.long
+  %first.count = select i1 %first.partial, i64 %first.points, i64 {width}"""
+# A vector that straddles two cache lines costs two accesses. A range of at least this many points gains more from
+# aligned results than a partial first vector costs.
+_ALIGNED_FROM = 4096
 
 
 def simd_module(function: Function, uniform: frozenset[str], vector_bits: int) -> str:
@@ -76,100 +80,125 @@ def simd_module(function: Function, uniform: frozenset[str], vector_bits: int) -
     emitter = SimdEmitter(function, vector_bits)
     out = emitter.out
     parameters = run_parameters(emitter)
+    _count_lanes(emitter, vector_bits)
     _number_lanes(out)
     _load_arguments(emitter, uniform)
     emitter.write_blocks()
     _store_results(emitter)
     _finish_vector(emitter, parameters)
-    out.lines.append(_LOOP_TAIL.format(width=out.width))
+    out.lines.append(_LOOP_TAIL)
 
     opening = [f"  %{name} = alloca {type_}" for name, type_ in out.variables.items()]
     opening += LOOP_HEAD
     opening += [f"  store {type_} zeroinitializer, ptr %{name}" for name, type_ in out.variables.items()]
-    attributes = f'nounwind "min-legal-vector-width"="{vector_bits}"'
+    # With a frame pointer, LLVM aligns the stack, so that no spilled vector straddles two cache lines.
+    attributes = f'nounwind "frame-pointer"="all" "min-legal-vector-width"="{vector_bits}"'
     return out.module(f"i64 @run({', '.join(parameters)}, ptr %scalar.run) {attributes}", opening) + _METADATA
 
 
+def _count_lanes(emitter: SimdEmitter, vector_bits: int) -> None:
+    """Define how many points the vector has, and whether that fills it."""
+    out = emitter.out
+    most = str(out.width)
+    if emitter.function.results:
+        type_ = emitter.function.results[0]
+        out.prologue += _FIRST_COUNT.format(
+            type=type_,
+            size=type_.dtype.itemsize,
+            low_bits=vector_bits // 8 - 1,
+            least=_ALIGNED_FROM,
+            width=out.width,
+        ).splitlines()
+        is_first = out.temporary("icmp eq i64 %point.i, %point.start")
+        most = out.temporary(f"select i1 {is_first}, i64 %first.count, i64 {out.width}")
+    left = out.temporary("sub i64 %point.stop, %point.i")
+    out.write(f"%lanes.count = {out.call('i64', 'llvm.umin.i64', [Typed(I64, left), Typed(I64, most)])}")
+    out.write("%lanes.last = sub i64 %lanes.count, 1")
+    out.write(f"%lanes.full = icmp eq i64 %lanes.count, {out.width}")
+
+
 def _number_lanes(out: VectorWriter) -> None:
-    """Define each lane's number and its point's index, and which lanes are real: not past the last point."""
+    """Define each lane's number and its point's index."""
     ints = out.type(I64)
     numbers = ", ".join(f"i64 {lane}" for lane in range(out.width))
-    out.write("%lanes.left = sub i64 %point.stop, %point.i")
-    out.write("%lanes.last = sub i64 %lanes.left, 1")
-    out.write(f"%lanes.full = icmp uge i64 %lanes.left, {out.width}")
     out.write(f"%lanes.number = add {ints} zeroinitializer, <{numbers}>")
-    last_lane = out.splat(I64, "%lanes.last")
-    first_point = out.splat(I64, "%point.i")
-    out.write(f"%lanes.real = icmp ule {ints} %lanes.number, {last_lane}")
-    offsets = out.temporary(f"select {out.mask_type} %lanes.real, {ints} %lanes.number, {ints} {last_lane}")
-    out.write(f"%lanes.point = add {ints} {first_point}, {offsets}")
+    limits = [Typed(ints, "%lanes.number"), Typed(ints, out.splat(I64, "%lanes.last"))]
+    offsets = out.temporary(out.call(ints, f"llvm.umin.{out.suffix(I64)}", limits))
+    out.write(f"%lanes.point = add {ints} {out.splat(I64, '%point.i')}, {offsets}")
 
 
-def _for_full_and_partial(out: VectorWriter, name: str, write_arm: Callable[[bool], None]) -> None:
-    """Write a branch on whether the vector is full, whose arms are `write_arm(True)` and `write_arm(False)`."""
-    out.write(f"br i1 %lanes.full, label %{name}.whole, label %{name}.part, !prof !0")
-    for label, is_full in ((f"{name}.whole", True), (f"{name}.part", False)):
-        out.label(label)
-        write_arm(is_full)
-        out.write(f"br label %{name}.done")
+@contextmanager
+def _for_each_lane_if_partial(out: VectorWriter, name: str) -> Iterator[tuple[str, str]]:
+    """Write a loop over the lanes that only a partial vector runs. It yields a lane, and the index of its point."""
+    out.write(f"br label %{name}.test")
+    out.label(f"{name}.test")
+    out.write(f"br i1 %lanes.full, label %{name}.done, label %{name}.loop, !prof !0")
+    out.label(f"{name}.loop")
+    out.write(f"%{name}.lane = phi i64 [ 0, %{name}.test ], [ %{name}.next, %{name}.loop ]")
+    limits = [Typed(I64, f"%{name}.lane"), Typed(I64, "%lanes.last")]
+    offset = out.temporary(out.call("i64", "llvm.umin.i64", limits))
+    yield f"%{name}.lane", out.temporary(f"add i64 %point.i, {offset}")
+    out.write(f"%{name}.next = add i64 %{name}.lane, 1")
+    is_last = out.temporary(f"icmp eq i64 %{name}.next, {out.width}")
+    out.write(f"br i1 {is_last}, label %{name}.done, label %{name}.loop, !llvm.loop !2")
     out.label(f"{name}.done")
 
 
+def _vector_address(out: VectorWriter, array: str, type_: Type) -> str:
+    """Return where a full vector lies in the array, or for a partial one the array's buffer, which this defines."""
+    out.prologue.append(f"  {array}.buffer = alloca {out.type(type_)}, align 64")
+    in_place = out.temporary(f"getelementptr {type_}, ptr {array}, i64 %point.i")
+    return out.temporary(f"select i1 %lanes.full, ptr {in_place}, ptr {array}.buffer")
+
+
+def _copy_element(out: VectorWriter, type_: Type, source: tuple[str, str], target: tuple[str, str]) -> None:
+    """Copy one element. The source and the target are each an array and an index."""
+    read, written = (
+        out.temporary(f"getelementptr {type_}, ptr {array}, i64 {index}") for array, index in (source, target)
+    )
+    element = out.temporary(f"load {type_}, ptr {read}")
+    out.write(f"store {type_} {element}, ptr {written}")
+
+
 def _load_arguments(emitter: SimdEmitter, uniform: frozenset[str]) -> None:
-    """Define a vector for each argument that is not an array."""
+    """Define a vector for each argument that is not an array.
+
+    A uniform one is loaded before the loop, so that LLVM moves all that depends only on such arguments there too.
+    """
     out = emitter.out
-    arguments = []
+    varying = {}
     for param in emitter.function.params:
+        name = f"%{emitter.names[param.value]}"
         if param.rank:
             continue
-        name = emitter.names[param.value]
-        is_uniform = param.name in uniform
-        index = "0" if is_uniform else "%point.i"
-        address = out.temporary(f"getelementptr {param.type}, ptr %{name}.base, i64 {index}")
-        first = out.temporary(f"load {param.type}, ptr {address}")
-        arguments.append(_ScalarArgument(name, param.type, is_uniform, address, first))
-
-    def load_all(is_full: bool) -> None:
-        for argument in arguments:
-            vector = _load_vector(out, argument, is_full=is_full)
-            out.assign(f"{argument.name}.given", Typed(out.type(argument.type), vector))
-
-    _for_full_and_partial(out, "fetch", load_all)
-    for argument in arguments:
-        out.write(f"%{argument.name} = load {out.type(argument.type)}, ptr %{argument.name}.given")
-
-
-def _load_vector(out: VectorWriter, argument: _ScalarArgument, *, is_full: bool) -> str:
-    """Load an argument's values for all lanes, without reading past the last point."""
-    type_ = argument.type
-    vector = out.type(type_)
-    if argument.is_uniform:
-        return out.splat(type_, argument.first)
-    if is_full:
-        return out.temporary(f"load {vector}, ptr {argument.address}, align 1")
-    last_address = out.temporary(f"getelementptr {type_}, ptr {argument.address}, i64 %lanes.last")
-    last = out.temporary(f"load {type_}, ptr {last_address}")
-    padding = out.splat(type_, last)
-    operands = [Typed("ptr", argument.address), Typed(out.mask_type, "%lanes.real"), Typed(vector, padding)]
-    return out.temporary(out.call(vector, f"llvm.masked.load.{out.suffix(type_)}.p0", operands))
+        if param.name in uniform:
+            out.prologue.append(f"  {name}.shared = load {param.type}, ptr {name}.base")
+            vector = Typed(out.type(param.type), out.splat(param.type, f"{name}.shared"))
+            out.write(f"{name} = bitcast {vector} to {vector.type}")
+        else:
+            varying[name] = param.type
+    with _for_each_lane_if_partial(out, "fetch") as (lane, point):
+        for name, type_ in varying.items():
+            _copy_element(out, type_, source=(f"{name}.base", point), target=(f"{name}.base.buffer", lane))
+    for name, type_ in varying.items():
+        address = _vector_address(out, f"{name}.base", type_)
+        out.write(f"{name} = load {out.type(type_)}, ptr {address}, align 1")
 
 
 def _store_results(emitter: SimdEmitter) -> None:
-    """Store what the real lanes return. The scalar code later overwrites the results of failed lanes."""
-    out = emitter.out
-    returned = emitter.function.returned
-    vectors = [emitter.typed(operand) for operand in returned]
+    """Store what the lanes return. The scalar code later overwrites the results of failed lanes."""
+    for position, operand in enumerate(emitter.function.returned):
+        vector = emitter.typed(operand)
+        address = _vector_address(emitter.out, f"%result.{position}", operand.type)
+        emitter.out.write(f"store {vector}, ptr {address}, align 1")
 
-    def store_all(is_full: bool) -> None:
-        for position, (operand, vector) in enumerate(zip(returned, vectors)):
-            address = out.temporary(f"getelementptr {operand.type}, ptr %result.{position}, i64 %point.i")
-            if is_full:
-                out.write(f"store {vector}, ptr {address}, align 1")
-            else:
-                operands = [vector, Typed("ptr", address), Typed(out.mask_type, "%lanes.real")]
-                out.write(out.call("void", f"llvm.masked.store.{out.suffix(operand.type)}.p0", operands))
 
-    _for_full_and_partial(out, "deliver", store_all)
+def _deliver_partial_results(emitter: SimdEmitter) -> None:
+    """Copy the results of a partial vector from their buffers."""
+    with _for_each_lane_if_partial(emitter.out, "deliver") as (lane, point):
+        for position, operand in enumerate(emitter.function.returned):
+            array = f"%result.{position}"
+            _copy_element(emitter.out, operand.type, source=(f"{array}.buffer", lane), target=(array, point))
 
 
 def _finish_vector(emitter: SimdEmitter, parameters: Sequence[str]) -> None:
@@ -179,19 +208,20 @@ def _finish_vector(emitter: SimdEmitter, parameters: Sequence[str]) -> None:
     vector can be run again.
     """
     out = emitter.out
-    failed = out.read_mask(FAILED_LANES)
-    any_failed = out.any_lane(failed)
+    any_failed = emitter.failed.any()
     out.write(f"br i1 {any_failed}, label %lanes.unready, label %lanes.commit, !prof !1")
     out.label("lanes.unready")
     out.write("%lanes.alone = icmp eq ptr %scalar.run, null")
     out.write("br i1 %lanes.alone, label %lanes.resume, label %lanes.commit")
     out.label("lanes.commit")
+    _deliver_partial_results(emitter)
     emitter.argument_memory.commit()
     out.write(f"br i1 {any_failed}, label %rerun.first, label %point.tail, !prof !1")
     out.label("lanes.resume")
     out.write("%resume.at = xor i64 %point.i, -1")
     out.write("ret i64 %resume.at")
-    _rerun_lanes(out, failed, parameters)
+    out.label("rerun.first")
+    _rerun_lanes(out, emitter.failed.mask(), parameters)
 
 
 def _rerun_lanes(out: VectorWriter, mask: str, parameters: Sequence[str]) -> None:

@@ -23,6 +23,8 @@ class LaneAnalysis:
     # These values are read after a loop that lanes leave at different times. Each lane must keep the value that
     # it left with, while the other lanes go on.
     live_out: Set[Value]
+    # Every lane runs these blocks whenever one does, so they need no mask.
+    full_blocks: Set[int]
 
 
 def analyze(function: Function) -> LaneAnalysis:
@@ -40,7 +42,31 @@ def analyze(function: Function) -> LaneAnalysis:
         header for header, body in loops.items() if _is_uniform_loop(function, header, body, uniform)
     }
     live_out = {value for header in loops.keys() - uniform_loops for value in read_after_loop[header]}
-    return LaneAnalysis(cross_block, uniform, uniform_loops, live_out)
+    return LaneAnalysis(
+        cross_block, uniform, uniform_loops, live_out, _full_blocks(function, loops, uniform_loops)
+    )
+
+
+def _full_blocks(function: Function, loops: Mapping[int, Set[int]], uniform_loops: Set[int]) -> set[int]:
+    """Return the blocks that lie on every path to the exit, or on every path round a uniform loop among those."""
+    dominator = cfg.immediate_dominators(function)
+
+    def on_every_path_to(label: int) -> set[int]:
+        labels = {label}
+        while label in dominator:
+            label = dominator[label]
+            labels.add(label)
+        return labels
+
+    full = on_every_path_to(function.exit_block.label)
+    # An outer loop comes before those inside it.
+    for header, body in sorted(loops.items(), key=lambda loop: -len(loop[1])):
+        if header in full and header in uniform_loops:
+            latches = [label for label in body if header in function.block[label].successors]
+            full |= set(body).intersection(*map(on_every_path_to, latches))
+        else:
+            full -= body
+    return full
 
 
 def _reading_blocks(function: Function) -> dict[Value, set[int]]:

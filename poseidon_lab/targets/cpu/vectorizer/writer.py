@@ -7,8 +7,6 @@ from poseidon_lab.emit.llvm.writer import Typed, Writer
 from poseidon_lab.ir.types import BOOL, I64, PTR, Type
 
 ALL_LANES = "splat (i1 true)"
-# This variable holds the mask of the lanes that the scalar code must run again.
-FAILED_LANES = "lanes.failed"
 
 
 class VectorWriter(Writer):
@@ -63,11 +61,6 @@ class VectorWriter(Writer):
 
     def complement(self, mask: str) -> str:
         return self.temporary(f"xor {self.mask_type} {mask}, {ALL_LANES}")
-
-    def without_failed(self, mask: str) -> str:
-        """Return the lanes of `mask` that have not failed so far."""
-        not_failed = self.complement(self.read_mask(FAILED_LANES))
-        return self.intersection(mask, not_failed)
 
     def any_lane(self, mask: str) -> str:
         """Return a scalar truth value that says whether the mask has a lane."""
