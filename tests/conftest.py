@@ -45,6 +45,14 @@ def no_unasked_timings():
 
 
 @pytest.fixture(autouse=True, scope="session")
+def one_worker():
+    """The tests already share the cores, and many watch what happens in their own process."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("POSEIDON_LAB_WORKERS", "1")
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
 def brief_confirmation():
     """Most tests pick a choice only to use it."""
     with pytest.MonkeyPatch.context() as patch:

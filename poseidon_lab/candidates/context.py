@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.numbering import rewrite_units
@@ -63,6 +64,8 @@ class Context:
         self.deadline = deadline
         self.was_interrupted = False
         self.earlier: list[Candidate] = []
+        # The fitting of each subgraph that was begun while workers searched for rewrites.
+        self.begun_fits: dict[Subgraph, Any] = {}
         # The names of the units that Poseidon does not have. Take the next for each new unit.
         self.unit_names = (f"L{number}" for number in itertools.count())
         names = rewrite_units(partition.subgraphs, partition.others, setting.profile, self.unit_names)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from poseidon_lab.candidates.algebra.problem import Outcome, Rewrite
 from poseidon_lab.candidates.algebra.schedule import search_all
+from poseidon_lab.candidates.approximating import head_start
 from poseidon_lab.candidates.candidate import INCOMPLETE, NO_SUCH_UNIT, Candidate, Remark
 from poseidon_lab.candidates.context import Context
 from poseidon_lab.candidates.numbering import written_length
@@ -70,7 +71,9 @@ def _search(sites: Sequence[Site], context: Context) -> dict[Site, Sequence[Outc
     run = context.options.run
     problems = {site: problem_for(site, context.setting) for site in sites}
     groups = [[problems[site] for site in group if site in problems] for group in context.sites.values()]
-    outcomes = search_all(groups, run.seed, _search_deadline(context), run.progress)
+    # Under a time budget, a long fit must not keep the searches' results waiting.
+    meanwhile = head_start(context) if context.deadline == math.inf else None
+    outcomes = search_all(groups, run.seed, _search_deadline(context), run.progress, meanwhile=meanwhile)
     if any(outcome.was_interrupted for listed in outcomes.values() for outcome in listed):
         context.interrupt()
     return {site: outcomes[problem] for site, problem in problems.items()}

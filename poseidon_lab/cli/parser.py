@@ -16,6 +16,7 @@ _EXPLORE_OPTIONS = (
     "target",
     "cost_model",
     "time_budget",
+    "workers",
     "seed",
     "profile",
     "model",
@@ -126,6 +127,7 @@ def _add_study_options(parser: argparse.ArgumentParser) -> None:
 def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--time-budget", type=float, metavar="SECONDS")
+    add("--workers", type=int, metavar="N", help="processes for one kernel; by default one for each core")
     add("--seed", type=int, default=0)
     add("--json", action="store_true", help="print one JSON object in place of the table")
     add("--jobs", type=int, metavar="N", help="explore every kernel of the files, on N processes")

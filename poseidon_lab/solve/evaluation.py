@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from poseidon_lab.ir.size import operation_count
 from poseidon_lab.ir.types import Array
 from poseidon_lab.solve.model import Model
 from poseidon_lab.solve.runs import Runs
+from poseidon_lab.solve.scoring import Figures
 
 # Costs are compared at this many decimals, so that the order in which prices were added up decides nothing.
 COST_DECIMALS = 9
@@ -23,6 +25,15 @@ def at_confidence(errors: Sequence[float] | Array, confidence: float | None) -> 
     # The product is rounded first, since 0.07 * 100 is a little more than 7 in floats.
     rank = math.ceil(round(confidence * len(errors), 9))
     return float(np.sort(errors)[rank - 1])
+
+
+class Judgement(NamedTuple):
+    """All that ranking needs to know of a choice, in a form that a worker can send."""
+
+    cost: float
+    error: float
+    # If the choice was run, these are its figures and its relative error at each point.
+    run: tuple[Figures, Array] | None
 
 
 class Evaluation:
@@ -70,6 +81,24 @@ class Evaluation:
         if confidence is None:
             return self.runs.score(picks).relative
         return at_confidence(self.runs.errors_by_point(picks), confidence)
+
+    @property
+    def survives_fork(self) -> bool:
+        """Whether a forked process can judge choices."""
+        return not self.by_runs or self.runs.programs.scoring_target.survives_fork
+
+    def judge(self, picks: Picks) -> Judgement:
+        error = self.judged_error(picks)
+        run = (self.runs.figures(picks), self.runs.errors_by_point(picks)) if self.by_runs else None
+        return Judgement(self.cost(picks), error, run)
+
+    def remember(self, picks: Picks, judgement: Judgement) -> None:
+        """Keep what `judge` returned, perhaps in another process."""
+        self._costs[picks] = judgement.cost
+        if judgement.run is None:
+            self._predicted_errors[picks, None] = judgement.error
+        elif picks not in self.runs.measured.sampled:
+            self.runs.remember_run(picks, *judgement.run)
 
     def ranking_error(self, picks: Picks) -> float:
         """Return `judged_error` in a form that sorts: an unknown error comes last."""

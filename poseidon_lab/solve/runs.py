@@ -128,6 +128,9 @@ class Runs:
         """Compile the choice, run it on the scoring sample, and remember its figures."""
         scoring = self.needed_scoring()
         figures, errors = score(self.programs.for_scoring(picks), scoring.sample, scoring.metric)
+        self.remember_run(picks, figures, errors)
+
+    def remember_run(self, picks: Picks, figures: Figures, errors: Array) -> None:
         self._errors_by_point[picks] = errors
         # A score from a saved study stands, since its frontier rests on it, though another libm may differ.
         known = self.measured.scores.setdefault(picks, figures.score)

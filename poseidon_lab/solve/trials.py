@@ -3,12 +3,14 @@
 import math
 import time
 from dataclasses import replace
+from functools import partial
 
 from poseidon_lab.candidates.candidate import INCOMPLETE, Picks, Remark
-from poseidon_lab.progress import progress_bar
-from poseidon_lab.solve.evaluation import Evaluation
+from poseidon_lab.solve.evaluation import Evaluation, Judgement
 from poseidon_lab.solve.findings import Findings
 from poseidon_lab.targets.points import KernelStopped
+from poseidon_lab.workers.count import using_workers, worker_count
+from poseidon_lab.workers.tasks import Bar, Task, run_tasks
 
 # Scoring that ends sooner than this shows no progress bar.
 _SECONDS_BEFORE_A_BAR = 1.0
@@ -18,28 +20,45 @@ def try_shortlist(
     findings: Findings, evaluation: Evaluation, *, progress: bool, deadline: float = math.inf
 ) -> Findings:
     """Return the findings with every new choice that could be judged, and a remark on each that could not."""
-    considered = list(findings.considered)
-    remarks = list(findings.remarks)
     # The baseline is judged whatever the deadline, since all else is compared with it.
     evaluation.judged_error(())
     untried = _untried(findings, evaluation, deadline)
+    verdicts: dict[Picks, Judgement | str | None] = {}
+    tasks = [
+        Task(partial(_verdict, picks, evaluation, deadline), partial(verdicts.__setitem__, picks))
+        for picks in untried
+    ]
+    endings = []
     try:
-        for picks in progress_bar(untried, "Scoring", progress, delay=_SECONDS_BEFORE_A_BAR):
-            if time.monotonic() > deadline:
-                remarks.append(Remark("", INCOMPLETE, "Scoring stopped because its time was up."))
-                break
-            try:
-                # Ranking needs both figures, and the time that they take must count against the deadline.
-                evaluation.judged_error(picks)
-                evaluation.cost(picks)
-                considered.append(picks)
-            except KernelStopped as stop:
-                remark = Remark(picks[0].unit, "dropped", f"{findings.label(picks)} was dropped: {stop}")
-                if remark not in remarks:
-                    remarks.append(remark)
+        with using_workers(worker_count() if evaluation.survives_fork else 1):
+            run_tasks(tasks, Bar("Scoring", progress, _SECONDS_BEFORE_A_BAR))
+        if None in verdicts.values():
+            endings.append(Remark("", INCOMPLETE, "Scoring stopped because its time was up."))
     except KeyboardInterrupt:
-        remarks.append(Remark("", INCOMPLETE, "Scoring was interrupted."))
-    return replace(findings, considered=tuple(considered), remarks=tuple(remarks))
+        endings.append(Remark("", INCOMPLETE, "Scoring was interrupted."))
+
+    considered = list(findings.considered)
+    remarks = list(findings.remarks)
+    for picks in untried:
+        verdict = verdicts.get(picks)
+        if isinstance(verdict, Judgement):
+            evaluation.remember(picks, verdict)
+            considered.append(picks)
+        elif verdict is not None:
+            remark = Remark(picks[0].unit, "dropped", f"{findings.label(picks)} was dropped: {verdict}")
+            if remark not in remarks:
+                remarks.append(remark)
+    return replace(findings, considered=tuple(considered), remarks=(*remarks, *endings))
+
+
+def _verdict(picks: Picks, evaluation: Evaluation, deadline: float) -> Judgement | str | None:
+    """Return the choice's figures, or the reason why it stopped when it was run, or None if the time is up."""
+    if time.monotonic() > deadline:
+        return None
+    try:
+        return evaluation.judge(picks)
+    except KernelStopped as stop:
+        return str(stop)
 
 
 def _untried(findings: Findings, evaluation: Evaluation, deadline: float) -> list[Picks]:

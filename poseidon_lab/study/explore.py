@@ -5,6 +5,7 @@ the user's code -> Kernel -> Profile -> subgraphs -> candidates -> prices -> Fro
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -24,6 +25,7 @@ from poseidon_lab.options import (
     ProfileOptions,
     RewriteOptions,
     RunOptions,
+    check_count,
 )
 from poseidon_lab.profiling.profile import Profile
 from poseidon_lab.solve.budget import SEARCHED, Budget
@@ -41,6 +43,7 @@ from poseidon_lab.study.study import Study
 from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.targets.registry import target_named
 from poseidon_lab.upstream.ordinals import numbered
+from poseidon_lab.workers.count import using_workers
 
 
 def explore(
@@ -75,6 +78,7 @@ def explore(
     exclude: Iterable[str] = (),
     guard: bool = True,
     progress: bool = True,
+    workers: int | None = None,
 ) -> Study:
     """Profile a kernel on its inputs, search for alternatives, and find the frontier.
 
@@ -82,7 +86,8 @@ def explore(
     For any kernel, it may map each argument's name to a range `(lo, hi)`, a distribution, a constant or data, or be
     a DataFrame or a file. `where` is a predicate on them. `weights` has one entry per result, and `atol` is the
     size below which a result's error counts as absolute. `num_samples` is how many points are profiled.
-    `time_budget` is in seconds. Rewrites use no operator in `exclude`. With `guard=False`, a rewrite
+    `time_budget` is in seconds. `workers` is how many processes may work at once, by default one for each core;
+    it changes no result. Rewrites use no operator in `exclude`. With `guard=False`, a rewrite
     that holds only on the inputs' range is used outside it too. `formats` adds formats to the precision sweeps,
     such as "FP16" or "Expansion3". `storage="binary32"` allows choices that take and return such arrays.
 
@@ -114,6 +119,8 @@ def explore(
         ),
         ModelOptions(model, strict_mode),
     )
+    if workers is not None:
+        check_count("workers", workers, least=1)
     device = target_named(target)
     budget = Budget(time_budget)
 
@@ -139,7 +146,9 @@ def explore(
     # It is cut into subgraphs, and each kind of change proposes its candidates.
     with budget.paused():
         costs = arguments.cost_model_for(device, cost_model, progress=progress)
-    findings = _search(request, observation, costs, budget)
+    # The searches call the user's `where`, which may not be fit to run in a forked process.
+    with using_workers(1 if request.domain.where else workers):
+        findings = _search(request, observation, costs, budget)
     products, of_products = _product_candidates(observation, findings, options)
     findings = replace(findings, candidates=(*findings.candidates, *products))
 
@@ -155,15 +164,16 @@ def explore(
     # The best combinations are run, and those that no other beats are the frontier.
     state = StudyState(request, findings, Evaluation(pricing, runs))
     deadline = budget.deadline_for_scoring()
-    state.solve(deadline)
-    try_wide_arithmetic(state, deadline)
+    with using_workers(workers):
+        state.solve(deadline)
+        try_wide_arithmetic(state, deadline)
     state.findings = state.findings.with_remarks(*evidence.remaining_error(state))
     if time_budget is None and not state.findings.is_incomplete:
         state.confirm_baseline_at_full_size()
 
     for message in evidence.warnings_about(state.findings):
         warn(message, stacklevel=2)
-    return Study(state, explore)
+    return Study(state, partial(explore, workers=workers))
 
 
 def _search(request: Request, observation: Observation, costs: CostModel, budget: Budget) -> Findings:

@@ -22,6 +22,8 @@ class Target(ABC):
     name: ClassVar[str]
     # Whether `compile` uses a speculative function. If not, the caller need not make one.
     speculates: ClassVar[bool]
+    # Whether a forked process can use the device that its parent has used.
+    survives_fork: ClassVar[bool] = False
 
     def __str__(self) -> str:
         return self.name

@@ -22,8 +22,15 @@ from poseidon_lab.forks import ProcessLock
 T = TypeVar("T")
 _BINDINGS = "egglog.bindings"
 _LOADING = ProcessLock()
-# The new interpreter runs this, with the connection's descriptor and then the module path as its arguments.
-_SERVE = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
+# The new interpreter runs this, with the connection's descriptor and then the module path as its arguments. It needs
+# few of the lab's modules, so it does not run the package's `__init__`, which imports them all.
+_SERVE = f"""
+import importlib.util, sys
+sys.path[:] = sys.argv[2:]
+sys.modules["poseidon_lab"] = importlib.util.module_from_spec(importlib.util.find_spec("poseidon_lab"))
+from {__name__} import serve
+serve(int(sys.argv[1]))
+"""
 
 
 def egglog_bindings() -> Any:
@@ -40,6 +47,10 @@ def egglog_bindings() -> Any:
         spec.loader.exec_module(module)
         sys.modules[_BINDINGS] = module
         return module
+
+
+def is_egglog_loaded() -> bool:
+    return _BINDINGS in sys.modules
 
 
 class _Server:
@@ -119,7 +130,7 @@ def serve(descriptor: int) -> None:
 def _after_fork() -> None:
     """Give a forked child a server of its own, if it has inherited an egglog that cannot run."""
     global _server
-    if _BINDINGS in sys.modules:
+    if is_egglog_loaded():
         _server = _Server()
 
 

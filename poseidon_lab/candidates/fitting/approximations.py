@@ -25,6 +25,7 @@ from poseidon_lab.excerpts import excerpt
 from poseidon_lab.ir.display import to_infix
 from poseidon_lab.ir.expr import Expr, call, size, stamped, transform, var, walk
 from poseidon_lab.ir.raising import conjunction
+from poseidon_lab.ir.subgraphs import Subgraph
 from poseidon_lab.ir.types import F64, Array
 from poseidon_lab.targets.arrays import evaluate
 
@@ -44,6 +45,7 @@ def approximations(
     units: Iterator[str],
     guarded: bool,
     deadline: float,
+    searches: dict[Subgraph, VariantSearch],
 ) -> Iterator[Candidate]:
     """Yield approximations of the `sites`, which are the outputs of one subgraph.
 
@@ -51,6 +53,8 @@ def approximations(
     from which a variant may start. Each site with sampled points takes the next name of `units`. If `guarded` is
     False, a candidate's guard is described in `holds_on` but not computed. The search ends at `deadline` on the
     monotonic clock. A subgraph of `MAX_OPERATIONS` or more gets no approximations.
+
+    `searches` keeps the subgraph's search, so that a later call with more rewrites does none of its work again.
     """
     sampled = [site for site in sites if len(site.exact)]
     if not sampled or _operation_count(sampled) >= MAX_OPERATIONS:
@@ -58,7 +62,10 @@ def approximations(
     problems = [problem_for(site, setting) for site in sampled]
     names = [next(units) for _ in sampled]
     forms = [_rewritten_forms(site, rewrites) for site in sampled]
-    variants = VariantSearch(sampled, problems, setting).best_variants(forms, deadline)
+    subgraph = sampled[0].subgraph
+    if subgraph not in searches:
+        searches[subgraph] = VariantSearch(sampled, problems, setting)
+    variants = searches[subgraph].best_variants(forms, deadline)
     if not variants:
         return
     for position, (site, problem, unit) in enumerate(zip(sampled, problems, names)):

@@ -124,6 +124,8 @@ class VariantSearch:
             self._rated(site, Form(site.expr, problem.written)) for site, problem in zip(sites, problems)
         ]
         self._found: list[Variant] = []
+        # A second call of `best_variants` goes on where the first ended.
+        self._explored: set[tuple[Expr, ...]] = set()
 
     def _input_spans(self, problems: Sequence[Problem], setting: Setting) -> dict[str, Span]:
         """Return the range of each input that is read, widened where it was only observed."""
@@ -158,7 +160,7 @@ class VariantSearch:
         and unchanged. The first spelling tried gets every recipe, and later ones only if a trial recipe shows
         promise.
         """
-        explored: set[tuple[Expr, ...]] = set()
+        explored = self._explored
         for forms in self._selections_of_forms(rewrites):
             unchanged = [form.expr for form in forms]
             without_powers = [with_products(expr) for expr in unchanged]

@@ -54,7 +54,7 @@ def _key(job: Job, domain: Domain) -> str:
         dict(domain.sources),
         job.tau,
         dict(domain.output_shapes),
-        sorted(job.options.items()),
+        sorted((name, value) for name, value in job.options.items() if name != "workers"),
     ]
     return _sha256(json.dumps(ingredients, default=_content_of).encode())
 

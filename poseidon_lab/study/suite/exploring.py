@@ -56,6 +56,9 @@ def explore_all(
     target = target_named(options.get("target", "cpu"))
     options["cost_model"] = cost_model_for(target, options.get("cost_model"), progress=progress)
     options["progress"] = False
+    if (executor or jobs > 1) and options.get("workers") is None:
+        # The kernels already share the cores.
+        options["workers"] = 1
 
     all_jobs = []
     for job in read_jobs(kernels, inputs or {}, options, tau):

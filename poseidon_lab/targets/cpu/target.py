@@ -23,6 +23,7 @@ class CpuTarget(Target):
 
     name = "cpu"
     speculates = True
+    survives_fork = True
 
     def why_no_device(self) -> None:
         return None
