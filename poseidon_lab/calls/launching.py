@@ -156,7 +156,7 @@ class CpuLauncher:
         if status:
             callbacks.raise_pending()
             points = self._passing.points(arguments, shape)
-            raise _exception_for(stop_error(Stops(self.program.function), status, points, MAX_STEPS))
+            raise _exception_for(stop_error(self.program.stops, status, points, MAX_STEPS))
         return results if shape else [getattr(frame, name) for name in self._result_fields]
 
     def _run_timed(self, count: int, words: Sequence[int], memory: object) -> int:

@@ -1,5 +1,7 @@
 """Removes the local arrays that nothing reads, and the loops that then do nothing."""
 
+from collections.abc import Iterable
+
 from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
@@ -11,7 +13,8 @@ from poseidon_lab.ir.values import Operand
 def without_dead_loops(function: Function) -> Function:
     """Return the function without the work that no result needs. Loops that may be endless or make a check stay."""
     while True:
-        function = _without_unread_arrays(function)
+        local = [instr.value for instr in function.instructions() if isinstance(instr, Alloca)]
+        function = without_unread_stores(function, local)
         nests = (LoopNest(function, header) for header in cfg.loops(function))
         idle = next((nest for nest in nests if _is_idle(nest)), None)
         if idle is None:
@@ -27,9 +30,14 @@ def _is_idle(nest: LoopNest) -> bool:
     """Whether the nest has no effect and is known to end, since its passes are counted just before it begins."""
     if any(instr.has_effect and not isinstance(instr, Tick | Terminator) for instr in nest.instrs):
         return False
-    if nest.obstacle or any(
-        header in nest.blocks and header != nest.header for header in cfg.loops(nest.function)
-    ):
+    if nest.obstacle:
+        return False
+    function = nest.function
+    return all(_is_counted(LoopNest(function, header)) for header in nest.blocks & cfg.loops(function).keys())
+
+
+def _is_counted(nest: LoopNest) -> bool:
+    if len(nest.entries) != 1:
         return False
     match nest.function.block[nest.entry.source].instrs:
         case [*_, Tick(), Jump()]:
@@ -37,11 +45,9 @@ def _is_idle(nest: LoopNest) -> bool:
     return False
 
 
-def _without_unread_arrays(function: Function) -> Function:
-    """Remove dead code. A store into a local array is live only if something live reads that array."""
-    stores: dict[Operand, list[Instr]] = {
-        instr.value: [] for instr in function.instructions() if isinstance(instr, Alloca)
-    }
+def without_unread_stores(function: Function, arrays: Iterable[Operand]) -> Function:
+    """Remove dead code. A store into one of the arrays is live only if something live reads that array."""
+    stores: dict[Operand, list[Instr]] = {array: [] for array in arrays}
     pending: list[Operand] = []
     for instr in function.instructions():
         if isinstance(instr, Store) and instr.pointer in stores:

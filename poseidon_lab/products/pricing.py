@@ -24,6 +24,7 @@ from poseidon_lab.solve.measured_model import MeasuredModel
 from poseidon_lab.solve.model import Model
 from poseidon_lab.solve.pareto import pareto
 from poseidon_lab.solve.site_prices import Measure
+from poseidon_lab.targets.cpu.nests.products import tiled_shares
 
 # Each set of products is tried with this many sets of other picks. Scoring a product is slow, and the rest of such
 # a kernel has little weight.
@@ -137,6 +138,9 @@ class MeasuredWithProducts(WithProducts[MeasuredModel]):
         calls = 1.0 if nest.header is None else visits_per_call(self.inner.prices.profile, nest.entry.source)
         product = change.price * self._cost_of_loops(nest, in_binary64=True)
         overhead = calls * self.inner.costs.rows.get(CALL_ROW, 0.0)
+        shares = tiled_shares(nest.function, self.inner.costs)
+        if tiled := nest.blocks & shares.keys():
+            return product + overhead - shares[min(tiled)] * self._cost_of_loops(nest, in_binary64=True)
         return product + overhead - self._cost_of_loops(nest, in_binary64=False)
 
     def _cost_of_loops(self, nest: ProductNest, *, in_binary64: bool) -> float:

@@ -51,7 +51,7 @@ class Meter:
 
     def __init__(self, function: Function, *, optimize: bool) -> None:
         self._buffers = [buffer.name for buffer in function.buffers]
-        self._work_of_blocks = np.array([_work_of(block) for block in function.blocks])
+        self._work_of_blocks = np.array([work_of(block) for block in function.blocks])
         position = {block.label: index for index, block in enumerate(function.blocks)}
         # A loop has made a pass if a block of its body has jumped back to its header.
         self._latches = [
@@ -80,17 +80,7 @@ class Meter:
         return Metered(for_elements + int(visits @ self._work_of_blocks), loops_run, outputs)
 
 
-def mean_visits(function: Function, points: Points, most_work: int = 2**62) -> tuple[dict[int, float], float]:
-    """Return how often each block runs in an average call, and that call's work. Past the limit, the kernel stops."""
-    program = CpuProgram(counting(function), optimize=False, obeys_steps=True)
-    counters = np.zeros((1, len(function.blocks)), np.int64)
-    *_, counts = execute(program, Points(points.count, {**points.arrays, VISITS: counters}), most_work)
-    visits = counts.mean(axis=0)
-    work = float(visits @ [_work_of(block) for block in function.blocks])
-    return dict(zip(function.block, visits.tolist())), work
-
-
-def _work_of(block: Block) -> int:
+def work_of(block: Block) -> int:
     work = 0
     for instr in block.instrs:
         if not isinstance(instr, Operation):
@@ -132,7 +122,7 @@ class _Counting(Rewriter):
             builder.check(builder.operation("le", instr.length, integer(_MOST_ELEMENTS)), _TOO_LONG)
         if isinstance(instr, Terminator):
             position = self._position[builder.current]
-            builder.tick(integer(_work_of(self.function.blocks[position])))
+            builder.tick(integer(work_of(self.function.blocks[position])))
             before = builder.load(I64, self._visits, integer(position))
             builder.store(self._visits, integer(position), builder.operation("iadd", before, integer(1)))
         builder.append(instr)

@@ -14,6 +14,7 @@ from poseidon_lab.ir.values import Value
 from poseidon_lab.profiling.profile import Profile, visits_per_call
 from poseidon_lab.targets import simd
 from poseidon_lab.targets.costs import CostModel
+from poseidon_lab.targets.cpu.nests.products import tiled_shares
 
 # In vectors, these operators run on a unit of their own, at the same time as all else.
 _DIVIDER_OPS = ("div", "sqrt")
@@ -38,6 +39,7 @@ def function_cost(
     runs = block_runs(
         function, profiled, profile, side_by_side=costs.side_by_side, lanes=lanes, counted=counted
     )
+    runs |= {label: share * runs[label] for label, share in tiled_shares(function, costs).items()}
     computing = _computing_cost(function, runs, costs)
     traffic = costs.traffic(_bytes_moved(function, runs, side_by_side=costs.side_by_side))
     return max(computing, traffic)

@@ -4,7 +4,7 @@ from poseidon_lab.candidates.context import Setting
 from poseidon_lab.candidates.reductions.splicing import Spliced
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Function
-from poseidon_lab.profiling.metering import mean_visits
+from poseidon_lab.profiling.visits import mean_visits
 from poseidon_lab.targets.costs import is_libm_call
 from poseidon_lab.targets.points import KernelStopped
 

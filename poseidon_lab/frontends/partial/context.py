@@ -13,7 +13,7 @@ from poseidon_lab.frontends.partial.heap import Heap
 from poseidon_lab.frontends.partial.obstacles import Call, Obstacle, PathEnded, Restart
 from poseidon_lab.frontends.partial.outside import Outside
 from poseidon_lab.frontends.partial.sizes import Computed, Given, Index, Shape, Size
-from poseidon_lab.frontends.partial.values import Number, Site
+from poseidon_lab.frontends.partial.values import Array, Number, Site
 from poseidon_lab.frontends.python.context import Context, Learned
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.expr import Expr
@@ -102,6 +102,8 @@ class PassContext(Context):
         self.array_origins: dict[int, Any] = {}
         # These are the elements of formulas that the present block can use again.
         self.elements: dict[Hashable, Number] = {}
+        # This has the number and the positions of the elements that a mask has selected in a subscript.
+        self.selected: dict[Hashable, tuple[Size, list[Array]]] = {}
         # This is when the present loop nest over elements began. While a probe runs, `loads` has what it loads.
         self.nest: int | None = None
         self.loads: list[tuple[Any, Size]] | None = None

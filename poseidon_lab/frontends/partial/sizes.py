@@ -167,7 +167,7 @@ def quotient(dividend: Size, divisor: Size) -> Size:
     """Return `dividend // divisor`, for a divisor that is not zero. Terms that it divides are taken out."""
     if isinstance(dividend, int) and isinstance(divisor, int):
         return dividend // divisor
-    whole, rest = _divided(dividend, divisor)
+    whole, rest = divided(dividend, divisor)
     if rest == 0 or (is_nonnegative(rest) and is_nonnegative(divisor - 1 - rest)):
         return whole
     if isinstance(rest, int) and isinstance(divisor, int):
@@ -175,7 +175,7 @@ def quotient(dividend: Size, divisor: Size) -> Size:
     return whole + of(Applied("//", rest, divisor))
 
 
-def _divided(dividend: Size, divisor: Size) -> tuple[Size, Size]:
+def divided(dividend: Size, divisor: Size) -> tuple[Size, Size]:
     """Return `whole` and `rest` such that the dividend is `whole * divisor + rest`."""
     if dividend == divisor:
         return 1, 0
@@ -219,7 +219,7 @@ def is_nonnegative(size: Size) -> bool:
     if isinstance(size, int):
         return size >= 0
     atom = max(size.atoms, key=_age)
-    slope, rest = _divided(size, of(atom))
+    slope, rest = divided(size, of(atom))
     if atom in atoms(slope):
         return all(_is_nonnegative_term(*term) for term in size.terms)
     if is_nonnegative(slope):
@@ -264,7 +264,7 @@ def given_bound(size: Size, *, upper: bool = True) -> Size | None:
     if is_given(size):
         return size
     atom = max((atom for atom in atoms(size) if not is_given(of(atom))), key=_age)
-    slope, rest = _divided(size, of(atom))
+    slope, rest = divided(size, of(atom))
     if atom in atoms(slope) or not (is_nonnegative(slope) or is_nonnegative(-slope)):
         return None
     # A negative slope turns the atom's upper bound into the size's lower one.

@@ -30,6 +30,7 @@ from poseidon_lab.frontends.python import signed_zeros
 from poseidon_lab.ir import passes
 from poseidon_lab.ir.builder import MAX_INSTRUCTIONS
 from poseidon_lab.ir.convention import Input
+from poseidon_lab.ir.dead_loops import without_dead_loops
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Check
 
@@ -230,6 +231,9 @@ def _finished_function(context: Driver, pattern: Pattern, name: str, found: outp
     if context.pointwise:
         cleanup.require_pointwise(function, context.pointwise.quantified)
     function = cleanup.finished(function, found.replaced)
+    if context.selected:
+        # The positions that a mask selects are not read if the mask is used only in assignments.
+        function = without_dead_loops(function)
     if sum(1 for _ in function.instructions()) > MAX_INSTRUCTIONS:
         raise refusal(name, [Obstacle(f"it has more than {MAX_INSTRUCTIONS:,} instructions", ())], [])
     if context.has_dropped_zero_parts and cleanup.reads_signs_of_zeros(function):

@@ -27,6 +27,8 @@ from poseidon_lab.targets.cpu import callbacks
 from poseidon_lab.targets.cpu.interrupts import in_slices, interruptibly
 from poseidon_lab.targets.cpu.jit import NativeModule, device_name, vector_bits
 from poseidon_lab.targets.cpu.loops.gate import LoopEmitter
+from poseidon_lab.targets.cpu.nests.product_kernel import TiledProduct
+from poseidon_lab.targets.cpu.nests.scheduling import scheduled
 from poseidon_lab.targets.cpu.threads import in_threads
 from poseidon_lab.targets.cpu.vectorizer.module import simd_module
 from poseidon_lab.targets.points import MAX_STEPS, Points, stop_error
@@ -91,7 +93,6 @@ class CpuProgram:
         self._obeys_steps = obeys_steps
         # Against a constant limit, the counting of a loop with a constant trip count folds away.
         self._fixed_steps = MAX_STEPS if optimize and not obeys_steps else None
-        self._stops = Stops(function)
         self.may_run_long = may_run_long(function)
         self._word_count = _word_count(function)
         if self._word_count > _MAX_NATIVE_ARGUMENTS:
@@ -101,6 +102,19 @@ class CpuProgram:
         self._rerun_codes: dict[frozenset[str], ctypes.c_int64] = {}
         self._compiling = ProcessLock()
         self._callbacks = {routine_pointer(call): callbacks.callback(call) for call in calls(function)}
+
+    @functools.cached_property
+    def _scheduled(self) -> Function:
+        """The function whose loops the scalar code runs. Only the loops of an array kernel are rearranged."""
+        is_for_speed = self.is_optimized and self._vectorize and not self._obeys_steps
+        if is_for_speed and not simd.has_elementwise_shape(self.function):
+            return scheduled(self.function)
+        return self.function
+
+    @functools.cached_property
+    def stops(self) -> Stops:
+        """What the statuses of the native code mean."""
+        return Stops(self._scheduled)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CpuProgram, (
@@ -130,14 +144,17 @@ class CpuProgram:
         return Variant(module, module.function("run", self._word_count + 1))
 
     def _compile_scalar(self, uniform: frozenset[str]) -> Variant:
-        emitter = LoopEmitter(self.function, vector_bits()) if self.has_simd_loops else None
-        text = loop_module(self.function, uniform, self._fixed_steps, emitter)
+        emitter = LoopEmitter(self._scheduled, vector_bits()) if self.has_simd_loops else None
+        text = loop_module(self._scheduled, uniform, self._fixed_steps, emitter)
         # In a SIMD program, the scalar code only reruns single points, so there is nothing for LLVM to vectorize.
         module = NativeModule(
             text, optimize=self.is_optimized, vectorize=self._vectorize and not self.is_simd
         )
         for name, callback in self._callbacks.items():
             module.set_pointer(name, callback)
+        for call in calls(self._scheduled):
+            if isinstance(call.routine, TiledProduct):
+                module.set_pointer(routine_pointer(call), call.routine.native)
         return Variant(module, module.function("run", self._word_count))
 
     def run_words(
@@ -193,7 +210,7 @@ class CpuProgram:
         if status:
             # A routine that raised an exception has stopped the kernel, and its exception is the true cause.
             callbacks.raise_pending()
-            raise stop_error(self._stops, status, launch.points, self._fixed_steps or launch.steps)
+            raise stop_error(self.stops, status, launch.points, self._fixed_steps or launch.steps)
 
     def launch(
         self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1

@@ -1,11 +1,13 @@
 """Contractions: the sums of products that `np.einsum` describes, as one reduction."""
 
+import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from poseidon_lab.frontends.partial import numbers, sizes
-from poseidon_lab.frontends.partial.arrays import loops, memory, views
+from poseidon_lab.frontends.partial.arrays import loops, memory, orders, views
 from poseidon_lab.frontends.partial.arrays.reductions import (
     Reduction,
     combiner,
@@ -18,6 +20,7 @@ from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.obstacles import NotPointwise, Raised
 from poseidon_lab.frontends.partial.sizes import Index, Size
 from poseidon_lab.frontends.partial.values import Array, DType, Number
+from poseidon_lab.frontends.python.values import Scalar
 
 
 def contract(
@@ -39,8 +42,13 @@ def contract(
     sums_nothing = bool(output) and set(output) == extents.keys()
     if len(arrays) == 1 and sums_nothing and dtype == arrays[0].dtype:
         return _rearranged(context, operands[0], subscripts[0], output)
-    order = _loop_order(subscripts, output, [letter for letter in extents if letter not in output])
-    if len(order) > len(output) > 1:
+    summed = [letter for letter in extents if letter not in output]
+    product_order = _order_of_matrix_product(subscripts, output, summed, operands, dtype)
+    order = product_order or _loop_order(subscripts, output, summed)
+    if product_order:
+        for operand in operands:
+            memory.require_stored(context, operand.buffer)
+    elif len(order) > len(output) > 1:
         operands = [
             _in_loop_order(context, each, letters, order) for each, letters in zip(operands, subscripts)
         ]
@@ -52,19 +60,51 @@ def contract(
 
     def step(total: Number, index: Index) -> Number:
         positions = dict(zip(order, index))
-        product = None
+        factors = []
         for letters, operand in zip(subscripts, operands):
             element = memory.read(context, operand, tuple(positions[letter] for letter in letters))
-            factor = numbers.convert(context, element, dtype)
-            product = factor if product is None else multiply(product, factor)
-        assert product is not None
-        return add(total, numbers.convert(context, product, total_dtype))
+            factors.append(numbers.convert(context, element, dtype))
+        if product_order:
+            return _fused_multiply_add(context, factors, total)
+        return add(total, numbers.convert(context, functools.reduce(multiply, factors), total_dtype))
 
     if context.pointwise and not sizes.is_nonnegative(loops.SMALL - sizes.product(shape)):
         raise NotPointwise
     kept = [order.index(letter) for letter in output]
     totals = emit(context, Reduction(shape, kept, total_dtype, lambda outer: zero, step))
     return rounded(context, totals, dtype)
+
+
+def _fused_multiply_add(context: PassContext, factors: Sequence[Number], total: Number) -> Number:
+    assert isinstance(total, Scalar)
+    operands = [numbers.parts(number)[0].operand for number in (*factors, total)]
+    return replace(total, operand=context.builder.operation("fma", *operands))
+
+
+def _order_of_matrix_product(
+    subscripts: Sequence[str], output: str, summed: Sequence[str], operands: Sequence[Array], dtype: DType
+) -> list[str] | None:
+    """Order the loops so that the innermost three are a product of real matrices, or return None if none can be.
+
+    Such a product is written with fused multiply-adds, as BLAS computes it, and the CPU runs it in tiles.
+    """
+    if len(operands) != 2 or dtype.kind != "f" or not output:
+        return None
+    column = output[-1]
+    of_a, of_b = (1, 0) if column in subscripts[0] else (0, 1)
+    a_letters, b_letters = subscripts[of_a], subscripts[of_b]
+    extents = dict(zip(a_letters + b_letters, operands[of_a].shape + operands[of_b].shape))
+    long = [letter for letter, extent in extents.items() if not loops.is_short(extent)]
+    rows = [letter for letter in output if letter in long and letter not in b_letters]
+    terms = [letter for letter in summed if letter in long and letter in a_letters and letter in b_letters]
+    if column in a_letters or column not in long or not rows or not terms:
+        return None
+    row, term = rows[-1], terms[-1]
+    outer = [letter for letter in [*output, *summed] if letter not in (row, term, column)]
+    b = operands[of_b]
+    if len(summed) == 1 and orders.stride_of(b, b_letters.index(term)) == 1:
+        return [*outer, row, column, term]
+    return [*outer, row, term, column]
 
 
 def _in_loop_order(context: PassContext, array: Array, letters: str, order: Sequence[str]) -> Array:

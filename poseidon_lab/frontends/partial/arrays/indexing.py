@@ -60,6 +60,11 @@ def set_item(context: PassContext, array: Array, key: Any, value: Any) -> None:
         masks.fill_where(context, array, mask, numbers.as_number(context, value))
         return
     memory.will_write(context, array)
+    if mask and 0 < mask.rank <= array.rank and not context.pointwise and not loops.is_small(mask.shape):
+        _require_shape(context, mask, array.shape)
+        dtype = array.dtype if numbers.is_number(value) else None
+        masks.assign_where(context, array, mask, creation.as_array(context, value, dtype))
+        return
     # The indices must not change while the elements are written.
     entries = [_apart_from(context, entry, array) for entry in entries]
     selection = _select(context, array, entries)
@@ -285,5 +290,5 @@ def _positions(context: PassContext, entry: Any, extents: Shape) -> list[_Positi
         return [_Positions(entry, is_in_range=False)]
     _require_shape(context, entry, extents)
     mask = entry if entry.rank else views.reshape(context, entry, (1,))
-    _, positions = masks.nonzero(context, mask)
+    _, positions = masks.selected_by(context, mask)
     return [_Positions(each, is_in_range=True) for each in positions]

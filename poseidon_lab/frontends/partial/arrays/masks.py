@@ -1,12 +1,13 @@
 """Boolean masks: the positions that they select, and their meaning in a pointwise pass."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from poseidon_lab.frontends.partial import integers, numbers, sizes
-from poseidon_lab.frontends.partial.arrays import aliasing, creation, loops, memory
+from poseidon_lab.frontends.partial.arrays import aliasing, creation, loops, memory, views
 from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.obstacles import NotPointwise
 from poseidon_lab.frontends.partial.sizes import Computed, Index, Size
@@ -42,6 +43,63 @@ def nonzero(context: PassContext, mask: Array) -> tuple[Size, list[Array]]:
     if isinstance(total.operand, Value):
         count = sizes.of(integers.bounded(context, total.operand, 0, capacity))
     return count, [Array(array.buffer, (count,), lambda index: index) for array in positions]
+
+
+def selected_by(context: PassContext, mask: Array) -> tuple[Size, list[Array]]:
+    """Return what `nonzero` gives, for positions that nothing will write. A mask is searched only once."""
+    aliasing.check_is_known(context, mask.buffer)
+    open_loops = tuple(loop.opened_at for loop in context.loops)
+    # Across a branch or out of a loop, the earlier search may not have run on the present path.
+    key = mask, mask.buffer.written_at, context.forks, open_loops
+    if key not in context.selected:
+        context.selected[key] = nonzero(context, mask)
+    return context.selected[key]
+
+
+def assign_where(context: PassContext, target: Array, mask: Array, value: Array) -> None:
+    """Emit `target[mask] = value` as one loop over the mask, which covers the target's first axes.
+
+    If the value is a formula over what the same mask selects, as in `x[mask] = f(y[mask])`, nothing is gathered.
+    """
+    count, positions = selected_by(context, mask)
+    rest = target.shape[mask.rank :]
+    source = views.broadcast_to(context, value, (count, *rest))
+    if aliasing.depends_on(mask.buffer, target.buffer):
+        mask = memory.stored_copy(context, mask)
+    builder = context.builder
+
+    def slot_at(selected_so_far: Value, index: Index) -> Size:
+        """Return the place among the selected elements of the one at this index, and note its positions."""
+        slot = sizes.of(Computed(selected_so_far, 0, count - 1))
+        for array, position in zip(positions, index):
+            element = int_scalar(integers.emit(context, position))
+            context.elements[array.buffer, (slot,)] = replace(element, dtype=_INDEX_DTYPE.name)
+        return slot
+
+    def probed(index: Index) -> Index:
+        return slot_at(builder.value(I64), index), *index[mask.rank :]
+
+    if memory.reads_other_elements(context, source, target, probed):
+        source = memory.stored_copy(context, source)
+
+    def step(so_far: Number, index: Index) -> Number:
+        assert isinstance(so_far, Scalar)
+        is_selected = numbers.truth(context, memory.read(context, mask, index))
+
+        def copy_selected() -> None:
+            operand = so_far.operand
+            slot = slot_at(operand, index) if isinstance(operand, Value) else int(operand.value)
+
+            def copy(inner: Index) -> None:
+                memory.write(context, target, (*index, *inner), memory.read(context, source, (slot, *inner)))
+
+            loops.for_each(context, rest, copy)
+
+        loops.only_if(context, is_selected, copy_selected)
+        return int_scalar(builder.operation("iadd", so_far.operand, builder.cast(is_selected, I64)))
+
+    loops.fold(context, mask.shape, int_scalar(0), step)
+    aliasing.has_written(context, target)
 
 
 def fill_where(context: PassContext, target: Array, mask: Array, number: Number) -> None:

@@ -214,6 +214,9 @@ def _offset(context: PassContext, buffer: Buffer, position: Index | Flat) -> Siz
 
 
 def _load(context: PassContext, buffer: Buffer, position: Index | Flat) -> Number:
+    if context.nest is not None and (buffer, position) in context.elements:
+        # A loop over a mask knows the positions that it selects, without the arrays that list them.
+        return context.elements[buffer, position]
     offset = _offset(context, buffer, position)
     if context.loads is not None:
         context.loads.append((buffer, offset))
@@ -270,16 +273,24 @@ def will_write(context: PassContext, array: Array) -> None:
             aliasing.rely_on_order(context, buffer)
         else:
             context.decide(context.decisions.copied, site)
+    require_stored(context, buffer)
+
+
+def require_stored(context: PassContext, buffer: Buffer) -> None:
+    """If the buffer is a formula, have the next pass store it where it is made."""
     if buffer.formula:
         context.decisions.stored.add(buffer.site)
         context.is_stale = True
         _pretend_stored(context, buffer)
 
 
-def reads_other_elements(context: PassContext, source: Array, target: Array) -> bool:
-    """Whether copying `source` to `target`, which has its shape, could read an element after overwriting it.
+def reads_other_elements(
+    context: PassContext, source: Array, target: Array, source_index: Callable[[Index], Index] | None = None
+) -> bool:
+    """Whether copying `source` to `target` could read an element after overwriting it.
 
-    It finds out by a probe, which emits the copy of one element into a block that nothing jumps to.
+    It finds out by a probe, which emits the copy of one element into a block that nothing jumps to. The two have
+    one shape, unless `source_index` gives the source's index for one of the target.
     """
     if not aliasing.depends_on(source.buffer, target.buffer) or context.pointwise or not target.shape:
         return False
@@ -291,7 +302,7 @@ def reads_other_elements(context: PassContext, source: Array, target: Array) -> 
     try:
         with loops.element_scope(context):
             index = tuple(sizes.of(Computed(builder.value(I64), 0, extent - 1)) for extent in target.shape)
-            read(context, source, index)
+            read(context, source, source_index(index) if source_index else index)
             offset = _offset(context, target.buffer, target.locate(index) if target.locate else index)
     finally:
         builder.current, context.loads = outer

@@ -49,12 +49,16 @@ def offset_of(array: Array, index: Index) -> Size:
     return position.offset if isinstance(position, Flat) else memory.ravel(position, array.buffer.shape)
 
 
+def stride_of(array: Array, axis: int) -> Size:
+    """Return how far the second element along an axis lies from the first, in the array's buffer."""
+    origin = (0,) * array.rank
+    return offset_of(array, (*origin[:axis], 1, *origin[axis + 1 :])) - offset_of(array, origin)
+
+
 def _has_gaps(context: PassContext, array: Array) -> bool:
     """Whether the elements are not consecutive in the example call. The kernel then checks that they never are."""
-    origin = (0,) * array.rank
-    start = offset_of(array, origin)
     for axis, extent in enumerate(array.shape):
-        stride = offset_of(array, (*origin[:axis], 1, *origin[axis + 1 :])) - start
+        stride = stride_of(array, axis)
         expected = sizes.product(array.shape[axis + 1 :])
         if context.example_of(stride - expected) and (context.example_of(extent) or 0) > 1:
             is_long = integers.assume(context, extent, "gt", 1)

@@ -10,7 +10,7 @@ from poseidon_lab.frontends.partial.arrays import memory, orders
 from poseidon_lab.frontends.partial.context import PassContext
 from poseidon_lab.frontends.partial.obstacles import Raised
 from poseidon_lab.frontends.partial.sizes import Index, Shape, Size
-from poseidon_lab.frontends.partial.values import Array, Flat
+from poseidon_lab.frontends.partial.values import Array, Flat, Number
 
 _NO_BROADCAST = "the operands' shapes cannot be broadcast together"
 _NO_RESHAPE = "the array cannot be reshaped to this size"
@@ -155,6 +155,25 @@ def windows(array: Array, axis: int, width: Size) -> Array:
         return (*index[:axis], index[axis] + index[-1], *index[axis + 1 : -1])
 
     return replace(view(array, shape, index_of, is_contiguous=False), is_writable=False)
+
+
+def rolled(context: PassContext, array: Array, shift: int, axis: int) -> Array:
+    """Return the elements moved along an axis by `shift` places, as a formula."""
+    length = array.shape[axis]
+
+    def wrapped(position: Size) -> Size:
+        if isinstance(position, int) and isinstance(length, int):
+            return position % length
+        # The length is not 0, since an element is asked for.
+        operands = integers.emit(context, position), integers.emit(context, length)
+        return sizes.of(
+            integers.bounded(context, context.builder.operation("imod", *operands), 0, length - 1)
+        )
+
+    def formula(index: Index) -> Number:
+        return memory.read(context, array, (*index[:axis], wrapped(index[axis] - shift), *index[axis + 1 :]))
+
+    return memory.lazy(context, array.shape, array.dtype, formula, [array])
 
 
 def flat(array: Array) -> Array:

@@ -3,6 +3,7 @@
 import ast
 from typing import Any
 
+from poseidon_lab.frontends.partial import numbers
 from poseidon_lab.frontends.partial.interpreter import attributes, iteration, operators, subscripts, variables
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.obstacles import Raised
@@ -61,13 +62,31 @@ def augmented(context: Interpreter, node: ast.AugAssign) -> None:
             container = context.evaluate(target.value)
             key = context.evaluate(target.slice)
             old = subscripts.get_item(context, container, key)
-            new = updated(old)
+            is_gathered = _is_gathered(old, container)
+            new = _updated_copy(context, node, old) if is_gathered else updated(old)
             # A view has been updated in place, and need not be copied onto itself.
             is_view = (
                 isinstance(old, Array) and isinstance(container, Array) and old.buffer is container.buffer
             )
             if not (is_view and new is old):
                 subscripts.set_item(context, container, key, new)
+
+
+def _is_gathered(item: Any, container: Any) -> bool:
+    """Whether a subscript has given a new array, which no name refers to."""
+    if not isinstance(item, Array) or not isinstance(container, Array):
+        return False
+    return item.buffer is not container.buffer and not container.is_list
+
+
+def _updated_copy(context: Interpreter, node: ast.AugAssign, old: Array) -> Any:
+    """Return the result of an update of an array that nothing else sees. If it can, it stays a formula."""
+    operand = context.evaluate(node.value)
+    if isinstance(operand, Array) or numbers.is_number(operand):
+        new = operators.binary(context, type(node.op), old, operand)
+        if isinstance(new, Array) and (new.dtype, new.shape) == (old.dtype, old.shape):
+            return new
+    return operators.binary(context, type(node.op), old, operand, in_place=True)
 
 
 def delete(context: Interpreter, target: ast.expr) -> None:

@@ -71,6 +71,11 @@ def fixed(integer: Any) -> int:
     return int(integer)
 
 
+def is_fixed(value: Any) -> bool:
+    """Whether the value is known before the kernel runs."""
+    return True
+
+
 def in_own_format(function: Callable[[float], float], x: Any) -> Any:
     """Return a function of `math` at a NumPy float, computed in that float's format and not in Python's."""
     return type(x)(function(x))
@@ -79,3 +84,8 @@ def in_own_format(function: Callable[[float], float], x: Any) -> Any:
 def windows(array: Any, axis: int, width: Any) -> Any:
     """Return the read-only view whose new last axis runs through the window at each position along `axis`."""
     return np.lib.stride_tricks.sliding_window_view(array, width, axis)
+
+
+def rolled(array: Any, shift: int, axis: int) -> Any:
+    """Return what `np.roll` gives, as a formula that finds each element by an index which wraps round."""
+    return np.roll(array, shift, axis)

@@ -229,6 +229,16 @@ def windows(context: Interpreter, array: Any, axis: int, width: Any) -> Array:
     return views.windows(as_ndarray(context, array), axis, integers.as_size(context, width))
 
 
+@primitive(f"{table.__name__}.rolled")
+def rolled(context: Interpreter, array: Any, shift: int, axis: int) -> Array:
+    return views.rolled(context, as_ndarray(context, array), int(shift), axis)
+
+
+@primitive(f"{table.__name__}.is_fixed")
+def is_fixed(context: Interpreter, value: Any) -> bool:
+    return context.heap.is_fixed(value)
+
+
 @primitive("numpy.broadcast_shapes")
 def broadcast_shapes(context: Interpreter, *shapes: Any) -> tuple[Any, ...]:
     shape = views.broadcast_shapes(context, [creation.as_shape(context, each) for each in shapes])

@@ -10,7 +10,17 @@ from poseidon_lab.frontends.partial.library.numpy_definitions.arguments import (
     axes_of,
     axis_of,
 )
-from poseidon_lab.frontends.partial.library.table import UnsupportedCase, defines, fixed, windows
+from poseidon_lab.frontends.partial.library.table import (
+    UnsupportedCase,
+    defines,
+    fixed,
+    is_fixed,
+    rolled,
+    windows,
+)
+
+# A roll by up to so many places is not stored. The elements that wrap round then cost a division each.
+_MOST_PLACES_WRAPPED = 8
 
 
 def _one_or_all(arrays: list[Any]) -> Any:
@@ -202,12 +212,14 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 
 def _roll_along(a: Any, shift: Any, axis: int) -> Any:
+    if is_fixed(shift) and abs(shift) <= _MOST_PLACES_WRAPPED:
+        return rolled(a, shift, axis)
     length = a.shape[axis]
     wrapped = shift % max(length, 1)
-    rolled = np.empty_like(a)
-    rolled[along(axis, slice(wrapped, None))] = a[along(axis, slice(length - wrapped))]
-    rolled[along(axis, slice(wrapped))] = a[along(axis, slice(length - wrapped, None))]
-    return rolled
+    result = np.empty_like(a)
+    result[along(axis, slice(wrapped, None))] = a[along(axis, slice(length - wrapped))]
+    result[along(axis, slice(wrapped))] = a[along(axis, slice(length - wrapped, None))]
+    return result
 
 
 @defines("numpy.fft.fftshift")
