@@ -1,5 +1,5 @@
-"""Twenty NumPy programs as people write them, and a runner that sets the lab's baseline beside each.
+"""Twenty NumPy programs as people write them, with runners for the lab's baselines and for its picks.
 
-`catalog.PROGRAMS` lists them. Nothing is imported here, since the runner must choose the number of BLAS
-threads before NumPy loads.
+`catalog.PROGRAMS` lists them. `__main__` checks the baselines, and `picks` sets the picks beside NumPy and numba.
+Nothing is imported here, since a runner must choose the number of BLAS threads before NumPy loads.
 """

@@ -3,7 +3,7 @@
 from . import data_analysis, networks, simulations, solvers, stencils
 
 PROGRAMS = {
-    program.function.__name__: program
+    program.name: program
     for module in (stencils, simulations, networks, solvers, data_analysis)
     for program in module.PROGRAMS
 }

@@ -14,9 +14,16 @@ class Program:
 
     function: Callable
     make_inputs: Callable
-    small: tuple[int, ...]
-    other: tuple[int, ...]
     large: tuple[int, ...]
+    # The baseline is checked at these sizes too.
+    small: tuple[int, ...] = ()
+    other: tuple[int, ...] = ()
+    # This is the same program as loops for numba.
+    by_hand: Callable | None = None
+
+    @property
+    def name(self):
+        return self.function.__name__
 
     def inputs(self, size):
         """Return fresh arguments, which are the same each time."""
