@@ -19,18 +19,20 @@ from poseidon_lab.targets.cpu import callbacks
 from poseidon_lab.targets.cpu.interrupts import LONG_SECONDS, Pace, interruptibly
 from poseidon_lab.targets.cpu.program import CpuProgram, may_run_long
 from poseidon_lab.targets.cpu.target import CpuTarget
+from poseidon_lab.targets.misses import MissWarning
 from poseidon_lab.targets.points import MAX_STEPS, KernelStopped, Points, stop_error
 from poseidon_lab.targets.target import Target
 
 
 @dataclass(frozen=True, eq=False)
 class Version:
-    """One version of a kernel, with all that `Target.compile` takes."""
+    """One version of a kernel, with all that `Target.compile` takes, and the warning for calls that miss its guards."""
 
     function: Function
     target: Target
     speculative: Function | None = None
     has_product: bool = False
+    miss_warning: MissWarning | None = None
 
 
 class NoMemory(MemoryError):
@@ -97,7 +99,7 @@ class CpuLauncher:
         speculative = None
         if version.speculative and passing.column_names:
             speculative = _without_counted_ticks(version.speculative)
-        self.program = CpuProgram(function, speculative=speculative)
+        self.program = CpuProgram(function, speculative=speculative).with_warning(version.miss_warning)
         # Only the ticks tell how long the loops are.
         self.program.may_run_long = may_run_long(version.function)
         # A single point would leave all lanes but one idle.

@@ -6,7 +6,7 @@ the results are those of the whole function, bit for bit.
 
 from poseidon_lab.ir import passes
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import Expect, Instr
+from poseidon_lab.ir.instructions import FULL_RANGE, Expect, Instr
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.values import FALSE, Const, Operand, Value
 from poseidon_lab.profiling.profile import Profile, visits_per_call
@@ -26,7 +26,7 @@ def without_rare_calls(function: Function, profiled: Function, profile: Profile)
     """Leave rare library calls to the scalar code, if that makes the rest of the function suit SIMD."""
     placeholders: dict[Value, Operand] = {}
     for value, instr in function.definition.items():
-        is_call = instr.op in OPERATORS and OPERATORS[instr.op].is_libm_call
+        is_call = instr.op in OPERATORS and OPERATORS[instr.op].is_libm_call and FULL_RANGE not in instr.flags
         if is_call and is_rare(function.home[value], profiled, profile):
             # Any number would do, since a point that reads it is run again.
             placeholders[value] = Const(1.0, value.type)

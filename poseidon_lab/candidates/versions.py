@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from poseidon_lab.candidates.applying import applied
 from poseidon_lab.candidates.candidate import Candidate, are_unguarded_copies
+from poseidon_lab.candidates.full_range import uses_routines, with_routines
 from poseidon_lab.candidates.guards.guarding import Guarding
 from poseidon_lab.candidates.speculation import without_rare_calls
 from poseidon_lab.ir.edits import Guards
@@ -23,6 +24,8 @@ class Versions:
     guarding: Guarding | None
     # Whether the kernel could run as SIMD code, if it called no library function.
     may_vectorize: bool
+    # Whether full-range routines may stand in for the library. A GPU's library is as fast as they would be.
+    has_routines: bool = True
 
     def function(self, picks: Sequence[Candidate], *, guard: bool = True) -> Function:
         """Return the function that defines the picks' results. Without picks, that is the kernel as written."""
@@ -38,6 +41,9 @@ class Versions:
         return function
 
     def _applied(self, picks: Sequence[Candidate], guards: Guards) -> Function:
+        by_routines = self.has_routines and uses_routines(picks)
         if self.guarding and guards != "off" and not are_unguarded_copies(picks):
-            return self.guarding.applied(picks, guards)
-        return applied(self.kernel.canonical, picks, guards)
+            function = self.guarding.applied(picks, guards, marks_calls=by_routines)
+        else:
+            function = applied(self.kernel.canonical, picks, guards)
+        return with_routines(function) if by_routines else function

@@ -8,8 +8,10 @@ from poseidon_lab.emit.infix import Expression, InfixPrinter, Precedence, Syntax
 from poseidon_lab.emit.statements import Assign, assigned_variables
 from poseidon_lab.ir import libm, naming, passes
 from poseidon_lab.ir.emulation import emulated
+from poseidon_lab.ir.full_range.calls import routine_function
 from poseidon_lab.ir.function import Function, Param
 from poseidon_lab.ir.instructions import (
+    FULL_RANGE,
     WRAPS,
     Alloca,
     Cast,
@@ -152,11 +154,15 @@ class CPrinter(InfixPrinter):
 
         Call this only once, since printing records which variables and arrays have been declared.
         """
+        own = self.own_definition()
+        return "\n".join([*self._helpers, "", own]) if self._helpers else own
+
+    def own_definition(self) -> str:
+        """Print the function alone, and collect the helper functions that it calls."""
         body = self.body()
         declarations = [*self.array_declarations, *self._hoisted_declarations()]
         signature = f"{self.QUALIFIER}{self.result_type} {self.name}({parameter_list(self.parameters())})"
-        helpers = [*self._helpers, ""] if self._helpers else []
-        return "\n".join([*helpers, f"{signature} {{", *indented(declarations), *body, "}", ""])
+        return "\n".join([f"{signature} {{", *indented(declarations), *body, "}", ""])
 
     def _hoisted_declarations(self) -> list[str]:
         names_by_type: dict[str, list[str]] = {}
@@ -207,7 +213,18 @@ class CPrinter(InfixPrinter):
         return Expression(text, Precedence.TERNARY)
 
     def library_call(self, instr: Operation) -> Expression:
+        if FULL_RANGE in instr.flags:
+            return self.call(self._added_routine(instr), instr.args)
         return self.call(libm.symbol(instr.op, instr.value.type), instr.args)
+
+    def _added_routine(self, instr: Operation) -> str:
+        """Add the operation's full-range routine to the helper functions, after its own, and return its name."""
+        routine = routine_function(instr.op, instr.value.type)
+        printer = _RoutinePrinter(routine, self.QUALIFIER)
+        definition = printer.own_definition()
+        self._helpers |= printer._helpers
+        self.add_helper(f"static {definition}".rstrip())
+        return routine.name
 
     def integer_operation(self, instr: IntegerOperation) -> Expression:
         if instr.op == "idiv":
@@ -311,6 +328,15 @@ class CPrinter(InfixPrinter):
         values = self.listed(Const(value, instr.element_type) for value in instr.values)
         self.array_declarations.append(f"static const {C_TYPES[instr.element_type]} {name}[] = {{{values}}};")
         return []
+
+
+class _RoutinePrinter(CPrinter):
+    """Prints a full-range routine under the lab's own name for it, for a function with this qualifier to call."""
+
+    def __init__(self, routine: Function, qualifier: str) -> None:
+        super().__init__(routine)
+        self.name = routine.name
+        self.QUALIFIER = qualifier
 
 
 def wrapping_expression(op: str) -> str:

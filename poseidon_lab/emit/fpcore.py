@@ -17,6 +17,7 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.ir import naming, passes
 from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.expr import SYMBOLS, Expr
+from poseidon_lab.ir.full_range.calls import with_routines_inline
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import (
     WRAPS,
@@ -47,7 +48,7 @@ _BINDING_INDENT = " " * len("(let* (")
 
 def fpcore_source(function: Function, header: str) -> str:
     """Print one point's function as an FPCore, or raise a LabError if the language cannot express it."""
-    function = passes.without_checks(spelled_out(emulated(function)))
+    function = passes.without_checks(spelled_out(with_routines_inline(emulated(function))))
     if feature := _inexpressible_feature(function):
         raise LabError(
             f"{function.name} uses {feature}, which the lab cannot write as FPCore. Try 'c' or 'python'."

@@ -7,8 +7,18 @@ from poseidon_lab.emit.infix import Expression, InfixPrinter, Precedence, Syntax
 from poseidon_lab.emit.statements import Assign
 from poseidon_lab.ir import libm, passes
 from poseidon_lab.ir.emulation import emulated
+from poseidon_lab.ir.full_range.calls import routine_function
 from poseidon_lab.ir.function import Function, Param
-from poseidon_lab.ir.instructions import WRAPS, Alloca, Cast, IntegerOperation, Operation, Return, Table
+from poseidon_lab.ir.instructions import (
+    FULL_RANGE,
+    WRAPS,
+    Alloca,
+    Cast,
+    IntegerOperation,
+    Operation,
+    Return,
+    Table,
+)
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import spelled_out
 from poseidon_lab.ir.types import Type
@@ -39,6 +49,8 @@ def python_source(function: Function, header: str) -> str:
     lines += ["import numpy as np", "", ""]
     if printer.libm_bindings:
         lines += [_LIBM_HELPER, "", *printer.libm_bindings.values(), "", ""]
+    for routine in printer.routines.values():
+        lines += [*routine, "", ""]
     return "\n".join([*lines, *definition, ""])
 
 
@@ -65,6 +77,8 @@ class _PythonPrinter(InfixPrinter):
         super().__init__(function)
         # For each libm routine that the printed lines call, this has the line that binds its name.
         self.libm_bindings: dict[str, str] = {}
+        # For each full-range routine that they call, this has the lines of its definition.
+        self.routines: dict[str, list[str]] = {}
 
     def definition(self) -> list[str]:
         """Return the lines of the function's definition."""
@@ -129,6 +143,8 @@ class _PythonPrinter(InfixPrinter):
 
         A routine of the C library is also added to `libm_bindings`.
         """
+        if FULL_RANGE in instr.flags:
+            return self.call(self._added_routine(instr), instr.args)
         operator = OPERATORS[instr.op]
         if operator.numpy and not operator.is_libm_call:
             return self.call(f"np.{operator.numpy}", instr.args)
@@ -136,6 +152,15 @@ class _PythonPrinter(InfixPrinter):
         name = libm.symbol(instr.op, type_)
         self.libm_bindings[name] = f'{name} = libm("{name}", {_numpy_type(type_)}, {operator.arity})'
         return Expression(f"{name}({self.listed(instr.args, type_is_implied=True)})")
+
+    def _added_routine(self, instr: Operation) -> str:
+        """Add the operation's full-range routine to `routines`, and return its name."""
+        routine = routine_function(instr.op, instr.value.type)
+        printer = _PythonPrinter(spelled_out(routine))
+        printer.name = routine.name
+        self.routines[routine.name] = printer.definition()
+        self.libm_bindings |= printer.libm_bindings
+        return routine.name
 
     def assignment(self, statement: Assign) -> list[str]:
         return [f"{statement.name} = {self.assigned_text(statement)}"]

@@ -28,6 +28,10 @@ FOREIGN = "foreign"
 PASSES_NAN = "passes_nan"
 # This flag marks the instructions of a guard on a whole call's arguments and results. A trace leaves them out.
 GUARD = "guard"
+# A call of the library with this flag is computed by the lab's own routine, which `ir.full_range` has.
+FULL_RANGE = "full_range"
+# A decision reads the result of a call with this flag, so it must keep the library's bits.
+DECIDES = "decides"
 # A pass of a loop with no trip count spends this many steps (see `Tick`), since such a loop may be endless.
 WHILE_TICKS = 16
 

@@ -8,7 +8,9 @@ from poseidon_lab.ir.expr import Expr
 from poseidon_lab.ir.function import Formula, Function
 from poseidon_lab.ir.instructions import (
     CHECKED,
+    DECIDES,
     FOREIGN,
+    FULL_RANGE,
     Alloca,
     Call,
     Check,
@@ -98,7 +100,7 @@ def fold_constants(function: Function) -> Function:
     """Evaluate the floating-point operations on constants. Each result keeps the real number that it stands for."""
     folded: dict[Value, Operand] = {}
     for instr in function.instructions():
-        if not isinstance(instr, Operation):
+        if not isinstance(instr, Operation) or FULL_RANGE in instr.flags:
             continue
         constants = [arg for arg in replaced_args(instr, folded) if isinstance(arg, Const)]
         if len(constants) == len(instr.args):
@@ -156,9 +158,9 @@ def _attributes(instr: Instr) -> Hashable:
     """What two instructions must agree in to be the same, besides their mnemonic, type and operands."""
     match instr:
         case Operation():
-            # Sharing must not change whether an operation is strict, or whether upstream sees it.
+            # Sharing must not change whether an operation is strict, whether upstream sees it, or who computes it.
             is_visible_upstream = instr.has_slot or FOREIGN not in instr.flags
-            return instr.is_free, is_visible_upstream
+            return instr.is_free, is_visible_upstream, instr.flags & {DECIDES, FULL_RANGE}
         case Table():
             return instr.element_type, instr.values
         case Perturb():

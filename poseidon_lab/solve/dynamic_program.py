@@ -35,14 +35,22 @@ class _Option(NamedTuple):
 
 
 def solve(
-    prices: SitePrices, candidates: Sequence[Candidate], costs: CostModel, measure: Measure
+    prices: SitePrices,
+    candidates: Sequence[Candidate],
+    costs: CostModel,
+    measure: Measure,
+    *,
+    has_routines: bool = False,
 ) -> list[Solution[Candidate]]:
-    """Return the predicted frontier, cheapest first. Candidates that are no edits are ignored."""
+    """Return the predicted frontier, cheapest first. Candidates that are no edits are ignored.
+
+    `has_routines` says that SIMD code may keep a library call, since a full-range routine will compute it.
+    """
     by_subgraph: dict[Subgraph, list[Candidate]] = {subgraph: [] for subgraph in prices.sites}
     for candidate in candidates:
         if candidate.edit:
             by_subgraph[candidate.edit.subgraph].append(candidate)
-    solver = _Solver(prices, by_subgraph, costs, measure)
+    solver = _Solver(prices, by_subgraph, costs, measure, has_routines)
     return combined(map(solver.frontier, prices.outermost))
 
 
@@ -52,6 +60,7 @@ class _Solver:
     candidates: Mapping[Subgraph, Sequence[Candidate]]
     costs: CostModel
     measure: Measure
+    has_routines: bool
 
     def frontier(self, subgraph: Subgraph) -> list[Solution[Candidate]]:
         """Return the frontier of one subgraph: with no precision change, and with each one in turn."""
@@ -95,7 +104,11 @@ class _Solver:
             if candidate.replacement and candidate.replacement.output == site.output:
                 computations[(candidate,)] = prices.computation(site, candidate.edit)
         home = prices.function.home[site.output]
-        if self.costs.side_by_side and not is_rare(home, prices.function, prices.profile):
+        if (
+            self.costs.side_by_side
+            and not self.has_routines
+            and not is_rare(home, prices.function, prices.profile)
+        ):
             # These are the prices of SIMD code, which one library call would rule out.
             without_calls = {picks: each for picks, each in computations.items() if not each.has_calls}
             computations = without_calls or computations

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import Cast, Instr, Load, Operation, Phi, Primitive, Store
+from poseidon_lab.ir.instructions import FULL_RANGE, Cast, Instr, Load, Operation, Phi, Primitive, Store
 from poseidon_lab.ir.types import EXPANSIONS, F32, Type
 from poseidon_lab.ir.values import Value
 from poseidon_lab.profiling.profile import Profile, visits_per_call
@@ -92,7 +92,7 @@ def _runs_side_by_side(
     if not lanes:
         return runs
     for block in function.blocks:
-        if len(block.instrs) >= simd.SKIPPED_FROM:
+        if simd.is_worth_skipping(block):
             chance_per_lane = min(1.0, visits[block.label] / occasions[block.label])
             chance_of_skipping = (1 - chance_per_lane) ** lanes
             runs[block.label] *= 1 - chance_of_skipping
@@ -170,6 +170,8 @@ def _price(instr: Instr, costs: CostModel) -> float:
     match instr:
         case Cast():
             return costs.price(instr.op, instr.value.type, source=instr.operand.type)
+        case Operation() if FULL_RANGE not in instr.flags:
+            return costs.library_price(instr.op, instr.value.type)
         case Operation() | Primitive() | Load():
             return costs.price(instr.op, instr.value.type)
         case Phi() if costs.side_by_side:

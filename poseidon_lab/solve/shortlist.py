@@ -10,6 +10,7 @@ from contextlib import suppress
 from poseidon_lab.candidates.candidate import Candidate, Picks, fits_with
 from poseidon_lab.candidates.change import Stage
 from poseidon_lab.candidates.coverage import never_run
+from poseidon_lab.candidates.full_range import FullRange, uses_routines
 from poseidon_lab.candidates.sites import feeds_a_result
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import Type
@@ -49,7 +50,9 @@ def shortlist(
 
     # The model cannot predict the error of a change that is no edit, so those are simply tried: each alone, and
     # all together with other choices. Trying every subset of them would take exponential time.
-    unpredicted = [candidate for candidate in candidates if not candidate.edit]
+    routines = _routines_among(candidates)
+    listed.append(routines)
+    unpredicted = [candidate for candidate in candidates if not candidate.edit and candidate not in routines]
     for_accuracy = [candidate for candidate in unpredicted if candidate.change.error_floor is None]
     for_speed = [candidate for candidate in unpredicted if candidate.change.error_floor is not None]
     listed += [_with_all_that_fit(picks, for_accuracy) for picks in most_accurate]
@@ -90,10 +93,25 @@ def _predicted_frontiers(
         menus.append((exportable, count // 2))
     for price_list in price_lists:
         for allowed, points in menus:
+            routines = _routines_among(allowed) if price_list.side_by_side else ()
             for measure, wanted in ((Measure.RELATIVE, points), (Measure.BITS, points // 2)):
-                frontier = solve(prices, allowed, price_list, measure)
+                frontier = solve(prices, allowed, price_list, measure, has_routines=bool(routines))
                 # Both ends are always kept.
-                yield [solution.picks for solution in thinned(frontier, max(2, wanted))]
+                solutions = thinned(frontier, max(2, wanted))
+                yield [_with_routines(solution.picks, routines, prices) for solution in solutions]
+
+
+def _routines_among(candidates: Sequence[Candidate]) -> Picks:
+    """Return the candidate that puts in the full-range routines, if there is one."""
+    return tuple(candidate for candidate in candidates if isinstance(candidate.change, FullRange))
+
+
+def _with_routines(picks: Picks, routines: Picks, prices: SitePrices) -> Picks:
+    """Return the picks with the `routines` added, if they would otherwise still call the library."""
+    if not routines or uses_routines(picks):
+        return picks
+    sites = [each for subgraph in prices.outermost for each in prices.computations(subgraph, picks).values()]
+    return (*picks, *routines) if any(site.has_calls for site in sites) else picks
 
 
 def _retypes_only(candidate: Candidate, idle: set[Value]) -> bool:

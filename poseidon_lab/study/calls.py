@@ -23,6 +23,7 @@ from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.cpu.target import CpuTarget
+from poseidon_lab.targets.misses import MissWarning
 from poseidon_lab.targets.target import Target
 from poseidon_lab.targets.timing import Timing
 
@@ -34,6 +35,15 @@ def baseline_drop_in(function: Any, /, *args: Any, **kwargs: Any) -> DropIn:
     return DropIn(made.kernel.name, function, Finder(body, Version(body, CpuTarget()), made.interface))
 
 
+def miss_warning(state: StudyState) -> MissWarning:
+    """Return the warning for a call that misses a choice's guards, which names the arguments that are out of range."""
+    domain = state.request.domain
+    scalars = [
+        param for param in domain.kernel.body.params if not param.rank and param.name in domain.sources
+    ]
+    return MissWarning(domain.kernel.name, {param.name: domain.range_of(param) for param in scalars})
+
+
 def drop_in(state: StudyState, picks: Picks, target: Target) -> DropIn:
     kernel = state.request.kernel
     origin = origin_of(kernel)
@@ -43,7 +53,8 @@ def drop_in(state: StudyState, picks: Picks, target: Target) -> DropIn:
             "A study keeps its drop-in when it is saved or pickled only if it was explored with calls."
         )
     speculative = state.versions.speculative(picks) if picks and target.speculates else None
-    version = Version(state.versions.function(picks), target, speculative, state.runs.programs.has_product)
+    has_product = state.runs.programs.has_product
+    version = Version(state.versions.function(picks), target, speculative, has_product, miss_warning(state))
     if origin is None:
         # This raises at once if the target's device is missing.
         target.array_module()

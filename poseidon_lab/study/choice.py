@@ -27,6 +27,7 @@ from poseidon_lab.study.evidence import doubts_about_picks
 from poseidon_lab.study.rows import checked_row
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.points import Points, Program
 from poseidon_lab.targets.registry import target_named
 from poseidon_lab.targets.target import Target
@@ -275,7 +276,10 @@ class Choice:
 
     def jit(self, target: str | None = None, *, guard: bool = True) -> Callable[..., Any]:
         """Compile for "cpu" or "cuda". With `guard=False`, a rewrite also runs outside its range."""
-        return CompiledKernel(self._program(target, guard=guard), self._state.request.domain.output_shapes)
+        program = self._program(target, guard=guard)
+        if isinstance(program, CpuProgram):
+            program = program.with_warning(calls.miss_warning(self._state))
+        return CompiledKernel(program, self._state.request.domain.output_shapes)
 
     def drop_in(self, target: str | None = None) -> DropIn:
         """Return a replacement for the Python function: it is called in the same way, and gives and changes the same.

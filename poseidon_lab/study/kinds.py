@@ -3,6 +3,7 @@
 from poseidon_lab.candidates.approximating import fitted_approximations
 from poseidon_lab.candidates.closed_forms import ClosedForm, closed_forms
 from poseidon_lab.candidates.compensation import Compensation, compensated_sums
+from poseidon_lab.candidates.full_range import FullRange, full_range_routines
 from poseidon_lab.candidates.inlining.change import Inlining
 from poseidon_lab.candidates.inlining.proposing import inlined_rewrites
 from poseidon_lab.candidates.precision import Retyping, double_doubles, precision_sweeps
@@ -29,5 +30,6 @@ KINDS = (
     Kind(ClosedForm, closed_forms),
     Kind(Widening, propose=None),
     Kind(Inlining, inlined_rewrites),
+    Kind(FullRange, full_range_routines),
     Kind(VectorReduction, vector_reductions),
 )

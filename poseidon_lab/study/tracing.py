@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.emulation import emulated
+from poseidon_lab.ir.full_range.calls import with_routines_inline
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.naming import unique_names
 from poseidon_lab.ir.operators import COMPARISONS
@@ -261,8 +262,8 @@ def trace(
     point = Points(count=1, arrays=arguments)
     if function is not original:
         # Only plain operations can be traced. So emulated formats such as double-double, and the primitives
-        # that candidates add, are lowered to plain operations first.
-        function = spelled_out(emulated(function, native=HALVES))
+        # and routines that candidates add, are lowered to plain operations first.
+        function = spelled_out(with_routines_inline(emulated(function, native=HALVES)))
     attribution = attribute(function, original, point, metric_for(original, point, weights), output)
     return Trace(points.passed_to(original).describe(index), function, attribution)
 

@@ -11,10 +11,11 @@ from typing import TypeAlias
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_text, user_path
 from poseidon_lab.ir import emulation
+from poseidon_lab.ir.full_range.table import has_routine, usual_steps
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.operators import COMPARISONS, OPERATORS
 from poseidon_lab.ir.primitives import PRIMITIVES
-from poseidon_lab.ir.types import EMULATED, F32, F64, HALVES, Type
+from poseidon_lab.ir.types import EMULATED, F32, F64, FORMATS, HALVES, Type
 from poseidon_lab.targets.simd import has_elementwise_shape
 
 # Prices are keyed by upstream's names for a row and for a type.
@@ -88,8 +89,10 @@ class CostModel:
 
         Operations that are not about floats, such as those on integers, are free unless they have a row.
         """
+        if self.side_by_side and has_routine(op) and type_ in FORMATS:
+            return self._routine_price(op, type_)
         if op in OPERATORS:
-            return self._operator_price(op, type_)
+            return self.library_price(op, type_)
         if op == "cast":
             return self._cast_price(source or type_, type_)
         if op in PRIMITIVES:
@@ -98,7 +101,11 @@ class CostModel:
             return self._row("fcmp", type_)
         return self.rows.get((op, type_), 0.0)
 
-    def _operator_price(self, op: str, type_: Type) -> float:
+    def _routine_price(self, op: str, type_: Type) -> float:
+        """Return the price of the usual case of a full-range routine, which is how vector code computes a call."""
+        return sum(count * self.price(step, type_) for step, count in usual_steps(op, type_).items())
+
+    def library_price(self, op: str, type_: Type) -> float:
         """Return the price in the operator's row. Without a row, price its emulation, or else a similar operator."""
         operator = OPERATORS[op]
         if (operator.cost_row, type_) in self.rows:
@@ -153,10 +160,9 @@ class CostModel:
     def paid(self, op: str, type_: Type, share: float, source: Type | None = None) -> float:
         """Return the mean price per point of an operation that only `share` of the points need.
 
-        Points that run side by side all pay for it, unless it is a library call, which is made point by point.
+        Points that run side by side all pay for it.
         """
-        all_pay = self.side_by_side and not is_libm_call(op)
-        return self.price(op, type_, source) * (1.0 if all_pay else share)
+        return self.price(op, type_, source) * (1.0 if self.side_by_side else share)
 
     def _row(self, name: str, type_: Type) -> float:
         """Return the price in a row, or raise a LabError if the model lacks the row."""

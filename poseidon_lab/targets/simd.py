@@ -1,7 +1,8 @@
 """Decides which functions run as SIMD code, and with how many lanes. `cpu.vectorizer` writes that code."""
 
-from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.function import Block, Function
 from poseidon_lab.ir.instructions import (
+    FULL_RANGE,
     Alloca,
     Call,
     Instr,
@@ -48,12 +49,24 @@ def has_elementwise_shape(function: Function) -> bool:
 def suits(function: Function) -> bool:
     """Tell whether the function can run as SIMD code.
 
-    It must not be too long, must have a vector form for each instruction, and must have an elementwise shape.
+    It must not be too long, must have a vector form for each instruction, and must have an elementwise shape. Vector
+    code calls libm lane by lane, which is worth it only for the few calls that are left beside full-range routines.
     """
     instrs = list(function.instructions())
     if len(instrs) > _MAX_INSTRUCTIONS or any(map(_is_scalar_only, instrs)):
         return False
+    if any(map(_is_library_call, instrs)) and not any(FULL_RANGE in instr.flags for instr in instrs):
+        return False
     return has_elementwise_shape(function)
+
+
+def is_worth_skipping(block: Block) -> bool:
+    """Tell whether vector code tests if any lane has reached the block, before it runs it."""
+    return len(block.instrs) >= SKIPPED_FROM or any(map(_is_library_call, block.instrs))
+
+
+def _is_library_call(instr: Instr) -> bool:
+    return isinstance(instr, Operation) and OPERATORS[instr.op].is_libm_call
 
 
 def _is_scalar_only(instr: Instr) -> bool:
@@ -64,8 +77,6 @@ def _is_scalar_only(instr: Instr) -> bool:
         case Primitive():
             # The primitives outside `EXPONENT_OPS` are a GPU's hardware estimates, which a CPU emulates.
             return instr.op not in EXPONENT_OPS
-        case Operation():
-            return OPERATORS[instr.op].is_libm_call
         case _:
             return False
 

@@ -15,6 +15,7 @@ from poseidon_lab.candidates.guards.radii import without_roots
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import (
+    DECIDES,
     Alloca,
     Call,
     Cast,
@@ -26,7 +27,7 @@ from poseidon_lab.ir.instructions import (
     Select,
     Store,
 )
-from poseidon_lab.ir.operators import ROUNDINGS
+from poseidon_lab.ir.operators import OPERATORS, ROUNDINGS
 from poseidon_lab.ir.types import BOOL, I64
 from poseidon_lab.ir.values import FALSE, Const, Operand, Value
 
@@ -174,6 +175,20 @@ def with_shadows(function: Function, changed: Iterable[Value], following: Contai
 
     function = replace(function.map_instructions(shadowed), names=builder.names)
     return without_roots(function, decided)
+
+
+def with_deciding_calls_marked(function: Function) -> Function:
+    """Return the function with the flag `DECIDES` on each call of the library whose result reaches a decision."""
+    decisions = [instr for instr in function.instructions() if is_decision(instr, function)]
+    deciding = _backward_slice(decisions, set(function.home), function)
+
+    def marked(instr: Instr) -> list[Instr]:
+        is_call = instr.op in OPERATORS and OPERATORS[instr.op].is_libm_call
+        return [
+            replace(instr, flags=instr.flags | {DECIDES}) if is_call and instr.result in deciding else instr
+        ]
+
+    return function.map_instructions(marked)
 
 
 def _backward_slice(decisions: Iterable[Instr], differing: set[Value], function: Function) -> set[Value]:

@@ -44,16 +44,18 @@ class Guarding:
         self._sites = {(site.subgraph, site.output): site for site in sites}
         self._guarded_edits: dict[Edit, Edit] = {}
 
-    def applied(self, picks: Sequence[Candidate], guards: Guards) -> Function:
+    def applied(self, picks: Sequence[Candidate], guards: Guards, *, marks_calls: bool = False) -> Function:
         """Return the kernel with the picks and their guards.
 
         With `guards="branch"`, the function itself falls back on the code as written. With `guards="expect"` it
-        only states its tests, and the vectorizer has the points that fail them run again.
+        only states its tests, and the vectorizer has the points that fail them run again. With `marks_calls`, the
+        library calls that decisions read get the flag `DECIDES`.
         """
         changes = [pick.change for pick in picks]
-        function = apply_stage(self.function, changes, Stage.LOOPS)
+        function, as_written = self._marked if marks_calls else (self.function, self.kernel.body)
+        function = apply_stage(function, changes, Stage.LOOPS)
         function = apply_stage(function, changes, Stage.CALLS)
-        function = self._with_guarded_body(function, changes, guards)
+        function = self._with_guarded_body(function, as_written, changes, guards)
         return apply_stage(function, changes, Stage.SIGNATURE)
 
     def has_effect(self, change: Change) -> bool:
@@ -84,7 +86,9 @@ class Guarding:
         """Return the range outside which a guard rejects the value, once the edits are made."""
         return self._limits.allowed_range(value, edits)
 
-    def _with_guarded_body(self, function: Function, changes: Sequence[Change], guards: Guards) -> Function:
+    def _with_guarded_body(
+        self, function: Function, as_written: Function, changes: Sequence[Change], guards: Guards
+    ) -> Function:
         """Return the function with the changes made to its body, shadows for its decisions, and tests of its results.
 
         A failed test runs the whole call again as written. If the kernel cannot be run twice, or a change applies
@@ -114,9 +118,13 @@ class Guarding:
         function = change_body(function, edits, changes, guards, self.roundings, filtering)
         # An imported CUDA kernel is a launch, in which each thread restarts by itself.
         is_launch = bool(self.kernel.imported and self.kernel.imported.launch)
-        return with_restart(
-            function, self.kernel.body, self._limits.for_call(edits), guards, is_launch=is_launch
-        )
+        return with_restart(function, as_written, self._limits.for_call(edits), guards, is_launch=is_launch)
+
+    @cached_property
+    def _marked(self) -> tuple[Function, Function]:
+        """The canonical body and the body as written, with their deciding calls marked."""
+        mark = decisions.with_deciding_calls_marked
+        return mark(self.function), mark(self.kernel.body)
 
     @cached_property
     def _feeding_results(self) -> set[Value]:

@@ -4,13 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import assert_never
 
-from poseidon_lab.emit.llvm import arithmetic
+from poseidon_lab.emit.llvm import arithmetic, library
 from poseidon_lab.emit.llvm.writer import Typed, Writer, listed, number, under_one_type
 from poseidon_lab.ir import naming
 from poseidon_lab.ir.emulation import emulated
+from poseidon_lab.ir.full_range.calls import routine_calls
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import (
     CHECKED,
+    FULL_RANGE,
     Alloca,
     Branch,
     Call,
@@ -36,9 +38,13 @@ from poseidon_lab.ir.instructions import (
     Tick,
     Touch,
 )
+from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
 from poseidon_lab.ir.types import BOOL, F32, I64
-from poseidon_lab.ir.values import Const, Operand, Value
+from poseidon_lab.ir.values import TRUE, Const, Operand, Value
+
+# Each inlined routine takes LLVM some hundredths of a second. With more calls, vector code shares one copy of each.
+_MAX_INLINED_ROUTINES = 12
 
 
 def lowered(function: Function) -> Function:
@@ -57,7 +63,16 @@ class Emitter(ABC):
     A subclass writes the control flow and the phis, and says how memory is reached and how a kernel stops.
     """
 
-    def __init__(self, function: Function, out: Writer, names: Mapping[Value, str] | None = None) -> None:
+    def __init__(
+        self,
+        function: Function,
+        out: Writer,
+        names: Mapping[Value, str] | None = None,
+        *,
+        is_for_jit: bool = True,
+    ) -> None:
+        self._is_for_jit = is_for_jit
+        self._inlines_routines = len(routine_calls(function)) <= _MAX_INLINED_ROUTINES
         self.function = function
         self.out = out
         self.names = names or naming.unique_names(function)
@@ -82,6 +97,10 @@ class Emitter(ABC):
 
     @abstractmethod
     def store(self, instr: Store) -> None: ...
+
+    def active_lanes(self) -> str:
+        """Return the mask of the lanes whose results are needed, which are the only ones to call the library."""
+        return self.out.constant(TRUE)
 
     def reference(self, operand: Operand) -> str:
         """Return the text by which an instruction refers to this operand."""
@@ -139,6 +158,8 @@ class Emitter(ABC):
         """Write the steps that a computation needs, and return the expression for its result."""
         type_ = instr.value.type
         match instr:
+            case Operation() if OPERATORS[instr.op].is_libm_call:
+                return self._library_call(instr, operands)
             case Operation():
                 return arithmetic.operation(self.out, instr.op, type_, operands)
             case Primitive(op="pow2"):
@@ -160,6 +181,22 @@ class Emitter(ABC):
                 return self.load(instr)
             case _:
                 assert_never(instr)
+
+    def _library_call(self, instr: Operation, operands: Sequence[Typed]) -> str:
+        """Return the expression for a call of libm, or of the routine that takes its place."""
+        out = self.out
+        type_ = instr.value.type
+        has_routine = FULL_RANGE in instr.flags
+        if out.lanes == 1:
+            if has_routine:
+                return library.scalar_routine(out, instr.op, type_, operands, is_shared=self._is_for_jit)
+            return arithmetic.operation(out, instr.op, type_, operands)
+        active = self.active_lanes()
+        if has_routine:
+            return library.vector_routine(
+                out, instr.op, type_, operands, active, is_inlined=self._inlines_routines
+            )
+        return library.libm_by_lanes(out, instr.op, type_, operands, active)
 
     def _integer_operation(self, instr: IntegerOperation, operands: Sequence[Typed]) -> str:
         """Return the expression for an integer operation, after a test for overflow if it is `CHECKED`."""

@@ -32,7 +32,7 @@ class ScalarEmitter(Emitter):
     """
 
     def __init__(self, function: Function, *, is_for_jit: bool) -> None:
-        super().__init__(lowered(function), Writer())
+        super().__init__(lowered(function), Writer(), is_for_jit=is_for_jit)
         self.stop_edges: list[StopEdge] = []
         self._stops = Stops(self.function)
         self._current_label = ""

@@ -1,4 +1,4 @@
-"""Collects the text of an LLVM module that has one function."""
+"""Collects the text of an LLVM module: one function, and what that calls."""
 
 import struct
 from collections.abc import Iterable, Sequence
@@ -50,7 +50,7 @@ class Writer:
     def __init__(self) -> None:
         self.lanes = 1
         # The keys are the declarations, each once, in the order in which they were first needed.
-        self._declarations: dict[str, None] = {}
+        self.declarations: dict[str, None] = {}
         # These lines go into the entry block, so they run once for each call.
         self.prologue: list[str] = []
         self.lines: list[str] = []
@@ -73,7 +73,13 @@ class Writer:
 
     def declare(self, declaration: str) -> None:
         """Add a line to the top of the module, unless it is there already."""
-        self._declarations[declaration] = None
+        self.declarations[declaration] = None
+
+    def define(self, signature: str, body: "Writer") -> None:
+        """Add a further function, which another writer has written, to the top of the module."""
+        for declaration in body.declarations:
+            self.declare(declaration)
+        self.declare("\n".join([f"define {signature} {{", "entry:", *body.prologue, *body.lines, "}"]))
 
     def label(self, name: str) -> None:
         self.lines.append(f"{name}:")
@@ -96,4 +102,4 @@ class Writer:
     def module(self, signature: str, opening: Sequence[str]) -> str:
         """Return the module's text. The lines of `opening` come between the prologue and all that was written."""
         body = ["entry.0:", *self.prologue, *opening, *self.lines]
-        return "\n".join([*self._declarations, "", f"define {signature} {{", *body, "}", ""])
+        return "\n".join([*self.declarations, "", f"define {signature} {{", *body, "}", ""])

@@ -7,9 +7,13 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from poseidon_lab.emit.llvm import library
 from poseidon_lab.emit.llvm.heap import RELEASE
+from poseidon_lab.forks import ProcessLock
 from poseidon_lab.ir import libm
 from poseidon_lab.ir.types import FORMATS
+
+_linking = ProcessLock()
 
 
 @functools.cache
@@ -60,6 +64,9 @@ class NativeModule:
 
     def __init__(self, text: str, optimize: bool, vectorize: bool = True) -> None:
         llvm = _llvm()
+        for name in library.shared_names(text):
+            with _linking:
+                _shared_function(name)
         machine = llvm.Target.from_default_triple().create_target_machine(
             cpu=host().name, features=host().features, opt=2 if optimize else 0, jit=True
         )
@@ -99,6 +106,14 @@ class NativeModule:
         """Return a function of the module that takes `words` pointers or 64-bit integers, and returns an integer."""
         prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * words)
         return prototype(self.address(name))
+
+
+@functools.cache
+def _shared_function(name: str) -> NativeModule:
+    """Compile a function that all modules share, and let them link to it. The cache keeps its code alive."""
+    module = NativeModule(library.shared_module(name), optimize=True, vectorize=False)
+    _llvm().add_symbol(name, module.address(name))
+    return module
 
 
 def _optimize(module: Any, machine: Any, *, vectorize: bool) -> None:

@@ -17,7 +17,7 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.forks import ProcessLock
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Function, calls
-from poseidon_lab.ir.instructions import Tick
+from poseidon_lab.ir.instructions import Expect, Tick
 from poseidon_lab.ir.stops import Stops
 from poseidon_lab.ir.types import Array
 from poseidon_lab.ir.values import Const
@@ -30,7 +30,9 @@ from poseidon_lab.targets.cpu.loops.gate import LoopEmitter
 from poseidon_lab.targets.cpu.nests.product_kernel import TiledProduct
 from poseidon_lab.targets.cpu.nests.scheduling import scheduled
 from poseidon_lab.targets.cpu.threads import in_threads
+from poseidon_lab.targets.cpu.vectorizer import handover
 from poseidon_lab.targets.cpu.vectorizer.module import simd_module
+from poseidon_lab.targets.misses import MissWarning
 from poseidon_lab.targets.points import MAX_STEPS, Points, stop_error
 
 # ctypes passes at most 1,024 arguments to a function.
@@ -39,6 +41,8 @@ _MAX_NATIVE_ARGUMENTS = 1000
 _SHORT_LOOP_STEPS = 64
 # A point that may take more steps than this runs in another thread, so that an interrupt need not wait for it.
 _BRIEF_STEPS = 2**18
+# A warning about missed points describes the arguments at this many of them.
+_DESCRIBED_POINTS = 64
 _NONE_UNIFORM: frozenset[str] = frozenset()
 
 
@@ -70,6 +74,7 @@ class CpuProgram:
 
     `speculative` is the same function with an `expect` in place of each range guard. If it suits SIMD, it runs
     first, and `function` reruns only the points at which an `expect` fails. So a guard costs just its comparisons.
+    Where many points fail, `function` runs as SIMD code too.
     """
 
     xp: Any = np
@@ -100,6 +105,10 @@ class CpuProgram:
         # A variant's key is its uniform arguments, and whether it is SIMD code.
         self._variants: dict[tuple[frozenset[str], bool], Variant] = {}
         self._rerun_codes: dict[frozenset[str], ctypes.c_int64] = {}
+        self._guarded_variants: dict[frozenset[str], Variant] = {}
+        self._miss_warning: MissWarning | None = None
+        # This holds the warning once it has been given. All copies of the program share the list.
+        self._given_warnings: list[MissWarning] = []
         self._compiling = ProcessLock()
         self._callbacks = {routine_pointer(call): callbacks.callback(call) for call in calls(function)}
 
@@ -117,13 +126,14 @@ class CpuProgram:
         return Stops(self._scheduled)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CpuProgram, (
-            self.function,
-            self.is_optimized,
-            self._vectorize,
-            self._speculative,
-            self._obeys_steps,
-        )
+        arguments = self.function, self.is_optimized, self._vectorize, self._speculative, self._obeys_steps
+        return CpuProgram, arguments, {"_miss_warning": self._miss_warning}
+
+    def with_warning(self, warning: MissWarning | None) -> "CpuProgram":
+        """Return a program with the same compiled code, which warns once if most points of a call miss the guards."""
+        program = object.__new__(CpuProgram)
+        vars(program).update(vars(self), _miss_warning=warning)
+        return program
 
     def native(self, uniform: frozenset[str] = _NONE_UNIFORM, *, scalar: bool = False) -> Variant:
         """Return the code for calls in which the `uniform` scalars are the same at every point.
@@ -138,7 +148,12 @@ class CpuProgram:
             return self._variants[uniform, is_simd]
 
     def _compile_simd(self, uniform: frozenset[str]) -> Variant:
-        text = simd_module(self._speculative or self.function, uniform, vector_bits())
+        function = self._speculative or self.function
+        can_miss = any(isinstance(instr, Expect) for instr in function.instructions())
+        return self._simd_variant(function, uniform, hands_over=can_miss and simd.suits(self.function))
+
+    def _simd_variant(self, function: Function, uniform: frozenset[str], *, hands_over: bool) -> Variant:
+        text = simd_module(function, uniform, vector_bits(), hands_over=hands_over)
         module = NativeModule(text, optimize=True, vectorize=False)
         # The further argument is the address of the scalar code.
         return Variant(module, module.function("run", self._word_count + 1))
@@ -167,11 +182,38 @@ class CpuProgram:
             return variant.run(start, stop, steps, *words)
         rerun_code = self.rerun_code(uniform)
         status = variant.run(start, stop, steps, *words, rerun_code.value)
-        if status >= 0:
-            return status
-        # A lane needs the scalar code, which is compiled only now. The status is the complement of where to resume.
-        rerun_code.value = self.native(uniform, scalar=True).module.address("run")
-        return variant.run(~status, stop, steps, *words, rerun_code.value)
+        resumed = start
+        while status < 0:
+            # The code for the points that fail is compiled only when one does.
+            reason, point = handover.decoded(status)
+            if reason is handover.Pause.NEEDS_SCALAR_CODE:
+                rerun_code.value = self.native(uniform, scalar=True).module.address("run")
+            elif reason is handover.Pause.NEEDS_GUARDED_CODE:
+                variant.module.set_pointer(handover.GUARDED_RUN, self._guarded(uniform).run)
+            elif stop - resumed > resumed - start:
+                # The code has counted only from where it resumed, and that was most of the call.
+                described = range(max(resumed, point - _DESCRIBED_POINTS), point)
+                self._report_misses(variant, _scalar_arguments(self.function, uniform, words, described))
+            resumed = point
+            status = variant.run(point, stop, steps, *words, rerun_code.value) if point < stop else 0
+        return status
+
+    def _guarded(self, uniform: frozenset[str]) -> Variant:
+        """Return the SIMD code of the whole function, with both arms of its guards."""
+        with self._compiling:
+            if uniform not in self._guarded_variants:
+                self._guarded_variants[uniform] = self._simd_variant(self.function, uniform, hands_over=False)
+            return self._guarded_variants[uniform]
+
+    def _report_misses(self, variant: Variant, arguments: dict[str, Array]) -> None:
+        if self._miss_warning is None:
+            return
+        variant.module.set_pointer(handover.IS_QUIET, ctypes.c_void_p(1))
+        with self._compiling:
+            is_first = not self._given_warnings
+            self._given_warnings.append(self._miss_warning)
+        if is_first:
+            self._miss_warning.issue(arguments)
 
     def rerun_code(self, uniform: frozenset[str]) -> ctypes.c_int64:
         """Return the variable that has the SIMD code's last argument, which is 0 until a lane needs the scalar code.
@@ -239,6 +281,22 @@ class CpuProgram:
 
     def to_host(self, array: Array) -> Array:
         return array
+
+
+def _scalar_arguments(
+    function: Function, uniform: frozenset[str], words: Sequence[int], points: range
+) -> dict[str, Array]:
+    """Read the scalar arguments of a running call at some of its points."""
+    arguments = {}
+    position = 0
+    for param in function.params:
+        if not param.rank:
+            rows = range(1) if param.name in uniform else points
+            size = param.type.dtype.itemsize
+            data = ctypes.string_at(words[position] + rows.start * size, len(rows) * size)
+            arguments[param.name] = np.frombuffer(data, param.type.dtype)
+        position += 2 + param.rank if param.rank else 1
+    return arguments
 
 
 def _word_count(function: Function) -> int:

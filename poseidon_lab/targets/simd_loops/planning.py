@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from poseidon_lab.ir.full_range.table import usual_steps
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import (
+    FULL_RANGE,
     Alloca,
     Call,
     Expect,
@@ -148,6 +150,8 @@ def _vector_operations(body: Body, carried: Carried, strides: Lanes) -> int:
             in_order += isinstance(instr, Operation | Primitive | Store)
         elif not isinstance(instr, Operation | Primitive) or strides.is_uniform(instr.value):
             continue
+        elif FULL_RANGE in instr.flags:
+            operations += usual_steps(instr.op, instr.value.type).total()
         elif not calls_the_library(instr):
             operations += _OPERATIONS_PER_DIVISION if instr.op in ("div", "sqrt") else 1
         elif label in body.steady:
@@ -165,7 +169,7 @@ def _vector_operations(body: Body, carried: Carried, strides: Lanes) -> int:
 
 
 def calls_the_library(instr: Instr) -> bool:
-    return isinstance(instr, Operation) and OPERATORS[instr.op].is_libm_call
+    return isinstance(instr, Operation) and OPERATORS[instr.op].is_libm_call and FULL_RANGE not in instr.flags
 
 
 def _has_steps_in_order(loop: SimdLoop) -> bool:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from poseidon_lab.emit.llvm.writer import Typed
 from poseidon_lab.ir.function import Block
-from poseidon_lab.ir.instructions import Branch, Instr, Jump, Phi
+from poseidon_lab.ir.instructions import FULL_RANGE, Branch, Instr, Jump, Phi
 from poseidon_lab.ir.values import Value
 from poseidon_lab.targets.cpu.loops.values import Values
 from poseidon_lab.targets.cpu.loops.writer import AS_WRITTEN, RARELY, LoopWriter
@@ -86,7 +86,8 @@ class Flow:
             return nullcontext()
         instrs = [instr for block in body.subtree(label) for instr in block.instrs]
         has_call = any(map(calls_the_library, instrs))
-        if len(instrs) < SKIPPED_FROM and not has_call:
+        has_routine = any(FULL_RANGE in instr.flags for instr in instrs)
+        if len(instrs) < SKIPPED_FROM and not has_call and not has_routine:
             return nullcontext()
         return self._out.only_if(self._out.any_lane(mask), RARELY if has_call else "")
 

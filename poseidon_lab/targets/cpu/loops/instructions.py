@@ -90,6 +90,9 @@ class Instructions(Emitter):
             instr = replace(instr, flags=instr.flags - {CHECKED})
         return out.temporary(self.translate(instr) or "")
 
+    def active_lanes(self) -> str:
+        return self._mask
+
     def reference(self, operand: Operand) -> str:
         if isinstance(operand, Const) or operand.type is PTR:
             return super().reference(operand)

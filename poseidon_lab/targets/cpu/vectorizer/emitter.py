@@ -31,7 +31,7 @@ from poseidon_lab.targets.cpu.vectorizer.memory import (
 )
 from poseidon_lab.targets.cpu.vectorizer.uniformity import analyze
 from poseidon_lab.targets.cpu.vectorizer.writer import ALL_LANES, VectorWriter
-from poseidon_lab.targets.simd import SKIPPED_FROM, lanes_for
+from poseidon_lab.targets.simd import is_worth_skipping, lanes_for
 
 
 class SimdEmitter(Emitter):
@@ -78,6 +78,9 @@ class SimdEmitter(Emitter):
         if wanted not in self._references:
             self._references[wanted] = self.out.splat(operand.type, self._references[natural])
         return self._references[wanted]
+
+    def active_lanes(self) -> str:
+        return self._mask
 
     def _lanes_of(self, value: Value | None) -> int:
         """Return 1 for a uniform value, and the vector's width for any other, or for None."""
@@ -134,7 +137,7 @@ class SimdEmitter(Emitter):
         self._mask = ALL_LANES if has_all_lanes else out.read_mask(f"reach.{label}")
         out.assign_mask(f"reach.{label}", "zeroinitializer")
 
-        is_skippable = not has_all_lanes and len(block.instrs) >= SKIPPED_FROM
+        is_skippable = not has_all_lanes and is_worth_skipping(block)
         if is_skippable:
             is_reached = out.any_lane(self._mask)
             out.write(f"br i1 {is_reached}, label %block.{label}, label %after.{label}")

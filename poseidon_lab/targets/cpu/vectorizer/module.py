@@ -12,6 +12,7 @@ from poseidon_lab.emit.llvm.point_loop import LOOP_HEAD, run_parameters
 from poseidon_lab.emit.llvm.writer import Typed
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import I64, Type
+from poseidon_lab.targets.cpu.vectorizer import handover
 from poseidon_lab.targets.cpu.vectorizer.emitter import SimdEmitter
 from poseidon_lab.targets.cpu.vectorizer.writer import VectorWriter
 
@@ -70,12 +71,15 @@ _FIRST_COUNT = """\
 _ALIGNED_FROM = 4096
 
 
-def simd_module(function: Function, uniform: frozenset[str], vector_bits: int) -> str:
+def simd_module(
+    function: Function, uniform: frozenset[str], vector_bits: int, *, hands_over: bool = False
+) -> str:
     """Print an LLVM module whose function `run` runs a range of points as SIMD code.
 
     `run` takes the parameters of `loop_module`'s scalar `run`, and then the address of that scalar code, which
     reruns the lanes that fail. The address may be 0, so that the scalar code is compiled only when needed. If a
     lane then fails, `run` returns the bitwise complement of the point at which to resume, which is negative.
+    With `hands_over`, a vector in which many lanes fail goes to other SIMD code, as `handover` explains.
     """
     emitter = SimdEmitter(function, vector_bits)
     out = emitter.out
@@ -85,7 +89,7 @@ def simd_module(function: Function, uniform: frozenset[str], vector_bits: int) -
     _load_arguments(emitter, uniform)
     emitter.write_blocks()
     _store_results(emitter)
-    _finish_vector(emitter, parameters)
+    _finish_vector(emitter, parameters, hands_over=hands_over)
     out.lines.append(_LOOP_TAIL)
 
     opening = [f"  %{name} = alloca {type_}" for name, type_ in out.variables.items()]
@@ -93,7 +97,11 @@ def simd_module(function: Function, uniform: frozenset[str], vector_bits: int) -
     opening += [f"  store {type_} zeroinitializer, ptr %{name}" for name, type_ in out.variables.items()]
     # With a frame pointer, LLVM aligns the stack, so that no spilled vector straddles two cache lines.
     attributes = f'nounwind "frame-pointer"="all" "min-legal-vector-width"="{vector_bits}"'
-    return out.module(f"i64 @run({', '.join(parameters)}, ptr %scalar.run) {attributes}", opening) + _METADATA
+    name = handover.SPECULATIVE_RUN if hands_over else "run"
+    text = out.module(f"i64 @{name}({', '.join(parameters)}, ptr %scalar.run) {attributes}", opening)
+    if hands_over:
+        text += handover.handover_function(parameters, out.width)
+    return text + _METADATA
 
 
 def _count_lanes(emitter: SimdEmitter, vector_bits: int) -> None:
@@ -201,24 +209,28 @@ def _deliver_partial_results(emitter: SimdEmitter) -> None:
             _copy_element(emitter.out, operand.type, source=(f"{array}.buffer", lane), target=(array, point))
 
 
-def _finish_vector(emitter: SimdEmitter, parameters: Sequence[str]) -> None:
+def _finish_vector(emitter: SimdEmitter, parameters: Sequence[str], *, hands_over: bool) -> None:
     """Commit the stores of the lanes that did not fail, and have the scalar code rerun the failed lanes.
 
     If a lane failed and there is no scalar code yet, `run` returns before it commits any store, so that the whole
-    vector can be run again.
+    vector can be run again. So it does if many lanes failed and it `hands_over`.
     """
     out = emitter.out
     any_failed = emitter.failed.any()
     out.write(f"br i1 {any_failed}, label %lanes.unready, label %lanes.commit, !prof !1")
     out.label("lanes.unready")
     out.write("%lanes.alone = icmp eq ptr %scalar.run, null")
-    out.write("br i1 %lanes.alone, label %lanes.resume, label %lanes.commit")
+    failures = handover.many_failures(out, emitter.failed.mask()) if hands_over else "0"
+    out.write(f"%lanes.many = icmp ne i64 {failures}, 0")
+    out.write("%lanes.leave = or i1 %lanes.alone, %lanes.many")
+    out.write("br i1 %lanes.leave, label %lanes.resume, label %lanes.commit")
     out.label("lanes.commit")
     _deliver_partial_results(emitter)
     emitter.argument_memory.commit()
     out.write(f"br i1 {any_failed}, label %rerun.first, label %point.tail, !prof !1")
     out.label("lanes.resume")
-    out.write("%resume.at = xor i64 %point.i, -1")
+    out.write(f"%resume.word = or i64 %point.i, {failures}")
+    out.write("%resume.at = xor i64 %resume.word, -1")
     out.write("ret i64 %resume.at")
     out.label("rerun.first")
     _rerun_lanes(out, emitter.failed.mask(), parameters)

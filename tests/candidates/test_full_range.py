@@ -1,0 +1,110 @@
+"""Choices that use the full-range routines: for their own calls, and for the points that miss their guards."""
+
+import ctypes
+import math
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+from support import COSTS, assert_same_bits, c_library, compiled, explore, python_function
+
+import poseidon_lab as lab
+from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.cpu.jit import NativeModule
+
+VECTOR_COSTS = lab.CostModel(
+    COSTS.rows | {(f"simd_{op}", t): cost / 8 for (op, t), cost in COSTS.rows.items() if cost < 20}, "vectors"
+)
+
+
+def full_range(study):
+    return study.apply(list(study.candidates.index[study.candidates.kind == "full range"]))
+
+
+def as_scored(choice):
+    return CompiledKernel(choice._state.runs.programs.for_scoring(choice._picks), {})
+
+
+def damped(t, rate):
+    return np.exp(-rate * t) * np.cos(t)
+
+
+@pytest.fixture(scope="module")
+def study():
+    return explore(damped, {"t": (0, 1), "rate": (0.5, 1)}, cost_model=VECTOR_COSTS, enable_pt=False)
+
+
+def test_a_call_whose_points_all_miss_is_accurate_and_warns_once(study):
+    t = np.linspace(0, 1, 3001)
+    choice = study.pick(tau=1e-6)
+    run = choice.jit()
+    with warnings.catch_warnings(action="error", category=lab.LabWarning):
+        run(t, 0.75)
+        run(t, np.where(t < 0.7, 0.75, 40.0))
+        choice.compare({"t": t, "rate": 40.0})
+    with pytest.warns(lab.LabWarning, match=r"rate is 40, and was explored from 0.5 to 1\. ") as caught:
+        results = run(t, 40.0)
+        run(t, 40.0)
+    assert [warning.filename for warning in caught] == [__file__]
+    np.testing.assert_allclose(results, damped(t, 40.0), rtol=1e-15)
+    assert_same_bits(results, as_scored(choice)(t, 40.0))
+    assert run._program._guarded_variants
+
+
+@pytest.mark.parametrize("share", [0.01, 0.3])
+def test_hits_and_misses_side_by_side_have_the_bits_that_were_scored(study, share):
+    rng = np.random.default_rng(0)
+    wild = rng.choice([-3.0, 1e3, 1e200, math.inf, math.nan], 5003)
+    t = np.where(rng.random(len(wild)) < share, wild, rng.random(len(wild)))
+    choice = study.pick(tau=1e-6)
+    expected = as_scored(choice)(t, 0.75)
+    assert_same_bits(choice.jit()(t, 0.75), expected)
+    assert_same_bits(choice.jit()(t, 0.75, threads=3), expected)
+
+
+def test_a_drop_in_warns_too_even_after_pickling(study):
+    replacement = pickle.loads(pickle.dumps(study.pick(tau=1e-6).drop_in()))
+    t = np.linspace(5, 9, 500)
+    with pytest.warns(lab.LabWarning, match="t is .*, and was explored from 0 to 1"):
+        np.testing.assert_allclose(replacement(t, 0.75), damped(t, 0.75), rtol=1e-15)
+    assert replacement.fallbacks == 0
+
+
+def test_the_candidate_holds_everywhere_runs_in_simd_and_is_saved(study, tmp_path):
+    choice = full_range(study)
+    t = np.geomspace(1e-300, 1e300, 999)
+    assert choice.valid_on == "all inputs"
+    assert choice.jit()._program.is_simd
+    np.testing.assert_allclose(choice.jit()(t, 1 / t), damped(t, 1 / t), rtol=1e-15)
+    study.save(tmp_path / "damped.study")
+    assert full_range(lab.read_study(tmp_path / "damped.study")).source("c") == choice.source("c")
+    assert choice.trace({"t": 0.3, "rate": 0.7}).ulps <= 2
+
+
+def test_printed_source_defines_each_routine_once_and_has_the_same_bits(study, tmp_path):
+    choice = study.pick(tau=1e-6)
+    t = np.array([0.25, -3.0, 900.0, 1e200, -math.inf, *np.linspace(2, 50, 200)])
+    expected = as_scored(choice)(t, 0.75)
+    assert choice.source("c").count("double lab_exp(") == 1
+    in_c = c_library(choice.source("c"), tmp_path)
+    in_llvm = NativeModule(choice.source("llvm"), optimize=False)
+    prototype = ctypes.CFUNCTYPE(*[ctypes.c_double] * 3)
+    in_python = python_function(choice.source("python"), "damped")
+    for printed in (prototype(("damped", in_c)), prototype(in_llvm.address("damped")), in_python):
+        assert_same_bits(np.array([printed(each, 0.75) for each in t]), expected)
+    assert_same_bits(compiled(choice.source("fpcore"))(t, 0.75), expected)
+
+
+def filled(x, out):
+    for i in range(len(x)):
+        out[i] = math.log(x[i]) if x[i] > 0 else math.tanh(x[i])
+
+
+def test_a_loop_over_an_array_has_the_bits_of_the_routines():
+    x = np.random.default_rng(0).normal(size=(1, 300))
+    found = explore(filled, {"x": x[:, :40], "out": np.zeros((1, 40))}, enable_pt=False)
+    choice = full_range(found)
+    results = choice.jit()(x, np.zeros_like(x))
+    assert_same_bits(results, as_scored(choice)(x, np.zeros_like(x)))
+    np.testing.assert_allclose(results, np.where(x > 0, np.log(abs(x)), np.tanh(x)), rtol=1e-15)
