@@ -6,7 +6,7 @@ A product's work does not show in the IR, so it has a price and a list of errors
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -23,8 +23,10 @@ from poseidon_lab.solve.evaluation import at_confidence
 from poseidon_lab.solve.measured_model import MeasuredModel
 from poseidon_lab.solve.model import Model
 from poseidon_lab.solve.pareto import pareto
+from poseidon_lab.solve.running_cost import blocks_in_simd_loops, prices_at
 from poseidon_lab.solve.site_prices import Measure
 from poseidon_lab.targets.cpu.nests.products import tiled_shares
+from poseidon_lab.targets.simd_loops.planning import SimdLoop
 
 # Each set of products is tried with this many sets of other picks. Scoring a product is slow, and the rest of such
 # a kernel has little weight.
@@ -138,20 +140,31 @@ class MeasuredWithProducts(WithProducts[MeasuredModel]):
         calls = 1.0 if nest.header is None else visits_per_call(self.inner.prices.profile, nest.entry.source)
         product = change.price * self._cost_of_loops(nest, in_binary64=True)
         overhead = calls * self.inner.costs.rows.get(CALL_ROW, 0.0)
-        shares = tiled_shares(nest.function, self.inner.costs)
-        if tiled := nest.blocks & shares.keys():
-            return product + overhead - shares[min(tiled)] * self._cost_of_loops(nest, in_binary64=True)
-        return product + overhead - self._cost_of_loops(nest, in_binary64=False)
+        return product + overhead - self._cost_as_written(nest)
 
-    def _cost_of_loops(self, nest: ProductNest, *, in_binary64: bool) -> float:
+    def _cost_as_written(self, nest: ProductNest) -> float:
+        """Return the part of the baseline's cost that the nest's loops have."""
+        costs = self.inner.costs
+        if costs.has_latencies:
+            by_block = self.inner.estimate_as_written.by_block
+            return sum(by_block[label] for label in nest.blocks)
+        shares = tiled_shares(nest.function, costs)
+        if tiled := nest.blocks & shares.keys():
+            return shares[min(tiled)] * self._cost_of_loops(nest, in_binary64=True)
+        in_simd_loops = blocks_in_simd_loops(nest.function, costs, counted={})
+        return self._cost_of_loops(nest, in_binary64=False, in_simd_loops=in_simd_loops)
+
+    def _cost_of_loops(
+        self, nest: ProductNest, *, in_binary64: bool, in_simd_loops: Mapping[int, SimdLoop] | None = None
+    ) -> float:
         """Return the cost per call of the nest's arithmetic and loads, in binary64 or in their own formats."""
         costs = []
         for instr in nest.instrs:
             if instr.op in OPERATORS or instr.op == "load":
-                price = self.inner.costs.price(instr.op, F64 if in_binary64 else instr.value.type)
-                costs.append(
-                    price * visits_per_call(self.inner.prices.profile, nest.function.home[instr.value])
-                )
+                home = nest.function.home[instr.value]
+                prices = prices_at(instr, (in_simd_loops or {}).get(home), self.inner.costs)
+                price = prices.price(instr.op, F64 if in_binary64 else instr.value.type)
+                costs.append(price * visits_per_call(self.inner.prices.profile, home))
         return sum(costs)
 
     def error(self, picks: Sequence[Candidate], confidence: float | None = None) -> float:

@@ -5,8 +5,9 @@ kind of change. Their error comes from the sites' samples, and is known only for
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,10 +16,12 @@ from poseidon_lab.candidates.guards.guarding import Guarding
 from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.versions import Versions
 from poseidon_lab.ir.expr import Expr, walk
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.lowering import copies_emitted
 from poseidon_lab.ir.subgraphs import Subgraph
+from poseidon_lab.solve.cpu_time.estimate import Estimate, estimate, operand_wideness
 from poseidon_lab.solve.model import Model
-from poseidon_lab.solve.running_cost import function_cost
+from poseidon_lab.solve.running_cost import block_runs, blocks_in_simd_loops, function_cost
 from poseidon_lab.solve.shortlist import shortlist
 from poseidon_lab.solve.site_prices import Computation, Measure, SitePrices
 from poseidon_lab.targets import simd
@@ -58,16 +61,47 @@ class MeasuredModel(Model):
     def _cost_of_common_path(self, versions: Versions, picks: Sequence[Candidate]) -> float:
         """Return the cost of a call in which no guard fails, at the prices of SIMD code if it can be that."""
         function = versions.speculative(picks)
-        costs = self.costs
-        if costs.without_calls and simd.suits(function):
-            costs = costs.without_calls
         counted = {label: visits for pick in picks for label, visits in pick.change.block_visits.items()}
-        total = function_cost(function, self.prices.function, self.prices.profile, costs, counted)
-        # That sum pays for both arms of each branch in a replacement, so take off what is skipped.
+        side_by_side = self.costs.without_calls is not None and simd.suits(function)
+        total, in_vectors = self._function_cost(function, counted, side_by_side=side_by_side)
+        # That cost pays for both arms of each branch in a replacement, so take off what scalar code skips.
         for subgraph in _edited_subgraphs(picks):
-            for saving in self._savings_by_branches(subgraph, picks, costs):
-                total -= saving
+            if not side_by_side and self.prices.function.home[subgraph.outputs[0]] not in in_vectors:
+                total -= sum(self._savings_by_branches(subgraph, picks, self.costs))
         return total
+
+    def _function_cost(
+        self, function: Function, counted: Mapping[int, float], *, side_by_side: bool = False
+    ) -> tuple[float, Set[int]]:
+        """Return the cost of a call, and the blocks that run as SIMD code."""
+        if self.costs.has_latencies:
+            by_block, in_vectors = self.estimate(function, counted, side_by_side=side_by_side)
+            return sum(by_block.values()), in_vectors
+        costs = self.costs.in_vectors if side_by_side else self.costs
+        loops = {} if side_by_side else blocks_in_simd_loops(function, costs, counted)
+        total = function_cost(function, self.prices.function, self.prices.profile, costs, counted, loops)
+        return total, loops.keys()
+
+    def estimate(
+        self, function: Function, counted: Mapping[int, float], *, side_by_side: bool = False
+    ) -> Estimate:
+        """Predict the time of a version of the kernel, by a cost model that has latencies."""
+        prices = self.prices
+        visits = block_runs(function, prices.function, prices.profile, False, lanes=0, counted=counted)
+        return estimate(function, visits, self.costs, self._wideness, side_by_side=side_by_side)
+
+    @cached_property
+    def estimate_as_written(self) -> Estimate:
+        return self.estimate(self.prices.function, {})
+
+    @cached_property
+    def _wideness(self) -> dict[str, float]:
+        return operand_wideness(self.prices.function, self.prices.profile)
+
+    @cached_property
+    def _cost_of_a_rerun(self) -> float:
+        """The cost of the kernel as written, for one point alone."""
+        return self._function_cost(self.prices.function, {})[0]
 
     def _savings_by_branches(
         self, subgraph: Subgraph, picks: Sequence[Candidate], costs: CostModel
@@ -113,11 +147,10 @@ class MeasuredModel(Model):
         passing = self._share_of_passing_calls(picks, guarding)
         if passing == 1:
             return 0.0
-        written = self.prices.function
-        return (1 - passing) * function_cost(written, written, self.prices.profile, self.costs)
+        return (1 - passing) * self._cost_of_a_rerun
 
     def _share_of_passing_calls(self, picks: Sequence[Candidate], guarding: Guarding) -> float:
-        """Return the chance that every changed site stays finite and in its range, at each of its visits.
+        """Return the chance that every changed site meets its guard, and stays finite and in its range, at each visit.
 
         The visits are taken to be independent.
         """
@@ -130,6 +163,10 @@ class MeasuredModel(Model):
                 lo, hi = guarding.allowed_range(site.output, edits)
                 values = computation.values
                 share = float((np.isfinite(values) & (values >= lo) & (values <= hi)).mean())
+                # Unless points run side by side, only the visit that misses a rewrite's guard is computed again.
+                passing *= computation.guard_share ** (
+                    site.visits if self.costs.without_calls else min(1, site.visits)
+                )
                 if site.visits >= 1:
                     passing *= share**site.visits
                 else:

@@ -8,20 +8,29 @@ from collections.abc import Mapping
 
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import FULL_RANGE, Cast, Instr, Load, Operation, Phi, Primitive, Store
+from poseidon_lab.ir.instructions import (
+    FULL_RANGE,
+    Cast,
+    Expect,
+    Instr,
+    Load,
+    Operation,
+    Phi,
+    Primitive,
+    Store,
+)
 from poseidon_lab.ir.types import EXPANSIONS, F32, Type
 from poseidon_lab.ir.values import Value
 from poseidon_lab.profiling.profile import Profile, visits_per_call
 from poseidon_lab.targets import simd
 from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.targets.cpu.nests.products import tiled_shares
+from poseidon_lab.targets.simd_loops.planning import SimdLoop, simd_loops
 
 # In vectors, these operators run on a unit of their own, at the same time as all else.
-_DIVIDER_OPS = ("div", "sqrt")
+DIVIDER_OPS = ("div", "sqrt")
 # The overlap is not perfect: this share of the less busy unit's time is added to that of the busier one.
 _NOT_OVERLAPPED = 0.4
-# A cost model that does not give the width of its vectors is taken to have that of AVX2.
-_DEFAULT_VECTOR_BITS = 256
 
 
 def function_cost(
@@ -30,18 +39,19 @@ def function_cost(
     profile: Profile,
     costs: CostModel,
     counted: Mapping[int, float] | None = None,
+    in_simd_loops: Mapping[int, SimdLoop] | None = None,
 ) -> float:
     """Return the predicted cost of one call of `function`, a version of the function that was `profiled`.
 
-    `counted` has the visits of blocks that a change has made.
+    `counted` has the visits of blocks that a change has made, and `in_simd_loops` is what `blocks_in_simd_loops` gives.
     """
-    lanes = simd.lanes_for(function, int(costs.header.get("vector_bits", _DEFAULT_VECTOR_BITS)))
+    lanes = simd.lanes_for(function, costs.vector_bits)
     runs = block_runs(
         function, profiled, profile, side_by_side=costs.side_by_side, lanes=lanes, counted=counted
     )
     runs |= {label: share * runs[label] for label, share in tiled_shares(function, costs).items()}
-    computing = _computing_cost(function, runs, costs)
-    traffic = costs.traffic(_bytes_moved(function, runs, side_by_side=costs.side_by_side))
+    computing = _computing_cost(function, runs, costs, in_simd_loops or {})
+    traffic = costs.traffic(bytes_moved(function, runs, side_by_side=costs.side_by_side))
     return max(computing, traffic)
 
 
@@ -59,6 +69,7 @@ def block_runs(
     except that a long block is skipped when none of the `lanes` needs it. Pass `lanes=0` to ignore that skipping.
     """
     dominator = cfg.immediate_dominators(function)
+    loops = cfg.loops(function)
     visits: dict[int, float] = {}
     for label in function.block:
         if counted and label in counted:
@@ -66,8 +77,12 @@ def block_runs(
         elif label in profiled.block:
             visits[label] = visits_per_call(profile, label)
         elif label in dominator:
-            # A block that a change added counts as the one that it came from.
-            visits[label] = visits[dominator[label]]
+            # A block that a change added counts as the one that it came from. After a loop, that is the loop's entry.
+            source = dominator[label]
+            for header, body in loops.items():
+                if source in body and label not in body:
+                    source = dominator[header]
+            visits[label] = visits[source]
         else:
             # A change added a new entry, which has no dominator.
             visits[label] = 1.0
@@ -113,7 +128,32 @@ def executions(function: Function, runs: Mapping[int, float]) -> dict[Value, flo
     return counts
 
 
-def _computing_cost(function: Function, runs: Mapping[int, float], costs: CostModel) -> float:
+def planned_loops(function: Function, costs: CostModel) -> dict[int, SimdLoop]:
+    """Return the loops that run as SIMD code when the function runs one point at a time, by their headers."""
+    if not costs.has_simd_prices or not cfg.loops(function):
+        return {}
+    # The code that runs has tests that raise a flag in place of these.
+    without_expects = function.map_instructions(lambda instr: [] if isinstance(instr, Expect) else [instr])
+    return simd_loops(without_expects, costs.vector_bits)
+
+
+def blocks_in_simd_loops(
+    function: Function, costs: CostModel, counted: Mapping[int, float]
+) -> dict[int, SimdLoop]:
+    """Return the SIMD loop of each block that is in one, unless it is `counted` or tiled, which allows for lanes."""
+    loops = planned_loops(function, costs).values()
+    others = counted.keys() | tiled_shares(function, costs).keys() if loops else set()
+    return {label: loop for loop in loops for label in loop.blocks - others}
+
+
+def prices_at(instr: Instr, loop: SimdLoop | None, costs: CostModel) -> CostModel:
+    """Return the prices that hold for an instruction, given the SIMD loop round it if there is one."""
+    return costs.in_vectors if loop and not loop.is_in_order(instr) else costs
+
+
+def _computing_cost(
+    function: Function, runs: Mapping[int, float], costs: CostModel, in_simd_loops: Mapping[int, SimdLoop]
+) -> float:
     """Return the cost of a call's instructions. Passing a scalar in or out is priced as a load."""
     counts = executions(function, runs)
     on_main_units = sum(costs.price("load", type_) for type_ in _scalars_passed(function))
@@ -123,15 +163,15 @@ def _computing_cost(function: Function, runs: Mapping[int, float], costs: CostMo
             if _is_head_of_an_expansion(instr, function):
                 continue
             count = counts[instr.result] if instr.result else runs[block.label]
-            cost = count * _price(instr, costs)
-            if costs.side_by_side and instr.op in _DIVIDER_OPS:
+            cost = count * instruction_price(instr, prices_at(instr, in_simd_loops.get(block.label), costs))
+            if costs.side_by_side and instr.op in DIVIDER_OPS:
                 on_divider += cost
             else:
                 on_main_units += cost
     return max(on_main_units, on_divider) + _NOT_OVERLAPPED * min(on_main_units, on_divider)
 
 
-def _bytes_moved(function: Function, runs: Mapping[int, float], *, side_by_side: bool) -> float:
+def bytes_moved(function: Function, runs: Mapping[int, float], *, side_by_side: bool) -> float:
     """Return the bytes that one call streams through memory.
 
     Scalar arguments and results always count. Array elements count only in SIMD code, whose arrays hold a few numbers
@@ -165,7 +205,7 @@ def _is_head_of_an_expansion(instr: Instr, function: Function) -> bool:
     )
 
 
-def _price(instr: Instr, costs: CostModel) -> float:
+def instruction_price(instr: Instr, costs: CostModel) -> float:
     """Return the price of running the instruction once."""
     match instr:
         case Cast():

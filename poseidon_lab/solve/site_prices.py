@@ -48,6 +48,8 @@ class Computation:
     error: Array
     # At each of the site's operand tuples.
     values: Array
+    # The share of those tuples at which a rewrite's guard holds.
+    guard_share: float = 1.0
 
     @property
     def has_calls(self) -> bool:
@@ -193,14 +195,16 @@ def _replaced(site: Site, replacement: Replacement) -> Computation:
     known: dict[Expr, Array] = {}
     values = evaluate(replacement.expr, site.columns | site.inner_outputs, type_, known)
     shares = reach(replacement.expr, known)
+    guard_share = 1.0
     if guard := replacement.guard:
         shares = shares | {node: 1.0 for node in walk(guard) if node.args}
         if len(site.exact):
             holds = evaluate(guard, site.columns, type_, known)
+            guard_share = float(holds.mean())
             if not holds.all():
                 written = typed_operations(site.subgraph, {})[site.output]
                 values = np.where(holds, values, evaluate(written, site.columns, type_))
-    return Computation(shares, _error(site, values), values)
+    return Computation(shares, _error(site, values), values, guard_share)
 
 
 def _error(site: Site, values: Array) -> Array:

@@ -24,6 +24,12 @@ Rows: TypeAlias = Mapping[tuple[str, str], float]
 SIMD_PREFIX = "simd_"
 # This row is the price of moving one byte to or from memory in a long run.
 STREAM = ("stream", "byte")
+# The rows whose names start with this have the time from an operation's operands to its result.
+LATENCY_PREFIX = "latency_"
+# These have the price of a library call on operands of both signs and many sizes. The usual rows are for 0.1 to 0.9.
+WIDE_PREFIX = "wide_"
+# A cost model that does not give the width of its vectors is taken to have that of AVX2.
+_DEFAULT_VECTOR_BITS = 256
 # This gives the lab's name for each row that Poseidon's generation G4 renamed.
 RENAMED_ROWS = {"inkernel_rel": "wmma_inkernel_rel"}
 
@@ -53,6 +59,29 @@ class CostModel:
         # Only the lab's calibrations write this header entry for a CPU, and this row for a GPU.
         return "vector_bits" in self.header or (self.is_gpu and STREAM in self.rows)
 
+    @property
+    def has_latencies(self) -> bool:
+        """Tell whether it describes a CPU well enough for `solve.cpu_time`. Any other model's prices are added up."""
+        return (LATENCY_PREFIX + "fma", F64) in self.rows
+
+    @property
+    def has_simd_prices(self) -> bool:
+        return (SIMD_PREFIX + "fadd", F64) in self.rows
+
+    @property
+    def vector_bits(self) -> int:
+        return int(self.header.get("vector_bits", _DEFAULT_VECTOR_BITS))
+
+    def latency(self, op: str) -> float:
+        """Return the time until the result of "add", "mul" or "fma" is ready, in any format and at any width."""
+        return self._row(LATENCY_PREFIX + OPERATORS[op].cost_row, F64)
+
+    def call_price(self, op: str, type_: Type, wideness: float) -> float:
+        """Return the price of a library call, between that for narrow operands at 0 and for wide ones at 1."""
+        narrow = self.price(op, type_)
+        wide = self.rows.get((WIDE_PREFIX + OPERATORS[op].cost_row, type_), narrow)
+        return narrow + wideness * (wide - narrow)
+
     def for_search(self) -> "CostModel":
         """Return the prices that guide the search for candidates.
 
@@ -71,12 +100,17 @@ class CostModel:
         return self._with_simd_prices()
 
     def _with_simd_prices(self) -> "CostModel":
-        """Return this model with `without_calls` set to a copy in which SIMD prices replace scalar ones."""
+        """Return this model with `without_calls` set."""
+        return replace(self, without_calls=self.in_vectors)
+
+    @functools.cached_property
+    def in_vectors(self) -> "CostModel":
+        """A copy of this model in which SIMD prices replace scalar ones."""
         rows = dict(self.rows)
         for (name, type_), price in self.rows.items():
             if name.startswith(SIMD_PREFIX):
                 rows[name.removeprefix(SIMD_PREFIX), type_] = price
-        return replace(self, without_calls=replace(self, rows=rows, side_by_side=True))
+        return replace(self, rows=rows, side_by_side=True, without_calls=None)
 
     def given(self, ops: Iterable[str]) -> "CostModel":
         """Return the prices that hold for code made of `ops`. One call to libm keeps a whole loop scalar."""

@@ -16,7 +16,7 @@ from poseidon_lab.targets.target import Target
 # Threads that measured at once would disturb each other, and each would get a model of its own.
 _MEASURING = ProcessLock()
 # This is part of the cached file's name. Raise it when the method of measuring changes.
-_METHOD_VERSION = 4
+_METHOD_VERSION = 5
 
 
 class ExtraRows(Protocol):

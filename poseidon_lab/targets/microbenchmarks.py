@@ -20,7 +20,7 @@ STREAMED_BYTES_PER_POINT = 24
 # The best of this many runs is taken. More runs are likelier to include an undisturbed one, and take longer.
 _REPEATS = 15
 # No operation is priced below this share of an addition, however well the processor hides it.
-_LEAST_SHARE_OF_ADD = 0.25
+LEAST_SHARE_OF_ADD = 0.25
 # The long kernel has this many times the copies of the short one. Calls are slow, so fewer of them will do.
 _MORE_CALLS = 3
 _MORE_COPIES = 4
@@ -35,7 +35,7 @@ _SHARED_ROWS = {
 
 @dataclass(frozen=True)
 class Mode:
-    """A way of running code, such as with or without SIMD, and the sizes at which to time it."""
+    """How a GPU's code is compiled, and the sizes at which to time it. `cpu.calibration` has a CPU's."""
 
     compile: Callable[[Function], Program]
     # There are enough points to hide the cost of the call, and few enough to stay in the device's cache.
@@ -46,10 +46,6 @@ class Mode:
     copies: int
     # No addition takes fewer nanoseconds than this.
     quickest_add: float
-    # The names of the mode's rows in a cost model start with this.
-    row_prefix: str = ""
-    # Whether loads and stores go on beside the arithmetic, so that only the stream row charges for them.
-    hides_accesses: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,17 +69,15 @@ def common_microbenchmarks() -> list[Microbenchmark]:
 
 def measure_rows(benchmark: Microbenchmark, mode: Mode, earlier: Rows) -> Rows:
     """Time an operation, and return the rows that take its price. `earlier` are the rows measured so far."""
-    add_price = earlier.get((mode.row_prefix + "fadd", benchmark.type), 0.0)
-    least_price = _LEAST_SHARE_OF_ADD * (add_price or mode.quickest_add)
-    if benchmark.op == "load":
-        measured = _time_access(benchmark.type, mode)
-    else:
-        measured = _time_operation(benchmark, mode, add_price)
+    add_price = earlier.get(("fadd", benchmark.type), 0.0)
+    least_price = LEAST_SHARE_OF_ADD * (add_price or mode.quickest_add)
+    # A GPU's loads and stores go on beside its arithmetic, so that only the stream row charges for them.
+    measured = 0.0 if benchmark.op == "load" else _time_operation(benchmark, mode, add_price)
     price = max(measured, least_price)
-    return {(mode.row_prefix + name, type_): price for name, type_ in _row_keys(benchmark)}
+    return dict.fromkeys(row_keys(benchmark), price)
 
 
-def _row_keys(benchmark: Microbenchmark) -> list[tuple[str, str]]:
+def row_keys(benchmark: Microbenchmark) -> list[tuple[str, str]]:
     """Return the name and the type of each row of a cost model that takes this benchmark's price."""
     op = benchmark.op
     if op == "cast":
@@ -94,15 +88,6 @@ def _row_keys(benchmark: Microbenchmark) -> list[tuple[str, str]]:
         return [(name, benchmark.type) for name in _SHARED_ROWS[op]]
     name = op if op in PRIMITIVES else OPERATORS[op].cost_row
     return [(name, benchmark.type)]
-
-
-def _time_access(type_: Type, mode: Mode) -> float:
-    """Return the nanoseconds that one load or store takes, or 0 in a mode that hides accesses."""
-    if mode.hides_accesses:
-        return 0.0
-    program = mode.compile(microkernels.repeated("add", type_, copies=1))
-    (two_loads_and_a_store,) = best_nanoseconds([program], mode.points)
-    return two_loads_and_a_store / 3
 
 
 def _time_operation(benchmark: Microbenchmark, mode: Mode, add_price: float) -> float:
@@ -116,7 +101,12 @@ def _time_operation(benchmark: Microbenchmark, mode: Mode, add_price: float) -> 
         many = _MORE_COPIES * few
     kernels = [microkernels.repeated(op, benchmark.type, copies, benchmark.narrow) for copies in (few, many)]
     short, long = best_nanoseconds([mode.compile(kernel) for kernel in kernels], mode.points)
-    price = (long - short) / (many - few) - microkernels.sums_per_copy(op) * add_price
+    return price_of_a_copy(op, (long - short) / (many - few), add_price)
+
+
+def price_of_a_copy(op: str, nanoseconds: float, add_price: float) -> float:
+    """Return an operation's price, given the time that each further copy of it adds to a microkernel."""
+    price = nanoseconds - microkernels.sums_per_copy(op) * add_price
     # A copy of either of these is two instructions: a conversion each way, or a test and a select.
     return price / 2 if op in ("cast", "lt") else price
 

@@ -8,8 +8,8 @@ from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import PRIMITIVES
-from poseidon_lab.ir.types import F32, HALVES, Array, Type, round_to
-from poseidon_lab.ir.values import Const, Operand
+from poseidon_lab.ir.types import F32, F64, HALVES, Array, Type, round_to
+from poseidon_lab.ir.values import Const, Operand, integer
 from poseidon_lab.targets.costs import is_libm_call
 
 # These can take their own results as operands. LLVM would fold a chain of any other, so a sum follows each copy.
@@ -22,6 +22,13 @@ _SPREAD = 1 / 16
 _X_RANGE = (0.1, 0.9)
 # y is so close to 1 that a long chain of products stays within binary16's range.
 _Y_RANGE = (0.995, 1.005)
+# Wide operands span a few periods, with both signs, as far as a function's domain allows. x has `_SPREAD` added to it.
+_WIDE_RANGE = (-4.0, 4.0)
+_WIDE_RANGES = {
+    **dict.fromkeys(["asin", "acos", "atanh"], (-0.99, 0.9)),
+    **dict.fromkeys(["log", "log2", "log10", "log1p", "pow", "acosh", "lgamma", "tgamma"], (0.1, 12.0)),
+}
+_WIDE_Y_RANGE = (0.5, 3.0)
 
 
 def sums_per_copy(op: str) -> int:
@@ -29,6 +36,11 @@ def sums_per_copy(op: str) -> int:
     if _takes_fresh_operands(op):
         return 2
     return 0 if op in _CHAINED else 1
+
+
+def sums_besides_copies(op: str) -> int:
+    """Return how many further additions a long kernel has, which start its chains and join them."""
+    return 0 if _takes_fresh_operands(op) else 2 * _CHAINS - 1
 
 
 def _takes_fresh_operands(op: str) -> bool:
@@ -45,6 +57,36 @@ def operands(type_: Type, count: int) -> dict[str, Array]:
     x = rng.uniform(*_X_RANGE, count)
     y = rng.uniform(*_Y_RANGE, count)
     return {"x": x.astype(type_.dtype), "y": y.astype(type_.dtype)}
+
+
+def wide_operands(op: str, type_: Type, count: int) -> dict[str, Array]:
+    """Return arguments x and y that take a library function down its longer paths too, in no order."""
+    rng = np.random.default_rng(1)
+    x = rng.uniform(*_WIDE_RANGES.get(op, _WIDE_RANGE), count)
+    y = rng.uniform(*_WIDE_Y_RANGE, count)
+    return {"x": x.astype(type_.dtype), "y": y.astype(type_.dtype)}
+
+
+def chained(op: str, copies: int, passes: int) -> Function:
+    """Return a function of x and y in binary64, with a loop in which each operation waits for the one before it."""
+    builder = Builder()
+    x = builder.param("x", F64).value
+    y = builder.param("y", F64).value
+    before = builder.current
+    header = builder.enter_new_block()
+    carried = builder.phi({before: x})
+    count = builder.phi({before: integer(1)})
+    link: Operand = carried
+    for _ in range(copies):
+        link = builder.operation(op, *[link, y, x][: OPERATORS[op].arity])
+    again, after = builder.branch(builder.operation("lt", count, integer(passes)))
+    builder.current = again
+    builder.extend_phi(header, carried, link)
+    builder.extend_phi(header, count, builder.operation("iadd", count, integer(1)))
+    builder.jump(header)
+    builder.current = after
+    builder.ret(link)
+    return builder.finish("microkernel", [F64])
 
 
 def repeated(op: str, type_: Type, copies: int, narrow: Type = F32) -> Function:

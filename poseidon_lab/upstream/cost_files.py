@@ -7,7 +7,19 @@ from poseidon_lab.targets.costs import CostModel, Rows
 from poseidon_lab.upstream.dialects import G1, Dialect
 
 # The rows whose names start with one of these are the lab's own, and Poseidon does not know them.
-_LAB_ONLY_ROWS = ("simd_", "blas_", "load", "store", "erfc", "stream", "select", "pow2", "logb")
+_LAB_ONLY_ROWS = (
+    "simd_",
+    "latency_",
+    "wide_",
+    "blas_",
+    "load",
+    "store",
+    "erfc",
+    "stream",
+    "select",
+    "pow2",
+    "logb",
+)
 _HEADER_KEYS = ("native_arch", "scalar_types", "matrix_types")
 _SCALAR_TYPES = ("double", "float", "half", "bf16")
 # G1 reads integers. With the cheapest row scaled to this, rounding moves no price by more than 0.05%.

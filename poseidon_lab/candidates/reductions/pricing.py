@@ -25,6 +25,8 @@ class Pricing:
         surrogate = setting.domain.surrogate
         points = surrogate.calls if surrogate and surrogate.calls else setting.points
         assert points
+        # A model with latencies finds by itself which loops run as SIMD code.
+        self._allows_for_lanes = not setting.costs.has_latencies
         self._points = points.take(slice(1 if surrogate else _CALLS))
         visits, work = mean_visits(function, self._points)
         self._most_work = int(_MOST_GROWTH * work * self._points.count) + _LEAST_WORK
@@ -42,6 +44,8 @@ class Pricing:
             visits, _ = mean_visits(function, self._points, self._most_work)
         except KernelStopped:
             return None
+        if not self._allows_for_lanes:
+            return visits
         for header, body in cfg.loops(function).items():
             instrs = [instr for label in body for instr in function.block[label].instrs]
             if header in spliced.lane_blocks and not any(is_libm_call(instr.op) for instr in instrs):

@@ -29,7 +29,6 @@ _GPU = Mode(
     calls=4,
     copies=128,
     quickest_add=1e-6,
-    hides_accesses=True,
 )
 # Even half of these points overflow the largest GPU cache.
 _STREAMED_POINTS = 2**24
