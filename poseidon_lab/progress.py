@@ -2,7 +2,7 @@
 
 `progress_bar` draws a bar in a notebook or on a terminal. A caller with a display of its own, such as the workbench,
 installs a watcher with `watched`, which may also cancel the work. `until` sets a deadline. The work itself only has
-to call `pulse` often.
+to call `pulse` often. `provisional_display` shows the result so far beside the bars.
 """
 
 import html
@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 T = TypeVar("T")
 # Jupyter's server drops output that comes too fast.
@@ -21,6 +21,19 @@ _SECONDS_BETWEEN_UPDATES = 0.1
 Watcher: TypeAlias = Callable[[tuple[str, float] | None], None]
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
+
+
+class Provisional(NamedTuple):
+    """The result so far, as a few words for a terminal and as HTML."""
+
+    text: str
+    html: str
+
+
+# It is called with each new provisional result, and with None when the work has ended.
+Viewer: TypeAlias = Callable[[Provisional | None], None]
+_viewer: ContextVar[Viewer | None] = ContextVar("viewer", default=None)
+_terminal: ContextVar["_TerminalViewer | None"] = ContextVar("terminal", default=None)
 
 
 class OutOfTime(Exception):
@@ -32,12 +45,14 @@ class Cancelled(BaseException):
 
 
 @contextmanager
-def watched(watcher: Watcher) -> Iterator[None]:
-    """Within the block, have this thread report to `watcher` and draw no bars."""
+def watched(watcher: Watcher, viewer: Viewer | None = None) -> Iterator[None]:
+    """Within the block, have this thread report to `watcher` and draw no bars. `viewer` gets provisional results."""
     token = _watcher.set(watcher)
+    viewer_token = _viewer.set(viewer)
     try:
         yield
     finally:
+        _viewer.reset(viewer_token)
         _watcher.reset(token)
 
 
@@ -78,7 +93,64 @@ def progress_bar(items: Sequence[T], title: str, show: bool, delay: float = 0.0)
     from tqdm import tqdm
 
     # With `disable=None`, tqdm draws only on a terminal.
-    return tqdm(items, desc=title, leave=False, delay=delay, disable=None)
+    bar = tqdm(items, desc=title, leave=False, delay=delay, disable=None)
+    if terminal := _terminal.get():
+        terminal.follow(bar)
+    return bar
+
+
+@contextmanager
+def provisional_display(show: bool) -> Iterator[Viewer | None]:
+    """Yield a function that shows a provisional result until the block ends, or None if nobody would see one."""
+    viewer: Viewer | None = None
+    if _watcher.get():
+        viewer = _viewer.get()
+    elif show and _in_notebook():
+        viewer = _NotebookViewer()
+    elif show and sys.stderr and sys.stderr.isatty():
+        viewer = _TerminalViewer()
+    token = _terminal.set(viewer if isinstance(viewer, _TerminalViewer) else None)
+    try:
+        yield viewer
+    finally:
+        _terminal.reset(token)
+        if viewer:
+            viewer(None)
+
+
+class _NotebookViewer:
+    """Keeps one output of the cell up to date, and leaves it empty."""
+
+    def __init__(self) -> None:
+        self._output: Any = None
+
+    def __call__(self, result: Provisional | None) -> None:
+        content = {"text/html": result.html, "text/plain": result.text} if result else {"text/plain": ""}
+        if self._output:
+            self._output.update(content, raw=True)
+        elif result:
+            self._output = sys.modules["IPython.display"].DisplayHandle()
+            self._output.display(content, raw=True)
+
+
+class _TerminalViewer:
+    """Puts the latest result at the end of the bar that is drawn, in place of the bar's rate."""
+
+    def __init__(self) -> None:
+        self._text = ""
+        self._bar: Any = None
+
+    def __call__(self, result: Provisional | None) -> None:
+        self._text = result.text if result else ""
+        self.follow(self._bar)
+
+    def follow(self, bar: Any) -> None:
+        self._bar = bar
+        # A bar that has ended is disabled.
+        if self._text and bar is not None and not bar.disable:
+            bar.delay = 0
+            bar.bar_format = "{desc}: {n_fmt}/{total_fmt}{postfix}"
+            bar.set_postfix_str(self._text)
 
 
 def _in_notebook() -> bool:

@@ -30,8 +30,14 @@ def fitted_approximations(context: Context) -> list[Candidate | Remark]:
     """Return the approximations of each subgraph. They also start from its rewrites, which must come first."""
     subgraphs = _subgraphs(context)
     fitted: dict[Subgraph, _Fitted] = {}
+
+    def record(subgraph: Subgraph, result: _Fitted) -> None:
+        fitted[subgraph] = result
+        if context.preview:
+            context.preview(result.candidates)
+
     tasks = [
-        Task(partial(_fit, subgraph, context, context.earlier), partial(fitted.__setitem__, subgraph))
+        Task(partial(_fit, subgraph, context, context.earlier), partial(record, subgraph))
         for subgraph in sorted(subgraphs, key=lambda subgraph: -len(subgraph.operations))
     ]
     if context.deadline < math.inf:
@@ -58,10 +64,12 @@ def head_start(context: Context) -> Iterator[None]:
     """Fit the code as written, a subgraph at each step. That needs no rewrites, and is half of the fitting's work."""
     for subgraph in _subgraphs(context):
         try:
-            _fit(subgraph, context, rewrites=())
+            fitted = _fit(subgraph, context, rewrites=())
         except KeyboardInterrupt:
             context.interrupt()
             raise
+        if context.preview:
+            context.preview(fitted.candidates)
         yield
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,6 +64,8 @@ class Context:
         self.deadline = deadline
         self.was_interrupted = False
         self.earlier: list[Candidate] = []
+        # If a provisional frontier is shown, this takes candidates as soon as they are known.
+        self.preview: Callable[[Iterable[Candidate]], None] | None = None
         # The fitting of each subgraph that was begun while workers searched for rewrites.
         self.begun_fits: dict[Subgraph, Any] = {}
         # The names of the units that Poseidon does not have. Take the next for each new unit.

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from poseidon_lab.candidates.algebra.problem import Outcome, Rewrite
+from poseidon_lab.candidates.algebra.problem import Outcome, Problem, Rewrite
 from poseidon_lab.candidates.algebra.schedule import search_all
 from poseidon_lab.candidates.approximating import head_start
 from poseidon_lab.candidates.candidate import INCOMPLETE, NO_SUCH_UNIT, Candidate, Remark
@@ -71,9 +71,19 @@ def _search(sites: Sequence[Site], context: Context) -> dict[Site, Sequence[Outc
     run = context.options.run
     problems = {site: problem_for(site, context.setting) for site in sites}
     groups = [[problems[site] for site in group if site in problems] for group in context.sites.values()]
+    site_of = {problem: site for site, problem in problems.items()}
+
+    def preview(problem: Problem, outcome: Outcome) -> None:
+        if context.preview and not outcome.was_interrupted:
+            site = site_of[problem]
+            context.preview(
+                _candidates(site, context.site_units[site], [outcome], context.options.rewrites.guard)
+            )
+
     # Under a time budget, a long fit must not keep the searches' results waiting.
     meanwhile = head_start(context) if context.deadline == math.inf else None
-    outcomes = search_all(groups, run.seed, _search_deadline(context), run.progress, meanwhile=meanwhile)
+    deadline = _search_deadline(context)
+    outcomes = search_all(groups, run.seed, deadline, run.progress, on_outcome=preview, meanwhile=meanwhile)
     if any(outcome.was_interrupted for listed in outcomes.values() for outcome in listed):
         context.interrupt()
     return {site: outcomes[problem] for site, problem in problems.items()}

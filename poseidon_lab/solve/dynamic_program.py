@@ -6,7 +6,7 @@ each partial solution also records which of the operations that later outputs co
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +25,20 @@ from poseidon_lab.targets.costs import CostModel
 _SHARES_OF_CREDIT = (0, 0.5, 1)
 
 
+class _Charges(NamedTuple):
+    """The operations of one computation, by their numbers, with the price of each and of all."""
+
+    operations: Array
+    prices: Array
+    total: float
+
+
 class _Option(NamedTuple):
     """One way to compute one output."""
 
     # The replacement, or nothing.
     picks: Picks
-    charges: Mapping[Hashable, float]
+    charges: _Charges
     error: float
 
 
@@ -61,6 +69,10 @@ class _Solver:
     costs: CostModel
     measure: Measure
     has_routines: bool
+    # Each precision change goes through the same replacements again, so they are priced and numbered once.
+    _replaced: dict[Site, dict[Picks, Computation]] = field(default_factory=dict)
+    _numbers: dict[Hashable, int] = field(default_factory=dict)
+    _charged: dict[Computation, _Charges] = field(default_factory=dict)
 
     def frontier(self, subgraph: Subgraph) -> list[Solution[Candidate]]:
         """Return the frontier of one subgraph: with no precision change, and with each one in turn."""
@@ -100,9 +112,7 @@ class _Solver:
         prices = self.prices
         unreplaced = prices.computation(site, retyping[0].edit if retyping else None)
         computations: dict[Picks, Computation] = {(): unreplaced}
-        for candidate in self.candidates[site.subgraph]:
-            if candidate.replacement and candidate.replacement.output == site.output:
-                computations[(candidate,)] = prices.computation(site, candidate.edit)
+        computations |= self._replacements(site)
         home = prices.function.home[site.output]
         if (
             self.costs.side_by_side
@@ -113,57 +123,96 @@ class _Solver:
             without_calls = {picks: each for picks, each in computations.items() if not each.has_calls}
             computations = without_calls or computations
         return [
-            _Option(picks, prices.charges(site, computation, self.costs), computation.error[self.measure])
+            _Option(picks, self._charges(site, computation), computation.error[self.measure])
             for picks, computation in computations.items()
         ]
 
+    def _replacements(self, site: Site) -> dict[Picks, Computation]:
+        if site not in self._replaced:
+            self._replaced[site] = {
+                (candidate,): self.prices.computation(site, candidate.edit)
+                for candidate in self.candidates[site.subgraph]
+                if candidate.replacement and candidate.replacement.output == site.output
+            }
+        return self._replaced[site]
+
+    def _charges(self, site: Site, computation: Computation) -> _Charges:
+        if computation not in self._charged:
+            charges = self.prices.charges(site, computation, self.costs)
+            numbers = [self._numbers.setdefault(key, len(self._numbers)) for key in charges]
+            prices = list(charges.values())
+            self._charged[computation] = _Charges(np.array(numbers, int), np.array(prices), sum(prices))
+        return self._charged[computation]
+
 
 class _SharedOperations:
-    """The operations that occur in the menus of more than one output."""
+    """The operations that occur in the menus of more than one output. Each has a column, in the order of numbers."""
 
     def __init__(self, menus: Sequence[Sequence[_Option]]) -> None:
-        users: dict[Hashable, set[int]] = {}
-        prices: dict[Hashable, float] = {}
-        for position, menu in enumerate(menus):
-            for option in menu:
-                prices.update(option.charges)
-                for key in option.charges:
-                    users.setdefault(key, set()).add(position)
-        self.keys = [key for key in users if len(users[key]) > 1]
-        self.prices = np.array([prices[key] for key in self.keys])
+        self._listed = [np.concatenate([option.charges.operations for option in menu]) for menu in menus]
+        self._menus = menus
+        count = 1 + max((listed.max(initial=0) for listed in self._listed), default=0)
+        prices = np.zeros(count)
+        users = np.zeros(count, int)
+        last_use = np.zeros(count, int)
+        for position, (menu, listed) in enumerate(zip(menus, self._listed)):
+            prices[listed] = np.concatenate([option.charges.prices for option in menu])
+            # An operation that is listed several times is counted once.
+            users[listed] += 1
+            last_use[listed] = position
+        self._is_shared = users > 1
+        self._column_of = np.cumsum(self._is_shared) - 1
+        self.prices = prices[self._is_shared]
         # The position of the last menu that has each.
-        self.last_use = np.array([max(users[key]) for key in self.keys])
+        self.last_use = last_use[self._is_shared]
 
-    def needed_by(self, menu: Sequence[_Option]) -> Array:
-        """Return a row of truth values for each option."""
-        return np.array([[key in option.charges for key in self.keys] for option in menu], bool)
+    def needed_by(self, position: int) -> tuple[Array, Array]:
+        """Return the columns of the operations in one menu, and for each of its options which of those it needs."""
+        menu = self._menus[position]
+        listed = self._listed[position]
+        options = np.repeat(np.arange(len(menu)), [len(option.charges.operations) for option in menu])
+        is_shared = self._is_shared[listed]
+        columns, places = np.unique(self._column_of[listed[is_shared]], return_inverse=True)
+        needed = np.zeros((len(menu), len(columns)), bool)
+        needed[options[is_shared], places] = True
+        return columns, needed
 
 
 def _best_of_menus(menus: Sequence[Sequence[_Option]], first_cost: float) -> list[Solution[Candidate]]:
     """Return the good ways to take one option from each menu, with costs that start at `first_cost`.
 
-    A state is a partial solution. `picks`, `cost`, `error` and `paid` each have an entry for every state.
+    A state is a partial solution. `picks`, `cost`, `error`, `paid` and `credit` each have an entry for every state.
+    Its credit is the price of what it has paid for and a later menu has too.
     """
     shared = _SharedOperations(menus)
     picks: list[Picks] = [()]
     cost = np.array([first_cost])
     error = np.zeros(1)
-    paid = np.zeros((1, len(shared.keys)), bool)
+    credit = np.zeros(1)
+    paid = np.zeros((1, len(shared.prices)), bool)
     for position, menu in enumerate(menus):
         # Extend every state by every option. An operation that the state has paid for is free.
-        needed = shared.needed_by(menu)
-        full_prices = np.array([sum(option.charges.values()) for option in menu])
-        cost = (cost[:, None] + full_prices - (paid * shared.prices) @ needed.T).ravel()
+        columns, needed = shared.needed_by(position)
+        prices = shared.prices[columns]
+        free = paid[:, columns] * prices
+        full_prices = np.array([option.charges.total for option in menu])
+        cost = (cost[:, None] + full_prices - free @ needed.T).ravel()
         error = np.add.outer(error, [option.error for option in menu]).ravel()
-        still_of_use = shared.last_use > position
-        paid = ((paid[:, None] | needed) & still_of_use).reshape(len(cost), len(shared.keys))
+        is_of_use_later = shared.last_use[columns] > position
+        expired = free @ ~is_of_use_later
+        gained = (prices - free) @ (needed & is_of_use_later).T
+        credit = ((credit - expired)[:, None] + gained).ravel()
 
-        kept = _promising(cost, error, credit=paid @ shared.prices)
+        kept = _promising(cost, error, credit)
         states, options = np.divmod(kept, len(menu))
-        picks = [picks[state] + menu[option].picks for state, option in zip(states, options)]
+        picks = [
+            picks[state] + menu[option].picks for state, option in zip(states.tolist(), options.tolist())
+        ]
         cost = cost[kept]
         error = error[kept]
-        paid = paid[kept]
+        credit = credit[kept]
+        paid = paid[states]
+        paid[:, columns] |= needed[options]
     return [Solution(*fields) for fields in zip(picks, cost, error)]
 
 

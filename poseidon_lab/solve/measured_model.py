@@ -186,13 +186,17 @@ class MeasuredModel(Model):
         return float(self.prices.subgraph_error(subgraph, picks)[Measure.RELATIVE])
 
     def shortlist(self, candidates: Sequence[Candidate], deadline: float) -> list[Picks]:
+        return shortlist(self.prices, self.costs, self.effective(candidates), deadline)
+
+    def effective(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Return the candidates that can change a result, and whose choices can be judged."""
         candidates = [candidate for candidate in candidates if not candidate.change.is_last_resort]
         if not self.has_points:
             # Only a run could judge the others.
             candidates = [candidate for candidate in candidates if candidate.edit]
         if guarding := self.versions.guarding:
             candidates = [candidate for candidate in candidates if guarding.has_effect(candidate.change)]
-        return shortlist(self.prices, self.costs, candidates, deadline)
+        return candidates
 
 
 def _edited_subgraphs(picks: Sequence[Candidate]) -> list[Subgraph]:

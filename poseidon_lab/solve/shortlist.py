@@ -4,8 +4,10 @@ Predicted errors rest on adjoints, which are blind to a flipped branch and usele
 list has a sample of the predicted frontiers, and also the choices that the predictions are known to misjudge.
 """
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from poseidon_lab.candidates.candidate import Candidate, Picks, fits_with
 from poseidon_lab.candidates.change import Stage
@@ -20,6 +22,7 @@ from poseidon_lab.solve.dynamic_program import solve
 from poseidon_lab.solve.pareto import thinned
 from poseidon_lab.solve.site_prices import Measure, SitePrices
 from poseidon_lab.targets.costs import CostModel
+from poseidon_lab.workers.tasks import Bar, Task, run_tasks
 
 # Compiling takes time in proportion to size, so one frontier's points may have this many instructions in all.
 _INSTRUCTIONS_PER_FRONTIER = 2400
@@ -42,10 +45,9 @@ def shortlist(
 
     listed: list[Picks] = [()]
     most_accurate: list[Picks] = [()]
-    with suppress(OutOfTime), until(deadline):
-        for frontier in _predicted_frontiers(prices, costs, candidates, count):
-            listed += frontier
-            most_accurate.append(frontier[-1])
+    for frontier in _predicted_frontiers(prices, costs, candidates, count, deadline):
+        listed += frontier
+        most_accurate.append(frontier[-1])
     listed += _in_one_format(candidates)
 
     # The model cannot predict the error of a change that is no edit, so those are simply tried: each alone, and
@@ -72,6 +74,22 @@ def shortlist(
     return [*most_accurate, *listed]
 
 
+def first_look(prices: SitePrices, costs: CostModel, candidates: Sequence[Candidate]) -> list[Picks]:
+    """Return a few sets of picks that outline the frontier, at a small share of the work of `shortlist`."""
+    replacements = [candidate for candidate in candidates if candidate.replacement]
+    listed = [
+        _predicted_frontier(prices, replacements, price_list, Measure.RELATIVE, _FEWEST_POINTS)
+        for price_list in _price_lists(costs)
+    ]
+    ends = [picks for frontier in listed for picks in (frontier[-1], frontier[0])]
+    return [*ends, *_in_one_format(candidates), *itertools.chain(*listed)]
+
+
+def _price_lists(costs: CostModel) -> list[CostModel]:
+    """Return the prices of SIMD code, if the target has any, and those of scalar code."""
+    return [costs.without_calls, costs] if costs.without_calls else [costs]
+
+
 def _points_per_frontier(function: Function) -> int:
     """Return how many choices to take from each predicted frontier, which is fewer for a large kernel."""
     affordable = _INSTRUCTIONS_PER_FRONTIER // sum(len(block.instrs) for block in function.blocks)
@@ -79,26 +97,40 @@ def _points_per_frontier(function: Function) -> int:
 
 
 def _predicted_frontiers(
-    prices: SitePrices, costs: CostModel, candidates: Sequence[Candidate], count: int
-) -> Iterator[list[Picks]]:
-    """Yield a frontier, cheapest first, for each question that a user may ask.
+    prices: SitePrices, costs: CostModel, candidates: Sequence[Candidate], count: int, deadline: float
+) -> list[list[Picks]]:
+    """Return a frontier, cheapest first, for each question that a user may ask, as far as there is time.
 
     The questions differ in the prices (SIMD or scalar), in the candidates (all, or those that Poseidon can apply)
     and in the measure of error. The second answer to either of the last two gets half as many points.
     """
-    price_lists = [costs.without_calls, costs] if costs.without_calls else [costs]
     menus = [(candidates, count)]
     exportable = [candidate for candidate in candidates if candidate.item]
     if len(exportable) < len(candidates):
         menus.append((exportable, count // 2))
-    for price_list in price_lists:
-        for allowed, points in menus:
-            routines = _routines_among(allowed) if price_list.side_by_side else ()
-            for measure, wanted in ((Measure.RELATIVE, points), (Measure.BITS, points // 2)):
-                frontier = solve(prices, allowed, price_list, measure, has_routines=bool(routines))
-                # Both ends are always kept.
-                solutions = thinned(frontier, max(2, wanted))
-                yield [_with_routines(solution.picks, routines, prices) for solution in solutions]
+    questions = [
+        (allowed, price_list, measure, wanted)
+        for price_list in _price_lists(costs)
+        for allowed, points in menus
+        for measure, wanted in ((Measure.RELATIVE, points), (Measure.BITS, points // 2))
+    ]
+    frontiers: dict[int, list[Picks]] = {}
+    tasks = [
+        Task(partial(_predicted_frontier, prices, *question), partial(frontiers.__setitem__, number))
+        for number, question in enumerate(questions)
+    ]
+    with suppress(OutOfTime), until(deadline):
+        run_tasks(tasks, Bar("Combining candidates", show=False, delay=0), shared=candidates)
+    return [frontiers[number] for number in sorted(frontiers)]
+
+
+def _predicted_frontier(
+    prices: SitePrices, candidates: Sequence[Candidate], costs: CostModel, measure: Measure, count: int
+) -> list[Picks]:
+    """Return about `count` choices of one predicted frontier. Both ends are always kept."""
+    routines = _routines_among(candidates) if costs.side_by_side else ()
+    frontier = solve(prices, candidates, costs, measure, has_routines=bool(routines))
+    return [_with_routines(solution.picks, routines, prices) for solution in thinned(frontier, max(2, count))]
 
 
 def _routines_among(candidates: Sequence[Candidate]) -> Picks:

@@ -8,6 +8,7 @@ relative error that it brings about in the kernel's results, to first order.
 import enum
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ class Computation:
     # The share of those tuples at which a rewrite's guard holds.
     guard_share: float = 1.0
 
-    @property
+    @cached_property
     def has_calls(self) -> bool:
         return any(node.op in OPERATORS and OPERATORS[node.op].is_libm_call for node in self.shares)
 

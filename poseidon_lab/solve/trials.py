@@ -2,8 +2,10 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import TypeAlias
 
 from poseidon_lab.candidates.candidate import INCOMPLETE, Picks, Remark
 from poseidon_lab.solve.evaluation import Evaluation, Judgement
@@ -14,19 +16,31 @@ from poseidon_lab.workers.tasks import Bar, Task, run_tasks
 
 # Scoring that ends sooner than this shows no progress bar.
 _SECONDS_BEFORE_A_BAR = 1.0
+# It is told each choice's cost and error as soon as they are known.
+OnJudged: TypeAlias = Callable[[Picks, float, float], None]
 
 
 def try_shortlist(
-    findings: Findings, evaluation: Evaluation, *, progress: bool, deadline: float = math.inf
+    findings: Findings,
+    evaluation: Evaluation,
+    *,
+    progress: bool,
+    deadline: float = math.inf,
+    on_judged: OnJudged | None = None,
 ) -> Findings:
     """Return the findings with every new choice that could be judged, and a remark on each that could not."""
     # The baseline is judged whatever the deadline, since all else is compared with it.
     evaluation.judged_error(())
     untried = _untried(findings, evaluation, deadline)
     verdicts: dict[Picks, Judgement | str | None] = {}
+
+    def record(picks: Picks, verdict: Judgement | str | None) -> None:
+        verdicts[picks] = verdict
+        if on_judged and isinstance(verdict, Judgement):
+            on_judged(picks, verdict.cost, verdict.error)
+
     tasks = [
-        Task(partial(_verdict, picks, evaluation, deadline), partial(verdicts.__setitem__, picks))
-        for picks in untried
+        Task(partial(_verdict, picks, evaluation, deadline), partial(record, picks)) for picks in untried
     ]
     endings = []
     try:

@@ -12,6 +12,7 @@ from typing import Any
 from poseidon_lab.candidates.candidate import DIFFERS_UPSTREAM, Candidate, Remark, split_remarks
 from poseidon_lab.candidates.context import Context, Setting
 from poseidon_lab.candidates.partition import partition_of
+from poseidon_lab.candidates.precision import precision_sweeps
 from poseidon_lab.candidates.proposal import propose
 from poseidon_lab.errors import warn
 from poseidon_lab.frontends.loading import read_kernel
@@ -28,22 +29,25 @@ from poseidon_lab.options import (
     check_count,
 )
 from poseidon_lab.profiling.profile import Profile
+from poseidon_lab.progress import provisional_display
 from poseidon_lab.solve.budget import SEARCHED, Budget
 from poseidon_lab.solve.evaluation import Evaluation
 from poseidon_lab.solve.findings import Findings
 from poseidon_lab.solve.model import Model
 from poseidon_lab.study import arguments, evidence, kinds
 from poseidon_lab.study.assembly import model_for, runs_for
+from poseidon_lab.study.collecting import fewer_collections
 from poseidon_lab.study.entry import Entry, enter
 from poseidon_lab.study.last_resort import try_wide_arithmetic
 from poseidon_lab.study.observation import Observation
+from poseidon_lab.study.preview import Preview
 from poseidon_lab.study.request import Request
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.study.study import Study
 from poseidon_lab.targets.costs import CostModel
 from poseidon_lab.targets.registry import target_named
 from poseidon_lab.upstream.ordinals import numbered
-from poseidon_lab.workers.count import using_workers
+from poseidon_lab.workers.count import using_workers, worker_count
 
 
 def explore(
@@ -143,12 +147,34 @@ def explore(
     observation = Observation(entry.domain, given, options, budget, has_inputs=has_inputs)
     request = Request(observation.domain, device, options, has_given_profile=given is not None)
 
-    # It is cut into subgraphs, and each kind of change proposes its candidates.
     with budget.paused():
         costs = arguments.cost_model_for(device, cost_model, progress=progress)
-    # The searches call the user's `where`, which may not be fit to run in a forked process.
-    with using_workers(1 if request.domain.where else workers):
-        findings = _search(request, observation, costs, budget)
+    with using_workers(workers), fewer_collections(), provisional_display(progress) as show:
+        preview = Preview(show) if show else None
+        state = _solved(request, observation, costs, budget, of_original, preview)
+    state.findings = state.findings.with_remarks(*evidence.remaining_error(state))
+    if time_budget is None and not state.findings.is_incomplete:
+        state.confirm_baseline_at_full_size()
+
+    for message in evidence.warnings_about(state.findings):
+        warn(message, stacklevel=2)
+    return Study(state, partial(explore, workers=workers))
+
+
+def _solved(
+    request: Request,
+    observation: Observation,
+    costs: CostModel,
+    budget: Budget,
+    of_original: list[Remark],
+    preview: Preview | None,
+) -> StudyState:
+    """Find the candidates and their frontier."""
+    options = request.options
+    # The kernel is cut into subgraphs, and each kind of change proposes its candidates. The searches call the
+    # user's `where`, which may not be fit to run in a forked process.
+    with using_workers(1 if request.domain.where else worker_count()):
+        findings = _search(request, observation, costs, budget, preview)
     products, of_products = _product_candidates(observation, findings, options)
     findings = replace(findings, candidates=(*findings.candidates, *products))
 
@@ -164,19 +190,14 @@ def explore(
     # The best combinations are run, and those that no other beats are the frontier.
     state = StudyState(request, findings, Evaluation(pricing, runs))
     deadline = budget.deadline_for_scoring()
-    with using_workers(workers):
-        state.solve(deadline)
-        try_wide_arithmetic(state, deadline)
-    state.findings = state.findings.with_remarks(*evidence.remaining_error(state))
-    if time_budget is None and not state.findings.is_incomplete:
-        state.confirm_baseline_at_full_size()
-
-    for message in evidence.warnings_about(state.findings):
-        warn(message, stacklevel=2)
-    return Study(state, partial(explore, workers=workers))
+    state.solve(deadline, preview.add_choice if preview else None)
+    try_wide_arithmetic(state, deadline)
+    return state
 
 
-def _search(request: Request, observation: Observation, costs: CostModel, budget: Budget) -> Findings:
+def _search(
+    request: Request, observation: Observation, costs: CostModel, budget: Budget, preview: Preview | None
+) -> Findings:
     """Return the findings with the candidates of every kind but products, none of which has been tried."""
     options = request.options
     function = request.kernel.canonical
@@ -194,11 +215,17 @@ def _search(request: Request, observation: Observation, costs: CostModel, budget
         request.domain, profile, costs, observation.searched_points, excluded, observation.evidence
     )
     context = Context(setting, options, partition, sites, budget.deadline(SEARCHED))
+    findings = Findings(profile, costs, partition, context.site_units, candidates=(), remarks=())
+    if preview and observation.scoring and not options.follows_upstream:
+        preview.begin(request, findings, observation.scoring, has_product=bool(observation.products.nests))
+        context.preview = preview.add_candidates
+        # The sweeps need no search, so they give the first points.
+        preview.add_candidates(precision_sweeps(context))
     proposed = propose(kinds.KINDS, context)
     if context.was_interrupted:
         budget.end_soon()
     candidates, remarks = split_remarks([*observation.shortfalls(), *proposed])
-    return Findings(profile, costs, partition, context.site_units, tuple(candidates), tuple(remarks))
+    return replace(findings, candidates=tuple(candidates), remarks=tuple(remarks))
 
 
 def _product_candidates(

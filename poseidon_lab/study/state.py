@@ -15,7 +15,7 @@ from poseidon_lab.solve.evaluation import Evaluation
 from poseidon_lab.solve.findings import Findings
 from poseidon_lab.solve.ranking import FrontierPicks, Ranking
 from poseidon_lab.solve.runs import Runs
-from poseidon_lab.solve.trials import try_shortlist
+from poseidon_lab.solve.trials import OnJudged, try_shortlist
 from poseidon_lab.study.faults import Fault, faults
 from poseidon_lab.study.request import Request
 from poseidon_lab.upstream.numbering import Compiles, Numbering
@@ -71,10 +71,12 @@ class StudyState:
         """Where the kernel as written loses its digits."""
         return faults(self.runs)
 
-    def solve(self, deadline: float = math.inf) -> None:
+    def solve(self, deadline: float = math.inf, on_judged: OnJudged | None = None) -> None:
         """Try what the model shortlists among the candidates, and find the frontier."""
         progress = self.request.options.run.progress
-        self.findings = try_shortlist(self.findings, self.evaluation, progress=progress, deadline=deadline)
+        self.findings = try_shortlist(
+            self.findings, self.evaluation, progress=progress, deadline=deadline, on_judged=on_judged
+        )
         self.frontier = self.ranking.frontier()
 
     def confirm_baseline_at_full_size(self) -> None:

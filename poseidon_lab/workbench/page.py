@@ -71,6 +71,8 @@ def draw_jobs(jobs: list[Job]) -> str:
             cancel = controls.button("Cancel", "cancel", job.id)
             body = f"{cancel}<progress{value}></progress>{markup.text(title)}"
             bars.append(f'<span class="pl-job" data-key="{markup.text(job.id)}">{body}</span>')
+            if job.provisional:
+                bars.append(job.provisional.html)
     return "".join(bars)
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
-from poseidon_lab.progress import Cancelled, watched
+from poseidon_lab.progress import Cancelled, Provisional, watched
 
 _log = logging.getLogger(__name__)
 
@@ -27,6 +27,8 @@ class Job:
     needs_earlier: bool = False
     # The title of its progress bar, and the fraction that is done. None until there is something to show.
     stage: tuple[str, float] | None = None
+    # While it explores, this is the frontier so far.
+    provisional: Provisional | None = None
     is_cancelled: bool = False
 
 
@@ -86,8 +88,12 @@ class Worker:
                 job.stage = stage
                 self._show()
 
+        def view(result: Provisional | None) -> None:
+            job.provisional = result
+            self._show()
+
         try:
-            with suppress(Cancelled), watched(watch):
+            with suppress(Cancelled), watched(watch, view):
                 watch(job.stage or ("Working", 0))
                 job.work()
         except Exception:

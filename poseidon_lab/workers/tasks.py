@@ -90,7 +90,9 @@ class _Runner:
 
     def _rest_is_worth_workers(self) -> bool:
         done = self._count - len(self._pending)
-        expected_seconds = self._seconds / max(1, done) * len(self._pending)
+        # The first task often fills caches for the others, so it stands for no more than two of them.
+        estimated = len(self._pending) if done > 1 else 2
+        expected_seconds = self._seconds / max(1, done) * estimated
         return len(self._pending) > 1 and expected_seconds > _SECONDS_WORTH_WORKERS
 
     def _start_pool(self) -> None:

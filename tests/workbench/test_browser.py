@@ -365,3 +365,39 @@ def test_a_reload_a_save_a_restart_and_a_reopening_without_a_kernel(tmp_path):
             panel = "jupyterapp.shell.currentWidget"
             assert page.evaluate(f"{panel}.model.cells.get(2).trusted") == is_trusted
             assert page.evaluate(f"{panel}.sessionContext.session") is None
+
+
+# The fitting waits until the page has been looked at.
+HELD_FITTING = """\
+import os, time
+from poseidon_lab.candidates import approximating
+fit = approximating._with_units
+def held(*args):
+    while not os.path.exists("seen"):
+        time.sleep(0.05)
+    os.remove("seen")
+    return fit(*args)
+approximating._with_units = held
+study = lab.explore(*lab.gallery.example("softplus"), cost_model=study.cost_model, workers=2)
+study"""
+
+
+def test_a_provisional_frontier_is_shown_in_the_cell_and_in_the_workbench(tmp_path):
+    def look_at_provisional(within, name):
+        provisional = within.locator(".pl-provisional")
+        expect(provisional).to_contain_text("Provisional frontier")
+        expect(provisional.locator("circle").nth(1)).to_be_visible()
+        page.screenshot(path=tmp_path / f"{name}.png")
+        (tmp_path / "seen").touch()
+        expect(provisional).to_have_count(0)
+
+    with notebook(tmp_path, HELD_FITTING) as page:
+        cell = page.locator(".jp-CodeCell").nth(1)
+        cell.locator(".cm-content").click()
+        page.keyboard.press("Control+Enter")
+        look_at_provisional(cell, "cell")
+        shown = Shown(cell)
+        shown.open_tab("Inputs")
+        shown.button("Explore again").click()
+        look_at_provisional(shown.root, "workbench")
+        shown.settle()

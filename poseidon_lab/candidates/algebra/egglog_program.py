@@ -62,6 +62,8 @@ SIGN_RULES = (
 
 
 class Program(NamedTuple):
+    # The declarations and the rules, which many expressions have in common.
+    preamble: str
     text: str
     # `(Leaf i)` stands for the i-th of these subexpressions, which the rules do not look into.
     leaves: list[Expr]
@@ -69,7 +71,7 @@ class Program(NamedTuple):
 
 def saturation_program(expr: Expr, signs: Mapping[Expr, Iterable[str]], max_nodes: int) -> Program:
     """Return the program that adds `expr` as `$root`, states the `signs` of its nodes, and runs the rules."""
-    lines = [_preamble(frozenset(_operators(expr)))]
+    lines = []
     leaves: list[Expr] = []
     terms: dict[Expr, str] = {}
     for node in walk(expr):
@@ -92,7 +94,7 @@ def saturation_program(expr: Expr, signs: Mapping[Expr, Iterable[str]], max_node
         if node.op in OPERATORS:
             lines.append(_record_origin(node.op, (terms[arg] for arg in node.args), NO_RULE))
     lines.append(_schedule(max_nodes))
-    return Program("\n".join(lines), leaves)
+    return Program(_preamble(frozenset(_operators(expr))), "\n".join(lines), leaves)
 
 
 def _schedule(max_nodes: int) -> str:

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from poseidon_lab.candidates.algebra.egglog_program import NO_RULE, Program, saturation_program
-from poseidon_lab.candidates.algebra.fresh_process import call_with_egglog, egglog_bindings
+from poseidon_lab.candidates.algebra.engines import engine_after
+from poseidon_lab.candidates.algebra.fresh_process import call_with_egglog
 from poseidon_lab.candidates.algebra.rules import Rule, rule_table
 from poseidon_lab.ir.expr import Expr, num
 from poseidon_lab.ir.operators import OPERATORS
@@ -48,11 +49,10 @@ def saturate(expr: Expr, signs: Mapping[Expr, Iterable[str]], max_nodes: int) ->
 
 
 def _run(program: Program) -> EGraph | None:
-    """Run the program in a new egglog engine, and return its graph as plain data."""
-    # egglog's objects must be freed by the thread that made them, so none outlives this call.
-    engine = egglog_bindings().EGraph()
-    engine.run_program(*engine.parse_program(program.text))
-    return _Reader(engine, program.leaves).read()
+    """Run the program, and return its graph as plain data."""
+    with engine_after(program.preamble) as engine:
+        engine.run_program(*engine.parse_program(program.text))
+        return _Reader(engine, program.leaves).read()
 
 
 class _Reader:

@@ -4,9 +4,6 @@ Importing egglog starts a rayon worker thread, and freeing an e-graph waits for 
 lacks the thread, and rayon cannot restart it. So such a process hands its e-graphs to a new interpreter.
 """
 
-import importlib
-import importlib.machinery
-import importlib.util
 import os
 import subprocess
 import sys
@@ -16,12 +13,10 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
+from poseidon_lab.candidates.algebra.engines import is_egglog_loaded, keeping_engines
 from poseidon_lab.errors import LabError
-from poseidon_lab.forks import ProcessLock
 
 T = TypeVar("T")
-_BINDINGS = "egglog.bindings"
-_LOADING = ProcessLock()
 # The new interpreter runs this, with the connection's descriptor and then the module path as its arguments. It needs
 # few of the lab's modules, so it does not run the package's `__init__`, which imports them all.
 _SERVE = f"""
@@ -31,26 +26,6 @@ sys.modules["poseidon_lab"] = importlib.util.module_from_spec(importlib.util.fin
 from {__name__} import serve
 serve(int(sys.argv[1]))
 """
-
-
-def egglog_bindings() -> Any:
-    """Return egglog's native module. It is loaded without its package, whose import takes over half a second."""
-    with _LOADING:
-        if _BINDINGS in sys.modules:
-            return sys.modules[_BINDINGS]
-        package = importlib.util.find_spec("egglog")
-        folders = package.submodule_search_locations if package else None
-        spec = importlib.machinery.PathFinder.find_spec(_BINDINGS, folders) if folders else None
-        if spec is None or spec.loader is None:
-            return importlib.import_module(_BINDINGS)
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        sys.modules[_BINDINGS] = module
-        return module
-
-
-def is_egglog_loaded() -> bool:
-    return _BINDINGS in sys.modules
 
 
 class _Server:
@@ -116,7 +91,7 @@ def call_with_egglog(function: Callable[..., T], *args: Any) -> T:
 
 def serve(descriptor: int) -> None:
     """Answer each call that comes over the connection with its result or its exception, until it is closed."""
-    with Connection(descriptor) as connection, suppress(EOFError, ConnectionError):
+    with Connection(descriptor) as connection, suppress(EOFError, ConnectionError), keeping_engines():
         while True:
             function, args = connection.recv()
             try:

@@ -14,7 +14,7 @@ from functools import partial
 from typing import TypeAlias
 
 from poseidon_lab.candidates.algebra.cache import cached
-from poseidon_lab.candidates.algebra.fresh_process import is_egglog_loaded
+from poseidon_lab.candidates.algebra.engines import is_egglog_loaded, keeping_engines
 from poseidon_lab.candidates.algebra.pieces import Pieces
 from poseidon_lab.candidates.algebra.problem import INTERRUPTED, OUT_OF_TIME, Outcome, Problem, Rewrite
 from poseidon_lab.candidates.algebra.rules import rule_table
@@ -89,7 +89,7 @@ def search_all(
     runner = _Runner(seed, deadline, progress, meanwhile)
     reason = OUT_OF_TIME
     try:
-        with deep_recursion("The search"):
+        with deep_recursion("The search"), keeping_engines():
             runner.run(whole_jobs + piece_jobs, "Searching for rewrites", later_jobs=len(assembly_jobs))
             runner.run(assembly_jobs, "Putting rewrites together", later_jobs=0)
     except KeyboardInterrupt:
