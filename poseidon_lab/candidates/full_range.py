@@ -1,8 +1,7 @@
 """The kind of change that has a kernel's library calls computed by the lab's full-range routines.
 
 The routines also serve every choice with an approximation, both for the calls that no pick has replaced and for the
-code that runs where a guard fails. Only a call that a decision reads stays with the library, so that each branch goes
-as in the baseline.
+code that runs where a guard fails. `guards.deciding_calls` sees to it that each branch still goes as in the baseline.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,7 @@ from typing import Any, ClassVar, Self
 from poseidon_lab.candidates.candidate import NO_SUCH_UNIT, Candidate
 from poseidon_lab.candidates.change import Change, Index, Region
 from poseidon_lab.candidates.context import Context
-from poseidon_lab.candidates.guards.decisions import with_deciding_calls_marked
+from poseidon_lab.candidates.guards.deciding_calls import with_library_decisions
 from poseidon_lab.ir.full_range.table import has_routine
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import DECIDES, FULL_RANGE, Instr
@@ -49,7 +48,7 @@ def full_range_routines(context: Context) -> Iterator[Candidate]:
     rewrites = options.rewrites
     if options.follows_upstream or not rewrites.enable_approximations or not rewrites.allows_fma:
         return
-    function = with_deciding_calls_marked(context.function) if rewrites.guard else context.function
+    function = with_library_decisions(context.function, "expect") if rewrites.guard else context.function
     calls = [instr for instr in function.instructions() if _may_be_replaced(instr)]
     if not calls or context.setting.costs.is_gpu:
         return

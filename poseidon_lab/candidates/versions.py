@@ -43,7 +43,7 @@ class Versions:
     def _applied(self, picks: Sequence[Candidate], guards: Guards) -> Function:
         by_routines = self.has_routines and uses_routines(picks)
         if self.guarding and guards != "off" and not are_unguarded_copies(picks):
-            function = self.guarding.applied(picks, guards, marks_calls=by_routines)
+            function = self.guarding.applied(picks, guards, by_routines=by_routines)
         else:
             function = applied(self.kernel.canonical, picks, guards)
         return with_routines(function) if by_routines else function

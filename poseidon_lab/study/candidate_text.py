@@ -15,6 +15,7 @@ _KIND_DESCRIPTIONS = {
     "product": "matrix product",
     "compensated": "compensated sum",
     "inlined": "rewrite through branches and loops",
+    "full range": "full-range routines for all calls",
     "storage": "storage of arguments and results",
 }
 # A candidate's name may end with its formats, as in "x * y  [binary32]".

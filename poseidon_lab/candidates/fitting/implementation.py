@@ -48,6 +48,9 @@ class Recipe:
     # Whether subexpressions of one variable are fitted as a whole.
     whole_fits: bool = False
     fuse: bool = True
+    # However much its errors are amplified, a call may have a mean relative error of this many unit roundoffs. The
+    # default is about the least that the functions of a vector library have.
+    call_roundoffs: float = 0.35
 
 
 @dataclass(frozen=True)
@@ -176,6 +179,8 @@ class Implementer:
         was_observed = node in statistics.operands
         if not may_be_approximated or not was_observed:
             return None
+        if is_libm_call(node):
+            tolerance = max(tolerance, recipe.call_roundoffs * type_.format.unit_roundoff)
         spans = tuple(map(statistics.span, node.args))
         request = Request(node, type_, spans, statistics, paired=self._is_paired(node))
         return self._chooser.best(request, tolerance)

@@ -18,6 +18,7 @@ from poseidon_lab.candidates.fitting.routines import inline_routine, limits
 from poseidon_lab.candidates.fitting.routines.builder import NoFit, RoutineBuilder
 from poseidon_lab.candidates.fitting.spans import EVERYWHERE, Span, intersection
 from poseidon_lab.ir.expr import Expr, stamped, substitute, var, variables, walk
+from poseidon_lab.ir.full_range.table import operands_of, routine
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F32, F64, Array, Type, convert
 from poseidon_lab.reference.exact import exact_values
@@ -37,6 +38,9 @@ _AS_GOOD_FACTOR = 1.2
 _AS_GOOD_ROUNDOFFS = 1 / 16
 # A method that only saves time must cost less than this share of the operation, since it also needs a guard.
 _WORTHWHILE_COST = 0.8
+# A point that fails a guard is computed twice, so a method or a variant is refused once this share of the points do.
+MAX_GUARD_FAILURES = 1 / 64
+_FULL_RANGE = "the full-range routine"
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,7 @@ class MethodChooser:
 
         If no method for a library call is within the tolerance, those about as good as the most accurate qualify.
         The cheapest must also be clearly cheaper than the operation, except for a whole fit or a call on a CPU.
+        A call that is left there is computed by its full-range routine.
         """
         node = request.node
         roundoff = request.type.format.unit_roundoff
@@ -122,6 +127,11 @@ class MethodChooser:
         methods = self._direct_methods(request)
         if is_libm_call(node) and not is_whole_fit:
             methods = [*methods, *self._routines(request, tolerance)]
+            if 0 < tolerance < roundoff:
+                # A fit that is just within so small a tolerance leaves no room for the reduction's roundings.
+                methods += self._routines(request, 0.0)
+            if not self._costs.is_gpu:
+                methods.append(self._full_range(request))
         else:
             methods = [
                 method for method in methods if method.error <= tolerance + _ALLOWED_ROUNDOFFS * roundoff
@@ -135,8 +145,7 @@ class MethodChooser:
             # It replaces several operations, so the price of the last one is no measure for it.
             return best
         if is_libm_call(node) and not self._costs.is_gpu:
-            # On a CPU one library call would keep the whole kernel scalar, so it is replaced at any price.
-            return best
+            return None if best.how == _FULL_RANGE else best
         if self._net_cost(best) < _WORTHWHILE_COST * self._costs.price(node.op, request.type):
             return best
         return None
@@ -191,6 +200,17 @@ class MethodChooser:
             conditions = tuple(builder.conditions)
             yield self._measured(request, expr, spans, how, conditions=conditions, shared=shared)
 
+    def _full_range(self, request: Request) -> Method:
+        """Return the usual case of a call's full-range routine, as a rival of the fitted methods."""
+        op = request.node.op
+        holds, value = routine(op, request.type)[0]
+        operands = dict(zip(operands_of(op, request.type), placeholders(request.type)))
+        conditions = (substitute(holds, operands),) if holds else ()
+        spans = (EVERYWHERE,) * len(operands)
+        shared = request.paired
+        expr = substitute(value, operands)
+        return self._measured(request, expr, spans, _FULL_RANGE, conditions=conditions, shared=shared)
+
     def _by_reciprocal(self, request: Request) -> Iterator[Method]:
         """Yield x / y as x * (1 / y), or sqrt(x) as x * (1 / sqrt(x)), with the reciprocal from an estimate."""
         x, y = placeholders(request.type)
@@ -239,21 +259,27 @@ class MethodChooser:
     ) -> Method:
         """Return `expr` as a typed method, with its mean error on those observed operands for which it holds.
 
-        The error is infinite if it holds for none. `shared` says that a sine and a cosine share the method's work,
+        The error is infinite if it fails for too many. `shared` says that a sine and a cosine share the method's work,
         for which it gets a credit.
         """
         type_ = request.type
         expr, *typed_conditions = stamped([expr, *conditions], type_)
         columns, exact = self._reference(request)
-        is_counted = np.isfinite(exact) & (np.abs(exact) >= type_.format.smallest_normal)
+        holds = np.ones(len(exact), bool)
         for column, (lo, hi) in zip(columns.values(), spans):
             operand = column.astype(np.float64)
-            is_counted &= (operand >= lo) & (operand <= hi)
+            holds &= (operand >= lo) & (operand <= hi)
         for condition in typed_conditions:
-            is_counted &= evaluate(condition, columns, type_)
+            holds &= evaluate(condition, columns, type_)
+        is_counted = holds & np.isfinite(exact) & (np.abs(exact) >= type_.format.smallest_normal)
         with np.errstate(all="ignore"):
             errors = np.fmin(1, np.abs(evaluate(expr, columns, type_) / exact - 1))[is_counted]
         error = float(errors.mean()) if is_counted.any() else math.inf
+        if how == _FULL_RANGE:
+            # The routine's other cases take the rest of the operands, and are no worse than a rounding.
+            error = min(error, type_.format.unit_roundoff)
+        elif np.count_nonzero(~holds) >= MAX_GUARD_FAILURES * len(holds):
+            error = math.inf
         credit = (1 - _SHARE_OF_A_PAIR) * self._cost(expr) if shared else 0.0
         return Method(request.node.args, expr, spans, how, error, tuple(typed_conditions), credit)
 

@@ -17,7 +17,7 @@ import numpy as np
 from poseidon_lab.candidates.algebra.problem import Problem, all_hold
 from poseidon_lab.candidates.context import Setting
 from poseidon_lab.candidates.fitting.implementation import Implementation, Implementer, Recipe
-from poseidon_lab.candidates.fitting.methods import MethodChooser, cost_of, is_libm_call
+from poseidon_lab.candidates.fitting.methods import MAX_GUARD_FAILURES, MethodChooser, cost_of
 from poseidon_lab.candidates.fitting.node_statistics import NodeStatistics
 from poseidon_lab.candidates.fitting.spans import EVERYWHERE, Span, Tests, range_tests, widened
 from poseidon_lab.candidates.fitting.strength_reduction import with_products, with_reciprocals
@@ -38,6 +38,9 @@ MAX_OPERATIONS = 600
 _NARROW_TOLERANCES = (3e-4, 3e-5, 3e-6, 5e-7, 1e-7, 0.0)
 _MIXED_TOLERANCES = (1e-6, 2.5e-7, 6e-8, 1e-8)
 _WIDE_TOLERANCES = (3e-7, 3e-8, 3e-10, 3e-12, 3e-14, 1e-15, 0.0)
+# Near the format's own accuracy, calls also get these errors in unit roundoffs: about the most that the functions of
+# a vector library have, and the least that the lab can reach.
+_CALL_ROUNDOFFS = (0.75, 0.0)
 # Each form but the first gets all the recipes only if one of these, a cheap and an accurate one, shows promise.
 _TRIAL_RECIPES = (Recipe(5e-7, narrow_below=math.inf), Recipe(0.0, narrow_below=0.0))
 # A variant shows promise unless an earlier one is within these factors of its cost and of its error.
@@ -52,8 +55,6 @@ _OBSERVED_MARGIN = 1 / 16
 _RANGE_TEST_SIZE = 2
 # A variant with under two digits is offered only if the code as written is as bad.
 _USELESS_ERROR = 1e-2
-# A point that fails a guard is computed twice, so a variant is refused once this share of the points do.
-_MAX_GUARD_FAILURES = 1 / 64
 
 # A dearer variant is kept only if it has less than this share of the cheaper one's error.
 _CLEAR_GAIN = 0.9
@@ -114,7 +115,7 @@ class VariantSearch:
         self._sites = sites
         self._subgraph = sites[0].subgraph
         self._exclude = setting.exclude
-        # A variant calls no library function, so the prices of vectorised code apply to it.
+        # A variant's calls are left to full-range routines, so the prices of vectorised code apply to it.
         self._costs = setting.costs.without_calls or setting.costs
         self._chooser = MethodChooser(self._costs)
         self._inputs = {self._subgraph.names[value]: value.type for value in self._subgraph.inputs}
@@ -202,6 +203,8 @@ class VariantSearch:
         yield from self._recipes_by_tolerance(whole_fits=False)
         if implementer.whole_fits:
             yield from self._recipes_by_tolerance(whole_fits=True)
+        for roundoffs in _CALL_ROUNDOFFS:
+            yield Recipe(0.0, narrow_below=0.0, call_roundoffs=roundoffs)
         yield Recipe(0.0, narrow_below=0.0, fuse=False)
 
     def _recipes_by_tolerance(self, *, whole_fits: bool) -> Iterator[Recipe]:
@@ -266,14 +269,14 @@ class VariantSearch:
         """
         exprs = [output.implementation.expr for output in outputs]
         exprs += [test for output in outputs for test in output.guard]
-        if not all(map(self._is_allowed, walk(*exprs))):
+        if any(node.op in self._exclude for node in walk(*exprs)):
             return None
         error = 0.0
         for site, output, written in zip(self._sites, outputs, self._written):
             known: dict[Expr, Array] = {}
             values = evaluate(output.implementation.expr, site.columns, site.output.type, known)
             holds = all_hold(output.guard, site.columns, known)
-            if 1 - holds.mean() >= _MAX_GUARD_FAILURES:
+            if 1 - holds.mean() >= MAX_GUARD_FAILURES:
                 return None
             if not holds.all():
                 values = np.where(holds, values, evaluate(written.form.typed, site.columns, F64))
@@ -282,10 +285,6 @@ class VariantSearch:
         if error <= max(_USELESS_ERROR, written_error):
             return Variant(outputs, cost_of(self._costs, *exprs), error)
         return None
-
-    def _is_allowed(self, node: Expr) -> bool:
-        """Return whether a variant may hold this node. On a CPU, a library call would keep it from vectorising."""
-        return node.op not in self._exclude and (self._costs.is_gpu or not is_libm_call(node))
 
 
 def _form_tests(form: Form, implementation: Implementation) -> Tests:

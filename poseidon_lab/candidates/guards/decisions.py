@@ -15,7 +15,6 @@ from poseidon_lab.candidates.guards.radii import without_roots
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import (
-    DECIDES,
     Alloca,
     Call,
     Cast,
@@ -27,7 +26,7 @@ from poseidon_lab.ir.instructions import (
     Select,
     Store,
 )
-from poseidon_lab.ir.operators import OPERATORS, ROUNDINGS
+from poseidon_lab.ir.operators import ROUNDINGS
 from poseidon_lab.ir.types import BOOL, I64
 from poseidon_lab.ir.values import FALSE, Const, Operand, Value
 
@@ -177,18 +176,10 @@ def with_shadows(function: Function, changed: Iterable[Value], following: Contai
     return without_roots(function, decided)
 
 
-def with_deciding_calls_marked(function: Function) -> Function:
-    """Return the function with the flag `DECIDES` on each call of the library whose result reaches a decision."""
+def deciding_values(function: Function) -> set[Value]:
+    """Return the values and arrays on which any decision depends."""
     decisions = [instr for instr in function.instructions() if is_decision(instr, function)]
-    deciding = _backward_slice(decisions, set(function.home), function)
-
-    def marked(instr: Instr) -> list[Instr]:
-        is_call = instr.op in OPERATORS and OPERATORS[instr.op].is_libm_call
-        return [
-            replace(instr, flags=instr.flags | {DECIDES}) if is_call and instr.result in deciding else instr
-        ]
-
-    return function.map_instructions(marked)
+    return _backward_slice(decisions, set(function.home), function)
 
 
 def _backward_slice(decisions: Iterable[Instr], differing: set[Value], function: Function) -> set[Value]:

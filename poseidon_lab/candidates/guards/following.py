@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from poseidon_lab.candidates.guards import decisions
 from poseidon_lab.candidates.guards.error_bounds import ErrorBounds, sources_of, unit_roundoff
+from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import GUARD, Comparison, Instr, Select
 from poseidon_lab.ir.passes import fold_constants
@@ -76,20 +77,20 @@ class _Filtering(Rewriter):
 
     def visit(self, instr: Instr) -> None:
         if instr.result in self._comparisons:
-            is_certain = self._emit_certainty(self._comparisons[instr.value])
+            is_certain = emit_certainty(self.builder, self._bounds, self._comparisons[instr.value])
             instr = instr.with_args([is_certain, *instr.args[1:]])
         self.builder.append(instr)
         self._bounds.after(instr)
 
-    def _emit_certainty(self, comparison: Comparison) -> Operand:
-        """Emit the test that the two sides differ by more than their errors. It fails at a NaN or an infinite bound."""
-        builder = self.builder
-        left, right = comparison.args
-        bounds = [bound for side in comparison.args if (bound := self._bounds.of(side))]
-        if not bounds:
-            return TRUE
-        total = builder.operation("add", *bounds) if len(bounds) > 1 else bounds[0]
-        tolerance = builder.operation("mul", total, Const(_MARGIN * unit_roundoff(left.type), left.type))
-        is_against_zero = isinstance(right, Const) and right.value == 0
-        difference = left if is_against_zero else builder.operation("sub", left, right)
-        return builder.operation("gt", builder.operation("fabs", difference), tolerance)
+
+def emit_certainty(builder: Builder, errors: ErrorBounds, comparison: Comparison) -> Operand:
+    """Emit the test that the two sides differ by more than their errors. It fails at a NaN or an infinite bound."""
+    left, right = comparison.args
+    bounds = [bound for side in comparison.args if (bound := errors.of(side))]
+    if not bounds:
+        return TRUE
+    total = builder.operation("add", *bounds) if len(bounds) > 1 else bounds[0]
+    tolerance = builder.operation("mul", total, Const(_MARGIN * unit_roundoff(left.type), left.type))
+    is_against_zero = isinstance(right, Const) and right.value == 0
+    difference = left if is_against_zero else builder.operation("sub", left, right)
+    return builder.operation("gt", builder.operation("fabs", difference), tolerance)

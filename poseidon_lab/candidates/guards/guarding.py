@@ -13,6 +13,7 @@ from poseidon_lab.candidates.applying import apply_stage, change_body
 from poseidon_lab.candidates.candidate import Candidate
 from poseidon_lab.candidates.change import Change, Edit, Stage
 from poseidon_lab.candidates.guards import decisions
+from poseidon_lab.candidates.guards.deciding_calls import with_library_decisions
 from poseidon_lab.candidates.guards.following import followers, with_filters
 from poseidon_lab.candidates.guards.limits import Limits
 from poseidon_lab.candidates.guards.local import output_checks, with_checks
@@ -44,17 +45,22 @@ class Guarding:
         self._sites = {(site.subgraph, site.output): site for site in sites}
         self._guarded_edits: dict[Edit, Edit] = {}
 
-    def applied(self, picks: Sequence[Candidate], guards: Guards, *, marks_calls: bool = False) -> Function:
+    def applied(self, picks: Sequence[Candidate], guards: Guards, *, by_routines: bool = False) -> Function:
         """Return the kernel with the picks and their guards.
 
         With `guards="branch"`, the function itself falls back on the code as written. With `guards="expect"` it
-        only states its tests, and the vectorizer has the points that fail them run again. With `marks_calls`, the
-        library calls that decisions read get the flag `DECIDES`.
+        only states its tests, and the vectorizer has the points that fail them run again. `by_routines` says that
+        full-range routines will compute its calls.
         """
         changes = [pick.change for pick in picks]
-        function, as_written = self._marked if marks_calls else (self.function, self.kernel.body)
-        function = apply_stage(function, changes, Stage.LOOPS)
+        function = apply_stage(self.function, changes, Stage.LOOPS)
         function = apply_stage(function, changes, Stage.CALLS)
+        as_written = self.kernel.body
+        if by_routines:
+            # A comparison that follows a change has a filter of its own.
+            may_filter = not any(change.leads_comparisons for change in changes)
+            function = with_library_decisions(function, guards, may_filter=may_filter)
+            as_written = self._body_for_routines
         function = self._with_guarded_body(function, as_written, changes, guards)
         return apply_stage(function, changes, Stage.SIGNATURE)
 
@@ -121,10 +127,8 @@ class Guarding:
         return with_restart(function, as_written, self._limits.for_call(edits), guards, is_launch=is_launch)
 
     @cached_property
-    def _marked(self) -> tuple[Function, Function]:
-        """The canonical body and the body as written, with their deciding calls marked."""
-        mark = decisions.with_deciding_calls_marked
-        return mark(self.function), mark(self.kernel.body)
+    def _body_for_routines(self) -> Function:
+        return with_library_decisions(self.kernel.body, "branch")
 
     @cached_property
     def _feeding_results(self) -> set[Value]:
