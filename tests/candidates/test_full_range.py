@@ -10,6 +10,7 @@ import pytest
 from support import COSTS, assert_same_bits, c_library, compiled, explore, python_function
 
 import poseidon_lab as lab
+from poseidon_lab.ir.instructions import FULL_RANGE
 from poseidon_lab.targets.calling import CompiledKernel
 from poseidon_lab.targets.cpu.jit import NativeModule
 
@@ -94,6 +95,37 @@ def test_printed_source_defines_each_routine_once_and_has_the_same_bits(study, t
     for printed in (prototype(("damped", in_c)), prototype(in_llvm.address("damped")), in_python):
         assert_same_bits(np.array([printed(each, 0.75) for each in t]), expected)
     assert_same_bits(compiled(choice.source("fpcore"))(t, 0.75), expected)
+
+
+def gated(x, level):
+    gain = 2 * math.exp(x) - 1
+    return math.sin(gain) if gain > level else 9.0
+
+
+def test_a_comparison_goes_as_with_the_library_and_runs_in_simd():
+    found = explore(gated, {"x": (0, 1), "level": (1, 4)}, cost_model=VECTOR_COSTS, enable_pt=False)
+    choice = full_range(found)
+    x = np.random.default_rng(0).random(2000)
+    ties = np.array([2 * math.exp(each) - 1 for each in x])
+    for level in (ties, np.nextafter(ties, 0), 2.5):
+        expected = np.vectorize(gated)(x, level)
+        np.testing.assert_allclose(choice.jit()(x, level), expected, atol=1e-14)
+        assert_same_bits(choice.jit()(x, level), as_scored(choice)(x, level))
+    assert (choice.jit(guard=False)(x, ties) != 9).any()
+    calls = [instr for instr in choice.jit()._program._speculative.instructions() if instr.op == "exp"]
+    assert calls and all(FULL_RANGE in instr.flags for instr in calls)
+
+
+def stepped(x):
+    return math.floor(math.log(x)) + math.atan(x)
+
+
+def test_a_call_that_is_rounded_stays_with_the_library():
+    choice = full_range(explore(stepped, {"x": (1, 1e3)}, cost_model=VECTOR_COSTS, enable_pt=False))
+    assert "lab_atan(" in choice.source("c") and "lab_log(" not in choice.source("c")
+    x = np.exp(np.arange(-300, 300.0))
+    assert choice.jit()._program.is_simd
+    np.testing.assert_allclose(choice.jit()(x), [stepped(each) for each in x], rtol=1e-14)
 
 
 def filled(x, out):

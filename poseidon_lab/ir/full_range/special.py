@@ -53,12 +53,16 @@ def erf(x: Expr, type_: Type) -> Cases:
     return [Case(None, copysign(select(call("lt", size, 1), inner, outer), x))]
 
 
+def erfc_rational(x: Expr, type_: Type) -> Expr:
+    """Return the w for which exp(-x**2) / erfc(x) is 1 + ERFC_SLOPE * x + w * x, for an x from 0 up."""
+    return polynomial("erfc", x, type_) / polynomial("erfc denominator", x, type_)
+
+
 def erfc(x: Expr, type_: Type) -> Cases:
     """erfc(|x|) is exp(-x**2) divided by a line plus a small rational. For a negative x, it is taken from 2."""
     size = at_most(fabs(x), ERFC_NORMAL[type_])
-    rational = polynomial("erfc", size, type_) / polynomial("erfc denominator", size, type_)
     line = fused_sum(num(1), size, ERFC_SLOPE)
-    divisor = fused_sum(line.high, size, rational).plus_small(line.low)
+    divisor = fused_sum(line.high, size, erfc_rational(size, type_)).plus_small(line.low)
     square = exact_product(size, size)
     operand = exponential.reduced(-square.high, type_, correction=-square.low)
     tail = quotient(exponential.exp_of_rest(operand, type_).normalized, divisor)

@@ -3,9 +3,10 @@
 import math
 from fractions import Fraction
 
-from poseidon_lab.candidates.fitting.routines.builder import RoutineBuilder, copysign, fabs, fma, rint, select
+from poseidon_lab.candidates.fitting.routines.builder import RoutineBuilder
 from poseidon_lab.candidates.fitting.spans import Span
 from poseidon_lab.ir.expr import Expr, call
+from poseidon_lab.ir.full_range.steps import copysign, fabs, fma, rint, select
 
 # A sum of squares must be this far above the subnormal numbers, so that a square that underflows is negligible.
 _UNDERFLOW_MARGIN = 2**30

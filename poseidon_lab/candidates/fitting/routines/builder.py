@@ -8,7 +8,8 @@ from fractions import Fraction
 
 from poseidon_lab.candidates.fitting.fits import Fit, X, fits_of, real_number
 from poseidon_lab.candidates.fitting.spans import Span
-from poseidon_lab.ir.expr import Expr, Term, call, num, stamped, substitute, template, var
+from poseidon_lab.ir.expr import Expr, call, num, stamped, substitute, template, var
+from poseidon_lab.ir.full_range.steps import fma, select
 from poseidon_lab.ir.types import Type, round_to
 
 # Rounding in a reduction can leave its result a little outside the ideal interval, so a fit covers this much more.
@@ -24,27 +25,6 @@ _AS_GOOD_ROUNDOFFS = 1 / 16
 
 class NoFit(Exception):
     """No polynomial or rational fits a function that a routine needs."""
-
-
-def fma(a: Term, b: Term, c: Term) -> Expr:
-    return call("fma", a, b, c)
-
-
-def fabs(x: Expr) -> Expr:
-    return call("fabs", x)
-
-
-def rint(x: Expr) -> Expr:
-    return call("rint", x)
-
-
-def copysign(size: Term, sign: Expr) -> Expr:
-    return call("copysign", size, sign)
-
-
-def select(condition: Expr, if_true: Term, if_false: Term) -> Expr:
-    """Return a select, which computes both its arms, and so needs no branch."""
-    return call("select", condition, if_true, if_false)
 
 
 def constant(text: str) -> Fraction:

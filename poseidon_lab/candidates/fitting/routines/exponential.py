@@ -8,13 +8,10 @@ from poseidon_lab.candidates.fitting.routines.builder import (
     RoutineBuilder,
     clamped,
     constant,
-    copysign,
-    fabs,
-    fma,
-    rint,
 )
 from poseidon_lab.candidates.fitting.spans import Span, hull, magnitude
 from poseidon_lab.ir.expr import Expr, call, num
+from poseidon_lab.ir.full_range.steps import copysign, fabs, fma, rint, select
 
 _LOG_2 = "(log 2)"
 _LOG2_E = "(/ 1 (log 2))"
@@ -28,6 +25,8 @@ _EXP_CLAMP = 1.25
 _EXP2_CLAMP = 1.75
 # Below the negative of this, expm1 is -1 to all of binary64's digits.
 _EXPM1_CLAMP = 40
+# From here on, tanh is 1 to all of those digits.
+_TANH_CLAMP = 20
 # expm1's result can be a few times smaller than the power of two in it, which amplifies a reduction's error.
 _EXPM1_AMPLIFICATION = 4
 
@@ -114,7 +113,13 @@ def log2(builder: RoutineBuilder, x: Expr, span: Span) -> Expr:
 
 
 def log10(builder: RoutineBuilder, x: Expr, span: Span) -> Expr:
-    return log(builder, x, span) * constant("(/ 1 (log 10))")
+    """Return e * log10(2) + log10(m), where x = 2**e * m. The small terms are added first."""
+    exponent, log_of_mantissa = _exponent_and_log(builder, x, span)
+    result = log_of_mantissa * constant("(/ 1 (log 10))")
+    if exponent:
+        for part in reversed(builder.parts(constant("(log10 2)"), amplification=1)):
+            result = fma(exponent, part, result)
+    return result
 
 
 def log1p(builder: RoutineBuilder, x: Expr, span: Span) -> Expr:
@@ -160,7 +165,17 @@ def cosh(builder: RoutineBuilder, x: Expr, span: Span) -> Expr:
 
 
 def tanh(builder: RoutineBuilder, x: Expr, span: Span) -> Expr:
-    """Return tanh(x) from t = expm1(-2 |x|) as -t / (t + 2), which neither cancels nor overflows."""
+    """Return tanh(x) from t = expm1(-2 |x|) as -t / (t + 2), which neither cancels nor overflows.
+
+    A careful routine has t = expm1(2 |x|), and takes a result above 1/2 as 1 - 2 / (t + 2), which hides most of the
+    roundings.
+    """
+    if builder.careful:
+        size = clamped(fabs(x), (0, magnitude(span)), 0, _TANH_CLAMP)
+        t = expm1(builder, size * 2, (0, 2 * min(magnitude(span), _TANH_CLAMP)))
+        is_near_one = call("gt", t, 2)
+        ratio = select(is_near_one, 2, t) / (t + 2)
+        return copysign(select(is_near_one, num(1) - ratio, ratio), x)
     t = expm1(builder, fabs(x) * -2, (-2 * magnitude(span), 0))
     return copysign(t / (t + 2), x)
 

@@ -2,17 +2,12 @@
 
 import math
 
-from poseidon_lab.candidates.fitting.routines.builder import (
-    RoutineBuilder,
-    clamped,
-    copysign,
-    fabs,
-    fma,
-    select,
-)
+from poseidon_lab.candidates.fitting.routines.builder import RoutineBuilder, clamped
 from poseidon_lab.candidates.fitting.routines.exponential import exp, log
 from poseidon_lab.candidates.fitting.spans import Span, magnitude
 from poseidon_lab.ir.expr import Expr, call, num
+from poseidon_lab.ir.full_range.special import ERFC_SLOPE, erfc_rational
+from poseidon_lab.ir.full_range.steps import copysign, fabs, fma, select
 
 # From these operands on, erfc underflows to 0 in binary32 and in binary64.
 _ERFC_UNDERFLOW_32 = 10.5
@@ -31,25 +26,31 @@ _LEAST_RECIPROCAL = 2.0**-40
 
 
 def _erfc_of_positive(builder: RoutineBuilder, x: Expr, max_x: float) -> Expr:
-    """Return erfc(x) for 0 <= x <= max_x, from a fit of erfc(x) * exp(x**2) * (x + 3) in x / (x + 3).
-
-    That product varies little and smoothly over the whole half line.
-    """
+    """Return erfc(x) for 0 <= x <= max_x, as exp(-x**2) times a function that varies slowly."""
     underflow = _ERFC_UNDERFLOW_64 if builder.format.bits == 64 else _ERFC_UNDERFLOW_32
     limit = math.ceil(min(max_x, underflow) / _ERFC_SPAN_STEP) * _ERFC_SPAN_STEP
     x = clamped(x, (0, max_x), 0, limit)
-    shifted = x + _ERFC_SHIFT
-    reciprocal = num(1) / shifted
-    # The variable of the fit is called x, and this is the operand of erfc in terms of it.
-    operand = f"(/ (* {_ERFC_SHIFT} x) (- 1 x))"
-    product = f"(* (* (erfc {operand}) (exp (* {operand} {operand}))) (+ {_ERFC_SHIFT} {operand}))"
-    smooth = builder.fit(product, (0, limit / (limit + _ERFC_SHIFT)), x * reciprocal)
     square = x * x
     exponent_span = (-limit * limit, 0)
     if not builder.careful:
-        return exp(builder, -square, exponent_span) * (smooth * reciprocal)
+        return exp(builder, -square, exponent_span) * _scaled_erfc(builder, x, limit)
     # The exponential magnifies the rounding of the square, so that rounding error is passed as a correction.
-    return exp(builder, -square, exponent_span, low=fma(-x, x, square)) * (smooth / shifted)
+    gaussian = exp(builder, -square, exponent_span, low=fma(-x, x, square))
+    # No fit in floats is as accurate as the rational of the full-range routine, and few are shorter.
+    builder.fits.append("a rational")
+    return gaussian / fma(x, erfc_rational(x, builder.type), fma(x, ERFC_SLOPE, 1))
+
+
+def _scaled_erfc(builder: RoutineBuilder, x: Expr, limit: float) -> Expr:
+    """Return erfc(x) * exp(x**2), from a fit of its product with x + 3 in x / (x + 3).
+
+    That product varies little and smoothly over the whole half line.
+    """
+    reciprocal = num(1) / (x + _ERFC_SHIFT)
+    # The variable of the fit is called x, and this is the operand of erfc in terms of it.
+    operand = f"(/ (* {_ERFC_SHIFT} x) (- 1 x))"
+    product = f"(* (* (erfc {operand}) (exp (* {operand} {operand}))) (+ {_ERFC_SHIFT} {operand}))"
+    return builder.fit(product, (0, limit / (limit + _ERFC_SHIFT)), x * reciprocal) * reciprocal
 
 
 def erfc(builder: RoutineBuilder, x: Expr, span: Span) -> Expr:

@@ -3,18 +3,10 @@
 import math
 from typing import NamedTuple
 
-from poseidon_lab.candidates.fitting.routines.builder import (
-    REDUCTION_SLACK,
-    RoutineBuilder,
-    constant,
-    copysign,
-    fabs,
-    fma,
-    rint,
-    select,
-)
+from poseidon_lab.candidates.fitting.routines.builder import REDUCTION_SLACK, RoutineBuilder, constant
 from poseidon_lab.candidates.fitting.spans import Span, magnitude
 from poseidon_lab.ir.expr import Expr, call, num
+from poseidon_lab.ir.full_range.steps import copysign, fabs, fma, rint, select
 
 _PI = "PI"
 _HALF_PI = "(/ PI 2)"
