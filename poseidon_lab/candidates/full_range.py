@@ -17,7 +17,6 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import DECIDES, FULL_RANGE, Instr
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import FORMATS
-from poseidon_lab.ir.values import Const
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +85,4 @@ def _may_be_replaced(instr: Instr) -> bool:
     # An exact routine has the library's bits.
     if OPERATORS[instr.op].is_exact:
         return True
-    # A call on constants is folded by the compiler.
-    is_constant = all(isinstance(arg, Const) for arg in instr.args)
-    return instr.is_free and DECIDES not in instr.flags and not is_constant
+    return instr.is_free and DECIDES not in instr.flags

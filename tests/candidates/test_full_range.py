@@ -97,11 +97,17 @@ def test_printed_source_defines_each_routine_once_and_has_the_same_bits(study, t
     assert_same_bits(compiled(choice.source("fpcore"))(t, 0.75), expected)
 
 
+def test_the_routines_run_on_a_gpu_too(study, xp):
+    t = np.linspace(-40, 40, 101)
+    np.testing.assert_allclose(full_range(study).jit("cuda")(t, 0.75), damped(t, 0.75), rtol=1e-15)
+
+
 def gated(x, level):
     gain = 2 * math.exp(x) - 1
     return math.sin(gain) if gain > level else 9.0
 
 
+@pytest.mark.filterwarnings("ignore:Most points")
 def test_a_comparison_goes_as_with_the_library_and_runs_in_simd():
     found = explore(gated, {"x": (0, 1), "level": (1, 4)}, cost_model=VECTOR_COSTS, enable_pt=False)
     choice = full_range(found)

@@ -82,6 +82,12 @@ def test_a_routine_is_within_an_ulp_and_has_the_librarys_special_values(op, type
     check_routine(op, type_, count=400)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("op", "type_"), EVERY_ROUTINE)
+def test_a_routine_is_within_an_ulp_on_many_operands(op, type_):
+    check_routine(op, type_, count=10_000)
+
+
 def compiled_results(op, type_, columns, **options):
     builder = Builder()
     arguments = [builder.param(name, type_).value for name in columns]
@@ -114,6 +120,22 @@ def test_the_bits_do_not_depend_on_the_width_of_the_vectors(monkeypatch, bits, t
     columns = operands("log", type_, count=50)
     expected = evaluate(as_one_expression("log", type_), columns, type_)
     assert_same_bits(compiled_results("log", type_, columns), expected)
+
+
+def test_a_kernel_with_many_calls_shares_one_copy_of_each_routine():
+    builder = Builder()
+    x = builder.param("x", F64).value
+    start = np.linspace(-800, 800, 101)
+    expected = start
+    for op in ["exp", "atan"] * 10:
+        x = builder.emit(op, F64, x, flags=[FULL_RANGE])
+        expected = evaluate(as_one_expression(op, F64), {"x": expected}, F64)
+    builder.ret(x)
+    compiled = program.CpuProgram(builder.finish("chain", [F64]))
+    results = np.empty_like(start)
+    compiled.launch(Points(len(start), {"x": start}), [results])
+    assert_same_bits(results, expected)
+    assert "fma" not in str(compiled.native().module.module)
 
 
 def test_the_stored_coefficients_are_those_that_the_program_generates():

@@ -18,7 +18,7 @@ from poseidon_lab.candidates.fitting.routines import inline_routine, limits
 from poseidon_lab.candidates.fitting.routines.builder import NoFit, RoutineBuilder
 from poseidon_lab.candidates.fitting.spans import EVERYWHERE, Span, intersection
 from poseidon_lab.ir.expr import Expr, stamped, substitute, var, variables, walk
-from poseidon_lab.ir.full_range.table import operands_of, routine
+from poseidon_lab.ir.full_range.table import has_routine, operands_of, routine
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F32, F64, Array, Type, convert
 from poseidon_lab.reference.exact import exact_values
@@ -130,7 +130,7 @@ class MethodChooser:
             if 0 < tolerance < roundoff:
                 # A fit that is just within so small a tolerance leaves no room for the reduction's roundings.
                 methods += self._routines(request, 0.0)
-            if not self._costs.is_gpu:
+            if has_routine(node.op) and not self._costs.is_gpu:
                 methods.append(self._full_range(request))
         else:
             methods = [

@@ -191,12 +191,11 @@ class Emitter(ABC):
             if has_routine:
                 return library.scalar_routine(out, instr.op, type_, operands, is_shared=self._is_for_jit)
             return arithmetic.operation(out, instr.op, type_, operands)
-        active = self.active_lanes()
-        if has_routine:
-            return library.vector_routine(
-                out, instr.op, type_, operands, active, is_inlined=self._inlines_routines
-            )
-        return library.libm_by_lanes(out, instr.op, type_, operands, active)
+        if has_routine and self._inlines_routines:
+            return library.inlined_routine(out, instr.op, type_, operands, self.active_lanes())
+        return library.shared_call(
+            out, instr.op, type_, operands, self.active_lanes(), by_routine=has_routine
+        )
 
     def _integer_operation(self, instr: IntegerOperation, operands: Sequence[Typed]) -> str:
         """Return the expression for an integer operation, after a test for overflow if it is `CHECKED`."""

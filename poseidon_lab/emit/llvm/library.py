@@ -1,7 +1,12 @@
 """The LLVM code for the library's functions: the full-range routines, and calls of libm from vector code.
 
 Vector code computes a routine's usual case in line. All else is in functions of their own, which the JIT compiles
-once in a process and finds by their names: the scalar routine, and the function that finishes the unusual lanes.
+once in a process and finds by their names. These shared functions are of four kinds:
+
+    scalar      a routine for one point
+    whole       a routine for a vector, which a kernel with many calls does not inline
+    unusual     the same without the usual case, for the lanes that the inlined code has left
+    libm        a call of the library for each lane
 """
 
 import re
@@ -19,7 +24,7 @@ from poseidon_lab.ir.types import BOOL, Type
 from poseidon_lab.ir.values import Const
 
 # A shared function is named for its kind, its operator, its format and its number of lanes.
-_SHARED = re.compile(r"^declare .* @(lab\.(?:routine|unusual|libm)\.[\w.]+)\(", re.MULTILINE)
+_SHARED = re.compile(r"^declare .* @(lab\.(?:scalar|whole|unusual|libm)\.[\w.]+)\(", re.MULTILINE)
 _PURE = " nounwind willreturn memory(none)"
 _ON_ARGUMENTS = " nounwind willreturn memory(argmem: readwrite)"
 # This finds and clears the lowest bit of %left.first until none is left, and calls libm for each such lane.
@@ -47,25 +52,24 @@ def shared_module(name: str) -> str:
     _, kind, op, type_name, lanes = name.split(".")
     type_ = Type(type_name)
     out = Writer()
-    if kind == "routine":
+    if kind == "scalar":
         _define_scalar(out, op, type_, name)
     else:
         out.lanes = int(lanes)
-        _define_finishing(out, op, type_, name, routine(op, type_)[1:] if kind == "unusual" else ())
+        cases = routine(op, type_)
+        _define_finishing(out, op, type_, name, {"whole": cases, "unusual": cases[1:], "libm": ()}[kind])
     return "\n".join(out.declarations)
 
 
 def scalar_routine(out: Writer, op: str, type_: Type, operands: Sequence[Typed], *, is_shared: bool) -> str:
     """Return an expression that calls a routine on scalars. Unless it `is_shared`, the module gets its definition."""
     if is_shared:
-        return out.call(type_, f"lab.routine.{op}.{type_}.1", operands, _PURE)
+        return out.call(type_, f"lab.scalar.{op}.{type_}.1", operands, _PURE)
     _define_scalar(out, op, type_, routine_name(op, type_), linkage="internal ")
     return f"call {type_} @{routine_name(op, type_)}({listed(operands)})"
 
 
-def vector_routine(
-    out: Writer, op: str, type_: Type, operands: Sequence[Typed], active: str, *, is_inlined: bool
-) -> str:
+def inlined_routine(out: Writer, op: str, type_: Type, operands: Sequence[Typed], active: str) -> str:
     """Return an expression for a routine on vectors. Lanes that are not `active` may get any value."""
     body = _function_writer(out)
     holds, value = routine(op, type_)[0]
@@ -75,28 +79,26 @@ def vector_routine(
     if holds:
         is_unusual = body.temporary(arithmetic.logic(body, "not", [_write(body, holds, known)]))
         lanes = _as_word(body, body.temporary(f"and {body.type(BOOL)} {is_unusual}, %active"))
-        is_needed = body.temporary(f"icmp ne {lanes}, 0")
-        is_rarely_needed = body.temporary(
-            body.call(BOOL, "llvm.expect.i1", [Typed(BOOL, is_needed), Typed(BOOL, "0")])
-        )
+        is_needed = Typed(BOOL, body.temporary(f"icmp ne {lanes}, 0"))
+        is_rarely_needed = body.temporary(body.call(BOOL, "llvm.expect.i1", [is_needed, Typed(BOOL, "0")]))
         body.write(f"br i1 {is_rarely_needed}, label %unusual, label %usual")
         body.label("unusual")
-        body.write(
-            f"ret {_finished(body, f'lab.unusual.{op}.{type_}.{out.lanes}', result, parameters, lanes)}"
-        )
+        finished = _finished(body, f"lab.unusual.{op}.{type_}.{out.lanes}", result, parameters, lanes)
+        body.write(f"ret {finished}")
         body.label("usual")
     body.write(f"ret {result}")
-    name = f"{routine_name(op, type_)}.{out.lanes}"
-    return _vector_function(out, body, name, parameters, operands, active, is_inlined=is_inlined)
+    return _inlined_call(out, body, f"{routine_name(op, type_)}.{out.lanes}", parameters, operands, active)
 
 
-def libm_by_lanes(out: Writer, op: str, type_: Type, operands: Sequence[Typed], active: str) -> str:
-    """Return an expression that calls libm for each `active` lane of vectors."""
+def shared_call(
+    out: Writer, op: str, type_: Type, operands: Sequence[Typed], active: str, *, by_routine: bool
+) -> str:
+    """Return an expression that has a shared function compute the `active` lanes: by the routine, or else by libm."""
     body = _function_writer(out)
     parameters = list(_parameters(body, op, type_).values())
-    name = f"lab.libm.{op}.{type_}.{out.lanes}"
+    name = f"lab.{'whole' if by_routine else 'libm'}.{op}.{type_}.{out.lanes}"
     body.write(f"ret {_finished(body, name, parameters[0], parameters, _as_word(body, '%active'))}")
-    return _vector_function(out, body, f"{name}.call", parameters, operands, active, is_inlined=True)
+    return _inlined_call(out, body, f"{name}.call", parameters, operands, active)
 
 
 def _function_writer(out: Writer) -> Writer:
@@ -132,15 +134,8 @@ def _finished(out: Writer, callee: str, result: Typed, operands: Sequence[Typed]
     return Typed(result.type, out.temporary(f"load {result.type}, ptr %slot.0, align 16"))
 
 
-def _vector_function(
-    out: Writer,
-    body: Writer,
-    name: str,
-    parameters: Sequence[Typed],
-    operands: Sequence[Typed],
-    active: str,
-    *,
-    is_inlined: bool,
+def _inlined_call(
+    out: Writer, body: Writer, name: str, parameters: Sequence[Typed], operands: Sequence[Typed], active: str
 ) -> str:
     """Define a function of vectors and a mask, and return an expression that calls it.
 
@@ -148,8 +143,7 @@ def _vector_function(
     """
     vector = parameters[0].type
     mask = out.type(BOOL)
-    attributes = f'nounwind {"alwaysinline" if is_inlined else "noinline"} "min-legal-vector-width"="512"'
-    out.define(f"internal {vector} @{name}({listed(parameters)}, {mask} %active) {attributes}", body)
+    out.define(f"internal {vector} @{name}({listed(parameters)}, {mask} %active) nounwind alwaysinline", body)
     return f"call {vector} @{name}({listed(operands)}, {mask} {active})"
 
 
@@ -188,8 +182,7 @@ def _define_finishing(out: Writer, op: str, type_: Type, name: str, cases: Cases
     )
     left = body.temporary(f"bitcast i{body.lanes} {narrow} to {mask}")
     for number, (holds, value) in enumerate(cases):
-        assert holds
-        taken = body.temporary(f"and {_write(body, holds, known)}, {left}")
+        taken = body.temporary(f"and {_write(body, holds, known)}, {left}") if holds else left
         earlier = body.temporary(f"load {vector}, ptr %result, align 16")
         merged = body.temporary(f"select {mask} {taken}, {_write(body, value, known)}, {vector} {earlier}")
         body.write(f"store {vector} {merged}, ptr %result, align 16")

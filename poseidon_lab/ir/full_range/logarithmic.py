@@ -214,6 +214,7 @@ def power(x: Expr, y: Expr, type_: Type) -> Cases:
     cases = [
         with_product(scaled(short.value, y), call("and", is_regular, is_short_enough)),
         Case(call("and", call("eq", x, 0), call("gt", y, 0)), sign * 0),
+        nan_unless(call("or", has_value, call("not", is_scalable(-x, type_)))),
         with_product(product, is_regular),
     ]
     for holds, value in exponential.beyond_the_format(product.high, type_):
