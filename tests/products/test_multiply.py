@@ -289,13 +289,14 @@ def test_without_cublas_the_generated_kernels_are_still_priced(simulated):
 
 
 def test_blas_is_priced_as_a_share_of_the_loops_time(monkeypatch):
-    seconds = iter([8.0, 2.0, 1.0, 5e-6])
+    seconds = iter([2.0, 1.0, 5e-6])
 
     def timed(run, **_):
         run()
         return [next(seconds)]
 
     monkeypatch.setattr("timeit.repeat", timed)
+    monkeypatch.setattr("poseidon_lab.targets.cpu.program.CpuProgram.seconds", lambda *_: 8.0)
     assert product_rows(np, size=8) == {
         ("blas_dispatch_rel", "f64_f64"): 0.25,
         ("blas_dispatch_rel", "f32_f32"): 0.125,
