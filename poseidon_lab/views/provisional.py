@@ -21,7 +21,7 @@ _BLUE = "#1f87cf"
 
 
 class Point(NamedTuple):
-    # The predicted cost, as a share of the baseline's.
+    # The cost (baseline = 1).
     cost: float
     # The mean relative error on the scoring sample.
     error: float
@@ -46,7 +46,7 @@ class _Axes:
     def __init__(self, points: Sequence[Point]) -> None:
         self.most_cost = math.ceil(max(1, *(point.cost for point in points)))
         decades = [_decade(point.error) for point in points]
-        self.lowest = math.floor(min(decades))
+        self.lowest = math.floor(min(decades)) - 1
         self.highest = math.floor(max(decades)) + 1
 
     def x(self, cost: float) -> float:
@@ -89,7 +89,7 @@ def _drawing(frontier: Sequence[Point], baseline: Point) -> str:
     x = axes.x(baseline.cost)
     y = axes.y(baseline.error)
     parts.append(f'<rect x="{x - 3}" y="{y - 3}" width="6" height="6" fill="currentColor"/>')
-    parts.append(_label(x - 7, y - 2, "baseline", anchor="end"))
+    parts.append(_label(x - 7, y + 12, "baseline", anchor="end"))
     parts += [
         f'<circle cx="{x}" cy="{y}" r="4" fill="none" stroke="{_BLUE}" stroke-width="2"/>' for x, y in places
     ]
