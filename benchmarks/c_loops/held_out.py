@@ -1,0 +1,3 @@
+"""Loops that were written after the tuning, and are reported apart."""
+
+LOOPS = []
