@@ -12,6 +12,7 @@ from poseidon_lab.ir import cfg
 from poseidon_lab.ir.expr import CONDITIONS, Expr, num
 from poseidon_lab.ir.function import Block, Formula, Function, Param
 from poseidon_lab.ir.instructions import (
+    USUALLY_TRUE,
     Alloca,
     Branch,
     Call,
@@ -300,6 +301,13 @@ class Builder:
             self.jump(merge)
         self.current = merge
         return [self.phi(operands) for operands in incoming]
+
+    def guard(self, condition: Operand, usual: Arm, fallback: Arm) -> list[Value]:
+        """Emit an if-else as `choose` does, and mark its second arm as rare."""
+        testing = self.current
+        merged = self.choose(condition, usual, fallback)
+        self.blocks[testing][-1] = replace(self.blocks[testing][-1], flags=frozenset([USUALLY_TRUE]))
+        return merged
 
     @contextmanager
     def counting(self, count: Operand) -> Iterator[Operand]:

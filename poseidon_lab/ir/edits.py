@@ -168,7 +168,7 @@ class _Edit(Rewriter):
             for test in tests:
                 builder.expect(test)
             return result
-        (merged,) = builder.choose(
+        (merged,) = builder.guard(
             lower(builder, guard, bindings, type_),
             lambda: [lower(builder, expr, bindings, type_)],
             lambda: [recomputed(builder, subgraph, replacement.output, self._roundings, inputs={})],

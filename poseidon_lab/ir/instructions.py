@@ -28,6 +28,8 @@ FOREIGN = "foreign"
 PASSES_NAN = "passes_nan"
 # This flag marks the instructions of a guard on a whole call's arguments and results. A trace leaves them out.
 GUARD = "guard"
+# A branch with this flag is a guard's. It takes its first target, except for inputs unlike those that were explored.
+USUALLY_TRUE = "usually_true"
 # A call of the library with this flag is computed by the lab's own routine, which `ir.full_range` has.
 FULL_RANGE = "full_range"
 # A decision reads the result of a call with this flag, so it must keep the library's bits.

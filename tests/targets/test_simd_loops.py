@@ -1,6 +1,7 @@
 """Loops that run as SIMD code give the bits and the stops of scalar code."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ from support import assert_same_bits, loaded, seeds
 
 import poseidon_lab as lab
 from poseidon_lab.errors import LabError
+from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.kernel import ArgumentType
 from poseidon_lab.ir.types import F32, F64, I64
+from poseidon_lab.ir.values import Const, Value
 from poseidon_lab.targets.cpu import program
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.points import MAX_STEPS, Points
@@ -73,6 +76,38 @@ def with_a_simd_loop(make, seed):
     """Return the first generated function from this seed on that has a SIMD loop."""
     functions = (make(1000 * seed + attempt) for attempt in range(100))
     return next(function for function in functions if simd_loops(function, 256))
+
+
+def with_guards(function):
+    """Return the function with a guard on each product, whose rare arm computes something else."""
+    builder = Builder.extending(function)
+
+    def visit(instr):
+        if instr.op != "mul" or not isinstance(instr.args[0], Value):
+            builder.append(instr)
+            return
+        factor = instr.args[0]
+        is_usual = builder.operation("le", builder.operation("fabs", factor), Const(2.5, factor.type))
+        builder.guard(
+            is_usual,
+            lambda: [builder.operation("mul", *instr.args)],
+            lambda: [builder.operation("atan", factor)],
+        )
+        merge = builder.blocks[builder.current].pop()
+        builder.append(replace(merge, result=instr.value))
+
+    builder.copy(function, visit)
+    return builder.finish(function.name, function.results)
+
+
+@pytest.mark.parametrize("seed", seeds(SEEDS[::2], quick=2))
+def test_generated_loops_with_guards_agree_with_scalar_code(seed, monkeypatch):
+    monkeypatch.setattr(program, "vector_bits", lambda: (256, 512)[seed % 4 // 2])
+    real = F32 if seed % 3 == 2 else F64
+    function = with_a_simd_loop(
+        lambda number: with_guards(python_body(loop_source(number, Python()), real)), seed + 1
+    )
+    assert_agrees_with_scalar_code(function, seed)
 
 
 @pytest.mark.parametrize("seed", seeds(SEEDS, quick=4))

@@ -133,10 +133,10 @@ class _CheckInserter:
         builder = self.builder
         condition = conjunction(check.tests)
         assert condition
-        builder.choose(
+        builder.guard(
             lower(builder, condition, self._bindings(check), check.output.type),
-            if_true=lambda: [check.output],
-            if_false=lambda: [
+            usual=lambda: [check.output],
+            fallback=lambda: [
                 recomputed(builder, check.subgraph, check.output, self._roundings, self._merged)
             ],
         )

@@ -58,21 +58,20 @@ class ScalarEmitter(Emitter):
             self.after_phis(block)
             for instr in block.instrs[len(block.phis) : -1]:
                 self._write_instruction(instr)
-            self.before_terminator(block)
-            self._write_instruction(block.terminator)
+            self.write_terminator(block)
             last_pieces[block.label] = self._current_label
         for line, phi in phi_lines.items():
             self.out.lines[line] = self._phi_line(phi, last_pieces)
 
-    def phi_name(self, phi: Phi) -> str:
-        """Name LLVM's phi. A subclass that gives it another name defines the phi's value in `after_phis`."""
-        return self.reference(phi.value)
-
     def after_phis(self, block: Block) -> None:
         """Let a subclass write code at the start of a block."""
 
-    def before_terminator(self, block: Block) -> None:
-        """Let a subclass write code at the end of a block."""
+    def write_terminator(self, block: Block) -> None:
+        self._write_instruction(block.terminator)
+
+    def phi_operand(self, phi: Phi, source: int) -> str:
+        """Return what a phi gets from the block `source`."""
+        return self.reference(phi.operand_from(source))
 
     def stop_if(self, failed: str, instr: Instr) -> None:
         self._stop_with_code(failed, self._stops.code(instr))
@@ -142,8 +141,5 @@ class ScalarEmitter(Emitter):
 
     def _phi_line(self, phi: Phi, last_pieces: Mapping[int, str]) -> str:
         """Spell a phi. `last_pieces` gives the LLVM label at which each of the function's blocks ends."""
-        incoming = [
-            f"[ {self.reference(operand)}, %{last_pieces[source]} ]"
-            for operand, source in zip(phi.args, phi.sources)
-        ]
-        return f"  {self.phi_name(phi)} = phi {phi.value.type} {', '.join(incoming)}"
+        incoming = [f"[ {self.phi_operand(phi, source)}, %{last_pieces[source]} ]" for source in phi.sources]
+        return f"  {self.reference(phi.value)} = phi {phi.value.type} {', '.join(incoming)}"

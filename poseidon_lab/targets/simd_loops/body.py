@@ -5,8 +5,8 @@ from functools import cached_property
 
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Block, Function
-from poseidon_lab.ir.instructions import Branch, Instr, Phi
-from poseidon_lab.ir.values import Operand, Value
+from poseidon_lab.ir.instructions import USUALLY_TRUE, Branch, Instr, Phi, Tick
+from poseidon_lab.ir.values import Const, Operand, Value
 
 
 class Unsuited(Exception):
@@ -50,6 +50,10 @@ class Body:
         self.header = header
         self.labels = graph.loops[header]
         self.latch = graph.latch(header)
+        entries = [label for label in graph.predecessors[header] if label not in self.labels]
+        if len(entries) != 1 or self.function.block[entries[0]].successors != (header,):
+            raise Unsuited("it can be entered in several ways")
+        self.preheader = entries[0]
         self.blocks = [block for block in self.function.blocks if block.label in self.labels]
         self.inner_loops = {
             inner: labels for inner, labels in graph.loops.items() if inner in self.labels and inner != header
@@ -112,6 +116,34 @@ class Body:
             ]
             followers[left_loops[0] if left_loops else dominator].append(block.label)
         return followers
+
+    def is_guard(self, terminator: Instr) -> bool:
+        """Tell whether this is a guard's branch, whose second target starts an arm of its own."""
+        if not isinstance(terminator, Branch) or USUALLY_TRUE not in terminator.flags:
+            return False
+        has_own_arm = len(self.graph.predecessors[terminator.if_false]) == 1
+        return has_own_arm and self.labels.issuperset(terminator.targets)
+
+    @cached_property
+    def rare(self) -> set[int]:
+        """The blocks that run only where a guard fails."""
+        arms = [block.successors[1] for block in self.blocks if self.is_guard(block.terminator)]
+        return {block.label for arm in arms for block in self.subtree(arm)}
+
+    @cached_property
+    def steps_per_pass(self) -> int | None:
+        """The steps that each pass spends, or None unless all passes spend the same constant."""
+        total = 0
+        for label, instr in self.instructions():
+            if not isinstance(instr, Tick):
+                continue
+            if label not in self.always or not isinstance(instr.steps, Const):
+                return None
+            total += int(instr.steps.value)
+        return total
+
+    def usual_instructions(self) -> list[Instr]:
+        return [instr for label, instr in self.instructions() if label not in self.rare]
 
     def subtree(self, label: int) -> Iterator[Block]:
         """Yield the block, and all that hang from it in the tree of `followers`."""

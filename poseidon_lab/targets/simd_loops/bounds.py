@@ -3,7 +3,7 @@
 SIMD code then runs that many passes without any of those tests, and leaves the rest to the scalar code.
 """
 
-from poseidon_lab.ir.instructions import CHECKED, Check, Comparison, Logic
+from poseidon_lab.ir.instructions import CHECKED, Cast, Check, Comparison, Logic
 from poseidon_lab.ir.values import Const, Operand, Value, integer
 from poseidon_lab.targets.simd_loops.body import Unsuited
 from poseidon_lab.targets.simd_loops.linear import Linear, Progression
@@ -12,6 +12,7 @@ from poseidon_lab.targets.simd_loops.progressions import Progressions
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 # An imported comparison of unsigned integers flips this bit of both, and compares them with a sign.
 _SIGN_BIT = -(2**63)
+INT32_MAX = 2**31 - 1
 
 
 class Bounds:
@@ -33,6 +34,10 @@ class Bounds:
         body = progressions.body
         if not body.tests or not all(self._require(*test) for test in body.tests):
             raise Unsuited("its number of passes is not known when it starts")
+        # These come from the loop's own tests, and so are mostly the ones that end the SIMD code.
+        self.own = _strongest(self.not_negative)
+        if not any(each.falls for each in self.own) and not self.not_zero:
+            raise Unsuited("its counter has no constant step")
         for assumption in progressions.assumptions:
             if isinstance(assumption, Progression):
                 self._require_not_negative(assumption)
@@ -43,6 +48,8 @@ class Bounds:
                 self.settled.add(instr.condition)
             elif CHECKED in instr.flags and (progression := progressions.of(instr.value)):
                 self.small.update(progression.values)
+            elif isinstance(instr, Cast) and not progressions.is_invariant(instr.value):
+                self._require_32_bits(instr.operand)
         self.not_negative = _strongest(self.not_negative)
 
     def _require(self, condition: Operand, outcome: bool) -> bool:
@@ -80,6 +87,12 @@ class Bounds:
         else:
             self._require_not_negative(excess.shifted(-1) if op in ("lt", "gt") else excess)
         return True
+
+    def _require_32_bits(self, converted: Operand) -> None:
+        """Let a progression that becomes a float do so from 32 bits, for which every processor has an instruction."""
+        if progression := self._progressions.of(converted):
+            self._require_not_negative(progression.shifted(INT32_MAX))
+            self._require_not_negative(Progression(Linear(INT32_MAX)).minus(progression))
 
     def _require_not_negative(self, progression: Progression) -> None:
         self.not_negative.append(progression)

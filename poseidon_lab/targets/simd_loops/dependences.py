@@ -17,7 +17,7 @@ from poseidon_lab.targets.simd_loops.linear import ONE, ZERO, Progression
 from poseidon_lab.targets.simd_loops.progressions import Progressions
 
 # An index `k & (period - 1)` with one of these periods picks a partial result of a reduction.
-_PERIODS = (8, 16, 32, 64)
+_PERIODS = (16, 32, 64)
 # Tests grow with the square of the accesses. Beyond this many for one array, they cost more than SIMD code gains.
 _MOST_TESTS = 48
 

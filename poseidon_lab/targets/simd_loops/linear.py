@@ -51,6 +51,12 @@ class Linear:
         terms = [(value, coefficient * factor) for value, coefficient in self.terms]
         return Linear(self.constant * factor, _in_order(terms))
 
+    def over(self, divisor: int) -> "Linear | None":
+        """Return the quotient, or None unless the divisor divides every coefficient and the constant."""
+        terms = [(value, coefficient // divisor) for value, coefficient in self.terms]
+        quotient = Linear(self.constant // divisor, _in_order(terms))
+        return quotient if quotient * divisor == self else None
+
     def times(self, other: "Linear") -> "Linear | None":
         """Return the product, or None unless one of the two is a constant."""
         if other.is_constant:
@@ -77,6 +83,11 @@ class Progression(NamedTuple):
     @property
     def values(self) -> list[Value]:
         return self.first.values + self.stride.values
+
+    @property
+    def falls(self) -> bool:
+        """Whether its stride is a negative constant."""
+        return self.stride.is_constant and self.stride.constant < 0
 
     @property
     def cannot_overflow(self) -> bool:

@@ -1,6 +1,8 @@
 """Chooses the loops that run as SIMD code, and their numbers of lanes."""
 
+import enum
 from dataclasses import dataclass
+from functools import cached_property
 
 from poseidon_lab.ir.full_range.table import usual_steps
 from poseidon_lab.ir.function import Function
@@ -34,8 +36,14 @@ _REGISTERS_IF_IRREGULAR = 2
 _REGISTERS_FOR_PARTIALS = 8
 # That takes as many lanes as there are partial results, for which only a body of at most this many operations has room.
 _OPERATIONS_BESIDE_PARTIALS = 6
+# Code has the lanes of binary32 if it has this many such operations for each in binary64.
+_BINARY32_PER_BINARY64 = 3
 # Wide vectors take LLVM much longer than scalars do, so longer loops are left to scalar code.
 _MOST_INSTRUCTIONS = 3000
+# Scalar code runs fewer passes than this in less time than a masked vector takes.
+_LEAST_MASKED_PASSES = 4
+# Processors with vectors of this width have mask registers, and so lose nothing by a mask.
+_BITS_WITH_CHEAP_MASKS = 512
 # LLVM unrolls a loop with a constant count up to this, which beats a vector that is mostly idle.
 _MOST_PASSES_UNROLLED = 5
 # Lanes call the library one by one, and run one by one what must be in order. Each such step must stand beside this
@@ -44,6 +52,16 @@ _OPERATIONS_PER_CALL = 6
 _OPERATIONS_PER_STEP_IN_ORDER = 2
 # A division or a root takes as long as about this many other operations.
 _OPERATIONS_PER_DIVISION = 6
+
+
+class Tail(enum.Enum):
+    """The ways to run a loop's last passes."""
+
+    # They run in a vector whose other lanes are idle.
+    MASKED = enum.auto()
+    # They run in a full vector that starts early, and so repeats some passes. That must change nothing.
+    OVERLAPPING = enum.auto()
+    SCALAR = enum.auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +73,7 @@ class SimdLoop:
 
     lanes: int
     register_lanes: int
+    vector_bits: int
     body: Body
     progressions: Progressions
     bounds: Bounds
@@ -66,6 +85,27 @@ class SimdLoop:
     def blocks(self) -> set[int]:
         """The labels of the loop's blocks."""
         return self.body.labels
+
+    @cached_property
+    def tail(self) -> Tail:
+        """How the passes run that do not fill a register."""
+        accesses = [instr for _, instr in self.body.instructions() if isinstance(instr, Load | Store)]
+        suits_a_mask = all(self.is_contiguous(access) or self.is_in_order(access) for access in accesses)
+        if suits_a_mask and self.vector_bits >= _BITS_WITH_CHEAP_MASKS:
+            return Tail.MASKED
+        written = {
+            access.pointer for access in accesses if isinstance(access, Store)
+        } - self.dependences.flags
+        reads_its_own = any(isinstance(access, Load) and access.pointer in written for access in accesses)
+        carries = self.carried.reductions or _has_steps_in_order(self)
+        if not reads_its_own and not carries and self.body.steps_per_pass is not None:
+            return Tail.OVERLAPPING
+        return Tail.MASKED if suits_a_mask else Tail.SCALAR
+
+    @property
+    def least_passes(self) -> int:
+        """The fewest passes for which SIMD code starts."""
+        return _LEAST_MASKED_PASSES if self.tail is Tail.MASKED else self.register_lanes
 
     def is_in_order(self, instr: Instr) -> bool:
         """Tell whether one of the loop's instructions runs for one lane after another, as a sum of floats does."""
@@ -108,10 +148,7 @@ def planned(graph: Graph, header: int, vector_bits: int) -> SimdLoop:
     bounds = Bounds(progressions)
     _refuse_few_passes(progressions, bounds)
 
-    types = {
-        instr.result.type for instr in instrs if instr.result and instr.result not in progressions.invariants
-    }
-    register_lanes = vector_bits // (32 if F32 in types and F64 not in types else 64)
+    register_lanes = vector_bits // _element_bits(progressions)
     dependences = Dependences(progressions, register_lanes * _REGISTERS_FOR_PARTIALS)
     carried = Carried(progressions, dependences.shared)
     strides = Lanes(progressions, dependences.cycles, carried.in_order_values | carried.reduced)
@@ -129,12 +166,29 @@ def planned(graph: Graph, header: int, vector_bits: int) -> SimdLoop:
         is_light = is_regular and operations <= _OPERATIONS_BESIDE_PARTIALS
         lanes = period if fit and is_light else min(lanes, period)
     return SimdLoop(
-        lanes, min(lanes, register_lanes), body, progressions, bounds, dependences, carried, strides
+        lanes,
+        min(lanes, register_lanes),
+        vector_bits,
+        body,
+        progressions,
+        bounds,
+        dependences,
+        carried,
+        strides,
     )
 
 
+def _element_bits(progressions: Progressions) -> int:
+    """Return the size of the floats that the loop mostly computes in, or else of the values that it moves."""
+    instrs = progressions.body.usual_instructions()
+    varying = [instr for instr in instrs if instr.result and instr.result not in progressions.invariants]
+    computed = [instr for instr in varying if isinstance(instr, Operation | Primitive)]
+    types = [instr.value.type for instr in computed or varying]
+    return 32 if types.count(F32) > _BINARY32_PER_BINARY64 * types.count(F64) else 64
+
+
 def _refuse_few_passes(progressions: Progressions, bounds: Bounds) -> None:
-    starts = {phi.value: phi.args[0] for phi in progressions.inductions if len(phi.args) == 2}
+    starts = {phi.value: phi.operand_from(progressions.body.preheader) for phi in progressions.inductions}
     count = bounds.constant_count(starts)
     if count is not None and count <= _MOST_PASSES_UNROLLED:
         raise Unsuited("it has few passes")
@@ -146,6 +200,8 @@ def _vector_operations(body: Body, carried: Carried, strides: Lanes) -> int:
     calls = 0
     in_order = 0
     for label, instr in body.instructions():
+        if label in body.rare:
+            continue
         if carried.is_in_order(instr):
             in_order += isinstance(instr, Operation | Primitive | Store)
         elif not isinstance(instr, Operation | Primitive) or strides.is_uniform(instr.value):

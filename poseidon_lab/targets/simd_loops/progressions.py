@@ -1,5 +1,7 @@
 """Finds what a loop does not change, and the integers that grow by the same amount in each pass."""
 
+from typing import TypeGuard
+
 from poseidon_lab.ir.instructions import (
     Cast,
     Comparison,
@@ -118,6 +120,8 @@ class Progressions:
             return self._usual_arm(instr)
         if instr.op in ("iand", "imod"):
             return self._between_wraps(instr)
+        if instr.op == "idiv":
+            return self._quotient(instr)
         return None
 
     def _sum_or_difference(self, instr: Instr) -> Progression | None:
@@ -135,6 +139,18 @@ class Progressions:
         if factor.stride != ZERO or stride is None:
             return None
         return Progression(growing.first.times(factor.first) or Linear.of(instr.value), stride)
+
+    def _quotient(self, instr: Instr) -> Progression | None:
+        """Divide by a constant that divides the stride, as the size of an element divides that of a pointer."""
+        dividend = self.of(instr.args[0])
+        divisor = instr.args[1]
+        if not dividend or not isinstance(divisor, Const) or divisor.value <= 0:
+            return None
+        stride = dividend.stride.over(int(divisor.value))
+        if stride is None:
+            return None
+        self.assumptions.append(dividend)
+        return Progression(dividend.first.over(int(divisor.value)) or Linear.of(instr.value), stride)
 
     def _between_wraps(self, instr: Instr) -> Progression | None:
         """Return a remainder, or the low bits of an integer, as a progression that lasts until it wraps round."""
@@ -180,10 +196,15 @@ def _is_never_positive(progression: Progression | None) -> bool:
     return first.constant <= 0 and all(coefficient < 0 for _, coefficient in first.terms)
 
 
+def _converts_an_integer(instr: Instr) -> TypeGuard[Cast]:
+    return isinstance(instr, Cast) and instr.operand.type is I64
+
+
 def _steering_values(body: Body) -> set[Operand]:
-    """Return the values from which indices and the loop's own tests are computed."""
+    """Return the values from which indices, converted integers and the loop's own tests are computed."""
     pending = [condition for condition, _ in body.tests]
     pending += [instr.index for _, instr in body.instructions() if isinstance(instr, Load | Store)]
+    pending += [instr.operand for _, instr in body.instructions() if _converts_an_integer(instr)]
     steering: set[Operand] = set()
     while pending:
         operand = pending.pop()

@@ -7,6 +7,7 @@ from poseidon_lab.emit.llvm.writer import Typed
 from poseidon_lab.ir.function import Block
 from poseidon_lab.ir.instructions import FULL_RANGE, Branch, Instr, Jump, Phi
 from poseidon_lab.ir.values import Value
+from poseidon_lab.targets.cpu.loops.guards import Guards
 from poseidon_lab.targets.cpu.loops.values import Values
 from poseidon_lab.targets.cpu.loops.writer import AS_WRITTEN, RARELY, LoopWriter
 from poseidon_lab.targets.simd import SKIPPED_FROM
@@ -26,6 +27,8 @@ def edge_lanes(source: int, target: int) -> str:
 class Flow:
     """Writes one pass for the `active` lanes. `write` is given each instruction but phis and terminators, and its mask.
 
+    With `guards`, the lanes are expected to pass every guard, and the arms for those that fail are left out.
+
     The variable `reach.N` holds the lanes that have arrived at block N and wait for it to run.
     """
 
@@ -36,6 +39,7 @@ class Flow:
         values: Values,
         active: str,
         write: Callable[[Instr, str], None],
+        guards: Guards | None,
     ) -> None:
         self._out = out
         self._loop = loop
@@ -43,8 +47,11 @@ class Flow:
         self._values = values
         self._active = active
         self._write = write
+        self._guards = guards
         # The lanes that enter one of these loops stay together, so its steady blocks all have this mask.
         self._loop_masks = {loop.body.header: active}
+        # These blocks get all the lanes of a guard that is expected to hold.
+        self._never_skipped: set[int] = set()
         self._assigned_phis: set[Value] = set()
 
     def write_pass(self) -> None:
@@ -52,6 +59,8 @@ class Flow:
 
     def _write_subtree(self, label: int) -> None:
         """Write a block, or the loop that it heads, and then the blocks that it dominates."""
+        if self._guards and label in self._body.rare:
+            return
         followers = self._body.followers[label]
         if label not in self._body.inner_loops:
             mask = self._arrivals(label)
@@ -79,22 +88,27 @@ class Flow:
     def _skipping(self, label: int, mask: str) -> AbstractContextManager[None]:
         """Skip a branch's arm if no lane takes it, provided that it is long or calls the library."""
         body = self._body
-        if label in body.steady:
+        if label in body.steady or label in self._never_skipped:
             return nullcontext()
         sources = [body.function.block[source] for source in body.graph.predecessors[label]]
+        if self._guards:
+            sources = [source for source in sources if source.label not in body.rare]
         if len(sources) == 1 and isinstance(sources[0].terminator, Jump):
             return nullcontext()
-        instrs = [instr for block in body.subtree(label) for instr in block.instrs]
+        blocks = [block for block in body.subtree(label) if not (self._guards and block.label in body.rare)]
+        instrs = [instr for block in blocks for instr in block.instrs]
         has_call = any(map(calls_the_library, instrs))
         has_routine = any(FULL_RANGE in instr.flags for instr in instrs)
-        if len(instrs) < SKIPPED_FROM and not has_call and not has_routine:
+        if len(instrs) < SKIPPED_FROM and not has_call and not has_routine and label not in body.rare:
             return nullcontext()
-        return self._out.only_if(self._out.any_lane(mask), RARELY if has_call else "")
+        return self._out.only_if(self._out.any_lane(mask), RARELY if has_call or label in body.rare else "")
 
     def _write_inner_loop(self, header: int, followers: list[int]) -> None:
         """Write a loop that repeats while any lane goes round."""
         out = self._out
         again, left = f"{out.prefix}.again{header}", f"{out.prefix}.left{header}"
+        if self._guards:
+            self._guards.test()
         entering = out.read_mask(f"reach.{header}")
         sources = self._body.graph.predecessors[header]
         if len(sources) == 2 and self._is_entered_by_all(sources[0], header):
@@ -106,6 +120,9 @@ class Flow:
             self._loop_masks[header] = entering
         self._write_block(header, self._arrivals(header))
         self._write_subtrees(followers)
+        if self._guards and not is_uniform:
+            # A lane that has failed a guard may never leave the loop.
+            self._guards.test()
         goes_round = "true" if is_uniform else out.any_lane(out.read_mask(f"reach.{header}"))
         out.write(f"br i1 {goes_round}, label %{again}, label %{left}, {AS_WRITTEN}")
         out.label(left)
@@ -139,6 +156,11 @@ class Flow:
         targets = [target for target in block.successors if target in body.labels]
         if not isinstance(branch, Branch) or len(targets) == 1:
             self._write_edge(block.label, targets[0], mask)
+            return
+        if self._guards and body.is_guard(branch):
+            self._guards.expect(branch.condition, True, mask)
+            self._never_skipped.add(branch.if_true)
+            self._write_edge(block.label, branch.if_true, mask)
             return
         innermost = body.graph.innermost[block.label]
         if innermost in self._loop.strides.uniform_loops and not body.inner_loops[innermost].issuperset(

@@ -17,21 +17,18 @@ from poseidon_lab.ir.instructions import (
     Table,
     Tick,
 )
-from poseidon_lab.ir.types import BOOL, F64, I64, PTR
+from poseidon_lab.ir.types import I64, PTR
 from poseidon_lab.ir.values import Const, Operand
 from poseidon_lab.targets.cpu.loops.memory import Memory
 from poseidon_lab.targets.cpu.loops.values import Values
-from poseidon_lab.targets.cpu.loops.writer import AS_WRITTEN, RARELY, LoopWriter
+from poseidon_lab.targets.cpu.loops.writer import RARELY, LoopWriter
 from poseidon_lab.targets.cpu.vectorizer.writer import ALL_LANES
-from poseidon_lab.targets.simd_loops.linear import MOST_PASSES
-from poseidon_lab.targets.simd_loops.planning import SimdLoop, calls_the_library
+from poseidon_lab.targets.simd_loops.planning import SimdLoop
 
 # This variable has the steps that the kernel will have left if the vector is not dropped.
 STEPS_LEFT = "steps"
 # A lane that asks for more steps than this is left to the scalar code, so that no sum of steps overflows.
 _MOST_STEPS = 2**48
-# Binary64 holds every integer up to this exactly.
-_EXACT_INTEGERS = 2**53
 # Integers up to this size can grow by a small stride in each lane without overflowing.
 _FAR_FROM_OVERFLOW = 2**61
 
@@ -81,8 +78,6 @@ class Instructions(Emitter):
         if self._values.is_scalar(instr.value):
             with out.using_lanes(1):
                 return out.temporary(self.translate(instr) or "")
-        if calls_the_library(instr):
-            return self._call_in_each_lane(instr)
         if isinstance(instr, Cast) and (converted := self._quick_cast(instr)):
             return converted
         if instr.value in loop.carried.reduced:
@@ -149,6 +144,9 @@ class Instructions(Emitter):
     def tick(self, instr: Tick) -> None:
         """Spend the steps of all the lanes, as the scalar code would spend them one pass after another."""
         out = self.out
+        if self._loop.body.steps_per_pass is not None:
+            # The gate spends these for all the vectors at once.
+            return
         if self._loop.strides.is_uniform(instr.steps):
             steps = self._values.natural(instr.steps)
             with out.using_lanes(1):
@@ -182,41 +180,14 @@ class Instructions(Emitter):
             # An idle lane may hold anything, and its conversion is then poison.
             frozen = out.temporary(f"freeze {out.vector('i32')} {narrow}")
             return out.temporary(f"sext {out.vector('i32')} {frozen} to {out.vector(I64)}")
-        progression = self._loop.progressions.of(instr.operand)
-        if not progression or type_ is BOOL:
+        if not self._loop.progressions.of(instr.operand):
             return None
-        if progression.first.largest + progression.stride.largest * MOST_PASSES > _EXACT_INTEGERS:
-            return None
-        doubles = out.vector(F64)
+        # The bounds keep such a progression within 32 bits.
+        ints = out.vector("i32")
         first, stride = (
-            out.splat(F64, out.temporary(f"sitofp i64 {integer} to double"))
+            out.splat("i32", out.temporary(f"trunc i64 {integer} to i32"))
             for integer in (self._values.natural(instr.operand), self._values.stride(instr.operand))
         )
-        offsets = out.temporary(f"fmul {doubles} {stride}, {out.lane_numbers(F64)}")
-        exact = out.temporary(f"fadd {doubles} {first}, {offsets}")
-        return exact if type_ is F64 else out.temporary(f"fptrunc {doubles} {exact} to {out.vector(type_)}")
-
-    def _call_in_each_lane(self, instr: Instr) -> str:
-        """Call the library for each lane of the mask. The other lanes get the first operand."""
-        out = self.out
-        type_ = instr.value.type
-        buffers = [out.spilled(type_, self._values.vector(operand)) for operand in instr.args]
-        word = f"i{out.width}"
-        head, done = out.new_label("call"), out.new_label("called")
-        waiting = f"{head}.lanes"
-        out.assign(waiting, Typed(word, out.temporary(f"bitcast {out.mask_type} {self._mask} to {word}")))
-        out.continue_at(head)
-        lanes = out.read(waiting, word)
-        out.leave_if(out.temporary(f"icmp eq {word} {lanes}, 0"), done, hint="")
-        lowest = out.temporary(out.call(word, f"llvm.cttz.{word}", [Typed(word, lanes), Typed(BOOL, "true")]))
-        lane = lowest if word == I64 else out.temporary(f"zext {word} {lowest} to i64")
-        addresses = [out.element_address(type_, buffer, lane) for buffer in buffers]
-        operands = [Typed(type_, out.temporary(f"load {type_}, ptr {address}")) for address in addresses]
-        with out.using_lanes(1):
-            result = out.temporary(arithmetic.operation(out, instr.op, type_, operands))
-        out.write(f"store {type_} {result}, ptr {addresses[0]}")
-        less = out.temporary(f"sub {word} {lanes}, 1")
-        out.assign(waiting, Typed(word, out.temporary(f"and {word} {lanes}, {less}")))
-        out.write(f"br label %{head}, {AS_WRITTEN}")
-        out.label(done)
-        return out.temporary(f"load {out.vector(type_)}, ptr {buffers[0]}")
+        offsets = out.temporary(f"mul {ints} {stride}, {out.lane_numbers('i32')}")
+        narrow = out.temporary(f"add {ints} {first}, {offsets}")
+        return out.temporary(f"sitofp {ints} {narrow} to {out.vector(type_)}")

@@ -10,6 +10,7 @@ from poseidon_lab.emit.llvm.writer import Typed
 from poseidon_lab.ir.instructions import Load, Store
 from poseidon_lab.ir.types import I64, PTR, Type
 from poseidon_lab.ir.values import Operand
+from poseidon_lab.targets.cpu.loops.guards import Guards
 from poseidon_lab.targets.cpu.loops.values import Values
 from poseidon_lab.targets.cpu.loops.writer import USUALLY, LoopWriter
 from poseidon_lab.targets.cpu.vectorizer.writer import ALL_LANES
@@ -43,7 +44,14 @@ class Memory:
     """Writes the accesses of a vector whose lanes are `active`. `is_full` is a scalar that says whether all are."""
 
     def __init__(
-        self, host: Emitter, out: LoopWriter, loop: SimdLoop, values: Values, active: str, is_full: str
+        self,
+        host: Emitter,
+        out: LoopWriter,
+        loop: SimdLoop,
+        values: Values,
+        active: str,
+        is_full: str,
+        guards: Guards | None,
     ) -> None:
         self._host = host
         self._out = out
@@ -51,6 +59,7 @@ class Memory:
         self._values = values
         self._active = active
         self._is_full = is_full
+        self._guards = guards
         self._assigned: set[str] = set()
         self._flags: dict[Operand, Store] = {}
         self._cells: dict[tuple[Operand, object], _Cell] = {}
@@ -92,7 +101,10 @@ class Memory:
         if instr.pointer in self._flags:
             raised = raised_flag(self._loop.body.function, instr)
             assert raised
-            out.add_lanes(self._flag_name(instr), out.intersection(mask, self._values.vector(raised)))
+            if self._guards:
+                self._guards.expect(raised, False, mask)
+            else:
+                out.add_lanes(self._flag_name(instr), out.intersection(mask, self._values.vector(raised)))
             return
         cell = self._cells[self._key(instr)]
         stored = Typed(out.vector(cell.type), self._values.vector(instr.stored))
@@ -208,6 +220,9 @@ class Memory:
 
     def _gather(self, instr: Load, type_: Type, mask: str) -> str:
         out = self._out
+        if self._guards:
+            # An index may be right only where the guards hold, as that of a fit's table is.
+            self._guards.test()
         addresses = out.addresses(
             type_, self._host.reference(instr.pointer), self._values.vector(instr.index)
         )

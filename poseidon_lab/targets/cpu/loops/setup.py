@@ -1,14 +1,14 @@
 """The code in front of a loop's vectors: it computes the invariants, and how many passes the vectors may run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from poseidon_lab.emit.llvm.emitter import Emitter
-from poseidon_lab.emit.llvm.writer import number
+from poseidon_lab.emit.llvm.writer import Typed, number
 from poseidon_lab.ir.instructions import Comparison, Instr, Phi, Table
 from poseidon_lab.ir.types import I64
 from poseidon_lab.ir.values import Const, Operand, Value
 from poseidon_lab.targets.cpu.loops.scalars import Scalars
-from poseidon_lab.targets.cpu.loops.writer import LoopWriter
+from poseidon_lab.targets.cpu.loops.writer import RARELY, LoopWriter
 from poseidon_lab.targets.simd_loops.dependences import Separation
 from poseidon_lab.targets.simd_loops.linear import MOST_PASSES, SMALL, ZERO, Linear, Progression
 from poseidon_lab.targets.simd_loops.planning import SimdLoop
@@ -55,17 +55,39 @@ class Setup:
         growth = self._out.integer("mul", self.sum(progression.stride), number)
         return self._out.integer("add", self.sum(progression.first), growth)
 
-    def pass_count(self) -> str:
-        """Return the most passes that the falling bounds allow. It means something only if `may_run` holds."""
+    def write_count(self, variable: str, too_short: str, refused: str) -> None:
+        """Store in the variable how many passes may run as SIMD code.
+
+        This branches to `too_short` if the loop has too few passes left, and to `refused` if a test fails.
+        """
         out = self._out
         bounds = self._loop.bounds
+        count = self._least_room(bounds.own)
+        out.leave_if(out.test("ult", count, self._loop.least_passes), too_short, hint="")
+        out.assign(variable, Typed(I64, count))
+        # One test shows that the other bounds last as long, as they nearly always do.
+        last = out.integer("sub", count, 1)
+        falling = [each for each in bounds.not_negative if each.falls and each not in bounds.own]
+        with out.only_if(self._any_negative(self.in_pass(each, last) for each in falling), RARELY):
+            fewer = self._least_room(bounds.not_negative)
+            out.leave_if(out.test("ult", fewer, self._loop.least_passes), refused, hint="")
+            out.assign(variable, Typed(I64, fewer))
+        out.leave_if(out.negation(self._may_run(out.read(variable, I64))), refused)
+
+    def _any_negative(self, integers: Iterable[str]) -> str:
+        bits = "0"
+        for integer in integers:
+            bits = self._out.integer("or", bits, integer)
+        return self._out.test("slt", bits, 0)
+
+    def _least_room(self, not_negative: Iterable[Progression]) -> str:
+        """Return the most passes in which these progressions stay above -1, and the bounds' others away from 0."""
+        out = self._out
         count = str(MOST_PASSES)
-        for progression in bounds.not_negative:
-            stride = progression.stride
-            if stride.is_constant and stride.constant < 0:
-                room = out.extreme("smax", self.sum(progression.first - stride), 0)
-                count = out.extreme("umin", count, out.integer("udiv", room, -stride.constant))
-        for progression in bounds.not_zero:
+        for progression in [each for each in not_negative if each.falls]:
+            room = out.extreme("smax", self.sum(progression.first - progression.stride), 0)
+            count = out.extreme("umin", count, out.integer("udiv", room, -progression.stride.constant))
+        for progression in self._loop.bounds.not_zero:
             if progression.stride != ZERO:
                 step = progression.stride.constant
                 # If the progression moves away from 0, this is negative, which is huge without a sign.
@@ -73,7 +95,7 @@ class Setup:
                 count = out.extreme("umin", count, out.integer("udiv", room, abs(step)))
         return count
 
-    def may_run(self, count: str) -> str:
+    def _may_run(self, count: str) -> str:
         """Return a truth value that says whether so many passes may run as SIMD code."""
         out = self._out
         bounds = self._loop.bounds
@@ -82,12 +104,13 @@ class Setup:
         tests = [self._all_small(), out.negation(out.any_of(self._overflows))]
         for condition, outcome in bounds.truths:
             tests.append(self.value(condition) if outcome else out.negation(self.value(condition)))
-        for progression in bounds.not_negative:
-            stride = progression.stride
-            if not stride.is_constant or stride.constant >= 0:
-                tests.append(out.test("sge", self.sum(progression.first), 0))
-            if not stride.is_constant:
-                tests.append(out.test("sge", self.in_pass(progression, last), 0))
+        # The count has seen to the falling bounds. Any other is least in the first pass, or else in the last.
+        ends = [self.sum(each.first) for each in bounds.not_negative if not each.falls]
+        ends += [self.in_pass(each, last) for each in bounds.not_negative if not each.stride.is_constant]
+        tests.append(out.negation(self._any_negative(ends)))
+        if steps := self._loop.body.steps_per_pass:
+            left = out.temporary("load i64, ptr %steps.left")
+            tests.append(out.test("sle", count, out.integer("udiv", left, steps)))
         tests += [out.test("ne", self.sum(each.first), 0) for each in bounds.not_zero if each.stride == ZERO]
         tests += [out.test("ne", self.sum(each.stride), 0) for each in dependences.moving]
         tests += [self._stay_apart(separation, last) for separation in dependences.separations]
@@ -107,8 +130,6 @@ class Setup:
         for _, instr in loop.body.instructions():
             if instr.result and (stride := loop.strides.stride(instr.result)):
                 values.update(stride.values)
-            if instr.op == "cast" and (progression := loop.progressions.of(instr.args[0])):
-                values.update(progression.values if progression.stride != ZERO else ())
         bits = "0"
         for value in sorted(values, key=lambda value: value.id):
             bits = out.integer("or", bits, out.integer("add", self.value(value), SMALL))

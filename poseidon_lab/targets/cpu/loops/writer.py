@@ -116,8 +116,7 @@ class LoopWriter(VectorWriter):
 
     def lane_numbers(self, scalar: str = I64) -> str:
         """Spell the constant vector 0, 1, 2 and so on."""
-        suffix = ".0" if scalar == "double" else ""
-        return "<" + ", ".join(f"{scalar} {lane}{suffix}" for lane in range(self.width)) + ">"
+        return "<" + ", ".join(f"{scalar} {lane}" for lane in range(self.width)) + ">"
 
     def count_lanes(self, mask: str) -> str:
         """Return how many lanes the mask has, as a scalar integer."""
