@@ -17,8 +17,10 @@ from poseidon_lab.ir.types import Array
 from poseidon_lab.ir.values import integer
 from poseidon_lab.targets.cpu import callbacks
 from poseidon_lab.targets.cpu.interrupts import LONG_SECONDS, Pace, interruptibly
+from poseidon_lab.targets.cpu.parallel.program import with_threads
 from poseidon_lab.targets.cpu.program import CpuProgram, may_run_long
 from poseidon_lab.targets.cpu.target import CpuTarget
+from poseidon_lab.targets.cpu.threads import in_threads
 from poseidon_lab.targets.misses import MissWarning
 from poseidon_lab.targets.points import MAX_STEPS, KernelStopped, Points, stop_error
 from poseidon_lab.targets.target import Target
@@ -26,13 +28,14 @@ from poseidon_lab.targets.target import Target
 
 @dataclass(frozen=True, eq=False)
 class Version:
-    """One version of a kernel, with all that `Target.compile` takes, and the warning for calls that miss its guards."""
+    """One version of a kernel, with all that `Target.compile` takes, its warning for missed guards, and its threads."""
 
     function: Function
     target: Target
     speculative: Function | None = None
     has_product: bool = False
     miss_warning: MissWarning | None = None
+    threads: int = 1
 
 
 class NoMemory(MemoryError):
@@ -104,6 +107,9 @@ class CpuLauncher:
         self.program.may_run_long = may_run_long(version.function)
         # A single point would leave all lanes but one idle.
         self.program.is_simd &= bool(passing.column_names)
+        self.threads = version.threads
+        if not passing.column_names:
+            self.program = with_threads(self.program, version.threads)
         self._passing = passing
         self._uniform = frozenset(passing.number_names)
         # This compiles the kernel now, so that the first call need not.
@@ -151,22 +157,36 @@ class CpuLauncher:
         else:
             words += [base + offset for offset in self._result_offsets]
         count = math.prod(shape)
+        memory = frame, arguments, results
         if self.program.may_run_long:
-            status = self._run_timed(count, words, (frame, arguments, results))
+            status = self._run_timed(count, words, memory)
         else:
-            status = self.program.run_words(self._uniform, 0, count, MAX_STEPS, words)
+            status = self._run_points(count, words, memory)
         if status:
             callbacks.raise_pending()
             points = self._passing.points(arguments, shape)
             raise _exception_for(stop_error(self.program.stops, status, points, MAX_STEPS))
         return results if shape else [getattr(frame, name) for name in self._result_fields]
 
+    def _run_points(self, count: int, words: Sequence[int], memory: object) -> int:
+        """Run the kernel, and return the status of the first point that stops, or 0."""
+        program = self.program
+        if self.threads == 1 or count < program.least_points_for_threads or calls(program.function):
+            return program.run_words(self._uniform, 0, count, MAX_STEPS, words)
+        statuses = []
+
+        def run(start: int, stop: int, kept_alive: object = memory) -> None:
+            statuses.append(program.run_words(self._uniform, start, stop, MAX_STEPS, words))
+
+        in_threads(run, 0, count, self.threads)
+        return min(filter(None, statuses), default=0)
+
     def _run_timed(self, count: int, words: Sequence[int], memory: object) -> int:
         """Run the kernel, and return its status. `memory` stays alive until it ends, even after an interrupt."""
         statuses = []
 
-        def work(_: object, kept_alive: object = memory) -> None:
-            statuses.append(self.program.run_words(self._uniform, 0, count, MAX_STEPS, words))
+        def work(_: object) -> None:
+            statuses.append(self._run_points(count, words, memory))
 
         was_long = self.pace.seconds >= LONG_SECONDS
         with self.pace.timing():

@@ -23,6 +23,7 @@ from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.cpu.target import CpuTarget
+from poseidon_lab.targets.cpu.threads import checked_threads
 from poseidon_lab.targets.misses import MissWarning
 from poseidon_lab.targets.target import Target
 from poseidon_lab.targets.timing import Timing
@@ -44,7 +45,7 @@ def miss_warning(state: StudyState) -> MissWarning:
     return MissWarning(domain.kernel.name, {param.name: domain.range_of(param) for param in scalars})
 
 
-def drop_in(state: StudyState, picks: Picks, target: Target) -> DropIn:
+def drop_in(state: StudyState, picks: Picks, target: Target, threads: int = 1) -> DropIn:
     kernel = state.request.kernel
     origin = origin_of(kernel)
     if origin is None and kernel.python is None:
@@ -54,7 +55,10 @@ def drop_in(state: StudyState, picks: Picks, target: Target) -> DropIn:
         )
     speculative = state.versions.speculative(picks) if picks and target.speculates else None
     has_product = state.runs.programs.has_product
-    version = Version(state.versions.function(picks), target, speculative, has_product, miss_warning(state))
+    function = state.versions.function(picks)
+    version = Version(
+        function, target, speculative, has_product, miss_warning(state), checked_threads(threads)
+    )
     if origin is None:
         # This raises at once if the target's device is missing.
         target.array_module()

@@ -281,11 +281,11 @@ class Choice:
             program = program.with_warning(calls.miss_warning(self._state))
         return CompiledKernel(program, self._state.request.domain.output_shapes)
 
-    def drop_in(self, target: str | None = None) -> DropIn:
+    def drop_in(self, target: str | None = None, threads: int = 1) -> DropIn:
         """Return a replacement for the Python function: it is called in the same way, and gives and changes the same.
 
         It takes arrays of any size. A call that the kernel was not made for goes to the original, with one warning,
-        and is counted in the drop-in's `fallbacks`.
+        and is counted in the drop-in's `fallbacks`. A large call uses up to `threads` CPU threads.
 
         >>> def gap(x, step=1.0):
         ...     return np.sqrt(x + step) - np.sqrt(x)
@@ -293,7 +293,7 @@ class Choice:
         >>> gap(np.array([1e16])), better(np.array([1e16])), better.fallbacks
         (array([0.]), array([5.e-09]), 0)
         """
-        return calls.drop_in(self._state, self._picks, self._target(target))
+        return calls.drop_in(self._state, self._picks, self._target(target), threads)
 
     def _target(self, name: str | None) -> Target:
         return target_named(name) if name else self._state.request.target

@@ -20,7 +20,9 @@ from poseidon_lab.ir.types import I64, Array
 from poseidon_lab.targets.cpu.entries.dispatch import Dispatcher
 from poseidon_lab.targets.cpu.entries.kernel_entry import KernelEntry, kind_of
 from poseidon_lab.targets.cpu.interrupts import Pace
+from poseidon_lab.targets.cpu.parallel.program import with_threads
 from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.cpu.threads import checked_threads
 from poseidon_lab.targets.cuda.arithmetic import converted
 from poseidon_lab.targets.cuda.memory import adopted, overlap
 from poseidon_lab.targets.labels import aligned, is_pandas
@@ -92,9 +94,9 @@ class CompiledKernel(Dispatcher):
 
     Axes in front of those that the kernel expects of an argument count points, and are broadcast. A call returns
     the kernel's return values and then the arrays that it writes: as a tuple, or alone if there is only one. `out=`
-    takes arrays for them in that order, and `threads=` divides the points among CPU threads. Arguments are never
-    changed. A point with a masked number is not run, and its results are masked. pandas objects are aligned by
-    label.
+    takes arrays for them in that order, and `threads=` divides the points among CPU threads, or with fewer points
+    than threads, the loops inside each. Arguments are never changed. A point with a masked number is not run, and
+    its results are masked. pandas objects are aligned by label.
     """
 
     def __init__(self, program: Program, output_shapes: Mapping[str, tuple[int, ...]]) -> None:
@@ -107,6 +109,7 @@ class CompiledKernel(Dispatcher):
         self._inputs = [p for p in program.function.params if p.name not in output_shapes and not p.made]
         self._ranks = {param.name: param.rank for param in self._inputs}
         self._defaults = {param.name: param.default for param in self._inputs if param.default is not None}
+        self._threaded_programs: dict[int, CpuProgram] = {}
         self._pace = Pace()
         self.__signature__ = inspect.signature(self._call)
 
@@ -122,18 +125,26 @@ class CompiledKernel(Dispatcher):
         result = self._call(*args, **kwargs)
         if isinstance(self._program, CpuProgram) and self._program.is_optimized:
             kind = kind_of(args, kwargs)
-            entry = KernelEntry(self._program, self._inputs, self._output_shapes, self._pace, kind)
+            entry = KernelEntry(
+                self._program, self._threaded, self._inputs, self._output_shapes, self._pace, kind
+            )
             self._add_entry(kind, entry.write)
         return result
 
     def _call(self, /, *args: Any, out: Any = None, threads: int = 1, **kwargs: Any) -> Any:
-        if not isinstance(threads, int | np.integer) or threads < 1:
-            raise LabError(f"threads= must be a whole number from 1 up, not {threads!r}.")
+        threads = checked_threads(threads)
         if out is not None and not isinstance(out, tuple | list):
             out = [out]
         with self._pace.timing():
-            results = self._general_call(self._by_name(args, kwargs), out, int(threads))
+            results = self._general_call(self._by_name(args, kwargs), out, threads)
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _threaded(self, threads: int) -> CpuProgram:
+        """Return the program that divides the loops of each point among so many threads."""
+        assert isinstance(self._program, CpuProgram)
+        if threads not in self._threaded_programs:
+            self._threaded_programs[threads] = with_threads(self._program, threads)
+        return self._threaded_programs[threads]
 
     def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Return a call's arguments by name, with defaults filled in. Raise a LabError if any is missing or extra."""
@@ -293,10 +304,14 @@ class CompiledKernel(Dispatcher):
             buffer[...] = arrays.get(param.name, 0)
             arrays[param.name] = buffer
         points = Points(batch.count, arrays)
+        program = self._program
+        if isinstance(program, CpuProgram) and batch.count < threads:
+            # There are too few points to go round, so each point's loops are divided if they can be.
+            program = self._threaded(threads)
         if mask is not None and mask.any():
-            launch_unmasked(self._program, points, flat[:result_count], mask, threads)
+            launch_unmasked(program, points, flat[:result_count], mask, threads)
         else:
-            self._program.launch(points, flat[:result_count], threads=threads)
+            program.launch(points, flat[:result_count], threads=threads)
 
 
 def _any_borrowed(values: Iterable[Any], views: Iterable[Any]) -> bool:

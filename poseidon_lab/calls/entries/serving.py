@@ -54,7 +54,7 @@ def write_entry(
         results.append(arrays.new_array(out, column.shape, type_.dtype) if column else out.local(type_))
     addresses = [result.data if isinstance(result, NativeArray) else result for result in results]
     points = column.count if column else None
-    status = run_kernel(out, launcher.program, arguments, addresses, points, launcher.pace)
+    status = run_kernel(out, launcher.program, arguments, addresses, points, launcher.pace, launcher.threads)
     if inputs.written:
         _raise_if_out_of_memory(out, status)
     out.require_equal(status, word(0))

@@ -3,14 +3,29 @@
 import ctypes
 import struct
 import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from poseidon_lab.ir.instructions import Call
-from poseidon_lab.ir.routines import FAILED
+from poseidon_lab.ir.routines import FAILED, ExactArithmetic, ExactRun
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
 # In each thread, `_pending.error` is what a routine raised, until `raise_pending` takes it.
 _pending = threading.local()
+
+
+@dataclass(frozen=True, eq=False)
+class NativeRoutine:
+    """A routine that is native code itself. It is only ever in a function that is about to be compiled."""
+
+    address: int
+
+    def run(self, arguments: Sequence[Any]) -> int:
+        raise AssertionError("Only compiled code calls it.")
+
+    def run_exactly(self, arithmetic: ExactArithmetic, arguments: Sequence[Any]) -> ExactRun:
+        raise AssertionError("Only compiled code calls it.")
 
 
 def callback(call: Call) -> Any:
@@ -18,6 +33,8 @@ def callback(call: Call) -> Any:
 
     The caller must keep the native function alive for as long as compiled code may call it.
     """
+    if isinstance(call.routine, NativeRoutine):
+        return ctypes.c_void_p(call.routine.address)
     layout = struct.Struct("".join("d" if operand.type.is_float else "q" for operand in call.args))
 
     def run(words: Any) -> int:

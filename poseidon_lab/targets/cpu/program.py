@@ -29,7 +29,7 @@ from poseidon_lab.targets.cpu.jit import NativeModule, device_name, vector_bits
 from poseidon_lab.targets.cpu.loops.gate import LoopEmitter
 from poseidon_lab.targets.cpu.nests.product_kernel import TiledProduct
 from poseidon_lab.targets.cpu.nests.scheduling import scheduled
-from poseidon_lab.targets.cpu.threads import in_threads
+from poseidon_lab.targets.cpu.threads import in_threads, work_of
 from poseidon_lab.targets.cpu.vectorizer import handover
 from poseidon_lab.targets.cpu.vectorizer.module import simd_module
 from poseidon_lab.targets.misses import MissWarning
@@ -43,6 +43,8 @@ _SHORT_LOOP_STEPS = 64
 _BRIEF_STEPS = 2**18
 # A warning about missed points describes the arguments at this many of them.
 _DESCRIBED_POINTS = 64
+# Handing points to Python's threads takes about as long as a tenth of this much work does.
+_LEAST_WORK_FOR_THREADS = 2**21
 _NONE_UNIFORM: frozenset[str] = frozenset()
 
 
@@ -113,7 +115,7 @@ class CpuProgram:
         self._callbacks = {routine_pointer(call): callbacks.callback(call) for call in calls(function)}
 
     @functools.cached_property
-    def _scheduled(self) -> Function:
+    def scheduled_function(self) -> Function:
         """The function whose loops the scalar code runs. Only the loops of an array kernel are rearranged."""
         is_for_speed = self.is_optimized and self._vectorize and not self._obeys_steps
         if is_for_speed and not simd.has_elementwise_shape(self.function):
@@ -123,7 +125,7 @@ class CpuProgram:
     @functools.cached_property
     def stops(self) -> Stops:
         """What the statuses of the native code mean."""
-        return Stops(self._scheduled)
+        return Stops(self.scheduled_function)
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = self.function, self.is_optimized, self._vectorize, self._speculative, self._obeys_steps
@@ -134,6 +136,13 @@ class CpuProgram:
         program = object.__new__(CpuProgram)
         vars(program).update(vars(self), _miss_warning=warning)
         return program
+
+    @functools.cached_property
+    def least_points_for_threads(self) -> int:
+        """The fewest points that are worth dividing among threads."""
+        if self.may_run_long:
+            return 2
+        return _LEAST_WORK_FOR_THREADS // work_of(self.function.instructions())
 
     def native(self, uniform: frozenset[str] = _NONE_UNIFORM, *, scalar: bool = False) -> Variant:
         """Return the code for calls in which the `uniform` scalars are the same at every point.
@@ -159,15 +168,15 @@ class CpuProgram:
         return Variant(module, module.function("run", self._word_count + 1))
 
     def _compile_scalar(self, uniform: frozenset[str]) -> Variant:
-        emitter = LoopEmitter(self._scheduled, vector_bits()) if self.has_simd_loops else None
-        text = loop_module(self._scheduled, uniform, self._fixed_steps, emitter)
+        emitter = LoopEmitter(self.scheduled_function, vector_bits()) if self.has_simd_loops else None
+        text = loop_module(self.scheduled_function, uniform, self._fixed_steps, emitter)
         # In a SIMD program, the scalar code only reruns single points, so there is nothing for LLVM to vectorize.
         module = NativeModule(
             text, optimize=self.is_optimized, vectorize=self._vectorize and not self.is_simd
         )
         for name, callback in self._callbacks.items():
             module.set_pointer(name, callback)
-        for call in calls(self._scheduled):
+        for call in calls(self.scheduled_function):
             if isinstance(call.routine, TiledProduct):
                 module.set_pointer(routine_pointer(call), call.routine.native)
         return Variant(module, module.function("run", self._word_count))
@@ -259,6 +268,8 @@ class CpuProgram:
     ) -> None:
         """Run all the points. A kernel that may take long runs in slices, so that the user can interrupt it."""
         run = self.bind(points, results, steps)
+        if threads > 1 and points.count < self.least_points_for_threads:
+            threads = 1
         if not self.may_run_long:
             in_threads(run, 0, points.count, threads)
             return

@@ -1,15 +1,43 @@
 """Divides a range of points among threads."""
 
 import functools
+import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import pairwise
+
+from poseidon_lab.errors import LabError
+from poseidon_lab.ir.instructions import Instr, Load, Operation, Primitive, Store
+from poseidon_lab.ir.operators import OPERATORS
 
 # With several pieces for each thread, a slow thread takes fewer pieces, and the rest do not wait long for it.
 _PIECES_PER_THREAD = 8
 # The pool starts a thread only when it needs one, so this bound just has to exceed any machine's cores.
 _MAX_THREADS = 1024
+# A division or a root takes about as long as this many additions, and a call of the library as this many.
+_WORK_OF_DIVISION = 6
+_WORK_OF_CALL = 50
+
+
+def checked_threads(threads: object) -> int:
+    """Return the value of a `threads=`, or raise a LabError if it is none."""
+    if not isinstance(threads, numbers.Integral) or threads < 1:
+        raise LabError(f"threads= must be a whole number from 1 up, not {threads!r}.")
+    return min(int(threads), _MAX_THREADS)
+
+
+def work_of(instrs: Iterable[Instr]) -> int:
+    """Estimate the time of the instructions, in additions of SIMD code. It only decides whether threads pay."""
+    work = 1
+    for instr in instrs:
+        if isinstance(instr, Operation) and OPERATORS[instr.op].is_libm_call:
+            work += _WORK_OF_CALL
+        elif instr.op in ("div", "sqrt"):
+            work += _WORK_OF_DIVISION
+        elif isinstance(instr, Operation | Primitive | Load | Store):
+            work += 1
+    return work
 
 
 @functools.cache

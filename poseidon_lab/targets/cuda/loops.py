@@ -11,12 +11,12 @@ from typing import NamedTuple, TypeAlias
 from poseidon_lab.emit.cuda import THREAD
 from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.builder import Builder
+from poseidon_lab.ir.counted_loops import CountedLoop, counted_loop, deal_out, with_final_values
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import IntegerOperation, Jump, Load, Phi, Store
+from poseidon_lab.ir.instructions import Load, Store
 from poseidon_lab.ir.nests import LoopNest, skip
 from poseidon_lab.ir.types import I64
 from poseidon_lab.ir.values import Operand, Value
-from poseidon_lab.targets.cuda.counted_loops import CountedLoop, counted_loop, pass_count, with_final_values
 
 # Besides its own number, a phase takes how many threads there are, and how many of them form a row.
 THREADS = "(threads)"
@@ -227,7 +227,7 @@ def _phase(function: Function, levels: Sequence[_Level], skipped: Sequence[int])
         skip(builder, LoopNest(function, header))
     for level, share in zip(levels, shares):
         for loop in level:
-            _deal_out(builder, loop, share)
+            deal_out(builder, loop, share.first, share.stride)
     return passes.tidy(builder.finish(function.name, function.results))
 
 
@@ -240,44 +240,3 @@ def _emit_shares(builder: Builder, level_count: int) -> list[_Share]:
     row = builder.operation("idiv", thread, columns)
     column = builder.operation("imod", thread, columns)
     return [_Share(first=row, stride=rows), _Share(first=column, stride=columns)]
-
-
-def _deal_out(builder: Builder, loop: CountedLoop, share: _Share) -> None:
-    """Rewrite the loop so that it runs only a share of its passes.
-
-    A new header counts the passes and decides when to leave, in place of the old exit test.
-    """
-    blocks = loop.blocks
-    builder.current = blocks.preheader
-    # Drop the preheader's jump to the old header.
-    builder.blocks[blocks.preheader].pop()
-    count = pass_count(builder, loop)
-    new_header = builder.new_block()
-    builder.jump(new_header)
-
-    builder.current = new_header
-    pass_number = builder.phi({blocks.preheader: share.first})
-    builder.branch_to(builder.operation("lt", pass_number, count), blocks.header, blocks.after)
-    builder.rename_predecessor(blocks.after, blocks.exiting, new_header)
-
-    _derive_inductions(builder, loop, pass_number)
-    # A block's last instruction is its terminator.
-    builder.blocks[blocks.exiting][-1] = Jump(target=blocks.staying)
-
-    new_latch = builder.new_block()
-    builder.blocks[blocks.latch][-1] = Jump(target=new_latch)
-    builder.current = new_latch
-    builder.extend_phi(new_header, pass_number, builder.operation("iadd", pass_number, share.stride))
-    builder.jump(new_header)
-
-
-def _derive_inductions(builder: Builder, loop: CountedLoop, pass_number: Operand) -> None:
-    """Replace the phis of the loop's old header by `start + pass_number * step`."""
-    header = loop.blocks.header
-    rest = [instr for instr in builder.blocks[header] if not isinstance(instr, Phi)]
-    builder.current = header
-    builder.blocks[header] = []
-    for value, induction in loop.inductions.items():
-        growth = builder.operation("imul", pass_number, induction.step)
-        builder.append(IntegerOperation("iadd", (induction.start, growth), value))
-    builder.blocks[header] += rest

@@ -18,13 +18,13 @@ from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Alloca, Branch, Jump
 from poseidon_lab.ir.nests import Edge, LoopNest
+from poseidon_lab.ir.stages import Stage, block_steps, loop_stage
 from poseidon_lab.ir.types import PTR, Array
 from poseidon_lab.ir.values import Const, Operand
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.cuda import loops
 from poseidon_lab.targets.cuda.grids import GridProgram
 from poseidon_lab.targets.cuda.program import CudaProgram
-from poseidon_lab.targets.cuda.stages import Stage, block_steps, loop_stage
 from poseidon_lab.targets.points import MAX_STEPS, KernelStopped, Points, Program, stopped_at
 
 # One thread fills about this many elements in the time that a launch takes.

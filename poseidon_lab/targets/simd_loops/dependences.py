@@ -70,7 +70,7 @@ class Dependences:
             instrs = [access.instr for access in of_array]
             if not any(isinstance(instr, Store) for instr in instrs):
                 continue
-            if _is_flag(self._function, instrs):
+            if is_flag(self._function, instrs):
                 self.flags.add(array)
             elif cycle := self._cycle(instrs):
                 self.cycles[instrs[0].index] = cycle
@@ -166,7 +166,7 @@ def _congruence(function: Function, operand: Operand, depth: int = 6) -> tuple[i
     return math.gcd(step * other_step, step * other_offset, other_step * offset), offset * other_offset
 
 
-def _is_flag(function: Function, instrs: Sequence[Load | Store]) -> bool:
+def is_flag(function: Function, instrs: Sequence[Load | Store]) -> bool:
     """Tell whether the accesses do nothing but `array[constant] |= truth value`."""
     index = instrs[0].index
     if not isinstance(index, Const) or any(instr.index != index for instr in instrs):

@@ -1,6 +1,6 @@
 """Writes the entries of `jit()`: for numbers, for columns of one shape, and for one point of a kernel on arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poseidon_lab.emit.llvm.writer import Typed
-from poseidon_lab.ir.function import Param
-from poseidon_lab.ir.instructions import WHILE_TICKS, Tick
-from poseidon_lab.ir.values import integer
+from poseidon_lab.ir import cfg
+from poseidon_lab.ir.function import Function, Param
+from poseidon_lab.ir.nests import LoopNest
+from poseidon_lab.ir.values import Operand
 from poseidon_lab.targets.cpu.entries import arrays, numbers
 from poseidon_lab.targets.cpu.entries.arrays import NativeArray
 from poseidon_lab.targets.cpu.entries.running import run_kernel
@@ -26,12 +27,13 @@ class CallKind(NamedTuple):
     keywords: tuple[str, ...]
     # For each value, this has its rank if it is an ndarray, and otherwise its type.
     forms: tuple[int | type, ...]
+    threads: int
 
 
 def kind_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> CallKind:
     values = (*args, *kwargs.values())
     forms = [value.ndim if type(value) is np.ndarray else type(value) for value in values]
-    return CallKind(len(args), tuple(kwargs), tuple(forms))
+    return CallKind(len(args), tuple(kwargs), tuple(forms), int(kwargs.get("threads", 1)))
 
 
 @dataclass
@@ -39,6 +41,8 @@ class KernelEntry:
     """Writes the entry for a kind of call that `CompiledKernel` has served, and so is known to be well formed."""
 
     program: CpuProgram
+    # This gives the program that runs one point in so many threads.
+    threaded: Callable[[int], CpuProgram]
     inputs: Sequence[Param]
     output_shapes: Mapping[str, tuple[int, ...]]
     pace: Pace
@@ -46,17 +50,19 @@ class KernelEntry:
 
     def write(self, out: EntryWriter) -> Typed:
         function = self.program.function
-        if self.program.may_run_long and any(map(_is_while_tick, function.instructions())):
+        if self.program.may_run_long and _has_loop_on_floats(function):
             # No size tells how long such a loop will run.
             raise Unsupported
         kind = self.kind
         names = [*(param.name for param in self.inputs[: kind.positional_count]), *kind.keywords]
-        if names.count("out") > ("out" in kind.keywords) or "threads" in names:
+        if not {"out", "threads"}.isdisjoint(param.name for param in self.inputs):
             raise Unsupported
         given = dict(zip(names, zip(out.arguments(kind.positional_count, kind.keywords), kind.forms)))
         destinations = self._destinations(out, *given.pop("out")) if "out" in kind.keywords else []
         arguments = {param.name: _argument(out, param, given) for param in self.inputs}
         column = self._first_column(out, arguments)
+        if "threads" in given:
+            out.require_equal(numbers.unboxed(out, given["threads"][0], int), word(kind.threads))
 
         outputs = self._outputs(out, arguments, column, destinations)
         result_count = len(function.results)
@@ -66,7 +72,9 @@ class KernelEntry:
             arguments[buffer.name] = output
         addresses = [each.data if isinstance(each, NativeArray) else each for each in outputs[:result_count]]
         count = column.count if column else None
-        out.require_equal(run_kernel(out, self.program, arguments, addresses, count, self.pace), word(0))
+        program = self.program if column else self.threaded(kind.threads)
+        status = run_kernel(out, program, arguments, addresses, count, self.pace, kind.threads)
+        out.require_equal(status, word(0))
 
         returned = []
         for position, output in enumerate(outputs):
@@ -165,8 +173,21 @@ class KernelEntry:
                 arrays.require_apart(out, first, second)
 
 
-def _is_while_tick(instr: object) -> bool:
-    return isinstance(instr, Tick) and instr.steps == integer(WHILE_TICKS)
+def _has_loop_on_floats(function: Function) -> bool:
+    """Tell whether floats decide when some loop ends, as they do in an iteration up to a tolerance."""
+    pending: list[Operand] = []
+    for header in cfg.loops(function):
+        for edge in LoopNest(function, header).exits:
+            pending += function.block[edge.source].terminator.args
+    seen = set()
+    while pending:
+        operand = pending.pop()
+        if operand.type.is_float:
+            return True
+        if operand not in seen and (instr := function.definition_of(operand)):
+            seen.add(operand)
+            pending += instr.args
+    return False
 
 
 def _as_array(argument: Typed | NativeArray) -> NativeArray:

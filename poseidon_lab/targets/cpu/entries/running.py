@@ -31,10 +31,12 @@ def run_kernel(
     results: Sequence[Typed],
     count: Typed | None,
     pace: Pace,
+    threads: int,
 ) -> Typed:
     """Run `count` points, or with None a single one, and return the status. `results` are addresses.
 
     A kernel that may run long is run only while its `pace` says that it will not, since Ctrl-C must wait for it.
+    Points that are worth dividing among `threads` miss.
     """
     function = program.function
     if calls(function):
@@ -61,6 +63,8 @@ def run_kernel(
     if count is not None:
         # The kernel's loop tests its bound only after a point.
         out.require(out.compare("sgt", count, word(0)))
+        if threads > 1:
+            out.require(out.compare("slt", count, word(program.least_points_for_threads)))
     if program.may_run_long:
         return _run_if_brief(out, code, words, _size(out, arguments.values()), pace)
     if count is None:

@@ -6,7 +6,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,22 @@ WORD_BYTES = 8
 # An object's own fields come after this header, whose last word is the object's type.
 HEADER_BYTES = object.__basicsize__
 NULL = Typed("ptr", "null")
-# These are METH_VARARGS and METH_KEYWORDS. An object's `__call__` is handed a tuple and a dict in any case.
-_TAKES_TUPLE_AND_DICT = 3
+# These are METH_FASTCALL and METH_KEYWORDS, whose arguments are those of the vectorcall protocol.
+_TAKES_VECTOR = 0x82
+_PARAMETERS = (Typed("ptr", "%arguments"), Typed("i64", "%count.and.flag"), Typed("ptr", "%keywords"))
+# The highest bit of the count of arguments is a flag.
+_COUNT_MASK = 2**63 - 1
 
 
 class Unsupported(Exception):
     """Raised while an entry is written, if only Python can serve such calls."""
+
+
+class Entry(NamedTuple):
+    """A compiled entry as a Python function, and the address of its code, which lives as long as that function."""
+
+    function: Callable[..., Any]
+    address: int
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -37,7 +47,7 @@ class _MethodDefinition(ctypes.Structure):
 
 
 @functools.cache
-def _has_known_layout() -> bool:
+def has_known_layout() -> bool:
     """Whether objects lie in memory as entries assume, and a global lock keeps them still while one looks."""
     is_cpython = sys.implementation.name == "cpython" and not sysconfig.get_config_var("Py_GIL_DISABLED")
     is_numpy_2 = np.__version__.startswith("2.")
@@ -52,6 +62,13 @@ def pointer(address: int) -> Typed:
     return Typed("ptr", f"inttoptr (i64 {address} to ptr)")
 
 
+def python_api(name: str) -> Typed:
+    """Return the address of a function of Python's stable C API."""
+    address = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
+    assert address
+    return pointer(address)
+
+
 class EntryWriter(Writer):
     """Writes one entry. Its code runs from top to bottom, and each check that fails leaves for the miss.
 
@@ -59,10 +76,10 @@ class EntryWriter(Writer):
     """
 
     def __init__(self) -> None:
-        if not _has_known_layout():
+        if not has_known_layout():
             raise Unsupported
         super().__init__()
-        self._slots: list[Typed] = []
+        self._slots: dict[Typed, Typed] = {}
         self._objects: list[Any] = []
         self._memory: list[Any] = []
         self._miss = "miss"
@@ -113,9 +130,7 @@ class EntryWriter(Writer):
 
     def api(self, type_: str, name: str, *arguments: Typed) -> Typed:
         """Call a function of Python's stable C API."""
-        address = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
-        assert address
-        return self.call_address(type_, pointer(address), *arguments)
+        return self.call_address(type_, python_api(name), *arguments)
 
     def constant_object(self, value: Any) -> Typed:
         """Return a borrowed reference to an object, which then lives as long as the entry."""
@@ -181,7 +196,7 @@ class EntryWriter(Writer):
     def _hold(self, reference: Typed) -> Typed:
         slot = self.local("ptr")
         self.prologue.append(f"  store ptr null, {slot}")
-        self._slots.append(slot)
+        self._slots[reference] = slot
         self.store(reference, slot)
         return reference
 
@@ -207,10 +222,9 @@ class EntryWriter(Writer):
         return self._hold(reference)
 
     def call_python(self, function: Callable[..., Any], *arguments: Typed) -> Typed:
-        code = ctypes.cast(ctypes.pythonapi["PyObject_CallFunctionObjArgs"], ctypes.c_void_p).value
-        assert code
+        code = python_api("PyObject_CallFunctionObjArgs")
         operands = listed([self.constant_object(function), *arguments, NULL])
-        return self.owned(self.value("ptr", f"call ptr (ptr, ...) {pointer(code).text}({operands})"))
+        return self.owned(self.value("ptr", f"call ptr (ptr, ...) {code.text}({operands})"))
 
     def tuple_items(self, value: Typed, count: int) -> list[Typed]:
         """Return the items of a tuple, and miss unless it has so many."""
@@ -219,11 +233,9 @@ class EntryWriter(Writer):
         return [self.load("ptr", value, tuple.__basicsize__ + WORD_BYTES * at) for at in range(count)]
 
     def new_tuple(self, items: Sequence[Typed]) -> Typed:
-        made = self.owned(self.api("ptr", "PyTuple_New", word(len(items))))
-        for position, item in enumerate(items):
-            self.api("void", "Py_IncRef", item)
-            self.api("i32", "PyTuple_SetItem", made, word(position), item)
-        return made
+        code = python_api("PyTuple_Pack")
+        operands = listed([word(len(items)), *items])
+        return self.owned(self.value("ptr", f"call ptr (i64, ...) {code.text}({operands})"))
 
     def dict_item(self, value: Typed, key: str) -> Typed:
         """Return a dict's entry without taking a reference, or null."""
@@ -231,38 +243,42 @@ class EntryWriter(Writer):
 
     def arguments(self, count: int, keywords: Sequence[str]) -> list[Typed]:
         """Return the positional arguments and then the keywords' values. Miss unless the call has just these."""
-        values = self.tuple_items(Typed("ptr", "%args"), count)
-        kwargs = Typed("ptr", "%kwargs")
-        is_given = self.compare("ne", kwargs, NULL)
+        values, count_and_flag, names = _PARAMETERS
+        self.require_equal(self.operation("and", count_and_flag, word(_COUNT_MASK)), word(count))
+        has_names = self.compare("ne", names, NULL)
         if keywords:
-            self.require(is_given)
-        with self.only_if(is_given):
-            self.require_equal(self.api("i64", "PyDict_Size", kwargs), word(len(keywords)))
-        return values + [self.borrowed(self.dict_item(kwargs, name)) for name in keywords]
+            self.require(has_names)
+        with self.only_if(has_names):
+            for name, expected in zip(self.tuple_items(names, len(keywords)), keywords):
+                self.require_equal_objects(name, sys.intern(str(expected)))
+        return [self.load("ptr", values, WORD_BYTES * at) for at in range(count + len(keywords))]
 
-    def _release(self) -> None:
+    def _release(self, kept: Typed = NULL) -> None:
         # Py_DecRef takes null too.
-        for slot in self._slots:
-            self.api("void", "Py_DecRef", self.load("ptr", slot))
+        for reference, slot in self._slots.items():
+            if reference != kept:
+                self.api("void", "Py_DecRef", self.load("ptr", slot))
 
-    def finish(self, result: Typed, on_miss: Callable[..., Any]) -> Callable[..., Any]:
-        """Return the entry as a Python function, which returns `result` or what `on_miss` makes of the call."""
-        self.api("void", "Py_IncRef", result)
-        self._release()
+    def finish(self, result: Typed, on_miss: Callable[..., Any]) -> Entry:
+        """Compile the entry, which returns `result` or what `on_miss` makes of the call."""
+        if result not in self._slots:
+            self.api("void", "Py_IncRef", result)
+        self._release(kept=result)
         self.write(f"ret {result}")
         self.label("fail")
         self._release()
         self.write("ret ptr null")
         self.label("miss")
         self._release()
-        arguments = [self.constant_object(on_miss), Typed("ptr", "%args"), Typed("ptr", "%kwargs")]
-        self.write(f"ret {self.api('ptr', 'PyObject_Call', *arguments)}")
+        passed_on = self.api("ptr", "PyObject_Vectorcall", self.constant_object(on_miss), *_PARAMETERS)
+        self.write(f"ret {passed_on}")
         # Optimizing would take several times as long, and save a few nanoseconds.
-        text = self.module("ptr @entry(ptr %self, ptr %args, ptr %kwargs)", [])
-        return self._as_python_function(NativeModule(text, optimize=False))
+        text = self.module(f"ptr @entry(ptr %unused, {listed(_PARAMETERS)})", [])
+        module = NativeModule(text, optimize=False)
+        return Entry(self._as_python_function(module), module.address("entry"))
 
     def _as_python_function(self, module: NativeModule) -> Callable[..., Any]:
-        definition = _MethodDefinition(b"entry", module.address("entry"), _TAKES_TUPLE_AND_DICT, None)
+        definition = _MethodDefinition(b"entry", module.address("entry"), _TAKES_VECTOR, None)
         # The garbage collector finalizes the objects of a cycle in any order, while they can still be used. It does
         # not look into an array, so the code in this one is freed only after the function itself.
         hidden = np.empty(1, object)

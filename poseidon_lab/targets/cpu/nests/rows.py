@@ -14,6 +14,9 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Alloca, Instr, Load, Store
 from poseidon_lab.targets.cpu.nests.ranges import Integers, RangeLoop, along, range_loops
 
+# This flags an array that has been shrunk. It is made just before a loop, and carries nothing from pass to pass.
+ROW_BUFFER = "row buffer"
+
 
 def with_row_buffers(function: Function) -> Function:
     arrays = [instr for instr in function.instructions() if isinstance(instr, Alloca)]
@@ -61,6 +64,7 @@ def _shrunk(
 
     builder = Builder.extending(function)
     place = loops[inside[0]].before
+    array = replace(array, flags=array.flags | {ROW_BUFFER})
 
     def visit(instr: Instr) -> None:
         if instr is function.block[place].terminator:

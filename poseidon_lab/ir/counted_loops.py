@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import Branch, Instr, Jump, Phi, Tick
+from poseidon_lab.ir.instructions import Branch, Instr, IntegerOperation, Jump, Phi, Tick
 from poseidon_lab.ir.nests import LoopNest
 from poseidon_lab.ir.values import Const, Operand, Value, integer
 
@@ -62,8 +62,11 @@ class CountedLoop:
     tests_last: bool
 
 
-def counted_loop(function: Function, header: int) -> CountedLoop | None:
-    """Describe the loop at `header`, or return None if it is not a counted loop."""
+def counted_loop(function: Function, header: int, *, may_carry: bool = False) -> CountedLoop | None:
+    """Describe the loop at `header`, or return None if it is not a counted loop.
+
+    With `may_carry`, it may hand other values from pass to pass beside its inductions, such as a sum.
+    """
     nest = LoopNest(function, header)
     blocks = _loop_blocks(nest, header)
     if not blocks:
@@ -71,9 +74,10 @@ def counted_loop(function: Function, header: int) -> CountedLoop | None:
     inductions = {}
     for phi in function.block[header].phis:
         induction = _induction(nest, phi, blocks)
-        if not induction:
+        if induction:
+            inductions[phi.value] = induction
+        elif not may_carry:
             return None
-        inductions[phi.value] = induction
     tests_last = _tests_last(function, blocks)
     if not tests_last and not _tests_first(function, blocks):
         return None
@@ -199,3 +203,46 @@ def with_final_values(function: Function, loop: CountedLoop) -> Function:
             instr.with_args(final.get(arg, arg) for arg in instr.args) for instr in instrs
         ]
     return builder.finish(function.name, function.results)
+
+
+def deal_out(
+    builder: Builder, loop: CountedLoop, first: Operand, stride: Operand, stop: Operand | None = None
+) -> None:
+    """Rewrite the loop so that it runs only pass `first`, `first + stride` and so on, up to `stop` or its end.
+
+    A new header counts the passes and decides when to leave, in place of the old exit test.
+    """
+    blocks = loop.blocks
+    builder.current = blocks.preheader
+    # Drop the preheader's jump to the old header.
+    builder.blocks[blocks.preheader].pop()
+    count = pass_count(builder, loop) if stop is None else stop
+    new_header = builder.new_block()
+    builder.jump(new_header)
+
+    builder.current = new_header
+    pass_number = builder.phi({blocks.preheader: first})
+    builder.branch_to(builder.operation("lt", pass_number, count), blocks.header, blocks.after)
+    builder.rename_predecessor(blocks.after, blocks.exiting, new_header)
+
+    _derive_inductions(builder, loop, pass_number)
+    # A block's last instruction is its terminator.
+    builder.blocks[blocks.exiting][-1] = Jump(target=blocks.staying)
+
+    new_latch = builder.new_block()
+    builder.blocks[blocks.latch][-1] = Jump(target=new_latch)
+    builder.current = new_latch
+    builder.extend_phi(new_header, pass_number, builder.operation("iadd", pass_number, stride))
+    builder.jump(new_header)
+
+
+def _derive_inductions(builder: Builder, loop: CountedLoop, pass_number: Operand) -> None:
+    """Replace the phis of the loop's old header by `start + pass_number * step`."""
+    header = loop.blocks.header
+    rest = [instr for instr in builder.blocks[header] if not isinstance(instr, Phi)]
+    builder.current = header
+    builder.blocks[header] = []
+    for value, induction in loop.inductions.items():
+        growth = builder.operation("imul", pass_number, induction.step)
+        builder.append(IntegerOperation("iadd", (induction.start, growth), value))
+    builder.blocks[header] += rest

@@ -1,0 +1,1 @@
+"""The time of a call on single numbers, beside numba and Python."""

@@ -1,0 +1,3 @@
+"""Functions that were written after the tuning, in the form that `tuning` has."""
+
+KERNELS = []
