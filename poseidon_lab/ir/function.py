@@ -58,6 +58,8 @@ class Param:
     extent: int | None = None
     # This is set only for an array that the kernel makes and returns. It has an entry for each axis.
     made: tuple[extents.Extent, ...] = ()
+    # This is the length of the last axis in a large example call, if it was short. It is only a hint for speed.
+    short_axis: int | None = None
 
     @property
     def rank(self) -> int:

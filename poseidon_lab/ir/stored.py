@@ -105,11 +105,12 @@ def _read_value(row: Row) -> Value:
 
 def _write_param(param: Param) -> Row:
     values = [_write_operand(value) for value in (param.value, *param.shape)]
-    return [param.name, param.type, values, param.written, param.default, param.extent, param.made]
+    row = [param.name, param.type, values, param.written, param.default, param.extent, param.made]
+    return [*row, param.short_axis] if param.short_axis else row
 
 
 def _read_param(row: Row) -> Param:
-    name, type_name, values, written, default, extent, made = row
+    name, type_name, values, written, default, extent, made, *short_axis = row
     value, *shape = map(_read_value, values)
     return Param(
         name=str(name),
@@ -120,6 +121,7 @@ def _read_param(row: Row) -> Param:
         default=None if default is None else _coerced(default, Type(type_name)),
         extent=None if extent is None else int(extent),
         made=tuple(map(read_extent, made)),
+        short_axis=int(short_axis[0]) if short_axis else None,
     )
 
 

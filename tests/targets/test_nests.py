@@ -30,7 +30,7 @@ class Compiled:
     def __init__(self, monkeypatch, function, *example):
         self._function = function
         self._arranged = self._drop_in(monkeypatch, example, self._record)
-        self._as_written = self._drop_in(monkeypatch, example, lambda written: written)
+        self._as_written = self._drop_in(monkeypatch, example, lambda written, for_threads: written)
 
     def _drop_in(self, monkeypatch, example, schedule):
         monkeypatch.setattr(program, "scheduled", schedule)
@@ -38,7 +38,7 @@ class Compiled:
         drop_in(*copy.deepcopy(example))
         return drop_in
 
-    def _record(self, written):
+    def _record(self, written, for_threads):
         self.written = written
         self.scheduled = scheduled(written)
         verify(self.scheduled)
@@ -214,3 +214,54 @@ def test_assignment_through_a_mask(monkeypatch, function):
     if function is updates_the_selected:
         # Only the mask is stored, and no list of positions.
         assert sum(isinstance(each, Alloca) for each in compiled.written.instructions()) == 1
+
+
+def diffuses_a_vector(u):
+    for _ in range(len(u) % 3 + 1):
+        u[2:-1] += 0.25 * (u[3:] - u[:-3])
+        u *= 0.5
+    return u
+
+
+def diffuses_a_grid(u):
+    u[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+    u[1:] -= np.abs(u[:-1])
+    return u
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (diffuses_a_vector, [20, 3, 4, 514, 515, 516, 1700]),
+        (diffuses_a_grid, [(6, 7), (2, 2), (3, 9), (21, 5)]),
+    ],
+)
+def test_a_stencil_in_place_keeps_only_a_ring_of_rows(monkeypatch, function, shapes):
+    compiled = Compiled(monkeypatch, function, *arrays(shapes[0]))
+    for shape in shapes:
+        compiled.check(*arrays(shape))
+    assert any(each.op == "iand" for each in compiled.scheduled.instructions())
+
+
+def test_a_gather_and_a_scatter_stay_within_their_rows(monkeypatch):
+    def gradient(x, labels):
+        rows = np.arange(len(x))
+        powers = np.exp(x)
+        mean = powers[rows, labels].mean()
+        powers[rows, labels] -= 1
+        return powers / mean
+
+    labels = np.array([0, -1, 3, 2, -4, 1, 1])
+    compiled = Compiled(monkeypatch, gradient, *arrays((5, 6)), labels[:5])
+    compiled.check(*arrays((7, 4)), labels)
+
+
+def test_a_short_axis_has_a_version_of_its_own(monkeypatch):
+    def forces(points):
+        apart = points[None] - points[:, None]
+        return (apart / (1 + (apart**2).sum(axis=2))[:, :, None]).sum(axis=1)
+
+    compiled = Compiled(monkeypatch, forces, *arrays((70, 3)))
+    for shape in [(9, 3), (9, 2), (0, 3), (5, 11)]:
+        compiled.check(*arrays(shape))
+    assert compiled.scheduled.entry_block.instrs[0].args[1].value == 3

@@ -104,6 +104,8 @@ class PassContext(Context):
         self.elements: dict[Hashable, Number] = {}
         # This has the number and the positions of the elements that a mask has selected in a subscript.
         self.selected: dict[Hashable, tuple[Size, list[Array]]] = {}
+        # This has, for each count of the elements that a mask has selected so far, the counters of its loops.
+        self.slots: dict[Given | Computed, set[Given | Computed]] = {}
         # This is when the present loop nest over elements began. While a probe runs, `loads` has what it loads.
         self.nest: int | None = None
         self.loads: list[tuple[Any, Size]] | None = None

@@ -1,5 +1,6 @@
 """A call's inputs as the kernel's parameters, and as the values that the function starts with."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,11 @@ from poseidon_lab.frontends.python.values import Kind, Scalar
 from poseidon_lab.ir.convention import Container, Input
 from poseidon_lab.ir.types import I64
 from poseidon_lab.ir.values import Value, integer
+
+# An axis up to this length fills at most a vector or two, and is likely to have the same length in every call.
+_LONGEST_SHORT_AXIS = 8
+# Without an axis of this length, a call is too small to be worth a second version of its loops.
+_SHORTEST_LONG_AXIS = 64
 
 
 def example_sizes(pattern: Pattern) -> dict[Given, int]:
@@ -83,11 +89,21 @@ def _array(context: PassContext, given: Input) -> Array:
     form = given.form
     param = context.builder.param(given.name, form.type, form.rank + (1 if form.is_complex else 0))
     shape = tuple(_declared(context, Given(given.name, axis), param.shape[axis]) for axis in range(form.rank))
-    if form.is_complex:
+    if not form.is_complex:
+        context.builder.params[-1] = replace(param, short_axis=_short_axis(context, given))
+    else:
         message = f"the last axis of {given.name} must hold a real and an imaginary part"
         _require(context, param.shape[-1], 2, message)
     buffer = Buffer(shape, np.dtype(form.dtype), param.value, argument=given.name)
     return Array(buffer, shape, is_writable=not form.is_jax, is_list=form.container is Container.LIST)
+
+
+def _short_axis(context: PassContext, given: Input) -> int | None:
+    """Return the length of the example's last axis, if it is short and another of the call's axes is long."""
+    last = Given(given.name, given.form.rank - 1)
+    longest = max(extent for atom, extent in context.examples.items() if atom.axis is not None)
+    is_short = 0 < context.examples[last] <= _LONGEST_SHORT_AXIS and longest >= _SHORTEST_LONG_AXIS
+    return context.examples[last] if is_short and last not in context.decisions.fixed else None
 
 
 def _declared(context: PassContext, atom: Given, value: Value) -> Size:

@@ -116,10 +116,14 @@ class CpuProgram:
 
     @functools.cached_property
     def scheduled_function(self) -> Function:
-        """The function whose loops the scalar code runs. Only the loops of an array kernel are rearranged."""
+        """The function whose loops the scalar code runs."""
+        return self.schedule(for_threads=False)
+
+    def schedule(self, *, for_threads: bool) -> Function:
+        """Return the function with its loops rearranged, if it is an array kernel."""
         is_for_speed = self.is_optimized and self._vectorize and not self._obeys_steps
         if is_for_speed and not simd.has_elementwise_shape(self.function):
-            return scheduled(self.function)
+            return scheduled(self.function, for_threads=for_threads)
         return self.function
 
     @functools.cached_property

@@ -70,7 +70,9 @@ def assign_where(context: PassContext, target: Array, mask: Array, value: Array)
 
     def slot_at(selected_so_far: Value, index: Index) -> Size:
         """Return the place among the selected elements of the one at this index, and note its positions."""
-        slot = sizes.of(Computed(selected_so_far, 0, count - 1))
+        atom = Computed(selected_so_far, 0, count - 1)
+        context.slots[atom] = sizes.leaves(*index)
+        slot = sizes.of(atom)
         for array, position in zip(positions, index):
             element = int_scalar(integers.emit(context, position))
             context.elements[array.buffer, (slot,)] = replace(element, dtype=_INDEX_DTYPE.name)

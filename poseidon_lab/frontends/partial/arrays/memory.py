@@ -167,6 +167,7 @@ def _must_be_stored(context: PassContext, buffer: Buffer, position: Index | Flat
     if buffer.cost <= _CHEAP:
         return False
     counters = sizes.leaves(*position)
+    counters |= {counter for atom in counters for counter in context.slots.get(atom, ())}
     is_repeated = any(loop.counter not in counters for loop in newer_loops)
     nest = context.nest or context.clock()
     buffer.uses.add((nest, tuple(each for each in position if not isinstance(each, int))))

@@ -18,8 +18,9 @@ from poseidon_lab.ir.routines import DECLINED
 from poseidon_lab.ir.types import F32, F64, Type
 from poseidon_lab.ir.values import Const, Operand, Value, integer
 from poseidon_lab.targets.costs import CostModel
+from poseidon_lab.targets.cpu.nests.integers import Integers, along, emit
 from poseidon_lab.targets.cpu.nests.product_kernel import TiledProduct
-from poseidon_lab.targets.cpu.nests.ranges import Integers, RangeLoop, along, instructions_in, range_loops
+from poseidon_lab.targets.cpu.nests.ranges import RangeLoop, instructions_in, range_loops
 
 
 class Matrix(NamedTuple):
@@ -43,7 +44,6 @@ class Product:
     b: Matrix
     c: Matrix
     accumulates: bool
-    integers: Integers
 
 
 class _Chain(NamedTuple):
@@ -88,9 +88,9 @@ def with_tiled_products(function: Function) -> Function:
         loop = product.loop
         builder.current = loop.before
         builder.blocks[loop.before].pop()
-        arguments = [product.integers.emit(builder, extent) for extent in product.shape]
+        arguments = [emit(builder, extent) for extent in product.shape]
         for pointer, *layout in (product.a, product.b, product.c):
-            arguments += [pointer, *(product.integers.emit(builder, size) for size in layout)]
+            arguments += [pointer, *(emit(builder, size) for size in layout)]
         status = builder.call(TiledProduct(product.type), *arguments, integer(int(product.accumulates)))
         done, declined = builder.branch(builder.operation("gt", status, integer(DECLINED)))
         builder.blocks[declined].append(Jump(target=loop.header))
@@ -139,7 +139,7 @@ def _product(function: Function, outer: RangeLoop, all_loops: Mapping[int, Range
         return None
     m, n, depth = (integers.of(loop.limit) - integers.of(loop.start) for loop in (i, j, k))
     accumulates = chain.accumulates and not clearing
-    return Product(outer, store.stored.type, (m, n, depth), a, b, c, accumulates, integers)
+    return Product(outer, store.stored.type, (m, n, depth), a, b, c, accumulates)
 
 
 def _does_nothing_but_store(function: Function, outer: RangeLoop, loops: Sequence[RangeLoop]) -> bool:

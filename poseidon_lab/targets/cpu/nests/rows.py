@@ -1,10 +1,12 @@
 """Shrinks a local array to one row, where each pass of a loop is the only code that touches that row.
 
-This is array contraction. After fusion it keeps a temporary in the cache, whatever the size of the arguments.
+This is array contraction. After fusion it keeps a temporary in the cache, whatever the size of the arguments. If a
+few consecutive passes touch each row, the array shrinks to a ring of rows.
 """
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from poseidon_lab.frontends.partial import sizes
 from poseidon_lab.frontends.partial.sizes import Size
@@ -12,10 +14,27 @@ from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Alloca, Instr, Load, Store
-from poseidon_lab.targets.cpu.nests.ranges import Integers, RangeLoop, along, range_loops
+from poseidon_lab.ir.values import Operand, Value, integer
+from poseidon_lab.targets.cpu.nests.fusion import MOST_LAG
+from poseidon_lab.targets.cpu.nests.integers import Integers, along, emit
+from poseidon_lab.targets.cpu.nests.ranges import RangeLoop, range_loops
 
 # This flags an array that has been shrunk. It is made just before a loop, and carries nothing from pass to pass.
 ROW_BUFFER = "row buffer"
+
+
+class _Rows(NamedTuple):
+    """An array as rows of one length. Each index lies at an offset in the row that is a shift from the counter's."""
+
+    counter: Value
+    length: Size
+    shifts: Mapping[Operand, int]
+    offsets: Mapping[Operand, Size]
+
+    @property
+    def kept(self) -> int:
+        """The number of rows in the ring, which is a power of two."""
+        return 1 << (max(self.shifts.values()) - min(self.shifts.values())).bit_length()
 
 
 def with_row_buffers(function: Function) -> Function:
@@ -26,7 +45,7 @@ def with_row_buffers(function: Function) -> Function:
     for array in arrays:
         if array.count is None and not array.zeroed:
             function = _shrunk(function, array, bodies, loops)
-    return passes.remove_dead_code(function) if arrays else function
+    return passes.remove_dead_code(function)
 
 
 def _shrunk(
@@ -43,38 +62,63 @@ def _shrunk(
     if not inside or inside[0] not in loops:
         return function
     integers = Integers(function, loops.values(), inside[0])
-    offsets = {user.args[1]: integers.of(user.args[1]) for user in users}
-    length: Size | None = None
+    offsets: Mapping[Operand, Size] = {user.args[1]: integers.of(user.args[1]) for user in users}
+    best = None
     for header in inside:
         # An innermost loop needs an element for each lane.
-        if header not in loops or len(bodies[header] & bodies.keys()) == 1:
+        is_innermost = len(bodies[header] & bodies.keys()) == 1
+        rows = None if header not in loops or is_innermost else _rows(offsets, loops[header].counter)
+        if rows is None or integers.varies_in(rows.length, loops[inside[0]].blocks):
             break
-        split = {index: along(offset, loops[header].counter) for index, offset in offsets.items()}
-        stride, *others = {stride for stride, _ in split.values()}
-        if others or integers.varies_in(stride, loops[inside[0]].blocks):
+        best = rows
+        offsets = rows.offsets
+        if rows.kept > 1:
             break
-        rests = {index: rest for index, (_, rest) in split.items()}
-        if not all(
-            sizes.is_nonnegative(rest) and sizes.is_nonnegative(stride - 1 - rest) for rest in rests.values()
-        ):
-            break
-        offsets, length = rests, stride
-    if length is None:
-        return function
+    return _with_rows(function, array, best, loops[inside[0]].before) if best else function
 
+
+def _rows(indices: Mapping[Operand, Size], counter: Value) -> _Rows | None:
+    lines = {index: along(size, counter) for index, size in indices.items()}
+    length, *others = {stride for stride, _ in lines.values()}
+    if others:
+        return None
+    shifts = {}
+    offsets = {}
+    for index, (_, rest) in lines.items():
+        for shift in sorted(range(-MOST_LAG, MOST_LAG + 1), key=abs):
+            offset = rest - shift * length
+            if sizes.is_nonnegative(offset) and sizes.is_nonnegative(length - 1 - offset):
+                shifts[index], offsets[index] = shift, offset
+                break
+        else:
+            return None
+    return _Rows(counter, length, shifts, offsets)
+
+
+def _with_rows(function: Function, array: Alloca, rows: _Rows, place: int) -> Function:
+    """Make the array at the end of the block `place`, with room for just these rows."""
     builder = Builder.extending(function)
-    place = loops[inside[0]].before
-    array = replace(array, flags=array.flags | {ROW_BUFFER})
+    length = rows.length * rows.kept
+    if rows.kept == 1:
+        array = replace(array, flags=array.flags | {ROW_BUFFER})
+
+    def new_index(index: Operand) -> Operand:
+        offset = emit(builder, rows.offsets[index])
+        if rows.kept == 1:
+            return offset
+        row = builder.operation("iadd", rows.counter, integer(rows.shifts[index]))
+        slot = builder.operation("iand", row, integer(rows.kept - 1))
+        return builder.operation("iadd", builder.operation("imul", slot, emit(builder, rows.length)), offset)
 
     def visit(instr: Instr) -> None:
         if instr is function.block[place].terminator:
             if isinstance(length, int):
                 builder.append(replace(array, args=(), count=max(length, 1)))
             else:
-                builder.append(array.with_args([integers.emit(builder, length)]))
+                builder.append(array.with_args([emit(builder, length)]))
         if array.value in instr.args:
             pointer, index, *stored = instr.args
-            builder.append(instr.with_args([pointer, integers.emit(builder, offsets[index]), *stored]))
+            builder.append(instr.with_args([pointer, new_index(index), *stored]))
         elif instr.result != array.value:
             builder.append(instr)
 

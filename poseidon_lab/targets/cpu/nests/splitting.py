@@ -12,10 +12,12 @@ from poseidon_lab.frontends.partial.sizes import Size
 from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import Check, Comparison, Instr, Jump, Select
+from poseidon_lab.ir.instructions import Check, Instr, Phi, Select
 from poseidon_lab.ir.types import I64
 from poseidon_lab.ir.values import Operand, Value
-from poseidon_lab.targets.cpu.nests.ranges import Integers, RangeLoop, along, instructions_in, range_loops
+from poseidon_lab.targets.cpu.nests.copying import Copy, copied
+from poseidon_lab.targets.cpu.nests.integers import Integers, along, emit, emit_extreme
+from poseidon_lab.targets.cpu.nests.ranges import RangeLoop, instructions_in, range_loops
 
 # The loop is compiled three times, which is not worth the wait for a body longer than this.
 _MOST_INSTRUCTIONS = 600
@@ -56,7 +58,7 @@ def _split(function: Function, loop: RangeLoop, instrs: Sequence[Instr]) -> Func
     builder = Builder.editing(function)
     builder.current = loop.before
     builder.blocks[loop.before].pop()
-    low, high = _middle(builder, loop, shortcuts, integers)
+    low, high = _middle(builder, loop, shortcuts)
 
     # The original blocks become the last part, so that the code after the loop still finds its counter there.
     _append_copy(builder, function, loop, loop.start, low)
@@ -70,7 +72,7 @@ def _split(function: Function, loop: RangeLoop, instrs: Sequence[Instr]) -> Func
 
     dropped = {id(middle.instrs[id(each.instr)]) for each in shortcuts if each.result is None}
     results = {
-        middle.instrs[id(each.instr)].value: middle.values.get(each.result, each.result)
+        middle.instrs[id(each.instr)].value: middle.of(each.result)
         for each in shortcuts
         if each.result is not None
     }
@@ -106,14 +108,13 @@ def _shortcut(function: Function, instr: Instr, loop: RangeLoop, integers: Integ
         return _Shortcut(instr, [dividend, divisor - 1 - dividend], instr.args[0])
     if not isinstance(instr, Check | Select):
         return None
-    test = function.definition_of(instr.condition)
-    if isinstance(instr, Check) and test and function.home[test.value] not in loop.blocks:
+    is_invariant = isinstance(instr.condition, Value) and function.home[instr.condition] not in loop.blocks
+    if isinstance(instr, Check) and is_invariant:
         return _Shortcut(instr, [], None, instr.condition)
-    if not isinstance(test, Comparison) or test.left.type is not I64 or test.op in ("eq", "ne"):
+    test = integers.comparison(instr.condition)
+    margin = integers.margin(test) if test else None
+    if test is None or margin is None:
         return None
-    difference = integers.of(test.left) - integers.of(test.right)
-    # The test holds just where this is not negative.
-    margin = {"ge": difference, "gt": difference - 1, "le": -difference, "lt": -difference - 1}[test.op]
     if isinstance(instr, Check):
         return _Shortcut(instr, [margin], None)
     # An index that is clamped or wrapped is compared with an end, and is mostly taken as it is.
@@ -123,61 +124,36 @@ def _shortcut(function: Function, instr: Instr, loop: RangeLoop, integers: Integ
     return None
 
 
-def _middle(
-    builder: Builder, loop: RangeLoop, shortcuts: Sequence[_Shortcut], integers: Integers
-) -> tuple[Operand, Operand]:
+def _middle(builder: Builder, loop: RangeLoop, shortcuts: Sequence[_Shortcut]) -> tuple[Operand, Operand]:
     """Emit the range within the loop's own in which no margin is negative. It may be empty."""
-
-    def extreme(op: str, left: Operand, right: Operand) -> Operand:
-        return builder.operation("select", builder.operation(op, left, right), left, right)
-
     low = loop.start
     high = loop.limit
     for margin in dict.fromkeys(margin for shortcut in shortcuts for margin in shortcut.margins):
         slope, rest = along(margin, loop.counter)
         if slope == 1:
-            low = extreme("gt", low, integers.emit(builder, -rest))
+            low = emit_extreme(builder, "gt", low, emit(builder, -rest))
         elif slope == -1:
-            high = extreme("lt", high, integers.emit(builder, rest + 1))
+            high = emit_extreme(builder, "lt", high, emit(builder, rest + 1))
         else:
-            holds = builder.operation("ge", integers.emit(builder, rest), integers.emit(builder, 0))
+            holds = builder.operation("ge", emit(builder, rest), emit(builder, 0))
             high = builder.operation("select", holds, high, loop.start)
     for condition in dict.fromkeys(shortcut.condition for shortcut in shortcuts if shortcut.condition):
         high = builder.operation("select", condition, high, loop.start)
-    low = extreme("gt", loop.start, extreme("lt", low, loop.limit))
-    return low, extreme("gt", low, high)
-
-
-class _Copy(NamedTuple):
-    values: dict[Operand, Operand]
-    # This has each new instruction by the id of the one that it copies.
-    instrs: dict[int, Instr]
+    low = emit_extreme(builder, "gt", loop.start, emit_extreme(builder, "lt", low, loop.limit))
+    return low, emit_extreme(builder, "gt", low, high)
 
 
 def _append_copy(
     builder: Builder, function: Function, loop: RangeLoop, start: Operand, limit: Operand
-) -> _Copy:
+) -> Copy:
     """Emit a copy of the loop with another range. The block after it becomes the current one."""
-    labels = {label: builder.new_block() for label in sorted(loop.blocks)}
-    labels[loop.before] = builder.current
-    labels[loop.after] = builder.new_block()
-    defined: list[Value] = [each.value for each in instructions_in(function, loop.blocks) if each.result]
-    copy = _Copy({value: builder.value(value.type) for value in defined}, {})
-    for label in loop.blocks:
-        for instr in function.block[label].instrs:
-            renamed = instr.with_args(copy.values.get(arg, arg) for arg in instr.args).relabelled(labels)
-            result = copy.values[instr.result] if instr.result else None
-            assert result is None or isinstance(result, Value)
-            copy.instrs[id(instr)] = replace(renamed, result=result)
-            builder.blocks[labels[label]].append(copy.instrs[id(instr)])
-    header = builder.blocks[labels[loop.header]]
+    after = builder.new_block()
+    copy = copied(builder, function, loop.blocks, {loop.before: builder.current, loop.after: after}, {})
+    header = builder.blocks[copy.labels[loop.header]]
     counter, test, _ = header
-    # A phi's operands come in the order of its sources, of which the copy has kept that of the original.
-    sources = function.block[loop.header].phis[0].sources
-    header[0] = counter.with_args(
-        start if each == loop.before else arg for each, arg in zip(sources, counter.args)
-    )
+    step = copy.of(function.block[loop.header].phis[0].operand_from(loop.latch))
+    header[0] = Phi((start, step), counter.value, sources=(builder.current, copy.labels[loop.latch]))
     header[1] = test.with_args([counter.value, limit])
-    builder.append(Jump(target=labels[loop.header]))
-    builder.current = labels[loop.after]
+    builder.jump(copy.labels[loop.header])
+    builder.current = after
     return copy

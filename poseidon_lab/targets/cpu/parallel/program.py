@@ -41,12 +41,13 @@ class _Divider:
 
     def __init__(self, program: CpuProgram, threads: int) -> None:
         self._threads = threads
-        function = lowered(program.scheduled_function)
+        scheduled = program.schedule(for_threads=True)
+        function = lowered(scheduled)
         self._builder = Builder.editing(function)
         # These hold the code that the new function calls.
         self.modules: list[NativeModule] = []
         # By its id, this has each instruction that can stop the new function, with the program's that it stands for.
-        stops = zip(Stops(function).instrs, program.stops.instrs, strict=True)
+        stops = zip(Stops(function).instrs, Stops(scheduled).instrs, strict=True)
         self.origins: dict[int, Instr | None] = {id(ours): theirs for ours, theirs in stops}
         for header in cfg.loops(function):
             nest = LoopNest(function, header)
