@@ -23,7 +23,7 @@ from poseidon_lab.solve.evaluation import at_confidence
 from poseidon_lab.solve.measured_model import MeasuredModel
 from poseidon_lab.solve.model import Model
 from poseidon_lab.solve.pareto import pareto
-from poseidon_lab.solve.running_cost import blocks_in_simd_loops, prices_at
+from poseidon_lab.solve.running_cost import loops_by_block, prices_at
 from poseidon_lab.solve.site_prices import Measure
 from poseidon_lab.targets.cpu.nests.products import tiled_shares
 from poseidon_lab.targets.simd_loops.planning import SimdLoop
@@ -146,12 +146,11 @@ class MeasuredWithProducts(WithProducts[MeasuredModel]):
         """Return the part of the baseline's cost that the nest's loops have."""
         costs = self.inner.costs
         if costs.has_latencies:
-            by_block = self.inner.estimate_as_written.by_block
-            return sum(by_block[label] for label in nest.blocks)
+            return sum(self.inner.times_as_written[label] for label in nest.blocks)
         shares = tiled_shares(nest.function, costs)
         if tiled := nest.blocks & shares.keys():
             return shares[min(tiled)] * self._cost_of_loops(nest, in_binary64=True)
-        in_simd_loops = blocks_in_simd_loops(nest.function, costs, counted={})
+        in_simd_loops = loops_by_block(self.inner.loops_as_written)
         return self._cost_of_loops(nest, in_binary64=False, in_simd_loops=in_simd_loops)
 
     def _cost_of_loops(

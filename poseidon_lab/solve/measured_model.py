@@ -5,7 +5,7 @@ kind of change. Their error comes from the sites' samples, and is known only for
 """
 
 import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,15 +17,17 @@ from poseidon_lab.candidates.sites import Site
 from poseidon_lab.candidates.versions import Versions
 from poseidon_lab.ir.expr import Expr, walk
 from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import Expect
 from poseidon_lab.ir.lowering import copies_emitted
 from poseidon_lab.ir.subgraphs import Subgraph
-from poseidon_lab.solve.cpu_time.estimate import Estimate, estimate, operand_wideness
+from poseidon_lab.solve.cpu_time.estimate import block_times, operand_wideness
 from poseidon_lab.solve.model import Model
-from poseidon_lab.solve.running_cost import block_runs, blocks_in_simd_loops, function_cost
+from poseidon_lab.solve.running_cost import block_runs, function_cost, planned_loops
 from poseidon_lab.solve.shortlist import shortlist
 from poseidon_lab.solve.site_prices import Computation, Measure, SitePrices
 from poseidon_lab.targets import simd
 from poseidon_lab.targets.costs import CostModel
+from poseidon_lab.targets.simd_loops.planning import SimdLoop
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,36 +65,62 @@ class MeasuredModel(Model):
         function = versions.speculative(picks)
         counted = {label: visits for pick in picks for label, visits in pick.change.block_visits.items()}
         side_by_side = self.costs.without_calls is not None and simd.suits(function)
-        total, in_vectors = self._function_cost(function, counted, side_by_side=side_by_side)
-        # That cost pays for both arms of each branch in a replacement, so take off what scalar code skips.
-        for subgraph in _edited_subgraphs(picks):
-            if not side_by_side and self.prices.function.home[subgraph.outputs[0]] not in in_vectors:
-                total -= sum(self._savings_by_branches(subgraph, picks, self.costs))
-        return total
+        loops = {} if side_by_side else self._simd_loops(function, versions, picks)
+        # A price includes both arms of each branch in a replacement, but scalar code skips one.
+        in_vectors = {label for loop in loops.values() for label in loop.blocks}
+        saving = 0.0
+        for subgraph in [] if side_by_side else _edited_subgraphs(picks):
+            if self.prices.function.home[subgraph.outputs[0]] not in in_vectors:
+                saving += sum(self._savings_by_branches(subgraph, picks, self.costs))
+        if not self.costs.has_latencies:
+            return self._sum_of_prices(function, counted, loops, side_by_side=side_by_side) - saving
+        time = sum(self._block_times(function, counted, loops, side_by_side=side_by_side).values())
+        if saving:
+            time *= 1 - saving / self._sum_of_prices(function, counted, loops)
+        return time
 
-    def _function_cost(
-        self, function: Function, counted: Mapping[int, float], *, side_by_side: bool = False
-    ) -> tuple[float, Set[int]]:
-        """Return the cost of a call, and the blocks that run as SIMD code."""
-        if self.costs.has_latencies:
-            by_block, in_vectors = self.estimate(function, counted, side_by_side=side_by_side)
-            return sum(by_block.values()), in_vectors
+    def _simd_loops(
+        self, speculative: Function, versions: Versions, picks: Sequence[Candidate]
+    ) -> dict[int, SimdLoop]:
+        """Return the loops of the common path that are SIMD code. The guards that really run may rule one out."""
+        loops = planned_loops(speculative, self.costs)
+        if loops and any(isinstance(instr, Expect) for instr in speculative.instructions()):
+            guarded = planned_loops(versions.function(picks), self.costs)
+            return {header: loop for header, loop in loops.items() if header in guarded}
+        return loops
+
+    def _sum_of_prices(
+        self,
+        function: Function,
+        counted: Mapping[int, float],
+        loops: Mapping[int, SimdLoop],
+        *,
+        side_by_side: bool = False,
+    ) -> float:
         costs = self.costs.in_vectors if side_by_side else self.costs
-        loops = {} if side_by_side else blocks_in_simd_loops(function, costs, counted)
-        total = function_cost(function, self.prices.function, self.prices.profile, costs, counted, loops)
-        return total, loops.keys()
+        return function_cost(function, self.prices.function, self.prices.profile, costs, counted, loops)
 
-    def estimate(
-        self, function: Function, counted: Mapping[int, float], *, side_by_side: bool = False
-    ) -> Estimate:
-        """Predict the time of a version of the kernel, by a cost model that has latencies."""
+    def _block_times(
+        self,
+        function: Function,
+        counted: Mapping[int, float],
+        loops: Mapping[int, SimdLoop],
+        *,
+        side_by_side: bool = False,
+    ) -> dict[int, float]:
         prices = self.prices
         visits = block_runs(function, prices.function, prices.profile, False, lanes=0, counted=counted)
-        return estimate(function, visits, self.costs, self._wideness, side_by_side=side_by_side)
+        return block_times(function, visits, self.costs, self._wideness, loops, side_by_side=side_by_side)
 
     @cached_property
-    def estimate_as_written(self) -> Estimate:
-        return self.estimate(self.prices.function, {})
+    def loops_as_written(self) -> dict[int, SimdLoop]:
+        """The loops that run as SIMD code in the kernel as written, for one point alone."""
+        return planned_loops(self.prices.function, self.costs)
+
+    @cached_property
+    def times_as_written(self) -> dict[int, float]:
+        """The time of that kernel by block, for a cost model that has latencies."""
+        return self._block_times(self.prices.function, {}, self.loops_as_written)
 
     @cached_property
     def _wideness(self) -> dict[str, float]:
@@ -101,7 +129,9 @@ class MeasuredModel(Model):
     @cached_property
     def _cost_of_a_rerun(self) -> float:
         """The cost of the kernel as written, for one point alone."""
-        return self._function_cost(self.prices.function, {})[0]
+        if self.costs.has_latencies:
+            return sum(self.times_as_written.values())
+        return self._sum_of_prices(self.prices.function, {}, self.loops_as_written)
 
     def _savings_by_branches(
         self, subgraph: Subgraph, picks: Sequence[Candidate], costs: CostModel

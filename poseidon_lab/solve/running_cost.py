@@ -39,18 +39,24 @@ def function_cost(
     profile: Profile,
     costs: CostModel,
     counted: Mapping[int, float] | None = None,
-    in_simd_loops: Mapping[int, SimdLoop] | None = None,
+    loops: Mapping[int, SimdLoop] | None = None,
 ) -> float:
     """Return the predicted cost of one call of `function`, a version of the function that was `profiled`.
 
-    `counted` has the visits of blocks that a change has made, and `in_simd_loops` is what `blocks_in_simd_loops` gives.
+    `counted` has the visits of blocks that a change has made, and `loops` are those that run as SIMD code.
     """
     lanes = simd.lanes_for(function, costs.vector_bits)
     runs = block_runs(
         function, profiled, profile, side_by_side=costs.side_by_side, lanes=lanes, counted=counted
     )
-    runs |= {label: share * runs[label] for label, share in tiled_shares(function, costs).items()}
-    computing = _computing_cost(function, runs, costs, in_simd_loops or {})
+    tiled = tiled_shares(function, costs)
+    runs |= {label: share * runs[label] for label, share in tiled.items()}
+    # The runs of tiled and counted blocks allow for their lanes already.
+    allowed_for = {*tiled, *(counted or ())}
+    in_simd_loops = {
+        label: loop for label, loop in loops_by_block(loops or {}).items() if label not in allowed_for
+    }
+    computing = _computing_cost(function, runs, costs, in_simd_loops)
     traffic = costs.traffic(bytes_moved(function, runs, side_by_side=costs.side_by_side))
     return max(computing, traffic)
 
@@ -137,13 +143,9 @@ def planned_loops(function: Function, costs: CostModel) -> dict[int, SimdLoop]:
     return simd_loops(without_expects, costs.vector_bits)
 
 
-def blocks_in_simd_loops(
-    function: Function, costs: CostModel, counted: Mapping[int, float]
-) -> dict[int, SimdLoop]:
-    """Return the SIMD loop of each block that is in one, unless it is `counted` or tiled, which allows for lanes."""
-    loops = planned_loops(function, costs).values()
-    others = counted.keys() | tiled_shares(function, costs).keys() if loops else set()
-    return {label: loop for loop in loops for label in loop.blocks - others}
+def loops_by_block(loops: Mapping[int, SimdLoop]) -> dict[int, SimdLoop]:
+    """Return the loop of each block that is in one of these."""
+    return {label: loop for loop in loops.values() for label in loop.blocks}
 
 
 def prices_at(instr: Instr, loop: SimdLoop | None, costs: CostModel) -> CostModel:

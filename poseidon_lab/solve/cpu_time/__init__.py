@@ -1,6 +1,6 @@
 """Predicts how long a CPU takes for a function, if the cost model has latencies as well as prices.
 
-The entry point is `estimate.block_costs`. A sum of prices is right only while the processor's units are all kept busy,
+The entry point is `estimate.block_times`. A sum of prices is right only while the processor's units are all kept busy,
 so each loop's body, and the code outside all loops, is judged by what binds it:
 
 - `regions` cuts the function into those parts, and finds how often each runs, and with how many lanes.

@@ -4,7 +4,7 @@ Each of the processor's limits alone would give a time, and the true one is a li
 processor runs instructions out of order, but looks only a certain way ahead, which is called its window.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Load, Phi, Store
@@ -12,8 +12,10 @@ from poseidon_lab.ir.values import Operand, Value
 from poseidon_lab.solve.cpu_time.regions import Region
 from poseidon_lab.solve.cpu_time.steps import Step
 
-# Limits combine by this norm, so two that are equal give 1.3 times either.
-_NORM = 2.5
+# Limits combine by this norm, so two that are equal give 1.4 times either.
+_NORM = 2.2
+# After this many passes, each further pass delays a carried value by the same time.
+_SETTLING_PASSES = 2
 
 
 def combined(*limits: float) -> float:
@@ -51,31 +53,45 @@ def waiting_time(steps: Sequence[Step], window: float) -> float:
 
 
 def recurrence_time(function: Function, region: Region, steps: Sequence[Step], window: float) -> float:
-    """Return the longest chain from a value that a pass is handed to one that it hands on, as a running sum has."""
+    """Return the time by which each pass delays the floats that it hands to the next, as it does a running sum."""
     if region.header is None:
         return 0.0
     # Counters run ahead of the arithmetic, so only floats count.
     phis = [phi for phi in function.block[region.header].phis if phi.value.type.is_float]
-    labels = {block.label for block in region.blocks}
-    kept_in_memory = _elements_carried(function, region, steps)
-    ready: dict[Operand, float] = {phi.value: 0.0 for phi in phis}
-    longest = 0.0
+    carried: dict[Hashable, float] = dict.fromkeys([phi.value for phi in phis], 0.0)
+    carried |= dict.fromkeys(_elements_carried(function, region, steps), 0.0)
+    if not carried:
+        return 0.0
+    # A chain from one carried value to another delays only the first passes, unless it comes round again.
+    history = []
+    for _ in range(2 * _SETTLING_PASSES):
+        carried = _after_a_pass(carried, phis, steps)
+        history.append(carried)
+    settled = history[_SETTLING_PASSES - 1]
+    delay = max(carried[key] - settled[key] for key in carried) / _SETTLING_PASSES
+    # The chain of a short loop overlaps with the code round it, and with the loop's next run.
+    work = region.trip_count * sum(step.work for step in steps)
+    return delay * work / (work + window)
+
+
+def _after_a_pass(
+    carried: Mapping[Hashable, float], phis: Sequence[Phi], steps: Sequence[Step]
+) -> dict[Hashable, float]:
+    """Given when each carried phi or element is ready before a pass, return when it is ready after it."""
+    ready = dict(carried)
     for step in steps:
         instr = step.instr
         earlier = [ready[operand] for operand in instr.args if operand in ready]
-        is_carried = isinstance(instr, Load | Store) and instr.args[:2] in kept_in_memory
-        if is_carried and isinstance(instr, Store):
-            longest = max([longest, *earlier])
-        elif is_carried:
-            ready[instr.value] = 0.0
-        elif earlier and instr.result and instr.result not in ready:
+        if isinstance(instr, Load) and instr.args in carried:
+            ready[instr.value] = ready[instr.args]
+        elif isinstance(instr, Store) and instr.args[:2] in carried:
+            ready[instr.args[:2]] = max(earlier, default=0.0)
+        elif earlier and instr.result and instr.result not in carried:
             ready[instr.result] = max(earlier) + step.latency
+    following = {key: ready[key] for key in carried}
     for phi in phis:
-        handed_on = [operand for source, operand in zip(phi.sources, phi.args) if source in labels]
-        longest = max([longest, *(ready.get(operand, 0.0) for operand in handed_on)])
-    # The chain of a short loop overlaps with the code round it, and with the loop's next run.
-    work = region.trip_count * sum(step.work for step in steps)
-    return longest * work / (work + window)
+        following[phi.value] = max(ready.get(operand, 0.0) for operand in phi.args)
+    return following
 
 
 def _elements_carried(function: Function, region: Region, steps: Sequence[Step]) -> set[tuple[Operand, ...]]:

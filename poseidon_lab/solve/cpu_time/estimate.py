@@ -1,7 +1,6 @@
 """Adds up the time of a function's regions."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Load, Operation, Store
@@ -11,39 +10,42 @@ from poseidon_lab.profiling.profile import Profile, observed_range
 from poseidon_lab.solve.cpu_time import bounds
 from poseidon_lab.solve.cpu_time.regions import Region, regions
 from poseidon_lab.solve.cpu_time.steps import Step, StepPrices
-from poseidon_lab.solve.running_cost import bytes_moved, instruction_price, planned_loops
+from poseidon_lab.solve.running_cost import bytes_moved, instruction_price
 from poseidon_lab.targets import simd
 from poseidon_lab.targets.costs import CostModel, is_libm_call
 from poseidon_lab.targets.cpu.nests.products import tiled_shares
+from poseidon_lab.targets.simd_loops.planning import SimdLoop
 
-# The window holds as much work as is done in this many latencies of an fma, which are four cycles each.
-_WINDOW = 8.0
+# These figures were fitted to timings of about 200 choices on a Zen 3, as those of `steps` and `bounds` were.
+# The window holds as much work as is done in this many latencies of an fma, which are four cycles each. It is longer
+# in scalar code, whose loads and integers wait in other queues than its arithmetic.
+_WINDOW = 5.0
+_SCALAR_WINDOW = 9.0
 # A value that goes to the stack and back costs this many additions of its width.
-_SPILL = 2.0
+_SPILL = 1.5
 # Counting and branching take this many latencies of an fma in each pass of a loop, and in each point.
-_LOOPING = 0.25
+_LOOPING = 0.1
 # A loop that runs as SIMD code is entered through tests that take this many.
 _ENTERING = 2.0
+# A range of operands that is shorter than this meets fewer paths than calibration's wide operands do.
+_WIDE_SPAN = 6.0
 
 
-class Estimate(NamedTuple):
-    """The nanoseconds of a call, by block, and the blocks in which all lanes pay for both arms of a branch."""
-
-    by_block: dict[int, float]
-    in_vectors: frozenset[int]
-
-
-def estimate(
+def block_times(
     function: Function,
     visits: Mapping[int, float],
     costs: CostModel,
     wideness: Mapping[str, float],
+    simd_loops: Mapping[int, SimdLoop],
     *,
     side_by_side: bool,
-) -> Estimate:
-    """Predict a call's time, given how often a point `visits` each block, and whether points run side by side."""
+) -> dict[int, float]:
+    """Predict a call's nanoseconds, given how often a point `visits` each block, and what runs side by side.
+
+    A region's time is put down to its first block.
+    """
     lanes = simd.lanes_for(function, costs.vector_bits) if side_by_side else 1
-    parts = regions(function, visits, {} if side_by_side else planned_loops(function, costs), lanes)
+    parts = regions(function, visits, simd_loops, lanes)
     runs = {label: count for region in parts for label, count in region.runs.items()}
     prices = StepPrices(function, runs, costs, wideness)
     by_block = dict.fromkeys(function.block, 0.0)
@@ -59,13 +61,12 @@ def estimate(
     computing = sum(by_block.values())
     streaming = costs.traffic(bytes_moved(function, runs, side_by_side=side_by_side))
     by_block[function.entry_block.label] += bounds.combined(computing, streaming) - computing
-    in_vectors = frozenset(block.label for region in parts if region.lanes > 1 for block in region.blocks)
-    return Estimate(by_block, in_vectors)
+    return by_block
 
 
 def _time_of_a_pass(function: Function, region: Region, steps: Sequence[Step], costs: CostModel) -> float:
     latency = costs.latency("fma")
-    window = _WINDOW * latency / region.lanes
+    window = (_WINDOW if region.lanes > 1 else _SCALAR_WINDOW) * latency / region.lanes
     work = sum(step.work for step in steps) + _spilling(region, steps, costs)
     time = bounds.combined(
         work + _LOOPING * latency / region.lanes,
@@ -119,5 +120,7 @@ def operand_wideness(function: Function, profile: Profile) -> dict[str, float]:
         lo, hi = observed_range(profile, instr.args[0])
         if lo < hi:
             inside = max(0.0, min(hi, 1.0) - max(lo, 0.0))
-            wideness[instr.op] = max(wideness.get(instr.op, 0.0), 1 - inside / (hi - lo))
+            outside = hi - lo - inside
+            share = outside / max(hi - lo, _WIDE_SPAN)
+            wideness[instr.op] = max(wideness.get(instr.op, 0.0), share)
     return wideness

@@ -13,7 +13,7 @@ from poseidon_lab.targets.simd_loops.planning import SimdLoop
 
 # A loop that runs until floats converge goes on while any lane does. The profile has only the mean of its passes,
 # and the slowest of a vector's lanes takes about this many times as many.
-_SLOWEST_LANE = 1.5
+_SLOWEST_LANE = 2.0
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from poseidon_lab.ir.instructions import (
     Branch,
     Cast,
     Comparison,
+    Expect,
     Instr,
     Load,
     Operation,
@@ -23,24 +24,31 @@ from poseidon_lab.solve.running_cost import DIVIDER_OPS, executions, instruction
 from poseidon_lab.targets.costs import CostModel, is_libm_call
 from poseidon_lab.targets.simd_loops.planning import calls_the_library
 
-# The first group of figures is in additions of the same width, and is about the same on every current processor.
+# The first group of figures is in additions of the same width.
 # An access within the cache takes up this much of the processor's width.
-_ACCESS = 0.5
+_ACCESS = 0.4
+# Gathering the outcome of a guard takes this many additions.
+_EXPECTATION = 0.25
+# Splitting the lanes' mask at a branch and joining it again take this many, or with AVX-512's mask registers this many.
+_MASKING = 14.0
+_MASKING_IN_REGISTERS = 4.0
 # A gather or a scatter costs this many scalar additions for each lane, and twice that under a mask.
-_ACCESS_PER_LANE = 2.5
-# Without AVX-512, so does a conversion between a float and a 64-bit integer.
+_ACCESS_PER_LANE = 2.4
+# Without AVX-512, a conversion between a float and a 64-bit integer costs this many.
 _CONVERSION_PER_LANE = 2.0
 # The second group is in latencies of an fma, which are four cycles.
-# A wrong guess at a branch throws away this much time.
-_MISPREDICTION = 4.0
-# A library call gives its result this long after it would let the next call start.
-_CALL_LATENCY = 4.0
+# A wrong guess at a branch throws away this much time, with the wait for its condition.
+_MISPREDICTION = 7.0
+# The result of a library call is ready after this long, and this share of its price. The rest of the price is work
+# beside its longest chain.
+_CALL_LATENCY = 5.5
+_CALL_SHARE = 0.35
 # The result of a division or a root takes this many times as long as the divider is busy with a scalar.
 _DIVIDER_LATENCY = 2.7
 # A conversion between formats moves lanes about, which takes longer than arithmetic.
 _CAST_LATENCY = 1.5
 # Of an operation that stands for many, such as an emulated one, about this share lies on its longest chain.
-_CHAIN_SHARE = 0.5
+_CHAIN_SHARE = 0.3
 # These take one cycle, or two for a comparison with its select.
 _QUICK_OPS = ("neg", "fabs", "copysign", "select", "phi")
 _QUICK_LATENCY = 0.25
@@ -114,12 +122,17 @@ class StepPrices:
 
     def _call(self, instr: Operation) -> Step:
         price = self._costs.call_price(instr.op, instr.value.type, self._wideness.get(instr.op, 0.5))
-        return Step(instr, price, latency=price + _CALL_LATENCY * self._fma_latency)
+        return Step(instr, price, latency=_CALL_SHARE * price + _CALL_LATENCY * self._fma_latency)
 
     def _vector_step(self, instr: Instr, block: Block, region: Region) -> Step:
         costs = self._vector_costs
         if isinstance(instr, Load | Store):
             return Step(instr, self._vector_access(instr, block, region))
+        if isinstance(instr, Expect):
+            return Step(instr, _EXPECTATION * costs.price("add", F64))
+        if isinstance(instr, Branch) and block.label != region.header:
+            masking = _MASKING_IN_REGISTERS if costs.vector_bits >= 512 else _MASKING
+            return Step(instr, masking * costs.price("add", F64))
         if isinstance(instr, Phi) and block.label == region.header:
             return Step(instr)
         if isinstance(instr, Operation) and calls_the_library(instr):
