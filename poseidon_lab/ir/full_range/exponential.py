@@ -114,10 +114,12 @@ def _hyperbolic(size: Expr, type_: Type, *, is_sine: bool) -> Expr:
     rising = call("pow2", operand.count - 1)
     # Once it is negligible, the falling power is held, so that no product with it is subnormal.
     falling = call("pow2", num(-1) - at_most(operand.count, type_.format.precision))
-    same = rising - falling if is_sine else rising + falling
-    other = rising + falling if is_sine else rising - falling
-    leading = fused_sum(same, other, operand.high)
-    return leading.high + fma(same, cosh_less_one, fma(other, sinh_less_high, leading.low))
+    if is_sine:
+        falling = -falling
+    same = ordered_sum(rising, falling)
+    other = rising - falling
+    leading = fused_sum(same.high, other, operand.high).plus_small(same.low)
+    return leading.high + fma(same.high, cosh_less_one, fma(other, sinh_less_high, leading.low))
 
 
 def sinh(x: Expr, type_: Type) -> Cases:
