@@ -108,6 +108,11 @@ def stretched(t, rate):
     return np.tanh(t**rate) + np.sin(t)
 
 
+def smoothed(t, rate):
+    decay = np.exp(-rate * t)
+    return decay[1:] * np.log1p(t[:-1] * rate)
+
+
 def measure_misses(function):
     """Explore with one value of a parameter, and then call with another."""
     t = np.random.default_rng(0).uniform(0.1, 2, 8 * POINTS)
@@ -140,7 +145,8 @@ def main(*names):
             show(type_.format.name, {op: measure_routine(op, type_, folder) for op in ops})
     if "misses" in names or not names:
         show(
-            "All points miss", {each.__name__: measure_misses(each) for each in (damped, softplus, stretched)}
+            "All points miss",
+            {each.__name__: measure_misses(each) for each in (damped, softplus, stretched, smoothed)},
         )
 
 

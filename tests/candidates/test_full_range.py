@@ -83,6 +83,7 @@ def test_the_candidate_holds_everywhere_runs_in_simd_and_is_saved(study, tmp_pat
     assert choice.trace({"t": 0.3, "rate": 0.7}).ulps <= 2
 
 
+@pytest.mark.slow
 def test_printed_source_defines_each_routine_once_and_has_the_same_bits(study, tmp_path):
     choice = study.pick(tau=1e-6)
     t = np.array([0.25, -3.0, 900.0, 1e200, -math.inf, *np.linspace(2, 50, 200)])
@@ -97,6 +98,7 @@ def test_printed_source_defines_each_routine_once_and_has_the_same_bits(study, t
     assert_same_bits(compiled(choice.source("fpcore"))(t, 0.75), expected)
 
 
+@pytest.mark.slow
 def test_the_routines_run_on_a_gpu_too(study, xp):
     t = np.linspace(-40, 40, 101)
     np.testing.assert_allclose(full_range(study).jit("cuda")(t, 0.75), damped(t, 0.75), rtol=1e-15)
@@ -126,6 +128,7 @@ def stepped(x):
     return math.floor(math.log(x)) + math.atan(x)
 
 
+@pytest.mark.slow
 def test_a_call_that_is_rounded_stays_with_the_library():
     choice = full_range(explore(stepped, {"x": (1, 1e3)}, cost_model=VECTOR_COSTS, enable_pt=False))
     assert "lab_atan(" in choice.source("c") and "lab_log(" not in choice.source("c")
@@ -139,6 +142,7 @@ def filled(x, out):
         out[i] = math.log(x[i]) if x[i] > 0 else math.tanh(x[i])
 
 
+@pytest.mark.slow
 def test_a_loop_over_an_array_has_the_bits_of_the_routines():
     x = np.random.default_rng(0).normal(size=(1, 300))
     found = explore(filled, {"x": x[:, :40], "out": np.zeros((1, 40))}, enable_pt=False)

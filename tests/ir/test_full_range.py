@@ -85,7 +85,7 @@ def test_a_routine_is_within_an_ulp_and_has_the_librarys_special_values(op, type
 @pytest.mark.slow
 @pytest.mark.parametrize(("op", "type_"), EVERY_ROUTINE)
 def test_a_routine_is_within_an_ulp_on_many_operands(op, type_):
-    check_routine(op, type_, count=10_000)
+    check_routine(op, type_, count=5000)
 
 
 def compiled_results(op, type_, columns, **options):

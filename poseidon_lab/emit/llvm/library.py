@@ -195,7 +195,9 @@ def _define_finishing(out: Writer, op: str, type_: Type, name: str, cases: Cases
     body.write(f"%left.first = or {_as_word(body, left)}, 0")
     _write_libm_loop(body, op, type_, operands)
     pointers = ", ".join(f"ptr {operand.text}.at" for operand in operands)
-    out.define(f"void @{name}(ptr noalias %result, {pointers}, {word} %lanes) nounwind", body)
+    # With a frame pointer, LLVM aligns the stack for the vectors that it spills.
+    attributes = 'nounwind "frame-pointer"="all"'
+    out.define(f"void @{name}(ptr noalias %result, {pointers}, {word} %lanes) {attributes}", body)
 
 
 def _write_libm_loop(out: Writer, op: str, type_: Type, operands: Sequence[Typed]) -> None:

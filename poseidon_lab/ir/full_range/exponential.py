@@ -25,9 +25,9 @@ from poseidon_lab.ir.types import Type
 
 
 class Reduced(NamedTuple):
-    """An operand as count * log(2) + high + low. `high` is exact, and `rest` is the rounded sum of the last two."""
+    """An operand as doublings * log(2) + high + low. `high` is exact, and `rest` is high + low, rounded."""
 
-    count: Expr
+    doublings: Expr
     high: Expr
     low: Expr
     rest: Expr
@@ -70,7 +70,7 @@ def beyond_the_format(x: Expr, type_: Type, unit: float = math.log(2)) -> list[C
 def exp(x: Expr, type_: Type) -> Cases:
     """exp(x) is 2**n * exp(x - n * log(2))."""
     operand = reduced(x, type_)
-    value = (operand.high + _beyond_linear(operand, type_) + 1) * call("pow2", operand.count)
+    value = (operand.high + _beyond_linear(operand, type_) + 1) * call("pow2", operand.doublings)
     is_usual = call("le", fabs(x), normal_limit(type_))
     return [Case(is_usual, value), *beyond_the_format(x, type_), nan_unless(call("eq", x, x))]
 
@@ -89,7 +89,7 @@ def exp2(x: Expr, type_: Type) -> Cases:
 def _expm1(x: Expr, type_: Type) -> Pair:
     """Return exp(x) - 1 as (2**n - 1) + 2**n * expm1(x - n * log(2)), which for a small x is the last term alone."""
     operand = reduced(x, type_)
-    scale = call("pow2", operand.count)
+    scale = call("pow2", operand.doublings)
     leading = fused_sum(scale - 1, scale, operand.high)
     return Pair(leading.high, fma(scale, _beyond_linear(operand, type_), leading.low))
 
@@ -111,9 +111,9 @@ def _hyperbolic(size: Expr, type_: Type, *, is_sine: bool) -> Expr:
     square = operand.rest * operand.rest
     cosh_less_one = square * polynomial("cosh", square, type_)
     sinh_less_high = fma(square * operand.rest, polynomial("sinh", square, type_), operand.low)
-    rising = call("pow2", operand.count - 1)
+    rising = call("pow2", operand.doublings - 1)
     # Once it is negligible, the falling power is held, so that no product with it is subnormal.
-    falling = call("pow2", num(-1) - at_most(operand.count, type_.format.precision))
+    falling = call("pow2", num(-1) - at_most(operand.doublings, type_.format.precision))
     if is_sine:
         falling = -falling
     same = ordered_sum(rising, falling)

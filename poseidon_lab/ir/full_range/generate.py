@@ -85,6 +85,8 @@ def _fits(type_: Type) -> dict[str, Fit]:
         "erfc": Fit(lambda x: (erfc_divisor(x) - 1) / x - ERFC_SLOPE, 0, ERFC_NORMAL[type_],
                     lambda x: x / erfc_divisor(x), is_rational=True),
         "lgamma": Fit(lgamma_from_cubic, -0.5, 0.5, lambda t: 4 * t**2),
+        "log sinc": Fit(_of_square(lambda t: (t.sinc_pi().log() + (pi * t)**2 / 6) / t**4), 0, 0.25,
+                        lambda z: 2 * z**2),
         "stirling": Fit(_of_square(stirling), 0, (LAST_REDUCED + 0.5) ** -2, lambda z: z.sqrt()),
         "inverse cbrt": Fit(lambda x: 1 / x.root(3), 1, 2, lambda x: x.root(3), guess_roundoffs),
     }

@@ -194,7 +194,7 @@ def long_log(x: Expr, type_: Type, *, has_long_cubic_term: bool) -> LongLog:
 def exp_of_pair(x: Pair, type_: Type) -> Expr:
     """Return the exponential of a pair that is within `normal_limit`."""
     operand = exponential.reduced(x.high, type_, correction=x.low)
-    return exponential.exp_of_rest(operand, type_).rounded * call("pow2", operand.count)
+    return exponential.exp_of_rest(operand, type_).rounded * call("pow2", operand.doublings)
 
 
 def power(x: Expr, y: Expr, type_: Type) -> Cases:

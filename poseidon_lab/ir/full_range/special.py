@@ -17,6 +17,7 @@ from poseidon_lab.ir.full_range.steps import (
     fabs,
     fma,
     fused_sum,
+    is_odd,
     nan_unless,
     ordered_sum,
     parts,
@@ -38,6 +39,8 @@ _ERFC_UNDERFLOW = {F64: 27.5, F32: 10.5}
 ERFC_SLOPE = 1.5
 # Up to this whole number, the gamma function is reduced by its recurrence. Beyond it, Stirling's series is short.
 LAST_REDUCED = 7
+# From this size on, the logarithm of the gamma function of a negative operand is within an ULP.
+_LEAST_REFLECTED = 0.25
 
 
 def erf(x: Expr, type_: Type) -> Cases:
@@ -49,7 +52,7 @@ def erf(x: Expr, type_: Type) -> Cases:
     operand = exponential.reduced(fma(-size, size, polynomial("erf tail", size - 1, type_)), type_)
     rest = operand.rest
     tail = fma(fma(polynomial("exp", rest, type_), rest, 1), rest, 1)
-    outer = fma(-tail, call("pow2", operand.count), 1)
+    outer = fma(-tail, call("pow2", operand.doublings), 1)
     return [Case(None, copysign(select(call("lt", size, 1), inner, outer), x))]
 
 
@@ -66,7 +69,7 @@ def erfc(x: Expr, type_: Type) -> Cases:
     square = exact_product(size, size)
     operand = exponential.reduced(-square.high, type_, correction=-square.low)
     tail = quotient(exponential.exp_of_rest(operand, type_).normalized, divisor)
-    scale = call("pow2", operand.count)
+    scale = call("pow2", operand.doublings)
     reflected = fused_sum(num(2), -scale, tail.high)
     value = select(
         call("lt", x, 0), fma(-scale, tail.low, reflected.low) + reflected.high, tail.rounded * scale
@@ -117,16 +120,51 @@ def _log_gamma(x: Expr, type_: Type) -> Pair:
     return exact_sum(multiple.high, term.high).plus_small(multiple.low + term.low)
 
 
+def _reflected_log_gamma(x: Expr, type_: Type) -> tuple[Expr, Pair]:
+    """Return the test that x is negative and no pole, and log |gamma(x)| for such an x.
+
+    By Euler's reflection, that is -log(gamma(-x)) - log |x * t| - log(sin(pi * t) / (pi * t)), where t is what is left
+    of x by the nearest whole number.
+    """
+    t = x - rint(x)
+    product = exact_product(fabs(t), -x)
+    log = logarithmic.long_log(product.high, type_, has_long_cubic_term=True).value
+    log = log.plus_small(product.low / product.high)
+
+    square = exact_product(t, t)
+    slope_high, slope_low = parts(-(constant("pi") ** 2) / 6, type_)
+    beyond_linear = square.high * fma(square.high, polynomial("log sinc", square.high, type_), slope_low)
+    log_sinc = scaled(square, num(slope_high)).plus_small(beyond_linear)
+
+    total = _log_gamma(-x, type_)
+    for term in (log, log_sinc):
+        total = exact_sum(total.high, term.high).plus_small(total.low + term.low)
+    # Above this size, the rounding error of the product is a normal number.
+    least = type_.format.smallest_normal / type_.format.unit_roundoff**2
+    return call("ge", product.high, least), exact_sum(-total.high, -total.low)
+
+
 def lgamma(x: Expr, type_: Type) -> Cases:
-    """A negative operand is left to the library, since the function has zeros between all the poles."""
     # Up to here, the result is finite with room to spare.
     limit = logarithmic.largest_operand(type_) / type_.format.emax
     is_usual = between(type_.format.smallest_normal, x, limit)
-    return [Case(is_usual, _log_gamma(x, type_).rounded), Case(call("eq", x, 0), num(math.inf))]
+    is_reflected, reflected = _reflected_log_gamma(x, type_)
+    # The reflection's terms cancel near the zeros that lie between the poles, so those are left to the library.
+    is_far_from_zero = call("ge", fabs(reflected.high), _LEAST_REFLECTED)
+    return [
+        Case(is_usual, _log_gamma(x, type_).rounded),
+        Case(call("eq", x, 0), num(math.inf)),
+        Case(call("and", is_reflected, is_far_from_zero), reflected.high),
+    ]
 
 
 def tgamma(x: Expr, type_: Type) -> Cases:
-    log_gamma = _log_gamma(x, type_).normalized
-    is_normal = call("le", log_gamma.high, exponential.normal_limit(type_))
-    is_usual = call("and", logarithmic.is_scalable(x, type_), is_normal)
-    return [Case(is_usual, logarithmic.exp_of_pair(log_gamma, type_))]
+    def of_logarithm(condition: Expr, log_gamma: Pair) -> Case:
+        is_normal = call("le", fabs(log_gamma.high), exponential.normal_limit(type_))
+        return Case(call("and", condition, is_normal), logarithmic.exp_of_pair(log_gamma, type_))
+
+    holds, size = of_logarithm(*_reflected_log_gamma(x, type_))
+    return [
+        of_logarithm(logarithmic.is_scalable(x, type_), _log_gamma(x, type_).normalized),
+        Case(holds, select(is_odd(call("floor", x)), -size, size)),
+    ]
