@@ -53,7 +53,7 @@ def write_entry(
         numbers.require_plain(type_)
         results.append(arrays.new_array(out, column.shape, type_.dtype) if column else out.local(type_))
     addresses = [result.data if isinstance(result, NativeArray) else result for result in results]
-    points = column.count if column else None
+    points = column.size if column else None
     status = run_kernel(out, launcher.program, arguments, addresses, points, launcher.pace, launcher.threads)
     if inputs.written:
         _raise_if_out_of_memory(out, status)

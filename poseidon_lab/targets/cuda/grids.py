@@ -26,7 +26,8 @@ class GridProgram(CudaProgram):
     """A `Program` that divides the work of each point among a grid of GPU threads.
 
     `source_launch` is the launch that a CUDA kernel was written for. Without one, there is a thread for each
-    element that a matrix product's loops fill. The function is cut into phases, which are launched in turn.
+    element that a matrix product's loops fill, or for each partial result of a reduction. The function is cut into
+    phases, which are launched in turn.
 
     The CPU runs the same work in order, and the GPU must give its bits. So a call is first watched for data
     races, and if it has one, a single thread runs all of a point.
@@ -40,6 +41,7 @@ class GridProgram(CudaProgram):
             phases = loops.launch_phases(function) or []
         else:
             phases = loops.product_phases(function) or []
+        self._partial_results = loops.partial_result_count(function)
         self._phases = [Launcher(self.xp, phase) for phase in phases]
         self._watchers = [Launcher(self.xp, races.watched(phase)) for phase in phases]
         self._watch_every_call = any(map(races.accesses_depend_on_data, phases))
@@ -142,6 +144,9 @@ class GridProgram(CudaProgram):
         """Return the launch for one point, and the points with the further arguments that a phase takes."""
         if self._source_launch:
             grid = self._source_launch
+            columns = 1
+        elif self._partial_results:
+            grid = Launch((1, 1, 1), (self._partial_results, 1, 1))
             columns = 1
         else:
             shapes = [points.arrays[buffer.name].shape[1:] for buffer in self.function.buffers]

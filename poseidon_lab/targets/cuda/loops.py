@@ -16,13 +16,15 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Load, Store
 from poseidon_lab.ir.nests import LoopNest, skip
 from poseidon_lab.ir.types import I64
-from poseidon_lab.ir.values import Operand, Value
+from poseidon_lab.ir.values import Const, Operand, Value
 
 # Besides its own number, a phase takes how many threads there are, and how many of them form a row.
 THREADS = "(threads)"
 COLUMNS = "(columns)"
 # The threads form rows and columns, so at most two levels of loops are dealt out.
 _MAX_LEVELS = 2
+# A reduction has one of these numbers of partial results. A larger mask stands for a narrow integer of C.
+_PARTIAL_RESULT_COUNTS = (8, 16, 32, 64)
 
 # The loops of one level are dealt out along the same axis of the grid. None of them lies inside another.
 _Level: TypeAlias = list[CountedLoop]
@@ -90,6 +92,19 @@ def is_map(function: Function) -> bool:
     if not stores or any(header not in _indexing_loops(function, placed) for placed in stores):
         return False
     return _divisible_loop(function, header) is not None and bool(product_phases(function))
+
+
+def partial_result_count(function: Function) -> int | None:
+    """Return L if the function updates partial results at `partial[k & (L - 1)]`, or the least of several such.
+
+    With L threads, each has the passes of one partial result, and takes them in the order that the CPU does.
+    """
+    counts = []
+    for placed in _buffer_stores(function):
+        index = function.definition_of(placed.store.index)
+        if index and index.op == "iand" and isinstance(mask := index.args[1], Const):
+            counts.append(int(mask.value) + 1)
+    return min((count for count in counts if count in _PARTIAL_RESULT_COUNTS), default=None)
 
 
 def repeats(function: Function, inner_headers: Iterable[int]) -> bool:

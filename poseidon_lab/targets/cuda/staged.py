@@ -1,8 +1,9 @@
 """A function on large arrays, run on a GPU as a series of launches that the host steers.
 
 The host follows the function's control flow and allocates its local arrays. A loop that fills an array gets a thread
-for each element. A loop that repeats such work, as a time loop does, is followed by the host. Any other code runs in
-one thread, so that every sum keeps its order and the results have the bits that the CPU gives.
+for each element, and one that updates partial results a thread for each of those. A loop that repeats such work, as a
+time loop does, is followed by the host. Any other code runs in one thread, so that every sum keeps its order and the
+results have the bits that the CPU gives.
 """
 
 import math

@@ -7,7 +7,10 @@ import pytest
 from support import assert_same_bits
 
 import poseidon_lab as lab
+from poseidon_lab.ir.accumulators import accumulators
+from poseidon_lab.ir.folding_loops import Fold
 from poseidon_lab.ir.kernel import ArgumentType
+from poseidon_lab.ir.partial_results import with_partial_results
 from poseidon_lab.targets.calling import CompiledKernel
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.cuda import staged
@@ -70,3 +73,20 @@ def test_many_small_points_get_a_thread_each(simulated):
     u = np.random.default_rng(0).uniform(0, 1, (30, 20))
     assert_same_bits(on_gpu(u, u.copy(), 0.0, 2)[1], on_cpu(u, u.copy(), 0.0, 2)[1])
     assert not threads(simulated.launches)
+
+
+def energy(u):
+    total = 0.0
+    for i in range(len(u)):
+        total += u[i] * u[i]
+    return total
+
+
+@pytest.mark.parametrize(("precision", "count"), [("binary64", 16), ("binary32", 32)])
+def test_each_partial_result_of_a_sum_gets_a_thread(simulated, precision, count):
+    body = lab.kernel(energy, precision=precision).specialized({"u": ArgumentType(rank=1)}).body
+    body = with_partial_results(body, dict.fromkeys(accumulators(body), Fold.SUM))
+    u = np.random.default_rng(0).uniform(0, 1, 1001)
+    on_gpu = CompiledKernel(CudaTarget().compile(body), {})
+    assert_same_bits(on_gpu(u), CompiledKernel(CpuProgram(body), {})(u))
+    assert set(threads(simulated.launches)) == {count}

@@ -32,7 +32,7 @@ class NativeArray(NamedTuple):
     reference: Typed
     data: Typed
     shape: Sequence[Typed]
-    count: Typed
+    size: Typed
     byte_count: Typed
 
 
@@ -116,7 +116,7 @@ def _extent(out: EntryWriter, extent: Extent, arguments: Mapping[str, Typed | Na
         argument = arguments[name]
         return argument.shape[axis or 0] if isinstance(argument, NativeArray) else argument
     op, *operands = extent
-    left, right = (_extent(out, operand, arguments) for operand in operands)  # type: ignore[arg-type]
+    left, right = (_extent(out, operand, arguments) for operand in operands)
     if op in ("min", "max"):
         return out.intrinsic("i64", f"llvm.s{op}.i64", left, right)
     if op == "//":

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from poseidon_lab.emit.llvm.writer import Typed
 from poseidon_lab.targets.cpu.entries.writer import WORD_BYTES, EntryWriter, Unsupported, has_known_layout
@@ -30,7 +30,7 @@ class Dispatcher:
         is_call_overridden = cls.__call__ is not Dispatcher.__call__
         if is_call_overridden or not has_known_layout():
             return super().__new__(cls)
-        return super().__new__(_with_vectorcall(cls))
+        return super().__new__(_with_vectorcall(cast(type, cls)))
 
     def __init__(self, in_python: Callable[..., Any]) -> None:
         self._first = in_python

@@ -71,7 +71,7 @@ class KernelEntry:
             _fill(out, output, arguments.get(buffer.name))
             arguments[buffer.name] = output
         addresses = [each.data if isinstance(each, NativeArray) else each for each in outputs[:result_count]]
-        count = column.count if column else None
+        count = column.size if column else None
         program = self.program if column else self.threaded(kind.threads)
         status = run_kernel(out, program, arguments, addresses, count, self.pace, kind.threads)
         out.require_equal(status, word(0))

@@ -87,7 +87,7 @@ def _size(out: EntryWriter, arguments: Iterable[Typed | NativeArray]) -> Typed:
     """Return the sum of all that may set a trip count: the arrays' sizes and the integers' magnitudes."""
     size = Typed("double", "1.0")
     for argument in arguments:
-        number = argument.count if isinstance(argument, NativeArray) else argument
+        number = argument.size if isinstance(argument, NativeArray) else argument
         if number.type == I64:
             magnitude = out.intrinsic("double", "llvm.fabs.f64", out.cast("sitofp", number, "double"))
             size = out.operation("fadd", size, magnitude)
@@ -97,8 +97,8 @@ def _size(out: EntryWriter, arguments: Iterable[Typed | NativeArray]) -> Typed:
 def _run_if_brief(out: EntryWriter, code: Typed, words: Sequence[Typed], size: Typed, pace: Pace) -> Typed:
     """Miss unless the last call was brief, and a call of about this size has been since the last long one."""
     out.keep(pace)
-    seconds = pointer(ctypes.addressof(pace) + Pace.seconds.offset)
-    largest = pointer(ctypes.addressof(pace) + Pace.largest_size.offset)
+    seconds = pointer(ctypes.addressof(pace) + vars(Pace)["seconds"].offset)
+    largest = pointer(ctypes.addressof(pace) + vars(Pace)["largest_size"].offset)
     limit = Typed(F64, out.constant(Const(LONG_SECONDS, F64)))
     was_brief = out.compare("olt", out.load("double", seconds), limit)
     known = out.value("double", f"select {was_brief}, {out.load('double', largest)}, {_ZERO}")

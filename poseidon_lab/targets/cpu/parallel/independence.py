@@ -33,7 +33,7 @@ class Division(NamedTuple):
     """Whether to divide a loop among threads, and its number of passes."""
 
     is_worthwhile: Operand
-    count: Operand
+    passes: Operand
 
 
 def written_arrays(nest: LoopNest) -> dict[Operand, list[Access]]:

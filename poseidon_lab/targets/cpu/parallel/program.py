@@ -75,7 +75,7 @@ class _Divider:
         builder.jump(testing)
 
         builder.current = dividing
-        self._emit_call(piece_of(nest), division.count)
+        self._emit_call(piece_of(nest), division.passes)
         builder.jump(loop.blocks.after)
         for phi in [instr for instr in builder.blocks[loop.blocks.after] if isinstance(instr, Phi)]:
             builder.extend_phi(loop.blocks.after, phi.value, phi.operand_from(loop.blocks.exiting))
@@ -94,7 +94,7 @@ class _Divider:
         division = emit_product_test(builder, call, self._threads)
 
         def divided() -> list[Operand]:
-            self._emit_call(product_piece(call, division.count), division.count)
+            self._emit_call(product_piece(call, division.passes), division.passes)
             return [integer(DONE)]
 
         (status,) = builder.choose(
