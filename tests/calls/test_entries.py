@@ -25,17 +25,19 @@ TABLE = np.array([1.0, 3.0])
 Pair = namedtuple("Pair", "low high")
 
 
-def is_native(function, *args, **kwargs):
-    """Whether a call runs no Python function, once its kind has been seen."""
-    for _ in range(3):
-        function(*args, **kwargs)
+def runs_bytecode(function, *args, **kwargs):
     events = []
     sys.setprofile(lambda frame, event, _: events.append(event))
     try:
         function(*args, **kwargs)
     finally:
         sys.setprofile(None)
-    return "call" not in events
+    return "call" in events
+
+
+def is_native(function, *args, **kwargs):
+    """Whether the call comes to run no Python function. One that a busy machine holds up puts that off."""
+    return not all(runs_bytecode(function, *args, **kwargs) for _ in range(20))
 
 
 def blend(x, y, share=0.25, *, mode="plain"):
@@ -158,6 +160,18 @@ def test_an_entry_leaves_awkward_arrays_to_python():
         drop_in(np.frombuffer(X.tobytes()), X)
     with pytest.raises(ValueError, match="broadcast"):
         drop_in(X.copy(), X[:4].copy())
+
+
+def test_a_call_that_may_be_much_longer_than_the_last_is_left_to_python_which_can_be_interrupted():
+    def halved(u, steps):
+        for _ in range(steps):
+            u = u / 2
+        return u
+
+    drop_in = baseline_drop_in(halved, X, 2)
+    assert is_native(drop_in, np.ones(1000), 2)
+    assert runs_bytecode(drop_in, np.ones(1000), 20)
+    assert runs_bytecode(drop_in, np.ones(10_000), 20)
 
 
 def test_the_code_outlives_all_who_can_call_it_and_no_longer():

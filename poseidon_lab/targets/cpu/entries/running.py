@@ -84,14 +84,17 @@ def _run_unlocked_if_many(out: EntryWriter, code: Typed, words: Sequence[Typed],
 
 
 def _size(out: EntryWriter, arguments: Iterable[Typed | NativeArray]) -> Typed:
-    """Return the sum of all that may set a trip count: the arrays' sizes and the integers' magnitudes."""
-    size = Typed("double", "1.0")
+    """Return a measure that grows with the trip counts: the arrays' total size, times each integer's magnitude."""
+    one = Typed(F64, "1.0")
+    elements = one
+    factor = one
     for argument in arguments:
-        number = argument.size if isinstance(argument, NativeArray) else argument
-        if number.type == I64:
-            magnitude = out.intrinsic("double", "llvm.fabs.f64", out.cast("sitofp", number, "double"))
-            size = out.operation("fadd", size, magnitude)
-    return size
+        if isinstance(argument, NativeArray):
+            elements = out.operation("fadd", elements, out.cast("sitofp", argument.size, F64))
+        elif argument.type == I64:
+            magnitude = out.intrinsic(F64, "llvm.fabs.f64", out.cast("sitofp", argument, F64))
+            factor = out.operation("fmul", factor, out.operation("fadd", magnitude, one))
+    return out.operation("fmul", elements, factor)
 
 
 def _run_if_brief(out: EntryWriter, code: Typed, words: Sequence[Typed], size: Typed, pace: Pace) -> Typed:

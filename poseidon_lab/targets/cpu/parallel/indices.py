@@ -112,7 +112,9 @@ class Bounder:
             is_positive = self.emit("gt", args[1], integer(0))
             self.conditions.append(is_positive)
             args[1] = self.emit("select", is_positive, args[1], integer(1))
-        copied = replace(instr.with_args(args), result=self._builder.value(instr.value.type), flags=frozenset())
+        copied = replace(
+            instr.with_args(args), result=self._builder.value(instr.value.type), flags=frozenset()
+        )
         self._builder.append(copied)
         return copied.value
 
