@@ -8,6 +8,7 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Instr
 from poseidon_lab.ir.lowering import lower
 from poseidon_lab.ir.rewriting import Rewriter
+from poseidon_lab.ir.types import Type
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,15 @@ PRIMITIVES = {
 }
 # These two only move bits into and out of a float's exponent field, which the native back ends can all do.
 EXPONENT_OPS = ("pow2", "logb")
+
+
+def exponent_shift(type_: Type) -> float:
+    """Return 2**fraction_bits plus the format's exponent bias.
+
+    A float of that size has units in its last place, so its low bits are a small whole number. Adding or
+    subtracting it thus converts between a float and a biased exponent without a conversion instruction.
+    """
+    return 2.0 ** (type_.format.precision - 1) + type_.format.emax
 
 
 def spelled_out(function: Function, kept: Container[str] = ()) -> Function:

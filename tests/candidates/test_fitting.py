@@ -16,11 +16,13 @@ from poseidon_lab.candidates.fitting.estimates import reciprocals
 from poseidon_lab.candidates.fitting.fits import X, fits_of
 from poseidon_lab.candidates.fitting.minimax import lawson, monomial_coefficients
 from poseidon_lab.candidates.fitting.node_statistics import path_conditions
+from poseidon_lab.candidates.fitting.quotients import merged_divisions
+from poseidon_lab.candidates.fitting.regrouping import regrouped
 from poseidon_lab.candidates.fitting.routines import inline_routine, limits
 from poseidon_lab.candidates.fitting.routines.builder import RoutineBuilder
 from poseidon_lab.candidates.fitting.spans import EVERYWHERE, image, range_tests, widened
 from poseidon_lab.candidates.fitting.strength_reduction import fused, with_products, with_reciprocals
-from poseidon_lab.ir.expr import call, size, stamped, template, var
+from poseidon_lab.ir.expr import call, size, stamped, template, var, walk
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F32, F64
 from poseidon_lab.targets.arrays import evaluate
@@ -78,8 +80,8 @@ def test_lawson_comes_near_the_known_minimax_error():
     slope = math.sinh(1)
     least_error = (math.cosh(1) - slope + slope * math.log(slope)) / 2
     x = chebyshev.chebpts1(128)
-    fit = lawson(chebyshev.chebvander(x, 1), np.exp(x), np.ones(128), denominator_degree=0)
-    assert fit.error == pytest.approx(least_error, rel=0.03)
+    fit = lawson(chebyshev.chebvander(x, 1), np.exp(x), np.full(128, 0.01), denominator_degree=0)
+    assert 0.99 < fit.error / (0.01 * least_error) < 1.15
 
 
 def test_lawson_recovers_a_rational():
@@ -97,13 +99,36 @@ def test_the_change_of_basis_matches_numpy(coefficients, lo, width):
         assert sum(c * x**power for power, c in enumerate(monomials)) == Fraction(series(x))
 
 
-def test_a_fit_keeps_a_zero_at_the_origin_and_there_is_none_across_another_zero():
+def test_a_fit_keeps_a_zero_at_the_origin():
     tiny = {X.value: np.array([-1e-200, 0.0, 1e-30])}
     sine_fits = fits_of(call("sin", X), -1.0, 1.0, F64)
     assert sine_fits
     for fit in sine_fits:
         np.testing.assert_array_equal(evaluate(fit.expr, tiny, F64), tiny[X.value])
-    assert fits_of(call("sin", X), 3.0, 4.0, F64) == []
+
+
+@pytest.mark.parametrize("type_", [F32, F64])
+@pytest.mark.parametrize(
+    ("op", "lo", "hi", "zero"),
+    [("sin", 3.0, 4.0, math.pi), ("cos", -2.0, 2.0, -math.pi / 2), ("log", 0.6, 1.7, 1)],
+)
+def test_a_fit_keeps_its_digits_next_to_any_zero(op, lo, hi, zero, type_):
+    x = (zero + np.array([-1e-3, -1e-6, 3e-7, 1e-4])).astype(type_.dtype)
+    exact = np.array([float(getattr(mpmath, op)(value)) for value in x.tolist()])
+    best = min(fits_of(call(op, X), lo, hi, type_), key=lambda fit: fit.error)
+    errors = np.abs(evaluate(best.expr, {X.value: x}, type_) / exact - 1)
+    assert errors.max() < 8 * type_.format.unit_roundoff
+
+
+def test_there_is_no_fit_across_a_pole_or_many_zeros():
+    assert fits_of(call("tan", X), 1.0, 2.0, F64) == []
+    assert fits_of(call("sin", X), 1.0, 20.0, F64) == []
+
+
+def test_a_fit_near_a_singularity_keeps_the_digits_of_binary32():
+    best = min(fits_of(call("cbrt", X), 1.0, 100.0, F32), key=lambda fit: fit.error)
+    x = np.geomspace(1, 100, 200).astype(np.float32)
+    assert np.abs(evaluate(best.expr, {X.value: x}, F32) / np.cbrt(x, dtype=float) - 1).max() < 1e-6
 
 
 SPANS = st.lists(st.integers(-40, 40).map(lambda n: n / 4), min_size=2, max_size=2).map(sorted)
@@ -190,6 +215,53 @@ def test_powers_and_repeated_divisions_become_products():
 )
 def test_a_product_is_fused_only_if_nothing_else_needs_it_rounded(text, expected):
     assert fused([template(text)], [])[template(text)] is template(expected)
+
+
+def divisions(expr):
+    return sum(node.op == "div" for node in walk(expr))
+
+
+def assert_same_values(first, second):
+    columns = dict(zip("abcd", np.random.default_rng(0).uniform(1, 2, (4, 50))))
+    np.testing.assert_allclose(evaluate(first, columns, F64), evaluate(second, columns, F64), atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("(* (/ a b) (/ c d))", 1),
+        ("(- (/ 1 b) (/ c d))", 1),
+        ("(+ (/ a b) (/ c b))", 1),
+        ("(/ a (fma (- (/ b c)) d 9))", 1),
+        ("(/ (/ (/ a b) c) (/ 1 d))", 1),
+        ("(/ (sqrt (/ a b)) c)", 2),
+        ("(+ (/ (/ a b) c) (sqrt (/ a b)))", 2),
+    ],
+)
+def test_divisions_that_meet_are_merged(text, count):
+    (expr,) = stamped([template(text)], F64)
+    merged = merged_divisions([expr]).nodes[expr]
+    assert divisions(merged) == count
+    assert_same_values(merged, expr)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("(/ (* (* a 3) (erfc b)) (* (* b b) 2))", "(* a (/ (* 3/2 (erfc b)) (* b b)))"),
+        ("(/ (- a) (* (exp b) 4))", "(/ a (* -4 (exp b)))"),
+        ("(* (* (- a) b) (sin a))", "(- (* (* a (sin a)) b))"),
+    ],
+)
+def test_the_factors_of_one_variable_are_brought_together(text, expected):
+    assert regrouped([template(text)]) == [template(expected)]
+    assert_same_values(template(text), template(expected))
+
+
+def test_a_power_whose_exponent_binary32_rounds_has_an_accurate_narrow_variant():
+    study = explore(lambda x: x**1.11, {"x": (1e-7, 1)}, enable_pt=False)
+    fits = study.candidates[study.candidates.kind == "approximation"]
+    assert fits[fits.name.str.endswith("[binary32]")].measured_error.min() < 3e-7
 
 
 def test_a_ladder_of_accuracies_is_guarded_and_free_of_calls():

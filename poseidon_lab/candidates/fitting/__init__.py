@@ -11,7 +11,10 @@ known and fewer digits will do, inline arithmetic is far cheaper. The entry poin
     methods             the ways to compute one node, and the cheapest that is accurate enough
     routines            each library function as a range reduction around a fit
     fits, minimax       polynomial and rational fits of a function on an interval
+    decompositions      a function's zeros and symmetry, which its fits keep
     estimates           Newton's steps from a cheap estimate, and a GPU's approximate instructions
     strength_reduction  products for powers and for divisions, and fused multiply-adds
+    regrouping          products with their factors grouped by variable
+    quotients           one division in place of several
     node_statistics     each node's range and the weight of its errors, with `spans` for intervals
 """

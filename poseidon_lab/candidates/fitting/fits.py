@@ -1,7 +1,7 @@
 """Polynomial and rational fits of a function on an interval, as expressions of more and more terms.
 
 A fit minimises the relative error at Chebyshev points, and is evaluated by Horner's rule with fused operations.
-Near 0 it keeps the function's zero and symmetry, as a library's kernels do: the sine is x + x**3 * g(x**2).
+It is written about the origin at which its terms cancel least.
 """
 
 import functools
@@ -14,24 +14,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from poseidon_lab.candidates.fitting.decompositions import Decomposition, X, computed, decomposed, exact
 from poseidon_lab.candidates.fitting.minimax import ChebyshevFit, lawson, monomial_coefficients
-from poseidon_lab.candidates.fitting.spans import Span, magnitude
+from poseidon_lab.candidates.fitting.spans import Span
 from poseidon_lab.ir.expr import Expr, call, num, stamped, substitute, var
-from poseidon_lab.ir.types import F64, Array, Type, convert, round_to
-from poseidon_lab.reference.exact import exact_values
+from poseidon_lab.ir.types import F32, F64, Array, Type, convert, round_to
 from poseidon_lab.targets.arrays import evaluate
 
-# A function to be fitted is an expression in this variable.
-X = var("<x>")
-_ZERO = num(0)
-_ONE = num(1)
+__all__ = ["Fit", "X", "fits_of", "real_number"]
 
 # These bound the time spent on fitting. A longer fit is unlikely to beat a range reduction.
 _MAX_DEGREE = 26
 _MAX_RATIONAL_DEGREE = 10
-# There are several points for each coefficient, so that the error between them is hardly greater. The error
-# with rounding is then measured at other points.
-_FITTED_POINTS = 128
+# The error with rounding is measured at this many points, other than those of the fit.
 _MEASURED_POINTS = 256
 # A fit with under two digits is of no use, and an error below `_FINEST` is lost in binary64's rounding.
 _COARSEST = 1e-2
@@ -44,12 +39,12 @@ _MIN_GAIN = 1.2
 # the error.
 _ERRATIC_DEGREES = 5
 _PATIENCE = 4
-# A fit's centre has this many bits relative to the interval's width, so that subtracting it is exact or nearly.
-_CENTRE_BITS = 4
-# This many binades below the interval's size, a function equals its leading term to all of binary64's digits.
-_TINY_BINADES = 90
-# A function's symmetry is tested at these shares of the interval's size, which are nothing special.
-_SYMMETRY_PROBES = np.array([0.3, 0.9])
+# A fit's origin has this many bits relative to the interval's width, so that subtracting it is exact or nearly.
+_ORIGIN_BITS = 4
+# An origin other than 0 costs a subtraction, so it must make the terms cancel this many times less.
+_WORTH_A_SHIFT = 1.5
+# A function that binary64 computes to this relative error can stand in for its exact values, for a fit in binary32.
+_AS_GOOD_AS_EXACT = 1e-11
 
 
 @dataclass(frozen=True)
@@ -72,27 +67,12 @@ class _RealFit(NamedTuple):
     how: str
 
 
-@dataclass(frozen=True)
-class _Decomposition:
-    """A way to write a function as `lead + factor * g(argument)`, so that only g need be fitted."""
-
-    argument: Expr
-    factor: Expr = _ONE
-    lead: Expr = _ZERO
-
-    def around(self, g: Expr) -> Expr:
-        """Return the whole function, given an expression for g(argument)."""
-        if self.lead is not _ZERO:
-            return call("fma", self.factor, g, self.lead)
-        return g if self.factor is _ONE else self.factor * g
-
-
 @functools.lru_cache(maxsize=256)
 def fits_of(function: Expr, lo: float, hi: float, type_: Type) -> list[Fit]:
     """Return fits in `type_` of a function of `X` on [lo, hi]: polynomials of rising degree, then rationals.
 
-    There are none if the function is not smooth, or has a zero away from 0, near which no fit has a small
-    relative error. Nor are there any if the interval is extremely wide or narrow.
+    There are none if the function is not smooth, or has many zeros. Nor are there any if the interval is extremely
+    wide or narrow.
     """
     if not 1 / _MAX_WIDTH < hi - lo < _MAX_WIDTH or round_to(lo, type_) == round_to(hi, type_):
         return []
@@ -100,15 +80,25 @@ def fits_of(function: Expr, lo: float, hi: float, type_: Type) -> list[Fit]:
         real_fits = _real_fits(function, lo, hi)
         if not real_fits:
             return []
-        x = convert(np.random.default_rng(0).uniform(lo, hi, _MEASURED_POINTS), type_)
-        exact = _exact(function, x)
+        x, values = _measuring_points(function, lo, hi, type_)
         fits = []
         for fit in real_fits:
             (typed,) = stamped([substitute(fit.expr, {X: var(X.value, type_)})], type_)
-            error = float(np.mean(np.abs((evaluate(typed, {X.value: x}, type_) - exact) / exact)))
+            error = float(np.mean(np.abs((evaluate(typed, {X.value: x}, type_) - values) / values)))
             if error < _COARSEST:
                 fits.append(Fit(typed, error, fit.truncation, fit.how))
     return fits
+
+
+@functools.lru_cache(maxsize=256)
+def _measuring_points(function: Expr, lo: float, hi: float, type_: Type) -> tuple[Array, Array]:
+    """Return random points in a format, and the function's values there, to many more digits than a fit has."""
+    x = convert(np.random.default_rng(0).uniform(lo, hi, _MEASURED_POINTS), type_)
+    if type_ is F32:
+        wide, values = _measuring_points(function, lo, hi, F64)
+        if np.abs(computed(function, wide) / values - 1).max() < _AS_GOOD_AS_EXACT:
+            return x, computed(function, x)
+    return x, exact(function, x)
 
 
 @functools.lru_cache(maxsize=256)
@@ -116,111 +106,102 @@ def real_number(constant: Expr) -> Fraction:
     """Return the value of an expression without variables to about 150 bits, as a sum of three floats."""
     total = Fraction(0)
     for _ in range(3):
-        total += Fraction(_exact(constant - total, np.zeros(1))[0])
+        total += Fraction(exact(constant - total, np.zeros(1))[0])
     return total
 
 
-def _exact(function: Expr, x: Array) -> Array:
-    return exact_values(function, {X.value: x}, F64)
+class _Origin(NamedTuple):
+    """A value of the argument about which a fit may be written, with what it takes to judge that."""
 
-
-def _computed(function: Expr, x: Array) -> Array:
-    return evaluate(function, {X.value: x}, F64)
-
-
-def _chebyshev_points(lo: float, hi: float) -> Array:
-    return (lo + hi) / 2 + (hi - lo) / 2 * chebyshev.chebpts1(_FITTED_POINTS)
-
-
-def _power_of_x(exponent: int) -> Expr:
-    if exponent == 0:
-        return _ONE
-    return functools.reduce(Expr.__mul__, [X] * exponent)
-
-
-def _decomposition_and_points(function: Expr, lo: float, hi: float) -> tuple[_Decomposition, Array]:
-    """Return how to decompose a function for a fit on [lo, hi], and the values of x at which to fit it.
-
-    Near 0 the decomposition keeps the function's zero and symmetry. Elsewhere the fit is in x minus a round centre.
-    """
-    reach = magnitude((lo, hi))
-    half_width = (hi - lo) / 2
-    is_near_zero = lo < half_width and -half_width < hi
-    decomposition = _decomposition_at_zero(function, reach) if is_near_zero else None
-    if decomposition is None:
-        quantum = 2.0 ** (math.frexp(hi - lo)[1] - _CENTRE_BITS)
-        centre = round((lo + hi) / 2 / quantum) * quantum
-        return _Decomposition(X - centre if centre else X), _chebyshev_points(lo, hi)
-    if decomposition.argument is X:
-        return decomposition, _chebyshev_points(lo, hi)
-    # An even or odd function is fitted in x**2, and so on the positive side only.
-    nearest = max(0.0, lo, -hi)
-    return decomposition, np.sqrt(_chebyshev_points(nearest * nearest, reach * reach))
-
-
-def _decomposition_at_zero(function: Expr, reach: float) -> _Decomposition | None:
-    """Return a decomposition that keeps the function's zero at 0 and its symmetry, if it has either.
-
-    Small arguments then keep their relative accuracy. The result is None unless the function begins like
-    c * x**n, with n from 0 to 3. `reach` is the greatest |x| that matters.
-    """
-    tiny = 2.0 ** (math.frexp(reach)[1] - _TINY_BINADES)
-    probes = _SYMMETRY_PROBES * reach
-    at_tiny, at_twice_tiny, *at_probes = _exact(function, np.r_[tiny, 2 * tiny, probes, -probes])
-    if not at_tiny or not np.isfinite([at_tiny, at_twice_tiny]).all():
-        return None
-    # Doubling a tiny x multiplies c * x**n by 2**n.
-    growth = at_twice_tiny / at_tiny
-    if growth not in (1, 2, 4, 8):
-        return None
-    order = int(math.log2(growth))
-    on_the_right, on_the_left = np.split(np.array(at_probes), 2)
-    is_even_or_odd = np.array_equal(on_the_left, on_the_right * (-1) ** order)
-    step = 2 if is_even_or_odd else 1
-    argument = _power_of_x(step)
-    # A leading term that is exact is added last, and then the fit's own rounding errors are scaled down.
-    coefficient = at_tiny / tiny**order
-    is_power_of_two = abs(math.frexp(coefficient)[0]) == 0.5
-    if order == 0 and is_power_of_two:
-        return _Decomposition(argument, factor=argument, lead=num(coefficient))
-    if coefficient == 1:
-        return _Decomposition(argument, factor=_power_of_x(order + step), lead=_power_of_x(order))
-    return _Decomposition(argument, factor=_power_of_x(order))
+    value: float
+    # This turns Chebyshev coefficients into those of the powers of the distance from the origin, in half widths.
+    to_powers: Array
+    # These are the sizes of those powers at each point.
+    powers: Array
 
 
 @dataclass(frozen=True)
 class _Samples:
     """The function g of a decomposition, at the points where it is fitted."""
 
-    decomposition: _Decomposition
+    decomposition: Decomposition
     # The span of the decomposition's argument, and its Chebyshev polynomials at each point.
     span: Span
     basis: Array
     target: Array
     # This turns an error in g into the relative error of the whole function.
     weight: Array
+    # The first of these is 0.
+    origins: Sequence[_Origin]
 
 
 def _sample(function: Expr, lo: float, hi: float) -> _Samples | None:
-    """Return the samples of g to fit on [lo, hi].
-
-    The result is None if the function is not finite there, has a zero that its decomposition does not keep, or if
-    all the points round to one argument.
-    """
-    decomposition, x = _decomposition_and_points(function, lo, hi)
-    argument = _computed(decomposition.argument, x)
-    values = _exact(function, x)
-    target = _exact((function - decomposition.lead) / decomposition.factor, x)
-    weight = np.abs(_computed(decomposition.factor, x) / values)
-    leading_term = decomposition.factor if decomposition.lead is _ZERO else decomposition.lead
-    relative_signs = np.sign(values) * np.sign(_computed(leading_term, x))
-    changes_sign = np.ptp(relative_signs) != 0
-    if not np.isfinite([weight, target]).all() or changes_sign or np.ptp(argument) == 0:
+    """Return the samples of g to fit on [lo, hi], or None if there is no such g, or the points round to one."""
+    found = decomposed(function, lo, hi)
+    if found is None:
+        return None
+    decomposition, x, values = found
+    argument = computed(decomposition.argument, x)
+    if decomposition.around(X) is X:
+        target = values
+    else:
+        target = exact((function - decomposition.lead) / decomposition.factor, x)
+    weight = np.abs(computed(decomposition.factor, x) / values)
+    if not np.isfinite([weight, target]).all() or np.ptp(argument) == 0:
         return None
     least = float(argument.min())
     greatest = float(argument.max())
     basis = chebyshev.chebvander((2 * argument - (least + greatest)) / (greatest - least), _MAX_DEGREE)
-    return _Samples(decomposition, (least, greatest), basis, target, weight)
+    return _Samples(
+        decomposition, (least, greatest), basis, target, weight, _origins(argument, least, greatest)
+    )
+
+
+def _origins(argument: Array, least: float, greatest: float) -> list[_Origin]:
+    """Return 0, and round numbers at the middle and at the ends of the argument's span."""
+    middle = (least + greatest) / 2
+    half_width = (greatest - least) / 2
+    quantum = 2.0 ** (math.frexp(2 * half_width)[1] - _ORIGIN_BITS)
+    steps = (0, round(middle / quantum), math.floor(least / quantum), math.ceil(greatest / quantum))
+    origins = []
+    for value in dict.fromkeys(step * quantum for step in steps):
+        # Column k has the coefficients of T[k](offset + t), by the recurrence T[k + 1] = 2 * u * T[k] - T[k - 1].
+        offset = (value - middle) / half_width
+        to_powers = np.eye(_MAX_DEGREE + 1)
+        to_powers[0, 1] = offset
+        for k in range(1, _MAX_DEGREE):
+            to_powers[:, k + 1] = (
+                2 * (offset * to_powers[:, k] + np.roll(to_powers[:, k], 1)) - to_powers[:, k - 1]
+            )
+        powers = np.vander(np.abs(argument - value) / half_width, _MAX_DEGREE + 1, increasing=True)
+        origins.append(_Origin(value, to_powers, powers))
+    return origins
+
+
+def _best_origin(fit: ChebyshevFit, samples: _Samples) -> float:
+    """Return the origin about which the fit's terms cancel least, or 0 if that does about as well.
+
+    Near a singularity, the best is often the nearer end, about which all the terms have one sign.
+    """
+
+    def amplification(origin: _Origin) -> float:
+        """Return the mean factor by which the relative errors of the terms grow."""
+        growth = np.zeros(len(samples.target))
+        for series in (fit.numerator, fit.denominator):
+            count = len(series)
+            if count > 1:
+                terms = origin.powers[:, :count] @ np.abs(origin.to_powers[:count, :count] @ series)
+                growth += terms / np.abs(samples.basis[:, :count] @ series)
+        mean = float(np.mean(growth * np.abs(samples.target) * samples.weight))
+        return mean if math.isfinite(mean) else math.inf
+
+    at_zero = amplification(samples.origins[0])
+    # Below the fit's own error, rounding does not matter in either format.
+    if at_zero * F32.format.unit_roundoff < fit.error / _MIN_GAIN:
+        return 0.0
+    least, best = min((amplification(origin), origin.value) for origin in samples.origins)
+    # The whole function is rounded in any case, which counts like a factor of 1.
+    return best if (1 + least) * _WORTH_A_SHIFT < 1 + at_zero else 0.0
 
 
 @functools.lru_cache(maxsize=256)
@@ -252,14 +233,19 @@ def _improving_fits(samples: _Samples, *, rational: bool) -> Iterator[_RealFit]:
 
 def _as_expression(fit: ChebyshevFit, samples: _Samples) -> Expr:
     """Return the whole function with `fit` for g. A rational is scaled so that its denominator begins with 1."""
-    numerator = monomial_coefficients(fit.numerator, *samples.span)
-    denominator = monomial_coefficients(fit.denominator, *samples.span)
+    origin = _best_origin(fit, samples)
+    argument = samples.decomposition.argument
+    if origin:
+        argument = argument - origin
+    span = [Fraction(end) - Fraction(origin) for end in samples.span]
+    numerator = monomial_coefficients(fit.numerator, *span)
+    denominator = monomial_coefficients(fit.denominator, *span)
     scale = denominator[0]
     if scale != 1:
         numerator = [c / scale for c in numerator]
-    g = _horner(numerator, samples.decomposition.argument)
+    g = _horner(numerator, argument)
     if len(denominator) > 1:
-        g = g / _horner([c / scale for c in denominator], samples.decomposition.argument)
+        g = g / _horner([c / scale for c in denominator], argument)
     return samples.decomposition.around(g)
 
 

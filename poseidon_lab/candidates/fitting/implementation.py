@@ -19,8 +19,9 @@ from poseidon_lab.candidates.fitting.methods import (
     placeholders,
 )
 from poseidon_lab.candidates.fitting.node_statistics import NodeStatistics, path_conditions
+from poseidon_lab.candidates.fitting.quotients import merged_divisions
 from poseidon_lab.candidates.fitting.spans import Tests, range_tests
-from poseidon_lab.candidates.fitting.strength_reduction import fused
+from poseidon_lab.candidates.fitting.strength_reduction import fused, rounded_by_addition
 from poseidon_lab.ir.expr import CONDITIONS, Expr, call, converted, stamped, substitute, var, walk
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F32, F64, Type, round_to
@@ -29,6 +30,8 @@ from poseidon_lab.targets.arrays import evaluate
 
 # Fitting is slow, so only this many whole subexpressions are tried in one subgraph, the outermost first.
 _MAX_WHOLE_FITS = 6
+# The parts of a subexpression are tried too, unless it has a fit with less error than this.
+_GOOD_WHOLE_FIT = 1e-7
 # However little a node matters on the sample, it keeps over two digits, and its errors are taken to be
 # amplified at least this much. Elsewhere it may matter more.
 _MAX_NODE_TOLERANCE = 4e-3
@@ -48,6 +51,7 @@ class Recipe:
     # Whether subexpressions of one variable are fitted as a whole.
     whole_fits: bool = False
     fuse: bool = True
+    merge_divisions: bool = True
     # However much its errors are amplified, a call may have a mean relative error of this many unit roundoffs. The
     # default is about the least that the functions of a vector library have.
     call_roundoffs: float = 0.35
@@ -65,6 +69,8 @@ class Implementation:
     # The real nodes that are approximated, each with its method.
     methods: Mapping[Expr, Method]
     formats: frozenset[Type]
+    # The operands of these merged divisions must stay far from the ends of their format.
+    merged: tuple[Expr, ...] = ()
 
 
 class Implementer:
@@ -108,8 +114,10 @@ class Implementer:
             variable = self._dominators[node][-1] if self._dominators[node] else node
             if attempts < _MAX_WHOLE_FITS and self._is_worth_a_whole_fit(node, variable):
                 attempts += 1
-                if direct_fits(node, variable, self._statistics.span(variable), F64):
+                fits = direct_fits(node, variable, self._statistics.span(variable), F64)
+                if fits:
                     variables[node] = variable
+                if any(fit.error < _GOOD_WHOLE_FIT for fit in fits):
                     continue
             queue += [arg for arg in node.args if arg in self._varying and arg not in queue]
         return variables
@@ -133,7 +141,7 @@ class Implementer:
         for node, type_ in formats.items():
             if method := self._method(node, type_, recipe):
                 methods[node] = method
-        plan = (tuple(formats.values()), tuple(methods.items()), recipe.fuse)
+        plan = (tuple(formats.values()), tuple(methods.items()), recipe.fuse, recipe.merge_divisions)
         if plan in self._earlier_plans:
             return None
         self._earlier_plans.add(plan)
@@ -141,7 +149,7 @@ class Implementer:
         implementations = [
             graph.output(root, self._type, self._path_conditions[root]) for root in self._roots
         ]
-        return _with_fused_products(implementations) if recipe.fuse else implementations
+        return _tuned(implementations, recipe) if recipe.fuse else implementations
 
     def _format(self, node: Expr, recipe: Recipe) -> Type:
         """Return the format in which to compute `node`.
@@ -297,13 +305,26 @@ class _TypedGraph:
         return tests
 
 
-def _with_fused_products(implementations: Sequence[Implementation]) -> list[Implementation]:
-    """Fuse products into sums, in all outputs together so that shared terms stay shared."""
+def _tuned(implementations: Sequence[Implementation], recipe: Recipe) -> list[Implementation]:
+    """Merge divisions, and fuse products into sums, in all outputs together so that shared terms stay shared."""
     exprs = [implementation.expr for implementation in implementations]
-    all_tests = [test for implementation in implementations for test in implementation.tests]
-    fused_form = fused(exprs, all_tests)
+    tests = [test for implementation in implementations for test in implementation.tests]
+    new = rounded_by_addition([*exprs, *tests])
+    merged: set[Expr] = set()
+    if recipe.merge_divisions:
+        merging = merged_divisions([new[root] for root in (*exprs, *tests)])
+        new = {root: merging.nodes[new[root]] for root in (*exprs, *tests)}
+        merged = merging.divisions
+    fused_form = fused([new[expr] for expr in exprs], [new[test] for test in tests])
     results = []
     for implementation in implementations:
-        tests = {fused_form[test]: meaning for test, meaning in implementation.tests.items()}
-        results.append(replace(implementation, expr=fused_form[implementation.expr], tests=tests))
+        expr = new[implementation.expr]
+        results.append(
+            replace(
+                implementation,
+                expr=fused_form[expr],
+                tests={fused_form[new[test]]: meaning for test, meaning in implementation.tests.items()},
+                merged=tuple(fused_form[node] for node in walk(expr) if node in merged) if merged else (),
+            )
+        )
     return results

@@ -20,7 +20,7 @@ from poseidon_lab.candidates.fitting.spans import EVERYWHERE, Span, intersection
 from poseidon_lab.ir.expr import Expr, stamped, substitute, var, variables, walk
 from poseidon_lab.ir.full_range.table import has_routine, operands_of, routine
 from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.types import F32, F64, Array, Type, convert
+from poseidon_lab.ir.types import F32, F64, Array, Type, convert, round_to
 from poseidon_lab.reference.exact import exact_values
 from poseidon_lab.targets.arrays import evaluate
 from poseidon_lab.targets.costs import CostModel
@@ -267,8 +267,8 @@ class MethodChooser:
         columns, exact = self._reference(request)
         holds = np.ones(len(exact), bool)
         for column, (lo, hi) in zip(columns.values(), spans):
-            operand = column.astype(np.float64)
-            holds &= (operand >= lo) & (operand <= hi)
+            # The ends are rounded as the operands are, or a constant operand would lie outside its own span.
+            holds &= (column >= round_to(lo, type_)) & (column <= round_to(hi, type_))
         for condition in typed_conditions:
             holds &= evaluate(condition, columns, type_)
         is_counted = holds & np.isfinite(exact) & (np.abs(exact) >= type_.format.smallest_normal)

@@ -22,7 +22,9 @@ from poseidon_lab.ir.types import Array
 # The iteration converges only linearly, but its first steps gain nearly all that there is to gain.
 _ITERATIONS = 10
 # A fit with this much error will not become a usable one, so the iteration ends.
-_HOPELESS_ERROR = 0.5
+_HOPELESS_ERROR = 0.1
+# It also ends once no fit can be this many times better. One more term gains far more than that.
+_NEAR_ENOUGH = 1.15
 # This share of the greatest error is added to every error, so that no point's emphasis falls to 0 for good.
 _ERROR_FLOOR = 1 / 64
 
@@ -61,6 +63,9 @@ def lawson(basis: Array, target: Array, weight: Array, denominator_degree: int) 
         if not 0 < worst <= _HOPELESS_ERROR:
             # The fit is exact, hopeless or NaN.
             break
+        # No polynomial has a greatest error below the least root mean square, whatever the emphasis.
+        if has_no_pole and worst < _NEAR_ENOUGH * math.sqrt(emphasis @ errors**2 / emphasis.sum()):
+            break
         emphasis = emphasis * (errors + worst * _ERROR_FLOOR)
         emphasis /= emphasis.max()
     return best
@@ -82,7 +87,9 @@ def _least_squares(matrix: Array, target: Array, row_weights: Array) -> Array | 
     return solution + solve(target - matrix @ solution)
 
 
-def monomial_coefficients(chebyshev_coefficients: Array, lo: float, hi: float) -> list[Fraction]:
+def monomial_coefficients(
+    chebyshev_coefficients: Array, lo: float | Fraction, hi: float | Fraction
+) -> list[Fraction]:
     """Return the coefficients of 1, x, x**2, ... of a Chebyshev series on [lo, hi].
 
     This change of basis cancels heavily, so it is done exactly. It works on integers over one denominator, since
@@ -109,9 +116,9 @@ def monomial_coefficients(chebyshev_coefficients: Array, lo: float, hi: float) -
     return [Fraction(numerator, denominator * widths) for numerator in in_x]
 
 
-def _over_one_denominator(values: Sequence[float]) -> tuple[list[int], int]:
-    """Return the floats as integers over a common power of two, and that power."""
-    ratios = [float(value).as_integer_ratio() for value in values]
+def _over_one_denominator(values: Sequence[float | Fraction]) -> tuple[list[int], int]:
+    """Return binary fractions as integers over a common power of two, and that power."""
+    ratios = [value.as_integer_ratio() for value in values]
     common = max(denominator for _, denominator in ratios)
     return [numerator * (common // denominator) for numerator, denominator in ratios], common
 

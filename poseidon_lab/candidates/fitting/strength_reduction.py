@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from poseidon_lab.candidates.algebra.powers import integer_power, small_exponent
-from poseidon_lab.ir.expr import Expr, call, num, transform, walk
+from poseidon_lab.ir.expr import Expr, call, num, stamped, transform, walk
+from poseidon_lab.ir.primitives import exponent_shift
 
 # A constant divisor is inverted only between this and its reciprocal, where that is normal even in binary32.
 _MAX_INVERTED = 2.0**60
@@ -49,6 +50,23 @@ def with_reciprocals(roots: Sequence[Expr]) -> list[Expr]:
         elif uses_as_divisor[node.args[1]] > 1:
             rewritten[node] = dividend * (num(1) / divisor)
     return [rewritten[root] for root in roots]
+
+
+def rounded_by_addition(roots: Sequence[Expr]) -> dict[Expr, Expr]:
+    """Map each node of the typed `roots` to a version in which the exponents of powers of two are rounded by a sum.
+
+    Adding `exponent_shift` rounds a small number to a whole one, and can be fused with a product. That sum is also the
+    first step of raising 2 to the number, so a back end has it already.
+    """
+    nodes = walk(*roots)
+    exponents = {node.args[0] for node in nodes if node.op == "pow2"}
+    rewritten: dict[Expr, Expr] = {}
+    for node in nodes:
+        rewritten[node] = node.with_args(rewritten[arg] for arg in node.args)
+        if node.op == "rint" and node in exponents and node.type:
+            shift = exponent_shift(node.type)
+            (rewritten[node],) = stamped([rewritten[node].args[0] + shift - shift], node.type)
+    return rewritten
 
 
 def fused(roots: Sequence[Expr], tests: Sequence[Expr]) -> dict[Expr, Expr]:

@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from poseidon_lab.candidates.context import Setting
 from poseidon_lab.candidates.fitting.implementation import Implementation, Implementer, Recipe
 from poseidon_lab.candidates.fitting.methods import MAX_GUARD_FAILURES, MethodChooser, cost_of
 from poseidon_lab.candidates.fitting.node_statistics import NodeStatistics
+from poseidon_lab.candidates.fitting.regrouping import regrouped
 from poseidon_lab.candidates.fitting.spans import EVERYWHERE, Span, Tests, range_tests, widened
 from poseidon_lab.candidates.fitting.strength_reduction import with_products, with_reciprocals
 from poseidon_lab.candidates.problems import is_declared
@@ -35,14 +36,21 @@ MAX_OPERATIONS = 600
 
 # These are the tolerances of the recipes, spaced by about what one more term of a fit gains. The first are for
 # binary32 throughout, the second for a mix of formats, and the third for binary64 throughout.
-_NARROW_TOLERANCES = (3e-4, 3e-5, 3e-6, 5e-7, 1e-7, 0.0)
+_NARROW_TOLERANCES = (3e-4, 3e-5, 4e-6, 2e-6, 1e-6, 5e-7, 1e-7, 0.0)
 _MIXED_TOLERANCES = (1e-6, 2.5e-7, 6e-8, 1e-8)
-_WIDE_TOLERANCES = (3e-7, 3e-8, 3e-10, 3e-12, 3e-14, 1e-15, 0.0)
-# Near the format's own accuracy, calls also get these errors in unit roundoffs: about the most that the functions of
-# a vector library have, and the least that the lab can reach.
-_CALL_ROUNDOFFS = (0.75, 0.0)
-# Each form but the first gets all the recipes only if one of these, a cheap and an accurate one, shows promise.
-_TRIAL_RECIPES = (Recipe(5e-7, narrow_below=math.inf), Recipe(0.0, narrow_below=0.0))
+_WIDE_TOLERANCES = (3e-7, 3e-8, 3e-10, 3e-12, 3e-14, 1e-15, 2e-16, 0.0)
+# Each form but the first gets the recipes of a format only if that format's trial shows promise.
+_NARROW_TRIAL = Recipe(5e-7, narrow_below=math.inf)
+_WIDE_TRIAL = Recipe(0.0, narrow_below=0.0)
+# These are near the format's own accuracy. In two, calls get about the most error that the functions of a vector
+# library have, and the least that the lab can reach. The others stay nearer to the form, which may round better.
+_FINEST_RECIPES = (
+    replace(_WIDE_TRIAL, call_roundoffs=0.75),
+    replace(_WIDE_TRIAL, call_roundoffs=0.0),
+    replace(_WIDE_TRIAL, call_roundoffs=0.0, merge_divisions=False),
+    replace(_WIDE_TRIAL, merge_divisions=False),
+    replace(_WIDE_TRIAL, fuse=False),
+)
 # A variant shows promise unless an earlier one is within these factors of its cost and of its error.
 _SIMILAR_COST = 1.02
 _SIMILAR_ERROR = 1.1
@@ -55,6 +63,8 @@ _OBSERVED_MARGIN = 1 / 16
 _RANGE_TEST_SIZE = 2
 # A variant with under two digits is offered only if the code as written is as bad.
 _USELESS_ERROR = 1e-2
+# On the sample, a merged division may use this share of the format's exponents. The rest is left for other points.
+_MODERATE_EXPONENTS = 1 / 2
 
 # A dearer variant is kept only if it has less than this share of the cheaper one's error.
 _CLEAR_GAIN = 0.9
@@ -76,6 +86,8 @@ class Form:
     # A rewrite may have a guard, and has the steps that led to it.
     guard: Expr | None = None
     derivation: tuple[str, ...] = ()
+    # Whether the variant multiplies its factors in another order.
+    is_regrouped: bool = False
 
 
 @dataclass(frozen=True)
@@ -103,9 +115,15 @@ class _RatedForm(NamedTuple):
 
 
 def _added_error(site: Site, values: Array) -> float:
-    """Return the mean relative error of the kernel's results, to first order, if the site has these values."""
+    """Return the mean relative error of the kernel's results if the site has these values."""
     with np.errstate(all="ignore"):
-        return site.visits * float(np.fmin(1.0, site.weights * metrics.absolute(values, site.exact)).mean())
+        errors = metrics.absolute(values, site.exact)
+        first_order = float(np.fmin(1.0, site.weights * errors).mean())
+        if site.visits <= 1:
+            return site.visits * first_order
+        # An iteration that corrects itself, as Newton's does, passes on the square of an error.
+        second_order = float(np.fmin(1.0, (errors / np.abs(site.exact).mean()) ** 2).mean())
+    return site.visits * first_order + (second_order if errors.any() else 0.0)
 
 
 class VariantSearch:
@@ -157,25 +175,49 @@ class VariantSearch:
     def _explore(self, rewrites: Sequence[Sequence[Form]]) -> None:
         """Try recipes on each selection of forms, and record the usable variants.
 
-        A selection is tried in three spellings: with products for powers, with reciprocals for divisions as well,
-        and unchanged. The first spelling tried gets every recipe, and later ones only if a trial recipe shows
-        promise.
+        A selection is tried in four spellings: with products for powers, with its products regrouped as well, with
+        reciprocals for divisions instead, and unchanged. The first spelling tried gets every recipe, and later ones
+        only if a trial recipe shows promise.
         """
         explored = self._explored
         for forms in self._selections_of_forms(rewrites):
             unchanged = [form.expr for form in forms]
             without_powers = [with_products(expr) for expr in unchanged]
-            for roots in (without_powers, with_reciprocals(without_powers), unchanged):
+            spellings = [
+                (without_powers, forms),
+                (with_reciprocals(without_powers), forms),
+                (unchanged, forms),
+            ]
+            is_regrouped = [replace(form, is_regrouped=True) for form in forms]
+            spellings.insert(1, (regrouped(without_powers), tuple(is_regrouped)))
+            for roots, origins in spellings:
                 if tuple(roots) in explored or len(walk(*roots)) > MAX_OPERATIONS:
                     continue
                 is_first = not explored
                 explored.add(tuple(roots))
-                statistics = NodeStatistics(self._sites, roots, self._box)
-                implementer = Implementer(roots, statistics, self._chooser, self._inputs, self._subgraph.type)
-                promising = [self._try_recipe(implementer, forms, recipe) for recipe in _TRIAL_RECIPES]
-                if is_first or any(promising):
-                    for recipe in self._recipes(implementer):
-                        self._try_recipe(implementer, forms, recipe)
+                self._try_spelling(roots, origins, is_first=is_first)
+
+    def _try_spelling(self, roots: Sequence[Expr], forms: Sequence[Form], *, is_first: bool) -> None:
+        """Try recipes on the `roots`, which spell the `forms`. If there are whole fits, each is tried with them too."""
+        statistics = NodeStatistics(self._sites, roots, self._box)
+        implementer = Implementer(roots, statistics, self._chooser, self._inputs, self._subgraph.type)
+        narrow_shows_promise = self._try_recipe(implementer, forms, _NARROW_TRIAL)
+        if forms[0].is_regrouped and not forms[0].is_rewrite:
+            narrow_shows_promise |= self._try_recipe(
+                implementer, forms, replace(_NARROW_TRIAL, whole_fits=True)
+            )
+        wide_shows_promise = self._try_recipe(implementer, forms, _WIDE_TRIAL)
+        recipes: list[Recipe] = []
+        if is_first or narrow_shows_promise:
+            recipes += self._narrow_recipes()
+        if is_first or wide_shows_promise or (narrow_shows_promise and implementer.whole_fits):
+            recipes += self._wide_recipes()
+        if recipes and implementer.whole_fits:
+            recipes += [replace(recipe, whole_fits=True) for recipe in recipes]
+        if is_first or wide_shows_promise:
+            recipes += _FINEST_RECIPES
+        for recipe in recipes:
+            self._try_recipe(implementer, forms, recipe)
 
     def _selections_of_forms(self, rewrites: Sequence[Sequence[Form]]) -> list[tuple[Form, ...]]:
         """Return four selections, each of which has one form for every output.
@@ -195,29 +237,19 @@ class VariantSearch:
             per_output.append([option.form for option in (written, most_accurate, balanced, cheapest)])
         return list(zip(*per_output))
 
-    def _recipes(self, implementer: Implementer) -> Iterator[Recipe]:
-        """Yield the recipes for every tolerance and mix of formats, and last one that neither narrows nor fuses.
-
-        If some subexpression can be fitted as a whole, each tolerance comes a second time with such fits.
-        """
-        yield from self._recipes_by_tolerance(whole_fits=False)
-        if implementer.whole_fits:
-            yield from self._recipes_by_tolerance(whole_fits=True)
-        for roundoffs in _CALL_ROUNDOFFS:
-            yield Recipe(0.0, narrow_below=0.0, call_roundoffs=roundoffs)
-        yield Recipe(0.0, narrow_below=0.0, fuse=False)
-
-    def _recipes_by_tolerance(self, *, whole_fits: bool) -> Iterator[Recipe]:
-        """Yield the recipes for binary32, and for a binary64 subgraph also those for mixed and wide formats."""
+    def _narrow_recipes(self) -> Iterator[Recipe]:
+        """Yield the recipes for binary32, and for a binary64 subgraph also those for a mix of formats."""
         for tolerance in _NARROW_TOLERANCES:
-            yield Recipe(tolerance, narrow_below=math.inf, whole_fits=whole_fits)
+            yield Recipe(tolerance, narrow_below=math.inf)
+        if self._subgraph.type is F64:
+            for tolerance in _MIXED_TOLERANCES:
+                # A node is narrowed if one rounding of it to binary32 stays within the tolerance.
+                yield Recipe(tolerance, narrow_below=tolerance / F32.format.unit_roundoff)
+
+    def _wide_recipes(self) -> list[Recipe]:
         if self._subgraph.type is not F64:
-            return
-        for tolerance in _MIXED_TOLERANCES:
-            # A node is narrowed if one rounding of it to binary32 stays within the tolerance.
-            yield Recipe(tolerance, narrow_below=tolerance / F32.format.unit_roundoff, whole_fits=whole_fits)
-        for tolerance in _WIDE_TOLERANCES:
-            yield Recipe(tolerance, narrow_below=0.0, whole_fits=whole_fits)
+            return []
+        return [Recipe(tolerance, narrow_below=0.0) for tolerance in _WIDE_TOLERANCES]
 
     def _try_recipe(self, implementer: Implementer, forms: Sequence[Form], recipe: Recipe) -> bool:
         """Record the recipe's variant if it is new and usable, and return whether it shows promise.
@@ -233,20 +265,22 @@ class VariantSearch:
         )
         if changes_nothing:
             return False
-        outputs = [
-            OutputVariant(form, implementation, self._guard(form, implementation))
-            for form, implementation in zip(forms, implementations)
-        ]
+        outputs = list(map(self._guarded, forms, implementations))
         variant = self._measured(outputs)
         if variant is None:
-            return False
+            has_merged = any(implementation.merged for implementation in implementations)
+            return has_merged and self._try_recipe(implementer, forms, replace(recipe, merge_divisions=False))
         is_matched = any(_is_about_as_good(earlier, variant) for earlier in self._found)
         self._found.append(variant)
         return not is_matched
 
-    def _guard(self, form: Form, implementation: Implementation) -> Tests:
-        """Return all the tests that one output needs: its form's, its inputs' and its methods'."""
-        return _form_tests(form, implementation) | self._input_tests(implementation) | implementation.tests
+    def _guarded(self, form: Form, implementation: Implementation) -> OutputVariant:
+        """Return an output with all the tests that it needs: its form's, its inputs' and its methods'."""
+        if form.is_regrouped or implementation.merged:
+            # It has new intermediate values, which may overflow outside the inputs' ranges.
+            implementation = replace(implementation, relies_on=frozenset(variables(implementation.expr)))
+        tests = _form_tests(form, implementation) | self._input_tests(implementation) | implementation.tests
+        return OutputVariant(form, implementation, tests)
 
     def _input_tests(self, implementation: Implementation) -> Tests:
         """Return the tests that keep each input on which the implementation relies within its range."""
@@ -264,8 +298,9 @@ class VariantSearch:
     def _measured(self, outputs: Sequence[OutputVariant]) -> Variant | None:
         """Return the outputs as a variant with its cost and error, or None if it must not be offered.
 
-        It is refused if it uses a forbidden operator, fails its guard too often, or is uselessly inaccurate. A
-        point that fails the guard counts with the error of the code as written.
+        It is refused if it uses a forbidden operator, fails its guard too often, comes near overflow or
+        underflow in a merged division, or is uselessly inaccurate. A point that fails the guard counts with the
+        error of the code as written.
         """
         exprs = [output.implementation.expr for output in outputs]
         exprs += [test for output in outputs for test in output.guard]
@@ -277,6 +312,9 @@ class VariantSearch:
             values = evaluate(output.implementation.expr, site.columns, site.output.type, known)
             holds = all_hold(output.guard, site.columns, known)
             if 1 - holds.mean() >= MAX_GUARD_FAILURES:
+                return None
+            merged = [operand for division in output.implementation.merged for operand in division.args]
+            if not all(_is_moderate(known[operand]) for operand in merged):
                 return None
             if not holds.all():
                 values = np.where(holds, values, evaluate(written.form.typed, site.columns, F64))
@@ -316,6 +354,13 @@ def _is_range_test(test: Expr) -> bool:
 def _fits_binary32(span: Span) -> bool:
     """Return whether each end is 0 or a normal binary32 number, so that narrowing keeps the span."""
     return all(end == 0 or F32.format.smallest_normal < abs(end) < F32.format.largest for end in span)
+
+
+def _is_moderate(values: Array) -> bool:
+    """Return whether the values, apart from zeros, use only the middle of their format's exponents."""
+    _, exponents = np.frexp(values)
+    most = _MODERATE_EXPONENTS * np.finfo(values.dtype).maxexp
+    return bool(np.isfinite(values).all() and np.abs(exponents).max() <= most)
 
 
 def _is_about_as_good(a: Variant, b: Variant) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from poseidon_lab.emit.llvm.writer import Typed, Writer, listed, under_one_type
 from poseidon_lab.ir import libm
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.primitives import exponent_shift
 from poseidon_lab.ir.types import BOOL, F64, I64, Type
 from poseidon_lab.ir.values import TRUE, Const
 
@@ -107,14 +108,19 @@ def floor_division(out: Writer, op: str, dividend: str, divisor: str) -> str:
 
 
 def power_of_two(out: Writer, exponent: Typed, type_: Type) -> str:
-    """Give 2**exponent for a float that is a whole number, by shifting it into the exponent's field."""
+    """Give 2**exponent for a float that is a whole number."""
+    biased = out.temporary(f"fadd {exponent}, {out.constant(Const(exponent_shift(type_), type_))}")
+    return power_from_shifted(out, Typed(exponent.type, biased), type_)
+
+
+def power_from_shifted(out: Writer, shifted: Typed, type_: Type) -> str:
+    """Give 2**n from n + `exponent_shift`, by moving that float's low bits into the exponent's field."""
     word = f"i{type_.format.bits}"
     words = out.type(word)
     fraction_bits = type_.format.precision - 1
-    biased = out.temporary(f"fadd {exponent}, {out.constant(_bias_in_low_bits(type_))}")
-    bits = out.temporary(f"bitcast {exponent.type} {biased} to {words}")
-    shifted = out.temporary(f"shl {words} {bits}, {out.literal(word, fraction_bits)}")
-    return f"bitcast {words} {shifted} to {exponent.type}"
+    bits = out.temporary(f"bitcast {shifted} to {words}")
+    moved = out.temporary(f"shl {words} {bits}, {out.literal(word, fraction_bits)}")
+    return f"bitcast {words} {moved} to {shifted.type}"
 
 
 def exponent_of(out: Writer, operand: Typed, type_: Type) -> str:
@@ -128,16 +134,7 @@ def exponent_of(out: Writer, operand: Typed, type_: Type) -> str:
     power_bits = (fraction_bits + type_.format.emax) << fraction_bits
     biased_bits = out.temporary(f"or {words} {field}, {out.literal(word, power_bits)}")
     biased = out.temporary(f"bitcast {words} {biased_bits} to {operand.type}")
-    return f"fsub {operand.type} {biased}, {out.constant(_bias_in_low_bits(type_))}"
-
-
-def _bias_in_low_bits(type_: Type) -> Const:
-    """Return 2**fraction_bits plus the format's exponent bias.
-
-    A float of that size has units in its last place, so its low bits are a small whole number. Adding or
-    subtracting it thus converts between a float and a biased exponent without a conversion instruction.
-    """
-    return Const(2.0 ** (type_.format.precision - 1) + type_.format.emax, type_)
+    return f"fsub {operand.type} {biased}, {out.constant(Const(exponent_shift(type_), type_))}"
 
 
 def perturbation(out: Writer, operand: Typed, size: float) -> str:

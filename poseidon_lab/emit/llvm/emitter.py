@@ -39,7 +39,7 @@ from poseidon_lab.ir.instructions import (
     Touch,
 )
 from poseidon_lab.ir.operators import OPERATORS
-from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
+from poseidon_lab.ir.primitives import EXPONENT_OPS, exponent_shift, spelled_out
 from poseidon_lab.ir.types import BOOL, F32, I64
 from poseidon_lab.ir.values import TRUE, Const, Operand, Value
 
@@ -163,7 +163,7 @@ class Emitter(ABC):
             case Operation():
                 return arithmetic.operation(self.out, instr.op, type_, operands)
             case Primitive(op="pow2"):
-                return arithmetic.power_of_two(self.out, operands[0], type_)
+                return self._power_of_two(instr, operands[0])
             case Primitive():
                 assert instr.op == "logb", "All other primitives have been spelled out."
                 return arithmetic.exponent_of(self.out, operands[0], type_)
@@ -181,6 +181,17 @@ class Emitter(ABC):
                 return self.load(instr)
             case _:
                 assert_never(instr)
+
+    def _power_of_two(self, instr: Primitive, exponent: Typed) -> str:
+        """Return the expression for 2**exponent. If the shift has just been subtracted, it is not added again."""
+        type_ = instr.value.type
+        source = self.function.definition.get(instr.args[0]) if isinstance(instr.args[0], Value) else None
+        if source and self.function.home[source.value] == self.function.home.get(instr.value):
+            shift = exponent_shift(type_)
+            for op, amount in (("sub", shift), ("add", -shift)):
+                if source.op == op and source.args[1] == Const(amount, type_):
+                    return arithmetic.power_from_shifted(self.out, self.typed(source.args[0]), type_)
+        return arithmetic.power_of_two(self.out, exponent, type_)
 
     def _library_call(self, instr: Operation, operands: Sequence[Typed]) -> str:
         """Return the expression for a call of libm, or of the routine that takes its place."""
