@@ -43,6 +43,9 @@ _PATIENCE = 4
 _ORIGIN_BITS = 4
 # An origin other than 0 costs a subtraction, so it must make the terms cancel this many times less.
 _WORTH_A_SHIFT = 1.5
+# From this many terms on, waiting for each step of Horner's rule costs more than the square that a split needs.
+_SPLIT_FROM = 13
+_UNSPLIT_TERMS = 3
 # A function that binary64 computes to this relative error can stand in for its exact values, for a fit in binary32.
 _AS_GOOD_AS_EXACT = 1e-11
 
@@ -243,10 +246,26 @@ def _as_expression(fit: ChebyshevFit, samples: _Samples) -> Expr:
     scale = denominator[0]
     if scale != 1:
         numerator = [c / scale for c in numerator]
-    g = _horner(numerator, argument)
-    if len(denominator) > 1:
-        g = g / _horner([c / scale for c in denominator], argument)
+    if len(denominator) == 1:
+        g = _polynomial(numerator, argument)
+    else:
+        g = _horner(numerator, argument) / _horner([c / scale for c in denominator], argument)
     return samples.decomposition.around(g)
+
+
+def _polynomial(coefficients: Sequence[Fraction], argument: Expr) -> Expr:
+    """Return a polynomial by Horner's rule, or a long one as two chains that run side by side (Dorn, 1962).
+
+    Its first terms, whose roundings count most, are always added last and one at a time.
+    """
+    if len(coefficients) < _SPLIT_FROM:
+        return _horner(coefficients, argument)
+    first, rest = coefficients[:_UNSPLIT_TERMS], coefficients[_UNSPLIT_TERMS:]
+    square = argument * argument
+    result = call("fma", _horner(rest[1::2], square), argument, _horner(rest[::2], square))
+    for coefficient in reversed(first):
+        result = call("fma", result, argument, coefficient)
+    return result
 
 
 def _horner(coefficients: Sequence[Fraction], argument: Expr) -> Expr:
