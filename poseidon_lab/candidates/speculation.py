@@ -4,9 +4,11 @@ Where a rare path begins, it has an `expect`. A point at which that fails is run
 the results are those of the whole function, bit for bit.
 """
 
-from poseidon_lab.ir import passes
-from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import FULL_RANGE, Expect, Instr
+from dataclasses import replace
+
+from poseidon_lab.ir import cfg, passes
+from poseidon_lab.ir.function import Block, Function
+from poseidon_lab.ir.instructions import FULL_RANGE, OFTEN_RUN, SELDOM_RUN, Expect, Instr, Jump
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.values import FALSE, Const, Operand, Value
 from poseidon_lab.profiling.profile import Profile, visits_per_call
@@ -15,6 +17,8 @@ from poseidon_lab.targets import simd
 # In visits per call. One rare point makes all the points beside it run again as scalar code, so the share must be
 # far below one in the number of lanes.
 _RARE = 1 / 512
+# From this many visits per call on, most vectors have a lane that runs the block.
+_FREQUENT = 1 / 8
 
 
 def is_rare(block: int, profiled: Function, profile: Profile) -> bool:
@@ -38,3 +42,24 @@ def without_rare_calls(function: Function, profiled: Function, profile: Profile)
 
     speculative = passes.replace_values(function.map_instructions(give_up_at_call), placeholders)
     return speculative if simd.suits(speculative) else function
+
+
+def with_frequencies(function: Function, profiled: Function, profile: Profile) -> Function:
+    """Mark the blocks outside loops that are seldom or often run, so that SIMD code knows which to try to skip."""
+    in_loops = {label for body in cfg.loops(function).values() for label in body}
+
+    def marked(block: Block) -> Block:
+        if (
+            block.label in in_loops
+            or block.label not in profiled.block
+            or not isinstance(block.terminator, Jump)
+        ):
+            return block
+        visits = visits_per_call(profile, block.label)
+        if _RARE <= visits < _FREQUENT:
+            return block
+        flag = SELDOM_RUN if visits < _RARE else OFTEN_RUN
+        terminator = replace(block.terminator, flags=block.terminator.flags | {flag})
+        return replace(block, instrs=(*block.instrs[:-1], terminator))
+
+    return replace(function, blocks=tuple(map(marked, function.blocks)))

@@ -7,7 +7,7 @@ from poseidon_lab.candidates.applying import applied
 from poseidon_lab.candidates.candidate import Candidate, are_unguarded_copies
 from poseidon_lab.candidates.full_range import uses_routines, with_routines
 from poseidon_lab.candidates.guards.guarding import Guarding
-from poseidon_lab.candidates.speculation import without_rare_calls
+from poseidon_lab.candidates.speculation import with_frequencies, without_rare_calls
 from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Kernel
@@ -37,7 +37,8 @@ class Versions:
         """Return the common path of `function(picks)`, with an `expect` wherever that would leave it."""
         function = self._applied(picks, "expect" if guard else "off")
         if picks and self.may_vectorize:
-            return without_rare_calls(function, self.kernel.canonical, self.profile)
+            function = without_rare_calls(function, self.kernel.canonical, self.profile)
+            return with_frequencies(function, self.kernel.canonical, self.profile)
         return function
 
     def _applied(self, picks: Sequence[Candidate], guards: Guards) -> Function:

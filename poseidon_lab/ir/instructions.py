@@ -30,6 +30,9 @@ PASSES_NAN = "passes_nan"
 GUARD = "guard"
 # A branch with this flag is a guard's. It takes its first target, except for inputs unlike those that were explored.
 USUALLY_TRUE = "usually_true"
+# These flags on a terminator say that hardly any vector of points needs its block, or that nearly every one does.
+SELDOM_RUN = "seldom_run"
+OFTEN_RUN = "often_run"
 # A call of the library with this flag is computed by the lab's own routine, which `ir.full_range` has.
 FULL_RANGE = "full_range"
 # A decision reads the result of a call with this flag, so it must keep the library's bits.

@@ -3,6 +3,8 @@
 from poseidon_lab.ir.function import Block, Function
 from poseidon_lab.ir.instructions import (
     FULL_RANGE,
+    OFTEN_RUN,
+    SELDOM_RUN,
     Alloca,
     Call,
     Instr,
@@ -19,6 +21,9 @@ from poseidon_lab.ir.values import Const
 
 # A block with this many instructions is worth a test that skips it when no lane has reached it.
 SKIPPED_FROM = 24
+# So is a shorter one that is seldom run. One that is often run is skipped only where the points are sorted.
+_SKIPPED_IF_SELDOM_RUN = 4
+_SKIPPED_IF_OFTEN_RUN = 96
 # Each value fills this many registers, so that independent chains hide an operation's latency.
 _REGISTERS_PER_VALUE = 4
 # Code gets the lanes of binary32 if less than this share of its arithmetic is in binary64.
@@ -62,7 +67,12 @@ def suits(function: Function) -> bool:
 
 def is_worth_skipping(block: Block) -> bool:
     """Tell whether vector code tests if any lane has reached the block, before it runs it."""
-    return len(block.instrs) >= SKIPPED_FROM or any(map(_is_library_call, block.instrs))
+    least = SKIPPED_FROM
+    if SELDOM_RUN in block.terminator.flags:
+        least = _SKIPPED_IF_SELDOM_RUN
+    elif OFTEN_RUN in block.terminator.flags:
+        least = _SKIPPED_IF_OFTEN_RUN
+    return len(block.instrs) >= least or any(map(_is_library_call, block.instrs))
 
 
 def _is_library_call(instr: Instr) -> bool:

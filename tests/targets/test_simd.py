@@ -28,6 +28,14 @@ def looked_up(x, y):
     return table[int(abs(y)) % 4]
 
 
+LEVELS = (0.5, -1.25, 3.0, 7.5, 0.1, 9.0, -4.0)
+STEPS = tuple(k * k / 7 for k in range(11))
+
+
+def tabulated(x, y):
+    return LEVELS[int(abs(x) * 5) % 7] * y, STEPS[int(abs(y) * 5) % 11]
+
+
 def counted(x, y):
     return three_results(x, int(abs(y) * 3))
 
@@ -50,7 +58,7 @@ def in_step(x, y):
 
 
 @pytest.mark.parametrize("bits", [128, 256, 512])
-@pytest.mark.parametrize("kernel", [escape, looked_up, counted, in_step])
+@pytest.mark.parametrize("kernel", [escape, looked_up, tabulated, counted, in_step])
 def test_lanes_that_part_ways_equal_python(kernel, bits, monkeypatch):
     monkeypatch.setattr("poseidon_lab.targets.cpu.program.vector_bits", lambda: bits)
     program = CpuProgram(lab.kernel(kernel).body)

@@ -18,16 +18,19 @@ from poseidon_lab.ir.instructions import (
     Load,
     Phi,
     Store,
+    Table,
     Tick,
 )
 from poseidon_lab.ir.types import BOOL, I64, PTR, Type
 from poseidon_lab.ir.values import Const, Operand, Value
 from poseidon_lab.targets.cpu.vectorizer.failures import FailedLanes
 from poseidon_lab.targets.cpu.vectorizer.memory import (
+    MAX_SELECTED_ENTRIES,
     ArgumentElement,
     ArgumentMemory,
     define_local_array,
     interleaved_indices,
+    selected_entry,
 )
 from poseidon_lab.targets.cpu.vectorizer.uniformity import analyze
 from poseidon_lab.targets.cpu.vectorizer.writer import ALL_LANES, VectorWriter
@@ -246,6 +249,9 @@ class SimdEmitter(Emitter):
 
     def load(self, instr: Load) -> str:
         type_ = instr.value.type
+        source = self.function.definition.get(instr.pointer) if isinstance(instr.pointer, Value) else None
+        if isinstance(source, Table) and 0 < len(source.values) <= MAX_SELECTED_ENTRIES:
+            return selected_entry(self.out, source, self.reference(instr.index))
         mask = self.failed.removed_from(self._mask)
         if instr.pointer in self._array_arguments:
             return self.argument_memory.load(self._argument_element(instr), mask)

@@ -8,9 +8,14 @@ run again, has changed nothing.
 from typing import NamedTuple
 
 from poseidon_lab.emit.llvm.writer import Typed
+from poseidon_lab.ir.instructions import Table
 from poseidon_lab.ir.types import I64, Type
+from poseidon_lab.ir.values import Const
 from poseidon_lab.targets.cpu.vectorizer.failures import FailedLanes
 from poseidon_lab.targets.cpu.vectorizer.writer import VectorWriter
+
+# Up to this size, selecting an entry of a table takes less time than a gather.
+MAX_SELECTED_ENTRIES = 8
 
 
 class ArgumentElement(NamedTuple):
@@ -76,6 +81,24 @@ class ArgumentMemory:
         strides = out.splat(I64, f"%{element.array}.stride")
         offsets = out.temporary(f"mul {out.type(I64)} %lanes.point, {strides}")
         return out.addresses(element.type, in_first_row, offsets)
+
+
+def selected_entry(out: VectorWriter, table: Table, indices: str) -> str:
+    """Return an expression for each lane's entry of a small table. Each bit of the index halves the candidates."""
+    ints = out.type(I64)
+    vector = out.type(table.element_type)
+    entries = [out.constant(Const(value, table.element_type)) for value in table.values]
+    bit = 1
+    while len(entries) > 1:
+        masked = out.temporary(f"and {ints} {indices}, {out.literal(I64, bit)}")
+        is_set = out.temporary(f"icmp ne {ints} {masked}, zeroinitializer")
+        chosen = [
+            out.temporary(f"select {out.mask_type} {is_set}, {vector} {odd}, {vector} {even}")
+            for even, odd in zip(entries[::2], entries[1::2])
+        ]
+        entries = chosen + entries[2 * len(chosen) :]
+        bit *= 2
+    return f"bitcast {vector} {entries[0]} to {vector}"
 
 
 def define_local_array(out: VectorWriter, name: str, element_type: Type, count: int) -> None:
