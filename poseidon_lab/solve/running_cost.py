@@ -19,6 +19,7 @@ from poseidon_lab.ir.instructions import (
     Primitive,
     Store,
 )
+from poseidon_lab.ir.invariants import invariants
 from poseidon_lab.ir.types import EXPANSIONS, F32, Type
 from poseidon_lab.ir.values import Value
 from poseidon_lab.profiling.profile import Profile, visits_per_call
@@ -126,6 +127,12 @@ def executions(function: Function, runs: Mapping[int, float]) -> dict[Value, flo
     Compilers hoist what a loop does not change, so an operation runs no more often than its operands are computed.
     """
     counts = {value: runs[label] for value, label in function.home.items()}
+    bodies = cfg.loops(function)
+    dominator = cfg.immediate_dominators(function) if bodies else {}
+    for header, body in bodies.items():
+        if len(body & bodies.keys()) == 1:
+            for value in invariants(function, body):
+                counts[value] = min(counts[value], runs[dominator[header]])
     for value, instr in function.definition.items():
         if isinstance(instr, Operation | Primitive | Cast):
             operand_counts = [counts[arg] for arg in instr.args if isinstance(arg, Value)]

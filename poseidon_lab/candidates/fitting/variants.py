@@ -16,6 +16,7 @@ import numpy as np
 
 from poseidon_lab.candidates.algebra.problem import Problem, all_hold
 from poseidon_lab.candidates.context import Setting
+from poseidon_lab.candidates.fitting.hoisting import Hoisting
 from poseidon_lab.candidates.fitting.implementation import Implementation, Implementer, Recipe
 from poseidon_lab.candidates.fitting.methods import MAX_GUARD_FAILURES, MethodChooser, cost_of
 from poseidon_lab.candidates.fitting.node_statistics import NodeStatistics
@@ -136,6 +137,7 @@ class VariantSearch:
         # A variant's calls are left to full-range routines, so the prices of vectorised code apply to it.
         self._costs = setting.costs.without_calls or setting.costs
         self._chooser = MethodChooser(self._costs)
+        self._hoisting = Hoisting(sites)
         self._inputs = {self._subgraph.names[value]: value.type for value in self._subgraph.inputs}
         self._box = self._input_spans(problems, setting)
         # This has each output as written, with its error and cost.
@@ -180,7 +182,10 @@ class VariantSearch:
         only if a trial recipe shows promise.
         """
         explored = self._explored
-        for forms in self._selections_of_forms(rewrites):
+        selections = self._selections_of_forms(rewrites)
+        # Outside a loop this is the code as written, which is then not tried a second time.
+        inverted = [replace(form, expr=self._hoisting.with_reciprocals(form.expr)) for form in selections[0]]
+        for forms in [tuple(inverted), *selections]:
             unchanged = [form.expr for form in forms]
             without_powers = [with_products(expr) for expr in unchanged]
             spellings = [
@@ -321,7 +326,8 @@ class VariantSearch:
             error += _added_error(site, values)
         written_error = sum(written.error for written in self._written)
         if error <= max(_USELESS_ERROR, written_error):
-            return Variant(outputs, cost_of(self._costs, *exprs), error)
+            hoisted = self._hoisting.hoisted(exprs)
+            return Variant(outputs, cost_of(self._costs, *exprs) - cost_of(self._costs, *hoisted), error)
         return None
 
 
