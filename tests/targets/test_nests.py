@@ -60,6 +60,7 @@ PRODUCTS = {
     "strided": (lambda a, b: a[::-1, ::2] @ b[:, 1::2], lambda m, n, k: [(m, 2 * k), (k, 2 * n)]),
     "symmetric": (lambda a: (a - 1).T @ (a - 1) + a.T @ a, lambda m, n, k: [(k, n)]),
     "batched": (lambda a, b: np.abs(a) @ b + 1, lambda m, n, k: [(2, m, k), (k, n)]),
+    "vector": (lambda a, x: a[:, 1:] @ x[::-1], lambda m, n, k: [(m, k + 1), (k,)]),
     "two sums": (lambda a, b: np.einsum("ikl,jkl->ij", a, b), lambda m, n, k: [(m, 2, k), (n, 2, k)]),
 }
 
@@ -69,7 +70,7 @@ def test_a_product_runs_in_tiles(monkeypatch, name):
     function, shapes = PRODUCTS[name]
     compiled = Compiled(monkeypatch, function, *arrays(*shapes(5, 6, 7)))
     assert calls(compiled.scheduled)
-    for shape in [(2, 3, 2), (12, 16, 9), (13, 139, 260)]:
+    for shape in [(2, 3, 2), (32, 16, 9), (13, 139, 260)]:
         compiled.check(*arrays(*shapes(*shape)))
 
 

@@ -84,7 +84,7 @@ def _fused_multiply_add(context: PassContext, factors: Sequence[Number], total: 
 def _order_of_matrix_product(
     subscripts: Sequence[str], output: str, summed: Sequence[str], operands: Sequence[Array], dtype: DType
 ) -> list[str] | None:
-    """Order the loops so that the innermost three are a product of real matrices, or return None if none can be.
+    """Order the loops so that the innermost ones are a product with a real matrix, or return None if none can be.
 
     Such a product is written with fused multiply-adds, as BLAS computes it, and the CPU runs it in tiles.
     """
@@ -97,14 +97,17 @@ def _order_of_matrix_product(
     long = [letter for letter, extent in extents.items() if not loops.is_short(extent)]
     rows = [letter for letter in output if letter in long and letter not in b_letters]
     terms = [letter for letter in summed if letter in long and letter in a_letters and letter in b_letters]
-    if column in a_letters or column not in long or not rows or not terms:
+    if column in a_letters or column not in long or not terms:
         return None
-    row, term = rows[-1], terms[-1]
-    outer = [letter for letter in [*output, *summed] if letter not in (row, term, column)]
+    row, term = rows[-1:], terms[-1]
     b = operands[of_b]
+    # A product with a vector has no row. It reads each element of its matrix once, so a formula need not be stored.
+    if not row and b.buffer.formula:
+        return None
+    outer = [letter for letter in [*output, *summed] if letter not in (*row, term, column)]
     if len(summed) == 1 and orders.stride_of(b, b_letters.index(term)) == 1:
-        return [*outer, row, column, term]
-    return [*outer, row, term, column]
+        return [*outer, *row, column, term]
+    return [*outer, *row, term, column]
 
 
 def _in_loop_order(context: PassContext, array: Array, letters: str, order: Sequence[str]) -> Array:

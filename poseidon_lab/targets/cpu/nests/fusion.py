@@ -59,16 +59,21 @@ class _Fusion:
 
 
 def with_rows_fused(function: Function, *, may_lag: bool) -> Function:
-    products = len(plain_products(function))
+    products = _weight_of_products(function)
     tried: set[tuple[int, int]] = set()
     for _ in range(_MOST_FUSIONS):
         fusions = (_fused(function, fusion) for fusion in _fusions(function, tried, may_lag=may_lag))
         # A product's own tiles save far more than fusion would.
-        fused = next((each for each in fusions if len(plain_products(each)) >= products), None)
+        fused = next((each for each in fusions if _weight_of_products(each) >= products), None)
         if fused is None:
             break
         function = fused
     return function
+
+
+def _weight_of_products(function: Function) -> int:
+    """Count the plain products. One of matrices counts twice, since each of its rows is a product with a vector."""
+    return sum(1 if product.is_with_vector else 2 for product in plain_products(function))
 
 
 def _fusions(function: Function, tried: set[tuple[int, int]], *, may_lag: bool) -> Iterator[_Fusion]:

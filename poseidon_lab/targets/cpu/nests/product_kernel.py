@@ -9,13 +9,14 @@ gets one FMA for each k, in order, and its bits depend on neither the blocks nor
 import ctypes
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from poseidon_lab.ir.routines import DECLINED, DONE, ExactArithmetic, ExactRun
 from poseidon_lab.ir.types import Type
 from poseidon_lab.targets.cpu.jit import NativeModule, vector_bits
-from poseidon_lab.targets.cpu.nests.structured import Code, Int
+from poseidon_lab.targets.cpu.nests.row_sums import write_row_sums
+from poseidon_lab.targets.cpu.nests.structured import Code, Int, Strided
 
 # With this many terms in a block, a tile's rows of A fill about half of a first-level cache of 32 KiB.
 _BLOCK_DEPTH = 256
@@ -52,16 +53,6 @@ def _compiled(type_: Type, bits: int) -> NativeModule:
     return NativeModule(_Kernel(type_, bits).module(), optimize=True, vectorize=False)
 
 
-@dataclass(frozen=True)
-class _Matrix:
-    pointer: str
-    row_stride: Int | int
-    column_stride: Int | int
-
-    def transposed(self) -> "_Matrix":
-        return _Matrix(self.pointer, self.column_stride, self.row_stride)
-
-
 class _Kernel:
     """Writes `i64 run(ptr words)`."""
 
@@ -75,7 +66,7 @@ class _Kernel:
         self._row_type = f"<{self._tile_columns} x {type_}>"
         self._spare_a = self._code.local(f"[{self._tile_rows * _BLOCK_DEPTH} x {type_}]")
         spare_c = self._code.local(f"[{self._tile_rows} x {self._row_type}]")
-        self._spare_c = _Matrix(spare_c, self._tile_columns, 1)
+        self._spare_c = self._matrix(spare_c, self._tile_columns, 1)
 
     def module(self) -> str:
         code = self._code
@@ -98,6 +89,9 @@ class _Kernel:
             words[15].compare("eq", 0),
         )
         with code.when(code.all(is_large, rows_are_apart)):
+            with code.when(code.all(n.compare("eq", 1), words[6].compare("eq", 1))):
+                write_row_sums(code, self._type, m, k, replace(a, column_stride=1), b, c, accumulates)
+                code.leave(DONE)
             elements = k.at_most(_BLOCK_DEPTH) * (n.at_most(self._block_columns) + self._tile_columns)
             memory = code.call(
                 "ptr", "malloc", f"i64 {elements * self._type.dtype.itemsize + _CACHE_LINE_BYTES}"
@@ -107,22 +101,17 @@ class _Kernel:
                 self._multiply((m, n, k), a, b, c, packed, accumulates, is_symmetric)
                 code.call("void", "free", f"ptr {memory}")
                 with code.when(is_symmetric), code.counting(0, m) as row, code.counting(0, row) as column:
-                    self._copy(self._type, self._at(c, column, row), self._at(c, row, column))
+                    self._copy(self._type, c.at(column, row), c.at(row, column))
                 code.leave(DONE)
         code.leave(DECLINED)
         return code.module("i64 @run(ptr %words) nounwind")
 
-    def _argument(self, address: Int, offset: Int, row_stride: Int, column_stride: Int) -> _Matrix:
+    def _argument(self, address: Int, offset: Int, row_stride: Int, column_stride: Int) -> Strided:
         array = self._code.value(f"inttoptr i64 {address} to ptr")
-        return _Matrix(self._code.address(self._type, array, offset), row_stride, column_stride)
+        return self._matrix(self._code.address(self._type, array, offset), row_stride, column_stride)
 
-    def _at(self, matrix: _Matrix, row: Int | int, column: Int | int) -> str:
-        offset = row * matrix.row_stride + column * matrix.column_stride
-        return self._code.address(self._type, matrix.pointer, offset)
-
-    def _from(self, matrix: _Matrix, row: Int | int, column: Int | int) -> _Matrix:
-        """Return the part of the matrix that starts at this element."""
-        return _Matrix(self._at(matrix, row, column), matrix.row_stride, matrix.column_stride)
+    def _matrix(self, pointer: str, row_stride: Int | int, column_stride: Int | int) -> Strided:
+        return Strided(self._code, self._type, pointer, row_stride, column_stride)
 
     def _copy(self, type_: str, source: str, target: str) -> None:
         self._code.store(type_, self._code.load(type_, source), target)
@@ -130,9 +119,9 @@ class _Kernel:
     def _multiply(
         self,
         shape: Sequence[Int],
-        a: _Matrix,
-        b: _Matrix,
-        c: _Matrix,
+        a: Strided,
+        b: Strided,
+        c: Strided,
         packed: str,
         accumulates: str,
         is_symmetric: str,
@@ -149,31 +138,31 @@ class _Kernel:
                 return code.address(self._type, packed, (column - first) * depth)
 
             with code.counting(first, end, width) as column:
-                self._pack(self._from(b, term, column), depth, n - column, width, panel(column))
+                self._pack(b.starting_at(term, column), depth, n - column, width, panel(column))
             with code.counting(0, code.select(is_symmetric, end, m), self._tile_rows) as row:
                 rows = (m - row).at_most(self._tile_rows)
-                strip = self._strip(self._from(a, row, term), rows, depth)
+                strip = self._strip(a.starting_at(row, term), rows, depth)
                 diagonal = (row - row % width).at_least(first)
                 with code.counting(code.select(is_symmetric, diagonal, first), end, width) as column:
                     columns = (n - column).at_most(width)
-                    tile = self._from(c, row, column)
+                    tile = c.starting_at(row, column)
                     self._any_tile(strip, panel(column), depth, tile, rows, columns, has_start)
 
-    def _pack(self, source: _Matrix, depth: Int, columns: Int, width: int, panel: str) -> None:
+    def _pack(self, source: Strided, depth: Int, columns: Int, width: int, panel: str) -> None:
         """Copy the first `width` columns into consecutive rows. The last of the `columns` stands for any it lacks."""
         code = self._code
-        target = _Matrix(panel, width, 1)
+        target = self._matrix(panel, width, 1)
         is_dense = code.all(
             columns.compare("sge", width), code.integer(source.column_stride).compare("eq", 1)
         )
         with code.when(is_dense), code.counting(0, depth) as row:
-            self._copy(f"<{width} x {self._type}>", self._at(source, row, 0), self._at(target, row, 0))
+            self._copy(f"<{width} x {self._type}>", source.at(row, 0), target.at(row, 0))
         with code.unless(is_dense), code.counting(0, depth) as row:
             for column in range(width):
-                element = self._at(source, row, (columns - 1).at_most(column))
-                self._copy(self._type, element, self._at(target, row, column))
+                element = source.at(row, (columns - 1).at_most(column))
+                self._copy(self._type, element, target.at(row, column))
 
-    def _strip(self, a: _Matrix, rows: Int, depth: Int) -> _Matrix:
+    def _strip(self, a: Strided, rows: Int, depth: Int) -> Strided:
         """Return a tile's rows of A: where they are if they are all there and dense, and otherwise packed."""
         code = self._code
         is_dense = code.all(
@@ -182,32 +171,32 @@ class _Kernel:
         with code.unless(is_dense):
             self._pack(a.transposed(), depth, rows, self._tile_rows, self._spare_a)
         pointer = code.value(f"select i1 {is_dense}, ptr {a.pointer}, ptr {self._spare_a}")
-        return _Matrix(
+        return self._matrix(
             pointer, code.select(is_dense, a.row_stride, 1), code.select(is_dense, 1, self._tile_rows)
         )
 
     def _any_tile(
-        self, a: _Matrix, panel: str, depth: Int, c: _Matrix, rows: Int, columns: Int, has_start: str
+        self, a: Strided, panel: str, depth: Int, c: Strided, rows: Int, columns: Int, has_start: str
     ) -> None:
         """Update a tile of C. One that the edge of C cuts short is updated in a spare tile."""
         code = self._code
         is_whole = code.all(rows.compare("eq", self._tile_rows), columns.compare("eq", self._tile_columns))
 
-        def copy_part(source: _Matrix, target: _Matrix) -> None:
+        def copy_part(source: Strided, target: Strided) -> None:
             with code.counting(0, rows) as row, code.counting(0, columns) as column:
-                self._copy(self._type, self._at(source, row, column), self._at(target, row, column))
+                self._copy(self._type, source.at(row, column), target.at(row, column))
 
         with code.unless(is_whole), code.when(has_start):
             for row in range(self._tile_rows):
-                code.store(self._row_type, "zeroinitializer", self._at(self._spare_c, row, 0))
+                code.store(self._row_type, "zeroinitializer", self._spare_c.at(row, 0))
             copy_part(c, self._spare_c)
         pointer = code.value(f"select i1 {is_whole}, ptr {c.pointer}, ptr {self._spare_c.pointer}")
-        tile = _Matrix(pointer, code.select(is_whole, c.row_stride, self._tile_columns), 1)
-        self._whole_tile(a, _Matrix(panel, self._tile_columns, 1), depth, tile, has_start)
+        tile = self._matrix(pointer, code.select(is_whole, c.row_stride, self._tile_columns), 1)
+        self._whole_tile(a, self._matrix(panel, self._tile_columns, 1), depth, tile, has_start)
         with code.unless(is_whole):
             copy_part(self._spare_c, c)
 
-    def _whole_tile(self, a: _Matrix, b: _Matrix, depth: Int, c: _Matrix, has_start: str) -> None:
+    def _whole_tile(self, a: Strided, b: Strided, depth: Int, c: Strided, has_start: str) -> None:
         code = self._code
         row_type = self._row_type
         # LLVM keeps these variables in registers.
@@ -216,15 +205,13 @@ class _Kernel:
             code.store(row_type, "zeroinitializer", total)
         with code.when(has_start):
             for row, total in enumerate(totals):
-                self._copy(row_type, self._at(c, row, 0), total)
+                self._copy(row_type, c.at(row, 0), total)
         fma = f"llvm.fma.v{self._tile_columns}f{self._type.format.bits}"
         with code.counting(0, depth) as term:
-            of_b = code.load(row_type, self._at(b, term, 0))
+            of_b = code.load(row_type, b.at(term, 0))
             for row, total in enumerate(totals):
-                of_a = code.splat(
-                    self._type, self._tile_columns, code.load(self._type, self._at(a, row, term))
-                )
+                of_a = code.splat(self._type, self._tile_columns, code.load(self._type, a.at(row, term)))
                 operands = [f"{row_type} {operand}" for operand in (of_a, of_b, code.load(row_type, total))]
                 code.store(row_type, code.call(row_type, fma, *operands), total)
         for row, total in enumerate(totals):
-            self._copy(row_type, total, self._at(c, row, 0))
+            self._copy(row_type, total, c.at(row, 0))

@@ -22,6 +22,9 @@ from poseidon_lab.targets.cpu.nests.integers import Integers, along, emit
 from poseidon_lab.targets.cpu.nests.product_kernel import TiledProduct
 from poseidon_lab.targets.cpu.nests.ranges import RangeLoop, instructions_in, range_loops
 
+# A product with a vector uses each element of the matrix once, and waits for memory about so many times as long.
+_SLOWER_WITH_VECTOR = 4
+
 
 class Matrix(NamedTuple):
     """The place of a matrix's first element in its array, and the steps to the next row and the next column."""
@@ -45,9 +48,13 @@ class Product:
     c: Matrix
     accumulates: bool
 
+    @property
+    def is_with_vector(self) -> bool:
+        return self.shape[1] == 1
+
 
 class _Chain(NamedTuple):
-    """The FMA of a nest with its three loops, and whether the sums start from the elements that C had."""
+    """The FMA of a nest with its loops, and whether the sums start from the elements that C had."""
 
     fma: Instr
     loops: Sequence[RangeLoop]
@@ -58,7 +65,12 @@ def plain_products(function: Function) -> list[Product]:
     if not any(_multiplies_elements(function, instr) for instr in function.instructions()):
         return []
     loops = range_loops(function)
-    return [product for loop in loops.values() if (product := _product(function, loop, loops))]
+    found: list[Product] = []
+    for loop in loops.values():
+        is_part_of_one = any(loop.header in product.loop.blocks for product in found)
+        if not is_part_of_one and (product := _product(function, loop, loops)):
+            found.append(product)
+    return found
 
 
 def _multiplies_elements(function: Function, instr: Instr) -> bool:
@@ -74,6 +86,8 @@ def tiled_shares(function: Function, costs: CostModel) -> dict[int, float]:
     for product in [] if costs.is_gpu else plain_products(function):
         name = f"f{product.type.format.bits}"
         share = costs.rows.get(("blas_dispatch_rel", f"{name}_{name}"), 1.0)
+        if product.is_with_vector:
+            share = min(1.0, _SLOWER_WITH_VECTOR * share)
         shares |= dict.fromkeys(product.loop.blocks, share)
     return shares
 
@@ -101,11 +115,11 @@ def with_tiled_products(function: Function) -> Function:
 
 def _product(function: Function, outer: RangeLoop, all_loops: Mapping[int, RangeLoop]) -> Product | None:
     loops = [loop for loop in all_loops.values() if loop.header in outer.blocks]
-    # A fourth loop may clear a row of C.
-    if len(loops) not in (3, 4) or not _does_nothing_but_store(function, outer, loops):
+    # A product with a vector has two loops. In one of matrices, a fourth loop may clear a row of C.
+    if len(loops) not in (2, 3, 4) or not _does_nothing_but_store(function, outer, loops):
         return None
     stores = [instr for instr in instructions_in(function, outer.blocks) if isinstance(instr, Store)]
-    if len(stores) != len(loops) - 2 or stores[-1].stored.type not in (F32, F64):
+    if len(stores) != max(1, len(loops) - 2) or stores[-1].stored.type not in (F32, F64):
         return None
     integers = Integers(function, loops, outer.header)
     bounds = [integers.of(bound) for loop in loops for bound in (loop.start, loop.limit)]
@@ -119,6 +133,8 @@ def _product(function: Function, outer: RangeLoop, all_loops: Mapping[int, Range
     loads = [each for each in factors if isinstance(each, Load) and each.pointer != store.pointer]
     if len(loads) < 2 or any(function.home[load.value] not in outer.blocks for load in loads):
         return None
+    if len(loops) == 2:
+        return _product_with_vector(store, loads, chain, integers)
 
     strides = {loop: along(integers.of(store.index), loop.counter)[0] for loop in chain.loops}
     summed = [loop for loop in chain.loops if strides[loop] == 0]
@@ -140,6 +156,22 @@ def _product(function: Function, outer: RangeLoop, all_loops: Mapping[int, Range
     m, n, depth = (integers.of(loop.limit) - integers.of(loop.start) for loop in (i, j, k))
     accumulates = chain.accumulates and not clearing
     return Product(outer, store.stored.type, (m, n, depth), a, b, c, accumulates)
+
+
+def _product_with_vector(
+    store: Store, loads: Sequence[Load], chain: _Chain, integers: Integers
+) -> Product | None:
+    i, k = chain.loops
+    first, second = loads
+    if Computed(i.counter) in sizes.leaves(integers.of(second.index)):
+        first, second = second, first
+    a = _matrix(first, i, k, i, integers)
+    x = _matrix(second, k, i, i, integers)
+    y = _matrix(store, i, k, i, integers)
+    if a is None or x is None or y is None or (a.column_stride, x.column_stride) != (1, 0):
+        return None
+    m, depth = (integers.of(loop.limit) - integers.of(loop.start) for loop in (i, k))
+    return Product(i, store.stored.type, (m, 1, depth), a, x, y, chain.accumulates)
 
 
 def _does_nothing_but_store(function: Function, outer: RangeLoop, loops: Sequence[RangeLoop]) -> bool:
@@ -176,7 +208,7 @@ def _chain(function: Function, store: Store, loops: Sequence[RangeLoop], integer
     stored = function.definition_of(store.stored)
     if stored and stored.op == "fma" and len(around) == 3 and loads_the_element(stored.args[2]):
         return _Chain(stored, around, accumulates=True)
-    if not isinstance(stored, Phi) or len(around) != 2 or len(loops) != 3:
+    if not isinstance(stored, Phi) or len(loops) > 3 or len(around) != len(loops) - 1:
         return None
     inner = loops[-1]
     if (

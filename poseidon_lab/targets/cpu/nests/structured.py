@@ -2,9 +2,9 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from poseidon_lab.emit.llvm.writer import Writer
 
@@ -49,6 +49,27 @@ class Int:
 
     def at_least(self, least: "Int | int") -> "Int":
         return self.code.select(self.compare("sgt", least), self, least)
+
+
+@dataclass(frozen=True)
+class Strided:
+    """A matrix in memory. Its strides count elements."""
+
+    code: "Code"
+    type: str
+    pointer: str
+    row_stride: Int | int
+    column_stride: Int | int
+
+    def at(self, row: Int | int, column: Int | int) -> str:
+        """Return the address of an element."""
+        return self.code.address(self.type, self.pointer, row * self.row_stride + column * self.column_stride)
+
+    def starting_at(self, row: Int | int, column: Int | int) -> "Strided":
+        return replace(self, pointer=self.at(row, column))
+
+    def transposed(self) -> "Strided":
+        return replace(self, row_stride=self.column_stride, column_stride=self.row_stride)
 
 
 class Code:
@@ -96,6 +117,11 @@ class Code:
         vector = f"<{lanes} x {type_}>"
         first = self.value(f"insertelement {vector} poison, {type_} {scalar}, i64 0")
         return self.value(f"shufflevector {vector} {first}, {vector} poison, <{lanes} x i32> zeroinitializer")
+
+    def shuffle(self, vector_type: str, left: str, right: str, lanes: Sequence[int]) -> str:
+        """Return the vector of these lanes of two others, of which the right one's are counted after the left one's."""
+        mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        return self.value(f"shufflevector {vector_type} {left}, {vector_type} {right}, {mask}")
 
     def select(self, condition: str, if_true: Int | int, if_false: Int | int) -> Int:
         return Int(self, self.value(f"select i1 {condition}, i64 {if_true}, i64 {if_false}"))
