@@ -73,6 +73,7 @@ class _Runner:
         self._pool: Pool | None = None
         # The pool has the tasks from this position on.
         self._first_in_pool = 0
+        # This counts CPU time, so that a busy machine does not make small tasks look worth further processes.
         self._seconds = 0.0
 
     def finish_one(self, *, at_once: bool) -> None:
@@ -83,9 +84,9 @@ class _Runner:
             self._deliver(answer)
             return
         task = self._pending.pop(next(iter(self._pending)))
-        began = time.monotonic()
+        began = time.thread_time()
         result = task.work()
-        self._seconds += time.monotonic() - began
+        self._seconds += time.thread_time() - began
         task.deliver(result)
 
     def _rest_is_worth_workers(self) -> bool:
