@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -49,6 +50,11 @@ def test_tasks_run_in_other_processes_which_then_end():
     results = results_of([lambda n=n: (n * n, os.getpid()) for n in range(20)])
     assert [square for square, _ in results] == [n * n for n in range(20)]
     assert not any(is_running(process) for _, process in results)
+
+
+def test_any_thread_can_have_workers():
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(results_of, [os.getppid]).result() == [os.getpid()]
 
 
 def test_a_single_task_starts_no_worker_unless_asked():

@@ -7,6 +7,9 @@ from support import ROOT, ROOT_INPUTS, assert_same_bits, explore, python_functio
 
 import poseidon_lab as lab
 from poseidon_lab.candidates.algebra import egraph, schedule
+from poseidon_lab.candidates.algebra.engines import keeping_engines
+from poseidon_lab.candidates.algebra.problem import Outcome
+from poseidon_lab.ir.expr import template, var
 from poseidon_lab.reference.metrics import ulps
 
 FIELD_CASES = json.loads((ROOT / "data" / "field-cases.json").read_text())
@@ -102,6 +105,30 @@ def test_an_interrupt_returns_what_was_found_and_caches_nothing(monkeypatch, tmp
     with pytest.warns(lab.LabWarning, match="interrupted"):
         assert explore(root, ROOT_INPUTS).most_accurate().bits < 1
     assert not list(tmp_path.rglob("*.json"))
+
+
+def test_an_engine_that_is_used_again_gives_the_graph_of_a_new_one():
+    first = template("(- (sqrt (+ x 1)) (sqrt x))")
+    second = template("(+ (sqrt (- y 2)) (- x y))")
+    fresh = egraph.saturate(second, {}, 500)
+    with keeping_engines():
+        egraph.saturate(first, {var("x"): ["positive"]}, 500)
+        assert egraph.saturate(second, {}, 500) == fresh
+
+
+def test_of_many_outputs_that_share_terms_those_that_lose_most_are_searched_whole(monkeypatch):
+    def note(job, seed, deadline):
+        if job.effort is schedule._LIGHT:
+            whole.append(job.problem.expr)
+        return Outcome({job.problem.type: ()}, "it was only noted")
+
+    whole = []
+    monkeypatch.setattr(schedule, "_run_job", note)
+    accurate = ", ".join(f"shared * {n + 3} + x" for n in range(30))
+    source = f"def many(x):\n    shared = math.sqrt(x * x + 1)\n    return {accurate}, (shared - x) / 3"
+    explore(lab.kernel(source), {"x": (1e3, 1e4)}, enable_pt=False, enable_approximations=False)
+    assert 0 < len(whole) < 30
+    assert any(expr.op == "div" for expr in whole)
 
 
 def test_a_spent_time_budget_is_reported():

@@ -69,6 +69,7 @@ def test_only_what_changed_is_explored_again():
     assert run((0, 1), [1.0, 2.0, 3.0]) == ["done", "done"]
     assert run((0, 1), [1.0, 2.0, 3.0], (0, 2), [1.0, 2.0, 4.0]) == ["cached", "cached", "done", "done"]
     assert run((0, 1), seed=1) == ["done"]
+    assert run((0, 1), workers=3) == ["cached"]
 
 
 def test_a_tau_that_nothing_meets_is_said(cores):
