@@ -5,6 +5,7 @@ is its IR. A buffer is an array that the kernel writes. If the kernel also alloc
 then a parameter of the IR, but a return value of the original.
 """
 
+import functools
 import inspect
 import itertools
 import sys
@@ -72,7 +73,7 @@ def run_on_columns(
     arguments = arguments_at(function, points, 0) | {name: points.arrays[name][rows] for name in columns}
     with _time_limit(seconds):
         try:
-            results = _result_columns(_call(original, arguments), length)
+            results = _result_columns(_caller(original)(arguments), length)
         except Exception:
             return None
         if len(results) == len(function.results):
@@ -100,11 +101,12 @@ def run_on_points(
     """
     answers: dict[int, _Answer] = {}
     why_none = "it took too long"
+    call = _caller(original)
     with _time_limit(seconds):
         for row in range(points.count):
             arguments = arguments_at(function, points, row)
             try:
-                answers[row] = _answer_from(_call(original, arguments), arguments, function, points)
+                answers[row] = _answer_from(call(arguments), arguments, function, points)
             except (CannotRun, _OtherResults):
                 raise
             except Exception as error:
@@ -164,15 +166,29 @@ def spelled(
     original: Callable[..., Any], arguments: Mapping[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Return arguments that are given by name as the function takes them, with its positional-only ones first."""
-    signature = inspect.signature(original, follow_wrapped=False)
+    return _spelled_for(inspect.signature(original, follow_wrapped=False), arguments)
+
+
+def _spelled_for(
+    signature: inspect.Signature, arguments: Mapping[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     bound = signature.bind_partial()
     bound.arguments.update((name, arguments[name]) for name in signature.parameters)
     return bound.args, bound.kwargs
 
 
-def _call(original: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
-    args, kwargs = spelled(original, arguments)
-    return original(*args, **kwargs)
+def _caller(original: Callable[..., Any]) -> Callable[[Mapping[str, Any]], Any]:
+    """Return a function that calls the original with arguments that are given by name.
+
+    Reading a signature takes longer than most kernels do, so that is done once, at the first call.
+    """
+    signature = functools.cache(lambda: inspect.signature(original, follow_wrapped=False))
+
+    def call(arguments: Mapping[str, Any]) -> Any:
+        args, kwargs = _spelled_for(signature(), arguments)
+        return original(*args, **kwargs)
+
+    return call
 
 
 def _flattened(result: Any) -> Iterator[Any]:

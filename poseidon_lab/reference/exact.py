@@ -181,6 +181,7 @@ def _settle(runner: "_PointRunner", indices: Sequence[int], bits: int, exact: Ex
     The values, the status and the precision of each settled point are written into `exact`.
     """
     unsettled = []
+    valid = []
     with runner.function.reals.precision(bits):
         for index in indices:
             pulse()
@@ -194,8 +195,9 @@ def _settle(runner: "_PointRunner", indices: Sequence[int], bits: int, exact: Ex
                 # More bits would not end the loop, so the point stays undecidable.
                 pass
             else:
-                exact.status[index] = Status.VALID
-                exact.bits[index] = bits
+                valid.append(index)
+    exact.status[valid] = Status.VALID
+    exact.bits[valid] = bits
     return unsettled
 
 

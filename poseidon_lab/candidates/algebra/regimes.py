@@ -177,15 +177,27 @@ def _least_prefix_losses(before: Array, until: Array, values: Array, max_arms: i
     forbidden[:shortest] = np.inf
     tables = [until.min(axis=0) + forbidden]
     while len(tables) < max_arms:
-        # A running minimum finds the best start of the last run for every end at once, in linear time.
-        best_start = np.minimum.accumulate(tables[-1] - before, axis=1)
-        long_enough = (until[:, shortest:] + best_start[:, :-shortest]).min(axis=0)
-        table = forbidden.copy()
-        table[shortest:] += long_enough
+        if len(tables) == max_arms - 1:
+            # Of the last table only the entry for all the points is read, which needs no running minimum.
+            table = np.full(len(forbidden), np.inf)
+            if len(values) >= shortest:
+                table[-1] = (until[:, -1] + (tables[-1] - before)[:, :-shortest].min(axis=1)).min()
+        else:
+            table = _with_one_more_cut(tables[-1], before, until) + forbidden
         if len(tables) > 2 and table[-1] >= tables[-1][-1]:
             break
         tables.append(table)
     return tables
+
+
+def _with_one_more_cut(table: Array, before: Array, until: Array) -> Array:
+    """Return the least loss of each prefix that consists of a prefix from `table` and one more run."""
+    shortest = MIN_POINTS_PER_ARM
+    # A running minimum finds the best start of the last run for every end at once, in linear time.
+    best_start = np.minimum.accumulate(table - before, axis=1)
+    longer = np.full(len(table), np.inf)
+    longer[shortest:] = (until[:, shortest:] + best_start[:, :-shortest]).min(axis=0)
+    return longer
 
 
 def leaves(tree: Tree) -> list[int]:
