@@ -12,7 +12,8 @@ from contextlib import ExitStack
 
 # The lab imports these when it first needs them, so any thread may be in the middle of importing one.
 _LATE_IMPORTS = ("llvmlite.binding", "flint", "mpmath", "sympy", "tqdm", "egglog", "pandas")
-# For the thread that is forking, `_forking.held` has the locks that it took beforehand.
+# For the thread that is forking, `_forking.held` has the locks that it took beforehand, and
+# `_forking.is_alone` says that there was no other thread.
 _forking = threading.local()
 
 
@@ -48,6 +49,7 @@ def _wait_for_libraries() -> None:
     The child has none of those threads, so work that is unfinished at the fork would never finish in it.
     """
     _forking.held = ExitStack()
+    _forking.is_alone = len(sys._current_frames()) == 1
     for name in _LATE_IMPORTS:
         if sys.modules.get(name):
             # This blocks for as long as another thread is importing the module.
@@ -66,6 +68,8 @@ def _renew_property_locks() -> None:
 
     In Python 3.11, a cached property holds one lock for all the objects of its class while it computes.
     """
+    if _forking.is_alone:
+        return
     for class_ in _loaded_classes():
         for member in vars(class_).values():
             if isinstance(member, functools.cached_property) and hasattr(member, "lock"):

@@ -13,7 +13,7 @@ from poseidon_lab.workers.count import worker_count
 from poseidon_lab.workers.pool import Answer, Pool
 
 # Forking workers and hearing from them takes some tens of milliseconds, so less work than this stays in the process.
-_SECONDS_WORTH_WORKERS = 0.3
+_SECONDS_WORTH_WORKERS = 0.2
 # A wait for the workers looks this often at whether the user has cancelled.
 _SECONDS_BETWEEN_PULSES = 0.1
 
