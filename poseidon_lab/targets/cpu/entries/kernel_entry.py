@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from poseidon_lab.targets.cpu.entries.running import run_kernel
 from poseidon_lab.targets.cpu.entries.writer import EntryWriter, Unsupported, word
 from poseidon_lab.targets.cpu.interrupts import Pace
 from poseidon_lab.targets.cpu.program import CpuProgram
+from poseidon_lab.targets.points import MAX_STEPS, Points, stop_error
 
 
 class CallKind(NamedTuple):
@@ -65,6 +67,7 @@ class KernelEntry:
             out.require_equal(numbers.unboxed(out, given["threads"][0], int), word(kind.threads))
 
         outputs = self._outputs(out, arguments, column, destinations)
+        updated = [buffer for buffer in function.buffers if buffer.name in arguments]
         result_count = len(function.results)
         for buffer, output in zip(function.buffers, outputs[result_count:]):
             assert isinstance(output, NativeArray)
@@ -74,6 +77,14 @@ class KernelEntry:
         count = column.size if column else None
         program = self.program if column else self.threaded(kind.threads)
         status = run_kernel(out, program, arguments, addresses, count, self.pace, kind.threads)
+        if destinations and updated:
+            # A miss would run the call again, on arrays that this run may have changed.
+            with out.only_if(out.compare("ne", status, word(0))):
+                code = out.owned(out.api("ptr", "PyLong_FromLongLong", status))
+                passed = [param.name for param in self.inputs if param.name in given]
+                out.call_python(
+                    partial(_raise_stop, program, passed), code, *(given[name][0] for name in passed)
+                )
         out.require_equal(status, word(0))
 
         returned = []
@@ -161,7 +172,13 @@ class KernelEntry:
         arguments: Mapping[str, Typed | NativeArray],
         destinations: Sequence[Typed | NativeArray],
     ) -> None:
-        """Miss if an array in `out=`, or an argument that the kernel updates, overlaps any other."""
+        """Miss if an array in `out=`, or an argument that the kernel updates, overlaps any other.
+
+        An updated argument may be its own destination, and is then updated in place.
+        """
+        buffers = self.program.function.buffers
+        own_destinations = zip(reversed(buffers), reversed(destinations))
+        in_place = [(arguments.get(buffer.name), destination) for buffer, destination in own_destinations]
         updated = {buffer.name for buffer in self.program.function.buffers}
         # Each array stands with whether it is written.
         marked = [
@@ -169,8 +186,17 @@ class KernelEntry:
         ]
         marked += [(_as_array(each), True) for each in destinations]
         for (first, is_first_written), (second, is_second_written) in combinations(marked, 2):
-            if is_first_written or is_second_written:
-                arrays.require_apart(out, first, second)
+            apart = partial(arrays.require_apart, out, first, second)
+            if any(first is argument and second is destination for argument, destination in in_place):
+                out.either(partial(out.require_equal, first.data, second.data), apart)
+            elif is_first_written or is_second_written:
+                apart()
+
+
+def _raise_stop(program: CpuProgram, names: Sequence[str], status: int, *values: Any) -> None:
+    """Raise the error for the status with which a call on these arguments has stopped."""
+    point = Points(1, {name: np.asarray(value)[np.newaxis] for name, value in zip(names, values)})
+    raise stop_error(program.stops, status, point, MAX_STEPS)
 
 
 def _has_loop_on_floats(function: Function) -> bool:
@@ -218,4 +244,5 @@ def _fill(out: EntryWriter, buffer: NativeArray, argument: Typed | NativeArray |
         out.write(out.call("void", "llvm.memset.p0.i64", operands))
     else:
         operands = [buffer.data, _as_array(argument).data, buffer.byte_count, is_volatile]
-        out.write(out.call("void", "llvm.memcpy.p0.p0.i64", operands))
+        with out.only_if(out.compare("ne", buffer.data, _as_array(argument).data)):
+            out.write(out.call("void", "llvm.memcpy.p0.p0.i64", operands))
