@@ -2,7 +2,7 @@
 
 python -m benchmarks.c_loops [LOOP ...]
 
-Both work in place on the same arrays, which fit the cache and are longer than those that were explored. Errors are
+Both work in place on the same arrays, which fit the cache. Errors are
 mean relative errors on fresh arrays, against the same code in long double. `lab` is the cheapest choice on the
 frontier that is no less accurate than gcc, and `baseline` is the lab's code for the loop as written.
 """
@@ -20,8 +20,8 @@ import poseidon_lab as lab
 from benchmarks.c_loops import held_out, tuning
 from benchmarks.c_loops.peers import peers, reference
 
-EXPLORED_ELEMENTS = 4096
-TIMED_ELEMENTS = 32768
+ELEMENTS = 16384
+FEWEST_ELEMENTS = 16
 # A sum gives one number a call, so its error is judged on many calls.
 SCORED_CALLS = 24
 TURNS = 31
@@ -86,7 +86,7 @@ def microseconds(contenders, function, given):
 def explored(loop, folder):
     path = Path(folder, f"{loop.name}.c")
     path.write_text(loop.text)
-    example = lab.call(**loop.arguments(np.random.default_rng(0), EXPLORED_ELEMENTS))
+    example = lab.call(**loop.arguments(np.random.default_rng(0), ELEMENTS))
     return lab.explore(lab.load(path, loop.name), example, progress=False)
 
 
@@ -94,10 +94,10 @@ def measure(loop, study, folder):
     """Return one loop's row of the table."""
     function = study.kernel.body
     rng = np.random.default_rng(1)
-    calls = [loop.arguments(rng, EXPLORED_ELEMENTS) for _ in range(SCORED_CALLS)]
+    calls = [loop.arguments(rng, ELEMENTS) for _ in range(SCORED_CALLS)]
     in_long_double = reference(loop, folder)
     exact = [outputs(function, *in_long_double(arguments)) for arguments in calls]
-    timed = loop.arguments(rng, TIMED_ELEMENTS)
+    timed = loop.arguments(rng, ELEMENTS)
 
     builds = peers(loop, folder)
     contenders = {"gcc": builds[np.argmin(microseconds(builds, function, timed))]}
@@ -110,10 +110,11 @@ def measure(loop, study, folder):
     contenders["lab"] = next(matching, None) or LabLoop(study.most_accurate(), function)
     contenders["baseline"] = LabLoop(study.baseline, function)
 
+    # The two are called in different ways, so each is spared the time of a call that has next to nothing to do.
+    overheads = microseconds(contenders.values(), function, loop.arguments(rng, FEWEST_ELEMENTS))
+    times = np.subtract(microseconds(contenders.values(), function, timed), overheads)
     row = {}
-    for (name, contender), taken in zip(
-        contenders.items(), microseconds(contenders.values(), function, timed)
-    ):
+    for (name, contender), taken in zip(contenders.items(), times):
         row[name] = taken
         row[f"{name}_error"] = mean_error(contender, function, calls, exact)
     row["ratio"] = row["gcc"] / row["lab"]
@@ -139,9 +140,7 @@ def main(names):
             rows = {loop.name: measure(loop, explored(loop, folder), folder) for loop in chosen}
             if rows:
                 tables.append(pd.DataFrame.from_dict(rows, orient="index"))
-                print(
-                    f"\n{title}: microseconds a call on about {TIMED_ELEMENTS} elements, and mean relative error"
-                )
+                print(f"\n{title}: microseconds a call on about {ELEMENTS} elements, and mean relative error")
                 print(tables[-1].to_string(float_format="{:.3g}".format))
                 summarize(title, tables[-1])
     if len(tables) > 1:
