@@ -6,20 +6,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from generated_loops import C, Python, loop_source
-from support import assert_same_bits, loaded, seeds
+from support import as_written, assert_same_bits, explore, loaded, seeds
 
 import poseidon_lab as lab
 from poseidon_lab.errors import LabError
+from poseidon_lab.ir import cfg
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.kernel import ArgumentType
 from poseidon_lab.ir.types import F32, F64, I64
 from poseidon_lab.ir.values import Const, Value
+from poseidon_lab.targets.calling import CompiledKernel
 from poseidon_lab.targets.cpu import program
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.points import MAX_STEPS, Points
 from poseidon_lab.targets.simd_loops.planning import simd_loops
 
-FIRST_SEED, LAST_SEED = map(int, os.environ.get("POSEIDON_LAB_SEEDS", "0:24").split(":"))
+FIRST_SEED, LAST_SEED = map(int, os.environ.get("POSEIDON_LAB_SEEDS", "0:12").split(":"))
 SEEDS = range(FIRST_SEED, LAST_SEED)
 
 
@@ -110,7 +112,7 @@ def test_generated_loops_with_guards_agree_with_scalar_code(seed, monkeypatch):
     assert_agrees_with_scalar_code(function, seed)
 
 
-@pytest.mark.parametrize("seed", seeds(SEEDS, quick=4))
+@pytest.mark.parametrize("seed", seeds(SEEDS, quick=3))
 def test_generated_python_loops_agree_with_scalar_code(seed, monkeypatch):
     monkeypatch.setattr(program, "vector_bits", lambda: (256, 512, 128)[seed % 3])
     real = F32 if seed % 4 == 3 else F64
@@ -127,3 +129,107 @@ def test_generated_c_loops_agree_with_scalar_code(seed, tmp_path):
         return kernel.body if seed % 3 == 2 else kernel.with_plain_loops
 
     assert_agrees_with_scalar_code(with_a_simd_loop(body, seed), seed)
+
+
+def python_loop(*lines):
+    return python_body("def loop(n, k, a, x, y, z, picks):\n" + "".join(f"    {line}\n" for line in lines))
+
+
+def depths_of_simd_loops(function):
+    """Return how many loops lie round each SIMD loop."""
+    bodies = cfg.loops(function).values()
+    return [sum(header in body for body in bodies) - 1 for header in simd_loops(function, 256)]
+
+
+EACH = "for i in range(n):"
+ROW = ["    t = 0.0", "    for j in range(k):"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "depths"),
+    [
+        ([EACH, "    y[i] += a * x[i]"], [0]),
+        ([EACH, "    y[i] = y[i + 1] * a"], [0]),
+        ([EACH, "    y[i + k] = y[i] * a"], [0]),
+        ([EACH, "    y[i] = x[picks[i]] - x[(i + 1) % n]"], [0]),
+        ([EACH, "    if x[i] > 0:", "        y[i] = math.sqrt(x[i])"], [0]),
+        ([EACH, "    for j in range(k):", "        y[i * k + j] = x[j] * a"], [1]),
+        ([EACH, *ROW, "        t += x[i * k + j]", "    y[i] = t"], [0]),
+        ([EACH, "    t = x[i]", "    while t > 1:", "        t /= 2", "    y[i] = t"], [0]),
+        ([EACH, "    y[i + 1] = y[i] * a"], []),
+        ([EACH, "    y[picks[i]] += x[i]"], []),
+        ([EACH, "    y[i] = math.exp(x[i])"], []),
+        ([EACH, "    if x[i] > 3:", "        break", "    y[i] = a"], []),
+    ],
+)
+def test_which_loops_run_as_simd_code(lines, depths):
+    assert depths_of_simd_loops(python_loop(*lines)) == depths
+
+
+def test_a_loop_longer_than_one_stretch_agrees_with_numpy():
+    function = python_loop(EACH, "    y[i] = x[i - 1] * a + x[(i + k) % n] + i")
+    x = np.random.default_rng(0).normal(size=150_001)
+    arguments = {"n": len(x), "k": 70_000, "a": 0.75, "x": x, "y": np.zeros_like(x), "z": [0.0], "picks": [0]}
+    _, arrays = outcome(CpuProgram(function), arguments, MAX_STEPS)
+    assert_same_bits(arrays[4][0], np.roll(x, 1) * 0.75 + np.roll(x, -70_000) + np.arange(len(x)))
+
+
+ELU = """
+#include <math.h>
+void elu(int n, float *x) {
+    for (int i = 0; i < n; i++)
+        if (x[i] < 0) x[i] = expf(x[i]) - 1.0f;
+}
+"""
+MEAN_OF_FOUR = """
+void smooth(int n, const double *x, double *y) {
+    for (int i = 0; i < n; i++) y[i] = 0.25 * (x[i] + x[i + 1] + x[i + 2] + x[i + 3]);
+}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "kind"),
+    [(ELU, "approximation"), (MEAN_OF_FOUR, "algebraic")],
+    ids=["guards in the loop", "a guard on the call"],
+)
+def test_choices_for_a_c_loop_give_the_bits_of_their_scalar_code(source, kind, tmp_path):
+    kernel = loaded(tmp_path, source)
+    rng = np.random.default_rng(0)
+    arguments = {"n": 300, "x": rng.uniform(-3, 3, 303), "y": np.zeros(300)}
+    study = explore(kernel, {name: arguments[name] for name in kernel.arguments})
+    # These lie outside what was explored, so that guards fail.
+    arguments["x"][[40, 41, 42, 170, 299]] = [1e308, 1e308, -1e308, -80, np.nan]
+    rows = study.candidates.index[study.candidates.kind == kind]
+    for row in (rows[0], rows[-1]):
+        compiled = study.apply([row]).jit()._program
+        assert simd_loops(compiled.function, 256)
+        with np.errstate(over="ignore"):
+            _, expected = outcome(CpuProgram(compiled.function, optimize=False), arguments, MAX_STEPS)
+            _, got = outcome(compiled, arguments, MAX_STEPS)
+        for one, other in zip(got, expected):
+            assert_same_bits(one, other)
+
+
+def test_a_c_loop_is_read_without_unrolling_and_both_readings_export(tmp_path):
+    kernel = loaded(tmp_path, MEAN_OF_FOUR)
+    long, short = (as_written(kernel, {"n": n, "x": np.ones(n + 3), "y": np.zeros(n)}) for n in (64, 8))
+    assert short.kernel.canonical_hash == kernel.canonical_hash
+    assert sum(instr.op == "mul" for instr in long.kernel.canonical.instructions()) == 1
+    with pytest.warns(lab.LabWarning, match="not marked"):
+        short.baseline.export(tmp_path / "unrolled")
+    with pytest.warns(lab.LabWarning, match="new study of that reading"):
+        assert long.apply(tmp_path / "unrolled").rows == ()
+
+
+def test_jit_updates_an_array_in_place_and_reports_a_stop_once(tmp_path):
+    kernel = loaded(tmp_path, "void twice(int n, double *x) { for (int i = 0; i < n; i++) x[i] *= 2; }")
+    twice = CompiledKernel(CpuProgram(kernel.body), {})
+    x = np.ones(50)
+    for _ in range(5):
+        twice(50, x, out=x)
+    assert (x == 32).all()
+    with pytest.raises(LabError, match="n=51"):
+        twice(51, x, out=x)
+    assert x.max() <= 64

@@ -86,12 +86,16 @@ class SimdLoop:
         """The labels of the loop's blocks."""
         return self.body.labels
 
+    @property
+    def has_mask_registers(self) -> bool:
+        return self.vector_bits >= _BITS_WITH_CHEAP_MASKS
+
     @cached_property
     def tail(self) -> Tail:
         """How the passes run that do not fill a register."""
         accesses = [instr for _, instr in self.body.instructions() if isinstance(instr, Load | Store)]
         suits_a_mask = all(self.is_contiguous(access) or self.is_in_order(access) for access in accesses)
-        if suits_a_mask and self.vector_bits >= _BITS_WITH_CHEAP_MASKS:
+        if suits_a_mask and self.has_mask_registers:
             return Tail.MASKED
         written = {
             access.pointer for access in accesses if isinstance(access, Store)

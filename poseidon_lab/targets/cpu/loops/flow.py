@@ -168,7 +168,7 @@ class Flow:
         ):
             self._write_uniform_exit(block.label, branch, innermost, mask)
             return
-        condition = self._values.vector(branch.condition)
+        condition = out.as_mask(self._values.vector(branch.condition))
         self._write_edge(block.label, branch.if_true, out.intersection(mask, condition))
         self._write_edge(block.label, branch.if_false, out.intersection(mask, out.complement(condition)))
 

@@ -13,6 +13,7 @@ from poseidon_lab.targets.cpu.loops.flow import Flow
 from poseidon_lab.targets.cpu.loops.guards import Guards
 from poseidon_lab.targets.cpu.loops.in_order import InOrder
 from poseidon_lab.targets.cpu.loops.instructions import STEPS_LEFT, Instructions
+from poseidon_lab.targets.cpu.loops.masks import WordMaskWriter
 from poseidon_lab.targets.cpu.loops.memory import Memory
 from poseidon_lab.targets.cpu.loops.setup import Setup
 from poseidon_lab.targets.cpu.loops.values import Values
@@ -95,7 +96,12 @@ def _write_with_detours(stretch: Stretch, out: LoopWriter) -> None:
 
 
 def _writer(stretch: Stretch, out: LoopWriter, name: str, lanes: int) -> LoopWriter:
-    return LoopWriter(stretch.host.out, lanes, f"{out.prefix}.{name}")
+    loop = stretch.loop
+    prefix = f"{out.prefix}.{name}"
+    if loop.has_mask_registers:
+        return LoopWriter(stretch.host.out, lanes, prefix)
+    word_bits = loop.vector_bits // loop.register_lanes
+    return WordMaskWriter(stretch.host.out, lanes, prefix, word_bits, loop.register_lanes)
 
 
 def _write_vectors(stretch: Stretch, out: LoopWriter, tail: Tail, *, expects_guards: bool = False) -> None:
@@ -127,7 +133,7 @@ def _next_vector(stretch: Stretch, out: LoopWriter, tail: Tail) -> _Vector:
     lane_count = out.extreme("umin", out.integer("sub", stretch.count, done), out.width)
     counts = out.splat("i32", out.temporary(f"trunc i64 {lane_count} to i32"))
     active = out.temporary(f"icmp slt {out.vector('i32')} {out.lane_numbers('i32')}, {counts}")
-    return _Vector(done, lane_count, active)
+    return _Vector(done, lane_count, out.as_mask(active))
 
 
 def _done(stretch: Stretch, out: LoopWriter) -> str:

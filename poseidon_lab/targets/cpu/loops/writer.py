@@ -114,6 +114,18 @@ class LoopWriter(VectorWriter):
     def intersection(self, a: str, b: str) -> str:
         return b if a == ALL_LANES else super().intersection(a, b)
 
+    def as_mask(self, truths: str) -> str:
+        """Return a vector of truth values in the form in which it is cheapest to combine with other masks."""
+        return truths
+
+    def folded(self, mask: str) -> Typed:
+        """Return a value that is 0 unless the mask has a lane, and that fits one register."""
+        return Typed(self.mask_type, mask)
+
+    def any_folded(self, folded: Typed) -> str:
+        """Tell whether any of the masks had a lane, given the union of their `folded` values."""
+        return self.any_lane(folded.text)
+
     def lane_numbers(self, scalar: str = I64) -> str:
         """Spell the constant vector 0, 1, 2 and so on."""
         return "<" + ", ".join(f"{scalar} {lane}" for lane in range(self.width)) + ">"
