@@ -129,8 +129,8 @@ def _moves(
     touched = {access.pointer for access in accesses_in(function, first)}
     written = {instr.pointer for instr in in_first if isinstance(instr, Store)}
     late: set[Operand | None] = {instr.result for instr in in_first}
-    ahead = []
-    behind = []
+    ahead: list[Instr] = []
+    behind: list[Instr] = []
     for instr in between:
         if isinstance(instr, Phi) or (isinstance(instr, Load) and instr.pointer in written):
             return None
