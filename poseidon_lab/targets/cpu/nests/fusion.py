@@ -4,6 +4,7 @@ Innermost loops stay apart: one that carries a sum would keep the other from run
 lag some rows behind the first, as the copy of a stencil's results back into its array must.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -58,11 +59,15 @@ class _Fusion:
     excess: int
 
 
-def with_rows_fused(function: Function, *, may_lag: bool) -> Function:
+def with_rows_fused(function: Function, *, may_lag: bool, keeps_sums_apart: bool = False) -> Function:
+    """With `keeps_sums_apart`, a loop that threads could divide is not fused with one that carries a value."""
     products = _weight_of_products(function)
     tried: set[tuple[int, int]] = set()
     for _ in range(_MOST_FUSIONS):
-        fusions = (_fused(function, fusion) for fusion in _fusions(function, tried, may_lag=may_lag))
+        possible = _fusions(function, tried, may_lag=may_lag)
+        if keeps_sums_apart:
+            possible = filter(functools.partial(_carry_alike, function), possible)
+        fusions = (_fused(function, fusion) for fusion in possible)
         # A product's own tiles save far more than fusion would.
         fused = next((each for each in fusions if _weight_of_products(each) >= products), None)
         if fused is None:
@@ -103,6 +108,12 @@ def _fusions(function: Function, tried: set[tuple[int, int]], *, may_lag: bool) 
         most_apart = MOST_LAG if may_lag and carry_nothing else 0
         if lag is not None and max(lag, abs(excess)) <= most_apart:
             yield _Fusion(first, second, *moves, lag, excess)
+
+
+def _carry_alike(function: Function, fusion: _Fusion) -> bool:
+    """Whether both loops carry more than their counters from pass to pass, or neither does."""
+    first, second = (len(function.block[loop.header].phis) > 1 for loop in (fusion.first, fusion.second))
+    return first == second
 
 
 def _pays(function: Function, first: RangeLoop, second: RangeLoop, loops: Mapping[int, RangeLoop]) -> bool:

@@ -19,9 +19,6 @@ from poseidon_lab.targets.cpu.nests.fusion import MOST_LAG
 from poseidon_lab.targets.cpu.nests.integers import Integers, along, emit
 from poseidon_lab.targets.cpu.nests.ranges import RangeLoop, range_loops
 
-# This flags an array that has been shrunk. It is made just before a loop, and carries nothing from pass to pass.
-ROW_BUFFER = "row buffer"
-
 
 class _Rows(NamedTuple):
     """An array as rows of one length. Each index lies at an offset in the row that is a shift from the counter's."""
@@ -37,19 +34,24 @@ class _Rows(NamedTuple):
         return 1 << (max(self.shifts.values()) - min(self.shifts.values())).bit_length()
 
 
-def with_row_buffers(function: Function) -> Function:
+def with_row_buffers(function: Function, *, for_threads: bool = False) -> Function:
+    """With `for_threads`, a single row is made in the pass that uses it, so that no two passes share it."""
     arrays = [instr for instr in function.instructions() if isinstance(instr, Alloca)]
     # Shrinking an array changes no block's label and no counter, so these stay true.
     bodies = cfg.loops(function)
     loops = range_loops(function)
     for array in arrays:
         if array.count is None and not array.zeroed:
-            function = _shrunk(function, array, bodies, loops)
+            function = _shrunk(function, array, bodies, loops, for_threads)
     return passes.remove_dead_code(function)
 
 
 def _shrunk(
-    function: Function, array: Alloca, bodies: Mapping[int, set[int]], loops: Mapping[int, RangeLoop]
+    function: Function,
+    array: Alloca,
+    bodies: Mapping[int, set[int]],
+    loops: Mapping[int, RangeLoop],
+    for_threads: bool,
 ) -> Function:
     users = function.users[array.value]
     if not users or not all(isinstance(user, Load | Store) for user in users):
@@ -64,6 +66,7 @@ def _shrunk(
     integers = Integers(function, loops.values(), inside[0])
     offsets: Mapping[Operand, Size] = {user.args[1]: integers.of(user.args[1]) for user in users}
     best = None
+    following: Instr = function.block[loops[inside[0]].before].terminator
     for header in inside:
         # An innermost loop needs an element for each lane.
         is_innermost = len(bodies[header] & bodies.keys()) == 1
@@ -71,10 +74,13 @@ def _shrunk(
         if rows is None or integers.varies_in(rows.length, loops[inside[0]].blocks):
             break
         best = rows
+        if for_threads and rows.kept == 1:
+            place = function.block[loops[header].body]
+            following = place.instrs[len(place.phis)]
         offsets = rows.offsets
         if rows.kept > 1:
             break
-    return _with_rows(function, array, best, loops[inside[0]].before) if best else function
+    return _with_rows(function, array, best, following) if best else function
 
 
 def _rows(indices: Mapping[Operand, Size], counter: Value) -> _Rows | None:
@@ -95,12 +101,10 @@ def _rows(indices: Mapping[Operand, Size], counter: Value) -> _Rows | None:
     return _Rows(counter, length, shifts, offsets)
 
 
-def _with_rows(function: Function, array: Alloca, rows: _Rows, place: int) -> Function:
-    """Make the array at the end of the block `place`, with room for just these rows."""
+def _with_rows(function: Function, array: Alloca, rows: _Rows, following: Instr) -> Function:
+    """Make the array in front of the instruction `following`, with room for just these rows."""
     builder = Builder.extending(function)
     length = rows.length * rows.kept
-    if rows.kept == 1:
-        array = replace(array, flags=array.flags | {ROW_BUFFER})
 
     def new_index(index: Operand) -> Operand:
         offset = emit(builder, rows.offsets[index])
@@ -111,7 +115,7 @@ def _with_rows(function: Function, array: Alloca, rows: _Rows, place: int) -> Fu
         return builder.operation("iadd", builder.operation("imul", slot, emit(builder, rows.length)), offset)
 
     def visit(instr: Instr) -> None:
-        if instr is function.block[place].terminator:
+        if instr is following:
             if isinstance(length, int):
                 builder.append(replace(array, args=(), count=max(length, 1)))
             else:

@@ -30,7 +30,7 @@ def scheduled(function: Function, *, for_threads: bool = False) -> Function:
 
 def _fused(function: Function, *, for_threads: bool) -> Function:
     function = with_integers_hoisted(with_strips(with_integers_hoisted(function)))
-    function = with_rows_fused(function, may_lag=False)
+    function = with_rows_fused(function, may_lag=False, keeps_sums_apart=for_threads)
     if not for_threads:
         function = with_rows_fused(function, may_lag=True)
-    return with_integers_hoisted(with_row_buffers(function))
+    return with_integers_hoisted(with_row_buffers(function, for_threads=for_threads))

@@ -7,11 +7,10 @@ from typing import NamedTuple
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.counted_loops import CountedLoop, counted_loop
-from poseidon_lab.ir.instructions import Alloca, Load, Store
+from poseidon_lab.ir.instructions import Load, Store
 from poseidon_lab.ir.nests import LoopNest
 from poseidon_lab.ir.types import F64, I64
 from poseidon_lab.ir.values import Const, Operand
-from poseidon_lab.targets.cpu.nests.rows import ROW_BUFFER
 from poseidon_lab.targets.cpu.parallel.indices import ONE, ZERO, Band, Bounder, Unbounded
 from poseidon_lab.targets.cpu.threads import work_of
 from poseidon_lab.targets.simd_loops.dependences import is_flag
@@ -56,18 +55,11 @@ def flags_of(nest: LoopNest) -> dict[Operand, Operand]:
     return flags
 
 
-def row_buffers_of(nest: LoopNest) -> list[Alloca]:
-    """Return the local arrays that each pass of the loop fills anew, so that each piece can have its own."""
-    before = nest.function.block[nest.entry.source].instrs
-    buffers = [instr for instr in before if isinstance(instr, Alloca) and ROW_BUFFER in instr.flags]
-    return [buffer for buffer in buffers if buffer.value in nest.inputs]
-
-
 def emit_test(builder: Builder, nest: LoopNest, loop: CountedLoop) -> Division | None:
     """Emit the test into the current block. Return None if it could never pass, and then the code is of no use."""
     bounder = Bounder(builder, nest, loop)
-    private = {*flags_of(nest), *(buffer.value for buffer in row_buffers_of(nest))}
-    arrays = {array: accesses for array, accesses in written_arrays(nest).items() if array not in private}
+    flags = flags_of(nest)
+    arrays = {array: accesses for array, accesses in written_arrays(nest).items() if array not in flags}
     try:
         tests = _separations(bounder, arrays)
     except Unbounded:

@@ -10,9 +10,9 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Load, Phi, Store
 from poseidon_lab.ir.nests import LoopNest
 from poseidon_lab.ir.stages import loop_stage
-from poseidon_lab.ir.types import F32, I64, Type
+from poseidon_lab.ir.types import F32, I64
 from poseidon_lab.ir.values import Const, Operand, integer
-from poseidon_lab.targets.cpu.parallel.independence import flags_of, row_buffers_of
+from poseidon_lab.targets.cpu.parallel.independence import flags_of
 from poseidon_lab.targets.points import MAX_STEPS
 
 
@@ -36,32 +36,11 @@ def piece_of(nest: LoopNest) -> Piece:
         starts[each].operand_from(nest.entry.source) if each in starts else each for each in stage.inputs
     ]
     builder = Builder.editing(stage.function)
-    for buffer in row_buffers_of(nest):
-        length: int | Operand | None = buffer.count
-        if length is None:
-            inputs.append(buffer.length)
-            length = builder.param(f"length{len(inputs)}", I64).value
-        _make_private(builder, buffer.value, buffer.element_type, length, zeroed=False)
     for flag, index in flags_of(nest).items():
         _raise_privately(builder, flag, index, loop.blocks.after)
     first, stop = (builder.param(name, I64).value for name in ("first", "stop"))
     deal_out(builder, loop, first, integer(1), stop)
     return Piece(builder.finish(stage.function.name, ()), inputs)
-
-
-def _make_private(
-    builder: Builder, array: Operand, type_: Type, length: int | Operand, *, zeroed: bool
-) -> Operand:
-    """Have the piece use a local array of its own in place of a shared one, and return that."""
-    jump = builder.blocks[builder.entry].pop()
-    builder.current = builder.entry
-    private = builder.alloca(type_, length, zeroed=zeroed)
-    builder.append(jump)
-    for instrs in builder.blocks.values():
-        for position, instr in enumerate(instrs):
-            if isinstance(instr, Load | Store) and instr.pointer == array:
-                instrs[position] = instr.with_args([private, *instr.args[1:]])
-    return private
 
 
 def _raise_privately(builder: Builder, flag: Operand, index: Operand, after: int) -> None:
@@ -70,7 +49,14 @@ def _raise_privately(builder: Builder, flag: Operand, index: Operand, after: int
     A pass that wrote back an unraised flag could undo another thread's. Threads that all raise it cannot.
     """
     assert isinstance(index, Const)
-    private = _make_private(builder, flag, I64, int(index.value) + 1, zeroed=True)
+    jump = builder.blocks[builder.entry].pop()
+    builder.current = builder.entry
+    private = builder.alloca(I64, int(index.value) + 1)
+    builder.append(jump)
+    for instrs in builder.blocks.values():
+        for position, instr in enumerate(instrs):
+            if isinstance(instr, Load | Store) and instr.pointer == flag:
+                instrs[position] = instr.with_args([private, *instr.args[1:]])
     rest = builder.blocks[after]
     builder.blocks[after] = []
     builder.current = after
