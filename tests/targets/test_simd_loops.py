@@ -233,3 +233,22 @@ def test_jit_updates_an_array_in_place_and_reports_a_stop_once(tmp_path):
     with pytest.raises(LabError, match="n=51"):
         twice(51, x, out=x)
     assert x.max() <= 64
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for (int i = 0; i < n; i++) for (int c = 0; c < 3; c++) y[3 * i + c] += x[3 * i + (c + 1) % 3] * a;",
+        "for (int i = 0; i < n; i++) { y[2 * i] = x[4 * i + 3]; y[2 * i + 1] = x[4 * i + 1] * a; }",
+        "const float *end = x + n; while (x < end) *y++ = a * *x++;",
+        "for (unsigned i = 0; i < n; i++) y[i] = x[(i + n - 1) % n] * i;",
+        "for (int i = 0; i < n; i++) { y[i] = 0; for (int j = 0; j < k; j++) y[i] += x[i * k + j] * a; }",
+    ],
+    ids=["x, y and z", "some fields", "pointers", "unsigned", "a sum in memory"],
+)
+def test_idioms_of_c_agree_with_scalar_code(body, tmp_path):
+    kernel = loaded(tmp_path, f"void loop(int n, int k, float a, const float *x, float *y) {{ {body} }}")
+    function = kernel.imported.for_simd().body
+    assert simd_loops(function, 256)
+    assert_agrees_with_scalar_code(function)
