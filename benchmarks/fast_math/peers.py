@@ -1,15 +1,18 @@
 """A kernel as gcc compiles it with fast-math, in the form that suits gcc best."""
 
 import ctypes
+import itertools
 import re
 import subprocess
 from pathlib import Path
 
 from poseidon_lab.ir.operators import OPERATORS
 
-# gcc merges a sine and a cosine of one angle into a call that it cannot vectorise. So it is told only that the
-# cosine is a pure function. libmvec's header still gives it the vector form.
-GCC = "gcc -O3 -march=native -ffast-math -fno-builtin-cos -fno-builtin-cosf -shared -fPIC".split()
+GCC = "gcc -O3 -march=native -ffast-math -shared -fPIC".split()
+# gcc merges a sine and a cosine of one angle into a call that it cannot vectorise. It does not if it knows only that
+# the cosine is a pure function, but then it cannot vectorise one in a branch. The pass that merges them can be turned
+# off, but also expands powers. So a kernel with a cosine is compiled both ways.
+WITHOUT_SINCOS = (["-fno-builtin-cos", "-fno-builtin-cosf"], ["-fdisable-tree-sincos"])
 HEAD = """\
 #include <math.h>
 double cos(double) __attribute__((const));
@@ -69,10 +72,12 @@ class GccLoop:
 
 
 def gcc_loops(study, result_count, inside, folder):
-    """Return the loop at gcc's own vector width, and at the widest."""
+    """Return the loop at gcc's own vector width and at the widest, in each way of keeping a cosine apart."""
     source = loop_source(study, result_count, inside)
-    widths = {"own": [], "widest": ["-mprefer-vector-width=512"]}
+    widths = ([], ["-mprefer-vector-width=512"])
+    has_cosine = "cos(" in study.baseline.source("c")
+    builds = itertools.product(widths, WITHOUT_SINCOS if has_cosine else [[]])
     return [
-        GccLoop(source, Path(folder, f"{study.kernel.name}_{inside}_{width}.so"), flags)
-        for width, flags in widths.items()
+        GccLoop(source, Path(folder, f"{study.kernel.name}_{inside}_{number}.so"), width + apart)
+        for number, (width, apart) in enumerate(builds)
     ]
