@@ -215,7 +215,9 @@ class SimdEmitter(Emitter):
 
     def stop_if(self, failed: str, instr: Instr) -> None:
         """Mark the active lanes in which `failed` holds, so that the scalar code runs them again."""
-        test = self.function.definition.get(instr.args[0]) if isinstance(instr, Expect) else None
+        test = None
+        if isinstance(instr, Expect) and isinstance(instr.condition, Value):
+            test = self.function.definition.get(instr.condition)
         # The operands of a comparison in another block may not have been kept for this one.
         if isinstance(test, Comparison) and test.left.type.is_float and self._is_at_hand(test.value):
             self.failed.add_unless(test.op, test.left.type, list(map(self.typed, test.args)), self._mask)
