@@ -14,11 +14,14 @@ from poseidon_lab.frontends.partial.jax_arrays import wait_for
 from poseidon_lab.frontends.partial.patterns import Built, Pattern
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.original import python
+from poseidon_lab.targets.clock import Stopwatch
 from poseidon_lab.targets.points import Points
 
 # Rounds are repeated until there are this many, or until they have taken this long for each function that is timed.
 _MOST_ROUNDS = 15
 _SECONDS = 0.1
+# Unless the original alone takes longer than that, there are this many rounds even on a busy machine.
+_FEWEST_ROUNDS = 3
 # A round is made up to this many calls if they are quick, so that it dwarfs the cost of reading the clock.
 _CALLS_PER_ROUND = 64
 _SECONDS_PER_ROUND = 2e-3
@@ -26,10 +29,10 @@ _SECONDS_PER_ROUND = 2e-3
 _COLUMN_LENGTH = 2**14
 
 
-def _seconds(in_place_of: Callable[[Any], Any] | None, calls: Sequence[Built]) -> float:
+def _seconds(in_place_of: Callable[[Any], Any] | None, calls: Sequence[Built], *, on_cpu: bool) -> float:
     """Return how long the calls take through a drop-in, or with None through the original."""
     functions = [in_place_of(call.function) if in_place_of else call.function for call in calls]
-    began = time.perf_counter()
+    stopwatch = Stopwatch(on_cpu=on_cpu)
     result = None
     for function, call in zip(functions, calls):
         try:
@@ -39,37 +42,46 @@ def _seconds(in_place_of: Callable[[Any], Any] | None, calls: Sequence[Built]) -
             if not is_arithmetic(error):
                 raise
     wait_for(result)
-    return time.perf_counter() - began
+    return stopwatch.seconds()
 
 
 def speedups_on_calls(
-    pattern: Pattern, calls: Sequence[Mapping[str, Any]], drop_ins: Sequence[Callable[..., Any]]
+    pattern: Pattern,
+    calls: Sequence[Mapping[str, Any]],
+    drop_ins: Sequence[Callable[..., Any]],
+    *,
+    on_cpu: bool,
 ) -> list[float]:
     """Return how many times as fast as the original each drop-in is on the calls, which are the inputs' values.
 
-    A drop-in is given as its `in_place_of`. They all take turns, each on fresh copies of the arguments.
+    A drop-in is given as its `in_place_of`. They all take turns, each on fresh copies of the arguments. `on_cpu` says
+    that the drop-ins wait for no other device.
     """
 
     def fresh(count: int) -> list[Built]:
         rows = np.linspace(0, len(calls) - 1, count).astype(int)
         return [copied_call(pattern, calls[row])[0] for row in rows]
 
+    def seconds(function: Callable[..., Any] | None, count: int) -> float:
+        return _seconds(function, fresh(count), on_cpu=on_cpu)
+
     functions = [None, *drop_ins]
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         # The first call may compile, or find the caches cold.
-        first = [_seconds(function, fresh(1)) for function in functions]
+        first = [seconds(function, 1) for function in functions]
         is_compiled_by_numba = hasattr(pattern.function, "py_func")
         if first[0] > _SECONDS * _MOST_ROUNDS and not is_compiled_by_numba:
             # The user would wait too long for the original to run again.
-            return [first[0] / _seconds(function, fresh(1)) for function in drop_ins]
+            return [first[0] / seconds(function, 1) for function in drop_ins]
         count = int(np.clip(_SECONDS_PER_ROUND / first[0], 1, _CALLS_PER_ROUND))
         deadline = time.monotonic() + _SECONDS * len(functions)
         rounds: list[list[float]] = []
-        while len(rounds) < _MOST_ROUNDS and (not rounds or time.monotonic() < deadline):
-            rounds.append([_seconds(function, fresh(count)) for function in functions])
+        fewest = _FEWEST_ROUNDS if first[0] < _SECONDS else 1
+        while len(rounds) < _MOST_ROUNDS and (len(rounds) < fewest or time.monotonic() < deadline):
+            rounds.append([seconds(function, count) for function in functions])
     # A longer round is interrupted more often on a busy machine, which a median would hold against it.
     original, *others = map(min, zip(*rounds))
-    return [original / seconds for seconds in others]
+    return [original / other for other in others]
 
 
 def nanoseconds_on_points(kernel: Kernel, points: Points) -> float | None:
@@ -114,9 +126,9 @@ def _timed_call(kernel: Kernel, arguments: Mapping[str, Any]) -> float | None:
     original = kernel.python
     assert original
     args, kwargs = python.spelled(original, arguments)
-    began = time.perf_counter()
+    stopwatch = Stopwatch(on_cpu=True)
     try:
         original(*args, **kwargs)
     except Exception:
         return None
-    return time.perf_counter() - began
+    return stopwatch.seconds()

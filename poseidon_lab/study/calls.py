@@ -98,7 +98,9 @@ def _speedups_over_original(state: StudyState, timed: dict[Picks, Timing], targe
         return [original / each.median for each in timed.values()] if original else []
     drop_ins = [drop_in(state, picks, target).in_place_of for picks in timed]
     with collected_warnings():
-        return timing.speedups_on_calls(origin.needed_interface().pattern, origin.calls, drop_ins)
+        return timing.speedups_on_calls(
+            origin.needed_interface().pattern, origin.calls, drop_ins, on_cpu=target == CpuTarget()
+        )
 
 
 def small_enough(domain: Domain, state: StudyState) -> Domain:

@@ -1,4 +1,4 @@
-"""The clock that times compiled code on a CPU."""
+"""Clocks that leave out the time for which a busy machine runs other programs."""
 
 import functools
 import itertools
@@ -21,3 +21,21 @@ def work_clock() -> Callable[[], float]:
     steps = [later - earlier for earlier, later in itertools.pairwise(readings)]
     fine_steps = [step for step in steps if 0 < step < _COARSE_SECONDS]
     return time.thread_time if len(fine_steps) > len(steps) / 2 else time.perf_counter
+
+
+class Stopwatch:
+    """Times code that may use several threads, from the moment that it is made.
+
+    `on_cpu` says that the code waits for no device. If the process then used less time than went by, other
+    programs had the core.
+    """
+
+    def __init__(self, *, on_cpu: bool) -> None:
+        self._trusts_work = on_cpu and work_clock() is time.thread_time
+        self._work = time.process_time()
+        self._wall = time.perf_counter()
+
+    def seconds(self) -> float:
+        wall = time.perf_counter() - self._wall
+        work = time.process_time() - self._work
+        return min(wall, work) if self._trusts_work and work > 0 else wall

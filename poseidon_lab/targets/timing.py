@@ -27,7 +27,7 @@ STREAMED_ELEMENTS = 2**17
 # A GPU needs far more numbers to keep its threads busy. These take 128 MiB in binary64.
 _MAX_DEVICE_ELEMENTS = 2**24
 # Two timings of the same code differ by about this factor.
-_NOISE = 1.05
+_NOISE = 1.08
 # A predicted cost is held to be right if the measured one is within this factor of it.
 _TOLERANCE = 1.2
 
@@ -66,7 +66,9 @@ def times_as_fast(speedup: float, other: str) -> str:
 
 def is_no_faster(predicted_cost: float, speedup: float) -> bool:
     """Whether code that is predicted to save time was timed, and saved none. It is False for a speed-up of NaN."""
-    return predicted_cost < 1 and speedup < _NOISE and speedup * predicted_cost * _TOLERANCE < 1
+    is_slower = speedup * _NOISE < 1
+    gains_nothing = speedup < _NOISE and speedup * predicted_cost * _TOLERANCE < 1
+    return predicted_cost < 1 and (is_slower or gains_nothing)
 
 
 class Timer(Protocol):

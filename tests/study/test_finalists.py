@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -143,7 +144,7 @@ def test_the_command_quotes_the_timing_without_a_python_function(study, machine,
         (0.14, 0.9, True),
         (0.5, 1.02, True),
         (0.98, 0.99, False),
-        (0.98, 0.7, True),
+        (0.99, 0.86, True),
         (0.1, 2, False),
         (2, 0.3, False),
     ],
@@ -172,3 +173,15 @@ def test_a_brief_timing_of_a_long_call_takes_few_runs():
 def test_a_coarse_clock_gives_way_to_the_wall_clock(monkeypatch):
     monkeypatch.setattr(clock.time, "thread_time", lambda: 0.015625)
     assert clock.work_clock.__wrapped__() is clock.time.perf_counter
+
+
+@pytest.mark.parametrize(("work", "on_cpu", "expected"), [(1.0, True, 1), (8.0, True, 4), (1.0, False, 4)])
+def test_the_original_is_not_charged_for_other_programs_or_for_its_threads(
+    work, on_cpu, expected, monkeypatch
+):
+    times = SimpleNamespace(
+        thread_time=None, process_time=iter([0.0, work]).__next__, perf_counter=iter([0.0, 4.0]).__next__
+    )
+    monkeypatch.setattr(clock, "time", times)
+    monkeypatch.setattr(clock, "work_clock", lambda: times.thread_time)
+    assert clock.Stopwatch(on_cpu=on_cpu).seconds() == expected
