@@ -1,5 +1,6 @@
 """Times the original, alone on a study's points or beside drop-ins on real calls."""
 
+import functools
 import statistics
 import time
 import warnings
@@ -23,7 +24,7 @@ _SECONDS = 0.1
 # Unless the original alone takes longer than that, there are this many rounds even on a busy machine.
 _FEWEST_ROUNDS = 3
 # A round is made up to this many calls if they are quick, so that it dwarfs the cost of reading the clock.
-_CALLS_PER_ROUND = 64
+_CALLS_PER_ROUND = 128
 _SECONDS_PER_ROUND = 2e-3
 # The original is timed on columns of this length, which hide NumPy's cost per call and still fit in the cache.
 _COLUMN_LENGTH = 2**14
@@ -32,11 +33,15 @@ _COLUMN_LENGTH = 2**14
 def _seconds(in_place_of: Callable[[Any], Any] | None, calls: Sequence[Built], *, on_cpu: bool) -> float:
     """Return how long the calls take through a drop-in, or with None through the original."""
     functions = [in_place_of(call.function) if in_place_of else call.function for call in calls]
+    # Spreading the arguments in the timed loop would take about as long as a drop-in's whole call.
+    runs = [
+        functools.partial(function, *call.args, **call.kwargs) for function, call in zip(functions, calls)
+    ]
     stopwatch = Stopwatch(on_cpu=on_cpu)
     result = None
-    for function, call in zip(functions, calls):
+    for run in runs:
         try:
-            result = function(*call.args, **call.kwargs)
+            result = run()
         except Exception as error:
             # Such a call is one of the study's inputs, and takes the time up to its error.
             if not is_arithmetic(error):
@@ -73,10 +78,11 @@ def speedups_on_calls(
         if first[0] > _SECONDS * _MOST_ROUNDS and not is_compiled_by_numba:
             # The user would wait too long for the original to run again.
             return [first[0] / seconds(function, 1) for function in drop_ins]
-        count = int(np.clip(_SECONDS_PER_ROUND / first[0], 1, _CALLS_PER_ROUND))
+        warm = seconds(None, 1) if first[0] < _SECONDS or is_compiled_by_numba else first[0]
+        count = int(np.clip(_SECONDS_PER_ROUND / warm, 1, _CALLS_PER_ROUND))
         deadline = time.monotonic() + _SECONDS * len(functions)
         rounds: list[list[float]] = []
-        fewest = _FEWEST_ROUNDS if first[0] < _SECONDS else 1
+        fewest = _FEWEST_ROUNDS if warm < _SECONDS else 1
         while len(rounds) < _MOST_ROUNDS and (len(rounds) < fewest or time.monotonic() < deadline):
             rounds.append([seconds(function, count) for function in functions])
     # A longer round is interrupted more often on a busy machine, which a median would hold against it.

@@ -89,11 +89,14 @@ def to_svg(figure: Figure) -> str:
     x_scale = _Scale(layout.xaxis, [x for series in all_series for x in series.xs], _LEFT, _RIGHT)
     y_scale = _Scale(layout.yaxis, [y for series in all_series for y in series.ys], _BOTTOM, _TOP)
     shapes = _grid_and_labels(layout, x_scale, y_scale)
-    legend_x = 12
-    for series in all_series:
+    legend_x = 12.0
+    widths = [_LEGEND_ENTRY_PIXELS + _LETTER_PIXELS * len(series.name) for series in all_series]
+    # Many entries move closer together, so that the last one is not cut off.
+    squeeze = min(1.0, (_WIDTH - legend_x) / sum(widths))
+    for series, width in zip(all_series, widths):
         shapes.append(_markers(series, x_scale, y_scale))
         shapes.append(_legend_entry(series, legend_x))
-        legend_x += _LEGEND_ENTRY_PIXELS + _LETTER_PIXELS * len(series.name)
+        legend_x += squeeze * width
     return f'<svg width="{_WIDTH}" height="{_HEIGHT}" role="img">{"".join(shapes)}</svg>'
 
 

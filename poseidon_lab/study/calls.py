@@ -80,27 +80,41 @@ def time(
     `beside_original` are the choices to compare with the original, by default all of them.
     """
     timed = state.runs.time(choices, target, briefly=briefly)
-    compared = timed if beside_original is None else {picks: timed[picks] for picks in beside_original}
-    for picks, speedup in zip(compared, _speedups_over_original(state, compared, target)):
-        timed[picks] = replace(timed[picks], speedup_over_original=speedup)
+    compared = list(timed if beside_original is None else beside_original)
+    if compared and state.request.kernel.python:
+        has_calls = origin_of(state.request.kernel) is not None
+        timed |= _on_calls(state, timed, compared, target) if has_calls else _on_points(state, timed)
     state.runs.remember_timings(timed, target)
     return timed
 
 
-def _speedups_over_original(state: StudyState, timed: dict[Picks, Timing], target: Target) -> list[float]:
-    """Return the speed-up of each choice, or nothing if the original cannot be timed."""
-    kernel = state.request.kernel
-    if kernel.python is None or not timed:
-        return []
-    origin = origin_of(kernel)
-    if origin is None:
-        original = timing.nanoseconds_on_points(kernel, state.runs.timed_points())
-        return [original / each.median for each in timed.values()] if original else []
-    drop_ins = [drop_in(state, picks, target).in_place_of for picks in timed]
+def _on_points(state: StudyState, timed: dict[Picks, Timing]) -> dict[Picks, Timing]:
+    """Return the timings with their speed-ups over the original, or nothing if that cannot be timed."""
+    original = timing.nanoseconds_on_points(state.request.kernel, state.runs.timed_points())
+    if not original:
+        return {}
+    return {
+        picks: replace(each, speedup_over_original=original / each.median) for picks, each in timed.items()
+    }
+
+
+def _on_calls(
+    state: StudyState, timed: dict[Picks, Timing], compared: Sequence[Picks], target: Target
+) -> dict[Picks, Timing]:
+    """Return timings with both speed-ups of their drop-ins, on the user's own calls and with all that a call costs."""
+    origin = origin_of(state.request.kernel)
+    assert origin
+    choices = list(dict.fromkeys([(), *compared]))
+    drop_ins = [drop_in(state, picks, target).in_place_of for picks in choices]
+    pattern = origin.needed_interface().pattern
     with collected_warnings():
-        return timing.speedups_on_calls(
-            origin.needed_interface().pattern, origin.calls, drop_ins, on_cpu=target == CpuTarget()
+        speedups = timing.speedups_on_calls(pattern, origin.calls, drop_ins, on_cpu=target == CpuTarget())
+    return {
+        picks: replace(
+            timed[picks], speedup_over_original=speedup, speedup_over_baseline=speedup / speedups[0]
         )
+        for picks, speedup in zip(choices, speedups)
+    }
 
 
 def small_enough(domain: Domain, state: StudyState) -> Domain:

@@ -94,11 +94,11 @@ def _no_faster(state: StudyState, picks: Picks) -> Iterator[str]:
 def _beaten(state: StudyState, picks: Picks, rivals: Sequence[Picks]) -> Iterator[str]:
     """Yield a warning if one of the rivals ran clearly faster than the picks."""
 
-    def speedup(choice: Picks) -> float:
-        return state.runs.measured.timings[choice].speedup_over_baseline
+    def nanoseconds(choice: Picks) -> float:
+        return state.runs.measured.timings[choice].median
 
-    fastest = max([picks, *rivals], key=speedup)
-    lead = speedup(fastest) / speedup(picks)
+    fastest = min([picks, *rivals], key=nanoseconds)
+    lead = nanoseconds(picks) / nanoseconds(fastest)
     if lead >= _CLEARLY_FASTER:
         yield (
             f"{state.findings.label(fastest)} is predicted to cost more, but it ran "

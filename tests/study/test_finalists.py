@@ -185,3 +185,10 @@ def test_the_original_is_not_charged_for_other_programs_or_for_its_threads(
     monkeypatch.setattr(clock, "time", times)
     monkeypatch.setattr(clock, "work_clock", lambda: times.thread_time)
     assert clock.Stopwatch(on_cpu=on_cpu).seconds() == expected
+
+
+def test_both_speedups_of_a_study_of_calls_are_those_of_its_drop_ins(machine, monkeypatch):
+    monkeypatch.setattr(original_timing, "speedups_on_calls", lambda *_, **__: [2.0, 3.0])
+    x = np.linspace(1, 2, 500)
+    choice = explore(cubic, lab.call(x, x[::-1].copy()), enable_rewrites=False).pick(tau=TAU)
+    assert (choice.timing.speedup_over_baseline, choice.timing.speedup_over_original) == (1.5, 3)
