@@ -40,7 +40,7 @@ def fresh_points(kernel):
 def measure(core, costs):
     kernel = fpcore.core_kernel(replace(core, body=core.properties[":spec"]))
     began = time.perf_counter()
-    study = lab.explore(kernel, cost_model=costs, seed=SEED, progress=False)
+    study = lab.explore(kernel, cost_model=costs, workers=1, seed=SEED, progress=False)
     ours, samples = study.most_accurate().jit(), fresh_points(kernel)
     exact = np.concatenate([sample.exact.values[:, 0] for sample in samples])
     columns = [np.concatenate([s.points.column(name) for s in samples]) for name in kernel.arguments]
