@@ -65,7 +65,13 @@ PRODUCTS = {
 }
 
 
-@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        each if each in ("plain", "vector") else pytest.param(each, marks=pytest.mark.slow)
+        for each in PRODUCTS
+    ],
+)
 def test_a_product_runs_in_tiles(monkeypatch, name):
     function, shapes = PRODUCTS[name]
     compiled = Compiled(monkeypatch, function, *arrays(*shapes(5, 6, 7)))
@@ -81,6 +87,7 @@ def nearest(exact, dtype):
     return min(neighbours, key=lambda number: abs(Fraction(float(number)) - exact))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("type_", "bits"), [(F64, 128), (F64, 512), (F32, 256), (F32, 512)])
 def test_the_kernel_makes_one_chain_of_fmas_at_every_width(type_, bits):
     m, n, k = 9, 35, 4

@@ -52,7 +52,9 @@ _CHEAP_UFUNCS = {
 _COST_OF_A_CALL = 20
 
 
-def cost(ufunc: np.ufunc, operands: Sequence[Any]) -> int:
+def cost(ufunc: np.ufunc, operands: Sequence[Any], *, is_complex: bool) -> int:
+    if is_complex and ufunc is np.absolute:
+        return _COST_OF_A_CALL
     is_square = ufunc is np.power and isinstance(operands[1], int | float) and operands[1] == 2
     return 1 if ufunc.__name__ in _CHEAP_UFUNCS or is_square else _COST_OF_A_CALL
 

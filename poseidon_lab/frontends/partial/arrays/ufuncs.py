@@ -109,7 +109,7 @@ def call(
     operands = [as_operand(context, arg) for arg in args[: ufunc.nin]]
     dtypes = loop_dtypes(ufunc, operands, dtype)
     function = on_elements(context, ufunc, dtypes)
-    cost = elements.cost(ufunc, args)
+    cost = elements.cost(ufunc, args, is_complex=dtypes[0].kind == "c")
     if "raise" in np.geterr().values() and dtypes[-1].kind in "fc" and ufunc.nout == 1:
         results = [_stopping_at_exceptions(context, operands, dtypes[-1], function)]
     elif ufunc.nout == 1:
