@@ -109,6 +109,24 @@ def test_a_guard_fails_in_just_the_lanes_where_the_scalar_code_does(choice, bits
     assert_same_bits(CompiledKernel(program, {})(x), scalar(x))
 
 
+def two_products(x, y):
+    return x * y + 1, x * x - y
+
+
+def test_any_result_that_is_not_finite_is_computed_as_written():
+    study = explore(two_products, {"x": (1, 2), "y": (5, 6)}, enable_pt=False)
+    # As written, both overflow where one fused result is finite and the other is not.
+    fused = study.apply(
+        list(study.candidates[study.candidates.kind == "fused"].groupby("unit").head(1).index)
+    )
+    x, y = np.random.default_rng(0).uniform(1, 2, (2, 300))
+    x[[7, 140]], y[[7, 140]] = 1.4e154, 1.7e308
+    got = fused.jit()(x, y)
+    assert fused.jit()._program.is_simd
+    assert np.isfinite(fused.jit(guard=False)(x, y)[1]).all()
+    assert np.flatnonzero(np.isinf(got[1])).tolist() == [7, 140]
+
+
 def test_points_outside_the_range_get_the_original(choice):
     x = np.random.default_rng(0).uniform(-1, 1, 500)
     x[::37] = np.resize([30.0, 700.0, -1.9, 5e3, math.nan], len(x[::37]))

@@ -60,6 +60,8 @@ class SimdEmitter(Emitter):
         self._label = function.entry_block.label
         self._mask = ALL_LANES
         self._references: dict[tuple[Value, int], str] = {}
+        # These values must be finite. They are tested together at the end of their block.
+        self._expected_finite: dict[Type, list[Typed]] = {}
 
     def write_blocks(self) -> None:
         self.failed.reset()
@@ -148,6 +150,9 @@ class SimdEmitter(Emitter):
         for instr in block.instrs[:-1]:
             with out.using_lanes(self._lanes_of(instr.result)):
                 self._write_instruction(instr)
+        while self._expected_finite:
+            type_, numbers = self._expected_finite.popitem()
+            self.failed.add_unless_finite(type_, numbers, self._mask)
         self._write_terminator(block)
         if is_skippable:
             out.write(f"br label %after.{label}")
@@ -220,9 +225,24 @@ class SimdEmitter(Emitter):
             test = self.function.definition.get(instr.condition)
         # The operands of a comparison in another block may not have been kept for this one.
         if isinstance(test, Comparison) and test.left.type.is_float and self._is_at_hand(test.value):
-            self.failed.add_unless(test.op, test.left.type, list(map(self.typed, test.args)), self._mask)
+            if number := self._tested_for_finiteness(test):
+                self._expected_finite.setdefault(number.type, []).append(self.typed(number))
+            else:
+                self.failed.add_unless(test.op, test.left.type, list(map(self.typed, test.args)), self._mask)
         else:
             self.failed.add(self.out.intersection(self._mask, failed))
+
+    def _tested_for_finiteness(self, test: Comparison) -> Operand | None:
+        """Return x if the comparison is |x| <= the format's largest number, and this block has x."""
+        size, bound = test.args
+        if (
+            test.op != "le"
+            or bound != Const(size.type.format.largest, size.type)
+            or not isinstance(size, Value)
+        ):
+            return None
+        source = self.function.definition.get(size)
+        return source.args[0] if source and source.op == "fabs" and self._is_at_hand(size) else None
 
     def _is_at_hand(self, value: Value) -> bool:
         return self.function.home[value] == self._label

@@ -53,6 +53,19 @@ class FailedLanes:
             outcomes = [self._combined("or", pair) for pair in zip(outcomes, idle)]
         self._require(outcomes, type_)
 
+    def add_unless_finite(self, type_: Type, numbers: Sequence[Typed], active: str) -> None:
+        """Record that those `active` lanes have failed in which any of the numbers is not finite.
+
+        Just such a number gives NaN when multiplied by 0, so one test of the sum of those products does for all.
+        """
+        out = self._out
+        zero = Typed(out.type(type_), "zeroinitializer")
+        total = zero
+        for number in numbers:
+            step = out.call(zero.type, f"llvm.fmuladd.{out.suffix(type_)}", [number, zero, total])
+            total = Typed(zero.type, out.temporary(step))
+        self.add_unless("eq", type_, [total, zero], active)
+
     def removed_from(self, mask: str) -> str:
         """Return the lanes of `mask` that have not failed so far."""
         for type_ in (F32, F64):
