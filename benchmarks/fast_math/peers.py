@@ -8,7 +8,7 @@ from pathlib import Path
 
 from poseidon_lab.ir.operators import OPERATORS
 
-GCC = "gcc -O3 -march=native -ffast-math -shared -fPIC".split()
+GCC = "gcc -O3 -march=native -ffast-math -fPIC -c".split()
 # gcc merges a sine and a cosine of one angle into a call that it cannot vectorise. It does not if it knows only that
 # the cosine is a pure function, but then it cannot vectorise one in a branch. The pass that merges them can be turned
 # off, but also expands powers. So a kernel with a cosine is compiled both ways.
@@ -57,8 +57,11 @@ class GccLoop:
 
     def __init__(self, source, path, flags):
         path.with_suffix(".c").write_text(source)
-        command = [*GCC, *flags, "-fopt-info-vec-optimized", path.with_suffix(".c"), "-o", path]
-        report = subprocess.run([*command, "-lmvec", "-lm"], check=True, capture_output=True, text=True)
+        compiled = path.with_suffix(".o")
+        command = [*GCC, *flags, "-fopt-info-vec-optimized", path.with_suffix(".c"), "-o", compiled]
+        report = subprocess.run(command, check=True, capture_output=True, text=True)
+        # Linking with fast-math would make this whole process flush subnormal numbers.
+        subprocess.run(["gcc", "-shared", compiled, "-o", path, "-lmvec", "-lm"], check=True)
         self.is_vectorised = "loop vectorized" in report.stderr
         self._run = ctypes.CDLL(str(path)).run
         self._arrays = None
