@@ -87,6 +87,15 @@ def test_format_5_opens_with_its_new_loops_and_its_wide_arithmetic():
     assert study.most_accurate(simplest=True).size < study.most_accurate().size
 
 
+def test_format_6_opens_with_its_routines_and_its_partial_results():
+    study = lab.read_study(Path(__file__).with_name("format-6.study"))
+    table = study.candidates
+    choice = study.apply(table.index[table.kind.isin(["full range", "vector reduction"])])
+    assert len(choice.candidates) == 2
+    x = np.linspace(-30, 30, 1001)
+    assert choice.drop_in()(x) == pytest.approx(np.exp(-x).sum(), rel=1e-14)
+
+
 def test_damage_and_newer_versions_get_a_clear_error(tmp_path):
     whole, path = Path(__file__).with_name("format-1.study").read_bytes(), tmp_path / "bad.study"
     flipped = bytes(byte ^ (index == len(whole) // 2) for index, byte in enumerate(whole))
