@@ -1,5 +1,7 @@
 """Loops that run as SIMD code give the bits and the stops of scalar code."""
 
+import ctypes
+import mmap
 import os
 from dataclasses import replace
 
@@ -172,6 +174,67 @@ def test_a_loop_longer_than_one_stretch_agrees_with_numpy():
     arguments = {"n": len(x), "k": 70_000, "a": 0.75, "x": x, "y": np.zeros_like(x), "z": [0.0], "picks": [0]}
     _, arrays = outcome(CpuProgram(function), arguments, MAX_STEPS)
     assert_same_bits(arrays[4][0], np.roll(x, 1) * 0.75 + np.roll(x, -70_000) + np.arange(len(x)))
+
+
+def at_the_end_of_memory(values):
+    """Return a copy of the values that is followed by a page which nothing may read."""
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
+    fence = ctypes.c_void_p(pages.ctypes.data + mmap.PAGESIZE)
+    assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    copy = pages[mmap.PAGESIZE - values.nbytes : mmap.PAGESIZE].view(values.dtype)
+    copy[:] = values
+    return copy
+
+
+BINS = """
+void bins(long n, const double *x, const double *w, double *y) {{
+    double b[{length}] = {{0}};
+    for (long i = 0; i < n; i++) b[i & 15] += x[i] * w[i & 15];
+    y[0] = b[n - 1];
+}}
+"""
+
+
+def test_an_index_that_goes_round_reads_nothing_beyond_an_argument(tmp_path):
+    function = loaded(tmp_path, BINS.format(length=16)).with_plain_loops
+    assert simd_loops(function, 256)
+    x = np.arange(5.0)
+    y = np.zeros(1)
+    arrays = {"n": np.array([5]), "x": x[None], "w": at_the_end_of_memory(x + 1)[None], "y": y[None]}
+    CpuProgram(function).launch(Points(1, arrays), [])
+    assert y[0] == 20
+
+
+def test_a_local_array_shorter_than_its_cycle_is_not_written_in_whole_vectors(tmp_path):
+    function = loaded(tmp_path, BINS.format(length=5)).with_plain_loops
+    assert not any(loop.dependences.cycles for loop in simd_loops(function, 256).values())
+
+
+RING = """
+void ring(long n, const double *x, double *y) {
+    double b[32] = {0};
+    for (long i = 0; i < n; i++) b[i & 15] = 2 * x[i];
+    for (long i = 0; i < n; i++) y[i] = b[i];
+}
+"""
+
+
+def test_the_last_passes_do_not_run_past_the_end_of_a_ring(tmp_path):
+    function = loaded(tmp_path, RING).with_plain_loops
+    x = np.arange(1.0, 19.0)
+    _, (_, _, y) = outcome(CpuProgram(function), {"n": 18, "x": x, "y": np.zeros(18)}, MAX_STEPS)
+    assert y[0].tolist() == [*(2 * x[16:]), *(2 * x[2:16]), 0, 0]
+
+
+def test_a_flag_that_no_pass_raises_is_not_touched():
+    function = python_loop(EACH, "    y[i] = x[i] * a", "    if x[i] > 1:", "        picks[1] |= x[i] > 2")
+    (loop,) = simd_loops(function, 256).values()
+    assert loop.dependences.flags
+    arrays = {"n": np.array([40]), "k": np.array([0]), "a": np.array([3.0])}
+    arrays |= {name: np.ones((1, 40)) for name in "xyz"}
+    arrays["picks"] = at_the_end_of_memory(np.zeros(1, np.int64))[None]
+    CpuProgram(function).launch(Points(1, arrays), [])
+    assert (arrays["y"] == 3).all()
 
 
 ELU = """

@@ -55,7 +55,9 @@ class Dependences:
         self.separations: list[Separation] = []
         # A stride among these is known only at run time, and must not be 0.
         self.moving: list[Progression] = []
+        # These are the indices that go round, and the local arrays that are written at them.
         self.cycles: dict[Operand, Cycle] = {}
+        self.cyclic_arrays: set[Operand] = set()
         # In each of these arrays, the loop only ever sets a bit of one element, as a guard does when it fails.
         self.flags: set[Operand] = set()
         # The passes must touch these arrays one after another.
@@ -74,30 +76,24 @@ class Dependences:
                 self.flags.add(array)
             elif cycle := self._cycle(instrs):
                 self.cycles[instrs[0].index] = cycle
+                self.cyclic_arrays.add(array)
             elif not self._separate(of_array):
                 self.shared.add(array)
 
     def _cycle(self, instrs: Sequence[Load | Store]) -> Cycle | None:
         """Describe the index, if all the accesses have the same one and it goes round a local array."""
         index = self._function.definition_of(instrs[0].index)
-        is_local = isinstance(self._function.definition_of(instrs[0].pointer), Alloca)
-        if (
-            not index
-            or index.op != "iand"
-            or not is_local
-            or any(each.index != index.value for each in instrs)
-        ):
+        if not index or index.op != "iand" or any(each.index != index.value for each in instrs):
             return None
         counter = self._progressions.of(index.args[0])
         mask = index.args[1]
-        if (
-            not counter
-            or counter.stride != ONE
-            or not isinstance(mask, Const)
-            or mask.value + 1 not in _PERIODS
-        ):
+        if not counter or counter.stride != ONE or not isinstance(mask, Const):
             return None
-        return Cycle(counter, int(mask.value) + 1)
+        period = int(mask.value) + 1
+        # Idle lanes load and store too, so the array must have an element for each value of the index.
+        array = self._function.definition_of(instrs[0].pointer)
+        has_room = isinstance(array, Alloca) and array.count is not None and array.count >= period
+        return Cycle(counter, period) if has_room and period in _PERIODS else None
 
     def _separate(self, accesses: Sequence[_Access]) -> bool:
         """Add the tests under which the accesses of one array do not meet. Return False if no tests would do."""

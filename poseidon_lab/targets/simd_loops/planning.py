@@ -102,7 +102,9 @@ class SimdLoop:
         } - self.dependences.flags
         reads_its_own = any(isinstance(access, Load) and access.pointer in written for access in accesses)
         carries = self.carried.reductions or _has_steps_in_order(self)
-        if not reads_its_own and not carries and self.body.steps_per_pass is not None:
+        # A vector that starts early could straddle the end of a cycle.
+        may_start_early = not self.dependences.cycles and self.body.steps_per_pass is not None
+        if may_start_early and not reads_its_own and not carries:
             return Tail.OVERLAPPING
         return Tail.MASKED if suits_a_mask else Tail.SCALAR
 

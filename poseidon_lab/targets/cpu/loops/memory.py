@@ -121,11 +121,11 @@ class Memory:
         """Make the stores that were held back."""
         out = self._out
         for store in self._flags.values():
-            address = self._first_address(store, I64)
-            is_raised = out.any_lane(out.read_mask(self._flag_name(store)))
-            bit = out.temporary(f"zext i1 {is_raised} to i64")
-            union = out.integer("or", out.temporary(f"load i64, ptr {address}"), bit)
-            out.write(f"store i64 {union}, ptr {address}")
+            # The flag's index has been checked only if some lane has come to its store.
+            with out.only_if(out.any_lane(out.read_mask(self._flag_name(store)))):
+                address = self._first_address(store, I64)
+                union = out.integer("or", out.temporary(f"load i64, ptr {address}"), 1)
+                out.write(f"store i64 {union}, ptr {address}")
         pending = list(self._cells.values())
         while pending:
             group = self._interleaved_with(pending[0])
@@ -157,7 +157,7 @@ class Memory:
     def _load_vector(self, instr: Load, type_: Type, mask: str) -> str:
         out = self._out
         stride = self._constant_stride(instr)
-        if instr.index in self._loop.dependences.cycles:
+        if instr.pointer in self._loop.dependences.cyclic_arrays:
             # The whole vector lies within the local array.
             mask = ALL_LANES
         if stride == 1:
