@@ -10,6 +10,7 @@ import numpy as np
 
 from poseidon_lab.calls.passing import Arguments, Passing, Shape, Unfit
 from poseidon_lab.ir import cfg
+from poseidon_lab.ir.early_checks import with_early_checks
 from poseidon_lab.ir.function import Function, calls
 from poseidon_lab.ir.instructions import WHILE_TICKS, Alloca, Call, Instr, Store, Tick
 from poseidon_lab.ir.stops import Stops
@@ -99,6 +100,12 @@ class CpuLauncher:
 
     def __init__(self, version: Version, passing: Passing) -> None:
         function = _without_counted_ticks(version.function)
+        self.needs_backup = bool(passing.written) and _may_stop_after_a_write(function)
+        if self.needs_backup and not passing.column_names:
+            early = with_early_checks(function)
+            if not _may_stop_after_a_write(early.remainder):
+                function = early.function
+                self.needs_backup = False
         speculative = None
         if version.speculative and passing.column_names:
             speculative = _without_counted_ticks(version.speculative)
@@ -114,7 +121,6 @@ class CpuLauncher:
         self._uniform = frozenset(passing.number_names)
         # This compiles the kernel now, so that the first call need not.
         self.program.native(self._uniform)
-        self.needs_backup = bool(passing.written) and _may_stop_after_a_write(function)
         # A kernel that went on after an interrupt must not write to the caller's arrays, and a routine needs the
         # caller's thread.
         may_be_abandoned = cfg.loops(function) and not passing.written and not calls(function)
