@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 
 from poseidon_lab.calls.origin import origin_of
 from poseidon_lab.candidates.candidate import Picks
-from poseidon_lab.errors import LabError
 from poseidon_lab.study import calls
 from poseidon_lab.study.entry import ORIGINAL_IS_SLOW
 from poseidon_lab.study.state import StudyState
@@ -41,8 +40,9 @@ def timing_warnings(state: StudyState, picks: Picks, rivals: Sequence[Picks] = (
             finalists = _compiled_in_time(state, [picks, *near])
             beside_original = [picks] if _is_original_quick(state) else []
             calls.time(state, finalists, state.request.target, beside_original=beside_original, briefly=True)
-        except LabError:
-            # The user asked for a pick, which stands without a timing. `choice.time()` shows the error.
+        except Exception:
+            # The user's function may raise anything, if what it reads has changed since it was explored. The pick
+            # stands without a timing, and `choice.time()` shows the error.
             return []
     timed_rivals = [rival for rival in near if rival in state.runs.timed_here]
     return [*_no_faster(state, picks), *_beaten(state, picks, timed_rivals)]

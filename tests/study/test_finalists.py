@@ -64,6 +64,17 @@ def study(explored):
     return explored
 
 
+def test_a_pick_stands_if_the_original_raises_while_it_is_timed(study, machine, monkeypatch):
+    def fail(*_):
+        raise NameError("name 'scale' is not defined")
+
+    monkeypatch.setattr(original_timing, "nanoseconds_on_points", fail)
+    choice = study.pick(tau=TAU)
+    assert choice.error <= TAU
+    with pytest.raises(NameError):
+        choice.time()
+
+
 def test_a_pick_is_timed_once_with_its_rivals_and_quotes_the_timing(study, machine):
     choice = study.pick(tau=TAU)
     assert study.pick(tau=TAU) is choice
