@@ -24,7 +24,7 @@ class Versions:
     guarding: Guarding | None
     # Whether the kernel could run as SIMD code, if it called no library function.
     may_vectorize: bool
-    # Whether full-range routines may stand in for the library. A GPU's library is as fast as they would be.
+    # Whether full-range routines may stand in for the library.
     has_routines: bool = True
 
     def function(self, picks: Sequence[Candidate], *, guard: bool = True) -> Function:

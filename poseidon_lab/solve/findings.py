@@ -35,6 +35,8 @@ class Findings:
     prices_guards: bool = True
     # False in a study that was saved with useless choices on its frontier, whose points keep their numbers.
     omits_useless: bool = True
+    # False in a study from before format 6, whose choices were scored with the library in the place of the routines.
+    has_routines: bool = True
     # The items that a study of format 1 handed out for several rewrites.
     ambiguous_items: tuple[str, ...] = ()
 

@@ -22,9 +22,9 @@ def runs_for(request: Request, findings: Findings, scoring: Scoring | None, *, h
     if request.options.rewrites.guard:
         guarding = Guarding(request.domain, findings.profile, findings.site_units, has_product)
     may_vectorize = findings.costs.without_calls is not None
-    versions = Versions(
-        request.kernel, findings.profile, guarding, may_vectorize, has_routines=not findings.costs.is_gpu
-    )
+    # A GPU's library is as fast as the routines would be.
+    has_routines = findings.has_routines and not findings.costs.is_gpu
+    versions = Versions(request.kernel, findings.profile, guarding, may_vectorize, has_routines)
     programs = Programs(versions, request.target, has_product)
     return Runs(programs, request.domain, scoring, request.options.run.seed, sampler_for)
 

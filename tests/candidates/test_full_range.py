@@ -1,9 +1,11 @@
 """Choices that use the full-range routines: for their own calls, and for the points that miss their guards."""
 
 import ctypes
+import json
 import math
 import pickle
 import warnings
+import zipfile
 
 import numpy as np
 import pytest
@@ -81,6 +83,42 @@ def test_the_candidate_holds_everywhere_runs_in_simd_and_is_saved(study, tmp_pat
     study.save(tmp_path / "damped.study")
     assert full_range(lab.read_study(tmp_path / "damped.study")).source("c") == choice.source("c")
     assert choice.trace({"t": 0.3, "rate": 0.7}).ulps <= 2
+
+
+@pytest.mark.filterwarnings("ignore:Most points")
+def test_a_study_of_format_5_keeps_the_library_that_it_was_scored_with(study, tmp_path):
+    rows = study.pick(tau=1e-6).rows
+    study.save(tmp_path / "new.study")
+    with zipfile.ZipFile(tmp_path / "new.study") as new, zipfile.ZipFile(tmp_path / "old.study", "w") as old:
+        members = {name: new.read(name) for name in new.namelist()}
+        document = json.loads(members["study.json"]) | {"format": 5}
+        del document["has_routines"]
+        for name, content in (members | {"study.json": json.dumps(document)}).items():
+            old.writestr(name, content)
+    lab.read_study(tmp_path / "old.study").save(tmp_path / "again.study")
+    again = lab.read_study(tmp_path / "again.study")
+    t = np.linspace(5, 9, 500)
+    assert_same_bits(again.apply(rows).jit()(t, 0.75), again.baseline.jit()(t, 0.75))
+
+
+def angle_between(a, b, apart):
+    return math.acos(math.sin(a) * math.sin(b) + math.cos(a) * math.cos(b) * math.cos(apart))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Most points")
+def test_a_last_bit_at_the_edge_of_a_domain_adds_no_failure():
+    options = {"cost_model": VECTOR_COSTS, "enable_pt": False, "enable_approximations": True}
+    ranges = {"a": (0, 0.5), "b": (1, 1.5), "apart": (1, 2)}
+    found = explore(angle_between, ranges, enable_rewrites=False, **options)
+    a = np.linspace(-1.5, 1.5, 20001)
+    works = np.isfinite(found.baseline.jit()(a, a, 0.0))
+    assert not np.isfinite(full_range(found).jit(guard=False)(a, a, 0.0)[works]).all()
+    fit, *_ = found.candidates.index[found.candidates.kind == "approximation"]
+    for choice in (full_range(found), found.apply([fit])):
+        results = choice.jit()(a, a, 0.0)
+        assert np.isfinite(results[works]).all()
+        assert_same_bits(results, as_scored(choice)(a, a, 0.0))
 
 
 @pytest.mark.slow

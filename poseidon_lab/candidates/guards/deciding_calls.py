@@ -23,7 +23,7 @@ from poseidon_lab.ir.values import Operand, Value
 
 def with_library_decisions(function: Function, guards: Guards, *, may_filter: bool = True) -> Function:
     """Return a function that decides as this one does, whoever computes the calls that lack the flag `DECIDES`."""
-    calls = {value for value, instr in function.definition.items() if _is_inexact_call(instr)}
+    calls = {value for value, instr in function.definition.items() if is_inexact_call(instr)}
     if not calls:
         return function
     deciding = deciding_values(function)
@@ -37,19 +37,20 @@ def with_library_decisions(function: Function, guards: Guards, *, may_filter: bo
             filtered |= path
     if kept:
         function = function.map_instructions(
-            lambda instr: [_marked(instr) if instr.result in kept else instr]
+            lambda instr: [kept_with_library(instr) if instr.result in kept else instr]
         )
     return _Filtering(function, filtered, guards).run() if filtered else function
 
 
-def _is_inexact_call(instr: Instr) -> bool:
+def is_inexact_call(instr: Instr) -> bool:
     return (
         isinstance(instr, Operation) and OPERATORS[instr.op].is_libm_call and not OPERATORS[instr.op].is_exact
     )
 
 
-def _marked(instr: Instr) -> Instr:
-    return replace(instr, flags=instr.flags | {DECIDES}) if _is_inexact_call(instr) else instr
+def kept_with_library(instr: Instr) -> Instr:
+    """Return the instruction, flagged so that no routine computes it if it is an inexact call."""
+    return replace(instr, flags=instr.flags | {DECIDES}) if is_inexact_call(instr) else instr
 
 
 def _way_to_comparisons(call: Value, deciding: Set[Value], function: Function) -> set[Value] | None:
@@ -117,7 +118,7 @@ class _Filtering(Rewriter):
                 needed.update(instr.args)
         copies: dict[Operand, Operand] = {}
         for instr in (*reversed(steps), comparison):
-            copy = replace(_marked(instr), result=self.builder.value(instr.value.type))
+            copy = replace(kept_with_library(instr), result=self.builder.value(instr.value.type))
             self.builder.append(copy.with_args(copies.get(arg, arg) for arg in instr.args))
             copies[instr.value] = copy.value
         return copies[comparison.value]

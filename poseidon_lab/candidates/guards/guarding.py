@@ -15,6 +15,7 @@ from poseidon_lab.candidates.change import Change, Edit, Stage
 from poseidon_lab.candidates.guards import decisions
 from poseidon_lab.candidates.guards.deciding_calls import with_library_decisions
 from poseidon_lab.candidates.guards.following import followers, with_filters
+from poseidon_lab.candidates.guards.library_rerun import needs_library_rerun, with_library_rerun
 from poseidon_lab.candidates.guards.limits import Limits
 from poseidon_lab.candidates.guards.local import output_checks, with_checks
 from poseidon_lab.candidates.guards.ranges import Span
@@ -55,13 +56,11 @@ class Guarding:
         changes = [pick.change for pick in picks]
         function = apply_stage(self.function, changes, Stage.LOOPS)
         function = apply_stage(function, changes, Stage.CALLS)
-        as_written = self.kernel.body
         if by_routines:
             # A comparison that follows a change has a filter of its own.
             may_filter = not any(change.leads_comparisons for change in changes)
             function = with_library_decisions(function, guards, may_filter=may_filter)
-            as_written = self._body_for_routines
-        function = self._with_guarded_body(function, as_written, changes, guards)
+        function = self._with_guarded_body(function, changes, guards, by_routines=by_routines)
         return apply_stage(function, changes, Stage.SIGNATURE)
 
     def has_effect(self, change: Change) -> bool:
@@ -93,7 +92,7 @@ class Guarding:
         return self._limits.allowed_range(value, edits)
 
     def _with_guarded_body(
-        self, function: Function, as_written: Function, changes: Sequence[Change], guards: Guards
+        self, function: Function, changes: Sequence[Change], guards: Guards, *, by_routines: bool
     ) -> Function:
         """Return the function with the changes made to its body, shadows for its decisions, and tests of its results.
 
@@ -111,7 +110,8 @@ class Guarding:
                 others.update(change.changed_values)
         changed = leading | others
         if not changed and not any(change.stage is Stage.LOOPS for change in changes):
-            return change_body(function, edits, changes, guards)
+            function = change_body(function, edits, changes, guards)
+            return self._with_library_rerun(function, guards) if by_routines else function
 
         following = followers(function, leading, others)
         function = decisions.with_shadows(function, changed, following)
@@ -124,11 +124,17 @@ class Guarding:
         function = change_body(function, edits, changes, guards, self.roundings, filtering)
         # An imported CUDA kernel is a launch, in which each thread restarts by itself.
         is_launch = bool(self.kernel.imported and self.kernel.imported.launch)
+        as_written = self._body_for_routines if by_routines else self.kernel.body
         return with_restart(function, as_written, self._limits.for_call(edits), guards, is_launch=is_launch)
 
     @cached_property
     def _body_for_routines(self) -> Function:
-        return with_library_decisions(self.kernel.body, "branch")
+        return self._with_library_rerun(with_library_decisions(self.kernel.body, "branch"), "branch")
+
+    def _with_library_rerun(self, function: Function, guards: Guards) -> Function:
+        if self._can_restart and needs_library_rerun(self.kernel.body):
+            return with_library_rerun(function, self.kernel.body, guards)
+        return function
 
     @cached_property
     def _feeding_results(self) -> set[Value]:

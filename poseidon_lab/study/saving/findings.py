@@ -38,6 +38,7 @@ def write_findings(findings: Findings, function: Function) -> dict[str, Any]:
         "remarks": [_write_remark(remark) for remark in findings.remarks],
         "prices_guards": findings.prices_guards,
         "omits_useless": findings.omits_useless,
+        "has_routines": findings.has_routines,
         "considered": [findings.rows(picks) for picks in findings.considered],
         "ambiguous_items": findings.ambiguous_items,
         "removed": sorted(findings.removed),
@@ -67,6 +68,7 @@ def read_findings(document: Mapping[str, Any], request: Request) -> Findings:
         removed=frozenset(map(int, document.get("removed", ()))),
         prices_guards=document["format"] >= 3 and bool(document["prices_guards"]),
         omits_useless=bool(document.get("omits_useless", False)),
+        has_routines=bool(document.get("has_routines", document["format"] >= 6)),
         ambiguous_items=tuple(ambiguous_items),
     )
 
