@@ -50,7 +50,7 @@ def gumbel_survival(x):
 
 
 def solar_elevation(latitude, hour_angle):
-    return math.asin(0.3 * math.sin(latitude) + 0.954 * math.cos(latitude) * math.cos(hour_angle))
+    return math.asin(0.3 * math.sin(latitude) + 0.953 * math.cos(latitude) * math.cos(hour_angle))
 
 
 def diffusion_front(x, time):
