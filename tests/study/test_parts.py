@@ -10,7 +10,7 @@ import poseidon_lab as lab
 from poseidon_lab.options import Options
 from poseidon_lab.study.saving.archive import read_archive, write_archive
 
-NOT_OPTIONS = {"kernel", "inputs", "target", "cost_model", "profile", "where", "launch"}
+NOT_OPTIONS = {"kernel", "inputs", "target", "cost_model", "profile", "where", "launch", "workers"}
 
 
 @pytest.fixture
