@@ -66,7 +66,7 @@ def tyre_force(slip):
     return math.sin(1.9 * math.atan(b - 0.97 * (b - math.atan(b))))
 
 
-def lab_lightness(y):
+def cie_lightness(y):
     if y > 0.008856:
         return 116 * y ** (1 / 3) - 16
     return 903.3 * y
@@ -116,7 +116,7 @@ KERNELS = {
     diffusion_front: {"x": (0, 2), "time": (0.5, 20)},
     fermi_weight: {"energy": (0.01, 2), "temperature": (0.1, 0.5)},
     tyre_force: {"slip": (-0.8, 0.8)},
-    lab_lightness: {"y": (0, 1)},
+    cie_lightness: {"y": (0, 1)},
     bethe_loss: {"beta": (0.1, 0.95)},
     polar: {"x": (-3, 3), "y": (-3, 3)},
     henyey_greenstein: {"cosine": (-1, 1), "g": (0.1, 0.8)},
