@@ -34,7 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", LabWarning)
         try:
-            print(run(args))
+            text = run(args)
+            if text is not None:
+                print(text)
         except LabError as error:
             print(f"poseidon-lab: {error}", file=sys.stderr)
             return _USER_ERROR
@@ -51,7 +53,7 @@ def herbie() -> int:
     return main(["herbie", *sys.argv[1:]])
 
 
-def _run_explore(args: argparse.Namespace) -> str:
+def _run_explore(args: argparse.Namespace) -> str | None:
     return explore_suite(args) if is_suite(args) else explore_kernel(args)
 
 
@@ -78,8 +80,8 @@ def _run_herbie(args: argparse.Namespace) -> str:
     return "\n".join(failures)
 
 
-# Each of these returns the text to print.
-_COMMANDS: dict[str, Callable[[argparse.Namespace], str]] = {
+# Each of these returns the text to print, if there is any.
+_COMMANDS: dict[str, Callable[[argparse.Namespace], str | None]] = {
     "explore": _run_explore,
     "calibrate": _run_calibrate,
     "herbie": _run_herbie,

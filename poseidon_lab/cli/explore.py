@@ -8,6 +8,7 @@ from typing import Any
 
 from poseidon_lab import gallery
 from poseidon_lab.api import Choice, Export, Kernel, LabError, Study, disassemble, explore, load, read_inputs
+from poseidon_lab.cli import patches
 from poseidon_lab.cli.inputs import parse_inputs
 from poseidon_lab.cli.parser import explore_options
 from poseidon_lab.cli.records import json_records
@@ -26,11 +27,14 @@ class _Pick:
     export: Export | None
     apply_rewrites: str | None
     source: str | None
+    patch: str | None
 
 
-def explore_kernel(args: argparse.Namespace) -> str:
-    """Explore the kernel, pick a choice, write the files that were asked for, and return the text to print."""
+def explore_kernel(args: argparse.Namespace) -> str | None:
+    """Explore the kernel, pick a choice, write the files that were asked for, and return any text to print."""
     _refuse_two_ways_to_pick(args)
+    if args.patch:
+        patches.refuse_to_overwrite(args.patch)
     kernel, default_inputs = _kernel_and_default_inputs(args)
     inputs = parse_inputs(args.input)
     if args.data:
@@ -55,8 +59,15 @@ def explore_kernel(args: argparse.Namespace) -> str:
     elif exportable:
         apply_rewrites = choice.apply_rewrites
     source = choice.source(args.source) if args.source else None
-    pick = _Pick(choice, timing=timing, export=export, apply_rewrites=apply_rewrites, source=source)
-    return _as_json(study, pick) if args.json else _as_text(study, pick)
+    patch = choice.patch() if args.patch else None
+    pick = _Pick(choice, timing, export=export, apply_rewrites=apply_rewrites, source=source, patch=patch)
+    if args.patch == patches.STANDARD_OUTPUT and not args.json:
+        # Nothing else is printed, so that the diff can be piped to `git apply`.
+        patches.write_patch(patch or "", args.patch)
+        return None
+    if patch is not None and args.patch != patches.STANDARD_OUTPUT:
+        patches.write_patch(patch, args.patch)
+    return _as_json(study, pick) if args.json else _as_text(study, pick, args.patch)
 
 
 def _refuse_two_ways_to_pick(args: argparse.Namespace) -> None:
@@ -138,7 +149,7 @@ def _as_json(study: Study, pick: _Pick) -> str:
     # The comparison has one row if the pick is the baseline, and otherwise two.
     compared = json_records(study.compare(pick.choice).reset_index())
     forms = {"rows": pick.choice.rows, "apply_rewrites": pick.apply_rewrites, "source": pick.source}
-    forms |= {"valid_on": pick.choice.valid_on, "why": pick.choice.why}
+    forms |= {"patch": pick.patch, "valid_on": pick.choice.valid_on, "why": pick.choice.why}
     forms["speedup_over_baseline"] = pick.timing.speedup_over_baseline if pick.timing else None
     forms["speedup_over_original"] = pick.timing.speedup_over_original if pick.timing else None
     document = {
@@ -152,7 +163,7 @@ def _as_json(study: Study, pick: _Pick) -> str:
     return json.dumps(document, indent=2, allow_nan=False)
 
 
-def _as_text(study: Study, pick: _Pick) -> str:
+def _as_text(study: Study, pick: _Pick, patch_file: str | None) -> str:
     """Return the study's summary, the picked candidates and the requested exports as text for a terminal."""
     lines = [
         repr(study),
@@ -175,6 +186,8 @@ def _as_text(study: Study, pick: _Pick) -> str:
     if pick.export:
         script = pick.export.folder / "compile.sh"
         lines.append(f"Compile with {script}. The numbering is {pick.export.numbering}.")
+    if patch_file:
+        lines.append(f"Wrote {patch_file}, for git apply." if pick.patch else patches.EMPTY)
     if pick.source:
         lines += ["", pick.source]
     return "\n".join(lines)

@@ -109,6 +109,13 @@ def _add_pick_and_outputs(parser: argparse.ArgumentParser) -> None:
     add("--no-timing", action="store_true", help="do not time the pick")
     add("--exportable", action="store_true", help="pick only what -poseidon-apply-rewrites can express")
     add("--source", choices=LANGUAGES, help="also print the pick in this language")
+    add(
+        "--patch",
+        nargs="?",
+        const="-",
+        metavar="FILE",
+        help="write a diff that puts the pick into the kernel's file; without FILE, print only the diff",
+    )
     add("--export", metavar="FOLDER", help="write what a Poseidon compile needs for the pick")
     add("--dialect", choices=DIALECTS, default="G2", help="the generation of Poseidon to export for")
 

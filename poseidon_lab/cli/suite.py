@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _FLAGS_FOR_ONE_KERNEL = (
-    "example name data save report max_ulp budget simplest exportable source export flags".split()
+    "example name data save report max_ulp budget simplest exportable source patch export flags".split()
 )
 
 

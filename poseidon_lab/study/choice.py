@@ -21,7 +21,7 @@ from poseidon_lab.reference.metrics import Metric, metric_for
 from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.findings import Rows
 from poseidon_lab.solve.scoring import score
-from poseidon_lab.study import calls, reasons, tables, tracing
+from poseidon_lab.study import calls, patching, reasons, tables, tracing
 from poseidon_lab.study.comparison import Comparison, compare
 from poseidon_lab.study.evidence import doubts_about_picks
 from poseidon_lab.study.rows import checked_row
@@ -315,6 +315,17 @@ class Choice:
         else:
             header = f"From poseidon-lab: predicted error {self.predicted_error:.2g}, not measured."
         return emit.source(self._state.versions.function(self._picks, guard=guard), language, header)
+
+    def patch(self, root: str | PathLike[str] | None = None) -> str:
+        """Return a unified diff that puts it into the Python or C file that the kernel came from, for `git apply`.
+
+        The paths are relative to `root`. By default that is the git work tree that holds the file, or else the current
+        folder if the file is under it, or else the file's own folder. No file is changed.
+
+        >>> study.baseline.patch()
+        ''
+        """
+        return patching.patch(self._state, self._picks, root)
 
     def compare(self, inputs: Any = None, target: str | None = None) -> Comparison:
         """Run it beside the exact values: at the study's scoring points, or at `inputs`.

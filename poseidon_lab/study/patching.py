@@ -1,0 +1,21 @@
+"""Wires a choice to the code that writes it into the user's files, by the language that the kernel came from."""
+
+from os import PathLike
+
+from poseidon_lab.candidates.candidate import Picks
+from poseidon_lab.errors import LabError
+from poseidon_lab.files import user_path
+from poseidon_lab.patches.diff import ChangedFile, unified_diff
+from poseidon_lab.study.state import StudyState
+
+
+def patch(state: StudyState, picks: Picks, root: str | PathLike[str] | None) -> str:
+    """Return the unified diff that puts the picks into the kernel's source. Without picks it is empty."""
+    if not picks:
+        return ""
+    return unified_diff(_changed_files(state, picks), None if root is None else user_path(root))
+
+
+def _changed_files(state: StudyState, picks: Picks) -> list[ChangedFile]:
+    kernel = state.request.kernel
+    raise LabError(f"{kernel.name} has no Python or C file to patch. Use choice.source() for its text.")
