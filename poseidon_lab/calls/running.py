@@ -4,7 +4,7 @@ import copy
 import sys
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -58,16 +58,19 @@ class Tracer:
     def run(self, pattern: Pattern, values: Mapping[str, Any]) -> Outcome:
         """Call the original quietly on copies of the values. Raise OutOfTime, or whatever the original raises."""
         built, copies = copied_call(pattern, values)
+        return Outcome(built, copies, self.call(built.function, built.args, built.kwargs))
+
+    def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Call a function quietly, and return its result. Raise OutOfTime, or whatever the function raises."""
         outer_tracer = sys.gettrace()
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             self._deadline = time.monotonic() + self._seconds_left
             sys.settrace(self._on_call)
             try:
-                result = built.function(*built.args, **built.kwargs)
+                return function(*args, **kwargs)
             finally:
                 sys.settrace(outer_tracer)
                 self._seconds_left = self._deadline - time.monotonic()
-        return Outcome(built, copies, result)
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         if self._paused_at is not None:

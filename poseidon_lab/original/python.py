@@ -191,18 +191,18 @@ def _caller(original: Callable[..., Any]) -> Callable[[Mapping[str, Any]], Any]:
     return call
 
 
-def _flattened(result: Any) -> Iterator[Any]:
+def flattened(result: Any) -> Iterator[Any]:
     """Yield the numbers and arrays in a result that may nest tuples and lists. A None is left out."""
     if isinstance(result, tuple | list | range | Iterator):
         for item in result:
-            yield from _flattened(item)
+            yield from flattened(item)
     elif result is not None:
         yield result
 
 
 def _float_arrays(result: Any) -> Iterator[Array]:
     """Yield each number and array of a nested result as an array of binary64. Raise TypeError if one is complex."""
-    for part in _flattened(result):
+    for part in flattened(result):
         if np.iscomplexobj(part):
             raise TypeError("the result is complex")
         yield np.asarray(part, np.float64)
@@ -210,7 +210,7 @@ def _float_arrays(result: Any) -> Iterator[Array]:
 
 def _answer_from(result: Any, arguments: Mapping[str, Any], function: Function, points: Points) -> _Answer:
     """Put what one call returned and wrote into the kernel's order: its return values, and then its buffers."""
-    parts = list(_flattened(result))
+    parts = list(flattened(result))
     buffers = {buffer.name: arguments[buffer.name] for buffer in function.buffers if not buffer.made}
     # For each part of the result that is a buffer, this has the buffer's name by the part's position.
     buffer_names = {}
@@ -219,7 +219,7 @@ def _answer_from(result: Any, arguments: Mapping[str, Any], function: Function, 
             if part is array:
                 buffer_names[position] = name
     unnamed = [position for position in range(len(parts)) if position not in buffer_names]
-    for position, name in _locate_made_arrays(parts, unnamed, function, points).items():
+    for position, name in locate_made_arrays(parts, unnamed, function, points).items():
         buffer_names[position] = name
         buffers[name] = parts[position]
 
@@ -231,7 +231,7 @@ def _answer_from(result: Any, arguments: Mapping[str, Any], function: Function, 
     )
 
 
-def _locate_made_arrays(
+def locate_made_arrays(
     parts: Sequence[Any], positions: Sequence[int], function: Function, points: Points
 ) -> dict[int, str]:
     """Find the made buffers among the `parts` at the given positions, and return their names by position.

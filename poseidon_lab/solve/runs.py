@@ -16,11 +16,12 @@ from poseidon_lab.ir.types import Array
 from poseidon_lab.progress import progress_bar
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample, Sampler
+from poseidon_lab.solve.confirmation.attack import Attack
 from poseidon_lab.solve.confirmation.confirmer import Confirmer
 from poseidon_lab.solve.confirmation.full_size import FullSize
 from poseidon_lab.solve.programs import Programs
 from poseidon_lab.solve.scoring import NO_FIGURES, Figures, Score, score
-from poseidon_lab.targets.points import KernelStopped, Points
+from poseidon_lab.targets.points import KernelStopped, Points, Program
 from poseidon_lab.targets.target import Target
 from poseidon_lab.targets.timing import STREAMED_ELEMENTS, Timing, most_points
 
@@ -241,6 +242,14 @@ class Runs:
         # Windows of data are all in the sample already, but more can be drawn from distributions.
         if self.domain.rows is None and (confirmer := self._get_confirmer(considered)):
             figures = confirmer.confirmed(self.programs.for_scoring(picks), figures)
+        program = self.programs.optimized(picks, self.programs.scoring_target)
+        self.measured.confirmed[picks] = self.at_full_size(program, figures, considered)
+
+    def at_full_size(self, program: Program, small: Figures, considered: Sequence[Picks]) -> Figures:
+        """Return a program's figures on the real calls, which the study must hold, given those on the windows."""
+        surrogate = self.domain.surrogate
+        scoring = self.needed_scoring()
+        assert surrogate and surrogate.calls
         if self._full_size is None:
             self._full_size = FullSize(
                 self.domain.kernel.body,
@@ -249,10 +258,12 @@ class Runs:
                 scoring.metric,
                 rewritten=lambda: self._accurate_rewrites(considered),
             )
-        program = self.programs.optimized(picks, self.programs.scoring_target)
-        self.measured.confirmed[picks] = self._full_size.confirmed(
-            program, figures, has_every_call=surrogate.has_every_call
-        )
+        return self._full_size.confirmed(program, small, has_every_call=surrogate.has_every_call)
+
+    def attack(self, considered: Sequence[Picks]) -> Attack | None:
+        """Return what searches for a program's worst point, or None if choices cannot be confirmed."""
+        confirmer = self._get_confirmer(considered)
+        return confirmer.attack if confirmer else None
 
     def worst_at_hard_points(self, picks: Picks, considered: Sequence[Picks]) -> float:
         """Return the most ULPs at the edges of the ranges. Confirming finds at least as many, but takes far longer."""
