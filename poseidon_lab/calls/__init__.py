@@ -10,5 +10,6 @@ calls of inputs that were given by name, and `surrogates` makes small calls of l
 the kernel's arguments (`passing`), runs the kernel (`launching`), and builds what the original would return
 (`results`). `entries` does all of that in native code, for the kinds of call that it has seen.
 `series` keeps pandas' labels, and `learning` finds the interfaces of a kernel that was read without calls.
+`printing` prints a function that is called as the original is, for source that leaves the lab.
 `timing` times the original. `origin` is what a kernel keeps of its calls, and `plain` stores an interface as data.
 """
