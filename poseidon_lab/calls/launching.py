@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -95,23 +95,32 @@ def _exception_for(stop: KernelStopped) -> Exception:
     return Unfit(f"the kernel stopped: {reason.rstrip('.')}")
 
 
+def program_for_calls(version: Version, *, is_one_point: bool) -> tuple[CpuProgram, bool]:
+    """Return the program that runs on a caller's own arrays, and whether it may stop after it has written one."""
+    function = _without_counted_ticks(version.function)
+    speculative = _without_counted_ticks(version.speculative) if version.speculative else None
+    may_stop_late = _may_stop_after_a_write(function)
+    if may_stop_late and is_one_point and any(not buffer.made for buffer in function.buffers):
+        early = with_early_checks(function)
+        if not _may_stop_after_a_write(early.remainder):
+            function = early.function
+            speculative = None
+            may_stop_late = False
+    program = CpuProgram(function, speculative=speculative).with_warning(version.miss_warning)
+    # Only the ticks tell how long the loops are.
+    program.may_run_long = may_run_long(version.function)
+    return program, may_stop_late
+
+
 class CpuLauncher:
     """Calls native code on the caller's own memory."""
 
     def __init__(self, version: Version, passing: Passing) -> None:
-        function = _without_counted_ticks(version.function)
-        self.needs_backup = bool(passing.written) and _may_stop_after_a_write(function)
-        if self.needs_backup and not passing.column_names:
-            early = with_early_checks(function)
-            if not _may_stop_after_a_write(early.remainder):
-                function = early.function
-                self.needs_backup = False
-        speculative = None
-        if version.speculative and passing.column_names:
-            speculative = _without_counted_ticks(version.speculative)
-        self.program = CpuProgram(function, speculative=speculative).with_warning(version.miss_warning)
-        # Only the ticks tell how long the loops are.
-        self.program.may_run_long = may_run_long(version.function)
+        if not passing.column_names:
+            version = replace(version, speculative=None)
+        self.program, may_stop_late = program_for_calls(version, is_one_point=not passing.column_names)
+        self.needs_backup = bool(passing.written) and may_stop_late
+        function = self.program.function
         # A single point would leave all lanes but one idle.
         self.program.is_simd &= bool(passing.column_names)
         self.threads = version.threads

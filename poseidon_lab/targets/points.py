@@ -105,22 +105,26 @@ def stop_error(stops: Stops, status: int, points: Points, steps: int) -> KernelS
 
 def stopped_at(instr: Instr | None, points: Points, point: int, steps: int) -> KernelStopped:
     """Return the error for a point that this instruction stopped. With None, it ran out of memory."""
+    message = f"{cause_of_stop(instr, steps)}, at {points.describe(point)}."
+    if instr and instr.location:
+        message = instr.location.explain(message)
+    return KernelStopped(message, instr, point)
+
+
+def cause_of_stop(instr: Instr | None, steps: int) -> str:
+    """Return a clause on why this instruction stops a kernel that is allowed `steps` steps."""
     match instr:
         case Tick():
             is_while_loop = instr.steps == integer(WHILE_TICKS)
             passes = steps // WHILE_TICKS if is_while_loop else steps
-            cause = f"this loop does not end within the limit of {passes:,} passes"
+            return f"this loop does not end within the limit of {passes:,} passes"
         case Check():
-            cause = instr.message
+            return instr.message
         case None:
-            cause = "there is not enough memory for an array that the kernel makes"
+            return "there is not enough memory for an array that the kernel makes"
         case _:
             # The only other instruction that can stop a kernel is a checked integer operation.
-            cause = "an integer overflows 64 bits (start it as a float, such as 1.0)"
-    message = f"{cause}, at {points.describe(point)}."
-    if instr and instr.location:
-        message = instr.location.explain(message)
-    return KernelStopped(message, instr, point)
+            return "an integer overflows 64 bits (start it as a float, such as 1.0)"
 
 
 class Program(Protocol):

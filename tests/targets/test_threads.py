@@ -21,7 +21,7 @@ from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.types import F64, I64
 from poseidon_lab.ir.values import Const, integer
 from poseidon_lab.targets.calling import CompiledKernel
-from poseidon_lab.targets.cpu.parallel import independence, program
+from poseidon_lab.targets.cpu.parallel import dividing, independence, program
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.cpu.target import CpuTarget
 
@@ -48,7 +48,7 @@ def divided(monkeypatch):
 @pytest.fixture
 def any_work(monkeypatch):
     monkeypatch.setattr(independence, "LEAST_WORK", 0)
-    monkeypatch.setattr(program, "LEAST_WORK", 0)
+    monkeypatch.setattr(dividing, "LEAST_WORK", 0)
 
 
 def drop_in_for(function, *args, threads):

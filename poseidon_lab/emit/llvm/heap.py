@@ -11,15 +11,18 @@ from poseidon_lab.emit.llvm.writer import Writer
 
 # The JIT must call the function of this name, if a module has one, before it drops the module.
 RELEASE = "lab.release"
+# This constant has the size of the largest buffer that is asked for.
+LIMIT = "lab.heap.limit"
 # A buffer up to this size is kept for the next call, since touching fresh pages takes several times as long as a
 # simple loop over them. A larger one is given back, so that an idle kernel holds little memory.
 _MAX_KEPT_BYTES = 2**26
 # This stands for the size of the machine's memory where Python cannot ask for it.
-_ASSUMED_MEMORY_BYTES = 2**40
+ASSUMED_MEMORY_BYTES = 2**40
 
 # `lab.resize` returns a buffer for `count` elements in place of `old`, or null. It is never inlined, since LLVM
 # would then forget that two buffers do not overlap. A buffer starts on a cache line, which has 64 bytes.
 _HELPERS = """\
+@{limit} = internal constant i64 {max_bytes}
 declare noalias ptr @malloc(i64)
 declare void @free(ptr)
 
@@ -48,7 +51,8 @@ done:
 
 define internal noalias ptr @lab.resize(ptr %old, i64 %count, i64 %element.bytes) noinline nounwind {{
   %bytes = mul i64 %count, %element.bytes
-  %most = udiv i64 {max_bytes}, %element.bytes
+  %limit = load i64, ptr @{limit}
+  %most = udiv i64 %limit, %element.bytes
   %is.absurd = icmp ugt i64 %count, %most
   br i1 %is.absurd, label %refuse, label %compare
 compare:
@@ -102,7 +106,7 @@ drop:
 def memory_bytes() -> int:
     """Return the size of this machine's memory. A system may grant more, and end the process when it is used."""
     if not hasattr(os, "sysconf"):
-        return _ASSUMED_MEMORY_BYTES
+        return ASSUMED_MEMORY_BYTES
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
@@ -121,7 +125,8 @@ class Heap:
         """Define `%array` as a buffer for `count` elements, which is null if there is no room for them."""
         out = self._out
         self._arrays.append(array)
-        out.declare(_HELPERS.format(max_bytes=memory_bytes() if self._is_for_jit else _ASSUMED_MEMORY_BYTES))
+        max_bytes = memory_bytes() if self._is_for_jit else ASSUMED_MEMORY_BYTES
+        out.declare(_HELPERS.format(limit=LIMIT, max_bytes=max_bytes))
         out.prologue.append(f"  %{array}.buffer = alloca ptr")
         if self._is_for_jit:
             out.declare(_KEEP)

@@ -17,7 +17,7 @@ _linking = ProcessLock()
 
 
 @functools.cache
-def _llvm() -> Any:
+def llvm_bindings() -> Any:
     """Return llvmlite's bindings, ready to compile for this machine."""
     import llvmlite.binding as llvm
 
@@ -39,7 +39,7 @@ class Processor(NamedTuple):
 
 @functools.cache
 def host() -> Processor:
-    return Processor(_llvm().get_host_cpu_name(), _llvm().get_host_cpu_features().flatten())
+    return Processor(llvm_bindings().get_host_cpu_name(), llvm_bindings().get_host_cpu_features().flatten())
 
 
 def vector_bits() -> int:
@@ -63,7 +63,7 @@ class NativeModule:
     """
 
     def __init__(self, text: str, optimize: bool, vectorize: bool = True) -> None:
-        llvm = _llvm()
+        llvm = llvm_bindings()
         for name in library.shared_names(text):
             with _linking:
                 _shared_function(name)
@@ -77,7 +77,7 @@ class NativeModule:
         self.module.data_layout = str(machine.target_data)
         self.module.verify()
         if optimize:
-            _optimize(self.module, machine, vectorize=vectorize)
+            run_optimizer(self.module, machine, vectorize=vectorize)
         self._engine = llvm.create_mcjit_compiler(self.module, machine)
         self._engine.finalize_object()
         self._keeps_buffers = bool(self.address(RELEASE))
@@ -112,13 +112,13 @@ class NativeModule:
 def _shared_function(name: str) -> NativeModule:
     """Compile a function that all modules share, and let them link to it. The cache keeps its code alive."""
     module = NativeModule(library.shared_module(name), optimize=True, vectorize=False)
-    _llvm().add_symbol(name, module.address(name))
+    llvm_bindings().add_symbol(name, module.address(name))
     return module
 
 
-def _optimize(module: Any, machine: Any, *, vectorize: bool) -> None:
+def run_optimizer(module: Any, machine: Any, *, vectorize: bool) -> None:
     """Run LLVM's -O3 pipeline on the module."""
-    llvm = _llvm()
+    llvm = llvm_bindings()
     tuning = llvm.create_pipeline_tuning_options(speed_level=3)
     tuning.loop_vectorization = vectorize
     tuning.slp_vectorization = vectorize

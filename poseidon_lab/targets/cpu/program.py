@@ -160,24 +160,33 @@ class CpuProgram:
                 self._variants[uniform, is_simd] = variant
             return self._variants[uniform, is_simd]
 
-    def _compile_simd(self, uniform: frozenset[str]) -> Variant:
+    def simd_text(self, uniform: frozenset[str], bits: int, *, is_guarded: bool = False) -> str:
+        """Print the SIMD code that runs first, or with `is_guarded` the code that it hands over to."""
+        if is_guarded:
+            return simd_module(self.function, uniform, bits)
         function = self._speculative or self.function
         can_miss = any(isinstance(instr, Expect) for instr in function.instructions())
-        return self._simd_variant(function, uniform, hands_over=can_miss and simd.suits(self.function))
+        return simd_module(function, uniform, bits, hands_over=can_miss and simd.suits(self.function))
 
-    def _simd_variant(self, function: Function, uniform: frozenset[str], *, hands_over: bool) -> Variant:
-        text = simd_module(function, uniform, vector_bits(), hands_over=hands_over)
+    def scalar_text(self, uniform: frozenset[str], bits: int) -> str:
+        """Print the code that runs one point after another."""
+        emitter = LoopEmitter(self.scheduled_function, bits) if self.has_simd_loops else None
+        return loop_module(self.scheduled_function, uniform, self._fixed_steps, emitter)
+
+    @property
+    def lets_llvm_vectorize(self) -> bool:
+        """In a SIMD program, the scalar code only reruns single points, so there is nothing for LLVM to vectorize."""
+        return self._vectorize and not self.is_simd
+
+    def _compile_simd(self, uniform: frozenset[str], *, is_guarded: bool = False) -> Variant:
+        text = self.simd_text(uniform, vector_bits(), is_guarded=is_guarded)
         module = NativeModule(text, optimize=True, vectorize=False)
         # The further argument is the address of the scalar code.
         return Variant(module, module.function("run", self._word_count + 1))
 
     def _compile_scalar(self, uniform: frozenset[str]) -> Variant:
-        emitter = LoopEmitter(self.scheduled_function, vector_bits()) if self.has_simd_loops else None
-        text = loop_module(self.scheduled_function, uniform, self._fixed_steps, emitter)
-        # In a SIMD program, the scalar code only reruns single points, so there is nothing for LLVM to vectorize.
-        module = NativeModule(
-            text, optimize=self.is_optimized, vectorize=self._vectorize and not self.is_simd
-        )
+        text = self.scalar_text(uniform, vector_bits())
+        module = NativeModule(text, optimize=self.is_optimized, vectorize=self.lets_llvm_vectorize)
         for name, callback in self._callbacks.items():
             module.set_pointer(name, callback)
         for call in calls(self.scheduled_function):
@@ -215,7 +224,7 @@ class CpuProgram:
         """Return the SIMD code of the whole function, with both arms of its guards."""
         with self._compiling:
             if uniform not in self._guarded_variants:
-                self._guarded_variants[uniform] = self._simd_variant(self.function, uniform, hands_over=False)
+                self._guarded_variants[uniform] = self._compile_simd(uniform, is_guarded=True)
             return self._guarded_variants[uniform]
 
     def _report_misses(self, variant: Variant, arguments: dict[str, Array]) -> None:

@@ -40,6 +40,10 @@ class TiledProduct:
     def native(self) -> Any:
         return _compiled(self.type, vector_bits()).function("run", 1)
 
+    def module(self, bits: int) -> str:
+        """Print the LLVM module whose function `run` is the kernel, for vector registers of so many bits."""
+        return _Kernel(self.type, bits).module()
+
     def run(self, arguments: Sequence[Any]) -> int:
         words = (ctypes.c_int64 * _WORDS)(*arguments)
         return self.native(ctypes.addressof(words))
@@ -50,7 +54,7 @@ class TiledProduct:
 
 @functools.cache
 def _compiled(type_: Type, bits: int) -> NativeModule:
-    return NativeModule(_Kernel(type_, bits).module(), optimize=True, vectorize=False)
+    return NativeModule(TiledProduct(type_).module(bits), optimize=True, vectorize=False)
 
 
 class _Kernel:

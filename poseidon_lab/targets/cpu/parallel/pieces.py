@@ -68,10 +68,10 @@ def _raise_privately(builder: Builder, flag: Operand, index: Operand, after: int
     builder.blocks[end] = rest
 
 
-def glue_text(piece: Function, code: int, share: int, threads: int) -> str:
+def glue_text(piece: Function, code: str, share: str, threads: int) -> str:
     """Print the module whose function `divide` a kernel calls with the piece's inputs and then the number of passes.
 
-    `code` is the address of the compiled piece, and `share` that of the pool's function.
+    `code` is an LLVM operand for the compiled piece, and `share` one for the pool's function.
     """
     out = Writer()
     *params, _first, _stop = piece.params
@@ -88,7 +88,7 @@ def glue_text(piece: Function, code: int, share: int, threads: int) -> str:
         else:
             arguments.append(Typed("ptr", address))
     arguments += [_spilled(out, Typed(I64, name)) for name in ("%first", "%stop")]
-    status = out.temporary(f"call i64 inttoptr (i64 {code} to ptr)({listed(arguments)})")
+    status = out.temporary(f"call i64 {code}({listed(arguments)})")
     out.write(f"ret i64 {status}")
     return out.module("i64 @piece(ptr %words, i64 %first, i64 %stop)", []) + _DIVIDE.format(
         position=len(params), share=share, threads=threads
@@ -99,7 +99,7 @@ _DIVIDE = """
 define i64 @divide(ptr %words) {{
   %address = getelementptr i64, ptr %words, i64 {position}
   %count = load i64, ptr %address
-  %code = call i64 inttoptr (i64 {share} to ptr)(ptr @piece, ptr %words, i64 %count, i64 {threads})
+  %code = call i64 {share}(ptr @piece, ptr %words, i64 %count, i64 {threads})
   ret i64 %code
 }}
 """

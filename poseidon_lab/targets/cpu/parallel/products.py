@@ -19,12 +19,12 @@ _OFFSET_OF_A = 4
 _OFFSET_OF_C = 12
 
 
-def emit_product_test(builder: Builder, call: Call, threads: int) -> Division:
+def emit_product_test(builder: Builder, call: Call, threads: Operand) -> Division:
     """Emit the test that a product is large, and that the kernel will decline no part of it."""
     emit = builder.operation
     rows, columns, terms = call.args[:3]
     groups = emit("idiv", rows, integer(_LEAST_ROWS))
-    count = emit("select", emit("lt", groups, integer(threads)), groups, integer(threads))
+    count = emit("select", emit("lt", groups, threads), groups, threads)
     per_row = emit("mul", builder.cast(columns, F64), builder.cast(terms, F64))
     passed = emit("gt", count, integer(1))
     for test in (
