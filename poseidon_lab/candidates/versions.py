@@ -41,6 +41,12 @@ class Versions:
             return with_frequencies(function, self.kernel.canonical, self.profile)
         return function
 
+    def local(self, picks: Sequence[Candidate]) -> Function:
+        """Return the canonical body with the picks, each guarded at its own output. It calls no full-range routine."""
+        if self.guarding and not are_unguarded_copies(picks):
+            return self.guarding.locally_applied(picks)
+        return applied(self.kernel.canonical, picks)
+
     def _applied(self, picks: Sequence[Candidate], guards: Guards) -> Function:
         by_routines = self.has_routines and uses_routines(picks)
         if self.guarding and guards != "off" and not are_unguarded_copies(picks):

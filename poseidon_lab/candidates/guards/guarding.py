@@ -63,6 +63,22 @@ class Guarding:
         function = self._with_guarded_body(function, changes, guards, by_routines=by_routines)
         return apply_stage(function, changes, Stage.SIGNATURE)
 
+    def locally_applied(self, picks: Sequence[Candidate]) -> Function:
+        """Return the kernel with the picks, and with a test and a fall-back at each output that they change.
+
+        This is the form in which a choice can be written into the user's statements. Its decisions have no shadows.
+        """
+        changes = [pick.change for pick in picks]
+        function = apply_stage(self.function, changes, Stage.LOOPS)
+        function = apply_stage(function, changes, Stage.CALLS)
+        edits = [self._guarded(change.edit) for change in changes if change.edit]
+        edits = [edit for edit in edits if not self._replaces_a_rounding(edit)]
+        changed = {value for edit in edits for value in edit.changed_values}
+        checks = output_checks(edits, changed, self.roundings, self._limits)
+        function = with_checks(function, checks, self.roundings, "branch")
+        function = change_body(function, edits, changes, "branch", self.roundings)
+        return apply_stage(function, changes, Stage.SIGNATURE)
+
     def has_effect(self, change: Change) -> bool:
         """Whether the change can alter a result of the guarded kernel.
 
