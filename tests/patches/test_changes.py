@@ -31,7 +31,7 @@ def test_a_rewrite_changes_one_value_and_leaves_another_dead():
     new = splice(changes, named["gain"], [named["x"], named["e"]])
     assert (new.name, new.location.text, new.inputs) == ("gain", "gain = e - 1", [named["x"]])
     assert to_sexpr(new.expr) == f"(expm1 {leaf_of(named['x']).value})"
-    assert to_sexpr(new.as_written) == f"(- {leaf_of(named['e']).value} 1)"
+    assert to_sexpr(new.as_written) == f"(+ {leaf_of(named['e']).value} -1)"
     assert unread(changes.written, [new]) == {named["e"]}
 
     compiled = CompiledKernel(CpuProgram(splice(changes, named["gain"], []).function("gain")), {})
