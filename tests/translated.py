@@ -22,7 +22,7 @@ PROCESSORS = {128: "x86-64", 256: "x86-64-v3", 512: "x86-64-v4"}
 
 def optimized(text, vector_bits, vectorize=True):
     """Return the text of a module after LLVM's O3, with the shared functions that it calls."""
-    llvm = jit._llvm()
+    llvm = jit.llvm_bindings()
     target = llvm.Target.from_default_triple()
     is_x86 = target.triple.startswith("x86_64")
     machine = target.create_target_machine(cpu=PROCESSORS[vector_bits] if is_x86 else "", opt=2)
@@ -32,7 +32,7 @@ def optimized(text, vector_bits, vectorize=True):
         module = llvm.parse_assembly(each, context)
         module.triple = machine.triple
         module.data_layout = str(machine.target_data)
-        jit._optimize(module, machine, vectorize=vectorize and not modules)
+        jit.run_optimizer(module, machine, vectorize=vectorize and not modules)
         modules.append(module)
     for module in modules[1:]:
         modules[0].link_in(module)
