@@ -99,6 +99,7 @@ class _Cuda:
         self.Device = lambda: xp.device
         self.compiler = SimpleNamespace(CompileException=CompileException)
         self.library = Cublas(xp)
+        self.nvrtc = _Nvrtc()
         self.limits = {_HEAP_LIMIT: 2**23}
         self.runtime = SimpleNamespace(
             getDeviceCount=lambda: 1,
@@ -133,6 +134,28 @@ class _Cuda:
 
     def get_elapsed_time(self, start, end):
         return 1e3 * (end.time - start.time)
+
+
+class _Nvrtc:
+    """Takes the place of `cupy.cuda.nvrtc`. It accepts no options but those that the lab compiles with."""
+
+    NVRTCError = CompileException
+
+    def createProgram(self, source, name, headers, include_names):
+        return SimpleNamespace(source=source)
+
+    def compileProgram(self, program, options):
+        *exact, architecture = options
+        assert tuple(exact) == runtime.EXACT_OPTIONS
+        program.cubin, _ = runtime.compile_cuda(
+            program.source, architecture.removeprefix("--gpu-architecture=")
+        )
+
+    def getCUBIN(self, program):
+        return program.cubin
+
+    def destroyProgram(self, program):
+        del program.source
 
 
 class _Kernel:

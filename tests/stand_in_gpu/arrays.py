@@ -77,6 +77,25 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     def T(self):
         return DeviceArray(self.contents.T)
 
+    @property
+    def real(self):
+        return DeviceArray(self.contents.real)
+
+    @real.setter
+    def real(self, values):
+        self.real[...] = values
+
+    @property
+    def imag(self):
+        return DeviceArray(self.contents.imag)
+
+    @imag.setter
+    def imag(self, values):
+        self.imag[...] = values
+
+    def view(self, dtype):
+        return DeviceArray(self.contents.view(dtype))
+
     def reshape(self, *shape):
         return DeviceArray(self.contents.reshape(*shape))
 
@@ -129,7 +148,7 @@ class Memory:
     def full(self, shape, value, dtype):
         if not self.has_headers:
             raise RuntimeError("Failed to find CUDA headers. Please install CUDA toolkit headers")
-        return self.array(np.full(shape, value, dtype))
+        return self.array(np.full(shape, getattr(value, "contents", value), dtype))
 
     def zeros(self, shape, dtype):
         return self.array(np.zeros(shape, dtype))

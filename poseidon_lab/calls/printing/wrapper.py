@@ -67,7 +67,7 @@ class WrapperPrinter:
 
     def wrapper(self, docstring: Sequence[str] = ()) -> Wrapper:
         """Print the wrapper. `docstring` has lines of source, with their quotes."""
-        body = [*self.unpacking.lines, *self._checks(), *self.preamble()]
+        body = [*self.unpacking.lines, *self._checks()]
         copies = []
         for one in self._inputs:
             lines, write_back = self._conversion(one)
@@ -90,10 +90,6 @@ class WrapperPrinter:
         return Wrapper(
             [f"import {module}" for module in sorted(self.scope.modules)], support, "\n".join(lines)
         )
-
-    def preamble(self) -> list[str]:
-        """Return a subclass's lines that stand between the unpacking and the conversions."""
-        return []
 
     @property
     def array_module(self) -> str:
@@ -215,7 +211,9 @@ class WrapperPrinter:
         shape = self.scope.variable("shape")
         shapes = [f"np.shape({self.unpacking.inputs[one.name]})" for one in self._columns]
         lines.append(f"{shape} = np.broadcast_shapes({results[0]}.shape, {', '.join(shapes)})")
-        return lines + [f"{name} = {self.array_module}.full({shape}, {name})[()]" for name in results]
+        return lines + [
+            f"{name} = {self.array_module}.full({shape}, {name}, {name}.dtype)[()]" for name in results
+        ]
 
     def _output(self, output: Output, results: Sequence[str]) -> str:
         """Spell an output in the form that the original gives it."""
@@ -226,7 +224,9 @@ class WrapperPrinter:
             return _contained(self._made_array(output, results), form, self.scope)
         parts = [results[position] for position in output.results]
         if not form.rank and not self.broadcasts:
-            return self._number(form, [f"{part}.flat[0]" if self._columns else part for part in parts])
+            return self._number(
+                form, [f"{part}.ravel()[0].item()" if self._columns else part for part in parts]
+            )
         if form.is_complex:
             text = self.scope.call("_as_complex", *parts, numpy_type(form.dtype))
         else:

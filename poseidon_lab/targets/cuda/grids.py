@@ -36,11 +36,7 @@ class GridProgram(CudaProgram):
     def __init__(self, function: Function, source_launch: Launch | None) -> None:
         super().__init__(function)
         self._source_launch = source_launch
-        if source_launch:
-            _check_limits(source_launch)
-            phases = loops.launch_phases(function) or []
-        else:
-            phases = loops.product_phases(function) or []
+        phases = phases_of(function, source_launch)
         self._partial_results = loops.partial_result_count(function)
         self._phases = [Launcher(self.xp, phase) for phase in phases]
         self._watchers = [Launcher(self.xp, races.watched(phase)) for phase in phases]
@@ -154,6 +150,14 @@ class GridProgram(CudaProgram):
         threads = math.prod([*grid.grid, *grid.block])
         counts = {loops.THREADS: np.array([threads], np.int64), loops.COLUMNS: np.array([columns], np.int64)}
         return grid, Points(points.count, {**points.arrays, **counts})
+
+
+def phases_of(function: Function, source_launch: Launch | None) -> list[Function]:
+    """Return the functions that a grid runs in turn. There are none if the loops cannot be divided among threads."""
+    if source_launch:
+        _check_limits(source_launch)
+        return loops.launch_phases(function) or []
+    return loops.product_phases(function) or []
 
 
 def _grid_for(shape: tuple[int, ...]) -> tuple[Launch, int]:

@@ -24,7 +24,7 @@ _OR_USE_THE_CPU = "Without an NVIDIA GPU, use target='cpu'."
 # Each loaded module holds some of the device's memory, and one that was dropped is only read from disk again.
 _KEPT_MODULES = 256
 # CUDA's own 8 MiB would not hold the local arrays of a few thousand threads. This is an eighth of a small card.
-_HEAP_BYTES = 2**29
+HEAP_BYTES = 2**29
 
 
 class Absent(LabError):
@@ -179,8 +179,8 @@ def enlarge_heap(xp: Any) -> None:
     """Make room for the arrays that threads allocate. CUDA refuses once any kernel has used the heap."""
     limit = xp.cuda.runtime.cudaLimitMallocHeapSize
     with contextlib.suppress(RuntimeError):
-        if xp.cuda.runtime.deviceGetLimit(limit) < _HEAP_BYTES:
-            xp.cuda.runtime.deviceSetLimit(limit, _HEAP_BYTES)
+        if xp.cuda.runtime.deviceGetLimit(limit) < HEAP_BYTES:
+            xp.cuda.runtime.deviceSetLimit(limit, HEAP_BYTES)
 
 
 def load_kernels(xp: Any, source: str) -> Any:

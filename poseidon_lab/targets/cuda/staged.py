@@ -32,7 +32,7 @@ from poseidon_lab.targets.points import MAX_STEPS, KernelStopped, Points, Progra
 MIN_ELEMENTS = 1024
 
 
-class _Plan:
+class Plan:
     """A function's stages, and the program for each."""
 
     def __init__(self, function: Function) -> None:
@@ -62,12 +62,20 @@ class _Plan:
         return self._programs[stage]
 
 
+def runs_on_host(stage: Stage) -> bool:
+    """Tell whether a stage has nothing but integers and truth values, and so needs no launch."""
+    return not any(value.type is PTR or value.type.is_float for value in stage.function.home)
+
+
+def runs_on_grid(stage: Stage) -> bool:
+    return bool(stage.exits) and loops.is_map(stage.function)
+
+
 def _compiled(stage: Stage) -> Program:
-    """Compile a stage. One that has nothing but integers and truth values runs on the host, and needs no launch."""
     function = stage.function
-    if not any(value.type is PTR or value.type.is_float for value in function.home):
+    if runs_on_host(stage):
         return CpuProgram(function, optimize=False)
-    if stage.exits and loops.is_map(function):
+    if runs_on_grid(stage):
         return GridProgram(function, None)
     return CudaProgram(function, packed=False)
 
@@ -82,8 +90,8 @@ class StagedProgram(CudaProgram):
         return StagedProgram, (self.function,)
 
     @cached_property
-    def _plan(self) -> _Plan:
-        return _Plan(with_native_halves(self.function))
+    def _plan(self) -> Plan:
+        return Plan(with_native_halves(self.function))
 
     def launch(
         self, points: Points, results: Sequence[Array], steps: int = MAX_STEPS, threads: int = 1
@@ -116,7 +124,7 @@ class StagedProgram(CudaProgram):
 class _Run:
     """One point's way through the function. Its numbers are on the host, and its arrays on the device."""
 
-    def __init__(self, plan: _Plan, xp: Any, steps: int) -> None:
+    def __init__(self, plan: Plan, xp: Any, steps: int) -> None:
         self._plan = plan
         self._xp = xp
         self._steps = steps

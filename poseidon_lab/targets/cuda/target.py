@@ -29,6 +29,11 @@ class CudaRoutine(Protocol):
     def cuda_program(self, function: Function) -> Program: ...
 
 
+def needs_grid(function: Function, launch: Launch | None, has_product: bool) -> bool:
+    """Tell whether a whole grid of threads runs each point, as for a CUDA kernel or a matrix product."""
+    return launch is not None or (has_product and not has_heap_arrays(function))
+
+
 @dataclass(frozen=True)
 class CudaTarget(Target):
     """CuPy's current device, for which NVRTC compiles."""
@@ -72,7 +77,7 @@ class CudaTarget(Target):
             routine = routine_calls[0].routine
             assert isinstance(routine, CudaRoutine)
             return routine.cuda_program(function)
-        if launch or (has_product and not has_heap_arrays(function)):
+        if needs_grid(function, launch, has_product):
             return GridProgram(function, launch)
         return StagedProgram(function)
 
