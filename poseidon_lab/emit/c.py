@@ -1,11 +1,12 @@
 """Prints a function as C source."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from poseidon_lab.emit.infix import Expression, InfixPrinter, Precedence, Syntax, decimal, indented
-from poseidon_lab.emit.statements import Assign, assigned_variables
+from poseidon_lab.emit.scopes import with_declarations
+from poseidon_lab.emit.statements import Assign, Condition, Declare, For, Loop, Statement
 from poseidon_lab.ir import libm, naming, passes
 from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.full_range.calls import routine_function
@@ -21,9 +22,9 @@ from poseidon_lab.ir.instructions import (
     Return,
     Table,
 )
-from poseidon_lab.ir.operators import INTEGER_OPS
+from poseidon_lab.ir.operators import COMPARISONS, INTEGER_OPS
 from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
-from poseidon_lab.ir.types import BF16, BOOL, F16, F32, F64, I64, Type
+from poseidon_lab.ir.types import BF16, BOOL, F16, F32, F64, I64
 from poseidon_lab.ir.values import Const
 
 C_TYPES = {
@@ -114,6 +115,7 @@ class CPrinter(InfixPrinter):
         close_block=("}",),
         empty_block=(),
         end_of_statement=";",
+        comment="//",
     )
     # This stands in front of the result type of every function that is printed.
     QUALIFIER = ""
@@ -129,25 +131,9 @@ class CPrinter(InfixPrinter):
         # Printing the body collects the helper functions that it calls, as keys, and the arrays that it uses.
         self._helpers: dict[str, None] = {}
         self.array_declarations: list[str] = []
-        self._hoisted = self._hoisted_variables()
-        self._declared = self._argument_names() | self._hoisted.keys()
-
-    def _argument_names(self) -> set[str]:
-        return {self.variables.names[value] for value in self.function.argument_values}
-
-    def _hoisted_variables(self) -> dict[str, Type]:
-        """Return the variables that are first assigned inside an `if` or a loop.
-
-        They are declared at the top of the function, so that they outlive that statement's scope.
-        """
-        hoisted: dict[str, Type] = {}
-        known = self._argument_names()
-        for statement in self.statements:
-            assigned = assigned_variables([statement])
-            if not isinstance(statement, Assign):
-                hoisted |= {name: type_ for name, type_ in assigned.items() if name not in known}
-            known |= assigned.keys()
-        return hoisted
+        # This has the variables that are in scope at the statement that is being printed.
+        self._declared = {self.variables.names[value] for value in function.argument_values}
+        self.statements = with_declarations(self.statements, self.variables)
 
     def definition(self) -> str:
         """Print the function, after the helper functions that it calls.
@@ -160,15 +146,8 @@ class CPrinter(InfixPrinter):
     def own_definition(self) -> str:
         """Print the function alone, and collect the helper functions that it calls."""
         body = self.body()
-        declarations = [*self.array_declarations, *self._hoisted_declarations()]
         signature = f"{self.QUALIFIER}{self.result_type} {self.name}({parameter_list(self.parameters())})"
-        return "\n".join([f"{signature} {{", *indented(declarations), *body, "}", ""])
-
-    def _hoisted_declarations(self) -> list[str]:
-        names_by_type: dict[str, list[str]] = {}
-        for name, type_ in self._hoisted.items():
-            names_by_type.setdefault(C_TYPES[type_], []).append(name)
-        return [f"{c_type} {', '.join(names)};" for c_type, names in names_by_type.items()]
+        return "\n".join([f"{signature} {{", *indented(self.array_declarations), *body, "}", ""])
 
     def parameters(self) -> list[Parameter]:
         """List the C parameters: each argument with its extents, then pointers for the results if there are several."""
@@ -263,13 +242,41 @@ class CPrinter(InfixPrinter):
         self.add_helper(f"static {self.QUALIFIER}{real} {name}({real} x) {{ {body} }}")
         return self.call(name, instr.args)
 
+    def block(self, statements: Sequence[Statement], *, is_nested: bool = True) -> list[str]:
+        outer = set(self._declared)
+        lines = super().block(statements, is_nested=is_nested)
+        self._declared = outer
+        return lines
+
+    def declaration(self, statement: Declare) -> list[str]:
+        self._declared.update(statement.names)
+        names = [f"{name} = 0" if statement.is_zeroed else name for name in statement.names]
+        return [f"{C_TYPES[statement.type]} {', '.join(names)};"]
+
     def assignment(self, statement: Assign) -> list[str]:
-        """Print an assignment, as a declaration if it is the variable's first."""
-        line = f"{statement.name} = {self.assigned_text(statement)};"
+        """Print an assignment, as a declaration if the variable is not in scope."""
         if statement.name in self._declared:
-            return [line]
+            return [f"{self.update(statement.name, statement.source)};"]
         self._declared.add(statement.name)
-        return [f"{C_TYPES[statement.type]} {line}"]
+        return [f"{C_TYPES[statement.type]} {statement.name} = {self.assigned_text(statement)};"]
+
+    def counted_loop(self, loop: For) -> list[str]:
+        outer = set(self._declared)
+        counter = loop.start.name
+        (start,) = self.assignment(loop.start)
+        test = f"{counter} {COMPARISONS[loop.comparison]} {self.operand(loop.stop).at_least(Precedence.SUM)}"
+        sign = "+" if loop.step > 0 else "-"
+        step = f"{counter}{sign}{sign}" if abs(loop.step) == 1 else f"{counter} {sign}= {abs(loop.step)}"
+        body = self.block(loop.body)
+        self._declared = outer
+        return [f"for ({start} {test}; {step}) {{", *body, "}"]
+
+    def loop_with_last_test(self, loop: Loop, condition: Condition) -> list[str]:
+        return [
+            "do {",
+            *self.block(loop.body),
+            f"}} while ({self.condition(condition, negated=loop.is_negated)});",
+        ]
 
     def return_statement(self, instr: Return, *, is_nested: bool) -> list[str]:
         frees = self.frees()

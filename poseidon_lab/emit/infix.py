@@ -2,11 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from typing import ClassVar, NamedTuple, assert_never
 
-from poseidon_lab.emit.statements import Assign, Condition, FlagTest, If, Loop, LoopJump, Statement, flattened
+from poseidon_lab.emit.loop_heads import with_loop_heads
+from poseidon_lab.emit.notes import comment_lines
+from poseidon_lab.emit.statements import (
+    Assign,
+    Comment,
+    Condition,
+    Declare,
+    FlagTest,
+    For,
+    If,
+    Loop,
+    LoopJump,
+    Statement,
+)
 from poseidon_lab.emit.structure import structure
 from poseidon_lab.emit.variables import allocate
 from poseidon_lab.ir import naming
@@ -29,7 +42,7 @@ from poseidon_lab.ir.instructions import (
     Tick,
     Touch,
 )
-from poseidon_lab.ir.operators import COMPARISONS, INTEGER_OPS, OPERATORS
+from poseidon_lab.ir.operators import COMPARISONS, INTEGER_OPS, OPERATORS, OPPOSITE
 from poseidon_lab.ir.values import FALSE, TRUE, Const, Operand, Value
 
 
@@ -52,6 +65,10 @@ _ARITHMETIC_PRECEDENCE = {
     **dict.fromkeys(["+", "-"], Precedence.SUM),
     **dict.fromkeys(["*", "/", "//", "%"], Precedence.PRODUCT),
 }
+# A comment of this width fits a line even three blocks deep.
+_COMMENT_WIDTH = 85
+# This is the one integer whose negative is out of range.
+_SMALLEST_INTEGER = -(2**63)
 
 
 class Expression(NamedTuple):
@@ -91,6 +108,7 @@ class Syntax:
     close_block: tuple[str, ...]
     empty_block: tuple[str, ...]
     end_of_statement: str
+    comment: str = "#"
 
 
 class InfixPrinter(ABC):
@@ -102,7 +120,7 @@ class InfixPrinter(ABC):
         self.function = function
         self.name = naming.function_name(function.name)
         self.variables = allocate(function)
-        self.statements = flattened(structure(self.variables))
+        self.statements = with_loop_heads(structure(self.variables), self.variables)
 
     @abstractmethod
     def constant(self, constant: Const, *, type_is_implied: bool) -> Expression:
@@ -130,6 +148,34 @@ class InfixPrinter(ABC):
 
     @abstractmethod
     def table(self, instr: Table) -> list[str]: ...
+
+    def counted_loop(self, loop: For) -> list[str]:
+        """Return the lines of a counted loop. This is Python's spelling, which other languages override."""
+        bounds = [self.assigned_text(loop.start), self._exclusive_stop(loop)]
+        if loop.step != 1:
+            bounds.append(str(loop.step))
+        elif bounds[0] == "0":
+            del bounds[0]
+        return [f"for {loop.start.name} in range({', '.join(bounds)}):", *self.block(loop.body)]
+
+    def _exclusive_stop(self, loop: For) -> str:
+        """Spell the first value that the counter must not take."""
+        stop = self.operand(loop.stop)
+        if loop.comparison in ("lt", "gt"):
+            return stop.text
+        if isinstance(loop.stop, Const):
+            return str(int(loop.stop.value) + (1 if loop.step > 0 else -1))
+        return f"{stop.at_least(Precedence.SUM)} {'+' if loop.step > 0 else '-'} 1"
+
+    def loop_with_last_test(self, loop: Loop, condition: Condition) -> list[str]:
+        """Return the lines of a do-while loop. This is the spelling for languages that have none."""
+        arms: tuple[list[Statement], list[Statement]] = [], [LoopJump.BREAK]
+        if_true, if_false = reversed(arms) if loop.is_negated else arms
+        return self._loop(Loop(None, [*loop.body, If(condition, if_true, if_false)]))
+
+    def declaration(self, statement: Declare) -> list[str]:
+        """Return the lines that declare variables. Only the printers of languages that need them override this."""
+        return []
 
     def primitive(self, instr: Primitive) -> Expression:
         """Spell a primitive. Only the printers of languages that can express primitives override this."""
@@ -188,6 +234,11 @@ class InfixPrinter(ABC):
         return self.library_call(instr)
 
     def integer_operation(self, instr: IntegerOperation) -> Expression:
+        match instr.op, instr.args:
+            case "iadd", (left, Const(value) as right) if _SMALLEST_INTEGER < value < 0:
+                return self._binary("-", (left, replace(right, value=-value)))
+            case "isub", (Const(0), Value() as right):
+                return Expression("-" + self.operand(right).at_least(Precedence.ATOM), Precedence.UNARY)
         return self._binary(INTEGER_OPS[instr.op], instr.args)
 
     def _sides(self, operands: Sequence[Operand]) -> list[Expression]:
@@ -219,6 +270,12 @@ class InfixPrinter(ABC):
         return Expression(f" {word} ".join(sides), precedence)
 
     def _negation(self, operand: Operand) -> Expression:
+        """Spell `not`, as the opposite comparison where no NaN can make a difference."""
+        match self.variables.computation(operand):
+            case Comparison() as test if test.op in ("eq", "ne") or not test.left.type.is_float:
+                return self.expression(replace(test, op=OPPOSITE[test.op]))
+            case Logic(op="not") as negation:
+                return self.operand(negation.args[0])
         return Expression(
             self.SYNTAX.logical_not + self.operand(operand).at_least(Precedence.ATOM), Precedence.NOT
         )
@@ -247,11 +304,31 @@ class InfixPrinter(ABC):
             return self.operand(source).text
         return self.expression(source).text
 
+    def update(
+        self, target: str, source: Computation | Operand | str, *, type_is_implied: bool = False
+    ) -> str:
+        """Spell an assignment without its end, as in `total += x` where its source is an operation on the target."""
+        if isinstance(source, str):
+            return f"{target} = {source}"
+        instr = self.variables.computation(source)
+        if instr is None:
+            assert isinstance(source, Operand)
+            return f"{target} = {self.operand(source, type_is_implied=type_is_implied).text}"
+        value = self.expression(instr)
+        # An operation that is spelled as a call has the precedence of an atom.
+        if isinstance(instr, Operation | IntegerOperation) and value.precedence < Precedence.UNARY:
+            left, right = self._sides(instr.args)
+            if left.text == target and value.text.startswith(f"{target} "):
+                symbol, _, rest = value.text.removeprefix(f"{target} ").partition(" ")
+                return f"{target} {symbol}= {right.text if rest == f'({right.text})' else rest}"
+        return f"{target} = {value.text}"
+
     def body(self) -> list[str]:
         """Return the lines of the function's body, indented."""
-        return self._block(self.statements, is_nested=False)
+        return self.block(self.statements, is_nested=False)
 
-    def _block(self, statements: Sequence[Statement], *, is_nested: bool = True) -> list[str]:
+    def block(self, statements: Sequence[Statement], *, is_nested: bool = True) -> list[str]:
+        """Return the lines of some statements, indented."""
         lines = []
         for statement in statements:
             lines += self._statement(statement, is_nested=is_nested)
@@ -265,14 +342,21 @@ class InfixPrinter(ABC):
                 return self._if(statement)
             case Loop():
                 return self._loop(statement)
+            case For():
+                return self.counted_loop(statement)
+            case Comment():
+                return [
+                    f"{self.SYNTAX.comment} {line}" for line in comment_lines(statement.text, _COMMENT_WIDTH)
+                ]
+            case Declare():
+                return self.declaration(statement)
             case LoopJump():
                 return [statement.value + self.SYNTAX.end_of_statement]
             case Return():
                 return self.return_statement(statement, is_nested=is_nested)
             case Store():
-                element = self.element(statement)
-                stored = self.operand(statement.stored, type_is_implied=True).text
-                return [f"{element} = {stored}{self.SYNTAX.end_of_statement}"]
+                store = self.update(self.element(statement), statement.stored, type_is_implied=True)
+                return [store + self.SYNTAX.end_of_statement]
             case Alloca():
                 return self.local_array(statement)
             case Table():
@@ -283,8 +367,13 @@ class InfixPrinter(ABC):
                 assert_never(statement)
 
     def _loop(self, loop: Loop) -> list[str]:
-        test = self.SYNTAX.true if loop.condition is None else self.condition(loop.condition)
-        return [self.SYNTAX.open_while % test, *self._block(loop.body), *self.SYNTAX.close_block]
+        if loop.condition is None:
+            test = self.SYNTAX.true
+        elif loop.tests_last:
+            return self.loop_with_last_test(loop, loop.condition)
+        else:
+            test = self.condition(loop.condition, negated=loop.is_negated)
+        return [self.SYNTAX.open_while % test, *self.block(loop.body), *self.SYNTAX.close_block]
 
     def _if(self, branch: If, *, is_else_if: bool = False) -> list[str]:
         """Print an `if`. One with only a false arm is negated, and an `else` that is just an `if` is chained."""
@@ -292,12 +381,12 @@ class InfixPrinter(ABC):
         opening = syntax.open_else_if if is_else_if else syntax.open_if
         if not branch.if_true:
             test = self.condition(branch.condition, negated=True)
-            return [opening % test, *self._block(branch.if_false), *syntax.close_block]
-        lines = [opening % self.condition(branch.condition), *self._block(branch.if_true)]
+            return [opening % test, *self.block(branch.if_false), *syntax.close_block]
+        lines = [opening % self.condition(branch.condition), *self.block(branch.if_true)]
         match branch.if_false:
             case []:
                 return [*lines, *syntax.close_block]
             case [If() as chained]:
                 return lines + self._if(chained, is_else_if=True)
             case _:
-                return [*lines, syntax.open_else, *self._block(branch.if_false), *syntax.close_block]
+                return [*lines, syntax.open_else, *self.block(branch.if_false), *syntax.close_block]

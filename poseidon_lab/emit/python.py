@@ -163,7 +163,7 @@ class _PythonPrinter(InfixPrinter):
         return routine.name
 
     def assignment(self, statement: Assign) -> list[str]:
-        return [f"{statement.name} = {self.assigned_text(statement)}"]
+        return [self.update(statement.name, statement.source)]
 
     def return_statement(self, instr: Return, *, is_nested: bool) -> list[str]:
         return [f"return {self.listed(instr.args)}" if instr.args else "return"]

@@ -187,8 +187,8 @@ class _Structurer:
         if pending and has_inner_loop:
             body.append(If(_NOT_SKIPPING, [], [LoopJump.BREAK]))
         match body:
-            case [If(condition, if_true, [LoopJump.BREAK])]:
-                return _Code([Loop(condition, if_true)], pending)
+            case [If(condition, if_true, [LoopJump.BREAK], origin)]:
+                return _Code([Loop(condition, if_true, origin)], pending)
             case _:
                 return _Code([Loop(None, body)], pending)
 
@@ -205,7 +205,9 @@ class _Structurer:
             case Branch():
                 if_true = self._edge(block.label, terminator.if_true, context)
                 if_false = self._edge(block.label, terminator.if_false, context)
-                statements.append(If(terminator.condition, if_true.statements, if_false.statements))
+                statements.append(
+                    If(terminator.condition, if_true.statements, if_false.statements, terminator)
+                )
                 return _Code(statements, if_true.pending | if_false.pending)
             case _:
                 assert_never(terminator)
@@ -235,7 +237,9 @@ class _Structurer:
         if target == layout.inlined_return:
             incoming: dict[Operand, Operand] = dict(copies)
             returned = self._function.block[target].terminator.args
-            return _Code([Return(tuple(incoming.get(operand, operand) for operand in returned))], set())
+            results = tuple(incoming.get(operand, operand) for operand in returned)
+            location = self._function.block[source].terminator.location
+            return _Code([Return(results, location=location)], set())
         statements = _sequential_copies(copies, self._variables)
         is_forward_edge = layout.rank[target] > layout.rank[source]
         if is_forward_edge and target not in layout.deferred:

@@ -31,6 +31,24 @@ class Variables:
         """Name the variables that the printed form of these operands reads."""
         return {self.names[value] for value in _values_read(operands, self.inlined)}
 
+    def computation(self, source: object) -> Computation | None:
+        """Return the instruction that is printed for an operand or for an assignment's source, if there is one."""
+        if isinstance(source, Value):
+            return self.inlined.get(source)
+        return source if isinstance(source, Computation) else None
+
+    def name_of(self, operand: Operand) -> str | None:
+        """Return the operand's variable, or None if it is a constant or is inlined."""
+        return self.names.get(operand) if isinstance(operand, Value) else None
+
+    def written_out(self, operands: Iterable[Operand]) -> list[Computation]:
+        """Return the inlined instructions that the printed form of these operands consists of, operands first."""
+        instrs = []
+        for operand in operands:
+            if instr := self.computation(operand):
+                instrs += [*self.written_out(instr.args), instr]
+        return instrs
+
 
 def allocate(function: Function) -> Variables:
     """Decide which of the function's values are inlined, and give each of the rest a variable."""

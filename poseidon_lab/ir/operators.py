@@ -197,6 +197,10 @@ _ROWS = (
 OPERATORS = {row.name: row for row in _ROWS}
 
 COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+# Each of these holds for the operands in the other order where its key holds.
+MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+# Each of these holds where its key fails, unless an operand of an inequality is NaN.
+OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 # Integer division and remainder round towards minus infinity, as Python's do.
 INTEGER_OPS = {
     "iadd": "+",

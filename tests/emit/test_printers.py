@@ -19,7 +19,7 @@ def test_source_keeps_the_users_names_and_control_flow():
     for language in ("python", "c", "cuda"):
         text = source(lab.kernel(three_results).body, language, "test")
         assert all(
-            word in text for word in ("three_results", "total", "product", "moment", "while", "if", "else")
+            word in text for word in ("three_results", "total", "product", "moment", "for", "if", "else")
         )
         assert "goto" not in text
 
