@@ -3,9 +3,9 @@
 from poseidon_lab.frontends.llvm.llvm_types import LLVMType
 from poseidon_lab.frontends.llvm.refusals import Unsupported
 from poseidon_lab.frontends.llvm.syntax import TypedValue
-from poseidon_lab.packages.translation.floats import library_function
 from poseidon_lab.packages.translation.frame import Frame, leaf_types, register_for
 from poseidon_lab.packages.translation.lanes import regrouped
+from poseidon_lab.packages.translation.libm import library_function
 from poseidon_lab.packages.translation.prelude import Prelude, call
 from poseidon_lab.packages.translation.reading import Instruction, lane_count
 from poseidon_lab.packages.translation.registers import UNSIGNED, Register, Value

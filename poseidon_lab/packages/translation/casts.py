@@ -1,5 +1,7 @@
 """Conversions between types."""
 
+import re
+
 from poseidon_lab.frontends.llvm.llvm_types import LLVMType
 from poseidon_lab.frontends.llvm.refusals import Unsupported
 from poseidon_lab.packages.translation import masks
@@ -18,6 +20,7 @@ from poseidon_lab.packages.translation.registers import (
     literal,
 )
 
+_VECTOR_CAST = re.compile(r"^\(\w+x\d+\)(?=v_)")
 _READS_A_SIGN = ("sext", "sitofp")
 
 
@@ -108,7 +111,7 @@ def reinterpreted(prelude: Prelude, value: Value, target: Register) -> Value:
     target = target.with_lanes(size // target.bits)
     parts = regrouped(prelude, value, source).parts
     if source.is_vector and target.is_vector:
-        return Value(target, tuple(f"({prelude.type(target)}){part}" for part in parts))
+        return Value(target, tuple(f"({prelude.type(target)}){_VECTOR_CAST.sub('', part)}" for part in parts))
     body = [f"{prelude.declaration(target, 'r')};", "__builtin_memcpy(&r, &a, sizeof r);", "return r;"]
     name = prelude.helper(f"{source}_as_{target}", target, {"a": source}, body)
     return Value(target, tuple(call(name, part) for part in parts))

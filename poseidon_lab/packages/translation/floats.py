@@ -20,7 +20,6 @@ _SYNONYMS = {"fmuladd": "fma", "nearbyint": "rint", "roundeven": "rint"}
 # The result of each of these is exact or correctly rounded, so a C compiler may compute it as it likes.
 EXACT = {"fabs", "copysign", "sqrt", "fma", "round", *_ROUNDINGS, *_SYNONYMS}
 EXTREMA = {"minnum", "maxnum", "minimumnum", "maximumnum", "minimum", "maximum"}
-LIBM = set("sin cos tan asin acos atan atan2 sinh cosh tanh exp exp2 exp10 log log2 log10 pow ldexp".split())
 
 
 def exact(prelude: Prelude, name: str, register: Register, *operands: str) -> str:
@@ -116,18 +115,3 @@ def extremum(prelude: Prelude, name: str, register: Register, left: str, right: 
     else:
         body = selected(prelude, register, compared(prelude, "uno", register, "b", "b"), "b", usual)
     return prelude.apply(name, register, body, left, right)
-
-
-def library_function(prelude: Prelude, name: str, result: str, parameters: list[str]) -> str:
-    """Return a name by which to call a function of the C library, which hides from the compiler which one it is.
-
-    A compiler that knew would turn pow(x, 2) into x * x, or round sin(1) correctly, and libm need not agree.
-    """
-    listed = ", ".join(parameters) or "void"
-    pointer = f"call_{name}"
-    lines = [
-        f"#define {pointer} {prelude.prefix}{pointer}",
-        f"extern {result} ({name})({listed});",
-        f"static {result} (*const volatile {pointer})({listed}) = {name};",
-    ]
-    return prelude.macro(pointer, "\n".join(lines))

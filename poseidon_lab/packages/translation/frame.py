@@ -21,7 +21,8 @@ from poseidon_lab.packages.translation.registers import (
 )
 from poseidon_lab.packages.translation.symbols import Names, Symbols
 
-_VARIABLE = re.compile(r"v_\w+(\[\d+\])?")
+# This is a variable or one of its registers, perhaps cast to another type of vector, which costs nothing.
+_VARIABLE = re.compile(r"(\(\w+x\d+\))*v_\w+(\[\d+\])?")
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Frame:
         self.prelude = symbols.prelude
         self.values: dict[str, list[Value]] = {}
         self.lines: list[Line] = []
+        # These are the results of sincos, by the block and the name of its argument.
+        self.sines_and_cosines: dict[tuple[str, str], Value] = {}
         self._evaluate = evaluate
         self._mask_widths = mask_widths(function)
         # The prefix keeps a user's name from being a keyword, a macro or a function of C.

@@ -5,12 +5,20 @@ from collections.abc import Callable
 
 from poseidon_lab.frontends.llvm.refusals import Unsupported
 from poseidon_lab.frontends.llvm.syntax import CASTS, Statement, TypedValue
-from poseidon_lab.packages.translation import casts, floats, integers, lanes, masks, memory, shuffles
+from poseidon_lab.packages.translation import casts, floats, integers, lanes, libm, masks, memory, shuffles
 from poseidon_lab.packages.translation.calls import translate_call
 from poseidon_lab.packages.translation.frame import Frame, leaf_types
-from poseidon_lab.packages.translation.intrinsics import library_call, translate_intrinsic
+from poseidon_lab.packages.translation.intrinsics import translate_intrinsic
+from poseidon_lab.packages.translation.prelude import Prelude
 from poseidon_lab.packages.translation.reading import Instruction, constant_lanes, is_mask, is_zero
-from poseidon_lab.packages.translation.registers import BOOL, MASK, Register, Value, widest_register
+from poseidon_lab.packages.translation.registers import (
+    BOOL,
+    CHAR_POINTER,
+    MASK,
+    Register,
+    Value,
+    widest_register,
+)
 
 
 def translate_instruction(frame: Frame, instruction: Instruction) -> None:
@@ -96,7 +104,7 @@ def evaluate(frame: Frame, statement: Statement, name: str = "") -> Value:
         case "shufflevector":
             return shuffles.shuffle_vector(frame, statement, name)
         case "frem":
-            return library_call(prelude, "fmod", [frame.value(operand) for operand in operands])
+            return libm.for_each_lane(prelude, "fmod", [frame.value(operand) for operand in operands])
         case "icmp" | "fcmp":
             return _compare(frame, statement)
         case "load" if statement.type.name in ("struct", "array"):
@@ -168,16 +176,18 @@ def _select_whole(
     for first, second in zip(frame.leaves(if_true), frame.leaves(if_false), strict=True):
         register = second.register if first.scalars else first.register
         rows = zip(*(lanes.regrouped(frame.prelude, value, register).parts for value in (first, second)))
-        results.append(Value(register, tuple(_chosen(register, test, *row) for row in rows)))
+        results.append(Value(register, tuple(_chosen(frame.prelude, register, test, *row) for row in rows)))
     return results
 
 
-def _chosen(register: Register, test: str, if_true: str, if_false: str) -> str:
+def _chosen(prelude: Prelude, register: Register, test: str, if_true: str, if_false: str) -> str:
     if register == BOOL and if_false == "0":
         return f"({test} & {if_true})"
     if register == BOOL and if_true == "1":
         return f"({test} | {if_false})"
-    return f"({test} ? {if_true} : {if_false})"
+    chosen = f"({test} ? {if_true} : {if_false})"
+    # clang would choose anew between the addresses of each register that lies there.
+    return prelude.hidden(register, chosen) if register == CHAR_POINTER else chosen
 
 
 def _select_lanes(

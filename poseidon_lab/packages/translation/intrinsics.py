@@ -7,16 +7,16 @@ from collections.abc import Callable
 
 from poseidon_lab.frontends.llvm.refusals import Unsupported
 from poseidon_lab.frontends.llvm.syntax import Statement, TypedValue
-from poseidon_lab.packages.translation import casts, floats, integers, lanes, masks, memory
+from poseidon_lab.packages.translation import casts, floats, integers, lanes, libm, masks, memory
 from poseidon_lab.packages.translation.frame import Frame
 from poseidon_lab.packages.translation.prelude import Prelude, call
 from poseidon_lab.packages.translation.reading import Instruction, constant_lanes, is_mask
-from poseidon_lab.packages.translation.registers import BOOL, SIGNED, UNSIGNED, Register, Value, literal
+from poseidon_lab.packages.translation.registers import BOOL, UNSIGNED, Register, Value, literal
 
 # An intrinsic's name ends in the types that it is for.
 _TYPE_SUFFIXES = re.compile(r"(\.(v\d+)?[fip]\d+)+$")
 _HINTS = ("lifetime.", "assume", "experimental.noalias", "dbg.", "donothing", "sideeffect", "prefetch")
-_IDENTITIES = ("arithmetic.fence", "expect", "expect.with.probability", "ssa.copy")
+_IDENTITIES = ("expect", "expect.with.probability", "ssa.copy")
 _COPIES = ("memcpy", "memmove", "memset", "memcpy.inline", "memset.inline")
 
 
@@ -31,6 +31,8 @@ def translate_intrinsic(frame: Frame, instruction: Instruction) -> list[Value]:
         return _with_overflow(frame, name.removesuffix(".with.overflow"), statement)
     if name in ("masked.load", "masked.gather"):
         return [memory.masked_load(frame, statement, is_scattered=name == "masked.gather")]
+    if name in libm.INTRINSICS:
+        return [libm.translate_libm(frame, name, instruction)]
     if name.startswith("vector.reduce."):
         return [_reduced(frame, name.removeprefix("vector.reduce."), instruction)]
     return [_elementwise(frame, name, statement)]
@@ -56,14 +58,18 @@ def _elementwise(frame: Frame, name: str, statement: Statement) -> Value:
     register = frame.register(statement.type)
     if name in _IDENTITIES:
         return values[0]
+    if name == "arithmetic.fence":
+        source = frame.function.source_of(statement.operands[0])
+        # A fence on a bitcast hides a mask, and the result of each comparison is hidden already.
+        if source and source.opcode == "bitcast":
+            return values[0]
+        return lanes.mapped(prelude, register, register, functools.partial(prelude.hidden, register), *values)
     if name in ("fptosi.sat", "fptoui.sat"):
         return casts.cast(prelude, name.removesuffix(".sat"), values[0], register)
     if name in ("scmp", "ucmp"):
         return _three_way(prelude, name[0], register.scalar, values)
     if name == "is.fpclass":
         return _in_classes(frame, statement, values[0])
-    if name in floats.LIBM:
-        return library_call(prelude, name, values)
     operation: Callable[..., str]
     if name in integers.INTRINSICS:
         values = values[: integers.INTRINSICS[name]]
@@ -85,16 +91,6 @@ def _is_never_nan(frame: Frame, operand: TypedValue) -> bool:
         return not any(map(math.isnan, numbers))
     source = frame.function.source_of(operand)
     return source is not None and source.opcode in ("sitofp", "uitofp")
-
-
-def library_call(prelude: Prelude, name: str, values: list[Value]) -> Value:
-    """Call a function of libm for each lane."""
-    scalar = values[0].register.scalar
-    kinds = [value.register.scalar for value in values]
-    parameters = [prelude.type(each.with_kind(SIGNED) if each.kind == UNSIGNED else each) for each in kinds]
-    symbol = name + ("f" if scalar.bits == 32 else "")
-    function = floats.library_function(prelude, symbol, prelude.type(scalar), parameters)
-    return lanes.mapped(prelude, scalar, scalar, functools.partial(call, function), *values)
 
 
 def _three_way(prelude: Prelude, sign: str, result: Register, values: list[Value]) -> Value:

@@ -76,6 +76,9 @@ def compared(prelude: Prelude, predicate: str, register: Register, left: str, ri
         body = built(prelude, register.mask, truths)
     else:
         body = f"({prelude.type(register.mask)}){_comparison(prelude, predicate, register, 'a', 'b')}"
+    if not prelude.has_bit_masks:
+        # Otherwise clang would pack the lanes into narrower ones, and spread them out again for each use.
+        body = prelude.hidden(register.with_kind(UNSIGNED), body)
     name = prelude.helper(f"{predicate}_{register}", register.mask, {"a": register, "b": register}, body)
     return call(name, left, right)
 

@@ -17,6 +17,12 @@ from poseidon_lab.packages.translation.registers import (
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 _TYPE = re.compile(r"(?P<kind>[fui])(?P<bits>8|16|32|64|128)(?:x(?P<lanes>\d+))?(?P<in_memory>_mem)?")
 _INTRINSIC_PREFIXES = {128: "_mm", 256: "_mm256", 512: "_mm512"}
+_HIDE = """\
+#ifdef __clang__
+#define HIDE(constraint, value) __asm__("" : constraint(value))
+#else
+#define HIDE(constraint, value)
+#endif"""
 
 
 def identifiers(text: str) -> list[str]:
@@ -86,6 +92,17 @@ class Prelude:
         """Call a helper whose result and parameters, which are named a, b and c, all have one type."""
         parameters = dict.fromkeys("abc"[: len(arguments)], register)
         return call(self.helper(f"{stem}_{register}", register, parameters, body), *arguments)
+
+    def hidden(self, register: Register, expression: str) -> str:
+        """Give a value in such a way that clang cannot see how it was computed. It costs no instruction."""
+        if register.is_vector and self.has_intrinsics(register):
+            constraint = "v" if self.has_bit_masks else "x"
+        elif register.kind == ADDRESS and not register.is_vector:
+            constraint = "r"
+        else:
+            return expression
+        body = [f'{self.macro("HIDE", _HIDE)}("+{constraint}", a);', "return a;"]
+        return self.apply("hidden", register, body, expression)
 
     def around(self, code: str) -> str:
         """Return the code between the definitions that it needs and the lines that end their macros."""

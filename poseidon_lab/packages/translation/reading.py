@@ -108,6 +108,10 @@ class Function:
         return {instruction.result: instruction.statement for instruction in self.instructions()}
 
     @cached_property
+    def block_of(self) -> dict[Instruction, str]:
+        return {instruction: label for label, block in self.blocks.items() for instruction in block}
+
+    @cached_property
     def users(self) -> dict[str, list[Instruction]]:
         """The instructions that use each value that is used."""
         users: dict[str, list[Instruction]] = {}
