@@ -60,6 +60,8 @@ nav:
       - guides/patch.md
       - guides/faster.md
       - guides/drop-in.md
+      - guides/optimize.md
+      - guides/check.md
       - guides/inputs.md
       - guides/compiled.md
       - guides/gpu.md

@@ -8,6 +8,8 @@ import sys
 
 from poseidon_lab import forks, gallery, teach
 from poseidon_lab.api import (
+    Check,
+    CheckFailed,
     Choice,
     Comparison,
     CostModel,
@@ -27,6 +29,7 @@ from poseidon_lab.api import (
     all_floats,
     calibrate,
     call,
+    check,
     disassemble,
     explore,
     explore_all,
@@ -35,6 +38,7 @@ from poseidon_lab.api import (
     kernel,
     load,
     log_uniform,
+    optimize,
     output,
     read_cost_model,
     read_inputs,
@@ -48,6 +52,8 @@ from poseidon_lab.api import (
 from poseidon_lab.magic import load_ipython_extension
 
 __all__ = [
+    "Check",
+    "CheckFailed",
     "Choice",
     "Comparison",
     "CostModel",
@@ -67,6 +73,7 @@ __all__ = [
     "all_floats",
     "calibrate",
     "call",
+    "check",
     "disassemble",
     "explore",
     "explore_all",
@@ -77,6 +84,7 @@ __all__ = [
     "load",
     "load_ipython_extension",
     "log_uniform",
+    "optimize",
     "output",
     "read_cost_model",
     "read_inputs",

@@ -18,6 +18,8 @@ from poseidon_lab.frontends.loading import kernel, load
 from poseidon_lab.inputs.distributions import all_floats, inout, log_uniform, output, uniform
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.strictness import strict
+from poseidon_lab.study.checking.check import check
+from poseidon_lab.study.checking.report import Check, CheckFailed
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.comparison import Comparison
 from poseidon_lab.study.cost_model import CostModel, calibrate, read_cost_model
@@ -26,6 +28,7 @@ from poseidon_lab.study.frontier import Frontier
 from poseidon_lab.study.input_files import read_inputs
 from poseidon_lab.study.joint import JointStudy, explore_jointly
 from poseidon_lab.study.joint_choice import JointChoice
+from poseidon_lab.study.optimizing.decorator import optimize
 from poseidon_lab.study.panels import Panels
 from poseidon_lab.study.profile import Profile, read_profile
 from poseidon_lab.study.reading import read_study
@@ -38,6 +41,8 @@ from poseidon_lab.upstream.reports import Report, read_report
 __all__ = [
     "Bits",
     "Chart",
+    "Check",
+    "CheckFailed",
     "Choice",
     "Comparison",
     "CostModel",
@@ -58,6 +63,7 @@ __all__ = [
     "bits",
     "calibrate",
     "call",
+    "check",
     "conditioning",
     "disassemble",
     "emulated_product",
@@ -69,6 +75,7 @@ __all__ = [
     "kernel",
     "load",
     "log_uniform",
+    "optimize",
     "output",
     "pipeline",
     "product_errors",

@@ -1,7 +1,7 @@
 """The errors and warnings that a user can cause."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -22,6 +22,8 @@ class LabError(Exception):
 
     # If the error refuses a Python function that was read without example calls, this is that function.
     function: Any = None
+    # If it refuses a file of several kernels of which none was named, these are their names.
+    titles: Sequence[str] = ()
 
 
 def refusal_of(function: Any, message: str) -> LabError:

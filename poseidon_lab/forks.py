@@ -8,7 +8,8 @@ import importlib
 import os
 import sys
 import threading
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 # The lab imports these when it first needs them, so any thread may be in the middle of importing one.
 _LATE_IMPORTS = ("llvmlite.binding", "flint", "mpmath", "sympy", "tqdm", "egglog", "pandas")
@@ -28,6 +29,17 @@ class ProcessLock:
 
     def __exit__(self, *exception: object) -> None:
         self._by_process[os.getpid()].release()
+
+    @contextmanager
+    def if_free(self) -> Iterator[bool]:
+        """Hold the lock for a block unless another thread has it, and yield whether it is held."""
+        lock = self._by_process.setdefault(os.getpid(), threading.RLock())
+        is_held = lock.acquire(blocking=False)
+        try:
+            yield is_held
+        finally:
+            if is_held:
+                lock.release()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """Pickle or copy it as a new lock, which nobody holds."""

@@ -44,6 +44,11 @@ class Runner:
         if self._launcher.needs_backup or self._must_be_finite:
             self._backed_up = [one.name for one in self._passing.written]
 
+    @property
+    def changes_arguments(self) -> bool:
+        """Whether a call may write to the caller's arrays or objects."""
+        return bool(self._passing.written or self.interface.updates)
+
     def run(self, match: Match) -> Any:
         """Do what the original would. Raise Unfit, with the arguments as they were, if the kernel cannot."""
         for constant in self.interface.constants:

@@ -42,7 +42,7 @@ def pooled(passing: Passing, examples: Sequence[Example], *, is_one_call: bool) 
     groups: dict[tuple[Any, ...], list[tuple[dict[str, Any], int]]] = {}
     for arguments, shape in calls:
         if all(np.size(value) for value in arguments.values()) and 0 not in shape:
-            groups.setdefault(_sizes(passing, arguments), []).append((arguments, int(np.prod(shape))))
+            groups.setdefault(sizes_of(passing, arguments), []).append((arguments, int(np.prod(shape))))
     if not groups:
         raise LabError(
             f"Every call of {passing.function.name} has an empty array. Give one that has numbers."
@@ -61,7 +61,7 @@ def pooled(passing: Passing, examples: Sequence[Example], *, is_one_call: bool) 
     return specs, len(group)
 
 
-def _sizes(passing: Passing, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
+def sizes_of(passing: Passing, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
     """Return all that must be the same in calls which are points of one study."""
     shapes = [
         arguments[param.name].shape for param in passing.function.params if param.rank and not param.made

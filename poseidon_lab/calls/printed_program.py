@@ -36,7 +36,7 @@ class PrintedProgram:
     """
 
     device = "Python"
-    xp = np
+    xp: Any = np
 
     def __init__(
         self,

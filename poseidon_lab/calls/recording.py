@@ -3,7 +3,6 @@
 import functools
 import heapq
 import random
-import threading
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -13,8 +12,10 @@ import numpy as np
 
 from poseidon_lab.calls.call import Call
 from poseidon_lab.calls.failures import is_arithmetic
+from poseidon_lab.calls.pausing import Pausable
 from poseidon_lab.calls.running import copied_call
 from poseidon_lab.errors import LabError
+from poseidon_lab.forks import ProcessLock
 from poseidon_lab.frontends.partial.nodes import Fixed
 from poseidon_lab.frontends.partial.patterns import Match, Pattern
 from poseidon_lab.ir.kernel import Kernel
@@ -29,7 +30,7 @@ _BYTES_PER_NUMBER = 8
 _Hook = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
 
-class _Kept(NamedTuple):
+class Drawn(NamedTuple):
     # Python's heaps give the least first, and the call with the greatest key is the first to go.
     minus_key: float
     number: int
@@ -37,14 +38,14 @@ class _Kept(NamedTuple):
     call: Call
 
 
-class _Sampler:
+class Sampler:
     """Gives each call a random key, and keeps those with the least keys. So every call has the same chance."""
 
     def __init__(self, function: Any) -> None:
         self._function = function
         self._random = random.Random(0)
-        self._lock = threading.Lock()
-        self._kept: list[_Kept] = []
+        self._lock = ProcessLock()
+        self._kept: list[Drawn] = []
         self._seen = 0
         self._bytes = 0
         self._key_limit = 1.0
@@ -54,23 +55,29 @@ class _Sampler:
 
         A call that raises is kept only if the error is arithmetic, since rounding may be its cause.
         """
+        kept = self.draw(args, kwargs)
+        if kept is None:
+            return do_call()
+        try:
+            result = do_call()
+        except Exception as error:
+            if is_arithmetic(error):
+                self.keep(kept)
+            raise
+        self.keep(kept)
+        return result
+
+    def draw(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Drawn | None:
+        """Return a copy of a call that is about to be made, for `keep`, or None if the call is not drawn."""
         with self._lock:
             key = self._random.random()
             self._seen += 1
             number = self._seen
         if key >= self._key_limit:
-            return do_call()
-        kept = _Kept(-key, number, *self._copy(args, kwargs))
-        try:
-            result = do_call()
-        except Exception as error:
-            if is_arithmetic(error):
-                self._keep(kept)
-            raise
-        self._keep(kept)
-        return result
+            return None
+        return Drawn(-key, number, *self._copy(args, kwargs))
 
-    def _keep(self, kept: _Kept) -> None:
+    def keep(self, kept: Drawn) -> None:
         with self._lock:
             heapq.heappush(self._kept, kept)
             self._bytes += kept.size
@@ -210,7 +217,9 @@ def record(function: Any) -> Iterator[list[Call]]:
     """
     if isinstance(function, Kernel):
         function = function.python
-    sampler = _Sampler(function)
+    if isinstance(getattr(function, "__func__", function), Pausable):
+        raise LabError("A function under lab.optimize records its own calls. Read its .study.")
+    sampler = Sampler(function)
     calls: list[Call] = []
 
     def hook(real: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

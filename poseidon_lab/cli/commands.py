@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from poseidon_lab import live_herbie
 from poseidon_lab.api import LabError, LabWarning, calibrate, read_cost_model
+from poseidon_lab.cli import check
 from poseidon_lab.cli.explore import explore_kernel
 from poseidon_lab.cli.parser import command_parser, herbie_parser
 from poseidon_lab.cli.suite import explore_suite, is_suite
@@ -29,20 +30,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command == "doctor":
         return _SUCCESS if report.report(args.target) else _FAILED_CHECK
 
-    run = _COMMANDS[args.command]
+    status = _SUCCESS
     # `errors.collected_warnings` would miss the warnings of clang and of the user's own code.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", LabWarning)
         try:
-            text = run(args)
-            if text is not None:
+            if args.command == "check":
+                status = _run_check(args)
+            elif (text := _COMMANDS[args.command](args)) is not None:
                 print(text)
         except LabError as error:
             print(f"poseidon-lab: {error}", file=sys.stderr)
             return _USER_ERROR
     for warning in caught:
         print(f"poseidon-lab: warning: {warning.message}", file=sys.stderr)
-    return _SUCCESS
+    return status
 
 
 def herbie() -> int:
@@ -55,6 +57,22 @@ def herbie() -> int:
 
 def _run_explore(args: argparse.Namespace) -> str | None:
     return explore_suite(args) if is_suite(args) else explore_kernel(args)
+
+
+def _run_check(args: argparse.Namespace) -> int:
+    """Print the reports, and return the exit status. A kernel that cannot be checked goes before one that fails."""
+    outcomes = check.check_kernels(args)
+    if text := check.as_json(outcomes) if args.json else check.as_text(outcomes):
+        print(text)
+    status = _SUCCESS
+    for outcome in outcomes:
+        if isinstance(outcome.result, LabError):
+            place = ": ".join(filter(None, [outcome.file, outcome.name])) if len(outcomes) > 1 else ""
+            print(": ".join(filter(None, ["poseidon-lab", place, str(outcome.result)])), file=sys.stderr)
+            status = _USER_ERROR
+        elif not outcome.result.passed:
+            status = max(status, _FAILED_CHECK)
+    return status
 
 
 def _run_calibrate(args: argparse.Namespace) -> str:

@@ -41,7 +41,7 @@ def explore_kernel(args: argparse.Namespace) -> str | None:
         inputs = read_inputs(args.data, kernel, given=inputs)
     inputs = default_inputs | inputs
     if not inputs and not args.profile:
-        _refuse_if_inputs_are_required(kernel)
+        refuse_if_inputs_are_required(kernel)
     study = explore(kernel, inputs or None, **explore_options(args))
 
     exportable = args.exportable or bool(args.export)
@@ -101,7 +101,7 @@ def _kernel_and_default_inputs(args: argparse.Namespace) -> tuple[Any, dict[str,
     return gallery.example(args.example)
 
 
-def _refuse_if_inputs_are_required(kernel: Kernel) -> None:
+def refuse_if_inputs_are_required(kernel: Kernel) -> None:
     """Raise a LabError that shows the -i flags to write, if any argument of the kernel needs an input.
 
     `explore` would also refuse, but its message shows Python code.

@@ -31,10 +31,16 @@ def command_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     explore = commands.add_parser("explore", help="print a kernel's frontier, and a pick from it")
-    _add_kernel_and_inputs(explore)
+    _add_kernel_and_inputs(explore, several="; several make a suite")
     _add_pick_and_outputs(explore)
     _add_study_options(explore)
     _add_run_options(explore)
+
+    check = commands.add_parser("check", help="fail if a kernel's error on its inputs passes a limit")
+    _add_kernel_and_inputs(
+        check, several=", or a saved .study; without --name, each kernel of each file is checked"
+    )
+    _add_check_options(check)
 
     calibrate = commands.add_parser("calibrate", help="measure this machine's cost model again")
     calibrate.add_argument("--target", choices=TARGETS, default="cpu")
@@ -64,14 +70,14 @@ def explore_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in _EXPLORE_OPTIONS}
 
 
-def _add_kernel_and_inputs(parser: argparse.ArgumentParser) -> None:
+def _add_kernel_and_inputs(parser: argparse.ArgumentParser, several: str) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument(
         "files",
         nargs="*",
         default=[],
         metavar="FILE",
-        help="a .py, .fpcore, .c, .cpp, .cu, .ll or .bc file; several make a suite",
+        help=f"a .py, .fpcore, .c, .cpp, .cu, .ll or .bc file{several}",
     )
     source.add_argument(
         "--example",
@@ -120,10 +126,25 @@ def _add_pick_and_outputs(parser: argparse.ArgumentParser) -> None:
     add("--dialect", choices=DIALECTS, default="G2", help="the generation of Poseidon to export for")
 
 
-def _add_study_options(parser: argparse.ArgumentParser) -> None:
+def _add_check_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--tau", type=float, help="fail above this mean relative error")
+    add("--max-ulp", type=float, help="fail above this worst error seen")
+    add("--atol", type=float, help="for --tau, the size below which a result's error counts as absolute")
+    _add_compiler_options(parser)
+    add("--seed", type=int, default=0)
+    add("--json", action="store_true", help="print one JSON object in place of the reports")
+
+
+def _add_compiler_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--flags", help="for clang, as in --flags='-O3 -ffast-math'")
     add("--launch", nargs=2, type=_extents, metavar=("GRID", "BLOCK"), help="for CUDA: 2 32, or 2,2 8,8")
+
+
+def _add_study_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    _add_compiler_options(parser)
     add("--profile", metavar="PATH", help="a profile that Poseidon recorded; inputs are then optional")
     add("--loose-coverage", action="store_true", help="allow operations that the profile never saw")
     add("--model", choices=["measured", "poseidon"], default="measured")

@@ -45,6 +45,14 @@ def miss_warning(state: StudyState) -> MissWarning:
     return MissWarning(domain.kernel.name, {param.name: domain.range_of(param) for param in scalars})
 
 
+def version_of(state: StudyState, picks: Picks, target: Target, threads: int = 1) -> Version:
+    """Return what a drop-in compiles for these picks."""
+    speculative = state.versions.speculative(picks) if picks and target.speculates else None
+    has_product = state.runs.programs.has_product
+    function = state.versions.function(picks)
+    return Version(function, target, speculative, has_product, miss_warning(state), checked_threads(threads))
+
+
 def drop_in(state: StudyState, picks: Picks, target: Target, threads: int = 1) -> DropIn:
     kernel = state.request.kernel
     origin = origin_of(kernel)
@@ -53,12 +61,7 @@ def drop_in(state: StudyState, picks: Picks, target: Target, threads: int = 1) -
             f"A drop-in replaces a Python function, and this study of {kernel.name} holds none. Use choice.jit(). "
             "A study keeps its drop-in when it is saved or pickled only if it was explored with calls."
         )
-    speculative = state.versions.speculative(picks) if picks and target.speculates else None
-    has_product = state.runs.programs.has_product
-    function = state.versions.function(picks)
-    version = Version(
-        function, target, speculative, has_product, miss_warning(state), checked_threads(threads)
-    )
+    version = version_of(state, picks, target, threads)
     if origin is None:
         # This raises at once if the target's device is missing.
         target.array_module()

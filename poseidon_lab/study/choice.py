@@ -419,6 +419,10 @@ class Choice:
         return (worst.point if worst else points), 0
 
     def _bound(self, inputs: Any) -> Domain:
+        """Return `_domain_for` the inputs, or windows of it if it is too large for exact values."""
+        return calls.small_enough(self._domain_for(inputs), self._state)
+
+    def _domain_for(self, inputs: Any) -> Domain:
         """Bind new inputs to the study's kernel. Its ranges and constants fill in, but not its data."""
         domain = self._state.request.domain
         if given_calls := calls_in(inputs):
@@ -426,7 +430,7 @@ class Choice:
         # The user's own points are taken whatever the kernel's precondition says of them.
         kernel = replace(domain.kernel, precondition=None, definition=domain.kernel.body)
         kept = {name: given for name, given in domain.given.items() if not domain.varies_as_data(name)}
-        return calls.small_enough(bind(kernel, inputs, adapt=False, defaults=kept), self._state)
+        return bind(kernel, inputs, adapt=False, defaults=kept)
 
     def __repr__(self) -> str:
         if self._is_undone:

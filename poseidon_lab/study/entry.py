@@ -10,6 +10,7 @@ from poseidon_lab.calls import reading
 from poseidon_lab.calls.call import Call, calls_in
 from poseidon_lab.calls.named_inputs import read_named
 from poseidon_lab.calls.origin import origin_of
+from poseidon_lab.calls.pausing import originals_only, undecorated
 from poseidon_lab.calls.surrogates.choosing import stand_in_for
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.loading import pointing_to_calls, read_kernel
@@ -38,6 +39,7 @@ class Entry:
     warnings: tuple[str, ...] = ()
 
 
+@originals_only()
 def enter(
     source: Any,
     inputs: Any,
@@ -46,6 +48,7 @@ def enter(
     seed: int,
     *,
     for_simd: bool = False,
+    warns_of_constants: bool = True,
 ) -> Entry:
     """Return the kernel with its inputs, or raise a LabError.
 
@@ -61,7 +64,7 @@ def enter(
     if calls and (function := python_function(source)):
         made = reading.read_calls(function, calls, seed)
         arguments.launched(made.kernel, launch, needed=True)
-        return _from_reading(made, where, seed, warns_of_constants=True)
+        return _from_reading(made, where, seed, warns_of_constants=warns_of_constants)
     try:
         kernel = arguments.launched(read_kernel(source), launch, needed=True)
         if calls:
@@ -102,7 +105,7 @@ def python_function(source: Any) -> Any:
     if isinstance(source, Kernel):
         return source.python
     if callable(source) and not type(source).__module__.startswith("sympy."):
-        return source
+        return undecorated(source)
     if not isinstance(source, str | PathLike):
         return None
     try:

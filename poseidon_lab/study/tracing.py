@@ -20,7 +20,7 @@ from poseidon_lab.ir.naming import unique_names
 from poseidon_lab.ir.operators import COMPARISONS
 from poseidon_lab.ir.primitives import spelled_out
 from poseidon_lab.ir.types import F64, HALVES, convert
-from poseidon_lab.ir.values import Value
+from poseidon_lab.ir.values import Location, Value
 from poseidon_lab.reference import causes
 from poseidon_lab.reference.arithmetic import UNDEFINED
 from poseidon_lab.reference.attribution import Attribution, attribute
@@ -103,6 +103,12 @@ class Trace:
         """The number of the step that is responsible for most of the error, or None if there is no such step."""
         blame = self._attribution.blamed
         return blame.position if blame else None
+
+    @property
+    def _blamed_location(self) -> Location | None:
+        """The source line of the step that `explanation` names, if it names one."""
+        blame = self._attribution.blamed
+        return self._steps[blame.position].instr.location if blame and blame.cause else None
 
     @property
     def explanation(self) -> str:

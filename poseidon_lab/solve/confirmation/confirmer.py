@@ -7,6 +7,7 @@ All limits count work and not seconds, so that the figures do not depend on the 
 """
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -52,7 +53,8 @@ class Confirmer:
     """Confirms the choices of one study, all on the same points.
 
     `sample` is the scoring sample. `rewritten` gives the kernel in the most accurate algebraic forms that are
-    known, and is called only if the kernel as written cancels too much to be its own reference.
+    known, and is called only if the kernel as written cancels too much to be its own reference. For programs that
+    are slow to run, `most_points` and `most_operations` make the population smaller.
     """
 
     def __init__(
@@ -63,6 +65,9 @@ class Confirmer:
         profile: Profile,
         seed: int,
         rewritten: Callable[[], list[Function]],
+        *,
+        most_points: float = math.inf,
+        most_operations: float = math.inf,
     ) -> None:
         self.sampler = sampler
         self.domain = sampler.domain
@@ -71,6 +76,8 @@ class Confirmer:
         self.profile = profile
         self.seed = seed
         self.rewritten = rewritten
+        self.most_points = most_points
+        self.most_operations = most_operations
         self.affordable = self._affordable_exact_values()
         self.attack = Attack(
             sampler,
@@ -174,8 +181,8 @@ class Confirmer:
             return 0
         elements_per_point = self.domain.elements + len(self.metric.labels)
         limits = [
-            MOST_POINTS,
-            _MOST_OPERATIONS / self._operations_per_call,
+            min(MOST_POINTS, self.most_points),
+            min(_MOST_OPERATIONS, self.most_operations) / self._operations_per_call,
             _MOST_ELEMENTS / elements_per_point,
         ]
         if self.domain.rows:

@@ -1,11 +1,13 @@
 """A whole study as plain data, and back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from poseidon_lab.candidates.candidate import FOUND_PRODUCT
 from poseidon_lab.errors import LabError
+from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.options import Options
 from poseidon_lab.solve.evaluation import Evaluation
 from poseidon_lab.study.assembly import model_for, runs_for
@@ -35,17 +37,22 @@ def write_study(state: StudyState, path: Path) -> None:
     write_archive(path, document)
 
 
-def read_state(path: Path) -> StudyState:
-    """Open a study file. Nothing is searched or run, since the file has every figure that the frontier rests on."""
+def read_state(path: Path, completed: Callable[[Kernel], Kernel] | None = None) -> StudyState:
+    """Open a study file. Nothing is searched or run, since the file has every figure that the frontier rests on.
+
+    `completed` gives the stored kernel back what no file holds, such as its Python function.
+    """
     document = read_archive(path)
     try:
-        return _read_state(document, path.resolve().parent)
+        request = _read_request(document, path.resolve().parent)
+        if completed:
+            request = replace(request, domain=replace(request.domain, kernel=completed(request.kernel)))
+        return _read_state(document, request)
     except MALFORMED as error:
         raise damaged(path, error) from None
 
 
-def _read_state(document: Mapping[str, Any], folder: Path) -> StudyState:
-    request = _read_request(document, folder)
+def _read_state(document: Mapping[str, Any], request: Request) -> StudyState:
     findings = read_findings(document, request)
     scoring = read_scoring(document["sample"], request)
     has_product = any(remark.kind == FOUND_PRODUCT for remark in findings.remarks)

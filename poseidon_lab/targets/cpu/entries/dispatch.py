@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from poseidon_lab.emit.llvm.writer import Typed
 from poseidon_lab.targets.cpu.entries.writer import WORD_BYTES, EntryWriter, Unsupported, has_known_layout
@@ -17,10 +17,18 @@ _READ_ONLY = 1
 _HAS_VECTORCALL = 1 << 11
 
 
+class Route(NamedTuple):
+    """Where a call goes first."""
+
+    function: Callable[..., Any]
+    # This is the address of the function's native code, if it is an entry.
+    address: int | None = None
+
+
 class Dispatcher:
     """Sends a call to its newest entry. Each miss goes to the entry before, and the last to a Python method."""
 
-    __slots__ = ("_entries", "_first", "_kinds")
+    __slots__ = ("_entries", "_first", "_kinds", "_route")
 
     if TYPE_CHECKING:
 
@@ -34,6 +42,7 @@ class Dispatcher:
 
     def __init__(self, in_python: Callable[..., Any]) -> None:
         self._first = in_python
+        self._route = Route(in_python)
         # These are the kinds of call that have an entry, or can have none.
         self._kinds: set[Hashable] = set()
         # If two threads add entries at once, one may drop out of the chain, while a third thread runs it.
@@ -51,9 +60,16 @@ class Dispatcher:
             return
         entry = out.finish(result, on_miss=self._first)
         self._entries.append(entry.function)
-        self._first = entry.function
+        self._reroute(Route(entry.function, entry.address))
+
+    def _reroute(self, route: Route) -> Route:
+        """Send calls along another route, and return the one that they took until now."""
+        earlier = self._route
+        self._route = route
+        self._first = route.function
         if offset := vars(type(self)).get("_vectorcall_offset"):
-            ctypes.c_void_p.from_address(id(self) + offset).value = entry.address
+            ctypes.c_void_p.from_address(id(self) + offset).value = route.address
+        return earlier
 
 
 # Python calls whatever the class's `__call__` gives for the object. A slot gives the entry without running any
