@@ -59,11 +59,11 @@ class Finder:
         pattern = self._interface.pattern
         if pattern.function is None:
             return None
-        interface = _read_again(self._body, pattern.swapping(swapped), self._interface.covered)
+        interface = read_again(self._body, pattern.swapping(swapped), self._interface.covered)
         return Runner(self._version, interface) if interface else None
 
 
-def _read_again(body: Function, pattern: Pattern, covered: set[tuple[str, int]] | None) -> Interface | None:
+def read_again(body: Function, pattern: Pattern, covered: set[tuple[str, int]] | None) -> Interface | None:
     """Read the pattern's function, and return its interface if the kernel comes out as `body`."""
     try:
         specialized = partial.specialize(pattern, covered)
@@ -90,7 +90,7 @@ def _from_pattern(
     body: Function, version: Version, pattern: Pattern, covered: set[tuple[str, int]] | None
 ) -> FindRunner:
     """Unpickle a finder. The function is read again, since its code and its globals are those of this process."""
-    interface = _read_again(body, pattern, covered)
+    interface = read_again(body, pattern, covered)
     return Finder(body, version, interface) if interface else _find_none
 
 

@@ -73,6 +73,10 @@ class Learner:
             self._known.append((pattern, str(reason)))
         return self(args, kwargs, function)
 
+    def interface_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Interface:
+        """Return the interface of the calls like this one, without compiling the version. Or raise Unfit."""
+        return self._interface(self._pattern(args, kwargs))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self._kernel, self._original, self._version, self._points)
 

@@ -21,7 +21,7 @@ from poseidon_lab.reference.metrics import Metric, metric_for
 from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.findings import Rows
 from poseidon_lab.solve.scoring import score
-from poseidon_lab.study import calls, patching, reasons, tables, tracing
+from poseidon_lab.study import calls, packaging, patching, reasons, tables, tracing
 from poseidon_lab.study.comparison import Comparison, compare
 from poseidon_lab.study.evidence import doubts_about_picks
 from poseidon_lab.study.rows import checked_row
@@ -294,6 +294,18 @@ class Choice:
         (array([0.]), array([5.e-09]), 0)
         """
         return calls.drop_in(self._state, self._picks, self._target(target), threads)
+
+    def package(self, folder: str | PathLike[str], *, name: str | None = None) -> Path:
+        """Write a source package that `pip install` builds and that needs only NumPy, and return its folder.
+
+        Its module and its function have the kernel's name, unless `name` gives the module another. The function is
+        called as the drop-in is, and is a ufunc if it can be. The folder must be new, empty or an earlier package.
+
+        >>> folder = study.baseline.package("fast_root")
+        >>> [path.name for path in (folder / "src").iterdir()], (folder / "c" / "quadratic_root.h").exists()
+        (['quadratic_root'], True)
+        """
+        return packaging.package(self._state, self._picks, folder, name)
 
     def _target(self, name: str | None) -> Target:
         return target_named(name) if name else self._state.request.target

@@ -1,0 +1,128 @@
+"""Gathers all the files of a package."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import resources
+
+from poseidon_lab.calls.launching import Version
+from poseidon_lab.calls.passing import Passing
+from poseidon_lab.emit.notes import Notes
+from poseidon_lab.packages.binding_header import binding_header
+from poseidon_lab.packages.calling import Calling
+from poseidon_lab.packages.library import c_library
+from poseidon_lab.packages.names import Names
+from poseidon_lab.packages.page import page
+from poseidon_lab.packages.python.example_call import example_call
+from poseidon_lab.packages.python.literals import string
+from poseidon_lab.packages.python.module import python_module
+from poseidon_lab.packages.stored_points import StoredPoints, archive
+from poseidon_lab.solve.scoring import Score
+
+_PYPROJECT = """\
+[build-system]
+requires = ["setuptools>=61", "numpy>=2.0"]
+build-backend = "setuptools.build_meta"
+
+[project]
+name = "{distribution}"
+version = "1.0"
+description = "{function} as compiled code"
+readme = "README.md"
+requires-python = ">=3.10"
+dependencies = ["numpy>=1.23"]
+
+[tool.setuptools]
+packages = {packages}
+package-dir = {{"" = "src"}}
+"""
+_MANIFEST = """\
+graft binding
+graft c
+include test_package.py stored_points.npz
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """All that a package is made from."""
+
+    names: Names
+    version: Version
+    calling: Calling
+    # This is the original's docstring, or empty.
+    doc: str
+    notes: Notes
+    stated: Score
+    stored: StoredPoints
+    # The study held these scalar parameters at one value.
+    constants: frozenset[str]
+    # This has the text of further modules, by their paths inside the Python package.
+    further_modules: Mapping[str, str] = field(default_factory=dict)
+
+
+def package_files(contents: Contents) -> dict[str, bytes]:
+    """Return each file by its path in the folder."""
+    names = contents.names
+    calling = contents.calling
+    needs_zeros = calling.interface is None or calling.interface.needs_zeros
+    library = c_library(
+        contents.version, names.module, _shared_sets(contents), contents.notes, needs_zeros=needs_zeros
+    )
+    module = python_module(names, calling, library.function, contents.doc, contents.notes)
+
+    modules = {"__init__.py": module.text, **contents.further_modules}
+    for helper in {"_support", *module.helpers} - {"_binding"}:
+        modules[f"{helper}.py"] = _shipped(f"{helper}.py")
+    texts = {f"src/{names.module}/{name}": text for name, text in modules.items()}
+    texts |= {f"c/{name}": text for name, text in library.files.items()}
+    texts["binding/kernel.h"] = binding_header(names, calling, library, module.ufunc)
+    texts["binding/binding.c"] = _shipped("binding.c")
+    if module.ufunc:
+        texts["binding/ufunc.inc"] = _shipped("ufunc.inc")
+
+    texts["setup.py"] = _filled(
+        "setup.py", {'"the package"': string(names.module), '"the library"': string(f"c/{library.prefix}.c")}
+    )
+    texts["pyproject.toml"] = _pyproject(names, list(modules))
+    texts["MANIFEST.in"] = _MANIFEST
+    example = "\n    ".join(example_call(names, calling, library.function))
+    texts["test_package.py"] = _filled("self_test.py", {"raise NotImplementedError": example})
+    texts["README.md"] = page(names, calling, module, library, contents.notes, contents.stored)
+
+    files = {name: text.encode() for name, text in sorted(texts.items())}
+    files["stored_points.npz"] = archive(contents.stored, library.function, contents.stated, names.module)
+    return files
+
+
+def _shared_sets(contents: Contents) -> list[frozenset[str]]:
+    """Return the sets of scalars that all the points of a call are likely to share."""
+    function = contents.version.function
+    interface = contents.calling.interface
+    scalars = frozenset(param.name for param in function.params if not param.rank)
+    if interface and any(param.rank for param in function.params):
+        # Each call is one point.
+        return [scalars]
+    shared = [contents.constants]
+    if interface:
+        shared.append(frozenset(Passing(function, interface).number_names))
+    # A set of all the scalars would tell the library that no call has several points.
+    return [each for each in shared if each != scalars]
+
+
+def _pyproject(names: Names, modules: list[str]) -> str:
+    folders = {f"{names.module}/{path}".rpartition("/")[0] for path in modules}
+    packages = ", ".join(string(folder.replace("/", ".")) for folder in sorted(folders))
+    return _PYPROJECT.format(distribution=names.distribution, function=names.function, packages=f"[{packages}]")
+
+
+def _shipped(name: str) -> str:
+    return (resources.files("poseidon_lab.packages.shipped") / name).read_text(encoding="utf-8")
+
+
+def _filled(name: str, replacements: Mapping[str, str]) -> str:
+    """Return a shipped file with its placeholders replaced."""
+    text = _shipped(name)
+    for placeholder, replacement in replacements.items():
+        assert text.count(placeholder) == 1
+        text = text.replace(placeholder, replacement)
+    return text

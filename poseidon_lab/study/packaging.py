@@ -1,0 +1,72 @@
+"""Wires a choice into a package."""
+
+import functools
+import inspect
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from poseidon_lab.calls.launching import Version
+from poseidon_lab.candidates.candidate import Picks
+from poseidon_lab.errors import warn
+from poseidon_lab.files import user_path
+from poseidon_lab.inputs.domain import Domain
+from poseidon_lab.packages.assembly import Contents, package_files
+from poseidon_lab.packages.calling import calling_for
+from poseidon_lab.packages.folder import require_room, write_package
+from poseidon_lab.packages.names import names_for
+from poseidon_lab.packages.stored_points import StoredPoints, stored_points
+from poseidon_lab.study.notes import notes_for
+from poseidon_lab.study.state import StudyState
+from poseidon_lab.targets.cpu.target import CpuTarget
+
+
+def package(state: StudyState, picks: Picks, folder: str | PathLike[str], name: str | None) -> Path:
+    """Write the package, and return its folder."""
+    kernel = state.request.kernel
+    domain = state.request.domain
+    path = user_path(folder)
+    names = names_for(kernel.name, name)
+    require_room(path)
+    scoring = state.runs.needed_scoring()
+    target = CpuTarget()
+    speculative = state.versions.speculative(picks) if picks else None
+    version = Version(state.versions.function(picks), target, speculative, state.runs.programs.has_product)
+    contents = Contents(
+        names,
+        version,
+        calling_for(kernel, version, scoring.sample.points, domain.output_shapes),
+        _docstring(kernel.python),
+        notes_for(state, picks),
+        state.runs.best_score(picks),
+        _stored_points(state, picks),
+        _constant_scalars(domain),
+    )
+    write_package(path, package_files(contents))
+    if name is None and names.module != names.function:
+        message = f"A package called {names.function} would hide another, so this one is called {names.module}."
+        warn(f"{message} Give name= for a name of your own.", stacklevel=3)
+    return path
+
+
+def _stored_points(state: StudyState, picks: Picks) -> StoredPoints:
+    runs = state.runs
+    scoring = runs.needed_scoring()
+    # Code that is quick to compile has the same bits as the fastest.
+    program = CpuTarget().compile_for_scoring(state.versions.function(picks), has_product=runs.programs.has_product)
+    sampler = runs.make_sampler(runs.domain)
+    return stored_points(
+        program, scoring.sample, scoring.metric, sampler, runs.figures(picks), runs.errors_by_point(picks)
+    )
+
+
+def _docstring(original: Any) -> str:
+    while isinstance(original, functools.partial):
+        original = original.func
+    return (inspect.getdoc(original) or "") if original else ""
+
+
+def _constant_scalars(domain: Domain) -> frozenset[str]:
+    scalars = [param for param in domain.kernel.body.params if not param.rank]
+    ranges = {param.name: domain.range_of(param) for param in scalars}
+    return frozenset(name for name, (lo, hi) in ranges.items() if lo == hi)
