@@ -100,6 +100,7 @@ nav:
       - reference/formats.md
       - reference/data-files.md
       - reference/files.md
+      - reference/packages.md
       - reference/exports.md
       - reference/limits.md
       - reference/benchmarks.md

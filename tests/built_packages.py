@@ -16,7 +16,9 @@ import poseidon_lab as lab
 def explored(function, *inputs, **options):
     """Return a study without a search."""
     with warnings.catch_warnings(action="ignore"):
-        return lab.explore(function, *inputs, enable_rewrites=False, enable_pt=False, progress=False, **options)
+        return lab.explore(
+            function, *inputs, enable_rewrites=False, enable_pt=False, progress=False, **options
+        )
 
 
 def build(folder):
@@ -47,7 +49,8 @@ def imported(folder):
 
 def own_test(folder):
     """Run the test of a package that has been imported, and return its outcome."""
-    tests = unittest.defaultTestLoader.loadTestsFromModule(load(folder / "test_package.py", "test_package"))
+    [path] = folder.glob("test_*.py")
+    tests = unittest.defaultTestLoader.loadTestsFromModule(load(path, "the_package_s_test"))
     outcome = unittest.TestResult()
     tests.run(outcome)
     assert outcome.testsRun

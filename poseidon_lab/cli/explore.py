@@ -3,7 +3,9 @@
 import argparse
 import json
 import math
+import shlex
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from poseidon_lab import gallery
@@ -28,11 +30,14 @@ class _Pick:
     apply_rewrites: str | None
     source: str | None
     patch: str | None
+    package: Path | None
 
 
 def explore_kernel(args: argparse.Namespace) -> str | None:
     """Explore the kernel, pick a choice, write the files that were asked for, and return any text to print."""
     _refuse_two_ways_to_pick(args)
+    if args.package_name and not args.package:
+        raise LabError("--package-name needs --package FOLDER.")
     if args.patch:
         patches.refuse_to_overwrite(args.patch)
     kernel, default_inputs = _kernel_and_default_inputs(args)
@@ -60,7 +65,8 @@ def explore_kernel(args: argparse.Namespace) -> str | None:
         apply_rewrites = choice.apply_rewrites
     source = choice.source(args.source) if args.source else None
     patch = choice.patch() if args.patch else None
-    pick = _Pick(choice, timing, export=export, apply_rewrites=apply_rewrites, source=source, patch=patch)
+    package = choice.package(args.package, name=args.package_name) if args.package else None
+    pick = _Pick(choice, timing, export, apply_rewrites, source=source, patch=patch, package=package)
     if args.patch == patches.STANDARD_OUTPUT and not args.json:
         # Nothing else is printed, so that the diff can be piped to `git apply`.
         patches.write_patch(patch or "", args.patch)
@@ -150,6 +156,7 @@ def _as_json(study: Study, pick: _Pick) -> str:
     compared = json_records(study.compare(pick.choice).reset_index())
     forms = {"rows": pick.choice.rows, "apply_rewrites": pick.apply_rewrites, "source": pick.source}
     forms |= {"patch": pick.patch, "valid_on": pick.choice.valid_on, "why": pick.choice.why}
+    forms["package"] = str(pick.package) if pick.package else None
     forms["speedup_over_baseline"] = pick.timing.speedup_over_baseline if pick.timing else None
     forms["speedup_over_original"] = pick.timing.speedup_over_original if pick.timing else None
     document = {
@@ -186,6 +193,10 @@ def _as_text(study: Study, pick: _Pick, patch_file: str | None) -> str:
     if pick.export:
         script = pick.export.folder / "compile.sh"
         lines.append(f"Compile with {script}. The numbering is {pick.export.numbering}.")
+    if pick.package:
+        lines.append(
+            f"Wrote a package. Install it with pip install {shlex.quote(str(pick.package.absolute()))}"
+        )
     if patch_file:
         lines.append(f"Wrote {patch_file}, for git apply." if pick.patch else patches.EMPTY)
     if pick.source:

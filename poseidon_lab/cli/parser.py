@@ -122,6 +122,8 @@ def _add_pick_and_outputs(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write a diff that puts the pick into the kernel's file; without FILE, print only the diff",
     )
+    add("--package", metavar="FOLDER", help="write the pick as a package for pip, which needs only NumPy")
+    add("--package-name", metavar="NAME", help="the name of that package, in place of the kernel's")
     add("--export", metavar="FOLDER", help="write what a Poseidon compile needs for the pick")
     add("--dialect", choices=DIALECTS, default="G2", help="the generation of Poseidon to export for")
 

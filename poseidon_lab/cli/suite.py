@@ -14,9 +14,9 @@ from poseidon_lab.cli.records import json_records
 if TYPE_CHECKING:
     import pandas as pd
 
-_FLAGS_FOR_ONE_KERNEL = (
-    "example name data save report max_ulp budget simplest exportable source patch export flags".split()
-)
+_FLAGS_FOR_ONE_KERNEL = """
+    example name data save report max_ulp budget simplest exportable source patch package package_name export flags
+""".split()
 
 
 def is_suite(args: argparse.Namespace) -> bool:

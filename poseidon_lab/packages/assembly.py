@@ -38,7 +38,7 @@ package-dir = {{"" = "src"}}
 _MANIFEST = """\
 graft binding
 graft c
-include test_package.py stored_points.npz
+include test_*.py stored_points.npz
 """
 
 
@@ -86,7 +86,7 @@ def package_files(contents: Contents) -> dict[str, bytes]:
     texts["pyproject.toml"] = _pyproject(names, list(modules))
     texts["MANIFEST.in"] = _MANIFEST
     example = "\n    ".join(example_call(names, calling, library.function))
-    texts["test_package.py"] = _filled("self_test.py", {"raise NotImplementedError": example})
+    texts[names.test_file] = _filled("self_test.py", {"raise NotImplementedError": example})
     texts["README.md"] = page(names, calling, module, library, contents.notes, contents.stored)
 
     files = {name: text.encode() for name, text in sorted(texts.items())}
@@ -112,7 +112,9 @@ def _shared_sets(contents: Contents) -> list[frozenset[str]]:
 def _pyproject(names: Names, modules: list[str]) -> str:
     folders = {f"{names.module}/{path}".rpartition("/")[0] for path in modules}
     packages = ", ".join(string(folder.replace("/", ".")) for folder in sorted(folders))
-    return _PYPROJECT.format(distribution=names.distribution, function=names.function, packages=f"[{packages}]")
+    return _PYPROJECT.format(
+        distribution=names.distribution, function=names.function, packages=f"[{packages}]"
+    )
 
 
 def _shipped(name: str) -> str:

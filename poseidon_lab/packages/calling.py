@@ -54,10 +54,13 @@ def calling_for(
 ) -> Calling:
     """Return how the kernel is called. The original is run at the first of the `points`, if it is at hand."""
     body = kernel.body
-    if origin := origin_of(kernel):
-        interface = origin.needed_interface()
+    origin = origin_of(kernel)
+    if origin and origin.interface:
+        interface = origin.interface
         if any(one.form.is_jax for one in interface.pattern.inputs):
-            raise LabError(f"A package needs only NumPy. Explore {kernel.name} with NumPy's arrays, not JAX's.")
+            raise LabError(
+                f"A package needs only NumPy. Explore {kernel.name} with NumPy's arrays, not JAX's."
+            )
         calling = Calling(body, interface, series=_series_table(body, interface, points))
         return _with_swapped_floats(calling, interface)
     if kernel.python and (learned := _learned_interface(kernel, version, points)):
@@ -100,7 +103,9 @@ def _with_swapped_floats(calling: Calling, interface: Interface) -> Calling:
     readings = []
     for container in (Container.PYTHON, Container.SCALAR):
         swapped = [one.name for one in doubles if one.form.container is not container]
-        reading = read_again(calling.body, pattern.swapping(swapped), interface.covered) if swapped else interface
+        reading = (
+            read_again(calling.body, pattern.swapping(swapped), interface.covered) if swapped else interface
+        )
         if reading is None:
             return calling
         readings.append(outputs_of(reading))
@@ -144,7 +149,8 @@ def _result_names(
 
     # Labels that are no positions show whether the original indexes by label.
     series = {
-        key: pd.Series(values[key], -1 - np.arange(len(values[key])), name=name) for key, name in names.items()
+        key: pd.Series(values[key], -1 - np.arange(len(values[key])), name=name)
+        for key, name in names.items()
     }
     _, labelled = rules.unlabelled({**values, **series})
     outputs = {output: labelled(output, 0.0) for output in outputs_of(interface)}

@@ -62,7 +62,11 @@ def _earlier_files(folder: Path, files: Mapping[str, bytes]) -> list[str]:
         path = folder / name
         data = path.read_bytes() if path.is_file() else None
         if data is None or (_digest(data) != record.get(name) and data != files.get(name)):
-            what = "has been changed since the earlier package was written" if name in record else "is in the way"
+            what = (
+                "has been changed since the earlier package was written"
+                if name in record
+                else "is in the way"
+            )
             raise LabError(f"{path} {what}. Move it away, or give another folder.")
     return [*present, RECORD]
 

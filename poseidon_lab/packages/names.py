@@ -12,13 +12,19 @@ from poseidon_lab.errors import LabError
 PUBLIC_NAMES = ("UnsupportedCall", "instruction_set", "set_threads", "threads", "use_instruction_set")
 PRIVATE_NAMES = ("_batches", "_binding", "_builtins", "_np", "_series", "_support", "_ufunc")
 # A package of one of these names would replace or hide what builds, tests or runs it.
-_TOOLS = "build cupy numpy pandas pip pkg_resources poseidon_lab pytest scipy setup setuptools test wheel".split()
+_TOOLS = (
+    "build cupy numpy pandas pip pkg_resources poseidon_lab pytest scipy setup setuptools test wheel".split()
+)
 
 
 @dataclass(frozen=True)
 class Names:
     module: str
     function: str
+
+    @property
+    def test_file(self) -> str:
+        return f"test_{self.module}.py"
 
     @property
     def distribution(self) -> str:

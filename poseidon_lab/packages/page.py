@@ -24,12 +24,12 @@ _COLUMNS = 110
 _PAGE = """\
 # {title}
 
-`{function}` as compiled code, written by poseidon-lab. It needs only NumPy to run, and gcc or clang to build, on Linux
-or macOS. `CC` names the compiler.
+This is `{function}` as compiled code, written by poseidon-lab.
+It needs only NumPy to run, and gcc or clang with POSIX threads to build. `CC` names the compiler.
 
 ```sh
 pip install .
-python test_package.py
+python {test_file}
 ```
 
 ## Call it from Python
@@ -40,9 +40,9 @@ from {module} import {function}
 
 {calling}
 
-`{module}.set_threads(n)` limits the threads of a large call, which changes no result. By default they are
-`OMP_NUM_THREADS`, or else all the cores that the process may use. `{module}.instruction_set()` says whether the code
-for "avx512", for "avx2" or the "plain" code runs, which the CPU decides.
+The module's `set_threads(n)` limits the threads of a large call, which changes no result. By default they
+are `OMP_NUM_THREADS`, or else all the cores that the process may use. Its `instruction_set()` says which code
+runs on this CPU: "avx512", "avx2" or "plain".
 
 ## Ranges
 
@@ -58,7 +58,7 @@ for "avx512", for "avx2" or the "plain" code runs, which the CPU decides.
 
 ## Calls that raise
 
-The package does not hold the original. In these cases it raises `{module}.UnsupportedCall`, which is both a
+The package does not hold the original. In these cases it raises its `UnsupportedCall`, which is both a
 `TypeError` and a `ValueError`, and leaves the arguments as they were:
 
 {raising}
@@ -95,10 +95,13 @@ def page(
     return _PAGE.format(
         title=_text(names.module),
         module=names.module,
+        test_file=names.test_file,
         function=names.function,
         calling=_paragraphs(*_about_calls(names, calling, module)),
-        ranges="\n".join(["It was explored on these inputs:", "", *ranges]) if ranges else "It takes no inputs.",
-        error=_paragraphs(*_about_error(notes, stored)),
+        ranges="\n".join(["It was explored on these inputs:", "", *ranges])
+        if ranges
+        else "It takes no inputs.",
+        error=_paragraphs(*_about_error(names, notes, stored)),
         outside=_paragraphs(f"No call is refused for its range. {_text(notes.outside)}"),
         raising="\n".join(map(_item, _raising_calls(calling, module))),
         built_in=_built_in(calling.interface),
@@ -111,14 +114,21 @@ def page(
 def _text(words: str) -> str:
     """Return a user's words so that Markdown shows them as they are."""
     printable = "".join(letter if letter.isprintable() else " " for letter in words)
-    return re.sub(r"[\\`]|\*(?! )|(?<! )\*|<(?=[A-Za-z/!?])|(?<=\])\(|\b_|_\b", lambda found: f"\\{found[0]}", printable)
+    return re.sub(
+        r"[\\`]|\*(?! )|(?<! )\*|<(?=[A-Za-z/!?])|(?<=\])\(|\b_|_\b", lambda found: f"\\{found[0]}", printable
+    )
 
 
 def _wrapped(text: str, first: str = "", rest: str = "") -> str:
     # A line that began with an operator would be taken for the start of a list or a quotation.
     glued = re.sub(r" (?=[-+*>#=])", "\0", text)
     lines = textwrap.wrap(
-        glued, _COLUMNS, initial_indent=first, subsequent_indent=rest, break_long_words=False, break_on_hyphens=False
+        glued,
+        _COLUMNS,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=False,
+        break_on_hyphens=False,
     )
     return "\n".join(lines).replace("\0", " ")
 
@@ -149,7 +159,9 @@ def _about_calls(names: Names, calling: Calling, module: PythonModule) -> Iterat
             "`out=` takes arrays for them in that order."
         )
         return
-    sentence = f"{call} is called as the original is, on arrays of any size, and returns and changes the same."
+    sentence = (
+        f"{call} is called as the original is, on arrays of any size, and returns and changes the same."
+    )
     if object_of(calling.interface.pattern.callee):
         sentence += " It takes the method's object first, so it can be assigned to the class."
     yield sentence
@@ -162,11 +174,11 @@ def _listed(dtypes: Sequence[str]) -> str:
     return dtypes[0] if len(dtypes) == 1 else f"({', '.join(dtypes)})"
 
 
-def _about_error(notes: Notes, stored: StoredPoints) -> Iterator[str]:
+def _about_error(names: Names, notes: Notes, stored: StoredPoints) -> Iterator[str]:
     yield f"The study found this: {_text(notes.error)}. {_text(notes.evidence)}"
     score = stored.score
     yield (
-        f"`test_package.py` has the exact values at {stored.points.count} stored point(s): {stored.ordinary_count} "
+        f"`{names.test_file}` has the exact values at {stored.points.count} stored point(s): {stored.ordinary_count} "
         "ordinary, and the rest among the worst and at the ends of the ranges. On the CPU that wrote the package, the "
         f"ordinary ones have a mean relative error of {score.relative:.2g}, and the worst of all has "
         f"{score.max_ulp:.3g} ULPs."
@@ -189,12 +201,15 @@ def _raising_calls(calling: Calling, module: PythonModule) -> Iterator[str]:
             yield from _requirements(node, calling)
         if interface.is_pointwise:
             yield "The arrays do not all have one shape."
-    if interface and any(not param.made for param in calling.body.buffers):
-        yield "An array that is written is read-only, or overlaps another argument."
+    if any(not param.made for param in calling.body.buffers):
+        read_only = "is read-only, or " if interface else ""
+        yield f"An array that is written {read_only}overlaps another argument."
     if interface and interface.needs_contiguous:
         yield f"One of these is not C-contiguous: {_text(', '.join(sorted(interface.needs_contiguous)))}."
     if interface and interface.python_may_raise:
-        subject = "A call on single finite numbers has a result that" if is_ufunc else "A number among the results"
+        subject = (
+            "A call on single finite numbers has a result that" if is_ufunc else "A number among the results"
+        )
         yield f"{subject} is not finite, where Python may raise an exception."
     for name in module.imports:
         yield f"`{name}` cannot be imported."
@@ -206,7 +221,9 @@ def _raising_calls(calling: Calling, module: PythonModule) -> Iterator[str]:
 
 def _requirements(node: Node, calling: Calling) -> Iterator[str]:
     """Yield a sentence for each way in which a value may differ from the example's."""
-    place = _text(path_text(node.path)) if all(isinstance(key, str | int) for key in node.path) else "An entry"
+    place = (
+        _text(path_text(node.path)) if all(isinstance(key, str | int) for key in node.path) else "An entry"
+    )
     if isinstance(node, Variable):
         form = node.input.form
         wanted = "a float or an np.float64" if calling.swaps_floats and is_double(form) else form_text(form)
@@ -242,7 +259,9 @@ def _built_in(interface: Interface | None) -> str:
     if pattern.function is None:
         text = "Any global variable that the function reads is built in, with its value when it was explored."
     elif items:
-        text = "These values and functions were read from outside the call. A later change to one has no effect:"
+        text = (
+            "These values and functions were read from outside the call. A later change to one has no effect:"
+        )
     else:
         return ""
     return "\n".join(["", "## Built in", "", text, *([""] if items else []), *items, ""])

@@ -47,7 +47,9 @@ class StoredPoints:
         """The means over the ordinary points, and the worst of all."""
         ordinary = slice(self.ordinary_count)
         errors = self.errors
-        return Score(float(errors.relative[ordinary].mean()), float(errors.bits[ordinary].mean()), errors.ulps.max())
+        return Score(
+            float(errors.relative[ordinary].mean()), float(errors.bits[ordinary].mean()), errors.ulps.max()
+        )
 
 
 def stored_points(

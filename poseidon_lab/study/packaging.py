@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from poseidon_lab.calls.launching import Version
+from poseidon_lab.calls.origin import origin_of
 from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.errors import warn
 from poseidon_lab.files import user_path
@@ -44,8 +45,16 @@ def package(state: StudyState, picks: Picks, folder: str | PathLike[str], name: 
     )
     write_package(path, package_files(contents))
     if name is None and names.module != names.function:
-        message = f"A package called {names.function} would hide another, so this one is called {names.module}."
+        message = (
+            f"A package called {names.function} would hide another, so this one is called {names.module}."
+        )
         warn(f"{message} Give name= for a name of your own.", stacklevel=3)
+    if (origin := origin_of(kernel)) and origin.why_lost:
+        warn(
+            f"A saved study keeps only plain data of its calls, and {origin.why_lost}. So the package's function is "
+            "called as choice.jit() is. For one that is called as the original is, explore the function again.",
+            stacklevel=3,
+        )
     return path
 
 
@@ -53,7 +62,9 @@ def _stored_points(state: StudyState, picks: Picks) -> StoredPoints:
     runs = state.runs
     scoring = runs.needed_scoring()
     # Code that is quick to compile has the same bits as the fastest.
-    program = CpuTarget().compile_for_scoring(state.versions.function(picks), has_product=runs.programs.has_product)
+    program = CpuTarget().compile_for_scoring(
+        state.versions.function(picks), has_product=runs.programs.has_product
+    )
     sampler = runs.make_sampler(runs.domain)
     return stored_points(
         program, scoring.sample, scoring.metric, sampler, runs.figures(picks), runs.errors_by_point(picks)

@@ -1,10 +1,11 @@
-"""The actions of the Keep tab, which take work out of the workbench: into files, and into variables.
+"""The actions of the Keep and Export tabs, which take work out of the workbench: into files, and into variables.
 
 Each action gets the `fields` of its form, as the user typed them. The *pick* is the choice on show.
 """
 
 import keyword
 import os
+import shlex
 import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
@@ -38,6 +39,13 @@ def report(state: State, fields: Mapping[str, str], overwrite: bool = False) -> 
     return state.with_notices(Notice(f"Wrote the report to {path}", is_alert=False))
 
 
+def package(state: State, fields: Mapping[str, str]) -> State:
+    """Write the pick as a package. An earlier package in the folder is replaced, and nothing else ever is."""
+    folder = state.choice.package(_typed_path(fields["path"], "folder"), name=fields["name"].strip() or None)
+    text = f"Wrote the package. Install it with pip install {shlex.quote(str(folder))}"
+    return state.with_notices(Notice(text, is_alert=False))
+
+
 def assign(state: State, fields: Mapping[str, str]) -> State:
     """Record the pick in the study, and put the study and the pick in two of the notebook's variables."""
     shell = get_ipython()
@@ -53,11 +61,11 @@ def assign(state: State, fields: Mapping[str, str]) -> State:
     return state.with_notices(Notice(text, is_alert=False))
 
 
-def _typed_path(text: str) -> Path:
+def _typed_path(text: str, kind: str = "file") -> Path:
     # File managers copy a path with quotes round it.
     name = text.strip().strip("\"'")
     if not name:
-        raise LabError("Type the name of a file.")
+        raise LabError(f"Type the name of a {kind}.")
     return user_path(name).absolute()
 
 

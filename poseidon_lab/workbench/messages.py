@@ -67,6 +67,7 @@ _REQUESTS = {
     "set": _Request(actions.set_field),
     "save": _Request(keeping.save, is_about_one_study=True, needs_earlier=True),
     "report": _Request(keeping.report, is_about_one_study=True, needs_earlier=True),
+    "package": _Request(keeping.package, is_about_one_study=True, needs_earlier=True),
     "assign": _Request(keeping.assign, is_about_one_study=True, needs_earlier=True),
     "explore": _Request(None, supersedes=("explore",), waiting_text="Waiting to explore"),
     # Timing waits for a search, which would disturb the timings, and whose study would then replace them.

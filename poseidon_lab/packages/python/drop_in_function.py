@@ -27,7 +27,9 @@ class _Writer:
         self._function = function
         self._params = {param.name: param for param in function.params if not param.made}
         self._inputs = interface.pattern.inputs
-        self._written = [one for one in self._inputs if one.name in self._params and self._params[one.name].written]
+        self._written = [
+            one for one in self._inputs if one.name in self._params and self._params[one.name].written
+        ]
         self._scope = Scope(names, signature_of(interface.pattern))
         self._unpacking = Unpacking(self._scope, interface.pattern)
         self._returning = Returning(self._scope, self._unpacking, interface)
@@ -81,7 +83,9 @@ class _Writer:
         # An input that is returned as it came stays the caller's Series.
         returned = {output.argument for output in self._output_names}
         self._as_given = {
-            name: scope.assign(f"given_{name}", self._unpacking.variables[name]) for name in inputs if name in returned
+            name: scope.assign(f"given_{name}", self._unpacking.variables[name])
+            for name in inputs
+            if name in returned
         }
         scope.unpack(
             [self._labels, *(self._unpacking.variables[name] for name in inputs)],
@@ -126,7 +130,9 @@ class _Writer:
     def _check_memory(self) -> None:
         scope = self._scope
         unpacking = self._unpacking
-        mutable = [name for path, name in unpacking.holders.items() if not issubclass(unpacking.kinds[path], tuple)]
+        mutable = [
+            name for path, name in unpacking.holders.items() if not issubclass(unpacking.kinds[path], tuple)
+        ]
         if self._interface.updates and len(mutable) > 1:
             scope.add(f"_support.require_separate({', '.join(mutable)})")
         arrays = [one for one in self._inputs if one.form.container is Container.ARRAY]

@@ -56,7 +56,9 @@ class _Example:
             raise _NoExample("The function has arguments built in, which the stored points do not keep to.")
         owner = object_of(pattern.callee)
         count = pattern.positional_count
-        arguments = [self._built(node) for node in ([owner] if owner else []) + list(pattern.arguments[:count])]
+        arguments = [
+            self._built(node) for node in ([owner] if owner else []) + list(pattern.arguments[:count])
+        ]
         keywords = {}
         for keyword, node in zip(pattern.keywords, pattern.arguments[count:]):
             keywords[string(keyword)] = self._built(node)
@@ -114,7 +116,9 @@ class _Example:
         if structures.is_named_tuple(kind):
             return f"named({name}, {literal(fields_of(kind))}, {', '.join(items)})"
         if structures.is_frozen(kind):
-            raise _NoExample("An argument is a bound method or a partial, which takes the program's own code.")
+            raise _NoExample(
+                "An argument is a bound method or a partial, which takes the program's own code."
+            )
         return f"stand_in({name}, {'dict' if issubclass(kind, dict) else 'object'}, {dict_of(entries)})"
 
     def _floats_in(self, template: Any, value: str) -> Iterator[tuple[int, str]]:

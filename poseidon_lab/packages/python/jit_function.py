@@ -6,7 +6,7 @@ from poseidon_lab.ir.function import Function, Param
 from poseidon_lab.ir.naming import unused
 from poseidon_lab.packages.calling import Calling
 from poseidon_lab.packages.names import PRIVATE_NAMES, Names, python_name
-from poseidon_lab.packages.python.literals import literal, string, tuple_of
+from poseidon_lab.packages.python.literals import dict_of, literal, string, tuple_of
 from poseidon_lab.packages.python.scope import Scope, numpy_type
 
 _Parameter = inspect.Parameter
@@ -29,7 +29,9 @@ def parameters_of(calling: Calling) -> list[inspect.Parameter]:
         has_defaults &= param.default is not None
         parameter = _Parameter(name, _Parameter.POSITIONAL_OR_KEYWORD)
         if has_defaults and param.default is not None:
-            parameter = parameter.replace(default=param.default if param.type.is_float else int(param.default))
+            parameter = parameter.replace(
+                default=param.default if param.type.is_float else int(param.default)
+            )
         parameters.insert(0, parameter)
     return parameters
 
@@ -38,17 +40,27 @@ def jit_function(names: Names, calling: Calling, function: Function) -> Scope:
     """Return the written function. `function` is the one that the C library runs."""
     inputs = {param.name: name for name, param in inputs_of(calling).items()}
     out = unused("out", inputs.values())
-    signature = inspect.Signature([*parameters_of(calling), _Parameter(out, _Parameter.KEYWORD_ONLY, default=None)])
+    signature = inspect.Signature(
+        [*parameters_of(calling), _Parameter(out, _Parameter.KEYWORD_ONLY, default=None)]
+    )
     scope = Scope(names, signature)
     given = [(inputs[param.name], param) for param in function.params if param.name in inputs]
     if len(given) > 1:
         scope.add(f"_batches.require_aligned({', '.join(inputs.values())})")
     for name, param in given:
-        scope.add(f"{name} = _batches.converted({string(name)}, {name}, {numpy_type(param.type.dtype)}, {param.rank})")
+        scope.add(
+            f"{name} = _batches.converted({string(name)}, {name}, {numpy_type(param.type.dtype)}, {param.rank})"
+        )
+    for name, param in given:
+        others = {string(other): other for other, each in given if each.rank and other != name}
+        if param.written and others:
+            scope.add(f"_support.require_apart({string(name)}, {name}, {dict_of(others)})")
     ranks = ", ".join(f"({name}, {param.rank})" for name, param in given)
     points = scope.assign("points", f"_batches.points_of({ranks})")
 
-    dtypes = [numpy_type(type_.dtype) for type_ in (*function.results, *(each.type for each in function.buffers))]
+    dtypes = [
+        numpy_type(type_.dtype) for type_ in (*function.results, *(each.type for each in function.buffers))
+    ]
     arrays = ", ".join(inputs.values())
     outputs = scope.assign("outputs", f"_batches.Outputs({out}, [{', '.join(dtypes)}], {points}, [{arrays}])")
     operands = {param.name: f"_batches.spread({name}, {param.rank}, {points})" for name, param in given}
@@ -61,11 +73,15 @@ def jit_function(names: Names, calling: Calling, function: Function) -> Scope:
             layout = tuple_of([scope.extent(extent, shapes, integers) for extent in param.made])
         else:
             layout = f"{literal(calling.output_shapes[param.name])}, has_any_size=True"
-        operands[param.name] = scope.assign(f"{param.name}_written", f"{outputs}.buffer({position}, {layout})")
+        operands[param.name] = scope.assign(
+            f"{param.name}_written", f"{outputs}.buffer({position}, {layout})"
+        )
         shapes[param.name] = f"{operands[param.name]}.shape[-{param.rank}:]"
 
     results = [scope.new_name("result") for _ in function.results]
     arguments = ", ".join([points, "()", *(operands[param.name] for param in function.params)])
     scope.unpack(results, f"_binding.run({arguments})")
-    scope.add(f"return {outputs}.deliver({', '.join([*results, *(operands[each.name] for each in function.buffers)])})")
+    scope.add(
+        f"return {outputs}.deliver({', '.join([*results, *(operands[each.name] for each in function.buffers)])})"
+    )
     return scope

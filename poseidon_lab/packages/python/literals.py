@@ -91,7 +91,9 @@ def home_of(value: Any) -> tuple[str, str] | None:
         return value.__name__, ""
     if isinstance(value, enum.Enum):
         home = home_of(type(value))
-        return (home[0], f"{home[1]}.{value.name}") if home and value.name in type(value).__members__ else None
+        return (
+            (home[0], f"{home[1]}.{value.name}") if home and value.name in type(value).__members__ else None
+        )
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     if not isinstance(name, str) or "<" in name:
         return None

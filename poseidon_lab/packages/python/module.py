@@ -54,7 +54,9 @@ def python_module(names: Names, calling: Calling, function: Function, doc: str, 
     if _uses(code, "_np"):
         imports.append("import numpy as _np\n")
     imports += [f"from . import {', '.join(helpers)}", f"from ._binding import {', '.join(PUBLIC_NAMES)}\n"]
-    summary = "\n".join([f"{names.function} as compiled code. README.md in its source says more.", "", *notes.lines()])
+    summary = "\n".join(
+        [f"{names.function} as compiled code. README.md in its source says more.", "", *notes.lines()]
+    )
     exported = f"__all__ = {literal(sorted([names.function, *PUBLIC_NAMES]))}\n"
     text = "\n".join([f"{docstring(summary)}\n", *imports, exported, code])
     return PythonModule(text, scope.parameters, ufunc, helpers, tuple(dict.fromkeys(scope.imports)))
@@ -67,6 +69,7 @@ def _uses(code: str, module: str) -> bool:
 def _inputs_function(names: Names, ufunc: Ufunc) -> Scope:
     """Return the function that `_ufunc.ufunc` decorates, which only puts the inputs in order."""
     scope = Scope(names, inspect.Signature(list(ufunc.signature.parameters.values())))
+    scope.add("# This only puts the inputs in order. The decorator hands them to the compiled code.")
     scope.add(f"return {tuple_of(list(ufunc.signature.parameters))}")
     return scope
 

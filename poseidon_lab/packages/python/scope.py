@@ -104,7 +104,9 @@ class Scope:
     @property
     def parameters(self) -> str:
         """The source of the parameters, with their brackets."""
-        return str(inspect.Signature([_spelled(parameter) for parameter in self.signature.parameters.values()]))
+        return str(
+            inspect.Signature([_spelled(parameter) for parameter in self.signature.parameters.values()])
+        )
 
     def definition(self, name: str, doc: str) -> str:
         """Return the function's source, after that of its constants."""

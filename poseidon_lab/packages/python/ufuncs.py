@@ -137,4 +137,6 @@ def _returns_only_outputs(interface: Interface) -> bool:
     if not all(isinstance(each, Output) for each in returned) or returned != outputs_of(interface):
         return False
     forms = [output.form for output in returned]
-    return all(form.container is not Container.LIST and bool(form.rank) == interface.is_pointwise for form in forms)
+    return all(
+        form.container is not Container.LIST and bool(form.rank) == interface.is_pointwise for form in forms
+    )

@@ -133,7 +133,9 @@ class Unpacking:
             scope.add(f"_support.require_same({string(variable)}, {variable}, _support.DEFAULT)")
             return
         scope.add(f"if {variable} is not _support.DEFAULT:")
-        scope.add(f"{INDENT}_support.require_same({string(variable)}, {variable}, _support.imported{literal(home)})")
+        scope.add(
+            f"{INDENT}_support.require_same({string(variable)}, {variable}, _support.imported{literal(home)})"
+        )
 
     def _unpack(self, node: Node, variable: str, label: str) -> None:
         scope = self._scope
@@ -148,7 +150,9 @@ class Unpacking:
             fixed = scope.constant(variable, value) if is_plain(value) else scope.imported(value, label)
             scope.add(f"_support.require_same({subject}, {fixed})")
         elif (name := node.input.name) in self.variables:
-            scope.add(f"_support.require_identical({subject}, {string(self.labels[name])}, {self.variables[name]})")
+            scope.add(
+                f"_support.require_identical({subject}, {string(self.labels[name])}, {self.variables[name]})"
+            )
         else:
             self.variables[name] = variable
             self.labels[name] = label
@@ -173,7 +177,10 @@ class Unpacking:
             return f"_support.items({subject}, {len(node.children)}, {literal(fields_of(kind))})"
         if kind in (tuple, list):
             return f"_support.items({subject}, {len(node.children)})"
-        keys = [literal(key) if is_plain(key) else self._scope.imported(key, f"a key of {label}") for key in node.children]
+        keys = [
+            literal(key) if is_plain(key) else self._scope.imported(key, f"a key of {label}")
+            for key in node.children
+        ]
         listed = f"[{', '.join(keys)}]"
         if issubclass(kind, dict):
             return f"_support.values({subject}, {listed})"

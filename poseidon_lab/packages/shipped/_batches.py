@@ -75,7 +75,9 @@ class Outputs:
             refuse(f"out= needs {len(dtypes)} array(s), one for each result")
         for array, dtype in zip(self._given or (), dtypes):
             if type(array) is not np.ndarray or array.dtype != dtype or not array.flags.writeable:
-                refuse(f"out= needs a writable array of {np.dtype(dtype)}, and has one that is {describe(array)}")
+                refuse(
+                    f"out= needs a writable array of {np.dtype(dtype)}, and has one that is {describe(array)}"
+                )
 
     def buffer(self, position: int, core: Shape, start: Any = 0, *, has_any_size: bool = False) -> Any:
         """Return an array for the kernel to write, which holds `start`. It is the one from `out=` if it can be."""

@@ -26,7 +26,9 @@ class Labels:
             return array
         names = {self._series[argument].name for argument in self._rule[result]}
         first = next(iter(self._series.values()))
-        return type(first)(array, index=first.index, name=names.pop() if len(names) == 1 else None, copy=False)
+        return type(first)(
+            array, index=first.index, name=names.pop() if len(names) == 1 else None, copy=False
+        )
 
 
 _NO_LABELS = Labels({}, {})

@@ -127,6 +127,10 @@ def require_contiguous(name: str, array: Any) -> None:
 def require_writable(name: str, array: Any, others: dict[str, Any]) -> None:
     if not array.flags.writeable:
         refuse(f"{name} is read-only")
+    require_apart(name, array, others)
+
+
+def require_apart(name: str, array: Any, others: dict[str, Any]) -> None:
     for other_name, other in others.items():
         owns_memory = array.base is None and other.base is None
         if array is other or (not owns_memory and np.shares_memory(array, other)):

@@ -1,4 +1,6 @@
-"""The Export tab: the pick's flag for Poseidon, and its source or how that differs from the baseline's."""
+"""The Export tab: a form that packages the pick, its flag for Poseidon, and its source or a diff."""
+
+import re
 
 from poseidon_lab.api import Panels
 from poseidon_lab.views import source
@@ -15,4 +17,14 @@ def draw(state: State, panels: Panels) -> str:
         code = source.diff(state.study.baseline, state.choice, state.language)
     else:
         code = source.listing(state.choice, state.language, copy_button=True)
-    return settings + source.poseidon_flag(state.choice, copy_button=True) + code
+    return _package_form(state) + settings + source.poseidon_flag(state.choice, copy_button=True) + code
+
+
+def _package_form(state: State) -> str:
+    stem = re.sub(r"\W+", "_", state.study.kernel.name).strip("_") or "kernel"
+    folder = controls.text_field("path", "Folder for the package", f"fast_{stem}")
+    name = controls.text_field("name", "Name of the package", placeholder="the kernel's")
+    body = (
+        f"<label>Folder {folder}</label><label>Name {name}</label>{controls.submit_button('Write package')}"
+    )
+    return controls.form(key="package", body=body, action="package")
