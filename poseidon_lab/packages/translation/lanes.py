@@ -93,7 +93,9 @@ def each_lane(prelude: Prelude, register: Register, operation: Callable[..., str
 
 def shuffled(prelude: Prelude, register: Register, first: str, second: str, indices: Sequence[int]) -> str:
     macro = prelude.macro("SHUFFLE", _SHUFFLE)
-    return call(macro, prelude.type(register.with_kind(UNSIGNED)), first, second, *map(str, indices))
+    # The operands keep their brackets, without which a macro would split a vector's literal at its commas.
+    arguments = [prelude.type(register.with_kind(UNSIGNED)), first, second, *map(str, indices)]
+    return f"{macro}({', '.join(arguments)})"
 
 
 def regrouped(prelude: Prelude, value: Value, register: Register) -> Value:
