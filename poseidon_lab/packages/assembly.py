@@ -1,14 +1,16 @@
 """Gathers all the files of a package."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import resources
 
 from poseidon_lab.calls.launching import Version
 from poseidon_lab.calls.passing import Passing
 from poseidon_lab.emit.notes import Notes
+from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.packages.binding_header import binding_header
 from poseidon_lab.packages.calling import Calling
+from poseidon_lab.packages.cupy.submodule import PAGE_SECTION, TEST_ON_THE_GPU, cuda_submodule
 from poseidon_lab.packages.library import c_library
 from poseidon_lab.packages.names import Names
 from poseidon_lab.packages.page import page
@@ -34,7 +36,9 @@ dependencies = ["numpy>=1.23"]
 [tool.setuptools]
 packages = {packages}
 package-dir = {{"" = "src"}}
+package-data = {{"*" = ["*.cu", "*.json"]}}
 """
+_END_OF_TESTS = '\n\nif __name__ == "__main__":'
 _MANIFEST = """\
 graft binding
 graft c
@@ -56,8 +60,9 @@ class Contents:
     stored: StoredPoints
     # The study held these scalar parameters at one value.
     constants: frozenset[str]
-    # This has the text of further modules, by their paths inside the Python package.
-    further_modules: Mapping[str, str] = field(default_factory=dict)
+    # For a choice that was made for a GPU, this is its version there, and the launch that a CUDA kernel has.
+    on_gpu: Version | None = None
+    launch: Launch | None = None
 
 
 def package_files(contents: Contents) -> dict[str, bytes]:
@@ -70,7 +75,7 @@ def package_files(contents: Contents) -> dict[str, bytes]:
     )
     module = python_module(names, calling, library.function, contents.doc, contents.notes)
 
-    modules = {"__init__.py": module.text, **contents.further_modules}
+    modules = {"__init__.py": module.text, **_gpu_modules(contents)}
     for helper in {"_support", *module.helpers} - {"_binding"}:
         modules[f"{helper}.py"] = _shipped(f"{helper}.py")
     texts = {f"src/{names.module}/{name}": text for name, text in modules.items()}
@@ -86,12 +91,29 @@ def package_files(contents: Contents) -> dict[str, bytes]:
     texts["pyproject.toml"] = _pyproject(names, list(modules))
     texts["MANIFEST.in"] = _MANIFEST
     example = "\n    ".join(example_call(names, calling, library.function))
-    texts[names.test_file] = _filled("self_test.py", {"raise NotImplementedError": example})
-    texts["README.md"] = page(names, calling, module, library, contents.notes, contents.stored)
+    test = _filled("self_test.py", {"raise NotImplementedError": example})
+    readme = page(names, calling, module, library, contents.notes, contents.stored)
+    if contents.on_gpu:
+        test = test.replace(_END_OF_TESTS, TEST_ON_THE_GPU + _END_OF_TESTS)
+        readme += PAGE_SECTION.format(module=names.module, function=names.function, test_file=names.test_file)
+    texts[names.test_file] = test
+    texts["README.md"] = readme
 
     files = {name: text.encode() for name, text in sorted(texts.items())}
     files["stored_points.npz"] = archive(contents.stored, library.function, contents.stated, names.module)
     return files
+
+
+def _gpu_modules(contents: Contents) -> dict[str, str]:
+    """Return the files of the submodule for CuPy, by their paths inside the Python package."""
+    if contents.on_gpu is None:
+        return {}
+    name = contents.names.function
+    shared_sets = _shared_sets(contents)
+    files = cuda_submodule(
+        contents.on_gpu, contents.calling, name, shared_sets, contents.notes, contents.launch
+    )
+    return {f"cuda/{file}": text for file, text in files.items()}
 
 
 def _shared_sets(contents: Contents) -> list[frozenset[str]]:

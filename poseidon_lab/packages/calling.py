@@ -63,7 +63,7 @@ def calling_for(
             )
         calling = Calling(body, interface, series=_series_table(body, interface, points))
         return _with_swapped_floats(calling, interface)
-    if kernel.python and (learned := _learned_interface(kernel, version, points)):
+    if kernel.python and (learned := learned_interface(kernel, version, points)):
         return Calling(body, learned, converts=True)
     return Calling(body, output_shapes=output_shapes)
 
@@ -73,7 +73,7 @@ def is_double(form: Form) -> bool:
     return form.dtype == "float64" and form.container in (Container.PYTHON, Container.SCALAR)
 
 
-def _learned_interface(kernel: Kernel, version: Version, points: Points) -> Interface | None:
+def learned_interface(kernel: Kernel, version: Version, points: Points) -> Interface | None:
     """Return how the original packs its results for Python's numbers and NumPy's arrays, if that can be seen."""
     assert kernel.python
     values = {name: points.column(name)[0] for name in kernel.arguments}

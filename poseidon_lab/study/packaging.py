@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,8 @@ def package(state: StudyState, picks: Picks, folder: str | PathLike[str], name: 
         state.runs.best_score(picks),
         _stored_points(state, picks),
         _constant_scalars(domain),
+        on_gpu=None if state.request.target == target else replace(version, target=state.request.target),
+        launch=kernel.imported.launch if kernel.imported else None,
     )
     write_package(path, package_files(contents))
     if name is None and names.module != names.function:

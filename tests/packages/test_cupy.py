@@ -8,14 +8,16 @@ import sys
 
 import numpy as np
 import pytest
+from built_packages import explored, own_test, packaged
 from drop_ins import assert_same, read
-from support import assert_same_bits, loaded
+from support import COSTS, assert_same_bits, loaded
 
 import poseidon_lab as lab
 from poseidon_lab.calls.drop_in import DropIn
 from poseidon_lab.calls.finding import Finder
 from poseidon_lab.calls.launching import Version
 from poseidon_lab.emit.notes import Notes
+from poseidon_lab.packages.calling import Calling
 from poseidon_lab.packages.cupy.submodule import cuda_submodule
 from poseidon_lab.study.arguments import launched
 from poseidon_lab.targets.calling import CompiledKernel
@@ -36,7 +38,7 @@ def shipped(tmp_path, monkeypatch):
         version = Version(function, CudaTarget())
         (tmp_path / name).mkdir()
         for file, text in cuda_submodule(
-            version, interface, "run", shared_sets, Notes("none"), launch
+            version, Calling(function, interface), "run", shared_sets, Notes("none"), launch
         ).items():
             assert "poseidon_lab" not in text
             (tmp_path / name / file).write_text(text)
@@ -124,12 +126,40 @@ def test_a_cuda_kernel_keeps_its_launch_and_is_watched_for_races(xp, shipped, tm
     ours = shipped(kernel.body, launch=launch)
     jit = CompiledKernel(CudaTarget().compile(kernel.body, launch=launch), {})
     x = np.arange(8.0)
-    _, (y, *_), launches = launches_of(xp, ours, np.ones(8), x, 8)
-    assert_same_bits(y, x + 1)
-    assert launches == launches_of(xp, jit, np.ones(8), x, 8)[2]
+    for arguments in [(np.ones(8), x, 8), (np.ones(9), np.stack([x, -x]), np.array([8, 9]))]:
+        np.testing.assert_equal(launches_of(xp, ours, *arguments), launches_of(xp, jit, *arguments))
     with pytest.warns(UserWarning, match="One GPU thread"):
-        ours(y := np.zeros(2), x, 2)
-    assert y.tolist() == [12, 16]
+        assert ours(np.zeros(2), x, 2).tolist() == [12, 16]
+
+
+@pytest.mark.slow
+def test_points_with_arrays_are_run_as_the_jit_runs_them(xp, shipped):
+    body = read(lambda u, s: (np.diff(u) * s, u.sum()), np.ones(20), 2.0).kernel.body
+    ours = shipped(body)
+    jit = CompiledKernel(CudaTarget().compile(body), {})
+    for shape in [(2, 20), (2, LARGE * 2)]:
+        arguments = np.sin(np.arange(math.prod(shape))).reshape(shape), np.array([2.0, 3.0])
+        np.testing.assert_equal(launches_of(xp, ours, *arguments), launches_of(xp, jit, *arguments))
+
+
+def gap(x, *, step=1.0):
+    return [math.sqrt(x + step) - math.sqrt(x), x > 2]
+
+
+@pytest.mark.slow
+def test_the_package_of_a_cuda_choice_has_the_submodule_and_tests_it(xp, tmp_path, monkeypatch):
+    choice = explored(gap, {"x": (1, 9), "step": 1.0}, target="cuda", cost_model=COSTS).baseline
+    folder = choice.package(tmp_path / "fast")
+    assert "has not run on a real GPU" in (folder / "README.md").read_text()
+    packaged(choice, folder)
+    assert "gap.cuda._running" in sys.modules
+    x = np.linspace(1, 9, 50)
+    difference, is_large = importlib.import_module("gap.cuda").gap(xp.asarray(x), step=2.0)
+    assert_same_bits(xp.asnumpy(difference), choice.jit("cuda")(x, 2.0)[0])
+    assert_same(xp.asnumpy(is_large), x > 2)
+
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert [why for _, why in own_test(folder).skipped] == ["It needs CuPy and an NVIDIA GPU."]
 
 
 def softmax(x):

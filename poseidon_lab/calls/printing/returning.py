@@ -17,11 +17,17 @@ class Returning:
     """Prints values that are built like the interface's templates. `outputs` has an expression for each output."""
 
     def __init__(
-        self, interface: Interface, unpacking: Unpacking, scope: Scope, outputs: Mapping[Output, str]
+        self,
+        interface: Interface,
+        unpacking: Unpacking,
+        scope: Scope,
+        outputs: Mapping[Output, str],
+        array_module: str,
     ) -> None:
         self._interface = interface
         self._unpacking = unpacking
         self._scope = scope
+        self._array_module = array_module
         self._outputs = dict(outputs)
         self._named_tuples: dict[type, str] = {}
         self._lines: list[str] = []
@@ -72,7 +78,7 @@ class Returning:
             holder, _ = self._holder(template.path)
             return holder
         if isinstance(template, Stacked):
-            return f"np.array({self._value(list(template.rows))}, {numpy_type(template.dtype)})"
+            return f"{self._array_module}.array({self._value(list(template.rows))}, {numpy_type(template.dtype)})"
         if not structures.is_structure(template):
             return self._unpacking.literal(template, "a part of the result")
         if id(template) in self._open:

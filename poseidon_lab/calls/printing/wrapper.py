@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -46,13 +46,22 @@ class WrapperPrinter:
 
     HELPERS: ClassVar[Mapping[str, str]] = HELPERS
 
-    def __init__(self, function: Function, interface: Interface | None, name: str, callee: str) -> None:
+    def __init__(
+        self,
+        function: Function,
+        interface: Interface | None,
+        name: str,
+        callee: str,
+        *,
+        converts: bool = False,
+    ) -> None:
+        """`converts` is for a learned interface, whose arguments are converted as the JIT's are."""
         self.function = function
         self.interface = interface or _own_interface(function)
         self.scope = Scope(self.HELPERS, [callee])
         self._name = name
         self._callee = callee
-        self._is_from_calls = interface is not None
+        self._is_from_calls = interface is not None and not converts
         self._params = {param.name: param for param in function.params}
         self._inputs = self.interface.pattern.inputs
         self._outputs = outputs_of(self.interface)
@@ -80,7 +89,10 @@ class WrapperPrinter:
         arguments = [self._arguments[param.name] for param in self.function.params]
         body += self._running(results, arguments)
         outputs = {output: self._output(output, results) for output in self._outputs}
-        body += [*copies, *Returning(self.interface, self.unpacking, self.scope, outputs).lines()]
+        body += [
+            *copies,
+            *Returning(self.interface, self.unpacking, self.scope, outputs, self.array_module).lines(),
+        ]
 
         lines = ['@np.errstate(all="ignore")', f"def {self._name}({', '.join(self.unpacking.parameters)}):"]
         lines += [f"    {line}".rstrip() for line in [*docstring, *body]]
@@ -143,12 +155,13 @@ class WrapperPrinter:
         if not params and one not in self._columns:
             return [], []
         is_array = any(param.rank for param in params)
+        dtype = one.form.dtype if self._is_from_calls else params[0].type.dtype.name
         is_kept = self._is_written(one) or any(output.argument == one.name for output in self._outputs)
         name = scope.variable(f"{given}_array") if is_kept else given
         common = [
             scope.literal(label),
             given,
-            numpy_type(one.form.dtype),
+            numpy_type(dtype),
             f'"{self._casting(one, is_array=is_array)}"',
         ]
         if is_array:
@@ -157,10 +170,10 @@ class WrapperPrinter:
             is_mapped = self.broadcasts or one in self._columns
             converted = scope.call("_converted" if is_mapped else "_as_number", *common)
         lines = [f"{name} = {converted}"]
-        if one.form.dtype == "uint64":
+        if dtype == "uint64":
             lines += raising(f"({name} >= 2**63).any()", f"{label} must be below 2**63", scope)
         if not one.form.is_complex:
-            if params and params[0].type.dtype != one.form.dtype:
+            if params and params[0].type.dtype != dtype:
                 lines.append(f"{name} = {name}.astype({numpy_type(params[0].type.dtype)})")
             self._arguments[one.name] = name
         elif is_array:
@@ -223,6 +236,9 @@ class WrapperPrinter:
         if output.buffer:
             return _contained(self._made_array(output, results), form, self.scope)
         parts = [results[position] for position in output.results]
+        if not self._is_from_calls and np.dtype(form.dtype).kind == "f":
+            # The original was seen on Python's floats, which say nothing of a binary32 kernel's arrays.
+            form = replace(form, dtype=self.function.results[output.results[0]].dtype.name)
         if not form.rank and not self.broadcasts:
             return self._number(
                 form, [f"{part}.ravel()[0].item()" if self._columns else part for part in parts]

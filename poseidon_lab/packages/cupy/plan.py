@@ -1,11 +1,12 @@
 """All that the CUDA target might launch for one call of a function, as JSON data and CUDA files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from poseidon_lab.calls.launching import Version
 from poseidon_lab.emit.cuda import ENTRY, PACK_BYTES, THREAD, grid_source, launch_source, pack_size
 from poseidon_lab.emit.halves import with_native_halves
-from poseidon_lab.ir.function import Function, has_heap_arrays
+from poseidon_lab.ir.function import Function, Param, has_heap_arrays
 from poseidon_lab.ir.instructions import CHECKED, Alloca, Branch, Check, Instr, Phi, Terminator, Tick
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.ir.stages import Stage, block_steps
@@ -39,24 +40,24 @@ class Planner:
 
     def plan(
         self,
-        function: Function,
+        version: Version,
         launch: Launch | None,
-        has_product: bool,
         shared_sets: Sequence[frozenset[str]],
+        output_shapes: Mapping[str, tuple[int, ...]],
     ) -> Data:
-        """Return the plan. An elementwise kernel gets a variant that takes each of the `shared_sets` by value."""
-        if not any(param.rank for param in function.params):
-            program = {"kernel": self._kernel(function, [frozenset(), *shared_sets], is_packed=True)}
-        elif needs_grid(function, launch, has_product):
-            program = self._grid_program(function, launch)
+        """Return the plan. The kernel gets a variant that takes each of the `shared_sets` by value."""
+        function = version.function
+        takes_arrays = any(param.rank for param in function.params)
+        by_value = [frozenset(), *shared_sets]
+        if takes_arrays:
+            by_value.append(_scalars(function))
+        if needs_grid(function, launch, version.has_product):
+            program = self._grid_program(function, launch, by_value)
         else:
-            program = {"kernel": self._kernel(function)}
-            stages = staged.Plan(with_native_halves(function))
-            if stages.divided:
+            program = {"kernel": self._kernel(function, by_value, is_packed=True)}
+            if takes_arrays and (stages := staged.Plan(with_native_halves(function))).divided:
                 program["stages"] = _Stages(stages, self).data()
-        params = [
-            {"name": each.name, "rank": each.rank, "is_written": each.written} for each in function.params
-        ]
+        params = [_parameter(param, output_shapes) for param in function.params]
         return {"settings": _SETTINGS, "params": params, "program": program}
 
     def stage_program(self, stage: Stage) -> Data:
@@ -64,15 +65,17 @@ class Planner:
             return self._grid_program(stage.function, None)
         return {"kernel": self._kernel(stage.function)}
 
-    def _grid_program(self, function: Function, launch: Launch | None) -> Data:
+    def _grid_program(
+        self, function: Function, launch: Launch | None, by_value: Sequence[frozenset[str]] = ()
+    ) -> Data:
         phases = grids.phases_of(function, launch)
         if not launch and (count := loops.partial_result_count(function)):
             launch = Launch((1, 1, 1), (count, 1, 1))
         return {
             "name": function.name,
-            "kernel": self._kernel(function),
-            "phases": [self._kernel(phase, on_grid=True) for phase in phases],
-            "watchers": [self._kernel(races.watched(phase), on_grid=True) for phase in phases],
+            "kernel": self._kernel(function, by_value),
+            "phases": [self._kernel(phase, by_value, on_grid=True) for phase in phases],
+            "watchers": [self._kernel(races.watched(phase), by_value, on_grid=True) for phase in phases],
             "watch_every_call": any(map(races.accesses_depend_on_data, phases)),
             "grid": [launch.grid, launch.block] if launch else None,
             "buffers": {buffer.name: races.shadow_name(buffer.name) for buffer in function.buffers},
@@ -89,7 +92,9 @@ class Planner:
         """Describe a kernel, with a variant for each set in `by_value`. By default all numbers go by value."""
         function = with_native_halves(function)
         params = [param for param in function.params if param.name != THREAD]
-        variants = list(dict.fromkeys(by_value)) or [frozenset(each.name for each in params if not each.rank)]
+        # The host always gives a phase these two numbers.
+        counts = _scalars(function) & {loops.THREADS, loops.COLUMNS}
+        variants = list(dict.fromkeys(names | counts for names in by_value)) or [_scalars(function)]
         pack = pack_size(function) if is_packed else 1
         files = []
         for names in variants:
@@ -115,6 +120,21 @@ class Planner:
         name = f"kernel_{len(self.files) + 1}.cu"
         self.files[name] = text
         return name
+
+
+def _scalars(function: Function) -> frozenset[str]:
+    return frozenset(param.name for param in function.params if not param.rank) - {THREAD}
+
+
+def _parameter(param: Param, output_shapes: Mapping[str, tuple[int, ...]]) -> Data:
+    return {
+        "name": param.name,
+        "dtype": param.type.dtype.name,
+        "rank": param.rank,
+        "is_written": param.written,
+        # Only an array that no caller passes has these.
+        "extents": param.made or output_shapes.get(param.name, ()),
+    }
 
 
 def _message(instr: Instr) -> str:

@@ -2,40 +2,37 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cupy
 import numpy as np
 
-from ._kernels import BLOCK, SETTINGS, Grid, is_on_device, launch, numbers_from
+from ._kernels import BLOCK, SETTINGS, Grid, launch
 
 NAMES = SETTINGS["names"]
 # This records whether threads interact, by the program's identity and a call's shapes and integers.
 _verdicts: dict[tuple[Any, ...], bool] = {}
 
 
-def run_on_grid(program: Mapping[str, Any], arguments: Mapping[str, Any]) -> list[Any]:
-    """Launch the program's phases in turn, or else run it in one thread. Return its results."""
-    if not program["phases"]:
-        return _in_one_thread(program, arguments, "its loops cannot be divided among threads")
-    grid, columns = _grid(program, arguments)
-    threads = math.prod([*grid.blocks, *grid.threads])
-    extended = {**arguments, NAMES["threads"]: np.int64(threads), NAMES["columns"]: np.int64(columns)}
-    if _threads_interact(program, extended, grid):
-        return _in_one_thread(
-            program, arguments, "its threads would write elements that others read or write"
-        )
-    for phase in program["phases"]:
-        launch(phase, extended, grid=grid)
-    return []
-
-
-def _in_one_thread(program: Mapping[str, Any], arguments: Mapping[str, Any], reason: str) -> list[Any]:
+def run_on_grid(
+    program: Mapping[str, Any], arguments: Mapping[str, Any], results: Sequence[Any], count: int
+) -> None:
+    """Launch the program's phases in turn, or else run each point in one thread."""
+    reason = "its loops cannot be divided among threads"
+    if program["phases"]:
+        grid, columns = _grid(program, arguments)
+        threads = math.prod([*grid.blocks, *grid.threads])
+        extended = {**arguments, NAMES["threads"]: np.int64(threads), NAMES["columns"]: np.int64(columns)}
+        if not _threads_interact(program, extended, count, grid):
+            for phase in program["phases"]:
+                launch(phase, extended, (), count, grid)
+            return
+        reason = "its threads would write elements that others read or write"
     warnings.warn(
         f"One GPU thread runs {program['name']}, since {reason}. That is right, but slow.", stacklevel=2
     )
-    return numbers_from(program["kernel"], arguments)
+    launch(program["kernel"], arguments, results, count)
 
 
 def _grid(program: Mapping[str, Any], arguments: Mapping[str, Any]) -> tuple[Grid, int]:
@@ -52,19 +49,21 @@ def _grid(program: Mapping[str, Any], arguments: Mapping[str, Any]) -> tuple[Gri
     return Grid((rows * columns // block, 1, 1), (block, 1, 1)), columns
 
 
-def _threads_interact(program: Mapping[str, Any], arguments: Mapping[str, Any], grid: Grid) -> bool:
+def _threads_interact(
+    program: Mapping[str, Any], arguments: Mapping[str, Any], count: int, grid: Grid
+) -> bool:
     """Tell whether a call has a data race. Shapes and integers decide that, unless the accesses depend on data."""
     if program["watch_every_call"]:
-        return _watch(program, arguments, grid)
-    shapes = [value.shape for value in arguments.values() if is_on_device(value)]
-    integers = [int(value) for value in arguments.values() if isinstance(value, np.integer)]
-    key = (id(program), *shapes, *integers)
+        return _watch(program, arguments, count, grid)
+    shapes = [value.shape[1:] for value in arguments.values()]
+    integers = [value for value in arguments.values() if value.ndim <= 1 and value.dtype.kind != "f"]
+    key = (id(program), *shapes, *(cupy.asnumpy(value).tobytes() for value in integers))
     if key not in _verdicts:
-        _verdicts[key] = _watch(program, arguments, grid)
+        _verdicts[key] = _watch(program, arguments, count, grid)
     return _verdicts[key]
 
 
-def _watch(program: Mapping[str, Any], arguments: Mapping[str, Any], grid: Grid) -> bool:
+def _watch(program: Mapping[str, Any], arguments: Mapping[str, Any], count: int, grid: Grid) -> bool:
     """Run the call on copies of the arrays that it writes, and tell whether threads interacted."""
     raced = cupy.zeros((1, 1), np.int64)
     copies = {**arguments, NAMES["raced"]: raced}
@@ -72,9 +71,9 @@ def _watch(program: Mapping[str, Any], arguments: Mapping[str, Any], grid: Grid)
     for watcher in program["watchers"]:
         # Threads of different phases cannot race, so each phase starts with fresh shadow arrays.
         for name, shadow in program["buffers"].items():
-            copies[shadow] = cupy.zeros((1, copies[name].size), np.int64)
+            copies[shadow] = cupy.zeros((count, copies[name].size // count), np.int64)
         try:
-            launch(watcher, copies, grid=grid)
+            launch(watcher, copies, (), count, grid)
         except ValueError:
             # A race stops the threads that see it. Without one, the kernel itself has failed.
             if cupy.asnumpy(raced).any():

@@ -72,7 +72,7 @@ def launch(
     count: int = 1,
     grid: Grid | None = None,
 ) -> None:
-    """Launch a kernel of the plan with a thread for each of `count` points, or on `grid` for one point.
+    """Launch a kernel of the plan with a thread, or else a `grid`, for each of `count` points.
 
     An argument is one of NumPy's scalars, or a device array with a row for each point or one row for all. If the
     kernel stops, this raises ValueError or MemoryError.
@@ -102,7 +102,9 @@ def launch(
     files = kernel["files"][kernel["by_value"].index(by_value)]
     if grid:
         function = loaded(files["single"], math.prod(grid.threads), device)
-        function(tuple(grid.blocks), tuple(grid.threads), (np.int64(grid.blocks[0]), *values))
+        # The points' grids follow one another along x, so a block works out its point from the width.
+        width, height, depth = grid.blocks
+        function((width * count, height, depth), tuple(grid.threads), (np.int64(width), *values))
     else:
         # A thread can move a pack of points at once only if every array has all the points, and is aligned.
         can_pack = all(
@@ -123,11 +125,4 @@ def raise_if_stopped(kernel: Mapping[str, Any], status: int, count: int) -> None
     if code > len(kernel["stops"]):
         raise MemoryError("there is not enough memory for an array that the kernel makes")
     message = kernel["stops"][code - 1]
-    raise ValueError(f"{message}, at element {point}" if count > 1 else message)
-
-
-def numbers_from(kernel: Mapping[str, Any], arguments: Mapping[str, Any]) -> list[Any]:
-    """Run a kernel in one thread, and return its results on the host."""
-    results = [cupy.empty(1, dtype) for dtype in kernel["results"]]
-    launch(kernel, arguments, results)
-    return [cupy.asnumpy(result)[0] for result in results]
+    raise ValueError(f"{message}, at point {point}" if count > 1 else message)

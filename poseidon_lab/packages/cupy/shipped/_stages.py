@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 
 from ._grids import run_on_grid
-from ._kernels import SETTINGS, numbers_from
+from ._kernels import SETTINGS, is_on_device, launch
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "iadd": operator.add,
@@ -28,15 +28,19 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 class Run:
-    """One call's way through the blocks. Its numbers are on the host, and its arrays on the device."""
+    """One point's way through the blocks. Its numbers are on the host, and its arrays on the device."""
 
-    def __init__(self, stages: Mapping[str, Any], arguments: Mapping[str, Any]) -> None:
+    def __init__(self, stages: Mapping[str, Any], arguments: Mapping[str, Any], point: int) -> None:
         self._stages = stages
         self._values: dict[str, Any] = dict(stages["constants"])
         for name, (value, *extents) in stages["params"].items():
             argument = arguments[name]
-            self._values[value] = argument.reshape(1, argument.size) if extents else argument
-            self._values.update(zip(extents, argument.shape[1:]))
+            if is_on_device(argument):
+                # An argument that all the points share has one row.
+                row = argument[point % len(argument)]
+                self._values.update(zip(extents, row.shape))
+                argument = row.reshape(1, row.size) if extents else cupy.asnumpy(row)[()]
+            self._values[value] = argument
 
     def results(self) -> list[Any]:
         blocks = self._stages["blocks"]
@@ -72,10 +76,12 @@ class Run:
             held = self._values[value]
             arguments[name] = np.dtype(dtype).type(held) if dtype else held
         program = stage["program"]
+        results = [cupy.empty(1, dtype) for dtype in program["kernel"]["results"]]
         if "phases" in program:
-            numbers = run_on_grid(program, arguments)
+            run_on_grid(program, arguments, results, 1)
         else:
-            numbers = numbers_from(program["kernel"], arguments)
+            launch(program["kernel"], arguments, results)
+        numbers = [cupy.asnumpy(result)[0] for result in results]
         self._values.update(zip(stage["outputs"], numbers))
         return numbers[len(stage["outputs"]) :]
 
