@@ -5,9 +5,9 @@ import pytest
 from support import COSTS, ROOT
 
 import poseidon_lab as lab
+from poseidon_lab import emit
 from poseidon_lab.cli import main, parser
 from poseidon_lab.cli.inputs import parse_inputs
-from poseidon_lab.emit import PRINTERS
 from poseidon_lab.targets.registry import TARGET_NAMES
 from poseidon_lab.upstream.dialects import DIALECTS
 
@@ -101,7 +101,7 @@ def test_output_is_utf8_whatever_the_code_page(run, tmp_path, monkeypatch):
 
 
 def test_the_flags_offer_all_that_the_lab_has():
-    assert list(parser.LANGUAGES) == list(PRINTERS)
+    assert list(parser.LANGUAGES) == emit.LANGUAGES
     assert list(parser.TARGETS) == list(TARGET_NAMES)
     assert ["G1", *parser.DIALECTS] == list(DIALECTS)
 

@@ -22,6 +22,8 @@ PRINTERS: dict[str, Callable[[Function, str], str]] = {
     "fpcore": fpcore_source,
     "llvm": llvm_source,
 }
+# Source for whole arrays needs to know how the kernel is called, so `calls.printing` puts it together.
+LANGUAGES = [*PRINTERS, "numba"]
 
 
 def source(function: Function, language: str, header: str) -> str:
@@ -30,5 +32,5 @@ def source(function: Function, language: str, header: str) -> str:
     `header` becomes the opening comment, so it must be one line of the lab's own words.
     """
     if language not in PRINTERS:
-        raise LabError(f"The language must be one of {', '.join(PRINTERS)}, not {language!r}.")
+        raise LabError(f"The language must be one of {', '.join(LANGUAGES)}, not {language!r}.")
     return PRINTERS[language](function, header)

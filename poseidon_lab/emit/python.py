@@ -41,7 +41,7 @@ _WRAPPING_UFUNCS = {"iadd": "add", "isub": "subtract", "imul": "multiply"}
 
 def python_source(function: Function, header: str) -> str:
     """Print a module with one point's function, which takes the kernel's arguments and fills buffers in place."""
-    printer = _PythonPrinter(passes.without_checks(spelled_out(emulated(function))))
+    printer = PythonPrinter(passes.without_checks(spelled_out(emulated(function))))
     definition = printer.definition()
     lines = [f"# {header}"]
     if printer.libm_bindings:
@@ -58,7 +58,7 @@ def _numpy_type(type_: Type) -> str:
     return f"np.{type_.dtype}"
 
 
-class _PythonPrinter(InfixPrinter):
+class PythonPrinter(InfixPrinter):
     SYNTAX = Syntax(
         logical_and="and",
         logical_or="or",
@@ -156,7 +156,7 @@ class _PythonPrinter(InfixPrinter):
     def _added_routine(self, instr: Operation) -> str:
         """Add the operation's full-range routine to `routines`, and return its name."""
         routine = routine_function(instr.op, instr.value.type)
-        printer = _PythonPrinter(spelled_out(routine))
+        printer = PythonPrinter(spelled_out(routine))
         printer.name = routine.name
         self.routines[routine.name] = printer.definition()
         self.libm_bindings |= printer.libm_bindings

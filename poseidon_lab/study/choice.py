@@ -24,6 +24,7 @@ from poseidon_lab.solve.scoring import score
 from poseidon_lab.study import calls, packaging, patching, reasons, tables, tracing
 from poseidon_lab.study.comparison import Comparison, compare
 from poseidon_lab.study.evidence import doubts_about_picks
+from poseidon_lab.study.numba_source import numba_module
 from poseidon_lab.study.rows import checked_row
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.calling import CompiledKernel
@@ -316,11 +317,15 @@ class Choice:
     def source(self, language: str, *, guard: bool = True) -> str:
         """Return self-contained "python", "c", "cuda", "fpcore" or "llvm" for one call of the kernel.
 
+        "numba" gives a module whose function takes arrays, and is called as the original is.
+
         >>> "double quadratic_root(double b, double k)" in study.baseline.source("c")
         True
         """
         if calls := [pick.change for pick in self._picks if pick.change.stage is Stage.CALLS]:
             return calls[0].callee_source(language, is_only_call=len(calls) == 1)
+        if language == "numba":
+            return numba_module(self._state, self._picks, guard)
         if self._state.runs.scoring:
             figures = f"mean relative error {self.error:.2g}, {self.bits:.2f} bits"
             header = f"From poseidon-lab: {figures}, worst seen {self.max_ulp:.3g} ULPs, on its inputs."

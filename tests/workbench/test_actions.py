@@ -7,7 +7,7 @@ from fake_page import Gate, Page, numbers, settled, trace_named
 from support import ROOT_INPUTS, as_written, explore, root
 
 import poseidon_lab as lab
-from poseidon_lab.emit import PRINTERS
+from poseidon_lab import emit
 from poseidon_lab.targets.cuda.runtime import has_device
 from poseidon_lab.targets.registry import TARGET_NAMES
 from poseidon_lab.workbench.state import LANGUAGES, TARGETS
@@ -35,7 +35,7 @@ def first_row(study, unit):
 
 
 def test_every_language_and_every_target_has_a_button():
-    assert list(PRINTERS) == LANGUAGES
+    assert emit.LANGUAGES == LANGUAGES
     assert list(TARGET_NAMES) == TARGETS
 
 

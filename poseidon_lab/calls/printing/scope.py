@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from poseidon_lab.emit.numba.printer import string_literal
 from poseidon_lab.ir import naming
 
 # A wrapper may need these modules, so none of its variables has such a name.
@@ -96,8 +97,7 @@ class Scope:
         if value is None or kind in (bool, int, bytes):
             return repr(value)
         if kind is str:
-            text = repr(value)
-            return text if '"' in text else f'"{text[1:-1]}"'
+            return string_literal(value)
         if kind is float:
             return repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
         if kind is complex:
