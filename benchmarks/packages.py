@@ -42,6 +42,8 @@ ARRAY_PROGRAMS = ("poisson_2d", "n_body", "layer_norm_gelu", "tridiagonal", "bin
 COMPILERS = {"gcc": "gcc", "clang": shutil.which("clang") or f"{shlex.quote(sys.executable)} -m ziglang cc"}
 # A call on so many numbers takes far longer than its overhead, and its arrays still fit a cache.
 POINTS = 2**16
+# A kernel of vectors may spend only a fraction of a nanosecond on an element, so it gets this many.
+VECTOR_LENGTH = 2**19
 # The contenders take turns for this long, and at least this often.
 SECONDS = 1.0
 FEWEST_TURNS = 7
@@ -78,7 +80,8 @@ def study_of(name, explore, folder):
 def drawn(spec, rng):
     """Return a column of points, or for a kernel of vectors one long vector."""
     distribution = lab.uniform(*spec) if isinstance(spec, tuple) else spec
-    return distribution.draw(rng, POINTS // int(np.prod(distribution.shape)), F64).ravel()
+    count = VECTOR_LENGTH // distribution.shape[0] if distribution.shape else POINTS
+    return distribution.draw(rng, count, F64).ravel()
 
 
 def gallery_cases(name, folder):

@@ -150,8 +150,25 @@ def test_a_method_takes_its_object_first(tmp_path, monkeypatch):
         rods.append(Rod(50))
         assert rods[-1].step(0.2) is rods[-1]
     assert described(rods[0]) == described(rods[1])
+    # The first call has added an attribute, which sends the drop-in's second call to the original.
+    module.step(rods[0], 0.2)
+    assert (rods[0].time, rods[0].peak) == (0.4, rods[0].u.max())
     with pytest.raises(module.UnsupportedCall, match="not of type Rod"):
         module.step(types.SimpleNamespace(u=X.copy(), time=0.0), 0.1)
+
+
+@pytest.mark.slow
+def test_an_entry_that_a_call_adds_may_be_there_unless_the_function_looks_for_it(tmp_path):
+    def tally(x, last, totals):
+        last["square"] = x * x
+        totals["sum"] = totals.get("sum", 0.0) + x
+
+    module = packaged(explored(tally, lab.call(2.0, {}, {})).baseline, tmp_path)
+    last = {"square": 4.0}
+    module.tally(3.0, last, {})
+    assert last == {"square": 9.0}
+    with pytest.raises(module.UnsupportedCall, match=r"totals has the keys \['sum'\]"):
+        module.tally(3.0, {}, {"sum": 2.0})
 
 
 class Mode(enum.Enum):

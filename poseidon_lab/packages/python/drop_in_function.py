@@ -31,7 +31,7 @@ class _Writer:
             one for one in self._inputs if one.name in self._params and self._params[one.name].written
         ]
         self._scope = Scope(names, signature_of(interface.pattern))
-        self._unpacking = Unpacking(self._scope, interface.pattern)
+        self._unpacking = Unpacking(self._scope, interface.pattern, calling.overwritten)
         self._returning = Returning(self._scope, self._unpacking, interface)
         # These have each input as a number or an array, and the expression for each of the kernel's parameters.
         self._values: dict[str, str] = {}

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from poseidon_lab.errors import LabError
@@ -64,8 +64,9 @@ def _variables_in(node: Node) -> Iterator[Variable]:
 class Unpacking:
     """Adds the lines to a scope when it is made, and knows the variable of each input and each structure."""
 
-    def __init__(self, scope: Scope, pattern: Pattern) -> None:
+    def __init__(self, scope: Scope, pattern: Pattern, overwritten: Mapping[Path, tuple[str, ...]]) -> None:
         self._scope = scope
+        self._overwritten = overwritten
         # These have each input's variable, and what messages call it.
         self.variables: dict[str, str] = {}
         self.labels: dict[str, str] = {}
@@ -182,11 +183,13 @@ class Unpacking:
             for key in node.children
         ]
         listed = f"[{', '.join(keys)}]"
+        added = f", added={literal(self._overwritten[node.path])}" if node.path in self._overwritten else ""
         if issubclass(kind, dict):
-            return f"_support.values({subject}, {listed})"
+            return f"_support.values({subject}, {listed}{added})"
         if structures.is_frozen(kind):
             return f"_support.parts({subject}, {listed})"
-        return f"_support.attributes({subject}, {listed}, {self._scope.constant('used attributes', node.attributes)})"
+        used = self._scope.constant("used attributes", node.attributes)
+        return f"_support.attributes({subject}, {listed}, {used}{added})"
 
 
 def _word(key: Any, spell: Any = str) -> str:

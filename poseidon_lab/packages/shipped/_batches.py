@@ -13,6 +13,8 @@ from ._support import Shape, allocate, describe, refuse
 
 def converted(name: str, value: Any, dtype: type, rank: int) -> Any:
     """Return real numbers as an array of the kernel's dtype."""
+    if type(value) is np.ndarray and value.dtype == dtype and value.ndim >= rank:
+        return value
     if isinstance(value, np.ma.MaskedArray):
         refuse(f"{name} is a masked array")
     try:
@@ -33,7 +35,7 @@ def converted(name: str, value: Any, dtype: type, rank: int) -> Any:
 def require_aligned(*arguments: Any) -> None:
     """Refuse pandas' objects whose labels differ, since they are matched here by position."""
     indexes = [each.index for each in arguments if hasattr(each, "iloc")]
-    if not all(index.equals(indexes[0]) for index in indexes):
+    if indexes and not all(index.equals(indexes[0]) for index in indexes):
         refuse("the arguments have different indexes, which pandas aligns")
 
 
@@ -50,6 +52,8 @@ def points_of(*arguments: tuple[Any, int]) -> Shape:
 
 def spread(array: Any, rank: int, points: Shape) -> Any:
     """Return an argument as the one value of all points, or with a value for each."""
+    if array.ndim == rank:
+        return array
     core = array.shape[array.ndim - rank :]
     if all(extent == 1 for extent in array.shape[: array.ndim - rank]):
         return array.reshape(core)

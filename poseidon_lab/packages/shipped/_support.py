@@ -4,7 +4,7 @@ import collections
 import importlib
 import reprlib
 import types
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -152,12 +152,12 @@ def items(name: str, value: Any, kind: str, count: int, fields: tuple[str, ...] 
     return value
 
 
-def values(name: str, value: Any, kind: str, keys: list[Any]) -> Collection[Any]:
-    """Return the values of a dict, whose keys must come in this order."""
+def values(name: str, value: Any, kind: str, keys: list[Any], added: Sequence[Any] = ()) -> list[Any]:
+    """Return the values of a dict, whose keys must come in this order. An earlier call may have `added` some."""
     _require_kind(name, value, kind)
-    if list(value) != keys:
+    if list(value) not in (keys, [*keys, *added]):
         refuse(f"{name} has the keys {reprlib.repr(list(value))}, not {reprlib.repr(keys)}")
-    return value.values()
+    return list(value.values())[: len(keys)]
 
 
 def parts(name: str, value: Any, kind: str, keys: list[str]) -> list[Any]:
@@ -172,16 +172,23 @@ def keywords(given: dict[str, Any], keys: list[str]) -> list[Any]:
     return [given[key] for key in keys]
 
 
-def attributes(name: str, value: Any, kind: str, keys: list[str], used: frozenset[str] | None) -> list[Any]:
-    """Return these attributes of an object. It must have no other that is `used`, and None stands for any."""
+def attributes(
+    name: str, value: Any, kind: str, keys: list[str], used: frozenset[str] | None, added: Sequence[str] = ()
+) -> list[Any]:
+    """Return these attributes of an object.
+
+    It must have no other that is `used`, where None stands for any, but those that an earlier call has `added`.
+    """
     _require_kind(name, value, kind)
     found = getattr(value, "__dict__", {})
     if hasattr(value, "__slots__"):
         members = [member for base in type(value).__mro__ for member in vars(base).items()]
         slots = [key for key, member in members if isinstance(member, types.MemberDescriptorType)]
         found = found | {key: getattr(value, key) for key in slots if hasattr(value, key)}
+    if not all(key in found for key in added):
+        added = ()
     for key in found if used is None else used.intersection(found):
-        if key not in keys and not _is_this_function(found[key]):
+        if key not in keys and key not in added and not _is_this_function(found[key]):
             refuse(f"{name} has the attribute {key}, which the example did not have")
     try:
         return [found[key] for key in keys]

@@ -49,7 +49,12 @@ def ufunc(
 
 def _converted(name: str, value: Any, dtype: type, casting: Literal["safe", "same_kind"]) -> Any:
     """Return an input that NumPy takes for this dtype. Other libraries' arrays come back here as NumPy's."""
-    if type(value) in _PYTHON_NUMBERS:
+    kind = type(value)
+    if kind is np.ndarray and value.dtype == dtype:
+        return value
+    if kind in (float, int) and issubclass(dtype, np.floating):
+        return dtype(value)
+    if kind in _PYTHON_NUMBERS:
         # Python's numbers have no precision of their own, and take the kernel's.
         found = np.asarray(value).dtype
         if np.can_cast(found, dtype, "same_kind") or (found.kind == "i" and np.dtype(dtype).kind == "u"):
