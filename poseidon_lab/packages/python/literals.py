@@ -107,6 +107,6 @@ def home_of(value: Any) -> tuple[str, str] | None:
 def _module_that_has(value: Any, name: str) -> str:
     """Search the imported modules, for an object such as a ufunc that does not know its own."""
     try:
-        return pickle.whichmodule(value, name)
+        return pickle.whichmodule(value, name)  # type: ignore[attr-defined]
     except pickle.PicklingError:
         return ""

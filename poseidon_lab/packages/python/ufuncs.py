@@ -82,7 +82,7 @@ def _of_interface(calling: Calling, interface: Interface, function: Function) ->
         inputs = [one for one in pattern.inputs if read.intersection(one.part_names)]
         signature = _signature_of(inputs)
 
-    dtypes = [each.form.dtype for each in (*inputs, *outputs)]
+    dtypes = [one.form.dtype for one in inputs] + [output.form.dtype for output in outputs]
     if calling.converts:
         dtypes = _kernel_dtypes(calling.body, inputs, outputs)
     params = _places([one.part_names for one in inputs], 0)

@@ -26,7 +26,7 @@ def converted(name: str, value: Any, dtype: type, rank: int) -> Any:
     if given.dtype == dtype:
         return given
     with np.errstate(all="ignore"):
-        array = given.astype(dtype)
+        array: Any = given.astype(dtype)
     if array.dtype.kind != "f" and (array != given).any():
         refuse(f"{name} has a value that {array.dtype} cannot hold")
     return array

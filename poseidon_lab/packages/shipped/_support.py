@@ -222,7 +222,8 @@ def named_tuple(module: str, name: str, fields: tuple[str, ...]) -> Any:
         except _binding.UnsupportedCall:
             kind = None
         if getattr(kind, "_fields", None) != fields:
-            kind = collections.namedtuple(name.rpartition(".")[2], fields, rename=True)  # type: ignore[misc]
+            make: Any = collections.namedtuple
+            kind = make(name.rpartition(".")[2], fields, rename=True)
         _named_tuples[module, name] = kind
     return _named_tuples[module, name]
 
