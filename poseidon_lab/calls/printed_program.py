@@ -136,7 +136,7 @@ class PrintedProgram:
     def _run_as_original(self, interface: Interface, points: Points, results: Sequence[Array]) -> None:
         assert self._passing
         pattern = interface.pattern
-        values = {one.name: _value_of(one, points, pattern.examples) for one in pattern.inputs}
+        values = {one.name: value_of(one, points, pattern.examples) for one in pattern.inputs}
         built = pattern.build(lambda one: values[one.name])
         callee = self._printed
         if isinstance(pattern.callee, Structure):
@@ -166,7 +166,7 @@ def _columns(part: Any, count: int) -> list[Array]:
     return list(array.reshape(-1, count if varies else 1))
 
 
-def _value_of(one: Input, points: Points, examples: Mapping[str, Any]) -> Any:
+def value_of(one: Input, points: Points, examples: Mapping[str, Any]) -> Any:
     """Return an input's value in the call that serves these points."""
     form = one.form
     if one.name in points.arrays and points.arrays[one.name].ndim > 1:

@@ -31,10 +31,10 @@ def accumulators(function: Function) -> Iterator[Value]:
         for phi in function.block[header].phis:
             if not phi.value.type.is_float or phi.value in covered:
                 continue
-            partial_sums = _partial_sums(function, phi.value)
-            covered |= partial_sums
+            values = partial_sums(function, phi.value)
+            covered |= values
             # A cycle of phis and selects alone carries a value without adding to it.
-            has_addition = any(isinstance(function.definition[value], Operation) for value in partial_sums)
+            has_addition = any(isinstance(function.definition[value], Operation) for value in values)
             if has_addition:
                 yield phi.value
 
@@ -64,19 +64,19 @@ def carried_operands(instr: Instr) -> Sequence[Operand]:
     return ()
 
 
-def _partial_sums(function: Function, phi: Value) -> set[Value]:
+def partial_sums(function: Function, phi: Value) -> set[Value]:
     """The values on the cycles that carry the phi round its loop, the phi included. Empty if it is on none."""
     downstream = _carriers_of(function, phi)
     if phi not in downstream:
         return set()
-    partial_sums = {phi}
+    found = {phi}
     pending = [phi]
     while pending:
         for operand in carried_operands(function.definition[pending.pop()]):
-            if isinstance(operand, Value) and operand in downstream and operand not in partial_sums:
-                partial_sums.add(operand)
+            if isinstance(operand, Value) and operand in downstream and operand not in found:
+                found.add(operand)
                 pending.append(operand)
-    return partial_sums
+    return found
 
 
 def _carriers_of(function: Function, start: Value) -> set[Value]:
@@ -99,7 +99,7 @@ class _Compensation(Rewriter):
         super().__init__(function)
         self._type = phi.type
         # An earlier edit may have deleted the sum.
-        self._partial_sums = _partial_sums(function, phi) if phi in function.definition else set()
+        self._partial_sums = partial_sums(function, phi) if phi in function.definition else set()
         in_order = sorted(self._partial_sums, key=lambda value: value.id)
         # Each partial sum has a value for its error, and one for the corrected sum. Both are reserved
         # here, since a phi may need them before the instructions that compute them are emitted.

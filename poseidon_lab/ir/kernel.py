@@ -133,6 +133,8 @@ class Kernel:
     fission: Callable[[Function], Function] | None = None
     # A kernel that was made from calls of a Python function has what it keeps of them, a `calls.origin.Origin`.
     origin: object = None
+    # A kernel that has been read from a saved study has the file and the qualified name of its Python function.
+    python_place: tuple[str, str] | None = None
 
     @cached_property
     def body(self) -> Function:

@@ -28,7 +28,7 @@ def lower_all(
 
 def copies_emitted(expr: Expr, known: Set[Expr]) -> Counter[Expr]:
     """Count how often `lower` emits each node that is not `known`. One that only some arms need is emitted in each."""
-    unconditional = _unconditional_nodes(expr, known)
+    unconditional = unconditional_nodes(expr, known)
     copies = Counter(unconditional)
     emitted = set(known)
     for node in unconditional:
@@ -50,7 +50,7 @@ class _Scope:
 
     def lower(self, expr: Expr) -> Operand:
         """Emit the nodes of the expression that this scope has not emitted yet, and return the root's operand."""
-        for node in _unconditional_nodes(expr, known=self.emitted):
+        for node in unconditional_nodes(expr, known=self.emitted):
             self.emitted[node] = self._emit(node)
         return self.emitted[expr]
 
@@ -90,7 +90,7 @@ class _Scope:
         return replace(self, emitted=dict(self.emitted))
 
 
-def _unconditional_nodes(expr: Expr, known: Container[Expr]) -> list[Expr]:
+def unconditional_nodes(expr: Expr, known: Container[Expr]) -> list[Expr]:
     """The nodes that are needed whichever way the `if`s go and are not yet `known`, operands first."""
     nodes = walk(expr, known=known)
     if not any(node.op == "if" for node in nodes):

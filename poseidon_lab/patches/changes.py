@@ -14,7 +14,7 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Branch, Computation, Instr, Load, Operation, Phi, Return, Store
 from poseidon_lab.ir.values import Const, Operand, Value
 
-_COMMUTATIVE = ("add", "mul")
+COMMUTATIVE = ("add", "mul")
 
 
 class NotLocal(LabError):
@@ -81,7 +81,7 @@ class Changes:
                 numbers[value] = known[value]
             elif isinstance(instr, Computation) and not isinstance(instr, Load):
                 args = [number_of(arg) if isinstance(arg, Const) else numbers[arg] for arg in instr.args]
-                operands = sorted(args) if instr.op in _COMMUTATIVE else args
+                operands = sorted(args) if instr.op in COMMUTATIVE else args
                 numbers[value] = number_of((instr.op, value.type, *operands))
             else:
                 numbers[value] = number_of((function is self.written, value))

@@ -5,14 +5,18 @@ from dataclasses import dataclass
 
 from poseidon_lab.ir import naming, passes
 from poseidon_lab.ir.builder import Builder
-from poseidon_lab.ir.expr import Expr, call, substitute, var, walk
+from poseidon_lab.ir.expr import Expr, call, num, substitute, var, walk
 from poseidon_lab.ir.function import Function, Param
+from poseidon_lab.ir.instructions import Operation
 from poseidon_lab.ir.lowering import lower
 from poseidon_lab.ir.raising import conjunction, conjuncts
-from poseidon_lab.ir.types import F64
+from poseidon_lab.ir.types import BOOL, F64
 from poseidon_lab.ir.values import Location, Operand, Value
-from poseidon_lab.patches.changes import Changes, NotLocal
+from poseidon_lab.patches.changes import COMMUTATIVE, Changes, NotLocal
 from poseidon_lab.patches.raising import TypedRaiser, leaf_of, value_of
+
+# The result of each of these is finite only if the operands at these positions are.
+_LINEAR_OPERANDS = {"neg": (0,), "add": (0, 1), "sub": (0, 1), "mul": (0, 1), "div": (0,)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +90,60 @@ def splice(changes: Changes, value: Value, available: Iterable[Value]) -> Splice
     if not changes.kept.union(available).issuperset(result.inputs):
         raise NotLocal("it needs a value that an earlier part of a loop leaves behind")
     return result
+
+
+def narrowed(whole: Splice) -> Splice | None:
+    """Return the splice for one operand, if the new code is the old operation with only that operand changed.
+
+    So `total + term` or `scale * term` keeps its text, and `term` alone is replaced. A test of the result becomes a
+    test that the operand is finite.
+    """
+    instr = whole.written.definition[whole.value]
+    if instr.op not in _LINEAR_OPERANDS or not whole.expr.op == whole.as_written.op == instr.op:
+        return None
+    orders = [whole.expr.args, whole.expr.args[::-1]] if instr.op in COMMUTATIVE else [whole.expr.args]
+    for operands in orders:
+        differing = [
+            position for position, old in enumerate(whole.as_written.args) if old is not operands[position]
+        ]
+        if len(differing) != 1 or differing[0] not in _LINEAR_OPERANDS[instr.op]:
+            continue
+        operand = instr.args[differing[0]]
+        if not isinstance(whole.written.definition_of(operand), Operation):
+            continue
+        assert isinstance(operand, Value)
+        if len(whole.written.users[operand]) == 1:
+            expr = operands[differing[0]]
+            conditions = [each for each in whole.conditions if whole.expr not in walk(each)]
+            if len(conditions) < len(whole.conditions):
+                conditions.append(is_finite(expr))
+            return Splice(
+                whole.written, operand, expr, tuple(conditions), whole.as_written.args[differing[0]]
+            )
+    return None
+
+
+def cut(changes: Changes, whole: Splice, available: Iterable[Value]) -> Splice:
+    """Return a splice that was made without any available values, as it is with these."""
+    raiser = TypedRaiser(changes.chosen, {})
+    written = TypedRaiser(changes.written, {})
+    leaves = {}
+    for value in available:
+        held = changes.held_by(value)
+        leaves |= {raiser.expression(operand): leaf_of(value) for operand in held}
+        if held and value not in changes.changed:
+            leaves[written.expression(value)] = leaf_of(value)
+    expr, as_written, *conditions = (
+        substitute(each, leaves) for each in (whole.expr, whole.as_written, *whole.conditions)
+    )
+    return Splice(whole.written, whole.value, expr, tuple(conditions), as_written)
+
+
+def is_finite(expr: Expr) -> Expr:
+    """Return the test that a value is finite, as guards write it."""
+    assert expr.type
+    magnitude = Expr("fabs", (expr,), type_=expr.type)
+    return Expr("le", (magnitude, num(expr.type.format.largest, expr.type)), type_=BOOL)
 
 
 def unread(written: Function, splices: Sequence[Splice]) -> set[Value]:

@@ -6,6 +6,8 @@ from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import user_path
 from poseidon_lab.patches.diff import ChangedFile, unified_diff
+from poseidon_lab.study.python_patch import patched_file
+from poseidon_lab.study.python_subject import subject_of
 from poseidon_lab.study.state import StudyState
 
 
@@ -18,4 +20,6 @@ def patch(state: StudyState, picks: Picks, root: str | PathLike[str] | None) -> 
 
 def _changed_files(state: StudyState, picks: Picks) -> list[ChangedFile]:
     kernel = state.request.kernel
+    if subject := subject_of(state):
+        return [patched_file(state, picks, subject)]
     raise LabError(f"{kernel.name} has no Python or C file to patch. Use choice.source() for its text.")

@@ -23,7 +23,7 @@ def script_kernel(text: str, file: str, name: str | None, precision: Type) -> Ke
 
     Without a name, the kernel is the one that `lab.kernel` marks, or else the function that no other calls.
     """
-    namespace = _run(text, file)
+    namespace = run_script(text, file)
     functions = _functions_defined_in(file, namespace)
     kernels = {key: value for key, value in namespace.items() if isinstance(value, Kernel)}
     if name is not None:
@@ -40,7 +40,7 @@ def script_kernel(text: str, file: str, name: str | None, precision: Type) -> Ke
     return replace(kernel, name=chosen) if has_default_name else kernel
 
 
-def _run(text: str, file: str) -> dict[str, Any]:
+def run_script(text: str, file: str) -> dict[str, Any]:
     """Execute the text, with `math` and `np` already imported, and return its global variables.
 
     Whatever the text raises becomes a LabError that gives the line.

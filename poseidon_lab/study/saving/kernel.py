@@ -11,6 +11,7 @@ from poseidon_lab.inputs.domain import Domain, lost_predicate
 from poseidon_lab.ir import stored
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Access, Imported, Kernel, Launch, Precondition
+from poseidon_lab.patches.python.finding import place_of
 from poseidon_lab.study.listing import listing
 from poseidon_lab.study.saving.places import with_folder, without_folder
 from poseidon_lab.study.saving.stand_in import read_stand_in, write_stand_in
@@ -54,6 +55,7 @@ def _read_source(data: Any) -> Any:
 
 def _write_kernel(kernel: Kernel) -> dict[str, Any]:
     origin = origin_of(kernel)
+    place = place_of(kernel)
     return {
         "name": kernel.name,
         "body": stored.write_function(kernel.body),
@@ -62,11 +64,13 @@ def _write_kernel(kernel: Kernel) -> dict[str, Any]:
         "precondition": _write_precondition(kernel.precondition) if kernel.precondition else None,
         "imported": _write_imported(kernel.imported) if kernel.imported else None,
         "calls": origin.write() if origin else None,
+        "python": [without_folder(place[0]), place[1]] if place else None,
     }
 
 
 def _read_kernel(data: Mapping[str, Any], folder: Path) -> Kernel:
     canonical = stored.read_function(data["canonical"])
+    place = data.get("python")
     lines = {(file, line): text for file, line, text in data["listing"]}
     return Kernel(
         str(data["name"]),
@@ -76,6 +80,7 @@ def _read_kernel(data: Mapping[str, Any], folder: Path) -> Kernel:
         saved=(canonical, lines),
         # A file from before format 4 has no such entry.
         origin=read_origin(data["calls"]) if data.get("calls") else None,
+        python_place=(with_folder(str(place[0]), folder), str(place[1])) if place else None,
     )
 
 
