@@ -60,6 +60,7 @@ nav:
       - guides/patch.md
       - guides/faster.md
       - guides/drop-in.md
+      - guides/shipping.md
       - guides/optimize.md
       - guides/check.md
       - guides/inputs.md

@@ -6,7 +6,7 @@ A page's code blocks run in order and share one namespace, in an empty folder th
 |-----------------------------|---------------------------------------------------------------------------|
 | `pycon`                     | Each `>>>` statement runs, and its output is compared as doctest does.    |
 | `python`, or a `%%poseidon` | It runs. If a `text` block comes next, that is what it must print.        |
-| `sh`                        | Each line is a `poseidon-lab` command, which must succeed.                |
+| `sh`                        | Each line is a command, which must succeed. pip installs into the folder. |
 | `console`                   | The same after a `$`, and the lines below are what it must print.         |
 | any with `title="NAME"`     | It is written to the file NAME, for later blocks to read.                 |
 | any below `<!-- not run:`   | It is skipped. The comment gives the reason, and the count is bounded.    |
@@ -19,6 +19,7 @@ import dataclasses
 import doctest
 import io
 import linecache
+import os
 import re
 import shlex
 import shutil
@@ -45,7 +46,9 @@ CONTRIBUTING = DOCS / "contributing.md"
 GPU_PAGES = {"docs/guides/gpu.md"}
 # These show how many points a pick is confirmed on. The others confirm on few, which saves seconds a pick.
 FULLY_CONFIRMED_PAGES = {"docs/tutorial.md", "docs/explanations/confirmation.md"}
-# Only installing, and compiling with Poseidon itself, cannot be run here.
+# These build and install a package, which takes long.
+BUILDING_PAGES = {"docs/guides/shipping.md"}
+# Only installing the lab, and compiling with Poseidon itself, cannot be run here.
 MOST_BLOCKS_NOT_RUN = 3
 
 FENCE = re.compile(
@@ -162,10 +165,25 @@ class Reader:
 
     def run_command(self, command):
         program, *arguments = shlex.split(command, comments=True)
-        assert program == "poseidon-lab", f"{command} cannot be run."
+        if program != "poseidon-lab":
+            self.run_program(program, arguments)
+            return
         with contextlib.redirect_stderr(io.StringIO()) as complaints:
             status = main(arguments)
         assert status == 0, complaints.getvalue()
+
+    def run_program(self, program, arguments):
+        installed = self.folder / "site-packages"
+        if program == "pip":
+            program = "python"
+            offline = ["--no-build-isolation", "--no-deps", "--no-index"]
+            arguments = ["-m", "pip", *arguments, *offline, "--target", installed]
+        if program == "python":
+            program = sys.executable
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(installed), str(ROOT)])}
+        run = subprocess.run([program, *arguments], env=environment, capture_output=True, text=True)
+        assert run.returncode == 0, run.stdout + run.stderr
+        print(run.stdout, end="")
 
 
 @pytest.fixture(scope="module")
@@ -200,6 +218,7 @@ def reader(page, request, tmp_path, monkeypatch, shared_cache, checks_in_this_pr
     monkeypatch.setenv("COLUMNS", "120")
     shutil.copytree(ROOT / "data", tmp_path / "data")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
 
     prices = {
         "cpu": lab.read_cost_model("data/cm_znver5.csv"),
@@ -210,7 +229,12 @@ def reader(page, request, tmp_path, monkeypatch, shared_cache, checks_in_this_pr
     return Reader(page, tmp_path)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page != CONTRIBUTING], ids=name_of)
+def marked(page):
+    marks = [pytest.mark.slow] if name_of(page) in BUILDING_PAGES else []
+    return pytest.param(page, marks=marks)
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES if page != CONTRIBUTING], ids=name_of)
 def test_the_examples_print_what_the_page_shows(page, reader):
     for block in blocks_of(page):
         if not block.excuse:
