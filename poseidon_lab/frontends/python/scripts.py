@@ -1,5 +1,6 @@
 """Running Python source text, and finding the kernel among what it defines."""
 
+import dis
 import linecache
 import math
 import traceback
@@ -76,6 +77,15 @@ def _functions_defined_in(file: str, namespace: dict[str, Any]) -> dict[str, typ
 
 
 def _uncalled(functions: dict[str, types.FunctionType]) -> list[str]:
-    """Return the names of the functions that no function among them mentions."""
-    mentioned = {name for function in functions.values() for name in function.__code__.co_names}
+    """Return the names of the functions that no other among them mentions."""
+    mentioned: set[str] = set()
+    for name, function in functions.items():
+        mentioned |= _globals_read(function.__code__) - {name}
     return [name for name in functions if name not in mentioned]
+
+
+def _globals_read(code: types.CodeType) -> set[str]:
+    """Return the global names that the code reads. An attribute, as in `np.sinc`, is none."""
+    names = {each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"}
+    nested = [_globals_read(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return names.union(*nested)
