@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,6 +41,16 @@ class Worst:
     ulps: float
 
 
+class WorstElement(NamedTuple):
+    """The element with the most ULPs of error among the results of some large calls."""
+
+    # This is the position of its call.
+    call: int
+    output: str
+    computed: float
+    expected: float
+
+
 @dataclass(frozen=True, eq=False)
 class Figures:
     """A score with the evidence that it rests on."""
@@ -57,6 +68,8 @@ class Figures:
     # If the score was measured on calls that are larger than the explored points, this spells the worst of those.
     # `worst` is then still the worst of the explored points, which can be traced.
     worst_at_full_size: str = ""
+    # A saved study does not keep this.
+    worst_element: WorstElement | None = None
 
     def quantile(self, share: float) -> float:
         """Return an error that at least this share of the points stay within, or 0 if the largest are not known."""

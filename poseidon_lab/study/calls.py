@@ -15,6 +15,7 @@ from poseidon_lab.calls.launching import Version
 from poseidon_lab.calls.learning import Learner
 from poseidon_lab.calls.origin import origin_of
 from poseidon_lab.calls.passing import Passing
+from poseidon_lab.calls.pausing import originals_only
 from poseidon_lab.calls.pooling import pooled
 from poseidon_lab.calls.surrogates.choosing import windows_for
 from poseidon_lab.candidates.candidate import Picks
@@ -70,6 +71,7 @@ def drop_in(state: StudyState, picks: Picks, target: Target, threads: int = 1) -
     return DropIn(kernel.name, kernel.python, Finder(kernel.body, version, origin.needed_interface()))
 
 
+@originals_only()
 def time(
     state: StudyState,
     choices: Iterable[Picks],

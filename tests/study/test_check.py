@@ -133,13 +133,16 @@ def test_the_functions_own_results_count_at_full_size():
     result = failure_of(total, lab.call(x), max_ulp=100, implementation=lambda x: np.cumsum(x)[-1])
     assert result.max_ulp == abs(np.cumsum(x)[-1] - exact) / math.ulp(exact)
     assert "at full size" in str(result)
+    assert (result.computed, result.exact) == (np.cumsum(x)[-1], exact)
 
 
 @slow
 def test_one_bad_row_is_found_among_many(full_confirmation):
     x = np.linspace(1, 2, 50_000)
     x[31_234] = 1e12
-    assert failure_of(array_gap, lab.call(x), max_ulp=1000).worst_input["x"] == 1e12
+    x[40_000] = -1
+    result = failure_of(array_gap, lab.call(x), max_ulp=1000)
+    assert (result.worst_input["x"], result.points, sum(result.skipped.values())) == (1e12, 49_999, 1)
 
 
 @slow
@@ -251,3 +254,10 @@ def test_the_commands_json_has_every_kernel(kernels, tmp_path, capsys):
     assert (lost["worst_input"], lost["computed"], lost["exact"]) == ({"y": 0.1}, (0.1 + 1e9) - 1e9, 0.1)
     assert (far["computed"], far["exact"]) == ("inf", 1e200)
     assert "missing.c" in missing["message"]
+
+
+def test_a_function_with_the_name_of_an_attribute_is_not_taken_for_a_helper(tmp_path, capsys):
+    text = "def sqrt(x):\n    return np.sqrt(x)\n\ndef twice(x):\n    return 2 * x\n"
+    (tmp_path / "kernels.py").write_text(text)
+    assert main(["check", str(tmp_path / "kernels.py"), "-i", "x=2.0", "--max-ulp", "0"]) == 0
+    assert capsys.readouterr().out.endswith("2 passed, 0 failed.\n")

@@ -92,14 +92,11 @@ def test_the_lock_dies_with_its_process_and_an_interrupt_ends_the_program(start,
     assert not list(tmp_path.glob("cache/optimized/*.json"))
 
 
-def test_a_program_with_too_few_calls_says_so_at_its_end(start):
-    _, err = finished(start("is_cured(2); is_cured(3)"))
-    assert err.count("gap was not explored, since 2 calls gave only 5 of the 50 points") == 1
-
-
-def test_cloudpickle_sends_a_scripts_function_to_a_process_without_the_script(start):
+def test_a_process_without_the_script_gets_the_function_and_says_that_its_calls_were_too_few(start):
     pytest.importorskip("cloudpickle")
     receiver = "import pickle, sys; print(pickle.load(sys.stdin.buffer)(0.0))"
     command = [sys.executable, "-c", receiver]
     sender = f"import cloudpickle, subprocess; subprocess.run({command!r}, input=cloudpickle.dumps(gap))"
-    assert finished(start(sender))[0] == ["1.0"]
+    out, err = finished(start(sender))
+    assert out == ["1.0"]
+    assert err.count("gap was not explored, since 1 call gave only 1 of the 50 points") == 1

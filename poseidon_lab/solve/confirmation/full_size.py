@@ -22,7 +22,14 @@ from poseidon_lab.reference.large import LargeReference
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.confirmation.population import LIBRARY_NOISE
-from poseidon_lab.solve.scoring import STEPS_FACTOR, Figures, Score, at_doubling_ranks, errors_of
+from poseidon_lab.solve.scoring import (
+    STEPS_FACTOR,
+    Figures,
+    Score,
+    WorstElement,
+    at_doubling_ranks,
+    errors_of,
+)
 from poseidon_lab.targets.points import MAX_STEPS, KernelStopped, Points, Program, execute
 
 # Errors are worked out for this many elements at a time, since each takes a dozen temporary numbers.
@@ -57,6 +64,8 @@ class _Difference:
     ulps: float = 0.0
     # This is the position of the output with the most ULPs, and that of the element in it.
     worst: tuple[int, int] = (0, 0)
+    # These are that element's value and the reference's.
+    worst_values: tuple[float, float] = (math.nan, math.nan)
     # This is the share of the elements that are finite although the reference's are not, and so cannot be judged.
     unknown: float = 0.0
     fails: bool = False
@@ -128,12 +137,17 @@ class FullSize:
             hi = max(hi, small.score.relative if has_every_call else small.interval[1])
         if not is_measured:
             return replace(figures, interval=(lo, hi))
-        call, worst = max(zip(self._calls, differences), key=lambda pair: pair[1].ulps)
+        number, worst = max(enumerate(differences), key=lambda pair: pair[1].ulps)
         bits = float(np.mean([each.bits for each in differences]))
         figures = replace(
             figures, score=Score(error, bits, worst.ulps), points=len(errors), interval=(lo, hi)
         )
-        return replace(figures, worst_at_full_size=self._describe(call, *worst.worst))
+        label = self._label(self._calls[number], *worst.worst)
+        return replace(
+            figures,
+            worst_at_full_size=self._describe(self._calls[number], label),
+            worst_element=WorstElement(number, label, *worst.worst_values),
+        )
 
     @cached_property
     def _expected(self) -> tuple[list[list[Array]] | None, float]:
@@ -220,6 +234,9 @@ class FullSize:
             if ulps.max() > found.ulps:
                 found.ulps = float(ulps.max())
                 found.worst = self._place(part, int(ulps.argmax()))
+        position, element = found.worst
+        if expected[position].size:
+            found.worst_values = float(outputs[position][0, element]), float(expected[position][0, element])
         return found
 
     def _place(self, part: _Part, column: int) -> tuple[int, int]:
@@ -269,17 +286,18 @@ class FullSize:
             )
             yield _Part(slice(position, position + 1), slice(start, start + length), of_piece)
 
-    def _describe(self, call: Points, position: int, element: int) -> str:
-        """Spell a call's arguments and one element of its outputs."""
+    def _label(self, call: Points, position: int, element: int) -> str:
+        """Spell one element of a call's outputs."""
         function = self._function
-        arguments = {param.name: call.arrays[param.name] for param in function.params if not param.made}
-        text = Points(1, arguments).describe(0)
         if position < len(function.results):
-            label = self._metric.labels[position]
-        else:
-            name = function.buffers[position - len(function.results)].name
-            index = np.unravel_index(element, call.arrays[name].shape[1:])
-            label = f"{name}[{', '.join(map(str, index))}]"
+            return self._metric.labels[position]
+        name = function.buffers[position - len(function.results)].name
+        index = np.unravel_index(element, call.arrays[name].shape[1:])
+        return f"{name}[{', '.join(map(str, index))}]"
+
+    def _describe(self, call: Points, label: str) -> str:
+        """Spell a call's arguments, and the label of one element of its outputs."""
+        text = call.passed_to(self._function).describe(0)
         return text if label == "result" else f"{text}, in {label}"
 
 

@@ -66,6 +66,13 @@ class Measurement:
             )
         return sentences
 
+    def rows_without_error(self) -> int:
+        """Count the rows of data that the figures leave out, and that are not among the sample's skipped points."""
+        domain = self.subject.domain
+        if domain.surrogate or not domain.rows:
+            return 0
+        return domain.rows - self.figures.points - (self.sample.skipped.total() - self.sample.skipped[MASKED])
+
     def gaps(self) -> Iterator[str]:
         """Yield a sentence for each part of the user's inputs that the figures do not cover."""
         domain = self.subject.domain

@@ -3,15 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from poseidon_lab.errors import LabError
+from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.options import ErrorOptions
 from poseidon_lab.reference.sampling import EXCLUDED, MASKED
-from poseidon_lab.solve.scoring import STEPS_FACTOR, Worst
+from poseidon_lab.solve.scoring import STEPS_FACTOR, Worst, WorstElement
 from poseidon_lab.study import tracing
 from poseidon_lab.study.checking.measuring import Measurement
 from poseidon_lab.study.checking.python_code import PythonCode
@@ -72,11 +73,10 @@ class Check:
         if self.skipped:
             counts = ", ".join(f"{count:,} {reason}" for reason, count in self.skipped.items())
             rows.append(("Left out", f"{counts}, beside {self.certified:,} points with an exact value"))
-        if self._worst_at_full_size:
-            rows += [("Worst", self._worst_at_full_size), ("Window", self._worst_text)]
-        else:
-            rows.append(("Worst", self._worst_text))
+        rows.append(("Worst", self._worst_at_full_size or self._worst_text))
         rows += [("Computed", repr(self.computed)), ("Exact", repr(self.exact))]
+        if self._worst_at_full_size and self.cause:
+            rows.append(("Traced", f"a window of it, {self._worst_text}"))
         rows += [("Cause", self.cause), ("Source", self.line)]
         rows += [("Note", note) for note in self.notes]
         verdict = "passes." if self.passed else f"fails. {' '.join(self.failures)}"
@@ -111,7 +111,7 @@ def report_on(
     where = point.describe(0) if worst.output == "result" else f"{point.describe(0)}, in {worst.output}"
     computed, stop = _computed_at(measurement, worst)
     cause, line = _cause_at(measurement, worst, errors) if failures else ("", "")
-    return Check(
+    result = Check(
         kernel=domain.kernel.name,
         checked=measurement.subject.title,
         inputs=str(domain),
@@ -132,6 +132,24 @@ def report_on(
         _worst_text=where,
         _worst_at_full_size=figures.worst_at_full_size,
     )
+    return _at_full_size(result, domain, figures.worst_element) if figures.worst_element else result
+
+
+def _at_full_size(result: Check, domain: Domain, worst: WorstElement) -> Check:
+    """Put the worst element of the real calls in the place of the worst window's. Only its cause is a window's."""
+    assert domain.surrogate and domain.surrogate.calls
+    calls = domain.surrogate.calls
+    arguments = {}
+    for name in result.worst_input:
+        value = calls.column(name)[worst.call]
+        arguments[name] = f"<array of shape {value.shape}>" if value.ndim else value.item()
+    return replace(
+        result,
+        worst_input=arguments,
+        worst_output=worst.output,
+        computed=worst.computed,
+        exact=worst.expected,
+    )
 
 
 def _skipped(measurement: Measurement) -> dict[str, int]:
@@ -139,6 +157,8 @@ def _skipped(measurement: Measurement) -> dict[str, int]:
     skipped = Counter(measurement.sample.skipped)
     if measurement.subject.domain.rows is None:
         del skipped[EXCLUDED], skipped[MASKED]
+    # These rows had no exact value sought, and the compiled reference has none for them that it is sure of.
+    skipped["invalid or untried"] = measurement.rows_without_error()
     return dict(+skipped)
 
 

@@ -16,6 +16,7 @@ from poseidon_lab.study import calls
 from poseidon_lab.study.checking.measuring import measure_original
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.explore import explore
+from poseidon_lab.study.notes import error_text
 from poseidon_lab.study.optimizing.cache import Verdict, path_of
 from poseidon_lab.study.optimizing.kinds import Reading, meaning_of
 from poseidon_lab.study.optimizing.messages import warnings_said
@@ -66,22 +67,16 @@ def _verdict_on(choice: Choice, shortfall: str, settings: Settings) -> Verdict:
     if failure := choice._state.runs.figures(choice._picks).failure:
         return Verdict(False, f"The best choice fails at {failure}, where the exact value is finite.")
     speedup = _speedup(choice, settings)
-    figures = (
-        f"{speedup:.3g} times as fast as the original, with a mean relative error of {choice.error:.2g} and "
-        f"at worst {choice.max_ulp:.3g} ULPs on the recorded calls"
-    )
+    errors = error_text(choice._state.runs.best_score(choice._picks))
+    figures = f"{speedup:.3g} times as fast as the original on the recorded calls: {errors}"
     doubts = [shortfall, *choice.doubts]
     if speedup >= _FASTER and not shortfall:
         return Verdict(True, _joined(f"It is {figures}.", *doubts))
     original = measure_original(choice._state)
     if not original.misses(settings.targets):
-        nothing_faster = f"Nothing that meets {settings.wanted} is faster: the best choice is {figures}."
+        nothing_faster = f"Nothing that meets {settings.wanted} is faster. The best choice is {figures}."
         return Verdict(False, shortfall or nothing_faster)
-    score = original.figures.score
-    missed = (
-        f"The original misses {settings.wanted}, with a mean relative error of {score.relative:.2g} and at worst "
-        f"{score.max_ulp:.3g} ULPs."
-    )
+    missed = f"The original misses {settings.wanted}: {error_text(original.figures.score)}."
     return Verdict(
         True, _joined(missed, f"So the drop-in is used whatever its speed. It is {figures}.", *doubts)
     )
