@@ -53,6 +53,8 @@ def _compile(text: str, entry: str, global_addresses: dict[str, int]) -> Any:
     )
     module = llvm.parse_assembly(text)
     module.triple = machine.triple
+    # An older clang writes another layout for the same machine, which the engine would refuse.
+    module.data_layout = str(machine.target_data)
     _remove_unreachable(module, entry, machine)
     for name, address in global_addresses.items():
         llvm.add_symbol(name, address)
