@@ -162,6 +162,11 @@ def test_the_key_follows_the_kernel_and_not_its_place_in_the_file(tmp_path):
     assert (moved(X[:1]), edited(X[:1])) == (2, 3)
     assert (runs_as_drop_in(moved), runs_as_drop_in(edited)) == (True, False)
 
+    # This function's file is edited after its import, to a text for which the cache has a drop-in.
+    stale = version("stale", text.replace("+ 1", "+ 3"))
+    (tmp_path / "stale.py").write_text(text)
+    assert stale(X[:1]) == 4
+
 
 def test_scalar_calls_keep_the_originals_exceptions(said):
     function = optimized(root_of, min_points=1000)

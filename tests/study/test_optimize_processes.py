@@ -92,11 +92,11 @@ def test_the_lock_dies_with_its_process_and_an_interrupt_ends_the_program(start,
     assert not list(tmp_path.glob("cache/optimized/*.json"))
 
 
-def test_a_process_without_the_script_gets_the_function_and_says_that_its_calls_were_too_few(start):
+def test_a_process_without_the_script_runs_the_function_and_too_few_calls_are_told(start):
     pytest.importorskip("cloudpickle")
     receiver = "import pickle, sys; print(pickle.load(sys.stdin.buffer)(0.0))"
     command = [sys.executable, "-c", receiver]
     sender = f"import cloudpickle, subprocess; subprocess.run({command!r}, input=cloudpickle.dumps(gap))"
-    out, err = finished(start(sender))
+    out, err = finished(start(f"{sender}; is_cured(1)"))
     assert out == ["1.0"]
     assert err.count("gap was not explored, since 1 call gave only 1 of the 50 points") == 1

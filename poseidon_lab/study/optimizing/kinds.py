@@ -8,6 +8,7 @@ only has to hold a choice for that kernel. All that ties the kernel to the calle
 import hashlib
 import json
 import re
+import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,6 +21,7 @@ from poseidon_lab.calls.drop_in import Runner
 from poseidon_lab.calls.interface import Interface, interface_of
 from poseidon_lab.calls.mentions import mentioned_names
 from poseidon_lab.calls.origin import origin_of
+from poseidon_lab.calls.pausing import undecorated
 from poseidon_lab.calls.reading import read_calls
 from poseidon_lab.calls.recording import Drawn, Sampler
 from poseidon_lab.calls.running import Line, copy_of
@@ -33,7 +35,7 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Check, Instr
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.study.optimizing.cache import Verdict
-from poseidon_lab.study.optimizing.settings import Settings
+from poseidon_lab.study.optimizing.settings import Settings, bytecode_of
 from poseidon_lab.study.study import Study
 from poseidon_lab.targets.registry import CPU, target_named
 
@@ -56,10 +58,20 @@ class Reading:
         # A float and an np.float64 have the same key, unless the kernel tells them apart.
         forms = [(one.name, one.form.dtype, one.form.rank) for one in self.interface.pattern.inputs]
         devices = [CPU.calibration_key(), target_named(self.settings.options["target"]).calibration_key()]
-        ingredients = [code_digest(), devices, self.settings.key(), meaning_of(self.body), forms]
+        ingredients: list[Any] = [code_digest(), devices, self.settings.key(), meaning_of(self.body), forms]
+        ingredients += self._bytecodes()
         digest = hashlib.sha256(json.dumps(ingredients, default=repr).encode()).hexdigest()
         name = re.sub(r"[^A-Za-z0-9_]", "_", self.body.name)[:_NAME_LETTERS]
         return f"{name}-{digest[:_KEY_DIGITS]}"
+
+    def _bytecodes(self) -> list[Any]:
+        """Return the code that runs in the function and in the helpers that it names.
+
+        The kernel is read from the text of their files, which may have been edited since they were imported.
+        """
+        values = [self.interface.pattern.function, *(each.expected for each in self.interface.constants)]
+        functions = [undecorated(getattr(value, "__func__", value)) for value in values]
+        return [bytecode_of(each.__code__) for each in functions if isinstance(each, types.FunctionType)]
 
 
 def meaning_of(body: Function) -> str:

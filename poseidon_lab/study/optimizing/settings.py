@@ -103,8 +103,19 @@ def _predicate_key(predicate: types.FunctionType) -> list[Any]:
 
 def _content(value: Any) -> Any:
     if isinstance(value, types.FunctionType):
-        return [_content(value.__code__), repr(value.__defaults__)]
-    if isinstance(value, types.CodeType):
-        constants = [_content(constant) for constant in value.co_consts]
-        return [value.co_code.hex(), value.co_names, value.co_varnames, constants]
+        return [bytecode_of(value.__code__), repr(value.__defaults__)]
     return repr(value.tolist() if isinstance(value, np.ndarray) else value)
+
+
+def bytecode_of(code: types.CodeType) -> list[Any]:
+    """Return plain data that changes with what the code does, and not with its place in its file."""
+    constants: list[Any] = []
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            constants.append(bytecode_of(constant))
+        elif isinstance(constant, frozenset):
+            # The order of a set differs from one process to the next.
+            constants.append(sorted(map(repr, constant)))
+        else:
+            constants.append(repr(constant))
+    return [code.co_code.hex(), code.co_names, code.co_varnames, constants]
