@@ -9,7 +9,7 @@ from poseidon_lab import gallery
 _DESCRIPTION = "poseidon-lab: make a numeric kernel faster or more accurate, and measure both."
 # These are the values that the API takes for a target, for `choice.source` and for `choice.export`.
 TARGETS = ("cpu", "cuda")
-LANGUAGES = ("python", "c", "cuda", "fpcore", "llvm", "numba")
+LANGUAGES = ("python", "c", "cuda", "fpcore", "llvm", "numpy", "numba")
 DIALECTS = ("G2", "G3", "G4")
 # These flags are handed to `lab.explore` as they are, under the same names.
 _EXPLORE_OPTIONS = (

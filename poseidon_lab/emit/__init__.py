@@ -23,7 +23,7 @@ PRINTERS: dict[str, Callable[[Function, str], str]] = {
     "llvm": llvm_source,
 }
 # Source for whole arrays needs to know how the kernel is called, so `calls.printing` puts it together.
-LANGUAGES = [*PRINTERS, "numba"]
+LANGUAGES = [*PRINTERS, "numpy", "numba"]
 
 
 def source(function: Function, language: str, header: str) -> str:

@@ -25,6 +25,7 @@ from poseidon_lab.study import calls, packaging, patching, reasons, tables, trac
 from poseidon_lab.study.comparison import Comparison, compare
 from poseidon_lab.study.evidence import doubts_about_picks
 from poseidon_lab.study.numba_source import numba_module
+from poseidon_lab.study.numpy_source import numpy_source
 from poseidon_lab.study.rows import checked_row
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.calling import CompiledKernel
@@ -317,11 +318,14 @@ class Choice:
     def source(self, language: str, *, guard: bool = True) -> str:
         """Return self-contained "python", "c", "cuda", "fpcore" or "llvm" for one call of the kernel.
 
-        "numba" gives a module whose function takes arrays, and is called as the original is.
+        "numpy" and "numba" give a module whose function takes arrays, and is called as the original is. NumPy cannot
+        always give the same bits, so that text is scored, and its header has its own figures.
 
         >>> "double quadratic_root(double b, double k)" in study.baseline.source("c")
         True
         """
+        if language == "numpy":
+            return numpy_source(self._state, self._picks, guard)
         if calls := [pick.change for pick in self._picks if pick.change.stage is Stage.CALLS]:
             return calls[0].callee_source(language, is_only_call=len(calls) == 1)
         if language == "numba":

@@ -28,7 +28,7 @@ def notes_for(state: StudyState, picks: Picks, guard: bool = True) -> Notes:
         error=error,
         evidence=evidence,
         ranges=_ranges(state.request.domain),
-        outside=_outside(state, picks, guard),
+        outside=outside_text(state, picks, guard),
         derivation=reasons.why(state, picks),
     )
 
@@ -115,7 +115,7 @@ def _range(domain: Domain, param: Param) -> str:
     return f"{name} from data in [{lo:g}, {hi:g}]"
 
 
-def _outside(state: StudyState, picks: Picks, guard: bool) -> str:
+def outside_text(state: StudyState, picks: Picks, guard: bool) -> str:
     """Say what the code does with inputs outside the explored ranges."""
     if not picks:
         return _NOT_MEASURED

@@ -55,16 +55,20 @@ class Verdict:
     raised: str = ""
 
     @property
+    def roundoff(self) -> float:
+        """The relative error of one rounding in the narrowest of the results' formats."""
+        types = self.state.runs.needed_scoring().metric.types
+        return max((type_.format.unit_roundoff for type_ in types if type_.is_float), default=0.0)
+
+    @property
     def is_much_worse(self) -> bool:
         """Whether the text loses what the choice was picked for: in the mean, at its worst point, or by failing."""
         if self.same_bits:
             return False
         ours = self.figures.score
         theirs = self.of_choice.score
-        types = self.state.runs.needed_scoring().metric.types
-        roundoff = max((type_.format.unit_roundoff for type_ in types if type_.is_float), default=0.0)
         return (
-            ours.relative > max(_MUCH_WORSE * theirs.relative, _HARMLESS_ROUNDOFFS * roundoff)
+            ours.relative > max(_MUCH_WORSE * theirs.relative, _HARMLESS_ROUNDOFFS * self.roundoff)
             or ours.max_ulp > _MUCH_WORSE_AT_WORST * max(theirs.max_ulp, 1)
             or bool(self.figures.failure and not self.of_choice.failure)
         )

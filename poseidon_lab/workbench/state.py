@@ -21,7 +21,7 @@ TABS = {
     "Keep": (),
 }
 TARGETS = ["cpu", "cuda"]
-LANGUAGES = ["python", "c", "cuda", "fpcore", "llvm", "numba"]
+LANGUAGES = ["python", "c", "cuda", "fpcore", "llvm", "numpy", "numba"]
 # The values that a field with a row of buttons may take, where they are the same for every study.
 _FIXED_OPTIONS = {
     "tab": list(TABS),

@@ -59,6 +59,15 @@ class Scope:
         self._taken.add(name)
         return name
 
+    @property
+    def names(self) -> frozenset[str]:
+        """The names that are in use."""
+        return frozenset(self._taken)
+
+    def reserve(self, names: Iterable[str]) -> None:
+        """Note names that other code in the function has bound."""
+        self._taken.update(names)
+
     def builtin(self, name: str) -> str:
         """Spell one of Python's builtins, which a parameter may hide."""
         if name not in self._taken:

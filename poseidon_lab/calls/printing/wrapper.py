@@ -82,12 +82,8 @@ class WrapperPrinter:
             lines, write_back = self._conversion(one)
             body += lines
             copies += write_back
-        for param in self.function.params:
-            if param.made:
-                body.append(self._allocation(param))
-        results = [self.scope.variable(stem) for stem in _result_stems(len(self.function.results))]
-        arguments = [self._arguments[param.name] for param in self.function.params]
-        body += self._running(results, arguments)
+        lines, results = self._work()
+        body += lines
         outputs = {output: self._output(output, results) for output in self._outputs}
         body += [
             *copies,
@@ -214,18 +210,27 @@ class WrapperPrinter:
         """Spell the call of the kernel."""
         return f"{self._callee}({', '.join(arguments)})"
 
-    def _running(self, results: Sequence[str], arguments: Sequence[str]) -> list[str]:
-        """Return the lines that call the kernel, and give its results the shape of all the columns."""
-        if not results:
-            return [self.call(arguments)]
-        lines = [f"{', '.join(results)} = {self.call(arguments)}"]
-        if all(any(name in self._params for name in one.part_names) for one in self._columns):
-            return lines
+    def _work(self) -> tuple[list[str], list[str]]:
+        """Return the lines that make the kernel's arrays and call it, and the variables of its results."""
+        lines = [self._allocation(param) for param in self.function.params if param.made]
+        results = [self.scope.variable(stem) for stem in _result_stems(len(self.function.results))]
+        call = self.call([self._arguments[param.name] for param in self.function.params])
+        lines.append(f"{', '.join(results)} = {call}" if results else call)
+        return lines + self._shaping(results), results
+
+    @property
+    def _reads_all_columns(self) -> bool:
+        return all(any(name in self._params for name in one.part_names) for one in self._columns)
+
+    def _shaping(self, results: Sequence[str]) -> list[str]:
+        """Return the lines that give the results the shape of all the columns, if the kernel does not read some."""
+        if not results or self._reads_all_columns:
+            return []
         shape = self.scope.variable("shape")
         shapes = [f"np.shape({self.unpacking.inputs[one.name]})" for one in self._columns]
-        lines.append(f"{shape} = np.broadcast_shapes({results[0]}.shape, {', '.join(shapes)})")
-        return lines + [
-            f"{name} = {self.array_module}.full({shape}, {name}, {name}.dtype)[()]" for name in results
+        return [
+            f"{shape} = np.broadcast_shapes({results[0]}.shape, {', '.join(shapes)})",
+            *(f"{name} = {self.array_module}.full({shape}, {name}, {name}.dtype)[()]" for name in results),
         ]
 
     def _output(self, output: Output, results: Sequence[str]) -> str:

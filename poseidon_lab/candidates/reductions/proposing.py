@@ -58,6 +58,7 @@ _SCALED = _Identity(
     "data scaled by their largest",
     "the result scales with the data, so they are scaled to about 1 by a power of two, and no sum leaves the range",
 )
+_IN_BINARY64 = "the arithmetic is done in binary64"
 _WHY_SCHEME = {
     Scheme.COMPENSATED: "each sum carries what its additions and products lose",
     Scheme.BLOCKED: f"each sum is split into {LANES} shorter ones, which run in vectors",
@@ -155,6 +156,34 @@ def _variants(
         yield Scheme.BLOCKED if has_long_loops else Scheme.SEQUENTIAL, F64
 
 
+def without_lanes(candidate: Candidate, function: Function) -> Candidate | None:
+    """Return a candidate of this kind with its sums in plain loops, or None if nothing is then left of it.
+
+    `function` is the kernel with plain loops. This is for NumPy, whose own sums are blocked and pairwise.
+    """
+    steps = candidate.derivation
+    scheme = next((scheme for scheme, why in _WHY_SCHEME.items() if why in steps), Scheme.SEQUENTIAL)
+    if not scheme.has_lanes or not isinstance(candidate.change, Restructuring):
+        return candidate
+    menu = [_LOG_DOMAIN, _ON_MEAN, _ON_FIRST, _MERGED, _SCALED]
+    identities = [identity for identity in menu if identity.why in steps]
+    narrowest = F64 if _IN_BINARY64 in steps else F32
+    scheme = scheme.without_lanes()
+    if not identities and scheme is Scheme.SEQUENTIAL and narrowest is F32:
+        return None
+    roots = roots_of(Loops(function))
+    rewritten = _rewritten(roots, identities) if identities else roots
+    if not rewritten:
+        return candidate
+    change = replace(candidate.change, function=spliced(function, rewritten, scheme, narrowest).function)
+    return replace(
+        candidate,
+        name=_name(identities, scheme, narrowest),
+        change=change,
+        derivation=_derivation(identities, scheme, narrowest),
+    )
+
+
 def _operators(function: Function) -> set[str]:
     return {instr.op for instr in function.instructions()}
 
@@ -171,5 +200,5 @@ def _derivation(identities: Sequence[_Identity], scheme: Scheme, narrowest: Type
     if scheme in _WHY_SCHEME:
         steps.append(_WHY_SCHEME[scheme])
     if narrowest is F64:
-        steps.append("the arithmetic is done in binary64")
+        steps.append(_IN_BINARY64)
     return tuple(steps)

@@ -1,0 +1,332 @@
+"""Walks a tree with what is known of its integers: it finds polynomials and counters, and drops what is decided."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from poseidon_lab.emit.numpy.counters import Induction, counter_for, inductions_of
+from poseidon_lab.emit.numpy.facts import Facts
+from poseidon_lab.emit.numpy.integers import Integers
+from poseidon_lab.emit.numpy.polynomials import Polynomial
+from poseidon_lab.emit.numpy.tree import (
+    Access,
+    Allocation,
+    Arm,
+    Carried,
+    Counter,
+    If,
+    Integer,
+    Loop,
+    Node,
+    Requirement,
+    Values,
+    defined_in,
+    pruned,
+    read_in,
+)
+from poseidon_lab.ir.instructions import (
+    GUARD,
+    Alloca,
+    Check,
+    Comparison,
+    Instr,
+    Load,
+    Logic,
+    Operation,
+    Select,
+    Store,
+    Tick,
+    Touch,
+)
+from poseidon_lab.ir.types import BOOL, I64
+from poseidon_lab.ir.values import FALSE, TRUE, Const, Operand, Value, integer
+
+# Beside the IR's operators, an `Operation` in a tree may have one of these. The first two pass on a NaN, as NumPy's do.
+# "greater" gives its second operand if that is greater than its first, and else the first; "lesser" is its mirror.
+_PASSING_NAN = {"fmax": "maximum", "fmin": "minimum"}
+# A load or a requirement is compared with this many nodes before it, which is more than one statement has.
+_LOOK_BACK = 200
+
+
+class Simplifier:
+    def __init__(self, integers: Integers, values: Values, facts: Facts) -> None:
+        self._integers = integers
+        self._values = values
+        self._facts = facts
+        self._replacements: dict[Operand, Operand] = {}
+
+    def run(self, nodes: Sequence[Node], returned: Sequence[Operand]) -> tuple[list[Node], list[Operand]]:
+        simplified = self._nodes(nodes)
+        results = list(map(self._operand, returned))
+        return pruned(simplified, results), results
+
+    def _operand(self, operand: Operand) -> Operand:
+        return self._replacements.get(operand, operand)
+
+    def _optional(self, operand: Operand | None) -> Operand | None:
+        return operand and self._operand(operand)
+
+    def _replace(self, value: Value, operand: Operand) -> None:
+        self._replacements[value] = operand
+        if isinstance(operand, Value) and (name := self._values.name_of(value)):
+            self._values.names.setdefault(operand.id, name)
+
+    def _nodes(self, nodes: Sequence[Node]) -> list[Node]:
+        written: list[Node] = []
+        for node in nodes:
+            if isinstance(node, If):
+                written += self._if(node)
+            elif isinstance(node, Loop):
+                written += self._loop(node)
+            else:
+                assert isinstance(node, Instr)
+                for each in self._instruction(node.with_args(map(self._operand, node.args))):
+                    self._append(each, written)
+        return written
+
+    def _append(self, node: Node, written: list[Node]) -> None:
+        """Append a node, unless an earlier load has its value, or an earlier requirement can be made to do its work."""
+        if isinstance(node, Access | Requirement):
+            for position in reversed(range(max(0, len(written) - _LOOK_BACK), len(written))):
+                earlier = written[position]
+                if isinstance(earlier, If | Loop) or (isinstance(earlier, Access) and earlier.stored):
+                    break
+                if isinstance(node, Access) and isinstance(earlier, Access):
+                    if not node.stored and (node.array, node.index) == (earlier.array, earlier.index):
+                        self._replace(node.instr.value, earlier.instr.value)
+                        return
+                elif (
+                    isinstance(node, Requirement)
+                    and isinstance(earlier, Requirement)
+                    and _tightens(node, earlier)
+                ):
+                    written[position] = replace(earlier, condition=node.condition)
+                    return
+        written.append(node)
+
+    def _instruction(self, instr: Instr) -> list[Node]:
+        integers = self._integers
+        facts = self._facts
+        match instr:
+            case Tick() | Touch():
+                return []
+            case Check():
+                return self._check(instr.condition, instr)
+            case Alloca():
+                return [Allocation(instr, integers.of(instr.length, facts), facts)]
+            case Load() | Store():
+                access = Access(instr, integers.of(instr.index, facts), facts)
+                self._rank(instr.result)
+                return [access]
+            case Select() if (simpler := self._simpler_select(instr)) is not None:
+                return self._instead(instr, simpler)
+            case Logic() if (simpler := self._simpler_logic(instr)) is not None:
+                return self._instead(instr, simpler)
+            case Comparison() if (outcome := integers.decided(instr, facts)) is not None:
+                return self._instead(instr, outcome)
+        if (polynomial := integers.computed(instr, facts)) is not None:
+            if polynomial.constant is not None:
+                return self._instead(instr, integer(polynomial.constant))
+            return [integers.define(instr.value, polynomial)]
+        integers.definitions[instr.value] = instr
+        self._rank(instr.value)
+        return [instr]
+
+    def _rank(self, value: Value | None) -> None:
+        """Make an integer an atom where it is defined, so that it ranks below the indices of later loops."""
+        if value and value.type is I64:
+            self._integers.leaf(value)
+
+    def _instead(self, instr: Instr, simpler: Operand | list[Instr]) -> list[Node]:
+        if isinstance(simpler, list):
+            return self._nodes(simpler)
+        self._replace(instr.value, simpler)
+        return []
+
+    def _check(self, condition: Operand, check: Check) -> list[Node]:
+        """Return a requirement for each part of the condition that is not known to hold."""
+        definition = self._integers.definitions.get(condition)
+        if definition and definition.op == "and":
+            return [node for part in definition.args for node in self._check(part, check)]
+        if condition == TRUE:
+            return []
+        facts = self._facts
+        self._facts = self._integers.assuming(condition, True, facts)
+        margin = self._integers.margin(condition, facts)
+        if margin is not None and facts.prove(margin):
+            return []
+        return [Requirement(condition if margin is None else margin, check.message, check.location, facts)]
+
+    def _simpler_logic(self, instr: Logic) -> Operand | None:
+        if instr.op == "not":
+            (operand,) = instr.args
+            inner = self._integers.definitions.get(operand)
+            return inner.args[0] if inner and inner.op == "not" else {TRUE: FALSE, FALSE: TRUE}.get(operand)
+        neutral = TRUE if instr.op == "and" else FALSE
+        for one, other in (instr.args, instr.args[::-1]):
+            if isinstance(one, Const):
+                return other if one == neutral else one
+        return None
+
+    def _simpler_select(self, instr: Select) -> Operand | list[Instr] | None:
+        condition, if_true, if_false = instr.args
+        if isinstance(condition, Const) or if_true == if_false:
+            return if_false if condition == FALSE else if_true
+        test = self._integers.definitions.get(condition)
+        if test and test.op == "not":
+            return [instr.with_args([test.args[0], if_false, if_true])]
+        if instr.value.type is BOOL:
+            return self._as_logic(instr)
+        if not test or not instr.value.type.is_float:
+            return None
+        extreme = self._extreme(test, if_true, if_false)
+        return [Operation(*extreme, instr.value, location=instr.location)] if extreme else None
+
+    def _as_logic(self, instr: Select) -> list[Instr] | None:
+        condition, if_true, if_false = instr.args
+        if if_true in (TRUE, condition):
+            return [Logic("or", (condition, if_false), instr.value)]
+        if if_false in (FALSE, condition):
+            return [Logic("and", (condition, if_true), instr.value)]
+        if isinstance(if_true, Value) and isinstance(if_false, Value):
+            return None
+        negated = self._values.new(TRUE)
+        op, other = ("and", if_false) if if_true == FALSE else ("or", if_true)
+        return [Logic("not", (condition,), negated), Logic(op, (negated, other), instr.value)]
+
+    def _extreme(
+        self, test: Instr, if_true: Operand, if_false: Operand
+    ) -> tuple[str, tuple[Operand, ...]] | None:
+        """Return the operator and the operands of the maximum or the minimum that a select amounts to."""
+        if test.op in ("gt", "lt") and set(test.args) == {if_true, if_false}:
+            takes_greater = (test.op == "gt") == (test.args[0] == if_true)
+            return "greater" if takes_greater else "lesser", (if_false, if_true)
+        inner = self._integers.definitions.get(if_false)
+        if test.op != "ne" or test.args != (if_true, if_true) or not inner:
+            return None
+        if inner.op in _PASSING_NAN and if_true in inner.args:
+            other = inner.args[1] if inner.args[0] == if_true else inner.args[0]
+            if isinstance(other, Const) and other.value == other.value:
+                return _PASSING_NAN[inner.op], inner.args
+        if isinstance(inner, Select):
+            second_test = self._integers.definitions.get(inner.condition)
+            last = self._integers.definitions.get(inner.if_false)
+            tests_for_nan = (
+                second_test and second_test.op == "ne" and set(second_test.args) == {inner.if_true}
+            )
+            if (
+                tests_for_nan
+                and last
+                and last.op in _PASSING_NAN
+                and set(last.args) == {if_true, inner.if_true}
+            ):
+                return _PASSING_NAN[last.op], last.args
+        return None
+
+    def _if(self, node: If) -> list[Node]:
+        condition = self._operand(node.condition)
+        if isinstance(condition, Const):
+            arm = node.if_true if condition == TRUE else node.if_false
+            nodes = self._nodes(arm.nodes)
+            for result, operand in zip(node.results, arm.yields):
+                self._replace(result, self._optional(operand) or anything(result))
+            return nodes
+        facts = self._facts
+        arms = []
+        for arm, holds in zip(node.arms, (True, False)):
+            self._facts = self._integers.assuming(condition, holds, facts)
+            nodes = self._nodes(arm.nodes)
+            arms.append(Arm(nodes, list(map(self._optional, arm.yields))))
+        self._facts = facts
+        inner = [each for arm in arms for each in pruned(arm.nodes, arm.yields)]
+        if not all(map(_is_trifle, inner)):
+            is_guard = node.is_guard or self._is_guard(condition)
+            return [If(condition, arms[0], arms[1], node.results, is_guard, node.location, facts)]
+        # Such arms may as well both run.
+        inner = [each for arm in arms for each in arm.nodes if _is_trifle(each)]
+        for result, first, second in zip(node.results, arms[0].yields, arms[1].yields):
+            operands = (condition, first or second or anything(result), second or first or anything(result))
+            inner += self._instruction(Select(operands, result, location=node.location))
+        return inner
+
+    def _is_guard(self, condition: Operand) -> bool:
+        test = self._integers.definitions.get(condition)
+        if test and test.op == "and":
+            return any(map(self._is_guard, test.args))
+        return test is not None and GUARD in test.flags
+
+    def _loop(self, loop: Loop) -> list[Node]:
+        facts = self._facts
+        carried = [replace(each, start=self._optional(each.start)) for each in loop.carried]
+        loop = replace(loop, carried=carried, facts=facts)
+        inductions = inductions_of(loop, lambda operand: self._integers.of(self._operand(operand), facts))
+        found = counter_for(loop, inductions, self._integers, self._values, self._operand)
+        prologue: list[Node] = []
+        if found:
+            counter, passes, stop = found
+            loop = replace(
+                loop, counter=counter, condition=TRUE, stop=stop, head=[], body=[*loop.head, *loop.body]
+            )
+            self._facts = facts.assuming(*counter.bounds)
+            for value, (start, step) in inductions.items():
+                current = self._values.new(value)
+                prologue.append(self._integers.define(current, start + passes(step)))
+                self._replacements[value] = current
+        else:
+            for value, (start, step) in inductions.items():
+                if step.constant:
+                    self._facts = self._facts.assuming((self._integers.of(value, facts) - start) * step)
+        head = self._nodes(loop.head)
+        condition = self._operand(loop.condition)
+        self._facts = self._integers.assuming(condition, True, self._facts)
+        body = prologue + self._nodes(loop.body)
+        self._facts = facts
+        carried = [replace(each, following=self._optional(each.following)) for each in loop.carried]
+        loop = replace(loop, carried=carried, head=head, condition=condition, body=body)
+        loop = replace(loop, stop=self._operand(loop.stop))
+        if loop.counter and loop.stop == FALSE:
+            return self._with_closed_forms(loop, loop.counter, inductions)
+        return [loop]
+
+    def _with_closed_forms(
+        self, loop: Loop, counter: Counter, inductions: dict[Value, Induction]
+    ) -> list[Node]:
+        """Return a counted loop without the variables whose final values are known, and then those values."""
+        facts = self._facts
+        inside = defined_in([loop])
+        read = read_in(loop.body) | {each.following for each in loop.carried}
+        runs = facts.prove(counter.count - 1)
+        carried: list[Carried] = []
+        epilogue: list[Node] = []
+        for each in loop.carried:
+            if each.value in inductions:
+                start, step = inductions[each.value]
+                epilogue.append(
+                    self._integers.define(each.final, start + step * facts.clamped(counter.count))
+                )
+            elif runs and each.following and each.following not in inside and each.value not in read:
+                self._replace(each.final, each.following)
+            else:
+                carried.append(each)
+        return [replace(loop, carried=carried), *epilogue]
+
+
+def _tightens(later: Requirement, earlier: Requirement) -> bool:
+    """Whether both require the same polynomial to be at least some constant."""
+    if not isinstance(later.condition, Polynomial) or not isinstance(earlier.condition, Polynomial):
+        return False
+    slack = (earlier.condition - later.condition).constant
+    return later.message == earlier.message and slack is not None and slack >= 0
+
+
+def anything(like: Operand) -> Const:
+    """Return a constant for a place whose value does not matter."""
+    if like.type is BOOL:
+        return FALSE
+    return Const(0 if like.type is I64 else 0.0, like.type)
+
+
+def _is_trifle(node: Node) -> bool:
+    """Whether the node costs next to nothing, and can run where it was not meant to."""
+    if isinstance(node, Integer):
+        return not any(atom.op in ("idiv", "imod") for atom in node.polynomial.nested_atoms())
+    return isinstance(node, Comparison | Logic)

@@ -1,0 +1,318 @@
+"""Turns basic blocks into a tree of branches and loops, with no jumps.
+
+Code that may go on in several places ends with a truth value for each of them, and what follows tests those. This is
+the restructuring of Bahmann and others, "Perfect Reconstructability of Control Flow from Demand Dependence Graphs",
+2015. No block is copied, but for a loop's test.
+"""
+
+from collections.abc import Mapping, Set
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+from poseidon_lab.emit.numpy.tree import Arm, Carried, If, Loop, Node, Values, defined_in
+from poseidon_lab.errors import LabError
+from poseidon_lab.ir import cfg
+from poseidon_lab.ir.function import Block, Function
+from poseidon_lab.ir.instructions import USUALLY_TRUE, Branch, Computation, Jump, Load, Logic, Phi, Select
+from poseidon_lab.ir.types import I64
+from poseidon_lab.ir.values import FALSE, TRUE, Operand, Value
+
+# This stands for the function's end among the labels of blocks.
+_END = -1
+
+
+class _Exit(NamedTuple):
+    """A way to go on: the truth value that says whether it is taken, and what it hands to its target's variables."""
+
+    is_taken: Operand
+    values: Mapping[Value, Operand | None]
+
+
+# By their targets. Exactly one of them is taken.
+_Exits: TypeAlias = dict[int, _Exit]
+_Side: TypeAlias = tuple[list[Node], _Exits]
+
+
+def structured(function: Function, values: Values) -> tuple[list[Node], list[Operand]]:
+    """Return the function's body as a tree, and the operands that it returns."""
+    if not function.returns:
+        raise LabError(f"{function.name} never returns, so there is nothing to print.")
+    structurer = _Structurer(function, values)
+    nodes: list[Node] = []
+    entry = function.entry_block.label
+    structurer.follow({entry: _Exit(TRUE, {})}, entry, set(function.block), nodes)
+    return nodes, structurer.returned
+
+
+def _escaping(function: Function) -> dict[int, list[Value]]:
+    """Return for each block the values that are needed there, and were defined in a loop that has ended."""
+    loops = cfg.loops(function)
+    predecessors = cfg.predecessors(function)
+    live: dict[int, set[Value]] = {label: set() for label in function.block}
+    for block in function.blocks:
+        for instr in block.instrs:
+            places = instr.sources if isinstance(instr, Phi) else [block.label] * len(instr.args)
+            for arg, place in zip(instr.args, places):
+                if not isinstance(arg, Value):
+                    continue
+                around = [body for body in loops.values() if function.home[arg] in body]
+                pending = [place]
+                while pending:
+                    label = pending.pop()
+                    if arg not in live[label] and any(label not in body for body in around):
+                        live[label].add(arg)
+                        pending += predecessors[label]
+    return {label: sorted(values, key=lambda value: value.id) for label, values in live.items()}
+
+
+class _Structurer:
+    def __init__(self, function: Function, values: Values) -> None:
+        self._function = function
+        self._values = values
+        self._loops = cfg.loops(function)
+        self._rank = cfg.ranks(function)
+        self._dominators = cfg.immediate_dominators(function)
+        self._predecessors = cfg.predecessors(function)
+        self._escaping = _escaping(function)
+        # This has what stands for each phi and each escaping value, in the code that is being written.
+        self._current: dict[Operand, Operand | None] = {}
+        self._open_loops: set[int] = set()
+        self.returned: list[Operand] = []
+
+    def follow(self, exits: _Exits, owner: int, region: Set[int], nodes: list[Node]) -> _Exits:
+        """Write the region's blocks that the exits lead to and that `owner` dominates. Return the remaining exits."""
+        while ready := [label for label in exits if self._may_write(label, owner, region)]:
+            label = min(ready, key=self._rank.__getitem__)
+            taken = exits.pop(label)
+            if not exits:
+                exits = self._write(label, taken, region, nodes)
+                continue
+            inside: list[Node] = []
+            onward = self.follow(self._write(label, taken, region, inside), label, region, inside)
+            exits = self._merge(taken.is_taken, (inside, onward), ([], _alone(exits)), nodes)
+        return exits
+
+    def _may_write(self, label: int, owner: int, region: Set[int]) -> bool:
+        is_ahead = label in region and label not in self._open_loops
+        return is_ahead and cfg.dominates(self._dominators, owner, label)
+
+    def _write(self, label: int, taken: _Exit, region: Set[int], nodes: list[Node]) -> _Exits:
+        self._current |= taken.values
+        block = self._function.block[label]
+        return self._loop(block, nodes) if label in self._loops else self._block(block, region, nodes)
+
+    def _operand(self, operand: Operand) -> Operand:
+        return self._current.get(operand) or operand
+
+    def _edge(self, source: int, target: int) -> _Exits:
+        copies = dict(self._function.block[target].edge_copies(source))
+        if target not in self._open_loops:
+            copies |= {value: value for value in self._escaping[target]}
+        return {target: _Exit(TRUE, {value: self._operand(operand) for value, operand in copies.items()})}
+
+    def _instructions(self, block: Block, nodes: list[Node], *, is_copy: bool = False) -> None:
+        for instr in block.instrs[:-1]:
+            if isinstance(instr, Phi):
+                continue
+            instr = instr.with_args(map(self._operand, instr.args))
+            if is_copy:
+                self._current[instr.value] = copy = self._values.new(instr.value)
+                instr = replace(instr, result=copy)
+            nodes.append(instr)
+
+    def _block(self, block: Block, region: Set[int], nodes: list[Node]) -> _Exits:
+        self._instructions(block, nodes)
+        terminator = block.terminator
+        if isinstance(terminator, Jump):
+            return self._edge(block.label, terminator.target)
+        if not isinstance(terminator, Branch):
+            self.returned = list(map(self._operand, terminator.args))
+            return {_END: _Exit(TRUE, {})}
+        condition = self._operand(terminator.condition)
+        edges = [self._edge(block.label, target) for target in terminator.targets]
+        sides: list[_Side] = []
+        for target, exits in zip(terminator.targets, edges):
+            inside: list[Node] = []
+            ways_in = [each for each in self._predecessors[target] if self._rank[each] < self._rank[target]]
+            if ways_in == [block.label]:
+                exits = self.follow(exits, target, region, inside)
+            sides.append((inside, exits))
+        return self._merge(condition, sides[0], sides[1], nodes, terminator)
+
+    def _merge(
+        self, condition: Operand, if_true: _Side, if_false: _Side, nodes: list[Node], at: Branch | None = None
+    ) -> _Exits:
+        """Write a branch between two sides, and return exits that hold after it."""
+        inside = defined_in([*if_true[0], *if_false[0]])
+        results: dict[tuple[Operand | None, Operand | None], Value] = {}
+
+        def merged(first: Operand | None, second: Operand | None, like: Operand) -> Operand | None:
+            only = first or second
+            if first == second or (None in (first, second) and only not in inside):
+                return only
+            if (first, second) == (TRUE, FALSE):
+                return condition
+            if (first, second) not in results:
+                results[first, second] = self._values.new(like)
+            return results[first, second]
+
+        exits = {}
+        targets = {**if_true[1], **if_false[1]}
+        for target, some in targets.items():
+            first, second = (side[1].get(target, _Exit(FALSE, {})) for side in (if_true, if_false))
+            is_taken = merged(first.is_taken, second.is_taken, TRUE) if len(targets) > 1 else TRUE
+            assert is_taken
+            values = {key: merged(first.values.get(key), second.values.get(key), key) for key in some.values}
+            exits[target] = _Exit(is_taken, values)
+        node = If(
+            condition,
+            Arm(if_true[0], [pair[0] for pair in results]),
+            Arm(if_false[0], [pair[1] for pair in results]),
+            list(results.values()),
+            is_guard=at is not None and USUALLY_TRUE in at.flags,
+            location=at.location if at else None,
+        )
+        nodes.append(node)
+        return exits
+
+    def _loop(self, header: Block, nodes: list[Node]) -> _Exits:
+        label = header.label
+        region = self._loops[label]
+        starts = {phi.value: self._current.pop(phi.value) for phi in header.phis}
+        self._open_loops.add(label)
+        head: list[Node] = []
+        body: list[Node] = []
+        condition: Operand = TRUE
+        test = self._leading_test(header)
+        if test:
+            staying, leaving = sorted(test.targets, key=lambda target: target not in region)
+            self._instructions(header, head)
+            condition = self._operand(test.condition)
+            if staying != test.if_true:
+                condition = self._logic("not", [condition], head)
+            at_end = self._edge(label, leaving)
+            exits = self._edge(label, staying)
+        else:
+            at_end = {}
+            exits = self._block(header, region, body)
+        breaks = self.follow(exits, label, region, body)
+        self._open_loops.remove(label)
+        again = breaks.pop(label)
+        stop: Operand = FALSE
+        if breaks:
+            (first, *others) = breaks.values()
+            stop = self._logic("not", [again.is_taken], body) if others else first.is_taken
+
+        variables = _LoopVariables(self._values, starts, again.values, head, body)
+        after = {target: variables.exit_for(taken, at_end.get(target)) for target, taken in breaks.items()}
+        has_stopped = variables.flag(stop) if breaks else FALSE
+        location = header.terminator.location
+        nodes.append(Loop(variables.carried(), head, condition, body, stop, location))
+        if not test:
+            return _alone(after)
+        # What the test computed is needed once more, from the final values.
+        self._current |= {value: variables.finals[value] for value in starts}
+        repeated: list[Node] = []
+        self._instructions(header, repeated, is_copy=True)
+        at_end = self._edge(label, leaving)
+        if not after:
+            nodes += repeated
+            return at_end
+        return self._merge(has_stopped, ([], _alone(after)), (repeated, at_end), nodes)
+
+    def _leading_test(self, header: Block) -> Branch | None:
+        """Return the header's branch, if the header does nothing but decide whether the loop goes on."""
+        region = self._loops[header.label]
+        test = header.terminator
+        if not isinstance(test, Branch) or all(target in region for target in test.targets):
+            return None
+        staying = next(self._function.block[target] for target in test.targets if target in region)
+        if staying is header or (len(staying.instrs) == 1 and staying.successors == (header.label,)):
+            return None
+        others = [self._function.block[label] for label in region - {header.label}]
+        has_breaks = any(target not in region for block in others for target in block.successors)
+        for instr in header.instrs[:-1]:
+            # The test also runs for points that have left the loop, and a load might then be out of bounds.
+            if not isinstance(instr, Phi | Computation) or (has_breaks and isinstance(instr, Load)):
+                return None
+        return test
+
+    def _logic(self, op: str, operands: list[Operand], nodes: list[Node]) -> Value:
+        result = self._values.new(TRUE)
+        nodes.append(Logic(op, tuple(operands), result))
+        return result
+
+
+def _alone(exits: _Exits) -> _Exits:
+    """Return exits of which one is known to be taken. If there is only one, it then needs no test."""
+    if len(exits) > 1:
+        return exits
+    return {target: each._replace(is_taken=TRUE) for target, each in exits.items()}
+
+
+class _LoopVariables:
+    """Gathers a loop's variables: its phis, and whatever its breaks hand to the code after it."""
+
+    def __init__(
+        self,
+        values: Values,
+        starts: Mapping[Value, Operand | None],
+        following: Mapping[Value, Operand | None],
+        head: list[Node],
+        body: list[Node],
+    ) -> None:
+        self._values = values
+        self._starts = dict(starts)
+        self._following = dict(following)
+        self._body = body
+        self._inside = defined_in([*head, *body]) | starts.keys()
+        self.finals = {value: values.new(value) for value in starts}
+        # These phis hold a value for a break already, and can hold no other.
+        self._claimed: set[Value] = set()
+        self._flags: dict[Operand, Value] = {}
+
+    def carried(self) -> list[Carried]:
+        return [
+            Carried(value, start, self._following[value], self.finals[value])
+            for value, start in self._starts.items()
+        ]
+
+    def flag(self, condition: Operand) -> Value:
+        """Return a value that says after the loop whether the condition held in its last pass."""
+        if condition not in self._flags:
+            self._flags[condition] = self._added(self._values.new(TRUE, "stopped"), FALSE, condition)
+        return self._flags[condition]
+
+    def exit_for(self, taken: _Exit, at_end: _Exit | None) -> _Exit:
+        """Return a break as seen after the loop. `at_end` is the test's exit, if that has the same target."""
+        values = {}
+        for key, operand in taken.values.items():
+            partner = at_end.values[key] if at_end else None
+            values[key] = self._handed_out(key, operand, partner, taken.is_taken)
+        return _Exit(self.flag(taken.is_taken), values)
+
+    def _handed_out(
+        self, key: Value, operand: Operand | None, partner: Operand | None, is_taken: Operand
+    ) -> Operand | None:
+        """Return what has the operand's value after a break. If it can, that is the phi that the test's exit gives."""
+        if operand is None or operand not in self._inside:
+            return operand
+        for phi, following in self._following.items():
+            if following == operand:
+                self._claimed.add(phi)
+                return self.finals[phi]
+        # An integer is left alone, since it may be a counter.
+        is_free = isinstance(partner, Value) and partner in self._starts and partner not in self._claimed
+        if isinstance(partner, Value) and is_free and partner.type is not I64:
+            self._claimed.add(partner)
+            chosen = self._values.new(partner)
+            self._body.append(Select((is_taken, operand, self._following[partner] or operand), chosen))
+            self._following[partner] = chosen
+            return self.finals[partner]
+        return self._added(self._values.new(key), None, operand)
+
+    def _added(self, value: Value, start: Operand | None, following: Operand) -> Value:
+        self._starts[value] = start
+        self._following[value] = following
+        self.finals[value] = self._values.new(value)
+        return self.finals[value]
