@@ -10,14 +10,18 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+from stand_in_avx512 import for_avx2
+
 from poseidon_lab.emit.llvm import library
 from poseidon_lab.packages.translation import translate
 from poseidon_lab.targets.cpu import jit
 
 GCC = ("gcc",)
 ZIG = (sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline", "-g0")
-STRICT = ("-Wall", "-Wextra", "-Werror")
+STRICT = ("-Wall", "-Wextra", "-Werror", "-Wno-psabi")
 PROCESSORS = {128: "x86-64", 256: "x86-64-v3", 512: "x86-64-v4"}
+needs_avx2 = pytest.mark.skipif("+avx2" not in jit.host().features, reason="needs AVX2")
 
 
 def optimized(text, vector_bits, vectorize=True):
@@ -37,6 +41,18 @@ def optimized(text, vector_bits, vectorize=True):
     for module in modules[1:]:
         modules[0].link_in(module)
     return str(modules[0])
+
+
+def printed(text):
+    """Return a module as LLVM prints it, without optimizing it."""
+    module = jit.llvm_bindings().parse_assembly(text)
+    module.verify()
+    return str(module)
+
+
+def runnable(source):
+    """Return C source that this processor can run, even if it lacks AVX-512."""
+    return for_avx2(source) if "avx512" in source and jit.vector_bits() < 512 else source
 
 
 def with_addresses(text, vector_bits):
@@ -67,8 +83,14 @@ class TranslatedModule:
     def __init__(self, text, optimize=True, vectorize=True):
         self._library = self.compiled(optimized(text, self.vector_bits, vectorize))
 
+    @classmethod
+    def of(cls, library):
+        module = object.__new__(cls)
+        module._library = library
+        return module
+
     def compiled(self, text):
-        return shared_library(with_addresses(text, self.vector_bits), self.compiler, self.flags)
+        return shared_library(runnable(with_addresses(text, self.vector_bits)), self.compiler, self.flags)
 
     def address(self, name):
         return ctypes.c_void_p.in_dll(self._library, f"address_{name.replace('.', '_')}").value

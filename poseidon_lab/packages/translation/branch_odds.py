@@ -3,12 +3,13 @@
 Left to itself, gcc takes every goto for unlikely, and a loop that lies behind many tests for one that hardly runs.
 """
 
-import re
+from poseidon_lab.packages.translation.reading import Function
 
-from poseidon_lab.packages.translation.reading import Function, attributes_in
-
-# LLVM takes a loop for one of 32 passes.
-_EXIT_ODDS = 1 / 32
+# An innermost loop is taken for one of 32 passes, as LLVM takes any. gcc cannot tell apart blocks that run a
+# thousand times less often than the hottest, so the loops around it count for little, and so do tests that skip it.
+_INNERMOST_EXIT_ODDS = 1 / 32
+_OUTER_EXIT_ODDS = 1 / 2
+_SKIPPING_ODDS = 1 / 8
 _COLD_ODDS = 1 / 2000
 
 
@@ -17,14 +18,13 @@ class BranchOdds:
         self._function = function
         self._loops = _loops(function)
         self._cold: set[str] = set()
+        # These are the headers that can be reached from each block without going back.
+        self._loops_ahead: dict[str, set[str]] = {}
         for label, block in reversed(function.blocks.items()):
             successors = function.successors[label]
-            calls = [
-                each
-                for each in block
-                if each.opcode == "call" and not each.statement.callee.startswith("@llvm.")
-            ]
-            is_cold = any("cold" in attributes_in(each.text, function.module) for each in calls)
+            ahead = [self._loops_ahead.get(successor, set()) for successor in successors]
+            self._loops_ahead[label] = (self._loops.keys() & {label}).union(*ahead)
+            is_cold = any(function.module.is_cold_call(instruction.text) for instruction in block)
             leads_to_cold = bool(successors) and self._cold.issuperset(successors)
             if is_cold or leads_to_cold or block[-1].opcode == "unreachable":
                 self._cold.add(label)
@@ -32,30 +32,35 @@ class BranchOdds:
     def of_first_target(self, label: str) -> float:
         """Return the probability that the conditional branch that ends a block goes to its first target."""
         branch = self._function.blocks[label][-1]
-        if node := re.search(r"!prof (!\d+)", branch.text):
-            pattern = rf'^{node[1]} = !{{!"branch_weights",.*i32 (-?\d+), i32 (-?\d+)}}'
-            if weights := re.search(pattern, self._function.module.text, re.MULTILINE):
-                first, second = (int(weight) % 2**32 for weight in weights.groups())
-                return max(_COLD_ODDS, min(1 - _COLD_ODDS, first / max(first + second, 1)))
-        first_weight, second_weight = (self._weight(label, target) for target in branch.statement.labels)
-        return first_weight / (first_weight + second_weight)
+        if weights := self._function.module.branch_weights(branch.text):
+            return max(_COLD_ODDS, min(1 - _COLD_ODDS, weights[0] / max(sum(weights), 1)))
+        first, second = branch.statement.labels
+        first_weight = self._weight(label, first, second)
+        return first_weight / (first_weight + self._weight(label, second, first))
 
-    def _weight(self, source: str, target: str) -> float:
+    def _weight(self, source: str, target: str, other_target: str) -> float:
         if target in self._cold:
             return _COLD_ODDS
-        if any(source in loop and target not in loop for loop in self._loops):
-            return _EXIT_ODDS
-        return 1
+        loop = min((loop for loop in self._loops.values() if source in loop), key=len, default=None)
+        if loop is None or loop.issuperset([target, other_target]):
+            skips_a_loop = self._loops_ahead[target] < self._loops_ahead[other_target]
+            return _SKIPPING_ODDS if skips_a_loop else 1
+        if target in loop:
+            return 1
+        is_innermost = len(loop.intersection(self._loops)) == 1
+        # A loop that is left for the end of the function, from the middle of a pass, has failed a check.
+        has_failed = other_target not in self._loops and not self._loops_ahead[target]
+        return _INNERMOST_EXIT_ODDS if is_innermost or has_failed else _OUTER_EXIT_ODDS
 
 
-def _loops(function: Function) -> list[set[str]]:
-    """Return the blocks of each loop: those from which its header is reached again."""
+def _loops(function: Function) -> dict[str, set[str]]:
+    """Return the blocks of each loop by its header: those from which its header is reached again."""
     position = {label: index for index, label in enumerate(function.blocks)}
     predecessors: dict[str, list[str]] = {label: [] for label in position}
     for label in position:
         for successor in function.successors[label]:
             predecessors[successor].append(label)
-    loops = []
+    loops = {}
     for header in position:
         waiting = [label for label in predecessors[header] if position[label] >= position[header]]
         if not waiting:
@@ -66,5 +71,5 @@ def _loops(function: Function) -> list[set[str]]:
             if label not in loop and position[label] > position[header]:
                 loop.add(label)
                 waiting += predecessors[label]
-        loops.append(loop)
+        loops[header] = loop
     return loops

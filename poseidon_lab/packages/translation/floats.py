@@ -5,8 +5,14 @@ import math
 import numpy as np
 
 from poseidon_lab.packages.translation.lanes import each_lane, splat
-from poseidon_lab.packages.translation.masks import compared, selected
-from poseidon_lab.packages.translation.prelude import Prelude, call, intrinsic
+from poseidon_lab.packages.translation.masks import compared, selected, selected_by
+from poseidon_lab.packages.translation.prelude import (
+    Prelude,
+    call,
+    intrinsic,
+    precision_letter,
+    with_assembly,
+)
 from poseidon_lab.packages.translation.registers import UNSIGNED, Register, literal
 
 SYMBOLS = {"fadd": "+", "fsub": "-", "fmul": "*", "fdiv": "/"}
@@ -90,8 +96,12 @@ def _rounded_away(prelude: Prelude, register: Register) -> str:
 
 def first_if_beyond(prelude: Prelude, extremum: str, register: Register, first: str, second: str) -> str:
     """Return x86's "min" or "max": the first operand if it is beyond the second, and otherwise the second."""
+    body: str | list[str]
     if prelude.has_intrinsics(register):
         body = call(intrinsic(register, f"{extremum}_*"), "a", "b")
+    elif prelude.is_x86 and not register.is_vector:
+        steps = [(f"v{extremum}s{precision_letter(register)}", "r", "a", "b")]
+        body = with_assembly(register, f"a {'<' if extremum == 'min' else '>'} b ? a : b", steps)
     else:
         is_beyond = compared(prelude, "olt" if extremum == "min" else "ogt", register, "a", "b")
         body = selected(prelude, register, is_beyond, "a", "b")
@@ -100,7 +110,6 @@ def first_if_beyond(prelude: Prelude, extremum: str, register: Register, first: 
 
 def extremum(prelude: Prelude, name: str, register: Register, left: str, right: str) -> str:
     """Apply one of the `EXTREMA`. Between zeros of two signs, minnum and maxnum give the left one, as on x86."""
-    is_nan = compared(prelude, "uno", register, "a", "a")
     usual = first_if_beyond(prelude, name[:3], register, "b", "a")
     if name not in ("minnum", "maxnum"):
         # These put -0.0 below 0.0.
@@ -109,9 +118,9 @@ def extremum(prelude: Prelude, name: str, register: Register, left: str, right: 
         signed = exact(
             prelude, "copysign", register, "a", first_if_beyond(prelude, name[:3], register, *signs)
         )
-        usual = selected(prelude, register, compared(prelude, "oeq", register, "a", "b"), signed, usual)
+        usual = selected_by(prelude, "oeq", register, "a", "b", signed, usual)
     if name.endswith("num"):
-        body = selected(prelude, register, is_nan, "b", usual)
+        body = selected_by(prelude, "uno", register, "a", "a", "b", usual)
     else:
-        body = selected(prelude, register, compared(prelude, "uno", register, "b", "b"), "b", usual)
+        body = selected_by(prelude, "uno", register, "b", "b", "b", usual)
     return prelude.apply(name, register, body, left, right)

@@ -4,16 +4,23 @@ import functools
 from collections.abc import Callable
 
 from poseidon_lab.frontends.llvm.refusals import Unsupported
-from poseidon_lab.frontends.llvm.syntax import CASTS, Statement, TypedValue
-from poseidon_lab.packages.translation import casts, floats, integers, lanes, libm, masks, memory, shuffles
+from poseidon_lab.frontends.llvm.syntax import CASTS, Statement
+from poseidon_lab.packages.translation import (
+    casts,
+    floats,
+    integers,
+    lanes,
+    libm,
+    memory,
+    selects,
+    shuffles,
+)
 from poseidon_lab.packages.translation.calls import translate_call
 from poseidon_lab.packages.translation.frame import Frame, leaf_types
 from poseidon_lab.packages.translation.intrinsics import translate_intrinsic
-from poseidon_lab.packages.translation.prelude import Prelude
-from poseidon_lab.packages.translation.reading import Instruction, constant_lanes, is_mask, is_zero
+from poseidon_lab.packages.translation.reading import Instruction, constant_lanes
 from poseidon_lab.packages.translation.registers import (
     BOOL,
-    CHAR_POINTER,
     MASK,
     Register,
     Value,
@@ -73,8 +80,8 @@ def _results(frame: Frame, instruction: Instruction) -> list[Value]:
             leaves = list(frame.leaves(operands[0]))
             leaves[_member(statement)] = frame.leaves(operands[1])
             return leaves
-        case "select" if operands[0].type.name != "vector":
-            return _select_whole(frame, *operands)
+        case "select":
+            return selects.select(frame, statement, instruction.result)
     return [evaluate(frame, statement, instruction.result)]
 
 
@@ -106,7 +113,7 @@ def evaluate(frame: Frame, statement: Statement, name: str = "") -> Value:
         case "frem":
             return libm.for_each_lane(prelude, "fmod", [frame.value(operand) for operand in operands])
         case "icmp" | "fcmp":
-            return _compare(frame, statement)
+            return selects.compare(frame, statement)
         case "load" if statement.type.name in ("struct", "array"):
             raise Unsupported("a load of a whole struct or array is not supported")
     register = frame.register(statement.type, name)
@@ -115,8 +122,6 @@ def evaluate(frame: Frame, statement: Statement, name: str = "") -> Value:
             return memory.load(frame, statement, register)
         case "insertelement":
             return shuffles.insert_element(frame, statement, register)
-        case "select":
-            return _select_lanes(frame, register, *operands)
         case "bitcast":
             return casts.bitcast(
                 prelude, frame.value(operands[0]), operands[0].type, statement.type, register
@@ -140,73 +145,3 @@ def _arithmetic(frame: Frame, statement: Statement, register: Register) -> Calla
         amount = str(amounts[0] % register.stored_bits)
         return lambda left, _: integers.shifted(frame.prelude, opcode, register, left, amount)
     return functools.partial(integers.binary, frame.prelude, opcode, register)
-
-
-def _compare(frame: Frame, statement: Statement) -> Value:
-    prelude = frame.prelude
-    (predicate,) = statement.keywords & masks.PREDICATES
-    left, right = statement.operands
-    if test := _test_of_mask(frame, predicate, left, right):
-        return Value(BOOL, (test,))
-    register = frame.register(left.type)
-    if register.kind == MASK:
-        register = BOOL
-    operation = functools.partial(masks.compared, prelude, predicate, register)
-    return lanes.mapped(prelude, register, register.mask, operation, frame.value(left), frame.value(right))
-
-
-def _test_of_mask(frame: Frame, predicate: str, left: TypedValue, right: TypedValue) -> str | None:
-    """Translate a comparison that asks whether a mask, read as an integer, has no lane or all of them."""
-    source = frame.function.source_of(left)
-    if not source or source.opcode != "bitcast" or not is_mask(source.operands[0].type):
-        return None
-    if predicate not in ("eq", "ne") or not left.type.is_integer or right.value not in (0, -1):
-        return None
-    all_lanes = right.value == -1
-    holds = masks.holds_in(frame.prelude, frame.value(source.operands[0]), all_lanes=all_lanes)
-    return holds if all_lanes == (predicate == "eq") else f"(!{holds})"
-
-
-def _select_whole(
-    frame: Frame, condition: TypedValue, if_true: TypedValue, if_false: TypedValue
-) -> list[Value]:
-    """Choose between two values of any type by one truth value."""
-    test = frame.text(condition)
-    results = []
-    for first, second in zip(frame.leaves(if_true), frame.leaves(if_false), strict=True):
-        register = second.register if first.scalars else first.register
-        rows = zip(*(lanes.regrouped(frame.prelude, value, register).parts for value in (first, second)))
-        results.append(Value(register, tuple(_chosen(frame.prelude, register, test, *row) for row in rows)))
-    return results
-
-
-def _chosen(prelude: Prelude, register: Register, test: str, if_true: str, if_false: str) -> str:
-    if register == BOOL and if_false == "0":
-        return f"({test} & {if_true})"
-    if register == BOOL and if_true == "1":
-        return f"({test} | {if_false})"
-    chosen = f"({test} ? {if_true} : {if_false})"
-    # clang would choose anew between the addresses of each register that lies there.
-    return prelude.hidden(register, chosen) if register == CHAR_POINTER else chosen
-
-
-def _select_lanes(
-    frame: Frame, register: Register, condition: TypedValue, if_true: TypedValue, if_false: TypedValue
-) -> Value:
-    prelude = frame.prelude
-
-    def on_register(mask: str, first: str, second: str) -> str:
-        if register.kind == MASK:
-            if is_zero(if_false):
-                return f"({mask} & {first})"
-            if constant_lanes(if_true) == [1] * if_true.type.count:
-                return f"({mask} | {second})"
-            return f"(({mask} & {first}) | ({masks.negated(prelude, register, mask)} & {second}))"
-        if is_zero(if_false):
-            return masks.kept(prelude, register, mask, first, where=True)
-        if is_zero(if_true):
-            return masks.kept(prelude, register, mask, second, where=False)
-        return masks.selected(prelude, register, mask, first, second)
-
-    values = [frame.value(operand) for operand in (condition, if_true, if_false)]
-    return lanes.mapped(prelude, register, register, on_register, *values)

@@ -10,7 +10,7 @@ from poseidon_lab.frontends.llvm.syntax import Statement, TypedValue
 from poseidon_lab.packages.translation import casts, floats, integers, lanes, libm, masks, memory
 from poseidon_lab.packages.translation.frame import Frame
 from poseidon_lab.packages.translation.prelude import Prelude, call
-from poseidon_lab.packages.translation.reading import Instruction, constant_lanes, is_mask
+from poseidon_lab.packages.translation.reading import Function, Instruction, constant_lanes, is_mask
 from poseidon_lab.packages.translation.registers import BOOL, UNSIGNED, Register, Value, literal
 
 # An intrinsic's name ends in the types that it is for.
@@ -18,12 +18,19 @@ _TYPE_SUFFIXES = re.compile(r"(\.(v\d+)?[fip]\d+)+$")
 _HINTS = ("lifetime.", "assume", "experimental.noalias", "dbg.", "donothing", "sideeffect", "prefetch")
 _IDENTITIES = ("expect", "expect.with.probability", "ssa.copy")
 _COPIES = ("memcpy", "memmove", "memset", "memcpy.inline", "memset.inline")
+_GIVE_NAN_ONLY_FOR_NAN = "fneg fabs copysign fpext fptrunc floor ceil trunc rint round exp".split()
+# LLVM's code generator looks back through this many instructions.
+_SEARCH_DEPTH = 6
+
+
+def _name(statement: Statement) -> str:
+    return _TYPE_SUFFIXES.sub("", statement.callee.removeprefix("@llvm."))
 
 
 def translate_intrinsic(frame: Frame, instruction: Instruction) -> list[Value]:
     """Return the value that an intrinsic gives. One that gives none is written as a statement."""
     statement = instruction.statement
-    name = _TYPE_SUFFIXES.sub("", statement.callee.removeprefix("@llvm."))
+    name = _name(statement)
     if statement.type.name == "void":
         _write_effect(frame, name, statement)
         return []
@@ -35,7 +42,7 @@ def translate_intrinsic(frame: Frame, instruction: Instruction) -> list[Value]:
         return [libm.translate_libm(frame, name, instruction)]
     if name.startswith("vector.reduce."):
         return [_reduced(frame, name.removeprefix("vector.reduce."), instruction)]
-    return [_elementwise(frame, name, statement)]
+    return [_elementwise(frame, name, instruction)]
 
 
 def _write_effect(frame: Frame, name: str, statement: Statement) -> None:
@@ -52,14 +59,16 @@ def _write_effect(frame: Frame, name: str, statement: Statement) -> None:
         raise Unsupported(f"the intrinsic {name} is not supported")
 
 
-def _elementwise(frame: Frame, name: str, statement: Statement) -> Value:
+def _elementwise(frame: Frame, name: str, instruction: Instruction) -> Value:
+    statement = instruction.statement
+    function = frame.function
     prelude = frame.prelude
     values = [frame.value(operand) for operand in statement.operands]
     register = frame.register(statement.type)
     if name in _IDENTITIES:
         return values[0]
     if name == "arithmetic.fence":
-        source = frame.function.source_of(statement.operands[0])
+        source = function.source_of(statement.operands[0])
         # A fence on a bitcast hides a mask, and the result of each comparison is hidden already.
         if source and source.opcode == "bitcast":
             return values[0]
@@ -76,7 +85,9 @@ def _elementwise(frame: Frame, name: str, statement: Statement) -> Value:
         operation = functools.partial(integers.applied, prelude, name, register)
     elif name in floats.EXACT:
         operation = functools.partial(floats.exact, prelude, name, register)
-    elif name in ("minnum", "maxnum") and _is_never_nan(frame, statement.operands[1]):
+    elif name in ("minnum", "maxnum") and _is_never_nan(
+        function, statement.operands[1], function.block_of[instruction]
+    ):
         # LLVM then needs only x86's own instruction, which gives the right operand between zeros of two signs.
         operation = functools.partial(floats.first_if_beyond, prelude, name[:3], register)
     elif name in floats.EXTREMA:
@@ -86,11 +97,25 @@ def _elementwise(frame: Frame, name: str, statement: Statement) -> Value:
     return lanes.mapped(prelude, register, register, operation, *values)
 
 
-def _is_never_nan(frame: Frame, operand: TypedValue) -> bool:
+def _is_never_nan(function: Function, operand: TypedValue, block: str, depth: int = 0) -> bool:
+    """Tell whether LLVM's code generator, which sees one block at a time, knows that a float is no NaN."""
     if numbers := constant_lanes(operand):
         return not any(map(math.isnan, numbers))
-    source = frame.function.source_of(operand)
-    return source is not None and source.opcode in ("sitofp", "uitofp")
+    source = function.definition_of(operand)
+    if not source or function.block_of[source] != block or depth >= _SEARCH_DEPTH:
+        return False
+    name = _name(source.statement) or source.opcode
+
+    def are_never_nan(*positions: int) -> list[bool]:
+        return [_is_never_nan(function, source.operands[at], block, depth + 1) for at in positions]
+
+    if name == "select":
+        return all(are_never_nan(1, 2))
+    if name in ("minnum", "maxnum"):
+        return any(are_never_nan(0, 1))
+    if name in _GIVE_NAN_ONLY_FOR_NAN:
+        return all(are_never_nan(0))
+    return name in ("sitofp", "uitofp")
 
 
 def _three_way(prelude: Prelude, sign: str, result: Register, values: list[Value]) -> Value:

@@ -1,7 +1,14 @@
 """Comparisons, and the masks that they give: as the condition of a select, as an integer, and as lanes of integers."""
 
 from poseidon_lab.packages.translation.lanes import built, groups, regrouped, splat
-from poseidon_lab.packages.translation.prelude import Prelude, call, intrinsic, native
+from poseidon_lab.packages.translation.prelude import (
+    Prelude,
+    call,
+    intrinsic,
+    native,
+    precision_letter,
+    with_assembly,
+)
 from poseidon_lab.packages.translation.registers import (
     ADDRESS,
     BOOL,
@@ -102,17 +109,47 @@ def selected(prelude: Prelude, register: Register, mask: str, if_true: str, if_f
     if register.kind == ADDRESS:
         register = register.with_kind(UNSIGNED)
     integers = register.with_kind(UNSIGNED)
-    floats = register.with_kind(FLOAT)
     if prelude.has_intrinsics(register) and prelude.has_bit_masks:
         blend = call(intrinsic(register, "mask_blend_*"), "m", native(register, "b"), native(register, "a"))
     elif prelude.has_intrinsics(register):
-        blend = call(intrinsic(floats, "blendv_*"), *(native(floats, name) for name in "bam"))
+        return call(_blend(prelude, register), mask, if_true, if_false)
     else:
         lanes = as_lanes(prelude, register.mask, "m")
         blend = f"(({lanes} & ({integers})a) | (~{lanes} & ({integers})b))"
     parameters = {"m": register.mask, "a": register, "b": register}
     name = prelude.helper(f"select_{register}", register, parameters, f"({register}){blend}")
     return call(name, mask, if_true, if_false)
+
+
+def _blend(prelude: Prelude, register: Register) -> str:
+    """Define AVX's select. For the intrinsic, gcc 12 would first compare the mask with zero."""
+    floats = register.with_kind(FLOAT)
+    blend = call(intrinsic(floats, "blendv_*"), *(native(floats, name) for name in "bam"))
+    steps = [(f"vblendvp{precision_letter(register)}", "r", "b", "a", "m")]
+    body = with_assembly(register, f"({register}){blend}", steps)
+    return prelude.helper(
+        f"select_{register}", register, {"m": register.mask, "a": register, "b": register}, body
+    )
+
+
+def selected_by(prelude: Prelude, predicate: str, register: Register, *operands: str) -> str:
+    """Compare the first two operands, and choose the third or else the fourth, which are floats of the same type."""
+    left, right, if_true, if_false = operands
+    if register.is_vector or not prelude.is_x86:
+        return selected(
+            prelude, register, compared(prelude, predicate, register, left, right), if_true, if_false
+        )
+    # Between scalars gcc would branch, which is slow where the data decide.
+    letter = precision_letter(register)
+    steps = [
+        (f"vcmp{_FLOAT_PREDICATES[predicate][1].lower()}s{letter}", "m", "x", "y"),
+        (f"vblendvp{letter}", "r", "b", "a", "m"),
+    ]
+    body = with_assembly(register, f"{compared(prelude, predicate, register, 'x', 'y')} ? a : b", steps)
+    return call(
+        prelude.helper(f"if_{predicate}_{register}", register, dict.fromkeys("xyab", register), body),
+        *operands,
+    )
 
 
 def kept(prelude: Prelude, register: Register, mask: str, vector: str, *, where: bool) -> str:

@@ -1,16 +1,23 @@
 """Writes the file for a whole module, with the pragmas that make a C compiler keep its bits and its speed."""
 
-from poseidon_lab.frontends.llvm.module import Module
 from poseidon_lab.frontends.llvm.refusals import Unsupported
 from poseidon_lab.packages.translation.functions import FunctionWriter
 from poseidon_lab.packages.translation.prelude import Prelude, declared
-from poseidon_lab.packages.translation.reading import Function, Untranslatable, refusal
+from poseidon_lab.packages.translation.reading import Function, OptimizedModule, Untranslatable, refusal
 from poseidon_lab.packages.translation.symbols import Symbols
 
 _AVX2 = "avx2,fma,bmi,bmi2,popcnt"
 _FEATURES = {128: "", 256: _AVX2, 512: f"{_AVX2},avx512f,avx512vl,avx512dq,avx512bw,avx512cd"}
 # LLVM has vectorized what gains by it, and gcc's vectorizer fuses some products whatever it is told.
-_GCC_OPTIONS = ("fp-contract=off", "no-tree-vectorize", "no-tree-ter", "no-strict-aliasing")
+# Without the scheduler and with "ter", gcc would order the independent registers of a value far worse than LLVM does.
+_GCC_OPTIONS = (
+    "fp-contract=off",
+    "no-tree-vectorize",
+    "no-tree-ter",
+    "no-strict-aliasing",
+    "schedule-insns",
+    "sched-pressure",
+)
 # The compilers cannot tell which paths never run, or which lanes are never read.
 _WARNINGS = ("unused-parameter", "array-bounds", "psabi")
 _GCC_WARNINGS = (
@@ -23,13 +30,21 @@ _GCC_WARNINGS = (
     "type-limits",
     "restrict",
 )
-_CLANG_WARNINGS = ("null-pointer-arithmetic", "tautological-compare", "tautological-pointer-compare")
+_CLANG_WARNINGS = (
+    "bitwise-instead-of-logical",
+    "null-pointer-arithmetic",
+    "tautological-compare",
+    "tautological-pointer-compare",
+)
 _OPENING = """\
 /* Translated from optimized LLVM code, an instruction to a statement.
    f64x4 is a vector of four doubles, and f64x4_mem is one at any address. A wider value is an array of such vectors,
    and EACH4 repeats a statement for k from 0 to 3. ODDS tells the compiler how likely a branch is. */
 #if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
 #error "This code relies on IEEE 754 arithmetic. Compile it without -ffast-math, -Ofast and -ffinite-math-only."
+#endif
+#if __SIZEOF_POINTER__ != 8 || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "This code needs gcc or clang, and a 64-bit, little-endian processor."
 #endif
 #include <stdint.h>
 #include <stdlib.h>
@@ -46,7 +61,7 @@ def translate(text: str, *, prefix: str, vector_bits: int) -> str:
     """
     if vector_bits not in _FEATURES:
         raise Untranslatable(f"Vectors have 128, 256 or 512 bits, not {vector_bits}.")
-    module = Module(text, "the compiled code")
+    module = OptimizedModule(text)
     prelude = Prelude(prefix, vector_bits)
     symbols = Symbols(module, prelude)
     prototypes = []

@@ -182,3 +182,25 @@ def native(register: Register, expression: str) -> str:
     if register.kind != FLOAT:
         return f"(__m{register.total_bits}i){expression}"
     return f"(__m{register.total_bits}{'d' if register.bits == 64 else ''}){expression}"
+
+
+def precision_letter(register: Register) -> str:
+    """Return the letter in which the name of an x86 instruction for floats of this width ends."""
+    return "d" if register.bits == 64 else "s"
+
+
+def with_assembly(register: Register, expression: str, steps: Sequence[Sequence[str]]) -> list[str]:
+    """Return the body of a helper that gives an expression, for which gcc is told the instructions.
+
+    Each step is an instruction's name, the new variable that it sets, and its operands. The last sets the result.
+    """
+    lines = ["#ifdef __clang__", f"return {expression};", "#else"]
+    for name, result, *operands in steps:
+        places = [f"%{index}" for index in range(1 + len(operands))]
+        # The two orders are those of AT&T's syntax and of Intel's.
+        text = f"{name} {{{', '.join(reversed(places))}|{', '.join(places)}}}"
+        # Only the second operand may be in memory, and only if it is as wide as the instruction reads.
+        constraints = ["xm" if index == 1 and register.is_vector else "x" for index in range(len(operands))]
+        inputs = ", ".join(f'"{constraint}"({operand})' for constraint, operand in zip(constraints, operands))
+        lines += [f"{register} {result};", f'__asm__("{text}" : "=x"({result}) : {inputs});']
+    return [*lines, f"return {steps[-1][1]};", "#endif"]

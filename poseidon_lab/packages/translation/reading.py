@@ -15,10 +15,29 @@ from poseidon_lab.frontends.llvm.syntax import Parser, Statement, TypedValue
 POINTER = scalar_type("ptr")
 TRUTH = scalar_type("i1")
 VOID = scalar_type("void")
+_COLD_GROUP = re.compile(r"^attributes (#\d+) = {.* cold ", re.MULTILINE)
+_BRANCH_WEIGHTS = re.compile(r'^(!\d+) = !{!"branch_weights",.* i32 (-?\d+), i32 (-?\d+)}', re.MULTILINE)
 
 
 class Untranslatable(LabError):
     """The compiled code holds something that has no translation into C."""
+
+
+class OptimizedModule(Module):
+    """Also knows the hints about how often code runs."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text, "the compiled code")
+        self._cold_groups = set(_COLD_GROUP.findall(text))
+        self._weights = {node: weights for node, *weights in _BRANCH_WEIGHTS.findall(text)}
+
+    def is_cold_call(self, instruction: str) -> bool:
+        return bool(self._cold_groups.intersection(re.findall(r"#\d+", instruction)))
+
+    def branch_weights(self, branch: str) -> list[int]:
+        """Return how often a conditional branch goes to each target, in proportion, or nothing if it does not say."""
+        node = re.search(r"!prof (!\d+)", branch)
+        return [int(weight) % 2**32 for weight in self._weights.get(node[1], [])] if node else []
 
 
 class CodeParser(Parser):
@@ -68,7 +87,7 @@ class Instruction:
 class Function:
     """A function's instructions. Its blocks are in reverse postorder, so only a phi comes before an operand of its."""
 
-    def __init__(self, definition: Definition, module: Module) -> None:
+    def __init__(self, definition: Definition, module: OptimizedModule) -> None:
         self.definition = definition
         self.module = module
         self.successors = {label: definition.successors(label) for label in definition.blocks}
@@ -99,13 +118,17 @@ class Function:
         for block in self.blocks.values():
             yield from block
 
-    def source_of(self, operand: TypedValue) -> Statement | None:
+    def definition_of(self, operand: TypedValue) -> Instruction | None:
         """Return the instruction that computes an operand, or None for a constant, a parameter or a global."""
-        return self._sources.get(operand.value) if isinstance(operand.value, str) else None
+        return self._definitions.get(operand.value) if isinstance(operand.value, str) else None
+
+    def source_of(self, operand: TypedValue) -> Statement | None:
+        definition = self.definition_of(operand)
+        return definition.statement if definition else None
 
     @cached_property
-    def _sources(self) -> dict[str, Statement]:
-        return {instruction.result: instruction.statement for instruction in self.instructions()}
+    def _definitions(self) -> dict[str, Instruction]:
+        return {instruction.result: instruction for instruction in self.instructions()}
 
     @cached_property
     def block_of(self) -> dict[Instruction, str]:
@@ -122,7 +145,7 @@ class Function:
         return users
 
 
-def _parsed(text: str, module: Module) -> Statement:
+def _parsed(text: str, module: OptimizedModule) -> Statement:
     try:
         return CodeParser(text, module.structs).statement()
     except Unsupported as error:
@@ -160,10 +183,3 @@ def is_zero(operand: TypedValue) -> bool:
 def is_all_true(operand: TypedValue) -> bool:
     lanes = constant_lanes(operand)
     return lanes is not None and all(lanes)
-
-
-def attributes_in(text: str, module: Module) -> list[str]:
-    """Return the words of the attribute group, such as #3, that a call or a function's first line names."""
-    group = re.search(r"\)[^()]* (#\d+)[^()]*$", text)
-    found = group and re.search(rf"^attributes {group[1]} = {{(.*)}}", module.text, re.MULTILINE)
-    return found[1].split() if found else []
