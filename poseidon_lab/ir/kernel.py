@@ -133,7 +133,7 @@ class Kernel:
     fission: Callable[[Function], Function] | None = None
     # A kernel that was made from calls of a Python function has what it keeps of them, a `calls.origin.Origin`.
     origin: object = None
-    # A kernel that has been read from a saved study has the file and the qualified name of its Python function.
+    # A kernel that was saved or pickled has the file and the qualified name of its Python function.
     python_place: tuple[str, str] | None = None
 
     @cached_property
@@ -209,7 +209,9 @@ class Kernel:
 
     def __reduce__(self) -> tuple[type["Kernel"], tuple[object, ...]]:
         # Pickle finds a function by its name, which the decorator has bound to this kernel. So `python` is left out.
-        portable = replace(self, python=None)
+        code = getattr(self.python, "__code__", None)
+        place = (code.co_filename, code.co_qualname) if code else self.python_place
+        portable = replace(self, python=None, python_place=place)
         return Kernel, tuple(getattr(portable, declared.name) for declared in fields(Kernel))
 
     def __repr__(self) -> str:

@@ -6,6 +6,7 @@ UTF-8, and a byte that is not UTF-8 becomes a lone surrogate, which `errors="sur
 
 import difflib
 import io
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,9 @@ from pathlib import Path
 from poseidon_lab.errors import LabError
 
 _NO_FINAL_NEWLINE = b"\n\\ No newline at end of file\n"
+# Bytes are compared as Latin-1 letters. This letter is none of those, so a line that has it matches no old line.
+_UNMATCHED = "\u0100"
+_HEADER_LINES = 2
 # Git puts a path that has one of these bytes in quotes, and escapes them as C does.
 _NEEDS_ESCAPE = re.compile(rb'[\x00-\x1f\x7f"\\]')
 
@@ -26,6 +30,8 @@ class ChangedFile:
     path: Path
     old: bytes
     new: bytes
+    # These pieces of `new` are shown as added lines, even where they repeat lines that were removed elsewhere.
+    added: Sequence[bytes] = ()
 
 
 def unified_diff(files: Sequence[ChangedFile], root: Path | None = None) -> str:
@@ -59,16 +65,19 @@ def _diff_lines(file: ChangedFile, root: Path) -> Iterator[bytes]:
     yield b"diff --git %s %s\n" % (old_name, new_name)
     # A tab shows where a name with spaces ends.
     end = b"\t" if b" " in name else b""
-    lines = difflib.diff_bytes(
-        difflib.unified_diff, _lines(file.old), _lines(file.new), old_name + end, new_name + end
-    )
-    for line in lines:
+    yield from (b"--- %s%s\n" % (old_name, end), b"+++ %s%s\n" % (new_name, end))
+    new = file.new.decode("latin-1")
+    for piece in (each.decode("latin-1") for each in file.added):
+        new = new.replace(piece, "".join(_UNMATCHED + line for line in _lines(piece)), 1)
+    hunks = difflib.unified_diff(_lines(file.old.decode("latin-1")), _lines(new))
+    for text in itertools.islice(hunks, _HEADER_LINES, None):
+        line = text.replace(_UNMATCHED, "").encode("latin-1")
         yield line if line.endswith(b"\n") else line + _NO_FINAL_NEWLINE
 
 
-def _lines(data: bytes) -> list[bytes]:
+def _lines(text: str) -> list[str]:
     """Split at line feeds only, as git does. `splitlines` would also split at a lone carriage return."""
-    return io.BytesIO(data).readlines()
+    return io.StringIO(text, newline="\n").readlines()
 
 
 def _quoted(name: bytes) -> bytes:

@@ -19,6 +19,7 @@ from poseidon_lab.emit.notes import Notes
 from poseidon_lab.emit.numpy.operations import NOT_IN_NUMPY
 from poseidon_lab.emit.numpy.pieces import Style, prepared
 from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.values import Value
 from poseidon_lab.packages.calling import learned_interface
@@ -47,7 +48,7 @@ class _Form(NamedTuple):
 
 
 def numpy_source(state: StudyState, picks: Picks, guard: bool) -> str:
-    search = _Search(state, picks, guard)
+    search = Search(state, picks, guard)
     if state.runs.scoring is None:
         form = search.form(_for_numpy(state, picks))
         notes = notes_for(state, picks, guard)
@@ -75,20 +76,20 @@ def _for_numpy(state: StudyState, picks: Picks) -> Picks:
     return tuple(pick for pick in plain if pick)
 
 
-class _Search:
-    def __init__(self, state: StudyState, picks: Picks, guard: bool) -> None:
+class Search:
+    def __init__(self, state: StudyState, picks: Picks, guard: bool, kernel: Kernel | None = None) -> None:
+        """`kernel` is the kernel of a saved study, read again from its Python function."""
         self._state = state
         self._picks = picks
         self._guard = guard
         self._versions = replace(state.versions, has_routines=False)
         self._functions: dict[Picks, Function] = {}
         self._is_from_calls = origin_of(state.request.kernel) is not None
-        self._interface = self._found_interface()
+        self.interface = self._found_interface(kernel or state.request.kernel)
         self._sizes = _sizes(state)
 
-    def _found_interface(self) -> Interface | None:
+    def _found_interface(self, kernel: Kernel) -> Interface | None:
         state = self._state
-        kernel = state.request.kernel
         if origin := origin_of(kernel):
             return origin.needed_interface()
         if kernel.python and state.runs.scoring:
@@ -104,7 +105,7 @@ class _Search:
         if exact_fmas is None:
             exact_fmas = frozenset(_fmas(function))
         style = Style(exact_fmas, sizes=self._sizes)
-        module = numpy_module(function, self._interface, style, converts=not self._is_from_calls)
+        module = numpy_module(function, self.interface, style, converts=not self._is_from_calls)
         return _Form(picks, function, exact_fmas, module)
 
     def verdict(self, form: _Form, *, thorough: bool = False) -> Verdict:

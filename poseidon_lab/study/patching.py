@@ -7,7 +7,7 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.files import user_path
 from poseidon_lab.patches.diff import ChangedFile, unified_diff
 from poseidon_lab.study.python_patch import patched_file
-from poseidon_lab.study.python_subject import subject_of
+from poseidon_lab.study.python_subject import kernel_with_function
 from poseidon_lab.study.state import StudyState
 
 
@@ -20,6 +20,6 @@ def patch(state: StudyState, picks: Picks, root: str | PathLike[str] | None) -> 
 
 def _changed_files(state: StudyState, picks: Picks) -> list[ChangedFile]:
     kernel = state.request.kernel
-    if subject := subject_of(state):
-        return [patched_file(state, picks, subject)]
+    if with_function := kernel_with_function(state):
+        return [patched_file(state, picks, with_function)]
     raise LabError(f"{kernel.name} has no Python or C file to patch. Use choice.source() for its text.")

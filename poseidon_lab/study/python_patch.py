@@ -15,17 +15,20 @@ from poseidon_lab.emit.notes import Notes
 from poseidon_lab.errors import LabError, warn
 from poseidon_lab.ir.accumulators import partial_sums
 from poseidon_lab.ir.instructions import Operation
+from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.patches.changes import NotLocal
 from poseidon_lab.patches.diff import ChangedFile
 from poseidon_lab.patches.python.draft import Draft
+from poseidon_lab.patches.python.pieces import Style
 from poseidon_lab.patches.python.running import patched_function
 from poseidon_lab.patches.python.splicing import Splicer
-from poseidon_lab.patches.python.subject import Subject
 from poseidon_lab.patches.python.sums import Sums
-from poseidon_lab.patches.python.writing import Style
+from poseidon_lab.patches.python.whole import WholeBody
 from poseidon_lab.study.local_changes import is_more_accurate, local_changes
 from poseidon_lab.study.notes import error_text, evidence_text
+from poseidon_lab.study.numpy_source import Search
 from poseidon_lab.study.printed import Verdict, judge
+from poseidon_lab.study.python_subject import subject_of
 from poseidon_lab.study.state import StudyState
 
 # A warning counts its frames from `Choice.patch`'s caller.
@@ -40,24 +43,21 @@ _USE_A_PACKAGE = "For its speed, use choice.package() or choice.drop_in()."
 _FIGURES_IN_A_DERIVATION = re.compile(r"^It has .*? bits: |(?<=the cure) takes the mean error from .*? bits")
 
 
-def patched_file(state: StudyState, picks: Picks, subject: Subject) -> ChangedFile:
-    """Return the subject's file with the picks in it. Raise a LabError that says why, if they cannot be put there."""
+def patched_file(state: StudyState, picks: Picks, kernel: Kernel) -> ChangedFile:
+    """Return the file of the kernel's function with the picks in it, or raise a LabError that says why not."""
     if all(isinstance(pick.change, FullRange | VectorReduction) for pick in picks):
         raise LabError(
-            f"This choice only changes how {subject.name} is compiled, so it has no patch. {_USE_A_PACKAGE}"
+            f"This choice only changes how {kernel.name} is compiled, so it has no patch. {_USE_A_PACKAGE}"
         )
-    drafter = _Drafter(state, picks, subject)
-    draft, verdict = drafter.best()
-    is_cure = is_more_accurate(state, picks)
+    draft, verdict = _Drafter(state, picks, kernel).best()
     verdict.warn_if_much_worse("The patch", "Use choice.package() or choice.drop_in().", _STACK_LEVEL - 1)
-    if not is_cure:
+    if not is_more_accurate(state, picks):
         warn(
             "This choice gains speed and not accuracy, and gains it only as compiled code. In Python its steps and "
             f"guards are likely to be slower than the original. {_USE_A_PACKAGE}",
             stacklevel=_STACK_LEVEL,
         )
-    text = draft.text(_notes(draft, verdict).lines(_COMMENT_WIDTH))
-    return ChangedFile(subject.path, subject.data, subject.source.encoded(text))
+    return draft.changed_file(_notes(draft, verdict).lines(_COMMENT_WIDTH))
 
 
 def _notes(draft: Draft, verdict: Verdict) -> Notes:
@@ -79,10 +79,11 @@ def _notes(draft: Draft, verdict: Verdict) -> Notes:
 class _Drafter:
     """Makes and judges the drafts of one patch."""
 
-    def __init__(self, state: StudyState, picks: Picks, subject: Subject) -> None:
+    def __init__(self, state: StudyState, picks: Picks, kernel: Kernel) -> None:
         self._state = state
         self._picks = picks
-        self._subject = subject
+        self._kernel = kernel
+        self._subject = subject_of(kernel)
         origin = origin_of(state.request.kernel)
         self._interface = origin.needed_interface() if origin else None
         inputs = self._interface.pattern.inputs if self._interface else ()
@@ -130,6 +131,23 @@ class _Drafter:
                     yield self._spliced(splicer, Style(prefers_arrays, fuses))
                 except NotLocal as reason:
                     self._reasons.append(str(reason))
+        try:
+            yield self._whole()
+        except LabError as reason:
+            self._reasons.append(str(reason).rstrip("."))
+
+    def _whole(self) -> Draft:
+        """Return a draft in which the choice's NumPy source comes ahead of the whole body."""
+        search = Search(self._state, self._picks, guard=True, kernel=self._kernel)
+        if search.interface is None:
+            raise NotLocal("the form of its results is not known")
+        form = search.best()
+        if not form.picks:
+            raise NotLocal("NumPy's own functions are quicker than its changes")
+        draft = Draft(self._subject)
+        writer = WholeBody(draft, form.function, search.interface, is_from_calls=self._interface is not None)
+        writer.write(form.module.text)
+        return draft
 
     def _looks_like_array_code(self) -> bool:
         """Whether plain arithmetic in the function is likely to be given arrays."""

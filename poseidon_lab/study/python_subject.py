@@ -13,6 +13,7 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_bytes
 from poseidon_lab.frontends.partial.nodes import Fixed
 from poseidon_lab.frontends.python import python_kernel
+from poseidon_lab.frontends.python.capture import Builtin, Captured, NamedReal, Opaque
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Operation
 from poseidon_lab.ir.kernel import ArgumentType, Kernel
@@ -28,17 +29,19 @@ from poseidon_lab.study.state import StudyState
 _POINTS_READ = 64
 
 
-def subject_of(state: StudyState) -> Subject | None:
-    """Return the study's Python function with its file, or None if the kernel came from none."""
+def kernel_with_function(state: StudyState) -> Kernel | None:
+    """Return the study's kernel with its Python function, or None if it came from none."""
     kernel = state.request.kernel
     if kernel.python is None and kernel.python_place:
-        kernel = _read_again(state, *kernel.python_place)
-    if kernel.python is None:
-        return None
-    return Subject(kernel.python, fixed_arguments(kernel), constants=_constants(kernel))
+        return _read_again(state, *kernel.python_place)
+    return kernel if kernel.python else None
 
 
-def fixed_arguments(kernel: Kernel) -> dict[str, Any]:
+def subject_of(kernel: Kernel) -> Subject:
+    return Subject(kernel.python, _fixed_arguments(kernel), _constants(kernel))
+
+
+def _fixed_arguments(kernel: Kernel) -> dict[str, Any]:
     origin = origin_of(kernel)
     arguments = origin.needed_interface().pattern.arguments if origin else ()
     return {node.path[0]: node.value for node in arguments if isinstance(node, Fixed)}
@@ -48,7 +51,16 @@ def _constants(kernel: Kernel) -> Mapping[str, Any]:
     """Return the values that the kernel has taken from outside its arguments, by name."""
     if origin := origin_of(kernel):
         return {each.name: each.expected for each in origin.needed_interface().constants}
-    return {}
+    # Only the definition of a Python kernel has the attribute `captured`.
+    pending = [getattr(kernel.definition, "captured", None)]
+    constants = {}
+    while pending:
+        captured = pending.pop()
+        for name, value in captured.free.items() if isinstance(captured, Captured) else ():
+            pending.append(value)
+            if not isinstance(value, Captured | Builtin | NamedReal | Opaque):
+                constants[name] = value
+    return constants
 
 
 def _read_again(state: StudyState, file: str, name: str) -> Kernel:

@@ -21,6 +21,8 @@ class Printable(Protocol):
 
     def source(self, language: str) -> str: ...
 
+    def patch(self) -> str: ...
+
     @property
     def apply_rewrites(self) -> str: ...
 
@@ -46,9 +48,28 @@ def diff(baseline: Printable, choice: Printable, language: str) -> str:
         return paragraph(error, look="note")
     # The first line is a comment with the measured error, which nearly always differs.
     changes = list(difflib.unified_diff(old.splitlines()[1:], new.splitlines()[1:], lineterm=""))
+    return _coloured(changes[_DIFF_HEADER_LINES:])
+
+
+def patch(choice: Printable) -> str:
+    """Show the patch that puts the choice into the user's own file, or the reason why there is none."""
+    with collected_warnings() as warnings:
+        try:
+            text = choice.patch()
+        except LabError as error:
+            return paragraph(error, look="note")
+    shown = text.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+    panel = "".join(paragraph(warning, look="note") for warning in warnings) + _coloured(shown.splitlines())
+    # The clipboard would change line endings, and bytes that are not UTF-8.
+    if text and shown == text and "\r" not in text:
+        panel += paragraph(markup.copy_button(text))
+    return panel
+
+
+def _coloured(diff_lines: list[str]) -> str:
     lines = []
-    for line in changes[_DIFF_HEADER_LINES:]:
-        css_class = _DIFF_CLASSES.get(line[0], "pl-same")
+    for line in diff_lines:
+        css_class = _DIFF_CLASSES.get(line[:1], "pl-same")
         lines.append(f'<span class="{css_class}" style="display:block">{markup.text(line)}</span>')
     return markup.scrolling(f"<pre>{''.join(lines) or 'This is the original.'}</pre>")
 

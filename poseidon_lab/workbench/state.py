@@ -29,7 +29,7 @@ _FIXED_OPTIONS = {
     "colouring": list(COLOURINGS),
     "traced": ["baseline", "picked"],
     "language": LANGUAGES,
-    "form": ["source", "diff"],
+    "form": ["source", "diff", "patch"],
 }
 
 

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import math
+import statistics
 from fractions import Fraction
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import mpmath
 import numpy as np
 import pandas as pd
 import pytest
+from fake_page import settled
 from python_files import File
 from support import as_written, explore
 
@@ -287,3 +289,44 @@ def test_the_command_prints_only_the_diff_and_overwrites_no_source(tmp_path, cap
     assert b"+    return math.expm1(x)  # \xc3\xa9\r\n" in printed
     assert main([*command, "gain.patch"]) == 0
     assert (tmp_path / "gain.patch").read_bytes() == printed
+
+
+VARIANCE = '''
+import numpy as np
+
+SHIFT = 0.0
+
+
+def variance(x, ddof=0, mode="plain"):
+    """The variance."""
+    # Too few numbers have none.
+    if len(x) < 2:
+        raise ValueError("too short")
+    mean = np.sum(x) / len(x)
+    spread = np.sum(x * x) / len(x) - mean * mean + SHIFT
+    return spread if mode == "plain" else np.sqrt(spread)
+'''
+
+
+@pytest.mark.slow
+def test_a_choice_with_new_loops_goes_ahead_of_the_unchanged_body(tmp_path):
+    file = File(tmp_path, VARIANCE)
+    x = 1e8 + np.random.default_rng(0).uniform(0, 2, 60)
+    study = explore(file.old.variance, lab.call(x), enable_pt=False, enable_approximations=False)
+    new = file.apply(study.most_accurate(simplest=True))
+    assert file.removed == []
+    assert new.variance(x) == pytest.approx(statistics.pvariance(x), rel=1e-14)
+    assert str(outcome(new.variance, x[:1])) == "too short"
+    small = x - 1e8
+    assert new.variance(small, mode="root") == file.old.variance(small, mode="root")
+    assert type(new.variance(small.astype(np.float32))) is np.float32
+    new.SHIFT = 1.0
+    assert new.variance(small) == file.old.variance(small) + 1
+
+
+def test_the_workbench_shows_the_patch(tmp_path):
+    study = as_written(File(tmp_path, GAIN).old.gain, SMALL)
+    widget = study.widget()
+    widget.select(study.add_rewrite("expm1(x)"))
+    widget.show_tab("Export", "python", "patch")
+    assert "math.expm1(x)" in settled(widget).text(".pl-tab pre")

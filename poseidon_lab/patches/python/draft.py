@@ -1,12 +1,14 @@
 """The edits to a file that make one patch, and the file's text once they are made."""
 
 import ast
+import codecs
 from collections.abc import Sequence
 from typing import Any
 
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_bytes
 from poseidon_lab.frontends.python.syntax import mentioned_names
+from poseidon_lab.patches.diff import ChangedFile
 from poseidon_lab.patches.python.names import Names
 from poseidon_lab.patches.python.subject import Subject
 from poseidon_lab.patches.python.text import Edit, Span, first_line, insertion
@@ -63,35 +65,42 @@ class Draft:
         """Return the whole new text, with these lines as its comment."""
         subject = self.subject
         source = subject.source
-        comment = [f"# {line}" for line in comment]
         edits = list(self.edits)
         # New definitions must exist by the time that any changed function can be called.
         tops = [subject.top_statement(statement) for statement in self.statements]
-        first = min(tops, key=first_line)
+        first = min(tops, key=first_line, default=subject.top_statement(subject.tree))
         if self.names.imports:
             edits.append(self._imports_before(first))
         if self.added:
-            own = "\n".join([*comment, "\n\n\n".join(self.definitions)]).strip("\n")
-            block = "\n\n\n".join([*self.names.support, own])
-            edits.append(insertion(self._above_comments(first), source.styled([block, "", ""])))
+            edits.append(insertion(self._above_comments(first), self._block(comment)))
         elif comment:
             chain = source.ancestors(min(self.statements, key=first_line))
             statement = next(
                 node for node in chain if isinstance(node, ast.stmt) and source.starts_its_line(node)
             )
-            lines = source.styled(comment, source.indentation(statement))
+            lines = source.styled([f"# {line}" for line in comment], source.indentation(statement))
             edits.append(insertion(source.line_start(first_line(statement)), lines))
         for name, copy in self.copies.items():
             edits = self._with_copy(subject.helpers[name], copy, edits)
         return source.edited(Span(0, len(source.text)), edits)
+
+    def changed_file(self, comment: Sequence[str]) -> ChangedFile:
+        source = self.subject.source
+        added = [source.encoded(self._block(comment)).removeprefix(codecs.BOM_UTF8)] if self.added else []
+        return ChangedFile(self.subject.path, self.subject.data, source.encoded(self.text(comment)), added)
+
+    def _block(self, comment: Sequence[str]) -> str:
+        """Return the new definitions, with the comment above those that are the choice's own."""
+        marked = [f"# {line}" for line in comment]
+        own = "\n".join([*marked, "\n\n\n".join(self.definitions)]).strip("\n")
+        return self.subject.source.styled(["\n\n\n".join([*self.names.support, own]), "", ""])
 
     def _with_copy(self, helper: ast.FunctionDef, name: str, edits: list[Edit]) -> list[Edit]:
         """Take the edits out of a helper, and make them in a copy of it that is put below it."""
         source = self.subject.source
         span = source.whole_lines(helper)
         inside = [edit for edit in edits if span.holds(edit.span) and edit.span.end > span.start]
-        start = source.text.index(helper.name, source.span(helper).start + len("def"))
-        text = source.edited(span, [*inside, Edit(Span(start, start + len(helper.name)), [name])])
+        text = source.edited(span, [*inside, Edit(source.name_span(helper), [name])])
         gap = source.styled(["", ""] if text.endswith(("\n", "\r")) else ["", "", ""])
         return [*(edit for edit in edits if edit not in inside), insertion(span.end, gap + text)]
 

@@ -10,7 +10,7 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.files import read_text
 from poseidon_lab.frontends.python.scripts import run_script
 from poseidon_lab.ir.kernel import Kernel
-from poseidon_lab.patches.python.subject import plain_function
+from poseidon_lab.patches.python.subject import is_cell, plain_function
 
 
 def place_of(kernel: Kernel) -> tuple[str, str] | None:
@@ -19,7 +19,7 @@ def place_of(kernel: Kernel) -> tuple[str, str] | None:
     if not isinstance(function, types.FunctionType):
         return kernel.python_place
     path = Path(function.__code__.co_filename)
-    if "ipykernel_" in str(path) or not path.is_file():
+    if is_cell(str(path)) or not path.is_file():
         return None
     # A lambda is known only by the variable that holds it.
     holders = [name for name, value in function.__globals__.items() if value is function]
@@ -40,10 +40,20 @@ def function_at(path: Path, name: str) -> Any:
     return value.python if isinstance(value, Kernel) else value
 
 
+def imported_function(file: str, name: str) -> Any:
+    """Return what a file defines under a name, if the file has been imported. Otherwise return None."""
+    value = (_imported(Path(file)) or {}).get(name)
+    return value.python if isinstance(value, Kernel) else value
+
+
+def _imported(path: Path) -> dict[str, Any] | None:
+    modules = [vars(module) for module in list(sys.modules.values()) if type(module) is types.ModuleType]
+    return next((each for each in modules if each.get("__file__") == str(path)), None)
+
+
 def _namespace_of(path: Path) -> dict[str, Any]:
-    for module in list(sys.modules.values()):
-        if vars(module).get("__file__") == str(path) if isinstance(module, types.ModuleType) else False:
-            return vars(module)
+    if namespace := _imported(path):
+        return namespace
     names = [] if path.stem == "__init__" else [path.stem]
     folder = path.parent
     while (folder / "__init__.py").is_file():

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from poseidon_lab.ir.expr import Expr, var, walk
-from poseidon_lab.ir.types import BOOL
+from poseidon_lab.ir.expr import Expr, converted, num, var, walk
+from poseidon_lab.ir.types import BOOL, F32, F64
 from poseidon_lab.patches.python.matching import is_constant
-from poseidon_lab.patches.python.placing import Site
+from poseidon_lab.patches.python.placing import Operand, Site
 from poseidon_lab.patches.splices import is_finite
 
 
@@ -16,18 +16,17 @@ class Guards(NamedTuple):
     after: list[Expr]
 
 
-def guards_of(site: Site, *, tests_result: bool) -> Guards:
+def guards_of(site: Site, *, tests_result: bool, is_exact: bool) -> Guards:
     """Return the splice's conditions, after tests that the fixed values are those of the study.
 
-    With `tests_result`, the result must be finite even if the choice does not ask for that.
+    With `tests_result`, the result must be finite even if the choice does not ask for that. Unless the code `is_exact`,
+    it must also be if it has an fma, whose helper overflows early.
     """
     expr = site.splice.expr
     guards = Guards([], [])
     for operand in site.operands:
         if operand.is_fixed:
-            guards.before.append(
-                Expr("eq", (var(operand.name, operand.expr.type), fixed(operand.expr)), type_=BOOL)
-            )
+            guards.before.append(_is_as_fixed(operand))
     for condition in site.splice.conditions:
         if is_constant(condition):
             continue
@@ -35,14 +34,21 @@ def guards_of(site: Site, *, tests_result: bool) -> Guards:
         # A bound at the largest float only says that a value is finite.
         tests.append(is_finite(condition.args[0]) if _is_at_largest(condition) else condition)
     is_bounded = {condition.op for condition in guards.after if condition.args[0] is expr} >= {"ge", "le"}
-    if not is_bounded and (tests_result or any(node.op == "fma" for node in walk(expr))):
+    has_helper = not is_exact and any(node.op == "fma" for node in walk(expr))
+    if not is_bounded and (tests_result or has_helper):
         guards.after.append(is_finite(expr))
     return Guards(list(dict.fromkeys(guards.before)), list(dict.fromkeys(guards.after)))
 
 
-def fixed(constant: Expr) -> Expr:
-    """Return a constant as a node of its own, which is printed as a number and never by the user's name for it."""
-    return Expr("num", (), constant.value) if constant.op == "num" else constant
+def _is_as_fixed(operand: Operand) -> Expr:
+    present = var(operand.name, F64)
+    constant = operand.expr
+    if constant.type is F32:
+        present = converted(present, F32)
+    elif constant.op == "num":
+        # Without a type it is a node of its own, which is printed as a number and not by the user's name for it.
+        constant = num(constant.value)
+    return Expr("eq", (present, constant), type_=BOOL)
 
 
 def _is_at_largest(condition: Expr) -> bool:

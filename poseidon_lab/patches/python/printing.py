@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from enum import IntEnum
+from enum import Enum, IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -53,31 +53,36 @@ class Text(NamedTuple):
         return self.text if self.binding >= binding else f"({self.text})"
 
 
-class Printer:
-    """Prints the expressions of one helper. Each call of `text` may add to `lines`, which must run first.
+class Dialect(Enum):
+    MATH = "Python's numbers, with `math`"
+    NUMPY = "whole arrays"
+    EXACT = "NumPy's scalars, with a stand-in for `math` that has every operator"
 
-    `known` has the text of the variables. `hints` has the user's names for other nodes, and `hidden` the names that
-    do not mean the file's globals. Without `uses_variables`, a shared node is written out each time.
+
+class Printer:
+    """Prints the expressions of one site. Each call of `text` may add lines, which must run first.
+
+    `known` has the text of the variables, and `hidden` the names that do not mean the file's globals. `hints` has the
+    user's names for other nodes. If it is None, there are no lines, and a shared node is written out each time.
     """
 
     def __init__(
         self,
         names: Names,
+        dialect: Dialect,
         roots: Sequence[Expr],
         known: Mapping[Expr, Text],
         hidden: Iterable[str],
-        *,
-        on_arrays: bool,
-        hints: Mapping[Expr, str] | None = None,
-        uses_variables: bool = True,
+        hints: Mapping[Expr, str] | None,
     ) -> None:
-        self.lines: list[str] = []
+        self._lines: list[str] = []
         self.hidden = {*hidden}
         self._names = names
         self._texts = dict(known)
-        self._on_arrays = on_arrays
+        self._on_arrays = dialect is Dialect.NUMPY
+        self._is_exact = dialect is Dialect.EXACT
         self._hints = hints or {}
-        self._uses_variables = uses_variables
+        self._uses_variables = hints is not None
         self._uses = Counter(arg for node in walk(*roots) for arg in node.args)
         self._temporaries = 0
 
@@ -92,10 +97,15 @@ class Printer:
                 self.assign(node, self._new_variable(node))
         return self._texts[expr]
 
+    def take_lines(self) -> list[str]:
+        lines = self._lines
+        self._lines = []
+        return lines
+
     def assign(self, expr: Expr, name: str) -> None:
         """Add a line that gives a variable the value of an expression, and use the variable from then on."""
         text = self.text(expr).text
-        self.lines.append(f"{name} = {text}")
+        self._lines.append(f"{name} = {text}")
         self.hidden.add(name)
         self._texts[expr] = Text(name)
 
@@ -132,20 +142,20 @@ class Printer:
         if self._on_arrays:
             arms = [self._typed(arm) for arm in node.args[1:]]
             return self._call(self._numpy("where"), [test, *arms])
-        outer_lines, outer_texts = self.lines, self._texts
+        outer_lines, outer_texts = self._lines, self._texts
         blocks, arms = [], []
         for arm in node.args[1:]:
-            self.lines, self._texts = [], dict(outer_texts)
+            self._lines, self._texts = [], dict(outer_texts)
             arms.append(self.text(arm))
-            blocks.append(self.lines)
-        self.lines, self._texts = outer_lines, outer_texts
+            blocks.append(self._lines)
+        self._lines, self._texts = outer_lines, outer_texts
         is_short = sum(len(each.text) for each in (test, *arms)) <= _LONGEST_OPERAND
         if not self._uses_variables or (is_short and not any(blocks)):
             text = f"{arms[0].within(Binding.OR)} if {test.within(Binding.OR)} else {arms[1].text}"
             return Text(text, Binding.CONDITIONAL)
         name = self._new_variable(node)
         for heading, block, result in zip([f"if {test.text}:", "else:"], blocks, arms):
-            self.lines += [heading, *indented([*block, f"{name} = {result.text}"])]
+            self._lines += [heading, *indented([*block, f"{name} = {result.text}"])]
         return Text(name)
 
     def _operation(self, node: Expr) -> Text:
@@ -165,7 +175,7 @@ class Printer:
                 return _infix(args[0], "-", Text(args[1].text[1:]))
             case "mul" if node.args[1].op == "num":
                 return _infix(args[1], "*", args[0])
-            case "fma":
+            case "fma" if not self._is_exact:
                 return self._call(self._names.helper("_fma32" if node.type is F32 else "_fma"), args)
         if node.op in COMPARISONS:
             left, right = (arg.within(Binding.SUM) for arg in args)
@@ -178,7 +188,8 @@ class Printer:
         if node.op != "num":
             return Text(self._library("inf" if node.op == "INFINITY" else "nan"))
         value = float(node.value)
-        if node.type is I64 or (value.is_integer() and abs(value) <= _LARGEST_PLAIN_INTEGER):
+        is_plain_integer = value.is_integer() and abs(value) <= _LARGEST_PLAIN_INTEGER and not self._is_exact
+        if node.type is I64 or is_plain_integer:
             text = str(int(node.value))
         elif value in _NAMED_CONSTANTS:
             text = self._library(_NAMED_CONSTANTS[value])
@@ -198,7 +209,7 @@ class Printer:
     def _cast(self, node: Expr, operand: Text) -> Text:
         source = node.args[0].type
         assert node.type
-        if node.type.is_float and source is I64 and node.type is not F32:
+        if node.type.is_float and source is I64 and node.type is not F32 and not self._is_exact:
             return operand
         if self._on_arrays:
             return self._call(self._numpy(node.type.dtype.name), [operand])
@@ -220,6 +231,8 @@ class Printer:
         return Text(f"not {operands[0]}" if op == "not" else f" {op} ".join(operands), binding)
 
     def _scalar_function(self, op: str, args: Sequence[Text]) -> Text:
+        if self._is_exact and op in OPERATORS:
+            return self._call(f"{self._names.module('math', self.hidden)}.{OPERATORS[op].math or op}", args)
         if op in _SCALAR_BUILTINS:
             return self._call(self._names.builtin(_SCALAR_BUILTINS[op], self.hidden), args)
         if op == "rint":

@@ -11,10 +11,11 @@ from poseidon_lab.patches.changes import Changes, NotLocal
 from poseidon_lab.patches.python.draft import Draft
 from poseidon_lab.patches.python.flow import INNER_SCOPES, Flow, Scope, as_operation
 from poseidon_lab.patches.python.matching import Match, Matcher
+from poseidon_lab.patches.python.pieces import Piece, Style
 from poseidon_lab.patches.python.placing import Placer, Site
 from poseidon_lab.patches.python.subject import Subject
 from poseidon_lab.patches.python.templates import is_library
-from poseidon_lab.patches.python.writing import Style, Writer
+from poseidon_lab.patches.python.writing import write
 from poseidon_lab.patches.splices import Splice, narrowed, splice
 
 _Root = ast.BinOp | ast.UnaryOp | ast.Call | ast.AugAssign
@@ -45,7 +46,8 @@ class Splicer:
     def _write_one(self, draft: Draft, changes: Changes, whole: Splice, style: Style) -> None:
         """Replace the smallest expression that will do, and any twin of it that the kernel computes only once."""
         versions = [whole]
-        while smaller := narrowed(versions[-1]):
+        # A smaller expression has another test of its result.
+        while not style.is_exact and (smaller := narrowed(versions[-1])):
             versions.append(smaller)
         failure = NotLocal("it changes an operation that the source does not spell out")
         for version in reversed(versions):
@@ -56,7 +58,7 @@ class Splicer:
                     ]
                     if all(self._is_free(draft, site) for site in sites):
                         for site in sites:
-                            Writer(draft, site, style).write()
+                            write(Piece(draft, site, style))
                         return
                 except NotLocal as reason:
                     failure = reason

@@ -47,6 +47,11 @@ def plain_function(value: Any) -> Any:
     return value
 
 
+def is_cell(file: str) -> bool:
+    """Whether a code object's file name is that of a notebook's cell."""
+    return "ipykernel_" in file or file.startswith("<ipython-input")
+
+
 def code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
     """Yield the code of every function that is defined in some code, however deep."""
     for constant in code.co_consts:
@@ -96,12 +101,13 @@ class Subject:
             )
         self.name = self.function.__name__.strip("<>")
         self.path = Path(self.function.__code__.co_filename)
-        if text is None and ("ipykernel_" in str(self.path) or not self.path.is_file()):
+        if text is None and (is_cell(str(self.path)) or not self.path.is_file()):
             raise LabError(
                 f"{self.name} was defined in a notebook cell or in text, so it has no file to patch. "
                 'Use choice.source("python") for its new text.'
             )
         self.data = read_bytes(self.path) if text is None else text.encode()
+        self._is_given = text is not None
         self.source = SourceText(self.data, self.path.name)
         self.globals: dict[str, Any] = self.function.__globals__
         self.code = list(code_objects(compiled_module(self.source.text, self.path)))
@@ -161,7 +167,7 @@ class Subject:
             if isinstance(node, FunctionTree)
             and (first_line(node), getattr(node, "name", "<lambda>")) == (code.co_firstlineno, code.co_name)
         ]
-        if not trees or not (is_rewritten or code in self.code):
+        if not trees or not (is_rewritten or self._is_given or code in self.code):
             raise LabError(
                 f"{self.path} has changed since {function.__name__} was read from it. Load it and explore it again."
             )

@@ -54,6 +54,21 @@ def _or_else(as_written, *dtypes, keeps_floats=False):
     return decorate
 
 
+def _finite(result):
+    """Raise an error at a number that is not finite, since Python's own arithmetic may have raised one."""
+    for part in result if isinstance(result, (tuple, list)) else [result]:
+        if isinstance(part, float) and not math.isfinite(part):
+            raise FloatingPointError
+    return result
+
+
+def _python_numbers(result):
+    """Return a result with Python's numbers in the place of NumPy's."""
+    if type(result) in (tuple, list):
+        return type(result)(_python_numbers(part) for part in result)
+    return result.item() if isinstance(result, np.generic) else result
+
+
 def _add(total, lost, term):
     """Add a term to a running sum. `lost` carries what rounding has left out of the sum so far."""
     rounded = total + term

@@ -15,6 +15,8 @@ from poseidon_lab.errors import LabError
 _NEWLINE = re.compile(r"\r\n|\r|\n")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 INDENT = "    "
+# New lines are kept to this many columns.
+LONGEST_LINE = 100
 
 Placed: TypeAlias = ast.expr | ast.stmt
 
@@ -47,6 +49,15 @@ def indented(lines: Iterable[str]) -> list[str]:
     return [f"{INDENT}{line}" if line else line for line in lines]
 
 
+def wrapped(start: str, operator: str, operands: Sequence[str], end: str) -> list[str]:
+    """Return one line with the operands, or if that is long, a line for each."""
+    line = f"{start}{operator.join(operands)}{end}"
+    if len(line) <= LONGEST_LINE - 2 * len(INDENT):
+        return [line]
+    first, *rest = operands
+    return [f"{start}(", *indented([first, *(f"{operator.lstrip()}{each}" for each in rest)]), f"){end}"]
+
+
 class SourceText:
     """The decoded text of a file, with its line endings as they are."""
 
@@ -75,6 +86,10 @@ class SourceText:
         # The parser counts columns in bytes of UTF-8.
         return self._starts[line - 1] + len(self.lines[line - 1].encode()[:column].decode())
 
+    def name_span(self, function: ast.FunctionDef) -> Span:
+        start = self.text.index(function.name, self.span(function).start + len("def"))
+        return Span(start, start + len(function.name))
+
     def of(self, node: Placed) -> str:
         return self.text[slice(*self.span(node))]
 
@@ -85,6 +100,17 @@ class SourceText:
         """Return the span of a statement's lines, from its first decorator to its last line ending."""
         assert node.end_lineno
         return Span(self.line_start(first_line(node)), self._starts[node.end_lineno])
+
+    def above_comments(self, node: ast.stmt) -> int:
+        """Return the place above a statement of a function's body, and above the comments that lead up to it."""
+        line = first_line(node)
+        earlier = [
+            each for each in ast.walk(self.parents[node]) if isinstance(each, Placed) and each.lineno < line
+        ]
+        ends = [each.end_lineno or 0 for each in earlier if (each.end_lineno or 0) < line]
+        while line - 1 > max(ends, default=0) and self.lines[line - 2].lstrip().startswith("#"):
+            line -= 1
+        return self.line_start(line)
 
     def indentation(self, node: ast.stmt) -> str:
         line = self.lines[node.lineno - 1].lstrip("\f")

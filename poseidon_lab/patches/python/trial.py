@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-_SPECIAL_VALUES = [
+SPECIAL_VALUES = [
     sign * size
     for size in (0.0, 1.0, 2.0, 0.5, 5e-324, 1e-200, 1e-17, 1e-3, 40.0, 720.0, 1e17, 1e200, 1.7e308, math.inf)
     for sign in (1, -1)
@@ -97,9 +97,9 @@ class Trial:
                 yield self._arguments([*point[:position], convert(value), *point[position + 1 :]])
 
     def _special(self) -> list[Sequence[float]]:
-        if len(_SPECIAL_VALUES) ** self._count <= _MOST_COMBINATIONS:
-            return list(itertools.product(_SPECIAL_VALUES, repeat=self._count))
-        return np.random.default_rng(0).choice(_SPECIAL_VALUES, (_MOST_COMBINATIONS, self._count)).tolist()
+        if len(SPECIAL_VALUES) ** self._count <= _MOST_COMBINATIONS:
+            return list(itertools.product(SPECIAL_VALUES, repeat=self._count))
+        return np.random.default_rng(0).choice(SPECIAL_VALUES, (_MOST_COMBINATIONS, self._count)).tolist()
 
 
 def _outcome(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""The Export tab: a form that packages the pick, its flag for Poseidon, and its source or a diff."""
+"""The Export tab: a form that packages the pick, its flag for Poseidon, and its source, a diff or its patch."""
 
 import re
 
@@ -15,6 +15,8 @@ def draw(state: State, panels: Panels) -> str:
     )
     if state.form == "diff":
         code = source.diff(state.study.baseline, state.choice, state.language)
+    elif state.form == "patch":
+        code = source.patch(state.choice)
     else:
         code = source.listing(state.choice, state.language, copy_button=True)
     return _package_form(state) + settings + source.poseidon_flag(state.choice, copy_button=True) + code
