@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -90,6 +91,11 @@ def c_library(source, folder, suffix=".c"):
     ]
     subprocess.run(command, check=True)
     return ctypes.CDLL(str(path.with_suffix(".so")))
+
+
+def c_code(choice, **options):
+    """Return a choice's printed C without its comments, which quote formulas."""
+    return re.sub(r"//.*", "", choice.source("c", **options))
 
 
 def python_function(source, name):

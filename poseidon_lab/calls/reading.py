@@ -18,6 +18,7 @@ from poseidon_lab.calls.running import Line, OutOfTime, Tracer, copy_of
 from poseidon_lab.calls.surrogates.rows import sampled_rows
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends import partial
+from poseidon_lab.frontends.commentary import commentary_of
 from poseidon_lab.frontends.partial.patterns import Match, Pattern
 from poseidon_lab.frontends.partial.signatures import name_of
 from poseidon_lab.inputs.domain import Domain, bind
@@ -103,6 +104,7 @@ def _read(
     name = name_of(function)
     origin = Origin(interface, kept)
     kernel = Kernel(name, replace(specialized.function, name=name), python=function, origin=origin)
+    kernel = replace(kernel, commentary=commentary_of(kernel))
     return Reading(kernel, examples, is_one_call, warnings, [str(each) for each in specialized.remarks])
 
 

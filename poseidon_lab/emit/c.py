@@ -1,4 +1,4 @@
-"""Prints a function as C source."""
+"""Prints a function in C. `c_file` adds what a reader needs."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,6 @@ from poseidon_lab.emit.infix import Expression, InfixPrinter, Precedence, Syntax
 from poseidon_lab.emit.scopes import with_declarations
 from poseidon_lab.emit.statements import Assign, Condition, Declare, For, Loop, Statement
 from poseidon_lab.ir import libm, naming, passes
-from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.full_range.calls import routine_function
 from poseidon_lab.ir.function import Function, Param
 from poseidon_lab.ir.instructions import (
@@ -23,7 +22,7 @@ from poseidon_lab.ir.instructions import (
     Table,
 )
 from poseidon_lab.ir.operators import COMPARISONS, INTEGER_OPS
-from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
+from poseidon_lab.ir.primitives import EXPONENT_OPS
 from poseidon_lab.ir.types import BF16, BOOL, F16, F32, F64, I64
 from poseidon_lab.ir.values import Const
 
@@ -48,13 +47,6 @@ static {qualifier}void *lab_reallocate(void *old, long long count, long long ele
     if (count > (1LL << 40)) return 0;
     return malloc((count > 0 ? count : 1) * element_bytes);
 }}"""
-_NOTE = "// For the measured bits, compile with -ffp-contract=off -fno-builtin-pow and without -ffast-math."
-
-
-def c_source(function: Function, header: str) -> str:
-    """Print a C file with one point's function."""
-    printer = CPrinter(passes.without_checks(spelled_out(emulated(function), EXPONENT_OPS)))
-    return f"// {header}\n{_NOTE}\n#include <math.h>\n\n{printer.definition()}"
 
 
 def marked_source(function: Function) -> str:
@@ -119,6 +111,7 @@ class CPrinter(InfixPrinter):
     )
     # This stands in front of the result type of every function that is printed.
     QUALIFIER = ""
+    RESTRICT = "__restrict__"
     # These lines declare `malloc`, `free` and `abort`.
     HEAP_HEADERS: tuple[str, ...] = ("#include <stdlib.h>",)
 
@@ -147,7 +140,11 @@ class CPrinter(InfixPrinter):
         """Print the function alone, and collect the helper functions that it calls."""
         body = self.body()
         signature = f"{self.QUALIFIER}{self.result_type} {self.name}({parameter_list(self.parameters())})"
-        return "\n".join([f"{signature} {{", *indented(self.array_declarations), *body, "}", ""])
+        return "\n".join([f"{signature} {{", *indented(self.declarations()), *body, "}", ""])
+
+    def declarations(self) -> list[str]:
+        """Return the lines that open the function's body. They are known once that has been printed."""
+        return self.array_declarations
 
     def parameters(self) -> list[Parameter]:
         """List the C parameters: each argument with its extents, then pointers for the results if there are several."""
@@ -166,7 +163,7 @@ class CPrinter(InfixPrinter):
             return C_TYPES[param.type]
         const = "" if param.written else "const "
         # The lab compiles arrays as independent, which matters to a C compiler only if one of them is written.
-        restrict = "__restrict__" if self.function.buffers else ""
+        restrict = self.RESTRICT if self.function.buffers else ""
         return f"{const}{C_TYPES[param.type]} *{restrict}"
 
     def add_helper(self, definition: str) -> None:
@@ -298,7 +295,7 @@ class CPrinter(InfixPrinter):
         """Add the array to `array_declarations`, and return the lines that allocate it and fill it with zeros."""
         name = self.variables.names[instr.value]
         element = C_TYPES[instr.element_type]
-        length = self.operand(instr.length).at_least(Precedence.UNARY)
+        length = self.operand(instr.length).at_least(Precedence.SUM)
         lines = []
         if instr.count is None:
             self.array_declarations.append(f"{element} *{name} = 0;")

@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from poseidon_lab.emit.c import C_TYPES, Parameter, parameter_list
+from poseidon_lab.emit.c_file import ReadableC
 from poseidon_lab.emit.cuda_device import CheckedPrinter, DevicePrinter
 from poseidon_lab.emit.halves import with_native_halves
 from poseidon_lab.emit.infix import indented
-from poseidon_lab.ir import cfg, passes
+from poseidon_lab.emit.notes import commented
+from poseidon_lab.emit.tidying.preparing import NO_BACKGROUND, Background, for_reader
+from poseidon_lab.emit.wrapping import wrapped
+from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import BOOL, Type
 
@@ -20,7 +24,11 @@ PACK_BYTES = 16
 THREAD = "(thread)"
 # A longer kernel waits for arithmetic, not for memory, so it gains nothing from wider accesses.
 _MAX_PACKED_INSTRUCTIONS = 150
-_NOTE = "// For the measured bits, compile with --fmad=false and without --use_fast_math."
+_NOTE = "For the measured bits, compile with --fmad=false and without --use_fast_math."
+_KERNEL_NOTE = (
+    "Each thread runs one point. An argument's stride counts the elements from one point to the next, "
+    "and is 0 if all points share it."
+)
 # NVRTC has no <math.h>.
 _PRELUDE = """#ifndef INFINITY
 #define INFINITY __int_as_float(0x7f800000)
@@ -41,13 +49,24 @@ _PLACE_IN_GRID = (
 )
 
 
-def cuda_source(function: Function, header: str) -> str:
+def cuda_source(function: Function, header: str, background: Background = NO_BACKGROUND) -> str:
     """Print a CUDA file for a reader: one point's function without its checks, and a kernel that calls it."""
-    printer = DevicePrinter(with_native_halves(passes.without_checks(function)))
-    definition = printer.definition()
-    prelude = _PRELUDE if "INFINITY" in definition or "NAN" in definition else ""
+    printer = _ReadableDevice(for_reader(with_native_halves(function), background), background.commentary)
+    definitions = printer.definitions()
+    prelude = _PRELUDE if "INFINITY" in definitions or "NAN" in definitions else ""
     kernel = _KernelPrinter(printer, by_value=frozenset()).thread_per_point([_POINT_COUNT])
-    return f"// {header}\n{_NOTE}\n{prelude}\n{definition}\n{kernel}"
+    # The parameters are wrapped anew.
+    kernel = kernel.replace("(\n    ", "(")
+    kernel_lines = [
+        *commented("//", _KERNEL_NOTE, wraps=True),
+        *wrapped(kernel.split("\n"), needs_brackets=False),
+    ]
+    return "\n".join([*commented("//", header), f"// {_NOTE}", prelude, definitions, *kernel_lines])
+
+
+class _ReadableDevice(ReadableC, DevicePrinter):
+    RESTRICT = DevicePrinter.RESTRICT
+    HAS_STANDARD_HEADERS = False
 
 
 def launch_source(function: Function, by_value: frozenset[str] = frozenset(), pack: int = 1) -> str:

@@ -8,10 +8,15 @@ import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from poseidon_lab.emit.comments import fall_back_comments
 from poseidon_lab.emit.infix import decimal
 from poseidon_lab.emit.jump_removal import without_jumps
+from poseidon_lab.emit.notes import commented
 from poseidon_lab.emit.statements import Assign, FlagTest, If, Loop, Statement, assigned_variables
 from poseidon_lab.emit.structure import structure
+from poseidon_lab.emit.tidying.helpers import Outlined
+from poseidon_lab.emit.tidying.names import with_names
+from poseidon_lab.emit.tidying.preparing import NO_BACKGROUND, Background
 from poseidon_lab.emit.variables import allocate
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import naming, passes
@@ -46,18 +51,19 @@ _LINE_LENGTH = 90
 _BINDING_INDENT = " " * len("(let* (")
 
 
-def fpcore_source(function: Function, header: str) -> str:
+def fpcore_source(function: Function, header: str, background: Background = NO_BACKGROUND) -> str:
     """Print one point's function as an FPCore, or raise a LabError if the language cannot express it."""
     function = passes.without_checks(spelled_out(with_routines_inline(emulated(function))))
     if feature := _inexpressible_feature(function):
         raise LabError(
             f"{function.name} uses {feature}, which the lab cannot write as FPCore. Try 'c' or 'python'."
         )
-    printer = _FpcorePrinter(function)
+    printer = _FpcorePrinter(with_names(Outlined(function)).function)
     body = textwrap.indent(printer.body(), " ")
     title = function.name.replace("\\", "\\\\").replace('"', '\\"')
     properties = f' :name "{title}"\n :precision {printer.precision.format.name}'
-    return f";; {header}\n(FPCore ({' '.join(printer.arguments())})\n{properties}\n{body})\n"
+    comments = "\n".join([*commented(";;", header), *commented(";;", background.description)])
+    return f"{comments}\n(FPCore ({' '.join(printer.arguments())})\n{properties}\n{body})\n"
 
 
 def _inexpressible_feature(function: Function) -> str | None:
@@ -163,7 +169,8 @@ class _FpcorePrinter:
                 test = self._term(statement.condition)
                 if_true = self._values_after(statement.if_true, wanted)
                 if_false = self._values_after(statement.if_false, wanted)
-                text = _form("if", test.text, if_true.text, if_false.text)
+                remarks = [f";; {comment.text}\n" for comment in fall_back_comments(statement)]
+                text = _form("if", test.text, if_true.text, "".join([*remarks, if_false.text]))
                 return _Term(text, test.reads | if_true.reads | if_false.reads)
             case Loop():
                 return self._loop(statement, wanted)

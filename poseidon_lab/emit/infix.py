@@ -119,8 +119,16 @@ class InfixPrinter(ABC):
     def __init__(self, function: Function) -> None:
         self.function = function
         self.name = naming.function_name(function.name)
-        self.variables = allocate(function)
-        self.statements = with_loop_heads(structure(self.variables), self.variables)
+        self.variables = allocate(function, self.identifier)
+        self.statements = self.structured()
+
+    def identifier(self, text: str) -> str:
+        """Return a variable's name that is as close to the text as the language allows."""
+        return naming.identifier(text)
+
+    def structured(self) -> list[Statement]:
+        """Return the statements of the function's body."""
+        return with_loop_heads(structure(self.variables), self.variables)
 
     @abstractmethod
     def constant(self, constant: Const, *, type_is_implied: bool) -> Expression:
@@ -332,7 +340,9 @@ class InfixPrinter(ABC):
         lines = []
         for statement in statements:
             lines += self._statement(statement, is_nested=is_nested)
-        return indented(lines or self.SYNTAX.empty_block)
+        if not lines or all(isinstance(statement, Comment) for statement in statements):
+            lines += self.SYNTAX.empty_block
+        return indented(lines)
 
     def _statement(self, statement: Statement, *, is_nested: bool) -> list[str]:
         match statement:

@@ -4,6 +4,7 @@ A jump becomes an assignment to a flag of its loop, and whatever would have been
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from poseidon_lab.emit.statements import Assign, FlagTest, If, Loop, LoopJump, Statement, set_flag
@@ -47,7 +48,9 @@ class _JumpRemover:
                 case If():
                     if_true = self.rewrite(statement.if_true, flag)
                     if_false = self.rewrite(statement.if_false, flag)
-                    result.append(If(statement.condition, if_true.statements, if_false.statements))
+                    result.append(
+                        replace(statement, if_true=if_true.statements, if_false=if_false.statements)
+                    )
                     if if_true.sets_flag or if_false.sets_flag:
                         rest = self.rewrite(statements[position + 1 :], flag)
                         result.append(If(FlagTest(flag, _RUNNING), rest.statements, []))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from poseidon_lab.emit.statements import (
     Assign,
@@ -14,7 +15,9 @@ from poseidon_lab.emit.statements import (
     Loop,
     LoopJump,
     Statement,
+    flattened,
     nested,
+    with_blocks,
 )
 from poseidon_lab.emit.variables import Variables
 from poseidon_lab.ir.instructions import Computation, Load, Return
@@ -125,3 +128,21 @@ class Liveness:
             case Return():
                 return reads
         return exits.end | reads
+
+
+def without_dead_assignments(statements: list[Statement], variables: Variables) -> list[Statement]:
+    """Remove the assignments that nothing reads, such as those for an `if` that has nothing left to do."""
+    liveness = Liveness(variables)
+
+    def pruned(block: list[Statement], exits: Exits) -> list[Statement]:
+        result = []
+        for statement, own_exits in zip(block, liveness.exits_of_each(block, exits)):
+            if not isinstance(statement, Assign) or statement.name in own_exits.end:
+                result.append(
+                    with_blocks(statement, partial(pruned, exits=liveness.inside(statement, own_exits)))
+                )
+        return result
+
+    while (shorter := flattened(pruned(statements, Exits()))) != statements:
+        statements = shorter
+    return statements

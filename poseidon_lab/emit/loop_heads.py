@@ -124,8 +124,22 @@ class _Counters:
                 statement = _as_do_while(statement)
             elif isinstance(statement, Loop):
                 statement = self._as_for(statement, result, own_exits) or statement
-            result.append(statement)
+            if isinstance(statement, If) and self._only_repeats_a_test(statement):
+                result += statement.if_true
+            else:
+                result.append(statement)
         return result
+
+    def _only_repeats_a_test(self, branch: If) -> bool:
+        """Tell whether an `if` only asks if its counted loop will make a pass, as clang's test before a loop does."""
+        test = self._variables.computation(branch.condition)
+        if not branch.if_true or not isinstance(test, Comparison):
+            return False
+        *before, loop = branch.if_true
+        if not isinstance(loop, For) or before != branch.if_false:
+            return False
+        first_test = (loop.comparison, loop.start.source, loop.stop)
+        return first_test in ((test.op, test.left, test.right), (MIRRORED[test.op], test.right, test.left))
 
     def _as_for(self, loop: Loop, earlier: list[Statement], exits: Exits) -> For | None:
         """Return the loop as a counted one if it is, and take the counter's first assignment out of `earlier`."""

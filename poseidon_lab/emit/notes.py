@@ -47,6 +47,12 @@ def comment_lines(text: str, width: int = _WIDTH, indent: str = "") -> list[str]
     return [comment_safe(line) for line in lines]
 
 
+def commented(marker: str, text: str, *, wraps: bool = False) -> list[str]:
+    """Return text as lines that each begin with a comment's marker. It keeps its line breaks, unless it `wraps`."""
+    lines = comment_lines(text) if wraps else map(comment_safe, text.splitlines())
+    return [f"{marker} {line}".rstrip() for line in lines]
+
+
 def comment_safe(text: str) -> str:
     """Return the text as one line that can neither end a comment, nor extend it, nor instruct a compiler."""
     line = "".join(letter if letter.isprintable() else " " for letter in text).rstrip()

@@ -10,6 +10,7 @@ from functools import partial
 from poseidon_lab.emit.liveness import Exits, Liveness, own_reads
 from poseidon_lab.emit.statements import (
     Assign,
+    Comment,
     Declare,
     For,
     Statement,
@@ -25,6 +26,14 @@ def with_declarations(statements: Sequence[Statement], variables: Variables) -> 
     """Return a function's body with a `Declare` wherever a variable must outlive the blocks that assign it."""
     arguments = frozenset(variables.names[value] for value in variables.function.argument_values)
     return _Declarer(variables).block(statements, Exits(), arguments)
+
+
+def _position_before_comments(statements: Sequence[Statement]) -> int:
+    """Return where the comments begin that end the statements, and so belong to the one that is to follow."""
+    position = len(statements)
+    while position and isinstance(last := statements[position - 1], Comment) and not last.is_heading:
+        position -= 1
+    return position
 
 
 class _Declarer:
@@ -46,7 +55,9 @@ class _Declarer:
             in_scope = in_scope.union(*(declaration.names for declaration in declarations))
             inner = in_scope | {statement.start.name} if isinstance(statement, For) else in_scope
             change = partial(self.block, exits=self._liveness.inside(statement, own_exits), in_scope=inner)
-            result += [*declarations, with_blocks(statement, change)]
+            position = _position_before_comments(result)
+            result[position:position] = declarations
+            result.append(with_blocks(statement, change))
         return result
 
     def _declarations(self, statement: Statement, exits: Exits, in_scope: frozenset[str]) -> list[Declare]:

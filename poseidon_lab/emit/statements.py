@@ -1,13 +1,13 @@
 """Structured statements, which are what the printers of Python, C and FPCore start from."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import TypeAlias
 
 from poseidon_lab.ir.instructions import Alloca, Branch, Check, Computation, Return, Store, Table, Tick, Touch
 from poseidon_lab.ir.types import I64, Type
-from poseidon_lab.ir.values import Operand, integer
+from poseidon_lab.ir.values import Location, Operand, integer
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Assign:
     name: str
     type: Type
     source: Computation | Operand | str
+    # A copy has no instruction of its own. This is the user's line that it stands for, if that is known.
+    location: Location | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class For:
 @dataclass(frozen=True)
 class Comment:
     text: str
+    # A heading speaks of all that follows in its block. Any other comment speaks of the next statement.
+    is_heading: bool = False
 
 
 @dataclass(frozen=True)

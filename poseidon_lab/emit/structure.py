@@ -17,7 +17,7 @@ from poseidon_lab.emit.variables import Variables
 from poseidon_lab.ir import cfg, naming
 from poseidon_lab.ir.function import Block, Function
 from poseidon_lab.ir.instructions import Branch, Computation, Jump, Phi, Return
-from poseidon_lab.ir.values import Operand, Value
+from poseidon_lab.ir.values import Location, Operand, Value
 
 _SKIP = "skip"
 _NOT_SKIPPING = FlagTest(_SKIP, 0)
@@ -31,6 +31,11 @@ def structure(variables: Variables, *, early_returns: bool = True) -> list[State
     if structurer.uses_skip:
         return [_STOP_SKIPPING, *statements]
     return statements
+
+
+def has_skips(statements: Sequence[Statement]) -> bool:
+    """Tell whether what `structure` gave needs the variable `skip`."""
+    return bool(statements) and statements[0] == _STOP_SKIPPING
 
 
 class _Layout:
@@ -234,13 +239,14 @@ class _Structurer:
         """
         layout = self._layout
         copies = self._function.block[target].edge_copies(source)
+        location = self._function.block[source].terminator.location
         if target == layout.inlined_return:
             incoming: dict[Operand, Operand] = dict(copies)
             returned = self._function.block[target].terminator.args
             results = tuple(incoming.get(operand, operand) for operand in returned)
-            location = self._function.block[source].terminator.location
             return _Code([Return(results, location=location)], set())
-        statements = _sequential_copies(copies, self._variables)
+        # A jump into a loop has the loop's line, from which the first values of its variables did not come.
+        statements = _sequential_copies(copies, self._variables, None if target in layout.loops else location)
         is_forward_edge = layout.rank[target] > layout.rank[source]
         if is_forward_edge and target not in layout.deferred:
             subtree = self.subtree(target, context)
@@ -266,7 +272,9 @@ class _Copy:
     reads: set[str]
 
 
-def _sequential_copies(copies: Sequence[tuple[Value, Operand]], variables: Variables) -> list[Statement]:
+def _sequential_copies(
+    copies: Sequence[tuple[Value, Operand]], variables: Variables, location: Location | None
+) -> list[Statement]:
     """Order an edge's simultaneous copies so that none overwrites a variable that another still reads.
 
     Where they form a cycle, as in a swap, one of them is first computed into a spare variable.
@@ -276,7 +284,7 @@ def _sequential_copies(copies: Sequence[tuple[Value, Operand]], variables: Varia
     for phi, source in copies:
         shares_variable = isinstance(source, Value) and names.get(source) == names[phi]
         if not shares_variable:
-            waiting.append(_Copy(Assign(names[phi], phi.type, source), variables.read_by([source])))
+            waiting.append(_Copy(Assign(names[phi], phi.type, source, location), variables.read_by([source])))
     statements: list[Statement] = []
     while waiting:
         if ready := _first_harmless(waiting):

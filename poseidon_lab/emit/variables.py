@@ -4,17 +4,24 @@ Values that the user named alike share a variable unless their live ranges overl
 coalescing. So the printed source has the user's own names, and few copies.
 """
 
-from collections.abc import Iterable, Mapping, Set
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from poseidon_lab.ir import naming
 from poseidon_lab.ir.function import Block, Function
 from poseidon_lab.ir.instructions import Alloca, Computation, Instr, Load, Phi, Store, Terminator
-from poseidon_lab.ir.types import PTR
+from poseidon_lab.ir.types import I64, PTR
 from poseidon_lab.ir.values import Operand, Value
 
 # At most this many operations are nested into one operand, which keeps a line short enough to read.
 _MAX_NESTED = 12
+# Only the passes in `tidying` set these two flags. An instruction with the first must be printed within the expression
+# that reads it, which may not evaluate it. A comparison with the second only asks whether a number is finite.
+IN_PLACE = "in_place"
+IS_FINITE = "is_finite"
+# A counter that would be called i within a loop over another i takes the first of these that is free.
+_INNER_COUNTERS = "jklm"
 
 
 @dataclass(frozen=True)
@@ -50,12 +57,20 @@ class Variables:
         return instrs
 
 
-def allocate(function: Function) -> Variables:
-    """Decide which of the function's values are inlined, and give each of the rest a variable."""
+def allocate(function: Function, identifier: Callable[[str], str] = naming.identifier) -> Variables:
+    """Decide which of the function's values are inlined, and give each of the rest a variable.
+
+    `identifier` makes a name safe in the language.
+    """
+    inlined = inlined_values(function)
+    return Variables(function, inlined, _variable_names(function, inlined, identifier))
+
+
+def inlined_values(function: Function) -> dict[Value, Computation]:
     inlined: dict[Value, Computation] = {}
     for block in function.blocks:
         inlined |= _inlined_in(block, function)
-    return Variables(function, inlined, _variable_names(function, inlined))
+    return inlined
 
 
 def _inlined_in(block: Block, function: Function) -> dict[Value, Computation]:
@@ -81,7 +96,7 @@ def _inlined_in(block: Block, function: Function) -> dict[Value, Computation]:
             continue
         size = 1 + sum(sizes.get(operand, 0) for operand in instr.args)
         # A phi or a terminator ends the expression anyway, so a variable would shorten nothing.
-        if size > _MAX_NESTED and not isinstance(user, Phi | Terminator):
+        if size > _MAX_NESTED and not isinstance(user, Phi | Terminator) and IN_PLACE not in instr.flags:
             continue
         holds_load = isinstance(instr, Load) or not holding_loads.isdisjoint(instr.args)
         # Inlining moves a load to its use, and it must not pass a write on the way.
@@ -126,34 +141,66 @@ class _Variable:
         return self.values[0].type is value.type and interfering.isdisjoint(self.values)
 
 
-def _variable_names(function: Function, inlined: Mapping[Value, Computation]) -> dict[Value, str]:
+def _variable_names(
+    function: Function, inlined: Mapping[Value, Computation], identifier: Callable[[str], str]
+) -> dict[Value, str]:
     """Return the name of a variable for each value that is not inlined.
 
-    A value shares the first variable that was made for the same name in the user's source and can hold it.
-    Otherwise it gets a new variable. Values without a name in the source are called t1, t2 and so on.
+    A value shares a variable that was made for the same name in the user's source and can hold it: if possible one
+    that saves a copy, and else the first. Otherwise it gets a new variable. Values without a name are called t1, t2 and
+    so on.
     """
     interference = _Interference(function, inlined).of_each_value()
     names: dict[Value, str] = {}
-    by_user_name: dict[str | None, list[_Variable]] = {}
+    # Interference is known only among values of one name, so only those share a stem's variables.
+    by_stem: dict[tuple[str | None, str], list[_Variable]] = defaultdict(list)
     taken = {naming.function_name(function.name)}
     temporaries = 0
     for value in function.home:
         if value in inlined:
             continue
         user_name = function.names.get(value.id)
-        namesakes = by_user_name.setdefault(user_name, [])
-        variable = next((other for other in namesakes if other.can_hold(value, interference[value])), None)
+        stem = identifier(user_name) if user_name else ""
+        partners = [names[each] for each in _joined_by_phis(value, function) if each in names]
+        variable = _holder(by_stem[user_name, stem], value, interference[value], partners)
+        carried = [other.name for other in by_stem[user_name, stem] if other.name in partners]
+        if variable is None and carried and not isinstance(function.definition_of(value), Phi):
+            # It is the next value of a variable whose present value is still needed.
+            stem = f"next_{carried[0]}"
+            variable = _holder(by_stem[user_name, stem], value, interference[value], partners)
         if variable is None:
             if user_name is None:
                 temporaries += 1
-            variable = _Variable(naming.unused(naming.identifier(user_name or f"t{temporaries}"), taken), [])
+            is_inner_counter = stem == "i" and stem in taken and value.type is I64 and not carried
+            wanted = _free_counter(function, taken) if is_inner_counter else stem
+            variable = _Variable(naming.unused(wanted or f"t{temporaries}", taken), [])
             taken.add(variable.name)
             # A temporary is not shared, and neither is an array, since C declares each of those once.
             if user_name and value.type is not PTR:
-                namesakes.append(variable)
+                by_stem[user_name, stem].append(variable)
         variable.values.append(value)
         names[value] = variable.name
     return names
+
+
+def _joined_by_phis(value: Value, function: Function) -> list[Value]:
+    """Return the phis that read the value, and its own operands if it is a phi."""
+    instr = function.definition_of(value)
+    operands = [arg for arg in instr.args if isinstance(arg, Value)] if isinstance(instr, Phi) else []
+    return operands + [user.value for user in function.users[value] if isinstance(user, Phi)]
+
+
+def _holder(
+    variables: Sequence[_Variable], value: Value, interfering: Set[Value], preferred: Container[str]
+) -> _Variable | None:
+    """Return one of the variables that can hold the value: one with a preferred name if possible, or else the first."""
+    holders = [variable for variable in variables if variable.can_hold(value, interfering)]
+    return min(holders, key=lambda variable: variable.name not in preferred, default=None)
+
+
+def _free_counter(function: Function, taken: Set[str]) -> str:
+    in_use = {*taken, *function.names.values()}
+    return next((letter for letter in _INNER_COUNTERS if letter not in in_use), "i")
 
 
 class _Interference:

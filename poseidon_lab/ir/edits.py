@@ -213,4 +213,6 @@ def recomputed(
         copy = replace(instr, args=args, result=builder.value(instr.value.type))
         builder.append(copy)
         copies[instr.value] = copy.value
+        if instr.value != output and instr.value.id in subgraph.function.names:
+            builder.name(copy.value, subgraph.function.names[instr.value.id])
     return copies[output]

@@ -30,6 +30,8 @@ PASSES_NAN = "passes_nan"
 GUARD = "guard"
 # A branch with this flag is a guard's. It takes its first target, except for inputs unlike those that were explored.
 USUALLY_TRUE = "usually_true"
+# A branch with this flag takes its second target to run a whole call again as written. Only the printers read it.
+RESTARTS = "restarts"
 # These flags on a terminator say that hardly any vector of points needs its block, or that nearly every one does.
 SELDOM_RUN = "seldom_run"
 OFTEN_RUN = "often_run"

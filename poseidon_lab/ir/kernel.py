@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import canonical
 from poseidon_lab.ir.axes import with_axes
+from poseidon_lab.ir.commentary import Commentary
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.renumbering import renumbered
 from poseidon_lab.ir.types import Type
@@ -135,6 +136,8 @@ class Kernel:
     origin: object = None
     # A kernel that was saved or pickled has the file and the qualified name of its Python function.
     python_place: tuple[str, str] | None = None
+    # A kernel that is saved, or is made from calls, keeps this. That of any other is read from its source when needed.
+    commentary: Commentary | None = None
 
     @cached_property
     def body(self) -> Function:

@@ -4,6 +4,7 @@ import builtins
 import itertools
 import keyword
 import re
+import unicodedata
 from collections.abc import Container, Mapping
 
 from poseidon_lab.ir.function import Function
@@ -37,10 +38,18 @@ _RESERVED = frozenset(
         *(name + "f" for name in _LIBM_FUNCTIONS),
     ]
 )
+# C source for a reader can have the names that only other languages reserve, but calls these too.
+_FREE_IN_C = frozenset(
+    "E PI array cast ref let np ctypes libm len done lambda del def in is global pass".split()
+)
+_CALLED_IN_C = frozenset("isfinite memcpy malloc free abort DBL_MAX DBL_MIN FLT_MAX FLT_MIN".split())
+# A printed Python module needs these names, in its kernel or in its helpers.
+PYTHON_MODULE_NAMES = frozenset("np math sys ctypes Fraction range skip".split())
 # The macros of <math.h> begin with M_ or FP_, and the names that the printers make up begin with lab_.
 _RESERVED_PREFIXES = ("M_", "FP_", "lab_")
 # Python or C's headers declare these names, so a function must not have one. A variable may shadow them.
-_GLOBAL_NAMES = frozenset([*dir(builtins), *"gamma j0 j1 jn y0 y1 yn nan norm modf frexp rsqrt div".split()])
+_BUILTINS = frozenset(dir(builtins))
+_GLOBAL_NAMES = frozenset([*_BUILTINS, *"gamma j0 j1 jn y0 y1 yn nan norm modf frexp rsqrt div".split()])
 
 
 def identifier(text: str) -> str:
@@ -55,6 +64,28 @@ def function_name(text: str) -> str:
     """A name for a function that is as close to the text as every language allows."""
     name = identifier(text)
     return name + "_" if name in _GLOBAL_NAMES else name
+
+
+def c_identifier(text: str) -> str:
+    """A name for a variable that is as close to the text as C, C++ and CUDA allow."""
+    if text in _FREE_IN_C or (text.endswith("_") and identifier(text) in (text, text[:-1])):
+        return text
+    name = identifier(text)
+    return name + "_" if name in _CALLED_IN_C else name
+
+
+def python_identifier(text: str) -> str:
+    """A name for a variable that is as close to the text as printed Python allows."""
+    is_valid = text.isidentifier() and not keyword.iskeyword(text) and text != "__debug__"
+    # Python takes two names for the same if they have the same normal form.
+    name = text if is_valid and unicodedata.is_normalized("NFKC", text) else identifier(text)
+    return name + "_" if name in PYTHON_MODULE_NAMES else name
+
+
+def python_function_name(text: str) -> str:
+    """A name for a module's function or constant that is as close to the text as printed Python allows."""
+    name = python_identifier(text)
+    return name + "_" if name in _BUILTINS else name
 
 
 def unused(stem: str, taken: Container[str]) -> str:

@@ -1,6 +1,7 @@
 """The operands of instructions, which are SSA values and constants, and places in the user's source."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -65,6 +66,11 @@ class Location:
 
     def __str__(self) -> str:
         return f"{self.file}, line {self.line}"
+
+    @property
+    def words(self) -> frozenset[str]:
+        """The names and the numbers in the line's text."""
+        return frozenset(re.findall(r"[^\W\d]\w*|\.?\d[\d.]*(?:[eE][-+]?\d+)?", self.text))
 
     def explain(self, message: str) -> str:
         """The message with this place in front of it, and the line's text below."""

@@ -22,8 +22,10 @@ from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.findings import Rows
 from poseidon_lab.solve.scoring import score
 from poseidon_lab.study import calls, packaging, patching, reasons, tables, tracing
+from poseidon_lab.study.background import background_for
 from poseidon_lab.study.comparison import Comparison, compare
 from poseidon_lab.study.evidence import doubts_about_picks
+from poseidon_lab.study.notes import notes_for
 from poseidon_lab.study.numba_source import numba_module
 from poseidon_lab.study.numpy_source import numpy_source
 from poseidon_lab.study.rows import checked_row
@@ -330,12 +332,9 @@ class Choice:
             return calls[0].callee_source(language, is_only_call=len(calls) == 1)
         if language == "numba":
             return numba_module(self._state, self._picks, guard)
-        if self._state.runs.scoring:
-            figures = f"mean relative error {self.error:.2g}, {self.bits:.2f} bits"
-            header = f"From poseidon-lab: {figures}, worst seen {self.max_ulp:.3g} ULPs, on its inputs."
-        else:
-            header = f"From poseidon-lab: predicted error {self.predicted_error:.2g}, not measured."
-        return emit.source(self._state.versions.function(self._picks, guard=guard), language, header)
+        header = "\n".join(notes_for(self._state, self._picks, guard).lines())
+        function = self._state.versions.function(self._picks, guard=guard)
+        return emit.source(function, language, header, background_for(self._state, self._picks))
 
     def patch(self, root: str | PathLike[str] | None = None) -> str:
         """Return a unified diff that puts it into the Python or C file that the kernel came from, for `git apply`.

@@ -4,6 +4,7 @@ Where a choice cannot be printed or exported, these panels show the reason in it
 """
 
 import difflib
+import itertools
 from typing import Protocol
 
 from poseidon_lab.errors import LabError, collected_warnings
@@ -14,6 +15,7 @@ from poseidon_lab.views.markup import paragraph
 _DIFF_CLASSES = {"+": "pl-added", "-": "pl-removed"}
 # A unified diff opens with the names of its two files.
 _DIFF_HEADER_LINES = 2
+_COMMENT_MARKERS = ("# ", "//", ";")
 
 
 class Printable(Protocol):
@@ -46,8 +48,7 @@ def diff(baseline: Printable, choice: Printable, language: str) -> str:
         old = baseline.source(language)
     except LabError as error:
         return paragraph(error, look="note")
-    # The first line is a comment with the measured error, which nearly always differs.
-    changes = list(difflib.unified_diff(old.splitlines()[1:], new.splitlines()[1:], lineterm=""))
+    changes = list(difflib.unified_diff(_without_header(old), _without_header(new), lineterm=""))
     return _coloured(changes[_DIFF_HEADER_LINES:])
 
 
@@ -72,6 +73,11 @@ def _coloured(diff_lines: list[str]) -> str:
         css_class = _DIFF_CLASSES.get(line[:1], "pl-same")
         lines.append(f'<span class="{css_class}" style="display:block">{markup.text(line)}</span>')
     return markup.scrolling(f"<pre>{''.join(lines) or 'This is the original.'}</pre>")
+
+
+def _without_header(source: str) -> list[str]:
+    """Return the lines after the opening comment, whose figures nearly always differ."""
+    return list(itertools.dropwhile(lambda line: line.startswith(_COMMENT_MARKERS), source.splitlines()))
 
 
 def poseidon_flag(choice: Printable, *, copy_button: bool) -> str:

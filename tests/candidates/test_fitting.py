@@ -1,6 +1,7 @@
 """Fits, routines and the analysis behind them, against mpmath and theory; then approximations end to end."""
 
 import math
+import re
 from fractions import Fraction
 
 import mpmath
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.polynomial import chebyshev
-from support import COSTS, explore
+from support import COSTS, c_code, explore
 
 import poseidon_lab as lab
 from poseidon_lab.candidates.fitting.estimates import reciprocals
@@ -269,14 +270,14 @@ def test_a_ladder_of_accuracies_is_guarded_and_free_of_calls():
     choices = [study.pick(tau=tau) for tau in (1e-4, 1e-9, 1e-14)]
     assert choices[0].cost < choices[1].cost < choices[2].cost < 1
     for choice in choices:
-        assert "exp" not in choice.source("c", guard=False)
+        assert not re.search(r"\bexpf?\(", c_code(choice, guard=False))
         assert choice.jit()(9.0) == study.baseline.jit()(9.0)
     assert choices[1].jit(guard=False)(9.0) != pytest.approx(study.baseline.jit()(9.0), rel=1e-9)
 
 
 def test_a_sine_and_a_cosine_share_their_reduction():
     study = explore(lambda x, y: y * math.sin(x) + math.cos(x), {"x": (-300, 300), "y": (1, 2)}, atol=1.0)
-    assert study.pick(tau=1e-15).source("c", guard=False).count("rint(x") == 1
+    assert c_code(study.pick(tau=1e-15), guard=False).count("rint(x") == 1
 
 
 def test_a_gpu_model_brings_the_approximate_instructions():

@@ -3,7 +3,7 @@ import math
 
 import numpy as np
 import pytest
-from support import ROOT, ROOT_INPUTS, assert_same_bits, explore, python_function, root
+from support import ROOT, ROOT_INPUTS, assert_same_bits, c_code, explore, python_function, root
 
 import poseidon_lab as lab
 from poseidon_lab.candidates.algebra import egraph, schedule
@@ -143,7 +143,7 @@ def test_outputs_keep_sharing_the_term_that_is_cured():
         return gap * y, gap / y, math.sin(y) + gap * 1e6
 
     choice = explore(kernel, {"x": lab.log_uniform(1, 1e15), "y": (1, 2)}).pick(tau=1e-15)
-    assert choice.source("c", guard=False).count("sqrt(") <= 2
+    assert c_code(choice, guard=False).count("sqrt(") <= 2
 
 
 @pytest.mark.slow

@@ -197,7 +197,7 @@ def test_provenance_is_whole_or_anything(tmp_path, steps, touched):
     study = as_written(loaded(tmp_path, text, ".ll"), inputs)
     assert study.accesses["may_touch"].tolist() == ["a, b", touched, "out"]
     assert study.baseline.jit()(a, b, [-1, 1]).tolist() == [[0.25], [0.75]]
-    assert "double *__restrict__ out" in study.baseline.source("c")
+    assert "double *restrict out" in study.baseline.source("c")
 
 
 def test_overlapping_arguments_are_refused(tmp_path):

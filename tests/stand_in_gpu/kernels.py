@@ -29,18 +29,28 @@ _SCALARS = {"long long": np.int64, "double": np.float64, "float": np.float32}
 def runner(source, name, folder):
     """Compile a kernel, and return a function that runs it on a grid, a block, arguments and shared bytes."""
     text = _ASM.sub(_as_call, source)
-    declared = re.search(rf"\b{name}\((.*?)\) {{", source, re.S)[1].split(",")
-    types = [re.sub(r"(__restrict__ )?\w+$", "", parameter.strip()).strip() for parameter in declared]
+    types = _parameter_types(source, name)
     if name == ENTRY:
         return _independent_threads(text, types, folder)
     return _cooperating_threads(text, name, types, folder)
 
 
+def _parameter_types(source, name):
+    declared = re.search(rf"\b{name}\((.*?)\) {{", source, re.S)[1].split(",")
+    return [re.sub(r"(__restrict__ )?\w+$", "", parameter.strip()).strip() for parameter in declared]
+
+
+def compiled_threads(source, name, folder):
+    """Compile a kernel whose threads are independent. The library's `run_grid` takes a pointer to each argument."""
+    types = _parameter_types(source, name)
+    arguments = ", ".join(f"*({type_} *)args[{index}]" for index, type_ in enumerate(types))
+    call = f"void run_thread(void **args) {{ {name}({arguments}); }}"
+    return _build(f'#include "threads.h"\n{_ASM.sub(_as_call, source)}\n{call}', folder)
+
+
 def _independent_threads(text, types, folder):
     """Return the runner for one of the JIT's kernels, whose threads threads.h runs one after another."""
-    arguments = ", ".join(f"*({type_} *)args[{index}]" for index, type_ in enumerate(types))
-    call = f"void run_thread(void **args) {{ {ENTRY}({arguments}); }}"
-    library = _build(f'#include "threads.h"\n{text}\n{call}', folder)
+    library = compiled_threads(text, ENTRY, folder)
     bound = re.search(r"__launch_bounds__\((\d+)\)", text)
 
     def run(grid, block, args, shared_bytes):

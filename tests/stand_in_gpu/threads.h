@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #define __device__
 #define __global__
+#define __trap() abort()
 #define __launch_bounds__(threads)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __fadd_rn(a, b) ((a) + (b))

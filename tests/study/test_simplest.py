@@ -8,7 +8,7 @@ import mpmath
 import numpy as np
 import pytest
 from fake_page import Page
-from support import COSTS, ROOT, ROOT_INPUTS, as_written, explore, root
+from support import COSTS, ROOT, ROOT_INPUTS, as_written, c_code, explore, root
 
 import poseidon_lab as lab
 from poseidon_lab.candidates.candidate import are_unguarded_copies
@@ -68,7 +68,7 @@ def test_the_simplest_cure_is_short_and_holds_far_from_the_inputs(study):
     assert cure.size <= 2 * study.baseline.size < best.size
     assert cure.valid_on in ("b > 0", "b >= 1e-300")
     # One root is the cure's, and one the original's, for a negative b.
-    assert cure.source("c").count("sqrt(") == 2
+    assert c_code(cure).count("sqrt(") == 2
     for point in [(1e9, 1.0), (1e40, -3.0), (1e-3, 1e-30), (5.0, 0.0), (-1e9, 1.0), (0.0, -4.0), (0.0, 0.0)]:
         assert ulps_off(cure, lambda b, k: (mpmath.sqrt(b * b - 4 * k) - b) / 2, *point) <= 4
     assert np.isnan(cure.jit()([np.nan, 5.0], [1.0, np.nan])).all()
@@ -142,7 +142,7 @@ def test_guards_stay_where_a_rewrite_adds_a_failure_outside_the_inputs():
 
     study.add_rewrite("2 * sin(x / 2) * sin(x / 2)")
     cure = study.most_accurate(simplest=True)
-    assert cure.bits < 1 and "cos" not in cure.source("c")
+    assert cure.bits < 1 and "cos" not in c_code(cure)
 
 
 @pytest.mark.slow
@@ -161,7 +161,7 @@ def test_reductions_are_cured_in_their_own_format():
     rows = np.random.default_rng(0).uniform(-500, 500, (300, 5)).astype(np.float32)
     study = explore(softmax, [lab.call(z) for z in rows])
     cure = study.most_accurate(simplest=True)
-    assert cure.size <= 3 * study.baseline.size and "expf(" in cure.source("c")
+    assert cure.size <= 3 * study.baseline.size and "expf(" in c_code(cure)
     assert "exp(z_i)" in cure.why and "largest" in cure.why
     np.testing.assert_allclose(cure.drop_in()(rows[0]), softmax(rows[0].astype(float)), rtol=1e-4, atol=1e-37)
 
@@ -196,7 +196,7 @@ def test_a_binary32_kernel_is_cured_in_binary32():
 
     z = np.random.default_rng(0).uniform(-80, 120, 2000).astype(np.float32)
     cure = explore(softplus, lab.call(z)).most_accurate(simplest=True)
-    assert "double" not in cure.source("c")
+    assert "double" not in c_code(cure)
     assert cure.size <= 3 * 3
     np.testing.assert_allclose(cure.drop_in()(z), np.logaddexp(0, z.astype(float)), rtol=1e-6)
 

@@ -42,9 +42,9 @@ def test_a_study_reopens_whole(kind, tmp_path, monkeypatch):
         pd.testing.assert_frame_equal(getattr(again, name), getattr(study, name))
     for name in ("frontier", "profile"):
         pd.testing.assert_frame_equal(getattr(again, name).to_frame(), getattr(study, name).to_frame())
-    assert again.picks[-1].source("c") == choice.source("c")
     assert again.kernel.canonical_hash == study.kernel.canonical_hash
     monkeypatch.undo()
+    assert again.picks[-1].source("c") == choice.source("c")
     again.report(tmp_path / "report.html")
     if kind in ("loop", "cuda"):
         assert again.with_inputs(n=1).baseline.bits == study.with_inputs(n=1).baseline.bits

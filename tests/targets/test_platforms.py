@@ -84,7 +84,7 @@ def test_local_arrays_may_exceed_a_small_stack():
 
 
 def test_the_lab_and_printed_python_use_the_names_of_windows(monkeypatch):
-    text = source(lab.kernel("(FPCore (a b) :precision binary32 (hypot a b))").body, "python", "test")
+    text = source(lab.kernel("(FPCore (a b) :precision binary32 (atan2 a b))").body, "python", "test")
     asked = []
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", "win32")
@@ -92,4 +92,4 @@ def test_the_lab_and_printed_python_use_the_names_of_windows(monkeypatch):
         patch.setattr(ctypes, "CFUNCTYPE", lambda *types: asked.append)
         runpy.run_path(libm.__file__)["routine"]("hypot", F32)
         python_function(text, "libm")
-    assert asked == [("_hypotf", "ucrtbase")] * 2
+    assert asked == [("_hypotf", "ucrtbase"), ("atan2f", "ucrtbase")]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support import c_library, python_function
 
-from poseidon_lab.emit.c import c_source
+from poseidon_lab.emit.c_file import c_source
 from poseidon_lab.emit.cuda import cuda_source
 from poseidon_lab.emit.llvm.source import llvm_source
 from poseidon_lab.emit.python import python_source

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from support import ROOT, as_written, assert_same_bits, c_library, explore, loaded, python_function
+from support import ROOT, as_written, assert_same_bits, c_code, c_library, explore, loaded, python_function
 
 import poseidon_lab as lab
 from poseidon_lab.candidates.guards.radii import without_roots
@@ -201,7 +201,7 @@ def test_a_value_that_is_also_compared_is_still_made_accurate():
 
 def test_a_minimum_needs_no_second_computation():
     study = explore(lambda x: min(math.exp(x) * x, 2.0), {"x": (0, 1)}, enable_rewrites=False)
-    assert "exp(" not in study.apply("PT0_0").source("c").partition("if (")[0]
+    assert "exp(" not in c_code(study.apply("PT0_0")).partition("if (")[0]
 
 
 def test_an_export_says_that_poseidon_may_decide_otherwise():

@@ -17,7 +17,7 @@ from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.edits import Guards
 from poseidon_lab.ir.expr import Expr, var
 from poseidon_lab.ir.function import Block, Function
-from poseidon_lab.ir.instructions import GUARD, Alloca, Call, Cast, Instr, Load, Store
+from poseidon_lab.ir.instructions import GUARD, RESTARTS, Alloca, Call, Cast, Instr, Load, Store
 from poseidon_lab.ir.lowering import lower_all
 from poseidon_lab.ir.types import F32, I64, PTR
 from poseidon_lab.ir.values import Operand, Value, integer
@@ -125,9 +125,11 @@ class _RestartInserter:
         results: Sequence[Operand] = end.args
         if conditions := self._tests.conditions():
             all_passed = _all_of(self.builder, conditions)
+            testing = self.builder.blocks[self.builder.current]
             results = self.builder.choose(
                 all_passed, if_true=lambda: end.args, if_false=self._emit_second_run
             )
+            testing[-1] = replace(testing[-1], flags=frozenset([RESTARTS]))
         self.builder.append(end.with_args(results))
 
     def _emit_second_run(self) -> list[Operand]:

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from poseidon_lab.emit.llvm.scalar import ScalarEmitter
 from poseidon_lab.emit.llvm.writer import Typed, Writer, listed
+from poseidon_lab.emit.notes import commented
+from poseidon_lab.emit.tidying.preparing import NO_BACKGROUND, Background
 from poseidon_lab.ir import naming, passes
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.types import Type
 
 
-def llvm_source(function: Function, header: str) -> str:
+def llvm_source(function: Function, header: str, background: Background = NO_BACKGROUND) -> str:
     """Print one point's function. An array is a pointer and its extents, and several results are a struct."""
     emitter = ScalarEmitter(passes.without_checks(function), is_for_jit=False)
     emitter.write_blocks()
@@ -25,7 +27,7 @@ def llvm_source(function: Function, header: str) -> str:
     parameters = [emitter.typed(value) for value in function.argument_values]
     signature = f"{result_type} @{naming.function_name(function.name)}({listed(parameters)})"
     module = emitter.out.module(signature, [f"  br label %block.{function.entry_block.label}"])
-    return f"; {header}\n{module}"
+    return "\n".join([*commented(";", header), *commented(";", background.description), module])
 
 
 def _result_type(results: Sequence[Type]) -> str:

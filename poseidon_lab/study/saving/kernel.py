@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from poseidon_lab.calls.origin import origin_of, read_origin
+from poseidon_lab.frontends.commentary import commentary_of
 from poseidon_lab.inputs.distributions import Distribution, Output
 from poseidon_lab.inputs.domain import Domain, lost_predicate
 from poseidon_lab.ir import stored
+from poseidon_lab.ir.commentary import Commentary, read_commentary
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Access, Imported, Kernel, Launch, Precondition
 from poseidon_lab.patches.python.finding import place_of
@@ -65,6 +67,7 @@ def _write_kernel(kernel: Kernel) -> dict[str, Any]:
         "imported": _write_imported(kernel.imported) if kernel.imported else None,
         "calls": origin.write() if origin else None,
         "python": [without_folder(place[0]), place[1]] if place else None,
+        "commentary": commentary_of(kernel).write(),
     }
 
 
@@ -81,6 +84,7 @@ def _read_kernel(data: Mapping[str, Any], folder: Path) -> Kernel:
         # A file from before format 4 has no such entry.
         origin=read_origin(data["calls"]) if data.get("calls") else None,
         python_place=(with_folder(str(place[0]), folder), str(place[1])) if place else None,
+        commentary=read_commentary(data["commentary"]) if "commentary" in data else Commentary(),
     )
 
 

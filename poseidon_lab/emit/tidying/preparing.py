@@ -1,0 +1,85 @@
+"""Runs the passes of this package in their order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from poseidon_lab.emit.tidying.arrays import with_fill_loops, without_unread_arrays
+from poseidon_lab.emit.tidying.conditions import with_merged_blocks, with_merged_conditions
+from poseidon_lab.emit.tidying.constants import with_named_constants
+from poseidon_lab.emit.tidying.counters import with_plain_counters
+from poseidon_lab.emit.tidying.helpers import Outlined, with_calls
+from poseidon_lab.emit.tidying.integers import (
+    narrowing_helpers,
+    with_small_operations_at_uses,
+    without_neutral_operations,
+)
+from poseidon_lab.emit.tidying.names import with_names
+from poseidon_lab.emit.tidying.polynomials import fitted_helpers, with_tables
+from poseidon_lab.emit.tidying.rotation import with_first_tests
+from poseidon_lab.emit.tidying.sampling import Fitted
+from poseidon_lab.emit.tidying.transformations import transformation_helpers
+from poseidon_lab.ir import passes
+from poseidon_lab.ir.commentary import Commentary
+from poseidon_lab.ir.dead_branches import without_dead_branches
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.scalar_replacement import without_small_arrays
+
+
+@dataclass(frozen=True)
+class Background:
+    """What a printer is told about a function, beyond its instructions."""
+
+    commentary: Commentary = field(default_factory=Commentary)
+    # These are the magnitudes of the constants in the kernel as written.
+    own_numbers: frozenset[float] = frozenset()
+    # The choice has fitted these functions.
+    fits: Sequence[Fitted] = ()
+
+    @property
+    def description(self) -> str:
+        """The user's docstring after an empty line, for a language in which it is part of the opening comment."""
+        return self.commentary.docstring and f"\n{self.commentary.docstring}"
+
+
+NO_BACKGROUND = Background()
+_STEPS = (
+    without_small_arrays,
+    with_fill_loops,
+    passes.without_checks,
+    without_unread_arrays,
+    without_dead_branches,
+    without_neutral_operations,
+    with_merged_blocks,
+    with_merged_conditions,
+    with_first_tests,
+    with_plain_counters,
+    with_small_operations_at_uses,
+)
+
+
+def with_plain_flow(function: Function) -> Function:
+    """Return a function without its checks, and with its loops and conditions as a person would write them."""
+    for step in _STEPS:
+        function = step(_without_stale_names(function))
+    return _without_stale_names(function)
+
+
+def _without_stale_names(function: Function) -> Function:
+    """Forget the names of values that are gone, since a new value may get the id of one of them."""
+    ids = {value.id for value in function.home}
+    return replace(function, names={number: name for number, name in function.names.items() if number in ids})
+
+
+def for_reader(function: Function, background: Background) -> Outlined:
+    """Return a kernel with plain control flow, with calls of helpers, and with names for its values and constants."""
+    function = with_named_constants(with_plain_flow(function), background.commentary.constants)
+    fitted = fitted_helpers(function, background.fits, background.own_numbers)
+    return with_names(
+        with_calls(function, narrowing_helpers(function) | transformation_helpers(function) | fitted)
+    )
+
+
+def helper_for_reader(function: Function) -> Outlined:
+    """Return a helper or a routine with tables for its coefficients, and with names for its values and constants."""
+    function = with_named_constants(with_tables(with_plain_flow(function)), {})
+    return with_names(with_calls(function, transformation_helpers(function)))
