@@ -175,7 +175,7 @@ def _is_arithmetic(instr: Instr | None) -> bool:
 def _sources(function: Function, variable: Value) -> list[Value]:
     """Return the variable, and the values farther and farther back on which alone it depends."""
     order = {value: position for position, value in enumerate(function.home)}
-    sources = []
+    sources: list[Value] = []
     frontier = {variable}
     while frontier and len(sources) < _MOST_INPUTS:
         latest = max(frontier, key=order.__getitem__)
