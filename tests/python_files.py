@@ -1,6 +1,7 @@
 """Writes a Python file, explores a function of it, and applies the patch with git."""
 
 import importlib.util
+import linecache
 import shutil
 import subprocess
 import textwrap
@@ -11,6 +12,7 @@ from support import as_written
 
 def imported(path):
     """Run a file as a new module. It is compiled from its text, since cached bytecode may miss a quick edit."""
+    linecache.checkcache(str(path))
     module = importlib.util.module_from_spec(importlib.util.spec_from_file_location(path.stem, path))
     exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
     return module

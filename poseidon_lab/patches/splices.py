@@ -127,7 +127,7 @@ def cut(changes: Changes, whole: Splice, available: Iterable[Value]) -> Splice:
     """Return a splice that was made without any available values, as it is with these."""
     raiser = TypedRaiser(changes.chosen, {})
     written = TypedRaiser(changes.written, {})
-    leaves = {}
+    leaves: dict[Expr, Expr] = {}
     for value in available:
         held = changes.held_by(value)
         leaves |= {raiser.expression(operand): leaf_of(value) for operand in held}

@@ -160,8 +160,8 @@ class Matcher:
         self, node: ast.expr, expr: Expr, scope: Scope, function: Any, operands: Sequence[ast.expr]
     ) -> Match | None:
         """Match a call by its template. The numbers that the function takes from the file become further parts."""
-        fixed = {position: self._number(operand) for position, operand in enumerate(operands)}
-        fixed = {position: number for position, number in fixed.items() if number is not None}
+        numbers = {position: self._number(operand) for position, operand in enumerate(operands)}
+        fixed = {position: number for position, number in numbers.items() if number is not None}
         for kind in (np.float32,) if expr.type is F32 else (np.float64, float):
             examples = [fixed.get(position, kind(_EXAMPLE)) for position in range(len(operands))]
             key = (id(function), *map(repr, examples), *fixed)

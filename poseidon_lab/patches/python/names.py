@@ -91,7 +91,8 @@ class Names:
             return bare[0]
         if (module, attribute) in self._added and attribute not in hidden:
             return attribute
-        imports_singly = not prefixes and f"from {module}" in self._imported
+        has_prefix = prefixes or (module, "") in self._added
+        imports_singly = not has_prefix and f"from {module}" in self._imported
         if imports_singly and attribute not in self._taken and attribute not in hidden:
             self._added[module, attribute] = [self.new(attribute)]
             self.imports.append(f"from {module} import {attribute}")

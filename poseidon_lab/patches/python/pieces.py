@@ -56,7 +56,9 @@ class Piece:
         if isinstance(node, ast.AugAssign):
             target = source.edited(source.span(node.target), renames)
             value = source.edited(source.span(node.value), renames)
-            return [*lines, f"return {target} {_SYMBOLS[type(node.op)]} ({value})"]
+            if not isinstance(node.value, ast.Name | ast.Constant | ast.Call | ast.Subscript | ast.Attribute):
+                value = f"({value})"
+            return [*lines, f"return {target} {_SYMBOLS[type(node.op)]} {value}"]
         text = source.edited(source.span(node), renames)
         # An expression of several lines may have had the parentheses of a call round it.
         return [*lines, f"return {text}" if node.lineno == node.end_lineno else f"return ({text})"]
@@ -86,7 +88,7 @@ class Piece:
         self, roots: Sequence[Expr], texts: Sequence[Text], hidden: set[str], *, inline: bool
     ) -> Printer:
         """Return a printer that spells the operands as `texts` has them."""
-        known = {}
+        known: dict[Expr, Text] = {}
         for operand, text in zip(self.site.operands, texts):
             expr = operand.expr
             # A helper for arrays gets each operand as floats.

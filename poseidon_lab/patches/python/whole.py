@@ -6,12 +6,8 @@ The old body stays as it is. It runs for each call that the printed function was
 import ast
 import builtins
 import inspect
-import math
 import types
 from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
 
 from poseidon_lab.calls.interface import Interface
 from poseidon_lab.calls.results import outputs_of
@@ -22,12 +18,11 @@ from poseidon_lab.ir.convention import Container, Form
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Check
 from poseidon_lab.patches.changes import NotLocal
+from poseidon_lab.patches.python.constants import tests_of_constants
 from poseidon_lab.patches.python.draft import Draft
-from poseidon_lab.patches.python.subject import MISSING, local_names
+from poseidon_lab.patches.python.subject import local_names
 from poseidon_lab.patches.python.text import Edit, SourceText, indented, insertion, wrapped
 
-# A guard spells out a tuple or a list of at most so many constants.
-_MOST_ITEMS = 12
 _REFUSALS = "(ArithmeticError, AttributeError, LookupError, TypeError, ValueError)"
 _OUTSIDE = (
     "Other types and other fixed values, and any call that the new function refuses, run the body as written."
@@ -69,7 +64,7 @@ class WholeBody:
             f"except {_REFUSALS}:",
             *indented(restores or ["pass"]),
         ]
-        tests = [*self._tests_of_types(), *self._tests_of_constants()]
+        tests = [*self._tests_of_types(), *tests_of_constants(self._draft)]
         lines = [*wrapped("if ", " and ", tests, ":"), *indented(attempt)] if tests else attempt
         text = self._source.styled(lines, self._source.indentation(first))
         self._draft.edits.append(insertion(self._source.above_comments(first), text))
@@ -190,35 +185,3 @@ class WholeBody:
         if self._is_from_calls or has_arrays or not self._names.has_module("numpy"):
             return is_number
         return f'({is_number} or {type_of}({name}) is {numpy}.ndarray and {name}.dtype == "float64")'
-
-    def _tests_of_constants(self) -> list[str]:
-        """Return tests that the globals which are built into the printed function still have their values."""
-        tests = []
-        untested = []
-        for name, value in self._subject.constants.items():
-            if callable(value):
-                continue
-            if self._is_read_by_name(name, value) and _has_literal(value):
-                tests.append(f"{name} is {value!r}" if value is None else f"{name} == {value!r}")
-            elif not any(
-                value is vars(library).get(name.rpartition(".")[2], MISSING) for library in (math, np)
-            ):
-                untested.append(name)
-        if untested:
-            self._draft.outside[f"The new function has the present {', '.join(untested)} built in."] = None
-        return tests
-
-    def _is_read_by_name(self, name: str, value: Any) -> bool:
-        """Whether a name means the value at the top of the function's body."""
-        if name in self._subject.function.__code__.co_freevars:
-            return True
-        if not name.isidentifier() or name in self._hidden:
-            return False
-        present = self._subject.globals.get(name, MISSING)
-        return _has_literal(present) and bool(present == value)
-
-
-def _has_literal(value: Any) -> bool:
-    if type(value) in (tuple, list):
-        return len(value) <= _MOST_ITEMS and all(map(_has_literal, value))
-    return value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value))
