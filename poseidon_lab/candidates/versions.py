@@ -1,7 +1,7 @@
 """From picks to functions. Whatever is priced, scored, compiled or printed is made here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from poseidon_lab.candidates.applying import applied
 from poseidon_lab.candidates.candidate import Candidate, are_unguarded_copies
@@ -32,6 +32,17 @@ class Versions:
         if not picks:
             return self.kernel.body
         return self._applied(picks, "branch" if guard else "off")
+
+    def without_restart(self, picks: Sequence[Candidate]) -> Function | None:
+        """Return `function(picks)` with guards that never run the call again, or None if those would not do."""
+        if not picks:
+            return self.kernel.canonical
+        if not self.guarding or are_unguarded_copies(picks):
+            return self.function(picks)
+        guarding = self.guarding.without_restart(
+            picks, by_routines=self.has_routines and uses_routines(picks)
+        )
+        return replace(self, guarding=guarding).function(picks) if guarding else None
 
     def speculative(self, picks: Sequence[Candidate], *, guard: bool = True) -> Function:
         """Return the common path of `function(picks)`, with an `expect` wherever that would leave it."""

@@ -63,7 +63,7 @@ def explore_kernel(args: argparse.Namespace) -> str | None:
         apply_rewrites = export.apply_rewrites
     elif exportable:
         apply_rewrites = choice.apply_rewrites
-    source = choice.source(args.source) if args.source else None
+    source = choice.source(args.source, own_signature=args.own_signature) if args.source else None
     patch = choice.patch() if args.patch else None
     package = choice.package(args.package, name=args.package_name) if args.package else None
     pick = _Pick(choice, timing, export, apply_rewrites, source=source, patch=patch, package=package)

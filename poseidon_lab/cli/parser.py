@@ -116,6 +116,11 @@ def _add_pick_and_outputs(parser: argparse.ArgumentParser) -> None:
     add("--exportable", action="store_true", help="pick only what -poseidon-apply-rewrites can express")
     add("--source", choices=LANGUAGES, help="also print the pick in this language")
     add(
+        "--own-signature",
+        action="store_true",
+        help="with --source c, print your own C function with the changes",
+    )
+    add(
         "--patch",
         nargs="?",
         const="-",

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _FLAGS_FOR_ONE_KERNEL = """
-    example name data save report max_ulp budget simplest exportable source patch package package_name export flags
+    example name data save report max_ulp budget simplest exportable source own_signature patch package
+    package_name export flags
 """.split()
 
 

@@ -18,7 +18,7 @@ def without_dead_branches(function: Function) -> Function:
         for label, target in jumps.items():
             builder.blocks[label][-1] = Jump(target=target)
         draft = builder.finish(function.name, function.results)
-        function = passes.tidy(_without_lost_edges(draft))
+        function = passes.tidy(without_lost_edges(draft))
     return function
 
 
@@ -44,7 +44,7 @@ def _are_idle(blocks: list[Block], function: Function) -> bool:
     return all(id(user) in inside for user in users)
 
 
-def _without_lost_edges(draft: Function) -> Function:
+def without_lost_edges(draft: Function) -> Function:
     """Remove from each phi the operands of those blocks that no longer lead to it."""
     predecessors = cfg.predecessors(draft)
 

@@ -21,7 +21,7 @@ from poseidon_lab.reference.metrics import Metric, metric_for
 from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.findings import Rows
 from poseidon_lab.solve.scoring import score
-from poseidon_lab.study import calls, packaging, patching, reasons, tables, tracing
+from poseidon_lab.study import c_sources, calls, packaging, patching, reasons, tables, tracing
 from poseidon_lab.study.background import background_for
 from poseidon_lab.study.comparison import Comparison, compare
 from poseidon_lab.study.evidence import doubts_about_picks
@@ -317,22 +317,28 @@ class Choice:
     def _program(self, target: str | None, *, guard: bool = True) -> Program:
         return self._state.runs.programs.optimized(self._picks, self._target(target), guard=guard)
 
-    def source(self, language: str, *, guard: bool = True) -> str:
+    def source(self, language: str, *, guard: bool = True, own_signature: bool = False) -> str:
         """Return self-contained "python", "c", "cuda", "fpcore" or "llvm" for one call of the kernel.
 
         "numpy" and "numba" give a module whose function takes arrays, and is called as the original is. NumPy cannot
         always give the same bits, so that text is scored, and its header has its own figures.
 
+        The "c" of a C function of numbers is the user's own text, with the changes in it. `own_signature=True` gives
+        that for any function from a C, C++ or CUDA file.
+
         >>> "double quadratic_root(double b, double k)" in study.baseline.source("c")
         True
         """
+        if own := c_sources.printed(self._state, self._picks, language, guard, own_signature):
+            return own
         if language == "numpy":
             return numpy_source(self._state, self._picks, guard)
         if calls := [pick.change for pick in self._picks if pick.change.stage is Stage.CALLS]:
             return calls[0].callee_source(language, is_only_call=len(calls) == 1)
         if language == "numba":
             return numba_module(self._state, self._picks, guard)
-        header = "\n".join(notes_for(self._state, self._picks, guard).lines())
+        notes = notes_for(self._state, self._picks, guard)
+        header = "\n".join([*notes.lines(), *c_sources.hint(self._state, language)])
         function = self._state.versions.function(self._picks, guard=guard)
         return emit.source(function, language, header, background_for(self._state, self._picks))
 

@@ -5,7 +5,9 @@ from os import PathLike
 from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import user_path
+from poseidon_lab.patches.c.source import has_source
 from poseidon_lab.patches.diff import ChangedFile, unified_diff
+from poseidon_lab.study import c_patching
 from poseidon_lab.study.python_patch import patched_file
 from poseidon_lab.study.python_subject import kernel_with_function
 from poseidon_lab.study.state import StudyState
@@ -22,4 +24,6 @@ def _changed_files(state: StudyState, picks: Picks) -> list[ChangedFile]:
     kernel = state.request.kernel
     if with_function := kernel_with_function(state):
         return [patched_file(state, picks, with_function)]
+    if has_source(kernel):
+        return c_patching.changed_files(state, picks)
     raise LabError(f"{kernel.name} has no Python or C file to patch. Use choice.source() for its text.")

@@ -71,6 +71,11 @@ class StudyState:
         """Where the kernel as written loses its digits."""
         return faults(self.runs)
 
+    @cached_property
+    def own_sources(self) -> dict[Picks, object]:
+        """What `c_sources` has made of each choice so far, which takes several runs of clang."""
+        return {}
+
     def solve(self, deadline: float = math.inf, on_judged: OnJudged | None = None) -> None:
         """Try what the model shortlists among the candidates, and find the frontier."""
         progress = self.request.options.run.progress

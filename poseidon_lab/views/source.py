@@ -5,6 +5,7 @@ Where a choice cannot be printed or exported, these panels show the reason in it
 
 import difflib
 import itertools
+from contextlib import suppress
 from typing import Protocol
 
 from poseidon_lab.errors import LabError, collected_warnings
@@ -21,7 +22,7 @@ _COMMENT_MARKERS = ("# ", "//", ";")
 class Printable(Protocol):
     """The part of a `Choice` that these panels use."""
 
-    def source(self, language: str) -> str: ...
+    def source(self, language: str, *, own_signature: bool = False) -> str: ...
 
     def patch(self) -> str: ...
 
@@ -29,10 +30,18 @@ class Printable(Protocol):
     def apply_rewrites(self) -> str: ...
 
 
+def _sources(choices: list[Printable], language: str) -> list[str]:
+    """Print the choices alike: in the user's own C if all can be, and else in the lab's."""
+    if language == "c":
+        with suppress(LabError):
+            return [choice.source(language, own_signature=True) for choice in choices]
+    return [choice.source(language) for choice in choices]
+
+
 def listing(choice: Printable, language: str, *, copy_button: bool) -> str:
     """Show the choice's source in this language, or the reason why it cannot be printed."""
     try:
-        source = choice.source(language)
+        (source,) = _sources([choice], language)
     except LabError as error:
         return paragraph(error, look="note")
     panel = markup.scrolling(f"<pre>{markup.text(source)}</pre>")
@@ -44,8 +53,7 @@ def listing(choice: Printable, language: str, *, copy_button: bool) -> str:
 def diff(baseline: Printable, choice: Printable, language: str) -> str:
     """Show how the choice's source differs from the baseline's, or the reason why either cannot be printed."""
     try:
-        new = choice.source(language)
-        old = baseline.source(language)
+        new, old = _sources([choice, baseline], language)
     except LabError as error:
         return paragraph(error, look="note")
     changes = list(difflib.unified_diff(_without_header(old), _without_header(new), lineterm=""))

@@ -5,6 +5,7 @@ rounding here is a decision with a floating-point result, such as `floor`. Decis
 of changed values that are computed as written.
 """
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -78,6 +79,16 @@ class Guarding:
         function = with_checks(function, checks, self.roundings, "branch")
         function = change_body(function, edits, changes, "branch", self.roundings)
         return apply_stage(function, changes, Stage.SIGNATURE)
+
+    def without_restart(self, picks: Sequence[Candidate], *, by_routines: bool) -> "Guarding | None":
+        """Return the guarding of a kernel that cannot be run twice, or None if the picks need a test of the call."""
+        edits = [pick.edit for pick in picks if pick.edit]
+        needs_rerun = by_routines and needs_library_rerun(self.kernel.body)
+        if self._can_restart and (needs_rerun or self._limits.for_call(edits).counts):
+            return None
+        guarding = copy.copy(self)
+        guarding._can_restart = False
+        return guarding
 
     def has_effect(self, change: Change) -> bool:
         """Whether the change can alter a result of the guarded kernel.

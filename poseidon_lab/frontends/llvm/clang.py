@@ -16,7 +16,7 @@ from poseidon_lab.frontends.llvm.diagnostics import compile_error, pass_on_warni
 # Debug information gives source lines. Vectorizing is off, since Poseidon optimizes only scalar operations.
 DEFAULT_FLAGS = ("-O2", "-g", "-fno-vectorize", "-fno-slp-vectorize")
 LANGUAGES = {".c": "c", ".cpp": "c++", ".cc": "c++", ".cxx": "c++", ".cu": "cuda"}
-_INCLUDE = Path(__file__).with_name("include")
+INCLUDE = Path(__file__).with_name("include")
 # This is meant to outlast a compile of heavy templates, and still to end one that hangs.
 _TIMEOUT_SECONDS = 120
 # These follow the user's flags, so that messages keep the form that the lab reads. Zig adds a -c that goes
@@ -113,7 +113,7 @@ def _cuda_flags(folder: Path, flags: Sequence[str]) -> list[str]:
     for header in _TOOLKIT_HEADERS:
         (folder / header).touch()
     words = ["-x", "cuda", "--cuda-device-only", "-nocudainc", "-nocudalib", "-Wno-unknown-cuda-version"]
-    words += ["-I", str(folder), "-include", str(_INCLUDE / "cuda_prelude.h")]
+    words += ["-I", str(folder), "-include", str(INCLUDE / "cuda_prelude.h")]
     if not any("arch=" in flag for flag in flags):
         words.append("--cuda-gpu-arch=sm_80")
     return words
@@ -126,7 +126,7 @@ def _command(path: Path, flags: Sequence[str], output: Path) -> list[str]:
     """
     language = LANGUAGES[path.suffix.lower()]
     command = [*_compiler(language, flags), "-S", "-emit-llvm", "-fno-discard-value-names"]
-    command += ["-idirafter", str(_INCLUDE)]
+    command += ["-idirafter", str(INCLUDE)]
     if language == "cuda":
         command += _cuda_flags(output.parent, flags)
     for flag in flags:

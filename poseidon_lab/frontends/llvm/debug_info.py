@@ -9,7 +9,7 @@ from poseidon_lab.frontends.llvm.syntax import NAME
 from poseidon_lab.ir.values import Location
 
 # This matches a debug record which says that a value is a whole variable of the source.
-_VARIABLE_RECORD = re.compile(
+VARIABLE_RECORD = re.compile(
     rf"#dbg_(?:value|declare)\([^,%]* (?P<value>%{NAME}), (?P<variable>!\d+), !DIExpression\(\), "
     r"(?P<location>!\d+)"
 )
@@ -23,12 +23,24 @@ class DebugInfo:
         self._origin = origin
         self._source_lines = source_lines
 
-    def _field(self, node: str, key: str) -> str:
+    def field(self, node: str, key: str) -> str:
         """Return a field of a node such as `!DILocation(line: 3, scope: !7)`, or "" if there is none."""
         match = re.search(rf'\b{key}: (?:"(?P<quoted>[^"]*)"|(?P<bare>[^,)]*))', self._nodes.get(node, ""))
         if not match:
             return ""
         return match["quoted"] or match["bare"] or ""
+
+    def text(self, node: str) -> str:
+        return self._nodes.get(node, "")
+
+    def kind(self, node: str) -> str:
+        """Return a node's class, such as "DILocation", or "" if it has none."""
+        match = re.search(r"!(\w+)\(", self.text(node))
+        return match[1] if match else ""
+
+    def listed(self, node: str, key: str) -> list[str]:
+        """Return the nodes of the list that a field refers to. An empty place in it is "null"."""
+        return re.findall(r"!\d+|null", self.text(self.field(node, key)))
 
     def location(self, instruction: str) -> Location | None:
         """Return the source line of an instruction, given its text, or None if it has no debug location.
@@ -40,18 +52,18 @@ class DebugInfo:
         node = attached[1] if attached else ""
         outermost = None
         while node:
-            if line := int(self._field(node, "line") or 0):
+            if line := int(self.field(node, "line") or 0):
                 file = self._file_name(node)
                 if file == self._origin and line <= len(self._source_lines):
                     return Location(file, line, self._source_lines[line - 1].strip())
                 outermost = Location(file or self._origin, line)
-            node = self._field(node, "inlinedAt")
+            node = self.field(node, "inlinedAt")
         return outermost
 
     def _file_name(self, location_node: str) -> str:
-        scope = self._field(location_node, "scope")
-        file = self._field(scope, "file")
-        return PurePath(self._field(file, "filename")).name
+        scope = self.field(location_node, "scope")
+        file = self.field(scope, "file")
+        return PurePath(self.field(file, "filename")).name
 
     def location_in_ll_file(self, instruction: str) -> Location | None:
         """Return the line of the user's .ll file that holds the instruction, or None unless exactly one matches."""
@@ -73,12 +85,12 @@ class DebugInfo:
         A value with several names gets the first, and the function's own variables come before those of inlined
         callees. Names that start with two underscores belong to the standard library, and are left out.
         """
-        records = list(_VARIABLE_RECORD.finditer(function_body))
-        inlined = [record for record in records if self._field(record["location"], "inlinedAt")]
-        not_inlined = [record for record in records if not self._field(record["location"], "inlinedAt")]
+        records = list(VARIABLE_RECORD.finditer(function_body))
+        inlined = [record for record in records if self.field(record["location"], "inlinedAt")]
+        not_inlined = [record for record in records if not self.field(record["location"], "inlinedAt")]
         names: dict[str, str] = {}
         for record in not_inlined + inlined:
-            name = self._field(record["variable"], "name")
+            name = self.field(record["variable"], "name")
             if name and not name.startswith("__"):
                 names.setdefault(record["value"], name)
         return names

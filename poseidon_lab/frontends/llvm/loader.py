@@ -25,7 +25,7 @@ from poseidon_lab.ir.kernel import Imported, Kernel, Launch
 
 SUFFIXES = (".ll", ".bc", *LANGUAGES)
 # A CUDA kernel is read for this launch until the user gives another.
-_ONE_THREAD = Launch((1, 1, 1), (1, 1, 1))
+ONE_THREAD = Launch((1, 1, 1), (1, 1, 1))
 # With these, clang neither unrolls a loop, nor moves its test to its end, nor rewrites that test. The file's warnings
 # were shown when it was loaded.
 _PLAIN_LOOPS = ("-fno-unroll-loops", "-mllvm", "-rotation-max-header-size=0", "-mllvm", "-disable-lftr", "-w")
@@ -40,7 +40,7 @@ _LOOPS_FOR_SIMD = (
 
 
 @dataclass(frozen=True)
-class _ParsedFile:
+class ParsedFile:
     """A file's module, as written and with the kernel in canonical form."""
 
     path: Path
@@ -62,7 +62,7 @@ def load_compiled(path: Path, name: str | None, flags: str | Sequence[str] | Non
         clang_flags = with_contraction((*DEFAULT_FLAGS, *user_flags), "on")
     elif user_flags:
         raise LabError(f"{path.name} is compiled already, so flags= does not apply to it.")
-    return _kernel(_parse(path, name, clang_flags), clang_flags, launch=None)
+    return kernel_of(parse_file(path, name, clang_flags), clang_flags, launch=None)
 
 
 def readings_of_format_1(imported: Imported) -> Iterator[Kernel]:
@@ -76,10 +76,10 @@ def readings_of_format_1(imported: Imported) -> Iterator[Kernel]:
     for flags in variants:
         # The file's warnings were shown when it was loaded. A file of IR has no flags, and must get none.
         quiet_flags = (*flags, "-w") if flags else ()
-        parsed = _parse(imported.file, imported.symbol, quiet_flags)
+        parsed = parse_file(imported.file, imported.symbol, quiet_flags)
         parsed.as_written.slots_as_in_format_1 = True
         parsed.canonical.slots_as_in_format_1 = True
-        yield _as_final(_kernel(parsed, flags, imported.launch))
+        yield _as_final(kernel_of(parsed, flags, imported.launch))
 
 
 def other_reading_of_loops(imported: Imported) -> Kernel | None:
@@ -87,8 +87,13 @@ def other_reading_of_loops(imported: Imported) -> Kernel | None:
     usual_flags = _without_simd_flags(imported.flags)
     if usual_flags == imported.flags:
         return imported.for_simd() if imported.for_simd else None
-    parsed = _parse(imported.file, imported.symbol, (*usual_flags, "-w"))
-    return _as_final(_kernel(parsed, usual_flags, None))
+    parsed = parse_file(imported.file, imported.symbol, (*usual_flags, "-w"))
+    return _as_final(kernel_of(parsed, usual_flags, None))
+
+
+def with_plain_loops(flags: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the flags with which clang leaves the loops as they are written."""
+    return (*_without_simd_flags(flags), *_PLAIN_LOOPS)
 
 
 def _without_simd_flags(flags: tuple[str, ...]) -> tuple[str, ...]:
@@ -102,7 +107,7 @@ def _as_final(kernel: Kernel) -> Kernel:
     return replace(kernel, imported=replace(kernel.imported, for_simd=None))
 
 
-def _parse(path: Path, name: str | None, clang_flags: tuple[str, ...]) -> _ParsedFile:
+def parse_file(path: Path, name: str | None, clang_flags: tuple[str, ...]) -> ParsedFile:
     """Read a file and find its kernel. Without `clang_flags`, the file is IR already."""
     ir: str | bytes
     if path.suffix.lower() == ".bc":
@@ -118,10 +123,10 @@ def _parse(path: Path, name: str | None, clang_flags: tuple[str, ...]) -> _Parse
     as_written = Module(run_passes(ir, path.name, PREPARING_PASSES), path.name, source_lines)
     symbol = kernel_symbol(as_written, name)
     canonical = Module(canonical_text(as_written.text, symbol, path.name), path.name, source_lines)
-    return _ParsedFile(path.resolve(), as_written, canonical, symbol, source_lines)
+    return ParsedFile(path.resolve(), as_written, canonical, symbol, source_lines)
 
 
-def _kernel(parsed: _ParsedFile, flags: tuple[str, ...], launch: Launch | None) -> Kernel:
+def kernel_of(parsed: ParsedFile, flags: tuple[str, ...], launch: Launch | None) -> Kernel:
     """Translate the kernel of a parsed file, which clang compiled with `flags`. Raise if it computes nothing.
 
     One call of a CUDA kernel runs all the threads of `launch`, or a single thread if that is None.
@@ -131,10 +136,10 @@ def _kernel(parsed: _ParsedFile, flags: tuple[str, ...], launch: Launch | None) 
     is_cuda = needs_launch(module, symbol)
     threads = None
     if is_cuda:
-        threads = launch or _ONE_THREAD
+        threads = launch or ONE_THREAD
     facts = BufferFacts()
     with deep_recursion(module.origin):
-        as_written, canonical = _translate_to_fixed_point(parsed, facts, threads)
+        as_written, canonical = translate_to_fixed_point(parsed, facts, threads)
     body = as_written.function
     if not body.results and not body.buffers:
         raise LabError(f"{body.name} returns no number and writes no array, so there is nothing to explore.")
@@ -152,7 +157,7 @@ def _kernel(parsed: _ParsedFile, flags: tuple[str, ...], launch: Launch | None) 
         canonical=passes.tidy(passes.share_common_values(canonical.function)),
         accesses=tuple(dict.fromkeys(as_written.accesses)),
         launch=launch,
-        relaunched=partial(_kernel, parsed, flags) if is_cuda else None,
+        relaunched=partial(kernel_of, parsed, flags) if is_cuda else None,
         plain_loops=partial(_plain_loops, parsed.path, symbol, flags, parsed.source_lines)
         if flags and not is_cuda
         else None,
@@ -170,11 +175,11 @@ def _plain_loops(
 ) -> Function | None:
     """Compile the kernel again without clang's transformations of loops. Give None if the file has changed since."""
     try:
-        parsed = _parse(path, symbol.strip('@"'), (*_without_simd_flags(flags), *_PLAIN_LOOPS))
+        parsed = parse_file(path, symbol.strip('@"'), with_plain_loops(flags))
         if parsed.source_lines != source_lines:
             return None
         with deep_recursion(parsed.as_written.origin):
-            _, canonical = _translate_to_fixed_point(parsed, BufferFacts(), None)
+            _, canonical = translate_to_fixed_point(parsed, BufferFacts(), None)
     except LabError:
         return None
     return passes.simplify(canonical.function)
@@ -184,14 +189,14 @@ def _for_simd(path: Path, symbol: str, flags: tuple[str, ...], source_lines: Seq
     """Read the kernel again with its long loops as they are written. Give None if the file has changed since."""
     flags = (*flags, *_LOOPS_FOR_SIMD)
     try:
-        parsed = _parse(path, symbol.strip('@"'), (*flags, "-w"))
-        return _kernel(parsed, flags, None) if parsed.source_lines == source_lines else None
+        parsed = parse_file(path, symbol.strip('@"'), (*flags, "-w"))
+        return kernel_of(parsed, flags, None) if parsed.source_lines == source_lines else None
     except LabError:
         return None
 
 
-def _translate_to_fixed_point(
-    parsed: _ParsedFile, facts: BufferFacts, launch: Launch | None
+def translate_to_fixed_point(
+    parsed: ParsedFile, facts: BufferFacts, launch: Launch | None
 ) -> tuple[Translation, Translation]:
     """Return the kernel's translations as written and in canonical form, repeated until `facts` stop growing.
 

@@ -1,0 +1,295 @@
+"""Prints new code in the terms of the user's function, and collects the helpers and headers that it needs.
+
+`emit.c` prints a function of its own. Its body is taken from that text, with each parameter replaced by the user's
+spelling, and with new names wherever the user's file has a use for the printer's.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+from poseidon_lab.emit.c import CPrinter
+from poseidon_lab.emit.cuda_device import DevicePrinter
+from poseidon_lab.ir import naming, passes
+from poseidon_lab.ir.builder import Builder
+from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import STRICT, Check, Instr, Operation, Tick, Touch
+from poseidon_lab.ir.values import FALSE, Operand, Value, integer
+from poseidon_lab.patches.c.draft import Draft, Edit
+from poseidon_lab.patches.c.source import Source
+from poseidon_lab.patches.c.statements import declarations
+from poseidon_lab.patches.c.tokens import CannotPatch, Text, names_in
+
+# This spells an array's element, given the text of its index and whether it is written.
+Element: TypeAlias = Callable[[str, bool], str]
+# A failed check jumps to this label, in front of the user's own statements.
+AS_WRITTEN = "as_written"
+_TYPE_WORDS = frozenset("double float int long short unsigned void const static union __restrict__".split())
+_OUTPUT = "\0"
+# The front end does not read arithmetic on a float's bits, so a trial gives these helpers formulas of the same value.
+_FLOOR_OF_LOG = "floor(log2(fabs((double){x})))"
+_STAND_INS = {
+    "pow2": "exp2((double){x})",
+    "exponent_of": f"{_FLOOR_OF_LOG} - (exp2({_FLOOR_OF_LOG}) > fabs((double){{x}}))",
+}
+
+
+class Spelling(NamedTuple):
+    """The user's text for the parameters of a function that is printed. A scalar's needs no parentheses."""
+
+    scalars: Mapping[Value, str]
+    arrays: Mapping[Value, Element]
+
+
+class _HostPrinter(CPrinter):
+    def runtime_check(self, instr: Check | Tick | Touch) -> list[str]:
+        assert isinstance(instr, Check)
+        leaving = [*self.frees(), f"goto {AS_WRITTEN};"]
+        if instr.condition == FALSE:
+            return leaving
+        test = self.condition(instr.condition, negated=True)
+        return [f"if ({test}) {{", *(f"    {line}" for line in leaving), "}"]
+
+
+class _DevicePrinter(DevicePrinter, _HostPrinter):
+    pass
+
+
+class _HostAndDevicePrinter(_HostPrinter):
+    QUALIFIER = "__host__ __device__ "
+
+
+class Printer:
+    """Prints all the new code of one patch. Its lines are indented by four spaces a level."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.includes = {"math.h": None}
+        # The printer's own name for a helper is mapped to the name that it gets, and that to its definition.
+        self._helper_names: dict[str, str] = {}
+        self._helpers: dict[str, str] = {}
+        # These are the definitions that a trial reads in place of some of those.
+        self._stand_ins: dict[str, str] = {}
+        self._class: type[CPrinter] = _HostPrinter
+        if source.language == "cuda":
+            head = source.text.names(range(source.outer.start, source.body.run.start))
+            is_device_only = "__host__" not in head and not head.isdisjoint(["__device__", "__global__"])
+            self._class = _DevicePrinter if is_device_only else _HostAndDevicePrinter
+
+    @property
+    def _has_exact_products(self) -> bool:
+        """Whether products are printed as calls that no compiler contracts."""
+        return self._class is _DevicePrinter
+
+    def draft(self, edits: Sequence[Edit], function: Function, *, is_spliced: bool) -> Draft:
+        """Return the edits, which were printed from `function`, with all that they need."""
+        return Draft(
+            self._source,
+            edits,
+            helpers=self._helpers_for(names_in("\n".join(edit.text for edit in edits))),
+            stand_ins=self._stand_ins,
+            includes=list(self.includes) if edits else [],
+            is_delicate=bool(edits) and _has_exact_steps(function),
+            is_spliced=is_spliced,
+            has_exact_products=self._has_exact_products,
+        )
+
+    def _helpers_for(self, names: Set[str]) -> list[str]:
+        """Return the definitions that code with these names needs, each after those that it needs itself."""
+        needed = set(names)
+        kept = []
+        for name, definition in reversed(self._helpers.items()):
+            if name in needed:
+                kept.append(definition)
+                needed.update(re.findall(r"\w+", definition))
+        return kept[::-1]
+
+    def statements(self, function: Function, spelling: Spelling, taken: Set[str]) -> list[str]:
+        """Return the lines of the function's body, in which no variable has a name that is `taken`."""
+        text, body, parameters = self._printed(function)
+        arguments = function.argument_values
+        scalars = {
+            name: spelling.scalars[each]
+            for name, each in zip(parameters, arguments)
+            if each in spelling.scalars
+        }
+        arrays = {
+            name: spelling.arrays[each]
+            for name, each in zip(parameters, arguments)
+            if each in spelling.arrays
+        }
+        if not text.names(body).isdisjoint(set(parameters) - scalars.keys() - arrays.keys()):
+            raise CannotPatch("the new code reads a value that has no name in the function")
+        names = self._helper_names | self._renamed(text, body, taken, kept=set(parameters)) | scalars
+        lines = _substituted(text, body, names, arrays).split("\n")[1:-1]
+        return [line.removeprefix("    ") for line in lines]
+
+    def evaluation(
+        self, function: Function, spelling: Spelling, taken: Set[str]
+    ) -> tuple[list[str], list[str]]:
+        """Return the lines that prepare the function's results, and then an expression for each result."""
+        builder = Builder.editing(function)
+        builder.current = function.exit_block.label
+        builder.blocks[builder.current].pop()
+        arrays = dict(spelling.arrays)
+        for position, result in enumerate(function.returned):
+            output = builder.param(f"output{position}", result.type, rank=1, written=True).value
+            builder.store(output, integer(0), result)
+            arrays[output] = lambda index, is_written: _OUTPUT
+        builder.ret()
+        lines = self.statements(builder.finish(function.name, []), Spelling(spelling.scalars, arrays), taken)
+        count = len(function.returned)
+        prelude, last = lines[:-count], lines[-count:]
+        if not all(line.startswith(_OUTPUT) for line in last) or any(_OUTPUT in line for line in prelude):
+            raise CannotPatch("the new code has no single end")
+        return prelude, [line.removeprefix(f"{_OUTPUT} = ").removesuffix(";") for line in last]
+
+    def helper(self, function: Function, stem: str) -> str:
+        """Define a static function that takes only scalars, unless there is such a one already. Return its name."""
+        text, _, _ = self._printed(function)
+        run = declarations(text)[-1]
+        names = self._helper_names | self._renamed(text, run, frozenset(), kept=set())
+        names[text[_declared(text, run)[0]]] = _OUTPUT
+        definition = "static " + _substituted(text, run, names, {})
+        for name, other in self._helpers.items():
+            if other == definition.replace(_OUTPUT, name):
+                return name
+        name = naming.unused(naming.identifier(stem), self._source.all_names | self._helpers.keys())
+        self._helpers[name] = definition.replace(_OUTPUT, name)
+        return name
+
+    def _printed(self, function: Function) -> tuple[Text, range, list[str]]:
+        """Print the function, and keep its helpers. Return the text, the run of its body, and its parameters."""
+        printed = self._class(self._prepared(function)).definition()
+        text = Text(printed.encode("ascii", "replace").decode())
+        *helpers, own = declarations(text)
+        for run in helpers:
+            if header := re.match(r"#include <(.*)>", text[run.start]):
+                self.includes[header[1]] = None
+            elif (name := text[_declared(text, run)[0]]) not in self._helper_names:
+                new_name = naming.unused(name, self._source.all_names | self._helpers.keys())
+                self._helper_names[name] = new_name
+                names = self._renamed(text, run, frozenset(), kept={name}) | self._helper_names
+                self._helpers[new_name] = _substituted(text, run, names, {})
+                if formula := _STAND_INS.get(name) or _STAND_INS.get(name.removesuffix("f")):
+                    head, _, _ = self._helpers[new_name].partition("{")
+                    parameter = re.findall(r"\w+", head)[-1]
+                    self._stand_ins[self._helpers[new_name]] = (
+                        f"{head}{{ return {formula.format(x=parameter)}; }}"
+                    )
+        bracket = text.find(own, ["("])
+        assert bracket is not None
+        parameters = [text[run.stop - 1] for run in text.split(range(bracket + 1, text.partner(bracket)))]
+        return text, range(text.after(bracket), own.stop), [name for name in parameters if name != "void"]
+
+    def _prepared(self, function: Function) -> Function:
+        """Keep each parameter's variable to itself, and make each product in a sum a statement of its own.
+
+        C allows contraction only within an expression.
+        """
+        function = passes.tidy(function)
+        arguments = {value.id for value in function.argument_values}
+        of_arguments = {function.names[number] for number in arguments if number in function.names}
+        names = {
+            number: f"{name}_new" if name in of_arguments and number not in arguments else name
+            for number, name in function.names.items()
+        }
+        products = {value for value, instr in function.definition.items() if _is_term(instr, function)}
+        if not self._has_exact_products:
+            return replace(function, names={value.id: "product" for value in products} | names)
+        strict = function.map_instructions(
+            lambda instr: [
+                replace(instr, flags=instr.flags | {STRICT}) if instr.result in products else instr
+            ]
+        )
+        return replace(strict, names=names)
+
+    def _renamed(self, text: Text, run: range, taken: Set[str], kept: Set[str]) -> dict[str, str]:
+        """Return a new name for each variable that is declared in the run, and whose name is not free."""
+        forbidden = {*taken, *self._source.macros, *self._helpers}
+        in_use = forbidden | text.names(run)
+        names = {}
+        for name in dict.fromkeys(text[index] for index in _declared(text, run)):
+            if name in forbidden and name not in kept:
+                names[name] = _next_name(name, in_use)
+                in_use.add(names[name])
+        return names
+
+
+def _next_name(name: str, in_use: Set[str]) -> str:
+    """Return a free name. A temporary such as t1 gets the next free number."""
+    if not re.fullmatch(r"t\d+", name):
+        return naming.unused(name, in_use)
+    return next(f"t{number}" for number in range(1, len(in_use) + 2) if f"t{number}" not in in_use)
+
+
+def declared_names(lines: Iterable[str]) -> set[str]:
+    """Return the variables that printed lines declare."""
+    text = Text("\n".join(lines))
+    return {text[index] for index in _declared(text, text.all)}
+
+
+def _declared(text: Text, run: range) -> list[int]:
+    """Return the tokens at which printed text declares a name."""
+    found = []
+    for index in run:
+        if not text.is_name(index) or text[index] in _TYPE_WORDS or text[index].startswith("__"):
+            continue
+        before = index - 2 if text[index - 1] == "*" else index - 1
+        follows_name = text[before] == "," and before - 1 in found
+        follows_union = text[before] == "}" and text[index + 1] == "=" and not text.starts_line(index)
+        if text[before] in _TYPE_WORDS or follows_name or follows_union:
+            found.append(index)
+    return found
+
+
+def _substituted(text: Text, run: range, names: Mapping[str, str], arrays: Mapping[str, Element]) -> str:
+    """Return the text of a run, with new text for its names and for the elements of its arrays."""
+    parts = []
+    index = run.start
+    while index < run.stop:
+        if index > run.start:
+            parts.append(text.text[text.tokens[index - 1].end : text.tokens[index].start])
+        word = text[index]
+        index += 1
+        if word not in arrays:
+            parts.append(names.get(word, word))
+            continue
+        if text[index] != "[":
+            raise CannotPatch("the new code needs the address of an array")
+        close = text.partner(index)
+        subscript = _substituted(text, range(index + 1, close), names, arrays)
+        parts.append(arrays[word](subscript, text[close + 1] == "="))
+        index = close + 1
+    return "".join(parts)
+
+
+def _is_term(instr: Instr, function: Function) -> bool:
+    """Whether the instruction is a product that is added to something, perhaps negated."""
+    if instr.op != "mul":
+        return False
+    users = list(function.users[instr.value])
+    users += [outer for user in users if user.op == "neg" for outer in function.users[user.value]]
+    return any(user.op in ("add", "sub") for user in users)
+
+
+def _has_exact_steps(function: Function) -> bool:
+    """Whether the function recovers a rounding error, which a compiler that rearranges arithmetic would lose."""
+
+    def operands_of(operand: Operand, ops: Sequence[str]) -> Sequence[Operand]:
+        instr = function.definition_of(operand)
+        return instr.args if isinstance(instr, Operation) and instr.op in ops else ()
+
+    for instr in function.instructions():
+        if instr.op == "sub":
+            left, right = instr.args
+            if right in operands_of(left, ("add", "sub", "fma")) or left in operands_of(
+                right, ("add", "sub")
+            ):
+                return True
+        if instr.op == "fma":
+            for negated in operands_of(instr.args[2], ["neg"]):
+                if set(operands_of(negated, ["mul"])) == set(instr.args[:2]):
+                    return True
+    return False
