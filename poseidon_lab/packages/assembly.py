@@ -31,7 +31,7 @@ version = "1.0"
 description = "{function} as compiled code"
 readme = "README.md"
 requires-python = ">=3.10"
-dependencies = ["numpy>=1.23"]
+dependencies = ["numpy>=2.0"]
 
 [tool.setuptools]
 packages = {packages}
