@@ -22,6 +22,9 @@ from poseidon_lab.packages.overwritten import overwritten_keys
 from poseidon_lab.packages.series_table import SeriesTable, series_table
 from poseidon_lab.targets.points import Points
 
+# Finding which floats decide a result's type costs a reading for each. With more than these, all are taken to.
+_MOST_FLOATS_READ_ALONE = 16
+
 
 @dataclass(frozen=True, eq=False)
 class Calling:
@@ -34,9 +37,10 @@ class Calling:
     output_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     # A kernel that was read without calls takes any value that means the same as a parameter's type.
     converts: bool = False
-    # Whether a float and an np.float64 may stand for each other, and the outputs whose type then follows theirs.
+    # Whether a float and an np.float64 may stand for each other.
     swaps_floats: bool = False
-    follow_floats: frozenset[Output] = frozenset()
+    # These outputs are then an np.float64 if one of the named inputs is, and otherwise a float.
+    follow_floats: Mapping[Output, tuple[str, ...]] = field(default_factory=dict)
     series: SeriesTable = field(default_factory=dict)
     # A call adds these keys to the dict or the object at each path, and does the same if it finds them there.
     overwritten: Mapping[Path, tuple[str, ...]] = field(default_factory=dict)
@@ -93,16 +97,33 @@ def _with_swapped_floats(calling: Calling, interface: Interface) -> Calling:
     if pattern.function is None:
         # The two differ only in what they make of a narrower float.
         return replace(calling, swaps_floats=all(value.type is not F32 for value in calling.body.home))
-    doubles = [one for one in pattern.inputs if is_double(one.form)]
-    readings = []
-    for container in (Container.PYTHON, Container.SCALAR):
-        swapped = [one.name for one in doubles if one.form.container is not container]
-        reading = (
-            read_again(calling.body, pattern.swapping(swapped), interface.covered) if swapped else interface
-        )
-        if reading is None:
-            return calling
-        readings.append(outputs_of(reading))
+    doubles = [one.name for one in pattern.inputs if is_double(one.form)]
+    with_none = _outputs_with(calling.body, interface, [])
+    with_all = _outputs_with(calling.body, interface, doubles)
+    if with_none is None or with_all is None:
+        return calling
     outputs = outputs_of(interface)
-    following = [output for output, first, second in zip(outputs, *readings) if first.form != second.form]
-    return replace(calling, swaps_floats=True, follow_floats=frozenset(following))
+    following = [at for at in range(len(outputs)) if with_none[at].form != with_all[at].form]
+    leaders = {at: list(doubles) for at in following}
+    if following and 1 < len(doubles) <= _MOST_FLOATS_READ_ALONE:
+        for name in doubles:
+            with_one = _outputs_with(calling.body, interface, [name])
+            if with_one is None:
+                return calling
+            for at in following:
+                if with_one[at].form == with_none[at].form:
+                    leaders[at].remove(name)
+    follow_floats = {outputs[at]: tuple(names) for at, names in leaders.items() if names}
+    return replace(calling, swaps_floats=True, follow_floats=follow_floats)
+
+
+def _outputs_with(body: Function, interface: Interface, numpy_floats: list[str]) -> list[Output] | None:
+    """Return the outputs when just these floats are np.float64, or None if the kernel then differs."""
+    doubles = [one for one in interface.pattern.inputs if is_double(one.form)]
+    swapped = [
+        one.name for one in doubles if (one.form.container is Container.SCALAR) != (one.name in numpy_floats)
+    ]
+    reading = (
+        read_again(body, interface.pattern.swapping(swapped), interface.covered) if swapped else interface
+    )
+    return outputs_of(reading) if reading else None

@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import itertools
 import shutil
 import types
 import warnings
@@ -223,6 +224,16 @@ def test_a_value_without_a_name_is_refused_with_the_reason(tmp_path):
     with pytest.raises(lab.LabError, match="function is .*<lambda>, which a package can neither"):
         choice.package(tmp_path / "package")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_a_result_is_an_np_float64_where_the_original_s_is(tmp_path):
+    def parts(a, b):
+        return [a * 2, b * 2, a * b]
+
+    both = Both(tmp_path, parts, np.float64(1.5), 2.5)
+    for first, second in itertools.product((float, np.float64), repeat=2):
+        both.agree(first(3), second(4))
 
 
 def spectrum(z, weights, np, twist):

@@ -130,3 +130,12 @@ def test_a_c_function_takes_what_its_jit_takes(tmp_path):
     assert module.scaled(1.1, n=2) == choice.jit()(1.1, 2)
     with pytest.raises(module.UnsupportedCall, match="n is of type float"):
         module.scaled(X, 2.5)
+
+
+@pytest.mark.slow
+def test_narrow_storage_takes_and_returns_float32(tmp_path):
+    study = explored(lambda x: x * x + 1, {"x": (1, 2)}, storage="binary32")
+    choice = study.apply(study.candidates[study.candidates.kind == "storage"])
+    ufunc = packaged(choice, tmp_path).lambda_
+    assert ufunc.types == ["f->f"]
+    np.testing.assert_array_equal(ufunc(X), choice.jit()(X), strict=True)

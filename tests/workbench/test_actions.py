@@ -363,6 +363,15 @@ def test_files_are_of_the_study_on_show_and_replace_none_unasked(widget, tmp_pat
     assert "b ~ uniform(10, 20)" in (tmp_path / "a.html").read_text()
 
 
+def test_the_export_tab_writes_a_package_and_explains_a_refusal(widget, tmp_path):
+    widget.show_tab("Export")
+    Page(widget).submit("package", {"path": str(tmp_path / "fast"), "name": "fast_root"})
+    assert f"pip install {tmp_path / 'fast'}" in settled(widget).text(".pl-notices")
+    assert (tmp_path / "fast" / "src" / "fast_root" / "__init__.py").exists()
+    Page(widget).submit("package", {"path": str(tmp_path), "name": ""})
+    assert "holds files, and no earlier package" in settled(widget).text(".pl-notices")
+
+
 @pytest.mark.parametrize(
     ("path", "words"), [("", "Type the name"), (".", "cannot be written"), ("a" * 300, "cannot be written")]
 )

@@ -219,7 +219,7 @@ class _Writer:
             parts = [f"{part}.flat[0]" for part in parts]
         number = number_in_form(self._scope, parts, form)
         if output in self._calling.follow_floats and is_double(form):
-            doubles = [self._values[one.name] for one in self._inputs if is_double(one.form)]
+            doubles = [self._values[name] for name in self._calling.follow_floats[output]]
             number = f"_support.float_like({parts[0]}, {', '.join(doubles)})"
         if self._shape and self._calling.converts:
             return f"{column} if {self._shape} else {number}"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from poseidon_lab.emit.notes import Notes
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.naming import unused
+from poseidon_lab.ir.types import F64
 from poseidon_lab.packages.calling import Calling
 from poseidon_lab.packages.names import PUBLIC_NAMES, Names
 from poseidon_lab.packages.python.drop_in_function import drop_in_function
@@ -74,8 +75,14 @@ def _inputs_function(names: Names, ufunc: Ufunc) -> Scope:
     return scope
 
 
+def _stores_narrower(body: Function, ufunc: Ufunc) -> bool:
+    """Whether the choice takes float32 where the kernel as written takes float64, as `storage=` lets it."""
+    return any(param.type is F64 for param in body.params) and "float64" not in ufunc.dtypes
+
+
 def _ufunc_definition(scope: Scope, name: str, doc: str, ufunc: Ufunc, calling: Calling) -> str:
     dtypes = ", ".join(map(numpy_type, ufunc.dtypes[: ufunc.input_count]))
     # `jit()` rounds a float to the kernel's precision, where a Python original would have computed in the wider one.
-    casting = "" if calling.interface else ', "same_kind"'
+    rounds = calling.interface is None or (calling.converts and _stores_narrower(calling.body, ufunc))
+    casting = ', "same_kind"' if rounds else ""
     return f"\n@_ufunc.ufunc([{dtypes}]{casting}){scope.definition(name, doc)}"

@@ -14,7 +14,7 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.naming import unused
 from poseidon_lab.packages.calling import Calling
 from poseidon_lab.packages.names import PRIVATE_NAMES, python_name
-from poseidon_lab.packages.python.jit_function import inputs_of, parameters_of
+from poseidon_lab.packages.python.jit_function import parameters_of
 from poseidon_lab.packages.python.literals import is_plain
 
 # NumPy 1 allows a ufunc so many inputs and outputs together.
@@ -54,8 +54,8 @@ def ufunc_for(calling: Calling, function: Function) -> Ufunc | None:
     if calling.interface:
         ufunc = _of_interface(calling, calling.interface, function)
     else:
-        dtypes = [param.type.dtype.name for param in inputs_of(calling).values()]
-        dtypes += [type_.dtype.name for type_ in calling.body.results]
+        dtypes = [param.type.dtype.name for param in function.params]
+        dtypes += [type_.dtype.name for type_ in function.results]
         places = [Place(argument) for argument in range(len(dtypes))]
         ufunc = Ufunc(inspect.Signature(parameters_of(calling)), dtypes, places, is_the_function=True)
     return ufunc if ufunc and ufunc.input_count and len(ufunc.dtypes) <= _MOST_ARGUMENTS else None
@@ -84,7 +84,7 @@ def _of_interface(calling: Calling, interface: Interface, function: Function) ->
 
     dtypes = [one.form.dtype for one in inputs] + [output.form.dtype for output in outputs]
     if calling.converts:
-        dtypes = _kernel_dtypes(calling.body, inputs, outputs)
+        dtypes = _kernel_dtypes(function, inputs, outputs)
     params = _places([one.part_names for one in inputs], 0)
     results = _places([output.results for output in outputs], len(inputs))
     places = [params[param.name] for param in function.params] + [results[at] for at in sorted(positions)]
@@ -100,13 +100,13 @@ def _places(parts: Sequence[Sequence[str | int]], first: int) -> Mapping[str | i
     }
 
 
-def _kernel_dtypes(body: Function, inputs: Sequence[Input], outputs: Sequence[Output]) -> list[str]:
+def _kernel_dtypes(function: Function, inputs: Sequence[Input], outputs: Sequence[Output]) -> list[str]:
     """Return the dtypes for a kernel that was read without calls, whose floats are not Python's if it is narrower."""
-    types = {param.name: param.type for param in body.params}
+    types = {param.name: param.type for param in function.params}
     dtypes = [types[one.name].dtype.name for one in inputs]
     for output in outputs:
         is_float = np.dtype(output.form.dtype).kind == "f"
-        dtypes.append(body.results[output.results[0]].dtype.name if is_float else output.form.dtype)
+        dtypes.append(function.results[output.results[0]].dtype.name if is_float else output.form.dtype)
     return dtypes
 
 
