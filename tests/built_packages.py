@@ -9,16 +9,13 @@ import unittest
 import warnings
 
 import numpy as np
-
-import poseidon_lab as lab
+from support import explore
 
 
 def explored(function, *inputs, **options):
     """Return a study without a search."""
     with warnings.catch_warnings(action="ignore"):
-        return lab.explore(
-            function, *inputs, enable_rewrites=False, enable_pt=False, progress=False, **options
-        )
+        return explore(function, *inputs, enable_rewrites=False, enable_pt=False, **options)
 
 
 def build(folder):

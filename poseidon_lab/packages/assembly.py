@@ -63,6 +63,8 @@ class Contents:
     # For a choice that was made for a GPU, this is its version there, and the launch that a CUDA kernel has.
     on_gpu: Version | None = None
     launch: Launch | None = None
+    # These are the study's own notes, which differ from the CPU code's if a GPU scored the choice.
+    gpu_notes: Notes | None = None
 
 
 def package_files(contents: Contents) -> dict[str, bytes]:
@@ -111,7 +113,12 @@ def _gpu_modules(contents: Contents) -> dict[str, str]:
     name = contents.names.function
     shared_sets = _shared_sets(contents)
     files = cuda_submodule(
-        contents.on_gpu, contents.calling, name, shared_sets, contents.notes, contents.launch
+        contents.on_gpu,
+        contents.calling,
+        name,
+        shared_sets,
+        contents.gpu_notes or contents.notes,
+        contents.launch,
     )
     return {f"cuda/{file}": text for file, text in files.items()}
 

@@ -10,6 +10,7 @@ from typing import Any
 from poseidon_lab.calls.launching import Version
 from poseidon_lab.calls.origin import origin_of
 from poseidon_lab.candidates.candidate import Picks
+from poseidon_lab.emit.notes import Notes
 from poseidon_lab.errors import warn
 from poseidon_lab.files import user_path
 from poseidon_lab.inputs.domain import Domain
@@ -18,9 +19,11 @@ from poseidon_lab.packages.calling import calling_for
 from poseidon_lab.packages.folder import require_room, write_package
 from poseidon_lab.packages.names import names_for
 from poseidon_lab.packages.stored_points import StoredPoints, stored_points
-from poseidon_lab.study.notes import notes_for
+from poseidon_lab.solve.scoring import score
+from poseidon_lab.study.notes import error_text, evidence_text, notes_for
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.cpu.target import CpuTarget
+from poseidon_lab.targets.points import Program
 
 
 def package(state: StudyState, picks: Picks, folder: str | PathLike[str], name: str | None) -> Path:
@@ -34,17 +37,21 @@ def package(state: StudyState, picks: Picks, folder: str | PathLike[str], name: 
     target = CpuTarget()
     speculative = state.versions.speculative(picks) if picks else None
     version = Version(state.versions.function(picks), target, speculative, state.runs.programs.has_product)
+    # Code that is quick to compile has the same bits as the fastest.
+    program = target.compile_for_scoring(version.function, has_product=version.has_product)
+    notes = notes_for(state, picks)
     contents = Contents(
         names,
         version,
         calling_for(kernel, version, scoring.sample.points, domain.output_shapes),
         _docstring(kernel.python),
-        notes_for(state, picks),
+        _notes_on_the_cpu(state, notes, program),
         state.runs.best_score(picks),
-        _stored_points(state, picks),
+        _stored_points(state, picks, program),
         _constant_scalars(domain),
         on_gpu=None if state.request.target == target else replace(version, target=state.request.target),
         launch=kernel.imported.launch if kernel.imported else None,
+        gpu_notes=notes,
     )
     write_package(path, package_files(contents))
     if name is None and names.module != names.function:
@@ -61,13 +68,21 @@ def package(state: StudyState, picks: Picks, folder: str | PathLike[str], name: 
     return path
 
 
-def _stored_points(state: StudyState, picks: Picks) -> StoredPoints:
+def _notes_on_the_cpu(state: StudyState, notes: Notes, program: Program) -> Notes:
+    """Return the study's notes, with the CPU's own figures if a GPU, whose library differs, has scored the choice."""
+    if state.runs.programs.scoring_target == CpuTarget():
+        return notes
+    scoring = state.runs.needed_scoring()
+    figures, _ = score(program, scoring.sample, scoring.metric)
+    evidence = (
+        f"{evidence_text(state, figures.points)} Those figures are the CPU's. The GPU's are: {notes.error}."
+    )
+    return replace(notes, error=error_text(figures.score), evidence=evidence)
+
+
+def _stored_points(state: StudyState, picks: Picks, program: Program) -> StoredPoints:
     runs = state.runs
     scoring = runs.needed_scoring()
-    # Code that is quick to compile has the same bits as the fastest.
-    program = CpuTarget().compile_for_scoring(
-        state.versions.function(picks), has_product=runs.programs.has_product
-    )
     sampler = runs.make_sampler(runs.domain)
     return stored_points(
         program, scoring.sample, scoring.metric, sampler, runs.figures(picks), runs.errors_by_point(picks)

@@ -151,6 +151,7 @@ def test_the_package_of_a_cuda_choice_has_the_submodule_and_tests_it(xp, tmp_pat
     choice = explored(gap, {"x": (1, 9), "step": 1.0}, target="cuda", cost_model=COSTS).baseline
     folder = choice.package(tmp_path / "fast")
     assert "has not run on a real GPU" in (folder / "README.md").read_text()
+    assert "CPU's" in (folder / "c" / "gap.h").read_text()
     packaged(choice, folder)
     assert "gap.cuda._running" in sys.modules
     x = np.linspace(1, 9, 50)

@@ -113,6 +113,7 @@ def relax(u, source, picks, min=2):
     return u, chosen[chosen > 1], np.diff(u, axis=0), u.sum()
 
 
+@pytest.mark.slow
 def test_arrays_in_place_in_any_layout_and_results_whose_size_depends_on_data(tmp_path):
     picks = np.array([0, 4, 2], np.int32)
     both = Both(tmp_path, relax, GRID, GRID / 3, picks, 2)

@@ -7,13 +7,14 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
+import types
 import venv
 from pathlib import Path
 
 import numpy as np
 import pytest
 from built_packages import explored, imported, own_test, packaged
-from support import COSTS, ROOT, explore
+from support import BLAS_COSTS, COSTS, ROOT, explore
 
 import poseidon_lab as lab
 from poseidon_lab.cli import main
@@ -142,6 +143,27 @@ def test_its_own_test_sees_a_last_bit_and_a_wrong_function(choice, tmp_path):
         "test_it_gives_the_recorded_bits_on_the_machine_that_recorded_them",
         "test_the_function_hands_back_what_the_compiled_code_computes",
     ]
+
+
+@pytest.mark.slow
+def test_a_product_that_python_computes_is_refused(tmp_path):
+    matrix = np.random.default_rng(0).uniform(1, 2, (40, 40))
+    study = explore(lambda a, b: a @ b, lab.call(matrix, matrix.T.copy()), cost_model=BLAS_COSTS)
+    choice = study.apply(study.candidates[study.candidates.kind == "product"].head(1))
+    with pytest.raises(lab.LabError, match="routine that is written in Python"):
+        choice.package(tmp_path / "package")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_a_saved_study_of_an_object_is_called_as_its_jit_is(tmp_path):
+    def energy(body):
+        return body.mass * body.speed * body.speed / 2
+
+    explored(energy, lab.call(types.SimpleNamespace(mass=2.0, speed=3.0))).save(tmp_path / "a.study")
+    with pytest.warns(lab.LabWarning, match="called as choice.jit"):
+        module = packaged(lab.read_study(tmp_path / "a.study").baseline, tmp_path / "package")
+    assert module.energy(4.0, 5.0) == 50
 
 
 @pytest.mark.slow
