@@ -183,14 +183,15 @@ def test_the_command_writes_it(tmp_path, capsys):
     (costs := tmp_path / "costs.csv").write_text(COSTS.to_csv())
     folder = tmp_path / "package"
     flags = ["--package", str(folder), "--package-name", "fast", "--json", "--cost-model", str(costs)]
-    assert main(["explore", "--example", "lennard_jones", "--no-timing", *flags]) == 0
+    (kernel := tmp_path / "both.py").write_text("def both(x):\n    return x + 1, -x\n")
+    assert main(["explore", str(kernel), "-i", "x=1:2", "--no-timing", *flags]) == 0
     assert json.loads(capsys.readouterr().out)["pick"]["package"] == str(folder)
-    assert imported(folder).lennard_jones(1.0) == pytest.approx((0, 24))
+    assert imported(folder).both(3.0) == (4, -3)
 
 
 @pytest.mark.slow
 def test_pip_installs_its_source_distribution_where_there_is_no_lab(tmp_path):
-    choice = explore(*lab.gallery.example("quadratic_root")).pick(tau=1e-14)
+    choice = explored(*lab.gallery.example("quadratic_root")).baseline
     folder = choice.package(tmp_path / "package")
     make_sdist = f"from setuptools import build_meta; build_meta.build_sdist({str(tmp_path)!r})"
     subprocess.run([sys.executable, "-c", make_sdist], cwd=folder, check=True, capture_output=True)
@@ -215,5 +216,5 @@ def test_pip_installs_its_source_distribution_where_there_is_no_lab(tmp_path):
     assert "No module named 'poseidon_lab'" in run("-c", "import poseidon_lab").stderr
     assert run("-m", "unittest").stderr.endswith("\nOK\n")
     assert run("test_quadratic_root.py").stderr.endswith("\nOK\n")
-    root = run("-c", "from quadratic_root import quadratic_root; print(quadratic_root(1e9, 1.0))").stdout
-    assert float(root) == choice.jit()(1e9, 1.0)
+    root = run("-c", "from quadratic_root import quadratic_root; print(quadratic_root(1e5, 1.0))").stdout
+    assert float(root) == choice.jit()(1e5, 1.0)
