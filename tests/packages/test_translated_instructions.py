@@ -43,11 +43,30 @@ class Case:
     def load(self, lane, array):
         if lane in FLOATS:
             self.floats = lane
+        if array != "a" and self.rng.random() < 0.2:
+            return self.constant(lane)
         if lane in ODD_INTEGERS and lane != "i128":
             return self.let(f"trunc {self.of('i128')} {self.load('i128', array)} to {self.of(lane)}")
         return self.let(f"load {self.of(lane)}, ptr %{array}, align 1")
 
+    def constant(self, lane):
+        numbers = ["true", "false"] if lane == "i1" else [0, 1, -1, 2, -7]
+        if lane in FLOATS:
+            numbers = [
+                "0.0",
+                "-0.0",
+                "-1.5",
+                "0x3FB99999A0000000",
+                "0xFFF0000000000000",
+                "0x7FF8000000000000",
+            ]
+        lanes = ", ".join(f"{lane} {self.rng.choice(numbers)}" for _ in range(self.count))
+        is_splat = self.count == 1 or self.rng.random() < 0.5
+        return self.all(lane, self.rng.choice(numbers)) if is_splat else f"<{lanes}>"
+
     def mask(self):
+        if self.rng.random() < 0.05:
+            return self.constant("i1")
         lane = self.rng.choice(INTEGERS)
         first, second = self.rng.sample("abc", 2)
         return self.let(f"icmp slt {self.of(lane)} {self.load(lane, first)}, {self.load(lane, second)}")

@@ -26,11 +26,25 @@ _SYNONYMS = {"fmuladd": "fma", "nearbyint": "rint", "roundeven": "rint"}
 # The result of each of these is exact or correctly rounded, so a C compiler may compute it as it likes.
 EXACT = {"fabs", "copysign", "sqrt", "fma", "round", *_ROUNDINGS, *_SYNONYMS}
 EXTREMA = {"minnum", "maxnum", "minimumnum", "maximumnum", "minimum", "maximum"}
+# An x86 processor without AVX2 has libm do these for each lane, and to inline the calls would only slow the build.
+_LIBM_HELPER = """\
+#if defined(__x86_64__) && !defined(__AVX2__)
+#define LIBM_HELPER static __attribute__((noinline, unused))
+#else
+#define LIBM_HELPER HELPER
+#endif"""
 
 
 def exact(prelude: Prelude, name: str, register: Register, *operands: str) -> str:
     """Apply one of the `EXACT` intrinsics."""
     name = _SYNONYMS.get(name, name)
+    if register.is_vector and not prelude.is_x86 and name not in ("fabs", "copysign", "sqrt"):
+        parameters = dict.fromkeys("abc"[: len(operands)], register)
+        body = _on_vectors(prelude, name, register, len(operands))
+        specifiers = prelude.macro("LIBM_HELPER", _LIBM_HELPER)
+        return call(
+            prelude.helper(f"{name}_{register}", register, parameters, body, specifiers=specifiers), *operands
+        )
     if register.is_vector:
         return prelude.apply(name, register, _on_vectors(prelude, name, register, len(operands)), *operands)
     if prelude.is_x86 and name == "sqrt":

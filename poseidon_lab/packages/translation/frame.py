@@ -19,10 +19,11 @@ from poseidon_lab.packages.translation.registers import (
     scalar_register,
     widest_register,
 )
-from poseidon_lab.packages.translation.symbols import Names, Symbols
+from poseidon_lab.packages.translation.symbols import Names, Symbols, without_marks
 
 # This is a variable or one of its registers, perhaps cast to another type of vector, which costs nothing.
 _VARIABLE = re.compile(r"(\(\w+x\d+\))*v_\w+(\[\d+\])?")
+_INDEX = re.compile(r"\[(\d+)\]")
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Frame:
         return self._mask_widths.get(name, DEFAULT_WIDTH)
 
     def fresh(self, name: str) -> str:
-        return self._names.fresh(name)
+        return self._names.fresh(without_marks(name))
 
     def leaves(self, operand: TypedValue) -> list[Value]:
         if isinstance(operand.value, str) and operand.value.startswith("%"):
@@ -174,10 +175,19 @@ def variable_of(declared: Value) -> str:
 
 
 def _template(statements: Sequence[str]) -> str | None:
-    """Return the text that gives each of several statements when its index is put for k, if there is one."""
-    if len(statements) < 2:
+    """Return the text that gives each of several statements when its position is put for k, if there is one."""
+    pieces = [_INDEX.split(statement) for statement in statements]
+    if len(pieces) < 2 or any(each[::2] != pieces[0][::2] for each in pieces):
         return None
-    first, second = (re.split(r"(\[\d+\])", statement) for statement in statements[:2])
-    template = "".join("[k]" if pair == ("[0]", "[1]") else pair[0] for pair in zip(first, second))
-    fits = all(template.replace("[k]", f"[{index}]") == each for index, each in enumerate(statements))
-    return template if fits else None
+    template = list(pieces[0])
+    for position in range(1, len(template), 2):
+        indices = [int(each[position]) for each in pieces]
+        start = indices[0]
+        step = indices[1] - start
+        if indices != [start + step * k for k in range(len(indices))]:
+            return None
+        terms = ["k" if step == 1 else f"{step} * k"] if step else []
+        if start or not step:
+            terms.append(str(start))
+        template[position] = f"[{' + '.join(terms)}]"
+    return "".join(template)

@@ -11,7 +11,7 @@ from poseidon_lab.packages.translation.instructions import evaluate, translate_i
 from poseidon_lab.packages.translation.prelude import bare, declared, identifiers
 from poseidon_lab.packages.translation.reading import Function, Instruction, lane_count, refusal
 from poseidon_lab.packages.translation.registers import Value
-from poseidon_lab.packages.translation.symbols import Names, Symbols
+from poseidon_lab.packages.translation.symbols import Names, Symbols, without_marks
 
 _INDENT = "    "
 _ODDS = """\
@@ -24,7 +24,7 @@ class FunctionWriter:
         self._frame = Frame(function, symbols, evaluate)
         self._odds = BranchOdds(function)
         names = Names("at_")
-        self._labels = {label: names.fresh(label) for label in function.blocks}
+        self._labels = {label: names.fresh(without_marks(label)) for label in function.blocks}
         self._next_block = dict(zip(function.blocks, list(function.blocks)[1:]))
         self._phis = {
             label: [each for each in block if each.opcode == "phi"]

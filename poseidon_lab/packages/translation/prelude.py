@@ -76,6 +76,8 @@ class Prelude:
         result: Register | None,
         parameters: Mapping[str, Register],
         body: str | Sequence[str],
+        *,
+        specifiers: str = "HELPER",
     ) -> str:
         """Define a function by an expression or by its lines, unless it is defined already. Return its name."""
         if name in self._definitions:
@@ -86,7 +88,7 @@ class Prelude:
             text = f"{{ {'return ' if result else ''}{bare(body)}; }}"
         else:
             text = "\n".join(["{", *(line if line.startswith("#") else f"    {line}" for line in body), "}"])
-        return self.macro(name, f"#define {name} {self.prefix}{name}\nHELPER {head} {text}")
+        return self.macro(name, f"#define {name} {self.prefix}{name}\n{specifiers} {head} {text}")
 
     def apply(self, stem: str, register: Register, body: str | Sequence[str], *arguments: str) -> str:
         """Call a helper whose result and parameters, which are named a, b and c, all have one type."""

@@ -1,6 +1,7 @@
 """The C names of a module's functions and globals, and the definitions of its globals."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from poseidon_lab.frontends.llvm.llvm_types import LLVMType
@@ -16,6 +17,12 @@ HOST_PREFIX = "lab_host_"
 _FROM_HEADERS = {"malloc", "calloc", "realloc", "free", "aligned_alloc", "abort", "memcmp", "memchr"}
 _GLOBAL = re.compile(r"(?P<linkage>.*?)\b(?P<kind>global|constant) (?P<rest>.*)")
 _NUMBERS_PER_LINE = 4
+# LLVM marks a name each time that it copies the value, as when it unswitches a loop.
+_COPY_MARKS = re.compile(r"\.(?:us|split|loopexit|lcssa|lr\.ph|preheader|unr|epil|prol)\d*(?=[.-]|$)")
+
+
+def without_marks(name: str) -> str:
+    return _COPY_MARKS.sub("", name)
 
 
 class Names:
@@ -24,14 +31,14 @@ class Names:
     def __init__(self, prefix: str, taken: Iterable[str] = ()) -> None:
         self._prefix = prefix
         self.taken = set(taken)
+        self._copies: Counter[str] = Counter()
 
     def fresh(self, name: str) -> str:
         stem = self._prefix + re.sub(r"[^A-Za-z0-9_]", "_", name.lstrip("%@").strip('"'))
         identifier = stem
-        number = 1
         while identifier in self.taken:
-            number += 1
-            identifier = f"{stem}_{number}"
+            self._copies[stem] += 1
+            identifier = f"{stem}_{self._copies[stem] + 1}"
         self.taken.add(identifier)
         return identifier
 
