@@ -118,7 +118,9 @@ class Case:
 
     def select(self, lane):
         values = [self.mask() if lane == "i1" else self.load(lane, array) for array in "ab"]
-        if self.rng.random() < 0.4:
+        if lane in FLOATS and self.rng.random() < 0.4:
+            values = self.rng.sample([values[0], self.let(f"fneg {self.of(lane)} {values[0]}")], 2)
+        elif self.rng.random() < 0.4:
             values[self.rng.randrange(2)] = "zeroinitializer"
         choices = ", ".join(f"{self.of(lane)} {value}" for value in values)
         self.finish(lane, self.let(f"select {self.of('i1')} {self.mask()}, {choices}"))
@@ -237,7 +239,7 @@ def kinds(rng, count):
     yield from (("cast", opcode, real(), rng.choice(INTEGERS)) for opcode in ("fptosi.sat", "fptoui.sat") * 2)
     yield from [("cast", "fpext", "float", "double"), ("cast", "fptrunc", "double", "float")]
     yield from [("cast", "bitcast", "float", "i32"), ("cast", "bitcast", "i64", "double")]
-    yield from [("select", any_lane()), ("select", real()), ("select", "i1"), ("classify", real())]
+    yield from [("select", any_lane()), ("select", real()), ("select", real()), ("select", "i1"), ("classify", real())]
     yield from (("three_way", name, integer()) for name in ("scmp", "ucmp"))
     yield from (("logic", opcode) for opcode in ("and", "or", "xor", "icmp ne"))
     if count == 1:

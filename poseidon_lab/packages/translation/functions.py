@@ -8,6 +8,7 @@ from poseidon_lab.packages.translation import calls
 from poseidon_lab.packages.translation.branch_odds import BranchOdds
 from poseidon_lab.packages.translation.frame import Frame, leaf_types, variable_of
 from poseidon_lab.packages.translation.instructions import evaluate, translate_instruction
+from poseidon_lab.packages.translation.ordering import with_late_masks
 from poseidon_lab.packages.translation.prelude import bare, declared, identifiers
 from poseidon_lab.packages.translation.reading import Function, Instruction, lane_count, refusal
 from poseidon_lab.packages.translation.registers import Value
@@ -16,6 +17,13 @@ from poseidon_lab.packages.translation.symbols import Names, Symbols, without_ma
 _INDENT = "    "
 _ODDS = """\
 #define ODDS(condition, probability) __builtin_expect_with_probability(condition, 1, probability)"""
+# gcc aligns the stack for the vectors that it spills, but clang does so only if a variable asks for it.
+_ALIGN_STACK = """\
+#ifdef __clang__
+#define ALIGN_STACK char aligner __attribute__((aligned(64))); __asm__ volatile("" : "=m"(aligner))
+#else
+#define ALIGN_STACK
+#endif"""
 
 
 class FunctionWriter:
@@ -47,12 +55,15 @@ class FunctionWriter:
 
     def body(self) -> str:
         frame = self._frame
+        has_vectors = any(each.statement.type.name == "vector" for each in self._function.instructions())
+        if has_vectors and frame.prelude.is_x86:
+            frame.write(f"{frame.prelude.macro('ALIGN_STACK', _ALIGN_STACK)};")
         for phis in self._phis.values():
             for phi in phis:
                 frame.values[phi.result] = self._declare(phi)
         for label, block in self._function.blocks.items():
             frame.write(f"{self._labels[label]}:;", self._labels[label])
-            for instruction in block[len(self._phis[label]) :]:
+            for instruction in with_late_masks(block[len(self._phis[label]) :]):
                 try:
                     if instruction is block[-1]:
                         self._leave(label, instruction)

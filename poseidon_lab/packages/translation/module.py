@@ -11,9 +11,9 @@ _FEATURES = {128: "", 256: _AVX2, 512: f"{_AVX2},avx512f,avx512vl,avx512dq,avx51
 # LLVM has vectorized what gains by it, and gcc's vectorizer fuses some products whatever it is told.
 # Without the scheduler and with "ter", gcc would order the independent registers of a value far worse than LLVM does.
 _GCC_OPTIONS = (
-    "fp-contract=off",
+    "O2", "fp-contract=off",
     "no-tree-vectorize",
-    "no-tree-ter",
+    "no-tree-ter", "no-tree-reassoc",
     "no-strict-aliasing",
     "schedule-insns",
     "sched-pressure",

@@ -5,9 +5,9 @@ import functools
 from poseidon_lab.frontends.llvm.syntax import Statement, TypedValue
 from poseidon_lab.packages.translation import floats, lanes, masks
 from poseidon_lab.packages.translation.frame import Frame
-from poseidon_lab.packages.translation.prelude import Prelude
-from poseidon_lab.packages.translation.reading import Function, is_all_true, is_mask, is_zero
-from poseidon_lab.packages.translation.registers import BOOL, CHAR_POINTER, FLOAT, MASK, Register, Value
+from poseidon_lab.packages.translation.prelude import Prelude, call
+from poseidon_lab.packages.translation.reading import Function, constant_lanes, is_all_true, is_mask, is_zero
+from poseidon_lab.packages.translation.registers import BOOL, CHAR_POINTER, FLOAT, MASK, UNSIGNED, Register, Value, literal
 
 
 def compare(frame: Frame, statement: Statement) -> Value:
@@ -19,9 +19,12 @@ def compare(frame: Frame, statement: Statement) -> Value:
     register = frame.register(left.type)
     if register.kind == MASK:
         register = BOOL
-    tests_sign = predicate == "slt" and is_zero(right) and register.is_vector and not prelude.has_bit_masks
-    if tests_sign and _is_spread_mask(frame.function, left):
-        return Value(register.mask, frame.value(left).parts)
+    if register.is_vector and not prelude.has_bit_masks and _is_spread_mask(frame.function, left):
+        parts = frame.value(left).parts
+        if predicate == "slt" and is_zero(right):
+            return Value(register.mask, parts)
+        if predicate == "sgt" and constant_lanes(right) == [-1] * right.type.count:
+            return Value(register.mask, tuple(f"~{part}" for part in parts))
     operation = functools.partial(masks.compared, prelude, predicate, register)
     return lanes.mapped(prelude, register, register.mask, operation, frame.value(left), frame.value(right))
 
@@ -112,6 +115,12 @@ def _select_lanes(
     frame: Frame, register: Register, condition: TypedValue, if_true: TypedValue, if_false: TypedValue
 ) -> Value:
     prelude = frame.prelude
+    if register.is_vector and not prelude.has_bit_masks:
+        for plain, other, where in [(if_false, if_true, True), (if_true, if_false, False)]:
+            negation = frame.function.source_of(other)
+            if negation and negation.opcode == "fneg" and negation.operands[0].value == plain.value:
+                flip = functools.partial(_flipped, prelude, register, where=where)
+                return lanes.mapped(prelude, register, register, flip, frame.value(condition), frame.value(plain))
 
     def on_register(mask: str, first: str, second: str) -> str:
         if register.kind == MASK:
@@ -128,3 +137,12 @@ def _select_lanes(
 
     values = [frame.value(operand) for operand in (condition, if_true, if_false)]
     return lanes.mapped(prelude, register, register, on_register, *values)
+
+
+def _flipped(prelude: Prelude, register: Register, mask: str, vector: str, *, where: bool) -> str:
+    """Change the sign of the lanes in which the mask is `where`. It takes a register less than a select does."""
+    integers = register.with_kind(UNSIGNED)
+    signs = lanes.splat(prelude, register, literal(register.scalar, -0.0))
+    body = f"({register})(({integers})a ^ ({'' if where else '~'}m & ({integers}){signs}))"
+    name = f"negated_{'where' if where else 'unless'}_{register}"
+    return call(prelude.helper(name, register, {"m": register.mask, "a": register}, body), mask, vector)
