@@ -87,6 +87,7 @@ nav:
       - explanations/large-inputs.md
       - explanations/blame.md
       - explanations/products.md
+      - explanations/packages.md
       - explanations/poseidon-model.md
   - Reference:
       - api.md

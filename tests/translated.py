@@ -89,8 +89,9 @@ class TranslatedModule:
         module._library = library
         return module
 
-    def compiled(self, text):
-        return shared_library(runnable(with_addresses(text, self.vector_bits)), self.compiler, self.flags)
+    @classmethod
+    def compiled(cls, text):
+        return shared_library(runnable(with_addresses(text, cls.vector_bits)), cls.compiler, cls.flags)
 
     def address(self, name):
         return ctypes.c_void_p.in_dll(self._library, f"address_{name.replace('.', '_')}").value

@@ -239,7 +239,13 @@ def kinds(rng, count):
     yield from (("cast", opcode, real(), rng.choice(INTEGERS)) for opcode in ("fptosi.sat", "fptoui.sat") * 2)
     yield from [("cast", "fpext", "float", "double"), ("cast", "fptrunc", "double", "float")]
     yield from [("cast", "bitcast", "float", "i32"), ("cast", "bitcast", "i64", "double")]
-    yield from [("select", any_lane()), ("select", real()), ("select", real()), ("select", "i1"), ("classify", real())]
+    yield from [
+        ("select", any_lane()),
+        ("select", real()),
+        ("select", real()),
+        ("select", "i1"),
+        ("classify", real()),
+    ]
     yield from (("three_way", name, integer()) for name in ("scmp", "ucmp"))
     yield from (("logic", opcode) for opcode in ("and", "or", "xor", "icmp ne"))
     if count == 1:

@@ -2,8 +2,8 @@
 
 `reading` parses the module, and `module.translate` writes the file. `registers` says how a value is divided among
 registers, and `frame` holds the values and statements of one function. `functions` writes its control flow, and
-`floats`, `integers`, `masks`, `casts`, `shuffles`, `memory` and `calls` write its instructions. They ask `prelude` for
-small helpers, which hide all that differs between the instruction sets.
+`instructions` hands each other instruction to the file for its kind. Those ask `prelude` for small helpers, which hide
+all that differs between the instruction sets. `ordering`, `branch_odds` and `mask_widths` serve only speed.
 """
 
 from poseidon_lab.packages.translation.module import translate

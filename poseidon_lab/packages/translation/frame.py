@@ -143,7 +143,9 @@ class Frame:
         owner = "" if has_effect else variable
         declaration = self.prelude.declaration(value.register, variable)
         if len(new) == 1:
-            self.write(f"{declaration} = {bare(new[0])};", owner)
+            # What has an effect stays even if nothing reads its result.
+            attribute = " __attribute__((unused))" if has_effect and name not in self.function.users else ""
+            self.write(f"{declaration}{attribute} = {bare(new[0])};", owner)
             places = {new[0]: variable}
         else:
             places = {part: f"{variable}[{index}]" for index, part in enumerate(new)}

@@ -18,9 +18,9 @@ INTRINSICS = set(
 
 def _pointer_to(prelude: Prelude, name: str, result: str, parameters: list[str]) -> list[str]:
     listed = ", ".join(parameters) or "void"
+    prelude.externals[name] = f"extern {result} ({name})({listed});"
     return [
         f"#define call_{name} {prelude.prefix}call_{name}",
-        f"extern {result} ({name})({listed});",
         f"static {result} (*const volatile call_{name})({listed}) __attribute__((unused)) = {name};",
     ]
 

@@ -11,9 +11,11 @@ _FEATURES = {128: "", 256: _AVX2, 512: f"{_AVX2},avx512f,avx512vl,avx512dq,avx51
 # LLVM has vectorized what gains by it, and gcc's vectorizer fuses some products whatever it is told.
 # Without the scheduler and with "ter", gcc would order the independent registers of a value far worse than LLVM does.
 _GCC_OPTIONS = (
-    "O2", "fp-contract=off",
+    "O2",
+    "fp-contract=off",
     "no-tree-vectorize",
-    "no-tree-ter", "no-tree-reassoc",
+    "no-tree-ter",
+    "no-tree-reassoc",
     "no-strict-aliasing",
     "schedule-insns",
     "sched-pressure",
@@ -80,11 +82,12 @@ def translate(text: str, *, prefix: str, vector_bits: int) -> str:
     ]
     code = "\n".join([*structs, *prototypes, *symbols.global_definitions(), "", *functions])
     features = _FEATURES[vector_bits]
-    return "\n".join([*_opening(features), prelude.around(code), *_closing(features), ""])
+    declarations, definitions = prelude.around(code)
+    return "\n".join([_OPENING, declarations, *_opening(features), definitions, *_closing(features), ""])
 
 
 def _opening(features: str) -> list[str]:
-    lines = [_OPENING]
+    lines = []
     if features:
         lines.append("#include <immintrin.h>")
     lines += ["#pragma GCC diagnostic push", "#ifdef __clang__"]

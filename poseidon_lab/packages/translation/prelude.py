@@ -39,6 +39,9 @@ class Prelude:
         # With AVX-512 a mask has a bit for each lane. Elsewhere each of its lanes is all ones or all zeros.
         self.has_bit_masks = vector_bits == 512
         self._definitions: dict[str, str] = {}
+        # These declare functions of the C library, by their names. Under an instruction set, clang would take each
+        # for a new version of the function.
+        self.externals: dict[str, str] = {}
 
     def type(self, register: Register) -> str:
         """Return the C type of a register."""
@@ -106,18 +109,26 @@ class Prelude:
         body = [f'{self.macro("HIDE", _HIDE)}("+{constraint}", a);', "return a;"]
         return self.apply("hidden", register, body, expression)
 
-    def around(self, code: str) -> str:
-        """Return the code between the definitions that it needs and the lines that end their macros."""
+    def around(self, code: str) -> tuple[str, str]:
+        """Return the declarations that must come before the instruction set is switched, and then all else.
+
+        The second text has the code between the definitions that it needs and the lines that end their macros.
+        """
         used = set(identifiers(code))
         # A definition uses only earlier ones.
         for name, definition in reversed(self._definitions.items()):
             if name in used:
                 used.update(identifiers(definition))
+        externals = [declaration for name, declaration in self.externals.items() if name in used]
         names = [name for name in self._definitions if name in used]
         types = [line for name in sorted(used) for line in _typedef(name)]
+        scalar_types = [line for line in types if "vector_size" not in line]
+        vector_types = [line for line in types if "vector_size" in line]
         definitions = [self._definitions[name] for name in names]
         endings = [f"#undef {name}" for name in names]
-        return "\n".join([*types, "", *definitions, "", code, *endings])
+        return "\n".join([*scalar_types, *externals]), "\n".join(
+            [*vector_types, "", *definitions, "", code, *endings]
+        )
 
 
 def _typedef(name: str) -> list[str]:

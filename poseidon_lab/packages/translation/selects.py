@@ -7,7 +7,16 @@ from poseidon_lab.packages.translation import floats, lanes, masks
 from poseidon_lab.packages.translation.frame import Frame
 from poseidon_lab.packages.translation.prelude import Prelude, call
 from poseidon_lab.packages.translation.reading import Function, constant_lanes, is_all_true, is_mask, is_zero
-from poseidon_lab.packages.translation.registers import BOOL, CHAR_POINTER, FLOAT, MASK, UNSIGNED, Register, Value, literal
+from poseidon_lab.packages.translation.registers import (
+    BOOL,
+    CHAR_POINTER,
+    FLOAT,
+    MASK,
+    UNSIGNED,
+    Register,
+    Value,
+    literal,
+)
 
 
 def compare(frame: Frame, statement: Statement) -> Value:
@@ -120,7 +129,9 @@ def _select_lanes(
             negation = frame.function.source_of(other)
             if negation and negation.opcode == "fneg" and negation.operands[0].value == plain.value:
                 flip = functools.partial(_flipped, prelude, register, where=where)
-                return lanes.mapped(prelude, register, register, flip, frame.value(condition), frame.value(plain))
+                return lanes.mapped(
+                    prelude, register, register, flip, frame.value(condition), frame.value(plain)
+                )
 
     def on_register(mask: str, first: str, second: str) -> str:
         if register.kind == MASK:

@@ -14,6 +14,7 @@ from poseidon_lab.packages.translation.registers import (
     Register,
     Value,
     literal,
+    widest_register,
 )
 
 
@@ -69,7 +70,7 @@ def shuffle_vector(frame: Frame, statement: Statement, name: str) -> Value:
     target = source.with_lanes(1)
     if source.bits == source.stored_bits or source.kind == MASK:
         lane = Register(MASK, frame.mask_width(name)) if first.type.element.is_truth_value else source
-        target = lanes.widest_register(lane, len(indices), prelude.vector_bits)
+        target = widest_register(lane, len(indices), prelude.vector_bits)
     used = {index for index in indices if index is not None}
     are_known = all(values[index // first.type.count].scalars for index in used)
     if are_known or len(used) == 1 or not target.is_vector or not source.is_vector:
