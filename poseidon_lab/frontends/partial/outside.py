@@ -3,7 +3,11 @@
 These are fixed. The drop-in checks at each call that they still have the values that the kernel was made with.
 """
 
+import array
+import collections
 import copy
+import functools
+import sys
 import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -52,6 +56,25 @@ def _contents(value: Any) -> Any:
     return value
 
 
+def _plain_form(value: Any) -> Callable[[Any], Any] | None:
+    """For a container that `_contents` does not look into, return a function that makes a plain one of it."""
+    if type(value) in (list, dict):
+        return None
+    if isinstance(value, dict | collections.UserDict | collections.ChainMap | types.MappingProxyType):
+        return dict
+    if isinstance(value, list | collections.UserList | collections.deque | array.array | bytearray):
+        return list
+    # No table exists unless pandas has been imported.
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(value, pandas.Series | pandas.DataFrame):
+        return _table_contents
+    return None
+
+
+def _table_contents(table: Any) -> list[Any]:
+    return [table.to_numpy(), *(labels.to_numpy() for labels in table.axes)]
+
+
 def _is_equal(present: Any, earlier: Any) -> bool:
     if present is earlier:
         return True
@@ -59,6 +82,8 @@ def _is_equal(present: Any, earlier: Any) -> bool:
         return False
     if isinstance(present, np.ndarray):
         is_alike = present.shape == earlier.shape and present.dtype == earlier.dtype
+        if is_alike and present.dtype.hasobject:
+            return _is_equal(present.tolist(), earlier.tolist())
         return is_alike and present.tobytes() == earlier.tobytes()
     if isinstance(present, list | tuple):
         return len(present) == len(earlier) and all(map(_is_equal, present, earlier))
@@ -101,4 +126,6 @@ class Outside:
             return value
         contents = _contents(value)
         self.constants[key] = Constant(name, read, value, _MISSING if contents is value else contents)
+        if plain := _plain_form(value):
+            self.watch(value, f"what {name} holds", functools.partial(plain, value), is_installed=False)
         return value

@@ -7,6 +7,7 @@ a construct's parts by calling back through `Interpreter`, so the recursion of t
     variables, assignments                  reading and binding names, and assigning to any target
     calls, inlining, natives, classes       what a call does, by the kind of thing that is called
     containers, vectorized, jax_calls       calls of containers' methods, of vectorized functions and of JAX
+    surroundings                            the environment and the files that a call on fixed values reads
     operators, comparisons                  Python's operators, on fixed and run-time values
     attributes, subscripts                  `owner.name` and `container[key]`
     iteration, iterators, stored_lists      iterables, guards for generators, and lists of run-time length

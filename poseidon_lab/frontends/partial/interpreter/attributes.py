@@ -81,7 +81,8 @@ def _of_outside_object(context: Interpreter, owner: Any, name: str) -> Any:
     is_computed_anew = value is not getattr(owner, name)
     if is_computed_anew:
         return value
-    if _is_installed_module(owner) or callable(value):
+    is_inherited_method = callable(value) and name not in getattr(owner, "__dict__", ())
+    if _is_installed_module(owner) or is_inherited_method:
         context.outside.add(value)
     else:
         reader = functools.partial(getattr, owner, name)

@@ -27,6 +27,7 @@ from poseidon_lab.frontends.partial.interpreter import (
     natives,
     source,
     subscripts,
+    surroundings,
 )
 from poseidon_lab.frontends.partial.interpreter.operators import can_run, note_that_python_may_raise
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
@@ -75,7 +76,7 @@ def call(context: Interpreter, function: Any, /, *args: Any, **kwargs: Any) -> A
         return _call_after_an_obstacle(context, function, name, args, kwargs)
     if name in ALWAYS:
         return _call_primitive(context, name, args, kwargs)
-    if args and isinstance(args[0], logging.Logger) and getattr(function, "__name__", "") in _LOGGING_METHODS:
+    if _is_logging(function, args):
         return None
     is_fixed = can_run(context, function, args, [*kwargs.values()])
     if containers.is_method(function, args) and (is_fixed or name not in DEFINITIONS):
@@ -83,6 +84,14 @@ def call(context: Interpreter, function: Any, /, *args: Any, **kwargs: Any) -> A
     if is_fixed:
         return _call_on_fixed_values(context, function, name, args, kwargs)
     return _call_on_run_time_values(context, function, name, args, kwargs)
+
+
+def _is_logging(function: Any, args: Sequence[Any]) -> bool:
+    """Whether this logs a message, through a logger or through the module's own functions."""
+    name = getattr(function, "__name__", "")
+    if name not in _LOGGING_METHODS:
+        return False
+    return function is getattr(logging, name) or (bool(args) and isinstance(args[0], logging.Logger))
 
 
 def _unwrapped(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -155,7 +164,8 @@ def _call_on_fixed_values(
     has_run_time_text = any(is_run_time_text(each) for each in args)
     if has_run_time_text and function in (len, float, int, complex):
         context.fail(TEXT_IS_ONLY_FOR_MESSAGES)
-    result = natives.run_with_effects(context, function, *args, **kwargs)
+    with surroundings.watched(context, function, args, kwargs):
+        result = natives.run_with_effects(context, function, *args, **kwargs)
     if has_run_time_text and isinstance(result, int | list):
         context.fail(TEXT_IS_ONLY_FOR_MESSAGES)
     if name in _OPERATOR_OF and not kwargs and len(args) == OPERATORS[_OPERATOR_OF[name]].arity:

@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import os
 from collections.abc import KeysView
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from poseidon_lab.frontends.partial import numbers
 from poseidon_lab.frontends.partial.arrays import elements, ufuncs
-from poseidon_lab.frontends.partial.interpreter import branches, iteration, natives
+from poseidon_lab.frontends.partial.interpreter import branches, iteration, natives, surroundings
 from poseidon_lab.frontends.partial.interpreter.operators import (
     Operator,
     by_methods,
@@ -140,6 +141,8 @@ def _is(context: Interpreter, left: Any, right: Any) -> Operand:
 
 
 def _contains(context: Interpreter, container: Any, item: Any) -> Operand:
+    if container is os.environ:
+        surroundings.watch_environment(context, [item])
     is_keyed = isinstance(container, dict | set | frozenset | KeysView)
     if context.heap.is_fixed(item) and (is_keyed or context.heap.is_fixed(container)):
         return Const(natives.run(operator.contains, container, item), BOOL)

@@ -6,6 +6,7 @@ from typing import Any
 
 from poseidon_lab.frontends.partial.interpreter import (
     assignments,
+    attributes,
     branches,
     comparisons,
     edges,
@@ -104,6 +105,12 @@ def _import(context: Interpreter, node: ast.Import | ast.ImportFrom) -> None:
     namespace = {name: module.get(name) for name in ("__name__", "__package__", "__spec__")}
     bound: dict[str, Any] = {}
     natives.run(exec, ast.unparse(node), namespace, bound)
+    if isinstance(node, ast.ImportFrom) and not context.frame.source.is_installed:
+        # The names are attributes of the module, which may be given other values later.
+        origin = __import__(node.module or "", namespace, None, ["__name__"], node.level)
+        context.outside.add(origin)
+        for alias in node.names:
+            attributes.get_attribute(context, origin, alias.name)
     for name, value in bound.items():
         context.outside.add(value)
         variables.bind(context, name, value)

@@ -1,11 +1,19 @@
 """Python's functions that make or measure a sequence."""
 
 import operator
+import os
 from collections.abc import Sequence
 from typing import Any
 
 from poseidon_lab.frontends.partial import integers, sizes
-from poseidon_lab.frontends.partial.interpreter import iteration, iterators, natives, stored_lists, subscripts
+from poseidon_lab.frontends.partial.interpreter import (
+    iteration,
+    iterators,
+    natives,
+    stored_lists,
+    subscripts,
+    surroundings,
+)
 from poseidon_lab.frontends.partial.interpreter.state import Interpreter
 from poseidon_lab.frontends.partial.library.table import DEFINITIONS, primitive
 from poseidon_lab.frontends.partial.obstacles import Raised
@@ -124,6 +132,8 @@ def as_list(context: Interpreter, iterable: Any = ()) -> Any:
 
 @primitive("builtins.dict", always=True)
 def as_dict(context: Interpreter, source: Any = (), /, **entries: Any) -> dict[Any, Any]:
+    if source is os.environ:
+        surroundings.watch_environment(context, [])
     if hasattr(source, "keys"):
         return context.made(natives.run(dict, source, **entries))
     pairs = [iteration.unpack(context, pair, 2) for pair in iteration.unpack(context, source)]
