@@ -161,9 +161,18 @@ def _keyword_only(printed: Callable[..., Any]) -> set[str]:
 
 def _columns(part: Any, count: int) -> list[Array]:
     """Split a returned number or array into scalar results. With several points, the last axis counts those."""
-    array = np.asarray(part)
+    array = _real(np.asarray(part))
     varies = array.shape[-1:] == (count,)
     return list(array.reshape(-1, count if varies else 1))
+
+
+def _real(value: Array) -> Array:
+    """Return a result that the kernel has as real. NumPy would drop an imaginary part, with only a warning."""
+    if value.dtype.kind != "c":
+        return value
+    if value.imag.any():
+        raise LabError("it returns a complex number, and the kernel a real one")
+    return value.real
 
 
 def value_of(one: Input, points: Points, examples: Mapping[str, Any]) -> Any:
@@ -199,6 +208,10 @@ def _store(output: Output, value: Array, points: Points, results: Sequence[Array
     """Put one of a call's results where the kernel would have put it."""
     if output.argument:
         return
+    if not output.form.is_complex:
+        value = _real(value)
+    if output.form.rank and value.ndim != output.form.rank:
+        raise LabError(f"a result has {value.ndim} axes, and not {output.form.rank}")
     if not output.buffer:
         for position, part in zip(output.results, (value.real, value.imag)):
             results[position][...] = part.ravel()

@@ -46,6 +46,10 @@ def check_kernels(args: argparse.Namespace) -> list[Outcome]:
             "A check needs a limit: --tau for the mean relative error, or --max-ulp for the worst."
         )
     given = parse_inputs(args.input)
+    if len(given) < len(args.input):
+        raise LabError(
+            "An argument has two inputs, of which only one would be checked. Run a check for each."
+        )
     listed = list(_listed(args))
     readable = [each.source for each in listed if not isinstance(each.source, LabError)]
     known = {name for source in readable for name in _argument_names(_kernel_of(source))}

@@ -1,6 +1,7 @@
 """Runs the subcommand that a command line names, and reports its errors and warnings."""
 
 import argparse
+import contextlib
 import io
 import sys
 import warnings
@@ -61,7 +62,9 @@ def _run_explore(args: argparse.Namespace) -> str | None:
 
 def _run_check(args: argparse.Namespace) -> int:
     """Print the reports, and return the exit status. A kernel that cannot be checked goes before one that fails."""
-    outcomes = check.check_kernels(args)
+    # What the user's code prints must not get between the reports, or into the JSON.
+    with contextlib.redirect_stdout(sys.stderr):
+        outcomes = check.check_kernels(args)
     if text := check.as_json(outcomes) if args.json else check.as_text(outcomes):
         print(text)
     status = _SUCCESS

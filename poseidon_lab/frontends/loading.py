@@ -148,13 +148,20 @@ def _from_fpcore(text: str, origin: str, name: str | None) -> Kernel:
 
 
 def _from_python_file(file: Path, name: str | None) -> Kernel:
-    """Make a kernel from a Python file, which may import the modules beside it while it runs."""
-    folder = str(file.resolve().parent)
-    sys.path.insert(0, folder)
+    """Make a kernel from a Python file, which may import the modules beside it, and its package, while it runs."""
+    path = file.resolve()
+    package: list[str] = []
+    root = path.parent
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        package.insert(0, root.name)
+        root = root.parent
+    folders = [str(path.parent), str(root)]
+    sys.path[:0] = folders
     try:
-        return script_kernel(read_text(file), str(file.resolve()), name, F64)
+        return script_kernel(read_text(file), str(path), name, F64, package=".".join(package))
     finally:
-        sys.path.remove(folder)
+        for folder in folders:
+            sys.path.remove(folder)
 
 
 def _clang_arguments(flags: str | Sequence[str]) -> list[str]:

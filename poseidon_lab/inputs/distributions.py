@@ -36,7 +36,11 @@ class Distribution:
 
     def __str__(self) -> str:
         shape = f", shape={self.shape}" if self.shape else ""
-        return f"{self.kind}({self.lo:g}, {self.hi:g}{shape})"
+        ends = [f"{self.lo:g}", f"{self.hi:g}"]
+        if ends[0] == ends[1] and self.lo != self.hi:
+            # Six digits would make a narrow range look like a single value.
+            ends = [repr(float(self.lo)), repr(float(self.hi))]
+        return f"{self.kind}({', '.join(ends)}{shape})"
 
     def ends(self, type_: Type) -> tuple[Any, Any]:
         """Return the least and the greatest value of the type that may be drawn, as NumPy scalars."""

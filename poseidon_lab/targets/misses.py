@@ -29,10 +29,12 @@ class MissWarning:
         )
         warn(
             f"Most points of a call of {self.kernel_name} missed the choice's guards: {cause}. Such points are "
-            "computed as written, which is slower. For full speed, explore again with inputs like these. This "
-            "choice does not warn again.",
+            f"computed as written, which is slower. {self.advice()} This choice does not warn again.",
             stacklevel=_depth_in_the_lab(),
         )
+
+    def advice(self) -> str:
+        return "For full speed, explore again with inputs like these."
 
     def _finding(self, name: str, values: Array) -> str:
         """Say how an argument leaves its range, or return an empty string if it does not."""

@@ -119,6 +119,21 @@ def test_a_replacement_is_held_to_the_originals_exact_values():
     assert "the error is that of the replacement" in result.cause
 
 
+@pytest.mark.parametrize(
+    ("inputs", "replacement", "cause"),
+    [
+        (lab.call(np.arange(1.0, 4.0)), lambda x: stable(x) + 1j, "a complex number"),
+        ({"x": [1.0, 2.0]}, lambda x, step: stable(x) + 1j, "a complex number"),
+        (lab.call(np.arange(1.0, 4.0)), lambda x: stable(x)[:, None], "2 axes, and not 1"),
+        (lab.call(np.arange(1.0, 4.0)), lambda x: None, "0 axes, and not 1"),
+    ],
+)
+def test_a_replacement_whose_results_are_of_another_kind_fails(inputs, replacement, cause):
+    result = failure_of(array_gap, inputs, tau=1e-9, implementation=replacement)
+    assert result.cause.startswith("Its results do not fit")
+    assert cause in result.cause
+
+
 def total(x):
     return np.sum(x)
 
@@ -158,6 +173,8 @@ def test_recorded_calls_of_every_kind_and_shape_are_checked(monkeypatch):
     monkeypatch.setattr(subjects, "_MOST_GROUPS", 1)
     with pytest.warns(lab.LabWarning, match="3 calls were not checked"):
         lab.check(total, calls, tau=1e-3)
+    growing = [lab.call(np.ones(2)), lab.call(np.ones(3)), lab.call(np.array([1e17, 1, -1e17, 1]))]
+    assert failure_of(total, growing, tau=1e-3).exact == 2
 
 
 @slow
@@ -231,6 +248,8 @@ def test_the_commands_exit_status(kernels, capsys):
         ([kernels, "-i", "x=1"], "needs a limit"),
         ([kernels, "--tau", "1", "--name", "lost"], "The input for y is missing"),
         ([kernels, "--tau", "1", "--name", "lost", "-i", "y=1", "-i", "z=1"], "z"),
+        ([kernels, "--tau", "1e12", "-i", "x=1", "-i", "y=1"], "allows any result"),
+        ([kernels, "--tau", "1", "--name", "lost", "-i", "y=1", "-i", "y=2"], "two inputs"),
         ([str(ROOT / "missing.py"), "--tau", "1"], "cannot be read"),
     ]:
         assert main(["check", *wrong]) == 2
@@ -261,3 +280,32 @@ def test_a_function_with_the_name_of_an_attribute_is_not_taken_for_a_helper(tmp_
     (tmp_path / "kernels.py").write_text(text)
     assert main(["check", str(tmp_path / "kernels.py"), "-i", "x=2.0", "--max-ulp", "0"]) == 0
     assert capsys.readouterr().out.endswith("2 passed, 0 failed.\n")
+
+
+@pytest.mark.parametrize("decorator", ["", "@lab.optimize(tau=1e-9)\n"])
+def test_a_script_has_its_kernel_checked_and_prints_nothing_into_the_json(decorator, tmp_path, capsys):
+    caller = "def run(n):" if decorator else "def main():"
+    text = f"import poseidon_lab as lab\nprint('ready')\n{decorator}def twice(x):\n    return 2 * x\n"
+    (tmp_path / "script.py").write_text(f"{text}{caller}\n    print(twice(1.0))\n")
+    assert main(["check", str(tmp_path / "script.py"), "-i", "x=2.0", "--max-ulp", "0", "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert [each["kernel"] for each in json.loads(out)["checks"]] == ["twice"]
+    assert err == "ready\n"
+
+
+@pytest.mark.parametrize(
+    ("package", "origin"), [("lab_test_near", "..units"), ("lab_test_far", "lab_test_far.units")]
+)
+def test_a_module_may_import_from_its_package(package, origin, tmp_path, capsys):
+    inner = tmp_path / package / "inner"
+    inner.mkdir(parents=True)
+    for folder in (inner, inner.parent):
+        (folder / "__init__.py").touch()
+    (inner.parent / "units.py").write_text("FACTOR = 4.0\n")
+    (inner / "kernels.py").write_text(f"from {origin} import FACTOR\ndef scaled(x):\n    return FACTOR * x\n")
+    assert main(["check", str(inner / "kernels.py"), "-i", "x=2.0", "--max-ulp", "0"]) == 0
+    assert "Computed: 8.0" in capsys.readouterr().out
+
+
+def test_a_narrow_range_does_not_print_as_one_value():
+    assert str(lab.uniform(1e6, 1e6 + 1)) == "uniform(1000000.0, 1000001.0)"

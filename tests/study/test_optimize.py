@@ -8,6 +8,7 @@ import pickle
 import threading
 import warnings
 from dataclasses import dataclass
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -86,6 +87,7 @@ def root_of(x):
     [
         ({}, "needs the accuracy"),
         ({"tau": -1}, "tau= must be"),
+        ({"tau": 1e9}, "allows any result"),
         ({"tau": 1e-9, "min_points": 0}, "min_points= must be"),
         ({"tau": 1e-9, "sede": 1}, "takes no sede=. Is it seed="),
         ({"tau": 1e-9, "target": "tpu"}, "The target must be"),
@@ -201,6 +203,35 @@ def test_a_function_that_cannot_be_read_runs_once_for_each_call(said):
     assert "seen.append(x)" in message
     with pytest.raises(lab.LabError, match="cannot be compiled"):
         function.study  # noqa: B018
+
+
+def test_a_generator_or_a_coroutine_stays_what_it_is(said):
+    def items(x):
+        yield 2 * x
+
+    async def later(x):
+        return 2 * x
+
+    for function in (items, later):
+        assert optimized(function) is function
+        assert f"{function.__name__} runs as written, since it is a generator or is async" in said()
+
+
+def test_the_originals_attributes_and_arguments_can_be_looked_up():
+    cached = optimized(functools.cache(gap))
+    assert cached.cache_info().currsize == 0
+    assert inspect.getfullargspec(optimized(scaled)).args == ["x", "mode"]
+    assert not hasattr(cached, "units")
+
+
+def test_inputs_that_drift_are_told_with_the_file_to_delete(cache, said, monkeypatch):
+    runner = Mock(wraps=search.Runner)
+    monkeypatch.setattr(search, "Runner", runner)
+    optimized(scaled)(X)
+    (verdict,) = cache.glob("*.json")
+    version, _ = runner.call_args.args
+    version.miss_warning.issue({"x": np.array([50.0])})
+    assert f"delete {verdict}" in said()
 
 
 def test_an_argument_that_no_kernel_takes_goes_to_the_original(said):

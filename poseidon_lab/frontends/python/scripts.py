@@ -1,6 +1,7 @@
 """Running Python source text, and finding the kernel among what it defines."""
 
 import dis
+import inspect
 import linecache
 import math
 import traceback
@@ -19,20 +20,23 @@ from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.types import Type
 
 
-def script_kernel(text: str, file: str, name: str | None, precision: Type) -> Kernel:
+def script_kernel(text: str, file: str, name: str | None, precision: Type, *, package: str = "") -> Kernel:
     """Run the text as a module, and return its kernel or function called `name`.
 
-    Without a name, the kernel is the one that `lab.kernel` marks, or else the function that no other calls.
+    Without a name, the kernel is the one that `lab.kernel` or `lab.optimize` marks, or else the function that no other
+    calls. A function without parameters, such as a script's `main`, counts neither as a kernel nor as a caller.
     """
-    namespace = run_script(text, file)
+    namespace = run_script(text, file, package)
     functions = _functions_defined_in(file, namespace)
     kernels = {key: value for key, value in namespace.items() if isinstance(value, Kernel)}
+    optimized = [key for key in functions if getattr(namespace[key], "_marks_a_kernel", False)]
     if name is not None:
         eligible = [*functions, *kernels]
-    elif kernels:
-        eligible = list(kernels)
+    elif kernels or optimized:
+        eligible = [*kernels, *optimized]
     else:
-        eligible = _uncalled(functions) or list(functions)
+        with_parameters = {key: each for key, each in functions.items() if inspect.signature(each).parameters}
+        eligible = _uncalled(with_parameters) or list(functions)
     chosen = pick([((key,), key) for key in eligible], name, Path(file).name)
     if chosen in functions:
         return python_kernel(functions[chosen], chosen, precision)
@@ -41,16 +45,17 @@ def script_kernel(text: str, file: str, name: str | None, precision: Type) -> Ke
     return replace(kernel, name=chosen) if has_default_name else kernel
 
 
-def run_script(text: str, file: str) -> dict[str, Any]:
+def run_script(text: str, file: str, package: str = "") -> dict[str, Any]:
     """Execute the text, with `math` and `np` already imported, and return its global variables.
 
-    Whatever the text raises becomes a LabError that gives the line.
+    Whatever the text raises becomes a LabError that gives the line. A relative import starts from `package`.
     """
     origin = Path(file).name
     # The line cache is where `capture` will look for the source of the functions.
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
     # Dataclasses look their module up by name, so `__name__` must name a module that exists.
     namespace: dict[str, Any] = {"__name__": __name__, "__file__": file, "math": math, "np": numpy}
+    namespace["__package__"] = package
     try:
         exec(compile(text, file, "exec", dont_inherit=True), namespace)
     except LabError:

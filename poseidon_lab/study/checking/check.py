@@ -11,7 +11,7 @@ from poseidon_lab.options import ErrorOptions, check_count
 from poseidon_lab.reference.sampling import NoExactValue
 from poseidon_lab.solve.picking import Targets
 from poseidon_lab.study.checking import subjects
-from poseidon_lab.study.checking.measuring import Measurement, measure
+from poseidon_lab.study.checking.measuring import Measurement, limits_of, measure
 from poseidon_lab.study.checking.report import Check, CheckFailed, report_on
 from poseidon_lab.study.checking.subjects import Subjects
 
@@ -51,7 +51,7 @@ def check(
     __tracebackhide__ = True
     if tau is None and max_ulp is None:
         raise LabError("A check needs a limit: tau= for the mean relative error, or max_ulp= for the worst.")
-    limits = Targets(tau, max_ulp)
+    limits = limits_of(tau, max_ulp)
     check_count("seed", seed, least=0)
     if implementation is not None and not callable(implementation):
         raise LabError(f"implementation= must be a function, not a {type(implementation).__name__}.")

@@ -40,6 +40,16 @@ _PROFILED_POINTS = 64
 _STREAM = 13
 
 
+def limits_of(tau: float | None, max_ulp: float | None) -> Targets:
+    """Return the limits. Raise a LabError for a tau that nothing could miss, which is mostly a lost minus sign."""
+    limits = Targets(tau, max_ulp)
+    if tau is not None and tau > 1:
+        raise LabError(
+            f"tau={tau:g} allows any result, since a relative error counts as at most 1. Give one such as 1e-9."
+        )
+    return limits
+
+
 @dataclass(frozen=True, eq=False)
 class Measurement:
     subject: Subject

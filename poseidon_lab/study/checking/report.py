@@ -65,14 +65,14 @@ class Check:
         return not self.failures
 
     def __repr__(self) -> str:
-        points = "1 point" if self.points == 1 else f"{self.points:,} points"
+        points = _points(self.points)
         if self._worst_at_full_size:
             points = points.replace("point", "call") + " at full size"
         figures = f"mean relative {self.error:.3g}, {self.bits:.2f} bits, at worst {self.max_ulp:.3g} ULPs"
         rows = [("Checked", self.checked), ("Inputs", self.inputs), ("Error", f"{figures}, on {points}")]
         if self.skipped:
             counts = ", ".join(f"{count:,} {reason}" for reason, count in self.skipped.items())
-            rows.append(("Left out", f"{counts}, beside {self.certified:,} points with an exact value"))
+            rows.append(("Left out", f"{counts}, beside {_points(self.certified)} with an exact value"))
         rows.append(("Worst", self._worst_at_full_size or self._worst_text))
         rows += [("Computed", repr(self.computed)), ("Exact", repr(self.exact))]
         if self._worst_at_full_size and self.cause:
@@ -82,6 +82,10 @@ class Check:
         verdict = "passes." if self.passed else f"fails. {' '.join(self.failures)}"
         lines = [f"  {label + ':':{_LABEL_WIDTH}}{text}" for label, text in rows if text]
         return "\n".join([f"{self.kernel} {verdict}", *lines])
+
+
+def _points(count: int) -> str:
+    return "1 point" if count == 1 else f"{count:,} points"
 
 
 class CheckFailed(AssertionError):
@@ -172,7 +176,11 @@ def _computed_at(measurement: Measurement, worst: Worst) -> tuple[float, str]:
     except KernelStopped as stop:
         return math.nan, f"It stops: {stop}"
     if isinstance(program, PythonCode) and program.first_error:
-        return math.nan, f"It raises {program.first_error.rstrip('.')}."
+        error = program.first_error.rstrip(".")
+        kind, _, misfit = error.partition(": ")
+        if kind == LabError.__name__:
+            return math.nan, f"Its results do not fit: {misfit}."
+        return math.nan, f"It raises {error}."
     return float(np.hstack(outputs)[0, measurement.metric.labels.index(worst.output)]), ""
 
 

@@ -22,8 +22,8 @@ from poseidon_lab.study.reading import read_study
 from poseidon_lab.study.study import Study
 from poseidon_lab.targets.points import Program
 
-# Calls of one pattern and one shape are measured together, which takes up to some seconds for each such group.
-_MOST_GROUPS = 16
+# Calls of one pattern and one shape are measured together, which mostly takes a fraction of a second for a group.
+_MOST_GROUPS = 64
 ORIGINAL = "your own Python function"
 _BASELINE = "the kernel as the lab compiles it"
 
@@ -116,11 +116,16 @@ def _groups(function: Any, calls: Sequence[Call], seed: int) -> Iterator[tuple[r
                     f"The kernel cannot run a call that {made.kernel.name} takes: {reason}."
                 ) from None
             by_sizes.setdefault(sizes, []).append(example)
-        for group in sorted(by_sizes.values(), key=len, reverse=True):
+        for group in sorted(by_sizes.values(), key=_importance, reverse=True):
             filled = [each for each in group if all(np.size(value) for value in each.values.values())]
             yield replace(made, examples=filled), len(group)
         pattern = made.interface.pattern
         calls = [call for call in calls if not reading.examples_for(pattern, function, [call])[0]]
+
+
+def _importance(group: Sequence[Example]) -> tuple[int, int]:
+    """Where not all groups are checked, the most frequent go first, and then the largest, whose sums lose most."""
+    return len(group), sum(np.size(value) for value in group[0].values.values())
 
 
 def of_choice(choice: Choice, inputs: Any, where: Callable[..., Any] | None, seed: int) -> Subjects:

@@ -1,6 +1,8 @@
 """`lab.optimize`, and the object that it puts in a function's place."""
 
 import functools
+import inspect
+import numbers
 import sys
 import threading
 import types
@@ -16,6 +18,7 @@ from poseidon_lab.calls.pausing import Pausable, is_paused, undecorated
 from poseidon_lab.calls.recording import Drawn
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.partial.patterns import Match
+from poseidon_lab.frontends.partial.signatures import name_of, signature_or_none
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.study.optimizing.kinds import Kind
 from poseidon_lab.study.optimizing.messages import before_the_end, described, say
@@ -66,6 +69,8 @@ def optimize(
     >>> gap.study.picks[-1].error < 1e-14
     True
     """
+    if isinstance(function, numbers.Real):
+        raise LabError(f"optimize takes the accuracy by its name, as in @lab.optimize(tau={function!r}).")
     settings = read_settings(tau, max_ulp, min_points, threads, options)
     if function is None:
         return functools.partial(_decorated, settings=settings)
@@ -78,7 +83,19 @@ def _decorated(function: Any, settings: Settings) -> Any:
     original = function.python if isinstance(function, Kernel) else undecorated(function)
     if not callable(original) or isinstance(original, type):
         raise LabError(f"optimize takes a Python function or a method, not a {type(function).__name__}.")
+    if _runs_lazily(original):
+        # No kernel can stand for it, and a framework must still be able to tell what kind of function it is.
+        say(
+            f"{name_of(original)} runs as written, since it is a generator or is async. Move its arithmetic into a "
+            "plain function, and decorate that."
+        )
+        return original
     return Optimized(original, settings, uuid.uuid4().hex)
+
+
+def _runs_lazily(function: Any) -> bool:
+    tests = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    return any(test(function) for test in tests)
 
 
 class _ThreadState(threading.local):
@@ -89,10 +106,14 @@ class _ThreadState(threading.local):
 class Optimized(Pausable):
     """A decorated function. Once a kind of call has a drop-in, its calls take a native entry and never come here."""
 
+    # Among the functions of a file, `lab.load` looks first for those that have this.
+    _marks_a_kernel = True
+
     def __init__(self, original: Any, settings: Settings, token: str) -> None:
         """`token` tells this function from all others, in any process."""
         super().__init__(self._call_in_python)
         functools.update_wrapper(self, original, updated=())
+        self.__signature__ = signature_or_none(original)
         self._optimizer = Optimizer(original, settings)
         self._token = token
         self._thread = _ThreadState()
@@ -210,6 +231,15 @@ class Optimized(Pausable):
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __getattr__(self, name: str) -> Any:
+        """Give the original's own attributes, such as the `cache_info` of a cached function."""
+        if name == "study":
+            # Python comes here after the property has raised NoStudy, whose message must not be lost.
+            raise self._optimizer.no_study()
+        if name.startswith("_"):
+            raise AttributeError(f"A function under lab.optimize has no attribute {name!r}.")
+        return getattr(self.__wrapped__, name)
 
     def __dir__(self) -> list[str]:
         """Leave out `study`, lest a tool that reads every member start a search."""

@@ -212,14 +212,21 @@ class Optimizer:
                 if study := self._existing_study(kind):
                     return study
             if not self.kinds:
-                raise NoStudy(f"{self.name} has no study, since it has not been called in this process.")
+                raise self.no_study()
             kind = max(self.kinds, key=lambda kind: kind.points)
             if kind.points:
                 self._explore_now(kind)
             if study := self._existing_study(kind):
                 return study
-            reason = kind.verdict.reason if kind.verdict else "Each of its calls has raised an exception."
-            raise NoStudy(f"{self.name} has no study. {reason}")
+            raise self.no_study()
+
+    def no_study(self) -> NoStudy:
+        """Return the error that says why there is no study."""
+        if not self.kinds:
+            return NoStudy(f"{self.name} has no study, since it has not been called in this process.")
+        kind = max(self.kinds, key=lambda kind: kind.points)
+        reason = kind.verdict.reason if kind.verdict else "Each of its calls has raised an exception."
+        return NoStudy(f"{self.name} has no study. {reason}")
 
     def _existing_study(self, kind: Kind) -> Study | None:
         if kind.verdict is None:
@@ -247,7 +254,7 @@ class Optimizer:
         say(
             f"{self.name} was not explored, since {counted(most.calls, 'call')} gave only {most.points:,} of the "
             f"{self.settings.min_points:,} points that it waits for. Give lab.optimize a lower min_points=, or read "
-            f"{self.name}.study after the calls."
+            "the function's .study after the calls."
         )
 
 

@@ -1,7 +1,8 @@
 """Explores the recorded calls of one kind, and decides whether the pick replaces the original."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from poseidon_lab.calls import timing
@@ -110,8 +111,17 @@ def cached_study(reading: Reading) -> Study:
     return Study(read_state(path_of(reading.key, ".study"), with_original), explore)
 
 
+@dataclass(frozen=True)
 class _SaidMissWarning(MissWarning):
     """Says what a drop-in would warn of, so that no filter can make it an error."""
+
+    verdict_path: Path
+
+    def advice(self) -> str:
+        return (
+            "They have the original's error, whatever accuracy was asked for. To have the next run explore again, "
+            f"delete {self.verdict_path}, and raise min_points= if its first calls are not typical."
+        )
 
     def issue(self, arguments: Mapping[str, Array]) -> None:
         with warnings_said():
@@ -123,5 +133,5 @@ def runner_for(choice: Choice, reading: Reading) -> Runner:
     state = choice._state
     version = calls.version_of(state, choice._picks, state.request.target, reading.settings.threads)
     warning = calls.miss_warning(state)
-    version = replace(version, miss_warning=_SaidMissWarning(warning.kernel_name, warning.ranges))
-    return Runner(version, reading.interface)
+    said = _SaidMissWarning(warning.kernel_name, warning.ranges, path_of(reading.key, ".json"))
+    return Runner(replace(version, miss_warning=said), reading.interface)

@@ -14,6 +14,7 @@ from poseidon_lab.calls.watching import watched_variables
 from poseidon_lab.errors import LabError
 from poseidon_lab.options import Options, check_count
 from poseidon_lab.solve.picking import Targets
+from poseidon_lab.study.checking.measuring import limits_of
 from poseidon_lab.study.explore import explore
 from poseidon_lab.targets.costs import CostModel, read_cost_model
 from poseidon_lab.targets.cpu.threads import checked_threads
@@ -56,7 +57,9 @@ def read_settings(
     if tau is None and max_ulp is None:
         raise LabError("optimize needs the accuracy to keep, as in @lab.optimize(tau=1e-9) or max_ulp=4.")
     check_count("min_points", min_points, least=1)
-    return Settings(Targets(tau, max_ulp), int(min_points), checked_threads(threads), _explore_options(given))
+    return Settings(
+        limits_of(tau, max_ulp), int(min_points), checked_threads(threads), _explore_options(given)
+    )
 
 
 def _explore_options(given: Mapping[str, Any]) -> dict[str, Any]:
