@@ -53,7 +53,7 @@ def python_source(function: Function, header: str, background: Background = NO_B
     return "\n\n\n".join(["\n".join(head), *scope.helpers, definition]) + "\n"
 
 
-def _docstring(text: str) -> list[str]:
+def docstring_lines(text: str) -> list[str]:
     """Return the lines of a docstring with this text."""
     escaped = "".join(
         letter if letter.isprintable() or letter == "\n" else repr(letter)[1:-1]
@@ -156,7 +156,9 @@ class _ModulePrinter(ReaderPrinter, PythonPrinter):
     def _definition(self, docstring: str, start: list[str]) -> str:
         signature = wrapped([f"def {self.name}({', '.join(self._parameters())}):"], needs_brackets=True)
         body = wrapped([*indented(start), *self.body()], needs_brackets=True)
-        return "\n".join([*signature, *(line.rstrip(" ") for line in indented(_docstring(docstring))), *body])
+        return "\n".join(
+            [*signature, *(line.rstrip(" ") for line in indented(docstring_lines(docstring))), *body]
+        )
 
     def _parameters(self) -> list[str]:
         """Spell the parameters. Python allows defaults only on the last ones, so earlier defaults are dropped."""

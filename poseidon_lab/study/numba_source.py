@@ -5,6 +5,7 @@ from poseidon_lab.calls.origin import origin_of
 from poseidon_lab.calls.printing.numba_source import numba_source
 from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.packages.calling import learned_interface
+from poseidon_lab.study.background import background_for
 from poseidon_lab.study.notes import notes_for
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.cpu.target import CpuTarget
@@ -15,11 +16,12 @@ def numba_module(state: StudyState, picks: Picks, guard: bool) -> str:
     function = state.versions.function(picks, guard=guard)
     speculative = state.versions.speculative(picks, guard=guard) if picks else function
     notes = notes_for(state, picks, guard)
+    background = background_for(state, picks)
     if origin := origin_of(kernel):
-        return numba_source(function, speculative, origin.needed_interface(), notes)
+        return numba_source(function, speculative, origin.needed_interface(), notes, background)
     interface = None
     if kernel.python and state.runs.scoring:
         interface = learned_interface(
             kernel, Version(function, CpuTarget()), state.runs.scoring.sample.points
         )
-    return numba_source(function, speculative, interface, notes, converts=True)
+    return numba_source(function, speculative, interface, notes, background, converts=True)

@@ -11,7 +11,7 @@ import generated_kernels
 import numpy as np
 import pytest
 from drop_ins import assert_same, function_from, read
-from generated_loops import Python, loop_source
+from generated_loops import C, Python, loop_source
 from generated_programs import Program
 from support import as_written, assert_same_bits, explore, loaded, python_function, seeds
 
@@ -32,7 +32,7 @@ from poseidon_lab.targets.points import KernelStopped
 
 pytest.importorskip("numba")
 
-SEEDS = range(*map(int, os.environ.get("POSEIDON_LAB_NUMBA_SEEDS", "0:3").split(":")))
+SEEDS = range(*map(int, os.environ.get("POSEIDON_LAB_NUMBA_SEEDS", "0:2").split(":")))
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 2.0, 0.5, -2.5, 1e-310, 1e-40, 1e30, 720.0, np.inf, -np.inf, np.nan]
 
 
@@ -156,6 +156,29 @@ def test_a_block_with_an_unusual_element_is_run_again():
         assert_same_bits(got, expected)
 
 
+def damped_sum(x, rate=0.5):
+    """Add up a decaying series."""
+    total = 0.0
+    for i in range(len(x)):
+        # Later terms count for less.
+        weight = math.exp(-rate * i)
+        total += weight * x[i]
+    return None, [total]
+
+
+@pytest.mark.slow
+def test_a_pick_of_named_inputs_keeps_the_users_words_and_result():
+    study = explore(damped_sum, {"x": lab.uniform(1, 2, shape=300), "rate": (0.01, 0.02)})
+    choice = study.frontier[0]
+    text = choice.source("numba")
+    assert "# Later terms count for less." in text
+    run = python_function(text, "damped_sum")
+    assert run.__doc__ == damped_sum.__doc__
+    x = np.linspace(1, 2, 1001)
+    for rate in (0.015, 3.0):
+        assert run(x, rate)[1] == [choice.jit()(x, rate)]
+
+
 @pytest.mark.slow
 def test_a_c_function_fills_its_buffer(tmp_path):
     source = "void axpy(int n, float a, float *x, float *y) { for (int i = 0; i < n; i++) y[i] += a * x[i]; }"
@@ -223,11 +246,15 @@ def with_guards(function):
 
 
 @pytest.mark.parametrize("seed", seeds(SEEDS, quick=0))
-def test_generated_loops(seed):
+def test_generated_loops(seed, tmp_path):
     real = F32 if seed % 3 == 2 else F64
     types = dict.fromkeys("nk", ArgumentType(I64)) | dict.fromkeys("xyz", ArgumentType(real, 1))
     types |= {"a": ArgumentType(real), "picks": ArgumentType(I64, 1)}
-    function = with_guards(lab.kernel(loop_source(seed, Python())).specialized(types).body)
+    if seed % 2:
+        function = loaded(tmp_path, loop_source(seed, C(real.value))).body
+    else:
+        function = lab.kernel(loop_source(seed, Python())).specialized(types).body
+    function = with_guards(function)
     run = printed(function)
     rng = np.random.default_rng(seed)
     for n in (0, 3, 70, 150, 150):

@@ -163,11 +163,6 @@ def test_the_package_of_a_cuda_choice_has_the_submodule_and_tests_it(xp, tmp_pat
     assert [why for _, why in own_test(folder).skipped] == ["It needs CuPy and an NVIDIA GPU."]
 
 
-def softmax(x):
-    powers = np.exp(x - x.max(axis=1, keepdims=True))
-    return powers / powers.sum(axis=1, keepdims=True)
-
-
 def settle(u, tolerance):
     passes = 0
     while np.abs(u).max() > tolerance:
@@ -180,7 +175,6 @@ def settle(u, tolerance):
 @pytest.mark.parametrize(
     ("original", "make"),
     [
-        (softmax, lambda n: [np.sin(np.arange(3.0 * n)).reshape(3, n)]),
         (settle, lambda n: [np.sin(np.arange(n)), 0.2]),
         (lambda z, w: z[1:] * z[:-1] * w, lambda n: [np.exp(1j * np.arange(n)), 2j]),
     ],

@@ -4,9 +4,12 @@ from poseidon_lab.calls.interface import Interface
 from poseidon_lab.calls.printing.wrapper import WrapperPrinter
 from poseidon_lab.emit.infix import indented
 from poseidon_lab.emit.notes import Notes
-from poseidon_lab.emit.numba.printer import NumbaPrinter, numpy_type
+from poseidon_lab.emit.numba.printer import NumbaPrinter, kernel_printer, numpy_type
 from poseidon_lab.emit.numba.support import COMPILED, INLINED, Support
 from poseidon_lab.emit.numba.usual import is_worth_running_first
+from poseidon_lab.emit.python import docstring_lines
+from poseidon_lab.emit.tidying.preparing import NO_BACKGROUND, Background
+from poseidon_lab.emit.wrapping import wrapped
 from poseidon_lab.ir import naming
 from poseidon_lab.ir.function import Function
 from poseidon_lab.targets.cpu.nests.check_hoisting import with_checks_hoisted
@@ -47,6 +50,7 @@ def numba_source(
     speculative: Function,
     interface: Interface | None,
     notes: Notes,
+    background: Background = NO_BACKGROUND,
     *,
     converts: bool = False,
 ) -> str:
@@ -54,9 +58,9 @@ def numba_source(
 
     `interface` and `converts` are as for `WrapperPrinter`.
     """
-    name = naming.function_name(function.name)
+    name = naming.python_function_name(function.name)
     support = Support()
-    general = NumbaPrinter(with_checks_hoisted(function), f"_{name}_kernel", support)
+    general = kernel_printer(with_checks_hoisted(function), f"_{name}_kernel", background, support)
     if any(param.rank for param in function.params):
         callee = general.name
         definitions = [general.text(COMPILED)]
@@ -64,7 +68,7 @@ def numba_source(
         callee = f"_{name}_run"
         usual = None
         if is_worth_running_first(speculative, function):
-            usual = NumbaPrinter(speculative, f"_{name}_usual", support, is_usual=True)
+            usual = kernel_printer(speculative, f"_{name}_usual", background, support, is_usual=True)
         # The loop inlines what it runs for every element.
         definitions = (
             [general.text(COMPILED), usual.text(INLINED, _USUAL)] if usual else [general.text(INLINED)]
@@ -73,7 +77,9 @@ def numba_source(
             _ELEMENTWISE,
             *_Loop(general, usual, name).definitions(support.decorator(COMPILED), callee),
         ]
-    wrapper = WrapperPrinter(function, interface, name, callee, converts=converts).wrapper()
+    wrapper = WrapperPrinter(function, interface, name, callee, converts=converts).wrapper(
+        docstring_lines(background.commentary.docstring)
+    )
 
     header = [f"# {line}" for line in notes.lines()]
     imports = [*wrapper.imports, *([""] if wrapper.imports else []), "import numba", "import numpy as np"]
@@ -119,7 +125,7 @@ class _Loop:
         loop = [decorator, f"def {self._name}({parameters}):", *indented(self._body())]
         dtypes = ", ".join(map(numpy_type, self._general.function.results))
         run = f"def {callee}(*arguments):\n    return _elementwise({self._name}, arguments, [{dtypes}])"
-        return ["\n".join(loop), run]
+        return ["\n".join(wrapped(loop, needs_brackets=True)), run]
 
     def _call(self, kernel: NumbaPrinter, targets: list[str]) -> str:
         call = f"{kernel.name}({', '.join(f'_at({name}, {self._index})' for name in self._arguments)})"

@@ -111,7 +111,7 @@ class Returning:
             scope = self._scope
             arguments = f"{scope.literal(kind.__name__)}, {scope.literal(list(_fields(kind)))}"
             definition = f"{scope.imported('collections', 'namedtuple')}({arguments})"
-            self._named_tuples[kind] = scope.constant(kind.__name__, definition)
+            self._named_tuples[kind] = scope.constant(f"_{kind.__name__}", definition)
         return self._named_tuples[kind]
 
 

@@ -18,9 +18,12 @@ from poseidon_lab.emit.statements import (
 )
 from poseidon_lab.emit.variables import Variables
 from poseidon_lab.ir import cfg
+from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import (
     CHECKED,
+    RESTARTS,
     USUALLY_TRUE,
+    Branch,
     Check,
     Computation,
     Instr,
@@ -57,8 +60,11 @@ def _usual(statements: Sequence[Statement]) -> list[Statement]:
 
 def in_blocks(loop: For, variables: Variables) -> Blocked | None:
     """Return how to run a loop in blocks, if only library calls keep it from being vectorized."""
-    is_counted_up = loop.step == 1 and loop.comparison == "lt" and loop.origin is not None
-    if not is_counted_up or not all(map(_is_plain, nested(loop.body))):
+    is_counted_up = loop.step == 1 and loop.comparison == "lt"
+    header = _header(loop, variables.function)
+    if not is_counted_up or header is None or _is_in_a_restart(header, variables.function):
+        return None
+    if not all(map(_is_plain, nested(loop.body))):
         return None
     usual_body = _usual(loop.body)
     instrs = _instructions(loop.body, variables)
@@ -67,7 +73,8 @@ def in_blocks(loop: For, variables: Variables) -> Blocked | None:
     if any(calls_library(instr) and not is_assumed(instr) for instr in _instructions(usual_body, variables)):
         return None
     assigned = assigned_variables(loop.body)
-    carried = [name for name in _header_variables(loop, variables) if name in assigned]
+    phis = variables.function.block[header].phis
+    carried = [variables.names[phi.value] for phi in phis if variables.names[phi.value] in assigned]
     # LLVM does not vectorize a sum of floats, whose order it must keep.
     if any(assigned[name].is_float for name in carried):
         return None
@@ -91,13 +98,21 @@ def in_blocks(loop: For, variables: Variables) -> Blocked | None:
     return Blocked(usual_body, carried) if all(follows_counter(each.index) for each in accesses) else None
 
 
-def _header_variables(loop: For, variables: Variables) -> list[str]:
-    """Name the variables of the phis that head a loop."""
-    function = variables.function
-    label = next(block.label for block in function.blocks if block.terminator is loop.origin)
+def _header(loop: For, function: Function) -> int | None:
+    """Return the label of the block that heads a loop, if the branch that the loop stands for is known."""
+    labels = {block.label for block in function.blocks if block.terminator is loop.origin}
     # Outer loops are listed before the loops inside them.
-    header = [header for header, body in cfg.loops(function).items() if label in body][-1]
-    return [variables.names[phi.value] for phi in function.block[header].phis]
+    headers = [header for header, body in cfg.loops(function).items() if labels & body]
+    return headers[-1] if headers else None
+
+
+def _is_in_a_restart(label: int, function: Function) -> bool:
+    """Tell whether a block runs only after a call's guard has failed, which is too rare to be worth more text."""
+    dominators = cfg.immediate_dominators(function)
+    branches = [block.terminator for block in function.blocks if RESTARTS in block.terminator.flags]
+    return any(
+        isinstance(each, Branch) and cfg.dominates(dominators, each.if_false, label) for each in branches
+    )
 
 
 def _is_plain(statement: Statement) -> bool:

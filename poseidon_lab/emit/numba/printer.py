@@ -1,26 +1,30 @@
 """One function for numba. Each value has the type that it has in the IR, and each check raises ValueError."""
 
-import math
+import textwrap
+from typing import Self
 
-import numpy as np
-
-from poseidon_lab.emit.infix import Expression, decimal, indented
+from poseidon_lab.emit.infix import Expression, indented
 from poseidon_lab.emit.numba.blocks import in_blocks
 from poseidon_lab.emit.numba.support import INLINED, Support
 from poseidon_lab.emit.numba.usual import ASSUMPTION, first_case, is_assumed, with_assumptions
-from poseidon_lab.emit.python import PythonPrinter
+from poseidon_lab.emit.python import PythonPrinter, docstring_lines
+from poseidon_lab.emit.reader import ReaderPrinter
 from poseidon_lab.emit.statements import For
-from poseidon_lab.ir import libm, naming, passes
+from poseidon_lab.emit.tidying.constants import NamedConst
+from poseidon_lab.emit.tidying.helpers import Helper, Outlined
+from poseidon_lab.emit.tidying.preparing import Background, for_reader
+from poseidon_lab.emit.wrapping import WIDTH, wrapped
+from poseidon_lab.ir import naming
+from poseidon_lab.ir.commentary import Commentary
 from poseidon_lab.ir.emulation import emulated
-from poseidon_lab.ir.full_range.calls import routine_function
 from poseidon_lab.ir.function import Function, Param
 from poseidon_lab.ir.instructions import (
     CHECKED,
-    FULL_RANGE,
     WRAPS,
     Alloca,
     Cast,
     Check,
+    Computation,
     IntegerOperation,
     Operation,
     Primitive,
@@ -31,7 +35,6 @@ from poseidon_lab.ir.instructions import (
 )
 from poseidon_lab.ir.operators import INTEGER_OPS, OPERATORS
 from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
-from poseidon_lab.ir.scalar_replacement import without_small_arrays
 from poseidon_lab.ir.types import BOOL, F32, I64, Type
 from poseidon_lab.ir.values import Const
 
@@ -40,12 +43,23 @@ _SAME_IN_NUMBA = frozenset({"sqrt", "fabs", "copysign", "floor", "ceil", "trunc"
 _INTEGER_WORDS = {"iadd": "add", "isub": "sub", "imul": "mul"}
 # A block of so many passes is long enough for vector code, and cheap to run again for one unusual element.
 _BLOCK = 64
+# A docstring is indented, and has quotes at both ends.
+_DOCSTRING_WIDTH = WIDTH - 10
 
 
-def _lowered(function: Function) -> Function:
-    """Return the function in a CPU's formats. Its loops may run as long as the original's would."""
-    function = function.map_instructions(lambda instr: [] if isinstance(instr, Tick) else [instr])
-    return passes.tidy(without_small_arrays(spelled_out(emulated(function), EXPONENT_OPS)))
+def kernel_printer(
+    function: Function, name: str, background: Background, support: Support, *, is_usual: bool = False
+) -> "NumbaPrinter":
+    """Return the printer of a kernel or of its usual path. Its loops may run as long as the original's would."""
+    function = spelled_out(emulated(function), EXPONENT_OPS)
+    if is_usual or any(param.rank for param in function.params):
+        function = with_assumptions(function)
+    printer = NumbaPrinter(
+        for_reader(function, background, keeps_checks=True), background.commentary, support
+    )
+    printer.name = name
+    printer.is_usual = is_usual
+    return printer
 
 
 def string_literal(text: str) -> str:
@@ -58,23 +72,24 @@ def numpy_type(type_: Type) -> str:
     return "np.bool_" if type_ is BOOL else f"np.{type_.dtype}"
 
 
-class NumbaPrinter(PythonPrinter):
+class NumbaPrinter(ReaderPrinter, PythonPrinter):
     """Prints a function that takes each parameter in its own type, and each array C-contiguous.
 
     A usual path returns one more value, which says whether its results count.
     """
 
-    def __init__(self, function: Function, name: str, support: Support, *, is_usual: bool = False) -> None:
-        function = _lowered(function)
-        self._takes_arrays = any(param.rank for param in function.params)
-        if is_usual or self._takes_arrays:
-            function = with_assumptions(function)
-        super().__init__(function)
-        self.name = name
-        self._support = support
+    IS_FINITE = "np.isfinite"
+
+    def __init__(self, outlined: Outlined, commentary: Commentary, scope: Support) -> None:
+        super().__init__(outlined, commentary, scope)
+        self._support = scope
         self._flag = self._unused("is_usual")
         # This is true while a usual path is being printed.
-        self._is_usual = is_usual
+        self.is_usual = False
+
+    def identifier(self, text: str) -> str:
+        """Leave the names that begin with an underscore to the module."""
+        return naming.python_identifier(text.lstrip("_"))
 
     def _unused(self, stem: str) -> str:
         return naming.unused(stem, set(self.variables.names.values()))
@@ -84,7 +99,7 @@ class NumbaPrinter(PythonPrinter):
         return [self.variables.names[param.value] for param in self.function.params]
 
     def text(self, decorator: str, docstring: str = "") -> str:
-        start = [f'"""{docstring}"""'] if docstring else []
+        start = []
         arrays = [param for param in self.function.params if param.rank]
         start += [line for param in arrays for line in self._extents(param)]
         if arrays:
@@ -94,10 +109,22 @@ class NumbaPrinter(PythonPrinter):
         for param in arrays:
             name = self.variables.names[param.value]
             start.append(f"{name} = {name}.flat")
-        if self._is_usual:
+        if self.is_usual:
             start.append(f"{self._flag} = True")
         head = [self._support.decorator(decorator), f"def {self.name}({', '.join(self.parameter_names)}):"]
-        return "\n".join([*head, *indented(start), *self.body()])
+        docstring = "\n".join(textwrap.wrap(docstring, _DOCSTRING_WIDTH))
+        body = wrapped([*indented(start), *self.body()], needs_brackets=True)
+        return "\n".join([*wrapped(head, needs_brackets=True), *indented(docstring_lines(docstring)), *body])
+
+    def define_helper(self, printer: Self, purpose: str) -> None:
+        self.scope.helpers[printer.text(INLINED, purpose)] = None
+
+    def constant_name(self, constant: NamedConst) -> str:
+        key = constant.name, constant.type, constant.value
+        # Capitals keep it apart from the module's functions.
+        name = self.scope.name_for(key, naming.identifier(constant.name).upper())
+        self.scope.constants[f"{name} = {self.literal(constant)}"] = None
+        return name
 
     def _extents(self, param: Param) -> list[str]:
         """Return the line that gives an array's extents their variables, if any of them is read."""
@@ -110,8 +137,7 @@ class NumbaPrinter(PythonPrinter):
 
     def constant(self, constant: Const, *, type_is_implied: bool) -> Expression:
         """Spell a constant. numba takes a bare float for binary64, so one in binary32 always has its type."""
-        text, precedence = _number(constant)
-        return Expression(f"np.float32({text})") if constant.type is F32 else Expression(text, precedence)
+        return super().constant(constant, type_is_implied=constant.type is not F32)
 
     def cast(self, instr: Cast) -> Expression:
         if instr.operand.type.is_float and instr.value.type is I64:
@@ -128,39 +154,28 @@ class NumbaPrinter(PythonPrinter):
         return self.call(self._support.primitive(instr.op, instr.value.type), instr.args)
 
     def library_call(self, instr: Operation) -> Expression:
-        if FULL_RANGE in instr.flags:
-            return self.call(self._routine(instr), instr.args)
         if instr.op in _SAME_IN_NUMBA:
             return self.call(f"np.{OPERATORS[instr.op].numpy}", instr.args)
         return self.call(self._support.operator(instr.op, instr.value.type), instr.args)
 
-    def _routine(self, instr: Operation) -> str:
-        """Add a full-range routine to the support, or its first case for a usual path, and return its name."""
-        op = instr.op
-        type_ = instr.value.type
-        symbol = libm.symbol(op, type_)
-        if self._is_usual and is_assumed(instr):
-            name = f"_usual_{symbol}"
-            function = first_case(op, type_)
-            docstring = f"Return {op} by arithmetic alone, or NaN where that needs more care."
-        else:
-            name = f"_full_range_{symbol}"
-            function = routine_function(op, type_)
-            docstring = f"Return {op} for any operands, mostly by arithmetic alone."
-        if name not in self._support.definitions:
-            text = NumbaPrinter(function, name, self._support).text(INLINED, docstring)
-            self._support.definitions[name] = text
-        return name
+    def expression(self, instr: Computation) -> Expression:
+        if not self.is_usual or not is_assumed(instr):
+            return super().expression(instr)
+        purpose = f"Compute {instr.op} by arithmetic alone, or give NaN where that needs more care."
+        routine = Helper(first_case(instr.op, instr.value.type), purpose, instr.op)
+        return self.call(self._helper_name(routine), instr.args)
 
     def runtime_check(self, instr: Check | Tick | Touch) -> list[str]:
         assert isinstance(instr, Check)
         if instr.message == ASSUMPTION:
-            return [f"{self._flag} &= {self.condition(instr.condition)}"] if self._is_usual else []
+            return [f"{self._flag} &= {self.condition(instr.condition)}"] if self.is_usual else []
         stop = f"raise ValueError({string_literal(instr.message)})"
         return [f"if {self.condition(instr.condition, negated=True)}:", *indented([stop])]
 
     def counted_loop(self, loop: For) -> list[str]:
-        blocked = in_blocks(loop, self.variables) if self._takes_arrays else None
+        # Only a kernel with arrays has been given its assumptions.
+        takes_arrays = any(param.rank for param in self.function.params)
+        blocked = in_blocks(loop, self.variables) if takes_arrays else None
         if blocked is None:
             return super().counted_loop(loop)
         first = self._unused("first")
@@ -168,9 +183,9 @@ class NumbaPrinter(PythonPrinter):
         stop = self.operand(loop.stop).text
         head = f"for {loop.start.name} in {passes}:"
         backups = {name: self._unused(f"{name}_before") for name in blocked.carried}
-        self._is_usual = True
+        self.is_usual = True
         usual_body = self.block(blocked.usual_body)
-        self._is_usual = False
+        self.is_usual = False
         again = [*(f"{name} = {backup}" for name, backup in backups.items()), head, *self.block(loop.body)]
         block = [
             f"{passes} = range({first}, np.minimum({first} + {_BLOCK}, {stop}))",
@@ -189,7 +204,7 @@ class NumbaPrinter(PythonPrinter):
 
     def return_statement(self, instr: Return, *, is_nested: bool) -> list[str]:
         values = [self.operand(operand).text for operand in instr.args]
-        if self._is_usual:
+        if self.is_usual:
             values.append(self._flag)
         if values:
             return [f"return {', '.join(values)}"]
@@ -205,22 +220,10 @@ class NumbaPrinter(PythonPrinter):
 
     def table(self, instr: Table) -> list[str]:
         """Refer to a global array, which numba builds into the code."""
-        definitions = self._support.definitions
+        constants = [Const(value, instr.element_type) for value in instr.values]
+        numbers = [PythonPrinter.constant(self, each, type_is_implied=True).text for each in constants]
+        array = f"np.array([{', '.join(numbers)}], {numpy_type(instr.element_type)})"
         name = self.variables.names[instr.value]
-        numbers = ", ".join(_number(Const(value, instr.element_type)).text for value in instr.values)
-        array = f"np.array([{numbers}], {numpy_type(instr.element_type)})"
-        known = (other for other, text in definitions.items() if text == f"{other} = {array}")
-        constant = next(known, naming.unused(f"_{name.upper()}_TABLE", definitions))
-        definitions[constant] = f"{constant} = {array}"
+        constant = self.scope.name_for(array, naming.identifier(name).upper())
+        self.scope.constants["\n".join(wrapped([f"{constant} = {array}"], needs_brackets=True))] = None
         return [f"{name} = {constant}"]
-
-
-def _number(constant: Const) -> Expression:
-    """Spell a constant as a Python number that converts to it."""
-    text, precedence = decimal(constant)
-    if not math.isfinite(constant.value):
-        text = text.replace("inf", "np.inf").replace("nan", "np.nan")
-    elif constant.type is F32 and np.float32(float(text)) != constant.value:
-        # The shortest digits for binary32 would be rounded twice on the way.
-        text = repr(constant.value)
-    return Expression(text, precedence)

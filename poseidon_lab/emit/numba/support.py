@@ -3,6 +3,9 @@
 Every name begins with an underscore, so it hides none of the user's when the text is pasted into a module.
 """
 
+from collections.abc import Hashable
+
+from poseidon_lab.emit.file_scope import FileScope
 from poseidon_lab.ir import libm
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.primitives import exponent_shift
@@ -50,28 +53,32 @@ def _checked_{word}(typing_context, a, b):
     return numba.int64(numba.int64, numba.int64), generate'''
 
 
-class Support:
-    """Gathers the definitions that a module's functions need. Each method adds one, and returns its name."""
+class Support(FileScope):
+    """Gathers the definitions that a module's functions need. A method that adds one returns its name."""
 
     def __init__(self) -> None:
+        super().__init__([])
         self._decorators: set[str] = set()
         self._bindings: dict[str, str] = {}
-        # These are in an order in which each follows those that it calls.
-        self.definitions: dict[str, str] = {}
+
+    def name_for(self, key: Hashable, stem: str) -> str:
+        return super().name_for(key, f"_{stem.lstrip('_')}")
 
     def parts(self) -> list[str]:
         """Return the texts that must stand before the functions."""
         parts = ["\n".join([_NO_FASTMATH, *(_DECORATORS[name] for name in sorted(self._decorators))])]
         if self._bindings:
             parts += [_NATIVE, "\n".join(self._bindings.values())]
-        return [*parts, *self.definitions.values()]
+        if self.constants:
+            parts.append("\n".join(self.constants))
+        return [*parts, *self.helpers]
 
     def decorator(self, decorator: str) -> str:
         self._decorators.add(decorator)
         return decorator
 
     def _inlined(self, name: str, text: str) -> str:
-        self.definitions[name] = f"{self.decorator(INLINED)}\n{text}"
+        self.helpers[f"{self.decorator(INLINED)}\n{text}"] = None
         return name
 
     def _native(self, name: str, symbol: str, type_: Type, arity: int) -> str:
@@ -105,12 +112,12 @@ class Support:
         return self._inlined(name, text)
 
     def to_int64(self) -> str:
-        self.definitions["_to_int64"] = _TO_INT64
+        self.helpers[_TO_INT64] = None
         return "_to_int64"
 
     def wrapping(self, word: str, symbol: str) -> str:
         return self._inlined(f"_wrapping_{word}", _WRAPPING.format(word=word, symbol=symbol))
 
     def checked(self, word: str, symbol: str) -> str:
-        self.definitions[f"_checked_{word}"] = _CHECKED.format(word=word, symbol=symbol)
+        self.helpers[_CHECKED.format(word=word, symbol=symbol)] = None
         return f"_checked_{word}"

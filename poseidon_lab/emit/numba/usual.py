@@ -7,7 +7,8 @@ such call. It notes whether its assumptions held, and where they did not, the wh
 import math
 from dataclasses import replace
 
-from poseidon_lab.ir import cfg
+from poseidon_lab.emit.tidying.helpers import HelperCall
+from poseidon_lab.ir import cfg, libm
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.full_range.table import operands_of, routine
 from poseidon_lab.ir.function import Function
@@ -31,6 +32,8 @@ def assumption(condition: Operand) -> Check:
 
 def calls_library(instr: Instr) -> bool:
     """Tell whether an instruction calls the C library, always or in the rare cases of a routine."""
+    if isinstance(instr, HelperCall):
+        return any(map(calls_library, instr.helper.function.instructions()))
     if not isinstance(instr, Operation) or not OPERATORS[instr.op].is_libm_call:
         return False
     return FULL_RANGE not in instr.flags or is_assumed(instr)
@@ -81,4 +84,4 @@ def first_case(op: str, type_: Type) -> Function:
     condition, result = lower_all(builder, [holds, value], operands, type_)
     builder.name(result, "value")
     builder.ret(builder.operation("select", condition, result, Const(math.nan, type_)))
-    return builder.finish(op, [type_])
+    return builder.finish(f"usual_{libm.symbol(op, type_)}", [type_])

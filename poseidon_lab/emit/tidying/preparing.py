@@ -22,6 +22,7 @@ from poseidon_lab.ir import passes
 from poseidon_lab.ir.commentary import Commentary
 from poseidon_lab.ir.dead_branches import without_dead_branches
 from poseidon_lab.ir.function import Function
+from poseidon_lab.ir.instructions import Tick
 from poseidon_lab.ir.scalar_replacement import without_small_arrays
 
 
@@ -57,11 +58,20 @@ _STEPS = (
 )
 
 
-def with_plain_flow(function: Function) -> Function:
-    """Return a function without its checks, and with its loops and conditions as a person would write them."""
+def with_plain_flow(function: Function, *, keeps_checks: bool = False) -> Function:
+    """Return a function without its checks, and with its loops and conditions as a person would write them.
+
+    With `keeps_checks`, it loses only the limit on its loops' passes.
+    """
     for step in _STEPS:
+        if keeps_checks and step is passes.without_checks:
+            step = _without_ticks
         function = step(_without_stale_names(function))
     return _without_stale_names(function)
+
+
+def _without_ticks(function: Function) -> Function:
+    return passes.tidy(function.map_instructions(lambda instr: [] if isinstance(instr, Tick) else [instr]))
 
 
 def _without_stale_names(function: Function) -> Function:
@@ -70,9 +80,10 @@ def _without_stale_names(function: Function) -> Function:
     return replace(function, names={number: name for number, name in function.names.items() if number in ids})
 
 
-def for_reader(function: Function, background: Background) -> Outlined:
+def for_reader(function: Function, background: Background, *, keeps_checks: bool = False) -> Outlined:
     """Return a kernel with plain control flow, with calls of helpers, and with names for its values and constants."""
-    function = with_named_constants(with_plain_flow(function), background.commentary.constants)
+    function = with_plain_flow(function, keeps_checks=keeps_checks)
+    function = with_named_constants(function, background.commentary.constants)
     fitted = fitted_helpers(function, background.fits, background.own_numbers)
     return with_names(
         with_calls(function, narrowing_helpers(function) | transformation_helpers(function) | fitted)
