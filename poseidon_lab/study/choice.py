@@ -28,6 +28,7 @@ from poseidon_lab.study.evidence import doubts_about_picks
 from poseidon_lab.study.notes import notes_for
 from poseidon_lab.study.numba_source import numba_module
 from poseidon_lab.study.numpy_source import numpy_source
+from poseidon_lab.study.own_source import own_source
 from poseidon_lab.study.rows import checked_row
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.calling import CompiledKernel
@@ -339,6 +340,8 @@ class Choice:
             return numba_module(self._state, self._picks, guard)
         notes = notes_for(self._state, self._picks, guard)
         header = "\n".join([*notes.lines(), *c_sources.hint(self._state, language)])
+        if language == "python" and guard and (own := own_source(self._state, self._picks, header)):
+            return own
         function = self._state.versions.function(self._picks, guard=guard)
         return emit.source(function, language, header, background_for(self._state, self._picks))
 

@@ -66,7 +66,7 @@ def falling():
 
 
 def test_python_keeps_the_users_words(falling):
-    text = falling.baseline.source("python")
+    text = falling.baseline.source("python", guard=False)
     assert_in_order(text, "def fall(x, E, steps=2.0):", '"""Return the "distance" fallen."""')
     assert_in_order(text, "# Odd steps only.", "for i in range(1, 9, 2):")
     assert_in_order(text, "# in metres", "total += GRAVITY * square / E")

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from fake_page import settled
 from python_files import File
-from support import as_written, explore
+from support import as_written, explore, seeds
 
 import poseidon_lab as lab
 from poseidon_lab.cli import main
@@ -174,7 +174,7 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", seeds(list(SHAPES), quick=3))
 def test_a_function_of_any_shape_is_patched(tmp_path, shape):
     file = File(tmp_path, f"import numpy as np\n{SHAPES[shape]}")
     new = file.rewrite(file.old.f, lab.call(TINY), "expm1(x)")
@@ -193,7 +193,7 @@ SAVED_AS = {
 }
 
 
-@pytest.mark.parametrize("form", SAVED_AS)
+@pytest.mark.parametrize("form", seeds(list(SAVED_AS), quick=1))
 def test_the_file_keeps_its_encoding_and_its_line_endings(tmp_path, form):
     file = File(tmp_path, SAVED_AS[form], "my model.py")
     assert file.rewrite(file.old.gain, SMALL, "expm1(x)").gain(1e-12) == math.expm1(1e-12)
@@ -219,6 +219,7 @@ SUMS = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["looped", "whole"])
 def test_a_sum_is_compensated_in_its_statement(tmp_path, name):
     file = File(tmp_path, SUMS)
@@ -244,6 +245,7 @@ def test_a_choice_for_speed_warns_that_python_gains_nothing(tmp_path):
 GAIN = "import math\nONE = 1.0\ndef gain(x):\n    return math.exp(x) - ONE\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inputs", [SMALL, lab.call(SMALL["x"])], ids=["ranges", "calls"])
 def test_a_saved_study_patches_its_file_unless_that_has_changed(tmp_path, inputs):
     file = File(tmp_path, GAIN)

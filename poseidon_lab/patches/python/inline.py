@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Sequence
 
-from poseidon_lab.ir.expr import size
+from poseidon_lab.ir.expr import Expr, size, walk
 from poseidon_lab.patches.python.guards import guards_of
 from poseidon_lab.patches.python.pieces import Piece
 from poseidon_lab.patches.python.placing import Operand
@@ -21,6 +21,9 @@ def inline_text(piece: Piece) -> str | None:
     can_fall_back = piece.dialect is not Dialect.NUMPY and not site.dead and isinstance(site.node, ast.expr)
     if size(site.splice.expr) > _MOST_OPERATIONS or guards.after or (guards.before and not can_fall_back):
         return None
+    # Exact source has each of the choice's operations once, as its size counts them.
+    if piece.style.is_exact and _repeats_work([site.splice.expr, *guards.before]):
+        return None
     names = piece.draft.names
     before = names.saved()
     text = _printed(
@@ -32,6 +35,11 @@ def inline_text(piece: Piece) -> str | None:
         return text.within(_binding_needed(piece))
     names.restore(before)
     return None
+
+
+def _repeats_work(roots: Sequence[Expr]) -> bool:
+    operands = [arg for node in walk(*roots) for arg in node.args if arg.args]
+    return len(set(operands)) < len(operands)
 
 
 def _passes_trial(piece: Piece) -> bool:

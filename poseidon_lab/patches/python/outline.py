@@ -29,8 +29,7 @@ class Outline:
         self._names = piece.draft.names
         self._compiler = piece.draft.subject.compiler
         self._expr = piece.site.splice.expr
-        is_exact = piece.style.is_exact
-        self._guards = guards_of(piece.site, tests_result=not is_exact, is_exact=is_exact)
+        self._guards = guards_of(piece.site, tests_result=True, is_exact=False)
         hidden = {*piece.parameters, *(name for dead in piece.site.dead for name in local_names(dead))}
         self._result = naming.unused("result", hidden | self._names.globals)
         operands = [Text(name) for name in piece.parameters]
@@ -60,8 +59,6 @@ class Outline:
         """Return lines that return the new result if all its guards hold, and otherwise run on."""
         piece = self._piece
         lines = self._guarded_return()
-        if piece.style.is_exact:
-            return lines
         if self._compiler:
             if not self._compiler.endswith("kernel") or piece.trial.fails_anew(self._with_old_code(lines)):
                 raise NotLocal(f"its guards are more than {self._compiler} allows")
@@ -80,7 +77,7 @@ class Outline:
         lines_for_tests = printer.take_lines()
         printer.assign(self._expr, self._result)
         returned = self._result
-        if _may_be_an_int(self._expr) and not self._piece.style.is_exact:
+        if _may_be_an_int(self._expr):
             returned = f"{self._names.builtin('float', printer.hidden)}({returned})"
         ending = _if(printer.all_of(self._guards.after), [f"return {returned}"])
         return [*lines_for_tests, *_if(tests, [*printer.take_lines(), *ending])]

@@ -85,6 +85,8 @@ class Printer:
         self._uses_variables = hints is not None
         self._uses = Counter(arg for node in walk(*roots) for arg in node.args)
         self._temporaries = 0
+        # An `if` that is assigned to a variable assigns that variable in its arms.
+        self._targets: dict[Expr, str] = {}
 
     def text(self, expr: Expr) -> Text:
         # NumPy computes both arms of an `if`, and Python only the one that it takes.
@@ -104,8 +106,10 @@ class Printer:
 
     def assign(self, expr: Expr, name: str) -> None:
         """Add a line that gives a variable the value of an expression, and use the variable from then on."""
+        self._targets[expr] = name
         text = self.text(expr).text
-        self._lines.append(f"{name} = {text}")
+        if text != name:
+            self._lines.append(f"{name} = {text}")
         self.hidden.add(name)
         self._texts[expr] = Text(name)
 
@@ -153,7 +157,7 @@ class Printer:
         if not self._uses_variables or (is_short and not any(blocks)):
             text = f"{arms[0].within(Binding.OR)} if {test.within(Binding.OR)} else {arms[1].text}"
             return Text(text, Binding.CONDITIONAL)
-        name = self._new_variable(node)
+        name = self._targets.get(node) or self._new_variable(node)
         for heading, block, result in zip([f"if {test.text}:", "else:"], blocks, arms):
             self._lines += [heading, *indented([*block, f"{name} = {result.text}"])]
         return Text(name)

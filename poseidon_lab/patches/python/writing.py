@@ -25,6 +25,8 @@ def write(piece: Piece) -> None:
     definitions = list(draft.definitions)
     try:
         inline = inline_text(piece)
+        if piece.style.is_exact and not inline:
+            raise NotLocal("its new code does not fit into the statement")
         new = [inline] if inline else _call(piece, Outline(piece).add())
     except NotLocal:
         draft.names.restore(names)
