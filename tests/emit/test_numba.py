@@ -80,6 +80,7 @@ def test_every_operator_has_the_jits_bits(type_):
         assert_same_bits(got, expected)
 
 
+@pytest.mark.slow
 def test_integers_wrap_or_raise_as_the_kernel_says():
     builder = Builder()
     a, b = (builder.param(name, I64).value for name in "ab")
@@ -138,6 +139,7 @@ def test_an_array_program_is_called_as_the_original_and_keeps_its_checks():
         run(np.ones(3), np.ones(3), mode="odd")
 
 
+@pytest.mark.slow
 def test_a_block_with_an_unusual_element_is_run_again():
     def tails(x):
         last = -1
@@ -214,7 +216,7 @@ def assert_agrees(function, run, arguments):
         assert_same_bits(one, other)
 
 
-@pytest.mark.parametrize("seed", seeds(SEEDS, quick=1))
+@pytest.mark.parametrize("seed", seeds(SEEDS, quick=0))
 def test_generated_kernels(seed):
     kernel = generated_kernels.GeneratedKernel(generated_kernels.source(seed), generated_kernels.inputs(seed))
     types = {"n": ArgumentType(I64)} | {name: ArgumentType(F64, 1) for name in "ab" if name in kernel.inputs}
