@@ -12,17 +12,21 @@ from poseidon_lab.calls.interface import Interface
 from poseidon_lab.calls.launching import Version
 from poseidon_lab.calls.origin import origin_of
 from poseidon_lab.calls.printing.numpy_source import NumpyModule, numpy_module
+from poseidon_lab.calls.printing.own_text import own_text
 from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.candidates.change import Stage
 from poseidon_lab.candidates.reductions.proposing import without_lanes
 from poseidon_lab.emit.notes import Notes
 from poseidon_lab.emit.numpy.operations import NOT_IN_NUMPY
 from poseidon_lab.emit.numpy.pieces import Style, prepared
+from poseidon_lab.errors import LabError
+from poseidon_lab.frontends.commentary import commentary_of
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Kernel
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.values import Value
 from poseidon_lab.packages.calling import learned_interface
+from poseidon_lab.profiling.profile import visits_per_call
 from poseidon_lab.study.notes import notes_for, outside_text
 from poseidon_lab.study.printed import Verdict, defined, judge
 from poseidon_lab.study.state import StudyState
@@ -58,12 +62,18 @@ def numpy_source(state: StudyState, picks: Picks, guard: bool) -> str:
         notes = replace(notes, evidence=f"{notes.evidence} {caveat}")
     else:
         form = search.best()
+        if not picks and (text := search.users_own(form)):
+            return text
         verdict = search.verdict(form, thorough=True)
         advice = 'For the choice\'s own accuracy, use source("numba") or package().'
         verdict.warn_if_much_worse("The NumPy source", advice, stacklevel=3)
         notes = verdict.notes(_differences(form))
     notes = _with_remarks(notes, state, picks, form, guard)
-    return "".join(f"# {line}\n" for line in notes.lines()) + form.module.text
+    return _headed(notes, form.module.text)
+
+
+def _headed(notes: Notes, text: str) -> str:
+    return "".join(f"# {line}\n" for line in notes.lines()) + text
 
 
 def _for_numpy(state: StudyState, picks: Picks) -> Picks:
@@ -87,6 +97,11 @@ class Search:
         self._is_from_calls = origin_of(state.request.kernel) is not None
         self.interface = self._found_interface(kernel or state.request.kernel)
         self._sizes = _sizes(state)
+        self._commentary = commentary_of(state.request.kernel)
+        profile = self._versions.profile
+        self._visits = {
+            label: visits_per_call(profile, label) for label in state.request.kernel.canonical.block
+        }
 
     def _found_interface(self, kernel: Kernel) -> Interface | None:
         state = self._state
@@ -104,7 +119,7 @@ class Search:
         function = self._functions[picks]
         if exact_fmas is None:
             exact_fmas = frozenset(_fmas(function))
-        style = Style(exact_fmas, sizes=self._sizes)
+        style = Style(exact_fmas, self._sizes, self._visits, self._commentary)
         module = numpy_module(function, self.interface, style, converts=not self._is_from_calls)
         return _Form(picks, function, exact_fmas, module)
 
@@ -125,6 +140,24 @@ class Search:
         # An earlier form is quicker, so a later one must be clearly better.
         least = min(error for error, _ in tried)
         return next(form for error, form in tried if error <= _MEAN_FACTOR * least)
+
+    def users_own(self, form: _Form) -> str | None:
+        """Return the user's own text with a header, if it has no more loops than the printed baseline."""
+        kernel = self._state.request.kernel
+        has_arrays = self.interface and any(one.form.rank for one in self.interface.pattern.inputs)
+        own = own_text(kernel.python) if self._is_from_calls and has_arrays else None
+        piece = form.module.piece
+        if own is None or own.loops > piece.kept_loops or piece.scalar_loops:
+            return None
+        try:
+            printed = defined(own.text, kernel.name)
+            verdict = judge(self._state, (), printed, on_columns=True)
+        except (LabError, KeyError):
+            return None
+        # Its file, or a global that it reads, may have changed since it was explored.
+        if verdict.is_much_worse:
+            return None
+        return _headed(verdict.notes(_differences(form)), own.text)
 
     def _alternatives(self) -> Iterator[Picks]:
         picks = _for_numpy(self._state, self._picks)
@@ -209,7 +242,7 @@ def _with_remarks(notes: Notes, state: StudyState, picks: Picks, form: _Form, gu
         listed = "; ".join(pick.name for pick in left_out)
         remarks.append(f"NumPy's own functions and sums are quicker there, and stand in for: {listed}.")
     piece = form.module.piece
-    if lacking := [op for op in sorted(NOT_IN_NUMPY) if f"_{op}" in piece.support]:
+    if lacking := [op for op in sorted(NOT_IN_NUMPY) if f"_{op}" in piece.helpers]:
         remarks.append(
             f"NumPy has no {' or '.join(lacking)}, so the math module's is called for each element."
         )

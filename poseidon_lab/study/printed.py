@@ -53,6 +53,8 @@ class Verdict:
     of_choice: Figures
     # This is the first exception that the text raised, or nothing. Such a point counts as wrong in every digit.
     raised: str = ""
+    # Whether the bits were also compared on the real calls, where the points are small windows of those.
+    is_same_at_full_size: bool = False
 
     @property
     def roundoff(self) -> float:
@@ -79,7 +81,9 @@ class Verdict:
         at_full_size = bool(self.figures.worst_at_full_size)
         if self.same_bits:
             count = self.figures.points
-            where = "the explored calls" if at_full_size else f"{count:,} point{'s' * (count != 1)}"
+            where = (
+                "the explored calls" if self.is_same_at_full_size else f"{count:,} point{'s' * (count != 1)}"
+            )
             sentence = f"This text was run, and gave the bits of the compiled choice on {where}."
             return replace(notes, evidence=f"{notes.evidence} {sentence}")
         cause = f", since {why}" if why else ""
@@ -273,7 +277,7 @@ def _at_full_size(verdict: Verdict, text: Program) -> Verdict:
     try:
         if verdict.same_bits:
             if _have_same_bits(execute(text, surrogate.calls), execute(jit, surrogate.calls), metric):
-                return verdict
+                return replace(verdict, is_same_at_full_size=True)
             verdict = replace(verdict, same_bits=False)
         figures = runs.at_full_size(text, verdict.figures, considered)
     except (OutOfTime, KernelStopped):

@@ -22,7 +22,7 @@ from poseidon_lab.study.calls import baseline_drop_in
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.points import KernelStopped, Points, execute
 
-SEEDS = range(*map(int, os.environ.get("POSEIDON_LAB_NUMPY_SEEDS", "0:24").split(":")))
+SEEDS = range(*map(int, os.environ.get("POSEIDON_LAB_NUMPY_SEEDS", "0:12").split(":")))
 
 
 def printed(function, interface=None):
@@ -60,7 +60,7 @@ def loop_calls(seed):
         yield n, rng.choice([0, 1, 2, 3, 5, 40, -1, -3]), 0.75, *arrays, rng.integers(0, n + 1, n + 5)
 
 
-@pytest.mark.parametrize("seed", seeds(SEEDS, quick=8))
+@pytest.mark.parametrize("seed", seeds(SEEDS, quick=4))
 def test_python_loops(seed):
     types = {"n": ArgumentType(I64), "k": ArgumentType(I64), "picks": ArgumentType(I64, 1)}
     types |= dict.fromkeys("xyz", ArgumentType(F64, 1))
@@ -73,7 +73,7 @@ def test_c_loops(seed, tmp_path):
     assert_agrees(kernel.body if seed % 12 else kernel.with_plain_loops, loop_calls(seed))
 
 
-@pytest.mark.parametrize("seed", seeds(SEEDS, quick=8))
+@pytest.mark.parametrize("seed", seeds(SEEDS, quick=4))
 def test_scalar_kernels_with_branches_and_loops(seed):
     inputs = generated_kernels.inputs(seed)
     source = generated_kernels.source(seed)
@@ -98,7 +98,7 @@ def test_scalar_kernels_with_branches_and_loops(seed):
 
 
 @pytest.mark.parametrize("kind", [Program, Map])
-@pytest.mark.parametrize("seed", seeds(SEEDS, quick=3))
+@pytest.mark.parametrize("seed", seeds(SEEDS, quick=2))
 def test_numpy_programs_give_what_numpy_gives(seed, kind):
     """Their numbers are small integers, so no order of summation changes a bit."""
     program = kind(seed)

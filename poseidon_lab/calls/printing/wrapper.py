@@ -109,6 +109,10 @@ class WrapperPrinter:
         is_read = any(name in self._params for name in one.part_names)
         return bool(one.form.rank) and (is_read or self.interface.is_pointwise)
 
+    def _is_mapped(self, one: Input) -> bool:
+        """Tell whether an input may be an array of points."""
+        return self.broadcasts or one in self._columns
+
     def _is_written(self, one: Input) -> bool:
         return one.name in self._params and self._params[one.name].written
 
@@ -163,8 +167,7 @@ class WrapperPrinter:
         if is_array:
             converted = scope.call("_as_array", *common, f"ndim={one.form.rank}")
         else:
-            is_mapped = self.broadcasts or one in self._columns
-            converted = scope.call("_converted" if is_mapped else "_as_number", *common)
+            converted = scope.call("_converted" if self._is_mapped(one) else "_as_number", *common)
         lines = [f"{name} = {converted}"]
         if dtype == "uint64":
             lines += raising(f"({name} >= 2**63).any()", f"{label} must be below 2**63", scope)

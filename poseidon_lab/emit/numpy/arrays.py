@@ -133,6 +133,9 @@ def mapped(function: str, args: Sequence[Code], type_: Type, op: str = "", keywo
 
 def infix(symbol: str, left: Code, right: Code, type_: Type, op: str = "") -> Code:
     operands, axes, spans = lined_up([left, right])
+    if isinstance(left, Literal):
+        # One typed operand is enough.
+        operands = (operands[0], bare(operands[1]))
     precedence = _PRECEDENCES[symbol]
     # Rounded arithmetic is not associative, so a right operand of the same precedence keeps its parentheses.
     needs = (precedence, precedence + 1)

@@ -29,21 +29,24 @@ from poseidon_lab.ir.values import Operand, Value
 _COST_OF_MASKING = 24
 _COST_OF_LIBRARY_CALL = 10
 _COST_OF_HELPER = 30
+_FALL_BACK = "Fall-back: the new code does not hold here, so this is computed as written."
+_FALL_BACK_AT_POINTS = "Fall-back: where the new code does not hold, this is computed as written."
 
 
-def write_if(writer: Writer, node: If) -> None:
+def write_if(writer: Writer, node: If, cheap: int = _COST_OF_MASKING) -> None:
+    """An arm that costs at most `cheap` runs for all elements, if that does no harm."""
     condition = writer.operand(node.condition)
     if not condition.axes and not writer.scope.mask:
         _write_plain(writer, node, condition)
         return
     safe = writer.scope.safe or node.facts
-    everywhere = _runs_everywhere(writer, node, safe)
+    everywhere = _runs_everywhere(writer, node, safe, cheap)
     results: list[list[Code | None]] = []
     for arm, runs_everywhere in zip(node.arms, everywhere):
         if runs_everywhere:
             with writer.within(mask=_mask_of(writer, node, arm), safe=safe):
                 writer.write(arm.nodes)
-            results.append([operand and writer.operand(operand) for operand in arm.yields])
+            results.append([writer.operand(operand) if operand else None for operand in arm.yields])
     writer.location = node.location
     if all(everywhere):
         for result, first, second in zip(node.results, *results):
@@ -59,7 +62,10 @@ def write_if(writer: Writer, node: If) -> None:
         variables.append(variable)
     for arm, runs_everywhere in zip(node.arms, everywhere):
         if not runs_everywhere:
-            _write_masked(writer, arm, _mask_of(writer, node, arm), variables)
+            block = _masked(writer, arm, _mask_of(writer, node, arm), variables)
+            if node.is_guard and arm is node.if_false:
+                block.remarks = _FALL_BACK_AT_POINTS, ""
+            writer.statements.append(block)
     writer.scope.values.update(zip(node.results, variables))
 
 
@@ -92,15 +98,24 @@ def _write_plain(writer: Writer, node: If, condition: Code) -> None:
             with writer.into(body):
                 writer.assign(variable, expanded(code, variable.axes))
         writer.scope.values[result] = variable
-    writer.statements.append(Block("if", condition, *bodies, location=node.location))
+    writer.statements.append(
+        Block(
+            "if",
+            condition,
+            bodies[0],
+            bodies[1],
+            location=node.location,
+            remarks=("", _FALL_BACK if node.is_guard else ""),
+        )
+    )
 
 
 def yielded(writer: Writer, operand: Operand | None, like: Value) -> Code:
     return writer.operand(operand or anything(like))
 
 
-def _write_masked(writer: Writer, arm: Arm, mask: Code, variables: Sequence[Variable]) -> None:
-    """Run an arm on the elements that take it, if there are any, and put its results into the variables."""
+def _masked(writer: Writer, arm: Arm, mask: Code, variables: Sequence[Variable]) -> Block:
+    """Return an `if` that runs an arm on the elements that take it, and puts its results into the variables."""
     outer = writer.scope
     location = writer.location
     prologue: list[Statement] = []
@@ -122,7 +137,7 @@ def _write_masked(writer: Writer, arm: Arm, mask: Code, variables: Sequence[Vari
         writer.statements += prologue[:1]
         test = any_of(full)
         del prologue[:1]
-    writer.statements.append(Block("if", test, prologue + body, location=location))
+    return Block("if", test, prologue + body, location=location)
 
 
 def _in_full(writer: Writer, mask: Code) -> Variable:
@@ -138,12 +153,11 @@ def _in_full(writer: Writer, mask: Code) -> Variable:
     return writer.kept(full, hint=mask.hint if isinstance(mask, Variable) and mask.hint else "mask")
 
 
-def _runs_everywhere(writer: Writer, node: If, safe: Facts) -> list[bool]:
+def _runs_everywhere(writer: Writer, node: If, safe: Facts, cheap: int) -> list[bool]:
     """Decide for each arm whether it runs for all elements."""
-    costs = [_cost(arm.nodes) for arm in node.arms]
-    are_cheap = [cost <= _COST_OF_MASKING for cost in costs]
-    if node.is_guard:
-        are_cheap = [True, not node.if_false.nodes]
+    are_cheap = [_cost(arm.nodes) <= cheap for arm in node.arms]
+    if node.usually is not None:
+        are_cheap = [node.usually or not node.if_true.nodes, not node.usually or not node.if_false.nodes]
     return [is_cheap and _is_harmless(writer, arm, safe) for arm, is_cheap in zip(node.arms, are_cheap)]
 
 

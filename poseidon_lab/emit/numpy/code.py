@@ -1,5 +1,6 @@
 """The printed program before it is text: expressions that know their axes, and statements."""
 
+import collections
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -43,11 +44,16 @@ class Code:
     op: str = ""
     # It has the shape that these arguments of an elementwise kernel are broadcast to, at least.
     spans: frozenset[str] = frozenset()
+    # These are the user's lines that it came from.
+    places: frozenset[Location | None] = frozenset()
 
 
 # Such code may share memory with its first argument. ALIGNED only changes that one's axes.
 VIEW = "view"
 ALIGNED = "aligned"
+# These are the operators of a new array of zeros, whose argument is its shape, and of a `raise`.
+ZEROS = "zeros"
+RAISE = "raise"
 
 
 @dataclass(eq=False)
@@ -116,6 +122,8 @@ class Block:
     otherwise: list["Statement"] = field(default_factory=list)
     index: Variable | None = None
     location: Location | None = None
+    # This is a comment that opens the body, and one that opens the `else`.
+    remarks: tuple[str, str] = ("", "")
 
     @property
     def is_loop(self) -> bool:
@@ -164,6 +172,16 @@ def assigned_by(statement: Statement) -> Variable | None:
     if isinstance(statement, Block):
         return statement.index
     return statement.variable if isinstance(statement, Assign) else None
+
+
+def change_counts(statements: Iterable[Statement]) -> collections.Counter[Variable | None]:
+    """Count for each variable the statements that assign it or write its elements."""
+    everything = all_statements(statements)
+    return collections.Counter(changed(each) for each in everything for changed in (assigned_by, written_by))
+
+
+def changed_in(statements: Iterable[Statement]) -> set[Variable | None]:
+    return set(change_counts(statements))
 
 
 def viewed(code: Code) -> Variable | None:

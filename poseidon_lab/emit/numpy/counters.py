@@ -46,7 +46,7 @@ class _Body:
             return None, self._outer(operand)
         if isinstance(operand, Value) and operand in self._carried:
             return operand, ZERO
-        if isinstance(node, If):
+        if isinstance(node, If) and isinstance(operand, Value):
             yields = {arm.yields[list(node.results).index(operand)] for arm in node.arms} - {None}
             return self.linear(yields.pop()) if len(yields) == 1 else None
         if not isinstance(node, IntegerOperation) or node.op not in ("iadd", "isub", "imul"):
@@ -69,10 +69,6 @@ class _Body:
         node = self._definitions.get(condition)
         if isinstance(node, Logic) and node.op == "not":
             return self.comparison(node.args[0], not holds)
-        if isinstance(node, If):
-            position = list(node.results).index(condition)
-            if [arm.yields[position] for arm in node.arms] == [FALSE, TRUE]:
-                return self.comparison(node.condition, not holds)
         if isinstance(node, Comparison) and node.left.type is I64:
             return node.op if holds else _NEGATED[node.op], node.left, node.right
         return None

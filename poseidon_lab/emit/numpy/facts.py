@@ -57,18 +57,14 @@ class Facts:
             return left
         if self.prove(right - left):
             return right
-        if left.constant is not None:
-            left, right = right, left
-        return Polynomial.of(Atom.of("max", left, right))
+        return _extreme("max", "min", left, right)
 
     def minimum(self, left: Polynomial, right: Polynomial) -> Polynomial:
         if self.prove(right - left):
             return left
         if self.prove(left - right):
             return right
-        if left.constant is not None:
-            left, right = right, left
-        return Polynomial.of(Atom.of("min", left, right))
+        return _extreme("min", "max", left, right)
 
     def clamped(self, count: Polynomial) -> Polynomial:
         """Return the count, or 0 where that is negative."""
@@ -76,6 +72,8 @@ class Facts:
 
     def quotient(self, dividend: Polynomial, divisor: Polynomial) -> Polynomial:
         """Divide and round down."""
+        if (divisor.constant or 0) < 0:
+            return self.quotient(-dividend, -divisor)
         if divisor.terms:
             quotient, remainder = dividend.divided(divisor)
             if self.prove_within(remainder, divisor):
@@ -146,3 +144,12 @@ class Facts:
             case "idiv", (dividend, divisor) if (divisor.constant or 0) > 0:
                 yield dividend - itself * divisor
                 yield itself * divisor + divisor - 1 - dividend
+
+
+def _extreme(op: str, opposite: str, left: Polynomial, right: Polynomial) -> Polynomial:
+    """Return a maximum or a minimum in its plainest form: with a constant last, and not of two negatives."""
+    if left.constant is not None:
+        left, right = right, left
+    if all(factor < 0 for side in (left, right) for factor in side.terms.values()) and right.terms:
+        return -Polynomial.of(Atom.of(opposite, -left, -right))
+    return Polynomial.of(Atom.of(op, left, right))

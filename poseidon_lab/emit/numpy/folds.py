@@ -85,11 +85,14 @@ def _follow(nodes: Iterable[Node], chain: Chain, last_reader: Node | None) -> bo
     carriers = chain.carriers
     for node in nodes:
         reads_carrier = not carriers.isdisjoint(steering(node))
-        if isinstance(node, If | Loop):
-            follow = _follow_if if isinstance(node, If) else _follow_loop
-            if not follow(node, chain, last_reader) or not carriers.isdisjoint(steering(node)):  # type: ignore[arg-type]
-                return False
-        elif reads_carrier and node is not last_reader and not _step(node, chain):
+        if isinstance(node, If):
+            hands_on = not reads_carrier and _follow_if(node, chain, last_reader)
+        elif isinstance(node, Loop):
+            # A loop's tests may read what it carries.
+            hands_on = _follow_loop(node, chain, last_reader) and carriers.isdisjoint(steering(node))
+        else:
+            hands_on = not reads_carrier or node is last_reader or _step(node, chain)
+        if not hands_on:
             return False
     return True
 

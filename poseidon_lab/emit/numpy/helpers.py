@@ -4,6 +4,18 @@ import re
 from collections.abc import Iterable
 
 _TEXT = '''
+def _two_sum_error(a, b, total):
+    """Return exactly what a + b lost when it was rounded to total (Knuth)."""
+    share = total - a
+    return (a - (total - share)) + (b - share)
+
+
+def _two_difference_error(a, b, difference):
+    """Return exactly what a - b lost when it was rounded to difference (Knuth)."""
+    share = difference - a
+    return (a - (difference - share)) - (b + share)
+
+
 def _split(a):
     """Cut each number into two halves, whose products with other halves are exact (Veltkamp)."""
     scaled = 134217729.0 * a
@@ -36,8 +48,7 @@ def _fma(a, b, c):
         return (a.astype(np.float64) * b + c).astype(np.float32)
     product = np.multiply(a, b)
     total = product + c
-    share = total - product
-    lost = ((product - (total - share)) + (c - share)) + _product_error(a, b)
+    lost = _two_sum_error(product, c, total) + _product_error(a, b)
     return np.where(np.isfinite(lost) & (lost != 0), total + lost, total)[()]
 
 
@@ -58,12 +69,33 @@ def _filled(shape, values):
     return np.array(np.broadcast_to(values, shape))[()]
 
 
+def _after(start, terms):
+    """Return the terms with the start in front of them, along the last axis."""
+    joined = np.empty((*terms.shape[:-1], terms.shape[-1] + 1), terms.dtype)
+    joined[..., 0] = start
+    joined[..., 1:] = terms
+    return joined
+
+
 def _running(ufunc, start, terms):
     """Return the start and the partial result after each term, along the last axis."""
-    partial = np.empty((*terms.shape[:-1], terms.shape[-1] + 1), terms.dtype)
-    partial[..., 0] = start
-    partial[..., 1:] = terms
+    partial = _after(start, terms)
     return ufunc.accumulate(partial, axis=-1, out=partial)
+
+
+def _without_nan(entrants, worst):
+    """Let a NaN lose every comparison, unless it is the first along the last axis."""
+    is_skipped = np.isnan(entrants)
+    is_skipped[..., 0] = False
+    return np.where(is_skipped, worst, entrants)
+
+
+def _compress(array, start, mask, values):
+    """Store each value at the next free place from start on, which moves on only where the mask is true."""
+    kept = values[mask]
+    array[start : start + len(kept)] = kept
+    if len(mask) and not mask[-1]:
+        array[start + len(kept)] = values[-1]
 
 
 def _strided(array, start, shape, steps):

@@ -1,121 +1,36 @@
-"""Prints a loop: as an axis of arrays, as a `for` or a `while`, or as one of those under a mask."""
+"""Prints a loop as a `for` or a `while`, under a mask if some elements leave it before others."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from poseidon_lab.emit.numpy.arrays import call, expanded, in_depth_order, infix, literal, number
+from poseidon_lab.emit.numpy.arrays import (
+    call,
+    expanded,
+    in_depth_order,
+    infix,
+    literal,
+    number,
+)
 from poseidon_lab.emit.numpy.branches import write_if, yielded
-from poseidon_lab.emit.numpy.code import ALWAYS, BREAK, Axes, Axis, Block, Code, Effect, Statement, Variable
-from poseidon_lab.emit.numpy.operations import negation, operation
-from poseidon_lab.emit.numpy.planning import Plan, Scan
+from poseidon_lab.emit.numpy.code import ALWAYS, BREAK, Axes, Block, Code, Effect, Statement, Variable
+from poseidon_lab.emit.numpy.operations import negation
 from poseidon_lab.emit.numpy.polynomials import Polynomial
-from poseidon_lab.emit.numpy.reductions import along_last, neutral, reduced, running
 from poseidon_lab.emit.numpy.tree import (
     Arm,
     Carried,
     Counter,
     If,
     Loop,
-    Node,
-    Requirement,
-    defined_by,
-    defined_in,
-    read_in,
-    steering,
 )
 from poseidon_lab.emit.numpy.writer import Writer, any_of
 from poseidon_lab.ir.types import BOOL, I64
 from poseidon_lab.ir.values import FALSE, TRUE
 
-
-def write_axis(writer: Writer, loop: Loop, counter: Counter, plan: Plan) -> None:
-    """Print a loop as statements on arrays that have an axis for its passes."""
-    scope = writer.scope
-    certain = scope.certain or loop.facts
-    axis = writer.new_axis(writer.kept(writer.integer(certain.clamped(counter.count))), counter)
-    assert counter.index.value
-    writer.define(counter.index.value, call("np.arange", _range_of(writer, counter), I64, (axis,)))
-    starts = {each: yielded(writer, each.start, each.value) for each in loop.carried}
-    with writer.within(
-        axes=(*scope.axes, axis),
-        certain=certain,
-        counters=(*scope.counters, counter),
-        updates={**scope.updates, **plan.updates},
-        scatters=scope.scatters | plan.scatters,
-    ):
-        done: set[Node] = set()
-        if plan.scans:
-            # A scan's loads come before the rest of the body, and so must the tests of their bounds.
-            inside = defined_in(loop.body)
-            tests = [
-                each
-                for each in loop.body
-                if isinstance(each, Requirement) and inside.isdisjoint(steering(each))
-            ]
-            writer.write(tests)
-            done.update(tests)
-        for scan in plan.scans:
-            done |= _write_scan(writer, scan, starts[scan.carried], axis, done)
-        for each, fold in plan.reductions.items():
-            writer.define(each.value, neutral(fold, each.value.type))
-        writer.write([node for node in loop.body if node not in done])
-    writer.location = loop.location
-    for each, fold in plan.reductions.items():
-        total = writer.kept(reduced(fold, yielded(writer, each.following, each.value), (axis,)))
-        start = starts[each]
-        if each.start == fold.neutral_in(each.value.type) and fold.op not in ("greater", "lesser"):
-            start = neutral(fold, start.type)
-        combined = operation(fold.op, [start, total], total.type)
-        writer.scope.values[each.final] = writer.kept(combined, each.final)
-    for each in plan.overwritten:
-        _write_last(writer, each, starts[each], axis, loop)
+# Most elements are in a loop for its first few passes, so only a pass that is dearer than this is worth a mask.
+_CHEAP_PASS = 72
 
 
-def _write_scan(writer: Writer, scan: Scan, start: Code, axis: Axis, done: set[Node]) -> set[Node]:
-    """Compute a variable's value in all passes. Return the nodes that need not be printed again."""
-    carried = scan.carried
-    assert carried.following
-    nodes = [node for node in scan.nodes if node not in done]
-    writer.define(carried.value, neutral(scan.fold, start.type))
-    writer.write(nodes)
-    hint = f"{writer.values.name_of(carried.value) or 'total'}_so_far"
-    partial = writer.kept(running(scan.fold, start, writer.operand(carried.following), axis), hint=hint)
-    for value, subscript in ((carried.value, ":-1"), (carried.final, "-1")):
-        writer.define(value, along_last(partial, subscript))
-    finished: set[Node] = set()
-    stale = {carried.value}
-    for node in nodes:
-        if isinstance(node, If | Loop):
-            stale.update(defined_by(node) if not stale.isdisjoint(read_in([node])) else ())
-        elif carried.following in defined_by(node):
-            writer.define(defined_by(node)[0], along_last(partial, "1:"))
-            finished.add(node)
-        elif stale.isdisjoint(read_in([node])):
-            finished.add(node)
-        else:
-            stale.update(defined_by(node))
-    return finished
-
-
-def _write_last(writer: Writer, carried: Carried, start: Code, axis: Axis, loop: Loop) -> None:
-    """Give a variable its value from the last pass, or leave it its start if there is none."""
-    assert axis.counter
-    values = yielded(writer, carried.following, carried.value)
-    others = tuple(each for each in values.axes if each is not axis)
-    last = along_last(expanded(values, (*others, axis)), "-1") if axis in values.axes else values
-    if (writer.scope.certain or loop.facts).prove(axis.counter.count - 1):
-        writer.define(carried.final, last)
-        return
-    variable = writer.variable(last.type, in_depth_order([*others, *start.axes]), carried.final)
-    writer.assign(variable, expanded(start, variable.axes))
-    body: list[Statement] = []
-    with writer.into(body):
-        writer.assign(variable, expanded(last, variable.axes))
-    writer.statements.append(Block("if", writer.is_negative(-axis.counter.count), body))
-    writer.scope.values[carried.final] = variable
-
-
-def _range_of(writer: Writer, counter: Counter, count: Polynomial | None = None) -> list[Code]:
+def range_of(writer: Writer, counter: Counter, count: Polynomial | None = None) -> list[Code]:
     """Return the arguments of `range` for a counter, which may be given another count."""
     stop = writer.integer(counter.first + (counter.count if count is None else count) * counter.step)
     if counter.step != 1:
@@ -168,11 +83,11 @@ def _attempt(writer: Writer, loop: Loop, starts: dict[Carried, Code], guess: _Gu
     if counter and counter.index.value:
         count = counter.count
         if writer.varying(count):
-            count = writer.scalar(call("np.max", [writer.integer(count)], keywords="initial=0"))
+            count = writer.as_atom(call("np.max", [writer.integer(count)], keywords="initial=0"))
         index = writer.variable(I64, (), counter.index.value, hint="i")
         writer.scope.values[counter.index.value] = index
         block = Block(
-            "for", call("range", _range_of(writer, counter, count)), [], index=index, location=loop.location
+            "for", call("range", range_of(writer, counter, count)), [], index=index, location=loop.location
         )
     if guess.diverges:
         active = writer.variable(BOOL, writer.scope.axes, hint="active")
@@ -245,7 +160,11 @@ def _write_diverging_pass(
     results = [writer.values.new(each.value) for each in variables] + [writer.values.new(TRUE) for _ in stops]
     running_arm = Arm(loop.body, [*(each.following or each.value for each in variables), *stops])
     resting_arm = Arm([], [*(each.value for each in variables), *(None for _ in stops)])
-    write_if(writer, If(is_active, running_arm, resting_arm, results, location=loop.location, facts=facts))
+    write_if(
+        writer,
+        If(is_active, running_arm, resting_arm, results, location=loop.location, facts=facts),
+        _CHEAP_PASS,
+    )
     remains = _snapshot(writer, negation(writer.operand(results[-1]))) if stops else None
     _advance(writer, variables, [writer.operand(result) for result in results[: len(variables)]], guess)
     if remains:

@@ -1,23 +1,25 @@
 """Prints what has to do with memory or may fail: allocations, loads, stores and requirements."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from poseidon_lab.emit.numpy.arrays import aligned, bare, call, expanded, infix, numpy_type, tuple_of
-from poseidon_lab.emit.numpy.code import Block, Code, Effect, Global, Literal, Write
+from poseidon_lab.emit.numpy.code import RAISE, ZEROS, Block, Code, Effect, Global, Literal, Write
 from poseidon_lab.emit.numpy.facts import Facts
 from poseidon_lab.emit.numpy.folds import Fold
 from poseidon_lab.emit.numpy.operations import cast, negation, operation, selection, truth_behind
 from poseidon_lab.emit.numpy.places import Places
 from poseidon_lab.emit.numpy.polynomials import Polynomial
 from poseidon_lab.emit.numpy.reductions import neutral, reduced
+from poseidon_lab.emit.numpy.spelling import EXCEPTIONS
 from poseidon_lab.emit.numpy.tree import Access, Requirement
 from poseidon_lab.emit.numpy.writer import Storage, Writer, any_of
 from poseidon_lab.ir.types import BOOL, Type
 from poseidon_lab.ir.values import Value
 
-# This is the operator of an expression that allocates an array. Its argument is the shape.
-ZEROS = "zeros"
+# A front end words the message in this way if the user's own code raises an exception.
+_RAISED = re.compile(r"the function raises (?P<kind>\w+)(?:: (?P<message>.*))?", re.DOTALL)
 
 
 def allocate(writer: Writer, array: Value, type_: Type, shape: Sequence[Polynomial], facts: Facts) -> None:
@@ -28,7 +30,7 @@ def allocate(writer: Writer, array: Value, type_: Type, shape: Sequence[Polynomi
         # Each point gets room for the longest.
         lengths = writer.integer(shape[0]) if len(shape) == 1 else None
         assert lengths, "An array whose length varies has one axis."
-        shape = [writer.scalar(call("np.max", [lengths], keywords="initial=0"))]
+        shape = [writer.as_atom(call("np.max", [lengths], keywords="initial=0"))]
     extents = [facts.clamped(extent) for extent in [*(counter.count for counter in scope.counters), *shape]]
     zeros = call("np.zeros", [tuple_of([writer.integer(extent) for extent in extents])], type_)
     if type_ is not Type.F64:
@@ -59,6 +61,12 @@ def store(writer: Writer, access: Access) -> None:
         value = truth_behind(value) or cast(value, BOOL)
     if fold := scope.updates.get(access):
         _update(writer, places, fold, value)
+        return
+    counter = access.index.as_atom
+    tally = writer.tallies.get(counter.value) if counter and counter.value else None
+    if tally and tally[1].axes == scope.axes and not scope.mask and not writer.arrays[access.array].counters:
+        args = [places.flat_array(), *tally, expanded(value, scope.axes)]
+        writer.statements.append(Effect(call("_compress", args), array, writer.location))
         return
     place = places.best()
     target = place.code
@@ -119,16 +127,24 @@ def require(writer: Writer, requirement: Requirement) -> None:
             is_harmless = isinstance(condition, Polynomial) and if_empty.prove(condition)
             if not is_harmless and not scope.certain.prove(axis.counter.count - 1):
                 test = infix("and", writer.is_negative(-axis.counter.count), test, BOOL)
-    kind = "IndexError" if "index" in requirement.message.lower() else "ValueError"
-    message = repr(requirement.message)
-    if '"' not in message:
-        message = f'"{message[1:-1]}"'
-    text = Code(message.replace("{", "{{").replace("}", "}}"))
-    failure = Effect(Code("raise {0}({1})", (Global(kind), text)))
+    failure = Effect(_raising(requirement.message))
     is_certain = isinstance(test, Literal)
     writer.statements.append(
         failure if is_certain else Block("if", test, [failure], location=writer.location)
     )
+
+
+def _raising(message: str) -> Code:
+    """Return the statement that raises the user's own kind of exception, if that is one of Python's."""
+    kind = "IndexError" if "index" in message.lower() else "ValueError"
+    if (raised := _RAISED.fullmatch(message)) and raised["kind"] in EXCEPTIONS:
+        kind = raised["kind"]
+        message = raised["message"] or ""
+    text = repr(message)
+    if '"' not in text:
+        text = f'"{text[1:-1]}"'
+    quoted = Code(text.replace("{", "{{").replace("}", "}}"))
+    return Code("raise {0}({1})", (Global(kind), quoted), op=RAISE)
 
 
 def _at_worst(writer: Writer, margin: Polynomial, facts: Facts) -> Polynomial:

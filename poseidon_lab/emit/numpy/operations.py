@@ -18,6 +18,7 @@ from poseidon_lab.emit.numpy.arrays import (
     unaligned,
 )
 from poseidon_lab.emit.numpy.code import Code, Literal, defining
+from poseidon_lab.emit.tidying.constants import NamedConst
 from poseidon_lab.ir.operators import COMPARISONS, INTEGER_OPS, OPERATORS
 from poseidon_lab.ir.types import BOOL, I64, Type, convert
 from poseidon_lab.ir.values import Const
@@ -28,8 +29,12 @@ _WRAPPING = {"iadd": "np.add", "isub": "np.subtract", "imul": "np.multiply"}
 _FUNCTIONS = {"fabs": "np.abs", "maximum": "np.maximum", "minimum": "np.minimum"}
 # NumPy lacks these functions, so a helper applies that of `math` to one element after another.
 NOT_IN_NUMPY = frozenset({"erf", "erfc", "lgamma", "tgamma"})
+# A tree has these operators too, each of which is a helper.
+ERRORS_OF_SUMS = ("two_sum_error", "two_difference_error")
 # An fma with this flag is printed as a call of a helper, and any other as a * b + c.
 EXACT = "exact"
+# This is the operator of a product that an fma adds to a sum, as in np.dot.
+DOT_TERM = "dot term"
 
 
 def is_neutral(code: Code) -> bool:
@@ -61,6 +66,8 @@ def operation(op: str, args: Sequence[Code], type_: Type) -> Code:
             return infix(INTEGER_OPS[op], left, right, I64)
     if op in _FUNCTIONS:
         return mapped(_FUNCTIONS[op], args, type_, op)
+    if op in ERRORS_OF_SUMS:
+        return mapped(f"_{op}", args, type_)
     operator = OPERATORS[op]
     if operator.symbol:
         return infix(operator.symbol, args[0], args[1], type_, op)
@@ -81,12 +88,14 @@ def fma(a: Code, b: Code, c: Code, *, is_exact: bool) -> Code:
     product = defining(negated.args[0]) if negated.op == "neg" else None
     if product and product.op == "mul" and _are_same(product.args, (a, b)):
         return mapped("_product_error", [a, b], a.type)
-    if is_exact and not is_neutral(c):
+    if is_neutral(c):
+        return infix("*", a, b, a.type, DOT_TERM)
+    if is_exact:
         return mapped("_fma", [a, b, c], a.type)
     if negated.op == "neg":
         return operation("sub", [operation("mul", [a, b], a.type), negated.args[0]], a.type)
     for factor, other in ((a, b), (b, a)):
-        if (positive := _negative_of(factor)) and not is_neutral(c):
+        if positive := _negative_of(factor):
             return operation("sub", [c, operation("mul", [positive, other], a.type)], a.type)
     return operation("add", [operation("mul", [a, b], a.type), c], a.type)
 
@@ -94,6 +103,8 @@ def fma(a: Code, b: Code, c: Code, *, is_exact: bool) -> Code:
 def _negative_of(code: Code) -> Code | None:
     """Return what the expression is the negative of, if it is written with a minus."""
     source = defining(code)
+    if isinstance(source, Literal) and isinstance(named := source.constant, NamedConst):
+        return literal(replace(named, value=-named.value, is_negated=False)) if named.is_negated else None
     if isinstance(source, Literal) and source.constant.value < 0 and source.type.is_float:
         return literal(Const(-source.constant.value, source.type))
     return source.args[0] if source.op == "neg" else None
@@ -161,8 +172,11 @@ def cast(code: Code, type_: Type) -> Code:
 def integer_sum(terms: Sequence[tuple[int, Sequence[Code]]]) -> Code:
     """Return the code for a sum of products, each given by its coefficient and its factors."""
     total: Code | None = None
-    # Scalars are added first, and a sum does not begin with a minus if it need not.
+    terms = [term for term in terms if not any(map(is_neutral, term[1]))]
+    # Scalars are added first, but for a lone number, and a sum does not begin with a minus if it need not.
     ordered = sorted(terms, key=lambda term: (sum(len(each.axes) for each in term[1]), not term[1]))
+    if len(ordered) > 1 and not ordered[0][1]:
+        ordered.append(ordered.pop(0))
     if not any(each.axes for _, factors in terms for each in factors) or ordered[0][0] < 0:
         ordered.sort(key=lambda term: term[0] < 0)
     for coefficient, factors in ordered:

@@ -18,6 +18,7 @@ from poseidon_lab.emit.numpy.arrays import call, expanded, suffixed
 from poseidon_lab.emit.numpy.code import (
     Assign,
     Axis,
+    Block,
     Code,
     Effect,
     Variable,
@@ -25,6 +26,7 @@ from poseidon_lab.emit.numpy.code import (
     defining,
     viewed,
 )
+from poseidon_lab.emit.numpy.comments import comments_for
 from poseidon_lab.emit.numpy.helpers import HELPERS, with_callees
 from poseidon_lab.emit.numpy.integers import Integers
 from poseidon_lab.emit.numpy.layouts import shapes_of
@@ -35,10 +37,13 @@ from poseidon_lab.emit.numpy.simplifying import Simplifier
 from poseidon_lab.emit.numpy.spelling import Speller, names_for
 from poseidon_lab.emit.numpy.structuring import structured
 from poseidon_lab.emit.numpy.tidying import tidied
-from poseidon_lab.emit.numpy.tree import Allocation, Counter, Values, walk
+from poseidon_lab.emit.numpy.tree import Allocation, Counter, Values, escaping_arrays, walk
 from poseidon_lab.emit.numpy.vectorizing import Vectorizer
 from poseidon_lab.emit.numpy.writer import Scope, Storage
+from poseidon_lab.emit.tidying.constants import with_named_constants
+from poseidon_lab.errors import LabError
 from poseidon_lab.ir import naming, passes
+from poseidon_lab.ir.commentary import Commentary
 from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.function import Function, Param
 from poseidon_lab.ir.instructions import CHECKED, Instr, Tick, Touch
@@ -54,10 +59,11 @@ class Style:
 
     # These fmas of `prepared(function)` are computed by a helper, and the others as a * b + c. None means all.
     exact_fmas: Container[Value] | None = None
-    # Whether loops may become axes.
-    raises_loops: bool = True
     # These are the shapes of the explored arrays, or for an integer its value, by the parameters' names.
     sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    # This says how often an explored call runs each block, by the labels.
+    visits: Mapping[int, float] = field(default_factory=dict)
+    commentary: Commentary = field(default_factory=Commentary)
 
 
 @dataclass(frozen=True)
@@ -68,13 +74,15 @@ class Piece:
     made: dict[str, str]
     # These are all the variables that the lines and the results name.
     names: frozenset[str]
-    # The lines need `import numpy as np`, these other modules, and these definitions of helpers and tables.
+    # The lines need `import numpy as np`, these other modules, and these definitions of constants and helpers.
     modules: list[str]
-    support: dict[str, str]
+    constants: dict[str, str]
+    helpers: dict[str, str]
     # These loops still run over single numbers. A place may be unknown.
     scalar_loops: list[Location | None]
-    # This many loops have become axes.
+    # This many loops have become axes, and this many are printed as loops.
     raised_loops: int
+    kept_loops: int
 
 
 def prepared(function: Function) -> Function:
@@ -105,6 +113,7 @@ def numpy_piece(
     """
     style = style or Style()
     function = _with_exact_fmas(prepared(function), style.exact_fmas)
+    function = with_named_constants(function, style.commentary.constants)
     if points is None:
         points = (
             () if any(param.rank for param in function.params) else [each.name for each in function.params]
@@ -119,7 +128,7 @@ def numpy_piece(
     # The last statement reads all that is handed over. A second reading keeps a variable from being nested there.
     handed = [*results, *made.values()]
     ending = Effect(Code(args=(*handed, *(handed if names_results else made.values()))))
-    statements = tidied([*printer.writer.statements, ending], list(made.values()))
+    statements = tidied([*printer.writer.statements, ending], list(made.values()), may_share=not points)
 
     hidden = {*taken, *arguments.values()}
     tables = printer.writer.tables
@@ -128,12 +137,12 @@ def numpy_piece(
         table.variable.is_fixed = True
         hidden.add(table.variable.hint)
     names = names_for(statements, hidden, spare)
-    speller = Speller({table.variable: table.variable.hint for table in tables} | names, hidden)
-    lines = speller.lines(statements[:-1])
+    comments = comments_for(statements, style.commentary.comments)
+    speller = Speller({table.variable: table.variable.hint for table in tables} | names, hidden, comments)
+    lines = [*speller.lines(statements[:-1]), *speller.comments_on(ending)]
     texts = [speller.expression(code) for code in ending.code.args]
     helpers = with_callees(speller.helpers)
-    support = {table.variable.hint: speller.lines([table])[0] for table in tables}
-    support |= {name: HELPERS[name] for name in helpers}
+    constants = speller.constants | {table.variable.hint: speller.lines([table])[0] for table in tables}
     modules = speller.modules | {"math" for name in helpers if "math." in HELPERS[name]}
     return Piece(
         lines,
@@ -141,9 +150,11 @@ def numpy_piece(
         {name: text.text for name, text in zip(made, texts[len(results) :])},
         frozenset(names.values()),
         sorted(modules),
-        support,
+        constants,
+        {name: HELPERS[name] for name in helpers},
         [loop.location for loop, is_scalar in printer.writer.scalar_loops.items() if is_scalar],
         sum(printer.writer.is_axis.values()),
+        sum(isinstance(each, Block) and each.is_loop for each in all_statements(statements)),
     )
 
 
@@ -163,18 +174,23 @@ class _Printer:
     ) -> None:
         values = Values(function.next_id, dict(function.names))
         integers = Integers(function)
-        nodes, returned = structured(function, values)
+        nodes, returned = structured(function, values, style.visits)
         self._nodes, self._returned = Simplifier(integers, values, integers.at_start).run(nodes, returned)
         shapes = shapes_of(self._nodes, integers.shapes)
         self._points = points
         # Each point needs its own copy of a local array, and for that the points must lie along one axis.
         self._is_flat = bool(points) and any(isinstance(node, Allocation) for node in walk(self._nodes))
+        if points and escaping_arrays(self._nodes):
+            raise LabError(
+                f"{function.name} makes an array in a loop and reads it after the loop, which cannot be printed for "
+                'all points at once. Make the array before the loop, or use source("numba").'
+            )
         sizes = {
             value: size
             for param in function.params
             for value, size in zip(param.shape or [param.value], style.sizes.get(param.name, ()))
         }
-        planner = Planner(shapes, sizes) if style.raises_loops and not points else None
+        planner = None if points else Planner(self._nodes, shapes, sizes)
         self.writer = writer = Vectorizer(self._nodes, values, integers, shapes, planner)
 
         for param in function.params:
@@ -215,7 +231,7 @@ class _Printer:
                 variable.spans = frozenset([param.name])
             writer.scope = replace(writer.scope, axes=(axis,))
             return
-        count = writer.scalar(Code("np.prod({0}, dtype=np.int64)", (shape,)), "count")
+        count = writer.as_atom(Code("np.prod({0}, dtype=np.int64)", (shape,)), "count")
         facts = writer.integers.at_start.assuming(count)
         index = writer.values.new(integer(0), "point")
         counter = Counter(writer.integers.leaf(index).highest, ZERO, 1, count)

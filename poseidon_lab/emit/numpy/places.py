@@ -142,7 +142,7 @@ class Places:
         ]
         space = " " if any(end.args for end in ends) else ""
         form = "{0}" + space * (start != 0) + ":" + space * (stop is not None) + "{1}"
-        return Code(form + (f":{stride}" if stride > 1 else ""), tuple(ends))
+        return Code(form + (f"{space}:{space}{stride}" if stride > 1 else ""), tuple(ends))
 
     def _strided(self) -> Place | None:
         """Spell an access whose flat index follows each axis evenly."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from poseidon_lab.emit.numpy.dependences import Dependences
 from poseidon_lab.emit.numpy.folds import SUM, Fold, chain_from
 from poseidon_lab.emit.numpy.polynomials import Polynomial
+from poseidon_lab.emit.numpy.searches import Search, search_in
 from poseidon_lab.emit.numpy.tree import (
     Access,
     Allocation,
@@ -21,6 +22,7 @@ from poseidon_lab.emit.numpy.tree import (
     Node,
     defined_by,
     defined_in,
+    escaping_arrays,
     pruned,
     read_in,
     sources,
@@ -51,6 +53,7 @@ class Plan:
     reductions: dict[Carried, Fold] = field(default_factory=dict)
     # Each of these may need those before it.
     scans: list[Scan] = field(default_factory=list)
+    search: Search | None = None
     # No pass reads these, so they end with the value of the last.
     overwritten: list[Carried] = field(default_factory=list)
     # These loads and stores update elements that several passes may share.
@@ -62,7 +65,10 @@ class Plan:
 class Planner:
     """`sizes` has the explored extents and integer arguments, as far as they are known."""
 
-    def __init__(self, shapes: Mapping[Operand, list[Polynomial]], sizes: Mapping[Value, int]) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], shapes: Mapping[Operand, list[Polynomial]], sizes: Mapping[Value, int]
+    ) -> None:
+        self._escaping = escaping_arrays(nodes)
         self._shapes = shapes
         self._sizes = sizes
         self._plans: dict[Loop, Plan | None] = {}
@@ -76,7 +82,7 @@ class Planner:
                 counter is not None
                 and loop.stop == FALSE
                 and self._is_worthwhile(loop)
-                and _plan_variables(loop, counter, plan)
+                and _plan_variables(loop, plan)
                 and self._plan_memory(loop, counter, plan)
             )
             self._plans[loop] = plan if is_possible else None
@@ -84,9 +90,11 @@ class Planner:
 
     def _is_worthwhile(self, loop: Loop) -> bool:
         """Tell whether the loop is better as an axis than as a loop round whole-array statements."""
-        varying = _varying(loop)
+        varying = varying_in(loop)
         for node in walk(loop.body):
-            if isinstance(node, Allocation) and node.length.constant is None:
+            if isinstance(node, Allocation) and (
+                node.length.constant is None or node.instr.value in self._escaping
+            ):
                 return False
             diverges = isinstance(node, If | Loop) and not varying.isdisjoint(steering(node))
             if diverges and any(self._is_long_axis(each) for each in walk([node]) if isinstance(each, Loop)):
@@ -156,7 +164,7 @@ class Planner:
         return True
 
 
-def _varying(loop: Loop) -> set[Value]:
+def varying_in(loop: Loop) -> set[Value]:
     """Return the values that may differ from one pass to another."""
     stored = {node.array for node in walk(loop.body) if isinstance(node, Access) and node.stored}
     varying = set(defined_by(loop)) | {array for array in stored if isinstance(array, Value)}
@@ -187,7 +195,7 @@ def _only_multiplies(loop: Loop) -> bool:
     return True
 
 
-def _plan_variables(loop: Loop, counter: Counter, plan: Plan) -> bool:
+def _plan_variables(loop: Loop, plan: Plan) -> bool:
     waiting = []
     read = read_in(loop.body) | {each.following for each in loop.carried}
     for each in loop.carried:
@@ -204,7 +212,8 @@ def _plan_variables(loop: Loop, counter: Counter, plan: Plan) -> bool:
         scans = (_scan(loop, each, unknown - {each.value}) for each in waiting)
         scan = next(filter(None, scans), None)
         if scan is None:
-            return False
+            plan.search = search_in(loop, waiting)
+            return plan.search is not None
         plan.scans.append(scan)
         waiting.remove(scan.carried)
     return True

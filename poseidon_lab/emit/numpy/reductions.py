@@ -18,7 +18,7 @@ from poseidon_lab.emit.numpy.arrays import (
 )
 from poseidon_lab.emit.numpy.code import VIEW, Axes, Axis, Code, defining
 from poseidon_lab.emit.numpy.folds import FOLDS, SUM, Fold
-from poseidon_lab.emit.numpy.operations import cast, truth_behind
+from poseidon_lab.emit.numpy.operations import DOT_TERM, cast, truth_behind
 from poseidon_lab.ir.types import BOOL, F32, I64, Type
 
 
@@ -27,8 +27,11 @@ def reduced(fold: Fold, terms: Code, over: Axes) -> Code:
     source = defining(terms)
     if fold.op == "ior" and (truth := truth_behind(terms)):
         return cast(reduced(FOLDS["or"], truth, over), I64)
-    if fold is SUM and source.op == "mul" and (product := _contraction(source, over)):
+    if fold is SUM and source.op in ("mul", DOT_TERM) and (product := _contraction(source, over)):
         return product
+    truth = truth_behind(terms)
+    if fold is SUM and terms.type is I64 and truth and set(truth.axes) == set(over):
+        return call("np.count_nonzero", [truth])
     keywords = []
     if fold is SUM and source.op == "cast" and source.args[0].type in (F32, BOOL) and terms.type is not F32:
         # NumPy converts a few elements at a time then.
@@ -60,6 +63,9 @@ def _contraction(product: Code, over: Axes) -> Code | None:
         return None
     kept = tuple(axis for axis in product.axes if axis not in over)
     shared = set(left.axes) & set(right.axes)
+    if shared == set(product.axes) == set(over) and (product.op != DOT_TERM or len(over) > 1):
+        # A plain sum is pairwise, and so more accurate.
+        return None
     if shared == set(over) and len(over) == 1:
         if kept and kept[0] in right.axes and len(left.axes) > 1:
             left, right = right, left
@@ -71,9 +77,6 @@ def _contraction(product: Code, over: Axes) -> Code | None:
             args = (aligned(left, (*rows, *over)), aligned(right, (*over, *columns)))
             needs = (Precedence.UNARY, Precedence.UNARY)
             return Code("{0} @ {1}", args, product.type, (*rows, *columns), Precedence.PRODUCT, needs)
-    if set(left.axes) == set(right.axes) and not kept:
-        # A plain sum is pairwise, and so more accurate.
-        return None
     letters = dict(zip(in_depth_order(product.axes), string.ascii_lowercase[8:]))
     first, second, result = (
         "".join(letters[axis] for axis in axes) for axes in (left.axes, right.axes, kept)

@@ -22,9 +22,10 @@ from poseidon_lab.emit.numpy.tree import (
     defined_in,
     pruned,
     read_in,
+    walk,
 )
+from poseidon_lab.emit.numpy.wide_sums import with_late_carries
 from poseidon_lab.ir.instructions import (
-    GUARD,
     Alloca,
     Check,
     Comparison,
@@ -43,7 +44,7 @@ from poseidon_lab.ir.values import FALSE, TRUE, Const, Operand, Value, integer
 # Beside the IR's operators, an `Operation` in a tree may have one of these. The first two pass on a NaN, as NumPy's do.
 # "greater" gives its second operand if that is greater than its first, and else the first; "lesser" is its mirror.
 _PASSING_NAN = {"fmax": "maximum", "fmin": "minimum"}
-# A load or a requirement is compared with this many nodes before it, which is more than one statement has.
+# A requirement is compared with this many nodes before it, which is more than one statement has.
 _LOOK_BACK = 200
 
 
@@ -53,6 +54,7 @@ class Simplifier:
         self._values = values
         self._facts = facts
         self._replacements: dict[Operand, Operand] = {}
+        self._loaded: dict[tuple[Operand, Polynomial], Value] = {}
 
     def run(self, nodes: Sequence[Node], returned: Sequence[Operand]) -> tuple[list[Node], list[Operand]]:
         simplified = self._nodes(nodes)
@@ -83,25 +85,34 @@ class Simplifier:
                     self._append(each, written)
         return written
 
-    def _append(self, node: Node, written: list[Node]) -> None:
-        """Append a node, unless an earlier load has its value, or an earlier requirement can be made to do its work."""
-        if isinstance(node, Access | Requirement):
+    @staticmethod
+    def _append(node: Node, written: list[Node]) -> None:
+        """Append a node, unless it is a requirement and an earlier one can be made to do its work."""
+        if isinstance(node, Requirement):
             for position in reversed(range(max(0, len(written) - _LOOK_BACK), len(written))):
                 earlier = written[position]
-                if isinstance(earlier, If | Loop) or (isinstance(earlier, Access) and earlier.stored):
-                    break
-                if isinstance(node, Access) and isinstance(earlier, Access):
-                    if not node.stored and (node.array, node.index) == (earlier.array, earlier.index):
-                        self._replace(node.instr.value, earlier.instr.value)
-                        return
-                elif (
-                    isinstance(node, Requirement)
-                    and isinstance(earlier, Requirement)
-                    and _tightens(node, earlier)
-                ):
+                if isinstance(earlier, Requirement) and _tightens(node, earlier):
                     written[position] = replace(earlier, condition=node.condition)
                     return
         written.append(node)
+
+    def _access(self, instr: Load | Store) -> list[Node]:
+        """Return the access, or nothing for a load whose value is known from an earlier one."""
+        access = Access(instr, self._integers.of(instr.index, self._facts), self._facts)
+        key = instr.pointer, access.index
+        if isinstance(instr, Store):
+            self._forget_loads([instr])
+        elif key in self._loaded:
+            return self._instead(instr, self._loaded[key])
+        else:
+            self._loaded[key] = instr.value
+            self._rank(instr.value)
+        return [access]
+
+    def _forget_loads(self, nodes: Sequence[Node]) -> None:
+        """Forget what was loaded from the arrays that these nodes store into."""
+        stored = {node.pointer for node in walk(nodes) if isinstance(node, Store)}
+        self._loaded = {key: value for key, value in self._loaded.items() if key[0] not in stored}
 
     def _instruction(self, instr: Instr) -> list[Node]:
         integers = self._integers
@@ -114,9 +125,7 @@ class Simplifier:
             case Alloca():
                 return [Allocation(instr, integers.of(instr.length, facts), facts)]
             case Load() | Store():
-                access = Access(instr, integers.of(instr.index, facts), facts)
-                self._rank(instr.result)
-                return [access]
+                return self._access(instr)
             case Select() if (simpler := self._simpler_select(instr)) is not None:
                 return self._instead(instr, simpler)
             case Logic() if (simpler := self._simpler_logic(instr)) is not None:
@@ -147,20 +156,22 @@ class Simplifier:
         definition = self._integers.definitions.get(condition)
         if definition and definition.op == "and":
             return [node for part in definition.args for node in self._check(part, check)]
-        if condition == TRUE:
-            return []
         facts = self._facts
+        if condition == TRUE or (
+            isinstance(definition, Comparison) and self._integers.decided(definition, facts) == TRUE
+        ):
+            return []
         self._facts = self._integers.assuming(condition, True, facts)
         margin = self._integers.margin(condition, facts)
-        if margin is not None and facts.prove(margin):
-            return []
         return [Requirement(condition if margin is None else margin, check.message, check.location, facts)]
 
     def _simpler_logic(self, instr: Logic) -> Operand | None:
         if instr.op == "not":
             (operand,) = instr.args
             inner = self._integers.definitions.get(operand)
-            return inner.args[0] if inner and inner.op == "not" else {TRUE: FALSE, FALSE: TRUE}.get(operand)
+            if isinstance(operand, Const):
+                return FALSE if operand.value else TRUE
+            return inner.args[0] if inner and inner.op == "not" else None
         neutral = TRUE if instr.op == "and" else FALSE
         for one, other in (instr.args, instr.args[::-1]):
             if isinstance(one, Const):
@@ -231,28 +242,25 @@ class Simplifier:
                 self._replace(result, self._optional(operand) or anything(result))
             return nodes
         facts = self._facts
+        loaded = self._loaded
         arms = []
         for arm, holds in zip(node.arms, (True, False)):
             self._facts = self._integers.assuming(condition, holds, facts)
+            self._loaded = dict(loaded)
             nodes = self._nodes(arm.nodes)
             arms.append(Arm(nodes, list(map(self._optional, arm.yields))))
         self._facts = facts
+        self._loaded = loaded
+        self._forget_loads([node])
         inner = [each for arm in arms for each in pruned(arm.nodes, arm.yields)]
         if not all(map(_is_trifle, inner)):
-            is_guard = node.is_guard or self._is_guard(condition)
-            return [If(condition, arms[0], arms[1], node.results, is_guard, node.location, facts)]
+            return [replace(node, condition=condition, if_true=arms[0], if_false=arms[1], facts=facts)]
         # Such arms may as well both run.
         inner = [each for arm in arms for each in arm.nodes if _is_trifle(each)]
         for result, first, second in zip(node.results, arms[0].yields, arms[1].yields):
             operands = (condition, first or second or anything(result), second or first or anything(result))
             inner += self._instruction(Select(operands, result, location=node.location))
         return inner
-
-    def _is_guard(self, condition: Operand) -> bool:
-        test = self._integers.definitions.get(condition)
-        if test and test.op == "and":
-            return any(map(self._is_guard, test.args))
-        return test is not None and GUARD in test.flags
 
     def _loop(self, loop: Loop) -> list[Node]:
         facts = self._facts
@@ -275,10 +283,13 @@ class Simplifier:
             for value, (start, step) in inductions.items():
                 if step.constant:
                     self._facts = self._facts.assuming((self._integers.of(value, facts) - start) * step)
+        self._forget_loads([loop])
+        loaded = dict(self._loaded)
         head = self._nodes(loop.head)
         condition = self._operand(loop.condition)
         self._facts = self._integers.assuming(condition, True, self._facts)
         body = prologue + self._nodes(loop.body)
+        self._loaded = loaded
         self._facts = facts
         carried = [replace(each, following=self._optional(each.following)) for each in loop.carried]
         loop = replace(loop, carried=carried, head=head, condition=condition, body=body)
@@ -307,7 +318,8 @@ class Simplifier:
                 self._replace(each.final, each.following)
             else:
                 carried.append(each)
-        return [replace(loop, carried=carried), *epilogue]
+        loop = replace(loop, carried=carried)
+        return [*with_late_carries(loop, self._integers.definitions, self._values), *epilogue]
 
 
 def _tightens(later: Requirement, earlier: Requirement) -> bool:

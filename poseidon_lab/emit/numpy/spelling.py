@@ -1,13 +1,14 @@
 """Gives variables their names, and turns statements into lines of text."""
 
 import itertools
-import keyword
 import math
-import unicodedata
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence, Set
+
+import numpy as np
 
 from poseidon_lab.emit.infix import Expression, Precedence, decimal
-from poseidon_lab.emit.numpy.arrays import numpy_type
+from poseidon_lab.emit.notes import commented
+from poseidon_lab.emit.numpy.arrays import literal, numpy_type
 from poseidon_lab.emit.numpy.code import (
     Assign,
     Block,
@@ -22,19 +23,20 @@ from poseidon_lab.emit.numpy.code import (
     variables_in,
 )
 from poseidon_lab.emit.numpy.helpers import HELPERS
+from poseidon_lab.emit.tidying.constants import NamedConst
 from poseidon_lab.ir import naming
-from poseidon_lab.ir.types import BOOL
+from poseidon_lab.ir.types import BOOL, F32
+from poseidon_lab.ir.values import Const
 
-BUILTINS = frozenset({"len", "max", "min", "range", "ValueError", "IndexError"})
+_KINDS_OF_ERROR = (
+    "Arithmetic Assertion FloatingPoint Index NotImplemented Overflow Runtime Type Value ZeroDivision"
+)
+# Printed code may raise these.
+EXCEPTIONS = frozenset(f"{kind}Error" for kind in _KINDS_OF_ERROR.split())
+BUILTINS = frozenset({"len", "max", "min", "range", *EXCEPTIONS})
 # No variable gets one of these names.
 RESERVED = frozenset({"np", "math", "builtins", *BUILTINS, *HELPERS})
 _INDENT = "    "
-
-
-def python_name(text: str) -> str:
-    """Return the user's name if Python can have it, and otherwise one that is close to it."""
-    is_plain = text.isidentifier() and unicodedata.normalize("NFKC", text) == text and text != "__debug__"
-    return text if is_plain and not keyword.iskeyword(text) else naming.identifier(text)
 
 
 def names_for(
@@ -51,6 +53,9 @@ def names_for(
     for variable, (first, last) in sorted(spans.items(), key=lambda entry: entry[1]):
         if variable.is_fixed:
             continue
+        if variable in lifetimes.unread_indices and "_" not in taken:
+            names[variable] = "_"
+            continue
         source = lifetimes.copied.get(variable)
         # A copy that goes on under the name of its source needs no line.
         inherited = [names[source]] if source in names and not variable.is_users else []
@@ -66,7 +71,7 @@ def names_for(
 def _candidates(variable: Variable) -> Iterable[str]:
     if not variable.hint:
         return (f"t{number}" for number in itertools.count(1))
-    stem = python_name(variable.hint)
+    stem = "i" if variable.hint == "_" else naming.python_identifier(variable.hint)
     first = "jklm" if stem == "i" else [f"{stem}_"] if stem in RESERVED else []
     return itertools.chain([stem], first, (f"{stem}_{number}" for number in itertools.count(2)))
 
@@ -78,6 +83,8 @@ class _Lifetimes:
         self.spans: dict[Variable, tuple[int, int]] = {}
         # This has the variable that each is first copied from, if it is.
         self.copied: dict[Variable, Variable] = {}
+        self.unread_indices: set[Variable] = set()
+        self._read: set[Variable] = set()
         self._position = 0
         self._visit(statements)
 
@@ -86,6 +93,7 @@ class _Lifetimes:
             self._position += 1
             start = self._position
             for variable in variables_in(expressions(statement)):
+                self._read.add(variable)
                 first, _ = self.spans.get(variable, (0, 0))
                 self.spans[variable] = first, start
             if assigned := assigned_by(statement):
@@ -96,6 +104,8 @@ class _Lifetimes:
                 self.spans[assigned] = first, start + 1
             if isinstance(statement, Block):
                 self._visit([*statement.body, *statement.otherwise])
+                if statement.index and statement.index not in self._read:
+                    self.unread_indices.add(statement.index)
                 self._position += 1
                 if statement.is_loop:
                     self._extend_over_loop(start, statement)
@@ -111,7 +121,13 @@ class _Lifetimes:
 class Speller:
     """`hidden` has the names that the code round the statements has bound, which may be those of builtins."""
 
-    def __init__(self, names: dict[Variable, str], hidden: Container[str]) -> None:
+    def __init__(
+        self, names: dict[Variable, str], hidden: Set[str], comments: Mapping[Statement, list[str]]
+    ) -> None:
+        self._comments = comments
+        self._constant_names: dict[tuple[str, Const], str] = {}
+        # This has the line that defines each named constant.
+        self.constants: dict[str, str] = {}
         self._names = names
         self._hidden = hidden
         self.helpers: set[str] = set()
@@ -121,7 +137,7 @@ class Speller:
         if isinstance(code, Variable):
             return Expression(self._names[code])
         if isinstance(code, Literal):
-            return _literal(code)
+            return self._named(code.constant) if isinstance(code.constant, NamedConst) else _literal(code)
         if isinstance(code, Global):
             return Expression(self._global(code.form))
         if code.form == "{0}":
@@ -133,6 +149,18 @@ class Speller:
         texts = [arg.at_least(need) for arg, need in zip(args, needs)]
         return Expression(code.form.format(*texts), code.precedence)
 
+    def _named(self, constant: NamedConst) -> Expression:
+        number = Const(-constant.value if constant.is_negated else constant.value, constant.type)
+        key = constant.name, number
+        if key not in self._constant_names:
+            taken = {*self._hidden, *self._names.values(), *self.constants, *RESERVED}
+            self._constant_names[key] = name = naming.unused(
+                naming.python_function_name(constant.name), taken
+            )
+            self.constants[name] = f"{name} = {_literal(literal(number)).text}"
+        name = self._constant_names[key]
+        return Expression(f"-{name}", Precedence.UNARY) if constant.is_negated else Expression(name)
+
     def _global(self, name: str) -> str:
         if name in HELPERS:
             self.helpers.add(name)
@@ -142,7 +170,10 @@ class Speller:
         return name
 
     def lines(self, statements: Sequence[Statement]) -> list[str]:
-        return [line for statement in statements for line in self._statement(statement)]
+        return [line for each in statements for line in [*self.comments_on(each), *self._statement(each)]]
+
+    def comments_on(self, statement: Statement) -> list[str]:
+        return _commented(*self._comments.get(statement, ()))
 
     def _statement(self, statement: Statement) -> list[str]:
         if isinstance(statement, Assign):
@@ -174,14 +205,20 @@ class Speller:
         head = self.expression(block.head).text
         if block.index:
             head = f"{self._names[block.index]} in {head}"
-        lines = [f"{block.keyword} {head}:", *_indented(self.lines(block.body) or ["pass"])]
+        body = [*_commented(block.remarks[0]), *self.lines(block.body)]
+        if all(line.startswith("#") for line in body):
+            body.append("pass")
+        lines = [f"{block.keyword} {head}:", *_indented(body)]
         otherwise = self.lines(block.otherwise)
-        match block.otherwise:
-            case []:
-                return lines
-            case [Block(keyword="if")] if otherwise[0].startswith("if "):
-                return [*lines, "el" + otherwise[0], *otherwise[1:]]
-        return [*lines, "else:", *_indented(otherwise)]
+        if all(line.startswith("#") for line in otherwise):
+            return lines
+        if len(block.otherwise) == 1 and otherwise[0].startswith("if ") and not block.remarks[1]:
+            return [*lines, "el" + otherwise[0], *otherwise[1:]]
+        return [*lines, "else:", *_indented([*_commented(block.remarks[1]), *otherwise])]
+
+
+def _commented(*texts: str) -> list[str]:
+    return [line for text in texts for line in commented("#", text)]
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
@@ -192,7 +229,11 @@ def _literal(code: Literal) -> Expression:
     constant = code.constant
     if constant.type is BOOL:
         return Expression(str(bool(constant.value)) if code.is_bare else f"np.{bool(constant.value)}_")
-    text = decimal(constant).text.replace("inf", "np.inf").replace("nan", "np.nan")
+    text = decimal(constant).text
+    if constant.type is F32 and np.float32(float(text)) != constant.value:
+        # The shortest digits for binary32 would be rounded twice on the way.
+        text = repr(constant.value)
+    text = text.replace("inf", "np.inf").replace("nan", "np.nan")
     if not code.is_bare:
         return Expression(f"{numpy_type(constant.type)}({text})")
     return Expression(text, Precedence.UNARY if text.startswith("-") else Precedence.ATOM)

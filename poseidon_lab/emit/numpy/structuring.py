@@ -10,15 +10,28 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from poseidon_lab.emit.numpy.tree import Arm, Carried, If, Loop, Node, Values, defined_in
+from poseidon_lab.emit.numpy.wide_sums import errors_of_sums
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import cfg
 from poseidon_lab.ir.function import Block, Function
-from poseidon_lab.ir.instructions import USUALLY_TRUE, Branch, Computation, Jump, Load, Logic, Phi, Select
-from poseidon_lab.ir.types import I64
+from poseidon_lab.ir.instructions import (
+    RESTARTS,
+    USUALLY_TRUE,
+    Branch,
+    Computation,
+    Jump,
+    Load,
+    Logic,
+    Phi,
+    Select,
+)
+from poseidon_lab.ir.types import I64, PTR
 from poseidon_lab.ir.values import FALSE, TRUE, Operand, Value
 
 # This stands for the function's end among the labels of blocks.
 _END = -1
+# An arm that a smaller share of the explored points takes is worth a mask, and leaves the other one to run for all.
+_RARE = 0.1
 
 
 class _Exit(NamedTuple):
@@ -33,11 +46,16 @@ _Exits: TypeAlias = dict[int, _Exit]
 _Side: TypeAlias = tuple[list[Node], _Exits]
 
 
-def structured(function: Function, values: Values) -> tuple[list[Node], list[Operand]]:
-    """Return the function's body as a tree, and the operands that it returns."""
+def structured(
+    function: Function, values: Values, visits: Mapping[int, float]
+) -> tuple[list[Node], list[Operand]]:
+    """Return the function's body as a tree, and the operands that it returns.
+
+    `visits` says how often a call runs each block, where that is known.
+    """
     if not function.returns:
         raise LabError(f"{function.name} never returns, so there is nothing to print.")
-    structurer = _Structurer(function, values)
+    structurer = _Structurer(function, values, visits)
     nodes: list[Node] = []
     entry = function.entry_block.label
     structurer.follow({entry: _Exit(TRUE, {})}, entry, set(function.block), nodes)
@@ -53,7 +71,8 @@ def _escaping(function: Function) -> dict[int, list[Value]]:
         for instr in block.instrs:
             places = instr.sources if isinstance(instr, Phi) else [block.label] * len(instr.args)
             for arg, place in zip(instr.args, places):
-                if not isinstance(arg, Value):
+                # An array keeps its one variable, which Python lets the code after a loop read.
+                if not isinstance(arg, Value) or arg.type is PTR:
                     continue
                 around = [body for body in loops.values() if function.home[arg] in body]
                 pending = [place]
@@ -66,7 +85,8 @@ def _escaping(function: Function) -> dict[int, list[Value]]:
 
 
 class _Structurer:
-    def __init__(self, function: Function, values: Values) -> None:
+    def __init__(self, function: Function, values: Values, visits: Mapping[int, float]) -> None:
+        self._visits = visits
         self._function = function
         self._values = values
         self._loops = cfg.loops(function)
@@ -74,6 +94,7 @@ class _Structurer:
         self._dominators = cfg.immediate_dominators(function)
         self._predecessors = cfg.predecessors(function)
         self._escaping = _escaping(function)
+        self._errors_of_sums = errors_of_sums(function)
         # This has what stands for each phi and each escaping value, in the code that is being written.
         self._current: dict[Operand, Operand | None] = {}
         self._open_loops: set[int] = set()
@@ -97,7 +118,7 @@ class _Structurer:
         return is_ahead and cfg.dominates(self._dominators, owner, label)
 
     def _write(self, label: int, taken: _Exit, region: Set[int], nodes: list[Node]) -> _Exits:
-        self._current |= taken.values
+        self._current.update(taken.values.items())
         block = self._function.block[label]
         return self._loop(block, nodes) if label in self._loops else self._block(block, region, nodes)
 
@@ -114,6 +135,7 @@ class _Structurer:
         for instr in block.instrs[:-1]:
             if isinstance(instr, Phi):
                 continue
+            instr = self._errors_of_sums.get(instr.result, instr)
             instr = instr.with_args(map(self._operand, instr.args))
             if is_copy:
                 self._current[instr.value] = copy = self._values.new(instr.value)
@@ -152,6 +174,8 @@ class _Structurer:
                 return only
             if (first, second) == (TRUE, FALSE):
                 return condition
+            if (first, second) == (FALSE, TRUE):
+                return self._logic("not", [condition], nodes)
             if (first, second) not in results:
                 results[first, second] = self._values.new(like)
             return results[first, second]
@@ -169,11 +193,23 @@ class _Structurer:
             Arm(if_true[0], [pair[0] for pair in results]),
             Arm(if_false[0], [pair[1] for pair in results]),
             list(results.values()),
-            is_guard=at is not None and USUALLY_TRUE in at.flags,
+            is_guard=at is not None and _is_guard(at),
             location=at.location if at else None,
+            usually=self._usual_outcome(at) if at else None,
         )
         nodes.append(node)
         return exits
+
+    def _usual_outcome(self, branch: Branch) -> bool | None:
+        if _is_guard(branch):
+            return True
+        for target, outcome in zip(branch.targets, (True, False)):
+            (source, *others) = self._predecessors[target]
+            if not others and self._visits.get(source) and target in self._visits:
+                share = self._visits[target] / self._visits[source]
+                if share < _RARE or share > 1 - _RARE:
+                    return outcome == (share > _RARE)
+        return None
 
     def _loop(self, header: Block, nodes: list[Node]) -> _Exits:
         label = header.label
@@ -241,6 +277,10 @@ class _Structurer:
         result = self._values.new(TRUE)
         nodes.append(Logic(op, tuple(operands), result))
         return result
+
+
+def _is_guard(branch: Branch) -> bool:
+    return not branch.flags.isdisjoint((USUALLY_TRUE, RESTARTS))
 
 
 def _alone(exits: _Exits) -> _Exits:

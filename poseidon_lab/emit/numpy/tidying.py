@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from poseidon_lab.emit.numpy.arrays import bare, call, numpy_type, suffixed
+from poseidon_lab.emit.numpy.arrays import bare, call, infix, numpy_type, suffixed
 from poseidon_lab.emit.numpy.code import (
     ALIGNED,
     ALWAYS,
     BREAK,
     VIEW,
+    ZEROS,
     Assign,
     Block,
     Code,
@@ -20,28 +21,39 @@ from poseidon_lab.emit.numpy.code import (
     Write,
     all_statements,
     assigned_by,
+    change_counts,
+    changed_in,
     expressions,
     variables_in,
     viewed,
     written_by,
 )
-from poseidon_lab.emit.numpy.memory import ZEROS
 from poseidon_lab.emit.numpy.operations import negation
+from poseidon_lab.emit.numpy.sharing import with_joined_tests, without_repeats
+from poseidon_lab.ir.types import BOOL
 
 # At most this many operations are nested into one operand, which keeps a line short enough to read.
 _MOST_NESTED = 7
 
 
-def tidied(statements: list[Statement], owned: Sequence[Variable]) -> list[Statement]:
-    """`owned` are the arrays that are handed to the caller, and so must share no memory."""
-    statements = _without_dead(_nested(_without_dead(statements)))
+def tidied(statements: list[Statement], owned: Sequence[Variable], *, may_share: bool) -> list[Statement]:
+    """`owned` are the arrays that are handed to the caller, and so must share no memory.
+
+    With `may_share`, an expression that is computed again takes the value that it had.
+    """
+    statements = _without_dead(statements)
+    if may_share:
+        statements = without_repeats(_without_dead(_nested(statements, only_aliases=True)))
+    statements = _without_dead(_nested(statements, only_aliases=True))
+    statements = _without_dead(_nested(statements))
     _define_arrays(statements, statements, owned)
     statements = _without_dead(_nested(statements))
     _copy_views(statements)
+    _update_in_place(statements)
     for statement in all_statements(statements):
         if isinstance(statement, Block):
             _straighten(statement)
-    return statements
+    return with_joined_tests(statements)
 
 
 def _without_dead(statements: list[Statement]) -> list[Statement]:
@@ -89,9 +101,9 @@ def _is_idle(statement: Statement) -> bool:
 
 def _size(code: Code) -> int:
     """Count the operations. Subscripts and shapes count for little."""
-    if code.op in (VIEW, ALIGNED):
-        return _size(code.args[0])
-    if not code.args or (not code.axes and code.type.dtype.kind == "i" and code.op != "cast"):
+    if code.op in (VIEW, ALIGNED) or code.form.startswith("{0}["):
+        return sum(_size(arg) for arg in code.args if arg.axes or arg is code.args[0])
+    if not code.args:
         return 0
     return 1 + sum(map(_size, code.args))
 
@@ -101,22 +113,23 @@ def _is_alias(code: Code) -> bool:
     return isinstance(code, Variable | Literal) or (code.form == "{0}" and _is_alias(code.args[0]))
 
 
-def _changed_in(statements: Sequence[Statement]) -> set[Variable | None]:
-    return {changed(each) for each in all_statements(statements) for changed in (assigned_by, written_by)}
+def _read_counts(statements: Sequence[Statement]) -> Counter[Variable]:
+    return Counter(
+        variable for each in all_statements(statements) for variable in variables_in(expressions(each))
+    )
 
 
-def _nested(statements: list[Statement]) -> list[Statement]:
+def _nested(statements: list[Statement], *, only_aliases: bool = False) -> list[Statement]:
     """Put the value of each variable that is assigned once and read once where it is read, if nothing changes it."""
-    everything = list(all_statements(statements))
-    reads = Counter(variable for each in everything for variable in variables_in(expressions(each)))
-    changes = Counter(changed(each) for each in everything for changed in (assigned_by, written_by))
+    reads = _read_counts(statements)
+    changes = change_counts(statements)
 
     def nest(block: list[Statement], aliases: dict[Variable, Code]) -> None:
         pending = dict(aliases)
         for statement in block:
             if isinstance(statement, Block) and statement.is_loop:
                 heads = dict(pending)
-                _forget(pending, _changed_in([statement]))
+                _forget(pending, changed_in([statement]))
                 statement.head = _substituted(statement.head, heads.get)
             else:
                 _substitute_in(statement, pending)
@@ -124,10 +137,11 @@ def _nested(statements: list[Statement]) -> list[Statement]:
                 inherited = {variable: code for variable, code in pending.items() if _is_alias(code)}
                 nest(statement.body, inherited)
                 nest(statement.otherwise, inherited)
-            _forget(pending, _changed_in([statement]))
+            _forget(pending, changed_in([statement]))
             if isinstance(statement, Assign) and changes[statement.variable] == 1:
                 variable = statement.variable
-                if not variable.must_be_contiguous and (reads[variable] == 1 or _is_alias(statement.value)):
+                is_read_once = reads[variable] == 1 and not only_aliases
+                if not variable.must_be_contiguous and (is_read_once or _is_alias(statement.value)):
                     _hand_name_down(variable, statement.value)
                     pending[variable] = statement.value
 
@@ -226,6 +240,7 @@ def _copy_views(statements: list[Statement]) -> None:
     written = set(map(written_by, everything))
     handed_on = {viewed(each.value) for each in everything if isinstance(each, Assign)}
     assignments = Counter(map(assigned_by, everything))
+    reads = _read_counts(statements)
 
     def visit(block: list[Statement]) -> None:
         for position, statement in enumerate(block):
@@ -238,6 +253,7 @@ def _copy_views(statements: list[Statement]) -> None:
                 continue
             variable = statement.variable
             is_local = assignments[variable] == 1 and variable not in handed_on
+            is_local &= _read_counts(block[position + 1 :])[variable] == reads[variable]
             if not is_local or _is_read_after_write(variable, array, block[position + 1 :]):
                 statement.value = suffixed(statement.value, ".copy()", variable.type, variable.axes)
 
@@ -257,6 +273,32 @@ def _is_read_after_write(view: Variable, array: Variable | None, statements: Seq
     return False
 
 
+def _update_in_place(statements: list[Statement]) -> None:
+    """Compute a value straight into the variable that it is later copied to, if the old value is not needed between."""
+    changes = change_counts(statements)
+    reads = _read_counts(statements)
+    blocks = [statements]
+    blocks += [each.body for each in all_statements(statements) if isinstance(each, Block)]
+    for block in blocks:
+        for copy in [each for each in block if isinstance(each, Assign)]:
+            target, source = copy.variable, copy.value
+            first = next(
+                (each for each in block if isinstance(each, Assign) and each.variable is source), None
+            )
+            if first is None or changes[first.variable] > 1 or changes[target] == 1:
+                continue
+            start, end = block.index(first) + 1, block.index(copy)
+            between = block[start:end]
+            is_free = target not in _read_counts(between) and target not in changed_in(between)
+            is_local = _read_counts(block[start : end + 1])[first.variable] == reads[first.variable]
+            if is_free and is_local and not any(map(_is_break, all_statements(between))):
+                for statement in all_statements(between):
+                    _substitute_in(statement, {first.variable: target})
+                reads[target] += reads[first.variable] - 1
+                first.variable = target
+                block.remove(copy)
+
+
 def _straighten(block: Block) -> None:
     """Move a loop's leading test into its `while`, and give an `if` with only an `else` the opposite test."""
     if block.head is ALWAYS and block.body:
@@ -269,8 +311,16 @@ def _straighten(block: Block) -> None:
         ):
             block.head = _opposite(first.head)
             del block.body[0]
+    match block:
+        case Block(
+            keyword="if", body=[Block(keyword="if", otherwise=[]) as inner], otherwise=[], remarks=("", "")
+        ):
+            _straighten(inner)
+            block.head = infix("and", block.head, inner.head, BOOL)
+            block.body = inner.body
     if not block.is_loop and not block.body:
         block.head = _opposite(block.head)
+        block.remarks = block.remarks[::-1]
         block.body = block.otherwise
         block.otherwise = []
 

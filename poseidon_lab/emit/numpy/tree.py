@@ -32,6 +32,8 @@ class If:
     location: Location | None = None
     # These hold before the branch.
     facts: Facts = field(default_factory=Facts)
+    # This is the outcome that the condition has for nearly all explored inputs, if there is one.
+    usually: bool | None = None
 
     @property
     def arms(self) -> tuple[Arm, Arm]:
@@ -206,6 +208,18 @@ def read_in(nodes: Iterable[Node]) -> set[Value]:
 
 def _values(operands: Iterable[Operand | None]) -> list[Value]:
     return [operand for operand in operands if isinstance(operand, Value)]
+
+
+def escaping_arrays(nodes: Sequence[Node]) -> set[Operand]:
+    """Return the arrays that are made in a loop, and still used after it."""
+    accesses = [node for node in walk(nodes) if isinstance(node, Access)]
+    escaping: set[Operand] = set()
+    for loop in walk(nodes):
+        if isinstance(loop, Loop):
+            inside = list(walk([loop]))
+            made = {node.instr.value for node in inside if isinstance(node, Allocation)}
+            escaping.update(each.array for each in accesses if each.array in made and each not in inside)
+    return escaping
 
 
 def has_effect(node: Node) -> bool:

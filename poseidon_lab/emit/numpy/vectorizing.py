@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from poseidon_lab.emit.numpy import memory
 from poseidon_lab.emit.numpy.arrays import bare, literal, numpy_type, placeholders
+from poseidon_lab.emit.numpy.axes import write_axis_unless_empty
 from poseidon_lab.emit.numpy.branches import write_if
 from poseidon_lab.emit.numpy.code import Assign, Code, Variable
 from poseidon_lab.emit.numpy.integers import Integers
-from poseidon_lab.emit.numpy.loops import write_axis, write_sequential
+from poseidon_lab.emit.numpy.loops import write_sequential
 from poseidon_lab.emit.numpy.operations import EXACT, cast, fma, operation, selection, wrapping
 from poseidon_lab.emit.numpy.planning import Planner
 from poseidon_lab.emit.numpy.polynomials import Polynomial
@@ -101,7 +102,7 @@ class Vectorizer(Writer):
         plan = self._planner.plan(loop) if self._planner and is_even else None
         self.is_axis[loop] = plan is not None
         if counter and plan:
-            write_axis(self, loop, counter, plan)
+            write_axis_unless_empty(self, loop, counter, plan)
             return
         write_sequential(self, loop)
         is_innermost = not any(isinstance(node, Loop) for node in walk(loop.body))

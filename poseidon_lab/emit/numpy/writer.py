@@ -41,6 +41,8 @@ class Scope:
     certain: Facts | None = None
     # These belong to the loops round it that have become axes.
     counters: tuple[Counter, ...] = ()
+    # These are the lines of those loops that the user wrote as loops.
+    places: tuple[Location, ...] = ()
     updates: Mapping[Access, Fold] = field(default_factory=dict)
     scatters: frozenset[Access] = frozenset()
 
@@ -61,6 +63,8 @@ class Writer(ABC):
         self.scope = Scope()
         self.statements: list[Statement] = []
         self.arrays: dict[Operand, Storage] = {}
+        # Each of these integers counts from a start the earlier passes in which a mask is true.
+        self.tallies: dict[Value, tuple[Code, Code]] = {}
         self.location: Location | None = None
         # An elementwise kernel has the shape of its points, which is that of all these arguments together.
         self.points_shape: Code | None = None
@@ -101,6 +105,8 @@ class Writer(ABC):
         variable = self.variable(code.type, code.axes, value, hint)
         variable.spans = code.spans
         variable.definition = code
+        if code.args:
+            code.places = frozenset([self.location, *self.scope.places])
         self.assign(variable, code)
         return variable
 
@@ -149,10 +155,11 @@ class Writer(ABC):
             return self.operand(atom.value)
         left, right = map(self.integer, atom.operands)
         if atom.op in ("idiv", "imod"):
-            return infix("//" if atom.op == "idiv" else "%", left, right, I64)
-        return mapped(f"np.{atom.op}imum" if left.axes or right.axes else atom.op, [left, right], I64)
+            return self.kept(infix("//" if atom.op == "idiv" else "%", left, right, I64))
+        function = f"np.{atom.op}imum" if left.axes or right.axes else atom.op
+        return self.kept(mapped(function, [left, right], I64))
 
-    def scalar(self, code: Code, hint: str = "") -> Polynomial:
+    def as_atom(self, code: Code, hint: str = "") -> Polynomial:
         """Compute an integer here, and return it as an atom of its own."""
         value = self.values.new(integer(0))
         self.scope.values[value] = self.kept(code, hint=hint)
