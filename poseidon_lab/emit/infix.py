@@ -7,7 +7,7 @@ from enum import IntEnum, auto
 from typing import ClassVar, NamedTuple, assert_never
 
 from poseidon_lab.emit.loop_heads import with_loop_heads
-from poseidon_lab.emit.notes import comment_lines
+from poseidon_lab.emit.notes import comment_safe
 from poseidon_lab.emit.statements import (
     Assign,
     Comment,
@@ -65,8 +65,6 @@ _ARITHMETIC_PRECEDENCE = {
     **dict.fromkeys(["+", "-"], Precedence.SUM),
     **dict.fromkeys(["*", "/", "//", "%"], Precedence.PRODUCT),
 }
-# A comment of this width fits a line even three blocks deep.
-_COMMENT_WIDTH = 85
 # This is the one integer whose negative is out of range.
 _SMALLEST_INTEGER = -(2**63)
 
@@ -297,6 +295,8 @@ class InfixPrinter(ABC):
         return self.ternary(*map(self.operand, instr.args))
 
     def condition(self, condition: Condition, *, negated: bool = False) -> str:
+        if isinstance(condition, FlagTest) and isinstance(condition.value, bool):
+            return self.SYNTAX.logical_not + condition.name if condition.value == negated else condition.name
         if isinstance(condition, FlagTest):
             return f"{condition.name} {'!=' if negated else '=='} {condition.value}"
         if negated:
@@ -355,9 +355,7 @@ class InfixPrinter(ABC):
             case For():
                 return self.counted_loop(statement)
             case Comment():
-                return [
-                    f"{self.SYNTAX.comment} {line}" for line in comment_lines(statement.text, _COMMENT_WIDTH)
-                ]
+                return [f"{self.SYNTAX.comment} {comment_safe(statement.text)}"]
             case Declare():
                 return self.declaration(statement)
             case LoopJump():

@@ -1,11 +1,14 @@
 """Moves the tests and the counters of loops into their heads, which gives `while`, do-while and `for` loops."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from poseidon_lab.emit.liveness import Exits, Liveness, all_reads, own_reads, reads_memory
 from poseidon_lab.emit.statements import (
     Assign,
+    FlagTest,
     For,
     If,
     Loop,
@@ -21,34 +24,46 @@ from poseidon_lab.emit.statements import (
 from poseidon_lab.emit.variables import Variables
 from poseidon_lab.ir.instructions import Alloca, Comparison, IntegerOperation, Store
 from poseidon_lab.ir.operators import MIRRORED, OPPOSITE
-from poseidon_lab.ir.types import I64
-from poseidon_lab.ir.values import Const, Operand
+from poseidon_lab.ir.types import BOOL, I64
+from poseidon_lab.ir.values import FALSE, TRUE, Const, Operand
 
+_LEFT_EARLY = "left_early"
 _UPWARDS = ("lt", "le")
 _DOWNWARDS = ("gt", "ge")
 
 
-def with_loop_heads(statements: Sequence[Statement], variables: Variables) -> list[Statement]:
-    """Return what `structure` gave with the least nesting, and with each loop in the plainest form that it has."""
-    tested_first = _with_first_tests(statements, variables)
+def with_loop_heads(
+    statements: Sequence[Statement], variables: Variables, *, adds_flags: bool = False
+) -> list[Statement]:
+    """Return what `structure` gave with the least nesting, and with each loop in the plainest form that it has.
+
+    With `adds_flags`, a loop that has more to do when it runs out than when it breaks gets a flag for which it did.
+    """
+    taken = set(variables.names.values())
+    numbered = (f"{_LEFT_EARLY}_{number}" for number in itertools.count(2))
+    flags = (name for name in itertools.chain([_LEFT_EARLY], numbered) if name not in taken)
+    tested_first = _with_first_tests(statements, variables, flags if adds_flags else None)
     return _Counters(variables).block(flattened(tested_first), Exits())
 
 
-def _with_first_tests(statements: Sequence[Statement], variables: Variables) -> list[Statement]:
+def _with_first_tests(
+    statements: Sequence[Statement], variables: Variables, flags: Iterator[str] | None
+) -> list[Statement]:
     result: list[Statement] = []
     for statement in statements:
-        statement = with_blocks(statement, partial(_with_first_tests, variables=variables))
+        statement = with_blocks(statement, partial(_with_first_tests, variables=variables, flags=flags))
         if isinstance(statement, Loop) and statement.condition is None:
-            result += _as_while(statement, variables)
+            result += _as_while(statement, variables, flags)
         else:
             result.append(statement)
     return result
 
 
-def _as_while(loop: Loop, variables: Variables) -> list[Statement]:
+def _as_while(loop: Loop, variables: Variables, flags: Iterator[str] | None) -> list[Statement]:
     """Return the statements for an endless loop. If it begins by testing whether to leave, that becomes its condition.
 
-    What the loop does on that way out then stands after the loop, or else before it.
+    What the loop does on that way out then stands after the loop, or else before it. If neither is right, it stands
+    after the loop under a test of the next of the `flags`.
     """
     if not loop.body or not isinstance(test := loop.body[0], If):
         return [loop]
@@ -64,7 +79,23 @@ def _as_while(loop: Loop, variables: Variables) -> list[Statement]:
             return [tested, *last_steps]
         if _may_come_first(last_steps, tested, variables):
             return [*last_steps, tested]
+        if flags and leaving[-1] is LoopJump.BREAK:
+            flag = next(flags)
+            flagged = replace(tested, body=_with_breaks_noted(tested.body, Assign(flag, BOOL, TRUE)))
+            return [Assign(flag, BOOL, FALSE), flagged, If(FlagTest(flag, value=False), last_steps, [])]
     return [loop]
+
+
+def _with_breaks_noted(statements: Sequence[Statement], note: Assign) -> list[Statement]:
+    """Return a loop's statements with an assignment in front of each of its own breaks."""
+    result: list[Statement] = []
+    for statement in statements:
+        if statement is LoopJump.BREAK:
+            result.append(note)
+        elif isinstance(statement, If):
+            statement = with_blocks(statement, partial(_with_breaks_noted, note=note))
+        result.append(statement)
+    return result
 
 
 def _may_come_first(steps: Sequence[Statement], loop: Loop, variables: Variables) -> bool:

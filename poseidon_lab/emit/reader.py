@@ -48,7 +48,9 @@ class ReaderPrinter(InfixPrinter):
         return structure(self.variables)
 
     def structured(self) -> list[Statement]:
-        statements = with_loop_heads(with_fall_backs_marked(self.branches_and_loops()), self.variables)
+        statements = with_loop_heads(
+            with_fall_backs_marked(self.branches_and_loops()), self.variables, adds_flags=True
+        )
         statements = without_dead_assignments(statements, self.variables)
         return with_user_comments(statements, self.variables, self.commentary.comments)
 

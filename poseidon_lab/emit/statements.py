@@ -12,7 +12,7 @@ from poseidon_lab.ir.values import Location, Operand, integer
 
 @dataclass(frozen=True)
 class FlagTest:
-    """The condition `name == value`, on an integer variable that only steers the control flow."""
+    """The condition `name == value`, on an integer or a truth value that only steers the control flow."""
 
     name: str
     value: int

@@ -3,7 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from poseidon_lab.emit.notes import comment_lines
+
 WIDTH = 100
+# However deep a comment stands, its lines may be this long.
+_NARROWEST_COMMENT = 40
 _INDENT = "    "
 # A line is broken in front of the operators of the first group that it has outside all brackets.
 _OPERATORS = (
@@ -20,13 +24,18 @@ _STATEMENT = re.compile(r"(return |(?:el)?if |while |[^=(]*? [-+*/%|&^]{0,2}= )(
 
 
 def wrapped(lines: Iterable[str], *, needs_brackets: bool) -> list[str]:
-    """Break the long lines, but for comments, directives and strings. With `needs_brackets`, only within brackets."""
+    """Break the long lines, but for directives and strings. With `needs_brackets`, only within brackets."""
     result = []
     for line in lines:
         code = line.lstrip()
         indent = line[: len(line) - len(code)]
-        is_code = not code.startswith(("#", "//")) and '"' not in code.removeprefix('extern "C"')
-        if len(line) <= WIDTH or not is_code:
+        marker, _, text = code.partition(" ")
+        if len(line) <= WIDTH:
+            result.append(line)
+        elif marker in ("#", "//"):
+            width = max(WIDTH - len(f"{indent}{marker} "), _NARROWEST_COMMENT)
+            result += [f"{indent}{marker} {part}" for part in comment_lines(text, width)]
+        elif code.startswith("#") or '"' in code.removeprefix('extern "C"'):
             result.append(line)
         else:
             result += _statement(code, indent, needs_brackets=needs_brackets)

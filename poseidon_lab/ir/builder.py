@@ -90,7 +90,8 @@ class Builder:
         """A builder with the arguments and names of `function`, whose new ids and labels are unused in `function`."""
         builder = cls(first_id=function.next_id, first_label=max(function.block) + 1)
         builder.params = list(function.params)
-        builder.names = dict(function.names)
+        # A value that is gone may have left its name behind, under an id that a new value is about to get.
+        builder.names = {number: name for number, name in function.names.items() if number < builder.next_id}
         builder.formulas = dict(function.formulas)
         return builder
 

@@ -4,6 +4,7 @@ import itertools
 import math
 import pickle
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,8 +15,10 @@ import poseidon_lab as lab
 from poseidon_lab.emit import PRINTERS, source
 from poseidon_lab.emit.tidying.preparing import Background
 from poseidon_lab.emit.wrapping import WIDTH
+from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.commentary import Commentary, SourceComment
 from poseidon_lab.ir.operators import OPERATORS
+from poseidon_lab.ir.types import F64
 
 GRAVITY = 9.80665
 NEEDS_CTYPES_IN_BINARY64 = ("lgamma", "tgamma")
@@ -134,6 +137,17 @@ def test_clangs_rotated_loops_have_their_tests_first(tmp_path):
     )
 
 
+@pytest.mark.slow
+def test_a_c_loop_that_counts_down_is_a_for_loop(tmp_path):
+    text = "double f(const double *x, int n) { double s = 0;"
+    text += "for (int i = n - 1; i >= 0; i--) s = s / 3 + x[i]; return s; }"
+    function = loaded(tmp_path, text, flags="-fno-unroll-loops").body
+    assert "while" not in source(function, "c", "test")
+    assert assert_all_languages_agree(
+        function, [{"x": [1.0, 2.0, 5.0], "n": n} for n in range(-1, 4)], tmp_path
+    )
+
+
 def test_a_file_that_was_edited_gives_no_stray_comments(tmp_path):
     study = as_written(loaded(tmp_path, C_FILE), {"x": (0.01, 2), "n": 5})
     (tmp_path / "kernel.c").write_text("// Something else.\nint other;\n" * 6)
@@ -162,6 +176,15 @@ ORDINARY_LOOPS = {
         "        break",
         "return x * found",
     ],
+    "a loop with an else": [
+        "for i in range(n):",
+        "    x /= 2",
+        "    if x < 0.1:",
+        "        break",
+        "else:",
+        "    x = math.sqrt(x)",
+        "return x * 3",
+    ],
     "a guarded division": ["while m != 0 and n // m > 1:", "    m += 1", "    x *= 2", "return x"],
     "a test of its own": ["while math.sqrt(x * x + 1) > 1.5:", "    x /= 2", "return x"],
     "either of two": ["if m > 0 or n // (m - 1) < -1:", "    x += 1", "else:", "    x *= 3", "return x * x"],
@@ -178,6 +201,12 @@ def test_ordinary_code_needs_no_flag_and_no_endless_loop(name):
     again = python_function(printed(lines, "python"), "f")
     for m, n in itertools.product(range(-2, 4), range(0, 9, 2)):
         assert again(2.5, m, n) == original(2.5, m, n)
+
+
+def test_a_new_value_does_not_inherit_the_name_of_one_that_is_gone():
+    function = lab.kernel("def f(x):\n    y = x + 1\n    unused = x * 2\n    return y").body
+    builder = Builder.extending(replace(function, names={**function.names, function.next_id: "unused"}))
+    assert builder.value(F64).id not in builder.names
 
 
 @pytest.mark.slow

@@ -39,6 +39,17 @@ def with_merged_conditions(function: Function) -> Function:
     return _Graph(function).simplified(merges_branches=True)
 
 
+def with_whole_conditions(function: Function) -> Function:
+    """Have each chain of `and` and `or` printed as one condition, however long. It is wrapped, and not split."""
+
+    def change(instr: Instr) -> list[Instr]:
+        is_part = isinstance(instr, Logic | Comparison) and instr.value.id not in function.names
+        users = function.users[instr.value] if is_part else []
+        return [_in_place(instr) if len(users) == 1 and isinstance(users[0], Logic) else instr]
+
+    return function.map_instructions(change)
+
+
 class _Graph:
     def __init__(self, function: Function) -> None:
         self._function = function

@@ -165,7 +165,7 @@ def _tests_of_guards(function: Function) -> Iterator[Value]:
 
 
 def _limit_name(test: Instr, function: Function) -> str | None:
-    """Return a name such as X_UPPER_LIMIT for the constant in a guard's test, if what is tested has a name."""
+    """Return a name such as X_UPPER_LIMIT for the constant in a guard's test."""
     if test.op not in _LIMIT_WORDS or not isinstance(test.args[1], Const):
         return None
     tested = test.args[0]
@@ -175,7 +175,8 @@ def _limit_name(test: Instr, function: Function) -> str | None:
         if source.op == "fabs":
             limit = f"ABS_{limit}"
         elif not isinstance(source, Cast | Load):
-            return None
+            # The guards round a whole call test its arguments, which have names, and its results.
+            return f"RESULT_{limit}" if GUARD in test.flags else f"OPERAND_{limit}"
         tested = source.args[0]
     return f"{function.names[tested.id].upper()}_{limit}" if isinstance(tested, Value) else None
 

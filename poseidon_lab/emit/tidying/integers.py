@@ -6,15 +6,18 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from poseidon_lab.emit.tidying.helpers import Calls, Helper, extracted
+from poseidon_lab.emit.variables import IN_PLACE
 from poseidon_lab.ir import passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import Branch, Comparison, Instr, IntegerOperation, Phi
+from poseidon_lab.ir.instructions import Branch, Comparison, Instr, IntegerOperation, Logic, Phi
+from poseidon_lab.ir.types import BOOL
 from poseidon_lab.ir.values import Const, Operand, Value, integer
 
 # A sum of values, each with its factor. The key None stands for the number 1.
 Linear: TypeAlias = Mapping[Value | None, int]
 
+_TOP_BIT = -(2**63)
 _LINEAR_OPS = ("iadd", "isub", "imul")
 _NEUTRAL = {"iadd": integer(0), "isub": integer(0), "imul": integer(1), "idiv": integer(1), "ior": integer(0)}
 
@@ -82,6 +85,48 @@ def without_neutral_operations(function: Function) -> Function:
             elif first != instr.value:
                 same[instr.value] = first
     return passes.replace_values(function, same)
+
+
+def with_constants_last(function: Function) -> Function:
+    """Write 1 + i as i + 1."""
+
+    def change(instr: Instr) -> list[Instr]:
+        is_reversed = instr.op == "iadd" and isinstance(instr.args[0], Const)
+        return [instr.with_args(instr.args[::-1]) if is_reversed else instr]
+
+    return function.map_instructions(change)
+
+
+def as_unsigned_test(left: Operand, right: Operand, function: Function) -> tuple[Operand, Const] | None:
+    """Return x and a limit from 0 up, if these are the sides of a comparison of the two as unsigned integers.
+
+    The IR has only signed comparisons, so it flips the top bit of both sides for that.
+    """
+    flipped = function.definition_of(left)
+    if not flipped or flipped.op != "ixor" or flipped.args[1] != integer(_TOP_BIT):
+        return None
+    if not isinstance(right, Const) or right.value >= 0:
+        return None
+    return flipped.args[0], integer(int(right.value) - _TOP_BIT)
+
+
+def with_signed_comparisons(function: Function) -> Function:
+    """Write an unsigned x < 4 as x >= 0 and x < 4, and an unsigned x > 4 as x < 0 or x > 4."""
+    builder = Builder.extending(function)
+
+    def change(instr: Instr) -> list[Instr]:
+        if not isinstance(instr, Comparison) or instr.op in ("eq", "ne") or IN_PLACE in instr.flags:
+            return [instr]
+        if not (sides := as_unsigned_test(instr.left, instr.right, function)):
+            return [instr]
+        is_below = instr.op in ("lt", "le")
+        sign = replace(
+            instr, op="ge" if is_below else "lt", args=(sides[0], integer(0)), result=builder.value(BOOL)
+        )
+        size = replace(instr, args=sides, result=builder.value(BOOL))
+        return [sign, size, Logic("and" if is_below else "or", (sign.value, size.value), instr.result)]
+
+    return passes.remove_dead_code(function.map_instructions(change))
 
 
 def with_small_operations_at_uses(function: Function) -> Function:

@@ -17,6 +17,7 @@ from poseidon_lab.ir.instructions import (
     Comparison,
     Instr,
     Load,
+    Operation,
     Phi,
     Store,
     Table,
@@ -55,6 +56,22 @@ def with_names(outlined: Outlined) -> Outlined:
     return Outlined(replace(outlined.function, names=_Namer(outlined.function).names()))
 
 
+def _recomputed(function: Function) -> dict[Value, str]:
+    """Return the user's name for each value that is computed by the same formula as one that has that name."""
+    # Each value stands for the first one with the same formula.
+    first: dict[Operand, Value] = {}
+    by_formula: dict[object, Value] = {}
+    names: dict[Value, str] = {}
+    for value, instr in function.definition.items():
+        if isinstance(instr, Operation) and not isinstance(instr, HelperCall):
+            operands = tuple(first.get(operand, operand) for operand in instr.args)
+            formula = instr.op, frozenset(operands) if instr.op in ("add", "mul") else operands
+            first[value] = by_formula.setdefault(formula, value)
+            if value.id in function.names:
+                names.setdefault(first[value], function.names[value.id])
+    return {value: names[first[value]] for value in function.definition if first.get(value) in names}
+
+
 class _Namer:
     def __init__(self, function: Function) -> None:
         self._function = function
@@ -77,6 +94,11 @@ class _Namer:
         for value, instr in function.definition.items():
             if isinstance(instr, Phi) and value.id in self._names:
                 self._hand_on(instr, self._names[value.id])
+        for value, name in _recomputed(function).items():
+            self._give(value, name)
+        for value, instr in function.definition.items():
+            if isinstance(instr, Phi) and self._needs_name(value) and (name := self._after_use(instr)):
+                self._give(value, name if name == "i" else self._distinct(name))
         for value, instr in function.definition.items():
             if self._needs_name(value):
                 self._give(value, self._name_for(instr))
@@ -204,8 +226,9 @@ class _Namer:
         if self._is_reduction(instr):
             return "reduced"
         if instr.op in ("add", "sub") and any(map(self._is_error, instr.args)):
-            is_correction = not all(map(self._is_error, instr.args)) and self._is_rounded(instr.value)
-            return "sum" if is_correction else "error"
+            terms = [arg for arg in instr.args if isinstance(arg, Value) and not self._is_error(arg)]
+            is_corrected = any(map(self._is_rounded, [instr.value, *terms]))
+            return "sum" if terms and is_corrected else "error"
         if instr.op == "mul" and instr.args[0] == instr.args[1]:
             return "square"
         if instr.op == "div" and instr.args[0] == Const(1.0, instr.value.type):

@@ -1,15 +1,21 @@
 """Runs the passes of this package in their order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from poseidon_lab.emit.tidying.arrays import with_fill_loops, without_unread_arrays
-from poseidon_lab.emit.tidying.conditions import with_merged_blocks, with_merged_conditions
+from poseidon_lab.emit.tidying.conditions import (
+    with_merged_blocks,
+    with_merged_conditions,
+    with_whole_conditions,
+)
 from poseidon_lab.emit.tidying.constants import with_named_constants
 from poseidon_lab.emit.tidying.counters import with_plain_counters
 from poseidon_lab.emit.tidying.helpers import Outlined, with_calls
 from poseidon_lab.emit.tidying.integers import (
     narrowing_helpers,
+    with_constants_last,
+    with_signed_comparisons,
     with_small_operations_at_uses,
     without_neutral_operations,
 )
@@ -54,7 +60,10 @@ _STEPS = (
     with_merged_conditions,
     with_first_tests,
     with_plain_counters,
+    with_constants_last,
+    with_signed_comparisons,
     with_small_operations_at_uses,
+    with_whole_conditions,
 )
 
 
@@ -66,18 +75,12 @@ def with_plain_flow(function: Function, *, keeps_checks: bool = False) -> Functi
     for step in _STEPS:
         if keeps_checks and step is passes.without_checks:
             step = _without_ticks
-        function = step(_without_stale_names(function))
-    return _without_stale_names(function)
+        function = step(function)
+    return function
 
 
 def _without_ticks(function: Function) -> Function:
     return passes.tidy(function.map_instructions(lambda instr: [] if isinstance(instr, Tick) else [instr]))
-
-
-def _without_stale_names(function: Function) -> Function:
-    """Forget the names of values that are gone, since a new value may get the id of one of them."""
-    ids = {value.id for value in function.home}
-    return replace(function, names={number: name for number, name in function.names.items() if number in ids})
 
 
 def for_reader(function: Function, background: Background, *, keeps_checks: bool = False) -> Outlined:

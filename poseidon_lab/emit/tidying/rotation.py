@@ -7,13 +7,14 @@ import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from poseidon_lab.emit.tidying.integers import as_unsigned_test
 from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import WRAPS, Branch, Comparison, Instr, Jump, Phi
 from poseidon_lab.ir.operators import MIRRORED, OPPOSITE
 from poseidon_lab.ir.types import BOOL, I64
-from poseidon_lab.ir.values import Const, Operand, Value
+from poseidon_lab.ir.values import Const, Operand, Value, integer
 
 # A counter that starts and steps by less than this needs billions of passes before it can wrap around.
 _SMALL = 2**24
@@ -27,6 +28,15 @@ class _Test(NamedTuple):
     @property
     def mirrored(self) -> "_Test":
         return _Test(MIRRORED[self.op], self.right, self.left)
+
+    @property
+    def strict(self) -> "_Test":
+        """The same test, with n > 0 for n >= 1."""
+        if self.op not in ("le", "ge") or not isinstance(self.right, Const) or self.right.type is not I64:
+            return self
+        if self.op == "le":
+            return _Test("lt", self.left, integer(int(self.right.value) + 1))
+        return _Test("gt", self.left, integer(int(self.right.value) - 1))
 
 
 def with_first_tests(function: Function) -> Function:
@@ -65,10 +75,21 @@ class _Loop:
         last_test = _test_on_edge(function, self._latch, self._header)
         if len(self._predecessors[self._header]) != 2 or not exits or not last_test:
             return function
+        last_test = self._signed(last_test)
         test = self._first_test(last_test) or self._first_test(last_test.mirrored)
         if not test or not self._has_clear_exits():
             return function
         return self._with_head(test, after=exits[0])
+
+    def _signed(self, last: _Test) -> _Test:
+        """Return an unsigned test that a counter is above a limit as a signed one, if it counts down by one.
+
+        The loop is rewritten only if the signed test holds on entry. The counter then never becomes negative.
+        """
+        sides = as_unsigned_test(last.left, last.right, self._function)
+        counters = [phi for phi in self._phis if self._step(phi) == -1]
+        tested = [value for phi in counters for value in (phi.value, phi.operand_from(self._latch))]
+        return _Test("gt", *sides) if sides and last.op == "gt" and sides[0] in tested else last
 
     def _is_inside(self, operand: Operand) -> bool:
         return isinstance(operand, Value) and self._function.home[operand] in self._body
@@ -113,7 +134,8 @@ class _Loop:
     def _holds_on_entry(self, test: _Test) -> bool:
         if isinstance(test.left, Const) and isinstance(test.right, Const):
             return bool(getattr(operator, test.op)(test.left.value, test.right.value))
-        return any(known in (test, test.mirrored) for known in self._known_on_entry())
+        forms = (test.strict, test.mirrored.strict)
+        return any(known and known.strict in forms for known in self._known_on_entry())
 
     def _known_on_entry(self) -> Iterator[_Test | None]:
         """Yield the test of each branch that control must have passed on its way to the loop."""
