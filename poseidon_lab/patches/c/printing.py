@@ -19,7 +19,7 @@ from poseidon_lab.ir.values import FALSE, Operand, Value, integer
 from poseidon_lab.patches.c.draft import Draft, Edit
 from poseidon_lab.patches.c.source import Source
 from poseidon_lab.patches.c.statements import declarations
-from poseidon_lab.patches.c.tokens import CannotPatch, Text, names_in
+from poseidon_lab.patches.c.tokens import ASSIGNMENTS, CannotPatch, Text, names_in
 
 # This spells an array's element, given the text of its index and whether it is written.
 Element: TypeAlias = Callable[[str, bool], str]
@@ -260,7 +260,7 @@ def _substituted(text: Text, run: range, names: Mapping[str, str], arrays: Mappi
             raise CannotPatch("the new code needs the address of an array")
         close = text.partner(index)
         subscript = _substituted(text, range(index + 1, close), names, arrays)
-        parts.append(arrays[word](subscript, text[close + 1] == "="))
+        parts.append(arrays[word](subscript, text[close + 1] in ASSIGNMENTS))
         index = close + 1
     return "".join(parts)
 
