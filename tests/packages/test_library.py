@@ -224,6 +224,39 @@ def test_other_languages_call_it(root, compiler, name, text, flags):
     assert [float(word) for word in printed.split()] == [0, -1e-9, -1, -1e-9]
 
 
+# SIGUSR1 would end the program if a worker took it.
+SIGNALLED_CALLER = """
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+#include "root.h"
+enum { COUNT = 1000000 };
+static double b[COUNT], k[COUNT], roots[COUNT];
+int main(void) {
+    root_set_threads(2);
+    root_batch(COUNT, b, k, roots);
+    sigset_t awaited;
+    sigemptyset(&awaited);
+    sigaddset(&awaited, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &awaited, 0);
+    kill(getpid(), SIGUSR1);
+    int taken;
+    sigwait(&awaited, &taken);
+    printf("%d", taken == SIGUSR1);
+    return 0;
+}
+"""
+
+
+def test_the_workers_leave_signals_to_the_program(root):
+    assert root.output_of("gcc", "signalled.c", SIGNALLED_CALLER) == "1"
+
+
+def test_a_cpp_compiler_is_told_that_the_file_is_c(root):
+    command = ["g++", "-E", "root.c"]
+    assert "This file is C" in subprocess.run(command, cwd=root.folder, capture_output=True, text=True).stderr
+
+
 def test_fast_math_is_refused_at_compile_time(root):
     command = ["gcc", "-ffast-math", "-fsyntax-only", "root.c"]
     assert "-fno-fast-math" in subprocess.run(command, cwd=root.folder, capture_output=True, text=True).stderr

@@ -230,6 +230,8 @@ class Interface:
             return f"{op}({', '.join(operands)})"
         if op == "//":
             return f"floor({' / '.join(operands)})"
+        if op == "+" and isinstance(left, int):
+            return f"({operands[1]} {'-' if left < 0 else '+'} {abs(left)})"
         return "(" + f" {op} ".join(operands) + ")"
 
     def fortran_module(self) -> str:

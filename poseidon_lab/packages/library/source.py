@@ -19,6 +19,9 @@ _FILE = """\
 #endif
 #include "{prefix}.h"
 
+#ifdef __cplusplus
+#error "This file is C. Compile it with cc -O2 -c {prefix}.c, and link {prefix}.o into the C++ program."
+#endif
 #if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
 #error "-ffast-math would change the results and remove the guards. Add -fno-fast-math for this file."
 #endif

@@ -4,6 +4,7 @@
 // A caller runs pieces itself, and waits only for the workers that have joined its job. So it ends even if none does.
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -128,8 +129,13 @@ static void lab_start_workers(int wanted) {
     if (lab_workers >= wanted || pthread_attr_init(&attributes) != 0) return;
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&attributes, LAB_STACK_BYTES);
+    // A worker inherits this mask, and so never takes a signal that one of the program's own threads waits for.
+    sigset_t all_signals, callers_mask;
+    sigfillset(&all_signals);
+    pthread_sigmask(SIG_SETMASK, &all_signals, &callers_mask);
     pthread_t thread;
     while (lab_workers < wanted && pthread_create(&thread, &attributes, lab_work, 0) == 0) lab_workers++;
+    pthread_sigmask(SIG_SETMASK, &callers_mask, 0);
     pthread_attr_destroy(&attributes);
 }
 
