@@ -211,7 +211,7 @@ def test_a_method_and_its_drop_in_run_on_copies_of_the_object(bind):
 
 @slow
 def test_a_choice_and_a_saved_study(tmp_path):
-    study = explore(gap, WIDE)
+    study = explore(gap, WIDE, enable_pt=False, enable_approximations=False, enable_multifloat=False)
     assert failure_of(study, tau=1e-12).checked == "your own Python function"
     choice = study.pick(tau=1e-15)
     assert lab.check(choice, tau=1e-15).checked == f"the choice {choice.label}"

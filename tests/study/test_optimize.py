@@ -242,6 +242,18 @@ def test_an_argument_that_no_kernel_takes_goes_to_the_original(said):
     assert said().count("MaskedArray") == 1
 
 
+def test_calls_that_the_drop_in_cannot_serve_are_told_as_such(said):
+    def reverse(x, out):
+        out[:] = 2 * x[::-1]
+
+    function = optimized(reverse)
+    function(X, np.empty_like(X))
+    both = X.copy()
+    function(both, both)
+    np.testing.assert_array_equal(both, 2 * X[::-1])
+    assert "Some calls of reverse run as written" in said()
+
+
 def test_too_few_calls_are_told_at_the_end(said):
     function = optimized(scaled)
     function(X[:7])

@@ -139,35 +139,40 @@ class Optimized(Pausable):
         # A recursive call is part of the call that is being recorded.
         if self._thread.is_inside or is_paused():
             return self.__wrapped__(*args, **kwargs)
+        # This is the call's kind, or else the reason why it has none.
+        found: tuple[Kind, Match] | str | None
         try:
             found = self._optimizer.find(args, kwargs)
-            reason = ""
         except Exception as error:
-            found = None
-            reason = described(error)
-        if found:
+            found = described(error)
+        if found is None:
+            # Another thread is reading or exploring the function.
+            return self._run_original(args, kwargs)
+
+        if isinstance(found, str):
+            reason = found
+        else:
             kind, match = found
-            if runner := kind.runner:
-                self._fruitless_calls = 0
-                try:
-                    return self._serve(runner, match, len(args), tuple(kwargs))
-                except Unfit as unfit:
-                    reason = f"Its drop-in cannot serve a call, since {unfit}."
-            elif kind.verdict:
-                reason = kind.verdict.reason
-                self._count_fruitless_call()
-            else:
+            if kind.verdict is None:
                 return self._record(kind, match, args, kwargs)
-        elif reason:
-            self._count_fruitless_call()
+            reason = kind.verdict.reason
+            if kind.runner:
+                try:
+                    return self._serve(kind.runner, match, len(args), tuple(kwargs))
+                except Unfit as unfit:
+                    reason = f"Its drop-in cannot serve them, since {unfit}."
+        self._count_fruitless_call()
         result = self._run_original(args, kwargs)
         # If the original raises, its exception says all that the user needs to know.
         self._say_why(reason)
         return result
 
+    def _has_drop_in(self) -> bool:
+        return any(kind.runner for kind in self._optimizer.kinds)
+
     def _count_fruitless_call(self) -> None:
         """Step aside once it is plain that the function will only run as written."""
-        if any(kind.runner for kind in self._optimizer.kinds):
+        if self._has_drop_in():
             return
         self._fruitless_calls += 1
         if self._fruitless_calls >= _MOST_FRUITLESS_CALLS:
@@ -227,7 +232,9 @@ class Optimized(Pausable):
     def _say_why(self, reason: str) -> None:
         if reason and reason not in self._reasons and len(self._reasons) < _MOST_REASONS:
             self._reasons.add(reason)
-            say(f"{self._optimizer.name} runs as written. {reason}")
+            name = self._optimizer.name
+            what_runs = f"Some calls of {name} run" if self._has_drop_in() else f"{name} runs"
+            say(f"{what_runs} as written. {reason}")
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -265,8 +272,8 @@ class Optimized(Pausable):
         return self
 
     def __repr__(self) -> str:
-        has_drop_in = any(kind.runner for kind in self._optimizer.kinds)
-        return f"<optimized {self._optimizer.name}, which runs {'as its drop-in' if has_drop_in else 'as written'}>"
+        way = "as its drop-in" if self._has_drop_in() else "as written"
+        return f"<optimized {self._optimizer.name}, which runs {way}>"
 
 
 def _rebuilder(original: Callable[..., Any], settings: Settings, token: str) -> Callable[[], Optimized]:
