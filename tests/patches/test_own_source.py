@@ -2,7 +2,9 @@
 
 import inspect
 import itertools
+import linecache
 import math
+import textwrap
 
 import pytest
 from python_files import File
@@ -54,3 +56,19 @@ def test_code_that_python_would_round_otherwise_is_left_to_the_printer(tmp_path)
     source = choice.source("python")
     assert "math.log(x, 10)" not in source
     assert python_function(source, "total")(7.0) == choice.jit()(7.0)
+
+
+@pytest.mark.parametrize("is_at_the_top", [True, False])
+def test_a_function_from_a_notebook_cell_has_source_and_no_patch(monkeypatch, is_at_the_top):
+    cell = "def gain(x: float):\n    return math.exp(x) - 1\n"
+    cell = cell if is_at_the_top else f"if True:\n{textwrap.indent(cell, '    ')}"
+    name = f"/tmp/ipykernel_1/{int(is_at_the_top)}.py"
+    monkeypatch.setitem(linecache.cache, name, (len(cell), None, cell.splitlines(keepends=True), name))
+    namespace = {"math": math}
+    exec(compile(cell, name, "exec"), namespace)
+    choice = as_written(namespace["gain"], {"x": INPUTS["x"]}, guard=False).add_rewrite("expm1(x)")
+    source = choice.source("python")
+    assert ("def gain(x: float):" in source) == is_at_the_top
+    assert python_function(source, "gain")(1e-12) == math.expm1(1e-12)
+    with pytest.raises(lab.LabError, match="notebook cell"):
+        choice.patch()

@@ -55,7 +55,9 @@ class Standalone:
         self._namespaces: dict[str, dict[str, str]] = {}
 
     def text(self) -> str:
-        entry = self._functions[self._subject.name]
+        entry = self._functions.get(self._subject.name)
+        if entry is None or self._subject.source.parents[self._subject.tree] is not self._subject.source.tree:
+            raise NotLocal("it is defined inside another statement")
         self._add(entry)
         definitions = sorted(self._definitions.values(), key=lambda node: (node is entry, node.lineno))
         blocks = [self._definition(node, is_entry=node is entry) for node in definitions]

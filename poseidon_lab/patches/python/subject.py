@@ -110,7 +110,8 @@ class Subject:
         self._is_given = text is not None
         self.source = SourceText(self.data, self.path.name)
         self.globals: dict[str, Any] = self.function.__globals__
-        self.code = list(code_objects(compiled_module(self.source.text, self.path)))
+        # A cell may hold what only a notebook can compile.
+        self.code = [] if self._is_given else list(code_objects(compiled_module(self.source.text, self.path)))
         self.tree = self._tree_of(self.function)
         # These are the functions at the top of the file that it calls, directly or not, by name.
         self.helpers: dict[str, ast.FunctionDef] = {}
@@ -184,7 +185,8 @@ class Subject:
             value = self.global_value(node, hidden)
             if not isinstance(value, types.FunctionType) or value is self.function:
                 continue
-            if value.__globals__ is self.globals and value.__code__.co_qualname == node.id:
+            is_beside = value.__code__.co_filename == self.function.__code__.co_filename
+            if is_beside and value.__globals__ is self.globals and value.__code__.co_qualname == node.id:
                 helper = self._tree_of(value)
                 assert isinstance(helper, ast.FunctionDef)
                 self.helpers[node.id] = helper
