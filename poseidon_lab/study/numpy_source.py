@@ -19,7 +19,6 @@ from poseidon_lab.candidates.reductions.proposing import without_lanes
 from poseidon_lab.emit.notes import Notes
 from poseidon_lab.emit.numpy.operations import NOT_IN_NUMPY
 from poseidon_lab.emit.numpy.pieces import Style, prepared
-from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.commentary import commentary_of
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.kernel import Kernel
@@ -40,6 +39,8 @@ _WORST_FACTOR = 8
 _FEW_ULPS = 2
 # The search for the fmas that must be exact prints and runs the text at most this many times.
 _MOST_TRIALS = 16
+# All those trials together print at most this many instructions, which takes a few seconds.
+_MOST_INSTRUCTIONS = 8000
 # NumPy does for itself what these kinds of candidate do.
 _BUILT_IN = ("full range", "vector reduction")
 
@@ -61,7 +62,9 @@ def numpy_source(state: StudyState, picks: Picks, guard: bool) -> str:
         )
         notes = replace(notes, evidence=f"{notes.evidence} {caveat}")
     else:
-        form = search.best()
+        if (picks, guard) not in state.numpy_forms:
+            state.numpy_forms[picks, guard] = search.best()
+        form = state.numpy_forms[picks, guard]
         if not picks and (text := search.users_own(form)):
             return text
         verdict = search.verdict(form, thorough=True)
@@ -152,7 +155,8 @@ class Search:
         try:
             printed = defined(own.text, kernel.name)
             verdict = judge(self._state, (), printed, on_columns=True)
-        except (LabError, KeyError):
+        except Exception:
+            # Running its definitions runs the user's expressions for defaults, which may raise anything.
             return None
         # Its file, or a global that it reads, may have changed since it was explored.
         if verdict.is_much_worse:
@@ -177,7 +181,7 @@ class Search:
         """Make groups of exact fmas plain while the form still will do, and halve a group that cannot be."""
         fmas = [value for value in _fmas(form.function) if value in form.exact_fmas]
         groups = _halves(fmas)
-        for _ in range(_MOST_TRIALS):
+        for _ in range(min(_MOST_TRIALS, _MOST_INSTRUCTIONS // (len(form.function.definition) + 1))):
             if not groups:
                 break
             group = groups.pop(0)

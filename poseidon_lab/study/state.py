@@ -37,10 +37,12 @@ class StudyState:
         # What the user has picked, the latest last.
         self.picked: tuple[Picks, ...] = ()
         self._compiles: Compiles = {}
+        # The search for a choice's NumPy source takes seconds, and the workbench asks for that at each redraw.
+        self.numpy_forms: dict[tuple[Picks, bool], Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out Poseidon's numberings, which depend on this machine's clang."""
-        return vars(self) | {"_compiles": {}}
+        """Leave out Poseidon's numberings and the NumPy source, which depend on this machine's clang and NumPy."""
+        return vars(self) | {"_compiles": {}, "numpy_forms": {}}
 
     @property
     def runs(self) -> Runs:

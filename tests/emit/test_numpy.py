@@ -264,11 +264,17 @@ def _centred(x):
     return x - np.mean(x)
 
 
-def test_the_baseline_of_numpy_code_is_the_users_own_text():
+def test_the_baseline_of_numpy_code_is_the_users_own_text(tmp_path):
     x = np.linspace(1, 2, 9) ** 2
-    text = as_written(damped, lab.call(x)).baseline.source("numpy")
+    study = as_written(damped, lab.call(x))
+    text = study.baseline.source("numpy")
     assert inspect.getsource(damped) in text
     assert_same_bits(python_function(text, "damped")(x, 3.0), damped(x, 3.0))
+    # A saved study has no text, and prints its kernel.
+    study.save(tmp_path / "damped.study")
+    text = lab.read_study(tmp_path / "damped.study").baseline.source("numpy")
+    assert "# The mean is taken off first." in text
+    np.testing.assert_allclose(python_function(text, "damped")(x), damped(x), rtol=1e-13)
 
 
 def horner(coefficients, x):

@@ -25,9 +25,11 @@ class _NotAlone(Exception):
 
 def own_text(function: Any) -> OwnText | None:
     """Return the function with the functions and constants that it reads, or None if that cannot stand alone."""
+    if not isinstance(function, types.FunctionType):
+        return None
     module = _Module()
     try:
-        module.add(getattr(function, "__name__", ""), function)
+        module.add(function.__name__, function)
     except (_NotAlone, NoLiteral, OSError, SyntaxError):
         return None
     head = sorted(

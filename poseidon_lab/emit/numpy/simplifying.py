@@ -6,6 +6,7 @@ from dataclasses import replace
 from poseidon_lab.emit.numpy.counters import Induction, counter_for, inductions_of
 from poseidon_lab.emit.numpy.facts import Facts
 from poseidon_lab.emit.numpy.integers import Integers
+from poseidon_lab.emit.numpy.peepholes import Peepholes
 from poseidon_lab.emit.numpy.polynomials import Polynomial
 from poseidon_lab.emit.numpy.tree import (
     Access,
@@ -32,7 +33,6 @@ from poseidon_lab.ir.instructions import (
     Instr,
     Load,
     Logic,
-    Operation,
     Select,
     Store,
     Tick,
@@ -41,9 +41,6 @@ from poseidon_lab.ir.instructions import (
 from poseidon_lab.ir.types import BOOL, I64
 from poseidon_lab.ir.values import FALSE, TRUE, Const, Operand, Value, integer
 
-# Beside the IR's operators, an `Operation` in a tree may have one of these. The first two pass on a NaN, as NumPy's do.
-# "greater" gives its second operand if that is greater than its first, and else the first; "lesser" is its mirror.
-_PASSING_NAN = {"fmax": "maximum", "fmin": "minimum"}
 # A requirement is compared with this many nodes before it, which is more than one statement has.
 _LOOK_BACK = 200
 
@@ -53,6 +50,7 @@ class Simplifier:
         self._integers = integers
         self._values = values
         self._facts = facts
+        self._peepholes = Peepholes(integers.definitions, values)
         self._replacements: dict[Operand, Operand] = {}
         self._loaded: dict[tuple[Operand, Polynomial], Value] = {}
 
@@ -126,9 +124,9 @@ class Simplifier:
                 return [Allocation(instr, integers.of(instr.length, facts), facts)]
             case Load() | Store():
                 return self._access(instr)
-            case Select() if (simpler := self._simpler_select(instr)) is not None:
+            case Select() if (simpler := self._peepholes.select(instr)) is not None:
                 return self._instead(instr, simpler)
-            case Logic() if (simpler := self._simpler_logic(instr)) is not None:
+            case Logic() if (simpler := self._peepholes.logic(instr)) is not None:
                 return self._instead(instr, simpler)
             case Comparison() if (outcome := integers.decided(instr, facts)) is not None:
                 return self._instead(instr, outcome)
@@ -164,74 +162,6 @@ class Simplifier:
         self._facts = self._integers.assuming(condition, True, facts)
         margin = self._integers.margin(condition, facts)
         return [Requirement(condition if margin is None else margin, check.message, check.location, facts)]
-
-    def _simpler_logic(self, instr: Logic) -> Operand | None:
-        if instr.op == "not":
-            (operand,) = instr.args
-            inner = self._integers.definitions.get(operand)
-            if isinstance(operand, Const):
-                return FALSE if operand.value else TRUE
-            return inner.args[0] if inner and inner.op == "not" else None
-        neutral = TRUE if instr.op == "and" else FALSE
-        for one, other in (instr.args, instr.args[::-1]):
-            if isinstance(one, Const):
-                return other if one == neutral else one
-        return None
-
-    def _simpler_select(self, instr: Select) -> Operand | list[Instr] | None:
-        condition, if_true, if_false = instr.args
-        if isinstance(condition, Const) or if_true == if_false:
-            return if_false if condition == FALSE else if_true
-        test = self._integers.definitions.get(condition)
-        if test and test.op == "not":
-            return [instr.with_args([test.args[0], if_false, if_true])]
-        if instr.value.type is BOOL:
-            return self._as_logic(instr)
-        if not test or not instr.value.type.is_float:
-            return None
-        extreme = self._extreme(test, if_true, if_false)
-        return [Operation(*extreme, instr.value, location=instr.location)] if extreme else None
-
-    def _as_logic(self, instr: Select) -> list[Instr] | None:
-        condition, if_true, if_false = instr.args
-        if if_true in (TRUE, condition):
-            return [Logic("or", (condition, if_false), instr.value)]
-        if if_false in (FALSE, condition):
-            return [Logic("and", (condition, if_true), instr.value)]
-        if isinstance(if_true, Value) and isinstance(if_false, Value):
-            return None
-        negated = self._values.new(TRUE)
-        op, other = ("and", if_false) if if_true == FALSE else ("or", if_true)
-        return [Logic("not", (condition,), negated), Logic(op, (negated, other), instr.value)]
-
-    def _extreme(
-        self, test: Instr, if_true: Operand, if_false: Operand
-    ) -> tuple[str, tuple[Operand, ...]] | None:
-        """Return the operator and the operands of the maximum or the minimum that a select amounts to."""
-        if test.op in ("gt", "lt") and set(test.args) == {if_true, if_false}:
-            takes_greater = (test.op == "gt") == (test.args[0] == if_true)
-            return "greater" if takes_greater else "lesser", (if_false, if_true)
-        inner = self._integers.definitions.get(if_false)
-        if test.op != "ne" or test.args != (if_true, if_true) or not inner:
-            return None
-        if inner.op in _PASSING_NAN and if_true in inner.args:
-            other = inner.args[1] if inner.args[0] == if_true else inner.args[0]
-            if isinstance(other, Const) and other.value == other.value:
-                return _PASSING_NAN[inner.op], inner.args
-        if isinstance(inner, Select):
-            second_test = self._integers.definitions.get(inner.condition)
-            last = self._integers.definitions.get(inner.if_false)
-            tests_for_nan = (
-                second_test and second_test.op == "ne" and set(second_test.args) == {inner.if_true}
-            )
-            if (
-                tests_for_nan
-                and last
-                and last.op in _PASSING_NAN
-                and set(last.args) == {if_true, inner.if_true}
-            ):
-                return _PASSING_NAN[last.op], last.args
-        return None
 
     def _if(self, node: If) -> list[Node]:
         condition = self._operand(node.condition)

@@ -7,9 +7,10 @@ the restructuring of Bahmann and others, "Perfect Reconstructability of Control 
 
 from collections.abc import Mapping, Set
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-from poseidon_lab.emit.numpy.tree import Arm, Carried, If, Loop, Node, Values, defined_in
+from poseidon_lab.emit.numpy.loop_variables import Exit, LoopVariables
+from poseidon_lab.emit.numpy.tree import Arm, If, Loop, Node, Values, defined_in
 from poseidon_lab.emit.numpy.wide_sums import errors_of_sums
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir import cfg
@@ -23,9 +24,8 @@ from poseidon_lab.ir.instructions import (
     Load,
     Logic,
     Phi,
-    Select,
 )
-from poseidon_lab.ir.types import I64, PTR
+from poseidon_lab.ir.types import PTR
 from poseidon_lab.ir.values import FALSE, TRUE, Operand, Value
 
 # This stands for the function's end among the labels of blocks.
@@ -34,15 +34,8 @@ _END = -1
 _RARE = 0.1
 
 
-class _Exit(NamedTuple):
-    """A way to go on: the truth value that says whether it is taken, and what it hands to its target's variables."""
-
-    is_taken: Operand
-    values: Mapping[Value, Operand | None]
-
-
 # By their targets. Exactly one of them is taken.
-_Exits: TypeAlias = dict[int, _Exit]
+_Exits: TypeAlias = dict[int, Exit]
 _Side: TypeAlias = tuple[list[Node], _Exits]
 
 
@@ -58,7 +51,7 @@ def structured(
     structurer = _Structurer(function, values, visits)
     nodes: list[Node] = []
     entry = function.entry_block.label
-    structurer.follow({entry: _Exit(TRUE, {})}, entry, set(function.block), nodes)
+    structurer.follow({entry: Exit(TRUE, {})}, entry, set(function.block), nodes)
     return nodes, structurer.returned
 
 
@@ -117,7 +110,7 @@ class _Structurer:
         is_ahead = label in region and label not in self._open_loops
         return is_ahead and cfg.dominates(self._dominators, owner, label)
 
-    def _write(self, label: int, taken: _Exit, region: Set[int], nodes: list[Node]) -> _Exits:
+    def _write(self, label: int, taken: Exit, region: Set[int], nodes: list[Node]) -> _Exits:
         self._current.update(taken.values.items())
         block = self._function.block[label]
         return self._loop(block, nodes) if label in self._loops else self._block(block, region, nodes)
@@ -129,7 +122,7 @@ class _Structurer:
         copies = dict(self._function.block[target].edge_copies(source))
         if target not in self._open_loops:
             copies |= {value: value for value in self._escaping[target]}
-        return {target: _Exit(TRUE, {value: self._operand(operand) for value, operand in copies.items()})}
+        return {target: Exit(TRUE, {value: self._operand(operand) for value, operand in copies.items()})}
 
     def _instructions(self, block: Block, nodes: list[Node], *, is_copy: bool = False) -> None:
         for instr in block.instrs[:-1]:
@@ -149,7 +142,7 @@ class _Structurer:
             return self._edge(block.label, terminator.target)
         if not isinstance(terminator, Branch):
             self.returned = list(map(self._operand, terminator.args))
-            return {_END: _Exit(TRUE, {})}
+            return {_END: Exit(TRUE, {})}
         condition = self._operand(terminator.condition)
         edges = [self._edge(block.label, target) for target in terminator.targets]
         sides: list[_Side] = []
@@ -183,11 +176,11 @@ class _Structurer:
         exits = {}
         targets = {**if_true[1], **if_false[1]}
         for target, some in targets.items():
-            first, second = (side[1].get(target, _Exit(FALSE, {})) for side in (if_true, if_false))
+            first, second = (side[1].get(target, Exit(FALSE, {})) for side in (if_true, if_false))
             is_taken = merged(first.is_taken, second.is_taken, TRUE) if len(targets) > 1 else TRUE
             assert is_taken
             values = {key: merged(first.values.get(key), second.values.get(key), key) for key in some.values}
-            exits[target] = _Exit(is_taken, values)
+            exits[target] = Exit(is_taken, values)
         node = If(
             condition,
             Arm(if_true[0], [pair[0] for pair in results]),
@@ -239,7 +232,7 @@ class _Structurer:
             (first, *others) = breaks.values()
             stop = self._logic("not", [again.is_taken], body) if others else first.is_taken
 
-        variables = _LoopVariables(self._values, starts, again.values, head, body)
+        variables = LoopVariables(self._values, starts, again.values, head, body)
         after = {target: variables.exit_for(taken, at_end.get(target)) for target, taken in breaks.items()}
         has_stopped = variables.flag(stop) if breaks else FALSE
         location = header.terminator.location
@@ -288,71 +281,3 @@ def _alone(exits: _Exits) -> _Exits:
     if len(exits) > 1:
         return exits
     return {target: each._replace(is_taken=TRUE) for target, each in exits.items()}
-
-
-class _LoopVariables:
-    """Gathers a loop's variables: its phis, and whatever its breaks hand to the code after it."""
-
-    def __init__(
-        self,
-        values: Values,
-        starts: Mapping[Value, Operand | None],
-        following: Mapping[Value, Operand | None],
-        head: list[Node],
-        body: list[Node],
-    ) -> None:
-        self._values = values
-        self._starts = dict(starts)
-        self._following = dict(following)
-        self._body = body
-        self._inside = defined_in([*head, *body]) | starts.keys()
-        self.finals = {value: values.new(value) for value in starts}
-        # These phis hold a value for a break already, and can hold no other.
-        self._claimed: set[Value] = set()
-        self._flags: dict[Operand, Value] = {}
-
-    def carried(self) -> list[Carried]:
-        return [
-            Carried(value, start, self._following[value], self.finals[value])
-            for value, start in self._starts.items()
-        ]
-
-    def flag(self, condition: Operand) -> Value:
-        """Return a value that says after the loop whether the condition held in its last pass."""
-        if condition not in self._flags:
-            self._flags[condition] = self._added(self._values.new(TRUE, "stopped"), FALSE, condition)
-        return self._flags[condition]
-
-    def exit_for(self, taken: _Exit, at_end: _Exit | None) -> _Exit:
-        """Return a break as seen after the loop. `at_end` is the test's exit, if that has the same target."""
-        values = {}
-        for key, operand in taken.values.items():
-            partner = at_end.values[key] if at_end else None
-            values[key] = self._handed_out(key, operand, partner, taken.is_taken)
-        return _Exit(self.flag(taken.is_taken), values)
-
-    def _handed_out(
-        self, key: Value, operand: Operand | None, partner: Operand | None, is_taken: Operand
-    ) -> Operand | None:
-        """Return what has the operand's value after a break. If it can, that is the phi that the test's exit gives."""
-        if operand is None or operand not in self._inside:
-            return operand
-        for phi, following in self._following.items():
-            if following == operand:
-                self._claimed.add(phi)
-                return self.finals[phi]
-        # An integer is left alone, since it may be a counter.
-        is_free = isinstance(partner, Value) and partner in self._starts and partner not in self._claimed
-        if isinstance(partner, Value) and is_free and partner.type is not I64:
-            self._claimed.add(partner)
-            chosen = self._values.new(partner)
-            self._body.append(Select((is_taken, operand, self._following[partner] or operand), chosen))
-            self._following[partner] = chosen
-            return self.finals[partner]
-        return self._added(self._values.new(key), None, operand)
-
-    def _added(self, value: Value, start: Operand | None, following: Operand) -> Value:
-        self._starts[value] = start
-        self._following[value] = following
-        self.finals[value] = self._values.new(value)
-        return self.finals[value]
