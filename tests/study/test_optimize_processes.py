@@ -22,7 +22,10 @@ def held_up(x):
         sys.stdin.readline()
     return True
 
-@lab.optimize(tau=1e-14, min_points=50, where=held_up, cost_model={str(ROOT / "data" / "cm_znver5.csv")!r})
+PRICES = {str(ROOT / "data" / "cm_znver5.csv")!r}
+ONLY_REWRITES = dict(enable_pt=False, enable_approximations=False, enable_multifloat=False)
+
+@lab.optimize(tau=1e-14, min_points=50, where=held_up, cost_model=PRICES, **ONLY_REWRITES)
 def gap(x):
     return np.sqrt(x + 1) - np.sqrt(x)
 
@@ -36,13 +39,22 @@ if __name__ == "__main__":
 """
 
 
+@pytest.fixture(scope="module")
+def shared_bytecode(tmp_path_factory):
+    """Where Python is told to write no bytecode, each program would spend most of its time compiling the lab."""
+    if not sys.dont_write_bytecode:
+        return {}
+    return {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(tmp_path_factory.mktemp("bytecode"))}
+
+
 @pytest.fixture
-def start(tmp_path):
+def start(tmp_path, shared_bytecode):
     (tmp_path / "program.py").write_text(PROGRAM)
     started = []
 
     def start(code, **variables):
         variables |= {"PYTHONPATH": str(ROOT), "POSEIDON_LAB_CACHE": str(tmp_path / "cache")}
+        variables |= shared_bytecode
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = [sys.executable, "-W", "error", str(tmp_path / "program.py"), code]
         started.append(subprocess.Popen(command, env=os.environ | variables, text=True, **pipes))
