@@ -37,7 +37,7 @@ _MEAN_ROUNDOFFS = 0.05
 # Its worst point may have this many times the ULPs of the choice's, or of a few roundings.
 _WORST_FACTOR = 8
 _FEW_ULPS = 2
-# The search for the fmas that must be exact prints and runs the text at most this many times.
+# A search for the fmas that must be exact, or for the picks to leave out, tries at most this many texts.
 _MOST_TRIALS = 16
 # All those trials together print at most this many instructions, which takes a few seconds.
 _MOST_INSTRUCTIONS = 8000
@@ -138,7 +138,7 @@ class Search:
             for form in [plain, *([self.form(picks)] if _fmas(plain.function) else [])]:
                 verdict = self.verdict(form)
                 if _will_do(verdict):
-                    return self._with_fewest_helpers(form)
+                    return self._with_fewest_helpers(self._with_fewest_loops(form))
                 tried.append((verdict.figures.score.relative, form))
         # An earlier form is quicker, so a later one must be clearly better.
         least = min(error for error, _ in tried)
@@ -176,6 +176,23 @@ class Search:
     def _slow_calls(self, picks: Picks) -> int:
         function = self._versions.function(picks, guard=False)
         return sum(instr.op in NOT_IN_NUMPY for instr in function.instructions())
+
+    def _with_fewest_loops(self, form: _Form) -> _Form:
+        """Leave out the picks that keep a loop from becoming an axis, if the form will do without them.
+
+        In a kernel that updates its arrays in place, a guard may test each partial sum.
+        """
+        if not form.picks or not form.module.piece.kept_loops:
+            return form
+        fewest = self.form((), frozenset()).module.piece.kept_loops
+        for dropped in [form.picks, *((pick,) for pick in form.picks)][:_MOST_TRIALS]:
+            if form.module.piece.kept_loops <= fewest:
+                break
+            picks = tuple(pick for pick in form.picks if pick not in dropped)
+            trial = self.form(picks, None if form.exact_fmas else frozenset())
+            if trial.module.piece.kept_loops < form.module.piece.kept_loops and _will_do(self.verdict(trial)):
+                form = trial
+        return form
 
     def _with_fewest_helpers(self, form: _Form) -> _Form:
         """Make groups of exact fmas plain while the form still will do, and halve a group that cannot be."""

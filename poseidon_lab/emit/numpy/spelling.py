@@ -8,7 +8,7 @@ import numpy as np
 
 from poseidon_lab.emit.infix import Expression, Precedence, decimal
 from poseidon_lab.emit.notes import commented
-from poseidon_lab.emit.numpy.arrays import literal, numpy_type
+from poseidon_lab.emit.numpy.arrays import literal, numpy_type, prefixed
 from poseidon_lab.emit.numpy.code import (
     Assign,
     Block,
@@ -202,10 +202,15 @@ class Speller:
         return f"{target} {op}= {self.expression(value).text}"
 
     def _block(self, block: Block) -> list[str]:
+        inside = self.lines(block.body)
+        if block.otherwise and not inside:
+            # The first arm only copies variables that have got the same names.
+            opposite = prefixed("not ", block.head, "not")
+            return self._block(Block("if", opposite, block.otherwise, remarks=block.remarks[::-1]))
         head = self.expression(block.head).text
         if block.index:
             head = f"{self._names[block.index]} in {head}"
-        body = [*_commented(block.remarks[0]), *self.lines(block.body)]
+        body = [*_commented(block.remarks[0]), *inside]
         if all(line.startswith("#") for line in body):
             body.append("pass")
         lines = [f"{block.keyword} {head}:", *_indented(body)]
