@@ -25,6 +25,7 @@ from poseidon_lab.patches.c.source import Source, read_source
 from poseidon_lab.patches.c.splicing import spliced
 from poseidon_lab.patches.c.tokens import ENCODING, CannotPatch
 from poseidon_lab.patches.diff import ChangedFile
+from poseidon_lab.study.background import background_for
 from poseidon_lab.study.c_trials import Trial, Trials
 from poseidon_lab.study.local_changes import is_more_accurate
 from poseidon_lab.study.notes import error_text, evidence_text, notes_for
@@ -113,6 +114,7 @@ def _ways(state: StudyState, picks: Picks, source: Source) -> Iterator[_Way]:
     """Yield the ways of writing the choice, from the smallest diff up."""
     versions = state.versions
     local = versions.without_restart(picks)
+    background = background_for(state, picks)
     fixes_globals = may_fix_globals(source, picks)
     if local and not fixes_globals:
         functions = [local]
@@ -123,14 +125,18 @@ def _ways(state: StudyState, picks: Picks, source: Source) -> Iterator[_Way]:
         # A trial shows what the loss of a change does to the error, but not what it does to the speed.
         may_be_partial = gains_digits and state.evaluation.cost(picks) >= 1
         for function, spells_fma in itertools.product(functions, (False, True)):
-            yield _Way(function, partial(spliced, source, spells_fma=spells_fma))
+            yield _Way(function, partial(spliced, source, background=background, spells_fma=spells_fma))
         if compensated := _compensated_anew(picks, source):
-            yield _Way(local, lambda _: spliced(source.with_plain_loops, compensated, spells_fma=False))
+            yield _Way(
+                local, lambda _: spliced(source.with_plain_loops, compensated, background, spells_fma=False)
+            )
         for function, spells_fma in itertools.product(functions if may_be_partial else [], (False, True)):
             yield _Way(
-                function, partial(spliced, source, spells_fma=spells_fma, in_part=True), is_partial=True
+                function,
+                partial(spliced, source, background=background, spells_fma=spells_fma, in_part=True),
+                is_partial=True,
             )
-    as_body = partial(new_body, source, fixes_globals=fixes_globals)
+    as_body = partial(new_body, source, background=background, fixes_globals=fixes_globals)
     # A call that runs again would find its input overwritten if that is also its output.
     if local and pairs_that_may_overlap(source):
         yield _Way(local, as_body, is_splice=False)

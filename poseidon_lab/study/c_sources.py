@@ -19,6 +19,7 @@ from poseidon_lab.patches.c.source import Source, has_source, read_source
 from poseidon_lab.patches.c.splicing import spliced
 from poseidon_lab.patches.c.standalone import standalone
 from poseidon_lab.patches.c.tokens import CannotPatch
+from poseidon_lab.study.background import background_for
 from poseidon_lab.study.c_patching import may_fix_globals, printable, require_same_signature
 from poseidon_lab.study.c_trials import Trials
 from poseidon_lab.study.notes import notes_for
@@ -118,12 +119,15 @@ def _ways(
     state: StudyState, picks: Picks, source: Source
 ) -> Iterator[tuple[Function, Callable[[Function], Draft]]]:
     local = state.versions.without_restart(picks)
+    background = background_for(state, picks)
     fixes_globals = may_fix_globals(source, picks)
     if local and not fixes_globals:
-        yield local, partial(spliced, source, spells_fma=True)
+        yield local, partial(spliced, source, background=background, spells_fma=True)
     # The user's own statements give the JIT's bits only where clang fused nothing, but they suit any pointers.
     keeps_original = bool(pairs_that_may_overlap(source))
-    as_body = partial(new_body, source, keeps_original=keeps_original, fixes_globals=fixes_globals)
+    as_body = partial(
+        new_body, source, background=background, keeps_original=keeps_original, fixes_globals=fixes_globals
+    )
     yield state.versions.function(picks), as_body
 
 

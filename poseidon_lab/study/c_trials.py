@@ -32,6 +32,8 @@ _MORE_AT_WORST = 8
 # then come this near.
 _AGREEMENT = 1e-6
 _NEAR = 1e-3
+# Exact values are worked out for at most this many points at which it does not.
+_MOST_DOUBTS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +157,17 @@ class Trials:
             is_settled = np.abs(of_choice - of_baseline) <= _AGREEMENT * np.abs(of_baseline)
             is_far = ~(np.abs(results - of_baseline) <= _NEAR * np.abs(of_baseline))
         fails = np.isfinite(of_choice) & np.isfinite(of_baseline) & ~np.isfinite(results)
-        is_wrong = (fails | (is_settled & is_far & ~is_intended)).any(axis=1)
+        is_doubtful = is_settled & is_far & ~is_intended
+        rows = np.flatnonzero(is_doubtful.any(axis=1))[:_MOST_DOUBTS]
+        if len(rows):
+            # Both may have lost every digit, as to an underflow, where the text has not.
+            runs = self._state.runs
+            exact = (
+                runs.make_sampler(runs.domain).reference.certify(self._outside.take(rows), self._steps).values
+            )
+            with np.errstate(all="ignore"):
+                is_doubtful[rows] &= np.abs(of_baseline[rows] - exact) <= _NEAR * np.abs(exact)
+        is_wrong = (fails | is_doubtful).any(axis=1)
         if is_wrong.any():
             point = self._outside.describe(int(is_wrong.argmax()))
             raise CannotPatch(f"the new text differs from both the choice and the original at {point}")

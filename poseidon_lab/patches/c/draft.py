@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from poseidon_lab.emit.wrapping import wrapped
 from poseidon_lab.patches.c.source import Source
 from poseidon_lab.patches.c.statements import declarations
 from poseidon_lab.patches.c.tokens import ENCODING, CannotPatch, Text, directive_word
@@ -43,7 +44,7 @@ def has_fast_math(flags: Sequence[str]) -> bool:
 def indented(source: Source, lines: Iterable[str], indentation: str) -> list[str]:
     """Put printed lines into the file's own indentation."""
     result = []
-    for line in lines:
+    for line in wrapped(lines, needs_brackets=False):
         code = line.lstrip(" ")
         depth = (len(line) - len(code)) // 4
         result.append(indentation + source.indent_step * depth + code if code else "")
@@ -196,9 +197,7 @@ class Draft:
         # The conditions that are still open also hold for the code, as a header's guard does.
         sure = [index for index, around in includes if around == conditions[: len(around)]]
         present = " ".join(text[index] for index in sure)
-        missing = [
-            name for name in self.includes if not re.search(rf"<c?{name.removesuffix('.h')}\b", present)
-        ]
+        missing = [name for name in self.includes if f"<{name}>" not in present]
         if not missing or (self.source.language == "cuda" and missing == ["math.h"]):
             return []
         lines = "".join(f"\n#include <{name}>" for name in missing)

@@ -39,6 +39,9 @@ class Matching:
         # These are the numbers of the roots whose statements have been replaced.
         self._held: dict[Operand, int] = {}
         self._given: dict[Operand, int] = {}
+        # These operands have been replaced where they are read. Each is its reader's identity and a position.
+        self._replaced: set[tuple[int, int]] = set()
+        self._headers = cfg.loops(written)
         self.stores = self._paired_stores()
         self._branches = list(self._paired_branches())
         self._counterparts: dict[Operand, Operand] = {}
@@ -66,12 +69,21 @@ class Matching:
             for value in self.written.home:
                 instr = self.written.definition.get(value)
                 is_shared = self.is_kept(value)
+                if is_shared and isinstance(instr, Phi) and self.written.home[value] not in self._headers:
+                    is_shared = self._reads_as_wanted(instr, self.chosen.definition[value])
                 number = self._numbered(value, instr, self._given, is_shared=is_shared, is_written=True)
                 self._given[value] = self._held.get(value, number)
         return self._given[operand]
 
-    def hold(self, pairs: Iterable[tuple[Value, Operand]]) -> None:
-        """Note that the text now gives these operands of the choice for these values of the kernel."""
+    def _reads_as_wanted(self, old: Instr, new: Instr) -> bool:
+        return all(
+            (id(old), position) in self._replaced or self.given(given) == self.wanted(wanted)
+            for position, (given, wanted) in enumerate(zip(old.args, new.args))
+        )
+
+    def hold(self, pairs: Iterable[tuple[Value, Operand]], uses: Iterable[tuple[int, int]]) -> None:
+        """Note that the text now gives these operands of the choice for values of the kernel, and at these uses."""
+        self._replaced.update(uses)
         self._held |= {old: self.wanted(new) for old, new in pairs}
         self._given = {}
 
@@ -114,16 +126,16 @@ class Matching:
             if isinstance(instr, Branch) and instr.targets in branches:
                 yield instr, branches[instr.targets]
 
-    def _kept_phis(self) -> list[tuple[Instr, Instr]]:
-        phis = [instr for instr in self.written.instructions() if isinstance(instr, Phi)]
-        return [(phi, self.chosen.definition[phi.value]) for phi in phis if self.is_kept(phi.value)]
+    def _effects(self) -> list[tuple[Instr, Instr]]:
+        """Pair the branches, the variables of loops, the stores and the return, in this order."""
+        phis = [phi for header in self._headers for phi in self.written.block[header].phis]
+        carried = [(phi, self.chosen.definition[phi.value]) for phi in phis if self.is_kept(phi.value)]
+        end = (self.written.exit_block.terminator, self.chosen.exit_block.terminator)
+        return [*self._branches, *carried, *self.stores.values(), end]
 
     def _pair_values(self) -> None:
         """Find each value's counterpart from its readers. A variable has one value, and decisions have first say."""
-        headers = cfg.loops(self.written)
-        carried = [pair for pair in self._kept_phis() if self.written.home[pair[0].value] in headers]
-        end = (self.written.exit_block.terminator, self.chosen.exit_block.terminator)
-        for old, new in [*self._branches, *carried, *self.stores.values(), end]:
+        for old, new in self._effects():
             self._pair(zip(old.args, new.args))
         self._pair((value, value) for value in reversed(self.written.definition) if self.is_kept(value))
 
@@ -138,17 +150,12 @@ class Matching:
                 if old == new and old in self.written.definition and self.is_kept(old):
                     pending += zip(self.written.definition[old].args, self.chosen.definition[old].args)
 
-    def require_complete(self, replaced: set[tuple[int, int]]) -> None:
-        """Raise unless the text now gives all that the choice stores, decides on and carries round a loop.
-
-        `replaced` has the operands whose statements were replaced, each as an instruction's identity and a position.
-        """
-        end = (self.written.exit_block.terminator, self.chosen.exit_block.terminator)
-        for old, new in [*self._branches, *self._kept_phis(), *self.stores.values(), end]:
-            for position, (given, wanted) in enumerate(zip(old.args, new.args)):
-                if self.given(given) != self.wanted(wanted) and (id(old), position) not in replaced:
-                    place = f" on line {old.location.line}" if old.location else ""
-                    raise CannotPatch(f"it changes a value{place} that no statement computes by itself")
+    def require_complete(self) -> None:
+        """Raise unless the text now gives all that the choice stores, returns, decides on and carries round a loop."""
+        for old, new in self._effects():
+            if not self._reads_as_wanted(old, new):
+                place = f" on line {old.location.line}" if old.location else ""
+                raise CannotPatch(f"it changes a value{place} that no statement computes by itself")
 
     def usual_numbers(self) -> set[int]:
         """Return the numbers that the choice computes even if no guard fails."""

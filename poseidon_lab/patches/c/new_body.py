@@ -9,11 +9,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from poseidon_lab.emit.tidying.preparing import Background
 from poseidon_lab.frontends.llvm.rereading import RESULT, Place
 from poseidon_lab.ir import cfg, naming, passes
 from poseidon_lab.ir.builder import Builder
+from poseidon_lab.ir.commentary import Commentary
 from poseidon_lab.ir.dead_branches import without_dead_branches, without_lost_edges
-from poseidon_lab.ir.function import Function, Param
+from poseidon_lab.ir.function import Function, Param, has_heap_arrays
 from poseidon_lab.ir.instructions import (
     CHECKED,
     RESTARTS,
@@ -28,21 +30,29 @@ from poseidon_lab.ir.instructions import (
 )
 from poseidon_lab.ir.scalar_replacement import without_small_arrays
 from poseidon_lab.ir.types import I64
-from poseidon_lab.ir.values import FALSE, Value
+from poseidon_lab.ir.values import FALSE, Operand, Value, integer
 from poseidon_lab.patches.c import overlap, places
 from poseidon_lab.patches.c.draft import Draft, Edit, indented
-from poseidon_lab.patches.c.printing import AS_WRITTEN, Element, Printer, Spelling, declared_names
+from poseidon_lab.patches.c.printing import Element, Printer, Spelling, declared_names
 from poseidon_lab.patches.c.source import Source, is_error
 from poseidon_lab.patches.c.statements import Statement, declarator_name, is_declaration
 from poseidon_lab.patches.c.tokens import CannotPatch, directive_word, names_in
 from poseidon_lab.patches.c.unused import unused_marks
 
+# New code leaves for the user's own statements at this label.
+AS_WRITTEN = "as_written"
+_LEAVING = "\1"
 # A global with more numbers than this is not tested at every call.
 _MOST_TESTED = 16
 
 
 def new_body(
-    source: Source, function: Function, *, keeps_original: bool = True, fixes_globals: bool = False
+    source: Source,
+    function: Function,
+    background: Background,
+    *,
+    keeps_original: bool = True,
+    fixes_globals: bool = False,
 ) -> Draft:
     """Write `function` as the body.
 
@@ -52,8 +62,15 @@ def new_body(
     _require_one_meaning(source)
     leading = _leading_checks(source)
     last_kept_line = source.text.line(leading[-1].run.stop - 1) if leading else 0
-    function = _with_jumps(function, last_kept_line, for_restart=keeps_original)
-    writer = _Writer(source, function, leading)
+    function = _with_jumps(
+        function, last_kept_line, for_restart=keeps_original and not has_heap_arrays(function)
+    )
+    writer = _Writer(
+        source,
+        function,
+        leading,
+        replace(background, commentary=Commentary(comments=background.commentary.comments)),
+    )
     lines = _tests_of_globals(source) if fixes_globals else []
     lines += writer.lines(tests_overlap=keeps_original)
     return writer.printer.draft(_edits(source, lines, leading), function, is_spliced=False)
@@ -135,8 +152,10 @@ def _with_jumps(function: Function, last_kept_line: int, *, for_restart: bool) -
 class _Writer:
     """Spells a function's parameters and results in the user's terms, and prints its statements."""
 
-    def __init__(self, source: Source, function: Function, leading: Sequence[Statement]) -> None:
-        self.printer = Printer(source)
+    def __init__(
+        self, source: Source, function: Function, leading: Sequence[Statement], background: Background
+    ) -> None:
+        self.printer = Printer(source, background)
         self._source = source
         self._function = function
         self._taken = {AS_WRITTEN, *source.reading.parameters}
@@ -149,18 +168,24 @@ class _Writer:
         self._lengths: dict[str, str] = {}
 
     def lines(self, *, tests_overlap: bool) -> list[str]:
-        reading = self._source.reading
         self._require_unchanged_inputs()
         lines = self._length_lines(tests_overlap=tests_overlap)
-        function = _with_global_tables(self._function, self._source)
+        function, leaving = _with_exits(_with_global_tables(self._function, self._source))
         spelling = self._spelling(function)
+        spelling = spelling._replace(arrays={**spelling.arrays, leaving: lambda index, is_written: _LEAVING})
+        return [
+            line.replace(f"{_LEAVING} = 0;", f"goto {AS_WRITTEN};")
+            for line in [*lines, *self._body(function, spelling)]
+        ]
+
+    def _body(self, function: Function, spelling: Spelling) -> list[str]:
+        reading = self._source.reading
         in_memory = any(place.variable == RESULT for place in reading.places.values())
         if not in_memory and (reading.result_type.is_number or not function.results):
             body = self.printer.statements(function, spelling, self._taken)
-            return [*lines, *body] if function.results else [*lines, *body, "return;"]
+            return body if function.results else [*body, "return;"]
         if not reading.result_type.name:
             raise CannotPatch("the type that it returns has no name")
-        lines.append(f"{reading.result_type.name} {self._result};")
         if in_memory:
             body = self.printer.statements(function, spelling, self._taken)
             body = [re.sub(r"^(\s*return);$", rf"\1 {self._result};", line) for line in body]
@@ -168,7 +193,7 @@ class _Writer:
             body, results = self.printer.evaluation(function, spelling, self._taken)
             for place, result in zip(reading.result_places or (), results):
                 body.append(f"{places.scalar(self._named(place))} = {result};")
-        return [*lines, *body, f"return {self._result};"]
+        return [f"{reading.result_type.name} {self._result};", *body, f"return {self._result};"]
 
     def _named(self, place: Place) -> Place:
         return place._replace(variable=self._result) if place.variable == RESULT else place
@@ -235,6 +260,27 @@ class _Writer:
             elif place and function.users[param.value]:
                 scalars[param.value] = places.operand(place, function, param.value)
         return Spelling(scalars, arrays)
+
+
+def _with_exits(function: Function) -> tuple[Function, Value]:
+    """The printer drops checks, so each becomes a store into a new array, which is then spelled as a jump."""
+    if has_heap_arrays(function) and any(isinstance(instr, Check) for instr in function.instructions()):
+        raise CannotPatch("the new code would lose its memory on an error path")
+    builder = Builder.extending(function)
+    leaving = builder.param("(leaving)", I64, rank=1, written=True).value
+
+    def leave() -> list[Operand]:
+        builder.store(leaving, integer(0), integer(0))
+        return []
+
+    def visit(instr: Instr) -> None:
+        if isinstance(instr, Check):
+            builder.choose(instr.condition, list, leave)
+        else:
+            builder.append(instr)
+
+    builder.copy(function, visit)
+    return builder.finish(function.name, function.results), leaving
 
 
 def changeable_tables(source: Source) -> list[tuple[Place, Table]]:

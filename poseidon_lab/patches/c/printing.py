@@ -9,24 +9,27 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from poseidon_lab.emit.c import CPrinter
+from poseidon_lab.emit.c_file import ReadableC
 from poseidon_lab.emit.cuda_device import DevicePrinter
+from poseidon_lab.emit.file_scope import FileScope
+from poseidon_lab.emit.statements import Statement
+from poseidon_lab.emit.structure import structure
+from poseidon_lab.emit.tidying.preparing import Background, for_reader
 from poseidon_lab.ir import naming, passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import STRICT, Check, Instr, Operation, Tick, Touch
-from poseidon_lab.ir.values import FALSE, Operand, Value, integer
+from poseidon_lab.ir.instructions import STRICT, Instr, Operation
+from poseidon_lab.ir.values import Operand, Value, integer
 from poseidon_lab.patches.c.draft import Draft, Edit
 from poseidon_lab.patches.c.source import Source
-from poseidon_lab.patches.c.statements import declarations
-from poseidon_lab.patches.c.tokens import ASSIGNMENTS, CannotPatch, Text, names_in
+from poseidon_lab.patches.c.tokens import ASSIGNMENTS, ENCODING, CannotPatch, Text, names_in
 
 # This spells an array's element, given the text of its index and whether it is written.
 Element: TypeAlias = Callable[[str, bool], str]
-# A failed check jumps to this label, in front of the user's own statements.
-AS_WRITTEN = "as_written"
 _TYPE_WORDS = frozenset("double float int long short unsigned void const static union __restrict__".split())
 _OUTPUT = "\0"
+# Some printed code is dropped, so these headers are added only if the code that stays has a use for them.
+_USES = {"float.h": r"\b(DBL|FLT)_M", "string.h": r"\bmemcpy\b"}
 # The front end does not read arithmetic on a float's bits, so a trial gives these helpers formulas of the same value.
 _FLOOR_OF_LOG = "floor(log2(fabs((double){x})))"
 _STAND_INS = {
@@ -42,28 +45,36 @@ class Spelling(NamedTuple):
     arrays: Mapping[Value, Element]
 
 
-class _HostPrinter(CPrinter):
-    def runtime_check(self, instr: Check | Tick | Touch) -> list[str]:
-        assert isinstance(instr, Check)
-        leaving = [*self.frees(), f"goto {AS_WRITTEN};"]
-        if instr.condition == FALSE:
-            return leaving
-        test = self.condition(instr.condition, negated=True)
-        return [f"if ({test}) {{", *(f"    {line}" for line in leaving), "}"]
+class _HostPrinter(ReadableC):
+    # An evaluation must come to its last line, since the user's statement goes on from there.
+    returns_early = True
+
+    def branches_and_loops(self) -> list[Statement]:
+        if self.returns_early:
+            return super().branches_and_loops()
+        return structure(self.variables, early_returns=False)
+
+    def declarations(self) -> list[str]:
+        """The user's function has other parameters, so none of these is marked as unused."""
+        return [line for line in super().declarations() if not line.startswith("(void)")]
 
 
-class _DevicePrinter(DevicePrinter, _HostPrinter):
-    pass
+class _DevicePrinter(_HostPrinter, DevicePrinter):
+    RESTRICT = DevicePrinter.RESTRICT
+    HAS_STANDARD_HEADERS = False
 
 
 class _HostAndDevicePrinter(_HostPrinter):
     QUALIFIER = "__host__ __device__ "
+    HAS_STANDARD_HEADERS = False
 
 
 class Printer:
     """Prints all the new code of one patch. Its lines are indented by four spaces a level."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, background: Background) -> None:
+        self._background = background
+        self._scope = FileScope([])
         self._source = source
         self.includes = {"math.h": None}
         # The printer's own name for a helper is mapped to the name that it gets, and that to its definition.
@@ -71,7 +82,7 @@ class Printer:
         self._helpers: dict[str, str] = {}
         # These are the definitions that a trial reads in place of some of those.
         self._stand_ins: dict[str, str] = {}
-        self._class: type[CPrinter] = _HostPrinter
+        self._class: type[_HostPrinter] = _HostPrinter
         if source.language == "cuda":
             head = source.text.names(range(source.outer.start, source.body.run.start))
             is_device_only = "__host__" not in head and not head.isdisjoint(["__device__", "__global__"])
@@ -84,12 +95,15 @@ class Printer:
 
     def draft(self, edits: Sequence[Edit], function: Function, *, is_spliced: bool) -> Draft:
         """Return the edits, which were printed from `function`, with all that they need."""
+        new_text = "\n".join(edit.text for edit in edits)
+        helpers = self._helpers_for(names_in(new_text))
+        code = "\n".join([new_text, *helpers])
         return Draft(
             self._source,
             edits,
-            helpers=self._helpers_for(names_in("\n".join(edit.text for edit in edits))),
+            helpers=helpers,
             stand_ins=self._stand_ins,
-            includes=list(self.includes) if edits else [],
+            includes=[name for name in self.includes if re.search(_USES.get(name, "."), code)],
             is_delicate=bool(edits) and _has_exact_steps(function),
             is_spliced=is_spliced,
             has_exact_products=self._has_exact_products,
@@ -105,9 +119,11 @@ class Printer:
                 needed.update(re.findall(r"\w+", definition))
         return kept[::-1]
 
-    def statements(self, function: Function, spelling: Spelling, taken: Set[str]) -> list[str]:
+    def statements(
+        self, function: Function, spelling: Spelling, taken: Set[str], *, returns_early: bool = True
+    ) -> list[str]:
         """Return the lines of the function's body, in which no variable has a name that is `taken`."""
-        text, body, parameters = self._printed(function)
+        text, body, parameters = self._printed(function, returns_early=returns_early)
         arguments = function.argument_values
         scalars = {
             name: spelling.scalars[each]
@@ -121,6 +137,8 @@ class Printer:
         }
         if not text.names(body).isdisjoint(set(parameters) - scalars.keys() - arrays.keys()):
             raise CannotPatch("the new code reads a value that has no name in the function")
+        if any(text[index] in parameters and text[index + 1] in ASSIGNMENTS for index in body):
+            raise CannotPatch("the new code would change one of the function's own variables")
         names = self._helper_names | self._renamed(text, body, taken, kept=set(parameters)) | scalars
         lines = _substituted(text, body, names, arrays).split("\n")[1:-1]
         return [line.removeprefix("    ") for line in lines]
@@ -138,7 +156,9 @@ class Printer:
             builder.store(output, integer(0), result)
             arrays[output] = lambda index, is_written: _OUTPUT
         builder.ret()
-        lines = self.statements(builder.finish(function.name, []), Spelling(spelling.scalars, arrays), taken)
+        lines = self.statements(
+            builder.finish(function.name, []), Spelling(spelling.scalars, arrays), taken, returns_early=False
+        )
         count = len(function.returned)
         prelude, last = lines[:-count], lines[-count:]
         if not all(line.startswith(_OUTPUT) for line in last) or any(_OUTPUT in line for line in prelude):
@@ -148,7 +168,7 @@ class Printer:
     def helper(self, function: Function, stem: str) -> str:
         """Define a static function that takes only scalars, unless there is such a one already. Return its name."""
         text, _, _ = self._printed(function)
-        run = declarations(text)[-1]
+        run = text.all
         names = self._helper_names | self._renamed(text, run, frozenset(), kept=set())
         names[text[_declared(text, run)[0]]] = _OUTPUT
         definition = "static " + _substituted(text, run, names, {})
@@ -159,29 +179,39 @@ class Printer:
         self._helpers[name] = definition.replace(_OUTPUT, name)
         return name
 
-    def _printed(self, function: Function) -> tuple[Text, range, list[str]]:
+    def _printed(self, function: Function, *, returns_early: bool = True) -> tuple[Text, range, list[str]]:
         """Print the function, and keep its helpers. Return the text, the run of its body, and its parameters."""
-        printed = self._class(self._prepared(function)).definition()
-        text = Text(printed.encode("ascii", "replace").decode())
-        *helpers, own = declarations(text)
-        for run in helpers:
-            if header := re.match(r"#include <(.*)>", text[run.start]):
-                self.includes[header[1]] = None
-            elif (name := text[_declared(text, run)[0]]) not in self._helper_names:
-                new_name = naming.unused(name, self._source.all_names | self._helpers.keys())
-                self._helper_names[name] = new_name
-                names = self._renamed(text, run, frozenset(), kept={name}) | self._helper_names
-                self._helpers[new_name] = _substituted(text, run, names, {})
-                if formula := _STAND_INS.get(name) or _STAND_INS.get(name.removesuffix("f")):
-                    head, _, _ = self._helpers[new_name].partition("{")
-                    parameter = re.findall(r"\w+", head)[-1]
-                    self._stand_ins[self._helpers[new_name]] = (
-                        f"{head}{{ return {formula.format(x=parameter)}; }}"
-                    )
+        outlined = for_reader(self._prepared(function), self._background)
+        printer = self._class(outlined, self._background.commentary, self._scope)
+        printer.returns_early = returns_early
+        for name in printer.variables.names.values():
+            self._scope.reserve(name)
+        text = Text(printer.own_definition().encode().decode(ENCODING))
+        self.includes |= dict.fromkeys(
+            line.partition("<")[2].removesuffix(">") for line in self._scope.imports
+        )
+        for definition in self._scope.helpers:
+            self._keep_helper(Text(definition))
+        own = text.all
         bracket = text.find(own, ["("])
         assert bracket is not None
         parameters = [text[run.stop - 1] for run in text.split(range(bracket + 1, text.partner(bracket)))]
         return text, range(text.after(bracket), own.stop), [name for name in parameters if name != "void"]
+
+    def _keep_helper(self, text: Text) -> None:
+        name = text[_declared(text, text.all)[0]]
+        if name in self._helper_names:
+            return
+        new_name = naming.unused(name, self._source.all_names | self._helpers.keys())
+        self._helper_names[name] = new_name
+        names = self._renamed(text, text.all, frozenset(), kept={name}) | self._helper_names
+        comment = text.text[: text.tokens[0].start]
+        definition = comment + _substituted(text, text.all, names, {})
+        self._helpers[new_name] = definition
+        if formula := _STAND_INS.get(name) or _STAND_INS.get(name.removesuffix("f")):
+            head, _, _ = definition.partition("{")
+            parameter = re.findall(r"\w+", head)[-1]
+            self._stand_ins[definition] = f"{head}{{ return {formula.format(x=parameter)}; }}"
 
     def _prepared(self, function: Function) -> Function:
         """Keep each parameter's variable to itself, and make each product in a sum a statement of its own.
@@ -189,12 +219,13 @@ class Printer:
         C allows contraction only within an expression.
         """
         function = passes.tidy(function)
-        arguments = {value.id for value in function.argument_values}
-        of_arguments = {function.names[number] for number in arguments if number in function.names}
+        of_arguments = {param.value.id: param.name for param in function.params}
+        of_arguments |= {each.id: f"extent{each.id}" for param in function.params for each in param.shape}
         names = {
-            number: f"{name}_new" if name in of_arguments and number not in arguments else name
+            number: f"{name}_new" if name in of_arguments.values() else name
             for number, name in function.names.items()
         }
+        names |= of_arguments
         products = {value for value, instr in function.definition.items() if _is_term(instr, function)}
         if not self._has_exact_products:
             return replace(function, names={value.id: "product" for value in products} | names)

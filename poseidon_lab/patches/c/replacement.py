@@ -183,7 +183,8 @@ class Replacer:
             return text
         first_read = scope.first_read(original, root.slot) if original else None
         if first_read is None:
-            raise CannotPatch("the new code needs an element that may have been overwritten")
+            line = self._source.text.line(root.slot.run.start)
+            raise CannotPatch(f"the new code for line {line} needs an element that may have been overwritten")
         statement, element = first_read
         return self._capture(statement, element, load.value.type, stem=element)
 

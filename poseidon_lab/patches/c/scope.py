@@ -1,6 +1,7 @@
 """Finds the text that gives a value of the kernel at a place in the user's function."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from poseidon_lab.frontends.llvm.rereading import Place, Position
 from poseidon_lab.ir import cfg
@@ -12,6 +13,21 @@ from poseidon_lab.patches.c import places
 from poseidon_lab.patches.c.slots import Slot, variables_of
 from poseidon_lab.patches.c.source import Source
 from poseidon_lab.patches.c.statements import Statement
+
+
+def with_names_after_loops(function: Function) -> Function:
+    """Name each phi that gives a loop's variable after the loop, or its first value if the loop never ran."""
+    names = dict(function.names)
+    for header, body in cfg.loops(function).items():
+        for carried in function.block[header].phis:
+            if carried.value.id not in function.names:
+                continue
+            readers = [user for arg in carried.args if isinstance(arg, Value) for user in function.users[arg]]
+            for phi in readers:
+                is_after = isinstance(phi, Phi) and function.home[phi.value] not in body
+                if is_after and set(phi.args) == set(carried.args):
+                    names.setdefault(phi.value.id, function.names[carried.value.id])
+    return replace(function, names=names)
 
 
 class Order:

@@ -11,7 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from poseidon_lab.emit.c import C_TYPES
+from poseidon_lab.emit.tidying.preparing import Background
 from poseidon_lab.ir import cfg, naming, passes
+from poseidon_lab.ir.commentary import Commentary
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Instr, Operation, Phi, Select
 from poseidon_lab.ir.values import Const, Operand, Value
@@ -22,15 +24,15 @@ from poseidon_lab.patches.c.matching import Matching
 from poseidon_lab.patches.c.printing import Printer, declared_names
 from poseidon_lab.patches.c.replacement import Replacer, Root
 from poseidon_lab.patches.c.roots import roots_of
-from poseidon_lab.patches.c.scope import Scope
-from poseidon_lab.patches.c.slots import Slot, slots_of
+from poseidon_lab.patches.c.scope import Scope, with_names_after_loops
+from poseidon_lab.patches.c.slots import Slot, slots_of, without_parentheses
 from poseidon_lab.patches.c.source import Source
 from poseidon_lab.patches.c.statements import Statement
 from poseidon_lab.patches.c.tokens import CannotPatch, Text, names_in
 from poseidon_lab.patches.c.unused import with_unused_removed
 
 # Longer code goes into a helper, so that the user's function can still be read at a glance.
-_MOST_LINES = 12
+_MOST_LINES = 14
 # A value that later statements need too gets a variable if it costs this many operations.
 _WORTH_A_VARIABLE = 4
 _LAUNCH_SIZES = frozenset(["threadIdx", "blockIdx", "blockDim", "gridDim"])
@@ -49,7 +51,9 @@ class _Code:
     updates: int = 0
 
 
-def spliced(source: Source, chosen: Function, *, spells_fma: bool, in_part: bool = False) -> Draft:
+def spliced(
+    source: Source, chosen: Function, background: Background, *, spells_fma: bool, in_part: bool = False
+) -> Draft:
     """Write the changes of `chosen` into the user's statements, or raise CannotPatch.
 
     With `spells_fma`, a statement whose product clang fused gets a call of `fma`, so that no compiler decides that.
@@ -57,16 +61,21 @@ def spliced(source: Source, chosen: Function, *, spells_fma: bool, in_part: bool
     """
     if not source.is_canonical:
         raise CannotPatch("its loops were rearranged")
-    splicer = _Splicer(source, passes.without_checks(chosen), spells_fma=spells_fma)
+    splicer = _Splicer(
+        source,
+        passes.without_checks(chosen),
+        replace(background, commentary=Commentary()),
+        spells_fma=spells_fma,
+    )
     return splicer.printer.draft(splicer.edits(in_part=in_part), chosen, is_spliced=True)
 
 
 class _Splicer:
-    def __init__(self, source: Source, chosen: Function, *, spells_fma: bool) -> None:
-        self.printer = Printer(source)
+    def __init__(self, source: Source, chosen: Function, background: Background, *, spells_fma: bool) -> None:
+        self.printer = Printer(source, background)
         self._source = source
         self._spells_fma = spells_fma
-        self._matching = Matching(passes.without_checks(source.written), chosen)
+        self._matching = Matching(with_names_after_loops(passes.without_checks(source.written)), chosen)
         self._roots, defining = roots_of(source, self._matching, slots_of(source))
         self._defining = defining
         self._taken = source.text.names(range(source.outer.start, source.body.run.stop))
@@ -77,7 +86,6 @@ class _Splicer:
         # These are the variables of new statements, by the numbers of their values, with the blocks that they are in.
         self._shared: dict[int, tuple[str, Statement]] = {}
         self._codes: dict[Slot, _Code] = {}
-        self._replaced: set[tuple[int, int]] = set()
 
     def edits(self, *, in_part: bool) -> list[Edit]:
         for slot, roots in self._roots.items():
@@ -85,7 +93,7 @@ class _Splicer:
             with suppress(*([CannotPatch] if is_optional else [])):
                 self._splice(slot, roots)
         if not in_part:
-            self._matching.require_complete(self._replaced)
+            self._matching.require_complete()
         elif not self._codes:
             raise CannotPatch("no statement can take its change")
         edits = self._laid_out()
@@ -159,8 +167,8 @@ class _Splicer:
             assert slot.statement.parent
             for value, name in zip(shared[root], code.shared):
                 self._shared[matching.wanted(value)] = name, slot.statement.parent
-        matching.hold((root.anchor.value, root.wanted) for root in roots if root.use is None)
-        self._replaced |= {root.use for root in roots if root.use}
+        values = [(root.anchor.value, root.wanted) for root in roots if root.use is None]
+        matching.hold(values, uses=[root.use for root in roots if root.use])
 
     def _is_changed(self, root: Root) -> bool:
         if self._matching.given(root.given) != self._matching.wanted(root.wanted) or root in self._updates:
@@ -248,7 +256,8 @@ class _Splicer:
         function, spelling = replacer.function(root, cut, [*outputs, *shared], texts, names)
         if len(function.results) == 1 and not spelling.arrays:
             lines, _ = self.printer.evaluation(function, spelling, self._taken)
-            if len(lines) > _MOST_LINES or (lines and not takes_statements):
+            length = sum(not line.lstrip().startswith("//") for line in lines)
+            if length > _MOST_LINES or (lines and not takes_statements):
                 helper = self.printer.helper(function, f"{source.reading.name}_{stem}")
                 arguments = ", ".join(spelling.scalars[param.value] for param in function.params)
                 return _Code((), f"{helper}({arguments})"), []
@@ -332,15 +341,11 @@ def _names_outside_subscripts(source: Source, run: range) -> set[str]:
 
 def _update(name: str, expression: str) -> str:
     """Spell an assignment, with += if it adds one term."""
-    match = re.fullmatch(rf"{name} \+ (\w+|\(.*\))", expression)
-    if match and _is_one_term(match[1]):
-        return f"{name} += {match[1][1:-1] if match[1].startswith('(') else match[1]};"
-    return f"{name} = {expression};"
-
-
-def _is_one_term(expression: str) -> bool:
     text = Text(expression)
-    return text.after(0) == len(text.tokens)
+    rest = text.all[2:]
+    if (text[0], text[1]) == (name, "+") and text.find(rest, ["+", "-", "?"]) is None:
+        return f"{name} += {text.spelled(without_parentheses(text, rest))};"
+    return f"{name} = {expression};"
 
 
 def _arithmetic_behind(function: Function, operand: Operand) -> list[Value]:
