@@ -18,11 +18,12 @@ from poseidon_lab.ir.emulation import emulated
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.primitives import EXPONENT_OPS, spelled_out
 from poseidon_lab.patches.c.draft import Draft, has_fast_math
-from poseidon_lab.patches.c.new_body import changeable_tables, new_body
+from poseidon_lab.patches.c.new_body import new_body
 from poseidon_lab.patches.c.overlap import pairs_that_may_overlap
 from poseidon_lab.patches.c.slots import variables_of
 from poseidon_lab.patches.c.source import Source, read_source
 from poseidon_lab.patches.c.splicing import spliced
+from poseidon_lab.patches.c.tables import changeable_tables
 from poseidon_lab.patches.c.tokens import ENCODING, CannotPatch
 from poseidon_lab.patches.diff import ChangedFile
 from poseidon_lab.study.background import background_for

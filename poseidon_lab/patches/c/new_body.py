@@ -4,46 +4,33 @@ Statements at the start that check or print stay in front of it. The others stay
 guard, an error path and overlapping arrays all lead there.
 """
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from poseidon_lab.emit.tidying.preparing import Background
 from poseidon_lab.frontends.llvm.rereading import RESULT, Place
-from poseidon_lab.ir import cfg, naming, passes
-from poseidon_lab.ir.builder import Builder
+from poseidon_lab.ir import cfg, naming
 from poseidon_lab.ir.commentary import Commentary
-from poseidon_lab.ir.dead_branches import without_dead_branches, without_lost_edges
 from poseidon_lab.ir.function import Function, Param, has_heap_arrays
 from poseidon_lab.ir.instructions import (
-    CHECKED,
-    RESTARTS,
-    Branch,
     Check,
-    Instr,
-    Jump,
     Load,
     Store,
-    Table,
-    Tick,
 )
-from poseidon_lab.ir.scalar_replacement import without_small_arrays
-from poseidon_lab.ir.types import I64
-from poseidon_lab.ir.values import FALSE, Operand, Value, integer
+from poseidon_lab.ir.values import Value
 from poseidon_lab.patches.c import overlap, places
 from poseidon_lab.patches.c.draft import Draft, Edit, indented
+from poseidon_lab.patches.c.exits import AS_WRITTEN, with_exits, with_jumps
 from poseidon_lab.patches.c.printing import Element, Printer, Spelling, declared_names
 from poseidon_lab.patches.c.source import Source, is_error
 from poseidon_lab.patches.c.statements import Statement, declarator_name, is_declaration
+from poseidon_lab.patches.c.tables import tests_of_globals, with_global_tables
 from poseidon_lab.patches.c.tokens import CannotPatch, directive_word, names_in
 from poseidon_lab.patches.c.unused import unused_marks
 
-# New code leaves for the user's own statements at this label.
-AS_WRITTEN = "as_written"
+# This stands for the array whose stores are spelled as jumps.
 _LEAVING = "\1"
-# A global with more numbers than this is not tested at every call.
-_MOST_TESTED = 16
 
 
 def new_body(
@@ -62,7 +49,7 @@ def new_body(
     _require_one_meaning(source)
     leading = _leading_checks(source)
     last_kept_line = source.text.line(leading[-1].run.stop - 1) if leading else 0
-    function = _with_jumps(
+    function = with_jumps(
         function, last_kept_line, for_restart=keeps_original and not has_heap_arrays(function)
     )
     writer = _Writer(
@@ -71,7 +58,7 @@ def new_body(
         leading,
         replace(background, commentary=Commentary(comments=background.commentary.comments)),
     )
-    lines = _tests_of_globals(source) if fixes_globals else []
+    lines = tests_of_globals(source) if fixes_globals else []
     lines += writer.lines(tests_overlap=keeps_original)
     return writer.printer.draft(_edits(source, lines, leading), function, is_spliced=False)
 
@@ -115,40 +102,6 @@ def _leading_checks(source: Source) -> list[Statement]:
     return leading
 
 
-def _with_jumps(function: Function, last_kept_line: int, *, for_restart: bool) -> Function:
-    """Return the function with a `Check` wherever the user's own statements must take over, and with no other."""
-    exits = {}
-    for block in function.blocks:
-        error = next((instr for instr in block.instrs if is_error(instr)), None)
-        if error:
-            is_kept = error.location is not None and error.location.line <= last_kept_line
-            exits[block.label] = "" if is_kept else "an error path is taken"
-    for block in reversed(function.blocks):
-        if len(block.instrs) == 1 and isinstance(block.terminator, Jump) and block.successors[0] in exits:
-            exits[block.label] = exits[block.successors[0]]
-    for block in function.blocks:
-        if for_restart and isinstance(block.terminator, Branch) and RESTARTS in block.terminator.flags:
-            exits[block.terminator.if_false] = "a guard fails"
-    builder = Builder.extending(function)
-
-    def visit(instr: Instr) -> None:
-        if isinstance(instr, Branch) and (instr.if_true in exits) != (instr.if_false in exits):
-            leaves_if_true = instr.if_true in exits
-            leaving, staying = instr.targets if leaves_if_true else instr.targets[::-1]
-            if exits[leaving]:
-                holds = builder.operation("not", instr.condition) if leaves_if_true else instr.condition
-                builder.check(holds, exits[leaving])
-            builder.jump(staying)
-        elif is_error(instr):
-            builder.check(FALSE, "an error path is taken")
-        elif not isinstance(instr, Check | Tick):
-            builder.append(replace(instr, flags=instr.flags - {CHECKED}))
-
-    builder.copy(function, visit)
-    draft = without_lost_edges(builder.finish(function.name, function.results))
-    return without_dead_branches(without_small_arrays(passes.tidy(draft)))
-
-
 class _Writer:
     """Spells a function's parameters and results in the user's terms, and prints its statements."""
 
@@ -170,7 +123,7 @@ class _Writer:
     def lines(self, *, tests_overlap: bool) -> list[str]:
         self._require_unchanged_inputs()
         lines = self._length_lines(tests_overlap=tests_overlap)
-        function, leaving = _with_exits(_with_global_tables(self._function, self._source))
+        function, leaving = with_exits(with_global_tables(self._function, self._source))
         spelling = self._spelling(function)
         spelling = spelling._replace(arrays={**spelling.arrays, leaving: lambda index, is_written: _LEAVING})
         return [
@@ -227,7 +180,7 @@ class _Writer:
         arrays = [param for param in function.params if param.name in paired or self._reads_length(param)]
         if not arrays:
             return []
-        dry_run = _with_global_tables(
+        dry_run = with_global_tables(
             overlap.dry_run(self._source.with_plain_loops.written, arrays), self._source
         )
         lines, lengths = self.printer.evaluation(dry_run, self._spelling(dry_run), self._taken)
@@ -260,69 +213,6 @@ class _Writer:
             elif place and function.users[param.value]:
                 scalars[param.value] = places.operand(place, function, param.value)
         return Spelling(scalars, arrays)
-
-
-def _with_exits(function: Function) -> tuple[Function, Value]:
-    """The printer drops checks, so each becomes a store into a new array, which is then spelled as a jump."""
-    if has_heap_arrays(function) and any(isinstance(instr, Check) for instr in function.instructions()):
-        raise CannotPatch("the new code would lose its memory on an error path")
-    builder = Builder.extending(function)
-    leaving = builder.param("(leaving)", I64, rank=1, written=True).value
-
-    def leave() -> list[Operand]:
-        builder.store(leaving, integer(0), integer(0))
-        return []
-
-    def visit(instr: Instr) -> None:
-        if isinstance(instr, Check):
-            builder.choose(instr.condition, list, leave)
-        else:
-            builder.append(instr)
-
-    builder.copy(function, visit)
-    return builder.finish(function.name, function.results), leaving
-
-
-def changeable_tables(source: Source) -> list[tuple[Place, Table]]:
-    """Return the globals that the kernel takes for constants, although another file may write them."""
-    reading = source.reading
-    tables = [instr for instr in reading.body.instructions() if isinstance(instr, Table)]
-    named = [(reading.body.names.get(table.value.id, ""), table) for table in tables]
-    return [
-        (reading.places[name], table)
-        for name, table in named
-        if name in reading.mutable_tables and name in reading.places
-    ]
-
-
-def _tests_of_globals(source: Source) -> list[str]:
-    tests = []
-    for place, table in changeable_tables(source):
-        if len(table.values) > _MOST_TESTED or not all(map(math.isfinite, table.values)):
-            raise CannotPatch(f"it takes {place.variable} for a constant. If it is one, declare it const")
-        elements = places.elements(place)
-        tests += [f"{elements(str(index), False)} != {value!r}" for index, value in enumerate(table.values)]
-    return [f"if ({' || '.join(tests)}) {{", f"    goto {AS_WRITTEN};", "}"] if tests else []
-
-
-def _with_global_tables(function: Function, source: Source) -> Function:
-    """Read a table from the user's own global, if the function names it or another file may change it."""
-    reading = source.reading
-    mentioned = source.text.names(source.body.run)
-    params = []
-    for value, instr in function.definition.items():
-        name = function.names.get(value.id, "")
-        place = reading.places.get(name)
-        if (
-            isinstance(instr, Table)
-            and place
-            and (name in reading.mutable_tables or place.variable in mentioned)
-        ):
-            length = Value(function.next_id + len(params), I64)
-            params.append(Param(name, instr.element_type, value, shape=(length,)))
-    tables = {param.value for param in params}
-    function = function.map_instructions(lambda instr: [] if instr.result in tables else [instr])
-    return replace(function, params=(*function.params, *params))
 
 
 def _edits(source: Source, lines: list[str], leading: Sequence[Statement]) -> list[Edit]:

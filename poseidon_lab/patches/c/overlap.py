@@ -46,7 +46,7 @@ def _accesses(function: Function) -> list[tuple[str, Operand, int]]:
     """List the accesses to arguments, each with the number of the innermost loop that holds it."""
     arrays = {param.value for param in function.params}
     loops = list(cfg.loops(function).values())
-    accesses = []
+    accesses: list[tuple[str, Operand, int]] = []
     for block in function.blocks:
         loop = max((number for number, body in enumerate(loops) if block.label in body), default=-1)
         for instr in block.instrs:

@@ -18,9 +18,10 @@ from poseidon_lab.emit.tidying.preparing import Background, for_reader
 from poseidon_lab.ir import naming, passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import STRICT, Instr, Operation
-from poseidon_lab.ir.values import Operand, Value, integer
+from poseidon_lab.ir.instructions import STRICT
+from poseidon_lab.ir.values import Value, integer
 from poseidon_lab.patches.c.draft import Draft, Edit
+from poseidon_lab.patches.c.roundings import has_exact_steps, is_term
 from poseidon_lab.patches.c.source import Source
 from poseidon_lab.patches.c.tokens import ASSIGNMENTS, ENCODING, CannotPatch, Text, names_in
 
@@ -104,7 +105,7 @@ class Printer:
             helpers=helpers,
             stand_ins=self._stand_ins,
             includes=[name for name in self.includes if re.search(_USES.get(name, "."), code)],
-            is_delicate=bool(edits) and _has_exact_steps(function),
+            is_delicate=bool(edits) and has_exact_steps(function),
             is_spliced=is_spliced,
             has_exact_products=self._has_exact_products,
         )
@@ -226,7 +227,7 @@ class Printer:
             for number, name in function.names.items()
         }
         names |= of_arguments
-        products = {value for value, instr in function.definition.items() if _is_term(instr, function)}
+        products = {value for value, instr in function.definition.items() if is_term(instr, function)}
         if not self._has_exact_products:
             return replace(function, names={value.id: "product" for value in products} | names)
         strict = function.map_instructions(
@@ -294,33 +295,3 @@ def _substituted(text: Text, run: range, names: Mapping[str, str], arrays: Mappi
         parts.append(arrays[word](subscript, text[close + 1] in ASSIGNMENTS))
         index = close + 1
     return "".join(parts)
-
-
-def _is_term(instr: Instr, function: Function) -> bool:
-    """Whether the instruction is a product that is added to something, perhaps negated."""
-    if instr.op != "mul":
-        return False
-    users = list(function.users[instr.value])
-    users += [outer for user in users if user.op == "neg" for outer in function.users[user.value]]
-    return any(user.op in ("add", "sub") for user in users)
-
-
-def _has_exact_steps(function: Function) -> bool:
-    """Whether the function recovers a rounding error, which a compiler that rearranges arithmetic would lose."""
-
-    def operands_of(operand: Operand, ops: Sequence[str]) -> Sequence[Operand]:
-        instr = function.definition_of(operand)
-        return instr.args if isinstance(instr, Operation) and instr.op in ops else ()
-
-    for instr in function.instructions():
-        if instr.op == "sub":
-            left, right = instr.args
-            if right in operands_of(left, ("add", "sub", "fma")) or left in operands_of(
-                right, ("add", "sub")
-            ):
-                return True
-        if instr.op == "fma":
-            for negated in operands_of(instr.args[2], ["neg"]):
-                if set(operands_of(negated, ["mul"])) == set(instr.args[:2]):
-                    return True
-    return False

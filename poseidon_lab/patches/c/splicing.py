@@ -20,6 +20,7 @@ from poseidon_lab.ir.values import Const, Operand, Value
 from poseidon_lab.patches.c import layout
 from poseidon_lab.patches.c.carried import Carried, carried_variables
 from poseidon_lab.patches.c.draft import Draft, Edit
+from poseidon_lab.patches.c.launches import require_any_launch
 from poseidon_lab.patches.c.matching import Matching
 from poseidon_lab.patches.c.printing import Printer, declared_names
 from poseidon_lab.patches.c.replacement import Replacer, Root
@@ -35,7 +36,6 @@ from poseidon_lab.patches.c.unused import with_unused_removed
 _MOST_LINES = 14
 # A value that later statements need too gets a variable if it costs this many operations.
 _WORTH_A_VARIABLE = 4
-_LAUNCH_SIZES = frozenset(["threadIdx", "blockIdx", "blockDim", "gridDim"])
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,9 @@ class _Splicer:
             raise CannotPatch("no statement can take its change")
         edits = self._laid_out()
         if self._source.imported.launch:
-            self._require_any_launch()
+            for slot, code in self._codes.items():
+                if code.expression != "":
+                    require_any_launch(self._source, slot, "\n".join([*code.lines, code.expression or ""]))
         return with_unused_removed(self._source, edits)
 
     def _new_name(self, carried: Carried) -> str:
@@ -311,32 +313,6 @@ class _Splicer:
         for loop, lines in declarations.items():
             edits += layout.in_front_of_loop(source, loop, lines)
         return edits
-
-    def _require_any_launch(self) -> None:
-        """Raise if new code may have taken a size of the explored launch, which is a constant in the kernel."""
-        text = self._source.text
-        tainted = set(_LAUNCH_SIZES)
-        for statement in self._source.body.walk():
-            if statement.kind == "simple" and not tainted.isdisjoint(
-                _names_outside_subscripts(self._source, statement.run)
-            ):
-                tainted |= {
-                    name
-                    for name, writes in self._source.assignments.items()
-                    if any(write in statement.run for write in writes)
-                }
-        for slot, code in self._codes.items():
-            new = names_in("\n".join([*code.lines, code.expression or ""]))
-            if (tainted & text.names(slot.run)) - new:
-                raise CannotPatch(
-                    f"the new code for line {text.line(slot.run.start)} is right for one launch only"
-                )
-
-
-def _names_outside_subscripts(source: Source, run: range) -> set[str]:
-    text = source.text
-    inside = {each for index in run if text[index] == "[" for each in range(index, text.after(index))}
-    return {text[index] for index in run if index not in inside}
 
 
 def _update(name: str, expression: str) -> str:

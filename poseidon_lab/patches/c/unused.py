@@ -60,7 +60,7 @@ class _Liveness:
     def _local_variables(self) -> set[str]:
         """Return the variables that the body declares, but for those through which other memory may be written."""
         text = self.text
-        plain = set()
+        plain: set[str] = set()
         others = set(self._source.reading.parameters)
         for statement in self._source.body.walk():
             if statement.kind != "simple" or not is_declaration(text, statement.run):
