@@ -217,6 +217,4 @@ def _warn_of_flags(draft: Draft) -> None:
     """Warn if the build needs a flag that no pragma stands in for, or has one that is known to do harm."""
     is_exposed = draft.is_delicate and not draft.is_protected and not draft.has_exact_products
     if is_exposed or has_fast_math(draft.source.imported.flags):
-        warn(
-            f"Mind the flags for {draft.source.file.name}. {' '.join(_build_advice(draft))}", _STACK_LEVEL - 1
-        )
+        warn(f"Mind the flags for {draft.source.file.name}. {' '.join(_build_advice(draft))}", _STACK_LEVEL)

@@ -314,6 +314,22 @@ def test_a_cuda_kernel_stays_right_for_other_launches(tmp_path):
 
 
 @pytest.mark.slow
+def test_source_with_pointers_keeps_the_released_convention_unless_asked(tmp_path):
+    (tmp_path / "f.c").write_text("void f(double x, double *y) { *y = 1 - 1 / (1 + x); }\n")
+    study = lab.explore(
+        lab.load(tmp_path / "f.c"), {"x": SMALL, "y": lab.output(1)}, cost_model=COSTS, progress=False
+    )
+    released = study.baseline.source("c")
+    assert "long long y_len" in released
+    assert "own_signature=True" in released
+    assert "void f(double x, double *y) {" in study.most_accurate(simplest=True).source(
+        "c", own_signature=True
+    )
+    with pytest.raises(lab.LabError, match="own_signature goes with"):
+        study.baseline.source("python", own_signature=True)
+
+
+@pytest.mark.slow
 def test_a_template_is_refused(tmp_path):
     text = "template <class T> T f(T x) { return 1 - 1 / (1 + x); }\ntemplate double f(double);\n"
     study = explored(tmp_path, "f.cpp", text, "f", {"x": SMALL})

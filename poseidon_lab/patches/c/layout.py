@@ -57,10 +57,9 @@ def with_statements(
         before = text.tokens[first - 1].end
         edits.append(Edit(before, before, " {"))
     if not text.starts_line(first):
-        body = f"\n{indentation}{body}"
         before = text.tokens[first - 1].end
-        if not text.text[before:start].strip():
-            edits.append(Edit(before, start, ""))
+        has_comment = bool(text.text[before:start].strip())
+        edits.append(Edit(start if has_comment else before, start, f"\n{indentation}"))
     edits.append(Edit(start, end, body) if replaces else Edit(start, start, f"{body}\n{indentation}"))
     if has_braces:
         last = text.end_of_line(end) or end
