@@ -1,8 +1,8 @@
 """Sizes, the simplest cure and its words, and how far guards reach. The right values come from mpmath."""
 
-import ast
 import json
 import math
+import re
 
 import mpmath
 import numpy as np
@@ -16,23 +16,12 @@ from poseidon_lab.cli import main
 from poseidon_lab.reference.metrics import ulps
 
 FIELD_CASES = {case["id"]: case for case in json.loads((ROOT / "data" / "field-cases.json").read_text())}
-# Printed Python calls these only to give a number its format.
-CONVERSIONS = ("float64", "float32")
+OPCODES = re.compile(r"= (?:fadd|fsub|fmul|fdiv|fneg|fcmp|fpext|fptrunc|call) .*")
 
 
 def operations_in(choice):
-    """Count the operators and calls in the printed Python of a kernel without loops."""
-    kernel = ast.parse(choice.source("python")).body[-1]
-    count = 0
-    for node in ast.walk(ast.Module(kernel.body, [])):
-        if isinstance(node, ast.Call):
-            name = ast.unparse(node.func).removeprefix("np.")
-            count += {"fma": 2}.get(name, name not in CONVERSIONS)
-        elif isinstance(node, ast.UnaryOp):
-            count += isinstance(node.op, ast.USub) and not isinstance(node.operand, ast.Constant)
-        else:
-            count += isinstance(node, ast.BinOp | ast.Compare)
-    return count
+    """Count the arithmetic and the calls in the printed LLVM of a kernel without loops, which has no helpers."""
+    return sum(2 if "@llvm.fma." in line else 1 for line in OPCODES.findall(choice.source("llvm")))
 
 
 def ulps_off(choice, exact, *point):
