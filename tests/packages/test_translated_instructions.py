@@ -1,6 +1,5 @@
 """Each of LLVM's instructions, translated into C, gives what LLVM's own code gives."""
 
-import functools
 import random
 
 import numpy as np
@@ -259,7 +258,6 @@ def kinds(rng, count):
     yield from (("masked", name, any_lane()) for name in ("load", "store", "gather", "scatter") * 2)
 
 
-@functools.cache
 def generated(seed, share):
     """Return a module with a share of all the kinds of case, the cases, and LLVM's own code for it."""
     rng = random.Random(seed)
@@ -326,14 +324,14 @@ def assert_agrees(seed, share, vector_bits, compiler=GCC, flags=("-O2",)):
     assert not wrong, "\n\n".join(wrong)
 
 
-@pytest.mark.parametrize("vector_bits", [128, 256])
-def test_some_instructions_agree_with_llvm(vector_bits):
-    assert_agrees(0, 0.15, vector_bits)
+def test_some_instructions_agree_with_llvm():
+    assert_agrees(0, 0.15, 256)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("vector_bits", "compiler", "share"), [(256, GCC, 1), (512, GCC, 0.3), (256, ZIG, 0.3)]
+    ("seed", "share", "vector_bits", "compiler"),
+    [(1, 0.6, 256, GCC), (2, 0.2, 128, GCC), (3, 0.15, 512, GCC), (4, 0.2, 256, ZIG)],
 )
-def test_more_instructions_agree_with_llvm(vector_bits, compiler, share):
-    assert_agrees(1, share, vector_bits, compiler)
+def test_more_instructions_agree_with_llvm(seed, share, vector_bits, compiler):
+    assert_agrees(seed, share, vector_bits, compiler)

@@ -9,7 +9,7 @@ from poseidon_lab.packages.translation.symbols import Symbols
 _AVX2 = "avx2,fma,bmi,bmi2,popcnt"
 _FEATURES = {128: "", 256: _AVX2, 512: f"{_AVX2},avx512f,avx512vl,avx512dq,avx512bw,avx512cd"}
 # LLVM has vectorized what gains by it, and gcc's vectorizer fuses some products whatever it is told.
-# Without the scheduler and with "ter", gcc would order the independent registers of a value far worse than LLVM does.
+# The other options make gcc keep the order of sums and masks, and interleave the registers of a value as LLVM does.
 _GCC_OPTIONS = (
     "O2",
     "fp-contract=off",
