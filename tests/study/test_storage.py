@@ -10,6 +10,15 @@ from support import COSTS, ROOT, ROOT_INPUTS, as_written, explore, loaded, root,
 import poseidon_lab as lab
 
 pytestmark = pytest.mark.filterwarnings("ignore::poseidon_lab.LabWarning")
+# The study of format 7 was made from this file.
+STORED_GAPS = '''\
+import math
+
+
+def gap(x):
+    """Return the step to the next root."""
+    return math.sqrt(x + 1) - math.sqrt(x)
+'''
 
 
 def from_a_profile():
@@ -94,6 +103,16 @@ def test_format_6_opens_with_its_routines_and_its_partial_results():
     assert len(choice.candidates) == 2
     x = np.linspace(-30, 30, 1001)
     assert choice.drop_in()(x) == pytest.approx(np.exp(-x).sum(), rel=1e-14)
+
+
+def test_format_7_opens_with_the_users_words_and_finds_its_file(tmp_path):
+    path = tmp_path / "gaps.study"
+    path.write_bytes(Path(__file__).with_name("format-7.study").read_bytes())
+    cure = lab.read_study(path).most_accurate(simplest=True, timed=False)
+    assert "Return the step to the next root." in cure.source("c")
+    assert cure.jit()(1e16) == 5e-9
+    (tmp_path / "stored_gaps.py").write_text(STORED_GAPS)
+    assert "-    return math.sqrt(x + 1) - math.sqrt(x)" in cure.patch()
 
 
 def test_damage_and_newer_versions_get_a_clear_error(tmp_path):

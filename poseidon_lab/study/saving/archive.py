@@ -13,7 +13,7 @@ import numpy as np
 from poseidon_lab.errors import LabError
 from poseidon_lab.files import write_bytes
 
-FORMAT = 6
+FORMAT = 7
 _DOCUMENT = "study.json"
 # In the document, an object with only this key stands for the array in the member that it names.
 _ARRAY = "$array"
