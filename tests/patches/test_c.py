@@ -329,6 +329,29 @@ def test_source_with_pointers_keeps_the_released_convention_unless_asked(tmp_pat
         study.baseline.source("python", own_signature=True)
 
 
+CENTRE = """\
+#include <math.h>
+typedef struct { double x, y; } pair;
+pair pull(int n, const double *t) {
+    pair total = {0, 0};
+    for (int i = 0; i < n; i++) {
+        total.x += exp(t[i]) - 1;
+        total.y += t[i];
+    }
+    return total;
+}
+double pull_x(int n, const double *t) { return pull(n, t).x; }
+"""
+
+
+@pytest.mark.slow
+def test_a_sum_in_a_member_of_a_struct_is_spliced(tmp_path):
+    study = explored(tmp_path, "pull.c", CENTRE, "pull", {"n": 4, "t": lab.log_uniform(1e-9, 1e-6, shape=4)})
+    assert apply(study.most_accurate(simplest=True), tmp_path) == ["total.x += exp(t[i]) - 1;"]
+    got = call(built(tmp_path / "pull.c").pull_x, 3, np.full(3, 1e-8))
+    assert relative_error(got, 3 * mp.expm1(1e-8)) < 1e-15
+
+
 @pytest.mark.slow
 def test_a_template_is_refused(tmp_path):
     text = "template <class T> T f(T x) { return 1 - 1 / (1 + x); }\ntemplate double f(double);\n"

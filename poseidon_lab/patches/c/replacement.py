@@ -87,10 +87,22 @@ class Replacer:
                 continue
             is_widened = value.type is I64 and places.is_calculated_with(self._chosen, value)
             texts.setdefault(matching.given(value), f"(long long){name}" if is_widened else name)
+        if running := self._running_value(root):
+            texts.setdefault(matching.given(running), self._source.text.spelled(root.slot.target))
         for statement, value, name in self._overwritten(root):
             if matching.given(value) not in texts and matching.given(value) in self._usual:
                 texts[matching.given(value)] = self._capture(statement, name, value.type, f"{name}_before")
         return texts
+
+    def _running_value(self, root: Root) -> Value | None:
+        """Return what the target of `total.x += ...` holds in a loop. No debug information names such a member."""
+        if root.slot.kind != "assignment" or root.use or self._source.text[root.slot.operator] == "=":
+            return None
+        for operand in root.anchor.args:
+            instr = self._matching.written.definition_of(operand)
+            if isinstance(instr, Phi) and root.given in instr.args:
+                return instr.value
+        return None
 
     def _overwritten(self, root: Root) -> Iterator[tuple[Statement, Value, str]]:
         """Yield the earlier statements that set a variable anew, each with the value that it had, and its name."""
