@@ -1,5 +1,7 @@
 """Gathers all the files of a package."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import resources
@@ -27,7 +29,7 @@ build-backend = "setuptools.build_meta"
 
 [project]
 name = "{distribution}"
-version = "1.0"
+version = "1.0+{digest}"
 description = "{function} as compiled code"
 readme = "README.md"
 requires-python = ">=3.10"
@@ -39,6 +41,8 @@ package-dir = {{"" = "src"}}
 package-data = {{"*" = ["*.cu", "*.json"]}}
 """
 _END_OF_TESTS = '\n\nif __name__ == "__main__":'
+# So many hexadecimal digits of a hash tell one package from another.
+_DIGEST_DIGITS = 12
 _MANIFEST = """\
 graft binding
 graft c
@@ -90,7 +94,6 @@ def package_files(contents: Contents) -> dict[str, bytes]:
     texts["setup.py"] = _filled(
         "setup.py", {'"the package"': string(names.module), '"the library"': string(f"c/{library.prefix}.c")}
     )
-    texts["pyproject.toml"] = _pyproject(names, list(modules))
     texts["MANIFEST.in"] = _MANIFEST
     example = "\n    ".join(example_call(names, calling, library.function))
     test = _filled("self_test.py", {"raise NotImplementedError": example})
@@ -100,6 +103,12 @@ def package_files(contents: Contents) -> dict[str, bytes]:
         readme += PAGE_SECTION.format(module=names.module, function=names.function, test_file=names.test_file)
     texts[names.test_file] = test
     texts["README.md"] = readme
+
+    # pip keeps an installed wheel of the same version, and an editable install keeps its compiled code.
+    digest = hashlib.sha256(json.dumps(texts, sort_keys=True).encode()).hexdigest()[:_DIGEST_DIGITS]
+    texts["pyproject.toml"] = _pyproject(names, list(modules), digest)
+    texts["binding/kernel.h"] += f'#define DIGEST "{digest}"\n'
+    texts[f"src/{names.module}/_support.py"] = _filled("_support.py", {'"the digest"': string(digest)})
 
     files = {name: text.encode() for name, text in sorted(texts.items())}
     files["stored_points.npz"] = archive(contents.stored, library.function, contents.stated, names.module)
@@ -138,11 +147,11 @@ def _shared_sets(contents: Contents) -> list[frozenset[str]]:
     return [each for each in shared if each != scalars]
 
 
-def _pyproject(names: Names, modules: list[str]) -> str:
+def _pyproject(names: Names, modules: list[str], digest: str) -> str:
     folders = {f"{names.module}/{path}".rpartition("/")[0] for path in modules}
     packages = ", ".join(string(folder.replace("/", ".")) for folder in sorted(folders))
     return _PYPROJECT.format(
-        distribution=names.distribution, function=names.function, packages=f"[{packages}]"
+        distribution=names.distribution, function=names.function, packages=f"[{packages}]", digest=digest
     )
 
 

@@ -44,6 +44,8 @@ class Calling:
     series: SeriesTable = field(default_factory=dict)
     # A call adds these keys to the dict or the object at each path, and does the same if it finds them there.
     overwritten: Mapping[Path, tuple[str, ...]] = field(default_factory=dict)
+    # This has each scalar parameter's value at a point where the kernel does not stop.
+    valid_point: Mapping[str, float] = field(default_factory=dict)
 
 
 def calling_for(
@@ -52,6 +54,7 @@ def calling_for(
     """Return how the kernel is called. The original is run at the first of the `points`, if it is at hand."""
     body = kernel.body
     origin = origin_of(kernel)
+    valid_point = {param.name: points.column(param.name)[0].item() for param in body.params if not param.rank}
     if origin and origin.interface:
         interface = origin.interface
         if any(one.form.is_jax for one in interface.pattern.inputs):
@@ -59,10 +62,11 @@ def calling_for(
                 f"A package needs only NumPy. Explore {kernel.name} with NumPy's arrays, not JAX's."
             )
         series = series_table(body, interface, points)
-        calling = Calling(body, interface, series=series, overwritten=overwritten_keys(body, interface))
+        overwritten = overwritten_keys(body, interface)
+        calling = Calling(body, interface, series=series, overwritten=overwritten, valid_point=valid_point)
         return _with_swapped_floats(calling, interface)
     if kernel.python and (learned := learned_interface(kernel, version, points)):
-        return Calling(body, learned, converts=True)
+        return Calling(body, learned, converts=True, valid_point=valid_point)
     return Calling(body, output_shapes=output_shapes)
 
 

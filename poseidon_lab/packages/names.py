@@ -1,10 +1,12 @@
 """The names of a package, of its function and of its distribution."""
 
+import importlib.util
 import keyword
 import re
 import sys
 import unicodedata
 from dataclasses import dataclass
+from pathlib import Path
 
 from poseidon_lab.errors import LabError
 
@@ -59,6 +61,20 @@ def names_for(kernel_name: str, module: str | None) -> Names:
     if _hides_a_module(module):
         raise LabError(f"A package called {module} would hide another. Give a name such as fast_{function}.")
     return Names(module, function)
+
+
+def namesake_of(module: str) -> Path | None:
+    """Return the file that `import` finds under this name here, unless it is that of an earlier package."""
+    try:
+        spec = importlib.util.find_spec(module)
+    except ValueError:
+        # The module was made by a program, and has no file.
+        return None
+    if spec is None or spec.origin is None or not spec.has_location:
+        return None
+    path = Path(spec.origin)
+    is_a_package = path.with_name("_support.py").exists() and any(path.parent.glob("_binding.*"))
+    return None if is_a_package else path
 
 
 def _hides_a_module(name: str) -> bool:

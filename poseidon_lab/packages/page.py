@@ -102,7 +102,7 @@ def page(
         if ranges
         else "It takes no inputs.",
         error=_paragraphs(*_about_error(names, notes, stored)),
-        outside=_paragraphs(f"No call is refused for its range. {_text(notes.outside)}"),
+        outside=_paragraphs(f"A call does not raise merely for being outside them. {_text(notes.outside)}"),
         raising="\n".join(map(_item, _raising_calls(calling, module))),
         built_in=_built_in(calling.interface),
         derivation=_paragraphs(_text(notes.derivation) or "It is the function as it was written."),

@@ -17,7 +17,7 @@ from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.packages.assembly import Contents, package_files
 from poseidon_lab.packages.calling import calling_for
 from poseidon_lab.packages.folder import require_room, write_package
-from poseidon_lab.packages.names import names_for
+from poseidon_lab.packages.names import names_for, namesake_of
 from poseidon_lab.packages.stored_points import StoredPoints, stored_points
 from poseidon_lab.solve.scoring import score
 from poseidon_lab.study.notes import error_text, evidence_text, notes_for
@@ -59,6 +59,12 @@ def package(state: StudyState, picks: Picks, folder: str | PathLike[str], name: 
             f"A package called {names.function} would hide another, so this one is called {names.module}."
         )
         warn(f"{message} Give name= for a name of your own.", stacklevel=3)
+    if namesake := namesake_of(names.module):
+        warn(
+            f"`import {names.module}` already finds {namesake}. That module and the package would hide each other, "
+            f'and pip may replace one by the other. Give the package another name, such as name="fast_{names.module}".',
+            stacklevel=3,
+        )
     if (origin := origin_of(kernel)) and origin.why_lost:
         warn(
             f"A saved study keeps only plain data of its calls, and {origin.why_lost}. So the package's function is "

@@ -106,6 +106,18 @@ def test_an_elementwise_function_with_a_fixed_argument(tmp_path):
     assert "GAIN: 1.25" in both.page
 
 
+def odds(p, inverse=False):
+    if np.any(p >= 1):
+        raise ValueError("p must be below 1")
+    return (1 - p) / p if inverse else p / (1 - p)
+
+
+@pytest.mark.slow
+def test_an_empty_array_is_served_where_the_checks_refuse_ones(tmp_path):
+    both = Both(tmp_path, odds, X / 4)
+    assert described(both.function(X[:0])) == described(odds(X[:0]))
+
+
 def relax(u, source, picks, min=2):
     for _ in range(min):
         u[1:-1] += 0.25 * (u[2:] - source[1:-1])

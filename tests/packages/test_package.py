@@ -7,13 +7,15 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
+import tomllib
 import types
 import venv
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
-from built_packages import explored, imported, own_test, packaged
+from built_packages import explored, imported, load, own_test, packaged
 from support import BLAS_COSTS, COSTS, ROOT, explore
 
 import poseidon_lab as lab
@@ -43,6 +45,34 @@ def test_the_same_choice_gives_the_same_files_without_a_path_of_this_machine(cho
     for path in (ROOT, tmp_path, Path(sys.prefix)):
         assert not [name for name, data in files.items() if os.fsencode(path) in data]
     assert "x uniform in [1, 2]" in files[Path("README.md")].decode()
+
+
+@pytest.mark.slow
+def test_a_new_pick_has_a_new_version_and_never_runs_the_earlier_compiled_code(choice, tmp_path):
+    def version():
+        return tomllib.loads((tmp_path / "pyproject.toml").read_text())["project"]["version"]
+
+    module = imported(choice.package(tmp_path))
+    earlier = version()
+    choice.package(tmp_path)
+    assert load(module.__file__, "third").third(8.0) == 4
+    explored(lambda x: x * 0.5, {"x": (1, 2)}).baseline.package(tmp_path, name="third")
+    assert version() != earlier
+    with pytest.raises(ImportError, match="pip install again"):
+        load(module.__file__, "third")
+
+
+def test_a_module_of_the_same_name_is_pointed_out(choice, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.warns(lab.LabWarning, match="`import mine` already finds .*mine.py"):
+        folder = choice.package(tmp_path / "package", name="mine")
+
+    # An earlier package that has been built is meant to be replaced.
+    (folder / "src" / "mine" / "_binding.so").touch()
+    monkeypatch.syspath_prepend(folder / "src")
+    with warnings.catch_warnings(action="error", category=lab.LabWarning):
+        choice.package(folder, name="mine")
 
 
 def test_a_folder_of_the_user_is_left_alone(choice, tmp_path):
@@ -206,7 +236,11 @@ def test_pip_installs_its_source_distribution_where_there_is_no_lab(tmp_path):
     for path in Path(np.__file__).parents[1].glob("numpy*"):
         (site / path.name).symlink_to(path)
     install = ["install", "--quiet", "--no-index", "--no-build-isolation", "--no-deps", "--no-cache-dir"]
-    subprocess.run([sys.executable, "-m", "pip", *install, "--target", site, sdist], check=True)
+    # A machine's own flags must change neither the kernel's arithmetic nor that of the process.
+    fast_math = os.environ | {"CFLAGS": "-Ofast -ffast-math"}
+    subprocess.run(
+        [sys.executable, "-m", "pip", *install, "--target", site, sdist], check=True, env=fast_math
+    )
 
     def run(*args):
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -216,5 +250,6 @@ def test_pip_installs_its_source_distribution_where_there_is_no_lab(tmp_path):
     assert "No module named 'poseidon_lab'" in run("-c", "import poseidon_lab").stderr
     assert run("-m", "unittest").stderr.endswith("\nOK\n")
     assert run("test_quadratic_root.py").stderr.endswith("\nOK\n")
+    assert run("-c", "import quadratic_root; print(float('1e-310') * 2)").stdout == "2e-310\n"
     root = run("-c", "from quadratic_root import quadratic_root; print(quadratic_root(1e5, 1.0))").stdout
     assert float(root) == choice.jit()(1e5, 1.0)

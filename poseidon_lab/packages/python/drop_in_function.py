@@ -183,6 +183,9 @@ class _Writer:
         if self._shape and self._calling.converts and self._interface.python_may_raise:
             finite = f"() if {self._shape} else {finite}"
         operands = [self._operands[param.name] for param in self._function.params]
+        if self._shape:
+            valid = tuple(self._calling.valid_point.get(param.name) for param in self._function.params)
+            operands.insert(0, self._scope.constant("valid point", valid))
         arguments = ", ".join([self._shape or "()", finite, *operands])
         self._results = [self._scope.new_name("value") for _ in self._function.results]
         run = "_support.run_over" if self._shape else "_binding.run"

@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
+DIGEST: str
 FUNCTION: str
 
 class UnsupportedCall(TypeError, ValueError): ...

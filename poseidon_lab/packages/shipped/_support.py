@@ -11,6 +11,11 @@ import numpy as np
 
 from . import _binding
 
+if _binding.DIGEST != "the digest":
+    raise ImportError(
+        f"The compiled code of {__package__} was built from an earlier package in its folder. Run pip install again."
+    )
+
 Shape = tuple[int, ...]
 
 _INTEGER_RANGE = range(-(2**63), 2**63)
@@ -241,12 +246,18 @@ def common_shape(columns: dict[str, Any]) -> Shape:
     return shape
 
 
-def run_over(shape: Shape, must_be_finite: tuple[int, ...], *operands: Any) -> Sequence[Any]:
-    """Run the kernel at each element. If there is none, it runs at one, for the checks and results of the numbers."""
+def run_over(
+    shape: Shape, must_be_finite: tuple[int, ...], valid: Sequence[Any], *operands: Any
+) -> Sequence[Any]:
+    """Run the kernel at each element.
+
+    If there is none, it runs at one, for the checks and results of the numbers. That one is taken from `valid`, which
+    has a value for each operand that the kernel's checks let pass.
+    """
     if 0 not in shape:
         return _binding.run(shape, must_be_finite, *operands)
-    ones = [np.ones(1, each.dtype) if np.shape(each) == shape else each for each in operands]
-    return _binding.run((1,), must_be_finite, *ones)
+    point = [np.array([value]) if np.shape(each) == shape else each for value, each in zip(valid, operands)]
+    return _binding.run((1,), must_be_finite, *point)
 
 
 def column(shape: Shape, dtype: type, real: Any, imaginary: Any = None) -> Any:

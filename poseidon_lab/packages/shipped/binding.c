@@ -263,6 +263,7 @@ PyMODINIT_FUNC PyInit__binding(void) {
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
     if (PyModule_AddObjectRef(module, "UnsupportedCall", unsupported_call) < 0 ||
+        PyModule_AddStringConstant(module, "DIGEST", DIGEST) < 0 ||
         PyModule_AddStringConstant(module, "FUNCTION", FUNCTION_NAME) < 0) {
         Py_CLEAR(module);
     }

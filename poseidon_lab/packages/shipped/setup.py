@@ -6,7 +6,8 @@ from setuptools import Extension, setup
 PACKAGE = "the package"
 LIBRARY = "the library"
 # These come after CFLAGS, so that no setting of the machine's lets the compiler change the arithmetic.
-FLAGS = ["-O2", "-g0", "-fno-fast-math", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"]
+# The link needs them too: with fast math, it adds code that flushes subnormals in the whole process.
+STRICT = ["-O2", "-fno-fast-math", "-ffp-contract=off"]
 
 if __name__ == "__main__":
     binding = Extension(
@@ -14,8 +15,8 @@ if __name__ == "__main__":
         sources=["binding/binding.c", LIBRARY],
         include_dirs=[np.get_include()],
         libraries=["m"],
-        extra_compile_args=FLAGS,
-        extra_link_args=["-pthread"],
+        extra_compile_args=[*STRICT, "-g0", "-fvisibility=hidden", "-pthread"],
+        extra_link_args=[*STRICT, "-fno-unsafe-math-optimizations", "-pthread"],
     )
     # An earlier build may have had another compiler, so nothing of it is used again.
     setup(ext_modules=[binding], options={"build": {"force": True}})
