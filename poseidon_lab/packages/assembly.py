@@ -9,6 +9,7 @@ from importlib import resources
 from poseidon_lab.calls.launching import Version
 from poseidon_lab.calls.passing import Passing
 from poseidon_lab.emit.notes import Notes
+from poseidon_lab.emit.numba.printer import string_literal
 from poseidon_lab.ir.kernel import Launch
 from poseidon_lab.packages.binding_header import binding_header
 from poseidon_lab.packages.calling import Calling
@@ -17,7 +18,6 @@ from poseidon_lab.packages.library import c_library
 from poseidon_lab.packages.names import Names
 from poseidon_lab.packages.page import page
 from poseidon_lab.packages.python.example_call import example_call
-from poseidon_lab.packages.python.literals import string
 from poseidon_lab.packages.python.module import python_module
 from poseidon_lab.packages.stored_points import StoredPoints, archive
 from poseidon_lab.solve.scoring import Score
@@ -92,7 +92,11 @@ def package_files(contents: Contents) -> dict[str, bytes]:
         texts["binding/ufunc.inc"] = _shipped("ufunc.inc")
 
     texts["setup.py"] = _filled(
-        "setup.py", {'"the package"': string(names.module), '"the library"': string(f"c/{library.prefix}.c")}
+        "setup.py",
+        {
+            '"the package"': string_literal(names.module),
+            '"the library"': string_literal(f"c/{library.prefix}.c"),
+        },
     )
     texts["MANIFEST.in"] = _MANIFEST
     example = "\n    ".join(example_call(names, calling, library.function))
@@ -108,7 +112,9 @@ def package_files(contents: Contents) -> dict[str, bytes]:
     digest = hashlib.sha256(json.dumps(texts, sort_keys=True).encode()).hexdigest()[:_DIGEST_DIGITS]
     texts["pyproject.toml"] = _pyproject(names, list(modules), digest)
     texts["binding/kernel.h"] += f'#define DIGEST "{digest}"\n'
-    texts[f"src/{names.module}/_support.py"] = _filled("_support.py", {'"the digest"': string(digest)})
+    texts[f"src/{names.module}/_support.py"] = _filled(
+        "_support.py", {'"the digest"': string_literal(digest)}
+    )
 
     files = {name: text.encode() for name, text in sorted(texts.items())}
     files["stored_points.npz"] = archive(contents.stored, library.function, contents.stated, names.module)
@@ -149,7 +155,7 @@ def _shared_sets(contents: Contents) -> list[frozenset[str]]:
 
 def _pyproject(names: Names, modules: list[str], digest: str) -> str:
     folders = {f"{names.module}/{path}".rpartition("/")[0] for path in modules}
-    packages = ", ".join(string(folder.replace("/", ".")) for folder in sorted(folders))
+    packages = ", ".join(string_literal(folder.replace("/", ".")) for folder in sorted(folders))
     return _PYPROJECT.format(
         distribution=names.distribution, function=names.function, packages=f"[{packages}]", digest=digest
     )

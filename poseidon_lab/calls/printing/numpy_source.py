@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from poseidon_lab.calls.interface import Interface
-from poseidon_lab.calls.printing.scope import numpy_type
+from poseidon_lab.calls.printing.literals import numpy_type
 from poseidon_lab.calls.printing.wrapper import WrapperPrinter
 from poseidon_lab.emit.infix import Precedence, indented
 from poseidon_lab.emit.numpy.helpers import HELPERS

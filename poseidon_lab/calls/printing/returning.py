@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from poseidon_lab.calls.interface import Interface, Stacked
-from poseidon_lab.calls.printing.scope import Scope, is_identifier, numpy_type, tuple_text
+from poseidon_lab.calls.printing.literals import dict_text, numpy_type, tuple_text
+from poseidon_lab.calls.printing.scope import Scope, is_identifier
 from poseidon_lab.calls.printing.unpacking import Unpacking, refusal
 from poseidon_lab.calls.results import leaves_of
 from poseidon_lab.frontends.partial import structures
@@ -97,8 +98,8 @@ class Returning:
             return f"[{', '.join(entries.values())}]"
         if issubclass(kind, dict):
             keys = [self._unpacking.literal(key, "a key of the result") for key in entries]
-            return "{" + ", ".join(f"{key}: {text}" for key, text in zip(keys, entries.values())) + "}"
-        if structures.is_named_tuple(kind) and len(entries) == len(_fields(kind)):
+            return dict_text(dict(zip(keys, entries.values())))
+        if structures.is_named_tuple(kind) and len(entries) == len(structures.fields_of(kind)):
             return f"{self._named_tuple(kind)}({', '.join(entries.values())})"
         if structures.is_frozen(kind) or not all(map(is_identifier, entries)):
             raise refusal(f"the result holds a {kind.__name__}")
@@ -109,11 +110,7 @@ class Returning:
         """Return the name of a class with the fields of the user's named tuple."""
         if kind not in self._named_tuples:
             scope = self._scope
-            arguments = f"{scope.literal(kind.__name__)}, {scope.literal(list(_fields(kind)))}"
+            arguments = f"{scope.literal(kind.__name__)}, {scope.literal(list(structures.fields_of(kind)))}"
             definition = f"{scope.imported('collections', 'namedtuple')}({arguments})"
             self._named_tuples[kind] = scope.constant(f"_{kind.__name__}", definition)
         return self._named_tuples[kind]
-
-
-def _fields(named_tuple: Any) -> tuple[str, ...]:
-    return tuple(named_tuple._fields)

@@ -10,17 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.emit.numba.printer import string_literal
+from poseidon_lab.calls.printing.literals import Literals, NoLiteral
 from poseidon_lab.ir import naming
 
 # A wrapper may need these modules, so none of its variables has such a name.
 _MODULES = frozenset({"np", "builtins", "collections", "math", "types"})
 # A constant array with more elements than this would bury the code.
 _MOST_ELEMENTS = 4096
-
-
-class NoLiteral(Exception):
-    """Raised for a value that cannot be written as Python source."""
 
 
 def is_identifier(name: Any) -> bool:
@@ -30,21 +26,12 @@ def is_identifier(name: Any) -> bool:
     return unicodedata.normalize("NFKC", name) == name
 
 
-def numpy_type(dtype: Any) -> str:
-    name = np.dtype(dtype).name
-    return "np.bool_" if name == "bool" else f"np.{name}"
-
-
-def tuple_text(items: Iterable[str]) -> str:
-    listed = list(items)
-    return f"({listed[0]},)" if len(listed) == 1 else f"({', '.join(listed)})"
-
-
-class Scope:
+class Scope(Literals):
     """Hands out names, and notes what must stand before the function."""
 
     def __init__(self, helpers: Mapping[str, str], reserved: Iterable[str]) -> None:
         """`reserved` has the global names that the function's body reads, beside those that it asks this scope for."""
+        super().__init__("np", _MOST_ELEMENTS)
         self._helpers = helpers
         self._taken = {*_MODULES, *helpers, *reserved}
         self._used_helpers: set[str] = set()
@@ -100,42 +87,7 @@ class Scope:
     def helper_definitions(self) -> list[str]:
         return [text for name, text in self._helpers.items() if name in self._used_helpers]
 
-    def literal(self, value: Any) -> str:
-        """Spell a value so that it reads back with the same type and bits. Raise NoLiteral if there is no way."""
-        kind = type(value)
-        if value is None or kind in (bool, int, bytes):
-            return repr(value)
-        if kind is str:
-            return string_literal(value)
-        if kind is float:
-            return repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
-        if kind is complex:
-            return f"{self.builtin('complex')}({self.literal(value.real)}, {self.literal(value.imag)})"
-        if kind is tuple:
-            return tuple_text(map(self.literal, value))
-        if kind is list:
-            return f"[{', '.join(map(self.literal, value))}]"
-        if kind is dict:
-            items = [f"{self.literal(key)}: {self.literal(entry)}" for key, entry in value.items()]
-            return "{" + ", ".join(items) + "}"
-        if kind is np.ndarray or isinstance(value, np.generic):
-            return self._array_literal(value)
-        if isinstance(value, np.dtype) and value.kind in "fciub":
-            return f"np.dtype({self.literal(str(value))})"
-        return self._library_name(value)
-
-    def _array_literal(self, value: Any) -> str:
-        is_plain = value.dtype.kind in "fciub" and value.dtype.char not in "gG"
-        if not is_plain or value.size > _MOST_ELEMENTS:
-            raise NoLiteral
-        dtype = numpy_type(value.dtype)
-        if isinstance(value, np.generic):
-            return f"{dtype}({self.literal(value.item())})"
-        if not value.size:
-            return f"np.empty({value.shape}, {dtype})"
-        return f"np.array({self.literal(value.tolist())}, {dtype})"
-
-    def _library_name(self, value: Any) -> str:
+    def further_literal(self, value: Any) -> str:
         """Spell a function or a class of NumPy, of `math` or of Python itself."""
         name = getattr(value, "__name__", None)
         if not isinstance(name, str):

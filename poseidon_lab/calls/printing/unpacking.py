@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.calls.printing.scope import NoLiteral, Scope, is_identifier
+from poseidon_lab.calls.printing.literals import NoLiteral
+from poseidon_lab.calls.printing.scope import Scope, is_identifier
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.partial import structures
 from poseidon_lab.frontends.partial.nodes import Fixed, Node, Path, Shared, Structure, Variable, path_text

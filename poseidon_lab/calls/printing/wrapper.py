@@ -10,8 +10,9 @@ import numpy as np
 from poseidon_lab.calls.interface import Interface
 from poseidon_lab.calls.passing import complex_dtype
 from poseidon_lab.calls.printing.helpers import HELPERS
+from poseidon_lab.calls.printing.literals import numpy_type, tuple_text
 from poseidon_lab.calls.printing.returning import Returning
-from poseidon_lab.calls.printing.scope import Scope, is_identifier, numpy_type, tuple_text
+from poseidon_lab.calls.printing.scope import Scope, is_identifier
 from poseidon_lab.calls.printing.unpacking import Unpacking, raising
 from poseidon_lab.calls.results import outputs_of
 from poseidon_lab.frontends.partial.nodes import FUNCTION, Fixed, Variable

@@ -28,6 +28,11 @@ def is_named_tuple(kind: type) -> bool:
     return issubclass(kind, tuple) and hasattr(kind, "_fields")
 
 
+def fields_of(kind: Any) -> tuple[str, ...]:
+    """Return the fields of a named tuple's class. Any other class has none."""
+    return tuple(kind._fields) if is_named_tuple(kind) else ()
+
+
 def is_frozen(kind: type) -> bool:
     """Whether a structure of this type gets its entries when it is made, and so cannot be filled in later."""
     return issubclass(kind, tuple) or kind in (types.MethodType, functools.partial)

@@ -3,14 +3,16 @@
 import numpy as np
 
 from poseidon_lab.calls.interface import Interface
+from poseidon_lab.calls.printing.literals import dict_text, tuple_text
 from poseidon_lab.calls.results import outputs_of
+from poseidon_lab.emit.numba.printer import string_literal
 from poseidon_lab.ir.convention import Container, Input, Output
 from poseidon_lab.ir.function import Function
 from poseidon_lab.packages.calling import Calling, is_double
 from poseidon_lab.packages.names import Names
-from poseidon_lab.packages.python.literals import dict_of, literal, string, tuple_of
+from poseidon_lab.packages.python.literals import literal, numpy_type
 from poseidon_lab.packages.python.returning import PYTHON_TYPES, Returning, array_in_form, number_in_form
-from poseidon_lab.packages.python.scope import Scope, numpy_type
+from poseidon_lab.packages.python.scope import Scope
 from poseidon_lab.packages.python.unpacking import Unpacking, signature_of
 
 
@@ -65,7 +67,7 @@ class _Writer:
 
     def _subject(self, one: Input) -> str:
         """Return the first two arguments of a check: what messages call the input, and its variable."""
-        return f"{string(self._unpacking.labels[one.name])}, {self._unpacking.variables[one.name]}"
+        return f"{string_literal(self._unpacking.labels[one.name])}, {self._unpacking.variables[one.name]}"
 
     def _take_series(self) -> None:
         table = self._calling.series
@@ -78,7 +80,7 @@ class _Writer:
             named = {self._output_names[output]: tuple(map(labels.get, rule[output])) for output in rule}
             rules[tuple(map(labels.get, mix))] = named
         inputs = [one.name for one in self._inputs if any(one.name in mix for mix in table)]
-        given = dict_of({string(labels[name]): self._unpacking.variables[name] for name in inputs})
+        given = dict_text({string_literal(labels[name]): self._unpacking.variables[name] for name in inputs})
         self._labels = scope.new_name("labels")
         # An input that is returned as it came stays the caller's Series.
         returned = {output.argument for output in self._output_names}
@@ -109,7 +111,7 @@ class _Writer:
             kinds = [PYTHON_TYPES[np.dtype(form.dtype).kind]]
         else:
             kinds = [f"np.{form.dtype}"]
-        scope.add(f"_support.require_number({self._subject(one)}, {', '.join(map(string, kinds))})")
+        scope.add(f"_support.require_number({self._subject(one)}, {', '.join(map(string_literal, kinds))})")
         return variable
 
     def _converted(self, one: Input) -> str:
@@ -137,7 +139,7 @@ class _Writer:
             scope.add(f"_support.require_separate({', '.join(mutable)})")
         arrays = [one for one in self._inputs if one.form.container is Container.ARRAY]
         for one in arrays:
-            subject = f"{string(unpacking.labels[one.name])}, {self._values[one.name]}"
+            subject = f"{string_literal(unpacking.labels[one.name])}, {self._values[one.name]}"
             if one.name in self._interface.needs_contiguous:
                 scope.add(f"_support.require_contiguous({subject})")
             if one in self._written:
@@ -145,7 +147,9 @@ class _Writer:
                 scope.add(f"_support.require_writable({subject}, {others})")
 
     def _by_label(self, inputs: list[Input]) -> str:
-        return dict_of({string(self._unpacking.labels[one.name]): self._values[one.name] for one in inputs})
+        return dict_text(
+            {string_literal(self._unpacking.labels[one.name]): self._values[one.name] for one in inputs}
+        )
 
     def _find_shape(self) -> None:
         """Add the variable for the shape of the points, if the kernel maps over arrays."""
@@ -172,7 +176,7 @@ class _Writer:
         for param in self._function.params:
             if param.made:
                 shapes = {name: f"{operand}.shape" for name, operand in self._operands.items()}
-                shape = tuple_of([scope.extent(extent, shapes, integers) for extent in param.made])
+                shape = tuple_text([scope.extent(extent, shapes, integers) for extent in param.made])
                 allocation = f"_support.allocate({shape}, {numpy_type(param.type.dtype)}{zeros})"
                 self._operands[param.name] = scope.assign("buffer", allocation)
 
@@ -196,7 +200,7 @@ class _Writer:
             return self._as_given.get(output.argument) or self._unpacking.variables[output.argument]
         value = self._buffer(output) if output.buffer else self._returned(output)
         if any(output in rule for rule in self._calling.series.values()):
-            return f"{self._labels}.put({string(self._output_names[output])}, {value})"
+            return f"{self._labels}.put({string_literal(self._output_names[output])}, {value})"
         return value
 
     def _buffer(self, output: Output) -> str:

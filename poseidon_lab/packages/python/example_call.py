@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.calls.interface import Interface, Stacked
+from poseidon_lab.calls.printing.literals import dict_text, tuple_text
+from poseidon_lab.emit.numba.printer import string_literal
 from poseidon_lab.frontends.partial import structures
 from poseidon_lab.frontends.partial.nodes import Fixed, Node, Path, Shared, Structure, Variable
 from poseidon_lab.ir.convention import Input, Output
@@ -17,9 +19,9 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.packages.calling import Calling
 from poseidon_lab.packages.names import Names
 from poseidon_lab.packages.python.jit_function import inputs_of
-from poseidon_lab.packages.python.literals import dict_of, home_of, is_plain, literal, string, tuple_of
+from poseidon_lab.packages.python.literals import home_of, is_plain, literal
 from poseidon_lab.packages.python.returning import is_leaf
-from poseidon_lab.packages.python.unpacking import fields_of, object_of, stored_inputs
+from poseidon_lab.packages.python.unpacking import object_of, stored_inputs
 
 
 class _NoExample(Exception):
@@ -30,14 +32,14 @@ def example_call(names: Names, calling: Calling, function: Function) -> list[str
     """Return the body of the test's `call_function`."""
     callee = f"package.{names.function}"
     if calling.interface is None:
-        arguments = ", ".join(f"point[{string(param.name)}]" for param in inputs_of(calling).values())
+        arguments = ", ".join(f"point[{string_literal(param.name)}]" for param in inputs_of(calling).values())
         if len(function.results) + len(function.buffers) == 1:
             return [f"return {{0: {callee}({arguments})}}"]
         return [f"return dict(enumerate({callee}({arguments})))"]
     try:
         return _Example(calling.interface, function).lines(callee)
     except _NoExample as reason:
-        return [f"raise unittest.SkipTest({string(str(reason))})"]
+        return [f"raise unittest.SkipTest({string_literal(str(reason))})"]
 
 
 class _Example:
@@ -61,9 +63,9 @@ class _Example:
         ]
         keywords = {}
         for keyword, node in zip(pattern.keywords, pattern.arguments[count:]):
-            keywords[string(keyword)] = self._built(node)
+            keywords[string_literal(keyword)] = self._built(node)
         if keywords:
-            arguments.append(f"**{dict_of(keywords)}")
+            arguments.append(f"**{dict_text(keywords)}")
 
         found = dict(self._floats_in(self._interface.result, "returned"))
         for update in self._interface.updates:
@@ -73,7 +75,7 @@ class _Example:
         for one in pattern.inputs:
             if one.name in self._buffers and _is_float(one.form.dtype):
                 found[self._buffers[one.name]] = self._variables[one.name]
-        outputs = dict_of({str(position): value for position, value in found.items()})
+        outputs = dict_text({str(position): value for position, value in found.items()})
         return [*self._lines, f"returned = {callee}({', '.join(arguments)})", f"return {outputs}"]
 
     def _assign(self, expression: str) -> str:
@@ -100,26 +102,27 @@ class _Example:
     def _held(self, one: Input) -> str:
         form = one.form
         names = [one.name] if self._ranks.get(one.name) else list(one.part_names)
-        return f"held(point, {literal(names)}, {string(form.dtype)}, {form.rank}, {string(form.container.value)})"
+        arguments = (names, form.dtype, form.rank, form.container.value)
+        return f"held(point, {', '.join(map(literal, arguments))})"
 
     def _structure(self, node: Structure) -> str:
         kind = node.kind
-        name = string(kind.__name__)
+        name = string_literal(kind.__name__)
         entries = {_fixed(key): self._built(child) for key, child in node.children.items()}
         items = list(entries.values())
         if kind is tuple:
-            return tuple_of(items)
+            return tuple_text(items)
         if kind is list:
             return f"[{', '.join(items)}]"
         if kind is dict:
-            return dict_of(entries)
+            return dict_text(entries)
         if structures.is_named_tuple(kind):
-            return f"named({name}, {literal(fields_of(kind))}, {', '.join(items)})"
+            return f"named({name}, {literal(structures.fields_of(kind))}, {', '.join(items)})"
         if structures.is_frozen(kind):
             raise _NoExample(
                 "An argument is a bound method or a partial, which takes the program's own code."
             )
-        return f"stand_in({name}, {'dict' if issubclass(kind, dict) else 'object'}, {dict_of(entries)})"
+        return f"stand_in({name}, {'dict' if issubclass(kind, dict) else 'object'}, {dict_text(entries)})"
 
     def _floats_in(self, template: Any, value: str) -> Iterator[tuple[int, str]]:
         """Yield the position and the expression of each output in a template, given the template's expression."""
@@ -138,7 +141,7 @@ class _Example:
                 yield from self._floats_in(entry, self._entry(value, key, is_item))
 
     def _entry(self, holder: str, key: Any, is_item: bool) -> str:
-        return f"{holder}[{_fixed(key)}]" if is_item else f"getattr({holder}, {string(key)})"
+        return f"{holder}[{_fixed(key)}]" if is_item else f"getattr({holder}, {string_literal(key)})"
 
 
 def _is_float(dtype: str) -> bool:

@@ -2,12 +2,14 @@
 
 import inspect
 
+from poseidon_lab.calls.printing.literals import dict_text, tuple_text
+from poseidon_lab.emit.numba.printer import string_literal
 from poseidon_lab.ir.function import Function, Param
 from poseidon_lab.ir.naming import unused
 from poseidon_lab.packages.calling import Calling
 from poseidon_lab.packages.names import PRIVATE_NAMES, Names, python_name
-from poseidon_lab.packages.python.literals import dict_of, literal, string, tuple_of
-from poseidon_lab.packages.python.scope import Scope, numpy_type
+from poseidon_lab.packages.python.literals import literal, numpy_type
+from poseidon_lab.packages.python.scope import Scope
 
 _Parameter = inspect.Parameter
 
@@ -49,12 +51,12 @@ def jit_function(names: Names, calling: Calling, function: Function) -> Scope:
         scope.add(f"_batches.require_aligned({', '.join(inputs.values())})")
     for name, param in given:
         scope.add(
-            f"{name} = _batches.converted({string(name)}, {name}, {numpy_type(param.type.dtype)}, {param.rank})"
+            f"{name} = _batches.converted({string_literal(name)}, {name}, {numpy_type(param.type.dtype)}, {param.rank})"
         )
     for name, param in given:
-        others = {string(other): other for other, each in given if each.rank and other != name}
+        others = {string_literal(other): other for other, each in given if each.rank and other != name}
         if param.written and others:
-            scope.add(f"_support.require_apart({string(name)}, {name}, {dict_of(others)})")
+            scope.add(f"_support.require_apart({string_literal(name)}, {name}, {dict_text(others)})")
     ranks = ", ".join(f"({name}, {param.rank})" for name, param in given)
     points = scope.assign("points", f"_batches.points_of({ranks})")
 
@@ -65,12 +67,12 @@ def jit_function(names: Names, calling: Calling, function: Function) -> Scope:
     outputs = scope.assign("outputs", f"_batches.Outputs({out}, [{', '.join(dtypes)}], {points}, [{arrays}])")
     operands = {param.name: f"_batches.spread({name}, {param.rank}, {points})" for name, param in given}
     shapes = {param.name: f"{name}.shape[-{param.rank}:]" for name, param in given}
-    integers = {param.name: f"_batches.one_integer({string(name)}, {name})" for name, param in given}
+    integers = {param.name: f"_batches.one_integer({string_literal(name)}, {name})" for name, param in given}
     for position, param in enumerate(function.buffers, len(function.results)):
         if param.name in inputs:
             layout = f"{shapes[param.name]}, {inputs[param.name]}"
         elif param.made:
-            layout = tuple_of([scope.extent(extent, shapes, integers) for extent in param.made])
+            layout = tuple_text([scope.extent(extent, shapes, integers) for extent in param.made])
         else:
             layout = f"{literal(calling.output_shapes[param.name])}, has_any_size=True"
         operands[param.name] = scope.assign(

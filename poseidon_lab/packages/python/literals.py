@@ -2,7 +2,6 @@
 
 import enum
 import inspect
-import math
 import pickle
 import sys
 import types
@@ -10,68 +9,48 @@ from typing import Any
 
 import numpy as np
 
+from poseidon_lab.calls.printing import literals
+from poseidon_lab.calls.printing.literals import Literals, NoLiteral
 
-class NotPlain(Exception):
-    """The value cannot be written out."""
+# This is NumPy's name in a package's module, where a parameter may be called np.
+NUMPY = "_np"
 
 
-def literal(value: Any, numpy: str = "_np") -> str:
-    """Return an expression for plain data, in which NumPy has the given name. Raise NotPlain for any other value."""
-    kind = type(value)
-    if value is None or value is ... or kind in (bool, int, bytes, range):
-        return repr(value)
-    if kind is str:
-        return string(value)
-    if kind is float and math.isfinite(value):
-        return repr(value)
-    if kind is float:
-        return f"-{numpy}.inf" if value < 0 else f"{numpy}.{value}"
-    if kind is complex:
-        return f"complex({literal(value.real, numpy)}, {literal(value.imag, numpy)})"
-    if kind is slice:
-        return f"slice{literal((value.start, value.stop, value.step), numpy)}"
-    if kind is tuple:
-        return tuple_of([literal(entry, numpy) for entry in value])
-    if kind is list:
-        return f"[{', '.join(literal(entry, numpy) for entry in value)}]"
-    if kind in (set, frozenset):
-        return f"{kind.__name__}([{', '.join(sorted(literal(entry, numpy) for entry in value))}])"
-    if kind is dict:
-        return dict_of({literal(key, numpy): literal(entry, numpy) for key, entry in value.items()})
-    if isinstance(value, np.dtype) and _is_plain_dtype(value):
-        return f"{numpy}.dtype({string(str(value))})"
-    if (kind is np.ndarray or isinstance(value, np.generic)) and _is_plain_dtype(value.dtype):
-        array = f"{numpy}.array({literal(value.tolist(), numpy)}, {string(str(value.dtype))})"
-        if kind is not np.ndarray:
-            return f"{array}[()]"
-        return array if value.size else f"{array}.reshape({value.shape})"
-    raise NotPlain
+class _PackageLiterals(Literals):
+    """Also spells the plain data that a package can compare, although its text need not be the same each time."""
+
+    def further_literal(self, value: Any) -> str:
+        kind = type(value)
+        if value is ... or kind is range:
+            return repr(value)
+        if kind is slice:
+            return f"slice{self.literal((value.start, value.stop, value.step))}"
+        if kind in (set, frozenset):
+            return f"{kind.__name__}([{', '.join(sorted(map(self.literal, value)))}])"
+        if isinstance(value, np.dtype) and value.kind in "SU":
+            return f"{self.numpy}.dtype({self.literal(str(value))})"
+        if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "SU":
+            array = f"{self.numpy}.array({self.literal(value.tolist())}, {self.literal(value.dtype)})"
+            return f"{array}.reshape({value.shape})" if kind is np.ndarray else f"{array}[()]"
+        raise NoLiteral
+
+
+def literal(value: Any, numpy: str = NUMPY) -> str:
+    """Return an expression for plain data, in which NumPy has the given name. Raise NoLiteral for any other value."""
+    return _PackageLiterals(numpy).literal(value)
 
 
 def is_plain(value: Any) -> bool:
     try:
         literal(value)
-    except NotPlain:
+    except NoLiteral:
         return False
     return True
 
 
-def _is_plain_dtype(dtype: np.dtype[Any]) -> bool:
-    """Whether Python's own numbers or strings hold the dtype's values exactly."""
-    return dtype.kind in "fciubSU" and dtype.type not in (np.longdouble, np.clongdouble)
-
-
-def string(text: str) -> str:
-    spelled = repr(text)
-    return spelled if '"' in text or "'" in text else f'"{spelled[1:-1]}"'
-
-
-def tuple_of(entries: list[str]) -> str:
-    return f"({entries[0]},)" if len(entries) == 1 else f"({', '.join(entries)})"
-
-
-def dict_of(entries: dict[str, str]) -> str:
-    return "{" + ", ".join(f"{key}: {entry}" for key, entry in entries.items()) + "}"
+def numpy_type(dtype: Any) -> str:
+    """Return the expression for a dtype's scalar type."""
+    return literals.numpy_type(dtype, NUMPY)
 
 
 def docstring(text: str, indent: str = "") -> str:

@@ -4,6 +4,7 @@ import inspect
 import re
 from dataclasses import dataclass
 
+from poseidon_lab.calls.printing.literals import tuple_text
 from poseidon_lab.emit.notes import Notes
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.naming import unused
@@ -12,8 +13,8 @@ from poseidon_lab.packages.calling import Calling
 from poseidon_lab.packages.names import PUBLIC_NAMES, Names
 from poseidon_lab.packages.python.drop_in_function import drop_in_function
 from poseidon_lab.packages.python.jit_function import jit_function
-from poseidon_lab.packages.python.literals import docstring, literal, tuple_of
-from poseidon_lab.packages.python.scope import Scope, numpy_type
+from poseidon_lab.packages.python.literals import docstring, literal, numpy_type
+from poseidon_lab.packages.python.scope import Scope
 from poseidon_lab.packages.python.ufuncs import Ufunc, ufunc_for
 
 # These modules of `packages.shipped` go into a package that uses them.
@@ -71,7 +72,7 @@ def _inputs_function(names: Names, ufunc: Ufunc) -> Scope:
     """Return the function that `_ufunc.ufunc` decorates, which only puts the inputs in order."""
     scope = Scope(names, inspect.Signature(list(ufunc.signature.parameters.values())))
     scope.add("# This only puts the inputs in order. The decorator hands them to the compiled code.")
-    scope.add(f"return {tuple_of(list(ufunc.signature.parameters))}")
+    scope.add(f"return {tuple_text(list(ufunc.signature.parameters))}")
     return scope
 
 

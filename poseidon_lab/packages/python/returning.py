@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from poseidon_lab.calls.interface import Interface, Stacked
+from poseidon_lab.calls.printing.literals import dict_text, tuple_text
 from poseidon_lab.calls.results import is_placeholder
+from poseidon_lab.emit.numba.printer import string_literal
 from poseidon_lab.frontends.partial import structures
 from poseidon_lab.frontends.partial.patterns import Held
 from poseidon_lab.ir.convention import Container, Form, Output
-from poseidon_lab.packages.python.literals import dict_of, is_plain, literal, string, tuple_of
-from poseidon_lab.packages.python.scope import Scope, numpy_type
-from poseidon_lab.packages.python.unpacking import Unpacking, fields_of
+from poseidon_lab.packages.python.literals import is_plain, literal, numpy_type
+from poseidon_lab.packages.python.scope import Scope
+from poseidon_lab.packages.python.unpacking import Unpacking
 
 PYTHON_TYPES = {"f": "float", "c": "complex", "i": "int", "u": "int", "b": "bool"}
 
@@ -86,8 +88,8 @@ class Returning:
         for path, known in self._unpacking.kinds.items():
             if known is kind:
                 return f"{self._scope.builtin('type')}({self._unpacking.holders[path]})"
-        if fields := fields_of(kind):
-            return f"_support.named_tuple({string(kind.__module__)}, {string(kind.__qualname__)}, {literal(fields)})"
+        if fields := structures.fields_of(kind):
+            return f"_support.named_tuple{literal((kind.__module__, kind.__qualname__, fields))}"
         return self._scope.imported(kind, "the class of a result")
 
     def _key(self, key: Any) -> str:
@@ -105,12 +107,12 @@ class Returning:
         kind = type(template)
         entries = {self._key(key): self._built(entry) for key, entry in structures.entries(template).items()}
         if kind is tuple:
-            return tuple_of(list(entries.values()))
+            return tuple_text(list(entries.values()))
         if kind is list:
             return f"[{', '.join(entries.values())}]"
         if kind is dict:
-            return dict_of(entries)
-        return f"_support.instance({self._objects[id(kind)]}, {dict_of(entries)})"
+            return dict_text(entries)
+        return f"_support.instance({self._objects[id(kind)]}, {dict_text(entries)})"
 
     def _fixed(self, value: Any) -> str:
         if not is_plain(value):

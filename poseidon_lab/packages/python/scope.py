@@ -5,11 +5,12 @@ import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from poseidon_lab.emit.numba.printer import string_literal
 from poseidon_lab.errors import LabError
 from poseidon_lab.ir.extents import Extent
 from poseidon_lab.ir.naming import unused
 from poseidon_lab.packages.names import PRIVATE_NAMES, Names, python_name
-from poseidon_lab.packages.python.literals import docstring, home_of, is_plain, literal, string
+from poseidon_lab.packages.python.literals import docstring, home_of, is_plain, literal
 
 INDENT = "    "
 
@@ -84,7 +85,7 @@ class Scope:
             )
         module, name = home
         self.imports.append(f"{module}.{name}".rstrip("."))
-        return f"_support.imported({string(module)}, {string(name)})"
+        return f"_support.imported({string_literal(module)}, {string_literal(name)})"
 
     def extent(self, extent: Extent, shapes: Mapping[str, str], integers: Mapping[str, str]) -> str:
         """Return an expression for an extent, given those for the arguments' arrays and integers."""
@@ -127,8 +128,3 @@ def _spelled(parameter: inspect.Parameter) -> inspect.Parameter:
 def _described(value: Any) -> str:
     name = getattr(value, "__qualname__", None)
     return name if isinstance(name, str) else f"a {type(value).__name__}"
-
-
-def numpy_type(dtype: Any) -> str:
-    """Return the expression for a dtype's scalar type."""
-    return f"_np.{dtype}"

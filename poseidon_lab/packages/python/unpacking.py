@@ -6,12 +6,13 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
+from poseidon_lab.emit.numba.printer import string_literal
 from poseidon_lab.errors import LabError
 from poseidon_lab.frontends.partial import structures
 from poseidon_lab.frontends.partial.nodes import Fixed, Node, Path, Shared, Structure, Variable, path_text
 from poseidon_lab.frontends.partial.patterns import Pattern
 from poseidon_lab.ir.naming import unused
-from poseidon_lab.packages.python.literals import home_of, is_plain, literal, string
+from poseidon_lab.packages.python.literals import home_of, is_plain, literal
 from poseidon_lab.packages.python.scope import INDENT, Scope
 
 _Parameter = inspect.Parameter
@@ -38,11 +39,6 @@ def signature_of(pattern: Pattern) -> inspect.Signature:
         kind = _Parameter.POSITIONAL_ONLY if is_positional else _Parameter.POSITIONAL_OR_KEYWORD
         parameters.insert(0, _Parameter(unused("self", pattern.signature.parameters), kind))
     return inspect.Signature(parameters)
-
-
-def fields_of(kind: Any) -> tuple[str, ...]:
-    """Return the fields of a named tuple's class. Any other class has none."""
-    return tuple(kind._fields) if structures.is_named_tuple(kind) else ()
 
 
 def stored_inputs(callee: Node) -> Iterator[Variable]:
@@ -131,28 +127,30 @@ class Unpacking:
         scope = self._scope
         home = home_of(node.value)
         if home is None:
-            scope.add(f"_support.require_same({string(variable)}, {variable}, _support.DEFAULT)")
+            scope.add(f"_support.require_same({string_literal(variable)}, {variable}, _support.DEFAULT)")
             return
         scope.add(f"if {variable} is not _support.DEFAULT:")
         scope.add(
-            f"{INDENT}_support.require_same({string(variable)}, {variable}, _support.imported{literal(home)})"
+            f"{INDENT}_support.require_same({string_literal(variable)}, {variable}, _support.imported{literal(home)})"
         )
 
     def _unpack(self, node: Node, variable: str, label: str) -> None:
         scope = self._scope
-        subject = f"{string(label)}, {variable}"
+        subject = f"{string_literal(label)}, {variable}"
         if isinstance(node, Structure):
             self._unpack_structure(node, variable, label)
         elif isinstance(node, Shared):
             first = self.holder(node.first)
-            scope.add(f"_support.require_identical({subject}, {string(path_text(node.first))}, {first})")
+            scope.add(
+                f"_support.require_identical({subject}, {string_literal(path_text(node.first))}, {first})"
+            )
         elif isinstance(node, Fixed):
             value = node.value
             fixed = scope.constant(variable, value) if is_plain(value) else scope.imported(value, label)
             scope.add(f"_support.require_same({subject}, {fixed})")
         elif (name := node.input.name) in self.variables:
             scope.add(
-                f"_support.require_identical({subject}, {string(self.labels[name])}, {self.variables[name]})"
+                f"_support.require_identical({subject}, {string_literal(self.labels[name])}, {self.variables[name]})"
             )
         else:
             self.variables[name] = variable
@@ -161,7 +159,7 @@ class Unpacking:
     def _unpack_structure(self, node: Structure, variable: str, label: str) -> None:
         self.holders[node.path] = variable
         self.kinds[node.path] = node.kind
-        fields = dict(enumerate(fields_of(node.kind)))
+        fields = dict(enumerate(structures.fields_of(node.kind)))
         keys = {key: fields.get(key, key) for key in node.children}
         variables = {key: self._scope.new_name(f"{variable}_{_word(keys[key])}") for key in keys}
         self._scope.unpack(variables.values(), self._entries(node, variable, label))
@@ -173,9 +171,9 @@ class Unpacking:
     def _entries(self, node: Structure, variable: str, label: str) -> str:
         """Return the call that checks a structure's type and keys, and gives its entries."""
         kind = node.kind
-        subject = f"{string(label)}, {variable}, {string(kind.__name__)}"
+        subject = f"{string_literal(label)}, {variable}, {string_literal(kind.__name__)}"
         if structures.is_named_tuple(kind):
-            return f"_support.items({subject}, {len(node.children)}, {literal(fields_of(kind))})"
+            return f"_support.items({subject}, {len(node.children)}, {literal(structures.fields_of(kind))})"
         if kind in (tuple, list):
             return f"_support.items({subject}, {len(node.children)})"
         keys = [
