@@ -15,6 +15,7 @@ from poseidon_lab.packages.library import Library
 from poseidon_lab.packages.library.interface import Interface as CInterface
 from poseidon_lab.packages.library.interface import declaration
 from poseidon_lab.packages.names import Names
+from poseidon_lab.packages.other_arrays import reads_dtypes
 from poseidon_lab.packages.python.literals import is_plain
 from poseidon_lab.packages.python.module import PythonModule
 from poseidon_lab.packages.python.unpacking import object_of, stored_inputs
@@ -149,7 +150,7 @@ def _about_calls(names: Names, calling: Calling, module: PythonModule) -> Iterat
             f"{call} is a NumPy ufunc from {_listed(ufunc.dtypes[: ufunc.input_count])} to "
             f"{_listed(ufunc.dtypes[ufunc.input_count :])}. It broadcasts, and takes `out=`, `where=` and pandas' "
             "objects. Unlike NumPy's own, it also takes its inputs by name, and gives no warning for a NaN or an "
-            "infinity."
+            "infinity. Whatever its inputs' dtypes, it computes in those."
         )
         return
     if calling.interface is None:
@@ -195,6 +196,8 @@ def _raising_calls(calling: Calling, module: PythonModule) -> Iterator[str]:
     is_ufunc = bool(module.ufunc and module.ufunc.is_the_function)
     if is_ufunc or interface is None or calling.converts:
         yield "An argument cannot be converted to the kernel's type, or lacks the axes that the kernel expects."
+        if is_ufunc and interface and reads_dtypes(interface):
+            yield "An array has another dtype than the explored one, since the original looks at dtypes."
     else:
         owner = object_of(interface.pattern.callee)
         for node in (*([owner] if owner else []), *interface.pattern.arguments):

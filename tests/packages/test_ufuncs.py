@@ -106,6 +106,30 @@ def test_threads_and_instruction_sets_are_checked(module):
 
 
 @pytest.mark.slow
+def test_a_function_that_tells_ranks_apart_takes_only_the_explored_one(tmp_path):
+    def halved(x):
+        return x / x.sum(axis=1, keepdims=True) if x.ndim == 2 else x * 0.5
+
+    module = packaged(explored(halved, lab.call(X)).baseline, tmp_path)
+    np.testing.assert_array_equal(module.halved(X), halved(X))
+    with pytest.raises(module.UnsupportedCall, match="x is a 2-d array"):
+        module.halved(X.reshape(17, 59))
+
+
+@pytest.mark.slow
+def test_a_function_that_tells_dtypes_apart_takes_only_the_explored_one(tmp_path):
+    def brightness(x):
+        return (x / 255 if x.dtype == np.uint8 else x) * 0.5
+
+    module = packaged(explored(brightness, lab.call(X)).baseline, tmp_path)
+    assert isinstance(module.brightness, np.ufunc)
+    image = X.reshape(17, 59).astype(">f8")
+    np.testing.assert_array_equal(module.brightness(image), brightness(image))
+    with pytest.raises(module.UnsupportedCall, match="uint8, not of float64"):
+        module.brightness(image.astype(np.uint8))
+
+
+@pytest.mark.slow
 def test_complex_numbers_truth_values_and_narrow_integers(tmp_path):
     def mixed(z, flip, count, scale):
         turned = np.where(flip, -z, z) * scale

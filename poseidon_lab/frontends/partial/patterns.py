@@ -156,6 +156,18 @@ class Pattern:
         swapped = self._with_variables(lambda node: Variable(node.path, inputs[node.input.name]))
         return replace(swapped, inputs=tuple(inputs.values()), examples=examples)
 
+    def resizing(self, shape: tuple[int, ...]) -> "Pattern":
+        """Return this pattern with each list, and each array that has axes, in the given shape."""
+        examples = dict(self.examples)
+        inputs = {one.name: one for one in self.inputs}
+        for one in self.inputs:
+            if one.form.rank:
+                array = np.resize(examples[one.name], shape)
+                examples[one.name] = array.tolist() if one.form.container is Container.LIST else array
+                inputs[one.name] = replace(one, form=replace(one.form, rank=len(shape)))
+        resized = self._with_variables(lambda node: Variable(node.path, inputs[node.input.name]))
+        return replace(resized, inputs=tuple(inputs.values()), examples=examples)
+
     def _with_variables(self, change: Callable[[Variable], Node]) -> "Pattern":
         def changed(node: Node) -> Node:
             if isinstance(node, Structure):

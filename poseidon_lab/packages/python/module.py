@@ -11,6 +11,7 @@ from poseidon_lab.ir.naming import unused
 from poseidon_lab.ir.types import F64
 from poseidon_lab.packages.calling import Calling
 from poseidon_lab.packages.names import PUBLIC_NAMES, Names
+from poseidon_lab.packages.other_arrays import reads_dtypes
 from poseidon_lab.packages.python.drop_in_function import drop_in_function
 from poseidon_lab.packages.python.jit_function import jit_function
 from poseidon_lab.packages.python.literals import docstring, literal, numpy_type
@@ -85,5 +86,9 @@ def _ufunc_definition(scope: Scope, name: str, doc: str, ufunc: Ufunc, calling: 
     dtypes = ", ".join(map(numpy_type, ufunc.dtypes[: ufunc.input_count]))
     # `jit()` rounds a float to the kernel's precision, where a Python original would have computed in the wider one.
     rounds = calling.interface is None or (calling.converts and _stores_narrower(calling.body, ufunc))
-    casting = ', "same_kind"' if rounds else ""
+    casting = ""
+    if rounds:
+        casting = ', "same_kind"'
+    elif calling.interface and reads_dtypes(calling.interface):
+        casting = ', "equiv"'
     return f"\n@_ufunc.ufunc([{dtypes}]{casting}){scope.definition(name, doc)}"

@@ -14,6 +14,7 @@ from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.naming import unused
 from poseidon_lab.packages.calling import Calling
 from poseidon_lab.packages.names import PRIVATE_NAMES, python_name
+from poseidon_lab.packages.other_arrays import depends_on_rank
 from poseidon_lab.packages.python.jit_function import parameters_of
 from poseidon_lab.packages.python.literals import is_plain
 
@@ -72,7 +73,11 @@ def _of_interface(calling: Calling, interface: Interface, function: Function) ->
     if any(one.form.dtype == "uint64" for one in pattern.inputs):
         return None
 
-    is_the_function = _takes_only_inputs(interface) and _returns_only_outputs(interface)
+    is_the_function = (
+        _takes_only_inputs(interface)
+        and _returns_only_outputs(interface)
+        and not depends_on_rank(calling.body, interface)
+    )
     if is_the_function:
         by_parameter = {node.path[0]: node.input for node in pattern.arguments if isinstance(node, Variable)}
         inputs = [by_parameter[name] for name in pattern.signature.parameters]

@@ -10,14 +10,14 @@ import numpy as np
 from . import _binding
 from ._support import describe, refuse
 
+_Casting = Literal["equiv", "safe", "same_kind"]
+
 _PYTHON_NUMBERS = (bool, int, float, complex, list, tuple)
 # With one of these keywords, the caller has said how NumPy is to convert the inputs.
 _CASTING_KEYWORDS = frozenset({"casting", "dtype", "signature"})
 
 
-def ufunc(
-    dtypes: Sequence[type], casting: Literal["safe", "same_kind"] = "safe"
-) -> Callable[[Callable[..., Any]], Any]:
+def ufunc(dtypes: Sequence[type], casting: _Casting = "safe") -> Callable[[Callable[..., Any]], Any]:
     """Return a decorator that replaces a function by the ufunc, which takes its name, signature and docstring.
 
     The function returns the ufunc's inputs in order. `casting` says which arrays are converted to their `dtypes`.
@@ -47,7 +47,7 @@ def ufunc(
     return decorate
 
 
-def _converted(name: str, value: Any, dtype: type, casting: Literal["safe", "same_kind"]) -> Any:
+def _converted(name: str, value: Any, dtype: type, casting: _Casting) -> Any:
     """Return an input that NumPy takes for this dtype. Other libraries' arrays come back here as NumPy's."""
     kind = type(value)
     if kind is np.ndarray and value.dtype == dtype:
@@ -59,8 +59,10 @@ def _converted(name: str, value: Any, dtype: type, casting: Literal["safe", "sam
         found = np.asarray(value).dtype
         if np.can_cast(found, dtype, "same_kind") or (found.kind == "i" and np.dtype(dtype).kind == "u"):
             return np.asarray(value, dtype)[()]
-    elif not isinstance(value, np.ndarray | np.generic) or np.can_cast(value.dtype, dtype):
+    elif not isinstance(value, np.ndarray | np.generic):
         return value
     elif np.can_cast(value.dtype, dtype, casting):
-        return value.astype(dtype)
+        return value if np.can_cast(value.dtype, dtype) else value.astype(dtype)
+    elif casting == "equiv":
+        refuse(f"{name} is {describe(value)}, not of {np.dtype(dtype)}, and the original looks at dtypes")
     refuse(f"{name} is {describe(value)}, which cannot be taken as {np.dtype(dtype)} without a loss")
