@@ -160,9 +160,7 @@ def _about_calls(names: Names, calling: Calling, module: PythonModule) -> Iterat
             "`out=` takes arrays for them in that order."
         )
         return
-    sentence = (
-        f"{call} is called as the original is, on arrays of any size, and returns and changes the same."
-    )
+    sentence = f"{call} is called as the original is, and returns and changes the same."
     if object_of(calling.interface.pattern.callee):
         sentence += " It takes the method's object first, so it can be assigned to the class."
     yield sentence
@@ -216,9 +214,11 @@ def _raising_calls(calling: Calling, module: PythonModule) -> Iterator[str]:
         yield f"{subject} is not finite, where Python may raise an exception."
     for name in module.imports:
         yield f"`{name}` cannot be imported."
+    takes_out = is_ufunc or interface is None
+    about_out = " An array that was given as `out=` may then have been written." if takes_out else ""
     yield (
-        "The kernel stops: the original would raise an exception or take a branch that was not compiled, or a loop "
-        "does not end. An array that was given as `out=` may then have been written."
+        "The kernel stops: the original would raise an exception or take a branch that was not compiled, a size or an "
+        f"integer is not one that the code was made for, or a loop does not end.{about_out}"
     )
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from poseidon_lab.calls.interface import Interface, Stacked
 from poseidon_lab.calls.printing.literals import dict_text, tuple_text
 from poseidon_lab.calls.results import is_placeholder
-from poseidon_lab.emit.numba.printer import string_literal
 from poseidon_lab.frontends.partial import structures
 from poseidon_lab.frontends.partial.patterns import Held
 from poseidon_lab.ir.convention import Container, Form, Output

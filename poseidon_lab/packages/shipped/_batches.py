@@ -21,8 +21,10 @@ def converted(name: str, value: Any, dtype: type, rank: int) -> Any:
         given = np.asarray(value)
     except ValueError:
         refuse(f"{name} is not rectangular")
-    if given.dtype.kind not in "fiub" or given.ndim < rank:
-        refuse(f"{name} is {describe(value)}, not real numbers with at least {rank} axes")
+    if given.dtype.kind not in "fiub":
+        refuse(f"{name} is {describe(value)}, which cannot be taken as {np.dtype(dtype)}")
+    if given.ndim < rank:
+        refuse(f"{name} is {describe(value)}, where the kernel takes a {rank}-d array")
     if given.dtype == dtype:
         return given
     with np.errstate(all="ignore"):
