@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from poseidon_lab.calls.printing.scope import NoLiteral, Scope
+from poseidon_lab.calls.printing.literals import NoLiteral
+from poseidon_lab.calls.printing.scope import Scope
 
 
 class OwnText(NamedTuple):

@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from poseidon_lab.calls.printing.scope import NoLiteral, Scope
+from poseidon_lab.calls.printing.literals import NoLiteral
+from poseidon_lab.calls.printing.scope import Scope
 from poseidon_lab.emit import python_library
 from poseidon_lab.ir import naming
 from poseidon_lab.ir.function import Function, Param
