@@ -92,7 +92,11 @@ class Reading:
 
 def reread(imported: Imported) -> Reading:
     """Compile the kernel's file as it is now, with the flags that it had. Raise if that gives no debug information."""
-    parsed = parse_file(imported.file, imported.symbol, (*imported.flags, "-w"))
+    flags = [*imported.flags, "-w"]
+    if LANGUAGES[imported.file.suffix.lower()] == "cuda":
+        # Optimized device code otherwise gets only lines, and no variables or types.
+        flags.append("--cuda-noopt-device-debug")
+    parsed = parse_file(imported.file, imported.symbol, tuple(flags))
     module = parsed.as_written
     for each in (module, parsed.canonical):
         each.debug_info = _PositionInfo(each, each.functions[parsed.symbol])

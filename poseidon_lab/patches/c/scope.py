@@ -195,6 +195,8 @@ class Scope:
         is_conditional = any(text[index] in ("?", "&&", "||", "++", "--") for index in statement.run)
         if not run or is_conditional or statement.kind != "simple" or text[statement.run.start - 1] == ":":
             return None
+        if self._is_whole_struct(load, run):
+            return None
         writes = [write for name in text.names(run) for write in self._source.assignments.get(name, [])]
         if any(write in statement.run for write in writes) or slot.run.start not in self._block_of(token).run:
             return None
@@ -237,7 +239,7 @@ class Scope:
         if token is None or token >= slot.run.stop or not _is_at_its_own_text(load):
             return None
         run = slot.target if token == slot.operator else self._lvalue_at(token)
-        if not run or slot.run.start not in self._block_of(token).run:
+        if not run or self._is_whole_struct(load, run) or slot.run.start not in self._block_of(token).run:
             return None
         if any(text[index] in ("++", "--", "=") for index in run):
             return None
@@ -245,6 +247,13 @@ class Scope:
         if not all(self.is_unchanged(name, run.stop, slot) for name in names if token < slot.extent.start):
             return None
         return f"({text.spelled(run)})" if text[run.start] == "*" else text.spelled(run)
+
+    def _is_whole_struct(self, load: Load, run: range) -> bool:
+        """Whether the text copies a struct, of which the load is only one member."""
+        place = self._source.reading.places.get(self._param_names.get(load.pointer, ""))
+        if place is None or (place.type.target or place.type).kind != "struct" or place.variable == "this":
+            return False
+        return self._text.find(run, [".", "->"]) is None
 
     def _lvalue_at(self, token: int) -> range | None:
         """Return the chain of names, subscripts and members that has this token, with a `*` in front of it."""
