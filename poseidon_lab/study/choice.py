@@ -9,11 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from poseidon_lab import emit
 from poseidon_lab.calls.call import calls_in
 from poseidon_lab.calls.drop_in import DropIn
 from poseidon_lab.candidates.candidate import Picks, conflict
-from poseidon_lab.candidates.change import Stage
 from poseidon_lab.errors import LabError
 from poseidon_lab.inputs.domain import Domain, bind
 from poseidon_lab.products.exploring import product_results, sampler_for
@@ -21,15 +19,11 @@ from poseidon_lab.reference.metrics import Metric, metric_for
 from poseidon_lab.reference.sampling import Sample
 from poseidon_lab.solve.findings import Rows
 from poseidon_lab.solve.scoring import score
-from poseidon_lab.study import c_sources, calls, packaging, patching, reasons, tables, tracing
-from poseidon_lab.study.background import background_for
+from poseidon_lab.study import calls, reasons, tables, tracing
 from poseidon_lab.study.comparison import Comparison, compare
 from poseidon_lab.study.evidence import doubts_about_picks
-from poseidon_lab.study.notes import notes_for
-from poseidon_lab.study.numba_source import numba_module
-from poseidon_lab.study.numpy_source import numpy_source
-from poseidon_lab.study.own_source import own_source
 from poseidon_lab.study.rows import checked_row
+from poseidon_lab.study.shipping import packaging, patching, sources
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.calling import CompiledKernel
 from poseidon_lab.targets.cpu.program import CpuProgram
@@ -330,20 +324,7 @@ class Choice:
         >>> "double quadratic_root(double b, double k)" in study.baseline.source("c")
         True
         """
-        if own := c_sources.printed(self._state, self._picks, language, guard, own_signature):
-            return own
-        if language == "numpy":
-            return numpy_source(self._state, self._picks, guard)
-        if calls := [pick.change for pick in self._picks if pick.change.stage is Stage.CALLS]:
-            return calls[0].callee_source(language, is_only_call=len(calls) == 1)
-        if language == "numba":
-            return numba_module(self._state, self._picks, guard)
-        notes = notes_for(self._state, self._picks, guard)
-        header = "\n".join([*notes.lines(), *c_sources.hint(self._state, language)])
-        if language == "python" and guard and (own := own_source(self._state, self._picks, header)):
-            return own
-        function = self._state.versions.function(self._picks, guard=guard)
-        return emit.source(function, language, header, background_for(self._state, self._picks))
+        return sources.source(self._state, self._picks, language, guard=guard, own_signature=own_signature)
 
     def patch(self, root: str | PathLike[str] | None = None) -> str:
         """Return a unified diff that puts it into the Python or C file that the kernel came from, for `git apply`.

@@ -19,7 +19,7 @@ from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.commentary import Commentary, SourceComment
 from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.types import F64
-from poseidon_lab.study.background import background_for
+from poseidon_lab.study.shipping.background import background_for
 
 GRAVITY = 9.80665
 NEEDS_CTYPES_IN_BINARY64 = ("lgamma", "tgamma")
@@ -301,3 +301,19 @@ def test_the_users_names_hide_no_helper(tmp_path):
     call = {"exp": 0.5, "PI": 3.0, "range": 2.0, "isfinite": 1.0, "θ": 0.25}
     assert len(assert_all_languages_agree(function, [call], tmp_path)) == len(PRINTERS)
     assert "def gamma(exp, PI, range_, isfinite, θ):" in source(function, "python", "test")
+
+
+@pytest.mark.parametrize(
+    ("coefficients", "is_log1p"),
+    [
+        ([(-1) ** k / (k + 1) for k in range(12)], True),
+        ([(-1) ** k / math.factorial(k + 1) for k in range(12)], False),
+    ],
+    ids=["log1p(x)", "1 - exp(-x)"],
+)
+def test_a_polynomial_is_named_only_after_the_function_that_it_approximates(coefficients, is_log1p):
+    horner = repr(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        horner = f"(fma {horner} x {coefficient!r})"
+    kernel = lab.kernel(f"(FPCore series (x) (* x {horner}))")
+    assert ("log1p_near_zero" in source(kernel.body, "c", "")) == is_log1p

@@ -10,7 +10,7 @@ from poseidon_lab.ir.expr import to_sexpr
 from poseidon_lab.patches.changes import NotLocal
 from poseidon_lab.patches.raising import leaf_of
 from poseidon_lab.patches.splices import splice, unread
-from poseidon_lab.study.local_changes import local_changes
+from poseidon_lab.study.shipping.local_changes import local_changes
 from poseidon_lab.targets.calling import CompiledKernel
 from poseidon_lab.targets.cpu.program import CpuProgram
 

@@ -4,7 +4,7 @@ from support import as_written, explore, root
 
 import poseidon_lab as lab
 from poseidon_lab.emit.notes import Notes
-from poseidon_lab.study.notes import notes_for
+from poseidon_lab.study.shipping.notes import notes_for
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import pytest
 from support import as_written
 
 import poseidon_lab as lab
-from poseidon_lab.study.printed import judge
+from poseidon_lab.study.shipping.printed import judge
 
 
 def gap(x):

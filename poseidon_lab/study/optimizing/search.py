@@ -17,12 +17,12 @@ from poseidon_lab.study import calls
 from poseidon_lab.study.checking.measuring import measure_original
 from poseidon_lab.study.choice import Choice
 from poseidon_lab.study.explore import explore
-from poseidon_lab.study.notes import error_text
 from poseidon_lab.study.optimizing.cache import Verdict, path_of
 from poseidon_lab.study.optimizing.kinds import Reading, meaning_of
 from poseidon_lab.study.optimizing.messages import warnings_said
 from poseidon_lab.study.optimizing.settings import Settings
 from poseidon_lab.study.saving.document import read_state
+from poseidon_lab.study.shipping.notes import error_text
 from poseidon_lab.study.study import Study
 from poseidon_lab.targets.misses import MissWarning
 from poseidon_lab.targets.registry import CPU

@@ -20,7 +20,7 @@ from poseidon_lab.packages.folder import require_room, write_package
 from poseidon_lab.packages.names import names_for, namesake_of
 from poseidon_lab.packages.stored_points import StoredPoints, stored_points
 from poseidon_lab.solve.scoring import score
-from poseidon_lab.study.notes import error_text, evidence_text, notes_for
+from poseidon_lab.study.shipping.notes import error_text, evidence_text, notes_for
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.cpu.target import CpuTarget
 from poseidon_lab.targets.points import Program

@@ -24,11 +24,11 @@ from poseidon_lab.patches.python.running import patched_function
 from poseidon_lab.patches.python.splicing import Splicer
 from poseidon_lab.patches.python.sums import Sums
 from poseidon_lab.patches.python.whole import WholeBody
-from poseidon_lab.study.local_changes import is_more_accurate, local_changes
-from poseidon_lab.study.notes import error_text, evidence_text
-from poseidon_lab.study.numpy_source import Search
-from poseidon_lab.study.printed import Verdict, judge
-from poseidon_lab.study.python_subject import subject_of
+from poseidon_lab.study.shipping.local_changes import is_more_accurate, local_changes
+from poseidon_lab.study.shipping.notes import error_text, evidence_text
+from poseidon_lab.study.shipping.numpy_source import Search
+from poseidon_lab.study.shipping.printed import Verdict, judge
+from poseidon_lab.study.shipping.python_subject import subject_of
 from poseidon_lab.study.state import StudyState
 
 # A warning counts its frames from `Choice.patch`'s caller.

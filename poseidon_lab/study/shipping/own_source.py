@@ -27,7 +27,7 @@ from poseidon_lab.patches.python.standalone import Standalone
 from poseidon_lab.patches.python.subject import Subject, is_cell
 from poseidon_lab.patches.python.trial import SPECIAL_VALUES
 from poseidon_lab.solve.scoring import STEPS_FACTOR
-from poseidon_lab.study.printed import defined
+from poseidon_lab.study.shipping.printed import defined
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.points import KernelStopped, Points, execute
 

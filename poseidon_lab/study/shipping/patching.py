@@ -7,9 +7,9 @@ from poseidon_lab.errors import LabError
 from poseidon_lab.files import user_path
 from poseidon_lab.patches.c.source import has_source
 from poseidon_lab.patches.diff import ChangedFile, unified_diff
-from poseidon_lab.study import c_patching
-from poseidon_lab.study.python_patch import patched_file
-from poseidon_lab.study.python_subject import kernel_with_function
+from poseidon_lab.study.shipping import c_patching
+from poseidon_lab.study.shipping.python_patch import patched_file
+from poseidon_lab.study.shipping.python_subject import kernel_with_function
 from poseidon_lab.study.state import StudyState
 
 

@@ -26,8 +26,8 @@ from poseidon_lab.ir.operators import OPERATORS
 from poseidon_lab.ir.values import Value
 from poseidon_lab.packages.calling import learned_interface
 from poseidon_lab.profiling.profile import visits_per_call
-from poseidon_lab.study.notes import notes_for, outside_text
-from poseidon_lab.study.printed import Verdict, defined, judge
+from poseidon_lab.study.shipping.notes import notes_for, outside_text
+from poseidon_lab.study.shipping.printed import Verdict, defined, judge
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.cpu.target import CpuTarget
 

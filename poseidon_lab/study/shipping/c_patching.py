@@ -26,10 +26,10 @@ from poseidon_lab.patches.c.splicing import spliced
 from poseidon_lab.patches.c.tables import changeable_tables
 from poseidon_lab.patches.c.tokens import ENCODING, CannotPatch
 from poseidon_lab.patches.diff import ChangedFile
-from poseidon_lab.study.background import background_for
-from poseidon_lab.study.c_trials import Trial, Trials
-from poseidon_lab.study.local_changes import is_more_accurate
-from poseidon_lab.study.notes import error_text, evidence_text, notes_for
+from poseidon_lab.study.shipping.background import background_for
+from poseidon_lab.study.shipping.c_trials import Trial, Trials
+from poseidon_lab.study.shipping.local_changes import is_more_accurate
+from poseidon_lab.study.shipping.notes import error_text, evidence_text, notes_for
 from poseidon_lab.study.state import StudyState
 
 # gcc computes so unless it is told of a processor that has fma.

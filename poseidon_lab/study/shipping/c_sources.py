@@ -19,10 +19,10 @@ from poseidon_lab.patches.c.source import Source, has_source, read_source
 from poseidon_lab.patches.c.splicing import spliced
 from poseidon_lab.patches.c.standalone import standalone
 from poseidon_lab.patches.c.tokens import CannotPatch
-from poseidon_lab.study.background import background_for
-from poseidon_lab.study.c_patching import may_fix_globals, printable, require_same_signature
-from poseidon_lab.study.c_trials import Trials
-from poseidon_lab.study.notes import notes_for
+from poseidon_lab.study.shipping.background import background_for
+from poseidon_lab.study.shipping.c_patching import may_fix_globals, printable, require_same_signature
+from poseidon_lab.study.shipping.c_trials import Trials
+from poseidon_lab.study.shipping.notes import notes_for
 from poseidon_lab.study.state import StudyState
 
 # The header of printed C asks for these.

@@ -5,8 +5,8 @@ from poseidon_lab.calls.origin import origin_of
 from poseidon_lab.calls.printing.numba_source import numba_source
 from poseidon_lab.candidates.candidate import Picks
 from poseidon_lab.packages.calling import learned_interface
-from poseidon_lab.study.background import background_for
-from poseidon_lab.study.notes import notes_for
+from poseidon_lab.study.shipping.background import background_for
+from poseidon_lab.study.shipping.notes import notes_for
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.cpu.target import CpuTarget
 

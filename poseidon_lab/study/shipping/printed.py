@@ -23,7 +23,7 @@ from poseidon_lab.ir.types import Array, convert
 from poseidon_lab.reference.metrics import Metric
 from poseidon_lab.solve.intervals import sample_interval
 from poseidon_lab.solve.scoring import STEPS_FACTOR, Errors, Figures, Score, errors_at, errors_of
-from poseidon_lab.study.notes import error_text, evidence_text, notes_for
+from poseidon_lab.study.shipping.notes import error_text, evidence_text, notes_for
 from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.points import KernelStopped, Points, Program, execute
 
