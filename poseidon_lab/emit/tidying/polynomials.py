@@ -27,6 +27,8 @@ _LEAST_STEPS = 3
 _MOST_INPUTS = 12
 # Of two pieces of code that come this close to a function, the larger is taken, which then has the conversions too.
 _AS_CLOSE = 1e-6
+# Near zero, other functions come within a hundredth of these, as 1 - exp(-x) does of log1p(x).
+_NEAR_ZERO_TOLERANCE = 1e-4
 # These are the spans to which routines reduce the operands of these functions.
 _REDUCED_SPANS = {
     "exp": (-0.34, 0.34),
@@ -44,7 +46,12 @@ _REDUCED_SPANS = {
 def _near_zero() -> list[Fitted]:
     return [
         Fitted(
-            f"{op}_near_zero", f"Approximate {op}(x) for a reduced argument x.", call(op, var("x")), lo, hi
+            f"{op}_near_zero",
+            f"Approximate {op}(x) for a reduced argument x.",
+            call(op, var("x")),
+            lo,
+            hi,
+            _NEAR_ZERO_TOLERANCE,
         )
         for op, (lo, hi) in _REDUCED_SPANS.items()
     ]

@@ -41,6 +41,8 @@ class Fitted:
     formula: Expr
     lo: float
     hi: float
+    # Code is taken for the function only if its relative error is below this.
+    tolerance: float = _TOLERANCE
 
     @cached_property
     def points(self) -> Array:
@@ -63,7 +65,7 @@ class Fitted:
         with np.errstate(all="ignore"):
             errors = np.nan_to_num(np.abs(values / self._values - 1), nan=1.0)
         error = float(np.sort(errors)[int(_SHARE_WITHIN_TOLERANCE * len(errors))])
-        return error if error < _TOLERANCE else math.inf
+        return error if error < self.tolerance else math.inf
 
 
 def evaluated(op: str, type_: Type, operands: Sequence[Array]) -> Array:
