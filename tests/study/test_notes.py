@@ -39,3 +39,12 @@ def test_lines_are_safe_in_any_comment(text, width):
         assert line.isprintable()
         assert not line.endswith("\\")
         assert not any(mark in line for mark in ("*/", "/*", "??", "coding:"))
+
+
+def test_a_narrow_range_and_a_fixed_value_keep_their_digits():
+    study = as_written(root, {"b": (1e6 + 1, 1e6 + 2), "k": 1.0000001})
+    assert notes_for(study._state, ()).ranges == "b uniform in [1000001, 1000002]; k = 1.0000001"
+
+
+def test_notes_say_when_the_worst_error_was_sought(cure):
+    assert "includes hard points that were sought" in notes_for(cure._state, cure._picks).evidence

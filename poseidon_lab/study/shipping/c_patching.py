@@ -180,7 +180,7 @@ def comment_for(state: StudyState, picks: Picks, result: Patched, width: int) ->
 
 
 def _notes(state: StudyState, picks: Picks, result: Patched) -> Notes:
-    notes = notes_for(state, picks)
+    notes = notes_for(state, picks, is_spliced=result.draft.is_spliced)
     if result.is_partial:
         notes = replace(notes, derivation=f"{notes.derivation} Changes that fit no statement are left out.")
     if all(trial.has_same_bits for trial in result.trials):

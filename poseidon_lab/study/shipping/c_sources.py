@@ -39,6 +39,7 @@ class OwnSource:
     # Whether it can be called as the lab's own C can, and gives the same bits outside the ranges too.
     is_as_released: bool
     build_note: str
+    is_spliced: bool
 
 
 def printed(state: StudyState, picks: Picks, language: str, guard: bool, own_signature: bool) -> str | None:
@@ -62,7 +63,7 @@ def hint(state: StudyState, language: str) -> list[str]:
 
 
 def _headed(state: StudyState, picks: Picks, own: OwnSource) -> str:
-    header = [f"// {line}" for line in notes_for(state, picks).lines()]
+    header = [f"// {line}" for line in notes_for(state, picks, is_spliced=own.is_spliced).lines()]
     return "\n".join([*header, own.build_note, "", own.text])
 
 
@@ -111,7 +112,7 @@ def _own_source(state: StudyState, picks: Picks) -> OwnSource:
             continue
         if trial.has_same_bits and (trial.has_same_bits_outside or not is_callable_alike):
             note = _CUDA_NOTE if source.language == "cuda" else _NOTE
-            return OwnSource(standalone(draft), is_callable_alike, note)
+            return OwnSource(standalone(draft), is_callable_alike, note, draft.is_spliced)
     raise reason
 
 

@@ -1,6 +1,8 @@
 """The notes on a choice, which head its printed source: its error, its ranges and its derivation."""
 
 import math
+import sys
+from collections.abc import Callable
 
 from poseidon_lab.candidates.candidate import Picks, are_unguarded_copies
 from poseidon_lab.emit.notes import Notes
@@ -8,6 +10,9 @@ from poseidon_lab.inputs.distributions import Distribution
 from poseidon_lab.inputs.domain import Domain
 from poseidon_lab.inputs.stand_in import Kind
 from poseidon_lab.ir.function import Param
+from poseidon_lab.ir.instructions import Operation
+from poseidon_lab.ir.types import round_to
+from poseidon_lab.profiling.profile import visits_per_call
 from poseidon_lab.solve.scoring import Score, score
 from poseidon_lab.study import reasons
 from poseidon_lab.study.evidence import doubts_about_picks
@@ -15,11 +20,19 @@ from poseidon_lab.study.state import StudyState
 from poseidon_lab.targets.points import KernelStopped
 
 _NO_BOUND = "The worst error seen is no bound."
+_SOUGHT = "The worst error seen includes hard points that were sought, and is no bound."
 _NOT_MEASURED = "The error was not measured there."
+# The ends of a range are printed with at least this many digits, and with more until they are right to this share of
+# its width.
+_LEAST_DIGITS = 6
+_SHARE_OF_WIDTH = 1e-3
 
 
-def notes_for(state: StudyState, picks: Picks, guard: bool = True) -> Notes:
-    """Return the notes on the code that `state.versions.function(picks, guard=guard)` gives."""
+def notes_for(state: StudyState, picks: Picks, guard: bool = True, *, is_spliced: bool = False) -> Notes:
+    """Return the notes on the code that `state.versions.function(picks, guard=guard)` gives.
+
+    With `is_spliced`, they are on the user's C statements with the changes in them, of which each has only one copy.
+    """
     if picks and not guard and state.runs.scoring:
         error, evidence = _figures_without_guards(state, picks)
     else:
@@ -28,7 +41,7 @@ def notes_for(state: StudyState, picks: Picks, guard: bool = True) -> Notes:
         error=error,
         evidence=evidence,
         ranges=_ranges(state.request.domain),
-        outside=outside_text(state, picks, guard),
+        outside=outside_text(state, picks, guard, is_spliced=is_spliced),
         derivation=reasons.why(state, picks),
     )
 
@@ -69,6 +82,8 @@ def _figures(state: StudyState, picks: Picks) -> tuple[str, str]:
     stand_in = state.request.domain.stand_in
     at_full_size = bool(figures.worst_at_full_size and stand_in and not stand_in.reduced_to)
     evidence = evidence_text(state, figures.points, at_full_size=at_full_size)
+    if picks in state.runs.measured.confirmed and state.request.domain.rows is None and not stand_in:
+        evidence = evidence.replace(_NO_BOUND, _SOUGHT)
     return error_text(state.runs.best_score(picks)), " ".join([evidence, *doubts_about_picks(state, picks)])
 
 
@@ -106,17 +121,68 @@ def _range(domain: Domain, param: Param) -> str:
     if shape := domain.real_shape(name):
         name += f"[{', '.join(map(str, shape))}]"
     if isinstance(source, Distribution):
-        return f"{name} {source.kind.replace('_', '-')} in [{source.lo:g}, {source.hi:g}]"
+        return f"{name} {source.kind.replace('_', '-')} in {_interval(source.lo, source.hi)}"
     lo, hi = domain.range_of(param)
     if lo == hi:
-        return f"{name} = {lo:g}"
+        return f"{name} = {_exactly(lo, param)}"
     if math.isinf(lo):
         return f"{name} from data"
-    return f"{name} from data in [{lo:g}, {hi:g}]"
+    return f"{name} from data in {_interval(lo, hi)}"
 
 
-def outside_text(state: StudyState, picks: Picks, guard: bool) -> str:
+def _interval(lo: float, hi: float) -> str:
+    def spelled(end: float) -> str:
+        return _shortest(end, lambda read: abs(read - end) <= _SHARE_OF_WIDTH * (hi - lo))
+
+    return f"[{spelled(lo)}, {spelled(hi)}]"
+
+
+def _exactly(value: float, param: Param) -> str:
+    if not param.type.is_float:
+        return str(int(value))
+    return _shortest(value, lambda read: round_to(read, param.type) == round_to(value, param.type))
+
+
+def _shortest(value: float, is_near: Callable[[float], bool]) -> str:
+    texts = (f"{value:.{digits}g}" for digits in range(_LEAST_DIGITS, sys.float_info.dig + 2))
+    return next((text for text in texts if is_near(float(text))), repr(float(value)))
+
+
+def outside_text(state: StudyState, picks: Picks, guard: bool, *, is_spliced: bool = False) -> str:
     """Say what the code does with inputs outside the explored ranges."""
+    text = _what_guards_do(state, picks, guard)
+    lines = [] if is_spliced else _lines_with_unchanged_copies(state, picks)
+    if lines:
+        text += (
+            f" Code of {' and '.join(f'line {line}' for line in lines)} that no explored point ran stays as written, "
+            "such as the last passes of a loop that clang unrolled. To change all passes, load the file with "
+            "-fno-unroll-loops."
+        )
+    return text
+
+
+def _lines_with_unchanged_copies(state: StudyState, picks: Picks) -> list[int]:
+    """Return the lines of a C file on which an operation is changed, and another of its kind was never run."""
+    kernel = state.request.kernel
+    if not kernel.imported:
+        return []
+    function = kernel.canonical
+    changed = {value for pick in picks for value in pick.change.region.values}
+    operations = [instr for instr in function.instructions() if isinstance(instr, Operation)]
+    kinds = {(instr.op, instr.location) for instr in operations if instr.value in changed}
+    lines = set()
+    for instr in operations:
+        is_copy = instr.value not in changed and (instr.op, instr.location) in kinds
+        if (
+            is_copy
+            and instr.location
+            and not visits_per_call(state.findings.profile, function.home[instr.value])
+        ):
+            lines.add(instr.location.line)
+    return sorted(lines)
+
+
+def _what_guards_do(state: StudyState, picks: Picks, guard: bool) -> str:
     if not picks:
         return _NOT_MEASURED
     if not guard:
