@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import math
+import re
 import statistics
 from fractions import Fraction
 from pathlib import Path
@@ -324,6 +325,9 @@ def test_a_choice_with_new_loops_goes_ahead_of_the_unchanged_body(tmp_path):
     assert type(new.variance(small.astype(np.float32))) is np.float32
     new.SHIFT = 1.0
     assert new.variance(small) == file.old.variance(small) + 1
+    new.SHIFT = np.array([1.0, 2.0])
+    assert new.variance(small).tolist() == (file.old.variance(small) + new.SHIFT).tolist()
+    assert re.search(r"^\+# .*\n(\+@.*\n)?\+def _variance_rewritten", file.patch, re.MULTILINE)
 
 
 def test_the_workbench_shows_the_patch(tmp_path):

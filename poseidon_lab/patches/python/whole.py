@@ -57,15 +57,12 @@ class WholeBody:
             raise NotLocal("its body is on the line of its def")
         call = self._call(self._embedded(module_text))
         saves, restores = self._backups()
-        attempt = [
-            *saves,
-            "try:",
-            f"    return {call}",
-            f"except {_REFUSALS}:",
-            *indented(restores or ["pass"]),
-        ]
         tests = [*self._tests_of_types(), *tests_of_constants(self._draft)]
-        lines = [*wrapped("if ", " and ", tests, ":"), *indented(attempt)] if tests else attempt
+        if saves:
+            lines = _if(tests, [*saves, *_try([f"return {call}"], restores)])
+        else:
+            # A test may itself raise, as for a ragged list, or for a constant that has become an array.
+            lines = _try(_if(tests, [f"return {call}"]), ["pass"])
         text = self._source.styled(lines, self._source.indentation(first))
         self._draft.edits.append(insertion(self._source.above_comments(first), text))
         self._draft.statements.append(first)
@@ -98,7 +95,9 @@ class WholeBody:
                     edits.append(Edit(module.span(part), [name]))
             if isinstance(node, ast.FunctionDef):
                 edits.append(Edit(module.name_span(node), [renamed[node.name]]))
-            self._draft.definitions.append(module.edited(module.whole_lines(node), edits).rstrip())
+            # The patch's comment stands above its first definition, which must be the entry.
+            texts = self._draft.definitions if node is entry else self._names.support
+            texts.append(module.edited(module.whole_lines(node), edits).rstrip())
         return renamed[entry.name]
 
     def _call(self, callee: str) -> str:
@@ -169,8 +168,8 @@ class WholeBody:
             self._names.builtin(each, self._hidden) for each in ("isinstance", "type", "int", "float", "list")
         )
         if form.container is Container.LIST or (form.rank and not self._is_from_calls):
-            kinds = f"({sequence}, {numpy}.ndarray)" if not self._is_from_calls else f"({sequence},)"
-            return f'{type_of}({name}) in {kinds} and {numpy}.asarray({name}).dtype == "{form.dtype}"'
+            is_kind = f"is {sequence}" if self._is_from_calls else f"in ({sequence}, {numpy}.ndarray)"
+            return f'{type_of}({name}) {is_kind} and {numpy}.asarray({name}).dtype == "{form.dtype}"'
         if form.container is Container.ARRAY:
             return f'{type_of}({name}) is {numpy}.ndarray and {name}.dtype == "{form.dtype}"'
         if not form.type.is_float:
@@ -185,3 +184,11 @@ class WholeBody:
         if self._is_from_calls or has_arrays or not self._names.has_module("numpy"):
             return is_number
         return f'({is_number} or {type_of}({name}) is {numpy}.ndarray and {name}.dtype == "float64")'
+
+
+def _if(tests: list[str], body: list[str]) -> list[str]:
+    return [*wrapped("if ", " and ", tests, ":"), *indented(body)] if tests else body
+
+
+def _try(body: list[str], on_refusal: list[str]) -> list[str]:
+    return ["try:", *indented(body), f"except {_REFUSALS}:", *indented(on_refusal)]
