@@ -10,7 +10,7 @@ import mpmath
 import numpy as np
 import pytest
 from generated_c import COUNT, generated
-from support import COSTS
+from support import COSTS, as_written
 
 import poseidon_lab as lab
 from poseidon_lab.candidates.versions import Versions
@@ -393,3 +393,39 @@ def test_generated_functions_score_as_their_comments_say(tmp_path, seed):
     bits = np.array(bits)
     means = [bits.mean(), (bits[:, 0].mean() + bits[:, 1:].mean()) / 2]
     assert min(means) < 1.15 * promised + 0.5
+
+
+def test_a_header_tells_of_the_passes_that_an_unrolled_loop_leaves_as_written(tmp_path):
+    text = """#include <math.h>
+void gaps(int n, const double *x, double *out) {
+    for (int i = 0; i < n; i++) out[i] = sqrt(x[i] + 1) - sqrt(x[i]);
+}
+"""
+    inputs = {"n": 4, "x": lab.log_uniform(1, 1e12, shape=4), "out": lab.output(4)}
+    study = explored(tmp_path, "gaps.c", text, "gaps", inputs, enable_pt=False, enable_approximations=False)
+    cure = study.most_accurate(simplest=True)
+    source = cure.source("c")
+    has_old_formula = bool(re.search(r"\) - sqrt\(", source.partition("#include")[2]))
+    assert ("-fno-unroll-loops" in source) == has_old_formula
+    assert "-fno-unroll-loops" not in cure.patch(tmp_path)
+
+
+def test_a_body_on_one_line_ends_on_a_line_of_its_own(tmp_path):
+    text = "#include <math.h>\ndouble grown(double x) { return exp(x) - 1; }\n"
+    inputs = {"x": lab.log_uniform(1e-12, 1)}
+    study = explored(tmp_path, "grown.c", text, "grown", inputs, enable_pt=False, enable_approximations=False)
+    apply(study.most_accurate(simplest=True), tmp_path)
+    assert (tmp_path / "grown.c").read_text().endswith("\n    return expm1(x);\n}\n")
+
+
+def test_a_walking_pointer_is_printed_as_an_index(tmp_path):
+    text = "void pairs(double *y, const double *x, int n) { while (n--) { *y++ = x[0] - x[1]; x += 2; } }\n"
+    (tmp_path / "pairs.c").write_text(text)
+    kernel = lab.load(tmp_path / "pairs.c", flags=["-fno-unroll-loops"])
+    baseline = as_written(kernel, {"n": 3, "x": lab.uniform(1, 2, shape=6), "y": lab.output(3)}).baseline
+    source = baseline.source("c")
+    assert "floor_div" not in source and "while (1)" not in source
+    (tmp_path / "printed.c").write_text(source)
+    x, y = np.arange(10.0) ** 2, np.zeros(5)
+    call(built(tmp_path / "printed.c").pairs, y, 5, x, 10, 5)
+    assert y.tolist() == (x[::2] - x[1::2]).tolist()

@@ -20,6 +20,7 @@ from poseidon_lab.emit.tidying.integers import (
     without_neutral_operations,
 )
 from poseidon_lab.emit.tidying.names import with_names
+from poseidon_lab.emit.tidying.pointers import with_element_counters
 from poseidon_lab.emit.tidying.polynomials import fitted_helpers, with_tables
 from poseidon_lab.emit.tidying.rotation import with_first_tests
 from poseidon_lab.emit.tidying.sampling import Fitted
@@ -56,6 +57,7 @@ _STEPS = (
     without_unread_arrays,
     without_dead_branches,
     without_neutral_operations,
+    with_element_counters,
     with_merged_blocks,
     with_merged_conditions,
     with_first_tests,

@@ -121,6 +121,7 @@ class Draft:
     def data(self, comment: Sequence[str] = ()) -> bytes:
         """Return the file's new bytes, with the lines of a comment at the top of the function's body."""
         edits = [*self._include_edits(), *self._helper_edits(), *self._comment_edits(comment), *self.edits]
+        edits += self._closing_brace_edits(edits)
         return applied(self.source.text.text, edits, self.source.newline).encode(ENCODING)
 
     @property
@@ -145,6 +146,20 @@ class Draft:
         return [
             Edit(brace.end, brace.end, block if is_followed else f"{block}\n{source.body_indentation[:-1]}")
         ]
+
+    def _closing_brace_edits(self, edits: Sequence[Edit]) -> list[Edit]:
+        """Give the closing brace a line of its own, if the body was on one line and no longer is."""
+        text = self.source.text
+        body = self.source.body.run
+        start, end = text.span(body)
+        inside = [edit for edit in edits if start < edit.start < end]
+        if "\n" in text.text[start:end] or not any("\n" in edit.text for edit in inside):
+            return []
+        brace = end - 1
+        gap = len(text.text[:brace].rstrip())
+        if any(edit.end > gap for edit in inside):
+            return []
+        return [Edit(gap, brace, f"\n{text.indentation(body.start)}")]
 
     def _helper_edits(self) -> list[Edit]:
         source = self.source
