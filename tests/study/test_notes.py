@@ -1,3 +1,6 @@
+import math
+from decimal import Decimal
+
 import numpy as np
 import pytest
 from support import as_written, explore, root
@@ -48,3 +51,17 @@ def test_a_narrow_range_and_a_fixed_value_keep_their_digits():
 
 def test_notes_say_when_the_worst_error_was_sought(cure):
     assert "includes hard points that were sought" in notes_for(cure._state, cure._picks).evidence
+
+
+def partly_decimal(x):
+    if x > 100:
+        return float(Decimal(x).ln())
+    return math.exp(x) - 1
+
+
+@pytest.mark.parametrize("language", ["python", "c"])
+def test_a_header_names_a_path_that_the_source_lacks(language):
+    source = as_written(partly_decimal, {"x": (0.1, 1)}).baseline.source(language)
+    header = " ".join(word for word in source.split() if word not in ("#", "//"))
+    assert f"line {partly_decimal.__code__.co_firstlineno + 2} is missing, since decimal.Decimal" in header
+    assert "its result may be wrong" in header

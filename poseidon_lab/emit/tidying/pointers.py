@@ -6,7 +6,7 @@ from poseidon_lab.emit.tidying.integers import emit_linear, linear
 from poseidon_lab.ir import cfg, passes
 from poseidon_lab.ir.builder import Builder
 from poseidon_lab.ir.function import Function
-from poseidon_lab.ir.instructions import Instr, Phi
+from poseidon_lab.ir.instructions import Instr, IntegerOperation, Phi
 from poseidon_lab.ir.values import Const, Operand, Value, integer
 
 
@@ -57,7 +57,7 @@ def _in_elements(function: Function, phi: Phi, size: int) -> Function:
     builder.blocks[sources[0] if is_on_edge else home].insert(-1, increment.with_args((counter, step)))
 
     new_phi = replace(phi, args=(integer(int(start.value) // size), following), result=counter)
-    in_bytes = replace(increment, op="imul", args=(counter, integer(size)), result=phi.value)
+    in_bytes = IntegerOperation("imul", (counter, integer(size)), phi.value)
     instrs: list[Instr] = [new_phi if instr is phi else instr for instr in builder.blocks[header]]
     instrs.insert(len(function.block[header].phis), in_bytes)
     builder.blocks[header] = instrs

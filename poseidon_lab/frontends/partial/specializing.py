@@ -34,6 +34,8 @@ from poseidon_lab.ir.dead_loops import without_dead_loops
 from poseidon_lab.ir.function import Function
 from poseidon_lab.ir.instructions import Check
 
+# A study saves its remarks as text, and knows those on paths that are not compiled by these words.
+LEFT_TO_THE_ORIGINAL = "is left to the original"
 # Each pass takes at least one new decision. A program with dozens of loops needs about a hundred.
 _MOST_PASSES = 1000
 # Beyond this many inputs, as in a table of coefficients, those that the kernel does not use get no parameter.
@@ -264,5 +266,5 @@ def _remarks(context: Driver, function: Function) -> tuple[str, ...]:
     for reason in context.stops.values():
         if reason.cause in checked and not reason.is_intended:
             place = f" at {reason.users_call.location}" if reason.users_call else ""
-            remarks.append(f"A path{place} is left to the original, since {reason.cause}.")
+            remarks.append(f"A path{place} {LEFT_TO_THE_ORIGINAL}, since {reason.cause}.")
     return tuple(dict.fromkeys(remarks))
