@@ -26,6 +26,8 @@ MAX_DATA_BYTES = _GIB
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     """Return a path that a user gave, with a leading `~` or `~name` expanded as a shell would."""
+    if not isinstance(path, str | os.PathLike):
+        raise LabError(f"A path must be a string or a Path, not {type(path).__name__}.")
     # Path.expanduser would raise for a file such as ~draft.csv, whose name is no user's.
     return Path(os.path.expanduser(path))
 

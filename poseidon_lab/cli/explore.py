@@ -1,9 +1,11 @@
 """`poseidon-lab explore` on one kernel."""
 
 import argparse
+import contextlib
 import json
 import math
 import shlex
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,6 +42,21 @@ def explore_kernel(args: argparse.Namespace) -> str | None:
         raise LabError("--package-name needs --package FOLDER.")
     if args.patch:
         patches.refuse_to_overwrite(args.patch)
+    # What the user's code prints must not get into a diff, or into the JSON.
+    is_for_a_program = args.json or args.patch == patches.STANDARD_OUTPUT
+    with contextlib.redirect_stdout(sys.stderr if is_for_a_program else sys.stdout):
+        study, pick = _explored(args)
+    if args.patch == patches.STANDARD_OUTPUT and not args.json:
+        # Nothing else is printed, so that the diff can be piped to `git apply`.
+        patches.write_patch(pick.patch or "", args.patch)
+        return None
+    if pick.patch is not None and args.patch != patches.STANDARD_OUTPUT:
+        patches.write_patch(pick.patch, args.patch)
+    return _as_json(study, pick) if args.json else _as_text(study, pick, args.patch)
+
+
+def _explored(args: argparse.Namespace) -> tuple[Study, _Pick]:
+    """Return the study and its pick, having written all the files that were asked for but the patch."""
     kernel, default_inputs = _kernel_and_default_inputs(args)
     inputs = parse_inputs(args.input)
     if args.data:
@@ -66,14 +83,7 @@ def explore_kernel(args: argparse.Namespace) -> str | None:
     source = choice.source(args.source, own_signature=args.own_signature) if args.source else None
     patch = choice.patch() if args.patch else None
     package = choice.package(args.package, name=args.package_name) if args.package else None
-    pick = _Pick(choice, timing, export, apply_rewrites, source=source, patch=patch, package=package)
-    if args.patch == patches.STANDARD_OUTPUT and not args.json:
-        # Nothing else is printed, so that the diff can be piped to `git apply`.
-        patches.write_patch(patch or "", args.patch)
-        return None
-    if patch is not None and args.patch != patches.STANDARD_OUTPUT:
-        patches.write_patch(patch, args.patch)
-    return _as_json(study, pick) if args.json else _as_text(study, pick, args.patch)
+    return study, _Pick(choice, timing, export, apply_rewrites, source=source, patch=patch, package=package)
 
 
 def _refuse_two_ways_to_pick(args: argparse.Namespace) -> None:

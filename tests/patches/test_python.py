@@ -264,6 +264,18 @@ def test_a_saved_study_patches_its_file_unless_that_has_changed(tmp_path, inputs
         choice.patch()
 
 
+def test_a_saved_study_runs_its_file_once_for_all_patches(tmp_path, capsys):
+    study = as_written(File(tmp_path, f"{GAIN}\nprint('top level')\n").old.gain, SMALL)
+    rows = list(study.add_rewrite("expm1(x)").rows)
+    study.save(tmp_path / "gain.study")
+    capsys.readouterr()
+    saved = lab.read_study(tmp_path / "gain.study").apply(rows)
+    assert saved.patch() == saved.patch()
+    assert capsys.readouterr().out == "top level\n"
+    with pytest.raises(lab.LabError, match="A path must be"):
+        saved.patch(5)
+
+
 def test_a_kernel_without_a_file_is_refused():
     choice = as_written("def gain(x):\n    return math.exp(x) - 1", SMALL).add_rewrite("expm1(x)")
     with pytest.raises(lab.LabError, match=r"no file to patch.*source"):
@@ -273,7 +285,7 @@ def test_a_kernel_without_a_file_is_refused():
 @pytest.mark.slow
 def test_the_command_prints_only_the_diff_and_overwrites_no_source(tmp_path, capsysbinary, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    file = File(tmp_path, SAVED_AS["crlf"])
+    file = File(tmp_path, SAVED_AS["crlf"] + b"\r\nprint('top level')\r\n")
     command = [
         "explore",
         "model.py",
@@ -286,6 +298,7 @@ def test_the_command_prints_only_the_diff_and_overwrites_no_source(tmp_path, cap
     ]
     assert main([*command, "model.py"]) == 2
     assert file.path.read_bytes() == file.before
+    capsysbinary.readouterr()
     assert main(command) == 0
     printed = capsysbinary.readouterr().out
     assert printed.startswith(b"diff --git a/model.py b/model.py\n")

@@ -1,6 +1,8 @@
 """Where a kernel's Python function is defined, and finding it there again for a saved study."""
 
+import functools
 import importlib
+import linecache
 import sys
 import types
 from pathlib import Path
@@ -62,9 +64,17 @@ def _namespace_of(path: Path) -> dict[str, Any]:
     sys.path.insert(0, str(folder))
     try:
         if folder == path.parent:
-            return run_script(read_text(path), str(path))
+            # The cache of lines may hold another text of the file, from a later run.
+            linecache.cache.pop(str(path), None)
+            return _run_once(read_text(path), str(path))
         return vars(importlib.import_module(".".join(names)))
     except ImportError as error:
         raise LabError(f"{path} cannot be imported: {error}.") from error
     finally:
         sys.path.remove(str(folder))
+
+
+@functools.cache
+def _run_once(text: str, file: str) -> dict[str, Any]:
+    """Run a file's top level once for each text that it has, however many patches are asked for."""
+    return run_script(text, file)
