@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,6 +18,7 @@ from poseidon_lab.emit.notes import Notes
 from poseidon_lab.packages.library import c_library
 from poseidon_lab.packages.library.interface import Interface, library_name
 from poseidon_lab.targets.calling import CompiledKernel
+from poseidon_lab.targets.cpu.jit import host
 from poseidon_lab.targets.cpu.program import CpuProgram
 from poseidon_lab.targets.cpu.target import CpuTarget
 
@@ -116,6 +118,23 @@ def test_each_instruction_set_gives_the_bits_of_the_jit_on_any_number_of_threads
             got = np.empty(count)
             assert root.columns(b, k, got) == 0
             assert_same_bits(got, expected)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", pytest.param("ziglang", marks=pytest.mark.slow)])
+def test_the_best_instruction_set_of_the_cpu_is_the_default(root, compiler):
+    path = root.folder / f"fresh_{compiler}.so"
+    if compiler == "gcc":
+        # A copy is loaded anew, so no test has chosen for it.
+        shutil.copy(root.folder / "libkernel.so", path)
+    else:
+        pytest.importorskip("ziglang")
+        command = [sys.executable, "-m", "ziglang", "cc", "-O2", "-shared", "-fPIC", "root.c", "-o", path]
+        subprocess.run(command, cwd=root.folder, check=True)
+    chosen = ctypes.CDLL(str(path)).root_instruction_set
+    chosen.restype = ctypes.c_char_p
+    features = set(host().features.split(","))
+    expected = b"avx2" if {"+avx2", "+fma", "+bmi2"} <= features else b"plain"
+    assert chosen() == (b"avx512" if {"+avx512vl", "+avx512bw"} <= features else expected)
 
 
 def test_an_unknown_instruction_set_is_refused(root):

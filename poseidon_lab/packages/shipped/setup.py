@@ -1,5 +1,7 @@
 """Builds the C library and its binding. The rest of the package's description is in pyproject.toml."""
 
+import sysconfig
+
 import numpy as np
 from setuptools import Extension, setup
 
@@ -8,6 +10,8 @@ LIBRARY = "the library"
 # These come after CFLAGS, so that no setting of the machine's lets the compiler change the arithmetic.
 # The link needs them too: with fast math, it adds code that flushes subnormals in the whole process.
 STRICT = ["-O2", "-fno-fast-math", "-ffp-contract=off"]
+# The JIT orders its instructions for the CPU that runs it. This asks for the same, and adds none that other CPUs lack.
+TUNING = ["-mtune=native"] if sysconfig.get_platform() == "linux-x86_64" else []
 
 if __name__ == "__main__":
     binding = Extension(
@@ -15,7 +19,7 @@ if __name__ == "__main__":
         sources=["binding/binding.c", LIBRARY],
         include_dirs=[np.get_include()],
         libraries=["m"],
-        extra_compile_args=[*STRICT, "-g0", "-fvisibility=hidden", "-pthread"],
+        extra_compile_args=[*STRICT, *TUNING, "-g0", "-fvisibility=hidden", "-pthread"],
         extra_link_args=[*STRICT, "-fno-unsafe-math-optimizations", "-pthread"],
     )
     # An earlier build may have had another compiler, so nothing of it is used again.

@@ -40,19 +40,29 @@ struct lab_columns {
     char is_buffered[LAB_OPERANDS + 1];
 };
 
-static int lab_cpu_has(const struct lab_code *code) {
 #ifdef __x86_64__
-    __builtin_cpu_init();
-    int has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                   __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
-    int has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-                     __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                     __builtin_cpu_supports("avx512cd");
-    if (code->vector_bits == 512) return has_avx512;
-    if (code->vector_bits == 256) return has_avx2;
-#endif
-    return code->vector_bits == 128;
+#include <cpuid.h>
+
+static int lab_has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+// This asks the CPU itself, since __builtin_cpu_supports finds nothing in a shared library from some linkers.
+static int lab_widest_vector_bits(void) {
+    // These say which registers the system saves for a thread: those of SSE and AVX, and those of AVX-512.
+    enum { SAVES_AVX = 0x06, SAVES_AVX512 = 0xe0 };
+    unsigned eax, ebx, ecx, edx, saved;
+    if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx)) return 128;
+    if (!lab_has_all(ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_POPCNT)) return 128;
+    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(edx) : "c"(0));
+    if (!lab_has_all(saved, SAVES_AVX) || !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx)) return 128;
+    if (!lab_has_all(ebx, bit_AVX2 | bit_BMI | bit_BMI2)) return 128;
+    unsigned avx512 = bit_AVX512F | bit_AVX512VL | bit_AVX512BW | bit_AVX512DQ | bit_AVX512CD;
+    return lab_has_all(saved, SAVES_AVX512) && lab_has_all(ebx, avx512) ? 512 : 256;
 }
+#else
+static int lab_widest_vector_bits(void) { return 128; }
+#endif
+
+static int lab_cpu_has(const struct lab_code *code) { return code->vector_bits <= lab_widest_vector_bits(); }
 
 static const struct lab_code *lab_chosen_code;
 
