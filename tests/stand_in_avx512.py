@@ -25,7 +25,10 @@ def _of_floats(name, *arguments):
 
 # Each operation has its parameters, and its value in lane i. A and B are the parameters a and b with lanes of type T.
 _BY_LANE = {
-    "fmadd": ("a, b, c", _of_floats("fmadd_*", "a[i]", "b[i]", "c[i]")),
+    **{
+        name: ("a, b, c", _of_floats(f"{name}_*", "a[i]", "b[i]", "c[i]"))
+        for name in ("fmadd", "fmsub", "fnmadd", "fnmsub")
+    },
     "sqrt": ("a", _of_floats("sqrt_*", "a[i]")),
     "roundscale": ("a, how", "__builtin_choose_expr(sizeof(T) == 8, _mm_round_pd(_mm_set1_pd(a[i]), how), "
                    "_mm_round_ps(_mm_set1_ps(a[i]), how))[0]"),

@@ -1,5 +1,6 @@
 """Each of LLVM's instructions, translated into C, gives what LLVM's own code gives."""
 
+import itertools
 import random
 
 import numpy as np
@@ -267,6 +268,10 @@ def generated(seed, share):
             if rng.random() < share:
                 cases.append(Case(count, rng))
                 getattr(cases[-1], method)(*arguments)
+    return module_of(cases)
+
+
+def module_of(cases):
     functions = [
         "\n".join([f"define i64 @f{index}(ptr %a, ptr %b, ptr %c, ptr %out) {{", *case.lines, "ret i64 0 }"])
         for index, case in enumerate(cases)
@@ -310,7 +315,10 @@ def result_of(module, index, case, arguments):
 
 
 def assert_agrees(seed, share, vector_bits, compiler=GCC, flags=("-O2",)):
-    text, cases, native = generated(seed, share)
+    assert_module_agrees(*generated(seed, share), seed, vector_bits, compiler, flags)
+
+
+def assert_module_agrees(text, cases, native, seed, vector_bits, compiler=GCC, flags=("-O2",)):
     translated = Translated.of(shared_library(runnable(with_addresses(text, vector_bits)), compiler, flags))
     rng = np.random.default_rng(seed)
     wrong = []
@@ -326,6 +334,22 @@ def assert_agrees(seed, share, vector_bits, compiler=GCC, flags=("-O2",)):
 
 def test_some_instructions_agree_with_llvm():
     assert_agrees(0, 0.15, 256)
+
+
+@pytest.mark.parametrize("vector_bits", [256, pytest.param(512, marks=pytest.mark.slow)])
+def test_an_fma_takes_in_the_negations_of_its_operands(vector_bits):
+    cases = []
+    for lane, *negations in itertools.product(FLOATS, *[(False, True)] * 3):
+        case = Case(16, random.Random(0))
+        vector = case.of(lane)
+        operands = [case.load(lane, array) for array in "abc"]
+        signed = [
+            case.let(f"fneg {vector} {each}") if negated else each
+            for each, negated in zip(operands, negations)
+        ]
+        case.finish(lane, case.call(vector, "fma", *[f"{vector} {each}" for each in signed]))
+        cases.append(case)
+    assert_module_agrees(*module_of(cases), 0, vector_bits)
 
 
 @pytest.mark.slow

@@ -64,6 +64,15 @@ def exact(prelude: Prelude, name: str, register: Register, *operands: str) -> st
     return call(f"__builtin_{name}{'f' if register.bits == 32 else ''}", *operands)
 
 
+def fused(
+    prelude: Prelude, register: Register, *operands: str, negates_product: bool, subtracts: bool
+) -> str:
+    """Apply one of x86's four fused instructions to vectors."""
+    product = "fnm" if negates_product else "fm"
+    name = product + ("sub" if subtracts else "add")
+    return prelude.apply(name, register, call(intrinsic(register, f"{name}_*"), "a", "b", "c"), *operands)
+
+
 def _on_vectors(prelude: Prelude, name: str, register: Register, arity: int) -> str:
     integers = register.with_kind(UNSIGNED)
     sign = literal(integers.scalar, 2 ** (register.bits - 1))
@@ -78,8 +87,6 @@ def _on_vectors(prelude: Prelude, name: str, register: Register, arity: int) -> 
             )
         if name == "sqrt":
             return call(intrinsic(register, "sqrt_*"), "a")
-        if name == "fma":
-            return call(intrinsic(register, "fmadd_*"), "a", "b", "c")
         if name == "round":
             return _rounded_away(prelude, register)
         operation = intrinsic(register, "roundscale_*" if register.total_bits == 512 else "round_*")

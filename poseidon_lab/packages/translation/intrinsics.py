@@ -79,6 +79,8 @@ def _elementwise(frame: Frame, name: str, instruction: Instruction) -> Value:
         return _three_way(prelude, name[0], register.scalar, values)
     if name == "is.fpclass":
         return _in_classes(frame, statement, values[0])
+    if name in ("fma", "fmuladd") and register.is_vector and prelude.has_intrinsics(register):
+        return _fused(frame, instruction)
     operation: Callable[..., str]
     if name in integers.INTRINSICS:
         values = values[: integers.INTRINSICS[name]]
@@ -95,6 +97,32 @@ def _elementwise(frame: Frame, name: str, instruction: Instruction) -> Value:
     else:
         raise Unsupported(f"the intrinsic {name} is not supported")
     return lanes.mapped(prelude, register, register, operation, *values)
+
+
+def _fused(frame: Frame, instruction: Instruction) -> Value:
+    """Translate a vector's fma, with the negations of its operands in the instruction.
+
+    gcc would compute a negation that has several uses, and so spend a register on it.
+    """
+    function = frame.function
+    values = []
+    is_negated = []
+    for operand in instruction.statement.operands:
+        source = function.definition_of(operand)
+        # In another block, the variable that was negated may have been assigned again.
+        is_near = source is not None and function.block_of[source] == function.block_of[instruction]
+        if source and is_near and source.opcode == "fneg":
+            values.append(frame.value(source.statement.operands[0]))
+            is_negated.append(True)
+        else:
+            values.append(frame.value(operand))
+            is_negated.append(False)
+    left, right, addend = is_negated
+    register = frame.register(instruction.statement.type)
+    operation = functools.partial(
+        floats.fused, frame.prelude, register, negates_product=left != right, subtracts=addend
+    )
+    return lanes.mapped(frame.prelude, register, register, operation, *values)
 
 
 def _is_never_nan(function: Function, operand: TypedValue, block: str, depth: int = 0) -> bool:
