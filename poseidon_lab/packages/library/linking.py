@@ -77,7 +77,7 @@ class _Linker:
         if _has_global(text, handover.GUARDED_RUN):
             guarded = f"{name}.guarded"
             self._add(program.simd_text(shared, self._bits, is_guarded=True), guarded)
-            text = _pointing_to(text, handover.GUARDED_RUN, guarded)
+            text = _pointing_to(text, handover.GUARDED_RUN, guarded, _parameters_of_run(text))
             # A library gives no warning when most points miss the guards.
             text = _with_constant(text, handover.IS_QUIET, "ptr inttoptr (i64 1 to ptr)")
         self._add(text, name)
@@ -87,7 +87,8 @@ class _Linker:
         for call in calls(program.scheduled_function):
             if call.routine not in self._routine_names:
                 self._routine_names[call.routine] = self._add_routine(call.routine)
-            text = _pointing_to(text, routine_pointer(call), self._routine_names[call.routine])
+            # A routine takes the address of its words.
+            text = _pointing_to(text, routine_pointer(call), self._routine_names[call.routine], "ptr")
         # The machine that runs the library may have more memory than this one.
         text = _with_constant(text, heap.LIMIT, f"i64 {heap.ASSUMED_MEMORY_BYTES}")
         self._add(text, name, vectorize=program.lets_llvm_vectorize)
@@ -157,18 +158,15 @@ def _with_constant(text: str, name: str, value: str) -> str:
     return _definition_of(name).sub(f"@{name} = internal constant {value}", text)
 
 
-def _pointing_to(text: str, name: str, callee: str) -> str:
+def _pointing_to(text: str, name: str, callee: str, parameters: str) -> str:
     """Return the module with a global pointing to a function of another module, which this declares."""
     text = _with_constant(text, name, f"ptr @{callee}")
     if f"declare i64 @{callee}(" in text:
         return text
-    return f"{text}\ndeclare i64 @{callee}({_parameter_types(text, name)})\n"
+    return f"{text}\ndeclare i64 @{callee}({parameters})\n"
 
 
-def _parameter_types(text: str, name: str) -> str:
-    """Return the parameters of the function that a global points to. A routine takes the address of its words."""
-    if name != handover.GUARDED_RUN:
-        return "ptr"
+def _parameters_of_run(text: str) -> str:
     run = re.search(r"^define i64 @run\((.*)\)", text, re.MULTILINE)
     assert run
     return run[1]

@@ -231,17 +231,25 @@ def _lane_place(prelude: Prelude, register: Register, index: int, *, is_scattere
     return f"*{pointer}p[{index}]" if is_scattered and register.is_vector else f"({pointer}p)[{index}]"
 
 
+def _masked_addresses(
+    frame: Frame, pointer: TypedValue, register: Register, count: int, *, is_scattered: bool
+) -> tuple[Register, list[str]]:
+    """Return the type of a masked access's addresses, and the address or vector of them for each of its registers."""
+    if is_scattered:
+        address_type = CHAR_POINTER.with_lanes(register.lanes)
+        return address_type, list(frame.value(pointer, address_type).parts)
+    return CHAR_POINTER, _register_addresses(frame, pointer, register, count)
+
+
 def masked_load(frame: Frame, statement: Statement, *, is_scattered: bool) -> Value:
     """Translate masked.load, or masked.gather if it `is_scattered`."""
     prelude = frame.prelude
     pointer, mask, others = statement.operands
     register = _masked_register(frame, statement.type, is_scattered=is_scattered)
     conditions = masks.for_lanes_of(prelude, frame.value(mask), register)
-    address_type = CHAR_POINTER.with_lanes(register.lanes) if is_scattered else CHAR_POINTER
-    if is_scattered:
-        addresses = list(frame.value(pointer, address_type).parts)
-    else:
-        addresses = _register_addresses(frame, pointer, register, len(conditions))
+    address_type, addresses = _masked_addresses(
+        frame, pointer, register, len(conditions), is_scattered=is_scattered
+    )
     places = [_lane_place(prelude, register, at, is_scattered=is_scattered) for at in range(register.lanes)]
     if is_scattered and is_all_true(mask) and not prelude.has_bit_masks:
         body = f"({prelude.type(register)}){{{', '.join(places)}}}"
@@ -287,11 +295,9 @@ def masked_store(frame: Frame, statement: Statement, *, is_scattered: bool) -> N
     operand, pointer, mask = statement.operands
     register = _masked_register(frame, operand.type, is_scattered=is_scattered)
     conditions = masks.for_lanes_of(prelude, frame.value(mask), register)
-    address_type = CHAR_POINTER.with_lanes(register.lanes) if is_scattered else CHAR_POINTER
-    if is_scattered:
-        addresses = list(frame.value(pointer, address_type).parts)
-    else:
-        addresses = _register_addresses(frame, pointer, register, len(conditions))
+    address_type, addresses = _masked_addresses(
+        frame, pointer, register, len(conditions), is_scattered=is_scattered
+    )
     floats = register.with_kind(FLOAT)
     body: str | list[str]
     if is_scattered or not prelude.has_intrinsics(register):
